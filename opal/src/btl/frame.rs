@@ -1,0 +1,41 @@
+//! What travels on a link. Transports carry these fields and give them no meaning.
+
+/// The most payload of a short frame: with its key, it fills one cache line.
+pub const SHORT_PAYLOAD: usize = 44;
+
+/// A buffer of at most this many bytes always travels in one frame.
+pub const WHOLE_PAYLOAD: usize = 2048;
+
+/// The words that every frame has.
+pub type FrameKey = [u64; 2];
+
+/// The description of a full frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// Which sort of frame this is. Never zero.
+    pub kind: u8,
+    /// As in a short frame.
+    pub key: FrameKey,
+    /// Room for more.
+    pub words: [u64; 3],
+}
+
+impl Header {
+    /// The bit of a kind which says that the peer must see the frame even if it is not polling.
+    pub const URGENT: u8 = 0x40;
+
+    /// Whether the kind has that bit.
+    #[inline(always)]
+    pub fn is_urgent(&self) -> bool {
+        self.kind & Self::URGENT != 0
+    }
+}
+
+/// A frame that has arrived. Its payload is lent by the transport.
+#[derive(Clone, Copy, Debug)]
+pub enum Frame<'a> {
+    /// A key and at most [`SHORT_PAYLOAD`] bytes.
+    Short(FrameKey, &'a [u8]),
+    /// A header and a fragment of a buffer.
+    Full(Header, &'a [u8]),
+}

@@ -1,0 +1,306 @@
+//! The transports: links that carry frames to one peer each, reliably and in order.
+//!
+//! Nothing here blocks, calls progress or knows what a frame means. A send that finds no room says
+//! so, and the caller tries again.
+
+mod frame;
+mod loopback;
+mod network;
+pub mod openib;
+mod rdma;
+mod remote;
+pub mod sm;
+pub mod tcp;
+
+use std::fs::File;
+use std::io;
+
+pub use frame::{Frame, FrameKey, Header, SHORT_PAYLOAD, WHOLE_PAYLOAD};
+pub use network::{Kind, Network, NoAddress, Numbering};
+pub use rdma::{Abilities, Atomic, Direction, Keys, Loan, Rdma};
+pub use remote::{LinkEvent, Rejoin, Signal, Sink};
+
+use crate::buffer::Buffer;
+use loopback::Loopback;
+use network::with_link;
+use remote::Carrier;
+use sm::Sm;
+
+/// Names a link. The numbers are small, and stay the same if the transports are made anew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkId(pub u32);
+
+impl LinkId {
+    /// No link. Every send on it finds no room.
+    pub const NONE: Self = Self(0);
+    /// From this process to itself.
+    pub const LOOPBACK: Self = Self(1);
+
+    /// To the process with this index among those that share memory.
+    #[inline(always)]
+    pub fn local(index: usize) -> Self {
+        Self(index as u32 + 2)
+    }
+
+    /// The inverse of [`LinkId::local`]. For other links it is too large to be an index.
+    #[inline(always)]
+    fn local_index(self) -> usize {
+        self.0.wrapping_sub(2) as usize
+    }
+}
+
+/// The sending half of the transports, as the protocols above see it.
+pub trait Wire: Rdma {
+    /// Sends all of `payload`, at most [`SHORT_PAYLOAD`] bytes. False if there is no room.
+    fn send_short(&mut self, link: LinkId, key: FrameKey, payload: &Buffer) -> bool;
+
+    /// Sends `header` with the next fragment of `payload`, from `offset` on. Returns the
+    /// fragment's length, which the transport chooses, or `None` if there is no room.
+    fn send(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: &Buffer,
+        offset: usize,
+    ) -> Option<usize>;
+
+    /// Whether this link may go on reading a buffer after the call that gave it has returned.
+    fn borrows(&mut self, link: LinkId) -> bool;
+
+    /// As [`Wire::send`], for a payload that stays as it is until the peer answers the last frame.
+    fn stream(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: &Buffer,
+        offset: usize,
+    ) -> Option<usize>;
+
+    /// Asks the peer to read what we send even if it is only sending, or stops asking.
+    fn call(&mut self, link: LinkId, calling: bool);
+
+    /// Fills `into` from `address` in the peer, with no help from it. False if this link cannot.
+    fn pull(&mut self, link: LinkId, address: u64, into: &Buffer) -> bool;
+
+    /// Stores a buffer at an address that the peer has opened to us. False if this link cannot.
+    fn push(&mut self, _: LinkId, _address: u64, _: &Buffer) -> bool {
+        false
+    }
+
+    /// Tells the peer whether frames for it are waiting for room.
+    fn set_backlog(&mut self, link: LinkId, backlog: bool);
+}
+
+enum Route<'a> {
+    Sm(&'a mut sm::Port),
+    Loopback(&'a mut Loopback),
+    Network(&'a mut Network),
+}
+
+/// Every transport of a process.
+#[derive(Default)]
+pub struct Transports {
+    loopback: Loopback,
+    sm: Sm,
+    /// The links to other hosts.
+    pub network: Network,
+}
+
+impl Transports {
+    /// The loopback, shared memory through `sm`, and a network.
+    pub fn new(sm: Sm, network: Network) -> Self {
+        Self { loopback: Loopback::default(), sm, network }
+    }
+
+    /// The shared-memory transport. It has no ports if it is not in use.
+    #[inline(always)]
+    pub fn sm(&mut self) -> &mut Sm {
+        &mut self.sm
+    }
+
+    /// The shared-memory port behind `link`, if it is such a link.
+    #[inline(always)]
+    pub fn port(&mut self, link: LinkId) -> Option<&mut sm::Port> {
+        self.sm.port(link.local_index())
+    }
+
+    /// As [`Transports::port`], if polls look at that port. Reading any other ring behind their
+    /// back would leave its writer ringing the door for every frame.
+    #[inline(always)]
+    pub fn watched_port(&mut self, link: LinkId) -> Option<&mut sm::Port> {
+        self.port(link).filter(|port| port.active)
+    }
+
+    #[inline(always)]
+    fn route(&mut self, link: LinkId) -> Route<'_> {
+        match self.sm.port(link.local_index()) {
+            Some(port) => Route::Sm(port),
+            None if link == LinkId::LOOPBACK => Route::Loopback(&mut self.loopback),
+            None => Route::Network(&mut self.network),
+        }
+    }
+
+    /// Hands over at most one frame of each link, and says whether there was any.
+    ///
+    /// One at a time lets a caller stop at the frame it wants, and leave the next where it is
+    /// until a receive is ready for it.
+    #[inline]
+    pub fn poll(&mut self, mut deliver: impl FnMut(LinkId, Frame<'_>)) -> bool {
+        let shared = self.sm.poll(
+            #[inline(always)]
+            |index, frame| deliver(LinkId::local(index), frame),
+        );
+        shared | self.loopback.poll(|frame| deliver(LinkId::LOOPBACK, frame))
+    }
+
+    /// Hands over what the network has brought and says whether anything moved, if it is its turn.
+    /// Follow it with [`Network::next_event`] and [`Network::release`].
+    #[inline]
+    pub fn poll_network(&mut self, sink: &mut impl Sink) -> Option<bool> {
+        self.network.poll(self.sm.has_peers(), sink)
+    }
+
+    /// Whether a process that is about to send `len` bytes on `link` should poll first. One that
+    /// only sends, to a peer that keeps up, would never hear it ask for less.
+    #[inline]
+    pub fn should_listen(&mut self, link: LinkId, len: usize) -> bool {
+        match self.route(link) {
+            Route::Sm(port) => port.is_called(),
+            _ => self.network.should_listen(len),
+        }
+    }
+
+    /// Passes `file`, or word that there is none, to the peer behind a shared-memory link. The
+    /// label must not be zero. It would block while the peer has no room.
+    pub fn give(&mut self, link: LinkId, label: u64, file: Option<&File>) -> io::Result<()> {
+        self.sm.give(link.local_index(), label, file)
+    }
+
+    /// Asks the service thread of the peer behind `link` to make progress for it.
+    pub fn nudge(&mut self, link: LinkId) {
+        self.sm.nudge(link.local_index());
+    }
+}
+
+impl Wire for Transports {
+    #[inline(always)]
+    fn send_short(&mut self, link: LinkId, key: FrameKey, payload: &Buffer) -> bool {
+        match self.route(link) {
+            Route::Sm(port) => port.refreshed(0).send_short(key, payload),
+            Route::Loopback(loopback) => loopback.send_short(key, payload),
+            Route::Network(network) => {
+                with_link!(network, link, |it, index| it.send_short(index, key, payload))
+                    == Some(true)
+            }
+        }
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: &Buffer,
+        offset: usize,
+    ) -> Option<usize> {
+        match self.route(link) {
+            Route::Sm(port) => port.refreshed(payload.len()).send(header, payload, offset),
+            Route::Loopback(loopback) => loopback.send(header, payload, offset),
+            Route::Network(network) => with_link!(network, link, |it, index| it.send(
+                index,
+                header,
+                (payload, offset),
+                false
+            ))?,
+        }
+    }
+
+    fn borrows(&mut self, link: LinkId) -> bool {
+        matches!(self.route(link), Route::Network(_))
+    }
+
+    #[inline]
+    fn stream(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: &Buffer,
+        offset: usize,
+    ) -> Option<usize> {
+        match self.route(link) {
+            Route::Network(network) => with_link!(network, link, |it, index| it.send(
+                index,
+                header,
+                (payload, offset),
+                true
+            ))?,
+            _ => self.send(link, header, payload, offset),
+        }
+    }
+
+    fn call(&mut self, link: LinkId, calling: bool) {
+        if let Some(port) = self.port(link) {
+            port.set_calling(calling);
+        }
+    }
+
+    fn pull(&mut self, link: LinkId, address: u64, into: &Buffer) -> bool {
+        self.sm.pull(link.local_index(), address, into)
+    }
+
+    fn push(&mut self, link: LinkId, address: u64, from: &Buffer) -> bool {
+        self.sm.push(link.local_index(), address, from)
+    }
+
+    fn set_backlog(&mut self, link: LinkId, backlog: bool) {
+        if let Some(port) = self.port(link) {
+            port.set_backlog(backlog);
+        }
+    }
+}
+
+impl Rejoin for Transports {
+    fn received(&mut self, link: LinkId) -> u64 {
+        with_link!(self.network, link, |carrier, index| carrier.received(index)).unwrap_or(0)
+    }
+
+    fn signal(&mut self, link: LinkId, signal: Signal) {
+        with_link!(self.network, link, |carrier, index| carrier.signal(index, signal));
+    }
+
+    fn replay(&mut self, link: LinkId, number: u64) -> bool {
+        with_link!(self.network, link, |carrier, index| carrier.replay(index, number)) == Some(true)
+    }
+}
+
+impl Rdma for Transports {
+    #[inline]
+    fn abilities(&mut self, link: LinkId) -> Abilities {
+        self.network.openib.as_mut().map_or(Abilities::SEND, |openib| openib.abilities(link))
+    }
+
+    fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
+        self.network.openib.as_mut()?.expose(buffer, to)
+    }
+
+    fn withdraw(&mut self, number: u32) {
+        if let Some(openib) = &mut self.network.openib {
+            openib.withdraw(number);
+        }
+    }
+
+    fn transfer(
+        &mut self,
+        link: LinkId,
+        way: Direction,
+        ours: &Buffer,
+        theirs: Loan,
+        token: u32,
+    ) -> bool {
+        self.network.openib.as_mut().is_some_and(|it| it.transfer(link, way, ours, theirs, token))
+    }
+
+    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: Loan, token: u32) -> bool {
+        self.network.openib.as_mut().is_some_and(|it| it.atomic(link, atomic, word, token))
+    }
+}

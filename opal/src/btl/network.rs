@@ -1,0 +1,233 @@
+//! The transports over a network, as one: which of them a link belongs to, and when they are polled.
+
+use super::openib::Openib;
+use super::remote::Carrier;
+use super::tcp::Tcp;
+use super::{LinkEvent, LinkId, Sink};
+use crate::net::PeerId;
+
+/// A network that has been silent for this many of its polls is polled less often, if there are
+/// rings to poll instead: once in `COLD_EVERY` polls.
+const WARM_POLLS: u32 = 2048;
+const COLD_EVERY: u32 = 64;
+
+/// A process that only sends looks for an answer after this many bytes, where each message counts
+/// for `MESSAGE_WEIGHT` more.
+const LISTEN_EVERY: usize = 256 << 10;
+const MESSAGE_WEIGHT: usize = 192;
+
+/// A transport over a network, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// InfiniBand, RoCE or iWARP.
+    Openib,
+    /// Sockets.
+    Tcp,
+}
+
+impl Kind {
+    /// All of them, best first.
+    pub const ALL: [Self; 2] = [Self::Openib, Self::Tcp];
+}
+
+/// How a transport's links are numbered. The transports take turns at the numbers from `first` on.
+#[derive(Clone, Copy, Debug)]
+pub struct Numbering(u32);
+
+impl Numbering {
+    /// The numbers of the transport of this kind.
+    pub fn new(first: LinkId, kind: Kind) -> Self {
+        Self(first.0 + kind as u32)
+    }
+
+    /// The transport that a link from `first` on belongs to.
+    #[inline(always)]
+    pub fn kind(first: LinkId, link: LinkId) -> Kind {
+        Kind::ALL[(link.0 - first.0) as usize % 2]
+    }
+
+    #[inline(always)]
+    pub(super) fn link(self, index: usize) -> LinkId {
+        LinkId(self.0 + 2 * index as u32)
+    }
+
+    /// The inverse of [`Numbering::link`]. For another's link it is too large to be an index.
+    #[inline(always)]
+    pub(super) fn index(self, link: LinkId) -> usize {
+        link.0.wrapping_sub(self.0).rotate_right(1) as usize
+    }
+}
+
+/// Why an endpoint's address was not given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoAddress {
+    /// The endpoint is not open.
+    Closed,
+    /// The address takes this many bytes.
+    Needs(usize),
+}
+
+/// Evaluates `$body` with the transport of `$kind`, if that is open.
+macro_rules! with_kind {
+    ($network:expr, $kind:expr, |$carrier:ident| $body:expr) => {
+        match $kind {
+            Kind::Openib => $network.openib.as_mut().map(|$carrier| $body),
+            Kind::Tcp => $network.tcp.as_mut().map(|$carrier| $body),
+        }
+    };
+}
+
+/// Evaluates `$body` with the transport of `$link` and its index there, if it is on the network.
+macro_rules! with_link {
+    ($network:expr, $link:expr, |$carrier:ident, $index:ident| $body:expr) => {
+        if let Some(($index, $carrier)) = $network.openib.as_mut().and_then(|c| c.owning($link)) {
+            Some($body)
+        } else if let Some(($index, $carrier)) = $network.tcp.as_mut().and_then(|c| c.owning($link))
+        {
+            Some($body)
+        } else {
+            None
+        }
+    };
+}
+pub(super) use with_link;
+
+/// The transports over a network. The default has none.
+#[derive(Default)]
+pub struct Network {
+    /// Verbs, if it is open.
+    pub openib: Option<Box<Openib>>,
+    /// TCP, if it is open.
+    pub tcp: Option<Box<Tcp>>,
+    polls: u32,
+    /// The polls since there last was traffic.
+    quiet: u32,
+    /// Whether the next poll must look at everything.
+    thorough: bool,
+    /// What has been sent since the last poll.
+    unheard: usize,
+}
+
+impl Network {
+    /// The network that these make up.
+    pub fn new(openib: Option<Openib>, tcp: Option<Tcp>) -> Self {
+        Self { openib: openib.map(Box::new), tcp: tcp.map(Box::new), ..Self::default() }
+    }
+
+    /// Whether any transport is open.
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.tcp.is_some() | self.openib.is_some()
+    }
+
+    /// Writes the opaque address of an endpoint to `out`, and returns its length.
+    pub fn address(&mut self, kind: Kind, out: &mut [u8]) -> Result<usize, NoAddress> {
+        let address = with_kind!(self, kind, |carrier| carrier.address());
+        let address = address.ok_or(NoAddress::Closed)?;
+        let out = out.get_mut(..address.len()).ok_or(NoAddress::Needs(address.len()))?;
+        out.copy_from_slice(address);
+        Ok(address.len())
+    }
+
+    /// The link to `peer`, if its address is known.
+    pub fn link(&mut self, peer: PeerId) -> Option<LinkId> {
+        Kind::ALL.into_iter().find_map(|kind| with_kind!(self, kind, |it| it.link(peer)).flatten())
+    }
+
+    /// A link to the peer that published `address`, if that transport is open and can reach it.
+    pub fn add(&mut self, kind: Kind, peer: PeerId, address: &[u8]) -> Option<LinkId> {
+        with_kind!(self, kind, |carrier| carrier.add(peer, address)).flatten()
+    }
+
+    /// Who is behind a link, and on which host if that is known.
+    pub fn peer(&mut self, link: LinkId) -> Option<(PeerId, Option<String>)> {
+        with_link!(self, link, |carrier, index| carrier.peer(index))
+    }
+
+    /// Starts to connect a link that has not been used, and says whether it is open.
+    pub fn connect(&mut self, link: LinkId) -> bool {
+        with_link!(self, link, |carrier, index| carrier.connect(index)).unwrap_or(true)
+    }
+
+    /// Keeps connections in the making from timing out, and delivers nothing.
+    pub fn answer_callers(&mut self) {
+        self.tcp.iter_mut().for_each(|tcp| tcp.serve_connector());
+    }
+
+    /// Whether a poll makes a system call.
+    #[inline]
+    pub fn polls_sockets(&self) -> bool {
+        self.tcp.as_ref().is_some_and(|tcp| self.openib.is_none() || tcp.has_links())
+    }
+
+    /// Has the next poll look at everything.
+    #[inline]
+    pub fn attend(&mut self) {
+        self.thorough = true;
+    }
+
+    /// As [`Network::attend`], for the service thread, which will then sleep on the descriptors.
+    pub fn rearm(&mut self) {
+        self.attend();
+        if let Some(openib) = &mut self.openib {
+            openib.rearm();
+        }
+    }
+
+    /// Asks peers to send nothing that would not wake this process.
+    pub fn doze(&mut self) {
+        if let Some(openib) = &mut self.openib {
+            openib.doze();
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, has_rings: bool, sink: &mut impl Sink) -> Option<bool> {
+        self.quiet = self.quiet.checked_add(1).unwrap_or(WARM_POLLS);
+        let cold = self.quiet > WARM_POLLS && has_rings;
+        if cold && !self.thorough && !self.quiet.is_multiple_of(COLD_EVERY) {
+            return None;
+        }
+        (self.unheard, self.polls) = (0, self.polls.wrapping_add(1));
+        let thorough = std::mem::take(&mut self.thorough) || cold;
+        let mut moved = self.openib.as_mut().is_some_and(|openib| openib.poll(thorough, sink));
+        // Beside verbs, TCP is usually just the way out that nobody has needed.
+        if (self.polls_sockets() || thorough || self.polls.is_multiple_of(WARM_POLLS))
+            && let Some(tcp) = &mut self.tcp
+        {
+            moved |= tcp.poll(thorough, sink);
+        }
+        if moved {
+            self.quiet = 0;
+        }
+        Some(moved)
+    }
+
+    /// The next piece of news of a link. Take them all after each poll.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
+        let event = self.openib.as_mut().and_then(|openib| openib.next_event());
+        event.or_else(|| self.tcp.as_mut()?.next_event())
+    }
+
+    /// Sends the frames that wait for more to join them.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        if let Some(tcp) = &mut self.tcp
+            && tcp.is_holding()
+        {
+            tcp.release();
+        }
+    }
+
+    #[inline]
+    pub(super) fn should_listen(&mut self, len: usize) -> bool {
+        self.unheard = self.unheard.saturating_add(len).saturating_add(MESSAGE_WEIGHT);
+        self.quiet = 0;
+        let due = self.unheard > LISTEN_EVERY + len;
+        if due {
+            (self.unheard, self.thorough) = (0, true);
+        }
+        due
+    }
+}

@@ -1,0 +1,79 @@
+//! What stands for the transport in a build without the `verbs` feature: a type with no values.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use super::Unusable;
+use crate::btl::remote::Carrier;
+use crate::btl::{
+    Abilities, Atomic, Direction, FrameKey, Header, LinkEvent, LinkId, Loan, Numbering, Signal,
+    Sink,
+};
+use crate::buffer::Buffer;
+use crate::help::Error;
+use crate::mca::Settings;
+use crate::net::PeerId;
+
+/// The transport, which this build lacks.
+pub enum Openib {}
+
+macro_rules! never {
+    ($($vis:vis fn $name:ident(&$($mut:ident)?; $($type:ty),*) $(-> $result:ty)?;)+) => {
+        $(never!(@one $vis $name [$($mut)?] ($($type),*) $($result)?);)+
+    };
+    (@one $vis:vis $name:ident [$($mut:ident)?] ($($type:ty),*) $($result:ty)?) => {
+        #[allow(missing_docs, reason = "the real transport has them")]
+        $vis fn $name(&$($mut)? self, $(_: $type),*) $(-> $result)? {
+            match *self {}
+        }
+    };
+}
+
+impl Openib {
+    /// Says why there is no transport.
+    pub fn open(
+        _: &Settings,
+        _: [u8; 16],
+        _: PeerId,
+        host: &str,
+        _: Numbering,
+    ) -> Result<Self, Unusable> {
+        Err(Unusable::Absent(Error::new(format_args!(
+            "Skein MPI on {host} was built without verbs; install libibverbs-dev, librdmacm-dev \
+             and libclang-dev, and run cargo xtask install again"
+        ))))
+    }
+
+    never! {
+        pub fn warnings(&;) -> &[String];
+        pub fn watched(&;) -> Arc<OwnedFd>;
+        pub(in crate::btl) fn rearm(&mut;);
+        pub(in crate::btl) fn doze(&mut;);
+        pub(in crate::btl) fn abilities(&; LinkId) -> Abilities;
+        pub(in crate::btl) fn expose(&mut; &Buffer, Abilities) -> Option<(u32, Loan)>;
+        pub(in crate::btl) fn withdraw(&mut; u32);
+        pub(in crate::btl) fn transfer(&mut; LinkId, Direction, &Buffer, Loan, u32) -> bool;
+        pub(in crate::btl) fn atomic(&mut; LinkId, Atomic, Loan, u32) -> bool;
+    }
+}
+
+impl Carrier for Openib {
+    never! {
+        fn index(&; LinkId) -> Option<usize>;
+        fn address(&;) -> &[u8];
+        fn link(&; PeerId) -> Option<LinkId>;
+        fn add(&mut; PeerId, &[u8]) -> Option<LinkId>;
+        fn peer(&; usize) -> (PeerId, Option<String>);
+        fn connect(&mut; usize) -> bool;
+        fn next_event(&mut;) -> Option<(LinkId, LinkEvent)>;
+        fn send_short(&mut; usize, FrameKey, &Buffer) -> bool;
+        fn send(&mut; usize, &Header, (&Buffer, usize), bool) -> Option<usize>;
+        fn received(&mut; usize) -> u64;
+        fn signal(&mut; usize, Signal);
+        fn replay(&mut; usize, u64) -> bool;
+    }
+
+    fn poll(&mut self, _: bool, _: &mut impl Sink) -> bool {
+        match *self {}
+    }
+}

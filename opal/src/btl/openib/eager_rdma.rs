@@ -1,0 +1,113 @@
+//! Rings into which a frequent peer writes its small frames, which spares a receive request and a
+//! completion for each.
+//!
+//! A frame ends where its slot does, with its length and a stamp. Devices for which the device files
+//! turn this on place a write's bytes in order, so a stamp means that its frame is whole.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::head::Control;
+use super::slots::SMALL;
+use crate::verbs::{Access, Domain, Pool, Remote};
+
+pub(super) const TRAILER: usize = 4;
+
+/// The longest frame that fits a slot.
+pub(super) const LONGEST: usize = SMALL - TRAILER;
+
+/// The stamp of the frame at a head index. It differs from the last lap's, and from fresh memory.
+#[inline(always)]
+fn stamp(head: u64) -> u16 {
+    head.wrapping_add(1) as u16
+}
+
+/// The end that reads.
+pub(super) struct Inward {
+    pool: Pool,
+    head: u64,
+    reported: u64,
+    /// Whether the peer has been told that we poll it.
+    pub open: bool,
+}
+
+impl Inward {
+    pub fn new(domain: &Arc<Domain>, slots: u32) -> io::Result<(Self, Control)> {
+        let pool = Pool::new(domain, slots as usize, SMALL, Access::REMOTE_WRITE)?;
+        let (address, rkey) = (pool.region().address() as u64, pool.region().rkey());
+        Ok((
+            Self { pool, head: 0, reported: 0, open: true },
+            Control::Ring { address, rkey, slots },
+        ))
+    }
+
+    /// Copies out the next frame, if it has arrived, and returns it.
+    #[inline]
+    pub fn take<'a>(&mut self, out: &'a mut [u8; LONGEST]) -> Option<&'a [u8]> {
+        let end = self.pool.slot(self.head as usize % self.pool.slots()).wrapping_add(LONGEST);
+        // SAFETY: the trailer is aligned and inside the slot.
+        let trailer =
+            u32::from_le(unsafe { AtomicU32::from_ptr(end.cast()) }.load(Ordering::Acquire));
+        if (trailer >> 16) as u16 != stamp(self.head) {
+            return None;
+        }
+        let out = &mut out[..usize::from(trailer as u16).min(LONGEST)];
+        // SAFETY: the range is inside the slot, which the peer leaves alone until we report it read.
+        unsafe { std::ptr::copy_nonoverlapping(end.sub(out.len()), out.as_mut_ptr(), out.len()) };
+        self.head += 1;
+        Some(out)
+    }
+
+    /// How many slots have been read, which is about to be sent to the peer.
+    #[inline]
+    pub fn report(&mut self) -> u16 {
+        self.reported = self.head;
+        self.head as u16
+    }
+
+    /// Whether the slot just read is the one that calls for a report of its own.
+    #[inline]
+    pub fn is_report_due(&self) -> bool {
+        self.head - self.reported == self.pool.slots() as u64 / 2
+    }
+}
+
+/// The end that writes.
+pub(super) struct Outward {
+    start: Remote,
+    slots: u64,
+    head: u64,
+    read: u64,
+    pub open: bool,
+}
+
+impl Outward {
+    pub fn new(start: Remote, slots: u32) -> Self {
+        Self { start, slots: u64::from(slots).min(1 << 15), head: 0, read: 0, open: true }
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.open && self.head - self.read < self.slots
+    }
+
+    /// Takes the peer's report. One that another has overtaken is ignored.
+    #[inline]
+    pub fn note_read(&mut self, read: u16) {
+        let more = u64::from(read.wrapping_sub(self.read as u16));
+        if more <= self.head - self.read {
+            self.read += more;
+        }
+    }
+
+    /// Adds the trailer to the frame of `len` bytes in `slot`, and says where the two go.
+    #[inline]
+    pub fn seal(&mut self, slot: &mut [u8], len: usize) -> Remote {
+        let trailer = u32::from(stamp(self.head)) << 16 | len as u32;
+        slot[len..len + TRAILER].copy_from_slice(&trailer.to_le_bytes());
+        let offset = self.head % self.slots * SMALL as u64 + (LONGEST - len) as u64;
+        self.head += 1;
+        Remote { address: self.start.address.wrapping_add(offset), ..self.start }
+    }
+}

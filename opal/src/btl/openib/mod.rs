@@ -1,0 +1,67 @@
+//! The transport over InfiniBand and RoCE.
+//!
+//! A *link* to a peer has a *lane* for each pair of ports, which `udcm` connects on first use.
+//! Frames take the first lane that is up; `transfers` are striped over all. A frame is kept in its
+//! slot until the device says that it has arrived, so that a lane which fails costs only a replay.
+//!
+//! A frame's path is `transport`, `send`, `pairs`, and at the other end `receive`.
+
+pub mod config;
+pub mod ini;
+pub mod queues;
+pub mod udcm;
+
+#[cfg(not(feature = "verbs"))]
+mod absent;
+#[cfg(feature = "verbs")]
+mod adapter;
+#[cfg(feature = "verbs")]
+mod address;
+#[cfg(feature = "verbs")]
+pub mod apm;
+#[cfg(feature = "verbs")]
+mod eager_rdma;
+#[cfg(feature = "verbs")]
+pub mod events;
+#[cfg(feature = "verbs")]
+mod head;
+#[cfg(feature = "verbs")]
+mod lanes;
+#[cfg(feature = "verbs")]
+mod link;
+#[cfg(feature = "verbs")]
+mod pairs;
+#[cfg(feature = "verbs")]
+pub mod ports;
+#[cfg(feature = "verbs")]
+mod receive;
+#[cfg(feature = "verbs")]
+mod send;
+#[cfg(feature = "verbs")]
+mod sequence;
+#[cfg(feature = "verbs")]
+mod slots;
+#[cfg(feature = "verbs")]
+pub mod srq;
+#[cfg(all(test, feature = "verbs"))]
+mod tests;
+#[cfg(feature = "verbs")]
+mod transfers;
+#[cfg(feature = "verbs")]
+mod transport;
+
+#[cfg(not(feature = "verbs"))]
+pub use absent::Openib;
+#[cfg(feature = "verbs")]
+pub use transport::Openib;
+
+use crate::help::Error;
+
+/// Why the transport did not open.
+#[derive(Debug)]
+pub enum Unusable {
+    /// This host has no active port, which surprises nobody who did not ask for them.
+    Absent(Error),
+    /// It has, or the parameters are wrong.
+    Failed(Error),
+}

@@ -1,0 +1,238 @@
+//! Taking what the devices have finished: frames that have arrived, and posts that have completed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::eager_rdma::{self, Outward};
+use super::head::{self, Body, Control};
+use super::link::{Lane, Link};
+use super::pairs::{self, Posted, WorkId};
+use super::transport::Openib;
+use crate::btl::{Frame, LinkEvent, LinkId, Numbering, Sink};
+use crate::verbs::{Completion, Remote};
+
+const BATCH: usize = 32;
+
+/// The parts of the transport that a frame can change.
+struct Reception<'a, S> {
+    lanes: &'a mut [Lane],
+    links: &'a mut [Link],
+    events: &'a mut VecDeque<(LinkId, LinkEvent)>,
+    numbering: Numbering,
+    threshold: u32,
+    sink: &'a mut S,
+}
+
+/// What came of a frame.
+struct Received {
+    link: usize,
+    is_control: bool,
+    /// Whether the link may now have something to post.
+    stirred: bool,
+}
+
+#[inline(always)]
+fn deliver(sink: &mut impl Sink, link: LinkId, body: Body, payload: &[u8]) {
+    match body {
+        Body::Short(key) => sink.frame(link, Frame::Short(key, payload)),
+        Body::Full(header) => sink.frame(link, Frame::Full(header, payload)),
+        Body::Control(_) => {}
+    }
+}
+
+/// Delivers the frames that were waiting for an earlier one.
+#[inline]
+pub(super) fn deliver_early(link: &mut Link, id: LinkId, sink: &mut impl Sink) {
+    while let Some(frame) = link.arrivals.next_early() {
+        if let Some((_, _, body, payload)) = head::decode(&frame) {
+            deliver(sink, id, body, payload);
+        }
+    }
+}
+
+impl<S: Sink> Reception<'_, S> {
+    /// A numbered frame counts even if it came on a connection that is gone.
+    #[inline(always)]
+    fn frame(&mut self, bytes: &[u8], by_send: bool) -> Option<Received> {
+        let (route, number, body, payload) = head::decode(bytes)?;
+        let lane = self.lanes.get_mut(Lane::index_of(route.token))?;
+        let (index, id) = (lane.link, self.numbering.link(lane.link));
+        let link = &mut self.links[index];
+        let mut connection = lane.named(route.token);
+        if let Some(ring) = connection.as_mut().and_then(|it| it.outward.as_mut()) {
+            ring.note_read(route.ring_read);
+        }
+        let Body::Control(control) = body else {
+            if link.arrivals.admit(number, bytes) {
+                deliver(self.sink, id, body, payload);
+                deliver_early(link, id, self.sink);
+            }
+            let stirred = connection.filter(|_| by_send).is_some_and(|connection| {
+                connection.heard = connection.heard.saturating_add(1);
+                connection.heard >= self.threshold
+            });
+            return Some(Received { link: index, is_control: false, stirred });
+        };
+        match (control, connection) {
+            (_, None) | (Control::RingRead, _) => {}
+            (Control::Credits { queue, total }, Some(it)) => it.pairs.grant(queue.into(), total),
+            (Control::Ring { address, rkey, slots }, Some(it)) => {
+                it.outward = Some(Outward::new(Remote { address, rkey }, slots));
+            }
+            (Control::RingOpen(open), Some(it)) => {
+                it.outward.iter_mut().for_each(|r| r.open = open)
+            }
+            (Control::Alarm(epoch), _) => {
+                self.events.extend(link.departures.on_alarm(epoch).map(|event| (id, event)));
+            }
+            (Control::Plea, _) => link.departures.on_plea(),
+            (Control::Signal(signal), _) => self.events.push_back((id, LinkEvent::Signal(signal))),
+        }
+        Some(Received { link: index, is_control: true, stirred: true })
+    }
+}
+
+/// Borrows a [`Reception`], and leaves the transport's other fields free.
+macro_rules! reception {
+    ($openib:ident, $sink:ident) => {
+        Reception {
+            lanes: &mut $openib.lanes,
+            links: &mut $openib.links,
+            events: &mut $openib.events,
+            numbering: $openib.numbering,
+            threshold: $openib.config.eager_rdma_threshold,
+            sink: $sink,
+        }
+    };
+}
+
+impl Openib {
+    #[inline]
+    fn follow(&mut self, received: Option<Received>) {
+        if let Some(Received { link, stirred: true, .. }) = received {
+            self.list(link);
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll_rings(&mut self, sink: &mut impl Sink) -> bool {
+        let (mut any, mut copy) = (false, [0; eager_rdma::LONGEST]);
+        for at in 0..self.ringed.len() {
+            let lane = &mut self.lanes[self.ringed[at]];
+            let Some(connection) = &mut lane.connection else { continue };
+            let Some(ring) = &mut connection.inward else { continue };
+            let Some(frame) = ring.take(&mut copy) else { continue };
+            if ring.is_report_due() {
+                connection.controls.push_back(Control::RingRead);
+                let link = lane.link;
+                self.list(link);
+            }
+            reception!(self, sink).frame(frame, false);
+            any = true;
+        }
+        any
+    }
+
+    #[inline]
+    pub(super) fn poll_adapter(&mut self, adapter: usize, sink: &mut impl Sink) -> bool {
+        let (mut any, mut batch) = (false, [Completion::default(); BATCH]);
+        for queue in 0..self.adapters[adapter].completion_queues() {
+            let Ok(count) = self.adapters[adapter].poll(queue, &mut batch) else {
+                self.lose_adapter(adapter);
+                return true;
+            };
+            batch[..count].iter().for_each(|completion| self.complete(adapter, completion, sink));
+            any |= count != 0;
+            self.lagging |= count == BATCH;
+        }
+        if any {
+            self.adapters[adapter].refill();
+        }
+        any
+    }
+
+    #[inline]
+    fn complete(&mut self, adapter: usize, completion: &Completion, sink: &mut impl Sink) {
+        let &Completion { wr_id, byte_len, status, qp_num, .. } = completion;
+        match WorkId::of(wr_id) {
+            WorkId::Shared(queue) => {
+                let Some(receives) = self.adapters[adapter].receives(queue) else { return };
+                // SAFETY: the buffer is this completion's, and is given back only below.
+                let bytes = || unsafe { receives.bytes(wr_id, byte_len as usize) };
+                let bytes = completion.is_ok().then(bytes);
+                let received = bytes.map(|bytes| reception!(self, sink).frame(bytes, true));
+                receives.give_back(wr_id);
+                match received {
+                    Some(received) => self.follow(received),
+                    None => self.fail_pair(adapter, qp_num, status),
+                }
+            }
+            WorkId::Own { token, .. } | WorkId::Posted { token, .. } if !completion.is_ok() => {
+                if self.lanes[Lane::index_of(token)].named(token).is_some() {
+                    self.fail_lane(Lane::index_of(token), status);
+                }
+            }
+            WorkId::Own { token, queue, buffer } => {
+                self.on_own_buffer(token, (queue, buffer), byte_len, sink);
+            }
+            WorkId::Posted { token, pair, count } => {
+                let index = Lane::index_of(token);
+                while let Some(it) = self.lanes[index].named(token)
+                    && let Some(posted) = it.pairs.complete(pair, count)
+                {
+                    self.on_done(index, posted);
+                }
+            }
+        }
+    }
+
+    fn on_own_buffer(
+        &mut self,
+        token: u32,
+        (queue, buffer): (usize, usize),
+        len: u32,
+        sink: &mut impl Sink,
+    ) {
+        let index = Lane::index_of(token);
+        let old = self.graves.iter().map(|(_, it)| it).filter(|it| it.pairs.token == token);
+        let connection =
+            self.lanes[index].named(token).map(|it| &*it).into_iter().chain(old).next();
+        let Some(buffers) = connection.and_then(|it| it.pairs.buffers(queue)).map(Arc::clone)
+        else {
+            return;
+        };
+        let mut received =
+            reception!(self, sink).frame(pairs::received(&buffers, buffer, len), true);
+        if let Some(connection) = self.lanes[index].named(token) {
+            if let Err(error) = connection.pairs.receive(queue, buffer) {
+                return self.fail_lane(index, error);
+            }
+            if let Some(received) = received.as_mut().filter(|received| !received.is_control)
+                && let Some(credits) = connection.pairs.use_buffer(queue)
+            {
+                connection.controls.push_back(credits);
+                received.stirred = true;
+            }
+        }
+        self.follow(received);
+    }
+
+    #[inline]
+    fn on_done(&mut self, lane: usize, posted: Posted) {
+        let Lane { adapter, link, .. } = self.lanes[lane];
+        let adapter = &mut self.adapters[adapter];
+        match posted {
+            Posted::Frame { slot, .. } | Posted::Control(slot) => adapter.slots.give_back(slot),
+            Posted::Chunk { transfer, range } => {
+                adapter.chunks_free += 1;
+                self.on_chunk(link, transfer, range.len());
+            }
+            Posted::Atomic { token, mut slot } => {
+                let old = adapter.fetched(&mut slot);
+                adapter.slots.give_back(slot);
+                self.events
+                    .push_back((self.numbering.link(link), LinkEvent::Fetched(token, Some(old))));
+            }
+        }
+    }
+}

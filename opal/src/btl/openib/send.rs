@@ -1,0 +1,192 @@
+//! Posting frames: new ones, replayed ones, and the two ends' own.
+
+use super::eager_rdma::{self, Inward, TRAILER};
+use super::head::{Body, Control, SHORT_HEAD};
+use super::pairs::Posted;
+use super::transport::Openib;
+use crate::buffer::Buffer;
+use crate::verbs::Operation;
+
+impl Openib {
+    /// Sends a new frame. False if there is no room.
+    #[inline]
+    pub(super) fn send_frame(&mut self, index: usize, body: Body, payload: &Buffer) -> bool {
+        let link = &mut self.links[index];
+        if !link.departures.is_open() {
+            self.want(index);
+            return false;
+        }
+        // A ring is read only when its owner polls, so it gets nothing that asks for an answer.
+        let may_ring = match &body {
+            Body::Full(header) => !payload.is_empty() && !header.is_urgent(),
+            _ => true,
+        };
+        let (number, len) = (link.departures.count, body.len() + payload.len());
+        let sent = self.post_frame(index, number, len, may_ring, |out| {
+            body.encode(number as u32, out);
+            payload.read(0, &mut out[body.len()..]);
+        });
+        self.links[index].departures.count += u64::from(sent);
+        sent
+    }
+
+    /// True if the link has taken the frame, which it then keeps until it has arrived.
+    #[inline(always)]
+    fn post_frame(
+        &mut self,
+        link: usize,
+        number: u64,
+        len: usize,
+        may_ring: bool,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let Some(index) = self.links[link].current else { return false };
+        let lane = &mut self.lanes[index];
+        let adapter = &mut self.adapters[lane.adapter];
+        let Some(connection) = &mut lane.connection else { return false };
+        let ringed = may_ring
+            && len <= eager_rdma::LONGEST
+            && connection.outward.as_ref().is_some_and(|ring| ring.has_room());
+        let queue = if ringed { 0 } else { adapter.queue_for(len) };
+        if !connection.pairs.has_room(queue, !ringed) {
+            return false;
+        }
+        let total = if ringed { len + TRAILER } else { len };
+        let Some(mut slot) = adapter.slots.take(total, false) else { return false };
+        let bytes = adapter.slots.bytes(&mut slot);
+        fill(&mut bytes[..len]);
+        connection.route().stamp(bytes);
+        let operation = match &mut connection.outward {
+            Some(ring) if ringed => Operation::Write(ring.seal(bytes, len)),
+            _ => Operation::Send,
+        };
+        let (span, spare) = (adapter.slots.span(&slot, total), adapter.slots.can_spare(&slot));
+        let frame = Posted::Frame { slot, len, number, queue };
+        if let Err(error) = connection.pairs.post(frame, operation, span, spare) {
+            self.fail_lane(index, error);
+        }
+        true
+    }
+
+    fn post_control(&mut self, index: usize, control: Control) -> bool {
+        let lane = &mut self.lanes[index];
+        let slots = &mut self.adapters[lane.adapter].slots;
+        let Some(connection) = lane.up().filter(|it| it.pairs.has_room_for_control()) else {
+            return false;
+        };
+        let Some(mut slot) = slots.take(SHORT_HEAD, true) else { return false };
+        let bytes = slots.bytes(&mut slot);
+        Body::Control(control).encode(0, bytes);
+        connection.route().stamp(bytes);
+        let span = slots.span(&slot, SHORT_HEAD);
+        if let Err(error) =
+            connection.pairs.post(Posted::Control(slot), Operation::Send, span, false)
+        {
+            self.fail_lane(index, error);
+        }
+        true
+    }
+
+    /// Has the next poll look at a link.
+    #[inline]
+    pub(super) fn list(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.links[index].listed, true) {
+            self.busy.push_back(index);
+        }
+    }
+
+    /// Posts what waits on a link, and lists it again if there was no room for all of that.
+    pub(super) fn pump(&mut self, index: usize) {
+        let controlled =
+            self.links[index].lanes.clone().filter(|&lane| !self.pump_lane(lane)).count();
+        let done = self.pump_recovery(index) & self.pump_transfers(index);
+        if controlled != 0 || !done {
+            self.list(index);
+        }
+    }
+
+    fn pump_lane(&mut self, index: usize) -> bool {
+        self.offer_ring(index);
+        while let Some(control) = self.lanes[index].up().and_then(|it| it.controls.pop_front()) {
+            if !self.post_control(index, control) {
+                self.lanes[index].up().into_iter().for_each(|it| it.controls.push_front(control));
+                return false;
+            }
+        }
+        true
+    }
+
+    fn pump_recovery(&mut self, index: usize) -> bool {
+        let link = &mut self.links[index];
+        if link.current.is_none() {
+            return true;
+        }
+        if let Some((control, event)) = link.departures.alarm() {
+            if link.peer == self.me {
+                link.departures.resume(link.arrivals.count);
+            } else {
+                link.controls.push_back(control);
+                self.events.extend(event.map(|event| (self.numbering.link(index), event)));
+            }
+        }
+        while let Some(lane) = self.links[index].current
+            && let Some(control) = self.links[index].controls.pop_front()
+        {
+            if !self.post_control(lane, control) {
+                self.links[index].controls.push_front(control);
+                return false;
+            }
+        }
+        while !self.links[index].departures.is_paused()
+            && let Some((number, frame)) = self.links[index].departures.unsent.pop_first()
+        {
+            if !self
+                .post_frame(index, number, frame.len(), false, |out| out.copy_from_slice(&frame))
+            {
+                self.links[index].departures.unsent.insert(number, frame);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Gives a frequent peer a ring, while there are rings to give.
+    fn offer_ring(&mut self, index: usize) {
+        let lane = &mut self.lanes[index];
+        let (adapter, config) = (&self.adapters[lane.adapter], &self.config);
+        let Some(connection) = lane.up().filter(|it| it.heard >= config.eager_rdma_threshold)
+        else {
+            return;
+        };
+        connection.heard = 0;
+        match &mut connection.inward {
+            Some(ring) if ring.open => {}
+            Some(ring) => {
+                ring.open = true;
+                connection.controls.push_back(Control::RingOpen(true));
+            }
+            None if adapter.eager_rdma && self.ringed.len() < config.max_eager_rdma as usize => {
+                // Without the memory for it, sends go on working.
+                if let Ok((ring, offer)) = Inward::new(&adapter.domain, config.eager_rdma_num) {
+                    connection.inward = Some(ring);
+                    connection.controls.push_back(offer);
+                    self.ringed.push(index);
+                }
+            }
+            None => {}
+        }
+    }
+
+    /// A write to a ring wakes nobody, so a process that is about to sleep closes its rings.
+    pub(in crate::btl) fn doze(&mut self) {
+        for index in self.ringed.clone() {
+            if let Some(connection) = self.lanes[index].up()
+                && connection.inward.as_mut().is_some_and(|ring| std::mem::take(&mut ring.open))
+            {
+                connection.heard = 0;
+                connection.controls.push_back(Control::RingOpen(false));
+                self.pump(self.lanes[index].link);
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The order of a link's frames, which several queue pairs and a ring carry side by side, and the
+//! pause in which they are replayed. It owns no queue pair or clock.
+
+use std::collections::BTreeMap;
+
+use super::head::Control;
+use crate::btl::LinkEvent;
+
+/// Puts frames back in order, and drops those that a replay has doubled.
+#[derive(Default)]
+pub(super) struct Arrivals {
+    /// How many have been delivered.
+    pub count: u64,
+    early: BTreeMap<u64, Vec<u8>>,
+}
+
+impl Arrivals {
+    /// Whether the frame is the next, which the caller must then deliver.
+    #[inline(always)]
+    pub fn admit(&mut self, number: u32, frame: &[u8]) -> bool {
+        let is_next = number == self.count as u32;
+        match is_next {
+            true => self.count += 1,
+            false => self.keep(number, frame),
+        }
+        is_next
+    }
+
+    /// Keeps a frame for [`Arrivals::next_early`], unless it has been delivered.
+    pub fn keep(&mut self, number: u32, frame: &[u8]) {
+        if let Ok(ahead) = u64::try_from(number.wrapping_sub(self.count as u32) as i32) {
+            self.early.insert(self.count + ahead, frame.to_vec());
+        }
+    }
+
+    /// The next frame, if it came early. Call this until `None` after each delivery.
+    #[inline(always)]
+    pub fn next_early(&mut self) -> Option<Vec<u8>> {
+        loop {
+            let (number, frame) =
+                self.early.first_entry().filter(|first| *first.key() <= self.count)?.remove_entry();
+            if number == self.count {
+                self.count += 1;
+                return Some(frame);
+            }
+        }
+    }
+}
+
+/// The sending side, and its pauses. A lane that is lost may take an alarm or a signal with it, so
+/// each loss starts the recovery again in a new epoch.
+pub(super) struct Departures {
+    leads: bool,
+    epoch: u64,
+    paused: bool,
+    /// Whether an alarm, or a plea for one, must go out on the next lane that is up.
+    alarming: bool,
+    /// How many frames have been numbered.
+    pub count: u64,
+    /// Frames that a lost lane may not have delivered, by number.
+    pub unsent: BTreeMap<u64, Vec<u8>>,
+}
+
+impl Departures {
+    pub fn new(leads: bool) -> Self {
+        Self { leads, epoch: 0, paused: true, alarming: leads, count: 0, unsent: BTreeMap::new() }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Whether a new frame may go.
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        !self.paused && self.unsent.is_empty()
+    }
+
+    pub fn lose_lane(&mut self) {
+        (self.paused, self.alarming) = (true, true);
+    }
+
+    /// What to say, and to report, now that a lane is up.
+    pub fn alarm(&mut self) -> Option<(Control, Option<LinkEvent>)> {
+        std::mem::take(&mut self.alarming).then(|| match self.leads {
+            true => (Control::Alarm(self.epoch + 1), self.on_alarm(self.epoch + 1)),
+            false => (Control::Plea, None),
+        })
+    }
+
+    pub fn on_alarm(&mut self, epoch: u64) -> Option<LinkEvent> {
+        (epoch > self.epoch).then(|| {
+            (self.epoch, self.paused) = (epoch, true);
+            LinkEvent::Connected { epoch, leads: self.leads }
+        })
+    }
+
+    pub fn on_plea(&mut self) {
+        self.alarming |= self.leads;
+    }
+
+    /// Ends the pause, and forgets the first `number` frames. False if there were not so many.
+    pub fn resume(&mut self, number: u64) -> bool {
+        self.unsent = self.unsent.split_off(&number);
+        self.paused = false;
+        number <= self.count
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_come_out_once_and_in_order_across_the_wrap_of_their_numbers() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let first = u64::from(u32::MAX) - 200;
+        let mut arrivals = Arrivals { count: first, ..Arrivals::default() };
+        let mut numbers: Vec<u64> = (first..first + 500).flat_map(|n| [n, n]).collect();
+        numbers.chunks_mut(60).for_each(|some| random.shuffle(some));
+        let mut delivered = Vec::new();
+        for number in numbers {
+            if arrivals.admit(number as u32, &number.to_le_bytes()) {
+                delivered.push(number.to_le_bytes().to_vec());
+                delivered.extend(std::iter::from_fn(|| arrivals.next_early()));
+            }
+        }
+        assert!(delivered.into_iter().eq((first..first + 500).map(|n| n.to_le_bytes().to_vec())));
+        assert!(arrivals.early.is_empty());
+    }
+}

@@ -1,0 +1,436 @@
+//! The transport as a whole: opening it, its peers, and its polls.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::poll::PollTimeout;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::timerfd::{ClockId, TimerFd, TimerFlags};
+
+use super::adapter::Adapter;
+use super::address::{self, Address, MAX_RAILS};
+use super::config::{Config, Flags};
+use super::events::{self, Events};
+use super::head::{Body, Control, FULL_HEAD};
+use super::link::{Connection, Lane, Link, MAX_LANES};
+use super::ports::{self, Selected, SelectedPort};
+use super::sequence::{Arrivals, Departures};
+use super::transfers::{Registrations, Transfer};
+use super::udcm::Udcm;
+use super::{Unusable, receive};
+use crate::btl::remote::Carrier;
+use crate::btl::{Abilities, FrameKey, Header, Keys, LinkEvent, LinkId, Numbering, Signal, Sink};
+use crate::buffer::Buffer;
+use crate::class::{FastMap, Slab};
+use crate::help::Error;
+use crate::mca::Settings;
+use crate::net::PeerId;
+use crate::rcache::check_memlock;
+use crate::sys::registry::Held;
+use crate::verbs::datagrams::Datagrams;
+use crate::verbs::{LinkLayer, Verbs};
+
+/// A loan has a key for each device.
+const MAX_DEVICES: usize = size_of::<Keys>() / size_of::<u32>();
+
+/// One poll in this many looks for datagrams and deadlines, which takes a system call.
+const HOUSEKEEPING_EVERY: u32 = 1024;
+
+/// Readable while any of a set of descriptors is.
+pub struct Descriptors(Epoll);
+
+impl Descriptors {
+    fn new() -> io::Result<Held<Self>> {
+        Ok(Held::new(Self(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)))
+    }
+
+    fn add(&self, source: impl AsFd) -> io::Result<()> {
+        Ok(self.0.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))?)
+    }
+}
+
+impl AsFd for Descriptors {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_fd()
+    }
+}
+
+/// One of our ports.
+pub(super) struct Rail {
+    pub name: String,
+    pub adapter: usize,
+    pub port: SelectedPort,
+    pub manager: Datagrams,
+}
+
+/// The transport. Queue pairs come first, since they are dropped before what they use.
+pub struct Openib {
+    pub(super) lanes: Vec<Lane>,
+    /// Connections that have ended, with the time when each may be destroyed.
+    pub(super) graves: VecDeque<(Instant, Connection)>,
+    pub(super) transfers: Slab<Transfer>,
+    pub(super) loans: Slab<Registrations>,
+    pub(super) rails: Vec<Rail>,
+    pub(super) adapters: Vec<Adapter>,
+    pub(super) watcher: Events,
+    pub(super) links: Vec<Link>,
+    pub(super) indices: FastMap<PeerId, usize>,
+    /// The links that have something to post, and those that have no lane up.
+    pub(super) busy: VecDeque<usize>,
+    pub(super) down: Vec<usize>,
+    /// The lanes that have a ring to poll.
+    pub(super) ringed: Vec<usize>,
+    pub(super) events: VecDeque<(LinkId, LinkEvent)>,
+    pub(super) udcm: Udcm,
+    pub(super) timer: Held<TimerFd>,
+    /// When the timer runs out, and when the links that are down were last counted.
+    pub(super) due: Option<Instant>,
+    pub(super) counted: Instant,
+    /// The timer and the managers' datagrams; and all that the service thread watches.
+    chores: Held<Descriptors>,
+    watched: Arc<Held<Descriptors>>,
+    polls: u32,
+    /// Whether this poll may have left completions behind.
+    pub(super) lagging: bool,
+    /// The count of device errors at the last poll.
+    errors: u64,
+    pub(super) me: PeerId,
+    pub(super) own: Address,
+    address: Vec<u8>,
+    pub(super) numbering: Numbering,
+    pub(super) config: Config,
+    /// The longest payload of a frame.
+    fragment: usize,
+    warnings: Vec<String>,
+}
+
+impl Openib {
+    /// Opens the devices of `host` that the parameters select, for the process `me`.
+    pub fn open(
+        settings: &Settings,
+        key: [u8; 16],
+        me: PeerId,
+        host: &str,
+        numbering: Numbering,
+    ) -> Result<Self, Unusable> {
+        configure(settings, host)?;
+        Self::open_on(
+            &ports::load(host).map_err(Unusable::Absent)?,
+            settings,
+            key,
+            me,
+            host,
+            numbering,
+        )
+    }
+
+    /// As [`Openib::open`], with this library.
+    pub fn open_on(
+        verbs: &Verbs,
+        settings: &Settings,
+        key: [u8; 16],
+        me: PeerId,
+        host: &str,
+        numbering: Numbering,
+    ) -> Result<Self, Unusable> {
+        let config = configure(settings, host)?;
+        let unusable = |why| {
+            if has_active_port(verbs) { Unusable::Failed(why) } else { Unusable::Absent(why) }
+        };
+        let mut selected = ports::select(verbs, &config, host).map_err(unusable)?;
+        selected.truncate(MAX_DEVICES);
+        let need = selected.iter().map(|device| Adapter::bytes_needed(device, &config)).sum();
+        check_memlock(need, host).map_err(Unusable::Failed)?;
+        Self::assemble(selected, (settings, config), key, me, host, numbering).map_err(|error| {
+            Unusable::Failed(Error::new(format_args!(
+                "cannot set up the verbs devices of {host}: {error}; check ulimit -l, and that the \
+                 devices can do what btl_openib_receive_queues asks"
+            )))
+        })
+    }
+
+    fn assemble(
+        selected: Vec<Selected>,
+        (settings, config): (&Settings, Config),
+        key: [u8; 16],
+        me: PeerId,
+        host: &str,
+        numbering: Numbering,
+    ) -> io::Result<Self> {
+        let mut watcher = Events::start(host, events::standard_error())?;
+        let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
+        let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
+        let (chores, watched) = (Descriptors::new()?, Descriptors::new()?);
+        chores.add(&timer)?;
+        watched.add(&chores)?;
+        watched.add(&watcher)?;
+        let (mut adapters, mut rails, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, device) in selected.into_iter().enumerate() {
+            watcher.watch(index, &device.device)?;
+            let adapter = Adapter::new(&device, (settings, &config), &watcher)?;
+            watched.add(&adapter.channel)?;
+            for port in device.ports.into_iter().take(MAX_RAILS - rails.len()) {
+                let manager = Datagrams::open_in(
+                    &adapter.domain,
+                    port.number,
+                    port.gid.index,
+                    port.pkey_index,
+                    config.ib_service_level,
+                )?;
+                chores.add(&manager)?;
+                let name = format!("{}:{}", device.device.name(), port.number);
+                rails.push(Rail { name, adapter: index, port, manager });
+            }
+            adapters.push(adapter);
+            warnings.extend(device.warnings);
+        }
+        let own = describe(host, &config, &adapters, &rails);
+        let largest = adapters[0].queues.last().map_or(0, |queue| queue.size);
+        Ok(Self {
+            lanes: Vec::new(),
+            graves: VecDeque::new(),
+            transfers: Slab::new(),
+            loans: Slab::new(),
+            rails,
+            adapters,
+            watcher,
+            links: Vec::new(),
+            indices: FastMap::default(),
+            busy: VecDeque::new(),
+            down: Vec::new(),
+            ringed: Vec::new(),
+            events: VecDeque::new(),
+            udcm: Udcm::new(key, me, own.to_bytes()),
+            timer,
+            due: None,
+            counted: Instant::now(),
+            chores,
+            watched: Arc::new(watched),
+            polls: 0,
+            lagging: false,
+            errors: 0,
+            me,
+            address: own.to_bytes(),
+            own,
+            numbering,
+            fragment: largest.min(config.max_send_size) - FULL_HEAD,
+            config,
+            warnings,
+        })
+    }
+
+    /// What the user should be told once on each host.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// What the service thread watches. It is readable when a poll has work, after a `rearm`.
+    pub fn watched(&self) -> Arc<Held<Descriptors>> {
+        Arc::clone(&self.watched)
+    }
+
+    pub(in crate::btl) fn rearm(&mut self) {
+        for index in 0..self.adapters.len() {
+            if !self.adapters[index].dead && self.adapters[index].rearm().is_err() {
+                self.lose_adapter(index);
+            }
+        }
+    }
+
+    /// What a dead device's queues hold cannot be trusted, so this comes before polling them.
+    #[cold]
+    fn shun_dead_devices(&mut self) {
+        self.errors = self.watcher.errors();
+        for index in 0..self.adapters.len() {
+            if self.watcher.is_dead(index) {
+                self.lose_adapter(index);
+            }
+        }
+    }
+
+    /// A dead device's descriptors may stay readable for ever.
+    pub(super) fn unwatch(&mut self, adapter: usize) {
+        let _ = self.watched.0.delete(&self.adapters[adapter].channel);
+        for rail in self.rails.iter().filter(|rail| rail.adapter == adapter) {
+            let _ = self.chores.0.delete(&rail.manager);
+        }
+        let _ = self.watcher.unwatch(adapter);
+    }
+
+    /// The record of a peer, which is made in one step, lanes and all.
+    pub(super) fn link_for(&mut self, peer: PeerId, address: &[u8]) -> Option<usize> {
+        if let Some(&index) = self.indices.get(&peer) {
+            return Some(index);
+        }
+        let (address, leads) = (Address::from_bytes(address)?, self.me <= peer);
+        let pairs = match leads {
+            true => self.own.lanes(&address),
+            false => {
+                address.lanes(&self.own).into_iter().map(|(theirs, ours)| (ours, theirs)).collect()
+            }
+        };
+        let (index, first) = (self.links.len(), self.lanes.len());
+        if pairs.is_empty() || first + pairs.len() > MAX_LANES {
+            return None;
+        }
+        self.lanes.extend(pairs.into_iter().map(|(rail, theirs)| {
+            let adapter = self.rails[rail].adapter;
+            Lane { link: index, rail, adapter, theirs, generation: 0, connection: None }
+        }));
+        self.links.push(Link {
+            peer,
+            address,
+            lanes: first..self.lanes.len(),
+            current: None,
+            arrivals: Arrivals::default(),
+            departures: Departures::new(leads),
+            controls: VecDeque::new(),
+            transfers: VecDeque::new(),
+            last_lane: 0,
+            wanted: false,
+            down_for: Duration::ZERO,
+            trouble: None,
+            listed: false,
+        });
+        self.indices.insert(peer, index);
+        Some(index)
+    }
+}
+
+fn configure(settings: &Settings, host: &str) -> Result<Config, Unusable> {
+    Config::new(settings).map_err(|why| Unusable::Failed(ports::unusable(host, why)))
+}
+
+fn has_active_port(verbs: &Verbs) -> bool {
+    let mut devices = verbs.list().into_iter().flatten().flat_map(|device| device.open());
+    devices.any(|it| (1..=it.attributes().ports).any(|port| it.port(port).is_ok_and(|p| p.active)))
+}
+
+fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -> Address {
+    let has_atomics = adapters.iter().all(|adapter| adapter.swaps_atomics.is_some());
+    let mut abilities = Abilities::SEND;
+    abilities.set(Abilities::PUT, config.flags.contains(Flags::PUT));
+    abilities.set(Abilities::GET, config.flags.contains(Flags::GET));
+    abilities.set(Abilities::ATOMICS, config.flags.contains(Flags::ATOMICS) && has_atomics);
+    let coherent = adapters.iter().all(|it| it.domain.device().attributes().global_atomics);
+    abilities.set(Abilities::COHERENT, coherent && abilities.contains(Abilities::ATOMICS));
+    let publish = |Rail { adapter, port, manager, .. }: &Rail| address::Rail {
+        device: *adapter as u8,
+        ethernet: port.attributes.link_layer == LinkLayer::Ethernet,
+        lid: port.attributes.lid,
+        gid: port.gid.gid.0,
+        alternate_lid: port.alternate.as_ref().map_or(0, |(_, port)| port.lid),
+        mtu: port.mtu.bytes(),
+        max_message: port.attributes.max_message,
+        reads_served: adapters[*adapter].domain.device().attributes().max_reads_served,
+        manager: manager.address().to_bytes().into(),
+    };
+    let queues: Vec<_> = adapters[0].queues.iter().map(ToString::to_string).collect();
+    Address {
+        host: host[..host.floor_char_boundary(64)].into(),
+        abilities: abilities.bits(),
+        queues: rustc_hash::FxBuildHasher.hash_one(queues),
+        rails: rails.iter().map(publish).collect(),
+    }
+}
+
+impl Carrier for Openib {
+    #[inline(always)]
+    fn index(&self, link: LinkId) -> Option<usize> {
+        Some(self.numbering.index(link)).filter(|&index| index < self.links.len())
+    }
+
+    fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    fn link(&self, peer: PeerId) -> Option<LinkId> {
+        self.indices.get(&peer).map(|&index| self.numbering.link(index))
+    }
+
+    fn add(&mut self, peer: PeerId, address: &[u8]) -> Option<LinkId> {
+        self.link_for(peer, address).map(|index| self.numbering.link(index))
+    }
+
+    fn peer(&self, index: usize) -> (PeerId, Option<String>) {
+        (self.links[index].peer, Some(self.links[index].address.host.clone()))
+    }
+
+    fn connect(&mut self, index: usize) -> bool {
+        self.want(index);
+        self.links[index].departures.is_open()
+    }
+
+    #[inline]
+    fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> bool {
+        if self.watcher.errors() != self.errors {
+            self.shun_dead_devices();
+        }
+        self.lagging = false;
+        let mut moved = self.poll_rings(sink);
+        for adapter in 0..self.adapters.len() {
+            moved |= self.poll_adapter(adapter, sink);
+        }
+        while let Some(notice) = self.watcher.next_notice() {
+            self.on_notice(notice);
+            moved = true;
+        }
+        self.polls = self.polls.wrapping_add(1);
+        if thorough || self.polls.is_multiple_of(HOUSEKEEPING_EVERY) {
+            self.adapters.iter_mut().for_each(Adapter::sweep);
+            if self.chores.0.wait(&mut [EpollEvent::empty()], PollTimeout::ZERO) == Ok(1) {
+                self.keep_house();
+                moved = true;
+            }
+        }
+        for _ in 0..self.busy.len() {
+            let Some(index) = self.busy.pop_front() else { break };
+            let link = &mut self.links[index];
+            link.listed = false;
+            receive::deliver_early(link, self.numbering.link(index), sink);
+            self.pump(index);
+        }
+        moved || !self.events.is_empty()
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
+        self.events.pop_front()
+    }
+
+    #[inline(never)]
+    fn send_short(&mut self, index: usize, key: FrameKey, payload: &Buffer) -> bool {
+        self.send_frame(index, Body::Short(key), payload)
+    }
+
+    #[inline(never)]
+    fn send(
+        &mut self,
+        index: usize,
+        header: &Header,
+        (payload, at): (&Buffer, usize),
+        _: bool,
+    ) -> Option<usize> {
+        let len = self.fragment.min(payload.len() - at);
+        self.send_frame(index, Body::Full(*header), &payload.window(at, len)).then_some(len)
+    }
+
+    fn received(&mut self, index: usize) -> u64 {
+        self.links[index].arrivals.count
+    }
+
+    fn signal(&mut self, index: usize, signal: Signal) {
+        self.links[index].controls.push_back(Control::Signal(signal));
+        self.pump(index);
+    }
+
+    fn replay(&mut self, index: usize, number: u64) -> bool {
+        let possible = self.links[index].departures.resume(number);
+        self.pump(index);
+        possible
+    }
+}

@@ -1,0 +1,78 @@
+//! Reading and writing a peer's memory without its help, on the links that can.
+
+use super::LinkId;
+use crate::buffer::Buffer;
+
+bitflags::bitflags! {
+    /// What a link can do.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Abilities: u8 {
+        /// Carry frames.
+        const SEND = 1;
+        /// Write to the peer's memory.
+        const PUT = 2;
+        /// Read it.
+        const GET = 4;
+        /// Change a word of it atomically.
+        const ATOMICS = 8;
+        /// Do so atomically against the peer's processors too.
+        const COHERENT = 16;
+    }
+}
+
+/// The keys to some memory, one for each device of the process that owns it.
+pub type Keys = [u32; 4];
+
+/// Memory that a process has opened to its peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loan {
+    /// Where it starts.
+    pub address: u64,
+    /// What opens it.
+    pub keys: Keys,
+}
+
+/// Which way bytes move, as seen by the process that moves them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the peer.
+    Put,
+    /// From it.
+    Get,
+}
+
+/// A change to an aligned word of 8 bytes, which gives back what the word held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    /// Adds this.
+    FetchAdd(u64),
+    /// Stores the second if the word equals the first.
+    CompareSwap(u64, u64),
+}
+
+/// Transfers end in a [`LinkEvent`](super::LinkEvent) that carries the caller's token.
+pub trait Rdma {
+    /// What `link` can do.
+    fn abilities(&mut self, link: LinkId) -> Abilities;
+
+    /// Opens a contiguous buffer to the peers' operations of these kinds, until the number that
+    /// comes with the loan is withdrawn. `None` if the memory cannot be registered.
+    fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)>;
+
+    /// Ends a loan.
+    fn withdraw(&mut self, number: u32);
+
+    /// Starts to move all of a contiguous buffer, and goes on through failures of the link. False
+    /// if the memory cannot be registered.
+    fn transfer(
+        &mut self,
+        link: LinkId,
+        way: Direction,
+        ours: &Buffer,
+        theirs: Loan,
+        token: u32,
+    ) -> bool;
+
+    /// Starts an atomic operation, which is never done twice. False if there is no room for it now.
+    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: Loan, token: u32) -> bool;
+}

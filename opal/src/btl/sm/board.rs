@@ -1,0 +1,293 @@
+//! A board: shared memory on which each member of a group posts bytes for all the others to read.
+//!
+//! The members count steps alike. In a step a member may post once, and read what others posted in
+//! it. A post is one cache line, its stamp stored last; a longer one points to a chunk. Lines and
+//! chunks are used in turn, so a member can run some steps ahead of its slowest reader.
+
+use std::fs::File;
+use std::io;
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+
+use super::segment::Apart;
+use super::stores::Stores;
+use crate::sys::copy::Store;
+use crate::sys::memfd::Mapping;
+
+/// The longest post.
+pub const CHUNK: usize = 32 << 10;
+
+const CHUNKS: usize = 8;
+const LINES: usize = 32;
+const INLINE: usize = 48;
+
+/// In place of an inline post's length: the body holds a length and a chunk.
+const IN_CHUNK: u64 = 0xff;
+
+#[repr(C)]
+union Body {
+    inline: [u8; INLINE],
+    chunk: [u32; 2],
+}
+
+#[repr(C, align(64))]
+struct Line {
+    step: AtomicU64,
+    /// The poster's total, above a low byte that is the inline length or [`IN_CHUNK`].
+    sizes: u64,
+    body: Body,
+}
+
+#[repr(C)]
+struct Member {
+    /// The member's step: it reads nothing of earlier ones any more.
+    step: Apart<AtomicU64>,
+    /// Whether somebody sleeps until this member posts or steps.
+    awaited: Apart<AtomicBool>,
+    lines: [Line; LINES],
+}
+
+/// What a member has posted.
+#[derive(Clone, Copy)]
+pub struct Post<'a> {
+    /// The bytes.
+    pub bytes: &'a [u8],
+    /// The length of the whole that they are a piece of.
+    pub total: usize,
+}
+
+/// One member's view of a board.
+pub struct Board {
+    members: NonNull<Member>,
+    chunks: NonNull<u8>,
+    size: usize,
+    me: usize,
+    step: u64,
+    /// The last step in which we posted.
+    posted: u64,
+    /// A step that every member is known to have reached.
+    floor: u64,
+    /// The step in which each of our chunks was last posted.
+    chunk_steps: [u64; CHUNKS],
+    next_chunk: usize,
+    stores: Stores,
+    _mapping: Mapping,
+}
+
+// SAFETY: a view is used by one thread at a time, and the stamps order it against the others.
+unsafe impl Send for Board {}
+
+impl Board {
+    fn chunks_offset(size: usize) -> usize {
+        (size * size_of::<Member>()).next_multiple_of(4096)
+    }
+
+    /// The bytes of a board for `size` members. Only those in use take memory.
+    pub fn len(size: usize) -> usize {
+        Self::chunks_offset(size) + size * CHUNKS * CHUNK
+    }
+
+    /// Maps a new file of [`Board::len`] bytes, as member `me`. Each member does so once.
+    pub fn map(file: &File, size: usize, me: usize) -> io::Result<Self> {
+        assert!(me < size);
+        let mapping = Mapping::new(file, Self::len(size))?;
+        Ok(Self {
+            members: mapping.range(0, size * size_of::<Member>()).cast(),
+            chunks: mapping.range(Self::chunks_offset(size), size * CHUNKS * CHUNK),
+            size,
+            me,
+            step: 0,
+            posted: 0,
+            floor: 1,
+            chunk_steps: [0; CHUNKS],
+            next_chunk: 0,
+            stores: Stores::default(),
+            _mapping: mapping,
+        })
+    }
+
+    /// How many members there are.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Which of them this is.
+    #[inline(always)]
+    pub fn me(&self) -> usize {
+        self.me
+    }
+
+    #[inline(always)]
+    fn member(&self, member: usize) -> *mut Member {
+        assert!(member < self.size);
+        self.members.as_ptr().wrapping_add(member)
+    }
+
+    #[inline(always)]
+    fn step_of(&self, member: usize) -> &AtomicU64 {
+        // SAFETY: the member is inside the mapping, and this borrows only an atomic field.
+        unsafe { &(*self.member(member)).step.0 }
+    }
+
+    #[inline(always)]
+    fn awaited(&self, member: usize) -> &AtomicBool {
+        // SAFETY: as in `step_of`.
+        unsafe { &(*self.member(member)).awaited.0 }
+    }
+
+    #[inline(always)]
+    fn line(&self, member: usize) -> *mut Line {
+        // SAFETY: the member is inside the mapping.
+        unsafe { &raw mut (*self.member(member)).lines[self.step as usize % LINES] }
+    }
+
+    #[inline(always)]
+    fn chunk(&self, member: usize, chunk: usize) -> *mut u8 {
+        self.chunks.as_ptr().wrapping_add((member * CHUNKS + chunk % CHUNKS) * CHUNK)
+    }
+
+    /// Goes on to the next step, and gives up the posts of this one.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.step += 1;
+        // Pairs with the acquire in `laggard`.
+        self.step_of(self.me).store(self.step, Release);
+    }
+
+    /// The step that all must have reached before we post `len` bytes.
+    #[inline(always)]
+    fn needed(&self, len: usize) -> u64 {
+        let line = (self.step + 1).saturating_sub(LINES as u64);
+        if len <= INLINE { line } else { line.max(self.chunk_steps[self.next_chunk] + 1) }
+    }
+
+    /// A member that may still be reading what a post of `len` bytes would overwrite.
+    #[inline(always)]
+    pub fn laggard(&mut self, len: usize) -> Option<usize> {
+        let needed = self.needed(len);
+        if self.floor >= needed { None } else { self.raise_floor(needed) }
+    }
+
+    fn raise_floor(&mut self, needed: u64) -> Option<usize> {
+        let mut floor = self.step;
+        for member in 0..self.size {
+            floor = floor.min(self.step_of(member).load(Acquire));
+            if floor < needed {
+                return Some(member);
+            }
+        }
+        self.floor = floor;
+        None
+    }
+
+    /// Posts the `len` bytes that `fill` writes, as a piece of `total` bytes. Panics if there is a
+    /// [`Board::laggard`], or if we have posted in this step.
+    #[inline(always)]
+    pub fn post(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
+        assert!(self.posted < self.step && self.floor >= self.needed(len) && len <= CHUNK);
+        self.posted = self.step;
+        let line = self.line(self.me);
+        // SAFETY: every member has left the step in which this line and this chunk were last
+        // posted, and none looks at them again before it sees the stamp.
+        unsafe {
+            if len <= INLINE {
+                fill(&mut (&mut (*line).body.inline)[..len], Store::Cached);
+                (*line).sizes = (total as u64) << 8 | len as u64;
+            } else {
+                let chunk = self.next_chunk;
+                let out = slice::from_raw_parts_mut(self.chunk(self.me, chunk), len);
+                self.stores.write(len, |store| fill(out, store));
+                (self.chunk_steps[chunk], self.next_chunk) = (self.step, (chunk + 1) % CHUNKS);
+                (*line).body.chunk = [len as u32, chunk as u32];
+                (*line).sizes = (total as u64) << 8 | IN_CHUNK;
+            }
+            // Pairs with the acquire in `has_posted`.
+            (*line).step.store(self.step, Release);
+        }
+    }
+
+    /// Whether `member` has posted in this step.
+    #[inline(always)]
+    pub fn has_posted(&self, member: usize) -> bool {
+        // SAFETY: the line is inside the mapping, and this borrows only its atomic field.
+        unsafe { (*self.line(member)).step.load(Acquire) == self.step }
+    }
+
+    /// What `member` has posted in this step. Panics if it has not.
+    #[inline(always)]
+    pub fn read(&self, member: usize) -> Post<'_> {
+        assert!(self.has_posted(member));
+        // SAFETY: the poster leaves the line and its chunk alone until we advance, which this
+        // borrow prevents. Any bytes are valid in both fields of the body.
+        unsafe {
+            let line = &*self.line(member);
+            let bytes = match line.sizes & 0xff {
+                IN_CHUNK => {
+                    let [len, chunk] = line.body.chunk.map(|word| word as usize);
+                    slice::from_raw_parts(self.chunk(member, chunk), len.min(CHUNK))
+                }
+                len => &line.body.inline[..len as usize],
+            };
+            Post { bytes, total: (line.sizes >> 8) as usize }
+        }
+    }
+
+    /// Tells `member` that we are about to sleep until it posts or steps.
+    pub fn await_member(&self, member: usize) {
+        self.awaited(member).store(true, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// Whether a sleeper has asked for us since the last call.
+    #[inline(always)]
+    pub fn take_awaited(&self) -> bool {
+        let awaited = self.awaited(self.me);
+        awaited.load(Relaxed) && awaited.swap(false, SeqCst)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::memfd;
+
+    /// What `member` posts in `step`, if it does.
+    fn content(step: u64, member: usize) -> Option<Vec<u8>> {
+        let mut random = fastrand::Rng::with_seed(step * 8 + member as u64);
+        let len = [0, 7, INLINE, INLINE + 1, 900][random.usize(..5)];
+        // Member 0 posts always and reads never, so it runs ahead as far as it may.
+        (member == 0 || random.bool()).then(|| (0..len).map(|_| random.u8(..)).collect())
+    }
+
+    #[test]
+    fn a_post_lasts_until_its_slowest_reader_has_moved_on() {
+        const SIZE: usize = 3;
+        let file = memfd::create(Board::len(SIZE)).unwrap();
+        let mut boards = [0, 1, 2].map(|me| Board::map(&file, SIZE, me).unwrap());
+        boards.iter_mut().for_each(Board::advance);
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let board = &mut boards[random.usize(..6).saturating_sub(3)];
+            let step = board.step;
+            if let Some(bytes) = content(step, board.me).filter(|_| board.posted < step) {
+                if board.laggard(bytes.len()).is_none() {
+                    board.post(step as usize, bytes.len(), |out, _| out.copy_from_slice(&bytes));
+                }
+                continue;
+            }
+            let posters = (0..SIZE).filter(|_| board.me != 0);
+            let posts: Vec<_> = posters.filter_map(|m| Some((m, content(step, m)?))).collect();
+            if posts.iter().all(|(member, _)| board.has_posted(*member)) {
+                for (member, bytes) in posts {
+                    assert_eq!(board.read(member).bytes, bytes);
+                    assert_eq!(board.read(member).total, step as usize);
+                }
+                board.advance();
+            }
+        }
+        assert!(boards.iter().all(|board| board.step > 1000));
+    }
+}

@@ -1,0 +1,159 @@
+//! How the ranks of a host reach each other outside the rings: their addresses, and the passing of
+//! shared memory. No parent hands anything down, so this works under any launcher.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::{Pid, getpid};
+
+use crate::class::FastMap;
+use crate::sys::cma;
+use crate::sys::postbox::{self, Key, Postbox};
+use crate::sys::registry::Held;
+
+/// The version of the address, and of the layout of all that is shared.
+const VERSION: u8 = 1;
+
+/// What a rank publishes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    files: postbox::Address,
+    bell: postbox::Address,
+    pid: i32,
+    /// A random word and where it lies. Across pid namespaces a pid may name another process.
+    proof: (u64, u64),
+}
+
+impl Address {
+    /// The address as opaque bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let (value, at) = (self.proof.0.to_le_bytes(), self.proof.1.to_le_bytes());
+        [&[VERSION][..], &self.files, &self.bell, &self.pid.to_le_bytes(), &value, &at].concat()
+    }
+
+    /// Reads what [`Address::to_bytes`] wrote; `None` for anything else, or another version.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (&files, rest) = bytes.strip_prefix(&[VERSION])?.split_first_chunk()?;
+        let (&bell, rest) = rest.split_first_chunk()?;
+        let (&pid, rest) = rest.split_first_chunk()?;
+        let (&value, at) = rest.split_first_chunk()?;
+        let proof = (u64::from_le_bytes(value), u64::from_le_bytes(at.try_into().ok()?));
+        Some(Self { files, bell, pid: i32::from_le_bytes(pid), proof })
+    }
+
+    /// The process, if the kernel lets us read it and it is the one that published this.
+    pub(super) fn readable_process(&self) -> Option<Pid> {
+        let pid = Pid::from_raw(self.pid);
+        cma::read_word(pid, self.proof.1).is_ok_and(|value| value == self.proof.0).then_some(pid)
+    }
+}
+
+/// This rank's sockets.
+pub struct Contact {
+    files: Postbox,
+    bell: Arc<Postbox>,
+    proof: Box<u64>,
+    /// Files that came before they were asked for.
+    early: FastMap<u64, Option<Held<File>>>,
+}
+
+impl Contact {
+    /// Opens the sockets, for the job that has this key.
+    pub fn open(key: Key) -> io::Result<Self> {
+        Ok(Self {
+            files: Postbox::open(key)?,
+            bell: Arc::new(Postbox::open(key)?),
+            proof: Box::new(RandomState::new().hash_one(getpid())),
+            early: FastMap::default(),
+        })
+    }
+
+    /// What to publish.
+    pub fn address(&self) -> Address {
+        let proof = (*self.proof, (&raw const *self.proof).expose_provenance() as u64);
+        let (files, bell) = (self.files.address(), self.bell.address());
+        Address { files, bell, pid: getpid().as_raw(), proof }
+    }
+
+    /// Where nudges arrive, for the service thread to watch.
+    pub fn bell(&self) -> Arc<Postbox> {
+        Arc::clone(&self.bell)
+    }
+
+    /// A lost nudge does no harm: the rank that waits sends another.
+    pub(super) fn nudge(&self, peer: &Address) {
+        let _ = self.files.send(peer.bell, 0, None);
+    }
+
+    /// Sends `file` to `peer` under `label`. It would block while the peer has no room.
+    pub fn give(&mut self, peer: &Address, label: u64, file: Option<&File>) -> io::Result<()> {
+        // The peer may be trying to give to us.
+        self.collect()?;
+        self.files.send(peer.files, label, file.map(File::as_fd))
+    }
+
+    /// Takes the file that a peer sends under `label`. It would block until that has come.
+    pub fn take(&mut self, label: u64) -> io::Result<Held<File>> {
+        self.collect()?;
+        let file = self.early.remove(&label).ok_or(io::ErrorKind::WouldBlock)?;
+        file.ok_or_else(|| Errno::EMFILE.into())
+    }
+
+    fn collect(&mut self) -> io::Result<()> {
+        while let Some(letter) = self.files.receive()? {
+            self.early.insert(letter.label, letter.file);
+        }
+        Ok(())
+    }
+
+    /// Repeats an attempt that would block, after each letter or `pause`, for at most `patience`.
+    pub(super) fn persist<T>(
+        &mut self,
+        (pause, patience): (PollTimeout, Duration),
+        mut attempt: impl FnMut(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let deadline = Instant::now() + patience;
+        loop {
+            match attempt(self) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                done => return done,
+            }
+            if Instant::now() > deadline {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            match poll(&mut [PollFd::new(self.files.as_fd(), PollFlags::POLLIN)], pause) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_survives_its_encoding_and_nothing_else_decodes() {
+        let address = Contact::open([0; 16]).unwrap().address();
+        let mut bytes = address.to_bytes();
+        assert_eq!(Address::from_bytes(&bytes), Some(address));
+        assert!((0..bytes.len()).all(|len| Address::from_bytes(&bytes[..len]).is_none()));
+        bytes[0] += 1;
+        assert_eq!(Address::from_bytes(&bytes), None);
+    }
+
+    #[test]
+    fn a_process_that_lacks_the_proof_is_not_read() {
+        let contact = Contact::open([0; 16]).unwrap();
+        let mut address = contact.address();
+        address.proof.0 ^= 1;
+        assert_eq!(address.readable_process(), None);
+    }
+}

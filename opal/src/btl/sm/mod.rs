@@ -1,0 +1,259 @@
+//! The shared-memory transport, between the ranks of one host.
+//!
+//! A rank polls only the rings that it watches, about [`MOST_WATCHED`] at most. The writer of any other
+//! ring rings the reader's door, which also wakes it; so a rank goes to sleep by watching none.
+
+pub mod board;
+mod contact;
+mod port;
+mod ring;
+mod segment;
+mod shuttles;
+mod stores;
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{Ordering, fence};
+use std::time::Duration;
+
+pub use contact::{Address, Contact};
+pub use port::Port;
+pub use ring::Offer;
+pub use segment::Door;
+
+use super::frame::Frame;
+use crate::buffer::Buffer;
+use crate::sys::registry::Held;
+use crate::sys::{cma, memfd};
+use segment::{Layout, Segment};
+
+/// Past this many watched rings, empty ones are no longer watched.
+pub const MOST_WATCHED: usize = 32;
+
+/// Polls between two looks at the rings that are no longer watched.
+const SWEEP_EVERY: u32 = 1024;
+
+/// The label under which the segment is passed.
+const SEGMENT: u64 = 0;
+
+/// How long a rank waits for shared memory that a peer is passing.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What exists only while there are peers.
+struct Open {
+    contact: Contact,
+    single_copy: bool,
+}
+
+/// The transport. The default one has no peers.
+#[derive(Default)]
+pub struct Sm {
+    ports: Vec<Port>,
+    active: Vec<u32>,
+    /// The place in `active` that was last considered for shedding.
+    last_shed: usize,
+    polls: u32,
+    door: Option<Door>,
+    open: Option<Open>,
+}
+
+impl Sm {
+    /// Joins the ranks of this host, which all call this with the same addresses. The first makes
+    /// the memory and passes it on. `single_copy` allows [`Wire::pull`](super::Wire::pull).
+    pub fn connect(
+        mut contact: Contact,
+        me: usize,
+        addresses: &[Address],
+        single_copy: bool,
+    ) -> io::Result<Self> {
+        let layout = Layout::new(addresses.len());
+        let file = if me == 0 {
+            let file = memfd::create(layout.len())?;
+            for peer in &addresses[1..] {
+                contact
+                    .persist((1u8.into(), PATIENCE), |it| it.give(peer, SEGMENT, Some(&file)))?;
+            }
+            file
+        } else {
+            contact.persist((1000u16.into(), PATIENCE), |it| it.take(SEGMENT))?
+        };
+        let segment = Segment::map(&file, layout)?;
+        if single_copy {
+            cma::admit_siblings();
+        }
+        let port = |(peer, address): (usize, &Address)| Port::new(&segment, me, peer, *address);
+        Ok(Self {
+            ports: addresses.iter().enumerate().map(port).collect(),
+            door: Some(segment.door(me)),
+            open: Some(Open { contact, single_copy }),
+            ..Self::default()
+        })
+    }
+
+    /// A transport with no peers, but with a door to sleep behind.
+    pub fn alone() -> io::Result<Self> {
+        let layout = Layout::new(1);
+        let door = Segment::map(&*memfd::create(layout.len())?, layout)?.door(0);
+        Ok(Self { door: Some(door), ..Self::default() })
+    }
+
+    #[inline(always)]
+    pub(super) fn has_peers(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// The port to the rank with this index.
+    #[inline(always)]
+    pub fn port(&mut self, index: usize) -> Option<&mut Port> {
+        self.ports.get_mut(index)
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, mut deliver: impl FnMut(usize, Frame<'_>)) -> bool {
+        if self.door.as_ref().is_some_and(Door::is_rung) {
+            self.answer_door();
+        }
+        if self.active.len() >= MOST_WATCHED {
+            self.polls += 1;
+            if self.polls >= SWEEP_EVERY {
+                self.sweep();
+            }
+        }
+        let mut any = false;
+        for &index in &self.active {
+            let offer = self.ports[index as usize].offer(
+                #[inline(always)]
+                |frame| {
+                    deliver(index as usize, frame);
+                    true
+                },
+            );
+            any |= offer == Offer::Taken;
+        }
+        any
+    }
+
+    #[cold]
+    fn answer_door(&mut self) {
+        if let Some(door) = self.door() {
+            self.shed();
+            door.answer(|caller| self.watch(caller));
+        }
+    }
+
+    /// A writer runs no fence, so it can take its ring for watched just as we stop watching it.
+    #[cold]
+    fn sweep(&mut self) {
+        self.polls = 0;
+        self.shed();
+        for index in 0..self.ports.len() {
+            let port = &self.ports[index];
+            if port.known && !port.active && port.has_frame() {
+                self.watch(index);
+            }
+        }
+    }
+
+    fn watch(&mut self, index: usize) {
+        let port = &mut self.ports[index];
+        if port.active {
+            return;
+        }
+        (port.known, port.active) = (true, true);
+        port.consumer.set_watched(true);
+        self.active.push(index as u32);
+    }
+
+    /// Stops watching empty rings while there are too many.
+    fn shed(&mut self) {
+        for _ in 0..self.active.len() {
+            if self.active.len() <= MOST_WATCHED {
+                return;
+            }
+            self.last_shed = (self.last_shed + 1) % self.active.len();
+            let port = &mut self.ports[self.active[self.last_shed] as usize];
+            if !port.has_frame() {
+                port.consumer.set_watched(false);
+                fence(Ordering::SeqCst);
+                port.active = port.has_frame();
+                match port.active {
+                    true => port.consumer.set_watched(true),
+                    false => _ = self.active.swap_remove(self.last_shed),
+                }
+            }
+        }
+    }
+
+    /// This rank's own door.
+    pub fn door(&self) -> Option<Door> {
+        self.door.clone()
+    }
+
+    fn set_asleep(&mut self, asleep: bool) {
+        if let Some(door) = &self.door {
+            door.set_asleep(asleep);
+        }
+        for &index in &self.active {
+            self.ports[index as usize].consumer.set_watched(!asleep);
+        }
+    }
+
+    /// Asks peers to wake this rank. Poll once more, then [`Door::sleep`], then [`Sm::rise`].
+    pub fn doze(&mut self) {
+        self.sweep();
+        self.set_asleep(true);
+        fence(Ordering::SeqCst);
+    }
+
+    /// Whether this rank has asked to be woken, and has not been yet.
+    pub fn is_dozing(&self) -> bool {
+        self.door.as_ref().is_some_and(Door::is_asleep)
+    }
+
+    /// Undoes [`Sm::doze`].
+    pub fn rise(&mut self) {
+        self.set_asleep(false);
+    }
+
+    pub(super) fn pull(&mut self, index: usize, address: u64, into: &Buffer) -> bool {
+        self.open.as_ref().is_some_and(|open| open.single_copy)
+            && self.port(index).is_some_and(|port| port.pull(address, into))
+    }
+
+    pub(super) fn push(&mut self, index: usize, address: u64, from: &Buffer) -> bool {
+        self.open.as_ref().is_some_and(|open| open.single_copy)
+            && self.port(index).is_some_and(|port| port.push(address, from))
+    }
+
+    /// A peer that sleeps in the library needs no nudge: frames and room wake it.
+    pub(super) fn nudge(&self, index: usize) {
+        if let (Some(open), Some(port)) = (&self.open, self.ports.get(index))
+            && !port.door.is_asleep()
+        {
+            open.contact.nudge(&port.address);
+        }
+    }
+
+    /// Nudges the peers that hold frames for us.
+    pub fn nudge_backlogged(&self) {
+        for (index, port) in self.ports.iter().enumerate() {
+            if port.known && port.consumer.writer_has_backlog() {
+                self.nudge(index);
+            }
+        }
+    }
+
+    fn contact(&mut self) -> io::Result<&mut Contact> {
+        self.open.as_mut().map(|open| &mut open.contact).ok_or(io::ErrorKind::NotConnected.into())
+    }
+
+    pub(super) fn give(&mut self, index: usize, label: u64, file: Option<&File>) -> io::Result<()> {
+        let peer = self.ports[index].address;
+        self.contact()?.give(&peer, label, file)
+    }
+
+    /// Takes the file that a peer has passed under `label`. It would block until that has come.
+    pub fn take(&mut self, label: u64) -> io::Result<Held<File>> {
+        self.contact()?.take(label)
+    }
+}

@@ -1,0 +1,181 @@
+//! The layout of the memory that the ranks of one host share: a door for each, a ring for each
+//! ordered pair, and shuttles for each pair. Every process derives the same layout from the number of ranks.
+
+use std::fs::File;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::time::Duration;
+
+use super::ring::{Consumer, Producer, Shape};
+use super::shuttles::{CELLS, Shuttles};
+use crate::sys::futex;
+use crate::sys::memfd::Mapping;
+
+const PAGE: usize = 4096;
+
+/// Processors fetch lines in pairs, so what different ranks write lies this far apart.
+#[repr(C, align(128))]
+pub(super) struct Apart<T>(pub(super) T);
+
+/// The data areas that lead to one rank add up to about this much.
+const DATA_PER_RANK: usize = 4 << 20;
+
+/// Where everything lies, for some number of ranks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    ranks: usize,
+    ring: Shape,
+}
+
+impl Layout {
+    /// Rings grow with the square of the ranks, so they shrink as the ranks grow.
+    pub(super) fn new(ranks: usize) -> Self {
+        let share = |total: usize| total / ranks.next_power_of_two();
+        let ring = Shape {
+            slots: share(2048).clamp(32, 256),
+            data: share(DATA_PER_RANK).clamp(16 << 10, 1 << 20),
+        };
+        Self { ranks, ring }
+    }
+
+    fn door_len(&self) -> usize {
+        (size_of::<Flags>() + self.ranks.div_ceil(64) * 8).next_multiple_of(align_of::<Apart<()>>())
+    }
+
+    fn ring_offset(&self, from: usize, to: usize) -> usize {
+        let doors = (self.ranks * self.door_len()).next_multiple_of(PAGE);
+        doors + (to * self.ranks + from) * self.ring.len().next_multiple_of(PAGE)
+    }
+
+    fn shuttles_offset(&self, one: usize, other: usize) -> usize {
+        let (low, high) = (one.min(other), one.max(other));
+        self.ring_offset(0, self.ranks) + (high * (high + 1) / 2 + low) * CELLS * self.ring.cell()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.shuttles_offset(0, self.ranks)
+    }
+}
+
+/// The shared memory, mapped.
+pub(super) struct Segment {
+    layout: Layout,
+    mapping: Arc<Mapping>,
+}
+
+impl Segment {
+    pub(super) fn map(file: &File, layout: Layout) -> io::Result<Self> {
+        Ok(Self { layout, mapping: Arc::new(Mapping::new(file, layout.len())?) })
+    }
+
+    pub(super) fn door(&self, rank: usize) -> Door {
+        let len = self.layout.door_len();
+        let flags = self.mapping.range(rank * len, len).cast();
+        Door { flags, words: self.layout.ranks.div_ceil(64), _mapping: Arc::clone(&self.mapping) }
+    }
+
+    /// The shuttles of `me` and `peer`. Each rank asks once for each peer.
+    pub(super) fn shuttles(&self, me: usize, peer: usize) -> Shuttles {
+        let offset = self.layout.shuttles_offset(me, peer);
+        Shuttles::new(&self.mapping, offset, self.layout.ring.cell(), me < peer)
+    }
+
+    /// The two rings between `me` and `peer`. Each rank asks once for each peer.
+    pub(super) fn rings(&self, me: usize, peer: usize) -> (Producer, Consumer) {
+        let Layout { ring, .. } = self.layout;
+        let producer = Producer::new(&self.mapping, self.layout.ring_offset(me, peer), ring);
+        (producer, Consumer::new(&self.mapping, self.layout.ring_offset(peer, me), ring))
+    }
+}
+
+#[repr(C)]
+struct Flags {
+    /// The futex: one while the rank sleeps or is about to.
+    asleep: AtomicU32,
+    /// Whether a bit of the bitmap that follows may be set.
+    rung: AtomicU32,
+}
+
+/// Where a rank sleeps, and where peers whose rings it does not watch ring for it.
+#[derive(Clone)]
+pub struct Door {
+    flags: NonNull<Flags>,
+    words: usize,
+    _mapping: Arc<Mapping>,
+}
+
+// SAFETY: all that a door points to is atomic.
+unsafe impl Send for Door {}
+
+impl Door {
+    #[inline(always)]
+    fn flags(&self) -> &Flags {
+        // SAFETY: the pointer is aligned and inside the mapping that the door keeps.
+        unsafe { self.flags.as_ref() }
+    }
+
+    fn bitmap(&self) -> &[AtomicU64] {
+        // SAFETY: `Layout::door_len` leaves this many words after the flags.
+        unsafe { std::slice::from_raw_parts(self.flags.add(1).cast().as_ptr(), self.words) }
+    }
+
+    /// Tells the door's owner to look at the ring from `caller`.
+    #[cold]
+    pub(super) fn ring(&self, caller: usize) {
+        // Releases the frame to the acquire in `answer`.
+        self.bitmap()[caller / 64].fetch_or(1 << (caller % 64), Release);
+        self.flags().rung.store(1, Release);
+        fence(SeqCst);
+        self.wake();
+    }
+
+    #[inline(always)]
+    pub(super) fn is_rung(&self) -> bool {
+        self.flags().rung.load(Relaxed) != 0
+    }
+
+    /// Reports, and forgets, who has rung.
+    pub(super) fn answer(&self, mut caller: impl FnMut(usize)) {
+        self.flags().rung.swap(0, SeqCst);
+        for (index, word) in self.bitmap().iter().enumerate() {
+            let mut bits = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Acquire) };
+            while bits != 0 {
+                caller(index * 64 + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
+    }
+
+    /// Wakes the door's owner if it sleeps.
+    #[inline(always)]
+    pub fn wake(&self) {
+        if self.is_asleep() {
+            self.wake_sleeper();
+        }
+    }
+
+    #[cold]
+    fn wake_sleeper(&self) {
+        if self.flags().asleep.swap(0, SeqCst) != 0 {
+            futex::wake(&self.flags().asleep);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_asleep(&self) -> bool {
+        self.flags().asleep.load(Relaxed) != 0
+    }
+
+    pub(super) fn set_asleep(&self, asleep: bool) {
+        self.flags().asleep.store(asleep.into(), Relaxed);
+    }
+
+    /// Sleeps, after [`Sm::doze`](super::Sm::doze), for at most `timeout`. True if it was woken.
+    pub fn sleep(&self, timeout: Duration) -> bool {
+        futex::wait(&self.flags().asleep, 1, timeout);
+        !self.is_asleep()
+    }
+}

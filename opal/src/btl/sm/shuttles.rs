@@ -1,0 +1,56 @@
+//! Cells for payloads that belong to whichever of two processes last received one in them.
+//!
+//! The lines that a process has just read are in its cache, so an answer is written there with no
+//! wait. A process that only sends runs out of cells, and goes on through its ring.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::sys::memfd::Mapping;
+
+/// How many cells a pair of processes has.
+pub(super) const CELLS: usize = 8;
+
+/// One side's view of a pair's cells.
+pub(super) struct Shuttles {
+    start: NonNull<u8>,
+    cell_len: usize,
+    /// The first `count` are ours, the most recently read one last.
+    held: [u8; CELLS],
+    count: u8,
+    _mapping: Arc<Mapping>,
+}
+
+// SAFETY: a view is used by one thread at a time, and the frames that pass a cell order its uses.
+unsafe impl Send for Shuttles {}
+
+impl Shuttles {
+    /// Each side starts with half of the cells at `offset`. Exactly one of the two is `first`.
+    pub fn new(mapping: &Arc<Mapping>, offset: usize, cell_len: usize, first: bool) -> Self {
+        let held = std::array::from_fn(|at| if first { at } else { CELLS - 1 - at } as u8);
+        let start = mapping.range(offset, CELLS * cell_len);
+        Self { start, cell_len, held, count: CELLS as u8 / 2, _mapping: Arc::clone(mapping) }
+    }
+
+    /// Gives up a cell for `len` bytes, if there is one and they fit.
+    #[inline(always)]
+    pub fn take(&mut self, len: usize) -> Option<u8> {
+        self.count = self.count.checked_sub(1).filter(|_| len <= self.cell_len)?;
+        Some(self.held[usize::from(self.count)])
+    }
+
+    /// Keeps a cell whose payload has been read.
+    #[inline(always)]
+    pub fn keep(&mut self, cell: u8) {
+        self.held[usize::from(self.count)] = cell;
+        self.count += 1;
+    }
+
+    /// The address of a cell. Panics unless it has `len` bytes.
+    #[inline(always)]
+    pub fn address(&self, cell: u8, len: usize) -> *mut u8 {
+        let cell = usize::from(cell);
+        assert!(cell < CELLS && len <= self.cell_len, "a shared ring has been overwritten");
+        self.start.as_ptr().wrapping_add(cell * self.cell_len)
+    }
+}

@@ -1,0 +1,140 @@
+//! One peer over TCP: its stream, and the connection that carries it for the moment.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::socket::{MsgFlags, sendmsg};
+
+use super::stream::Stream;
+use crate::btl::Signal;
+use crate::net::{Contact, PeerId};
+use crate::sys::registry::Held;
+use crate::sys::socket;
+
+/// The first frames of a burst are written one by one, since a program often waits on them.
+const WRITTEN_SINGLY: u32 = 4;
+/// A frame is held only this soon after the last write, and only while few bytes are.
+const HOLD_TIME: Duration = Duration::from_micros(100);
+const HOLD_BYTES: u64 = 32 << 10;
+
+const SIGNAL: usize = size_of::<Signal>();
+
+/// A socket whose writes never raise SIGPIPE.
+pub(super) struct Socket(pub Held<TcpStream>);
+
+impl Read for &Socket {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        socket::receive(self.0.as_fd(), out)
+    }
+
+    fn read_vectored(&mut self, parts: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        (&*self.0).read_vectored(parts)
+    }
+}
+
+impl Write for &Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        socket::send(self.0.as_fd(), bytes)
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        match parts {
+            [only] => self.write(only),
+            _ => Ok(sendmsg::<()>(self.0.as_raw_fd(), parts, &[], MsgFlags::MSG_NOSIGNAL, None)?),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) enum Connection {
+    /// Nothing needs one yet, or any more.
+    Unused,
+    Awaited,
+    /// It waits for the peer's signal, of which these bytes have come, and then for the replay.
+    Paused(Socket, Vec<u8>),
+    Open(Socket),
+}
+
+pub(super) struct Link {
+    pub peer: PeerId,
+    /// The peer's host and how to dial it, once known.
+    pub address: Option<(String, Contact)>,
+    /// Whether we hold the key that the peer asks for.
+    pub admits_us: bool,
+    pub stream: Stream,
+    pub connection: Connection,
+    pub generation: u64,
+    /// Whether the socket has refused bytes, and is watched for room.
+    pub congested: bool,
+    /// Whether the link is in the list of those that hold frames.
+    pub listed: bool,
+    /// The poll after which the present burst of writes began, its length, and its last write.
+    burst: (u64, u32, Instant),
+}
+
+impl Link {
+    pub fn new(peer: PeerId, admits_us: bool) -> Self {
+        Self {
+            peer,
+            address: None,
+            admits_us,
+            stream: Stream::default(),
+            connection: Connection::Unused,
+            generation: 0,
+            congested: false,
+            listed: false,
+            burst: (0, 0, Instant::now()),
+        }
+    }
+
+    pub fn socket(&self) -> Option<&Socket> {
+        match &self.connection {
+            Connection::Paused(socket, _) | Connection::Open(socket) => Some(socket),
+            Connection::Unused | Connection::Awaited => None,
+        }
+    }
+
+    /// Whether a frame that was just added should wait for more. `poll` counts the polls so far.
+    #[inline]
+    pub fn should_hold(&mut self, poll: u64) -> bool {
+        let (began, writes, last) = &mut self.burst;
+        if std::mem::replace(began, poll) != poll {
+            *writes = 0;
+        }
+        *writes = writes.saturating_add(1);
+        if *writes < WRITTEN_SINGLY {
+            return false;
+        }
+        let now = Instant::now();
+        let hold = *writes > WRITTEN_SINGLY
+            && now - *last < HOLD_TIME
+            && self.stream.outbox.unwritten() < HOLD_BYTES;
+        if !hold {
+            *last = now;
+        }
+        hold
+    }
+}
+
+/// Sends a signal. A new connection has room for it.
+pub(super) fn write_signal(mut socket: &Socket, signal: Signal) -> io::Result<()> {
+    socket.write_all(signal.map(u64::to_le_bytes).as_flattened())
+}
+
+/// Reads more of the peer's signal into `heard`, and nothing past it. Returns it once it is whole.
+pub(super) fn read_signal(mut socket: &Socket, heard: &mut Vec<u8>) -> io::Result<Option<Signal>> {
+    if heard.len() == SIGNAL {
+        return Ok(None);
+    }
+    let mut bytes = [0; SIGNAL];
+    match socket.read(&mut bytes[heard.len()..])? {
+        0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+        len => heard.extend_from_slice(&bytes[heard.len()..][..len]),
+    }
+    Ok(<[_; 2]>::try_from(heard.as_chunks().0).ok().map(|words| words.map(u64::from_le_bytes)))
+}

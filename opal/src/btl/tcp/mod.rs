@@ -1,0 +1,421 @@
+//! The TCP transport. A link connects on its first send, and again whenever it breaks.
+//!
+//! One descriptor is readable whenever any socket needs attention, so the service thread can watch
+//! the transport while the application is away. A burst of small frames goes out in one write.
+
+mod guests;
+mod inbox;
+mod link;
+mod outbox;
+mod record;
+mod reminder;
+mod stream;
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use nix::poll::PollTimeout;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+
+pub use reminder::Reminder;
+
+use super::remote::Carrier;
+use super::{FrameKey, Header, LinkEvent, LinkId, Numbering, Signal, Sink};
+use crate::buffer::Buffer;
+use crate::class::FastMap;
+use crate::net::{self, Connector, Contact, PeerId};
+use crate::sys::registry::Held;
+use link::{Connection, Link, Socket};
+use stream::Input;
+
+/// The version of the address, and of the stream's records.
+const VERSION: u8 = 2;
+
+/// Of this many polls, one asks about all sockets. The others just read the one that was last used.
+const SURVEY_EVERY: u64 = 4;
+/// The same once that one has had all the traffic for so many messages.
+const SURVEY_SELDOM: u64 = 32;
+
+/// The connector's token among the links' indices.
+const CONNECTOR: u64 = u64::MAX;
+
+/// Readable while a poll has work.
+pub struct Sockets(Epoll);
+
+impl AsFd for Sockets {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_fd()
+    }
+}
+
+/// The transport. Its links are numbered in the order in which they are made.
+pub struct Tcp {
+    me: PeerId,
+    address: Vec<u8>,
+    connector: Connector,
+    sockets: Arc<Held<Sockets>>,
+    reminder: Arc<Reminder>,
+    numbering: Numbering,
+    links: Vec<Link>,
+    indices: FastMap<PeerId, usize>,
+    /// The links that have bytes to write at the end of this poll, or at the start of the next.
+    held: Vec<usize>,
+    last_used: Option<usize>,
+    /// How often in a row it has been used.
+    streak: u64,
+    polls: u64,
+    events: VecDeque<(LinkId, LinkEvent)>,
+}
+
+fn parse_address(bytes: &[u8]) -> Option<(String, Contact)> {
+    let (&[VERSION, len], rest) = bytes.split_first_chunk()? else { return None };
+    let (host, contact) = rest.split_at_checked(len.into())?;
+    Some((String::from_utf8_lossy(host).into(), Contact::from_bytes(contact).ok()?))
+}
+
+impl Tcp {
+    /// The transport of `me`, on `host`, which accepts and dials through `connector`.
+    pub fn open(
+        connector: Connector,
+        me: PeerId,
+        host: &str,
+        numbering: Numbering,
+    ) -> io::Result<Self> {
+        let sockets = Sockets(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
+        sockets.0.add(&connector, EpollEvent::new(EpollFlags::EPOLLIN, CONNECTOR))?;
+        let host = &host.as_bytes()[..host.len().min(u8::MAX.into())];
+        Ok(Self {
+            me,
+            address: [&[VERSION, host.len() as u8], host, &connector.contact().to_bytes()].concat(),
+            connector,
+            sockets: Arc::new(Held::new(sockets)),
+            reminder: Arc::new(Reminder::new()?),
+            numbering,
+            links: Vec::new(),
+            indices: FastMap::default(),
+            held: Vec::new(),
+            last_used: None,
+            streak: 0,
+            polls: 0,
+            events: VecDeque::new(),
+        })
+    }
+
+    /// What the service thread watches.
+    pub fn watched(&self) -> (Arc<Held<Sockets>>, Arc<Reminder>) {
+        (Arc::clone(&self.sockets), Arc::clone(&self.reminder))
+    }
+
+    fn id(&self, index: usize) -> LinkId {
+        self.numbering.link(index)
+    }
+
+    fn index_of(&mut self, peer: PeerId) -> usize {
+        *self.indices.entry(peer).or_insert_with(|| {
+            let mut link = Link::new(peer, peer.0 == self.me.0);
+            link.stream.greet(&self.address);
+            self.links.push(link);
+            self.links.len() - 1
+        })
+    }
+
+    /// Closes the link's connection, if it has one, and asks for another.
+    #[cold]
+    fn dial(&mut self, index: usize) {
+        self.replace_connection(index, Connection::Awaited);
+        let link = &self.links[index];
+        // A peer whose greeting we lack has our address, and will notice that its bytes are lost.
+        if let Some((_, contact)) = link.address.as_ref().filter(|_| link.admits_us) {
+            self.connector.dial(link.peer, contact, link.generation);
+        }
+    }
+
+    fn replace_connection(&mut self, index: usize, connection: Connection) {
+        let link = &mut self.links[index];
+        // Closing is not enough while a child that the program has forked holds the socket too.
+        if let Some(old) = link.socket() {
+            let _ = self.sockets.0.delete(&old.0);
+            let _ = old.0.shutdown(std::net::Shutdown::Both);
+        }
+        (link.connection, link.congested) = (connection, false);
+    }
+
+    #[cold]
+    fn broke(&mut self, index: usize, why: impl std::fmt::Display) {
+        tracing::info!("the connection to rank {} broke: {why}", self.links[index].peer.1);
+        match self.links[index].stream.is_loose {
+            true => self.retire(index),
+            false => self.dial(index),
+        }
+    }
+
+    fn adopt(&mut self, peer: PeerId, generation: u64, stream: Held<TcpStream>) {
+        let index = self.index_of(peer);
+        let watch = EpollEvent::new(EpollFlags::EPOLLIN, index as u64);
+        let event = match self.sockets.0.add(&stream, watch) {
+            Ok(()) => LinkEvent::Connected { epoch: generation, leads: self.me < peer },
+            Err(error) => LinkEvent::Failed(format!("cannot watch its socket: {error}")),
+        };
+        tracing::info!("connection {generation} to rank {}: {:?}", peer.1, stream.peer_addr());
+        self.replace_connection(index, Connection::Paused(Socket(stream), Vec::new()));
+        self.links[index].generation = generation;
+        // What was to be said on an earlier connection must not be said on this one.
+        let id = self.id(index);
+        self.events.retain(|(link, event)| *link != id || matches!(event, LinkEvent::Failed(_)));
+        self.events.push_back((id, event));
+    }
+
+    #[cold]
+    pub(super) fn serve_connector(&mut self) {
+        for event in self.connector.poll() {
+            match event {
+                net::Event::Connected { peer, generation, stream } => {
+                    self.adopt(peer, generation, stream);
+                }
+                net::Event::Failed { peer, tried } => {
+                    let index = self.index_of(peer);
+                    if self.links[index].stream.is_loose {
+                        self.retire(index);
+                    }
+                    let why = format!(
+                        "{tried}; check that host and the firewalls between, or set \
+                         btl_tcp_if_include and btl_tcp_ports"
+                    );
+                    self.events.push_back((self.id(index), LinkEvent::Failed(why)));
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, index: usize) {
+        let link = &mut self.links[index];
+        let Connection::Open(socket) = &link.connection else { return };
+        let congested = match link.stream.write(socket) {
+            Ok(()) => false,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => true,
+            Err(error) => return self.broke(index, error),
+        };
+        if std::mem::replace(&mut link.congested, congested) != congested {
+            let room = if congested { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
+            let mut watch = EpollEvent::new(EpollFlags::EPOLLIN | room, index as u64);
+            if let Err(error) = self.sockets.0.modify(&socket.0, &mut watch) {
+                self.broke(index, error);
+            }
+        }
+    }
+
+    /// Reads once, and says whether anything came.
+    #[inline]
+    fn read(&mut self, index: usize, sink: &mut impl Sink) -> bool {
+        let id = self.id(index);
+        let link = &mut self.links[index];
+        let input = match &mut link.connection {
+            Connection::Open(socket) => link.stream.read(&*socket, id, sink),
+            Connection::Paused(socket, heard) => link::read_signal(socket, heard).map(|signal| {
+                self.events.extend(signal.map(|signal| (id, LinkEvent::Signal(signal))));
+                Input::Some(None)
+            }),
+            Connection::Unused | Connection::Awaited => return false,
+        };
+        match input {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
+            Err(error) => self.broke(index, error),
+            Ok(Input::End) => self.broke(index, "the peer closed it"),
+            Ok(Input::Garbled) => {
+                self.events.push_back((id, LinkEvent::Failed("it sent a damaged record".into())));
+            }
+            Ok(Input::Some(greeting)) => {
+                if let Some(address) = greeting.as_deref().and_then(parse_address) {
+                    link.address = Some(address);
+                }
+                if link.stream.outbox.unwritten() != 0 && !link.congested {
+                    self.list(index);
+                }
+                self.note_use(index);
+            }
+        }
+        true
+    }
+
+    fn survey(&mut self, sink: &mut impl Sink) -> bool {
+        let mut ready = [EpollEvent::empty(); 16];
+        let count = self.sockets.0.wait(&mut ready, PollTimeout::ZERO).unwrap_or(0);
+        for event in &ready[..count] {
+            if event.data() == CONNECTOR {
+                self.serve_connector();
+                continue;
+            }
+            if event.events().contains(EpollFlags::EPOLLOUT) {
+                self.write(event.data() as usize);
+            }
+            if event.events() != EpollFlags::EPOLLOUT {
+                self.read(event.data() as usize, sink);
+            }
+        }
+        count != 0
+    }
+
+    #[inline]
+    fn note_use(&mut self, index: usize) {
+        self.streak =
+            if self.last_used.replace(index) == Some(index) { self.streak + 1 } else { 0 };
+    }
+
+    fn list(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.links[index].listed, true) {
+            self.held.push(index);
+        }
+    }
+
+    pub(super) fn has_links(&self) -> bool {
+        !self.links.is_empty()
+    }
+
+    /// Whether frames wait for more to join them.
+    #[inline(always)]
+    pub(super) fn is_holding(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Writes every frame that waits for more to join it.
+    #[inline]
+    pub(super) fn release(&mut self) {
+        if self.is_holding() {
+            self.reminder.set_holding(false);
+            while let Some(index) = self.held.pop() {
+                self.links[index].listed = false;
+                self.write(index);
+            }
+        }
+    }
+
+    /// Writes the frame that was just added, unless it is `small` and in a burst.
+    #[inline]
+    fn dispatch(&mut self, index: usize, small: bool) {
+        self.note_use(index);
+        let link = &mut self.links[index];
+        if let Connection::Unused = link.connection {
+            self.dial(index);
+        } else if link.congested || link.stream.outbox.unwritten() == 0 {
+            // Room in the socket will have it written, or it has been already.
+        } else if !small || !link.should_hold(self.polls) {
+            self.write(index);
+        } else if !link.listed {
+            self.list(index);
+            self.reminder.set_holding(true);
+        }
+    }
+}
+
+impl Carrier for Tcp {
+    #[inline(always)]
+    fn index(&self, link: LinkId) -> Option<usize> {
+        Some(self.numbering.index(link)).filter(|&index| index < self.links.len())
+    }
+
+    fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    fn link(&self, peer: PeerId) -> Option<LinkId> {
+        let index = *self.indices.get(&peer)?;
+        self.links[index].address.is_some().then(|| self.id(index))
+    }
+
+    fn add(&mut self, peer: PeerId, address: &[u8]) -> Option<LinkId> {
+        let address = parse_address(address)?;
+        let index = self.index_of(peer);
+        self.links[index].address = Some(address);
+        Some(self.id(index))
+    }
+
+    fn peer(&self, index: usize) -> (PeerId, Option<String>) {
+        let link = &self.links[index];
+        (link.peer, link.address.as_ref().map(|(host, _)| host.clone()))
+    }
+
+    fn connect(&mut self, index: usize) -> bool {
+        if let Connection::Unused = self.links[index].connection {
+            self.dial(index);
+        }
+        matches!(self.links[index].connection, Connection::Open(_))
+    }
+
+    #[inline]
+    fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> bool {
+        self.release();
+        self.polls += 1;
+        let every = if self.streak < SURVEY_SELDOM { SURVEY_EVERY } else { SURVEY_SELDOM };
+        match self.last_used {
+            Some(index) if !thorough && self.polls & (every - 1) != 0 => self.read(index, sink),
+            _ => self.survey(sink),
+        }
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
+        self.events.pop_front()
+    }
+
+    #[inline(never)]
+    fn send_short(&mut self, index: usize, key: FrameKey, payload: &Buffer) -> bool {
+        let stream = &mut self.links[index].stream;
+        let room = stream.outbox.has_room();
+        if room {
+            stream.push_short(key, payload);
+            self.dispatch(index, true);
+        }
+        room
+    }
+
+    #[inline(never)]
+    fn send(
+        &mut self,
+        index: usize,
+        header: &Header,
+        (payload, at): (&Buffer, usize),
+        lend: bool,
+    ) -> Option<usize> {
+        let Link { stream, connection, .. } = &mut self.links[index];
+        if !stream.outbox.has_room() {
+            return None;
+        }
+        let len = match connection {
+            _ if lend && payload.contiguous().is_some() => stream.lend(header, payload, at),
+            Connection::Open(socket) => stream.push(header, payload, at, Some(&*socket)),
+            _ => stream.push(header, payload, at, None::<&Socket>),
+        };
+        self.dispatch(index, payload.len() <= super::WHOLE_PAYLOAD);
+        Some(len)
+    }
+
+    fn received(&mut self, index: usize) -> u64 {
+        self.links[index].stream.received()
+    }
+
+    fn signal(&mut self, index: usize, signal: Signal) {
+        if let Connection::Paused(socket, _) = &self.links[index].connection
+            && let Err(error) = link::write_signal(socket, signal)
+        {
+            self.broke(index, error);
+        }
+    }
+
+    fn replay(&mut self, index: usize, number: u64) -> bool {
+        let link = &mut self.links[index];
+        if !link.stream.outbox.rewind(number) {
+            return false;
+        }
+        link.connection = match std::mem::replace(&mut link.connection, Connection::Awaited) {
+            Connection::Paused(socket, _) => Connection::Open(socket),
+            // It has broken again, and the next one will replay.
+            other => other,
+        };
+        self.write(index);
+        true
+    }
+}

@@ -1,0 +1,60 @@
+//! The timer that has the service thread write what a burst of sends has left behind.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+use crate::sys::registry::Held;
+
+/// The first reminder leaves time for several more within a millisecond.
+const FIRST: Duration = Duration::from_micros(400);
+const AGAIN: Duration = Duration::from_micros(60);
+
+/// Readable when held frames may be due.
+pub struct Reminder {
+    timer: Held<TimerFd>,
+    armed: AtomicBool,
+    holding: AtomicBool,
+}
+
+impl Reminder {
+    pub(super) fn new() -> io::Result<Self> {
+        let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
+        let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
+        Ok(Self { timer, armed: AtomicBool::new(false), holding: AtomicBool::new(false) })
+    }
+
+    fn arm(&self, after: Duration) {
+        if !self.armed.swap(true, SeqCst) {
+            let once = Expiration::OneShot(after.into());
+            self.timer.set(once, TimerSetTimeFlags::empty()).expect("the timer is valid");
+        }
+    }
+
+    /// The timer is left running when frames go out, which saves two system calls a burst.
+    pub(super) fn set_holding(&self, holding: bool) {
+        self.holding.store(holding, SeqCst);
+        if holding {
+            self.arm(FIRST);
+        }
+    }
+
+    /// Runs `release` if frames are held. If that says false, the reminder comes again soon.
+    pub fn ring(&self, release: impl FnOnce() -> bool) {
+        let _ = nix::unistd::read(&self.timer, &mut [0; 8]);
+        self.armed.store(false, SeqCst);
+        if self.holding.load(SeqCst) && !release() {
+            self.arm(AGAIN);
+        }
+    }
+}
+
+impl AsFd for Reminder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.timer.as_fd()
+    }
+}

@@ -1,0 +1,375 @@
+//! Runs the switchboard on real sockets and a real clock, behind one descriptor. Decides nothing
+//! about which connection is kept.
+
+use std::io::{self, ErrorKind, Read};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use rustc_hash::FxHashMap;
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+
+use super::dial::LineId;
+use super::handshake::LONGEST;
+use super::ports::{cannot_open, explain, out_of_descriptors};
+use super::switchboard::{Action, Switchboard};
+use super::{Contact, Network, PeerId};
+use crate::help::Result;
+use crate::sys::registry::Held;
+
+const LISTENER: u64 = u64::MAX;
+const TIMER: u64 = u64::MAX - 1;
+
+/// The longest sleep while anything is pending. A gap of more than two of these between polls
+/// means that the process was not running, and the excess is not counted as time.
+const TICK: Duration = Duration::from_millis(250);
+/// How long the listener is left alone when no caller can be taken.
+const REST: Duration = Duration::from_millis(20);
+/// The most callers that one poll accepts, so that a flood cannot hold it.
+const ACCEPT_BATCH: usize = 32;
+/// Patience without end.
+const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// What became of a dial, ours or a peer's.
+#[derive(Debug)]
+pub enum Event {
+    /// A connection that replaces any earlier one. The peer gets it with the same generation.
+    Connected {
+        /// Who is at the other end.
+        peer: PeerId,
+        /// Above that of every earlier connection with this peer.
+        generation: u64,
+        /// Non-blocking, with no Nagle delay, and with keep-alive and a user timeout set. Nothing
+        /// past the handshake has been read.
+        stream: Held<TcpStream>,
+    },
+    /// Patience ran out. The peer may be dialled again.
+    Failed {
+        /// Who was dialled.
+        peer: PeerId,
+        /// Each address, and what became of it.
+        tried: String,
+    },
+}
+
+struct Poller(Epoll);
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_fd()
+    }
+}
+
+struct Wire {
+    stream: Held<TcpStream>,
+    connecting: bool,
+}
+
+/// Makes authenticated connections, in both directions. It never blocks and has no thread: its
+/// descriptor is readable whenever [`poll`](Self::poll) has work.
+pub struct Connector {
+    network: Network,
+    me: PeerId,
+    contact: Contact,
+    patience: Duration,
+    board: Switchboard,
+    poller: Held<Poller>,
+    listener: Option<Held<TcpListener>>,
+    /// When a resting listener is watched again.
+    resume: Option<Duration>,
+    timer: Held<TimerFd>,
+    armed: bool,
+    /// For how long the process has run, as of `looked`.
+    now: Duration,
+    looked: Instant,
+    wires: FxHashMap<LineId, Wire>,
+    events: Vec<Event>,
+}
+
+impl Connector {
+    /// Listens for peers that hold `key`. A dial lasts for `patience`, and a connection ends when
+    /// what was sent on it has made no headway for that long. Zero means no limit.
+    pub fn open(network: &Network, key: [u8; 16], me: PeerId, patience: Duration) -> Result<Self> {
+        Self::with(network, Some(Held::new(network.listen()?)), key, me, patience)
+    }
+
+    /// A connector that opens no port, and whose dials fail as soon as each address has.
+    pub fn for_calling(
+        network: &Network,
+        key: [u8; 16],
+        me: PeerId,
+        patience: Duration,
+    ) -> Result<Self> {
+        let mut connector = Self::with(network, None, key, me, patience)?;
+        connector.board.retries = false;
+        Ok(connector)
+    }
+
+    fn with(
+        network: &Network,
+        listener: Option<Held<TcpListener>>,
+        key: [u8; 16],
+        me: PeerId,
+        patience: Duration,
+    ) -> Result<Self> {
+        let patience = if patience.is_zero() { FOR_EVER } else { patience.min(FOR_EVER) };
+        let assemble = || -> io::Result<Self> {
+            let mut seed = [0; 16];
+            getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
+            let poller = Held::new(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?));
+            let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
+            let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
+            let mut port = 0;
+            if let Some(listener) = &listener {
+                poller.0.add(listener, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER))?;
+                port = listener.local_addr()?.port();
+            }
+            poller.0.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN, TIMER))?;
+            Ok(Self {
+                network: network.clone(),
+                me,
+                contact: network.contact(port),
+                patience,
+                board: Switchboard::new(key, me, seed, patience),
+                poller,
+                listener,
+                resume: None,
+                timer,
+                armed: false,
+                now: Duration::ZERO,
+                looked: Instant::now(),
+                wires: FxHashMap::default(),
+                events: Vec::new(),
+            })
+        };
+        assemble().map_err(|error| cannot_open("a TCP listener", &error))
+    }
+
+    /// What peers need in order to dial us.
+    pub fn contact(&self) -> Contact {
+        self.contact.clone()
+    }
+
+    /// From now on, callers of other jobs are admitted if they hold `key`.
+    pub fn admit_guests(&mut self, key: [u8; 16]) {
+        self.board.guest_key = Some(key);
+    }
+
+    /// Notes the key with which a peer of another job admits us.
+    pub fn learn_key(&mut self, peer: PeerId, key: [u8; 16]) {
+        self.board.peer_keys.insert(peer, key);
+    }
+
+    /// Refuses all callers from now on, even if a forked child holds the listener too.
+    pub fn stop_listening(&mut self) {
+        if let Some(listener) = self.listener.take() {
+            let _ = self.poller.0.delete(&listener);
+            let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Asks for a connection newer than generation `after`, which is 0 at first. Does nothing if
+    /// one is being made or has been made already.
+    pub fn dial(&mut self, peer: PeerId, contact: &Contact, after: u64) {
+        self.look_at_clock();
+        let addresses = self.network.candidates(contact);
+        if peer == self.me {
+            self.events.push(Event::Failed { peer, tried: "nothing: it is this process".into() });
+        } else {
+            tracing::debug!("dialling {peer:?} at {addresses:?}, of {:?}", contact.addresses);
+            self.board.dial(peer, &addresses, after);
+        }
+        self.act();
+        self.arm();
+    }
+
+    /// Does what can be done without waiting.
+    pub fn poll(&mut self) -> Vec<Event> {
+        self.look_at_clock();
+        let mut ready = [EpollEvent::empty(); 256];
+        let count = self.poller.0.wait(&mut ready, EpollTimeout::ZERO).unwrap_or(0);
+        let ready = ready[..count].iter().map(EpollEvent::data);
+        // Callers are heard before new ones can push them out.
+        ready.clone().for_each(|id| self.serve(id));
+        if ready.clone().any(|id| id == LISTENER) {
+            self.accept();
+        }
+        if self.resume.take_if(|resume| *resume <= self.now).is_some() {
+            self.watch_listener(EpollFlags::EPOLLIN);
+        }
+        self.board.tick();
+        self.act();
+        let events = std::mem::take(&mut self.events);
+        self.arm();
+        events
+    }
+
+    fn look_at_clock(&mut self) {
+        let before = std::mem::replace(&mut self.looked, Instant::now());
+        self.now += (self.looked - before).min(2 * TICK);
+        self.board.set_time(self.now);
+    }
+
+    /// Sets the timer, which also clears its readiness.
+    fn arm(&mut self) {
+        let at_once = (!self.events.is_empty()).then_some(self.now);
+        let due = [self.board.due(), self.resume, at_once].into_iter().flatten().min();
+        // Neither call can fail on a valid timer.
+        if let Some(due) = due {
+            let wait = due.saturating_sub(self.now).clamp(Duration::from_nanos(1), TICK);
+            let _ = self.timer.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty());
+        } else if self.armed {
+            let _ = self.timer.unset();
+        }
+        self.armed = due.is_some();
+    }
+
+    fn accept(&mut self) {
+        for taken in 0..ACCEPT_BATCH {
+            if !self.board.admits() {
+                return self.rest();
+            }
+            let Some(listener) = &self.listener else { return };
+            match listener.accept() {
+                Ok((stream, _)) => self.admit(Held::new(stream)),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                // A lack of descriptors is reported even if nobody is waiting.
+                Err(error) if error.kind() == ErrorKind::WouldBlock || taken > 0 => return,
+                Err(error) if out_of_descriptors(&error) && self.board.shed() => return,
+                Err(error) => {
+                    tracing::debug!("cannot accept a connection: {}", explain(&error));
+                    return self.rest();
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, stream: Held<TcpStream>) {
+        if !stream.local_addr().is_ok_and(|local| self.network.allows(local.ip())) {
+            return;
+        }
+        let id = self.board.accepted();
+        if let Err(error) = self.add_wire(id, Wire { stream, connecting: false }) {
+            self.board.broken(id, &explain(&error));
+        }
+        self.serve(id);
+        self.act();
+    }
+
+    fn rest(&mut self) {
+        self.resume = Some(self.now + REST);
+        self.watch_listener(EpollFlags::empty());
+    }
+
+    fn watch_listener(&self, flags: EpollFlags) {
+        let Some(listener) = &self.listener else { return };
+        // Changing an entry allocates nothing, so it cannot fail.
+        let _ = self.poller.0.modify(listener, &mut EpollEvent::new(flags, LISTENER));
+    }
+
+    fn connect(&mut self, id: LineId, address: SocketAddr) -> io::Result<()> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        self.add_wire(id, Wire { stream: Held::new(socket.into()), connecting: true })?;
+        // On one host the connection is complete already.
+        self.advance(id)
+    }
+
+    fn add_wire(&mut self, id: LineId, wire: Wire) -> io::Result<()> {
+        let socket = SockRef::from(&wire.stream);
+        socket.set_nonblocking(true)?;
+        socket.set_tcp_nodelay(true)?;
+        let idle = (self.patience / 3).clamp(Duration::from_secs(1), Duration::from_secs(60));
+        let interval = Duration::from_secs(1).max(idle / 3);
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle).with_interval(interval))?;
+        // The kernel takes milliseconds in an `int`.
+        let limit = self.patience.max(Duration::from_secs(1));
+        socket.set_tcp_user_timeout((limit.as_millis() <= i32::MAX as u128).then_some(limit))?;
+        let flags = if wire.connecting { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
+        self.poller.0.add(&wire.stream, EpollEvent::new(flags, id))?;
+        self.wires.insert(id, wire);
+        Ok(())
+    }
+
+    fn remove_wire(&mut self, id: LineId) -> Option<Held<TcpStream>> {
+        let Wire { stream, .. } = self.wires.remove(&id)?;
+        // Closing would not remove it while a forked child holds a copy.
+        let _ = self.poller.0.delete(&stream);
+        Some(stream)
+    }
+
+    fn serve(&mut self, id: LineId) {
+        if let Err(error) = self.advance(id) {
+            self.board.broken(id, &explain(&error));
+        }
+        self.act();
+    }
+
+    /// Tells the switchboard what has happened on a line, if anything.
+    fn advance(&mut self, id: LineId) -> io::Result<()> {
+        let Some(Wire { stream, connecting }) = self.wires.get_mut(&id) else { return Ok(()) };
+        if *connecting {
+            if let Some(error) = stream.take_error()? {
+                return Err(error);
+            }
+            if stream.peer_addr().is_ok() {
+                *connecting = false;
+                self.poller.0.modify(stream, &mut EpollEvent::new(EpollFlags::EPOLLIN, id))?;
+                self.board.established(id);
+            }
+            return Ok(());
+        }
+        let mut bytes = [0; LONGEST];
+        match (&**stream).read(&mut bytes[..self.board.wanted(id)]) {
+            Ok(0) => self.board.broken(id, "closed in the handshake; it may be another job's"),
+            Ok(count) => self.board.received(id, &bytes[..count]),
+            Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn act(&mut self) {
+        while let Some(action) = self.board.next_action() {
+            match action {
+                Action::Open(id, address) => {
+                    if let Err(error) = self.connect(id, address) {
+                        if out_of_descriptors(&error) {
+                            self.board.shed();
+                        }
+                        self.board.broken(id, &explain(&error));
+                    }
+                }
+                Action::Send(id, bytes) => {
+                    // A new socket has room for a whole handshake. If it has failed instead,
+                    // whoever reads it next finds out.
+                    if let Some(Wire { stream, .. }) = self.wires.get(&id)
+                        && SockRef::from(stream).send_with_flags(&bytes, libc::MSG_NOSIGNAL).ok()
+                            != Some(bytes.len())
+                    {
+                        let _ = stream.shutdown(Shutdown::Both);
+                    }
+                }
+                Action::Close(id) => drop(self.remove_wire(id)),
+                Action::Adopt { line, peer, generation } => {
+                    if let Some(stream) = self.remove_wire(line) {
+                        tracing::debug!("connection {generation} with {peer:?}: {:?}", *stream);
+                        self.events.push(Event::Connected { peer, generation, stream });
+                    }
+                }
+                Action::Fail { peer, tried } => self.events.push(Event::Failed { peer, tried }),
+            }
+        }
+    }
+}
+
+impl AsFd for Connector {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

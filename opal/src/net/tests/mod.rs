@@ -1,0 +1,11 @@
+//! Tests that need no socket.
+
+mod choice;
+mod convergence;
+mod decoders;
+mod schedule;
+
+use super::PeerId;
+
+const KEY: [u8; 16] = [7; 16];
+const ENDS: [PeerId; 2] = [PeerId(1, 0), PeerId(1, 1)];

@@ -1,0 +1,317 @@
+//! A lock that costs its owner no atomic instruction.
+//!
+//! The application's thread enters the engine for every call, and the service thread visits it
+//! rarely. The owner stores "inside" and loads the gate; the visitor closes the gate and loads
+//! "inside". Each needs a fence between its store and its load, and the visitor runs both, with
+//! `membarrier`. Once threads are admitted, "inside" is an ordinary lock between them.
+
+use std::cell::{Cell, UnsafeCell};
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence, fence};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::sys::membarrier::Membarrier;
+
+bitflags::bitflags! {
+    /// Reasons for the owner to take the slow way in.
+    #[derive(Clone, Copy)]
+    struct Gate: u8 {
+        /// A visitor has the value, or is about to look whether it may.
+        const VISITED = 1;
+        /// There is no `membarrier`, so the owner runs its own fence.
+        const FENCED = 2;
+    }
+}
+
+/// A thread that wants the value spins this often, then yields this often, and then naps.
+const SPINS: u32 = 64;
+const YIELDS: u32 = 1024;
+
+fn back_off(attempts: u32) {
+    match attempts {
+        ..SPINS => std::hint::spin_loop(),
+        SPINS..YIELDS => std::thread::yield_now(),
+        _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+    }
+}
+
+struct Shared<T> {
+    inside: AtomicBool,
+    /// Whether several threads may enter, and how many of them are waiting to.
+    threaded: AtomicBool,
+    contenders: AtomicU32,
+    gate: AtomicU8,
+    /// Held for the whole of a visit, so that the owner has something to sleep on.
+    visit: Mutex<()>,
+    membarrier: Option<Membarrier>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: `inside` and `gate` let one thread at a time reach the value.
+unsafe impl<T: Send> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
+    /// Whether a plain store is not the way in.
+    #[inline(always)]
+    fn is_guarded(&self) -> bool {
+        self.inside.load(Relaxed) | self.threaded.load(Relaxed)
+    }
+
+    /// False if the only thread is inside already.
+    #[cold]
+    fn lock(&self) -> bool {
+        if !self.threaded.load(Relaxed) {
+            return false;
+        }
+        if self.inside.swap(true, SeqCst) {
+            self.contenders.fetch_add(1, Relaxed);
+            (0..)
+                .take_while(|_| self.inside.load(Relaxed) || self.inside.swap(true, SeqCst))
+                .for_each(back_off);
+            self.contenders.fetch_sub(1, Relaxed);
+        }
+        true
+    }
+
+    /// False if the only thread is inside already.
+    #[inline(always)]
+    fn enter(&self) -> bool {
+        if !self.is_guarded() {
+            self.inside.store(true, Relaxed);
+        } else if !self.lock() {
+            return false;
+        }
+        compiler_fence(SeqCst);
+        // Pairs with the release that ends a visit.
+        if self.gate.load(Acquire) != 0 {
+            self.enter_slowly();
+        }
+        true
+    }
+
+    #[cold]
+    fn enter_slowly(&self) {
+        fence(SeqCst);
+        if Gate::from_bits_retain(self.gate.load(Acquire)).contains(Gate::VISITED) {
+            // "Inside" stays set, so no new visit gets the value once this one is over.
+            drop(self.visit.lock());
+        }
+    }
+
+    #[inline(always)]
+    fn leave(&self) {
+        // Pairs with the acquire that starts a visit.
+        self.inside.store(false, Release);
+    }
+}
+
+/// The side that enters cheaply. It may move between threads, but not be shared by them.
+pub struct Owner<T> {
+    shared: Arc<Shared<T>>,
+    _not_sync: PhantomData<Cell<()>>,
+}
+
+impl<T> Owner<T> {
+    /// Wraps `value`. Call it before starting threads, when registering `membarrier` is cheap.
+    pub fn new(value: T) -> Self {
+        Self::with(value, Membarrier::register())
+    }
+
+    fn with(value: T, membarrier: Option<Membarrier>) -> Self {
+        let gate = if membarrier.is_some() { Gate::empty() } else { Gate::FENCED };
+        let shared = Shared {
+            inside: AtomicBool::new(false),
+            threaded: AtomicBool::new(false),
+            contenders: AtomicU32::new(0),
+            gate: AtomicU8::new(gate.bits()),
+            visit: Mutex::new(()),
+            membarrier,
+            value: UnsafeCell::new(value),
+        };
+        Self { shared: Arc::new(shared), _not_sync: PhantomData }
+    }
+
+    /// Takes the value, after any visit in progress. Panics if the owner has it already.
+    #[inline(always)]
+    pub fn enter(&self) -> Guard<'_, T> {
+        let shared = &*self.shared;
+        assert!(shared.enter(), "two calls are inside the library at once");
+        Guard { shared, _not_send: PhantomData }
+    }
+
+    /// As [`Owner::enter`], if that takes no waiting and no fence.
+    #[inline(always)]
+    pub fn try_enter(&self) -> Option<Guard<'_, T>> {
+        let shared = &*self.shared;
+        if shared.is_guarded() {
+            return None;
+        }
+        shared.inside.store(true, Relaxed);
+        let guard = Guard { shared, _not_send: PhantomData };
+        compiler_fence(SeqCst);
+        (shared.gate.load(Acquire) == 0).then_some(guard)
+    }
+
+    /// Makes entering a lock, so that from now on threads may share the owner.
+    pub fn admit_threads(&self) {
+        self.shared.threaded.store(true, SeqCst);
+    }
+
+    /// A handle for another thread.
+    pub fn visitor(&self) -> Visitor<T> {
+        Visitor(Arc::clone(&self.shared))
+    }
+}
+
+/// The owner's hold on the value.
+pub struct Guard<'a, T> {
+    shared: &'a Shared<T>,
+    _not_send: PhantomData<*mut T>,
+}
+
+impl<T> Guard<'_, T> {
+    /// Gives a thread that waits for the value its turn, and says if there was one.
+    #[inline]
+    pub fn pass(&mut self) -> bool {
+        let shared = self.shared;
+        let wanted = || shared.contenders.load(Relaxed) != 0;
+        wanted() && {
+            let untaken = |_: &u32| wanted() && !shared.inside.load(Relaxed);
+            self.outside(|| (0..).take_while(untaken).for_each(back_off));
+            true
+        }
+    }
+
+    /// Gives the value up while `work` runs, which may enter again.
+    pub fn outside<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        struct Return<'a, T>(&'a Shared<T>);
+        impl<T> Drop for Return<'_, T> {
+            fn drop(&mut self) {
+                // A guard that `work` made and kept would share the value with ours.
+                if !self.0.enter() {
+                    eprintln!("skein: two calls are inside the library at once");
+                    std::process::abort();
+                }
+            }
+        }
+        self.shared.leave();
+        let _return = Return(self.shared);
+        work()
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the owner is inside, so no visitor has the value, and this is the only guard.
+        unsafe { &*self.shared.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as in `deref`.
+        unsafe { &mut *self.shared.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.shared.leave();
+    }
+}
+
+/// The side that pays for the handover.
+pub struct Visitor<T>(Arc<Shared<T>>);
+
+impl<T> Clone for Visitor<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> Visitor<T> {
+    /// Runs `work` on the value, unless the owner is inside. Keep it short: the owner may wait.
+    pub fn visit<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let shared = &*self.0;
+        if shared.inside.load(Relaxed) {
+            return None;
+        }
+        let _visit = shared.visit.lock().unwrap_or_else(PoisonError::into_inner);
+        shared.gate.fetch_or(Gate::VISITED.bits(), SeqCst);
+        fence(SeqCst);
+        let fenced = shared.membarrier.is_none_or(Membarrier::fence_all_threads);
+        let result = (fenced && !shared.inside.load(Acquire)).then(|| {
+            // SAFETY: the owner is outside, and will see the closed gate if it comes back.
+            work(unsafe { &mut *shared.value.get() })
+        });
+        shared.gate.fetch_and(!Gate::VISITED.bits(), Release);
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    fn add_slowly(total: &mut u64) {
+        let before = black_box(*total);
+        (0..20).for_each(|step| _ = black_box(step));
+        *total = before + 1;
+    }
+
+    #[test]
+    fn owner_and_visitor_never_lose_an_update() {
+        for membarrier in [Membarrier::register(), None] {
+            let owner = Owner::with(0, membarrier);
+            let visitor = owner.visitor();
+            let visits = std::thread::spawn(move || {
+                std::iter::repeat_with(|| visitor.visit(add_slowly)).flatten().take(2000).count()
+            });
+            let mut entries = 0;
+            while !visits.is_finished() {
+                add_slowly(&mut owner.enter());
+                entries += 1;
+                (0..entries % 200).for_each(|step| _ = black_box(step));
+            }
+            assert_eq!(*owner.enter(), entries + visits.join().unwrap() as u64);
+        }
+    }
+
+    #[test]
+    fn admitted_threads_never_lose_an_update_and_a_holder_lets_them_in() {
+        struct Admitted(Owner<u64>);
+        // SAFETY: threads are admitted before the owner is shared.
+        unsafe impl Sync for Admitted {}
+        let owner = &Admitted(Owner::new(0));
+        owner.0.admit_threads();
+        std::thread::scope(|scope| {
+            let mut holder = owner.0.enter();
+            for _ in 0..3 {
+                scope.spawn(move || (0..2000).for_each(|_| add_slowly(&mut { owner }.0.enter())));
+            }
+            while *holder < 6000 {
+                holder.pass();
+            }
+        });
+        assert_eq!(*owner.0.enter(), 6000);
+    }
+
+    #[test]
+    fn a_visit_succeeds_only_while_the_owner_is_outside() {
+        let owner = Owner::new(1);
+        let visitor = owner.visitor();
+        let mut guard = owner.enter();
+        assert_eq!(visitor.visit(|value| *value), None);
+        assert_eq!(guard.outside(|| visitor.visit(|value| *value)), Some(1));
+        assert_eq!(guard.outside(|| *owner.enter()), 1);
+    }
+}

@@ -1,0 +1,108 @@
+//! What to do after a poll that found nothing: spin, then yield, then sleep.
+//!
+//! This only decides. The caller polls, pauses and owns the clock.
+
+use std::time::{Duration, Instant};
+
+/// Polls between two looks at the clock while spinning: some microseconds.
+const SPINS: u32 = 1024;
+
+/// How long a process with a processor of its own stays awake. Waking takes tens of microseconds,
+/// which is then at most a hundredth of the wait.
+const AWAKE_ALONE: Duration = Duration::from_millis(5);
+
+/// How long a process that shares its processor goes on yielding.
+const AWAKE_CROWDED: Duration = Duration::from_micros(300);
+
+/// A waker runs no fence, so it can miss a process that is just falling asleep. The first sleep is
+/// short for that reason; by its end the waker's stores are visible.
+const FIRST_SLEEP: Duration = Duration::from_millis(1);
+
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+
+/// How long to sleep when nobody may wake us, after sleeping for `so_far`. It adds at most an
+/// eighth to a long wait.
+pub fn nap(so_far: Duration) -> Duration {
+    (so_far / 8).clamp(Duration::from_micros(50), Duration::from_millis(4))
+}
+
+/// How to pass the time until the next poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    /// Poll again at once.
+    Spin,
+    /// Let another process run.
+    Yield,
+    /// Sleep until woken, or for this long.
+    Sleep(Duration),
+}
+
+/// The course of one stretch of idleness.
+#[derive(Clone, Copy, Debug)]
+pub struct Idler {
+    crowded: bool,
+    polls: u32,
+    since: Option<Instant>,
+    sleep: Duration,
+}
+
+impl Idler {
+    /// `crowded` says that other ranks need this processor, so that spinning would delay them.
+    #[inline]
+    pub fn new(crowded: bool) -> Self {
+        Self { crowded, polls: if crowded { SPINS } else { 0 }, since: None, sleep: FIRST_SLEEP }
+    }
+
+    /// Counts a poll that made a system call, which is as long as many spins.
+    #[inline]
+    pub fn spend(&mut self) {
+        self.polls = (self.polls + SPINS / 128).min(SPINS);
+    }
+
+    /// Notes that a poll found work, or that a peer woke us.
+    #[inline]
+    pub fn reset(&mut self) {
+        *self = Self::new(self.crowded);
+    }
+
+    /// Notes a poll that found nothing. `now` is not called while spinning.
+    #[inline]
+    pub fn pause(&mut self, now: impl FnOnce() -> Instant) -> Pause {
+        if self.polls < SPINS {
+            self.polls += 1;
+            return Pause::Spin;
+        }
+        let now = now();
+        let awake = if self.crowded { AWAKE_CROWDED } else { AWAKE_ALONE };
+        if now - *self.since.get_or_insert(now) < awake {
+            return Pause::Yield;
+        }
+        let sleep = self.sleep;
+        self.sleep = (sleep * 2).min(LONGEST_SLEEP);
+        Pause::Sleep(sleep)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spins_then_yields_then_sleeps_ever_longer() {
+        let start = Instant::now();
+        let mut idler = Idler::new(false);
+        assert!((0..SPINS).all(|_| idler.pause(|| unreachable!()) == Pause::Spin));
+        assert_eq!(idler.pause(|| start), Pause::Yield);
+        let late = || start + AWAKE_ALONE;
+        assert_eq!(idler.pause(late), Pause::Sleep(FIRST_SLEEP));
+        assert_eq!(idler.pause(late), Pause::Sleep(FIRST_SLEEP * 2));
+        assert_eq!((0..20).map(|_| idler.pause(late)).last(), Some(Pause::Sleep(LONGEST_SLEEP)));
+        idler.reset();
+        assert_eq!(idler.pause(late), Pause::Spin);
+    }
+
+    #[test]
+    fn a_crowded_process_never_spins() {
+        assert_eq!(Idler::new(true).pause(Instant::now), Pause::Yield);
+    }
+}

@@ -1,0 +1,255 @@
+//! The service thread: asleep until a descriptor needs it, so a rank answers while it computes.
+//!
+//! A process has one, for as long as anybody holds a [`Service`]. A command changes the table of
+//! watches, and the thread acknowledges it between two rounds of handlers. No lock is held while a
+//! handler runs or is dropped, so handlers may give commands too. A handler must never wait for
+//! another thread, which may be waiting for an acknowledgement.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use crate::sys::membarrier::Membarrier;
+use crate::sys::registry::Held;
+use crate::sys::threads;
+
+/// What about a descriptor calls for its handler.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// There is something to read. The handler must read it.
+    Readable,
+    /// The other end has closed, whatever is still unread. The handler runs once.
+    HangUp,
+}
+
+/// Names a watch, for [`Service::unwatch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WatchId {
+    handle: u64,
+    number: u64,
+}
+
+struct Watch {
+    id: WatchId,
+    source: Box<dyn AsFd + Send + Sync>,
+    event: Event,
+    /// Only the thread locks these.
+    handler: Mutex<Box<dyn FnMut() -> Duration + Send>>,
+    /// When the descriptor is watched again, if it rests.
+    until: Mutex<Option<Instant>>,
+}
+
+/// What the thread shares with the handles.
+struct Table {
+    watches: Mutex<BTreeMap<WatchId, Arc<Watch>>>,
+    wake: Held<EventFd>,
+}
+
+/// The running thread. Dropping this tells it to exit.
+struct Thread {
+    table: Arc<Table>,
+    /// Each caller sends a channel of its own, so nobody can take another's acknowledgement.
+    running: Option<(Sender<Sender<()>>, JoinHandle<()>)>,
+    process: u32,
+}
+
+static THREAD: Mutex<Weak<Thread>> = Mutex::new(Weak::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unique() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// A hold on the thread. Dropping it ends the watches made through it, and the last ends the thread.
+pub struct Service {
+    thread: Arc<Thread>,
+    handle: u64,
+}
+
+impl Service {
+    /// Starts the thread, unless it is running.
+    pub fn start() -> io::Result<Self> {
+        let mut current = lock(&THREAD);
+        let thread = match current.upgrade().filter(|thread| thread.is_in_this_process()) {
+            Some(thread) => thread,
+            None => Arc::new(Thread::spawn()?),
+        };
+        *current = Arc::downgrade(&thread);
+        Ok(Self { thread, handle: unique() })
+    }
+
+    /// Has the thread run `handler` on each `event` of `source`.
+    pub fn watch(
+        &self,
+        source: impl AsFd + Send + Sync + 'static,
+        event: Event,
+        mut handler: impl FnMut() + Send + 'static,
+    ) -> io::Result<WatchId> {
+        self.watch_with_rests(source, event, move || {
+            handler();
+            Duration::ZERO
+        })
+    }
+
+    /// As [`Service::watch`], for a handler that says how long to ignore the descriptor afterwards.
+    pub fn watch_with_rests(
+        &self,
+        source: impl AsFd + Send + Sync + 'static,
+        event: Event,
+        handler: impl FnMut() -> Duration + Send + 'static,
+    ) -> io::Result<WatchId> {
+        if self.thread.running.as_ref().is_none_or(|(_, thread)| thread.is_finished()) {
+            return Err(ended());
+        }
+        let id = WatchId { handle: self.handle, number: unique() };
+        let handler = Mutex::new(Box::new(handler) as _);
+        let watch = Watch { id, source: Box::new(source), event, handler, until: Mutex::new(None) };
+        lock(&self.thread.table.watches).insert(id, Arc::new(watch));
+        self.thread.table.wake.write(1)?;
+        Ok(id)
+    }
+
+    /// Ends a watch: its handler will not start again. Unless the caller is itself a handler, the
+    /// watch's source and handler have been dropped on return.
+    pub fn unwatch(&self, id: WatchId) -> io::Result<()> {
+        let watch = lock(&self.thread.table.watches).remove(&id);
+        match watch {
+            Some(_watch) => self.acknowledged(),
+            None => Err(io::Error::new(io::ErrorKind::NotFound, "there is no such watch")),
+        }
+    }
+
+    /// Waits until the thread has finished what it is doing, and so sees all that the caller has
+    /// changed. On the thread itself there is nothing to wait for.
+    pub fn acknowledged(&self) -> io::Result<()> {
+        let (requests, thread) = self.thread.running.as_ref().ok_or_else(ended)?;
+        if !self.thread.is_in_this_process() {
+            return Err(ended());
+        }
+        if is_current(thread) {
+            return Ok(());
+        }
+        let (request, acknowledgement) = bounded(1);
+        requests.send(request).map_err(|_| ended())?;
+        self.thread.table.wake.write(1)?;
+        acknowledgement.recv().map_err(|_| ended())
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        let mut watches = lock(&self.thread.table.watches);
+        let ids: Vec<_> = watches.keys().filter(|id| id.handle == self.handle).copied().collect();
+        let ours: Vec<_> = ids.iter().filter_map(|id| watches.remove(id)).collect();
+        drop(watches);
+        if !ours.is_empty() {
+            let _ = self.acknowledged();
+        }
+    }
+}
+
+fn ended() -> io::Error {
+    io::Error::other("the service thread has ended")
+}
+
+fn is_current(thread: &JoinHandle<()>) -> bool {
+    thread.thread().id() == thread::current().id()
+}
+
+impl Thread {
+    /// Starts the thread, with every signal blocked: signals are the program's.
+    fn spawn() -> io::Result<Self> {
+        // The handover needs this, and it takes milliseconds once a process has two threads.
+        let _ = Membarrier::register();
+        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+        let wake = Held::new(EventFd::from_flags(flags)?);
+        let table = Arc::new(Table { watches: Mutex::default(), wake });
+        let (requests, inbox) = unbounded();
+        let shared = Arc::clone(&table);
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = thread::Builder::new().name("skein".into()).spawn(move || shared.run(&inbox));
+        mask.thread_set_mask()?;
+        Ok(Self { table, running: Some((requests, thread?)), process: std::process::id() })
+    }
+
+    /// A forked child has the handles but not the thread.
+    fn is_in_this_process(&self) -> bool {
+        self.process == std::process::id()
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        let Some((requests, thread)) = self.running.take() else { return };
+        drop(requests);
+        if !self.is_in_this_process() {
+            std::mem::forget(thread);
+        } else if self.table.wake.write(1).is_ok() && !is_current(&thread) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Table {
+    fn run(&self, inbox: &Receiver<Sender<()>>) {
+        loop {
+            let _ = self.wake.read();
+            match inbox.try_recv() {
+                Ok(caller) => _ = caller.send(()),
+                Err(TryRecvError::Disconnected) => return,
+                Err(TryRecvError::Empty) => self.round(),
+            }
+        }
+    }
+
+    /// Sleeps until a command or an event comes, and runs the handlers that are due.
+    fn round(&self) {
+        let now = Instant::now();
+        let rest = |watch: &Arc<Watch>| lock(&watch.until).as_ref()?.checked_duration_since(now);
+        let (active, timeout) = {
+            let watches = lock(&self.watches);
+            let active = watches.values().filter(|watch| rest(watch).is_none());
+            (active.cloned().collect::<Vec<_>>(), watches.values().filter_map(rest).min())
+        };
+        let interest = |event| match event {
+            Event::Readable => PollFlags::POLLIN,
+            Event::HangUp => PollFlags::from_bits_retain(libc::POLLRDHUP),
+        };
+        let mut descriptors: Vec<_> = active
+            .iter()
+            .map(|watch| PollFd::new(watch.source.as_fd(), interest(watch.event)))
+            .chain([PollFd::new(self.wake.as_fd(), PollFlags::POLLIN)])
+            .collect();
+        threads::resting(|| {
+            while ppoll(&mut descriptors, timeout.map(Into::into), None) == Err(Errno::EINTR) {}
+        });
+        for (watch, descriptor) in active.iter().zip(&descriptors) {
+            // nix has no name for POLLRDHUP, and reports flags that it cannot name as `None`.
+            if descriptor.any().unwrap_or(true) && lock(&self.watches).contains_key(&watch.id) {
+                let rest = Some(lock(&watch.handler)()).filter(|rest| !rest.is_zero());
+                *lock(&watch.until) = rest.map(|rest| Instant::now() + rest);
+                if matches!(watch.event, Event::HangUp) {
+                    lock(&self.watches).remove(&watch.id);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The ranges that have lost their pages, from one writer to any number of readers.
+//!
+//! The writer never waits, locks or allocates. A reader that falls too far behind is told that
+//! everything has changed.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread;
+use std::time::Duration;
+
+pub(super) const SLOTS: u64 = 1024;
+
+pub(super) struct Journal {
+    /// Odd while the writer may know of a change that it has not yet written.
+    turn: AtomicU64,
+    written: AtomicU64,
+    slots: [[AtomicUsize; 2]; SLOTS as usize],
+}
+
+impl Journal {
+    pub fn new() -> Self {
+        let slots = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; _];
+        Self { turn: AtomicU64::new(0), written: AtomicU64::new(0), slots }
+    }
+
+    /// Writes what `learn` returns. A reader that comes after `learn` has begun waits for it.
+    pub fn write<I: Iterator<Item = Range<usize>>>(&self, learn: impl FnOnce() -> I) {
+        self.turn.fetch_add(1, SeqCst);
+        for range in learn() {
+            let [start, end] = &self.slots[(self.written.load(SeqCst) % SLOTS) as usize];
+            start.store(range.start, SeqCst);
+            end.store(range.end, SeqCst);
+            self.written.fetch_add(1, SeqCst);
+        }
+        self.turn.fetch_add(1, SeqCst);
+    }
+
+    /// Gives `changed` every range from `cursor` on, and moves the cursor past them.
+    #[inline]
+    pub fn read(&self, cursor: &mut u64, changed: impl FnMut(Range<usize>)) {
+        let turn = self.turn.load(SeqCst);
+        if turn % 2 == 1 || self.written.load(SeqCst) != *cursor {
+            self.catch_up(turn, cursor, changed);
+        }
+    }
+
+    #[cold]
+    fn catch_up(&self, turn: u64, cursor: &mut u64, mut changed: impl FnMut(Range<usize>)) {
+        // Sleep, not spin: a bound rank shares its core with the writer.
+        while turn % 2 == 1 && self.turn.load(SeqCst) == turn {
+            thread::sleep(Duration::from_micros(1));
+        }
+        let written = self.written.load(SeqCst);
+        for at in *cursor..written {
+            let [start, end] = &self.slots[(at % SLOTS) as usize];
+            let range = start.load(SeqCst)..end.load(SeqCst);
+            if self.written.load(SeqCst) - at >= SLOTS {
+                changed(0..usize::MAX);
+                break;
+            }
+            changed(range);
+        }
+        *cursor = written;
+    }
+}

@@ -1,0 +1,138 @@
+//! Datagrams between the processes of one job on one host, each with a label and perhaps a file.
+//!
+//! The sockets are abstract, so they leave nothing on disk. Anyone on the host can write to such a
+//! socket, so a letter counts only if it comes from our user and carries the job's key.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
+    UnixAddr, UnixCredentials, sockopt,
+};
+use nix::unistd::getuid;
+
+use super::registry::Held;
+
+/// The secret that the processes of a job share.
+pub type Key = [u8; 16];
+
+/// The name of a [`Postbox`], as the kernel chose it.
+pub type Address = [u8; 5];
+
+const LETTER_LEN: usize = size_of::<Key>() + size_of::<u64>();
+
+/// What a [`Postbox`] received.
+#[derive(Debug)]
+pub struct Letter {
+    /// What the sender called it.
+    pub label: u64,
+    /// Its file; `None` if it had none, or if this process has no descriptor left for it.
+    pub file: Option<Held<File>>,
+}
+
+/// A socket that never blocks.
+#[derive(Debug)]
+pub struct Postbox {
+    socket: Held<OwnedFd>,
+    address: Address,
+    key: Key,
+}
+
+impl Postbox {
+    /// Opens a box under a new name.
+    pub fn open(key: Key) -> io::Result<Self> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let socket = socket::socket(AddressFamily::Unix, SockType::Datagram, flags, None)?;
+        socket::setsockopt(&socket, sockopt::PassCred, &true)?;
+        socket::bind(socket.as_raw_fd(), &UnixAddr::new_unnamed())?;
+        let bound: UnixAddr = socket::getsockname(socket.as_raw_fd())?;
+        let address = bound.as_abstract().and_then(|name| name.try_into().ok());
+        let address = address.ok_or_else(|| io::Error::other("the socket got no name"))?;
+        Ok(Self { socket: Held::new(socket), address, key })
+    }
+
+    /// Where others reach this box.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Sends a letter. `WouldBlock` means that too many are on their way: try again later.
+    pub fn send(&self, to: Address, label: u64, file: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let label = label.to_le_bytes();
+        let text = [IoSlice::new(&self.key), IoSlice::new(&label)];
+        let files = file.map(|file| [file.as_raw_fd()]);
+        let rights = files.as_ref().map(|files| ControlMessage::ScmRights(files));
+        let (socket, to) = (self.as_fd().as_raw_fd(), UnixAddr::new_abstract(&to)?);
+        match socket::sendmsg(socket, &text, rights.as_slice(), MsgFlags::MSG_NOSIGNAL, Some(&to)) {
+            Err(Errno::ETOOMANYREFS) => Err(io::ErrorKind::WouldBlock.into()),
+            result => Ok(result.map(drop)?),
+        }
+    }
+
+    /// Takes the next letter from a member of the job, and drops those of strangers on the way.
+    pub fn receive(&self) -> io::Result<Option<Letter>> {
+        loop {
+            let mut text = [0; LETTER_LEN + 1];
+            let mut parts = [IoSliceMut::new(&mut text)];
+            // Room for as many descriptors as a datagram can carry, so that all can be closed.
+            let mut control = nix::cmsg_space!(UnixCredentials, [RawFd; 253]);
+            let (socket, flags) = (self.as_fd().as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
+            let message = match socket::recvmsg::<()>(socket, &mut parts, Some(&mut control), flags)
+            {
+                Err(Errno::EAGAIN) => return Ok(None),
+                result => result?,
+            };
+            // The control data is cut short only when no descriptor is free. Such a letter has no
+            // file to trust, and its key still shows who sent it.
+            let mut same_user = message.flags.contains(MsgFlags::MSG_CTRUNC);
+            let mut file = None;
+            for part in message.cmsgs().into_iter().flatten() {
+                match part {
+                    ControlMessageOwned::ScmCredentials(sender) => {
+                        same_user = sender.uid() == getuid().as_raw();
+                    }
+                    ControlMessageOwned::ScmRights(descriptors) => {
+                        for descriptor in descriptors {
+                            // SAFETY: the kernel has just made this descriptor for us.
+                            file = Some(Held::new(unsafe { File::from_raw_fd(descriptor) }));
+                        }
+                    }
+                    _ => {}
+                }
+            }
+            if same_user
+                && message.bytes == LETTER_LEN
+                && let Some(label) = text.strip_prefix(&self.key).and_then(<[u8]>::first_chunk)
+            {
+                return Ok(Some(Letter { label: u64::from_le_bytes(*label), file }));
+            }
+        }
+    }
+}
+
+impl AsFd for Postbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::memfd;
+    use super::*;
+
+    #[test]
+    fn delivers_files_from_the_job_and_drops_strangers() {
+        let [member, stranger, receiver] = [1, 2, 1].map(|key| Postbox::open([key; 16]).unwrap());
+        let file = memfd::create(123).unwrap();
+        stranger.send(receiver.address(), 5, Some(file.as_fd())).unwrap();
+        member.send(receiver.address(), 7, Some(file.as_fd())).unwrap();
+        let letter = receiver.receive().unwrap().unwrap();
+        assert_eq!(letter.label, 7);
+        assert_eq!(letter.file.unwrap().metadata().unwrap().len(), 123);
+        assert!(receiver.receive().unwrap().is_none());
+    }
+}

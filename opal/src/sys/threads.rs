@@ -1,0 +1,33 @@
+//! Whether any other thread of this process can be at work, told without a system call.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+/// The low half counts the threads inside [`resting`]. The high half counts entries to it.
+static RESTING: AtomicU64 = AtomicU64::new(0);
+
+/// Runs `sleep`, which must leave the process's memory map alone, so it may not allocate or free.
+pub fn resting<T>(sleep: impl FnOnce() -> T) -> T {
+    RESTING.fetch_add(1 << 32 | 1, SeqCst);
+    let result = sleep();
+    RESTING.fetch_sub(1, SeqCst);
+    result
+}
+
+/// The count of threads that glibc keeps for debuggers, and exports from version 2.34.
+fn count() -> Option<&'static AtomicU32> {
+    static COUNT: OnceLock<Option<&'static AtomicU32>> = OnceLock::new();
+    // SAFETY: the name is a C string. Where it is defined, it is a static `unsigned int` that
+    // glibc changes only atomically.
+    *COUNT.get_or_init(|| unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"__nptl_nthreads".as_ptr()).cast::<AtomicU32>().as_ref()
+    })
+}
+
+/// True if, at one moment during the call, every other thread was [`resting`]. False if unknown.
+pub fn alone() -> bool {
+    let resting = RESTING.load(SeqCst);
+    count().is_some_and(|count| count.load(SeqCst) == resting as u32 + 1)
+        && RESTING.load(SeqCst) == resting
+}

@@ -1,0 +1,94 @@
+//! The kernel's reports of memory that leaves this process.
+//!
+//! Ranges are registered in write-protect mode and no page is ever protected, so no fault is ever
+//! handed to us. A thread that unmaps such a range sleeps until its report has been read.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use nix::errno::Errno;
+
+const USER_MODE_ONLY: libc::c_int = 1;
+const VERSION: u64 = 0xAA;
+/// Write protection, and the reports of `mremap`, `madvise` and `munmap`.
+const FEATURES: u64 = 1 | 1 << 2 | 1 << 3 | 1 << 6;
+const MODE_WRITE_PROTECT: u64 = 2;
+
+const REGISTER: u32 = 0x00;
+const WRITE_PROTECT: u32 = 0x06;
+const API: u32 = 0x3F;
+
+const EVENT_REMAP: u8 = 0x14;
+
+/// One `struct uffd_msg`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Report {
+    event: u8,
+    reserved: [u8; 7],
+    arguments: [u64; 3],
+}
+
+impl Report {
+    /// The addresses that have lost their pages, or are about to.
+    pub fn range(&self) -> Range<usize> {
+        let [start, end, len] = self.arguments.map(|word| word as usize);
+        if self.event == EVENT_REMAP { start..start.saturating_add(len) } else { start..end }
+    }
+}
+
+/// An open descriptor, readable while reports wait. Closing it ends every watch.
+#[derive(Debug)]
+pub struct Userfaultfd(OwnedFd);
+
+impl Userfaultfd {
+    /// Needs no privilege, but Linux 5.11 and a sandbox that allows the call.
+    pub fn open() -> io::Result<Self> {
+        let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
+        // SAFETY: the call takes no pointer.
+        let fd = Errno::result(unsafe { libc::syscall(libc::SYS_userfaultfd, flags) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let this = Self(unsafe { OwnedFd::from_raw_fd(fd as libc::c_int) });
+        this.control(API, [VERSION, FEATURES, 0])?;
+        Ok(this)
+    }
+
+    fn control<const N: usize>(&self, number: u32, mut words: [u64; N]) -> nix::Result<()> {
+        let request = libc::_IOWR::<[u64; N]>(VERSION as u32, number);
+        // SAFETY: the request encodes the size of `words`, and ours change no byte of other memory.
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut words) }).map(drop)
+    }
+
+    /// Asks for reports about these whole pages, for as long as they are mapped.
+    pub fn watch(&self, pages: &Range<usize>) -> io::Result<()> {
+        Ok(self
+            .control(REGISTER, [pages.start as u64, pages.len() as u64, MODE_WRITE_PROTECT, 0])?)
+    }
+
+    /// Whether every change to watched memory so far has had its report read.
+    ///
+    /// `probe` is any watched page. The kernel refuses to lift its protection, of which it has
+    /// none, from before a change takes effect until after the report is read.
+    pub fn settled(&self, probe: &Range<usize>) -> bool {
+        self.control(WRITE_PROTECT, [probe.start as u64, probe.len() as u64, 0]).is_ok()
+    }
+
+    /// Takes the reports that wait, which releases the threads that made them. Never blocks.
+    pub fn read<'a>(&self, room: &'a mut [Report]) -> nix::Result<&'a [Report]> {
+        // SAFETY: `room` has that many bytes, and any bytes make a `Report`.
+        let read =
+            unsafe { libc::read(self.0.as_raw_fd(), room.as_mut_ptr().cast(), size_of_val(room)) };
+        match Errno::result(read) {
+            Ok(bytes) => Ok(&room[..bytes as usize / size_of::<Report>()]),
+            Err(Errno::EAGAIN | Errno::EINTR) => Ok(&[]),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl AsFd for Userfaultfd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
