@@ -1,0 +1,5 @@
+//! `mpiexec`: starts a parallel job. `mpirun` and `mpiexec` are one program under two names.
+
+fn main() -> std::process::ExitCode {
+    orte::mpirun::main()
+}

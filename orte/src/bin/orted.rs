@@ -1,0 +1,5 @@
+//! `orted`: runs one host's part of a job for an `mpirun` on another host.
+
+fn main() -> std::process::ExitCode {
+    orte::orted::main()
+}

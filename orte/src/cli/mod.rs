@@ -1,0 +1,169 @@
+//! The command line: its grammar, its flags and their help. Knows nothing of hosts or processes.
+
+mod flags;
+mod options;
+mod values;
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+
+use opal::help::{Result, nearest};
+
+use self::flags::{Flag, SECTIONS};
+pub use self::options::{App, Environment, Hosts, Options, Output, Query, split_file};
+use self::values::Values;
+pub use self::values::{RANK_LIMIT, count, seconds};
+use crate::error;
+use crate::restart::record;
+
+/// Reads the arguments that follow the program's own name.
+pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Options> {
+    let mut options = Options::default();
+    read(&mut options, words)?;
+    Ok(options)
+}
+
+/// Adds the flags and programs of `words` to `options`.
+pub fn read(options: &mut Options, words: impl IntoIterator<Item = OsString>) -> Result<()> {
+    let mut words = words.into_iter();
+    while options.query.is_none()
+        && let Some(word) = words.next()
+    {
+        if word == ":" {
+            return Err(error!(
+                "no program comes before \":\"; write FLAGS PROGRAM : FLAGS PROGRAM"
+            ));
+        }
+        if word != "--" && word.as_bytes().starts_with(b"-") {
+            apply(options, &word, &mut words)?;
+            continue;
+        }
+        let program = Some(word).filter(|word| word != "--");
+        let arguments = words.by_ref().take_while(|word| word != ":");
+        options.next.argv = program.into_iter().chain(arguments).collect();
+        if !options.next.argv.is_empty() {
+            options.apps.push(std::mem::take(&mut options.next));
+        }
+    }
+    Ok(())
+}
+
+/// Applies one flag, which takes its values from after its `=` and from `rest`.
+fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsString>) -> Result<()> {
+    let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
+    let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    let attached = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
+    let flag = find(&name)?;
+
+    let wanted = flag.values().count();
+    if wanted == 0 && attached.is_some() {
+        return Err(error!("{name} takes no value; write it alone"));
+    }
+    let values: Vec<_> = attached.into_iter().chain(rest).take(wanted).collect();
+    if values.len() < wanted {
+        return Err(error!("{name} lacks a value; write {name} {}", flag.takes));
+    }
+    if let Some(usual) = flag.names().next().filter(|usual| record::is_repeated(usual)) {
+        options.repeated.push([&[usual.into()], &values[..]].concat().join("=".as_ref()));
+    }
+    (flag.apply)(options, &Values(values)).map_err(|error| error.at(name))
+}
+
+/// Finds a flag, whether it is written with one dash or two.
+fn find(name: &str) -> Result<&'static Flag> {
+    let bare = |name: &'static str| name.trim_start_matches('-');
+    let wanted = name.trim_start_matches('-');
+    let flags = || SECTIONS.iter().flat_map(|section| section.flags);
+    if let Some(flag) = flags().find(|flag| flag.names().any(|known| bare(known) == wanted)) {
+        return Ok(flag);
+    }
+    let names = || flags().flat_map(Flag::names);
+    let meant = nearest(wanted, names().map(bare).filter(|known| known.len() > 1))
+        .and_then(|near| names().find(|known| bare(known) == near));
+    Err(match meant {
+        Some(meant) => error!("there is no flag {name}; did you mean {meant}?"),
+        None => error!("there is no flag {name}; mpirun --help lists them"),
+    })
+}
+
+/// The text of `--help`, or with `full` that of `--help-all`.
+pub fn help(full: bool) -> String {
+    let mut text = String::from(
+        "Usage: mpirun [FLAGS] PROGRAM [ARGUMENTS] [: [FLAGS] PROGRAM [ARGUMENTS]]...\n\
+         Starts a parallel job, as in: mpirun -n 4 ./solver input.dat\n",
+    );
+    for section in &SECTIONS[..if full { SECTIONS.len() } else { 1 }] {
+        let _ = writeln!(text, "\n{}:", section.title);
+        for flag in section.flags {
+            let mut names = flag.names();
+            let usage = format!("{} {}", names.next().unwrap_or_default(), flag.takes);
+            let _ = writeln!(text, "  {usage:<27} {}", flag.help);
+            let others: Vec<_> = names.collect();
+            if full && !others.is_empty() {
+                let _ = writeln!(text, "      also {}", others.join(", "));
+            }
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(line: &str) -> Result<Options> {
+        parse(line.split(' ').map(OsString::from))
+    }
+
+    #[test]
+    fn flags_end_at_the_program_and_resume_after_a_colon() {
+        let options = parsed("--np=2 a -n 9 --help : -c 3 -- -b").unwrap();
+        let [first, second] = &options.apps[..] else { panic!("{options:?}") };
+        assert_eq!((first.count, second.count), (Some(2), Some(3)));
+        assert_eq!(first.argv, ["a", "-n", "9", "--help"]);
+        assert_eq!(second.argv, ["-b"]);
+    }
+
+    #[test]
+    fn a_bad_flag_is_named_with_its_remedy() {
+        for (line, expected) in [
+            ("--hostfiel x a", "did you mean --hostfile?"),
+            ("--mca btl", "write --mca NAME VALUE"),
+            ("-n many a", "-n: \"many\""),
+            ("-n 99999999999 a", "from 1 to 65536"),
+            ("--timeout -1 a", "--timeout: "),
+            ("--tag-output=1 a", "takes no value"),
+            ("-n 2 : a", "no program comes before"),
+        ] {
+            let message = parsed(line).unwrap_err().to_string();
+            assert!(message.contains(expected), "{line}: {message}");
+        }
+    }
+
+    #[test]
+    fn no_two_flags_share_a_name() {
+        let mut seen = std::collections::HashSet::new();
+        for name in SECTIONS.iter().flat_map(|section| section.flags).flat_map(Flag::names) {
+            assert!(seen.insert(name.trim_start_matches('-')), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_flag_that_a_restart_repeats_fits_one_word() {
+        let flags = SECTIONS.iter().flat_map(|section| section.flags);
+        for name in flags.filter(|flag| flag.values().count() > 1).flat_map(|f| f.names().next()) {
+            assert!(!record::is_repeated(name), "{name}");
+        }
+        assert_eq!(
+            parsed("-np 2 -binding none -q a").unwrap().repeated,
+            ["--bind-to=none", "--quiet"]
+        );
+    }
+
+    #[test]
+    fn the_short_help_fits_a_screen() {
+        let text = help(false);
+        assert!(text.lines().count() <= 24 && text.lines().all(|line| line.len() <= 100), "{text}");
+    }
+}

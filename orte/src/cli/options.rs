@@ -1,0 +1,150 @@
+//! What a command line asks for, before any of it is checked against a host.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use opal::help::Result;
+use opal::mca::Settings;
+
+use crate::error;
+use crate::plm::message::Input;
+use crate::snapc::config::Load;
+
+/// A question that is answered instead of running a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Query {
+    Help,
+    FullHelp,
+    Version,
+}
+
+/// What holds for the whole job.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub query: Option<Query>,
+    pub apps: Vec<App>,
+    /// The program whose flags are being read.
+    pub next: App,
+    pub appfile: Option<PathBuf>,
+    pub parameters: Vec<(String, String)>,
+    pub environment: Environment,
+
+    pub map_by: Option<String>,
+    pub rankfile: Option<PathBuf>,
+    pub rankmap: Option<String>,
+    pub no_local: bool,
+    pub rank_by: Option<String>,
+    pub bind_to: Option<String>,
+    pub per_node: Option<u32>,
+    pub cpus_per_rank: Option<u32>,
+    pub cpu_set: Option<String>,
+    pub hwthreads: bool,
+    pub oversubscribe: Option<bool>,
+    pub universe_size: Option<u32>,
+
+    /// Where other hosts have the installation. If empty, their `PATH` says.
+    pub prefix: Option<PathBuf>,
+
+    pub sstore_load: Option<Load>,
+    /// The flags that a restart repeats, each as `FLAG` or `FLAG=VALUE`.
+    pub repeated: Vec<OsString>,
+
+    pub input: Input,
+    pub output: Output,
+    pub timeout: Option<Duration>,
+    /// Whether the job is restarted after a fault, if a flag says.
+    pub recovery: Option<bool>,
+    pub max_restarts: Option<u32>,
+    pub no_redirect: bool,
+    pub report_pid: Option<PathBuf>,
+    pub report_bindings: bool,
+    pub display_allocation: bool,
+    pub display_map: bool,
+    pub do_not_launch: bool,
+    pub quiet: bool,
+}
+
+/// One of the programs that `:` separates.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct App {
+    /// The program, then its arguments.
+    pub argv: Vec<OsString>,
+    pub count: Option<u32>,
+    /// Its `MPI_APPNUM`, if that is not its place in the list.
+    pub number: Option<u32>,
+    pub hosts: Vec<Hosts<String>>,
+    pub hostfile: Option<Hosts<PathBuf>>,
+    pub directory: Option<PathBuf>,
+    pub path: Option<OsString>,
+    pub environment: Environment,
+}
+
+/// A list or a file of hosts, and whose flag named it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Hosts<T> {
+    pub given: T,
+    /// Under the flags that only Hydra has, counts are no limit, and a bare host has one slot.
+    pub hydra: bool,
+}
+
+/// Changes to the environment that ranks inherit from `mpirun`.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Environment {
+    /// If set, only these variables are inherited.
+    pub only: Option<Vec<String>>,
+    /// `NAME=VALUE`, or `NAME` or `PREFIX*` for `mpirun`'s own values. The last wins.
+    pub exports: Vec<OsString>,
+}
+
+/// What becomes of the ranks' output.
+#[derive(Debug, Default, Clone)]
+pub struct Output {
+    /// A pattern put before each line.
+    pub tag: Option<String>,
+    pub timestamp: bool,
+    pub merge: bool,
+    /// Patterns for the names of files that receive standard output and standard error.
+    pub files: [Option<String>; 2],
+    /// Whether output that goes to a file is shown as well.
+    pub copy: bool,
+}
+
+/// A mapping policy without its `:file=PATH`, and that path.
+pub fn split_file(policy: &str) -> (String, Option<&str>) {
+    let is_file = |part: &&str| part.get(..5).is_some_and(|key| key.eq_ignore_ascii_case("file="));
+    let (files, rest): (Vec<_>, Vec<_>) = policy.split(':').partition(is_file);
+    (rest.join(":"), files.last().map(|file| &file[5..]))
+}
+
+impl Options {
+    /// The words of the mapping policy: the flag's, unless it has only modifiers.
+    pub fn mapping<'a>(&'a self, settings: &'a Settings) -> &'a str {
+        let flag = self.map_by.as_deref().filter(|text| !text.starts_with(':'));
+        flag.or(settings.rmaps_base_mapping_policy.as_deref()).unwrap_or_default()
+    }
+
+    /// The rankfile, however it is named.
+    pub fn rankfile(&self, settings: &Settings) -> Option<PathBuf> {
+        let parameter = settings.rmaps_rank_file_path.as_ref().map(PathBuf::from);
+        self.rankfile.clone().or(self.mapping_file("rankfile", settings)).or(parameter)
+    }
+
+    /// The file of `--map-by seq:file=PATH`.
+    pub fn sequence_file(&self, settings: &Settings) -> Option<PathBuf> {
+        self.mapping_file("seq", settings)
+    }
+
+    fn mapping_file(&self, mapper: &str, settings: &Settings) -> Option<PathBuf> {
+        let (rest, file) = split_file(self.mapping(settings));
+        rest.split(':').next()?.eq_ignore_ascii_case(mapper).then_some(file?.into())
+    }
+
+    /// Fails unless there is something to run, and every flag has found its program.
+    pub fn require_programs(&self) -> Result<()> {
+        if self.apps.is_empty() || self.next != App::default() {
+            return Err(error!("no program is named; try mpirun -n 4 ./program, or mpirun --help"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! A rank's part in snapshots: it copies its state, has a thread write the copy, and finds what a
+//! restart has left for it. Knows nothing of how traffic is brought to rest.
+
+use std::env;
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use opal::help::Result;
+
+use super::Job;
+use super::channel::Channel;
+use crate::crs::{Image, Named};
+use crate::name::Name;
+use crate::snapc::message::{ATTEMPT_VARIABLE, Order, RESTORE_VARIABLE, Report};
+use crate::sstore::{Saved, local_directory};
+use crate::wire::{self, Request};
+use crate::{error, snapc};
+
+/// The longest reason for a refusal that is sent whole, in bytes.
+const REASON_LIMIT: usize = 4 << 10;
+
+/// Takes a rank's snapshots, and finds the one that it restarts from.
+pub struct Checkpointer {
+    name: Name,
+    /// `None` if the job restores, but has no checkpoint directory.
+    channel: Option<Arc<Channel>>,
+    restore: Option<PathBuf>,
+    /// Held while an answer is awaited, which keeps answers in order.
+    stage: Mutex<Stage>,
+}
+
+/// The copy of the state is either here or with the thread that writes or prepares it.
+#[derive(Default)]
+struct Stage {
+    image: Named,
+    writer: Option<JoinHandle<Named>>,
+    /// The bytes that the image is still to be prepared for.
+    expected: usize,
+}
+
+impl Checkpointer {
+    /// `server` is that of the `mpirun` whose job this process has joined, if any.
+    pub(super) fn start(job: &Job, server: Option<&str>) -> Result<Option<Self>> {
+        let name = job.name();
+        let restore = env::var_os(RESTORE_VARIABLE).filter(|path| !path.is_empty());
+        let attempt = env::var(ATTEMPT_VARIABLE).ok().and_then(|text| text.parse().ok());
+        let mut channel = None;
+        if let Some((server, attempt)) = server.zip(attempt) {
+            let mut stream = super::link::connect(server)?;
+            let attach = wire::encode(&Request::Attach { key: *job.key(), rank: name.rank });
+            let opened = stream.write_all(&attach).and_then(|()| Channel::new(stream, attempt));
+            let opened = opened.map_err(|error| error!("cannot prepare for snapshots: {error}"))?;
+            opened.report(Report::Hello);
+            match opened.answer() {
+                Some(Order::Proceed) => channel = Some(Arc::new(opened)),
+                Some(_) => return Ok(None),
+                None => return Err(error!("mpirun does not answer: it closed the connection")),
+            }
+        }
+        let (restore, stage) = (restore.map(PathBuf::from), Mutex::default());
+        Ok((channel.is_some() || restore.is_some()).then_some(Self {
+            name,
+            channel,
+            restore,
+            stage,
+        }))
+    }
+
+    /// Whether the period has passed, or a tool or a signal has asked. Only rank 0 is told.
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.channel.as_ref().is_some_and(|channel| channel.is_due())
+    }
+
+    /// Whether the job has a checkpoint directory. All ranks get the same answer.
+    pub fn can_save(&self) -> bool {
+        self.channel.is_some()
+    }
+
+    /// Says that the parts will have `bytes` in all, so that the first copy takes no page faults.
+    pub fn prepare(&self, bytes: usize) {
+        if self.can_save() {
+            let mut stage = self.stage();
+            match self.restore {
+                // A restart is in a hurry, and does this once it is running again.
+                Some(_) => stage.expected = bytes,
+                None => stage.image.prepare(bytes),
+            }
+        }
+    }
+
+    /// Takes a snapshot of these named parts. Every rank must call it, with no message under way.
+    ///
+    /// It waits until the previous snapshot is settled, copies the parts, and leaves the writing to
+    /// a thread. If the job is to end after this snapshot, it returns only if that fails. False,
+    /// on all ranks alike, means that the snapshot has failed already and that the user is told.
+    pub fn save(&self, parts: &[(&str, &[u8])]) -> bool {
+        let Some(channel) = &self.channel else { return false };
+        let mut stage = self.stage();
+        // The head makes the directory while we copy.
+        channel.report(Report::Enter);
+        let captured = stage.image.capture(parts);
+        let Some(Order::Write { directory, last }) = channel.answer() else { return false };
+        if last {
+            super::flush_streams();
+        }
+        let started = captured.and_then(|()| {
+            let (image, name) = (std::mem::take(&mut stage.image), self.name);
+            let channel = Arc::clone(channel);
+            snapc::spawn("skein-crs", move || {
+                channel.report(write(&image, directory.as_ref(), name));
+                image
+            })
+            .map_err(|error| error!("cannot start a thread: {error}"))
+        });
+        match started {
+            Ok(writer) => stage.writer = Some(writer),
+            Err(error) => channel.report(Report::Written(Err(error.to_string()))),
+        }
+        if last {
+            channel.answer();
+        }
+        !last
+    }
+
+    /// Tells the user why there is no snapshot. Rank 0 calls it in place of everyone's
+    /// [`save`](Self::save).
+    pub fn refuse(&self, why: &str) {
+        if let Some(channel) = &self.channel {
+            let _turn = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+            channel.report(Report::Refuse(why[..why.floor_char_boundary(REASON_LIMIT)].into()));
+            channel.answer();
+        }
+    }
+
+    /// This rank's local snapshot, if this run is a restart.
+    pub fn saved(&self) -> Result<Option<Saved>> {
+        let local = self.restore.as_ref().map(|path| local_directory(path, self.name.rank));
+        local.map(|path| Saved::open(&path)).transpose()
+    }
+
+    /// Tells `mpirun` that this rank runs again after a restart.
+    pub fn restored(&self) {
+        if let Some(channel) = &self.channel {
+            channel.report(Report::Restored);
+            let mut stage = self.stage();
+            let (mut image, bytes) = (std::mem::take(&mut stage.image), stage.expected);
+            let prepare = move || {
+                image.prepare(bytes);
+                image
+            };
+            // Without the thread, the first snapshot takes the faults.
+            stage.writer = snapc::spawn("skein-crs", prepare).ok();
+        }
+    }
+
+    /// Waits until the last snapshot is written, and `mpirun` knows it.
+    pub(super) fn finish(&self) {
+        if let Some(channel) = &self.channel {
+            let mut stage = self.stage();
+            stage.image = Named::default();
+            channel.report(Report::Leave);
+            channel.answer();
+            channel.close();
+        }
+    }
+
+    /// Waits for the writer, if there is one.
+    fn stage(&self) -> MutexGuard<'_, Stage> {
+        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(writer) = stage.writer.take() {
+            stage.image = writer.join().unwrap_or_default();
+        }
+        stage
+    }
+}
+
+impl fmt::Debug for Checkpointer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpointer").field("restore", &self.restore).finish_non_exhaustive()
+    }
+}
+
+fn write(image: &impl Image, directory: &Path, name: Name) -> Report {
+    let local = image.write(directory, name).map_err(|error| error.to_string());
+    Report::Written(local.map(|local| crate::plm::message::encode(&local)))
+}

@@ -1,0 +1,282 @@
+//! A rank's side of the runtime: joining the job, exchanging values with the other ranks, and
+//! leaving. Knows nothing of MPI or of what the values mean.
+//!
+//! ```
+//! use orte::client::Client;
+//!
+//! let client = Client::start(&opal::mca::Settings::load()?)?;
+//! client.put("greeting", b"hello")?;
+//! client.fence()?;
+//! assert_eq!(client.get(0, "greeting")?.as_deref(), Some(&b"hello"[..]));
+//! client.finalize()?;
+//! # Ok::<(), opal::help::Error>(())
+//! ```
+
+mod channel;
+mod checkpointer;
+mod foreign;
+mod job;
+mod link;
+mod offspring;
+mod services;
+mod store;
+
+use std::env;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use opal::help::{Error, Result};
+use opal::mca::Settings;
+
+pub use self::checkpointer::Checkpointer;
+pub use self::job::Job;
+use self::link::Link;
+use self::offspring::Spawner;
+use self::services::OwnNames;
+use self::store::Store;
+use crate::name::JobId;
+use crate::nodes::Nodes;
+use crate::pmi;
+use crate::wire::{self, Reply, Request, Welcome};
+pub use crate::wire::{Brood, Spawn, random};
+
+/// The longest abort message that is sent whole, in bytes.
+const MESSAGE_LIMIT: usize = 64 << 10;
+
+/// A process's membership of a job.
+#[derive(Debug)]
+pub struct Client {
+    job: Job,
+    launcher: Launcher,
+    checkpointer: Option<Checkpointer>,
+    /// Held throughout every request but an abort or a fetch, which keeps replies in order.
+    turn: Mutex<()>,
+    /// Never held while waiting for the launcher.
+    store: Mutex<Store>,
+    /// What stands in for `mpirun` if that did not start the job.
+    spawners: Mutex<Vec<Spawner>>,
+    names: Mutex<Option<OwnNames>>,
+}
+
+#[derive(Debug)]
+enum Launcher {
+    Singleton,
+    Mpirun(Link),
+    Pmi(pmi::Session),
+}
+
+impl Client {
+    /// Joins the job of the `mpirun` or the PMI launcher that started this process, or makes it a
+    /// job of one rank if none did. Fails if another launcher started it as one of several.
+    ///
+    /// Rank 0 prints what `mpi_show_mca_params` asks for, and without `mpirun` the warnings.
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let (job, launcher) = match env::var(wire::SERVER_VARIABLE) {
+            Ok(server) => join(&server).map(|(job, link)| (job, Launcher::Mpirun(link)))?,
+            Err(_) if pmi::is_offered() && !foreign::hides_pmi() => {
+                let (session, key, facts) = pmi::Session::join(settings)?;
+                (Job::new(session.rank(), key, facts)?, Launcher::Pmi(session))
+            }
+            Err(_) => (singleton()?, Launcher::Singleton),
+        };
+        if job.name().rank == 0 && !matches!(launcher, Launcher::Mpirun(_)) {
+            for warning in settings.warnings() {
+                let _ = writeln!(io::stderr(), "Skein MPI: {warning}");
+            }
+        }
+        if job.name().rank == 0 {
+            let _ = io::stderr().write_all(settings.shown().as_bytes());
+        }
+        let server = env::var(wire::SERVER_VARIABLE).ok();
+        let checkpointer = Checkpointer::start(&job, server.as_deref())?;
+        let (turn, store, spawners, names) = Default::default();
+        Ok(Self { job, launcher, checkpointer, turn, store, spawners, names })
+    }
+
+    /// The job that this process belongs to.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// This rank's part in snapshots, if the job has a checkpoint directory or is a restart.
+    #[inline]
+    pub fn checkpointer(&self) -> Option<&Checkpointer> {
+        self.checkpointer.as_ref()
+    }
+
+    /// Publishes a value, which other ranks can [`get`](Self::get) after the next
+    /// [`fence`](Self::fence). A rank may put 1 MiB between two fences.
+    pub fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        let mut store = self.store();
+        // The encoding adds two lengths to each entry.
+        let bytes = store.unsent_bytes + key.len() + value.len() + 2;
+        if bytes > wire::PUT_LIMIT {
+            return Err(Error::new(format_args!(
+                "\"{key:.60}\" takes this rank past the 1 MiB that it may put between two fences"
+            )));
+        }
+        store.unsent_bytes = bytes;
+        store.unsent.insert(key.into(), value.into());
+        store.own.insert(key.into(), value.into());
+        Ok(())
+    }
+
+    /// Waits until every rank has called this. Other threads may [`get`](Self::get) and
+    /// [`abort`](Self::abort) meanwhile.
+    pub fn fence(&self) -> Result<()> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut store = self.store();
+        let values = std::mem::take(&mut store.unsent);
+        store.unsent_bytes = 0;
+        drop(store);
+        let link = match &self.launcher {
+            Launcher::Singleton => return Ok(()),
+            Launcher::Pmi(session) => return session.fence(&values),
+            Launcher::Mpirun(link) => link,
+        };
+        let Reply::Fenced(records) = link.ask(&Request::Fence { values })? else {
+            return Err(out_of_turn());
+        };
+        self.store().pass_fence(records);
+        Ok(())
+    }
+
+    /// The value that `rank` put under `key` before the last fence. Never waits for another rank,
+    /// but in a large job, or under PMI, the first call for a rank may ask the launcher.
+    pub fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
+        let size = self.job.size();
+        if rank >= size {
+            return Err(Error::new(format_args!("there is no rank {rank} in a job of {size}")));
+        }
+        match &self.launcher {
+            Launcher::Pmi(session) if rank != session.rank() => session.get(rank, key),
+            Launcher::Mpirun(link) if rank != self.job.name().rank => self.fetch(link, rank, key),
+            _ => Ok(self.store().own.get(key).cloned()),
+        }
+    }
+
+    fn fetch(&self, link: &Link, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
+        loop {
+            let store = self.store();
+            if let Some(value) = store.look_up(rank, key) {
+                return Ok(value);
+            }
+            let fences = store.fences;
+            drop(store);
+            let Reply::Fetched(records) = link.ask(&Request::Fetch { rank })? else {
+                return Err(out_of_turn());
+            };
+            self.store().learn(fences, records);
+        }
+    }
+
+    /// Leaves the job without waiting for the other ranks. A process that joined and exits without
+    /// this ends the job as a failure. A snapshot that this rank is writing is finished first.
+    /// Without `mpirun`, it waits for the processes that this one has spawned.
+    pub fn finalize(&self) -> Result<()> {
+        self.checkpointer.iter().for_each(Checkpointer::finish);
+        self.withdraw_names();
+        self.await_offspring();
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        match &self.launcher {
+            Launcher::Singleton => Ok(()),
+            Launcher::Pmi(session) => session.finalize(),
+            Launcher::Mpirun(link) => match link.ask(&Request::Finalize)? {
+                Reply::Done => Ok(()),
+                _ => Err(out_of_turn()),
+            },
+        }
+    }
+
+    /// Ends the whole job with the status `code`. `mpirun` prints `message` if this is the job's
+    /// first failure; without `mpirun` the rank prints it. C's streams are flushed, and exit
+    /// handlers do not run.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        self.give_up(code, message, |message| Request::Abort { code, message })
+    }
+
+    /// As [`abort`](Self::abort) with status 1, for a rank that has lost its connection to another.
+    /// That is not the program's own decision, so `mpirun` may restart the job.
+    pub fn abort_stranded(&self, message: &str) -> ! {
+        self.give_up(1, message, |message| Request::Stranded { message })
+    }
+
+    fn give_up(&self, code: i32, message: &str, request: impl FnOnce(String) -> Request) -> ! {
+        flush_streams();
+        let message = &message[..message.floor_char_boundary(MESSAGE_LIMIT)];
+        let request = request(message.into());
+        if !matches!(&self.launcher, Launcher::Mpirun(link) if link.ask(&request).is_ok()) {
+            // In one write, so that the lines of several ranks do not mix.
+            let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+        }
+        if let Launcher::Pmi(session) = &self.launcher {
+            session.abort(abort_status(code));
+        }
+        // SAFETY: `_exit` has no precondition. Exit handlers could call back into the library.
+        unsafe { libc::_exit(abort_status(code).into()) }
+    }
+
+    /// The connection to the launcher, to be polled for hang-up only (`POLLRDHUP`), which means
+    /// that the launcher is gone. A singleton has none.
+    pub fn launcher(&self) -> Option<BorrowedFd<'_>> {
+        match &self.launcher {
+            Launcher::Singleton => None,
+            Launcher::Mpirun(link) => Some(link.as_fd()),
+            Launcher::Pmi(session) => Some(session.as_fd()),
+        }
+    }
+
+    fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The exit status for an abort's code: its low byte, unless that would turn failure into success.
+pub(crate) fn abort_status(code: i32) -> u8 {
+    if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
+}
+
+/// Writes what Rust's and C's streams hold, before the process is ended.
+fn flush_streams() {
+    let _ = io::stdout().flush();
+    // SAFETY: a null stream means all streams.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+fn join(server: &str) -> Result<(Job, Link)> {
+    let lost = |name: &str| {
+        Error::new(format_args!(
+            "{name} is missing or damaged; let the program inherit the variables that mpirun sets"
+        ))
+    };
+    let text = |name| env::var(name).unwrap_or_default();
+    let rank = text(wire::RANK_VARIABLE).parse().map_err(|_| lost(wire::RANK_VARIABLE))?;
+    let key = u128::from_str_radix(&text(wire::KEY_VARIABLE), 16);
+    let key = key.map_err(|_| lost(wire::KEY_VARIABLE))?.to_be_bytes();
+
+    let link = Link::connect(server)?;
+    match link.ask(&Request::Join { version: wire::VERSION, key, rank })? {
+        Reply::Welcome(facts) => Ok((Job::new(rank, key, facts)?, link)),
+        _ => Err(out_of_turn()),
+    }
+}
+
+fn singleton() -> Result<Job> {
+    foreign::refuse()?;
+    let facts = Welcome {
+        job: JobId(u64::from_le_bytes(wire::random()?)),
+        first: 0,
+        parent: None,
+        appnum: 0,
+        universe_size: opal::cpus::usable() as u32,
+        hostname: crate::hostname(),
+        nodes: Nodes::new(&[0]),
+        oversubscribed: false,
+    };
+    Job::new(0, wire::random()?, facts)
+}
+
+fn out_of_turn() -> Error {
+    Error::new("mpirun gave an answer that does not fit the request")
+}

@@ -1,0 +1,438 @@
+//! The life of a job: who has joined, when a fence is complete, what failed first, and how the rest
+//! is ended. A state machine with no clock or descriptor: events and the time since launch go in,
+//! commands and a deadline come out.
+//!
+//! A rank may run several MPI programs one after another. The Nth programs of all ranks form
+//! *round* N, which is a job of its own to them.
+//!
+//! Spawned processes are ranks too, numbered on from the last. `worlds` tells them apart.
+//!
+//! A job that may be restarted does not end after a fault. It *halts*, and `autor` takes over.
+
+pub mod autor;
+mod store;
+#[cfg(test)]
+mod tests;
+mod worlds;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use self::autor::Faults;
+pub use self::worlds::PATRON;
+use self::worlds::World;
+use crate::client::abort_status;
+use crate::name::JobId;
+use crate::plm::message::{Command, Event, Exit, Failure, Kind};
+use crate::wire::{Reply, Request};
+
+/// After a rank fails, the others get this long to say their last words and go by themselves.
+const SETTLE: Duration = Duration::from_millis(200);
+/// How long other faults are gathered before a job halts.
+const WINDOW: Duration = Duration::from_millis(20);
+/// A rank whose MPI process vanished gets this long to exit, since its status tells more.
+const AWAIT_EXIT: Duration = Duration::from_secs(1);
+/// How long descendants may hold output open after the last rank has exited.
+const LINGER: Duration = Duration::from_secs(2);
+const KILLED: u8 = 128 + libc::SIGKILL as u8;
+const TIMEOUT_STATUS: u8 = 110;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Rules {
+    pub timeout: Option<Duration>,
+    /// The time between SIGTERM and SIGKILL.
+    pub kill_after: Duration,
+    pub end_on_non_zero: bool,
+    pub require_finalize: bool,
+    /// Whether a fault halts the job instead of ending it.
+    pub may_restart: bool,
+    /// In a job of more ranks, a fence delivers only the values of the same node's.
+    pub direct_modex_cutoff: u32,
+}
+
+/// What the ranks of one node are told about it.
+#[derive(Debug, Clone)]
+pub struct Site {
+    pub hostname: String,
+    pub oversubscribed: bool,
+}
+
+#[derive(Debug, Default)]
+struct Rank {
+    /// The index of its world.
+    world: usize,
+    app: u32,
+    node: u32,
+    /// How many rounds it has left behind; it is in the next if `joined`.
+    round: u32,
+    joined: bool,
+    exited: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// This rank failed first, but we do not know how yet.
+    AwaitingExit(u32),
+    Settling,
+    /// What the ranks do is of no interest any more, since they are to be replaced.
+    Halted,
+    Terminating,
+    Lingering,
+    Over,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    id: JobId,
+    universe_size: u32,
+    worlds: Vec<World>,
+    /// The nodes that have had ranks.
+    hosts: BTreeSet<u32>,
+    /// How many of the nodes' launches have ranks that run, and are not quiet.
+    running: usize,
+    noisy: usize,
+    rules: Rules,
+    ranks: Vec<Rank>,
+    phase: Phase,
+    /// When the phase ends by itself.
+    until: Option<Duration>,
+    cause: Option<Failure>,
+    /// The lowest rank whose non-zero status was not allowed to end the job.
+    tolerated: Option<(u32, Failure)>,
+    interrupted: bool,
+    /// The faults so far, by rank; lost hosts have none. And when the first came.
+    faults: BTreeMap<Option<u32>, Vec<Failure>>,
+    failed_at: Duration,
+    /// The signals that `mpirun` has passed on. To die of one is no fault.
+    forwarded: BTreeSet<i32>,
+    commands: Vec<Command>,
+}
+
+impl Job {
+    /// A job with no ranks yet. Its time limit runs from now.
+    pub fn new(id: JobId, rules: Rules) -> Self {
+        Self {
+            id,
+            universe_size: 0,
+            worlds: Vec::new(),
+            hosts: BTreeSet::new(),
+            running: 0,
+            noisy: 0,
+            rules,
+            ranks: Vec::new(),
+            phase: Phase::Running,
+            until: None,
+            cause: None,
+            tolerated: None,
+            interrupted: false,
+            faults: BTreeMap::new(),
+            failed_at: Duration::ZERO,
+            forwarded: BTreeSet::new(),
+            commands: Vec::new(),
+        }
+    }
+
+    /// Gives the job its ranks, each as its program and its index in `sites`.
+    pub fn place(
+        &mut self,
+        ranks: impl Iterator<Item = (u32, u32)>,
+        sites: Vec<Site>,
+        universe_size: u32,
+    ) {
+        self.populate(self.id, ranks, sites, None);
+        self.universe_size = universe_size;
+    }
+
+    /// Makes a halted job a new one with no ranks. Its time limit runs on.
+    pub fn renew(&mut self, id: JobId, may_restart: bool) {
+        *self = Self::new(id, Rules { may_restart, ..self.rules });
+    }
+
+    /// Why the job has halted, once after it has.
+    pub fn take_faults(&mut self) -> Option<Faults> {
+        (self.is_halted() && !self.faults.is_empty()).then(|| Faults {
+            failures: std::mem::take(&mut self.faults).into_values().flatten().collect(),
+            since: self.failed_at,
+            uses_mpi: self.ranks.iter().any(|rank| rank.joined || rank.round > 0),
+        })
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.phase == Phase::Halted
+    }
+
+    /// Passes a signal on to the ranks.
+    pub fn forward(&mut self, signal: i32) {
+        self.forwarded.insert(signal);
+        self.commands.push(Command::Signal(signal));
+    }
+
+    pub fn id(&self) -> JobId {
+        self.id
+    }
+
+    pub fn take_commands(&mut self) -> Vec<Command> {
+        std::mem::take(&mut self.commands)
+    }
+
+    /// When [`tick`](Self::tick) is next due.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.until.into_iter().chain(self.rules.timeout).min()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.phase == Phase::Over
+    }
+
+    /// Whether a signal or the time limit has asked for the end.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.cause.as_ref().or(self.tolerated.as_ref().map(|(_, failure)| failure))
+    }
+
+    pub fn handle(&mut self, event: Event, now: Duration) {
+        match event {
+            Event::Failed(failure) if failure.kind == Kind::Fault && self.can_halt() => {
+                self.fail_at(None, failure, now)
+            }
+            Event::Failed(failure) if failure.kind == Kind::Fault && self.is_halted() => {
+                // Once the faults are taken, the recovery notes it.
+                if !self.faults.is_empty() {
+                    self.faults.entry(None).or_default().push(failure);
+                }
+            }
+            // Even at the very end, a lost host may have taken output with it.
+            Event::Failed(failure) => self.interrupt(failure, now),
+            _ if self.is_over() || self.is_halted() => {}
+            event if self.is_stillborn(&event) => {}
+            Event::Unstarted { .. } => {}
+            Event::Request { rank, request } => self.request(rank, request, now),
+            Event::Vanished { rank } => self.vanished(rank, now),
+            Event::Exited { rank, exit } => self.exited(rank, exit, now),
+            Event::AllExited => {
+                self.running = self.running.saturating_sub(1);
+                if self.running == 0 && self.phase == Phase::Running {
+                    self.enter(Phase::Lingering, now + LINGER);
+                }
+            }
+            Event::Quiet if self.noisy > 1 => self.noisy -= 1,
+            Event::Quiet if self.will_halt() => self.halt(),
+            Event::Quiet => self.finish(),
+            Event::Cleared { .. } => {}
+            Event::Snapc { .. } => {}
+            Event::Output { .. } | Event::Closed { .. } | Event::InputTaken { .. } => {}
+        }
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        if let Some(limit) = self.rules.timeout.take_if(|limit| *limit <= now) {
+            let seconds = limit.as_secs_f64();
+            let message = format!("the job timed out after {seconds} s; --timeout sets this limit");
+            self.interrupted = true;
+            self.interrupt(Failure::new(TIMEOUT_STATUS, message), now);
+        }
+        if self.until.take_if(|until| *until <= now).is_some() {
+            match self.phase {
+                Phase::AwaitingExit(rank) => self.interrupt(self.unfinalized(rank), now),
+                Phase::Settling if self.will_halt() => self.halt(),
+                Phase::Settling => self.terminate(now),
+                Phase::Terminating | Phase::Lingering => self.finish(),
+                Phase::Running | Phase::Halted | Phase::Over => {}
+            }
+        }
+    }
+
+    /// `mpirun` was told to stop. A second signal does not wait for the ranks.
+    pub fn signalled(&mut self, signal: i32, now: Duration) {
+        if std::mem::replace(&mut self.interrupted, true) {
+            return self.finish();
+        }
+        let message = format!("the job was ended by {}", signal_name(signal));
+        self.interrupt(Failure::new(128 + signal as u8, message), now);
+    }
+
+    /// `mpirun` was killed, so the ranks are, and nobody is left to tell.
+    pub fn orphaned(&mut self) {
+        self.interrupted = true;
+        self.cause = Some(Failure::new(KILLED, ""));
+        self.finish();
+    }
+
+    /// Ends the job at once, for a reason that is no rank's doing.
+    pub fn interrupt(&mut self, failure: Failure, now: Duration) {
+        if self.will_halt() {
+            self.cause = None;
+        }
+        self.cause.get_or_insert(failure);
+        if self.ranks.is_empty() || self.is_halted() {
+            self.finish();
+        } else if !matches!(self.phase, Phase::Terminating | Phase::Over) {
+            self.terminate(now);
+        }
+    }
+
+    fn request(&mut self, rank: u32, request: Request, now: Duration) {
+        let (ranks, reply) = match request {
+            Request::Join { .. } => (vec![rank], self.welcome(rank)),
+            Request::Fence { values } => {
+                self.arrive(rank, values);
+                return self.check_fences(now);
+            }
+            Request::Fetch { rank: other } => (vec![rank], self.fetch(rank, other)),
+            Request::Attach { .. } | Request::Spawn(_) | Request::Service(_) => return,
+            Request::Finalize => {
+                tracing::info!("rank {rank} finalized");
+                self.leave(rank, now);
+                (vec![rank], Reply::Done)
+            }
+            Request::Abort { code, message } => {
+                self.fail(rank, self.aborted(rank, code, &message), now);
+                (vec![rank], Reply::Done)
+            }
+            Request::Stranded { message } => {
+                let failure = Failure { kind: Kind::Stranded, ..self.aborted(rank, 1, &message) };
+                self.fail(rank, failure, now);
+                (vec![rank], Reply::Done)
+            }
+        };
+        self.commands.push(Command::Reply { ranks, reply });
+    }
+
+    fn aborted(&self, rank: u32, code: i32, message: &str) -> Failure {
+        let message = match message.trim_end() {
+            "" => format!("{} aborted with code {code}", self.name(rank)),
+            message if self.is_spawned(rank) => {
+                format!("a spawned job on {}: {message}", self.hostname(rank))
+            }
+            message if self.hosts.len() > 1 && !message.contains(self.hostname(rank)) => {
+                format!("{}: {message}", self.hostname(rank))
+            }
+            message => message.into(),
+        };
+        Failure::new(abort_status(code), message)
+    }
+
+    fn leave(&mut self, rank: u32, now: Duration) {
+        let state = &mut self.ranks[rank as usize];
+        (state.round, state.joined) = (state.round + 1, false);
+        self.worlds[state.world].note_leaver(rank, state.round);
+        self.check_fences(now);
+    }
+
+    fn vanished(&mut self, rank: u32, now: Duration) {
+        if !self.rules.require_finalize {
+            self.leave(rank, now);
+        } else if self.ranks[rank as usize].exited {
+            self.fail(rank, self.unfinalized(rank), now);
+        } else if self.phase == Phase::Running {
+            self.enter(Phase::AwaitingExit(rank), now + AWAIT_EXIT);
+        }
+    }
+
+    fn exited(&mut self, rank: u32, exit: Exit, now: Duration) {
+        tracing::info!("rank {rank} ended: {exit:?}");
+        let state = &mut self.ranks[rank as usize];
+        state.exited = true;
+        self.worlds[state.world].note_leaver(rank, u32::MAX);
+        let unfinalized =
+            state.joined && self.rules.require_finalize || self.phase == Phase::AwaitingExit(rank);
+        let name = self.name(rank);
+        match exit {
+            Exit::Signal(signal) => {
+                let message = format!("{name} was killed by {}", signal_name(signal));
+                let kind = if self.forwarded.contains(&signal) { Kind::Final } else { Kind::Fault };
+                self.fail(rank, Failure { kind, ..Failure::new(128 + signal as u8, message) }, now);
+            }
+            Exit::Status(0) if unfinalized => self.fail(rank, self.unfinalized(rank), now),
+            Exit::Status(0) => {}
+            Exit::Status(status) => {
+                let failure = Failure::new(status, format!("{name} exited with status {status}"));
+                if self.rules.end_on_non_zero || unfinalized {
+                    self.fail(rank, failure, now);
+                } else if self.tolerated.as_ref().is_none_or(|(lowest, _)| rank < *lowest) {
+                    self.tolerated = Some((rank, failure));
+                }
+            }
+        }
+        self.check_fences(now);
+    }
+
+    /// Records a rank's failure as the job's cause, unless another came first.
+    fn fail(&mut self, rank: u32, failure: Failure, now: Duration) {
+        self.fail_at(Some(rank), failure, now);
+    }
+
+    /// The same for a rank, or else a host.
+    fn fail_at(&mut self, rank: Option<u32>, failure: Failure, now: Duration) {
+        let is_news = rank.is_none() || !self.faults.contains_key(&rank);
+        let is_cause = match (self.phase, &self.cause) {
+            (Phase::Running | Phase::Lingering, _) => true,
+            (Phase::AwaitingExit(awaited), _) => rank.is_none_or(|rank| rank == awaited),
+            (Phase::Settling, Some(cause)) if self.can_halt() && is_news => match cause.kind {
+                Kind::Fault => false,
+                Kind::Stranded => failure.kind != Kind::Stranded,
+                // A rank can trip over a killed one before we hear of it. No abort causes a SIGKILL.
+                Kind::Final => failure.kind == Kind::Fault && failure.status == KILLED,
+            },
+            _ => false,
+        };
+        if failure.kind != Kind::Final && is_news {
+            self.faults.entry(rank).or_default().push(failure.clone());
+        }
+        if is_cause {
+            let halts = failure.kind == Kind::Fault && self.can_halt();
+            if self.cause.replace(failure).is_none() {
+                self.failed_at = now;
+            }
+            self.enter(Phase::Settling, now + if halts { WINDOW } else { SETTLE });
+        }
+    }
+
+    fn can_halt(&self) -> bool {
+        let is_live =
+            matches!(self.phase, Phase::Running | Phase::AwaitingExit(_) | Phase::Settling);
+        self.rules.may_restart && is_live && !self.ranks.is_empty()
+    }
+
+    fn will_halt(&self) -> bool {
+        self.can_halt() && self.cause.as_ref().is_some_and(|cause| cause.kind != Kind::Final)
+    }
+
+    fn halt(&mut self) {
+        (self.phase, self.until, self.cause) = (Phase::Halted, None, None);
+    }
+
+    fn terminate(&mut self, now: Duration) {
+        // A stopped process acts on SIGTERM only once it runs again.
+        self.commands.extend([libc::SIGTERM, libc::SIGCONT].map(Command::Signal));
+        self.enter(Phase::Terminating, now + self.rules.kill_after);
+    }
+
+    fn finish(&mut self) {
+        if !self.is_over() {
+            self.commands.push(Command::Finish { strays: self.cause.is_some() });
+            (self.phase, self.until) = (Phase::Over, None);
+        }
+    }
+
+    fn enter(&mut self, phase: Phase, until: Duration) {
+        (self.phase, self.until) = (phase, Some(until));
+    }
+
+    fn unfinalized(&self, rank: u32) -> Failure {
+        Failure::new(1, format!("{} exited without calling MPI_Finalize", self.name(rank)))
+    }
+}
+
+fn signal_name(signal: i32) -> String {
+    match Signal::try_from(signal) {
+        Ok(known) => format!("signal {signal} ({known})"),
+        Err(_) => format!("signal {signal}"),
+    }
+}

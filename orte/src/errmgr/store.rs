@@ -1,0 +1,45 @@
+//! The key-value store: what ranks bring to a fence, held until all have come, and kept for those
+//! that ask later. Knows nothing of why a rank might not come.
+
+use std::collections::BTreeMap;
+
+use crate::wire::{Records, Values};
+
+#[derive(Debug, Default)]
+pub struct Store {
+    /// The fences that some rank waits in, by round.
+    open: BTreeMap<u32, BTreeMap<u32, Values>>,
+    /// The round of the last whole fence, and by rank what its fences have brought.
+    round: u32,
+    known: Vec<Values>,
+}
+
+impl Store {
+    /// Records an arrival, and says whether it was the last of `size`.
+    pub fn arrive(&mut self, round: u32, rank: u32, values: Values, size: usize) -> bool {
+        let arrived = self.open.entry(round).or_default();
+        arrived.insert(rank, values);
+        if arrived.len() < size {
+            return false;
+        }
+        if std::mem::replace(&mut self.round, round) != round {
+            self.known.clear();
+        }
+        self.known.resize(size, Values::new());
+        for (rank, values) in self.open.remove(&round).unwrap_or_default() {
+            self.known[rank as usize].extend(values);
+        }
+        true
+    }
+
+    /// The values of those of `ranks` that the job has.
+    pub fn records(&self, ranks: impl IntoIterator<Item = u32>) -> Records {
+        let record = |rank| Some((rank, self.known.get(rank as usize)?.clone()));
+        ranks.into_iter().filter_map(record).collect()
+    }
+
+    /// Each round with an open fence, and the lowest rank that waits in it.
+    pub fn waiting(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.open.iter().filter_map(|(round, arrived)| Some((*round, *arrived.keys().next()?)))
+    }
+}

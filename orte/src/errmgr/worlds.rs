@@ -1,0 +1,249 @@
+//! The groups of ranks that start together and meet in fences: the command line's, and one for
+//! each spawn.
+//!
+//! A spawn has succeeded once all its ranks have joined, and from then on they count like any
+//! others. If one ends before that, only the spawn fails, and the rest of its ranks are killed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use super::store::Store;
+use super::{Job, Phase, Rank, Site, signal_name};
+use crate::name::JobId;
+use crate::nodes::Nodes;
+use crate::plm::message::{Command, Event, Exit, Failure};
+use crate::wire::{Reply, Values, Welcome};
+
+/// The number of a process outside the job that has asked for a spawn.
+pub const PATRON: u32 = u32::MAX;
+
+/// How many ranks' values answer a request for one's. Neighbours tend to be wanted together.
+const FETCHED_TOGETHER: u32 = 16;
+
+#[derive(Debug)]
+pub(super) struct World {
+    id: JobId,
+    ranks: Range<u32>,
+    sites: Vec<Site>,
+    nodes: Nodes,
+    store: Store,
+    /// The most rounds that a rank has left behind, and the first that did. An exit leaves them all.
+    furthest: (u32, u32),
+    /// What a spawned world finds its parents by.
+    parent: Option<String>,
+    birth: Birth,
+}
+
+impl World {
+    pub fn note_leaver(&mut self, rank: u32, rounds: u32) {
+        if rounds > self.furthest.0 {
+            self.furthest = (rounds, rank);
+        }
+    }
+}
+
+#[derive(Debug)]
+enum Birth {
+    Awaited { asker: u32, missing: usize },
+    Over,
+    Failed,
+}
+
+impl Job {
+    /// Whether nothing has begun to end the job.
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Lingering)
+    }
+
+    pub fn universe_size(&self) -> u32 {
+        self.universe_size
+    }
+
+    /// The node of each rank that takes a slot, with or without those that were spawned.
+    pub fn busy_nodes(&self, spawned: bool) -> Vec<u32> {
+        let is_busy =
+            |rank: &&Rank| !rank.exited && (spawned || self.worlds[rank.world].parent.is_none());
+        self.ranks.iter().filter(is_busy).map(|rank| rank.node).collect()
+    }
+
+    /// Adds the ranks that `asker` has spawned, as [`place`](Self::place) does the first.
+    pub fn add_world(
+        &mut self,
+        id: JobId,
+        ranks: impl Iterator<Item = (u32, u32)>,
+        sites: Vec<Site>,
+        universe_size: u32,
+        (asker, parent): (u32, String),
+    ) {
+        self.populate(id, ranks, sites, Some((asker, parent)));
+        (self.phase, self.until, self.universe_size) = (Phase::Running, None, universe_size);
+    }
+
+    /// Tells `asker` why it has spawned nothing.
+    pub fn refuse_spawn(&mut self, asker: u32, why: String) {
+        self.commands.push(Command::Reply { ranks: vec![asker], reply: Reply::Refused(why) });
+        if self.ranks.is_empty() {
+            self.finish();
+        }
+    }
+
+    pub(super) fn populate(
+        &mut self,
+        id: JobId,
+        ranks: impl Iterator<Item = (u32, u32)>,
+        sites: Vec<Site>,
+        parent: Option<(u32, String)>,
+    ) {
+        let (first, world) = (self.ranks.len(), self.worlds.len());
+        self.ranks.extend(ranks.map(|(app, node)| Rank { world, app, node, ..Rank::default() }));
+        let nodes: Vec<_> = self.ranks[first..].iter().map(|rank| rank.node).collect();
+        let hosts: BTreeSet<_> = nodes.iter().copied().collect();
+        self.running += hosts.len();
+        self.noisy += hosts.len();
+        self.hosts.extend(hosts);
+        let ranks = first as u32..self.ranks.len() as u32;
+        let (asker, parent) = parent.unzip();
+        let birth =
+            asker.map_or(Birth::Over, |asker| Birth::Awaited { asker, missing: ranks.len() });
+        let (nodes, store, furthest) = (Nodes::new(&nodes), Store::default(), (0, 0));
+        self.worlds.push(World { id, ranks, sites, nodes, store, furthest, parent, birth });
+    }
+
+    pub(super) fn welcome(&mut self, rank: u32) -> Reply {
+        tracing::info!("rank {rank} joined");
+        self.ranks[rank as usize].joined = true;
+        let state = &self.ranks[rank as usize];
+        let world = &mut self.worlds[state.world];
+        if let Birth::Awaited { asker, missing } = &mut world.birth {
+            *missing -= usize::from(state.round == 0);
+            if *missing == 0 {
+                self.commands.push(Command::Reply { ranks: vec![*asker], reply: Reply::Done });
+                world.birth = Birth::Over;
+            }
+        }
+        let Site { hostname, oversubscribed } = world.sites[state.node as usize].clone();
+        Reply::Welcome(Welcome {
+            job: JobId(world.id.0.wrapping_add(state.round.into())),
+            first: world.ranks.start,
+            parent: world.parent.clone().filter(|_| state.round == 0),
+            appnum: state.app,
+            universe_size: self.universe_size.max(world.ranks.len() as u32),
+            hostname,
+            nodes: world.nodes.clone(),
+            oversubscribed,
+        })
+    }
+
+    /// Notes that a rank has come to a fence. After the last, all are answered.
+    pub(super) fn arrive(&mut self, rank: u32, values: Values) {
+        let state = &self.ranks[rank as usize];
+        let world = &mut self.worlds[state.world];
+        let (first, size) = (world.ranks.start, world.ranks.len());
+        if !world.store.arrive(state.round, rank - first, values, size) {
+            return;
+        }
+        let is_large = size > self.rules.direct_modex_cutoff as usize;
+        let mut audiences = BTreeMap::<_, Vec<_>>::new();
+        for rank in world.ranks.clone() {
+            let node = is_large.then(|| self.ranks[rank as usize].node);
+            audiences.entry(node).or_default().push(rank);
+        }
+        for ranks in audiences.into_values() {
+            let reply = Reply::Fenced(world.store.records(ranks.iter().map(|rank| rank - first)));
+            self.commands.push(Command::Reply { ranks, reply });
+        }
+    }
+
+    /// The answer to a rank that asks for the values of `other`, a rank of its own world.
+    pub(super) fn fetch(&self, asker: u32, other: u32) -> Reply {
+        let store = &self.worlds[self.ranks[asker as usize].world].store;
+        let first = other - other % FETCHED_TOGETHER;
+        let records = store.records(first..=first + (FETCHED_TOGETHER - 1));
+        match records.iter().any(|record| record.0 == other) {
+            true => Reply::Fetched(records),
+            false => Reply::Refused(format!("rank {other} has been in no fence")),
+        }
+    }
+
+    /// Takes an event that makes a spawn fail, or that is about a rank of one that has.
+    pub(super) fn is_stillborn(&mut self, event: &Event) -> bool {
+        let Some(rank) = event.rank() else { return false };
+        let index = self.ranks[rank as usize].world;
+        let refusal = || Reply::Refused("the spawn that started this process has failed".into());
+        let asker = match (&self.worlds[index].birth, event) {
+            (Birth::Over, _) => return false,
+            (Birth::Awaited { asker, .. }, _) => Some(*asker),
+            (Birth::Failed, Event::Request { .. }) => {
+                self.commands.push(Command::Reply { ranks: vec![rank], reply: refusal() });
+                return true;
+            }
+            (Birth::Failed, _) => None,
+        };
+        let name = self.name(rank);
+        let why = match event {
+            Event::Unstarted { why, .. } => format!("{}: {why}", self.hostname(rank)),
+            Event::Exited { exit: Exit::Status(status), .. } => {
+                format!("{name} exited with status {status} before its MPI_Init was complete")
+            }
+            Event::Exited { exit: Exit::Signal(signal), .. } => {
+                format!(
+                    "{name} was killed by {} before its MPI_Init was complete",
+                    signal_name(*signal)
+                )
+            }
+            _ => return asker.is_none(),
+        };
+        self.ranks[rank as usize].exited = true;
+        if let Some(asker) = asker {
+            let world = &mut self.worlds[index];
+            (world.birth, world.store) = (Birth::Failed, Store::default());
+            let ranks: Vec<_> = world.ranks.clone().collect();
+            self.commands.push(Command::Kill { ranks: ranks.clone() });
+            // A program that a script has started outlives it, and waits in its fence.
+            self.commands.push(Command::Reply { ranks, reply: refusal() });
+            self.refuse_spawn(asker, why);
+        }
+        true
+    }
+
+    /// Fails the job if some rank waits for one that can no longer come.
+    pub(super) fn check_fences(&mut self, now: Duration) {
+        let waiting =
+            self.worlds.iter().flat_map(|world| world.store.waiting().map(move |it| (world, it)));
+        let hopeless = { waiting }.find_map(|(world, (round, waiter))| {
+            let (_, rank) = Some(world.furthest).filter(|&(rounds, _)| rounds > round)?;
+            let state = &self.ranks[rank as usize];
+            let deed = if state.round > round || state.joined {
+                format!("left the job while rank {waiter} waits for it")
+            } else {
+                format!(
+                    "exited without calling MPI_Init while rank {waiter} waits for it; every rank \
+                     must run the same number of MPI programs"
+                )
+            };
+            Some((rank, Failure::new(1, format!("{} {deed}", self.name(rank)))))
+        });
+        if let Some((rank, failure)) = hopeless {
+            // After another failure this is only its consequence.
+            if self.phase != Phase::Settling {
+                self.fail(rank, failure, now);
+            }
+        }
+    }
+
+    pub(super) fn is_spawned(&self, rank: u32) -> bool {
+        self.worlds[self.ranks[rank as usize].world].parent.is_some()
+    }
+
+    pub(super) fn name(&self, rank: u32) -> String {
+        let world = &self.worlds[self.ranks[rank as usize].world];
+        let kind = if self.is_spawned(rank) { "spawned rank" } else { "rank" };
+        format!("{kind} {} on {}", rank - world.ranks.start, self.hostname(rank))
+    }
+
+    pub(super) fn hostname(&self, rank: u32) -> &str {
+        let rank = &self.ranks[rank as usize];
+        &self.worlds[rank.world].sites[rank.node as usize].hostname
+    }
+}

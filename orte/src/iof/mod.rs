@@ -1,0 +1,223 @@
+//! Output forwarding at the head: merges what the ranks write, tags it, and delivers it to the
+//! console and to files; and the input that is copied to ranks. Knows nothing of their pipes.
+
+mod console;
+mod input;
+mod merge;
+mod pattern;
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use opal::help::{Error, Result};
+
+use self::console::Console;
+pub use self::input::Source;
+use self::merge::{Merger, Mode, Piece};
+use crate::cli::Output;
+use crate::error;
+use crate::plm::message::{Failure, Stream};
+
+/// With more unwritten bytes than this, no more are read from the ranks.
+const BACKLOG_LIMIT: usize = 256 << 10;
+
+pub struct Forwarder {
+    options: Output,
+    /// The name of each node, and the node of each rank.
+    names: Vec<String>,
+    nodes: Vec<u32>,
+    merger: Merger,
+    console: Console,
+    /// The merger's time. It stands still while we do not read, or a slow reader would make every
+    /// line that is cut between two reads look abandoned.
+    clock: Duration,
+    clock_read: Instant,
+    file_error: Option<Error>,
+}
+
+impl Forwarder {
+    pub fn new(options: &Output) -> Self {
+        let console = Console::new();
+        Self {
+            options: options.clone(),
+            names: Vec::new(),
+            nodes: Vec::new(),
+            merger: Merger::new(Mode::Plain, console.is_one_destination()),
+            console,
+            clock: Duration::ZERO,
+            clock_read: Instant::now(),
+            file_error: None,
+        }
+    }
+
+    /// Prepares for ranks on these `nodes`, which index `names`. It creates the output files, if
+    /// any, so that a bad path shows before the ranks start.
+    pub fn expect(&mut self, names: Vec<String>, nodes: Vec<u32>, is_resumed: bool) -> Result<()> {
+        let size = nodes.len() as u32;
+        let mode = match size {
+            _ if self.options.tag.is_some() || self.options.timestamp => Mode::Lines,
+            1 => Mode::Direct,
+            _ => Mode::Plain,
+        };
+        self.merger = Merger::new(mode, self.console.is_one_destination());
+        self.names = names;
+        self.create_files(nodes, File::options().write(true).truncate(!is_resumed))
+    }
+
+    /// The ranks start again, on these `nodes`. Their files keep what they hold.
+    pub fn expect_again(&mut self, nodes: Vec<u32>) -> Result<()> {
+        self.release(Duration::MAX);
+        self.create_files(nodes, File::options().append(true))
+    }
+
+    /// Prepares for spawned processes on these `nodes`, which are numbered on from the last.
+    pub fn expect_more(
+        &mut self,
+        names: Vec<String>,
+        nodes: impl Iterator<Item = u32>,
+    ) -> Result<()> {
+        let first = self.nodes.len();
+        if first == 0 {
+            return self
+                .expect(names, nodes.collect(), false)
+                .map(|()| self.merger.expect_several());
+        }
+        self.merger.expect_several();
+        self.nodes.extend(nodes);
+        let created = self.create_from(first as u32, File::options().write(true).truncate(false));
+        created.inspect_err(|_| self.nodes.truncate(first))
+    }
+
+    fn create_files(&mut self, nodes: Vec<u32>, how: &mut OpenOptions) -> Result<()> {
+        self.nodes = nodes;
+        self.create_from(0, how)
+    }
+
+    fn create_from(&self, first: u32, how: &mut OpenOptions) -> Result<()> {
+        let size = self.nodes.len() as u32;
+        let files = |rank| [Stream::Stdout, Stream::Stderr].map(|stream| self.file(rank, stream));
+        for path in (first..size).flat_map(files).flatten() {
+            let directory = path.parent().map_or(Ok(()), fs::create_dir_all);
+            directory
+                .and_then(|()| how.create(true).open(&path))
+                .map_err(|error| unwritable(&path, &error))?;
+        }
+        Ok(())
+    }
+
+    /// Whether nobody could tell a rank's two streams apart in the end.
+    pub fn streams_are_alike(&self) -> bool {
+        let Output { tag, files, .. } = &self.options;
+        tag.is_none() && *files == [None, None] && self.console.is_one_destination()
+    }
+
+    pub fn push(&mut self, rank: u32, stream: Stream, bytes: &[u8]) {
+        self.advance_clock();
+        self.merger.push(rank, stream, bytes, self.clock);
+        self.release(self.clock);
+    }
+
+    pub fn close(&mut self, rank: u32, stream: Stream) {
+        self.merger.close(rank, stream, self.clock);
+    }
+
+    /// Writes what is due and can be written without waiting.
+    pub fn write(&mut self) -> Result<(), Failure> {
+        self.advance_clock();
+        self.release(self.clock);
+        match self.console.write() {
+            // As with any program before `| head`, this ends the job without a word.
+            Err(Errno::EPIPE) => Err(Failure::new(128 + libc::SIGPIPE as u8, "")),
+            Err(errno) => {
+                Err(Failure::new(1, format!("cannot write the job's output: {}", errno.desc())))
+            }
+            Ok(()) => self.file_error.take().map_or(Ok(()), |error| Err(Failure::new(1, error))),
+        }
+    }
+
+    /// Queues all that was kept back, and then `mpirun`'s last words on a line of their own.
+    pub fn finish(&mut self, message: &str) {
+        self.release(Duration::MAX);
+        self.say(message);
+    }
+
+    /// Queues a line in `mpirun`'s own voice, unless it is empty.
+    pub fn say(&mut self, message: &str) {
+        if !message.is_empty() {
+            let break_line = if self.merger.holder(Stream::Stderr).is_some() { "\n" } else { "" };
+            self.console.queue(Stream::Stderr, format!("{break_line}mpirun: {message}\n").into());
+        }
+    }
+
+    /// How long until [`write`](Self::write) has more to do, if no more output comes.
+    pub fn patience(&self) -> Option<Duration> {
+        let deadline = self.merger.deadline().filter(|_| !self.is_congested())?;
+        Some(deadline.saturating_sub(self.clock))
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.console.backlog() > BACKLOG_LIMIT
+    }
+
+    /// The descriptor that unwritten output waits for.
+    pub fn blocked(&self) -> Option<BorrowedFd<'_>> {
+        self.console.blocked()
+    }
+
+    /// Throws away the output that waits for that descriptor.
+    pub fn abandon_blocked(&mut self) {
+        self.console.abandon_blocked();
+    }
+
+    fn advance_clock(&mut self) {
+        let before = std::mem::replace(&mut self.clock_read, Instant::now());
+        if !self.is_congested() {
+            self.clock += self.clock_read - before;
+        }
+    }
+
+    fn release(&mut self, now: Duration) {
+        while let Some(piece) = self.merger.next(now) {
+            let (stream, file) = (piece.stream, self.file(piece.rank, piece.stream));
+            let bytes = self.tagged(piece);
+            // Opening the file each time keeps a large job within the descriptor limit.
+            if let Some(path) = &file
+                && let Err(error) =
+                    File::options().append(true).open(path).and_then(|mut f| f.write_all(&bytes))
+            {
+                self.file_error = Some(unwritable(path, &error));
+            }
+            if file.is_none() || self.options.copy {
+                self.console.queue(stream, bytes);
+            }
+        }
+    }
+
+    fn tagged(&self, Piece { rank, stream, bytes }: Piece) -> Vec<u8> {
+        let mut tag = if self.options.timestamp { pattern::timestamp() } else { String::new() };
+        match &self.options.tag {
+            Some(given) => tag += &pattern::expand(given, rank, stream, self.host(rank)),
+            None if self.options.timestamp => tag.push(' '),
+            None => return bytes,
+        }
+        let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+        lines.flat_map(|line| [tag.as_bytes(), line]).collect::<Vec<_>>().concat()
+    }
+
+    fn host(&self, rank: u32) -> &str {
+        &self.names[self.nodes[rank as usize] as usize]
+    }
+
+    fn file(&self, rank: u32, stream: Stream) -> Option<PathBuf> {
+        let given = self.options.files[stream as usize].as_ref()?;
+        Some(pattern::expand(given, rank, stream, self.host(rank)).into())
+    }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Error {
+    error!("cannot write output to {}: {error}; choose another place", path.display())
+}

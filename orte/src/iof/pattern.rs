@@ -1,0 +1,41 @@
+//! The patterns of tags and file names, and time stamps.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::plm::message::Stream;
+
+/// Fills in `%r` (rank), `%h` (host), `%s` (stream), and Hydra's `%g` and `%p`, which are 0 for the
+/// first job and the first host.
+pub fn expand(pattern: &str, rank: u32, stream: Stream, host: &str) -> String {
+    let mut text = String::new();
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        if character != '%' {
+            text.push(character);
+            continue;
+        }
+        match characters.next() {
+            Some('r') => text += &rank.to_string(),
+            Some('h') => text += host,
+            Some('s') => text += ["stdout", "stderr"][stream as usize],
+            Some('g' | 'p') => text.push('0'),
+            Some('%') | None => text.push('%'),
+            Some(other) => text.extend(['%', other]),
+        }
+    }
+    text
+}
+
+/// The local time, as in `[2030-01-31 23:59:59.999]`.
+pub fn timestamp() -> String {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let mut time = std::mem::MaybeUninit::<libc::tm>::zeroed();
+    // SAFETY: both pointers are valid for the call, and zeroes are a valid `tm` should it fail.
+    let time = unsafe {
+        libc::localtime_r(&(now.as_secs() as libc::time_t), time.as_mut_ptr());
+        time.assume_init()
+    };
+    let date = format!("{}-{:02}-{:02}", time.tm_year + 1900, time.tm_mon + 1, time.tm_mday);
+    let (hour, minute, second) = (time.tm_hour, time.tm_min, time.tm_sec);
+    format!("[{date} {hour:02}:{minute:02}:{second:02}.{:03}]", now.subsec_millis())
+}

@@ -1,0 +1,57 @@
+//! The runtime of Skein MPI: `mpirun`, and the [`client`] that ranks use to reach it.
+//!
+//! `mpirun` has two parts, which share nothing but the messages of `plm::message`. The *head* reads
+//! the command line (`cli`, `appfile`), finds the hosts (`ras`), places the ranks (`rmaps`), runs
+//! the job (`plm`), decides how it ends (`errmgr`) and merges its output (`iof`). The *host* part
+//! (`odls`) starts one host's processes, reads their output and serves their clients (`wire`).
+//! On other hosts that part runs in a daemon (`orted`), which the head reaches through `oob`.
+//! Under another launcher, a client speaks `pmi` instead.
+
+pub mod client;
+#[doc(hidden)]
+pub mod mpirun;
+pub mod name;
+#[doc(hidden)]
+pub mod orted;
+#[doc(hidden)]
+pub mod programs;
+#[doc(hidden)]
+pub mod restart;
+#[doc(hidden)]
+pub mod sstore;
+
+mod appfile;
+mod checkpoint;
+mod cli;
+mod crs;
+mod errmgr;
+mod iof;
+mod nodes;
+mod odls;
+mod oob;
+mod plm;
+mod pmi;
+mod pubsub;
+mod ras;
+mod rmaps;
+mod snapc;
+mod wire;
+
+#[doc(hidden)]
+pub use rmaps::Level;
+
+/// The name that the kernel has for this host.
+fn hostname() -> String {
+    nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into())
+}
+
+/// An [`opal::help::Error`] with a formatted message.
+macro_rules! error {
+    ($($message:tt)+) => { opal::help::Error::new(format_args!($($message)+)) };
+}
+use error;
+
+/// A count with its noun: "1 slot", "2 slots".
+fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,60 @@
+//! The `mpirun` program: the steps from a command line to an exit status, in order. Every check of
+//! the user's input comes before anything starts.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use opal::help::Result;
+use opal::mca::Settings;
+
+use crate::cli::{self, Query};
+use crate::rmaps::{self, Topology};
+use crate::{appfile, plm, ras, restart, snapc};
+
+/// Runs `mpirun` with this process's arguments. It takes over the process's signals and children.
+pub fn main() -> ExitCode {
+    ExitCode::from(run().unwrap_or_else(|error| {
+        say(error);
+        1
+    }))
+}
+
+fn run() -> Result<u8> {
+    let mut options = cli::parse(std::env::args_os().skip(1))?;
+    if let Some(query) = options.query {
+        let answer = match query {
+            Query::Help => cli::help(false),
+            Query::FullHelp => cli::help(true),
+            Query::Version => format!("mpirun (Skein MPI) {}\n", env!("CARGO_PKG_VERSION")),
+        };
+        let _ = io::stdout().write_all(answer.as_bytes());
+        return Ok(0);
+    }
+    appfile::expand(&mut options)?;
+    options.require_programs()?;
+    restart::fold(&mut options)?;
+
+    let settings = Settings::load_with(&options.parameters)?;
+    opal::trace::init(&settings);
+    if !options.quiet {
+        settings.warnings().into_iter().for_each(say);
+    }
+
+    let snapshots = snapc::Config::new(&options, &settings)?;
+    let policy = rmaps::Policy::new(&options, &settings)?;
+    let allocation = ras::allocate(&options, &settings)?;
+    let topology = &Topology::of_this_host();
+    let (options, settings, allocation, policy) = (&options, &settings, &allocation, &policy);
+    if options.do_not_launch {
+        let map = rmaps::preview(&options.apps, allocation, topology, policy)?;
+        map.display(allocation, options, settings);
+        return Ok(0);
+    }
+    plm::run(&plm::Plan { options, settings, allocation, policy, topology }, snapshots)
+}
+
+/// Tells the user something in `mpirun`'s own voice.
+pub(crate) fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("mpirun: {message}\n").as_bytes());
+}

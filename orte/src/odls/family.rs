@@ -1,0 +1,195 @@
+//! The processes of a job on this host, descendants included: signalling them, reaping them, and
+//! making sure that none outlives us.
+//!
+//! They share a process group, led by a *keeper*: a process that sleeps on a pipe from us, and
+//! kills the group if that closes because we were killed.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpid, setpgid};
+
+use crate::plm::message::Exit;
+
+pub struct Family {
+    keeper: Pid,
+    /// Until the keeper is reaped, no other group can have its number.
+    keeper_is_ours: bool,
+    _lifeline: PipeWriter,
+    /// An entry of the environment that all descendants inherit, and no other process has.
+    mark: String,
+    ranks: HashMap<Pid, u32>,
+    exits: SignalFd,
+    /// Children that have been reaped and were not ranks.
+    pub others: Vec<(Pid, Exit)>,
+}
+
+impl Family {
+    /// Call this before any thread starts.
+    pub fn new(mark: String) -> io::Result<Self> {
+        // SAFETY: no handler is installed. Were SIGCHLD left ignored, exit statuses would be lost.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        let child_ended = SigSet::from(Signal::SIGCHLD);
+        child_ended.thread_block()?;
+
+        let (watched, lifeline) = io::pipe()?;
+        // The keeper is born deaf, since signals for the ranks go to its whole group.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // SAFETY: there is no other thread, so the child may do anything.
+        let keeper = match unsafe { fork() }? {
+            ForkResult::Parent { child } => child,
+            ForkResult::Child => {
+                drop(lifeline);
+                keep(watched, &mark)
+            }
+        };
+        mask.thread_set_mask()?;
+        setpgid(keeper, keeper)?;
+        let exits =
+            SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        Ok(Self {
+            keeper,
+            keeper_is_ours: true,
+            _lifeline: lifeline,
+            mark,
+            ranks: HashMap::new(),
+            exits,
+            others: Vec::new(),
+        })
+    }
+
+    /// The process group for new ranks. If the keeper was killed, each starts its own.
+    pub fn group(&self) -> Pid {
+        if self.keeper_is_ours { self.keeper } else { Pid::from_raw(0) }
+    }
+
+    pub fn adopt(&mut self, pid: Pid, rank: u32) {
+        self.ranks.insert(pid, rank);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ranks.is_empty()
+    }
+
+    /// The next rank that has exited.
+    pub fn reap(&mut self) -> Option<(u32, Exit)> {
+        let _ = self.exits.read_signal();
+        loop {
+            let (pid, exit) = next_exit()?;
+            self.keeper_is_ours &= pid != self.keeper;
+            if let Some(rank) = self.ranks.remove(&pid) {
+                return Some((rank, exit));
+            }
+            self.others.push((pid, exit));
+        }
+    }
+
+    /// Sends `signal` to every process once.
+    pub fn signal(&self, signal: Signal) {
+        for &pid in self.ranks.keys() {
+            // Programs such as `timeout` start a group of their own.
+            let _ = match getpgid(Some(pid)) {
+                Ok(group) if group == self.keeper && self.keeper_is_ours => continue,
+                Ok(group) if group == pid => killpg(group, signal),
+                _ => kill(pid, signal),
+            };
+        }
+        if self.keeper_is_ours {
+            let _ = killpg(self.keeper, signal);
+        }
+    }
+
+    /// Kills the chosen ranks, and the process groups that they lead.
+    pub fn kill_ranks(&self, is_chosen: impl Fn(u32) -> bool) {
+        for (&pid, _) in self.ranks.iter().filter(|(_, rank)| is_chosen(**rank)) {
+            let leads = getpgid(Some(pid)) == Ok(pid);
+            let _ = if leads { killpg(pid, Signal::SIGKILL) } else { kill(pid, Signal::SIGKILL) };
+        }
+    }
+
+    /// Kills all but the keeper, which could not be forked again now that there are threads.
+    pub fn clear(&mut self) {
+        self.kill_ranks(|_| true);
+        if self.keeper_is_ours {
+            // A process may have forked while the list was read.
+            let mut seen = HashSet::from([self.keeper]);
+            let in_group = |pid: &Pid| getpgid(Some(*pid)) == Ok(self.keeper);
+            while processes()
+                .filter(|pid| in_group(pid) && seen.insert(*pid))
+                .map(|pid| kill(pid, Signal::SIGKILL))
+                .fold(false, |any, sent| any | sent.is_ok())
+            {}
+        }
+        kill_marked(&self.mark);
+    }
+
+    /// Kills all that is left, and with `strays` also descendants outside the group.
+    pub fn kill(&mut self, strays: bool) {
+        if strays {
+            kill_marked(&self.mark);
+        }
+        self.signal(Signal::SIGKILL);
+        // The ranks are reaped so that their memory is free when the next job starts. One that is
+        // stuck in the kernel must not keep us for ever.
+        let deadline = Instant::now() + Duration::from_secs(5);
+        loop {
+            while self.reap().is_some() {}
+            let left = deadline.saturating_duration_since(Instant::now());
+            if (self.is_empty() && !self.keeper_is_ours) || left.is_zero() {
+                return;
+            }
+            let mut exits = [PollFd::new(self.exits.as_fd(), PollFlags::POLLIN)];
+            let _ = poll(&mut exits, left.as_millis() as u16 + 1);
+        }
+    }
+}
+
+impl AsFd for Family {
+    /// Readable when there is something to reap.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.exits.as_fd()
+    }
+}
+
+/// Reaps a child, if one has ended. nix cannot report death by a real-time signal.
+fn next_exit() -> Option<(Pid, Exit)> {
+    let mut status = 0;
+    // SAFETY: the pointer is valid for the call.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    let exit = match libc::WIFSIGNALED(status) {
+        true => Exit::Signal(libc::WTERMSIG(status)),
+        false => Exit::Status(libc::WEXITSTATUS(status) as u8),
+    };
+    (pid > 0).then_some((Pid::from_raw(pid), exit))
+}
+
+/// The keeper's whole life.
+fn keep(mut lifeline: PipeReader, mark: &str) -> ! {
+    // Under another name it survives a user who kills every `mpirun`.
+    let _ = nix::sys::prctl::set_name(c"skein-keeper");
+    let _ = lifeline.read_exact(&mut [0]);
+    kill_marked(mark);
+    let _ = killpg(getpid(), Signal::SIGKILL);
+    // SAFETY: `_exit` has no precondition.
+    unsafe { libc::_exit(0) }
+}
+
+fn processes() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// Kills every process that was started with `mark` in its environment.
+fn kill_marked(mark: &str) {
+    for pid in processes() {
+        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        if environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes()) {
+            let _ = kill(pid, Signal::SIGKILL);
+        }
+    }
+}

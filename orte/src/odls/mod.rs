@@ -1,0 +1,279 @@
+//! One host's part of a job: it starts the processes, reads their output, serves their requests and
+//! reports their ends. It obeys [`Command`]s and tells [`Event`]s, and decides nothing.
+
+mod family;
+mod feed;
+pub mod program;
+mod server;
+mod spawn;
+mod streams;
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::iter::repeat_n;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::sched::CpuSet;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use self::family::Family;
+use self::feed::Feed;
+use self::program::{NOT_EXECUTABLE, Prepared};
+use self::server::Server;
+use self::spawn::Child;
+use self::streams::Streams;
+use crate::plm::message::{Command, Event, Exit, Failure, Input, Launch, Process, Stream};
+use crate::wire::{self, Key};
+
+/// Descriptors that we need besides the ranks' own.
+const SPARE_DESCRIPTORS: u64 = 32;
+
+pub struct Host {
+    /// No command carries it, since commands may cross the network in the clear.
+    key: Key,
+    server_name: String,
+    family: Family,
+    server: Server,
+    streams: Streams,
+    feed: Option<Feed>,
+    events: Vec<Event>,
+    /// How often the head is still to be told [`Event::AllExited`], and [`Event::Quiet`].
+    owes: [usize; 2],
+    /// The attempt that waits for the ranks to be gone.
+    clearing: Option<u32>,
+    /// The limits on descriptors before we raised ours.
+    first_limits: Option<(u64, u64)>,
+}
+
+/// What all the ranks of a launch start with.
+struct Common {
+    /// Only those that run here, since the others may not exist here.
+    programs: BTreeMap<u32, Prepared>,
+    nothing: File,
+    terminal: Option<File>,
+    descriptors: (u64, u64),
+}
+
+impl Host {
+    /// Call this before any thread starts.
+    pub fn new(key: Key) -> io::Result<Self> {
+        let unique = u128::from_be_bytes(wire::random().map_err(io::Error::other)?);
+        let server_name = format!("skein-{unique:032x}");
+        Ok(Self {
+            // First, so that the keeper inherits none of the descriptors below.
+            family: Family::new(format!("{}={server_name}", wire::SERVER_VARIABLE))?,
+            server: Server::new(&server_name)?,
+            streams: Streams::new()?,
+            key,
+            feed: None,
+            server_name,
+            events: Vec::new(),
+            owes: [0; 2],
+            clearing: None,
+            first_limits: None,
+        })
+    }
+
+    /// Descriptors that are readable when [`poll`](Self::poll) has work.
+    pub fn descriptors(&self, read_output: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let control = [self.server.as_fd(), self.family.as_fd()].into_iter();
+        control
+            .chain(self.feed.as_ref().map(Feed::as_fd))
+            .chain(read_output.then(|| self.streams.as_fd()))
+    }
+
+    /// Does what can be done without waiting.
+    pub fn poll(&mut self, read_output: bool) -> io::Result<()> {
+        if read_output {
+            self.streams.poll(&mut self.events)?;
+        }
+        self.server.poll(&mut self.events)?;
+        self.events.extend(self.feed.as_mut().and_then(Feed::write));
+        while let Some((rank, exit)) = self.family.reap() {
+            self.events.push(Event::Exited { rank, exit });
+        }
+        self.report_end();
+        Ok(())
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// The children of this process that have ended and were not ranks.
+    pub fn take_other_children(&mut self) -> Vec<(Pid, Exit)> {
+        std::mem::take(&mut self.family.others)
+    }
+
+    pub fn obey(&mut self, command: Command) {
+        match command {
+            Command::Launch(launch) => {
+                let mut started = 0;
+                match self.launch(&launch, &mut started) {
+                    Ok(()) => {}
+                    Err(failure) if launch.first.is_none() => {
+                        self.events.push(Event::Failed(failure))
+                    }
+                    Err(Failure { message, .. }) => {
+                        let unstarted =
+                            |it: &Process| Event::Unstarted { rank: it.rank, why: message.clone() };
+                        self.events.extend(launch.processes[started..].iter().map(unstarted));
+                    }
+                }
+                self.owes = self.owes.map(|count| count + 1);
+                self.report_end();
+            }
+            Command::Reply { ranks, reply } => self.server.reply(&ranks, &reply),
+            Command::Snapc { ranks, order } => self.server.order(&ranks, &order),
+            Command::Input(bytes) => {
+                self.events.extend(self.feed.as_mut().and_then(|feed| feed.offer(bytes)));
+            }
+            Command::Signal(number) => {
+                if let Ok(signal) = Signal::try_from(number) {
+                    self.family.signal(signal);
+                }
+            }
+            Command::Kill { ranks } => self.family.kill_ranks(|rank| ranks.contains(&rank)),
+            Command::Finish { strays } => {
+                self.family.kill(strays);
+                self.streams.finish(&mut self.events);
+            }
+            Command::Clear { attempt } => {
+                self.family.clear();
+                self.server.clear();
+                (self.feed, self.owes, self.clearing) = (None, [0; 2], Some(attempt));
+                self.report_end();
+            }
+        }
+    }
+
+    fn report_end(&mut self) {
+        if let Some(attempt) = self.clearing.take_if(|_| self.family.is_empty()) {
+            self.streams.finish(&mut self.events);
+            self.events.push(Event::Cleared { attempt });
+        }
+        if self.family.is_empty() {
+            self.events.extend(repeat_n(Event::AllExited, std::mem::take(&mut self.owes[0])));
+        }
+        if self.family.is_empty() && self.streams.is_empty() {
+            self.events.extend(repeat_n(Event::Quiet, std::mem::take(&mut self.owes[1])));
+        }
+    }
+
+    fn launch(&mut self, launch: &Launch, started: &mut usize) -> Result<(), Failure> {
+        let system = |error: io::Error| Failure::new(1, format!("cannot start the ranks: {error}"));
+        let used = launch.processes.iter().map(|process| process.program);
+        let used: BTreeMap<_, _> = used.map(|at| (at, &launch.programs[at as usize])).collect();
+        if let Some(directory) = &launch.directory {
+            program::enter(directory.as_ref(), used.values().copied())?;
+        }
+        // Each attempt has its own key, so that no survivor of another can join it.
+        let key = u128::from_be_bytes(self.key).wrapping_add(launch.attempt.into()).to_be_bytes();
+        let limits = raise_descriptor_limit(launch.processes.len() as u64)?;
+        let prepare =
+            |(at, each)| Ok((at, program::prepare(each, launch, &self.server_name, key)?));
+        let common = Common {
+            programs: used.into_iter().map(prepare).collect::<Result<_, _>>()?,
+            descriptors: *self.first_limits.get_or_insert(limits),
+            nothing: File::open("/dev/null").map_err(system)?,
+            terminal: File::open("/dev/tty").ok(),
+        };
+        self.server.expect(key, launch.processes.iter().map(|process| process.rank));
+
+        if launch.first.is_none() {
+            self.feed = launch.copied_input.then(Feed::new).transpose().map_err(system)?;
+        }
+        for (local_rank, process) in launch.processes.iter().enumerate() {
+            let reads = [Input::All, Input::Rank(process.rank)].contains(&launch.input);
+            let pipe = self.feed.as_mut().filter(|_| reads).map(Feed::open);
+            let pipe = pipe.transpose().map_err(system)?;
+            let stdin = match &pipe {
+                Some(reader) => Some(reader.as_fd()),
+                // The descriptor itself, so that input which the rank does not read stays there.
+                None if reads => None,
+                None => Some(common.nothing.as_fd()),
+            };
+            self.start(launch, &common, local_rank, stdin).map_err(|error| {
+                let name = launch.programs[process.program as usize].argv[0].display();
+                let hint = match error.kind() {
+                    io::ErrorKind::NotFound => "check the interpreter on its #! line",
+                    io::ErrorKind::PermissionDenied => "check its permissions",
+                    _ => "check the limits that ulimit -a shows",
+                };
+                let rank = process.rank - launch.first.unwrap_or(0);
+                Failure::new(
+                    NOT_EXECUTABLE,
+                    format!("cannot start \"{name}\" as rank {rank}: {error}; {hint}"),
+                )
+            })?;
+            *started += 1;
+        }
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        launch: &Launch,
+        common: &Common,
+        local_rank: usize,
+        stdin: Option<BorrowedFd>,
+    ) -> io::Result<()> {
+        let process = &launch.processes[local_rank];
+        let (rank, program) = (process.rank, &common.programs[&process.program]);
+        let stdout = self.streams.open(rank, Stream::Stdout, launch.terminal)?;
+        let stderr: Option<OwnedFd> =
+            (!launch.merge).then(|| self.streams.open(rank, Stream::Stderr, false)).transpose()?;
+        let variables = program::rank_variables(rank, rank - launch.first.unwrap_or(0), local_rank);
+        let child = Child {
+            file: &program.file,
+            argv: &program.argv,
+            environment: variables
+                .iter()
+                .chain(&program.environment)
+                .map(CString::as_c_str)
+                .collect(),
+            directory: program.directory.as_deref(),
+            stdin,
+            stdout: stdout.as_fd(),
+            stderr: stderr.as_ref().unwrap_or(&stdout).as_fd(),
+            cpus: process.cpus.as_deref().map(cpu_set),
+            group: self.family.group(),
+            terminal: common.terminal.as_ref().map(File::as_fd),
+            descriptors: common.descriptors,
+        };
+        let pid = child.spawn()?;
+        tracing::info!("rank {rank} is process {pid}");
+        self.family.adopt(pid, rank);
+        Ok(())
+    }
+}
+
+fn cpu_set(cpus: &[usize]) -> CpuSet {
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        // Only numbers past the size of a mask fail, and those came from a mask.
+        let _ = set.set(cpu);
+    }
+    set
+}
+
+/// Takes all the descriptors that we may have, and gives the limits as they were, for the ranks.
+fn raise_descriptor_limit(ranks: u64) -> Result<(u64, u64), Failure> {
+    let failed = |errno| Failure::new(1, format!("cannot raise the limit on open files: {errno}"));
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(failed)?;
+    // A rank that does not use MPI needs only two.
+    if 2 * ranks + SPARE_DESCRIPTORS > hard {
+        let wanted = 3 * ranks + SPARE_DESCRIPTORS;
+        let message = format!(
+            "{ranks} ranks need {wanted} open files, but the hard limit is {hard}; raise ulimit -Hn, \
+             or ask for fewer"
+        );
+        return Err(Failure::new(1, message));
+    }
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_err(failed)?;
+    Ok((soft, hard))
+}

@@ -1,0 +1,271 @@
+//! The socket through which this host's ranks reach the head. It admits only our own user with the
+//! job's key, and knows of a request only whether it begins or ends a membership.
+//!
+//! The socket has an abstract name, which ranks find in their environment: it needs no port and no
+//! file, and survives a script that closes descriptors.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::rc::Rc;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+
+use crate::plm::message::{Event, Failure};
+use crate::snapc::message::Order;
+use crate::wire::{self, Key, Reply, Request};
+
+const LISTENER: u64 = 0;
+/// The longest frame that is read from a process before it has proved the key.
+const JOIN_LIMIT: usize = 256;
+
+struct Connection {
+    stream: UnixStream,
+    received: Vec<u8>,
+    /// The frames that are being written, and how much of them has been.
+    sending: Option<(Rc<[u8]>, usize)>,
+    /// The rank that it has joined as, until it finalizes.
+    rank: Option<u32>,
+    /// The rank whose connection for snapshots it is.
+    attached: Option<u32>,
+}
+
+#[derive(Default)]
+struct Seat {
+    /// The connection that replies go to.
+    token: u64,
+    taken: bool,
+}
+
+pub struct Server {
+    epoll: Epoll,
+    listener: UnixListener,
+    key: Option<Key>,
+    seats: HashMap<u32, Seat>,
+    connections: HashMap<u64, Connection>,
+    /// Each rank's connection for snapshots.
+    attachments: HashMap<u32, u64>,
+    last_token: u64,
+}
+
+impl Server {
+    pub fn new(name: &str) -> io::Result<Self> {
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        listener.set_nonblocking(true)?;
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        epoll.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER))?;
+        let (seats, connections, attachments) = Default::default();
+        Ok(Self {
+            epoll,
+            listener,
+            key: None,
+            seats,
+            connections,
+            attachments,
+            last_token: LISTENER,
+        })
+    }
+
+    /// From now on, these ranks may join with this key.
+    pub fn expect(&mut self, key: Key, ranks: impl Iterator<Item = u32>) {
+        self.key = Some(key);
+        self.seats.extend(ranks.map(|rank| (rank, Seat::default())));
+    }
+
+    /// Hangs up on everyone, and admits nobody until told to [`expect`](Self::expect) them.
+    pub fn clear(&mut self) {
+        self.key = None;
+        self.seats.clear();
+        self.attachments.clear();
+        for (_, connection) in self.connections.drain() {
+            let _ = self.epoll.delete(&connection.stream);
+        }
+    }
+
+    pub fn poll(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
+        let mut ready = [EpollEvent::empty(); 64];
+        let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
+        for token in ready[..count].iter().map(EpollEvent::data) {
+            if token == LISTENER {
+                self.accept(events)?;
+            } else if self.flush(token).and_then(|()| self.receive(token, events)).is_err() {
+                self.close(token, events);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn reply(&mut self, ranks: &[u32], reply: &Reply) {
+        let frame: Rc<[u8]> = wire::encode(reply).into();
+        for rank in ranks {
+            if let Some(seat) = self.seats.get(rank) {
+                self.send(seat.token, frame.clone());
+            }
+        }
+    }
+
+    pub fn order(&mut self, ranks: &[u32], order: &Order) {
+        let frame: Rc<[u8]> = wire::encode(order).into();
+        for rank in ranks {
+            if let Some(&token) = self.attachments.get(rank) {
+                self.send(token, frame.clone());
+            }
+        }
+    }
+
+    fn accept(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
+        loop {
+            let stream = match self.listener.accept() {
+                Ok((stream, _)) => stream,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) => {
+                    let message = format!("cannot connect to every rank: {error}; raise ulimit -n");
+                    events.push(Event::Failed(Failure::new(1, message)));
+                    return Ok(self.epoll.delete(&self.listener)?);
+                }
+            };
+            let user = getsockopt(&stream, PeerCredentials).map(|peer| peer.uid());
+            if user == Ok(nix::unistd::geteuid().as_raw()) {
+                self.last_token += 1;
+                stream.set_nonblocking(true)?;
+                self.epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, self.last_token))?;
+                let connection = Connection {
+                    stream,
+                    received: Vec::new(),
+                    sending: None,
+                    rank: None,
+                    attached: None,
+                };
+                self.connections.insert(self.last_token, connection);
+            }
+        }
+    }
+
+    /// An error means that the connection has ended, or deserves to.
+    fn receive(&mut self, token: u64, events: &mut Vec<Event>) -> io::Result<()> {
+        let Some(connection) = self.connections.get_mut(&token) else { return Ok(()) };
+        let mut chunk = [0; 16 << 10];
+        match connection.stream.read(&mut chunk) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(count) => connection.received.extend_from_slice(&chunk[..count]),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        while let Some(connection) = self.connections.get_mut(&token) {
+            if let Some(rank) = connection.attached {
+                let note = wire::decode(&mut connection.received, wire::REQUEST_LIMIT)?;
+                let Some(note) = note else { break };
+                events.push(Event::Snapc { rank, note });
+                continue;
+            }
+            let limit = if connection.rank.is_some() { wire::REQUEST_LIMIT } else { JOIN_LIMIT };
+            let Some(mut request) = wire::decode(&mut connection.received, limit)? else { break };
+            let joined = connection.rank;
+            if let (None, Request::Attach { key, rank }) = (joined, &request) {
+                if self.key != Some(*key) || !self.seats.get(rank).is_some_and(|seat| seat.taken) {
+                    return Err(ErrorKind::PermissionDenied.into());
+                }
+                connection.attached = Some(*rank);
+                self.attachments.insert(*rank, token);
+                continue;
+            }
+            match self.admit(token, joined, &request) {
+                Ok(rank) => {
+                    // The event may cross the network in the clear.
+                    if let Request::Join { key, .. } = &mut request {
+                        *key = Key::default();
+                    }
+                    events.push(Event::Request { rank, request });
+                }
+                Err(why) => self.send(token, wire::encode(&Reply::Refused(why)).into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The rank that a request is from, or why it is refused.
+    fn admit(&mut self, token: u64, joined: Option<u32>, request: &Request) -> Result<u32, String> {
+        let (rank, stays) = match (joined, request) {
+            (None, &Request::Join { version, key, rank }) => {
+                self.check_join(version, key, rank)?;
+                (rank, true)
+            }
+            (None, _) => return Err("this process is not in the job, or has left it".into()),
+            (Some(_), Request::Join { .. } | Request::Attach { .. }) => {
+                return Err("this process has joined already".into());
+            }
+            (Some(rank), request) => (rank, *request != Request::Finalize),
+        };
+        // A finalized process keeps its connection, since a hang-up tells it that we are gone.
+        self.seats.insert(rank, Seat { token, taken: stays });
+        self.connections
+            .entry(token)
+            .and_modify(|connection| connection.rank = stays.then_some(rank));
+        Ok(rank)
+    }
+
+    fn check_join(&self, version: u32, key: Key, rank: u32) -> Result<(), String> {
+        match self.seats.get(&rank).filter(|_| self.key == Some(key)) {
+            None => {
+                Err("mpirun does not know this key and rank; leave its SKEIN_ variables unchanged"
+                    .into())
+            }
+            Some(_) if version != wire::VERSION => Err(format!(
+                "this program speaks version {version} of the launch protocol and mpirun version {}; \
+                 use an mpirun of the same release as the library",
+                wire::VERSION
+            )),
+            Some(Seat { taken: true, .. }) => Err(format!(
+                "another process is rank {rank} of this job and has not finalized; a rank runs one \
+                 MPI program at a time"
+            )),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn send(&mut self, token: u64, frame: Rc<[u8]>) {
+        let Some(connection) = self.connections.get_mut(&token) else { return };
+        let frames = match connection.sending.take() {
+            Some((earlier, sent)) => [&earlier[sent..], &frame].concat().into(),
+            None => frame,
+        };
+        connection.sending = Some((frames, 0));
+        // The next poll finds a broken connection.
+        let _ = self.flush(token);
+    }
+
+    fn flush(&mut self, token: u64) -> io::Result<()> {
+        let Some(connection) = self.connections.get_mut(&token) else { return Ok(()) };
+        let Some((frame, sent)) = &mut connection.sending else { return Ok(()) };
+        match connection.stream.write(&frame[*sent..]) {
+            Ok(count) => *sent += count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        let mut interest = EpollFlags::EPOLLIN;
+        if *sent < frame.len() {
+            interest |= EpollFlags::EPOLLOUT;
+        } else {
+            connection.sending = None;
+        }
+        Ok(self.epoll.modify(&connection.stream, &mut EpollEvent::new(interest, token))?)
+    }
+
+    fn close(&mut self, token: u64, events: &mut Vec<Event>) {
+        let Some(connection) = self.connections.remove(&token) else { return };
+        let _ = self.epoll.delete(&connection.stream);
+        if let Some(rank) = connection.rank {
+            self.seats.insert(rank, Seat::default());
+            events.push(Event::Vanished { rank });
+        }
+    }
+}
+
+impl AsFd for Server {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+}

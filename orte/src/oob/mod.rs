@@ -1,0 +1,161 @@
+//! The control channel: reliable, ordered messages between the head, number 0, and its daemons.
+//! Owns the choice of a transport; knows nothing of what a message means.
+//!
+//! Resets, loss and reordering cannot be seen from above. A peer that says nothing while nothing is
+//! sent to it is not noticed here.
+
+mod tcp;
+#[cfg(test)]
+mod tests;
+mod ud;
+mod waiter;
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use opal::help::Result;
+use opal::mca::Settings;
+use opal::net::{Network, PeerId};
+
+use self::tcp::Tcp;
+use self::ud::Ud;
+use self::ud::udp::Udp;
+use crate::error;
+use crate::name::JobId;
+use crate::wire::Key;
+
+/// How a contact begins if its datagrams go over verbs.
+const UD_ON_VERBS: &str = "ud/verbs";
+
+/// What became of a peer. It has at most one `Closed` or `Lost`, and no event after that.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    Message {
+        peer: u32,
+        bytes: Vec<u8>,
+    },
+    /// One of the two ends called [`Oob::close`]. Both get this, after the other's last message.
+    Closed {
+        peer: u32,
+    },
+    Lost {
+        peer: u32,
+        why: String,
+    },
+}
+
+/// One process's end of the channel. It never blocks, and its descriptor is readable whenever
+/// [`poll`](Self::poll) has work.
+pub struct Oob {
+    name: &'static str,
+    transport: Box<dyn Transport>,
+}
+
+/// What [`Oob`] does, by one protocol.
+trait Transport: AsFd + Send {
+    fn contact(&self) -> String;
+    fn connect(&mut self, peer: u32, contact: &str) -> Result<()>;
+    fn send(&mut self, peer: u32, message: Vec<u8>);
+    fn backlog(&self, peer: u32) -> usize;
+    fn close(&mut self, peer: u32);
+    fn poll(&mut self) -> Vec<Event>;
+}
+
+impl Oob {
+    /// Starts to listen, as number `me` of `job`. A daemon gives the contact of its `head`, whose
+    /// choice of datagrams it follows.
+    pub fn open(
+        settings: &Settings,
+        job: JobId,
+        key: Key,
+        me: u32,
+        head: Option<&str>,
+    ) -> Result<Self> {
+        let me = PeerId(job.0, me.into());
+        let udp = || Ok(Self::new("ud", Ud::open(Udp::open(Network::new(settings)?)?, key, me)?));
+        let verbs = |near| {
+            Self::on_verbs(settings, key, me, near).map_err(|why| {
+                error!("{why}; for the control channel, --mca oob_ud_carrier udp needs no verbs")
+            })
+        };
+        if settings.oob.allows("tcp") {
+            return Ok(Self::new("tcp", Tcp::open(&Network::new(settings)?, key, me)?));
+        } else if !settings.oob.allows("ud") {
+            let error = error!("oob allows no control channel; write tcp or ud");
+            return Err(error.at(settings.source("oob")));
+        }
+        match head.map(|contact| contact.split_once('-')) {
+            Some(Some((UD_ON_VERBS, address))) => return verbs(Some(address)),
+            Some(_) => return udp(),
+            None => {}
+        }
+        match ["verbs", "udp"].map(|name| settings.oob_ud_carrier.allows(name)) {
+            [true, true] => Self::on_verbs(settings, key, me, None).or_else(|why| {
+                tracing::debug!("control channel: using UDP, since {why}");
+                udp()
+            }),
+            [true, false] => verbs(None),
+            [false, true] => udp(),
+            [false, false] => Err(error!("oob_ud_carrier allows nothing; write verbs or udp")
+                .at(settings.source("oob_ud_carrier"))),
+        }
+    }
+
+    fn new(name: &'static str, transport: impl Transport + 'static) -> Self {
+        Self { name, transport: Box::new(transport) }
+    }
+
+    #[cfg(feature = "verbs")]
+    fn on_verbs(settings: &Settings, key: Key, me: PeerId, near: Option<&str>) -> Result<Self> {
+        Ok(Self::new(UD_ON_VERBS, Ud::open(ud::verbs::Verbs::open(settings, near)?, key, me)?))
+    }
+
+    #[cfg(not(feature = "verbs"))]
+    fn on_verbs(_: &Settings, _: Key, _: PeerId, _: Option<&str>) -> Result<Self> {
+        Err(error!("the installation on {} was built without verbs", crate::hostname()))
+    }
+
+    /// Where others find us: one word that needs no quoting, and holds no secret.
+    pub fn contact(&self) -> String {
+        format!("{}-{}", self.name, self.transport.contact())
+    }
+
+    /// Starts to reach `peer`, which learns of us from our first message.
+    pub fn connect(&mut self, peer: u32, contact: &str) -> Result<()> {
+        match contact.split_once('-') {
+            Some((name, address)) if name == self.name => self.transport.connect(peer, address),
+            _ => Err(error!(
+                "\"{contact:.40}\" is not the address of an oob/{} control channel; \
+                 give the parameter oob the same value on every host",
+                self.name
+            )),
+        }
+    }
+
+    /// Queues a message. One for a peer that is closed or lost is dropped, and one that is longer
+    /// than 256 MiB loses the peer.
+    pub fn send(&mut self, peer: u32, message: Vec<u8>) {
+        self.transport.send(peer, message);
+    }
+
+    /// The bytes that `peer` has not acknowledged. An empty message and a `close` count as one
+    /// each, so that at 0 this process can exit and nothing is lost.
+    pub fn backlog(&self, peer: u32) -> usize {
+        self.transport.backlog(peer)
+    }
+
+    /// Ends the conversation, once what either side has queued is delivered.
+    pub fn close(&mut self, peer: u32) {
+        self.transport.close(peer);
+    }
+
+    /// Does a bounded amount of the work that is ready.
+    pub fn poll(&mut self) -> Vec<Event> {
+        self.transport.poll()
+    }
+}
+
+impl AsFd for Oob {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.transport.as_fd()
+    }
+}

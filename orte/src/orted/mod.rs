@@ -1,0 +1,230 @@
+//! The `orted` program: one host's part of a job, at the far end of the control channel. It obeys
+//! the head, and decides only when the head is gone.
+//!
+//! Once the head has answered, nothing here depends on the session that started it.
+
+mod outbox;
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::Signal;
+use opal::help::Result;
+use opal::mca::Settings;
+
+use self::outbox::Outbox;
+use crate::error;
+use crate::odls::Host;
+use crate::oob::{self, Oob};
+use crate::plm::agents::Agents;
+use crate::plm::message::{Command, Event, Failure, Order, Report, encode};
+use crate::plm::pulse::{BEATS, Pulse};
+use crate::plm::signals::Signals;
+use crate::plm::ticket::{self, Ticket};
+use crate::plm::{LAST_LAUNCHER, sleep};
+use crate::rmaps::Topology;
+
+const HEAD: u32 = 0;
+/// How long the head's first answer is still awaited after the launcher has hung up.
+const LAST_CHANCE: Duration = Duration::from_millis(500);
+
+/// Runs the daemon that this process's environment describes.
+pub fn main() -> ExitCode {
+    let Some(number) = ticket::own_number() else {
+        let _ =
+            writeln!(io::stderr(), "orted: mpirun starts this program on other hosts; run mpirun");
+        return ExitCode::FAILURE;
+    };
+    let Err(error) = Daemon::new(number).and_then(Daemon::run) else { return ExitCode::SUCCESS };
+    let _ = io::stderr().write_all(ticket::complaint(number, error).as_bytes());
+    ExitCode::FAILURE
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// The head has not answered yet. If the launcher has hung up, this is how long it still may.
+    Calling(Option<Duration>),
+    Serving,
+    Leaving(Duration),
+}
+
+struct Daemon {
+    ticket: Ticket,
+    host: Host,
+    signals: Signals,
+    oob: Oob,
+    agents: Agents,
+    outbox: Outbox,
+    phase: Phase,
+    pulse: Pulse,
+    /// Beats since the head was last heard.
+    missed: u32,
+    started: Instant,
+}
+
+impl Daemon {
+    fn new(number: u32) -> Result<Self> {
+        let ticket = Ticket::received()?;
+        let settings = Settings::load_with(&ticket.parameters)?;
+        // This fails if we lead a group already, as under Slurm, which is as good.
+        let _ = nix::unistd::setsid();
+        let signals = Signals::catch(None).map_err(system)?;
+        let host = Host::new(ticket.key).map_err(system)?;
+        let mut oob = Oob::open(&settings, ticket.job, ticket.key, number, Some(&ticket.head))?;
+        oob.connect(HEAD, &ticket.head)?;
+        Ok(Self {
+            host,
+            signals,
+            oob,
+            agents: Agents::new().map_err(system)?,
+            outbox: Outbox::default(),
+            phase: Phase::Calling(None),
+            pulse: Pulse::new(ticket.silence),
+            missed: 0,
+            started: Instant::now(),
+            ticket,
+        })
+    }
+
+    fn run(mut self) -> Result<()> {
+        self.report(&Report::Hello {
+            hostname: crate::hostname(),
+            topology: Topology::of_this_host(),
+        });
+        loop {
+            match (self.step(), self.phase) {
+                (Ok(()), Phase::Leaving(until))
+                    if self.started.elapsed() < until
+                        && (self.oob.backlog(HEAD) > 0 || !self.agents.is_empty()) => {}
+                (_, Phase::Leaving(_)) => return Ok(()),
+                (Ok(()), _) => {}
+                (Err(error), _) => {
+                    self.host.obey(Command::Finish { strays: true });
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let reading = self.outbox.has_room();
+        self.wait(reading).map_err(system)?;
+        self.host.poll(reading).map_err(system)?;
+        self.pass_events(reading);
+        for ending in self.agents.poll(self.host.take_other_children()).map_err(system)? {
+            self.report(&Report::Ended(ending));
+        }
+        while let Some(signal) = self.signals.next() {
+            // The others are for the ranks, which get them from the head.
+            if matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT) {
+                let failure =
+                    Failure::fault(128 + signal as u8, format!("the daemon got {signal}"));
+                self.report(&Report::Host(Event::Failed(failure)));
+            }
+        }
+        for event in self.oob.poll() {
+            match event {
+                oob::Event::Message { bytes, .. } => {
+                    let order = postcard::from_bytes(&bytes);
+                    self.obey(order.map_err(|_| error!("mpirun sent a damaged message"))?);
+                }
+                _ if matches!(self.phase, Phase::Leaving(_)) => {}
+                oob::Event::Closed { .. } => return Err(error!("mpirun has left")),
+                oob::Event::Lost { why, .. } => return Err(unreachable(&why)),
+            }
+        }
+        self.keep_time()
+    }
+
+    fn wait(&mut self, reading: bool) -> io::Result<()> {
+        let stdin = io::stdin();
+        let launcher = (self.phase == Phase::Calling(None)).then(|| stdin.as_fd());
+        let sources = [self.signals.as_fd(), self.oob.as_fd(), self.agents.as_fd()];
+        let sources = launcher.into_iter().chain(sources).chain(self.host.descriptors(reading));
+        let mut descriptors: Vec<_> =
+            sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let phase_end = match self.phase {
+            Phase::Calling(until) => until,
+            Phase::Serving => None,
+            Phase::Leaving(until) => Some(until),
+        };
+        let deadline = phase_end.into_iter().chain(self.outbox.deadline());
+        let deadline = deadline.fold(self.pulse.deadline(), Duration::min);
+        sleep(&mut descriptors, Some(deadline.saturating_sub(self.started.elapsed())))?;
+        // Nothing follows the script, so this can only be the end.
+        if launcher.is_some() && descriptors[0].any() == Some(true) {
+            self.phase = Phase::Calling(Some(self.started.elapsed() + LAST_CHANCE));
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, order: Order) {
+        self.missed = 0;
+        if let Phase::Calling(_) = self.phase {
+            self.phase = Phase::Serving;
+        }
+        match order {
+            Order::Beat => {}
+            Order::Start { method, logins } => {
+                for ending in self.agents.start(&method, &self.ticket, &logins) {
+                    self.report(&Report::Ended(ending));
+                }
+            }
+            Order::Host(command) => {
+                let is_last = matches!(command, Command::Finish { .. });
+                self.host.obey(command);
+                self.pass_events(false);
+                if is_last {
+                    self.report(&Report::Finished);
+                }
+            }
+            Order::Credit(bytes) => self.outbox.credit(bytes),
+            Order::Leave => {
+                self.oob.close(HEAD);
+                self.agents.dismiss();
+                self.phase = Phase::Leaving(self.started.elapsed() + LAST_LAUNCHER);
+            }
+        }
+    }
+
+    fn keep_time(&mut self) -> Result<()> {
+        let now = self.started.elapsed();
+        if matches!(self.phase, Phase::Calling(Some(until)) if until <= now) {
+            return Err(error!("its standard input ended early; the launcher must keep that open"));
+        }
+        // Until the head has answered, the channel's own patience rules, for it can say what it tried.
+        if self.pulse.beats(now) && self.phase == Phase::Serving {
+            self.missed += 1;
+            self.report(&Report::Beat);
+        }
+        match self.missed {
+            ..BEATS => Ok(()),
+            _ => {
+                Err(unreachable(&format!("it was silent for {} s", self.ticket.silence.as_secs())))
+            }
+        }
+    }
+
+    fn pass_events(&mut self, was_read: bool) {
+        for event in self.outbox.pass(self.host.take_events(), was_read, self.started.elapsed()) {
+            self.report(&Report::Host(event));
+        }
+    }
+
+    fn report(&mut self, report: &Report) {
+        if !matches!(self.phase, Phase::Leaving(_)) {
+            self.oob.send(HEAD, encode(report));
+        }
+    }
+}
+
+fn system(error: io::Error) -> opal::help::Error {
+    error!("the daemon cannot go on: {error}")
+}
+
+fn unreachable(why: &str) -> opal::help::Error {
+    error!("mpirun cannot be reached from there: {why}")
+}

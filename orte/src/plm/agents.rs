@@ -1,0 +1,155 @@
+//! The launcher processes, ssh or `srun`, that this process has started: their input, their last
+//! words and their end. Knows nothing of what an end means for the job.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+
+use super::message::{Ending, Exit};
+use super::method::{Call, Login, Method};
+use super::ticket::Ticket;
+
+/// How much of the end of a launcher's standard error is kept.
+const KEPT: usize = 16 << 10;
+
+struct Agent {
+    daemons: Vec<u32>,
+    program: String,
+    /// Held open: its end tells a daemon that has not reached the head yet to give up.
+    input: Option<Arc<PipeWriter>>,
+    errors: Option<PipeReader>,
+    said: Vec<u8>,
+}
+
+pub struct Agents {
+    epoll: Epoll,
+    running: HashMap<Pid, Agent>,
+}
+
+impl Agents {
+    pub fn new() -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        Ok(Self { epoll, running: HashMap::new() })
+    }
+
+    /// Starts the launchers for these daemons, and gives those that could not be run.
+    pub fn start(&mut self, method: &Method, ticket: &Ticket, logins: &[Login]) -> Vec<Ending> {
+        let mut endings = Vec::new();
+        for call in method.calls(ticket, logins) {
+            let daemons = call.daemons.clone();
+            let program = call.command.get_program().to_string_lossy().into_owned();
+            if let Err(error) = self.spawn(call, &program) {
+                let said = format!("cannot run {program}: {error}");
+                endings.push(Ending { daemons, program, exit: Exit::Status(127), said });
+            }
+        }
+        endings
+    }
+
+    fn spawn(&mut self, call: Call, program: &str) -> io::Result<()> {
+        let Call { daemons, mut command, script } = call;
+        let ((stdin, input), (errors, stderr)) = (io::pipe()?, io::pipe()?);
+        fcntl(&errors, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        command.stdin(stdin).stdout(Stdio::null()).stderr(stderr);
+        let prepare = || {
+            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            Ok(SigSet::empty().thread_set_mask()?)
+        };
+        // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+        let pid = unsafe { command.pre_exec(prepare) }.spawn()?.id();
+        tracing::info!("started {:?} {:?}", command.get_program(), command.get_args());
+        self.epoll.add(&errors, EpollEvent::new(EpollFlags::EPOLLIN, pid.into()))?;
+
+        // The script may be more than a pipe holds. If it is not taken, the launcher's end says why.
+        let input = Arc::new(input);
+        let writer = Arc::clone(&input);
+        std::thread::Builder::new().spawn(move || (&*writer).write_all(&script))?;
+        let (input, errors) = (Some(input), Some(errors));
+        let agent = Agent { daemons, program: program.into(), input, errors, said: Vec::new() };
+        self.running.insert(Pid::from_raw(pid as i32), agent);
+        Ok(())
+    }
+
+    /// Reads what the launchers say, and gives those that have ended. `reaped` are the children of
+    /// ours, other than ranks, that have.
+    pub fn poll(&mut self, reaped: Vec<(Pid, Exit)>) -> io::Result<Vec<Ending>> {
+        let mut ready = [EpollEvent::empty(); 64];
+        let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
+        for event in &ready[..count] {
+            if let Some(agent) = self.running.get_mut(&Pid::from_raw(event.data() as i32)) {
+                agent.listen(&self.epoll);
+            }
+        }
+        let mut endings = Vec::new();
+        for (pid, exit) in reaped {
+            let Some(mut agent) = self.running.remove(&pid) else { continue };
+            agent.listen(&self.epoll);
+            let said = String::from_utf8_lossy(&agent.said).into();
+            endings.push(Ending { daemons: agent.daemons, program: agent.program, exit, said });
+        }
+        Ok(endings)
+    }
+
+    /// Stops the launchers until they are dismissed.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    /// Lets the launchers go. Each ends when its daemons have.
+    pub fn dismiss(&mut self) {
+        self.running.values_mut().for_each(|agent| agent.input = None);
+        self.signal(Signal::SIGCONT);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    fn signal(&self, signal: Signal) {
+        for &pid in self.running.keys() {
+            let _ = kill(pid, signal);
+        }
+    }
+}
+
+impl Agent {
+    fn listen(&mut self, epoll: &Epoll) {
+        let Some(errors) = &mut self.errors else { return };
+        let mut chunk = vec![0; 64 << 10];
+        match errors.read(&mut chunk) {
+            Ok(count @ 1..) => {
+                self.said.extend_from_slice(&chunk[..count]);
+                self.said.drain(..self.said.len().saturating_sub(KEPT));
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(0) | Err(_) => {
+                let _ = epoll.delete(errors);
+                self.errors = None;
+            }
+        }
+    }
+}
+
+impl Drop for Agents {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+        for &pid in self.running.keys() {
+            let _ = nix::sys::wait::waitpid(pid, None);
+        }
+    }
+}
+
+impl AsFd for Agents {
+    /// Readable when a launcher has said something.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+}

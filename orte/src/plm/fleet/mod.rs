@@ -1,0 +1,268 @@
+//! The life of a job's daemons: who starts whom, which have answered, which are lost, how much
+//! output each may send, and how they are sent home. A state machine with no clock or descriptor.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::message::{Command, Ending, Event, Exit, Failure, Order, Report};
+use super::method::{Login, Method};
+use super::pulse::{BEATS, Pulse};
+use super::ticket::find_complaint;
+use crate::rmaps::Topology;
+
+/// How long a daemon that has reported all may take to say goodbye.
+const GOODBYE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone)]
+pub struct Rules {
+    pub method: Method,
+    /// How many daemons one process starts.
+    pub fan_out: usize,
+    /// Whether daemons start daemons. If not, `fan_out` bounds the logins under way.
+    pub tree: bool,
+    pub startup: Duration,
+    pub silence: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// The head is to start these itself.
+    Start(Vec<Login>),
+    Send(u32, Order),
+    /// The part of a daemon's host has said this.
+    Deliver(u32, Event),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum State {
+    Queued,
+    Starting { waited: Duration },
+    Up { missed: u32 },
+    Leaving { until: Duration },
+    Gone,
+}
+
+#[derive(Debug)]
+struct Daemon {
+    login: Login,
+    state: State,
+    /// Its host's own name, and its CPUs.
+    facts: Option<(String, Topology)>,
+    /// Bytes of output that it has sent and has no credit for.
+    owed: usize,
+}
+
+#[derive(Debug)]
+pub struct Fleet {
+    rules: Rules,
+    daemons: BTreeMap<u32, Daemon>,
+    queue: VecDeque<u32>,
+    pulse: Pulse,
+    /// While the user has suspended the job, its launchers may be stopped too.
+    pub suspended: bool,
+    actions: VecDeque<Action>,
+}
+
+impl Fleet {
+    pub fn new(rules: Rules) -> Self {
+        let (daemons, queue, actions) = Default::default();
+        Self { pulse: Pulse::new(rules.silence), rules, daemons, queue, suspended: false, actions }
+    }
+
+    /// Has daemons started on these hosts.
+    pub fn enlist(&mut self, logins: Vec<Login>) {
+        for login in logins {
+            if !self.daemons.contains_key(&login.daemon) {
+                self.queue.push_back(login.daemon);
+            }
+            let daemon = Daemon { login, state: State::Queued, facts: None, owed: 0 };
+            self.daemons.insert(daemon.login.daemon, daemon);
+        }
+        self.start(None, self.rules.fan_out);
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// The name and CPUs of a daemon's host, once it has answered.
+    pub fn facts(&self, number: u32) -> Option<&(String, Topology)> {
+        self.daemons.get(&number)?.facts.as_ref()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.daemons.values().all(|daemon| matches!(daemon.state, State::Up { .. }))
+    }
+
+    /// Whether some daemon has yet to answer or to fail.
+    pub fn is_starting(&self) -> bool {
+        self.daemons.values().any(|daemon| matches!(daemon.state, State::Starting { .. }))
+    }
+
+    pub fn has_gone(&self, number: u32) -> bool {
+        self.daemons.get(&number).is_some_and(|daemon| daemon.state == State::Gone)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.daemons.values().all(|daemon| daemon.state == State::Gone)
+    }
+
+    /// When [`tick`](Self::tick) is next due.
+    pub fn deadline(&self) -> Duration {
+        let leaving = self.daemons.values().filter_map(|daemon| match daemon.state {
+            State::Leaving { until } => Some(until),
+            _ => None,
+        });
+        leaving.fold(self.pulse.deadline(), Duration::min)
+    }
+
+    pub fn command(&mut self, number: u32, command: Command) {
+        if self.daemons.get(&number).is_some_and(|d| matches!(d.state, State::Up { .. })) {
+            self.actions.push_back(Action::Send(number, Order::Host(command)));
+        }
+    }
+
+    /// Passes a command to every daemon. The one to finish also gives up on those not up yet.
+    pub fn broadcast(&mut self, command: &Command) {
+        let finishing = matches!(command, Command::Finish { .. });
+        if finishing {
+            self.queue.clear();
+        }
+        for (&number, daemon) in &mut self.daemons {
+            match daemon.state {
+                State::Up { .. } => {
+                    self.actions.push_back(Action::Send(number, Order::Host(command.clone())));
+                }
+                State::Queued | State::Starting { .. } if finishing => daemon.state = State::Gone,
+                _ => {}
+            }
+        }
+    }
+
+    /// All output so far has found room, so the daemons may send more. False if none waits for that.
+    pub fn give_credit(&mut self) -> bool {
+        let before = self.actions.len();
+        for (&number, daemon) in &mut self.daemons {
+            if daemon.owed > 0 && matches!(daemon.state, State::Up { .. }) {
+                let credit = Order::Credit(std::mem::take(&mut daemon.owed));
+                self.actions.push_back(Action::Send(number, credit));
+            }
+        }
+        self.actions.len() > before
+    }
+
+    pub fn report(&mut self, number: u32, report: Report, now: Duration) {
+        let Some(daemon) = self.daemons.get_mut(&number) else { return };
+        if let State::Up { missed } = &mut daemon.state {
+            *missed = 0;
+        }
+        match (daemon.state, report) {
+            (State::Starting { .. }, Report::Hello { hostname, topology }) => {
+                tracing::info!("the daemon on {} is up", daemon.login.host);
+                (daemon.state, daemon.facts) =
+                    (State::Up { missed: 0 }, Some((hostname, topology)));
+                self.actions.push_back(Action::Send(number, Order::Beat));
+                match self.rules.tree {
+                    true => self.start(Some(number), self.rules.fan_out),
+                    false => self.start(None, 1),
+                }
+            }
+            (State::Gone, Report::Hello { .. }) => {
+                self.actions.push_back(Action::Send(number, Order::Leave));
+            }
+            (State::Up { .. }, Report::Host(event)) => {
+                if let Event::Output { bytes, .. } = &event {
+                    daemon.owed += bytes.len();
+                }
+                self.actions.push_back(Action::Deliver(number, event));
+            }
+            (State::Up { .. }, Report::Ended(ending)) => self.launcher_ended(&ending),
+            (State::Up { .. }, Report::Finished) => {
+                daemon.state = State::Leaving { until: now + GOODBYE };
+                self.actions.push_back(Action::Send(number, Order::Leave));
+            }
+            _ => {}
+        }
+    }
+
+    /// A launcher has ended. That alone says nothing of a daemon that is up.
+    pub fn launcher_ended(&mut self, ending: &Ending) {
+        if let Some((number, why)) = find_complaint(&ending.said) {
+            return self.lose(number, why);
+        }
+        let last_line = ending.said.lines().map(str::trim).rfind(|line| !line.is_empty());
+        let how = match ending.exit {
+            Exit::Status(status) => format!("{} exited with status {status}", ending.program),
+            Exit::Signal(signal) => format!("{} was killed by signal {signal}", ending.program),
+        };
+        let why = last_line.map_or(how.clone(), |line| format!("{line} ({how})"));
+        for &number in &ending.daemons {
+            if self.daemons.get(&number).is_some_and(|d| matches!(d.state, State::Starting { .. }))
+            {
+                self.lose(number, &why);
+            }
+        }
+    }
+
+    /// Nothing more will come from this daemon.
+    pub fn lose(&mut self, number: u32, why: &str) {
+        let Some(daemon) = self.daemons.get_mut(&number) else { return };
+        let what = match std::mem::replace(&mut daemon.state, State::Gone) {
+            State::Queued | State::Starting { .. } => "cannot start the daemon",
+            State::Up { .. } => "lost the host",
+            State::Leaving { .. } | State::Gone => return,
+        };
+        let failure = Failure::fault(1, format!("{what}: {why}"));
+        self.actions.push_back(Action::Deliver(number, Event::Failed(failure)));
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        let beats = self.pulse.beats(now);
+        let mut overdue = Vec::new();
+        for (&number, daemon) in &mut self.daemons {
+            match &mut daemon.state {
+                State::Starting { waited } if beats && !self.suspended => {
+                    *waited += self.pulse.interval();
+                    if *waited > self.rules.startup {
+                        overdue.push((number, self.rules.startup, "orte_startup_timeout"));
+                    }
+                }
+                State::Up { missed } if beats => {
+                    *missed += 1;
+                    self.actions.push_back(Action::Send(number, Order::Beat));
+                    if *missed >= BEATS {
+                        overdue.push((number, self.rules.silence, "orte_heartbeat_timeout"));
+                    }
+                }
+                State::Leaving { until } if *until <= now => daemon.state = State::Gone,
+                _ => {}
+            }
+        }
+        for (number, limit, parameter) in overdue {
+            let seconds = limit.as_secs();
+            self.lose(
+                number,
+                &format!("it was silent for {seconds} s; {parameter} sets this limit"),
+            );
+        }
+    }
+
+    /// Has a daemon, or else the head, start the next `count` in the queue.
+    fn start(&mut self, parent: Option<u32>, count: usize) {
+        let mut logins = Vec::new();
+        for number in self.queue.drain(..count.min(self.queue.len())) {
+            if let Some(daemon) = self.daemons.get_mut(&number) {
+                daemon.state = State::Starting { waited: Duration::ZERO };
+                logins.push(daemon.login.clone());
+            }
+        }
+        let method = self.rules.method.clone();
+        self.actions.extend((!logins.is_empty()).then_some(match parent {
+            Some(parent) => Action::Send(parent, Order::Start { method, logins }),
+            None => Action::Start(logins),
+        }));
+    }
+}

@@ -1,0 +1,120 @@
+//! All the hosts of a job behind one face: this one's part, which is in our process, and the
+//! others' daemons. Routes commands and events by node, and knows nothing of what they mean.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use opal::help::Result;
+
+use super::Plan;
+use super::message::{Command, Event};
+use super::remote::Remote;
+use crate::name::JobId;
+use crate::odls::Host;
+use crate::ras::Allocation;
+use crate::wire::Key;
+
+pub struct Hosts<'a> {
+    allocation: &'a Allocation,
+    /// It exists even if this host is not in the job, since it reaps all our children.
+    local: Host,
+    here: Option<u32>,
+    key: Key,
+    pub remote: Option<Remote>,
+    /// The node of each rank.
+    pub nodes: Vec<u32>,
+}
+
+impl<'a> Hosts<'a> {
+    /// Call this before any thread starts.
+    pub fn new(allocation: &'a Allocation, key: Key) -> io::Result<Self> {
+        let here = allocation.nodes.iter().position(|node| node.here).map(|node| node as u32);
+        Ok(Self { allocation, local: Host::new(key)?, here, key, remote: None, nodes: Vec::new() })
+    }
+
+    /// Starts daemons on these nodes. The first time, that opens the control channel.
+    pub fn enlist(&mut self, plan: &Plan, job: JobId, nodes: &[usize]) -> Result<()> {
+        let &Plan { options, settings, allocation, .. } = plan;
+        let remote = match &mut self.remote {
+            Some(remote) => remote,
+            none => none.insert(Remote::open(options, settings, allocation, job, self.key)?),
+        };
+        remote.enlist(allocation, nodes)
+    }
+
+    pub fn name(&self, node: u32) -> &str {
+        &self.allocation.nodes[node as usize].name
+    }
+
+    pub fn send(&mut self, node: u32, command: Command) {
+        match &mut self.remote {
+            Some(remote) if Some(node) != self.here => remote.command(node, command),
+            _ => self.local.obey(command),
+        }
+    }
+
+    /// Sends what is for some ranks once to each host that has one, and anything else to all.
+    pub fn route(&mut self, mut command: Command) {
+        if let Some(remote) = &mut self.remote {
+            if let Some(ranks) = addressees(&mut command).map(std::mem::take) {
+                let mut shares = BTreeMap::<_, Vec<_>>::new();
+                for rank in ranks {
+                    shares.entry(self.nodes[rank as usize]).or_default().push(rank);
+                }
+                for (node, ranks) in shares {
+                    let mut share = command.clone();
+                    addressees(&mut share).expect("it is the same command").extend(ranks);
+                    self.send(node, share);
+                }
+                return;
+            }
+            remote.fleet.broadcast(&command);
+        }
+        self.local.obey(command);
+    }
+
+    /// What the nodes have said. In a job with other hosts, a failure names its node.
+    pub fn take_events(&mut self) -> Vec<(u32, Event)> {
+        let here = self.here.unwrap_or_default();
+        let mut events: Vec<_> = self.local.take_events().into_iter().map(|e| (here, e)).collect();
+        // If this host is no node, it must not answer for the first.
+        events.retain(|(_, event)| self.here.is_some() || !matches!(event, Event::Cleared { .. }));
+        let Some(remote) = &mut self.remote else { return events };
+        events.extend(remote.act().into_iter().filter(|(node, event)| {
+            event.rank().is_none_or(|rank| self.nodes.get(rank as usize) == Some(node))
+        }));
+        for (node, event) in &mut events {
+            if let Event::Failed(failure) = event {
+                let name = &self.allocation.nodes[*node as usize].name;
+                failure.message = format!("{name}: {}", failure.message);
+            }
+        }
+        events
+    }
+
+    /// What to wait on. Without `reading`, output stays in the ranks' pipes and slows them down.
+    pub fn descriptors(&self, reading: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.local.descriptors(reading).chain(self.remote.iter().flat_map(Remote::descriptors))
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.remote.as_ref().map(|remote| remote.fleet.deadline())
+    }
+
+    pub fn poll(&mut self, reading: bool, now: Duration) -> io::Result<()> {
+        self.local.poll(reading)?;
+        let reaped = self.local.take_other_children();
+        self.remote.as_mut().map_or(Ok(()), |remote| remote.poll(reaped, now))
+    }
+}
+
+fn addressees(command: &mut Command) -> Option<&mut Vec<u32>> {
+    match command {
+        Command::Reply { ranks, .. } | Command::Snapc { ranks, .. } | Command::Kill { ranks } => {
+            Some(ranks)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,127 @@
+//! Describes a mapped job to the hosts that run it: the programs, the part of their environment
+//! that is the same on every host, and each host's processes.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use opal::help::Result;
+use opal::mca::Settings;
+
+use super::message::{Launch, Process, Program};
+use crate::cli::{App, Environment, Options};
+use crate::error;
+use crate::rmaps::Map;
+
+type Variables = BTreeMap<OsString, OsString>;
+
+/// What leads a process to the launcher that started `mpirun` itself.
+const OUTER_LAUNCHER: &[&str] = &["PMI_FD", "PMI_PORT", "PMI_ID", "PMIX_RANK", "PMIX_NAMESPACE"];
+
+/// Longer arguments are left out of `OMPI_ARGV`, since the kernel limits a variable's size.
+const ARGV_LIMIT: usize = 32 << 10;
+
+/// What the launches of all hosts have in common.
+pub fn describe(
+    options: &Options,
+    apps: &[App],
+    settings: &Settings,
+    map: &Map,
+    universe: u32,
+) -> Launch {
+    let size = map.ranks.len();
+    let first = |app| map.ranks.partition_point(|placement| placement.app < app);
+    let listed = |number: &dyn Fn(u32) -> usize| {
+        (0..apps.len() as u32).map(|app| number(app).to_string()).collect::<Vec<_>>().join(" ")
+    };
+    let mut job: Vec<(String, String)> = settings.variables().map(|(n, v)| (n, v.into())).collect();
+    job.extend(
+        [
+            ("OMPI_COMM_WORLD_SIZE", size.to_string()),
+            ("PMI_SIZE", size.to_string()),
+            ("OMPI_UNIVERSE_SIZE", universe.to_string()),
+            ("OMPI_NUM_APP_CTX", apps.len().to_string()),
+            ("OMPI_APP_CTX_NUM_PROCS", listed(&|app| first(app + 1) - first(app))),
+            ("OMPI_FIRST_RANKS", listed(&first)),
+        ]
+        .map(|(name, value)| (name.into(), value)),
+    );
+
+    let own: Variables = std::env::vars_os().collect();
+    let program = |app: &App| {
+        let mut environment = inherit(&own, &options.environment, app, settings);
+        environment.extend(job.iter().map(|(name, value)| (name.into(), value.into())));
+        let arguments = Some(app.argv[1..].join(" ".as_ref())).filter(|all| all.len() < ARGV_LIMIT);
+        let command = Path::new(&app.argv[0]).file_name().unwrap_or_default();
+        environment.insert("OMPI_COMMAND".into(), command.into());
+        environment.insert("OMPI_ARGV".into(), arguments.unwrap_or_default());
+        let directory = app.directory.clone().map(Into::into);
+        Program { argv: app.argv.clone(), environment, directory, path: app.path.clone() }
+    };
+    Launch {
+        attempt: 0,
+        first: None,
+        programs: apps.iter().map(program).collect(),
+        processes: Vec::new(),
+        directory: None,
+        copied_input: false,
+        input: options.input,
+        terminal: settings.iof_base_use_pty,
+        merge: options.output.merge,
+        redirect: !options.no_redirect,
+    }
+}
+
+/// The processes of each node that has any, numbered from `first`.
+pub fn shares(map: &Map, first: u32) -> BTreeMap<u32, Vec<Process>> {
+    let mut shares = BTreeMap::<_, Vec<_>>::new();
+    for (rank, at) in (first..).zip(&map.ranks) {
+        let process = Process { rank, program: at.app, cpus: at.cpus.clone() };
+        shares.entry(at.node).or_default().push(process);
+    }
+    shares
+}
+
+/// Our working directory, by the user's own path if that is known: where a link leads may differ
+/// from host to host.
+pub fn working_directory() -> Result<OsString> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let real = std::env::current_dir()
+        .map_err(|error| error!("cannot find the working directory: {error}; change to another"))?;
+    let typed = std::env::var_os("PWD").filter(|typed| {
+        Path::new(typed).is_absolute() && identity(typed.as_ref()) == identity(&real)
+    });
+    Ok(typed.unwrap_or(real.into()))
+}
+
+/// `mpirun`'s own variables, as the parameters, the job's flags and the program's change them.
+fn inherit(own: &Variables, job: &Environment, app: &App, settings: &Settings) -> Variables {
+    let mut variables = Variables::new();
+    match app.environment.only.as_ref().or(job.only.as_ref()) {
+        Some(names) => names.iter().for_each(|name| export(&mut variables, own, name.as_ref())),
+        None => variables.clone_from(own),
+    }
+    let flags = job.exports.iter().chain(&app.environment.exports).map(OsString::as_os_str);
+    for entry in settings.exports().map(OsStr::new).chain(flags) {
+        export(&mut variables, own, entry);
+    }
+    variables.retain(|name, _| !OUTER_LAUNCHER.iter().any(|outer| name == outer));
+    variables
+}
+
+/// Applies `NAME=VALUE`, `NAME` or `PREFIX*`.
+fn export(variables: &mut Variables, own: &Variables, entry: &OsStr) {
+    let entry = entry.as_bytes();
+    if let Some(at) = entry.iter().position(|&byte| byte == b'=') {
+        let (name, value) = (OsStr::from_bytes(&entry[..at]), OsStr::from_bytes(&entry[at + 1..]));
+        variables.insert(name.into(), value.into());
+        return;
+    }
+    let wanted = |name: &[u8]| {
+        entry.strip_suffix(b"*").map_or(name == entry, |start| name.starts_with(start))
+    };
+    let found = own.iter().filter(|(name, _)| wanted(name.as_bytes()));
+    variables.extend(found.map(|(name, value)| (name.clone(), value.clone())));
+}

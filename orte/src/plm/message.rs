@@ -1,0 +1,257 @@
+//! All that passes between the head and a host's part. Plain data: no descriptor or process id
+//! crosses, so the two need not share a process. If they do not, [`Order`] and [`Report`] carry it,
+//! under the version in the daemon's ticket.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::method::{Login, Method};
+use crate::rmaps::Topology;
+use crate::snapc;
+use crate::wire::{Reply, Request};
+
+/// From the head to a daemon.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Beat,
+    /// Start the daemons of these hosts.
+    Start {
+        method: Method,
+        logins: Vec<Login>,
+    },
+    Host(Command),
+    /// This many bytes of output have found room.
+    Credit(usize),
+    /// All has been received.
+    Leave,
+}
+
+/// From a daemon to the head.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    Hello {
+        hostname: String,
+        topology: Topology,
+    },
+    Beat,
+    /// A launcher that it started has ended.
+    Ended(Ending),
+    Host(Event),
+    /// It has obeyed [`Command::Finish`], and has no more to tell.
+    Finished,
+}
+
+/// How a launcher such as ssh ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// Those that it was to start.
+    pub daemons: Vec<u32>,
+    pub program: String,
+    pub exit: Exit,
+    /// The end of its standard error.
+    pub said: String,
+}
+
+/// An order or a report, as the control channel carries it.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(message).expect("a Vec has room")
+}
+
+/// From the head to a host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Launch(Launch),
+    /// The same answer to the pending request of each of these ranks.
+    Reply {
+        ranks: Vec<u32>,
+        reply: Reply,
+    },
+    /// The same order to each of these ranks, from the coordinator of snapshots.
+    Snapc {
+        ranks: Vec<u32>,
+        order: snapc::message::Order,
+    },
+    /// The next piece of copied input, or if empty its end. [`Event::InputTaken`] asks for more.
+    Input(Vec<u8>),
+    /// Send this signal to the ranks and their descendants.
+    Signal(i32),
+    /// Kill these processes alone.
+    Kill {
+        ranks: Vec<u32>,
+    },
+    /// Kill what is left and hand over the last output. With `strays`, also hunt down descendants
+    /// that have left the job's process group.
+    Finish {
+        strays: bool,
+    },
+    /// Kill the ranks and all their descendants, to make way for this attempt.
+    Clear {
+        attempt: u32,
+    },
+}
+
+/// From a host to the head.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// A request from a process that has proved the key.
+    Request {
+        rank: u32,
+        request: Request,
+    },
+    /// For the coordinator of snapshots.
+    Snapc {
+        rank: u32,
+        note: snapc::message::Note,
+    },
+    /// A process that had joined went away without finalizing.
+    Vanished {
+        rank: u32,
+    },
+    Exited {
+        rank: u32,
+        exit: Exit,
+    },
+    /// A spawned process could not be started.
+    Unstarted {
+        rank: u32,
+        why: String,
+    },
+    Output {
+        rank: u32,
+        stream: Stream,
+        bytes: Vec<u8>,
+    },
+    Closed {
+        rank: u32,
+        stream: Stream,
+    },
+    /// The ranks have taken the last piece of input, or have closed their input.
+    InputTaken {
+        wants_more: bool,
+    },
+    /// The host cannot go on with the job.
+    Failed(Failure),
+    /// Every rank that started has exited. It comes once for each launch, as does the next.
+    AllExited,
+    /// Besides, nothing holds their output open any more.
+    Quiet,
+    /// Nothing more will come of the attempts before this one.
+    Cleared {
+        attempt: u32,
+    },
+}
+
+/// Why a job failed: the line for the user, if any, and `mpirun`'s exit status.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub status: u8,
+    pub message: String,
+    pub kind: Kind,
+}
+
+/// Whether running the job again could help.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Final,
+    /// A rank was killed or has crashed, or a host is lost.
+    Fault,
+    /// A rank could not reach another, whose fate may tell more.
+    Stranded,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Status(u8),
+    Signal(i32),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Who reads `mpirun`'s standard input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Input {
+    Rank(u32),
+    All,
+    Nobody,
+}
+
+impl Default for Input {
+    fn default() -> Self {
+        Self::Rank(0)
+    }
+}
+
+/// One host's share of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// How many launches of the job came before.
+    pub attempt: u32,
+    /// For a spawned job, the number of its rank 0. Every `rank` in these messages is such a number.
+    pub first: Option<u32>,
+    pub programs: Vec<Program>,
+    /// Ascending by rank.
+    pub processes: Vec<Process>,
+    /// `mpirun`'s working directory, for a host where it is not the current one.
+    pub directory: Option<OsString>,
+    pub input: Input,
+    /// Whether the input comes as [`Command::Input`], instead of being our own descriptor.
+    pub copied_input: bool,
+    /// Whether standard output is a terminal instead of a pipe.
+    pub terminal: bool,
+    /// Whether standard error is the same as standard output.
+    pub merge: bool,
+    /// Whether programs built for another MPI are to load ours.
+    pub redirect: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub argv: Vec<OsString>,
+    pub environment: std::collections::BTreeMap<OsString, OsString>,
+    pub directory: Option<OsString>,
+    /// Directories searched before `PATH`.
+    pub path: Option<OsString>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub rank: u32,
+    /// An index into the launch's programs.
+    pub program: u32,
+    pub cpus: Option<Vec<usize>>,
+}
+
+impl Event {
+    /// The rank that it is about.
+    pub fn rank(&self) -> Option<u32> {
+        match *self {
+            Self::Request { rank, .. }
+            | Self::Snapc { rank, .. }
+            | Self::Vanished { rank }
+            | Self::Exited { rank, .. }
+            | Self::Unstarted { rank, .. }
+            | Self::Output { rank, .. }
+            | Self::Closed { rank, .. } => Some(rank),
+            Self::InputTaken { .. }
+            | Self::Failed(_)
+            | Self::AllExited
+            | Self::Quiet
+            | Self::Cleared { .. } => None,
+        }
+    }
+}
+
+impl Failure {
+    pub fn new(status: u8, message: impl ToString) -> Self {
+        Self { status, message: message.to_string(), kind: Kind::Final }
+    }
+
+    pub fn fault(status: u8, message: impl ToString) -> Self {
+        Self { kind: Kind::Fault, ..Self::new(status, message) }
+    }
+}

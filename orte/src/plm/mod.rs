@@ -1,0 +1,297 @@
+//! The head's loop: it launches the job and carries events between the hosts, the job's state
+//! machine and the user's streams. It owns the clock and the one blocking wait, and decides nothing.
+//!
+//! Another host is served by a daemon. `method` says how one is started, `ticket` what it starts
+//! with, and `fleet` what becomes of it.
+
+pub mod agents;
+mod chooser;
+mod fleet;
+mod hosts;
+mod launch;
+pub mod message;
+mod method;
+pub mod patron;
+pub mod pulse;
+mod recover;
+mod remote;
+pub mod signals;
+mod spawning;
+mod start;
+pub mod ticket;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
+
+use self::hosts::Hosts;
+pub use self::launch::working_directory;
+use self::message::{Command, Event, Failure};
+use self::patron::Patron;
+use self::recover::Recovery;
+use self::remote::Remote;
+use self::signals::Signals;
+use self::spawning::Spawning;
+pub use self::start::{Plan, run};
+use crate::errmgr::Job;
+use crate::iof::{Forwarder, Source};
+use crate::pubsub::Directory;
+use crate::snapc::{Effect, Snapshots};
+use crate::wire::Request;
+
+/// How long the output of an interrupted job may wait for a reader that takes nothing.
+const LAST_WRITE: Duration = Duration::from_secs(1);
+/// How long the daemons of an interrupted job get to report their end.
+const LAST_REPORT: Duration = Duration::from_secs(3);
+/// How long launchers get to follow their daemons.
+pub const LAST_LAUNCHER: Duration = Duration::from_secs(1);
+
+struct Head<'a> {
+    job: Job,
+    recovery: Recovery,
+    hosts: Hosts<'a>,
+    input: Source,
+    output: Forwarder,
+    signals: Signals,
+    snapshots: Snapshots,
+    spawning: Spawning,
+    names: Directory,
+    patron: Option<&'a Patron>,
+    started: Instant,
+}
+
+impl Head<'_> {
+    /// Runs the job to its end. The ranks are launched once all their daemons are up.
+    fn run(&mut self, plan: &Plan) -> io::Result<u8> {
+        let mut launched = self.patron.is_some();
+        while !self.job.is_over() {
+            let is_ready = |remote: &Remote| remote.fleet.is_ready() && !remote.fleet.suspended;
+            if !launched && self.hosts.remote.as_ref().is_none_or(is_ready) {
+                match self.map_and_launch(plan) {
+                    Ok(done) => launched = done,
+                    Err(error) => {
+                        self.job.interrupt(Failure::new(1, error), self.started.elapsed())
+                    }
+                }
+            }
+            self.exchange();
+            if !self.job.is_over() && !self.advance_spawns(plan) && !self.relaunch(plan) {
+                self.wait(None)?;
+            }
+        }
+        self.exchange();
+        self.settle_snapshots()?;
+        self.see_daemons_off()?;
+        self.output
+            .finish(&self.job.failure().map_or_else(String::new, |it| self.recovery.explain(it)));
+        self.drain()?;
+        Ok(self.job.failure().map_or(0, |failure| failure.status))
+    }
+
+    /// Passes messages both ways until neither side has more to say.
+    fn exchange(&mut self) {
+        let now = self.started.elapsed();
+        self.job.tick(now);
+        loop {
+            self.coordinate(now);
+            let events = self.hosts.take_events();
+            let was_silent = events.is_empty();
+            for (node, event) in events {
+                match event {
+                    Event::Output { rank, stream, bytes } => self.output.push(rank, stream, &bytes),
+                    Event::Snapc { rank, note } => {
+                        self.recovery.overhear(rank, &note, now);
+                        self.snapshots.report(rank, note, now);
+                    }
+                    Event::Closed { rank, stream } => self.output.close(rank, stream),
+                    Event::InputTaken { wants_more } => self.input.taken(node, wants_more),
+                    Event::Request { rank, request: Request::Spawn(spawn) } => {
+                        self.spawning.push(rank, spawn, now)
+                    }
+                    Event::Request { rank, request: Request::Service(service) } => {
+                        self.serve_names(rank, service)
+                    }
+                    event => {
+                        if let Some(event) = self.absorb(node, event)
+                            && let Some(event) = self.screen(node, event, now)
+                        {
+                            self.job.handle(event, now);
+                        }
+                    }
+                }
+            }
+            let was_silent = !self.recover(now) && was_silent;
+            if let Err(failure) = self.output.write() {
+                self.job.interrupt(failure, now);
+            }
+            let commands = self.job.take_commands();
+            let mut is_quiet = was_silent && commands.is_empty();
+            commands.into_iter().for_each(|command| self.deliver(command));
+            if let Some(remote) = self.hosts.remote.as_mut().filter(|_| !self.output.is_congested())
+            {
+                is_quiet &= !remote.fleet.give_credit();
+            }
+            if is_quiet {
+                return;
+            }
+        }
+    }
+
+    /// Does what the coordinator of snapshots asks.
+    fn coordinate(&mut self, now: Duration) {
+        for effect in self.snapshots.act(now) {
+            match effect {
+                Effect::Send(command) => self.hosts.route(command),
+                Effect::Say(line) => self.output.say(&line),
+                Effect::End(failure) => self.job.interrupt(failure, now),
+            }
+        }
+    }
+
+    /// Commits a snapshot that all ranks have written, and removes any other that is under way.
+    fn settle_snapshots(&mut self) -> io::Result<()> {
+        self.snapshots.close();
+        let mut until = None;
+        loop {
+            self.exchange();
+            let now = self.started.elapsed();
+            if self.snapshots.is_settled()
+                || self.job.is_interrupted() && *until.get_or_insert(now + LAST_REPORT) <= now
+            {
+                return Ok(());
+            }
+            self.wait(until)?;
+        }
+    }
+
+    /// Sleeps until there is work or `until` has come, and takes in what has arrived.
+    fn wait(&mut self, until: Option<Duration>) -> io::Result<()> {
+        let reading = !self.output.is_congested();
+        let input = self.input.awaited().filter(|_| !self.job.is_over());
+        let has_input = input.is_some();
+        let sources = [self.signals.as_fd()].into_iter().chain(input);
+        let sources = sources.chain(self.hosts.descriptors(reading));
+        let sources = sources.chain(self.snapshots.descriptors()).chain(self.recovery.descriptor());
+        let patron = self.patron.filter(|_| !self.job.is_over()).map(AsFd::as_fd);
+        let sources = sources.chain([self.names.as_fd()]).chain(patron);
+        let mut descriptors: Vec<_> =
+            sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let patron = patron.map(|_| descriptors.len() - 1);
+        descriptors.extend(self.output.blocked().map(|fd| PollFd::new(fd, PollFlags::POLLOUT)));
+
+        let deadline =
+            [until, self.job.deadline(), self.recovery.autor.deadline(), self.hosts.deadline()]
+                .into_iter()
+                .flatten()
+                .min();
+        let deadline = deadline.into_iter().chain(self.snapshots.deadline()).min();
+        let spawns = self.spawning.deadline().filter(|_| self.job.is_running());
+        let deadline = deadline.into_iter().chain(spawns).min();
+        let left = deadline.map(|at| at.saturating_sub(self.started.elapsed()));
+        let limit =
+            [left, self.output.patience(), self.input.patience()].into_iter().flatten().min();
+        sleep(&mut descriptors, limit)?;
+        let is_ready = |index: usize| descriptors[index].any() == Some(true);
+        let (signalled, typed) = (is_ready(0), has_input && is_ready(1));
+        if patron.is_some_and(is_ready) {
+            self.job.orphaned();
+        }
+        self.names.poll();
+        self.snapshots.poll(self.started.elapsed());
+        if signalled {
+            self.take_signals();
+        }
+        if typed && let Some((nodes, bytes)) = self.input.read() {
+            nodes.into_iter().for_each(|node| self.hosts.send(node, Command::Input(bytes.clone())));
+        }
+        self.hosts.poll(reading, self.started.elapsed())
+    }
+
+    fn take_signals(&mut self) {
+        while let Some(signal) = self.signals.next() {
+            if self.snapshots.takes(signal) {
+                continue;
+            }
+            match signal {
+                Signal::SIGUSR1 | Signal::SIGUSR2 => self.job.forward(signal as i32),
+                Signal::SIGTSTP | Signal::SIGCONT => {
+                    self.hosts.route(Command::Signal(signal as i32));
+                    if let Some(remote) = &mut self.hosts.remote {
+                        remote.fleet.suspended = signal == Signal::SIGTSTP;
+                    }
+                    if signal == Signal::SIGTSTP {
+                        self.signals.suspend();
+                    }
+                }
+                Signal::SIGKILL => self.job.orphaned(),
+                _ => self.job.signalled(signal as i32, self.started.elapsed()),
+            }
+        }
+    }
+
+    /// Takes the daemons' last output, and waits until they and their launchers have gone.
+    fn see_daemons_off(&mut self) -> io::Result<()> {
+        let mut until = None;
+        while self.hosts.remote.as_ref().is_some_and(|remote| !remote.fleet.is_gone()) {
+            let now = self.started.elapsed();
+            if self.job.is_interrupted() && *until.get_or_insert(now + LAST_REPORT) <= now {
+                break;
+            }
+            self.wait(until)?;
+            self.exchange();
+        }
+        self.hosts.remote.iter_mut().for_each(Remote::dismiss_launchers);
+        let until = self.started.elapsed() + LAST_LAUNCHER;
+        while self.hosts.remote.as_ref().is_some_and(Remote::has_launchers)
+            && self.started.elapsed() < until
+        {
+            self.wait(Some(until))?;
+            self.exchange();
+        }
+        self.hosts.remote = None;
+        Ok(())
+    }
+
+    /// Writes the last output. A slow reader such as a pager is waited for, unless the user or the
+    /// time limit has ended the job.
+    fn drain(&mut self) -> io::Result<()> {
+        loop {
+            let now = self.started.elapsed();
+            self.job.tick(now);
+            if let Err(failure) = self.output.write() {
+                if self.job.failure().is_none() {
+                    self.output.finish(&failure.message);
+                }
+                self.job.interrupt(failure, now);
+                continue;
+            }
+            let Some(blocked) = self.output.blocked() else { return Ok(()) };
+            let mut descriptors = [
+                PollFd::new(self.signals.as_fd(), PollFlags::POLLIN),
+                PollFd::new(blocked, PollFlags::POLLOUT),
+            ];
+            if !self.job.is_interrupted() {
+                sleep(&mut descriptors, self.job.deadline().map(|at| at.saturating_sub(now)))?;
+            } else if !sleep(&mut descriptors, Some(LAST_WRITE))? {
+                self.output.abandon_blocked();
+            }
+            self.take_signals();
+        }
+    }
+}
+
+/// Waits for a descriptor; false if the time ran out.
+pub fn sleep(descriptors: &mut [PollFd], limit: Option<Duration>) -> io::Result<bool> {
+    let rounded_up = limit.map(|limit| limit + Duration::from_micros(999));
+    let timeout =
+        rounded_up.map_or(PollTimeout::NONE, |limit| limit.try_into().unwrap_or(PollTimeout::MAX));
+    match poll(descriptors, timeout) {
+        Ok(ready) => Ok(ready > 0),
+        Err(Errno::EINTR) => Ok(true),
+        Err(errno) => Err(errno.into()),
+    }
+}

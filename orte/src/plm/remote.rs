@@ -1,0 +1,137 @@
+//! The head's side of the other hosts: it carries out what the [`Fleet`] decides, over the control
+//! channel and with launcher processes. The daemon of node N has the number N + 1.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use nix::unistd::Pid;
+use opal::help::Result;
+use opal::mca::Settings;
+
+use super::agents::Agents;
+use super::fleet::{Action, Fleet, Rules};
+use super::message::{Command, Event, Exit};
+use super::method::{self, Login, Method};
+use super::ticket::Ticket;
+use crate::cli::Options;
+use crate::error;
+use crate::name::JobId;
+use crate::oob::{self, Oob};
+use crate::ras::Allocation;
+use crate::rmaps::Topology;
+use crate::wire::Key;
+
+pub struct Remote {
+    pub fleet: Fleet,
+    oob: Oob,
+    agents: Agents,
+    method: Method,
+    ticket: Ticket,
+}
+
+impl Remote {
+    pub fn open(
+        options: &Options,
+        settings: &Settings,
+        allocation: &Allocation,
+        job: JobId,
+        key: Key,
+    ) -> Result<Self> {
+        let method = Method::choose(settings, allocation.scheduler)?;
+        let orted = method::orted(settings, options.prefix.as_deref())?;
+        let seconds = |count: u32| Duration::from_secs(count.max(1).into());
+        let silence = seconds(settings.orte_heartbeat_timeout);
+        let fleet = Fleet::new(Rules {
+            fan_out: match method {
+                Method::Rsh(_) => settings.plm_rsh_num_concurrent.max(1) as usize,
+                Method::Slurm(_) => usize::MAX,
+            },
+            method: method.clone(),
+            tree: !settings.plm_rsh_no_tree_spawn,
+            startup: seconds(settings.orte_startup_timeout),
+            silence,
+        });
+        let oob = Oob::open(settings, job, key, 0, None)?;
+        let parameters = settings.for_other_hosts(&["oob"]);
+        let ticket = Ticket { job, key, head: oob.contact(), silence, parameters, orted };
+        let agents = Agents::new().map_err(|error| error!("cannot start daemons: {error}"))?;
+        Ok(Self { fleet, oob, agents, method, ticket })
+    }
+
+    /// Starts the daemons of these nodes.
+    pub fn enlist(&mut self, allocation: &Allocation, nodes: &[usize]) -> Result<()> {
+        let login = |&node: &usize| Login::new(node as u32 + 1, &allocation.nodes[node]);
+        self.fleet.enlist(nodes.iter().map(login).collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    /// A node's own name and its CPUs, once its daemon has answered.
+    pub fn facts(&self, node: usize) -> Option<&(String, Topology)> {
+        self.fleet.facts(node as u32 + 1)
+    }
+
+    /// Whether a node's daemon could not be started, or has been lost.
+    pub fn is_lost(&self, node: usize) -> bool {
+        self.fleet.has_gone(node as u32 + 1)
+    }
+
+    /// Makes the daemons, which are all up, safe from their launchers. An ssh that loses its
+    /// connection just ends, but an `srun` would kill its tasks, so it is not left running.
+    pub fn cut_loose(&self) {
+        if let Method::Slurm(_) = self.method {
+            self.agents.freeze();
+        }
+    }
+
+    pub fn command(&mut self, node: u32, command: Command) {
+        self.fleet.command(node + 1, command);
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.oob.as_fd(), self.agents.as_fd()]
+    }
+
+    /// Takes in what has arrived. `reaped` are our children, other than ranks, that have ended.
+    pub fn poll(&mut self, reaped: Vec<(Pid, Exit)>, now: Duration) -> io::Result<()> {
+        for event in self.oob.poll() {
+            match event {
+                oob::Event::Message { peer, bytes } => match postcard::from_bytes(&bytes) {
+                    Ok(report) => self.fleet.report(peer, report, now),
+                    Err(_) => self.fleet.lose(peer, "its daemon sent a damaged message"),
+                },
+                oob::Event::Closed { peer } => self.fleet.lose(peer, "its daemon has left"),
+                oob::Event::Lost { peer, why } => self.fleet.lose(peer, &why),
+            }
+        }
+        self.agents.poll(reaped)?.iter().for_each(|ending| self.fleet.launcher_ended(ending));
+        self.fleet.tick(now);
+        Ok(())
+    }
+
+    /// Carries out the fleet's decisions, and gives the events of each node.
+    pub fn act(&mut self) -> Vec<(u32, Event)> {
+        let mut events = Vec::new();
+        while let Some(action) = self.fleet.next_action() {
+            match action {
+                Action::Start(logins) => {
+                    let failed = self.agents.start(&self.method, &self.ticket, &logins);
+                    failed.iter().for_each(|ending| self.fleet.launcher_ended(ending));
+                }
+                Action::Send(daemon, order) => {
+                    self.oob.send(daemon, super::message::encode(&order))
+                }
+                Action::Deliver(daemon, event) => events.push((daemon - 1, event)),
+            }
+        }
+        events
+    }
+
+    pub fn dismiss_launchers(&mut self) {
+        self.agents.dismiss();
+    }
+
+    pub fn has_launchers(&self) -> bool {
+        !self.agents.is_empty()
+    }
+}

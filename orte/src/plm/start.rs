@@ -1,0 +1,235 @@
+//! The steps that start a job: daemons for the other hosts, then the map, then the ranks.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use opal::help::Result;
+use opal::mca::Settings;
+
+use super::hosts::Hosts;
+use super::message::{Command, Input, Launch};
+use super::patron::Patron;
+use super::recover::Recovery;
+use super::signals::Signals;
+use super::spawning::Spawning;
+use super::{Head, launch};
+use crate::cli::{self, Options};
+use crate::errmgr::autor::Point;
+use crate::errmgr::{Job, PATRON, Rules, Site};
+use crate::error;
+use crate::iof::{Forwarder, Source};
+use crate::name::JobId;
+use crate::pubsub::{Directory, Scope};
+use crate::ras::Allocation;
+use crate::rmaps::{self, Load, Map, Policy, Topology};
+use crate::snapc::message::RESTORE_VARIABLE;
+use crate::snapc::{self, Snapshots};
+use crate::wire::{self, Spawn};
+
+/// What a job is made from.
+pub struct Plan<'a> {
+    pub options: &'a Options,
+    pub settings: &'a Settings,
+    pub allocation: &'a Allocation,
+    pub policy: &'a Policy,
+    /// This host's.
+    pub topology: &'a Topology,
+}
+
+/// Runs a job to its end, and gives `mpirun`'s exit status.
+pub fn run(plan: &Plan, snapshots: Option<snapc::Config>) -> Result<u8> {
+    run_for(plan, snapshots, None)
+}
+
+/// The same, or for a patron only the job that it spawns.
+pub(super) fn run_for(
+    plan: &Plan,
+    snapshots: Option<snapc::Config>,
+    patron: Option<(&Patron, Spawn)>,
+) -> Result<u8> {
+    let &Plan { options, settings, allocation, policy, topology } = plan;
+    let mut others = match patron {
+        Some(_) => Vec::new(),
+        None => rmaps::needed(&options.apps, allocation, topology, policy)?,
+    };
+    others.retain(|&node| !allocation.nodes[node].here);
+    let recovery = Recovery::new(plan, snapshots.is_some());
+    let rules = Rules {
+        timeout: timeout(options)?,
+        kill_after: Duration::from_secs(settings.odls_base_sigkill_timeout.into()),
+        end_on_non_zero: settings.orte_abort_on_non_zero_status,
+        require_finalize: !settings.orte_allowed_exit_without_sync,
+        may_restart: recovery.autor.may_restart(),
+        direct_modex_cutoff: settings.orte_direct_modex_cutoff,
+    };
+    let (id, key) = (JobId(u64::from_le_bytes(wire::random()?)), wire::random()?);
+
+    let system = |error: io::Error| error!("cannot run the job: {error}");
+    let pid = std::process::id();
+    // A spawn may bring in a host that the first ranks do not use.
+    let is_alone = allocation.nodes.iter().all(|node| node.here);
+    let catch = if is_alone { Signals::catch } else { Signals::catch_in_front };
+    let signals = catch(snapshots.as_ref().and_then(|config| config.signal));
+    let signals = signals.map_err(system)?;
+    if let Some(path) = &options.report_pid {
+        report_pid(path, pid)
+            .map_err(|error| error!("--report-pid {}: {error}", path.display()))?;
+    }
+    let mut hosts = Hosts::new(allocation, key).map_err(system)?;
+    if !others.is_empty() {
+        hosts.enlist(plan, id, &others)?;
+    }
+    let mut head = Head {
+        job: Job::new(id, rules),
+        recovery,
+        hosts,
+        input: Source::new([]),
+        output: Forwarder::new(&options.output),
+        signals,
+        snapshots: Snapshots::new(snapshots, pid),
+        spawning: Spawning::default(),
+        names: Directory::new(Scope::Directory).map_err(system)?,
+        patron: patron.as_ref().map(|(patron, _)| *patron),
+        started: Instant::now(),
+    };
+    if let Some((_, spawn)) = patron {
+        head.spawning.push(PATRON, spawn, Duration::ZERO);
+    }
+    head.run(plan).map_err(system)
+}
+
+impl Head<'_> {
+    /// False if the map reaches hosts whose daemons have yet to answer.
+    pub(super) fn map_and_launch(&mut self, plan: &Plan) -> Result<bool> {
+        let &Plan { options, settings, allocation, policy, .. } = plan;
+        let topologies = Vec::from_iter(self.topologies(plan).into_iter().cloned());
+        let map = rmaps::map(&options.apps, allocation, &topologies, policy)?;
+        if !self.has_daemons(plan, &map)? {
+            return Ok(false);
+        }
+        map.display(allocation, options, settings);
+        self.launch(plan, map, None).map(|()| true)
+    }
+
+    pub(super) fn facts(&self, node: usize) -> Option<&(String, Topology)> {
+        self.hosts.remote.as_ref()?.facts(node)
+    }
+
+    /// Each node's topology. One with no daemon is taken to be like this host.
+    pub(super) fn topologies<'a>(&'a self, plan: &'a Plan) -> Vec<&'a Topology> {
+        let nodes = 0..plan.allocation.nodes.len();
+        nodes.map(|node| self.facts(node).map_or(plan.topology, |facts| &facts.1)).collect()
+    }
+
+    /// Whether every other host of the map has a daemon. Those that are missing are started.
+    pub(super) fn has_daemons(
+        &mut self,
+        &Plan { allocation, .. }: &Plan,
+        map: &Map,
+    ) -> Result<bool> {
+        let lacks_daemon = |&node: &usize| {
+            map.nodes[node].ranks > 0 && !allocation.nodes[node].here && self.facts(node).is_none()
+        };
+        let missing: Vec<_> = (0..map.nodes.len()).filter(lacks_daemon).collect();
+        match &mut self.hosts.remote {
+            Some(remote) if missing.is_empty() => remote.cut_loose(),
+            Some(remote) => remote.enlist(allocation, &missing)?,
+            None => assert!(missing.is_empty(), "a map of this host alone does not change"),
+        }
+        Ok(missing.is_empty())
+    }
+
+    /// What the processes of a map are told about each node.
+    pub(super) fn sites(&self, map: &Map) -> Vec<Site> {
+        let site = |(node, load): (usize, &Load)| Site {
+            hostname: self.facts(node).map_or_else(crate::hostname, |facts| facts.0.clone()),
+            oversubscribed: load.oversubscribed,
+        };
+        map.nodes.iter().enumerate().map(site).collect()
+    }
+
+    /// Starts the ranks, which restore themselves from `point` if there is one.
+    pub(super) fn launch(&mut self, plan: &Plan, map: Map, point: Option<&Point>) -> Result<()> {
+        let &Plan { options, settings, allocation, .. } = plan;
+        let (sites, size) = (self.sites(&map), map.ranks.len() as u32);
+        if let Input::Rank(rank) = options.input
+            && rank >= size
+        {
+            return Err(error!("--stdin: there is no rank {rank}; choose from 0 to {}", size - 1));
+        }
+        let universe = options.universe_size.unwrap_or(map.slots()).max(size);
+        let mut common = launch::describe(options, &options.apps, settings, &map, universe);
+        self.snapshots.open(|| snapc::describe(plan, self.job.id(), &map, &common))?;
+        self.snapshots.equip(&mut common, size);
+        let names = map.nodes.iter().map(|node| node.name.clone()).collect();
+        self.hosts.nodes = map.ranks.iter().map(|placement| placement.node).collect();
+        common.attempt = self.recovery.autor.attempt();
+        if common.attempt == 0 {
+            self.output.expect(names, self.hosts.nodes.clone(), options.sstore_load.is_some())?;
+        } else {
+            self.output.expect_again(self.hosts.nodes.clone())?;
+            // What the old ranks have read of it is gone, and the rest alone would mislead.
+            common.input = Input::Nobody;
+        }
+        if let Some(point) = point {
+            for program in &mut common.programs {
+                program.environment.insert(RESTORE_VARIABLE.into(), point.directory.clone().into());
+            }
+        }
+        // Only a single channel keeps the order in which a rank wrote to the two.
+        common.merge |= self.output.streams_are_alike();
+        let number = |app: u32| options.apps[app as usize].number.unwrap_or(app);
+        self.job.place(map.ranks.iter().map(|at| (number(at.app), at.node)), sites, universe);
+
+        let (mut readers, mut local) = (Vec::new(), None);
+        let shares = launch::shares(&map, 0);
+        self.recovery.map = Some(map);
+        shares.keys().for_each(|&node| self.spawning.note_use(node));
+        for (node, processes) in shares {
+            let is_here = allocation.nodes[node as usize].here;
+            let copied_input = match common.input {
+                Input::Rank(rank) => !is_here && self.hosts.nodes[rank as usize] == node,
+                input => input == Input::All,
+            };
+            readers.extend(copied_input.then_some(node));
+            let share = Launch { processes, copied_input, ..common.clone() };
+            if is_here {
+                local = Some((node, share));
+            } else {
+                let directory = Some(launch::working_directory()?);
+                self.hosts.send(node, Command::Launch(Launch { directory, ..share }));
+            }
+        }
+        self.input = Source::new(readers);
+        self.recovery.autor.launched(size, self.started.elapsed());
+        if let Some((node, share)) = local {
+            // The other hosts need not wait for our ranks to start.
+            self.exchange();
+            if self.job.failure().is_none() && self.recovery.autor.attempt() == common.attempt {
+                self.hosts.send(node, Command::Launch(share));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn timeout(options: &Options) -> Result<Option<Duration>> {
+    match (options.timeout, std::env::var("MPIEXEC_TIMEOUT")) {
+        (Some(limit), _) => Ok(Some(limit).filter(|limit| !limit.is_zero())),
+        // Hydra writes "no limit" as -1.
+        (None, Ok(text)) if !matches!(text.trim(), "" | "-1") => {
+            cli::seconds(&text).map_err(|error| error.at("MPIEXEC_TIMEOUT"))
+        }
+        (None, _) => Ok(None),
+    }
+}
+
+fn report_pid(path: &Path, pid: u32) -> io::Result<()> {
+    let line = format!("{pid}\n");
+    match path.to_str() {
+        Some("-") => io::stdout().write_all(line.as_bytes()),
+        Some("+") => io::stderr().write_all(line.as_bytes()),
+        _ => std::fs::write(path, line),
+    }
+}

@@ -1,0 +1,138 @@
+//! How a daemon learns who it is and where the head listens, and how it complains before it has
+//! reached the head. Knows nothing of ssh or Slurm.
+//!
+//! Every launcher runs `/bin/sh` with a script on its standard input. So no login shell parses a
+//! path of ours, and no command line shows the key.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use opal::help::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::error;
+use crate::name::JobId;
+use crate::wire::Key;
+
+/// The release, and the version of the ticket and of the messages between head and daemon.
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
+const NUMBER_VARIABLE: &str = "SKEIN_DAEMON";
+const TICKET_VARIABLE: &str = "SKEIN_TICKET";
+/// With a daemon's number and a colon, this sets its words apart from a login script's.
+const MARK: &str = "skein-orted ";
+
+/// What all the daemons of a job start with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub job: JobId,
+    pub key: Key,
+    pub head: String,
+    /// How long either end may be silent.
+    pub silence: Duration,
+    /// The parameters that do not come from a host's own files, weakest first.
+    pub parameters: Vec<(String, String)>,
+    /// The daemon's command.
+    pub orted: Vec<OsString>,
+}
+
+impl Ticket {
+    /// The script that starts daemon `number`, and reports if it dies.
+    pub fn script_for(&self, number: u32) -> Vec<u8> {
+        let epilogue = format!(" || echo \"{MARK}$n: the daemon ended with status $?\" >&2");
+        self.script(format!("n={number}").as_bytes(), "", &epilogue)
+    }
+
+    /// The script that becomes the daemon of whichever of these hosts the shell's `variable` names.
+    pub fn script_by_name<'a>(
+        &self,
+        variable: &str,
+        hosts: impl Iterator<Item = (u32, &'a str)>,
+    ) -> Vec<u8> {
+        let mut choice = format!("case ${variable} in\n").into_bytes();
+        for (number, name) in hosts {
+            let (name, arm) = (quoted(name.as_ref()), format!(".*) n={number};;\n"));
+            choice.extend([&name[..], b"|", &name, arm.as_bytes()].concat());
+        }
+        choice.extend(
+            format!("*) echo \"${variable} is not in the job\" >&2; exit 1;; esac").bytes(),
+        );
+        self.script(&choice, "exec ", "")
+    }
+
+    fn script(&self, choose_number: &[u8], before: &str, after: &str) -> Vec<u8> {
+        let bytes = postcard::to_stdvec(self).expect("a Vec has room");
+        let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let words: Vec<_> = self.orted.iter().map(|word| quoted(word)).collect();
+        let middle = format!(
+            "\ncommand -v \"$1\" >/dev/null || {{ printf '{MARK}%s: %s is not there; install Skein \
+             MPI at that path, or name its place with --prefix\\n' $n \"$1\" >&2; exit 127; }}\n\
+             export {NUMBER_VARIABLE}=$n {TICKET_VARIABLE}={VERSION}:{digits}\n\
+             {before}\"$@\"{after}\nexit; }}\n"
+        );
+        // The braces make the shell read all of it first, and then no more.
+        [b"{ set -- ", &words.join(&b' ')[..], b"\n", choose_number, middle.as_bytes()].concat()
+    }
+
+    /// The ticket that the script gave this process.
+    pub fn received() -> Result<Self> {
+        Self::parse(&std::env::var(TICKET_VARIABLE).unwrap_or_default())
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let damaged = || error!("{TICKET_VARIABLE} is damaged; the launch agent must pass it on");
+        let (version, digits) = text.split_once(':').ok_or_else(damaged)?;
+        if version != VERSION {
+            return Err(error!(
+                "orted is version {VERSION} and mpirun {version}; install one release on all hosts"
+            ));
+        }
+        let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+        let bytes: Option<Vec<_>> = digits.as_bytes().chunks(2).map(byte).collect();
+        bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).ok_or_else(damaged)
+    }
+}
+
+/// This daemon's number, if a script started it.
+pub fn own_number() -> Option<u32> {
+    std::env::var(NUMBER_VARIABLE).ok()?.parse().ok()
+}
+
+/// The line with which daemon `number` gives up.
+pub fn complaint(number: u32, why: impl std::fmt::Display) -> String {
+    format!("{MARK}{number}: {why}\n")
+}
+
+/// The first complaint in what a launcher wrote.
+pub fn find_complaint(said: &str) -> Option<(u32, &str)> {
+    said.lines().find_map(|line| {
+        let (number, why) = line.split_once(MARK)?.1.split_once(": ")?;
+        Some((number.parse().ok()?, why))
+    })
+}
+
+/// One word for `sh`, whatever bytes it holds.
+fn quoted(word: &OsStr) -> Vec<u8> {
+    let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", &pieces.join(&b"'\\''"[..])[..], b"'"].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_or_foreign_ticket_is_refused() {
+        assert!(Ticket::parse("9.9/9:00").unwrap_err().to_string().contains("one release"));
+        for text in ["", ":", &format!("{VERSION}:"), &format!("{VERSION}:ffé0")] {
+            assert!(Ticket::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_complaint_is_found_among_chatter() {
+        let said = format!("Welcome\nquota: 9%{}{}", complaint(7, "a: b"), complaint(7, "later"));
+        assert_eq!(find_complaint(&said), Some((7, "a: b")));
+        assert_eq!(find_complaint("Welcome\n"), None);
+    }
+}

@@ -1,0 +1,206 @@
+//! The bytes of PMI-1 and PMI-2: messages, their framing, and binary values as text. Does no I/O,
+//! and knows no command.
+
+use std::fmt::Write;
+
+use opal::help::Result;
+
+use crate::error;
+
+/// The longest reply that we accept, in bytes. Servers allow values of 4096 at most.
+const REPLY_LIMIT: usize = 64 << 10;
+/// The characters that give a PMI-2 message's length.
+const HEADER: usize = 6;
+
+/// The last character of a piece that has a successor, and of one that has none.
+const MORE: char = '-';
+const LAST: char = '.';
+
+/// A version of the protocol. Both begin with an exchange in the form of the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    /// `cmd=NAME key=value`, and a newline.
+    One,
+    /// A length, and `cmd=NAME;key=value;`.
+    Two,
+}
+
+/// A message from the server.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub command: String,
+    fields: Vec<(String, String)>,
+}
+
+impl Reply {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.fields.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str> {
+        self.get(name).ok_or_else(|| error!("its reply {:?} has no {name}", self.command))
+    }
+
+    pub fn number(&self, name: &str) -> Result<i64> {
+        let text = self.text(name)?;
+        text.parse().map_err(|_| error!("its reply {:?} has {name}={text:.40}", self.command))
+    }
+
+    /// Whether the request was carried out. A reply with no `rc` says that it was.
+    pub fn succeeded(&self) -> Result<bool> {
+        Ok(self.get("rc").is_none() || self.number("rc")? == 0)
+    }
+}
+
+/// Whether `text` can be a field's value. Servers disagree about escapes, so we use none.
+pub fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_graphic() && !b"=;\\".contains(&byte))
+}
+
+/// A request, whose values must be [plain](is_plain).
+pub fn encode(version: Version, command: &str, fields: &[(&str, &str)]) -> Vec<u8> {
+    let all = [("cmd", command)].into_iter().chain(fields.iter().copied());
+    let pairs: Vec<_> = all.map(|(key, value)| format!("{key}={value}")).collect();
+    match version {
+        Version::One => pairs.join(" ") + "\n",
+        Version::Two => {
+            let body = pairs.join(";") + ";";
+            format!("{:<HEADER$}{body}", body.len())
+        }
+    }
+    .into_bytes()
+}
+
+/// Takes the first message off the front of `received`, if it has arrived whole.
+pub fn decode(version: Version, received: &mut Vec<u8>) -> Result<Option<Reply>> {
+    let (start, end, separator) = match version {
+        Version::One => match received.iter().position(|&byte| byte == b'\n') {
+            Some(newline) => (0, newline + 1, ' '),
+            None => (0, received.len() + 1, ' '),
+        },
+        Version::Two => {
+            let Some(header) = received.get(..HEADER) else { return Ok(None) };
+            let header = String::from_utf8_lossy(header);
+            let length = header.trim().parse::<usize>();
+            let length = length.map_err(|_| error!("it sent {header:?} in place of a length"))?;
+            (HEADER, HEADER + length, ';')
+        }
+    };
+    if end > REPLY_LIMIT {
+        return Err(error!("it sent a reply of more than {} KiB", REPLY_LIMIT >> 10));
+    }
+    let Some(body) = received.get(start..end) else { return Ok(None) };
+    let body = String::from_utf8_lossy(body);
+    // Words with no `=` are the rest of a message for people, which servers do not all escape.
+    let pairs = body.trim_end().split(separator).filter_map(|pair| pair.split_once('='));
+    let mut fields: Vec<_> = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+    let is_whole = version == Version::One || body.ends_with(';');
+    if !is_whole || fields.first().is_none_or(|(key, _)| key != "cmd") {
+        let shown: String = body.chars().take(60).collect();
+        return Err(error!("it sent {shown:?}, which is not a PMI message"));
+    }
+    received.drain(..end);
+    Ok(Some(Reply { command: fields.remove(0).1, fields }))
+}
+
+/// `bytes` as plain pieces of at most `limit` characters, which is at least 3. There is always one.
+pub fn split(bytes: &[u8], limit: usize) -> impl Iterator<Item = String> {
+    let step = (limit - 1) / 2;
+    (0..bytes.len().max(1)).step_by(step).map(move |start| {
+        let end = bytes.len().min(start + step);
+        let mut piece = String::with_capacity(limit);
+        for byte in &bytes[start..end] {
+            write!(piece, "{byte:02x}").expect("a String has room");
+        }
+        piece.push(if end < bytes.len() { MORE } else { LAST });
+        piece
+    })
+}
+
+/// Appends the bytes of a piece from [`split`], and says whether another piece follows.
+pub fn append(piece: &str, bytes: &mut Vec<u8>) -> Result<bool> {
+    let damaged = || error!("it returned a value that is cut off or damaged");
+    let digits = piece.strip_suffix([MORE, LAST]).ok_or_else(damaged)?;
+    let more = piece.ends_with(MORE);
+    if digits.len() % 2 == 1 || (more && digits.is_empty()) {
+        return Err(damaged());
+    }
+    let digit = |byte: u8| char::from(byte).to_digit(16).ok_or_else(damaged);
+    for pair in digits.as_bytes().chunks_exact(2) {
+        bytes.push((digit(pair[0])? * 16 + digit(pair[1])?) as u8);
+    }
+    Ok(more)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLES: [(Version, &str); 4] = [
+        (Version::One, "cmd=get_result rc=0 msg=all went well value=ab.\n"),
+        (Version::One, "cmd=get_result  value=ab. \n"),
+        (Version::Two, "31    cmd=get_result;rc=0;value=ab.;;"),
+        (Version::Two, "    30cmd=get_result;value=ab.;rc=0;"),
+    ];
+
+    #[test]
+    fn a_reply_decodes_only_when_whole() {
+        for (version, text) in SAMPLES {
+            let mut received = Vec::new();
+            for byte in text.bytes() {
+                assert_eq!(decode(version, &mut received).unwrap(), None);
+                received.push(byte);
+            }
+            received.extend(b"next");
+            let reply = decode(version, &mut received).unwrap().unwrap();
+            assert_eq!((&*reply.command, reply.get("value")), ("get_result", Some("ab.")));
+            assert!(reply.succeeded().unwrap());
+            assert_eq!(received, b"next");
+        }
+    }
+
+    #[test]
+    fn what_is_not_a_reply_is_an_error() {
+        for (version, text) in [
+            (Version::One, "SSH-2.0\n"),
+            (Version::One, &"x".repeat(REPLY_LIMIT)),
+            (Version::Two, "999999cmd"),
+            (Version::Two, "-1    cmd"),
+            (Version::Two, "9     cmd=a;b=cd;"),
+        ] {
+            assert!(decode(version, &mut text.into()).is_err(), "{text:.20}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_reply_never_yields_more_than_it_holds() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let (version, text) = SAMPLES[random.usize(..SAMPLES.len())];
+            let mut bytes = text.as_bytes().to_vec();
+            for _ in 0..random.usize(1..4) {
+                bytes[random.usize(..text.len())] = random.choice(*b" =;\n09\0\xff\xc3").unwrap();
+            }
+            match decode(version, &mut bytes) {
+                Ok(Some(_)) => assert!(bytes.len() < text.len()),
+                _ => assert_eq!(bytes.len(), text.len()),
+            }
+        }
+    }
+
+    #[test]
+    fn pieces_carry_any_bytes_and_show_a_cut() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..500 {
+            let bytes: Vec<_> = (0..random.usize(..60)).map(|_| random.u8(..)).collect();
+            let limit = random.usize(3..40);
+            let (mut joined, mut more) = (Vec::new(), true);
+            for piece in split(&bytes, limit) {
+                assert!(more && piece.len() <= limit && is_plain(&piece));
+                assert!(append(&piece[..random.usize(..piece.len())], &mut Vec::new()).is_err());
+                more = append(&piece, &mut joined).unwrap();
+            }
+            assert_eq!((joined, more), (bytes, false));
+        }
+    }
+}

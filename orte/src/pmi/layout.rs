@@ -1,0 +1,174 @@
+//! Which ranks share a node, and whether they have enough CPUs there. Does no I/O.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
+
+use serde::{Deserialize, Serialize};
+
+/// How deep the brackets of a mapping may go.
+const DEPTH_LIMIT: usize = 16;
+
+/// Where a rank finds itself. The launcher has bound it, and we leave that as it is.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub hostname: String,
+    /// Its CPU set, which is empty if unknown.
+    pub cpus: BTreeSet<usize>,
+    /// How many of them its cgroup lets it use at once.
+    pub usable: usize,
+}
+
+impl Place {
+    pub fn here() -> Self {
+        let cpus = opal::cpus::allowed().into_iter().collect();
+        Self { hostname: crate::hostname(), cpus, usable: opal::cpus::usable() }
+    }
+}
+
+/// Whether some of a node's ranks outnumber the CPUs that they may use.
+pub fn oversubscribed(places: &[Place]) -> bool {
+    let all: BTreeSet<_> = places.iter().flat_map(|place| &place.cpus).copied().collect();
+    let sets: BTreeSet<_> = places.iter().map(|place| &place.cpus).chain([&all]).collect();
+    let confined_to = |set| places.iter().filter(|place| place.cpus.is_subset(set)).count();
+    let has_quota = |place: &&Place| place.usable != place.cpus.len();
+    sets.into_iter().any(|set| !set.is_empty() && confined_to(set) > set.len())
+        || places.iter().filter(has_quota).any(|place| place.usable < places.len())
+}
+
+/// Numbers the nodes from 0 in the order of their first ranks, given a name for each rank's.
+pub fn number_nodes<T: Eq + Hash>(names: impl IntoIterator<Item = T>) -> Vec<u32> {
+    let mut numbers = HashMap::new();
+    let number = |name| {
+        let next = numbers.len() as u32;
+        *numbers.entry(name).or_insert(next)
+    };
+    names.into_iter().map(number).collect()
+}
+
+/// The node of each of `size` ranks, or `None` unless `text` is a whole `PMI_process_mapping`.
+///
+/// That is `(vector,LIST)`, which repeats until every rank is placed. An item of a list is
+/// `(first node,nodes,ranks on each)`, one rank's node, or `[LIST]`, and `xCOUNT` may follow it.
+pub fn read_mapping(text: &str, size: usize) -> Option<Vec<u32>> {
+    let mut reader = Reader { rest: text.strip_prefix("(vector,")?, nodes: Vec::new(), size };
+    reader.list(0)?;
+    (reader.rest == ")").then(|| number_nodes(reader.nodes.iter().cycle().take(size)))
+}
+
+struct Reader<'a> {
+    rest: &'a str,
+    /// Never longer than `size`, whatever counts the text has.
+    nodes: Vec<u32>,
+    size: usize,
+}
+
+impl Reader<'_> {
+    fn list(&mut self, depth: usize) -> Option<()> {
+        loop {
+            let start = self.nodes.len();
+            self.item(depth)?;
+            if self.take('x').is_some() {
+                let length = (self.nodes.len() - start).saturating_mul(self.count()? as usize);
+                let missing = self.size.min(start.saturating_add(length)) - self.nodes.len();
+                for from in start..start + missing {
+                    self.nodes.push(self.nodes[from]);
+                }
+            }
+            if self.take(',').is_none() {
+                return Some(());
+            }
+        }
+    }
+
+    fn item(&mut self, depth: usize) -> Option<()> {
+        if depth < DEPTH_LIMIT && self.take('[').is_some() {
+            self.list(depth + 1)?;
+            return self.take(']');
+        }
+        let is_block = self.take('(').is_some();
+        let first = self.number()?;
+        let (mut nodes, mut each) = (1, 1);
+        if is_block {
+            nodes = self.take(',').and_then(|()| self.count())?;
+            each = self.take(',').and_then(|()| self.count())?;
+            self.take(')')?;
+        }
+        let block =
+            (first..first.checked_add(nodes)?).flat_map(|node| (0..each).map(move |_| node));
+        self.nodes.extend(block.take(self.size - self.nodes.len()));
+        Some(())
+    }
+
+    fn take(&mut self, mark: char) -> Option<()> {
+        self.rest.strip_prefix(mark).map(|rest| self.rest = rest)
+    }
+
+    fn number(&mut self) -> Option<u32> {
+        let (digits, rest) = self.rest.split_at(self.rest.find(|c: char| !c.is_ascii_digit())?);
+        self.rest = rest;
+        digits.parse().ok()
+    }
+
+    fn count(&mut self) -> Option<u32> {
+        self.number().filter(|&count| count > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAPPINGS: [(&str, &[u32]); 6] = [
+        ("(vector,(0,2,2))", &[0, 0, 1, 1]),
+        ("(vector,(0,2,1))", &[0, 1, 0, 1, 0]),
+        ("(vector,(0,3,1),(0,2,1))", &[0, 1, 2, 0, 1]),
+        ("(vector,[(0,2,1)]x2,0)", &[0, 1, 0, 1, 0]),
+        ("(vector,7,[[3]x2,5]x2,7)", &[0, 1, 1, 2, 1, 1, 2, 0]),
+        ("(vector,[(0,4000000000,4000000000)]x4000000000)", &[0, 0, 0]),
+    ];
+
+    #[test]
+    fn mappings_are_read_only_when_whole() {
+        for (text, nodes) in MAPPINGS {
+            assert_eq!(read_mapping(text, nodes.len()).as_deref(), Some(nodes), "{text}");
+            assert!((0..text.len()).all(|cut| read_mapping(&text[..cut], nodes.len()).is_none()));
+        }
+        let deep = format!("(vector,{}", "[".repeat(60_000));
+        for text in ["(vector,(0,0,1))", "(vector,(4294967295,2,1))", "(vector,[0]x0)", &deep] {
+            assert_eq!(read_mapping(text, 4), None);
+        }
+    }
+
+    #[test]
+    fn a_damaged_mapping_places_every_rank_or_none() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let mut text: Vec<_> = MAPPINGS[random.usize(..MAPPINGS.len())].0.chars().collect();
+            let at = random.usize(..text.len());
+            let mark = random.choice(['(', ')', '[', ']', ',', 'x', '0', '9', '-', 'é']).unwrap();
+            text.splice(at..at + random.usize(..2), [mark]);
+            let size = random.usize(1..20);
+            if let Some(nodes) = read_mapping(&String::from_iter(text), size) {
+                assert!(nodes.len() == size && nodes.iter().all(|&node| (node as usize) < size));
+            }
+        }
+    }
+
+    #[test]
+    fn a_node_is_oversubscribed_if_any_of_its_ranks_must_share() {
+        let crowded = |ranks: &[(&[usize], usize)]| {
+            let place = |&(cpus, usable): &(&[usize], usize)| Place {
+                hostname: String::new(),
+                cpus: cpus.iter().copied().collect(),
+                usable,
+            };
+            oversubscribed(&ranks.iter().map(place).collect::<Vec<_>>())
+        };
+        assert!(!crowded(&[(&[0], 1), (&[1], 1)]));
+        assert!(!crowded(&[(&[0, 1], 2), (&[0, 1], 2)]));
+        assert!(!crowded(&[(&[], 2000), (&[], 2000)]));
+        assert!(crowded(&[(&[0], 1), (&[0], 1), (&[1, 2, 3], 3)]));
+        assert!(crowded(&[(&[0, 1], 2), (&[1, 2], 2), (&[0, 2], 2), (&[0], 1)]));
+        assert!(crowded(&[(&[0, 1, 2], 1), (&[0, 1, 2], 1)]));
+    }
+}

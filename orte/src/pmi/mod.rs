@@ -1,0 +1,248 @@
+//! A rank's membership of a job that Slurm's `srun` or MPICH's `mpiexec` started. Owns what we keep
+//! in the launcher's store; `server` speaks the protocol.
+//!
+//! All that a rank puts between two fences is one record, fetched when another rank first asks for
+//! a value in it. A server takes no request from a rank that waits in a barrier, so a fence first
+//! fetches the last fence's remaining records, and `get` needs no server meanwhile.
+
+mod codec;
+mod layout;
+mod server;
+mod socket;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::env;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use opal::help::{Error, Result};
+use opal::mca::Settings;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::codec::Version;
+use self::layout::Place;
+use self::server::{Identity, Server};
+use self::socket::Socket;
+use crate::error;
+use crate::name::JobId;
+use crate::nodes::Nodes;
+use crate::wire::{self, Key, Values, Welcome};
+
+/// The start of our keys, with the version of the records under them.
+const PREFIX: &str = "skein1";
+
+/// A job that this process has joined.
+#[derive(Debug)]
+pub struct Session {
+    server: Server,
+    /// Never held in a barrier.
+    cache: Mutex<Cache>,
+}
+
+#[derive(Debug, Default)]
+struct Cache {
+    fences: u64,
+    /// The ranks whose record of the last fence is still with the server.
+    unfetched: BTreeSet<u32>,
+    known: HashMap<(u32, String), Vec<u8>>,
+}
+
+/// Whether a launcher has offered this process a server.
+pub fn is_offered() -> bool {
+    ["PMI_FD", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some())
+}
+
+impl Session {
+    /// Joins the job, which waits for all its ranks.
+    pub fn join(settings: &Settings) -> Result<(Self, Key, Welcome)> {
+        let (socket, identity) = reach_server()?;
+        let version = if settings.orte_pmi2 { Version::Two } else { Version::One };
+        Self::open(socket, identity, version)
+    }
+
+    fn open(socket: Socket, identity: Identity, version: Version) -> Result<(Self, Key, Welcome)> {
+        let secrets = (JobId(u64::from_le_bytes(wire::random()?)), wire::random()?);
+        let server = Server::greet(socket, identity, version).map_err(blame)?;
+        let session = Self { server, cache: Mutex::default() };
+        let (key, facts) = session.meet(secrets).map_err(blame)?;
+        Ok((session, key, facts))
+    }
+
+    /// Learns the job's facts. Rank 0's `secrets` become the job's.
+    fn meet(&self, secrets: (JobId, Key)) -> Result<(Key, Welcome)> {
+        let Server { rank, size, appnum, .. } = self.server;
+        let universe_size = self.server.universe_size()?.unwrap_or(0).max(size);
+        let mapping = self.server.attribute("PMI_process_mapping")?;
+        let here = Place::here();
+        self.write("place", rank, &here)?;
+        if rank == 0 {
+            self.write("job", 0, &secrets)?;
+        }
+        self.server.barrier()?;
+
+        let (job, key) = self.read("job", 0)?;
+        let place = |rank| self.read::<Place>("place", rank);
+        let nodes = match mapping.and_then(|text| layout::read_mapping(&text, size as usize)) {
+            Some(nodes) => nodes,
+            None => {
+                let names = (0..size).map(|rank| Ok(place(rank)?.hostname));
+                layout::number_nodes(names.collect::<Result<Vec<_>>>()?)
+            }
+        };
+        let neighbours = (0..size).filter(|&other| nodes[other as usize] == nodes[rank as usize]);
+        let places = neighbours.map(place).collect::<Result<Vec<_>>>()?;
+        let oversubscribed = layout::oversubscribed(&places);
+        let (hostname, nodes) = (here.hostname, Nodes::new(&nodes));
+        let (first, parent) = (0, None);
+        Ok((
+            key,
+            Welcome { job, first, parent, appnum, universe_size, hostname, nodes, oversubscribed },
+        ))
+    }
+
+    pub fn rank(&self) -> u32 {
+        self.server.rank
+    }
+
+    /// Publishes `values`, and waits for every rank to do so. The caller keeps other fences out.
+    pub fn fence(&self, values: &Values) -> Result<()> {
+        let mut cache = self.cache();
+        while let Some(&rank) = cache.unfetched.first() {
+            self.fetch(&mut cache, rank)?;
+        }
+        let number = cache.fences + 1;
+        self.write(&number.to_string(), self.rank(), values).map_err(blame)?;
+        drop(cache);
+
+        self.server.barrier().map_err(blame)?;
+        let mut cache = self.cache();
+        cache.fences = number;
+        cache.unfetched = (0..self.server.size).filter(|&rank| rank != self.rank()).collect();
+        Ok(())
+    }
+
+    /// What another rank put under `key` before the last fence.
+    pub fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
+        let mut cache = self.cache();
+        if cache.unfetched.contains(&rank) {
+            self.fetch(&mut cache, rank)?;
+        }
+        Ok(cache.known.get(&(rank, key.into())).cloned())
+    }
+
+    /// Publishes `port` with the launcher, under a [plain](codec::is_plain) name.
+    pub fn publish(&self, name: &str, port: &[u8]) -> Result<()> {
+        let limit = self.server.value_limit;
+        let [piece] = &Vec::from_iter(codec::split(port, limit))[..] else {
+            let most = (limit - 1) / 2;
+            return Err(error!(
+                "port_name is too long for srun or mpiexec, which keep {most} bytes"
+            ));
+        };
+        match self.server.publish(name, piece).map_err(blame)? {
+            true => Ok(()),
+            false => Err(error!("srun or mpiexec refuses the name; start the job with mpirun")),
+        }
+    }
+
+    pub fn unpublish(&self, name: &str) -> Result<()> {
+        self.server.unpublish(name).map_err(blame)
+    }
+
+    /// What any rank has published with the launcher.
+    pub fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let (piece, mut port) = (self.server.lookup(name).map_err(blame)?, Vec::new());
+        Ok(piece.filter(|it| matches!(codec::append(it, &mut port), Ok(false))).map(|_| port))
+    }
+
+    pub fn finalize(&self) -> Result<()> {
+        self.server.finalize().map_err(blame)
+    }
+
+    /// Asks the launcher to end the job, and returns if it does not.
+    pub fn abort(&self, status: u8) {
+        self.server.abort(status);
+    }
+
+    fn fetch(&self, cache: &mut Cache, rank: u32) -> Result<()> {
+        let values: Values = self.read(&cache.fences.to_string(), rank).map_err(blame)?;
+        cache.known.extend(values.into_iter().map(|(key, value)| ((rank, key), value)));
+        cache.unfetched.remove(&rank);
+        Ok(())
+    }
+
+    /// Stores a record in as many pieces as it takes.
+    fn write(&self, name: &str, rank: u32, record: &impl Serialize) -> Result<()> {
+        let bytes = postcard::to_stdvec(record).expect("a Vec has room");
+        for (index, piece) in codec::split(&bytes, self.server.value_limit).enumerate() {
+            self.server.put(&format!("{PREFIX}-{name}-{rank}-{index}"), &piece)?;
+        }
+        Ok(())
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str, rank: u32) -> Result<T> {
+        let mut bytes = Vec::new();
+        for index in 0.. {
+            let key = format!("{PREFIX}-{name}-{rank}-{index}");
+            let piece = self.server.get(&key)?.ok_or_else(|| {
+                error!(
+                    "it has no {key} from rank {rank}; run all ranks with one version of Skein MPI"
+                )
+            })?;
+            if !codec::append(&piece, &mut bytes)? || bytes.len() > wire::REQUEST_LIMIT {
+                break;
+            }
+        }
+        match postcard::take_from_bytes(&bytes) {
+            Ok((record, [])) if bytes.len() <= wire::REQUEST_LIMIT => Ok(record),
+            _ => Err(error!("it returned a damaged record of rank {rank}")),
+        }
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl AsFd for Session {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.server.as_fd()
+    }
+}
+
+fn reach_server() -> Result<(Socket, Identity)> {
+    let number = |name| {
+        env::var(name).ok().and_then(|text| text.trim().parse::<i32>().ok()).ok_or_else(|| {
+            error!(
+                "{name} is missing or is not a number; let the program inherit the PMI variables \
+                 that srun or mpiexec sets"
+            )
+        })
+    };
+    let unreachable = |name, error| {
+        error!(
+            "cannot reach the PMI server of the srun or mpiexec that started this program \
+             ({name}={}): {error}; a wrapper must keep open descriptors and the network, and a \
+             program that is to run alone must not inherit the PMI variables",
+            env::var(name).unwrap_or_default()
+        )
+    };
+    if let (None, Ok(address)) = (env::var_os("PMI_FD"), env::var("PMI_PORT")) {
+        let identity = Identity::Ticket(number("PMI_ID")?.into());
+        let socket = Socket::connect(&address).map_err(|error| unreachable("PMI_PORT", error))?;
+        return Ok((socket, identity));
+    }
+    let (rank, size) = (number("PMI_RANK")?.into(), number("PMI_SIZE")?.into());
+    let socket = Socket::inherited(number("PMI_FD")?);
+    let socket = socket.map_err(|error| unreachable("PMI_FD", error))?;
+    Ok((socket, Identity::Given { rank, size, job: env::var("PMI_JOBID").ok() }))
+}
+
+fn blame(error: Error) -> Error {
+    error!(
+        "cannot go on with the PMI server of the srun or mpiexec that started this program: {error}"
+    )
+}

@@ -1,0 +1,18 @@
+//! The runtime's programs as one binary that goes by the name it is started under. An installation
+//! links all the names to `mpirun`, so it is optimised, stored and paged in only once.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+/// Runs the program that this process is named after; under any other name, `mpirun`.
+pub fn main() -> ExitCode {
+    let started_as = std::env::args_os().next().unwrap_or_default();
+    match Path::new(&started_as).file_name().and_then(|name| name.to_str()) {
+        Some("ompi-checkpoint") => crate::checkpoint::main(),
+        Some("ompi-restart") => crate::restart::tool::main(),
+        Some("opal-restart") => crate::restart::rank::main(),
+        Some("orted") => crate::orted::main(),
+        Some(crate::plm::patron::SPAWNER_PROGRAM) => crate::plm::patron::main(),
+        _ => crate::mpirun::main(),
+    }
+}

@@ -1,0 +1,168 @@
+//! Published names. Knows nothing of what is published under them.
+//!
+//! A directory also offers each name to the user's other jobs on its host, on an abstract Unix
+//! socket that is called after the name. So no file is made, and a name goes with its process. Both
+//! ends check the other's user.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, getsockopt};
+use nix::unistd::geteuid;
+use opal::help::Result;
+use opal::sys::registry::Held;
+
+use crate::error;
+use crate::wire::{self, Reply, Service};
+
+/// The version of what a name's socket says, which is part of the socket's name.
+const VERSION: u32 = 1;
+/// The longest name, and the longest value.
+const LIMIT: usize = 4 << 10;
+/// How long another job gets to answer.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Among whom a name must be new.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// The directory's own users. The host's other jobs find whichever directory had it first.
+    Directory,
+    Host,
+}
+
+struct Entry {
+    port: Vec<u8>,
+    listener: Option<Held<UnixListener>>,
+}
+
+pub struct Directory {
+    scope: Scope,
+    epoll: Epoll,
+    entries: HashMap<Vec<u8>, Entry>,
+}
+
+impl Directory {
+    pub fn new(scope: Scope) -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        Ok(Self { scope, epoll, entries: HashMap::new() })
+    }
+
+    pub fn serve(&mut self, service: Service) -> Reply {
+        let refuse = |name: &[u8], why: &str| Reply::Refused(about(name, why));
+        match service {
+            Service::Lookup { name } => {
+                Reply::Found(self.entries.get(&name).map(|it| it.port.clone()))
+            }
+            Service::Publish { name, .. } if self.entries.contains_key(&name) => {
+                Reply::Refused(taken(&name))
+            }
+            Service::Publish { name, port } => match self.listen(&name) {
+                Err(error) if self.scope == Scope::Host => match error.kind() {
+                    ErrorKind::AddrInUse => Reply::Refused(taken(&name)),
+                    _ => refuse(&name, &format!("cannot be published: {error}")),
+                },
+                listener => {
+                    self.entries.insert(name, Entry { port, listener: listener.ok() });
+                    Reply::Done
+                }
+            },
+            Service::Unpublish { name, port } => {
+                if self.entries.get(&name).is_none_or(|entry| entry.port != port) {
+                    return refuse(&name, "has not been published here with that port");
+                }
+                if let Some(listener) = self.entries.remove(&name).and_then(|it| it.listener) {
+                    // Closing is not enough while a forked child holds the socket too.
+                    let _ = self.epoll.delete(&*listener);
+                    let _ = socket::shutdown(listener.as_raw_fd(), socket::Shutdown::Both);
+                }
+                Reply::Done
+            }
+        }
+    }
+
+    /// Forgets every name.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    fn listen(&self, name: &[u8]) -> io::Result<Held<UnixListener>> {
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(alias(name))?)?;
+        listener.set_nonblocking(true)?;
+        self.epoll.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        Ok(Held::new(listener))
+    }
+
+    /// Answers the other jobs that have called.
+    pub fn poll(&self) {
+        if self.entries.is_empty() || self.epoll.wait(&mut [EpollEvent::empty()], 0_u8) != Ok(1) {
+            return;
+        }
+        for (name, Entry { port, listener }) in &self.entries {
+            let caller = listener.as_ref().and_then(|listener| listener.accept().ok());
+            if let Some((stream, _)) = caller.filter(|(stream, _)| is_ours(stream)) {
+                // A new socket has room for it.
+                let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
+                let _ = socket::send(stream.as_raw_fd(), &wire::encode(&(name, port)), flags);
+            }
+        }
+    }
+}
+
+impl AsFd for Directory {
+    /// Readable when [`Directory::poll`] has work.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+}
+
+/// Fails if the name or the value is too long.
+pub fn check(service: &Service) -> Result<()> {
+    let longest = match service {
+        Service::Publish { name, port } | Service::Unpublish { name, port } => {
+            name.len().max(port.len())
+        }
+        Service::Lookup { name } => name.len(),
+    };
+    match longest {
+        ..=LIMIT => Ok(()),
+        _ => Err(error!("a name has {longest} bytes; keep it within {LIMIT}")),
+    }
+}
+
+/// What one of the user's jobs on this host has published under `name`.
+pub fn ask_host(name: &[u8]) -> Option<Vec<u8>> {
+    let flags = SockFlag::SOCK_CLOEXEC;
+    let stream =
+        UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None).ok()?);
+    // The time limit on writing is also that on connecting.
+    stream.set_write_timeout(Some(PATIENCE)).and(stream.set_read_timeout(Some(PATIENCE))).ok()?;
+    socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(alias(name).as_bytes()).ok()?)
+        .ok()?;
+    let answer = is_ours(&stream).then(|| wire::receive::<(Vec<u8>, Vec<u8>)>(&stream));
+    answer?.ok().filter(|(published, _)| published == name).map(|(_, port)| port)
+}
+
+/// A short, plain word that stands for `name`: its socket's name, and its key at a PMI server.
+pub fn alias(name: &[u8]) -> String {
+    let hash = u128::from_le_bytes(opal::net::sign(&[0; 16], &[name]));
+    format!("skein-name-{VERSION}-{}-{hash:032x}", geteuid())
+}
+
+/// Why `name` cannot be published again.
+pub fn taken(name: &[u8]) -> String {
+    about(name, "is published already; unpublish it first, or choose another name")
+}
+
+fn about(name: &[u8], what: &str) -> String {
+    format!("\"{:.60}\" {what}", String::from_utf8_lossy(name))
+}
+
+fn is_ours(stream: &UnixStream) -> bool {
+    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
+}

@@ -1,0 +1,156 @@
+//! Allocation: which hosts a job may use, how many slots it has on each, and which of them each
+//! program is confined to. Knows nothing of ranks, and asks no name server.
+//!
+//! `select` finds the scheduler's nodes, if there is a scheduler. `choose` then applies the
+//! hostfiles and host lists, which filter those nodes or, without a scheduler, supply them.
+
+mod alps;
+mod batch;
+mod choose;
+mod hostfile;
+mod names;
+mod nodelist;
+mod pool;
+mod select;
+mod slurm;
+mod view;
+
+use std::fmt::{self, Display};
+
+use opal::help::Result;
+use opal::mca::Settings;
+
+use self::names::Names;
+pub use self::names::Target;
+use self::pool::Pool;
+use crate::cli::Options;
+use crate::error;
+
+/// The most hosts in an allocation.
+pub const NODE_LIMIT: usize = 1 << 16;
+
+/// A host that ranks can run on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    /// What it is called in messages: without its domain, unless a parameter keeps that.
+    pub name: String,
+    /// What to log in to: the name in full, as it was given.
+    pub address: String,
+    /// Whether it is the host that `mpirun` runs on.
+    pub here: bool,
+    /// The user to log in as.
+    pub user: Option<String>,
+    /// The port of its login server.
+    pub port: Option<u16>,
+    /// `None` gives it a slot for each of its cores.
+    pub slots: Option<u32>,
+    /// Where the slot count came from, to follow "2 slots".
+    pub origin: String,
+    /// Whether more ranks than slots need the user's consent.
+    pub limited: bool,
+    /// The most ranks, even with that consent.
+    pub most: Option<u32>,
+    /// The CPUs that the scheduler has set aside for each slot, if it says.
+    pub affinity: Vec<Vec<usize>>,
+}
+
+/// A batch system that gives jobs their hosts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scheduler {
+    Slurm,
+    Pbs,
+    Lsf,
+    Sge,
+    Alps,
+    LoadLeveler,
+    Cobalt,
+}
+
+impl Display for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Slurm => "Slurm",
+            Self::Pbs => "PBS",
+            Self::Lsf => "LSF",
+            Self::Sge => "Grid Engine",
+            Self::Alps => "ALPS",
+            Self::LoadLeveler => "LoadLeveler",
+            Self::Cobalt => "Cobalt",
+        })
+    }
+}
+
+/// The hosts that a job may use.
+#[derive(Debug)]
+pub struct Allocation {
+    /// At least one, and each host once.
+    pub nodes: Vec<Node>,
+    pub scheduler: Option<Scheduler>,
+    /// How many CPUs the scheduler gives each slot.
+    pub cpus_per_slot: u32,
+    pub choices: Vec<Choice>,
+    /// For each program, the index of its choice. Programs with the same one share its slots.
+    pub programs: Vec<usize>,
+    names: Names,
+}
+
+/// The nodes that a program may use.
+#[derive(Debug, Default)]
+pub struct Choice {
+    pub seats: Vec<Seat>,
+    /// How many of the spare seats it takes; `None` is all that are empty.
+    pub spares: Option<u32>,
+    /// The node of each line or mention, in order. Empty if no file or list named any.
+    pub sequence: Vec<usize>,
+}
+
+/// A program's part of a node.
+#[derive(Debug, Clone, Copy)]
+pub struct Seat {
+    pub node: usize,
+    /// `None` is all of the node's slots.
+    pub slots: Option<u32>,
+    /// Whether it is there for `+e`, and counts only if no earlier program runs on it.
+    pub spare: bool,
+}
+
+/// The hosts that the scheduler, the flags and the hostfiles describe.
+pub fn allocate(options: &Options, settings: &Settings) -> Result<Allocation> {
+    let variable = |name: &str| std::env::var(name).ok();
+    let mut names = Names::new(&crate::hostname(), settings.orte_keep_fqdn_hostnames);
+    // Slurm's name for a host need not be the kernel's.
+    names.alias = variable("SLURMD_NODENAME");
+    let granted = select::ask(&select::Context { variables: &variable, settings, names: &names })?;
+    choose::apply(granted, options, settings, names)
+}
+
+impl Allocation {
+    /// A function that gives the index of the node that a name or `+nK` stands for.
+    pub fn finder(&self) -> impl Fn(&Target) -> Result<usize> + use<'_> {
+        let pool: Pool = self.nodes.iter().cloned().collect();
+        move |target| {
+            let found = pool.find(target, &self.names)?;
+            found.ok_or_else(|| error!("{target} is not among the job's hosts ({pool}); use those"))
+        }
+    }
+}
+
+/// Seeded damage to the input of parsers.
+#[cfg(test)]
+pub(crate) fn mutations(sample: &str) -> impl Iterator<Item = String> {
+    let mut random = fastrand::Rng::with_seed(sample.len() as u64);
+    let letters: Vec<char> = sample.chars().chain("é\0-09 \n".chars()).collect();
+    (0..1500).map(move |_| {
+        let mut text: Vec<char> = sample.chars().collect();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..=text.len());
+            match random.u8(..8) {
+                0 => text.truncate(at),
+                1 => drop(text.splice(at..at, "4294967295".chars())),
+                2..5 if at < text.len() => drop(text.remove(at)),
+                _ => text.insert(at, letters[random.usize(..letters.len())]),
+            }
+        }
+        text.into_iter().collect()
+    })
+}

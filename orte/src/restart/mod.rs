@@ -1,0 +1,31 @@
+//! Resuming a job from its snapshots, under a new `mpirun`. Knows nothing of how they are taken.
+//!
+//! The first `mpirun` leaves its flags and hosts in each snapshot (`record`). From them
+//! `ompi-restart` (`tool`, `request`) makes an appfile with an entry for each rank (`entries`) and
+//! a command line (`command`). Each entry runs `opal-restart` (`rank`), which restores the rank's
+//! `environment` and becomes its program.
+
+mod command;
+mod entries;
+mod environment;
+pub mod rank;
+pub(crate) mod record;
+mod request;
+pub mod tool;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub(crate) use self::entries::{RANK_PROGRAM, fold};
+
+/// Writes a line to standard error in a program's own voice.
+fn say(program: &str, message: impl Display) {
+    let _ = io::stderr().write_all(format!("{program}: {message}\n").as_bytes());
+}
+
+/// Answers a question on standard output.
+fn print(text: impl Display) -> ExitCode {
+    let _ = writeln!(io::stdout(), "{text}");
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,60 @@
+//! Moves ranks off lost hosts. The others stay where they are.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use opal::help::Result;
+
+use super::host::Hardware;
+use super::{Map, Policy, Topology, bind};
+use crate::error;
+use crate::ras::Allocation;
+
+/// `map` with no rank on a lost node. Each takes a free slot among its program's hosts, or else
+/// goes to the one with the fewest ranks for its slots. A node that gains ranks is bound anew.
+pub fn evacuate(
+    map: &Map,
+    allocation: &Allocation,
+    topologies: &[&Topology],
+    policy: &Policy,
+    is_lost: impl Fn(u32) -> bool,
+) -> Result<Map> {
+    let Map { mut nodes, mut ranks } = map.clone();
+    let mut grown = BTreeSet::new();
+    for (rank, placement) in ranks.iter_mut().enumerate().filter(|(_, at)| is_lost(at.node)) {
+        let choice = &allocation.choices[allocation.programs[placement.app as usize]];
+        let has_room = |&at: &usize| {
+            let (node, load) = (&allocation.nodes[at], &nodes[at]);
+            !(is_lost(at as u32) || policy.no_local && node.here)
+                && node.most.is_none_or(|most| load.ranks < most)
+                && (load.ranks < load.slots || policy.oversubscribe != Some(false))
+        };
+        // A free slot on a host that is in use needs no login.
+        let cost = |&at: &usize| match &nodes[at] {
+            load if load.ranks < load.slots => (0, Reverse(load.ranks.min(1))),
+            load => ((u64::from(load.ranks + 1) << 16) / u64::from(load.slots.max(1)), Reverse(0)),
+        };
+        let seats = choice.seats.iter().map(|seat| seat.node);
+        let to = seats.filter(has_room).min_by_key(cost).ok_or_else(|| {
+            error!("no host that is left may take rank {rank}; give the job a spare host")
+        })?;
+        nodes[placement.node as usize].ranks -= 1;
+        nodes[to].ranks += 1;
+        placement.node = to as u32;
+        grown.insert(to);
+    }
+
+    let hardware = Hardware::new(topologies.iter().copied(), policy);
+    for node in grown {
+        let (count, name) = (nodes[node].ranks as usize, &nodes[node].name);
+        let (_, topology) = hardware.of(node).map_err(|error| error.at(name))?;
+        // A binding that was asked for may not suit so many ranks. They had better run unbound.
+        let sets = bind::bind(count, topology, policy).ok().filter(|_| policy.rankfile.is_none());
+        let unbound = || vec![policy.cpu_set.is_some().then(|| topology.cpus().clone()); count];
+        let sets = sets.unwrap_or_else(unbound);
+        nodes[node].oversubscribed = bind::is_crowded(&sets, topology);
+        let residents = ranks.iter_mut().filter(|at| at.node as usize == node);
+        residents.zip(sets).for_each(|(at, cpus)| at.cpus = cpus);
+    }
+    Ok(Map { nodes, ranks })
+}

@@ -1,0 +1,105 @@
+//! What the allocation, the hardware and the policy together make of each node: how many ranks it
+//! takes. Knows nothing of programs.
+
+use opal::help::Result;
+
+use super::policy::{Policy, Spread};
+use super::topology::{Level, Topology};
+use crate::ras::{Allocation, Node};
+use crate::{counted, error};
+
+/// The topologies of all nodes, less the CPUs outside the policy's set. Neighbours that are alike
+/// share one.
+pub struct Hardware {
+    /// An error matters only if such a node is used.
+    kinds: Vec<Result<Topology>>,
+    kind_of: Vec<usize>,
+}
+
+impl Hardware {
+    pub fn new<'a>(topologies: impl Iterator<Item = &'a Topology>, policy: &Policy) -> Self {
+        let mut hardware = Self { kinds: Vec::new(), kind_of: Vec::new() };
+        let mut last: Option<&Topology> = None;
+        for whole in topologies {
+            if !last.replace(whole).is_some_and(|last| std::ptr::eq(last, whole) || last == whole) {
+                hardware.kinds.push(match &policy.cpu_set {
+                    Some(chosen) => whole.only(chosen, policy.unit()),
+                    None => Ok(whole.clone()),
+                });
+            }
+            hardware.kind_of.push(hardware.kinds.len() - 1);
+        }
+        hardware
+    }
+
+    /// A node's kind and topology.
+    pub fn of(&self, node: usize) -> Result<(usize, &Topology)> {
+        let kind = self.kind_of[node];
+        Ok((kind, self.kinds[kind].as_ref().map_err(Clone::clone)?))
+    }
+}
+
+pub struct Host<'a> {
+    pub node: &'a Node,
+    pub slots: u32,
+    /// The ranks that it gets when no `-n` is given.
+    pub share: u32,
+    /// How many objects it has of the kind that ranks are mapped to, if that matters.
+    pub objects: u32,
+    /// Whether it may run more ranks than it has slots.
+    pub elastic: bool,
+}
+
+impl<'a> Host<'a> {
+    pub fn all(
+        allocation: &'a Allocation,
+        hardware: &Hardware,
+        policy: &Policy,
+    ) -> Result<Vec<Self>> {
+        let host = |(index, node): (usize, &'a Node)| {
+            let topology =
+                || hardware.of(index).map(|of| of.1).map_err(|error| error.at(&node.name));
+            let slots =
+                node.slots.map_or_else(|| topology().map(|t| t.slots(policy.unit())), Ok)?;
+            let objects = match policy.counts_objects() {
+                true => topology()?.objects(policy.map_by.unwrap_or(Level::Node)).len() as u32,
+                false => 1,
+            };
+            let cpus = slots.saturating_mul(allocation.cpus_per_slot);
+            let share = match (policy.per_object, policy.per_node) {
+                (Some(each), _) => each.saturating_mul(objects),
+                (None, Some(each)) => each,
+                (None, None) => (cpus / policy.cpus_per_rank.unwrap_or(1)).clamp(1, slots.max(1)),
+            };
+            // Hydra's ways to place ranks know no slots.
+            let is_hydra = policy.per_node.is_some() || matches!(policy.spread, Spread::Vector(_));
+            let elastic = policy.oversubscribe.unwrap_or(!node.limited || is_hydra);
+            Ok(Self { node, slots, share, objects, elastic })
+        };
+        allocation.nodes.iter().enumerate().map(host).collect()
+    }
+
+    /// Whether [`admit`](Self::admit) would succeed.
+    pub fn has_room_for(&self, ranks: u32) -> bool {
+        self.node.most.is_none_or(|most| ranks <= most) && (ranks <= self.slots || self.elastic)
+    }
+
+    /// Fails unless it may run so many ranks.
+    pub fn admit(&self, ranks: u32) -> Result<()> {
+        let Node { name, origin, most, .. } = self.node;
+        if let Some(most) = most.filter(|&most| ranks > most) {
+            return Err(error!(
+                "{ranks} ranks are asked for, but {name} has max_slots={most} ({origin}); raise \
+                 that, or ask for fewer"
+            ));
+        }
+        if ranks > self.slots && !self.elastic {
+            return Err(error!(
+                "{ranks} ranks are asked for, but {name} has {} ({origin}); add --oversubscribe to \
+                 run them anyway",
+                counted(self.slots, "slot")
+            ));
+        }
+        Ok(())
+    }
+}

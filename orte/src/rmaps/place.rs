@@ -1,0 +1,93 @@
+//! How many ranks each program has, and the node of each. Knows nothing of CPUs.
+
+use opal::help::Result;
+
+use super::Placement;
+use super::deal::Dealer;
+use super::host::Host;
+use super::policy::Policy;
+use crate::cli::{App, RANK_LIMIT};
+use crate::error;
+use crate::ras::Allocation;
+
+/// Every rank, in order and not yet bound.
+pub fn place(
+    apps: &[App],
+    allocation: &Allocation,
+    hosts: &[Host],
+    policy: &Policy,
+) -> Result<Vec<Placement>> {
+    // A rankfile serves all programs alike.
+    let choice_of =
+        |app: usize| if policy.rankfile.is_some() { 0 } else { allocation.programs[app] };
+    let mut demands = vec![Demand::default(); allocation.choices.len()];
+    for (index, app) in apps.iter().enumerate() {
+        demands[choice_of(index)].add(app);
+    }
+    let mut dealers: Vec<Option<Dealer>> = demands.iter().map(|_| None).collect();
+    let rankfile = policy.rankfile.as_ref().map(|file| (file, allocation.finder()));
+    let mut used = vec![0; hosts.len()];
+    let mut ranks = Vec::new();
+
+    for (index, app) in apps.iter().enumerate() {
+        let (choice, first) = (choice_of(index), ranks.len());
+        let nodes = if let Some((file, find)) = &rankfile {
+            let room = || file.ranks().saturating_sub(first) as u32;
+            let count = demands[choice].take(app, first, room)? as usize;
+            let nodes = (first..first + count).map(|rank| file.node(rank, find));
+            let nodes: Vec<_> = nodes.collect::<Result<_>>()?;
+            if policy.no_local && nodes.iter().any(|&node| hosts[node].node.here) {
+                return Err(error!("the rankfile uses this host, against --nolocal; drop either"));
+            }
+            nodes.iter().for_each(|&node| used[node] += 1);
+            nodes
+        } else {
+            let dealer = match &mut dealers[choice] {
+                Some(dealer) => dealer,
+                none => {
+                    none.insert(Dealer::new(&allocation.choices[choice], hosts, &used, policy)?)
+                }
+            };
+            let count = demands[choice].take(app, first, || dealer.room(&used))?;
+            dealer.deal(count, &mut used)?
+        };
+        let placement = |node| Placement { app: index as u32, node: node as u32, cpus: None };
+        ranks.extend(nodes.into_iter().map(placement));
+    }
+    hosts.iter().zip(used).try_for_each(|(host, ranks)| host.admit(ranks))?;
+    Ok(ranks)
+}
+
+/// What the programs that are still to be placed on the same hosts ask for.
+#[derive(Default, Clone)]
+struct Demand {
+    ranks: u64,
+    /// The programs without `-n`.
+    uncounted: u64,
+}
+
+impl Demand {
+    fn add(&mut self, app: &App) {
+        match app.count {
+            Some(count) => self.ranks += u64::from(count),
+            None => self.uncounted += 1,
+        }
+    }
+
+    /// The ranks of the next program, which follow `placed` others. Programs without `-n` share the
+    /// room that the rest leave, and get at least one rank each.
+    fn take(&mut self, app: &App, placed: usize, room: impl FnOnce() -> u32) -> Result<u32> {
+        let count = app.count.map_or_else(
+            || (u64::from(room()).saturating_sub(self.ranks) / self.uncounted).max(1),
+            u64::from,
+        );
+        match app.count {
+            Some(_) => self.ranks -= count,
+            None => self.uncounted -= 1,
+        }
+        if placed as u64 + count > RANK_LIMIT.into() {
+            return Err(error!("a job has at most {RANK_LIMIT} ranks; ask for fewer with -n"));
+        }
+        Ok(count as u32)
+    }
+}

@@ -1,0 +1,184 @@
+//! How a host's CPUs are grouped into cores, caches, packages and NUMA nodes, as `/sys` tells it.
+//! It holds only CPUs that the job may use, and knows nothing of ranks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use opal::help::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::error;
+
+/// A kind of object that holds CPUs.
+#[allow(missing_docs)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    Hwthread,
+    Core,
+    L1,
+    L2,
+    L3,
+    Numa,
+    Package,
+    Node,
+}
+
+impl Level {
+    /// The first CPU of the one object of this kind that holds all of our affinity mask.
+    pub fn confinement(self) -> Option<usize> {
+        let cpus = opal::cpus::allowed();
+        let Some(&first) = cpus.first() else { return (self == Self::Node).then_some(0) };
+        let directory = Path::new(CPUS).join(format!("cpu{first}"));
+        let Some(shared) = siblings(&directory, self) else { return Some(0) };
+        let confined = cpus[1..].iter().all(|cpu| shared.contains(cpu));
+        confined.then(|| shared.first().copied().unwrap_or(first))
+    }
+}
+
+const CPUS: &str = "/sys/devices/system/cpu";
+
+const LEVELS: [Level; 8] = {
+    use Level::*;
+    [Hwthread, Core, L1, L2, L3, Numa, Package, Node]
+};
+
+/// CPUs by the kernel's numbers, ascending.
+pub type Cpus = Vec<usize>;
+
+/// One host's CPUs. A daemon sends its own to the head.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Topology {
+    /// For each level, the CPUs of each object, ordered by their first.
+    levels: [Vec<Cpus>; LEVELS.len()],
+    /// How many CPUs can run at once under the cgroup's quota.
+    pub(super) usable: usize,
+}
+
+impl Topology {
+    /// The CPUs of our affinity mask.
+    pub fn of_this_host() -> Self {
+        let usable = opal::cpus::usable();
+        let mut cpus = opal::cpus::allowed();
+        if cpus.is_empty() {
+            cpus.extend(0..usable);
+        }
+        Self::read(Path::new(CPUS), &cpus, usable)
+    }
+
+    /// `root` is the directory of `cpu0`, `cpu1` and so on.
+    fn read(root: &Path, cpus: &[usize], usable: usize) -> Self {
+        let group = |level| {
+            let mut objects = Vec::new();
+            let mut left = cpus.to_vec();
+            while let Some(&first) = left.first() {
+                let shared = siblings(&root.join(format!("cpu{first}")), level);
+                let (object, rest) = left.iter().partition(|&&cpu| {
+                    cpu == first || shared.as_ref().is_none_or(|shared| shared.contains(&cpu))
+                });
+                objects.push(object);
+                left = rest;
+            }
+            objects
+        };
+        Self { levels: LEVELS.map(group), usable }
+    }
+
+    /// The same host with only the `chosen` objects of the kind `unit`.
+    pub(super) fn only(&self, chosen: &[usize], unit: Level) -> Result<Self> {
+        let units = self.objects(unit);
+        let mut kept = Cpus::new();
+        for &index in chosen {
+            let last = units.len() - 1;
+            kept.extend(units.get(index).ok_or_else(|| {
+                error!("--cpu-set: there is no core {index}; this job may use 0 to {last}")
+            })?);
+        }
+        let narrow = |level| {
+            let mut objects = self.objects(level).to_vec();
+            objects.iter_mut().for_each(|cpus| cpus.retain(|cpu| kept.contains(cpu)));
+            objects.retain(|cpus| !cpus.is_empty());
+            objects
+        };
+        Ok(Self { levels: LEVELS.map(narrow), usable: self.usable.min(kept.len()) })
+    }
+
+    pub(super) fn cpus(&self) -> &Cpus {
+        &self.objects(Level::Node)[0]
+    }
+
+    /// The slots of a host that nobody gave a count for.
+    pub(super) fn slots(&self, unit: Level) -> u32 {
+        self.objects(unit).len().min(self.usable) as u32
+    }
+
+    /// The CPUs of each object of a kind, ordered by their first.
+    pub(super) fn objects(&self, level: Level) -> &[Cpus] {
+        &self.levels[level as usize]
+    }
+}
+
+/// The CPUs that share an object with the one at `directory`; `None` means all. Where the system
+/// does not say, a CPU is a core of its own and shares all that is larger.
+fn siblings(directory: &Path, level: Level) -> Option<Cpus> {
+    let list = |path: PathBuf| parse_list(&fs::read_to_string(path).ok()?);
+    let cache = |wanted: usize| {
+        // Caches are numbered in the order of their levels, with one or two on each.
+        let caches = (wanted - 1..2 * wanted).map(|at| directory.join(format!("cache/index{at}")));
+        let found = caches.rev().find(|cache| list(cache.join("level")) == Some(vec![wanted]))?;
+        list(found.join("shared_cpu_list"))
+    };
+    match level {
+        Level::Hwthread => Some(Vec::new()),
+        Level::Core => {
+            Some(list(directory.join("topology/thread_siblings_list")).unwrap_or_default())
+        }
+        Level::L1 => cache(1),
+        Level::L2 => cache(2),
+        Level::L3 => cache(3),
+        Level::Numa => (fs::read_dir(directory).ok()?.flatten())
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("node"))
+            .find_map(|node| list(node.path().join("cpulist"))),
+        Level::Package => list(directory.join("topology/core_siblings_list")),
+        Level::Node => None,
+    }
+}
+
+/// Reads a list such as `0-3,8`, as the first and last of each range.
+pub fn parse_ranges(text: &str) -> Option<Vec<(usize, usize)>> {
+    let ranges = text.split(',').map(str::trim).map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last) = (first.parse::<u16>().ok()?, last.parse::<u16>().ok()?);
+        (first <= last).then_some((first.into(), last.into()))
+    });
+    ranges.collect()
+}
+
+/// Reads a list such as `0-3,8`.
+pub fn parse_list(text: &str) -> Option<Cpus> {
+    let cpus = parse_ranges(text)?.into_iter().flat_map(|(first, last)| first..=last);
+    Some(cpus.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+}
+
+/// Writes a list such as `0-3,8`.
+pub fn format_list(cpus: &[usize]) -> String {
+    let ranges = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    ranges.collect::<Vec<_>>().join(",")
+}
+
+/// These `cpus` of two packages of two cores, where core N has the threads N and N + 4.
+#[cfg(test)]
+pub fn two_packages(cpus: &[usize], usable: usize) -> Topology {
+    let root = tempfile::tempdir().unwrap();
+    for cpu in 0..8 {
+        let directory = root.path().join(format!("cpu{cpu}/topology"));
+        let core = format!("{},{}\n", cpu % 4, cpu % 4 + 4);
+        let package = if cpu % 4 < 2 { "0-1,4-5\n" } else { "2-3,6-7\n" };
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join("thread_siblings_list"), core).unwrap();
+        fs::write(directory.join("core_siblings_list"), package).unwrap();
+    }
+    Topology::read(root.path(), cpus, usable)
+}

@@ -1,0 +1,335 @@
+//! When a snapshot is due, and what becomes of it. A state machine with no clock, descriptor or
+//! file: reports, the store's outcomes and the time go in, actions and a deadline come out.
+//!
+//! One snapshot is under way at a time. It begins once every rank has entered, and is committed or
+//! abandoned once every rank has reported. The store has at most one task.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::message::{Note, Order, Receipt, Report};
+use super::tool::{Answer, Stage};
+
+/// The longest wait before a refused snapshot is tried again, and a failed one for a signal.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Work for the store. Each gets one [`Outcome`].
+#[derive(Debug, Clone, PartialEq)]
+pub enum Task {
+    Begin,
+    /// In rank order.
+    Commit(Vec<Receipt>),
+    Abandon,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    Begun {
+        global: PathBuf,
+        directory: PathBuf,
+    },
+    Stable {
+        global: PathBuf,
+        seq: u64,
+    },
+    Abandoned,
+    /// No snapshot is pending any more.
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Order(Vec<u32>, Order),
+    Store(Task),
+    /// To the tool with this number.
+    Answer(u64, Answer),
+    Say(String),
+    /// End the job, whose last snapshot is stable. If no signal asked for that, a tool did.
+    End {
+        signal: Option<i32>,
+        global: PathBuf,
+        seq: u64,
+    },
+}
+
+/// Those who have asked for a snapshot.
+#[derive(Debug, Default)]
+struct Wishes {
+    tools: Vec<u64>,
+    /// Whether one of the tools wants the job ended.
+    term: bool,
+}
+
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    Idle,
+    Beginning,
+    Writing(BTreeMap<u32, Result<Receipt, String>>),
+    Committing,
+    /// The store is at work on something that nobody waits for.
+    Discarding,
+}
+
+/// What is known of the ranks of one launch.
+#[derive(Debug, Default)]
+struct Attempt {
+    size: u32,
+    greeted: BTreeSet<u32>,
+    entered: BTreeSet<u32>,
+    /// Whether rank 0 is there to hear that a snapshot is due, and whether it has heard.
+    listens: bool,
+    told: bool,
+    /// Whether the ranks wait to hear what has become of the last snapshot.
+    held: bool,
+    /// When the period ends.
+    next: Option<Duration>,
+    /// When a signal's snapshot may be tried again.
+    pause: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Coordinator {
+    period: Option<Duration>,
+    number: u32,
+    attempt: Attempt,
+    phase: Phase,
+    /// Those who wait for the next snapshot, and for the one under way.
+    waiting: Wishes,
+    served: Wishes,
+    /// It stands until a snapshot has succeeded.
+    signal: Option<i32>,
+    /// Whether the job ends after the snapshot under way.
+    last: bool,
+    closed: bool,
+    /// How often each kind of trouble has come up.
+    troubles: BTreeMap<String, u64>,
+    actions: Vec<Action>,
+}
+
+impl Coordinator {
+    pub fn new(period: Option<Duration>) -> Self {
+        Self { period, ..Self::default() }
+    }
+
+    /// Expects `size` ranks, and gives the number of their attempt.
+    pub fn expect(&mut self, size: u32) -> u32 {
+        self.attempt.size = size;
+        self.number
+    }
+
+    /// Forgets the ranks. A snapshot that all of them have written is still committed. Those who
+    /// wait for any other will have one from the next attempt.
+    pub fn reset(&mut self) {
+        self.number += 1;
+        self.attempt = Attempt::default();
+        match self.phase {
+            Phase::Idle | Phase::Committing | Phase::Discarding => return,
+            Phase::Writing(_) => self.actions.push(Action::Store(Task::Abandon)),
+            Phase::Beginning => {}
+        }
+        self.phase = Phase::Discarding;
+        let Wishes { tools, term } = std::mem::take(&mut self.served);
+        self.waiting.tools.extend(tools);
+        self.waiting.term |= term;
+    }
+
+    /// The job is over, so no more snapshots begin.
+    pub fn close(&mut self) {
+        self.reset();
+        self.closed = true;
+        let why = "the job ended before it took the snapshot; a program takes one only when it \
+                   calls MPIX_Checkpoint_poll or MPIX_Checkpoint";
+        for tool in std::mem::take(&mut self.waiting).tools {
+            self.actions.push(Action::Answer(tool, Answer::Failed(why.into())));
+        }
+    }
+
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    /// Whether the store has no task.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.phase, Phase::Idle | Phase::Writing(_))
+    }
+
+    /// When [`tick`](Self::tick) is next due.
+    pub fn deadline(&self) -> Option<Duration> {
+        let Attempt { listens, told, next, pause, .. } = self.attempt;
+        let asked = (!self.waiting.tools.is_empty()).then_some(Duration::ZERO);
+        let due = [next, asked, self.signal.map(|_| pause)].into_iter().flatten().min();
+        due.filter(|_| listens && !told && !self.closed && matches!(self.phase, Phase::Idle))
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        if self.deadline().is_some_and(|due| due <= now) {
+            self.attempt.told = true;
+            self.actions.push(Action::Order(vec![0], Order::Due));
+        }
+    }
+
+    /// A tool asks for a snapshot, and with `term` for the job's end after it.
+    pub fn ask(&mut self, tool: u64, term: bool) {
+        if self.closed {
+            let answer = Answer::Failed("the job is ending".into());
+            return self.actions.push(Action::Answer(tool, answer));
+        }
+        self.waiting.tools.push(tool);
+        self.waiting.term |= term;
+        self.actions.push(Action::Answer(tool, Answer::Reached(Stage::Requested)));
+    }
+
+    /// A signal asks for a snapshot and the job's end. False if one has done so before.
+    pub fn signalled(&mut self, signal: i32) -> bool {
+        self.signal.replace(signal).is_none()
+    }
+
+    pub fn report(&mut self, rank: u32, Note { attempt, report }: Note, now: Duration) {
+        if attempt != self.number || rank >= self.attempt.size {
+            return;
+        }
+        match report {
+            Report::Hello => self.greet(rank, now),
+            Report::Enter => {
+                self.attempt.entered.insert(rank);
+                self.begin(now);
+            }
+            Report::Refuse(why) => {
+                self.actions.push(Action::Order(vec![rank], Order::Skip));
+                self.attempt.told = false;
+                self.attempt.next = self.period.map(|period| now + period.min(RETRY));
+                self.attempt.pause = now + RETRY / 10;
+                let wishes = std::mem::take(&mut self.waiting);
+                self.disappoint(wishes, format!("a snapshot was refused: {why}"));
+            }
+            Report::Written(result) => self.written(rank, result, now),
+            // That is news for a recovery only.
+            Report::Restored => {}
+            Report::Leave => {
+                self.attempt.listens &= rank != 0;
+                self.actions.push(Action::Order(vec![rank], Order::Proceed));
+            }
+        }
+    }
+
+    pub fn stored(&mut self, outcome: Outcome, now: Duration) {
+        match (std::mem::take(&mut self.phase), outcome) {
+            (Phase::Beginning, Outcome::Begun { directory, .. }) => {
+                self.phase = Phase::Writing(BTreeMap::new());
+                self.attempt.held = self.last;
+                self.order_all(Order::Write { directory: directory.into(), last: self.last });
+                self.announce(Stage::Writing);
+            }
+            (Phase::Beginning, Outcome::Failed(why)) => {
+                self.attempt.held = true;
+                self.fail(&why, now);
+            }
+            (Phase::Committing, Outcome::Failed(why)) => self.fail(&why, now),
+            (_, Outcome::Stable { global, seq }) => {
+                for tool in std::mem::take(&mut self.served).tools {
+                    let answer = Answer::Stable { global: global.clone().into(), seq };
+                    self.actions.push(Action::Answer(tool, answer));
+                }
+                if self.last {
+                    self.close();
+                    self.actions.push(Action::End { signal: self.signal, global, seq });
+                }
+            }
+            (_, Outcome::Begun { .. }) => self.discard(),
+            (_, Outcome::Abandoned | Outcome::Failed(_)) => {}
+        }
+        self.begin(now);
+    }
+
+    /// A rank's later programs take no part, since a restart would give their state to its first.
+    fn greet(&mut self, rank: u32, now: Duration) {
+        let is_first = self.attempt.greeted.insert(rank);
+        let order = if is_first { Order::Proceed } else { Order::Skip };
+        self.actions.push(Action::Order(vec![rank], order));
+        if rank == 0 {
+            self.attempt.listens = is_first;
+            self.attempt.next = self.period.map(|period| now + period);
+            if !is_first {
+                self.complain("only the first MPI program of each rank takes snapshots".into());
+            }
+        }
+    }
+
+    fn begin(&mut self, now: Duration) {
+        let Attempt { size, entered, .. } = &mut self.attempt;
+        if matches!(self.phase, Phase::Idle) && *size > 0 && entered.len() == *size as usize {
+            entered.clear();
+            self.attempt.told = false;
+            self.attempt.next = self.period.map(|period| now + period);
+            self.served = std::mem::take(&mut self.waiting);
+            self.last = self.served.term || self.signal.is_some();
+            self.phase = Phase::Beginning;
+            self.actions.push(Action::Store(Task::Begin));
+        }
+    }
+
+    /// Even after a failure all ranks are awaited, so that none writes into a removed directory.
+    fn written(&mut self, rank: u32, result: Result<Receipt, String>, now: Duration) {
+        let Phase::Writing(results) = &mut self.phase else { return };
+        results.insert(rank, result.map_err(|why| format!("rank {rank}: {why}")));
+        if results.len() < self.attempt.size as usize {
+            return;
+        }
+        match std::mem::take(results).into_values().collect() {
+            Ok(receipts) => {
+                self.phase = Phase::Committing;
+                self.actions.push(Action::Store(Task::Commit(receipts)));
+                self.announce(Stage::Committing);
+            }
+            Err::<_, String>(why) => {
+                self.discard();
+                self.fail(&why, now);
+            }
+        }
+    }
+
+    fn discard(&mut self) {
+        self.phase = Phase::Discarding;
+        self.actions.push(Action::Store(Task::Abandon));
+    }
+
+    fn fail(&mut self, why: &str, now: Duration) {
+        if std::mem::take(&mut self.attempt.held) {
+            self.order_all(Order::Skip);
+        }
+        self.attempt.pause = now + RETRY;
+        let wishes = std::mem::take(&mut self.served);
+        self.disappoint(wishes, format!("a snapshot failed, and the job goes on: {why}"));
+    }
+
+    fn disappoint(&mut self, wishes: Wishes, message: String) {
+        let answer = |tool| Action::Answer(tool, Answer::Failed(message.clone()));
+        self.actions.extend(wishes.tools.into_iter().map(answer));
+        self.complain(message);
+    }
+
+    /// Tells the user the 1st, 10th, 100th... time. Messages that differ only in numbers are alike.
+    fn complain(&mut self, message: String) {
+        let kind = message.replace(|character: char| character.is_ascii_digit(), "");
+        let count = self.troubles.entry(kind).or_default();
+        *count += 1;
+        match *count {
+            1 => self.actions.push(Action::Say(message)),
+            count if count == 10u64.pow(count.ilog10()) => {
+                self.actions.push(Action::Say(format!("{message} ({count} times so far)")));
+            }
+            _ => {}
+        }
+    }
+
+    fn order_all(&mut self, order: Order) {
+        self.actions.push(Action::Order((0..self.attempt.size).collect(), order));
+    }
+
+    fn announce(&mut self, stage: Stage) {
+        let answer = |&tool: &u64| Action::Answer(tool, Answer::Reached(stage));
+        self.actions.extend(self.served.tools.iter().map(answer));
+    }
+}

@@ -1,0 +1,51 @@
+//! What the coordinator and the ranks say to each other, under the launch protocol's version. A
+//! rank has a connection for this alone, since an order may come unasked.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+/// Set if the job takes snapshots. It holds the number of the launch that the rank belongs to.
+pub const ATTEMPT_VARIABLE: &str = "SKEIN_CHECKPOINT_ATTEMPT";
+/// Names the sequence directory that the ranks restore from.
+pub const RESTORE_VARIABLE: &str = "SKEIN_RESTORE";
+
+/// An `sstore::Local` in postcard's encoding. Only the store looks inside.
+pub type Receipt = Vec<u8>;
+
+/// From a rank to the coordinator.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub attempt: u32,
+    pub report: Report,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    /// Answered by [`Order::Proceed`], or by [`Order::Skip`] if this program is to take no part.
+    Hello,
+    /// It is at rest. Answered by [`Order::Write`] or [`Order::Skip`].
+    Enter,
+    /// Rank 0 says why no rank enters. Answered by [`Order::Skip`].
+    Refuse(String),
+    Written(Result<Receipt, String>),
+    /// It runs again after a restart.
+    Restored,
+    /// Answered by [`Order::Proceed`], which shows that the earlier reports have arrived.
+    Leave,
+}
+
+/// From the coordinator to a rank.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Proceed,
+    /// To rank 0, unasked. It holds until the next [`Order::Write`] or [`Order::Skip`].
+    Due,
+    /// If this snapshot is the `last`, the rank then waits: for its end, or for [`Order::Skip`].
+    Write {
+        directory: OsString,
+        last: bool,
+    },
+    /// Go on without this snapshot.
+    Skip,
+}

@@ -1,0 +1,135 @@
+//! How `ompi-checkpoint` reaches `mpirun`: one question, then answers until the last. The socket
+//! has an abstract name made from `mpirun`'s process id, so it needs no port and no file, and each
+//! end speaks only to its own user.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use serde::{Deserialize, Serialize};
+
+use crate::wire;
+
+/// In every version it comes first in a question, and [`Answer::Failed`] keeps its place.
+const VERSION: u32 = 1;
+const QUESTION_LIMIT: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    /// With `term`, the job ends after the snapshot.
+    Take {
+        term: bool,
+    },
+    Locate,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Failed(String),
+    /// More answers follow.
+    Reached(Stage),
+    Stable {
+        global: OsString,
+        seq: u64,
+    },
+    /// The job's directory, once it has one.
+    Located(Option<OsString>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Requested,
+    Writing,
+    Committing,
+}
+
+/// Containers may share a network namespace and still number their processes alike.
+fn address(pid: u32) -> io::Result<SocketAddr> {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
+    SocketAddr::from_abstract_name(format!("skein-mpirun-{namespace}-{pid}"))
+}
+
+fn is_ours(stream: &UnixStream) -> bool {
+    getsockopt(stream, PeerCredentials).is_ok_and(|p| p.uid() == nix::unistd::geteuid().as_raw())
+}
+
+/// Puts `question` to the `mpirun` with this process id, and gives the stream of its answers.
+pub fn ask(pid: u32, question: Question) -> io::Result<UnixStream> {
+    let mut stream = UnixStream::connect_addr(&address(pid)?)?;
+    if !is_ours(&stream) {
+        return Err(io::Error::new(ErrorKind::PermissionDenied, "it belongs to another user"));
+    }
+    stream.write_all(&wire::encode(&(VERSION, question)))?;
+    Ok(stream)
+}
+
+/// `mpirun`'s end. It never waits.
+#[derive(Default)]
+pub struct Desk {
+    listener: Option<UnixListener>,
+    /// Tools whose questions have yet to arrive whole.
+    arriving: Vec<(UnixStream, Vec<u8>)>,
+    waiting: BTreeMap<u64, UnixStream>,
+    last_number: u64,
+}
+
+impl Desk {
+    pub fn open(pid: u32) -> io::Result<Self> {
+        let listener = UnixListener::bind_addr(&address(pid)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { listener: Some(listener), ..Self::default() })
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let arriving = self.arriving.iter().map(|(stream, _)| stream.as_fd());
+        self.listener.iter().map(AsFd::as_fd).chain(arriving)
+    }
+
+    /// The new questions, each with its tool's number.
+    pub fn poll(&mut self) -> Vec<(u64, Question)> {
+        match self.listener.as_ref().map(UnixListener::accept) {
+            Some(Ok((stream, _))) if is_ours(&stream) && stream.set_nonblocking(true).is_ok() => {
+                self.arriving.push((stream, Vec::new()));
+            }
+            // Out of descriptors, it would be readable for ever.
+            Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => self.listener = None,
+            _ => {}
+        }
+        let mut questions = Vec::new();
+        for (mut stream, mut received) in std::mem::take(&mut self.arriving) {
+            let mut chunk = [0; QUESTION_LIMIT];
+            match stream.read(&mut chunk) {
+                Ok(count @ 1..) => received.extend_from_slice(&chunk[..count]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => continue,
+            }
+            match wire::decode(&mut received, QUESTION_LIMIT) {
+                Ok(None) => self.arriving.push((stream, received)),
+                Ok(Some((VERSION, question))) => {
+                    self.last_number += 1;
+                    self.waiting.insert(self.last_number, stream);
+                    questions.push((self.last_number, question));
+                }
+                _ => {
+                    let why = "mpirun is of another release; use the ompi-checkpoint beside it";
+                    let _ = stream.write_all(&wire::encode(&Answer::Failed(why.into())));
+                }
+            }
+        }
+        questions
+    }
+
+    /// A tool gets a few short answers, which always fit its socket. It may have left.
+    pub fn answer(&mut self, tool: u64, answer: &Answer) {
+        let Some(stream) = self.waiting.get_mut(&tool) else { return };
+        if stream.write_all(&wire::encode(answer)).is_err() || !matches!(answer, Answer::Reached(_))
+        {
+            self.waiting.remove(&tool);
+        }
+    }
+}

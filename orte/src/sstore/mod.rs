@@ -1,0 +1,162 @@
+//! The snapshot store: what is on disk, and which of it can be trusted. Knows nothing of when a
+//! snapshot is taken or how ranks are reached. `docs/snapshot-format.md` describes the files.
+//!
+//! The head owns a job's directory (`global`), each rank writes and reads its own part of a
+//! snapshot (`local`), and anyone may look for one that restarts (`choose`, `verify`). Below them
+//! are the metadata (`manifest`, `lines`) and the durable operations (`disk`).
+
+mod choose;
+mod disk;
+mod global;
+mod lines;
+mod local;
+mod manifest;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::choose::{any_taken, choose, choose_up_to, find, jobs, list};
+pub(crate) use self::disk::replace;
+pub use self::global::{Global, Pending};
+pub use self::local::{Saved, write_local};
+use crate::name::{JobId, Name};
+
+/// The file in a job's directory that describes the job and lists its snapshots.
+pub const GLOBAL_METADATA: &str = "global_snapshot_meta.data";
+/// The file in a rank's directory that describes its image.
+pub const LOCAL_METADATA: &str = "snapshot_meta.data";
+/// The crs component of programs that name their own state.
+pub const CRS_SELF: &str = "self";
+/// The file in a sequence directory whose arrival commits the snapshot.
+const MANIFEST: &str = "manifest.data";
+const IMAGE: &str = "image";
+
+/// All that a restart needs to know of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    /// The job as it was first started.
+    pub job: JobId,
+    /// In the order of their ranks.
+    pub programs: Vec<Program>,
+    /// The job's `--mca` settings.
+    pub parameters: Vec<(String, String)>,
+    pub am: Option<String>,
+    pub tune: Option<String>,
+    /// Words of `mpirun`'s command line that a restart repeats, such as the checkpoint flags.
+    pub flags: Vec<OsString>,
+    /// `mpirun`'s working directory, if it is not the first program's.
+    pub directory: Option<PathBuf>,
+}
+
+/// One of a job's programs.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// The program, then its arguments.
+    pub argv: Vec<OsString>,
+    pub environment: BTreeMap<OsString, OsString>,
+    /// The working directory.
+    pub directory: PathBuf,
+    /// Directories searched before `PATH`.
+    pub path: Option<OsString>,
+    /// How many ranks run it.
+    pub count: u32,
+    /// Its hosts, as the lines of a hostfile. Without any, it shares the first program's.
+    pub hosts: Vec<String>,
+}
+
+impl Description {
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.programs.iter().fold(0, |size, program| size.saturating_add(program.count))
+    }
+
+    /// The program that `rank` runs.
+    pub fn program_of(&self, rank: u32) -> Option<&Program> {
+        let mut end = 0;
+        self.programs.iter().find(|program| {
+            end += u64::from(program.count);
+            u64::from(rank) < end
+        })
+    }
+}
+
+/// The receipt for one rank's files.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Local {
+    pub name: Name,
+    /// How the rank was saved.
+    pub crs: String,
+    /// The size of its image.
+    pub bytes: u64,
+    /// The checksum of its metadata, which holds those of its image.
+    pub checksum: u32,
+}
+
+/// A committed snapshot.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Snapshot {
+    pub seq: u64,
+    /// The job's directory, as an absolute path.
+    pub global: PathBuf,
+    /// When it was committed, as `ctime` writes it, in UTC.
+    pub timestamp: String,
+    pub description: Description,
+    /// One for each rank, in order.
+    pub locals: Vec<Local>,
+}
+
+impl Snapshot {
+    /// The name of the job's directory.
+    pub fn reference(&self) -> String {
+        reference(&self.global)
+    }
+
+    /// The directory that holds the job's.
+    pub fn base(&self) -> &Path {
+        self.global.parent().unwrap_or(&self.global)
+    }
+
+    /// The sequence directory.
+    pub fn directory(&self) -> PathBuf {
+        sequence_directory(&self.global, self.seq)
+    }
+
+    /// The file that it was read from.
+    pub fn metadata(&self) -> PathBuf {
+        self.directory().join(MANIFEST)
+    }
+
+    /// The size of all its images.
+    pub fn bytes(&self) -> u64 {
+        self.locals.iter().fold(0, |sum, local| sum.saturating_add(local.bytes))
+    }
+}
+
+/// The job of the snapshot in a sequence directory, from its manifest alone.
+pub fn description(sequence: &Path) -> opal::help::Result<Description> {
+    manifest::Manifest::of(sequence).map(|(manifest, _)| manifest.description)
+}
+
+/// The name of a rank's directory.
+pub fn local_reference(rank: u32) -> String {
+    format!("opal_snapshot_{rank}.ckpt")
+}
+
+/// A rank's directory in a sequence directory.
+pub fn local_directory(sequence: &Path, rank: u32) -> PathBuf {
+    sequence.join(local_reference(rank))
+}
+
+fn sequence_directory(global: &Path, seq: u64) -> PathBuf {
+    global.join(seq.to_string())
+}
+
+fn reference(global: &Path) -> String {
+    global.file_name().unwrap_or_default().to_string_lossy().into()
+}

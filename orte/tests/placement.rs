@@ -1,0 +1,136 @@
+//! Which programs start, how many times, where, and with what environment.
+
+mod common;
+
+use common::{prints, says};
+
+#[test]
+fn too_few_slots_are_refused_with_their_source_and_the_remedy() {
+    let script = "echo 'localhost slots=1' > hosts; mpirun --hostfile hosts -np 2 echo ran";
+    assert_eq!(says(script, 1, &["1 slot ", "hosts:1", "--oversubscribe"]).stdout, "");
+    says("mpirun -H localhost,127.0.0.1 -n 3 true", 1, &["2 slots", "--host"]);
+    says(
+        "echo localhost max_slots=2 > h; mpirun --hostfile h --oversubscribe -n 3 true",
+        1,
+        &["max_slots=2"],
+    );
+    prints("mpirun -n 37 echo x | wc -l", "37");
+}
+
+#[test]
+fn every_way_to_allow_oversubscription_works() {
+    for command in [
+        "mpirun --oversubscribe",
+        "mpirun --map-by :OVERSUBSCRIBE",
+        "OMPI_MCA_rmaps_base_oversubscribe=1 mpirun",
+        "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe mpirun",
+        "echo 'rmaps_base_oversubscribe = true' > .openmpi/mca-params.conf; mpirun",
+        "echo 'rmaps_default_mapping_policy = :oversubscribe' > .openmpi/mca-params.conf; mpirun",
+    ] {
+        prints(&format!("mkdir .openmpi; {command} -H localhost:1 -n 2 echo x"), "x\nx");
+    }
+}
+
+#[test]
+fn without_a_count_each_slot_gets_a_rank() {
+    prints(
+        r"printf '\xef\xbb\xbf# mine\r\n\r\nLocalHost\tSlots = 3\r\n' > h; mpirun --hostfile h echo | wc -l",
+        "3",
+    );
+    prints("echo localhost:5 > h; mpiexec -f h echo | wc -l", "5");
+    prints("echo localhost:2 > h; HYDRA_HOST_FILE=h mpiexec -n 3 echo | wc -l", "3");
+    prints("mpiexec -hosts localhost -ppn 3 echo | wc -l; mpirun -N 4 echo | wc -l", "3\n4");
+    prints(
+        "printf 'far slots=9\nlocalhost slots=3' > h; mpirun --hostfile h -H localhost echo | wc -l",
+        "3",
+    );
+    prints(
+        "echo localhost:1 > a; echo localhost:2 > b; mpirun -hostfile a -n 1 echo : -hostfile b echo | wc -l",
+        "3",
+    );
+}
+
+#[test]
+fn bad_input_gets_one_line_before_anything_starts() {
+    for (script, expected) in [
+        ("mpirun --tag-ouptut echo ran", "did you mean --tag-output"),
+        ("mpirun -n 2", "no program"),
+        ("mpirun --hostfile absent echo ran", "absent: cannot read"),
+        ("printf 'localhost\nlocalhost solts=2' > h; mpirun --hostfile h echo ran", "h:2: "),
+        ("printf 'echo ran\n-n x echo' > a; mpirun --app a", "a:2: -n: "),
+        ("mpirun --bind-to croe echo ran", "--bind-to: "),
+        ("mpirun --map-by slot:pe=60000 echo ran", "60000 cores"),
+        ("mpirun -n 2 --stdin 2 echo ran", "--stdin: "),
+        ("mpirun -n 1 echo ran : --wdir absent echo", "--wdir: cannot enter absent"),
+        ("ulimit -n 100; mpirun -n 64 echo ran", "ulimit -Hn"),
+    ] {
+        assert_eq!(says(script, 1, &[expected]).stdout, "");
+    }
+}
+
+#[test]
+fn no_remote_shell_or_consent_for_root_is_needed_and_no_file_is_touched() {
+    let script = "mkdir tmp; touch tmp/mine; export TMPDIR=$PWD/tmp; e=$(type -P echo)
+        PATH=$PREFIX/bin mpirun -n 2 $e a; PATH=$PREFIX/bin mpirun --allow-run-as-root -n 1 $e b; ls -A tmp";
+    prints(script, "a\na\nb\nmine");
+}
+
+#[test]
+fn ranks_get_both_launchers_variables() {
+    let show = "echo $OMPI_COMM_WORLD_RANK/$OMPI_COMM_WORLD_SIZE $PMI_RANK/$PMI_SIZE \
+        $OMPI_COMM_WORLD_LOCAL_RANK/$OMPI_COMM_WORLD_LOCAL_SIZE $MPI_LOCALRANKID/$MPI_LOCALNRANKS $PMI_FD.";
+    prints(
+        &format!("PMI_RANK=7 PMI_FD=9 mpirun -n 2 sh -c '{show}' | sort"),
+        "0/2 0/2 0/2 0/2 .\n1/2 1/2 1/2 1/2 .",
+    );
+}
+
+#[test]
+fn each_program_has_its_own_arguments_directory_and_variables() {
+    let script = r#"mkdir d; echo 'echo $PMI_RANK $(basename $PWD) $A$B$C "$1"' > show; chmod +x show
+        C=c mpirun -x A=a -n 1 -env B b show 'x  y' : -n 1 --wdir d -envlist PATH ./show -n | sort"#;
+    prints(script, "0 home abc x  y\n1 d a -n");
+}
+
+#[test]
+fn an_appfile_lists_programs_in_order() {
+    let script = r#"cat > apps <<'END'
+# two programs
+-np 2 -x A=line sh -c 'echo $PMI_RANK $A "// kept"' // dropped
+
+sh -c 'echo $PMI_RANK $A'
+END
+        mpirun -x A=all -n 1 --app apps | sort"#;
+    prints(script, "0 line // kept\n1 line // kept\n2 all");
+}
+
+const MASK: &str = "grep Cpus_allowed_list /proc/self/status";
+
+#[test]
+fn binding_stays_inside_the_mask() {
+    let cpu = *opal::cpus::allowed().last().unwrap();
+    for flags in ["-n 4", "-n 4 --bind-to core", "--map-by package"] {
+        prints(
+            &format!("taskset -c {cpu} mpirun {flags} {MASK} | cut -f2 | uniq"),
+            &cpu.to_string(),
+        );
+    }
+}
+
+#[test]
+fn a_lone_rank_is_unbound_and_a_full_job_has_a_cpu_for_each_rank() {
+    prints(&format!("diff <({MASK}) <(mpirun -n 1 {MASK})"), "");
+    let cpus = opal::cpus::usable().to_string();
+    prints(
+        &format!("mpirun --bind-to hwthread {MASK} | cut -f2 | grep -v '[-,]' | sort -u | wc -l"),
+        &cpus,
+    );
+}
+
+#[test]
+fn the_installed_audit_library_is_given_to_ranks_unless_refused() {
+    // The empty file cannot be loaded, which the loader only mentions.
+    let script = r#"show() { mpirun -n 1 "$@" sh -c 'echo "<${LD_AUDIT#$PREFIX}>"' 2>/dev/null; }
+        show; mkdir $PREFIX/lib; touch $PREFIX/lib/libskein_audit.so; show; show -x LD_AUDIT=mine; show --no-redirect"#;
+    prints(script, "<>\n</lib/libskein_audit.so>\n</lib/libskein_audit.so:mine>\n<>");
+}

@@ -1,0 +1,74 @@
+//! Restarts after a fault, on one host and from the beginning.
+
+mod common;
+
+use common::{prints, run, says};
+
+/// A job of three ranks, in which rank 1 does `deed` in the first `times` attempts.
+fn job(flags: &str, times: u32, deed: &str) -> String {
+    format!(
+        "ulimit -c 0; : > runs; mpirun -n 3 {flags} sh -c '
+            if [ $PMI_RANK = 1 ]; then
+                echo $SKEIN_JOB_KEY >> runs; [ $(wc -l < runs) -le {times} ] && {deed}; touch done
+            fi
+            until [ -e done ]; do sleep .02; done'"
+    )
+}
+
+#[test]
+fn a_killed_or_crashed_rank_restarts_the_job() {
+    let parts = ["rank 1", "SIGKILL", "restarted from the beginning in ", "restart 1 of 1"];
+    says(&job("--max-restarts 1", 1, "kill -KILL $$"), 0, &parts);
+    says(&job("--enable-recovery", 1, "kill -SEGV $$"), 0, &["SIGSEGV", "restart 1 of 3"]);
+    let alone = "mpirun -n 1 --enable-recovery sh -c '[ -e ran ] || { touch ran; kill -9 $$; }'";
+    says(alone, 0, &["rank 0", "restart 1 of 3"]);
+}
+
+#[test]
+fn restarts_are_counted_and_each_has_its_own_key() {
+    let script = job("--max-restarts 2", 9, "kill -KILL $$") + "; echo $? $(sort -u runs | wc -l)";
+    let outcome = run(&script);
+    assert_eq!(outcome.stdout, "137 3\n", "{outcome:?}");
+    let lines = Vec::from_iter(outcome.stderr.lines());
+    assert!(lines.len() == 3 && lines[2].contains("giving up after 2 restarts"), "{outcome:?}");
+}
+
+#[test]
+fn what_is_deliberate_is_not_retried() {
+    says(&job("--enable-recovery", 1, "exit 3"), 3, &["status 3"]);
+    says(&job("--enable-recovery --timeout 0.3", 1, "sleep 999"), 110, &["timed out"]);
+    says(&job("--enable-recovery", 1, "kill -TERM $PPID && sleep 999"), 143, &["SIGTERM"]);
+    says(&job("--enable-recovery", 1, "kill -USR1 $PPID && sleep 999"), 138, &["SIGUSR1"]);
+    says(&job("--max-restarts 2 --disable-recovery", 1, "kill -KILL $$"), 137, &["SIGKILL"]);
+    says("mpirun --max-restarts -1 true", 1, &["--max-restarts", "0 or more"]);
+}
+
+#[test]
+fn the_new_attempt_has_no_input_no_survivors_and_the_same_files() {
+    prints(
+        r#"cat > rank <<'END'
+            if [ -e pids ]; then cat; echo second; exit; fi
+            read line; echo $line
+            env -i sleep 999 & echo $! > pids
+            setsid sleep 999 & echo $! >> pids
+            kill -KILL $$
+END
+        printf 'first\nrest\n' | mpirun -n 1 --enable-recovery -outfile-pattern out sh rank 2> said
+        for pid in $(cat pids); do await "! running $pid"; done; cat out"#,
+        "first\nsecond",
+    );
+}
+
+#[test]
+fn a_rank_that_kills_its_whole_group_is_restarted_too() {
+    says(&job("--enable-recovery", 1, "kill -KILL 0"), 0, &["rank 0", "restart 1 of 3"]);
+}
+
+#[test]
+fn the_phases_can_be_timed() {
+    let outcome = run(&job("--enable-recovery --mca errmgr_autor_timing 1", 1, "kill -KILL $$"));
+    let times = outcome.stderr.lines().nth(1).unwrap_or_default();
+    for phase in ["setup", "terminate", "rebuild", "restart", "finish"] {
+        assert!(times.contains(&format!("{phase} ")), "{outcome:?}");
+    }
+}
