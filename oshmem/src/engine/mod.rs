@@ -1,0 +1,84 @@
+//! Untyped OpenSHMEM, which the C library and the Rust API both wrap.
+//!
+//! A symmetric address is a local pointer, and a `pe` is a number in the world team. Each operation
+//! first tries the target's memory as mapped here, and leaves all else to a cold function: the
+//! network, and saying what is wrong with the arguments.
+
+mod context;
+mod env;
+mod memheap;
+mod misuse;
+mod scoll;
+mod segment;
+mod spml;
+mod start;
+mod statics;
+mod team;
+
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use ompi::engine::{CommId, Engine};
+
+pub use context::Context;
+pub use env::{VENDOR, VERSION};
+pub use misuse::{Checked, Misuse};
+pub use spml::{Amo, Comparison, Completion, SignalOp, Values, Watch, Watched, Word};
+pub use statics::{Statics, prepare};
+pub use team::{Team, TeamConfig, Teams};
+
+use memheap::Heap;
+use segment::Segments;
+use spml::Traffic;
+
+/// One processing element. Many threads may use it once [`Engine::allow_threads`] was called.
+pub struct Pe {
+    segments: Segments,
+    traffic: Traffic,
+    /// Whether other PEs need our processor, so that we must not spin.
+    crowded: bool,
+    /// Counts the atomic operations that only looked, while `crowded`.
+    polls: AtomicU32,
+    /// Decides where the next search for any of several variables starts.
+    dice: AtomicU32,
+    engine: &'static Engine,
+    world: CommId,
+    rank: u32,
+    size: u32,
+    heap: Heap,
+    closed: AtomicBool,
+}
+
+impl Pe {
+    /// The engine that carries what is not mapped.
+    #[inline(always)]
+    pub fn engine(&self) -> &'static Engine {
+        self.engine
+    }
+
+    /// This PE's number.
+    #[inline(always)]
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// The number of PEs.
+    #[inline(always)]
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// A communicator of all PEs, which MPI calls do not use.
+    #[inline(always)]
+    pub fn world(&self) -> CommId {
+        self.world
+    }
+
+    /// Refuses a PE that the job does not have.
+    #[inline]
+    pub fn check_pe(&self, pe: i32) -> Checked<u32> {
+        if (pe as u32) < self.size {
+            return Ok(pe as u32);
+        }
+        Err(Misuse::new("pe", format_args!("is {pe}, but the job has PEs 0 to {}", self.size - 1)))
+    }
+}

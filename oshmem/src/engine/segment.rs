@@ -1,0 +1,259 @@
+//! Symmetric memory as segments, and the way from a local address to a PE's copy of it.
+
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+
+use ompi::osc::{Place, Region};
+
+use super::{Checked, Misuse, Pe};
+
+/// A run of symmetric memory. Every PE has it at an address of its own.
+#[derive(Default)]
+pub(super) struct Segment {
+    start: usize,
+    len: usize,
+    /// Where each PE's copy is mapped here, or zero.
+    mapped: Box<[usize]>,
+    region: Option<Region>,
+}
+
+impl Segment {
+    /// `memory` is our part of `region`. Only the PEs that are `alike` keep the same things in it.
+    pub fn new(memory: Range<usize>, region: Region, alike: impl Iterator<Item = bool>) -> Self {
+        let mapped = (0..).zip(alike).map(|(pe, alike)| {
+            region.mapped(pe).filter(|_| alike).map_or(0, |at| at.as_ptr().expose_provenance())
+        });
+        let mapped = mapped.collect();
+        Self { start: memory.start, len: memory.len(), mapped, region: Some(region) }
+    }
+
+    #[inline(always)]
+    fn offset(&self, at: *const u8, len: usize) -> Option<usize> {
+        let offset = at.addr().wrapping_sub(self.start);
+        (offset < self.len && len <= self.len - offset).then_some(offset)
+    }
+
+    #[inline(always)]
+    fn at(&self, offset: usize, pe: u32) -> Option<NonNull<u8>> {
+        let start = *self.mapped.get(pe as usize).filter(|&&start| start != 0)?;
+        // SAFETY: a mapping does not wrap around.
+        Some(unsafe { NonNull::new_unchecked(ptr::with_exposed_provenance_mut(start + offset)) })
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+
+    /// The number of PEs whose copies are mapped here.
+    pub fn reach(&self) -> usize {
+        self.mapped.iter().filter(|&&start| start != 0).count()
+    }
+}
+
+/// All symmetric memory.
+#[derive(Default)]
+pub(super) struct Segments {
+    pub heap: Segment,
+    /// The program's variables.
+    pub data: Segment,
+    /// More of them, as with `-mcmodel=medium`.
+    pub more_data: Vec<Segment>,
+    /// The program's constants, of which every PE that runs it has an equal copy.
+    pub constants: Vec<Range<usize>>,
+    /// Whether each PE runs the same program as we do.
+    pub same_program: Box<[bool]>,
+}
+
+impl Segments {
+    fn all(&self) -> impl Iterator<Item = &Segment> {
+        [&self.heap, &self.data].into_iter().chain(&self.more_data)
+    }
+
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        self.all().filter_map(|segment| segment.region.as_ref())
+    }
+
+    fn find(&self, at: *const u8, len: usize) -> Option<(&Segment, usize)> {
+        self.all().find_map(|segment| Some((segment, segment.offset(at, len)?)))
+    }
+
+    /// Whether any of `pe`'s memory is mapped here.
+    pub fn maps(&self, pe: u32) -> bool {
+        self.all().any(|segment| segment.at(0, pe).is_some())
+    }
+
+    fn is_constant(&self, at: *const u8, len: usize) -> bool {
+        let holds =
+            |range: &Range<usize>| range.contains(&at.addr()) && len <= range.end - at.addr();
+        self.constants.iter().any(holds)
+    }
+}
+
+/// The way to some bytes of a PE.
+#[derive(Clone, Copy)]
+pub(super) enum Route<'a> {
+    Mapped(*mut u8),
+    Network(Remote<'a>),
+}
+
+/// Bytes of a PE that are not mapped here.
+#[derive(Clone, Copy)]
+pub(super) struct Remote<'a> {
+    region: &'a Region,
+    pub pe: u32,
+    offset: usize,
+}
+
+impl Remote<'_> {
+    /// The place that is `skip` bytes on.
+    pub fn place(self, skip: usize) -> Place {
+        self.region.place(self.pe, self.offset + skip)
+    }
+}
+
+impl Pe {
+    /// As [`Pe::direct`], but only for the segments that every program has.
+    #[inline(always)]
+    pub(super) fn near(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
+        let Segments { heap, data, .. } = &self.segments;
+        match heap.offset(at, len) {
+            Some(offset) => heap.at(offset, pe as u32),
+            None => data.at(data.offset(at, len)?, pe as u32),
+        }
+    }
+
+    /// Where `pe`'s copy of the `len` bytes at `at` is, if they are symmetric and it is mapped.
+    #[inline(always)]
+    pub fn direct(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
+        self.near(at, len, pe).or_else(|| self.further(at, len, pe))
+    }
+
+    #[cold]
+    fn further(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
+        let (segment, offset) = self.segments.find(at, len)?;
+        segment.at(offset, pe as u32)
+    }
+
+    /// Whether the `len` bytes at `at` lie in the heap, or among the program's variables.
+    #[inline]
+    pub fn is_symmetric(&self, at: *const u8, len: usize) -> bool {
+        self.segments.find(at, len).is_some()
+    }
+
+    /// Whether `pe`'s heap is mapped here.
+    pub fn is_mapped(&self, pe: u32) -> bool {
+        self.segments.heap.at(0, pe).is_some()
+    }
+
+    /// Whether `pe` exists and has a copy of the byte at `at`: `shmem_addr_accessible`.
+    pub fn is_accessible(&self, at: *const u8, pe: i32) -> bool {
+        self.route_to_read("addr", at, 1, pe).is_ok()
+    }
+
+    /// Whether `pe` exists and runs the same program: `shmem_pe_accessible`.
+    pub fn is_pe_accessible(&self, pe: i32) -> bool {
+        self.segments.same_program.get(pe as usize) == Some(&true)
+    }
+
+    /// Refuses bytes that are not symmetric, and says why. No bytes are always symmetric.
+    #[inline]
+    pub fn check_symmetric(
+        &self,
+        argument: &'static str,
+        at: *const u8,
+        len: usize,
+    ) -> Checked<()> {
+        match len == 0 || self.is_symmetric(at, len) {
+            true => Ok(()),
+            false => Err(self.not_symmetric(argument, at, len)),
+        }
+    }
+
+    /// As [`Pe::check_symmetric`], for bytes that are only read, and so may be constants.
+    #[inline]
+    pub fn check_source(&self, argument: &'static str, at: *const u8, len: usize) -> Checked<()> {
+        match len == 0 || self.is_symmetric(at, len) || self.segments.is_constant(at, len) {
+            true => Ok(()),
+            false => Err(self.not_symmetric(argument, at, len)),
+        }
+    }
+
+    /// Whether all PEs reach the `len` bytes at `at` by loads and stores, and their offset.
+    #[inline]
+    pub(super) fn locate(
+        &self,
+        argument: &'static str,
+        at: *const u8,
+        len: usize,
+    ) -> Checked<(bool, usize)> {
+        let found = self.segments.find(at, len);
+        let (segment, offset) = found.ok_or_else(|| self.not_symmetric(argument, at, len))?;
+        Ok((segment.region.as_ref().is_some_and(Region::all_mapped), offset))
+    }
+
+    /// The way to `pe`'s copy of the `len` bytes at `at`.
+    pub(super) fn route(
+        &self,
+        argument: &'static str,
+        at: *const u8,
+        len: usize,
+        pe: i32,
+    ) -> Checked<Route<'_>> {
+        let pe = self.check_pe(pe)?;
+        let Some((segment @ Segment { region: Some(region), .. }, offset)) =
+            self.segments.find(at, len)
+        else {
+            return Err(self.not_symmetric(argument, at, len));
+        };
+        if !ptr::eq(segment, &self.segments.heap) && !self.segments.same_program[pe as usize] {
+            return Err(Misuse::new(
+                argument,
+                format_args!(
+                    "({at:p}) is a global or static variable, but PE {pe} runs another program; \
+                     use memory from shmem_malloc"
+                ),
+            ));
+        }
+        Ok(match segment.at(offset, pe) {
+            Some(there) => Route::Mapped(there.as_ptr()),
+            None => Route::Network(Remote { region, pe, offset }),
+        })
+    }
+
+    /// As [`Pe::route`], for bytes that are only read. Our own constants stand for the PE's.
+    pub(super) fn route_to_read(
+        &self,
+        argument: &'static str,
+        at: *const u8,
+        len: usize,
+        pe: i32,
+    ) -> Checked<Route<'_>> {
+        if self.segments.is_constant(at, len) && self.is_pe_accessible(pe) {
+            return Ok(Route::Mapped(at.cast_mut()));
+        }
+        self.route(argument, at, len, pe)
+    }
+
+    #[cold]
+    fn not_symmetric(&self, argument: &'static str, at: *const u8, len: usize) -> Box<Misuse> {
+        let problem = match self.segments.find(at, 1) {
+            Some((segment, offset)) => {
+                let heap = ptr::eq(segment, &self.segments.heap);
+                format!(
+                    "({at:p}) is not symmetric for all {len} bytes: only {} are left of the {}",
+                    segment.len - offset,
+                    if heap { "symmetric heap" } else { "program's variables" }
+                )
+            }
+            None if at.is_null() => "is NULL, which is not symmetric".into(),
+            None if self.segments.is_constant(at, 1) => {
+                format!("({at:p}) is a constant, which is not symmetric for this call")
+            }
+            None => format!(
+                "({at:p}) is not symmetric; use memory from shmem_malloc, or a global or static \
+                 variable of the main program"
+            ),
+        };
+        Misuse::new(argument, problem)
+    }
+}

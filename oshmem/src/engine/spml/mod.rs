@@ -1,0 +1,14 @@
+//! Operations on other PEs' memory, their order, and waiting for theirs on ours.
+
+mod atomic;
+mod lock;
+mod order;
+mod rma;
+mod strided;
+mod wait;
+mod watch;
+
+pub use atomic::{Amo, Word};
+pub(super) use order::Traffic;
+pub use rma::{Completion, SignalOp};
+pub use watch::{Comparison, Values, Watch, Watched};

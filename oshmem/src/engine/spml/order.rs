@@ -1,0 +1,74 @@
+//! Fence, quiet and the barriers.
+
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+
+use ompi::engine::Inside;
+
+use crate::engine::segment::Remote;
+use crate::engine::{Checked, Pe};
+
+/// Which routes have ever been taken. Nothing is reset, so one thread's quiet cannot hide another's
+/// operations.
+#[derive(Default)]
+pub(in crate::engine) struct Traffic {
+    network: AtomicBool,
+    /// The network was taken to a PE that stores reach too, and those could overtake it.
+    mixed: AtomicBool,
+}
+
+impl Pe {
+    /// Enters the engine for an operation on `remote`.
+    pub(super) fn network(&self, remote: Remote<'_>) -> Inside<'static> {
+        self.traffic.network.store(true, Relaxed);
+        if self.segments.maps(remote.pe) {
+            self.traffic.mixed.store(true, Relaxed);
+        }
+        self.engine.enter()
+    }
+
+    /// Each PE gets the operations before this call ahead of those after it.
+    #[inline(always)]
+    pub fn fence(&self) {
+        if self.traffic.network.load(Relaxed) {
+            self.order_network();
+        }
+        fence(AcqRel);
+    }
+
+    #[cold]
+    fn order_network(&self) {
+        let mut inside = self.engine.enter();
+        if self.traffic.mixed.load(Relaxed) { inside.settle() } else { inside.order() }
+    }
+
+    /// Completes all operations so far, here and at their targets.
+    #[inline(always)]
+    pub fn quiet(&self) {
+        fence(SeqCst);
+        if self.traffic.network.load(Relaxed) {
+            self.settle_network();
+        }
+    }
+
+    #[cold]
+    fn settle_network(&self) {
+        self.engine.enter().settle();
+    }
+
+    /// Returns once every PE has called it, with all their earlier operations complete.
+    #[inline]
+    pub fn barrier_all(&self) -> Checked<()> {
+        // The barrier itself publishes our stores.
+        if self.traffic.network.load(Relaxed) {
+            self.settle_network();
+        }
+        self.sync_all()
+    }
+
+    /// Returns once every PE has called it, with their earlier stores visible.
+    #[inline]
+    pub fn sync_all(&self) -> Checked<()> {
+        Ok(self.engine.enter().barrier(self.world)?)
+    }
+}

@@ -1,0 +1,193 @@
+//! The start and the end of a PE: agreeing on the settings, and opening symmetric memory to all.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use ompi::engine::{Buffer, CommId, Engine, Root};
+use ompi::osc::Region;
+use ompi::{Error, ErrorClass, Result};
+
+use super::env::{Environment, describe_size};
+use super::memheap::Heap;
+use super::segment::{Segment, Segments};
+use super::statics::{self, Image, Statics};
+use super::{Pe, Traffic};
+
+/// What each PE tells the others at the start.
+#[derive(Clone, Copy)]
+struct Card {
+    environment: Environment,
+    program: u64,
+    /// The number of its segments of variables.
+    segments: usize,
+}
+
+impl Card {
+    fn encode(self) -> [u64; 4] {
+        let Environment { symmetric_size, version, info, debug } = self.environment;
+        let flags = u64::from(version) | u64::from(info) << 1 | u64::from(debug) << 2;
+        [
+            symmetric_size.map_or(0, |size| size as u64 + 1),
+            flags,
+            self.program,
+            self.segments as u64,
+        ]
+    }
+
+    fn decode([size, flags, program, segments]: [u64; 4]) -> Self {
+        let [version, info, debug] = [1, 2, 4].map(|bit| flags & bit != 0);
+        let symmetric_size = (size as usize).checked_sub(1);
+        let environment = Environment { symmetric_size, version, info, debug };
+        Self { environment, program, segments: segments as usize }
+    }
+}
+
+/// The PEs, while they start.
+struct Company {
+    engine: &'static Engine,
+    world: CommId,
+    rank: u32,
+    size: u32,
+}
+
+impl Company {
+    fn gather<const N: usize>(&self, own: [u64; N]) -> Result<Vec<[u64; N]>> {
+        let mut all = vec![own; self.size as usize];
+        // SAFETY: the words are left alone until the call returns.
+        let buffer = unsafe { Buffer::bytes(all.as_mut_ptr().cast(), size_of_val(&all[..])) };
+        self.engine.enter().allgather(self.world, None, buffer)?;
+        Ok(all)
+    }
+
+    /// Gives every PE the error of the first that has one, so that none waits for the others.
+    fn together<T>(&self, outcome: Result<T, String>) -> Result<T> {
+        let mut text = outcome.as_ref().err().cloned().unwrap_or_default().into_bytes();
+        let lengths = self.gather([text.len() as u64])?;
+        let Some((first, &[len])) = (0..).zip(&lengths).find(|&(_, &[len])| len != 0) else {
+            return outcome.map_err(|text| Error::new(ErrorClass::Other, text));
+        };
+        text.resize(len as usize, 0);
+        // SAFETY: the text is left alone until the call returns.
+        let buffer = unsafe { Buffer::bytes(text.as_mut_ptr(), text.len()) };
+        self.engine.enter().bcast(self.world, buffer, Root::Rank(first))?;
+        let text = String::from_utf8_lossy(&text);
+        Err(match lengths.contains(&[0]) {
+            true => Error::new(ErrorClass::Other, format_args!("on PE {first}, {text}")),
+            false => Error::new(ErrorClass::Other, text),
+        })
+    }
+}
+
+impl Pe {
+    /// Starts OpenSHMEM on every rank of the job. If it fails, it fails on all.
+    pub fn start(engine: &'static Engine, statics: Statics) -> Result<Self> {
+        let image = Image::main();
+        let mut inside = engine.enter();
+        let (variables, constants, shared) = match statics {
+            Statics::Private => (Vec::new(), Vec::new(), Ok(())),
+            Statics::Symmetric => {
+                (image.variables(), image.constants().collect(), statics::share(&image))
+            }
+        };
+        let world = inside.dup_comm(CommId::WORLD)?;
+        let (rank, size) = (inside.comm(world)?.rank(), inside.comm(world)?.size());
+        let crowded = inside.is_crowded();
+        drop(inside);
+
+        let company = Company { engine, world, rank, size };
+        let environment = company.together(Environment::load())?;
+        let own = Card { environment, program: image.fingerprint(), segments: variables.len() };
+        let cards: Vec<_> = company.gather(own.encode())?.into_iter().map(Card::decode).collect();
+        let environment = cards.iter().fold(environment, |all, card| all.merge(card.environment));
+        if company.rank == 0 {
+            _ = std::io::stdout().write_all(environment.greeting().as_bytes());
+        }
+        let heap = company.together(Heap::new(environment.heap_size()).map_err(|error| {
+            let size = describe_size(environment.heap_size());
+            format!("cannot make a symmetric heap of {size}: {error}; lower SHMEM_SYMMETRIC_SIZE")
+        }))?;
+
+        let same = |card: &Card| (card.program, card.segments) == (own.program, own.segments);
+        let same_program = cards.iter().map(same).collect();
+        let mut pe = Self {
+            segments: Segments { constants, same_program, ..Segments::default() },
+            traffic: Traffic::default(),
+            crowded,
+            polls: AtomicU32::new(0),
+            dice: AtomicU32::new(0),
+            engine,
+            world,
+            rank,
+            size,
+            heap,
+            closed: AtomicBool::new(false),
+        };
+        let region = pe.open(pe.heap.range(), Some(pe.heap.file()))?;
+        pe.segments.heap = Segment::new(pe.heap.range(), region, cards.iter().map(|_| true));
+        for index in 0..cards.iter().map(|card| card.segments).max().unwrap_or(0) {
+            let (range, pages) =
+                variables.get(index).map_or((0..0, 0..0), |v| (v.range.clone(), v.pages()));
+            let region = pe.open(pages.clone(), statics::file(&pages))?;
+            let segment = Segment::new(range, region, cards.iter().map(same));
+            match index {
+                0 => pe.segments.data = segment,
+                _ => pe.segments.more_data.push(segment),
+            }
+        }
+        if environment.debug {
+            pe.describe(shared);
+        }
+        Ok(pe)
+    }
+
+    fn open(&self, memory: Range<usize>, file: Option<&File>) -> Result<Region> {
+        let start = ptr::with_exposed_provenance_mut(memory.start);
+        // SAFETY: the program gives symmetric memory up to other PEs, and it outlives the region.
+        let memory = unsafe { Buffer::bytes(start, memory.len()) };
+        self.engine.enter().open_region(self.world, memory, file)
+    }
+
+    fn describe(&self, shared: Result<(), String>) {
+        let Segments { heap, data, more_data, .. } = &self.segments;
+        let variables = [data].into_iter().chain(more_data).map(|segment| ("variables", segment));
+        let lead = format!("Skein MPI: PE {} on {}", self.rank, self.engine.job().hostname());
+        for (name, segment) in [("heap", heap)].into_iter().chain(variables) {
+            let (range, reach, size) = (segment.range(), segment.reach(), self.size);
+            if !range.is_empty() {
+                let (len, at) = (describe_size(range.len()), range.start);
+                eprintln!("{lead}: {name} of {len} at {at:#x}; maps that of {reach} of {size} PEs");
+            }
+        }
+        if let Err(why) = shared {
+            eprintln!("{lead}: other PEs cannot map its variables, since {why}");
+        }
+    }
+
+    /// Completes all operations, waits for every PE, and closes symmetric memory to the network.
+    /// The memory stays until the PE is dropped, and the engine goes on.
+    pub fn finalize(&self) -> Result<()> {
+        if self.closed.load(Relaxed) {
+            return Ok(());
+        }
+        self.barrier_all()?;
+        self.close();
+        self.engine.enter().free_comm(self.world)
+    }
+
+    fn close(&self) {
+        if !self.closed.swap(true, Relaxed) {
+            let mut inside = self.engine.enter();
+            self.segments.regions().for_each(|region| inside.close_region(region));
+        }
+    }
+}
+
+impl Drop for Pe {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
