@@ -1,0 +1,313 @@
+//! The arguments of each collective, in any of its forms.
+//!
+//! Each call works out which of its arguments matter on this rank and converts only those: the
+//! others may be garbage. The engine checks the root and where MPI_IN_PLACE may stand.
+
+use ompi::engine::Form;
+
+use crate::prelude::*;
+
+/// Which arguments of a rooted collective matter on this rank.
+struct Part {
+    /// Those of the root.
+    root: bool,
+    /// Those of a rank that has a block or a vector of its own.
+    member: bool,
+    /// The number of blocks that the root has.
+    peers: usize,
+}
+
+impl Part {
+    fn new(mpi: &Mpi, comm: CommId, root: Root) -> Result<Part> {
+        let comm = mpi.comm(comm)?;
+        let at_root = if comm.is_inter() { Root::Here } else { Root::Rank(comm.rank()) };
+        let member = matches!(root, Root::Rank(_));
+        Ok(Part { root: root == at_root, member, peers: comm.peers() as usize })
+    }
+
+    fn own(&self, mpi: &Mpi, data: Data) -> Result<Option<Buffer>> {
+        if self.member { data.or_in_place(mpi) } else { Ok(Some(Buffer::EMPTY)) }
+    }
+
+    fn whole(&self, mpi: &Mpi, data: Data) -> Result<Buffer> {
+        if self.root { data.repeated(mpi, self.peers) } else { Ok(Buffer::EMPTY) }
+    }
+
+    fn blocks(&self, mpi: &Mpi, blocks: Blocks) -> Result<Vec<Buffer>> {
+        if self.root { blocks.buffers(mpi, self.peers) } else { Ok(Vec::new()) }
+    }
+}
+
+fn peers(mpi: &Mpi, comm: CommId) -> Result<usize> {
+    Ok(mpi.comm(comm)?.peers() as usize)
+}
+
+#[inline(always)]
+pub(super) fn bcast(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    buffer: Data,
+    root: Root,
+    comm: CommId,
+) -> Result<RequestId> {
+    let data = if root == Root::Null { Buffer::EMPTY } else { buffer.buffer(mpi)? };
+    mpi.bcast_as(form, comm, data, root)
+}
+
+pub(super) fn gather(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    root: Root,
+    comm: CommId,
+) -> Result<RequestId> {
+    let part = Part::new(mpi, comm, root)?;
+    let (send, recv) = (part.own(mpi, sendbuf)?, part.whole(mpi, recvbuf)?);
+    mpi.gather_as(form, comm, send, recv, root)
+}
+
+pub(super) fn gatherv(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Blocks,
+    root: Root,
+    comm: CommId,
+) -> Result<RequestId> {
+    let part = Part::new(mpi, comm, root)?;
+    let (send, recv) = (part.own(mpi, sendbuf)?, part.blocks(mpi, recvbuf)?);
+    mpi.gatherv_as(form, comm, send, &recv, root)
+}
+
+pub(super) fn scatter(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    root: Root,
+    comm: CommId,
+) -> Result<RequestId> {
+    let part = Part::new(mpi, comm, root)?;
+    let (send, recv) = (part.whole(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
+    mpi.scatter_as(form, comm, send, recv, root)
+}
+
+pub(super) fn scatterv(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Blocks,
+    recvbuf: Data,
+    root: Root,
+    comm: CommId,
+) -> Result<RequestId> {
+    let part = Part::new(mpi, comm, root)?;
+    let (send, recv) = (part.blocks(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
+    mpi.scatterv_as(form, comm, &send, recv, root)
+}
+
+pub(super) fn allgather(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    comm: CommId,
+) -> Result<RequestId> {
+    let peers = peers(mpi, comm)?;
+    let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.repeated(mpi, peers)?);
+    mpi.allgather_as(form, comm, send, recv)
+}
+
+pub(super) fn allgatherv(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Blocks,
+    comm: CommId,
+) -> Result<RequestId> {
+    let peers = peers(mpi, comm)?;
+    let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffers(mpi, peers)?);
+    mpi.allgatherv_as(form, comm, send, &recv)
+}
+
+pub(super) fn alltoall(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    comm: CommId,
+) -> Result<RequestId> {
+    let peers = peers(mpi, comm)?;
+    let (send, recv) = (sendbuf.repeated_or_in_place(mpi, peers)?, recvbuf.repeated(mpi, peers)?);
+    mpi.alltoall_as(form, comm, send, recv)
+}
+
+pub(super) fn alltoallv(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Blocks,
+    recvbuf: Blocks,
+    comm: CommId,
+) -> Result<RequestId> {
+    let peers = peers(mpi, comm)?;
+    let (send, recv) = (sendbuf.or_in_place(mpi, peers)?, recvbuf.buffers(mpi, peers)?);
+    mpi.alltoallv_as(form, comm, send.as_deref(), &recv)
+}
+
+pub(super) fn reduce(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    op: OpId,
+    root: Root,
+    comm: CommId,
+) -> Result<RequestId> {
+    if root == Root::Null {
+        // Not even the datatype matters here, and a bystander's part is the same in every call.
+        return mpi.bcast_as(form, comm, Buffer::EMPTY, root);
+    }
+    let part = Part::new(mpi, comm, root)?;
+    let send = part.own(mpi, sendbuf)?;
+    let recv = if part.root { recvbuf.buffer(mpi)? } else { Buffer::EMPTY };
+    let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    mpi.reduce_as(form, comm, send, recv, &reduction, root)
+}
+
+#[inline(always)]
+pub(super) fn allreduce(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    op: OpId,
+    comm: CommId,
+) -> Result<RequestId> {
+    let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffer(mpi)?);
+    let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    mpi.allreduce_as(form, comm, send, recv, &reduction)
+}
+
+pub(super) fn reduce_scatter(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Shares,
+    recvbuf: Shares,
+    op: OpId,
+    comm: CommId,
+) -> Result<RequestId> {
+    let (rank, size) = mpi.comm(comm).map(|comm| (comm.rank() as usize, comm.size() as usize))?;
+    let mut shares = recvbuf.counts(size)?;
+    let total = shares.iter().try_fold(0isize, |total, &count| total.checked_add_unsigned(count));
+    let total =
+        total.ok_or_else(|| Error::new(ErrorClass::Count, "recvcounts add up to too much"))?;
+    let send = sendbuf.data(total as usize).or_in_place(mpi)?;
+    let recvbuf = recvbuf.data(if send.is_some() { shares[rank] } else { total as usize });
+    let recv = recvbuf.buffer(mpi)?;
+    let datatype = recvbuf.type_id(mpi.abi)?;
+    let element = mpi.datatype(datatype)?.size();
+    shares.iter_mut().for_each(|share| *share *= element);
+    let reduction = mpi.reduction(op, datatype)?;
+    mpi.reduce_scatter_as(form, comm, send, recv, &shares, &reduction)
+}
+
+pub(super) fn reduce_scatter_block(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    op: OpId,
+    comm: CommId,
+) -> Result<RequestId> {
+    let size = mpi.comm(comm)?.size() as usize;
+    let send = sendbuf.repeated_or_in_place(mpi, size)?;
+    let recv = recvbuf.repeated(mpi, if send.is_some() { 1 } else { size })?;
+    let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    mpi.reduce_scatter_block_as(form, comm, send, recv, &reduction)
+}
+
+pub(super) fn scan(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    op: OpId,
+    comm: CommId,
+) -> Result<RequestId> {
+    let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffer(mpi)?);
+    let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    mpi.scan_as(form, comm, send, recv, &reduction)
+}
+
+pub(super) fn exscan(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    op: OpId,
+    comm: CommId,
+) -> Result<RequestId> {
+    let first = mpi.comm(comm)?.rank() == 0;
+    let send = sendbuf.or_in_place(mpi)?;
+    let recv = if first && send.is_some() { Buffer::EMPTY } else { recvbuf.buffer(mpi)? };
+    let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    mpi.exscan_as(form, comm, send, recv, &reduction)
+}
+
+/// The numbers of this rank's sources and destinations.
+fn degrees(mpi: &mut Mpi, comm: CommId) -> Result<(usize, usize)> {
+    mpi.neighbors(comm).map(|neighbors| (neighbors.indegree(), neighbors.outdegree()))
+}
+
+/// The buffer of `blocks` equal blocks, which does not matter if there are none.
+fn unless_empty(mpi: &Mpi, data: Data, blocks: usize) -> Result<Buffer> {
+    if blocks == 0 { Ok(Buffer::EMPTY) } else { data.repeated(mpi, blocks) }
+}
+
+pub(super) fn neighbor_allgather(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    comm: CommId,
+) -> Result<RequestId> {
+    let (from, to) = degrees(mpi, comm)?;
+    let (send, recv) = (unless_empty(mpi, sendbuf, to.min(1))?, unless_empty(mpi, recvbuf, from)?);
+    mpi.neighbor_allgather_as(form, comm, send, recv)
+}
+
+pub(super) fn neighbor_allgatherv(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Blocks,
+    comm: CommId,
+) -> Result<RequestId> {
+    let (from, to) = degrees(mpi, comm)?;
+    let (send, recv) = (unless_empty(mpi, sendbuf, to.min(1))?, recvbuf.buffers(mpi, from)?);
+    mpi.neighbor_allgatherv_as(form, comm, send, &recv)
+}
+
+pub(super) fn neighbor_alltoall(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Data,
+    recvbuf: Data,
+    comm: CommId,
+) -> Result<RequestId> {
+    let (from, to) = degrees(mpi, comm)?;
+    let (send, recv) = (unless_empty(mpi, sendbuf, to)?, unless_empty(mpi, recvbuf, from)?);
+    mpi.neighbor_alltoall_as(form, comm, send, recv)
+}
+
+pub(super) fn neighbor_alltoallv(
+    mpi: &mut Mpi,
+    form: impl Form<'static>,
+    sendbuf: Blocks,
+    recvbuf: Blocks,
+    comm: CommId,
+) -> Result<RequestId> {
+    let (from, to) = degrees(mpi, comm)?;
+    let (send, recv) = (sendbuf.buffers(mpi, to)?, recvbuf.buffers(mpi, from)?);
+    mpi.neighbor_alltoallv_as(form, comm, &send, &recv)
+}

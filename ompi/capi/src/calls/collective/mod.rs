@@ -1,0 +1,6 @@
+//! The collectives. The three forms of a call share the conversion of its arguments.
+
+pub mod blocking;
+mod convert;
+pub mod immediate;
+pub mod persistent;

@@ -1,0 +1,208 @@
+//! Communicators and intercommunicators: queries, construction, freeing and hints.
+
+use ompi::engine::Bridge;
+use ompi::group::Group;
+
+use super::attributes::{copy_attributes, delete_attributes};
+use super::groups::{group_of, likeness_code, publish_group_of, unsigned};
+use super::info::hints;
+use crate::prelude::*;
+
+/// Gives the program a new communicator, or MPI_COMM_NULL.
+pub(super) fn publish_comm(
+    mpi: &mut Mpi,
+    comm: Option<CommId>,
+    parent: CommId,
+    handle: Out<CommId>,
+) -> Result<()> {
+    if let Some(comm) = comm {
+        mpi.adopt_comm(comm, parent);
+    }
+    handle.set_option(comm);
+    Ok(())
+}
+
+fn remote_group_of(mpi: &Mpi, comm: CommId) -> Result<Group> {
+    let remote = mpi.comm(comm)?.remote_group().cloned();
+    remote.ok_or_else(|| Error::new(ErrorClass::Comm, "comm is not an intercommunicator"))
+}
+
+fn exact_tag(tag: Tag) -> Result<u32> {
+    match tag {
+        Tag::Is(tag) => Ok(tag),
+        Tag::Any => Err(Error::new(ErrorClass::Tag, "tag must not be MPI_ANY_TAG")),
+    }
+}
+
+pub fn comm_group(mpi: &mut Mpi, comm: CommId, group: Out<GroupId>) -> Result<()> {
+    let members = mpi.comm(comm)?.group().clone();
+    publish_group_of(mpi, mpi.session_of(comm), members, group)
+}
+
+pub fn comm_test_inter(mpi: &mut Mpi, comm: CommId, flag: Out<bool>) -> Result<()> {
+    flag.set(mpi.comm(comm)?.is_inter());
+    Ok(())
+}
+
+pub fn comm_remote_size(mpi: &mut Mpi, comm: CommId, size: Out<i32>) -> Result<()> {
+    size.set(remote_group_of(mpi, comm)?.size() as i32);
+    Ok(())
+}
+
+pub fn comm_remote_group(mpi: &mut Mpi, comm: CommId, group: Out<GroupId>) -> Result<()> {
+    let members = remote_group_of(mpi, comm)?;
+    publish_group_of(mpi, mpi.session_of(comm), members, group)
+}
+
+pub fn comm_compare(mpi: &mut Mpi, comm1: CommId, comm2: CommId, result: Out<i32>) -> Result<()> {
+    result.set(likeness_code(mpi.abi, mpi.compare_comms(comm1, comm2)?));
+    Ok(())
+}
+
+pub fn comm_dup(mpi: &mut Mpi, comm: CommId, newcomm: Out<CommId>) -> Result<()> {
+    comm_dup_with_info(mpi, comm, None, newcomm)
+}
+
+pub fn comm_dup_with_info(
+    mpi: &mut Mpi,
+    comm: CommId,
+    info: Option<InfoId>,
+    newcomm: Out<CommId>,
+) -> Result<()> {
+    let info = hints(info)?;
+    let copy = mpi.dup_comm(comm)?;
+    mpi.adopt_comm(copy, comm);
+    mpi.comm_record(copy)?.info = info;
+    if let Err(error) = copy_attributes(mpi, comm, copy) {
+        newcomm.set_null();
+        release(mpi, copy)?;
+        return Err(error);
+    }
+    newcomm.set(copy);
+    Ok(())
+}
+
+// A duplicate needs no messages, so the non-blocking forms are complete when they return.
+pub fn comm_idup(
+    mpi: &mut Mpi,
+    comm: CommId,
+    newcomm: Out<CommId>,
+    request: Out<RequestId>,
+) -> Result<()> {
+    comm_idup_with_info(mpi, comm, None, newcomm, request)
+}
+
+pub fn comm_idup_with_info(
+    mpi: &mut Mpi,
+    comm: CommId,
+    info: Option<InfoId>,
+    newcomm: Out<CommId>,
+    request: Out<RequestId>,
+) -> Result<()> {
+    comm_dup_with_info(mpi, comm, info, newcomm)?;
+    request.set(RequestId::SENT);
+    Ok(())
+}
+
+pub fn comm_split(
+    mpi: &mut Mpi,
+    comm: CommId,
+    color: i32,
+    key: i32,
+    newcomm: Out<CommId>,
+) -> Result<()> {
+    let joins = color != MPI_UNDEFINED.of(mpi.abi);
+    let color = joins.then(|| unsigned(color, ErrorClass::Arg, "color")).transpose()?;
+    let part = mpi.split_comm(comm, color, key.into())?;
+    publish_comm(mpi, part, comm, newcomm)
+}
+
+pub fn comm_create(
+    mpi: &mut Mpi,
+    comm: CommId,
+    group: GroupId,
+    newcomm: Out<CommId>,
+) -> Result<()> {
+    let group = group_of(mpi, group)?;
+    let part = mpi.create_comm(comm, &group)?;
+    publish_comm(mpi, part, comm, newcomm)
+}
+
+pub fn comm_create_group(
+    mpi: &mut Mpi,
+    comm: CommId,
+    group: GroupId,
+    tag: Tag,
+    newcomm: Out<CommId>,
+) -> Result<()> {
+    let group = group_of(mpi, group)?;
+    let part = mpi.create_comm_among(comm, &group, exact_tag(tag)?)?;
+    publish_comm(mpi, part, comm, newcomm)
+}
+
+pub fn intercomm_create(
+    mpi: &mut Mpi,
+    local_comm: CommId,
+    local_leader: i32,
+    peer_comm: Option<CommId>,
+    remote_leader: i32,
+    tag: Tag,
+    newintercomm: Out<CommId>,
+) -> Result<()> {
+    let local_leader = unsigned(local_leader, ErrorClass::Rank, "local_leader")?;
+    let tag = exact_tag(tag)?;
+    let bridge = match peer_comm {
+        Some(comm) => unsigned(remote_leader, ErrorClass::Rank, "remote_leader")
+            .map(|leader| Bridge { comm, leader, tag }),
+        None => Err(Error::new(
+            ErrorClass::Comm,
+            "peer_comm is not a valid communicator at the local leader",
+        )),
+    };
+    let inter = mpi.create_intercomm(local_comm, local_leader, bridge)?;
+    publish_comm(mpi, Some(inter), local_comm, newintercomm)
+}
+
+pub fn intercomm_merge(
+    mpi: &mut Mpi,
+    intercomm: CommId,
+    high: bool,
+    newintracomm: Out<CommId>,
+) -> Result<()> {
+    let merged = mpi.merge_intercomm(intercomm, high)?;
+    publish_comm(mpi, Some(merged), intercomm, newintracomm)
+}
+
+pub fn comm_free(mpi: &mut Mpi, comm: Out<CommId>) -> Result<()> {
+    let id = comm.get()?;
+    retire(mpi, id).inspect_err(|_| mpi.blame(id))?;
+    comm.set_null();
+    Ok(())
+}
+
+fn retire(mpi: &mut Mpi, comm: CommId) -> Result<()> {
+    if comm == CommId::WORLD || comm == CommId::SELF {
+        let message = "MPI_COMM_WORLD and MPI_COMM_SELF cannot be freed";
+        return Err(Error::new(ErrorClass::Comm, message));
+    }
+    delete_attributes(mpi, comm)?;
+    release(mpi, comm)
+}
+
+fn release(mpi: &mut Mpi, comm: CommId) -> Result<()> {
+    mpi.free_comm(comm)?;
+    mpi.forget_comm(comm);
+    Ok(())
+}
+
+pub fn comm_set_info(mpi: &mut Mpi, comm: CommId, info: Option<InfoId>) -> Result<()> {
+    let hints = hints(info)?;
+    mpi.comm_record(comm)?.info.update(&hints);
+    Ok(())
+}
+
+pub fn comm_get_info(mpi: &mut Mpi, comm: CommId, info_used: Out<InfoId>) -> Result<()> {
+    let hints = mpi.comm_record(comm)?.info.clone();
+    info_used.set(infos().insert(hints));
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! The datatype constructors, other than those for multidimensional arrays.
+
+use std::iter::zip;
+
+use opal::datatype::Datatype;
+
+use super::register;
+use crate::prelude::*;
+
+pub fn type_contiguous(
+    mpi: &mut Mpi,
+    count: usize,
+    old: TypeId,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = Datatype::contiguous(count, mpi.datatype(old)?);
+    let recipe = Recipe::new(MPI_COMBINER_CONTIGUOUS, wide).counts(&[count]);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_vector(
+    mpi: &mut Mpi,
+    count: usize,
+    length: usize,
+    stride: isize,
+    old: TypeId,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = Datatype::vector(count, length, stride, mpi.datatype(old)?);
+    let recipe = Recipe::new(MPI_COMBINER_VECTOR, wide).counts(&[count, length]).strides(&[stride]);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_create_hvector(
+    mpi: &mut Mpi,
+    count: usize,
+    length: usize,
+    stride: isize,
+    old: TypeId,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = Datatype::hvector(count, length, stride, mpi.datatype(old)?);
+    let recipe = Recipe::new(MPI_COMBINER_HVECTOR, wide).counts(&[count, length]).spans(&[stride]);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_indexed(
+    mpi: &mut Mpi,
+    lengths: &[usize],
+    displacements: &[isize],
+    old: TypeId,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = Datatype::indexed(blocks(lengths, displacements), mpi.datatype(old)?);
+    let recipe = Recipe::new(MPI_COMBINER_INDEXED, wide)
+        .counts(&[lengths.len()])
+        .counts(lengths)
+        .strides(displacements);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_create_hindexed(
+    mpi: &mut Mpi,
+    lengths: &[usize],
+    displacements: &[isize],
+    old: TypeId,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = Datatype::hindexed(blocks(lengths, displacements), mpi.datatype(old)?);
+    let recipe = Recipe::new(MPI_COMBINER_HINDEXED, wide)
+        .counts(&[lengths.len()])
+        .counts(lengths)
+        .spans(displacements);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_create_indexed_block(
+    mpi: &mut Mpi,
+    length: usize,
+    displacements: &[isize],
+    old: TypeId,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = Datatype::indexed_block(length, displacements.iter().copied(), mpi.datatype(old)?);
+    let recipe = Recipe::new(MPI_COMBINER_INDEXED_BLOCK, wide)
+        .counts(&[displacements.len(), length])
+        .strides(displacements);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_create_hindexed_block(
+    mpi: &mut Mpi,
+    length: usize,
+    displacements: &[isize],
+    old: TypeId,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = Datatype::hindexed_block(length, displacements.iter().copied(), mpi.datatype(old)?);
+    let recipe = Recipe::new(MPI_COMBINER_HINDEXED_BLOCK, wide)
+        .counts(&[displacements.len(), length])
+        .spans(displacements);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_create_resized(
+    mpi: &mut Mpi,
+    old: TypeId,
+    lb: isize,
+    extent: isize,
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let made = mpi.datatype(old)?.resized(lb, extent);
+    let recipe = Recipe::new(MPI_COMBINER_RESIZED, wide).spans(&[lb, extent]);
+    new.set(register(mpi, made, recipe, &[old])?);
+    Ok(())
+}
+
+pub fn type_create_struct(
+    mpi: &mut Mpi,
+    lengths: &[usize],
+    displacements: &[isize],
+    types: &[TypeId],
+    new: Out<TypeId>,
+    wide: bool,
+) -> Result<()> {
+    let members: Vec<_> = types.iter().map(|&id| mpi.datatype(id)).collect::<Result<_>>()?;
+    let fields = zip(blocks(lengths, displacements), members);
+    let made = Datatype::structure(fields.map(|((length, at), member)| (length, at, member)));
+    let recipe = Recipe::new(MPI_COMBINER_STRUCT, wide)
+        .counts(&[lengths.len()])
+        .counts(lengths)
+        .spans(displacements);
+    new.set(register(mpi, made, recipe, types)?);
+    Ok(())
+}
+
+fn blocks(lengths: &[usize], displacements: &[isize]) -> impl Iterator<Item = (usize, isize)> {
+    zip(lengths.iter().copied(), displacements.iter().copied())
+}

@@ -1,0 +1,186 @@
+//! Groups.
+
+use ompi::group::{Group, Likeness, RankRange};
+
+use crate::abi::handles::Handle;
+use crate::prelude::*;
+
+/// A new handle for `group`, or MPI_GROUP_EMPTY.
+pub(super) fn publish_group(mpi: &mut Mpi, group: Group, handle: Out<GroupId>) -> Result<()> {
+    let empty = group.size() == 0;
+    handle.set(if empty { GroupId::EMPTY } else { mpi.objects_mut().groups.insert(group) });
+    Ok(())
+}
+
+/// As [`publish_group`], for a group that may come from a session.
+pub(super) fn publish_group_of(
+    mpi: &mut Mpi,
+    session: Option<u32>,
+    group: Group,
+    handle: Out<GroupId>,
+) -> Result<()> {
+    publish_group(mpi, group, handle)?;
+    if let (Some(session), Some(id)) =
+        (session, handle.get_option().filter(|&id| id != GroupId::EMPTY))
+    {
+        mpi.objects_mut().group_sessions.insert(id.index(), session);
+    }
+    Ok(())
+}
+
+pub(super) fn session_of(mpi: &Mpi, group: GroupId) -> Option<u32> {
+    mpi.objects().group_sessions.get(&group.index()).copied()
+}
+
+pub(super) fn likeness_code(abi: Abi, likeness: Likeness) -> i32 {
+    match likeness {
+        Likeness::Identical => MPI_IDENT.of(abi),
+        Likeness::Congruent => MPI_CONGRUENT.of(abi),
+        Likeness::Similar => MPI_SIMILAR.of(abi),
+        Likeness::Unequal => MPI_UNEQUAL.of(abi),
+    }
+}
+
+pub(super) fn rank_or_undefined(abi: Abi, rank: Option<u32>) -> i32 {
+    rank.map_or(MPI_UNDEFINED.of(abi), |rank| rank as i32)
+}
+
+/// A rank, index or length that C passes as a plain `int`.
+pub(super) fn unsigned(value: i32, class: ErrorClass, name: &str) -> Result<u32> {
+    value
+        .try_into()
+        .map_err(|_| Error::new(class, format_args!("{name} is {value}, but must not be negative")))
+}
+
+pub(super) fn group_of(mpi: &Mpi, group: GroupId) -> Result<Group> {
+    mpi.objects().groups.get(group).cloned()
+}
+
+fn widened(ranks: &[i32]) -> impl Iterator<Item = i64> {
+    ranks.iter().map(|&rank| rank.into())
+}
+
+fn rank_ranges(triples: &[[i32; 3]]) -> Vec<RankRange> {
+    triples.iter().map(|&[first, last, stride]| RankRange { first, last, stride }).collect()
+}
+
+pub fn group_size(mpi: &mut Mpi, group: GroupId, size: Out<i32>) -> Result<()> {
+    size.set(group_of(mpi, group)?.size() as i32);
+    Ok(())
+}
+
+pub fn group_rank(mpi: &mut Mpi, group: GroupId, rank: Out<i32>) -> Result<()> {
+    rank.set(rank_or_undefined(mpi.abi, group_of(mpi, group)?.rank_of(mpi.job().name())));
+    Ok(())
+}
+
+pub fn group_translate_ranks(
+    mpi: &mut Mpi,
+    group1: GroupId,
+    ranks1: &[i32],
+    group2: GroupId,
+    ranks2: Array<i32>,
+) -> Result<()> {
+    let (from, to) = (group_of(mpi, group1)?, group_of(mpi, group2)?);
+    let translate = |&rank: &i32| {
+        if rank == MPI_PROC_NULL.of(mpi.abi) {
+            return Ok(rank);
+        }
+        let rank = unsigned(rank, ErrorClass::Rank, "an entry of ranks1")?;
+        Ok(rank_or_undefined(mpi.abi, from.translate(rank, &to)?))
+    };
+    // Programs translate an array in place, so all is read before any is written.
+    ranks2.fill(ranks1.iter().map(translate).collect::<Result<Vec<_>>>()?);
+    Ok(())
+}
+
+pub fn group_compare(
+    mpi: &mut Mpi,
+    group1: GroupId,
+    group2: GroupId,
+    result: Out<i32>,
+) -> Result<()> {
+    result.set(likeness_code(mpi.abi, group_of(mpi, group1)?.compare(&group_of(mpi, group2)?)));
+    Ok(())
+}
+
+pub fn group_union(
+    mpi: &mut Mpi,
+    group1: GroupId,
+    group2: GroupId,
+    newgroup: Out<GroupId>,
+) -> Result<()> {
+    let members = group_of(mpi, group1)?.union(&group_of(mpi, group2)?);
+    publish_group_of(mpi, session_of(mpi, group1).or(session_of(mpi, group2)), members, newgroup)
+}
+
+pub fn group_intersection(
+    mpi: &mut Mpi,
+    group1: GroupId,
+    group2: GroupId,
+    newgroup: Out<GroupId>,
+) -> Result<()> {
+    let members = group_of(mpi, group1)?.intersection(&group_of(mpi, group2)?);
+    publish_group_of(mpi, session_of(mpi, group1), members, newgroup)
+}
+
+pub fn group_difference(
+    mpi: &mut Mpi,
+    group1: GroupId,
+    group2: GroupId,
+    newgroup: Out<GroupId>,
+) -> Result<()> {
+    let members = group_of(mpi, group1)?.difference(&group_of(mpi, group2)?);
+    publish_group_of(mpi, session_of(mpi, group1), members, newgroup)
+}
+
+pub fn group_incl(
+    mpi: &mut Mpi,
+    group: GroupId,
+    ranks: &[i32],
+    newgroup: Out<GroupId>,
+) -> Result<()> {
+    let members = group_of(mpi, group)?.include(widened(ranks))?;
+    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+}
+
+pub fn group_excl(
+    mpi: &mut Mpi,
+    group: GroupId,
+    ranks: &[i32],
+    newgroup: Out<GroupId>,
+) -> Result<()> {
+    let members = group_of(mpi, group)?.exclude(widened(ranks))?;
+    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+}
+
+pub fn group_range_incl(
+    mpi: &mut Mpi,
+    group: GroupId,
+    ranges: &[[i32; 3]],
+    newgroup: Out<GroupId>,
+) -> Result<()> {
+    let members = group_of(mpi, group)?.include_ranges(&rank_ranges(ranges))?;
+    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+}
+
+pub fn group_range_excl(
+    mpi: &mut Mpi,
+    group: GroupId,
+    ranges: &[[i32; 3]],
+    newgroup: Out<GroupId>,
+) -> Result<()> {
+    let members = group_of(mpi, group)?.exclude_ranges(&rank_ranges(ranges))?;
+    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+}
+
+pub fn group_free(mpi: &mut Mpi, group: Out<GroupId>) -> Result<()> {
+    // Constructors return MPI_GROUP_EMPTY, and programs free whatever a constructor returned.
+    let id = group.get()?;
+    if id != GroupId::EMPTY {
+        mpi.objects_mut().groups.remove(id)?;
+        mpi.objects_mut().group_sessions.remove(&id.index());
+    }
+    group.set_null();
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! The hardware that a process is bound to, and the splitting of communicators by resource.
+
+use ompi::engine::Resource;
+use ompi::info::Info;
+
+use super::communicators::publish_comm;
+use super::info::hints;
+use super::sessions::ProcessSet;
+use crate::prelude::*;
+
+const RESOURCE_KEY: &str = "mpi_hw_resource_type";
+
+pub fn get_hw_resource_info(hw_info: Out<InfoId>) -> Result<()> {
+    let mut info = Info::new();
+    Resource::all().for_each(|kind| info.set(kind.name(), kind.instance().is_some().to_string()));
+    hw_info.set(infos().insert(info));
+    Ok(())
+}
+
+/// Splits by the largest resource that divides `comm`, and names that in the program's `info`.
+fn split_unguided(
+    mpi: &mut Mpi,
+    comm: CommId,
+    key: i64,
+    info: Option<InfoId>,
+) -> Result<Option<CommId>> {
+    let Some((part, resource)) = mpi.split_comm_by_hardware(comm, key)? else { return Ok(None) };
+    if let Some(info) = info.filter(|&info| info != InfoId::ENV) {
+        infos().get_mut(info)?.set(RESOURCE_KEY, resource.name());
+    }
+    Ok(Some(part))
+}
+
+pub fn comm_split_type(
+    mpi: &mut Mpi,
+    comm: CommId,
+    split_type: i32,
+    key: i32,
+    info: Option<InfoId>,
+    newcomm: Out<CommId>,
+) -> Result<()> {
+    let (abi, key, hints) = (mpi.abi, key.into(), hints(info)?);
+    let is = |kind: Constant| split_type == kind.of(abi);
+    let guided = is(MPI_COMM_TYPE_HW_GUIDED) || is(MPI_COMM_TYPE_RESOURCE_GUIDED);
+    let resource = hints.get(RESOURCE_KEY).and_then(Resource::named).filter(|_| guided);
+    let set = hints.get("mpi_pset_name").and_then(|name| ProcessSet::named(name).ok());
+    let part = if let Some(resource) = resource {
+        mpi.split_comm_by_resource(comm, resource, key)?
+    } else if let Some(set) = set.filter(|_| is(MPI_COMM_TYPE_RESOURCE_GUIDED)) {
+        // Each process has its own set of that name. Those that have the same share its first member.
+        let first = set.group(mpi).name(0);
+        mpi.split_comm(comm, Some(first.job.0 as u32 ^ first.rank), key)?
+    } else if is(MPI_COMM_TYPE_HW_UNGUIDED) {
+        split_unguided(mpi, comm, key, info)?
+    } else if guided || is(MPI_COMM_TYPE_SHARED) || is(MPI_UNDEFINED) {
+        // The standard answers a request for an unknown resource with MPI_COMM_NULL.
+        mpi.split_comm_by_node(comm, is(MPI_COMM_TYPE_SHARED), key)?
+    } else {
+        return Err(Error::new(
+            ErrorClass::Arg,
+            format_args!(
+                "split_type is {split_type}, which is neither an MPI_COMM_TYPE_* nor MPI_UNDEFINED"
+            ),
+        ));
+    };
+    publish_comm(mpi, part, comm, newcomm)
+}

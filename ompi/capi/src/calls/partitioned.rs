@@ -1,0 +1,81 @@
+//! Partitioned sends and receives.
+
+use super::groups::unsigned;
+use super::info::hints;
+use crate::prelude::*;
+
+pub fn psend_init(
+    mpi: &mut Mpi,
+    buf: Data,
+    partitions: usize,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    info: Option<InfoId>,
+    request: Out<RequestId>,
+) -> Result<()> {
+    hints(info)?;
+    let buffer = buf.repeated(mpi, partitions)?;
+    request.set(mpi.psend_init(comm, dest, tag, buffer, partitions)?);
+    Ok(())
+}
+
+pub fn precv_init(
+    mpi: &mut Mpi,
+    buf: Data,
+    partitions: usize,
+    source: Peer,
+    tag: Tag,
+    comm: CommId,
+    info: Option<InfoId>,
+    request: Out<RequestId>,
+) -> Result<()> {
+    hints(info)?;
+    let buffer = buf.repeated(mpi, partitions)?;
+    request.set(mpi.precv_init(comm, source, tag, buffer, partitions)?);
+    Ok(())
+}
+
+fn index(partition: i32) -> Result<usize> {
+    unsigned(partition, ErrorClass::Arg, "a partition").map(|partition| partition as usize)
+}
+
+/// Runs a call whose errors belong to the communicator of `request`.
+fn on<T>(mpi: &mut Mpi, request: RequestId, call: impl FnOnce(&mut Mpi) -> Result<T>) -> Result<T> {
+    let comm = mpi.request_state(request).map(|_| mpi.request_comm(request))?;
+    call(mpi).inspect_err(|_| mpi.blame(comm))
+}
+
+pub fn pready(mpi: &mut Mpi, partition: i32, request: RequestId) -> Result<()> {
+    pready_range(mpi, partition, partition, request)
+}
+
+pub fn pready_range(mpi: &mut Mpi, low: i32, high: i32, request: RequestId) -> Result<()> {
+    on(mpi, request, |mpi| {
+        if low > high {
+            let text = format_args!("partition_low is {low}, above partition_high, {high}");
+            return Err(Error::new(ErrorClass::Arg, text));
+        }
+        mpi.pready(request, index(low)?..=index(high)?)
+    })
+}
+
+pub fn pready_list(mpi: &mut Mpi, partitions: &[i32], request: RequestId) -> Result<()> {
+    on(mpi, request, |mpi| {
+        let partitions = partitions.iter().copied().map(index).collect::<Result<Vec<_>>>()?;
+        mpi.pready(request, partitions.iter().copied())
+    })
+}
+
+pub fn parrived(
+    mpi: &mut Mpi,
+    request: Option<RequestId>,
+    partition: i32,
+    flag: Out<bool>,
+) -> Result<()> {
+    flag.set(match request {
+        Some(request) => on(mpi, request, |mpi| mpi.parrived(request, index(partition)?))?,
+        None => true,
+    });
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! Sends and receives in every mode: blocking, non-blocking and persistent.
+
+use ompi::engine::{Mode, Status};
+
+use crate::prelude::*;
+
+/// Reports a finished receive. A truncated one has a status too.
+#[inline(always)]
+fn report(received: Status, status: StatusOut) -> Result<()> {
+    status.set(&received);
+    received.check().map(drop)
+}
+
+#[inline(always)]
+pub fn send(mpi: &mut Mpi, buf: Buffer, dest: Peer, tag: Tag, comm: CommId) -> Result<()> {
+    mpi.send(comm, dest, tag, buf, Mode::Standard)
+}
+
+pub fn ssend(mpi: &mut Mpi, buf: Buffer, dest: Peer, tag: Tag, comm: CommId) -> Result<()> {
+    mpi.send(comm, dest, tag, buf, Mode::Synchronous)
+}
+
+pub fn bsend(mpi: &mut Mpi, buf: Buffer, dest: Peer, tag: Tag, comm: CommId) -> Result<()> {
+    mpi.send(comm, dest, tag, buf, Mode::Buffered)
+}
+
+#[inline(always)]
+pub fn isend(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.isend(comm, dest, tag, buf, Mode::Standard)?);
+    Ok(())
+}
+
+pub fn issend(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.isend(comm, dest, tag, buf, Mode::Synchronous)?);
+    Ok(())
+}
+
+pub fn ibsend(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.isend(comm, dest, tag, buf, Mode::Buffered)?);
+    Ok(())
+}
+
+pub fn send_init(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.send_init(comm, dest, tag, buf, Mode::Standard)?);
+    Ok(())
+}
+
+pub fn ssend_init(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.send_init(comm, dest, tag, buf, Mode::Synchronous)?);
+    Ok(())
+}
+
+pub fn bsend_init(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.send_init(comm, dest, tag, buf, Mode::Buffered)?);
+    Ok(())
+}
+
+#[inline(always)]
+pub fn recv(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    source: Peer,
+    tag: Tag,
+    comm: CommId,
+    status: StatusOut,
+) -> Result<()> {
+    report(mpi.recv(comm, source, tag, buf)?, status)
+}
+
+#[inline(always)]
+pub fn irecv(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    source: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.irecv(comm, source, tag, buf)?);
+    Ok(())
+}
+
+pub fn recv_init(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    source: Peer,
+    tag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    request.set(mpi.recv_init(comm, source, tag, buf)?);
+    Ok(())
+}
+
+#[inline(always)]
+pub fn sendrecv(
+    mpi: &mut Mpi,
+    sendbuf: Buffer,
+    dest: Peer,
+    sendtag: Tag,
+    recvbuf: Buffer,
+    source: Peer,
+    recvtag: Tag,
+    comm: CommId,
+    status: StatusOut,
+) -> Result<()> {
+    report(mpi.sendrecv(comm, dest, sendtag, sendbuf, source, recvtag, recvbuf)?, status)
+}
+
+pub fn sendrecv_replace(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    sendtag: Tag,
+    source: Peer,
+    recvtag: Tag,
+    comm: CommId,
+    status: StatusOut,
+) -> Result<()> {
+    report(mpi.sendrecv_replace(comm, buf, dest, sendtag, source, recvtag)?, status)
+}
+
+/// The send goes from a copy if it cannot go at once, so the request is simply the receive's.
+pub fn isendrecv(
+    mpi: &mut Mpi,
+    sendbuf: Buffer,
+    dest: Peer,
+    sendtag: Tag,
+    recvbuf: Buffer,
+    source: Peer,
+    recvtag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    // The probe checks the receive's arguments, before the send makes it too late to fail.
+    mpi.iprobe(comm, source, recvtag)?;
+    mpi.send_detached(comm, dest, sendtag, &sendbuf)?;
+    irecv(mpi, recvbuf, source, recvtag, comm, request)
+}
+
+pub fn isendrecv_replace(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    sendtag: Tag,
+    source: Peer,
+    recvtag: Tag,
+    comm: CommId,
+    request: Out<RequestId>,
+) -> Result<()> {
+    isendrecv(mpi, buf.clone(), dest, sendtag, buf, source, recvtag, comm, request)
+}

@@ -1,0 +1,67 @@
+//! The one engine of a C program, which MPI and OpenSHMEM share. The first of them to be initialised
+//! starts it, and the last to be finalised ends it.
+
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, PoisonError};
+
+use ompi::Result;
+use ompi::engine::Engine;
+
+struct Shared {
+    users: Mutex<u32>,
+    is_live: AtomicBool,
+    /// Written only while it has no users, and never dropped.
+    engine: UnsafeCell<MaybeUninit<Engine>>,
+}
+
+// SAFETY: the program lets one thread at a time enter the engine, unless the engine was told to
+// allow more. Other threads only read the job's description, which never changes, or abort.
+unsafe impl Sync for Shared {}
+
+static SHARED: Shared = Shared {
+    users: Mutex::new(0),
+    is_live: AtomicBool::new(false),
+    engine: UnsafeCell::new(MaybeUninit::uninit()),
+};
+
+/// Becomes a user of the engine. The reference is good until the caller's [`release`].
+pub fn hold() -> Result<&'static Engine> {
+    let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
+    if *users == 0 {
+        let engine = MaybeUninit::new(Engine::start()?);
+        // SAFETY: it has no users, and the lock keeps new ones away.
+        unsafe { SHARED.engine.get().write(engine) };
+        SHARED.is_live.store(true, Release);
+    }
+    *users += 1;
+    // SAFETY: the caller is now a user.
+    Ok(unsafe { held() })
+}
+
+/// Undoes one [`hold`].
+pub fn release() -> Result<()> {
+    let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
+    if let (1, Some(engine)) = (*users, live()) {
+        engine.finalize()?;
+        SHARED.is_live.store(false, Release);
+    }
+    *users -= 1;
+    Ok(())
+}
+
+/// # Safety
+/// The engine has a user.
+#[inline(always)]
+pub unsafe fn held() -> &'static Engine {
+    // SAFETY: the first user wrote it.
+    unsafe { (*SHARED.engine.get()).assume_init_ref() }
+}
+
+/// The engine, if it has a user.
+pub fn live() -> Option<&'static Engine> {
+    // SAFETY: that is what the flag says. It pairs with the release in `hold`.
+    SHARED.is_live.load(Acquire).then(|| unsafe { held() })
+}

@@ -1,0 +1,117 @@
+//! The symbols that the faces jump to. No error or panic gets past them unhandled.
+//!
+//! A handle that is passed by value is taken as 32 bits in both ABIs: that is the low half of its
+//! register or stack slot, and the standard ABI's handles use no more.
+
+use std::ffi::{CStr, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::prelude::*;
+use crate::{args, calls, raise, shortcut};
+
+/// Runs a call and gives its error code. `comm` is the handle whose error handler applies, or 0.
+#[inline(always)]
+fn run(abi: Abi, name: &'static str, comm: u32, call: impl FnOnce() -> Result<()>) -> i32 {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(())) => 0,
+        Ok(Err(error)) => raise::error(abi, name, comm, error),
+        Err(_) => raise::panicked(name),
+    }
+}
+
+#[inline(never)]
+fn anytime(abi: Abi, name: &'static str, comm: u32, call: &dyn Fn() -> Result<()>) -> i32 {
+    run(abi, name, comm, call)
+}
+
+#[inline(never)]
+fn entered(abi: Abi, name: &'static str, comm: u32, call: &dyn Fn(&mut Mpi) -> Result<()>) -> i32 {
+    run(abi, name, comm, || call(&mut Mpi::enter(abi)?))
+}
+
+macro_rules! arg {
+    ($name:ident) => {
+        Arg { raw: $name, name: &stringify!($name) }
+    };
+}
+
+/// Exports `$body` once for each ABI, with `$abi` set.
+macro_rules! export {
+    ($name:literal $parameters:tt -> $returns:ty, |$abi:ident| $body:expr) => {
+        export!("skein_mpich_", Mpich, $name $parameters -> $returns, |$abi| $body);
+        export!("skein_abi_", Standard, $name $parameters -> $returns, |$abi| $body);
+    };
+    ($prefix:literal, $which:ident,
+     $name:literal ($($p:ident: $t:ty),*) -> $returns:ty, |$abi:ident| $body:expr) => {
+        const _: () = {
+            #[unsafe(export_name = concat!($prefix, $name))]
+            #[allow(unused_unsafe)]
+            unsafe extern "C" fn entry($($p: $t),*) -> $returns {
+                let $abi = Abi::$which;
+                // SAFETY: the arguments are what the MPI standard says; the program promises that.
+                unsafe { $body }
+            }
+        };
+    };
+}
+
+/// Exports a function that both ABIs' symbols share.
+macro_rules! shared {
+    ($name:literal ($($p:ident: $t:ty),*), |$abi:ident| $body:expr) => {
+        const _: () = {
+            #[inline(never)]
+            #[allow(unused_unsafe, clippy::too_many_arguments)]
+            unsafe fn shared($($p: $t,)* $abi: Abi) -> i32 {
+                // SAFETY: as in `export`.
+                unsafe { $body }
+            }
+            export!($name ($($p: $t),*) -> i32, |abi| shared($($p,)* abi));
+        };
+    };
+}
+
+/// One function of the C interface, in one of the forms that `cargo xtask codegen` writes.
+macro_rules! entry {
+    ($name:literal $parameters:tt -> $returns:ty, $call:expr) => {
+        export!($name $parameters -> $returns, |_abi| $call);
+    };
+    ($name:literal $parameters:tt on $comm:expr, anytime |$abi:ident| $call:expr) => {
+        shared!($name $parameters, |$abi| anytime($abi, $name, $comm, &|| $call));
+    };
+    ($name:literal $parameters:tt on $comm:expr, entered |$abi:ident, $mpi:ident| $call:expr) => {
+        shared!($name $parameters, |$abi| entered($abi, $name, $comm, &|$mpi| $call));
+    };
+    ($name:literal $parameters:tt on $comm:expr, hot |$abi:ident, $mpi:ident| $call:expr) => {
+        export!($name $parameters -> i32, |$abi| run($abi, $name, $comm, #[inline(always)] || {
+            let $mpi = &mut Mpi::enter($abi)?;
+            $call
+        }));
+    };
+    ($name:literal ($($p:ident: $t:ty),*) on $comm:expr, after $shortcut:ident
+     |$abi:ident, $mpi:ident| $call:expr) => {
+        export!($name ($($p: $t),*) -> i32, |$abi| {
+            #[inline(never)]
+            unsafe extern "C" fn general<const MPICH: bool>($($p: $t),*) -> i32 {
+                let $abi = if MPICH { Abi::Mpich } else { Abi::Standard };
+                run($abi, $name, $comm, #[inline(always)] || {
+                    let $mpi = &mut Mpi::enter($abi)?;
+                    // SAFETY: as in `export`.
+                    unsafe { $call }
+                })
+            }
+            match catch_unwind(#[inline(always)] || shortcut::$shortcut($abi, ($($p),*))) {
+                Ok(Some(())) => 0,
+                Ok(None) if $abi == Abi::Mpich => general::<true>($($p),*),
+                Ok(None) => general::<false>($($p),*),
+                Err(_) => raise::panicked($name),
+            }
+        });
+    };
+}
+
+include!("../generated/entries/mod.rs");
+
+// The faces send every function that is not implemented here, with its name.
+export!("refuse" (name: *const c_char, comm: u32) -> i32, |abi| {
+    raise::unsupported(abi, &CStr::from_ptr(name).to_string_lossy(), comm)
+});

@@ -1,0 +1,46 @@
+//! What the library does when the process exits: it ends what the program has left for then.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use ompi::{Error, ErrorClass, Result};
+
+/// The process that called [`watch`]. A child that it forks is no part of the job.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+static EXITS_WELL: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// A process that fails must end the job, and not wait for the others.
+extern "C" fn note_exit(status: c_int, _: *mut c_void) {
+    EXITS_WELL.store(status as u8 == 0 && PROCESS.load(Relaxed) == std::process::id(), Relaxed);
+}
+
+/// A library's destructor runs after the program's exit handlers, which may still make calls.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINALIZE_AT_EXIT: extern "C" fn() = {
+    extern "C" fn finalize_at_exit() {
+        if EXITS_WELL.load(Relaxed) {
+            // What was printed is not lost if another process ends the job while this one waits.
+            // SAFETY: a null stream means all of them.
+            unsafe { libc::fflush(std::ptr::null_mut()) };
+            crate::shmem::setup::finalize_at_exit();
+            crate::library::finalize_at_exit();
+        }
+    }
+    finalize_at_exit
+};
+
+/// Has OpenSHMEM and the sessions finalised when this process exits with status 0.
+pub fn watch() -> Result<()> {
+    let first = PROCESS.swap(std::process::id(), Relaxed) == 0;
+    // SAFETY: the face keeps this library loaded.
+    if first && unsafe { on_exit(note_exit, std::ptr::null_mut()) } != 0 {
+        return Err(Error::new(ErrorClass::NoMem, "cannot register an exit handler"));
+    }
+    Ok(())
+}

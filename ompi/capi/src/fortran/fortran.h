@@ -1,0 +1,122 @@
+/* What the entry points of libmpifort share. The library is a client of the MPICH ABI, whose handles,
+ * statuses and flags are laid out as gfortran's INTEGER and LOGICAL are.
+ *
+ * Fortran passes every argument by address, an absent one as null, and the lengths of strings last. */
+
+#ifndef SKEIN_FORTRAN_H
+#define SKEIN_FORTRAN_H
+
+#include <stdlib.h>
+
+#include "../../generated/include/mpi.h"
+
+/* Another name for a function of the same file. It is weak, so that a profiler may replace it. */
+#define ALIAS(function, name) __asm__(".weak " #name "\n.set " #name ", " #function);
+
+/* The names that compilers give a routine and its profiling twin, except pmpi_x_. */
+#define SPELLINGS(function, lower, UPPER) \
+    ALIAS(function, lower##_) ALIAS(function, lower##__) ALIAS(function, p##lower##__) \
+    ALIAS(function, p##lower) ALIAS(function, P##UPPER) \
+    __asm__(".weak " #lower ", " #UPPER "\n.set " #lower ", " #function "\n.set " #UPPER ", " #function);
+
+#define COMPARISON(name, operator) \
+    int name(const int *a, const int *b) { return *a operator *b; }
+
+#define SIZEOF(name, bytes) \
+    void name(const void *x, int *size, int *ierror) { (void)x, *size = bytes, report(ierror, MPI_SUCCESS); }
+
+/* Marks a pointer whose memory is freed when it goes out of scope. */
+#define SCRATCH __attribute__((cleanup(free_scratch)))
+
+/* Room for any string that a call writes without being told a length. */
+#define LONGEST_TEXT MPI_MAX_LIBRARY_VERSION_STRING
+
+/* A Fortran subroutine, before it is cast to its real type. */
+typedef void Procedure(void);
+
+/* The common blocks. A program has its own copies, which the loader prefers to ours. */
+extern struct Sentinels { int bottom, in_place; MPI_Status status_ignore; } mpipriv1_;
+extern struct Ignored { MPI_Status statuses; int errcodes; } mpipriv2_;
+extern struct NoArguments { char argvs, argv; } mpiprivc_;
+extern int mpifcmb5_; /* MPI_UNWEIGHTED */
+extern int mpifcmb9_; /* MPI_WEIGHTS_EMPTY */
+extern int mpifcmba_; /* MPI_BUFFER_AUTOMATIC */
+
+static inline void report(int *ierror, int code) {
+    if (ierror) *ierror = code;
+}
+
+static inline void free_scratch(void *variable) {
+    free(*(void **)variable);
+}
+
+static inline void *c_buffer(void *buffer) {
+    if (buffer == &mpipriv1_.in_place) return MPI_IN_PLACE;
+    if (buffer == &mpipriv1_.bottom) return MPI_BOTTOM;
+    return buffer == &mpifcmba_ ? MPI_BUFFER_AUTOMATIC : buffer;
+}
+
+static inline void *fortran_buffer(void *buffer) {
+    return buffer == MPI_BUFFER_AUTOMATIC ? &mpifcmba_ : buffer;
+}
+
+/* One status or an array. Programs mix up the two constants, and C has one value for both. */
+static inline MPI_Status *c_status(void *status) {
+    return status == &mpipriv1_.status_ignore || status == &mpipriv2_.statuses ? MPI_STATUS_IGNORE : status;
+}
+
+static inline int *c_weights(int *weights) {
+    if (weights == &mpifcmb5_) return MPI_UNWEIGHTED;
+    return weights == &mpifcmb9_ ? MPI_WEIGHTS_EMPTY : weights;
+}
+
+static inline int *c_errcodes(int *errcodes) {
+    return errcodes == &mpipriv2_.errcodes ? MPI_ERRCODES_IGNORE : errcodes;
+}
+
+/* It exists so that the compiler must assume that the buffer changes. */
+static inline void fortran_f_sync_reg(void *buffer) {
+    (void)buffer;
+}
+
+#pragma GCC visibility push(hidden)
+
+/* values.c */
+void *allocate(size_t count, size_t size);
+_Noreturn void out_of_memory(void);
+MPI_Aint *widened(const int *values, int count);
+void count_from_one(int *indices, int count, int code);
+
+/* strings.c */
+char *c_text(const char *text, size_t length);
+char *c_word(const char *text, size_t length);
+void store_text(char *into, size_t length, const char *text);
+int fortran_info_get(int *info, char *key, int *valuelen, char *value, int *flag, size_t key_length,
+                     size_t value_length);
+int fortran_info_get_string(int *info, char *key, int *buflen, char *value, int *flag, size_t key_length,
+                            size_t value_length);
+int fortran_session_get_nth_pset(int *session, int *info, int *n, int *pset_len, char *name, size_t length);
+int fortran_comm_spawn(char *command, char *argv, int *maxprocs, int *info, int *root, int *comm, int *intercomm,
+                       int *errcodes, size_t command_length, size_t argv_length);
+int fortran_comm_spawn_multiple(int *count, char *commands, char *argvs, int *maxprocs, int *infos, int *root,
+                                int *comm, int *intercomm, int *errcodes, size_t command_length, size_t argv_length);
+
+/* attributes.c */
+int c_key(int key);
+void *c_attribute(MPI_Aint value);
+MPI_Aint fortran_attribute(int key, void *value);
+int fortran_keyval_create(Procedure *copy, Procedure *delete, int *key, int *extra);
+int fortran_comm_create_keyval(Procedure *copy, Procedure *delete, int *key, MPI_Aint *extra);
+int fortran_type_create_keyval(Procedure *copy, Procedure *delete, int *key, MPI_Aint *extra);
+int fortran_win_create_keyval(Procedure *copy, Procedure *delete, int *key, MPI_Aint *extra);
+
+/* callbacks.c */
+int fortran_grequest_start(Procedure *query, Procedure *release, Procedure *cancel, MPI_Aint *extra, int *request);
+int fortran_register_datarep(char *name, Procedure *read, Procedure *write, Procedure *extent, MPI_Aint *extra,
+                             size_t length);
+int fortran_register_datarep_c(char *name, Procedure *read, Procedure *write, Procedure *extent, MPI_Aint *extra,
+                               size_t length);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,47 @@
+/* The common blocks, and arrays of numbers. */
+
+#include <stdio.h>
+
+#include "fortran.h"
+
+/* The linker warns if a definition is less aligned than gfortran's common block. */
+#define BLOCK __attribute__((aligned(32)))
+
+BLOCK struct Sentinels mpipriv1_;
+BLOCK struct Ignored mpipriv2_;
+BLOCK struct NoArguments mpiprivc_;
+BLOCK int mpifcmb5_, mpifcmb9_, mpifcmba_;
+
+/* Lets C recognise the statuses that Fortran code passes to it. */
+__attribute__((constructor)) static void publish_ignored_statuses(void) {
+    MPI_F_STATUS_IGNORE = (MPI_Fint *)&mpipriv1_.status_ignore;
+    MPI_F_STATUSES_IGNORE = (MPI_Fint *)&mpipriv2_.statuses;
+    MPI_F08_STATUS_IGNORE = (MPI_F08_status *)&mpipriv1_.status_ignore;
+    MPI_F08_STATUSES_IGNORE = (MPI_F08_status *)&mpipriv2_.statuses;
+}
+
+void out_of_memory(void) {
+    fputs("skein: no memory is left for the arguments of a Fortran call\n", stderr);
+    PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
+    abort();
+}
+
+/* Zeroed memory. It ends the job if there is none, as the core library does. */
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory) out_of_memory();
+    return memory;
+}
+
+/* A negative count is for the call to refuse. */
+MPI_Aint *widened(const int *values, int count) {
+    MPI_Aint *wide = allocate(count < 0 ? 0 : count, sizeof *wide);
+    for (int i = 0; i < count; i++) wide[i] = values[i];
+    return wide;
+}
+
+/* Converts the indices that MPI_Waitsome or one of its kin gave, if `code` says that it gave any. */
+void count_from_one(int *indices, int count, int code) {
+    if (code != MPI_SUCCESS && code != MPI_ERR_IN_STATUS) return;
+    for (int i = 0; i < count; i++) indices[i]++;
+}

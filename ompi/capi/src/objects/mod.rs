@@ -1,0 +1,99 @@
+//! The objects that handles stand for, where the engine does not keep them itself.
+//!
+//! Most are in [`Objects`], which a call reaches only while it is inside the engine. Info objects and
+//! error handlers exist before MPI_Init, so they have locks of their own.
+
+mod comms;
+mod errhandlers;
+mod files;
+mod infos;
+mod ops;
+mod own_codes;
+mod owners;
+mod recipe;
+mod table;
+mod types;
+mod windows;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ompi::attr::Keys;
+use ompi::group::Group;
+use opal::buffer::Buffer;
+use opal::class::FastMap;
+
+use crate::abi::handles::{FileId, GroupId, OpId, TypeId, WinId};
+use crate::args::{CopyFn, DeleteFn};
+use crate::calls::generalized::Generalized;
+
+pub use comms::CommRecord;
+pub use errhandlers::Errhandler;
+pub use files::{Datarep, FileRecord, UserDatarep};
+pub use infos::infos;
+pub use ops::OpRecord;
+pub use own_codes::own_codes;
+pub use owners::Owner;
+pub use recipe::{Ingredient, Recipe};
+pub use table::Table;
+pub use types::TypeRecord;
+pub use windows::WinRecord;
+
+/// The callbacks of an attribute key, and the state that they are given.
+#[derive(Clone, Copy)]
+pub struct KeyCallbacks {
+    pub copy: CopyFn,
+    pub delete: DeleteFn,
+    pub extra: usize,
+}
+
+/// The attributes of one object.
+pub type Attributes = ompi::attr::Attributes<KeyCallbacks, usize>;
+
+pub struct Objects {
+    pub types: Table<TypeId, TypeRecord>,
+    /// The datatypes that MPI_Type_create_f90_* have made. They count as predefined.
+    pub fortran_kinds: Vec<TypeId>,
+    /// Freed datatypes whose handles a pending reduction may still pass to the program's function.
+    lingering_types: Vec<TypeId>,
+    pub ops: Table<OpId, OpRecord>,
+    pub groups: Table<GroupId, Group>,
+    /// By the engine's index of the communicator.
+    comms: Vec<Option<CommRecord>>,
+    pub files: Table<FileId, FileRecord>,
+    /// What MPI_Register_datarep has added.
+    pub datareps: Vec<Arc<UserDatarep>>,
+    pub comm_keys: Keys<KeyCallbacks>,
+    pub type_keys: Keys<KeyCallbacks>,
+    /// By the engine's index of the request.
+    pub generalized: FastMap<u32, Generalized>,
+    /// By the index of a group that comes from a session, the index of that.
+    pub group_sessions: FastMap<u32, u32>,
+    pub win_keys: Keys<KeyCallbacks>,
+    pub windows: FastMap<WinId, Box<WinRecord>>,
+    /// The memory that snapshots hold, by name.
+    pub protected: BTreeMap<String, Buffer>,
+}
+
+impl Objects {
+    pub fn new() -> Self {
+        Self {
+            types: Table::new(types::predefined()),
+            fortran_kinds: Vec::new(),
+            lingering_types: Vec::new(),
+            ops: Table::new(ops::predefined()),
+            groups: Table::new([Group::EMPTY]),
+            comms: comms::predefined(),
+            files: Table::new([]),
+            datareps: Vec::new(),
+            // Apart from each other, and from the predefined keys of both ABIs.
+            comm_keys: Keys::new(0x1000_0000..0x1800_0000),
+            type_keys: Keys::new(0x1800_0000..0x2000_0000),
+            generalized: FastMap::default(),
+            group_sessions: FastMap::default(),
+            win_keys: Keys::new(0x0800_0000..0x1000_0000),
+            windows: FastMap::default(),
+            protected: BTreeMap::new(),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Reduction operations, and what one means for a datatype.
+
+use ompi::engine::Reduction;
+use opal::op::Op;
+
+use crate::abi::predefined::OPS;
+use crate::prelude::*;
+
+#[derive(Clone, Copy)]
+pub enum OpRecord {
+    Predefined(Op),
+    User { function: UserFn, commutes: bool },
+}
+
+pub(super) fn predefined() -> impl Iterator<Item = OpRecord> {
+    OPS.iter().copied().map(OpRecord::Predefined)
+}
+
+impl Mpi {
+    #[inline(always)]
+    pub fn reduction(&self, op: OpId, id: TypeId) -> Result<Reduction<'static>> {
+        let TypeRecord { datatype, lease, .. } = self.objects().types.get(id)?;
+        match *self.objects().ops.get(op)? {
+            OpRecord::Predefined(op) => Reduction::predefined(op, datatype),
+            OpRecord::User { function, commutes } => {
+                Ok(function.reduction(commutes, id, lease.clone(), datatype))
+            }
+        }
+    }
+}

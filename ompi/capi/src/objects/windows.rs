@@ -1,0 +1,35 @@
+//! What the C interface keeps about a window, beside the engine's own record.
+
+use std::sync::atomic::{AtomicI32, AtomicIsize};
+
+use ompi::info::Info;
+use ompi::win::WindowId;
+
+use super::table::stale;
+use crate::abi::handles::Handle;
+use crate::prelude::*;
+
+/// It is boxed, since the program gets the addresses of its numbers.
+pub struct WinRecord {
+    pub base: usize,
+    pub size: AtomicIsize,
+    pub unit: AtomicI32,
+    pub flavor: AtomicI32,
+    pub model: AtomicI32,
+    pub name: Vec<u8>,
+    pub info: Info,
+    pub attributes: Attributes,
+}
+
+impl From<WinId> for WindowId {
+    #[inline(always)]
+    fn from(id: WinId) -> Self {
+        Self(id.index())
+    }
+}
+
+impl Mpi {
+    pub fn win_record(&mut self, win: WinId) -> Result<&mut WinRecord> {
+        Ok(self.objects_mut().windows.get_mut(&win).ok_or_else(stale::<WinId>)?)
+    }
+}

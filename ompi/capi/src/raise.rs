@@ -1,0 +1,143 @@
+//! Delivers an error to its handler, or ends the job with it.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::io::Write;
+
+use crate::abi::codes;
+use crate::prelude::*;
+
+/// What a failing call has said about its error, beyond the error itself.
+#[derive(Default)]
+struct Blame {
+    owner: Option<Owner>,
+    handler: Option<(Owner, ErrhandlerId)>,
+    code: Option<i32>,
+}
+
+thread_local! {
+    /// A call leaves the engine before its error is raised, so another thread may get in between.
+    static BLAME: Cell<Blame> = Cell::default();
+}
+
+impl Mpi {
+    /// Sends the error that this call is about to return to the handler of `owner`.
+    #[cold]
+    pub fn blame(&mut self, owner: impl Into<Owner>) {
+        BLAME.set(Blame { owner: Some(owner.into()), ..BLAME.take() });
+    }
+
+    /// The error for a callback that returned `code`. The call will return that code.
+    #[cold]
+    pub fn callback_failed(&mut self, code: i32) -> Error {
+        blame_code(code);
+        callback_error(code)
+    }
+}
+
+pub fn callback_error(code: i32) -> Error {
+    Error::new(ErrorClass::Other, format_args!("a callback returned error code {code}"))
+}
+
+/// Has this call return `code` for the error that it is about to return.
+pub fn blame_code(code: i32) {
+    BLAME.set(Blame { code: Some(code), ..BLAME.take() });
+}
+
+/// Sends the error that this call is about to return to `handler`, which no object has yet.
+pub fn blame_handler(owner: Owner, handler: ErrhandlerId) {
+    BLAME.set(Blame { handler: Some((owner, handler)), ..BLAME.take() });
+}
+
+/// An error of the tool interface. The call will return `code`.
+pub fn tool_error(abi: Abi, code: Constant) -> Error {
+    blame_code(code.of(abi));
+    Error::new(ErrorClass::Other, "")
+}
+
+/// Who handles an error of `call`, which is about `owner` if that is valid.
+fn handler_for(
+    mpi: Option<&Mpi>,
+    call: &str,
+    owner: Option<Owner>,
+) -> Option<(Owner, ErrhandlerId)> {
+    let with_handler = |owner: Owner| Some((owner, owner.handler().ok()?));
+    let comm = if let Some(Owner::Comm(comm)) = owner { Some(comm) } else { None };
+    owner.map(Owner::visible).and_then(with_handler).or_else(|| {
+        match call.starts_with("MPI_File_") {
+            true => with_handler(Owner::File(None)),
+            false => {
+                mpi.map(|mpi| mpi.objects().handler_for(comm)).map(|(comm, id)| (comm.into(), id))
+            }
+        }
+    })
+}
+
+/// Raises the error of `call`, which has left the engine, and gives the code to return. `handle`
+/// is its communicator, window, file or session.
+#[cold]
+#[inline(never)]
+pub fn error(abi: Abi, call: &str, handle: u32, error: Error) -> i32 {
+    // The tool interface has no error handlers.
+    if call.starts_with("MPI_T_") {
+        return BLAME.take().code.unwrap_or(MPI_T_ERR_INVALID.of(abi));
+    }
+    let (class, blame, mpi) = (codes::of_class(error.class()), BLAME.take(), Mpi::enter(abi).ok());
+    let handler = handler_for(mpi.as_ref(), call, blame.owner.or(Owner::from_raw(abi, handle)));
+    drop(mpi);
+    let Some((owner, handler)) = blame.handler.or(handler) else {
+        fatal(abi, call, class.of(abi), error)
+    };
+
+    let code = |abi| blame.code.unwrap_or(class.of(abi));
+    match Errhandler::of(handler) {
+        Errhandler::Return => {}
+        Errhandler::Fatal => fatal(abi, call, code(abi), error),
+        Errhandler::User(function) => function.call(owner, code(function.abi())),
+    }
+    code(abi)
+}
+
+/// Refuses a function that is not implemented.
+pub fn unsupported(abi: Abi, call: &str, comm: u32) -> i32 {
+    let reason = "Skein MPI does not implement this function";
+    error(abi, call, comm, Error::new(ErrorClass::UnsupportedOperation, reason))
+}
+
+/// Ends the job. After a panic the engine's state is unknown, so no handler may carry on.
+#[cold]
+#[inline(never)]
+pub fn panicked(call: &str) -> ! {
+    let abi = Abi::Standard;
+    fatal(abi, call, MPI_ERR_INTERN.of(abi), "the library panicked")
+}
+
+/// What MPI_ERRORS_ARE_FATAL does.
+pub fn fatal(abi: Abi, call: &str, code: i32, reason: impl Display) -> ! {
+    let name = codes::identify(abi, code).map_or(format!("error {code}"), |(_, name)| name.into());
+    let status = if (1..=255).contains(&code) { code } else { 1 };
+    abort(status, format_args!("{call} failed"), format_args!(": {reason} ({name})"))
+}
+
+/// Ends the job with the message "`what` on rank N`details`".
+pub fn abort(status: i32, what: impl Display, details: impl Display) -> ! {
+    abort_saying(status, |rank| match rank {
+        Some(rank) => format!("{what} on rank {rank}{details}"),
+        None => format!("{what}{details}"),
+    })
+}
+
+/// Ends the job. `message` gets this process's rank, if that is known.
+pub fn abort_saying(status: i32, message: impl FnOnce(Option<u32>) -> String) -> ! {
+    // SAFETY: a null stream means all of them. The program's last words often explain the error.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    if let Some(engine) = crate::engine::live() {
+        engine.abort(status, &message(Some(engine.job().name().rank)));
+    }
+    let rank = std::env::var("OMPI_COMM_WORLD_RANK").ok().and_then(|rank| rank.parse().ok());
+    let line = format!("skein: {}\n", message(rank));
+    // There is nobody to tell if this fails.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+    // SAFETY: it has no preconditions. Exit handlers are skipped, because they may call MPI.
+    unsafe { libc::_exit(status) }
+}

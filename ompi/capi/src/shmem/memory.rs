@@ -1,0 +1,43 @@
+//! The symmetric heap, and questions about addresses.
+
+use std::ptr::{self, NonNull};
+
+use oshmem::engine::Checked;
+
+use super::state::Shmem;
+
+/// What `malloc` gives, which suits any C type.
+const ALIGNMENT: usize = 16;
+
+fn or_null(at: Option<NonNull<u8>>) -> *mut u8 {
+    at.map_or(ptr::null_mut(), NonNull::as_ptr)
+}
+
+pub fn malloc(shmem: &Shmem, size: usize) -> Checked<*mut u8> {
+    align(shmem, ALIGNMENT, size)
+}
+
+pub fn calloc(shmem: &Shmem, count: usize, size: usize) -> Checked<*mut u8> {
+    shmem.pe.allocate(count.saturating_mul(size), ALIGNMENT, true).map(or_null)
+}
+
+pub fn align(shmem: &Shmem, alignment: usize, size: usize) -> Checked<*mut u8> {
+    shmem.pe.allocate(size, alignment, false).map(or_null)
+}
+
+pub fn realloc(shmem: &Shmem, old: *mut u8, size: usize) -> Checked<*mut u8> {
+    shmem.pe.reallocate(old, size).map(or_null)
+}
+
+pub fn free(shmem: &Shmem, at: *mut u8) -> Checked<()> {
+    shmem.pe.free(at)
+}
+
+pub fn addr_accessible(shmem: &Shmem, at: *const u8, pe: i32) -> Checked<i32> {
+    Ok(shmem.pe.is_accessible(at, pe).into())
+}
+
+#[inline(always)]
+pub fn pointer(shmem: &Shmem, at: *const u8, pe: i32) -> Checked<*mut u8> {
+    Ok(or_null(shmem.pe.direct(at, 1, pe)))
+}

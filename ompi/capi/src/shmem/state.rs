@@ -1,0 +1,99 @@
+//! The one PE of a C program, and the objects that go with it. It knows no call.
+
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use oshmem::engine::{Checked, Misuse, Pe, Statics, Team, Teams};
+
+use super::constants::SHMEM_THREAD_MULTIPLE;
+use super::contexts::Ctx;
+use super::handles::Handles;
+use crate::engine;
+
+pub struct Shmem {
+    pub pe: Pe,
+    pub predefined: Teams,
+    pub teams: Handles<Team>,
+    pub contexts: Handles<Ctx>,
+    pub thread_level: i32,
+}
+
+const FRESH: u8 = 0;
+const STARTING: u8 = 1;
+const RUNNING: u8 = 2;
+const FINALIZED: u8 = 3;
+
+struct Library {
+    /// It only ever moves forward.
+    phase: AtomicU8,
+    /// Written once, while the phase is `STARTING`. It is never dropped, so the heap stays readable.
+    shmem: UnsafeCell<MaybeUninit<Shmem>>,
+}
+
+// SAFETY: threads use the PE at once only if the engine was told to allow that.
+unsafe impl Sync for Library {}
+
+static LIBRARY: Library =
+    Library { phase: AtomicU8::new(FRESH), shmem: UnsafeCell::new(MaybeUninit::uninit()) };
+
+/// Joins the job. This can be tried only once.
+pub fn start(thread_level: i32) -> Checked<&'static Shmem> {
+    if LIBRARY.phase.compare_exchange(FRESH, STARTING, Acquire, Acquire).is_err() {
+        return Err(Misuse::new("", "OpenSHMEM can be initialised only once"));
+    }
+    oshmem::engine::prepare();
+    let engine = engine::hold()?;
+    let pe = Pe::start(engine, Statics::Symmetric)?;
+    let predefined = Teams::new(&pe)?;
+    if thread_level == SHMEM_THREAD_MULTIPLE {
+        engine.allow_threads();
+    }
+    let shmem =
+        Shmem { pe, predefined, teams: Handles::new(), contexts: Handles::new(), thread_level };
+    // SAFETY: this thread alone moved the phase to `STARTING`, in which nobody reads the state.
+    unsafe { LIBRARY.shmem.get().write(MaybeUninit::new(shmem)) };
+    LIBRARY.phase.store(RUNNING, Release);
+    running()
+}
+
+/// Leaves the job, unless that was done before.
+pub fn finalize() -> Checked<()> {
+    if LIBRARY.phase.load(Relaxed) == FINALIZED {
+        return Ok(());
+    }
+    running()?.pe.finalize()?;
+    LIBRARY.phase.store(FINALIZED, Release);
+    Ok(engine::release()?)
+}
+
+#[inline(always)]
+pub fn running() -> Checked<&'static Shmem> {
+    up_to(RUNNING)
+}
+
+/// For questions whose answers outlast `shmem_finalize`, which programs do ask after it.
+#[inline(always)]
+pub fn started() -> Checked<&'static Shmem> {
+    up_to(FINALIZED)
+}
+
+#[inline(always)]
+fn up_to(last: u8) -> Checked<&'static Shmem> {
+    // Pairs with the release in `start`.
+    if !(RUNNING..=last).contains(&LIBRARY.phase.load(Acquire)) {
+        return Err(not_running());
+    }
+    // SAFETY: the state was set before the phase became `RUNNING`, and is not written again.
+    Ok(unsafe { (*LIBRARY.shmem.get()).assume_init_ref() })
+}
+
+#[cold]
+#[inline(never)]
+fn not_running() -> Box<Misuse> {
+    match LIBRARY.phase.load(Relaxed) {
+        FINALIZED => Misuse::new("", "called after shmem_finalize"),
+        _ => Misuse::new("", "called before shmem_init"),
+    }
+}

@@ -1,0 +1,106 @@
+//! The commonest calls, for the commonest arguments. An entry point tries its shortcut first.
+//!
+//! A shortcut either does the whole call and returns `Some`, or does nothing. It reports no error,
+//! which lets the compiler keep its arguments in registers.
+
+mod one_sided;
+
+pub use one_sided::*;
+
+use crate::abi::handles::Handle;
+use crate::abi::predefined;
+use crate::library;
+use crate::prelude::*;
+
+/// The arguments that a send and a receive share.
+struct Plain {
+    comm: CommId,
+    peer: Peer,
+    tag: Tag,
+    buffer: Buffer,
+}
+
+/// # Safety
+/// The arguments must be what the MPI standard says.
+#[inline(always)]
+unsafe fn plain(
+    abi: Abi,
+    (base, count, datatype): (*mut u8, i32, u32),
+    (peer, tag, comm): (i32, i32, u32),
+) -> Option<Plain> {
+    let size = predefined::dense(abi, datatype)?.size;
+    let comm = CommId::from_raw(abi, comm)?;
+    let len = count as u32 as usize * usize::from(size);
+    (is_ordinary(base) && count >= 0).then(|| Plain {
+        comm,
+        // The engine declines the huge numbers that negative ones turn into.
+        peer: Peer::Rank(peer as u32),
+        tag: Tag::Is(tag as u32),
+        // SAFETY: the caller's promise.
+        buffer: unsafe { Buffer::bytes(base, len) },
+    })
+}
+
+/// # Safety
+/// As for [`plain`], here and below.
+#[inline(always)]
+unsafe fn out(abi: Abi, request: *mut u8) -> Option<Out<RequestId>> {
+    if request.is_null() {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { Out::new(abi, Arg { raw: request, name: &"request" }, abi.handle_width()) }.ok()
+}
+
+#[inline(always)]
+pub unsafe fn send(
+    abi: Abi,
+    (buf, count, datatype, dest, tag, comm): (*mut u8, i32, u32, i32, i32, u32),
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    let it = unsafe { plain(abi, (buf, count, datatype), (dest, tag, comm)) }?;
+    library::try_enter()?.send_short(it.comm, it.peer, it.tag, &it.buffer).then_some(())
+}
+
+#[inline(always)]
+pub unsafe fn isend(
+    abi: Abi,
+    (buf, count, datatype, dest, tag, comm, request): (*mut u8, i32, u32, i32, i32, u32, *mut u8),
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let request = out(abi, request)?;
+        send(abi, (buf, count, datatype, dest, tag, comm))?;
+        request.set(RequestId::SENT);
+    }
+    Some(())
+}
+
+#[inline(always)]
+pub unsafe fn recv(
+    abi: Abi,
+    (buf, count, datatype, source, tag, comm, status): (*mut u8, i32, u32, i32, i32, u32, *mut u8),
+) -> Option<()> {
+    if status.addr() <= 1 && status.addr() != MPI_STATUS_IGNORE.address(abi) {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    let (it, status) = unsafe {
+        let status = StatusOut::new(abi, Arg { raw: status, name: &"status" }).ok()?;
+        (plain(abi, (buf, count, datatype), (source, tag, comm))?, status)
+    };
+    status.set(&library::try_enter()?.recv_short(it.comm, it.peer, it.tag, &it.buffer)?);
+    Some(())
+}
+
+#[inline(always)]
+pub unsafe fn irecv(
+    abi: Abi,
+    (buf, count, datatype, source, tag, comm, request): (*mut u8, i32, u32, i32, i32, u32, *mut u8),
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    let (it, request) =
+        unsafe { (plain(abi, (buf, count, datatype), (source, tag, comm))?, out(abi, request)?) };
+    request.set(library::try_enter()?.irecv_exact(it.comm, it.peer, it.tag, it.buffer)?);
+    Some(())
+}

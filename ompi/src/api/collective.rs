@@ -1,0 +1,294 @@
+//! The blocking collectives. Lengths come from the buffers, and the engine checks that they agree.
+
+use opal::buffer::Buffer;
+
+use super::data::{sink, source};
+use super::{Comm, Data, DataMut, Element, Mpi, Operation};
+use crate::engine::Root;
+use crate::{Error, ErrorClass, Result};
+
+impl From<u32> for Root {
+    #[inline(always)]
+    fn from(rank: u32) -> Self {
+        Self::Rank(rank)
+    }
+}
+
+/// Stands for a collective's buffer whose data is in the other buffer, like `MPI_IN_PLACE`.
+#[derive(Clone, Copy, Debug)]
+pub struct InPlace;
+
+/// A reference to [`Data`] of `T`, or [`InPlace`].
+pub trait Input<T>: sealed::Argument {}
+
+/// A mutable reference to [`DataMut`] of `T`, or [`InPlace`].
+pub trait Output<T>: sealed::Argument {}
+
+impl<T> Input<T> for InPlace {}
+impl<T> Output<T> for InPlace {}
+impl<D: Data + ?Sized> Input<D::Item> for &D {}
+impl<D: DataMut + ?Sized> Output<D::Item> for &mut D {}
+
+mod sealed {
+    use super::{Buffer, Data, DataMut, InPlace, sink, source};
+
+    /// Keeps the buffer from code outside the crate, which a trait bound lets call the method.
+    pub struct Given(pub(super) Option<Buffer>);
+
+    pub trait Argument: Sized {
+        #[doc(hidden)]
+        fn given(self) -> Given {
+            Given(None)
+        }
+    }
+
+    impl Argument for InPlace {}
+
+    impl<D: Data + ?Sized> Argument for &D {
+        #[inline(always)]
+        fn given(self) -> Given {
+            Given(Some(source(self)))
+        }
+    }
+
+    impl<D: DataMut + ?Sized> Argument for &mut D {
+        #[inline(always)]
+        fn given(self) -> Given {
+            Given(Some(sink(self)))
+        }
+    }
+}
+
+/// Cuts the start of `whole` into consecutive blocks of `counts` elements.
+pub(super) fn blocks<T: Element>(whole: &Buffer, counts: &[usize]) -> Result<Vec<Buffer>> {
+    let size = T::datatype().size();
+    let mut offset = 0;
+    let cut = |&count: &usize| {
+        let len = count.saturating_mul(size);
+        if len > whole.len() - offset {
+            let room = whole.len() / size;
+            let why = format_args!("the counts add up to more than the buffer's {room} elements");
+            return Err(Error::new(ErrorClass::Count, why));
+        }
+        offset += len;
+        Ok(whole.window(offset - len, len))
+    };
+    counts.iter().map(cut).collect()
+}
+
+/// The packed bytes of each number of elements.
+pub(super) fn lens<T: Element>(counts: &[usize]) -> Vec<usize> {
+    counts.iter().map(|count| count.saturating_mul(T::datatype().size())).collect()
+}
+
+/// Every member calls each collective, in the same order. An argument that matters only at the
+/// root is ignored elsewhere, where `&mut []` or `&[]` will do.
+impl Comm<'_> {
+    pub(super) fn is_root(&self, root: Root) -> bool {
+        root == if self.remote_size().is_some() { Root::Here } else { Root::Rank(self.rank()) }
+    }
+
+    pub(super) fn at_root(&self, root: Root, buffer: Buffer) -> Buffer {
+        if self.is_root(root) { buffer } else { Buffer::EMPTY }
+    }
+
+    pub(super) fn blocks_at_root<T: Element>(
+        &self,
+        root: Root,
+        whole: Buffer,
+        counts: &[usize],
+    ) -> Result<Vec<Buffer>> {
+        blocks::<T>(&whole, if self.is_root(root) { counts } else { &[] })
+    }
+
+    /// Returns once every member has called it.
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        self.call(|engine, comm| engine.barrier(comm))
+    }
+
+    /// Copies the root's `data` to every other member's.
+    pub fn bcast(&self, data: &mut (impl DataMut + ?Sized), root: impl Into<Root>) -> Result<()> {
+        let (data, root) = (sink(data), root.into());
+        self.call(|engine, comm| engine.bcast(comm, data, root))
+    }
+
+    /// Collects every member's `send` in the root's `recv`, in rank order.
+    pub fn gather<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        let root = root.into();
+        let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
+        self.call(|engine, comm| engine.gather(comm, send, recv, root))
+    }
+
+    /// A gather in which rank `i` gives `counts[i]` elements.
+    pub fn gatherv<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        counts: &[usize],
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        let root = root.into();
+        let (send, recv) = (send.given().0, self.blocks_at_root::<T>(root, sink(recv), counts)?);
+        self.call(|engine, comm| engine.gatherv(comm, send, &recv, root))
+    }
+
+    /// Deals equal blocks of the root's `send` to the members, in rank order.
+    pub fn scatter<T: Element>(
+        &self,
+        send: &(impl Data<Item = T> + ?Sized),
+        recv: impl Output<T>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        let root = root.into();
+        let (send, recv) = (self.at_root(root, source(send)), recv.given().0);
+        self.call(|engine, comm| engine.scatter(comm, send, recv, root))
+    }
+
+    /// A scatter in which rank `i` gets `counts[i]` elements.
+    pub fn scatterv<T: Element>(
+        &self,
+        send: &(impl Data<Item = T> + ?Sized),
+        counts: &[usize],
+        recv: impl Output<T>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        let root = root.into();
+        let (send, recv) = (self.blocks_at_root::<T>(root, source(send), counts)?, recv.given().0);
+        self.call(|engine, comm| engine.scatterv(comm, &send, recv, root))
+    }
+
+    /// Collects every member's `send` in every member's `recv`, in rank order.
+    pub fn allgather<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+    ) -> Result<()> {
+        let (send, recv) = (send.given().0, sink(recv));
+        self.call(|engine, comm| engine.allgather(comm, send, recv))
+    }
+
+    /// An allgather in which rank `i` gives `counts[i]` elements.
+    pub fn allgatherv<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        counts: &[usize],
+    ) -> Result<()> {
+        let (send, recv) = (send.given().0, blocks::<T>(&sink(recv), counts)?);
+        self.call(|engine, comm| engine.allgatherv(comm, send, &recv))
+    }
+
+    /// Makes block `j` of rank `i`'s `send` block `i` of rank `j`'s `recv`.
+    pub fn alltoall<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+    ) -> Result<()> {
+        let (send, recv) = (send.given().0, sink(recv));
+        self.call(|engine, comm| engine.alltoall(comm, send, recv))
+    }
+
+    /// An all-to-all with a count for each block. In place, `send_counts` is ignored.
+    pub fn alltoallv<T: Element>(
+        &self,
+        send: impl Input<T>,
+        send_counts: &[usize],
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        recv_counts: &[usize],
+    ) -> Result<()> {
+        let send = send.given().0.map(|send| blocks::<T>(&send, send_counts)).transpose()?;
+        let recv = blocks::<T>(&sink(recv), recv_counts)?;
+        self.call(|engine, comm| engine.alltoallv(comm, send.as_deref(), &recv))
+    }
+
+    /// Combines the members' `send`, element by element, in the root's `recv`.
+    pub fn reduce<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        op: impl Operation<T>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        let (root, op) = (root.into(), op.reduction()?);
+        let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
+        self.call(|engine, comm| engine.reduce(comm, send, recv, &op, root))
+    }
+
+    /// A reduction whose result every member gets, bit for bit the same.
+    #[inline]
+    pub fn allreduce<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
+        self.call(|engine, comm| engine.allreduce(comm, send, recv, &op))
+    }
+
+    /// A reduction of whose result rank `i` gets the next `counts[i]` elements. In place, `recv` is
+    /// the whole input, and the rank's share ends up at its start.
+    pub fn reduce_scatter<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        counts: &[usize],
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
+        let lens = lens::<T>(counts);
+        self.call(|engine, comm| engine.reduce_scatter(comm, send, recv, &lens, &op))
+    }
+
+    /// [`reduce_scatter`](Self::reduce_scatter) with equal shares.
+    pub fn reduce_scatter_block<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
+        self.call(|engine, comm| engine.reduce_scatter_block(comm, send, recv, &op))
+    }
+
+    /// Gives rank `i` the reduction over ranks `0..=i`.
+    pub fn scan<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
+        self.call(|engine, comm| engine.scan(comm, send, recv, &op))
+    }
+
+    /// Gives rank `i` the reduction over ranks `0..i`. Rank 0's `recv` is left as it is.
+    pub fn exscan<T: Element>(
+        &self,
+        send: impl Input<T>,
+        recv: &mut (impl DataMut<Item = T> + ?Sized),
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
+        self.call(|engine, comm| engine.exscan(comm, send, recv, &op))
+    }
+}
+
+impl Mpi {
+    /// Sets `inout[i] = input[i] op inout[i]`, on this process alone.
+    pub fn reduce_local<T: Element>(
+        &self,
+        input: &(impl Data<Item = T> + ?Sized),
+        inout: &mut (impl DataMut<Item = T> + ?Sized),
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        let (input, inout, op) = (source(input), sink(inout), op.reduction()?);
+        self.call(|engine| engine.reduce_local(input, inout, &op))
+    }
+}

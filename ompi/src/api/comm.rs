@@ -1,0 +1,181 @@
+//! Communicators: what they tell, and how one makes another.
+
+use super::{Group, Mpi};
+use crate::Result;
+use crate::engine::{self, Bridge, CommId, Inside};
+use crate::group::Likeness;
+use crate::topo::{Cartesian, Graph, Topology};
+
+/// A communicator, of one group or between two. Dropping it frees it and sends nothing; its
+/// requests go on.
+///
+/// It cannot outlive MPI:
+///
+/// ```compile_fail,E0505
+/// let mpi = ompi::init().unwrap();
+/// let world = mpi.world();
+/// mpi.finalize();
+/// world.barrier();
+/// ```
+#[derive(Debug)]
+pub struct Comm<'mpi> {
+    mpi: &'mpi Mpi,
+    pub(super) id: CommId,
+}
+
+impl<'mpi> Comm<'mpi> {
+    pub(super) fn new(mpi: &'mpi Mpi, id: CommId) -> Self {
+        Self { mpi, id }
+    }
+
+    #[inline(always)]
+    pub(super) fn call<R>(&self, work: impl FnOnce(&mut Inside, CommId) -> R) -> R {
+        self.mpi.call(|engine| work(engine, self.id))
+    }
+
+    #[inline]
+    fn read<R>(&self, read: impl FnOnce(&engine::Comm) -> R) -> R {
+        self.call(|engine, comm| read(engine.comm(comm).expect("only a drop frees it")))
+    }
+
+    fn own(&self, id: CommId) -> Self {
+        Self::new(self.mpi, id)
+    }
+
+    fn group_of(&self, members: crate::group::Group) -> Group {
+        Group { members, me: self.call(|engine, _| engine.job().name()) }
+    }
+
+    /// The MPI that it belongs to.
+    #[inline]
+    pub fn mpi(&self) -> &'mpi Mpi {
+        self.mpi
+    }
+
+    /// This process's rank in the local group.
+    #[inline]
+    pub fn rank(&self) -> u32 {
+        self.read(engine::Comm::rank)
+    }
+
+    /// The size of the local group.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.read(engine::Comm::size)
+    }
+
+    /// The size of the other group, if this is an intercommunicator.
+    pub fn remote_size(&self) -> Option<u32> {
+        self.read(|comm| comm.is_inter().then(|| comm.peers()))
+    }
+
+    /// The local group.
+    pub fn group(&self) -> Group {
+        self.group_of(self.read(|comm| comm.group().clone()))
+    }
+
+    /// The other group, if this is an intercommunicator.
+    pub fn remote_group(&self) -> Option<Group> {
+        self.read(|comm| comm.remote_group().cloned()).map(|members| self.group_of(members))
+    }
+
+    /// How alike two communicators are.
+    pub fn compare(&self, other: &Comm) -> Result<Likeness> {
+        self.call(|engine, comm| engine.compare_comms(comm, other.id))
+    }
+
+    /// The grid, if it has a Cartesian topology.
+    pub fn cartesian(&self) -> Option<Cartesian> {
+        self.call(|engine, comm| engine.cartesian(comm).ok().cloned())
+    }
+
+    /// The graph, if it has a graph topology.
+    pub fn graph(&self) -> Option<Graph> {
+        self.call(|engine, comm| engine.graph(comm).ok().cloned())
+    }
+}
+
+/// Every member makes these calls, unless one says otherwise. A rank that is left out gets `None`.
+impl Comm<'_> {
+    /// A communicator with the same groups and topology, whose messages are apart from this one's.
+    pub fn dup(&self) -> Result<Self> {
+        Ok(self.own(self.call(|engine, comm| engine.dup_comm(comm))?))
+    }
+
+    /// One communicator for each colour, ordered by key and then by rank.
+    pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
+        Ok(self.call(|engine, comm| engine.split_comm(comm, color, key))?.map(|id| self.own(id)))
+    }
+
+    /// One communicator for each set of ranks that can share memory.
+    pub fn split_shared(&self, key: i64) -> Result<Option<Self>> {
+        let made = self.call(|engine, comm| engine.split_comm_by_node(comm, true, key))?;
+        Ok(made.map(|id| self.own(id)))
+    }
+
+    /// A communicator of `group`.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        let made = self.call(|engine, comm| engine.create_comm(comm, &group.members))?;
+        Ok(made.map(|id| self.own(id)))
+    }
+
+    /// A communicator of `group`, for which only the group's members call.
+    pub fn create_group(&self, group: &Group, tag: u32) -> Result<Option<Self>> {
+        let tag = checked(tag)?;
+        let made = self.call(|engine, comm| engine.create_comm_among(comm, &group.members, tag))?;
+        Ok(made.map(|id| self.own(id)))
+    }
+
+    /// An intercommunicator to another group that makes the same call. This group's `leader`
+    /// reaches the other's as rank `remote_leader` of `bridge`.
+    pub fn create_inter(
+        &self,
+        leader: u32,
+        bridge: &Comm,
+        remote_leader: u32,
+        tag: u32,
+    ) -> Result<Self> {
+        let bridge = checked(tag).map(|tag| Bridge { comm: bridge.id, leader: remote_leader, tag });
+        Ok(self.own(self.call(|engine, comm| engine.create_intercomm(comm, leader, bridge))?))
+    }
+
+    /// Both groups of an intercommunicator as one. The group that says `high` comes second.
+    pub fn merge(&self, high: bool) -> Result<Self> {
+        Ok(self.own(self.call(|engine, comm| engine.merge_intercomm(comm, high))?))
+    }
+
+    /// A communicator of the first ranks, laid out on `grid`.
+    pub fn create_cartesian(&self, grid: &Cartesian) -> Result<Option<Self>> {
+        self.create_topology(Topology::Cartesian(grid.clone()))
+    }
+
+    /// A communicator of the first ranks, laid out on `graph`.
+    pub fn create_graph(&self, graph: &Graph) -> Result<Option<Self>> {
+        self.create_topology(Topology::Graph(graph.clone()))
+    }
+
+    /// The slice of a Cartesian communicator through this rank, along the axes to `keep`.
+    pub fn slice(&self, keep: &[bool]) -> Result<Self> {
+        Ok(self.own(self.call(|engine, comm| engine.slice_cartesian(comm, keep))?))
+    }
+
+    fn create_topology(&self, topology: Topology) -> Result<Option<Self>> {
+        Ok(self.call(|engine, comm| engine.create_topology(comm, topology))?.map(|id| self.own(id)))
+    }
+}
+
+fn checked(tag: u32) -> Result<u32> {
+    if tag > engine::TAG_UB {
+        let why = format!("tag is {tag}, above {}", engine::TAG_UB);
+        return Err(crate::Error::new(crate::ErrorClass::Tag, why));
+    }
+    Ok(tag)
+}
+
+impl Drop for Comm<'_> {
+    fn drop(&mut self) {
+        if self.id != CommId::WORLD && self.id != CommId::SELF {
+            self.call(|engine, comm| engine.free_comm(comm)).expect("only a drop frees it");
+        }
+    }
+}

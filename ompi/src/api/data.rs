@@ -1,0 +1,117 @@
+//! What a call may read or write, and how that becomes one of the engine's buffers.
+
+use std::slice;
+
+use opal::buffer::Buffer;
+
+use super::Element;
+use super::sealed::Sealed;
+use crate::{Error, ErrorClass, Result};
+
+/// Elements to send: one [`Element`], a slice, array or `Vec` of them, or a [`View`](crate::View).
+pub trait Data: Sealed {
+    /// The type of the elements.
+    type Item: Element;
+
+    #[doc(hidden)]
+    fn items(&self) -> &[Self::Item];
+
+    /// A datatype and count that lie within the items, unless all of them are meant.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn selection(&self) -> Option<(&opal::datatype::Datatype, usize)> {
+        None
+    }
+}
+
+/// [`Data`] that can also be received into. A `Vec` keeps its length.
+pub trait DataMut: Data {
+    #[doc(hidden)]
+    fn items_mut(&mut self) -> &mut [Self::Item];
+}
+
+macro_rules! data {
+    ($([$($generics:tt)*] $type:ty, $items:expr, $items_mut:expr;)+) => {$(
+        impl<T: Element, $($generics)*> Sealed for $type {}
+
+        impl<T: Element, $($generics)*> Data for $type {
+            type Item = T;
+
+            #[inline(always)]
+            fn items(&self) -> &[T] {
+                $items(self)
+            }
+        }
+
+        impl<T: Element, $($generics)*> DataMut for $type {
+            #[inline(always)]
+            fn items_mut(&mut self) -> &mut [T] {
+                $items_mut(self)
+            }
+        }
+    )+};
+}
+
+data! {
+    [] T, slice::from_ref, slice::from_mut;
+    [] [T], std::convert::identity, std::convert::identity;
+    [] Vec<T>, Vec::as_slice, Vec::as_mut_slice;
+    [const N: usize] [T; N], Self::as_slice, Self::as_mut_slice;
+}
+
+/// Some data's memory, with its lifetime erased. Whoever makes one keeps the data borrowed, or
+/// owned, until the engine has finished with the buffer, and lets it write only what was mutable.
+#[derive(Clone, Debug)]
+pub struct Place<T> {
+    pub(super) items: *mut [T],
+    pub(super) buffer: Buffer,
+}
+
+impl<T: Element> Place<T> {
+    #[inline(always)]
+    pub(super) fn of<D: Data<Item = T> + ?Sized>(data: &D) -> Self {
+        Self::new(std::ptr::from_ref(data.items()).cast_mut(), data.selection())
+    }
+
+    #[inline(always)]
+    pub(super) fn of_mut<D: DataMut<Item = T> + ?Sized>(data: &mut D) -> Self {
+        let items: *mut [T] = data.items_mut();
+        Self::new(items, data.selection())
+    }
+
+    #[inline(always)]
+    fn new(items: *mut [T], selection: Option<(&opal::datatype::Datatype, usize)>) -> Self {
+        let (datatype, count) = selection.unwrap_or_else(|| (T::datatype(), items.len()));
+        // SAFETY: a view has checked its bounds and size, any bytes make valid elements, and the
+        // maker of a place keeps the memory for the engine.
+        Self { items, buffer: unsafe { Buffer::typed(items.cast(), count, datatype) } }
+    }
+}
+
+/// A buffer to read, for a call that ends before the borrow does.
+#[inline(always)]
+pub(super) fn source(data: &(impl Data + ?Sized)) -> Buffer {
+    Place::of(data).buffer
+}
+
+/// A buffer to write, for a call that ends before the borrow does.
+#[inline(always)]
+pub(super) fn sink(data: &mut (impl DataMut + ?Sized)) -> Buffer {
+    Place::of_mut(data).buffer
+}
+
+/// The bytes that a send of `data` would carry.
+pub fn pack(data: &(impl Data + ?Sized)) -> Vec<u8> {
+    source(data).to_vec()
+}
+
+/// Fills `data` from the start of `bytes`, which [`pack`] made, and returns the bytes left over.
+pub fn unpack<'a>(bytes: &'a [u8], data: &mut (impl DataMut + ?Sized)) -> Result<&'a [u8]> {
+    let buffer = sink(data);
+    let Some((used, rest)) = bytes.split_at_checked(buffer.len()) else {
+        let why = format!("the data takes {} bytes, but {} are given", buffer.len(), bytes.len());
+        return Err(Error::new(ErrorClass::Truncate, why));
+    };
+    buffer.write(0, used);
+    Ok(rest)
+}

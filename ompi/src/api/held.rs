@@ -1,0 +1,83 @@
+//! What a request holds: one buffer, the two of a collective, or none.
+
+use opal::buffer::Buffer;
+
+use super::scope::Ledger;
+use super::{InPlace, Stable, StableMut};
+
+mod sealed {
+    use super::{Buffer, InPlace, Stable};
+
+    /// Keeps the buffer from code outside the crate, which a trait bound lets call the method.
+    pub struct Given(pub(super) Option<Buffer>);
+
+    pub trait Sealed {
+        #[doc(hidden)]
+        fn given(&mut self) -> Given {
+            Given(None)
+        }
+    }
+
+    impl Sealed for () {}
+    impl Sealed for InPlace {}
+    impl<S, R> Sealed for (S, R) {}
+
+    impl<B: Stable> Sealed for B {
+        fn given(&mut self) -> Given {
+            Given(Some(self.place().buffer))
+        }
+    }
+}
+
+/// The memory of a [`StableInput`] or a [`StableOutput`], unless it is in place.
+pub(super) fn unless_in_place(argument: &mut impl Held) -> Option<Buffer> {
+    argument.given().0
+}
+
+/// What a [`Request`](crate::Request) gives back: a [`Stable`] buffer, [`InPlace`], a pair, or `()`.
+pub trait Held: sealed::Sealed {
+    /// How a persistent request reaches its buffer.
+    #[doc(hidden)]
+    type Items;
+
+    /// The ledger of the first to end of the scopes that it borrows from.
+    #[doc(hidden)]
+    fn first_scope(&self) -> Option<&Ledger> {
+        None
+    }
+}
+
+impl Held for () {
+    type Items = ();
+}
+
+impl Held for InPlace {
+    type Items = ();
+}
+
+impl<B: Stable> Held for B {
+    type Items = *mut [B::Item];
+
+    fn first_scope(&self) -> Option<&Ledger> {
+        self.ledger()
+    }
+}
+
+impl<S: Held, R: Held> Held for (S, R) {
+    type Items = ();
+
+    fn first_scope(&self) -> Option<&Ledger> {
+        self.0.first_scope().into_iter().chain(self.1.first_scope()).max_by_key(|it| it.number)
+    }
+}
+
+/// A [`Stable`] buffer of `T`, or [`InPlace`].
+pub trait StableInput<T>: Held {}
+
+/// A [`StableMut`] buffer of `T`, or [`InPlace`].
+pub trait StableOutput<T>: Held {}
+
+impl<T> StableInput<T> for InPlace {}
+impl<T> StableOutput<T> for InPlace {}
+impl<B: Stable> StableInput<B::Item> for B {}
+impl<B: StableMut> StableOutput<B::Item> for B {}

@@ -1,0 +1,252 @@
+//! The non-blocking collectives. Each request holds its call's buffers.
+
+use super::collective::{blocks, lens};
+use super::held::unless_in_place;
+use super::{
+    Comm, Element, Held, Operation, Request, Stable, StableInput, StableMut, StableOutput,
+};
+use crate::Result;
+use crate::engine::Deferred::Immediate;
+use crate::engine::{CommId, Inside, RequestId, Root};
+
+/// Each starts the collective whose name lacks the `i`, and counts in the same order. Its request
+/// gives the buffers back, as `(send, recv)` if there are two. An operation must borrow nothing.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let (mine, mut total) = (world.rank() + 1, 0);
+/// world.scope(|scope| {
+///     let sum = world.iallreduce(scope.lend(&mine), scope.lend_mut(&mut total), ompi::Op::Sum)?;
+///     // Other work goes here.
+///     sum.wait().map(drop)
+/// })?;
+/// assert_eq!(total, world.size() * (world.size() + 1) / 2);
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// A forgotten request would outlast what its operation borrows:
+///
+/// ```compile_fail,E0373
+/// fn reduce(world: &ompi::Comm, limit: u32) {
+///     let op = ompi::UserOp::commutative(|a: u32, b| limit.min(a + b));
+///     std::mem::forget(world.iallreduce(ompi::InPlace, vec![1], op));
+/// }
+/// ```
+impl<'mpi> Comm<'mpi> {
+    /// `start` may give the engine no memory but that of `held`.
+    #[inline]
+    fn begin<B: Held<Items = ()>>(
+        &self,
+        held: B,
+        start: impl FnOnce(&mut Inside, CommId) -> Result<RequestId>,
+    ) -> Result<Request<'mpi, B>> {
+        Ok(Request::holding(self.mpi(), self.call(start)?, (), held))
+    }
+
+    /// Starts a [`barrier`](Self::barrier).
+    pub fn ibarrier(&self) -> Result<Request<'mpi, ()>> {
+        self.begin((), |engine, comm| engine.barrier_as(Immediate, comm))
+    }
+
+    /// Starts a [`bcast`](Self::bcast).
+    pub fn ibcast<B: StableMut>(&self, data: B, root: impl Into<Root>) -> Result<Request<'mpi, B>> {
+        let root = root.into();
+        Request::new(self.mpi(), data, |engine, data| {
+            engine.bcast_as(Immediate, self.id, data, root)
+        })
+    }
+
+    /// Starts a [`gather`](Self::gather).
+    pub fn igather<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        root: impl Into<Root>,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let root = root.into();
+        let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
+        self.begin((send, recv), |engine, comm| {
+            engine.gather_as(Immediate, comm, input, output, root)
+        })
+    }
+
+    /// Starts a [`gatherv`](Self::gatherv).
+    pub fn igatherv<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        counts: &[usize],
+        root: impl Into<Root>,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let root = root.into();
+        let input = unless_in_place(&mut send);
+        let output = self.blocks_at_root::<T>(root, recv.place().buffer, counts)?;
+        self.begin((send, recv), |engine, comm| {
+            engine.gatherv_as(Immediate, comm, input, &output, root)
+        })
+    }
+
+    /// Starts a [`scatter`](Self::scatter).
+    pub fn iscatter<T: Element, S: Stable<Item = T>, R: StableOutput<T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        root: impl Into<Root>,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let root = root.into();
+        let (input, output) = (self.at_root(root, send.place().buffer), unless_in_place(&mut recv));
+        self.begin((send, recv), |engine, comm| {
+            engine.scatter_as(Immediate, comm, input, output, root)
+        })
+    }
+
+    /// Starts a [`scatterv`](Self::scatterv).
+    pub fn iscatterv<T: Element, S: Stable<Item = T>, R: StableOutput<T>>(
+        &self,
+        mut send: S,
+        counts: &[usize],
+        mut recv: R,
+        root: impl Into<Root>,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let root = root.into();
+        let input = self.blocks_at_root::<T>(root, send.place().buffer, counts)?;
+        let output = unless_in_place(&mut recv);
+        self.begin((send, recv), |engine, comm| {
+            engine.scatterv_as(Immediate, comm, &input, output, root)
+        })
+    }
+
+    /// Starts an [`allgather`](Self::allgather).
+    pub fn iallgather<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        self.begin((send, recv), |engine, comm| engine.allgather_as(Immediate, comm, input, output))
+    }
+
+    /// Starts an [`allgatherv`](Self::allgatherv).
+    pub fn iallgatherv<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        counts: &[usize],
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let (input, output) =
+            (unless_in_place(&mut send), blocks::<T>(&recv.place().buffer, counts)?);
+        self.begin((send, recv), |engine, comm| {
+            engine.allgatherv_as(Immediate, comm, input, &output)
+        })
+    }
+
+    /// Starts an [`alltoall`](Self::alltoall).
+    pub fn ialltoall<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        self.begin((send, recv), |engine, comm| engine.alltoall_as(Immediate, comm, input, output))
+    }
+
+    /// Starts an [`alltoallv`](Self::alltoallv).
+    pub fn ialltoallv<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        send_counts: &[usize],
+        mut recv: R,
+        recv_counts: &[usize],
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let input =
+            unless_in_place(&mut send).map(|send| blocks::<T>(&send, send_counts)).transpose()?;
+        let output = blocks::<T>(&recv.place().buffer, recv_counts)?;
+        self.begin((send, recv), |engine, comm| {
+            engine.alltoallv_as(Immediate, comm, input.as_deref(), &output)
+        })
+    }
+
+    /// Starts a [`reduce`](Self::reduce).
+    pub fn ireduce<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        op: impl Operation<T> + 'static,
+        root: impl Into<Root>,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let (root, op) = (root.into(), op.reduction()?);
+        let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
+        self.begin((send, recv), |engine, comm| {
+            engine.reduce_as(Immediate, comm, input, output, &op, root)
+        })
+    }
+
+    /// Starts an [`allreduce`](Self::allreduce).
+    pub fn iallreduce<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        op: impl Operation<T> + 'static,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let op = op.reduction()?;
+        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        self.begin((send, recv), |engine, comm| {
+            engine.allreduce_as(Immediate, comm, input, output, &op)
+        })
+    }
+
+    /// Starts a [`reduce_scatter`](Self::reduce_scatter).
+    pub fn ireduce_scatter<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        counts: &[usize],
+        op: impl Operation<T> + 'static,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let (lens, op) = (lens::<T>(counts), op.reduction()?);
+        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        self.begin((send, recv), |engine, comm| {
+            engine.reduce_scatter_as(Immediate, comm, input, output, &lens, &op)
+        })
+    }
+
+    /// Starts a [`reduce_scatter_block`](Self::reduce_scatter_block).
+    pub fn ireduce_scatter_block<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        op: impl Operation<T> + 'static,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let op = op.reduction()?;
+        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        self.begin((send, recv), |engine, comm| {
+            engine.reduce_scatter_block_as(Immediate, comm, input, output, &op)
+        })
+    }
+
+    /// Starts a [`scan`](Self::scan).
+    pub fn iscan<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        op: impl Operation<T> + 'static,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let op = op.reduction()?;
+        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        self.begin((send, recv), |engine, comm| engine.scan_as(Immediate, comm, input, output, &op))
+    }
+
+    /// Starts an [`exscan`](Self::exscan).
+    pub fn iexscan<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+        &self,
+        mut send: S,
+        mut recv: R,
+        op: impl Operation<T> + 'static,
+    ) -> Result<Request<'mpi, (S, R)>> {
+        let op = op.reduction()?;
+        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        self.begin((send, recv), |engine, comm| {
+            engine.exscan_as(Immediate, comm, input, output, &op)
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! The safe Rust API: types and lifetimes over the engine. It holds no protocol and no algorithm.
+//!
+//! Three rules keep it sound. Any bytes make a valid `Element`, so no peer can forge a value. The
+//! engine gets a pointer only for one blocking call, or from a `Stable` buffer. And every way into
+//! the engine is `Mpi::call`, which neither a panic nor a second call can cross.
+
+mod checkpoint;
+mod collective;
+mod comm;
+mod data;
+mod datatype;
+mod element;
+mod file;
+mod group;
+mod held;
+mod immediate;
+mod mpi;
+mod op;
+mod point_to_point;
+mod probe;
+mod request;
+mod scope;
+mod status;
+mod testing;
+mod value;
+mod window;
+
+pub use collective::{InPlace, Input, Output};
+pub use comm::Comm;
+pub use data::{Data, DataMut, pack, unpack};
+pub use datatype::{Datatype, View};
+pub use element::{Element, Located};
+pub use file::{File, FileOptions, Position};
+pub use group::Group;
+pub use held::{Held, StableInput, StableOutput};
+pub use mpi::{Mpi, init, run, wtick, wtime};
+pub use op::{Op, Operation, UserOp};
+pub use point_to_point::{Mode, Sender};
+pub use probe::Message;
+pub use request::{Persistent, Request};
+pub use scope::{Lent, LentMut, Scope, Stable, StableMut};
+pub use status::Status;
+pub use window::{Epoch, Window};
+
+/// What the macros expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use opal::datatype::Datatype;
+
+    pub use super::element::{Field, field, structure};
+    pub use super::testing::{become_launcher, test_on};
+}
+
+/// Keeps other crates from implementing a trait, so that it can grow.
+mod sealed {
+    pub trait Sealed {}
+}

@@ -1,0 +1,157 @@
+//! The start and end of MPI in a Rust program, the one way into the engine, and the timers.
+
+use std::cell::Cell;
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Comm;
+use crate::engine::{Attachment, CommId, Engine, Holder, Inside};
+use crate::{Error, ErrorClass, Result};
+
+/// The status with which Rust ends a program that panics.
+pub(super) const PANICKED: i32 = 101;
+
+/// This process's part in the job. Everything that communicates borrows from it.
+///
+/// Dropping it finalizes, which waits for every rank; dropping it in a panic ends the job. It may
+/// move to another thread, but threads cannot share it.
+pub struct Mpi {
+    engine: &'static Engine,
+    in_call: Cell<bool>,
+    finalized: bool,
+}
+
+// SAFETY: an engine may move between threads, and every other reference to it moves with this one.
+unsafe impl Send for Mpi {}
+
+/// Joins the job that started this process, or makes it a job of one rank. It works once.
+///
+/// A rank that returns early drops its [`Mpi`], and so waits for ranks that may be waiting for it.
+/// [`run`] ends the job instead.
+pub fn init() -> Result<Mpi> {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    if STARTED.swap(true, Ordering::Relaxed) {
+        let why = "MPI was started before in this process; start it once, and pass `Mpi` around";
+        return Err(Error::new(ErrorClass::Other, why));
+    }
+    let engine = &*Box::leak(Box::new(Engine::start()?));
+    engine.enter().attach_buffer(Holder::Process, Attachment { address: 0, size: None })?;
+    Ok(Mpi { engine, in_call: Cell::new(false), finalized: false })
+}
+
+/// Starts MPI, runs `program` with the communicator of all ranks, and finalizes.
+///
+/// If `program` fails on any rank, the whole job ends with status 1 and that error's text.
+pub fn run<T>(program: impl FnOnce(&Comm) -> Result<T, Box<dyn std::error::Error>>) -> Result<T> {
+    let mpi = init()?;
+    let value = program(&mpi.world()).unwrap_or_else(|error| mpi.abort(1, error));
+    mpi.finalize().map(|()| value)
+}
+
+impl Mpi {
+    /// The communicator of all ranks.
+    pub fn world(&self) -> Comm<'_> {
+        Comm::new(self, CommId::WORLD)
+    }
+
+    /// The communicator of this rank alone.
+    pub fn alone(&self) -> Comm<'_> {
+        Comm::new(self, CommId::SELF)
+    }
+
+    /// The name of this host.
+    pub fn processor_name(&self) -> &str {
+        self.engine.job().hostname()
+    }
+
+    /// Ends every rank. `mpirun` prints `cause` and exits with `code`.
+    pub fn abort(&self, code: i32, cause: impl fmt::Display) -> ! {
+        let rank = self.engine.job().name().rank;
+        self.engine.abort(code, &format!("rank {rank} ends the job: {cause}"))
+    }
+
+    /// Leaves the job once every rank has come here, and unlike a drop reports a failure.
+    pub fn finalize(mut self) -> Result<()> {
+        self.finalized = true;
+        self.engine.finalize()
+    }
+
+    /// Runs `work` in the engine. Convert arguments first: conversions may be the program's code.
+    ///
+    /// A panic ends the job, since unwinding would free buffers that peers are still copying.
+    #[inline(always)]
+    pub(super) fn call<R>(&self, work: impl FnOnce(&mut Inside) -> R) -> R {
+        struct Unwinding<'a>(&'a Mpi);
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                self.0.abort(PANICKED, "it panicked inside an MPI call")
+            }
+        }
+        if self.in_call.replace(true) {
+            self.abort(1, "a reduction's function called MPI, which it must not");
+        }
+        let unwinding = Unwinding(self);
+        let result = work(&mut self.engine.enter());
+        std::mem::forget(unwinding);
+        self.in_call.set(false);
+        result
+    }
+}
+
+/// What the `oshmem` crate builds on.
+#[doc(hidden)]
+impl Mpi {
+    /// # Safety
+    /// The engine may be used only by the thread that has `self`, and until that is finalized.
+    pub unsafe fn engine(&self) -> &'static Engine {
+        self.engine
+    }
+
+    /// The same MPI, as a value whose drop does nothing.
+    ///
+    /// # Safety
+    /// As for [`Mpi::engine`].
+    pub unsafe fn alias(&self) -> Self {
+        Self { engine: self.engine, in_call: self.in_call.clone(), finalized: true }
+    }
+
+    /// A communicator that the caller frees.
+    pub fn borrow_comm(&self, id: CommId) -> ManuallyDrop<Comm<'_>> {
+        ManuallyDrop::new(Comm::new(self, id))
+    }
+}
+
+impl Drop for Mpi {
+    fn drop(&mut self) {
+        if self.finalized {
+            return;
+        }
+        if std::thread::panicking() {
+            self.abort(PANICKED, "it panicked");
+        }
+        if let Err(error) = self.engine.finalize() {
+            self.abort(1, error);
+        }
+    }
+}
+
+impl fmt::Debug for Mpi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mpi").finish_non_exhaustive()
+    }
+}
+
+/// Seconds since the first call in this process, on a clock that never goes back.
+pub fn wtime() -> f64 {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed().as_secs_f64()
+}
+
+/// The resolution of [`wtime`], in seconds.
+pub fn wtick() -> f64 {
+    let resolution = nix::time::ClockId::CLOCK_MONOTONIC.res();
+    resolution.map_or(1e-9, |tick| Duration::from(tick).as_secs_f64())
+}

@@ -1,0 +1,195 @@
+//! Sends and receives: blocking, non-blocking and persistent.
+
+use super::data::{sink, source};
+use super::{Comm, Data, DataMut, Persistent, Request, Stable, StableMut, Status};
+use crate::Result;
+use crate::engine::{self, Peer, Tag};
+
+impl From<u32> for Peer {
+    #[inline(always)]
+    fn from(rank: u32) -> Self {
+        Self::Rank(rank)
+    }
+}
+
+/// `None`, such as the neighbour past the edge of a grid, is [`Peer::Null`].
+impl From<Option<u32>> for Peer {
+    #[inline(always)]
+    fn from(rank: Option<u32>) -> Self {
+        rank.map_or(Self::Null, Self::Rank)
+    }
+}
+
+impl From<u32> for Tag {
+    #[inline(always)]
+    fn from(tag: u32) -> Self {
+        Self::Is(tag)
+    }
+}
+
+/// When a send may complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// When its buffer may be used again.
+    Standard,
+    /// Not before its receive has started.
+    Synchronous,
+    /// At once. What cannot leave yet is copied to the heap.
+    Buffered,
+}
+
+/// A communicator's sends in a chosen [`Mode`]; see [`Comm::mode`].
+#[derive(Clone, Copy, Debug)]
+pub struct Sender<'comm, 'mpi> {
+    comm: &'comm Comm<'mpi>,
+    mode: engine::Mode,
+}
+
+impl<'mpi> Sender<'_, 'mpi> {
+    /// As [`Comm::send`].
+    #[inline]
+    pub fn send(self, data: &(impl Data + ?Sized), to: impl Into<Peer>, tag: u32) -> Result<()> {
+        let (data, to) = (source(data), to.into());
+        self.comm.call(|engine, comm| engine.send(comm, to, Tag::Is(tag), data, self.mode))
+    }
+
+    /// As [`Comm::isend`].
+    #[inline]
+    pub fn isend<B: Stable>(
+        self,
+        data: B,
+        to: impl Into<Peer>,
+        tag: u32,
+    ) -> Result<Request<'mpi, B>> {
+        let to = to.into();
+        Request::new(self.comm.mpi(), data, |engine, data| {
+            engine.isend(self.comm.id, to, Tag::Is(tag), data, self.mode)
+        })
+    }
+
+    /// As [`Comm::send_init`].
+    pub fn send_init<B: Stable>(
+        self,
+        data: B,
+        to: impl Into<Peer>,
+        tag: u32,
+    ) -> Result<Persistent<'mpi, B>> {
+        let to = to.into();
+        Request::new(self.comm.mpi(), data, |engine, data| {
+            engine.send_init(self.comm.id, to, Tag::Is(tag), data, self.mode)
+        })
+        .map(Persistent)
+    }
+}
+
+impl<'mpi> Comm<'mpi> {
+    /// Chooses the mode of a send: `world.mode(Mode::Synchronous).send(&data, 1, 0)`.
+    #[inline]
+    pub fn mode(&self, mode: Mode) -> Sender<'_, 'mpi> {
+        let mode = match mode {
+            Mode::Standard => engine::Mode::Standard,
+            Mode::Synchronous => engine::Mode::Synchronous,
+            Mode::Buffered => engine::Mode::Buffered,
+        };
+        Sender { comm: self, mode }
+    }
+
+    /// Sends `data`. This may wait for the matching receive.
+    #[inline]
+    pub fn send(&self, data: &(impl Data + ?Sized), to: impl Into<Peer>, tag: u32) -> Result<()> {
+        self.mode(Mode::Standard).send(data, to, tag)
+    }
+
+    /// Starts a send.
+    #[inline]
+    pub fn isend<B: Stable>(
+        &self,
+        data: B,
+        to: impl Into<Peer>,
+        tag: u32,
+    ) -> Result<Request<'mpi, B>> {
+        self.mode(Mode::Standard).isend(data, to, tag)
+    }
+
+    /// Prepares a send that can be started many times.
+    pub fn send_init<B: Stable>(
+        &self,
+        data: B,
+        to: impl Into<Peer>,
+        tag: u32,
+    ) -> Result<Persistent<'mpi, B>> {
+        self.mode(Mode::Standard).send_init(data, to, tag)
+    }
+
+    /// Receives into the start of `data`. A longer message is an error.
+    #[inline]
+    pub fn recv(
+        &self,
+        data: &mut (impl DataMut + ?Sized),
+        from: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<Status> {
+        let (data, from, tag) = (sink(data), from.into(), tag.into());
+        Status::checked(self.call(|engine, comm| engine.recv(comm, from, tag, data))?)
+    }
+
+    /// Starts a receive.
+    #[inline]
+    pub fn irecv<B: StableMut>(
+        &self,
+        data: B,
+        from: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<Request<'mpi, B>> {
+        let (from, tag) = (from.into(), tag.into());
+        Request::new(self.mpi(), data, |engine, data| engine.irecv(self.id, from, tag, data))
+    }
+
+    /// Prepares a receive that can be started many times.
+    pub fn recv_init<B: StableMut>(
+        &self,
+        data: B,
+        from: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<Persistent<'mpi, B>> {
+        let (from, tag) = (from.into(), tag.into());
+        Request::new(self.mpi(), data, |engine, data| engine.recv_init(self.id, from, tag, data))
+            .map(Persistent)
+    }
+
+    /// Sends and receives at once, so that a ring of ranks cannot deadlock.
+    pub fn sendrecv(
+        &self,
+        send: &(impl Data + ?Sized),
+        to: impl Into<Peer>,
+        send_tag: u32,
+        recv: &mut (impl DataMut + ?Sized),
+        from: impl Into<Peer>,
+        recv_tag: impl Into<Tag>,
+    ) -> Result<Status> {
+        let (send, to, send_tag) = (source(send), to.into(), Tag::Is(send_tag));
+        let (recv, from, recv_tag) = (sink(recv), from.into(), recv_tag.into());
+        Status::checked(
+            self.call(|engine, comm| {
+                engine.sendrecv(comm, to, send_tag, send, from, recv_tag, recv)
+            })?,
+        )
+    }
+
+    /// Sends `data`, and receives into it.
+    pub fn sendrecv_replace(
+        &self,
+        data: &mut (impl DataMut + ?Sized),
+        to: impl Into<Peer>,
+        send_tag: u32,
+        from: impl Into<Peer>,
+        recv_tag: impl Into<Tag>,
+    ) -> Result<Status> {
+        let (data, to, send_tag) = (sink(data), to.into(), Tag::Is(send_tag));
+        let (from, recv_tag) = (from.into(), recv_tag.into());
+        Status::checked(self.call(|engine, comm| {
+            engine.sendrecv_replace(comm, data, to, send_tag, from, recv_tag)
+        })?)
+    }
+}

@@ -1,0 +1,105 @@
+//! Probes, and receives whose length is not known beforehand.
+
+use std::mem::ManuallyDrop;
+
+use opal::buffer::Buffer;
+
+use super::data::sink;
+use super::{Comm, DataMut, Element, Mpi, Request, StableMut, Status};
+use crate::engine::{self, MessageId, Peer, Tag};
+use crate::{Error, ErrorClass, Result};
+
+/// A message that a matched probe has set aside. Dropping it discards the message.
+#[derive(Debug)]
+#[must_use = "a dropped message is discarded"]
+pub struct Message<'mpi> {
+    mpi: &'mpi Mpi,
+    id: MessageId,
+    status: Status,
+}
+
+impl<'mpi> Comm<'mpi> {
+    /// Waits for a message that such a receive would get, and leaves it there.
+    pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
+        let (from, tag) = (from.into(), tag.into());
+        self.call(|engine, comm| engine.probe(comm, from, tag)).map(Status)
+    }
+
+    /// As [`probe`](Self::probe), without waiting.
+    pub fn iprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Option<Status>> {
+        let (from, tag) = (from.into(), tag.into());
+        Ok(self.call(|engine, comm| engine.iprobe(comm, from, tag))?.map(Status))
+    }
+
+    /// Waits for a message, and sets it aside so that no other receive gets it.
+    pub fn mprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Message<'mpi>> {
+        let (from, tag) = (from.into(), tag.into());
+        Ok(self.message(self.call(|engine, comm| engine.mprobe(comm, from, tag))?))
+    }
+
+    /// As [`mprobe`](Self::mprobe), without waiting.
+    pub fn improbe(
+        &self,
+        from: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<Option<Message<'mpi>>> {
+        let (from, tag) = (from.into(), tag.into());
+        let found = self.call(|engine, comm| engine.improbe(comm, from, tag))?;
+        Ok(found.map(|found| self.message(found)))
+    }
+
+    /// Receives a message of any length.
+    pub fn recv_vec<T: Element>(
+        &self,
+        from: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<(Vec<T>, Status)> {
+        self.mprobe(from, tag)?.recv_vec()
+    }
+
+    fn message(&self, (id, status): (MessageId, engine::Status)) -> Message<'mpi> {
+        Message { mpi: self.mpi(), id, status: Status(status) }
+    }
+}
+
+impl<'mpi> Message<'mpi> {
+    /// Its sender, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// As [`Comm::recv`].
+    pub fn recv(self, data: &mut (impl DataMut + ?Sized)) -> Result<Status> {
+        let data = sink(data);
+        Status::checked(ManuallyDrop::new(self).take(data)?)
+    }
+
+    /// As [`Comm::irecv`].
+    pub fn irecv<B: StableMut>(self, data: B) -> Result<Request<'mpi, B>> {
+        let message = ManuallyDrop::new(self);
+        Request::new(message.mpi, data, |engine, data| engine.imrecv(message.id, data))
+    }
+
+    /// As [`Comm::recv_vec`].
+    pub fn recv_vec<T: Element>(self) -> Result<(Vec<T>, Status)> {
+        let Some(count) = self.status.count::<T>() else {
+            let (bytes, name) = (self.status.0.bytes, std::any::type_name::<T>());
+            let why = format!("the message's {bytes} bytes are not a whole number of {name}");
+            return Err(Error::new(ErrorClass::Type, why));
+        };
+        // SAFETY: any bytes make a valid element.
+        let mut items = vec![unsafe { std::mem::zeroed::<T>() }; count];
+        self.recv(&mut items).map(|status| (items, status))
+    }
+
+    fn take(&self, buffer: Buffer) -> Result<engine::Status> {
+        self.mpi.call(|engine| engine.imrecv(self.id, buffer).and_then(|id| engine.wait(id)))
+    }
+}
+
+impl Drop for Message<'_> {
+    fn drop(&mut self) {
+        // Its sender may be waiting for a receive.
+        let _ = self.take(Buffer::EMPTY);
+    }
+}

@@ -1,0 +1,187 @@
+//! Requests. Each owns its buffer, and gives it up only when the engine has.
+
+use std::fmt;
+
+use opal::buffer::Buffer;
+
+use super::mpi::PANICKED;
+use super::{Held, Mpi, Stable, StableMut, Status};
+use crate::engine::{Inside, RequestId, RequestState};
+use crate::request::Action;
+use crate::{Error, ErrorClass, Result};
+
+/// Waits for a request and frees it. In a panic its match may never come, so it is cancelled first.
+/// A collective cannot be, and ends the job.
+pub(super) fn retire(mpi: &Mpi, id: RequestId) {
+    mpi.call(|engine| {
+        if std::thread::panicking() {
+            engine.cancel(id)?;
+            if engine.is_pending(id) && engine.mtl.requests[id].action == Action::Task {
+                mpi.abort(PANICKED, "it panicked during a collective");
+            }
+        }
+        let persistent = engine.is_persistent(id);
+        engine.wait(id)?;
+        if persistent { engine.free_request(id) } else { Ok(()) }
+    })
+    .expect("a request is valid until it is retired");
+}
+
+/// Waits for a request, and gives its outcome.
+#[inline]
+fn complete(mpi: &Mpi, id: RequestId) -> Result<Status> {
+    mpi.call(|engine| engine.wait(id).and_then(|status| engine.verdict(id, status))).map(Status)
+}
+
+/// An operation under way, which holds its buffer. Dropping it waits.
+///
+/// It cannot outlive MPI:
+///
+/// ```compile_fail,E0505
+/// let mpi = ompi::init().unwrap();
+/// let request = mpi.world().irecv(vec![0u8], 0, 0).unwrap();
+/// mpi.finalize();
+/// request.wait();
+/// ```
+#[must_use = "a dropped request waits at once"]
+pub struct Request<'mpi, B: Held> {
+    mpi: &'mpi Mpi,
+    id: RequestId,
+    items: B::Items,
+    /// `None` once the request has been collected.
+    buffer: Option<B>,
+}
+
+impl<'mpi, B: Stable> Request<'mpi, B> {
+    /// `make` may give the engine the buffer to write only if `B` is [`StableMut`].
+    #[inline]
+    pub(super) fn new(
+        mpi: &'mpi Mpi,
+        mut buffer: B,
+        make: impl FnOnce(&mut Inside, Buffer) -> Result<RequestId>,
+    ) -> Result<Self> {
+        let place = buffer.place();
+        let id = mpi.call(|engine| make(engine, place.buffer))?;
+        Ok(Self::holding(mpi, id, place.items, buffer))
+    }
+}
+
+impl<'mpi, B: Held> Request<'mpi, B> {
+    /// Takes over a request that uses no memory of the program's but `buffer`.
+    #[inline]
+    pub(super) fn holding(mpi: &'mpi Mpi, id: RequestId, items: B::Items, buffer: B) -> Self {
+        buffer.first_scope().inspect(|ledger| ledger.add(id));
+        Self { mpi, id, items, buffer: Some(buffer) }
+    }
+
+    fn release(&mut self) -> Option<B> {
+        let buffer = self.buffer.take()?;
+        buffer.first_scope().inspect(|ledger| ledger.remove(self.id));
+        Some(buffer)
+    }
+
+    /// Waits, and gives the buffer back.
+    pub fn wait(mut self) -> Result<(B, Status)> {
+        let status = complete(self.mpi, self.id);
+        let buffer = self.release().expect("only a wait or a drop takes the buffer");
+        Ok((buffer, status?))
+    }
+
+    /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
+    pub fn test(&self) -> bool {
+        self.mpi.call(|engine| {
+            if engine.is_pending(self.id) {
+                engine.progress();
+            }
+            !engine.is_pending(self.id)
+        })
+    }
+
+    /// Takes the operation back unless it is too late; [`Status::cancelled`] tells which. For a
+    /// collective it always is.
+    pub fn cancel(&self) -> Result<()> {
+        self.mpi.call(|engine| engine.cancel(self.id))
+    }
+
+    /// Waits for all, and gives their results in order, or the first error.
+    pub fn wait_all(requests: impl IntoIterator<Item = Self>) -> Result<Vec<(B, Status)>> {
+        // An iterator that starts requests must start them all before the first wait.
+        let requests: Vec<Self> = requests.into_iter().collect();
+        requests.into_iter().map(Self::wait).collect()
+    }
+
+    /// Waits until one is complete, and gives its index; `None` if there are none.
+    pub fn wait_any(requests: &[Self]) -> Option<usize> {
+        let ids: Vec<RequestId> = requests.iter().map(|request| request.id).collect();
+        Some(requests.first()?.mpi.call(|engine| engine.wait_any(&ids)))
+    }
+}
+
+impl<B: Held> Drop for Request<'_, B> {
+    fn drop(&mut self) {
+        if let Some(_buffer) = self.release() {
+            retire(self.mpi, self.id);
+        }
+    }
+}
+
+/// An operation that can be started again and again. Dropping it waits, if it is under way.
+#[must_use = "it does nothing until it is started"]
+pub struct Persistent<'mpi, B: Stable>(pub(super) Request<'mpi, B>);
+
+impl<B: Stable> Persistent<'_, B> {
+    /// Starts the operation. The last start must have been waited for.
+    pub fn start(&mut self) -> Result<()> {
+        self.0.mpi.call(|engine| engine.start(self.0.id))
+    }
+
+    /// Waits for the last start.
+    pub fn wait(&mut self) -> Result<Status> {
+        complete(self.0.mpi, self.0.id)
+    }
+
+    /// As [`Request::test`].
+    pub fn test(&self) -> bool {
+        self.0.test()
+    }
+
+    /// As [`Request::cancel`].
+    pub fn cancel(&self) -> Result<()> {
+        self.0.cancel()
+    }
+
+    /// The buffer, except between a start and its wait.
+    pub fn buffer(&self) -> Result<&[B::Item]> {
+        // SAFETY: we hold the buffer, and no start can come while it is borrowed.
+        self.idle_items().map(|items| unsafe { &*items })
+    }
+
+    /// The buffer to change, except between a start and its wait.
+    pub fn buffer_mut(&mut self) -> Result<&mut [B::Item]>
+    where
+        B: StableMut,
+    {
+        // SAFETY: as in `buffer`, and this kind of buffer is ours alone.
+        self.idle_items().map(|items| unsafe { &mut *items })
+    }
+
+    fn idle_items(&self) -> Result<*mut [B::Item]> {
+        match self.0.mpi.call(|engine| engine.request_state(self.0.id))? {
+            RequestState::Inactive => Ok(self.0.items),
+            _ => Err(Error::new(ErrorClass::Request, "the buffer is in use; wait for the request")),
+        }
+    }
+}
+
+// These leave the buffer out, because a peer may be writing to it.
+impl<B: Held> fmt::Debug for Request<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.id.0).finish()
+    }
+}
+
+impl<B: Stable> fmt::Debug for Persistent<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Persistent").field(&self.0.id.0).finish()
+    }
+}

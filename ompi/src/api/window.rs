@@ -1,0 +1,323 @@
+//! Windows. The library owns their memory and lends no reference to it, and an operation either
+//! blocks until its buffer is free or holds it in a request.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use opal::buffer::Buffer;
+
+use super::data::{sink, source};
+use super::{Comm, Data, DataMut, Element, Group, Mpi, Op, Request, Stable, StableMut};
+use crate::engine::{Inside, Peer};
+use crate::win::{Change, Lock, Memory, Operation, Section, WindowId};
+use crate::{Error, ErrorClass, Result};
+
+/// An array on each rank of a communicator, which the others read and write during an epoch.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let counter = world.window::<u64>(1)?;
+/// let epoch = counter.lock(0, ompi::Lock::Shared)?;
+/// let ticket = counter.fetch_and_op(1, 0, 0, ompi::Op::Sum)?;
+/// epoch.end()?;
+/// assert!(ticket < u64::from(world.size()));
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// Elements are copied in and out, since other ranks may write them at any time. A read that races
+/// with a write may get bytes of both values, unless both calls are atomic.
+///
+/// A drop waits for no call of another rank, and leaves this rank's part open to them. Once all have
+/// dropped the window, the next one that is made or dropped frees it.
+pub struct Window<'mpi, T> {
+    mpi: &'mpi Mpi,
+    id: WindowId,
+    rank: u32,
+    len: usize,
+    item: PhantomData<fn(T) -> T>,
+}
+
+impl<'mpi> Comm<'mpi> {
+    /// Makes a window with `len` zeroed elements on this rank. Every member calls it, each with a
+    /// length of its own.
+    pub fn window<T: Element>(&self, len: usize) -> Result<Window<'mpi, T>> {
+        if T::datatype().size() == 0 {
+            let why = format_args!("{} has no bytes to share", std::any::type_name::<T>());
+            return Err(Error::new(ErrorClass::Type, why));
+        }
+        let memory = Memory::Allocated(len.saturating_mul(size_of::<T>()));
+        let id = self.call(|engine, comm| {
+            let made = engine.create_window(comm, memory, size_of::<T>());
+            engine.free_deserted_windows().and(made)
+        })?;
+        Ok(Window { mpi: self.mpi(), id, rank: self.rank(), len, item: PhantomData })
+    }
+}
+
+/// As many elements as `ours` has, from `index` on.
+fn section<T: Element>(rank: Peer, index: usize, ours: &Buffer) -> Section<'static> {
+    let (datatype, displacement) = (T::datatype(), index.try_into().unwrap_or(isize::MAX));
+    Section { rank, displacement, count: ours.len() / datatype.size(), datatype }
+}
+
+/// This rank's part. These need no epoch.
+impl<T: Element> Window<'_, T> {
+    /// The number of its elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Fills `data` with the elements from `index` on.
+    pub fn read(&self, data: &mut (impl DataMut<Item = T> + ?Sized), index: usize) -> Result<()> {
+        let into = sink(data);
+        let section = section::<T>(self.rank.into(), index, &into);
+        self.mpi.call(|engine| engine.access_own(self.id, section, &Operation::Get(into)))
+    }
+
+    /// Stores `data` from `index` on.
+    pub fn write(&self, data: &(impl Data<Item = T> + ?Sized), index: usize) -> Result<()> {
+        let from = source(data);
+        let section = section::<T>(self.rank.into(), index, &from);
+        self.mpi.call(|engine| engine.access_own(self.id, section, &Operation::Put(from)))
+    }
+
+    /// A copy of all its elements.
+    pub fn to_vec(&self) -> Vec<T> {
+        // SAFETY: any bytes make a valid element.
+        let mut items = vec![unsafe { std::mem::zeroed() }; self.len];
+        self.read(&mut items, 0).expect("the part has that length");
+        items
+    }
+}
+
+/// Operations on the part of `rank`, from its element `index` on. Each needs an epoch that includes
+/// that rank. What it fetches has arrived when it returns, and what it stores has after a
+/// [`flush`](Self::flush) or the end of the epoch.
+impl<'mpi, T: Element> Window<'mpi, T> {
+    /// Returns once the engine has finished with the operation's buffers.
+    fn operate(&self, section: Section<'_>, operation: Operation) -> Result<()> {
+        self.mpi.call(|engine| {
+            let tickets = engine.access(self.id, section, operation)?;
+            tickets.into_iter().for_each(|ticket| engine.complete(ticket));
+            Ok(())
+        })
+    }
+
+    fn begin<B: Stable>(
+        &self,
+        data: B,
+        (rank, index): (Peer, usize),
+        operation: fn(Buffer) -> Operation,
+    ) -> Result<Request<'mpi, B>> {
+        Request::new(self.mpi, data, |engine, ours| {
+            let tickets =
+                engine.access(self.id, section::<T>(rank, index, &ours), operation(ours))?;
+            engine.request_for(self.id, tickets)
+        })
+    }
+
+    /// Changes one element, and gives what it held.
+    fn exchange(&self, change: Change, operands: &[T], rank: u32, index: usize) -> Result<T> {
+        // SAFETY: any bytes make a valid element.
+        let mut held: T = unsafe { std::mem::zeroed() };
+        let (operand, old) = (source(operands), sink(&mut held));
+        let section = section::<T>(rank.into(), index, &old);
+        self.operate(section, Operation::Update { change, operand, old: Some(old) })?;
+        Ok(held)
+    }
+
+    /// Stores `data` there.
+    pub fn put(
+        &self,
+        data: &(impl Data<Item = T> + ?Sized),
+        rank: impl Into<Peer>,
+        index: usize,
+    ) -> Result<()> {
+        let (rank, from) = (rank.into(), source(data));
+        self.operate(section::<T>(rank, index, &from), Operation::Put(from))
+    }
+
+    /// Fills `data` from there.
+    pub fn get(
+        &self,
+        data: &mut (impl DataMut<Item = T> + ?Sized),
+        rank: impl Into<Peer>,
+        index: usize,
+    ) -> Result<()> {
+        let (rank, into) = (rank.into(), sink(data));
+        self.operate(section::<T>(rank, index, &into), Operation::Get(into))
+    }
+
+    /// Starts a [`put`](Self::put).
+    pub fn iput<B: Stable<Item = T>>(
+        &self,
+        data: B,
+        rank: impl Into<Peer>,
+        index: usize,
+    ) -> Result<Request<'mpi, B>> {
+        self.begin(data, (rank.into(), index), Operation::Put)
+    }
+
+    /// Starts a [`get`](Self::get).
+    pub fn iget<B: StableMut<Item = T>>(
+        &self,
+        data: B,
+        rank: impl Into<Peer>,
+        index: usize,
+    ) -> Result<Request<'mpi, B>> {
+        self.begin(data, (rank.into(), index), Operation::Get)
+    }
+
+    /// Folds `data` into the elements there, each atomically.
+    pub fn accumulate(
+        &self,
+        data: &(impl Data<Item = T> + ?Sized),
+        rank: impl Into<Peer>,
+        index: usize,
+        op: Op,
+    ) -> Result<()> {
+        let (rank, operand) = (rank.into(), source(data));
+        let change = Change::of(op.untyped(), T::datatype())?;
+        let section = section::<T>(rank, index, &operand);
+        self.operate(section, Operation::Update { change, operand, old: None })
+    }
+
+    /// Atomically reads one element.
+    pub fn fetch(&self, rank: u32, index: usize) -> Result<T> {
+        self.exchange(Change::of(opal::op::Op::NoOp, T::datatype())?, &[], rank, index)
+    }
+
+    /// Atomically folds `value` into one element, and gives what that held.
+    pub fn fetch_and_op(&self, value: T, rank: u32, index: usize, op: Op) -> Result<T> {
+        self.exchange(Change::of(op.untyped(), T::datatype())?, &[value], rank, index)
+    }
+
+    /// Atomically replaces one element, and gives what it held.
+    pub fn swap(&self, value: T, rank: u32, index: usize) -> Result<T> {
+        self.exchange(Change::of(opal::op::Op::Replace, T::datatype())?, &[value], rank, index)
+    }
+
+    /// As [`swap`](Self::swap), but only if the element, a number, has the bits of `expected`.
+    pub fn compare_swap(&self, expected: T, value: T, rank: u32, index: usize) -> Result<T> {
+        self.exchange(Change::compare_swap(T::datatype())?, &[expected, value], rank, index)
+    }
+}
+
+/// Epochs. A rank has one kind of access epoch on a window at a time.
+impl<T> Window<'_, T> {
+    fn open(&self, kind: Kind, begin: impl FnOnce(&mut Inside) -> Result<()>) -> Result<Epoch<'_>> {
+        self.mpi.call(begin).map(|()| Epoch { mpi: self.mpi, id: self.id, kind: Some(kind) })
+    }
+
+    /// Completes all ranks' operations since the last fence, and begins an epoch that includes every
+    /// rank. Every member calls it.
+    pub fn fence(&self) -> Result<()> {
+        self.mpi.call(|engine| engine.fence(self.id, true))
+    }
+
+    /// Waits for a lock on the part of `rank`, which need not be in a call. Several ranks may be
+    /// locked at once.
+    pub fn lock(&self, rank: u32, lock: Lock) -> Result<Epoch<'_>> {
+        self.open(Kind::Lock(rank), |engine| engine.lock(self.id, rank.into(), lock, true))
+    }
+
+    /// Waits for a shared lock on every part.
+    pub fn lock_all(&self) -> Result<Epoch<'_>> {
+        self.open(Kind::AllLocks, |engine| engine.lock_all(self.id, true))
+    }
+
+    /// Opens this rank's part to `origins`. The epoch's end waits until each has ended its own.
+    pub fn post(&self, origins: &Group) -> Result<Epoch<'_>> {
+        self.open(Kind::Exposure, |engine| engine.post(self.id, &origins.members))
+    }
+
+    /// Begins an epoch on `targets`. An operation on one, and the epoch's end, wait for its
+    /// [`post`](Self::post).
+    pub fn start(&self, targets: &Group) -> Result<Epoch<'_>> {
+        self.open(Kind::Access, |engine| engine.start_access(self.id, &targets.members, false))
+    }
+
+    /// Waits until the operations so far on `rank`, which is locked, are complete there.
+    pub fn flush(&self, rank: u32) -> Result<()> {
+        self.mpi.call(|engine| engine.flush_window(self.id, Some(rank.into()), true))
+    }
+
+    /// A [`flush`](Self::flush) of every rank that is locked.
+    pub fn flush_all(&self) -> Result<()> {
+        self.mpi.call(|engine| engine.flush_window(self.id, None, true))
+    }
+}
+
+impl<T> Drop for Window<'_, T> {
+    fn drop(&mut self) {
+        self.mpi.call(|engine| engine.abandon_window(self.id)).expect("only a drop frees it");
+    }
+}
+
+impl<T> fmt::Debug for Window<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Lock(u32),
+    AllLocks,
+    Access,
+    Exposure,
+}
+
+/// An open epoch of a [`Window`]. Dropping it ends it. A panic that drops one from
+/// [`post`](Window::post) or [`start`](Window::start) leaves it open, as its peers may never come.
+///
+/// It cannot outlive its window:
+///
+/// ```compile_fail,E0505
+/// fn lock(window: ompi::Window<u8>) {
+///     let epoch = window.lock_all().unwrap();
+///     drop(window);
+///     epoch.end();
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "a dropped epoch ends at once"]
+pub struct Epoch<'window> {
+    mpi: &'window Mpi,
+    id: WindowId,
+    /// `None` once it has ended.
+    kind: Option<Kind>,
+}
+
+impl Epoch<'_> {
+    /// Completes its operations and ends it, and unlike a drop reports a failure.
+    pub fn end(mut self) -> Result<()> {
+        self.close()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some(kind) = self.kind.take() else { return Ok(()) };
+        self.mpi.call(|engine| match kind {
+            Kind::Lock(rank) => engine.unlock(self.id, rank.into()),
+            Kind::AllLocks => engine.unlock_all(self.id),
+            Kind::Access => engine.complete_access(self.id),
+            Kind::Exposure => engine.end_exposure(self.id, true).map(drop),
+        })
+    }
+}
+
+impl Drop for Epoch<'_> {
+    fn drop(&mut self) {
+        let needs_peers = matches!(self.kind, Some(Kind::Access | Kind::Exposure));
+        if !(needs_peers && std::thread::panicking())
+            && let Err(error) = self.close()
+        {
+            self.mpi.abort(1, error);
+        }
+    }
+}

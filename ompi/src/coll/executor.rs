@@ -1,0 +1,290 @@
+//! Carries out a schedule with the engine's sends and receives. It knows no algorithm.
+
+use opal::btl::LinkId;
+use opal::buffer::Buffer;
+
+use super::members::copy_own;
+use super::memory::Aligned;
+use super::plan::{Address, Schedule, Slot, Span, Step};
+use super::reduction::Reduction;
+use crate::engine::{CommId, Context, Inside, RequestId, State, Status};
+use crate::mtl::Envelope;
+use crate::{Error, ErrorClass, Result};
+
+/// Scratch up to this size is kept for the next collective, which then takes no page faults.
+const KEPT_SCRATCH: usize = 16 << 20;
+
+/// How many idle executors are kept.
+const KEPT_EXECUTORS: usize = 32;
+
+/// One collective in progress. It never blocks, and it keeps its memory from one to the next.
+///
+/// An error does not stop it: the other ranks still need this one's messages, and its receives
+/// must finish before their memory is given back. The first error is reported at the end.
+///
+/// Once it is prepared it needs nothing of its communicator, which may then be freed.
+#[derive(Default)]
+pub struct Executor {
+    pub(super) plan: Schedule,
+    given: Vec<Buffer>,
+    scratch: Aligned,
+    local: Channel,
+    remote: Channel,
+    /// The link of each send of the plan, in order.
+    links: Vec<LinkId>,
+    /// Whether the caller stays in the library until the end.
+    blocking: bool,
+    /// The index of the first step that has not been done.
+    next: usize,
+    /// How many of the steps before it are sends.
+    sent: usize,
+    /// Each request in flight, with the index of the step that made it.
+    in_flight: Vec<(RequestId, usize)>,
+    error: Option<Error>,
+}
+
+/// Where the messages to one group go.
+#[derive(Clone, Copy)]
+struct Channel {
+    comm: CommId,
+    /// That of this rank's sends.
+    envelope: Envelope,
+}
+
+impl Channel {
+    /// The channel of a communicator's next collective.
+    #[inline(always)]
+    fn next(state: &mut State, comm: CommId, blocking: bool) -> Result<Channel> {
+        let record = state.comm(comm)?;
+        let (context, source) = (record.context().collective(), record.rank());
+        Ok(Channel {
+            comm,
+            envelope: Envelope { context, source, tag: state.next_coll_tag(comm, blocking) },
+        })
+    }
+}
+
+impl Default for Channel {
+    fn default() -> Self {
+        Channel { comm: CommId::SELF, envelope: Envelope::from_key([0; 2]) }
+    }
+}
+
+/// The memory of past collectives, which later ones use again.
+#[derive(Default)]
+pub(crate) struct Spares {
+    #[expect(clippy::vec_box, reason = "executors move in and out on every call")]
+    executors: Vec<Box<Executor>>,
+    /// The bytes of their scratch.
+    scratch: usize,
+    /// Kept for [`Inside::with_staging`].
+    staging: Aligned,
+}
+
+impl Spares {
+    #[inline]
+    pub(super) fn take(&mut self) -> Box<Executor> {
+        let executor = self.executors.pop().unwrap_or_default();
+        self.scratch -= executor.scratch.len();
+        executor
+    }
+
+    /// Takes an executor that has nothing in flight.
+    #[inline]
+    pub(super) fn give(&mut self, mut executor: Box<Executor>) {
+        executor.plan.clear();
+        executor.given.clear();
+        executor.links.clear();
+        if self.scratch + executor.scratch.len() > KEPT_SCRATCH {
+            // The latest is the likeliest to be needed again.
+            if executor.scratch.len() <= KEPT_SCRATCH {
+                (self.executors, self.scratch) = (Vec::new(), 0);
+            } else {
+                executor.scratch = Aligned::default();
+            }
+        }
+        if self.executors.len() < KEPT_EXECUTORS {
+            self.scratch += executor.scratch.len();
+            self.executors.push(executor);
+        }
+    }
+}
+
+impl Inside<'_> {
+    /// Lends `work` a buffer of `len` bytes that outlasts the schedules it runs.
+    pub(super) fn with_staging<R>(
+        &mut self,
+        len: usize,
+        work: impl FnOnce(&mut Self, Buffer) -> R,
+    ) -> R {
+        let mut staging = std::mem::take(&mut self.spares.staging);
+        staging.grow_to(len);
+        let outcome = work(self, staging.window(0, len));
+        if staging.len() <= KEPT_SCRATCH {
+            self.spares.staging = staging;
+        }
+        outcome
+    }
+}
+
+impl Executor {
+    /// Names one of the caller's buffers for the schedule.
+    pub(super) fn bind(&mut self, buffer: Buffer) -> Span {
+        let span = Span::given(self.given.len() as u32, buffer.len());
+        self.given.push(buffer);
+        span
+    }
+
+    /// Names a buffer, or gives `in_place` if there is none.
+    pub(super) fn bind_or(&mut self, buffer: Option<Buffer>, in_place: Span) -> Span {
+        buffer.map_or(in_place, |buffer| self.bind(buffer))
+    }
+
+    /// Names a buffer for each member.
+    pub(super) fn bind_each<'a>(&mut self, blocks: &'a [Buffer]) -> impl Fn(u32) -> Span + use<'a> {
+        let first = self.given.len() as u32;
+        self.given.extend_from_slice(blocks);
+        move |member| Span::given(first + member, blocks[member as usize].len())
+    }
+
+    /// Makes a written plan ready to run as the communicator's next collective.
+    #[inline]
+    pub(super) fn prepare(
+        &mut self,
+        state: &mut State,
+        comm: CommId,
+        blocking: bool,
+    ) -> Result<()> {
+        self.local = Channel::next(state, comm, blocking)?;
+        if state.comm(comm)?.is_inter() {
+            let local = state.local_comm(comm)?;
+            (self.remote, self.local) = (self.local, Channel::next(state, local, blocking)?);
+        }
+        self.blocking = blocking;
+        self.scratch.grow_to(self.plan.scratch_len());
+        for step in self.plan.steps() {
+            if let Step::Send(to, _) = *step {
+                let (channel, rank) = self.route(to);
+                self.links.push(state.link(channel.comm, rank).unwrap_or_else(|error| {
+                    self.error.get_or_insert(error);
+                    LinkId::NONE
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a prepared plan to a context that nothing else uses, so that it can run at any time.
+    pub(super) fn isolate(&mut self, context: Context) -> Result<()> {
+        for (tag, channel) in [(0, &mut self.local), (1, &mut self.remote)] {
+            channel.envelope = Envelope { context: context.collective(), tag, ..channel.envelope };
+        }
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    /// The outcome of a run that is done. The plan can then run again.
+    #[inline]
+    pub(super) fn conclude(&mut self) -> Result<()> {
+        (self.next, self.sent) = (0, 0);
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    /// Does every step that can be done now. Returns a request that it needs next, unless done.
+    pub(super) fn advance(
+        &mut self,
+        inside: &mut Inside,
+        reduction: Option<&Reduction>,
+    ) -> Option<RequestId> {
+        while let Some(&step) = self.plan.steps().get(self.next) {
+            let outcome = match step {
+                Step::Send(to, span) => {
+                    let (Channel { comm, envelope }, _) = self.route(to);
+                    let (link, data, blocking) =
+                        (self.links[self.sent], self.buffer(span), self.blocking);
+                    self.sent += 1;
+                    if link != LinkId::NONE {
+                        self.track(inside.post_send(comm, link, envelope, data, false, blocking));
+                    }
+                    Ok(())
+                }
+                Step::Recv(from, span) | Step::RecvUpTo(from, span) => {
+                    let (Channel { comm, envelope }, source) = self.route(from);
+                    let pattern = Envelope { source, ..envelope };
+                    self.track(inside.post_receive(comm, pattern, self.buffer(span)));
+                    Ok(())
+                }
+                Step::Copy { from, to } => copy_own(&self.buffer(from), &self.buffer(to)),
+                Step::Reduce { left, right, out } => {
+                    let [left, right, out] = [left, right, out].map(|span| self.buffer(span));
+                    let reduction = reduction.expect("a schedule that reduces has a reduction");
+                    reduction.apply(inside, &left, &right, &out);
+                    Ok(())
+                }
+                Step::Wait => match self.reap(inside) {
+                    Some(pending) => return Some(pending),
+                    None => Ok(()),
+                },
+            };
+            self.note(outcome);
+            self.next += 1;
+        }
+        None
+    }
+
+    fn track(&mut self, request: RequestId) {
+        if request != RequestId::SENT {
+            self.in_flight.push((request, self.next));
+        }
+    }
+
+    /// Finishes the requests in flight, up to one that is still pending.
+    fn reap(&mut self, inside: &mut Inside) -> Option<RequestId> {
+        while let Some(&(request, step)) = self.in_flight.last() {
+            if inside.is_pending(request) {
+                return Some(request);
+            }
+            self.in_flight.pop();
+            let status = inside.finish(request);
+            self.note(check_length(self.plan.steps()[step], status));
+        }
+        None
+    }
+
+    fn note(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.error.get_or_insert(error);
+        }
+    }
+
+    fn route(&self, address: Address) -> (Channel, u32) {
+        match address {
+            Address::Local(rank) => (self.local, rank),
+            Address::Remote(rank) => (self.remote, rank),
+        }
+    }
+
+    #[inline]
+    fn buffer(&self, span: Span) -> Buffer {
+        match span.slot {
+            Slot::Given(index) => self.given[index as usize].window(span.offset, span.len),
+            Slot::Scratch => self.scratch.window(span.offset, span.len),
+        }
+    }
+}
+
+/// Catches ranks that disagree on a count.
+fn check_length(step: Step, status: Status) -> Result<()> {
+    let (from, expected, amount) = match step {
+        Step::Recv(from, span) | Step::RecvUpTo(from, span) if status.truncated => {
+            (from, span.len, "more")
+        }
+        Step::Recv(from, span) if status.bytes < span.len => (from, span.len, "fewer"),
+        _ => return Ok(()),
+    };
+    let (Address::Local(rank) | Address::Remote(rank)) = from;
+    let why = format_args!(
+        "rank {rank} sent {amount} than the {expected} bytes expected here; \
+         the ranks' counts and datatypes must agree"
+    );
+    Err(Error::new(ErrorClass::Truncate, why))
+}

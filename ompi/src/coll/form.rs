@@ -1,0 +1,165 @@
+//! The forms of a collective: blocking, non-blocking and persistent. All run the same schedules.
+
+use super::executor::Executor;
+use super::reduction::Reduction;
+use crate::Result;
+use crate::engine::{Awaited, CommId, Inside, RequestId, State, Status, Task};
+
+/// The request of a collective that is complete when its call returns.
+pub(super) const DONE: RequestId = RequestId::SENT;
+
+#[inline(always)]
+pub(super) fn done((): ()) -> RequestId {
+    DONE
+}
+
+/// When a collective runs. Its reduction, if it has one, lives for `'r`.
+pub trait Form<'r>: Copy {
+    /// Whether the call may wait. It then returns [`RequestId::SENT`].
+    const BLOCKS: bool;
+
+    /// Sees to the schedule that `build` writes. Every member must call this, even one with
+    /// nothing to do, so that all go on counting tags alike.
+    fn run(
+        self,
+        inside: &mut Inside,
+        comm: CommId,
+        reduction: Option<&Reduction<'r>>,
+        build: impl FnOnce(&mut Executor),
+    ) -> Result<RequestId>;
+}
+
+/// The collective is complete when the call returns.
+#[derive(Clone, Copy, Debug)]
+pub struct Blocking;
+
+/// The call returns a request and waits for nobody. The buffers must last as long as the request;
+/// the communicator, datatypes and operation need not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deferred {
+    /// The request is under way, or complete.
+    Immediate,
+    /// The request is persistent. Ranks may start several such in different orders.
+    Persistent,
+}
+
+impl Form<'_> for Blocking {
+    const BLOCKS: bool = true;
+
+    #[inline(always)]
+    fn run(
+        self,
+        inside: &mut Inside,
+        comm: CommId,
+        reduction: Option<&Reduction>,
+        build: impl FnOnce(&mut Executor),
+    ) -> Result<RequestId> {
+        inside.run_schedule(comm, reduction, build).map(done)
+    }
+}
+
+impl Form<'static> for Deferred {
+    const BLOCKS: bool = false;
+
+    #[inline(always)]
+    fn run(
+        self,
+        inside: &mut Inside,
+        comm: CommId,
+        reduction: Option<&Reduction<'static>>,
+        build: impl FnOnce(&mut Executor),
+    ) -> Result<RequestId> {
+        // A persistent request would hold on to more scratch than it needs.
+        let mut executor =
+            if self == Self::Immediate { inside.spares.take() } else { Box::default() };
+        build(&mut executor);
+        match self {
+            Self::Immediate => inside.start_schedule(comm, reduction, executor),
+            Self::Persistent => inside.keep_schedule(comm, reduction, executor),
+        }
+    }
+}
+
+impl Inside<'_> {
+    /// Runs the schedule that `build` writes to its end.
+    #[inline]
+    pub(super) fn run_schedule(
+        &mut self,
+        comm: CommId,
+        reduction: Option<&Reduction>,
+        build: impl FnOnce(&mut Executor),
+    ) -> Result<()> {
+        let mut executor = self.spares.take();
+        build(&mut executor);
+        self.complete_schedule(comm, reduction, executor)
+    }
+
+    fn complete_schedule(
+        &mut self,
+        comm: CommId,
+        reduction: Option<&Reduction>,
+        mut executor: Box<Executor>,
+    ) -> Result<()> {
+        executor.prepare(self, comm, true)?;
+        while let Some(request) = executor.advance(self, reduction) {
+            self.wait_until(Awaited::Request(request), |state| !state.is_pending(request));
+        }
+        let outcome = executor.conclude();
+        self.spares.give(executor);
+        outcome
+    }
+
+    /// The first messages leave before the request is made, which many calls then do not need.
+    fn start_schedule(
+        &mut self,
+        comm: CommId,
+        reduction: Option<&Reduction<'static>>,
+        mut executor: Box<Executor>,
+    ) -> Result<RequestId> {
+        executor.prepare(self, comm, false)?;
+        if executor.advance(self, reduction).is_some() {
+            return Ok(self.start_task(comm, Collective::new(executor, reduction)));
+        }
+        let outcome = executor.conclude();
+        self.spares.give(executor);
+        Ok(outcome.map_or_else(|error| self.closed_request(comm, Err(error)), done))
+    }
+
+    fn keep_schedule(
+        &mut self,
+        comm: CommId,
+        reduction: Option<&Reduction<'static>>,
+        mut executor: Box<Executor>,
+    ) -> Result<RequestId> {
+        executor.prepare(self, comm, false)?;
+        executor.isolate(self.next_context(comm)?)?;
+        Ok(self.persistent_task(comm, Collective::new(executor, reduction)))
+    }
+}
+
+/// The work behind a collective's request.
+struct Collective {
+    /// `None` once it has been released.
+    executor: Option<Box<Executor>>,
+    reduction: Option<Reduction<'static>>,
+}
+
+impl Collective {
+    fn new(executor: Box<Executor>, reduction: Option<&Reduction<'static>>) -> Self {
+        Self { executor: Some(executor), reduction: reduction.cloned() }
+    }
+}
+
+impl Task for Collective {
+    fn advance(&mut self, inside: &mut Inside) -> Option<Result<Status>> {
+        let executor = self.executor.as_mut().expect("a task is released last");
+        let needed = executor.advance(inside, self.reduction.as_ref());
+        needed.is_none().then(|| executor.conclude().map(|()| Status::EMPTY))
+    }
+
+    fn release(&mut self, state: &mut State) {
+        if let Some(executor) = self.executor.take() {
+            state.spares.give(executor);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The blocking calls whose steps within a host are collectives on a hidden communicator of its
+//! ranks, which has a board if they share memory.
+//!
+//! An error in one stage skips no later one, as others wait for it.
+
+use opal::buffer::Buffer;
+
+use super::Hosts;
+use crate::Result;
+use crate::coll::plan::{self, Blocks, Team, across};
+use crate::coll::{Reduction, Root};
+use crate::engine::Inside;
+
+impl Hosts {
+    /// Whether this host has a board, after making one if it can. That waits for its other ranks.
+    fn wants_board(&self, inside: &mut Inside) -> Result<bool> {
+        let members = inside.members(self.here)?;
+        Ok(!members.alone() && inside.wants_board(self.here, members)?)
+    }
+
+    #[inline(never)]
+    pub(super) fn barrier_in_stages(&self, inside: &mut Inside) -> Result<()> {
+        let arrived = inside.barrier(self.here);
+        let met = inside.run_schedule(self.whole, None, |run| {
+            if let Some(leaders) = self.position(0).leaders {
+                plan::barrier(&mut run.plan, leaders);
+            }
+        });
+        let released = match inside.has_board(self.here) {
+            true => inside.bcast_on_board(self.here, &Buffer::EMPTY, 0),
+            false => inside.barrier(self.here),
+        };
+        arrived.and(met).and(released)
+    }
+
+    #[inline(never)]
+    pub(super) fn bcast_in_stages(
+        &self,
+        inside: &mut Inside,
+        data: Buffer,
+        root: u32,
+    ) -> Result<()> {
+        let at = self.position(root);
+        let crossed = inside.run_schedule(self.whole, None, |run| {
+            if let Some(leaders) = at.leaders {
+                let data = run.bind(data.clone());
+                plan::bcast(&mut run.plan, leaders, data, leaders.root_host);
+            }
+        });
+        crossed.and(inside.bcast(self.here, data, Root::Rank(at.leader)))
+    }
+
+    #[inline(never)]
+    pub(super) fn reduce_in_stages(
+        &self,
+        inside: &mut Inside,
+        send: Option<Buffer>,
+        recv: Buffer,
+        reduction: &Reduction,
+        root: u32,
+    ) -> Result<()> {
+        let at = self.position(root);
+        let len = send.as_ref().unwrap_or(&recv).len();
+        let (is_root, alone) = (self.rank == root, at.host.size() == 1);
+        let relays = at.leaders.is_some() && !is_root && !alone;
+        inside.with_staging(if relays { len } else { 0 }, |inside, staging| {
+            let output = if is_root { recv } else { staging };
+            let combined = match alone {
+                true => Ok(()),
+                false => {
+                    let leader = Root::Rank(at.leader);
+                    inside.reduce(self.here, send.clone(), output.clone(), reduction, leader)
+                }
+            };
+            combined.and(inside.run_schedule(self.whole, Some(reduction), |run| {
+                if let Some(leaders) = at.leaders {
+                    let (output, op) = (run.bind(output), reduction.operation());
+                    let input = run.bind_or(send.filter(|_| alone), output);
+                    plan::reduce(&mut run.plan, leaders, input, output, op, leaders.root_host);
+                }
+            }))
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn allreduce_in_stages(
+        &self,
+        inside: &mut Inside,
+        send: Option<Buffer>,
+        recv: Buffer,
+        reduction: &Reduction,
+    ) -> Result<()> {
+        let at = self.position(0);
+        let alone = at.host.size() == 1;
+        let combined = match (self.wants_board(inside)?, reduction.kernel()) {
+            _ if alone => Ok(()),
+            (true, Some(kernel)) => {
+                inside.reduce_on_board(self.here, send.clone(), &recv, kernel, 0)
+            }
+            _ => {
+                // Only a reduction's root may work in place.
+                let input = send.clone().or_else(|| at.leaders.is_none().then(|| recv.clone()));
+                inside.reduce(self.here, input, recv.clone(), reduction, Root::Rank(0))
+            }
+        };
+        let crossed = inside.run_schedule(self.whole, Some(reduction), |run| {
+            if let Some(leaders) = at.leaders {
+                let output = run.bind(recv.clone());
+                let input = run.bind_or(send.filter(|_| alone), output);
+                plan::allreduce(&mut run.plan, leaders, input, output, reduction.operation());
+            }
+        });
+        combined.and(crossed).and(inside.bcast(self.here, recv, Root::Rank(0)))
+    }
+
+    #[inline(never)]
+    pub(super) fn allgather_in_stages(
+        &self,
+        inside: &mut Inside,
+        send: Option<Buffer>,
+        recv: Buffer,
+    ) -> Result<()> {
+        let size = self.placement.size();
+        self.wants_board(inside)?;
+        let crossed = inside.run_schedule(self.whole, None, |run| {
+            let whole = run.bind(recv.clone());
+            let (own, sorted) =
+                (run.bind_or(send, self.own_block(whole)), Blocks::even(whole, size));
+            across::allgather_to_leaders(&mut run.plan, self.position(0), own, sorted);
+        });
+        crossed.and(inside.bcast(self.here, recv, Root::Rank(0)))
+    }
+
+    /// The blocks travel end to end in the order of places, and each rank sorts them out itself.
+    #[inline(never)]
+    pub(super) fn allgatherv_in_stages(
+        &self,
+        inside: &mut Inside,
+        send: Option<Buffer>,
+        block: impl Fn(u32) -> Buffer,
+    ) -> Result<()> {
+        let size = self.placement.size();
+        let blocks = (0..size).map(|place| block(self.placement.rank_at(place)));
+        let cuts = plan::cuts(blocks.clone().map(|block| block.len()));
+        self.wants_board(inside)?;
+        inside.with_staging(cuts[size as usize], |inside, staging| {
+            let crossed = inside.run_schedule(self.whole, None, |run| {
+                let own = run.bind(send.unwrap_or_else(|| block(self.rank)));
+                let sorted = Blocks::at(run.bind(staging.clone()), &cuts);
+                across::allgather_to_leaders(&mut run.plan, self.position(0), own, sorted);
+            });
+            let shared = inside.bcast(self.here, staging.clone(), Root::Rank(0));
+            for (block, &start) in blocks.zip(&cuts).filter(|(block, _)| !block.is_empty()) {
+                block.copy_from(&staging.window(start, block.len()));
+            }
+            crossed.and(shared)
+        })
+    }
+}

@@ -1,0 +1,268 @@
+//! The collectives that only move data: their argument checks, and which plan each one runs.
+
+use opal::buffer::Buffer;
+
+use super::form::{DONE, Form, done};
+use super::members::{Members, Role, Root, check_same_len, copy_own, unless_aliased};
+use super::node;
+use super::plan::across;
+use crate::Result;
+use crate::engine::{CommId, Inside, RequestId};
+
+impl Inside<'_> {
+    /// Completes once every member has called it.
+    #[inline]
+    pub fn barrier_as<F: Form<'static>>(&mut self, form: F, comm: CommId) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        if F::BLOCKS && members.alone() {
+            return Ok(DONE);
+        }
+        if F::BLOCKS && self.wants_board(comm, members)? {
+            return self.barrier_on_board(comm).map(done);
+        }
+        if let Some(hosts) = self.hosts(comm)? {
+            return hosts.barrier(self, form);
+        }
+        self.barrier_by_messages(form, comm, members)
+    }
+
+    /// Copies the root's `data` to every other member's.
+    #[inline]
+    pub fn bcast_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        data: Buffer,
+        root: Root,
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        let role = members.role(root)?;
+        if F::BLOCKS && members.alone() {
+            return Ok(DONE);
+        }
+        if F::BLOCKS
+            && let Role::Member { root } = role
+            && (self.has_board(comm)
+                || data.len() >= node::LARGE && self.wants_board(comm, members)?)
+        {
+            return self.bcast_on_board(comm, &data, root).map(done);
+        }
+        if let (Some(hosts), Role::Member { root }) = (self.hosts(comm)?, role) {
+            return hosts.bcast(self, form, data, root);
+        }
+        self.bcast_by_messages(form, comm, members, data, role)
+    }
+
+    /// Collects every member's `send` in the root's `recv`, in rank order.
+    pub fn gather_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: Option<Buffer>,
+        recv: Buffer,
+        root: Root,
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        let role = members.role(root)?;
+        members.check_in_place_at_root(role, send.is_none())?;
+        if members.is_root(role) {
+            members.block_len(&recv)?;
+        }
+        if F::BLOCKS && members.alone() {
+            return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
+        }
+        if let (Some(hosts), Role::Member { root }) = (self.hosts(comm)?, role)
+            && across::relays_blocks(rooted_block_len(members, root, &send, &recv))
+        {
+            return hosts.gather(self, form, send, recv, root);
+        }
+        self.gather_by_messages(form, comm, members, send, recv, role)
+    }
+
+    /// Collects every member's `send` in its own one of the root's `recv`.
+    pub fn gatherv_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: Option<Buffer>,
+        recv: &[Buffer],
+        root: Root,
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        let role = members.role(root)?;
+        members.check_in_place_at_root(role, send.is_none())?;
+        if members.is_root(role) {
+            members.check_blocks(recv)?;
+        }
+        if F::BLOCKS && members.alone() {
+            return send.map_or(Ok(()), |send| copy_own(&send, &recv[0])).map(done);
+        }
+        self.gatherv_by_messages(form, comm, members, send, recv, role)
+    }
+
+    /// Deals equal blocks of the root's `send` to the members, in rank order.
+    pub fn scatter_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: Buffer,
+        recv: Option<Buffer>,
+        root: Root,
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        let role = members.role(root)?;
+        members.check_in_place_at_root(role, recv.is_none())?;
+        if members.is_root(role) {
+            members.block_len(&send)?;
+        }
+        if F::BLOCKS && members.alone() {
+            return recv.map_or(Ok(()), |recv| copy_own(&send, &recv)).map(done);
+        }
+        if let (Some(hosts), Role::Member { root }) = (self.hosts(comm)?, role)
+            && across::relays_blocks(rooted_block_len(members, root, &recv, &send))
+        {
+            return hosts.scatter(self, form, send, recv, root);
+        }
+        self.scatter_by_messages(form, comm, members, send, recv, role)
+    }
+
+    /// Gives each member its own one of the root's `send`.
+    pub fn scatterv_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: &[Buffer],
+        recv: Option<Buffer>,
+        root: Root,
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        let role = members.role(root)?;
+        members.check_in_place_at_root(role, recv.is_none())?;
+        if members.is_root(role) {
+            members.check_blocks(send)?;
+        }
+        if F::BLOCKS && members.alone() {
+            return recv.map_or(Ok(()), |recv| copy_own(&send[0], &recv)).map(done);
+        }
+        self.scatterv_by_messages(form, comm, members, send, recv, role)
+    }
+
+    /// Collects every member's `send` in every member's `recv`, in rank order.
+    pub fn allgather_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: Option<Buffer>,
+        recv: Buffer,
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        members.check_in_place(send.is_none())?;
+        let block_len = members.block_len(&recv)?;
+        if let (Some(send), None) = (&send, members.remote) {
+            check_same_len(send.len(), block_len)?;
+        }
+        if F::BLOCKS && members.alone() {
+            return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
+        }
+        if F::BLOCKS && !recv.is_empty() && self.wants_board(comm, members)? {
+            return self.allgather_on_board(comm, send, &recv).map(done);
+        }
+        if let Some(hosts) = self.hosts(comm)? {
+            return hosts.allgather(self, form, send, recv);
+        }
+        self.allgather_by_messages(form, comm, members, send, recv)
+    }
+
+    /// Collects every member's `send` in its own one of every member's `recv`.
+    pub fn allgatherv_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: Option<Buffer>,
+        recv: &[Buffer],
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        members.check_in_place(send.is_none())?;
+        members.check_blocks(recv)?;
+        // This may fail on one rank only, so a blocking call plays its part before it says so.
+        let own_len_agrees = match (&send, members.remote) {
+            (Some(send), None) => {
+                check_same_len(send.len(), recv[members.team.rank as usize].len())
+            }
+            _ => Ok(()),
+        };
+        if F::BLOCKS && members.alone() {
+            return own_len_agrees
+                .and(send.map_or(Ok(()), |send| copy_own(&send, &recv[0])))
+                .map(done);
+        }
+        if !F::BLOCKS {
+            own_len_agrees.clone()?;
+        }
+        own_len_agrees.and(match self.hosts(comm)? {
+            Some(hosts) => hosts.allgatherv(self, form, send, |rank| recv[rank as usize].clone()),
+            None => self.allgatherv_by_messages(form, comm, members, send, recv),
+        })
+    }
+
+    /// Makes block `j` of member `i`'s `send` block `i` of member `j`'s `recv`.
+    pub fn alltoall_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: Option<Buffer>,
+        recv: Buffer,
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        members.check_in_place(send.is_none())?;
+        let send = if members.remote.is_none() { unless_aliased(send, &recv) } else { send };
+        let block_len = members.block_len(&recv)?;
+        if let Some(send) = &send {
+            let send_block_len = members.block_len(send)?;
+            if members.remote.is_none() {
+                check_same_len(send_block_len, block_len)?;
+            }
+        }
+        if F::BLOCKS && members.alone() {
+            return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
+        }
+        if F::BLOCKS
+            && node::fits_alltoall(recv.len(), block_len)
+            && self.wants_board(comm, members)?
+        {
+            return self.alltoall_on_board(comm, send, &recv).map(done);
+        }
+        if let Some(hosts) = self.hosts(comm)?
+            && across::relays_alltoall(&hosts.placement, block_len)
+        {
+            return hosts.alltoall(self, form, send, recv);
+        }
+        self.alltoall_by_messages(form, comm, members, send, recv)
+    }
+
+    /// An all-to-all in which each block has its own length, place and datatype.
+    pub fn alltoallv_as<F: Form<'static>>(
+        &mut self,
+        form: F,
+        comm: CommId,
+        send: Option<&[Buffer]>,
+        recv: &[Buffer],
+    ) -> Result<RequestId> {
+        let members = self.members(comm)?;
+        members.check_in_place(send.is_none())?;
+        members.check_blocks(recv)?;
+        members.check_blocks(send.unwrap_or(recv))?;
+        if F::BLOCKS && members.alone() {
+            return send.map_or(Ok(()), |send| copy_own(&send[0], &recv[0])).map(done);
+        }
+        self.alltoallv_by_messages(form, comm, members, send, recv)
+    }
+}
+
+/// The length of a block of a gather or a scatter, whose `whole` matters only at the root.
+fn rooted_block_len(members: Members, root: u32, own: &Option<Buffer>, whole: &Buffer) -> usize {
+    match own {
+        Some(own) if root != members.team.rank => own.len(),
+        _ => whole.len() / members.peers(),
+    }
+}

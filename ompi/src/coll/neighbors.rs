@@ -1,0 +1,95 @@
+//! The neighbourhood collectives. A block that faces past the end of a grid is not touched.
+
+use opal::buffer::Buffer;
+
+use super::form::Form;
+use super::plan::{self, Blocks};
+use crate::engine::{CommId, Inside, RequestId};
+use crate::{Error, ErrorClass, Result};
+
+impl Inside<'_> {
+    /// Gives every destination `send`, and collects an equal block from each source in `recv`.
+    pub fn neighbor_allgather_as(
+        &mut self,
+        form: impl Form<'static>,
+        comm: CommId,
+        send: Buffer,
+        recv: Buffer,
+    ) -> Result<RequestId> {
+        let neighbors = self.neighbors(comm)?.clone();
+        let sources = even(&recv, neighbors.indegree())?;
+        form.run(self, comm, None, |run| {
+            let (own, incoming) = (run.bind(send), Blocks::even(run.bind(recv), sources));
+            plan::neighbor_alltoallv(&mut run.plan, &neighbors, |_| own, |at| incoming.block(at));
+        })
+    }
+
+    /// Gives every destination `send`, and collects each source's block in its own one of `recv`.
+    pub fn neighbor_allgatherv_as(
+        &mut self,
+        form: impl Form<'static>,
+        comm: CommId,
+        send: Buffer,
+        recv: &[Buffer],
+    ) -> Result<RequestId> {
+        let neighbors = self.neighbors(comm)?.clone();
+        check_blocks(recv, neighbors.indegree())?;
+        form.run(self, comm, None, |run| {
+            let (own, incoming) = (run.bind(send), run.bind_each(recv));
+            plan::neighbor_alltoallv(&mut run.plan, &neighbors, |_| own, incoming);
+        })
+    }
+
+    /// Deals equal blocks of `send` to the destinations, and collects those of the sources in `recv`.
+    pub fn neighbor_alltoall_as(
+        &mut self,
+        form: impl Form<'static>,
+        comm: CommId,
+        send: Buffer,
+        recv: Buffer,
+    ) -> Result<RequestId> {
+        let neighbors = self.neighbors(comm)?.clone();
+        let (to, from) = (even(&send, neighbors.outdegree())?, even(&recv, neighbors.indegree())?);
+        form.run(self, comm, None, |run| {
+            let blocks = |whole, count| move |at| Blocks::even(whole, count).block(at);
+            let (outgoing, incoming) = (blocks(run.bind(send), to), blocks(run.bind(recv), from));
+            plan::neighbor_alltoallv(&mut run.plan, &neighbors, outgoing, incoming);
+        })
+    }
+
+    /// A neighbourhood all-to-all in which each block has its own length, place and datatype.
+    pub fn neighbor_alltoallv_as(
+        &mut self,
+        form: impl Form<'static>,
+        comm: CommId,
+        send: &[Buffer],
+        recv: &[Buffer],
+    ) -> Result<RequestId> {
+        let neighbors = self.neighbors(comm)?.clone();
+        check_blocks(send, neighbors.outdegree())?;
+        check_blocks(recv, neighbors.indegree())?;
+        form.run(self, comm, None, |run| {
+            let (outgoing, incoming) = (run.bind_each(send), run.bind_each(recv));
+            plan::neighbor_alltoallv(&mut run.plan, &neighbors, outgoing, incoming);
+        })
+    }
+}
+
+/// Checks that `whole` holds an equal block for each neighbour, and gives the number to cut it into.
+fn even(whole: &Buffer, degree: usize) -> Result<u32> {
+    let (len, count) = (whole.len(), degree.max(1));
+    if !len.is_multiple_of(count) {
+        let why = format_args!("a buffer of {len} bytes does not hold {degree} equal blocks");
+        return Err(Error::new(ErrorClass::Count, why));
+    }
+    Ok(count as u32)
+}
+
+fn check_blocks(blocks: &[Buffer], degree: usize) -> Result<()> {
+    let given = blocks.len();
+    if given != degree {
+        let why = format_args!("{given} blocks were given for {degree} neighbours; give one each");
+        return Err(Error::new(ErrorClass::Count, why));
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! The collectives on a board that only move data.
+
+use opal::btl::sm::board::CHUNK;
+use opal::buffer::Buffer;
+
+use super::seat::{Seat, disagreement};
+use super::{FLAT, children, pieces};
+use crate::Result;
+use crate::engine::{CommId, Inside};
+
+/// From this length on, a rooted collective is worth waiting for all members to make a board.
+pub(in crate::coll) const LARGE: usize = 128 << 10;
+
+/// Whether an all-to-all of `total` bytes in blocks of `block` takes one post from each member.
+pub(in crate::coll) fn fits_alltoall(total: usize, block: usize) -> bool {
+    total != 0 && total - block <= CHUNK
+}
+
+impl Seat<'_, '_> {
+    /// Passes `data` from `root` to all. The readers follow the root's length, not their own.
+    #[inline(always)]
+    pub(super) fn bcast(&mut self, data: &Buffer, root: usize) -> Result<()> {
+        if self.me == root {
+            pieces(data.len(), 1).for_each(|(offset, len)| self.step_and_post(data, offset, len));
+            return Ok(());
+        }
+        let mut offset = 0;
+        loop {
+            self.step();
+            let post = self.read(root);
+            data.write_clipped(offset, post.bytes);
+            offset += post.bytes.len();
+            if offset >= post.total {
+                let fits = post.total <= data.len();
+                return if fits { Ok(()) } else { Err(disagreement(root, post.total, data.len())) };
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn tree_barrier(&mut self) -> Result<()> {
+        self.step();
+        children(self.me, 0, self.size).for_each(|child| _ = self.read(child));
+        self.fill(0, 0, |_, _| {});
+        self.bcast(&Buffer::EMPTY, 0)
+    }
+}
+
+impl Inside<'_> {
+    #[inline]
+    pub(in crate::coll) fn barrier_on_board(&mut self, comm: CommId) -> Result<()> {
+        let mut seat = Seat::take(self, comm);
+        if seat.size > FLAT {
+            return seat.tree_barrier();
+        }
+        seat.step_and_fill(0, 0, |_, _| {});
+        seat.others().for_each(|member| _ = seat.read(member));
+        Ok(())
+    }
+
+    #[inline]
+    pub(in crate::coll) fn bcast_on_board(
+        &mut self,
+        comm: CommId,
+        data: &Buffer,
+        root: u32,
+    ) -> Result<()> {
+        Seat::take(self, comm).bcast(data, root as usize)
+    }
+
+    pub(in crate::coll) fn allgather_on_board(
+        &mut self,
+        comm: CommId,
+        send: Option<Buffer>,
+        recv: &Buffer,
+    ) -> Result<()> {
+        let mut seat = Seat::take(self, comm);
+        let block = recv.len() / seat.size;
+        let own = recv.window(seat.me * block, block);
+        for (offset, len) in pieces(block, 1) {
+            seat.step_and_post(send.as_ref().unwrap_or(&own), offset, len);
+            if let Some(send) = &send {
+                own.window(offset, len).copy_from(&send.window(offset, len));
+            }
+            for member in seat.others() {
+                recv.write(member * block + offset, seat.read_part_of(member, block)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// For lengths that [`fits_alltoall`] allows. A member posts all blocks but its own.
+    #[inline]
+    pub(in crate::coll) fn alltoall_on_board(
+        &mut self,
+        comm: CommId,
+        send: Option<Buffer>,
+        recv: &Buffer,
+    ) -> Result<()> {
+        let mut seat = Seat::take(self, comm);
+        let (me, total, block) = (seat.me, recv.len(), recv.len() / seat.size);
+        let input = send.as_ref().unwrap_or(recv);
+        seat.step_and_fill(total, total - block, |out, store| {
+            let (before, after) = out.split_at_mut(me * block);
+            input.share(0, before, store);
+            input.share((me + 1) * block, after, store);
+        });
+        if let Some(send) = &send {
+            recv.window(me * block, block).copy_from(&send.window(me * block, block));
+        }
+        for member in seat.others() {
+            let ours = (me - usize::from(me > member)) * block;
+            recv.write(member * block, &seat.read_part_of(member, total)?[ours..][..block]);
+        }
+        Ok(())
+    }
+}

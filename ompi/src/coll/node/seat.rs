@@ -1,0 +1,159 @@
+//! A rank's place at a board during one collective: the board's steps, with waiting added.
+
+use opal::btl::sm::board::{Board, Post};
+use opal::buffer::Buffer;
+use opal::sys::copy::Store;
+
+use super::{Node, Shared};
+use crate::engine::{Awaited, CommId, Inside, State};
+use crate::{Error, ErrorClass, Result};
+
+/// How often a rank looks at the board alone, for a few microseconds, before it polls as well.
+const DIRECT_POLLS: usize = 128;
+
+#[inline(always)]
+fn shared(state: &mut State, comm: CommId) -> &mut Shared {
+    match &mut state.comms[comm.0 as usize].node {
+        Node::Ready(shared) => shared,
+        _ => unreachable!("a seat is taken only at a board that is ready"),
+    }
+}
+
+pub(super) struct Seat<'i, 'e> {
+    inside: &'i mut Inside<'e>,
+    comm: CommId,
+    pub me: usize,
+    pub size: usize,
+}
+
+impl<'i, 'e> Seat<'i, 'e> {
+    #[inline(always)]
+    pub fn take(inside: &'i mut Inside<'e>, comm: CommId) -> Self {
+        // A rank that is always the last to come never waits, and must still serve its requests.
+        if !inside.mtl.is_idle() {
+            inside.drain();
+            inside.turn_tasks();
+        }
+        inside.transports.network.release();
+        let board = &shared(inside, comm).board;
+        let (me, size) = (board.me(), board.size());
+        Self { inside, comm, me, size }
+    }
+
+    #[inline(always)]
+    pub fn shared(&mut self) -> &mut Shared {
+        shared(self.inside, self.comm)
+    }
+
+    /// The other members, in rank order.
+    #[inline(always)]
+    pub fn others(&self) -> impl Iterator<Item = usize> + Clone + use<> {
+        let me = self.me;
+        (0..self.size - 1).map(move |other| other + usize::from(other >= me))
+    }
+
+    /// Goes on to the next step, in which this rank only reads.
+    #[inline(always)]
+    pub fn step(&mut self) {
+        let board = &mut self.shared().board;
+        board.advance();
+        if board.take_awaited() {
+            self.wake_members();
+        }
+    }
+
+    /// Goes on to the next step, and posts the `len` bytes that `fill` writes.
+    #[inline(always)]
+    pub fn step_and_fill(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
+        self.shared().board.advance();
+        self.fill(total, len, fill);
+    }
+
+    /// Posts in the present step.
+    #[inline(always)]
+    pub fn fill(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
+        let mut board = &mut self.shared().board;
+        if board.laggard(len).is_some() {
+            self.wait(&mut |board| board.laggard(len));
+            board = &mut self.shared().board;
+        }
+        board.post(total, len, fill);
+        if board.take_awaited() {
+            self.wake_members();
+        }
+    }
+
+    /// Goes on to the next step, and posts a piece of `data`.
+    #[inline(always)]
+    pub fn step_and_post(&mut self, data: &Buffer, offset: usize, len: usize) {
+        self.step_and_fill(data.len(), len, |out, store| data.share(offset, out, store));
+    }
+
+    #[cold]
+    fn wake_members(&mut self) {
+        for at in 0..self.size - 1 {
+            let link = self.shared().links[at];
+            if let Some(port) = self.inside.transports.port(link) {
+                port.wake();
+            }
+        }
+    }
+
+    /// Waits for what `member` posts in this step.
+    #[inline(always)]
+    pub fn read(&mut self, member: usize) -> Post<'_> {
+        let polls = if self.inside.patience.crowded { 1 } else { DIRECT_POLLS };
+        let board = &self.shared().board;
+        let arrived = (0..polls).any(|_| {
+            board.has_posted(member) || {
+                std::hint::spin_loop();
+                false
+            }
+        });
+        if !arrived {
+            self.wait(&mut |board| (!board.has_posted(member)).then_some(member));
+        }
+        self.shared().board.read(member)
+    }
+
+    /// As [`Seat::read`], for a piece of a whole that must be `total` bytes long.
+    #[inline(always)]
+    pub fn read_part_of(&mut self, member: usize, total: usize) -> Result<&[u8]> {
+        let post = self.read(member);
+        if post.total == total {
+            Ok(post.bytes)
+        } else {
+            Err(disagreement(member, post.total, total))
+        }
+    }
+
+    /// Makes progress for as long as `missing` names a member to wait for.
+    #[inline(never)]
+    fn wait(&mut self, missing: &mut dyn FnMut(&mut Board) -> Option<usize>) {
+        // Two members may wait for each other's step, so ours must be known before we sleep.
+        if self.shared().board.take_awaited() {
+            self.wake_members();
+        }
+        let comm = self.comm;
+        self.inside.wait_until(Awaited::Collective(comm), |state| {
+            let dozing = state.transports.sm().is_dozing();
+            let board = &mut shared(state, comm).board;
+            match missing(board) {
+                Some(member) if dozing => {
+                    board.await_member(member);
+                    missing(board).is_none()
+                }
+                member => member.is_none(),
+            }
+        });
+    }
+}
+
+#[cold]
+pub(super) fn disagreement(member: usize, theirs: usize, ours: usize) -> Error {
+    let text = format!(
+        "rank {member} gives {theirs} bytes where this rank has {ours}; \
+         the counts and datatypes of all ranks must agree"
+    );
+    Error::new(ErrorClass::Truncate, text)
+}

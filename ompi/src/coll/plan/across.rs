@@ -1,0 +1,253 @@
+//! The collectives through one leader per host. Leaders hold blocks in the order of places, so
+//! that those of a host, or of a run of hosts, are one message.
+//!
+//! Every message must fill its receive: a short one would shift the blocks of other ranks.
+
+use std::ops::Range;
+
+use super::allgather::allgather_blocks;
+use super::gather::{forwards, gather_by_tree, scatter_by_tree};
+use super::placement::{Placement, Position};
+use super::reduce::Operation;
+use super::schedule::Schedule;
+use super::span::{Blocks, Span, cuts};
+use super::team::Team;
+
+/// Whether gather and scatter go through leaders. Longer blocks are bound by the root's link, and
+/// a leader would only add a copy and the memory for it.
+pub(crate) fn relays_blocks(block_len: usize) -> bool {
+    block_len < 256 << 10
+}
+
+/// Whether an all-to-all goes through leaders. Each sorts all of its host's blocks alone and sends
+/// to every other, which pays only while that is little.
+pub(crate) fn relays_alltoall(placement: &Placement, block_len: usize) -> bool {
+    /// Copying a shorter block costs no less.
+    const SHORTEST: usize = 32;
+    let blocks = placement.fullest() as usize * placement.size() as usize;
+    block_len <= 1 << 10 && placement.hosts() <= 64 && blocks * block_len.max(SHORTEST) <= 1 << 20
+}
+
+pub(crate) fn barrier(plan: &mut Schedule, at: Position) {
+    super::barrier(plan, at.host);
+    if let Some(leaders) = at.leaders {
+        super::barrier(plan, leaders);
+    }
+    super::barrier(plan, at.host);
+}
+
+pub(crate) fn bcast(plan: &mut Schedule, at: Position, data: Span) {
+    if let Some(leaders) = at.leaders {
+        super::bcast(plan, leaders, data, leaders.root_host);
+    }
+    super::bcast(plan, at.host, data, at.leader);
+}
+
+/// `output` matters only at the root. It combines host by host, as [`allreduce`] does.
+pub(crate) fn reduce(plan: &mut Schedule, at: Position, input: Span, output: Span, op: Operation) {
+    let Some(leaders) = at.leaders else {
+        return super::reduce(plan, at.host, input, Span::EMPTY, op, at.leader);
+    };
+    let mut share = input;
+    if at.host.size() > 1 {
+        share = if leaders.is_root() { output } else { plan.scratch(input.len) };
+        super::reduce(plan, at.host, input, share, op, at.leader);
+    }
+    super::reduce(plan, leaders, share, output, op, leaders.root_host);
+}
+
+pub(crate) fn allreduce(
+    plan: &mut Schedule,
+    at: Position,
+    input: Span,
+    output: Span,
+    op: Operation,
+) {
+    super::reduce(plan, at.host, input, output, op, at.leader);
+    if let Some(leaders) = at.leaders {
+        super::allreduce(plan, leaders, output, output, op);
+    }
+    super::bcast(plan, at.host, output, at.leader);
+}
+
+/// `whole` matters only at the root.
+pub(crate) fn gather(plan: &mut Schedule, at: Position, own: Span, whole: Span) {
+    let Some(leaders) = at.leaders else {
+        return collect(plan, at.host, own, |_| Span::EMPTY, at.leader);
+    };
+    let held = Held::new(plan, at, leaders.is_root(), own, whole);
+    let members = Blocks::even(held.share, at.host.size());
+    collect(plan, at.host, own, |member| members.block(member), at.leader);
+    if forwards(plan, leaders.size(), held.block_len) {
+        let len = |hosts| held.bytes(hosts).len();
+        gather_by_tree(plan, leaders, held.share, held.sorted, leaders.root_host, len);
+    } else {
+        collect(plan, leaders, held.share, |host| held.of_host(host), leaders.root_host);
+    }
+    if leaders.is_root() && !at.placement.is_consecutive() {
+        pairs(at.placement, whole, held.sorted).for_each(|(to, from)| plan.copy(from, to));
+    }
+}
+
+/// `whole` matters only at the root.
+pub(crate) fn scatter(plan: &mut Schedule, at: Position, whole: Span, own: Span) {
+    let Some(leaders) = at.leaders else {
+        return deal(plan, at.host, |_| Span::EMPTY, own, at.leader);
+    };
+    let held = Held::new(plan, at, leaders.is_root(), own, whole);
+    if leaders.is_root() && !at.placement.is_consecutive() {
+        pairs(at.placement, whole, held.sorted).for_each(|(from, to)| plan.copy(from, to));
+    }
+    if forwards(plan, leaders.size(), held.block_len) {
+        let len = |hosts| held.bytes(hosts).len();
+        scatter_by_tree(plan, leaders, held.sorted, held.share, leaders.root_host, len);
+    } else {
+        deal(plan, leaders, |host| held.of_host(host), held.share, leaders.root_host);
+    }
+    let members = Blocks::even(held.share, at.host.size());
+    // In place, the root's block is part of its input, which is not written.
+    let stays = leaders.is_root() && own.slot == whole.slot;
+    let own = if stays { members.block(at.leader) } else { own };
+    deal(plan, at.host, |member| members.block(member), own, at.leader);
+}
+
+/// Leaves every rank's block in every leader's `sorted`, which has one for each place.
+pub(crate) fn allgather_to_leaders(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
+    let first = at.host.places().start;
+    collect(plan, at.host, own, |member| sorted.block(first + member), at.leader);
+    if let Some(leaders) = at.leaders {
+        let len = |host| sorted.bytes(at.placement.places_on(host..host + 1)).len();
+        let cuts = cuts((0..leaders.size()).map(len));
+        let shares = Blocks::at(sorted.whole(), &cuts);
+        allgather_blocks(plan, leaders, shares.block(leaders.me()), shares);
+    }
+}
+
+/// Leaves every rank's block in every rank's `sorted`, which has one for each place.
+pub(crate) fn allgather(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
+    allgather_to_leaders(plan, at, own, sorted);
+    super::bcast(plan, at.host, sorted.whole(), at.leader);
+}
+
+/// The blocks travel end to end in the order of places, and each rank sorts them out itself.
+pub(crate) fn allgatherv(
+    plan: &mut Schedule,
+    at: Position,
+    own: Span,
+    block: impl Fn(u32) -> Span,
+) {
+    let size = at.placement.size();
+    let block = |place| block(at.placement.rank_at(place));
+    let cuts = cuts((0..size).map(|place| block(place).len));
+    let sorted = Blocks::at(plan.scratch(cuts[size as usize]), &cuts);
+    allgather(plan, at, own, sorted);
+    (0..size).for_each(|place| plan.copy(sorted.block(place), block(place)));
+}
+
+/// Each pair of hosts trades one message, of all the blocks that their ranks have for each other.
+pub(crate) fn alltoall(plan: &mut Schedule, at: Position, input: Span, output: Span) {
+    let Position { placement, host, leader, .. } = at;
+    let (size, here) = (placement.size(), host.size());
+    let sorted = if placement.is_consecutive() { input } else { plan.scratch(input.len) };
+    if sorted != input {
+        pairs(placement, input, sorted).for_each(|(from, to)| plan.copy(from, to));
+    }
+    let Some(leaders) = at.leaders else {
+        collect(plan, host, sorted, |_| Span::EMPTY, leader);
+        return deal(plan, host, |_| Span::EMPTY, output, leader);
+    };
+    // Each is read in two ways: as a row for each member, or as a share for each host.
+    let [inbox, outbox] = [(); 2].map(|()| plan.scratch(input.len * here as usize));
+    let row = |of: Span, member| Blocks::even(Blocks::even(of, here).block(member), size);
+    let share = |of: Span, host| Blocks::even(of, size).run(placement.places_on(host..host + 1));
+
+    collect(plan, host, sorted, |member| row(inbox, member).whole(), leader);
+    for to in 0..placement.hosts() {
+        for member in 0..here {
+            let blocks = row(inbox, member).run(placement.places_on(to..to + 1));
+            plan.copy(blocks, Blocks::even(share(outbox, to), here).block(member));
+        }
+    }
+    super::alltoallv(plan, leaders, |to| share(outbox, to), |from| share(inbox, from));
+    for place in 0..size {
+        let sent = Blocks::even(Blocks::even(inbox, size).block(place), here);
+        for member in 0..here {
+            plan.copy(sent.block(member), row(outbox, member).block(placement.rank_at(place)));
+        }
+    }
+    deal(plan, host, |member| row(outbox, member).whole(), output, leader);
+}
+
+/// Where a leader keeps the blocks of a gather or a scatter.
+struct Held<'a> {
+    placement: &'a Placement,
+    block_len: usize,
+    /// Those of its own host.
+    share: Span,
+    /// At the root all of them, and elsewhere none.
+    sorted: Span,
+}
+
+impl<'a> Held<'a> {
+    fn new(plan: &mut Schedule, at: Position<'a>, is_root: bool, own: Span, whole: Span) -> Self {
+        let (placement, here) = (at.placement, at.host.size() as usize);
+        if !is_root {
+            let share = if here == 1 { own } else { plan.scratch(own.len * here) };
+            return Held { placement, block_len: own.len, share, sorted: Span::EMPTY };
+        }
+        let sorted = if placement.is_consecutive() { whole } else { plan.scratch(whole.len) };
+        let blocks = Blocks::even(sorted, placement.size());
+        let (block_len, share) = (blocks.block(0).len, blocks.run(at.host.places()));
+        Held { placement, block_len, share, sorted }
+    }
+
+    fn bytes(&self, hosts: Range<u32>) -> Range<usize> {
+        let places = self.placement.places_on(hosts);
+        places.start as usize * self.block_len..places.end as usize * self.block_len
+    }
+
+    fn of_host(&self, host: u32) -> Span {
+        self.sorted.part(self.bytes(host..host + 1))
+    }
+}
+
+/// Each rank's block in a span ordered by rank, and in one ordered by place.
+fn pairs(placement: &Placement, ranked: Span, sorted: Span) -> impl Iterator<Item = (Span, Span)> {
+    let [ranked, sorted] = [ranked, sorted].map(|span| Blocks::even(span, placement.size()));
+    (0..placement.size())
+        .map(move |place| (ranked.block(placement.rank_at(place)), sorted.block(place)))
+}
+
+/// Brings each member's `own` straight to its `block` at `root`.
+fn collect(
+    plan: &mut Schedule,
+    team: impl Team,
+    own: Span,
+    block: impl Fn(u32) -> Span,
+    root: u32,
+) {
+    if team.me() == root {
+        for member in (1..team.size()).map(|distance| team.ahead(distance)) {
+            plan.wait_if_full();
+            plan.recv(team.address(member), block(member));
+        }
+        plan.copy(own, block(root));
+    } else {
+        plan.send(team.address(root), own);
+    }
+    plan.wait();
+}
+
+/// The reverse of [`collect`].
+fn deal(plan: &mut Schedule, team: impl Team, block: impl Fn(u32) -> Span, own: Span, root: u32) {
+    if team.me() == root {
+        for member in (1..team.size()).map(|distance| team.ahead(distance)) {
+            plan.wait_if_full();
+            plan.send(team.address(member), block(member));
+        }
+        plan.copy(block(root), own);
+    } else {
+        plan.recv(team.address(root), own);
+    }
+    plan.wait();
+}

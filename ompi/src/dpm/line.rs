@@ -1,0 +1,89 @@
+//! Messages between the roots of two groups, over a socket. Each has a mark with the version, four
+//! bytes of length, and a body. Nothing past a message is read, and the socket's modes are left alone.
+
+use std::os::fd::RawFd;
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, recv, send};
+
+use crate::engine::{Awaited, Inside};
+
+const MARK: &[u8; 8] = b"SKEINdp\x01";
+const HEAD: usize = MARK.len() + 4;
+
+/// What is still to be sent, and what has come of a message that is expected.
+struct Transfer {
+    socket: RawFd,
+    outgoing: Vec<u8>,
+    incoming: Option<Vec<u8>>,
+}
+
+impl Transfer {
+    /// How many bytes the expected message is known to lack.
+    fn missing(&self) -> Result<usize, String> {
+        let Some(bytes) = &self.incoming else { return Ok(0) };
+        if bytes.iter().zip(MARK).any(|(ours, theirs)| ours != theirs) {
+            return Err("the other end is not this release of Skein MPI".into());
+        }
+        let len = bytes.get(MARK.len()..).and_then(<[u8]>::first_chunk);
+        Ok(HEAD + len.map_or(0, |len| u32::from_le_bytes(*len) as usize) - bytes.len())
+    }
+
+    /// Does what can be done without waiting, and says if that was all.
+    fn advance(&mut self) -> Result<bool, String> {
+        let moved = |outcome| match outcome {
+            Ok(0) => Err("the other end has closed the connection".to_owned()),
+            Ok(len) => Ok(len),
+            Err(Errno::EAGAIN | Errno::EINTR) => Ok(0),
+            Err(errno) => Err(errno.desc().to_lowercase()),
+        };
+        if !self.outgoing.is_empty() {
+            let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+            let sent = moved(send(self.socket, &self.outgoing, flags))?;
+            self.outgoing.drain(..sent);
+        }
+        let mut chunk = [0; 4096];
+        while let missing @ 1.. = self.missing()?.min(chunk.len()) {
+            match moved(recv(self.socket, &mut chunk[..missing], MsgFlags::MSG_DONTWAIT))? {
+                0 => return Ok(false),
+                len => self.incoming.get_or_insert_default().extend(&chunk[..len]),
+            }
+        }
+        Ok(self.outgoing.is_empty())
+    }
+}
+
+impl Inside<'_> {
+    /// Makes progress until `attempt` gives something, or the deadline has come.
+    pub(super) fn keep_trying<T>(
+        &mut self,
+        deadline: Option<Instant>,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        let mut outcome = None;
+        self.wait_until(Awaited::Memory, |_| {
+            outcome = outcome.take().or_else(&mut attempt);
+            outcome.is_some() || deadline.is_some_and(|deadline| deadline <= Instant::now())
+        });
+        outcome
+    }
+
+    /// Sends a message if there is one, and receives one if it is `expected`.
+    pub(super) fn converse(
+        &mut self,
+        socket: RawFd,
+        body: Option<&[u8]>,
+        expected: bool,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<u8>, String> {
+        let frame = |body: &[u8]| [&MARK[..], &(body.len() as u32).to_le_bytes(), body].concat();
+        let outgoing = body.map(frame).unwrap_or_default();
+        let mut transfer = Transfer { socket, outgoing, incoming: expected.then(Vec::new) };
+        let outcome = self.keep_trying(deadline, || {
+            transfer.advance().map(|done| done.then_some(())).transpose()
+        });
+        outcome.ok_or("the timeout has passed")??;
+        Ok(transfer.incoming.map(|mut bytes| bytes.split_off(HEAD)).unwrap_or_default())
+    }
+}

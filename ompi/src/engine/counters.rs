@@ -1,0 +1,99 @@
+//! Numbers that tools may watch. Each is read from state that the engine keeps anyway.
+
+use super::{Engine, State};
+
+/// How a number moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// How much of something is in use.
+    Level,
+    /// How much of something there is.
+    Size,
+    /// How often something has happened.
+    Count,
+}
+
+/// One such number.
+pub struct Counter {
+    /// Its first word is its framework, as a parameter's is.
+    pub name: &'static str,
+    /// How it moves.
+    pub measure: Measure,
+    /// What it is.
+    pub help: &'static str,
+    read: fn(&State) -> usize,
+}
+
+impl Counter {
+    /// Every counter.
+    pub const ALL: &[Self] = &[
+        Self {
+            name: "mtl_posted_receives",
+            measure: Measure::Level,
+            help: "Receives that no message has matched.",
+            read: |state| state.mtl.requests.posted(),
+        },
+        Self {
+            name: "mtl_unexpected_messages",
+            measure: Measure::Level,
+            help: "Messages that have been taken in before their receives.",
+            read: |state| state.mtl.unexpected_messages(),
+        },
+        Self {
+            name: "mtl_unexpected_bytes",
+            measure: Measure::Level,
+            help: "The memory that unexpected messages take.",
+            read: |state| state.mtl.unexpected_bytes(),
+        },
+        Self {
+            name: "mtl_unexpected_limit",
+            measure: Measure::Size,
+            help: "The memory that unexpected messages may take: mtl_flowctl_budget, as it has grown.",
+            read: |state| state.mtl.budget(),
+        },
+        Self {
+            name: "mtl_throttled_peers",
+            measure: Measure::Level,
+            help: "Peers that have asked this rank to keep its messages, for lack of memory.",
+            read: |state| state.mtl.throttled(),
+        },
+        Self {
+            name: "mpi_pending_requests",
+            measure: Measure::Level,
+            help: "Operations under way, the library's own among them.",
+            read: |state| state.mtl.requests.pending(),
+        },
+        Self {
+            name: "mpi_buffered_bytes",
+            measure: Measure::Level,
+            help: "The bytes of buffered sends that have not left.",
+            read: |state| state.buffers.used(),
+        },
+        Self {
+            name: "mpi_communicators",
+            measure: Measure::Level,
+            help: "Communicators that exist, the library's own among them.",
+            read: |state| state.comms.len(),
+        },
+        Self {
+            name: "btl_network_polls",
+            measure: Measure::Count,
+            help: "How often the network has been polled.",
+            read: |state| state.patience.network_polls as usize,
+        },
+    ];
+}
+
+impl Engine {
+    /// Reads a counter. Any thread may, at any thread level: it waits for a moment in which no
+    /// call is at work, as the service thread does.
+    pub fn read(&self, counter: &Counter) -> u64 {
+        let visitor = self.state.visitor();
+        loop {
+            match visitor.visit(|state| (counter.read)(state)) {
+                Some(value) => return value as u64,
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The engine: untyped MPI, which the C libraries and the Rust API both wrap.
+//!
+//! [`Engine::enter`] gives an [`Inside`], on which every operation is a method. It lends the
+//! [`State`] only between waits, so the compiler checks that no call keeps a reference into a
+//! transport or a queue while it blocks.
+
+mod counters;
+mod files;
+mod network;
+mod tasks;
+mod wait;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use opal::btl::Transports;
+use opal::class::{FastMap, Slab};
+use opal::progress::handover::{Guard, Owner};
+use opal::progress::service::Service;
+use orte::client::{Client, Job};
+
+pub use crate::coll::{Blocking, Deferred, Form, Reduction, Root};
+pub use crate::comm::{Bridge, Comm, CommId, Resource, Side};
+pub use crate::mtl::Context;
+pub use crate::pt2pt::{Attachment, Holder, Mode, Peer, TAG_UB, Tag};
+pub use crate::request::{MessageId, RequestId, RequestState, Status};
+pub use opal::buffer::Buffer;
+
+pub use counters::{Counter, Measure};
+pub use tasks::Task;
+
+pub(crate) use tasks::Tasks;
+pub(crate) use wait::{Awaited, Patience};
+
+use crate::mtl::Mtl;
+use crate::osc::{Channel, Osc};
+
+/// One process's part in a job. It may move between threads, but only one may use it at a time,
+/// unless [`Engine::allow_threads`] has been called.
+pub struct Engine {
+    pub(crate) state: Owner<State>,
+    pub(crate) client: Arc<Client>,
+    /// The parameters that it started with.
+    pub settings: opal::mca::Settings,
+    pub(crate) service: std::cell::Cell<Option<Service>>,
+}
+
+impl Engine {
+    /// Takes the engine over for one call. Panics if a call has it already.
+    #[inline(always)]
+    pub fn enter(&self) -> Inside<'_> {
+        Inside(self.state.enter())
+    }
+
+    /// As [`Engine::enter`], if that can be done at once.
+    #[inline(always)]
+    pub fn try_enter(&self) -> Option<Inside<'_>> {
+        self.state.try_enter().map(Inside)
+    }
+
+    /// From now on, threads that enter at once take turns, and calls that wait let the others in.
+    /// It must return before a second thread uses the engine.
+    pub fn allow_threads(&self) {
+        self.state.admit_threads();
+        self.enter().patience.threaded = true;
+    }
+
+    /// The job that this process belongs to.
+    pub fn job(&self) -> &Job {
+        self.client.job()
+    }
+
+    /// Ends the job with this exit status, and `message` as its cause.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        self.client.abort(code, message)
+    }
+}
+
+/// Everything that the application's thread and the service thread take turns at.
+pub struct State {
+    pub(crate) comms: Slab<Comm>,
+    /// The contexts of those communicators, so that a collision is an error and no wrong match.
+    pub(crate) contexts: FastMap<Context, ()>,
+    pub(crate) mtl: Mtl,
+    pub(crate) osc: Osc,
+    pub(crate) windows: Slab<crate::win::Window>,
+    pub(crate) tasks: Tasks,
+    pub(crate) dpm: Box<crate::dpm::Dpm>,
+    pub(crate) transports: Transports,
+    pub(crate) channel: Option<Box<Channel>>,
+    pub(crate) patience: Patience,
+    pub(crate) buffers: crate::pt2pt::Buffers,
+    pub(crate) pairings: crate::pt2pt::Pairings,
+    pub(crate) outputs: crate::io::Outputs,
+    /// By the hash of its arguments, how often a communicator has been made from groups alone.
+    pub(crate) made_from_groups: FastMap<Context, u64>,
+    pub(crate) spares: crate::coll::Spares,
+    pub(crate) client: Arc<Client>,
+}
+
+impl State {
+    /// The job that this process belongs to.
+    #[inline]
+    pub fn job(&self) -> &Job {
+        self.client.job()
+    }
+
+    /// Whether other ranks need our processor, so that spinning would delay them.
+    pub fn is_crowded(&self) -> bool {
+        self.patience.crowded
+    }
+}
+
+/// A call's hold on the engine.
+pub struct Inside<'a>(Guard<'a, State>);
+
+impl Inside<'_> {
+    /// Leaves the engine while `work` runs, so that it may call MPI.
+    pub fn outside<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        self.0.outside(work)
+    }
+}
+
+impl Deref for Inside<'_> {
+    type Target = State;
+
+    #[inline(always)]
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl DerefMut for Inside<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.0
+    }
+}

@@ -1,0 +1,153 @@
+//! Joins the transports over a network to the protocol: their frames, the news of their links, and
+//! what the user is told when a peer is lost or floods us.
+
+use std::time::Instant;
+
+use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink};
+use opal::buffer::Buffer;
+use opal::net::PeerId;
+
+use super::State;
+use crate::mtl::{Fault, Mtl, Stall};
+use crate::osc::Osc;
+
+struct Receiver<'a> {
+    mtl: &'a mut Mtl,
+    osc: &'a mut Osc,
+    fault: Option<(LinkId, Fault)>,
+}
+
+impl Sink for Receiver<'_> {
+    #[inline]
+    fn frame(&mut self, link: LinkId, frame: Frame<'_>) {
+        if self.fault.is_none() {
+            let outcome = match frame {
+                Frame::Full(header, bytes) if Osc::owns(&header) => {
+                    self.osc.receive(link, &header, bytes)
+                }
+                _ => self.mtl.receive(link, frame),
+            };
+            self.fault = outcome.err().map(|fault| (link, fault));
+        }
+    }
+
+    fn place(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
+        self.mtl.place(link, header)
+    }
+
+    fn placed(&mut self, link: LinkId, header: &Header, len: usize) {
+        self.mtl.placed(link, header, len);
+    }
+}
+
+impl State {
+    /// Takes what the network has brought, sends the answers, and says if anything moved.
+    #[inline(never)]
+    pub(super) fn poll_network(&mut self) -> bool {
+        let mut receiver = Receiver { mtl: &mut self.mtl, osc: &mut self.osc, fault: None };
+        let moved = self.transports.poll_network(&mut receiver);
+        self.patience.network_polls += u64::from(moved.is_some());
+        if let Some((link, fault)) = receiver.fault {
+            self.give_up(link, fault);
+        }
+        while let Some((link, event)) = self.transports.network.next_event() {
+            self.on_event(link, event);
+        }
+        let moved =
+            moved.is_some_and(|moved| moved | (self.channel.is_some() && self.poll_channel()));
+        let moved = moved | self.mtl.flush(&mut self.transports) | self.flush_one_sided();
+        self.transports.network.release();
+        moved
+    }
+
+    #[inline(never)]
+    fn poll_channel(&mut self) -> bool {
+        let moved = self.channel.as_mut().is_some_and(|channel| channel.poll());
+        while let Some(channel) = &mut self.channel
+            && let Some((link, event)) = channel.next_event()
+        {
+            let peer = channel.transports.network.peer(link);
+            let main = peer.and_then(|(peer, _)| self.transports.network.link(peer));
+            self.on_event(main.unwrap_or(LinkId::NONE), event);
+        }
+        moved
+    }
+
+    #[inline(never)]
+    fn on_event(&mut self, link: LinkId, event: LinkEvent) {
+        self.mtl.add_link(link);
+        let outcome = match event {
+            LinkEvent::Connected { epoch, leads } => {
+                self.mtl.on_connected(&mut self.transports, link, epoch, leads)
+            }
+            LinkEvent::Signal(signal) => self.mtl.on_signal(&mut self.transports, link, signal),
+            LinkEvent::Transferred(token) if Osc::owns_token(token) => {
+                return self.osc.on_transferred(token);
+            }
+            LinkEvent::Transferred(token) => return self.mtl.on_transferred(link, token),
+            LinkEvent::Fetched(token, Some(old)) => return self.osc.on_fetched(token, old),
+            LinkEvent::Fetched(_, None) => {
+                let peer = self.describe_peer(link);
+                self.fail(format_args!(
+                    "lost its link to {peer} during an atomic operation, and cannot tell whether \
+                     it was done; to survive that, leave atomics out of btl_openib_flags"
+                ))
+            }
+            LinkEvent::Failed(_) if self.has_left(link) && !self.mtl.has_sends(link) => return,
+            LinkEvent::Failed(why) => {
+                let (own, peer) = (self.describe_self(), self.describe_peer(link));
+                self.client.abort_stranded(&format!("{own} cannot reach {peer}: {why}"))
+            }
+        };
+        if let Err(fault) = outcome {
+            self.give_up(link, fault);
+        }
+    }
+
+    /// The rank behind a link, and its host.
+    fn describe_peer(&mut self, link: LinkId) -> String {
+        let local = link.0.wrapping_sub(LinkId::local(0).0) as usize;
+        let rank = self.job().local_ranks().get(local).copied().unwrap_or(self.job().name().rank);
+        let job = self.job().name().job.0;
+        let whose = |peer: PeerId| if peer.0 == job { "" } else { " of another job" };
+        match self.transports.network.peer(link) {
+            Some((peer, Some(host))) => format!("rank {}{} on {host}", peer.1, whose(peer)),
+            Some((peer, None)) => format!("rank {}{}", peer.1, whose(peer)),
+            None => format!("rank {rank} on {}", self.job().hostname()),
+        }
+    }
+
+    fn describe_self(&self) -> String {
+        format!("rank {} on {}", self.job().name().rank, self.job().hostname())
+    }
+
+    fn fail(&self, what: std::fmt::Arguments<'_>) -> ! {
+        self.client.abort(1, &format!("{} {what}", self.describe_self()))
+    }
+
+    #[cold]
+    pub(super) fn give_up(&mut self, link: LinkId, Fault(what): Fault) -> ! {
+        let peer = self.describe_peer(link);
+        self.fail(format_args!("cannot go on: it received {what} from {peer}"))
+    }
+
+    /// Notes that the program is waiting, which may be because senders wait for our budget.
+    pub(super) fn watch_for_stall(&mut self) {
+        let before = self.mtl.budget() as f64 / f64::from(1 << 20);
+        let Some((link, stall)) = self.mtl.idle(Instant::now) else { return };
+        let sender = self.describe_peer(link);
+        let flooded = format!(
+            "holds {before} MiB of messages that it has not received, and {sender} waits to send more"
+        );
+        let outlook = match stall {
+            Stall::Exhausted => self.fail(format_args!(
+                "{flooded}; receive them sooner, or raise mtl_flowctl_max_budget"
+            )),
+            Stall::Grown => "its budget for them now grows, up to mtl_flowctl_max_budget",
+            Stall::Fixed => "mtl_flowctl_strict keeps it waiting",
+        };
+        if !std::mem::replace(&mut self.patience.warned, true) {
+            eprintln!("Skein MPI: {} {flooded}; {outlook}", self.describe_self());
+        }
+    }
+}

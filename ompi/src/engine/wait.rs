@@ -1,0 +1,253 @@
+//! Progress, and the one loop in which every blocking call waits.
+
+use std::time::{Duration, Instant};
+
+use opal::btl::Frame;
+use opal::progress::idle::{self, Idler, Pause};
+
+use super::{CommId, Inside, RequestId, State};
+use crate::mtl::Envelope;
+use crate::osc::Osc;
+
+/// The most polls in one call that must not block: enough to empty a ring.
+const BATCH: usize = 256;
+
+/// How often a program that polls in vain has its peers nudged.
+const NUDGE_EVERY: Duration = Duration::from_millis(5);
+
+/// What a blocked call waits for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Awaited {
+    Request(RequestId),
+    AnyRequest,
+    Probe(Envelope),
+    Collective(CommId),
+    BufferedSends,
+    Connections,
+    /// The targets of one-sided operations.
+    Targets,
+    /// Something that wakes nobody when it happens, such as a peer's store.
+    Memory,
+    /// Room for the last answers, before the transports close.
+    Flush,
+}
+
+/// How this process passes idle time.
+pub(crate) struct Patience {
+    /// Whether other ranks need our processor, so that we must not spin.
+    pub crowded: bool,
+    /// Whether several threads may be in calls, so that one may complete what another waits for.
+    pub threaded: bool,
+    /// The idleness of a program that polls, which spans its calls.
+    polling: Idler,
+    nudged: Instant,
+    /// Counts the polls of the network, by which the service thread sees that the program polls.
+    pub network_polls: u64,
+    /// Whether the user has been told of a stall.
+    pub warned: bool,
+}
+
+impl Patience {
+    pub fn new(crowded: bool) -> Self {
+        let (polling, nudged) = (Idler::new(crowded), Instant::now());
+        Self { crowded, threaded: false, polling, nudged, network_polls: 0, warned: false }
+    }
+}
+
+impl State {
+    /// Takes at most one frame from each link, sends what can go, and says if anything moved.
+    #[inline]
+    pub(crate) fn poll(&mut self) -> bool {
+        let Self { transports, mtl, osc, .. } = self;
+        let mut fault = None;
+        let received = transports.poll(
+            #[inline(always)]
+            |link, frame| {
+                let outcome = match frame {
+                    Frame::Full(header, bytes) if Osc::owns(&header) => {
+                        osc.receive(link, &header, bytes)
+                    }
+                    _ => mtl.receive(link, frame),
+                };
+                if let Err(what) = outcome {
+                    fault = Some((link, what));
+                }
+            },
+        );
+        if let Some((link, fault)) = fault {
+            self.give_up(link, fault);
+        }
+        match self.transports.network.is_open() {
+            true => received | self.poll_network(),
+            false => received | self.mtl.flush(&mut self.transports) | self.flush_one_sided(),
+        }
+    }
+
+    /// Polls until nothing moves, but not for ever, and says if anything did.
+    pub(crate) fn drain(&mut self) -> bool {
+        (0..BATCH).take_while(|_| self.poll()).count() != 0
+    }
+
+    /// Notes that the program has polled in vain, and says whether it should yield.
+    fn idle(&mut self) -> bool {
+        if self.transports.network.polls_sockets() {
+            self.patience.polling.spend();
+        }
+        let pause = self.patience.polling.pause(Instant::now);
+        if pause == Pause::Spin || self.mtl.take_over(&mut self.transports) {
+            self.mtl.flush(&mut self.transports);
+            return false;
+        }
+        self.transports.network.attend();
+        if pause != Pause::Yield && self.patience.nudged.elapsed() >= NUDGE_EVERY {
+            self.nudge();
+        }
+        self.patience.crowded || self.patience.threaded
+    }
+
+    /// Asks the service threads of the peers that we depend on to make progress for them.
+    fn nudge(&mut self) {
+        self.patience.nudged = Instant::now();
+        for link in self.mtl.awaited_links() {
+            self.transports.nudge(link);
+        }
+        self.nudge_targets();
+        self.transports.sm().nudge_backlogged();
+        self.watch_for_stall();
+    }
+
+    fn describe(&self, awaited: Awaited) -> String {
+        match awaited {
+            Awaited::Request(id) => {
+                let request = &self.mtl.requests[id];
+                format!("{:?} of {:?}, {:?}", request.action, request.envelope, request.stage)
+            }
+            Awaited::Probe(pattern) => format!("a message for {pattern:?}"),
+            Awaited::Collective(comm) => format!("a collective on {comm:?}"),
+            Awaited::AnyRequest => "one of several requests".into(),
+            Awaited::BufferedSends => "buffered sends to leave".into(),
+            Awaited::Connections => "connections to be made".into(),
+            Awaited::Targets => "the targets of one-sided operations".into(),
+            Awaited::Memory => "a change in memory".into(),
+            Awaited::Flush => "its last answers to leave".into(),
+        }
+    }
+}
+
+impl Inside<'_> {
+    /// Moves what can move without waiting. A program that calls only this still completes.
+    pub fn progress(&mut self) {
+        if self.patience.threaded {
+            self.0.pass();
+        }
+        if self.drain() | self.turn_tasks() {
+            self.patience.polling.reset();
+        } else if self.idle() {
+            self.yield_processor();
+        }
+    }
+
+    /// Another thread of ours that gets the processor must find the engine free.
+    fn yield_processor(&mut self) {
+        match self.patience.threaded {
+            true => self.outside(std::thread::yield_now),
+            false => std::thread::yield_now(),
+        }
+    }
+
+    /// Says whether a task was completed.
+    #[inline(always)]
+    pub(crate) fn turn_tasks(&mut self) -> bool {
+        !self.tasks.are_idle() && self.advance_tasks()
+    }
+
+    /// Makes progress until `done`.
+    #[inline]
+    pub(crate) fn wait_until(
+        &mut self,
+        awaited: Awaited,
+        mut done: impl FnMut(&mut State) -> bool,
+    ) {
+        let mut idler = Idler::new(self.patience.crowded);
+        while !done(self) {
+            if self.patience.threaded && self.0.pass() && done(self) {
+                break;
+            }
+            let network_polls = self.patience.network_polls;
+            if self.poll() | self.turn_tasks() {
+                idler.reset();
+                continue;
+            }
+            match idler.pause(Instant::now) {
+                Pause::Spin
+                    if self.patience.network_polls != network_polls
+                        && self.transports.network.polls_sockets() =>
+                {
+                    idler.spend()
+                }
+                Pause::Spin => std::hint::spin_loop(),
+                Pause::Yield => self.give_way(),
+                Pause::Sleep(first) => self.sleep(awaited, first, &mut idler, &mut done),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn give_way(&mut self) {
+        self.watch_for_stall();
+        let State { mtl, transports, .. } = &mut **self;
+        transports.network.attend();
+        if mtl.take_over(transports) {
+            mtl.flush(transports);
+        } else {
+            self.yield_processor();
+        }
+    }
+
+    /// Sleeps until there is something to do. The service thread may visit meanwhile.
+    #[cold]
+    fn sleep(
+        &mut self,
+        awaited: Awaited,
+        mut timeout: Duration,
+        idler: &mut Idler,
+        done: &mut dyn FnMut(&mut State) -> bool,
+    ) {
+        tracing::debug!("asleep, waiting for {}", self.describe(awaited));
+        let door = self.transports.sm().door();
+        self.transports.sm().doze();
+        self.transports.network.doze();
+        let unwoken = self.patience.threaded
+            || matches!(awaited, Awaited::Memory)
+            || self.tasks.must_be_polled();
+        let since = Instant::now();
+        loop {
+            self.transports.network.attend();
+            if self.poll() | self.turn_tasks() || done(self) {
+                idler.reset();
+                break;
+            }
+            if unwoken {
+                timeout = idle::nap(since.elapsed());
+            }
+            let woken = self.outside(|| match &door {
+                Some(door) => door.sleep(timeout),
+                None => {
+                    std::thread::sleep(timeout);
+                    false
+                }
+            });
+            if woken {
+                idler.reset();
+                break;
+            }
+            if !unwoken || self.patience.nudged.elapsed() >= NUDGE_EVERY {
+                self.nudge();
+            }
+            if let Pause::Sleep(longer) = idler.pause(Instant::now) {
+                timeout = longer;
+            }
+        }
+        self.transports.sm().rise();
+    }
+}

@@ -1,0 +1,143 @@
+//! The end of a collective call: every rank learns the failure of the lowest rank that had one.
+//!
+//! In step `k`, a rank tells what it knows to the one `2^k` above it. Good news is an empty message.
+//! No rank is through before all have begun, so it is a barrier too.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use opal::buffer::Buffer;
+
+use super::{File, two_phase};
+use crate::coll::Aligned;
+use crate::engine::{CommId, Inside, Peer, RequestId, Status, TAG_UB, Tag, Task};
+use crate::{Error, ErrorClass, Result};
+
+/// The longest report. The text of a longer one is cut.
+const LONGEST: usize = 1000;
+
+/// The classes, in the order of their numbers on the wire. Any other travels as the first.
+const CLASSES: [ErrorClass; 21] = {
+    use ErrorClass::*;
+    [
+        Io,
+        Access,
+        Amode,
+        Arg,
+        BadFile,
+        Buffer,
+        Conversion,
+        Count,
+        FileExists,
+        FileInUse,
+        Info,
+        NoMem,
+        NoSpace,
+        NoSuchFile,
+        NotSame,
+        Quota,
+        ReadOnly,
+        Type,
+        UnsupportedDatarep,
+        UnsupportedOperation,
+        Other,
+    ]
+};
+
+pub(super) struct Agreement {
+    comm: CommId,
+    tag: Tag,
+    /// Our own outcome, once it is known.
+    own: Result<Status>,
+    /// Nothing, or the rank in big-endian, the class and the text.
+    report: Vec<u8>,
+    distance: u32,
+    inbox: Aligned,
+    receive: Option<RequestId>,
+    _counter: Arc<AtomicU32>,
+}
+
+impl Agreement {
+    /// The next of those that `counter` counts.
+    fn new(comm: CommId, counter: &Arc<AtomicU32>) -> Self {
+        let (number, _counter) = (counter.fetch_add(1, Relaxed), Arc::clone(counter));
+        let tag = Tag::Is(two_phase::TAGS + number % (TAG_UB - two_phase::TAGS));
+        let (own, inbox) = (Ok(Status::EMPTY), Aligned::default());
+        Self { comm, tag, own, report: Vec::new(), distance: 1, inbox, receive: None, _counter }
+    }
+
+    /// Sets our own outcome, before the first step.
+    pub fn bring(&mut self, own: Result<Status>) {
+        self.own = own;
+    }
+
+    fn step(&mut self, inside: &mut Inside) -> Result<Option<Status>> {
+        let (rank, size) = inside.comm(self.comm).map(|comm| (comm.rank(), comm.size()))?;
+        if let (Err(error), true) = (&self.own, self.report.is_empty()) {
+            let class = CLASSES.iter().position(|&class| class == error.class()).unwrap_or(0);
+            self.report = [&rank.to_be_bytes()[..], &[class as u8]].concat();
+            self.report.extend(error.to_string().bytes().take(LONGEST - 5));
+        }
+        while self.distance < size {
+            let Some(receive) = self.receive else {
+                let above = Peer::Rank((rank + self.distance) % size);
+                let below = Peer::Rank((rank + size - self.distance) % size);
+                Buffer::reading(&self.report, |report| {
+                    inside.send_detached(self.comm, above, self.tag, report)
+                })?;
+                self.inbox.grow_to(LONGEST);
+                let inbox = self.inbox.window(0, LONGEST);
+                self.receive = Some(inside.irecv(self.comm, below, self.tag, inbox)?);
+                continue;
+            };
+            if inside.is_pending(receive) {
+                return Ok(None);
+            }
+            let heard = self.inbox.window(0, inside.finish(receive).bytes).to_vec();
+            if !heard.is_empty() && (self.report.is_empty() || heard < self.report) {
+                self.report = heard;
+            }
+            (self.receive, self.distance) = (None, self.distance * 2);
+        }
+        match self.report.split_first_chunk() {
+            Some((&first, [class, text @ ..])) if u32::from_be_bytes(first) != rank => {
+                let (first, text) = (u32::from_be_bytes(first), String::from_utf8_lossy(text));
+                let class = CLASSES.get(usize::from(*class)).unwrap_or(&ErrorClass::Io);
+                Err(Error::new(*class, format_args!("on rank {first}: {text}")))
+            }
+            _ => self.own.clone().map(Some),
+        }
+    }
+
+    fn reach<T>(mut self, inside: &mut Inside, own: Result<T>) -> Result<T> {
+        self.bring(own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone));
+        while self.step(inside)?.is_none() {
+            inside.wait_any(self.receive.as_slice());
+        }
+        own
+    }
+}
+
+impl Task for Agreement {
+    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
+        self.step(inside).transpose()
+    }
+}
+
+/// The agreement that comes before there is a file.
+pub(super) fn agree_first<T>(inside: &mut Inside, comm: CommId, own: Result<T>) -> Result<T> {
+    Agreement::new(comm, &Arc::default()).reach(inside, own)
+}
+
+impl File {
+    /// Every rank must take its agreements in the same order, but may reach them in any.
+    pub(super) fn next_agreement(&self) -> Agreement {
+        Agreement::new(self.comm, &self.agreements)
+    }
+
+    /// `own` if it is good on every rank, and else the same error on all.
+    pub(super) fn agree<T>(&self, inside: &mut Inside, own: Result<T>) -> Result<T> {
+        self.next_agreement().reach(inside, own)
+    }
+}

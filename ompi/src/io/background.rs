@@ -1,0 +1,76 @@
+//! Non-blocking access. A file's long transfers run in order on a thread of its own, which starts
+//! with the first of them. It never enters the engine.
+
+use std::io;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::thread::{self, JoinHandle};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::agreement::Agreement;
+use super::direct::Transfer;
+use crate::engine::{Inside, Status, Task};
+use crate::{Error, ErrorClass, Result};
+
+/// A shorter transfer is over before a thread has woken and reported.
+pub(super) const LONG: usize = 1 << 20;
+
+pub(super) struct Worker {
+    queue: Sender<(Transfer, Sender<Result<usize>>)>,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn start() -> io::Result<Self> {
+        let (queue, jobs) = channel::<(Transfer, Sender<_>)>();
+        let work = move || jobs.iter().for_each(|(transfer, to)| _ = to.send(transfer.run()));
+        // The program's signals are for its own threads.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = thread::Builder::new().name("skein-io".into()).spawn(work);
+        mask.thread_set_mask()?;
+        Ok(Self { queue, thread: thread? })
+    }
+
+    pub fn submit(&self, transfer: Transfer) -> Receiver<Result<usize>> {
+        let (to, outcome) = channel();
+        // If the thread has died, the receiver finds that out.
+        let _ = self.queue.send((transfer, to));
+        outcome
+    }
+
+    /// Waits for the transfers so far.
+    pub fn finish(self) {
+        drop(self.queue);
+        let _ = self.thread.join();
+    }
+}
+
+/// A transfer on the thread, and then the agreement if the call was collective.
+pub(super) struct Pending {
+    pub outcome: Option<Receiver<Result<usize>>>,
+    pub agreement: Option<Agreement>,
+}
+
+impl Task for Pending {
+    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
+        if let Some(outcome) = &self.outcome {
+            let own = match outcome.try_recv() {
+                Ok(moved) => moved.map(|bytes| Status { bytes, ..Status::EMPTY }),
+                Err(TryRecvError::Empty) => {
+                    // A rank that is bound to one processor shares it with the thread.
+                    thread::yield_now();
+                    return None;
+                }
+                Err(_) => Err(Error::new(ErrorClass::Intern, "a file's thread has ended")),
+            };
+            self.outcome = None;
+            let Some(agreement) = &mut self.agreement else { return Some(own) };
+            agreement.bring(own);
+        }
+        self.agreement.as_mut()?.advance(inside)
+    }
+
+    fn must_be_polled(&self) -> bool {
+        self.outcome.is_some()
+    }
+}

@@ -1,0 +1,254 @@
+//! An access by one rank alone. Small pieces that lie close together make a batch, which is read
+//! with the gaps between them, or written through a patch.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
+use std::sync::Arc;
+
+use opal::buffer::Buffer;
+use opal::datatype::Run;
+
+use super::coverage::Coverage;
+use super::disk::Disk;
+use super::{Direction, View, locked};
+use crate::Result;
+use crate::coll::Aligned;
+
+/// The widest gap that costs less to pass over than another system call does.
+pub(super) const GAP: usize = 4096;
+
+/// The most bytes of the file that a batch spans. They stay in the processor's cache.
+const SPAN: usize = 512 << 10;
+
+/// The longest piece, and the most runs, in a batch.
+const SMALL: usize = 16 << 10;
+const MOST_RUNS: usize = 8192;
+
+/// A patch costs about as much as this many writes, and one more for each page.
+const PATCH_COST: usize = 16;
+
+/// Memory that is kept between accesses, since fresh pages cost more than copying does.
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// Bytes as they lie in the file.
+    pub image: Room,
+    pub packed: Room,
+    pub coverage: Coverage,
+}
+
+#[derive(Default)]
+pub(super) struct Room(Aligned);
+
+impl Room {
+    /// Its first `len` bytes. Asking for more than before ends the use of earlier answers.
+    pub fn of(&mut self, len: usize) -> Buffer {
+        self.0.grow_to(len.next_power_of_two());
+        self.0.window(0, len)
+    }
+
+    /// The bytes of `memory`, copied here unless they are contiguous.
+    pub fn packing(&mut self, memory: Buffer) -> Buffer {
+        if memory.contiguous().is_some() {
+            return memory;
+        }
+        let packed = self.of(memory.len());
+        packed.copy_from(&memory);
+        packed
+    }
+
+    /// Has `fill` store the first bytes of `memory` and say how many, by way of here unless it is
+    /// contiguous.
+    pub fn unpacking(
+        &mut self,
+        memory: Buffer,
+        fill: impl FnOnce(Buffer) -> Result<usize>,
+    ) -> Result<usize> {
+        if memory.contiguous().is_some() {
+            return fill(memory);
+        }
+        let packed = self.of(memory.len());
+        let filled = fill(packed.clone())?;
+        memory.copy_from(&packed.window(0, filled));
+        Ok(filled)
+    }
+}
+
+impl Disk {
+    pub fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
+        let mut scratch = std::mem::take(&mut *locked(&self.scratch));
+        let outcome = work(&mut scratch);
+        *locked(&self.scratch) = scratch;
+        outcome
+    }
+
+    /// Writes a batch. `source` gives each run's bytes in turn, contiguous.
+    pub fn write_batch(&self, runs: &[Run], mut source: impl FnMut(&Run) -> Buffer) -> Result<()> {
+        let pieces: usize = runs.iter().map(|run| run.count).sum();
+        let span = span_of(runs);
+        let pages = (span.end - span.start) as usize / GAP;
+        let mut patch = None;
+        let sources: smallvec::SmallVec<[Buffer; 2]> = runs.iter().map(&mut source).collect();
+        if pieces > PATCH_COST + pages && self.takes_patches() {
+            // The last byte makes the file long enough.
+            let last = &sources[runs.len() - 1];
+            self.write(span.end - 1, &last.window(last.len() - 1, 1))?;
+            patch = self.patch(span);
+        }
+        for (run, bytes) in runs.iter().zip(&sources) {
+            match &patch {
+                Some(patch) => patch.write(*run, bytes),
+                None => (0..run.count).try_for_each(|index| {
+                    self.write(run.at(index) as u64, &bytes.window(index * run.len, run.len))
+                })?,
+            }
+        }
+        self.soil();
+        Ok(())
+    }
+}
+
+fn span_of(runs: &[Run]) -> Range<u64> {
+    runs[0].offset as u64..runs[runs.len() - 1].end() as u64
+}
+
+/// Copies ascending runs to `packed`, until `image` ends, and says how many bytes that was. The
+/// image starts at `origin`.
+pub(super) fn gather(runs: &[Run], origin: isize, image: &Buffer, packed: &Buffer) -> usize {
+    let mut done = 0;
+    let mut copy = |run: Run| {
+        run.gather(image, &packed.window(done, run.bytes()));
+        done += run.bytes();
+    };
+    for run in runs.iter().map(|run| Run { offset: run.offset - origin, ..*run }) {
+        if run.is_within(image.len()) {
+            copy(run);
+            continue;
+        }
+        let blocks = (0..run.count).map(|index| run.at(index) as usize);
+        for at in blocks.take_while(|&at| at < image.len()) {
+            copy(Run::block(at as isize, run.len.min(image.len() - at)));
+        }
+        break;
+    }
+    done
+}
+
+/// Cuts a stream of runs into batches: one block of any length, or small ones that ascend.
+pub(super) struct Batcher<F> {
+    runs: Vec<Run>,
+    carry_out: F,
+}
+
+impl<B, F: FnMut(&[Run]) -> ControlFlow<B>> Batcher<F> {
+    pub fn new(carry_out: F) -> Self {
+        Self { runs: Vec::new(), carry_out }
+    }
+
+    pub fn push(&mut self, mut run: Run) -> ControlFlow<B> {
+        let is_close = |gap: isize| (0..=GAP as isize).contains(&gap);
+        if run.len > SMALL {
+            self.finish()?;
+            return (0..run.count)
+                .try_for_each(|index| (self.carry_out)(&[Run::block(run.at(index), run.len)]));
+        }
+        while run.count > 0 {
+            let reach = |first: &Run| (run.offset - first.offset) as usize + run.len;
+            if let (Some(first), Some(last)) = (self.runs.first(), self.runs.last())
+                && (!is_close(run.offset - last.end())
+                    || reach(first) > SPAN
+                    || self.runs.len() == MOST_RUNS)
+            {
+                self.finish()?;
+            }
+            let room = SPAN - reach(self.runs.first().unwrap_or(&run));
+            let count = match run.count > 1 && is_close(run.stride - run.len as isize) {
+                true => run.count.min(1 + room / run.stride as usize),
+                false => 1,
+            };
+            self.runs.push(Run { count, ..run });
+            run = Run { offset: run.at(count), count: run.count - count, ..run };
+        }
+        Continue(())
+    }
+
+    pub fn finish(&mut self) -> ControlFlow<B> {
+        if !self.runs.is_empty() {
+            (self.carry_out)(&self.runs)?;
+            self.runs.clear();
+        }
+        Continue(())
+    }
+}
+
+/// Bytes to move between memory and a file, which the view has checked.
+pub(super) struct Transfer {
+    pub disk: Arc<Disk>,
+    pub view: Arc<View>,
+    pub direction: Direction,
+    pub atomic: bool,
+    /// The first of the view's bytes.
+    pub start: u64,
+    pub memory: Buffer,
+}
+
+impl Transfer {
+    pub fn shown(&self) -> Range<u64> {
+        self.start..self.start + self.memory.len() as u64
+    }
+
+    /// Moves the bytes, and says how many: all, unless a read meets the end of the file.
+    pub fn run(&self) -> Result<usize> {
+        if self.memory.is_empty() {
+            return Ok(0);
+        }
+        let lock = || self.disk.lock(self.view.bounds(&self.shown())?, self.direction);
+        let _lock = self.atomic.then(lock).transpose()?;
+        let mut done = 0;
+        let ending = self.disk.with_scratch(|scratch| {
+            let mut batcher = Batcher::new(|runs: &[Run]| {
+                let memory = self.memory.window(done, runs.iter().map(Run::bytes).sum());
+                let moved = match runs {
+                    [Run { offset, count: 1, .. }] => self.block(*offset as u64, &memory, scratch),
+                    _ => self.batch(runs, memory.clone(), scratch),
+                };
+                done += moved.as_ref().unwrap_or(&0);
+                if moved == Ok(memory.len()) { Continue(()) } else { Break(moved) }
+            });
+            self.view.runs(self.shown(), |run| batcher.push(run))?;
+            batcher.finish()
+        });
+        ending.break_value().transpose().map(|_| done)
+    }
+
+    fn block(&self, at: u64, memory: &Buffer, scratch: &mut Scratch) -> Result<usize> {
+        let step = if memory.contiguous().is_some() { memory.len() } else { SPAN };
+        for done in (0..memory.len()).step_by(step) {
+            let (at, len) = (at + done as u64, step.min(memory.len() - done));
+            let part = memory.window(done, len);
+            if self.direction == Direction::Write {
+                self.disk.write(at, &scratch.packed.packing(part))?;
+                continue;
+            }
+            let read = scratch.packed.unpacking(part, |into| self.disk.read(at, into))?;
+            if read < len {
+                return Ok(done + read);
+            }
+        }
+        Ok(memory.len())
+    }
+
+    fn batch(&self, runs: &[Run], memory: Buffer, scratch: &mut Scratch) -> Result<usize> {
+        if self.direction == Direction::Write {
+            let (packed, mut done) = (scratch.packed.packing(memory), 0);
+            self.disk.write_batch(runs, |run| {
+                done += run.bytes();
+                packed.window(done - run.bytes(), run.bytes())
+            })?;
+            return Ok(done);
+        }
+        let span = span_of(runs);
+        let image = scratch.image.of((span.end - span.start) as usize);
+        let image = image.window(0, self.disk.read(span.start, image.clone())?);
+        scratch.packed.unpacking(memory, |into| Ok(gather(runs, runs[0].offset, &image, &into)))
+    }
+}

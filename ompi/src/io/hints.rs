@@ -1,0 +1,102 @@
+//! The hints that a file takes, and which ranks aggregate by default.
+
+use std::sync::Arc;
+
+use opal::class::FastMap;
+
+use super::Direction;
+use crate::engine::State;
+use crate::group::Group;
+use crate::info::Info;
+
+/// By default a stripe holds this much for each rank, so that messages stay long.
+const STRIPE_PER_RANK: u64 = 256 << 10;
+const LONGEST_DEFAULT_STRIPE: u64 = 16 << 20;
+pub(super) const LONGEST_STRIPE: u64 = 1 << 30;
+
+/// A host's writes to one file take turns, so more would only wait.
+const AGGREGATORS_PER_HOST: u32 = 4;
+
+#[derive(Clone)]
+pub(super) struct Hints {
+    pub stripe: u64,
+    pub aggregators: u32,
+    /// The ranks in the order in which they become aggregators: one of each host first.
+    pub candidates: Arc<[u32]>,
+    /// Whether to gather reads, and writes, if the program has said.
+    gathering: [Option<bool>; 2],
+    pub permissions: Option<u32>,
+}
+
+const GATHERING_KEYS: [&str; 2] = ["romio_cb_read", "romio_cb_write"];
+
+impl Hints {
+    pub fn new(state: &State, group: &Group) -> Self {
+        let job = state.job();
+        // All ranks must come to one answer, and none knows the hosts of another job.
+        let is_one_job = group.names().all(|name| name.job == job.name().job);
+        let mut seen: FastMap<u64, u32> = FastMap::default();
+        let turn = |(name, rank): (orte::name::Name, u32)| {
+            let host = if is_one_job { job.node_of(name.rank).into() } else { name.job.0 };
+            (*seen.entry(host).and_modify(|count| *count += 1).or_default(), rank)
+        };
+        let mut turns: Vec<(u32, u32)> = group.names().zip(0..).map(turn).collect();
+        turns.sort_unstable();
+        let stripe = (STRIPE_PER_RANK * u64::from(group.size())).next_power_of_two();
+        Self {
+            stripe: stripe.min(LONGEST_DEFAULT_STRIPE),
+            aggregators: turns.partition_point(|&(turn, _)| turn < AGGREGATORS_PER_HOST) as u32,
+            candidates: turns.into_iter().map(|(_, rank)| rank).collect(),
+            gathering: [None; 2],
+            permissions: None,
+        }
+    }
+
+    pub fn gathering(&self, direction: Direction) -> Option<bool> {
+        self.gathering[usize::from(direction == Direction::Write)]
+    }
+
+    pub fn update(&mut self, info: &Info) {
+        let text = |key| Some(str::from_utf8(info.get(key)?).ok()?.trim().to_ascii_lowercase());
+        let number = |key| text(key)?.parse::<u64>().ok().filter(|&number| number > 0);
+        if let Some(stripe) = number("cb_buffer_size") {
+            self.stripe = stripe.min(LONGEST_STRIPE);
+        }
+        if let Some(count) = number("cb_nodes") {
+            self.aggregators = count.min(self.candidates.len() as u64) as u32;
+        }
+        let permissions = text("file_perm").and_then(|text| u32::from_str_radix(&text, 8).ok());
+        self.permissions = permissions.filter(|&bits| bits <= 0o7777).or(self.permissions);
+        match text("collective_buffering").as_deref() {
+            Some("true") => self.gathering = [None; 2],
+            Some("false") => self.gathering = [Some(false); 2],
+            _ => {}
+        }
+        for (key, gathering) in GATHERING_KEYS.into_iter().zip(&mut self.gathering) {
+            match text(key).as_deref() {
+                Some("enable") => *gathering = Some(true),
+                Some("disable") => *gathering = Some(false),
+                Some("automatic") => *gathering = None,
+                _ => {}
+            }
+        }
+    }
+
+    pub fn report(&self) -> Info {
+        let mut info = Info::new();
+        info.set("cb_buffer_size", self.stripe.to_string());
+        info.set("cb_nodes", self.aggregators.to_string());
+        info.set("collective_buffering", (self.gathering != [Some(false); 2]).to_string());
+        for (key, gathering) in GATHERING_KEYS.into_iter().zip(self.gathering) {
+            info.set(
+                key,
+                gathering.map_or("automatic", |on| if on { "enable" } else { "disable" }),
+            );
+        }
+        if let Some(bits) = self.permissions {
+            info.set("file_perm", format!("{bits:04o}"));
+        }
+        info.set("mpi_memory_alloc_kinds", "mpi,system");
+        info
+    }
+}

@@ -1,0 +1,280 @@
+//! Files that the ranks of a communicator open together. It knows no ABI.
+//!
+//! An access finds its place in the `view` (`access`), and is carried out by this rank alone
+//! (`direct`, `background`) or, if the `plan` says so, through aggregators (`two_phase`). Only `disk`
+//! and `patch` make system calls, and always outside the engine. A collective call ends with an
+//! `agreement`, so a failure on any rank is the same error on all.
+
+mod access;
+mod agreement;
+mod background;
+mod collective;
+mod conversion;
+mod coverage;
+mod direct;
+mod disk;
+mod hints;
+mod open;
+mod outputs;
+mod patch;
+mod plan;
+mod shared;
+mod two_phase;
+mod view;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytemuck::Pod;
+use opal::buffer::Buffer;
+
+pub use access::{Access, Direction, Start};
+pub use conversion::{Conversion, External32, external_width};
+pub use open::{Mode, delete};
+pub(crate) use outputs::Outputs;
+pub use view::View;
+
+use crate::engine::{CommId, Inside, Root, Status};
+use crate::info::Info;
+use crate::{Error, ErrorClass, Result};
+use background::Worker;
+use disk::Disk;
+use hints::Hints;
+use shared::SharedPointer;
+
+/// One rank's hold on an open file. Threads may share it.
+pub struct File {
+    comm: CommId,
+    rank: u32,
+    size: u32,
+    mode: Mode,
+    disk: Arc<Disk>,
+    /// What rank 0 deletes on closing.
+    doomed: Option<PathBuf>,
+    shared: SharedPointer,
+    /// How many agreements have taken a tag. Each holds a clone until it is reached.
+    agreements: Arc<AtomicU32>,
+    /// Never locked across a wait or a system call.
+    changing: Mutex<Changing>,
+}
+
+struct Changing {
+    view: Arc<View>,
+    /// The individual pointer. Like the shared one, it counts the bytes that the view shows.
+    pointer: u64,
+    atomic: bool,
+    hints: Hints,
+    /// The outcome of the split access that has begun.
+    split: Option<(Direction, Status)>,
+    worker: Option<Worker>,
+}
+
+/// What a seek counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Whence {
+    /// The start of the view.
+    Start,
+    /// The pointer.
+    Current,
+    /// The end of the file.
+    End,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl File {
+    /// The hidden communicator, on which its requests are made.
+    pub fn comm(&self) -> CommId {
+        self.comm
+    }
+
+    /// How it was opened.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// An error that names the file.
+    pub fn error(&self, class: ErrorClass, problem: impl Display) -> Error {
+        self.disk.error(class, problem)
+    }
+
+    fn changing(&self) -> MutexGuard<'_, Changing> {
+        locked(&self.changing)
+    }
+
+    fn view(&self) -> Arc<View> {
+        Arc::clone(&self.changing().view)
+    }
+
+    fn check_not_sequential(&self) -> Result<()> {
+        if self.mode.sequential {
+            let why = "it was opened for sequential access; use the shared pointer, without seeks";
+            return Err(self.error(ErrorClass::UnsupportedOperation, why));
+        }
+        Ok(())
+    }
+
+    fn check_allows(&self, direction: Direction) -> Result<()> {
+        match direction {
+            Direction::Read if !self.mode.read => {
+                Err(self.error(ErrorClass::Access, "it was opened only for writing"))
+            }
+            Direction::Write if !self.mode.write => {
+                Err(self.error(ErrorClass::ReadOnly, "it was opened only for reading"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails on every rank unless each has a `value`, and all are equal. It is collective.
+    fn agree_on(&self, inside: &mut Inside, what: &str, value: Result<u64>) -> Result<u64> {
+        let first = from_first(inside, self.comm, value.clone().unwrap_or(0))?;
+        let checked = value.and_then(|value| match value == first {
+            true => Ok(value),
+            false => Err(self.error(
+                ErrorClass::NotSame,
+                format_args!("{what} is {value} here, but {first} on rank 0; make them equal"),
+            )),
+        });
+        self.agree(inside, checked)
+    }
+
+    /// Has rank 0 do `work`, and tells all how it went.
+    fn on_first(&self, inside: &mut Inside, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let outcome = if self.rank == 0 { inside.outside(work) } else { Ok(()) };
+        self.agree(inside, outcome)
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self, inside: &mut Inside) -> Result<u64> {
+        inside.outside(|| self.disk.size())
+    }
+
+    /// Cuts or extends it. It is collective.
+    pub fn set_size(&self, inside: &mut Inside, size: Result<u64>) -> Result<()> {
+        let size = self.agree_on_size(inside, size)?;
+        self.on_first(inside, || self.disk.set_size(size))
+    }
+
+    /// Reserves room for its first `size` bytes, and extends it if need be. It is collective.
+    pub fn preallocate(&self, inside: &mut Inside, size: Result<u64>) -> Result<()> {
+        let size = self.agree_on_size(inside, size)?;
+        self.on_first(inside, || self.disk.preallocate(size))
+    }
+
+    fn agree_on_size(&self, inside: &mut Inside, size: Result<u64>) -> Result<u64> {
+        let allowed = self.check_not_sequential().and(self.check_allows(Direction::Write));
+        self.agree_on(inside, "the size", allowed.and(size))
+    }
+
+    /// Puts every rank's writes on the device, where all ranks then see them. It is collective.
+    pub fn sync(&self, inside: &mut Inside) -> Result<()> {
+        let synced = inside.outside(|| self.disk.sync());
+        self.agree(inside, synced)?;
+        inside.outside(|| self.disk.revalidate());
+        Ok(())
+    }
+
+    /// Whether accesses that overlap exclude each other.
+    pub fn is_atomic(&self) -> bool {
+        self.changing().atomic
+    }
+
+    /// It is collective.
+    pub fn set_atomic(&self, inside: &mut Inside, atomic: bool) -> Result<()> {
+        self.agree_on(inside, "the flag", Ok(atomic.into()))?;
+        self.changing().atomic = atomic;
+        Ok(())
+    }
+
+    /// The hints in use.
+    pub fn hints(&self) -> Info {
+        let mut info = self.changing().hints.report();
+        info.set("filename", self.disk.name().as_os_str().as_encoded_bytes());
+        info
+    }
+
+    /// Takes the hints that it knows and can read, and ignores the rest. Rank 0's count.
+    pub fn set_hints(&self, info: &Info) {
+        self.changing().hints.update(info);
+    }
+
+    /// Where the view starts.
+    pub fn displacement(&self) -> u64 {
+        self.view().displacement
+    }
+
+    /// Changes the view, and sets both pointers to its start. It is collective. Without a
+    /// displacement, it starts where the shared pointer is.
+    pub fn set_view(&self, inside: &mut Inside, view: Result<(Option<u64>, View)>) -> Result<()> {
+        let checked = view.and_then(|(displacement, view)| {
+            if displacement.is_none() != self.mode.sequential {
+                let why = "the displacement must be MPI_DISPLACEMENT_CURRENT if the file was \
+                           opened for sequential access, and only then";
+                return Err(self.error(ErrorClass::Arg, why));
+            }
+            Ok((displacement, view))
+        });
+        let (displacement, mut view) = self.agree(inside, checked)?;
+        let pointer = if self.rank == 0 { self.shared.replace(0) } else { 0 };
+        let pointer = from_first(inside, self.comm, pointer)?;
+        view.displacement = displacement.map_or_else(|| self.view().byte_offset(pointer), Ok)?;
+        let mut changing = self.changing();
+        (changing.view, changing.pointer) = (Arc::new(view), 0);
+        Ok(())
+    }
+
+    /// Where in the file an offset in the view lies.
+    pub fn byte_offset(&self, offset: u64) -> Result<u64> {
+        let view = self.view();
+        view.byte_offset(view.bytes(offset)?)
+    }
+
+    /// The individual pointer, as an offset in the view.
+    pub fn position(&self) -> Result<u64> {
+        self.check_not_sequential()?;
+        let changing = self.changing();
+        Ok(changing.view.etypes(changing.pointer))
+    }
+
+    /// Moves the individual pointer.
+    pub fn seek(&self, inside: &mut Inside, offset: i64, whence: Whence) -> Result<()> {
+        let pointer = self.changing().pointer;
+        let pointer = inside.outside(|| self.sought(pointer, offset, whence))?;
+        self.changing().pointer = pointer;
+        Ok(())
+    }
+
+    fn sought(&self, pointer: u64, offset: i64, whence: Whence) -> Result<u64> {
+        self.check_not_sequential()?;
+        let view = self.view();
+        let base = view.etypes(match whence {
+            Whence::Start => 0,
+            Whence::Current => pointer,
+            Whence::End => view.shown_of(self.disk.size()?),
+        });
+        view.bytes(base.checked_add_signed(offset).ok_or_else(|| {
+            let why = format_args!("a seek by {offset} from {base} ends before the view's start");
+            self.error(ErrorClass::Arg, why)
+        })?)
+    }
+}
+
+/// # Safety
+/// The operation that gets the buffer must complete while `values` is still borrowed.
+unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer {
+    // SAFETY: the caller's promise; any bytes make a valid `T`.
+    unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
+}
+
+/// Rank 0's `value`.
+fn from_first<T: Pod>(inside: &mut Inside, comm: CommId, value: T) -> Result<T> {
+    let mut value = [value];
+    // SAFETY: the call blocks.
+    inside.bcast(comm, unsafe { lend(&mut value) }, Root::Rank(0))?;
+    Ok(value[0])
+}

@@ -1,0 +1,205 @@
+//! Opening, closing and deleting.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
+
+use super::agreement::agree_first;
+use super::disk::{Disk, failure};
+use super::hints::Hints;
+use super::shared::SharedPointer;
+use super::{Changing, File, View, from_first};
+use crate::coll::Node;
+use crate::engine::{Awaited, CommId, Inside};
+use crate::info::Info;
+use crate::{Error, ErrorClass, Result};
+
+/// With one of these and a colon, programs tell ROMIO the kind of file system.
+const PREFIXES: [&str; 10] =
+    ["ufs", "nfs", "xfs", "gpfs", "lustre", "panfs", "pvfs2", "beegfs", "quobyte", "ime"];
+
+/// How a file is opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mode {
+    /// It may be read.
+    pub read: bool,
+    /// It may be written.
+    pub write: bool,
+    /// It is made if it does not exist.
+    pub create: bool,
+    /// It must not exist, if it is to be made.
+    pub exclusive: bool,
+    /// Closing deletes it.
+    pub delete_on_close: bool,
+    /// Nobody else opens it.
+    pub unique: bool,
+    /// Only the shared pointer is used.
+    pub sequential: bool,
+    /// The pointers start at its end.
+    pub append: bool,
+}
+
+impl Mode {
+    fn bits(self) -> u64 {
+        let Self { read, write, create, exclusive, delete_on_close, unique, sequential, append } =
+            self;
+        let flags = [read, write, create, exclusive, delete_on_close, unique, sequential, append];
+        flags.into_iter().fold(0, |bits, flag| bits << 1 | u64::from(flag))
+    }
+
+    fn check(self, name: &Path) -> Result<Self> {
+        let problem = match self {
+            Self { read: false, write: false, .. } => "allows neither reading nor writing",
+            Self { write: false, .. } if self.create || self.exclusive => {
+                "creates a file that it does not allow to be written"
+            }
+            Self { read: true, write: true, sequential: true, .. } => {
+                "is sequential, and so must allow only reading or only writing"
+            }
+            _ => return Ok(self),
+        };
+        let text = format_args!("cannot open `{}`: the mode {problem}", name.display());
+        Err(Error::new(ErrorClass::Amode, text))
+    }
+}
+
+fn path_of(name: &[u8]) -> &Path {
+    let colon = name.iter().position(|&byte| byte == b':');
+    let is_prefix =
+        |&at: &usize| PREFIXES.iter().any(|it| name[..at].eq_ignore_ascii_case(it.as_bytes()));
+    Path::new(OsStr::from_bytes(colon.filter(is_prefix).map_or(name, |at| &name[at + 1..])))
+}
+
+/// Deletes a file. It may block for long, so call it outside the engine.
+pub fn delete(name: &[u8]) -> Result<()> {
+    remove(path_of(name))
+}
+
+fn remove(path: &Path) -> Result<()> {
+    std::fs::remove_file(path).map_err(|error| failure("delete", path, error))
+}
+
+impl File {
+    /// Opens a file on every rank of `parent`, or on none.
+    pub fn open(
+        inside: &mut Inside,
+        parent: CommId,
+        name: &[u8],
+        mode: Result<Mode>,
+        info: &Info,
+    ) -> Result<Self> {
+        if inside.comm(parent)?.is_inter() {
+            let why = "a file cannot be opened on an intercommunicator; merge it first";
+            return Err(Error::new(ErrorClass::Comm, why));
+        }
+        let comm = inside.dup_comm(parent)?;
+        // Making a board would cost more than the rest of the open.
+        inside.comm_mut(comm)?.node = Node::Unavailable;
+        let path = path_of(name);
+        let opened = Self::open_on(inside, comm, path, mode.and_then(|it| it.check(path)), info);
+        opened.inspect_err(|_| _ = inside.free_comm(comm))
+    }
+
+    /// Rank 0 goes first, and alone creates the file.
+    fn open_on(
+        inside: &mut Inside,
+        comm: CommId,
+        path: &Path,
+        mode: Result<Mode>,
+        info: &Info,
+    ) -> Result<Self> {
+        let record = inside.comm(comm)?;
+        let (rank, size, owner) = (record.rank(), record.size(), record.group().name(0));
+        let mut hints = Hints::new(inside, record.group());
+        hints.update(info);
+        let permissions = hints.permissions.unwrap_or(0o666);
+        let open =
+            |inside: &mut Inside, mode| inside.outside(|| Disk::open(path, mode, permissions));
+
+        let first = (rank == 0).then(|| open(inside, mode.clone()?));
+        let length = first.iter().flatten().map(|(_, length)| *length).next();
+        let start = length.filter(|_| mode.as_ref().is_ok_and(|mode| mode.append)).unwrap_or(0);
+        let here = (rank == 0).then(|| SharedPointer::open(inside, start));
+        let bits = mode.as_ref().map_or(0, |mode| mode.bits());
+        let news =
+            [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, SharedPointer::area)];
+        let [first_bits, start, area] = from_first(inside, comm, news)?;
+        let shared = here.unwrap_or_else(|| SharedPointer::at(owner, area));
+
+        let opened = first.unwrap_or_else(|| match mode.clone()? {
+            mode if bits == first_bits => open(inside, Mode { create: false, ..mode }),
+            // If rank 0 has failed, its error is the one that counts.
+            _ => Err(Error::new(
+                ErrorClass::NotSame,
+                format_args!("cannot open `{}`: the mode differs from rank 0's", path.display()),
+            )),
+        });
+        let (disk, _) = agree_first(inside, comm, opened).inspect_err(|_| shared.close(inside))?;
+        let (mode, view) = (mode?, Arc::new(View::whole()));
+        // The program may change its directory before it closes the file.
+        let doomed = (mode.delete_on_close && rank == 0)
+            .then(|| std::path::absolute(path).unwrap_or_else(|_| PathBuf::from(path)));
+        let changing =
+            Changing { view, pointer: start, atomic: false, hints, split: None, worker: None };
+        let disk = Arc::new(disk);
+        if mode.write && inside.can_checkpoint() {
+            inside.outputs.add(&disk);
+        }
+        Ok(Self {
+            comm,
+            rank,
+            size,
+            mode,
+            disk,
+            doomed,
+            shared,
+            agreements: Arc::new(AtomicU32::new(1)),
+            changing: Mutex::new(changing),
+        })
+    }
+
+    /// Ends this rank's writes. A later snapshot counts on them, so then they go to the device.
+    fn settle(&self, inside: &mut Inside) -> Result<()> {
+        let worker = self.changing().worker.take();
+        let must_last = inside.can_checkpoint() && !self.mode.delete_on_close;
+        inside.outside(|| {
+            worker.into_iter().for_each(|worker| worker.finish());
+            if must_last {
+                self.disk.sync()?;
+            }
+            if self.mode.write { self.disk.flush() } else { Ok(()) }
+        })
+    }
+
+    /// Gives it up with no word to the other ranks, which may go on using it but cannot close it.
+    /// Like [`File::close`], it must be the last call.
+    pub(crate) fn abandon(&self, inside: &mut Inside) {
+        // Nobody hears of a failure, so it is left for a snapshot to find.
+        if self.settle(inside).is_ok() {
+            inside.outputs.remove(&self.disk);
+        }
+        self.shared.leave_open();
+        let _ = inside.outside(|| self.doomed.as_deref().map(remove));
+        // Requests that are still pending need the communicator.
+        if Arc::strong_count(&self.agreements) == 1 {
+            let _ = inside.free_comm(self.comm);
+        }
+    }
+
+    /// Closes it, even if it fails. It is collective, and must be the last call.
+    pub fn close(&self, inside: &mut Inside) -> Result<()> {
+        let flushed = self.settle(inside);
+        inside.outputs.remove(&self.disk);
+        // Requests that the program has freed still need the communicator.
+        inside.wait_until(Awaited::AnyRequest, |_| Arc::strong_count(&self.agreements) == 1);
+        let mut outcome = self.agree(inside, flushed);
+        self.shared.close(inside);
+        if self.mode.delete_on_close {
+            let delete = || self.doomed.as_deref().map_or(Ok(()), remove);
+            outcome = outcome.and(self.on_first(inside, delete));
+        }
+        outcome.and(inside.free_comm(self.comm))
+    }
+}

@@ -1,0 +1,31 @@
+//! The files that a job with snapshots has open for writing.
+//!
+//! A restarted program counts on what it wrote before the snapshot. That must be on the device
+//! first, or a host that dies would take it along and leave the snapshot behind.
+
+use std::sync::Arc;
+
+use super::disk::Disk;
+use crate::engine::Inside;
+
+#[derive(Default)]
+pub(crate) struct Outputs(Vec<Arc<Disk>>);
+
+impl Outputs {
+    pub(super) fn add(&mut self, disk: &Arc<Disk>) {
+        self.0.push(Arc::clone(disk));
+    }
+
+    pub(super) fn remove(&mut self, disk: &Arc<Disk>) {
+        self.0.retain(|it| !Arc::ptr_eq(it, disk));
+    }
+}
+
+impl Inside<'_> {
+    /// Syncs them all, or says why no snapshot can be taken.
+    pub(crate) fn sync_outputs(&mut self) -> Option<String> {
+        let disks = self.outputs.0.clone();
+        let error = self.outside(|| disks.into_iter().try_for_each(|disk| disk.sync())).err()?;
+        Some(format!("may have lost what it wrote to a file: {error}"))
+    }
+}

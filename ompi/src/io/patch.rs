@@ -1,0 +1,50 @@
+//! A short-lived mapping of part of a file, through which many small pieces are written without a
+//! system call each. Unlike reading, changing and writing back, it never stores to the bytes between.
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
+use nix::unistd::{SysconfVar, sysconf};
+use opal::buffer::Buffer;
+use opal::datatype::Run;
+
+pub(super) struct Patch {
+    start: NonNull<c_void>,
+    len: usize,
+    /// Where in the file it starts.
+    origin: u64,
+}
+
+impl Patch {
+    /// `None` unless every page is there to be written, so that a full disk raises no signal.
+    pub fn new(file: &File, span: Range<u64>) -> Option<Self> {
+        let page = sysconf(SysconfVar::PAGE_SIZE).ok()?? as u64;
+        let origin = span.start - span.start % page;
+        let len = NonZeroUsize::new((span.end - origin) as usize)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, file, origin as i64) };
+        let patch = Self { start: start.ok()?, len: len.get(), origin };
+        // SAFETY: the range was just mapped, and the advice does not change its contents.
+        unsafe { madvise(patch.start, patch.len, MmapAdvise::MADV_POPULATE_WRITE) }.ok()?;
+        Some(patch)
+    }
+
+    /// Stores the start of `packed` at the blocks of the file that `run` names.
+    pub fn write(&self, run: Run, packed: &Buffer) {
+        // SAFETY: the mapping outlives the buffer, through which only our own bytes are touched.
+        let memory = unsafe { Buffer::bytes(self.start.as_ptr().cast(), self.len) };
+        Run { offset: run.offset - self.origin as isize, ..run }.scatter(packed, &memory);
+    }
+}
+
+impl Drop for Patch {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `new` mapped, and nothing points into it any more.
+        let _ = unsafe { munmap(self.start, self.len) };
+    }
+}

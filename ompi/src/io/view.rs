@@ -1,0 +1,144 @@
+//! Views: which bytes of a file a rank sees, and in what order. It makes no system call.
+//!
+//! The bytes shown are numbered from zero. The filetype is walked as it is, never flattened.
+
+use std::ops::{ControlFlow, Range};
+
+use opal::datatype::{Datatype, Primitive, Run};
+
+use crate::{Error, ErrorClass, Result};
+
+/// A filetype, repeated without end from some byte of the file.
+pub struct View {
+    pub(super) displacement: u64,
+    etype_size: u64,
+    filetype: Datatype,
+    /// Whether each byte of one filetype lies after the one before it.
+    tile_ascends: bool,
+}
+
+fn too_far() -> Error {
+    Error::new(ErrorClass::Arg, "the offset lies outside any file; check it and the view")
+}
+
+impl View {
+    /// Every byte of the file.
+    pub(super) fn whole() -> Self {
+        let filetype = Datatype::of(Primitive::Byte).clone();
+        Self { displacement: 0, etype_size: 1, filetype, tile_ascends: true }
+    }
+
+    /// Both types are as they lie in the file.
+    pub fn new(etype: &Datatype, filetype: &Datatype) -> Result<Self> {
+        let (unit, size) = (etype.size(), filetype.size());
+        let problem = if unit == 0 {
+            "the etype holds no data".into()
+        } else if !size.is_multiple_of(unit) {
+            format!("the filetype's {size} bytes are no whole number of etypes of {unit}")
+        } else if filetype.true_lb() < 0 {
+            format!("the filetype has a negative displacement, {}", filetype.true_lb())
+        } else {
+            let (filetype, tile_ascends) = (filetype.clone(), filetype.ascends());
+            return Ok(Self { displacement: 0, etype_size: unit as u64, filetype, tile_ascends });
+        };
+        Err(Error::new(ErrorClass::Type, problem))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.filetype.size() == 0
+    }
+
+    pub(super) fn bytes(&self, etypes: u64) -> Result<u64> {
+        let bytes = etypes.checked_mul(self.etype_size);
+        bytes.filter(|&bytes| i64::try_from(bytes).is_ok()).ok_or_else(too_far)
+    }
+
+    pub(super) fn etypes(&self, bytes: u64) -> u64 {
+        bytes.div_ceil(self.etype_size)
+    }
+
+    /// `bytes`, less any part of an etype.
+    pub(super) fn whole_etypes(&self, bytes: u64) -> u64 {
+        bytes - bytes % self.etype_size
+    }
+
+    fn tiles(&self, shown: &Range<u64>) -> [u64; 2] {
+        [shown.start, shown.end - 1].map(|at| at / self.filetype.size() as u64)
+    }
+
+    /// Whether each of some bytes lies after the one before it. MPI asks for that, but bytes that
+    /// do not are still read and written in order.
+    pub(super) fn ascends(&self, shown: &Range<u64>) -> bool {
+        let [first, last] = self.tiles(shown);
+        self.tile_ascends
+            && (first == last || self.filetype.extent() >= self.filetype.true_extent())
+    }
+
+    /// The part of the file that holds some bytes, of which there is at least one. The methods
+    /// below take only bytes that have passed here.
+    pub(super) fn bounds(&self, shown: &Range<u64>) -> Result<Range<u64>> {
+        let origin = i128::from(self.displacement) + self.filetype.true_lb() as i128;
+        let [first, last] = self
+            .tiles(shown)
+            .map(|tile| origin + i128::from(tile) * self.filetype.extent() as i128);
+        let (low, high) = (first.min(last), first.max(last) + self.filetype.true_extent() as i128);
+        if low < 0 || high.max(shown.end.into()) > i64::MAX.into() {
+            return Err(too_far());
+        }
+        Ok(match self.ascends(shown) {
+            true => self.place(shown.start)..self.place(shown.end - 1) + 1,
+            false => low as u64..high as u64,
+        })
+    }
+
+    pub(super) fn byte_offset(&self, at: u64) -> Result<u64> {
+        if self.is_empty() {
+            return Ok(self.displacement);
+        }
+        self.bounds(&(at..at.saturating_add(1))).map(|_| self.place(at))
+    }
+
+    fn place(&self, at: u64) -> u64 {
+        let first = self.runs(at..at + 1, |run| ControlFlow::Break(run.offset as u64));
+        first.break_value().expect("a byte lies somewhere")
+    }
+
+    /// Shows `visit` where in the file some bytes lie.
+    pub(super) fn runs<B>(
+        &self,
+        shown: Range<u64>,
+        mut visit: impl FnMut(Run) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        self.filetype.runs(shown.start as usize, (shown.end - shown.start) as usize, |run| {
+            visit(Run { offset: run.offset.wrapping_add(self.displacement as isize), ..run })
+        })
+    }
+
+    /// The first of some ascending bytes that lies at `place` or beyond, or else their end.
+    pub(super) fn first_from(&self, mut shown: Range<u64>, place: u64) -> u64 {
+        while !shown.is_empty() {
+            let middle = shown.start.midpoint(shown.end);
+            match self.place(middle) < place {
+                true => shown.start = middle + 1,
+                false => shown.end = middle,
+            }
+        }
+        shown.start
+    }
+
+    /// How many bytes it shows of a file of this size.
+    pub(super) fn shown_of(&self, size: u64) -> u64 {
+        let tiles = match u64::try_from(self.filetype.extent()) {
+            Ok(extent @ 1..) => size.saturating_sub(self.displacement).div_ceil(extent),
+            _ => 1,
+        };
+        let most = tiles.saturating_mul(self.filetype.size() as u64).min(i64::MAX as u64);
+        self.first_from(0..most, size)
+    }
+
+    /// About how many contiguous pieces `len` bytes make.
+    pub(super) fn pieces(&self, len: u64) -> u64 {
+        let pieces = u128::from(len) * self.filetype.blocks() as u128;
+        pieces.div_ceil(self.filetype.size() as u128) as u64
+    }
+}

@@ -1,0 +1,103 @@
+//! What a message is matched by.
+
+use opal::btl::FrameKey;
+
+/// Separates the messages of one communicator from those of all others.
+///
+/// A context is a 64-bit hash that every member derives for itself, so making a communicator needs
+/// no agreement. The lowest bit marks the collective twin of a context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Context(u64);
+
+impl Context {
+    /// Another context, the same for the same salt.
+    pub fn derive(self, salt: u64) -> Self {
+        // A bijective mixer, applied to the salt first so that the two inputs cannot cancel.
+        let mix = |mut bits: u64| {
+            bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            bits ^ bits >> 31
+        };
+        let salt = mix(salt.wrapping_add(0x9e37_79b9_7f4a_7c15));
+        Self::from_bits(mix(mix(self.0).wrapping_add(salt)))
+    }
+
+    /// The context as a number, to send to a peer.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The inverse of [`Context::to_bits`].
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits & !1)
+    }
+
+    /// The twin that carries the communicator's collectives.
+    #[inline(always)]
+    pub(crate) fn collective(self) -> Self {
+        Self(self.0 | 1)
+    }
+}
+
+/// The envelope of a message, or the pattern of a receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Envelope {
+    pub context: Context,
+    /// The sender's rank in its communicator.
+    pub source: u32,
+    pub tag: u32,
+}
+
+impl Envelope {
+    /// In a pattern, any source or any tag.
+    pub const ANY: u32 = u32::MAX;
+
+    /// The ways to put wildcards into a pattern.
+    pub const SHAPES: usize = 4;
+
+    /// Whether this pattern takes `message`.
+    #[inline(always)]
+    pub fn accepts(&self, message: &Self) -> bool {
+        self.context == message.context
+            && (self.source == message.source || self.source == Self::ANY)
+            && (self.tag == message.tag || self.tag == Self::ANY)
+    }
+
+    /// Which wildcards this pattern has, as a number below [`Envelope::SHAPES`].
+    pub fn shape(&self) -> usize {
+        usize::from(self.source == Self::ANY) | usize::from(self.tag == Self::ANY) << 1
+    }
+
+    /// The one pattern of that shape which takes this message.
+    pub fn in_shape(&self, shape: usize) -> Self {
+        let source = if shape & 1 == 0 { self.source } else { Self::ANY };
+        Self { source, tag: if shape & 2 == 0 { self.tag } else { Self::ANY }, ..*self }
+    }
+
+    #[inline(always)]
+    pub fn to_key(self) -> FrameKey {
+        [self.context.0, u64::from(self.source) | u64::from(self.tag) << 32]
+    }
+
+    #[inline(always)]
+    pub fn from_key([context, rest]: FrameKey) -> Self {
+        Self { context: Context(context), source: rest as u32, tag: (rest >> 32) as u32 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn derived_contexts_differ() {
+        let root = Context::from_bits(0);
+        let mut seen = HashSet::from([root]);
+        for child in (0..300).map(|salt| root.derive(salt)) {
+            assert!(seen.insert(child));
+            assert!((0..300).all(|salt| seen.insert(child.derive(salt))));
+        }
+    }
+}

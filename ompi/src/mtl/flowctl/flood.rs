@@ -1,0 +1,136 @@
+//! Recovery from a flood. A receiver whose budget is spent raises an alarm with each sender that
+//! adds to it. The sender finishes the message that it is in, reports, and from then on sends
+//! envelopes only, until a later epoch says otherwise. Envelopes never stop, so every receive still
+//! finds its message. When there is room again the receiver fetches what was withheld, which lets
+//! blocked senders go on, and then opens to them.
+
+use std::time::Instant;
+
+use opal::btl::{LinkId, Wire};
+
+use super::recovery::Step;
+use super::{Machines, Stall};
+use crate::mtl::{Mtl, Packet};
+use crate::request::MessageId;
+
+impl Mtl {
+    pub(super) fn machines(&mut self, link: LinkId) -> &mut Machines {
+        self.endpoint(link).machines.get_or_insert_default()
+    }
+
+    /// Counts an unexpected payload from `link`.
+    #[inline]
+    pub(in crate::mtl) fn charge(&mut self, link: LinkId, len: usize) {
+        self.flow.budget.take(len);
+        if self.flow.budget.is_spent() && !self.machines(link).closed {
+            self.flow.closed.push(link);
+            self.set_closed(link, true);
+        }
+    }
+
+    fn set_closed(&mut self, link: LinkId, closed: bool) {
+        self.machines(link).closed = closed;
+        self.work_for(link);
+    }
+
+    /// Notes that an unexpected message from `link` is gone, with the payload that was counted.
+    #[inline]
+    pub(in crate::mtl) fn discharge(&mut self, link: LinkId, len: Option<usize>) {
+        if let Some(len) = len {
+            self.flow.budget.give_back(len);
+        }
+        if self.flow.closed.len() | self.flow.withheld.len() != 0 {
+            if self.starved().is_none_or(|starved| starved == link) {
+                self.flow.budget.end_stall();
+            }
+            if self.flow.budget.is_ample() {
+                self.relieve();
+            }
+        }
+    }
+
+    pub(in crate::mtl) fn on_withheld(&mut self, id: MessageId) {
+        self.flow.withheld.push_back(id);
+        if self.flow.closed.is_empty() || self.flow.budget.is_ample() {
+            self.relieve();
+        }
+    }
+
+    /// The link of the oldest message that is still withheld.
+    fn starved(&mut self) -> Option<LinkId> {
+        loop {
+            match self.withheld_on(*self.flow.withheld.front()?) {
+                None => self.flow.withheld.pop_front(),
+                link => return link,
+            };
+        }
+    }
+
+    #[cold]
+    fn relieve(&mut self) {
+        while !self.flow.budget.is_spent() {
+            let Some(id) = self.flow.withheld.pop_front() else {
+                while let Some(link) = self.flow.closed.pop() {
+                    self.set_closed(link, false);
+                }
+                return;
+            };
+            self.fetch(id);
+        }
+    }
+
+    /// Notes that the program waits in the library. If senders have waited for the budget too long,
+    /// says which waited longest, and what came of it.
+    pub fn idle(&mut self, now: impl FnOnce() -> Instant) -> Option<(LinkId, Stall)> {
+        let link = self.starved()?;
+        let stall = self.flow.budget.stall(now());
+        if !self.flow.budget.is_spent() {
+            self.relieve();
+        }
+        stall.map(|stall| (link, stall))
+    }
+
+    /// The bytes that unexpected messages may take now.
+    pub fn budget(&self) -> usize {
+        self.flow.budget.limit()
+    }
+
+    pub(in crate::mtl) fn on_alarm(&mut self, link: LinkId, epoch: u64, closed: bool) {
+        if self.machines(link).theirs.alarm(epoch) {
+            let was = std::mem::replace(&mut self.work_for(link).throttled, closed);
+            self.flow.throttled = self.flow.throttled + usize::from(closed) - usize::from(was);
+        }
+    }
+
+    pub(in crate::mtl) fn on_fan_in(&mut self, link: LinkId, epoch: u64) {
+        self.machines(link).ours.fan_in(0, epoch);
+        self.work_for(link);
+    }
+
+    pub(in crate::mtl) fn on_fan_out(&mut self, link: LinkId, epoch: u64) {
+        self.machines(link).theirs.fan_out(epoch);
+        self.work_for(link);
+    }
+
+    /// Queues the signals that are due on `link`.
+    #[cold]
+    pub(in crate::mtl) fn step_floods(&mut self, wire: &mut impl Wire, link: LinkId) {
+        let endpoint = &mut self.endpoints[link.0 as usize];
+        let Some(machines) = &mut endpoint.machines else { return };
+        let drained = endpoint.queued.front().is_none_or(|&id| self.requests[id].moved == 0);
+        if machines.theirs.step(drained) == Some(Step::Report) {
+            endpoint.answers.push_back(Packet::FanIn { epoch: machines.theirs.epoch() });
+        }
+        if machines.ours.step(true).is_some() {
+            endpoint.answers.push_back(Packet::FanOut { epoch: machines.ours.epoch() });
+            wire.call(link, false);
+        }
+        if machines.closed != machines.told_closed
+            && let Some(epoch) = machines.ours.raise()
+        {
+            machines.told_closed = machines.closed;
+            endpoint.answers.push_back(Packet::Alarm { epoch, closed: machines.closed });
+            wire.call(link, true);
+        }
+    }
+}

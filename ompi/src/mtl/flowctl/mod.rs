@@ -1,0 +1,69 @@
+//! Flow-control recovery: one machine ([`recovery`]), and what sets it off.
+//!
+//! - [`flood`]: a receiver's unexpected messages pass its [`budget`].
+//! - [`relink`]: a link has broken, and has a new connection.
+//! - [`quiesce`]: the job takes a checkpoint. This one involves all ranks, and the others two.
+
+mod budget;
+mod flood;
+mod quiesce;
+mod recovery;
+mod relink;
+
+use std::collections::VecDeque;
+
+use opal::btl::LinkId;
+
+pub(crate) use budget::{Limits, Stall};
+pub(crate) use quiesce::{Rest, Tree, neighbours};
+
+use crate::request::MessageId;
+use budget::Budget;
+use quiesce::Quiesce;
+use recovery::{Place, Recovery};
+
+/// A process's flow control.
+pub(super) struct Flow {
+    pub budget: Budget,
+    /// The peers that are to send us envelopes only.
+    closed: Vec<LinkId>,
+    /// Messages whose senders kept their payloads for that reason, oldest first. Some of them may
+    /// have been received since.
+    withheld: VecDeque<MessageId>,
+    /// How many peers want envelopes only from us.
+    pub throttled: usize,
+    quiesce: Quiesce,
+}
+
+impl Flow {
+    pub fn new(limits: Limits, (rank, size): (u32, u32)) -> Self {
+        let (closed, withheld) = Default::default();
+        Self {
+            budget: Budget::new(limits),
+            closed,
+            withheld,
+            throttled: 0,
+            quiesce: Quiesce::new(rank, size),
+        }
+    }
+}
+
+/// The machines that we share with one peer. Most peers never need them.
+pub(super) struct Machines {
+    /// For our budget; we are its root.
+    ours: Recovery,
+    /// Whether the peer is to send envelopes only, and whether our last alarm said so.
+    closed: bool,
+    told_closed: bool,
+    /// For the peer's budget.
+    theirs: Recovery,
+    /// For the link, once it has had a connection, with the last number that the peer received.
+    link: Option<(Recovery, u64)>,
+}
+
+impl Default for Machines {
+    fn default() -> Self {
+        let [ours, theirs] = [true, false].map(|is_root| Recovery::new(Place::of_pair(is_root)));
+        Self { ours, closed: false, told_closed: false, theirs, link: None }
+    }
+}

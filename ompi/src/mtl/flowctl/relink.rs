@@ -1,0 +1,53 @@
+//! Recovery of a link. Its new connection is the alarm at both ends. The fan-in and the fan-out
+//! each carry the last number received, from which the other end replays.
+
+use opal::btl::{LinkId, Rejoin, Signal};
+
+use super::recovery::{Place, Recovery, Step};
+use crate::mtl::{Fault, Mtl};
+
+impl Mtl {
+    /// `link` has a new connection, which is paused.
+    pub fn on_connected(
+        &mut self,
+        wire: &mut impl Rejoin,
+        link: LinkId,
+        epoch: u64,
+        leads: bool,
+    ) -> Result<(), Fault> {
+        let slot = &mut self.machines(link).link;
+        slot.get_or_insert_with(|| (Recovery::new(Place::of_pair(leads)), 0)).0.alarm(epoch);
+        self.rejoin(wire, link)
+    }
+
+    /// The peer's signal has come: to the root the fan-in, and to its child the fan-out.
+    pub fn on_signal(
+        &mut self,
+        wire: &mut impl Rejoin,
+        link: LinkId,
+        [epoch, number]: Signal,
+    ) -> Result<(), Fault> {
+        let Some((recovery, theirs)) = &mut self.machines(link).link else {
+            return Err(Fault("a signal before any connection"));
+        };
+        if epoch == recovery.epoch() {
+            *theirs = number;
+        }
+        recovery.fan_in(0, epoch);
+        recovery.fan_out(epoch);
+        self.rejoin(wire, link)
+    }
+
+    fn rejoin(&mut self, wire: &mut impl Rejoin, link: LinkId) -> Result<(), Fault> {
+        let Some((recovery, theirs)) = &mut self.machines(link).link else { return Ok(()) };
+        let Some(step) = recovery.step(true) else { return Ok(()) };
+        if step == Step::Report || recovery.is_root() {
+            let ours = wire.received(link);
+            wire.signal(link, [recovery.epoch(), ours]);
+        }
+        if step == Step::Release && !wire.replay(link, *theirs) {
+            return Err(Fault("a request to replay what was never sent"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,324 @@
+//! The message protocol: matching, eager and rendezvous transfers, and cancellation.
+//!
+//! It is a state machine. Frames come in through [`Mtl::receive`], which only ever queues its
+//! answers, and go out through a [`Wire`] in [`Mtl::flush`]. It never waits, and knows neither
+//! communicators nor which transport a link is.
+
+mod direct;
+mod endpoint;
+mod envelope;
+mod flowctl;
+mod matching;
+mod packet;
+mod recv;
+mod rendezvous;
+mod send;
+#[cfg(test)]
+mod tests;
+
+use opal::btl::{Frame, LinkId, Loan, Wire};
+use opal::buffer::Buffer;
+use opal::class::{FastMap, Slab};
+
+pub use envelope::Context;
+pub(crate) use envelope::Envelope;
+pub(crate) use flowctl::{Limits, Stall, Tree, neighbours};
+pub(crate) use packet::Packet;
+
+use crate::request::{Action, RequestId, Requests, Stage};
+use endpoint::Endpoint;
+use flowctl::Flow;
+use matching::{Posted, Unexpected};
+use recv::Message;
+use rendezvous::Announced;
+
+/// A peer broke the protocol, or a message found no memory. The job cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fault(pub &'static str);
+
+/// The choices that are made at start-up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    /// Longer messages wait for their receive.
+    pub eager_limit: usize,
+    /// The same on the network, by the kind of transport. Its links are those from `first_remote` on.
+    pub remote_eager_limits: [usize; 2],
+    pub first_remote: LinkId,
+    pub limits: Limits,
+    /// Whether a receiver fetches a long message itself at once, and not only if the sender is
+    /// slow. Two copies side by side are faster, but only while both ranks are running.
+    pub pull_first: bool,
+}
+
+pub(crate) struct Mtl {
+    pub requests: Requests,
+    posted: Posted,
+    unexpected: Unexpected,
+    /// The unexpected messages, and those that a matched probe has set aside.
+    messages: Slab<Message>,
+    /// By link.
+    endpoints: Vec<Endpoint>,
+    /// The links that have something to flush.
+    unflushed: Vec<LinkId>,
+    /// By request, the buffers that peers may reach, with the numbers that withdraw them.
+    loans: FastMap<u32, (u32, Loan)>,
+    flow: Flow,
+    tuning: Tuning,
+}
+
+impl Mtl {
+    /// A protocol for the links of this host, in a process with this rank in a job of this size.
+    pub fn new(tuning: Tuning, place: (u32, u32)) -> Self {
+        let links = tuning.first_remote.0 as usize;
+        Self {
+            requests: Requests::new(),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            messages: Slab::new(),
+            endpoints: std::iter::repeat_with(Endpoint::default).take(links).collect(),
+            unflushed: Vec::new(),
+            loans: FastMap::default(),
+            flow: Flow::new(tuning.limits, place),
+            tuning,
+        }
+    }
+
+    /// Makes room for a link on the network.
+    pub fn add_link(&mut self, link: LinkId) {
+        let links = self.endpoints.len().max(link.0 as usize + 1);
+        self.endpoints.resize_with(links, Endpoint::default);
+    }
+
+    /// Notes that we may send on a link.
+    pub fn use_link(&mut self, link: LinkId) {
+        self.add_link(link);
+        self.endpoint(link).used = true;
+    }
+
+    /// Whether a send on a link that is in use has yet to complete.
+    pub fn has_sends(&self, link: LinkId) -> bool {
+        self.endpoints[link.0 as usize].sends != 0
+    }
+
+    /// What a restart from a snapshot taken now, at rest, would lose.
+    pub fn obstacle_to_snapshot(&self) -> Option<String> {
+        let request = self.requests.first_active().map(|request| {
+            let kind = match request.action {
+                Action::Receive | Action::ReceiveFromNull => "receive",
+                Action::Send | Action::SendCopy | Action::SendToNull => "send",
+                Action::Task => "non-blocking operation",
+            };
+            format!("has a pending request, a {kind}; complete it before the checkpoint call")
+        });
+        // Those of collectives are the checkpoint call's own, from ranks that are further on.
+        let mut messages = self.messages.iter().map(|(_, message)| message.envelope);
+        let message = messages.find(|envelope| envelope.context != envelope.context.collective());
+        request.or(message.map(|Envelope { source, tag, .. }| {
+            format!(
+                "has an unreceived message from rank {source} with tag {tag}; receive it before \
+                 the checkpoint call"
+            )
+        }))
+    }
+
+    /// How many messages wait for a receive.
+    pub fn unexpected_messages(&self) -> usize {
+        self.messages.len()
+    }
+
+    /// The bytes that those take.
+    pub fn unexpected_bytes(&self) -> usize {
+        self.flow.budget.used()
+    }
+
+    /// How many peers want envelopes only from us.
+    pub fn throttled(&self) -> usize {
+        self.flow.throttled
+    }
+
+    /// Whether a new message may go straight to its link, whichever that is.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.unflushed.len() | self.flow.throttled == 0
+    }
+
+    /// Whether nothing waits to be sent.
+    #[inline(always)]
+    pub fn is_flushed(&self) -> bool {
+        self.unflushed.is_empty()
+    }
+
+    /// Whether no operation needs progress.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.requests.pending() | self.unflushed.len() == 0
+    }
+
+    /// Whether a new receive has first claim on the next frame, and may skip the queues.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.requests.pending() | self.unflushed.len() | self.messages.len() == 0
+    }
+
+    #[inline(always)]
+    fn endpoint(&mut self, link: LinkId) -> &mut Endpoint {
+        &mut self.endpoints[link.0 as usize]
+    }
+
+    /// The endpoint of `link`, to which the caller adds something to flush.
+    fn work_for(&mut self, link: LinkId) -> &mut Endpoint {
+        if !std::mem::replace(&mut self.endpoint(link).listed, true) {
+            self.unflushed.push(link);
+        }
+        self.endpoint(link)
+    }
+
+    fn answer(&mut self, link: LinkId, packet: Packet) {
+        self.work_for(link).answers.push_back(packet);
+    }
+
+    /// Takes in a frame that arrived on `link`.
+    #[inline(always)]
+    pub fn receive(&mut self, link: LinkId, frame: Frame<'_>) -> Result<(), Fault> {
+        match frame {
+            Frame::Short(key, payload) => {
+                self.on_whole(link, Envelope::from_key(key), payload, None);
+                Ok(())
+            }
+            Frame::Full(header, payload) => {
+                let packet = Packet::decode(&header).ok_or(Fault("a frame of an unknown kind"))?;
+                self.on_packet(link, packet, payload)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn on_packet(&mut self, link: LinkId, packet: Packet, payload: &[u8]) -> Result<(), Fault> {
+        match packet {
+            Packet::Eager { envelope, total } if total == payload.len() => {
+                self.on_whole(link, envelope, payload, None);
+            }
+            Packet::Eager { envelope, total } => self.on_first(link, envelope, total, payload)?,
+            Packet::More => self.on_more(link, payload)?,
+            Packet::Synchronous { envelope, send } => {
+                self.on_whole(link, envelope, payload, Some(send));
+            }
+            Packet::Ready { envelope, total, send, address } => {
+                let keys = packet::decode_keys(payload);
+                self.on_ready(
+                    link,
+                    envelope,
+                    Announced { total, send, address, keys, withheld: false },
+                );
+            }
+            Packet::Withheld { envelope, total, send } => {
+                let announced =
+                    Announced { total, send, address: None, keys: None, withheld: true };
+                self.on_ready(link, envelope, announced);
+            }
+            Packet::Alarm { epoch, closed } => self.on_alarm(link, epoch, closed),
+            Packet::FanIn { epoch } => self.on_fan_in(link, epoch),
+            Packet::FanOut { epoch } => self.on_fan_out(link, epoch),
+            Packet::Clear { send, len } => self.on_clear(link, RequestId(send), len)?,
+            Packet::Target { send, len, loan } => {
+                self.on_target(link, RequestId(send), len, loan)?
+            }
+            Packet::Written { send } => self.on_written(link, send)?,
+            Packet::Rest { signal, epoch } => self.on_rest(signal, epoch),
+            Packet::Flush => self.answer(link, Packet::Flushed),
+            Packet::Flushed => self.on_flushed(),
+            Packet::Data { send } => self.on_data(link, send, payload)?,
+            Packet::Done { send } => self.on_done(link, RequestId(send), false)?,
+            Packet::Cancel { send } => self.on_cancel(link, send),
+            Packet::Cancelled { send } => self.on_done(link, RequestId(send), true)?,
+        }
+        Ok(())
+    }
+
+    /// Sends what there is room for, and says whether anything moved.
+    #[inline(always)]
+    pub fn flush(&mut self, wire: &mut impl Wire) -> bool {
+        !self.is_flushed() && self.flush_links(wire)
+    }
+
+    #[inline(never)]
+    fn flush_links(&mut self, wire: &mut impl Wire) -> bool {
+        let mut moved = false;
+        for at in (0..self.unflushed.len()).rev() {
+            let link = self.unflushed[at];
+            let blocked = self.flush_link(wire, link, &mut moved).is_none();
+            let endpoint = self.endpoint(link);
+            if std::mem::replace(&mut endpoint.blocked, blocked) != blocked {
+                wire.set_backlog(link, blocked);
+            }
+            if !blocked {
+                endpoint.listed = false;
+                self.unflushed.swap_remove(at);
+            }
+        }
+        moved
+    }
+
+    /// `None` if the link ran out of room.
+    fn flush_link(&mut self, wire: &mut impl Wire, link: LinkId, moved: &mut bool) -> Option<()> {
+        while let Some(number) = self.endpoint(link).recalled.pop() {
+            wire.withdraw(number);
+        }
+        while let Some((id, loan)) = self.endpoint(link).puts.pop_front() {
+            self.start_put(wire, link, id, loan);
+            *moved = true;
+        }
+        while let Some(inbound) = self.endpoint(link).pulls.pop_front() {
+            let started = match wire.borrows(link) {
+                true => self.start_direct(wire, link, inbound),
+                false => self.pull(wire, link, inbound),
+            };
+            if !started {
+                self.ask_for(link, inbound);
+            }
+            *moved = true;
+        }
+        loop {
+            if self.endpoint(link).machines.is_some() {
+                self.step_floods(wire, link);
+            }
+            while let Some(packet) = self.endpoint(link).answers.front() {
+                wire.send(link, &packet.encode(), &Buffer::EMPTY, 0)?;
+                self.endpoint(link).answers.pop_front();
+                *moved = true;
+            }
+            let Some(&id) = self.endpoint(link).queued.front() else { break };
+            self.push_queued(wire, link, id)?;
+            *moved = true;
+        }
+        while let Some(&id) = self.endpoint(link).outbound.front() {
+            self.push_data(wire, link, id)?;
+            *moved = true;
+        }
+        Some(())
+    }
+
+    /// The links whose peer must make progress before one of our operations can complete.
+    pub fn awaited_links(&self) -> impl Iterator<Item = LinkId> {
+        let awaited = |e: &Endpoint| e.sends != 0 || e.blocked || !e.inbound.is_empty();
+        (0..).zip(&self.endpoints).filter(move |(_, e)| awaited(e)).map(|(link, _)| LinkId(link))
+    }
+
+    /// Takes a pending operation back if it is not too late. It completes either way.
+    pub fn cancel(&mut self, id: RequestId) {
+        let request = &self.requests[id];
+        let (link, envelope) = (request.link, request.envelope);
+        match request.stage {
+            Stage::Posted => {
+                self.posted.remove(envelope, id.0);
+                self.requests.complete_cancelled(id);
+            }
+            Stage::Queued if request.moved == 0 => {
+                self.endpoint(link).queued.retain(|&queued| queued != id);
+                self.complete_send(link, id, true);
+            }
+            Stage::Announced => self.answer(link, Packet::Cancel { send: id.0 }),
+            _ => {}
+        }
+    }
+}

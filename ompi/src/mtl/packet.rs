@@ -1,0 +1,169 @@
+//! The frames of the message protocol. A short frame is a whole message under its envelope; the
+//! others are listed here. A send is named by its request's id, which means nothing to the
+//! receiver and is checked when it comes back.
+
+use opal::btl::{Header, Keys, Loan};
+
+use super::Envelope;
+use super::flowctl::Rest;
+
+/// What a full frame says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packet {
+    /// Starts a message of `total` bytes, whose rest follows as `More`.
+    Eager {
+        envelope: Envelope,
+        total: usize,
+    },
+    /// Continues the link's eager message.
+    More,
+    /// A whole message, whose match is answered with `Done`.
+    Synchronous {
+        envelope: Envelope,
+        send: u32,
+    },
+    /// Announces a message. If the receiver may pull it from `address`, it ends with `Done`.
+    /// The payload, if there is one, is the keys to that memory.
+    Ready {
+        envelope: Envelope,
+        total: usize,
+        send: u32,
+        address: Option<u64>,
+    },
+    /// Announces a message that would be eager if the receiver's budget allowed.
+    Withheld {
+        envelope: Envelope,
+        total: usize,
+        send: u32,
+    },
+    /// Asks for the first `len` bytes of an announced message.
+    Clear {
+        send: u32,
+        len: usize,
+    },
+    /// Asks for the first `len` bytes of an announced message to be written to this memory.
+    Target {
+        send: u32,
+        len: usize,
+        loan: Loan,
+    },
+    /// They have been written.
+    Written {
+        send: u32,
+    },
+    /// Carries the next bytes that were asked for.
+    Data {
+        send: u32,
+    },
+    /// The receiver needs nothing more of this send.
+    Done {
+        send: u32,
+    },
+    /// Asks to take back a message that is not matched yet.
+    Cancel {
+        send: u32,
+    },
+    /// The message was taken back.
+    Cancelled {
+        send: u32,
+    },
+    /// Opens an epoch of the receiver's budget: envelopes only if `closed`, and else everything.
+    Alarm {
+        epoch: u64,
+        closed: bool,
+    },
+    /// The sender obeys the alarm, and is inside no eager message.
+    FanIn {
+        epoch: u64,
+    },
+    /// Ends the epoch.
+    FanOut {
+        epoch: u64,
+    },
+    /// A step on the job's way to rest.
+    Rest {
+        signal: Rest,
+        epoch: u64,
+    },
+    /// Asks for `Flushed`, which shows that all frames before it have been taken in.
+    Flush,
+    Flushed,
+}
+
+impl Packet {
+    #[inline(always)]
+    pub fn encode(self) -> Header {
+        let header = |kind, envelope: Option<Envelope>, send: u32, len: usize, address| Header {
+            kind,
+            key: envelope.map_or([0; 2], Envelope::to_key),
+            words: [send.into(), len as u64, address],
+        };
+        match self {
+            Self::Eager { envelope, total } => header(1, Some(envelope), 0, total, 0),
+            Self::More => header(2, None, 0, 0, 0),
+            Self::Synchronous { envelope, send } => header(3, Some(envelope), send, 0, 0),
+            Self::Ready { envelope, total, send, address } => {
+                header(4, Some(envelope), send, total, address.unwrap_or(0))
+            }
+            Self::Clear { send, len } => header(5, None, send, len, 0),
+            Self::Data { send } => header(6, None, send, 0, 0),
+            Self::Done { send } => header(7, None, send, 0, 0),
+            Self::Cancel { send } => header(8, None, send, 0, 0),
+            Self::Cancelled { send } => header(9, None, send, 0, 0),
+            Self::Withheld { envelope, total, send } => header(10, Some(envelope), send, total, 0),
+            Self::Alarm { epoch, closed } => header(11, None, closed.into(), 0, epoch),
+            Self::FanIn { epoch } => header(12, None, 0, 0, epoch),
+            Self::FanOut { epoch } => header(13, None, 0, 0, epoch),
+            Self::Target { send, len, loan: Loan { address, keys } } => {
+                let key = [0, 2].map(|at| u64::from(keys[at]) | u64::from(keys[at + 1]) << 32);
+                Header { key, ..header(14, None, send, len, address) }
+            }
+            Self::Written { send } => header(15, None, send, 0, 0),
+            Self::Rest { signal: Rest::Alarm, epoch } => header(16, None, 0, 0, epoch),
+            Self::Rest { signal: Rest::FanIn(child), epoch } => header(17, None, child, 0, epoch),
+            Self::Rest { signal: Rest::FanOut, epoch } => header(18, None, 0, 0, epoch),
+            Self::Flush => header(19, None, 0, 0, 0),
+            Self::Flushed => header(20, None, 0, 0, 0),
+        }
+    }
+
+    #[inline(always)]
+    pub fn decode(header: &Header) -> Option<Self> {
+        let envelope = Envelope::from_key(header.key);
+        let [send, len, address] = header.words;
+        let (send, len) = (send as u32, usize::try_from(len).ok()?);
+        let epoch = address;
+        let address = (address != 0).then_some(address);
+        Some(match header.kind {
+            1 => Self::Eager { envelope, total: len },
+            2 => Self::More,
+            3 => Self::Synchronous { envelope, send },
+            4 => Self::Ready { envelope, total: len, send, address },
+            5 => Self::Clear { send, len },
+            6 => Self::Data { send },
+            7 => Self::Done { send },
+            8 => Self::Cancel { send },
+            9 => Self::Cancelled { send },
+            10 => Self::Withheld { envelope, total: len, send },
+            11 => Self::Alarm { epoch, closed: send != 0 },
+            12 => Self::FanIn { epoch },
+            13 => Self::FanOut { epoch },
+            14 => {
+                let keys = std::array::from_fn(|at| (header.key[at / 2] >> (at % 2 * 32)) as u32);
+                Self::Target { send, len, loan: Loan { address: address?, keys } }
+            }
+            15 => Self::Written { send },
+            16 => Self::Rest { signal: Rest::Alarm, epoch },
+            17 => Self::Rest { signal: Rest::FanIn(send), epoch },
+            18 => Self::Rest { signal: Rest::FanOut, epoch },
+            19 => Self::Flush,
+            20 => Self::Flushed,
+            _ => return None,
+        })
+    }
+}
+
+/// The keys in the payload of a `Ready`, if it has any.
+pub(super) fn decode_keys(payload: &[u8]) -> Option<Keys> {
+    <[_; 4]>::try_from(payload.as_chunks().0).ok().map(|keys| keys.map(u32::from_le_bytes))
+}

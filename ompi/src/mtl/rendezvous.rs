@@ -1,0 +1,173 @@
+//! Long messages, which stay in the sender's buffer until their receive is posted.
+//!
+//! The receiver asks for the bytes and the sender streams them, so both copy at once. A sender that
+//! may go off to compute also lends its address. The receiver can then pull whatever has not come,
+//! and such a send completes only when the receiver says so.
+
+use opal::btl::{Keys, LinkId, Wire};
+
+use super::endpoint::{Inbound, Sink};
+use super::{Envelope, Fault, Mtl, Packet};
+use crate::request::{Request, RequestId, Stage};
+
+/// What a sender says of a long message.
+#[derive(Clone, Copy)]
+pub(super) struct Announced {
+    pub total: usize,
+    pub send: u32,
+    pub address: Option<u64>,
+    pub keys: Option<Keys>,
+    /// Whether it waits only for room in the budget, and not for its receive.
+    pub withheld: bool,
+}
+
+impl Mtl {
+    /// Joins an announced message to its receive.
+    pub(super) fn accept(
+        &mut self,
+        link: LinkId,
+        envelope: &Envelope,
+        Announced { total, send, address, keys, .. }: Announced,
+        receive: RequestId,
+    ) {
+        let len = self.requests[receive].matched(envelope, total).len().min(total);
+        let inbound =
+            Inbound { sink: Sink::Receive(receive), send, address, keys, arrived: 0, len };
+        if len == 0 || link == LinkId::LOOPBACK {
+            if len != 0 {
+                let source = self.requests[RequestId(send)].buffer.window(0, len);
+                self.requests[receive].buffer.copy_from(&source);
+            }
+            self.release(link, inbound);
+        } else if self.tuning.pull_first || link.0 >= self.tuning.first_remote.0 {
+            self.work_for(link).pulls.push_back(inbound);
+        } else {
+            self.ask_for(link, inbound);
+        }
+    }
+
+    pub(super) fn ask_for(&mut self, link: LinkId, inbound: Inbound) {
+        self.endpoint(link).inbound.push_back(inbound);
+        self.answer(link, Packet::Clear { send: inbound.send, len: inbound.len });
+    }
+
+    /// Completes the receive, and lets the send complete.
+    pub(super) fn release(&mut self, link: LinkId, inbound: Inbound) {
+        self.complete_sink(link, inbound.sink);
+        self.answer(link, Packet::Done { send: inbound.send });
+    }
+
+    /// Fetches the rest of a message and completes it. False if that cannot be done.
+    pub(super) fn pull(&mut self, wire: &mut impl Wire, link: LinkId, inbound: Inbound) -> bool {
+        let Inbound { sink: Sink::Receive(receive), address: Some(address), arrived, len, .. } =
+            inbound
+        else {
+            return false;
+        };
+        let rest = self.requests[receive].buffer.window(arrived, len - arrived);
+        let pulled = wire.pull(link, address.wrapping_add(arrived as u64), &rest);
+        if pulled {
+            self.release(link, inbound);
+        }
+        pulled
+    }
+
+    /// Pulls the messages whose senders have stopped streaming, and says whether there were any.
+    pub fn take_over(&mut self, wire: &mut impl Wire) -> bool {
+        let pending = self.requests.pending();
+        if pending == 0 {
+            return false;
+        }
+        for link in (0..self.tuning.first_remote.0).map(LinkId) {
+            if !self.endpoint(link).inbound.is_empty() {
+                let mut streams = std::mem::take(&mut self.endpoint(link).inbound);
+                streams.retain(|&inbound| !self.pull(wire, link, inbound));
+                self.endpoint(link).inbound = streams;
+            }
+        }
+        self.requests.pending() != pending
+    }
+
+    pub(super) fn on_data(&mut self, link: LinkId, send: u32, payload: &[u8]) -> Result<(), Fault> {
+        let streams = &mut self.endpoints[link.0 as usize].inbound;
+        // Bytes of a message that was pulled meanwhile. Its id cannot be in use again yet: the
+        // sender announces the next owner of the id behind these bytes.
+        let Some(inbound) = streams.iter().find(|inbound| inbound.send == send) else {
+            return Ok(());
+        };
+        if payload.len() > inbound.len - inbound.arrived {
+            return Err(Fault("more bytes than were asked for"));
+        }
+        let (sink, offset) = (inbound.sink, inbound.arrived);
+        self.fill_sink(sink, offset, payload);
+        self.advance_stream(link, send, payload.len());
+        Ok(())
+    }
+
+    /// Notes that `len` more bytes of a stream are where they belong.
+    pub(super) fn advance_stream(&mut self, link: LinkId, send: u32, len: usize) {
+        let streams = &mut self.endpoint(link).inbound;
+        let Some(at) = streams.iter().position(|inbound| inbound.send == send) else { return };
+        streams[at].arrived += len;
+        let inbound = streams[at];
+        if inbound.arrived == inbound.len {
+            streams.remove(at);
+            match inbound.address {
+                Some(_) => self.release(link, inbound),
+                None => self.complete_sink(link, inbound.sink),
+            }
+        }
+    }
+
+    pub(super) fn on_clear(
+        &mut self,
+        link: LinkId,
+        id: RequestId,
+        len: usize,
+    ) -> Result<(), Fault> {
+        self.want(link, id, len)?.stage = Stage::Streaming;
+        self.work_for(link).outbound.push_back(id);
+        Ok(())
+    }
+
+    /// Notes how much the receiver wants of an announced message.
+    pub(super) fn want(
+        &mut self,
+        link: LinkId,
+        id: RequestId,
+        len: usize,
+    ) -> Result<&mut Request, Fault> {
+        if self.stage_of_send(link, id) != Some(Stage::Announced)
+            || len > self.requests[id].buffer.len()
+        {
+            return Err(Fault("a request for bytes that were not announced"));
+        }
+        let request = &mut self.requests[id];
+        request.wanted = len;
+        Ok(request)
+    }
+
+    /// Sends the next frame of the link's first stream. `None` if there is no room.
+    pub(super) fn push_data(
+        &mut self,
+        wire: &mut impl Wire,
+        link: LinkId,
+        id: RequestId,
+    ) -> Option<()> {
+        let request = &mut self.requests[id];
+        let header = Packet::Data { send: id.0 }.encode();
+        let wanted = request.buffer.window(0, request.wanted);
+        request.moved += match request.lent {
+            true => wire.stream(link, &header, &wanted, request.moved)?,
+            false => wire.send(link, &header, &wanted, request.moved)?,
+        };
+        if request.moved == request.wanted {
+            match request.lent {
+                true => request.stage = Stage::Lent,
+                false => self.complete_send(link, id, false),
+            }
+            self.endpoint(link).outbound.pop_front();
+        }
+        Some(())
+    }
+}

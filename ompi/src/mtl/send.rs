@@ -1,0 +1,170 @@
+//! The sender's side, up to the point where a message has left or has been announced.
+
+use opal::btl::{LinkId, Numbering, SHORT_PAYLOAD, WHOLE_PAYLOAD, Wire};
+use opal::buffer::Buffer;
+
+use super::{Envelope, Fault, Mtl, Packet};
+use crate::request::{RequestId, Stage, Status};
+
+/// In place of an address, on a link that reads the buffer until the receiver has all of it.
+const BORROWED: u64 = 1;
+
+/// Sends the fragment at `offset` of an eager message, and returns its length.
+#[inline(always)]
+fn push_eager(
+    wire: &mut impl Wire,
+    link: LinkId,
+    envelope: Envelope,
+    buffer: &Buffer,
+    offset: usize,
+) -> Option<usize> {
+    let total = buffer.len();
+    if total <= SHORT_PAYLOAD {
+        return wire.send_short(link, envelope.to_key(), buffer).then_some(total);
+    }
+    let packet = if offset == 0 { Packet::Eager { envelope, total } } else { Packet::More };
+    wire.send(link, &packet.encode(), buffer, offset)
+}
+
+impl Mtl {
+    #[inline(always)]
+    pub fn is_eager_locally(&self, len: usize) -> bool {
+        len <= self.tuning.eager_limit.max(SHORT_PAYLOAD)
+    }
+
+    #[inline(always)]
+    fn is_eager(&self, link: LinkId, len: usize) -> bool {
+        match link.0 < self.tuning.first_remote.0 {
+            true => self.is_eager_locally(len),
+            false => {
+                let kind = Numbering::kind(self.tuning.first_remote, link);
+                len <= self.tuning.remote_eager_limits[kind as usize].max(SHORT_PAYLOAD)
+            }
+        }
+    }
+
+    /// Sends as much of a standard-mode message as can go at once, with no request. If that is not
+    /// all of it, returns how much went, and the caller must start a request from there.
+    #[inline]
+    pub fn send_at_once(
+        &self,
+        wire: &mut impl Wire,
+        link: LinkId,
+        envelope: Envelope,
+        buffer: &Buffer,
+    ) -> Result<(), usize> {
+        let endpoint = &self.endpoints[link.0 as usize];
+        if endpoint.listed || endpoint.throttled || !self.is_eager(link, buffer.len()) {
+            return Err(0);
+        }
+        let mut sent = 0;
+        loop {
+            sent += push_eager(wire, link, envelope, buffer, sent).ok_or(sent)?;
+            if sent == buffer.len() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Starts an inactive send, of which `sent` bytes have left already.
+    pub fn start_send(&mut self, wire: &mut impl Wire, id: RequestId, sent: usize) {
+        let request = self.requests.activate(id, Stage::Queued);
+        request.moved = sent;
+        let link = request.link;
+        let endpoint = self.work_for(link);
+        endpoint.sends += 1;
+        endpoint.queued.push_back(id);
+        self.flush(wire);
+    }
+
+    /// Starts a persistent send.
+    pub fn restart_send(&mut self, wire: &mut impl Wire, id: RequestId) {
+        let request = &self.requests[id];
+        let attempt = match request.synchronous {
+            true => Err(0),
+            false => self.send_at_once(wire, request.link, request.envelope, &request.buffer),
+        };
+        match attempt {
+            Ok(()) => self.requests.pass(id, Status::EMPTY),
+            Err(sent) => self.start_send(wire, id, sent),
+        }
+    }
+
+    /// Sends the next frame of the link's first queued send. `None` if there is no room.
+    pub(super) fn push_queued(
+        &mut self,
+        wire: &mut impl Wire,
+        link: LinkId,
+        id: RequestId,
+    ) -> Option<()> {
+        let eager = self.is_eager(link, self.requests[id].buffer.len());
+        let throttled = self.endpoint(link).throttled;
+        let request = &mut self.requests[id];
+        let (envelope, total, send) = (request.envelope, request.buffer.len(), id.0);
+        if eager && !request.synchronous && (!throttled || request.moved != 0) {
+            request.moved += push_eager(wire, link, envelope, &request.buffer, request.moved)?;
+            if request.moved == total {
+                self.endpoint(link).queued.pop_front();
+                self.complete_send(link, id, false);
+            }
+            return Some(());
+        }
+        if eager && !request.synchronous {
+            wire.send(
+                link,
+                &Packet::Withheld { envelope, total, send }.encode(),
+                &Buffer::EMPTY,
+                0,
+            )?;
+        } else if eager && total <= WHOLE_PAYLOAD && !throttled {
+            wire.send(link, &Packet::Synchronous { envelope, send }.encode(), &request.buffer, 0)?;
+        } else {
+            // A sender that waits in the library streams faster than the receiver could pull.
+            let start = request.buffer.contiguous();
+            let lent = start.filter(|_| !request.blocking || self.tuning.pull_first);
+            let address = match wire.borrows(link) {
+                true => start.map(|_| BORROWED),
+                false => lent.map(|start| start.expose_provenance() as u64).filter(|&at| at != 0),
+            };
+            request.lent = address.is_some();
+            let loan = address.and_then(|_| self.lend(wire, link, id));
+            let address = loan.map(|loan| loan.address).or(address);
+            let keys = loan.map(|loan| loan.keys.map(u32::to_le_bytes));
+            let ready = Packet::Ready { envelope, total, send, address }.encode();
+            let keys = keys.as_ref().map_or(&[][..], |keys| keys.as_flattened());
+            Buffer::reading(keys, |keys| wire.send(link, &ready, keys, 0))?;
+        }
+        self.requests[id].stage = Stage::Announced;
+        self.endpoint(link).queued.pop_front();
+        Some(())
+    }
+
+    pub(super) fn complete_send(&mut self, link: LinkId, id: RequestId, cancelled: bool) {
+        self.endpoint(link).sends -= 1;
+        self.recall(link, id);
+        match cancelled {
+            true => self.requests.complete_cancelled(id),
+            false => self.requests.complete(id),
+        }
+    }
+
+    /// The stage of the send that a peer names, if that is a send to this peer.
+    pub(super) fn stage_of_send(&self, link: LinkId, id: RequestId) -> Option<Stage> {
+        self.requests.get(id).filter(|request| request.link == link).map(|request| request.stage)
+    }
+
+    pub(super) fn on_done(
+        &mut self,
+        link: LinkId,
+        id: RequestId,
+        cancelled: bool,
+    ) -> Result<(), Fault> {
+        match self.stage_of_send(link, id) {
+            Some(Stage::Announced | Stage::Lent) => {}
+            Some(Stage::Streaming) => self.endpoint(link).outbound.retain(|&other| other != id),
+            _ => return Err(Fault("an answer to a send that awaits none")),
+        }
+        self.complete_send(link, id, cancelled);
+        Ok(())
+    }
+}

@@ -1,0 +1,434 @@
+//! The protocol between three processes, on a wire whose room, fragments, timing and resets are
+//! random.
+
+use std::time::{Duration, Instant};
+
+use opal::btl::{
+    Abilities, Atomic, Direction, FrameKey, Header, Rdma, Rejoin, Signal, WHOLE_PAYLOAD,
+};
+
+use super::*;
+use crate::comm::CommId;
+use crate::pt2pt::{Peer, Tag};
+use crate::request::{Action, Request, RequestState, Status};
+
+const PROCESSES: usize = 3;
+const EAGER_LIMIT: usize = 6000;
+
+/// One end of a link.
+#[derive(Default)]
+struct End {
+    sent: Vec<(Result<Header, FrameKey>, Vec<u8>)>,
+    /// The next of those to arrive. A reset spoils it, until a replay.
+    next: usize,
+    paused: bool,
+    epoch: u64,
+    signal: Option<Signal>,
+    received: u64,
+}
+
+struct Net {
+    /// By the peer's index.
+    ends: [End; PROCESSES],
+    depth: usize,
+    pulls: bool,
+    abilities: Abilities,
+    loans: Slab<()>,
+    /// Each with its link, its token, where the bytes come from and where they go.
+    transfers: Vec<(LinkId, u32, Buffer, Buffer)>,
+    random: fastrand::Rng,
+}
+
+impl Net {
+    fn push(&mut self, link: LinkId, head: Result<Header, FrameKey>, payload: &Buffer) -> bool {
+        let depth = self.depth;
+        let end = self.end(link);
+        let room = end.sent.len() - end.next < depth;
+        end.sent.extend(room.then(|| (head, payload.to_vec())));
+        room
+    }
+
+    fn end(&mut self, link: LinkId) -> &mut End {
+        &mut self.ends[(link.0 - LinkId::local(0).0) as usize]
+    }
+}
+
+impl Rejoin for Net {
+    fn received(&mut self, link: LinkId) -> u64 {
+        self.end(link).received
+    }
+
+    fn signal(&mut self, link: LinkId, signal: Signal) {
+        assert_eq!(self.end(link).signal.replace(signal), None);
+    }
+
+    fn replay(&mut self, link: LinkId, number: u64) -> bool {
+        let end = self.end(link);
+        (end.next, end.paused) = (number as usize, false);
+        true
+    }
+}
+
+/// A fifth of all registrations fail.
+impl Rdma for Net {
+    fn abilities(&mut self, _: LinkId) -> Abilities {
+        self.abilities
+    }
+
+    fn expose(&mut self, buffer: &Buffer, _: Abilities) -> Option<(u32, Loan)> {
+        let address = buffer.contiguous().filter(|_| self.random.u8(..5) != 0)?.expose_provenance();
+        Some((self.loans.insert(()) as u32, Loan { address: address as u64, keys: [1, 2, 3, 4] }))
+    }
+
+    fn withdraw(&mut self, number: u32) {
+        self.loans.remove(number as usize);
+    }
+
+    fn transfer(
+        &mut self,
+        link: LinkId,
+        way: Direction,
+        ours: &Buffer,
+        at: Loan,
+        token: u32,
+    ) -> bool {
+        assert_eq!(at.keys, [1, 2, 3, 4]);
+        let start = std::ptr::with_exposed_provenance_mut(at.address as usize);
+        // SAFETY: every operation's memory lives until the end of the test.
+        let (ours, theirs) = (ours.clone(), unsafe { Buffer::bytes(start, ours.len()) });
+        let (from, to) = if way == Direction::Put { (ours, theirs) } else { (theirs, ours) };
+        let registered = self.random.u8(..5) != 0;
+        self.transfers.extend(registered.then_some((link, token, from, to)));
+        registered
+    }
+
+    fn atomic(&mut self, _: LinkId, _: Atomic, _: Loan, _: u32) -> bool {
+        false
+    }
+}
+
+impl Wire for Net {
+    fn send_short(&mut self, link: LinkId, key: FrameKey, payload: &Buffer) -> bool {
+        self.push(link, Err(key), payload)
+    }
+
+    fn send(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: &Buffer,
+        at: usize,
+    ) -> Option<usize> {
+        let len = (payload.len() - at).min(WHOLE_PAYLOAD + self.random.usize(..1000));
+        self.push(link, Ok(*header), &payload.window(at, len)).then_some(len)
+    }
+
+    fn borrows(&mut self, _: LinkId) -> bool {
+        !self.pulls
+    }
+
+    fn stream(&mut self, link: LinkId, head: &Header, data: &Buffer, at: usize) -> Option<usize> {
+        self.send(link, head, data, at)
+    }
+
+    fn call(&mut self, _: LinkId, _: bool) {}
+
+    fn pull(&mut self, _: LinkId, address: u64, into: &Buffer) -> bool {
+        let start = std::ptr::with_exposed_provenance_mut(address as usize);
+        if self.pulls {
+            // SAFETY: every send's memory lives until the end of the test.
+            into.copy_from(&unsafe { Buffer::bytes(start, into.len()) });
+        }
+        self.pulls
+    }
+
+    fn set_backlog(&mut self, _: LinkId, _: bool) {}
+}
+
+struct Operation {
+    process: usize,
+    envelope: Envelope,
+    memory: Vec<u8>,
+    /// What a send's memory held. The memory is spoilt as soon as the send completes.
+    original: Vec<u8>,
+    request: Option<RequestId>,
+    status: Status,
+}
+
+struct World {
+    processes: Vec<(Mtl, Net)>,
+    sends: Vec<Operation>,
+    receives: Vec<Operation>,
+    random: fastrand::Rng,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (depth, pulls) = (random.usize(1..5), random.bool());
+        let abilities = Abilities::from_bits_truncate(if pulls { 0 } else { random.u8(..8) });
+        let budget = [0, 3000, 20_000, 1 << 30][random.usize(..4)];
+        let tuning = Tuning {
+            eager_limit: EAGER_LIMIT,
+            remote_eager_limits: [EAGER_LIMIT; 2],
+            first_remote: LinkId::local(if pulls { PROCESSES } else { 0 }),
+            limits: Limits { budget, cap: None, stall: Duration::MAX },
+            pull_first: random.bool(),
+        };
+        let process = |rank| {
+            let net = Net {
+                ends: Default::default(),
+                depth,
+                pulls,
+                abilities,
+                loans: Slab::new(),
+                transfers: Vec::new(),
+                random: random.fork(),
+            };
+            let mut mtl = Mtl::new(tuning, (rank, PROCESSES as u32));
+            mtl.add_link(LinkId::local(PROCESSES));
+            (0..PROCESSES).for_each(|peer| mtl.use_link(LinkId::local(peer)));
+            (mtl, net)
+        };
+        let processes = (0..PROCESSES as u32).map(process).collect();
+        Self { processes, sends: Vec::new(), receives: Vec::new(), random }
+    }
+
+    /// Starts a send to process 0, or a receive there.
+    fn start(&mut self, process: usize, action: Action, envelope: Envelope, len: usize) {
+        let mut memory = vec![0; len];
+        self.random.fill(&mut memory);
+        let original = memory.clone();
+        // SAFETY: the memory lives until the end, and is touched only once the request is complete.
+        let buffer = unsafe { Buffer::bytes(memory.as_mut_ptr(), len) };
+        let (mtl, net) = &mut self.processes[process];
+        let link = if action == Action::Send { LinkId::local(0) } else { LinkId::NONE };
+        let mut request = Request::new(action, CommId::WORLD, link, envelope, buffer);
+        (request.synchronous, request.blocking) = (self.random.u8(..4) == 0, self.random.bool());
+        let id = mtl.requests.insert(request);
+        let (request, status) = (Some(id), Status::EMPTY);
+        let operation = Operation { process, envelope, memory, original, request, status };
+        if action == Action::Send {
+            mtl.restart_send(net, id);
+            self.sends.push(operation);
+        } else {
+            mtl.start_receive(id);
+            self.receives.push(operation);
+        }
+    }
+
+    /// Gives the link between process 0 and `other` a new connection. What was in flight is lost.
+    fn reset(&mut self, other: usize) {
+        for (me, peer) in [(0, other), (other, 0)] {
+            let (mtl, net) = &mut self.processes[me];
+            let end = &mut net.ends[peer];
+            (end.next, end.paused, end.signal) = (end.sent.len(), true, None);
+            end.epoch += 1;
+            let epoch = end.epoch;
+            mtl.on_connected(net, LinkId::local(peer), epoch, me == 0).unwrap();
+        }
+    }
+
+    fn carry(&mut self, from: usize, to: usize) {
+        let listening = !self.processes[to].1.ends[from].paused;
+        let end = &mut self.processes[from].1.ends[to];
+        if let Some(signal) = end.signal.take() {
+            let (mtl, net) = &mut self.processes[to];
+            mtl.on_signal(net, LinkId::local(from), signal).unwrap();
+        } else if let Some((head, payload)) = end.sent.get(end.next).cloned()
+            && listening
+            && !end.paused
+        {
+            end.next += 1;
+            let frame =
+                head.map_or_else(|k| Frame::Short(k, &payload), |h| Frame::Full(h, &payload));
+            let (mtl, net) = &mut self.processes[to];
+            net.ends[from].received += 1;
+            mtl.receive(LinkId::local(from), frame).unwrap();
+        }
+    }
+
+    fn step(&mut self) {
+        let (from, to) = (self.random.usize(..PROCESSES), self.random.usize(..PROCESSES));
+        self.carry(from, to);
+        let (mtl, net) = &mut self.processes[self.random.usize(..PROCESSES)];
+        if !net.transfers.is_empty() && self.random.bool() {
+            let next = self.random.usize(..net.transfers.len());
+            let (link, token, from, to) = net.transfers.swap_remove(next);
+            to.copy_from(&from);
+            mtl.on_transferred(link, token);
+        }
+        _ = if self.random.u8(..20) == 0 { mtl.take_over(net) } else { mtl.flush(net) };
+        for (index, operation) in self.sends.iter_mut().chain(&mut self.receives).enumerate() {
+            let mtl = &mut self.processes[operation.process].0;
+            let Some(id) = operation.request else { continue };
+            if mtl.requests[id].state() == RequestState::Complete {
+                let is_send = mtl.requests[id].action == Action::Send;
+                (operation.status, operation.request) = (mtl.requests.finish(id), None);
+                if is_send {
+                    operation.memory.fill(index as u8);
+                }
+            }
+        }
+    }
+
+    fn cancel_a_send(&mut self) {
+        let send = self.random.choice(&self.sends);
+        if let Some((send, id)) = send.and_then(|send| Some((send, send.request?))) {
+            self.processes[send.process].0.cancel(id);
+        }
+    }
+
+    fn settle(&mut self) {
+        let busy = |(mtl, net): &(Mtl, Net)| {
+            !mtl.is_flushed()
+                || !net.transfers.is_empty()
+                || net.ends.iter().any(|end| end.paused || end.next < end.sent.len())
+        };
+        while self.processes.iter().any(busy) {
+            self.step();
+        }
+        self.step();
+    }
+
+    /// Each receive, in posting order, got the oldest remaining message of its sender that fits.
+    fn check(&self, seed: u64) {
+        assert!(self.processes[0].1.loans.is_empty(), "seed {seed}: a loan outlives its receive");
+        let mut left: Vec<_> = self.sends.iter().filter(|send| !send.status.cancelled).collect();
+        for receive in &self.receives {
+            let fits = |send: &Operation| receive.envelope.accepts(&send.envelope);
+            if receive.request.is_some() {
+                assert!(!left.iter().any(|send| fits(send)), "seed {seed}: a receive starves");
+                continue;
+            }
+            let sender =
+                |send: &Operation| Peer::Rank(send.envelope.source) == receive.status.source;
+            let send =
+                left.remove(left.iter().position(|send| fits(send) && sender(send)).unwrap());
+            let len = send.original.len().min(receive.memory.len());
+            assert_eq!(receive.status.tag, Tag::Is(send.envelope.tag), "seed {seed}");
+            assert_eq!(receive.status.bytes, len, "seed {seed}");
+            assert_eq!(receive.status.truncated, len < send.original.len(), "seed {seed}");
+            assert!(receive.memory[..len] == send.original[..len], "seed {seed}: wrong bytes");
+            assert!(receive.memory[len..] == receive.original[len..], "seed {seed}: overrun");
+            assert!(send.request.is_none(), "seed {seed}: a received send is still pending");
+        }
+    }
+}
+
+#[test]
+fn messages_arrive_whole_and_in_mpi_order_whatever_the_timing() {
+    let (mut received, mut cancelled) = (0, 0);
+    for seed in 0..150 {
+        let mut world = World::new(seed);
+        let mut random = world.random.fork();
+        for _ in 0..400 {
+            let source = random.usize(1..PROCESSES);
+            let context = Context::from_bits(2);
+            let envelope = Envelope { context, source: source as u32, tag: random.u32(..4) };
+            let longest = [0, 44, 100, EAGER_LIMIT, 20_000, 20_000][random.usize(..6)];
+            let len = random.usize(longest / 2..=longest);
+            match random.u8(..20) {
+                0..2 => world.start(source, Action::Send, envelope, len),
+                2..4 => world.start(0, Action::Receive, envelope.in_shape(random.usize(..4)), len),
+                4 => world.cancel_a_send(),
+                _ => world.step(),
+            }
+            if random.u64(..100) < [0, 5, 100][seed as usize % 3] {
+                world.reset(source);
+            }
+        }
+        world.settle();
+        world.check(seed);
+        received += world.receives.iter().filter(|receive| receive.request.is_none()).count();
+        cancelled += world.sends.iter().filter(|send| send.status.cancelled).count();
+    }
+    assert!(received > 2000 && cancelled > 200, "{received} received, {cancelled} cancelled");
+}
+
+#[test]
+fn a_frame_that_breaks_the_protocol_is_a_fault_and_no_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut faults = 0;
+    for seed in 0..300 {
+        let mut world = World::new(seed);
+        let envelope = Envelope { context: Context::from_bits(0), source: 0, tag: 0 };
+        world.start(0, Action::Send, envelope, 10_000);
+        world.start(0, Action::Receive, envelope, 50);
+        let (mtl, net) = &mut world.processes[0];
+        (net.pulls, net.abilities) = (false, Abilities::SEND);
+        for _ in 0..20 {
+            let words = [0; 3].map(|_| [0, 1, 2, 60, 20_000, u64::MAX][random.usize(..6)]);
+            let header = Header { kind: random.u8(1..22), key: envelope.to_key(), words };
+            let frame = Frame::Full(header, &[0; 100][..random.usize(..100)]);
+            if mtl.receive(LinkId::local(0), frame).is_err() {
+                faults += 1;
+                break;
+            }
+            mtl.flush(net);
+        }
+    }
+    assert!(faults > 250);
+}
+
+#[test]
+fn a_flood_stays_in_the_budget_and_is_received_last_first() {
+    const MESSAGES: u32 = 150;
+    let mut throttled = 0;
+    for seed in 0..12 {
+        let mut world = World::new(seed);
+        let envelope = |tag| Envelope { context: Context::from_bits(2), source: 1, tag };
+        for tag in 0..MESSAGES {
+            world.start(1, Action::Send, envelope(tag), 1000);
+        }
+        world.settle();
+        let (budget, depth) = (world.processes[0].0.budget(), world.processes[0].1.depth);
+        let buffered = world.sends.iter().filter(|send| send.request.is_none()).count();
+        assert!(buffered <= budget / 1000 + 20 + 2 * depth, "seed {seed}: {buffered} buffered");
+        if budget < 100_000 {
+            throttled += 1;
+            assert!(world.processes[0].0.idle(Instant::now).is_none());
+            assert_eq!(world.processes[1].0.flow.throttled, 1);
+        }
+        for tag in (0..MESSAGES).rev() {
+            world.start(0, Action::Receive, envelope(tag), 1000);
+            world.settle();
+            assert!(world.receives.last().unwrap().request.is_none(), "seed {seed}: tag {tag}");
+        }
+        world.check(seed);
+        assert_eq!(world.processes[1].0.flow.throttled, 0, "seed {seed}: never reopened");
+    }
+    assert!(throttled > 4);
+}
+
+#[test]
+fn at_rest_every_message_has_come_to_its_receiver_even_through_resets() {
+    for seed in 0..60 {
+        let mut world = World::new(seed);
+        let mut random = world.random.fork();
+        let trees = [0, 1, 2].map(|rank| {
+            let (parent, children) = neighbours(rank, PROCESSES as u32);
+            let link = |rank| LinkId::local(rank as usize);
+            Tree { parent: parent.map(link), children: children.map(link).collect() }
+        });
+        for round in 1..=2 {
+            for tag in 0..10 {
+                let source = random.u32(1..PROCESSES as u32);
+                let envelope = Envelope { context: Context::from_bits(2), source, tag };
+                world.start(source as usize, Action::Send, envelope, random.usize(..9000));
+            }
+            let mut at_rest = [false; PROCESSES];
+            while at_rest != [true; PROCESSES] {
+                let rank = random.usize(..PROCESSES);
+                at_rest[rank] = at_rest[rank] || world.processes[rank].0.come_to_rest(&trees[rank]);
+                let arrived = world.processes[0].0.messages.len();
+                assert!(!at_rest.contains(&true) || arrived == 10 * round, "seed {seed}");
+                world.step();
+                if random.u8(..100) == 0 {
+                    world.reset(random.usize(1..PROCESSES));
+                }
+            }
+            assert!(world.processes[0].0.obstacle_to_snapshot().unwrap().contains("unreceived"));
+        }
+    }
+}

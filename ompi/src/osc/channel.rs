@@ -1,0 +1,56 @@
+//! The second endpoint, `hw_rdma_channel`. It has its own address and connections, and carries
+//! only what a device does alone, which then never waits behind a message.
+
+use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
+use opal::buffer::Buffer;
+
+use crate::mtl::{Fault, Mtl};
+
+pub(crate) struct Channel {
+    pub transports: Transports,
+    /// It has no messages, and serves to join broken links again.
+    recovery: Mtl,
+}
+
+/// Nobody sends frames here.
+struct Deaf;
+
+impl Sink for Deaf {
+    fn frame(&mut self, _: LinkId, _: Frame<'_>) {}
+
+    fn place(&mut self, _: LinkId, _: &Header) -> Option<Buffer> {
+        None
+    }
+
+    fn placed(&mut self, _: LinkId, _: &Header, _: usize) {}
+}
+
+impl Channel {
+    pub fn new(transports: Transports, recovery: Mtl) -> Self {
+        Self { transports, recovery }
+    }
+
+    /// Polls the endpoint, and says whether anything moved.
+    pub fn poll(&mut self) -> bool {
+        self.transports.poll_network(&mut Deaf).unwrap_or(false)
+    }
+
+    /// The next news that is not about joining a link, which is seen to here.
+    pub fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
+        loop {
+            let (link, event) = self.transports.network.next_event()?;
+            self.recovery.add_link(link);
+            let wire = &mut self.transports;
+            let outcome = match event {
+                LinkEvent::Connected { epoch, leads } => {
+                    self.recovery.on_connected(wire, link, epoch, leads)
+                }
+                LinkEvent::Signal(signal) => self.recovery.on_signal(wire, link, signal),
+                other => return Some((link, other)),
+            };
+            if let Err(Fault(what)) = outcome {
+                return Some((link, LinkEvent::Failed(format!("it sent {what}"))));
+            }
+        }
+    }
+}

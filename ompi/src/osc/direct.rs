@@ -1,0 +1,161 @@
+//! Operations that a device carries out, with no help from the target's processor.
+
+use opal::btl::{Abilities, Atomic, Direction, LinkId, Loan, Rdma};
+use opal::buffer::Buffer;
+use opal::class::Slab;
+use opal::datatype::Primitive;
+use opal::op::Op;
+
+use super::origin::{Operand, Origin, Step, Update};
+use super::{Change, Osc, Ticket};
+use crate::coll::Aligned;
+
+/// The bit that tells our tokens from those of messages.
+const OURS: u32 = 1 << 31;
+
+/// The most transfers under way. Each has a slot, through which it passes if it fits, so that the
+/// program's small variables need not be registered.
+const MOST_FLYING: usize = 128;
+const SLOT: usize = 512;
+
+/// The endpoint that does RDMA, and the main link to the target with its state.
+type Way<'a> = (&'a mut dyn Rdma, LinkId, &'a mut Origin);
+
+/// `None` if the operation has to wait, and `Some(None)` if it must go as frames.
+type Launch = Option<Option<Step>>;
+
+struct Flight {
+    link: LinkId,
+    ticket: Ticket,
+    /// Where the slot's bytes, or the word fetched, belong.
+    result: Option<Buffer>,
+}
+
+#[derive(Default)]
+pub(super) struct Flights {
+    all: Slab<Flight>,
+    slots: Aligned,
+}
+
+impl Flights {
+    /// A device writes again after a link has failed. A word may be a flag that its owner has
+    /// cleared by then, so it goes as a frame, which arrives once.
+    pub fn suits_put(&self, from: &Buffer) -> bool {
+        from.len() > size_of::<u64>()
+    }
+
+    /// The number of the next flight, and its slot if `len` bytes fit there.
+    fn next(&mut self, len: usize) -> Option<(u32, Option<Buffer>)> {
+        let number = Some(self.all.vacant_key()).filter(|&number| number < MOST_FLYING)?;
+        self.slots.grow_to(MOST_FLYING * SLOT);
+        Some((OURS | number as u32, (len <= SLOT).then(|| self.slots.window(number * SLOT, len))))
+    }
+
+    fn add(&mut self, origin: &mut Origin, flight: Flight) -> Step {
+        origin.flying += 1;
+        let step = if flight.ticket == Ticket::DONE { Step::Complete } else { Step::Issued };
+        self.all.insert(flight);
+        step
+    }
+
+    pub fn put(
+        &mut self,
+        (rdma, link, origin): Way<'_>,
+        (via, to): (LinkId, Loan),
+        from: &Buffer,
+        ticket: Ticket,
+    ) -> Launch {
+        if !rdma.abilities(via).contains(Abilities::PUT) || !suits_device(from) {
+            return Some(None);
+        }
+        let (token, slot) = self.next(from.len())?;
+        let ticket =
+            slot.as_ref().inspect(|slot| slot.copy_from(from)).map_or(ticket, |_| Ticket::DONE);
+        let started = rdma.transfer(via, Direction::Put, slot.as_ref().unwrap_or(from), to, token);
+        Some(started.then(|| self.add(origin, Flight { link, ticket, result: None })))
+    }
+
+    pub fn get(
+        &mut self,
+        (rdma, link, origin): Way<'_>,
+        (via, from): (LinkId, Loan),
+        into: &Buffer,
+        ticket: Ticket,
+    ) -> Launch {
+        if !rdma.abilities(via).contains(Abilities::GET) || !suits_device(into) {
+            return Some(None);
+        }
+        let (token, slot) = self.next(into.len())?;
+        let started =
+            rdma.transfer(via, Direction::Get, slot.as_ref().unwrap_or(into), from, token);
+        let result = slot.map(|_| into.clone());
+        Some(started.then(|| self.add(origin, Flight { link, ticket, result })))
+    }
+
+    pub fn atomic(
+        &mut self,
+        (rdma, link, origin): Way<'_>,
+        (via, word): (LinkId, Loan),
+        update: &Update,
+        ticket: Ticket,
+    ) -> Launch {
+        let able = rdma.abilities(via).contains(Abilities::ATOMICS | Abilities::COHERENT);
+        let Some(atomic) = on_device(update).filter(|_| able && word.address.is_multiple_of(8))
+        else {
+            return Some(None);
+        };
+        let (token, _) = self.next(0)?;
+        rdma.atomic(via, atomic, word, token).then(|| {
+            origin.flying_atomics += 1;
+            Some(self.add(origin, Flight { link, ticket, result: update.old.clone() }))
+        })
+    }
+}
+
+fn suits_device(ours: &Buffer) -> bool {
+    ours.len() <= SLOT || ours.contiguous().is_some()
+}
+
+/// The device's form of an update, if it has one.
+fn on_device(update: &Update) -> Option<Atomic> {
+    use Primitive::{I64, Long, U64, ULong};
+    let (Operand::Copied(bytes, _), 8) = (&update.operand, update.len) else { return None };
+    let word = |at: usize| u64::from_ne_bytes(bytes.as_chunks().0[at]);
+    match update.change {
+        _ if update.change.primitive().size() != 8 => None,
+        Change::Read(_) => Some(Atomic::FetchAdd(0)),
+        Change::Apply(Op::Sum, I64 | U64 | Long | ULong) => Some(Atomic::FetchAdd(word(0))),
+        Change::CompareSwap(_) => Some(Atomic::CompareSwap(word(0), word(1))),
+        _ => None,
+    }
+}
+
+impl Osc {
+    /// Whether a transfer's token is one of this protocol's.
+    pub fn owns_token(token: u32) -> bool {
+        token & OURS != 0
+    }
+
+    fn land(&mut self, token: u32) -> Flight {
+        let flight = self.flights.all.remove((token & !OURS) as usize);
+        self.peer(flight.link).origin.flying -= 1;
+        self.open.remove(&flight.ticket);
+        flight
+    }
+
+    /// The transfer with this token is over.
+    pub fn on_transferred(&mut self, token: u32) {
+        if let Some(into) = self.land(token).result {
+            into.copy_from(&self.flights.slots.window((token & !OURS) as usize * SLOT, into.len()));
+        }
+    }
+
+    /// The atomic operation with this token is over, and this is what the word held.
+    pub fn on_fetched(&mut self, token: u32, old: u64) {
+        let flight = self.land(token);
+        self.peer(flight.link).origin.flying_atomics -= 1;
+        if let Some(into) = flight.result {
+            into.write(0, &old.to_ne_bytes());
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Memory that the ranks of a communicator open to each other, and the exchange of its addresses.
+
+use std::fs::File;
+use std::ptr::NonNull;
+
+use bytemuck::cast_slice_mut;
+use opal::btl::{Abilities, LinkId, Loan};
+use opal::buffer::Buffer;
+use opal::sys::memfd::Mapping;
+use orte::name::Name;
+
+use super::Area;
+use crate::Result;
+use crate::engine::{CommId, Inside};
+
+/// What each rank tells the others of its part: the area's number, the address, the length, the
+/// length of the file behind it or zero, the endpoint that has the keys (1 or 2) or zero, and the keys.
+type Card = [u64; 7];
+
+struct Part {
+    owner: Name,
+    area: u64,
+    address: u64,
+    len: usize,
+    /// With whether it is on the owner's second endpoint.
+    loan: Option<(Loan, bool)>,
+    /// Where it lies in this process.
+    here: Option<NonNull<u8>>,
+    _mapping: Option<Mapping>,
+}
+
+/// Each rank's part of some memory, and the routes to it.
+pub struct Region {
+    parts: Box<[Part]>,
+    own_area: u64,
+    /// The number that withdraws our part from the devices.
+    exposed: Option<u32>,
+    all_mapped: bool,
+}
+
+// SAFETY: a region only hands out addresses.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+/// A byte of a rank's part.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub(super) owner: Name,
+    pub(super) area: u64,
+    pub(super) offset: u64,
+    pub(super) address: Option<u64>,
+    pub(super) loan: Option<(Loan, bool)>,
+}
+
+impl Place {
+    /// The byte that many further on.
+    pub(crate) fn moved(self, by: isize) -> Self {
+        let moved = |at: u64| at.wrapping_add(by as u64);
+        let loan =
+            self.loan.map(|(it, second)| (Loan { address: moved(it.address), ..it }, second));
+        Self { offset: moved(self.offset), address: self.address.map(moved), loan, ..self }
+    }
+
+    /// The same byte, reached only by asking its owner.
+    pub(crate) fn by_request(self) -> Self {
+        Self { address: None, loan: None, ..self }
+    }
+
+    /// The start of an area that belongs to no region, and that only requests reach.
+    pub(crate) fn of_area(owner: Name, area: u64) -> Self {
+        Self { owner, area, offset: 0, address: None, loan: None }
+    }
+}
+
+impl Region {
+    /// The number under which requests find our part.
+    pub(crate) fn own_area(&self) -> u64 {
+        self.own_area
+    }
+
+    /// Where a rank's part lies in this process, if loads and stores reach it. Our own always does.
+    #[inline(always)]
+    pub fn mapped(&self, rank: u32) -> Option<NonNull<u8>> {
+        self.parts[rank as usize].here
+    }
+
+    /// The bytes in a rank's part.
+    #[inline(always)]
+    pub fn len(&self, rank: u32) -> usize {
+        self.parts[rank as usize].len
+    }
+
+    /// The byte at `offset` of a rank's part. Operations there must stay inside the part.
+    pub fn place(&self, rank: u32, offset: usize) -> Place {
+        let (part, offset) = (&self.parts[rank as usize], offset as u64);
+        let address = part.address.wrapping_add(offset);
+        let loan = part.loan.map(|(loan, second)| (Loan { address, ..loan }, second));
+        Place { owner: part.owner, area: part.area, offset, address: Some(address), loan }
+    }
+
+    /// Whether every rank has every part mapped.
+    #[inline(always)]
+    pub fn all_mapped(&self) -> bool {
+        self.all_mapped
+    }
+}
+
+impl Inside<'_> {
+    /// Opens each rank's contiguous `memory` to the others. It is collective.
+    ///
+    /// If the memory is a shared mapping of `file` from its start, the ranks that we share memory
+    /// with map it too. Whoever cannot takes another route.
+    pub fn open_region(
+        &mut self,
+        comm: CommId,
+        memory: Buffer,
+        file: Option<&File>,
+    ) -> Result<Region> {
+        let (me, size) = (self.comm(comm)?.rank(), self.comm(comm)?.size());
+        let start = memory.contiguous().expect("a region's memory is contiguous");
+        let file_len = file.and_then(|file| file.metadata().ok()).map_or(0, |about| about.len());
+        let (osc, mut paths) = self.osc_with_paths();
+        let access = Abilities::PUT | Abilities::GET | Abilities::ATOMICS;
+        let exposed = (!memory.is_empty()).then(|| paths.rdma().expose(&memory, access)).flatten();
+        let own_area = osc.open_area(Area::of(memory.clone()));
+        let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, loan)| loan.keys));
+        let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
+        let endpoint = exposed.map_or(0, |_| 1 + u64::from(self.channel.is_some()));
+        let own: Card = [own_area, address, len, file_len, endpoint, keys[0], keys[1]];
+        let mut region = Region {
+            parts: Box::default(),
+            own_area,
+            exposed: exposed.map(|(number, _)| number),
+            all_mapped: false,
+        };
+        let gathered = self.gather_words(comm, own).and_then(|cards| {
+            let mut mappings = self.trade_files(comm, &cards, file)?;
+            let group = self.comm(comm)?.group();
+            let part = |rank: u32| {
+                let [area, address, len, _, endpoint, keys @ ..] = cards[rank as usize];
+                let (len, mapping) = (len as usize, mappings[rank as usize].take());
+                let here = match &mapping {
+                    _ if rank == me => NonNull::new(start).or(Some(NonNull::dangling())),
+                    Some(mapping) => Some(mapping.range(0, len)),
+                    None => (len == 0).then(NonNull::dangling),
+                };
+                let loan = (endpoint != 0)
+                    .then(|| (Loan { address, keys: bytemuck::cast(keys) }, endpoint == 2));
+                Part { owner: group.name(rank), area, address, len, loan, here, _mapping: mapping }
+            };
+            region.parts = (0..size).map(part).collect();
+            let mapped = region.parts.iter().all(|part| part.here.is_some());
+            Ok(self.gather_words(comm, [mapped.into()])?.iter().all(|&[yes]| yes != 0))
+        });
+        region.all_mapped = gathered.inspect_err(|_| self.close_region(&region))?;
+        Ok(region)
+    }
+
+    /// Closes our part. No operation of any rank may still be under way there.
+    pub fn close_region(&mut self, region: &Region) {
+        let (osc, mut paths) = self.osc_with_paths();
+        osc.close_area(region.own_area);
+        region.exposed.into_iter().for_each(|number| paths.rdma().withdraw(number));
+    }
+
+    pub(crate) fn gather_words<const N: usize>(
+        &mut self,
+        comm: CommId,
+        own: [u64; N],
+    ) -> Result<Vec<[u64; N]>> {
+        let mut all = vec![own; self.comm(comm)?.size() as usize];
+        let bytes: &mut [u8] = cast_slice_mut(all.as_flattened_mut());
+        // SAFETY: the words are left alone until the call returns.
+        self.allgather(comm, None, unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) })?;
+        Ok(all)
+    }
+
+    /// Passes our file to the ranks that we share memory with, and maps theirs. Each rank starts
+    /// with the next above it, so that none is everybody's first.
+    fn trade_files(
+        &mut self,
+        comm: CommId,
+        cards: &[Card],
+        file: Option<&File>,
+    ) -> Result<Vec<Option<Mapping>>> {
+        let (me, labels) = (self.comm(comm)?.rank(), self.next_context(comm)?);
+        let label = |rank: u32| labels.derive(rank.into()).to_bits();
+        let file_len = |rank: u32| cards[rank as usize][3] as usize;
+        let mut neighbours: Vec<(u32, LinkId)> = Vec::new();
+        for rank in (me + 1..cards.len() as u32).chain(0..me) {
+            let name = self.comm(comm)?.group().name(rank);
+            neighbours.extend(self.shared_link(name).map(|link| (rank, link)));
+        }
+        let mut mappings: Vec<_> = cards.iter().map(|_| None).collect();
+        for (&(_, to), &(from, _)) in neighbours.iter().zip(neighbours.iter().rev()) {
+            if file_len(me) != 0
+                && let Err(error) = self.give_file(to, label(me), file)
+            {
+                tracing::info!("cannot pass our memory on: {error}");
+            }
+            if file_len(from) != 0 {
+                let mapping = self
+                    .take_file(label(from))
+                    .and_then(|file| Mapping::new(&file, file_len(from)));
+                mappings[from as usize] = mapping
+                    .inspect_err(|error| {
+                        tracing::info!("cannot map the memory of rank {from}: {error}")
+                    })
+                    .ok();
+            }
+        }
+        Ok(mappings)
+    }
+}

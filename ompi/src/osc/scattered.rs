@@ -1,0 +1,105 @@
+//! Operations on memory that a datatype lays out, and the choice of a route for them.
+
+use opal::btl::WHOLE_PAYLOAD;
+use opal::buffer::Buffer;
+use opal::datatype::{Datatype, Primitive};
+use smallvec::SmallVec;
+
+use super::batch::{self, Batch, MOST_DATA};
+use super::origin::Action;
+use super::{Change, Place, Ticket};
+use crate::engine::Inside;
+
+/// Blocks this long on average are worth an operation each, which a device or the kernel can do.
+const LONG_BLOCK: usize = 16 << 10;
+
+/// A batch is a copy, so only this many operations may wait ahead of a long one.
+const BATCHES_AHEAD: usize = 16;
+
+/// What is done to the target's memory. All buffers that are used have one length.
+pub enum Operation {
+    /// It gets these bytes.
+    Put(Buffer),
+    /// Its bytes are fetched.
+    Get(Buffer),
+    /// Its elements change atomically.
+    Update {
+        /// How.
+        change: Change,
+        /// The operands, packed.
+        operand: Buffer,
+        /// Where what they held belongs.
+        old: Option<Buffer>,
+    },
+}
+
+/// The parts of an operation that were not complete at once.
+pub type Tickets = SmallVec<[Ticket; 2]>;
+
+impl Inside<'_> {
+    /// Starts an operation on the first `len` packed bytes, at least one, of an array at `base`.
+    pub(crate) fn operate_on_array(
+        &mut self,
+        (base, datatype, len): (Place, &Datatype, usize),
+        operation: Operation,
+    ) -> Tickets {
+        let seamless = datatype.blocks() == 1 && datatype.extent() == datatype.size() as isize;
+        let elements = if seamless { 1 } else { len.div_ceil(datatype.size()) };
+        let (blocks, first) = (datatype.blocks() * elements, base.moved(datatype.true_lb()));
+        let mut tickets = Tickets::new();
+        match operation {
+            Operation::Put(from) if blocks == 1 => tickets.push(self.put(first, from)),
+            Operation::Get(into) if blocks == 1 => tickets.push(self.get(first, into)),
+            Operation::Put(ref ours) | Operation::Get(ref ours) if len / blocks >= LONG_BLOCK => {
+                let mut done = 0;
+                datatype.for_each_block(0, len, |start, len| {
+                    let (place, piece) = (base.moved(start), ours.window(done, len));
+                    tickets.push(match operation {
+                        Operation::Put(_) => self.put(place, piece),
+                        _ => self.get(place, piece),
+                    });
+                    done += len;
+                });
+            }
+            // An update is cut into short frames, which only shared memory carries cheaply.
+            Operation::Update { change, operand, old }
+                if blocks == 1
+                    && (len <= WHOLE_PAYLOAD || self.shared_link(base.owner).is_some()) =>
+            {
+                // A device would not take the target's guard.
+                tickets.push(self.update(first.by_request(), change, operand, old));
+            }
+            _ => tickets = self.send_batches((base, datatype, len), operation),
+        }
+        tickets.retain(|ticket| !self.is_complete(*ticket));
+        tickets
+    }
+
+    fn send_batches(
+        &mut self,
+        (base, datatype, total): (Place, &Datatype, usize),
+        operation: Operation,
+    ) -> Tickets {
+        let (change, operand, old) = match operation {
+            Operation::Put(from) => (Change::Replace(Primitive::Byte), from, None),
+            Operation::Get(into) => (Change::Read(Primitive::Byte), Buffer::EMPTY, Some(into)),
+            Operation::Update { change, operand, old } => (change, operand, old),
+        };
+        let step = MOST_DATA - MOST_DATA % change.primitive().size();
+        let send = |from: usize| {
+            let len = step.min(total - from);
+            let mut payload = batch::records(base.offset, datatype, from, len);
+            let records = payload.len();
+            if !operand.is_empty() {
+                operand.window(from, len).append_to(&mut payload);
+            }
+            if payload.len() > WHOLE_PAYLOAD {
+                self.wait_for_backlog(base, BATCHES_AHEAD);
+            }
+            let old = old.as_ref().map(|old| old.window(from, len));
+            let batch = Batch { area: base.area, change, records, payload, old };
+            self.operate(base, len, |_| Action::Batch(batch))
+        };
+        (0..total).step_by(step).map(send).collect()
+    }
+}

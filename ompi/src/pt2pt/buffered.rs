@@ -1,0 +1,181 @@
+//! The buffers of buffered sends. The engine keeps its copies on its own heap, so a buffer is only
+//! a limit on the bytes that have not left.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use opal::btl::LinkId;
+use opal::buffer::Buffer;
+use opal::class::FastMap;
+
+use crate::engine::{Awaited, CommId, Context, Inside, RequestId, State, Status, Task};
+use crate::mtl::Envelope;
+use crate::{Error, ErrorClass, Result};
+
+/// What a buffer is attached to. A send uses the last of these that has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Holder {
+    /// The whole process.
+    Process,
+    /// The communicators that [`State::set_session`] gave this number.
+    Session(u32),
+    /// The communicator with this context.
+    Comm(Context),
+}
+
+/// A buffer as the program gave it.
+#[derive(Clone, Copy, Debug)]
+pub struct Attachment {
+    /// It is only handed back.
+    pub address: usize,
+    /// `None` for no limit.
+    pub size: Option<usize>,
+}
+
+struct Pool {
+    attachment: Attachment,
+    used: Arc<AtomicUsize>,
+    /// Shared by the messages since the last flush.
+    batch: Arc<()>,
+    earlier: Flush,
+}
+
+/// One message's claim on a buffer, which ends when it is dropped.
+pub(crate) struct Charge {
+    used: Arc<AtomicUsize>,
+    bytes: usize,
+    _batch: Arc<()>,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Batches of messages that are to leave.
+#[derive(Clone, Default)]
+struct Flush(Vec<Weak<()>>);
+
+impl Flush {
+    fn is_done(&mut self) -> bool {
+        self.0.retain(|batch| batch.strong_count() != 0);
+        self.0.is_empty()
+    }
+}
+
+impl Task for Flush {
+    fn advance(&mut self, _: &mut Inside<'_>) -> Option<Result<Status>> {
+        self.is_done().then_some(Ok(Status::EMPTY))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pools: FastMap<Holder, Pool>,
+    sessions: FastMap<Context, u32>,
+}
+
+impl Buffers {
+    pub fn forget(&mut self, comm: Context) {
+        self.pools.remove(&Holder::Comm(comm));
+        self.sessions.remove(&comm);
+    }
+
+    /// The bytes in all buffers.
+    pub fn used(&self) -> usize {
+        self.pools.values().map(|pool| pool.used.load(Relaxed)).sum()
+    }
+
+    fn pool_for(&self, comm: Context) -> Option<&Pool> {
+        let of_session = || self.pools.get(&Holder::Session(*self.sessions.get(&comm)?));
+        let own = self.pools.get(&Holder::Comm(comm));
+        own.or_else(of_session).or_else(|| self.pools.get(&Holder::Process))
+    }
+
+    fn room(&self, comm: Context) -> usize {
+        let room =
+            |pool: &Pool| pool.attachment.size.unwrap_or(usize::MAX) - pool.used.load(Relaxed);
+        self.pool_for(comm).map_or(0, room)
+    }
+
+    /// The messages that are in a buffer now.
+    fn flush(&mut self, holder: Holder) -> Flush {
+        let Some(pool) = self.pools.get_mut(&holder) else { return Flush::default() };
+        pool.earlier.0.push(Arc::downgrade(&std::mem::take(&mut pool.batch)));
+        pool.earlier.is_done();
+        pool.earlier.clone()
+    }
+}
+
+impl State {
+    /// Allows buffered sends.
+    pub fn attach_buffer(&mut self, holder: Holder, attachment: Attachment) -> Result<()> {
+        if self.buffers.pools.contains_key(&holder) {
+            let text = "a buffer is attached already; detach it first";
+            return Err(Error::new(ErrorClass::Buffer, text));
+        }
+        let (used, batch, earlier) = Default::default();
+        self.buffers.pools.insert(holder, Pool { attachment, used, batch, earlier });
+        Ok(())
+    }
+
+    /// Notes which session a communicator comes from, if any.
+    pub fn set_session(&mut self, comm: CommId, session: Option<u32>) {
+        if let (Ok(context), Some(session)) = (self.comm(comm).map(|comm| comm.context()), session)
+        {
+            self.buffers.sessions.insert(context, session);
+        }
+    }
+
+    /// What [`State::set_session`] noted.
+    pub fn session_of(&self, comm: CommId) -> Option<u32> {
+        self.buffers.sessions.get(&self.comm(comm).ok()?.context()).copied()
+    }
+
+    pub(super) fn send_buffered(
+        &mut self,
+        comm: CommId,
+        link: LinkId,
+        envelope: Envelope,
+        buffer: &Buffer,
+    ) -> Result<()> {
+        let (context, bytes) = (envelope.context, buffer.len());
+        while self.buffers.room(context) < bytes && self.drain() {}
+        let room = self.buffers.room(context);
+        if room < bytes {
+            let text = format!(
+                "a buffered send of {bytes} bytes finds {room} bytes free in the attached buffer; \
+                 attach a larger one"
+            );
+            return Err(Error::new(ErrorClass::Buffer, text));
+        }
+        let charge = self.buffers.pool_for(context).map(|pool| {
+            pool.used.fetch_add(bytes, Relaxed);
+            Charge { used: Arc::clone(&pool.used), bytes, _batch: Arc::clone(&pool.batch) }
+        });
+        self.send_copy(comm, link, envelope, buffer, charge);
+        Ok(())
+    }
+}
+
+impl Inside<'_> {
+    /// Waits for the messages that are in a buffer to leave.
+    pub fn flush_buffer(&mut self, holder: Holder) {
+        let mut flush = self.buffers.flush(holder);
+        self.wait_until(Awaited::BufferedSends, |_| flush.is_done());
+    }
+
+    /// A request on `comm` that is complete when those messages have left.
+    pub fn iflush_buffer(&mut self, holder: Holder, comm: CommId) -> RequestId {
+        let flush = self.buffers.flush(holder);
+        self.start_task(comm, flush)
+    }
+
+    /// Flushes a buffer, and gives it back if there was one.
+    pub fn detach_buffer(&mut self, holder: Holder) -> Option<Attachment> {
+        self.flush_buffer(holder);
+        self.buffers.pools.remove(&holder).map(|pool| pool.attachment)
+    }
+}

@@ -1,0 +1,149 @@
+//! Starting, testing, waiting for, cancelling and freeing requests.
+
+use crate::engine::{Awaited, CommId, Inside, RequestId, RequestState, State, Status};
+use crate::request::{Action, Request};
+use crate::{Error, ErrorClass, Result};
+
+#[cold]
+fn unknown() -> Error {
+    Error::new(ErrorClass::Request, "the request is not valid, or has been completed or freed")
+}
+
+impl State {
+    #[inline(always)]
+    fn request(&self, id: RequestId) -> Result<&Request> {
+        self.mtl.requests.get(id).filter(|request| !request.detached).ok_or_else(unknown)
+    }
+
+    /// How far a request has come. This makes no progress.
+    #[inline(always)]
+    pub fn request_state(&self, id: RequestId) -> Result<RequestState> {
+        Ok(self.request(id)?.state())
+    }
+
+    /// The communicator that a request was made on, which may have been freed since.
+    pub fn request_comm(&self, id: RequestId) -> CommId {
+        self.mtl.requests.get(id).map_or(CommId::SELF, |request| request.comm)
+    }
+
+    /// Whether a request outlives its completion.
+    #[inline(always)]
+    pub fn is_persistent(&self, id: RequestId) -> bool {
+        self.mtl.requests.get(id).is_some_and(|request| request.persistent)
+    }
+
+    /// The status of a valid request that is not pending.
+    #[inline(always)]
+    pub fn peek(&self, id: RequestId) -> Status {
+        self.mtl.requests[id].status
+    }
+
+    /// As [`State::peek`], and frees the request, or makes a persistent one inactive.
+    #[inline(always)]
+    pub fn finish(&mut self, id: RequestId) -> Status {
+        self.mtl.requests.finish(id)
+    }
+
+    /// Takes an operation back if it is not too late. It must still be completed.
+    pub fn cancel(&mut self, id: RequestId) -> Result<()> {
+        self.request(id)?;
+        self.mtl.cancel(id);
+        self.mtl.flush(&mut self.transports);
+        Ok(())
+    }
+
+    /// Forgets a request. If it is pending it goes on, and its buffer stays in use.
+    pub fn free_request(&mut self, id: RequestId) -> Result<()> {
+        if self.request(id)?.action == Action::Task {
+            self.free_task(id);
+        }
+        match self.request_state(id)? {
+            RequestState::Pending => self.mtl.requests[id].detached = true,
+            _ => self.mtl.requests.discard(id),
+        }
+        Ok(())
+    }
+
+    /// Ends the sleep of the threads that wait, since this one may have completed their requests.
+    pub fn wake_waiters(&mut self) {
+        if self.patience.threaded
+            && let Some(door) = self.transports.sm().door()
+        {
+            door.wake();
+        }
+    }
+
+    /// Whether a request is valid and under way.
+    #[inline(always)]
+    pub fn is_pending(&self, id: RequestId) -> bool {
+        self.mtl.requests.get(id).is_some_and(|request| request.state() == RequestState::Pending)
+    }
+}
+
+impl Inside<'_> {
+    /// Starts a persistent request.
+    pub fn start(&mut self, id: RequestId) -> Result<()> {
+        let request = self.request(id)?;
+        if !request.persistent || request.state() != RequestState::Inactive {
+            let text =
+                "the request is not persistent, or is active; complete it before a new start";
+            return Err(Error::new(ErrorClass::Request, text));
+        }
+        match request.action {
+            Action::Send => {
+                let (link, len, state) = (request.link, request.buffer.len(), &mut **self);
+                state.listen(link, len);
+                state.mtl.restart_send(&mut state.transports, id);
+            }
+            Action::Receive => {
+                let state = &mut **self;
+                state.mtl.start_receive(id);
+                state.mtl.flush(&mut state.transports);
+            }
+            Action::SendCopy => {
+                let Request { comm, link, envelope, .. } = *request;
+                let buffer = request.buffer.clone();
+                self.send_buffered(comm, link, envelope, &buffer)?;
+                self.mtl.requests.pass(id, Status::EMPTY);
+            }
+            Action::SendToNull => self.mtl.requests.pass(id, Status::EMPTY),
+            Action::ReceiveFromNull => self.mtl.requests.pass(id, Status::NULL),
+            Action::Task => self.restart_task(id)?,
+        }
+        Ok(())
+    }
+
+    /// Waits for a request and finishes it. A truncation is reported in the status.
+    #[inline(always)]
+    pub fn wait(&mut self, id: RequestId) -> Result<Status> {
+        if id == RequestId::SENT {
+            self.transports.network.release();
+            return Ok(Status::EMPTY);
+        }
+        if self.request_state(id)? == RequestState::Pending {
+            self.wait_while_pending(id);
+        }
+        Ok(self.finish(id))
+    }
+
+    #[inline(never)]
+    fn wait_while_pending(&mut self, id: RequestId) {
+        self.wait_until(Awaited::Request(id), |state| !state.is_pending(id));
+    }
+
+    /// Waits until one of some valid, active requests is complete, and returns its index.
+    pub fn wait_any(&mut self, ids: &[RequestId]) -> usize {
+        let (mut index, mut searched_at) = (None, None);
+        self.wait_until(Awaited::AnyRequest, |state| {
+            // A long list is searched again only when something has completed. The count shows that
+            // unless tasks or threads start requests meanwhile.
+            let steady = state.tasks.are_idle() && !state.patience.threaded;
+            let pending = steady.then(|| state.mtl.requests.pending());
+            if std::mem::replace(&mut searched_at, pending) != pending || !steady {
+                index = ids.iter().position(|&id| !state.is_pending(id));
+            }
+            index.is_some() || ids.is_empty()
+        });
+        index.unwrap_or(0)
+    }
+}

@@ -1,0 +1,360 @@
+//! Requests and statuses: the record of an operation from its start until its result is collected.
+
+use std::ops::{Index, IndexMut};
+
+use opal::btl::LinkId;
+use opal::buffer::Buffer;
+
+use crate::comm::CommId;
+use crate::mtl::Envelope;
+use crate::pt2pt::{Charge, Peer, Tag};
+use crate::{Error, ErrorClass, Result};
+
+/// Names a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId(pub u32);
+
+impl RequestId {
+    /// Stands for every send that was complete when it was started.
+    pub const SENT: Self = Self(0);
+}
+
+/// Names a message that a matched probe has set aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MessageId(pub u32);
+
+impl MessageId {
+    /// What a matched probe of [`Peer::Null`] finds.
+    pub const NO_PROC: Self = Self(u32::MAX);
+}
+
+/// The outcome of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// Who sent the message.
+    pub source: Peer,
+    /// Its tag.
+    pub tag: Tag,
+    /// How many packed bytes were received, or for a probe, would be.
+    pub bytes: usize,
+    /// Whether the operation was taken back.
+    pub cancelled: bool,
+    /// Whether the message was longer than the buffer.
+    pub truncated: bool,
+    /// Whether a task failed. [`State::verdict`](crate::engine::State::verdict) says why.
+    pub failed: bool,
+}
+
+impl Status {
+    /// The status of a send, and of an inactive request.
+    pub const EMPTY: Self = Self {
+        source: Peer::Any,
+        tag: Tag::Any,
+        bytes: 0,
+        cancelled: false,
+        truncated: false,
+        failed: false,
+    };
+
+    /// The status of a receive from [`Peer::Null`].
+    pub const NULL: Self = Self { source: Peer::Null, ..Self::EMPTY };
+
+    /// The status of a message of `total` bytes in a buffer of `room` bytes.
+    #[inline(always)]
+    pub(crate) fn of(envelope: &Envelope, total: usize, room: usize) -> Self {
+        let (source, tag) = (Peer::Rank(envelope.source), Tag::Is(envelope.tag));
+        Self { source, tag, bytes: total.min(room), truncated: total > room, ..Self::EMPTY }
+    }
+
+    /// Makes an error of a truncation.
+    #[inline(always)]
+    pub fn check(self) -> Result<Self> {
+        if self.truncated { Err(truncation(self.source, self.bytes)) } else { Ok(self) }
+    }
+}
+
+#[cold]
+fn truncation(source: Peer, room: usize) -> Error {
+    let text = format!(
+        "the message from {source} is longer than the receive buffer's {room} bytes; \
+         raise the count"
+    );
+    Error::new(ErrorClass::Truncate, text)
+}
+
+/// How far a request has come, as a program sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestState {
+    /// Persistent, and not started.
+    Inactive,
+    /// Under way.
+    Pending,
+    /// Done, with its result not yet collected.
+    Complete,
+}
+
+/// How far a request has come, as the protocol sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// No request: the place is on the free list.
+    Vacant,
+    Inactive,
+    Complete,
+    /// A receive that no message has matched.
+    Posted,
+    /// A receive whose bytes are on their way.
+    Receiving,
+    /// A send that waits for room on its link.
+    Queued,
+    /// A send that waits for its match.
+    Announced,
+    /// A send whose bytes were asked for.
+    Streaming,
+    /// A send whose buffer the receiver may still read.
+    Lent,
+    /// A task that is not done.
+    Working,
+}
+
+/// What starting a request does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Send,
+    SendCopy,
+    Receive,
+    SendToNull,
+    ReceiveFromNull,
+    Task,
+}
+
+pub(crate) struct Request {
+    pub buffer: Buffer,
+    /// A send's envelope, or a receive's pattern.
+    pub envelope: Envelope,
+    pub status: Status,
+    /// The bytes of a send that have left, and how many of a stream the receiver wants.
+    pub moved: usize,
+    pub wanted: usize,
+    /// The memory behind `buffer`, if the engine sends a copy.
+    pub copy: Option<Box<Spooled>>,
+    pub comm: CommId,
+    pub link: LinkId,
+    pub action: Action,
+    pub stage: Stage,
+    pub synchronous: bool,
+    /// Whether the caller stays in the library until the request is complete.
+    pub blocking: bool,
+    pub lent: bool,
+    pub persistent: bool,
+    /// Whether nobody will collect the result.
+    pub detached: bool,
+}
+
+/// A copy of a message.
+pub(crate) struct Spooled {
+    pub bytes: Vec<u8>,
+    /// Its place in a buffer for buffered sends.
+    pub _charge: Option<Charge>,
+}
+
+impl Request {
+    /// An inactive request.
+    #[inline(always)]
+    pub fn new(
+        action: Action,
+        comm: CommId,
+        link: LinkId,
+        envelope: Envelope,
+        buffer: Buffer,
+    ) -> Self {
+        Self {
+            buffer,
+            envelope,
+            status: Status::EMPTY,
+            moved: 0,
+            wanted: 0,
+            copy: None,
+            comm,
+            link,
+            action,
+            stage: Stage::Inactive,
+            synchronous: false,
+            blocking: false,
+            lent: false,
+            persistent: false,
+            detached: false,
+        }
+    }
+
+    /// An inactive request whose peer is [`Peer::Null`].
+    pub fn with_nobody(action: Action, comm: CommId) -> Self {
+        Self::new(action, comm, LinkId::NONE, Envelope::from_key([0; 2]), Buffer::EMPTY)
+    }
+
+    #[inline(always)]
+    pub fn state(&self) -> RequestState {
+        match self.stage {
+            Stage::Inactive => RequestState::Inactive,
+            Stage::Complete => RequestState::Complete,
+            _ => RequestState::Pending,
+        }
+    }
+
+    /// Notes which message this receive got, and returns where it goes.
+    #[inline(always)]
+    pub fn matched(&mut self, envelope: &Envelope, total: usize) -> &Buffer {
+        self.stage = Stage::Receiving;
+        self.status = Status::of(envelope, total, self.buffer.len());
+        &self.buffer
+    }
+}
+
+/// Every request of a process.
+pub(crate) struct Requests {
+    /// Not a slab, which would build each request on the stack and stall on copying it.
+    all: Vec<Request>,
+    vacant: Vec<u32>,
+    pending: usize,
+}
+
+impl Requests {
+    pub fn new() -> Self {
+        let sent = Request::with_nobody(Action::SendToNull, CommId::SELF);
+        let all = vec![Request { stage: Stage::Complete, ..sent }];
+        Self { all, vacant: Vec::new(), pending: 0 }
+    }
+
+    /// How many are under way.
+    #[inline(always)]
+    pub fn pending(&self) -> usize {
+        self.pending
+    }
+
+    /// A request that is under way, or whose result has not been collected.
+    pub fn first_active(&self) -> Option<&Request> {
+        self.all[1..]
+            .iter()
+            .find(|request| !matches!(request.stage, Stage::Vacant | Stage::Inactive))
+    }
+
+    /// How many receives no message has matched.
+    pub fn posted(&self) -> usize {
+        self.all.iter().filter(|request| request.stage == Stage::Posted).count()
+    }
+
+    /// Whether a send or a receive in this context is under way.
+    pub fn any_pending_in(&self, context: crate::mtl::Context) -> bool {
+        self.all[1..].iter().any(|request| {
+            !matches!(
+                request.stage,
+                Stage::Vacant | Stage::Inactive | Stage::Complete | Stage::Working
+            ) && request.envelope.context == context
+        })
+    }
+
+    #[inline(always)]
+    pub fn get(&self, id: RequestId) -> Option<&Request> {
+        self.all.get(id.0 as usize).filter(|request| request.stage != Stage::Vacant)
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, request: Request) -> RequestId {
+        let id = RequestId(self.vacant.pop().unwrap_or_else(|| self.grow()));
+        // What is there owns nothing.
+        std::mem::forget(std::mem::replace(&mut self[id], request));
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.all.push(Request::with_nobody(Action::SendToNull, CommId::SELF));
+        self.all.len() as u32 - 1
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, id: RequestId) {
+        let request = &mut self[id];
+        request.stage = Stage::Vacant;
+        if request.buffer.contiguous().is_none() {
+            request.buffer = Buffer::EMPTY;
+        }
+        self.vacant.push(id.0);
+    }
+
+    /// Adds a send that owns its bytes, and that nobody will wait for.
+    pub fn insert_copy(&mut self, request: Request, copy: Box<Spooled>) -> RequestId {
+        self.insert(Request { copy: Some(copy), detached: true, ..request })
+    }
+
+    /// Completes an inactive request that has nothing to wait for.
+    pub fn pass(&mut self, id: RequestId, status: Status) {
+        let request = &mut self[id];
+        (request.stage, request.status) = (Stage::Complete, status);
+    }
+
+    #[inline(always)]
+    pub fn activate(&mut self, id: RequestId, stage: Stage) -> &mut Request {
+        self.pending += 1;
+        let request = &mut self[id];
+        request.stage = stage;
+        request
+    }
+
+    #[inline(always)]
+    pub fn complete(&mut self, id: RequestId) {
+        self.pending -= 1;
+        let request = &mut self[id];
+        request.stage = Stage::Complete;
+        if request.detached {
+            self.discard(id);
+        }
+    }
+
+    pub fn complete_cancelled(&mut self, id: RequestId) {
+        self[id].status = Status { cancelled: true, ..Status::EMPTY };
+        self.complete(id);
+    }
+
+    /// Forgets a request that is not pending.
+    #[inline(never)]
+    pub fn discard(&mut self, id: RequestId) {
+        if id == RequestId::SENT {
+            return;
+        }
+        self[id].copy = None;
+        self.vacate(id);
+    }
+
+    /// Collects the result of a request that is not pending.
+    #[inline(always)]
+    pub fn finish(&mut self, id: RequestId) -> Status {
+        if id == RequestId::SENT {
+            return Status::EMPTY;
+        }
+        let request = &mut self[id];
+        assert_ne!(request.state(), RequestState::Pending);
+        let status = request.status;
+        if request.persistent {
+            (request.stage, request.status) = (Stage::Inactive, Status::EMPTY);
+        } else {
+            self.vacate(id);
+        }
+        status
+    }
+}
+
+impl Index<RequestId> for Requests {
+    type Output = Request;
+
+    #[inline(always)]
+    fn index(&self, id: RequestId) -> &Request {
+        &self.all[id.0 as usize]
+    }
+}
+
+impl IndexMut<RequestId> for Requests {
+    #[inline(always)]
+    fn index_mut(&mut self, id: RequestId) -> &mut Request {
+        &mut self.all[id.0 as usize]
+    }
+}

@@ -1,0 +1,109 @@
+//! The start and the end of an engine: joining the job, finding the peers, and leaving.
+
+pub(crate) mod service;
+pub(crate) mod wireup;
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use opal::btl::{Kind, Transports};
+use opal::class::{FastMap, Slab};
+use opal::mca::Settings;
+use opal::progress::handover::Owner;
+use opal::sys::registry;
+use orte::client::Client;
+
+use crate::engine::{Awaited, Context, Engine, Patience, State, Tasks};
+use crate::group::Group;
+use crate::mtl::{Limits, Mtl, Tuning};
+use crate::osc::{Channel, Osc};
+use crate::{Error, ErrorClass, Result};
+
+fn failure(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorClass::Other, cause)
+}
+
+impl Engine {
+    /// Joins the job that started this process, or makes it a job of its own.
+    pub fn start() -> Result<Self> {
+        let settings = Settings::load().map_err(failure)?;
+        opal::trace::init(&settings);
+        let client = Arc::new(Client::start(&settings).map_err(failure)?);
+        let job = client.job();
+        let wireup::Opened { transports, second, bell } = wireup::open(&client, &settings)?;
+
+        let crowded = settings.mpi_yield_when_idle.unwrap_or(job.oversubscribed());
+        let tuning = Tuning {
+            eager_limit: settings.btl_sm_eager_limit,
+            remote_eager_limits: Kind::ALL.map(|kind| match kind {
+                Kind::Openib => settings.btl_openib_eager_limit,
+                Kind::Tcp => settings.btl_tcp_eager_limit,
+            }),
+            first_remote: wireup::first_remote(job),
+            limits: Limits {
+                budget: settings.mtl_flowctl_budget,
+                cap: (!settings.mtl_flowctl_strict).then_some(settings.mtl_flowctl_max_budget),
+                stall: Duration::from_secs(settings.mtl_flowctl_stall.into()),
+            },
+            pull_first: crowded,
+        };
+        let mtl = || Mtl::new(tuning, (job.name().rank, job.size()));
+        let mut state = State {
+            comms: Slab::new(),
+            contexts: FastMap::default(),
+            mtl: mtl(),
+            osc: Osc::default(),
+            windows: Slab::new(),
+            tasks: Tasks::default(),
+            dpm: Box::default(),
+            transports,
+            channel: second.map(|second| Box::new(Channel::new(second, mtl()))),
+            patience: Patience::new(crowded),
+            buffers: Default::default(),
+            pairings: Default::default(),
+            outputs: Default::default(),
+            made_from_groups: FastMap::default(),
+            spares: Default::default(),
+            client: Arc::clone(&client),
+        };
+        let me = job.name();
+        let root = Context::from_bits(me.job.0);
+        state.add_comm(root.derive(0), Group::job(me.job, job.size()), None)?;
+        state.add_comm(root.derive(1 + u64::from(me.rank)), Group::new(vec![me]), None)?;
+
+        let state = Owner::new(state);
+        state.enter().dpm.visitor = Some(state.visitor());
+        let service = service::start(&client, &state, bell)
+            .map_err(|error| failure(format_args!("cannot start the service thread: {error}")))?;
+        tracing::debug!("rank {} has started, and holds {}", me.rank, registry::inventory());
+        let engine = Self { state, client, settings, service: Cell::new(service) };
+        if engine.settings.bulk_connect {
+            engine.enter().connect_all()?;
+        }
+        engine.enter().meet_parents()?;
+        Ok(engine)
+    }
+
+    /// Leaves the job, once every rank has come here. No operation may follow.
+    pub fn finalize(&self) -> Result<()> {
+        // Until the last rank is here, somebody may still want a message that we hold.
+        let mut inside = self.enter();
+        inside.last_barrier()?;
+        // Until now another job may have learnt of this one's death only from our connection.
+        inside.leave_other_jobs();
+        inside.wait_until(Awaited::Flush, |state| state.mtl.is_flushed() && state.osc.is_flushed());
+        if inside.job_uses_network() {
+            // What we have sent may yet need a replay, which the service thread sees to.
+            inside.transports.network.release();
+            inside.outside(|| self.client.fence()).map_err(failure)?;
+        }
+        let dpm = std::mem::take(&mut inside.dpm);
+        drop(inside);
+        drop(dpm);
+        drop(self.service.take());
+        self.enter().channel = None;
+        self.enter().transports = Transports::default();
+        self.client.finalize().map_err(failure)
+    }
+}

@@ -1,0 +1,225 @@
+//! Puts, gets and updates with any datatypes, on any target.
+
+use std::sync::atomic::{Ordering, fence};
+
+use opal::buffer::Buffer;
+use opal::datatype::{Datatype, Primitive};
+use opal::op::Op;
+
+use super::{Change, Flavor, Operation, Target, Tickets, WindowId};
+use crate::engine::{Inside, Peer, RequestId, Status, Task};
+use crate::osc::{self, Guard, POLLS_BEFORE_NUDGE};
+use crate::{Error, ErrorClass, Result};
+
+/// The most bytes that are updated in one hold of a guard.
+const TURN: usize = 32 << 10;
+
+/// The longest element that can be compared and swapped.
+pub const WIDEST_SWAP: usize = 16;
+
+/// Some elements of a rank's part.
+#[derive(Clone, Copy)]
+pub struct Section<'a> {
+    /// Whose part.
+    pub rank: Peer,
+    /// Where they start, in the rank's units; in a dynamic window, their address.
+    pub displacement: isize,
+    /// How many they are.
+    pub count: usize,
+    /// Their layout.
+    pub datatype: &'a Datatype,
+}
+
+impl Section<'_> {
+    /// The offset of element zero, if all the elements, at least one, lie within the part.
+    fn offset_in(&self, target: &Target) -> Result<isize> {
+        let Self { displacement, count, datatype, .. } = *self;
+        if displacement < 0 {
+            let why = format_args!("the displacement is {displacement}, but must not be negative");
+            return Err(Error::new(ErrorClass::Disp, why));
+        }
+        let offset = displacement as i128 * target.unit as i128;
+        let reach = datatype.extent() as i128 * (count - 1) as i128;
+        let first = offset + datatype.true_lb() as i128;
+        let (low, high) =
+            (first + reach.min(0), first + reach.max(0) + datatype.true_extent() as i128);
+        if low < 0 || high > target.len as i128 {
+            let len = target.len;
+            let why = format_args!("bytes {low} to {high} are outside the target's {len} bytes");
+            return Err(Error::new(ErrorClass::RmaRange, why));
+        }
+        Ok(offset as isize)
+    }
+}
+
+impl Change {
+    /// What `op` does to the elements of `datatype`.
+    pub fn of(op: Op, datatype: &Datatype) -> Result<Self> {
+        // Nothing is computed for the first two, so their elements may be of mixed types.
+        match (op, datatype.primitive()) {
+            (Op::NoOp, of) => Ok(Self::Read(of.unwrap_or(Primitive::Byte))),
+            (Op::Replace, of) => Ok(Self::Replace(of.unwrap_or(Primitive::Byte))),
+            (_, Some(of)) if datatype.size() == 0 || op.kernel(of).is_some() => {
+                Ok(Self::Apply(op, of))
+            }
+            (_, Some(of)) => {
+                let why = format_args!("the operation {op:?} does not apply to elements of {of:?}");
+                Err(Error::new(ErrorClass::Op, why))
+            }
+            (_, None) => {
+                let why = "the target's datatype must be made of one predefined datatype";
+                Err(Error::new(ErrorClass::Type, why))
+            }
+        }
+    }
+
+    /// The comparing and swapping of one element of `datatype`.
+    pub fn compare_swap(datatype: &Datatype) -> Result<Self> {
+        let comparable = |of: &Primitive| {
+            of.size() == datatype.size()
+                && of.size() <= WIDEST_SWAP
+                && of.pair().is_none()
+                && *of != Primitive::LongDouble
+        };
+        let why = "compare-and-swap needs a `datatype` that is one integer, logical or byte";
+        let of = datatype.primitive().filter(comparable);
+        of.map(Self::CompareSwap).ok_or_else(|| Error::new(ErrorClass::Type, why))
+    }
+}
+
+/// Cuts the buffers to the bytes that move, and gives their number. As in a message, what receives
+/// may be longer than what is sent.
+#[inline]
+fn fit(operation: &mut Operation, theirs: usize) -> Result<usize> {
+    let within = |sent: usize, room: usize| {
+        let why = format_args!("{sent} bytes do not fit in {room}; check the counts and datatypes");
+        if sent <= room { Ok(sent) } else { Err(Error::new(ErrorClass::Truncate, why)) }
+    };
+    let receive = |into: &mut Buffer| -> Result<usize> {
+        if within(theirs, into.len())? < into.len() {
+            *into = into.window(0, theirs);
+        }
+        Ok(theirs)
+    };
+    match operation {
+        Operation::Put(from) => within(from.len(), theirs),
+        Operation::Get(into) => receive(into),
+        Operation::Update { change, operand, old } => {
+            let len = old.as_mut().map_or_else(|| within(operand.len(), theirs), receive)?;
+            if len > 0 && change.operand_len(len) != Some(operand.len()) {
+                let why = "the origin's elements do not match the target's in number or type";
+                return Err(Error::new(ErrorClass::Type, why));
+            }
+            Ok(len)
+        }
+    }
+}
+
+fn operate_directly(memory: &Buffer, guard: Guard, operation: &Operation) {
+    let (change, operand, old) = match operation {
+        Operation::Put(from) => return osc::copy(from, memory),
+        Operation::Get(into) => return osc::copy(memory, into),
+        Operation::Update { change, operand, old } => (*change, operand, old),
+    };
+    let (total, step) = (memory.len(), TURN - TURN % change.primitive().size());
+    for at in (0..total).step_by(step) {
+        let piece = |of: &Buffer| match of.len() == total {
+            true => of.window(at, step.min(total - at)),
+            false => of.clone(),
+        };
+        let (memory, operand, old) = (piece(memory), piece(operand), old.as_ref().map(piece));
+        guard.with(|| {
+            old.iter().for_each(|old| osc::copy(&memory, old));
+            change.apply_guarded(&memory, &operand);
+        });
+    }
+}
+
+/// The request of an operation.
+struct Pending {
+    tickets: Tickets,
+    polls: u32,
+}
+
+impl Task for Pending {
+    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
+        while self.tickets.last().is_some_and(|&ticket| inside.is_complete(ticket)) {
+            self.tickets.pop();
+        }
+        self.polls = self.polls.saturating_add(1);
+        if self.polls == POLLS_BEFORE_NUDGE {
+            inside.nudge_targets();
+        }
+        self.tickets.is_empty().then_some(Ok(Status::EMPTY))
+    }
+}
+
+impl Inside<'_> {
+    /// Starts an operation. Its buffers are free once its tickets are complete, or after a flush.
+    pub fn access(
+        &mut self,
+        id: WindowId,
+        section: Section<'_>,
+        mut operation: Operation,
+    ) -> Result<Tickets> {
+        let window = self.window(id)?;
+        let Some(rank) = window.rank_of(section.rank)? else { return Ok(Tickets::new()) };
+        if !(window.all_open || window.targets[rank as usize].open) {
+            self.await_post(id, rank)?;
+        }
+        let Section { count, datatype, .. } = section;
+        let theirs = count.checked_mul(datatype.size()).filter(|&len| isize::try_from(len).is_ok());
+        let why = "the target's count describes more memory than there can be";
+        let len = fit(&mut operation, theirs.ok_or_else(|| Error::new(ErrorClass::Count, why))?)?;
+        if len == 0 {
+            return Ok(Tickets::new());
+        }
+        let window = self.window_mut(id)?;
+        let (target, start) = (&window.targets[rank as usize], || window.data.place(rank, 0));
+        let base = if window.flavor == Flavor::Dynamic {
+            start().by_request().moved(section.displacement)
+        } else if let Some(mapped) = target.mapped {
+            let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
+            // SAFETY: the elements lie in the part, which its owner has opened to us.
+            let memory = unsafe { Buffer::typed(base, count, datatype) };
+            operate_directly(&memory.window(0, len), mapped.guard, &operation);
+            window.stored |= !matches!(operation, Operation::Get(_));
+            window.used = true;
+            return Ok(Tickets::new());
+        } else {
+            start().moved(section.offset_in(target)?)
+        };
+        window.used = true;
+        Ok(self.operate_on_array((base, datatype, len), operation))
+    }
+
+    /// Does an operation on this rank's part, in any epoch or none. Its buffers must be as long as
+    /// the section.
+    pub(crate) fn access_own(
+        &mut self,
+        id: WindowId,
+        section: Section<'_>,
+        operation: &Operation,
+    ) -> Result<()> {
+        self.sync_window(id)?;
+        let window = self.window(id)?;
+        let target = &window.targets[window.rank as usize];
+        if let Some(mapped) = target.mapped.filter(|_| section.count > 0) {
+            let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
+            // SAFETY: the elements lie in the part.
+            let memory = unsafe { Buffer::typed(base, section.count, section.datatype) };
+            operate_directly(&memory, mapped.guard, operation);
+            fence(Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    /// A request that is complete when the tickets are.
+    pub fn request_for(&mut self, id: WindowId, tickets: Tickets) -> Result<RequestId> {
+        if tickets.is_empty() {
+            return Ok(RequestId::SENT);
+        }
+        let comm = self.window(id)?.comm;
+        Ok(self.start_task(comm, Pending { tickets, polls: 0 }))
+    }
+}

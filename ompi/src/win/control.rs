@@ -1,0 +1,79 @@
+//! The words of a rank's control block. They change only by atomic additions, so their owner need
+//! not be in a call.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use opal::buffer::Buffer;
+use opal::datatype::Primitive;
+use opal::op::Op;
+
+use super::{Change, Window};
+use crate::engine::Inside;
+use crate::osc::Place;
+
+/// The guard has the first cache line to itself.
+pub(super) const CONTROL_LEN: usize = 128;
+
+/// What a word counts. The value is its offset.
+#[derive(Clone, Copy)]
+pub(super) enum Count {
+    /// Those who have asked for the lock, and those who have released it.
+    Requests = 64,
+    Releases = 72,
+    /// The ranks that have abandoned the window.
+    Departures = 80,
+}
+
+/// A word of a control block. It is valid until its window is freed.
+#[derive(Clone, Copy)]
+pub(super) enum Word {
+    Mapped(&'static AtomicU64),
+    Remote(Place),
+}
+
+impl Window {
+    #[inline]
+    pub(super) fn word(&self, rank: u32, count: Count) -> Word {
+        let offset = count as usize;
+        match self.control.mapped(rank) {
+            // SAFETY: the word is aligned and in the block, and no window is freed during a call on it.
+            Some(block) => Word::Mapped(unsafe { block.add(offset).cast().as_ref() }),
+            None => Word::Remote(self.control.place(rank, offset)),
+        }
+    }
+}
+
+impl Inside<'_> {
+    /// Starts an addition, and with `old` waits for what the word held.
+    fn add_remotely(&mut self, place: Place, amount: u64, old: Option<&mut u64>) {
+        // SAFETY: the operation is complete before the borrow ends.
+        let old = old.map(|old| unsafe { Buffer::bytes(std::ptr::from_mut(old).cast(), 8) });
+        let add = Change::Apply(Op::Sum, Primitive::U64);
+        let start = |amount: &Buffer| self.update(place, add, amount.clone(), old);
+        let ticket = Buffer::reading(&amount.to_ne_bytes(), start);
+        self.complete(ticket);
+    }
+
+    #[inline]
+    pub(super) fn fetch_add(&mut self, word: Word, amount: u64) -> u64 {
+        let mut old = 0;
+        match word {
+            Word::Mapped(word) => old = word.fetch_add(amount, SeqCst),
+            Word::Remote(place) => self.add_remotely(place, amount, Some(&mut old)),
+        }
+        old
+    }
+
+    /// An addition that arrives with no further call of ours. Its answer is not awaited.
+    #[inline]
+    pub(super) fn add(&mut self, word: Word, amount: u64) {
+        match word {
+            Word::Mapped(word) => _ = word.fetch_add(amount, SeqCst),
+            Word::Remote(place) => {
+                self.add_remotely(place, amount, None);
+                self.send_off(place);
+            }
+        }
+    }
+}

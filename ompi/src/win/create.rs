@@ -1,0 +1,229 @@
+//! Making windows, and attaching memory to them.
+
+use std::fs::File;
+use std::io;
+use std::ptr::NonNull;
+
+use opal::buffer::Buffer;
+use opal::sys::memfd::{self, Mapping};
+use opal::sys::registry::Held;
+
+use super::control::CONTROL_LEN;
+use super::{Epoch, Flavor, Mapped, Target, Window, WindowId};
+use crate::engine::{CommId, Inside};
+use crate::osc::{Area, Guard, Region};
+use crate::{Error, ErrorClass, Result};
+
+const PAGE: usize = 4096;
+
+/// This rank's part of a new window.
+pub enum Memory {
+    /// Contiguous memory of the program's.
+    Given(Buffer),
+    /// This many new bytes.
+    Allocated(usize),
+    /// New bytes in a block that all ranks map.
+    Shared {
+        /// How many.
+        len: usize,
+        /// Whether they may start on a page of their own.
+        padded: bool,
+    },
+    /// Whatever is attached later.
+    Dynamic,
+}
+
+/// What each rank tells the others: the length of its part, its unit, whether it may be padded,
+/// and whether the rank has its memory.
+type Card = [u64; 4];
+
+/// New memory that peers can map. It is empty if its length is zero.
+#[derive(Default)]
+struct Fresh(Option<(Held<File>, Mapping)>, usize);
+
+impl Fresh {
+    fn new(len: usize) -> io::Result<Self> {
+        if len == 0 { Ok(Self::default()) } else { Self::map(memfd::create(len)?, len) }
+    }
+
+    fn map(file: Held<File>, len: usize) -> io::Result<Self> {
+        let mapping = Mapping::new(&file, len)?;
+        Ok(Self(Some((file, mapping)), len))
+    }
+
+    fn file(&self) -> Option<&File> {
+        self.0.as_ref().map(|(file, _)| &**file)
+    }
+
+    fn at(&self, offset: usize) -> NonNull<u8> {
+        self.0.as_ref().map_or(NonNull::dangling(), |(_, mapping)| mapping.range(offset, 0))
+    }
+
+    fn buffer(&self) -> Buffer {
+        // SAFETY: the window keeps the mapping for as long as anybody may use the buffer.
+        unsafe { Buffer::bytes(self.at(0).as_ptr(), self.1) }
+    }
+
+    fn keep(self) -> Option<Mapping> {
+        self.0.map(|(_, mapping)| mapping)
+    }
+}
+
+/// Fails on every rank if any has no memory. `ours` is our own failure.
+fn agree(mut all: impl Iterator<Item = u64>, ours: Option<&io::Error>) -> Result<()> {
+    let why = match (ours, all.position(|has| has == 0)) {
+        (Some(error), _) => format!("cannot allocate the window's memory: {error}"),
+        (None, Some(rank)) => format!("rank {rank} cannot allocate the window's memory"),
+        (None, None) => return Ok(()),
+    };
+    Err(Error::new(ErrorClass::NoMem, why))
+}
+
+impl Inside<'_> {
+    /// Makes a window whose displacements here count `unit` bytes. It is collective.
+    pub fn create_window(
+        &mut self,
+        parent: CommId,
+        memory: Memory,
+        unit: usize,
+    ) -> Result<WindowId> {
+        if self.comm(parent)?.is_inter() {
+            return Err(Error::new(ErrorClass::Comm, "an intercommunicator can have no window"));
+        }
+        let comm = self.dup_comm(parent)?;
+        match self.build_window(comm, memory, unit) {
+            Ok(window) => Ok(WindowId(self.windows.insert(window) as u32)),
+            Err(error) => self.free_comm(comm).and(Err(error)),
+        }
+    }
+
+    fn build_window(&mut self, comm: CommId, memory: Memory, unit: usize) -> Result<Window> {
+        let (flavor, len, padded) = match memory {
+            Memory::Given(ref buffer) => (Flavor::Created, buffer.len(), false),
+            Memory::Allocated(len) => (Flavor::Allocated, len, false),
+            Memory::Shared { len, padded } => (Flavor::Shared, len, padded),
+            Memory::Dynamic => (Flavor::Dynamic, 0, false),
+        };
+        let own = Fresh::new(if flavor == Flavor::Allocated { len } else { 0 });
+        let made = own.and_then(|own| Ok((own, Fresh::new(CONTROL_LEN)?)));
+        let card: Card = [len as u64, unit as u64, padded.into(), made.is_ok().into()];
+        let cards = self.gather_words(comm, card)?;
+        agree(cards.iter().map(|card| card[3]), made.as_ref().err())?;
+        let (mut own, block) = made.expect("the ranks have agreed");
+
+        let control = self.open_region(comm, block.buffer(), block.file())?;
+        let mut offsets = Vec::new();
+        let data = match memory {
+            Memory::Given(buffer) => self.open_region(comm, buffer, None),
+            Memory::Shared { .. } => self.share_block(comm, &cards, &control).and_then(|shared| {
+                (own, offsets) = shared;
+                self.open_region(comm, Buffer::EMPTY, None)
+            }),
+            _ => self.open_region(comm, own.buffer(), own.file()),
+        };
+        let data = data.inspect_err(|_| self.close_region(&control))?;
+
+        // SAFETY: a control block starts with its guard, and the window keeps the region.
+        let guard = |rank| control.mapped(rank).map(|block| unsafe { Guard::new(block) });
+        let target = |(rank, card): (u32, &Card)| {
+            let start = match flavor {
+                Flavor::Dynamic => None,
+                Flavor::Shared => Some(own.at(offsets[rank as usize])),
+                Flavor::Created | Flavor::Allocated => data.mapped(rank),
+            };
+            let mapped = start.zip(guard(rank)).map(|(start, guard)| Mapped { start, guard });
+            let (len, unit) = (card[0] as usize, card[1] as usize);
+            Target { mapped, len, unit, open: false, held: None, post: None }
+        };
+        let targets: Box<[_]> = (0..).zip(&cards).map(target).collect();
+        let (rank, label) = (self.comm(comm)?.rank(), self.comm(comm)?.context().to_bits());
+        let area = self.osc.area_mut(data.own_area());
+        if flavor == Flavor::Dynamic {
+            *area = Area::default();
+        }
+        (area.guard, area.label) = (guard(rank), Some(label));
+        // No request may come before the area has its guard.
+        self.barrier(comm)?;
+        Ok(Window {
+            all_mapped: targets.iter().all(|target| target.mapped.is_some()),
+            targets,
+            all_open: false,
+            passive: false,
+            used: false,
+            stored: false,
+            credit: 0,
+            epoch: Epoch::None,
+            exposure: None,
+            flavor,
+            comm,
+            rank,
+            label,
+            data,
+            control,
+            _memory: [own.keep(), block.keep()],
+        })
+    }
+
+    /// One block that rank 0 makes and all map, and the offset of each part in it.
+    fn share_block(
+        &mut self,
+        comm: CommId,
+        cards: &[Card],
+        control: &Region,
+    ) -> Result<(Fresh, Vec<usize>)> {
+        if !control.all_mapped() {
+            let why = "the ranks do not all share memory; split the communicator with \
+                       MPI_COMM_TYPE_SHARED, and keep sm in the btl list";
+            return Err(Error::new(ErrorClass::RmaShared, why));
+        }
+        let align = if cards.iter().all(|card| card[2] != 0) { PAGE } else { 1 };
+        let mut total = 0usize;
+        let mut place = |card: &Card| {
+            let end = total.saturating_add((card[0] as usize).next_multiple_of(align));
+            std::mem::replace(&mut total, end)
+        };
+        let offsets = cards.iter().map(&mut place).collect();
+        let (label, total) = (self.next_context(comm)?.to_bits(), total.max(1));
+        let block = if self.comm(comm)?.rank() == 0 {
+            let (block, group) = (Fresh::new(total), self.comm(comm)?.group().clone());
+            for name in group.names() {
+                let file = block.as_ref().ok().and_then(Fresh::file);
+                if let Some(link) = self.shared_link(name)
+                    && let Err(error) = self.give_file(link, label, file)
+                {
+                    tracing::info!("cannot pass the window's memory on: {error}");
+                }
+            }
+            block
+        } else {
+            self.take_file(label).and_then(|file| Fresh::map(file, total))
+        };
+        let all = self.gather_words(comm, [block.is_ok().into()])?;
+        agree(all.into_iter().flatten(), block.as_ref().err())?;
+        Ok((block.expect("the ranks have agreed"), offsets))
+    }
+
+    fn attachments(&mut self, id: WindowId) -> Result<&mut Area> {
+        let window = self.window(id)?;
+        if window.flavor != Flavor::Dynamic {
+            return Err(Error::new(ErrorClass::RmaFlavor, "the window is not a dynamic one"));
+        }
+        let area = window.data.own_area();
+        Ok(self.osc.area_mut(area))
+    }
+
+    /// Adds contiguous memory to a dynamic window. Origins name it by its addresses.
+    pub fn attach(&mut self, id: WindowId, memory: Buffer) -> Result<()> {
+        let start = memory.contiguous().expect("attached memory is contiguous").addr() as u64;
+        let why = "the memory overlaps some that is attached to the window; detach that first";
+        let attached = self.attachments(id)?.attach(start, memory);
+        if attached { Ok(()) } else { Err(Error::new(ErrorClass::RmaAttach, why)) }
+    }
+
+    /// Takes the memory that starts at `address` out of a dynamic window.
+    pub fn detach(&mut self, id: WindowId, address: usize) -> Result<()> {
+        let why = format_args!("no memory that is attached to the window starts at {address:#x}");
+        let detached = self.attachments(id)?.detach(address as u64);
+        if detached { Ok(()) } else { Err(Error::new(ErrorClass::Base, why)) }
+    }
+}

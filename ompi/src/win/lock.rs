@@ -1,0 +1,103 @@
+//! The lock of a rank's part: a ticket lock for readers and writers, which serves in order of arrival.
+//!
+//! One word of the control block counts requests, and another releases. The owner keeps no queue.
+
+use std::sync::atomic::Ordering::Acquire;
+use std::time::Instant;
+
+use opal::progress::idle;
+
+use super::Window;
+use super::control::{Count, Word};
+use crate::engine::Inside;
+
+/// The looks at a lock on another host that follow each other with no pause.
+const EAGER_LOOKS: u32 = 8;
+
+/// A kind of lock on a rank's part of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lock {
+    /// Others may hold a shared lock too.
+    Shared,
+    /// Nobody else holds any.
+    Exclusive,
+}
+
+impl Lock {
+    /// Writers count in the low half of a word, and readers in the high one.
+    fn weight(self) -> u64 {
+        if self == Self::Shared { 1 << 32 } else { 1 }
+    }
+
+    /// Whether all who conflict with us, of those who asked before, have released.
+    fn is_granted(self, requests: u64, releases: u64) -> bool {
+        if self == Self::Shared { requests as u32 == releases as u32 } else { requests == releases }
+    }
+}
+
+/// The two words of a lock.
+pub(super) struct Counters([Word; 2]);
+
+impl Window {
+    #[inline]
+    pub(super) fn counters(&self, rank: u32) -> Counters {
+        Counters([Count::Requests, Count::Releases].map(|count| self.word(rank, count)))
+    }
+}
+
+impl Inside<'_> {
+    pub(super) fn acquire(&mut self, Counters([requests, releases]): Counters, lock: Lock) {
+        let ticket = self.fetch_add(requests, lock.weight());
+        if let Word::Mapped(releases) = releases {
+            let mut seen = releases.load(Acquire);
+            // Each release starts the wait afresh, so that nobody sleeps deeply when its turn comes.
+            while !lock.is_granted(ticket, seen) {
+                self.wait_for_memory(|| releases.load(Acquire) != seen);
+                seen = releases.load(Acquire);
+            }
+            return;
+        }
+        let (mut seen, mut looks, mut since) = (self.fetch_add(releases, 0), 0, Instant::now());
+        while !lock.is_granted(ticket, seen) {
+            looks += 1;
+            if looks > EAGER_LOOKS {
+                let next = Instant::now() + idle::nap(since.elapsed());
+                self.wait_for_memory(|| Instant::now() >= next);
+            }
+            let now = self.fetch_add(releases, 0);
+            if std::mem::replace(&mut seen, now) != now {
+                (looks, since) = (0, Instant::now());
+            }
+        }
+    }
+
+    pub(super) fn release(&mut self, Counters([_, releases]): Counters, lock: Lock) {
+        self.add(releases, lock.weight());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Lock::{Exclusive, Shared};
+
+    #[test]
+    fn the_lock_serves_in_order_of_arrival_even_when_its_counts_wrap() {
+        for start in [0, u64::from(u32::MAX) - 1, u64::MAX - 1, u64::MAX << 32] {
+            let (mut requests, mut releases) = (start, start);
+            let queue = [Shared, Shared, Exclusive, Shared, Shared, Exclusive, Exclusive, Shared];
+            let mut waiting = Vec::new();
+            for lock in queue {
+                waiting.push((lock, requests));
+                requests = requests.wrapping_add(lock.weight());
+            }
+            for together in [2, 1, 2, 1, 1, 1] {
+                let granted =
+                    waiting.iter().map(|(lock, ticket)| lock.is_granted(*ticket, releases));
+                assert!(granted.enumerate().all(|(at, granted)| granted == (at < together)));
+                for (lock, _) in waiting.drain(..together) {
+                    releases = releases.wrapping_add(lock.weight());
+                }
+            }
+        }
+    }
+}
