@@ -1,0 +1,4 @@
+      integer MPI_INTEGER_KIND, MPI_ADDRESS_KIND
+      parameter (MPI_INTEGER_KIND = 4, MPI_ADDRESS_KIND = 8)
+      integer MPI_COUNT_KIND, MPI_OFFSET_KIND
+      parameter (MPI_COUNT_KIND = 8, MPI_OFFSET_KIND = 8)

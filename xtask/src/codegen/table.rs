@@ -1,0 +1,248 @@
+//! Reads the table whose format `xtask/api/README.md` describes. It knows no output language.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::kinds::Kind;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Abi {
+    Mpich,
+    Standard,
+}
+
+pub struct Table {
+    pub chapters: Vec<Chapter>,
+    pub constants: Vec<Constant>,
+}
+
+pub struct Chapter {
+    pub name: String,
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone)]
+pub struct Function {
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    /// What it returns, if not an error code.
+    pub returns: Option<Kind>,
+    /// The name of the hand-written Rust function that serves it.
+    pub served_by: String,
+    /// Whether this is a generated `_c` twin.
+    pub wide: bool,
+    pub variadic: bool,
+    pub mpich_only: bool,
+}
+
+#[derive(Clone)]
+pub struct Parameter {
+    pub name: String,
+    pub direction: Direction,
+    pub kind: Kind,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    In,
+    /// Input that C declares without `const`.
+    Mut,
+    Out,
+    InOut,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Shape {
+    One,
+    Nullable,
+    /// With the parameter that holds its length, if there is one.
+    Array(Option<String>),
+    /// With the parameters that describe it.
+    Memory(Vec<String>),
+}
+
+pub struct Constant {
+    pub name: String,
+    pub c_type: String,
+    values: [Value; 2],
+}
+
+#[derive(PartialEq)]
+pub enum Value {
+    Absent,
+    Number(i64),
+    Variable,
+    Function(String),
+}
+
+impl Table {
+    pub fn load(directory: &Path) -> Result<Self> {
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(directory.join("functions"))? {
+            paths.push(entry?.path());
+        }
+        paths.sort();
+        let mut chapters = Vec::new();
+        for path in paths {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let listed = parse_lines(&path, Function::parse)?;
+            let functions = listed.into_iter().flat_map(Function::with_twin).collect();
+            chapters.push(Chapter { name, functions });
+        }
+        let constants = parse_lines(&directory.join("constants.txt"), Constant::parse)?;
+        Ok(Self { chapters, constants })
+    }
+
+    pub fn functions(&self, abi: Abi) -> impl Iterator<Item = &Function> {
+        let all = self.chapters.iter().flat_map(|chapter| &chapter.functions);
+        all.filter(move |function| abi == Abi::Mpich || !function.mpich_only)
+    }
+}
+
+fn parse_lines<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<Vec<T>> {
+    let text = fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
+    (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .map(|(number, line)| parse(line).with_context(|| format!("{}:{number}", path.display())))
+        .collect()
+}
+
+impl Function {
+    pub fn parse(line: &str) -> Result<Self> {
+        let rust_name = |name: &str| name.trim_start_matches("MPI_").to_lowercase();
+        let mut words = line.split_whitespace();
+        let name = words.next().context("no name")?;
+        let mut function = Self {
+            name: name.to_owned(),
+            parameters: Vec::new(),
+            returns: None,
+            served_by: rust_name(name),
+            wide: false,
+            variadic: false,
+            mpich_only: false,
+        };
+        while let Some(word) = words.next() {
+            let mut operand = || words.next().with_context(|| format!("nothing after `{word}`"));
+            match word {
+                "..." => function.variadic = true,
+                "@mpich" => function.mpich_only = true,
+                "->" => function.returns = Some(Kind::named(operand()?)?),
+                "=" => function.served_by = rust_name(operand()?),
+                _ => function.parameters.push(Parameter::parse(word)?),
+            }
+        }
+        for name in function.parameters.iter().flat_map(Parameter::described_by) {
+            ensure!(function.parameters.iter().any(|p| &p.name == name), "no parameter `{name}`");
+        }
+        Ok(function)
+    }
+
+    fn with_twin(self) -> Vec<Self> {
+        if !self.parameters.iter().any(|parameter| parameter.kind.widens()) {
+            return vec![self];
+        }
+        let twin = Self { name: format!("{}_c", self.name), wide: true, ..self.clone() };
+        vec![self, twin]
+    }
+
+    /// The parameter that a shape names. Parsing has checked that it exists.
+    pub fn parameter(&self, name: &str) -> &Parameter {
+        self.parameters.iter().find(|parameter| parameter.name == name).expect("checked by parse")
+    }
+
+    /// The parameters of the hand-written function: those that are not part of another.
+    pub fn arguments(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters.iter().filter(|parameter| {
+            !self.parameters.iter().any(|other| other.described_by().contains(&parameter.name))
+        })
+    }
+
+    /// The position of the object whose handler gets this function's errors.
+    pub fn comm_position(&self) -> Option<usize> {
+        let has_handler = |name: &str| matches!(name, "comm" | "win" | "file" | "session");
+        self.parameters.iter().position(|p| has_handler(&p.kind.name) && !p.is_written())
+    }
+
+    /// The name under which the core library exports this function.
+    pub fn core_symbol(&self, abi: Abi) -> String {
+        format!("{}{}", abi.core_prefix(), self.name)
+    }
+}
+
+impl Abi {
+    pub fn core_prefix(self) -> &'static str {
+        match self {
+            Self::Mpich => "skein_mpich_",
+            Self::Standard => "skein_abi_",
+        }
+    }
+}
+
+impl Parameter {
+    fn parse(word: &str) -> Result<Self> {
+        let (name, rest) = word.split_once(':').with_context(|| format!("`{word}` has no kind"))?;
+        let (direction, rest) = match rest.split_once('.') {
+            None => (Direction::In, rest),
+            Some(("mut", rest)) => (Direction::Mut, rest),
+            Some(("out", rest)) => (Direction::Out, rest),
+            Some(("inout", rest)) => (Direction::InOut, rest),
+            Some((other, _)) => bail!("unknown direction `{other}`"),
+        };
+        let (kind, shape) = rest.split_at(rest.find(['?', '[', '(']).unwrap_or(rest.len()));
+        let inner = shape.trim_matches(['[', ']', '(', ')']);
+        let shape = match shape.chars().next() {
+            None => Shape::One,
+            Some('?') => Shape::Nullable,
+            Some('[') => Shape::Array((!inner.is_empty()).then(|| inner.to_owned())),
+            Some(_) => Shape::Memory(inner.split(',').map(str::to_owned).collect()),
+        };
+        Ok(Self { name: name.to_owned(), direction, kind: Kind::named(kind)?, shape })
+    }
+
+    pub fn is_written(&self) -> bool {
+        matches!(self.direction, Direction::Out | Direction::InOut)
+    }
+
+    pub fn is_array(&self) -> bool {
+        matches!(self.shape, Shape::Array(_))
+    }
+
+    fn described_by(&self) -> &[String] {
+        match &self.shape {
+            Shape::Array(length) => length.as_slice(),
+            Shape::Memory(parts) => parts,
+            Shape::One | Shape::Nullable => &[],
+        }
+    }
+}
+
+impl Constant {
+    fn parse(line: &str) -> Result<Self> {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let [name, c_type, mpich, standard] = words[..] else { bail!("expected four columns") };
+        let values = [Value::parse(mpich)?, Value::parse(standard)?];
+        Ok(Self { name: name.to_owned(), c_type: c_type.to_owned(), values })
+    }
+
+    pub fn value(&self, abi: Abi) -> &Value {
+        &self.values[abi as usize]
+    }
+}
+
+impl Value {
+    fn parse(word: &str) -> Result<Self> {
+        Ok(match word {
+            "-" => Self::Absent,
+            "variable" => Self::Variable,
+            _ if word.starts_with("MPI") => Self::Function(word.to_owned()),
+            _ => Self::Number(match word.strip_prefix("0x") {
+                Some(digits) => i64::from_str_radix(digits, 16)?,
+                None => word.parse()?,
+            }),
+        })
+    }
+}

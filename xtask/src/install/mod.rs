@@ -1,0 +1,206 @@
+//! `cargo xtask install`: what the installed tree holds.
+//!
+//! No installed file names the prefix, so the tree can be moved or copied.
+
+mod build;
+mod fortran;
+mod tree;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use crate::verbs::Support;
+use crate::{shell, system};
+use build::Build;
+use tree::{Mode, Tree};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const CORE: &str = concat!("libskein.so.", env!("CARGO_PKG_VERSION"));
+const AUDIT: &str = "libskein_audit.so";
+
+/// The other programs that `mpirun` is, when it is started under their names.
+const LAUNCHER_NAMES: &[&str] =
+    &["mpiexec", "oshrun", "orted", "ompi-restart", "opal-restart", "ompi-checkpoint"];
+
+/// How the Rust code is compiled.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profile {
+    /// Optimised, for use.
+    Release,
+    /// Quick to build, with debug assertions.
+    Debug,
+}
+
+/// One of the interfaces.
+struct Abi {
+    title: &'static str,
+    /// The sources of its libraries, under `ompi/capi`.
+    face: &'static [&'static str],
+    /// The directory of its headers, under the prefix and under `generated/` alike.
+    include: &'static str,
+    headers: &'static [&'static str],
+    /// Library names without `lib` and `.so`.
+    libraries: &'static [&'static str],
+    /// Those that the wrappers link.
+    linked: &'static [&'static str],
+    so_version: u32,
+    /// Wrapper names, each with its language.
+    wrappers: &'static [(&'static str, &'static str)],
+    pkg_config: &'static [&'static str],
+}
+
+const ABIS: [Abi; 3] = [
+    Abi {
+        title: "MPICH ABI",
+        face: &["generated/face_mpich.S"],
+        include: "include",
+        headers: &["mpi.h"],
+        libraries: &["mpi", "mpich"],
+        linked: &["mpi"],
+        so_version: 12,
+        wrappers: &[("mpicc", "C"), ("mpicxx", "C++"), ("mpic++", "C++")],
+        pkg_config: &["skein", "mpi", "mpi-c", "mpi-cxx"],
+    },
+    Abi {
+        title: "MPI standard ABI",
+        face: &["generated/face_abi.S"],
+        include: "include/mpi_abi",
+        headers: &["mpi.h"],
+        libraries: &["mpi_abi"],
+        linked: &["mpi_abi"],
+        so_version: 1,
+        wrappers: &[("mpicc_abi", "C"), ("mpicxx_abi", "C++")],
+        pkg_config: &["mpi_abi"],
+    },
+    Abi {
+        title: "OpenSHMEM interface",
+        face: &["generated/face_shmem.S", "src/shmem/long_double.c"],
+        include: "include",
+        headers: &[
+            "shmem.h",
+            "shmem_generic.h",
+            "pshmem.h",
+            "shmemx.h",
+            "mpp/shmem.h",
+            "mpp/pshmem.h",
+            "mpp/shmemx.h",
+        ],
+        libraries: &["skein_shmem"],
+        linked: &["skein_shmem", "mpi"],
+        so_version: 1,
+        wrappers: &[("oshcc", "C"), ("oshc++", "C++"), ("oshcxx", "C++")],
+        pkg_config: &["skein-shmem"],
+    },
+];
+
+/// Runs the command with the options that follow its name.
+pub fn run(mut options: &[&str]) -> Result<()> {
+    const USAGE: &str = "usage: cargo xtask install --prefix DIR [--debug]";
+    let mut prefix = "";
+    let mut profile = Profile::Release;
+    while let [option, rest @ ..] = options {
+        options = rest;
+        match (*option, rest) {
+            ("--debug", _) => profile = Profile::Debug,
+            ("--prefix", [dir, rest @ ..]) => (prefix, options) = (dir, rest),
+            ("--prefix", []) => prefix = "",
+            _ => match option.strip_prefix("--prefix=") {
+                Some(dir) => prefix = dir,
+                None => bail!("install has no option `{option}`; {USAGE}"),
+            },
+        }
+    }
+    if prefix.is_empty() {
+        bail!("install needs a directory; {USAGE}");
+    }
+    install(Path::new(prefix), profile)?;
+    println!("Installed Skein MPI {VERSION} in {prefix}");
+    println!("{}", Support::find()?.report());
+    println!("{}", fortran::report());
+    Ok(())
+}
+
+/// Builds what is out of date, and brings the tree at `prefix` up to date with it.
+pub fn install(prefix: &Path, profile: Profile) -> Result<()> {
+    system::require(&[system::C])?;
+    let verbs = Support::find()?;
+    let tree = Tree::create(prefix)?;
+    let build = Build::compile(profile, &verbs)?;
+
+    tree.copy(&format!("lib/{CORE}"), &build.core(), Mode::Program)?;
+    tree.copy(&format!("lib/{AUDIT}"), &build.audit()?, Mode::Program)?;
+    let [mpich, others @ ..] = &ABIS;
+    fortran::install(&tree, &build, &install_abi(&tree, &build, mpich)?)?;
+    for abi in others {
+        install_abi(&tree, &build, abi)?;
+    }
+    tree.copy("bin/mpirun", &build.program("mpirun"), Mode::Program)?;
+    for name in LAUNCHER_NAMES {
+        tree.link(&format!("bin/{name}"), "mpirun")?;
+    }
+    let alps = shell::root().join("orte/share/alps-layout.c");
+    tree.copy("share/skein/alps-layout.c", &alps, Mode::Data)?;
+    let devices = shell::root().join("opal/share/mca-btl-openib-device-params.ini");
+    tree.copy("share/openmpi/mca-btl-openib-device-params.ini", &devices, Mode::Data)?;
+    tree.copy("share/doc/skein/LICENSE", &shell::root().join("LICENSE"), Mode::Data)
+}
+
+/// Gives its libraries, as they are in the stage.
+fn install_abi(tree: &Tree, build: &Build, abi: &Abi) -> Result<Vec<PathBuf>> {
+    install_headers(tree, abi)?;
+    install_scripts(tree, abi)?;
+    let capi = shell::root().join("ompi/capi");
+    let sources: Vec<_> = abi.face.iter().map(|source| capi.join(source)).collect();
+    let link = |soname: &str| build.face(soname, &sources);
+    abi.libraries.iter().map(|library| install_library(tree, abi, library, link)).collect()
+}
+
+fn install_headers(tree: &Tree, abi: &Abi) -> Result<()> {
+    let generated = shell::root().join("ompi/capi/generated");
+    for header in abi.headers {
+        let header = format!("{}/{header}", abi.include);
+        tree.copy(&header, &generated.join(&header), Mode::Data)?;
+    }
+    Ok(())
+}
+
+/// Installs and gives the file that `link` makes for a soname.
+fn install_library(
+    tree: &Tree,
+    abi: &Abi,
+    library: &str,
+    link: impl Fn(&str) -> Result<PathBuf>,
+) -> Result<PathBuf> {
+    let soname = format!("lib{library}.so.{}", abi.so_version);
+    let file = link(&soname)?;
+    tree.copy(&format!("lib/{soname}"), &file, Mode::Program)?;
+    tree.link(&format!("lib/lib{library}.so"), &soname)?;
+    Ok(file)
+}
+
+/// The wrappers and the files for pkg-config.
+fn install_scripts(tree: &Tree, abi: &Abi) -> Result<()> {
+    for (name, language) in abi.wrappers {
+        let script = fill("wrapper.sh", abi)?.replace("@LANGUAGE@", language);
+        tree.write(&format!("bin/{name}"), script.as_bytes(), Mode::Program)?;
+    }
+    for name in abi.pkg_config {
+        let text = fill("package.pc", abi)?;
+        tree.write(&format!("lib/pkgconfig/{name}.pc"), text.as_bytes(), Mode::Data)?;
+    }
+    Ok(())
+}
+
+fn fill(template: &str, abi: &Abi) -> Result<String> {
+    let path = shell::root().join("ompi/capi/templates").join(template);
+    let text =
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text
+        .replace("@VERSION@", VERSION)
+        .replace("@ABI@", abi.title)
+        .replace("@INCLUDE@", abi.include)
+        .replace("@LIBRARIES@", &abi.linked.join(" "))
+        .replace("@LINK@", &format!("-l{}", abi.linked.join(" -l"))))
+}

@@ -1,0 +1,60 @@
+//! Build, test, install and benchmark commands. This file only picks the command.
+
+mod bench;
+mod codegen;
+mod demo;
+mod install;
+mod shell;
+mod soak;
+mod system;
+mod test_all;
+mod verbs;
+mod verbs_vm;
+mod workloads;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo                            build, install under target/, and run an example on 4 ranks
+  install --prefix DIR [--debug]  build and install; --debug builds without optimisation
+  test-all                        run the format check, the linters and every test
+  workloads [NAME]                fetch other people's programs and test suites, and run them all
+  soak [--kills N] [--seed S]     kill a solver at random moments, and check its results
+  verbs-vm COMMAND...             run a command in a virtual machine with two verbs devices
+  codegen [--check]               write the generated sources, or check that they are current
+  bench                           compare speed with other MPI libraries";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    match dispatch(&args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(args: &[&str]) -> Result<()> {
+    match args {
+        ["bench", options @ ..] => bench::run(options),
+        ["codegen"] => codegen::run(false),
+        ["codegen", "--check"] => codegen::run(true),
+        ["demo"] => demo::run(),
+        ["install", options @ ..] => install::run(options),
+        ["soak", options @ ..] => soak::run(options),
+        ["test-all"] => test_all::run(),
+        ["verbs-vm", command @ ..] => verbs_vm::run(command),
+        ["workloads", name @ ..] => workloads::run(name),
+        [] | ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("`{}` is not a command\n\n{USAGE}", args.join(" ")),
+    }
+}

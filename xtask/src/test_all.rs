@@ -1,0 +1,157 @@
+//! `cargo xtask test-all`: every check that a change must pass, and one count of the results.
+
+use std::env;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::verbs::Support;
+use crate::{shell, system};
+
+/// Verbs in every crate, and the simulated device.
+const VERBS: &str = "--features=opal/verbs-sim,ompi-capi/verbs,oshmem/verbs";
+
+/// The results of all the test programs together.
+#[derive(Debug, Default, PartialEq)]
+struct Tally {
+    passed: usize,
+    failed: usize,
+    skipped: usize,
+}
+
+impl Tally {
+    /// Adds the figures of a test program's closing line. Other lines add nothing.
+    fn read(&mut self, line: &str) {
+        let Some(figures) = line.strip_prefix("test result: ") else { return };
+        for figure in figures.split(';') {
+            let mut words = figure.split_whitespace().rev();
+            let (label, count) = (words.next(), words.next().and_then(|n| n.parse::<usize>().ok()));
+            match (label, count) {
+                (Some("passed"), Some(count)) => self.passed += count,
+                (Some("failed"), Some(count)) => self.failed += count,
+                (Some("ignored"), Some(count)) => self.skipped += count,
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Runs every step even after one fails, so that one run shows all that is wrong.
+pub fn run() -> Result<()> {
+    use system::{C, CXX, FORTRAN, IP, PKG_CONFIG, READELF, UNSHARE};
+    system::require(&[C, CXX, FORTRAN, PKG_CONFIG, UNSHARE, IP, READELF])?;
+    system::require_component("fmt", "rustfmt")?;
+    system::require_component("clippy", "clippy")?;
+
+    let verbs = Support::find()?;
+    let features = verbs.is_on().then_some(VERBS);
+    let mut tally = Tally::default();
+    let ci = env::var("CI").is_ok_and(|value| value == "true");
+    if !verbs.is_on() {
+        ensure!(!ci, "with CI=true, verbs must be tested\n{}", verbs.report());
+        eprintln!("==> skipping the tests of verbs\n{}", verbs.report());
+        tally.skipped += 1;
+    }
+    let mut checks = checks(features);
+    if system::on_path("ruff") {
+        checks.extend([("ruff", ruff(&["check"])), ("ruff format", ruff(&["format", "--check"]))]);
+    } else {
+        const REMEDY: &str = "ruff is not on PATH\nInstall with: pip install ruff";
+        ensure!(!ci, "with CI=true, the Python files must be checked, but {REMEDY}");
+        eprintln!("==> skipping the checks of Python files: {REMEDY}");
+        tally.skipped += 1;
+    }
+    let mut tree = start_test_tree()?;
+    let mut failures = Vec::new();
+    for (name, mut command) in checks {
+        eprintln!("==> {name}");
+        if shell::run(&mut command).is_err() {
+            failures.push(name);
+            tally.failed += 1;
+        }
+    }
+
+    eprintln!("==> tests");
+    let failed_before = tally.failed;
+    if !run_tests(features, &mut tally)? {
+        failures.push("tests");
+        // A test program that does not compile, or crashes, prints no figures.
+        tally.failed = tally.failed.max(failed_before + 1);
+    }
+
+    tree.wait()?;
+
+    if !failures.is_empty() {
+        eprintln!("Failed: {}", failures.join(", "));
+    }
+    println!("{} passed, {} failed, {} skipped", tally.passed, tally.failed, tally.skipped);
+    if !failures.is_empty() {
+        // Returning an error would print it after the count, which must be the last line.
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+/// Optimising the library takes one core for minutes, so it runs beside the checks. The tests
+/// install the tree themselves, and so report any failure.
+fn start_test_tree() -> Result<Child> {
+    let mut xtask = Command::new(env::current_exe()?);
+    xtask.args(["install", "--prefix"]).arg(shell::target_dir().join("test-trees/ahead"));
+    xtask.args(env::var("SKEIN_TEST_DEBUG").is_ok_and(|it| it == "1").then_some("--debug"));
+    xtask.stdout(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot start the build")
+}
+
+fn checks(features: Option<&str>) -> Vec<(&'static str, Command)> {
+    let cargo = |line: &str| shell::cargo(line.split(' '));
+    let mut rustdoc = cargo("doc --locked --workspace --no-deps");
+    rustdoc.args(features).env("RUSTDOCFLAGS", "-D warnings");
+    let clippy = |features: Option<&str>| {
+        let mut clippy = cargo("clippy --locked --workspace --all-targets");
+        clippy.args(features).args(["--", "-D", "warnings"]);
+        clippy
+    };
+    let mut checks = vec![
+        ("rustfmt", cargo("fmt --all --check")),
+        ("clippy", clippy(features)),
+        ("rustdoc", rustdoc),
+        ("generated sources", cargo("xtask codegen --check")),
+    ];
+    // The other configuration is only checked, which generates no code.
+    checks.extend(features.map(|_| ("clippy without verbs", clippy(None))));
+    checks
+}
+
+fn ruff(words: &[&str]) -> Command {
+    let mut ruff = Command::new("ruff");
+    ruff.args(words).current_dir(shell::root());
+    ruff
+}
+
+fn run_tests(features: Option<&str>, tally: &mut Tally) -> Result<bool> {
+    let mut cargo = shell::cargo(["test", "--locked", "--workspace", "--no-fail-fast"]);
+    cargo.args(features).envs(features.map(|features| ("SKEIN_TEST_FEATURES", features)));
+    let mut child = cargo.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
+    let output = BufReader::new(child.stdout.take().expect("the output is piped"));
+    for line in output.split(b'\n') {
+        let line = line?;
+        let line = String::from_utf8_lossy(&line);
+        println!("{line}");
+        tally.read(&line);
+    }
+    Ok(child.wait()?.success())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Tally;
+
+    #[test]
+    fn closing_lines_add_up_and_other_lines_do_not() {
+        let mut tally = Tally::default();
+        tally.read("test result: ok. 12 passed; 0 failed; 1 ignored; 0 measured; 7 filtered out");
+        tally.read("  240 tests completed; 240 passed; 0 failed");
+        tally.read("test result: FAILED. 3 passed; 2 failed; 0 ignored; finished in 0.01s");
+        assert_eq!(tally, Tally { passed: 15, failed: 2, skipped: 1 });
+    }
+}
