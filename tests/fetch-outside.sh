@@ -1,0 +1,108 @@
+#!/bin/bash
+# Fetches the outside programs that the tests run, into a cache outside the checkout.
+# Usage: tests/fetch-outside.sh [PACKAGE...]    (default: all)
+set -euo pipefail
+
+packages=(mpich imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi)
+tests=$(cd "$(dirname "$0")" && pwd)
+pip=(python3 -m pip --quiet --disable-pip-version-check)
+
+cache=${SKEIN_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/skein-mpi/tests}
+
+need() {
+    command -v "$1" >/dev/null || { echo "fetch-outside: needs $1: $2" >&2; exit 1; }
+}
+
+# Unpacks Debian packages without installing them, and so without the MPICH that they depend on.
+unpack_debs() {
+    local into=$1
+    shift
+    need apt-get "these packages are Debian's"
+    apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$@"
+    for deb in *.deb; do dpkg -x "$deb" "$into"; done
+}
+
+fetch_mpich() {
+    need micromamba "install it from conda-forge"
+    micromamba create --quiet --yes --prefix "$1" --channel conda-forge mpich=5
+}
+
+fetch_imb() {
+    need python3 "sudo apt-get install python3-pip"
+    "${pip[@]}" download --no-deps impi-rt
+    python3 -m zipfile -e impi_rt-*.whl wheel
+    mkdir -p "$1/bin"
+    find wheel -type f -name 'IMB-*' -exec install -m 755 -t "$1/bin" {} +
+    test -x "$1/bin/IMB-MPI1"
+}
+
+fetch_netpipe() {
+    unpack_debs "$1" netpipe-mpich2
+}
+
+fetch_scalapack() {
+    unpack_debs "$1" scalapack-mpi-test scalapack-test-common libscalapack-mpich2.2 \
+        libblas3 liblapack3 libgfortran5 libquadmath0
+}
+
+# The source, which the tests build against the tree, and the packages that it runs with.
+fetch_shmem4py() {
+    need python3 "sudo apt-get install python3-pip python3-dev"
+    "${pip[@]}" install --root-user-action=ignore --target "$1/packages" \
+        'numpy<2' cffi setuptools wheel mpi4py==4.1.2
+    PYTHONPATH=$1/packages "${pip[@]}" download --no-deps --no-build-isolation --no-binary shmem4py \
+        shmem4py==1.0.0
+    mkdir "$1/source"
+    tar -xf shmem4py-1.0.0.tar.gz -C "$1/source" --strip-components=1
+}
+
+# The published wheel; the source, which has the test suite; and what both run and build with.
+fetch_mpi4py() {
+    need python3 "sudo apt-get install python3-pip python3-dev"
+    local install=("${pip[@]}" install --root-user-action=ignore --only-binary :all: --target)
+    "${install[@]}" "$1/wheel" mpi4py==4.1.2
+    "${install[@]}" "$1/packages" --no-compile 'numpy<3' cffi 'cython<3.3' setuptools wheel
+    PYTHONPATH=$1/packages "${pip[@]}" download --no-deps --no-build-isolation --no-binary mpi4py \
+        mpi4py==4.1.2
+    mkdir "$1/source"
+    tar -xf mpi4py-4.1.2.tar.gz -C "$1/source" --strip-components=1
+}
+
+fetch_h5py-petsc() {
+    need micromamba "install it from conda-forge"
+    micromamba create --quiet --yes --prefix "$1" --channel conda-forge \
+        python=3.12 mpich=5 'h5py=*=mpi_mpich*' petsc4py mpi4py
+}
+
+# For the benchmark only: the same programs, built for Open MPI.
+fetch_for-openmpi() {
+    unpack_debs "$1" libscalapack-openmpi2.2 netpipe-openmpi
+    need micromamba "install it from conda-forge"
+    micromamba create --quiet --yes --prefix "$1/petsc" --channel conda-forge \
+        python=3.12 openmpi=5 petsc4py mpi4py
+}
+
+fetch_rsmpi() {
+    cargo vendor --quiet --locked --respect-source-config \
+        --manifest-path "$tests/programs/rsmpi/Cargo.toml" "$1/crates" >/dev/null
+}
+
+[ $# -gt 0 ] || set -- "${packages[@]}"
+mkdir -p "$cache"
+cache=$(cd "$cache" && pwd)
+downloads=$(mktemp -d)
+trap 'rm -rf "$downloads"' EXIT
+
+for name; do
+    if ! declare -F "fetch_$name" >/dev/null; then
+        echo "fetch-outside: no package \`$name\`; choose from ${packages[*]}" >&2
+        exit 2
+    fi
+    [ ! -e "$cache/$name/.complete" ] || continue
+    echo "Fetching $name into $cache/$name"
+    rm -rf "${cache:?}/$name"
+    mkdir "$downloads/$name"
+    cd "$downloads/$name"
+    "fetch_$name" "$cache/$name"
+    touch "$cache/$name/.complete"
+done

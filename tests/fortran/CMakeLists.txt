@@ -1,0 +1,11 @@
+# A user's Fortran project that needs all three interfaces.
+cmake_minimum_required(VERSION 3.13)
+project(f08 Fortran)
+find_package(MPI REQUIRED)
+foreach(interface F77_HEADER F90_MODULE F08_MODULE)
+  if(NOT MPI_Fortran_HAVE_${interface})
+    message(FATAL_ERROR "FindMPI did not find the ${interface}")
+  endif()
+endforeach()
+add_executable(f08 f08.F90 check.F90)
+target_link_libraries(f08 MPI::MPI_Fortran)

@@ -1,0 +1,1 @@
+#define CHECK(condition) call check(condition, __LINE__)

@@ -1,0 +1,188 @@
+/* The scenarios of tests/suite/files.rs. The argument names one. */
+#include "check.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+enum { BYTES = 4 << 20, NEW = MPI_MODE_CREATE | MPI_MODE_RDWR };
+
+static char data[BYTES], back[BYTES];
+
+static MPI_File open_file(const char *name, int mode)
+{
+    MPI_File file;
+    OK(MPI_File_open(MPI_COMM_WORLD, name, mode, MPI_INFO_NULL, &file));
+    return file;
+}
+
+/* The ranks' blocks take turns, each followed by a hole. */
+static void take_turns(MPI_File file, int block, int hole)
+{
+    MPI_Datatype bytes, tile;
+    OK(MPI_Type_contiguous(block, MPI_BYTE, &bytes));
+    OK(MPI_Type_create_resized(bytes, 0, (MPI_Aint)size * (block + hole), &tile));
+    OK(MPI_Type_commit(&tile));
+    OK(MPI_File_set_view(file, rank * (block + hole), MPI_BYTE, tile, "native", MPI_INFO_NULL));
+    OK(MPI_Type_free(&bytes));
+    OK(MPI_Type_free(&tile));
+}
+
+/* Every form of write, where the file has room for 256 KiB. */
+static void overflow(const char *name, int expected)
+{
+    const int shapes[][2] = {{64, 0}, {64, 8}, {BYTES, 0}};
+    MPI_File file = open_file(name, NEW | MPI_MODE_DELETE_ON_CLOSE);
+    MPI_Request request;
+    MPI_Status status;
+    for (int shape = 0; shape < LENGTH(shapes); shape++) {
+        /* In the last, one rank has all the data. */
+        int bytes = shape < 2 || rank == 1 ? 1 << 20 : 0, count = -1;
+        MPI_Offset position;
+        CONTEXT("shape %d", shape);
+        take_turns(file, shapes[shape][0], shapes[shape][1]);
+        CHECK_CLASS(MPI_File_write_all(file, data, bytes, MPI_BYTE, &status), expected);
+        OK(MPI_Get_count(&status, MPI_BYTE, &count));
+        OK(MPI_File_get_position(file, &position));
+        CHECK(count == 0 && position == 0);
+        CHECK_CLASS(MPI_File_write_at_all_begin(file, 0, data, bytes, MPI_BYTE), expected);
+        OK(MPI_File_iwrite_at_all(file, 0, data, bytes, MPI_BYTE, &request));
+        CHECK_CLASS(MPI_Wait(&request, &status), expected);
+        CHECK_CLASS(MPI_File_write_ordered(file, data, bytes, MPI_BYTE, &status), expected);
+        CHECK_CLASS(MPI_File_write_at(file, 0, data, 1 << 19, MPI_BYTE, &status), expected);
+        for (int length = 1 << 19; length <= 1 << 20; length *= 2) {
+            OK(MPI_File_iwrite_at(file, 0, data, length, MPI_BYTE, &request));
+            CHECK_CLASS(MPI_Wait(&request, &status), expected);
+        }
+        OK(MPI_File_set_size(file, 0));
+    }
+    CHECK_CLASS(MPI_File_preallocate(file, BYTES), expected);
+    take_turns(file, 64, 0);
+    OK(MPI_File_write_at_all(file, 0, data, 6400, MPI_BYTE, &status));
+    OK(MPI_File_read_at_all(file, 0, back, 6400, MPI_BYTE, &status));
+    CHECK_PATTERN(back, 6400, rank);
+    OK(MPI_File_close(&file));
+}
+
+/* The library's calls of these come here, since a program's symbols come first. */
+static int writes, reads, syncs, syncs_fail;
+static long written;
+
+ssize_t pwrite64(int fd, const void *from, size_t bytes, off64_t at)
+{
+    writes++, written += bytes;
+    return syscall(SYS_pwrite64, fd, from, bytes, at);
+}
+
+ssize_t pread64(int fd, void *into, size_t bytes, off64_t at)
+{
+    reads++;
+    return syscall(SYS_pread64, fd, into, bytes, at);
+}
+
+/* It counts and fails only for the file `log`. */
+int fdatasync(int fd)
+{
+    char link[64], name[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (readlink(link, name, sizeof name - 1) > 0 && !strcmp(basename(name), "log")) {
+        syncs++;
+        if (syncs_fail)
+            return errno = EIO, -1;
+    }
+    return syscall(SYS_fdatasync, fd);
+}
+
+static long total(long own)
+{
+    OK(MPI_Allreduce(MPI_IN_PLACE, &own, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD));
+    return own;
+}
+
+static void calls(void)
+{
+    MPI_File file = open_file("log", NEW);
+    take_turns(file, 64, 0);
+    writes = reads = written = 0;
+    OK(MPI_File_write_at_all(file, 0, data, BYTES, MPI_BYTE, MPI_STATUS_IGNORE));
+    CHECK_EQ(total(written), (long)size * BYTES);
+    CHECK(total(writes) <= 16);
+    CHECK_EQ(reads, 0);
+    OK(MPI_File_read_at_all(file, 0, back, BYTES, MPI_BYTE, MPI_STATUS_IGNORE));
+    CHECK(total(reads) > 0 && total(reads) <= 16);
+    CHECK_PATTERN(back, BYTES, rank);
+    OK(MPI_File_close(&file));
+    CHECK_EQ(syncs, 0);
+}
+
+static void append(MPI_File file, int step)
+{
+    OK(MPI_File_write_at(file, (step * size + rank) * sizeof step, &step, 1, MPI_INT,
+                         MPI_STATUS_IGNORE));
+}
+
+/* Only the snapshots of step 1 are taken. */
+static void snapshot(void)
+{
+    int step = 0, restored, value = -1;
+    MPI_Request request;
+    OK(MPIX_Checkpoint_protect("step", &step, sizeof step));
+    OK(MPIX_Checkpoint_restore(&restored));
+    MPI_File file = open_file("log", NEW);
+    if (restored) {
+        CHECK_EQ(step, 1);
+        OK(MPI_File_read_at(file, (size + rank) * sizeof step, &value, 1, MPI_INT,
+                            MPI_STATUS_IGNORE));
+        CHECK_EQ(value, 1);
+        OK(MPI_File_close(&file));
+        puts("resumed and passed");
+        return;
+    }
+    append(file, step);
+    OK(MPI_File_close(&file));
+    CHECK_EQ(syncs, 1);
+
+    file = open_file("log", MPI_MODE_RDWR);
+    append(file, ++step);
+    OK(MPIX_Checkpoint());
+    CHECK_EQ(syncs, 2);
+    OK(MPIX_Checkpoint());
+    CHECK_EQ(syncs, 2);
+
+    step++;
+    OK(MPI_File_iwrite_at(file, 100, &step, 1, MPI_INT, &request));
+    OK(MPIX_Checkpoint());
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+
+    /* The kernel reports a lost write once. */
+    append(file, ++step);
+    syncs_fail = rank == 1;
+    OK(MPIX_Checkpoint());
+    syncs_fail = 0;
+    OK(MPIX_Checkpoint());
+    CHECK_CLASS(MPI_File_sync(file), MPI_ERR_IO);
+    CHECK_CLASS(MPI_File_close(&file), MPI_ERR_IO);
+}
+
+int main(int argc, char **argv)
+{
+    test_init(&argc, &argv);
+    fill_pattern(data, BYTES, rank);
+    if (!strcmp(argv[1], "full")) {
+        overflow("small/file", MPI_ERR_NO_SPACE);
+    } else if (!strcmp(argv[1], "limit")) {
+        /* Shared memory counts as a file, so the ranks meet first. */
+        OK(MPI_Alltoall(data, 1 << 20, MPI_BYTE, back, 1 << 20, MPI_BYTE, MPI_COMM_WORLD));
+        CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){256 << 10, RLIM_INFINITY}));
+        overflow("file", MPI_ERR_QUOTA);
+    } else if (!strcmp(argv[1], "missing")) {
+        OK(MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL));
+        open_file("no/such/file", MPI_MODE_RDONLY);
+    } else if (!strcmp(argv[1], "calls")) {
+        calls();
+    } else {
+        CHECK_STR(argv[1], "snapshot");
+        snapshot();
+    }
+    return test_finish();
+}

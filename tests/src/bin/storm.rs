@@ -1,0 +1,209 @@
+//! `storm KILLS SEED SOLVER LAUNCHER...`: kills a solver's ranks, and its `mpirun`, at random
+//! moments, and fails unless every job still ends with the digest of an undisturbed one.
+//!
+//! It is a program so that it can run inside the verbs VM. Its working directory must be its own,
+//! since that is how it tells its jobs' processes from all others.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use skein_tests::processes::{wait_until, working_in};
+
+const SNAPSHOTS: &str = "snap shots";
+/// Snapshots follow each other so closely that one is nearly always being written.
+const FLAGS: [&str; 6] =
+    ["--checkpoint-dir", SNAPSHOTS, "--checkpoint-every", "0.005", "--max-restarts", "1000000"];
+/// After so many a job is left to finish, so that a wrong digest is near its cause.
+const KILLS_IN_A_JOB: u32 = 60;
+const START: &str = "starting at step ";
+
+#[derive(Default)]
+struct Tally {
+    jobs: u32,
+    ranks: u32,
+    launchers: u32,
+    resumptions: usize,
+}
+
+struct Storm {
+    solver: PathBuf,
+    launcher: Vec<String>,
+    dir: PathBuf,
+    rng: Rng,
+    tally: Tally,
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("{}{}storm: {error:#}", read("out"), read("err"));
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let [kills, seed, solver, _, ..] = &arguments[..] else {
+        bail!("usage: storm KILLS SEED SOLVER LAUNCHER...");
+    };
+    let mut storm = Storm {
+        solver: fs::canonicalize(solver)?,
+        launcher: arguments[3..].to_vec(),
+        dir: env::current_dir()?,
+        rng: Rng::with_seed(seed.parse()?),
+        tally: Tally::default(),
+    };
+    storm.run(kills.parse()?)?;
+    let Tally { jobs, ranks, launchers, resumptions } = storm.tally;
+    println!(
+        "{ranks} kills of a rank and {launchers} of mpirun; {resumptions} starts from a snapshot; \
+         {jobs} of {jobs} jobs gave the right digest"
+    );
+    Ok(())
+}
+
+impl Storm {
+    fn run(&mut self, kills: u32) -> Result<()> {
+        // The pace follows the machine: some are emulated, and some are busy.
+        let launch = self.undisturbed(0)?.min(self.undisturbed(0)?);
+        let mut pace = 2 * launch + Duration::from_millis(40);
+        let steps = self.steps_lasting(5 * pace, launch)?;
+        let digest = values("digest ").pop().context("the solver printed no digest")?;
+
+        loop {
+            let Tally { ranks, launchers, resumptions, .. } = self.tally;
+            if ranks + launchers >= kills && launchers > 0 {
+                return Ok(());
+            }
+            let share = kills.saturating_sub(ranks + launchers).clamp(8, KILLS_IN_A_JOB);
+            self.disturbed(steps, share, pace, &digest)?;
+            if self.tally.resumptions == resumptions {
+                pace *= 2;
+                ensure!(pace < patience(), "no job ever starts from a snapshot");
+            }
+        }
+    }
+
+    /// How many steps take about `wanted`. Leaves the output of an undisturbed job of that length.
+    fn steps_lasting(&self, wanted: Duration, launch: Duration) -> Result<u64> {
+        let mut steps = 16;
+        loop {
+            let took = self.undisturbed(steps)?.saturating_sub(launch);
+            if took >= wanted.mul_f64(0.8) {
+                return Ok(steps);
+            }
+            // The time of a short job is mostly the noise of its launch, so growth is capped.
+            steps = (steps as f64 * wanted.div_duration_f64(took).min(4.0)) as u64;
+        }
+    }
+
+    fn undisturbed(&self, steps: u64) -> Result<Duration> {
+        let started = Instant::now();
+        let status = finish(&mut self.launch(&[], steps)?)?;
+        ensure!(status.success(), "an undisturbed job ended with {status}");
+        Ok(started.elapsed())
+    }
+
+    /// One job from its first step to its last, with at most `kills` kills up to `pace` apart.
+    fn disturbed(&mut self, steps: u64, kills: u32, pace: Duration, digest: &str) -> Result<()> {
+        let mut mpirun = self.launch(&FLAGS, steps)?;
+        let (mut done, mut started) = (0, 0);
+        while done < kills {
+            // One kill in four aims at the recovery from the last. The others let the job resume.
+            let is_early = self.rng.u8(..4) == 0;
+            let is_on = || values(START).len() > started || !matches!(mpirun.try_wait(), Ok(None));
+            ensure!(is_early || wait_until(patience(), is_on), "the job does not resume");
+            let longest = if is_early { pace / 2 } else { pace };
+            thread::sleep(longest.mul_f64(self.rng.f64()));
+            let (at_launcher, choice) = (self.rng.u8(..5) == 0, self.rng.usize(..));
+            if mpirun.try_wait()?.is_some() {
+                break;
+            }
+            started = values(START).len();
+            // A start past step 0 shows that there is a snapshot for `ompi-restart` to find.
+            if at_launcher && starts()?.last().is_some_and(|&step| step > 0) {
+                mpirun.kill()?;
+                mpirun.wait()?;
+                ensure!(wait_until(patience(), || self.ranks().is_empty()), "ranks outlive mpirun");
+                mpirun = spawn(Command::new("ompi-restart").arg(SNAPSHOTS))?;
+                self.tally.launchers += 1;
+            } else {
+                let ranks = self.ranks();
+                if ranks.is_empty() || kill(ranks[choice % ranks.len()], Signal::SIGKILL).is_err() {
+                    continue;
+                }
+                self.tally.ranks += 1;
+            }
+            done += 1;
+        }
+
+        let status = finish(&mut mpirun)?;
+        ensure!(status.success(), "the job ended with {status}");
+        // A kill after the last step makes the job print its digest again.
+        let digests = values("digest ");
+        let right = !digests.is_empty() && digests.iter().all(|found| found == digest);
+        ensure!(right, "after {steps} steps the digest is {digests:?}, not {digest}");
+        let starts = starts()?;
+        ensure!(starts.is_sorted(), "a snapshot was lost: the job started at steps {starts:?}");
+        self.tally.resumptions += starts.iter().filter(|&&step| step > 0).count();
+        self.tally.jobs += 1;
+        Ok(fs::remove_dir_all(SNAPSHOTS)?)
+    }
+
+    fn launch(&self, flags: &[&str], steps: u64) -> Result<Child> {
+        fs::write("out", "")?;
+        fs::write("err", "")?;
+        let mut command = Command::new(&self.launcher[0]);
+        spawn(
+            command.args(&self.launcher[1..]).args(flags).arg(&self.solver).arg(steps.to_string()),
+        )
+    }
+
+    fn ranks(&self) -> Vec<Pid> {
+        let program = |pid: &Pid| fs::read_link(format!("/proc/{pid}/exe"));
+        let mut processes = working_in(&self.dir);
+        processes.retain(|pid| program(pid).is_ok_and(|program| program == self.solver));
+        processes
+    }
+}
+
+/// The longest wait for a job. The verbs VM is emulated and shares its cores with other tests, so
+/// it can slow down tenfold in mid-job.
+fn patience() -> Duration {
+    Duration::from_secs(if env::var_os("SKEIN_TEST_VERBS_VM").is_some() { 300 } else { 60 })
+}
+
+fn spawn(command: &mut Command) -> Result<Child> {
+    let append = |name| File::options().append(true).open(name);
+    command.stdout(append("out")?).stderr(append("err")?);
+    command.spawn().with_context(|| format!("cannot start {command:?}"))
+}
+
+fn finish(mpirun: &mut Child) -> Result<ExitStatus> {
+    if !wait_until(patience(), || !matches!(mpirun.try_wait(), Ok(None))) {
+        mpirun.kill()?;
+        bail!("the job hangs");
+    }
+    Ok(mpirun.wait()?)
+}
+
+/// The steps at which the current job has started, in order.
+fn starts() -> Result<Vec<u64>> {
+    values(START).iter().map(|step| Ok(step.parse()?)).collect()
+}
+
+/// What follows `label` in each whole line of the current job's output.
+fn values(label: &str) -> Vec<String> {
+    let text = read("out");
+    let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+    lines.filter_map(|line| Some(line.strip_prefix(label)?.to_owned())).collect()
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}

@@ -1,0 +1,108 @@
+//! The three Fortran interfaces, with the programs in `fortran/`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use skein_tests::outside::Package;
+use skein_tests::{Job, Trial, install_command, missing, prefix, source_dir, trial};
+use tempfile::TempDir;
+
+/// Without interfaces, gfortran objects to one routine getting buffers of two types.
+const LOOSE: &str = "-DMPIF_H -fallow-argument-mismatch -w";
+const STRICT: &str = "-std=f2008 -Wall -Werror";
+
+/// A test's name, its source and its flags.
+const PROGRAMS: [(&str, &str, &str); 6] = [
+    ("mpif_h_in_fixed_form", "fixed_form.F", STRICT),
+    ("mpif_h_in_free_form", "classic.F90", LOOSE),
+    ("use_mpi", "classic.F90", STRICT),
+    ("use_mpi_f08", "f08.F90", STRICT),
+    ("windows_files_sessions_and_spawn", "objects.F90", STRICT),
+    ("mixed_with_c", "mixed.F90", r#"-Wall -Werror -I"$F/../include" "$F/mixed.c""#),
+];
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = skein_tests::trials![
+        a_program_built_for_mpich_runs_on_ours,
+        a_snapshot_is_restored,
+        pkg_config_gives_working_flags,
+        cmake_finds_all_three_interfaces,
+        without_a_compiler_only_the_modules_are_left_out,
+        c_programs_do_not_load_the_fortran_library,
+    ];
+    for (name, source, flags) in PROGRAMS {
+        trials.push(trial(format!("fortran::programs::{name}"), move || {
+            let text = format!("{}; mpirun -n 3 ./a.out", build("mpifort", source, flags));
+            script(&text)?.run()?.passed(3)
+        }));
+    }
+    trials
+}
+
+/// A script that has the directory of the sources in F, and the tree in PREFIX.
+fn script(text: &str) -> Result<Job> {
+    if Job::new("gfortran").arg("--version").run().is_err() {
+        return Err(missing("gfortran: sudo apt-get install gfortran"));
+    }
+    let job = Job::script(text)?.env("F", source_dir().join("fortran")).env("PREFIX", prefix()?);
+    // conda's MPICH asks for conda's compiler, and sets no run path of its own.
+    Ok(job.env("MPICH_FC", "gfortran").env("LD_RUN_PATH", prefix()?.join("lib")))
+}
+
+fn build(compiler: &str, source: &str, flags: &str) -> String {
+    format!(r#"{compiler} -O2 "$F/{source}" "$F/check.F90" {flags}"#)
+}
+
+/// MPICH's modules are for one version of gfortran, so these use its `mpif.h`.
+fn a_program_built_for_mpich_runs_on_ours() -> Result<()> {
+    let flags = format!(r#"{LOOSE} -DBUILT_FOR_MPICH -Wl,--disable-new-dtags,-rpath,"$MPICH/lib""#);
+    for source in ["fixed_form.F", "classic.F90"] {
+        let built = build(r#""$MPICH/bin/mpifort""#, source, &flags);
+        let job = script(&format!("{built}; mpirun -n 2 ./a.out"))?;
+        let outcome = job.env("MPICH", Package::Mpich.prefix()?).trace_loader().run()?;
+        outcome.passed(2)?;
+        outcome.loaded_skein(2)?;
+    }
+    Ok(())
+}
+
+fn a_snapshot_is_restored() -> Result<()> {
+    let built = build("mpif90", "snapshots.F90", STRICT);
+    let text = format!("{built}; mpirun -n 2 --checkpoint-dir ck ./a.out > first; ompi-restart ck");
+    let outcome = script(&text)?.run()?;
+    outcome.exited(0)?;
+    outcome.check(outcome.stdout.matches("restored 4 5 6").count() == 2, "the state on each rank")
+}
+
+fn pkg_config_gives_working_flags() -> Result<()> {
+    let flags = r#"eval "set -- $(PKG_CONFIG_PATH="$PREFIX/lib/pkgconfig" pkg-config --cflags --libs mpi-fort)""#;
+    let built = build("gfortran", "f08.F90", r#""$@""#);
+    script(&format!("{flags}; {built}; ./a.out"))?.run()?.passed(1)
+}
+
+fn cmake_finds_all_three_interfaces() -> Result<()> {
+    if Job::new("cmake").arg("--version").run().is_err() {
+        return Err(missing("cmake: sudo apt-get install cmake make"));
+    }
+    script(r#"cmake -S "$F" -B . && cmake --build . && ./f08"#)?.run()?.passed(1)
+}
+
+fn without_a_compiler_only_the_modules_are_left_out() -> Result<()> {
+    let dir = TempDir::new()?;
+    let output = install_command(dir.path()).env("SKEIN_FC", "no-such-compiler").output()?;
+    let said = String::from_utf8_lossy(&output.stdout);
+    ensure!(output.status.success() && said.contains("mpi_f08 were left out"), "{output:?}");
+    ensure!(!dir.path().join("include/mpi.mod").exists(), "a module was installed");
+    let built = build(r#""$BARE/bin/mpif77""#, "fixed_form.F", "");
+    script(&format!("{built}; ./a.out"))?.env("BARE", dir.path()).run()?.passed(1)
+}
+
+fn c_programs_do_not_load_the_fortran_library() -> Result<()> {
+    let needs = |library: &Path| Job::new("ldd").arg(library).run();
+    let lib = prefix()?.join("lib");
+    let c = needs(&lib.join("libmpi.so.12"))?;
+    c.check(c.stdout.contains("libskein") && !c.stdout.contains("fort"), "nothing of Fortran's")?;
+    let fortran = needs(&lib.join("libmpifort.so.12"))?;
+    let alone = fortran.stdout.contains("libmpi.so.12") && !fortran.stdout.contains("libgfortran");
+    fortran.check(alone, "no need of the compiler's library")
+}

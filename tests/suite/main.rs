@@ -1,0 +1,65 @@
+//! The tests that go through an installed tree. Each module is one topic and lists its own tests.
+
+mod abi;
+mod across;
+mod budgets;
+mod c;
+mod control;
+mod devices;
+mod direct;
+mod endings;
+mod files;
+mod floods;
+mod fortran;
+mod installed;
+mod lab;
+mod launch;
+mod prebuilt;
+mod processes;
+mod recovery;
+mod resources;
+mod restart;
+mod scale;
+mod shmem;
+mod startup;
+mod tcp;
+mod verbs;
+mod workloads;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+fn main() -> ExitCode {
+    // The first test is the longest, and keeps the CPUs busy. Those that mostly wait run beside it.
+    let mut workloads = workloads::trials();
+    let groups = [
+        vec![workloads.remove(0)],
+        launch::trials(),
+        control::trials(),
+        floods::trials(),
+        tcp::trials(),
+        workloads,
+        scale::trials(),
+        abi::trials(),
+        across::trials(),
+        budgets::trials(),
+        c::trials(),
+        devices::trials(),
+        direct::trials(),
+        endings::trials(),
+        files::trials(),
+        fortran::trials(),
+        installed::trials(),
+        lab::trials(),
+        prebuilt::trials(),
+        processes::trials(),
+        recovery::trials(),
+        resources::trials(),
+        restart::trials(),
+        shmem::trials(),
+        startup::trials(),
+        verbs::trials(),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit_code()
+}
