@@ -89,7 +89,8 @@ fn suite(installed: &Path, ranks: usize, place: Place, most_skips: usize) -> Res
     let (package, reports) = (Package::Mpi4py.prefix()?, TempDir::new()?);
     let path = env::join_paths([installed, &package.join("packages")])?;
     let job = place.mpirun(ranks)?.timeout(1500).env("PYTHONPATH", path);
-    let job = job.args(["-x", "PYTHONPATH", "-x", "OPENBLAS_NUM_THREADS=1"]);
+    // The ranks fill the slots of a list of hosts, and the suite spawns more.
+    let job = job.args(["--oversubscribe", "-x", "PYTHONPATH", "-x", "OPENBLAS_NUM_THREADS=1"]);
     let job = job.args(["sh", "-c", RANK]).arg(reports.path()).arg(interpreter()?);
     let ended = job.arg(package.join("source/test/main.py")).args(["--no-builddir", "-v"]).run();
 
