@@ -20,6 +20,10 @@ const FAMILIES: [(&str, &str); 5] = [
 
 const SAMPLE: [&str; 7] = ["xdlu", "xsqr", "xcgblu", "xdinv", "xdtrd", "xdsyevr", "PBLAS/dpb3tst"];
 
+/// In ScaLAPACK 2.2.1 these branch on a `REAL` that they never set, `EST` in `PSGERFS` and
+/// `PSPORFS`. If half of an address lies there, the ranks disagree unless their addresses are alike.
+const NEED_FIXED_ADDRESSES: [&str; 2] = ["xslu", "xsllt"];
+
 pub fn trials() -> Vec<Trial> {
     let mut trials = skein_tests::trials![xdlu_across_three_hosts];
     for (precisions, names) in FAMILIES {
@@ -63,7 +67,8 @@ fn run(tester: &str, place: Place) -> Result<Outcome> {
     let search = env::join_paths(["", "blas", "lapack"].map(|dir| libraries.join(dir)))?;
     let program = libraries.join("scalapack/mpich-tests").join(tester);
     let mpirun = place.mpirun(4)?.env("LD_LIBRARY_PATH", search).args(["-x", "LD_LIBRARY_PATH"]);
-    let mut job = mpirun.arg(&program);
+    let unrandomised = NEED_FIXED_ADDRESSES.contains(&tester).then_some(["setarch", "-R"]);
+    let mut job = mpirun.args(unrandomised.into_iter().flatten()).arg(&program);
     for input in inputs(program.parent().context("a program is in a directory")?)? {
         job = job.file(input);
     }
