@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 
 use super::report::{self, Round};
 
-/// A flag that takes this many times as long as the fastest marks the other placement.
-const FAR: f64 = 2.0;
+/// In units of the time that a tenth of the flags stay below, those of the nearer placement. Slower
+/// ones mark the other. Faster ones are too rare to compare, as when the CPUs share a core.
+const NEAR: [f64; 2] = [0.7, 2.0];
 
 type Times = BTreeMap<String, f64>;
 
@@ -29,10 +30,11 @@ pub fn split(rounds: Vec<Round>, cases: &[&str]) -> Vec<Vec<Round>> {
     let jobs = rounds.iter().flat_map(|round| round.times.iter().chain([&round.socket]));
     let all = jobs.flat_map(|times| cases.iter().filter_map(|case| flags(times, case))).flatten();
     let all = report::sorted(all);
-    let Some(limit) = all.first().map(|fastest| fastest * FAR) else { return vec![rounds] };
+    let Some(usual) = all.get(all.len() / 10) else { return vec![rounds] };
+    let [floor, limit] = NEAR.map(|factor| usual * factor);
 
     let placement = |is_far: bool| {
-        let is_here = |flag: &f64| (*flag > limit) == is_far;
+        let is_here = |flag: &f64| *flag >= floor && (*flag > limit) == is_far;
         let flag = report::median(&Vec::from_iter(all.iter().copied().filter(is_here)))?;
         let libraries = rounds[0].times.len();
         let mut kept = Vec::from_iter(rounds.iter().map(|_| Round::new(flag, libraries)));
@@ -82,5 +84,15 @@ mod tests {
         let placements = split(rounds, &["rate"]);
         let found = placements.iter().map(|it| (it.len(), it[0].flag, report::ratio(it, "rate")));
         assert!(found.eq([(1, 1.0, Some(2.0)), (1, 4.0, Some(3.0))]));
+    }
+
+    #[test]
+    fn a_rare_fast_flag_does_not_merge_the_placements() {
+        let near = || round([[10.0, 1.0, 1.0], [20.0, 1.0, 1.0]]);
+        let far = || round([[30.0, 4.0, 4.0], [90.0, 4.0, 4.0]]);
+        let rounds = vec![round([[5.0, 0.4, 1.0], [20.0, 1.0, 1.0]]), near(), near(), far()];
+        let placements = split(rounds, &["rate"]);
+        let found = placements.iter().map(|it| (it.len(), report::ratio(it, "rate")));
+        assert!(found.eq([(2, Some(2.0)), (1, Some(3.0))]));
     }
 }
