@@ -87,7 +87,8 @@ impl Inside<'_> {
         Ok(value)
     }
 
-    fn quiesce(&mut self) -> Result<()> {
+    /// Waits until nothing that any rank has sent is on its way. It is collective.
+    pub(crate) fn quiesce(&mut self) -> Result<()> {
         let me = self.job().name();
         let (parent, children) = neighbours(me.rank, self.job().size());
         let mut link = |rank| self.link_to(Name { rank, ..me });
@@ -104,7 +105,7 @@ impl Inside<'_> {
     }
 
     /// The least of all ranks' values.
-    fn least(&mut self, mut value: u32) -> Result<u32> {
+    pub(crate) fn least(&mut self, mut value: u32) -> Result<u32> {
         let min = Reduction::predefined(Op::Min, Datatype::of(Primitive::U32))?;
         // SAFETY: the value is left alone until the call returns.
         let buffer = unsafe { Buffer::bytes((&raw mut value).cast(), size_of_val(&value)) };

@@ -130,6 +130,13 @@ pub enum ErrorClass {
 /// An error class with a sentence that names the argument or the cause.
 ///
 /// It is one pointer wide, so that a `Result` travels in registers.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let error = world.send(&1, world.size(), 0).unwrap_err();
+/// assert_eq!(error.class(), ompi::ErrorClass::Rank);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<(ErrorClass, String)>);
 

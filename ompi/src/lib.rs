@@ -11,7 +11,7 @@
 //! ```
 //!
 //! Start with [`run`] or [`init`]. Nearly everything else is a method of [`Comm`]. Messages are
-//! [`Data`] made of [`Element`]s, or serde values; [`tests!`] runs tests on several ranks.
+//! [`Data`] made of [`Element`](trait@Element)s, or serde values; [`tests!`] runs tests on several ranks.
 //!
 //! The crate also holds the engine of Skein MPI's C and OpenSHMEM libraries. Its modules, like all
 //! that this documentation hides, are not part of the API, and may change in any release.
@@ -22,6 +22,7 @@ pub mod attr;
 mod checkpoint;
 mod coll;
 mod comm;
+mod diagnosis;
 #[doc(hidden)]
 pub mod dpm;
 #[doc(hidden)]

@@ -6,7 +6,7 @@ use opal::btl::LinkId;
 use opal::buffer::Buffer;
 
 use crate::comm::CommId;
-use crate::mtl::Envelope;
+use crate::mtl::{Envelope, Label};
 use crate::pt2pt::{Charge, Peer, Tag};
 use crate::{Error, ErrorClass, Result};
 
@@ -155,6 +155,8 @@ pub(crate) struct Spooled {
     pub bytes: Vec<u8>,
     /// Its place in a buffer for buffered sends.
     pub _charge: Option<Charge>,
+    /// The types of the original, if messages are checked.
+    pub label: Option<Label>,
 }
 
 impl Request {
@@ -235,6 +237,11 @@ impl Requests {
         self.all[1..]
             .iter()
             .find(|request| !matches!(request.stage, Stage::Vacant | Stage::Inactive))
+    }
+
+    /// All that exist.
+    pub fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
+        (0..).map(RequestId).zip(&self.all).skip(1).filter(|(_, it)| it.stage != Stage::Vacant)
     }
 
     /// How many receives no message has matched.

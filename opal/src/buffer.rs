@@ -50,6 +50,19 @@ impl Buffer {
         Self { base, len, layout: (!datatype.is_dense()).then(|| (datatype.clone(), 0)) }
     }
 
+    /// As [`Buffer::typed`], but it keeps even a dense datatype, which makes it slow.
+    ///
+    /// # Safety
+    /// As for [`Buffer::typed`].
+    pub unsafe fn keeping_type(base: *mut u8, count: usize, datatype: &Datatype) -> Self {
+        Self { base, len: count * datatype.size(), layout: Some((datatype.clone(), 0)) }
+    }
+
+    /// Its datatype, if it keeps one and starts at the first element.
+    pub fn datatype(&self) -> Option<&Datatype> {
+        self.layout.as_ref().filter(|layout| layout.1 == 0).map(|layout| &layout.0)
+    }
+
     /// Lends `bytes` to an operation that only reads them, and is over when `read` returns.
     #[inline]
     pub fn reading<R>(bytes: &[u8], read: impl FnOnce(&Self) -> R) -> R {

@@ -5,6 +5,10 @@ use nix::unistd::Pid;
 
 /// How many CPUs can run this process at once: the smaller of its affinity mask and its cgroup's
 /// quota, and at least 1.
+///
+/// ```
+/// assert!((1..=opal::cpus::allowed().len()).contains(&opal::cpus::usable()));
+/// ```
 pub fn usable() -> usize {
     // The standard library reads the mask and the quotas of both cgroup versions.
     std::thread::available_parallelism().map_or(1, usize::from)

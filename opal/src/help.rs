@@ -5,6 +5,11 @@ use std::fmt::{self, Display};
 use std::path::Path;
 
 /// One message for the user: what went wrong, where, and the remedy.
+///
+/// ```
+/// let error = opal::help::Error::new("no such host; check its name").at("hosts:3");
+/// assert_eq!(error.to_string(), "hosts:3: no such host; check its name");
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error(String);
 
@@ -32,6 +37,10 @@ impl std::error::Error for Error {}
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The candidate that `word` most probably misspells, if any is close.
+///
+/// ```
+/// assert_eq!(opal::help::nearest("hostfiel", ["host", "hostfile"]), Some("hostfile"));
+/// ```
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let allowed = if word.len() < 7 { 1 } else { 2 };
     let word = word.to_ascii_lowercase();

@@ -7,6 +7,10 @@ use crate::mca::Settings;
 /// Sends `tracing` events to standard error if a `*_verbose` parameter is above 0: informational
 /// ones from 1, debugging ones from 10 and all from 100. A subscriber that the program has
 /// installed stays in place.
+///
+/// ```
+/// opal::trace::init(&opal::mca::Settings::default());
+/// ```
 pub fn init(settings: &Settings) {
     let level = match settings.verbosity() {
         0 => return,

@@ -8,24 +8,32 @@ use std::time::{Duration, Instant};
 use opal::help::Result;
 use opal::mca::Settings;
 
+use crate::manual::{Entry, Page};
 use crate::snapc::config;
 use crate::snapc::tool::{self, Answer, Question, Stage};
 use crate::{error, sstore, wire};
 
-const HELP: &str = "\
-Usage: ompi-checkpoint [FLAGS] PID
-Takes a snapshot of the job that the mpirun with this process id runs on this host.
-
-  --term            end the job after the snapshot; mpirun exits with status 75
-  -s, --status      report each stage (also -v)
-  -w, --nowait      return once mpirun has the request
-  -l, --list        list the job's snapshots; without a PID, those in the checkpoint
-                    directory that sstore_base_global_snapshot_dir names (default: home)
-  --hnp-pid PID     another way to give the process id
-  --mca NAME VALUE  set a parameter
-  --version         print the version
-  -h, --help        print this text
-";
+pub const PAGE: Page = Page {
+    name: "ompi-checkpoint",
+    summary: "take a snapshot of a running job",
+    usage: "[FLAGS] PID",
+    about: "Takes a snapshot of the job that the mpirun with this process id runs on this host.",
+    flags: &[
+        Entry::new("--term", "", "end the job after the snapshot; mpirun exits with status 75"),
+        Entry::new("--status -s --verbose -v", "", "report each stage"),
+        Entry::new("--nowait -w", "", "return once mpirun has the request"),
+        Entry::new(
+            "--list -l",
+            "",
+            "list the job's snapshots; with no PID, the default directory's",
+        ),
+        Entry::new("--hnp-pid", "PID", "another way to give the process id"),
+        Entry::new("--mca --gmca", "NAME VALUE", "set a parameter"),
+        Entry::new("-V", "N", "as --status, unless N is 0"),
+        Entry::VERSION,
+        Entry::HELP,
+    ],
+};
 
 /// How long an `mpirun` that has only just been started gets to open its socket.
 const STARTUP: Duration = Duration::from_secs(2);
@@ -65,29 +73,27 @@ fn parse(mut words: impl Iterator<Item = String>) -> Result<Option<Options>> {
     while let Some(word) = words.next() {
         let mut value = || words.next().ok_or_else(|| error!("{word} lacks a value; see --help"));
         match word.strip_prefix('-').map(|name| name.trim_start_matches('-')) {
-            None => options.name_job(&word)?,
-            Some("hnp-pid") => options.name_job(&value()?)?,
-            Some("term") => options.term = true,
-            Some("s" | "status" | "v" | "verbose") => options.status = true,
-            Some("V") => options.status |= value()? != "0",
-            Some("w" | "nowait") => options.nowait = true,
-            Some("l" | "list") => options.list = true,
-            Some("mca" | "gmca") => options.parameters.push((value()?, value()?)),
-            Some("h" | "help") => {
-                print(HELP.trim_end());
-                return Ok(None);
-            }
-            Some("version") => {
-                print(concat!("ompi-checkpoint (Skein MPI) ", env!("CARGO_PKG_VERSION")));
-                return Ok(None);
-            }
             Some("stop") => {
                 return Err(error!("--stop is not supported; send mpirun SIGTSTP afterwards"));
             }
             Some("hnp-jobid" | "crdebug" | "attach" | "detach") => {
                 return Err(error!("{word} is not supported; leave it out"));
             }
-            Some(_) => return Err(error!("there is no flag {word}; --help lists them")),
+            _ => {}
+        }
+        match PAGE.flag(&word)? {
+            None => options.name_job(&word)?,
+            Some("--hnp-pid") => options.name_job(&value()?)?,
+            Some("--term") => options.term = true,
+            Some("--status") => options.status = true,
+            Some("-V") => options.status |= value()? != "0",
+            Some("--nowait") => options.nowait = true,
+            Some("--list") => options.list = true,
+            Some("--mca") => options.parameters.push((value()?, value()?)),
+            Some(query) => {
+                PAGE.answer(query);
+                return Ok(None);
+            }
         }
     }
     if options.list && options.term {

@@ -9,6 +9,8 @@
 
 pub mod client;
 #[doc(hidden)]
+pub mod diagnosis;
+#[doc(hidden)]
 pub mod mpirun;
 pub mod name;
 #[doc(hidden)]
@@ -24,8 +26,11 @@ mod appfile;
 mod checkpoint;
 mod cli;
 mod crs;
+mod doors;
 mod errmgr;
+mod info;
 mod iof;
+mod manual;
 mod nodes;
 mod odls;
 mod oob;

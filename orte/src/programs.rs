@@ -4,11 +4,17 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+pub use crate::checkpoint::main as checkpoint;
+pub use crate::diagnosis::ps::main as ps;
+pub use crate::info::main as info;
+
 /// Runs the program that this process is named after; under any other name, `mpirun`.
 pub fn main() -> ExitCode {
     let started_as = std::env::args_os().next().unwrap_or_default();
     match Path::new(&started_as).file_name().and_then(|name| name.to_str()) {
-        Some("ompi-checkpoint") => crate::checkpoint::main(),
+        Some("ompi-checkpoint") => checkpoint(),
+        Some("ompi-ps") => ps(),
+        Some("ompi_info") => info(),
         Some("ompi-restart") => crate::restart::tool::main(),
         Some("opal-restart") => crate::restart::rank::main(),
         Some("orted") => crate::orted::main(),

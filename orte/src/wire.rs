@@ -9,12 +9,13 @@ use opal::help::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::diagnosis::note::Note;
 use crate::name::JobId;
 use crate::nodes::Nodes;
 
 /// The protocol's version. In every version [`Request::Join`] and [`Reply::Refused`] come first and
 /// keep their fields, so that a mismatch can be reported.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The name of the launcher's abstract Unix socket.
 pub const SERVER_VARIABLE: &str = "SKEIN_SERVER";
@@ -39,7 +40,7 @@ pub type Values = BTreeMap<String, Vec<u8>>;
 /// Some ranks, each with all that it has put before the last fence.
 pub type Records = Vec<(u32, Values)>;
 
-/// From a rank to its launcher. Each but the last gets one [`Reply`].
+/// From a rank to its launcher. Each but the last two gets one [`Reply`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Join {
@@ -71,6 +72,7 @@ pub enum Request {
         key: Key,
         rank: u32,
     },
+    Note(Note),
 }
 
 impl Request {

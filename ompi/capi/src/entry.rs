@@ -6,6 +6,8 @@
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use ompi::engine::CallName;
+
 use crate::prelude::*;
 use crate::{args, calls, raise, shortcut};
 
@@ -24,9 +26,32 @@ fn anytime(abi: Abi, name: &'static str, comm: u32, call: &dyn Fn() -> Result<()
     run(abi, name, comm, call)
 }
 
+/// As [`run`], for a call that needs the engine.
+#[inline(always)]
+fn run_entered(
+    abi: Abi,
+    name: CallName,
+    comm: u32,
+    call: impl FnOnce(&mut Mpi) -> Result<()>,
+) -> i32 {
+    run(
+        abi,
+        name,
+        comm,
+        #[inline(always)]
+        || {
+            let mpi = &mut Mpi::enter(abi)?;
+            mpi.begin_call(name);
+            let outcome = call(mpi);
+            mpi.end_call();
+            outcome
+        },
+    )
+}
+
 #[inline(never)]
-fn entered(abi: Abi, name: &'static str, comm: u32, call: &dyn Fn(&mut Mpi) -> Result<()>) -> i32 {
-    run(abi, name, comm, || call(&mut Mpi::enter(abi)?))
+fn entered(abi: Abi, name: CallName, comm: u32, call: &dyn Fn(&mut Mpi) -> Result<()>) -> i32 {
+    run_entered(abi, name, comm, call)
 }
 
 macro_rules! arg {
@@ -79,13 +104,12 @@ macro_rules! entry {
         shared!($name $parameters, |$abi| anytime($abi, $name, $comm, &|| $call));
     };
     ($name:literal $parameters:tt on $comm:expr, entered |$abi:ident, $mpi:ident| $call:expr) => {
-        shared!($name $parameters, |$abi| entered($abi, $name, $comm, &|$mpi| $call));
+        shared!($name $parameters, |$abi| entered($abi, &$name, $comm, &|$mpi| $call));
     };
     ($name:literal $parameters:tt on $comm:expr, hot |$abi:ident, $mpi:ident| $call:expr) => {
-        export!($name $parameters -> i32, |$abi| run($abi, $name, $comm, #[inline(always)] || {
-            let $mpi = &mut Mpi::enter($abi)?;
-            $call
-        }));
+        export!($name $parameters -> i32, |$abi| {
+            run_entered($abi, &$name, $comm, #[inline(always)] |$mpi| $call)
+        });
     };
     ($name:literal ($($p:ident: $t:ty),*) on $comm:expr, after $shortcut:ident
      |$abi:ident, $mpi:ident| $call:expr) => {
@@ -93,8 +117,7 @@ macro_rules! entry {
             #[inline(never)]
             unsafe extern "C" fn general<const MPICH: bool>($($p: $t),*) -> i32 {
                 let $abi = if MPICH { Abi::Mpich } else { Abi::Standard };
-                run($abi, $name, $comm, #[inline(always)] || {
-                    let $mpi = &mut Mpi::enter($abi)?;
+                run_entered($abi, &$name, $comm, #[inline(always)] |$mpi| {
                     // SAFETY: as in `export`.
                     unsafe { $call }
                 })

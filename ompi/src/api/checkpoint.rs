@@ -14,8 +14,18 @@ impl Mpi {
     ///
     /// This and the two below are collective over all ranks. Without a checkpoint directory they do
     /// nothing.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut step: u32 = world.mpi().restore()?.unwrap_or(0);
+    /// while step < 100 {
+    ///     step += 1;
+    ///     world.mpi().checkpoint_poll(&step)?;
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn restore<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let bytes = self.call(|engine| {
+        let bytes = self.call_as(&"MPIX_Checkpoint_restore", |engine| {
             engine.restore(|saved| {
                 let len = saved.len(NAME).ok_or("finds no Rust value in the snapshot")?;
                 let mut bytes = vec![0; len];
@@ -34,11 +44,12 @@ impl Mpi {
         }
         // The other ranks are waiting for this one.
         let bytes = value::encode(state).unwrap_or_else(|error| self.abort(1, error));
-        self.call(|engine| engine.checkpoint(&[(NAME, &bytes)]))
+        self.call_as(&"MPIX_Checkpoint", |engine| engine.checkpoint(&[(NAME, &bytes)]))
     }
 
     /// As [`Mpi::checkpoint`], if one is due or was asked for. Otherwise it costs about a barrier.
     pub fn checkpoint_poll(&self, state: &(impl Serialize + ?Sized)) -> Result<bool> {
-        Ok(self.call(|engine| engine.is_checkpoint_due())? && self.checkpoint(state)?)
+        Ok(self.call_as(&"MPIX_Checkpoint_poll", |engine| engine.is_checkpoint_due())?
+            && self.checkpoint(state)?)
     }
 }

@@ -15,6 +15,14 @@ impl From<u32> for Root {
 }
 
 /// Stands for a collective's buffer whose data is in the other buffer, like `MPI_IN_PLACE`.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let mut sums = [1, 2];
+/// world.allreduce(ompi::InPlace, &mut sums, ompi::Op::Sum)?;
+/// assert_eq!(sums, [world.size(), 2 * world.size()]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct InPlace;
 
@@ -104,16 +112,32 @@ impl Comm<'_> {
     /// Returns once every member has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.call(|engine, comm| engine.barrier(comm))
+        self.call_as(&"MPI_Barrier", |engine, comm| engine.barrier(comm))
     }
 
     /// Copies the root's `data` to every other member's.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut steps = if world.rank() == 0 { 50 } else { 0 };
+    /// world.bcast(&mut steps, 0)?;
+    /// assert_eq!(steps, 50);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn bcast(&self, data: &mut (impl DataMut + ?Sized), root: impl Into<Root>) -> Result<()> {
         let (data, root) = (sink(data), root.into());
-        self.call(|engine, comm| engine.bcast(comm, data, root))
+        self.call_as(&"MPI_Bcast", |engine, comm| engine.bcast(comm, data, root))
     }
 
     /// Collects every member's `send` in the root's `recv`, in rank order.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut ranks = vec![0; world.size() as usize];
+    /// world.gather(&world.rank(), &mut ranks, 0)?;
+    /// assert!(world.rank() != 0 || ranks.into_iter().eq(0..world.size()));
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn gather<T: Element>(
         &self,
         send: impl Input<T>,
@@ -122,7 +146,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
-        self.call(|engine, comm| engine.gather(comm, send, recv, root))
+        self.call_as(&"MPI_Gather", |engine, comm| engine.gather(comm, send, recv, root))
     }
 
     /// A gather in which rank `i` gives `counts[i]` elements.
@@ -135,10 +159,18 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (send.given().0, self.blocks_at_root::<T>(root, sink(recv), counts)?);
-        self.call(|engine, comm| engine.gatherv(comm, send, &recv, root))
+        self.call_as(&"MPI_Gatherv", |engine, comm| engine.gatherv(comm, send, &recv, root))
     }
 
     /// Deals equal blocks of the root's `send` to the members, in rank order.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let (shares, mut own) = (Vec::from_iter(0..world.size()), 0);
+    /// world.scatter(&shares, &mut own, 0)?;
+    /// assert_eq!(own, world.rank());
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn scatter<T: Element>(
         &self,
         send: &(impl Data<Item = T> + ?Sized),
@@ -147,7 +179,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (self.at_root(root, source(send)), recv.given().0);
-        self.call(|engine, comm| engine.scatter(comm, send, recv, root))
+        self.call_as(&"MPI_Scatter", |engine, comm| engine.scatter(comm, send, recv, root))
     }
 
     /// A scatter in which rank `i` gets `counts[i]` elements.
@@ -160,7 +192,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (self.blocks_at_root::<T>(root, source(send), counts)?, recv.given().0);
-        self.call(|engine, comm| engine.scatterv(comm, &send, recv, root))
+        self.call_as(&"MPI_Scatterv", |engine, comm| engine.scatterv(comm, &send, recv, root))
     }
 
     /// Collects every member's `send` in every member's `recv`, in rank order.
@@ -170,10 +202,19 @@ impl Comm<'_> {
         recv: &mut (impl DataMut<Item = T> + ?Sized),
     ) -> Result<()> {
         let (send, recv) = (send.given().0, sink(recv));
-        self.call(|engine, comm| engine.allgather(comm, send, recv))
+        self.call_as(&"MPI_Allgather", |engine, comm| engine.allgather(comm, send, recv))
     }
 
     /// An allgather in which rank `i` gives `counts[i]` elements.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let counts = Vec::from_iter(1..=world.size() as usize);
+    /// let mut all = vec![0; counts.iter().sum()];
+    /// world.allgatherv(&vec![7; world.rank() as usize + 1], &mut all, &counts)?;
+    /// assert!(all.iter().all(|&it| it == 7));
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn allgatherv<T: Element>(
         &self,
         send: impl Input<T>,
@@ -181,17 +222,25 @@ impl Comm<'_> {
         counts: &[usize],
     ) -> Result<()> {
         let (send, recv) = (send.given().0, blocks::<T>(&sink(recv), counts)?);
-        self.call(|engine, comm| engine.allgatherv(comm, send, &recv))
+        self.call_as(&"MPI_Allgatherv", |engine, comm| engine.allgatherv(comm, send, &recv))
     }
 
     /// Makes block `j` of rank `i`'s `send` block `i` of rank `j`'s `recv`.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut senders = vec![0; world.size() as usize];
+    /// world.alltoall(&vec![world.rank(); senders.len()], &mut senders)?;
+    /// assert!(senders.into_iter().eq(0..world.size()));
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn alltoall<T: Element>(
         &self,
         send: impl Input<T>,
         recv: &mut (impl DataMut<Item = T> + ?Sized),
     ) -> Result<()> {
         let (send, recv) = (send.given().0, sink(recv));
-        self.call(|engine, comm| engine.alltoall(comm, send, recv))
+        self.call_as(&"MPI_Alltoall", |engine, comm| engine.alltoall(comm, send, recv))
     }
 
     /// An all-to-all with a count for each block. In place, `send_counts` is ignored.
@@ -204,7 +253,9 @@ impl Comm<'_> {
     ) -> Result<()> {
         let send = send.given().0.map(|send| blocks::<T>(&send, send_counts)).transpose()?;
         let recv = blocks::<T>(&sink(recv), recv_counts)?;
-        self.call(|engine, comm| engine.alltoallv(comm, send.as_deref(), &recv))
+        self.call_as(&"MPI_Alltoallv", |engine, comm| {
+            engine.alltoallv(comm, send.as_deref(), &recv)
+        })
     }
 
     /// Combines the members' `send`, element by element, in the root's `recv`.
@@ -217,10 +268,18 @@ impl Comm<'_> {
     ) -> Result<()> {
         let (root, op) = (root.into(), op.reduction()?);
         let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
-        self.call(|engine, comm| engine.reduce(comm, send, recv, &op, root))
+        self.call_as(&"MPI_Reduce", |engine, comm| engine.reduce(comm, send, recv, &op, root))
     }
 
     /// A reduction whose result every member gets, bit for bit the same.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut last = 0;
+    /// world.allreduce(&world.rank(), &mut last, ompi::Op::Max)?;
+    /// assert_eq!(last, world.size() - 1);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     pub fn allreduce<T: Element>(
         &self,
@@ -229,7 +288,7 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call(|engine, comm| engine.allreduce(comm, send, recv, &op))
+        self.call_as(&"MPI_Allreduce", |engine, comm| engine.allreduce(comm, send, recv, &op))
     }
 
     /// A reduction of whose result rank `i` gets the next `counts[i]` elements. In place, `recv` is
@@ -243,7 +302,9 @@ impl Comm<'_> {
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
         let lens = lens::<T>(counts);
-        self.call(|engine, comm| engine.reduce_scatter(comm, send, recv, &lens, &op))
+        self.call_as(&"MPI_Reduce_scatter", |engine, comm| {
+            engine.reduce_scatter(comm, send, recv, &lens, &op)
+        })
     }
 
     /// [`reduce_scatter`](Self::reduce_scatter) with equal shares.
@@ -254,10 +315,20 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call(|engine, comm| engine.reduce_scatter_block(comm, send, recv, &op))
+        self.call_as(&"MPI_Reduce_scatter_block", |engine, comm| {
+            engine.reduce_scatter_block(comm, send, recv, &op)
+        })
     }
 
     /// Gives rank `i` the reduction over ranks `0..=i`.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut so_far = 0;
+    /// world.scan(&1, &mut so_far, ompi::Op::Sum)?;
+    /// assert_eq!(so_far, world.rank() + 1);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn scan<T: Element>(
         &self,
         send: impl Input<T>,
@@ -265,7 +336,7 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call(|engine, comm| engine.scan(comm, send, recv, &op))
+        self.call_as(&"MPI_Scan", |engine, comm| engine.scan(comm, send, recv, &op))
     }
 
     /// Gives rank `i` the reduction over ranks `0..i`. Rank 0's `recv` is left as it is.
@@ -276,7 +347,7 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call(|engine, comm| engine.exscan(comm, send, recv, &op))
+        self.call_as(&"MPI_Exscan", |engine, comm| engine.exscan(comm, send, recv, &op))
     }
 }
 
@@ -289,6 +360,6 @@ impl Mpi {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (input, inout, op) = (source(input), sink(inout), op.reduction()?);
-        self.call(|engine| engine.reduce_local(input, inout, &op))
+        self.call_as(&"MPI_Reduce_local", |engine| engine.reduce_local(input, inout, &op))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Group, Mpi};
 use crate::Result;
-use crate::engine::{self, Bridge, CommId, Inside};
+use crate::engine::{self, Bridge, CallName, CommId, Inside};
 use crate::group::Likeness;
 use crate::topo::{Cartesian, Graph, Topology};
 
@@ -31,6 +31,15 @@ impl<'mpi> Comm<'mpi> {
     #[inline(always)]
     pub(super) fn call<R>(&self, work: impl FnOnce(&mut Inside, CommId) -> R) -> R {
         self.mpi.call(|engine| work(engine, self.id))
+    }
+
+    #[inline(always)]
+    pub(super) fn call_as<R>(
+        &self,
+        name: CallName,
+        work: impl FnOnce(&mut Inside, CommId) -> R,
+    ) -> R {
+        self.mpi.call_as(name, |engine| work(engine, self.id))
     }
 
     #[inline]
@@ -99,30 +108,44 @@ impl<'mpi> Comm<'mpi> {
 impl Comm<'_> {
     /// A communicator with the same groups and topology, whose messages are apart from this one's.
     pub fn dup(&self) -> Result<Self> {
-        Ok(self.own(self.call(|engine, comm| engine.dup_comm(comm))?))
+        Ok(self.own(self.call_as(&"MPI_Comm_dup", |engine, comm| engine.dup_comm(comm))?))
     }
 
     /// One communicator for each colour, ordered by key and then by rank.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let half = world.split(Some(world.rank() % 2), 0)?.expect("it gave a colour");
+    /// assert_eq!(half.rank(), world.rank() / 2);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
-        Ok(self.call(|engine, comm| engine.split_comm(comm, color, key))?.map(|id| self.own(id)))
+        Ok(self
+            .call_as(&"MPI_Comm_split", |engine, comm| engine.split_comm(comm, color, key))?
+            .map(|id| self.own(id)))
     }
 
     /// One communicator for each set of ranks that can share memory.
     pub fn split_shared(&self, key: i64) -> Result<Option<Self>> {
-        let made = self.call(|engine, comm| engine.split_comm_by_node(comm, true, key))?;
+        let made = self.call_as(&"MPI_Comm_split_type", |engine, comm| {
+            engine.split_comm_by_node(comm, true, key)
+        })?;
         Ok(made.map(|id| self.own(id)))
     }
 
     /// A communicator of `group`.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
-        let made = self.call(|engine, comm| engine.create_comm(comm, &group.members))?;
+        let made = self
+            .call_as(&"MPI_Comm_create", |engine, comm| engine.create_comm(comm, &group.members))?;
         Ok(made.map(|id| self.own(id)))
     }
 
     /// A communicator of `group`, for which only the group's members call.
     pub fn create_group(&self, group: &Group, tag: u32) -> Result<Option<Self>> {
         let tag = checked(tag)?;
-        let made = self.call(|engine, comm| engine.create_comm_among(comm, &group.members, tag))?;
+        let made = self.call_as(&"MPI_Comm_create_group", |engine, comm| {
+            engine.create_comm_among(comm, &group.members, tag)
+        })?;
         Ok(made.map(|id| self.own(id)))
     }
 
@@ -136,31 +159,40 @@ impl Comm<'_> {
         tag: u32,
     ) -> Result<Self> {
         let bridge = checked(tag).map(|tag| Bridge { comm: bridge.id, leader: remote_leader, tag });
-        Ok(self.own(self.call(|engine, comm| engine.create_intercomm(comm, leader, bridge))?))
+        Ok(self.own(self.call_as(&"MPI_Intercomm_create", |engine, comm| {
+            engine.create_intercomm(comm, leader, bridge)
+        })?))
     }
 
     /// Both groups of an intercommunicator as one. The group that says `high` comes second.
     pub fn merge(&self, high: bool) -> Result<Self> {
-        Ok(self.own(self.call(|engine, comm| engine.merge_intercomm(comm, high))?))
+        Ok(self.own(
+            self.call_as(&"MPI_Intercomm_merge", |engine, comm| {
+                engine.merge_intercomm(comm, high)
+            })?,
+        ))
     }
 
     /// A communicator of the first ranks, laid out on `grid`.
     pub fn create_cartesian(&self, grid: &Cartesian) -> Result<Option<Self>> {
-        self.create_topology(Topology::Cartesian(grid.clone()))
+        self.create_topology(&"MPI_Cart_create", Topology::Cartesian(grid.clone()))
     }
 
     /// A communicator of the first ranks, laid out on `graph`.
     pub fn create_graph(&self, graph: &Graph) -> Result<Option<Self>> {
-        self.create_topology(Topology::Graph(graph.clone()))
+        self.create_topology(&"MPI_Graph_create", Topology::Graph(graph.clone()))
     }
 
     /// The slice of a Cartesian communicator through this rank, along the axes to `keep`.
     pub fn slice(&self, keep: &[bool]) -> Result<Self> {
-        Ok(self.own(self.call(|engine, comm| engine.slice_cartesian(comm, keep))?))
+        Ok(self
+            .own(self.call_as(&"MPI_Cart_sub", |engine, comm| engine.slice_cartesian(comm, keep))?))
     }
 
-    fn create_topology(&self, topology: Topology) -> Result<Option<Self>> {
-        Ok(self.call(|engine, comm| engine.create_topology(comm, topology))?.map(|id| self.own(id)))
+    fn create_topology(&self, name: CallName, topology: Topology) -> Result<Option<Self>> {
+        Ok(self
+            .call_as(name, |engine, comm| engine.create_topology(comm, topology))?
+            .map(|id| self.own(id)))
     }
 }
 

@@ -6,9 +6,10 @@ use opal::buffer::Buffer;
 
 use super::Element;
 use super::sealed::Sealed;
+use crate::diagnosis::{forget_bytes, program_buffer};
 use crate::{Error, ErrorClass, Result};
 
-/// Elements to send: one [`Element`], a slice, array or `Vec` of them, or a [`View`](crate::View).
+/// Elements to send: one [`Element`](trait@Element), a slice, array or `Vec` of them, or a [`View`](crate::View).
 pub trait Data: Sealed {
     /// The type of the elements.
     type Item: Element;
@@ -84,7 +85,7 @@ impl<T: Element> Place<T> {
         let (datatype, count) = selection.unwrap_or_else(|| (T::datatype(), items.len()));
         // SAFETY: a view has checked its bounds and size, any bytes make valid elements, and the
         // maker of a place keeps the memory for the engine.
-        Self { items, buffer: unsafe { Buffer::typed(items.cast(), count, datatype) } }
+        Self { items, buffer: unsafe { program_buffer(items.cast(), count, datatype) } }
     }
 }
 
@@ -102,12 +103,23 @@ pub(super) fn sink(data: &mut (impl DataMut + ?Sized)) -> Buffer {
 
 /// The bytes that a send of `data` would carry.
 pub fn pack(data: &(impl Data + ?Sized)) -> Vec<u8> {
-    source(data).to_vec()
+    let buffer = source(data);
+    forget_bytes();
+    buffer.to_vec()
 }
 
 /// Fills `data` from the start of `bytes`, which [`pack`] made, and returns the bytes left over.
+///
+/// ```
+/// let mut pair = [0u16; 2];
+/// let bytes = ompi::pack(&[1u16, 2, 3]);
+/// assert_eq!(ompi::unpack(&bytes, &mut pair)?.len(), 2);
+/// assert_eq!(pair, [1, 2]);
+/// # Ok::<(), ompi::Error>(())
+/// ```
 pub fn unpack<'a>(bytes: &'a [u8], data: &mut (impl DataMut + ?Sized)) -> Result<&'a [u8]> {
     let buffer = sink(data);
+    forget_bytes();
     let Some((used, rest)) = bytes.split_at_checked(buffer.len()) else {
         let why = format!("the data takes {} bytes, but {} are given", buffer.len(), bytes.len());
         return Err(Error::new(ErrorClass::Truncate, why));

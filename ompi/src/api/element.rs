@@ -3,7 +3,7 @@
 use opal::datatype::{Datatype, Primitive};
 
 /// A type that messages are made of: an integer, a float, a [`Located`] value, or a struct that
-/// [`element!`](crate::element) has been applied to.
+/// [derives it](derive@crate::Element).
 ///
 /// `bool`, `char` and enums are not elements, because any bytes may arrive:
 ///
@@ -15,13 +15,21 @@ use opal::datatype::{Datatype, Primitive};
 ///
 /// # Safety
 /// Every bit pattern must be a valid value, and the type's description must cover its fields and
-/// no padding. Implement it only with [`element!`](crate::element), which checks both.
+/// no padding. Implement it only with the derive or [`element!`](crate::element), which check both.
 pub unsafe trait Element: Copy + Send + Sync + 'static {
     #[doc(hidden)]
     fn datatype() -> &'static Datatype;
 }
 
 /// A value and where it came from, for [`Op::MinLoc`](crate::Op) and [`Op::MaxLoc`](crate::Op).
+///
+/// ```
+/// # ompi::run(|world| {
+/// let mut best = ompi::Located { value: 0.5, index: world.rank() as i32 };
+/// world.allreduce(ompi::InPlace, &mut best, ompi::Op::MinLoc)?;
+/// assert_eq!(best.index, 0);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
 pub struct Located<T> {
@@ -52,16 +60,16 @@ primitives!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128, usize: ULong);
 primitives!(Located<i16>: ShortInt, Located<i32>: TwoInt, Located<i64>: LongInt);
 primitives!(Located<f32>: FloatInt, Located<f64>: DoubleInt);
 
-/// Makes a `Copy` struct an [`Element`], given the names of all its fields. Each must be an element
-/// or an array of them. Padding is not sent.
+/// As [`derive(Element)`](derive@crate::Element), given the names of all of a struct's fields. It
+/// also serves for an instance of a generic struct.
 ///
 /// ```
 /// #[derive(Clone, Copy)]
-/// struct Particle {
-///     position: [f64; 3],
+/// struct Particle<T> {
+///     position: [T; 3],
 ///     kind: u8,
 /// }
-/// ompi::element!(Particle { position, kind });
+/// ompi::element!(Particle<f64> { position, kind });
 ///
 /// assert_eq!(ompi::pack(&Particle { position: [0.0; 3], kind: 1 }).len(), 25);
 /// ```
@@ -103,8 +111,13 @@ macro_rules! element {
 }
 
 /// An element, or arrays of one to any depth.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a field of an `ompi::Element`",
+    note = "any bytes may arrive, so use numbers, other elements and arrays of them; `send_value` sends anything else"
+)]
 pub trait Field: sealed::Flat {}
 
+#[diagnostic::do_not_recommend]
 impl<T: sealed::Flat> Field for T {}
 
 mod sealed {

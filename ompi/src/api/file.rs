@@ -9,7 +9,7 @@ use opal::buffer::Buffer;
 
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Datatype, Element, Mpi, Request, Stable, StableMut, Status};
-use crate::engine::{Inside, RequestId};
+use crate::engine::{CallName, Inside, RequestId};
 use crate::info::Info;
 use crate::io::Direction::{self, Read, Write};
 use crate::io::{self, Access, Start, Whence};
@@ -76,8 +76,9 @@ impl FileOptions {
     /// Opens the file on every rank of `comm`, or on none.
     pub fn open<'mpi>(&self, comm: &Comm<'mpi>, path: impl AsRef<Path>) -> Result<File<'mpi>> {
         let name = path.as_ref().as_os_str().as_bytes();
-        let file = comm
-            .call(|engine, comm| io::File::open(engine, comm, name, Ok(self.mode), &self.hints))?;
+        let file = comm.call_as(&"MPI_File_open", |engine, comm| {
+            io::File::open(engine, comm, name, Ok(self.mode), &self.hints)
+        })?;
         Ok(File { mpi: comm.mpi(), file, is_closed: false })
     }
 }
@@ -145,13 +146,13 @@ impl<'mpi> File<'mpi> {
         data: &mut (impl DataMut + ?Sized),
     ) -> Result<Status> {
         let access = access(Read, at.into(), sink(data));
-        self.mpi.call(|engine| self.file.access(engine, access)).map(Status)
+        self.mpi.call_as(&"MPI_File_read", |engine| self.file.access(engine, access)).map(Status)
     }
 
     /// Writes `data`.
     pub fn write(&self, at: impl Into<Position>, data: &(impl Data + ?Sized)) -> Result<()> {
         let access = access(Write, at.into(), source(data));
-        self.mpi.call(|engine| self.file.access(engine, access)).map(drop)
+        self.mpi.call_as(&"MPI_File_write", |engine| self.file.access(engine, access)).map(drop)
     }
 
     /// Starts a [`read`](Self::read). Only the request's `wait` reports a failure of the disk.
@@ -161,20 +162,22 @@ impl<'mpi> File<'mpi> {
         data: B,
     ) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(self.mpi, data, |engine, data| self.file.start(engine, access(Read, at, data)))
+        Request::new(&"MPI_File_iread", self.mpi, data, |engine, data| {
+            self.file.start(engine, access(Read, at, data))
+        })
     }
 
     /// Starts a [`write`](Self::write). Only the request's `wait` reports a failure of the disk.
     pub fn iwrite<B: Stable>(&self, at: impl Into<Position>, data: B) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(self.mpi, data, |engine, data| {
+        Request::new(&"MPI_File_iwrite", self.mpi, data, |engine, data| {
             self.file.start(engine, access(Write, at, data))
         })
     }
 
     /// Its length in bytes.
     pub fn size(&self) -> Result<u64> {
-        self.mpi.call(|engine| self.file.size(engine))
+        self.mpi.call_as(&"MPI_File_get_size", |engine| self.file.size(engine))
     }
 
     /// This rank's pointer.
@@ -184,13 +187,14 @@ impl<'mpi> File<'mpi> {
 
     /// The shared pointer.
     pub fn shared_position(&self) -> u64 {
-        self.mpi.call(|engine| self.file.shared_position(engine))
+        self.mpi
+            .call_as(&"MPI_File_get_position_shared", |engine| self.file.shared_position(engine))
     }
 
     /// Moves this rank's pointer, in elements of the view.
     pub fn seek(&self, to: SeekFrom) -> Result<()> {
         let (offset, whence) = self.target(to)?;
-        self.mpi.call(|engine| self.file.seek(engine, offset, whence))
+        self.mpi.call_as(&"MPI_File_seek", |engine| self.file.seek(engine, offset, whence))
     }
 
     /// Whether accesses that overlap exclude each other.
@@ -223,7 +227,7 @@ impl<'mpi> File<'mpi> {
         let view = self.checked("the displacement", displacement).and_then(|displacement| {
             Ok((Some(displacement), io::View::new(T::datatype(), &pattern.pattern)?))
         });
-        self.mpi.call(|engine| self.file.set_view(engine, view))
+        self.mpi.call_as(&"MPI_File_set_view", |engine| self.file.set_view(engine, view))
     }
 
     /// As [`read`](Self::read), with the ranks' small pieces gathered into large ones. At
@@ -233,12 +237,12 @@ impl<'mpi> File<'mpi> {
         at: impl Into<Position>,
         data: &mut (impl DataMut + ?Sized),
     ) -> Result<Status> {
-        self.access_all(access(Read, at.into(), sink(data)))
+        self.access_all(&"MPI_File_read_all", access(Read, at.into(), sink(data)))
     }
 
     /// As [`read_all`](Self::read_all), to write.
     pub fn write_all(&self, at: impl Into<Position>, data: &(impl Data + ?Sized)) -> Result<()> {
-        self.access_all(access(Write, at.into(), source(data))).map(drop)
+        self.access_all(&"MPI_File_write_all", access(Write, at.into(), source(data))).map(drop)
     }
 
     /// Starts a [`read_all`](Self::read_all), which may not be at [`Position::Shared`].
@@ -248,7 +252,9 @@ impl<'mpi> File<'mpi> {
         data: B,
     ) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(self.mpi, data, |engine, data| self.start_all(engine, access(Read, at, data)))
+        Request::new(&"MPI_File_iread_all", self.mpi, data, |engine, data| {
+            self.start_all(engine, access(Read, at, data))
+        })
     }
 
     /// Starts a [`write_all`](Self::write_all), which may not be at [`Position::Shared`].
@@ -258,44 +264,52 @@ impl<'mpi> File<'mpi> {
         data: B,
     ) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(self.mpi, data, |engine, data| self.start_all(engine, access(Write, at, data)))
+        Request::new(&"MPI_File_iwrite_all", self.mpi, data, |engine, data| {
+            self.start_all(engine, access(Write, at, data))
+        })
     }
 
     /// Moves the shared pointer, in elements of the view.
     pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
-        self.mpi.call(|engine| self.file.seek_shared(engine, self.target(to)))
+        self.mpi.call_as(&"MPI_File_seek_shared", |engine| {
+            self.file.seek_shared(engine, self.target(to))
+        })
     }
 
     /// Cuts or extends it to this many bytes.
     pub fn set_size(&self, size: u64) -> Result<()> {
-        self.mpi.call(|engine| self.file.set_size(engine, self.checked("the size", size)))
+        self.mpi.call_as(&"MPI_File_set_size", |engine| {
+            self.file.set_size(engine, self.checked("the size", size))
+        })
     }
 
     /// Reserves room for its first `size` bytes, and extends it if need be.
     pub fn preallocate(&self, size: u64) -> Result<()> {
-        self.mpi.call(|engine| self.file.preallocate(engine, self.checked("the size", size)))
+        self.mpi.call_as(&"MPI_File_preallocate", |engine| {
+            self.file.preallocate(engine, self.checked("the size", size))
+        })
     }
 
     /// Sets whether accesses that overlap exclude each other.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
-        self.mpi.call(|engine| self.file.set_atomic(engine, atomic))
+        self.mpi.call_as(&"MPI_File_set_atomicity", |engine| self.file.set_atomic(engine, atomic))
     }
 
     /// Puts every rank's completed writes on the device, where all ranks then see them.
     pub fn sync(&self) -> Result<()> {
-        self.mpi.call(|engine| self.file.sync(engine))
+        self.mpi.call_as(&"MPI_File_sync", |engine| self.file.sync(engine))
     }
 
     /// Closes it, once every rank's reads and writes are over.
     pub fn close(mut self) -> Result<()> {
         self.is_closed = true;
-        self.mpi.call(|engine| self.file.close(engine))
+        self.mpi.call_as(&"MPI_File_close", |engine| self.file.close(engine))
     }
 
-    fn access_all(&self, access: Access) -> Result<Status> {
+    fn access_all(&self, name: CallName, access: Access) -> Result<Status> {
         let is_ordered = access.start == Start::Shared;
         let form = if is_ordered { io::File::access_ordered } else { io::File::access_all };
-        self.mpi.call(|engine| form(&self.file, engine, Ok(access))).map(Status)
+        self.mpi.call_as(name, |engine| form(&self.file, engine, Ok(access))).map(Status)
     }
 
     fn start_all(&self, engine: &mut Inside, access: Access) -> Result<RequestId> {
@@ -312,7 +326,7 @@ impl Drop for File<'_> {
     fn drop(&mut self) {
         // A collective close would hang a rank that leaves through `?`.
         if !self.is_closed {
-            self.mpi.call(|engine| self.file.abandon(engine));
+            self.mpi.call_as(&"MPI_File_close", |engine| self.file.abandon(engine));
         }
     }
 }

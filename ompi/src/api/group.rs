@@ -6,6 +6,14 @@ use crate::Result;
 use crate::group::{self, Likeness};
 
 /// An ordered set of processes.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let others = world.group().exclude([0])?;
+/// assert_eq!(others.rank(), world.rank().checked_sub(1));
+/// assert_eq!(world.create(&others)?.is_some(), world.rank() != 0);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug)]
 pub struct Group {
     pub(super) members: group::Group,

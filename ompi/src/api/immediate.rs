@@ -7,7 +7,7 @@ use super::{
 };
 use crate::Result;
 use crate::engine::Deferred::Immediate;
-use crate::engine::{CommId, Inside, RequestId, Root};
+use crate::engine::{CallName, CommId, Inside, RequestId, Root};
 
 /// Each starts the collective whose name lacks the `i`, and counts in the same order. Its request
 /// gives the buffers back, as `(send, recv)` if there are two. An operation must borrow nothing.
@@ -37,21 +37,22 @@ impl<'mpi> Comm<'mpi> {
     #[inline]
     fn begin<B: Held<Items = ()>>(
         &self,
+        name: CallName,
         held: B,
         start: impl FnOnce(&mut Inside, CommId) -> Result<RequestId>,
     ) -> Result<Request<'mpi, B>> {
-        Ok(Request::holding(self.mpi(), self.call(start)?, (), held))
+        Ok(Request::holding(self.mpi(), self.call_as(name, start)?, (), held))
     }
 
     /// Starts a [`barrier`](Self::barrier).
     pub fn ibarrier(&self) -> Result<Request<'mpi, ()>> {
-        self.begin((), |engine, comm| engine.barrier_as(Immediate, comm))
+        self.begin(&"MPI_Ibarrier", (), |engine, comm| engine.barrier_as(Immediate, comm))
     }
 
     /// Starts a [`bcast`](Self::bcast).
     pub fn ibcast<B: StableMut>(&self, data: B, root: impl Into<Root>) -> Result<Request<'mpi, B>> {
         let root = root.into();
-        Request::new(self.mpi(), data, |engine, data| {
+        Request::new(&"MPI_Ibcast", self.mpi(), data, |engine, data| {
             engine.bcast_as(Immediate, self.id, data, root)
         })
     }
@@ -65,7 +66,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let root = root.into();
         let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Igather", (send, recv), |engine, comm| {
             engine.gather_as(Immediate, comm, input, output, root)
         })
     }
@@ -81,7 +82,7 @@ impl<'mpi> Comm<'mpi> {
         let root = root.into();
         let input = unless_in_place(&mut send);
         let output = self.blocks_at_root::<T>(root, recv.place().buffer, counts)?;
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Igatherv", (send, recv), |engine, comm| {
             engine.gatherv_as(Immediate, comm, input, &output, root)
         })
     }
@@ -95,7 +96,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let root = root.into();
         let (input, output) = (self.at_root(root, send.place().buffer), unless_in_place(&mut recv));
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Iscatter", (send, recv), |engine, comm| {
             engine.scatter_as(Immediate, comm, input, output, root)
         })
     }
@@ -111,7 +112,7 @@ impl<'mpi> Comm<'mpi> {
         let root = root.into();
         let input = self.blocks_at_root::<T>(root, send.place().buffer, counts)?;
         let output = unless_in_place(&mut recv);
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Iscatterv", (send, recv), |engine, comm| {
             engine.scatterv_as(Immediate, comm, &input, output, root)
         })
     }
@@ -123,7 +124,9 @@ impl<'mpi> Comm<'mpi> {
         mut recv: R,
     ) -> Result<Request<'mpi, (S, R)>> {
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin((send, recv), |engine, comm| engine.allgather_as(Immediate, comm, input, output))
+        self.begin(&"MPI_Iallgather", (send, recv), |engine, comm| {
+            engine.allgather_as(Immediate, comm, input, output)
+        })
     }
 
     /// Starts an [`allgatherv`](Self::allgatherv).
@@ -135,7 +138,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let (input, output) =
             (unless_in_place(&mut send), blocks::<T>(&recv.place().buffer, counts)?);
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Iallgatherv", (send, recv), |engine, comm| {
             engine.allgatherv_as(Immediate, comm, input, &output)
         })
     }
@@ -147,7 +150,9 @@ impl<'mpi> Comm<'mpi> {
         mut recv: R,
     ) -> Result<Request<'mpi, (S, R)>> {
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin((send, recv), |engine, comm| engine.alltoall_as(Immediate, comm, input, output))
+        self.begin(&"MPI_Ialltoall", (send, recv), |engine, comm| {
+            engine.alltoall_as(Immediate, comm, input, output)
+        })
     }
 
     /// Starts an [`alltoallv`](Self::alltoallv).
@@ -161,7 +166,7 @@ impl<'mpi> Comm<'mpi> {
         let input =
             unless_in_place(&mut send).map(|send| blocks::<T>(&send, send_counts)).transpose()?;
         let output = blocks::<T>(&recv.place().buffer, recv_counts)?;
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Ialltoallv", (send, recv), |engine, comm| {
             engine.alltoallv_as(Immediate, comm, input.as_deref(), &output)
         })
     }
@@ -176,7 +181,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let (root, op) = (root.into(), op.reduction()?);
         let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Ireduce", (send, recv), |engine, comm| {
             engine.reduce_as(Immediate, comm, input, output, &op, root)
         })
     }
@@ -190,7 +195,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Iallreduce", (send, recv), |engine, comm| {
             engine.allreduce_as(Immediate, comm, input, output, &op)
         })
     }
@@ -205,7 +210,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let (lens, op) = (lens::<T>(counts), op.reduction()?);
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Ireduce_scatter", (send, recv), |engine, comm| {
             engine.reduce_scatter_as(Immediate, comm, input, output, &lens, &op)
         })
     }
@@ -219,7 +224,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Ireduce_scatter_block", (send, recv), |engine, comm| {
             engine.reduce_scatter_block_as(Immediate, comm, input, output, &op)
         })
     }
@@ -233,7 +238,9 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin((send, recv), |engine, comm| engine.scan_as(Immediate, comm, input, output, &op))
+        self.begin(&"MPI_Iscan", (send, recv), |engine, comm| {
+            engine.scan_as(Immediate, comm, input, output, &op)
+        })
     }
 
     /// Starts an [`exscan`](Self::exscan).
@@ -245,7 +252,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin((send, recv), |engine, comm| {
+        self.begin(&"MPI_Iexscan", (send, recv), |engine, comm| {
             engine.exscan_as(Immediate, comm, input, output, &op)
         })
     }

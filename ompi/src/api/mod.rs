@@ -34,6 +34,43 @@ pub use file::{File, FileOptions, Position};
 pub use group::Group;
 pub use held::{Held, StableInput, StableOutput};
 pub use mpi::{Mpi, init, run, wtick, wtime};
+/// Makes a `Copy` struct an [`Element`](trait@Element). Each field must be an element, or an array of
+/// them. Padding is not sent.
+///
+/// ```
+/// #[derive(Clone, Copy, Default, ompi::Element)]
+/// struct Particle {
+///     position: [f64; 3],
+///     kind: u8,
+/// }
+///
+/// # ompi::run(|world| {
+/// let mut particles = [Particle::default(); 8];
+/// particles[7].kind = world.rank() as u8 + 1;
+/// world.bcast(&mut particles, 0)?;
+/// assert_eq!(particles[7].kind, 1);
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// Any bytes may arrive, so a field cannot have invalid bit patterns, or be an address:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, ompi::Element)]
+/// struct Flagged { id: u32, alive: bool }
+/// ```
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, ompi::Element)]
+/// struct Named(u32, &'static str);
+/// ```
+///
+/// ```compile_fail
+/// #[derive(Clone, Copy, ompi::Element)]
+/// enum Kind { Ion, Electron }
+/// ```
+///
+/// For a generic struct, apply [`element!`](crate::element) to each instance that is sent.
+pub use ompi_derive::Element;
 pub use op::{Op, Operation, UserOp};
 pub use point_to_point::{Mode, Sender};
 pub use probe::Message;

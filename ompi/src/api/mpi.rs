@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Comm;
-use crate::engine::{Attachment, CommId, Engine, Holder, Inside};
+use crate::engine::{Attachment, CallName, CommId, Engine, Holder, Inside};
 use crate::{Error, ErrorClass, Result};
 
 /// The status with which Rust ends a program that panics.
@@ -31,6 +31,15 @@ unsafe impl Send for Mpi {}
 ///
 /// A rank that returns early drops its [`Mpi`], and so waits for ranks that may be waiting for it.
 /// [`run`] ends the job instead.
+///
+/// ```
+/// let mpi = ompi::init()?;
+/// let start = ompi::wtime();
+/// mpi.world().barrier()?;
+/// println!("{} waited for {} s", mpi.processor_name(), ompi::wtime() - start);
+/// mpi.finalize()?;
+/// # Ok::<(), ompi::Error>(())
+/// ```
 pub fn init() -> Result<Mpi> {
     static STARTED: AtomicBool = AtomicBool::new(false);
     if STARTED.swap(true, Ordering::Relaxed) {
@@ -45,6 +54,12 @@ pub fn init() -> Result<Mpi> {
 /// Starts MPI, runs `program` with the communicator of all ranks, and finalizes.
 ///
 /// If `program` fails on any rank, the whole job ends with status 1 and that error's text.
+///
+/// ```
+/// let size = ompi::run(|world| Ok(world.size()))?;
+/// assert!(size >= 1);
+/// # Ok::<(), ompi::Error>(())
+/// ```
 pub fn run<T>(program: impl FnOnce(&Comm) -> Result<T, Box<dyn std::error::Error>>) -> Result<T> {
     let mpi = init()?;
     let value = program(&mpi.world()).unwrap_or_else(|error| mpi.abort(1, error));
@@ -98,6 +113,20 @@ impl Mpi {
         std::mem::forget(unwinding);
         self.in_call.set(false);
         result
+    }
+
+    /// As [`Mpi::call`], for what may communicate or wait. Reports give it this name.
+    #[inline(always)]
+    pub(super) fn call_as<R>(&self, name: CallName, work: impl FnOnce(&mut Inside) -> R) -> R {
+        self.call(
+            #[inline(always)]
+            |engine| {
+                engine.begin_call(name);
+                let result = work(engine);
+                engine.end_call();
+                result
+            },
+        )
     }
 }
 

@@ -81,6 +81,15 @@ impl<T: Element> Operation<T> for Op {
 ///     ompi::UserOp::ordered(|a: u32, _| world.barrier().map_or(0, |()| a));
 /// }
 /// ```
+///
+/// ```
+/// # ompi::run(|world| {
+/// let mut longest = -3i32;
+/// let by_size = ompi::UserOp::commutative(|a: i32, b| if a.abs() > b.abs() { a } else { b });
+/// world.allreduce(ompi::InPlace, &mut longest, by_size)?;
+/// assert_eq!(longest, -3);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct UserOp<F> {
     function: F,

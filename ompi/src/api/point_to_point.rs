@@ -3,7 +3,7 @@
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Persistent, Request, Stable, StableMut, Status};
 use crate::Result;
-use crate::engine::{self, Peer, Tag};
+use crate::engine::{self, CallName, Peer, Tag};
 
 impl From<u32> for Peer {
     #[inline(always)]
@@ -28,6 +28,13 @@ impl From<u32> for Tag {
 }
 
 /// When a send may complete.
+///
+/// ```
+/// # ompi::run(|world| {
+/// world.mode(ompi::Mode::Buffered).send(&vec![1u8; 1 << 20], world.rank(), 0)?;
+/// assert_eq!(world.recv_vec::<u8>(world.rank(), 0)?.0.len(), 1 << 20);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
@@ -47,11 +54,22 @@ pub struct Sender<'comm, 'mpi> {
 }
 
 impl<'mpi> Sender<'_, 'mpi> {
+    #[inline(always)]
+    fn name(self, [standard, synchronous, buffered]: [CallName; 3]) -> CallName {
+        match self.mode {
+            engine::Mode::Standard => standard,
+            engine::Mode::Synchronous => synchronous,
+            engine::Mode::Buffered => buffered,
+        }
+    }
+
     /// As [`Comm::send`].
     #[inline]
     pub fn send(self, data: &(impl Data + ?Sized), to: impl Into<Peer>, tag: u32) -> Result<()> {
         let (data, to) = (source(data), to.into());
-        self.comm.call(|engine, comm| engine.send(comm, to, Tag::Is(tag), data, self.mode))
+        self.comm.call_as(self.name([&"MPI_Send", &"MPI_Ssend", &"MPI_Bsend"]), |engine, comm| {
+            engine.send(comm, to, Tag::Is(tag), data, self.mode)
+        })
     }
 
     /// As [`Comm::isend`].
@@ -63,9 +81,12 @@ impl<'mpi> Sender<'_, 'mpi> {
         tag: u32,
     ) -> Result<Request<'mpi, B>> {
         let to = to.into();
-        Request::new(self.comm.mpi(), data, |engine, data| {
-            engine.isend(self.comm.id, to, Tag::Is(tag), data, self.mode)
-        })
+        Request::new(
+            self.name([&"MPI_Isend", &"MPI_Issend", &"MPI_Ibsend"]),
+            self.comm.mpi(),
+            data,
+            |engine, data| engine.isend(self.comm.id, to, Tag::Is(tag), data, self.mode),
+        )
     }
 
     /// As [`Comm::send_init`].
@@ -76,9 +97,12 @@ impl<'mpi> Sender<'_, 'mpi> {
         tag: u32,
     ) -> Result<Persistent<'mpi, B>> {
         let to = to.into();
-        Request::new(self.comm.mpi(), data, |engine, data| {
-            engine.send_init(self.comm.id, to, Tag::Is(tag), data, self.mode)
-        })
+        Request::new(
+            self.name([&"MPI_Send_init", &"MPI_Ssend_init", &"MPI_Bsend_init"]),
+            self.comm.mpi(),
+            data,
+            |engine, data| engine.send_init(self.comm.id, to, Tag::Is(tag), data, self.mode),
+        )
         .map(Persistent)
     }
 }
@@ -123,6 +147,17 @@ impl<'mpi> Comm<'mpi> {
     }
 
     /// Receives into the start of `data`. A longer message is an error.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut text = [0u8; 5];
+    /// match world.rank() {
+    ///     0 if world.size() > 1 => world.send(b"hello", 1, 7)?,
+    ///     1 => assert_eq!(world.recv(&mut text, 0, 7)?.count::<u8>(), Some(5)),
+    ///     _ => {}
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[inline]
     pub fn recv(
         &self,
@@ -131,7 +166,9 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Status> {
         let (data, from, tag) = (sink(data), from.into(), tag.into());
-        Status::checked(self.call(|engine, comm| engine.recv(comm, from, tag, data))?)
+        Status::checked(
+            self.call_as(&"MPI_Recv", |engine, comm| engine.recv(comm, from, tag, data))?,
+        )
     }
 
     /// Starts a receive.
@@ -143,7 +180,9 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Request<'mpi, B>> {
         let (from, tag) = (from.into(), tag.into());
-        Request::new(self.mpi(), data, |engine, data| engine.irecv(self.id, from, tag, data))
+        Request::new(&"MPI_Irecv", self.mpi(), data, |engine, data| {
+            engine.irecv(self.id, from, tag, data)
+        })
     }
 
     /// Prepares a receive that can be started many times.
@@ -154,11 +193,22 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Persistent<'mpi, B>> {
         let (from, tag) = (from.into(), tag.into());
-        Request::new(self.mpi(), data, |engine, data| engine.recv_init(self.id, from, tag, data))
-            .map(Persistent)
+        Request::new(&"MPI_Recv_init", self.mpi(), data, |engine, data| {
+            engine.recv_init(self.id, from, tag, data)
+        })
+        .map(Persistent)
     }
 
     /// Sends and receives at once, so that a ring of ranks cannot deadlock.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let (rank, size) = (world.rank(), world.size());
+    /// let (left, mut theirs) = ((rank + size - 1) % size, 0);
+    /// world.sendrecv(&rank, (rank + 1) % size, 0, &mut theirs, left, 0)?;
+    /// assert_eq!(theirs, left);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn sendrecv(
         &self,
         send: &(impl Data + ?Sized),
@@ -170,11 +220,9 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Status> {
         let (send, to, send_tag) = (source(send), to.into(), Tag::Is(send_tag));
         let (recv, from, recv_tag) = (sink(recv), from.into(), recv_tag.into());
-        Status::checked(
-            self.call(|engine, comm| {
-                engine.sendrecv(comm, to, send_tag, send, from, recv_tag, recv)
-            })?,
-        )
+        Status::checked(self.call_as(&"MPI_Sendrecv", |engine, comm| {
+            engine.sendrecv(comm, to, send_tag, send, from, recv_tag, recv)
+        })?)
     }
 
     /// Sends `data`, and receives into it.
@@ -188,7 +236,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Status> {
         let (data, to, send_tag) = (sink(data), to.into(), Tag::Is(send_tag));
         let (from, recv_tag) = (from.into(), recv_tag.into());
-        Status::checked(self.call(|engine, comm| {
+        Status::checked(self.call_as(&"MPI_Sendrecv_replace", |engine, comm| {
             engine.sendrecv_replace(comm, data, to, send_tag, from, recv_tag)
         })?)
     }

@@ -10,6 +10,16 @@ use crate::engine::{self, MessageId, Peer, Tag};
 use crate::{Error, ErrorClass, Result};
 
 /// A message that a matched probe has set aside. Dropping it discards the message.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let sending = world.isend(vec![1.5f32; 3], world.rank(), 9)?;
+/// let message = world.mprobe(world.rank(), ompi::Tag::Any)?;
+/// assert_eq!(message.status().tag(), Some(9));
+/// assert_eq!(message.recv_vec::<f32>()?.0, [1.5; 3]);
+/// sending.wait()?;
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 #[must_use = "a dropped message is discarded"]
 pub struct Message<'mpi> {
@@ -22,19 +32,20 @@ impl<'mpi> Comm<'mpi> {
     /// Waits for a message that such a receive would get, and leaves it there.
     pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
         let (from, tag) = (from.into(), tag.into());
-        self.call(|engine, comm| engine.probe(comm, from, tag)).map(Status)
+        self.call_as(&"MPI_Probe", |engine, comm| engine.probe(comm, from, tag)).map(Status)
     }
 
     /// As [`probe`](Self::probe), without waiting.
     pub fn iprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         let (from, tag) = (from.into(), tag.into());
-        Ok(self.call(|engine, comm| engine.iprobe(comm, from, tag))?.map(Status))
+        Ok(self.call_as(&"MPI_Iprobe", |engine, comm| engine.iprobe(comm, from, tag))?.map(Status))
     }
 
     /// Waits for a message, and sets it aside so that no other receive gets it.
     pub fn mprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Message<'mpi>> {
         let (from, tag) = (from.into(), tag.into());
-        Ok(self.message(self.call(|engine, comm| engine.mprobe(comm, from, tag))?))
+        Ok(self
+            .message(self.call_as(&"MPI_Mprobe", |engine, comm| engine.mprobe(comm, from, tag))?))
     }
 
     /// As [`mprobe`](Self::mprobe), without waiting.
@@ -44,7 +55,7 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Option<Message<'mpi>>> {
         let (from, tag) = (from.into(), tag.into());
-        let found = self.call(|engine, comm| engine.improbe(comm, from, tag))?;
+        let found = self.call_as(&"MPI_Improbe", |engine, comm| engine.improbe(comm, from, tag))?;
         Ok(found.map(|found| self.message(found)))
     }
 
@@ -77,7 +88,9 @@ impl<'mpi> Message<'mpi> {
     /// As [`Comm::irecv`].
     pub fn irecv<B: StableMut>(self, data: B) -> Result<Request<'mpi, B>> {
         let message = ManuallyDrop::new(self);
-        Request::new(message.mpi, data, |engine, data| engine.imrecv(message.id, data))
+        Request::new(&"MPI_Imrecv", message.mpi, data, |engine, data| {
+            engine.imrecv(message.id, data)
+        })
     }
 
     /// As [`Comm::recv_vec`].
@@ -93,7 +106,9 @@ impl<'mpi> Message<'mpi> {
     }
 
     fn take(&self, buffer: Buffer) -> Result<engine::Status> {
-        self.mpi.call(|engine| engine.imrecv(self.id, buffer).and_then(|id| engine.wait(id)))
+        self.mpi.call_as(&"MPI_Mrecv", |engine| {
+            engine.imrecv(self.id, buffer).and_then(|id| engine.wait(id))
+        })
     }
 }
 

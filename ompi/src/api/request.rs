@@ -6,14 +6,14 @@ use opal::buffer::Buffer;
 
 use super::mpi::PANICKED;
 use super::{Held, Mpi, Stable, StableMut, Status};
-use crate::engine::{Inside, RequestId, RequestState};
+use crate::engine::{CallName, Inside, RequestId, RequestState};
 use crate::request::Action;
 use crate::{Error, ErrorClass, Result};
 
 /// Waits for a request and frees it. In a panic its match may never come, so it is cancelled first.
 /// A collective cannot be, and ends the job.
 pub(super) fn retire(mpi: &Mpi, id: RequestId) {
-    mpi.call(|engine| {
+    mpi.call_as(&"MPI_Wait", |engine| {
         if std::thread::panicking() {
             engine.cancel(id)?;
             if engine.is_pending(id) && engine.mtl.requests[id].action == Action::Task {
@@ -30,7 +30,8 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
 /// Waits for a request, and gives its outcome.
 #[inline]
 fn complete(mpi: &Mpi, id: RequestId) -> Result<Status> {
-    mpi.call(|engine| engine.wait(id).and_then(|status| engine.verdict(id, status))).map(Status)
+    mpi.call_as(&"MPI_Wait", |engine| engine.wait(id).and_then(|status| engine.verdict(id, status)))
+        .map(Status)
 }
 
 /// An operation under way, which holds its buffer. Dropping it waits.
@@ -42,6 +43,17 @@ fn complete(mpi: &Mpi, id: RequestId) -> Result<Status> {
 /// let request = mpi.world().irecv(vec![0u8], 0, 0).unwrap();
 /// mpi.finalize();
 /// request.wait();
+/// ```
+///
+/// Waiting gives the buffer back:
+///
+/// ```
+/// # ompi::run(|world| {
+/// let receive = world.irecv(vec![0u8; 2], world.rank(), 0)?;
+/// world.send(b"hi", world.rank(), 0)?;
+/// let (bytes, _status) = receive.wait()?;
+/// assert_eq!(bytes, b"hi");
+/// # Ok(()) }).unwrap();
 /// ```
 #[must_use = "a dropped request waits at once"]
 pub struct Request<'mpi, B: Held> {
@@ -56,12 +68,13 @@ impl<'mpi, B: Stable> Request<'mpi, B> {
     /// `make` may give the engine the buffer to write only if `B` is [`StableMut`].
     #[inline]
     pub(super) fn new(
+        name: CallName,
         mpi: &'mpi Mpi,
         mut buffer: B,
         make: impl FnOnce(&mut Inside, Buffer) -> Result<RequestId>,
     ) -> Result<Self> {
         let place = buffer.place();
-        let id = mpi.call(|engine| make(engine, place.buffer))?;
+        let id = mpi.call_as(name, |engine| make(engine, place.buffer))?;
         Ok(Self::holding(mpi, id, place.items, buffer))
     }
 }
@@ -89,7 +102,7 @@ impl<'mpi, B: Held> Request<'mpi, B> {
 
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> bool {
-        self.mpi.call(|engine| {
+        self.mpi.call_as(&"MPI_Test", |engine| {
             if engine.is_pending(self.id) {
                 engine.progress();
             }
@@ -100,7 +113,7 @@ impl<'mpi, B: Held> Request<'mpi, B> {
     /// Takes the operation back unless it is too late; [`Status::cancelled`] tells which. For a
     /// collective it always is.
     pub fn cancel(&self) -> Result<()> {
-        self.mpi.call(|engine| engine.cancel(self.id))
+        self.mpi.call_as(&"MPI_Cancel", |engine| engine.cancel(self.id))
     }
 
     /// Waits for all, and gives their results in order, or the first error.
@@ -113,7 +126,7 @@ impl<'mpi, B: Held> Request<'mpi, B> {
     /// Waits until one is complete, and gives its index; `None` if there are none.
     pub fn wait_any(requests: &[Self]) -> Option<usize> {
         let ids: Vec<RequestId> = requests.iter().map(|request| request.id).collect();
-        Some(requests.first()?.mpi.call(|engine| engine.wait_any(&ids)))
+        Some(requests.first()?.mpi.call_as(&"MPI_Waitany", |engine| engine.wait_any(&ids)))
     }
 }
 
@@ -126,13 +139,25 @@ impl<B: Held> Drop for Request<'_, B> {
 }
 
 /// An operation that can be started again and again. Dropping it waits, if it is under way.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let mut inbox = world.recv_init(vec![0], world.rank(), 0)?;
+/// for step in 0..3 {
+///     inbox.start()?;
+///     world.send(&step, world.rank(), 0)?;
+///     inbox.wait()?;
+///     assert_eq!(inbox.buffer()?, [step]);
+/// }
+/// # Ok(()) }).unwrap();
+/// ```
 #[must_use = "it does nothing until it is started"]
 pub struct Persistent<'mpi, B: Stable>(pub(super) Request<'mpi, B>);
 
 impl<B: Stable> Persistent<'_, B> {
     /// Starts the operation. The last start must have been waited for.
     pub fn start(&mut self) -> Result<()> {
-        self.0.mpi.call(|engine| engine.start(self.0.id))
+        self.0.mpi.call_as(&"MPI_Start", |engine| engine.start(self.0.id))
     }
 
     /// Waits for the last start.

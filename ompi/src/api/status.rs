@@ -5,6 +5,14 @@ use crate::Result;
 use crate::engine::{self, Peer, Tag};
 
 /// The outcome of an operation.
+///
+/// ```
+/// # ompi::run(|world| {
+/// let me = world.rank();
+/// let status = world.sendrecv(&[1u32, 2], me, 5, &mut [0u32; 9], me, ompi::Tag::Any)?;
+/// assert_eq!((status.source(), status.tag(), status.count::<u32>()), (Some(me), Some(5), Some(2)));
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status(pub(super) engine::Status);
 

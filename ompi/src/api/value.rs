@@ -31,6 +31,17 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], holder: &str) -> Result<
 
 impl Comm<'_> {
     /// Sends any value that serde can serialize, as one message.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let names = vec!["ion".to_owned(), "electron".to_owned()];
+    /// match world.rank() {
+    ///     0 if world.size() > 1 => world.send_value(&names, 1, 0)?,
+    ///     1 => assert_eq!(world.recv_value::<Vec<String>>(0, 0)?.0, names),
+    ///     _ => {}
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn send_value(
         &self,
         value: &(impl Serialize + ?Sized),
@@ -50,6 +61,14 @@ impl Comm<'_> {
     }
 
     /// Replaces every other member's `value` with the root's.
+    ///
+    /// ```
+    /// # ompi::run(|world| {
+    /// let mut input = (world.rank() == 0).then(|| "mesh.dat".to_owned());
+    /// world.bcast_value(&mut input, 0)?;
+    /// assert_eq!(input.as_deref(), Some("mesh.dat"));
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn bcast_value<T: Serialize + DeserializeOwned>(
         &self,
         value: &mut T,

@@ -8,7 +8,7 @@ use opal::buffer::Buffer;
 
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Element, Group, Mpi, Op, Request, Stable, StableMut};
-use crate::engine::{Inside, Peer};
+use crate::engine::{CallName, Inside, Peer};
 use crate::win::{Change, Lock, Memory, Operation, Section, WindowId};
 use crate::{Error, ErrorClass, Result};
 
@@ -46,7 +46,7 @@ impl<'mpi> Comm<'mpi> {
             return Err(Error::new(ErrorClass::Type, why));
         }
         let memory = Memory::Allocated(len.saturating_mul(size_of::<T>()));
-        let id = self.call(|engine, comm| {
+        let id = self.call_as(&"MPI_Win_allocate", |engine, comm| {
             let made = engine.create_window(comm, memory, size_of::<T>());
             engine.free_deserted_windows().and(made)
         })?;
@@ -100,8 +100,8 @@ impl<T: Element> Window<'_, T> {
 /// [`flush`](Self::flush) or the end of the epoch.
 impl<'mpi, T: Element> Window<'mpi, T> {
     /// Returns once the engine has finished with the operation's buffers.
-    fn operate(&self, section: Section<'_>, operation: Operation) -> Result<()> {
-        self.mpi.call(|engine| {
+    fn operate(&self, name: CallName, section: Section<'_>, operation: Operation) -> Result<()> {
+        self.mpi.call_as(name, |engine| {
             let tickets = engine.access(self.id, section, operation)?;
             tickets.into_iter().for_each(|ticket| engine.complete(ticket));
             Ok(())
@@ -110,11 +110,12 @@ impl<'mpi, T: Element> Window<'mpi, T> {
 
     fn begin<B: Stable>(
         &self,
+        name: CallName,
         data: B,
         (rank, index): (Peer, usize),
         operation: fn(Buffer) -> Operation,
     ) -> Result<Request<'mpi, B>> {
-        Request::new(self.mpi, data, |engine, ours| {
+        Request::new(name, self.mpi, data, |engine, ours| {
             let tickets =
                 engine.access(self.id, section::<T>(rank, index, &ours), operation(ours))?;
             engine.request_for(self.id, tickets)
@@ -127,7 +128,11 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         let mut held: T = unsafe { std::mem::zeroed() };
         let (operand, old) = (source(operands), sink(&mut held));
         let section = section::<T>(rank.into(), index, &old);
-        self.operate(section, Operation::Update { change, operand, old: Some(old) })?;
+        self.operate(
+            &"MPI_Fetch_and_op",
+            section,
+            Operation::Update { change, operand, old: Some(old) },
+        )?;
         Ok(held)
     }
 
@@ -139,7 +144,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         index: usize,
     ) -> Result<()> {
         let (rank, from) = (rank.into(), source(data));
-        self.operate(section::<T>(rank, index, &from), Operation::Put(from))
+        self.operate(&"MPI_Put", section::<T>(rank, index, &from), Operation::Put(from))
     }
 
     /// Fills `data` from there.
@@ -150,7 +155,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         index: usize,
     ) -> Result<()> {
         let (rank, into) = (rank.into(), sink(data));
-        self.operate(section::<T>(rank, index, &into), Operation::Get(into))
+        self.operate(&"MPI_Get", section::<T>(rank, index, &into), Operation::Get(into))
     }
 
     /// Starts a [`put`](Self::put).
@@ -160,7 +165,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         rank: impl Into<Peer>,
         index: usize,
     ) -> Result<Request<'mpi, B>> {
-        self.begin(data, (rank.into(), index), Operation::Put)
+        self.begin(&"MPI_Rput", data, (rank.into(), index), Operation::Put)
     }
 
     /// Starts a [`get`](Self::get).
@@ -170,7 +175,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         rank: impl Into<Peer>,
         index: usize,
     ) -> Result<Request<'mpi, B>> {
-        self.begin(data, (rank.into(), index), Operation::Get)
+        self.begin(&"MPI_Rget", data, (rank.into(), index), Operation::Get)
     }
 
     /// Folds `data` into the elements there, each atomically.
@@ -184,7 +189,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         let (rank, operand) = (rank.into(), source(data));
         let change = Change::of(op.untyped(), T::datatype())?;
         let section = section::<T>(rank, index, &operand);
-        self.operate(section, Operation::Update { change, operand, old: None })
+        self.operate(&"MPI_Accumulate", section, Operation::Update { change, operand, old: None })
     }
 
     /// Atomically reads one element.
@@ -210,52 +215,69 @@ impl<'mpi, T: Element> Window<'mpi, T> {
 
 /// Epochs. A rank has one kind of access epoch on a window at a time.
 impl<T> Window<'_, T> {
-    fn open(&self, kind: Kind, begin: impl FnOnce(&mut Inside) -> Result<()>) -> Result<Epoch<'_>> {
-        self.mpi.call(begin).map(|()| Epoch { mpi: self.mpi, id: self.id, kind: Some(kind) })
+    fn open(
+        &self,
+        name: CallName,
+        kind: Kind,
+        begin: impl FnOnce(&mut Inside) -> Result<()>,
+    ) -> Result<Epoch<'_>> {
+        self.mpi.call_as(name, begin).map(|()| Epoch {
+            mpi: self.mpi,
+            id: self.id,
+            kind: Some(kind),
+        })
     }
 
     /// Completes all ranks' operations since the last fence, and begins an epoch that includes every
     /// rank. Every member calls it.
     pub fn fence(&self) -> Result<()> {
-        self.mpi.call(|engine| engine.fence(self.id, true))
+        self.mpi.call_as(&"MPI_Win_fence", |engine| engine.fence(self.id, true))
     }
 
     /// Waits for a lock on the part of `rank`, which need not be in a call. Several ranks may be
     /// locked at once.
     pub fn lock(&self, rank: u32, lock: Lock) -> Result<Epoch<'_>> {
-        self.open(Kind::Lock(rank), |engine| engine.lock(self.id, rank.into(), lock, true))
+        self.open(&"MPI_Win_lock", Kind::Lock(rank), |engine| {
+            engine.lock(self.id, rank.into(), lock, true)
+        })
     }
 
     /// Waits for a shared lock on every part.
     pub fn lock_all(&self) -> Result<Epoch<'_>> {
-        self.open(Kind::AllLocks, |engine| engine.lock_all(self.id, true))
+        self.open(&"MPI_Win_lock_all", Kind::AllLocks, |engine| engine.lock_all(self.id, true))
     }
 
     /// Opens this rank's part to `origins`. The epoch's end waits until each has ended its own.
     pub fn post(&self, origins: &Group) -> Result<Epoch<'_>> {
-        self.open(Kind::Exposure, |engine| engine.post(self.id, &origins.members))
+        self.open(&"MPI_Win_post", Kind::Exposure, |engine| engine.post(self.id, &origins.members))
     }
 
     /// Begins an epoch on `targets`. An operation on one, and the epoch's end, wait for its
     /// [`post`](Self::post).
     pub fn start(&self, targets: &Group) -> Result<Epoch<'_>> {
-        self.open(Kind::Access, |engine| engine.start_access(self.id, &targets.members, false))
+        self.open(&"MPI_Win_start", Kind::Access, |engine| {
+            engine.start_access(self.id, &targets.members, false)
+        })
     }
 
     /// Waits until the operations so far on `rank`, which is locked, are complete there.
     pub fn flush(&self, rank: u32) -> Result<()> {
-        self.mpi.call(|engine| engine.flush_window(self.id, Some(rank.into()), true))
+        self.mpi.call_as(&"MPI_Win_flush", |engine| {
+            engine.flush_window(self.id, Some(rank.into()), true)
+        })
     }
 
     /// A [`flush`](Self::flush) of every rank that is locked.
     pub fn flush_all(&self) -> Result<()> {
-        self.mpi.call(|engine| engine.flush_window(self.id, None, true))
+        self.mpi.call_as(&"MPI_Win_flush_all", |engine| engine.flush_window(self.id, None, true))
     }
 }
 
 impl<T> Drop for Window<'_, T> {
     fn drop(&mut self) {
-        self.mpi.call(|engine| engine.abandon_window(self.id)).expect("only a drop frees it");
+        self.mpi
+            .call_as(&"MPI_Win_free", |engine| engine.abandon_window(self.id))
+            .expect("only a drop frees it");
     }
 }
 
@@ -302,7 +324,13 @@ impl Epoch<'_> {
 
     fn close(&mut self) -> Result<()> {
         let Some(kind) = self.kind.take() else { return Ok(()) };
-        self.mpi.call(|engine| match kind {
+        let name = match kind {
+            Kind::Lock(_) => &"MPI_Win_unlock",
+            Kind::AllLocks => &"MPI_Win_unlock_all",
+            Kind::Access => &"MPI_Win_complete",
+            Kind::Exposure => &"MPI_Win_wait",
+        };
+        self.mpi.call_as(name, |engine| match kind {
             Kind::Lock(rank) => engine.unlock(self.id, rank.into()),
             Kind::AllLocks => engine.unlock_all(self.id),
             Kind::Access => engine.complete_access(self.id),

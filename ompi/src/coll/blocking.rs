@@ -2,7 +2,7 @@
 
 use opal::buffer::Buffer;
 
-use super::{Blocking, Reduction, Root};
+use super::{Blocking, Kind, Reduction, Root};
 use crate::Result;
 use crate::engine::{CommId, Inside};
 
@@ -42,8 +42,10 @@ impl Inside<'_> {
     pub(crate) fn last_barrier(&mut self) -> Result<()> {
         let members = self.members(CommId::WORLD)?;
         match self.hosts(CommId::WORLD)? {
-            Some(hosts) => hosts.barrier_by_messages(self, Blocking).map(drop),
-            None => self.barrier_by_messages(Blocking, CommId::WORLD, members).map(drop),
+            Some(hosts) => hosts.barrier_by_messages(self, Blocking, Kind::Finalize).map(drop),
+            None => {
+                self.barrier_by_messages(Blocking, CommId::WORLD, members, Kind::Finalize).map(drop)
+            }
         }
     }
 }

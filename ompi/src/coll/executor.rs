@@ -3,6 +3,7 @@
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
 
+use super::kind::Kind;
 use super::members::copy_own;
 use super::memory::Aligned;
 use super::plan::{Address, Schedule, Slot, Span, Step};
@@ -54,12 +55,12 @@ struct Channel {
 impl Channel {
     /// The channel of a communicator's next collective.
     #[inline(always)]
-    fn next(state: &mut State, comm: CommId, blocking: bool) -> Result<Channel> {
+    fn next(state: &mut State, comm: CommId, kind: Kind, blocking: bool) -> Result<Channel> {
         let record = state.comm(comm)?;
         let (context, source) = (record.context().collective(), record.rank());
         Ok(Channel {
             comm,
-            envelope: Envelope { context, source, tag: state.next_coll_tag(comm, blocking) },
+            envelope: Envelope { context, source, tag: state.next_coll_tag(comm, kind, blocking) },
         })
     }
 }
@@ -153,12 +154,13 @@ impl Executor {
         &mut self,
         state: &mut State,
         comm: CommId,
+        kind: Kind,
         blocking: bool,
     ) -> Result<()> {
-        self.local = Channel::next(state, comm, blocking)?;
+        self.local = Channel::next(state, comm, kind, blocking)?;
         if state.comm(comm)?.is_inter() {
             let local = state.local_comm(comm)?;
-            (self.remote, self.local) = (self.local, Channel::next(state, local, blocking)?);
+            (self.remote, self.local) = (self.local, Channel::next(state, local, kind, blocking)?);
         }
         self.blocking = blocking;
         self.scratch.grow_to(self.plan.scratch_len());

@@ -9,6 +9,7 @@ use super::members::{Members, Role};
 use super::plan::{self, Blocks, Span, inter};
 use super::reduction::Reduction;
 use crate::Result;
+use crate::coll::Kind;
 use crate::engine::{CommId, Inside, RequestId};
 
 impl Inside<'_> {
@@ -18,8 +19,9 @@ impl Inside<'_> {
         form: F,
         comm: CommId,
         members: Members,
+        kind: Kind,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| match members.remote {
+        form.run(self, comm, kind, None, |run| match members.remote {
             None => plan::barrier(&mut run.plan, members.team),
             Some(_) => inter::barrier(&mut run.plan, members.team),
         })
@@ -34,7 +36,7 @@ impl Inside<'_> {
         data: Buffer,
         role: Role,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Bcast, None, |run| {
             let data = run.bind(data);
             match role {
                 Role::Member { root } => plan::bcast(&mut run.plan, team, data, root),
@@ -54,7 +56,7 @@ impl Inside<'_> {
         recv: Buffer,
         role: Role,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Gather, None, |run| {
             let (team, whole) = (members.team, run.bind(recv));
             let own = run.bind_or(send, own_block(members, whole));
             match role {
@@ -75,7 +77,7 @@ impl Inside<'_> {
         recv: &[Buffer],
         role: Role,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Gather, None, |run| {
             let (own, block) = (run.bind_or(send, Span::EMPTY), run.bind_each(recv));
             match role {
                 Role::Member { root } => plan::gatherv(&mut run.plan, team, own, block, root),
@@ -95,7 +97,7 @@ impl Inside<'_> {
         recv: Option<Buffer>,
         role: Role,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Scatter, None, |run| {
             let (team, whole) = (members.team, run.bind(send));
             let own = run.bind_or(recv, own_block(members, whole));
             match role {
@@ -116,7 +118,7 @@ impl Inside<'_> {
         recv: Option<Buffer>,
         role: Role,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Scatter, None, |run| {
             let (block, own) = (run.bind_each(send), recv.map(|recv| run.bind(recv)));
             match (role, own) {
                 (Role::Member { root }, _) => {
@@ -138,7 +140,7 @@ impl Inside<'_> {
         send: Option<Buffer>,
         recv: Buffer,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Allgather, None, |run| {
             let whole = run.bind(recv);
             let own = run.bind_or(send, own_block(members, whole));
             match members.remote {
@@ -156,7 +158,7 @@ impl Inside<'_> {
         send: Option<Buffer>,
         recv: &[Buffer],
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Allgather, None, |run| {
             let block = run.bind_each(recv);
             let own = send.map_or_else(|| block(team.rank), |send| run.bind(send));
             match remote {
@@ -174,7 +176,7 @@ impl Inside<'_> {
         send: Option<Buffer>,
         recv: Buffer,
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Alltoall, None, |run| {
             let output = run.bind(recv);
             let input = run.bind_or(send, output);
             match remote {
@@ -195,7 +197,7 @@ impl Inside<'_> {
         send: Option<&[Buffer]>,
         recv: &[Buffer],
     ) -> Result<RequestId> {
-        form.run(self, comm, None, |run| {
+        form.run(self, comm, Kind::Alltoall, None, |run| {
             let incoming = run.bind_each(recv);
             match (send.map(|send| run.bind_each(send)), remote) {
                 (None, _) => plan::alltoallv_in_place(&mut run.plan, team, incoming),
@@ -217,7 +219,7 @@ impl Inside<'_> {
         reduction: &Reduction<'r>,
         role: Role,
     ) -> Result<RequestId> {
-        form.run(self, comm, Some(reduction), |run| {
+        form.run(self, comm, Kind::Reduce, Some(reduction), |run| {
             let (output, op) = (run.bind(recv), reduction.operation());
             let input = run.bind_or(send, output);
             match role {
@@ -239,7 +241,7 @@ impl Inside<'_> {
         recv: Buffer,
         reduction: &Reduction<'r>,
     ) -> Result<RequestId> {
-        form.run(self, comm, Some(reduction), |run| {
+        form.run(self, comm, Kind::Allreduce, Some(reduction), |run| {
             let (output, op) = (run.bind(recv), reduction.operation());
             let input = run.bind_or(send, output);
             match remote {
@@ -260,7 +262,7 @@ impl Inside<'_> {
         reduction: &Reduction<'r>,
     ) -> Result<RequestId> {
         let cuts = plan::cuts(lens.iter().copied());
-        form.run(self, comm, Some(reduction), |run| {
+        form.run(self, comm, Kind::ReduceScatter, Some(reduction), |run| {
             let (output, op) = (run.bind(recv), reduction.operation());
             let input = run.bind_or(send, output);
             let (input, own) = (Blocks::at(input, &cuts), output.first(lens[team.rank as usize]));

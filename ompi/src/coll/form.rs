@@ -1,6 +1,7 @@
 //! The forms of a collective: blocking, non-blocking and persistent. All run the same schedules.
 
 use super::executor::Executor;
+use super::kind::Kind;
 use super::reduction::Reduction;
 use crate::Result;
 use crate::engine::{Awaited, CommId, Inside, RequestId, State, Status, Task};
@@ -24,6 +25,7 @@ pub trait Form<'r>: Copy {
         self,
         inside: &mut Inside,
         comm: CommId,
+        kind: Kind,
         reduction: Option<&Reduction<'r>>,
         build: impl FnOnce(&mut Executor),
     ) -> Result<RequestId>;
@@ -51,10 +53,11 @@ impl Form<'_> for Blocking {
         self,
         inside: &mut Inside,
         comm: CommId,
+        kind: Kind,
         reduction: Option<&Reduction>,
         build: impl FnOnce(&mut Executor),
     ) -> Result<RequestId> {
-        inside.run_schedule(comm, reduction, build).map(done)
+        inside.run_schedule(comm, kind, reduction, build).map(done)
     }
 }
 
@@ -66,6 +69,7 @@ impl Form<'static> for Deferred {
         self,
         inside: &mut Inside,
         comm: CommId,
+        kind: Kind,
         reduction: Option<&Reduction<'static>>,
         build: impl FnOnce(&mut Executor),
     ) -> Result<RequestId> {
@@ -74,8 +78,8 @@ impl Form<'static> for Deferred {
             if self == Self::Immediate { inside.spares.take() } else { Box::default() };
         build(&mut executor);
         match self {
-            Self::Immediate => inside.start_schedule(comm, reduction, executor),
-            Self::Persistent => inside.keep_schedule(comm, reduction, executor),
+            Self::Immediate => inside.start_schedule(comm, kind, reduction, executor),
+            Self::Persistent => inside.keep_schedule(comm, kind, reduction, executor),
         }
     }
 }
@@ -86,21 +90,23 @@ impl Inside<'_> {
     pub(super) fn run_schedule(
         &mut self,
         comm: CommId,
+        kind: Kind,
         reduction: Option<&Reduction>,
         build: impl FnOnce(&mut Executor),
     ) -> Result<()> {
         let mut executor = self.spares.take();
         build(&mut executor);
-        self.complete_schedule(comm, reduction, executor)
+        self.complete_schedule(comm, kind, reduction, executor)
     }
 
     fn complete_schedule(
         &mut self,
         comm: CommId,
+        kind: Kind,
         reduction: Option<&Reduction>,
         mut executor: Box<Executor>,
     ) -> Result<()> {
-        executor.prepare(self, comm, true)?;
+        executor.prepare(self, comm, kind, true)?;
         while let Some(request) = executor.advance(self, reduction) {
             self.wait_until(Awaited::Request(request), |state| !state.is_pending(request));
         }
@@ -113,10 +119,11 @@ impl Inside<'_> {
     fn start_schedule(
         &mut self,
         comm: CommId,
+        kind: Kind,
         reduction: Option<&Reduction<'static>>,
         mut executor: Box<Executor>,
     ) -> Result<RequestId> {
-        executor.prepare(self, comm, false)?;
+        executor.prepare(self, comm, kind, false)?;
         if executor.advance(self, reduction).is_some() {
             return Ok(self.start_task(comm, Collective::new(executor, reduction)));
         }
@@ -128,10 +135,11 @@ impl Inside<'_> {
     fn keep_schedule(
         &mut self,
         comm: CommId,
+        kind: Kind,
         reduction: Option<&Reduction<'static>>,
         mut executor: Box<Executor>,
     ) -> Result<RequestId> {
-        executor.prepare(self, comm, false)?;
+        executor.prepare(self, comm, kind, false)?;
         executor.isolate(self.next_context(comm)?)?;
         Ok(self.persistent_task(comm, Collective::new(executor, reduction)))
     }

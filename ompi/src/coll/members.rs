@@ -3,6 +3,7 @@
 use opal::buffer::Buffer;
 
 use super::plan::Whole;
+use crate::diagnosis::{Share, Terms};
 use crate::engine::{CommId, Inside};
 use crate::{Error, ErrorClass, Result};
 
@@ -68,6 +69,40 @@ impl Members {
             (Root::Here, Some(remote)) => Ok(Role::Root { remote }),
             (Root::Null, Some(_)) => Ok(Role::Idle),
             _ => Err(self.bad_root(root)),
+        }
+    }
+
+    /// The terms of a collective in which the root `gives`, and the others take.
+    pub fn outwards<'a>(
+        self,
+        root: Root,
+        role: Role,
+        gives: Share<'a>,
+        takes: Share<'a>,
+    ) -> Terms<'a> {
+        let faces_root = matches!(role, Role::Member { .. } | Role::Opposite { .. });
+        let terms = Terms::among_all(gives.only_if(self.is_root(role)), takes.only_if(faces_root));
+        Terms { root: Some(root), ..terms }
+    }
+
+    /// The terms of one in which the root `takes`.
+    pub fn inwards<'a>(
+        self,
+        root: Root,
+        role: Role,
+        gives: Share<'a>,
+        takes: Share<'a>,
+    ) -> Terms<'a> {
+        let reversed = self.outwards(root, role, takes, gives);
+        Terms { gives: reversed.takes, takes: reversed.gives, ..reversed }
+    }
+
+    /// The terms of one that deals a vector out in these lengths. Two groups deal it apart.
+    pub fn dealing(self, lens: &[usize]) -> Terms<'_> {
+        let whole = Share::Bytes(lens.iter().fold(0, |sum, &len| len.saturating_add(sum)));
+        match lens.get(self.team.rank as usize).filter(|_| self.remote.is_none()) {
+            Some(&own) => Terms::among_all(Share::EachBytes(lens), Share::Bytes(own)),
+            None => Terms::among_all(whole, whole),
         }
     }
 

@@ -4,9 +4,11 @@ use opal::buffer::Buffer;
 
 use super::form::{DONE, Form, done};
 use super::members::{Members, Role, Root, check_same_len, copy_own, unless_aliased};
-use super::node;
 use super::plan::across;
+use super::{Kind, node};
 use crate::Result;
+use crate::diagnosis::Share::{self, Blocks, Part, Whole};
+use crate::diagnosis::Terms;
 use crate::engine::{CommId, Inside, RequestId};
 
 impl Inside<'_> {
@@ -14,6 +16,9 @@ impl Inside<'_> {
     #[inline]
     pub fn barrier_as<F: Form<'static>>(&mut self, form: F, comm: CommId) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(comm, F::BLOCKS, Terms::default())?;
+        }
         if F::BLOCKS && members.alone() {
             return Ok(DONE);
         }
@@ -23,7 +28,7 @@ impl Inside<'_> {
         if let Some(hosts) = self.hosts(comm)? {
             return hosts.barrier(self, form);
         }
-        self.barrier_by_messages(form, comm, members)
+        self.barrier_by_messages(form, comm, members, Kind::Barrier)
     }
 
     /// Copies the root's `data` to every other member's.
@@ -37,6 +42,9 @@ impl Inside<'_> {
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
         let role = members.role(root)?;
+        if self.must_agree() {
+            self.agree(comm, F::BLOCKS, members.outwards(root, role, Whole(&data), Whole(&data)))?;
+        }
         if F::BLOCKS && members.alone() {
             return Ok(DONE);
         }
@@ -64,6 +72,13 @@ impl Inside<'_> {
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
         let role = members.role(root)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                members.inwards(root, role, Share::whole(&send), Part(&recv)),
+            )?;
+        }
         members.check_in_place_at_root(role, send.is_none())?;
         if members.is_root(role) {
             members.block_len(&recv)?;
@@ -90,6 +105,13 @@ impl Inside<'_> {
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
         let role = members.role(root)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                members.inwards(root, role, Share::whole(&send), Blocks(recv)),
+            )?;
+        }
         members.check_in_place_at_root(role, send.is_none())?;
         if members.is_root(role) {
             members.check_blocks(recv)?;
@@ -111,6 +133,13 @@ impl Inside<'_> {
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
         let role = members.role(root)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                members.outwards(root, role, Part(&send), Share::whole(&recv)),
+            )?;
+        }
         members.check_in_place_at_root(role, recv.is_none())?;
         if members.is_root(role) {
             members.block_len(&send)?;
@@ -137,6 +166,13 @@ impl Inside<'_> {
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
         let role = members.role(root)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                members.outwards(root, role, Blocks(send), Share::whole(&recv)),
+            )?;
+        }
         members.check_in_place_at_root(role, recv.is_none())?;
         if members.is_root(role) {
             members.check_blocks(send)?;
@@ -156,6 +192,13 @@ impl Inside<'_> {
         recv: Buffer,
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                Terms::among_all(send.as_ref().map_or(Part(&recv), Whole), Part(&recv)),
+            )?;
+        }
         members.check_in_place(send.is_none())?;
         let block_len = members.block_len(&recv)?;
         if let (Some(send), None) = (&send, members.remote) {
@@ -182,6 +225,18 @@ impl Inside<'_> {
         recv: &[Buffer],
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                Terms::among_all(
+                    send.as_ref()
+                        .or(recv.get(members.team.rank as usize))
+                        .map_or(Share::Nothing, Whole),
+                    Blocks(recv),
+                ),
+            )?;
+        }
         members.check_in_place(send.is_none())?;
         members.check_blocks(recv)?;
         // This may fail on one rank only, so a blocking call plays its part before it says so.
@@ -214,6 +269,13 @@ impl Inside<'_> {
         recv: Buffer,
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                Terms::among_all(Part(send.as_ref().unwrap_or(&recv)), Part(&recv)),
+            )?;
+        }
         members.check_in_place(send.is_none())?;
         let send = if members.remote.is_none() { unless_aliased(send, &recv) } else { send };
         let block_len = members.block_len(&recv)?;
@@ -249,6 +311,13 @@ impl Inside<'_> {
         recv: &[Buffer],
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                Terms::among_all(Blocks(send.unwrap_or(recv)), Blocks(recv)),
+            )?;
+        }
         members.check_in_place(send.is_none())?;
         members.check_blocks(recv)?;
         members.check_blocks(send.unwrap_or(recv))?;

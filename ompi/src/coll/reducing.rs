@@ -9,6 +9,8 @@ use super::members::{Members, Role, Root, check_same_len, copy_own, unless_alias
 use super::node;
 use super::plan;
 use super::reduction::Reduction;
+use crate::coll::Kind;
+use crate::diagnosis::{Share, Terms};
 use crate::engine::{CommId, Inside, RequestId};
 use crate::{Error, ErrorClass, Result};
 
@@ -25,6 +27,15 @@ impl Inside<'_> {
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
         let role = members.role(root)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                members
+                    .inwards(root, role, Share::whole(&send), Share::Whole(&recv))
+                    .with(reduction),
+            )?;
+        }
         members.check_in_place_at_root(role, send.is_none())?;
         let send = match role {
             Role::Member { root } if root == members.team.rank => input_for(send, &recv)?,
@@ -61,6 +72,13 @@ impl Inside<'_> {
         reduction: &Reduction<'r>,
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                Terms::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction),
+            )?;
+        }
         members.check_in_place(send.is_none())?;
         let send = input_for(send, &recv)?;
         if F::BLOCKS && members.alone() {
@@ -94,6 +112,9 @@ impl Inside<'_> {
         reduction: &Reduction<'r>,
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(comm, F::BLOCKS, members.dealing(lens).with(reduction))?;
+        }
         members.check_in_place(send.is_none())?;
         let (size, width) = (members.team.size as usize, reduction.operation().width);
         let total = lens.iter().try_fold(0usize, |total, &len| total.checked_add(len));
@@ -145,12 +166,19 @@ impl Inside<'_> {
         reduction: &Reduction<'r>,
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                Terms::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction),
+            )?;
+        }
         check_one_group(members)?;
         let send = input_for(send, &recv)?;
         if F::BLOCKS && members.alone() {
             return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
         }
-        form.run(self, comm, Some(reduction), |run| {
+        form.run(self, comm, Kind::Scan, Some(reduction), |run| {
             let output = run.bind(recv);
             let input = run.bind_or(send, output);
             plan::scan(&mut run.plan, members.team, input, output);
@@ -167,12 +195,19 @@ impl Inside<'_> {
         reduction: &Reduction<'r>,
     ) -> Result<RequestId> {
         let members = self.members(comm)?;
+        if self.must_agree() {
+            self.agree(
+                comm,
+                F::BLOCKS,
+                Terms::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction),
+            )?;
+        }
         check_one_group(members)?;
         let send = if members.team.rank == 0 { send } else { input_for(send, &recv)? };
         if F::BLOCKS && members.alone() {
             return Ok(DONE);
         }
-        form.run(self, comm, Some(reduction), |run| {
+        form.run(self, comm, Kind::Exscan, Some(reduction), |run| {
             let output = run.bind(recv);
             let input = run.bind_or(send, output);
             plan::exscan(&mut run.plan, members.team, input, output);

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use opal::buffer::Buffer;
-use opal::datatype::Datatype;
+use opal::datatype::{Datatype, Primitive};
 use opal::op::{Kernel, Op};
 
 use super::memory::{Elements, apply_kernel};
 use super::plan::Operation;
+use crate::diagnosis::primitive_name;
 use crate::engine::Inside;
 use crate::{Error, ErrorClass, Result};
 
@@ -20,7 +21,7 @@ pub struct Reduction<'a>(Kind<'a>);
 
 #[derive(Clone)]
 enum Kind<'a> {
-    Predefined(Kernel),
+    Predefined(Kernel, Op, Primitive),
     User(User<'a>),
 }
 
@@ -35,9 +36,9 @@ impl<'a> Reduction<'a> {
     /// A predefined operation, on a predefined datatype or on one derived from a single one.
     #[inline]
     pub fn predefined(op: Op, datatype: &Datatype) -> Result<Self> {
-        match datatype.primitive().and_then(|primitive| op.kernel(primitive)) {
-            Some(kernel) if !matches!(op, Op::Replace | Op::NoOp) => {
-                Ok(Reduction(Kind::Predefined(kernel)))
+        match datatype.primitive().and_then(|primitive| Some((op.kernel(primitive)?, primitive))) {
+            Some((kernel, primitive)) if !matches!(op, Op::Replace | Op::NoOp) => {
+                Ok(Reduction(Kind::Predefined(kernel, op, primitive)))
             }
             _ => Err(undefined(op, datatype)),
         }
@@ -60,15 +61,25 @@ impl<'a> Reduction<'a> {
     #[inline]
     pub fn kernel(&self) -> Option<Kernel> {
         match self.0 {
-            Kind::Predefined(kernel) => Some(kernel),
+            Kind::Predefined(kernel, ..) => Some(kernel),
             Kind::User(_) => None,
+        }
+    }
+
+    /// What it is, in words that are the same on all ranks that mean the same.
+    pub(crate) fn name(&self) -> String {
+        match self.0 {
+            Kind::Predefined(_, op, primitive) => {
+                format!("{} on {}", op_name(op), primitive_name(primitive))
+            }
+            Kind::User(_) => "a user-defined operation".into(),
         }
     }
 
     #[inline]
     pub(super) fn operation(&self) -> Operation {
         match &self.0 {
-            Kind::Predefined(kernel) => Operation { width: kernel.width(), commutes: true },
+            Kind::Predefined(kernel, ..) => Operation { width: kernel.width(), commutes: true },
             Kind::User(user) => {
                 Operation { width: user.datatype.size().max(1), commutes: user.commutes }
             }
@@ -78,15 +89,19 @@ impl<'a> Reduction<'a> {
     /// `out = left op right`, where `out` is one of the operands or apart from both.
     pub(super) fn apply(&self, inside: &mut Inside, left: &Buffer, right: &Buffer, out: &Buffer) {
         match &self.0 {
-            Kind::Predefined(kernel) => apply_kernel(*kernel, left, right, out),
+            Kind::Predefined(kernel, ..) => apply_kernel(*kernel, left, right, out),
             Kind::User(user) => inside.outside(|| user.apply(left, right, out)),
         }
     }
 }
 
+fn op_name(op: Op) -> String {
+    format!("MPI_{op:?}").to_uppercase().replace("NOOP", "NO_OP")
+}
+
 #[cold]
 fn undefined(op: Op, datatype: &Datatype) -> Error {
-    let name = format!("MPI_{op:?}").to_uppercase().replace("NOOP", "NO_OP");
+    let name = op_name(op);
     let why = match datatype.primitive() {
         _ if matches!(op, Op::Replace | Op::NoOp) => "is only for one-sided calls".to_owned(),
         Some(primitive) => format!("is not defined on this datatype, which holds {primitive:?}"),

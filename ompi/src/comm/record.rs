@@ -5,8 +5,8 @@ use std::sync::Arc;
 use opal::btl::LinkId;
 use orte::name::Name;
 
-use crate::coll::{Node, Spread};
-use crate::engine::State;
+use crate::coll::{Kind, Node, Spread};
+use crate::engine::{CallName, State};
 use crate::group::Group;
 use crate::mtl::Context;
 use crate::topo::{Neighbors, Topology};
@@ -43,6 +43,9 @@ pub struct Comm {
     local: Option<CommId>,
     pub(crate) node: Node,
     pub(crate) spread: Spread,
+    /// What the program has named it, and the call that made it, for reports.
+    pub name: Box<str>,
+    pub(crate) origin: CallName,
     /// Its topology, if it has one.
     pub topology: Option<Arc<Topology>>,
     /// This rank's neighbours in that topology, once a collective has asked.
@@ -140,6 +143,8 @@ impl State {
             local: None,
             node: Node::default(),
             spread: Spread::default(),
+            name: Box::default(),
+            origin: self.call.name,
             topology: None,
             neighbors: None,
         };
@@ -156,6 +161,12 @@ impl State {
         self.buffers.forget(comm.context);
         self.pairings.forget(comm.context);
         comm.local.map_or(Ok(()), |local| self.free_comm(local))
+    }
+
+    /// The communicator that keeps `id` hidden, or else `id` itself.
+    pub(crate) fn owner_of(&self, id: CommId) -> CommId {
+        let owner = self.comms.iter().find(|(_, comm)| comm.local == Some(id));
+        owner.map_or(id, |(owner, _)| self.owner_of(CommId(owner as u32)))
     }
 
     /// A new context, the same on every member of `parent` that has asked equally often.
@@ -197,9 +208,9 @@ impl State {
     /// Blocking ones are counted apart. MPI forbids ranks to order the two kinds differently, but
     /// other libraries allow it, and programs rely on that.
     #[inline]
-    pub fn next_coll_tag(&mut self, id: CommId, blocking: bool) -> u32 {
+    pub(crate) fn next_coll_tag(&mut self, id: CommId, kind: Kind, blocking: bool) -> u32 {
         let count = &mut self.comms[id.0 as usize].collectives[usize::from(blocking)];
-        *count = (*count + 1) & (u32::MAX >> 2);
-        *count << 1 | u32::from(blocking)
+        *count = (*count + 1) & (u32::MAX >> (2 + Kind::BITS));
+        (*count << Kind::BITS | kind as u32) << 1 | u32::from(blocking)
     }
 }

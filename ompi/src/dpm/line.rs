@@ -62,7 +62,7 @@ impl Inside<'_> {
         mut attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
         let mut outcome = None;
-        self.wait_until(Awaited::Memory, |_| {
+        self.wait_until(Awaited::Outside, |_| {
             outcome = outcome.take().or_else(&mut attempt);
             outcome.is_some() || deadline.is_some_and(|deadline| deadline <= Instant::now())
         });

@@ -16,7 +16,7 @@ impl Inside<'_> {
         mut attempt: impl FnMut(&mut State) -> io::Result<T>,
     ) -> io::Result<T> {
         let (deadline, mut outcome) = (Instant::now() + PATIENCE, None);
-        self.wait_until(Awaited::Memory, |state| {
+        self.wait_until(Awaited::Outside, |state| {
             outcome = outcome.take().or_else(|| match attempt(state) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     (Instant::now() > deadline).then(|| Err(io::ErrorKind::TimedOut.into()))

@@ -21,6 +21,7 @@ use orte::client::{Client, Job};
 
 pub use crate::coll::{Blocking, Deferred, Form, Reduction, Root};
 pub use crate::comm::{Bridge, Comm, CommId, Resource, Side};
+pub use crate::diagnosis::{CallName, count_bytes, program_buffer};
 pub use crate::mtl::Context;
 pub use crate::pt2pt::{Attachment, Holder, Mode, Peer, TAG_UB, Tag};
 pub use crate::request::{MessageId, RequestId, RequestState, Status};
@@ -32,6 +33,7 @@ pub use tasks::Task;
 pub(crate) use tasks::Tasks;
 pub(crate) use wait::{Awaited, Patience};
 
+use crate::diagnosis::{Call, Observer, Sleepers};
 use crate::mtl::Mtl;
 use crate::osc::{Channel, Osc};
 
@@ -89,6 +91,9 @@ pub struct State {
     pub(crate) transports: Transports,
     pub(crate) channel: Option<Box<Channel>>,
     pub(crate) patience: Patience,
+    pub(crate) call: Call,
+    pub(crate) sleepers: Sleepers,
+    pub(crate) observer: Option<Box<Observer>>,
     pub(crate) buffers: crate::pt2pt::Buffers,
     pub(crate) pairings: crate::pt2pt::Pairings,
     pub(crate) outputs: crate::io::Outputs,
@@ -117,7 +122,18 @@ pub struct Inside<'a>(Guard<'a, State>);
 impl Inside<'_> {
     /// Leaves the engine while `work` runs, so that it may call MPI.
     pub fn outside<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        self.0.outside(work)
+        let call = self.call;
+        let result = self.0.outside(work);
+        self.call = call;
+        result
+    }
+
+    /// Gives a thread that waits for the engine its turn, and says if there was one.
+    fn pass(&mut self) -> bool {
+        let call = self.call;
+        let passed = self.0.pass();
+        self.call = call;
+        passed
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink};
 use opal::buffer::Buffer;
 use opal::net::PeerId;
+use orte::name::{JobId, Name};
 
 use super::State;
 use crate::mtl::{Fault, Mtl, Stall};
@@ -104,16 +105,23 @@ impl State {
         }
     }
 
+    /// The process behind a link.
+    pub(crate) fn name_behind(&mut self, link: LinkId) -> Name {
+        if let Some((PeerId(job, rank), _)) = self.transports.network.peer(link) {
+            return Name { job: JobId(job), rank: rank as u32 };
+        }
+        let (me, local) = (self.job().name(), link.0.wrapping_sub(LinkId::local(0).0) as usize);
+        self.job().local_ranks().get(local).map_or(me, |&rank| Name { rank, ..me })
+    }
+
     /// The rank behind a link, and its host.
     fn describe_peer(&mut self, link: LinkId) -> String {
-        let local = link.0.wrapping_sub(LinkId::local(0).0) as usize;
-        let rank = self.job().local_ranks().get(local).copied().unwrap_or(self.job().name().rank);
-        let job = self.job().name().job.0;
-        let whose = |peer: PeerId| if peer.0 == job { "" } else { " of another job" };
+        let name = self.name_behind(link);
+        let rank = self.rank_words(name);
         match self.transports.network.peer(link) {
-            Some((peer, Some(host))) => format!("rank {}{} on {host}", peer.1, whose(peer)),
-            Some((peer, None)) => format!("rank {}{}", peer.1, whose(peer)),
-            None => format!("rank {rank} on {}", self.job().hostname()),
+            Some((_, Some(host))) => format!("{rank} on {host}"),
+            Some((_, None)) => rank,
+            None => format!("{rank} on {}", self.job().hostname()),
         }
     }
 

@@ -46,6 +46,11 @@ impl Tasks {
         self.running.is_empty()
     }
 
+    /// Whether a task stands behind this request.
+    pub fn has(&self, id: RequestId) -> bool {
+        self.all.contains_key(&id.0)
+    }
+
     pub fn must_be_polled(&self) -> bool {
         self.running.iter().filter_map(|id| self.all.get(&id.0)).any(|task| task.must_be_polled())
     }

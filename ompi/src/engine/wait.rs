@@ -26,8 +26,10 @@ pub(crate) enum Awaited {
     Connections,
     /// The targets of one-sided operations.
     Targets,
-    /// Something that wakes nobody when it happens, such as a peer's store.
+    /// A peer's store, which wakes nobody.
     Memory,
+    /// Something that no rank's call brings about, and that wakes nobody: a time, or a stranger.
+    Outside,
     /// Room for the last answers, before the transports close.
     Flush,
 }
@@ -101,6 +103,7 @@ impl State {
         self.transports.network.attend();
         if pause != Pause::Yield && self.patience.nudged.elapsed() >= NUDGE_EVERY {
             self.nudge();
+            self.sleepers.polled = Some((self.call.name, self.patience.nudged));
         }
         self.patience.crowded || self.patience.threaded
     }
@@ -115,30 +118,13 @@ impl State {
         self.transports.sm().nudge_backlogged();
         self.watch_for_stall();
     }
-
-    fn describe(&self, awaited: Awaited) -> String {
-        match awaited {
-            Awaited::Request(id) => {
-                let request = &self.mtl.requests[id];
-                format!("{:?} of {:?}, {:?}", request.action, request.envelope, request.stage)
-            }
-            Awaited::Probe(pattern) => format!("a message for {pattern:?}"),
-            Awaited::Collective(comm) => format!("a collective on {comm:?}"),
-            Awaited::AnyRequest => "one of several requests".into(),
-            Awaited::BufferedSends => "buffered sends to leave".into(),
-            Awaited::Connections => "connections to be made".into(),
-            Awaited::Targets => "the targets of one-sided operations".into(),
-            Awaited::Memory => "a change in memory".into(),
-            Awaited::Flush => "its last answers to leave".into(),
-        }
-    }
 }
 
 impl Inside<'_> {
     /// Moves what can move without waiting. A program that calls only this still completes.
     pub fn progress(&mut self) {
         if self.patience.threaded {
-            self.0.pass();
+            self.pass();
         }
         if self.drain() | self.turn_tasks() {
             self.patience.polling.reset();
@@ -170,7 +156,7 @@ impl Inside<'_> {
     ) {
         let mut idler = Idler::new(self.patience.crowded);
         while !done(self) {
-            if self.patience.threaded && self.0.pass() && done(self) {
+            if self.patience.threaded && self.pass() && done(self) {
                 break;
             }
             let network_polls = self.patience.network_polls;
@@ -213,12 +199,14 @@ impl Inside<'_> {
         idler: &mut Idler,
         done: &mut dyn FnMut(&mut State) -> bool,
     ) {
-        tracing::debug!("asleep, waiting for {}", self.describe(awaited));
+        let call = self.call.name;
+        tracing::debug!("asleep in {call}, waiting for {awaited:?}");
+        let sleeper = self.sleepers.add(call, awaited);
         let door = self.transports.sm().door();
         self.transports.sm().doze();
         self.transports.network.doze();
         let unwoken = self.patience.threaded
-            || matches!(awaited, Awaited::Memory)
+            || matches!(awaited, Awaited::Memory | Awaited::Outside)
             || self.tasks.must_be_polled();
         let since = Instant::now();
         loop {
@@ -227,6 +215,7 @@ impl Inside<'_> {
                 idler.reset();
                 break;
             }
+            self.note_look(sleeper);
             if unwoken {
                 timeout = idle::nap(since.elapsed());
             }
@@ -248,6 +237,7 @@ impl Inside<'_> {
                 timeout = longer;
             }
         }
+        self.sleepers.remove(sleeper);
         self.transports.sm().rise();
     }
 }

@@ -37,6 +37,12 @@ impl Context {
     pub(crate) fn collective(self) -> Self {
         Self(self.0 | 1)
     }
+
+    /// Whether it is such a twin.
+    #[inline(always)]
+    pub(crate) fn is_collective(self) -> bool {
+        self.0 & 1 != 0
+    }
 }
 
 /// The envelope of a message, or the pattern of a receive.

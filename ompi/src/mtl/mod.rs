@@ -4,6 +4,7 @@
 //! answers, and go out through a [`Wire`] in [`Mtl::flush`]. It never waits, and knows neither
 //! communicators nor which transport a link is.
 
+mod checked;
 mod direct;
 mod endpoint;
 mod envelope;
@@ -20,10 +21,12 @@ use opal::btl::{Frame, LinkId, Loan, Wire};
 use opal::buffer::Buffer;
 use opal::class::{FastMap, Slab};
 
+pub(crate) use checked::{Label, Mismatch};
 pub use envelope::Context;
 pub(crate) use envelope::Envelope;
 pub(crate) use flowctl::{Limits, Stall, Tree, neighbours};
 pub(crate) use packet::Packet;
+pub(crate) use recv::Unmatched;
 
 use crate::request::{Action, RequestId, Requests, Stage};
 use endpoint::Endpoint;
@@ -64,6 +67,7 @@ pub(crate) struct Mtl {
     loans: FastMap<u32, (u32, Loan)>,
     flow: Flow,
     tuning: Tuning,
+    checks: Option<Box<checked::Checks>>,
 }
 
 impl Mtl {
@@ -80,6 +84,7 @@ impl Mtl {
             loans: FastMap::default(),
             flow: Flow::new(tuning.limits, place),
             tuning,
+            checks: None,
         }
     }
 
@@ -112,13 +117,29 @@ impl Mtl {
         });
         // Those of collectives are the checkpoint call's own, from ranks that are further on.
         let mut messages = self.messages.iter().map(|(_, message)| message.envelope);
-        let message = messages.find(|envelope| envelope.context != envelope.context.collective());
+        let message = messages.find(|envelope| !envelope.context.is_collective());
         request.or(message.map(|Envelope { source, tag, .. }| {
             format!(
                 "has an unreceived message from rank {source} with tag {tag}; receive it before \
                  the checkpoint call"
             )
         }))
+    }
+
+    /// The links on which we may have sent.
+    pub fn used_links(&self) -> impl Iterator<Item = LinkId> {
+        (0..).map(LinkId).zip(&self.endpoints).filter(|(_, it)| it.used).map(|(link, _)| link)
+    }
+
+    /// Whether it will send nothing until a frame comes or the program makes a call.
+    pub fn is_passive(&self) -> bool {
+        let is_moving = |stage| {
+            matches!(stage, Stage::Receiving | Stage::Queued | Stage::Streaming | Stage::Lent)
+        };
+        self.is_flushed()
+            && !self.requests.iter().any(|(_, request)| is_moving(request.stage))
+            && self.endpoints.iter().all(|it| it.inbound.is_empty() && it.partial.is_none())
+            && (self.tuning.limits.cap.is_none() || !self.flow.withholds())
     }
 
     /// How many messages wait for a receive.
@@ -215,6 +236,9 @@ impl Mtl {
                 let announced =
                     Announced { total, send, address: None, keys: None, withheld: true };
                 self.on_ready(link, envelope, announced);
+            }
+            Packet::Labelled { envelope, total, send } => {
+                self.on_labelled(link, envelope, (total, send), payload)
             }
             Packet::Alarm { epoch, closed } => self.on_alarm(link, epoch, closed),
             Packet::FanIn { epoch } => self.on_fan_in(link, epoch),

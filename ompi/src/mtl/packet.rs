@@ -36,6 +36,12 @@ pub(crate) enum Packet {
         total: usize,
         send: u32,
     },
+    /// Announces a message whose types are checked. The payload is its label.
+    Labelled {
+        envelope: Envelope,
+        total: usize,
+        send: u32,
+    },
     /// Asks for the first `len` bytes of an announced message.
     Clear {
         send: u32,
@@ -124,6 +130,7 @@ impl Packet {
             Self::Rest { signal: Rest::FanOut, epoch } => header(18, None, 0, 0, epoch),
             Self::Flush => header(19, None, 0, 0, 0),
             Self::Flushed => header(20, None, 0, 0, 0),
+            Self::Labelled { envelope, total, send } => header(21, Some(envelope), send, total, 0),
         }
     }
 
@@ -158,6 +165,7 @@ impl Packet {
             18 => Self::Rest { signal: Rest::FanOut, epoch },
             19 => Self::Flush,
             20 => Self::Flushed,
+            21 => Self::Labelled { envelope, total: len, send },
             _ => return None,
         })
     }

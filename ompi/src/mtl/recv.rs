@@ -29,6 +29,15 @@ pub(super) struct Message {
     claimed: Option<CommId>,
 }
 
+/// A message of the program's that no receive has taken.
+pub(crate) struct Unmatched {
+    pub link: LinkId,
+    pub envelope: Envelope,
+    pub len: usize,
+    /// Whether its sender is known to be in a blocking send.
+    pub holds_up_its_sender: bool,
+}
+
 impl Message {
     fn total(&self) -> usize {
         match &self.body {
@@ -53,6 +62,18 @@ impl Message {
 }
 
 impl Mtl {
+    pub fn unmatched(&self) -> impl Iterator<Item = Unmatched> {
+        let messages = self.messages.iter().map(|(_, message)| message);
+        messages.filter(|it| !it.envelope.context.is_collective()).map(|it| Unmatched {
+            link: it.link,
+            envelope: it.envelope,
+            len: it.total(),
+            holds_up_its_sender: it
+                .waiting_send()
+                .is_some_and(|send| self.is_of_blocking_send(it.link, send)),
+        })
+    }
+
     /// Starts an inactive receive.
     pub fn start_receive(&mut self, id: RequestId) {
         self.post(id, self.requests[id].envelope);
@@ -329,6 +350,7 @@ impl Mtl {
             |m: &Message| m.claimed.is_none() && m.link == link && m.waiting_send() == Some(send);
         if let Some(id) = self.messages.iter().find(|entry| wanted(entry.1)).map(|entry| entry.0) {
             self.unexpected.remove(id as u32);
+            self.forget_label(link, send);
             let charged = self.messages.remove(id).charged();
             self.discharge(link, charged);
             self.answer(link, Packet::Cancelled { send });

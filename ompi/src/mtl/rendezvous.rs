@@ -30,6 +30,9 @@ impl Mtl {
         Announced { total, send, address, keys, .. }: Announced,
         receive: RequestId,
     ) {
+        if self.is_checking() {
+            self.compare(link, *envelope, send, receive);
+        }
         let len = self.requests[receive].matched(envelope, total).len().min(total);
         let inbound =
             Inbound { sink: Sink::Receive(receive), send, address, keys, arrived: 0, len };

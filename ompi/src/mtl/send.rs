@@ -33,7 +33,7 @@ impl Mtl {
     }
 
     #[inline(always)]
-    fn is_eager(&self, link: LinkId, len: usize) -> bool {
+    pub(super) fn is_eager(&self, link: LinkId, len: usize) -> bool {
         match link.0 < self.tuning.first_remote.0 {
             true => self.is_eager_locally(len),
             false => {
@@ -54,7 +54,11 @@ impl Mtl {
         buffer: &Buffer,
     ) -> Result<(), usize> {
         let endpoint = &self.endpoints[link.0 as usize];
-        if endpoint.listed || endpoint.throttled || !self.is_eager(link, buffer.len()) {
+        if endpoint.listed
+            || endpoint.throttled
+            || !self.is_eager(link, buffer.len())
+            || self.is_checked(&envelope, buffer)
+        {
             return Err(0);
         }
         let mut sent = 0;
@@ -97,6 +101,9 @@ impl Mtl {
         link: LinkId,
         id: RequestId,
     ) -> Option<()> {
+        if self.is_checking() && self.push_labelled(wire, link, id)? {
+            return Some(());
+        }
         let eager = self.is_eager(link, self.requests[id].buffer.len());
         let throttled = self.endpoint(link).throttled;
         let request = &mut self.requests[id];

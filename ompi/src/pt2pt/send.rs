@@ -48,6 +48,7 @@ impl State {
         }
         if total <= WHOLE_PAYLOAD
             && self.mtl.is_eager_locally(total)
+            && !self.mtl.is_checking()
             && let Some((port, envelope)) = self.direct(comm, to, tag)
         {
             return port.send(&Packet::Eager { envelope, total }.encode(), buffer, 0).is_some();
@@ -161,7 +162,8 @@ impl State {
         let Err(sent) = self.mtl.send_at_once(&mut self.transports, link, envelope, buffer) else {
             return;
         };
-        let mut copy = Box::new(Spooled { bytes: buffer.to_vec(), _charge: charge });
+        let label = self.mtl.label_for(&envelope, buffer);
+        let mut copy = Box::new(Spooled { bytes: buffer.to_vec(), _charge: charge, label });
         // SAFETY: the request owns these bytes, and nothing else touches them until it is gone.
         let bytes = unsafe { Buffer::bytes(copy.bytes.as_mut_ptr(), copy.bytes.len()) };
         let request = Request::new(Action::Send, comm, link, envelope, bytes);

@@ -14,6 +14,7 @@ use opal::progress::handover::Owner;
 use opal::sys::registry;
 use orte::client::Client;
 
+use crate::diagnosis::Call;
 use crate::engine::{Awaited, Context, Engine, Patience, State, Tasks};
 use crate::group::Group;
 use crate::mtl::{Limits, Mtl, Tuning};
@@ -60,6 +61,9 @@ impl Engine {
             transports,
             channel: second.map(|second| Box::new(Channel::new(second, mtl()))),
             patience: Patience::new(crowded),
+            call: Call::named(&"MPI_Init"),
+            sleepers: Default::default(),
+            observer: None,
             buffers: Default::default(),
             pairings: Default::default(),
             outputs: Default::default(),
@@ -67,6 +71,9 @@ impl Engine {
             spares: Default::default(),
             client: Arc::clone(&client),
         };
+        if settings.mpi_check {
+            state.mtl.check_messages();
+        }
         let me = job.name();
         let root = Context::from_bits(me.job.0);
         state.add_comm(root.derive(0), Group::job(me.job, job.size()), None)?;
@@ -82,13 +89,15 @@ impl Engine {
             engine.enter().connect_all()?;
         }
         engine.enter().meet_parents()?;
+        engine.observe(&engine.settings);
         Ok(engine)
     }
 
     /// Leaves the job, once every rank has come here. No operation may follow.
     pub fn finalize(&self) -> Result<()> {
         // Until the last rank is here, somebody may still want a message that we hold.
-        let mut inside = self.enter();
+        let mut inside = self.enter_as(&"MPI_Finalize");
+        inside.end_observation()?;
         inside.last_barrier()?;
         // Until now another job may have learnt of this one's death only from our connection.
         inside.leave_other_jobs();

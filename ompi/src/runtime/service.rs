@@ -41,6 +41,9 @@ pub(super) fn start(
         };
         service.watch(Held::new(launcher.try_clone_to_owned()?), Event::HangUp, leave)?;
     }
+    if client.is_heard() {
+        crate::diagnosis::answer_surveys(&service, client, state.visitor())?;
+    }
     if let Some(bell) = bell {
         let visitor = state.visitor();
         service.watch(Arc::clone(&bell), Event::Readable, move || {
@@ -81,9 +84,12 @@ fn serve(state: &mut State) -> bool {
         channel.transports.network.rearm();
     }
     let moved = state.drain();
-    // The application may be asleep in a call that this has just completed.
-    if moved && let Some(door) = state.transports.sm().door() {
-        door.wake();
+    if moved {
+        // The application may be asleep in a call that this has just completed.
+        state.sleepers.stir();
+        if let Some(door) = state.transports.sm().door() {
+            door.wake();
+        }
     }
     moved
 }

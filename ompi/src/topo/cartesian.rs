@@ -20,6 +20,15 @@ impl Axis {
 }
 
 /// A grid of ranks. With no axes it holds one rank.
+///
+/// ```
+/// use ompi::{Axis, Cartesian};
+///
+/// let grid = Cartesian::new(vec![Axis { len: 2, periodic: false }, Axis { len: 3, periodic: true }])?;
+/// assert_eq!(grid.coords(5)?, [1, 2]);
+/// assert_eq!(grid.shift(5, 1, 1)?, (Some(4), Some(3)));
+/// # Ok::<(), ompi::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cartesian {
     axes: Vec<Axis>,

@@ -4,6 +4,13 @@ use crate::{Error, ErrorClass, Result};
 
 /// Fills the zeros of `dims`, largest first, so that the product of all entries is `ranks` and the
 /// largest and smallest new entries are as close as can be.
+///
+/// ```
+/// let mut dims = [0; 2];
+/// ompi::dims_create(12, &mut dims)?;
+/// assert_eq!(dims, [4, 3]);
+/// # Ok::<(), ompi::Error>(())
+/// ```
 pub fn dims_create(ranks: u32, dims: &mut [u32]) -> Result<()> {
     if ranks == 0 {
         return Err(Error::new(ErrorClass::Arg, "a grid needs at least one rank"));

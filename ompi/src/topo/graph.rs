@@ -3,6 +3,12 @@
 use crate::{Error, ErrorClass, Result};
 
 /// A graph of ranks. Loops and repeated edges are allowed.
+///
+/// ```
+/// let star = ompi::Graph::new(vec![2, 3, 4], vec![1, 2, 0, 0])?;
+/// assert_eq!(star.neighbors(0)?, [1, 2]);
+/// # Ok::<(), ompi::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph {
     ends: Vec<u32>,

@@ -9,7 +9,7 @@ use opal::progress::idle;
 
 use super::Window;
 use super::control::{Count, Word};
-use crate::engine::Inside;
+use crate::engine::{Awaited, Inside};
 
 /// The looks at a lock on another host that follow each other with no pause.
 const EAGER_LOOKS: u32 = 8;
@@ -62,7 +62,7 @@ impl Inside<'_> {
             looks += 1;
             if looks > EAGER_LOOKS {
                 let next = Instant::now() + idle::nap(since.elapsed());
-                self.wait_for_memory(|| Instant::now() >= next);
+                self.wait_until(Awaited::Outside, |_| Instant::now() >= next);
             }
             let now = self.fetch_add(releases, 0);
             if std::mem::replace(&mut seen, now) != now {

@@ -176,6 +176,18 @@ impl Transports {
         self.sm.give(link.local_index(), label, file)
     }
 
+    /// The name of the transport that `link` belongs to.
+    pub fn name_of(&mut self, link: LinkId) -> &'static str {
+        match self.route(link) {
+            Route::Sm(_) => "sm",
+            Route::Loopback(_) => "self",
+            Route::Network(network) => match network.tcp.as_ref().and_then(|tcp| tcp.index(link)) {
+                Some(_) => "tcp",
+                None => "openib",
+            },
+        }
+    }
+
     /// Asks the service thread of the peer behind `link` to make progress for it.
     pub fn nudge(&mut self, link: LinkId) {
         self.sm.nudge(link.local_index());

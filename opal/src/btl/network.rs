@@ -144,6 +144,13 @@ impl Network {
         with_link!(self, link, |carrier, index| carrier.peer(index))
     }
 
+    /// Each peer, with how much has been sent to it and received from it. Nothing is on its way
+    /// over a link whose two ends agree.
+    pub fn tallies(&mut self) -> Vec<(PeerId, u64, u64)> {
+        let of = |kind| with_kind!(self, kind, |carrier| carrier.tallies());
+        Kind::ALL.into_iter().filter_map(of).flatten().collect()
+    }
+
     /// Starts to connect a link that has not been used, and says whether it is open.
     pub fn connect(&mut self, link: LinkId) -> bool {
         with_link!(self, link, |carrier, index| carrier.connect(index)).unwrap_or(true)

@@ -97,6 +97,9 @@ pub(super) trait Carrier {
         lend: bool,
     ) -> Option<usize>;
 
+    /// Each peer, with how much has been sent to it and received from it.
+    fn tallies(&self) -> Vec<(PeerId, u64, u64)>;
+
     fn received(&mut self, index: usize) -> u64;
 
     fn signal(&mut self, index: usize, signal: Signal);

@@ -21,6 +21,15 @@ struct Link {
 pub struct Links(Vec<Link>);
 
 /// The two ends of a list. Every call must be given the same [`Links`].
+///
+/// ```
+/// use opal::class::{Links, List};
+///
+/// let (mut links, mut list) = (Links::default(), List::default());
+/// [4, 0, 2].into_iter().for_each(|member| list.push_back(&mut links, member));
+/// list.remove(&mut links, 0);
+/// assert!(list.iter(&links).eq([4, 2]));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct List {
     first: u32,
@@ -78,6 +87,13 @@ impl List {
 }
 
 /// A hash table of first-in, first-out lists. A key takes memory only while its list has members.
+///
+/// ```
+/// let mut queues = opal::class::KeyedLists::default();
+/// queues.push_back("tag 5", 1);
+/// queues.push_back("tag 5", 0);
+/// assert_eq!(queues.pop_front("tag 5"), Some(1));
+/// ```
 #[derive(Debug)]
 pub struct KeyedLists<K> {
     lists: FastMap<K, List>,

@@ -139,6 +139,15 @@ impl Datatype {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// The basic elements at the start of an array of `bytes` packed bytes: at most `most` runs,
+    /// each a primitive that is no pair, and a count.
+    #[doc(hidden)]
+    pub fn outline(&self, bytes: usize, mut most: usize) -> Vec<(Primitive, usize)> {
+        let mut runs = Vec::new();
+        self.0.signature.spell(bytes, &mut runs, &mut most);
+        runs
+    }
+
     /// How many basic elements the first `bytes` packed bytes of an array hold, or `None` if they
     /// end inside one. A value-and-index pair counts as two.
     pub fn elements_in(&self, bytes: usize) -> Option<usize> {

@@ -116,6 +116,37 @@ impl Signature {
         }
     }
 
+    /// Adds the primitives of `bytes` packed bytes, which are whole periods, to `runs`. `None` if
+    /// that stopped for want of `steps`.
+    pub fn spell(
+        &self,
+        bytes: usize,
+        runs: &mut Vec<(Primitive, usize)>,
+        steps: &mut usize,
+    ) -> Option<()> {
+        let mut add = |primitive, count| {
+            *steps = steps.checked_sub(1)?;
+            match runs.last_mut() {
+                Some((last, so_far)) if *last == primitive => *so_far += count,
+                _ => runs.push((primitive, count)),
+            }
+            Some(())
+        };
+        match self {
+            Signature::Uniform(it) => match (it.pair(), bytes / it.size()) {
+                (_, 0) => Some(()),
+                (None, count) => add(*it, count),
+                (Some((value, index)), count) if value == index => add(value, 2 * count),
+                (Some((value, index)), count) => {
+                    (0..count).try_for_each(|_| add(value, 1).and_then(|()| add(index, 1)))
+                }
+            },
+            Signature::Mixed(period) => (0..bytes / period.bytes)
+                .flat_map(|_| &period.runs)
+                .try_for_each(|run| run.signature.spell(run.bytes, runs, steps)),
+        }
+    }
+
     pub fn elements_in(&self, bytes: usize) -> Option<usize> {
         let (period_bytes, period_elements) = self.period();
         let mut elements = bytes / period_bytes * period_elements;

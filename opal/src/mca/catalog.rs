@@ -126,6 +126,14 @@ super::settings::catalog! {
     /// Parameters that rank 0 prints at start-up, with their sources: a list of `all`, `default`,
     /// `file`, `api` and `enviro`.
     mpi_show_mca_params: Shown = "";
+    /// Whether ranks check their calls against each other's, as with `--check`.
+    mpi_check: bool = "false";
+    /// Whether `mpirun` ends with a profile of the MPI calls, as with `--profile`.
+    mpi_profile: bool = "false";
+    /// The file to which `mpirun` writes every MPI call, as with `--timeline`.
+    mpi_timeline: Option<String> = "";
+    /// The most calls of each rank in that file.
+    mpi_timeline_limit: u32 = "1000000";
 
     /// Parameter files to read in place of the user's and the installation's, separated by commas,
     /// or `none`. The leftmost wins.
@@ -249,6 +257,8 @@ super::settings::catalog! {
     errmgr_autor_timeout: u32 = "300";
     /// Whether `mpirun` prints the time of each phase of a recovery.
     errmgr_autor_timing | errmgr_hnp_autor_timing: bool = "false";
+    /// Whether `mpirun` ends a job whose ranks are deadlocked. `--no-deadlock-detection` unsets it.
+    errmgr_detect_deadlock: bool = "true";
     /// Above 0, report on standard error how ranks start, join and end.
     plm_base_verbose | odls_base_verbose: u32 = "0";
 }

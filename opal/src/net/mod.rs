@@ -24,3 +24,11 @@ pub use network::Network;
 /// One end of a connection: a job, and a rank or a daemon's number in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(pub u64, pub u64);
+
+/// This host's addresses: each one's interface, itself with its prefix, and whether it is up.
+pub fn addresses() -> crate::help::Result<Vec<(String, String, bool)>> {
+    let described = |it: interfaces::Interface| {
+        (it.name, format!("{}/{}", it.subnet.address, it.subnet.prefix), it.up && it.carrier)
+    };
+    Ok(interfaces::list()?.into_iter().map(described).collect())
+}

@@ -20,7 +20,7 @@ bitflags::bitflags! {
     struct Gate: u8 {
         /// A visitor has the value, or is about to look whether it may.
         const VISITED = 1;
-        /// There is no `membarrier`, so the owner runs its own fence.
+        /// The owner runs its own fence, as it must where there is no `membarrier`.
         const FENCED = 2;
     }
 }
@@ -157,6 +157,11 @@ impl<T> Owner<T> {
     /// Makes entering a lock, so that from now on threads may share the owner.
     pub fn admit_threads(&self) {
         self.shared.threaded.store(true, SeqCst);
+    }
+
+    /// From now on [`Owner::try_enter`] always fails.
+    pub fn close_short_way(&self) {
+        self.shared.gate.fetch_or(Gate::FENCED.bits(), SeqCst);
     }
 
     /// A handle for another thread.

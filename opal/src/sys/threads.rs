@@ -25,6 +25,16 @@ fn count() -> Option<&'static AtomicU32> {
     })
 }
 
+/// How many threads the process has besides the library's own, if that can be told.
+pub fn of_the_program() -> Option<usize> {
+    let mut count = 0;
+    for thread in std::fs::read_dir("/proc/self/task").ok()? {
+        let name = std::fs::read(thread.ok()?.path().join("comm")).ok()?;
+        count += usize::from(name != b"skein\n" && !name.starts_with(b"skein-"));
+    }
+    Some(count)
+}
+
 /// True if, at one moment during the call, every other thread was [`resting`]. False if unknown.
 pub fn alone() -> bool {
     let resting = RESTING.load(SeqCst);

@@ -5,6 +5,7 @@ use opal::help::Result;
 use super::options::{Options, Query};
 use super::values::{TAG, Values, seconds};
 use crate::error;
+use crate::manual::Entry;
 
 pub(super) struct Section {
     pub title: &'static str,
@@ -12,22 +13,8 @@ pub(super) struct Section {
 }
 
 pub(super) struct Flag {
-    /// Its spellings, separated by blanks, the usual one first.
-    spellings: &'static str,
-    /// A placeholder for each value, separated by blanks.
-    pub takes: &'static str,
-    pub help: &'static str,
+    pub entry: Entry,
     pub apply: fn(&mut Options, &Values) -> Result<()>,
-}
-
-impl Flag {
-    pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.spellings.split_whitespace()
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = &'static str> {
-        self.takes.split_whitespace()
-    }
 }
 
 /// Rows read `"spellings" "values" "help" => effect;`, where the effect may use the options and the
@@ -37,9 +24,7 @@ macro_rules! sections {
         $title:literal { $($spellings:literal $takes:literal $help:literal => $effect:expr;)+ }
     )+) => {
         &[$(Section { title: $title, flags: &[$(Flag {
-            spellings: $spellings,
-            takes: $takes,
-            help: $help,
+            entry: Entry::new($spellings, $takes, $help),
             apply: |$options, $values| {
                 let _ = (&$options, $values);
                 $effect;
@@ -72,14 +57,16 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.bind_to = Some(v.text());
         "--map-by" "OBJECT[:pe=N]" "deal ranks out by slot, node or such objects, with N cores each"
             => o.map_by = Some(v.text());
-        "--stdin" "RANK|all|none" "who gets standard input (default: rank 0)"
-            => o.input = v.input()?;
+        "--checkpoint-dir" "DIR" "keep snapshots in DIR, and go on from them after a fault"
+            => o.checkpoint_in(v.word())?;
+        "--checkpoint-every" "SECONDS" "take one this often"
+            => o.set("snapc_base_period", v.text());
+        "--check" "" "find calls that disagree, and other misuse of MPI"
+            => o.set("mpi_check", "true".into());
+        "--profile" "" "end with the time and the bytes of each MPI call"
+            => o.set("mpi_profile", "true".into());
         "--mca --gmca --prtemca --pmixmca --omca" "NAME VALUE" "set a parameter"
             => o.parameters.push(v.parameter()?);
-        "--app -configfile" "FILE" "read programs and their flags from FILE, one on a line"
-            => o.appfile = Some(v.path());
-        "--no-redirect" "" "let a prebuilt program load the MPI that it was built with"
-            => o.no_redirect = true;
         "--version -V -info" "" "print the version"
             => o.query = Some(Query::Version);
         "--help -h" "" "print the common flags"
@@ -147,7 +134,11 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
         "--do-not-launch" "" "check everything and start nothing"
             => o.do_not_launch = true;
     }
-    "Environment and parameters" {
+    "Programs, environment and parameters" {
+        "--app -configfile" "FILE" "read programs and their flags from FILE, one on a line"
+            => o.appfile = Some(v.path());
+        "--no-redirect" "" "let a prebuilt program load the MPI that it was built with"
+            => o.no_redirect = true;
         "-genv" "NAME VALUE" "set a variable for all programs"
             => o.export(v.export()?, true);
         "-env" "NAME VALUE" "set a variable for this program"
@@ -172,16 +163,20 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.append("mca_base_param_file_prefix", ":", v.text());
     }
     "Snapshots" {
-        "--checkpoint-dir" "DIR" "keep snapshots of the program's named state in DIR"
-            => o.checkpoint_in(v.word())?;
-        "--checkpoint-every" "SECONDS" "take one this often, when the program polls"
-            => o.set("snapc_base_period", v.text());
         "--checkpoint-on-signal" "SIG" "take one on this signal, and then exit with status 75"
             => o.set("snapc_base_signal", v.text());
         "--sstore-load" "SNAPSHOT" "go on from this snapshot; ompi-restart writes it"
             => o.load(&v.word())?;
     }
-    "Output" {
+    "Diagnosis" {
+        "--timeline" "FILE" "write every MPI call to FILE, for Perfetto"
+            => o.set("mpi_timeline", v.text());
+        "--no-deadlock-detection" "" "let a job run on whose ranks wait for each other"
+            => o.set("errmgr_detect_deadlock", "false".into());
+    }
+    "Input and output" {
+        "--stdin" "RANK|all|none" "who gets standard input (default: rank 0)"
+            => o.input = v.input()?;
         "-l -prepend-rank" "" "put [RANK] before each line"
             => o.output.tag = Some("[%r] ".into());
         "-prepend-pattern" "PATTERN" "put this before each line: %r rank, %h host, %s stream"
@@ -232,6 +227,7 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
     "Accepted, with no effect" {
         "--allow-run-as-root" "" "root may always run jobs" => {};
         "--enable-orterun-prefix-by-default" "" "this is the default" => {};
+        "--report-state-on-timeout" "" "--timeout always says what the ranks were doing" => {};
         "-rmk" "NAME" "the batch system is detected" => {};
         "--preload-binary -s" "" "no program is copied to other hosts" => {};
         "--preload-files" "LIST" "nor is any file" => {};
@@ -242,7 +238,7 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
         "--continuous --with-ft -disable-auto-cleanup" ""
             "going on without a failed rank"
             => Err(error!("not supported; --max-restarts restarts the whole job after a fault"))?;
-        "--xml --get-stack-traces --report-state-on-timeout -print-all-exitcodes --report-uri \
+        "--xml --get-stack-traces -print-all-exitcodes --report-uri \
          --ompi-server -nameserver -pmi-port" "" "other reports, and name servers"
             => Err(error!("not supported; leave it out"))?;
     }

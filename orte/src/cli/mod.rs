@@ -8,14 +8,28 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use opal::help::{Result, nearest};
+use opal::help::Result;
 
-use self::flags::{Flag, SECTIONS};
+use self::flags::SECTIONS;
 pub use self::options::{App, Environment, Hosts, Options, Output, Query, split_file};
 use self::values::Values;
 pub use self::values::{RANK_LIMIT, count, seconds};
 use crate::error;
+use crate::manual::{self, Chapter, Page};
 use crate::restart::record;
+
+pub const PAGE: Page = Page {
+    name: "mpirun",
+    summary: "start a parallel job",
+    usage: "[FLAGS] PROGRAM [ARGUMENTS] [: [FLAGS] PROGRAM [ARGUMENTS]]...",
+    about: "Starts a parallel job, as in: mpirun -n 4 ./solver input.dat",
+    flags: &[],
+};
+
+/// Every flag, by topic.
+pub fn chapters() -> Vec<Chapter> {
+    SECTIONS.iter().map(|it| (it.title, it.flags.iter().map(|flag| flag.entry).collect())).collect()
+}
 
 /// Reads the arguments that follow the program's own name.
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Options> {
@@ -54,48 +68,29 @@ fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsStrin
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
     let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
     let attached = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
-    let flag = find(&name)?;
+    let flags = SECTIONS.iter().flat_map(|section| section.flags);
+    let flag = manual::find(PAGE.name, &name, flags, |flag| &flag.entry)?;
 
-    let wanted = flag.values().count();
+    let wanted = flag.entry.values().count();
     if wanted == 0 && attached.is_some() {
         return Err(error!("{name} takes no value; write it alone"));
     }
     let values: Vec<_> = attached.into_iter().chain(rest).take(wanted).collect();
     if values.len() < wanted {
-        return Err(error!("{name} lacks a value; write {name} {}", flag.takes));
+        return Err(error!("{name} lacks a value; write {name} {}", flag.entry.takes));
     }
-    if let Some(usual) = flag.names().next().filter(|usual| record::is_repeated(usual)) {
+    if let Some(usual) = flag.entry.names().next().filter(|usual| record::is_repeated(usual)) {
         options.repeated.push([&[usual.into()], &values[..]].concat().join("=".as_ref()));
     }
     (flag.apply)(options, &Values(values)).map_err(|error| error.at(name))
 }
 
-/// Finds a flag, whether it is written with one dash or two.
-fn find(name: &str) -> Result<&'static Flag> {
-    let bare = |name: &'static str| name.trim_start_matches('-');
-    let wanted = name.trim_start_matches('-');
-    let flags = || SECTIONS.iter().flat_map(|section| section.flags);
-    if let Some(flag) = flags().find(|flag| flag.names().any(|known| bare(known) == wanted)) {
-        return Ok(flag);
-    }
-    let names = || flags().flat_map(Flag::names);
-    let meant = nearest(wanted, names().map(bare).filter(|known| known.len() > 1))
-        .and_then(|near| names().find(|known| bare(known) == near));
-    Err(match meant {
-        Some(meant) => error!("there is no flag {name}; did you mean {meant}?"),
-        None => error!("there is no flag {name}; mpirun --help lists them"),
-    })
-}
-
 /// The text of `--help`, or with `full` that of `--help-all`.
 pub fn help(full: bool) -> String {
-    let mut text = String::from(
-        "Usage: mpirun [FLAGS] PROGRAM [ARGUMENTS] [: [FLAGS] PROGRAM [ARGUMENTS]]...\n\
-         Starts a parallel job, as in: mpirun -n 4 ./solver input.dat\n",
-    );
-    for section in &SECTIONS[..if full { SECTIONS.len() } else { 1 }] {
-        let _ = writeln!(text, "\n{}:", section.title);
-        for flag in section.flags {
+    let mut text = PAGE.heading();
+    for (title, flags) in chapters().into_iter().take(if full { usize::MAX } else { 1 }) {
+        let _ = writeln!(text, "\n{title}:");
+        for flag in flags {
             let mut names = flag.names();
             let usage = format!("{} {}", names.next().unwrap_or_default(), flag.takes);
             let _ = writeln!(text, "  {usage:<27} {}", flag.help);
@@ -142,16 +137,8 @@ mod tests {
     }
 
     #[test]
-    fn no_two_flags_share_a_name() {
-        let mut seen = std::collections::HashSet::new();
-        for name in SECTIONS.iter().flat_map(|section| section.flags).flat_map(Flag::names) {
-            assert!(seen.insert(name.trim_start_matches('-')), "{name}");
-        }
-    }
-
-    #[test]
     fn a_flag_that_a_restart_repeats_fits_one_word() {
-        let flags = SECTIONS.iter().flat_map(|section| section.flags);
+        let flags = chapters().into_iter().flat_map(|chapter| chapter.1);
         for name in flags.filter(|flag| flag.values().count() > 1).flat_map(|f| f.names().next()) {
             assert!(!record::is_repeated(name), "{name}");
         }

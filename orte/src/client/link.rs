@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use opal::help::{Error, Result};
 
@@ -72,6 +73,7 @@ impl Link {
             | Request::Attach { .. }
             | Request::Fetch { .. }
             | Request::Service(_)
+            | Request::Note(_)
             | Request::Finalize => Some(PATIENCE),
         };
         match self.exchange(request, patience) {
@@ -81,10 +83,19 @@ impl Link {
         }
     }
 
+    /// Sends a request, and waits for no reply.
+    pub fn tell(&self, request: &Request) -> io::Result<()> {
+        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        (&self.stream).write_all(&wire::encode(request))
+    }
+
+    /// Whether a short request could be sent without waiting.
+    pub fn has_room(&self) -> bool {
+        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
+    }
+
     fn exchange(&self, request: &Request, patience: Option<Duration>) -> io::Result<Reply> {
-        let writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        (&self.stream).write_all(&wire::encode(request))?;
-        drop(writing);
+        self.tell(request)?;
         let mut inbox = self.inbox();
         loop {
             if let Some(at) = inbox.replies.iter().position(|it| request.is_answered_by(it)) {

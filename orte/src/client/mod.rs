@@ -35,6 +35,7 @@ use self::link::Link;
 use self::offspring::Spawner;
 use self::services::OwnNames;
 use self::store::Store;
+use crate::diagnosis::note::Note;
 use crate::name::JobId;
 use crate::nodes::Nodes;
 use crate::pmi;
@@ -225,6 +226,26 @@ impl Client {
             Launcher::Mpirun(link) => Some(link.as_fd()),
             Launcher::Pmi(session) => Some(session.as_fd()),
         }
+    }
+
+    /// Whether `mpirun` started this process, and so takes its notes.
+    #[doc(hidden)]
+    pub fn is_heard(&self) -> bool {
+        matches!(self.launcher, Launcher::Mpirun(_))
+    }
+
+    /// Tells `mpirun` of this rank. It may wait for room, and a failure shows elsewhere.
+    #[doc(hidden)]
+    pub fn note(&self, note: Note) {
+        if let Launcher::Mpirun(link) = &self.launcher {
+            let _ = link.tell(&Request::Note(note));
+        }
+    }
+
+    /// Whether a short note would go at once. It would not if `mpirun` has long been stopped.
+    #[doc(hidden)]
+    pub fn can_note(&self) -> bool {
+        matches!(&self.launcher, Launcher::Mpirun(link) if link.has_room())
     }
 
     fn store(&self) -> MutexGuard<'_, Store> {

@@ -21,8 +21,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use self::autor::Faults;
-pub use self::worlds::PATRON;
 use self::worlds::World;
+pub use self::worlds::{PATRON, Stage};
 use crate::client::abort_status;
 use crate::name::JobId;
 use crate::plm::message::{Command, Event, Exit, Failure, Kind};
@@ -183,6 +183,11 @@ impl Job {
         self.until.into_iter().chain(self.rules.timeout).min()
     }
 
+    /// When the time runs out, unless it has.
+    pub fn time_limit(&self) -> Option<Duration> {
+        self.rules.timeout
+    }
+
     pub fn is_over(&self) -> bool {
         self.phase == Phase::Over
     }
@@ -224,7 +229,7 @@ impl Job {
             Event::Quiet if self.noisy > 1 => self.noisy -= 1,
             Event::Quiet if self.will_halt() => self.halt(),
             Event::Quiet => self.finish(),
-            Event::Cleared { .. } => {}
+            Event::Started(_) | Event::Cleared { .. } => {}
             Event::Snapc { .. } => {}
             Event::Output { .. } | Event::Closed { .. } | Event::InputTaken { .. } => {}
         }
@@ -285,7 +290,9 @@ impl Job {
                 return self.check_fences(now);
             }
             Request::Fetch { rank: other } => (vec![rank], self.fetch(rank, other)),
-            Request::Attach { .. } | Request::Spawn(_) | Request::Service(_) => return,
+            Request::Attach { .. } | Request::Spawn(_) | Request::Service(_) | Request::Note(_) => {
+                return;
+            }
             Request::Finalize => {
                 tracing::info!("rank {rank} finalized");
                 self.leave(rank, now);

@@ -50,7 +50,41 @@ enum Birth {
     Failed,
 }
 
+/// How far a process has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Unjoined,
+    Joined,
+    Finalized,
+    Exited,
+}
+
 impl Job {
+    /// How many ranks the command line has.
+    pub fn first_size(&self) -> u32 {
+        self.worlds.first().filter(|it| it.parent.is_none()).map_or(0, |world| world.ranks.end)
+    }
+
+    /// The index of the world of the process with this number, and its rank there.
+    pub fn place_of(&self, number: u32) -> Option<(u32, u32)> {
+        let world = self.ranks.get(number as usize)?.world;
+        Some((world as u32, number - self.worlds[world].ranks.start))
+    }
+
+    pub fn stage(&self, number: u32) -> Stage {
+        match self.ranks[number as usize] {
+            Rank { joined: true, .. } => Stage::Joined,
+            Rank { exited: true, .. } => Stage::Exited,
+            Rank { round: 0, .. } => Stage::Unjoined,
+            _ => Stage::Finalized,
+        }
+    }
+
+    /// The processes that have joined, and not left.
+    pub fn members(&self) -> Vec<u32> {
+        (0..self.ranks.len() as u32).filter(|&it| self.stage(it) == Stage::Joined).collect()
+    }
+
     /// Whether nothing has begun to end the job.
     pub fn is_running(&self) -> bool {
         matches!(self.phase, Phase::Running | Phase::Lingering)
@@ -242,7 +276,7 @@ impl Job {
         format!("{kind} {} on {}", rank - world.ranks.start, self.hostname(rank))
     }
 
-    pub(super) fn hostname(&self, rank: u32) -> &str {
+    pub fn hostname(&self, rank: u32) -> &str {
         let rank = &self.ranks[rank as usize];
         &self.worlds[rank.world].sites[rank.node as usize].hostname
     }

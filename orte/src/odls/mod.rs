@@ -26,7 +26,7 @@ use self::program::{NOT_EXECUTABLE, Prepared};
 use self::server::Server;
 use self::spawn::Child;
 use self::streams::Streams;
-use crate::plm::message::{Command, Event, Exit, Failure, Input, Launch, Process, Stream};
+use crate::plm::message::{Command, Event, Exit, Failure, Input, Launch, Process, Started, Stream};
 use crate::wire::{self, Key};
 
 /// Descriptors that we need besides the ranks' own.
@@ -112,7 +112,7 @@ impl Host {
     pub fn obey(&mut self, command: Command) {
         match command {
             Command::Launch(launch) => {
-                let mut started = 0;
+                let mut started = Vec::new();
                 match self.launch(&launch, &mut started) {
                     Ok(()) => {}
                     Err(failure) if launch.first.is_none() => {
@@ -121,14 +121,16 @@ impl Host {
                     Err(Failure { message, .. }) => {
                         let unstarted =
                             |it: &Process| Event::Unstarted { rank: it.rank, why: message.clone() };
-                        self.events.extend(launch.processes[started..].iter().map(unstarted));
+                        self.events.extend(launch.processes[started.len()..].iter().map(unstarted));
                     }
                 }
+                self.events.push(Event::Started(started));
                 self.owes = self.owes.map(|count| count + 1);
                 self.report_end();
             }
             Command::Reply { ranks, reply } => self.server.reply(&ranks, &reply),
             Command::Snapc { ranks, order } => self.server.order(&ranks, &order),
+            Command::Survey { ranks, survey } => self.server.survey(&ranks, survey),
             Command::Input(bytes) => {
                 self.events.extend(self.feed.as_mut().and_then(|feed| feed.offer(bytes)));
             }
@@ -164,7 +166,7 @@ impl Host {
         }
     }
 
-    fn launch(&mut self, launch: &Launch, started: &mut usize) -> Result<(), Failure> {
+    fn launch(&mut self, launch: &Launch, started: &mut Vec<Started>) -> Result<(), Failure> {
         let system = |error: io::Error| Failure::new(1, format!("cannot start the ranks: {error}"));
         let used = launch.processes.iter().map(|process| process.program);
         let used: BTreeMap<_, _> = used.map(|at| (at, &launch.programs[at as usize])).collect();
@@ -197,7 +199,7 @@ impl Host {
                 None if reads => None,
                 None => Some(common.nothing.as_fd()),
             };
-            self.start(launch, &common, local_rank, stdin).map_err(|error| {
+            let running = self.start(launch, &common, local_rank, stdin).map_err(|error| {
                 let name = launch.programs[process.program as usize].argv[0].display();
                 let hint = match error.kind() {
                     io::ErrorKind::NotFound => "check the interpreter on its #! line",
@@ -210,7 +212,7 @@ impl Host {
                     format!("cannot start \"{name}\" as rank {rank}: {error}; {hint}"),
                 )
             })?;
-            *started += 1;
+            started.push(running);
         }
         Ok(())
     }
@@ -221,7 +223,7 @@ impl Host {
         common: &Common,
         local_rank: usize,
         stdin: Option<BorrowedFd>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Started> {
         let process = &launch.processes[local_rank];
         let (rank, program) = (process.rank, &common.programs[&process.program]);
         let stdout = self.streams.open(rank, Stream::Stdout, launch.terminal)?;
@@ -248,7 +250,7 @@ impl Host {
         let pid = child.spawn()?;
         tracing::info!("rank {rank} is process {pid}");
         self.family.adopt(pid, rank);
-        Ok(())
+        Ok(Started { rank, pid: pid.as_raw() as u32, file: program.file.as_bytes().into() })
     }
 }
 

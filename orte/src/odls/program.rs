@@ -58,6 +58,12 @@ pub fn prepare(
         if launch.redirect && library.exists() {
             let others = program.environment.get(OsStr::new("LD_AUDIT"));
             set("LD_AUDIT", audit_list(&library, others)?);
+            // Under LD_AUDIT, valgrind would report invalid frees in glibc's exit code.
+            if program.argv.iter().any(|word| Path::new(word).ends_with("valgrind")) {
+                let mut options = OsString::from("--run-libc-freeres=no ");
+                options.extend(program.environment.get(OsStr::new("VALGRIND_OPTS")).cloned());
+                set("VALGRIND_OPTS", options);
+            }
         }
         variables.entry(PREFIX_VARIABLE.into()).or_insert(prefix.into());
     }

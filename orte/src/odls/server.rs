@@ -13,7 +13,9 @@ use std::rc::Rc;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use opal::sys::postbox::{Address, Postbox};
 
+use crate::diagnosis::note::Note;
 use crate::plm::message::{Event, Failure};
 use crate::snapc::message::Order;
 use crate::wire::{self, Key, Reply, Request};
@@ -21,6 +23,8 @@ use crate::wire::{self, Key, Reply, Request};
 const LISTENER: u64 = 0;
 /// The longest frame that is read from a process before it has proved the key.
 const JOIN_LIMIT: usize = 256;
+/// How many letters one box sends. The kernel counts the unread ones against it.
+const LETTERS_PER_BOX: usize = 64;
 
 struct Connection {
     stream: UnixStream,
@@ -31,6 +35,8 @@ struct Connection {
     rank: Option<u32>,
     /// The rank whose connection for snapshots it is.
     attached: Option<u32>,
+    /// Where its process is told of a survey.
+    postbox: Option<Address>,
 }
 
 #[derive(Default)]
@@ -116,6 +122,15 @@ impl Server {
         }
     }
 
+    /// A rank that cannot be told stays silent, which the survey allows for.
+    pub fn survey(&self, ranks: &[u32], survey: u64) {
+        let address = |rank| self.connections.get(&self.seats.get(rank)?.token)?.postbox;
+        for ranks in ranks.chunks(LETTERS_PER_BOX) {
+            let Some(Ok(postbox)) = self.key.map(Postbox::open) else { return };
+            ranks.iter().filter_map(address).for_each(|to| _ = postbox.send(to, survey, None));
+        }
+    }
+
     fn accept(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
         loop {
             let stream = match self.listener.accept() {
@@ -138,6 +153,7 @@ impl Server {
                     sending: None,
                     rank: None,
                     attached: None,
+                    postbox: None,
                 };
                 self.connections.insert(self.last_token, connection);
             }
@@ -170,6 +186,10 @@ impl Server {
                 }
                 connection.attached = Some(*rank);
                 self.attachments.insert(*rank, token);
+                continue;
+            }
+            if let Request::Note(Note::Reachable(address)) = request {
+                connection.postbox = Some(address);
                 continue;
             }
             match self.admit(token, joined, &request) {

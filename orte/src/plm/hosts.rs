@@ -112,9 +112,10 @@ impl<'a> Hosts<'a> {
 
 fn addressees(command: &mut Command) -> Option<&mut Vec<u32>> {
     match command {
-        Command::Reply { ranks, .. } | Command::Snapc { ranks, .. } | Command::Kill { ranks } => {
-            Some(ranks)
-        }
+        Command::Reply { ranks, .. }
+        | Command::Snapc { ranks, .. }
+        | Command::Survey { ranks, .. }
+        | Command::Kill { ranks } => Some(ranks),
         _ => None,
     }
 }

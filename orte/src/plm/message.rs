@@ -1,4 +1,4 @@
-//! All that passes between the head and a host's part. Plain data: no descriptor or process id
+//! All that passes between the head and a host's part. Plain data: no descriptor
 //! crosses, so the two need not share a process. If they do not, [`Order`] and [`Report`] carry it,
 //! under the version in the daemon's ticket.
 
@@ -72,6 +72,11 @@ pub enum Command {
         ranks: Vec<u32>,
         order: snapc::message::Order,
     },
+    /// Have these ranks answer the survey with this number.
+    Survey {
+        ranks: Vec<u32>,
+        survey: u64,
+    },
     /// The next piece of copied input, or if empty its end. [`Event::InputTaken`] asks for more.
     Input(Vec<u8>),
     /// Send this signal to the ranks and their descendants.
@@ -94,6 +99,8 @@ pub enum Command {
 /// From a host to the head.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
+    /// The processes of a launch run. It comes before any request of theirs.
+    Started(Vec<Started>),
     /// A request from a process that has proved the key.
     Request {
         rank: u32,
@@ -140,6 +147,15 @@ pub enum Event {
     Cleared {
         attempt: u32,
     },
+}
+
+/// A process, as debuggers and users need to know it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Started {
+    pub rank: u32,
+    pub pid: u32,
+    /// The path of its executable.
+    pub file: Vec<u8>,
 }
 
 /// Why a job failed: the line for the user, if any, and `mpirun`'s exit status.
@@ -237,7 +253,8 @@ impl Event {
             | Self::Unstarted { rank, .. }
             | Self::Output { rank, .. }
             | Self::Closed { rank, .. } => Some(rank),
-            Self::InputTaken { .. }
+            Self::Started(_)
+            | Self::InputTaken { .. }
             | Self::Failed(_)
             | Self::AllExited
             | Self::Quiet

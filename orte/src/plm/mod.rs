@@ -6,6 +6,7 @@
 
 pub mod agents;
 mod chooser;
+mod diagnose;
 mod fleet;
 mod hosts;
 mod launch;
@@ -28,6 +29,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 
+use self::diagnose::Diagnosis;
 use self::hosts::Hosts;
 pub use self::launch::working_directory;
 use self::message::{Command, Event, Failure};
@@ -60,6 +62,7 @@ struct Head<'a> {
     snapshots: Snapshots,
     spawning: Spawning,
     names: Directory,
+    diagnosis: Diagnosis,
     patron: Option<&'a Patron>,
     started: Instant,
 }
@@ -86,6 +89,8 @@ impl Head<'_> {
         self.exchange();
         self.settle_snapshots()?;
         self.see_daemons_off()?;
+        self.output.finish("");
+        self.report_profile();
         self.output
             .finish(&self.job.failure().map_or_else(String::new, |it| self.recovery.explain(it)));
         self.drain()?;
@@ -95,6 +100,7 @@ impl Head<'_> {
     /// Passes messages both ways until neither side has more to say.
     fn exchange(&mut self) {
         let now = self.started.elapsed();
+        self.diagnose(now);
         self.job.tick(now);
         loop {
             self.coordinate(now);
@@ -115,7 +121,12 @@ impl Head<'_> {
                     Event::Request { rank, request: Request::Service(service) } => {
                         self.serve_names(rank, service)
                     }
+                    Event::Started(processes) => self.note_started(processes),
+                    Event::Request { rank, request: Request::Note(note) } => self.hear(rank, note),
                     event => {
+                        if let Event::Request { rank, request: Request::Finalize } = event {
+                            self.diagnosis.forget(rank);
+                        }
                         if let Some(event) = self.absorb(node, event)
                             && let Some(event) = self.screen(node, event, now)
                         {
@@ -177,6 +188,7 @@ impl Head<'_> {
         let sources = sources.chain(self.hosts.descriptors(reading));
         let sources = sources.chain(self.snapshots.descriptors()).chain(self.recovery.descriptor());
         let patron = self.patron.filter(|_| !self.job.is_over()).map(AsFd::as_fd);
+        let sources = sources.chain(self.diagnosis.desk.descriptor());
         let sources = sources.chain([self.names.as_fd()]).chain(patron);
         let mut descriptors: Vec<_> =
             sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -190,7 +202,7 @@ impl Head<'_> {
                 .min();
         let deadline = deadline.into_iter().chain(self.snapshots.deadline()).min();
         let spawns = self.spawning.deadline().filter(|_| self.job.is_running());
-        let deadline = deadline.into_iter().chain(spawns).min();
+        let deadline = deadline.into_iter().chain(spawns).chain(self.diagnosis_deadline()).min();
         let left = deadline.map(|at| at.saturating_sub(self.started.elapsed()));
         let limit =
             [left, self.output.patience(), self.input.patience()].into_iter().flatten().min();

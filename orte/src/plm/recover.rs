@@ -120,6 +120,7 @@ impl Head<'_> {
                     self.input = Source::new([]);
                     self.snapshots.reset();
                     self.names.clear();
+                    self.diagnosis.forget_all();
                     self.hosts.route(Command::Clear { attempt });
                 }
                 Action::Choose { attempt } => self.recovery.search = Some((attempt, None)),

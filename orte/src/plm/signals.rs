@@ -3,21 +3,31 @@
 //!
 //! In a job with other hosts, the process that the user started is only a *front*, which passes its
 //! signals to a child. That child is the head. It keeps the daemons company while the front is
-//! stopped, and ends the job in good order if the front is killed.
+//! stopped, and ends the job in good order if the front is killed. Debuggers attach to the
+//! front, so the head passes it their table of the ranks.
 
+use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::signal::{SigHandler, SigSet, Signal, raise, signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, setpgid};
+use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, setpgid};
+
+use crate::diagnosis::mpir::{self, Table};
+use crate::{snapc, wire};
+
+/// Tells the front that there is a new table. Other processes ignore it.
+const NEW_TABLE: Signal = Signal::SIGURG;
 
 pub enum Signals {
     Own(SignalFd),
-    /// From the front, a byte each. Its death reads as SIGKILL.
-    Relayed(PipeReader),
+    /// From the front, a byte each. Its death reads as SIGKILL. The socket takes it the table.
+    Relayed(PipeReader, UnixStream, Pid),
 }
 
 impl Signals {
@@ -30,24 +40,25 @@ impl Signals {
 
     /// As [`catch`](Self::catch), but returns in a new process, with the caller's as its front.
     pub fn catch_in_front(also: Option<Signal>) -> io::Result<Self> {
-        let set = handled(also) | Signal::SIGCHLD;
+        let set = handled(also) | Signal::SIGCHLD | NEW_TABLE;
         // SAFETY: no handler is installed. Were SIGCHLD left ignored, the status would be lost.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         set.thread_block()?;
-        let (reader, writer) = io::pipe()?;
+        let ((reader, writer), (to_front, tables), own) =
+            (io::pipe()?, UnixStream::pair()?, getpid());
         // SAFETY: there is no other thread, so the child may do anything.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
-            std::process::exit(front(&set, writer, child)?);
+            std::process::exit(front(&set, writer, &tables, child)?);
         }
         // Under another name, and in another group, it survives a user who kills every `mpirun` or
         // the whole group. But ssh can ask a question only in the terminal's own group.
         let _ = nix::sys::prctl::set_name(c"skein-head");
-        if std::fs::File::open("/dev/tty").is_err() {
+        if File::open("/dev/tty").is_err() {
             setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
         }
         (Signal::SIGTTIN | Signal::SIGTTOU).thread_block()?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self::Relayed(reader))
+        Ok(Self::Relayed(reader, to_front, own))
     }
 
     fn of(set: &SigSet) -> io::Result<Self> {
@@ -58,7 +69,7 @@ impl Signals {
         let mut byte = [0];
         let number = match self {
             Self::Own(signals) => signals.read_signal().ok()??.ssi_signo as i32,
-            Self::Relayed(front) => match front.read(&mut byte).ok()? {
+            Self::Relayed(front, ..) => match front.read(&mut byte).ok()? {
                 0 => {
                     // The ended pipe would be readable for ever.
                     *self = Self::of(&SigSet::empty()).ok()?;
@@ -68,6 +79,21 @@ impl Signals {
             },
         };
         Signal::try_from(number).ok()
+    }
+
+    /// Puts the table of ranks where debuggers look for it.
+    pub fn publish(&self, table: &Table) {
+        match self {
+            Self::Own(_) => mpir::publish(table),
+            Self::Relayed(_, socket, front) => {
+                if let (Ok(mut socket), true) = (socket.try_clone(), getppid() == *front) {
+                    // A large table does not fit the socket, and the front may be stopped.
+                    let frame = wire::encode(table);
+                    let _ = snapc::spawn("skein-mpir", move || socket.write_all(&frame));
+                    let _ = kill(*front, NEW_TABLE);
+                }
+            }
+        }
     }
 
     /// Stops this process until it is continued, unless the front stops in its place.
@@ -82,17 +108,24 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Own(signals) => signals.as_fd(),
-            Self::Relayed(front) => front.as_fd(),
+            Self::Relayed(front, ..) => front.as_fd(),
         }
     }
 }
 
 /// The front's whole life. Gives its exit status.
-fn front(set: &SigSet, mut relay: PipeWriter, head: Pid) -> io::Result<i32> {
+fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) -> io::Result<i32> {
+    tables.set_read_timeout(Some(Duration::from_secs(1)))?;
     loop {
         let signal = set.wait()?;
-        if signal != Signal::SIGCHLD {
-            let _ = relay.write_all(&[signal as u8]);
+        match signal {
+            Signal::SIGCHLD => {}
+            NEW_TABLE => {
+                if let Ok(table) = wire::receive_exactly(tables, usize::MAX) {
+                    mpir::publish(&table);
+                }
+            }
+            _ => _ = relay.write_all(&[signal as u8]),
         }
         if signal == Signal::SIGTSTP {
             raise(Signal::SIGSTOP)?;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use opal::help::Result;
 use opal::mca::Settings;
 
+use super::diagnose::Diagnosis;
 use super::hosts::Hosts;
 use super::message::{Command, Input, Launch};
 use super::patron::Patron;
@@ -15,6 +16,7 @@ use super::signals::Signals;
 use super::spawning::Spawning;
 use super::{Head, launch};
 use crate::cli::{self, Options};
+use crate::diagnosis::mpir;
 use crate::errmgr::autor::Point;
 use crate::errmgr::{Job, PATRON, Rules, Site};
 use crate::error;
@@ -69,7 +71,9 @@ pub(super) fn run_for(
     let pid = std::process::id();
     // A spawn may bring in a host that the first ranks do not use.
     let is_alone = allocation.nodes.iter().all(|node| node.here);
-    let catch = if is_alone { Signals::catch } else { Signals::catch_in_front };
+    // A debugger that started us waits for this very process to stop.
+    let catch =
+        if is_alone || mpir::is_debugged() { Signals::catch } else { Signals::catch_in_front };
     let signals = catch(snapshots.as_ref().and_then(|config| config.signal));
     let signals = signals.map_err(system)?;
     if let Some(path) = &options.report_pid {
@@ -77,6 +81,7 @@ pub(super) fn run_for(
             .map_err(|error| error!("--report-pid {}: {error}", path.display()))?;
     }
     let mut hosts = Hosts::new(allocation, key).map_err(system)?;
+    let diagnosis = Diagnosis::new(plan, pid)?;
     if !others.is_empty() {
         hosts.enlist(plan, id, &others)?;
     }
@@ -90,6 +95,7 @@ pub(super) fn run_for(
         snapshots: Snapshots::new(snapshots, pid),
         spawning: Spawning::default(),
         names: Directory::new(Scope::Directory).map_err(system)?,
+        diagnosis,
         patron: patron.as_ref().map(|(patron, _)| *patron),
         started: Instant::now(),
     };

@@ -18,6 +18,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub(crate) use self::entries::{RANK_PROGRAM, fold};
+pub(crate) use self::request::PAGE;
 
 /// Writes a line to standard error in a program's own voice.
 fn say(program: &str, message: impl Display) {

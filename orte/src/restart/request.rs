@@ -4,28 +4,36 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use opal::help::{Result, nearest};
+use opal::help::Result;
 
+use crate::manual::{Entry, Page};
 use crate::{appfile, error};
 
-pub const HELP: &str = "\
-Usage: ompi-restart [FLAGS] DIR
-Resumes a job from its newest good snapshot. DIR is a checkpoint directory, whose newest job is
-taken, or one job's directory in it.
-
-  -s, --seq N           resume from snapshot N (-1: the newest good one)
-  --hostfile FILE       run on these hosts (also --machinefile; default: the allocation's,
-                        or else those that the job first had)
-  --oversubscribe       allow more ranks than slots
-  --mca NAME VALUE      set a parameter, in place of the job's own value
-  --mpirun_opts FLAGS   give mpirun these flags too
-  -i, --info            describe the job, check its snapshots, and start nothing
-  -a, --apponly         write restart-appfile, print its path, and start nothing
-  --showme              write it, print mpirun's command, and start nothing
-  -v, --verbose         print that command, and run it
-  --fork                accepted, with no effect
-  --version             print the version
-  -h, --help            print this text";
+pub const PAGE: Page = Page {
+    name: "ompi-restart",
+    summary: "resume a job from a snapshot",
+    usage: "[FLAGS] DIR",
+    about: "Resumes a job from its newest good snapshot. DIR is a checkpoint directory, whose newest job is\n\
+            taken, or one job's directory in it. It runs on the allocation's hosts, or else on its first ones.",
+    flags: &[
+        Entry::new("--seq -s", "N", "resume from snapshot N (-1: the newest good one)"),
+        Entry::new("--hostfile --machinefile", "FILE", "run on these hosts"),
+        Entry::new("--oversubscribe", "", "allow more ranks than slots"),
+        Entry::new(
+            "--mca --gmca",
+            "NAME VALUE",
+            "set a parameter, in place of the job's own value",
+        ),
+        Entry::new("--mpirun_opts --mpirun-opts", "FLAGS", "give mpirun these flags too"),
+        Entry::new("--info -i", "", "describe the job, check its snapshots, and start nothing"),
+        Entry::new("--apponly -a", "", "write restart-appfile, print its path, and start nothing"),
+        Entry::new("--showme", "", "write it, print mpirun's command, and start nothing"),
+        Entry::new("--verbose -v", "", "print that command, and run it"),
+        Entry::new("--fork", "", "accepted, with no effect"),
+        Entry::new("--version -V", "", "print the version"),
+        Entry::HELP,
+    ],
+};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub enum Action {
@@ -84,36 +92,29 @@ impl Request {
             let value = attached.take().or_else(|| rest.next());
             value.ok_or_else(|| error!("{flag} lacks a value; write {flag} {takes}"))
         };
-        match flag.trim_start_matches('-') {
-            "s" | "seq" => self.seq = seq(&value("N")?.to_string_lossy())?,
-            "hostfile" | "machinefile" => {
+        match PAGE.flag(&flag)?.unwrap_or_default() {
+            "--seq" => self.seq = seq(&value("N")?.to_string_lossy())?,
+            "--hostfile" => {
                 // `mpirun` starts in the job's directory, which need not be ours.
                 let path = std::path::absolute(value("FILE")?);
                 let path = path.map_err(|error| error!("{flag}: {error}; name a file"))?;
                 self.flags.extend(["--hostfile".into(), path.into()]);
             }
-            "oversubscribe" => self.flags.push("--oversubscribe".into()),
-            "mca" | "gmca" => {
+            "--oversubscribe" => self.flags.push("--oversubscribe".into()),
+            "--mca" => {
                 self.flags.extend(["--mca".into(), value("NAME VALUE")?, value("NAME VALUE")?]);
             }
-            "mpirun_opts" | "mpirun-opts" => {
+            "--mpirun_opts" => {
                 let words = appfile::split(&value("FLAGS")?.to_string_lossy());
                 self.flags.extend(words.map_err(|error| error.at(&flag))?);
             }
-            "i" | "info" => self.action = Action::Info,
-            "a" | "apponly" => self.action = Action::AppOnly,
-            "showme" => self.action = Action::Show,
-            "v" | "verbose" => self.verbose = true,
-            "fork" => {}
-            "V" | "version" => self.action = Action::Version,
-            "h" | "help" => self.action = Action::Help,
-            unknown => {
-                let known = HELP.split([' ', ';']).filter_map(|word| word.strip_prefix("--"));
-                return Err(match nearest(unknown, known) {
-                    Some(meant) => error!("there is no flag {flag}; did you mean --{meant}?"),
-                    None => error!("there is no flag {flag}; ompi-restart --help lists them"),
-                });
-            }
+            "--info" => self.action = Action::Info,
+            "--apponly" => self.action = Action::AppOnly,
+            "--showme" => self.action = Action::Show,
+            "--verbose" => self.verbose = true,
+            "--fork" => {}
+            "--version" => self.action = Action::Version,
+            _ => self.action = Action::Help,
         }
         attached.map_or(Ok(()), |_| Err(error!("{flag} takes no value; write it alone")))
     }

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use opal::help::Result;
 use opal::mca::Settings;
 
-use super::request::{self, Action, HELP, Request};
+use super::request::{self, Action, PAGE, Request};
 use super::{command, entries, print};
 use crate::appfile::quote;
 use crate::snapc::config;
@@ -29,8 +29,8 @@ pub fn main() -> ExitCode {
 fn run() -> Result<ExitCode> {
     let request = request::parse(std::env::args_os().skip(1))?;
     match request.action {
-        Action::Help => Ok(print(HELP)),
-        Action::Version => Ok(print(format!("{NAME} (Skein MPI) {}", env!("CARGO_PKG_VERSION")))),
+        Action::Help => Ok(PAGE.answer("--help")),
+        Action::Version => Ok(PAGE.answer("--version")),
         Action::Info => info(&find(&request)?, request.seq),
         Action::Launch | Action::AppOnly | Action::Show => resume(&find(&request)?, &request),
     }

@@ -1,20 +1,17 @@
-//! How `ompi-checkpoint` reaches `mpirun`: one question, then answers until the last. The socket
-//! has an abstract name made from `mpirun`'s process id, so it needs no port and no file, and each
-//! end speaks only to its own user.
+//! How `ompi-checkpoint` reaches `mpirun`: one question, then answers until the last.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{UnixListener, UnixStream};
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use serde::{Deserialize, Serialize};
 
+use crate::doors::{self, is_ours};
 use crate::wire;
 
+const DOOR: &str = "skein-mpirun";
 /// In every version it comes first in a question, and [`Answer::Failed`] keeps its place.
 const VERSION: u32 = 1;
 const QUESTION_LIMIT: usize = 256;
@@ -48,22 +45,9 @@ pub enum Stage {
     Committing,
 }
 
-/// Containers may share a network namespace and still number their processes alike.
-fn address(pid: u32) -> io::Result<SocketAddr> {
-    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
-    SocketAddr::from_abstract_name(format!("skein-mpirun-{namespace}-{pid}"))
-}
-
-fn is_ours(stream: &UnixStream) -> bool {
-    getsockopt(stream, PeerCredentials).is_ok_and(|p| p.uid() == nix::unistd::geteuid().as_raw())
-}
-
 /// Puts `question` to the `mpirun` with this process id, and gives the stream of its answers.
 pub fn ask(pid: u32, question: Question) -> io::Result<UnixStream> {
-    let mut stream = UnixStream::connect_addr(&address(pid)?)?;
-    if !is_ours(&stream) {
-        return Err(io::Error::new(ErrorKind::PermissionDenied, "it belongs to another user"));
-    }
+    let mut stream = doors::enter(DOOR, pid)?;
     stream.write_all(&wire::encode(&(VERSION, question)))?;
     Ok(stream)
 }
@@ -80,9 +64,7 @@ pub struct Desk {
 
 impl Desk {
     pub fn open(pid: u32) -> io::Result<Self> {
-        let listener = UnixListener::bind_addr(&address(pid)?)?;
-        listener.set_nonblocking(true)?;
-        Ok(Self { listener: Some(listener), ..Self::default() })
+        Ok(Self { listener: Some(doors::open(DOOR, pid)?), ..Self::default() })
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

@@ -13,7 +13,7 @@ use opal::help::{Result, read_text};
 use super::disk;
 use crate::error;
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 const VERSION_KEY: &str = "Skein Snapshot Format";
 const CHECKSUM_KEY: &str = "Checksum";
 /// Nothing is written that `read_text` would refuse.

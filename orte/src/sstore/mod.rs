@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use self::choose::{any_taken, choose, choose_up_to, find, jobs, list};
 pub(crate) use self::disk::replace;
 pub use self::global::{Global, Pending};
+pub(crate) use self::lines::VERSION;
 pub use self::local::{Saved, write_local};
 use crate::name::{JobId, Name};
 

@@ -42,6 +42,16 @@ macro_rules! integers {
 integers!(i32: u32, u32: u32, i64: u64, u64: u64, isize: u64, usize: u64);
 
 /// What [`Symmetric::put_signal`] does to an element of an array, once its values have arrived.
+///
+/// ```
+/// # oshmem::run(|shmem| {
+/// let (inbox, ready) = (shmem.array::<f64>(2)?, shmem.array::<u64>(1)?);
+/// let next = (shmem.my_pe() + 1) % shmem.n_pes();
+/// inbox.put_signal(0, &[1.5, 2.5], oshmem::Signal::set(&ready, 0, 1), next)?;
+/// ready.wait_until(0, oshmem::Comparison::Eq, 1)?;
+/// assert_eq!(inbox.to_vec(), [1.5, 2.5]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Signal<'a> {
     pub(super) array: &'a Symmetric<'a, u64>,

@@ -18,7 +18,7 @@ impl Team {
     /// Returns once every member has called it. It completes no put.
     #[inline]
     pub fn sync(&self, pe: &Pe) -> Checked<()> {
-        Ok(pe.engine().enter().barrier(self.comm())?)
+        Ok(pe.engine().enter_as(&"shmem_sync").barrier(self.comm())?)
     }
 
     /// Completes this PE's operations, and returns once every member has done so.
@@ -69,7 +69,7 @@ impl Team {
         };
         // SAFETY: the caller's promise.
         let data = unsafe { symmetric(pe, side, at, width, count)? };
-        Ok(pe.engine().enter().bcast(self.comm(), data, Root::Rank(root))?)
+        Ok(pe.engine().enter_as(&"shmem_broadcast").bcast(self.comm(), data, Root::Rank(root))?)
     }
 
     /// Joins the members' `source`s, each of its own length, in every member's `dest`.
@@ -86,13 +86,17 @@ impl Team {
         let mut lens = vec![own.len() as u64; self.n_pes() as usize];
         // SAFETY: the call that gets it blocks.
         let all = unsafe { Buffer::bytes(lens.as_mut_ptr().cast(), size_of_val(&lens[..])) };
-        pe.engine().enter().allgather(self.comm(), None, all)?;
+        pe.engine().enter_as(&"shmem_collect").allgather(self.comm(), None, all)?;
 
         let total = lens.iter().fold(0usize, |total, &len| total.saturating_add(len as usize));
         // SAFETY: the caller's promise.
         let whole = unsafe { symmetric(pe, Side::Dest, dest, 1, total)? };
         if lens.iter().all(|&len| len == lens[0]) {
-            return Ok(pe.engine().enter().allgather(self.comm(), Some(own), whole)?);
+            return Ok(pe.engine().enter_as(&"shmem_collect").allgather(
+                self.comm(),
+                Some(own),
+                whole,
+            )?);
         }
         let mut end = 0;
         let block = |&len: &u64| {
@@ -100,7 +104,7 @@ impl Team {
             whole.window(end - len as usize, len as usize)
         };
         let blocks: Vec<_> = lens.iter().map(block).collect();
-        Ok(pe.engine().enter().allgatherv(self.comm(), Some(own), &blocks)?)
+        Ok(pe.engine().enter_as(&"shmem_collect").allgatherv(self.comm(), Some(own), &blocks)?)
     }
 
     /// Joins the members' `source`s, all of one length, in every member's `dest`.
@@ -118,7 +122,7 @@ impl Team {
             let own = symmetric(pe, Side::Source, source, width, count)?;
             (own, symmetric(pe, Side::Dest, dest, width, self.for_all(count))?)
         };
-        Ok(pe.engine().enter().allgather(self.comm(), Some(own), whole)?)
+        Ok(pe.engine().enter_as(&"shmem_fcollect").allgather(self.comm(), Some(own), whole)?)
     }
 
     /// Makes block `j` of member `i`'s `source` block `i` of member `j`'s `dest`. A block has
@@ -154,7 +158,7 @@ impl Team {
             (from, strided(pe, Side::Dest, dest, dst, width, count)?)
         };
         let from = (dest.cast_const() != source || dst != sst).then_some(from);
-        Ok(pe.engine().enter().alltoall(self.comm(), from, to)?)
+        Ok(pe.engine().enter_as(&"shmem_alltoall").alltoall(self.comm(), from, to)?)
     }
 
     /// Combines the members' `source`s, element by element, in every member's `dest`. The two may
@@ -181,7 +185,12 @@ impl Team {
                 "overlaps source; they must be the same array, or apart",
             ));
         }
-        Ok(pe.engine().enter().allreduce(self.comm(), Some(from), to, &reduction)?)
+        Ok(pe.engine().enter_as(&"shmem_reduce").allreduce(
+            self.comm(),
+            Some(from),
+            to,
+            &reduction,
+        )?)
     }
 
     /// `count` for each member. If that overflows, it is still more than any array has.

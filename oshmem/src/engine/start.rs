@@ -59,7 +59,7 @@ impl Company {
         let mut all = vec![own; self.size as usize];
         // SAFETY: the words are left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(all.as_mut_ptr().cast(), size_of_val(&all[..])) };
-        self.engine.enter().allgather(self.world, None, buffer)?;
+        self.engine.enter_as(&"shmem_init").allgather(self.world, None, buffer)?;
         Ok(all)
     }
 
@@ -73,7 +73,7 @@ impl Company {
         text.resize(len as usize, 0);
         // SAFETY: the text is left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(text.as_mut_ptr(), text.len()) };
-        self.engine.enter().bcast(self.world, buffer, Root::Rank(first))?;
+        self.engine.enter_as(&"shmem_init").bcast(self.world, buffer, Root::Rank(first))?;
         let text = String::from_utf8_lossy(&text);
         Err(match lengths.contains(&[0]) {
             true => Error::new(ErrorClass::Other, format_args!("on PE {first}, {text}")),
@@ -86,7 +86,7 @@ impl Pe {
     /// Starts OpenSHMEM on every rank of the job. If it fails, it fails on all.
     pub fn start(engine: &'static Engine, statics: Statics) -> Result<Self> {
         let image = Image::main();
-        let mut inside = engine.enter();
+        let mut inside = engine.enter_as(&"shmem_init");
         let (variables, constants, shared) = match statics {
             Statics::Private => (Vec::new(), Vec::new(), Ok(())),
             Statics::Symmetric => {
@@ -148,7 +148,7 @@ impl Pe {
         let start = ptr::with_exposed_provenance_mut(memory.start);
         // SAFETY: the program gives symmetric memory up to other PEs, and it outlives the region.
         let memory = unsafe { Buffer::bytes(start, memory.len()) };
-        self.engine.enter().open_region(self.world, memory, file)
+        self.engine.enter_as(&"shmem_init").open_region(self.world, memory, file)
     }
 
     fn describe(&self, shared: Result<(), String>) {
@@ -180,7 +180,7 @@ impl Pe {
 
     fn close(&self) {
         if !self.closed.swap(true, Relaxed) {
-            let mut inside = self.engine.enter();
+            let mut inside = self.engine.enter_as(&"shmem_finalize");
             self.segments.regions().for_each(|region| inside.close_region(region));
         }
     }

@@ -126,7 +126,7 @@ impl Team {
         config: TeamConfig,
     ) -> Checked<Option<Team>> {
         let group = Group::new(members.map(|member| self.members.name(member)).collect());
-        let mut inside = pe.engine().enter();
+        let mut inside = pe.engine().enter_as(&"shmem_team_split");
         let Some(comm) = inside.create_comm(self.comm, &group)? else { return Ok(None) };
         // The first barrier makes the team's shared memory, which small broadcasts would not.
         inside.barrier(comm)?;
@@ -154,7 +154,7 @@ impl Teams {
             true => job.node_of(pe.rank()),
             false => pe.size() + pe.rank(),
         };
-        let mut inside = pe.engine().enter();
+        let mut inside = pe.engine().enter_as(&"shmem_init");
         let shared = inside.split_comm(pe.world(), Some(color), 0)?.expect("it gave a colour");
         Ok(Self {
             world: Team::over(&inside, pe.world(), TeamConfig::default())?,
@@ -208,7 +208,7 @@ impl Teams {
             return Err(Misuse::new("PE_start", problem));
         }
         let group = Group::new(set.members().map(|rank| self.world.members.name(rank)).collect());
-        let mut inside = pe.engine().enter();
+        let mut inside = pe.engine().enter_as(&"shmem_sync");
         let context = [ACTIVE_SETS, set.start.into(), set.stride as u64, set.size.into()]
             .into_iter()
             .fold(inside.comm(self.world.comm)?.context(), |context, salt| context.derive(salt));

@@ -3,9 +3,10 @@
 //! Nothing is checked until a call asks for a [`Buffer`], because in a collective an argument that does
 //! not matter on this rank may be garbage.
 
+use ompi::engine::{count_bytes, program_buffer};
 use ompi::{Error, ErrorClass, Result};
 use opal::buffer::Buffer;
-use opal::datatype::Datatype;
+use opal::datatype::{Datatype, Primitive};
 
 use super::{Arg, Name, Unsized, invalid, size, value};
 use crate::abi::constants::MPI_IN_PLACE;
@@ -97,6 +98,7 @@ impl Data {
         if let Some(dense) = predefined::dense(mpi.abi, self.datatype.raw)
             && (self.count.raw as u64) < SAFE_COUNT
             && is_ordinary(self.base.raw)
+            && !mpi.is_observed()
         {
             let len = self.count.raw as usize * usize::from(dense.size);
             // SAFETY: the promise made to `new`.
@@ -152,7 +154,10 @@ fn elements(
 ) -> Result<Buffer> {
     let len = count.checked_mul(datatype.size()).filter(|&len| isize::try_from(len).is_ok());
     if len.ok_or_else(|| too_large(base.name))? == 0 {
-        return Ok(Buffer::EMPTY);
+        // SAFETY: there are no bytes.
+        return Ok(unsafe {
+            program_buffer(std::ptr::null_mut(), 0, Datatype::of(Primitive::Byte))
+        });
     }
     let start = base.raw.wrapping_offset(offset);
     // A null base is MPI_BOTTOM if the displacements are addresses.
@@ -161,7 +166,7 @@ fn elements(
         return Err(no_memory(abi, base));
     }
     // SAFETY: the promise made to the constructor; the size does not overflow.
-    Ok(unsafe { Buffer::typed(start, count, datatype) })
+    Ok(unsafe { program_buffer(start, count, datatype) })
 }
 
 /// The datatypes of [`Blocks`].
@@ -215,7 +220,9 @@ impl Blocks {
             let offset = displacements.get(rank)?.wrapping_mul(unit);
             elements(mpi.abi, self.base, offset, count, datatype)
         };
-        (0..ranks).map(block).collect()
+        let blocks: Vec<_> = (0..ranks).map(block).collect::<Result<_>>()?;
+        count_bytes(blocks.iter().fold(0, |sum, block| block.len().saturating_add(sum)));
+        Ok(blocks)
     }
 
     /// `None` for MPI_IN_PLACE.

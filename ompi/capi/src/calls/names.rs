@@ -14,7 +14,9 @@ fn capacity(abi: Abi) -> usize {
 }
 
 pub fn comm_set_name(mpi: &mut Mpi, comm: CommId, comm_name: &[u8]) -> Result<()> {
-    mpi.comm_record(comm)?.name = kept(mpi.abi, comm_name);
+    let name = kept(mpi.abi, comm_name);
+    mpi.comm_mut(comm)?.name = String::from_utf8_lossy(&name).into();
+    mpi.comm_record(comm)?.name = name;
     Ok(())
 }
 

@@ -13,6 +13,7 @@ use super::form::{Form, done};
 use super::plan::{Blocks, Placement, Position, Span, across};
 use super::reduction::Reduction;
 use crate::Result;
+use crate::coll::Kind;
 use crate::engine::{CommId, Inside, RequestId};
 
 /// Whether a communicator's collectives go through leaders.
@@ -92,7 +93,7 @@ impl Hosts {
         if F::BLOCKS {
             return self.barrier_in_stages(inside).map(done);
         }
-        self.barrier_by_messages(inside, form)
+        self.barrier_by_messages(inside, form, Kind::Barrier)
     }
 
     /// A barrier that makes no board.
@@ -100,8 +101,11 @@ impl Hosts {
         &self,
         inside: &mut Inside,
         form: impl Form<'static>,
+        kind: Kind,
     ) -> Result<RequestId> {
-        form.run(inside, self.whole, None, |run| across::barrier(&mut run.plan, self.position(0)))
+        form.run(inside, self.whole, kind, None, |run| {
+            across::barrier(&mut run.plan, self.position(0))
+        })
     }
 
     #[inline(never)]
@@ -115,7 +119,7 @@ impl Hosts {
         if F::BLOCKS {
             return self.bcast_in_stages(inside, data, root).map(done);
         }
-        form.run(inside, self.whole, None, |run| {
+        form.run(inside, self.whole, Kind::Bcast, None, |run| {
             let data = run.bind(data);
             across::bcast(&mut run.plan, self.position(root), data);
         })
@@ -134,7 +138,7 @@ impl Hosts {
         if F::BLOCKS {
             return self.reduce_in_stages(inside, send, recv, reduction, root).map(done);
         }
-        form.run(inside, self.whole, Some(reduction), |run| {
+        form.run(inside, self.whole, Kind::Reduce, Some(reduction), |run| {
             let (output, op) = (run.bind(recv), reduction.operation());
             let input = run.bind_or(send, output);
             across::reduce(&mut run.plan, self.position(root), input, output, op);
@@ -153,7 +157,7 @@ impl Hosts {
         if F::BLOCKS {
             return self.allreduce_in_stages(inside, send, recv, reduction).map(done);
         }
-        form.run(inside, self.whole, Some(reduction), |run| {
+        form.run(inside, self.whole, Kind::Allreduce, Some(reduction), |run| {
             let (output, op) = (run.bind(recv), reduction.operation());
             let input = run.bind_or(send, output);
             across::allreduce(&mut run.plan, self.position(0), input, output, op);
@@ -169,7 +173,7 @@ impl Hosts {
         recv: Buffer,
         root: u32,
     ) -> Result<RequestId> {
-        form.run(inside, self.whole, None, |run| {
+        form.run(inside, self.whole, Kind::Gather, None, |run| {
             let whole = run.bind(recv);
             let own = run.bind_or(send, self.own_block(whole));
             across::gather(&mut run.plan, self.position(root), own, whole);
@@ -185,7 +189,7 @@ impl Hosts {
         recv: Option<Buffer>,
         root: u32,
     ) -> Result<RequestId> {
-        form.run(inside, self.whole, None, |run| {
+        form.run(inside, self.whole, Kind::Scatter, None, |run| {
             let whole = run.bind(send);
             let own = run.bind_or(recv, self.own_block(whole));
             across::scatter(&mut run.plan, self.position(root), whole, own);
@@ -209,7 +213,7 @@ impl Hosts {
         if F::BLOCKS {
             return self.allgather_in_stages(inside, send, recv).map(done);
         }
-        form.run(inside, self.whole, None, |run| {
+        form.run(inside, self.whole, Kind::Allgather, None, |run| {
             let whole = run.bind(recv);
             let own = run.bind_or(send, self.own_block(whole));
             across::allgather(&mut run.plan, self.position(0), own, Blocks::even(whole, size));
@@ -228,7 +232,7 @@ impl Hosts {
             return self.allgatherv_in_stages(inside, send, block).map(done);
         }
         let blocks: Vec<Buffer> = (0..self.placement.size()).map(block).collect();
-        form.run(inside, self.whole, None, |run| {
+        form.run(inside, self.whole, Kind::Allgather, None, |run| {
             let block = run.bind_each(&blocks);
             let own = run.bind_or(send, block(self.rank));
             across::allgatherv(&mut run.plan, self.position(0), own, block);
@@ -243,7 +247,7 @@ impl Hosts {
         send: Option<Buffer>,
         recv: Buffer,
     ) -> Result<RequestId> {
-        form.run(inside, self.whole, None, |run| {
+        form.run(inside, self.whole, Kind::Alltoall, None, |run| {
             let output = run.bind(recv);
             let input = run.bind_or(send, output);
             across::alltoall(&mut run.plan, self.position(0), input, output);

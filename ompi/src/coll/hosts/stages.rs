@@ -7,6 +7,7 @@ use opal::buffer::Buffer;
 
 use super::Hosts;
 use crate::Result;
+use crate::coll::Kind;
 use crate::coll::plan::{self, Blocks, Team, across};
 use crate::coll::{Reduction, Root};
 use crate::engine::Inside;
@@ -21,7 +22,7 @@ impl Hosts {
     #[inline(never)]
     pub(super) fn barrier_in_stages(&self, inside: &mut Inside) -> Result<()> {
         let arrived = inside.barrier(self.here);
-        let met = inside.run_schedule(self.whole, None, |run| {
+        let met = inside.run_schedule(self.whole, Kind::Barrier, None, |run| {
             if let Some(leaders) = self.position(0).leaders {
                 plan::barrier(&mut run.plan, leaders);
             }
@@ -41,7 +42,7 @@ impl Hosts {
         root: u32,
     ) -> Result<()> {
         let at = self.position(root);
-        let crossed = inside.run_schedule(self.whole, None, |run| {
+        let crossed = inside.run_schedule(self.whole, Kind::Bcast, None, |run| {
             if let Some(leaders) = at.leaders {
                 let data = run.bind(data.clone());
                 plan::bcast(&mut run.plan, leaders, data, leaders.root_host);
@@ -72,7 +73,7 @@ impl Hosts {
                     inside.reduce(self.here, send.clone(), output.clone(), reduction, leader)
                 }
             };
-            combined.and(inside.run_schedule(self.whole, Some(reduction), |run| {
+            combined.and(inside.run_schedule(self.whole, Kind::Reduce, Some(reduction), |run| {
                 if let Some(leaders) = at.leaders {
                     let (output, op) = (run.bind(output), reduction.operation());
                     let input = run.bind_or(send.filter(|_| alone), output);
@@ -103,7 +104,7 @@ impl Hosts {
                 inside.reduce(self.here, input, recv.clone(), reduction, Root::Rank(0))
             }
         };
-        let crossed = inside.run_schedule(self.whole, Some(reduction), |run| {
+        let crossed = inside.run_schedule(self.whole, Kind::Allreduce, Some(reduction), |run| {
             if let Some(leaders) = at.leaders {
                 let output = run.bind(recv.clone());
                 let input = run.bind_or(send.filter(|_| alone), output);
@@ -122,7 +123,7 @@ impl Hosts {
     ) -> Result<()> {
         let size = self.placement.size();
         self.wants_board(inside)?;
-        let crossed = inside.run_schedule(self.whole, None, |run| {
+        let crossed = inside.run_schedule(self.whole, Kind::Allgather, None, |run| {
             let whole = run.bind(recv.clone());
             let (own, sorted) =
                 (run.bind_or(send, self.own_block(whole)), Blocks::even(whole, size));
@@ -144,7 +145,7 @@ impl Hosts {
         let cuts = plan::cuts(blocks.clone().map(|block| block.len()));
         self.wants_board(inside)?;
         inside.with_staging(cuts[size as usize], |inside, staging| {
-            let crossed = inside.run_schedule(self.whole, None, |run| {
+            let crossed = inside.run_schedule(self.whole, Kind::Allgather, None, |run| {
                 let own = run.bind(send.unwrap_or_else(|| block(self.rank)));
                 let sorted = Blocks::at(run.bind(staging.clone()), &cuts);
                 across::allgather_to_leaders(&mut run.plan, self.position(0), own, sorted);

@@ -6,6 +6,7 @@ use opal::buffer::Buffer;
 use super::seat::{Seat, disagreement};
 use super::{FLAT, children, pieces};
 use crate::Result;
+use crate::coll::Kind;
 use crate::engine::{CommId, Inside};
 
 /// From this length on, a rooted collective is worth waiting for all members to make a board.
@@ -27,7 +28,7 @@ impl Seat<'_, '_> {
         let mut offset = 0;
         loop {
             self.step();
-            let post = self.read(root);
+            let post = self.read(root)?;
             data.write_clipped(offset, post.bytes);
             offset += post.bytes.len();
             if offset >= post.total {
@@ -40,7 +41,8 @@ impl Seat<'_, '_> {
     #[inline(never)]
     fn tree_barrier(&mut self) -> Result<()> {
         self.step();
-        children(self.me, 0, self.size).for_each(|child| _ = self.read(child));
+        children(self.me, 0, self.size)
+            .try_for_each(|child| self.read_part_of(child, 0).map(drop))?;
         self.fill(0, 0, |_, _| {});
         self.bcast(&Buffer::EMPTY, 0)
     }
@@ -49,13 +51,12 @@ impl Seat<'_, '_> {
 impl Inside<'_> {
     #[inline]
     pub(in crate::coll) fn barrier_on_board(&mut self, comm: CommId) -> Result<()> {
-        let mut seat = Seat::take(self, comm);
+        let mut seat = Seat::take(self, comm, Kind::Barrier);
         if seat.size > FLAT {
             return seat.tree_barrier();
         }
         seat.step_and_fill(0, 0, |_, _| {});
-        seat.others().for_each(|member| _ = seat.read(member));
-        Ok(())
+        seat.others().try_for_each(|member| seat.read_part_of(member, 0).map(drop))
     }
 
     #[inline]
@@ -65,7 +66,7 @@ impl Inside<'_> {
         data: &Buffer,
         root: u32,
     ) -> Result<()> {
-        Seat::take(self, comm).bcast(data, root as usize)
+        Seat::take(self, comm, Kind::Bcast).bcast(data, root as usize)
     }
 
     pub(in crate::coll) fn allgather_on_board(
@@ -74,7 +75,7 @@ impl Inside<'_> {
         send: Option<Buffer>,
         recv: &Buffer,
     ) -> Result<()> {
-        let mut seat = Seat::take(self, comm);
+        let mut seat = Seat::take(self, comm, Kind::Allgather);
         let block = recv.len() / seat.size;
         let own = recv.window(seat.me * block, block);
         for (offset, len) in pieces(block, 1) {
@@ -97,7 +98,7 @@ impl Inside<'_> {
         send: Option<Buffer>,
         recv: &Buffer,
     ) -> Result<()> {
-        let mut seat = Seat::take(self, comm);
+        let mut seat = Seat::take(self, comm, Kind::Alltoall);
         let (me, total, block) = (seat.me, recv.len(), recv.len() / seat.size);
         let input = send.as_ref().unwrap_or(recv);
         seat.step_and_fill(total, total - block, |out, store| {

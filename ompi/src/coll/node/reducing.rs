@@ -8,6 +8,7 @@ use opal::op::Kernel;
 use super::seat::Seat;
 use super::{FLAT, children, pieces};
 use crate::Result;
+use crate::coll::Kind;
 use crate::coll::memory::{Operand, combine};
 use crate::engine::{CommId, Inside};
 
@@ -131,7 +132,7 @@ impl Inside<'_> {
         recv: &Buffer,
         kernel: Kernel,
     ) -> Result<()> {
-        let mut seat = Seat::take(self, comm);
+        let mut seat = Seat::take(self, comm, Kind::Allreduce);
         let input = send.as_ref().unwrap_or(recv);
         if recv.len() >= SLICED && seat.size * kernel.width() <= CHUNK {
             seat.allreduce_sliced(kernel, input, recv)
@@ -150,6 +151,11 @@ impl Inside<'_> {
         kernel: Kernel,
         root: u32,
     ) -> Result<()> {
-        Seat::take(self, comm).reduce(kernel, send.as_ref().unwrap_or(recv), recv, root as usize)
+        Seat::take(self, comm, Kind::Reduce).reduce(
+            kernel,
+            send.as_ref().unwrap_or(recv),
+            recv,
+            root as usize,
+        )
     }
 }

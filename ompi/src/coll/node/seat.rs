@@ -5,11 +5,15 @@ use opal::buffer::Buffer;
 use opal::sys::copy::Store;
 
 use super::{Node, Shared};
+use crate::coll::Kind;
 use crate::engine::{Awaited, CommId, Inside, State};
 use crate::{Error, ErrorClass, Result};
 
 /// How often a rank looks at the board alone, for a few microseconds, before it polls as well.
 const DIRECT_POLLS: usize = 128;
+
+/// A post's total has the kind of its collective above this many bits.
+const LENGTH_BITS: u32 = 52;
 
 #[inline(always)]
 fn shared(state: &mut State, comm: CommId) -> &mut Shared {
@@ -22,13 +26,15 @@ fn shared(state: &mut State, comm: CommId) -> &mut Shared {
 pub(super) struct Seat<'i, 'e> {
     inside: &'i mut Inside<'e>,
     comm: CommId,
+    /// The kind, as it stands in a total.
+    mark: usize,
     pub me: usize,
     pub size: usize,
 }
 
 impl<'i, 'e> Seat<'i, 'e> {
     #[inline(always)]
-    pub fn take(inside: &'i mut Inside<'e>, comm: CommId) -> Self {
+    pub fn take(inside: &'i mut Inside<'e>, comm: CommId, kind: Kind) -> Self {
         // A rank that is always the last to come never waits, and must still serve its requests.
         if !inside.mtl.is_idle() {
             inside.drain();
@@ -37,7 +43,7 @@ impl<'i, 'e> Seat<'i, 'e> {
         inside.transports.network.release();
         let board = &shared(inside, comm).board;
         let (me, size) = (board.me(), board.size());
-        Self { inside, comm, me, size }
+        Self { inside, comm, mark: (kind as usize) << LENGTH_BITS, me, size }
     }
 
     #[inline(always)]
@@ -72,6 +78,7 @@ impl<'i, 'e> Seat<'i, 'e> {
     /// Posts in the present step.
     #[inline(always)]
     pub fn fill(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
+        let total = total | self.mark;
         let mut board = &mut self.shared().board;
         if board.laggard(len).is_some() {
             self.wait(&mut |board| board.laggard(len));
@@ -101,7 +108,17 @@ impl<'i, 'e> Seat<'i, 'e> {
 
     /// Waits for what `member` posts in this step.
     #[inline(always)]
-    pub fn read(&mut self, member: usize) -> Post<'_> {
+    pub fn read(&mut self, member: usize) -> Result<Post<'_>> {
+        let mark = self.mark;
+        let post = self.read_marked(member);
+        match post.total ^ mark {
+            total if total >> LENGTH_BITS == 0 => Ok(Post { total, ..post }),
+            _ => Err(disagreement(member, post.total, mark)),
+        }
+    }
+
+    #[inline(always)]
+    fn read_marked(&mut self, member: usize) -> Post<'_> {
         let polls = if self.inside.patience.crowded { 1 } else { DIRECT_POLLS };
         let board = &self.shared().board;
         let arrived = (0..polls).any(|_| {
@@ -119,7 +136,8 @@ impl<'i, 'e> Seat<'i, 'e> {
     /// As [`Seat::read`], for a piece of a whole that must be `total` bytes long.
     #[inline(always)]
     pub fn read_part_of(&mut self, member: usize, total: usize) -> Result<&[u8]> {
-        let post = self.read(member);
+        let total = total | self.mark;
+        let post = self.read_marked(member);
         if post.total == total {
             Ok(post.bytes)
         } else {
@@ -149,8 +167,19 @@ impl<'i, 'e> Seat<'i, 'e> {
     }
 }
 
+/// The error for two totals that differ, with or without their marks.
 #[cold]
 pub(super) fn disagreement(member: usize, theirs: usize, ours: usize) -> Error {
+    let kind =
+        |total: usize| Kind::ON_BOARDS.into_iter().find(|&it| it as usize == total >> LENGTH_BITS);
+    if let Some(other) = kind(theirs).filter(|&other| Some(other) != kind(ours)) {
+        let text = format!(
+            "rank {member} is in another collective, MPI_{other:?} or a call that uses it; all ranks \
+             must call the same ones in the same order, which mpirun --check verifies"
+        );
+        return Error::new(ErrorClass::Other, text);
+    }
+    let [theirs, ours] = [theirs, ours].map(|total| total % (1 << LENGTH_BITS));
     let text = format!(
         "rank {member} gives {theirs} bytes where this rank has {ours}; \
          the counts and datatypes of all ranks must agree"

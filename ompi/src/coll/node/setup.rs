@@ -13,7 +13,7 @@ use super::{Node, Shared};
 use crate::Result;
 use crate::coll::members::Members;
 use crate::coll::memory::Aligned;
-use crate::coll::{Blocking, Reduction};
+use crate::coll::{Blocking, Kind, Reduction};
 use crate::engine::{CommId, Inside};
 
 impl Inside<'_> {
@@ -39,7 +39,7 @@ impl Inside<'_> {
         self.comm_mut(comm)?.node = Node::Unavailable;
         let Some(links) = self.shared_links(comm, members)? else { return Ok(false) };
         // The wait for the memory has a time limit, so it starts once all members are here.
-        self.barrier_by_messages(Blocking, comm, members)?;
+        self.barrier_by_messages(Blocking, comm, members, Kind::Board)?;
         let label = self.comm(comm)?.context().collective().to_bits();
         let board = self.share(label, members, &links);
         let board = board.inspect_err(|error| tracing::debug!("no board: {error}")).ok();

@@ -46,6 +46,11 @@ impl Flow {
             quiesce: Quiesce::new(rank, size),
         }
     }
+
+    /// Whether a sender may be waiting for our budget.
+    pub fn withholds(&self) -> bool {
+        !self.withheld.is_empty()
+    }
 }
 
 /// The machines that we share with one peer. Most peers never need them.

@@ -75,8 +75,7 @@ impl Mtl {
             tree.children.iter().for_each(|&link| mtl.answer(link, Packet::Rest { signal, epoch }));
         };
         if std::mem::replace(&mut quiesce.entered, epoch) != epoch {
-            let used = (0..).zip(&self.endpoints).filter(|(_, endpoint)| endpoint.used);
-            quiesce.unflushed = used.map(|(link, _)| LinkId(link)).collect();
+            self.flow.quiesce.unflushed = self.used_links().collect();
             tell_children(self, Rest::Alarm);
         }
         for link in std::mem::take(&mut self.flow.quiesce.unflushed) {

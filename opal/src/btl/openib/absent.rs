@@ -68,6 +68,7 @@ impl Carrier for Openib {
         fn next_event(&mut;) -> Option<(LinkId, LinkEvent)>;
         fn send_short(&mut; usize, FrameKey, &Buffer) -> bool;
         fn send(&mut; usize, &Header, (&Buffer, usize), bool) -> Option<usize>;
+        fn tallies(&;) -> Vec<(PeerId, u64, u64)>;
         fn received(&mut; usize) -> u64;
         fn signal(&mut; usize, Signal);
         fn replay(&mut; usize, u64) -> bool;

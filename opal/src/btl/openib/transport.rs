@@ -419,6 +419,10 @@ impl Carrier for Openib {
         self.send_frame(index, Body::Full(*header), &payload.window(at, len)).then_some(len)
     }
 
+    fn tallies(&self) -> Vec<(PeerId, u64, u64)> {
+        self.links.iter().map(|it| (it.peer, it.departures.count, it.arrivals.count)).collect()
+    }
+
     fn received(&mut self, index: usize) -> u64 {
         self.links[index].arrivals.count
     }

@@ -393,6 +393,13 @@ impl Carrier for Tcp {
         Some(len)
     }
 
+    fn tallies(&self) -> Vec<(PeerId, u64, u64)> {
+        self.links
+            .iter()
+            .map(|it| (it.peer, it.stream.outbox.end(), it.stream.received()))
+            .collect()
+    }
+
     fn received(&mut self, index: usize) -> u64 {
         self.links[index].stream.received()
     }

@@ -167,7 +167,9 @@ impl Pe {
         self.quiet();
         // SAFETY: the words are left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(words.as_mut_ptr().cast(), size_of_val(&words)) };
-        self.engine.enter().allreduce(self.world, None, buffer, &greatest)?;
+        self.engine
+            .enter_as(&"shmem_malloc or _free")
+            .allreduce(self.world, None, buffer, &greatest)?;
         let [highest, lowest, values @ ..] = words.map(|word| word as usize);
         match (highest == !lowest, block) {
             (true, _) => Ok(values),

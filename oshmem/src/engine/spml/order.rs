@@ -24,7 +24,7 @@ impl Pe {
         if self.segments.maps(remote.pe) {
             self.traffic.mixed.store(true, Relaxed);
         }
-        self.engine.enter()
+        self.engine.enter_as(&"shmem_put, _get or _atomic")
     }
 
     /// Each PE gets the operations before this call ahead of those after it.
@@ -38,7 +38,7 @@ impl Pe {
 
     #[cold]
     fn order_network(&self) {
-        let mut inside = self.engine.enter();
+        let mut inside = self.engine.enter_as(&"shmem_fence");
         if self.traffic.mixed.load(Relaxed) { inside.settle() } else { inside.order() }
     }
 
@@ -53,7 +53,7 @@ impl Pe {
 
     #[cold]
     fn settle_network(&self) {
-        self.engine.enter().settle();
+        self.engine.enter_as(&"shmem_quiet").settle();
     }
 
     /// Returns once every PE has called it, with all their earlier operations complete.
@@ -69,6 +69,6 @@ impl Pe {
     /// Returns once every PE has called it, with their earlier stores visible.
     #[inline]
     pub fn sync_all(&self) -> Checked<()> {
-        Ok(self.engine.enter().barrier(self.world)?)
+        Ok(self.engine.enter_as(&"shmem_barrier_all").barrier(self.world)?)
     }
 }

@@ -20,7 +20,7 @@ impl Pe {
     /// Serves other PEs without waiting, and yields if the host is crowded.
     #[inline(never)]
     pub fn progress(&self) {
-        self.engine.enter().progress();
+        self.engine.enter_as(&"shmem_test").progress();
     }
 
     /// Waits for `done`. Only if all PEs store straight into the memory is it worth spinning first.
@@ -38,7 +38,7 @@ impl Pe {
 
     #[inline(never)]
     fn wait_inside(&self, done: &mut dyn FnMut() -> bool) {
-        self.engine.enter().wait_for_memory(done);
+        self.engine.enter_as(&"shmem_wait_until").wait_for_memory(done);
     }
 
     /// Looks, and if that finds nothing makes progress and looks again.

@@ -1,0 +1,107 @@
+//! The totals of each call for `--profile`, and the calls themselves for `--timeline`.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use opal::class::FastMap;
+use opal::mca::Settings;
+use orte::diagnosis::note::{Note, Profile, Span, Totals};
+
+use super::CallName;
+use crate::engine::State;
+
+/// How many calls of the timeline go to `mpirun` at once.
+const BATCH: usize = 4096;
+
+static THREADS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    static THREAD: u32 = THREADS.fetch_add(1, Relaxed);
+}
+
+pub(super) struct Recorder {
+    started: Instant,
+    /// The same moment, in nanoseconds since 1970.
+    origin: u64,
+    calls: Vec<(String, Totals)>,
+    /// By the address of a name, its place in `calls`.
+    places: FastMap<usize, u32>,
+    spans: Vec<Span>,
+    /// How many more calls the timeline takes, if there is one.
+    room: Option<u32>,
+    left_out: u64,
+}
+
+impl Recorder {
+    /// `None` if there is nothing to record.
+    pub fn new(settings: &Settings) -> Option<Self> {
+        let room = settings.mpi_timeline.is_some().then_some(settings.mpi_timeline_limit);
+        let origin = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        (settings.mpi_profile || room.is_some()).then(|| Self {
+            started: Instant::now(),
+            origin: origin.as_nanos() as u64,
+            calls: Vec::new(),
+            places: FastMap::default(),
+            spans: Vec::new(),
+            room,
+            left_out: 0,
+        })
+    }
+
+    /// Records a call that ends now. Gives a piece of the timeline, if one is full.
+    pub fn add(&mut self, name: CallName, began: Instant, bytes: usize) -> Option<Note> {
+        let (time, bytes) = (began.elapsed(), bytes as u64);
+        let call = *self.places.entry(std::ptr::from_ref(name).addr()).or_insert_with(|| {
+            self.calls.push(((*name).into(), Totals::default()));
+            self.calls.len() as u32 - 1
+        });
+        let totals = &mut self.calls[call as usize].1;
+        totals.count += 1;
+        totals.bytes = totals.bytes.saturating_add(bytes);
+        totals.time += time;
+
+        let room = self.room.as_mut()?;
+        let Some(less) = room.checked_sub(1) else {
+            self.left_out += 1;
+            return None;
+        };
+        *room = less;
+        let start = self.origin + (began - self.started).as_nanos() as u64;
+        let (thread, length) = (THREAD.try_with(|it| *it).unwrap_or(0), time.as_nanos() as u64);
+        self.spans.push(Span { call, thread, start, length, bytes });
+        (self.spans.len() == BATCH).then(|| self.take_spans())
+    }
+
+    fn take_spans(&mut self) -> Note {
+        let names = self.calls.iter().map(|call| call.0.clone()).collect();
+        Note::Timeline(names, std::mem::take(&mut self.spans))
+    }
+
+    /// What is still to be told.
+    pub fn finish(mut self, routes: Vec<(String, Vec<u32>)>) -> impl Iterator<Item = Note> {
+        let spans = self.room.is_some().then(|| self.take_spans());
+        let (lasted, left_out) = (self.started.elapsed(), self.left_out);
+        spans.into_iter().chain([Note::Profile(Profile {
+            lasted,
+            calls: self.calls,
+            routes,
+            left_out,
+        })])
+    }
+}
+
+impl State {
+    /// Each transport, with the other ranks of this job for which it has been chosen.
+    pub(super) fn routes(&mut self) -> Vec<(String, Vec<u32>)> {
+        let (me, mut routes) = (self.job().name(), BTreeMap::<_, Vec<_>>::new());
+        for link in Vec::from_iter(self.mtl.used_links()) {
+            let peer = self.name_behind(link);
+            if peer.job == me.job && peer != me {
+                routes.entry(self.transports.name_of(link).into()).or_default().push(peer.rank);
+            }
+        }
+        routes.into_iter().collect()
+    }
+}
