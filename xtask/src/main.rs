@@ -3,6 +3,7 @@
 mod bench;
 mod codegen;
 mod demo;
+mod dist;
 mod install;
 mod shell;
 mod soak;
@@ -21,6 +22,7 @@ Usage: cargo xtask COMMAND
 
   demo                            build, install under target/, and run an example on 4 ranks
   install --prefix DIR [--debug]  build and install; --debug builds without optimisation
+  dist --out DIR                  write a relocatable tarball, and a wheel for pip
   test-all                        run the format check, the linters and every test
   workloads [NAME]                fetch other people's programs and test suites, and run them all
   soak [--kills N] [--seed S]     kill a solver at random moments, and check its results
@@ -46,6 +48,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["codegen"] => codegen::run(false),
         ["codegen", "--check"] => codegen::run(true),
         ["demo"] => demo::run(),
+        ["dist", options @ ..] => dist::run(options),
         ["install", options @ ..] => install::run(options),
         ["soak", options @ ..] => soak::run(options),
         ["test-all"] => test_all::run(),

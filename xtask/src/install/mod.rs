@@ -4,25 +4,34 @@
 
 mod build;
 mod fortran;
+mod manual;
 mod tree;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use crate::verbs::Support;
 use crate::{shell, system};
 use build::Build;
 use tree::{Mode, Tree};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CORE: &str = concat!("libskein.so.", env!("CARGO_PKG_VERSION"));
 const AUDIT: &str = "libskein_audit.so";
 
 /// The other programs that `mpirun` is, when it is started under their names.
-const LAUNCHER_NAMES: &[&str] =
-    &["mpiexec", "oshrun", "orted", "ompi-restart", "opal-restart", "ompi-checkpoint"];
+const LAUNCHER_NAMES: &[&str] = &[
+    "mpiexec",
+    "oshrun",
+    "orted",
+    "ompi-restart",
+    "opal-restart",
+    "ompi-checkpoint",
+    "ompi-ps",
+    "ompi_info",
+];
 
 /// How the Rust code is compiled.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,29 +105,37 @@ const ABIS: [Abi; 3] = [
 ];
 
 /// Runs the command with the options that follow its name.
-pub fn run(mut options: &[&str]) -> Result<()> {
+pub fn run(options: &[&str]) -> Result<()> {
     const USAGE: &str = "usage: cargo xtask install --prefix DIR [--debug]";
-    let mut prefix = "";
-    let mut profile = Profile::Release;
-    while let [option, rest @ ..] = options {
-        options = rest;
-        match (*option, rest) {
-            ("--debug", _) => profile = Profile::Debug,
-            ("--prefix", [dir, rest @ ..]) => (prefix, options) = (dir, rest),
-            ("--prefix", []) => prefix = "",
-            _ => match option.strip_prefix("--prefix=") {
-                Some(dir) => prefix = dir,
-                None => bail!("install has no option `{option}`; {USAGE}"),
-            },
-        }
-    }
-    if prefix.is_empty() {
-        bail!("install needs a directory; {USAGE}");
-    }
+    let (prefix, profile) =
+        parse("install", "--prefix", options).map_err(|it| anyhow!("{it}; {USAGE}"))?;
     install(Path::new(prefix), profile)?;
     println!("Installed Skein MPI {VERSION} in {prefix}");
-    println!("{}", Support::find()?.report());
-    println!("{}", fortran::report());
+    report()
+}
+
+/// Reads the options of a command that builds the tree: a directory after `flag`, and `--debug`.
+pub fn parse<'a>(command: &str, flag: &str, mut options: &[&'a str]) -> Result<(&'a str, Profile)> {
+    let (mut directory, mut profile) = ("", Profile::Release);
+    while let [option, rest @ ..] = options {
+        options = rest;
+        match (option.strip_prefix(flag), rest) {
+            _ if *option == "--debug" => profile = Profile::Debug,
+            (Some(""), [value, rest @ ..]) => (directory, options) = (value, rest),
+            (Some(""), []) => directory = "",
+            (Some(value), _) if value.starts_with('=') => directory = &value[1..],
+            _ => bail!("{command} has no option `{option}`"),
+        }
+    }
+    if directory.is_empty() {
+        bail!("{command} needs a directory");
+    }
+    Ok((directory, profile))
+}
+
+/// Says which of the optional parts a tree has.
+pub fn report() -> Result<()> {
+    println!("{}\n{}", Support::find()?.report(), fortran::report());
     Ok(())
 }
 
@@ -140,6 +157,7 @@ pub fn install(prefix: &Path, profile: Profile) -> Result<()> {
     for name in LAUNCHER_NAMES {
         tree.link(&format!("bin/{name}"), "mpirun")?;
     }
+    manual::install(&tree)?;
     let alps = shell::root().join("orte/share/alps-layout.c");
     tree.copy("share/skein/alps-layout.c", &alps, Mode::Data)?;
     let devices = shell::root().join("opal/share/mca-btl-openib-device-params.ini");

@@ -37,6 +37,11 @@ impl Tree {
         Ok(Tree { prefix })
     }
 
+    /// Where a file is installed.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.prefix.join(name)
+    }
+
     /// Installs a copy of the file `from`.
     pub fn copy(&self, name: &str, from: &Path, mode: Mode) -> Result<()> {
         let bytes = fs::read(from).with_context(|| format!("cannot read {}", from.display()))?;

@@ -1,0 +1,119 @@
+//! `cargo xtask dist`: the installed tree as a tarball, and as a wheel.
+
+mod wheel;
+
+use std::env::consts::ARCH;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::install::{self, Profile, VERSION};
+use crate::{shell, system};
+
+const USAGE: &str = "usage: cargo xtask dist --out DIR [--debug]";
+
+/// Runs the command with the options that follow its name.
+pub fn run(options: &[&str]) -> Result<()> {
+    let (out, profile) =
+        install::parse("dist", "--out", options).map_err(|it| anyhow!("{it}; {USAGE}"))?;
+    system::require(&[system::READELF])?;
+    fs::create_dir_all(out)
+        .with_context(|| format!("choose another --out: cannot create {out}"))?;
+
+    let work = shell::target_dir().join("dist");
+    fs::create_dir_all(&work)?;
+    let lock = File::create(work.join("lock"))?;
+    lock.lock()?;
+    let tree = work.join("tree");
+    if tree.exists() {
+        fs::remove_dir_all(&tree)?;
+    }
+    install::install(&tree, profile)?;
+    let alias = wheel::compile_alias(&work)?;
+
+    let glibc =
+        oldest_glibc(files(&tree)?.iter().map(|file| tree.join(file)).chain([alias.clone()]))?;
+    let about = about(glibc, profile);
+    fs::write(tree.join("share/doc/skein/README.md"), &about)?;
+    let stem = format!("skein-mpi-{VERSION}-linux-{ARCH}-glibc{}.{}", glibc.0, glibc.1);
+    let tarball = publish(Path::new(out), &format!("{stem}.tar.gz"), |file| {
+        let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
+        archive.follow_symlinks(false);
+        archive.mode(tar::HeaderMode::Deterministic);
+        for file in files(&tree)? {
+            archive.append_path_with_name(tree.join(&file), Path::new(&stem).join(file))?;
+        }
+        archive.into_inner()?.finish()?;
+        Ok(())
+    })?;
+    let contents = wheel::Contents { tree: &tree, alias: &alias, about: &about, glibc };
+    let wheel = publish(Path::new(out), &contents.name(), |file| contents.write(file))?;
+    println!("{}\n{}", tarball.display(), wheel.display());
+    println!("Both run on {ARCH} Linux with glibc {}.{} or later.", glibc.0, glibc.1);
+    install::report()
+}
+
+/// Makes a file that is never seen in part.
+fn publish(out: &Path, name: &str, write: impl FnOnce(File) -> Result<()>) -> Result<PathBuf> {
+    let (path, partial) = (out.join(name), out.join(format!(".{name}.partial")));
+    let written = File::create(&partial).map_err(Into::into).and_then(write);
+    let outcome = written.and_then(|()| Ok(fs::rename(&partial, &path)?));
+    if outcome.is_err() {
+        let _ = fs::remove_file(&partial);
+    }
+    outcome.with_context(|| format!("cannot write {}", path.display())).map(|()| path)
+}
+
+/// The files and links under `tree`, in order and relative to it.
+fn files(tree: &Path) -> Result<Vec<PathBuf>> {
+    let (mut found, mut directories) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(tree.join(&directory))? {
+            let entry = entry?;
+            let list = if entry.file_type()?.is_dir() { &mut directories } else { &mut found };
+            list.push(directory.join(entry.file_name()));
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// The newest version of glibc that any of these files asks for.
+fn oldest_glibc(files: impl Iterator<Item = PathBuf>) -> Result<(u32, u32)> {
+    let is_binary =
+        |file: &PathBuf| fs::read(file).is_ok_and(|bytes| bytes.starts_with(b"\x7fELF"));
+    let mut readelf = Command::new("readelf");
+    let output =
+        readelf.args(["--version-info", "--wide"]).args(files.filter(is_binary)).output()?;
+    ensure!(output.status.success(), "readelf: {}", String::from_utf8_lossy(&output.stderr));
+    let listing = String::from_utf8_lossy(&output.stdout);
+    let version = |word: &str| {
+        // Packed relocations came with 2.36.
+        let parts = word.strip_prefix("GLIBC_")?.replace("ABI_DT_RELR", "2.36");
+        let mut numbers = parts.split('.').map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    };
+    match listing.split_whitespace().filter_map(version).max() {
+        Some(version) => Ok(version),
+        None => bail!("the tree is not linked against glibc, which Skein MPI needs"),
+    }
+}
+
+fn about((major, minor): (u32, u32), profile: Profile) -> String {
+    let warning = if profile == Profile::Debug { " This build is not optimised." } else { "" };
+    format!(
+        "# Skein MPI {VERSION}\n\n\
+         An MPI 5.0 library, an OpenSHMEM 1.5 library and an `mpirun`. It is independent of Open MPI.\n\
+         It runs on {ARCH} Linux with glibc {major}.{minor} or later.{warning}\n\n\
+         With its `bin` on your `PATH`, as that of an active virtual environment is:\n\n\
+         ```sh\n\
+         mpicc app.c -o app && mpirun -n 4 ./app\n\
+         pip install mpi4py && mpiexec -n 2 python app.py\n\
+         man mpirun\n\
+         ```\n"
+    )
+}
