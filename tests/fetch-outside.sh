@@ -60,7 +60,8 @@ fetch_shmem4py() {
 fetch_mpi4py() {
     need python3 "sudo apt-get install python3-pip python3-dev"
     local install=("${pip[@]}" install --root-user-action=ignore --only-binary :all: --target)
-    "${install[@]}" "$1/wheel" mpi4py==4.1.2
+    "${pip[@]}" download --only-binary :all: --no-deps --dest "$1/download" mpi4py==4.1.2
+    "${install[@]}" "$1/wheel" "$1"/download/*.whl
     "${install[@]}" "$1/packages" --no-compile 'numpy<3' cffi 'cython<3.3' setuptools wheel
     PYTHONPATH=$1/packages "${pip[@]}" download --no-deps --no-build-isolation --no-binary mpi4py \
         mpi4py==4.1.2

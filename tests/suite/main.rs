@@ -6,6 +6,7 @@ mod budgets;
 mod c;
 mod control;
 mod devices;
+mod diagnosis;
 mod direct;
 mod endings;
 mod files;
@@ -14,6 +15,8 @@ mod fortran;
 mod installed;
 mod lab;
 mod launch;
+mod manual;
+mod packages;
 mod prebuilt;
 mod processes;
 mod recovery;
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         vec![workloads.remove(0)],
         launch::trials(),
         control::trials(),
+        diagnosis::trials(),
         floods::trials(),
         tcp::trials(),
         workloads,
@@ -46,12 +50,15 @@ fn main() -> ExitCode {
         budgets::trials(),
         c::trials(),
         devices::trials(),
+        diagnosis::right_programs(),
         direct::trials(),
         endings::trials(),
         files::trials(),
         fortran::trials(),
         installed::trials(),
         lab::trials(),
+        manual::trials(),
+        packages::trials(),
         prebuilt::trials(),
         processes::trials(),
         recovery::trials(),

@@ -1,0 +1,10 @@
+# A user's project in three languages, which each build system here can build.
+cmake_minimum_required(VERSION 3.13)
+project(count C CXX Fortran)
+find_package(MPI REQUIRED)
+add_executable(in_c count.c)
+add_executable(in_cxx count.cpp)
+add_executable(in_fortran count.f90)
+target_link_libraries(in_c MPI::MPI_C)
+target_link_libraries(in_cxx MPI::MPI_CXX)
+target_link_libraries(in_fortran MPI::MPI_Fortran)
