@@ -79,8 +79,10 @@ fn cargo_installs_packages_and_depends_on_the_crates() -> Result<()> {
         [ -x tools/bin/orted -a -x tools/bin/opal-restart ]
 
         cd source
-        # A package loses the workspace's patch, and only the patched bindgen is among the crates here.
-        printf '[patch.crates-io]\nbindgen.path = "%s"\n' "$PWD/opal/bindgen" >> ../cargo/config.toml
+        # Cargo cannot lay the packages over a directory of crates, as it does over a registry.
+        for crate in bindgen:opal/bindgen opal:opal orte:orte ompi-derive:ompi/derive ompi:ompi; do
+            printf '[patch.crates-io.%s]\npath = "%s"\n' ${crate%:*} "$PWD/${crate#*:}"
+        done >> ../cargo/config.toml
         cargo package -q --registry crates-io -p opal -p orte -p ompi-derive -p ompi -p oshmem
         is $(ls ../target/package/*.crate | wc -l) 5
     "#;
