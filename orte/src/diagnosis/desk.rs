@@ -29,7 +29,10 @@ pub fn answer(stream: &UnixStream) -> io::Result<Picture> {
     stream.set_read_timeout(Some(PATIENCE))?;
     match wire::receive_exactly(stream, usize::MAX)? {
         VERSION => wire::receive_exactly(stream, usize::MAX),
-        _ => Err(io::Error::other("it is of another release; use the ompi-ps beside it")),
+        _ => Err(io::Error::new(
+            ErrorKind::Unsupported,
+            "it is of another release; use the ompi-ps beside it",
+        )),
     }
 }
 

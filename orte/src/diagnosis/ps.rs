@@ -62,7 +62,7 @@ fn run() -> Result<ExitCode> {
                 "it does not answer, and may be suspended".into()
             }
             // It is another user's, or has just ended.
-            Err(error) if is_listing && !error.to_string().contains("release") => continue,
+            Err(error) if is_listing && error.kind() != ErrorKind::Unsupported => continue,
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 "there is no such mpirun on this host; ompi-ps alone lists them".into()
             }
