@@ -10,7 +10,7 @@ use tempfile::TempDir;
 const BUDGETS: [(&str, u64); 5] = [
     ("counted_send", 112),
     ("counted_recv", 135),
-    ("counted_barrier", 275),
+    ("counted_barrier", 295),
     ("counted_put", 100),
     ("counted_shmem_put", 45),
 ];

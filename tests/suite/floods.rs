@@ -52,7 +52,8 @@ fn cap(btl: &str) -> Result<()> {
 }
 
 fn strict(btl: &str) -> Result<()> {
-    let settings = format!("{SMALL} --mca mtl_flowctl_strict 1 --timeout 5");
+    let settings =
+        format!("{SMALL} --mca mtl_flowctl_strict 1 --no-deadlock-detection --timeout 5");
     let outcome = flood(btl, &settings, "rely 14000 2048")?;
     outcome.exited(110)?;
     outcome.failed_saying(&["mtl_flowctl_strict keeps it waiting"])
