@@ -15,7 +15,7 @@ use crate::nodes::Nodes;
 
 /// The protocol's version. In every version [`Request::Join`] and [`Reply::Refused`] come first and
 /// keep their fields, so that a mismatch can be reported.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The name of the launcher's abstract Unix socket.
 pub const SERVER_VARIABLE: &str = "SKEIN_SERVER";

@@ -3,9 +3,8 @@
 use std::cell::Cell;
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Comm;
 use crate::engine::{Attachment, CallName, CommId, Engine, Holder, Inside};
@@ -175,8 +174,7 @@ impl fmt::Debug for Mpi {
 
 /// Seconds since the first call in this process, on a clock that never goes back.
 pub fn wtime() -> f64 {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    ORIGIN.elapsed().as_secs_f64()
+    opal::sys::life::seconds()
 }
 
 /// The resolution of [`wtime`], in seconds.

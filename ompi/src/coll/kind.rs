@@ -20,6 +20,8 @@ pub enum Kind {
     /// The meeting at which a board is made.
     Board,
     Finalize,
+    /// What the members of a board tell each other once they are parted.
+    BoardNews,
 }
 
 impl Kind {

@@ -49,7 +49,7 @@ impl Inside<'_> {
         if F::BLOCKS
             && let (Role::Member { root }, Some(kernel)) = (role, reduction.kernel())
             && send.as_ref().unwrap_or(&recv).len() >= node::LARGE
-            && self.wants_board(comm, members)?
+            && self.reduces_on_board(comm, members)?
         {
             return self.reduce_on_board(comm, send, &recv, kernel, root).map(done);
         }
@@ -87,7 +87,7 @@ impl Inside<'_> {
         if F::BLOCKS
             && let Some(kernel) = reduction.kernel()
             && !recv.is_empty()
-            && self.wants_board(comm, members)?
+            && self.reduces_on_board(comm, members)?
         {
             return self.allreduce_on_board(comm, send, &recv, kernel).map(done);
         }

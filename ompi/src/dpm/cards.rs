@@ -53,7 +53,7 @@ impl State {
                 "the btl parameter leaves no transport between jobs; add tcp to it",
             ));
         }
-        let tcp = wireup::open_tcp(self.job(), &settings)?;
+        let tcp = wireup::open_tcp(&self.client, &settings)?;
         let system = |error| failure(format_args!("cannot prepare for other jobs: {error}"));
         if self.transports.sm().door().is_none() {
             *self.transports.sm() = Sm::alone().map_err(system)?;
@@ -73,7 +73,7 @@ impl State {
             let link = tcp.add_guest(wireup::peer_id(name), &address, key).ok_or_else(|| {
                 failure("the other job's addresses cannot be read; run both with one release of Skein MPI")
             })?;
-            self.mtl.add_link(link);
+            self.mtl.add_link(link, Some(opal::btl::Kind::Tcp));
             self.dpm.guests.insert(name, link);
         }
         Ok(())

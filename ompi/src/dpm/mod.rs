@@ -65,21 +65,21 @@ impl Inside<'_> {
     /// Publishes a port under a service's name.
     pub fn publish_name(&mut self, service: &[u8], port: &[u8]) -> Result<()> {
         let client = Arc::clone(&self.client);
-        self.outside(|| client.publish(service, port))
+        self.unsaved(|it| it.outside(|| client.publish(service, port)))
             .map_err(|why| Error::new(ErrorClass::Service, why))
     }
 
     /// Takes a published name back.
     pub fn unpublish_name(&mut self, service: &[u8], port: &[u8]) -> Result<()> {
         let client = Arc::clone(&self.client);
-        self.outside(|| client.unpublish(service, port))
+        self.unsaved(|it| it.outside(|| client.unpublish(service, port)))
             .map_err(|why| Error::new(ErrorClass::Service, why))
     }
 
     /// The port that is published under a service's name.
     pub fn lookup_name(&mut self, service: &[u8]) -> Result<Vec<u8>> {
         let client = Arc::clone(&self.client);
-        let found = self.outside(|| client.lookup(service));
+        let found = self.unsaved(|it| it.outside(|| client.lookup(service)));
         found.map_err(|why| Error::new(ErrorClass::Name, why))?.ok_or_else(|| {
             let service = String::from_utf8_lossy(service);
             let message = format_args!(

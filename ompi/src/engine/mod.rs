@@ -11,7 +11,7 @@ mod tasks;
 mod wait;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use opal::btl::Transports;
 use opal::class::{FastMap, Slab};
@@ -44,7 +44,7 @@ pub struct Engine {
     pub(crate) client: Arc<Client>,
     /// The parameters that it started with.
     pub settings: opal::mca::Settings,
-    pub(crate) service: std::cell::Cell<Option<Service>>,
+    pub(crate) service: Arc<Mutex<Option<Service>>>,
 }
 
 impl Engine {
@@ -101,6 +101,12 @@ pub struct State {
     pub(crate) made_from_groups: FastMap<Context, u64>,
     pub(crate) spares: crate::coll::Spares,
     pub(crate) client: Arc<Client>,
+    /// Counts the frames that come over the network, and during a stop all others too.
+    pub(crate) arrivals: u64,
+    /// Whether the ranks of a host shared memory when the job first started.
+    pub(crate) started_with_sm: bool,
+    /// How many calls are at a point where the process cannot be saved.
+    pub(crate) unsavable: u32,
 }
 
 impl State {
@@ -125,6 +131,15 @@ impl Inside<'_> {
         let call = self.call;
         let result = self.0.outside(work);
         self.call = call;
+        result
+    }
+
+    /// Runs `work`, which no snapshot of the whole process may cut in two. It must wait only for
+    /// ranks that are in the same call.
+    pub(crate) fn unsaved<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        self.unsavable += 1;
+        let result = work(self);
+        self.unsavable -= 1;
         result
     }
 

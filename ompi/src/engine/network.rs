@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink};
+use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
 use opal::buffer::Buffer;
 use opal::net::PeerId;
 use orte::name::{JobId, Name};
@@ -11,16 +11,19 @@ use orte::name::{JobId, Name};
 use super::State;
 use crate::mtl::{Fault, Mtl, Stall};
 use crate::osc::Osc;
+use crate::runtime::wireup;
 
 struct Receiver<'a> {
     mtl: &'a mut Mtl,
     osc: &'a mut Osc,
     fault: Option<(LinkId, Fault)>,
+    arrivals: &'a mut u64,
 }
 
 impl Sink for Receiver<'_> {
     #[inline]
     fn frame(&mut self, link: LinkId, frame: Frame<'_>) {
+        *self.arrivals += 1;
         if self.fault.is_none() {
             let outcome = match frame {
                 Frame::Full(header, bytes) if Osc::owns(&header) => {
@@ -37,20 +40,37 @@ impl Sink for Receiver<'_> {
     }
 
     fn placed(&mut self, link: LinkId, header: &Header, len: usize) {
+        *self.arrivals += 1;
         self.mtl.placed(link, header, len);
     }
 }
 
 impl State {
-    /// Takes what the network has brought, sends the answers, and says if anything moved.
-    #[inline(never)]
-    pub(super) fn poll_network(&mut self) -> bool {
-        let mut receiver = Receiver { mtl: &mut self.mtl, osc: &mut self.osc, fault: None };
-        let moved = self.transports.poll_network(&mut receiver);
-        self.patience.network_polls += u64::from(moved.is_some());
+    fn receiver(&mut self) -> (Receiver<'_>, &mut Transports) {
+        let Self { mtl, osc, arrivals, transports, .. } = self;
+        (Receiver { mtl, osc, fault: None, arrivals }, transports)
+    }
+
+    /// As [`State::poll`], but it looks everywhere, and counts every frame among the arrivals.
+    pub(crate) fn poll_and_count(&mut self) -> bool {
+        let (mut receiver, transports) = self.receiver();
+        let received = transports.poll(|link, frame| receiver.frame(link, frame));
         if let Some((link, fault)) = receiver.fault {
             self.give_up(link, fault);
         }
+        self.transports.network.attend();
+        received | self.poll_network()
+    }
+
+    /// Takes what the network has brought, sends the answers, and says if anything moved.
+    #[inline(never)]
+    pub(super) fn poll_network(&mut self) -> bool {
+        let (mut receiver, transports) = self.receiver();
+        let moved = transports.poll_network(&mut receiver);
+        if let Some((link, fault)) = receiver.fault {
+            self.give_up(link, fault);
+        }
+        self.patience.network_polls += u64::from(moved.is_some());
         while let Some((link, event)) = self.transports.network.next_event() {
             self.on_event(link, event);
         }
@@ -76,7 +96,7 @@ impl State {
 
     #[inline(never)]
     fn on_event(&mut self, link: LinkId, event: LinkEvent) {
-        self.mtl.add_link(link);
+        self.mtl.add_link(link, self.transports.network.kind(link));
         let outcome = match event {
             LinkEvent::Connected { epoch, leads } => {
                 self.mtl.on_connected(&mut self.transports, link, epoch, leads)
@@ -111,7 +131,7 @@ impl State {
             return Name { job: JobId(job), rank: rank as u32 };
         }
         let (me, local) = (self.job().name(), link.0.wrapping_sub(LinkId::local(0).0) as usize);
-        self.job().local_ranks().get(local).map_or(me, |&rank| Name { rank, ..me })
+        wireup::rank_at(&self.client, local).map_or(me, |rank| Name { rank, ..me })
     }
 
     /// The rank behind a link, and its host.

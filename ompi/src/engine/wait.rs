@@ -54,6 +54,11 @@ impl Patience {
         let (polling, nudged) = (Idler::new(crowded), Instant::now());
         Self { crowded, threaded: false, polling, nudged, network_polls: 0, warned: false }
     }
+
+    /// For a restored process, whose host has other neighbours and another clock.
+    pub fn renew(&mut self, crowded: bool) {
+        *self = Self { threaded: self.threaded, warned: self.warned, ..Self::new(crowded) };
+    }
 }
 
 impl State {
@@ -133,9 +138,9 @@ impl Inside<'_> {
         }
     }
 
-    /// Another thread of ours that gets the processor must find the engine free.
+    /// Another thread of ours that gets the processor, or takes a snapshot, must find the engine free.
     fn yield_processor(&mut self) {
-        match self.patience.threaded {
+        match self.patience.threaded || self.0.is_wanted() {
             true => self.outside(std::thread::yield_now),
             false => std::thread::yield_now(),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use opal::btl::{Keys, Loan};
+use opal::btl::{Keys, Kind, Loan};
 
 use super::Packet;
 use super::flowctl::Machines;
@@ -60,6 +60,8 @@ pub(super) struct Endpoint {
     pub blocked: bool,
     /// Whether we may have sent to the peer.
     pub used: bool,
+    /// The transport of its link, if that is on the network.
+    pub network: Option<Kind>,
     /// Whether the peer wants envelopes only.
     pub throttled: bool,
     pub machines: Option<Box<Machines>>,

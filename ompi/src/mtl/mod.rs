@@ -13,11 +13,12 @@ mod matching;
 mod packet;
 mod recv;
 mod rendezvous;
+mod restored;
 mod send;
 #[cfg(test)]
 mod tests;
 
-use opal::btl::{Frame, LinkId, Loan, Wire};
+use opal::btl::{Frame, Kind, LinkId, Loan, Wire};
 use opal::buffer::Buffer;
 use opal::class::{FastMap, Slab};
 
@@ -44,8 +45,9 @@ pub(crate) struct Fault(pub &'static str);
 pub(crate) struct Tuning {
     /// Longer messages wait for their receive.
     pub eager_limit: usize,
-    /// The same on the network, by the kind of transport. Its links are those from `first_remote` on.
+    /// The same on the network, by the kind of transport.
     pub remote_eager_limits: [usize; 2],
+    /// No link from this one on is shared memory.
     pub first_remote: LinkId,
     pub limits: Limits,
     /// Whether a receiver fetches a long message itself at once, and not only if the sender is
@@ -88,15 +90,20 @@ impl Mtl {
         }
     }
 
-    /// Makes room for a link on the network.
-    pub fn add_link(&mut self, link: LinkId) {
-        let links = self.endpoints.len().max(link.0 as usize + 1);
-        self.endpoints.resize_with(links, Endpoint::default);
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
     }
 
-    /// Notes that we may send on a link.
-    pub fn use_link(&mut self, link: LinkId) {
-        self.add_link(link);
+    /// Makes room for a link, and notes the transport that has it, if that is on the network.
+    pub fn add_link(&mut self, link: LinkId, network: Option<Kind>) {
+        let links = self.endpoints.len().max(link.0 as usize + 1);
+        self.endpoints.resize_with(links, Endpoint::default);
+        self.endpoint(link).network = network;
+    }
+
+    /// The same for a link on which we may send.
+    pub fn use_link(&mut self, link: LinkId, network: Option<Kind>) {
+        self.add_link(link, network);
         self.endpoint(link).used = true;
     }
 
@@ -133,13 +140,17 @@ impl Mtl {
 
     /// Whether it will send nothing until a frame comes or the program makes a call.
     pub fn is_passive(&self) -> bool {
+        self.is_still() && (self.tuning.limits.cap.is_none() || !self.flow.withholds())
+    }
+
+    /// The same, unless the program waits in the library for long.
+    pub fn is_still(&self) -> bool {
         let is_moving = |stage| {
             matches!(stage, Stage::Receiving | Stage::Queued | Stage::Streaming | Stage::Lent)
         };
         self.is_flushed()
             && !self.requests.iter().any(|(_, request)| is_moving(request.stage))
             && self.endpoints.iter().all(|it| it.inbound.is_empty() && it.partial.is_none())
-            && (self.tuning.limits.cap.is_none() || !self.flow.withholds())
     }
 
     /// How many messages wait for a receive.
@@ -249,7 +260,7 @@ impl Mtl {
             }
             Packet::Written { send } => self.on_written(link, send)?,
             Packet::Rest { signal, epoch } => self.on_rest(signal, epoch),
-            Packet::Flush => self.answer(link, Packet::Flushed),
+            Packet::Flush => self.on_flush(link),
             Packet::Flushed => self.on_flushed(),
             Packet::Data { send } => self.on_data(link, send, payload)?,
             Packet::Done { send } => self.on_done(link, RequestId(send), false)?,

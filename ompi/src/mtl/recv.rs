@@ -51,6 +51,14 @@ impl Message {
         (!matches!(self.body, Body::Announced(_))).then(|| self.total())
     }
 
+    /// Forgets the keys to its sender's memory, and gives its link.
+    pub(super) fn forget_keys(&mut self) -> LinkId {
+        if let Body::Announced(announced) = &mut self.body {
+            announced.keys = None;
+        }
+        self.link
+    }
+
     /// The send that waits for this message to be matched.
     fn waiting_send(&self) -> Option<u32> {
         match self.body {

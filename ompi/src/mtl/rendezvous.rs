@@ -7,6 +7,7 @@
 use opal::btl::{Keys, LinkId, Wire};
 
 use super::endpoint::{Inbound, Sink};
+use super::send::BORROWED;
 use super::{Envelope, Fault, Mtl, Packet};
 use crate::request::{Request, RequestId, Stage};
 
@@ -42,7 +43,7 @@ impl Mtl {
                 self.requests[receive].buffer.copy_from(&source);
             }
             self.release(link, inbound);
-        } else if self.tuning.pull_first || link.0 >= self.tuning.first_remote.0 {
+        } else if self.tuning.pull_first || self.endpoint(link).network.is_some() {
             self.work_for(link).pulls.push_back(inbound);
         } else {
             self.ask_for(link, inbound);
@@ -68,7 +69,9 @@ impl Mtl {
             return false;
         };
         let rest = self.requests[receive].buffer.window(arrived, len - arrived);
-        let pulled = wire.pull(link, address.wrapping_add(arrived as u64), &rest);
+        // It may have been announced over a network, before both ends were restored.
+        let pulled =
+            address != BORROWED && wire.pull(link, address.wrapping_add(arrived as u64), &rest);
         if pulled {
             self.release(link, inbound);
         }
@@ -82,7 +85,8 @@ impl Mtl {
             return false;
         }
         for link in (0..self.tuning.first_remote.0).map(LinkId) {
-            if !self.endpoint(link).inbound.is_empty() {
+            let endpoint = self.endpoint(link);
+            if !endpoint.inbound.is_empty() && endpoint.network.is_none() {
                 let mut streams = std::mem::take(&mut self.endpoint(link).inbound);
                 streams.retain(|&inbound| !self.pull(wire, link, inbound));
                 self.endpoint(link).inbound = streams;

@@ -1,13 +1,13 @@
 //! The sender's side, up to the point where a message has left or has been announced.
 
-use opal::btl::{LinkId, Numbering, SHORT_PAYLOAD, WHOLE_PAYLOAD, Wire};
+use opal::btl::{LinkId, SHORT_PAYLOAD, WHOLE_PAYLOAD, Wire};
 use opal::buffer::Buffer;
 
 use super::{Envelope, Fault, Mtl, Packet};
 use crate::request::{RequestId, Stage, Status};
 
 /// In place of an address, on a link that reads the buffer until the receiver has all of it.
-const BORROWED: u64 = 1;
+pub(super) const BORROWED: u64 = 1;
 
 /// Sends the fragment at `offset` of an eager message, and returns its length.
 #[inline(always)]
@@ -34,12 +34,9 @@ impl Mtl {
 
     #[inline(always)]
     pub(super) fn is_eager(&self, link: LinkId, len: usize) -> bool {
-        match link.0 < self.tuning.first_remote.0 {
-            true => self.is_eager_locally(len),
-            false => {
-                let kind = Numbering::kind(self.tuning.first_remote, link);
-                len <= self.tuning.remote_eager_limits[kind as usize].max(SHORT_PAYLOAD)
-            }
+        match self.endpoints[link.0 as usize].network {
+            None => self.is_eager_locally(len),
+            Some(kind) => len <= self.tuning.remote_eager_limits[kind as usize].max(SHORT_PAYLOAD),
         }
     }
 

@@ -186,8 +186,9 @@ impl World {
                 random: random.fork(),
             };
             let mut mtl = Mtl::new(tuning, (rank, PROCESSES as u32));
-            mtl.add_link(LinkId::local(PROCESSES));
-            (0..PROCESSES).for_each(|peer| mtl.use_link(LinkId::local(peer)));
+            let network = (!pulls).then_some(opal::btl::Kind::Openib);
+            mtl.add_link(LinkId::local(PROCESSES), network);
+            (0..PROCESSES).for_each(|peer| mtl.use_link(LinkId::local(peer), network));
             (mtl, net)
         };
         let processes = (0..PROCESSES as u32).map(process).collect();

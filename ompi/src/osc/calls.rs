@@ -40,12 +40,13 @@ impl State {
     }
 
     fn spot(&mut self, link: LinkId, place: &Place) -> Spot {
-        let via = place.loan.and_then(|(_, second)| self.rdma_link(place.owner, link, second));
+        let loan = place.loan.filter(|_| place.life == opal::sys::life::count());
+        let via = loan.and_then(|(_, second)| self.rdma_link(place.owner, link, second));
         Spot {
             area: place.area,
             offset: place.offset,
             address: place.address,
-            loan: via.zip(place.loan.map(|(loan, _)| loan)),
+            loan: via.zip(loan.map(|(loan, _)| loan)),
         }
     }
 

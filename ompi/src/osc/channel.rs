@@ -1,9 +1,10 @@
 //! The second endpoint, `hw_rdma_channel`. It has its own address and connections, and carries
 //! only what a device does alone, which then never waits behind a message.
 
-use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
+use opal::btl::{Frame, Header, Kind, LinkEvent, LinkId, Sink, Transports};
 use opal::buffer::Buffer;
 
+use crate::engine::State;
 use crate::mtl::{Fault, Mtl};
 
 pub(crate) struct Channel {
@@ -25,11 +26,17 @@ impl Sink for Deaf {
     fn placed(&mut self, _: LinkId, _: &Header, _: usize) {}
 }
 
-impl Channel {
-    pub fn new(transports: Transports, recovery: Mtl) -> Self {
-        Self { transports, recovery }
+impl State {
+    /// Makes `transports` the second endpoint, if there are any.
+    pub(crate) fn open_channel(&mut self, transports: Option<Transports>) {
+        let place = (self.job().name().rank, self.job().size());
+        let channel =
+            |transports| Channel { transports, recovery: Mtl::new(self.mtl.tuning(), place) };
+        self.channel = transports.map(channel).map(Box::new);
     }
+}
 
+impl Channel {
     /// Polls the endpoint, and says whether anything moved.
     pub fn poll(&mut self) -> bool {
         self.transports.poll_network(&mut Deaf).unwrap_or(false)
@@ -39,7 +46,7 @@ impl Channel {
     pub fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
         loop {
             let (link, event) = self.transports.network.next_event()?;
-            self.recovery.add_link(link);
+            self.recovery.add_link(link, Some(Kind::Openib));
             let wire = &mut self.transports;
             let outcome = match event {
                 LinkEvent::Connected { epoch, leads } => {

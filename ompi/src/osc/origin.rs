@@ -262,6 +262,11 @@ impl Osc {
         origin.is_none_or(|it| if remotely { it.is_settled() } else { it.is_drained() })
     }
 
+    /// Whether nothing waits to be sent, or for an answer.
+    pub fn is_still(&self) -> bool {
+        self.is_flushed() && self.touched.iter().all(|&link| self.is_idle(link, false))
+    }
+
     /// Whether an area with this label has refused a request since the last call.
     pub fn take_refusal(&mut self, label: u64) -> bool {
         self.refused.remove(&label).is_some()

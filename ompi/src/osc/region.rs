@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use bytemuck::cast_slice_mut;
 use opal::btl::{Abilities, LinkId, Loan};
 use opal::buffer::Buffer;
+use opal::sys::life;
 use opal::sys::memfd::Mapping;
 use orte::name::Name;
 
@@ -14,8 +15,9 @@ use crate::Result;
 use crate::engine::{CommId, Inside};
 
 /// What each rank tells the others of its part: the area's number, the address, the length, the
-/// length of the file behind it or zero, the endpoint that has the keys (1 or 2) or zero, and the keys.
-type Card = [u64; 7];
+/// length of the file behind it or zero, the endpoint that has the keys (1 or 2) or zero, the
+/// keys, and the life in which they were made.
+type Card = [u64; 8];
 
 struct Part {
     owner: Name,
@@ -35,6 +37,8 @@ pub struct Region {
     own_area: u64,
     /// The number that withdraws our part from the devices.
     exposed: Option<u32>,
+    /// The life of the process in which that number and the parts' keys hold.
+    life: u32,
     all_mapped: bool,
 }
 
@@ -51,6 +55,8 @@ pub struct Place {
     pub(super) offset: u64,
     pub(super) address: Option<u64>,
     pub(super) loan: Option<(Loan, bool)>,
+    /// As in its region.
+    pub(super) life: u32,
 }
 
 impl Place {
@@ -69,7 +75,7 @@ impl Place {
 
     /// The start of an area that belongs to no region, and that only requests reach.
     pub(crate) fn of_area(owner: Name, area: u64) -> Self {
-        Self { owner, area, offset: 0, address: None, loan: None }
+        Self { owner, area, offset: 0, address: None, loan: None, life: 0 }
     }
 }
 
@@ -96,7 +102,14 @@ impl Region {
         let (part, offset) = (&self.parts[rank as usize], offset as u64);
         let address = part.address.wrapping_add(offset);
         let loan = part.loan.map(|(loan, second)| (Loan { address, ..loan }, second));
-        Place { owner: part.owner, area: part.area, offset, address: Some(address), loan }
+        Place {
+            owner: part.owner,
+            area: part.area,
+            offset,
+            address: Some(address),
+            loan,
+            life: self.life,
+        }
     }
 
     /// Whether every rank has every part mapped.
@@ -127,25 +140,29 @@ impl Inside<'_> {
         let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, loan)| loan.keys));
         let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
         let endpoint = exposed.map_or(0, |_| 1 + u64::from(self.channel.is_some()));
-        let own: Card = [own_area, address, len, file_len, endpoint, keys[0], keys[1]];
+        let life = life::count();
+        let own: Card = [own_area, address, len, file_len, endpoint, keys[0], keys[1], life.into()];
         let mut region = Region {
             parts: Box::default(),
             own_area,
             exposed: exposed.map(|(number, _)| number),
+            life,
             all_mapped: false,
         };
-        let gathered = self.gather_words(comm, own).and_then(|cards| {
+        let cards = self.gather_words(comm, own);
+        self.unsavable += 1;
+        let gathered = cards.and_then(|cards| {
             let mut mappings = self.trade_files(comm, &cards, file)?;
             let group = self.comm(comm)?.group();
             let part = |rank: u32| {
-                let [area, address, len, _, endpoint, keys @ ..] = cards[rank as usize];
+                let [area, address, len, _, endpoint, keys @ .., theirs] = cards[rank as usize];
                 let (len, mapping) = (len as usize, mappings[rank as usize].take());
                 let here = match &mapping {
                     _ if rank == me => NonNull::new(start).or(Some(NonNull::dangling())),
                     Some(mapping) => Some(mapping.range(0, len)),
                     None => (len == 0).then(NonNull::dangling),
                 };
-                let loan = (endpoint != 0)
+                let loan = (endpoint != 0 && theirs == u64::from(life))
                     .then(|| (Loan { address, keys: bytemuck::cast(keys) }, endpoint == 2));
                 Part { owner: group.name(rank), area, address, len, loan, here, _mapping: mapping }
             };
@@ -153,6 +170,7 @@ impl Inside<'_> {
             let mapped = region.parts.iter().all(|part| part.here.is_some());
             Ok(self.gather_words(comm, [mapped.into()])?.iter().all(|&[yes]| yes != 0))
         });
+        self.unsavable -= 1;
         region.all_mapped = gathered.inspect_err(|_| self.close_region(&region))?;
         Ok(region)
     }
@@ -161,7 +179,8 @@ impl Inside<'_> {
     pub fn close_region(&mut self, region: &Region) {
         let (osc, mut paths) = self.osc_with_paths();
         osc.close_area(region.own_area);
-        region.exposed.into_iter().for_each(|number| paths.rdma().withdraw(number));
+        let exposed = region.exposed.filter(|_| region.life == life::count());
+        exposed.into_iter().for_each(|number| paths.rdma().withdraw(number));
     }
 
     pub(crate) fn gather_words<const N: usize>(

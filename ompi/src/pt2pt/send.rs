@@ -136,6 +136,21 @@ impl State {
         Ok(self.post_send(comm, link, envelope, buffer, false, true))
     }
 
+    /// As [`State::send_detached`], on the collective twin of `comm`.
+    pub(crate) fn coll_send_detached(
+        &mut self,
+        comm: CommId,
+        rank: u32,
+        tag: u32,
+        buffer: &Buffer,
+    ) -> Result<()> {
+        let (link, record) = (self.link(comm, rank)?, self.comm(comm)?);
+        let envelope =
+            Envelope { context: record.context().collective(), source: record.rank(), tag };
+        self.send_copy(comm, link, envelope, buffer, None);
+        Ok(())
+    }
+
     /// A send that needs no wait, and no attached buffer: what cannot go at once goes from a copy.
     pub fn send_detached(
         &mut self,

@@ -3,8 +3,7 @@
 pub(crate) mod service;
 pub(crate) mod wireup;
 
-use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use opal::btl::{Kind, Transports};
@@ -18,10 +17,10 @@ use crate::diagnosis::Call;
 use crate::engine::{Awaited, Context, Engine, Patience, State, Tasks};
 use crate::group::Group;
 use crate::mtl::{Limits, Mtl, Tuning};
-use crate::osc::{Channel, Osc};
+use crate::osc::Osc;
 use crate::{Error, ErrorClass, Result};
 
-fn failure(cause: impl std::fmt::Display) -> Error {
+pub(crate) fn failure(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorClass::Other, cause)
 }
 
@@ -41,7 +40,7 @@ impl Engine {
                 Kind::Openib => settings.btl_openib_eager_limit,
                 Kind::Tcp => settings.btl_tcp_eager_limit,
             }),
-            first_remote: wireup::first_remote(job),
+            first_remote: wireup::first_remote(&client),
             limits: Limits {
                 budget: settings.mtl_flowctl_budget,
                 cap: (!settings.mtl_flowctl_strict).then_some(settings.mtl_flowctl_max_budget),
@@ -49,17 +48,16 @@ impl Engine {
             },
             pull_first: crowded,
         };
-        let mtl = || Mtl::new(tuning, (job.name().rank, job.size()));
         let mut state = State {
             comms: Slab::new(),
             contexts: FastMap::default(),
-            mtl: mtl(),
+            mtl: Mtl::new(tuning, (job.name().rank, job.size())),
             osc: Osc::default(),
             windows: Slab::new(),
             tasks: Tasks::default(),
             dpm: Box::default(),
             transports,
-            channel: second.map(|second| Box::new(Channel::new(second, mtl()))),
+            channel: None,
             patience: Patience::new(crowded),
             call: Call::named(&"MPI_Init"),
             sleepers: Default::default(),
@@ -70,7 +68,11 @@ impl Engine {
             made_from_groups: FastMap::default(),
             spares: Default::default(),
             client: Arc::clone(&client),
+            arrivals: 0,
+            started_with_sm: settings.btl.allows("sm"),
+            unsavable: 0,
         };
+        state.open_channel(second);
         if settings.mpi_check {
             state.mtl.check_messages();
         }
@@ -81,15 +83,16 @@ impl Engine {
 
         let state = Owner::new(state);
         state.enter().dpm.visitor = Some(state.visitor());
-        let service = service::start(&client, &state, bell)
+        let service = service::start(&client, &state.enter(), &state.visitor(), bell)
             .map_err(|error| failure(format_args!("cannot start the service thread: {error}")))?;
         tracing::debug!("rank {} has started, and holds {}", me.rank, registry::inventory());
-        let engine = Self { state, client, settings, service: Cell::new(service) };
+        let engine = Self { state, client, settings, service: Arc::new(Mutex::new(service)) };
         if engine.settings.bulk_connect {
             engine.enter().connect_all()?;
         }
         engine.enter().meet_parents()?;
         engine.observe(&engine.settings);
+        engine.offer_whole_snapshots();
         Ok(engine)
     }
 
@@ -99,6 +102,7 @@ impl Engine {
         let mut inside = self.enter_as(&"MPI_Finalize");
         inside.end_observation()?;
         inside.last_barrier()?;
+        inside.unsavable += 1;
         // Until now another job may have learnt of this one's death only from our connection.
         inside.leave_other_jobs();
         inside.wait_until(Awaited::Flush, |state| state.mtl.is_flushed() && state.osc.is_flushed());
@@ -110,7 +114,7 @@ impl Engine {
         let dpm = std::mem::take(&mut inside.dpm);
         drop(inside);
         drop(dpm);
-        drop(self.service.take());
+        drop(self.service.lock().unwrap_or_else(PoisonError::into_inner).take());
         self.enter().channel = None;
         self.enter().transports = Transports::default();
         self.client.finalize().map_err(failure)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use opal::btl::tcp::Tcp;
-use opal::progress::handover::{Owner, Visitor};
+use opal::progress::handover::Visitor;
 use opal::progress::service::{Event, Service};
 use opal::sys::postbox::Postbox;
 use opal::sys::registry::Held;
@@ -22,13 +22,13 @@ const SHORTEST_REST: Duration = Duration::from_micros(250);
 const LONGEST_REST: Duration = Duration::from_millis(4);
 
 /// Starts the thread, unless there is nobody to answer.
-pub(super) fn start(
+pub(crate) fn start(
     client: &Arc<Client>,
-    state: &Owner<State>,
+    state: &State,
+    visitor: &Visitor<State>,
     bell: Option<Arc<Postbox>>,
 ) -> io::Result<Option<Service>> {
-    let inside = state.enter();
-    let (network, crowded) = (&inside.transports.network, inside.patience.crowded);
+    let (network, crowded) = (&state.transports.network, state.patience.crowded);
     if client.launcher().is_none() && bell.is_none() && !network.is_open() {
         return Ok(None);
     }
@@ -42,22 +42,22 @@ pub(super) fn start(
         service.watch(Held::new(launcher.try_clone_to_owned()?), Event::HangUp, leave)?;
     }
     if client.is_heard() {
-        crate::diagnosis::answer_surveys(&service, client, state.visitor())?;
+        crate::diagnosis::answer_surveys(&service, client, visitor.clone())?;
     }
     if let Some(bell) = bell {
-        let visitor = state.visitor();
+        let visitor = visitor.clone();
         service.watch(Arc::clone(&bell), Event::Readable, move || {
             while let Ok(Some(_nudge)) = bell.receive() {}
             stand_in(&visitor);
         })?;
     }
-    let second = inside.channel.as_ref().map(|channel| &channel.transports.network);
+    let second = state.channel.as_ref().map(|channel| &channel.transports.network);
     for openib in [network].into_iter().chain(second).flat_map(|network| &network.openib) {
-        let attend = attend(state.visitor(), crowded);
+        let attend = attend(visitor.clone(), crowded);
         service.watch_with_rests(openib.watched(), Event::Readable, attend)?;
     }
     if let Some(tcp) = &network.tcp {
-        watch_tcp(&service, tcp, state.visitor(), crowded)?;
+        watch_tcp(&service, tcp, visitor.clone(), crowded)?;
     }
     Ok(Some(service))
 }

@@ -12,7 +12,7 @@ use opal::mca::Settings;
 use opal::net::{self, Connector, PeerId};
 use opal::sys::postbox::Postbox;
 use opal::sys::registry;
-use orte::client::{Client, Job};
+use orte::client::{Checkpointer, Client, Job};
 use orte::name::Name;
 
 use super::failure;
@@ -30,16 +30,48 @@ fn key(kind: Kind) -> &'static str {
     }
 }
 
-/// The number of the first link on the network.
-pub(super) fn first_remote(job: &Job) -> LinkId {
-    LinkId::local(job.local_ranks().len())
+/// Whether a rank's link has the same number on any transport and from any host, as it must if
+/// the process may be restored elsewhere. Otherwise only the links in use take numbers.
+fn numbers_by_rank(client: &Client) -> bool {
+    client.checkpointer().is_some_and(Checkpointer::may_save_whole)
+}
+
+/// The first link that cannot be shared memory.
+pub(super) fn first_remote(client: &Client) -> LinkId {
+    let job = client.job();
+    LinkId::local(if numbers_by_rank(client) {
+        job.size() as usize
+    } else {
+        job.local_ranks().len()
+    })
+}
+
+fn numbering(client: &Client, kind: Kind) -> Numbering {
+    match numbers_by_rank(client) {
+        true => Numbering::by_rank(client.job().name().job.0, client.job().size(), kind),
+        false => Numbering::new(first_remote(client), kind),
+    }
+}
+
+/// The place, for [`LinkId::local`], of a rank of this host.
+fn place_of(client: &Client, rank: u32) -> Option<usize> {
+    let index = client.job().local_ranks().binary_search(&rank).ok()?;
+    Some(if numbers_by_rank(client) { rank as usize } else { index })
+}
+
+/// The rank that has a place.
+pub(crate) fn rank_at(client: &Client, place: usize) -> Option<u32> {
+    match numbers_by_rank(client) {
+        true => u32::try_from(place).ok().filter(|&rank| rank < client.job().size()),
+        false => client.job().local_ranks().get(place).copied(),
+    }
 }
 
 pub(crate) fn peer_id(name: Name) -> PeerId {
     PeerId(name.job.0, name.rank.into())
 }
 
-pub(super) struct Opened {
+pub(crate) struct Opened {
     pub transports: Transports,
     /// The endpoint that is kept for RDMA.
     pub second: Option<Transports>,
@@ -48,7 +80,7 @@ pub(super) struct Opened {
 }
 
 /// Opens the transports that the job needs and the `btl` parameter allows.
-pub(super) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
+pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     let job = client.job();
     let (locals, host) = (job.local_ranks().len(), job.hostname());
     let shares_memory = locals > 1 && settings.btl.allows("sm");
@@ -87,7 +119,7 @@ pub(super) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
 
 fn open_second(client: &Client, settings: &Settings) -> Result<Transports> {
     let job = client.job();
-    let numbering = Numbering::new(first_remote(job), Kind::Openib);
+    let numbering = numbering(client, Kind::Openib);
     let openib = Openib::open(settings, *job.key(), peer_id(job.name()), job.hostname(), numbering);
     let openib = openib.map_err(|(Unusable::Absent(why) | Unusable::Failed(why))| {
         failure(format_args!("cannot open the second endpoint: {why}; or turn hw_rdma_channel off"))
@@ -97,7 +129,8 @@ fn open_second(client: &Client, settings: &Settings) -> Result<Transports> {
     Ok(Transports::new(Sm::default(), network))
 }
 
-pub(crate) fn open_tcp(job: &Job, settings: &Settings) -> Result<Tcp> {
+pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
+    let job = client.job();
     let cannot = |error: &dyn std::fmt::Display| {
         failure(format_args!("cannot open the TCP transport on {}: {error}", job.hostname()))
     };
@@ -105,7 +138,7 @@ pub(crate) fn open_tcp(job: &Job, settings: &Settings) -> Result<Tcp> {
     let network = net::Network::new(settings).map_err(|error| cannot(&error))?;
     let connector = Connector::open(&network, *job.key(), me, Duration::from_secs(patience.into()));
     let connector = connector.map_err(|error| cannot(&error))?;
-    Tcp::open(connector, me, job.hostname(), Numbering::new(first_remote(job), Kind::Tcp))
+    Tcp::open(connector, me, job.hostname(), numbering(client, Kind::Tcp))
         .map_err(|error| cannot(&error))
 }
 
@@ -113,13 +146,13 @@ pub(crate) fn open_tcp(job: &Job, settings: &Settings) -> Result<Tcp> {
 fn open_network(client: &Client, settings: &Settings, needed: bool) -> Result<Network> {
     let wanted = |name| settings.btl.demands(name) || needed && settings.btl.allows(name);
     let openib = if wanted("openib") { open_openib(client, settings) } else { None };
-    let tcp = wanted("tcp").then(|| open_tcp(client.job(), settings)).transpose()?;
+    let tcp = wanted("tcp").then(|| open_tcp(client, settings)).transpose()?;
     Ok(if needed { Network::new(openib, tcp) } else { Network::default() })
 }
 
 fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
     let job = client.job();
-    let (me, numbering) = (job.name(), Numbering::new(first_remote(job), Kind::Openib));
+    let (me, numbering) = (job.name(), numbering(client, Kind::Openib));
     match Openib::open(settings, *job.key(), peer_id(me), job.hostname(), numbering) {
         Ok(openib) => {
             if job.local_ranks()[0] == me.rank {
@@ -175,7 +208,8 @@ fn connect_sm(client: &Client, settings: &Settings, contact: Contact) -> Result<
     };
     let addresses = job.local_ranks().iter().map(address).collect::<Result<Vec<_>>>()?;
     let me = job.local_ranks().partition_point(|&rank| rank < job.name().rank);
-    Sm::connect(contact, me, &addresses, settings.btl_sm_single_copy)
+    let places = job.local_ranks().iter().filter_map(|&rank| Some(place_of(client, rank)? as u32));
+    Sm::connect(contact, me, &addresses, places.collect(), settings.btl_sm_single_copy)
         .map_err(|error| no_memory(job, error))
 }
 
@@ -183,7 +217,7 @@ impl State {
     /// The link to a process. One on the network connects when it is first sent on.
     pub(crate) fn link_to(&mut self, peer: Name) -> Result<LinkId> {
         let link = self.find_link(peer)?;
-        self.mtl.use_link(link);
+        self.mtl.use_link(link, self.transports.network.kind(link));
         Ok(link)
     }
 
@@ -195,7 +229,7 @@ impl State {
     /// The link to another process, if it is shared memory.
     pub(crate) fn shared_link(&mut self, peer: Name) -> Option<LinkId> {
         let me = self.job().name();
-        let link = LinkId::local(self.job().local_ranks().binary_search(&peer.rank).ok()?);
+        let link = LinkId::local(place_of(&self.client, peer.rank)?);
         (peer.job == me.job && peer != me && self.transports.port(link).is_some()).then_some(link)
     }
 

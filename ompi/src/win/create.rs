@@ -109,13 +109,23 @@ impl Inside<'_> {
         let card: Card = [len as u64, unit as u64, padded.into(), made.is_ok().into()];
         let cards = self.gather_words(comm, card)?;
         agree(cards.iter().map(|card| card[3]), made.as_ref().err())?;
-        let (mut own, block) = made.expect("the ranks have agreed");
+        let made = made.expect("the ranks have agreed");
+        self.unsaved(|inside| inside.open_window(comm, (memory, flavor), made, &cards))
+    }
 
+    /// `own` is this rank's part, if it was allocated, and `block` its control block.
+    fn open_window(
+        &mut self,
+        comm: CommId,
+        (memory, flavor): (Memory, Flavor),
+        (mut own, block): (Fresh, Fresh),
+        cards: &[Card],
+    ) -> Result<Window> {
         let control = self.open_region(comm, block.buffer(), block.file())?;
         let mut offsets = Vec::new();
         let data = match memory {
             Memory::Given(buffer) => self.open_region(comm, buffer, None),
-            Memory::Shared { .. } => self.share_block(comm, &cards, &control).and_then(|shared| {
+            Memory::Shared { .. } => self.share_block(comm, cards, &control).and_then(|shared| {
                 (own, offsets) = shared;
                 self.open_region(comm, Buffer::EMPTY, None)
             }),
@@ -135,7 +145,7 @@ impl Inside<'_> {
             let (len, unit) = (card[0] as usize, card[1] as usize);
             Target { mapped, len, unit, open: false, held: None, post: None }
         };
-        let targets: Box<[_]> = (0..).zip(&cards).map(target).collect();
+        let targets: Box<[_]> = (0..).zip(cards).map(target).collect();
         let (rank, label) = (self.comm(comm)?.rank(), self.comm(comm)?.context().to_bits());
         let area = self.osc.area_mut(data.own_area());
         if flavor == Flavor::Dynamic {

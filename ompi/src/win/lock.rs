@@ -3,9 +3,9 @@
 //! One word of the control block counts requests, and another releases. The owner keeps no queue.
 
 use std::sync::atomic::Ordering::Acquire;
-use std::time::Instant;
 
 use opal::progress::idle;
+use opal::sys::life;
 
 use super::Window;
 use super::control::{Count, Word};
@@ -57,16 +57,16 @@ impl Inside<'_> {
             }
             return;
         }
-        let (mut seen, mut looks, mut since) = (self.fetch_add(releases, 0), 0, Instant::now());
+        let (mut seen, mut looks, mut since) = (self.fetch_add(releases, 0), 0, life::elapsed());
         while !lock.is_granted(ticket, seen) {
             looks += 1;
             if looks > EAGER_LOOKS {
-                let next = Instant::now() + idle::nap(since.elapsed());
-                self.wait_until(Awaited::Outside, |_| Instant::now() >= next);
+                let next = life::elapsed() + idle::nap(life::elapsed().saturating_sub(since));
+                self.wait_until(Awaited::Outside, |_| life::elapsed() >= next);
             }
             let now = self.fetch_add(releases, 0);
             if std::mem::replace(&mut seen, now) != now {
-                (looks, since) = (0, Instant::now());
+                (looks, since) = (0, life::elapsed());
             }
         }
     }

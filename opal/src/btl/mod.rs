@@ -6,6 +6,7 @@
 mod frame;
 mod loopback;
 mod network;
+mod numbering;
 pub mod openib;
 mod rdma;
 mod remote;
@@ -16,7 +17,8 @@ use std::fs::File;
 use std::io;
 
 pub use frame::{Frame, FrameKey, Header, SHORT_PAYLOAD, WHOLE_PAYLOAD};
-pub use network::{Kind, Network, NoAddress, Numbering};
+pub use network::{Kind, Network, NoAddress};
+pub use numbering::Numbering;
 pub use rdma::{Abilities, Atomic, Direction, Keys, Loan, Rdma};
 pub use remote::{LinkEvent, Rejoin, Signal, Sink};
 
@@ -36,7 +38,8 @@ impl LinkId {
     /// From this process to itself.
     pub const LOOPBACK: Self = Self(1);
 
-    /// To the process with this index among those that share memory.
+    /// To the process that has this place: its index among those that share memory, or its rank if
+    /// links are numbered [by rank](Numbering::by_rank).
     #[inline(always)]
     pub fn local(index: usize) -> Self {
         Self(index as u32 + 2)

@@ -30,34 +30,6 @@ impl Kind {
     pub const ALL: [Self; 2] = [Self::Openib, Self::Tcp];
 }
 
-/// How a transport's links are numbered. The transports take turns at the numbers from `first` on.
-#[derive(Clone, Copy, Debug)]
-pub struct Numbering(u32);
-
-impl Numbering {
-    /// The numbers of the transport of this kind.
-    pub fn new(first: LinkId, kind: Kind) -> Self {
-        Self(first.0 + kind as u32)
-    }
-
-    /// The transport that a link from `first` on belongs to.
-    #[inline(always)]
-    pub fn kind(first: LinkId, link: LinkId) -> Kind {
-        Kind::ALL[(link.0 - first.0) as usize % 2]
-    }
-
-    #[inline(always)]
-    pub(super) fn link(self, index: usize) -> LinkId {
-        LinkId(self.0 + 2 * index as u32)
-    }
-
-    /// The inverse of [`Numbering::link`]. For another's link it is too large to be an index.
-    #[inline(always)]
-    pub(super) fn index(self, link: LinkId) -> usize {
-        link.0.wrapping_sub(self.0).rotate_right(1) as usize
-    }
-}
-
 /// Why an endpoint's address was not given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoAddress {
@@ -137,6 +109,13 @@ impl Network {
     /// A link to the peer that published `address`, if that transport is open and can reach it.
     pub fn add(&mut self, kind: Kind, peer: PeerId, address: &[u8]) -> Option<LinkId> {
         with_kind!(self, kind, |carrier| carrier.add(peer, address)).flatten()
+    }
+
+    /// The transport that has a link.
+    pub fn kind(&mut self, link: LinkId) -> Option<Kind> {
+        Kind::ALL
+            .into_iter()
+            .find(|&kind| with_kind!(self, kind, |it| it.index(link)).flatten().is_some())
     }
 
     /// Who is behind a link, and on which host if that is known.

@@ -10,7 +10,8 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence, fence};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
 
 use crate::sys::membarrier::Membarrier;
 
@@ -22,6 +23,8 @@ bitflags::bitflags! {
         const VISITED = 1;
         /// The owner runs its own fence, as it must where there is no `membarrier`.
         const FENCED = 2;
+        /// A visitor waits for the value, and the owner is to let it in.
+        const WANTED = 4;
     }
 }
 
@@ -33,7 +36,7 @@ fn back_off(attempts: u32) {
     match attempts {
         ..SPINS => std::hint::spin_loop(),
         SPINS..YIELDS => std::thread::yield_now(),
-        _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+        _ => std::thread::sleep(Duration::from_micros(50)),
     }
 }
 
@@ -43,6 +46,8 @@ struct Shared<T> {
     threaded: AtomicBool,
     contenders: AtomicU32,
     gate: AtomicU8,
+    /// Whether the owner, though "inside", is on its way in and waits for a visit to end.
+    waiting: AtomicBool,
     /// Held for the whole of a visit, so that the owner has something to sleep on.
     visit: Mutex<()>,
     membarrier: Option<Membarrier>,
@@ -96,7 +101,9 @@ impl<T> Shared<T> {
         fence(SeqCst);
         if Gate::from_bits_retain(self.gate.load(Acquire)).contains(Gate::VISITED) {
             // "Inside" stays set, so no new visit gets the value once this one is over.
-            drop(self.visit.lock());
+            self.waiting.store(true, SeqCst);
+            let _visit = self.visit.lock();
+            self.waiting.store(false, SeqCst);
         }
     }
 
@@ -126,6 +133,7 @@ impl<T> Owner<T> {
             threaded: AtomicBool::new(false),
             contenders: AtomicU32::new(0),
             gate: AtomicU8::new(gate.bits()),
+            waiting: AtomicBool::new(false),
             visit: Mutex::new(()),
             membarrier,
             value: UnsafeCell::new(value),
@@ -189,6 +197,12 @@ impl<T> Guard<'_, T> {
         }
     }
 
+    /// Whether a visitor [insists](Visitor::insist). [`Guard::outside`] lets it in.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        self.shared.gate.load(Relaxed) & Gate::WANTED.bits() != 0
+    }
+
     /// Gives the value up while `work` runs, which may enter again.
     pub fn outside<R>(&mut self, work: impl FnOnce() -> R) -> R {
         struct Return<'a, T>(&'a Shared<T>);
@@ -242,13 +256,17 @@ impl<T> Clone for Visitor<T> {
 }
 
 impl<T> Visitor<T> {
-    /// Runs `work` on the value, unless the owner is inside. Keep it short: the owner may wait.
+    /// Runs `work` on the value, unless the owner or another visitor has it. Keep it short: the
+    /// owner may wait.
     pub fn visit<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         let shared = &*self.0;
         if shared.inside.load(Relaxed) {
             return None;
         }
-        let _visit = shared.visit.lock().unwrap_or_else(PoisonError::into_inner);
+        let _visit = match shared.visit.try_lock() {
+            Err(TryLockError::WouldBlock) => return None,
+            visit => visit,
+        };
         shared.gate.fetch_or(Gate::VISITED.bits(), SeqCst);
         fence(SeqCst);
         let fenced = shared.membarrier.is_none_or(Membarrier::fence_all_threads);
@@ -257,6 +275,30 @@ impl<T> Visitor<T> {
             work(unsafe { &mut *shared.value.get() })
         });
         shared.gate.fetch_and(!Gate::VISITED.bits(), Release);
+        result
+    }
+
+    /// Runs `work` on the value as soon as the owner is outside, unless that takes longer than
+    /// `patience`. The owner then waits for as long as it takes.
+    pub fn insist<R>(&self, patience: Duration, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let (shared, gate, began) = (&*self.0, Gate::VISITED | Gate::WANTED, Instant::now());
+        let _visit = shared.visit.lock().unwrap_or_else(PoisonError::into_inner);
+        shared.gate.fetch_or(gate.bits(), SeqCst);
+        fence(SeqCst);
+        let fenced = shared.membarrier.is_none_or(Membarrier::fence_all_threads);
+        let is_free = loop {
+            let is_free = !shared.inside.load(Acquire) || shared.waiting.load(SeqCst);
+            if is_free || began.elapsed() > patience {
+                break is_free;
+            }
+            // The owner may need this processor to get out.
+            std::thread::sleep(Duration::from_micros(20));
+        };
+        let result = (fenced && is_free).then(|| {
+            // SAFETY: the owner is outside and will see the closed gate, or waits for the lock.
+            work(unsafe { &mut *shared.value.get() })
+        });
+        shared.gate.fetch_and(!gate.bits(), Release);
         result
     }
 }
@@ -308,6 +350,25 @@ mod tests {
             }
         });
         assert_eq!(*owner.0.enter(), 6000);
+    }
+
+    #[test]
+    fn a_visitor_that_insists_gets_in_whenever_the_owner_steps_out() {
+        let owner = Owner::new(0);
+        let (visitor, mut guard, mut own) = (owner.visitor(), owner.enter(), 0);
+        assert_eq!(visitor.insist(Duration::ZERO, add_slowly), None);
+        let visits = std::thread::spawn(move || {
+            (0..200).for_each(|_| visitor.insist(Duration::from_secs(60), add_slowly).unwrap());
+        });
+        while !visits.is_finished() {
+            add_slowly(&mut guard);
+            own += 1;
+            if guard.is_wanted() {
+                guard.outside(|| ());
+            }
+        }
+        visits.join().unwrap();
+        assert_eq!(*guard, own + 200);
     }
 
     #[test]

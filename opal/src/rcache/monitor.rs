@@ -20,8 +20,8 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use super::journal::Journal;
 use crate::sys::maps::{self, Placeholder};
 use crate::sys::registry::{Entry, Held, Resource};
-use crate::sys::threads;
 use crate::sys::userfaultfd::{Report, Userfaultfd};
+use crate::sys::{life, threads};
 
 /// Set in the child of a `fork`, which has neither the thread nor the watches.
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -53,6 +53,7 @@ pub(super) struct Monitor {
     _listed: Entry,
     reports: Arc<Userfaultfd>,
     reader: Reader,
+    life: u32,
 }
 
 struct Reader {
@@ -68,8 +69,11 @@ impl Monitor {
             return Err(io::Error::other("this process is a fork of a rank"));
         }
         let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(monitor) = current.upgrade() {
-            return Ok(monitor);
+        match current.upgrade() {
+            Some(monitor) if monitor.life == life::count() => return Ok(monitor),
+            // A restored process has the old thread, which has nothing to watch.
+            Some(old) => _ = old.reader.shared.stop.write(1),
+            None => {}
         }
         let monitor = Arc::new(Self::start()?);
         *current = Arc::downgrade(&monitor);
@@ -95,7 +99,7 @@ impl Monitor {
         let reader = Reader { shared, thread: Some(thread?) };
         DESCRIPTOR.store(descriptor, SeqCst);
         let _listed = Entry::new(Resource::Descriptor(descriptor));
-        let monitor = Self { probe, _listed, reports, reader };
+        let monitor = Self { probe, _listed, reports, reader, life: life::count() };
 
         // A thread allocates as it starts, so nothing is watched until it has.
         let Reader { shared, thread } = &monitor.reader;

@@ -1,10 +1,12 @@
 //! Nameless shared memory. It is no file, so nothing is left behind and `/dev/shm` cannot fill up.
 
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
+use std::sync::LazyLock;
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -12,6 +14,27 @@ use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
 use nix::sys::resource;
 
 use super::registry::{Entry, Held, Resource};
+
+/// What this process calls its memory, and no other process does.
+static OWN_NAME: LazyLock<String> =
+    LazyLock::new(|| format!("skein-{:016x}", RandomState::new().hash_one(std::process::id())));
+
+/// Which process has made some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub enum Maker {
+    This,
+    Another,
+}
+
+/// Who has made the memory that `/proc` calls `name`, if the library has. It allocates nothing.
+#[doc(hidden)]
+pub fn maker(name: &[u8]) -> Option<Maker> {
+    let name = name.strip_prefix(b"/memfd:").filter(|name| name.starts_with(b"skein-"))?;
+    let is_own = LazyLock::get(&OWN_NAME).is_some_and(|own| name.starts_with(own.as_bytes()));
+    Some(if is_own { Maker::This } else { Maker::Another })
+}
 
 /// Makes `len` zero bytes, which take memory only once they are touched.
 ///
@@ -24,7 +47,7 @@ pub fn create(len: usize) -> io::Result<Held<File>> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, text));
     }
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-    let file = File::from(memfd_create(c"skein", flags)?);
+    let file = File::from(memfd_create(OWN_NAME.as_str(), flags)?);
     file.set_len(len as u64)?;
     fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW))?;
     Ok(Held::new(file))

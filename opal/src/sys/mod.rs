@@ -4,6 +4,8 @@ pub mod cache;
 pub mod cma;
 pub mod copy;
 pub mod futex;
+#[doc(hidden)]
+pub mod life;
 pub mod maps;
 pub mod membarrier;
 pub mod memfd;

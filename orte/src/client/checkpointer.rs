@@ -3,20 +3,20 @@
 
 use std::env;
 use std::fmt;
-use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use opal::help::Result;
 
 use super::Job;
-use super::channel::Channel;
+use super::channel::{self, Channel};
+use super::stop::Subject;
 use crate::crs::{Image, Named};
 use crate::name::Name;
 use crate::snapc::message::{ATTEMPT_VARIABLE, Order, RESTORE_VARIABLE, Report};
 use crate::sstore::{Saved, local_directory};
-use crate::wire::{self, Request};
 use crate::{error, snapc};
 
 /// The longest reason for a refusal that is sent whole, in bytes.
@@ -28,6 +28,8 @@ pub struct Checkpointer {
     /// `None` if the job restores, but has no checkpoint directory.
     channel: Option<Arc<Channel>>,
     restore: Option<PathBuf>,
+    /// Whether the program names its state.
+    names: AtomicBool,
     /// Held while an answer is awaited, which keeps answers in order.
     stage: Mutex<Stage>,
 }
@@ -49,9 +51,7 @@ impl Checkpointer {
         let attempt = env::var(ATTEMPT_VARIABLE).ok().and_then(|text| text.parse().ok());
         let mut channel = None;
         if let Some((server, attempt)) = server.zip(attempt) {
-            let mut stream = super::link::connect(server)?;
-            let attach = wire::encode(&Request::Attach { key: *job.key(), rank: name.rank });
-            let opened = stream.write_all(&attach).and_then(|()| Channel::new(stream, attempt));
+            let opened = Channel::new(channel::attach(server, job)?, attempt);
             let opened = opened.map_err(|error| error!("cannot prepare for snapshots: {error}"))?;
             opened.report(Report::Hello);
             match opened.answer() {
@@ -61,12 +61,44 @@ impl Checkpointer {
             }
         }
         let (restore, stage) = (restore.map(PathBuf::from), Mutex::default());
+        let names = AtomicBool::new(false);
         Ok((channel.is_some() || restore.is_some()).then_some(Self {
             name,
             channel,
             restore,
+            names,
             stage,
         }))
+    }
+
+    /// Whether this rank's whole process may come to be saved. All ranks get the same answer.
+    #[doc(hidden)]
+    pub fn may_save_whole(&self) -> bool {
+        self.can_save() && self.restore.is_none()
+    }
+
+    /// From now on, a thread runs `subject` whenever the whole process is to be saved.
+    pub(super) fn offer_whole(&self, subject: Subject) {
+        if let Some(channel) = &self.channel {
+            channel.offer(subject);
+        }
+    }
+
+    /// Says that the program names its state, so that only that is saved.
+    #[doc(hidden)]
+    #[inline]
+    pub fn choose_named(&self) {
+        if !self.names_state() {
+            self.names.store(true, Relaxed);
+            self.channel.iter().for_each(|channel| channel.report(Report::Names));
+        }
+    }
+
+    /// Whether [`choose_named`](Self::choose_named) has been called.
+    #[doc(hidden)]
+    #[inline]
+    pub fn names_state(&self) -> bool {
+        self.names.load(Relaxed)
     }
 
     /// Whether the period has passed, or a tool or a signal has asked. Only rank 0 is told.
@@ -108,10 +140,10 @@ impl Checkpointer {
             super::flush_streams();
         }
         let started = captured.and_then(|()| {
-            let (image, name) = (std::mem::take(&mut stage.image), self.name);
+            let (mut image, name) = (std::mem::take(&mut stage.image), self.name);
             let channel = Arc::clone(channel);
             snapc::spawn("skein-crs", move || {
-                channel.report(write(&image, directory.as_ref(), name));
+                channel.report(write(&mut image, directory.as_ref(), name));
                 image
             })
             .map_err(|error| error!("cannot start a thread: {error}"))
@@ -139,7 +171,12 @@ impl Checkpointer {
     /// This rank's local snapshot, if this run is a restart.
     pub fn saved(&self) -> Result<Option<Saved>> {
         let local = self.restore.as_ref().map(|path| local_directory(path, self.name.rank));
-        local.map(|path| Saved::open(&path)).transpose()
+        match local.map(|path| Saved::open(&path)).transpose()? {
+            Some(saved) if saved.is_whole() => {
+                Err(error!("the snapshot holds whole processes; resume it with ompi-restart"))
+            }
+            saved => Ok(saved),
+        }
     }
 
     /// Tells `mpirun` that this rank runs again after a restart.
@@ -162,6 +199,7 @@ impl Checkpointer {
         if let Some(channel) = &self.channel {
             let mut stage = self.stage();
             stage.image = Named::default();
+            channel.withdraw();
             channel.report(Report::Leave);
             channel.answer();
             channel.close();
@@ -184,7 +222,7 @@ impl fmt::Debug for Checkpointer {
     }
 }
 
-fn write(image: &impl Image, directory: &Path, name: Name) -> Report {
+pub(super) fn write(image: &mut impl Image, directory: &Path, name: Name) -> Report {
     let local = image.write(directory, name).map_err(|error| error.to_string());
     Report::Written(local.map(|local| crate::plm::message::encode(&local)))
 }

@@ -25,6 +25,16 @@ impl Job {
         Ok(Self { rank, key, local_ranks, facts })
     }
 
+    /// What the launcher has said, for [`Job::moved`].
+    pub(super) fn facts(&self) -> &Welcome {
+        &self.facts
+    }
+
+    /// This job under a new launcher. It keeps its identity, which the process has in many places.
+    pub(super) fn moved(&self, key: Key, facts: Welcome) -> Result<Self> {
+        Self::new(self.rank, key, Welcome { job: self.facts.job, ..facts })
+    }
+
     /// This process's name.
     pub fn name(&self) -> Name {
         Name { job: self.facts.job, rank: self.rank }

@@ -18,12 +18,15 @@ mod foreign;
 mod job;
 mod link;
 mod offspring;
+mod resume;
 mod services;
+mod stop;
 mod store;
 
 use std::env;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opal::help::{Error, Result};
@@ -33,7 +36,10 @@ pub use self::checkpointer::Checkpointer;
 pub use self::job::Job;
 use self::link::Link;
 use self::offspring::Spawner;
+pub(crate) use self::resume::resume;
 use self::services::OwnNames;
+#[doc(hidden)]
+pub use self::stop::{Library, Resumed, Stop, Verdict};
 use self::store::Store;
 use crate::diagnosis::note::Note;
 use crate::name::JobId;
@@ -49,6 +55,8 @@ const MESSAGE_LIMIT: usize = 64 << 10;
 #[derive(Debug)]
 pub struct Client {
     job: Job,
+    /// The same job in the latest life of a restored process. It is never freed.
+    moved: AtomicPtr<Job>,
     launcher: Launcher,
     checkpointer: Option<Checkpointer>,
     /// Held throughout every request but an abort or a fetch, which keeps replies in order.
@@ -91,12 +99,24 @@ impl Client {
         }
         let server = env::var(wire::SERVER_VARIABLE).ok();
         let checkpointer = Checkpointer::start(&job, server.as_deref())?;
-        let (turn, store, spawners, names) = Default::default();
-        Ok(Self { job, launcher, checkpointer, turn, store, spawners, names })
+        Ok(Self::of(job, launcher, checkpointer))
+    }
+
+    fn of(job: Job, launcher: Launcher, checkpointer: Option<Checkpointer>) -> Self {
+        let (moved, turn, store, spawners, names) = Default::default();
+        Self { job, moved, launcher, checkpointer, turn, store, spawners, names }
     }
 
     /// The job that this process belongs to.
+    #[inline]
     pub fn job(&self) -> &Job {
+        // SAFETY: it is null, or comes from a box that is never freed.
+        unsafe { self.moved.load(Ordering::Acquire).as_ref() }.unwrap_or(&self.job)
+    }
+
+    /// The job on the hosts that it had at first, before any restore of this process.
+    #[doc(hidden)]
+    pub fn first_job(&self) -> &Job {
         &self.job
     }
 

@@ -44,7 +44,7 @@ impl Named {
 }
 
 impl Image for Named {
-    fn write(&self, directory: &Path, name: Name) -> Result<Local> {
+    fn write(&mut self, directory: &Path, name: Name) -> Result<Local> {
         let parts = self.parts.iter().map(|(name, at)| (name.as_str(), &self.memory[at.clone()]));
         sstore::write_local(directory, name, &Vec::from_iter(parts))
     }

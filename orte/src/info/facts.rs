@@ -22,7 +22,7 @@ pub fn components() -> [(&'static str, &'static str, Vec<&'static str>); 5] {
         ("ras", "allocation", schedulers.into()),
         ("plm", "launch on other hosts", vec!["ssh", "slurm"]),
         ("oob", "control channel", vec!["tcp", "ud"]),
-        ("crs", "how a rank is saved", vec!["named"]),
+        ("crs", "how a rank is saved", vec!["named", "whole"]),
     ]
 }
 

@@ -9,10 +9,10 @@ use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use opal::help::Result;
 
 use crate::sstore::{self, Snapshot};
-use crate::{error, snapc};
+use crate::{crs, error, snapc};
 
-/// A good snapshot, and a sentence on each damaged one that was passed over.
-type Choice = Result<(Snapshot, Vec<String>)>;
+/// A good snapshot, its tied ranks, and a sentence on each damaged one that was passed over.
+type Choice = Result<(Snapshot, Vec<Vec<u32>>, Vec<String>)>;
 
 pub struct Chooser {
     choice: Receiver<Choice>,
@@ -25,7 +25,10 @@ impl Chooser {
     pub fn start(global: PathBuf, newest: u64) -> io::Result<Self> {
         let ((sender, choice), (bell, ringer)) = (channel(), io::pipe()?);
         snapc::spawn("skein-choose", move || {
-            let _ = sender.send(sstore::choose_up_to(&global, newest));
+            let choice = sstore::choose_up_to(&global, newest).and_then(|(snapshot, damaged)| {
+                crs::tied_ranks(&snapshot).map(|ties| (snapshot, ties, damaged))
+            });
+            let _ = sender.send(choice);
             drop(ringer);
         })?;
         Ok(Self { choice, bell })

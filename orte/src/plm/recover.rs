@@ -147,9 +147,10 @@ impl Head<'_> {
             },
             (Some(chooser), _) => match chooser.choice() {
                 None => return false,
-                Some(Ok((snapshot, damaged))) => {
+                Some(Ok((snapshot, ties, damaged))) => {
                     damaged.iter().for_each(|line| self.output.say(line));
-                    let point = Point { seq: snapshot.seq, directory: snapshot.directory() };
+                    let ties = snapshot.is_whole().then_some(ties);
+                    let point = Point { seq: snapshot.seq, directory: snapshot.directory(), ties };
                     self.snapshots.adopt(snapshot);
                     Ok(Some(point))
                 }
@@ -179,8 +180,9 @@ impl Head<'_> {
         let remote = self.hosts.remote.as_ref();
         let is_lost =
             |node| autor.is_lost(node) || remote.is_some_and(|it| it.is_lost(node as usize));
-        let map =
-            rmaps::evacuate(old, plan.allocation, &self.topologies(plan), plan.policy, is_lost)?;
+        let ties = point.as_ref().and_then(|point| point.ties.as_deref()).unwrap_or_default();
+        let topologies = self.topologies(plan);
+        let map = rmaps::evacuate(old, ties, plan.allocation, &topologies, plan.policy, is_lost)?;
         if self.has_daemons(plan, &map)? {
             self.job.renew(
                 JobId(u64::from_le_bytes(wire::random()?)),

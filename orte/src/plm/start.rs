@@ -19,7 +19,6 @@ use crate::cli::{self, Options};
 use crate::diagnosis::mpir;
 use crate::errmgr::autor::Point;
 use crate::errmgr::{Job, PATRON, Rules, Site};
-use crate::error;
 use crate::iof::{Forwarder, Source};
 use crate::name::JobId;
 use crate::pubsub::{Directory, Scope};
@@ -28,6 +27,7 @@ use crate::rmaps::{self, Load, Map, Policy, Topology};
 use crate::snapc::message::RESTORE_VARIABLE;
 use crate::snapc::{self, Snapshots};
 use crate::wire::{self, Spawn};
+use crate::{crs, error, restart, sstore};
 
 /// What a job is made from.
 pub struct Plan<'a> {
@@ -110,7 +110,13 @@ impl Head<'_> {
     pub(super) fn map_and_launch(&mut self, plan: &Plan) -> Result<bool> {
         let &Plan { options, settings, allocation, policy, .. } = plan;
         let topologies = Vec::from_iter(self.topologies(plan).into_iter().cloned());
-        let map = rmaps::map(&options.apps, allocation, &topologies, policy)?;
+        let mut map = rmaps::map(&options.apps, allocation, &topologies, policy)?;
+        if let Some(load) = &options.sstore_load {
+            // The ranks say what is wrong with a snapshot that cannot be read.
+            let ties = sstore::peek(&load.global, load.seq).and_then(|it| crs::tied_ranks(&it));
+            let (ties, topologies) = (ties.unwrap_or_default(), self.topologies(plan));
+            map = rmaps::evacuate(&map, &ties, allocation, &topologies, policy, |_| false)?;
+        }
         if !self.has_daemons(plan, &map)? {
             return Ok(false);
         }
@@ -181,6 +187,9 @@ impl Head<'_> {
         if let Some(point) = point {
             for program in &mut common.programs {
                 program.environment.insert(RESTORE_VARIABLE.into(), point.directory.clone().into());
+                if point.ties.is_some() {
+                    program.argv = restart::rank_command(&point.directory);
+                }
             }
         }
         // Only a single channel keeps the order in which a rank wrote to the two.

@@ -61,6 +61,13 @@ pub fn write_appfile(snapshot: &Snapshot) -> Result<(PathBuf, Option<String>)> {
     Ok((path, notice))
 }
 
+/// The command with which any rank restarts from a sequence directory.
+pub fn rank_command(sequence: &Path) -> Vec<OsString> {
+    let words = [RANK_PROGRAM.as_ref(), "-l".as_ref(), sequence.as_os_str()];
+    let rest = ["-m", sstore::MANIFEST, "-r", OWN_REFERENCE].map(OsString::from);
+    words.into_iter().map(Into::into).chain(rest).collect()
+}
+
 /// Writes the old hosts of each program that has its own. Gives the first program's file.
 pub fn write_hostfiles(snapshot: &Snapshot) -> Result<Option<PathBuf>> {
     let programs = &snapshot.description.programs;

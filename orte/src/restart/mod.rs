@@ -17,7 +17,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-pub(crate) use self::entries::{RANK_PROGRAM, fold};
+pub(crate) use self::entries::{RANK_PROGRAM, fold, rank_command};
 pub(crate) use self::request::PAGE;
 
 /// Writes a line to standard error in a program's own voice.

@@ -1,5 +1,5 @@
 //! The `opal-restart` program: it starts as one rank of a resumed job, and becomes that rank's
-//! program, with the arguments, environment and directory that the snapshot holds.
+//! saved process, or else its program, with the arguments, environment and directory of the snapshot.
 
 use std::convert::Infallible;
 use std::env;
@@ -15,8 +15,8 @@ use super::{environment, print};
 use crate::odls::program::{NOT_EXECUTABLE, locate};
 use crate::plm::message::{Failure, Program};
 use crate::snapc::message::RESTORE_VARIABLE;
-use crate::sstore::{self, local_reference};
-use crate::{error, wire};
+use crate::sstore::{self, Saved, local_directory, local_reference};
+use crate::{client, error, wire};
 
 const HELP: &str = "\
 Usage: opal-restart -l LOCATION -m METADATA_FILE -r LOCAL_REF
@@ -32,8 +32,14 @@ pub fn main() -> ExitCode {
     if matches!(&words[..], [word] if word == "-h" || word == "--help") {
         return print(HELP);
     }
-    let described = describe(&words).map_err(|error| Failure::new(1, error));
-    let Err(failure) = described.and_then(become_program);
+    let described = find(&words).and_then(|(rank, sequence)| {
+        match Saved::open(&local_directory(&sequence, rank)) {
+            Ok(saved) if saved.is_whole() => client::resume(&saved).map(|never| match never {}),
+            // The program says what is wrong with the rest, if it comes to read them.
+            _ => describe(rank, sequence),
+        }
+    });
+    let Err(failure) = described.map_err(|error| Failure::new(1, error)).and_then(become_program);
     super::say(RANK_PROGRAM, failure.message);
     ExitCode::from(failure.status)
 }
@@ -55,8 +61,8 @@ fn parse(words: &[OsString]) -> Result<[&OsString; 3]> {
     Ok([location, metadata, reference])
 }
 
-/// This rank's program, ready to run.
-fn describe(words: &[OsString]) -> Result<Program> {
+/// This process's rank, and the sequence directory that it restarts from.
+fn find(words: &[OsString]) -> Result<(u32, PathBuf)> {
     let [location, metadata, reference] = parse(words)?;
     let rank = env::var(wire::RANK_VARIABLE).ok().and_then(|rank| rank.parse().ok());
     let rank: u32 = rank.ok_or_else(|| error!("mpirun starts this program; run ompi-restart"))?;
@@ -71,8 +77,11 @@ fn describe(words: &[OsString]) -> Result<Program> {
     let named = named.parent().unwrap_or(&named);
     // After a fault, `mpirun` names a later snapshot of the job. Ours may be pruned by then.
     let later = env::var_os(RESTORE_VARIABLE).map(PathBuf::from);
-    let sequence = later.filter(|later| later.parent() == named.parent()).unwrap_or(named.into());
+    Ok((rank, later.filter(|later| later.parent() == named.parent()).unwrap_or(named.into())))
+}
 
+/// A rank's program, ready to run.
+fn describe(rank: u32, sequence: PathBuf) -> Result<Program> {
     let job = sstore::description(&sequence)
         .map_err(|error| error!("{error}; all hosts must share the checkpoint directory"))?;
     let saved = job.program_of(rank).ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! Moves ranks off lost hosts. The others stay where they are.
+//! Moves ranks off lost hosts, and to those that they are tied to. The others stay where they are.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -10,37 +10,54 @@ use super::{Map, Policy, Topology, bind};
 use crate::error;
 use crate::ras::Allocation;
 
-/// `map` with no rank on a lost node. Each takes a free slot among its program's hosts, or else
-/// goes to the one with the fewest ranks for its slots. A node that gains ranks is bound anew.
+/// `map` with no rank on a lost node, and each of the `ties` on one node. A rank, or such a set,
+/// takes free slots among its program's hosts, or else goes to the one with the fewest ranks for
+/// its slots. A node that gains ranks is bound anew.
 pub fn evacuate(
     map: &Map,
+    ties: &[Vec<u32>],
     allocation: &Allocation,
     topologies: &[&Topology],
     policy: &Policy,
     is_lost: impl Fn(u32) -> bool,
 ) -> Result<Map> {
     let Map { mut nodes, mut ranks } = map.clone();
+    let node_of = |&rank: &u32| map.ranks[rank as usize].node;
+    let ties = ties.iter().filter(|set| set.iter().all(|&rank| (rank as usize) < ranks.len()));
+    let mut movers = Vec::from_iter(ties.cloned());
+    let tied = BTreeSet::from_iter(movers.iter().flatten().copied());
+    movers.extend((0..ranks.len() as u32).filter(|it| !tied.contains(it)).map(|rank| vec![rank]));
+    movers.retain(|set| set.iter().map(node_of).any(|it| is_lost(it) || it != node_of(&set[0])));
+    movers.iter().flatten().for_each(|rank| nodes[node_of(rank) as usize].ranks -= 1);
+
     let mut grown = BTreeSet::new();
-    for (rank, placement) in ranks.iter_mut().enumerate().filter(|(_, at)| is_lost(at.node)) {
-        let choice = &allocation.choices[allocation.programs[placement.app as usize]];
+    for set in movers {
+        let (first, count) = (set[0], set.len() as u32);
+        let choice = &allocation.choices[allocation.programs[ranks[first as usize].app as usize]];
         let has_room = |&at: &usize| {
             let (node, load) = (&allocation.nodes[at], &nodes[at]);
             !(is_lost(at as u32) || policy.no_local && node.here)
-                && node.most.is_none_or(|most| load.ranks < most)
-                && (load.ranks < load.slots || policy.oversubscribe != Some(false))
+                && node.most.is_none_or(|most| load.ranks + count <= most)
+                && (load.ranks + count <= load.slots || policy.oversubscribe != Some(false))
         };
         // A free slot on a host that is in use needs no login.
         let cost = |&at: &usize| match &nodes[at] {
-            load if load.ranks < load.slots => (0, Reverse(load.ranks.min(1))),
-            load => ((u64::from(load.ranks + 1) << 16) / u64::from(load.slots.max(1)), Reverse(0)),
+            load if load.ranks + count <= load.slots => (0, Reverse(load.ranks.min(1))),
+            load => {
+                ((u64::from(load.ranks + count) << 16) / u64::from(load.slots.max(1)), Reverse(0))
+            }
         };
         let seats = choice.seats.iter().map(|seat| seat.node);
-        let to = seats.filter(has_room).min_by_key(cost).ok_or_else(|| {
-            error!("no host that is left may take rank {rank}; give the job a spare host")
+        let to = seats.filter(has_room).min_by_key(cost).ok_or_else(|| match count {
+            1 => error!("no host that is left may take rank {first}; give the job a spare host"),
+            _ => error!(
+                "no host may take rank {first} and the {} that share memory with it; give the job \
+                 a host with {count} slots",
+                count - 1
+            ),
         })?;
-        nodes[placement.node as usize].ranks -= 1;
-        nodes[to].ranks += 1;
-        placement.node = to as u32;
+        nodes[to].ranks += count;
+        set.iter().for_each(|&rank| ranks[rank as usize].node = to as u32);
         grown.insert(to);
     }
 

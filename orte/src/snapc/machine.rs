@@ -3,16 +3,23 @@
 //!
 //! One snapshot is under way at a time. It begins once every rank has entered, and is committed or
 //! abandoned once every rank has reported. The store has at most one task.
+//!
+//! Programs that name their state enter by themselves, once rank 0 has heard that a snapshot is
+//! due. All others are stopped, and the machine counts their votes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::message::{Note, Order, Receipt, Report};
+use super::message::{Note, Order, Receipt, Report, Verdict, Vote};
 use super::tool::{Answer, Stage};
 
 /// The longest wait before a refused snapshot is tried again, and a failed one for a signal.
 const RETRY: Duration = Duration::from_secs(1);
+
+/// The first wait before a stop that found a rank busy is tried again. It doubles, up to a quarter
+/// of the other.
+const BUSY: Duration = Duration::from_millis(1);
 
 /// Work for the store. Each gets one [`Outcome`].
 #[derive(Debug, Clone, PartialEq)]
@@ -87,6 +94,19 @@ struct Attempt {
     next: Option<Duration>,
     /// When a signal's snapshot may be tried again.
     pause: Duration,
+    /// The ranks whose processes can be saved, and whether any names its state instead.
+    stoppable: BTreeSet<u32>,
+    names: bool,
+    /// During a stop, the votes of its present step.
+    votes: Option<BTreeMap<u32, Vote>>,
+    /// When the next stop may begin, and how many in a row have found a rank busy.
+    respite: (Duration, u32),
+}
+
+impl Attempt {
+    fn is_stoppable(&self) -> bool {
+        !self.names && self.size > 0 && self.stoppable.len() == self.size as usize
+    }
 }
 
 #[derive(Debug, Default)]
@@ -139,8 +159,9 @@ impl Coordinator {
     pub fn close(&mut self) {
         self.reset();
         self.closed = true;
-        let why = "the job ended before it took the snapshot; a program takes one only when it \
-                   calls MPIX_Checkpoint_poll or MPIX_Checkpoint";
+        let why = "the job ended before it took the snapshot; a program takes one only between \
+                   MPI_Init and MPI_Finalize, and one that names its state only when it calls \
+                   MPIX_Checkpoint_poll or MPIX_Checkpoint";
         for tool in std::mem::take(&mut self.waiting).tools {
             self.actions.push(Action::Answer(tool, Answer::Failed(why.into())));
         }
@@ -157,16 +178,22 @@ impl Coordinator {
 
     /// When [`tick`](Self::tick) is next due.
     pub fn deadline(&self) -> Option<Duration> {
-        let Attempt { listens, told, next, pause, .. } = self.attempt;
+        let Attempt { listens, told, next, pause, respite, .. } = self.attempt;
         let asked = (!self.waiting.tools.is_empty()).then_some(Duration::ZERO);
         let due = [next, asked, self.signal.map(|_| pause)].into_iter().flatten().min();
+        let due = due.map(|due| due.max(respite.0));
         due.filter(|_| listens && !told && !self.closed && matches!(self.phase, Phase::Idle))
     }
 
     pub fn tick(&mut self, now: Duration) {
         if self.deadline().is_some_and(|due| due <= now) {
             self.attempt.told = true;
-            self.actions.push(Action::Order(vec![0], Order::Due));
+            if self.attempt.is_stoppable() {
+                self.attempt.votes = Some(BTreeMap::new());
+                self.order_all(Order::Stop { last: self.waiting.term || self.signal.is_some() });
+            } else {
+                self.actions.push(Action::Order(vec![0], Order::Due));
+            }
         }
     }
 
@@ -198,17 +225,24 @@ impl Coordinator {
             }
             Report::Refuse(why) => {
                 self.actions.push(Action::Order(vec![rank], Order::Skip));
-                self.attempt.told = false;
-                self.attempt.next = self.period.map(|period| now + period.min(RETRY));
-                self.attempt.pause = now + RETRY / 10;
-                let wishes = std::mem::take(&mut self.waiting);
-                self.disappoint(wishes, format!("a snapshot was refused: {why}"));
+                self.refuse(&why, now);
             }
+            Report::Stoppable => {
+                self.attempt.stoppable.insert(rank);
+                // Rank 0 may have been told of a snapshot that its program will never ask about.
+                if self.attempt.is_stoppable() && self.attempt.votes.is_none() {
+                    self.attempt.told = false;
+                }
+            }
+            Report::Names => self.attempt.names = true,
+            Report::Vote(vote) => self.count(rank, vote, now),
             Report::Written(result) => self.written(rank, result, now),
             // That is news for a recovery only.
             Report::Restored => {}
             Report::Leave => {
                 self.attempt.listens &= rank != 0;
+                self.attempt.stoppable.remove(&rank);
+                self.count(rank, Vote::Busy, now);
                 self.actions.push(Action::Order(vec![rank], Order::Proceed));
             }
         }
@@ -257,10 +291,45 @@ impl Coordinator {
         }
     }
 
+    fn count(&mut self, rank: u32, vote: Vote, now: Duration) {
+        let Some(votes) = &mut self.attempt.votes else { return };
+        votes.entry(rank).or_insert(vote);
+        if votes.len() < self.attempt.size as usize {
+            return;
+        }
+        let votes = std::mem::take(votes);
+        let refusal = votes.iter().find_map(|(rank, vote)| match vote {
+            Vote::No(why) => Some(format!("rank {rank} {why}")),
+            _ => None,
+        });
+        let verdict = match votes.values().max() {
+            Some(Vote::Yes) => Verdict::Go,
+            Some(Vote::Again) => Verdict::Again,
+            _ => Verdict::Off,
+        };
+        self.order_all(Order::Verdict(verdict));
+        if verdict == Verdict::Off {
+            let (_, failures) = self.attempt.respite;
+            let wait = (BUSY * 2u32.pow(failures.min(16))).min(RETRY / 4);
+            (self.attempt.votes, self.attempt.told) = (None, false);
+            self.attempt.respite = (now + wait, failures + 1);
+            refusal.into_iter().for_each(|why| self.refuse(&why, now));
+        }
+    }
+
+    fn refuse(&mut self, why: &str, now: Duration) {
+        self.attempt.told = false;
+        self.attempt.next = self.period.map(|period| now + period.min(RETRY));
+        self.attempt.pause = now + RETRY / 10;
+        let wishes = std::mem::take(&mut self.waiting);
+        self.disappoint(wishes, format!("a snapshot was refused: {why}"));
+    }
+
     fn begin(&mut self, now: Duration) {
         let Attempt { size, entered, .. } = &mut self.attempt;
         if matches!(self.phase, Phase::Idle) && *size > 0 && entered.len() == *size as usize {
             entered.clear();
+            (self.attempt.votes, self.attempt.respite) = Default::default();
             self.attempt.told = false;
             self.attempt.next = self.period.map(|period| now + period);
             self.served = std::mem::take(&mut self.waiting);

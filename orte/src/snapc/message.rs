@@ -33,6 +33,33 @@ pub enum Report {
     Restored,
     /// Answered by [`Order::Proceed`], which shows that the earlier reports have arrived.
     Leave,
+    /// Its whole process can be saved, whenever it is told to [`Order::Stop`].
+    Stoppable,
+    /// Its program names its state, and chooses the moments for saving that.
+    Names,
+    Vote(Vote),
+}
+
+/// What a rank says at each step of a stop. When all have, they get one [`Verdict`].
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Vote {
+    Yes,
+    /// Traffic has not yet come to rest.
+    Again,
+    /// It cannot be saved just now. With this and the next, it goes on without the verdict.
+    Busy,
+    No(String),
+}
+
+/// What the votes of one step come to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// All have said yes.
+    Go,
+    /// Some traffic may be left.
+    Again,
+    /// There is no snapshot.
+    Off,
 }
 
 /// From the coordinator to a rank.
@@ -48,4 +75,10 @@ pub enum Order {
     },
     /// Go on without this snapshot.
     Skip,
+    /// To all, unasked. They [vote](Vote) their way to copies of their processes, and then enter.
+    /// If this snapshot is to be the `last`, they keep their programs out of the library meanwhile.
+    Stop {
+        last: bool,
+    },
+    Verdict(Verdict),
 }

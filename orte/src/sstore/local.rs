@@ -11,7 +11,7 @@ use opal::help::{Error, Result};
 use super::disk::{self, Output};
 use super::lines::{self, Reader, Writer};
 use super::manifest::{self, Manifest};
-use super::{CRS_SELF, IMAGE, LOCAL_METADATA, Local, local_directory, local_reference};
+use super::{CRS_SELF, CRS_WHOLE, IMAGE, LOCAL_METADATA, Local, local_directory, local_reference};
 use crate::error;
 use crate::name::Name;
 
@@ -26,41 +26,78 @@ pub fn write_local(dir: &Path, name: Name, parts: &[(&str, &[u8])]) -> Result<Lo
     if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
         return Err(error!("two buffers are named {:?}; give each its own name", pair[0]));
     }
+    write_parts(dir, name, CRS_SELF, |out| {
+        parts.iter().try_for_each(|(name, bytes)| out.part(name, |out| out.write(bytes)))
+    })
+}
+
+/// The same for the component `crs`, with parts that `fill` makes as it writes them.
+pub fn write_parts(
+    dir: &Path,
+    name: Name,
+    crs: &str,
+    fill: impl FnOnce(&mut LocalWriter) -> Result<()>,
+) -> Result<Local> {
     let dir = &local_directory(dir, name.rank);
     if !disk::claim_directory(dir)? {
         return Err(error!("{} exists already; check that no other job uses it", dir.display()));
     }
-    write_files(dir, name, parts).inspect_err(|_| disk::remove_tree(dir))
+    write_files(dir, name, crs, fill).inspect_err(|_| disk::remove_tree(dir))
 }
 
-fn write_files(dir: &Path, name: Name, parts: &[(&str, &[u8])]) -> Result<Local> {
-    let mut out = Writer::new();
-    out.put("Timestamp", lines::timestamp(lines::now()));
-    out.put("Process", name);
-    out.put("PID", std::process::id());
-    out.put("OPAL CRS Component", CRS_SELF);
-    out.put("CONTEXT", IMAGE);
-    let path = dir.join(IMAGE);
-    let mut image = Output::create(&path)?;
-    for (name, bytes) in parts {
-        let mut hasher = Hasher::new();
-        for chunk in bytes.chunks(CHUNK) {
-            hasher.update(chunk);
-            image.write(chunk)?;
-        }
-        out.put("Part", name);
-        out.put("Bytes", bytes.len());
-        out.put_hex("Part Checksum", hasher.finalize());
+/// An image that is being written.
+pub struct LocalWriter<'a> {
+    image: Output<'a>,
+    metadata: Writer,
+    hasher: Hasher,
+    written: u64,
+}
+
+impl LocalWriter<'_> {
+    /// Makes a part of what `fill` writes.
+    pub fn part<T>(&mut self, name: &str, fill: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let start = self.written;
+        let outcome = fill(self)?;
+        self.metadata.put("Part", name);
+        self.metadata.put("Bytes", self.written - start);
+        self.metadata.put_hex("Part Checksum", std::mem::take(&mut self.hasher).finalize());
+        Ok(outcome)
     }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.written += bytes.len() as u64;
+        bytes.chunks(CHUNK).try_for_each(|chunk| {
+            self.hasher.update(chunk);
+            self.image.write(chunk)
+        })
+    }
+}
+
+fn write_files(
+    dir: &Path,
+    name: Name,
+    crs: &str,
+    fill: impl FnOnce(&mut LocalWriter) -> Result<()>,
+) -> Result<Local> {
+    let mut metadata = Writer::new();
+    metadata.put("Timestamp", lines::timestamp(lines::now()));
+    metadata.put("Process", name);
+    metadata.put("PID", std::process::id());
+    metadata.put("OPAL CRS Component", crs);
+    metadata.put("CONTEXT", IMAGE);
+    let path = dir.join(IMAGE);
+    let mut out =
+        LocalWriter { image: Output::create(&path)?, metadata, hasher: Hasher::new(), written: 0 };
+    fill(&mut out)?;
+    let LocalWriter { image, mut metadata, written, .. } = out;
     image.finish()?;
-    out.put("Timestamp", lines::timestamp(lines::now()));
-    let (text, checksum) = out.finish()?;
+    metadata.put("Timestamp", lines::timestamp(lines::now()));
+    let (text, checksum) = metadata.finish()?;
     disk::write(&dir.join(LOCAL_METADATA), &text)?;
     disk::sync_directory(dir)?;
     // The head syncs this too, but on a shared file system that may not cover our entry in it.
     dir.parent().map_or(Ok(()), disk::sync_directory)?;
-    let bytes = parts.iter().map(|(_, bytes)| bytes.len() as u64).sum();
-    Ok(Local { name, crs: CRS_SELF.into(), bytes, checksum })
+    Ok(Local { name, crs: crs.into(), bytes: written, checksum })
 }
 
 /// Where a named part lies in an image.
@@ -130,6 +167,7 @@ pub struct Saved {
     image: Image,
     file: File,
     size: u32,
+    is_whole: bool,
 }
 
 impl Saved {
@@ -146,7 +184,11 @@ impl Saved {
                 crate::counted(size, "rank")
             ));
         };
-        if local.crs != CRS_SELF {
+        Self::of(dir, local, size)
+    }
+
+    pub(super) fn of(dir: &Path, local: &Local, size: u32) -> Result<Self> {
+        if ![CRS_SELF, CRS_WHOLE].contains(&&*local.crs) {
             return Err(error!(
                 "{} was saved by the crs component {:?}, which this release lacks; use the \
                  release that wrote it",
@@ -155,7 +197,24 @@ impl Saved {
             ));
         }
         let image = Image::of(dir, local)?;
-        Ok(Self { file: image.open()?, image, size })
+        Ok(Self { file: image.open()?, image, size, is_whole: local.crs == CRS_WHOLE })
+    }
+
+    /// Whether it holds a whole process, and not named state.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    /// The image, and where a part starts in it. Nothing checks what is read from there.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn place(&self, name: &str) -> Result<(&File, u64)> {
+        let part = self.image.parts.get(name).ok_or_else(|| self.image.damaged(name))?;
+        Ok((&self.file, part.offset))
+    }
+
+    pub(crate) fn read_all(&self, name: &str) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len(name).unwrap_or(0)];
+        self.read(name, &mut bytes).map(|()| bytes)
     }
 
     /// The number of ranks in the job that was saved.

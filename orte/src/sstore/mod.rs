@@ -25,6 +25,7 @@ pub use self::choose::{any_taken, choose, choose_up_to, find, jobs, list};
 pub(crate) use self::disk::replace;
 pub use self::global::{Global, Pending};
 pub(crate) use self::lines::VERSION;
+pub(crate) use self::local::{LocalWriter, write_parts};
 pub use self::local::{Saved, write_local};
 use crate::name::{JobId, Name};
 
@@ -34,8 +35,10 @@ pub const GLOBAL_METADATA: &str = "global_snapshot_meta.data";
 pub const LOCAL_METADATA: &str = "snapshot_meta.data";
 /// The crs component of programs that name their own state.
 pub const CRS_SELF: &str = "self";
+/// That of all others.
+pub const CRS_WHOLE: &str = "whole";
 /// The file in a sequence directory whose arrival commits the snapshot.
-const MANIFEST: &str = "manifest.data";
+pub(crate) const MANIFEST: &str = "manifest.data";
 const IMAGE: &str = "image";
 
 /// All that a restart needs to know of a job.
@@ -133,6 +136,17 @@ impl Snapshot {
         self.directory().join(MANIFEST)
     }
 
+    /// Whether it holds whole processes, and not the state that they name.
+    pub fn is_whole(&self) -> bool {
+        self.locals.iter().any(|local| local.crs == CRS_WHOLE)
+    }
+
+    /// A small part of one rank's image.
+    pub(crate) fn read_part(&self, local: &Local, part: &str) -> opal::help::Result<Vec<u8>> {
+        let dir = local_directory(&self.directory(), local.name.rank);
+        Saved::of(&dir, local, self.locals.len() as u32)?.read_all(part)
+    }
+
     /// The size of all its images.
     pub fn bytes(&self) -> u64 {
         self.locals.iter().fold(0, |sum, local| sum.saturating_add(local.bytes))
@@ -142,6 +156,12 @@ impl Snapshot {
 /// The job of the snapshot in a sequence directory, from its manifest alone.
 pub fn description(sequence: &Path) -> opal::help::Result<Description> {
     manifest::Manifest::of(sequence).map(|(manifest, _)| manifest.description)
+}
+
+/// The snapshot in a sequence directory, from its manifest alone.
+pub(crate) fn peek(global: &Path, seq: u64) -> opal::help::Result<Snapshot> {
+    let (manifest, entry) = manifest::Manifest::of(&sequence_directory(global, seq))?;
+    Ok(entry.into_snapshot(global, manifest.description))
 }
 
 /// The name of a rank's directory.

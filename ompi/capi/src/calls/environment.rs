@@ -1,8 +1,5 @@
 //! Questions about the library, the process and its place in a communicator; timers; handles as ints.
 
-use std::sync::LazyLock;
-use std::time::Instant;
-
 use ompi::info::Info;
 
 use crate::library;
@@ -64,10 +61,8 @@ pub fn comm_size(abi: Abi, comm: CommId, size: Out<i32>) -> Result<()> {
     Ok(())
 }
 
-/// Seconds since the first call. A recent origin keeps nanoseconds within a double's precision.
 pub fn wtime() -> f64 {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    ORIGIN.elapsed().as_secs_f64()
+    opal::sys::life::seconds()
 }
 
 pub fn wtick() -> f64 {

@@ -62,7 +62,8 @@ impl Inside<'_> {
     }
 
     fn placement(&self, comm: CommId) -> Result<Option<Placement>> {
-        let (comm, job) = (self.comm(comm)?, self.job());
+        // A restore on other hosts must not change the algorithm, perhaps in the middle of a call.
+        let (comm, job) = (self.comm(comm)?, self.client.first_job());
         // We know the hosts of our own job only. If the group mixes jobs, every member sees that.
         if comm.is_inter()
             || job.local_ranks().len() == job.size() as usize

@@ -93,7 +93,9 @@ impl Hosts {
     ) -> Result<()> {
         let at = self.position(0);
         let alone = at.host.size() == 1;
-        let combined = match (self.wants_board(inside)?, reduction.kernel()) {
+        let members = inside.members(self.here)?;
+        let on_board = !alone && inside.reduces_on_board(self.here, members)?;
+        let combined = match (on_board, reduction.kernel()) {
             _ if alone => Ok(()),
             (true, Some(kernel)) => {
                 inside.reduce_on_board(self.here, send.clone(), &recv, kernel, 0)

@@ -4,6 +4,7 @@
 //! the length, and the collectives that went before.
 
 mod movement;
+mod parted;
 mod reducing;
 mod seat;
 mod setup;
@@ -27,6 +28,8 @@ pub(crate) enum Node {
     /// It cannot have one, and its collectives go by messages.
     Unavailable,
     Ready(Box<Shared>),
+    /// Its members have been restored apart, and each has a copy of the board.
+    Parted(Box<Shared>),
 }
 
 /// A communicator's board, and what goes with it.
@@ -36,6 +39,10 @@ pub(crate) struct Shared {
     links: Vec<LinkId>,
     /// A partial result on its way up the tree.
     partial: Aligned,
+    /// The furthest step of any member, when the process was last saved while they were together.
+    furthest: u64,
+    /// Room for what another member says of its copy, once they are parted.
+    news: Aligned,
 }
 
 /// The pieces, as offset and length, in which `len` bytes pass over a board: at least one, whole

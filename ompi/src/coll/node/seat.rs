@@ -16,9 +16,9 @@ const DIRECT_POLLS: usize = 128;
 const LENGTH_BITS: u32 = 52;
 
 #[inline(always)]
-fn shared(state: &mut State, comm: CommId) -> &mut Shared {
+pub(super) fn shared(state: &mut State, comm: CommId) -> &mut Shared {
     match &mut state.comms[comm.0 as usize].node {
-        Node::Ready(shared) => shared,
+        Node::Ready(shared) | Node::Parted(shared) => shared,
         _ => unreachable!("a seat is taken only at a board that is ready"),
     }
 }
@@ -38,7 +38,8 @@ impl<'i, 'e> Seat<'i, 'e> {
         // A rank that is always the last to come never waits, and must still serve its requests.
         if !inside.mtl.is_idle() {
             inside.drain();
-            inside.turn_tasks();
+            // The others cannot tell that we are at the board until we have taken a step.
+            inside.unsaved(Inside::turn_tasks);
         }
         inside.transports.network.release();
         let board = &shared(inside, comm).board;
@@ -98,6 +99,9 @@ impl<'i, 'e> Seat<'i, 'e> {
 
     #[cold]
     fn wake_members(&mut self) {
+        if self.inside.is_parted(self.comm) {
+            return self.inside.send_board_news(self.comm);
+        }
         for at in 0..self.size - 1 {
             let link = self.shared().links[at];
             if let Some(port) = self.inside.transports.port(link) {
@@ -154,6 +158,9 @@ impl<'i, 'e> Seat<'i, 'e> {
         }
         let comm = self.comm;
         self.inside.wait_until(Awaited::Collective(comm), |state| {
+            if state.is_parted(comm) {
+                return true;
+            }
             let dozing = state.transports.sm().is_dozing();
             let board = &mut shared(state, comm).board;
             match missing(board) {
@@ -164,6 +171,11 @@ impl<'i, 'e> Seat<'i, 'e> {
                 member => member.is_none(),
             }
         });
+        while self.inside.is_parted(comm)
+            && let Some(member) = missing(&mut self.shared().board)
+        {
+            self.inside.receive_board_news(comm, member);
+        }
     }
 }
 

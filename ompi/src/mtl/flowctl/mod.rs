@@ -66,6 +66,13 @@ pub(super) struct Machines {
     link: Option<(Recovery, u64)>,
 }
 
+impl Machines {
+    /// The link is a new one, whose connections count from the start.
+    pub fn forget_connections(&mut self) {
+        self.link = None;
+    }
+}
+
 impl Default for Machines {
     fn default() -> Self {
         let [ours, theirs] = [true, false].map(|is_root| Recovery::new(Place::of_pair(is_root)));

@@ -37,6 +37,8 @@ pub(in crate::mtl) struct Quiesce {
     /// The links that still need a flush, and how many flushes are unanswered.
     unflushed: Vec<LinkId>,
     unanswered: usize,
+    /// How many frames of its own it has received.
+    heard: u64,
 }
 
 impl Quiesce {
@@ -45,12 +47,13 @@ impl Quiesce {
         let recovery =
             Recovery::new(Place { is_root: parent.is_none(), children: children.len() as u32 });
         let place = rank.saturating_sub(1) % CHILDREN;
-        Self { recovery, place, entered: 0, unflushed: Vec::new(), unanswered: 0 }
+        Self { recovery, place, entered: 0, unflushed: Vec::new(), unanswered: 0, heard: 0 }
     }
 }
 
 impl Mtl {
     pub(in crate::mtl) fn on_rest(&mut self, signal: Rest, epoch: u64) {
+        self.flow.quiesce.heard += 1;
         let recovery = &mut self.flow.quiesce.recovery;
         match signal {
             Rest::Alarm => _ = recovery.alarm(epoch),
@@ -59,7 +62,18 @@ impl Mtl {
         }
     }
 
+    pub(in crate::mtl) fn on_flush(&mut self, link: LinkId) {
+        self.flow.quiesce.heard += 1;
+        self.answer(link, Packet::Flushed);
+    }
+
+    /// How many of the frames received so far have only served to come to rest.
+    pub fn frames_of_rest(&self) -> u64 {
+        self.flow.quiesce.heard
+    }
+
     pub(in crate::mtl) fn on_flushed(&mut self) {
+        self.flow.quiesce.heard += 1;
         self.flow.quiesce.unanswered = self.flow.quiesce.unanswered.saturating_sub(1);
     }
 

@@ -18,7 +18,7 @@ struct Reception<'a, S> {
     lanes: &'a mut [Lane],
     links: &'a mut [Link],
     events: &'a mut VecDeque<(LinkId, LinkEvent)>,
-    numbering: Numbering,
+    numbering: &'a Numbering,
     threshold: u32,
     sink: &'a mut S,
 }
@@ -99,7 +99,7 @@ macro_rules! reception {
             lanes: &mut $openib.lanes,
             links: &mut $openib.links,
             events: &mut $openib.events,
-            numbering: $openib.numbering,
+            numbering: &$openib.numbering,
             threshold: $openib.config.eager_rdma_threshold,
             sink: $sink,
         }

@@ -297,6 +297,7 @@ impl Openib {
             listed: false,
         });
         self.indices.insert(peer, index);
+        self.numbering.add(peer);
         Some(index)
     }
 }

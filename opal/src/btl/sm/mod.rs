@@ -13,6 +13,7 @@ mod stores;
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
@@ -48,22 +49,28 @@ struct Open {
 /// The transport. The default one has no peers.
 #[derive(Default)]
 pub struct Sm {
-    ports: Vec<Port>,
+    /// By place. A place is empty if another transport reaches the process that has it.
+    ports: Vec<Option<Port>>,
+    /// The place of each of this host's ranks.
+    places: Vec<u32>,
     active: Vec<u32>,
     /// The place in `active` that was last considered for shedding.
     last_shed: usize,
     polls: u32,
     door: Option<Door>,
+    memory: Range<usize>,
     open: Option<Open>,
 }
 
 impl Sm {
     /// Joins the ranks of this host, which all call this with the same addresses. The first makes
     /// the memory and passes it on. `single_copy` allows [`Wire::pull`](super::Wire::pull).
+    /// The ranks' links are [`LinkId::local`](super::LinkId::local) of their `places`, which ascend.
     pub fn connect(
         mut contact: Contact,
         me: usize,
         addresses: &[Address],
+        places: Vec<u32>,
         single_copy: bool,
     ) -> io::Result<Self> {
         let layout = Layout::new(addresses.len());
@@ -81,9 +88,15 @@ impl Sm {
         if single_copy {
             cma::admit_siblings();
         }
-        let port = |(peer, address): (usize, &Address)| Port::new(&segment, me, peer, *address);
+        let mut ports = Vec::new();
+        for (peer, (address, &place)) in addresses.iter().zip(&places).enumerate() {
+            ports.resize_with(place as usize, || None);
+            ports.push(Some(Port::new(&segment, me, peer, *address)));
+        }
         Ok(Self {
-            ports: addresses.iter().enumerate().map(port).collect(),
+            ports,
+            places,
+            memory: segment.addresses(),
             door: Some(segment.door(me)),
             open: Some(Open { contact, single_copy }),
             ..Self::default()
@@ -93,8 +106,13 @@ impl Sm {
     /// A transport with no peers, but with a door to sleep behind.
     pub fn alone() -> io::Result<Self> {
         let layout = Layout::new(1);
-        let door = Segment::map(&*memfd::create(layout.len())?, layout)?.door(0);
-        Ok(Self { door: Some(door), ..Self::default() })
+        let segment = Segment::map(&*memfd::create(layout.len())?, layout)?;
+        Ok(Self { door: Some(segment.door(0)), memory: segment.addresses(), ..Self::default() })
+    }
+
+    /// Where its rings and doors lie.
+    pub fn memory(&self) -> Range<usize> {
+        self.memory.clone()
     }
 
     #[inline(always)]
@@ -102,10 +120,10 @@ impl Sm {
         self.open.is_some()
     }
 
-    /// The port to the rank with this index.
+    /// The port to the rank that has this place.
     #[inline(always)]
     pub fn port(&mut self, index: usize) -> Option<&mut Port> {
-        self.ports.get_mut(index)
+        self.ports.get_mut(index)?.as_mut()
     }
 
     #[inline]
@@ -121,7 +139,8 @@ impl Sm {
         }
         let mut any = false;
         for &index in &self.active {
-            let offer = self.ports[index as usize].offer(
+            let Some(Some(port)) = self.ports.get_mut(index as usize) else { continue };
+            let offer = port.offer(
                 #[inline(always)]
                 |frame| {
                     deliver(index as usize, frame);
@@ -137,7 +156,7 @@ impl Sm {
     fn answer_door(&mut self) {
         if let Some(door) = self.door() {
             self.shed();
-            door.answer(|caller| self.watch(caller));
+            door.answer(|caller| self.watch(self.places[caller] as usize));
         }
     }
 
@@ -146,19 +165,16 @@ impl Sm {
     fn sweep(&mut self) {
         self.polls = 0;
         self.shed();
-        for index in 0..self.ports.len() {
-            let port = &self.ports[index];
-            if port.known && !port.active && port.has_frame() {
+        for peer in 0..self.places.len() {
+            let index = self.places[peer] as usize;
+            if self.port(index).is_some_and(|port| port.known && !port.active && port.has_frame()) {
                 self.watch(index);
             }
         }
     }
 
     fn watch(&mut self, index: usize) {
-        let port = &mut self.ports[index];
-        if port.active {
-            return;
-        }
+        let Some(port) = self.port(index).filter(|port| !port.active) else { return };
         (port.known, port.active) = (true, true);
         port.consumer.set_watched(true);
         self.active.push(index as u32);
@@ -171,8 +187,8 @@ impl Sm {
                 return;
             }
             self.last_shed = (self.last_shed + 1) % self.active.len();
-            let port = &mut self.ports[self.active[self.last_shed] as usize];
-            if !port.has_frame() {
+            let port = self.ports[self.active[self.last_shed] as usize].as_mut();
+            if let Some(port) = port.filter(|port| !port.has_frame()) {
                 port.consumer.set_watched(false);
                 fence(Ordering::SeqCst);
                 port.active = port.has_frame();
@@ -193,8 +209,8 @@ impl Sm {
         if let Some(door) = &self.door {
             door.set_asleep(asleep);
         }
-        for &index in &self.active {
-            self.ports[index as usize].consumer.set_watched(!asleep);
+        for port in self.active.iter().flat_map(|&index| &self.ports[index as usize]) {
+            port.consumer.set_watched(!asleep);
         }
     }
 
@@ -227,7 +243,7 @@ impl Sm {
 
     /// A peer that sleeps in the library needs no nudge: frames and room wake it.
     pub(super) fn nudge(&self, index: usize) {
-        if let (Some(open), Some(port)) = (&self.open, self.ports.get(index))
+        if let (Some(open), Some(Some(port))) = (&self.open, self.ports.get(index))
             && !port.door.is_asleep()
         {
             open.contact.nudge(&port.address);
@@ -236,8 +252,11 @@ impl Sm {
 
     /// Nudges the peers that hold frames for us.
     pub fn nudge_backlogged(&self) {
-        for (index, port) in self.ports.iter().enumerate() {
-            if port.known && port.consumer.writer_has_backlog() {
+        for index in self.places.iter().map(|&place| place as usize) {
+            if self.ports[index]
+                .as_ref()
+                .is_some_and(|it| it.known && it.consumer.writer_has_backlog())
+            {
                 self.nudge(index);
             }
         }
@@ -248,7 +267,7 @@ impl Sm {
     }
 
     pub(super) fn give(&mut self, index: usize, label: u64, file: Option<&File>) -> io::Result<()> {
-        let peer = self.ports[index].address;
+        let peer = self.port(index).ok_or(io::ErrorKind::NotConnected)?.address;
         self.contact()?.give(&peer, label, file)
     }
 

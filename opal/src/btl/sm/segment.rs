@@ -71,6 +71,11 @@ impl Segment {
         Ok(Self { layout, mapping: Arc::new(Mapping::new(file, layout.len())?) })
     }
 
+    pub(super) fn addresses(&self) -> std::ops::Range<usize> {
+        let start = self.mapping.range(0, 0).addr().get();
+        start..start + self.layout.len()
+    }
+
     pub(super) fn door(&self, rank: usize) -> Door {
         let len = self.layout.door_len();
         let flags = self.mapping.range(rank * len, len).cast();

@@ -118,6 +118,7 @@ impl Tcp {
             let mut link = Link::new(peer, peer.0 == self.me.0);
             link.stream.greet(&self.address);
             self.links.push(link);
+            self.numbering.add(peer);
             self.links.len() - 1
         })
     }

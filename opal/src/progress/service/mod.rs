@@ -25,7 +25,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::sys::membarrier::Membarrier;
 use crate::sys::registry::Held;
-use crate::sys::threads;
+use crate::sys::{life, threads};
 
 /// What about a descriptor calls for its handler.
 #[derive(Clone, Copy, Debug)]
@@ -187,12 +187,12 @@ impl Thread {
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let thread = thread::Builder::new().name("skein".into()).spawn(move || shared.run(&inbox));
         mask.thread_set_mask()?;
-        Ok(Self { table, running: Some((requests, thread?)), process: std::process::id() })
+        Ok(Self { table, running: Some((requests, thread?)), process: life::process_id() })
     }
 
     /// A forked child has the handles but not the thread.
     fn is_in_this_process(&self) -> bool {
-        self.process == std::process::id()
+        self.process == life::process_id()
     }
 }
 

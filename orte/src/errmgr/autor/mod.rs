@@ -41,6 +41,8 @@ pub struct Limits {
 pub struct Point {
     pub seq: u64,
     pub directory: PathBuf,
+    /// If it holds whole processes, the sets of ranks that must share a host.
+    pub ties: Option<Vec<Vec<u32>>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -137,7 +137,8 @@ impl World {
                     self.autor.cleared(node, attempt, self.now);
                 }
                 Step::Chosen { attempt } => {
-                    let point = Point { seq: attempt.into(), directory: PathBuf::new() };
+                    let point =
+                        Point { seq: attempt.into(), directory: PathBuf::new(), ties: None };
                     let choice =
                         if self.is_damaged { Err("damaged".into()) } else { Ok(Some(point)) };
                     self.autor.chosen(attempt, choice, self.now);

@@ -2,34 +2,54 @@
 //! and agreeing on how it went. Saving and storing are the runtime's.
 //!
 //! Nothing of MPI's own is saved. So a snapshot is refused if anything is under way at that point.
+//! Any other program is saved `whole`.
+
+mod whole;
 
 use std::sync::Arc;
 
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
+use orte::client::{Checkpointer, Client};
 use orte::name::Name;
 use orte::sstore::Saved;
 
-use crate::engine::{Awaited, Buffer, CommId, Inside, Reduction, Root};
+use crate::engine::{Awaited, Buffer, CommId, Inside, Reduction, Root, State};
 use crate::mtl::{Tree, neighbours};
 use crate::{Error, ErrorClass, Result};
+
+/// The runtime's part, for a program that has just shown that it names its state.
+fn named(client: &Client) -> Option<&Checkpointer> {
+    client.checkpointer().inspect(|checkpointer| checkpointer.choose_named())
+}
+
+impl State {
+    /// The links to this rank's neighbours in the tree over which the job comes to rest.
+    fn tree(&mut self) -> Result<Tree> {
+        let me = self.job().name();
+        let (parent, children) = neighbours(me.rank, self.job().size());
+        let mut link = |rank| self.link_to(Name { rank, ..me });
+        let parent = parent.map(&mut link).transpose()?;
+        Ok(Tree { parent, children: children.map(link).collect::<Result<_>>()? })
+    }
+}
 
 impl Inside<'_> {
     /// Whether this job takes snapshots.
     pub fn can_checkpoint(&self) -> bool {
-        self.client.checkpointer().is_some_and(|it| it.can_save())
+        named(&self.client).is_some_and(|it| it.can_save())
     }
 
     /// Lets the runtime get ready for snapshots of about this many bytes.
     pub fn expect_checkpoint(&self, bytes: usize) {
-        if let Some(checkpointer) = self.client.checkpointer() {
+        if let Some(checkpointer) = named(&self.client) {
             checkpointer.prepare(bytes);
         }
     }
 
     /// Whether a snapshot is due or has been asked for. It is collective.
     pub fn is_checkpoint_due(&mut self) -> Result<bool> {
-        let Some(checkpointer) = self.client.checkpointer().filter(|it| it.can_save()) else {
+        let Some(checkpointer) = named(&self.client).filter(|it| it.can_save()) else {
             return Ok(false);
         };
         // The others must not run far ahead of rank 0, or it would answer for calls long past.
@@ -40,7 +60,7 @@ impl Inside<'_> {
     /// Takes a snapshot of `parts`. False if it was refused or failed, which the user is told.
     pub fn checkpoint(&mut self, parts: &[(&str, &[u8])]) -> Result<bool> {
         let client = Arc::clone(&self.client);
-        let Some(checkpointer) = client.checkpointer().filter(|it| it.can_save()) else {
+        let Some(checkpointer) = named(&client).filter(|it| it.can_save()) else {
             return Ok(false);
         };
         // This comes first, since the links to other jobs cannot be brought to rest.
@@ -69,7 +89,7 @@ impl Inside<'_> {
         fill: impl FnOnce(&Saved) -> Result<T, String>,
     ) -> Result<Option<T>> {
         let (client, size) = (Arc::clone(&self.client), self.job().size());
-        let Some(checkpointer) = client.checkpointer() else { return Ok(None) };
+        let Some(checkpointer) = named(&client) else { return Ok(None) };
         let outcome =
             self.outside(|| match checkpointer.saved().map_err(|error| error.to_string())? {
                 Some(saved) if saved.size() != size => {
@@ -89,12 +109,7 @@ impl Inside<'_> {
 
     /// Waits until nothing that any rank has sent is on its way. It is collective.
     pub(crate) fn quiesce(&mut self) -> Result<()> {
-        let me = self.job().name();
-        let (parent, children) = neighbours(me.rank, self.job().size());
-        let mut link = |rank| self.link_to(Name { rank, ..me });
-        let parent = parent.map(&mut link).transpose()?;
-        let tree = Tree { parent, children: children.map(link).collect::<Result<_>>()? };
-        let mut at_rest = false;
+        let (tree, mut at_rest) = (self.tree()?, false);
         self.wait_until(Awaited::Collective(CommId::WORLD), |state| {
             at_rest = at_rest || state.mtl.come_to_rest(&tree);
             state.mtl.flush(&mut state.transports);

@@ -4,6 +4,8 @@
 //! it. A post is one cache line, its stamp stored last; a longer one points to a chunk. Lines and
 //! chunks are used in turn, so a member can run some steps ahead of its slowest reader.
 
+mod parted;
+
 use std::fs::File;
 use std::io;
 use std::ptr::NonNull;

@@ -1,0 +1,91 @@
+//! Boards in a snapshot of whole processes, and after it if their members are then apart.
+//!
+//! A collective that any member had begun must end on the board. So each goes on with a copy, and
+//! sends the others its every step and post. Later collectives go by messages.
+
+use opal::btl::sm::board::Board;
+use opal::buffer::Buffer;
+use orte::client::Library;
+
+use super::seat::shared;
+use super::{Node, Shared};
+use crate::coll::Kind;
+use crate::engine::{CommId, Inside, State};
+
+/// The tag of a board's news, on the collective twin of its communicator. No other has it.
+const NEWS: u32 = (Kind::BoardNews as u32) << 1;
+
+impl Shared {
+    /// Whether the next collective had been begun by some member when they were parted.
+    pub(super) fn is_needed(&self) -> bool {
+        self.board.step() < self.furthest
+    }
+}
+
+impl Node {
+    pub(super) fn part(&mut self) {
+        *self = match std::mem::take(self) {
+            Self::Ready(shared) => {
+                shared.board.expect_news();
+                Self::Parted(shared)
+            }
+            other => other,
+        }
+    }
+}
+
+impl State {
+    /// Tells the runtime what to save of each board. No rank may be at work on one.
+    pub(crate) fn list_boards(&mut self, library: &mut Library) {
+        for (_, comm) in self.comms.iter_mut() {
+            if let Node::Ready(shared) = &mut comm.node {
+                shared.furthest = shared.board.furthest_step();
+            }
+            if let Node::Ready(shared) | Node::Parted(shared) = &comm.node {
+                library.boards.insert(shared.board.address(), shared.board.live_parts());
+            }
+        }
+    }
+
+    /// The boards at these addresses are now copies.
+    pub(crate) fn part_boards(&mut self, addresses: &[usize]) {
+        for (_, comm) in self.comms.iter_mut() {
+            if matches!(&comm.node, Node::Ready(it) if addresses.contains(&it.board.address())) {
+                comm.node.part();
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_parted(&self, comm: CommId) -> bool {
+        matches!(self.comms[comm.0 as usize].node, Node::Parted(_))
+    }
+
+    pub(super) fn send_board_news(&mut self, comm: CommId) {
+        let board = &shared(self, comm).board;
+        board.expect_news();
+        let (news, me, size) = (board.news(), board.me() as u32, board.size() as u32);
+        let mut others = (0..size).filter(|&rank| rank != me);
+        let sent = Buffer::reading(&news, |news| {
+            others.try_for_each(|rank| self.coll_send_detached(comm, rank, NEWS, news))
+        });
+        sent.unwrap_or_else(|error| self.client.abort(1, &error.to_string()));
+        self.transports.network.release();
+    }
+}
+
+impl Inside<'_> {
+    /// Waits for the next news from `member`.
+    #[cold]
+    pub(super) fn receive_board_news(&mut self, comm: CommId, member: usize) {
+        let mut room = std::mem::take(&mut shared(self, comm).news);
+        room.grow_to(Board::LONGEST_NEWS);
+        let posted = self.coll_irecv(comm, member as u32, NEWS, room.window(0, room.len()));
+        let len = posted.and_then(|request| self.wait(request)).map_or(0, |status| status.bytes);
+        let news = room.window(0, len.min(room.len()));
+        if !shared(self, comm).board.learn(member, news.as_bytes().unwrap_or_default()) {
+            self.client.abort(1, &format!("rank {member} has sent a damaged part of a collective"));
+        }
+        shared(self, comm).news = room;
+    }
+}

@@ -1,0 +1,98 @@
+//! A board whose members have been restored on different hosts. Each has a copy, and tells the
+//! others what it changes there.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::{Board, CHUNK, IN_CHUNK, LINES, Line, Member};
+
+/// What comes before a post's chunk in a piece of news: the member's step and the line.
+const HEAD: usize = size_of::<u64>() + size_of::<Line>();
+
+impl Board {
+    /// The longest piece of news.
+    pub const LONGEST_NEWS: usize = HEAD + CHUNK;
+
+    /// Where its memory starts.
+    pub fn address(&self) -> usize {
+        self.members.addr().get()
+    }
+
+    /// The step that this member is in.
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
+    fn steps(&self) -> impl Iterator<Item = u64> {
+        (0..self.size).map(|member| self.step_of(member).load(Acquire))
+    }
+
+    /// The furthest step that a member is in.
+    pub fn furthest_step(&self) -> u64 {
+        self.steps().max().unwrap_or(0)
+    }
+
+    fn line_at(&self, member: usize, step: u64) -> *mut Line {
+        // SAFETY: the member is inside the mapping.
+        unsafe { &raw mut (*self.member(member)).lines[step as usize % LINES] }
+    }
+
+    /// The chunk of a post in this step or a later one, and its length, if it has one.
+    fn chunk_of(&self, member: usize, line: *const Line, step: u64) -> Option<(*mut u8, usize)> {
+        // SAFETY: the line is inside the mapping, and any bytes are valid in it.
+        let (posted, sizes, [len, chunk]) =
+            unsafe { ((*line).step.load(Acquire), (*line).sizes, (*line).body.chunk) };
+        (posted >= step && sizes & 0xff == IN_CHUNK)
+            .then(|| (self.chunk(member, chunk as usize), CHUNK.min(len as usize)))
+    }
+
+    /// The addresses of all that some member may yet read. No member may be at work on it.
+    pub fn live_parts(&self) -> Vec<Range<usize>> {
+        let slowest = self.steps().min().unwrap_or(0);
+        let lines = (0..self.size).flat_map(|member| (0..LINES as u64).map(move |at| (member, at)));
+        let chunks = lines
+            .filter_map(|(member, at)| self.chunk_of(member, self.line_at(member, at), slowest));
+        let members = (self.members.as_ptr().cast(), self.size * size_of::<Member>());
+        [members]
+            .into_iter()
+            .chain(chunks)
+            .map(|(start, len)| start.addr()..start.addr() + len)
+            .collect()
+    }
+
+    /// Makes the next [`Board::take_awaited`] true.
+    pub fn expect_news(&self) {
+        self.awaited(self.me).store(true, Relaxed);
+    }
+
+    /// Our step, and our post in it if there is one.
+    pub fn news(&self) -> Vec<u8> {
+        let mut news = self.step.to_le_bytes().to_vec();
+        if self.posted == self.step {
+            let line = self.line(self.me);
+            let chunk = self.chunk_of(self.me, line, self.step);
+            for (start, len) in [(line.cast(), size_of::<Line>())].into_iter().chain(chunk) {
+                // SAFETY: both lie inside the mapping, and only we write them.
+                news.extend(unsafe { std::slice::from_raw_parts(start, len) });
+            }
+        }
+        news
+    }
+
+    /// Changes our copy as the [`Board::news`] of another member says. False if it is no news.
+    pub fn learn(&mut self, member: usize, news: &[u8]) -> bool {
+        let Some((&step, post)) = news.split_first_chunk() else { return false };
+        let step = u64::from_le_bytes(step);
+        self.step_of(member).store(step, Relaxed);
+        let Some((head, bytes)) = post.split_at_checked(size_of::<Line>()) else {
+            return post.is_empty();
+        };
+        let line = self.line_at(member, step);
+        // SAFETY: the copy is ours alone, and the line has that size.
+        unsafe { line.cast::<u8>().copy_from_nonoverlapping(head.as_ptr(), head.len()) };
+        let Some((chunk, len)) = self.chunk_of(member, line, 0) else { return bytes.is_empty() };
+        // SAFETY: as above, and a chunk has room for `len` bytes.
+        unsafe { chunk.copy_from_nonoverlapping(bytes.as_ptr(), len.min(bytes.len())) };
+        len == bytes.len()
+    }
+}

@@ -1,0 +1,73 @@
+//! How a saved process comes to be a rank of a new launch. The restorer joins the job, and leaves
+//! its connection and what it has learnt to the client inside the image.
+
+use std::convert::Infallible;
+use std::env;
+use std::sync::atomic::Ordering;
+
+use opal::help::Result;
+use opal::mca::Settings;
+use serde::{Deserialize, Serialize};
+
+use super::channel::{self, Orders};
+use super::store::Store;
+use super::{Client, Launcher};
+use crate::crs::whole::restore;
+use crate::error;
+use crate::snapc::message::{ATTEMPT_VARIABLE, Order, Report};
+use crate::sstore::Saved;
+use crate::wire::{self, Key, Welcome};
+
+/// It has the version of the launch protocol.
+#[derive(Serialize, Deserialize)]
+struct News {
+    server: String,
+    attempt: u32,
+    key: Key,
+    facts: Welcome,
+    parameters: Vec<(String, String)>,
+}
+
+/// Makes this process, which `mpirun` has started, the saved one. A refusal ends the job.
+pub fn resume(saved: &Saved) -> Result<Infallible> {
+    let attempt = env::var(ATTEMPT_VARIABLE).ok().and_then(|text| text.parse().ok());
+    let (server, attempt) = env::var(wire::SERVER_VARIABLE)
+        .ok()
+        .zip(attempt)
+        .ok_or_else(|| error!("mpirun has no checkpoint directory; run ompi-restart"))?;
+    let settings = Settings::load()?;
+    let (job, link) = super::join(&server)?;
+    let client = Client::of(job, Launcher::Mpirun(link), None);
+    let job = client.job();
+    let parameter = |(name, value): (String, &str)| {
+        Some((name.strip_prefix("OMPI_MCA_")?.to_owned(), value.to_owned()))
+    };
+    let parameters = settings.variables().filter_map(parameter).collect();
+    let news = News { server, attempt, key: *job.key(), facts: job.facts().clone(), parameters };
+    let news = postcard::to_stdvec(&news).expect("a Vec has room");
+    let Err(why) = match saved.size() {
+        size if size != job.size() => {
+            Err(error!("it is one of {} ranks, and the snapshot is of {size}", job.size()))
+        }
+        _ => restore::become_saved(saved, &client, settings.btl.allows("sm"), news),
+    };
+    client.abort(1, &format!("rank {} cannot be restored: {why}", job.name().rank))
+}
+
+impl Client {
+    /// For a restored process, whose link leads to the new launcher already. Gives the parameters.
+    pub(super) fn rejoin(&self, news: &[u8], orders: &mut Orders) -> Result<Settings> {
+        let News { server, attempt, key, facts, parameters } =
+            postcard::from_bytes(news).map_err(|_| error!("its restorer is of another release"))?;
+        let job = Box::leak(Box::new(self.job.moved(key, facts)?));
+        self.moved.store(job, Ordering::Release);
+        *self.store() = Store::default();
+        let replaced = orders.replace(&channel::attach(&server, self.job())?, attempt);
+        replaced.map_err(|error| error!("cannot prepare for snapshots: {error}"))?;
+        orders.line.report(Report::Hello);
+        if orders.next() != Some(Order::Proceed) {
+            return Err(error!("mpirun does not answer"));
+        }
+        Settings::load_with(&parameters)
+    }
+}

@@ -1,0 +1,199 @@
+//! A rank's part in a snapshot of whole processes: its votes, the copy, and the thread that writes
+//! that. Knows nothing of how the library above comes to rest.
+
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use opal::help::Result;
+use opal::mca::Settings;
+
+use super::channel::Orders;
+use super::{Client, checkpointer};
+pub use crate::crs::Library;
+use crate::crs::whole::{Saver, Whole};
+use crate::crs::{Capture, Resumption};
+use crate::snapc;
+pub use crate::snapc::message::Verdict;
+use crate::snapc::message::{Order, Report, Vote};
+
+/// How long a rank that waits for a verdict leaves its transports alone.
+const BETWEEN_POLLS: Duration = Duration::from_micros(200);
+
+/// A process that has offered to be saved whole.
+pub(super) struct Subject {
+    client: Weak<Client>,
+    take_part: Box<dyn FnMut(&mut Stop) + Send>,
+    crs: Component,
+}
+
+/// The component is with the writer while there is one.
+struct Component {
+    saver: Saver,
+    writer: Option<JoinHandle<Saver>>,
+}
+
+impl Component {
+    fn join(&mut self) {
+        if let Some(Ok(saver)) = self.writer.take().map(JoinHandle::join) {
+            self.saver = saver;
+        }
+    }
+}
+
+impl Client {
+    /// From now on, a thread runs `take_part` whenever this process is to be saved whole, if the
+    /// job takes such snapshots.
+    #[doc(hidden)]
+    pub fn offer_whole(self: &Arc<Self>, take_part: impl FnMut(&mut Stop) + Send + 'static) {
+        if let Some(checkpointer) = self.checkpointer().filter(|it| it.may_save_whole()) {
+            let (client, take_part) = (Arc::downgrade(self), Box::new(take_part));
+            let crs = Component { saver: Saver::new(), writer: None };
+            checkpointer.offer_whole(Subject { client, take_part, crs });
+        }
+    }
+}
+
+impl Subject {
+    pub fn stop(&mut self, orders: &mut Orders, last: bool) {
+        self.crs.join();
+        let Some(client) = self.client.upgrade() else {
+            return orders.line.report(Report::Vote(Vote::Busy));
+        };
+        let crs = &mut self.crs;
+        let mut stop = Stop { orders, client: &client, crs, last, outcome: Outcome::Pending };
+        match launcher_in_between(&client) {
+            Some(why) => stop.refuse(why),
+            None => (self.take_part)(&mut stop),
+        }
+        match std::mem::replace(&mut stop.outcome, Outcome::Over) {
+            Outcome::Pending => stop.orders.line.report(Report::Vote(Vote::Busy)),
+            Outcome::Taken(image) => stop.store(image),
+            Outcome::Resumed => {
+                stop.orders.line.report(Report::Stoppable);
+                stop.orders.line.report(Report::Restored);
+            }
+            Outcome::Over => {}
+        }
+    }
+
+    /// Waits until the last snapshot is written.
+    pub fn finish(mut self) {
+        self.crs.join();
+    }
+}
+
+/// Why a restart would lose the process between `mpirun` and this one, if there is one.
+fn launcher_in_between(client: &Client) -> Option<String> {
+    let parent = nix::unistd::getppid().as_raw();
+    let launcher = getsockopt(&client.launcher()?, PeerCredentials).ok()?.pid();
+    (parent != launcher).then(|| {
+        let name = std::fs::read_to_string(format!("/proc/{parent}/comm")).unwrap_or_default();
+        format!(
+            "is a child of `{}`, which a restart cannot bring back; a wrapper must end in exec",
+            name.trim_end()
+        )
+    })
+}
+
+enum Outcome {
+    /// The others wait for this rank's vote.
+    Pending,
+    Taken(Box<Whole>),
+    Resumed,
+    Over,
+}
+
+/// What a restored process needs to make its transports anew.
+pub struct Resumed {
+    /// The parameters of the new launch.
+    pub settings: Settings,
+    /// The addresses of the boards that it no longer shares.
+    pub divided: Vec<usize>,
+}
+
+/// One attempt of all ranks to save themselves.
+pub struct Stop<'a, 'o> {
+    orders: &'a mut Orders<'o>,
+    client: &'a Client,
+    crs: &'a mut Component,
+    last: bool,
+    outcome: Outcome,
+}
+
+fn verdict(orders: &mut Orders) -> Verdict {
+    match orders.next() {
+        Some(Order::Verdict(verdict)) => verdict,
+        _ => Verdict::Off,
+    }
+}
+
+impl Stop<'_, '_> {
+    /// Ends the attempt, and tells the user what this rank does or has.
+    pub fn refuse(&mut self, why: String) {
+        self.orders.line.report(Report::Vote(Vote::No(why)));
+        self.outcome = Outcome::Over;
+    }
+
+    /// Waits until all ranks have voted, and runs `meanwhile`, which says whether it had work.
+    pub fn vote(&mut self, is_at_rest: bool, meanwhile: &mut dyn FnMut() -> bool) -> Verdict {
+        self.orders.line.report(Report::Vote(if is_at_rest { Vote::Yes } else { Vote::Again }));
+        while !self.orders.has_next(if meanwhile() { Duration::ZERO } else { BETWEEN_POLLS }) {}
+        let verdict = verdict(self.orders);
+        if verdict == Verdict::Off {
+            self.outcome = Outcome::Over;
+        }
+        verdict
+    }
+
+    /// Copies the process, once all are at rest. In a process that is restored from the copy, this
+    /// returns too, with something: the client has then joined the new job.
+    pub fn save(&mut self, library: Library) -> Option<Result<Resumed>> {
+        let (orders, yes) = (&mut *self.orders, Report::Vote(Vote::Yes));
+        let yes = orders.line.encode(yes);
+        let link = self.client.launcher().map_or(-1, |link| link.as_raw_fd());
+        let neighbours = self.client.job().local_ranks();
+        let capture = self.crs.saver.capture(library, (link, neighbours), &mut || {
+            orders.line.send(&yes);
+            verdict(orders) == Verdict::Go
+        });
+        self.outcome = Outcome::Over;
+        match capture {
+            Capture::Taken(image) if self.last => self.store(image),
+            Capture::Taken(image) => self.outcome = Outcome::Taken(image),
+            Capture::Abandoned => {}
+            Capture::Failed(why) => self.refuse(why),
+            Capture::Resumed(Resumption { divided, news }) => {
+                self.outcome = Outcome::Resumed;
+                let settings = self.client.rejoin(&news, self.orders);
+                return Some(settings.map(|settings| Resumed { settings, divided }));
+            }
+        }
+        None
+    }
+
+    /// Has a thread write the image. If the job is to end after that, it returns only if that fails.
+    fn store(&mut self, mut image: Box<Whole>) {
+        let (line, name) = (Arc::clone(self.orders.line), self.client.job().name());
+        line.report(Report::Enter);
+        let Some(Order::Write { directory, last }) = self.orders.next() else { return };
+        let write = move || {
+            let report = checkpointer::write(&mut *image, directory.as_ref(), name);
+            let saver = Saver::reclaim(*image);
+            line.report(report);
+            saver
+        };
+        match snapc::spawn("skein-crs", write) {
+            Ok(writer) => self.crs.writer = Some(writer),
+            Err(error) => {
+                let why = format!("cannot start a thread: {error}");
+                self.orders.line.report(Report::Written(Err(why)));
+            }
+        }
+        if last {
+            self.orders.next();
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Stands in for the component that saves whole processes, where that does not work.
+
+use std::os::fd::RawFd;
+use std::path::Path;
+
+use opal::help::Result;
+
+use super::{Capture, Image, Library};
+use crate::name::Name;
+use crate::sstore::Local;
+
+pub const TIES: &str = "ties";
+
+const WHY: &str = "is not on x86-64, the only architecture where a whole process can be saved; \
+                   name its state with MPIX_Checkpoint_protect";
+
+pub enum Whole {}
+
+impl Image for Whole {
+    fn write(&mut self, _: &Path, _: Name) -> Result<Local> {
+        match *self {}
+    }
+}
+
+pub struct Saver;
+
+impl Saver {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn capture(
+        &mut self,
+        _: Library,
+        _: (RawFd, &[u32]),
+        _: &mut dyn FnMut() -> bool,
+    ) -> Capture {
+        Capture::Failed(WHY.into())
+    }
+
+    pub fn reclaim(image: Whole) -> Self {
+        match image {}
+    }
+}
+
+pub mod restore {
+    use std::convert::Infallible;
+
+    use crate::client::Client;
+    use crate::sstore::Saved;
+
+    pub fn become_saved(_: &Saved, _: &Client, _: bool, _: Vec<u8>) -> super::Result<Infallible> {
+        Err(crate::error!("it was saved on x86-64; restart it there"))
+    }
+}

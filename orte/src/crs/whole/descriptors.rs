@@ -1,0 +1,185 @@
+//! Decides how each descriptor comes back, or why it cannot.
+
+use std::ffi::OsStr;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use opal::help::{Error, Result};
+
+use super::evidence::{Evidence, Found};
+use super::files::Use;
+use super::maps;
+use super::objects::Objects;
+use super::record::{Descriptor, Kind, Lock, OpenFile, Source, Target};
+use crate::crs::Library;
+use crate::error;
+
+/// `/dev/null`, `zero`, `full`, `random` and `urandom`.
+const STATELESS: [(u32, u32); 5] = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9)];
+
+/// The descriptors that the launcher has passed down, each with its device and inode.
+pub type Given = Vec<(RawFd, (u64, u64))>;
+
+/// The standard streams, unless they are files, and what else this process has from its parent.
+pub fn given() -> Given {
+    let parent = nix::unistd::getppid();
+    let given = |number: RawFd| {
+        let about = |process: &str| Path::new(&format!("/proc/{process}/fd/{number}")).metadata();
+        let ours = about("self").ok()?;
+        let key = (ours.dev(), ours.ino());
+        let is_given = match number {
+            ..3 => !ours.is_file(),
+            // All descriptors of events and timers have one inode.
+            _ if ours.mode() & libc::S_IFMT == 0 => false,
+            _ => about(&parent.to_string()).is_ok_and(|it| (it.dev(), it.ino()) == key),
+        };
+        is_given.then_some((number, key))
+    };
+    open_numbers().into_iter().filter_map(given).collect()
+}
+
+/// One of them is that of the listing, and is closed by now.
+pub fn open_numbers() -> Vec<RawFd> {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whose the descriptors are.
+pub struct Owners<'a> {
+    pub library: &'a Library,
+    /// The library's, and among them its connection to the launcher.
+    pub held: &'a [RawFd],
+    pub link: RawFd,
+    pub given: &'a Given,
+}
+
+pub fn describe(
+    evidence: &Evidence,
+    owners: &Owners,
+    objects: &mut Objects,
+) -> Result<Vec<Descriptor>> {
+    let mut all = Vec::new();
+    for found in evidence.descriptors.iter() {
+        let info = String::from_utf8_lossy(evidence.text(found.info));
+        let name = evidence.text(found.name);
+        let is_verbs =
+            name.starts_with(b"/dev/infiniband/") || name.ends_with(b"[infinibandevent]");
+        if is_verbs && owners.library.has_verbs {
+            continue;
+        }
+        let field = |key: &str| info.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+        let flags = field("flags:").and_then(|it| i32::from_str_radix(it, 8).ok()).unwrap_or(0);
+        let offset = field("pos:").and_then(|it| it.parse().ok()).unwrap_or(0);
+        let source = match of_others(found, owners) {
+            Some(source) => source,
+            None => Source::Opened {
+                target: target(found, name, (flags, offset), objects)?,
+                flags: flags & !libc::O_CLOEXEC,
+                offset,
+                locks: info.lines().filter_map(lock).collect(),
+            },
+        };
+        let closes_on_exec = flags & libc::O_CLOEXEC != 0;
+        all.push(Descriptor { number: found.number, closes_on_exec, source });
+    }
+    objects.close();
+    Ok(all)
+}
+
+/// The source of a descriptor that need not be opened.
+fn of_others(found: &Found, owners: &Owners) -> Option<Source> {
+    let Found { number, status, .. } = *found;
+    let is_stateless = status.kind == libc::S_IFCHR && STATELESS.contains(&status.device);
+    let mut given = owners.given.iter().filter(|(_, key)| *key == status.key()).map(|it| it.0);
+    Some(match () {
+        () if number == owners.link => Source::Link,
+        () if owners.held.contains(&number) && !status.is_file() => Source::Library,
+        () if is_stateless && number != 0 => return None,
+        () if given.clone().any(|it| it == number) => Source::Launcher(number),
+        () => given
+            .find(|&it| it < 3)
+            .map(Source::Launcher)
+            .or(found.original.map(Source::Duplicate))?,
+    })
+}
+
+fn target(
+    found: &Found,
+    name: &[u8],
+    (flags, offset): (i32, u64),
+    objects: &mut Objects,
+) -> Result<Target> {
+    let Found { number, status, .. } = *found;
+    let path = Path::new(OsStr::from_bytes(name));
+    let is_special = !path.is_absolute() || path.starts_with("/proc") || path.starts_with("/sys");
+    let what = match status.kind {
+        libc::S_IFREG if maps::is_nameless(name) && !is_special => {
+            let (inode, len) = (status.stamp.identity.inode, status.stamp.len);
+            return Ok(Target::Object(objects.add(inode, name, len, Kind::Stored)));
+        }
+        libc::S_IFREG if !is_special => {
+            let how = Use::of(flags, offset, status.stamp.len);
+            let noted = OpenFile::note(path, status.stamp, how).map(Target::File);
+            return noted
+                .map_err(|error| error!("cannot save its open file {}: {error}", path.display()));
+        }
+        libc::S_IFDIR if !is_special && !maps::is_nameless(name) => {
+            return Ok(Target::Path(path.into()));
+        }
+        libc::S_IFCHR if STATELESS.contains(&status.device) => {
+            return Ok(Target::Path(path.into()));
+        }
+        libc::S_IFSOCK => "a socket".into(),
+        libc::S_IFIFO => "a pipe".into(),
+        _ => thing(name),
+    };
+    Err(unrestorable(format_args!("has {what} open as descriptor {number}")))
+}
+
+/// What the kernel's name for a device or the like stands for.
+pub fn thing(name: &[u8]) -> String {
+    let name = String::from_utf8_lossy(name);
+    let gpus = ["/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/accel/", "/dev/dxg"];
+    match name.strip_prefix("anon_inode:") {
+        _ if gpus.iter().any(|start| name.starts_with(start)) => format!("a GPU, {name},"),
+        _ if name.starts_with("/SYSV") => "System V shared memory".into(),
+        Some(kind) => format!("the kernel's {}", kind.trim_matches(['[', ']'])),
+        None => name.into(),
+    }
+}
+
+/// The error for a rank that does what `deed` says.
+pub fn unrestorable(deed: impl std::fmt::Display) -> Error {
+    error!(
+        "it {deed}, which a restart cannot bring back; a program that needs that must name its \
+         state with MPIX_Checkpoint_protect"
+    )
+}
+
+/// From a line such as `lock: 1: POSIX ADVISORY WRITE 812 08:01:77 0 EOF`.
+fn lock(line: &str) -> Option<Lock> {
+    let words = Vec::from_iter(line.strip_prefix("lock:")?.split_whitespace());
+    let [_, kind, _, mode, _, _, start, last] = words[..] else { return None };
+    let command = match kind {
+        "FLOCK" => None,
+        "POSIX" => Some(libc::F_SETLK),
+        "OFDLCK" => Some(libc::F_OFD_SETLK),
+        _ => return None,
+    };
+    let start: i64 = start.parse().ok()?;
+    let len = last.parse().map_or(0, |last: i64| last - start + 1);
+    Some(Lock { command, is_exclusive: mode == "WRITE", start, len })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_is_called_one() {
+        assert_eq!(thing(b"/dev/nvidia0"), "a GPU, /dev/nvidia0,");
+        assert_eq!(thing(b"anon_inode:[eventpoll]"), "the kernel's eventpoll");
+    }
+}

@@ -1,0 +1,258 @@
+//! What the twin does not keep: the state of descriptors, and the contents of shared memory and of
+//! nameless files. It is gathered while every rank stands still, with no allocation, and is
+//! interpreted later.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::ptr;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::uio::pread;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::{Whence, lseek};
+use opal::sys::memfd::{self, Maker};
+
+use super::files::Status;
+use super::maps::{self, Area};
+use super::record::Kind;
+use super::scratch::{self, Scratch};
+use super::threads::{self, Signalled, Standstill};
+use crate::crs::Library;
+
+/// Some bytes of a [`Scratch`].
+pub type Span = (usize, usize);
+
+fn span(range: Range<usize>) -> Span {
+    (range.start, range.end)
+}
+
+/// An open descriptor.
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub number: RawFd,
+    pub status: Status,
+    /// What its link in `/proc` says, and its `fdinfo`.
+    pub name: Span,
+    pub info: Span,
+    /// A lower number that has the same offset and flags.
+    pub original: Option<RawFd>,
+}
+
+/// Some contents of a file or of shared memory.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub inode: u64,
+    pub name: Span,
+    pub offset: u64,
+    pub contents: Span,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    pub signalled: Scratch<Signalled>,
+    pub threads: Scratch<i32>,
+    pub descriptors: Scratch<Found>,
+    pub pieces: Scratch<Piece>,
+    pub contents: Scratch<u8>,
+    text: Scratch<u8>,
+    /// The process's own list of mappings, and where the fields above lay then.
+    pub maps: Span,
+    pub own: [Range<usize>; 6],
+    pub timers: Span,
+    pub has_child: bool,
+    pub heap_end: usize,
+    /// As in the record.
+    pub entry: [usize; 3],
+}
+
+/// What becomes of a shared mapping.
+pub enum Sharing {
+    /// It is the library's, and is made anew.
+    Dropped,
+    /// It cannot be restored.
+    Special,
+    /// It is read only, from a file that has a name.
+    Constant,
+    /// It is written, and its file has a name.
+    Named,
+    Nameless(Kind),
+}
+
+impl Sharing {
+    pub fn of(area: &Area, library: &Library) -> Self {
+        let is_verbs =
+            area.name.starts_with(b"/dev/infiniband/") || area.name.ends_with(b"[infiniband]");
+        match memfd::maker(area.name) {
+            _ if library.rings.contains(&area.range.start) => Self::Dropped,
+            _ if is_verbs && library.has_verbs => Self::Dropped,
+            _ if area.is_special() => Self::Special,
+            _ if library.board_at(area.range.start).is_some() => Self::Nameless(Kind::Divisible),
+            Some(Maker::Another) => Self::Nameless(Kind::Borrowed),
+            _ if maps::is_nameless(area.name) => Self::Nameless(Kind::Stored),
+            _ if area.protection & libc::PROT_WRITE != 0 => Self::Named,
+            _ => Self::Constant,
+        }
+    }
+}
+
+impl Evidence {
+    pub fn text(&self, (start, end): Span) -> &[u8] {
+        &self.text[start..end]
+    }
+
+    /// `twin` is the descriptor that the twin has added.
+    pub fn gather(
+        &mut self,
+        standstill: &Standstill,
+        library: &Library,
+        twin: RawFd,
+    ) -> nix::Result<()> {
+        self.threads.clear();
+        for thread in standstill.threads() {
+            self.threads.push(thread.id)?;
+            if thread.is_first() {
+                let stack = thread.stack.load(std::sync::atomic::Ordering::SeqCst);
+                self.entry = [threads::entry(), stack, thread.storage];
+            }
+        }
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        self.has_child = waitid(Id::All, flags) != Err(Errno::ECHILD);
+        // SAFETY: with no address, the call only asks.
+        self.heap_end = unsafe { libc::syscall(libc::SYS_brk, 0) } as usize;
+        while {
+            self.text.clear();
+            self.own = self.extents();
+            self.maps = span(self.text.append_file(format_args!("/proc/self/maps"))?);
+            self.own != self.extents()
+        } {}
+        self.timers = self.text.append_file(format_args!("/proc/self/timers")).map_or((0, 0), span);
+
+        self.descriptors.clear();
+        self.pieces.clear();
+        self.contents.clear();
+        scratch::each_number(format_args!("/proc/self/fd"), |number, directory| {
+            if number == twin || number == directory {
+                Ok(())
+            } else {
+                self.note_descriptor(number)
+            }
+        })?;
+        self.copy_shared_memory(library)
+    }
+
+    fn extents(&self) -> [Range<usize>; 6] {
+        let Self { signalled, threads, descriptors, pieces, contents, text, .. } = self;
+        [
+            signalled.extent(),
+            threads.extent(),
+            descriptors.extent(),
+            pieces.extent(),
+            contents.extent(),
+            text.extent(),
+        ]
+    }
+
+    fn note_descriptor(&mut self, number: RawFd) -> nix::Result<()> {
+        // SAFETY: it is open, and no thread that could close it runs.
+        let borrow = |number| unsafe { BorrowedFd::borrow_raw(number) };
+        let status = Status::of(borrow(number))?;
+        let name = span(self.text.append_link(format_args!("/proc/self/fd/{number}"))?);
+        let info = span(self.text.append_file(format_args!("/proc/self/fdinfo/{number}"))?);
+        let alike = self.descriptors.iter().filter(|it| it.status.key() == status.key());
+        let (mut alike, is_first) = (alike.clone(), alike.count() == 0);
+        let original =
+            alike.find(|it| status.is_file() && are_one(borrow(it.number), borrow(number)));
+        let original = original.map(|it| it.number);
+        self.descriptors.push(Found { number, status, name, info, original })?;
+        let is_ours = memfd::maker(self.text(name)) != Some(Maker::Another);
+        if status.is_file() && maps::is_nameless(self.text(name)) && is_first && is_ours {
+            // A descriptor of our own has its own offset, and can read.
+            let file = scratch::open(format_args!("/proc/self/fd/{number}"))?;
+            self.copy_file(file.as_fd(), status.stamp.identity.inode, name)?;
+        }
+        Ok(())
+    }
+
+    /// Copies all but the holes.
+    fn copy_file(&mut self, file: BorrowedFd, inode: u64, name: Span) -> nix::Result<()> {
+        let mut end = 0;
+        loop {
+            let start = match lseek(file, end, Whence::SeekData) {
+                Err(Errno::ENXIO) => return Ok(()),
+                start => start?,
+            };
+            end = lseek(file, start, Whence::SeekHole)?;
+            let fill = |room: &mut [u8]| read_most(file, start, room);
+            let contents = span(self.contents.append((end - start) as usize, fill)?);
+            self.pieces.push(Piece { inode, name, offset: start as u64, contents })?;
+        }
+    }
+
+    fn copy_shared_memory(&mut self, library: &Library) -> nix::Result<()> {
+        let Self { text, descriptors, pieces, contents, .. } = self;
+        let memory = scratch::open(format_args!("/proc/self/mem"))?;
+        for area in maps::areas(&text[self.maps.0..self.maps.1]).filter(|area| area.is_shared) {
+            let is_open = descriptors.iter().any(|it| {
+                it.status.stamp.identity.inode == area.inode
+                    && text[it.name.0..it.name.1] == *area.name
+            });
+            let parts = match Sharing::of(&area, library) {
+                Sharing::Nameless(Kind::Divisible) => library.board_at(area.range.start),
+                Sharing::Nameless(Kind::Stored) if is_open => None,
+                Sharing::Nameless(Kind::Stored) | Sharing::Named => {
+                    Some(std::slice::from_ref(&area.range))
+                }
+                _ => None,
+            };
+            let start = area.name.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+            let name = (start, start + area.name.len());
+            for part in parts.unwrap_or_default() {
+                let copied = contents.append(part.len(), |room| match memfd::maker(area.name) {
+                    Some(_) if area.protection & libc::PROT_READ != 0 => {
+                        let from = ptr::with_exposed_provenance::<u8>(part.start);
+                        // SAFETY: the library's files cannot shrink, and nobody writes now.
+                        unsafe { from.copy_to_nonoverlapping(room.as_mut_ptr(), room.len()) };
+                        Ok(room.len())
+                    }
+                    // The mapping may reach past the end of its file.
+                    _ => read_most(memory.as_fd(), part.start as i64, room),
+                })?;
+                let offset = area.offset + (part.start - area.range.start) as u64;
+                pieces.push(Piece { inode: area.inode, name, offset, contents: span(copied) })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads until `room` is full or there is no more, and says how much that was.
+fn read_most(file: BorrowedFd, start: i64, room: &mut [u8]) -> nix::Result<usize> {
+    let mut done = 0;
+    while done < room.len() {
+        match pread(file, &mut room[done..], start + done as i64) {
+            Ok(0) => break,
+            Err(Errno::EIO) if is_memory(file) => break,
+            read => done += read?,
+        }
+    }
+    Ok(done)
+}
+
+fn is_memory(file: BorrowedFd) -> bool {
+    use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+    fstatfs(file).is_ok_and(|system| system.filesystem_type() == PROC_SUPER_MAGIC)
+}
+
+/// Whether two descriptors come from one `open`: a flag that is changed on one shows on the other.
+fn are_one(first: BorrowedFd, second: BorrowedFd) -> bool {
+    let flags = |file| fcntl(file, FcntlArg::F_GETFL).map(OFlag::from_bits_retain);
+    let Ok(before) = flags(first) else { return false };
+    if flags(second) != Ok(before) {
+        return false;
+    }
+    let _ = fcntl(first, FcntlArg::F_SETFL(before ^ OFlag::O_NONBLOCK));
+    let followed = flags(second) != Ok(before);
+    let _ = fcntl(first, FcntlArg::F_SETFL(before));
+    followed
+}

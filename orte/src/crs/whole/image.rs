@@ -1,0 +1,136 @@
+//! A process as it was at one moment, and the writing of that, while the process runs on.
+
+use std::fs;
+use std::os::fd::RawFd;
+use std::path::Path;
+
+use nix::sys::resource::{Resource, getrlimit};
+use opal::help::Result;
+
+use super::descriptors::{self, Given, Owners, unrestorable};
+use super::evidence::Evidence;
+use super::files::Checksums;
+use super::memory::Layout;
+use super::objects::Objects;
+use super::record::{self, Machine, Record};
+use super::twin::Twin;
+use crate::crs::{Image, Library, Ties};
+use crate::name::Name;
+use crate::sstore::{self, CRS_WHOLE, Local};
+use crate::{error, wire};
+
+/// The fields of `/proc/PID/stat`, counted from 1, that a `prctl_mm_map` has. The sixth is none.
+const BOUNDS: [usize; 11] = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51];
+
+/// What is kept from one snapshot to the next.
+#[derive(Default)]
+pub struct Kept {
+    pub evidence: Evidence,
+    pub checksums: Checksums,
+    pub machine: Option<Machine>,
+    pub given: Given,
+}
+
+pub struct Whole {
+    pub(super) twin: Twin,
+    pub(super) kept: Kept,
+    pub(super) library: Library,
+    pub(super) held: Vec<RawFd>,
+    pub(super) link: RawFd,
+    pub(super) neighbours: Vec<u32>,
+}
+
+impl Whole {
+    fn describe(&mut self, objects: &mut Objects) -> Result<(Record, Layout)> {
+        let Self { twin, kept: Kept { evidence, checksums, machine, given }, library, .. } = self;
+        let lost = |error| error!("cannot look at the copy of its process: {error}");
+        if evidence.has_child {
+            return Err(unrestorable("has a child process"));
+        }
+        if !evidence.text(evidence.timers).is_empty() {
+            return Err(unrestorable("has a timer from timer_create"));
+        }
+        let owners = Owners { library, held: &self.held, link: self.link, given };
+        let descriptors = descriptors::describe(evidence, &owners, objects)?;
+        let smaps = fs::read(twin.path("smaps")).map_err(lost)?;
+        let layout = Layout::of(&smaps, evidence, library, objects, checksums)?;
+
+        let status = fs::read(twin.path("stat")).map_err(lost)?;
+        let status = String::from_utf8_lossy(&status);
+        // The second field is a name, which may hold anything.
+        let fields = Vec::from_iter(status.rsplit(") ").next().unwrap_or_default().split(' '));
+        let mut bounds =
+            BOUNDS.map(|at| fields.get(at - 3).and_then(|it| it.parse().ok()).unwrap_or(0));
+        bounds[5] = evidence.heap_end;
+        let directory = fs::read_link(twin.path("cwd")).map_err(lost)?;
+        if bounds.contains(&0) || layout.regions.is_empty() {
+            return Err(lost(std::io::Error::other("it has ended, or /proc hides it")));
+        }
+        if !directory.is_dir() {
+            return Err(unrestorable(format_args!("works in {}", directory.display())));
+        }
+        // SAFETY: the calls take no pointer.
+        let takes_auditor =
+            unsafe { libc::getauxval(libc::AT_BASE) != 0 && libc::getauxval(libc::AT_SECURE) == 0 };
+        let program = fs::read_link(twin.path("exe")).ok().filter(|_| takes_auditor);
+        let record = Record {
+            protocol: wire::VERSION,
+            machine: machine.insert(machine.clone().map_or_else(Machine::here, Ok)?).clone(),
+            entry: evidence.entry,
+            bounds,
+            stack_limit: getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft),
+            program: program.and_then(|path| layout.index_of(&path)),
+            directory: directory.into(),
+            neighbours: self.neighbours.clone(),
+            regions: Vec::new(),
+            files: Vec::new(),
+            objects: Vec::new(),
+            descriptors,
+            owners: Vec::new(),
+        };
+        Ok((record, layout))
+    }
+}
+
+impl Image for Whole {
+    fn write(&mut self, directory: &Path, name: Name) -> Result<Local> {
+        let mut objects = Objects::default();
+        let (record, mut layout) = with_own_descriptors(|| self.describe(&mut objects))?;
+        let (twin, evidence) = (&self.twin, &self.kept.evidence);
+        let ties = Ties { first: self.neighbours[0], is_tied: layout.is_tied };
+        sstore::write_parts(directory, name, CRS_WHOLE, |out| {
+            let owners =
+                out.part(record::MEMORY, |out| layout.write(twin, &evidence.threads, out))?;
+            let objects = out.part(record::SHARED, |out| objects.write(evidence, out))?;
+            let record =
+                Record { regions: layout.regions, files: layout.files, objects, owners, ..record };
+            out.part(record::PROCESS, |out| out.write(&encode(&(record::VERSION, record))))?;
+            out.part(record::TIES, |out| out.write(&encode(&ties)))
+        })
+    }
+}
+
+pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("a Vec has room")
+}
+
+/// Runs `work` on a thread with a table of descriptors of its own. To close a file in the
+/// program's table would release the program's locks on that file.
+fn with_own_descriptors<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().name("skein-crs".into()).spawn_scoped(scope, || {
+                // SAFETY: this thread uses none of the descriptors that it has had.
+                unsafe {
+                    if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE)
+                        != 0
+                    {
+                        libc::unshare(libc::CLONE_FILES);
+                    }
+                }
+                work()
+            });
+        let thread = thread.map_err(|error| error!("cannot start a thread: {error}"))?;
+        thread.join().unwrap_or_else(|_| Err(error!("the thread that describes it has failed")))
+    })
+}

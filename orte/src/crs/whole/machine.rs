@@ -1,0 +1,158 @@
+//! What a running process has learnt of its processor and its kernel, and so needs again.
+
+use std::arch::x86_64::{__cpuid_count, CpuidResult};
+use std::ptr;
+
+use opal::help::Result;
+
+use super::maps;
+use super::record::Machine;
+use crate::error;
+
+/// A leaf, a subleaf and a register of `cpuid`, and the instruction sets among its bits. Libraries
+/// choose their code by these when they start.
+const FEATURES: [(u32, u32, usize, &str); 7] = [
+    (
+        1,
+        0,
+        2,
+        "0 sse3 1 pclmulqdq 9 ssse3 12 fma 13 cx16 19 sse4_1 20 sse4_2 22 movbe 23 popcnt \
+        25 aes 26 xsave 28 avx 29 f16c 30 rdrand",
+    ),
+    (
+        7,
+        0,
+        1,
+        "3 bmi1 5 avx2 8 bmi2 11 rtm 16 avx512f 17 avx512dq 18 rdseed 19 adx 21 avx512ifma \
+        23 clflushopt 24 clwb 28 avx512cd 29 sha_ni 30 avx512bw 31 avx512vl",
+    ),
+    (
+        7,
+        0,
+        2,
+        "1 avx512vbmi 6 avx512_vbmi2 8 gfni 9 vaes 10 vpclmulqdq 11 avx512_vnni \
+        12 avx512_bitalg 14 avx512_vpopcntdq",
+    ),
+    (7, 0, 3, "8 avx512_vp2intersect 22 amx_bf16 23 avx512_fp16 24 amx_tile 25 amx_int8"),
+    (7, 1, 0, "4 avx_vnni 5 avx512_bf16 23 avx_ifma"),
+    (0xd, 1, 0, "1 xsavec"),
+    (0x8000_0001, 0, 2, "5 abm 6 sse4a 11 xop 16 fma4"),
+];
+
+/// The kinds of register in a signal's frame past the first two, as `cpuid` numbers them.
+const REGISTER_KINDS: std::ops::Range<u32> = 2..20;
+
+fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
+    if leaf > __cpuid_count(leaf & 0x8000_0000, 0).eax {
+        return [0; 4];
+    }
+    let CpuidResult { eax, ebx, ecx, edx } = __cpuid_count(leaf, subleaf);
+    [eax, ebx, ecx, edx]
+}
+
+impl Machine {
+    pub fn here() -> Result<Self> {
+        let text = std::fs::read("/proc/self/maps")
+            .map_err(|error| error!("cannot read /proc/self/maps: {error}; mount /proc"))?;
+        let areas =
+            maps::areas(&text).filter(|it| it.name.starts_with(b"[vv") || it.name == b"[vdso]");
+        let kernel_areas =
+            Vec::from_iter(areas.map(|it| (String::from_utf8_lossy(it.name).into(), it.range)));
+        let code = kernel_areas.iter().find(|(name, _)| name == "[vdso]").map(|(_, range)| {
+            // SAFETY: the kernel keeps this mapped and unchanged.
+            unsafe {
+                std::slice::from_raw_parts(ptr::with_exposed_provenance(range.start), range.len())
+            }
+        });
+        Ok(Self {
+            features: FEATURES.iter().map(|&(leaf, sub, at, _)| cpuid(leaf, sub)[at]).collect(),
+            register_offsets: REGISTER_KINDS.map(|kind| cpuid(0xd, kind)[1]).collect(),
+            kernel_functions: code.and_then(functions).unwrap_or_default(),
+            kernel_areas,
+        })
+    }
+
+    /// Fails unless a process that ran on `self` can go on `here`.
+    pub fn check(&self, here: &Self) -> Result<()> {
+        let mut lacking = Vec::new();
+        for ((saved, now), (.., names)) in self.features.iter().zip(&here.features).zip(FEATURES) {
+            let words = Vec::from_iter(names.split_whitespace());
+            let is_lost =
+                |bit: &str| bit.parse().is_ok_and(|bit: u32| (saved & !now) >> bit & 1 != 0);
+            lacking.extend(words.chunks(2).filter(|pair| is_lost(pair[0])).map(|pair| pair[1]));
+        }
+        if !lacking.is_empty() {
+            return Err(error!(
+                "this processor lacks {}, which the program may be using; restart on one like that \
+                 which it ran on",
+                lacking.join(", ")
+            ));
+        }
+        let mut offsets = self.register_offsets.iter().zip(&here.register_offsets);
+        if offsets.any(|(&saved, &now)| saved != now && saved != 0 && now != 0) {
+            return Err(error!(
+                "this processor stores its vector registers in another order; restart on one of \
+                 the maker that the program ran on"
+            ));
+        }
+        if self.kernel_functions != here.kernel_functions || self.layout() != here.layout() {
+            return Err(error!(
+                "the functions that this kernel puts into each process (its vDSO) are not where \
+                 the program knows them; restart under the kernel that it ran under"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The address of the vDSO, or zero.
+    pub fn vdso(&self) -> usize {
+        self.kernel_areas.iter().find(|(name, _)| name == "[vdso]").map_or(0, |(_, it)| it.start)
+    }
+
+    fn layout(&self) -> Vec<(&str, usize, usize)> {
+        let areas = self.kernel_areas.iter();
+        areas.map(|(name, it)| (&**name, it.start.wrapping_sub(self.vdso()), it.len())).collect()
+    }
+}
+
+/// The functions that an ELF file exports, by its section headers.
+fn functions(file: &[u8]) -> Option<Vec<(String, usize)>> {
+    const DYNAMIC_SYMBOLS: usize = 11;
+    const FUNCTION: u8 = 2;
+    let number = |at: usize, len: usize| {
+        let bytes = file.get(at..at + len)?;
+        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
+    };
+    let header = |index: usize| Some(number(40, 8)? + index * number(58, 2)?);
+    let mut headers = (0..number(60, 2)?).filter_map(header);
+    let symbols = headers.find(|at| number(at + 4, 4) == Some(DYNAMIC_SYMBOLS))?;
+    let names = number(header(number(symbols + 40, 4)?)? + 24, 8)?;
+    let (start, len) = (number(symbols + 24, 8)?, number(symbols + 32, 8)?);
+    let function = |at: usize| {
+        let name =
+            std::ffi::CStr::from_bytes_until_nul(file.get(names + number(at, 4)?..)?).ok()?;
+        Some((name.to_string_lossy().into(), number(at + 8, 8)?))
+    };
+    let is_function = |at: &usize| file.get(at + 4).is_some_and(|kind| kind & 0xf == FUNCTION);
+    (start..start + len).step_by(24).filter(is_function).map(function).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lesser_processor_and_another_kernel_are_named() {
+        let here = Machine::here().unwrap();
+        assert!(here.kernel_functions.iter().any(|(name, _)| name == "__vdso_clock_gettime"));
+        let (mut greater, mut lesser) = (here.clone(), here.clone());
+        greater.features[1] |= 1 << 5 | 1 << 16;
+        lesser.features[1] &= !(1 << 5 | 1 << 16);
+        assert_eq!(lesser.check(&greater), Ok(()));
+        assert!(greater.check(&lesser).unwrap_err().to_string().contains("lacks avx2, avx512f,"));
+
+        let mut other = here.clone();
+        other.kernel_functions[0].1 += 16;
+        assert!(other.check(&here).unwrap_err().to_string().contains("kernel"));
+    }
+}

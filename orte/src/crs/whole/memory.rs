@@ -1,0 +1,290 @@
+//! Describes the twin's mappings, and stores those of its pages that no file has.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use opal::help::Result;
+
+use super::descriptors::{thing, unrestorable};
+use super::evidence::{Evidence, Sharing};
+use super::files::{self, Checksums};
+use super::maps::{self, Area, PAGE};
+use super::objects::Objects;
+use super::owners::{self, REACH};
+use super::record::{Backing, Kind, Mapped, Region};
+use super::twin::Twin;
+use crate::crs::Library;
+use crate::error;
+use crate::sstore::LocalWriter;
+
+/// How much is read at a time: it stays in the cache until it is written.
+const CHUNK: usize = 256 << 10;
+
+/// The flags of `smaps` that `madvise` has set.
+const ADVICE: [(&str, i32); 4] = [
+    ("hg", libc::MADV_HUGEPAGE),
+    ("nh", libc::MADV_NOHUGEPAGE),
+    ("dd", libc::MADV_DONTDUMP),
+    ("wf", libc::MADV_WIPEONFORK),
+];
+
+/// Which pages of a region are stored.
+#[derive(Clone, Copy, PartialEq)]
+enum Pages {
+    None,
+    Written,
+    /// Its file is gone.
+    All,
+}
+
+#[derive(Default)]
+pub struct Layout {
+    pub regions: Vec<Region>,
+    pages: Vec<Pages>,
+    pub files: Vec<Mapped>,
+    /// Whether other ranks of this host may share memory with this one, and so must stay with it.
+    pub is_tied: bool,
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    bytes == &[0; PAGE][..bytes.len()]
+}
+
+/// The path that `maps` has for a file.
+fn path_of(name: &[u8]) -> PathBuf {
+    let mut parts = name.split(|&byte| byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for part in parts {
+        path.extend(part.strip_prefix(b"012").map_or([b"\\", part], |rest| [b"\n", rest]).concat());
+    }
+    OsStr::from_bytes(&path).into()
+}
+
+impl Layout {
+    /// `smaps` is the twin's.
+    pub fn of(
+        smaps: &[u8],
+        evidence: &Evidence,
+        library: &Library,
+        objects: &mut Objects,
+        checksums: &mut Checksums,
+    ) -> Result<Self> {
+        let mut this = Self::default();
+        for area in maps::areas(smaps).filter(|area| !area.is_kernels()) {
+            let (backing, pages) = match area.is_shared {
+                true => this.of_shared(&area, library, objects, checksums)?,
+                false => this.of_private(&area, checksums)?,
+            };
+            let is_shared = area.is_shared && !matches!(backing, Backing::Zeros);
+            let flag = |name, flag| if area.has_flag(name) { flag } else { 0 };
+            let flags = if is_shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE }
+                | flag("gd", libc::MAP_GROWSDOWN)
+                | if area.has_flag("ac") { 0 } else { libc::MAP_NORESERVE };
+            let advice = ADVICE.iter().filter(|(name, _)| area.has_flag(name));
+            this.regions.push(Region {
+                advice: advice.map(|&(_, advice)| advice).collect(),
+                range: area.range,
+                protection: area.protection,
+                flags,
+                backing,
+                stored: Vec::new(),
+            });
+            this.pages.push(pages);
+        }
+        require_whole(smaps, evidence, library)?;
+        Ok(this)
+    }
+
+    fn of_private(&mut self, area: &Area, checksums: &mut Checksums) -> Result<(Backing, Pages)> {
+        let written = if area.may_be_written() { Pages::Written } else { Pages::None };
+        if !area.name.starts_with(b"/") || area.name.starts_with(b"/dev/zero") {
+            return Ok((Backing::Zeros, written));
+        }
+        if area.is_special() {
+            return Err(mapped(area));
+        }
+        Ok(match self.file(area, checksums) {
+            Some(backing) => (backing, written),
+            None if area.protection == libc::PROT_NONE => (Backing::Zeros, written),
+            None => (Backing::Zeros, Pages::All),
+        })
+    }
+
+    fn of_shared(
+        &mut self,
+        area: &Area,
+        library: &Library,
+        objects: &mut Objects,
+        checksums: &mut Checksums,
+    ) -> Result<(Backing, Pages)> {
+        let (&Area { inode, name, offset, .. }, end) =
+            (area, area.offset + area.range.len() as u64);
+        let index = match Sharing::of(area, library) {
+            Sharing::Dropped => return Ok((Backing::Zeros, Pages::None)),
+            Sharing::Special => return Err(mapped(area)),
+            Sharing::Constant => {
+                let file = self.file(area, checksums);
+                return Ok(file.map_or((Backing::Zeros, Pages::All), |it| (it, Pages::None)));
+            }
+            Sharing::Named => {
+                let path = path_of(name);
+                let stamp = files::open(&path).ok().map(|(_, stamp)| stamp);
+                let stamp = stamp.filter(|it| it.identity.inode == inode).ok_or_else(|| {
+                    error!("cannot save {}, which it has mapped: it has moved", path.display())
+                })?;
+                objects.add(inode, name, stamp.len, Kind::Named(stamp.identity))
+            }
+            Sharing::Nameless(kind) => objects.reach(inode, name, end, kind),
+        };
+        self.is_tied |= objects.may_be_needed(index);
+        Ok((Backing::Object { index, offset }, Pages::None))
+    }
+
+    /// The file behind an area, if it is still there.
+    fn file(&mut self, area: &Area, checksums: &mut Checksums) -> Option<Backing> {
+        let path = path_of(area.name);
+        let index =
+            self.index_of(&path).filter(|&at| self.files[at].stamp.identity.inode == area.inode);
+        let index = index.or_else(|| {
+            self.files.push(Mapped::note(&path, area.inode, checksums)?);
+            Some(self.files.len() - 1)
+        })?;
+        Some(Backing::File { index, offset: area.offset })
+    }
+
+    pub fn index_of(&self, path: &Path) -> Option<usize> {
+        self.files.iter().rposition(|file| file.path == path)
+    }
+
+    /// Writes the pages as one part. Gives the words that name one of `threads` as a lock's owner.
+    pub fn write(
+        &mut self,
+        twin: &Twin,
+        threads: &[i32],
+        out: &mut LocalWriter,
+    ) -> Result<Vec<usize>> {
+        let table = File::open(twin.path("pagemap")).ok();
+        let (mut chunk, mut found) = (vec![0; CHUNK], Vec::new());
+        for (region, &pages) in self.regions.iter_mut().zip(&self.pages) {
+            let runs = match pages {
+                Pages::None => continue,
+                Pages::Written => written(table.as_ref(), &region.range),
+                Pages::All => vec![region.range.clone()],
+            };
+            let pieces = |run: Range<usize>| {
+                run.clone().step_by(CHUNK).map(move |start| start..run.end.min(start + CHUNK))
+            };
+            for piece in runs.into_iter().flat_map(pieces) {
+                let bytes = &mut chunk[..piece.len()];
+                read(twin, piece.start, bytes, pages)?;
+                if region.protection & libc::PROT_WRITE != 0 {
+                    owners::find(bytes, piece.start, threads, &mut found);
+                    // A lock may lie across the end of a piece.
+                    let (mut seam, start) = ([0; 2 * REACH], piece.end - REACH);
+                    if !is_zero(&bytes[piece.len() - REACH..])
+                        && twin.read(start, &mut seam).is_ok()
+                    {
+                        owners::find(&seam, start, threads, &mut found);
+                    }
+                }
+                store(region, piece.start, bytes, out)?;
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        Ok(found)
+    }
+}
+
+fn mapped(area: &Area) -> opal::help::Error {
+    unrestorable(format_args!("has {} mapped at {:#x}", thing(area.name), area.range.start))
+}
+
+/// Fails if the twin lacks memory that the process has.
+fn require_whole(smaps: &[u8], evidence: &Evidence, library: &Library) -> Result<()> {
+    let mut present = Vec::from_iter(maps::areas(smaps).map(|area| area.range));
+    present.extend(evidence.own.clone());
+    present.retain(|range| !range.is_empty());
+    present.sort_unstable_by_key(|range| range.start);
+    for area in maps::areas(evidence.text(evidence.maps)) {
+        let first = present.partition_point(|range| range.end <= area.range.start);
+        let reach =
+            |end, next: &Range<usize>| if next.start <= end { next.end.max(end) } else { end };
+        let overlapping = present[first..].iter().take_while(|it| it.start < area.range.end);
+        let is_whole = overlapping.fold(area.range.start, reach) >= area.range.end;
+        if !is_whole && !matches!(Sharing::of(&area, library), Sharing::Dropped) {
+            return Err(match area.is_special() {
+                true => mapped(&area),
+                false => unrestorable(format_args!(
+                    "has memory at {:#x} that is kept from its children (MADV_DONTFORK)",
+                    area.range.start
+                )),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// The runs of pages that are in use and are not a file's. All of them, if the kernel does not say.
+fn written(table: Option<&File>, range: &Range<usize>) -> Vec<Range<usize>> {
+    const IN_MEMORY_OR_SWAP: u64 = 3 << 62;
+    const OF_A_FILE: u64 = 1 << 61;
+    const GUARD: u64 = 1 << 58;
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    let mut entries = vec![[0; 8]; (range.len() / PAGE).min(8192)];
+    for start in range.clone().step_by(entries.len() * PAGE) {
+        let count = entries.len().min((range.end - start) / PAGE);
+        let entries = &mut entries[..count];
+        let read =
+            |it: &File| it.read_exact_at(entries.as_flattened_mut(), (start / PAGE * 8) as u64);
+        let is_known = table.map(read).is_some_and(|outcome| outcome.is_ok());
+        for (page, entry) in (start..).step_by(PAGE).zip(entries) {
+            let entry = u64::from_ne_bytes(*entry);
+            if !is_known || (entry & IN_MEMORY_OR_SWAP != 0 && entry & (OF_A_FILE | GUARD) == 0) {
+                extend(&mut runs, page..page + PAGE);
+            }
+        }
+    }
+    runs
+}
+
+fn extend(runs: &mut Vec<Range<usize>>, next: Range<usize>) {
+    match runs.last_mut() {
+        Some(last) if last.end == next.start => last.end = next.end,
+        _ => runs.push(next),
+    }
+}
+
+fn read(twin: &Twin, start: usize, bytes: &mut [u8], pages: Pages) -> Result<()> {
+    match twin.read(start, bytes) {
+        // The mapping may reach past the end of its file.
+        Err(_) if pages == Pages::All && twin.is_alive() => {
+            for (at, page) in (start..).step_by(PAGE).zip(bytes.chunks_mut(PAGE)) {
+                twin.read(at, page).unwrap_or_else(|_| page.fill(0));
+            }
+            Ok(())
+        }
+        outcome => outcome.map_err(|error| {
+            error!("cannot read the copy of its memory: {error}; the host may be short of memory")
+        }),
+    }
+}
+
+/// Writes the pages at `start`, but for those that a restore gets as zeros anyway.
+fn store(region: &mut Region, start: usize, bytes: &[u8], out: &mut LocalWriter) -> Result<()> {
+    let mut runs = Vec::new();
+    for (at, page) in (0..).step_by(PAGE).zip(bytes.chunks(PAGE)) {
+        if !(matches!(region.backing, Backing::Zeros) && is_zero(page)) {
+            extend(&mut runs, at..at + PAGE);
+        }
+    }
+    for run in runs {
+        extend(&mut region.stored, start + run.start..start + run.end);
+        out.write(&bytes[run])?;
+    }
+    Ok(())
+}

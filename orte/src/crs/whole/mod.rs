@@ -1,0 +1,133 @@
+//! The component for programs that were not written for snapshots: an image is the whole process.
+//!
+//! To save it, one thread stops the others (`threads`), forks a `twin` that keeps the memory, and
+//! gathers the `evidence` that a twin cannot keep. The `image` is written from both while the
+//! program runs on: `memory`, shared `objects`, `descriptors`, and a `record` of it all. To
+//! `restore` it, a new process takes on that memory, and the thread that saved it finds itself
+//! returning from the fork.
+
+mod descriptors;
+mod evidence;
+mod files;
+mod image;
+mod machine;
+mod maps;
+mod memory;
+mod objects;
+mod owners;
+mod record;
+pub mod restore;
+mod scratch;
+mod threads;
+mod twin;
+
+use std::os::fd::RawFd;
+use std::ptr;
+use std::sync::atomic::Ordering::SeqCst;
+
+use opal::sys::registry::{self, Resource};
+
+use self::image::Kept;
+pub use self::image::Whole;
+use self::record::Handover;
+pub use self::record::TIES;
+use self::threads::{Standstill, Thread, Unstopped};
+use self::twin::Twin;
+use super::{Capture, Library, Resumption};
+
+/// Saves this process, as often as it is asked to.
+pub struct Saver(Kept);
+
+impl Saver {
+    /// The process must have started a thread before.
+    pub fn new() -> Self {
+        threads::prepare();
+        Self(Kept { given: descriptors::given(), ..Kept::default() })
+    }
+
+    /// Copies the process. No thread but the caller may be at work in the library.
+    ///
+    /// `together` must return once every rank has called it, with false if one has failed instead,
+    /// and must not allocate. `link` is the connection to the launcher.
+    pub fn capture(
+        &mut self,
+        library: Library,
+        (link, neighbours): (RawFd, &[u32]),
+        together: &mut dyn FnMut() -> bool,
+    ) -> Capture {
+        if let Err(why) = restore::require_kernel() {
+            return Capture::Failed(why.to_string());
+        }
+        let held = registry::inventory().0.into_iter().filter_map(|resource| match resource {
+            Resource::Descriptor(number) => Some(number),
+            Resource::Mapping { .. } => None,
+        });
+        let (held, own) = (held.collect(), Thread::current());
+        let mut standstill = match Standstill::begin(&own, &mut self.0.evidence.signalled) {
+            Ok(standstill) => standstill,
+            Err(Unstopped::System(errno)) => {
+                return Capture::Failed(format!("cannot stop its threads: {}", errno.desc()));
+            }
+            Err(Unstopped::Deaf(id)) => {
+                let seconds = threads::PATIENCE.as_secs();
+                return Capture::Failed(format!(
+                    "has a thread, {id}, that did not stop within {seconds} s; it has ended, waits \
+                     for a device, or has blocked signal 33"
+                ));
+            }
+        };
+        let mut twin = Err(nix::errno::Errno::UnknownErrno);
+        if let Some(handover) = standstill.copy(&mut || twin = Twin::make()) {
+            // SAFETY: that is what the restorer passes, and nothing has been released.
+            return Capture::Resumed(unsafe { self.resume(standstill, handover) });
+        }
+        let gathered = twin.and_then(|twin| {
+            if !together() {
+                return Ok(None);
+            }
+            self.0.evidence.gather(&standstill, &library, twin.descriptor())?;
+            Ok(together().then_some(twin))
+        });
+        drop(standstill);
+        match gathered {
+            Ok(Some(twin)) => {
+                let (kept, neighbours) = (std::mem::take(&mut self.0), neighbours.into());
+                Capture::Taken(Box::new(Whole { twin, kept, library, held, link, neighbours }))
+            }
+            Ok(None) => Capture::Abandoned,
+            Err(errno) => Capture::Failed(format!("cannot be copied: {}", errno.desc())),
+        }
+    }
+
+    /// Takes back what an image has borrowed, and ends its twin.
+    pub fn reclaim(image: Whole) -> Self {
+        Self(image.kept)
+    }
+
+    /// # Safety
+    /// `handover` must be the address that the restorer has passed.
+    unsafe fn resume(&mut self, standstill: Standstill, handover: usize) -> Resumption {
+        // SAFETY: the caller's promise; `Handover` describes the layout. The addresses are those
+        // of words in writable memory, and no other thread runs.
+        let encoded = unsafe {
+            let words = ptr::with_exposed_provenance::<usize>(handover);
+            let (count, len) = (*words, words.add(1 + *words));
+            for &at in std::slice::from_raw_parts(words.add(1), count) {
+                let word = &mut *ptr::with_exposed_provenance_mut::<u32>(at);
+                let id = (*word & owners::OWNER_BITS) as i32;
+                if let Some(thread) = standstill.threads().find(|thread| thread.id == id) {
+                    *word = *word & !owners::OWNER_BITS | thread.new_id.load(SeqCst) as u32;
+                }
+            }
+            std::slice::from_raw_parts(len.add(1).cast::<u8>(), *len)
+        };
+        drop(standstill);
+        let Handover { home, given, divided, news } =
+            postcard::from_bytes(encoded).expect("the restorer has checked the version");
+        // SAFETY: the restorer's code and data are not used again.
+        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(home.start), home.len()) };
+        std::mem::forget(std::mem::take(&mut self.0.evidence));
+        (self.0.given, self.0.machine) = (given, None);
+        Resumption { divided, news }
+    }
+}

@@ -1,0 +1,88 @@
+//! The list of a process's shared memory and nameless files, as its mappings and descriptors name
+//! them, and the storing of their contents.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use opal::help::Result;
+
+use super::evidence::Evidence;
+use super::maps::PAGE;
+use super::memory::is_zero;
+use super::record::{Kind, Object};
+use crate::sstore::LocalWriter;
+
+#[derive(Default)]
+pub struct Objects {
+    all: Vec<Object>,
+    /// How many of the first are open files.
+    open: usize,
+}
+
+impl Objects {
+    fn position(&self, inode: u64, name: &[u8]) -> Option<usize> {
+        self.all.iter().position(|it| it.inode == inode && it.name.as_bytes() == name)
+    }
+
+    /// The index of an object, which is added if it is new.
+    pub fn add(&mut self, inode: u64, name: &[u8], len: u64, kind: Kind) -> usize {
+        self.position(inode, name).unwrap_or_else(|| {
+            let name = OsStr::from_bytes(name).into();
+            self.all.push(Object { inode, name, len, kind, pieces: Vec::new() });
+            self.all.len() - 1
+        })
+    }
+
+    /// The same for a mapping that ends at `end`, which is all that tells the length of an object
+    /// that is not open. Descriptors come first.
+    pub fn reach(&mut self, inode: u64, name: &[u8], end: u64, kind: Kind) -> usize {
+        let index = self.add(inode, name, end, kind);
+        if index >= self.open {
+            self.all[index].len = self.all[index].len.max(end);
+        }
+        index
+    }
+
+    /// Notes that the descriptors have been added.
+    pub fn close(&mut self) {
+        self.open = self.all.len();
+    }
+
+    /// Whether another process may have one of them, and could not do without ours.
+    pub fn may_be_needed(&self, index: usize) -> bool {
+        let is_the_librarys = opal::sys::memfd::maker(self.all[index].name.as_bytes()).is_some();
+        match self.all[index].kind {
+            Kind::Borrowed | Kind::Named(_) => true,
+            Kind::Stored => !is_the_librarys,
+            Kind::Divisible => false,
+        }
+    }
+
+    /// Writes their contents as one part. Zeros are left out, unless they replace something.
+    pub fn write(mut self, evidence: &Evidence, out: &mut LocalWriter) -> Result<Vec<Object>> {
+        let mut written = 0;
+        for piece in evidence.pieces.iter() {
+            let Some(index) = self.position(piece.inode, evidence.text(piece.name)) else {
+                continue;
+            };
+            let object = &mut self.all[index];
+            let contents = &evidence.contents[piece.contents.0..piece.contents.1];
+            let room = object.len.saturating_sub(piece.offset) as usize;
+            let pages =
+                Vec::from_iter(contents[..contents.len().min(room)].chunks(PAGE).map(|page| {
+                    (page.len(), matches!(object.kind, Kind::Named(_)) || !is_zero(page))
+                }));
+            let mut at = 0;
+            for run in pages.chunk_by(|one, next| one.1 == next.1) {
+                let len: usize = run.iter().map(|page| page.0).sum();
+                if run[0].1 {
+                    out.write(&contents[at..at + len])?;
+                    object.pieces.push((piece.offset + at as u64, written..written + len as u64));
+                    written += len as u64;
+                }
+                at += len;
+            }
+        }
+        Ok(self.all)
+    }
+}

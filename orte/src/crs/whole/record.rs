@@ -1,0 +1,186 @@
+//! All that a restore needs besides the bytes, as it is stored: in postcard's encoding, so the
+//! order of fields and variants is the format. `docs/snapshot-format.md` describes it.
+
+use std::ffi::OsString;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// The version of the record, and of the handover to the library inside the image.
+pub const VERSION: u32 = 1;
+
+/// The parts of an image.
+pub const MEMORY: &str = "memory";
+pub const SHARED: &str = "shared";
+pub const PROCESS: &str = "process";
+pub const TIES: &str = "ties";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// The launch protocol that the library inside the image speaks.
+    pub protocol: u32,
+    pub machine: Machine,
+    /// The first thread's next instruction, stack pointer and thread pointer.
+    pub entry: [usize; 3],
+    /// The first eleven fields of a `prctl_mm_map`: where code, data, heap and arguments lie.
+    pub bounds: [usize; 11],
+    pub stack_limit: u64,
+    /// Among `files`, if the loader can start it and would take an auditor.
+    pub program: Option<usize>,
+    pub directory: OsString,
+    /// The ranks of the same host.
+    pub neighbours: Vec<u32>,
+    pub regions: Vec<Region>,
+    pub files: Vec<Mapped>,
+    pub objects: Vec<Object>,
+    pub descriptors: Vec<Descriptor>,
+    /// The addresses of words in which a lock names the thread that holds it.
+    pub owners: Vec<usize>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Machine {
+    /// The words of `cpuid` that `machine` lists.
+    pub features: Vec<u32>,
+    /// Where each kind of register lies in a signal's frame, or zero.
+    pub register_offsets: Vec<u32>,
+    /// The kernel's own mappings, by name.
+    pub kernel_areas: Vec<(String, Range<usize>)>,
+    /// The functions of the vDSO, with their offsets in it.
+    pub kernel_functions: Vec<(String, usize)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Region {
+    pub range: Range<usize>,
+    pub protection: i32,
+    /// For `mmap`.
+    pub flags: i32,
+    /// For `madvise`.
+    pub advice: Vec<i32>,
+    pub backing: Backing,
+    /// The addresses whose contents are next in the part `memory`.
+    pub stored: Vec<Range<usize>>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Backing {
+    Zeros,
+    File { index: usize, offset: u64 },
+    Object { index: usize, offset: u64 },
+}
+
+/// What tells one file from another, also on another host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub inode: u64,
+    /// In nanoseconds since 1970, or zero if the file system does not say.
+    pub born: i64,
+}
+
+/// A mapped file whose pages are not stored, and which therefore must not change.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Mapped {
+    pub path: OsString,
+    pub stamp: Stamp,
+    /// Of all its bytes, unless it is very large.
+    pub checksum: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub identity: Identity,
+    pub len: u64,
+    pub modified: i64,
+    pub changed: i64,
+}
+
+/// Memory that other processes can reach too, or a file that has no name.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Object {
+    /// With the name, the same in all ranks of a host that have it.
+    pub inode: u64,
+    pub name: OsString,
+    pub len: u64,
+    pub kind: Kind,
+    /// Offsets in it, and where in the part `shared` their contents are.
+    pub pieces: Vec<(u64, Range<u64>)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// This rank has stored it.
+    Stored,
+    /// The rank that made it has.
+    Borrowed,
+    /// Every rank that has it has stored all of it, and can go on with a copy of its own.
+    Divisible,
+    /// It is the file of its name.
+    Named(Identity),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Descriptor {
+    pub number: i32,
+    pub closes_on_exec: bool,
+    pub source: Source,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Source {
+    /// What the launcher passes down under this number.
+    Launcher(i32),
+    /// The connection to the launcher.
+    Link,
+    /// Another of the library's, which is replaced by one that is never ready.
+    Library,
+    /// A duplicate of the one with this number.
+    Duplicate(i32),
+    Opened {
+        target: Target,
+        flags: i32,
+        offset: u64,
+        locks: Vec<Lock>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Target {
+    File(OpenFile),
+    /// A directory, or a device that has no state.
+    Path(OsString),
+    Object(usize),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenFile {
+    pub path: OsString,
+    pub identity: Identity,
+    pub len: u64,
+    /// The checksums of some blocks, from the first to the last.
+    pub samples: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lock {
+    /// The command of `fcntl` that takes it, or `None` for `flock`.
+    pub command: Option<i32>,
+    pub is_exclusive: bool,
+    pub start: i64,
+    /// Zero reaches past the end.
+    pub len: i64,
+}
+
+/// What the restorer tells the library inside the image. In memory it follows the number of
+/// [`Record::owners`], those addresses, and its own length.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Handover {
+    /// The restorer's memory, which is to be unmapped.
+    pub home: Range<usize>,
+    /// The launcher's descriptors, as `descriptors::Given` has them.
+    pub given: Vec<(i32, (u64, u64))>,
+    /// The addresses of divisible memory that is now this rank's alone.
+    pub divided: Vec<usize>,
+    /// What the caller of the restorer has to say.
+    pub news: Vec<u8>,
+}

@@ -1,0 +1,150 @@
+//! Turns this process into a saved one.
+//!
+//! All that can be refused comes first, on every rank: the machine, `sharing` and what there is to
+//! `reopen`. Only then are files cut back. Last, the saved program's file is started with a
+//! `script` as its auditor, which carries out the `takeover` before any code of the program runs.
+
+mod reopen;
+mod script;
+mod sharing;
+mod takeover;
+
+use std::convert::Infallible;
+use std::ffi::CString;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use opal::help::Result;
+
+use self::reopen::Reopened;
+use self::takeover::{Numbers, Takeover};
+use super::image::encode;
+use super::record::{self, Backing, Handover, Machine, Record};
+use super::{descriptors, threads};
+use crate::client::Client;
+use crate::sstore::Saved;
+use crate::{error, wire};
+
+/// Fails unless a process may tell the kernel where its heap is.
+pub(super) fn require_kernel() -> Result<()> {
+    let mut size = 0u32;
+    // SAFETY: the call only writes the size.
+    match unsafe { libc::prctl(libc::PR_SET_MM, libc::PR_SET_MM_MAP_SIZE, &raw mut size, 0, 0) } {
+        0 => Ok(()),
+        _ => Err(error!("runs under a kernel that lacks CONFIG_CHECKPOINT_RESTORE")),
+    }
+}
+
+fn read(saved: &Saved) -> Result<Record> {
+    let bytes = saved.read_all(record::PROCESS)?;
+    let damaged = |error| error!("its record is damaged: {error}");
+    let (version, rest) = postcard::take_from_bytes::<u32>(&bytes).map_err(damaged)?;
+    let record = (version == record::VERSION).then(|| postcard::from_bytes::<Record>(rest));
+    let record = record.transpose().map_err(damaged)?;
+    record.filter(|record| record.protocol == wire::VERSION).ok_or_else(|| {
+        error!(
+            "it holds another release of the library; restart with the ompi-restart of that release"
+        )
+    })
+}
+
+/// Becomes the saved rank, which has joined its new job as `client`. It is collective, and returns
+/// only to refuse. `news` is for the library inside the image.
+pub fn become_saved(
+    saved: &Saved,
+    client: &Client,
+    may_share: bool,
+    news: Vec<u8>,
+) -> Result<Infallible> {
+    let (record, given) = (read(saved)?, descriptors::given());
+    require_kernel().map_err(|error| error!("it {error}"))?;
+    record.machine.check(&Machine::here()?)?;
+    let home = takeover::home(&record).ok_or_else(|| error!("its memory leaves no room"))?;
+    std::env::set_current_dir(&record.directory).map_err(|error| {
+        error!(
+            "cannot enter {}, where it worked: {error}; make it again",
+            record.directory.display()
+        )
+    })?;
+    set_limits(&record)?;
+
+    let made = sharing::make(&record, client, may_share)?;
+    let is_divided = |region: &&record::Region| match region.backing {
+        Backing::Object { index, .. } => made[index].as_ref().is_some_and(|it| it.is_divided),
+        _ => false,
+    };
+    let divided = record.regions.iter().filter(is_divided).map(|it| it.range.start).collect();
+    let memory = made.into_iter().map(|made| made.map(|it| it.file)).collect();
+    let link = client.launcher().ok_or_else(|| error!("mpirun must start it; use ompi-restart"))?;
+    let reopened = Reopened::new(&record, memory, &given, link)?;
+    // No file is touched until every rank can resume, and no rank resumes until all files are.
+    client.fence()?;
+    reopened.roll_back(&record, saved)?;
+    client.fence()?;
+
+    let system = |errno: nix::Error| error!("cannot take on its memory: {}", errno.desc());
+    let mut file = File::from(memfd_create(c"restorer", MFdFlags::MFD_CLOEXEC).map_err(system)?);
+    let (image, offset) = saved.place(record::MEMORY)?;
+    let numbers = pass_on(&record, &reopened, [file.as_fd(), image.as_fd()]).map_err(system)?;
+    let lead = format!("opal-restart: rank {}", client.job().name().rank);
+    let handover = encode(&Handover { home: home.clone(), given, divided, news });
+    let script = Default::default();
+    let script = Takeover { record: &record, numbers: &numbers, home, offset, lead, script };
+    let written = file.write_all(&script.finish(&handover));
+    written.map_err(|error| error!("cannot take on its memory: {error}"))?;
+    start(&record, numbers.script).map_err(system)
+}
+
+/// The stack's limit decides where a new process has room for it.
+fn set_limits(record: &Record) -> Result<()> {
+    let set = |resource, wanted: u64| {
+        let (_, hard) = getrlimit(resource)?;
+        setrlimit(resource, wanted.min(hard), hard)
+    };
+    set(Resource::RLIMIT_NOFILE, u64::MAX)
+        .and_then(|()| set(Resource::RLIMIT_STACK, record.stack_limit))
+        .map_err(|errno| error!("cannot set its limits: {}", errno.desc()))
+}
+
+/// Leaves open across `exec` only the standard streams and copies of what the script needs.
+fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::Result<Numbers> {
+    for number in descriptors::open_numbers().into_iter().filter(|&number| number > 2) {
+        // SAFETY: the call takes no pointer, and fails harmlessly on a number that is closed.
+        unsafe { libc::fcntl(number, libc::F_SETFD, FdFlag::FD_CLOEXEC.bits()) };
+    }
+    let first = record.descriptors.iter().map(|it| it.number + 1).fold(3, RawFd::max);
+    let pass = |file: BorrowedFd| fcntl(file, FcntlArg::F_DUPFD(first));
+    let descriptors = reopened.descriptors.iter().map(|it| it.as_ref().map(|it| pass(it.as_fd())));
+    Ok(Numbers {
+        script: pass(own[0])?,
+        image: pass(own[1])?,
+        files: reopened.files.iter().map(|it| pass(it.as_fd())).collect::<nix::Result<_>>()?,
+        objects: reopened.objects.iter().map(|it| pass(it.as_fd())).collect::<nix::Result<_>>()?,
+        descriptors: descriptors.map(Option::transpose).collect::<nix::Result<_>>()?,
+    })
+}
+
+/// Starts the saved program's file, so that the kernel and debuggers know the process by it, or
+/// else our own.
+fn start(record: &Record, script: RawFd) -> nix::Result<Infallible> {
+    let environment = [
+        format!("LD_AUDIT=/proc/self/fd/{script}"),
+        // The kernel would go on writing to the loader's memory.
+        "GLIBC_TUNABLES=glibc.pthread.rseq=0".into(),
+        // Should the loader refuse the script, it must not run the program from its beginning.
+        "LD_TRACE_LOADED_OBJECTS=1".into(),
+    ];
+    let environment = environment.map(|variable| CString::new(variable).unwrap_or_default());
+    let program = record.program.map(|index| record.files[index].path.clone().into_vec());
+    let program = program.and_then(|path| CString::new(path).ok());
+    threads::block_signals();
+    if let Some(program) = program {
+        let _ = nix::unistd::execve(&program, &[&program], &environment);
+    }
+    nix::unistd::execve(c"/proc/self/exe", &[c"opal-restart"], &environment)
+}

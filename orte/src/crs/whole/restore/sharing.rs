@@ -1,0 +1,109 @@
+//! Makes shared memory anew, and passes it among the ranks that had it.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsString};
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use opal::btl::sm::{Address, Contact, PATIENCE};
+use opal::help::Result;
+use serde::{Deserialize, Serialize};
+
+use super::super::image::encode;
+use super::super::record::{Kind, Object, Record};
+use crate::client::Client;
+use crate::error;
+
+const KEY: &str = "crs.whole.1";
+
+/// What a rank tells the others: its address, and the inode, name and length of each object.
+#[derive(Serialize, Deserialize)]
+struct Card {
+    address: Vec<u8>,
+    objects: BTreeMap<(u64, OsString), (u64, u64)>,
+}
+
+fn is_nameless(object: &Object) -> bool {
+    !matches!(object.kind, Kind::Named(_))
+}
+
+fn create(object: &Object, len: u64) -> io::Result<File> {
+    let name = object.name.as_bytes();
+    let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+    let name = name.strip_prefix(b"/memfd:").unwrap_or(name);
+    let name = CString::new(&name[..name.len().min(200)])?;
+    let file = File::from(memfd_create(name.as_c_str(), MFdFlags::MFD_CLOEXEC)?);
+    file.set_len(len).map(|()| file)
+}
+
+fn persist<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(error)
+                if error.kind() == io::ErrorKind::WouldBlock && began.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// An object's new memory, which is still empty.
+pub struct Made {
+    pub file: File,
+    /// Whether others had it too, and now have their own.
+    pub is_divided: bool,
+}
+
+/// The memory for each object that has no name. It is collective. Without `may_share`, what is
+/// divisible is divided.
+pub fn make(record: &Record, client: &Client, may_share: bool) -> Result<Vec<Option<Made>>> {
+    let (job, me) = (client.job(), client.job().name().rank);
+    let failed = |error| error!("cannot share memory again: {error}; check ulimit -n and -f");
+    let mut contact = Contact::open(*job.key()).map_err(failed)?;
+    let nameless = (0..).zip(&record.objects).filter(|(_, object)| is_nameless(object));
+    let objects = nameless.map(|(at, it)| ((it.inode, it.name.clone()), (at, it.len))).collect();
+    client.put(KEY, &encode(&Card { address: contact.address().to_bytes(), objects }))?;
+    client.fence()?;
+    let card = |&rank: &u32| {
+        let card = client.get(rank, KEY)?.and_then(|it| postcard::from_bytes::<Card>(&it).ok());
+        let card = card.and_then(|card| Some((rank, Address::from_bytes(&card.address)?, card)));
+        card.ok_or_else(|| error!("rank {rank} does not restore a whole process"))
+    };
+    let cards = record.neighbours.iter().map(card).collect::<Result<Vec<_>>>()?;
+
+    let mut made = Vec::new();
+    for object in &record.objects {
+        let key = (object.inode, object.name.clone());
+        let holders =
+            cards.iter().filter_map(|(rank, at, it)| Some((*rank, at, it.objects.get(&key)?)));
+        let holders = Vec::from_iter(holders);
+        let absent = holders.iter().find(|(rank, ..)| job.node_of(*rank) != job.node_of(me));
+        let is_divided = object.kind == Kind::Divisible && (absent.is_some() || !may_share);
+        if let Some((rank, ..)) = absent.filter(|_| !is_divided) {
+            return Err(error!("it shares memory with rank {rank}; restart the two on one host"));
+        }
+        if !is_nameless(object) || (holders[0].0 != me && !is_divided) {
+            made.push(None);
+            continue;
+        }
+        let len = holders.iter().map(|(.., (_, len))| *len).max().unwrap_or(0);
+        let file = create(object, len).map_err(failed)?;
+        for (_, address, (index, _)) in holders.iter().skip(1).filter(|_| !is_divided) {
+            persist(|| contact.give(address, *index, Some(&file))).map_err(failed)?;
+        }
+        made.push(Some(Made { file, is_divided }));
+    }
+    for (index, (object, made)) in (0..).zip(record.objects.iter().zip(&mut made)) {
+        if made.is_none() && is_nameless(object) {
+            let file = persist(|| contact.take(index)).and_then(|file| file.try_clone());
+            *made = Some(Made { file: file.map_err(failed)?, is_divided: false });
+        }
+    }
+    Ok(made)
+}

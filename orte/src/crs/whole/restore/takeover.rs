@@ -1,0 +1,167 @@
+//! The calls by which a new process takes on the memory and descriptors of a saved one.
+
+use std::ops::Range;
+use std::os::fd::RawFd;
+
+use super::super::maps::PAGE;
+use super::super::record::{Backing, Lock, Machine, Record, Region, Source};
+use super::script::{ANYTHING, Argument, FROM_VDSO, JUMP, SUCCESS, Script, call};
+
+/// The end of a process's addresses.
+const TOP: usize = (1 << 47) - PAGE;
+/// A script's room, and the first place that is tried for it, far from all that a new process has.
+const ROOM: usize = 1 << 32;
+const FIRST_HOME: usize = 1 << 46;
+
+const SET_FS: i32 = 0x1002;
+const HUGE_PAGE: usize = 2 << 20;
+/// The most that one call reads.
+const LONGEST_READ: usize = 1 << 30;
+
+/// The descriptors that the script works with, which are all higher than the program's.
+pub struct Numbers {
+    pub script: RawFd,
+    pub image: RawFd,
+    pub files: Vec<RawFd>,
+    pub objects: Vec<RawFd>,
+    pub descriptors: Vec<Option<RawFd>>,
+}
+
+/// Addresses that the saved process does not use.
+pub fn home(record: &Record) -> Option<Range<usize>> {
+    let kernels = record.machine.kernel_areas.iter().map(|(_, range)| range);
+    let used = kernels.chain(record.regions.iter().map(|region| &region.range));
+    let mut homes = (FIRST_HOME..TOP).step_by(ROOM).map(|start| start..start + ROOM);
+    homes.find(|home| used.clone().all(|it| it.end <= home.start || home.end <= it.start))
+}
+
+fn words(words: impl IntoIterator<Item = usize>) -> Vec<u8> {
+    words.into_iter().flat_map(usize::to_ne_bytes).collect()
+}
+
+pub struct Takeover<'a> {
+    pub record: &'a Record,
+    pub numbers: &'a Numbers,
+    pub home: Range<usize>,
+    /// Where the pages start in the image.
+    pub offset: u64,
+    /// What begins a message.
+    pub lead: String,
+    pub script: Script,
+}
+
+impl Takeover<'_> {
+    /// The whole script. `handover` is for the library inside the image.
+    pub fn finish(mut self, handover: &[u8]) -> Vec<u8> {
+        let record = self.record;
+        self.clear(&record.machine);
+        record.regions.iter().for_each(|region| self.map(region));
+        self.explain("cannot set the bounds of its heap and its arguments");
+        // No auxiliary vector is given, and no executable.
+        let bounds = words(record.bounds.into_iter().chain([0, usize::MAX << 32]));
+        let (at, len) = (self.script.add(&bounds), bounds.len());
+        call!(self.script, libc::SYS_prctl, [libc::PR_SET_MM, libc::PR_SET_MM_MAP, at, len] => 0);
+        self.renumber();
+
+        let owners = [record.owners.len()].into_iter().chain(record.owners.iter().copied());
+        let handover = [&words(owners.chain([handover.len()])), handover].concat();
+        let ([entry, stack, storage], handover) = (record.entry, self.script.add(&handover));
+        call!(self.script, libc::SYS_arch_prctl, [SET_FS, storage] => 0);
+        call!(self.script, JUMP, [stack, handover, entry] => ANYTHING);
+        self.script.finish(self.numbers.script as usize, self.home.start)
+    }
+
+    fn explain(&mut self, failure: &str) {
+        self.script.on_failure(&format!("{} {failure}\n", self.lead));
+    }
+
+    /// Unmaps all but the script and the kernel's own areas, which go where they were.
+    fn clear(&mut self, machine: &Machine) {
+        self.explain("cannot move the kernel's vDSO; this kernel may seal it");
+        let (script, Range { start, end }) = (&mut self.script, self.home.clone());
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        let offset = |area: &Range<usize>| area.start.wrapping_sub(machine.vdso());
+        let parked = |area: &Range<usize>| (end - HUGE_PAGE).wrapping_add(offset(area));
+        for (_, it) in &machine.kernel_areas {
+            let number = libc::SYS_mremap + FROM_VDSO;
+            call!(script, number, [offset(it), it.len(), it.len(), flags, parked(it)] => parked(it));
+        }
+        call!(script, libc::SYS_munmap, [0, start] => 0);
+        call!(script, libc::SYS_munmap, [end, TOP - end] => 0);
+        for (_, it) in &machine.kernel_areas {
+            call!(script, libc::SYS_mremap, [parked(it), it.len(), it.len(), flags, it.start] => it.start);
+        }
+    }
+
+    fn map(&mut self, region: &Region) {
+        let Region { ref range, protection, flags, ref stored, .. } = *region;
+        let (start, len) = (range.start, range.len());
+        self.explain(&format!(
+            "cannot map {len} bytes at {start:#x}; check the host's memory and ulimit -v"
+        ));
+        let (flags, file, offset) = match region.backing {
+            Backing::Zeros => (flags | libc::MAP_ANONYMOUS, -1, 0),
+            Backing::File { index, offset } => (flags, self.numbers.files[index], offset),
+            Backing::Object { index, offset } => (flags, self.numbers.objects[index], offset),
+        };
+        let first = if stored.is_empty() { protection } else { libc::PROT_READ | libc::PROT_WRITE };
+        let (script, flags) = (&mut self.script, flags | libc::MAP_FIXED_NOREPLACE);
+        call!(script, libc::SYS_mmap, [start, len, first, flags, file, offset] => start);
+        for &advice in &region.advice {
+            call!(script, libc::SYS_madvise, [start, len, advice] => ANYTHING);
+        }
+        for run in stored {
+            for at in run.clone().step_by(LONGEST_READ) {
+                let len = LONGEST_READ.min(run.end - at);
+                call!(script, libc::SYS_pread64, [self.numbers.image, at, len, self.offset] => len);
+                self.offset += len as u64;
+            }
+        }
+        if first != protection {
+            call!(script, libc::SYS_mprotect, [start, len, protection] => 0);
+        }
+    }
+
+    /// Gives the program's descriptors their numbers, and closes all others.
+    fn renumber(&mut self) {
+        let (all, numbers) = (&self.record.descriptors, self.numbers);
+        self.explain("cannot give its files their descriptors; check ulimit -n");
+        for (descriptor, opened) in all.iter().zip(&numbers.descriptors) {
+            let from = match descriptor.source {
+                Source::Duplicate(original) => original,
+                _ => opened.expect("only a duplicate is not opened"),
+            };
+            let flags = if descriptor.closes_on_exec { libc::O_CLOEXEC } else { 0 };
+            call!(self.script, libc::SYS_dup3, [from, descriptor.number, flags] => SUCCESS);
+        }
+        let streams = (0..3).filter(|&number| all.iter().all(|it| it.number != number));
+        let opened = numbers
+            .files
+            .iter()
+            .chain(&numbers.objects)
+            .chain(numbers.descriptors.iter().flatten());
+        for number in opened.copied().chain([numbers.script, numbers.image]).chain(streams) {
+            call!(self.script, libc::SYS_close, [number] => ANYTHING);
+        }
+        // Only now, since closing any descriptor of a file releases some kinds of lock.
+        for descriptor in all {
+            if let Source::Opened { locks, .. } = &descriptor.source {
+                locks.iter().for_each(|lock| self.lock(descriptor.number, lock));
+            }
+        }
+    }
+
+    fn lock(&mut self, number: RawFd, &Lock { command, is_exclusive, start, len }: &Lock) {
+        self.explain(&format!(
+            "cannot lock the file of descriptor {number} again; another process has it"
+        ));
+        let Some(command) = command else {
+            let mode = if is_exclusive { libc::LOCK_EX } else { libc::LOCK_SH };
+            return call!(self.script, libc::SYS_flock, [number, mode | libc::LOCK_NB] => 0);
+        };
+        let kind = if is_exclusive { libc::F_WRLCK } else { libc::F_RDLCK };
+        let flock: Argument =
+            self.script.add(&words([kind as usize, start as usize, len as usize, 0]));
+        call!(self.script, libc::SYS_fcntl, [number, command, flock] => 0);
+    }
+}

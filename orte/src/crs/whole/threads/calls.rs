@@ -1,0 +1,175 @@
+//! Finishes the system call that a stop has cut short, so that the program does not notice.
+//!
+//! The kernel starts most calls again by itself. Those that wait for a time, a signal or several
+//! descriptors fail with `EINTR` instead, and their number is gone from the registers.
+
+use std::ffi::c_long;
+use std::ptr;
+use std::time::Duration;
+
+use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
+use opal::sys::life;
+
+use super::context::{self, STOPPED, syscall};
+use super::{Action, block_signals};
+
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+/// `mov eax, N`, and how far before its `syscall` glibc may have it.
+const LOAD_NUMBER: u8 = 0xb8;
+const LOAD_DISTANCE: usize = 16;
+
+/// Which argument limits a call's wait, and how.
+#[derive(Clone, Copy)]
+enum Limit {
+    Milliseconds(usize),
+    Span(usize),
+    /// A time on the monotonic clock, which is another on another host.
+    Moment(usize),
+}
+
+/// A call that has failed only because its thread was stopped.
+pub struct Interrupted {
+    /// Its arguments, and last its number or `restart_syscall`.
+    call: [usize; 7],
+    /// With when it ends at the latest, on the clock of [`life::elapsed`].
+    limit: Option<(Limit, Duration)>,
+    /// The life in which the kernel knows exactly how to go on, if it does.
+    restartable: Option<u32>,
+}
+
+/// Whether a thread with these registers is in a system call, or has just left one.
+pub fn is_at_call(registers: &[libc::greg_t]) -> bool {
+    matches!(registers[REG_RCX as usize].wrapping_sub(registers[REG_RIP as usize]), 0 | 2)
+}
+
+impl Interrupted {
+    /// `seen` is the call's number, if the thread was seen in it just before.
+    ///
+    /// # Safety
+    /// The registers must be those of this thread, as a signal found them.
+    pub unsafe fn find(registers: &[libc::greg_t], seen: Option<c_long>) -> Option<Self> {
+        let register = |name| registers[name as usize] as usize;
+        let end = register(REG_RIP);
+        if register(REG_RAX) as isize != -libc::EINTR as isize || register(REG_RCX) != end {
+            return None;
+        }
+        let start = (end - SYSCALL.len() - LOAD_DISTANCE).max((end - SYSCALL.len()) & !0xfff);
+        // SAFETY: the thread has just run the instruction before `end`, so that page is there.
+        let code =
+            unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(start), end - start) };
+        let code = code.strip_suffix(&SYSCALL)?;
+        let loaded = code.windows(5).rev().find_map(|bytes| match *bytes {
+            [LOAD_NUMBER, low, high @ 0..2, 0, 0] => Some(u16::from_le_bytes([low, high]).into()),
+            _ => None,
+        });
+        let number = seen.or(loaded).unwrap_or(libc::SYS_restart_syscall);
+        // These have had their effect.
+        if matches!(number, libc::SYS_close | libc::SYS_connect) {
+            return None;
+        }
+        let [a, b, c, d, e, f] = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9].map(register);
+        let call = [a, b, c, d, e, f, number as usize];
+        // SAFETY: the kernel has just read the same arguments.
+        let limit =
+            limit_of(number, &call).and_then(|it| Some((it, unsafe { end_of(it, &call) }?)));
+        let restartable = match (number, limit) {
+            (libc::SYS_restart_syscall, _) => true,
+            (libc::SYS_poll | libc::SYS_futex, Some(_)) => true,
+            (libc::SYS_nanosleep | libc::SYS_clock_nanosleep, Some((Limit::Span(_), _))) => true,
+            _ => false,
+        };
+        Some(Self { call, limit, restartable: restartable.then(life::count) })
+    }
+
+    /// Leaves in `registers` the call's result, or what makes the thread call again. `mask` is the
+    /// thread's own signal mask, and all signals are blocked.
+    pub fn finish(mut self, registers: &mut [libc::greg_t], mask: u64) {
+        loop {
+            let (mut call, mut time) = (self.call, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+            if self.restartable == Some(life::count()) {
+                // A handler of the program's that runs first makes this fail, as it should.
+                call[6] = libc::SYS_restart_syscall as usize;
+            } else if call[6] == libc::SYS_restart_syscall as usize || awaits_handler(mask) {
+                return;
+            } else if let Some((limit, end)) = self.limit {
+                let left = end.saturating_sub(life::elapsed());
+                let (at, span) = match limit {
+                    Limit::Milliseconds(at) | Limit::Span(at) => (at, left),
+                    Limit::Moment(at) => (at, life::monotonic().saturating_add(left)),
+                };
+                time.tv_sec = span.as_secs().min(i64::MAX as u64) as i64;
+                time.tv_nsec = span.subsec_nanos().into();
+                call[at] = match limit {
+                    Limit::Milliseconds(_) => left.as_micros().div_ceil(1000) as usize,
+                    Limit::Span(_) | Limit::Moment(_) => (&raw const time).expose_provenance(),
+                };
+                self.restartable = None;
+            } else {
+                registers[REG_RAX as usize] = call[6] as _;
+                registers[REG_RIP as usize] -= SYSCALL.len() as libc::greg_t;
+                return;
+            }
+            // SAFETY: these are the program's own arguments, but for the time that is left.
+            let result = unsafe { context::call_exposed(&call, &mask) };
+            if result != STOPPED {
+                registers[REG_RAX as usize] = result as _;
+                block_signals();
+                return;
+            }
+        }
+    }
+}
+
+/// `select` and `ppoll` are not here, since the kernel has written back the time that is left.
+fn limit_of(number: c_long, call: &[usize; 7]) -> Option<Limit> {
+    let is_absolute = call[1] as i32 & libc::TIMER_ABSTIME != 0;
+    Some(match number {
+        libc::SYS_nanosleep => Limit::Span(0),
+        libc::SYS_clock_nanosleep if !is_absolute => Limit::Span(2),
+        libc::SYS_clock_nanosleep if call[0] as i32 == libc::CLOCK_MONOTONIC => Limit::Moment(2),
+        libc::SYS_futex => match call[1] as i32 & !libc::FUTEX_PRIVATE_FLAG {
+            libc::FUTEX_WAIT => Limit::Span(3),
+            libc::FUTEX_WAIT_BITSET => Limit::Moment(3),
+            _ => return None,
+        },
+        libc::SYS_poll => Limit::Milliseconds(2),
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => Limit::Milliseconds(3),
+        libc::SYS_rt_sigtimedwait => Limit::Span(2),
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => Limit::Span(3),
+        _ => return None,
+    })
+}
+
+/// When a call would end if it began now. `None` if it waits for ever.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+unsafe fn end_of(limit: Limit, call: &[usize; 7]) -> Option<Duration> {
+    let time = |at: usize| {
+        // SAFETY: the caller's promise.
+        let time = unsafe { ptr::with_exposed_provenance::<libc::timespec>(call[at]).as_ref() }?;
+        Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    };
+    let left = match (limit, call[6] as c_long) {
+        (Limit::Milliseconds(at), _) => Duration::from_millis((call[at] as i32).try_into().ok()?),
+        // The next argument, if it is given, holds what is left of a sleep.
+        (Limit::Span(at), libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => {
+            time(at + 1).or_else(|| time(at))?
+        }
+        (Limit::Span(at), _) => time(at)?,
+        (Limit::Moment(at), _) => time(at)?.saturating_sub(life::monotonic()),
+    };
+    Some(life::elapsed().saturating_add(left))
+}
+
+/// Whether a signal has come that would have cut the call short in any case.
+fn awaits_handler(mask: u64) -> bool {
+    let mut pending = 0u64;
+    // SAFETY: the set has eight bytes.
+    unsafe { syscall(libc::SYS_rt_sigpending, [(&raw mut pending).expose_provenance(), 8]) };
+    (1..=64).any(|signal| {
+        (pending & !mask) >> (signal - 1) & 1 != 0
+            && signal != super::SIGNAL
+            && Action::of(signal).handler > libc::SIG_IGN
+    })
+}

@@ -1,0 +1,263 @@
+//! Stops every other thread of this process, wherever it is, and lets them go on.
+//!
+//! The signal is the one that glibc keeps for `setuid`. A program can neither catch nor block it,
+//! and no batch system sends it. A stopped thread may hold any lock, `malloc`'s too, so the thread
+//! that has stopped it must take none.
+
+mod calls;
+mod context;
+mod parking;
+mod process;
+
+use std::ffi::{c_int, c_long, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+
+use self::calls::Interrupted;
+use self::context::syscall;
+pub use self::parking::Thread;
+use self::parking::{NEWS, address};
+use super::scratch::{self, Scratch};
+
+const SIGNAL: c_int = 33;
+
+/// How long a thread may take to stop.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How often a thread is let go on a little, because it has its own id in a register.
+const REPRIEVES: u32 = 8;
+
+/// What glibc does on the signal.
+static FORMER: OnceLock<Action> = OnceLock::new();
+/// A thread that wants the signal again.
+static DECLINED: AtomicI32 = AtomicI32::new(0);
+
+/// A `sigaction` as the kernel has it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Action {
+    handler: usize,
+    flags: u64,
+    restorer: usize,
+    mask: u64,
+}
+
+impl Action {
+    const DEFAULT: Self = Self { handler: libc::SIG_DFL, flags: 0, restorer: 0, mask: 0 };
+
+    fn of(signal: c_int) -> Self {
+        let mut action = Self::DEFAULT;
+        // SAFETY: the call only writes the action.
+        unsafe { syscall(libc::SYS_rt_sigaction, [signal as _, 0, address(&raw mut action), 8]) };
+        action
+    }
+
+    /// # Safety
+    /// The handler must be one for this signal.
+    unsafe fn install(&self, signal: c_int) {
+        // SAFETY: the caller's promise.
+        unsafe { syscall(libc::SYS_rt_sigaction, [signal as _, address(self), 0, 8]) };
+    }
+}
+
+/// The `siginfo_t` of a stop.
+#[repr(C)]
+struct Request {
+    signal: c_int,
+    /// The system call in which the thread was just seen.
+    number: c_int,
+    code: c_int,
+    _padding: c_int,
+    _sender: u32,
+    /// How often the thread may still decline.
+    reprieves: u32,
+    /// Where it was seen: its stack pointer and its next instruction, mixed.
+    place: usize,
+    _rest: [usize; 12],
+}
+
+/// Blocks every signal for this thread, glibc's own too.
+pub fn block_signals() {
+    let (how, all) = (libc::SIG_SETMASK as usize, u64::MAX);
+    // SAFETY: the set has eight bytes.
+    unsafe { syscall(libc::SYS_rt_sigprocmask, [how, address(&all), 0, 8]) };
+}
+
+/// Where the first thread of a restored process starts, with the address of the handover in `rax`.
+pub fn entry() -> usize {
+    context::resume as *const () as usize
+}
+
+/// Takes the signal. glibc has taken it before, when the process got its second thread.
+pub fn prepare() {
+    parking::prepare();
+    let former = *FORMER.get_or_init(|| Action::of(SIGNAL));
+    // A handler that finishes a call must not sit on a small signal stack meanwhile.
+    let flags = former.flags & !(libc::SA_ONSTACK as u64);
+    let ours = Action { handler: on_signal as *const () as usize, flags, mask: u64::MAX, ..former };
+    // SAFETY: the handler has the form that glibc's flags announce.
+    unsafe { ours.install(SIGNAL) };
+}
+
+/// A cancelled thread unwinds through this, if that finds it in a call that is being finished.
+unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, context: *mut c_void) {
+    type Handler = unsafe extern "C" fn(c_int, *mut Request, *mut c_void);
+    // SAFETY: the kernel passes both, and glibc's handler has that form.
+    let (request, context) = unsafe {
+        if (*request).code != libc::SI_QUEUE {
+            if let Some(former) = FORMER.get().filter(|it| it.handler > libc::SIG_IGN) {
+                std::mem::transmute::<usize, Handler>(former.handler)(signal, request, context);
+            }
+            return;
+        }
+        (&*request, &mut *context.cast::<libc::ucontext_t>())
+    };
+    let registers = &mut context.uc_mcontext.gregs;
+    let [at, stack, result] =
+        [libc::REG_RIP, libc::REG_RSP, libc::REG_RAX].map(|name| registers[name as usize] as usize);
+    let thread = Thread::current();
+    if context::is_exposed(at, result as isize) {
+        thread.park();
+        // SAFETY: those are the call's registers, and this frame has nothing to drop.
+        unsafe { context::abandon(registers) };
+    }
+    // It may be about to compare its id with a lock's owner, and a restore changes both in memory.
+    let holds_id = registers[..libc::REG_RSP as usize].contains(&thread.id.into());
+    if holds_id
+        && request.reprieves > 0
+        && !calls::is_at_call(registers)
+        && DECLINED.compare_exchange(0, thread.id, SeqCst, SeqCst).is_ok()
+    {
+        return parking::announce();
+    }
+    let seen = (request.place == mix(stack, at)).then_some(c_long::from(request.number));
+    // SAFETY: the registers are this thread's.
+    let interrupted = unsafe { Interrupted::find(registers, seen) };
+    thread.park();
+    if let Some(call) = interrupted {
+        // SAFETY: the kernel's set is the first word of glibc's.
+        let mask = unsafe { (&raw const context.uc_sigmask).cast::<u64>().read() };
+        call.finish(registers, mask);
+    }
+}
+
+fn mix(stack: usize, instruction: usize) -> usize {
+    stack.rotate_left(32) ^ instruction
+}
+
+/// Why the threads are not all stopped.
+#[derive(Debug, Clone, Copy)]
+pub enum Unstopped {
+    Deaf(i32),
+    System(Errno),
+}
+
+/// A thread that has been sent the signal.
+#[derive(Clone, Copy)]
+pub struct Signalled {
+    id: i32,
+    reprieves: u32,
+}
+
+impl Signalled {
+    /// A thread that has ended is no failure.
+    fn send(self) -> nix::Result<()> {
+        let mut request = Request {
+            signal: SIGNAL,
+            number: 0,
+            code: libc::SI_QUEUE,
+            _padding: 0,
+            _sender: 0,
+            reprieves: self.reprieves,
+            place: 0,
+            _rest: [0; 12],
+        };
+        (request.number, request.place) = self.whereabouts().unwrap_or_default();
+        let arguments = [std::process::id() as _, self.id as _, SIGNAL as _, address(&request)];
+        // SAFETY: the request has the size of a `siginfo_t`.
+        match unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) } {
+            failure @ ..0 if failure != -libc::ESRCH as isize => {
+                Err(Errno::from_raw(-failure as _))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The number and the place of the system call that it sleeps in, if it does.
+    fn whereabouts(self) -> Option<(c_int, usize)> {
+        let mut line = [0; 256];
+        let file = scratch::open(format_args!("/proc/self/task/{}/syscall", self.id)).ok()?;
+        let len = nix::unistd::read(file, &mut line).ok()?;
+        let mut words = str::from_utf8(&line[..len]).ok()?.split_whitespace();
+        let number = words.next()?.parse().ok().filter(|&number| number >= 0)?;
+        let mut last = || usize::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
+        let instruction = last()?;
+        Some((number, mix(last()?, instruction)))
+    }
+}
+
+/// While it lives, the other threads stand still.
+pub struct Standstill<'a> {
+    own: &'a Thread,
+}
+
+impl<'a> Standstill<'a> {
+    /// `own` is the calling thread.
+    pub fn begin(own: &'a Thread, signalled: &mut Scratch<Signalled>) -> Result<Self, Unstopped> {
+        parking::open();
+        let (this, began) = (Self { own }, Instant::now());
+        signalled.clear();
+        // A thread can start another until it has stopped, so only a later list is complete.
+        let mut were_all_stopped = false;
+        loop {
+            let (news, mut missing) = (NEWS.load(SeqCst), None);
+            let declined = DECLINED.swap(0, SeqCst);
+            if let Some(thread) = signalled.iter_mut().find(|thread| thread.id == declined) {
+                std::thread::sleep(Duration::from_micros(20));
+                thread.reprieves = thread.reprieves.saturating_sub(1);
+                thread.send().map_err(Unstopped::System)?;
+            }
+            let listed = scratch::each_number(format_args!("/proc/self/task"), |id, _| {
+                if id != own.id && !this.threads().any(|thread| thread.id == id) {
+                    missing = Some(id);
+                    if !signalled.iter().any(|thread| thread.id == id) {
+                        let thread = Signalled { id, reprieves: REPRIEVES };
+                        signalled.push(thread).and_then(|()| thread.send())?;
+                    }
+                }
+                Ok(())
+            });
+            listed.map_err(Unstopped::System)?;
+            match missing {
+                None if were_all_stopped => return Ok(this),
+                None => {}
+                Some(id) if began.elapsed() > PATIENCE => return Err(Unstopped::Deaf(id)),
+                Some(_) => parking::wait(&NEWS, news, Some(Duration::from_millis(1))),
+            }
+            were_all_stopped = missing.is_none();
+        }
+    }
+
+    /// The threads that are stopped, and after [`Standstill::copy`] the calling one too.
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> + Clone {
+        // SAFETY: the list is open until this value is dropped.
+        unsafe { parking::parked() }
+    }
+
+    /// Runs `copy`, once. In a process that is restored from a copy of the memory made meanwhile,
+    /// this returns too, with the address of the restorer's handover.
+    pub fn copy(&mut self, copy: &mut dyn FnMut()) -> Option<usize> {
+        process::save();
+        // SAFETY: the list is open, and the thread's record is borrowed until it is closed.
+        unsafe { self.own.lead(copy) }
+    }
+}
+
+impl Drop for Standstill<'_> {
+    fn drop(&mut self) {
+        parking::release();
+    }
+}

@@ -1,0 +1,257 @@
+//! What a stopped thread leaves of itself, the list of such threads, and their revival in a
+//! restored process. Nothing here allocates or takes a lock.
+
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicUsize};
+use std::time::Duration;
+
+use super::context::{self, syscall};
+use super::process;
+
+const GET_GS: usize = 0x1004;
+const SET_GS: usize = 0x1001;
+const RSEQ_SIGNATURE: usize = 0x5305_3053;
+
+/// The last thread that has parked, or [`CLOSED`] between two stops.
+static LIST: AtomicPtr<Thread> = AtomicPtr::new(CLOSED);
+const CLOSED: *mut Thread = ptr::without_provenance_mut(1);
+
+/// Counts the threads that have parked, declined or been revived, for the one that waits for them.
+pub static NEWS: AtomicU32 = AtomicU32::new(0);
+/// What the restorer has left for a restored process.
+static HANDOVER: AtomicUsize = AtomicUsize::new(0);
+/// Where glibc keeps a thread's `rseq` area, from its thread pointer, and the area's size.
+static RSEQ: OnceLock<Option<(isize, usize)>> = OnceLock::new();
+
+/// A set of processors, as the kernel takes it.
+type Cpus = [u64; 16];
+
+/// What the kernel knows of a thread. It lies on the thread's own stack. The other registers, the
+/// signal mask and the signal stack are in the frame of the signal that stopped it.
+pub struct Thread {
+    next: AtomicPtr<Thread>,
+    released: AtomicU32,
+    pub id: i32,
+    /// Its id in a restored process, once it runs there.
+    pub new_id: AtomicI32,
+    pub stack: AtomicUsize,
+    pub storage: usize,
+    is_first: bool,
+    other_base: usize,
+    /// The word in which glibc keeps its id, and which the kernel clears at its end.
+    id_word: usize,
+    robust_list: [usize; 2],
+    name: [u8; 16],
+    cpus: Cpus,
+}
+
+pub fn address<T>(value: *const T) -> usize {
+    value.expose_provenance()
+}
+
+/// Sleeps while `word` holds `value`. Without a limit, it leaves alone what the kernel remembers
+/// of an interrupted call.
+pub fn wait(word: &AtomicU32, value: u32, limit: Option<Duration>) {
+    let limit = limit.map(|it| libc::timespec { tv_sec: 0, tv_nsec: it.subsec_nanos().into() });
+    let limit = limit.as_ref().map_or(0, |limit| address(limit));
+    let request = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: the word and the limit outlive the call.
+    unsafe { syscall(libc::SYS_futex, [address(word), request, value as usize, limit]) };
+}
+
+fn wake(word: *const AtomicU32) {
+    let request = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: the kernel takes the address only as a name.
+    unsafe { syscall(libc::SYS_futex, [address(word), request, 1]) };
+}
+
+pub fn announce() {
+    NEWS.fetch_add(1, SeqCst);
+    wake(&NEWS);
+}
+
+pub fn own_id() -> i32 {
+    // SAFETY: the call takes no argument.
+    unsafe { syscall(libc::SYS_gettid, []) as i32 }
+}
+
+/// Looks up what cannot be looked up in a signal handler.
+pub fn prepare() {
+    // SAFETY: where glibc defines these, they are constants of these types.
+    RSEQ.get_or_init(|| unsafe {
+        let offset = libc::dlsym(libc::RTLD_DEFAULT, c"__rseq_offset".as_ptr()).cast::<isize>();
+        let size = libc::dlsym(libc::RTLD_DEFAULT, c"__rseq_size".as_ptr()).cast::<u32>();
+        let size = *size.as_ref().filter(|&&size| size != 0)?;
+        Some((*offset.as_ref()?, size.max(32) as usize))
+    });
+}
+
+impl Thread {
+    pub fn current() -> Self {
+        let (id, storage) = (own_id(), thread_pointer());
+        let (mut other_base, mut id_word, mut robust_list) = (0usize, 0usize, [0usize; 2]);
+        let (mut name, mut cpus) = ([0u8; 16], Cpus::default());
+        // SAFETY: each call gets room for what it writes.
+        let is_first = unsafe {
+            syscall(libc::SYS_arch_prctl, [GET_GS, address(&raw mut other_base)]);
+            syscall(libc::SYS_prctl, [libc::PR_GET_TID_ADDRESS as _, address(&raw mut id_word)]);
+            let list = address(&raw mut robust_list);
+            syscall(libc::SYS_get_robust_list, [0, list, list + size_of::<usize>()]);
+            syscall(libc::SYS_prctl, [libc::PR_GET_NAME as _, address(&raw mut name)]);
+            syscall(libc::SYS_sched_getaffinity, [0, size_of::<Cpus>(), address(&raw mut cpus)]);
+            syscall(libc::SYS_getpid, []) == id as isize
+        };
+        let (next, released, new_id, stack) = Default::default();
+        Self {
+            next,
+            released,
+            id,
+            new_id,
+            stack,
+            storage,
+            is_first,
+            other_base,
+            id_word,
+            robust_list,
+            name,
+            cpus,
+        }
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.is_first
+    }
+
+    /// Joins the list, unless no stop is under way.
+    fn enlist(&self) -> bool {
+        let own = ptr::from_ref(self).cast_mut();
+        let link = |last| (last != CLOSED).then(|| self.next.store(last, SeqCst)).map(|()| own);
+        LIST.fetch_update(SeqCst, SeqCst, link).is_ok()
+    }
+
+    /// Stands still until [`release`], here or in a restored process.
+    pub fn park(&self) {
+        let until_released = || {
+            while self.released.load(SeqCst) == 0 {
+                wait(&self.released, 0, None);
+            }
+        };
+        let handover = context::suspend(&self.stack, &mut || {
+            if self.enlist() {
+                announce();
+                until_released();
+            }
+        });
+        if handover != 0 {
+            self.come_back(handover);
+            until_released();
+        }
+    }
+
+    /// Runs `copy`, for the thread that has stopped the others. In a process that is restored from
+    /// a copy made meanwhile, it gives the handover's address once every thread is back.
+    ///
+    /// # Safety
+    /// The list must be open, and `self` must stay where it is until [`release`].
+    pub unsafe fn lead(&self, copy: &mut dyn FnMut()) -> Option<usize> {
+        self.enlist();
+        let handover = context::suspend(&self.stack, copy);
+        if handover == 0 {
+            return None;
+        }
+        self.come_back(handover);
+        loop {
+            let news = NEWS.load(SeqCst);
+            // SAFETY: no thread has been released.
+            if unsafe { parked() }.all(|thread| thread.new_id.load(SeqCst) != 0) {
+                return Some(HANDOVER.load(SeqCst));
+            }
+            wait(&NEWS, news, None);
+        }
+    }
+
+    /// Tells a new kernel thread what the old one knew. The first one starts the others.
+    fn come_back(&self, handover: usize) {
+        // SAFETY: all these addresses are in this thread's restored memory, as they were.
+        unsafe {
+            if self.is_first {
+                HANDOVER.store(handover, SeqCst);
+                process::restore();
+                for other in parked().filter(|thread| !thread.is_first) {
+                    if context::revive(other.storage, other.stack.load(SeqCst)) < 0 {
+                        let text = b"opal-restart: cannot start a thread; check ulimit -u\n";
+                        syscall(libc::SYS_write, [2, address(text), text.len()]);
+                        syscall(libc::SYS_exit_group, [1]);
+                    }
+                }
+            }
+            let id = syscall(libc::SYS_set_tid_address, [self.id_word]) as i32;
+            let word = ptr::with_exposed_provenance_mut::<i32>(self.id_word).as_mut();
+            word.into_iter().filter(|word| **word == self.id).for_each(|word| *word = id);
+            syscall(libc::SYS_set_robust_list, self.robust_list);
+            syscall(libc::SYS_arch_prctl, [SET_GS, self.other_base]);
+            syscall(libc::SYS_prctl, [libc::PR_SET_NAME as _, address(&self.name)]);
+            if let Some(&Some((offset, size))) = RSEQ.get() {
+                let area = self.storage.wrapping_add_signed(offset);
+                syscall(libc::SYS_rseq, [area, size, 0, RSEQ_SIGNATURE]);
+            }
+            if self.may_bind() {
+                syscall(libc::SYS_sched_setaffinity, [0, size_of::<Cpus>(), address(&self.cpus)]);
+            }
+            self.new_id.store(id, SeqCst);
+        }
+        announce();
+    }
+
+    /// Whether the threads had chosen their own processors, all of which the process may use now.
+    ///
+    /// # Safety
+    /// The list must be open.
+    unsafe fn may_bind(&self) -> bool {
+        let (mut allowed, mut differ) = (Cpus::default(), false);
+        // SAFETY: the set has that size, and the caller's promise.
+        unsafe {
+            syscall(libc::SYS_sched_getaffinity, [0, size_of::<Cpus>(), address(&raw mut allowed)]);
+            parked().all(|thread| {
+                differ |= thread.cpus != self.cpus;
+                thread.cpus.iter().zip(&allowed).all(|(had, has)| had & !has == 0)
+            }) && differ
+        }
+    }
+}
+
+fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI keeps the thread pointer in the word that it points to.
+    unsafe { std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly)) };
+    pointer
+}
+
+/// Lets threads park.
+pub fn open() {
+    LIST.store(ptr::null_mut(), SeqCst);
+}
+
+/// # Safety
+/// The list must be open, and no item may be used after [`release`].
+pub unsafe fn parked<'a>() -> impl Iterator<Item = &'a Thread> + Clone {
+    // SAFETY: a thread stays until it is released.
+    let follow = |link: &AtomicPtr<Thread>| unsafe { link.load(SeqCst).as_ref() };
+    std::iter::successors(follow(&LIST), move |thread| follow(&thread.next))
+}
+
+/// Lets all go on, and lets no other park. The list must be open.
+pub fn release() {
+    let mut next = LIST.swap(CLOSED, SeqCst);
+    while !next.is_null() {
+        // SAFETY: the thread stays until the store, and is not touched after it.
+        unsafe {
+            let released = &raw const (*next).released;
+            next = (*next).next.load(SeqCst);
+            (*released).store(1, SeqCst);
+            wake(released);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A copy of this process that only sleeps. The kernel copies a page when either side writes it, so
+//! the twin keeps the memory of one moment, to be read at leisure.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{Pid, getpid, getppid};
+
+use super::scratch;
+
+/// A byte that every twin has.
+static PRESENT: u8 = 1;
+
+/// Dropping it ends the process.
+pub struct Twin {
+    pid: Pid,
+    /// The twin's own `/proc/self/mem`, which no ptrace policy keeps from it.
+    memory: File,
+}
+
+impl Twin {
+    /// Allocates nothing. The twin ends with the calling thread, and sends no signal when it does.
+    /// It shares our descriptors, so that it keeps no file open which the program has closed.
+    pub fn make() -> nix::Result<Self> {
+        let ready = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        let (memory, parent) = (scratch::open(format_args!("/proc/self"))?, getpid());
+        // SAFETY: the child has its own memory and only makes system calls. It changes nothing but
+        // the stack below its caller, and `errno`.
+        let pid = Errno::result(unsafe {
+            libc::syscall(libc::SYS_clone, libc::CLONE_FILES, 0, 0, 0, 0)
+        })?;
+        if pid == 0 {
+            super::threads::block_signals();
+            let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
+            let _ = nix::sys::prctl::set_name(c"skein-snapshot");
+            if let Ok(own) = scratch::open(format_args!("/proc/self/mem")) {
+                // SAFETY: the target is the descriptor that was made for this.
+                unsafe { libc::dup3(own.as_raw_fd(), memory.as_raw_fd(), libc::O_CLOEXEC) };
+            }
+            let _ = ready.write(1);
+            while getppid() == parent {
+                nix::unistd::pause();
+            }
+            // SAFETY: it has no precondition.
+            unsafe { libc::_exit(0) };
+        }
+        let twin = Self { pid: Pid::from_raw(pid as i32), memory: memory.into() };
+        // Until then it opens descriptors, which would pass for the program's.
+        let mut waited = [PollFd::new(ready.as_fd(), PollFlags::POLLIN)];
+        let patience = super::threads::PATIENCE.as_millis() as u16;
+        loop {
+            match poll(&mut waited, patience) {
+                Err(Errno::EINTR) => {}
+                Ok(0) => return Err(Errno::ETIMEDOUT),
+                outcome => return outcome.map(|_| twin),
+            }
+        }
+    }
+
+    /// The number of the descriptor that it holds in this process.
+    pub fn descriptor(&self) -> i32 {
+        self.memory.as_raw_fd()
+    }
+
+    /// The path of one of its files in `/proc`.
+    pub fn path(&self, file: &str) -> String {
+        format!("/proc/{}/{file}", self.pid)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.read((&raw const PRESENT).addr(), &mut [0]).is_ok()
+    }
+
+    /// Fills `into` from its memory, whatever that memory's protection.
+    pub fn read(&self, address: usize, into: &mut [u8]) -> io::Result<()> {
+        let theirs = RemoteIoVec { base: address, len: into.len() };
+        let done = process_vm_readv(self.pid, &mut [IoSliceMut::new(into)], &[theirs]).unwrap_or(0);
+        self.memory.read_exact_at(&mut into[done..], (address + done) as u64)
+    }
+}
+
+impl Drop for Twin {
+    fn drop(&mut self) {
+        let _ = kill(self.pid, Signal::SIGKILL);
+        while waitpid(self.pid, Some(WaitPidFlag::__WALL)) == Err(Errno::EINTR) {}
+    }
+}
