@@ -39,11 +39,14 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
+pub fn require_compiler() -> Result<()> {
+    let version = Job::new("gfortran").arg("--version").run();
+    version.map(drop).map_err(|_| missing("gfortran: sudo apt-get install gfortran"))
+}
+
 /// A script that has the directory of the sources in F, and the tree in PREFIX.
 fn script(text: &str) -> Result<Job> {
-    if Job::new("gfortran").arg("--version").run().is_err() {
-        return Err(missing("gfortran: sudo apt-get install gfortran"));
-    }
+    require_compiler()?;
     let job = Job::script(text)?.env("F", source_dir().join("fortran")).env("PREFIX", prefix()?);
     // conda's MPICH asks for conda's compiler, and sets no run path of its own.
     Ok(job.env("MPICH_FC", "gfortran").env("LD_RUN_PATH", prefix()?.join("lib")))

@@ -27,6 +27,7 @@ mod shmem;
 mod startup;
 mod tcp;
 mod verbs;
+mod whole;
 mod workloads;
 
 use std::process::ExitCode;
@@ -67,6 +68,7 @@ fn main() -> ExitCode {
         shmem::trials(),
         startup::trials(),
         verbs::trials(),
+        whole::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit_code()
 }

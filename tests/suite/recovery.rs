@@ -54,7 +54,7 @@ const PRELUDE: &str = r#"
 "#;
 
 /// A script with `program` copied to a name with a space in it.
-fn script(text: &str, program: PathBuf) -> Result<Job> {
+pub fn script(text: &str, program: PathBuf) -> Result<Job> {
     Ok(Job::script(&[crate::launch::PRELUDE, PRELUDE, text].concat())?.arg(program))
 }
 
@@ -76,16 +76,25 @@ fn c_solver(abi: Abi) -> Result<PathBuf> {
     compile_with(&wrapper, &variant.concat(), "../examples/wave.c", &[])
 }
 
-/// `storm` on a solver. `cargo xtask soak` sets the variables.
-fn storm(solver: PathBuf, btl: &str, kills: u64, salt: u64, launcher: &str) -> Result<Job> {
+const EXEC: &str = r#"exec "$@""#;
+
+/// `storm` on a solver, from a script that ends in [`EXEC`]. `cargo xtask soak` sets the variables.
+pub fn storm(
+    text: &str,
+    solver: PathBuf,
+    btl: &str,
+    kills: u64,
+    salt: u64,
+    launcher: &str,
+) -> Result<Job> {
     let number = |name, default| env::var(name).map_or(Ok(default), |value| value.parse());
     let (kills, seed) = (number("SKEIN_TEST_KILLS", kills)?, number("SKEIN_TEST_SEED", 0)?);
-    let job = Job::script(r#"exec "$@""#)?.arg(env!("CARGO_BIN_EXE_storm"));
-    let job = job.args([kills, seed * 8 + salt].map(|number| number.to_string())).arg(solver);
+    let job = Job::script(text)?.arg(env!("CARGO_BIN_EXE_storm"));
+    let job = job.args([kills, seed * 16 + salt].map(|number| number.to_string())).arg(solver);
     Ok(job.args(launcher.split(' ')).env("OMPI_MCA_btl", btl).timeout(300 + kills))
 }
 
-fn weather(storm: Job) -> Result<()> {
+pub fn weather(storm: Job) -> Result<()> {
     let outcome = storm.run()?;
     outcome.exited(0)?;
     if env::var_os("SKEIN_TEST_KILLS").is_some() {
@@ -95,23 +104,23 @@ fn weather(storm: Job) -> Result<()> {
 }
 
 fn kills_in_c() -> Result<()> {
-    weather(storm(c_solver(Abi::Mpich)?, "^tcp,openib", 24, 0, "mpirun -n 4")?)
+    weather(storm(EXEC, c_solver(Abi::Mpich)?, "^tcp,openib", 24, 0, "mpirun -n 4")?)
 }
 
 fn kills_in_c_over_tcp() -> Result<()> {
-    weather(storm(c_solver(Abi::Standard)?, "tcp,self", 24, 1, "mpirun -n 3")?)
+    weather(storm(EXEC, c_solver(Abi::Standard)?, "tcp,self", 24, 1, "mpirun -n 3")?)
 }
 
 fn kills_in_rust() -> Result<()> {
-    weather(storm(rust_example("wave")?, "^tcp,openib", 24, 2, "mpirun -n 3")?)
+    weather(storm(EXEC, rust_example("wave")?, "^tcp,openib", 24, 2, "mpirun -n 3")?)
 }
 
 fn kills_in_rust_over_tcp() -> Result<()> {
-    weather(storm(rust_example("wave")?, "tcp,self", 24, 3, "mpirun -n 2")?)
+    weather(storm(EXEC, rust_example("wave")?, "tcp,self", 24, 3, "mpirun -n 2")?)
 }
 
 fn kills_in_c_over_verbs() -> Result<()> {
-    let storm = storm(c_solver(Abi::Mpich)?, "openib,self", 2, 4, "across 1 1")?;
+    let storm = storm(EXEC, c_solver(Abi::Mpich)?, "openib,self", 2, 4, "across 1 1")?;
     weather(storm.timeout(900).in_verbs_vm()?)
 }
 

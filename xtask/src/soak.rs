@@ -2,26 +2,27 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::{shell, system};
 
 const USAGE: &str = "\
-Usage: cargo xtask soak [--kills N] [--seed S]
+Usage: cargo xtask soak [--kills N] [--seed S] [--only whole|named]
 
-Kills the ranks of the example solvers, and their mpirun, at random moments. Every job must end
-with the same bits as an undisturbed one.
+Kills the ranks of some programs, and their mpirun, at random moments. Every job must end with the
+same bits as an undisturbed one.
 
   --kills N  at least so many kills in all (default 1000)
-  --seed S   seeds the moments and the victims (default 1)";
+  --seed S   seeds the moments and the victims (default 1)
+  --only M   only the programs that are saved whole, or only those that name their state";
 
-/// Selects the tests that share the kills: C and Rust, over shared memory and over TCP.
-const FILTER: [&str; 3] = ["recovery::kills_in_", "--skip", "verbs"];
-const TESTS: u32 = 4;
+/// Each way to save a program, the filter for its tests, and how many those are.
+const MODES: [(&str, &str, u32); 2] =
+    [("whole", "whole::kills_in_", 9), ("named", "recovery::kills_in_", 4)];
 
 /// Runs the command with the options that follow its name.
 pub fn run(arguments: &[&str]) -> Result<()> {
-    let (mut kills, mut seed) = (1000, 1);
+    let (mut kills, mut seed, mut modes) = (1000, 1, MODES.to_vec());
     let mut words = arguments.iter().flat_map(|word| word.splitn(2, '='));
     while let Some(option) = words.next() {
         let mut number = || {
@@ -31,6 +32,11 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         match option {
             "--kills" => kills = number()?,
             "--seed" => seed = number()?,
+            "--only" => {
+                let wanted = words.next();
+                modes.retain(|(mode, ..)| Some(*mode) == wanted);
+                ensure!(!modes.is_empty(), "--only needs `whole` or `named`");
+            }
             "--help" | "-h" => {
                 println!("{USAGE}");
                 return Ok(());
@@ -42,8 +48,10 @@ pub fn run(arguments: &[&str]) -> Result<()> {
 
     let started = Instant::now();
     let mut cargo = shell::cargo(["test", "-q", "-p", "skein-tests", "--test", "suite", "--"]);
-    cargo.args(FILTER).env("SKEIN_TEST_SEED", seed.to_string());
-    shell::run(cargo.env("SKEIN_TEST_KILLS", kills.div_ceil(TESTS).to_string()))?;
+    cargo.args(modes.iter().map(|(_, filter, _)| filter)).args(["--skip", "verbs"]);
+    let tests: u32 = modes.iter().map(|(.., tests)| tests).sum();
+    cargo.env("SKEIN_TEST_SEED", seed.to_string());
+    shell::run(cargo.env("SKEIN_TEST_KILLS", kills.div_ceil(tests).to_string()))?;
     println!("Seed {seed}: every digest was right, in {} s", started.elapsed().as_secs());
     Ok(())
 }

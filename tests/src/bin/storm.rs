@@ -1,6 +1,10 @@
 //! `storm KILLS SEED SOLVER LAUNCHER...`: kills a solver's ranks, and its `mpirun`, at random
 //! moments, and fails unless every job still ends with the digest of an undisturbed one.
 //!
+//! A solver that names its state prints the step at which it starts, each time. Any other has a
+//! program `result` beside it, which prints all that must be the same, and it says that it starts
+//! only when it runs from its beginning.
+//!
 //! It is a program so that it can run inside the verbs VM. Its working directory must be its own,
 //! since that is how it tells its jobs' processes from all others.
 
@@ -23,6 +27,7 @@ const FLAGS: [&str; 6] =
 /// After so many a job is left to finish, so that a wrong digest is near its cause.
 const KILLS_IN_A_JOB: u32 = 60;
 const START: &str = "starting at step ";
+const RESULT: &str = "./result";
 
 #[derive(Default)]
 struct Tally {
@@ -35,6 +40,8 @@ struct Tally {
 struct Storm {
     solver: PathBuf,
     launcher: Vec<String>,
+    /// Whether the solver is saved whole.
+    is_whole: bool,
     dir: PathBuf,
     rng: Rng,
     tally: Tally,
@@ -54,6 +61,7 @@ fn run() -> Result<()> {
     let mut storm = Storm {
         solver: fs::canonicalize(solver)?,
         launcher: arguments[3..].to_vec(),
+        is_whole: Path::new(RESULT).exists(),
         dir: env::current_dir()?,
         rng: Rng::with_seed(seed.parse()?),
         tally: Tally::default(),
@@ -73,7 +81,8 @@ impl Storm {
         let launch = self.undisturbed(0)?.min(self.undisturbed(0)?);
         let mut pace = 2 * launch + Duration::from_millis(40);
         let steps = self.steps_lasting(5 * pace, launch)?;
-        let digest = values("digest ").pop().context("the solver printed no digest")?;
+        let digest = self.digest()?;
+        ensure!(!digest.is_empty(), "the solver printed no digest");
 
         loop {
             let Tally { ranks, launchers, resumptions, .. } = self.tally;
@@ -112,11 +121,11 @@ impl Storm {
     /// One job from its first step to its last, with at most `kills` kills up to `pace` apart.
     fn disturbed(&mut self, steps: u64, kills: u32, pace: Duration, digest: &str) -> Result<()> {
         let mut mpirun = self.launch(&FLAGS, steps)?;
-        let (mut done, mut started) = (0, 0);
+        let (mut done, mut started, mut beginnings) = (0, 0, None);
         while done < kills {
             // One kill in four aims at the recovery from the last. The others let the job resume.
             let is_early = self.rng.u8(..4) == 0;
-            let is_on = || values(START).len() > started || !matches!(mpirun.try_wait(), Ok(None));
+            let is_on = || self.progress() > started || !matches!(mpirun.try_wait(), Ok(None));
             ensure!(is_early || wait_until(patience(), is_on), "the job does not resume");
             let longest = if is_early { pace / 2 } else { pace };
             thread::sleep(longest.mul_f64(self.rng.f64()));
@@ -124,9 +133,10 @@ impl Storm {
             if mpirun.try_wait()?.is_some() {
                 break;
             }
-            started = values(START).len();
-            // A start past step 0 shows that there is a snapshot for `ompi-restart` to find.
-            if at_launcher && starts()?.last().is_some_and(|&step| step > 0) {
+            started = self.progress();
+            let has_snapshot = snapshots() > 0;
+            beginnings = beginnings.or(has_snapshot.then(|| values(START).len()));
+            if at_launcher && has_snapshot {
                 mpirun.kill()?;
                 mpirun.wait()?;
                 ensure!(wait_until(patience(), || self.ranks().is_empty()), "ranks outlive mpirun");
@@ -144,15 +154,36 @@ impl Storm {
 
         let status = finish(&mut mpirun)?;
         ensure!(status.success(), "the job ended with {status}");
-        // A kill after the last step makes the job print its digest again.
-        let digests = values("digest ");
-        let right = !digests.is_empty() && digests.iter().all(|found| found == digest);
-        ensure!(right, "after {steps} steps the digest is {digests:?}, not {digest}");
+        let found = self.digest()?;
+        ensure!(found == digest, "after {steps} steps the digest is\n{found}\nand not\n{digest}");
         let starts = starts()?;
         ensure!(starts.is_sorted(), "a snapshot was lost: the job started at steps {starts:?}");
-        self.tally.resumptions += starts.iter().filter(|&&step| step > 0).count();
+        self.tally.resumptions += if self.is_whole {
+            let began_again = beginnings.is_some_and(|count| count != starts.len());
+            ensure!(!began_again, "the job began again although it had a snapshot");
+            let errors = read("err");
+            ensure!(!errors.contains("a snapshot "), "a snapshot failed or was refused");
+            errors.matches(" from snapshot ").count()
+        } else {
+            starts.iter().filter(|&&step| step > 0).count()
+        };
         self.tally.jobs += 1;
         Ok(fs::remove_dir_all(SNAPSHOTS)?)
+    }
+
+    /// What the job has come to. A kill after the last step makes it print its digest again.
+    fn digest(&self) -> Result<String> {
+        if self.is_whole {
+            return Ok(String::from_utf8(Command::new(RESULT).output()?.stdout)?);
+        }
+        let mut digests = values("digest ");
+        digests.dedup();
+        Ok(digests.join("\n"))
+    }
+
+    /// A number that grows once a job has resumed.
+    fn progress(&self) -> usize {
+        if self.is_whole { snapshots() } else { values(START).len() }
     }
 
     fn launch(&self, flags: &[&str], steps: u64) -> Result<Child> {
@@ -165,9 +196,18 @@ impl Storm {
     }
 
     fn ranks(&self) -> Vec<Pid> {
-        let program = |pid: &Pid| fs::read_link(format!("/proc/{pid}/exe"));
+        let is_rank = |pid: &Pid| {
+            let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            let is_ours =
+                variables.split(|&byte| byte == 0).any(|it| it.starts_with(b"SKEIN_RANK="));
+            // The death of a rank's copy, or of a wrapper's helper, would be no fault of the job's.
+            let status = read(format!("/proc/{pid}/status"));
+            let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap_or("");
+            let parent = fs::read_link(format!("/proc/{}/exe", parent.trim()));
+            is_ours && parent.is_ok_and(|it| it.ends_with("mpirun"))
+        };
         let mut processes = working_in(&self.dir);
-        processes.retain(|pid| program(pid).is_ok_and(|program| program == self.solver));
+        processes.retain(is_rank);
         processes
     }
 }
@@ -190,6 +230,15 @@ fn finish(mpirun: &mut Child) -> Result<ExitStatus> {
         bail!("the job hangs");
     }
     Ok(mpirun.wait()?)
+}
+
+/// One more than the number of the job's last snapshot, or zero.
+fn snapshots() -> usize {
+    let jobs = fs::read_dir(SNAPSHOTS).into_iter().flatten().flatten();
+    let index: String =
+        jobs.map(|job| read(job.path().join("global_snapshot_meta.data"))).collect();
+    let last = index.lines().rev().find_map(|line| line.strip_prefix("# Finished Seq: "));
+    last.and_then(|number| number.parse().ok()).map_or(0, |number: usize| number + 1)
 }
 
 /// The steps at which the current job has started, in order.

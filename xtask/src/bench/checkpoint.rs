@@ -1,5 +1,7 @@
-//! The cases of `tests/bench/checkpoint.c`. No peer has them, so each is set beside a plain operation.
+//! The cases of `tests/bench/checkpoint.c` and `whole.c`. No peer has them, so each is set beside a
+//! plain operation.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 
@@ -10,14 +12,30 @@ use super::library::Library;
 use super::report::{self, BaselineRow};
 
 /// Each case, and what it is compared with.
-pub const CASES: [(&str, &str); 4] = [
+pub const CASES: [(&str, &str); 8] = [
     ("checkpoint-pause", "`memcpy`"),
     ("checkpoint-write", "`write` and `fsync`"),
     ("checkpoint-poll", "`MPI_Barrier`"),
     ("checkpoint-recovery", "`read`"),
+    ("whole-between", "no checkpoint directory"),
+    ("whole-pause", "`fork`"),
+    ("whole-pause-shared", "`memcpy`"),
+    ("whole-restore", "`read`"),
 ];
 
-/// Runs a job for each round, with its snapshots under `work`, and returns the table.
+/// The jobs of a round, each with its family of cases. `DIR` is the checkpoint directory.
+const JOBS: [(&str, &str); 5] = [
+    ("checkpoint", "--checkpoint-dir DIR PROGRAM DIR"),
+    ("whole", "PROGRAM between plain-between"),
+    ("whole", "--checkpoint-dir DIR --checkpoint-every 600 PROGRAM between whole-between"),
+    ("whole", "--checkpoint-dir DIR --checkpoint-every 1 PROGRAM shared DIR"),
+    (
+        "whole",
+        "--checkpoint-dir DIR --checkpoint-every 4 --mca errmgr_autor_timing 1 PROGRAM private DIR",
+    ),
+];
+
+/// Runs the jobs for each round, with their snapshots under `work`, and returns the table.
 pub fn measure(
     runner: &Runner,
     skein: &Library,
@@ -25,18 +43,33 @@ pub fn measure(
     rounds: usize,
     wants: impl Fn(&str) -> bool,
 ) -> Result<String> {
-    let program = work.join("checkpoint");
-    skein.compile("checkpoint.c", &program)?;
-    let dir = work.join("snapshots");
-    let mut results = Vec::new();
+    let cases = Vec::from_iter(CASES.into_iter().filter(|(case, _)| wants(case)));
+    let mut jobs = JOBS.to_vec();
+    jobs.retain(|(family, _)| cases.iter().any(|(case, _)| case.starts_with(family)));
+    for (family, _) in &jobs {
+        skein.compile(&format!("{family}.c"), &work.join(family))?;
+    }
+    let (dir, mut results) = (work.join("snapshots"), Vec::new());
     for number in 0..rounds {
         eprintln!("Snapshots, round {} of {rounds}", number + 1);
-        // An interrupted run may have left it.
-        let _ = fs::remove_dir_all(&dir);
-        fs::create_dir(&dir)?;
-        let round = runner.with_snapshots(skein, &program, &dir);
-        let _ = fs::remove_dir_all(&dir);
-        results.extend(round?);
+        for (family, line) in &jobs {
+            let program = work.join(family);
+            let words = line.split(' ').map(|word| match word {
+                "DIR" => dir.as_os_str(),
+                "PROGRAM" => program.as_os_str(),
+                word => OsStr::new(word),
+            });
+            // An interrupted run may have left it.
+            let _ = fs::remove_dir_all(&dir);
+            fs::create_dir(&dir)?;
+            let job = runner.with_snapshots(skein, &Vec::from_iter(words));
+            let _ = fs::remove_dir_all(&dir);
+            let (found, messages) = job?;
+            results.extend(found);
+            results.extend(restore_time(&messages).map(|time| ("whole-restore".into(), time)));
+        }
+        // Neither of two jobs that are compared is always the first.
+        jobs.reverse();
     }
 
     let times = |case: &str| {
@@ -44,9 +77,15 @@ pub fn measure(
         report::median(&report::sorted(times)).with_context(|| format!("{case} gave no result"))
     };
     let mut rows = Vec::new();
-    for (case, baseline) in CASES.into_iter().filter(|(case, _)| wants(case)) {
-        let plain = times(&case.replace("checkpoint", "plain"))?;
+    for (case, baseline) in cases {
+        let plain = times(&format!("plain-{}", case.split_once('-').map_or(case, |it| it.1)))?;
         rows.push(BaselineRow { case, ours: times(case)?, baseline, plain });
     }
     Ok(report::beside_baselines(&rows))
+}
+
+/// From the relaunch until every rank runs again, by the line of `errmgr_autor_timing`.
+fn restore_time(messages: &str) -> Option<f64> {
+    let phase = |name| messages.split_once(name)?.1.split(' ').next()?.parse::<f64>().ok();
+    Some(phase(", restart ")? + phase(", finish ")?)
 }

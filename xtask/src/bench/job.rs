@@ -1,6 +1,7 @@
 //! Runs the benchmark program on two CPUs, with a time limit, and reads what it prints.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -98,15 +99,14 @@ impl Runner {
     pub fn with_snapshots(
         &self,
         skein: &Library,
-        program: &Path,
-        dir: &Path,
-    ) -> Result<Vec<(String, f64)>> {
+        words: &[&OsStr],
+    ) -> Result<(Vec<(String, f64)>, String)> {
         let mut command = self.command_within(LONG_TIME_LIMIT, Shape::Pair);
         skein.add_launcher(&mut command, Shape::Pair, &self.route);
         command.env_remove("BENCH_FLAG");
-        let run = self.finish(command.arg("--checkpoint-dir").args([dir, program, dir]))?;
+        let run = self.finish(command.args(words))?;
         ensure!(run.status.success(), "`{}` failed\n{}", shell::show(&command), run.stderr);
-        Ok(run.stdout.lines().flat_map(|line| parse(line).results).collect())
+        Ok((run.stdout.lines().flat_map(|line| parse(line).results).collect(), run.stderr))
     }
 
     fn command(&self, shape: Shape) -> Command {

@@ -107,7 +107,10 @@ impl Takeover<'_> {
         let first = if stored.is_empty() { protection } else { libc::PROT_READ | libc::PROT_WRITE };
         let (script, flags) = (&mut self.script, flags | libc::MAP_FIXED_NOREPLACE);
         call!(script, libc::SYS_mmap, [start, len, first, flags, file, offset] => start);
-        for &advice in &region.advice {
+        // Page faults take longer than the read itself.
+        let is_dense =
+            len >= 2 * HUGE_PAGE && stored.iter().map(Range::len).sum::<usize>() > len / 8 * 7;
+        for &advice in is_dense.then_some(&libc::MADV_HUGEPAGE).into_iter().chain(&region.advice) {
             call!(script, libc::SYS_madvise, [start, len, advice] => ANYTHING);
         }
         for run in stored {

@@ -1,0 +1,168 @@
+/* The costs of snapshots of a program that does not name its state, on two ranks. Prints lines of
+ * `result NAME SECONDS`.
+ *
+ *   whole between NAME   a step of short messages and collectives
+ *   whole private DIR    the pause with 1 GiB in each rank; then it kills one, and is restored
+ *   whole shared DIR     the pause with a window of 256 MiB in each
+ *
+ * The last two need mpirun --checkpoint-dir DIR --checkpoint-every SECONDS. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <glob.h>
+#include <mpi.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { PRIVATE = 1 << 30, SHARED = 256 << 20, STEPS = 100000, TRIES = 3 };
+
+static int rank;
+static const char *dir;
+
+static void require(int holds, const char *what)
+{
+    if (!holds) {
+        perror(what);
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    }
+}
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+static double start(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    return now();
+}
+
+/* Reports the slowest rank's time. */
+static void report(const char *name, double seconds)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    if (rank == 0) {
+        printf("result %s %g\n", name, seconds);
+        fflush(stdout);
+    }
+}
+
+static void time_steps(const char *name)
+{
+    for (int try = 0; try < 5; try++) {
+        double began = start(), own = rank, theirs;
+        for (int step = 0; step < STEPS; step++) {
+            MPI_Sendrecv(&own, 1, MPI_DOUBLE, !rank, 0, &theirs, 1, MPI_DOUBLE, !rank, 0,
+                         MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Allreduce(&theirs, &own, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+        }
+        report(name, (now() - began) / STEPS);
+    }
+}
+
+/* The number of the last committed snapshot, or -1, and this rank's image in it. */
+static int last_snapshot(char image[static 4096])
+{
+    glob_t found;
+    int last = -1;
+    snprintf(image, 4096, "%s/*/*/manifest.data", dir);
+    for (size_t at = glob(image, 0, NULL, &found) ? -1ul : 0; at < found.gl_pathc; at++) {
+        *strrchr(found.gl_pathv[at], '/') = 0;
+        int number = atoi(strrchr(found.gl_pathv[at], '/') + 1);
+        if (number > last) {
+            last = number;
+            snprintf(image, 4096, "%s/opal_snapshot_%d.ckpt/image", found.gl_pathv[at], rank);
+        }
+    }
+    globfree(&found);
+    return last;
+}
+
+/* Computes until one more snapshot is committed. Gives the longest time that it stood still. */
+static double next_pause(char image[static 4096])
+{
+    double longest = 0, before = now();
+    for (int last = last_snapshot(image); last_snapshot(image) == last;)
+        for (double until = now() + 0.02, after; before < until; before = after)
+            if ((after = now()) - before > longest)
+                longest = after - before;
+    return longest;
+}
+
+static void time_private(void)
+{
+    char image[4096], mark[4096], *state = malloc(PRIVATE);
+    require(state != NULL, "malloc");
+    for (int try = 0; try <= TRIES; try++) {
+        memset(state, 1 + try, PRIVATE);
+        double pause = next_pause(image);
+        if (try > 0)
+            report("whole-pause", pause);
+    }
+    memset(state, 9, PRIVATE);
+    double began = start();
+    if (fork() == 0)
+        _exit(0);
+    report("plain-pause", now() - began);
+    wait(NULL);
+    next_pause(image);
+
+    snprintf(mark, sizeof mark, "%s/killed", dir);
+    if (access(mark, F_OK) == 0) {
+        for (size_t at = 0; at < PRIVATE; at += 1024)
+            require(state[at] == 9, "WRONG DATA");
+        return;
+    }
+    char *copy = malloc(PRIVATE);
+    int file = open(image, O_RDONLY);
+    began = start();
+    require(copy && read(file, copy, PRIVATE) == PRIVATE && close(file) == 0, image);
+    report("plain-restore", now() - began);
+    free(copy);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 1 && creat(mark, 0600) >= 0)
+        raise(SIGKILL);
+    pause();
+}
+
+static void time_shared(void)
+{
+    char image[4096], *part;
+    MPI_Win window;
+    MPI_Win_allocate(SHARED, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &part, &window);
+    for (int try = 0; try <= TRIES; try++) {
+        memset(part, 1 + try, SHARED);
+        double pause = next_pause(image);
+        if (try > 0)
+            report("whole-pause-shared", pause);
+    }
+    char *volatile copy = malloc(SHARED);
+    require(copy != NULL, "malloc");
+    memset(copy, 1, SHARED);
+    double began = start();
+    memcpy(copy, part, SHARED);
+    report("plain-pause-shared", now() - began);
+    MPI_Win_free(&window);
+}
+
+int main(int argc, char **argv)
+{
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    require(argc == 3, "usage: whole between NAME | private DIR | shared DIR");
+    dir = argv[2];
+    if (strcmp(argv[1], "between") == 0)
+        time_steps(argv[2]);
+    else if (strcmp(argv[1], "private") == 0)
+        time_private();
+    else
+        time_shared();
+    return MPI_Finalize();
+}

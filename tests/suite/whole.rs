@@ -1,0 +1,395 @@
+//! Snapshots of programs that were not written for them, with the programs in `programs/whole`.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use skein_tests::outside::Package;
+use skein_tests::{Abi, Job, Trial, compile, compile_with, prefix, source_dir, trials};
+
+use crate::recovery::{self, script, weather};
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        kills_in_a_stencil,
+        kills_in_a_stencil_over_tcp,
+        kills_in_a_stencil_over_verbs,
+        kills_in_fortran,
+        kills_in_an_openmp_hybrid,
+        kills_in_cpp_with_logs,
+        kills_in_openshmem,
+        kills_in_openshmem_over_tcp,
+        kills_in_xdlu,
+        kills_in_python,
+        everything_comes_back,
+        a_wrapper_s_redirection_and_limits_come_back,
+        a_rust_program_comes_back,
+        no_wait_is_cut_short,
+        the_clock_may_be_another,
+        what_cannot_be_saved_is_named_and_the_job_goes_on,
+        a_wrapper_must_exec,
+        what_has_changed_refuses_the_restart_and_nothing_is_touched,
+        a_program_that_was_replaced_before_the_snapshot_comes_back,
+        a_job_goes_from_transport_to_transport,
+        a_lost_host_s_ranks_move,
+        a_job_goes_from_hosts_to_hosts,
+        ranks_that_share_a_heap_stay_together,
+    ]
+}
+
+fn c(name: &str) -> Result<PathBuf> {
+    compile(&format!("programs/whole/{name}.c"), Abi::Mpich)
+}
+
+fn built(wrapper: &str, source: &str, flags: &[&str]) -> Result<PathBuf> {
+    let source = format!("programs/whole/{source}");
+    compile_with(&prefix()?.join("bin").join(wrapper), "whole", &source, flags)
+}
+
+/// `storm` on a program that `launch` starts with `$steps`, behind a wrapper that says when it
+/// begins. `result` prints what must be the same after any kills, besides the digest.
+fn storm(launch: &str, result: &str, (btl, ranks): (&str, &str), salt: u64) -> Result<Job> {
+    let text = format!(
+        r#"
+        cat > solver << 'END'
+#!/bin/bash
+steps=$1
+[ $PMI_RANK != 0 ] || {{ rm -f log* data; echo starting at step 0; }}
+{launch}
+END
+        cat > result << 'END'
+#!/bin/bash
+grep ^digest out | sort -u
+{result}
+END
+        chmod +x solver result
+        exec "$@""#
+    );
+    let kills = if btl.starts_with("openib") { 2 } else { 10 };
+    recovery::storm(&text, "solver".into(), btl, kills, salt, ranks)
+}
+
+const SHARED: &str = "^tcp,openib";
+const RUN: &str = r#"exec "$PROGRAM" $steps"#;
+
+fn kills(program: PathBuf, result: &str, route: (&str, &str), salt: u64) -> Result<()> {
+    weather(storm(RUN, result, route, salt)?.env("PROGRAM", program))
+}
+
+fn kills_in_a_stencil() -> Result<()> {
+    kills(c("stencil")?, "", (SHARED, "mpirun -n 4"), 5)
+}
+
+fn kills_in_a_stencil_over_tcp() -> Result<()> {
+    let program = compile("programs/whole/stencil.c", Abi::Standard)?;
+    kills(program, "", ("tcp,self", "mpirun -n 3"), 6)
+}
+
+fn kills_in_a_stencil_over_verbs() -> Result<()> {
+    let storm = storm(RUN, "", ("openib,self", "across 1 1"), 7)?;
+    weather(storm.env("PROGRAM", c("stencil")?).timeout(900).in_verbs_vm()?)
+}
+
+fn kills_in_fortran() -> Result<()> {
+    crate::fortran::require_compiler()?;
+    kills(built("mpifort", "relax.f90", &[])?, "cksum log", (SHARED, "mpirun -n 2"), 8)
+}
+
+fn kills_in_an_openmp_hybrid() -> Result<()> {
+    let storm = storm(RUN, "", (SHARED, "mpirun -n 2"), 9)?.env("OMP_WAIT_POLICY", "passive");
+    weather(storm.env("PROGRAM", built("mpicc", "hybrid.c", &["-fopenmp"])?))
+}
+
+fn kills_in_cpp_with_logs() -> Result<()> {
+    let result = "cksum log data; sort 'shared log' | cksum";
+    kills(built("mpicxx", "journal.cpp", &[])?, result, (SHARED, "mpirun -n 3"), 10)
+}
+
+fn symmetric() -> Result<PathBuf> {
+    built("oshcc", "symmetric.c", &[])
+}
+
+fn kills_in_openshmem() -> Result<()> {
+    kills(symmetric()?, "", (SHARED, "oshrun -n 3"), 11)
+}
+
+fn kills_in_openshmem_over_tcp() -> Result<()> {
+    kills(symmetric()?, "", ("tcp,self", "oshrun -n 2"), 12)
+}
+
+/// The steps decide how many matrices there are. The report is compared without its times.
+fn kills_in_xdlu() -> Result<()> {
+    let launch = r#"
+        count=$((steps / 16 < 19 ? steps / 16 + 1 : 20)) orders=$(seq -s ' ' 20 3 80)
+        [ $PMI_RANK != 0 ] || printf '%s\n' "'title'" "'machine'" "'log'" 10 $count "$orders" \
+            "$orders" 2 '2 5' 2 '1 3' 1 3 3 '1 2 4' '4 2 1' 1.0 F > LU.dat
+        exec "$PROGRAM""#;
+    let result = "grep -q ' 0 tests completed and failed' log && \
+                  awk '/^WALL/ { $9 = $10 = $11 = \"\" } 1' log";
+    let libraries =
+        Package::Scalapack.prefix()?.join(format!("usr/lib/{}-linux-gnu", env::consts::ARCH));
+    let search = env::join_paths(["", "blas", "lapack"].map(|dir| libraries.join(dir)))?;
+    let storm = storm(launch, result, (SHARED, "mpirun -n 4"), 13)?.env("LD_LIBRARY_PATH", search);
+    weather(storm.env("PROGRAM", libraries.join("scalapack/mpich-tests/xdlu")))
+}
+
+fn kills_in_python() -> Result<()> {
+    let packages = Package::Mpi4py.prefix()?;
+    let search = env::join_paths(["wheel", "packages"].map(|dir| packages.join(dir)))?;
+    let storm =
+        storm(r#"exec "$PYTHON" "$PROGRAM" $steps"#, "cksum log*", (SHARED, "mpirun -n 2"), 14)?;
+    // `python3` may be a slow script. OpenBLAS keeps a pool of threads, which would spin.
+    let python = Job::new("python3").args(["-c", "import sys; print(sys.executable)"]);
+    let python = python.env("HOME", env::var_os("HOME").unwrap_or_default()).run()?.stdout;
+    let storm = storm.env("PYTHON", python.trim_end()).env("PYTHONPATH", search);
+    let storm = storm.env("OPENBLAS_NUM_THREADS", "2").env("OPENBLAS_THREAD_TIMEOUT", "4");
+    let storm = storm.env("OMPI_MCA_hwloc_base_binding_policy", "none");
+    weather(storm.env("PROGRAM", source_dir().join("programs/whole/power.py")))
+}
+
+const PRELUDE: &str = r#"
+    # start RANKS WORD...: a job in the background, once all its ranks are ready.
+    start() {
+        mpirun -n $1 --checkpoint-dir "$dir" "${@:2}" > out 2> err &
+        await "[ \$(cat out printed.* 2> /dev/null | grep -c ready) = $1 ]"
+    }
+    suspend() { ompi-checkpoint --term $! > answer; status 75 wait $!; }
+    # The ranks of the job in the background, if they are on this host.
+    ranks() { for it in $(< /proc/$!/task/$!/children); do ! grep -qsz ^PMI_RANK= /proc/$it/environ || echo $it; done; }
+    passed() { is $(grep -c 'passed on' out) $1; }
+"#;
+
+fn scripted(text: &str, program: PathBuf) -> Result<Job> {
+    script(&[PRELUDE, text].concat(), program)
+}
+
+fn check(text: &str, name: &str) -> Result<()> {
+    scripted(text, c(name)?)?.run()?.exited(0)
+}
+
+fn everything_comes_back() -> Result<()> {
+    let text = r#"
+        start 3 "$program"
+        ompi-checkpoint $! > answer
+        # Neither the untouched memory nor the libraries are stored.
+        is "$(find "$dir" -name image -size +6M)" ''
+        touch spoil; await '[ $(grep -c spoilt out) = 3 ]'; rm spoil
+        kill -KILL $(ranks | tail -n 1)
+        await 'grep -q "restarted from snapshot 0 in" err'
+        is "$(tr '\0' + < /proc/$(ranks | sed -n 1p)/cmdline)" "$program+"
+
+        # What has been restored is saved again.
+        ompi-checkpoint $! > answer
+        kill -KILL $!; status 137 wait $! 2> /dev/null
+        touch go; restart; passed 3; said any 'snapshot 1'
+        ! grep ready out
+    "#;
+    check(text, "keepsakes")
+}
+
+fn a_wrapper_s_redirection_and_limits_come_back() -> Result<()> {
+    let text = r#"
+        printf '#!/bin/bash\nulimit -s unlimited; exec "$1" > printed.$PMI_RANK 2>&1\n' > wrapper
+        chmod +x wrapper; ulimit -Ss 1024
+        start 2 ./wrapper "$program"
+        ompi-checkpoint $! > answer
+        touch spoil; await '[ $(cat printed.* | grep -c spoilt) = 2 ]'; rm spoil
+        kill -KILL $(ranks | sed -n 1p); await 'grep -q "restarted from snapshot 0 in" err'
+        touch go; wait $!
+        is "$(head -qn 1 printed.* | xargs)" 'ready ready'
+        cat printed.* > out; passed 2; ! grep spoilt out
+    "#;
+    check(text, "keepsakes")
+}
+
+/// The library is inside the program's own file there.
+fn a_rust_program_comes_back() -> Result<()> {
+    let text = r#"
+        mpirun -n 2 "$program" > expected
+        mpirun -n 2 --checkpoint-dir "$dir" --checkpoint-every 0.001 "$program" > out 2> err
+        said 0; cmp out expected
+        restart; cmp out expected
+    "#;
+    scripted(text, skein_tests::rust_example("heat")?)?.run()?.exited(0)
+}
+
+fn no_wait_is_cut_short() -> Result<()> {
+    let text = r#"
+        start 2 --checkpoint-every 0.02 "$program"
+        saved() { await "[ 0\$(last_stable 2> /dev/null) -ge $1 ]"; }
+        saved 10; sleep 1.2
+        kill -KILL $(ranks | sed -n 1p); await 'grep -q "restarted from snapshot" err'
+        saved $(($(last_stable) + 10))
+        touch go; wait $!; passed 2; said 1
+    "#;
+    check(text, "sleepers")
+}
+
+/// As on a host that has been up for another time.
+fn the_clock_may_be_another() -> Result<()> {
+    let text = r#"
+        later() { unshare --time --fork --monotonic 1000000 "$@"; }
+        later true 2> /dev/null || exit 77
+        later mpirun -n 2 --report-pid pid --checkpoint-dir "$dir" "$program" > out 2> err &
+        await '[ $(grep -c ready out) = 2 ]'
+        ompi-checkpoint --term $(< pid) > answer; status 75 wait $!
+        touch go; restart; passed 2
+    "#;
+    let outcome = scripted(text, c("keepsakes")?)?.run()?;
+    if outcome.status.code() == Some(77) {
+        return Err(skein_tests::missing("root, and a kernel with time namespaces"));
+    }
+    outcome.exited(0)
+}
+
+fn what_cannot_be_saved_is_named_and_the_job_goes_on() -> Result<()> {
+    let text = r#"
+        mpirun -n 2 --checkpoint-dir "$dir" "$program" > out 2> err &
+        for thing in socket pipe eventpoll ptmx child timer_create MADV_DONTFORK port; do
+            await "grep -qx $thing out"
+            status 1 ompi-checkpoint --term $! 2> answer
+            grep "rank 1.*$thing.*cannot bring back" answer
+            await "grep -q $thing err"; touch $thing
+        done
+        await 'grep -qx nothing out'
+        is "$(find "$dir" -name image)" ''
+        suspend; touch nothing; restart; passed 2
+    "#;
+    check(text, "obstacles")
+}
+
+fn a_wrapper_must_exec() -> Result<()> {
+    let text = r#"
+        start 2 sh -c '"$0"; echo after' "$program"
+        status 1 ompi-checkpoint $! 2> answer
+        grep 'child of `sh`.*must end in exec' answer
+        touch go; wait $!; passed 2
+    "#;
+    check(text, "keepsakes")
+}
+
+fn what_has_changed_refuses_the_restart_and_nothing_is_touched() -> Result<()> {
+    let text = r#"
+        start 2 "$program"; suspend
+        echo more >> home0/log
+        touch go
+        state() { find "$dir"/*/0 home* -type f -exec cksum {} +; }
+        # refused PATTERN: a restart says so, and changes no file.
+        refused() {
+            local before=$(state)
+            status 1 restart; printed ''; said any "cannot be restored: .*$1"
+            is "$(state)" "$before"
+        }
+        cp -p "$program" original
+        printf x | dd of="$program" bs=1 seek=9000 conv=notrunc status=none; touch -r original "$program"
+        refused 'the program, .* has changed'
+        rm "$program"; refused 'the program, .* cannot be opened'
+        cp original "$program"
+
+        mv home1/appended kept; echo precious > home1/appended
+        refused 'home1/appended, .* is not the file'; mv kept home1/appended
+        echo 'precious' > home1/log; refused 'home1/log, .* rewritten'
+        echo o > home1/log; refused 'home1/log, .* 2 bytes, and had 4'; echo one > home1/log
+        mv home1/mapped kept; cp kept home1/mapped
+        refused 'home1/mapped, .* another file'; mv kept home1/mapped
+        mv home1 moved; refused 'cannot enter .*home1'; mv moved home1
+        restart; passed 2
+    "#;
+    check(text, "keepsakes")
+}
+
+fn a_program_that_was_replaced_before_the_snapshot_comes_back() -> Result<()> {
+    let text = r#"
+        start 2 "$program" replaced
+        rm "$program"; cp /bin/false "$program"
+        suspend; touch go; restart; passed 2
+    "#;
+    check(text, "keepsakes")
+}
+
+/// For the stencil and its like, which run until `$steps`. The job in the background is `$!`.
+const HOPS: &str = r#"
+    saved() { last_stable 2> /dev/null || true; }
+    # lasting RANKS FLAG...: finds the steps that take some time, and their result.
+    lasting() {
+        for ((steps = 50, took = 0; took < 1500; )); do
+            steps=$((steps * 2)) began=$(date +%s%3N)
+            mpirun -n "$@" "$program" $steps > expected
+            took=$(($(date +%s%3N) - began))
+        done
+    }
+    # The job in the background is ended with a snapshot, as soon as it can take one.
+    hop() { await "ompi-checkpoint --term $! > answer 2> /dev/null"; status 75 wait $!; }
+    again() { ompi-restart "$@" "$dir" > out 2> err & }
+"#;
+
+fn hops(text: &str, program: PathBuf) -> Result<Job> {
+    Ok(scripted(&[HOPS, text].concat(), program)?.timeout(300))
+}
+
+fn a_job_goes_from_transport_to_transport() -> Result<()> {
+    let text = r#"
+        lasting 4
+        mpirun -n 4 --checkpoint-dir "$dir" "$program" $steps > out 2> err &
+        await "[ \$(ranks | wc -l) = 4 ]"; sleep .1; hop
+        for btl in sm,self tcp,self tcp,self sm,self; do again --mca btl $btl; hop; done
+        restart; cmp out expected
+
+        rm -r "$dir"; lasting 4 --mca btl tcp,self
+        mpirun -n 4 --mca btl tcp,self --checkpoint-dir "$dir" "$program" $steps > out 2> err &
+        sleep .1; hop
+        again --mca btl sm,self; hop
+        restart; cmp out expected
+    "#;
+    hops(text, c("stencil")?)?.run()?.exited(0)
+}
+
+fn a_lost_host_s_ranks_move() -> Result<()> {
+    let text = r#"
+        printf '#!/bin/sh\necho $$ > pid.$PMI_RANK; echo began >&2; exec "./the program" $1\n' > solve
+        chmod +x solve; hosts=(--host node0:2,node1:2,node2:1 --oversubscribe)
+        lasting 5 "${hosts[@]}"
+        mpirun "${hosts[@]}" --checkpoint-dir "$dir" --checkpoint-every 0.1 ./solve $steps > out 2> err &
+        await '[ -n "$(saved)" ]'
+        kill -KILL $(daemon 2)
+        wait $!; cmp out expected; said 6 'node1.*restarted from snapshot'
+        nothing-left
+    "#;
+    hops(text, c("stencil")?)?.on_cluster()?.run()?.exited(0)
+}
+
+fn a_job_goes_from_hosts_to_hosts() -> Result<()> {
+    let text = r#"
+        start 4 --host node0:4 "$program"; suspend
+        printf '%s\n' node1:3 node2:1 > hosts
+        ompi-restart --hostfile hosts "$dir" > out 2> err &
+        await 'grep -q resuming err'; sleep .2; hop
+        printf '%s\n' node2:4 > hosts
+        touch go; restart --hostfile hosts; passed 4
+
+        rm -r "$dir"; cp "$2" "$program"; lasting 4 --host node0:2,node1:2
+        mpirun --host node0:2,node1:2 --checkpoint-dir "$dir" --checkpoint-every 0.1 "$program" $steps > out 2> err &
+        await '[ -n "$(saved)" ]'; hop
+        for hosts in 'node0:1 node1:2 node2:1' node2:4 'node1:3 node2:1'; do
+            printf '%s\n' $hosts > hosts; again --hostfile hosts; hop
+        done
+        restart; cmp out expected
+        nothing-left
+    "#;
+    hops(text, c("keepsakes")?)?.arg(c("stencil")?).on_cluster()?.run()?.exited(0)
+}
+
+fn ranks_that_share_a_heap_stay_together() -> Result<()> {
+    let text = r#"
+        lasting 4 --host node0:2,node1:2
+        mpirun --host node0:2,node1:2 --checkpoint-dir "$dir" --checkpoint-every 0.1 "$program" $steps > out 2> err &
+        await '[ -n "$(saved)" ]'; hop
+        printf '%s max_slots=%s\n' node0 1 node1 1 node2 2 > hosts
+        status 1 restart --hostfile hosts; said any 'rank 0 and the 1 that share memory'
+        printf '%s\n' node1:1 node2:3 > hosts
+        again --hostfile hosts; hop
+        restart; cmp out expected
+        nothing-left
+    "#;
+    hops(text, symmetric()?)?.on_cluster()?.run()?.exited(0)
+}
