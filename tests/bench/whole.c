@@ -123,8 +123,11 @@ static void time_private(void)
     char *copy = malloc(PRIVATE);
     int file = open(image, O_RDONLY);
     began = start();
-    require(copy && read(file, copy, PRIVATE) == PRIVATE && close(file) == 0, image);
+    require(copy && read(file, copy, PRIVATE) == PRIVATE, image);
     report("plain-restore", now() - began);
+    began = start();
+    require(pread(file, copy, PRIVATE, 0) == PRIVATE && close(file) == 0, image);
+    report("plain-restore-warm", now() - began);
     free(copy);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 1 && creat(mark, 0600) >= 0)
@@ -141,14 +144,14 @@ static void time_shared(void)
         memset(part, 1 + try, SHARED);
         double pause = next_pause(image);
         if (try > 0)
-            report("whole-pause-shared", pause);
+            report("whole-shared", pause);
     }
     char *volatile copy = malloc(SHARED);
     require(copy != NULL, "malloc");
     memset(copy, 1, SHARED);
     double began = start();
     memcpy(copy, part, SHARED);
-    report("plain-pause-shared", now() - began);
+    report("plain-shared", now() - began);
     MPI_Win_free(&window);
 }
 

@@ -28,6 +28,9 @@ pub fn trials() -> Vec<Trial> {
         the_clock_may_be_another,
         what_cannot_be_saved_is_named_and_the_job_goes_on,
         a_wrapper_must_exec,
+        snapshots_go_on_after_the_store_has_failed,
+        input_from_a_file_goes_on_where_it_was,
+        every_family_of_calls_hops_between_transports,
         what_has_changed_refuses_the_restart_and_nothing_is_touched,
         a_program_that_was_replaced_before_the_snapshot_comes_back,
         a_job_goes_from_transport_to_transport,
@@ -268,6 +271,25 @@ fn a_wrapper_must_exec() -> Result<()> {
     check(text, "keepsakes")
 }
 
+fn snapshots_go_on_after_the_store_has_failed() -> Result<()> {
+    let text = r#"
+        start 2 "$program"
+        touch "$dir"; status 1 ompi-checkpoint $! 2> answer; rm "$dir"
+        suspend; touch go; restart; passed 2
+    "#;
+    check(text, "keepsakes")
+}
+
+fn input_from_a_file_goes_on_where_it_was() -> Result<()> {
+    let text = r#"
+        printf 'first\nsecond\n' > input
+        mpirun -n 1 --checkpoint-dir "$dir" "$program" reads < input > out 2> err &
+        await 'grep -q ready out'
+        suspend; touch go; restart; passed 1
+    "#;
+    check(text, "keepsakes")
+}
+
 fn what_has_changed_refuses_the_restart_and_nothing_is_touched() -> Result<()> {
     let text = r#"
         start 2 "$program"; suspend
@@ -287,7 +309,7 @@ fn what_has_changed_refuses_the_restart_and_nothing_is_touched() -> Result<()> {
         cp original "$program"
 
         mv home1/appended kept; echo precious > home1/appended
-        refused 'home1/appended, .* is not the file'; mv kept home1/appended
+        refused 'home1/appended, .* cannot be shown'; mv kept home1/appended
         echo 'precious' > home1/log; refused 'home1/log, .* rewritten'
         echo o > home1/log; refused 'home1/log, .* 2 bytes, and had 4'; echo one > home1/log
         mv home1/mapped kept; cp kept home1/mapped
@@ -342,6 +364,28 @@ fn a_job_goes_from_transport_to_transport() -> Result<()> {
         restart; cmp out expected
     "#;
     hops(text, c("stencil")?)?.run()?.exited(0)
+}
+
+/// The tests of the calls know nothing of snapshots, and check their own results.
+fn every_family_of_calls_hops_between_transports() -> Result<()> {
+    let text = r#"
+        hops=0
+        for program; do
+            rm -rf "$dir"; mpirun -n 3 --checkpoint-dir "$dir" "$program" > out 2> err &
+            for btl in tcp,self sm,self tcp,self sm,self; do
+                until ompi-checkpoint --term $! || ! kill -0 $!; do sleep .002; done &> answer
+                wait $! && continue 2 || is $? 75
+                hops=$((hops + 1)); again --mca btl $btl; sleep .03
+            done
+            wait $!
+        done
+        [ $hops -ge $# ]
+    "#;
+    let families = "coll_mixed coll_move coll_requests comm_inter comm_many io_patterns p2p_modes \
+                    p2p_order threads_multiple win_data win_sync";
+    let program = |name| compile(&format!("c/{name}.c"), Abi::Mpich);
+    let programs = families.split(' ').map(program).collect::<Result<Vec<_>>>()?;
+    hops(text, programs[0].clone())?.args(&programs[1..]).run()?.exited(0)
 }
 
 fn a_lost_host_s_ranks_move() -> Result<()> {

@@ -47,11 +47,12 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     system::require(&[system::C])?;
 
     let started = Instant::now();
-    let mut cargo = shell::cargo(["test", "-q", "-p", "skein-tests", "--test", "suite", "--"]);
-    cargo.args(modes.iter().map(|(_, filter, _)| filter)).args(["--skip", "verbs"]);
     let tests: u32 = modes.iter().map(|(.., tests)| tests).sum();
-    cargo.env("SKEIN_TEST_SEED", seed.to_string());
-    shell::run(cargo.env("SKEIN_TEST_KILLS", kills.div_ceil(tests).to_string()))?;
+    for (_, filter, _) in modes {
+        let mut cargo = shell::cargo(["test", "-q", "-p", "skein-tests", "--test", "suite", "--"]);
+        cargo.args([filter, "--skip", "verbs"]).env("SKEIN_TEST_SEED", seed.to_string());
+        shell::run(cargo.env("SKEIN_TEST_KILLS", kills.div_ceil(tests).to_string()))?;
+    }
     println!("Seed {seed}: every digest was right, in {} s", started.elapsed().as_secs());
     Ok(())
 }

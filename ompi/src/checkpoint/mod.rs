@@ -37,7 +37,7 @@ impl State {
 impl Inside<'_> {
     /// Whether this job takes snapshots.
     pub fn can_checkpoint(&self) -> bool {
-        named(&self.client).is_some_and(|it| it.can_save())
+        self.client.checkpointer().is_some_and(|it| it.can_save())
     }
 
     /// Lets the runtime get ready for snapshots of about this many bytes.

@@ -54,7 +54,8 @@ impl Keeper {
         if state.come_to_standstill(stop) {
             let has_verbs = state.transports.network.openib.is_some();
             let rings = state.transports.sm().memory();
-            let mut library = Library { rings, has_verbs, ..Library::default() };
+            let is_tied = state.knows_neighbours;
+            let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
             state.list_boards(&mut library);
             if let Some(resumed) = stop.save(library) {
                 resumed.map_err(failure).and_then(|it| self.resume(state, it)).unwrap_or_else(

@@ -59,6 +59,7 @@ impl Inside<'_> {
         let me = self.job().name();
         let first = names().filter(|&name| self.shared_link(name).is_some()).fold(me, Name::min);
         let node = names().filter(|&name| name < first).count() as u32;
+        self.knows_neighbours = true;
         self.split_comm(parent, join.then_some(node), key)
     }
 

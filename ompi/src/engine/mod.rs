@@ -72,6 +72,12 @@ impl Engine {
         self.client.job()
     }
 
+    /// The same on the hosts that it had at first, which no restore changes.
+    #[doc(hidden)]
+    pub fn first_job(&self) -> &Job {
+        self.client.first_job()
+    }
+
     /// Ends the job with this exit status, and `message` as its cause.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         self.client.abort(code, message)
@@ -105,6 +111,8 @@ pub struct State {
     pub(crate) arrivals: u64,
     /// Whether the ranks of a host shared memory when the job first started.
     pub(crate) started_with_sm: bool,
+    /// Whether the program has asked which ranks share its host, and so may count on that.
+    pub(crate) knows_neighbours: bool,
     /// How many calls are at a point where the process cannot be saved.
     pub(crate) unsavable: u32,
 }

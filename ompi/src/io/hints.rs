@@ -32,7 +32,8 @@ const GATHERING_KEYS: [&str; 2] = ["romio_cb_read", "romio_cb_write"];
 
 impl Hints {
     pub fn new(state: &State, group: &Group) -> Self {
-        let job = state.job();
+        // Ranks may come here on either side of a restore.
+        let job = state.client.first_job();
         // All ranks must come to one answer, and none knows the hosts of another job.
         let is_one_job = group.names().all(|name| name.job == job.name().job);
         let mut seen: FastMap<u64, u32> = FastMap::default();

@@ -69,6 +69,7 @@ impl Engine {
             spares: Default::default(),
             client: Arc::clone(&client),
             arrivals: 0,
+            knows_neighbours: false,
             started_with_sm: settings.btl.allows("sm"),
             unsavable: 0,
         };

@@ -15,6 +15,8 @@ use crate::osc::{Area, Guard, Region};
 use crate::{Error, ErrorClass, Result};
 
 const PAGE: usize = 4096;
+/// A part of this size is worth a descriptor.
+const LARGE: usize = 1 << 20;
 
 /// This rank's part of a new window.
 pub enum Memory {
@@ -154,6 +156,11 @@ impl Inside<'_> {
         (area.guard, area.label) = (guard(rank), Some(label));
         // No request may come before the area has its guard.
         self.barrier(comm)?;
+        // A snapshot of the whole process asks the file which pages are in use.
+        let is_saved = self.client.checkpointer().is_some_and(|it| it.may_save_whole());
+        let is_maker = flavor == Flavor::Allocated || rank == 0;
+        let keeps_file = is_saved && is_maker && own.1 >= LARGE;
+        let (file, memory) = own.0.unzip();
         Ok(Window {
             all_mapped: targets.iter().all(|target| target.mapped.is_some()),
             targets,
@@ -170,7 +177,8 @@ impl Inside<'_> {
             label,
             data,
             control,
-            _memory: [own.keep(), block.keep()],
+            _memory: [memory, block.keep()],
+            _file: file.filter(|_| keeps_file),
         })
     }
 

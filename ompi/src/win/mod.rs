@@ -13,9 +13,11 @@ mod lock;
 mod passive;
 mod short;
 
+use std::fs::File;
 use std::ptr::NonNull;
 
 use opal::sys::memfd::Mapping;
+use opal::sys::registry::Held;
 
 pub use crate::osc::{Change, Operation, Tickets};
 pub use access::{Section, WIDEST_SWAP};
@@ -103,6 +105,7 @@ pub struct Window {
     data: Region,
     control: Region,
     _memory: [Option<Mapping>; 2],
+    _file: Option<Held<File>>,
 }
 
 impl Window {

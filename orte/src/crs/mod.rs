@@ -35,6 +35,8 @@ pub struct Library {
     pub boards: BTreeMap<usize, Vec<Range<usize>>>,
     /// Whether the verbs devices that are open are the library's.
     pub has_verbs: bool,
+    /// Whether the ranks of this host must stay together, even if they map no memory in common.
+    pub is_tied: bool,
 }
 
 impl Library {

@@ -111,14 +111,20 @@ impl Head<'_> {
         let &Plan { options, settings, allocation, policy, .. } = plan;
         let topologies = Vec::from_iter(self.topologies(plan).into_iter().cloned());
         let mut map = rmaps::map(&options.apps, allocation, &topologies, policy)?;
+        let mut moved = false;
         if let Some(load) = &options.sstore_load {
             // The ranks say what is wrong with a snapshot that cannot be read.
             let ties = sstore::peek(&load.global, load.seq).and_then(|it| crs::tied_ranks(&it));
             let (ties, topologies) = (ties.unwrap_or_default(), self.topologies(plan));
-            map = rmaps::evacuate(&map, &ties, allocation, &topologies, policy, |_| false)?;
+            let joined = rmaps::evacuate(&map, &ties, allocation, &topologies, policy, |_| false)?;
+            moved = joined.ranks.iter().zip(&map.ranks).any(|(new, old)| new.node != old.node);
+            map = joined;
         }
         if !self.has_daemons(plan, &map)? {
             return Ok(false);
+        }
+        if moved {
+            self.output.say("ranks that share memory are kept on one host, whatever the mapping");
         }
         map.display(allocation, options, settings);
         self.launch(plan, map, None).map(|()| true)

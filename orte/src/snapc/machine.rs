@@ -99,6 +99,8 @@ struct Attempt {
     names: bool,
     /// During a stop, the votes of its present step.
     votes: Option<BTreeMap<u32, Vote>>,
+    /// When the last stop began.
+    stopped: Duration,
     /// When the next stop may begin, and how many in a row have found a rank busy.
     respite: (Duration, u32),
 }
@@ -189,7 +191,7 @@ impl Coordinator {
         if self.deadline().is_some_and(|due| due <= now) {
             self.attempt.told = true;
             if self.attempt.is_stoppable() {
-                self.attempt.votes = Some(BTreeMap::new());
+                (self.attempt.votes, self.attempt.stopped) = (Some(BTreeMap::new()), now);
                 self.order_all(Order::Stop { last: self.waiting.term || self.signal.is_some() });
             } else {
                 self.actions.push(Action::Order(vec![0], Order::Due));
@@ -314,6 +316,9 @@ impl Coordinator {
             (self.attempt.votes, self.attempt.told) = (None, false);
             self.attempt.respite = (now + wait, failures + 1);
             refusal.into_iter().for_each(|why| self.refuse(&why, now));
+            // Stops that fail slowly must not take most of the job's time.
+            let rested = now + 20 * now.saturating_sub(self.attempt.stopped);
+            self.attempt.next = self.attempt.next.map(|next| next.max(rested));
         }
     }
 

@@ -148,7 +148,7 @@ pub struct Teams {
 impl Teams {
     /// Makes the predefined teams. All PEs call it.
     pub fn new(pe: &Pe) -> ompi::Result<Self> {
-        let job = pe.engine().job();
+        let job = pe.engine().first_job();
         // A PE that cannot map all of its host is a team by itself, so that members agree.
         let color = match job.local_ranks().iter().all(|&rank| pe.is_mapped(rank)) {
             true => job.node_of(pe.rank()),

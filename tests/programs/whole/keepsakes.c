@@ -1,6 +1,7 @@
 /* Has something of every kind that a restore brings back. It prints `ready`, and waits for the file
  * `go` without calling MPI. Once the file `spoil` is there, it changes its files and prints `spoilt`.
- * In the end it checks everything. */
+ * In the end it checks everything. With the argument `reads`, that includes standard input. With
+ * any other, its own file may have been replaced. */
 #define _GNU_SOURCE
 #include "check.h"
 
@@ -129,6 +130,9 @@ int main(int argc, char **argv)
     OK(MPI_Irecv(&late, 1, MPI_INT, last, 2, MPI_COMM_WORLD, &requests[2]));
     double began = MPI_Wtime(), latest = began;
 
+    char line[8];
+    int reads = argc > 1 && strcmp(argv[1], "reads") == 0;
+    CHECK(!reads || read(0, line, 6) == 6);
     say("ready");
     for (int spoilt = 0; !is_there("../go");) {
         if (!spoilt && is_there("../spoil")) {
@@ -167,8 +171,9 @@ int main(int argc, char **argv)
     CHECK(pthread_kill(thread, SIGUSR1) == 0 && pthread_join(thread, &theirs) == 0);
     CHECK_EQ((long)theirs, 7);
     CHECK(readlink("/proc/self/exe", program[1], sizeof program[1]) > 0);
-    CHECK(argc > 1 || strcmp(program[0], program[1]) == 0);
+    CHECK((argc > 1 && !reads) || strcmp(program[0], program[1]) == 0);
 
+    CHECK(!reads || (fgets(line, sizeof line, stdin) && strcmp(line, "second\n") == 0));
     char letter;
     CHECK(write(twin, "2\n", 2) == 2 && write(log, "3\n", 2) == 2 && holds(log, "one\n2\n3\n"));
     CHECK(write(appended, "1\n", 2) == 2 && holds(appended, "1\n") && holds(gone, "nameless"));

@@ -1,5 +1,7 @@
 /* `symmetric STEPS`: an OpenSHMEM program with no code for snapshots. Its PEs store to each other's
  * heaps and variables, count with atomics, and take a lock. */
+#define _GNU_SOURCE
+#include <pthread.h>
 #include <shmem.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -9,6 +11,8 @@ enum { WORDS = 20000 };
 
 static uint64_t tally, guarded, flag, digest, total;
 static long lock;
+/* It lies in symmetric memory, and knows its owner. */
+static pthread_mutex_t held = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 
 int main(int argc, char **argv)
 {
@@ -16,6 +20,7 @@ int main(int argc, char **argv)
     shmem_init();
     int me = shmem_my_pe(), count = shmem_n_pes(), next = (me + 1) % count;
     uint64_t *inbox = shmem_calloc(WORDS, sizeof *inbox), *own = calloc(WORDS, sizeof *own);
+    pthread_mutex_lock(&held);
     for (uint64_t step = 0, steps = atol(argv[1]); step < steps; step++) {
         for (int at = 0; at < WORDS; at++)
             own[at] = own[at] * 31 + inbox[at] + at + me;
@@ -35,5 +40,5 @@ int main(int argc, char **argv)
         printf("digest %016llx\n", (unsigned long long)total);
     fflush(stdout);
     shmem_finalize();
-    return 0;
+    return pthread_mutex_unlock(&held);
 }

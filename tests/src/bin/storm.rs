@@ -8,6 +8,7 @@
 //! It is a program so that it can run inside the verbs VM. Its working directory must be its own,
 //! since that is how it tells its jobs' processes from all others.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
@@ -35,6 +36,8 @@ struct Tally {
     ranks: u32,
     launchers: u32,
     resumptions: usize,
+    /// The most snapshots that one job has resumed from, if they are of whole processes.
+    most_snapshots: usize,
 }
 
 struct Storm {
@@ -67,7 +70,7 @@ fn run() -> Result<()> {
         tally: Tally::default(),
     };
     storm.run(kills.parse()?)?;
-    let Tally { jobs, ranks, launchers, resumptions } = storm.tally;
+    let Tally { jobs, ranks, launchers, resumptions, .. } = storm.tally;
     println!(
         "{ranks} kills of a rank and {launchers} of mpirun; {resumptions} starts from a snapshot; \
          {jobs} of {jobs} jobs gave the right digest"
@@ -85,8 +88,11 @@ impl Storm {
         ensure!(!digest.is_empty(), "the solver printed no digest");
 
         loop {
-            let Tally { ranks, launchers, resumptions, .. } = self.tally;
-            if ranks + launchers >= kills && launchers > 0 {
+            let Tally { ranks, launchers, resumptions, most_snapshots, jobs } = self.tally;
+            // Snapshots must keep coming, also after a restore.
+            let is_shown = !self.is_whole || most_snapshots >= 3;
+            ensure!(is_shown || jobs < 20, "no job has resumed from three snapshots");
+            if ranks + launchers >= kills && launchers > 0 && is_shown {
                 return Ok(());
             }
             let share = kills.saturating_sub(ranks + launchers).clamp(8, KILLS_IN_A_JOB);
@@ -163,6 +169,10 @@ impl Storm {
             ensure!(!began_again, "the job began again although it had a snapshot");
             let errors = read("err");
             ensure!(!errors.contains("a snapshot "), "a snapshot failed or was refused");
+            let number = |rest: &str| rest.split([' ', ',']).next().map(str::to_owned);
+            let used =
+                BTreeSet::from_iter(errors.split(" from snapshot ").skip(1).filter_map(number));
+            self.tally.most_snapshots = self.tally.most_snapshots.max(used.len());
             errors.matches(" from snapshot ").count()
         } else {
             starts.iter().filter(|&&step| step > 0).count()

@@ -12,25 +12,28 @@ use super::library::Library;
 use super::report::{self, BaselineRow};
 
 /// Each case, and what it is compared with.
-pub const CASES: [(&str, &str); 8] = [
+pub const CASES: [(&str, &str); 9] = [
     ("checkpoint-pause", "`memcpy`"),
     ("checkpoint-write", "`write` and `fsync`"),
     ("checkpoint-poll", "`MPI_Barrier`"),
     ("checkpoint-recovery", "`read`"),
     ("whole-between", "no checkpoint directory"),
     ("whole-pause", "`fork`"),
-    ("whole-pause-shared", "`memcpy`"),
-    ("whole-restore", "`read`"),
+    ("whole-shared", "`memcpy`"),
+    ("whole-restore", "`read` into new memory"),
+    ("whole-restore-warm", "`read` into memory in use"),
 ];
 
-/// The jobs of a round, each with its family of cases. `DIR` is the checkpoint directory.
-const JOBS: [(&str, &str); 5] = [
-    ("checkpoint", "--checkpoint-dir DIR PROGRAM DIR"),
-    ("whole", "PROGRAM between plain-between"),
-    ("whole", "--checkpoint-dir DIR --checkpoint-every 600 PROGRAM between whole-between"),
-    ("whole", "--checkpoint-dir DIR --checkpoint-every 1 PROGRAM shared DIR"),
+/// The jobs of a round, each with its program and how the names of its cases begin. `DIR` is the
+/// checkpoint directory.
+const JOBS: [(&str, &[&str], &str); 5] = [
+    ("checkpoint", &["checkpoint"], "--checkpoint-dir DIR PROGRAM DIR"),
+    ("whole", &["whole-between"], "PROGRAM between plain-between"),
+    ("whole", &["whole-between"], "--checkpoint-dir DIR PROGRAM between whole-between"),
+    ("whole", &["whole-shared"], "--checkpoint-dir DIR --checkpoint-every 1 PROGRAM shared DIR"),
     (
         "whole",
+        &["whole-pause", "whole-restore"],
         "--checkpoint-dir DIR --checkpoint-every 4 --mca errmgr_autor_timing 1 PROGRAM private DIR",
     ),
 ];
@@ -45,14 +48,16 @@ pub fn measure(
 ) -> Result<String> {
     let cases = Vec::from_iter(CASES.into_iter().filter(|(case, _)| wants(case)));
     let mut jobs = JOBS.to_vec();
-    jobs.retain(|(family, _)| cases.iter().any(|(case, _)| case.starts_with(family)));
-    for (family, _) in &jobs {
+    jobs.retain(|(_, starts, _)| {
+        cases.iter().any(|(case, _)| starts.iter().any(|it| case.starts_with(it)))
+    });
+    for (family, ..) in &jobs {
         skein.compile(&format!("{family}.c"), &work.join(family))?;
     }
     let (dir, mut results) = (work.join("snapshots"), Vec::new());
     for number in 0..rounds {
         eprintln!("Snapshots, round {} of {rounds}", number + 1);
-        for (family, line) in &jobs {
+        for (family, _, line) in &jobs {
             let program = work.join(family);
             let words = line.split(' ').map(|word| match word {
                 "DIR" => dir.as_os_str(),
@@ -66,7 +71,9 @@ pub fn measure(
             let _ = fs::remove_dir_all(&dir);
             let (found, messages) = job?;
             results.extend(found);
-            results.extend(restore_time(&messages).map(|time| ("whole-restore".into(), time)));
+            for case in ["whole-restore", "whole-restore-warm"] {
+                results.extend(restore_time(&messages).map(|time| (case.into(), time)));
+            }
         }
         // Neither of two jobs that are compared is always the first.
         jobs.reverse();

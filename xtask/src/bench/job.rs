@@ -95,7 +95,7 @@ impl Runner {
         }))
     }
 
-    /// Every result of a two-rank `program` that keeps its snapshots in `dir`.
+    /// Every result of a two-rank job with these words after the launcher's own, and its messages.
     pub fn with_snapshots(
         &self,
         skein: &Library,

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use opal::help::{Error, Result};
+use opal::sys::registry::Resource;
 
 use super::evidence::{Evidence, Found};
 use super::files::Use;
@@ -49,8 +50,8 @@ pub fn open_numbers() -> Vec<RawFd> {
 /// Whose the descriptors are.
 pub struct Owners<'a> {
     pub library: &'a Library,
-    /// The library's, and among them its connection to the launcher.
-    pub held: &'a [RawFd],
+    /// What the library holds, and besides that its connection to the launcher.
+    pub held: &'a [Resource],
     pub link: RawFd,
     pub given: &'a Given,
 }
@@ -95,7 +96,9 @@ fn of_others(found: &Found, owners: &Owners) -> Option<Source> {
     let mut given = owners.given.iter().filter(|(_, key)| *key == status.key()).map(|it| it.0);
     Some(match () {
         () if number == owners.link => Source::Link,
-        () if owners.held.contains(&number) && !status.is_file() => Source::Library,
+        () if owners.held.contains(&Resource::Descriptor(number)) && !status.is_file() => {
+            Source::Library
+        }
         () if is_stateless && number != 0 => return None,
         () if given.clone().any(|it| it == number) => Source::Launcher(number),
         () => given

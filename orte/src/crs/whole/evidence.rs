@@ -8,6 +8,7 @@ use std::ptr;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::sysinfo::sysinfo;
 use nix::sys::uio::pread;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Whence, lseek};
@@ -76,6 +77,8 @@ pub enum Sharing {
     Constant,
     /// It is written, and its file has a name.
     Named,
+    /// The same, and a copy would take over a quarter of the host's memory.
+    Vast,
     Nameless(Kind),
 }
 
@@ -90,8 +93,11 @@ impl Sharing {
             _ if library.board_at(area.range.start).is_some() => Self::Nameless(Kind::Divisible),
             Some(Maker::Another) => Self::Nameless(Kind::Borrowed),
             _ if maps::is_nameless(area.name) => Self::Nameless(Kind::Stored),
-            _ if area.protection & libc::PROT_WRITE != 0 => Self::Named,
-            _ => Self::Constant,
+            _ if area.protection & libc::PROT_WRITE == 0 => Self::Constant,
+            _ if sysinfo().is_ok_and(|host| area.range.len() as u64 > host.ram_total() / 4) => {
+                Self::Vast
+            }
+            _ => Self::Named,
         }
     }
 }

@@ -37,17 +37,18 @@ impl Status {
         let found = unsafe {
             let mut found: libc::statx = std::mem::zeroed();
             let wanted = libc::STATX_BASIC_STATS | libc::STATX_BTIME;
-            let (file, flags) = (file.as_raw_fd(), libc::AT_EMPTY_PATH);
+            let (file, flags) = (file.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC);
             Errno::result(libc::statx(file, c"".as_ptr(), flags, wanted, &mut found))?;
             found
         };
         let time = |it: libc::statx_timestamp| {
             it.tv_sec.wrapping_mul(1_000_000_000).wrapping_add(it.tv_nsec.into())
         };
-        let born = if found.stx_mask & libc::STATX_BTIME == 0 { 0 } else { time(found.stx_btime) };
+        let is_dated = found.stx_mask & libc::STATX_BTIME != 0;
+        let birth = if is_dated { time(found.stx_btime) } else { handle_checksum(file).into() };
         Ok(Self {
             stamp: Stamp {
-                identity: Identity { inode: found.stx_ino, born },
+                identity: Identity { inode: found.stx_ino, birth },
                 len: found.stx_size,
                 modified: time(found.stx_mtime),
                 changed: time(found.stx_ctime),
@@ -65,6 +66,29 @@ impl Status {
     /// What tells it from all others on this host.
     pub fn key(&self) -> (u64, u64) {
         (self.system, self.stamp.identity.inode)
+    }
+}
+
+/// Of the handle by which NFS would know a file, which differs for each use of an inode. Zero if
+/// there is none.
+fn handle_checksum(file: BorrowedFd) -> u32 {
+    // A `file_handle`: its room, its type and its bytes.
+    let (mut handle, mut mount) = ([0u32; 34], 0);
+    handle[0] = 128;
+    let (file, path, flags) = (file.as_raw_fd(), c"".as_ptr(), libc::AT_EMPTY_PATH);
+    // SAFETY: the handle has the room that it says.
+    match unsafe {
+        libc::syscall(
+            libc::SYS_name_to_handle_at,
+            file,
+            path,
+            &raw mut handle,
+            &raw mut mount,
+            flags,
+        )
+    } {
+        0 => crc32fast::hash(handle.map(u32::to_le_bytes).as_flattened()),
+        _ => 0,
     }
 }
 
@@ -193,13 +217,19 @@ impl OpenFile {
         // A program may go back to patch a header.
         let is_alike = is_equal || 2 * equal > found.len();
         let is_same = now.identity == self.identity;
-        let is_all_sampled = (1..=SAMPLES * BLOCK).contains(&self.len);
+        // Inode numbers come round again.
+        let is_shown = self.identity.birth != 0 || self.len != 0;
         match how {
             _ if is_equal && !has_grown => Ok(false),
             Use::Reading if is_equal && is_same => Ok(false),
-            Use::Appending | Use::Rewriting if is_same && is_alike => Ok(has_grown),
-            Use::Appending if is_equal && is_all_sampled => Ok(true),
+            Use::Appending | Use::Rewriting if is_same && is_alike && is_shown => Ok(has_grown),
             Use::Rewriting if is_same => Ok(false),
+            Use::Appending if is_equal => Err(error!(
+                "{}, which the program appends to, cannot be shown to be the file that was saved; \
+                 if it is, cut it back with `truncate -s {}`",
+                path.display(),
+                self.len
+            )),
             _ if is_same => Err(refusal("has been rewritten since the snapshot")),
             _ => Err(refusal("is not the file that was saved")),
         }
@@ -229,7 +259,7 @@ mod tests {
     fn only_the_file_that_was_saved_is_cut() {
         for (how, before, after, replaced, expected) in [
             (Use::Appending, "a\n", "a\nb\n", false, Some(true)),
-            (Use::Appending, "a\n", "a\nb\n", true, Some(true)),
+            (Use::Appending, "a\n", "a\nb\n", true, None),
             (Use::Appending, "", "b\n", false, Some(true)),
             (Use::Appending, "", "b\n", true, None),
             (Use::Appending, "a\n", "c\nb\n", false, None),

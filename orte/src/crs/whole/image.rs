@@ -4,13 +4,14 @@ use std::fs;
 use std::os::fd::RawFd;
 use std::path::Path;
 
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{Resource::RLIMIT_STACK, getrlimit};
 use opal::help::Result;
+use opal::sys::registry::Resource;
 
 use super::descriptors::{self, Given, Owners, unrestorable};
 use super::evidence::Evidence;
 use super::files::Checksums;
-use super::memory::Layout;
+use super::memory::{self, Layout};
 use super::objects::Objects;
 use super::record::{self, Machine, Record};
 use super::twin::Twin;
@@ -35,7 +36,7 @@ pub struct Whole {
     pub(super) twin: Twin,
     pub(super) kept: Kept,
     pub(super) library: Library,
-    pub(super) held: Vec<RawFd>,
+    pub(super) held: Vec<Resource>,
     pub(super) link: RawFd,
     pub(super) neighbours: Vec<u32>,
 }
@@ -53,7 +54,8 @@ impl Whole {
         let owners = Owners { library, held: &self.held, link: self.link, given };
         let descriptors = descriptors::describe(evidence, &owners, objects)?;
         let smaps = fs::read(twin.path("smaps")).map_err(lost)?;
-        let layout = Layout::of(&smaps, evidence, library, objects, checksums)?;
+        let layout = Layout::of(&smaps, library, objects, checksums)?;
+        memory::require_whole(&smaps, evidence, library, &self.held)?;
 
         let status = fs::read(twin.path("stat")).map_err(lost)?;
         let status = String::from_utf8_lossy(&status);
@@ -78,7 +80,7 @@ impl Whole {
             machine: machine.insert(machine.clone().map_or_else(Machine::here, Ok)?).clone(),
             entry: evidence.entry,
             bounds,
-            stack_limit: getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft),
+            stack_limit: getrlimit(RLIMIT_STACK).map_or(0, |(soft, _)| soft),
             program: program.and_then(|path| layout.index_of(&path)),
             directory: directory.into(),
             neighbours: self.neighbours.clone(),
@@ -97,10 +99,12 @@ impl Image for Whole {
         let mut objects = Objects::default();
         let (record, mut layout) = with_own_descriptors(|| self.describe(&mut objects))?;
         let (twin, evidence) = (&self.twin, &self.kept.evidence);
-        let ties = Ties { first: self.neighbours[0], is_tied: layout.is_tied };
+        let ties =
+            Ties { first: self.neighbours[0], is_tied: layout.is_tied || self.library.is_tied };
         sstore::write_parts(directory, name, CRS_WHOLE, |out| {
-            let owners =
+            let mut owners =
                 out.part(record::MEMORY, |out| layout.write(twin, &evidence.threads, out))?;
+            owners.extend(objects.lock_owners(evidence, &layout.regions));
             let objects = out.part(record::SHARED, |out| objects.write(evidence, out))?;
             let record =
                 Record { regions: layout.regions, files: layout.files, objects, owners, ..record };

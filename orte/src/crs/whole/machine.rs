@@ -50,6 +50,13 @@ fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
     [eax, ebx, ecx, edx]
 }
 
+fn register_offset(kind: u32) -> u32 {
+    // SAFETY: the processor has the instruction.
+    let enabled =
+        is_x86_feature_detected!("xsave").then(|| unsafe { std::arch::x86_64::_xgetbv(0) });
+    if enabled.unwrap_or(0) >> kind & 1 == 0 { 0 } else { cpuid(0xd, kind)[1] }
+}
+
 impl Machine {
     pub fn here() -> Result<Self> {
         let text = std::fs::read("/proc/self/maps")
@@ -66,7 +73,7 @@ impl Machine {
         });
         Ok(Self {
             features: FEATURES.iter().map(|&(leaf, sub, at, _)| cpuid(leaf, sub)[at]).collect(),
-            register_offsets: REGISTER_KINDS.map(|kind| cpuid(0xd, kind)[1]).collect(),
+            register_offsets: REGISTER_KINDS.map(register_offset).collect(),
             kernel_functions: code.and_then(functions).unwrap_or_default(),
             kernel_areas,
         })
@@ -88,11 +95,12 @@ impl Machine {
                 lacking.join(", ")
             ));
         }
+        // The kernel would take a frame of another shape, and silently clear the vector registers.
         let mut offsets = self.register_offsets.iter().zip(&here.register_offsets);
-        if offsets.any(|(&saved, &now)| saved != now && saved != 0 && now != 0) {
+        if offsets.any(|(&saved, &now)| saved != now && saved != 0) {
             return Err(error!(
-                "this processor stores its vector registers in another order; restart on one of \
-                 the maker that the program ran on"
+                "this processor lacks some registers that the program's had, or stores them in \
+                 another order; restart on one like that which it ran on"
             ));
         }
         if self.kernel_functions != here.kernel_functions || self.layout() != here.layout() {
@@ -150,6 +158,11 @@ mod tests {
         lesser.features[1] &= !(1 << 5 | 1 << 16);
         assert_eq!(lesser.check(&greater), Ok(()));
         assert!(greater.check(&lesser).unwrap_err().to_string().contains("lacks avx2, avx512f,"));
+
+        let mut fewer = here.clone();
+        fewer.register_offsets.fill(0);
+        greater = Machine { register_offsets: vec![576; 18], ..here.clone() };
+        assert!(greater.check(&fewer).unwrap_err().to_string().contains("registers"));
 
         let mut other = here.clone();
         other.kernel_functions[0].1 += 16;

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use opal::help::Result;
+use opal::sys::registry::Resource;
 
 use super::descriptors::{thing, unrestorable};
 use super::evidence::{Evidence, Sharing};
@@ -68,7 +69,6 @@ impl Layout {
     /// `smaps` is the twin's.
     pub fn of(
         smaps: &[u8],
-        evidence: &Evidence,
         library: &Library,
         objects: &mut Objects,
         checksums: &mut Checksums,
@@ -95,7 +95,6 @@ impl Layout {
             });
             this.pages.push(pages);
         }
-        require_whole(smaps, evidence, library)?;
         Ok(this)
     }
 
@@ -126,6 +125,13 @@ impl Layout {
         let index = match Sharing::of(area, library) {
             Sharing::Dropped => return Ok((Backing::Zeros, Pages::None)),
             Sharing::Special => return Err(mapped(area)),
+            Sharing::Vast => {
+                return Err(error!(
+                    "it writes to {} through a mapping that is too large to be copied; map less at \
+                     a time, or name its state with MPIX_Checkpoint_protect",
+                    path_of(name).display()
+                ));
+            }
             Sharing::Constant => {
                 let file = self.file(area, checksums);
                 return Ok(file.map_or((Backing::Zeros, Pages::All), |it| (it, Pages::None)));
@@ -204,18 +210,29 @@ fn mapped(area: &Area) -> opal::help::Error {
     unrestorable(format_args!("has {} mapped at {:#x}", thing(area.name), area.range.start))
 }
 
-/// Fails if the twin lacks memory that the process has.
-fn require_whole(smaps: &[u8], evidence: &Evidence, library: &Library) -> Result<()> {
+/// Fails if the twin lacks memory that the process has, besides what the library `held`.
+pub fn require_whole(
+    smaps: &[u8],
+    evidence: &Evidence,
+    library: &Library,
+    held: &[Resource],
+) -> Result<()> {
     let mut present = Vec::from_iter(maps::areas(smaps).map(|area| area.range));
     present.extend(evidence.own.clone());
+    present.extend(held.iter().filter_map(|resource| match *resource {
+        Resource::Mapping { address, len } => Some(address..address + len.next_multiple_of(PAGE)),
+        Resource::Descriptor(_) => None,
+    }));
     present.retain(|range| !range.is_empty());
     present.sort_unstable_by_key(|range| range.start);
+    present.dedup_by(|next, last| {
+        let is_joined = next.start <= last.end;
+        last.end = if is_joined { last.end.max(next.end) } else { last.end };
+        is_joined
+    });
     for area in maps::areas(evidence.text(evidence.maps)) {
-        let first = present.partition_point(|range| range.end <= area.range.start);
-        let reach =
-            |end, next: &Range<usize>| if next.start <= end { next.end.max(end) } else { end };
-        let overlapping = present[first..].iter().take_while(|it| it.start < area.range.end);
-        let is_whole = overlapping.fold(area.range.start, reach) >= area.range.end;
+        let around = present.get(present.partition_point(|range| range.end < area.range.end));
+        let is_whole = around.is_some_and(|range| range.start <= area.range.start);
         if !is_whole && !matches!(Sharing::of(&area, library), Sharing::Dropped) {
             return Err(match area.is_special() {
                 true => mapped(&area),

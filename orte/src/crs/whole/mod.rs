@@ -25,7 +25,7 @@ use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 
-use opal::sys::registry::{self, Resource};
+use opal::sys::registry;
 
 use self::image::Kept;
 pub use self::image::Whole;
@@ -58,11 +58,7 @@ impl Saver {
         if let Err(why) = restore::require_kernel() {
             return Capture::Failed(why.to_string());
         }
-        let held = registry::inventory().0.into_iter().filter_map(|resource| match resource {
-            Resource::Descriptor(number) => Some(number),
-            Resource::Mapping { .. } => None,
-        });
-        let (held, own) = (held.collect(), Thread::current());
+        let (held, own) = (registry::inventory().0, Thread::current());
         let mut standstill = match Standstill::begin(&own, &mut self.0.evidence.signalled) {
             Ok(standstill) => standstill,
             Err(Unstopped::System(errno)) => {
@@ -91,7 +87,10 @@ impl Saver {
         drop(standstill);
         match gathered {
             Ok(Some(twin)) => {
-                let (kept, neighbours) = (std::mem::take(&mut self.0), neighbours.into());
+                let (kept, neighbours): (Kept, _) =
+                    (std::mem::take(&mut self.0), neighbours.into());
+                // The image may never come back.
+                self.0.given.clone_from(&kept.given);
                 Capture::Taken(Box::new(Whole { twin, kept, library, held, link, neighbours }))
             }
             Ok(None) => Capture::Abandoned,

@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use opal::help::Result;
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Piece};
 use super::maps::PAGE;
 use super::memory::is_zero;
-use super::record::{Kind, Object};
+use super::owners;
+use super::record::{Backing, Kind, Object, Region};
 use crate::sstore::LocalWriter;
 
 #[derive(Default)]
@@ -56,6 +57,27 @@ impl Objects {
             Kind::Stored => !is_the_librarys,
             Kind::Divisible => false,
         }
+    }
+
+    /// The words in them that name one of the process's threads as a lock's owner. OpenSHMEM makes
+    /// a program's variables such an object.
+    pub fn lock_owners(&self, evidence: &Evidence, regions: &[Region]) -> Vec<usize> {
+        let mut found = Vec::new();
+        for region in regions.iter().filter(|region| region.protection & libc::PROT_WRITE != 0) {
+            let Backing::Object { index, offset } = region.backing else { continue };
+            let is_its =
+                |it: &&Piece| self.position(it.inode, evidence.text(it.name)) == Some(index);
+            for piece in evidence.pieces.iter().filter(is_its) {
+                let contents = &evidence.contents[piece.contents.0..piece.contents.1];
+                let start =
+                    region.range.start.wrapping_add(piece.offset.wrapping_sub(offset) as usize);
+                if region.range.contains(&start) && self.all[index].kind == Kind::Stored {
+                    let len = contents.len().min(region.range.end - start);
+                    owners::find(&contents[..len], start, &evidence.threads, &mut found);
+                }
+            }
+        }
+        found
     }
 
     /// Writes their contents as one part. Zeros are left out, unless they replace something.

@@ -42,7 +42,7 @@ pub struct Record {
 pub struct Machine {
     /// The words of `cpuid` that `machine` lists.
     pub features: Vec<u32>,
-    /// Where each kind of register lies in a signal's frame, or zero.
+    /// Where each kind of register lies in a signal's frame, or zero if the kernel leaves it out.
     pub register_offsets: Vec<u32>,
     /// The kernel's own mappings, by name.
     pub kernel_areas: Vec<(String, Range<usize>)>,
@@ -71,11 +71,11 @@ pub enum Backing {
 }
 
 /// What tells one file from another, also on another host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub inode: u64,
-    /// In nanoseconds since 1970, or zero if the file system does not say.
-    pub born: i64,
+    /// When it was made, in nanoseconds since 1970; or else a checksum of its handle, or zero.
+    pub birth: i64,
 }
 
 /// A mapped file whose pages are not stored, and which therefore must not change.

@@ -4,6 +4,7 @@
 //! `reopen`. Only then are files cut back. Last, the saved program's file is started with a
 //! `script` as its auditor, which carries out the `takeover` before any code of the program runs.
 
+mod lengths;
 mod reopen;
 mod script;
 mod sharing;
@@ -21,6 +22,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use opal::help::Result;
 
+use self::lengths::Lengths;
 use self::reopen::Reopened;
 use self::takeover::{Numbers, Takeover};
 use super::image::encode;
@@ -73,7 +75,9 @@ pub fn become_saved(
     })?;
     set_limits(&record)?;
 
+    Lengths::offer(&record, client)?;
     let made = sharing::make(&record, client, may_share)?;
+    Lengths::compare(client)?;
     let is_divided = |region: &&record::Region| match region.backing {
         Backing::Object { index, .. } => made[index].as_ref().is_some_and(|it| it.is_divided),
         _ => false,
@@ -84,7 +88,7 @@ pub fn become_saved(
     let reopened = Reopened::new(&record, memory, &given, link)?;
     // No file is touched until every rank can resume, and no rank resumes until all files are.
     client.fence()?;
-    reopened.roll_back(&record, saved)?;
+    reopened.roll_back(&record, saved, &Lengths::agreed(client)?)?;
     client.fence()?;
 
     let system = |errno: nix::Error| error!("cannot take on its memory: {}", errno.desc());

@@ -15,6 +15,7 @@ use opal::help::Result;
 use super::super::descriptors::Given;
 use super::super::files::{Status, Use};
 use super::super::record::{Kind, Object, Record, SHARED, Source, Target};
+use super::lengths::Lengths;
 use crate::error;
 use crate::sstore::Saved;
 
@@ -23,8 +24,8 @@ pub struct Reopened {
     pub files: Vec<OwnedFd>,
     pub objects: Vec<OwnedFd>,
     pub descriptors: Vec<Option<OwnedFd>>,
-    /// The descriptors whose files have grown, by index, and their old lengths.
-    cuts: Vec<(usize, u64)>,
+    /// The descriptors whose files have grown, by index.
+    cuts: Vec<usize>,
 }
 
 fn open(path: &OsStr, flags: i32, offset: u64) -> io::Result<OwnedFd> {
@@ -78,7 +79,7 @@ impl Reopened {
                 &Source::Launcher(number) => from_launcher(number, given),
                 &Source::Opened { target: Target::File(ref file), flags, offset, .. } => {
                     if file.judge(Use::of(flags, offset, file.len))? {
-                        this.cuts.push((index, file.len));
+                        this.cuts.push(index);
                     }
                     open(&file.path, flags, offset)
                 }
@@ -104,11 +105,16 @@ impl Reopened {
     }
 
     /// Gives the files the lengths, and the objects the contents, that they had.
-    pub fn roll_back(&self, record: &Record, saved: &Saved) -> Result<()> {
+    pub fn roll_back(&self, record: &Record, saved: &Saved, lengths: &Lengths) -> Result<()> {
         let failed = |error| error!("cannot put a file back as it was: {error}; check the disk");
-        for (index, len) in &self.cuts {
-            let file = self.descriptors[*index].as_ref().expect("it was opened");
-            nix::unistd::ftruncate(file, *len as i64).map_err(|errno| failed(errno.into()))?;
+        for &index in &self.cuts {
+            if let Source::Opened { target: Target::File(file), .. } =
+                &record.descriptors[index].source
+                && let Some(opened) = &self.descriptors[index]
+            {
+                let cut = nix::unistd::ftruncate(opened, lengths.of_file(file) as i64);
+                cut.map_err(|errno| failed(errno.into()))?;
+            }
         }
         let (image, start) = saved.place(SHARED)?;
         let mut chunk = vec![0; 256 << 10];

@@ -60,7 +60,7 @@ pub struct Made {
     pub is_divided: bool,
 }
 
-/// The memory for each object that has no name. It is collective. Without `may_share`, what is
+/// The memory for each object that has no name. It has one fence. Without `may_share`, what is
 /// divisible is divided.
 pub fn make(record: &Record, client: &Client, may_share: bool) -> Result<Vec<Option<Made>>> {
     let (job, me) = (client.job(), client.job().name().rank);

@@ -13,6 +13,8 @@ use opal::sys::life;
 use super::context::{self, STOPPED, syscall};
 use super::{Action, block_signals};
 
+pub const ARGUMENTS: [i32; 6] = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9];
+
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// `mov eax, N`, and how far before its `syscall` glibc may have it.
 const LOAD_NUMBER: u8 = 0xb8;
@@ -67,17 +69,17 @@ impl Interrupted {
         if matches!(number, libc::SYS_close | libc::SYS_connect) {
             return None;
         }
-        let [a, b, c, d, e, f] = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9].map(register);
+        let [a, b, c, d, e, f] = ARGUMENTS.map(register);
         let call = [a, b, c, d, e, f, number as usize];
         // SAFETY: the kernel has just read the same arguments.
         let limit =
             limit_of(number, &call).and_then(|it| Some((it, unsafe { end_of(it, &call) }?)));
-        let restartable = match (number, limit) {
-            (libc::SYS_restart_syscall, _) => true,
-            (libc::SYS_poll | libc::SYS_futex, Some(_)) => true,
-            (libc::SYS_nanosleep | libc::SYS_clock_nanosleep, Some((Limit::Span(_), _))) => true,
-            _ => false,
-        };
+        let restartable = matches!(
+            (number, limit),
+            (libc::SYS_restart_syscall, _)
+                | (libc::SYS_poll | libc::SYS_futex, Some(_))
+                | (libc::SYS_nanosleep | libc::SYS_clock_nanosleep, Some((Limit::Span(_), _)))
+        );
         Some(Self { call, limit, restartable: restartable.then(life::count) })
     }
 

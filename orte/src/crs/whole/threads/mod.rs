@@ -74,7 +74,7 @@ struct Request {
     _sender: u32,
     /// How often the thread may still decline.
     reprieves: u32,
-    /// Where it was seen: its stack pointer and its next instruction, mixed.
+    /// Where it was seen: the call's arguments, its stack pointer and its next instruction, mixed.
     place: usize,
     _rest: [usize; 12],
 }
@@ -116,8 +116,10 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
         (&*request, &mut *context.cast::<libc::ucontext_t>())
     };
     let registers = &mut context.uc_mcontext.gregs;
-    let [at, stack, result] =
-        [libc::REG_RIP, libc::REG_RSP, libc::REG_RAX].map(|name| registers[name as usize] as usize);
+    let register = |name: c_int| registers[name as usize] as usize;
+    let (at, result) = (register(libc::REG_RIP), register(libc::REG_RAX));
+    let arguments = calls::ARGUMENTS.into_iter().chain([libc::REG_RSP, libc::REG_RIP]);
+    let place = arguments.map(register).fold(0, mix);
     let thread = Thread::current();
     if context::is_exposed(at, result as isize) {
         thread.park();
@@ -133,7 +135,7 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     {
         return parking::announce();
     }
-    let seen = (request.place == mix(stack, at)).then_some(c_long::from(request.number));
+    let seen = (request.place == place).then_some(c_long::from(request.number));
     // SAFETY: the registers are this thread's.
     let interrupted = unsafe { Interrupted::find(registers, seen) };
     thread.park();
@@ -144,8 +146,8 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     }
 }
 
-fn mix(stack: usize, instruction: usize) -> usize {
-    stack.rotate_left(32) ^ instruction
+fn mix(so_far: usize, next: usize) -> usize {
+    (so_far.rotate_left(23) ^ next).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// Why the threads are not all stopped.
@@ -193,9 +195,8 @@ impl Signalled {
         let len = nix::unistd::read(file, &mut line).ok()?;
         let mut words = str::from_utf8(&line[..len]).ok()?.split_whitespace();
         let number = words.next()?.parse().ok().filter(|&number| number >= 0)?;
-        let mut last = || usize::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
-        let instruction = last()?;
-        Some((number, mix(last()?, instruction)))
+        let word = |word: &str| usize::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        Some((number, words.try_fold(0, |so_far, next| Some(mix(so_far, word(next)?)))?))
     }
 }
 

@@ -181,9 +181,7 @@ impl Thread {
                 process::restore();
                 for other in parked().filter(|thread| !thread.is_first) {
                     if context::revive(other.storage, other.stack.load(SeqCst)) < 0 {
-                        let text = b"opal-restart: cannot start a thread; check ulimit -u\n";
-                        syscall(libc::SYS_write, [2, address(text), text.len()]);
-                        syscall(libc::SYS_exit_group, [1]);
+                        process::give_up(b"opal-restart: cannot start a thread; check ulimit -u\n");
                     }
                 }
             }

@@ -9,12 +9,18 @@ use super::context::syscall;
 use super::parking::address;
 use super::{Action, SIGNAL};
 
+const GET_REGISTERS: usize = 0x1022;
+const ASK_REGISTERS: usize = 0x1023;
+const TILES: usize = 18;
+
 struct Saved {
     actions: [Action; 64],
     pending: u64,
     /// The three of `setitimer`, each as an `itimerval`.
     timers: [[i64; 4]; 3],
     umask: usize,
+    /// The kinds of register that it may use. It has to ask for some, such as the matrix tiles.
+    registers: u64,
     /// The soft ones.
     limits: [u64; 16],
     time: Option<life::Moment>,
@@ -26,6 +32,7 @@ static SAVED: Mutex<Saved> = Mutex::new(Saved {
     pending: 0,
     timers: [[0; 4]; 3],
     umask: 0,
+    registers: 0,
     limits: [0; 16],
     time: None,
 });
@@ -53,6 +60,7 @@ pub fn save() {
         for (which, timer) in saved.timers.iter_mut().enumerate() {
             syscall(libc::SYS_getitimer, [which, address(timer.as_mut_ptr())]);
         }
+        syscall(libc::SYS_arch_prctl, [GET_REGISTERS, address(&raw mut saved.registers)]);
         saved.umask = syscall(libc::SYS_umask, [0]) as usize;
         syscall(libc::SYS_umask, [saved.umask]);
     }
@@ -66,6 +74,11 @@ pub fn restore() {
     let _ = Membarrier::register();
     // SAFETY: each call only reads what it is given, and the handlers are where they were.
     unsafe {
+        if saved.registers >> TILES & 1 != 0
+            && syscall(libc::SYS_arch_prctl, [ASK_REGISTERS, TILES]) != 0
+        {
+            give_up(b"opal-restart: this kernel denies the AMX registers that the program had\n");
+        }
         for (signal, action) in (1..).zip(&saved.actions) {
             action.install(signal);
             if saved.pending >> (signal - 1) & 1 != 0 && signal != SIGNAL {
@@ -84,5 +97,14 @@ pub fn restore() {
             }
         }
         syscall(libc::SYS_umask, [saved.umask]);
+    }
+}
+
+/// Ends a restored process that cannot go on.
+pub fn give_up(line: &[u8]) {
+    // SAFETY: the line has that length.
+    unsafe {
+        syscall(libc::SYS_write, [2, address(line.as_ptr()), line.len()]);
+        syscall(libc::SYS_exit_group, [1]);
     }
 }
