@@ -13,7 +13,6 @@ pub fn trials() -> Vec<Trial> {
     trials![
         kills_in_a_stencil,
         kills_in_a_stencil_over_tcp,
-        kills_in_a_stencil_over_verbs,
         kills_in_fortran,
         kills_in_an_openmp_hybrid,
         kills_in_cpp_with_logs,
@@ -34,6 +33,7 @@ pub fn trials() -> Vec<Trial> {
         what_has_changed_refuses_the_restart_and_nothing_is_touched,
         a_program_that_was_replaced_before_the_snapshot_comes_back,
         a_job_goes_from_transport_to_transport,
+        jobs_go_between_verbs_and_tcp,
         a_lost_host_s_ranks_move,
         a_job_goes_from_hosts_to_hosts,
         ranks_that_share_a_heap_stay_together,
@@ -68,8 +68,7 @@ END
         chmod +x solver result
         exec "$@""#
     );
-    let kills = if btl.starts_with("openib") { 2 } else { 10 };
-    recovery::storm(&text, "solver".into(), btl, kills, salt, ranks)
+    recovery::storm(&text, "solver".into(), btl, 10, salt, ranks)
 }
 
 const SHARED: &str = "^tcp,openib";
@@ -86,11 +85,6 @@ fn kills_in_a_stencil() -> Result<()> {
 fn kills_in_a_stencil_over_tcp() -> Result<()> {
     let program = compile("programs/whole/stencil.c", Abi::Standard)?;
     kills(program, "", ("tcp,self", "mpirun -n 3"), 6)
-}
-
-fn kills_in_a_stencil_over_verbs() -> Result<()> {
-    let storm = storm(RUN, "", ("openib,self", "across 1 1"), 7)?;
-    weather(storm.env("PROGRAM", c("stencil")?).timeout(900).in_verbs_vm()?)
 }
 
 fn kills_in_fortran() -> Result<()> {
@@ -364,6 +358,25 @@ fn a_job_goes_from_transport_to_transport() -> Result<()> {
         restart; cmp out expected
     "#;
     hops(text, c("stencil")?)?.run()?.exited(0)
+}
+
+fn jobs_go_between_verbs_and_tcp() -> Result<()> {
+    let text = r#"
+        # hops PROGRAM STEPS BTL...: it is saved in the middle of its work on each transport.
+        hops() {
+            mpirun -n 2 "$1" $2 > expected
+            rm -rf "$dir"; OMPI_MCA_btl=$3,self across 1 1 --checkpoint-dir "$dir" "$1" $2 > out 2> err &
+            for btl in "${@:4}"; do
+                until ompi-checkpoint $! &> answer; do kill -0 $!; sleep .1; done
+                ompi-checkpoint --term $! > answer; status 75 wait $!
+                again --mca btl $btl,self
+            done
+            wait $!; cmp out expected
+        }
+        hops "$1" 150 openib tcp openib openib
+        hops "$2" 300 openib openib
+    "#;
+    hops(text, c("stencil")?)?.arg(symmetric()?).timeout(900).in_verbs_vm()?.run()?.exited(0)
 }
 
 /// The tests of the calls know nothing of snapshots, and check their own results.

@@ -83,6 +83,10 @@ impl Storm {
         // The pace follows the machine: some are emulated, and some are busy.
         let launch = self.undisturbed(0)?.min(self.undisturbed(0)?);
         let mut pace = 2 * launch + Duration::from_millis(40);
+        if self.is_whole && !is_emulated() {
+            // A restore skips whatever makes the program's start slow.
+            pace = pace.min(Duration::from_millis(200));
+        }
         let steps = self.steps_lasting(5 * pace, launch)?;
         let digest = self.digest()?;
         ensure!(!digest.is_empty(), "the solver printed no digest");
@@ -136,6 +140,7 @@ impl Storm {
             let longest = if is_early { pace / 2 } else { pace };
             thread::sleep(longest.mul_f64(self.rng.f64()));
             let (at_launcher, choice) = (self.rng.u8(..5) == 0, self.rng.usize(..));
+            let at_launcher = at_launcher || (done >= 4 && self.tally.launchers == 0);
             if mpirun.try_wait()?.is_some() {
                 break;
             }
@@ -222,10 +227,14 @@ impl Storm {
     }
 }
 
+fn is_emulated() -> bool {
+    env::var_os("SKEIN_TEST_VERBS_VM").is_some()
+}
+
 /// The longest wait for a job. The verbs VM is emulated and shares its cores with other tests, so
 /// it can slow down tenfold in mid-job.
 fn patience() -> Duration {
-    Duration::from_secs(if env::var_os("SKEIN_TEST_VERBS_VM").is_some() { 300 } else { 60 })
+    Duration::from_secs(if is_emulated() { 300 } else { 60 })
 }
 
 fn spawn(command: &mut Command) -> Result<Child> {

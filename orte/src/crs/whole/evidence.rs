@@ -52,14 +52,16 @@ pub struct Piece {
 #[derive(Default)]
 pub struct Evidence {
     pub signalled: Scratch<Signalled>,
+    /// The threads' ids, and the instructions at which they were stopped.
     pub threads: Scratch<i32>,
+    pub places: Scratch<usize>,
     pub descriptors: Scratch<Found>,
     pub pieces: Scratch<Piece>,
     pub contents: Scratch<u8>,
     text: Scratch<u8>,
     /// The process's own list of mappings, and where the fields above lay then.
     pub maps: Span,
-    pub own: [Range<usize>; 6],
+    pub own: [Range<usize>; 7],
     pub timers: Span,
     pub has_child: bool,
     pub heap_end: usize,
@@ -115,8 +117,10 @@ impl Evidence {
         twin: RawFd,
     ) -> nix::Result<()> {
         self.threads.clear();
+        self.places.clear();
         for thread in standstill.threads() {
             self.threads.push(thread.id)?;
+            self.places.push(thread.place)?;
             if thread.is_first() {
                 let stack = thread.stack.load(std::sync::atomic::Ordering::SeqCst);
                 self.entry = [threads::entry(), stack, thread.storage];
@@ -147,11 +151,12 @@ impl Evidence {
         self.copy_shared_memory(library)
     }
 
-    fn extents(&self) -> [Range<usize>; 6] {
-        let Self { signalled, threads, descriptors, pieces, contents, text, .. } = self;
+    fn extents(&self) -> [Range<usize>; 7] {
+        let Self { signalled, threads, places, descriptors, pieces, contents, text, .. } = self;
         [
             signalled.extent(),
             threads.extent(),
+            places.extent(),
             descriptors.extent(),
             pieces.extent(),
             contents.extent(),

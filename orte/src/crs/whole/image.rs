@@ -13,7 +13,7 @@ use super::evidence::Evidence;
 use super::files::Checksums;
 use super::memory::{self, Layout};
 use super::objects::Objects;
-use super::record::{self, Machine, Record};
+use super::record::{self, Machine, Record, Vdso};
 use super::twin::Twin;
 use crate::crs::{Image, Library, Ties};
 use crate::name::Name;
@@ -75,9 +75,12 @@ impl Whole {
         let takes_auditor =
             unsafe { libc::getauxval(libc::AT_BASE) != 0 && libc::getauxval(libc::AT_SECURE) == 0 };
         let program = fs::read_link(twin.path("exe")).ok().filter(|_| takes_auditor);
+        let vdso = Vdso::here()?;
         let record = Record {
             protocol: wire::VERSION,
-            machine: machine.insert(machine.clone().map_or_else(Machine::here, Ok)?).clone(),
+            machine: machine.get_or_insert_with(Machine::here).clone(),
+            was_in_vdso: evidence.places.iter().any(|place| vdso.range().contains(place)),
+            vdso,
             entry: evidence.entry,
             bounds,
             stack_limit: getrlimit(RLIMIT_STACK).map_or(0, |(soft, _)| soft),

@@ -1,11 +1,9 @@
-//! What a running process has learnt of its processor and its kernel, and so needs again.
+//! What a running process has learnt of its processor, and so needs again.
 
 use std::arch::x86_64::{__cpuid_count, CpuidResult};
-use std::ptr;
 
 use opal::help::Result;
 
-use super::maps;
 use super::record::Machine;
 use crate::error;
 
@@ -58,25 +56,11 @@ fn register_offset(kind: u32) -> u32 {
 }
 
 impl Machine {
-    pub fn here() -> Result<Self> {
-        let text = std::fs::read("/proc/self/maps")
-            .map_err(|error| error!("cannot read /proc/self/maps: {error}; mount /proc"))?;
-        let areas =
-            maps::areas(&text).filter(|it| it.name.starts_with(b"[vv") || it.name == b"[vdso]");
-        let kernel_areas =
-            Vec::from_iter(areas.map(|it| (String::from_utf8_lossy(it.name).into(), it.range)));
-        let code = kernel_areas.iter().find(|(name, _)| name == "[vdso]").map(|(_, range)| {
-            // SAFETY: the kernel keeps this mapped and unchanged.
-            unsafe {
-                std::slice::from_raw_parts(ptr::with_exposed_provenance(range.start), range.len())
-            }
-        });
-        Ok(Self {
+    pub fn here() -> Self {
+        Self {
             features: FEATURES.iter().map(|&(leaf, sub, at, _)| cpuid(leaf, sub)[at]).collect(),
             register_offsets: REGISTER_KINDS.map(register_offset).collect(),
-            kernel_functions: code.and_then(functions).unwrap_or_default(),
-            kernel_areas,
-        })
+        }
     }
 
     /// Fails unless a process that ran on `self` can go on `here`.
@@ -103,46 +87,8 @@ impl Machine {
                  another order; restart on one like that which it ran on"
             ));
         }
-        if self.kernel_functions != here.kernel_functions || self.layout() != here.layout() {
-            return Err(error!(
-                "the functions that this kernel puts into each process (its vDSO) are not where \
-                 the program knows them; restart under the kernel that it ran under"
-            ));
-        }
         Ok(())
     }
-
-    /// The address of the vDSO, or zero.
-    pub fn vdso(&self) -> usize {
-        self.kernel_areas.iter().find(|(name, _)| name == "[vdso]").map_or(0, |(_, it)| it.start)
-    }
-
-    fn layout(&self) -> Vec<(&str, usize, usize)> {
-        let areas = self.kernel_areas.iter();
-        areas.map(|(name, it)| (&**name, it.start.wrapping_sub(self.vdso()), it.len())).collect()
-    }
-}
-
-/// The functions that an ELF file exports, by its section headers.
-fn functions(file: &[u8]) -> Option<Vec<(String, usize)>> {
-    const DYNAMIC_SYMBOLS: usize = 11;
-    const FUNCTION: u8 = 2;
-    let number = |at: usize, len: usize| {
-        let bytes = file.get(at..at + len)?;
-        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
-    };
-    let header = |index: usize| Some(number(40, 8)? + index * number(58, 2)?);
-    let mut headers = (0..number(60, 2)?).filter_map(header);
-    let symbols = headers.find(|at| number(at + 4, 4) == Some(DYNAMIC_SYMBOLS))?;
-    let names = number(header(number(symbols + 40, 4)?)? + 24, 8)?;
-    let (start, len) = (number(symbols + 24, 8)?, number(symbols + 32, 8)?);
-    let function = |at: usize| {
-        let name =
-            std::ffi::CStr::from_bytes_until_nul(file.get(names + number(at, 4)?..)?).ok()?;
-        Some((name.to_string_lossy().into(), number(at + 8, 8)?))
-    };
-    let is_function = |at: &usize| file.get(at + 4).is_some_and(|kind| kind & 0xf == FUNCTION);
-    (start..start + len).step_by(24).filter(is_function).map(function).collect()
 }
 
 #[cfg(test)]
@@ -150,9 +96,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lesser_processor_and_another_kernel_are_named() {
-        let here = Machine::here().unwrap();
-        assert!(here.kernel_functions.iter().any(|(name, _)| name == "__vdso_clock_gettime"));
+    fn a_lesser_processor_is_named() {
+        let here = Machine::here();
         let (mut greater, mut lesser) = (here.clone(), here.clone());
         greater.features[1] |= 1 << 5 | 1 << 16;
         lesser.features[1] &= !(1 << 5 | 1 << 16);
@@ -163,9 +108,5 @@ mod tests {
         fewer.register_offsets.fill(0);
         greater = Machine { register_offsets: vec![576; 18], ..here.clone() };
         assert!(greater.check(&fewer).unwrap_err().to_string().contains("registers"));
-
-        let mut other = here.clone();
-        other.kernel_functions[0].1 += 16;
-        assert!(other.check(&here).unwrap_err().to_string().contains("kernel"));
     }
 }

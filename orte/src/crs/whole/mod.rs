@@ -20,6 +20,7 @@ pub mod restore;
 mod scratch;
 mod threads;
 mod twin;
+mod vdso;
 
 use std::os::fd::RawFd;
 use std::ptr;
@@ -58,7 +59,7 @@ impl Saver {
         if let Err(why) = restore::require_kernel() {
             return Capture::Failed(why.to_string());
         }
-        let (held, own) = (registry::inventory().0, Thread::current());
+        let (held, own) = (registry::inventory().0, Thread::current(0));
         let mut standstill = match Standstill::begin(&own, &mut self.0.evidence.signalled) {
             Ok(standstill) => standstill,
             Err(Unstopped::System(errno)) => {

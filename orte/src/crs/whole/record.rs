@@ -20,6 +20,9 @@ pub struct Record {
     /// The launch protocol that the library inside the image speaks.
     pub protocol: u32,
     pub machine: Machine,
+    pub vdso: Vdso,
+    /// Whether a thread was stopped in it.
+    pub was_in_vdso: bool,
     /// The first thread's next instruction, stack pointer and thread pointer.
     pub entry: [usize; 3],
     /// The first eleven fields of a `prctl_mm_map`: where code, data, heap and arguments lie.
@@ -44,10 +47,14 @@ pub struct Machine {
     pub features: Vec<u32>,
     /// Where each kind of register lies in a signal's frame, or zero if the kernel leaves it out.
     pub register_offsets: Vec<u32>,
-    /// The kernel's own mappings, by name.
-    pub kernel_areas: Vec<(String, Range<usize>)>,
-    /// The functions of the vDSO, with their offsets in it.
-    pub kernel_functions: Vec<(String, usize)>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Vdso {
+    pub start: usize,
+    pub code: Vec<u8>,
+    /// The mappings of its code and its data.
+    pub areas: Vec<Range<usize>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -26,7 +26,7 @@ use self::lengths::Lengths;
 use self::reopen::Reopened;
 use self::takeover::{Numbers, Takeover};
 use super::image::encode;
-use super::record::{self, Backing, Handover, Machine, Record};
+use super::record::{self, Backing, Handover, Machine, Record, Vdso};
 use super::{descriptors, threads};
 use crate::client::Client;
 use crate::sstore::Saved;
@@ -65,8 +65,10 @@ pub fn become_saved(
 ) -> Result<Infallible> {
     let (record, given) = (read(saved)?, descriptors::given());
     require_kernel().map_err(|error| error!("it {error}"))?;
-    record.machine.check(&Machine::here()?)?;
+    record.machine.check(&Machine::here())?;
     let home = takeover::home(&record).ok_or_else(|| error!("its memory leaves no room"))?;
+    let vdso = Vdso::here()?;
+    let stand_in = stand_in(&record, &vdso, takeover::spare_place(&home))?;
     std::env::set_current_dir(&record.directory).map_err(|error| {
         error!(
             "cannot enter {}, where it worked: {error}; make it again",
@@ -96,12 +98,26 @@ pub fn become_saved(
     let (image, offset) = saved.place(record::MEMORY)?;
     let numbers = pass_on(&record, &reopened, [file.as_fd(), image.as_fd()]).map_err(system)?;
     let lead = format!("opal-restart: rank {}", client.job().name().rank);
-    let handover = encode(&Handover { home: home.clone(), given, divided, news });
+    let handover = encode(&Handover { home: takeover::script_place(&home), given, divided, news });
     let script = Default::default();
     let script = Takeover { record: &record, numbers: &numbers, home, offset, lead, script };
-    let written = file.write_all(&script.finish(&handover));
+    let written = file.write_all(&script.finish((&vdso, stand_in), &handover));
     written.map_err(|error| error!("cannot take on its memory: {error}"))?;
     start(&record, numbers.script).map_err(system)
+}
+
+/// What is to stand where the vDSO was, if ours cannot. Ours then goes to `place`.
+fn stand_in(record: &Record, ours: &Vdso, place: usize) -> Result<Option<Vec<u8>>> {
+    if record.vdso.is_like(ours, record.was_in_vdso) || record.vdso.code.is_empty() {
+        return Ok(None);
+    }
+    let copy = record.vdso.stand_in(ours, place).filter(|_| !record.was_in_vdso);
+    copy.map(Some).ok_or_else(|| {
+        error!(
+            "it was using code that the kernel provides (the vDSO), and this host's is another; \
+             choose another snapshot with --seq, or restart on a host like the one that it ran on"
+        )
+    })
 }
 
 /// The stack's limit decides where a new process has room for it.

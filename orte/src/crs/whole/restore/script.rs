@@ -85,6 +85,14 @@ pub enum Argument {
     Number(usize),
     /// The address of what [`Script::add`] has added.
     Data(usize),
+    /// Its offset in the script's file.
+    Stored(usize),
+}
+
+impl Argument {
+    pub fn in_file(self) -> Self {
+        if let Self::Data(offset) = self { Self::Stored(offset) } else { self }
+    }
 }
 
 macro_rules! numbers {
@@ -158,6 +166,7 @@ impl Script {
         file[CODE..CODE + code().len()].copy_from_slice(code());
         file.extend(self.calls.iter().flat_map(|argument| match *argument {
             Argument::Number(number) => number.to_le_bytes(),
+            Argument::Stored(offset) => (data + offset).to_le_bytes(),
             Argument::Data(offset) => (home + data + offset).to_le_bytes(),
         }));
         file.extend(self.data);

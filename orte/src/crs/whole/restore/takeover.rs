@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::os::fd::RawFd;
 
 use super::super::maps::PAGE;
-use super::super::record::{Backing, Lock, Machine, Record, Region, Source};
+use super::super::record::{Backing, Lock, Record, Region, Source, Vdso};
 use super::script::{ANYTHING, Argument, FROM_VDSO, JUMP, SUCCESS, Script, call};
 
 /// The end of a process's addresses.
@@ -13,6 +13,7 @@ const TOP: usize = (1 << 47) - PAGE;
 const ROOM: usize = 1 << 32;
 const FIRST_HOME: usize = 1 << 46;
 
+const MOVE: i32 = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
 const SET_FS: i32 = 0x1002;
 const HUGE_PAGE: usize = 2 << 20;
 /// The most that one call reads.
@@ -29,10 +30,18 @@ pub struct Numbers {
 
 /// Addresses that the saved process does not use.
 pub fn home(record: &Record) -> Option<Range<usize>> {
-    let kernels = record.machine.kernel_areas.iter().map(|(_, range)| range);
-    let used = kernels.chain(record.regions.iter().map(|region| &region.range));
+    let used = record.vdso.areas.iter().chain(record.regions.iter().map(|region| &region.range));
     let mut homes = (FIRST_HOME..TOP).step_by(ROOM).map(|start| start..start + ROOM);
     homes.find(|home| used.clone().all(|it| it.end <= home.start || home.end <= it.start))
+}
+
+/// The part of a home that the script may take, and where the vDSO waits or stays in the rest.
+pub fn script_place(home: &Range<usize>) -> Range<usize> {
+    home.start..home.end - 2 * HUGE_PAGE
+}
+
+pub fn spare_place(home: &Range<usize>) -> usize {
+    home.end - HUGE_PAGE
 }
 
 fn words(words: impl IntoIterator<Item = usize>) -> Vec<u8> {
@@ -51,10 +60,12 @@ pub struct Takeover<'a> {
 }
 
 impl Takeover<'_> {
-    /// The whole script. `handover` is for the library inside the image.
-    pub fn finish(mut self, handover: &[u8]) -> Vec<u8> {
+    /// The whole script. `vdso` is this host's, with what stands in for the old one if it cannot.
+    /// `handover` is for the library inside the image.
+    pub fn finish(mut self, vdso: (&Vdso, Option<Vec<u8>>), handover: &[u8]) -> Vec<u8> {
         let record = self.record;
-        self.clear(&record.machine);
+        self.clear(vdso.0);
+        self.place_vdso(vdso);
         record.regions.iter().for_each(|region| self.map(region));
         self.explain("cannot set the bounds of its heap and its arguments");
         // No auxiliary vector is given, and no executable.
@@ -75,22 +86,33 @@ impl Takeover<'_> {
         self.script.on_failure(&format!("{} {failure}\n", self.lead));
     }
 
-    /// Unmaps all but the script and the kernel's own areas, which go where they were.
-    fn clear(&mut self, machine: &Machine) {
+    /// Unmaps all but the script and the vDSO.
+    fn clear(&mut self, vdso: &Vdso) {
         self.explain("cannot move the kernel's vDSO; this kernel may seal it");
         let (script, Range { start, end }) = (&mut self.script, self.home.clone());
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        let offset = |area: &Range<usize>| area.start.wrapping_sub(machine.vdso());
-        let parked = |area: &Range<usize>| (end - HUGE_PAGE).wrapping_add(offset(area));
-        for (_, it) in &machine.kernel_areas {
-            let number = libc::SYS_mremap + FROM_VDSO;
-            call!(script, number, [offset(it), it.len(), it.len(), flags, parked(it)] => parked(it));
+        for (offset, len) in vdso.layout() {
+            let to = spare_place(&self.home).wrapping_add(offset);
+            call!(script, libc::SYS_mremap + FROM_VDSO, [offset, len, len, MOVE, to] => to);
         }
         call!(script, libc::SYS_munmap, [0, start] => 0);
         call!(script, libc::SYS_munmap, [end, TOP - end] => 0);
-        for (_, it) in &machine.kernel_areas {
-            call!(script, libc::SYS_mremap, [parked(it), it.len(), it.len(), flags, it.start] => it.start);
-        }
+    }
+
+    fn place_vdso(&mut self, (vdso, stand_in): (&Vdso, Option<Vec<u8>>)) {
+        let (script, old) = (&mut self.script, &self.record.vdso);
+        let Some(copy) = stand_in else {
+            for (offset, len) in vdso.layout().filter(|_| !old.code.is_empty()) {
+                let [from, to] =
+                    [spare_place(&self.home), old.start].map(|it| it.wrapping_add(offset));
+                call!(script, libc::SYS_mremap, [from, len, len, MOVE, to] => to);
+            }
+            return;
+        };
+        let (start, len, source) = (old.start, copy.len(), script.add(&copy).in_file());
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+        call!(script, libc::SYS_mmap, [start, len, libc::PROT_WRITE, flags, -1, 0] => start);
+        call!(script, libc::SYS_pread64, [self.numbers.script, start, len, source] => len);
+        call!(script, libc::SYS_mprotect, [start, len, libc::PROT_READ | libc::PROT_EXEC] => 0);
     }
 
     fn map(&mut self, region: &Region) {

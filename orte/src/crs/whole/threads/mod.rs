@@ -120,7 +120,7 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     let (at, result) = (register(libc::REG_RIP), register(libc::REG_RAX));
     let arguments = calls::ARGUMENTS.into_iter().chain([libc::REG_RSP, libc::REG_RIP]);
     let place = arguments.map(register).fold(0, mix);
-    let thread = Thread::current();
+    let thread = Thread::current(at);
     if context::is_exposed(at, result as isize) {
         thread.park();
         // SAFETY: those are the call's registers, and this frame has nothing to drop.

@@ -34,6 +34,8 @@ pub struct Thread {
     next: AtomicPtr<Thread>,
     released: AtomicU32,
     pub id: i32,
+    /// The instruction at which it was stopped.
+    pub place: usize,
     /// Its id in a restored process, once it runs there.
     pub new_id: AtomicI32,
     pub stack: AtomicUsize,
@@ -89,7 +91,7 @@ pub fn prepare() {
 }
 
 impl Thread {
-    pub fn current() -> Self {
+    pub fn current(place: usize) -> Self {
         let (id, storage) = (own_id(), thread_pointer());
         let (mut other_base, mut id_word, mut robust_list) = (0usize, 0usize, [0usize; 2]);
         let (mut name, mut cpus) = ([0u8; 16], Cpus::default());
@@ -108,6 +110,7 @@ impl Thread {
             next,
             released,
             id,
+            place,
             new_id,
             stack,
             storage,
