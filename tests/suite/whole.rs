@@ -24,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         a_wrapper_s_redirection_and_limits_come_back,
         a_rust_program_comes_back,
         no_wait_is_cut_short,
+        a_write_that_waits_for_room_is_finished,
         the_clock_may_be_another,
         what_cannot_be_saved_is_named_and_the_job_goes_on,
         a_wrapper_must_exec,
@@ -161,7 +162,13 @@ fn scripted(text: &str, program: PathBuf) -> Result<Job> {
 }
 
 fn check(text: &str, name: &str) -> Result<()> {
-    scripted(text, c(name)?)?.run()?.exited(0)
+    unprivileged(scripted(text, c(name)?)?).run()?.exited(0)
+}
+
+/// Takes all its capabilities from root.
+fn unprivileged(job: Job) -> Job {
+    let words = ["setpriv", "--securebits=+noroot", "--bounding-set=-all", "--inh-caps=-all"];
+    if nix::unistd::geteuid().is_root() { job.under(words) } else { job }
 }
 
 fn everything_comes_back() -> Result<()> {
@@ -220,6 +227,18 @@ fn no_wait_is_cut_short() -> Result<()> {
         touch go; wait $!; passed 2; said 1
     "#;
     check(text, "sleepers")
+}
+
+fn a_write_that_waits_for_room_is_finished() -> Result<()> {
+    let text = r#"
+        mkfifo slow
+        mpirun -n 1 --checkpoint-dir "$dir" --checkpoint-every 0.02 "$program" > slow 2> err &
+        exec 3< slow
+        await '[ 0$(last_stable 2> /dev/null) -ge 5 ]'
+        is "$(wc -c <&3)" 50000000
+        wait $!; said 0
+    "#;
+    check(text, "torrent")
 }
 
 /// As on a host that has been up for another time.

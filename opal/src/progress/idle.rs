@@ -74,7 +74,9 @@ impl Idler {
         }
         let now = now();
         let awake = if self.crowded { AWAKE_CROWDED } else { AWAKE_ALONE };
-        if now - *self.since.get_or_insert(now) < awake {
+        // A restored process may have an earlier clock.
+        let since = *self.since.insert(self.since.map_or(now, |since| since.min(now)));
+        if now - since < awake {
             return Pause::Yield;
         }
         let sleep = self.sleep;

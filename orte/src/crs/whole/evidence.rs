@@ -63,6 +63,8 @@ pub struct Evidence {
     pub maps: Span,
     pub own: [Range<usize>; 7],
     pub timers: Span,
+    /// The name of the file that was being looked at when the gathering failed.
+    pub at_hand: Option<Span>,
     pub has_child: bool,
     pub heap_end: usize,
     /// As in the record.
@@ -116,6 +118,7 @@ impl Evidence {
         library: &Library,
         twin: RawFd,
     ) -> nix::Result<()> {
+        self.at_hand = None;
         self.threads.clear();
         self.places.clear();
         for thread in standstill.threads() {
@@ -148,6 +151,7 @@ impl Evidence {
                 self.note_descriptor(number)
             }
         })?;
+        self.at_hand = None;
         self.copy_shared_memory(library)
     }
 
@@ -167,8 +171,9 @@ impl Evidence {
     fn note_descriptor(&mut self, number: RawFd) -> nix::Result<()> {
         // SAFETY: it is open, and no thread that could close it runs.
         let borrow = |number| unsafe { BorrowedFd::borrow_raw(number) };
-        let status = Status::of(borrow(number))?;
         let name = span(self.text.append_link(format_args!("/proc/self/fd/{number}"))?);
+        self.at_hand = Some(name);
+        let status = Status::of(borrow(number))?;
         let info = span(self.text.append_file(format_args!("/proc/self/fdinfo/{number}"))?);
         let alike = self.descriptors.iter().filter(|it| it.status.key() == status.key());
         let (mut alike, is_first) = (alike.clone(), alike.count() == 0);
@@ -178,9 +183,16 @@ impl Evidence {
         self.descriptors.push(Found { number, status, name, info, original })?;
         let is_ours = memfd::maker(self.text(name)) != Some(Maker::Another);
         if status.is_file() && maps::is_nameless(self.text(name)) && is_first && is_ours {
-            // A descriptor of our own has its own offset, and can read.
-            let file = scratch::open(format_args!("/proc/self/fd/{number}"))?;
-            self.copy_file(file.as_fd(), status.stamp.identity.inode, name)?;
+            let (file, inode) = (borrow(number), status.stamp.identity.inode);
+            let flags = fcntl(file, FcntlArg::F_GETFL)?;
+            if flags & (libc::O_ACCMODE | libc::O_DIRECT | libc::O_PATH) == libc::O_RDWR {
+                let offset = lseek(file, 0, Whence::SeekCur)?;
+                let copied = self.copy_file(file, inode, name);
+                lseek(file, offset, Whence::SeekSet).and(copied)?;
+            } else {
+                let own = scratch::open(format_args!("/proc/self/fd/{number}"))?;
+                self.copy_file(own.as_fd(), inode, name)?;
+            }
         }
         Ok(())
     }

@@ -70,9 +70,14 @@ impl<'a> Area<'a> {
     }
 }
 
-/// Whether the file of this name in `/proc` is in no directory.
+/// Whether the file of this name in `/proc` is in no directory, or in one only because NFS keeps
+/// it there until it is closed.
 pub fn is_nameless(name: &[u8]) -> bool {
-    name.ends_with(b" (deleted)") || name.starts_with(b"[anon_shmem:")
+    let last = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let is_kept = last
+        .strip_prefix(b".nfs")
+        .is_some_and(|it| it.len() == 24 && it.iter().all(u8::is_ascii_hexdigit));
+    is_kept || name.ends_with(b" (deleted)") || name.starts_with(b"[anon_shmem:")
 }
 
 /// The areas in the text of `maps` or `smaps`.
@@ -102,6 +107,7 @@ mod tests {
         assert_eq!((&file.range, file.offset, file.inode), (&(0x1000..0x3000), 0x2000, 77));
         assert_eq!(file.name, b"/a \xff b (deleted)");
         assert!(is_nameless(file.name) && !file.may_be_written() && !file.has_flag("gd"));
+        assert!(is_nameless(b"/d/.nfs000000000012ab3400000007") && !is_nameless(b"/d/.nfsrc"));
         assert!(other.name.is_empty() && other.is_shared);
         assert!(other.may_be_written() && other.has_flag("gd"));
     }

@@ -95,7 +95,14 @@ impl Saver {
                 Capture::Taken(Box::new(Whole { twin, kept, library, held, link, neighbours }))
             }
             Ok(None) => Capture::Abandoned,
-            Err(errno) => Capture::Failed(format!("cannot be copied: {}", errno.desc())),
+            Err(errno) => {
+                let evidence = &mut self.0.evidence;
+                let file =
+                    evidence.at_hand.take().map(|it| String::from_utf8_lossy(evidence.text(it)));
+                let what =
+                    file.map_or("its process".into(), |name| format!("its open file {name}"));
+                Capture::Failed(format!("cannot copy {what}: {}", errno.desc()))
+            }
         }
     }
 

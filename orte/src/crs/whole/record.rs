@@ -191,3 +191,62 @@ pub struct Handover {
     /// What the caller of the restorer has to say.
     pub news: Vec<u8>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// If this fails, the change needs a new [`VERSION`], and a way to read the old one.
+    #[test]
+    fn the_encoding_is_that_of_version_1() {
+        let identity = Identity { inode: 1, birth: -2 };
+        let file = OpenFile { path: "a".into(), identity, len: 3, samples: vec![4] };
+        let lock = Lock { command: Some(5), is_exclusive: true, start: 6, len: 7 };
+        let opened = |target| Source::Opened { target, flags: 8, offset: 9, locks: vec![lock] };
+        let targets = [Target::File(file), Target::Path("b".into()), Target::Object(10)];
+        let sources = [Source::Launcher(11), Source::Link, Source::Library, Source::Duplicate(12)];
+        let descriptor = |source| Descriptor { number: 13, closes_on_exec: true, source };
+        let region = |backing| {
+            let (advice, stored) = (vec![14], vec![15..16, 17..18]);
+            Region { range: 19..20, protection: 21, flags: 22, advice, backing, stored }
+        };
+        let object = |kind| Object {
+            inode: 23,
+            name: "c".into(),
+            len: 24,
+            kind,
+            pieces: vec![(25, 26..27)],
+        };
+        let (index, offset, stamp) =
+            (28, 29, Stamp { identity, len: 30, modified: 31, changed: 32 });
+        let backings =
+            [Backing::Zeros, Backing::File { index, offset }, Backing::Object { index, offset }];
+        let record = Record {
+            protocol: 33,
+            machine: Machine { features: vec![34], register_offsets: vec![35] },
+            vdso: Vdso { start: 36, code: vec![37], areas: vec![38..39, 40..41] },
+            was_in_vdso: true,
+            entry: [42, 43, 44],
+            bounds: [45; 11],
+            stack_limit: 46,
+            program: Some(47),
+            directory: "d".into(),
+            neighbours: vec![48],
+            regions: backings.map(region).into(),
+            files: vec![Mapped { path: "e".into(), stamp, checksum: Some(49) }],
+            objects: [Kind::Stored, Kind::Borrowed, Kind::Divisible, Kind::Named(identity)]
+                .map(object)
+                .into(),
+            descriptors: sources.into_iter().chain(targets.map(opened)).map(descriptor).collect(),
+            owners: vec![50],
+        };
+        let handover = Handover {
+            home: 51..52,
+            given: vec![(53, (54, 55))],
+            divided: vec![56],
+            news: vec![57],
+        };
+        let bytes = postcard::to_stdvec(&(VERSION, record, handover)).unwrap();
+        assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (207, 445_535_055));
+    }
+}

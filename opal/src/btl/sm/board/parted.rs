@@ -96,3 +96,69 @@ impl Board {
         len == bytes.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+    use crate::sys::memfd;
+
+    const SIZE: usize = 3;
+
+    fn content(step: u64, member: usize) -> Vec<u8> {
+        let mut random = fastrand::Rng::with_seed(step * 8 + member as u64);
+        (0..[0, 7, 48, 49, 900][random.usize(..5)]).map(|_| random.u8(..)).collect()
+    }
+
+    /// The same view of new memory, which has only the live parts.
+    fn copy(board: &Board) -> Board {
+        let copy = Board::map(&memfd::create(Board::len(SIZE)).unwrap(), SIZE, board.me).unwrap();
+        for part in board.live_parts() {
+            let at = |it: &Board| {
+                it.members.as_ptr().cast::<u8>().wrapping_add(part.start - board.address())
+            };
+            // SAFETY: the part lies inside both mappings.
+            unsafe { at(&copy).copy_from(at(board), part.len()) };
+        }
+        let Board { step, posted, floor, chunk_steps, next_chunk, .. } = *board;
+        Board { step, posted, floor, chunk_steps, next_chunk, ..copy }
+    }
+
+    #[test]
+    fn members_that_are_parted_at_any_step_read_what_was_posted_however_late_the_news() {
+        for seed in 0..40 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let file = memfd::create(Board::len(SIZE)).unwrap();
+            let mut boards = [0, 1, 2].map(|me| Board::map(&file, SIZE, me).unwrap());
+            boards.iter_mut().for_each(Board::advance);
+            let mut wires: [[VecDeque<Vec<u8>>; SIZE]; SIZE] = Default::default();
+            let parting = random.usize(..500);
+            for turn in 0..6000 {
+                if turn == parting {
+                    boards = boards.each_ref().map(copy);
+                }
+                let (me, from) = (random.usize(..6).saturating_sub(3), random.usize(..SIZE));
+                let board = &mut boards[me];
+                let late = random.usize(..=wires[me][from].len());
+                assert!(wires[me][from].drain(..late).all(|news| board.learn(from, &news)));
+                let (step, bytes) = (board.step, content(board.step, me));
+                // Member 0 reads nothing, so it runs ahead as far as it may.
+                let posters = (0..SIZE).filter(|_| me != 0);
+                if board.posted < step && board.laggard(bytes.len()).is_none() {
+                    board.post(0, bytes.len(), |out, _| out.copy_from_slice(&bytes));
+                } else if board.posted == step && posters.clone().all(|it| board.has_posted(it)) {
+                    assert!(posters.clone().all(|it| board.read(it).bytes == content(step, it)));
+                    board.advance();
+                } else {
+                    continue;
+                }
+                for to in (0..SIZE).filter(|&to| to != me && turn >= parting) {
+                    wires[to][me].push_back(board.news());
+                }
+            }
+            let steps = boards.map(|board| board.step);
+            assert!(steps.iter().all(|&step| step > 100), "seed {seed}: {steps:?}");
+        }
+    }
+}

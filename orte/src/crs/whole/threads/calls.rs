@@ -175,3 +175,27 @@ fn awaits_handler(mask: u64) -> bool {
             && Action::of(signal).handler > libc::SIG_IGN
     })
 }
+
+/// Writes the rest, if a stop has ended a `write` that was `seen` waiting for room.
+pub fn finish_write(registers: &mut [libc::greg_t], seen: Option<c_long>, mask: u64) {
+    let [file, start, len, ..] = ARGUMENTS.map(|name| registers[name as usize] as usize);
+    // One that is being finished already goes on by itself.
+    let is_ours = context::is_exposed(registers[REG_RIP as usize] as usize - 1, 0);
+    let is_return = registers[REG_RCX as usize] == registers[REG_RIP as usize];
+    let done = &mut registers[REG_RAX as usize];
+    if seen != Some(libc::SYS_write) || is_ours || !is_return {
+        return;
+    }
+    while (1..len).contains(&(*done as usize)) {
+        let at = *done as usize;
+        let call = [file, start + at, len - at, 0, 0, 0, libc::SYS_write as usize];
+        // SAFETY: this is the rest of the program's own buffer.
+        let result = unsafe { context::call_exposed(&call, &mask) };
+        block_signals();
+        match result {
+            STOPPED => {}
+            1.. => *done += result as libc::greg_t,
+            _ => return,
+        }
+    }
+}

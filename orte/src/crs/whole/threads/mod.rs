@@ -139,10 +139,11 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     // SAFETY: the registers are this thread's.
     let interrupted = unsafe { Interrupted::find(registers, seen) };
     thread.park();
-    if let Some(call) = interrupted {
-        // SAFETY: the kernel's set is the first word of glibc's.
-        let mask = unsafe { (&raw const context.uc_sigmask).cast::<u64>().read() };
-        call.finish(registers, mask);
+    // SAFETY: the kernel's set is the first word of glibc's.
+    let mask = unsafe { (&raw const context.uc_sigmask).cast::<u64>().read() };
+    match interrupted {
+        Some(call) => call.finish(registers, mask),
+        None => calls::finish_write(registers, seen, mask),
     }
 }
 

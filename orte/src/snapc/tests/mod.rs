@@ -1,6 +1,8 @@
 //! The coordinator against model ranks and a model store, with a fault at every step of many
 //! seeded schedules.
 
+mod stops;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
