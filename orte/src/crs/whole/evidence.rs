@@ -2,8 +2,10 @@
 //! nameless files. It is gathered while every rank stands still, with no allocation, and is
 //! interpreted later.
 
+use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
 use std::ptr;
 
 use nix::errno::Errno;
@@ -13,6 +15,7 @@ use nix::sys::uio::pread;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Whence, lseek};
 use opal::sys::memfd::{self, Maker};
+use opal::sys::placed::touched;
 
 use super::files::Status;
 use super::maps::{self, Area};
@@ -181,8 +184,9 @@ impl Evidence {
             alike.find(|it| status.is_file() && are_one(borrow(it.number), borrow(number)));
         let original = original.map(|it| it.number);
         self.descriptors.push(Found { number, status, name, info, original })?;
-        let is_ours = memfd::maker(self.text(name)) != Some(Maker::Another);
-        if status.is_file() && maps::is_nameless(self.text(name)) && is_first && is_ours {
+        // The library's own are mapped, and are copied faster from there.
+        let is_the_programs = memfd::maker(self.text(name)).is_none();
+        if status.is_file() && maps::is_nameless(self.text(name)) && is_first && is_the_programs {
             let (file, inode) = (borrow(number), status.stamp.identity.inode);
             let flags = fcntl(file, FcntlArg::F_GETFL)?;
             if flags & (libc::O_ACCMODE | libc::O_DIRECT | libc::O_PATH) == libc::O_RDWR {
@@ -216,33 +220,48 @@ impl Evidence {
         let Self { text, descriptors, pieces, contents, .. } = self;
         let memory = scratch::open(format_args!("/proc/self/mem"))?;
         for area in maps::areas(&text[self.maps.0..self.maps.1]).filter(|area| area.is_shared) {
-            let is_open = descriptors.iter().any(|it| {
+            let open = descriptors.iter().find(|it| {
                 it.status.stamp.identity.inode == area.inode
                     && text[it.name.0..it.name.1] == *area.name
             });
-            let parts = match Sharing::of(&area, library) {
-                Sharing::Nameless(Kind::Divisible) => library.board_at(area.range.start),
-                Sharing::Nameless(Kind::Stored) if is_open => None,
-                Sharing::Nameless(Kind::Stored) | Sharing::Named => {
-                    Some(std::slice::from_ref(&area.range))
-                }
-                _ => None,
-            };
+            let is_the_librarys = memfd::maker(area.name).is_some();
             let start = area.name.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
-            let name = (start, start + area.name.len());
-            for part in parts.unwrap_or_default() {
-                let copied = contents.append(part.len(), |room| match memfd::maker(area.name) {
-                    Some(_) if area.protection & libc::PROT_READ != 0 => {
-                        let from = ptr::with_exposed_provenance::<u8>(part.start);
-                        // SAFETY: the library's files cannot shrink, and nobody writes now.
-                        unsafe { from.copy_to_nonoverlapping(room.as_mut_ptr(), room.len()) };
-                        Ok(room.len())
+            let (name, base) = ((start, start + area.name.len()), area.range.start);
+            let mut copy = |part: Range<usize>| {
+                let copied = contents.append(part.len(), |room| {
+                    if !is_the_librarys || area.protection & libc::PROT_READ == 0 {
+                        // The mapping may reach past the end of its file.
+                        return read_most(memory.as_fd(), part.start as i64, room);
                     }
-                    // The mapping may reach past the end of its file.
-                    _ => read_most(memory.as_fd(), part.start as i64, room),
+                    let from = ptr::with_exposed_provenance::<u8>(part.start);
+                    // SAFETY: the library's files cannot shrink, and nobody writes now.
+                    unsafe { from.copy_to_nonoverlapping(room.as_mut_ptr(), room.len()) };
+                    Ok(room.len())
                 })?;
-                let offset = area.offset + (part.start - area.range.start) as u64;
-                pieces.push(Piece { inode: area.inode, name, offset, contents: span(copied) })?;
+                let offset = area.offset + (part.start - base) as u64;
+                pieces.push(Piece { inode: area.inode, name, offset, contents: span(copied) })
+            };
+            match (Sharing::of(&area, library), open) {
+                (Sharing::Nameless(Kind::Divisible), _) => {
+                    library
+                        .board_at(base)
+                        .unwrap_or_default()
+                        .iter()
+                        .cloned()
+                        .try_for_each(copy)?;
+                }
+                (Sharing::Nameless(Kind::Stored), Some(open)) if is_the_librarys => {
+                    // SAFETY: it is open, and is not closed here.
+                    let file = ManuallyDrop::new(unsafe { File::from_raw_fd(open.number) });
+                    let offset = area.offset as usize;
+                    for part in touched(&file, offset..offset + area.range.len()) {
+                        copy(base + (part.start - offset)..base + (part.end - offset))?;
+                    }
+                }
+                (Sharing::Nameless(Kind::Stored), None) | (Sharing::Named, _) => {
+                    copy(area.range.clone())?;
+                }
+                _ => {}
             }
         }
         Ok(())
