@@ -2,7 +2,8 @@
  * `result NAME SECONDS`.
  *
  *   whole between NAME   a step of short messages and collectives
- *   whole private DIR    the pause with 1 GiB in each rank; then it kills one, and is restored
+ *   whole plain DIR      a fork and a read of 1 GiB in each rank
+ *   whole private DIR    the pause with 1 GiB in each rank; then it kills one, and is restored, five times
  *   whole shared DIR     the pause with a window of 256 MiB in each
  *
  * The last two need mpirun --checkpoint-dir DIR --checkpoint-every SECONDS. */
@@ -14,14 +15,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { PRIVATE = 1 << 30, SHARED = 256 << 20, STEPS = 100000, TRIES = 3 };
+enum { PRIVATE = 1 << 30, SHARED = 256 << 20, STEPS = 100000, TRIES = 3, RESTORES = 5 };
 
 static int rank;
 static const char *dir;
+/* It is volatile so that the compiler keeps every store to the memory. */
+static char *volatile state;
 
 static void require(int holds, const char *what)
 {
@@ -67,82 +71,90 @@ static void time_steps(const char *name)
     }
 }
 
-/* The number of the last committed snapshot, or -1, and this rank's image in it. */
-static int last_snapshot(char image[static 4096])
+/* The number of the last committed snapshot, or -1. */
+static int last_snapshot(void)
 {
-    glob_t found;
+    char pattern[4096];
+    glob_t found = {0};
     int last = -1;
-    snprintf(image, 4096, "%s/*/*/manifest.data", dir);
-    for (size_t at = glob(image, 0, NULL, &found) ? -1ul : 0; at < found.gl_pathc; at++) {
+    snprintf(pattern, sizeof pattern, "%s/*/*/manifest.data", dir);
+    for (size_t at = glob(pattern, 0, NULL, &found) ? -1ul : 0; at < found.gl_pathc; at++) {
         *strrchr(found.gl_pathv[at], '/') = 0;
         int number = atoi(strrchr(found.gl_pathv[at], '/') + 1);
-        if (number > last) {
-            last = number;
-            snprintf(image, 4096, "%s/opal_snapshot_%d.ckpt/image", found.gl_pathv[at], rank);
-        }
+        last = number > last ? number : last;
     }
     globfree(&found);
     return last;
 }
 
 /* Computes until one more snapshot is committed. Gives the longest time that it stood still. */
-static double next_pause(char image[static 4096])
+static double next_pause(void)
 {
     double longest = 0, before = now();
-    for (int last = last_snapshot(image); last_snapshot(image) == last;)
+    for (int last = last_snapshot(); last_snapshot() == last;)
         for (double until = now() + 0.02, after; before < until; before = after)
             if ((after = now()) - before > longest)
                 longest = after - before;
     return longest;
 }
 
+static void time_plain(void)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/plain-%d", dir, rank);
+    int file = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600);
+    state = malloc(PRIVATE);
+    require(state != NULL, "malloc");
+    memset(state, 1, PRIVATE);
+    require(write(file, state, PRIVATE) == PRIVATE && fsync(file) == 0, path);
+    for (int try = 0; try < RESTORES; try++) {
+        double began = start();
+        if (fork() == 0)
+            _exit(0);
+        report("plain-pause", now() - began);
+        wait(NULL);
+        free(state);
+        state = malloc(PRIVATE);
+        for (int warm = 0; warm < 2; warm++) {
+            began = start();
+            require(pread(file, state, PRIVATE, 0) == PRIVATE, path);
+            report(warm ? "plain-restore-warm" : "plain-restore", now() - began);
+        }
+    }
+}
+
 static void time_private(void)
 {
-    char image[4096], mark[4096], *state = malloc(PRIVATE);
+    char mark[4096];
+    state = malloc(PRIVATE);
     require(state != NULL, "malloc");
     for (int try = 0; try <= TRIES; try++) {
         memset(state, 1 + try, PRIVATE);
-        double pause = next_pause(image);
+        double pause = next_pause();
         if (try > 0)
             report("whole-pause", pause);
     }
-    memset(state, 9, PRIVATE);
-    double began = start();
-    if (fork() == 0)
-        _exit(0);
-    report("plain-pause", now() - began);
-    wait(NULL);
-    next_pause(image);
+    next_pause();
 
-    snprintf(mark, sizeof mark, "%s/killed", dir);
-    if (access(mark, F_OK) == 0) {
-        for (size_t at = 0; at < PRIVATE; at += 1024)
-            require(state[at] == 9, "WRONG DATA");
-        return;
-    }
-    char *copy = malloc(PRIVATE);
-    int file = open(image, O_RDONLY);
-    began = start();
-    require(copy && read(file, copy, PRIVATE) == PRIVATE, image);
-    report("plain-restore", now() - began);
-    began = start();
-    require(pread(file, copy, PRIVATE, 0) == PRIVATE && close(file) == 0, image);
-    report("plain-restore-warm", now() - began);
-    free(copy);
+    /* Every restore comes back to here. The mark has a byte for each kill so far. */
+    for (size_t at = 0; at < PRIVATE; at += 4096)
+        require(state[at] == 1 + TRIES, "WRONG DATA");
     MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 1 && creat(mark, 0600) >= 0)
-        raise(SIGKILL);
-    pause();
+    struct stat killed = {0};
+    snprintf(mark, sizeof mark, "%s/killed", dir);
+    if (rank == 1 && (stat(mark, &killed) != 0 || killed.st_size < RESTORES))
+        if (write(open(mark, O_WRONLY | O_CREAT | O_APPEND, 0600), "", 1) == 1)
+            raise(SIGKILL);
 }
 
 static void time_shared(void)
 {
-    char image[4096], *part;
+    char *part;
     MPI_Win window;
     MPI_Win_allocate(SHARED, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &part, &window);
     for (int try = 0; try <= TRIES; try++) {
         memset(part, 1 + try, SHARED);
-        double pause = next_pause(image);
+        double pause = next_pause();
         if (try > 0)
             report("whole-shared", pause);
     }
@@ -159,10 +171,12 @@ int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    require(argc == 3, "usage: whole between NAME | private DIR | shared DIR");
+    require(argc == 3, "usage: whole between NAME | plain DIR | private DIR | shared DIR");
     dir = argv[2];
     if (strcmp(argv[1], "between") == 0)
         time_steps(argv[2]);
+    else if (strcmp(argv[1], "plain") == 0)
+        time_plain();
     else if (strcmp(argv[1], "private") == 0)
         time_private();
     else

@@ -26,15 +26,17 @@ pub const CASES: [(&str, &str); 9] = [
 
 /// The jobs of a round, each with its program and how the names of its cases begin. `DIR` is the
 /// checkpoint directory.
-const JOBS: [(&str, &[&str], &str); 5] = [
+const JOBS: [(&str, &[&str], &str); 6] = [
     ("checkpoint", &["checkpoint"], "--checkpoint-dir DIR PROGRAM DIR"),
     ("whole", &["whole-between"], "PROGRAM between plain-between"),
     ("whole", &["whole-between"], "--checkpoint-dir DIR PROGRAM between whole-between"),
+    ("whole", &["whole-pause", "whole-restore"], "PROGRAM plain DIR"),
     ("whole", &["whole-shared"], "--checkpoint-dir DIR --checkpoint-every 1 PROGRAM shared DIR"),
     (
         "whole",
         &["whole-pause", "whole-restore"],
-        "--checkpoint-dir DIR --checkpoint-every 4 --mca errmgr_autor_timing 1 PROGRAM private DIR",
+        "--checkpoint-dir DIR --checkpoint-every 4 --max-restarts 5 \
+         --mca errmgr_autor_timing 1 PROGRAM private DIR",
     ),
 ];
 
@@ -72,7 +74,8 @@ pub fn measure(
             let (found, messages) = job?;
             results.extend(found);
             for case in ["whole-restore", "whole-restore-warm"] {
-                results.extend(restore_time(&messages).map(|time| (case.into(), time)));
+                results
+                    .extend(messages.lines().filter_map(restore_time).map(|it| (case.into(), it)));
             }
         }
         // Neither of two jobs that are compared is always the first.
@@ -92,7 +95,7 @@ pub fn measure(
 }
 
 /// From the relaunch until every rank runs again, by the line of `errmgr_autor_timing`.
-fn restore_time(messages: &str) -> Option<f64> {
-    let phase = |name| messages.split_once(name)?.1.split(' ').next()?.parse::<f64>().ok();
+fn restore_time(line: &str) -> Option<f64> {
+    let phase = |name| line.split_once(name)?.1.split(' ').next()?.parse::<f64>().ok();
     Some(phase(", restart ")? + phase(", finish ")?)
 }
