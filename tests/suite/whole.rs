@@ -25,6 +25,8 @@ pub fn trials() -> Vec<Trial> {
         a_rust_program_comes_back,
         no_wait_is_cut_short,
         a_write_that_waits_for_room_is_finished,
+        a_program_does_nothing_after_its_last_snapshot,
+        a_last_snapshot_is_written_though_the_program_holds_malloc_s_lock,
         the_clock_may_be_another,
         what_cannot_be_saved_is_named_and_the_job_goes_on,
         a_wrapper_must_exec,
@@ -239,6 +241,30 @@ fn a_write_that_waits_for_room_is_finished() -> Result<()> {
         wait $!; said 0
     "#;
     check(text, "torrent")
+}
+
+fn a_program_does_nothing_after_its_last_snapshot() -> Result<()> {
+    let text = r#"
+        start 2 --checkpoint-on-signal USR1 "$program" files; kill -USR1 $!; status 75 wait $!
+        for hop in 1 2 3; do
+            ompi-restart "$dir" > out 2> err &
+            await 'grep -q resuming err'; sleep .2; suspend
+        done
+        touch go; restart; passed 2
+    "#;
+    check(text, "restless")
+}
+
+fn a_last_snapshot_is_written_though_the_program_holds_malloc_s_lock() -> Result<()> {
+    let text = r#"
+        MALLOC_ARENA_MAX=1 start 2 "$program" memory; suspend
+        for hop in 1 2 3; do
+            ompi-restart "$dir" > out 2> err &
+            await 'grep -q resuming err'; sleep .2; suspend
+        done
+        touch go; restart; passed 2
+    "#;
+    check(text, "restless")
 }
 
 /// As on a host that has been up for another time.

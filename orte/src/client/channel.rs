@@ -110,8 +110,8 @@ impl Orders<'_> {
                     Ok(Some(subject)) => subject.stop(&mut self, last),
                     _ => self.line.report(Report::Vote(Vote::Busy)),
                 },
-                // It is for those that have not declined.
-                Order::Verdict(_) => {}
+                // These are for a stop that this rank takes part in.
+                Order::Verdict(_) | Order::Exit => {}
                 Order::Due => self.line.due.store(true, Relaxed),
                 Order::Proceed | Order::Write { .. } | Order::Skip => {
                     if order != Order::Proceed {

@@ -1,6 +1,8 @@
 //! A rank's part in a snapshot of whole processes: its votes, the copy, and the thread that writes
 //! that. Knows nothing of how the library above comes to rest.
 
+use std::cell::RefCell;
+use std::ffi::OsString;
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
@@ -130,6 +132,21 @@ fn verdict(orders: &mut Orders) -> Verdict {
     }
 }
 
+/// Where to write the image, and whether it is the last.
+fn enter(orders: &mut Orders) -> Option<(OsString, bool)> {
+    orders.line.report(Report::Enter);
+    let Order::Write { directory, last } = orders.next()? else { return None };
+    Some((directory, last))
+}
+
+/// After the `last` snapshot, it returns only if that has failed.
+fn await_end(orders: &mut Orders, last: bool) {
+    if last && orders.next() == Some(Order::Exit) {
+        // SAFETY: `_exit` has no precondition. No handler of the program's is to run.
+        unsafe { libc::_exit(0) };
+    }
+}
+
 impl Stop<'_, '_> {
     /// Ends the attempt, and tells the user what this rank does or has.
     pub fn refuse(&mut self, why: String) {
@@ -151,19 +168,27 @@ impl Stop<'_, '_> {
     /// Copies the process, once all are at rest. In a process that is restored from the copy, this
     /// returns too, with something: the client has then joined the new job.
     pub fn save(&mut self, library: Library) -> Option<Result<Resumed>> {
-        let (orders, yes) = (&mut *self.orders, Report::Vote(Vote::Yes));
-        let yes = orders.line.encode(yes);
+        let yes = self.orders.line.encode(Report::Vote(Vote::Yes));
+        let (orders, job) = (RefCell::new(&mut *self.orders), self.client.job());
         let link = self.client.launcher().map_or(-1, |link| link.as_raw_fd());
-        let neighbours = self.client.job().local_ranks();
-        let capture = self.crs.saver.capture(library, (link, neighbours), &mut || {
-            orders.line.send(&yes);
-            verdict(orders) == Verdict::Go
-        });
+        let mut together = || {
+            orders.borrow().line.send(&yes);
+            verdict(&mut orders.borrow_mut()) == Verdict::Go
+        };
+        let mut store_last = |image: &mut Whole| {
+            let orders = &mut orders.borrow_mut();
+            if let Some((directory, last)) = enter(orders) {
+                orders.line.report(checkpointer::write(image, directory.as_ref(), job.name()));
+                await_end(orders, last);
+            }
+        };
+        let last = self.last.then_some(&mut store_last as _);
+        let capture =
+            self.crs.saver.capture(library, (link, job.local_ranks()), &mut together, last);
         self.outcome = Outcome::Over;
         match capture {
-            Capture::Taken(image) if self.last => self.store(image),
             Capture::Taken(image) => self.outcome = Outcome::Taken(image),
-            Capture::Abandoned => {}
+            Capture::Over => {}
             Capture::Failed(why) => self.refuse(why),
             Capture::Resumed(Resumption { divided, news }) => {
                 self.outcome = Outcome::Resumed;
@@ -177,8 +202,7 @@ impl Stop<'_, '_> {
     /// Has a thread write the image. If the job is to end after that, it returns only if that fails.
     fn store(&mut self, mut image: Box<Whole>) {
         let (line, name) = (Arc::clone(self.orders.line), self.client.job().name());
-        line.report(Report::Enter);
-        let Some(Order::Write { directory, last }) = self.orders.next() else { return };
+        let Some((directory, last)) = enter(self.orders) else { return };
         let write = move || {
             let report = checkpointer::write(&mut *image, directory.as_ref(), name);
             let saver = Saver::reclaim(*image);
@@ -192,8 +216,6 @@ impl Stop<'_, '_> {
                 self.orders.line.report(Report::Written(Err(why)));
             }
         }
-        if last {
-            self.orders.next();
-        }
+        await_end(self.orders, last);
     }
 }

@@ -50,8 +50,8 @@ impl Library {
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum Capture {
     Taken(Box<whole::Whole>),
-    /// Another rank has failed.
-    Abandoned,
+    /// Another rank has failed, or the image has been dealt with.
+    Over,
     /// Why this one has, to follow its number.
     Failed(String),
     /// This is another process, which has been restored from the image.

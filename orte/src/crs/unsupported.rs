@@ -34,6 +34,7 @@ impl Saver {
         _: Library,
         _: (RawFd, &[u32]),
         _: &mut dyn FnMut() -> bool,
+        _: Option<&mut dyn FnMut(&mut Whole)>,
     ) -> Capture {
         Capture::Failed(WHY.into())
     }

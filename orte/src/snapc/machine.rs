@@ -269,8 +269,11 @@ impl Coordinator {
                     self.actions.push(Action::Answer(tool, answer));
                 }
                 if self.last {
+                    let stopped = self.attempt.is_stoppable().then_some(self.attempt.size);
                     self.close();
                     self.actions.push(Action::End { signal: self.signal, global, seq });
+                    let exit = |size| Action::Order((0..size).collect(), Order::Exit);
+                    self.actions.extend(stopped.map(exit));
                 }
             }
             (_, Outcome::Begun { .. }) => self.discard(),

@@ -76,9 +76,11 @@ pub enum Order {
     /// Go on without this snapshot.
     Skip,
     /// To all, unasked. They [vote](Vote) their way to copies of their processes, and then enter.
-    /// If this snapshot is to be the `last`, they keep their programs out of the library meanwhile.
+    /// If this snapshot is to be the `last`, their programs stand still until it is written.
     Stop {
         last: bool,
     },
     Verdict(Verdict),
+    /// The last snapshot of their processes is stable.
+    Exit,
 }

@@ -183,6 +183,8 @@ int main(int argc, char **argv)
     CHECK(holds(open("mapped", O_RDONLY), "fIrst"));
     CHECK(mprotect(sparse, PAGE, PROT_READ) == 0 && sparse[0] == 1 && sparse[SPARSE - 1] == 2);
     CHECK(readdir(directory) != NULL && fgetc(dice) != EOF);
+    /* glibc waits for every thread to take its signal. */
+    CHECK_EQ(setuid(getuid()), 0);
     CHECK(sbrk(1 << 20) != (void *)-1);
     int status;
     if (fork() == 0)

@@ -39,6 +39,8 @@ pub struct Whole {
     pub(super) held: Vec<Resource>,
     pub(super) link: RawFd,
     pub(super) neighbours: Vec<u32>,
+    /// Whether the program stays stopped while this is written.
+    pub(super) is_still: bool,
 }
 
 impl Whole {
@@ -100,7 +102,16 @@ impl Whole {
 impl Image for Whole {
     fn write(&mut self, directory: &Path, name: Name) -> Result<Local> {
         let mut objects = Objects::default();
-        let (record, mut layout) = with_own_descriptors(|| self.describe(&mut objects))?;
+        let evidence = &self.kept.evidence;
+        let has_locks = evidence
+            .descriptors
+            .iter()
+            .any(|it| evidence.text(it.info).windows(5).any(|it| it == b"POSIX"));
+        let (record, mut layout) = match self.is_still && !has_locks {
+            // To wait for a thread would pass for waiting for a lock.
+            true => self.describe(&mut objects)?,
+            false => with_own_descriptors(|| self.describe(&mut objects))?,
+        };
         let (twin, evidence) = (&self.twin, &self.kept.evidence);
         let ties =
             Ties { first: self.neighbours[0], is_tied: layout.is_tied || self.library.is_tied };

@@ -26,7 +26,7 @@ use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 
-use opal::sys::registry;
+use opal::sys::registry::{self, Resource};
 
 use self::image::Kept;
 pub use self::image::Whole;
@@ -49,12 +49,14 @@ impl Saver {
     /// Copies the process. No thread but the caller may be at work in the library.
     ///
     /// `together` must return once every rank has called it, with false if one has failed instead,
-    /// and must not allocate. `link` is the connection to the launcher.
+    /// and must not allocate. `link` is the connection to the launcher. If there is a `last` thing to
+    /// do with the image, the program stands still for that too, so that it changes no more files.
     pub fn capture(
         &mut self,
         library: Library,
         (link, neighbours): (RawFd, &[u32]),
         together: &mut dyn FnMut() -> bool,
+        last: Option<&mut dyn FnMut(&mut Whole)>,
     ) -> Capture {
         if let Err(why) = restore::require_kernel() {
             return Capture::Failed(why.to_string());
@@ -85,16 +87,24 @@ impl Saver {
             self.0.evidence.gather(&standstill, &library, twin.descriptor())?;
             Ok(together().then_some(twin))
         });
+        let gathered = match (gathered, last) {
+            (Ok(Some(twin)), Some(last)) => {
+                standstill.end_after(|| {
+                    let mut image = self.lend(twin, library, held, (link, neighbours));
+                    image.is_still = true;
+                    last(&mut image);
+                    *self = Self::reclaim(image);
+                });
+                return Capture::Over;
+            }
+            (gathered, _) => gathered,
+        };
         drop(standstill);
         match gathered {
             Ok(Some(twin)) => {
-                let (kept, neighbours): (Kept, _) =
-                    (std::mem::take(&mut self.0), neighbours.into());
-                // The image may never come back.
-                self.0.given.clone_from(&kept.given);
-                Capture::Taken(Box::new(Whole { twin, kept, library, held, link, neighbours }))
+                Capture::Taken(Box::new(self.lend(twin, library, held, (link, neighbours))))
             }
-            Ok(None) => Capture::Abandoned,
+            Ok(None) => Capture::Over,
             Err(errno) => {
                 let evidence = &mut self.0.evidence;
                 let file =
@@ -104,6 +114,19 @@ impl Saver {
                 Capture::Failed(format!("cannot copy {what}: {}", errno.desc()))
             }
         }
+    }
+
+    fn lend(
+        &mut self,
+        twin: Twin,
+        library: Library,
+        held: Vec<Resource>,
+        (link, neighbours): (RawFd, &[u32]),
+    ) -> Whole {
+        // The image may never come back.
+        let spare = Kept { given: self.0.given.clone(), ..Kept::default() };
+        let (kept, neighbours) = (std::mem::replace(&mut self.0, spare), neighbours.into());
+        Whole { twin, kept, library, held, link, neighbours, is_still: false }
     }
 
     /// Takes back what an image has borrowed, and ends its twin.

@@ -8,6 +8,7 @@ mod calls;
 mod context;
 mod parking;
 mod process;
+mod watchdog;
 
 use std::ffi::{c_int, c_long, c_void};
 use std::sync::OnceLock;
@@ -21,6 +22,7 @@ use self::calls::Interrupted;
 use self::context::syscall;
 pub use self::parking::Thread;
 use self::parking::{NEWS, address};
+use self::watchdog::Watchdog;
 use super::scratch::{self, Scratch};
 
 const SIGNAL: c_int = 33;
@@ -107,6 +109,9 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     type Handler = unsafe extern "C" fn(c_int, *mut Request, *mut c_void);
     // SAFETY: the kernel passes both, and glibc's handler has that form.
     let (request, context) = unsafe {
+        if (*request).code == libc::SI_TIMER {
+            return watchdog::look(&(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs);
+        }
         if (*request).code != libc::SI_QUEUE {
             if let Some(former) = FORMER.get().filter(|it| it.handler > libc::SIG_IGN) {
                 std::mem::transmute::<usize, Handler>(former.handler)(signal, request, context);
@@ -255,6 +260,13 @@ impl<'a> Standstill<'a> {
         process::save();
         // SAFETY: the list is open, and the thread's record is borrowed until it is closed.
         unsafe { self.own.lead(copy) }
+    }
+
+    /// Ends it after `work`, which may take locks, or sooner if that needs one of theirs.
+    pub fn end_after(self, work: impl FnOnce()) {
+        // The threads stay stopped only if something can release them.
+        let _until_done = Watchdog::start().map(|watchdog| (watchdog, self));
+        work();
     }
 }
 

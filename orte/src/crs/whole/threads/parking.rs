@@ -160,11 +160,17 @@ impl Thread {
     /// The list must be open, and `self` must stay where it is until [`release`].
     pub unsafe fn lead(&self, copy: &mut dyn FnMut()) -> Option<usize> {
         self.enlist();
+        // No signal's frame holds this thread's mask.
+        let (mut mask, set) = (0u64, libc::SIG_SETMASK as usize);
+        // SAFETY: the set has eight bytes.
+        unsafe { syscall(libc::SYS_rt_sigprocmask, [set, 0, address(&raw mut mask), 8]) };
         let handover = context::suspend(&self.stack, copy);
         if handover == 0 {
             return None;
         }
         self.come_back(handover);
+        // SAFETY: as above.
+        unsafe { syscall(libc::SYS_rt_sigprocmask, [set, address(&mask), 0, 8]) };
         loop {
             let news = NEWS.load(SeqCst);
             // SAFETY: no thread has been released.
@@ -243,10 +249,10 @@ pub unsafe fn parked<'a>() -> impl Iterator<Item = &'a Thread> + Clone {
     std::iter::successors(follow(&LIST), move |thread| follow(&thread.next))
 }
 
-/// Lets all go on, and lets no other park. The list must be open.
+/// Lets all go on, and lets no other park.
 pub fn release() {
     let mut next = LIST.swap(CLOSED, SeqCst);
-    while !next.is_null() {
+    while !next.is_null() && next != CLOSED {
         // SAFETY: the thread stays until the store, and is not touched after it.
         unsafe {
             let released = &raw const (*next).released;
