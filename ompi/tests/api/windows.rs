@@ -109,7 +109,7 @@ ompi::tests! {
                 assert_eq!(window.fetch(0, 7)?, round);
             }
         }
-        assert!(mapped() - start < 3 << 20, "only the last window may be left");
+        assert!(mapped() < start + (3 << 20), "only the last window may be left");
     }
 
     #[ranks(2)]
