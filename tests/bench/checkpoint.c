@@ -9,46 +9,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "snapshots.h"
 
 enum { BYTES = 256 << 20, CALLS = 200000, TRIES = 3 };
 
-static int rank, snapshots;
+static int snapshots;
 static const char *dir;
 static char *state, *copy;
-
-static void require(int holds, const char *what)
-{
-    if (!holds) {
-        perror(what);
-        MPI_Abort(MPI_COMM_WORLD, 1);
-    }
-}
-
-/* Unlike MPI_Wtime, it means the same after a restart. */
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-}
-
-static double start(void)
-{
-    MPI_Barrier(MPI_COMM_WORLD);
-    return now();
-}
-
-/* Reports the slowest rank's time. */
-static void report(const char *name, double seconds)
-{
-    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    if (rank == 0) {
-        printf("result %s %g\n", name, seconds);
-        fflush(stdout);
-    }
-}
 
 static const char *path_of(const char *name, int owner)
 {

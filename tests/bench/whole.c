@@ -17,46 +17,15 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "snapshots.h"
 
 enum { PRIVATE = 1 << 30, SHARED = 256 << 20, STEPS = 100000, TRIES = 3, RESTORES = 5 };
 
-static int rank;
 static const char *dir;
 /* It is volatile so that the compiler keeps every store to the memory. */
 static char *volatile state;
-
-static void require(int holds, const char *what)
-{
-    if (!holds) {
-        perror(what);
-        MPI_Abort(MPI_COMM_WORLD, 1);
-    }
-}
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-}
-
-static double start(void)
-{
-    MPI_Barrier(MPI_COMM_WORLD);
-    return now();
-}
-
-/* Reports the slowest rank's time. */
-static void report(const char *name, double seconds)
-{
-    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    if (rank == 0) {
-        printf("result %s %g\n", name, seconds);
-        fflush(stdout);
-    }
-}
 
 static void time_steps(const char *name)
 {

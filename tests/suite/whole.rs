@@ -10,6 +10,9 @@ use skein_tests::{Abi, Job, Trial, compile, compile_with, prefix, source_dir, tr
 use crate::recovery::{self, script, weather};
 
 pub fn trials() -> Vec<Trial> {
+    if !cfg!(target_arch = "x86_64") {
+        return vec![skein_tests::trial("whole::all", || Err(skein_tests::missing("x86-64")))];
+    }
     trials![
         kills_in_a_stencil,
         kills_in_a_stencil_over_tcp,
@@ -243,28 +246,25 @@ fn a_write_that_waits_for_room_is_finished() -> Result<()> {
     check(text, "torrent")
 }
 
-fn a_program_does_nothing_after_its_last_snapshot() -> Result<()> {
+/// `start` is a command that starts `restless`, which is then ended and resumed several times.
+fn suspensions(start: &str) -> Result<()> {
     let text = r#"
-        start 2 --checkpoint-on-signal USR1 "$program" files; kill -USR1 $!; status 75 wait $!
+        kill -USR1 $!; status 75 wait $!
         for hop in 1 2 3; do
             ompi-restart "$dir" > out 2> err &
             await 'grep -q resuming err'; sleep .2; suspend
         done
         touch go; restart; passed 2
     "#;
-    check(text, "restless")
+    check(&[start, text].concat(), "restless")
+}
+
+fn a_program_does_nothing_after_its_last_snapshot() -> Result<()> {
+    suspensions(r#"start 2 --checkpoint-on-signal USR1 "$program" files"#)
 }
 
 fn a_last_snapshot_is_written_though_the_program_holds_malloc_s_lock() -> Result<()> {
-    let text = r#"
-        MALLOC_ARENA_MAX=1 start 2 "$program" memory; suspend
-        for hop in 1 2 3; do
-            ompi-restart "$dir" > out 2> err &
-            await 'grep -q resuming err'; sleep .2; suspend
-        done
-        touch go; restart; passed 2
-    "#;
-    check(text, "restless")
+    suspensions(r#"MALLOC_ARENA_MAX=1 start 2 --checkpoint-on-signal USR1 "$program" memory"#)
 }
 
 /// As on a host that has been up for another time.
@@ -287,10 +287,10 @@ fn the_clock_may_be_another() -> Result<()> {
 fn what_cannot_be_saved_is_named_and_the_job_goes_on() -> Result<()> {
     let text = r#"
         mpirun -n 2 --checkpoint-dir "$dir" "$program" > out 2> err &
-        for thing in socket pipe eventpoll ptmx child timer_create MADV_DONTFORK port; do
+        for thing in socket pipe eventpoll ptmx child timer_create MADV_DONTFORK vast port; do
             await "grep -qx $thing out"
             status 1 ompi-checkpoint --term $! 2> answer
-            grep "rank 1.*$thing.*cannot bring back" answer
+            grep -E "rank 1.*$thing.*(cannot bring back|exceed)" answer
             await "grep -q $thing err"; touch $thing
         done
         await 'grep -qx nothing out'
@@ -353,6 +353,7 @@ fn what_has_changed_refuses_the_restart_and_nothing_is_touched() -> Result<()> {
         echo o > home1/log; refused 'home1/log, .* 2 bytes, and had 4'; echo one > home1/log
         mv home1/mapped kept; cp kept home1/mapped
         refused 'home1/mapped, .* another file'; mv kept home1/mapped
+        exec 9< home1/flocked; flock 9; refused 'cannot lock .*home1/flocked'; exec 9<&-
         mv home1 moved; refused 'cannot enter .*home1'; mv moved home1
         restart; passed 2
     "#;

@@ -125,6 +125,8 @@ pub struct Coordinator {
     /// Whether the job ends after the snapshot under way.
     last: bool,
     closed: bool,
+    /// How many snapshots of whole processes have failed in a row.
+    failures: u32,
     /// How often each kind of trouble has come up.
     troubles: BTreeMap<String, u64>,
     actions: Vec<Action>,
@@ -264,6 +266,7 @@ impl Coordinator {
             }
             (Phase::Committing, Outcome::Failed(why)) => self.fail(&why, now),
             (_, Outcome::Stable { global, seq }) => {
+                self.failures = 0;
                 for tool in std::mem::take(&mut self.served).tools {
                     let answer = Answer::Stable { global: global.clone().into(), seq };
                     self.actions.push(Action::Answer(tool, answer));
@@ -377,6 +380,12 @@ impl Coordinator {
             self.order_all(Order::Skip);
         }
         self.attempt.pause = now + RETRY;
+        if self.attempt.is_stoppable() {
+            // A child process or a pipe may have been there only for a moment.
+            let again = now + RETRY * 2u32.pow(self.failures.min(20));
+            self.attempt.next = self.attempt.next.map(|next| next.min(again));
+            self.failures += 1;
+        }
         let wishes = std::mem::take(&mut self.served);
         self.disappoint(wishes, format!("a snapshot failed, and the job goes on: {why}"));
     }

@@ -100,7 +100,7 @@ int main(int argc, char **argv)
     char *copied = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, input, 0);
     char *sparse = mmap(NULL, SPARSE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     copied[0] = 'A', sparse[0] = 1, sparse[SPARSE - 1] = 2;
-    CHECK(close(mapped) == 0 && mprotect(sparse, PAGE, PROT_NONE) == 0);
+    CHECK(mprotect(sparse, PAGE, PROT_NONE) == 0);
     DIR *directory = opendir(".");
     FILE *dice = fopen("/dev/urandom", "r");
 
@@ -180,7 +180,7 @@ int main(int argc, char **argv)
     CHECK(fcntl(appended, F_GETFD) == FD_CLOEXEC && fcntl(log, F_GETFD) == 0);
     CHECK(read(input, &letter, 1) == 1 && letter == 'c' && strcmp(copied, "Abcdef") == 0);
     shared[1] = 'I';
-    CHECK(holds(open("mapped", O_RDONLY), "fIrst"));
+    CHECK(holds(mapped, "fIrst"));
     CHECK(mprotect(sparse, PAGE, PROT_READ) == 0 && sparse[0] == 1 && sparse[SPARSE - 1] == 2);
     CHECK(readdir(directory) != NULL && fgetc(dice) != EOF);
     /* glibc waits for every thread to take its signal. */

@@ -54,6 +54,13 @@ int main(int argc, char **argv)
         keep("MADV_DONTFORK");
         munmap(page, 4096);
 
+        size_t vast = (size_t)sysconf(_SC_PHYS_PAGES) * 4096;
+        int file = open("vast file", O_RDWR | O_CREAT, 0600);
+        page = mmap(NULL, vast, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        CHECK(page != MAP_FAILED);
+        keep_open("vast", file);
+        munmap(page, vast);
+
         OK(MPI_Open_port(MPI_INFO_NULL, port));
         keep("port");
         OK(MPI_Close_port(port));

@@ -15,7 +15,9 @@ with open(f"log {world.rank}", "w") as log:
     for step in range(int(sys.argv[1])):
         world.Allgather(rows @ vector + (rows @ rows.T)[step % 120], vector)
         vector /= np.linalg.norm(vector)
-        digest.update(repr(world.alltoall([(step, vector[it]) for it in range(world.size)])).encode())
+        digest.update(
+            repr(world.alltoall([(step, vector[it]) for it in range(world.size)])).encode()
+        )
         print(step, digest.hexdigest(), file=log)
         if step % 50 == 0:
             time.sleep(0.002)

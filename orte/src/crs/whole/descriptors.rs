@@ -75,6 +75,7 @@ pub fn describe(
         let offset = field("pos:").and_then(|it| it.parse().ok()).unwrap_or(0);
         let source = match of_others(found, owners) {
             Some(source) => source,
+            None if maps::is_name_cache(name) => Source::Library,
             None => Source::Opened {
                 target: target(found, name, (flags, offset), objects)?,
                 flags: flags & !libc::O_CLOEXEC,

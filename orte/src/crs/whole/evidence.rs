@@ -68,6 +68,8 @@ pub struct Evidence {
     pub timers: Span,
     /// The name of the file that was being looked at when the gathering failed.
     pub at_hand: Option<Span>,
+    /// How much more of the program's files and shared memory may be copied.
+    budget: u64,
     pub has_child: bool,
     pub heap_end: usize,
     /// As in the record.
@@ -84,8 +86,6 @@ pub enum Sharing {
     Constant,
     /// It is written, and its file has a name.
     Named,
-    /// The same, and a copy would take over a quarter of the host's memory.
-    Vast,
     Nameless(Kind),
 }
 
@@ -101,9 +101,6 @@ impl Sharing {
             Some(Maker::Another) => Self::Nameless(Kind::Borrowed),
             _ if maps::is_nameless(area.name) => Self::Nameless(Kind::Stored),
             _ if area.protection & libc::PROT_WRITE == 0 => Self::Constant,
-            _ if sysinfo().is_ok_and(|host| area.range.len() as u64 > host.ram_total() / 4) => {
-                Self::Vast
-            }
             _ => Self::Named,
         }
     }
@@ -114,14 +111,17 @@ impl Evidence {
         &self.text[start..end]
     }
 
-    /// `twin` is the descriptor that the twin has added.
+    /// `twin` is the descriptor that the twin has added. It fails with `EFBIG` if the copies of
+    /// the host's `ranks` might take over a third of its memory.
     pub fn gather(
         &mut self,
         standstill: &Standstill,
         library: &Library,
         twin: RawFd,
+        ranks: usize,
     ) -> nix::Result<()> {
         self.at_hand = None;
+        self.budget = sysinfo()?.ram_total() / 3 / ranks as u64;
         self.threads.clear();
         self.places.clear();
         for thread in standstill.threads() {
@@ -155,7 +155,9 @@ impl Evidence {
             }
         })?;
         self.at_hand = None;
-        self.copy_shared_memory(library)
+        self.copy_shared_memory(library)?;
+        self.at_hand = None;
+        Ok(())
     }
 
     fn extents(&self) -> [Range<usize>; 7] {
@@ -210,6 +212,7 @@ impl Evidence {
                 start => start?,
             };
             end = lseek(file, start, Whence::SeekHole)?;
+            self.budget = self.budget.checked_sub((end - start) as u64).ok_or(Errno::EFBIG)?;
             let fill = |room: &mut [u8]| read_most(file, start, room);
             let contents = span(self.contents.append((end - start) as usize, fill)?);
             self.pieces.push(Piece { inode, name, offset: start as u64, contents })?;
@@ -217,7 +220,7 @@ impl Evidence {
     }
 
     fn copy_shared_memory(&mut self, library: &Library) -> nix::Result<()> {
-        let Self { text, descriptors, pieces, contents, .. } = self;
+        let Self { text, descriptors, pieces, contents, budget, at_hand, .. } = self;
         let memory = scratch::open(format_args!("/proc/self/mem"))?;
         for area in maps::areas(&text[self.maps.0..self.maps.1]).filter(|area| area.is_shared) {
             let open = descriptors.iter().find(|it| {
@@ -228,6 +231,10 @@ impl Evidence {
             let start = area.name.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
             let (name, base) = ((start, start + area.name.len()), area.range.start);
             let mut copy = |part: Range<usize>| {
+                if !is_the_librarys {
+                    *at_hand = Some(name);
+                    *budget = budget.checked_sub(part.len() as u64).ok_or(Errno::EFBIG)?;
+                }
                 let copied = contents.append(part.len(), |room| {
                     if !is_the_librarys || area.protection & libc::PROT_READ == 0 {
                         // The mapping may reach past the end of its file.

@@ -169,6 +169,8 @@ pub enum Use {
     Reading,
     /// It writes at the end.
     Appending,
+    /// It is at the end, and may go back.
+    Extending,
     Rewriting,
 }
 
@@ -176,7 +178,8 @@ impl Use {
     pub fn of(flags: i32, offset: u64, len: u64) -> Self {
         match flags & libc::O_ACCMODE {
             libc::O_RDONLY => Self::Reading,
-            _ if flags & libc::O_APPEND != 0 || offset >= len => Self::Appending,
+            _ if flags & libc::O_APPEND != 0 => Self::Appending,
+            _ if offset >= len => Self::Extending,
             _ => Self::Rewriting,
         }
     }
@@ -222,9 +225,11 @@ impl OpenFile {
         match how {
             _ if is_equal && !has_grown => Ok(false),
             Use::Reading if is_equal && is_same => Ok(false),
-            Use::Appending | Use::Rewriting if is_same && is_alike && is_shown => Ok(has_grown),
+            _ if how != Use::Reading && is_same && is_alike && is_shown => Ok(has_grown),
             Use::Rewriting if is_same => Ok(false),
-            Use::Appending if is_equal => Err(error!(
+            // It may be a record of progress, which is written over and over.
+            Use::Extending if is_same && !has_grown => Ok(false),
+            Use::Appending | Use::Extending if is_equal => Err(error!(
                 "{}, which the program appends to, cannot be shown to be the file that was saved; \
                  if it is, cut it back with `truncate -s {}`",
                 path.display(),
@@ -264,6 +269,9 @@ mod tests {
             (Use::Appending, "", "b\n", true, None),
             (Use::Appending, "a\n", "c\nb\n", false, None),
             (Use::Appending, "a\n", "a", false, None),
+            (Use::Appending, "a\n", "c\n", false, None),
+            (Use::Extending, "a\n", "c\n", false, Some(false)),
+            (Use::Extending, "a\n", "c\nb\n", false, None),
             (Use::Rewriting, "a\n", "c\nb\n", false, Some(false)),
             (Use::Rewriting, "a\n", "c\n", true, None),
             (Use::Reading, "a\n", "a\n", true, Some(false)),

@@ -80,6 +80,13 @@ pub fn is_nameless(name: &[u8]) -> bool {
     is_kept || name.ends_with(b" (deleted)") || name.starts_with(b"[anon_shmem:")
 }
 
+/// Whether this is a cache of users' names that a daemon keeps changing. glibc goes on with an old
+/// copy, and asks the daemon once that has expired.
+pub fn is_name_cache(name: &[u8]) -> bool {
+    let places = ["/var/lib/sss/mc/", "/var/db/nscd/", "/var/cache/nscd/", "/var/lib/nscd/"];
+    places.iter().any(|place| name.starts_with(place.as_bytes()))
+}
+
 /// The areas in the text of `maps` or `smaps`.
 pub fn areas(mut text: &[u8]) -> impl Iterator<Item = Area<'_>> + Clone {
     let line_len = |text: &[u8]| text.iter().position(|&byte| byte == b'\n');

@@ -125,13 +125,6 @@ impl Layout {
         let index = match Sharing::of(area, library) {
             Sharing::Dropped => return Ok((Backing::Zeros, Pages::None)),
             Sharing::Special => return Err(mapped(area)),
-            Sharing::Vast => {
-                return Err(error!(
-                    "it writes to {} through a mapping that is too large to be copied; map less at \
-                     a time, or name its state with MPIX_Checkpoint_protect",
-                    path_of(name).display()
-                ));
-            }
             Sharing::Constant => {
                 let file = self.file(area, checksums);
                 return Ok(file.map_or((Backing::Zeros, Pages::All), |it| (it, Pages::None)));
@@ -142,6 +135,13 @@ impl Layout {
                 let stamp = stamp.filter(|it| it.identity.inode == inode).ok_or_else(|| {
                     error!("cannot save {}, which it has mapped: it has moved", path.display())
                 })?;
+                if stamp.identity.birth == 0 {
+                    return Err(error!(
+                        "it writes to {} through a mapping, and that file system cannot show that a \
+                         file is the same one later; keep the file on another",
+                        path.display()
+                    ));
+                }
                 objects.add(inode, name, stamp.len, Kind::Named(stamp.identity))
             }
             Sharing::Nameless(kind) => objects.reach(inode, name, end, kind),
@@ -150,9 +150,9 @@ impl Layout {
         Ok((Backing::Object { index, offset }, Pages::None))
     }
 
-    /// The file behind an area, if it is still there.
+    /// The file behind an area, if it is still there and can be expected to stay as it is.
     fn file(&mut self, area: &Area, checksums: &mut Checksums) -> Option<Backing> {
-        let path = path_of(area.name);
+        let path = Some(path_of(area.name)).filter(|_| !maps::is_name_cache(area.name))?;
         let index =
             self.index_of(&path).filter(|&at| self.files[at].stamp.identity.inode == area.inode);
         let index = index.or_else(|| {

@@ -84,7 +84,7 @@ impl Saver {
             if !together() {
                 return Ok(None);
             }
-            self.0.evidence.gather(&standstill, &library, twin.descriptor())?;
+            self.0.evidence.gather(&standstill, &library, twin.descriptor(), neighbours.len())?;
             Ok(together().then_some(twin))
         });
         let gathered = match (gathered, last) {
@@ -109,9 +109,14 @@ impl Saver {
                 let evidence = &mut self.0.evidence;
                 let file =
                     evidence.at_hand.take().map(|it| String::from_utf8_lossy(evidence.text(it)));
-                let what =
-                    file.map_or("its process".into(), |name| format!("its open file {name}"));
-                Capture::Failed(format!("cannot copy {what}: {}", errno.desc()))
+                let what = file.map_or("its process".into(), |name| format!("its file {name}"));
+                let why = match errno {
+                    nix::Error::EFBIG => {
+                        "its deleted files and shared mappings exceed its share of a third of the host's memory"
+                    }
+                    errno => errno.desc(),
+                };
+                Capture::Failed(format!("cannot copy {what}: {why}"))
             }
         }
     }

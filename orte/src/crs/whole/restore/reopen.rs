@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use nix::fcntl::OFlag;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -14,7 +13,7 @@ use opal::help::Result;
 
 use super::super::descriptors::Given;
 use super::super::files::{Status, Use};
-use super::super::record::{Kind, Object, Record, SHARED, Source, Target};
+use super::super::record::{Kind, Lock, Object, Record, SHARED, Source, Target};
 use super::lengths::Lengths;
 use crate::error;
 use crate::sstore::Saved;
@@ -78,7 +77,14 @@ impl Reopened {
                 Source::Library => idle(),
                 &Source::Launcher(number) => from_launcher(number, given),
                 &Source::Opened { target: Target::File(ref file), flags, offset, .. } => {
-                    if file.judge(Use::of(flags, offset, file.len))? {
+                    // Its contents are in the image if it is written through a mapping.
+                    let is_stored = record
+                        .objects
+                        .iter()
+                        .any(|it| it.kind == Kind::Named(file.identity) && it.name == file.path);
+                    let how =
+                        if is_stored { Use::Rewriting } else { Use::of(flags, offset, file.len) };
+                    if file.judge(how)? && flags & libc::O_ACCMODE != libc::O_RDONLY {
                         this.cuts.push(index);
                     }
                     open(&file.path, flags, offset)
@@ -91,15 +97,21 @@ impl Reopened {
                     open(path.as_ref(), flags & !libc::O_DIRECT, *offset)
                 }
             };
-            this.descriptors.push(Some(opened.map_err(|error| {
-                let name = match &descriptor.source {
-                    Source::Opened { target: Target::File(file), .. } => Path::new(&file.path),
-                    Source::Opened { target: Target::Path(path), .. } => Path::new(path),
-                    _ => Path::new("one of the library's"),
-                };
-                let (number, name) = (descriptor.number, name.display());
+            let (name, locks) = match &descriptor.source {
+                Source::Opened { target: Target::File(file), locks, .. } => {
+                    (&*file.path, &locks[..])
+                }
+                Source::Opened { target: Target::Path(path), locks, .. } => (&**path, &locks[..]),
+                _ => (OsStr::new("a file without a name"), &[][..]),
+            };
+            let (number, name) = (descriptor.number, name.display());
+            let opened = opened.map_err(|error| {
                 error!("cannot open descriptor {number}, {name}, again: {error}; put it back")
-            })?));
+            })?;
+            if !locks.iter().all(|lock| take(opened.as_fd(), lock)) {
+                return Err(error!("cannot lock {name} again; end the process that has locked it"));
+            }
+            this.descriptors.push(Some(opened));
         }
         Ok(this)
     }
@@ -129,6 +141,30 @@ impl Reopened {
             }
         }
         Ok(())
+    }
+}
+
+/// Whether the lock can be had. A POSIX one is lost again at `exec`, and the script takes it anew.
+fn take(file: BorrowedFd, lock: &Lock) -> bool {
+    // SAFETY: the words are a `flock`.
+    unsafe {
+        match lock.command {
+            Some(command) => libc::fcntl(file.as_raw_fd(), command, &lock.words()) == 0,
+            None => libc::flock(file.as_raw_fd(), lock.operation()) == 0,
+        }
+    }
+}
+
+impl Lock {
+    /// For `flock`.
+    pub fn operation(&self) -> i32 {
+        libc::LOCK_NB | if self.is_exclusive { libc::LOCK_EX } else { libc::LOCK_SH }
+    }
+
+    /// For `fcntl`.
+    pub fn words(&self) -> [usize; 4] {
+        let kind = if self.is_exclusive { libc::F_WRLCK } else { libc::F_RDLCK };
+        [kind as usize, self.start as usize, self.len as usize, 0]
     }
 }
 

@@ -1,10 +1,12 @@
 //! Makes shared memory anew, and passes it among the ranks that had it.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -33,9 +35,20 @@ fn is_nameless(object: &Object) -> bool {
 fn create(object: &Object, len: u64) -> io::Result<File> {
     let name = object.name.as_bytes();
     let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
-    let name = name.strip_prefix(b"/memfd:").unwrap_or(name);
-    let name = CString::new(&name[..name.len().min(200)])?;
-    let file = File::from(memfd_create(name.as_c_str(), MFdFlags::MFD_CLOEXEC)?);
+    // A deleted file goes back to its file system, if it can: it may grow beyond the memory.
+    let directory = Path::new(OsStr::from_bytes(name)).parent();
+    let directory =
+        directory.filter(|it| !["/", "/dev", ""].iter().any(|not| *it == Path::new(not)));
+    let mut options = File::options();
+    options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
+    let file = match directory.and_then(|directory| options.open(directory).ok()) {
+        Some(file) => file,
+        None => {
+            let name = name.strip_prefix(b"/memfd:").unwrap_or(name);
+            let name = CString::new(&name[..name.len().min(200)])?;
+            File::from(memfd_create(name.as_c_str(), MFdFlags::MFD_CLOEXEC)?)
+        }
+    };
     file.set_len(len).map(|()| file)
 }
 

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 
 use super::super::maps::PAGE;
 use super::super::record::{Backing, Lock, Record, Region, Source, Vdso};
-use super::script::{ANYTHING, Argument, FROM_VDSO, JUMP, SUCCESS, Script, call};
+use super::script::{ANYTHING, FROM_VDSO, JUMP, SUCCESS, Script, call};
 
 /// The end of a process's addresses.
 const TOP: usize = (1 << 47) - PAGE;
@@ -176,17 +176,14 @@ impl Takeover<'_> {
         }
     }
 
-    fn lock(&mut self, number: RawFd, &Lock { command, is_exclusive, start, len }: &Lock) {
+    fn lock(&mut self, number: RawFd, lock: &Lock) {
         self.explain(&format!(
             "cannot lock the file of descriptor {number} again; another process has it"
         ));
-        let Some(command) = command else {
-            let mode = if is_exclusive { libc::LOCK_EX } else { libc::LOCK_SH };
-            return call!(self.script, libc::SYS_flock, [number, mode | libc::LOCK_NB] => 0);
+        let Some(command) = lock.command else {
+            return call!(self.script, libc::SYS_flock, [number, lock.operation()] => 0);
         };
-        let kind = if is_exclusive { libc::F_WRLCK } else { libc::F_RDLCK };
-        let flock: Argument =
-            self.script.add(&words([kind as usize, start as usize, len as usize, 0]));
+        let flock = self.script.add(&words(lock.words()));
         call!(self.script, libc::SYS_fcntl, [number, command, flock] => 0);
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
 use opal::sys::life;
 
+use super::super::maps::PAGE;
 use super::context::{self, STOPPED, syscall};
 use super::{Action, block_signals};
 
@@ -44,27 +45,40 @@ pub fn is_at_call(registers: &[libc::greg_t]) -> bool {
     matches!(registers[REG_RCX as usize].wrapping_sub(registers[REG_RIP as usize]), 0 | 2)
 }
 
+/// The system call that a thread is returning from, if any: `restart_syscall` if that cannot be
+/// told. `seen` is its number, if the thread was seen in it just before.
+///
+/// # Safety
+/// The registers must be those of this thread, as a signal found them.
+pub unsafe fn just_made(registers: &[libc::greg_t], seen: Option<c_long>) -> Option<c_long> {
+    let end = registers[REG_RIP as usize] as usize;
+    // The instruction leaves its end in that register. It starts on the page before hardly ever.
+    if registers[REG_RCX as usize] as usize != end || (end % PAGE < SYSCALL.len() && seen.is_none())
+    {
+        return None;
+    }
+    let start = (end - SYSCALL.len() - LOAD_DISTANCE).max((end - SYSCALL.len()) / PAGE * PAGE);
+    // SAFETY: that page has the thread's next instruction, or the call that it was seen in.
+    let code =
+        unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(start), end - start) };
+    let loaded = code.strip_suffix(&SYSCALL)?.windows(5).rev().find_map(|bytes| match *bytes {
+        [LOAD_NUMBER, low, high @ 0..2, 0, 0] => Some(u16::from_le_bytes([low, high]).into()),
+        _ => None,
+    });
+    Some(seen.or(loaded).unwrap_or(libc::SYS_restart_syscall))
+}
+
 impl Interrupted {
-    /// `seen` is the call's number, if the thread was seen in it just before.
+    /// `number` is from [`just_made`].
     ///
     /// # Safety
     /// The registers must be those of this thread, as a signal found them.
-    pub unsafe fn find(registers: &[libc::greg_t], seen: Option<c_long>) -> Option<Self> {
+    pub unsafe fn find(registers: &[libc::greg_t], number: Option<c_long>) -> Option<Self> {
         let register = |name| registers[name as usize] as usize;
-        let end = register(REG_RIP);
-        if register(REG_RAX) as isize != -libc::EINTR as isize || register(REG_RCX) != end {
+        if register(REG_RAX) as isize != -libc::EINTR as isize {
             return None;
         }
-        let start = (end - SYSCALL.len() - LOAD_DISTANCE).max((end - SYSCALL.len()) & !0xfff);
-        // SAFETY: the thread has just run the instruction before `end`, so that page is there.
-        let code =
-            unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(start), end - start) };
-        let code = code.strip_suffix(&SYSCALL)?;
-        let loaded = code.windows(5).rev().find_map(|bytes| match *bytes {
-            [LOAD_NUMBER, low, high @ 0..2, 0, 0] => Some(u16::from_le_bytes([low, high]).into()),
-            _ => None,
-        });
-        let number = seen.or(loaded).unwrap_or(libc::SYS_restart_syscall);
+        let number = number?;
         // These have had their effect.
         if matches!(number, libc::SYS_close | libc::SYS_connect) {
             return None;
@@ -176,14 +190,13 @@ fn awaits_handler(mask: u64) -> bool {
     })
 }
 
-/// Writes the rest, if a stop has ended a `write` that was `seen` waiting for room.
-pub fn finish_write(registers: &mut [libc::greg_t], seen: Option<c_long>, mask: u64) {
+/// Writes the rest, if a stop has ended a `write` to a pipe or a terminal half way.
+pub fn finish_write(registers: &mut [libc::greg_t], number: Option<c_long>, mask: u64) {
     let [file, start, len, ..] = ARGUMENTS.map(|name| registers[name as usize] as usize);
     // One that is being finished already goes on by itself.
     let is_ours = context::is_exposed(registers[REG_RIP as usize] as usize - 1, 0);
-    let is_return = registers[REG_RCX as usize] == registers[REG_RIP as usize];
     let done = &mut registers[REG_RAX as usize];
-    if seen != Some(libc::SYS_write) || is_ours || !is_return {
+    if number != Some(libc::SYS_write) || is_ours {
         return;
     }
     while (1..len).contains(&(*done as usize)) {

@@ -32,6 +32,9 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// How often a thread is let go on a little, because it has its own id in a register.
 const REPRIEVES: u32 = 8;
 
+/// The library's thread that others wait for, deaf to signals, when they unmap registered memory.
+const MONITOR: &[u8] = b"skein-rcache";
+
 /// What glibc does on the signal.
 static FORMER: OnceLock<Action> = OnceLock::new();
 /// A thread that wants the signal again.
@@ -142,13 +145,16 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     }
     let seen = (request.place == place).then_some(c_long::from(request.number));
     // SAFETY: the registers are this thread's.
-    let interrupted = unsafe { Interrupted::find(registers, seen) };
+    let (number, interrupted) = unsafe {
+        let number = calls::just_made(registers, seen);
+        (number, Interrupted::find(registers, number))
+    };
     thread.park();
     // SAFETY: the kernel's set is the first word of glibc's.
     let mask = unsafe { (&raw const context.uc_sigmask).cast::<u64>().read() };
     match interrupted {
         Some(call) => call.finish(registers, mask),
-        None => calls::finish_write(registers, seen, mask),
+        None => calls::finish_write(registers, number, mask),
     }
 }
 
@@ -206,6 +212,12 @@ impl Signalled {
     }
 }
 
+fn is_monitor(id: i32) -> bool {
+    let mut name = [0; 16];
+    let file = scratch::open(format_args!("/proc/self/task/{id}/comm"));
+    file.and_then(|file| nix::unistd::read(file, &mut name)).is_ok() && name.starts_with(MONITOR)
+}
+
 /// While it lives, the other threads stand still.
 pub struct Standstill<'a> {
     own: &'a Thread,
@@ -218,9 +230,9 @@ impl<'a> Standstill<'a> {
         let (this, began) = (Self { own }, Instant::now());
         signalled.clear();
         // A thread can start another until it has stopped, so only a later list is complete.
-        let mut were_all_stopped = false;
+        let (mut were_all_stopped, mut is_monitors_turn) = (false, false);
         loop {
-            let (news, mut missing) = (NEWS.load(SeqCst), None);
+            let (news, mut missing, mut awaits_others) = (NEWS.load(SeqCst), None, false);
             let declined = DECLINED.swap(0, SeqCst);
             if let Some(thread) = signalled.iter_mut().find(|thread| thread.id == declined) {
                 std::thread::sleep(Duration::from_micros(20));
@@ -230,7 +242,12 @@ impl<'a> Standstill<'a> {
             let listed = scratch::each_number(format_args!("/proc/self/task"), |id, _| {
                 if id != own.id && !this.threads().any(|thread| thread.id == id) {
                     missing = Some(id);
-                    if !signalled.iter().any(|thread| thread.id == id) {
+                    let is_new = !signalled.iter().any(|thread| thread.id == id);
+                    if is_new && !is_monitors_turn && is_monitor(id) {
+                        return Ok(());
+                    }
+                    awaits_others = true;
+                    if is_new {
                         let thread = Signalled { id, reprieves: REPRIEVES };
                         signalled.push(thread).and_then(|()| thread.send())?;
                     }
@@ -244,7 +261,7 @@ impl<'a> Standstill<'a> {
                 Some(id) if began.elapsed() > PATIENCE => return Err(Unstopped::Deaf(id)),
                 Some(_) => parking::wait(&NEWS, news, Some(Duration::from_millis(1))),
             }
-            were_all_stopped = missing.is_none();
+            (were_all_stopped, is_monitors_turn) = (missing.is_none(), !awaits_others);
         }
     }
 
@@ -264,6 +281,8 @@ impl<'a> Standstill<'a> {
 
     /// Ends it after `work`, which may take locks, or sooner if that needs one of theirs.
     pub fn end_after(self, work: impl FnOnce()) {
+        // SAFETY: the list is open, and nothing borrows from it.
+        unsafe { parking::release_named(MONITOR) };
         // The threads stay stopped only if something can release them.
         let _until_done = Watchdog::start().map(|watchdog| (watchdog, self));
         work();

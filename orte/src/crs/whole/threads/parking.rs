@@ -253,12 +253,40 @@ pub unsafe fn parked<'a>() -> impl Iterator<Item = &'a Thread> + Clone {
 pub fn release() {
     let mut next = LIST.swap(CLOSED, SeqCst);
     while !next.is_null() && next != CLOSED {
-        // SAFETY: the thread stays until the store, and is not touched after it.
-        unsafe {
-            let released = &raw const (*next).released;
-            next = (*next).next.load(SeqCst);
-            (*released).store(1, SeqCst);
-            wake(released);
+        // SAFETY: it is parked, and is in no list any more.
+        next = unsafe { let_go(next) };
+    }
+}
+
+/// Lets those of this name go on, unless one has parked last.
+///
+/// # Safety
+/// The list must be open, and no item of [`parked`] may be in use.
+pub unsafe fn release_named(name: &[u8]) {
+    // SAFETY: a thread is taken out of the list before it is let go.
+    unsafe {
+        let mut before = LIST.load(SeqCst).as_ref();
+        while let Some(link) = before.map(|thread| &thread.next) {
+            match link.load(SeqCst).as_ref() {
+                Some(thread) if thread.name.starts_with(name) => {
+                    let_go(link.swap(thread.next.load(SeqCst), SeqCst));
+                }
+                next => before = next,
+            }
         }
+    }
+}
+
+/// Gives the thread that was after it.
+///
+/// # Safety
+/// It must be parked, and is not to be touched again.
+unsafe fn let_go(thread: *mut Thread) -> *mut Thread {
+    // SAFETY: the thread stays until the store.
+    unsafe {
+        let (released, next) = (&raw const (*thread).released, (*thread).next.load(SeqCst));
+        (*released).store(1, SeqCst);
+        wake(released);
+        next
     }
 }

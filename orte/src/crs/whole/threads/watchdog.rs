@@ -9,17 +9,19 @@ use super::parking::{self, address};
 use super::{SIGNAL, calls};
 
 const BETWEEN_LOOKS: i64 = 20_000_000;
-/// How many looks in a row must find the thread waiting.
-const LOOKS: u32 = 5;
+/// The suspicion at which the threads are released. A look that finds the thread waiting for a lock
+/// adds `WAITS`, one that finds it perhaps spinning adds 1, and any other call clears it.
+const ENOUGH: u32 = 50;
+const WAITS: u32 = 10;
 
-static WAITING: AtomicU32 = AtomicU32::new(0);
+static SUSPICION: AtomicU32 = AtomicU32::new(0);
 
 /// A timer that sends the signal to the thread that has made it.
 pub struct Watchdog(usize);
 
 impl Watchdog {
     pub fn start() -> Option<Self> {
-        WAITING.store(0, Relaxed);
+        SUSPICION.store(0, Relaxed);
         // A `sigevent`: its value, the signal, how that is sent, and to whom.
         let (mut event, mut timer) = ([0; 16], 0i32);
         event[2..5].copy_from_slice(&[SIGNAL, libc::SIGEV_THREAD_ID, parking::own_id()]);
@@ -45,11 +47,18 @@ impl Drop for Watchdog {
 
 /// For the timer's signal, with the registers that it has found.
 pub fn look(registers: &[libc::greg_t]) {
-    // A wait without a limit is about to be made again, and one with a limit has failed.
-    let waits = [libc::SYS_futex, -libc::EINTR as i64].contains(&registers[libc::REG_RAX as usize]);
-    if !(waits && calls::is_at_call(registers)) {
-        WAITING.store(0, Relaxed);
-    } else if WAITING.fetch_add(1, Relaxed) + 1 == LOOKS {
+    const CUT_SHORT: i64 = -libc::EINTR as i64;
+    let register = |name: i32| registers[name as usize];
+    let is_restarted = register(libc::REG_RCX) == register(libc::REG_RIP) + 2;
+    let more = match register(libc::REG_RAX) {
+        _ if !calls::is_at_call(registers) => 1,
+        libc::SYS_futex if is_restarted => WAITS,
+        CUT_SHORT => WAITS,
+        // As from `sched_yield`.
+        0 if !is_restarted => 1,
+        _ => return SUSPICION.store(0, Relaxed),
+    };
+    if SUSPICION.fetch_add(more, Relaxed) + more >= ENOUGH {
         parking::release();
     }
 }
