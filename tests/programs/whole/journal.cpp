@@ -15,10 +15,11 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    std::ofstream log, shared;
+    std::ofstream log, shared, emptied;
     if (rank == 0) {
         log.open("log");
-        std::ofstream("shared log");
+        // It stays open from here on, since a restore does not roll back a closed file.
+        emptied.open("shared log");
     }
     std::uint64_t *counter, digest = 0;
     MPI_Win window;
@@ -26,9 +27,9 @@ int main(int argc, char **argv)
     *counter = 0;
     MPI_File file;
     MPI_File_open(MPI_COMM_WORLD, "data", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
-    MPI_File_set_size(file, 0);
     MPI_Barrier(MPI_COMM_WORLD);
     shared.open("shared log", std::ios::app);
+    emptied.close();
 
     std::map<std::uint64_t, std::string> seen;
     for (std::uint64_t step = 0, steps = std::stoul(argv[1]); step < steps; step++) {

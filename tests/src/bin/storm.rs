@@ -173,7 +173,11 @@ impl Storm {
             let began_again = beginnings.is_some_and(|count| count != starts.len());
             ensure!(!began_again, "the job began again although it had a snapshot");
             let errors = read("err");
-            ensure!(!errors.contains("a snapshot "), "a snapshot failed or was refused");
+            // A snapshot must fail if a file is deleted under it, as gfortran does with a new scratch file.
+            let is_due =
+                |line: &str| line.contains("/gfortrantmp") && line.contains("No such file");
+            let failed = errors.lines().any(|line| line.contains("a snapshot ") && !is_due(line));
+            ensure!(!failed, "a snapshot failed or was refused");
             let number = |rest: &str| rest.split([' ', ',']).next().map(str::to_owned);
             let used =
                 BTreeSet::from_iter(errors.split(" from snapshot ").skip(1).filter_map(number));
