@@ -23,7 +23,8 @@ fn wait_all(mpi: &mut Inside<'_>, requests: Vec<RequestId>) {
 }
 
 fn matching(criterion: &mut Criterion) {
-    let engine = Engine::start().unwrap();
+    // SAFETY: the benchmark sends only empty messages, and waits for each request once.
+    let engine = unsafe { Engine::start() }.unwrap();
     let mpi = &mut engine.enter();
     let mut group = criterion.benchmark_group("matching");
     for depth in [1, 64, 4096] {

@@ -64,8 +64,16 @@ impl Buffer {
     }
 
     /// Lends `bytes` to an operation that only reads them, and is over when `read` returns.
+    ///
+    /// # Safety
+    /// Nothing may write through the buffer. Neither it nor a clone or window of it may be used
+    /// after `read` has returned.
+    ///
+    /// ```compile_fail,E0133
+    /// opal::buffer::Buffer::reading(b"constant", |buffer| buffer.write(0, b"changed"));
+    /// ```
     #[inline]
-    pub fn reading<R>(bytes: &[u8], read: impl FnOnce(&Self) -> R) -> R {
+    pub unsafe fn reading<R>(bytes: &[u8], read: impl FnOnce(&Self) -> R) -> R {
         read(&Self { base: bytes.as_ptr().cast_mut(), len: bytes.len(), layout: None })
     }
 

@@ -31,7 +31,8 @@ static SHARED: Shared = Shared {
 pub fn hold() -> Result<&'static Engine> {
     let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
     if *users == 0 {
-        let engine = MaybeUninit::new(Engine::start()?);
+        // SAFETY: a C program answers for following MPI's rules.
+        let engine = MaybeUninit::new(unsafe { Engine::start() }?);
         // SAFETY: it has no users, and the lock keeps new ones away.
         unsafe { SHARED.engine.get().write(engine) };
         SHARED.is_live.store(true, Release);

@@ -45,7 +45,8 @@ pub fn init() -> Result<Mpi> {
         let why = "MPI was started before in this process; start it once, and pass `Mpi` around";
         return Err(Error::new(ErrorClass::Other, why));
     }
-    let engine = &*Box::leak(Box::new(Engine::start()?));
+    // SAFETY: the types and checks of this API keep the engine's rules.
+    let engine = &*Box::leak(Box::new(unsafe { Engine::start() }?));
     engine.enter().attach_buffer(Holder::Process, Attachment { address: 0, size: None })?;
     Ok(Mpi { engine, in_call: Cell::new(false), finalized: false })
 }
@@ -133,7 +134,8 @@ impl Mpi {
 #[doc(hidden)]
 impl Mpi {
     /// # Safety
-    /// The engine may be used only by the thread that has `self`, and until that is finalized.
+    /// The engine may be used only by the thread that has `self`, until that is finalized, and by
+    /// the rules of [`Engine::start`].
     pub unsafe fn engine(&self) -> &'static Engine {
         self.engine
     }
@@ -147,7 +149,10 @@ impl Mpi {
     }
 
     /// A communicator that the caller frees.
-    pub fn borrow_comm(&self, id: CommId) -> ManuallyDrop<Comm<'_>> {
+    ///
+    /// # Safety
+    /// It must exist for as long as the result is used, and the result must not be dropped.
+    pub unsafe fn borrow_comm(&self, id: CommId) -> ManuallyDrop<Comm<'_>> {
         ManuallyDrop::new(Comm::new(self, id))
     }
 }

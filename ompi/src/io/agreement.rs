@@ -83,9 +83,12 @@ impl Agreement {
             let Some(receive) = self.receive else {
                 let above = Peer::Rank((rank + self.distance) % size);
                 let below = Peer::Rank((rank + size - self.distance) % size);
-                Buffer::reading(&self.report, |report| {
-                    inside.send_detached(self.comm, above, self.tag, report)
-                })?;
+                // SAFETY: the send copies the bytes before it returns.
+                unsafe {
+                    Buffer::reading(&self.report, |report| {
+                        inside.send_detached(self.comm, above, self.tag, report)
+                    })
+                }?;
                 self.inbox.grow_to(LONGEST);
                 let inbox = self.inbox.window(0, LONGEST);
                 self.receive = Some(inside.irecv(self.comm, below, self.tag, inbox)?);

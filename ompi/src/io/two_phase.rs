@@ -122,9 +122,12 @@ impl Exchange<'_, '_> {
             }
             let (runs, bytes) = self.share(&stripe);
             let wire: Vec<WireRun> = runs.iter().map(encode).collect();
-            Buffer::reading(bytemuck::cast_slice(&wire), |wire| {
-                self.inside.send_detached(*comm, peer, RUNS, wire)
-            })?;
+            // SAFETY: the send copies the bytes before it returns.
+            unsafe {
+                Buffer::reading(bytemuck::cast_slice(&wire), |wire| {
+                    self.inside.send_detached(*comm, peer, RUNS, wire)
+                })
+            }?;
             requests.push(match self.transfer.direction {
                 _ if bytes.is_empty() => continue,
                 Direction::Read => self.inside.irecv(*comm, peer, BYTES, bytes)?,

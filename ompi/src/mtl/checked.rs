@@ -107,7 +107,8 @@ impl Mtl {
         };
         let payload = postcard::to_stdvec(&(label, request.blocking)).expect("a Vec has room");
         let header = Packet::Labelled { envelope, total, send: id.0 }.encode();
-        Buffer::reading(&payload, |payload| wire.send(link, &header, payload, 0))?;
+        // SAFETY: the send copies the bytes before it returns.
+        unsafe { Buffer::reading(&payload, |payload| wire.send(link, &header, payload, 0)) }?;
         self.requests[id].stage = Stage::Announced;
         self.requests[id].lent = false;
         self.endpoint(link).queued.pop_front();

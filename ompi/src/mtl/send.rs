@@ -136,7 +136,8 @@ impl Mtl {
             let keys = loan.map(|loan| loan.keys.map(u32::to_le_bytes));
             let ready = Packet::Ready { envelope, total, send, address }.encode();
             let keys = keys.as_ref().map_or(&[][..], |keys| keys.as_flattened());
-            Buffer::reading(keys, |keys| wire.send(link, &ready, keys, 0))?;
+            // SAFETY: the send copies the bytes before it returns.
+            unsafe { Buffer::reading(keys, |keys| wire.send(link, &ready, keys, 0)) }?;
         }
         self.requests[id].stage = Stage::Announced;
         self.endpoint(link).queued.pop_front();

@@ -63,7 +63,8 @@ impl Operand {
 
     fn with<R>(&self, read: impl FnOnce(&Buffer) -> R) -> R {
         match self {
-            Self::Copied(bytes, len) => Buffer::reading(&bytes[..*len], read),
+            // SAFETY: every caller only copies from the operand, and keeps nothing.
+            Self::Copied(bytes, len) => unsafe { Buffer::reading(&bytes[..*len], read) },
             Self::Lent(buffer) => read(buffer),
         }
     }
@@ -180,7 +181,9 @@ impl Origin {
         let span = Span { area: *area, offset: *records as u64, len: payload.len() };
         let header = Packet::Batch { span, change: *change, fetch: old.is_some() }.encode();
         let send = |all: &Buffer| paths.main.send(link, &header, all, self.gone);
-        self.gone += (self.asked.len() < MOST_ASKED).then(|| Buffer::reading(payload, send))??;
+        // SAFETY: the send copies the bytes before it returns.
+        self.gone += (self.asked.len() < MOST_ASKED)
+            .then(|| unsafe { Buffer::reading(payload, send) })??;
         if self.gone < payload.len() {
             return Some(Step::Partly);
         }
@@ -318,7 +321,9 @@ impl Osc {
             Action::Put(to, from) => {
                 if let Some(address) = to.address.filter(|_| fresh && from.len() >= SHORTEST_PUSH)
                     && origin.confirmed >= origin.fenced
-                    && paths.main.push(link, address, from)
+                    // SAFETY: the address comes from a region that the target has opened, and
+                    // windows and PEs check that an operation stays inside it.
+                    && unsafe { paths.main.push(link, address, from) }
                 {
                     return Some(Step::Complete);
                 }

@@ -43,7 +43,10 @@ impl Target {
                 Some((wire.send(link, &packet.encode(), all, self.answered)?, all.len()))
             };
             let (sent, total) = match answer {
-                Answer::Bytes(bytes) => Buffer::reading(bytes, |all| send(Packet::Answer, all)),
+                // SAFETY: the send copies the bytes before it returns.
+                Answer::Bytes(bytes) => unsafe {
+                    Buffer::reading(bytes, |all| send(Packet::Answer, all))
+                },
                 Answer::Memory(memory) => send(Packet::Answer, memory),
                 Answer::Refusal(refusal) => send(*refusal, &Buffer::EMPTY),
             }?;
@@ -146,7 +149,10 @@ impl Osc {
                 old.resize(if fetch { span.len } else { 0 }, 0);
                 guard.with(|| {
                     memory.read(0, &mut old);
-                    Buffer::reading(operand, |operand| change.apply_guarded(&memory, operand));
+                    // SAFETY: the change only reads its operand, and keeps nothing.
+                    unsafe {
+                        Buffer::reading(operand, |operand| change.apply_guarded(&memory, operand))
+                    };
                 });
             }
             None if fetch => change.apply(&memory, operand, |value| old.extend_from_slice(value)),
@@ -189,7 +195,8 @@ impl Osc {
             return self.refuse(link, area, fetch);
         };
         let apply =
-            || Buffer::reading(operand, |operand| blocks.apply(change, operand, len, fetch));
+            // SAFETY: the change only reads its operand, and keeps nothing.
+            || unsafe { Buffer::reading(operand, |operand| blocks.apply(change, operand, len, fetch)) };
         let old = open.guard.map_or_else(apply, |guard| guard.with(apply));
         if fetch {
             self.reply(link, Answer::Bytes(old.into()));

@@ -57,9 +57,12 @@ impl Task for Sender {
     fn restart(&mut self, state: &mut State) -> Result<()> {
         if let Some((link, envelope)) = self.route.filter(|_| !self.announced) {
             let division = [self.ready.len(), self.buffer.len()].map(|n| (n as u64).to_le_bytes());
-            Buffer::reading(division.as_flattened(), |division| {
-                state.send_copy(self.comm, link, envelope, division, None);
-            });
+            // SAFETY: the send copies the bytes before it returns.
+            unsafe {
+                Buffer::reading(division.as_flattened(), |division| {
+                    state.send_copy(self.comm, link, envelope, division, None);
+                })
+            };
             self.announced = true;
         }
         self.ready.fill(false);

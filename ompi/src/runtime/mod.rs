@@ -26,7 +26,17 @@ pub(crate) fn failure(cause: impl std::fmt::Display) -> Error {
 
 impl Engine {
     /// Joins the job that started this process, or makes it a job of its own.
-    pub fn start() -> Result<Self> {
+    ///
+    /// # Safety
+    /// The engine is untyped, and like C's MPI it trusts its caller, here and on the other ranks.
+    /// Every use of it must follow MPI's rules: an id, place or request is used only while its
+    /// object exists, an access stays inside its window or region, and a buffer stays lent until
+    /// its operation is complete. Safe code reaches an engine only through [`Mpi`](crate::Mpi).
+    ///
+    /// ```compile_fail,E0133
+    /// let engine = ompi::engine::Engine::start();
+    /// ```
+    pub unsafe fn start() -> Result<Self> {
         let settings = Settings::load().map_err(failure)?;
         opal::trace::init(&settings);
         let client = Arc::new(Client::start(&settings).map_err(failure)?);

@@ -209,7 +209,8 @@ fn connect_sm(client: &Client, settings: &Settings, contact: Contact) -> Result<
     let addresses = job.local_ranks().iter().map(address).collect::<Result<Vec<_>>>()?;
     let me = job.local_ranks().partition_point(|&rank| rank < job.name().rank);
     let places = job.local_ranks().iter().filter_map(|&rank| Some(place_of(client, rank)? as u32));
-    Sm::connect(contact, me, &addresses, places.collect(), settings.btl_sm_single_copy)
+    // SAFETY: the addresses are those of this host's ranks, which each connect once.
+    unsafe { Sm::connect(contact, me, &addresses, places.collect(), settings.btl_sm_single_copy) }
         .map_err(|error| no_memory(job, error))
 }
 

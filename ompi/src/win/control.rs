@@ -51,7 +51,8 @@ impl Inside<'_> {
         let old = old.map(|old| unsafe { Buffer::bytes(std::ptr::from_mut(old).cast(), 8) });
         let add = Change::Apply(Op::Sum, Primitive::U64);
         let start = |amount: &Buffer| self.update(place, add, amount.clone(), old);
-        let ticket = Buffer::reading(&amount.to_ne_bytes(), start);
+        // SAFETY: an operand is only read, and one this short is copied before the call returns.
+        let ticket = unsafe { Buffer::reading(&amount.to_ne_bytes(), start) };
         self.complete(ticket);
     }
 

@@ -86,7 +86,15 @@ pub trait Wire: Rdma {
     fn pull(&mut self, link: LinkId, address: u64, into: &Buffer) -> bool;
 
     /// Stores a buffer at an address that the peer has opened to us. False if this link cannot.
-    fn push(&mut self, _: LinkId, _address: u64, _: &Buffer) -> bool {
+    ///
+    /// # Safety
+    /// The peer, which may be this process, must have opened that many bytes there to our writes.
+    ///
+    /// ```compile_fail,E0133
+    /// use opal::{btl::{LinkId, Transports, Wire}, buffer::Buffer};
+    /// Transports::default().push(LinkId::local(0), 0x1000, &Buffer::EMPTY);
+    /// ```
+    unsafe fn push(&mut self, _: LinkId, _address: u64, _: &Buffer) -> bool {
         false
     }
 
@@ -263,8 +271,9 @@ impl Wire for Transports {
         self.sm.pull(link.local_index(), address, into)
     }
 
-    fn push(&mut self, link: LinkId, address: u64, from: &Buffer) -> bool {
-        self.sm.push(link.local_index(), address, from)
+    unsafe fn push(&mut self, link: LinkId, address: u64, from: &Buffer) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.sm.push(link.local_index(), address, from) }
     }
 
     fn set_backlog(&mut self, link: LinkId, backlog: bool) {

@@ -19,9 +19,12 @@ pub unsafe fn read(pid: Pid, address: u64, into: *mut u8, len: usize) -> io::Res
     unsafe { copy::<false>(pid, address, into, len) }
 }
 
-/// Copies `bytes` to `address` in process `pid`, which must have opened that memory to us.
-pub fn write(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
-    // SAFETY: the kernel only reads the slice.
+/// Copies `bytes` to `address` in process `pid`.
+///
+/// # Safety
+/// That process, which may be this one, must have opened those addresses to our writes.
+pub unsafe fn write(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
+    // SAFETY: the kernel only reads the slice, and the caller vouches for the target.
     unsafe { copy::<true>(pid, address, bytes.as_ptr().cast_mut(), bytes.len()) }
 }
 

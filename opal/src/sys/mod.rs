@@ -1,7 +1,13 @@
 //! Thin, safe wrappers over what Linux and the processor offer. No policy lives here.
+//!
+//! Writing to another process's memory is not offered outside the crate:
+//!
+//! ```compile_fail,E0603
+//! use opal::sys::cma::write;
+//! ```
 
 pub mod cache;
-pub mod cma;
+pub(crate) mod cma;
 pub mod copy;
 pub mod futex;
 #[doc(hidden)]

@@ -44,7 +44,8 @@ impl Shmem {
 
 impl<'shmem> Team<'shmem> {
     fn new(shmem: &'shmem Shmem, team: Cow<'shmem, engine::Team>) -> Self {
-        Self { shmem, comm: shmem.mpi().borrow_comm(team.comm()), team }
+        // SAFETY: the communicator lasts as long as the team, which alone frees it.
+        Self { shmem, comm: unsafe { shmem.mpi().borrow_comm(team.comm()) }, team }
     }
 
     /// This PE's number in the team.

@@ -20,7 +20,8 @@ const LONG: usize = 40_000;
 const UNTOUCHED: u32 = u32::MAX;
 
 fn start(case: fn(&Pe, &Teams) -> Checked<()>) -> Checked<()> {
-    let engine = Box::leak(Box::new(Engine::start()?));
+    // SAFETY: only the PE uses the engine.
+    let engine = Box::leak(Box::new(unsafe { Engine::start() }?));
     let pe = Pe::start(engine, Statics::Private)?;
     case(&pe, &Teams::new(&pe)?)?;
     pe.finalize()?;

@@ -226,9 +226,11 @@ pub fn compare_and_swap(
     buffer(compare_addr, &"compare_addr")?.read(0, &mut both[..width]);
     buffer(origin_addr, &"origin_addr")?.read(0, &mut both[width..2 * width]);
     let old = Some(buffer(result_addr, &"result_addr")?);
-    // An operand this short is copied.
-    Buffer::reading(&both[..2 * width], |operand| {
-        let operation = Operation::Update { change, operand: operand.clone(), old };
-        access(mpi, win, (target_rank, target_disp, 1, datatype), operation).map(drop)
-    })
+    // SAFETY: an operand is only read, and one this short is copied before the call returns.
+    unsafe {
+        Buffer::reading(&both[..2 * width], |operand| {
+            let operation = Operation::Update { change, operand: operand.clone(), old };
+            access(mpi, win, (target_rank, target_disp, 1, datatype), operation).map(drop)
+        })
+    }
 }

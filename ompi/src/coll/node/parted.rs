@@ -66,9 +66,12 @@ impl State {
         board.expect_news();
         let (news, me, size) = (board.news(), board.me() as u32, board.size() as u32);
         let mut others = (0..size).filter(|&rank| rank != me);
-        let sent = Buffer::reading(&news, |news| {
-            others.try_for_each(|rank| self.coll_send_detached(comm, rank, NEWS, news))
-        });
+        // SAFETY: the send copies the bytes before it returns.
+        let sent = unsafe {
+            Buffer::reading(&news, |news| {
+                others.try_for_each(|rank| self.coll_send_detached(comm, rank, NEWS, news))
+            })
+        };
         sent.unwrap_or_else(|error| self.client.abort(1, &error.to_string()));
         self.transports.network.release();
     }

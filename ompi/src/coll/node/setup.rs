@@ -82,7 +82,9 @@ impl Inside<'_> {
         let label = self.comm(comm)?.context().collective().to_bits();
         let board = match are_together {
             true => self.share(label, members, &links),
-            false => memfd::create(Board::len(size)).and_then(|file| Board::map(&file, size, me)),
+            // SAFETY: nothing else maps the new file.
+            false => memfd::create(Board::len(size))
+                .and_then(|file| unsafe { Board::map(&file, size, me) }),
         };
         let board = board.inspect_err(|error| tracing::debug!("no board: {error}")).ok();
         if let (true, Some(board)) = (self.all_agree(comm, members, board.is_some())?, board) {
@@ -109,7 +111,8 @@ impl Inside<'_> {
         } else {
             self.take_file(label)?
         };
-        Board::map(&file, size, me)
+        // SAFETY: the file was made for this communicator, whose members each map it once.
+        unsafe { Board::map(&file, size, me) }
     }
 
     fn all_agree(&mut self, comm: CommId, members: Members, yes: bool) -> Result<bool> {

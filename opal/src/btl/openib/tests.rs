@@ -92,13 +92,16 @@ impl End {
 
     fn send(&mut self, link: usize, longest: usize) -> bool {
         let key = [self.sent, 0];
-        let sent = Buffer::reading(&payload(self.sent, longest), |bytes| match bytes.len() {
-            ..=SHORT_PAYLOAD => self.openib.send_short(link, key, bytes),
-            _ => {
-                let header = Header { kind: 1, key, words: [0; 3] };
-                self.openib.send(link, &header, (bytes, 0), false).is_some()
-            }
-        });
+        // SAFETY: the send copies the bytes before it returns.
+        let sent = unsafe {
+            Buffer::reading(&payload(self.sent, longest), |bytes| match bytes.len() {
+                ..=SHORT_PAYLOAD => self.openib.send_short(link, key, bytes),
+                _ => {
+                    let header = Header { kind: 1, key, words: [0; 3] };
+                    self.openib.send(link, &header, (bytes, 0), false).is_some()
+                }
+            })
+        };
         self.sent += u64::from(sent);
         sent
     }

@@ -66,7 +66,11 @@ impl Sm {
     /// Joins the ranks of this host, which all call this with the same addresses. The first makes
     /// the memory and passes it on. `single_copy` allows [`Wire::pull`](super::Wire::pull).
     /// The ranks' links are [`LinkId::local`](super::LinkId::local) of their `places`, which ascend.
-    pub fn connect(
+    ///
+    /// # Safety
+    /// Each address must be that of a rank which makes this call once, with its own index as `me`.
+    /// Two writers of one ring would overwrite frames that its reader has borrowed.
+    pub unsafe fn connect(
         mut contact: Contact,
         me: usize,
         addresses: &[Address],
@@ -236,9 +240,12 @@ impl Sm {
             && self.port(index).is_some_and(|port| port.pull(address, into))
     }
 
-    pub(super) fn push(&mut self, index: usize, address: u64, from: &Buffer) -> bool {
+    /// # Safety
+    /// As for [`Wire::push`](crate::btl::Wire::push).
+    pub(super) unsafe fn push(&mut self, index: usize, address: u64, from: &Buffer) -> bool {
         self.open.as_ref().is_some_and(|open| open.single_copy)
-            && self.port(index).is_some_and(|port| port.push(address, from))
+            // SAFETY: the caller's promise.
+            && self.port(index).is_some_and(|port| unsafe { port.push(address, from) })
     }
 
     /// A peer that sleeps in the library needs no nudge: frames and room wake it.

@@ -135,9 +135,13 @@ impl Port {
         if let Pulling::From(pid) = self.pulling { Some(pid) } else { None }
     }
 
-    pub(super) fn push(&mut self, address: u64, from: &Buffer) -> bool {
+    /// # Safety
+    /// As for [`Wire::push`](crate::btl::Wire::push).
+    pub(super) unsafe fn push(&mut self, address: u64, from: &Buffer) -> bool {
         let (Some(bytes), Some(pid)) = (from.as_bytes(), self.process()) else { return false };
-        self.push_refused = self.push_refused || cma::write(pid, address, bytes).is_err();
+        // SAFETY: the caller's promise.
+        self.push_refused =
+            self.push_refused || unsafe { cma::write(pid, address, bytes) }.is_err();
         !self.push_refused
     }
 

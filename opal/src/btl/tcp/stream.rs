@@ -47,7 +47,10 @@ impl Stream {
     }
 
     pub fn greet(&mut self, address: &[u8]) {
-        Buffer::reading(address, |bytes| self.outbox.copy(Head::Greeting(bytes.len()), bytes));
+        // SAFETY: the outbox copies the bytes before it returns.
+        unsafe {
+            Buffer::reading(address, |bytes| self.outbox.copy(Head::Greeting(bytes.len()), bytes))
+        };
     }
 
     /// Says farewell, unless that has been done, and tells whether the peer has heard it.

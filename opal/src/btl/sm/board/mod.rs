@@ -91,8 +91,18 @@ impl Board {
         Self::chunks_offset(size) + size * CHUNKS * CHUNK
     }
 
-    /// Maps a new file of [`Board::len`] bytes, as member `me`. Each member does so once.
-    pub fn map(file: &File, size: usize, me: usize) -> io::Result<Self> {
+    /// Maps a new file of [`Board::len`] bytes, as member `me`.
+    ///
+    /// # Safety
+    /// Each member may map the file once, with the same `size`, and nothing else may write to it.
+    /// Otherwise a post could change while it is borrowed.
+    ///
+    /// ```compile_fail,E0133
+    /// use opal::{btl::sm::board::Board, sys::memfd};
+    /// let file = memfd::create(Board::len(2)).unwrap();
+    /// let twice = [Board::map(&file, 2, 0), Board::map(&file, 2, 0)];
+    /// ```
+    pub unsafe fn map(file: &File, size: usize, me: usize) -> io::Result<Self> {
         assert!(me < size);
         let mapping = Mapping::new(file, Self::len(size))?;
         Ok(Self {
@@ -268,7 +278,8 @@ mod tests {
     fn a_post_lasts_until_its_slowest_reader_has_moved_on() {
         const SIZE: usize = 3;
         let file = memfd::create(Board::len(SIZE)).unwrap();
-        let mut boards = [0, 1, 2].map(|me| Board::map(&file, SIZE, me).unwrap());
+        // SAFETY: each member maps the new file once.
+        let mut boards = [0, 1, 2].map(|me| unsafe { Board::map(&file, SIZE, me) }.unwrap());
         boards.iter_mut().for_each(Board::advance);
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..20_000 {

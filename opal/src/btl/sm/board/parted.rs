@@ -113,7 +113,9 @@ mod tests {
 
     /// The same view of new memory, which has only the live parts.
     fn copy(board: &Board) -> Board {
-        let copy = Board::map(&memfd::create(Board::len(SIZE)).unwrap(), SIZE, board.me).unwrap();
+        let file = memfd::create(Board::len(SIZE)).unwrap();
+        // SAFETY: nothing else maps the new file.
+        let copy = unsafe { Board::map(&file, SIZE, board.me) }.unwrap();
         for part in board.live_parts() {
             let at = |it: &Board| {
                 it.members.as_ptr().cast::<u8>().wrapping_add(part.start - board.address())
@@ -130,7 +132,8 @@ mod tests {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
             let file = memfd::create(Board::len(SIZE)).unwrap();
-            let mut boards = [0, 1, 2].map(|me| Board::map(&file, SIZE, me).unwrap());
+            // SAFETY: each member maps the new file once.
+            let mut boards = [0, 1, 2].map(|me| unsafe { Board::map(&file, SIZE, me) }.unwrap());
             boards.iter_mut().for_each(Board::advance);
             let mut wires: [[VecDeque<Vec<u8>>; SIZE]; SIZE] = Default::default();
             let parting = random.usize(..500);
