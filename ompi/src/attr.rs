@@ -38,6 +38,11 @@ impl<C> Keys<C> {
         self.live.get(&key)
     }
 
+    /// As [`Keys::get`], to change the callbacks for attributes that are set from now on.
+    pub fn get_mut(&mut self, key: i32) -> Option<&mut C> {
+        self.live.get_mut(&key)
+    }
+
     /// Frees a key. Attributes set with it live on, each with its own copy of the callbacks.
     pub fn free(&mut self, key: i32) {
         self.live.remove(&key);

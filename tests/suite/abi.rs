@@ -1,4 +1,5 @@
 //! The headers agree with MPICH's for both ABIs, and the libraries export all that they declare.
+//! MPICH's own C++ bindings find what they need.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use skein_tests::outside::Package;
-use skein_tests::{Abi, Trial, prefix, scratch_dir, trial};
+use skein_tests::{Abi, Job, Trial, compile_with, prefix, scratch_dir, trial};
 
 /// Names in MPICH's headers that are none of the standard's.
 const MPICH_ONLY: [&str; 11] = [
@@ -45,7 +46,22 @@ pub fn trials() -> Vec<Trial> {
     both.map(|((name, test), abi)| {
         trial(format!("abi::{name}::{}", abi.name()), move || test(&Header::read(abi, name)?))
     })
+    .chain(skein_tests::trials![mpichs_cxx_bindings_run_on_ours])
     .collect()
+}
+
+fn mpichs_cxx_bindings_run_on_ours() -> Result<()> {
+    let mpich = Package::Mpich.prefix()?.display().to_string();
+    let [include, lib, run_path] = [
+        format!("-isystem{mpich}/include"),
+        format!("-L{mpich}/lib"),
+        format!("-Wl,-rpath,{mpich}/lib"),
+    ];
+    let flags = [&*include, &lib, &run_path, "-lmpicxx", "-lmpi"];
+    let program = compile_with(Path::new("c++"), "prebuilt", "programs/cxx_bindings.cpp", &flags)?;
+    let outcome = Job::mpirun(2)?.arg(program).trace_loader().run()?;
+    outcome.passed(2)?;
+    outcome.loaded_skein(2)
 }
 
 /// Our header for one ABI, and a directory for one test's files.

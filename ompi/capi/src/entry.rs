@@ -1,4 +1,5 @@
-//! The symbols that the faces jump to. No error or panic gets past them unhandled.
+//! The symbols that the faces jump to. No error or panic gets past them unhandled. They may
+//! unwind only so that an error handler can throw a C++ exception.
 //!
 //! A handle that is passed by value is taken as 32 bits in both ABIs: that is the low half of its
 //! register or stack slot, and the standard ABI's handles use no more.
@@ -71,7 +72,7 @@ macro_rules! export {
         const _: () = {
             #[unsafe(export_name = concat!($prefix, $name))]
             #[allow(unused_unsafe)]
-            unsafe extern "C" fn entry($($p: $t),*) -> $returns {
+            unsafe extern "C-unwind" fn entry($($p: $t),*) -> $returns {
                 let $abi = Abi::$which;
                 // SAFETY: the arguments are what the MPI standard says; the program promises that.
                 unsafe { $body }
@@ -115,7 +116,7 @@ macro_rules! entry {
      |$abi:ident, $mpi:ident| $call:expr) => {
         export!($name ($($p: $t),*) -> i32, |$abi| {
             #[inline(never)]
-            unsafe extern "C" fn general<const MPICH: bool>($($p: $t),*) -> i32 {
+            unsafe extern "C-unwind" fn general<const MPICH: bool>($($p: $t),*) -> i32 {
                 let $abi = if MPICH { Abi::Mpich } else { Abi::Standard };
                 run_entered($abi, &$name, $comm, #[inline(always)] |$mpi| {
                     // SAFETY: as in `export`.

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::codes;
 use crate::prelude::*;
@@ -13,6 +14,8 @@ struct Blame {
     owner: Option<Owner>,
     handler: Option<(Owner, ErrhandlerId)>,
     code: Option<i32>,
+    /// Whether the program asked for the handler to be run, so that the call itself succeeds.
+    requested: bool,
 }
 
 thread_local! {
@@ -49,6 +52,16 @@ pub fn blame_handler(owner: Owner, handler: ErrhandlerId) {
     BLAME.set(Blame { handler: Some((owner, handler)), ..BLAME.take() });
 }
 
+/// Has this call run `handler` with `code` for the error that it is about to return, and then succeed.
+pub fn on_request(owner: Owner, handler: ErrhandlerId, code: i32) {
+    BLAME.set(Blame {
+        owner: None,
+        handler: Some((owner, handler)),
+        code: Some(code),
+        requested: true,
+    });
+}
+
 /// An error of the tool interface. The call will return `code`.
 pub fn tool_error(abi: Abi, code: Constant) -> Error {
     blame_code(code.of(abi));
@@ -75,12 +88,31 @@ fn handler_for(
 
 /// Raises the error of `call`, which has left the engine, and gives the code to return. `handle`
 /// is its communicator, window, file or session.
+///
+/// A C++ exception from the program's handler passes through to the program. A panic does not.
 #[cold]
 #[inline(never)]
 pub fn error(abi: Abi, call: &str, handle: u32, error: Error) -> i32 {
+    let decided = catch_unwind(AssertUnwindSafe(|| decide(abi, call, handle, error)));
+    let Outcome { handler, returned } = decided.unwrap_or_else(|_| panicked(call));
+    if let Some((function, owner, code)) = handler {
+        function.call(owner, code);
+    }
+    returned
+}
+
+/// What becomes of an error that does not end the job.
+struct Outcome {
+    /// The program's handler, with its arguments.
+    handler: Option<(ErrorFn, Owner, i32)>,
+    returned: i32,
+}
+
+fn decide(abi: Abi, call: &str, handle: u32, error: Error) -> Outcome {
     // The tool interface has no error handlers.
     if call.starts_with("MPI_T_") {
-        return BLAME.take().code.unwrap_or(MPI_T_ERR_INVALID.of(abi));
+        let returned = BLAME.take().code.unwrap_or(MPI_T_ERR_INVALID.of(abi));
+        return Outcome { handler: None, returned };
     }
     let (class, blame, mpi) = (codes::of_class(error.class()), BLAME.take(), Mpi::enter(abi).ok());
     let handler = handler_for(mpi.as_ref(), call, blame.owner.or(Owner::from_raw(abi, handle)));
@@ -90,12 +122,16 @@ pub fn error(abi: Abi, call: &str, handle: u32, error: Error) -> i32 {
     };
 
     let code = |abi| blame.code.unwrap_or(class.of(abi));
-    match Errhandler::of(handler) {
-        Errhandler::Return => {}
+    let function = match Errhandler::of(handler) {
+        Errhandler::Return => None,
         Errhandler::Fatal => fatal(abi, call, code(abi), error),
-        Errhandler::User(function) => function.call(owner, code(function.abi())),
+        Errhandler::User(function) => Some(function),
+    };
+    let succeeds = blame.requested || function.is_some_and(ErrorFn::clears_the_error);
+    Outcome {
+        handler: function.map(|function| (function, owner, code(function.abi()))),
+        returned: if succeeds { 0 } else { code(abi) },
     }
-    code(abi)
 }
 
 /// Refuses a function that is not implemented.

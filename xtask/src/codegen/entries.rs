@@ -41,7 +41,7 @@ pub fn constants(table: &Table) -> String {
 }
 
 pub fn index(table: &Table, calls: &Calls) -> String {
-    let chapters = table.chapters.iter().filter(|chapter| calls.serve_any(chapter));
+    let chapters = table.all_chapters().filter(|chapter| calls.serve_any(chapter));
     let lines: String = chapters.map(|c| format!("include!(\"{}.rs\");\n", c.name)).collect();
     format!("// {NOTICE}\n\n{lines}")
 }

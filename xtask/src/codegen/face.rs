@@ -26,7 +26,7 @@ pub fn render(table: &Table, calls: &Calls, abi: Abi) -> String {
             _ => format!("VARIABLE({})\n", constant.name),
         };
     }
-    for function in table.functions(abi) {
+    for function in table.exported(abi) {
         text += &if calls.serve(function) {
             format!("FORWARD({}, {})\n", function.name, function.core_symbol(abi))
         } else {

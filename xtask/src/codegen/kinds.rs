@@ -83,6 +83,9 @@ const KINDS: &[(&str, Family, &str, &str, &str)] = &[
     ("f_status", Status, "MPI_Fint", "", "CStatus"),
     ("f08_status", Status, "MPI_F08_status", "", "CStatus"),
     ("string", Text, "char", "", "&[u8]"),
+    ("proxy", Callback, "void", "", "Proxy"),
+    ("destructor_fn", Callback, "MPIX_Destructor_function", "", "DestructorFn"),
+    ("stateful_user", Callback, "MPIX_User_function_x", "", "UserFn"),
 ];
 
 /// Callbacks are named `x_fn` for the C type `MPI_X_function`. The first match gives the Rust type.

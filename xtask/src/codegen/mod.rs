@@ -56,7 +56,7 @@ fn outputs(root: &Path, table: &Table, calls: &Calls) -> Result<Vec<(String, Str
         ("entries/mod.rs".to_owned(), entries::index(table, calls)),
         ("missing.txt".to_owned(), entries::missing(table, calls)),
     ];
-    for chapter in table.chapters.iter().filter(|chapter| calls.serve_any(chapter)) {
+    for chapter in table.all_chapters().filter(|chapter| calls.serve_any(chapter)) {
         files.push((format!("entries/{}.rs", chapter.name), entries::chapter(chapter, calls)?));
     }
     files.extend(fortran::outputs(table)?);

@@ -15,6 +15,8 @@ pub enum Abi {
 
 pub struct Table {
     pub chapters: Vec<Chapter>,
+    /// What the MPICH ABI exports for prebuilt programs, and no header or module declares.
+    pub undeclared: Vec<Chapter>,
     pub constants: Vec<Constant>,
 }
 
@@ -80,26 +82,44 @@ pub enum Value {
 
 impl Table {
     pub fn load(directory: &Path) -> Result<Self> {
-        let mut paths = Vec::new();
-        for entry in fs::read_dir(directory.join("functions"))? {
-            paths.push(entry?.path());
-        }
-        paths.sort();
-        let mut chapters = Vec::new();
-        for path in paths {
-            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let listed = parse_lines(&path, Function::parse)?;
-            let functions = listed.into_iter().flat_map(Function::with_twin).collect();
-            chapters.push(Chapter { name, functions });
-        }
-        let constants = parse_lines(&directory.join("constants.txt"), Constant::parse)?;
-        Ok(Self { chapters, constants })
+        Ok(Self {
+            chapters: read_chapters(&directory.join("functions"))?,
+            undeclared: read_chapters(&directory.join("undeclared"))?,
+            constants: parse_lines(&directory.join("constants.txt"), Constant::parse)?,
+        })
     }
 
+    pub fn all_chapters(&self) -> impl Iterator<Item = &Chapter> {
+        self.chapters.iter().chain(&self.undeclared)
+    }
+
+    /// The functions that the library of an ABI exports.
+    pub fn exported(&self, abi: Abi) -> impl Iterator<Item = &Function> {
+        let undeclared = self.undeclared.iter().filter(move |_| abi == Abi::Mpich);
+        self.functions(abi).chain(undeclared.flat_map(|chapter| &chapter.functions))
+    }
+
+    /// The functions that the header of an ABI declares.
     pub fn functions(&self, abi: Abi) -> impl Iterator<Item = &Function> {
         let all = self.chapters.iter().flat_map(|chapter| &chapter.functions);
         all.filter(move |function| abi == Abi::Mpich || !function.mpich_only)
     }
+}
+
+fn read_chapters(directory: &Path) -> Result<Vec<Chapter>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        paths.push(entry?.path());
+    }
+    paths.sort();
+    let mut chapters = Vec::new();
+    for path in paths {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let listed = parse_lines(&path, Function::parse)?;
+        let functions = listed.into_iter().flat_map(Function::with_twin).collect();
+        chapters.push(Chapter { name, functions });
+    }
+    Ok(chapters)
 }
 
 fn parse_lines<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<Vec<T>> {

@@ -25,7 +25,7 @@ entry!("MPI_Errhandler_create" (comm_errhandler_fn: usize, errhandler: *mut u8) 
     calls::errors::comm_create_errhandler(ErrorFn::new(abi, comm_errhandler_fn), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
 
 entry!("MPI_Errhandler_free" (errhandler: *mut u8) on 0, anytime |abi|
-    calls::errors::errhandler_free(Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
+    calls::errors::errhandler_free(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
 
 entry!("MPI_Errhandler_get" (comm: u32, errhandler: *mut u8) on comm, entered |abi, mpi|
     calls::errors::comm_get_errhandler(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
@@ -39,8 +39,8 @@ entry!("MPI_Error_class" (errorcode: i32, errorclass: *mut u8) on 0, anytime |ab
 entry!("MPI_Error_string" (errorcode: i32, string: *mut u8, resultlen: *mut u8) on 0, anytime |abi|
     calls::errors::error_string(abi, errorcode, Text::new(arg!(string)), Out::<i32>::new(abi, arg!(resultlen), 4)?));
 
-entry!("MPI_File_call_errhandler" (fh: u32, errorcode: i32) on fh, entered |abi, mpi|
-    calls::errors::file_call_errhandler(mpi, args::nullable::<FileId>(abi, fh), errorcode));
+entry!("MPI_File_call_errhandler" (fh: u32, errorcode: i32) on fh, anytime |abi|
+    calls::errors::file_call_errhandler(args::nullable::<FileId>(abi, fh), errorcode));
 
 entry!("MPI_File_create_errhandler" (file_errhandler_fn: usize, errhandler: *mut u8) on 0, anytime |abi|
     calls::errors::comm_create_errhandler(ErrorFn::new(abi, file_errhandler_fn), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
@@ -60,8 +60,8 @@ entry!("MPI_Remove_error_code" (errorcode: i32) on 0, anytime |abi|
 entry!("MPI_Remove_error_string" (errorcode: i32) on 0, anytime |abi|
     calls::errors::remove_error_string(abi, errorcode));
 
-entry!("MPI_Session_call_errhandler" (session: u32, errorcode: i32) on session, entered |abi, mpi|
-    calls::errors::session_call_errhandler(mpi, args::value::<SessionId>(abi, arg!(session))?, errorcode));
+entry!("MPI_Session_call_errhandler" (session: u32, errorcode: i32) on session, anytime |abi|
+    calls::errors::session_call_errhandler(args::value::<SessionId>(abi, arg!(session))?, errorcode));
 
 entry!("MPI_Session_create_errhandler" (session_errhandler_fn: usize, errhandler: *mut u8) on 0, anytime |abi|
     calls::errors::comm_create_errhandler(ErrorFn::new(abi, session_errhandler_fn), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
@@ -72,8 +72,8 @@ entry!("MPI_Session_get_errhandler" (session: u32, errhandler: *mut u8) on sessi
 entry!("MPI_Session_set_errhandler" (session: u32, errhandler: u32) on session, anytime |abi|
     calls::errors::session_set_errhandler(args::value::<SessionId>(abi, arg!(session))?, args::value::<ErrhandlerId>(abi, arg!(errhandler))?));
 
-entry!("MPI_Win_call_errhandler" (win: u32, errorcode: i32) on win, entered |abi, mpi|
-    calls::errors::win_call_errhandler(mpi, args::value::<WinId>(abi, arg!(win))?, errorcode));
+entry!("MPI_Win_call_errhandler" (win: u32, errorcode: i32) on win, anytime |abi|
+    calls::errors::win_call_errhandler(args::value::<WinId>(abi, arg!(win))?, errorcode));
 
 entry!("MPI_Win_create_errhandler" (win_errhandler_fn: usize, errhandler: *mut u8) on 0, anytime |abi|
     calls::errors::comm_create_errhandler(ErrorFn::new(abi, win_errhandler_fn), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));

@@ -19,3 +19,4 @@ include!("requests.rs");
 include!("sessions.rs");
 include!("tools.rs");
 include!("topologies.rs");
+include!("mpich_extensions.rs");

@@ -88,6 +88,7 @@ impl InfoId {
 impl ErrhandlerId {
     pub const FATAL: Self = Self(0);
     pub const RETURN: Self = Self(1);
+    pub const THROW: Self = Self(3);
 }
 
 macro_rules! handle {
@@ -112,7 +113,8 @@ macro_rules! handle {
     };
 }
 
-const HANDLERS: &[Constant] = &[MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN, MPI_ERRORS_ABORT];
+const HANDLERS: &[Constant] =
+    &[MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN, MPI_ERRORS_ABORT, MPIR_ERRORS_THROW_EXCEPTIONS];
 
 // The communicators' base is the MPICH ABI's MPI_COMM_WORLD, so there one subtraction serves all.
 handle!(CommId, "communicator", Comm, 0x4400_0000, MPI_COMM_NULL, &[MPI_COMM_WORLD, MPI_COMM_SELF]);

@@ -9,6 +9,9 @@ pub mod predefined;
 pub mod constants {
     use super::Constant;
     include!("../../generated/constants.rs");
+
+    /// The handler behind `MPI::ERRORS_THROW_EXCEPTIONS`. It returns, and the C++ bindings then throw.
+    pub const MPIR_ERRORS_THROW_EXCEPTIONS: Constant = Constant(0x5400_0002, Constant::NONE);
 }
 
 /// The binary interface through which a call came.

@@ -13,6 +13,20 @@ use crate::abi::constants::MPI_COMM_DUP_FN;
 use crate::abi::handles::{Handle, TypeId};
 use crate::objects::Owner;
 
+/// How a callback is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Convention {
+    /// As the standard says.
+    Standard,
+    /// Through a function of MPICH's C++ bindings, which turns handles into C++ objects.
+    Proxied(usize),
+    /// With arguments by value and this extra state, as MPICH's `MPIX_*_x` calls say.
+    Stateful(usize),
+}
+
+/// Tells an attribute's proxy that the value is a pointer.
+const POINTER_ATTRIBUTE: i32 = 0;
+
 macro_rules! callbacks {
     ($($(#[$doc:meta])+ $name:ident;)+) => {$(
         $(#[$doc])+
@@ -20,13 +34,15 @@ macro_rules! callbacks {
         pub struct $name {
             address: usize,
             abi: Abi,
+            convention: Convention,
         }
 
         impl $name {
             /// # Safety
-            /// The address must be a predefined value, or a function of the right type.
+            /// The address must be a predefined value, or a function of the type that the call which
+            /// got it asks for. A function of C++ must be given its proxy before it is called.
             pub unsafe fn new(abi: Abi, address: usize) -> Self {
-                Self { address, abi }
+                Self { address, abi, convention: Convention::Standard }
             }
 
             pub fn is_null(self) -> bool {
@@ -36,7 +52,26 @@ macro_rules! callbacks {
     )+};
 }
 
+/// Lets each of these callbacks be called through a proxy.
+macro_rules! proxied {
+    ($($name:ident),+) => {$(
+        impl $name {
+            pub fn set_proxy(&mut self, proxy: Proxy) {
+                if !proxy.is_null() {
+                    self.convention = Convention::Proxied(proxy.address);
+                }
+            }
+        }
+    )+};
+}
+
+proxied!(CopyFn, DeleteFn, ErrorFn, UserFn);
+
 callbacks! {
+    /// A function of MPICH's C++ bindings that calls a callback of C++.
+    Proxy;
+    /// Releases the extra state of an error handler or an operation.
+    DestructorFn;
     /// Copies an attribute when its object is duplicated.
     CopyFn;
     /// Told when an attribute is deleted.
@@ -61,16 +96,24 @@ impl CopyFn {
         value: usize,
     ) -> Result<Option<usize>, i32> {
         type Function = extern "C" fn(usize, i32, usize, usize, &mut usize, &mut i32) -> i32;
+        type Proxy = extern "C" fn(usize, u32, i32, usize, i32, usize, &mut usize, &mut i32) -> i32;
         if self.is_null() {
             return Ok(None);
         }
         if self.address == MPI_COMM_DUP_FN.address(Abi::Standard) {
             return Ok(Some(value));
         }
-        // SAFETY: the promise made to `new`.
-        let function = unsafe { transmute::<usize, Function>(self.address) };
-        let (mut copy, mut keep) = (0, 0);
-        match function(object.to_raw(self.abi) as usize, key, extra, value, &mut copy, &mut keep) {
+        let (handle, mut copy, mut keep) = (object.to_raw(self.abi), 0, 0);
+        let code = if let Convention::Proxied(proxy) = self.convention {
+            // SAFETY: the promise made to `Proxy::new`.
+            let proxy = unsafe { transmute::<usize, Proxy>(proxy) };
+            proxy(self.address, handle, key, extra, POINTER_ATTRIBUTE, value, &mut copy, &mut keep)
+        } else {
+            // SAFETY: the promise made to `new`.
+            let function = unsafe { transmute::<usize, Function>(self.address) };
+            function(handle as usize, key, extra, value, &mut copy, &mut keep)
+        };
+        match code {
             0 => Ok((keep != 0).then_some(copy)),
             code => Err(code),
         }
@@ -101,12 +144,21 @@ impl DeleteFn {
         extra: usize,
     ) -> Result<(), i32> {
         type Function = extern "C" fn(usize, i32, usize, usize) -> i32;
+        type Proxy = extern "C" fn(usize, u32, i32, i32, usize, usize) -> i32;
         if self.is_null() {
             return Ok(());
         }
-        // SAFETY: the promise made to `new`.
-        let function = unsafe { transmute::<usize, Function>(self.address) };
-        match function(object.to_raw(self.abi) as usize, key, value, extra) {
+        let handle = object.to_raw(self.abi);
+        let code = if let Convention::Proxied(proxy) = self.convention {
+            // SAFETY: the promise made to `Proxy::new`.
+            let proxy = unsafe { transmute::<usize, Proxy>(proxy) };
+            proxy(self.address, handle, key, POINTER_ATTRIBUTE, value, extra)
+        } else {
+            // SAFETY: the promise made to `new`.
+            let function = unsafe { transmute::<usize, Function>(self.address) };
+            function(handle as usize, key, value, extra)
+        };
+        match code {
             0 => Ok(()),
             code => Err(code),
         }
@@ -152,12 +204,63 @@ impl ErrorFn {
         self.abi
     }
 
+    pub fn with_state(self, state: usize) -> Self {
+        Self { convention: Convention::Stateful(state), ..self }
+    }
+
+    /// Whether both are one function of the program's, apart from any proxy.
+    pub fn is_same_function(self, other: Self) -> bool {
+        (self.address, self.abi) == (other.address, other.abi)
+    }
+
+    /// Whether a call that has run this handler returns MPI_SUCCESS. MPICH's C++ bindings need that,
+    /// because they run the handler again for any other code.
+    pub fn clears_the_error(self) -> bool {
+        self.convention != Convention::Standard
+    }
+
+    /// The handler may throw a C++ exception, so the caller must hold no lock and catch no panic.
     pub fn call(self, owner: Owner, mut code: i32) {
-        type Function = unsafe extern "C" fn(*mut usize, *mut i32, ...);
-        assert!(!self.is_null());
+        type Function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
+        type Proxy = extern "C-unwind" fn(i32, *mut usize, *mut i32, usize);
+        type Stateful = extern "C-unwind" fn(usize, i32, usize);
         let mut handle = owner.to_raw(self.abi) as usize;
-        // SAFETY: the promise made to `new`.
-        unsafe { transmute::<usize, Function>(self.address)(&mut handle, &mut code) }
+        let kind = match owner {
+            Owner::File(_) => 1,
+            Owner::Win(_) => 2,
+            _ => 0,
+        };
+        // SAFETY: the promises made to `new`. A handler is never made from a null pointer.
+        unsafe {
+            match self.convention {
+                Convention::Standard => {
+                    transmute::<usize, Function>(self.address)(&mut handle, &mut code);
+                }
+                Convention::Proxied(proxy) => {
+                    transmute::<usize, Proxy>(proxy)(kind, &mut handle, &mut code, self.address);
+                }
+                Convention::Stateful(state) => {
+                    transmute::<usize, Stateful>(self.address)(handle, code, state);
+                }
+            }
+        }
+    }
+}
+
+/// The extra state of an error handler or an operation, with the function that releases it.
+pub struct ExtraState {
+    pub address: usize,
+    pub destructor: DestructorFn,
+}
+
+impl ExtraState {
+    /// Runs the destructor, which may call MPI.
+    pub fn release(self) {
+        type Function = extern "C" fn(usize);
+        if !self.destructor.is_null() {
+            // SAFETY: the promise made to `DestructorFn::new`.
+            unsafe { transmute::<usize, Function>(self.destructor.address)(self.address) }
+        }
     }
 }
 
@@ -192,23 +295,40 @@ impl GrequestFn {
 }
 
 impl UserFn {
-    /// The function as an operation on `datatype`, whose handle `id` is valid while `lease` is held.
+    pub fn with_state(self, state: usize) -> Self {
+        Self { convention: Convention::Stateful(state), ..self }
+    }
+
+    /// The function as an operation on `datatype`. The reduction holds `leases`, which keep the handle
+    /// `id` and the function's extra state valid.
     pub fn reduction(
         self,
         commutes: bool,
         id: TypeId,
-        lease: Arc<()>,
+        leases: (Arc<()>, Option<Arc<ExtraState>>),
         datatype: &Datatype,
     ) -> Reduction<'static> {
         type Function = unsafe extern "C" fn(*const u8, *mut u8, *mut usize, *mut usize);
+        // The last argument is the function for a proxy, and otherwise the extra state.
+        type ByValue = unsafe extern "C" fn(*const u8, *mut u8, usize, usize, usize);
         assert!(!self.is_null());
         let apply = move |from, into, mut count| {
-            let _held = &lease;
-            let mut handle = id.to_raw(self.abi) as usize;
-            // SAFETY: the promise made to `new`. A reduction passes `count` elements of the datatype,
+            let _held = &leases;
+            let (function, mut handle) = (self.address, id.to_raw(self.abi) as usize);
+            // SAFETY: the promises made to `new`. A reduction passes `count` elements of the datatype,
             // and a count that fits an `int`, which is a word's low half.
             unsafe {
-                transmute::<usize, Function>(self.address)(from, into, &mut count, &mut handle)
+                match self.convention {
+                    Convention::Standard => {
+                        transmute::<usize, Function>(function)(from, into, &mut count, &mut handle);
+                    }
+                    Convention::Proxied(proxy) => {
+                        transmute::<usize, ByValue>(proxy)(from, into, count, handle, function);
+                    }
+                    Convention::Stateful(state) => {
+                        transmute::<usize, ByValue>(function)(from, into, count, handle, state);
+                    }
+                }
             }
         };
         Reduction::user(apply, commutes, datatype)

@@ -175,6 +175,16 @@ pub fn comm_create_keyval(
     Ok(())
 }
 
+/// Serves keys of all three kinds, whose numbers differ.
+pub fn mpii_keyval_set_proxy(mpi: &mut Mpi, keyval: i32, copy: Proxy, delete: Proxy) -> Result<()> {
+    let Objects { comm_keys, type_keys, win_keys, .. } = mpi.objects_mut();
+    for callbacks in [comm_keys, type_keys, win_keys].into_iter().flat_map(|k| k.get_mut(keyval)) {
+        callbacks.copy.set_proxy(copy);
+        callbacks.delete.set_proxy(delete);
+    }
+    Ok(())
+}
+
 pub fn comm_free_keyval(mpi: &mut Mpi, keyval: Out<i32>) -> Result<()> {
     free_key::<CommId>(mpi, keyval)
 }

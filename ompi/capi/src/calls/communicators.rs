@@ -206,3 +206,8 @@ pub fn comm_get_info(mpi: &mut Mpi, comm: CommId, info_used: Out<InfoId>) -> Res
     info_used.set(infos().insert(hints));
     Ok(())
 }
+
+/// No communicator has threads for its members, since MPIX_Threadcomm_init is refused.
+pub fn mpix_comm_test_threadcomm(mpi: &mut Mpi, comm: CommId, flag: Out<bool>) -> Result<()> {
+    mpi.comm(comm).map(|_| flag.set(false))
+}

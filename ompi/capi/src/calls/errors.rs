@@ -5,16 +5,43 @@ use crate::prelude::*;
 use crate::raise;
 
 pub fn comm_create_errhandler(function: ErrorFn, errhandler: Out<ErrhandlerId>) -> Result<()> {
+    create(function, None, errhandler)
+}
+
+pub fn mpix_comm_create_errhandler_x(
+    function: ErrorFn,
+    destructor: DestructorFn,
+    address: usize,
+    errhandler: Out<ErrhandlerId>,
+) -> Result<()> {
+    create(function.with_state(address), Some(ExtraState { address, destructor }), errhandler)
+}
+
+fn create(function: ErrorFn, state: Option<ExtraState>, handle: Out<ErrhandlerId>) -> Result<()> {
     if function.is_null() {
         return Err(Error::new(ErrorClass::Arg, "the handler's function is a null pointer"));
     }
-    errhandler.set(Errhandler::register(function));
+    handle.set(Errhandler::register(function, state));
     Ok(())
 }
 
-pub fn errhandler_free(errhandler: Out<ErrhandlerId>) -> Result<()> {
-    Errhandler::get(errhandler.get()?)?;
+pub fn mpii_errhandler_set_cxx(errhandler: ErrhandlerId, proxy: Proxy) -> Result<()> {
+    Errhandler::set_proxy(errhandler, proxy)
+}
+
+/// Also releases the extra state of every handler that is no longer in use.
+pub fn errhandler_free(abi: Abi, errhandler: Out<ErrhandlerId>) -> Result<()> {
+    Errhandler::take_back(errhandler.get()?)?;
     errhandler.set_null();
+    for id in Errhandler::abandoned() {
+        let on_a_comm = Mpi::enter(abi).is_ok_and(|mpi| mpi.objects().any_comm_has(id));
+        if !on_a_comm
+            && !Owner::any_has(id)
+            && let Some(state) = Errhandler::remove(id)
+        {
+            state.release();
+        }
+    }
     Ok(())
 }
 
@@ -33,28 +60,17 @@ pub fn comm_get_errhandler(
     comm: CommId,
     errhandler: Out<ErrhandlerId>,
 ) -> Result<()> {
-    errhandler.set(handler_of(mpi, comm)?);
-    Ok(())
+    Errhandler::hand_out(handler_of(mpi, comm)?, errhandler)
 }
 
-fn call_handler(
-    mpi: &mut Mpi,
-    call: &str,
-    owner: Owner,
-    handler: ErrhandlerId,
-    code: i32,
-) -> Result<()> {
-    match Errhandler::of(handler) {
-        Errhandler::Return => {}
-        Errhandler::User(function) => mpi.outside(|| function.call(owner, code)),
-        Errhandler::Fatal => raise::fatal(mpi.abi, call, code, "the program raised an error"),
-    }
-    Ok(())
+/// Leaves the handler to the entry point, which runs it where it may throw a C++ exception.
+fn call_handler(owner: Owner, handler: ErrhandlerId, code: i32) -> Result<()> {
+    raise::on_request(owner, handler, code);
+    Err(Error::new(ErrorClass::Other, "the program raised an error"))
 }
 
 pub fn comm_call_errhandler(mpi: &mut Mpi, comm: CommId, errorcode: i32) -> Result<()> {
-    let handler = handler_of(mpi, comm)?;
-    call_handler(mpi, "MPI_Comm_call_errhandler", comm.into(), handler, errorcode)
+    call_handler(comm.into(), handler_of(mpi, comm)?, errorcode)
 }
 
 pub fn win_set_errhandler(win: WinId, errhandler: ErrhandlerId) -> Result<()> {
@@ -62,13 +78,12 @@ pub fn win_set_errhandler(win: WinId, errhandler: ErrhandlerId) -> Result<()> {
 }
 
 pub fn win_get_errhandler(win: WinId, errhandler: Out<ErrhandlerId>) -> Result<()> {
-    errhandler.set(Owner::from(win).handler()?);
-    Ok(())
+    Errhandler::hand_out(Owner::from(win).handler()?, errhandler)
 }
 
-pub fn win_call_errhandler(mpi: &mut Mpi, win: WinId, errorcode: i32) -> Result<()> {
+pub fn win_call_errhandler(win: WinId, errorcode: i32) -> Result<()> {
     let owner = Owner::from(win);
-    call_handler(mpi, "MPI_Win_call_errhandler", owner, owner.handler()?, errorcode)
+    call_handler(owner, owner.handler()?, errorcode)
 }
 
 pub fn file_set_errhandler(file: Option<FileId>, errhandler: ErrhandlerId) -> Result<()> {
@@ -76,13 +91,12 @@ pub fn file_set_errhandler(file: Option<FileId>, errhandler: ErrhandlerId) -> Re
 }
 
 pub fn file_get_errhandler(file: Option<FileId>, errhandler: Out<ErrhandlerId>) -> Result<()> {
-    errhandler.set(Owner::from(file).handler()?);
-    Ok(())
+    Errhandler::hand_out(Owner::from(file).handler()?, errhandler)
 }
 
-pub fn file_call_errhandler(mpi: &mut Mpi, file: Option<FileId>, errorcode: i32) -> Result<()> {
+pub fn file_call_errhandler(file: Option<FileId>, errorcode: i32) -> Result<()> {
     let owner = Owner::from(file);
-    call_handler(mpi, "MPI_File_call_errhandler", owner, owner.handler()?, errorcode)
+    call_handler(owner, owner.handler()?, errorcode)
 }
 
 pub fn session_set_errhandler(session: SessionId, errhandler: ErrhandlerId) -> Result<()> {
@@ -90,13 +104,12 @@ pub fn session_set_errhandler(session: SessionId, errhandler: ErrhandlerId) -> R
 }
 
 pub fn session_get_errhandler(session: SessionId, errhandler: Out<ErrhandlerId>) -> Result<()> {
-    errhandler.set(Owner::from(session).handler()?);
-    Ok(())
+    Errhandler::hand_out(Owner::from(session).handler()?, errhandler)
 }
 
-pub fn session_call_errhandler(mpi: &mut Mpi, session: SessionId, errorcode: i32) -> Result<()> {
+pub fn session_call_errhandler(session: SessionId, errorcode: i32) -> Result<()> {
     let owner = Owner::from(session);
-    call_handler(mpi, "MPI_Session_call_errhandler", owner, owner.handler()?, errorcode)
+    call_handler(owner, owner.handler()?, errorcode)
 }
 
 fn unknown(errorcode: i32) -> Error {

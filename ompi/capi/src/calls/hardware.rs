@@ -65,3 +65,13 @@ pub fn comm_split_type(
     };
     publish_comm(mpi, part, comm, newcomm)
 }
+
+/// Serves the queries for every kind of GPU. Buffers must be memory that the processor can address.
+pub fn mpix_query_cuda_support() -> i32 {
+    0
+}
+
+pub fn mpix_gpu_query_support(_gpu_type: i32, is_supported: Out<bool>) -> Result<()> {
+    is_supported.set(mpix_query_cuda_support() != 0);
+    Ok(())
+}

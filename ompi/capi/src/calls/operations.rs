@@ -1,21 +1,60 @@
 //! The program's own reduction operations.
 
+use std::sync::Arc;
+
 use opal::op::Op;
 
 use crate::prelude::*;
 
 pub fn op_create(mpi: &mut Mpi, function: UserFn, commutes: bool, op: Out<OpId>) -> Result<()> {
+    create(mpi, function, commutes, None, op)
+}
+
+pub fn mpix_op_create_x(
+    mpi: &mut Mpi,
+    function: UserFn,
+    destructor: DestructorFn,
+    commutes: bool,
+    address: usize,
+    op: Out<OpId>,
+) -> Result<()> {
+    let state = Arc::new(ExtraState { address, destructor });
+    create(mpi, function.with_state(address), commutes, Some(state), op)
+}
+
+fn create(
+    mpi: &mut Mpi,
+    function: UserFn,
+    commutes: bool,
+    state: Option<Arc<ExtraState>>,
+    op: Out<OpId>,
+) -> Result<()> {
     if function.is_null() {
         return Err(Error::new(ErrorClass::Arg, "argument `user_fn` is a null pointer"));
     }
-    op.set(mpi.objects_mut().ops.insert(OpRecord::User { function, commutes }));
+    op.set(mpi.objects_mut().ops.insert(OpRecord::User { function, commutes, state }));
     Ok(())
 }
 
-/// A pending reduction has its own copy of the function, so it is not affected.
+pub fn mpii_op_set_cxx(mpi: &mut Mpi, op: OpId, proxy: Proxy) -> Result<()> {
+    if let OpRecord::User { function, .. } = mpi.objects_mut().ops.get_mut(op)? {
+        function.set_proxy(proxy);
+    }
+    Ok(())
+}
+
+/// A pending reduction has its own copy of the function, so it is not affected. The extra state that
+/// it uses is released by a later call.
 pub fn op_free(mpi: &mut Mpi, op: Out<OpId>) -> Result<()> {
-    mpi.objects_mut().ops.remove(op.get()?)?;
+    let Objects { ops, lingering_states, .. } = mpi.objects_mut();
+    if let OpRecord::User { state, .. } = ops.remove(op.get()?)? {
+        lingering_states.extend(state);
+    }
     op.set_null();
+    let unused = lingering_states.extract_if(.., |state| Arc::strong_count(state) == 1);
+    for state in unused.filter_map(Arc::into_inner).collect::<Vec<_>>() {
+        mpi.outside(|| state.release());
+    }
     Ok(())
 }
 

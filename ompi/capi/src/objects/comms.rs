@@ -24,6 +24,10 @@ impl Objects {
         self.comms.get(comm.0 as usize)?.as_ref()
     }
 
+    pub fn any_comm_has(&self, handler: ErrhandlerId) -> bool {
+        self.comms.iter().flatten().any(|record| record.errhandler == Some(handler))
+    }
+
     /// Where an error on `comm` goes.
     ///
     /// An error without a valid communicator belongs to MPI_COMM_SELF. Before MPI 4 it belonged to

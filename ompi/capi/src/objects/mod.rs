@@ -24,7 +24,7 @@ use opal::buffer::Buffer;
 use opal::class::FastMap;
 
 use crate::abi::handles::{FileId, GroupId, OpId, TypeId, WinId};
-use crate::args::{CopyFn, DeleteFn};
+use crate::args::{CopyFn, DeleteFn, ExtraState};
 use crate::calls::generalized::Generalized;
 
 pub use comms::CommRecord;
@@ -57,6 +57,8 @@ pub struct Objects {
     /// Freed datatypes whose handles a pending reduction may still pass to the program's function.
     lingering_types: Vec<TypeId>,
     pub ops: Table<OpId, OpRecord>,
+    /// The extra states of freed operations that pending reductions still use.
+    pub lingering_states: Vec<Arc<ExtraState>>,
     pub groups: Table<GroupId, Group>,
     /// By the engine's index of the communicator.
     comms: Vec<Option<CommRecord>>,
@@ -82,6 +84,7 @@ impl Objects {
             fortran_kinds: Vec::new(),
             lingering_types: Vec::new(),
             ops: Table::new(ops::predefined()),
+            lingering_states: Vec::new(),
             groups: Table::new([Group::EMPTY]),
             comms: comms::predefined(),
             files: Table::new([]),

@@ -1,15 +1,16 @@
 //! Reduction operations, and what one means for a datatype.
 
+use std::sync::Arc;
+
 use ompi::engine::Reduction;
 use opal::op::Op;
 
 use crate::abi::predefined::OPS;
 use crate::prelude::*;
 
-#[derive(Clone, Copy)]
 pub enum OpRecord {
     Predefined(Op),
-    User { function: UserFn, commutes: bool },
+    User { function: UserFn, commutes: bool, state: Option<Arc<ExtraState>> },
 }
 
 pub(super) fn predefined() -> impl Iterator<Item = OpRecord> {
@@ -22,8 +23,8 @@ impl Mpi {
         let TypeRecord { datatype, lease, .. } = self.objects().types.get(id)?;
         match *self.objects().ops.get(op)? {
             OpRecord::Predefined(op) => Reduction::predefined(op, datatype),
-            OpRecord::User { function, commutes } => {
-                Ok(function.reduction(commutes, id, lease.clone(), datatype))
+            OpRecord::User { function, commutes, ref state } => {
+                Ok(function.reduction(commutes, id, (lease.clone(), state.clone()), datatype))
             }
         }
     }

@@ -82,6 +82,11 @@ impl Owner {
         handlers().get(&self).map(|(handler, _)| *handler).ok_or_else(|| self.stale())
     }
 
+    /// Whether any window, file or session has this handler.
+    pub fn any_has(handler: ErrhandlerId) -> bool {
+        handlers().values().any(|(its, _)| *its == handler)
+    }
+
     pub fn set_handler(self, handler: ErrhandlerId) -> Result<()> {
         Errhandler::get(handler)?;
         handlers().get_mut(&self).map(|(old, _)| *old = handler).ok_or_else(|| self.stale())
