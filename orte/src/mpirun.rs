@@ -13,7 +13,14 @@ use crate::rmaps::{self, Topology};
 use crate::{appfile, plm, ras, restart, snapc};
 
 /// Runs `mpirun` with this process's arguments. It takes over the process's signals and children.
-pub fn main() -> ExitCode {
+///
+/// # Safety
+/// The process must have no other thread, since the program forks and goes on in the child.
+///
+/// ```compile_fail,E0133
+/// orte::mpirun::main();
+/// ```
+pub unsafe fn main() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|error| {
         say(error);
         1

@@ -27,10 +27,18 @@ impl From<u32> for Root {
 pub struct InPlace;
 
 /// A reference to [`Data`] of `T`, or [`InPlace`].
-pub trait Input<T>: sealed::Argument {}
+pub trait Input<T>: sealed::Argument<T> {}
 
 /// A mutable reference to [`DataMut`] of `T`, or [`InPlace`].
-pub trait Output<T>: sealed::Argument {}
+///
+/// No other crate can make a shared reference one:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, ompi::Element)]
+/// struct Cell(u8);
+/// impl ompi::Output<Cell> for &Cell {}
+/// ```
+pub trait Output<T>: sealed::Argument<T> + sealed::Writable {}
 
 impl<T> Input<T> for InPlace {}
 impl<T> Output<T> for InPlace {}
@@ -43,23 +51,29 @@ mod sealed {
     /// Keeps the buffer from code outside the crate, which a trait bound lets call the method.
     pub struct Given(pub(super) Option<Buffer>);
 
-    pub trait Argument: Sized {
+    pub trait Argument<T>: Sized {
         #[doc(hidden)]
         fn given(self) -> Given {
             Given(None)
         }
     }
 
-    impl Argument for InPlace {}
+    /// Another crate may implement `Output` with its own element type wherever the bounds allow.
+    pub trait Writable {}
 
-    impl<D: Data + ?Sized> Argument for &D {
+    impl Writable for InPlace {}
+    impl<D: ?Sized> Writable for &mut D {}
+
+    impl<T> Argument<T> for InPlace {}
+
+    impl<D: Data + ?Sized> Argument<D::Item> for &D {
         #[inline(always)]
         fn given(self) -> Given {
             Given(Some(source(self)))
         }
     }
 
-    impl<D: DataMut + ?Sized> Argument for &mut D {
+    impl<D: DataMut + ?Sized> Argument<D::Item> for &mut D {
         #[inline(always)]
         fn given(self) -> Given {
             Given(Some(sink(self)))

@@ -6,7 +6,7 @@ use super::scope::Ledger;
 use super::{InPlace, Stable, StableMut};
 
 mod sealed {
-    use super::{Buffer, InPlace, Stable};
+    use super::{Buffer, InPlace, Stable, StableMut};
 
     /// Keeps the buffer from code outside the crate, which a trait bound lets call the method.
     pub struct Given(pub(super) Option<Buffer>);
@@ -17,6 +17,15 @@ mod sealed {
             Given(None)
         }
     }
+
+    /// Without these bounds, another crate could implement the public traits for its own `T`.
+    pub trait Readable<T> {}
+    pub trait Writable<T> {}
+
+    impl<T> Readable<T> for InPlace {}
+    impl<T> Writable<T> for InPlace {}
+    impl<B: Stable> Readable<B::Item> for B {}
+    impl<B: StableMut> Writable<B::Item> for B {}
 
     impl Sealed for () {}
     impl Sealed for InPlace {}
@@ -72,10 +81,18 @@ impl<S: Held, R: Held> Held for (S, R) {
 }
 
 /// A [`Stable`] buffer of `T`, or [`InPlace`].
-pub trait StableInput<T>: Held {}
+pub trait StableInput<T>: Held + sealed::Readable<T> {}
 
 /// A [`StableMut`] buffer of `T`, or [`InPlace`].
-pub trait StableOutput<T>: Held {}
+///
+/// No other crate can make data that is lent for sending one:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, ompi::Element)]
+/// struct Cell(u8);
+/// impl ompi::StableOutput<Cell> for ompi::Lent<'_, u8> {}
+/// ```
+pub trait StableOutput<T>: Held + sealed::Writable<T> {}
 
 impl<T> StableInput<T> for InPlace {}
 impl<T> StableOutput<T> for InPlace {}

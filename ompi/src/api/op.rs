@@ -1,16 +1,31 @@
 //! What a reduction computes: a predefined operation, or the program's function.
 
 use super::Element;
-use super::sealed::Sealed;
 use crate::Result;
 use crate::engine::Reduction;
 
 /// An [`Op`] or a [`UserOp`] on elements of `T`.
-pub trait Operation<T: Element>: Sealed {
+///
+/// No other crate can supply one, which might be for elements of another size:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, ompi::Element)]
+/// struct Cell(u8);
+/// impl ompi::Operation<Cell> for Cell {
+///     fn reduction<'a>(self) -> ompi::Result<ompi::engine::Reduction<'a>> where Self: 'a {
+///         <ompi::Op as ompi::Operation<u64>>::reduction(ompi::Op::Sum)
+///     }
+/// }
+/// ```
+pub trait Operation<T: Element>: sealed::Sealed<T> {
     #[doc(hidden)]
     fn reduction<'a>(self) -> Result<Reduction<'a>>
     where
         Self: 'a;
+}
+
+mod sealed {
+    pub trait Sealed<T> {}
 }
 
 macro_rules! ops {
@@ -60,7 +75,7 @@ ops! {
     MinLoc,
 }
 
-impl Sealed for Op {}
+impl<T> sealed::Sealed<T> for Op {}
 
 impl<T: Element> Operation<T> for Op {
     #[inline]
@@ -114,7 +129,7 @@ impl<F> UserOp<F> {
     }
 }
 
-impl<F> Sealed for UserOp<F> {}
+impl<T, F: Fn(T, T) -> T> sealed::Sealed<T> for UserOp<F> {}
 
 impl<T: Element, F: Fn(T, T) -> T + Send + Sync> Operation<T> for UserOp<F> {
     fn reduction<'a>(self) -> Result<Reduction<'a>>

@@ -7,11 +7,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use opal::class::FastMap;
 
+use self::sealed::Sealed;
 use super::data::Place;
 use super::request::retire;
-use super::sealed::Sealed;
 use super::{Comm, Data, DataMut, Element, Mpi};
 use crate::engine::RequestId;
+
+/// It is not the seal of [`Data`], which every element type of another crate has.
+mod sealed {
+    pub trait Sealed {}
+
+    impl<T> Sealed for Vec<T> {}
+}
 
 /// A buffer that a request may read after the call returns: a `Vec`, a [`Lent`] or a [`LentMut`].
 ///

@@ -39,7 +39,7 @@ macro_rules! tests {
         fn $name() {
             #[used]
             #[unsafe(link_section = ".init_array")]
-            static BEFORE_MAIN: extern "C" fn() = $crate::__private::become_launcher;
+            static BEFORE_MAIN: unsafe extern "C" fn() = $crate::__private::become_launcher;
             let path = concat!(module_path!(), "::", stringify!($name));
             $crate::__private::test_on(path, &[$($ranks),+], |$world| {
                 $body;
@@ -50,9 +50,13 @@ macro_rules! tests {
 }
 
 /// Runs `mpirun` and exits, if this process was started for that.
-pub extern "C" fn become_launcher() {
+///
+/// # Safety
+/// The process must have no other thread.
+pub unsafe extern "C" fn become_launcher() {
     if env::var_os(ROLE).is_some_and(|role| role == "launcher") {
-        std::process::exit(i32::from(orte::mpirun::main() != ExitCode::SUCCESS));
+        // SAFETY: the caller's promise.
+        std::process::exit(i32::from(unsafe { orte::mpirun::main() } != ExitCode::SUCCESS));
     }
 }
 

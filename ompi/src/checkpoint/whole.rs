@@ -32,9 +32,11 @@ impl Engine {
     /// From now on the runtime may save this process, if the job takes snapshots.
     pub(crate) fn offer_whole_snapshots(&self) {
         let keeper = Keeper { visitor: self.state.visitor(), service: Arc::clone(&self.service) };
-        self.client.offer_whole(move |stop| {
+        let take_part = move |stop: &mut Stop| {
             keeper.visitor.insist(PATIENCE_FOR_CALL, |state| keeper.take_part(state, stop));
-        });
+        };
+        // SAFETY: the keeper names only the rings, which it makes anew, and the boards.
+        unsafe { self.client.offer_whole(take_part) };
     }
 }
 

@@ -120,7 +120,10 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
 fn open_second(client: &Client, settings: &Settings) -> Result<Transports> {
     let job = client.job();
     let numbering = numbering(client, Kind::Openib);
-    let openib = Openib::open(settings, *job.key(), peer_id(job.name()), job.hostname(), numbering);
+    // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
+    let openib = unsafe {
+        Openib::open(settings, *job.key(), peer_id(job.name()), job.hostname(), numbering)
+    };
     let openib = openib.map_err(|(Unusable::Absent(why) | Unusable::Failed(why))| {
         failure(format_args!("cannot open the second endpoint: {why}; or turn hw_rdma_channel off"))
     })?;
@@ -153,7 +156,8 @@ fn open_network(client: &Client, settings: &Settings, needed: bool) -> Result<Ne
 fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
     let job = client.job();
     let (me, numbering) = (job.name(), numbering(client, Kind::Openib));
-    match Openib::open(settings, *job.key(), peer_id(me), job.hostname(), numbering) {
+    // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
+    match unsafe { Openib::open(settings, *job.key(), peer_id(me), job.hostname(), numbering) } {
         Ok(openib) => {
             if job.local_ranks()[0] == me.rank {
                 openib.warnings().iter().for_each(|warning| eprintln!("Skein MPI: {warning}"));

@@ -137,7 +137,7 @@ impl Monitor {
 
 fn run(reports: Arc<Userfaultfd>, shared: &Shared) {
     let mut room = [Report::default(); 16];
-    threads::resting(|| {
+    let watch = || {
         shared.reading.store(true, SeqCst);
         while shared.reading.load(SeqCst) {
             let mut sources =
@@ -157,7 +157,9 @@ fn run(reports: Arc<Userfaultfd>, shared: &Shared) {
                     .map(Report::range)
             });
         }
-    });
+    };
+    // SAFETY: the loop only reads reports into memory that exists already.
+    unsafe { threads::resting(watch) };
     _ = DESCRIPTOR.compare_exchange(reports.as_fd().as_raw_fd(), -1, SeqCst, SeqCst);
     // This closes the descriptor before the thread frees anything.
     drop(reports);

@@ -73,8 +73,12 @@ impl Moment {
     }
 }
 
-/// Begins the life that follows `saved`. It is for the only thread of a restored process.
-pub fn begin_anew(saved: Moment) {
+/// Begins the life that follows `saved`.
+///
+/// # Safety
+/// The caller must be the only thread of a process that has just been restored. The library takes
+/// the registrations of earlier lives for gone, and does not withdraw them.
+pub unsafe fn begin_anew(saved: Moment) {
     let now = saved.elapsed + read(ClockId::CLOCK_REALTIME).saturating_sub(saved.date);
     AHEAD.store(now.as_nanos() as i64 - monotonic().as_nanos() as i64, Relaxed);
     FIRST_ID.store(saved.process_id, Relaxed);

@@ -7,8 +7,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 /// The low half counts the threads inside [`resting`]. The high half counts entries to it.
 static RESTING: AtomicU64 = AtomicU64::new(0);
 
-/// Runs `sleep`, which must leave the process's memory map alone, so it may not allocate or free.
-pub fn resting<T>(sleep: impl FnOnce() -> T) -> T {
+/// Runs `sleep`, during which this thread does not count against [`alone`].
+///
+/// # Safety
+/// `sleep` must leave the process's memory map and the program's variables alone, so it may not
+/// allocate or free. It must not panic or call this function.
+pub unsafe fn resting<T>(sleep: impl FnOnce() -> T) -> T {
     RESTING.fetch_add(1 << 32 | 1, SeqCst);
     let result = sleep();
     RESTING.fetch_sub(1, SeqCst);

@@ -1,5 +1,6 @@
 //! `mpiexec`: starts a parallel job. `mpirun` and `mpiexec` are one program under two names.
 
 fn main() -> std::process::ExitCode {
-    orte::mpirun::main()
+    // SAFETY: no thread has been started.
+    unsafe { orte::mpirun::main() }
 }

@@ -1,5 +1,6 @@
 //! `mpirun`: starts a parallel job. Under the name of another of the runtime's programs, it is that.
 
 fn main() -> std::process::ExitCode {
-    orte::programs::main()
+    // SAFETY: no thread has been started.
+    unsafe { orte::programs::main() }
 }

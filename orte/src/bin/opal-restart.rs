@@ -1,5 +1,6 @@
 //! `opal-restart`: becomes one rank of a job that `ompi-restart` resumes.
 
 fn main() -> std::process::ExitCode {
-    orte::restart::rank::main()
+    // SAFETY: no thread has been started.
+    unsafe { orte::restart::rank::main() }
 }

@@ -1,5 +1,6 @@
 //! `orted`: runs one host's part of a job for an `mpirun` on another host.
 
 fn main() -> std::process::ExitCode {
-    orte::orted::main()
+    // SAFETY: no thread has been started.
+    unsafe { orte::orted::main() }
 }

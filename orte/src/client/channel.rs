@@ -79,7 +79,8 @@ impl Orders<'_> {
             if let Some(order) = wire::decode(&mut self.received, ORDER_LIMIT).ok()? {
                 return Some(order);
             }
-            match opal::sys::threads::resting(|| (&*self.line.stream).read(&mut chunk)) {
+            // SAFETY: the thread only reads into its own stack.
+            match unsafe { opal::sys::threads::resting(|| (&*self.line.stream).read(&mut chunk)) } {
                 Ok(count @ 1..) => self.received.extend_from_slice(&chunk[..count]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 _ => return None,

@@ -48,8 +48,12 @@ impl Component {
 impl Client {
     /// From now on, a thread runs `take_part` whenever this process is to be saved whole, if the
     /// job takes such snapshots.
+    ///
+    /// # Safety
+    /// A restore does not bring back the memory that `take_part` names in its [`Library`]. Nothing
+    /// may depend on the contents of that memory, apart from the parts that it lists.
     #[doc(hidden)]
-    pub fn offer_whole(self: &Arc<Self>, take_part: impl FnMut(&mut Stop) + Send + 'static) {
+    pub unsafe fn offer_whole(self: &Arc<Self>, take_part: impl FnMut(&mut Stop) + Send + 'static) {
         if let Some(checkpointer) = self.checkpointer().filter(|it| it.may_save_whole()) {
             let (client, take_part) = (Arc::downgrade(self), Box::new(take_part));
             let crs = Component { saver: Saver::new(), writer: None };

@@ -32,7 +32,10 @@ const HEAD: u32 = 0;
 const LAST_CHANCE: Duration = Duration::from_millis(500);
 
 /// Runs the daemon that this process's environment describes.
-pub fn main() -> ExitCode {
+///
+/// # Safety
+/// The process must have no other thread, since the program forks and goes on in the child.
+pub unsafe fn main() -> ExitCode {
     let Some(number) = ticket::own_number() else {
         let _ =
             writeln!(io::stderr(), "orted: mpirun starts this program on other hosts; run mpirun");

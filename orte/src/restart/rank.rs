@@ -27,7 +27,10 @@ Becomes one rank of a resumed job. ompi-restart has mpirun start it; run that in
   -r, --reference NAME   the rank's local snapshot";
 
 /// Runs `opal-restart` with this process's arguments.
-pub fn main() -> ExitCode {
+///
+/// # Safety
+/// The process must have no other thread, since a restore replaces all its memory.
+pub unsafe fn main() -> ExitCode {
     let words: Vec<_> = env::args_os().skip(1).collect();
     if matches!(&words[..], [word] if word == "-h" || word == "--help") {
         return print(HELP);

@@ -59,8 +59,8 @@ pub fn within<T>(
 
 impl Shmem {
     fn start(mpi: Mpi) -> Result<Self> {
-        // SAFETY: the `Pe` stays with `mpi`, and is finalized first.
-        let pe = Pe::start(unsafe { mpi.engine() }, Statics::Private)?;
+        // SAFETY: the `Pe` stays with `mpi`, and is finalized first. Arrays lend no references.
+        let pe = unsafe { Pe::start(mpi.engine(), Statics::Private) }?;
         Ok(Self { teams: Teams::new(&pe)?, pe, blocks: Blocks::default(), mpi })
     }
 

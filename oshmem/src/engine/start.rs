@@ -84,7 +84,11 @@ impl Company {
 
 impl Pe {
     /// Starts OpenSHMEM on every rank of the job. If it fails, it fails on all.
-    pub fn start(engine: &'static Engine, statics: Statics) -> Result<Self> {
+    ///
+    /// # Safety
+    /// Other PEs may write to symmetric memory at any time, so nothing may hold a reference into
+    /// it. With [`Statics::Symmetric`], that includes every static variable of the main program.
+    pub unsafe fn start(engine: &'static Engine, statics: Statics) -> Result<Self> {
         let image = Image::main();
         let mut inside = engine.enter_as(&"shmem_init");
         let (variables, constants, shared) = match statics {

@@ -41,7 +41,8 @@ const FAILURES: &[(Case, i32, &str)] = &[
 fn main() -> ExitCode {
     let cases = [api::CASES, scoll::CASES, OTHERS].concat();
     match env::var(ROLE).as_deref() {
-        Ok("launcher") => orte::mpirun::main(),
+        // SAFETY: no thread has been started.
+        Ok("launcher") => unsafe { orte::mpirun::main() },
         Ok(name) => {
             let mut all = cases.into_iter().chain(FAILURES.iter().map(|failure| failure.0));
             all.find(|case| case.0 == name).unwrap().1();

@@ -22,7 +22,8 @@ const UNTOUCHED: u32 = u32::MAX;
 fn start(case: fn(&Pe, &Teams) -> Checked<()>) -> Checked<()> {
     // SAFETY: only the PE uses the engine.
     let engine = Box::leak(Box::new(unsafe { Engine::start() }?));
-    let pe = Pe::start(engine, Statics::Private)?;
+    // SAFETY: the tests read symmetric memory only between collectives.
+    let pe = unsafe { Pe::start(engine, Statics::Private) }?;
     case(&pe, &Teams::new(&pe)?)?;
     pe.finalize()?;
     Ok(engine.finalize()?)

@@ -45,7 +45,8 @@ pub fn start(thread_level: i32) -> Checked<&'static Shmem> {
     }
     oshmem::engine::prepare();
     let engine = engine::hold()?;
-    let pe = Pe::start(engine, Statics::Symmetric)?;
+    // SAFETY: the library's own statics are not the main program's, and C has no references.
+    let pe = unsafe { Pe::start(engine, Statics::Symmetric) }?;
     let predefined = Teams::new(&pe)?;
     if thread_level == SHMEM_THREAD_MULTIPLE {
         engine.allow_threads();

@@ -31,7 +31,10 @@ macro_rules! never {
 
 impl Openib {
     /// Says why there is no transport.
-    pub fn open(
+    ///
+    /// # Safety
+    /// Nothing is required. The function has the signature of the one that opens devices.
+    pub unsafe fn open(
         _: &Settings,
         _: [u8; 16],
         _: PeerId,

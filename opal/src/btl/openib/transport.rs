@@ -110,7 +110,11 @@ pub struct Openib {
 
 impl Openib {
     /// Opens the devices of `host` that the parameters select, for the process `me`.
-    pub fn open(
+    ///
+    /// # Safety
+    /// A device writes wherever its keys reach. So every process that has `key` must use a
+    /// [`Loan`](crate::btl::Loan) only within the memory that it was made for, until it is withdrawn.
+    pub unsafe fn open(
         settings: &Settings,
         key: [u8; 16],
         me: PeerId,
@@ -129,7 +133,7 @@ impl Openib {
     }
 
     /// As [`Openib::open`], with this library.
-    pub fn open_on(
+    pub(super) fn open_on(
         verbs: &Verbs,
         settings: &Settings,
         key: [u8; 16],

@@ -238,9 +238,12 @@ impl Table {
             .map(|watch| PollFd::new(watch.source.as_fd(), interest(watch.event)))
             .chain([PollFd::new(self.wake.as_fd(), PollFlags::POLLIN)])
             .collect();
-        threads::resting(|| {
-            while ppoll(&mut descriptors, timeout.map(Into::into), None) == Err(Errno::EINTR) {}
-        });
+        // SAFETY: the thread only waits for its descriptors.
+        unsafe {
+            threads::resting(|| {
+                while ppoll(&mut descriptors, timeout.map(Into::into), None) == Err(Errno::EINTR) {}
+            })
+        };
         for (watch, descriptor) in active.iter().zip(&descriptors) {
             // nix has no name for POLLRDHUP, and reports flags that it cannot name as `None`.
             if descriptor.any().unwrap_or(true) && lock(&self.watches).contains_key(&watch.id) {

@@ -69,7 +69,8 @@ pub fn save() {
 /// For the only thread of a restored process, with all signals blocked.
 pub fn restore() {
     let saved = &mut *saved();
-    saved.time.into_iter().for_each(life::begin_anew);
+    // SAFETY: this is the restored process, and its other threads have not been started.
+    saved.time.into_iter().for_each(|moment| unsafe { life::begin_anew(moment) });
     // It is instant only now.
     let _ = Membarrier::register();
     // SAFETY: each call only reads what it is given, and the handlers are where they were.
