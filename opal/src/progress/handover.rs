@@ -172,6 +172,17 @@ impl<T> Owner<T> {
         self.shared.gate.fetch_or(Gate::FENCED.bits(), SeqCst);
     }
 
+    /// Releases whatever hold the threads of the parent had when this process was forked.
+    ///
+    /// # Safety
+    /// This must be the only thread of a forked child. Another thread may have been changing the
+    /// value, so the child must use only parts of it that no other thread was writing.
+    pub unsafe fn reset_after_fork(&self) {
+        self.shared.inside.store(false, SeqCst);
+        self.shared.contenders.store(0, SeqCst);
+        self.shared.gate.store(Gate::FENCED.bits(), SeqCst);
+    }
+
     /// A handle for another thread.
     pub fn visitor(&self) -> Visitor<T> {
         Visitor(Arc::clone(&self.shared))

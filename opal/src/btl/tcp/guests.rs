@@ -6,7 +6,7 @@
 use super::link::Connection;
 use super::{Carrier, Tcp};
 use crate::btl::LinkId;
-use crate::net::PeerId;
+use crate::net::{Contact, PeerId};
 
 impl Tcp {
     /// From now on, processes of other jobs are admitted if they hold `key`. Gives our address.
@@ -35,6 +35,12 @@ impl Tcp {
         self.index(link).map(|index| &self.links[index]).is_some_and(|link| {
             link.stream.is_loose && matches!(link.connection, Connection::Unused)
         })
+    }
+
+    /// Where the peer listens, if that is known and the link has no connection.
+    pub fn unconnected_contact(&self, link: LinkId) -> Option<&Contact> {
+        let link = &self.links[self.index(link)?];
+        link.address.as_ref().filter(|_| link.socket().is_none()).map(|(_, contact)| contact)
     }
 
     /// Says farewell. True once the peer has all that was sent, or has left.
