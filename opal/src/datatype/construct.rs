@@ -170,7 +170,7 @@ fn leaf(bounds: Bounds, layout: Layout, primitive: Primitive) -> Datatype {
     assemble(bounds, layout, Signature::Uniform(primitive), 0).expect("a leaf cannot overflow")
 }
 
-fn assemble(
+pub(super) fn assemble(
     bounds: Bounds,
     layout: Layout,
     signature: Signature,

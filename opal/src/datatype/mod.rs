@@ -14,6 +14,7 @@ mod external;
 mod layout;
 mod primitive;
 mod runs;
+mod section;
 mod signature;
 mod walk;
 

@@ -8,7 +8,7 @@ use ompi::{Error, ErrorClass, Result};
 use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 
-use super::{Arg, Name, Unsized, invalid, size, value};
+use super::{Arg, Name, Unsized, invalid, section, size, value};
 use crate::abi::constants::MPI_IN_PLACE;
 use crate::abi::handles::{Handle, TypeId};
 use crate::abi::{Abi, predefined};
@@ -38,6 +38,9 @@ pub unsafe fn bytes(abi: Abi, base: Arg<*mut u8>, len: Arg<impl Into<i64>>) -> R
     let len = size(len, ErrorClass::Arg)?;
     if len > 0 && (base.raw.is_null() || is_in_place(abi, base)) {
         return Err(no_memory(abi, base));
+    }
+    if section::is_section(base.raw) {
+        return elements(abi, base, 0, len, Datatype::of(Primitive::Byte));
     }
     // SAFETY: the caller's promise.
     Ok(unsafe { Buffer::bytes(base.raw, len) })
@@ -73,6 +76,11 @@ impl Data {
     #[inline(always)]
     pub fn is_in_place(&self, abi: Abi) -> bool {
         is_in_place(abi, self.base)
+    }
+
+    /// Whether it is a Fortran array section that is not contiguous, and so has no address.
+    pub fn is_section(&self) -> bool {
+        section::is_section(self.base.raw)
     }
 
     /// The address as the program gave it, to hand back to a callback.
@@ -158,6 +166,10 @@ fn elements(
         return Ok(unsafe {
             program_buffer(std::ptr::null_mut(), 0, Datatype::of(Primitive::Byte))
         });
+    }
+    if section::is_section(base.raw) {
+        // SAFETY: the promise made to the constructor.
+        return unsafe { section::elements(base, offset, count, datatype) };
     }
     let start = base.raw.wrapping_offset(offset);
     // A null base is MPI_BOTTOM if the displacements are addresses.

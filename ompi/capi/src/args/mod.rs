@@ -6,6 +6,7 @@
 mod callback;
 mod memory;
 mod pointer;
+mod section;
 mod status;
 mod text;
 mod value;
