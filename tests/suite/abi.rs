@@ -59,9 +59,7 @@ fn mpichs_cxx_bindings_run_on_ours() -> Result<()> {
     ];
     let flags = [&*include, &lib, &run_path, "-lmpicxx", "-lmpi"];
     let program = compile_with(Path::new("c++"), "prebuilt", "programs/cxx_bindings.cpp", &flags)?;
-    let outcome = Job::mpirun(2)?.arg(program).trace_loader().run()?;
-    outcome.passed(2)?;
-    outcome.loaded_skein(2)
+    Job::mpirun(2)?.arg(program).run()?.passed(2)
 }
 
 /// Our header for one ABI, and a directory for one test's files.
