@@ -73,10 +73,13 @@ contains
     call MPI_Allgatherv(rank, 1_ck, MPI_INTEGER, all_ranks, [(1_ck, i = 1, ranks)], [(int(ranks - i, ak), i = 1, ranks)], &
                         MPI_INTEGER, MPI_COMM_WORLD)
     CHECK(all(all_ranks == [(ranks - i, i = 1, ranks)]))
+    ! MPICH 4.0 lacks this call.
+#ifndef BUILT_FOR_MPICH
     call MPI_Op_create_c(add, .true., op)
     call MPI_Allreduce(2, total, 1_ck, MPI_INTEGER, op, MPI_COMM_WORLD)
     CHECK(total == 2 * ranks)
     call MPI_Op_free(op)
+#endif
   end subroutine
 
   subroutine add(invec, inoutvec, len, datatype)

@@ -12,18 +12,23 @@ const LOOSE: &str = "-DMPIF_H -fallow-argument-mismatch -w";
 const STRICT: &str = "-std=f2008 -Wall -Werror";
 
 /// A test's name, its source and its flags.
-const PROGRAMS: [(&str, &str, &str); 6] = [
+const PROGRAMS: [(&str, &str, &str); 9] = [
     ("mpif_h_in_fixed_form", "fixed_form.F", STRICT),
     ("mpif_h_in_free_form", "classic.F90", LOOSE),
     ("use_mpi", "classic.F90", STRICT),
     ("use_mpi_f08", "f08.F90", STRICT),
     ("windows_files_sessions_and_spawn", "objects.F90", STRICT),
+    ("sections_with_mpi_f08", "sections.F90", STRICT),
+    ("sections_with_use_mpi", "sections.F90", "-DUSE_MPI -std=f2008 -Wall -Werror"),
+    ("callbacks_get_the_extra_state", "extra_state.F90", STRICT),
     ("mixed_with_c", "mixed.F90", r#"-Wall -Werror -I"$F/../include" "$F/mixed.c""#),
 ];
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = skein_tests::trials![
         a_program_built_for_mpich_runs_on_ours,
+        a_section_that_is_too_short_is_named,
+        sentinels_work_from_every_library,
         a_snapshot_is_restored,
         pkg_config_gives_working_flags,
         cmake_finds_all_three_interfaces,
@@ -56,7 +61,7 @@ fn build(compiler: &str, source: &str, flags: &str) -> String {
     format!(r#"{compiler} -O2 "$F/{source}" "$F/check.F90" {flags}"#)
 }
 
-/// MPICH's modules are for one version of gfortran, so these use its `mpif.h`.
+/// conda-forge's modules are for a newer gfortran, so these use its `mpif.h`.
 fn a_program_built_for_mpich_runs_on_ours() -> Result<()> {
     let flags = format!(r#"{LOOSE} -DBUILT_FOR_MPICH -Wl,--disable-new-dtags,-rpath,"$MPICH/lib""#);
     for source in ["fixed_form.F", "classic.F90"] {
@@ -67,6 +72,32 @@ fn a_program_built_for_mpich_runs_on_ours() -> Result<()> {
         outcome.loaded_skein(2)?;
     }
     Ok(())
+}
+
+fn a_section_that_is_too_short_is_named() -> Result<()> {
+    let text = "echo 'use mpi_f08; integer grid(2, 3); call MPI_Init()
+        call MPI_Bcast(grid(1, :), 4, MPI_INTEGER, 0, MPI_COMM_WORLD); end' > short.f90
+        mpifort short.f90; ./a.out";
+    let words = ["MPI_Bcast", "`buffer` is an array section", "byte 16", "has 12 bytes"];
+    script(text)?.run()?.failed_saying(&words)
+}
+
+/// Loads the libraries into a C program.
+const PLUGINS: &str = r#"
+    mpicc -Wall -Wextra -Werror -I"$F/../include" "$F/plugins.c" -ldl -o plugins
+    mpirun -n 2 ./plugins ./*.so"#;
+
+/// gold gives each library its own common blocks and GNU ld binds them to ours.
+fn sentinels_work_from_every_library() -> Result<()> {
+    let text = r#"
+        echo '{ global: use_sentinels; local: *; };' > exports
+        for style in MPIF_H MPI MPI_F08; do
+            mpifort -c -fPIC -DUSE_$style -fallow-argument-mismatch -w "$F/plugin.F90"
+            mpifort -shared plugin.o -o plain_$style.so
+            mpifort -shared plugin.o -Wl,-Bsymbolic,--version-script=exports -o hidden_$style.so
+            mpifort -shared plugin.o -fuse-ld=gold -o gold_$style.so
+        done"#;
+    script(&format!("{text}{PLUGINS}"))?.run()?.passed(2)
 }
 
 fn a_snapshot_is_restored() -> Result<()> {
@@ -104,7 +135,8 @@ fn c_programs_do_not_load_the_fortran_library() -> Result<()> {
     let needs = |library: &Path| Job::new("ldd").arg(library).run();
     let lib = prefix()?.join("lib");
     let c = needs(&lib.join("libmpi.so.12"))?;
-    c.check(c.stdout.contains("libskein") && !c.stdout.contains("fort"), "nothing of Fortran's")?;
+    let has_fortran = ["libmpifort", "libgfortran"].iter().any(|it| c.stdout.contains(it));
+    c.check(c.stdout.contains("libskein") && !has_fortran, "nothing of Fortran's")?;
     let fortran = needs(&lib.join("libmpifort.so.12"))?;
     let alone = fortran.stdout.contains("libmpi.so.12") && !fortran.stdout.contains("libgfortran");
     fortran.check(alone, "no need of the compiler's library")

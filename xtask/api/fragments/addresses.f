@@ -1,6 +1,6 @@
-      integer MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
-      integer MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
-      integer MPI_ERRCODES_IGNORE(1)
+      integer(kind=4) MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
+      integer(kind=4) MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
+      integer(kind=4) MPI_ERRCODES_IGNORE(1)
       character(len=1) MPI_ARGVS_NULL(1, 1), MPI_ARGV_NULL(1)
 ! The library knows these by their addresses, in the MPICH ABI's blocks.
       common /mpipriv1/ MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE

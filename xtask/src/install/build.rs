@@ -73,6 +73,8 @@ impl Build {
             cc.arg(format!("-Wl,-soname,{soname}"));
             cc.args(["-Wl,-rpath,$ORIGIN", "-Wl,--enable-new-dtags"]);
             cc.args(["-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-z,nodelete"]);
+            // Before glibc 2.34, dlopen has a library of its own.
+            cc.args(["-Wl,--as-needed", "-ldl"]);
             cc
         })
     }

@@ -15,8 +15,12 @@ const INTERFACE: Abi = Abi {
     title: "MPICH ABI",
     face: &[
         "generated/fortran/entries.c",
+        "generated/fortran/mpich.c",
+        "src/fortran/arrays.c",
         "src/fortran/attributes.c",
+        "src/fortran/blocks.S",
         "src/fortran/callbacks.c",
+        "src/fortran/sentinels.c",
         "src/fortran/strings.c",
         "src/fortran/values.c",
     ],
@@ -28,6 +32,18 @@ const INTERFACE: Abi = Abi {
     wrappers: &[("mpifort", "Fortran"), ("mpif90", "Fortran"), ("mpif77", "Fortran")],
     pkg_config: &["skein-fort", "mpi-fort"],
 };
+
+/// What the sources of the libraries include.
+const HEADERS: [&str; 5] = [
+    "generated/include/mpi.h",
+    "src/fortran/arrays.h",
+    "src/fortran/fortran.h",
+    "src/fortran/mpich.h",
+    "src/fortran/sentinels.h",
+];
+
+/// The first gfortran that gives a BIND(C) routine the standard's array descriptors.
+const OLDEST: u32 = 9;
 
 /// Each comes after those that it uses.
 const MODULES: [&str; 3] = ["skein_mpi_types", "mpi", "mpi_f08"];
@@ -46,11 +62,12 @@ fn command(compiler: &str) -> Command {
     command
 }
 
-/// The compiler's major version, if it runs.
+/// The compiler's major version, if it runs and is new enough.
 fn version() -> Option<String> {
     let output = command(&compiler()).arg("-dumpversion").stderr(Stdio::null()).output().ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
-    output.status.success().then(|| text.chars().take_while(char::is_ascii_digit).collect())
+    let major: String = text.chars().take_while(char::is_ascii_digit).collect();
+    (output.status.success() && major.parse().is_ok_and(|it: u32| it >= OLDEST)).then_some(major)
 }
 
 /// What `install` says about Fortran.
@@ -60,7 +77,7 @@ pub fn report() -> String {
         Some(version) => format!("Fortran: the modules are for {compiler} (version {version})"),
         None => format!(
             "Fortran: the modules mpi and mpi_f08 were left out, because `{compiler}` does not run \
-             ({VARIABLE} names another compiler). They need {}",
+             or is older than version {OLDEST} ({VARIABLE} names another compiler). They need {}",
             system::remedy(&[&system::FORTRAN])
         ),
     }
@@ -69,7 +86,7 @@ pub fn report() -> String {
 /// `faces` are the C libraries that the Fortran ones call, in the order of their names.
 pub fn install(tree: &Tree, build: &Build, faces: &[PathBuf]) -> Result<()> {
     let capi = shell::root().join("ompi/capi");
-    let headers = [capi.join("src/fortran/fortran.h"), capi.join("generated/include/mpi.h")];
+    let headers = HEADERS.map(|header| capi.join(header));
     let mut objects = Vec::new();
     for source in INTERFACE.face {
         objects.push(c_object(build, &capi.join(source), &headers)?);
@@ -78,6 +95,7 @@ pub fn install(tree: &Tree, build: &Build, faces: &[PathBuf]) -> Result<()> {
     if let Some(version) = &version {
         objects.extend(install_modules(tree, build, &capi.join("generated/fortran"), version)?);
     }
+    objects.push(build.core());
     // What depends on the compiler is kept apart, so that a change of compiler finds nothing stale.
     let stage = format!("fortran{}", version.unwrap_or_default());
     for (library, face) in INTERFACE.libraries.iter().zip(faces) {

@@ -63,19 +63,19 @@ void pmpi_comm_create_keyval_(Procedure *comm_copy_attr_fn, Procedure *comm_dele
     report(ierror, fortran_comm_create_keyval(comm_copy_attr_fn, comm_delete_attr_fn, comm_keyval, extra_state));
 }
 SPELLINGS(pmpi_comm_create_keyval_, mpi_comm_create_keyval, MPI_COMM_CREATE_KEYVAL)
-ALIAS(pmpi_comm_create_keyval_, pmpi_comm_create_keyval_f08_) ALIAS(pmpi_comm_create_keyval_, mpi_comm_create_keyval_f08_)
+ALIAS(pmpi_comm_create_keyval_, mpi_comm_create_keyval_f08_) ALIAS(pmpi_comm_create_keyval_, pmpir_comm_create_keyval_f08_) ALIAS(pmpi_comm_create_keyval_, pmpi_comm_create_keyval_f08_)
 
 void pmpi_comm_delete_attr_(int *comm, int *comm_keyval, int *ierror) {
     report(ierror, MPI_Comm_delete_attr(*comm, c_key(*comm_keyval)));
 }
 SPELLINGS(pmpi_comm_delete_attr_, mpi_comm_delete_attr, MPI_COMM_DELETE_ATTR)
-ALIAS(pmpi_comm_delete_attr_, pmpi_comm_delete_attr_f08_) ALIAS(pmpi_comm_delete_attr_, mpi_comm_delete_attr_f08_)
+ALIAS(pmpi_comm_delete_attr_, mpi_comm_delete_attr_f08_) ALIAS(pmpi_comm_delete_attr_, pmpir_comm_delete_attr_f08_) ALIAS(pmpi_comm_delete_attr_, pmpi_comm_delete_attr_f08_)
 
 void pmpi_comm_free_keyval_(int *comm_keyval, int *ierror) {
     report(ierror, MPI_Comm_free_keyval(comm_keyval));
 }
 SPELLINGS(pmpi_comm_free_keyval_, mpi_comm_free_keyval, MPI_COMM_FREE_KEYVAL)
-ALIAS(pmpi_comm_free_keyval_, pmpi_comm_free_keyval_f08_) ALIAS(pmpi_comm_free_keyval_, mpi_comm_free_keyval_f08_)
+ALIAS(pmpi_comm_free_keyval_, mpi_comm_free_keyval_f08_) ALIAS(pmpi_comm_free_keyval_, pmpir_comm_free_keyval_f08_) ALIAS(pmpi_comm_free_keyval_, pmpi_comm_free_keyval_f08_)
 
 void pmpi_comm_get_attr_(int *comm, int *comm_keyval, MPI_Aint *attribute_val, int *flag, int *ierror) {
     void *c_attribute_val = NULL;
@@ -84,7 +84,7 @@ void pmpi_comm_get_attr_(int *comm, int *comm_keyval, MPI_Aint *attribute_val, i
     report(ierror, code);
 }
 SPELLINGS(pmpi_comm_get_attr_, mpi_comm_get_attr, MPI_COMM_GET_ATTR)
-ALIAS(pmpi_comm_get_attr_, pmpi_comm_get_attr_f08_) ALIAS(pmpi_comm_get_attr_, mpi_comm_get_attr_f08_)
+ALIAS(pmpi_comm_get_attr_, mpi_comm_get_attr_f08_) ALIAS(pmpi_comm_get_attr_, pmpir_comm_get_attr_f08_) ALIAS(pmpi_comm_get_attr_, pmpi_comm_get_attr_f08_)
 
 void pmpi_comm_get_name_(int *comm, char *comm_name, int *resultlen, int *ierror, size_t comm_name_length) {
     char c_comm_name[LONGEST_TEXT];
@@ -93,20 +93,20 @@ void pmpi_comm_get_name_(int *comm, char *comm_name, int *resultlen, int *ierror
     report(ierror, code);
 }
 SPELLINGS(pmpi_comm_get_name_, mpi_comm_get_name, MPI_COMM_GET_NAME)
-ALIAS(pmpi_comm_get_name_, pmpi_comm_get_name_f08_) ALIAS(pmpi_comm_get_name_, mpi_comm_get_name_f08_)
+ALIAS(pmpi_comm_get_name_, mpi_comm_get_name_f08_) ALIAS(pmpi_comm_get_name_, pmpir_comm_get_name_f08_) ALIAS(pmpi_comm_get_name_, pmpi_comm_get_name_f08_)
 
 void pmpi_comm_set_attr_(int *comm, int *comm_keyval, MPI_Aint *attribute_val, int *ierror) {
     report(ierror, MPI_Comm_set_attr(*comm, c_key(*comm_keyval), c_attribute(*attribute_val)));
 }
 SPELLINGS(pmpi_comm_set_attr_, mpi_comm_set_attr, MPI_COMM_SET_ATTR)
-ALIAS(pmpi_comm_set_attr_, pmpi_comm_set_attr_f08_) ALIAS(pmpi_comm_set_attr_, mpi_comm_set_attr_f08_)
+ALIAS(pmpi_comm_set_attr_, mpi_comm_set_attr_f08_) ALIAS(pmpi_comm_set_attr_, pmpir_comm_set_attr_f08_) ALIAS(pmpi_comm_set_attr_, pmpi_comm_set_attr_f08_)
 
 void pmpi_comm_set_name_(int *comm, char *comm_name, int *ierror, size_t comm_name_length) {
     SCRATCH char *c_comm_name = c_text(comm_name, comm_name_length);
     report(ierror, MPI_Comm_set_name(*comm, c_comm_name));
 }
 SPELLINGS(pmpi_comm_set_name_, mpi_comm_set_name, MPI_COMM_SET_NAME)
-ALIAS(pmpi_comm_set_name_, pmpi_comm_set_name_f08_) ALIAS(pmpi_comm_set_name_, mpi_comm_set_name_f08_)
+ALIAS(pmpi_comm_set_name_, mpi_comm_set_name_f08_) ALIAS(pmpi_comm_set_name_, pmpir_comm_set_name_f08_) ALIAS(pmpi_comm_set_name_, pmpi_comm_set_name_f08_)
 
 void pmpi_keyval_create_(Procedure *copy_fn, Procedure *delete_fn, int *keyval, int *extra_state, int *ierror) {
     report(ierror, fortran_keyval_create(copy_fn, delete_fn, keyval, extra_state));
@@ -122,19 +122,19 @@ void pmpi_type_create_keyval_(Procedure *type_copy_attr_fn, Procedure *type_dele
     report(ierror, fortran_type_create_keyval(type_copy_attr_fn, type_delete_attr_fn, type_keyval, extra_state));
 }
 SPELLINGS(pmpi_type_create_keyval_, mpi_type_create_keyval, MPI_TYPE_CREATE_KEYVAL)
-ALIAS(pmpi_type_create_keyval_, pmpi_type_create_keyval_f08_) ALIAS(pmpi_type_create_keyval_, mpi_type_create_keyval_f08_)
+ALIAS(pmpi_type_create_keyval_, mpi_type_create_keyval_f08_) ALIAS(pmpi_type_create_keyval_, pmpir_type_create_keyval_f08_) ALIAS(pmpi_type_create_keyval_, pmpi_type_create_keyval_f08_)
 
 void pmpi_type_delete_attr_(int *datatype, int *type_keyval, int *ierror) {
     report(ierror, MPI_Type_delete_attr(*datatype, c_key(*type_keyval)));
 }
 SPELLINGS(pmpi_type_delete_attr_, mpi_type_delete_attr, MPI_TYPE_DELETE_ATTR)
-ALIAS(pmpi_type_delete_attr_, pmpi_type_delete_attr_f08_) ALIAS(pmpi_type_delete_attr_, mpi_type_delete_attr_f08_)
+ALIAS(pmpi_type_delete_attr_, mpi_type_delete_attr_f08_) ALIAS(pmpi_type_delete_attr_, pmpir_type_delete_attr_f08_) ALIAS(pmpi_type_delete_attr_, pmpi_type_delete_attr_f08_)
 
 void pmpi_type_free_keyval_(int *type_keyval, int *ierror) {
     report(ierror, MPI_Type_free_keyval(type_keyval));
 }
 SPELLINGS(pmpi_type_free_keyval_, mpi_type_free_keyval, MPI_TYPE_FREE_KEYVAL)
-ALIAS(pmpi_type_free_keyval_, pmpi_type_free_keyval_f08_) ALIAS(pmpi_type_free_keyval_, mpi_type_free_keyval_f08_)
+ALIAS(pmpi_type_free_keyval_, mpi_type_free_keyval_f08_) ALIAS(pmpi_type_free_keyval_, pmpir_type_free_keyval_f08_) ALIAS(pmpi_type_free_keyval_, pmpi_type_free_keyval_f08_)
 
 void pmpi_type_get_attr_(int *datatype, int *type_keyval, MPI_Aint *attribute_val, int *flag, int *ierror) {
     void *c_attribute_val = NULL;
@@ -143,7 +143,7 @@ void pmpi_type_get_attr_(int *datatype, int *type_keyval, MPI_Aint *attribute_va
     report(ierror, code);
 }
 SPELLINGS(pmpi_type_get_attr_, mpi_type_get_attr, MPI_TYPE_GET_ATTR)
-ALIAS(pmpi_type_get_attr_, pmpi_type_get_attr_f08_) ALIAS(pmpi_type_get_attr_, mpi_type_get_attr_f08_)
+ALIAS(pmpi_type_get_attr_, mpi_type_get_attr_f08_) ALIAS(pmpi_type_get_attr_, pmpir_type_get_attr_f08_) ALIAS(pmpi_type_get_attr_, pmpi_type_get_attr_f08_)
 
 void pmpi_type_get_name_(int *datatype, char *type_name, int *resultlen, int *ierror, size_t type_name_length) {
     char c_type_name[LONGEST_TEXT];
@@ -152,38 +152,38 @@ void pmpi_type_get_name_(int *datatype, char *type_name, int *resultlen, int *ie
     report(ierror, code);
 }
 SPELLINGS(pmpi_type_get_name_, mpi_type_get_name, MPI_TYPE_GET_NAME)
-ALIAS(pmpi_type_get_name_, pmpi_type_get_name_f08_) ALIAS(pmpi_type_get_name_, mpi_type_get_name_f08_)
+ALIAS(pmpi_type_get_name_, mpi_type_get_name_f08_) ALIAS(pmpi_type_get_name_, pmpir_type_get_name_f08_) ALIAS(pmpi_type_get_name_, pmpi_type_get_name_f08_)
 
 void pmpi_type_set_attr_(int *datatype, int *type_keyval, MPI_Aint *attribute_val, int *ierror) {
     report(ierror, MPI_Type_set_attr(*datatype, c_key(*type_keyval), c_attribute(*attribute_val)));
 }
 SPELLINGS(pmpi_type_set_attr_, mpi_type_set_attr, MPI_TYPE_SET_ATTR)
-ALIAS(pmpi_type_set_attr_, pmpi_type_set_attr_f08_) ALIAS(pmpi_type_set_attr_, mpi_type_set_attr_f08_)
+ALIAS(pmpi_type_set_attr_, mpi_type_set_attr_f08_) ALIAS(pmpi_type_set_attr_, pmpir_type_set_attr_f08_) ALIAS(pmpi_type_set_attr_, pmpi_type_set_attr_f08_)
 
 void pmpi_type_set_name_(int *datatype, char *type_name, int *ierror, size_t type_name_length) {
     SCRATCH char *c_type_name = c_text(type_name, type_name_length);
     report(ierror, MPI_Type_set_name(*datatype, c_type_name));
 }
 SPELLINGS(pmpi_type_set_name_, mpi_type_set_name, MPI_TYPE_SET_NAME)
-ALIAS(pmpi_type_set_name_, pmpi_type_set_name_f08_) ALIAS(pmpi_type_set_name_, mpi_type_set_name_f08_)
+ALIAS(pmpi_type_set_name_, mpi_type_set_name_f08_) ALIAS(pmpi_type_set_name_, pmpir_type_set_name_f08_) ALIAS(pmpi_type_set_name_, pmpi_type_set_name_f08_)
 
 void pmpi_win_create_keyval_(Procedure *win_copy_attr_fn, Procedure *win_delete_attr_fn, int *win_keyval, MPI_Aint *extra_state, int *ierror) {
     report(ierror, fortran_win_create_keyval(win_copy_attr_fn, win_delete_attr_fn, win_keyval, extra_state));
 }
 SPELLINGS(pmpi_win_create_keyval_, mpi_win_create_keyval, MPI_WIN_CREATE_KEYVAL)
-ALIAS(pmpi_win_create_keyval_, pmpi_win_create_keyval_f08_) ALIAS(pmpi_win_create_keyval_, mpi_win_create_keyval_f08_)
+ALIAS(pmpi_win_create_keyval_, mpi_win_create_keyval_f08_) ALIAS(pmpi_win_create_keyval_, pmpir_win_create_keyval_f08_) ALIAS(pmpi_win_create_keyval_, pmpi_win_create_keyval_f08_)
 
 void pmpi_win_delete_attr_(int *win, int *win_keyval, int *ierror) {
     report(ierror, MPI_Win_delete_attr(*win, c_key(*win_keyval)));
 }
 SPELLINGS(pmpi_win_delete_attr_, mpi_win_delete_attr, MPI_WIN_DELETE_ATTR)
-ALIAS(pmpi_win_delete_attr_, pmpi_win_delete_attr_f08_) ALIAS(pmpi_win_delete_attr_, mpi_win_delete_attr_f08_)
+ALIAS(pmpi_win_delete_attr_, mpi_win_delete_attr_f08_) ALIAS(pmpi_win_delete_attr_, pmpir_win_delete_attr_f08_) ALIAS(pmpi_win_delete_attr_, pmpi_win_delete_attr_f08_)
 
 void pmpi_win_free_keyval_(int *win_keyval, int *ierror) {
     report(ierror, MPI_Win_free_keyval(win_keyval));
 }
 SPELLINGS(pmpi_win_free_keyval_, mpi_win_free_keyval, MPI_WIN_FREE_KEYVAL)
-ALIAS(pmpi_win_free_keyval_, pmpi_win_free_keyval_f08_) ALIAS(pmpi_win_free_keyval_, mpi_win_free_keyval_f08_)
+ALIAS(pmpi_win_free_keyval_, mpi_win_free_keyval_f08_) ALIAS(pmpi_win_free_keyval_, pmpir_win_free_keyval_f08_) ALIAS(pmpi_win_free_keyval_, pmpi_win_free_keyval_f08_)
 
 void pmpi_win_get_attr_(int *win, int *win_keyval, MPI_Aint *attribute_val, int *flag, int *ierror) {
     void *c_attribute_val = NULL;
@@ -192,7 +192,7 @@ void pmpi_win_get_attr_(int *win, int *win_keyval, MPI_Aint *attribute_val, int 
     report(ierror, code);
 }
 SPELLINGS(pmpi_win_get_attr_, mpi_win_get_attr, MPI_WIN_GET_ATTR)
-ALIAS(pmpi_win_get_attr_, pmpi_win_get_attr_f08_) ALIAS(pmpi_win_get_attr_, mpi_win_get_attr_f08_)
+ALIAS(pmpi_win_get_attr_, mpi_win_get_attr_f08_) ALIAS(pmpi_win_get_attr_, pmpir_win_get_attr_f08_) ALIAS(pmpi_win_get_attr_, pmpi_win_get_attr_f08_)
 
 void pmpi_win_get_name_(int *win, char *win_name, int *resultlen, int *ierror, size_t win_name_length) {
     char c_win_name[LONGEST_TEXT];
@@ -201,1184 +201,3152 @@ void pmpi_win_get_name_(int *win, char *win_name, int *resultlen, int *ierror, s
     report(ierror, code);
 }
 SPELLINGS(pmpi_win_get_name_, mpi_win_get_name, MPI_WIN_GET_NAME)
-ALIAS(pmpi_win_get_name_, pmpi_win_get_name_f08_) ALIAS(pmpi_win_get_name_, mpi_win_get_name_f08_)
+ALIAS(pmpi_win_get_name_, mpi_win_get_name_f08_) ALIAS(pmpi_win_get_name_, pmpir_win_get_name_f08_) ALIAS(pmpi_win_get_name_, pmpi_win_get_name_f08_)
 
 void pmpi_win_set_attr_(int *win, int *win_keyval, MPI_Aint *attribute_val, int *ierror) {
     report(ierror, MPI_Win_set_attr(*win, c_key(*win_keyval), c_attribute(*attribute_val)));
 }
 SPELLINGS(pmpi_win_set_attr_, mpi_win_set_attr, MPI_WIN_SET_ATTR)
-ALIAS(pmpi_win_set_attr_, pmpi_win_set_attr_f08_) ALIAS(pmpi_win_set_attr_, mpi_win_set_attr_f08_)
+ALIAS(pmpi_win_set_attr_, mpi_win_set_attr_f08_) ALIAS(pmpi_win_set_attr_, pmpir_win_set_attr_f08_) ALIAS(pmpi_win_set_attr_, pmpi_win_set_attr_f08_)
 
 void pmpi_win_set_name_(int *win, char *win_name, int *ierror, size_t win_name_length) {
     SCRATCH char *c_win_name = c_text(win_name, win_name_length);
     report(ierror, MPI_Win_set_name(*win, c_win_name));
 }
 SPELLINGS(pmpi_win_set_name_, mpi_win_set_name, MPI_WIN_SET_NAME)
-ALIAS(pmpi_win_set_name_, pmpi_win_set_name_f08_) ALIAS(pmpi_win_set_name_, mpi_win_set_name_f08_)
+ALIAS(pmpi_win_set_name_, mpi_win_set_name_f08_) ALIAS(pmpi_win_set_name_, pmpir_win_set_name_f08_) ALIAS(pmpi_win_set_name_, pmpi_win_set_name_f08_)
 
 void pmpix_checkpoint_(int *ierror) {
     report(ierror, MPIX_Checkpoint());
 }
 SPELLINGS(pmpix_checkpoint_, mpix_checkpoint, MPIX_CHECKPOINT)
-ALIAS(pmpix_checkpoint_, pmpix_checkpoint_f08_) ALIAS(pmpix_checkpoint_, mpix_checkpoint_f08_)
+ALIAS(pmpix_checkpoint_, mpix_checkpoint_f08_) ALIAS(pmpix_checkpoint_, pmpir_checkpoint_f08_) ALIAS(pmpix_checkpoint_, pmpix_checkpoint_f08_)
 
 void pmpix_checkpoint_poll_(int *taken, int *ierror) {
     report(ierror, MPIX_Checkpoint_poll(taken));
 }
 SPELLINGS(pmpix_checkpoint_poll_, mpix_checkpoint_poll, MPIX_CHECKPOINT_POLL)
-ALIAS(pmpix_checkpoint_poll_, pmpix_checkpoint_poll_f08_) ALIAS(pmpix_checkpoint_poll_, mpix_checkpoint_poll_f08_)
+ALIAS(pmpix_checkpoint_poll_, mpix_checkpoint_poll_f08_) ALIAS(pmpix_checkpoint_poll_, pmpir_checkpoint_poll_f08_) ALIAS(pmpix_checkpoint_poll_, pmpix_checkpoint_poll_f08_)
 
 void pmpix_checkpoint_protect_(char *name, void *buffer, size_t *bytes, int *ierror, size_t name_length) {
     SCRATCH char *c_name = c_word(name, name_length);
-    report(ierror, MPIX_Checkpoint_protect(c_name, c_buffer(buffer), *bytes));
+    report(ierror, MPIX_Checkpoint_protect(c_name, c_location(buffer), *bytes));
 }
 SPELLINGS(pmpix_checkpoint_protect_, mpix_checkpoint_protect, MPIX_CHECKPOINT_PROTECT)
-ALIAS(pmpix_checkpoint_protect_, pmpix_checkpoint_protect_f08_) ALIAS(pmpix_checkpoint_protect_, mpix_checkpoint_protect_f08_)
+ALIAS(pmpix_checkpoint_protect_, mpix_checkpoint_protect_f08_) ALIAS(pmpix_checkpoint_protect_, pmpir_checkpoint_protect_f08_) ALIAS(pmpix_checkpoint_protect_, pmpix_checkpoint_protect_f08_)
+
+void pmpix_checkpoint_protect_f08ts_(char *name, GfortranArray *buffer, size_t *bytes, int *ierror, size_t name_length) {
+    SCRATCH char *c_name = c_word(name, name_length);
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPIX_Checkpoint_protect", "buffer", 0));
+        return;
+    }
+    report(ierror, MPIX_Checkpoint_protect(c_name, c_location(buffer_data), *bytes));
+}
+ALIAS(pmpix_checkpoint_protect_f08ts_, mpix_checkpoint_protect_f08ts_) ALIAS(pmpix_checkpoint_protect_f08ts_, pmpir_checkpoint_protect_f08ts_)
+
+void PMPIX_Checkpoint_protect_f08ts(CfiArray *name, CfiArray *buffer, size_t *bytes, int *ierror) {
+    SCRATCH char *c_name = c_word(name->first, name->element_bytes);
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPIX_Checkpoint_protect", "buffer", 0));
+        return;
+    }
+    report(ierror, MPIX_Checkpoint_protect(c_name, c_location(buffer_data), *bytes));
+}
+ALIAS(PMPIX_Checkpoint_protect_f08ts, MPIX_Checkpoint_protect_f08ts) ALIAS(PMPIX_Checkpoint_protect_f08ts, PMPIX_Checkpoint_protect_fts) ALIAS(PMPIX_Checkpoint_protect_f08ts, MPIX_Checkpoint_protect_fts)
 
 void pmpix_checkpoint_restore_(int *restored, int *ierror) {
     report(ierror, MPIX_Checkpoint_restore(restored));
 }
 SPELLINGS(pmpix_checkpoint_restore_, mpix_checkpoint_restore, MPIX_CHECKPOINT_RESTORE)
-ALIAS(pmpix_checkpoint_restore_, pmpix_checkpoint_restore_f08_) ALIAS(pmpix_checkpoint_restore_, mpix_checkpoint_restore_f08_)
+ALIAS(pmpix_checkpoint_restore_, mpix_checkpoint_restore_f08_) ALIAS(pmpix_checkpoint_restore_, pmpir_checkpoint_restore_f08_) ALIAS(pmpix_checkpoint_restore_, pmpix_checkpoint_restore_f08_)
 
 void pmpi_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Allgather(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Allgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_allgather_, mpi_allgather, MPI_ALLGATHER)
-ALIAS(pmpi_allgather_, pmpi_allgather_f08_) ALIAS(pmpi_allgather_, mpi_allgather_f08_)
+ALIAS(pmpi_allgather_, mpi_allgather_f08_) ALIAS(pmpi_allgather_, pmpir_allgather_f08_) ALIAS(pmpi_allgather_, pmpi_allgather_f08_)
+
+void pmpi_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_allgather_f08ts_, mpi_allgather_f08ts_) ALIAS(pmpi_allgather_f08ts_, pmpir_allgather_f08ts_)
 
 void pmpi_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Allgather_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Allgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
-ALIAS(pmpi_allgather_c_f08_, mpi_allgather_c_f08_)
+ALIAS(pmpi_allgather_c_f08_, mpi_allgather_c_f08_) ALIAS(pmpi_allgather_c_f08_, mpi_allgather_f08_large_) ALIAS(pmpi_allgather_c_f08_, pmpir_allgather_c_f08_) ALIAS(pmpi_allgather_c_f08_, pmpir_allgather_f08_large_)
+
+void pmpi_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_allgather_c_f08ts_, mpi_allgather_c_f08ts_) ALIAS(pmpi_allgather_c_f08ts_, mpi_allgather_f08ts_large_) ALIAS(pmpi_allgather_c_f08ts_, pmpir_allgather_c_f08ts_) ALIAS(pmpi_allgather_c_f08ts_, pmpir_allgather_f08ts_large_)
 
 void pmpi_allgather_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Allgather_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Allgather_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_allgather_init_, mpi_allgather_init, MPI_ALLGATHER_INIT)
-ALIAS(pmpi_allgather_init_, pmpi_allgather_init_f08_) ALIAS(pmpi_allgather_init_, mpi_allgather_init_f08_)
+ALIAS(pmpi_allgather_init_, mpi_allgather_init_f08_) ALIAS(pmpi_allgather_init_, pmpir_allgather_init_f08_) ALIAS(pmpi_allgather_init_, pmpi_allgather_init_f08_)
+
+void pmpi_allgather_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgather_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_allgather_init_f08ts_, mpi_allgather_init_f08ts_) ALIAS(pmpi_allgather_init_f08ts_, pmpir_allgather_init_f08ts_)
+
+void PMPI_Allgather_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgather_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Allgather_init_f08ts, MPI_Allgather_init_f08ts) ALIAS(PMPI_Allgather_init_f08ts, PMPI_Allgather_init_fts) ALIAS(PMPI_Allgather_init_f08ts, MPI_Allgather_init_fts)
 
 void pmpi_allgather_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Allgather_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Allgather_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_allgather_init_c_f08_, mpi_allgather_init_c_f08_)
+ALIAS(pmpi_allgather_init_c_f08_, mpi_allgather_init_c_f08_) ALIAS(pmpi_allgather_init_c_f08_, mpi_allgather_init_f08_large_) ALIAS(pmpi_allgather_init_c_f08_, pmpir_allgather_init_c_f08_) ALIAS(pmpi_allgather_init_c_f08_, pmpir_allgather_init_f08_large_)
+
+void pmpi_allgather_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgather_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_allgather_init_c_f08ts_, mpi_allgather_init_c_f08ts_) ALIAS(pmpi_allgather_init_c_f08ts_, mpi_allgather_init_f08ts_large_) ALIAS(pmpi_allgather_init_c_f08ts_, pmpir_allgather_init_c_f08ts_) ALIAS(pmpi_allgather_init_c_f08ts_, pmpir_allgather_init_f08ts_large_)
+
+void PMPI_Allgather_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgather_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Allgather_init_c_f08ts, MPI_Allgather_init_c_f08ts)
 
 void pmpi_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Allgatherv(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm));
+    report(ierror, MPI_Allgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
 }
 SPELLINGS(pmpi_allgatherv_, mpi_allgatherv, MPI_ALLGATHERV)
-ALIAS(pmpi_allgatherv_, pmpi_allgatherv_f08_) ALIAS(pmpi_allgatherv_, mpi_allgatherv_f08_)
+ALIAS(pmpi_allgatherv_, mpi_allgatherv_f08_) ALIAS(pmpi_allgatherv_, pmpir_allgatherv_f08_) ALIAS(pmpi_allgatherv_, pmpi_allgatherv_f08_)
+
+void pmpi_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+ALIAS(pmpi_allgatherv_f08ts_, mpi_allgatherv_f08ts_) ALIAS(pmpi_allgatherv_f08ts_, pmpir_allgatherv_f08ts_)
 
 void pmpi_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Allgatherv_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm));
+    report(ierror, MPI_Allgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
 }
-ALIAS(pmpi_allgatherv_c_f08_, mpi_allgatherv_c_f08_)
+ALIAS(pmpi_allgatherv_c_f08_, mpi_allgatherv_c_f08_) ALIAS(pmpi_allgatherv_c_f08_, mpi_allgatherv_f08_large_) ALIAS(pmpi_allgatherv_c_f08_, pmpir_allgatherv_c_f08_) ALIAS(pmpi_allgatherv_c_f08_, pmpir_allgatherv_f08_large_)
+
+void pmpi_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+ALIAS(pmpi_allgatherv_c_f08ts_, mpi_allgatherv_c_f08ts_) ALIAS(pmpi_allgatherv_c_f08ts_, mpi_allgatherv_f08ts_large_) ALIAS(pmpi_allgatherv_c_f08ts_, pmpir_allgatherv_c_f08ts_) ALIAS(pmpi_allgatherv_c_f08ts_, pmpir_allgatherv_f08ts_large_)
 
 void pmpi_allgatherv_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Allgatherv_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Allgatherv_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_allgatherv_init_, mpi_allgatherv_init, MPI_ALLGATHERV_INIT)
-ALIAS(pmpi_allgatherv_init_, pmpi_allgatherv_init_f08_) ALIAS(pmpi_allgatherv_init_, mpi_allgatherv_init_f08_)
+ALIAS(pmpi_allgatherv_init_, mpi_allgatherv_init_f08_) ALIAS(pmpi_allgatherv_init_, pmpir_allgatherv_init_f08_) ALIAS(pmpi_allgatherv_init_, pmpi_allgatherv_init_f08_)
+
+void pmpi_allgatherv_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgatherv_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_allgatherv_init_f08ts_, mpi_allgatherv_init_f08ts_) ALIAS(pmpi_allgatherv_init_f08ts_, pmpir_allgatherv_init_f08ts_)
+
+void PMPI_Allgatherv_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgatherv_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Allgatherv_init_f08ts, MPI_Allgatherv_init_f08ts) ALIAS(PMPI_Allgatherv_init_f08ts, PMPI_Allgatherv_init_fts) ALIAS(PMPI_Allgatherv_init_f08ts, MPI_Allgatherv_init_fts)
 
 void pmpi_allgatherv_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Allgatherv_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Allgatherv_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_allgatherv_init_c_f08_, mpi_allgatherv_init_c_f08_)
+ALIAS(pmpi_allgatherv_init_c_f08_, mpi_allgatherv_init_c_f08_) ALIAS(pmpi_allgatherv_init_c_f08_, mpi_allgatherv_init_f08_large_) ALIAS(pmpi_allgatherv_init_c_f08_, pmpir_allgatherv_init_c_f08_) ALIAS(pmpi_allgatherv_init_c_f08_, pmpir_allgatherv_init_f08_large_)
+
+void pmpi_allgatherv_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgatherv_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_allgatherv_init_c_f08ts_, mpi_allgatherv_init_c_f08ts_) ALIAS(pmpi_allgatherv_init_c_f08ts_, mpi_allgatherv_init_f08ts_large_) ALIAS(pmpi_allgatherv_init_c_f08ts_, pmpir_allgatherv_init_c_f08ts_) ALIAS(pmpi_allgatherv_init_c_f08ts_, pmpir_allgatherv_init_f08ts_large_)
+
+void PMPI_Allgatherv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allgatherv_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Allgatherv_init_c_f08ts, MPI_Allgatherv_init_c_f08ts)
 
 void pmpi_allreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Allreduce(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm));
+    report(ierror, MPI_Allreduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_allreduce_, mpi_allreduce, MPI_ALLREDUCE)
-ALIAS(pmpi_allreduce_, pmpi_allreduce_f08_) ALIAS(pmpi_allreduce_, mpi_allreduce_f08_)
+ALIAS(pmpi_allreduce_, mpi_allreduce_f08_) ALIAS(pmpi_allreduce_, pmpir_allreduce_f08_) ALIAS(pmpi_allreduce_, pmpi_allreduce_f08_)
+
+void pmpi_allreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allreduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+ALIAS(pmpi_allreduce_f08ts_, mpi_allreduce_f08ts_) ALIAS(pmpi_allreduce_f08ts_, pmpir_allreduce_f08ts_)
 
 void pmpi_allreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Allreduce_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm));
+    report(ierror, MPI_Allreduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
 }
-ALIAS(pmpi_allreduce_c_f08_, mpi_allreduce_c_f08_)
+ALIAS(pmpi_allreduce_c_f08_, mpi_allreduce_c_f08_) ALIAS(pmpi_allreduce_c_f08_, mpi_allreduce_f08_large_) ALIAS(pmpi_allreduce_c_f08_, pmpir_allreduce_c_f08_) ALIAS(pmpi_allreduce_c_f08_, pmpir_allreduce_f08_large_)
+
+void pmpi_allreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allreduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+ALIAS(pmpi_allreduce_c_f08ts_, mpi_allreduce_c_f08ts_) ALIAS(pmpi_allreduce_c_f08ts_, mpi_allreduce_f08ts_large_) ALIAS(pmpi_allreduce_c_f08ts_, pmpir_allreduce_c_f08ts_) ALIAS(pmpi_allreduce_c_f08ts_, pmpir_allreduce_f08ts_large_)
 
 void pmpi_allreduce_init_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Allreduce_init(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Allreduce_init(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
 }
 SPELLINGS(pmpi_allreduce_init_, mpi_allreduce_init, MPI_ALLREDUCE_INIT)
-ALIAS(pmpi_allreduce_init_, pmpi_allreduce_init_f08_) ALIAS(pmpi_allreduce_init_, mpi_allreduce_init_f08_)
+ALIAS(pmpi_allreduce_init_, mpi_allreduce_init_f08_) ALIAS(pmpi_allreduce_init_, pmpir_allreduce_init_f08_) ALIAS(pmpi_allreduce_init_, pmpi_allreduce_init_f08_)
+
+void pmpi_allreduce_init_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allreduce_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_allreduce_init_f08ts_, mpi_allreduce_init_f08ts_) ALIAS(pmpi_allreduce_init_f08ts_, pmpir_allreduce_init_f08ts_)
+
+void PMPI_Allreduce_init_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allreduce_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Allreduce_init_f08ts, MPI_Allreduce_init_f08ts) ALIAS(PMPI_Allreduce_init_f08ts, PMPI_Allreduce_init_fts) ALIAS(PMPI_Allreduce_init_f08ts, MPI_Allreduce_init_fts)
 
 void pmpi_allreduce_init_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Allreduce_init_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Allreduce_init_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
 }
-ALIAS(pmpi_allreduce_init_c_f08_, mpi_allreduce_init_c_f08_)
+ALIAS(pmpi_allreduce_init_c_f08_, mpi_allreduce_init_c_f08_) ALIAS(pmpi_allreduce_init_c_f08_, mpi_allreduce_init_f08_large_) ALIAS(pmpi_allreduce_init_c_f08_, pmpir_allreduce_init_c_f08_) ALIAS(pmpi_allreduce_init_c_f08_, pmpir_allreduce_init_f08_large_)
+
+void pmpi_allreduce_init_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allreduce_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_allreduce_init_c_f08ts_, mpi_allreduce_init_c_f08ts_) ALIAS(pmpi_allreduce_init_c_f08ts_, mpi_allreduce_init_f08ts_large_) ALIAS(pmpi_allreduce_init_c_f08ts_, pmpir_allreduce_init_c_f08ts_) ALIAS(pmpi_allreduce_init_c_f08ts_, pmpir_allreduce_init_f08ts_large_)
+
+void PMPI_Allreduce_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Allreduce_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Allreduce_init_c_f08ts, MPI_Allreduce_init_c_f08ts)
 
 void pmpi_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Alltoall(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Alltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_alltoall_, mpi_alltoall, MPI_ALLTOALL)
-ALIAS(pmpi_alltoall_, pmpi_alltoall_f08_) ALIAS(pmpi_alltoall_, mpi_alltoall_f08_)
+ALIAS(pmpi_alltoall_, mpi_alltoall_f08_) ALIAS(pmpi_alltoall_, pmpir_alltoall_f08_) ALIAS(pmpi_alltoall_, pmpi_alltoall_f08_)
+
+void pmpi_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_alltoall_f08ts_, mpi_alltoall_f08ts_) ALIAS(pmpi_alltoall_f08ts_, pmpir_alltoall_f08ts_)
 
 void pmpi_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Alltoall_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Alltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
-ALIAS(pmpi_alltoall_c_f08_, mpi_alltoall_c_f08_)
+ALIAS(pmpi_alltoall_c_f08_, mpi_alltoall_c_f08_) ALIAS(pmpi_alltoall_c_f08_, mpi_alltoall_f08_large_) ALIAS(pmpi_alltoall_c_f08_, pmpir_alltoall_c_f08_) ALIAS(pmpi_alltoall_c_f08_, pmpir_alltoall_f08_large_)
+
+void pmpi_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_alltoall_c_f08ts_, mpi_alltoall_c_f08ts_) ALIAS(pmpi_alltoall_c_f08ts_, mpi_alltoall_f08ts_large_) ALIAS(pmpi_alltoall_c_f08ts_, pmpir_alltoall_c_f08ts_) ALIAS(pmpi_alltoall_c_f08ts_, pmpir_alltoall_f08ts_large_)
 
 void pmpi_alltoall_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Alltoall_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Alltoall_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_alltoall_init_, mpi_alltoall_init, MPI_ALLTOALL_INIT)
-ALIAS(pmpi_alltoall_init_, pmpi_alltoall_init_f08_) ALIAS(pmpi_alltoall_init_, mpi_alltoall_init_f08_)
+ALIAS(pmpi_alltoall_init_, mpi_alltoall_init_f08_) ALIAS(pmpi_alltoall_init_, pmpir_alltoall_init_f08_) ALIAS(pmpi_alltoall_init_, pmpi_alltoall_init_f08_)
+
+void pmpi_alltoall_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoall_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_alltoall_init_f08ts_, mpi_alltoall_init_f08ts_) ALIAS(pmpi_alltoall_init_f08ts_, pmpir_alltoall_init_f08ts_)
+
+void PMPI_Alltoall_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoall_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Alltoall_init_f08ts, MPI_Alltoall_init_f08ts) ALIAS(PMPI_Alltoall_init_f08ts, PMPI_Alltoall_init_fts) ALIAS(PMPI_Alltoall_init_f08ts, MPI_Alltoall_init_fts)
 
 void pmpi_alltoall_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Alltoall_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Alltoall_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_alltoall_init_c_f08_, mpi_alltoall_init_c_f08_)
+ALIAS(pmpi_alltoall_init_c_f08_, mpi_alltoall_init_c_f08_) ALIAS(pmpi_alltoall_init_c_f08_, mpi_alltoall_init_f08_large_) ALIAS(pmpi_alltoall_init_c_f08_, pmpir_alltoall_init_c_f08_) ALIAS(pmpi_alltoall_init_c_f08_, pmpir_alltoall_init_f08_large_)
+
+void pmpi_alltoall_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoall_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_alltoall_init_c_f08ts_, mpi_alltoall_init_c_f08ts_) ALIAS(pmpi_alltoall_init_c_f08ts_, mpi_alltoall_init_f08ts_large_) ALIAS(pmpi_alltoall_init_c_f08ts_, pmpir_alltoall_init_c_f08ts_) ALIAS(pmpi_alltoall_init_c_f08ts_, pmpir_alltoall_init_f08ts_large_)
+
+void PMPI_Alltoall_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoall_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Alltoall_init_c_f08ts, MPI_Alltoall_init_c_f08ts)
 
 void pmpi_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Alltoallv(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm));
+    report(ierror, MPI_Alltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
 }
 SPELLINGS(pmpi_alltoallv_, mpi_alltoallv, MPI_ALLTOALLV)
-ALIAS(pmpi_alltoallv_, pmpi_alltoallv_f08_) ALIAS(pmpi_alltoallv_, mpi_alltoallv_f08_)
+ALIAS(pmpi_alltoallv_, mpi_alltoallv_f08_) ALIAS(pmpi_alltoallv_, pmpir_alltoallv_f08_) ALIAS(pmpi_alltoallv_, pmpi_alltoallv_f08_)
+
+void pmpi_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+ALIAS(pmpi_alltoallv_f08ts_, mpi_alltoallv_f08ts_) ALIAS(pmpi_alltoallv_f08ts_, pmpir_alltoallv_f08ts_)
 
 void pmpi_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Alltoallv_c(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm));
+    report(ierror, MPI_Alltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
 }
-ALIAS(pmpi_alltoallv_c_f08_, mpi_alltoallv_c_f08_)
+ALIAS(pmpi_alltoallv_c_f08_, mpi_alltoallv_c_f08_) ALIAS(pmpi_alltoallv_c_f08_, mpi_alltoallv_f08_large_) ALIAS(pmpi_alltoallv_c_f08_, pmpir_alltoallv_c_f08_) ALIAS(pmpi_alltoallv_c_f08_, pmpir_alltoallv_f08_large_)
+
+void pmpi_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+ALIAS(pmpi_alltoallv_c_f08ts_, mpi_alltoallv_c_f08ts_) ALIAS(pmpi_alltoallv_c_f08ts_, mpi_alltoallv_f08ts_large_) ALIAS(pmpi_alltoallv_c_f08ts_, pmpir_alltoallv_c_f08ts_) ALIAS(pmpi_alltoallv_c_f08ts_, pmpir_alltoallv_f08ts_large_)
 
 void pmpi_alltoallv_init_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Alltoallv_init(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Alltoallv_init(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_alltoallv_init_, mpi_alltoallv_init, MPI_ALLTOALLV_INIT)
-ALIAS(pmpi_alltoallv_init_, pmpi_alltoallv_init_f08_) ALIAS(pmpi_alltoallv_init_, mpi_alltoallv_init_f08_)
+ALIAS(pmpi_alltoallv_init_, mpi_alltoallv_init_f08_) ALIAS(pmpi_alltoallv_init_, pmpir_alltoallv_init_f08_) ALIAS(pmpi_alltoallv_init_, pmpi_alltoallv_init_f08_)
+
+void pmpi_alltoallv_init_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallv_init(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_alltoallv_init_f08ts_, mpi_alltoallv_init_f08ts_) ALIAS(pmpi_alltoallv_init_f08ts_, pmpir_alltoallv_init_f08ts_)
+
+void PMPI_Alltoallv_init_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallv_init(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Alltoallv_init_f08ts, MPI_Alltoallv_init_f08ts) ALIAS(PMPI_Alltoallv_init_f08ts, PMPI_Alltoallv_init_fts) ALIAS(PMPI_Alltoallv_init_f08ts, MPI_Alltoallv_init_fts)
 
 void pmpi_alltoallv_init_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Alltoallv_init_c(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Alltoallv_init_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_alltoallv_init_c_f08_, mpi_alltoallv_init_c_f08_)
+ALIAS(pmpi_alltoallv_init_c_f08_, mpi_alltoallv_init_c_f08_) ALIAS(pmpi_alltoallv_init_c_f08_, mpi_alltoallv_init_f08_large_) ALIAS(pmpi_alltoallv_init_c_f08_, pmpir_alltoallv_init_c_f08_) ALIAS(pmpi_alltoallv_init_c_f08_, pmpir_alltoallv_init_f08_large_)
+
+void pmpi_alltoallv_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallv_init_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_alltoallv_init_c_f08ts_, mpi_alltoallv_init_c_f08ts_) ALIAS(pmpi_alltoallv_init_c_f08ts_, mpi_alltoallv_init_f08ts_large_) ALIAS(pmpi_alltoallv_init_c_f08ts_, pmpir_alltoallv_init_c_f08ts_) ALIAS(pmpi_alltoallv_init_c_f08ts_, pmpir_alltoallv_init_f08ts_large_)
+
+void PMPI_Alltoallv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallv_init_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Alltoallv_init_c_f08ts, MPI_Alltoallv_init_c_f08ts)
 
 void pmpi_alltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
-    report(ierror, MPI_Alltoallw(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm));
+    report(ierror, MPI_Alltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
 }
 SPELLINGS(pmpi_alltoallw_, mpi_alltoallw, MPI_ALLTOALLW)
-ALIAS(pmpi_alltoallw_, pmpi_alltoallw_f08_) ALIAS(pmpi_alltoallw_, mpi_alltoallw_f08_)
+ALIAS(pmpi_alltoallw_, mpi_alltoallw_f08_) ALIAS(pmpi_alltoallw_, pmpir_alltoallw_f08_) ALIAS(pmpi_alltoallw_, pmpi_alltoallw_f08_)
+
+void pmpi_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+ALIAS(pmpi_alltoallw_f08ts_, mpi_alltoallw_f08ts_) ALIAS(pmpi_alltoallw_f08ts_, pmpir_alltoallw_f08ts_)
 
 void pmpi_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
-    report(ierror, MPI_Alltoallw_c(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm));
+    report(ierror, MPI_Alltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
 }
-ALIAS(pmpi_alltoallw_c_f08_, mpi_alltoallw_c_f08_)
+ALIAS(pmpi_alltoallw_c_f08_, mpi_alltoallw_c_f08_) ALIAS(pmpi_alltoallw_c_f08_, mpi_alltoallw_f08_large_) ALIAS(pmpi_alltoallw_c_f08_, pmpir_alltoallw_c_f08_) ALIAS(pmpi_alltoallw_c_f08_, pmpir_alltoallw_f08_large_)
+
+void pmpi_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+ALIAS(pmpi_alltoallw_c_f08ts_, mpi_alltoallw_c_f08ts_) ALIAS(pmpi_alltoallw_c_f08ts_, mpi_alltoallw_f08ts_large_) ALIAS(pmpi_alltoallw_c_f08ts_, pmpir_alltoallw_c_f08ts_) ALIAS(pmpi_alltoallw_c_f08ts_, pmpir_alltoallw_f08ts_large_)
 
 void pmpi_alltoallw_init_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Alltoallw_init(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, *info, request));
+    report(ierror, MPI_Alltoallw_init(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
 }
 SPELLINGS(pmpi_alltoallw_init_, mpi_alltoallw_init, MPI_ALLTOALLW_INIT)
-ALIAS(pmpi_alltoallw_init_, pmpi_alltoallw_init_f08_) ALIAS(pmpi_alltoallw_init_, mpi_alltoallw_init_f08_)
+ALIAS(pmpi_alltoallw_init_, mpi_alltoallw_init_f08_) ALIAS(pmpi_alltoallw_init_, pmpir_alltoallw_init_f08_) ALIAS(pmpi_alltoallw_init_, pmpi_alltoallw_init_f08_)
+
+void pmpi_alltoallw_init_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallw_init(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(pmpi_alltoallw_init_f08ts_, mpi_alltoallw_init_f08ts_) ALIAS(pmpi_alltoallw_init_f08ts_, pmpir_alltoallw_init_f08ts_)
+
+void PMPI_Alltoallw_init_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallw_init(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(PMPI_Alltoallw_init_f08ts, MPI_Alltoallw_init_f08ts) ALIAS(PMPI_Alltoallw_init_f08ts, PMPI_Alltoallw_init_fts) ALIAS(PMPI_Alltoallw_init_f08ts, MPI_Alltoallw_init_fts)
 
 void pmpi_alltoallw_init_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Alltoallw_init_c(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, *info, request));
+    report(ierror, MPI_Alltoallw_init_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
 }
-ALIAS(pmpi_alltoallw_init_c_f08_, mpi_alltoallw_init_c_f08_)
+ALIAS(pmpi_alltoallw_init_c_f08_, mpi_alltoallw_init_c_f08_) ALIAS(pmpi_alltoallw_init_c_f08_, mpi_alltoallw_init_f08_large_) ALIAS(pmpi_alltoallw_init_c_f08_, pmpir_alltoallw_init_c_f08_) ALIAS(pmpi_alltoallw_init_c_f08_, pmpir_alltoallw_init_f08_large_)
+
+void pmpi_alltoallw_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallw_init_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(pmpi_alltoallw_init_c_f08ts_, mpi_alltoallw_init_c_f08ts_) ALIAS(pmpi_alltoallw_init_c_f08ts_, mpi_alltoallw_init_f08ts_large_) ALIAS(pmpi_alltoallw_init_c_f08ts_, pmpir_alltoallw_init_c_f08ts_) ALIAS(pmpi_alltoallw_init_c_f08ts_, pmpir_alltoallw_init_f08ts_large_)
+
+void PMPI_Alltoallw_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Alltoallw_init_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(PMPI_Alltoallw_init_c_f08ts, MPI_Alltoallw_init_c_f08ts)
 
 void pmpi_barrier_(int *comm, int *ierror) {
     report(ierror, MPI_Barrier(*comm));
 }
 SPELLINGS(pmpi_barrier_, mpi_barrier, MPI_BARRIER)
-ALIAS(pmpi_barrier_, pmpi_barrier_f08_) ALIAS(pmpi_barrier_, mpi_barrier_f08_)
+ALIAS(pmpi_barrier_, mpi_barrier_f08_) ALIAS(pmpi_barrier_, pmpir_barrier_f08_) ALIAS(pmpi_barrier_, pmpi_barrier_f08_)
 
 void pmpi_barrier_init_(int *comm, int *info, int *request, int *ierror) {
     report(ierror, MPI_Barrier_init(*comm, *info, request));
 }
 SPELLINGS(pmpi_barrier_init_, mpi_barrier_init, MPI_BARRIER_INIT)
-ALIAS(pmpi_barrier_init_, pmpi_barrier_init_f08_) ALIAS(pmpi_barrier_init_, mpi_barrier_init_f08_)
+ALIAS(pmpi_barrier_init_, mpi_barrier_init_f08_) ALIAS(pmpi_barrier_init_, pmpir_barrier_init_f08_) ALIAS(pmpi_barrier_init_, pmpi_barrier_init_f08_)
 
 void pmpi_bcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Bcast(c_buffer(buffer), *count, *datatype, *root, *comm));
+    report(ierror, MPI_Bcast(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm));
 }
 SPELLINGS(pmpi_bcast_, mpi_bcast, MPI_BCAST)
-ALIAS(pmpi_bcast_, pmpi_bcast_f08_) ALIAS(pmpi_bcast_, mpi_bcast_f08_)
+ALIAS(pmpi_bcast_, mpi_bcast_f08_) ALIAS(pmpi_bcast_, pmpir_bcast_f08_) ALIAS(pmpi_bcast_, pmpi_bcast_f08_)
+
+void pmpi_bcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    report(ierror, MPI_Bcast(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm));
+}
+ALIAS(pmpi_bcast_f08ts_, mpi_bcast_f08ts_) ALIAS(pmpi_bcast_f08ts_, pmpir_bcast_f08ts_)
 
 void pmpi_bcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Bcast_c(c_buffer(buffer), *count, *datatype, *root, *comm));
+    report(ierror, MPI_Bcast_c(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm));
 }
-ALIAS(pmpi_bcast_c_f08_, mpi_bcast_c_f08_)
+ALIAS(pmpi_bcast_c_f08_, mpi_bcast_c_f08_) ALIAS(pmpi_bcast_c_f08_, mpi_bcast_f08_large_) ALIAS(pmpi_bcast_c_f08_, pmpir_bcast_c_f08_) ALIAS(pmpi_bcast_c_f08_, pmpir_bcast_f08_large_)
+
+void pmpi_bcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    report(ierror, MPI_Bcast_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm));
+}
+ALIAS(pmpi_bcast_c_f08ts_, mpi_bcast_c_f08ts_) ALIAS(pmpi_bcast_c_f08ts_, mpi_bcast_f08ts_large_) ALIAS(pmpi_bcast_c_f08ts_, pmpir_bcast_c_f08ts_) ALIAS(pmpi_bcast_c_f08ts_, pmpir_bcast_f08ts_large_)
 
 void pmpi_bcast_init_(void *buffer, int *count, int *datatype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Bcast_init(c_buffer(buffer), *count, *datatype, *root, *comm, *info, request));
+    report(ierror, MPI_Bcast_init(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm, *info, request));
 }
 SPELLINGS(pmpi_bcast_init_, mpi_bcast_init, MPI_BCAST_INIT)
-ALIAS(pmpi_bcast_init_, pmpi_bcast_init_f08_) ALIAS(pmpi_bcast_init_, mpi_bcast_init_f08_)
+ALIAS(pmpi_bcast_init_, mpi_bcast_init_f08_) ALIAS(pmpi_bcast_init_, pmpir_bcast_init_f08_) ALIAS(pmpi_bcast_init_, pmpi_bcast_init_f08_)
+
+void pmpi_bcast_init_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    report(ierror, MPI_Bcast_init(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_bcast_init_f08ts_, mpi_bcast_init_f08ts_) ALIAS(pmpi_bcast_init_f08ts_, pmpir_bcast_init_f08ts_)
+
+void PMPI_Bcast_init_f08ts(CfiArray *buffer, int *count, int *datatype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    report(ierror, MPI_Bcast_init(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Bcast_init_f08ts, MPI_Bcast_init_f08ts) ALIAS(PMPI_Bcast_init_f08ts, PMPI_Bcast_init_fts) ALIAS(PMPI_Bcast_init_f08ts, MPI_Bcast_init_fts)
 
 void pmpi_bcast_init_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Bcast_init_c(c_buffer(buffer), *count, *datatype, *root, *comm, *info, request));
+    report(ierror, MPI_Bcast_init_c(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm, *info, request));
 }
-ALIAS(pmpi_bcast_init_c_f08_, mpi_bcast_init_c_f08_)
+ALIAS(pmpi_bcast_init_c_f08_, mpi_bcast_init_c_f08_) ALIAS(pmpi_bcast_init_c_f08_, mpi_bcast_init_f08_large_) ALIAS(pmpi_bcast_init_c_f08_, pmpir_bcast_init_c_f08_) ALIAS(pmpi_bcast_init_c_f08_, pmpir_bcast_init_f08_large_)
+
+void pmpi_bcast_init_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    report(ierror, MPI_Bcast_init_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_bcast_init_c_f08ts_, mpi_bcast_init_c_f08ts_) ALIAS(pmpi_bcast_init_c_f08ts_, mpi_bcast_init_f08ts_large_) ALIAS(pmpi_bcast_init_c_f08ts_, pmpir_bcast_init_c_f08ts_) ALIAS(pmpi_bcast_init_c_f08ts_, pmpir_bcast_init_f08ts_large_)
+
+void PMPI_Bcast_init_c_f08ts(CfiArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    report(ierror, MPI_Bcast_init_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Bcast_init_c_f08ts, MPI_Bcast_init_c_f08ts)
 
 void pmpi_exscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Exscan(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm));
+    report(ierror, MPI_Exscan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_exscan_, mpi_exscan, MPI_EXSCAN)
-ALIAS(pmpi_exscan_, pmpi_exscan_f08_) ALIAS(pmpi_exscan_, mpi_exscan_f08_)
+ALIAS(pmpi_exscan_, mpi_exscan_f08_) ALIAS(pmpi_exscan_, pmpir_exscan_f08_) ALIAS(pmpi_exscan_, pmpi_exscan_f08_)
+
+void pmpi_exscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Exscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+ALIAS(pmpi_exscan_f08ts_, mpi_exscan_f08ts_) ALIAS(pmpi_exscan_f08ts_, pmpir_exscan_f08ts_)
 
 void pmpi_exscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Exscan_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm));
+    report(ierror, MPI_Exscan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
 }
-ALIAS(pmpi_exscan_c_f08_, mpi_exscan_c_f08_)
+ALIAS(pmpi_exscan_c_f08_, mpi_exscan_c_f08_) ALIAS(pmpi_exscan_c_f08_, mpi_exscan_f08_large_) ALIAS(pmpi_exscan_c_f08_, pmpir_exscan_c_f08_) ALIAS(pmpi_exscan_c_f08_, pmpir_exscan_f08_large_)
+
+void pmpi_exscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Exscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+ALIAS(pmpi_exscan_c_f08ts_, mpi_exscan_c_f08ts_) ALIAS(pmpi_exscan_c_f08ts_, mpi_exscan_f08ts_large_) ALIAS(pmpi_exscan_c_f08ts_, pmpir_exscan_c_f08ts_) ALIAS(pmpi_exscan_c_f08ts_, pmpir_exscan_f08ts_large_)
 
 void pmpi_exscan_init_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Exscan_init(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Exscan_init(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
 }
 SPELLINGS(pmpi_exscan_init_, mpi_exscan_init, MPI_EXSCAN_INIT)
-ALIAS(pmpi_exscan_init_, pmpi_exscan_init_f08_) ALIAS(pmpi_exscan_init_, mpi_exscan_init_f08_)
+ALIAS(pmpi_exscan_init_, mpi_exscan_init_f08_) ALIAS(pmpi_exscan_init_, pmpir_exscan_init_f08_) ALIAS(pmpi_exscan_init_, pmpi_exscan_init_f08_)
+
+void pmpi_exscan_init_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Exscan_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_exscan_init_f08ts_, mpi_exscan_init_f08ts_) ALIAS(pmpi_exscan_init_f08ts_, pmpir_exscan_init_f08ts_)
+
+void PMPI_Exscan_init_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Exscan_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Exscan_init_f08ts, MPI_Exscan_init_f08ts) ALIAS(PMPI_Exscan_init_f08ts, PMPI_Exscan_init_fts) ALIAS(PMPI_Exscan_init_f08ts, MPI_Exscan_init_fts)
 
 void pmpi_exscan_init_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Exscan_init_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Exscan_init_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
 }
-ALIAS(pmpi_exscan_init_c_f08_, mpi_exscan_init_c_f08_)
+ALIAS(pmpi_exscan_init_c_f08_, mpi_exscan_init_c_f08_) ALIAS(pmpi_exscan_init_c_f08_, mpi_exscan_init_f08_large_) ALIAS(pmpi_exscan_init_c_f08_, pmpir_exscan_init_c_f08_) ALIAS(pmpi_exscan_init_c_f08_, pmpir_exscan_init_f08_large_)
+
+void pmpi_exscan_init_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Exscan_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_exscan_init_c_f08ts_, mpi_exscan_init_c_f08ts_) ALIAS(pmpi_exscan_init_c_f08ts_, mpi_exscan_init_f08ts_large_) ALIAS(pmpi_exscan_init_c_f08ts_, pmpir_exscan_init_c_f08ts_) ALIAS(pmpi_exscan_init_c_f08ts_, pmpir_exscan_init_f08ts_large_)
+
+void PMPI_Exscan_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Exscan_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Exscan_init_c_f08ts, MPI_Exscan_init_c_f08ts)
 
 void pmpi_gather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Gather(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm));
+    report(ierror, MPI_Gather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_gather_, mpi_gather, MPI_GATHER)
-ALIAS(pmpi_gather_, pmpi_gather_f08_) ALIAS(pmpi_gather_, mpi_gather_f08_)
+ALIAS(pmpi_gather_, mpi_gather_f08_) ALIAS(pmpi_gather_, pmpir_gather_f08_) ALIAS(pmpi_gather_, pmpi_gather_f08_)
+
+void pmpi_gather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_gather_f08ts_, mpi_gather_f08ts_) ALIAS(pmpi_gather_f08ts_, pmpir_gather_f08ts_)
 
 void pmpi_gather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Gather_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm));
+    report(ierror, MPI_Gather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
-ALIAS(pmpi_gather_c_f08_, mpi_gather_c_f08_)
+ALIAS(pmpi_gather_c_f08_, mpi_gather_c_f08_) ALIAS(pmpi_gather_c_f08_, mpi_gather_f08_large_) ALIAS(pmpi_gather_c_f08_, pmpir_gather_c_f08_) ALIAS(pmpi_gather_c_f08_, pmpir_gather_f08_large_)
+
+void pmpi_gather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_gather_c_f08ts_, mpi_gather_c_f08ts_) ALIAS(pmpi_gather_c_f08ts_, mpi_gather_f08ts_large_) ALIAS(pmpi_gather_c_f08ts_, pmpir_gather_c_f08ts_) ALIAS(pmpi_gather_c_f08ts_, pmpir_gather_f08ts_large_)
 
 void pmpi_gather_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Gather_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Gather_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
 }
 SPELLINGS(pmpi_gather_init_, mpi_gather_init, MPI_GATHER_INIT)
-ALIAS(pmpi_gather_init_, pmpi_gather_init_f08_) ALIAS(pmpi_gather_init_, mpi_gather_init_f08_)
+ALIAS(pmpi_gather_init_, mpi_gather_init_f08_) ALIAS(pmpi_gather_init_, pmpir_gather_init_f08_) ALIAS(pmpi_gather_init_, pmpi_gather_init_f08_)
+
+void pmpi_gather_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gather_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_gather_init_f08ts_, mpi_gather_init_f08ts_) ALIAS(pmpi_gather_init_f08ts_, pmpir_gather_init_f08ts_)
+
+void PMPI_Gather_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gather_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Gather_init_f08ts, MPI_Gather_init_f08ts) ALIAS(PMPI_Gather_init_f08ts, PMPI_Gather_init_fts) ALIAS(PMPI_Gather_init_f08ts, MPI_Gather_init_fts)
 
 void pmpi_gather_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Gather_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Gather_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
 }
-ALIAS(pmpi_gather_init_c_f08_, mpi_gather_init_c_f08_)
+ALIAS(pmpi_gather_init_c_f08_, mpi_gather_init_c_f08_) ALIAS(pmpi_gather_init_c_f08_, mpi_gather_init_f08_large_) ALIAS(pmpi_gather_init_c_f08_, pmpir_gather_init_c_f08_) ALIAS(pmpi_gather_init_c_f08_, pmpir_gather_init_f08_large_)
+
+void pmpi_gather_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gather_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_gather_init_c_f08ts_, mpi_gather_init_c_f08ts_) ALIAS(pmpi_gather_init_c_f08ts_, mpi_gather_init_f08ts_large_) ALIAS(pmpi_gather_init_c_f08ts_, pmpir_gather_init_c_f08ts_) ALIAS(pmpi_gather_init_c_f08ts_, pmpir_gather_init_f08ts_large_)
+
+void PMPI_Gather_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gather_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Gather_init_c_f08ts, MPI_Gather_init_c_f08ts)
 
 void pmpi_gatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Gatherv(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *root, *comm));
+    report(ierror, MPI_Gatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_gatherv_, mpi_gatherv, MPI_GATHERV)
-ALIAS(pmpi_gatherv_, pmpi_gatherv_f08_) ALIAS(pmpi_gatherv_, mpi_gatherv_f08_)
+ALIAS(pmpi_gatherv_, mpi_gatherv_f08_) ALIAS(pmpi_gatherv_, pmpir_gatherv_f08_) ALIAS(pmpi_gatherv_, pmpi_gatherv_f08_)
+
+void pmpi_gatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_gatherv_f08ts_, mpi_gatherv_f08ts_) ALIAS(pmpi_gatherv_f08ts_, pmpir_gatherv_f08ts_)
 
 void pmpi_gatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Gatherv_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *root, *comm));
+    report(ierror, MPI_Gatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
 }
-ALIAS(pmpi_gatherv_c_f08_, mpi_gatherv_c_f08_)
+ALIAS(pmpi_gatherv_c_f08_, mpi_gatherv_c_f08_) ALIAS(pmpi_gatherv_c_f08_, mpi_gatherv_f08_large_) ALIAS(pmpi_gatherv_c_f08_, pmpir_gatherv_c_f08_) ALIAS(pmpi_gatherv_c_f08_, pmpir_gatherv_f08_large_)
+
+void pmpi_gatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_gatherv_c_f08ts_, mpi_gatherv_c_f08ts_) ALIAS(pmpi_gatherv_c_f08ts_, mpi_gatherv_f08ts_large_) ALIAS(pmpi_gatherv_c_f08ts_, pmpir_gatherv_c_f08ts_) ALIAS(pmpi_gatherv_c_f08ts_, pmpir_gatherv_f08ts_large_)
 
 void pmpi_gatherv_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Gatherv_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Gatherv_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, *info, request));
 }
 SPELLINGS(pmpi_gatherv_init_, mpi_gatherv_init, MPI_GATHERV_INIT)
-ALIAS(pmpi_gatherv_init_, pmpi_gatherv_init_f08_) ALIAS(pmpi_gatherv_init_, mpi_gatherv_init_f08_)
+ALIAS(pmpi_gatherv_init_, mpi_gatherv_init_f08_) ALIAS(pmpi_gatherv_init_, pmpir_gatherv_init_f08_) ALIAS(pmpi_gatherv_init_, pmpi_gatherv_init_f08_)
+
+void pmpi_gatherv_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gatherv_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_gatherv_init_f08ts_, mpi_gatherv_init_f08ts_) ALIAS(pmpi_gatherv_init_f08ts_, pmpir_gatherv_init_f08ts_)
+
+void PMPI_Gatherv_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gatherv_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Gatherv_init_f08ts, MPI_Gatherv_init_f08ts) ALIAS(PMPI_Gatherv_init_f08ts, PMPI_Gatherv_init_fts) ALIAS(PMPI_Gatherv_init_f08ts, MPI_Gatherv_init_fts)
 
 void pmpi_gatherv_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Gatherv_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Gatherv_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, *info, request));
 }
-ALIAS(pmpi_gatherv_init_c_f08_, mpi_gatherv_init_c_f08_)
+ALIAS(pmpi_gatherv_init_c_f08_, mpi_gatherv_init_c_f08_) ALIAS(pmpi_gatherv_init_c_f08_, mpi_gatherv_init_f08_large_) ALIAS(pmpi_gatherv_init_c_f08_, pmpir_gatherv_init_c_f08_) ALIAS(pmpi_gatherv_init_c_f08_, pmpir_gatherv_init_f08_large_)
+
+void pmpi_gatherv_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gatherv_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_gatherv_init_c_f08ts_, mpi_gatherv_init_c_f08ts_) ALIAS(pmpi_gatherv_init_c_f08ts_, mpi_gatherv_init_f08ts_large_) ALIAS(pmpi_gatherv_init_c_f08ts_, pmpir_gatherv_init_c_f08ts_) ALIAS(pmpi_gatherv_init_c_f08ts_, pmpir_gatherv_init_f08ts_large_)
+
+void PMPI_Gatherv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Gatherv_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Gatherv_init_c_f08ts, MPI_Gatherv_init_c_f08ts)
 
 void pmpi_iallgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iallgather(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Iallgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_iallgather_, mpi_iallgather, MPI_IALLGATHER)
-ALIAS(pmpi_iallgather_, pmpi_iallgather_f08_) ALIAS(pmpi_iallgather_, mpi_iallgather_f08_)
+ALIAS(pmpi_iallgather_, mpi_iallgather_f08_) ALIAS(pmpi_iallgather_, pmpir_iallgather_f08_) ALIAS(pmpi_iallgather_, pmpi_iallgather_f08_)
+
+void pmpi_iallgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_iallgather_f08ts_, mpi_iallgather_f08ts_) ALIAS(pmpi_iallgather_f08ts_, pmpir_iallgather_f08ts_)
+
+void PMPI_Iallgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Iallgather_f08ts, MPI_Iallgather_f08ts) ALIAS(PMPI_Iallgather_f08ts, PMPI_Iallgather_fts) ALIAS(PMPI_Iallgather_f08ts, MPI_Iallgather_fts)
 
 void pmpi_iallgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iallgather_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Iallgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
-ALIAS(pmpi_iallgather_c_f08_, mpi_iallgather_c_f08_)
+ALIAS(pmpi_iallgather_c_f08_, mpi_iallgather_c_f08_) ALIAS(pmpi_iallgather_c_f08_, mpi_iallgather_f08_large_) ALIAS(pmpi_iallgather_c_f08_, pmpir_iallgather_c_f08_) ALIAS(pmpi_iallgather_c_f08_, pmpir_iallgather_f08_large_)
+
+void pmpi_iallgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_iallgather_c_f08ts_, mpi_iallgather_c_f08ts_) ALIAS(pmpi_iallgather_c_f08ts_, mpi_iallgather_f08ts_large_) ALIAS(pmpi_iallgather_c_f08ts_, pmpir_iallgather_c_f08ts_) ALIAS(pmpi_iallgather_c_f08ts_, pmpir_iallgather_f08ts_large_)
+
+void PMPI_Iallgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Iallgather_c_f08ts, MPI_Iallgather_c_f08ts)
 
 void pmpi_iallgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iallgatherv(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, request));
+    report(ierror, MPI_Iallgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_iallgatherv_, mpi_iallgatherv, MPI_IALLGATHERV)
-ALIAS(pmpi_iallgatherv_, pmpi_iallgatherv_f08_) ALIAS(pmpi_iallgatherv_, mpi_iallgatherv_f08_)
+ALIAS(pmpi_iallgatherv_, mpi_iallgatherv_f08_) ALIAS(pmpi_iallgatherv_, pmpir_iallgatherv_f08_) ALIAS(pmpi_iallgatherv_, pmpi_iallgatherv_f08_)
+
+void pmpi_iallgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(pmpi_iallgatherv_f08ts_, mpi_iallgatherv_f08ts_) ALIAS(pmpi_iallgatherv_f08ts_, pmpir_iallgatherv_f08ts_)
+
+void PMPI_Iallgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Iallgatherv_f08ts, MPI_Iallgatherv_f08ts) ALIAS(PMPI_Iallgatherv_f08ts, PMPI_Iallgatherv_fts) ALIAS(PMPI_Iallgatherv_f08ts, MPI_Iallgatherv_fts)
 
 void pmpi_iallgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iallgatherv_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, request));
+    report(ierror, MPI_Iallgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
-ALIAS(pmpi_iallgatherv_c_f08_, mpi_iallgatherv_c_f08_)
+ALIAS(pmpi_iallgatherv_c_f08_, mpi_iallgatherv_c_f08_) ALIAS(pmpi_iallgatherv_c_f08_, mpi_iallgatherv_f08_large_) ALIAS(pmpi_iallgatherv_c_f08_, pmpir_iallgatherv_c_f08_) ALIAS(pmpi_iallgatherv_c_f08_, pmpir_iallgatherv_f08_large_)
+
+void pmpi_iallgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(pmpi_iallgatherv_c_f08ts_, mpi_iallgatherv_c_f08ts_) ALIAS(pmpi_iallgatherv_c_f08ts_, mpi_iallgatherv_f08ts_large_) ALIAS(pmpi_iallgatherv_c_f08ts_, pmpir_iallgatherv_c_f08ts_) ALIAS(pmpi_iallgatherv_c_f08ts_, pmpir_iallgatherv_f08ts_large_)
+
+void PMPI_Iallgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Iallgatherv_c_f08ts, MPI_Iallgatherv_c_f08ts)
 
 void pmpi_iallreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iallreduce(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, request));
+    report(ierror, MPI_Iallreduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_iallreduce_, mpi_iallreduce, MPI_IALLREDUCE)
-ALIAS(pmpi_iallreduce_, pmpi_iallreduce_f08_) ALIAS(pmpi_iallreduce_, mpi_iallreduce_f08_)
+ALIAS(pmpi_iallreduce_, mpi_iallreduce_f08_) ALIAS(pmpi_iallreduce_, pmpir_iallreduce_f08_) ALIAS(pmpi_iallreduce_, pmpi_iallreduce_f08_)
+
+void pmpi_iallreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallreduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_iallreduce_f08ts_, mpi_iallreduce_f08ts_) ALIAS(pmpi_iallreduce_f08ts_, pmpir_iallreduce_f08ts_)
+
+void PMPI_Iallreduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallreduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Iallreduce_f08ts, MPI_Iallreduce_f08ts) ALIAS(PMPI_Iallreduce_f08ts, PMPI_Iallreduce_fts) ALIAS(PMPI_Iallreduce_f08ts, MPI_Iallreduce_fts)
 
 void pmpi_iallreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iallreduce_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, request));
+    report(ierror, MPI_Iallreduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
-ALIAS(pmpi_iallreduce_c_f08_, mpi_iallreduce_c_f08_)
+ALIAS(pmpi_iallreduce_c_f08_, mpi_iallreduce_c_f08_) ALIAS(pmpi_iallreduce_c_f08_, mpi_iallreduce_f08_large_) ALIAS(pmpi_iallreduce_c_f08_, pmpir_iallreduce_c_f08_) ALIAS(pmpi_iallreduce_c_f08_, pmpir_iallreduce_f08_large_)
+
+void pmpi_iallreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallreduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_iallreduce_c_f08ts_, mpi_iallreduce_c_f08ts_) ALIAS(pmpi_iallreduce_c_f08ts_, mpi_iallreduce_f08ts_large_) ALIAS(pmpi_iallreduce_c_f08ts_, pmpir_iallreduce_c_f08ts_) ALIAS(pmpi_iallreduce_c_f08ts_, pmpir_iallreduce_f08ts_large_)
+
+void PMPI_Iallreduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iallreduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Iallreduce_c_f08ts, MPI_Iallreduce_c_f08ts)
 
 void pmpi_ialltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ialltoall(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Ialltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ialltoall_, mpi_ialltoall, MPI_IALLTOALL)
-ALIAS(pmpi_ialltoall_, pmpi_ialltoall_f08_) ALIAS(pmpi_ialltoall_, mpi_ialltoall_f08_)
+ALIAS(pmpi_ialltoall_, mpi_ialltoall_f08_) ALIAS(pmpi_ialltoall_, pmpir_ialltoall_f08_) ALIAS(pmpi_ialltoall_, pmpi_ialltoall_f08_)
+
+void pmpi_ialltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ialltoall_f08ts_, mpi_ialltoall_f08ts_) ALIAS(pmpi_ialltoall_f08ts_, pmpir_ialltoall_f08ts_)
+
+void PMPI_Ialltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ialltoall_f08ts, MPI_Ialltoall_f08ts) ALIAS(PMPI_Ialltoall_f08ts, PMPI_Ialltoall_fts) ALIAS(PMPI_Ialltoall_f08ts, MPI_Ialltoall_fts)
 
 void pmpi_ialltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ialltoall_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Ialltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
-ALIAS(pmpi_ialltoall_c_f08_, mpi_ialltoall_c_f08_)
+ALIAS(pmpi_ialltoall_c_f08_, mpi_ialltoall_c_f08_) ALIAS(pmpi_ialltoall_c_f08_, mpi_ialltoall_f08_large_) ALIAS(pmpi_ialltoall_c_f08_, pmpir_ialltoall_c_f08_) ALIAS(pmpi_ialltoall_c_f08_, pmpir_ialltoall_f08_large_)
+
+void pmpi_ialltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ialltoall_c_f08ts_, mpi_ialltoall_c_f08ts_) ALIAS(pmpi_ialltoall_c_f08ts_, mpi_ialltoall_f08ts_large_) ALIAS(pmpi_ialltoall_c_f08ts_, pmpir_ialltoall_c_f08ts_) ALIAS(pmpi_ialltoall_c_f08ts_, pmpir_ialltoall_f08ts_large_)
+
+void PMPI_Ialltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ialltoall_c_f08ts, MPI_Ialltoall_c_f08ts)
 
 void pmpi_ialltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ialltoallv(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, request));
+    report(ierror, MPI_Ialltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ialltoallv_, mpi_ialltoallv, MPI_IALLTOALLV)
-ALIAS(pmpi_ialltoallv_, pmpi_ialltoallv_f08_) ALIAS(pmpi_ialltoallv_, mpi_ialltoallv_f08_)
+ALIAS(pmpi_ialltoallv_, mpi_ialltoallv_f08_) ALIAS(pmpi_ialltoallv_, pmpir_ialltoallv_f08_) ALIAS(pmpi_ialltoallv_, pmpi_ialltoallv_f08_)
+
+void pmpi_ialltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ialltoallv_f08ts_, mpi_ialltoallv_f08ts_) ALIAS(pmpi_ialltoallv_f08ts_, pmpir_ialltoallv_f08ts_)
+
+void PMPI_Ialltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ialltoallv_f08ts, MPI_Ialltoallv_f08ts) ALIAS(PMPI_Ialltoallv_f08ts, PMPI_Ialltoallv_fts) ALIAS(PMPI_Ialltoallv_f08ts, MPI_Ialltoallv_fts)
 
 void pmpi_ialltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ialltoallv_c(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, request));
+    report(ierror, MPI_Ialltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
-ALIAS(pmpi_ialltoallv_c_f08_, mpi_ialltoallv_c_f08_)
+ALIAS(pmpi_ialltoallv_c_f08_, mpi_ialltoallv_c_f08_) ALIAS(pmpi_ialltoallv_c_f08_, mpi_ialltoallv_f08_large_) ALIAS(pmpi_ialltoallv_c_f08_, pmpir_ialltoallv_c_f08_) ALIAS(pmpi_ialltoallv_c_f08_, pmpir_ialltoallv_f08_large_)
+
+void pmpi_ialltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ialltoallv_c_f08ts_, mpi_ialltoallv_c_f08ts_) ALIAS(pmpi_ialltoallv_c_f08ts_, mpi_ialltoallv_f08ts_large_) ALIAS(pmpi_ialltoallv_c_f08ts_, pmpir_ialltoallv_c_f08ts_) ALIAS(pmpi_ialltoallv_c_f08ts_, pmpir_ialltoallv_f08ts_large_)
+
+void PMPI_Ialltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ialltoallv_c_f08ts, MPI_Ialltoallv_c_f08ts)
 
 void pmpi_ialltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ialltoallw(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, request));
+    report(ierror, MPI_Ialltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
 SPELLINGS(pmpi_ialltoallw_, mpi_ialltoallw, MPI_IALLTOALLW)
-ALIAS(pmpi_ialltoallw_, pmpi_ialltoallw_f08_) ALIAS(pmpi_ialltoallw_, mpi_ialltoallw_f08_)
+ALIAS(pmpi_ialltoallw_, mpi_ialltoallw_f08_) ALIAS(pmpi_ialltoallw_, pmpir_ialltoallw_f08_) ALIAS(pmpi_ialltoallw_, pmpi_ialltoallw_f08_)
+
+void pmpi_ialltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(pmpi_ialltoallw_f08ts_, mpi_ialltoallw_f08ts_) ALIAS(pmpi_ialltoallw_f08ts_, pmpir_ialltoallw_f08ts_)
+
+void PMPI_Ialltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(PMPI_Ialltoallw_f08ts, MPI_Ialltoallw_f08ts) ALIAS(PMPI_Ialltoallw_f08ts, PMPI_Ialltoallw_fts) ALIAS(PMPI_Ialltoallw_f08ts, MPI_Ialltoallw_fts)
 
 void pmpi_ialltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ialltoallw_c(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, request));
+    report(ierror, MPI_Ialltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
-ALIAS(pmpi_ialltoallw_c_f08_, mpi_ialltoallw_c_f08_)
+ALIAS(pmpi_ialltoallw_c_f08_, mpi_ialltoallw_c_f08_) ALIAS(pmpi_ialltoallw_c_f08_, mpi_ialltoallw_f08_large_) ALIAS(pmpi_ialltoallw_c_f08_, pmpir_ialltoallw_c_f08_) ALIAS(pmpi_ialltoallw_c_f08_, pmpir_ialltoallw_f08_large_)
+
+void pmpi_ialltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(pmpi_ialltoallw_c_f08ts_, mpi_ialltoallw_c_f08ts_) ALIAS(pmpi_ialltoallw_c_f08ts_, mpi_ialltoallw_f08ts_large_) ALIAS(pmpi_ialltoallw_c_f08ts_, pmpir_ialltoallw_c_f08ts_) ALIAS(pmpi_ialltoallw_c_f08ts_, pmpir_ialltoallw_f08ts_large_)
+
+void PMPI_Ialltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ialltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(PMPI_Ialltoallw_c_f08ts, MPI_Ialltoallw_c_f08ts)
 
 void pmpi_ibarrier_(int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ibarrier(*comm, request));
 }
 SPELLINGS(pmpi_ibarrier_, mpi_ibarrier, MPI_IBARRIER)
-ALIAS(pmpi_ibarrier_, pmpi_ibarrier_f08_) ALIAS(pmpi_ibarrier_, mpi_ibarrier_f08_)
+ALIAS(pmpi_ibarrier_, mpi_ibarrier_f08_) ALIAS(pmpi_ibarrier_, pmpir_ibarrier_f08_) ALIAS(pmpi_ibarrier_, pmpi_ibarrier_f08_)
 
 void pmpi_ibcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ibcast(c_buffer(buffer), *count, *datatype, *root, *comm, request));
+    report(ierror, MPI_Ibcast(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm, request));
 }
 SPELLINGS(pmpi_ibcast_, mpi_ibcast, MPI_IBCAST)
-ALIAS(pmpi_ibcast_, pmpi_ibcast_f08_) ALIAS(pmpi_ibcast_, mpi_ibcast_f08_)
+ALIAS(pmpi_ibcast_, mpi_ibcast_f08_) ALIAS(pmpi_ibcast_, pmpir_ibcast_f08_) ALIAS(pmpi_ibcast_, pmpi_ibcast_f08_)
+
+void pmpi_ibcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    report(ierror, MPI_Ibcast(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
+}
+ALIAS(pmpi_ibcast_f08ts_, mpi_ibcast_f08ts_) ALIAS(pmpi_ibcast_f08ts_, pmpir_ibcast_f08ts_)
+
+void PMPI_Ibcast_f08ts(CfiArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    report(ierror, MPI_Ibcast(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
+}
+ALIAS(PMPI_Ibcast_f08ts, MPI_Ibcast_f08ts) ALIAS(PMPI_Ibcast_f08ts, PMPI_Ibcast_fts) ALIAS(PMPI_Ibcast_f08ts, MPI_Ibcast_fts)
 
 void pmpi_ibcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ibcast_c(c_buffer(buffer), *count, *datatype, *root, *comm, request));
+    report(ierror, MPI_Ibcast_c(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm, request));
 }
-ALIAS(pmpi_ibcast_c_f08_, mpi_ibcast_c_f08_)
+ALIAS(pmpi_ibcast_c_f08_, mpi_ibcast_c_f08_) ALIAS(pmpi_ibcast_c_f08_, mpi_ibcast_f08_large_) ALIAS(pmpi_ibcast_c_f08_, pmpir_ibcast_c_f08_) ALIAS(pmpi_ibcast_c_f08_, pmpir_ibcast_f08_large_)
+
+void pmpi_ibcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    report(ierror, MPI_Ibcast_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
+}
+ALIAS(pmpi_ibcast_c_f08ts_, mpi_ibcast_c_f08ts_) ALIAS(pmpi_ibcast_c_f08ts_, mpi_ibcast_f08ts_large_) ALIAS(pmpi_ibcast_c_f08ts_, pmpir_ibcast_c_f08ts_) ALIAS(pmpi_ibcast_c_f08ts_, pmpir_ibcast_f08ts_large_)
+
+void PMPI_Ibcast_c_f08ts(CfiArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    report(ierror, MPI_Ibcast_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
+}
+ALIAS(PMPI_Ibcast_c_f08ts, MPI_Ibcast_c_f08ts)
 
 void pmpi_iexscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iexscan(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, request));
+    report(ierror, MPI_Iexscan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_iexscan_, mpi_iexscan, MPI_IEXSCAN)
-ALIAS(pmpi_iexscan_, pmpi_iexscan_f08_) ALIAS(pmpi_iexscan_, mpi_iexscan_f08_)
+ALIAS(pmpi_iexscan_, mpi_iexscan_f08_) ALIAS(pmpi_iexscan_, pmpir_iexscan_f08_) ALIAS(pmpi_iexscan_, pmpi_iexscan_f08_)
+
+void pmpi_iexscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iexscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_iexscan_f08ts_, mpi_iexscan_f08ts_) ALIAS(pmpi_iexscan_f08ts_, pmpir_iexscan_f08ts_)
+
+void PMPI_Iexscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iexscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Iexscan_f08ts, MPI_Iexscan_f08ts) ALIAS(PMPI_Iexscan_f08ts, PMPI_Iexscan_fts) ALIAS(PMPI_Iexscan_f08ts, MPI_Iexscan_fts)
 
 void pmpi_iexscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iexscan_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, request));
+    report(ierror, MPI_Iexscan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
-ALIAS(pmpi_iexscan_c_f08_, mpi_iexscan_c_f08_)
+ALIAS(pmpi_iexscan_c_f08_, mpi_iexscan_c_f08_) ALIAS(pmpi_iexscan_c_f08_, mpi_iexscan_f08_large_) ALIAS(pmpi_iexscan_c_f08_, pmpir_iexscan_c_f08_) ALIAS(pmpi_iexscan_c_f08_, pmpir_iexscan_f08_large_)
+
+void pmpi_iexscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iexscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_iexscan_c_f08ts_, mpi_iexscan_c_f08ts_) ALIAS(pmpi_iexscan_c_f08ts_, mpi_iexscan_f08ts_large_) ALIAS(pmpi_iexscan_c_f08ts_, pmpir_iexscan_c_f08ts_) ALIAS(pmpi_iexscan_c_f08ts_, pmpir_iexscan_f08ts_large_)
+
+void PMPI_Iexscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iexscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Iexscan_c_f08ts, MPI_Iexscan_c_f08ts)
 
 void pmpi_igather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Igather(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Igather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_igather_, mpi_igather, MPI_IGATHER)
-ALIAS(pmpi_igather_, pmpi_igather_f08_) ALIAS(pmpi_igather_, mpi_igather_f08_)
+ALIAS(pmpi_igather_, mpi_igather_f08_) ALIAS(pmpi_igather_, pmpir_igather_f08_) ALIAS(pmpi_igather_, pmpi_igather_f08_)
+
+void pmpi_igather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_igather_f08ts_, mpi_igather_f08ts_) ALIAS(pmpi_igather_f08ts_, pmpir_igather_f08ts_)
+
+void PMPI_Igather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Igather_f08ts, MPI_Igather_f08ts) ALIAS(PMPI_Igather_f08ts, PMPI_Igather_fts) ALIAS(PMPI_Igather_f08ts, MPI_Igather_fts)
 
 void pmpi_igather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Igather_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Igather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
-ALIAS(pmpi_igather_c_f08_, mpi_igather_c_f08_)
+ALIAS(pmpi_igather_c_f08_, mpi_igather_c_f08_) ALIAS(pmpi_igather_c_f08_, mpi_igather_f08_large_) ALIAS(pmpi_igather_c_f08_, pmpir_igather_c_f08_) ALIAS(pmpi_igather_c_f08_, pmpir_igather_f08_large_)
+
+void pmpi_igather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_igather_c_f08ts_, mpi_igather_c_f08ts_) ALIAS(pmpi_igather_c_f08ts_, mpi_igather_f08ts_large_) ALIAS(pmpi_igather_c_f08ts_, pmpir_igather_c_f08ts_) ALIAS(pmpi_igather_c_f08ts_, pmpir_igather_f08ts_large_)
+
+void PMPI_Igather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Igather_c_f08ts, MPI_Igather_c_f08ts)
 
 void pmpi_igatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Igatherv(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Igatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_igatherv_, mpi_igatherv, MPI_IGATHERV)
-ALIAS(pmpi_igatherv_, pmpi_igatherv_f08_) ALIAS(pmpi_igatherv_, mpi_igatherv_f08_)
+ALIAS(pmpi_igatherv_, mpi_igatherv_f08_) ALIAS(pmpi_igatherv_, pmpir_igatherv_f08_) ALIAS(pmpi_igatherv_, pmpi_igatherv_f08_)
+
+void pmpi_igatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_igatherv_f08ts_, mpi_igatherv_f08ts_) ALIAS(pmpi_igatherv_f08ts_, pmpir_igatherv_f08ts_)
+
+void PMPI_Igatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Igatherv_f08ts, MPI_Igatherv_f08ts) ALIAS(PMPI_Igatherv_f08ts, PMPI_Igatherv_fts) ALIAS(PMPI_Igatherv_f08ts, MPI_Igatherv_fts)
 
 void pmpi_igatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Igatherv_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Igatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
 }
-ALIAS(pmpi_igatherv_c_f08_, mpi_igatherv_c_f08_)
+ALIAS(pmpi_igatherv_c_f08_, mpi_igatherv_c_f08_) ALIAS(pmpi_igatherv_c_f08_, mpi_igatherv_f08_large_) ALIAS(pmpi_igatherv_c_f08_, pmpir_igatherv_c_f08_) ALIAS(pmpi_igatherv_c_f08_, pmpir_igatherv_f08_large_)
+
+void pmpi_igatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_igatherv_c_f08ts_, mpi_igatherv_c_f08ts_) ALIAS(pmpi_igatherv_c_f08ts_, mpi_igatherv_f08ts_large_) ALIAS(pmpi_igatherv_c_f08ts_, pmpir_igatherv_c_f08ts_) ALIAS(pmpi_igatherv_c_f08ts_, pmpir_igatherv_f08ts_large_)
+
+void PMPI_Igatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Igatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Igatherv_c_f08ts, MPI_Igatherv_c_f08ts)
 
 void pmpi_ineighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_allgather(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_allgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_allgather_, mpi_ineighbor_allgather, MPI_INEIGHBOR_ALLGATHER)
-ALIAS(pmpi_ineighbor_allgather_, pmpi_ineighbor_allgather_f08_) ALIAS(pmpi_ineighbor_allgather_, mpi_ineighbor_allgather_f08_)
+ALIAS(pmpi_ineighbor_allgather_, mpi_ineighbor_allgather_f08_) ALIAS(pmpi_ineighbor_allgather_, pmpir_ineighbor_allgather_f08_) ALIAS(pmpi_ineighbor_allgather_, pmpi_ineighbor_allgather_f08_)
+
+void pmpi_ineighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_allgather_f08ts_, mpi_ineighbor_allgather_f08ts_) ALIAS(pmpi_ineighbor_allgather_f08ts_, pmpir_ineighbor_allgather_f08ts_)
+
+void PMPI_Ineighbor_allgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_allgather_f08ts, MPI_Ineighbor_allgather_f08ts) ALIAS(PMPI_Ineighbor_allgather_f08ts, PMPI_Ineighbor_allgather_fts) ALIAS(PMPI_Ineighbor_allgather_f08ts, MPI_Ineighbor_allgather_fts)
 
 void pmpi_ineighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_allgather_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_allgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
-ALIAS(pmpi_ineighbor_allgather_c_f08_, mpi_ineighbor_allgather_c_f08_)
+ALIAS(pmpi_ineighbor_allgather_c_f08_, mpi_ineighbor_allgather_c_f08_) ALIAS(pmpi_ineighbor_allgather_c_f08_, mpi_ineighbor_allgather_f08_large_) ALIAS(pmpi_ineighbor_allgather_c_f08_, pmpir_ineighbor_allgather_c_f08_) ALIAS(pmpi_ineighbor_allgather_c_f08_, pmpir_ineighbor_allgather_f08_large_)
+
+void pmpi_ineighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_allgather_c_f08ts_, mpi_ineighbor_allgather_c_f08ts_) ALIAS(pmpi_ineighbor_allgather_c_f08ts_, mpi_ineighbor_allgather_f08ts_large_) ALIAS(pmpi_ineighbor_allgather_c_f08ts_, pmpir_ineighbor_allgather_c_f08ts_) ALIAS(pmpi_ineighbor_allgather_c_f08ts_, pmpir_ineighbor_allgather_f08ts_large_)
+
+void PMPI_Ineighbor_allgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_allgather_c_f08ts, MPI_Ineighbor_allgather_c_f08ts)
 
 void pmpi_ineighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_allgatherv(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_allgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_allgatherv_, mpi_ineighbor_allgatherv, MPI_INEIGHBOR_ALLGATHERV)
-ALIAS(pmpi_ineighbor_allgatherv_, pmpi_ineighbor_allgatherv_f08_) ALIAS(pmpi_ineighbor_allgatherv_, mpi_ineighbor_allgatherv_f08_)
+ALIAS(pmpi_ineighbor_allgatherv_, mpi_ineighbor_allgatherv_f08_) ALIAS(pmpi_ineighbor_allgatherv_, pmpir_ineighbor_allgatherv_f08_) ALIAS(pmpi_ineighbor_allgatherv_, pmpi_ineighbor_allgatherv_f08_)
+
+void pmpi_ineighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_allgatherv_f08ts_, mpi_ineighbor_allgatherv_f08ts_) ALIAS(pmpi_ineighbor_allgatherv_f08ts_, pmpir_ineighbor_allgatherv_f08ts_)
+
+void PMPI_Ineighbor_allgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_allgatherv_f08ts, MPI_Ineighbor_allgatherv_f08ts) ALIAS(PMPI_Ineighbor_allgatherv_f08ts, PMPI_Ineighbor_allgatherv_fts) ALIAS(PMPI_Ineighbor_allgatherv_f08ts, MPI_Ineighbor_allgatherv_fts)
 
 void pmpi_ineighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_allgatherv_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_allgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
-ALIAS(pmpi_ineighbor_allgatherv_c_f08_, mpi_ineighbor_allgatherv_c_f08_)
+ALIAS(pmpi_ineighbor_allgatherv_c_f08_, mpi_ineighbor_allgatherv_c_f08_) ALIAS(pmpi_ineighbor_allgatherv_c_f08_, mpi_ineighbor_allgatherv_f08_large_) ALIAS(pmpi_ineighbor_allgatherv_c_f08_, pmpir_ineighbor_allgatherv_c_f08_) ALIAS(pmpi_ineighbor_allgatherv_c_f08_, pmpir_ineighbor_allgatherv_f08_large_)
+
+void pmpi_ineighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, mpi_ineighbor_allgatherv_c_f08ts_) ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, mpi_ineighbor_allgatherv_f08ts_large_) ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, pmpir_ineighbor_allgatherv_c_f08ts_) ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, pmpir_ineighbor_allgatherv_f08ts_large_)
+
+void PMPI_Ineighbor_allgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_allgatherv_c_f08ts, MPI_Ineighbor_allgatherv_c_f08ts)
 
 void pmpi_ineighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_alltoall(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_alltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_alltoall_, mpi_ineighbor_alltoall, MPI_INEIGHBOR_ALLTOALL)
-ALIAS(pmpi_ineighbor_alltoall_, pmpi_ineighbor_alltoall_f08_) ALIAS(pmpi_ineighbor_alltoall_, mpi_ineighbor_alltoall_f08_)
+ALIAS(pmpi_ineighbor_alltoall_, mpi_ineighbor_alltoall_f08_) ALIAS(pmpi_ineighbor_alltoall_, pmpir_ineighbor_alltoall_f08_) ALIAS(pmpi_ineighbor_alltoall_, pmpi_ineighbor_alltoall_f08_)
+
+void pmpi_ineighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_alltoall_f08ts_, mpi_ineighbor_alltoall_f08ts_) ALIAS(pmpi_ineighbor_alltoall_f08ts_, pmpir_ineighbor_alltoall_f08ts_)
+
+void PMPI_Ineighbor_alltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_alltoall_f08ts, MPI_Ineighbor_alltoall_f08ts) ALIAS(PMPI_Ineighbor_alltoall_f08ts, PMPI_Ineighbor_alltoall_fts) ALIAS(PMPI_Ineighbor_alltoall_f08ts, MPI_Ineighbor_alltoall_fts)
 
 void pmpi_ineighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_alltoall_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_alltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
-ALIAS(pmpi_ineighbor_alltoall_c_f08_, mpi_ineighbor_alltoall_c_f08_)
+ALIAS(pmpi_ineighbor_alltoall_c_f08_, mpi_ineighbor_alltoall_c_f08_) ALIAS(pmpi_ineighbor_alltoall_c_f08_, mpi_ineighbor_alltoall_f08_large_) ALIAS(pmpi_ineighbor_alltoall_c_f08_, pmpir_ineighbor_alltoall_c_f08_) ALIAS(pmpi_ineighbor_alltoall_c_f08_, pmpir_ineighbor_alltoall_f08_large_)
+
+void pmpi_ineighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, mpi_ineighbor_alltoall_c_f08ts_) ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, mpi_ineighbor_alltoall_f08ts_large_) ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, pmpir_ineighbor_alltoall_c_f08ts_) ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, pmpir_ineighbor_alltoall_f08ts_large_)
+
+void PMPI_Ineighbor_alltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_alltoall_c_f08ts, MPI_Ineighbor_alltoall_c_f08ts)
 
 void pmpi_ineighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_alltoallv(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_alltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_alltoallv_, mpi_ineighbor_alltoallv, MPI_INEIGHBOR_ALLTOALLV)
-ALIAS(pmpi_ineighbor_alltoallv_, pmpi_ineighbor_alltoallv_f08_) ALIAS(pmpi_ineighbor_alltoallv_, mpi_ineighbor_alltoallv_f08_)
+ALIAS(pmpi_ineighbor_alltoallv_, mpi_ineighbor_alltoallv_f08_) ALIAS(pmpi_ineighbor_alltoallv_, pmpir_ineighbor_alltoallv_f08_) ALIAS(pmpi_ineighbor_alltoallv_, pmpi_ineighbor_alltoallv_f08_)
+
+void pmpi_ineighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_alltoallv_f08ts_, mpi_ineighbor_alltoallv_f08ts_) ALIAS(pmpi_ineighbor_alltoallv_f08ts_, pmpir_ineighbor_alltoallv_f08ts_)
+
+void PMPI_Ineighbor_alltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_alltoallv_f08ts, MPI_Ineighbor_alltoallv_f08ts) ALIAS(PMPI_Ineighbor_alltoallv_f08ts, PMPI_Ineighbor_alltoallv_fts) ALIAS(PMPI_Ineighbor_alltoallv_f08ts, MPI_Ineighbor_alltoallv_fts)
 
 void pmpi_ineighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_alltoallv_c(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, request));
+    report(ierror, MPI_Ineighbor_alltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
-ALIAS(pmpi_ineighbor_alltoallv_c_f08_, mpi_ineighbor_alltoallv_c_f08_)
+ALIAS(pmpi_ineighbor_alltoallv_c_f08_, mpi_ineighbor_alltoallv_c_f08_) ALIAS(pmpi_ineighbor_alltoallv_c_f08_, mpi_ineighbor_alltoallv_f08_large_) ALIAS(pmpi_ineighbor_alltoallv_c_f08_, pmpir_ineighbor_alltoallv_c_f08_) ALIAS(pmpi_ineighbor_alltoallv_c_f08_, pmpir_ineighbor_alltoallv_f08_large_)
+
+void pmpi_ineighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, mpi_ineighbor_alltoallv_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, mpi_ineighbor_alltoallv_f08ts_large_) ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, pmpir_ineighbor_alltoallv_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, pmpir_ineighbor_alltoallv_f08ts_large_)
+
+void PMPI_Ineighbor_alltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_alltoallv_c_f08ts, MPI_Ineighbor_alltoallv_c_f08ts)
 
 void pmpi_ineighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_alltoallw(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, request));
+    report(ierror, MPI_Ineighbor_alltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_alltoallw_, mpi_ineighbor_alltoallw, MPI_INEIGHBOR_ALLTOALLW)
-ALIAS(pmpi_ineighbor_alltoallw_, pmpi_ineighbor_alltoallw_f08_) ALIAS(pmpi_ineighbor_alltoallw_, mpi_ineighbor_alltoallw_f08_)
+ALIAS(pmpi_ineighbor_alltoallw_, mpi_ineighbor_alltoallw_f08_) ALIAS(pmpi_ineighbor_alltoallw_, pmpir_ineighbor_alltoallw_f08_) ALIAS(pmpi_ineighbor_alltoallw_, pmpi_ineighbor_alltoallw_f08_)
+
+void pmpi_ineighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(pmpi_ineighbor_alltoallw_f08ts_, mpi_ineighbor_alltoallw_f08ts_) ALIAS(pmpi_ineighbor_alltoallw_f08ts_, pmpir_ineighbor_alltoallw_f08ts_)
+
+void PMPI_Ineighbor_alltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_alltoallw_f08ts, MPI_Ineighbor_alltoallw_f08ts) ALIAS(PMPI_Ineighbor_alltoallw_f08ts, PMPI_Ineighbor_alltoallw_fts) ALIAS(PMPI_Ineighbor_alltoallw_f08ts, MPI_Ineighbor_alltoallw_fts)
 
 void pmpi_ineighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ineighbor_alltoallw_c(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, request));
+    report(ierror, MPI_Ineighbor_alltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
-ALIAS(pmpi_ineighbor_alltoallw_c_f08_, mpi_ineighbor_alltoallw_c_f08_)
+ALIAS(pmpi_ineighbor_alltoallw_c_f08_, mpi_ineighbor_alltoallw_c_f08_) ALIAS(pmpi_ineighbor_alltoallw_c_f08_, mpi_ineighbor_alltoallw_f08_large_) ALIAS(pmpi_ineighbor_alltoallw_c_f08_, pmpir_ineighbor_alltoallw_c_f08_) ALIAS(pmpi_ineighbor_alltoallw_c_f08_, pmpir_ineighbor_alltoallw_f08_large_)
+
+void pmpi_ineighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, mpi_ineighbor_alltoallw_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, mpi_ineighbor_alltoallw_f08ts_large_) ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, pmpir_ineighbor_alltoallw_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, pmpir_ineighbor_alltoallw_f08ts_large_)
+
+void PMPI_Ineighbor_alltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ineighbor_alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+ALIAS(PMPI_Ineighbor_alltoallw_c_f08ts, MPI_Ineighbor_alltoallw_c_f08ts)
 
 void pmpi_ireduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ireduce(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *root, *comm, request));
+    report(ierror, MPI_Ireduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
 }
 SPELLINGS(pmpi_ireduce_, mpi_ireduce, MPI_IREDUCE)
-ALIAS(pmpi_ireduce_, pmpi_ireduce_f08_) ALIAS(pmpi_ireduce_, mpi_ireduce_f08_)
+ALIAS(pmpi_ireduce_, mpi_ireduce_f08_) ALIAS(pmpi_ireduce_, pmpir_ireduce_f08_) ALIAS(pmpi_ireduce_, pmpi_ireduce_f08_)
+
+void pmpi_ireduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
+}
+ALIAS(pmpi_ireduce_f08ts_, mpi_ireduce_f08ts_) ALIAS(pmpi_ireduce_f08ts_, pmpir_ireduce_f08ts_)
+
+void PMPI_Ireduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
+}
+ALIAS(PMPI_Ireduce_f08ts, MPI_Ireduce_f08ts) ALIAS(PMPI_Ireduce_f08ts, PMPI_Ireduce_fts) ALIAS(PMPI_Ireduce_f08ts, MPI_Ireduce_fts)
 
 void pmpi_ireduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ireduce_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *root, *comm, request));
+    report(ierror, MPI_Ireduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
 }
-ALIAS(pmpi_ireduce_c_f08_, mpi_ireduce_c_f08_)
+ALIAS(pmpi_ireduce_c_f08_, mpi_ireduce_c_f08_) ALIAS(pmpi_ireduce_c_f08_, mpi_ireduce_f08_large_) ALIAS(pmpi_ireduce_c_f08_, pmpir_ireduce_c_f08_) ALIAS(pmpi_ireduce_c_f08_, pmpir_ireduce_f08_large_)
+
+void pmpi_ireduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
+}
+ALIAS(pmpi_ireduce_c_f08ts_, mpi_ireduce_c_f08ts_) ALIAS(pmpi_ireduce_c_f08ts_, mpi_ireduce_f08ts_large_) ALIAS(pmpi_ireduce_c_f08ts_, pmpir_ireduce_c_f08ts_) ALIAS(pmpi_ireduce_c_f08ts_, pmpir_ireduce_f08ts_large_)
+
+void PMPI_Ireduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
+}
+ALIAS(PMPI_Ireduce_c_f08ts, MPI_Ireduce_c_f08ts)
 
 void pmpi_ireduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ireduce_scatter(c_buffer(sendbuf), c_buffer(recvbuf), recvcounts, *datatype, *op, *comm, request));
+    report(ierror, MPI_Ireduce_scatter(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_ireduce_scatter_, mpi_ireduce_scatter, MPI_IREDUCE_SCATTER)
-ALIAS(pmpi_ireduce_scatter_, pmpi_ireduce_scatter_f08_) ALIAS(pmpi_ireduce_scatter_, mpi_ireduce_scatter_f08_)
+ALIAS(pmpi_ireduce_scatter_, mpi_ireduce_scatter_f08_) ALIAS(pmpi_ireduce_scatter_, pmpir_ireduce_scatter_f08_) ALIAS(pmpi_ireduce_scatter_, pmpi_ireduce_scatter_f08_)
+
+void pmpi_ireduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_ireduce_scatter_f08ts_, mpi_ireduce_scatter_f08ts_) ALIAS(pmpi_ireduce_scatter_f08ts_, pmpir_ireduce_scatter_f08ts_)
+
+void PMPI_Ireduce_scatter_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Ireduce_scatter_f08ts, MPI_Ireduce_scatter_f08ts) ALIAS(PMPI_Ireduce_scatter_f08ts, PMPI_Ireduce_scatter_fts) ALIAS(PMPI_Ireduce_scatter_f08ts, MPI_Ireduce_scatter_fts)
 
 void pmpi_ireduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ireduce_scatter_c(c_buffer(sendbuf), c_buffer(recvbuf), recvcounts, *datatype, *op, *comm, request));
+    report(ierror, MPI_Ireduce_scatter_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
 }
-ALIAS(pmpi_ireduce_scatter_c_f08_, mpi_ireduce_scatter_c_f08_)
+ALIAS(pmpi_ireduce_scatter_c_f08_, mpi_ireduce_scatter_c_f08_) ALIAS(pmpi_ireduce_scatter_c_f08_, mpi_ireduce_scatter_f08_large_) ALIAS(pmpi_ireduce_scatter_c_f08_, pmpir_ireduce_scatter_c_f08_) ALIAS(pmpi_ireduce_scatter_c_f08_, pmpir_ireduce_scatter_f08_large_)
+
+void pmpi_ireduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_ireduce_scatter_c_f08ts_, mpi_ireduce_scatter_c_f08ts_) ALIAS(pmpi_ireduce_scatter_c_f08ts_, mpi_ireduce_scatter_f08ts_large_) ALIAS(pmpi_ireduce_scatter_c_f08ts_, pmpir_ireduce_scatter_c_f08ts_) ALIAS(pmpi_ireduce_scatter_c_f08ts_, pmpir_ireduce_scatter_f08ts_large_)
+
+void PMPI_Ireduce_scatter_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Ireduce_scatter_c_f08ts, MPI_Ireduce_scatter_c_f08ts)
 
 void pmpi_ireduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ireduce_scatter_block(c_buffer(sendbuf), c_buffer(recvbuf), *recvcount, *datatype, *op, *comm, request));
+    report(ierror, MPI_Ireduce_scatter_block(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_ireduce_scatter_block_, mpi_ireduce_scatter_block, MPI_IREDUCE_SCATTER_BLOCK)
-ALIAS(pmpi_ireduce_scatter_block_, pmpi_ireduce_scatter_block_f08_) ALIAS(pmpi_ireduce_scatter_block_, mpi_ireduce_scatter_block_f08_)
+ALIAS(pmpi_ireduce_scatter_block_, mpi_ireduce_scatter_block_f08_) ALIAS(pmpi_ireduce_scatter_block_, pmpir_ireduce_scatter_block_f08_) ALIAS(pmpi_ireduce_scatter_block_, pmpi_ireduce_scatter_block_f08_)
+
+void pmpi_ireduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter_block(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_ireduce_scatter_block_f08ts_, mpi_ireduce_scatter_block_f08ts_) ALIAS(pmpi_ireduce_scatter_block_f08ts_, pmpir_ireduce_scatter_block_f08ts_)
+
+void PMPI_Ireduce_scatter_block_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter_block(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Ireduce_scatter_block_f08ts, MPI_Ireduce_scatter_block_f08ts) ALIAS(PMPI_Ireduce_scatter_block_f08ts, PMPI_Ireduce_scatter_block_fts) ALIAS(PMPI_Ireduce_scatter_block_f08ts, MPI_Ireduce_scatter_block_fts)
 
 void pmpi_ireduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ireduce_scatter_block_c(c_buffer(sendbuf), c_buffer(recvbuf), *recvcount, *datatype, *op, *comm, request));
+    report(ierror, MPI_Ireduce_scatter_block_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
 }
-ALIAS(pmpi_ireduce_scatter_block_c_f08_, mpi_ireduce_scatter_block_c_f08_)
+ALIAS(pmpi_ireduce_scatter_block_c_f08_, mpi_ireduce_scatter_block_c_f08_) ALIAS(pmpi_ireduce_scatter_block_c_f08_, mpi_ireduce_scatter_block_f08_large_) ALIAS(pmpi_ireduce_scatter_block_c_f08_, pmpir_ireduce_scatter_block_c_f08_) ALIAS(pmpi_ireduce_scatter_block_c_f08_, pmpir_ireduce_scatter_block_f08_large_)
+
+void pmpi_ireduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter_block_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, mpi_ireduce_scatter_block_c_f08ts_) ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, mpi_ireduce_scatter_block_f08ts_large_) ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, pmpir_ireduce_scatter_block_c_f08ts_) ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, pmpir_ireduce_scatter_block_f08ts_large_)
+
+void PMPI_Ireduce_scatter_block_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Ireduce_scatter_block_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Ireduce_scatter_block_c_f08ts, MPI_Ireduce_scatter_block_c_f08ts)
 
 void pmpi_iscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iscan(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, request));
+    report(ierror, MPI_Iscan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_iscan_, mpi_iscan, MPI_ISCAN)
-ALIAS(pmpi_iscan_, pmpi_iscan_f08_) ALIAS(pmpi_iscan_, mpi_iscan_f08_)
+ALIAS(pmpi_iscan_, mpi_iscan_f08_) ALIAS(pmpi_iscan_, pmpir_iscan_f08_) ALIAS(pmpi_iscan_, pmpi_iscan_f08_)
+
+void pmpi_iscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_iscan_f08ts_, mpi_iscan_f08ts_) ALIAS(pmpi_iscan_f08ts_, pmpir_iscan_f08ts_)
+
+void PMPI_Iscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Iscan_f08ts, MPI_Iscan_f08ts) ALIAS(PMPI_Iscan_f08ts, PMPI_Iscan_fts) ALIAS(PMPI_Iscan_f08ts, MPI_Iscan_fts)
 
 void pmpi_iscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iscan_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, request));
+    report(ierror, MPI_Iscan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
-ALIAS(pmpi_iscan_c_f08_, mpi_iscan_c_f08_)
+ALIAS(pmpi_iscan_c_f08_, mpi_iscan_c_f08_) ALIAS(pmpi_iscan_c_f08_, mpi_iscan_f08_large_) ALIAS(pmpi_iscan_c_f08_, pmpir_iscan_c_f08_) ALIAS(pmpi_iscan_c_f08_, pmpir_iscan_f08_large_)
+
+void pmpi_iscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(pmpi_iscan_c_f08ts_, mpi_iscan_c_f08ts_) ALIAS(pmpi_iscan_c_f08ts_, mpi_iscan_f08ts_large_) ALIAS(pmpi_iscan_c_f08ts_, pmpir_iscan_c_f08ts_) ALIAS(pmpi_iscan_c_f08ts_, pmpir_iscan_f08ts_large_)
+
+void PMPI_Iscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+ALIAS(PMPI_Iscan_c_f08ts, MPI_Iscan_c_f08ts)
 
 void pmpi_iscatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iscatter(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Iscatter(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_iscatter_, mpi_iscatter, MPI_ISCATTER)
-ALIAS(pmpi_iscatter_, pmpi_iscatter_f08_) ALIAS(pmpi_iscatter_, mpi_iscatter_f08_)
+ALIAS(pmpi_iscatter_, mpi_iscatter_f08_) ALIAS(pmpi_iscatter_, pmpir_iscatter_f08_) ALIAS(pmpi_iscatter_, pmpi_iscatter_f08_)
+
+void pmpi_iscatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatter(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_iscatter_f08ts_, mpi_iscatter_f08ts_) ALIAS(pmpi_iscatter_f08ts_, pmpir_iscatter_f08ts_)
+
+void PMPI_Iscatter_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatter(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Iscatter_f08ts, MPI_Iscatter_f08ts) ALIAS(PMPI_Iscatter_f08ts, PMPI_Iscatter_fts) ALIAS(PMPI_Iscatter_f08ts, MPI_Iscatter_fts)
 
 void pmpi_iscatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iscatter_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Iscatter_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
-ALIAS(pmpi_iscatter_c_f08_, mpi_iscatter_c_f08_)
+ALIAS(pmpi_iscatter_c_f08_, mpi_iscatter_c_f08_) ALIAS(pmpi_iscatter_c_f08_, mpi_iscatter_f08_large_) ALIAS(pmpi_iscatter_c_f08_, pmpir_iscatter_c_f08_) ALIAS(pmpi_iscatter_c_f08_, pmpir_iscatter_f08_large_)
+
+void pmpi_iscatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatter_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_iscatter_c_f08ts_, mpi_iscatter_c_f08ts_) ALIAS(pmpi_iscatter_c_f08ts_, mpi_iscatter_f08ts_large_) ALIAS(pmpi_iscatter_c_f08ts_, pmpir_iscatter_c_f08ts_) ALIAS(pmpi_iscatter_c_f08ts_, pmpir_iscatter_f08ts_large_)
+
+void PMPI_Iscatter_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatter_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Iscatter_c_f08ts, MPI_Iscatter_c_f08ts)
 
 void pmpi_iscatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iscatterv(c_buffer(sendbuf), sendcounts, displs, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Iscatterv(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_iscatterv_, mpi_iscatterv, MPI_ISCATTERV)
-ALIAS(pmpi_iscatterv_, pmpi_iscatterv_f08_) ALIAS(pmpi_iscatterv_, mpi_iscatterv_f08_)
+ALIAS(pmpi_iscatterv_, mpi_iscatterv_f08_) ALIAS(pmpi_iscatterv_, pmpir_iscatterv_f08_) ALIAS(pmpi_iscatterv_, pmpi_iscatterv_f08_)
+
+void pmpi_iscatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatterv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_iscatterv_f08ts_, mpi_iscatterv_f08ts_) ALIAS(pmpi_iscatterv_f08ts_, pmpir_iscatterv_f08ts_)
+
+void PMPI_Iscatterv_f08ts(CfiArray *sendbuf, int *sendcounts, int *displs, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatterv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Iscatterv_f08ts, MPI_Iscatterv_f08ts) ALIAS(PMPI_Iscatterv_f08ts, PMPI_Iscatterv_fts) ALIAS(PMPI_Iscatterv_f08ts, MPI_Iscatterv_fts)
 
 void pmpi_iscatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Iscatterv_c(c_buffer(sendbuf), sendcounts, displs, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, request));
+    report(ierror, MPI_Iscatterv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
-ALIAS(pmpi_iscatterv_c_f08_, mpi_iscatterv_c_f08_)
+ALIAS(pmpi_iscatterv_c_f08_, mpi_iscatterv_c_f08_) ALIAS(pmpi_iscatterv_c_f08_, mpi_iscatterv_f08_large_) ALIAS(pmpi_iscatterv_c_f08_, pmpir_iscatterv_c_f08_) ALIAS(pmpi_iscatterv_c_f08_, pmpir_iscatterv_f08_large_)
+
+void pmpi_iscatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatterv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(pmpi_iscatterv_c_f08ts_, mpi_iscatterv_c_f08ts_) ALIAS(pmpi_iscatterv_c_f08ts_, mpi_iscatterv_f08ts_large_) ALIAS(pmpi_iscatterv_c_f08ts_, pmpir_iscatterv_c_f08ts_) ALIAS(pmpi_iscatterv_c_f08ts_, pmpir_iscatterv_f08ts_large_)
+
+void PMPI_Iscatterv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Iscatterv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+ALIAS(PMPI_Iscatterv_c_f08ts, MPI_Iscatterv_c_f08ts)
 
 void pmpi_neighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_allgather(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_allgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_allgather_, mpi_neighbor_allgather, MPI_NEIGHBOR_ALLGATHER)
-ALIAS(pmpi_neighbor_allgather_, pmpi_neighbor_allgather_f08_) ALIAS(pmpi_neighbor_allgather_, mpi_neighbor_allgather_f08_)
+ALIAS(pmpi_neighbor_allgather_, mpi_neighbor_allgather_f08_) ALIAS(pmpi_neighbor_allgather_, pmpir_neighbor_allgather_f08_) ALIAS(pmpi_neighbor_allgather_, pmpi_neighbor_allgather_f08_)
+
+void pmpi_neighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_allgather_f08ts_, mpi_neighbor_allgather_f08ts_) ALIAS(pmpi_neighbor_allgather_f08ts_, pmpir_neighbor_allgather_f08ts_)
 
 void pmpi_neighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_allgather_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_allgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
-ALIAS(pmpi_neighbor_allgather_c_f08_, mpi_neighbor_allgather_c_f08_)
+ALIAS(pmpi_neighbor_allgather_c_f08_, mpi_neighbor_allgather_c_f08_) ALIAS(pmpi_neighbor_allgather_c_f08_, mpi_neighbor_allgather_f08_large_) ALIAS(pmpi_neighbor_allgather_c_f08_, pmpir_neighbor_allgather_c_f08_) ALIAS(pmpi_neighbor_allgather_c_f08_, pmpir_neighbor_allgather_f08_large_)
+
+void pmpi_neighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_allgather_c_f08ts_, mpi_neighbor_allgather_c_f08ts_) ALIAS(pmpi_neighbor_allgather_c_f08ts_, mpi_neighbor_allgather_f08ts_large_) ALIAS(pmpi_neighbor_allgather_c_f08ts_, pmpir_neighbor_allgather_c_f08ts_) ALIAS(pmpi_neighbor_allgather_c_f08ts_, pmpir_neighbor_allgather_f08ts_large_)
 
 void pmpi_neighbor_allgather_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_allgather_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_allgather_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_neighbor_allgather_init_, mpi_neighbor_allgather_init, MPI_NEIGHBOR_ALLGATHER_INIT)
-ALIAS(pmpi_neighbor_allgather_init_, pmpi_neighbor_allgather_init_f08_) ALIAS(pmpi_neighbor_allgather_init_, mpi_neighbor_allgather_init_f08_)
+ALIAS(pmpi_neighbor_allgather_init_, mpi_neighbor_allgather_init_f08_) ALIAS(pmpi_neighbor_allgather_init_, pmpir_neighbor_allgather_init_f08_) ALIAS(pmpi_neighbor_allgather_init_, pmpi_neighbor_allgather_init_f08_)
+
+void pmpi_neighbor_allgather_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgather_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_allgather_init_f08ts_, mpi_neighbor_allgather_init_f08ts_) ALIAS(pmpi_neighbor_allgather_init_f08ts_, pmpir_neighbor_allgather_init_f08ts_)
+
+void PMPI_Neighbor_allgather_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgather_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_allgather_init_f08ts, MPI_Neighbor_allgather_init_f08ts) ALIAS(PMPI_Neighbor_allgather_init_f08ts, PMPI_Neighbor_allgather_init_fts) ALIAS(PMPI_Neighbor_allgather_init_f08ts, MPI_Neighbor_allgather_init_fts)
 
 void pmpi_neighbor_allgather_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_allgather_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_allgather_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_neighbor_allgather_init_c_f08_, mpi_neighbor_allgather_init_c_f08_)
+ALIAS(pmpi_neighbor_allgather_init_c_f08_, mpi_neighbor_allgather_init_c_f08_) ALIAS(pmpi_neighbor_allgather_init_c_f08_, mpi_neighbor_allgather_init_f08_large_) ALIAS(pmpi_neighbor_allgather_init_c_f08_, pmpir_neighbor_allgather_init_c_f08_) ALIAS(pmpi_neighbor_allgather_init_c_f08_, pmpir_neighbor_allgather_init_f08_large_)
+
+void pmpi_neighbor_allgather_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgather_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_allgather_init_c_f08ts_, mpi_neighbor_allgather_init_c_f08ts_) ALIAS(pmpi_neighbor_allgather_init_c_f08ts_, mpi_neighbor_allgather_init_f08ts_large_) ALIAS(pmpi_neighbor_allgather_init_c_f08ts_, pmpir_neighbor_allgather_init_c_f08ts_) ALIAS(pmpi_neighbor_allgather_init_c_f08ts_, pmpir_neighbor_allgather_init_f08ts_large_)
+
+void PMPI_Neighbor_allgather_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgather_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_allgather_init_c_f08ts, MPI_Neighbor_allgather_init_c_f08ts)
 
 void pmpi_neighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_allgatherv(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_allgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_allgatherv_, mpi_neighbor_allgatherv, MPI_NEIGHBOR_ALLGATHERV)
-ALIAS(pmpi_neighbor_allgatherv_, pmpi_neighbor_allgatherv_f08_) ALIAS(pmpi_neighbor_allgatherv_, mpi_neighbor_allgatherv_f08_)
+ALIAS(pmpi_neighbor_allgatherv_, mpi_neighbor_allgatherv_f08_) ALIAS(pmpi_neighbor_allgatherv_, pmpir_neighbor_allgatherv_f08_) ALIAS(pmpi_neighbor_allgatherv_, pmpi_neighbor_allgatherv_f08_)
+
+void pmpi_neighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_allgatherv_f08ts_, mpi_neighbor_allgatherv_f08ts_) ALIAS(pmpi_neighbor_allgatherv_f08ts_, pmpir_neighbor_allgatherv_f08ts_)
 
 void pmpi_neighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_allgatherv_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_allgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
 }
-ALIAS(pmpi_neighbor_allgatherv_c_f08_, mpi_neighbor_allgatherv_c_f08_)
+ALIAS(pmpi_neighbor_allgatherv_c_f08_, mpi_neighbor_allgatherv_c_f08_) ALIAS(pmpi_neighbor_allgatherv_c_f08_, mpi_neighbor_allgatherv_f08_large_) ALIAS(pmpi_neighbor_allgatherv_c_f08_, pmpir_neighbor_allgatherv_c_f08_) ALIAS(pmpi_neighbor_allgatherv_c_f08_, pmpir_neighbor_allgatherv_f08_large_)
+
+void pmpi_neighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, mpi_neighbor_allgatherv_c_f08ts_) ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, mpi_neighbor_allgatherv_f08ts_large_) ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, pmpir_neighbor_allgatherv_c_f08ts_) ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, pmpir_neighbor_allgatherv_f08ts_large_)
 
 void pmpi_neighbor_allgatherv_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_allgatherv_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_allgatherv_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_neighbor_allgatherv_init_, mpi_neighbor_allgatherv_init, MPI_NEIGHBOR_ALLGATHERV_INIT)
-ALIAS(pmpi_neighbor_allgatherv_init_, pmpi_neighbor_allgatherv_init_f08_) ALIAS(pmpi_neighbor_allgatherv_init_, mpi_neighbor_allgatherv_init_f08_)
+ALIAS(pmpi_neighbor_allgatherv_init_, mpi_neighbor_allgatherv_init_f08_) ALIAS(pmpi_neighbor_allgatherv_init_, pmpir_neighbor_allgatherv_init_f08_) ALIAS(pmpi_neighbor_allgatherv_init_, pmpi_neighbor_allgatherv_init_f08_)
+
+void pmpi_neighbor_allgatherv_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgatherv_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_allgatherv_init_f08ts_, mpi_neighbor_allgatherv_init_f08ts_) ALIAS(pmpi_neighbor_allgatherv_init_f08ts_, pmpir_neighbor_allgatherv_init_f08ts_)
+
+void PMPI_Neighbor_allgatherv_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgatherv_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_allgatherv_init_f08ts, MPI_Neighbor_allgatherv_init_f08ts) ALIAS(PMPI_Neighbor_allgatherv_init_f08ts, PMPI_Neighbor_allgatherv_init_fts) ALIAS(PMPI_Neighbor_allgatherv_init_f08ts, MPI_Neighbor_allgatherv_init_fts)
 
 void pmpi_neighbor_allgatherv_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_allgatherv_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), recvcounts, displs, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_allgatherv_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_neighbor_allgatherv_init_c_f08_, mpi_neighbor_allgatherv_init_c_f08_)
+ALIAS(pmpi_neighbor_allgatherv_init_c_f08_, mpi_neighbor_allgatherv_init_c_f08_) ALIAS(pmpi_neighbor_allgatherv_init_c_f08_, mpi_neighbor_allgatherv_init_f08_large_) ALIAS(pmpi_neighbor_allgatherv_init_c_f08_, pmpir_neighbor_allgatherv_init_c_f08_) ALIAS(pmpi_neighbor_allgatherv_init_c_f08_, pmpir_neighbor_allgatherv_init_f08_large_)
+
+void pmpi_neighbor_allgatherv_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgatherv_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_allgatherv_init_c_f08ts_, mpi_neighbor_allgatherv_init_c_f08ts_) ALIAS(pmpi_neighbor_allgatherv_init_c_f08ts_, mpi_neighbor_allgatherv_init_f08ts_large_) ALIAS(pmpi_neighbor_allgatherv_init_c_f08ts_, pmpir_neighbor_allgatherv_init_c_f08ts_) ALIAS(pmpi_neighbor_allgatherv_init_c_f08ts_, pmpir_neighbor_allgatherv_init_f08ts_large_)
+
+void PMPI_Neighbor_allgatherv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_allgatherv_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_allgatherv_init_c_f08ts, MPI_Neighbor_allgatherv_init_c_f08ts)
 
 void pmpi_neighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoall(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_alltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_alltoall_, mpi_neighbor_alltoall, MPI_NEIGHBOR_ALLTOALL)
-ALIAS(pmpi_neighbor_alltoall_, pmpi_neighbor_alltoall_f08_) ALIAS(pmpi_neighbor_alltoall_, mpi_neighbor_alltoall_f08_)
+ALIAS(pmpi_neighbor_alltoall_, mpi_neighbor_alltoall_f08_) ALIAS(pmpi_neighbor_alltoall_, pmpir_neighbor_alltoall_f08_) ALIAS(pmpi_neighbor_alltoall_, pmpi_neighbor_alltoall_f08_)
+
+void pmpi_neighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_alltoall_f08ts_, mpi_neighbor_alltoall_f08ts_) ALIAS(pmpi_neighbor_alltoall_f08ts_, pmpir_neighbor_alltoall_f08ts_)
 
 void pmpi_neighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoall_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_alltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
-ALIAS(pmpi_neighbor_alltoall_c_f08_, mpi_neighbor_alltoall_c_f08_)
+ALIAS(pmpi_neighbor_alltoall_c_f08_, mpi_neighbor_alltoall_c_f08_) ALIAS(pmpi_neighbor_alltoall_c_f08_, mpi_neighbor_alltoall_f08_large_) ALIAS(pmpi_neighbor_alltoall_c_f08_, pmpir_neighbor_alltoall_c_f08_) ALIAS(pmpi_neighbor_alltoall_c_f08_, pmpir_neighbor_alltoall_f08_large_)
+
+void pmpi_neighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_alltoall_c_f08ts_, mpi_neighbor_alltoall_c_f08ts_) ALIAS(pmpi_neighbor_alltoall_c_f08ts_, mpi_neighbor_alltoall_f08ts_large_) ALIAS(pmpi_neighbor_alltoall_c_f08ts_, pmpir_neighbor_alltoall_c_f08ts_) ALIAS(pmpi_neighbor_alltoall_c_f08ts_, pmpir_neighbor_alltoall_f08ts_large_)
 
 void pmpi_neighbor_alltoall_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoall_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_alltoall_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_neighbor_alltoall_init_, mpi_neighbor_alltoall_init, MPI_NEIGHBOR_ALLTOALL_INIT)
-ALIAS(pmpi_neighbor_alltoall_init_, pmpi_neighbor_alltoall_init_f08_) ALIAS(pmpi_neighbor_alltoall_init_, mpi_neighbor_alltoall_init_f08_)
+ALIAS(pmpi_neighbor_alltoall_init_, mpi_neighbor_alltoall_init_f08_) ALIAS(pmpi_neighbor_alltoall_init_, pmpir_neighbor_alltoall_init_f08_) ALIAS(pmpi_neighbor_alltoall_init_, pmpi_neighbor_alltoall_init_f08_)
+
+void pmpi_neighbor_alltoall_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoall_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_alltoall_init_f08ts_, mpi_neighbor_alltoall_init_f08ts_) ALIAS(pmpi_neighbor_alltoall_init_f08ts_, pmpir_neighbor_alltoall_init_f08ts_)
+
+void PMPI_Neighbor_alltoall_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoall_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_alltoall_init_f08ts, MPI_Neighbor_alltoall_init_f08ts) ALIAS(PMPI_Neighbor_alltoall_init_f08ts, PMPI_Neighbor_alltoall_init_fts) ALIAS(PMPI_Neighbor_alltoall_init_f08ts, MPI_Neighbor_alltoall_init_fts)
 
 void pmpi_neighbor_alltoall_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoall_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_alltoall_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_neighbor_alltoall_init_c_f08_, mpi_neighbor_alltoall_init_c_f08_)
+ALIAS(pmpi_neighbor_alltoall_init_c_f08_, mpi_neighbor_alltoall_init_c_f08_) ALIAS(pmpi_neighbor_alltoall_init_c_f08_, mpi_neighbor_alltoall_init_f08_large_) ALIAS(pmpi_neighbor_alltoall_init_c_f08_, pmpir_neighbor_alltoall_init_c_f08_) ALIAS(pmpi_neighbor_alltoall_init_c_f08_, pmpir_neighbor_alltoall_init_f08_large_)
+
+void pmpi_neighbor_alltoall_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoall_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_alltoall_init_c_f08ts_, mpi_neighbor_alltoall_init_c_f08ts_) ALIAS(pmpi_neighbor_alltoall_init_c_f08ts_, mpi_neighbor_alltoall_init_f08ts_large_) ALIAS(pmpi_neighbor_alltoall_init_c_f08ts_, pmpir_neighbor_alltoall_init_c_f08ts_) ALIAS(pmpi_neighbor_alltoall_init_c_f08ts_, pmpir_neighbor_alltoall_init_f08ts_large_)
+
+void PMPI_Neighbor_alltoall_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoall_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_alltoall_init_c_f08ts, MPI_Neighbor_alltoall_init_c_f08ts)
 
 void pmpi_neighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallv(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_alltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_alltoallv_, mpi_neighbor_alltoallv, MPI_NEIGHBOR_ALLTOALLV)
-ALIAS(pmpi_neighbor_alltoallv_, pmpi_neighbor_alltoallv_f08_) ALIAS(pmpi_neighbor_alltoallv_, mpi_neighbor_alltoallv_f08_)
+ALIAS(pmpi_neighbor_alltoallv_, mpi_neighbor_alltoallv_f08_) ALIAS(pmpi_neighbor_alltoallv_, pmpir_neighbor_alltoallv_f08_) ALIAS(pmpi_neighbor_alltoallv_, pmpi_neighbor_alltoallv_f08_)
+
+void pmpi_neighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_alltoallv_f08ts_, mpi_neighbor_alltoallv_f08ts_) ALIAS(pmpi_neighbor_alltoallv_f08ts_, pmpir_neighbor_alltoallv_f08ts_)
 
 void pmpi_neighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallv_c(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm));
+    report(ierror, MPI_Neighbor_alltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
 }
-ALIAS(pmpi_neighbor_alltoallv_c_f08_, mpi_neighbor_alltoallv_c_f08_)
+ALIAS(pmpi_neighbor_alltoallv_c_f08_, mpi_neighbor_alltoallv_c_f08_) ALIAS(pmpi_neighbor_alltoallv_c_f08_, mpi_neighbor_alltoallv_f08_large_) ALIAS(pmpi_neighbor_alltoallv_c_f08_, pmpir_neighbor_alltoallv_c_f08_) ALIAS(pmpi_neighbor_alltoallv_c_f08_, pmpir_neighbor_alltoallv_f08_large_)
+
+void pmpi_neighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, mpi_neighbor_alltoallv_c_f08ts_) ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, mpi_neighbor_alltoallv_f08ts_large_) ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, pmpir_neighbor_alltoallv_c_f08ts_) ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, pmpir_neighbor_alltoallv_f08ts_large_)
 
 void pmpi_neighbor_alltoallv_init_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallv_init(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_alltoallv_init(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
 }
 SPELLINGS(pmpi_neighbor_alltoallv_init_, mpi_neighbor_alltoallv_init, MPI_NEIGHBOR_ALLTOALLV_INIT)
-ALIAS(pmpi_neighbor_alltoallv_init_, pmpi_neighbor_alltoallv_init_f08_) ALIAS(pmpi_neighbor_alltoallv_init_, mpi_neighbor_alltoallv_init_f08_)
+ALIAS(pmpi_neighbor_alltoallv_init_, mpi_neighbor_alltoallv_init_f08_) ALIAS(pmpi_neighbor_alltoallv_init_, pmpir_neighbor_alltoallv_init_f08_) ALIAS(pmpi_neighbor_alltoallv_init_, pmpi_neighbor_alltoallv_init_f08_)
+
+void pmpi_neighbor_alltoallv_init_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallv_init(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_alltoallv_init_f08ts_, mpi_neighbor_alltoallv_init_f08ts_) ALIAS(pmpi_neighbor_alltoallv_init_f08ts_, pmpir_neighbor_alltoallv_init_f08ts_)
+
+void PMPI_Neighbor_alltoallv_init_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallv_init(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_alltoallv_init_f08ts, MPI_Neighbor_alltoallv_init_f08ts) ALIAS(PMPI_Neighbor_alltoallv_init_f08ts, PMPI_Neighbor_alltoallv_init_fts) ALIAS(PMPI_Neighbor_alltoallv_init_f08ts, MPI_Neighbor_alltoallv_init_fts)
 
 void pmpi_neighbor_alltoallv_init_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallv_init_c(c_buffer(sendbuf), sendcounts, sdispls, *sendtype, c_buffer(recvbuf), recvcounts, rdispls, *recvtype, *comm, *info, request));
+    report(ierror, MPI_Neighbor_alltoallv_init_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
 }
-ALIAS(pmpi_neighbor_alltoallv_init_c_f08_, mpi_neighbor_alltoallv_init_c_f08_)
+ALIAS(pmpi_neighbor_alltoallv_init_c_f08_, mpi_neighbor_alltoallv_init_c_f08_) ALIAS(pmpi_neighbor_alltoallv_init_c_f08_, mpi_neighbor_alltoallv_init_f08_large_) ALIAS(pmpi_neighbor_alltoallv_init_c_f08_, pmpir_neighbor_alltoallv_init_c_f08_) ALIAS(pmpi_neighbor_alltoallv_init_c_f08_, pmpir_neighbor_alltoallv_init_f08_large_)
+
+void pmpi_neighbor_alltoallv_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallv_init_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_alltoallv_init_c_f08ts_, mpi_neighbor_alltoallv_init_c_f08ts_) ALIAS(pmpi_neighbor_alltoallv_init_c_f08ts_, mpi_neighbor_alltoallv_init_f08ts_large_) ALIAS(pmpi_neighbor_alltoallv_init_c_f08ts_, pmpir_neighbor_alltoallv_init_c_f08ts_) ALIAS(pmpi_neighbor_alltoallv_init_c_f08ts_, pmpir_neighbor_alltoallv_init_f08ts_large_)
+
+void PMPI_Neighbor_alltoallv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallv_init_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_alltoallv_init_c_f08ts, MPI_Neighbor_alltoallv_init_c_f08ts)
 
 void pmpi_neighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallw(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm));
+    report(ierror, MPI_Neighbor_alltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
 }
 SPELLINGS(pmpi_neighbor_alltoallw_, mpi_neighbor_alltoallw, MPI_NEIGHBOR_ALLTOALLW)
-ALIAS(pmpi_neighbor_alltoallw_, pmpi_neighbor_alltoallw_f08_) ALIAS(pmpi_neighbor_alltoallw_, mpi_neighbor_alltoallw_f08_)
+ALIAS(pmpi_neighbor_alltoallw_, mpi_neighbor_alltoallw_f08_) ALIAS(pmpi_neighbor_alltoallw_, pmpir_neighbor_alltoallw_f08_) ALIAS(pmpi_neighbor_alltoallw_, pmpi_neighbor_alltoallw_f08_)
+
+void pmpi_neighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+ALIAS(pmpi_neighbor_alltoallw_f08ts_, mpi_neighbor_alltoallw_f08ts_) ALIAS(pmpi_neighbor_alltoallw_f08ts_, pmpir_neighbor_alltoallw_f08ts_)
 
 void pmpi_neighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallw_c(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm));
+    report(ierror, MPI_Neighbor_alltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
 }
-ALIAS(pmpi_neighbor_alltoallw_c_f08_, mpi_neighbor_alltoallw_c_f08_)
+ALIAS(pmpi_neighbor_alltoallw_c_f08_, mpi_neighbor_alltoallw_c_f08_) ALIAS(pmpi_neighbor_alltoallw_c_f08_, mpi_neighbor_alltoallw_f08_large_) ALIAS(pmpi_neighbor_alltoallw_c_f08_, pmpir_neighbor_alltoallw_c_f08_) ALIAS(pmpi_neighbor_alltoallw_c_f08_, pmpir_neighbor_alltoallw_f08_large_)
+
+void pmpi_neighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, mpi_neighbor_alltoallw_c_f08ts_) ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, mpi_neighbor_alltoallw_f08ts_large_) ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, pmpir_neighbor_alltoallw_c_f08ts_) ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, pmpir_neighbor_alltoallw_f08ts_large_)
 
 void pmpi_neighbor_alltoallw_init_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallw_init(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, *info, request));
+    report(ierror, MPI_Neighbor_alltoallw_init(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
 }
 SPELLINGS(pmpi_neighbor_alltoallw_init_, mpi_neighbor_alltoallw_init, MPI_NEIGHBOR_ALLTOALLW_INIT)
-ALIAS(pmpi_neighbor_alltoallw_init_, pmpi_neighbor_alltoallw_init_f08_) ALIAS(pmpi_neighbor_alltoallw_init_, mpi_neighbor_alltoallw_init_f08_)
+ALIAS(pmpi_neighbor_alltoallw_init_, mpi_neighbor_alltoallw_init_f08_) ALIAS(pmpi_neighbor_alltoallw_init_, pmpir_neighbor_alltoallw_init_f08_) ALIAS(pmpi_neighbor_alltoallw_init_, pmpi_neighbor_alltoallw_init_f08_)
+
+void pmpi_neighbor_alltoallw_init_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallw_init(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_alltoallw_init_f08ts_, mpi_neighbor_alltoallw_init_f08ts_) ALIAS(pmpi_neighbor_alltoallw_init_f08ts_, pmpir_neighbor_alltoallw_init_f08ts_)
+
+void PMPI_Neighbor_alltoallw_init_f08ts(CfiArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallw_init(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_alltoallw_init_f08ts, MPI_Neighbor_alltoallw_init_f08ts) ALIAS(PMPI_Neighbor_alltoallw_init_f08ts, PMPI_Neighbor_alltoallw_init_fts) ALIAS(PMPI_Neighbor_alltoallw_init_f08ts, MPI_Neighbor_alltoallw_init_fts)
 
 void pmpi_neighbor_alltoallw_init_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Neighbor_alltoallw_init_c(c_buffer(sendbuf), sendcounts, sdispls, sendtypes, c_buffer(recvbuf), recvcounts, rdispls, recvtypes, *comm, *info, request));
+    report(ierror, MPI_Neighbor_alltoallw_init_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
 }
-ALIAS(pmpi_neighbor_alltoallw_init_c_f08_, mpi_neighbor_alltoallw_init_c_f08_)
+ALIAS(pmpi_neighbor_alltoallw_init_c_f08_, mpi_neighbor_alltoallw_init_c_f08_) ALIAS(pmpi_neighbor_alltoallw_init_c_f08_, mpi_neighbor_alltoallw_init_f08_large_) ALIAS(pmpi_neighbor_alltoallw_init_c_f08_, pmpir_neighbor_alltoallw_init_c_f08_) ALIAS(pmpi_neighbor_alltoallw_init_c_f08_, pmpir_neighbor_alltoallw_init_f08_large_)
+
+void pmpi_neighbor_alltoallw_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallw_init_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(pmpi_neighbor_alltoallw_init_c_f08ts_, mpi_neighbor_alltoallw_init_c_f08ts_) ALIAS(pmpi_neighbor_alltoallw_init_c_f08ts_, mpi_neighbor_alltoallw_init_f08ts_large_) ALIAS(pmpi_neighbor_alltoallw_init_c_f08ts_, pmpir_neighbor_alltoallw_init_c_f08ts_) ALIAS(pmpi_neighbor_alltoallw_init_c_f08ts_, pmpir_neighbor_alltoallw_init_f08ts_large_)
+
+void PMPI_Neighbor_alltoallw_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Neighbor_alltoallw_init_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, *info, request));
+}
+ALIAS(PMPI_Neighbor_alltoallw_init_c_f08ts, MPI_Neighbor_alltoallw_init_c_f08ts)
 
 void pmpi_op_commutative_(int *op, int *commute, int *ierror) {
     report(ierror, MPI_Op_commutative(*op, commute));
 }
 SPELLINGS(pmpi_op_commutative_, mpi_op_commutative, MPI_OP_COMMUTATIVE)
-ALIAS(pmpi_op_commutative_, pmpi_op_commutative_f08_) ALIAS(pmpi_op_commutative_, mpi_op_commutative_f08_)
+ALIAS(pmpi_op_commutative_, mpi_op_commutative_f08_) ALIAS(pmpi_op_commutative_, pmpir_op_commutative_f08_) ALIAS(pmpi_op_commutative_, pmpi_op_commutative_f08_)
 
 void pmpi_op_create_(MPI_User_function *user_fn, int *commute, int *op, int *ierror) {
     report(ierror, MPI_Op_create(user_fn, *commute, op));
 }
 SPELLINGS(pmpi_op_create_, mpi_op_create, MPI_OP_CREATE)
-ALIAS(pmpi_op_create_, pmpi_op_create_f08_) ALIAS(pmpi_op_create_, mpi_op_create_f08_)
+ALIAS(pmpi_op_create_, mpi_op_create_f08_) ALIAS(pmpi_op_create_, pmpir_op_create_f08_) ALIAS(pmpi_op_create_, pmpi_op_create_f08_)
 
 void pmpi_op_create_c_f08_(MPI_User_function_c *user_fn, int *commute, int *op, int *ierror) {
     report(ierror, MPI_Op_create_c(user_fn, *commute, op));
 }
-ALIAS(pmpi_op_create_c_f08_, mpi_op_create_c_f08_)
+ALIAS(pmpi_op_create_c_f08_, mpi_op_create_c_f08_) ALIAS(pmpi_op_create_c_f08_, mpi_op_create_f08_large_) ALIAS(pmpi_op_create_c_f08_, pmpir_op_create_c_f08_) ALIAS(pmpi_op_create_c_f08_, pmpir_op_create_f08_large_)
 
 void pmpi_op_free_(int *op, int *ierror) {
     report(ierror, MPI_Op_free(op));
 }
 SPELLINGS(pmpi_op_free_, mpi_op_free, MPI_OP_FREE)
-ALIAS(pmpi_op_free_, pmpi_op_free_f08_) ALIAS(pmpi_op_free_, mpi_op_free_f08_)
+ALIAS(pmpi_op_free_, mpi_op_free_f08_) ALIAS(pmpi_op_free_, pmpir_op_free_f08_) ALIAS(pmpi_op_free_, pmpi_op_free_f08_)
 
 void pmpi_reduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Reduce(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *root, *comm));
+    report(ierror, MPI_Reduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm));
 }
 SPELLINGS(pmpi_reduce_, mpi_reduce, MPI_REDUCE)
-ALIAS(pmpi_reduce_, pmpi_reduce_f08_) ALIAS(pmpi_reduce_, mpi_reduce_f08_)
+ALIAS(pmpi_reduce_, mpi_reduce_f08_) ALIAS(pmpi_reduce_, pmpir_reduce_f08_) ALIAS(pmpi_reduce_, pmpi_reduce_f08_)
+
+void pmpi_reduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm));
+}
+ALIAS(pmpi_reduce_f08ts_, mpi_reduce_f08ts_) ALIAS(pmpi_reduce_f08ts_, pmpir_reduce_f08ts_)
 
 void pmpi_reduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Reduce_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *root, *comm));
+    report(ierror, MPI_Reduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm));
 }
-ALIAS(pmpi_reduce_c_f08_, mpi_reduce_c_f08_)
+ALIAS(pmpi_reduce_c_f08_, mpi_reduce_c_f08_) ALIAS(pmpi_reduce_c_f08_, mpi_reduce_f08_large_) ALIAS(pmpi_reduce_c_f08_, pmpir_reduce_c_f08_) ALIAS(pmpi_reduce_c_f08_, pmpir_reduce_f08_large_)
+
+void pmpi_reduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm));
+}
+ALIAS(pmpi_reduce_c_f08ts_, mpi_reduce_c_f08ts_) ALIAS(pmpi_reduce_c_f08ts_, mpi_reduce_f08ts_large_) ALIAS(pmpi_reduce_c_f08ts_, pmpir_reduce_c_f08ts_) ALIAS(pmpi_reduce_c_f08ts_, pmpir_reduce_f08ts_large_)
 
 void pmpi_reduce_init_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Reduce_init(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *root, *comm, *info, request));
+    report(ierror, MPI_Reduce_init(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm, *info, request));
 }
 SPELLINGS(pmpi_reduce_init_, mpi_reduce_init, MPI_REDUCE_INIT)
-ALIAS(pmpi_reduce_init_, pmpi_reduce_init_f08_) ALIAS(pmpi_reduce_init_, mpi_reduce_init_f08_)
+ALIAS(pmpi_reduce_init_, mpi_reduce_init_f08_) ALIAS(pmpi_reduce_init_, pmpir_reduce_init_f08_) ALIAS(pmpi_reduce_init_, pmpi_reduce_init_f08_)
+
+void pmpi_reduce_init_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, *info, request));
+}
+ALIAS(pmpi_reduce_init_f08ts_, mpi_reduce_init_f08ts_) ALIAS(pmpi_reduce_init_f08ts_, pmpir_reduce_init_f08ts_)
+
+void PMPI_Reduce_init_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Reduce_init_f08ts, MPI_Reduce_init_f08ts) ALIAS(PMPI_Reduce_init_f08ts, PMPI_Reduce_init_fts) ALIAS(PMPI_Reduce_init_f08ts, MPI_Reduce_init_fts)
 
 void pmpi_reduce_init_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Reduce_init_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *root, *comm, *info, request));
+    report(ierror, MPI_Reduce_init_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm, *info, request));
 }
-ALIAS(pmpi_reduce_init_c_f08_, mpi_reduce_init_c_f08_)
+ALIAS(pmpi_reduce_init_c_f08_, mpi_reduce_init_c_f08_) ALIAS(pmpi_reduce_init_c_f08_, mpi_reduce_init_f08_large_) ALIAS(pmpi_reduce_init_c_f08_, pmpir_reduce_init_c_f08_) ALIAS(pmpi_reduce_init_c_f08_, pmpir_reduce_init_f08_large_)
+
+void pmpi_reduce_init_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, *info, request));
+}
+ALIAS(pmpi_reduce_init_c_f08ts_, mpi_reduce_init_c_f08ts_) ALIAS(pmpi_reduce_init_c_f08ts_, mpi_reduce_init_f08ts_large_) ALIAS(pmpi_reduce_init_c_f08ts_, pmpir_reduce_init_c_f08ts_) ALIAS(pmpi_reduce_init_c_f08ts_, pmpir_reduce_init_f08ts_large_)
+
+void PMPI_Reduce_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Reduce_init_c_f08ts, MPI_Reduce_init_c_f08ts)
 
 void pmpi_reduce_local_(void *inbuf, void *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
-    report(ierror, MPI_Reduce_local(c_buffer(inbuf), c_buffer(inoutbuf), *count, *datatype, *op));
+    report(ierror, MPI_Reduce_local(c_buffer(inbuf, *datatype, 1), c_buffer(inoutbuf, *datatype, 1), *count, *datatype, *op));
 }
 SPELLINGS(pmpi_reduce_local_, mpi_reduce_local, MPI_REDUCE_LOCAL)
-ALIAS(pmpi_reduce_local_, pmpi_reduce_local_f08_) ALIAS(pmpi_reduce_local_, mpi_reduce_local_f08_)
+ALIAS(pmpi_reduce_local_, mpi_reduce_local_f08_) ALIAS(pmpi_reduce_local_, pmpir_reduce_local_f08_) ALIAS(pmpi_reduce_local_, pmpi_reduce_local_f08_)
+
+void pmpi_reduce_local_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section inoutbuf_section;
+    void *inoutbuf_data = from_gfortran(inoutbuf, &inoutbuf_section);
+    report(ierror, MPI_Reduce_local(c_buffer(inbuf_data, *datatype, 1), c_buffer(inoutbuf_data, *datatype, 1), *count, *datatype, *op));
+}
+ALIAS(pmpi_reduce_local_f08ts_, mpi_reduce_local_f08ts_) ALIAS(pmpi_reduce_local_f08ts_, pmpir_reduce_local_f08ts_)
 
 void pmpi_reduce_local_c_f08_(void *inbuf, void *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
-    report(ierror, MPI_Reduce_local_c(c_buffer(inbuf), c_buffer(inoutbuf), *count, *datatype, *op));
+    report(ierror, MPI_Reduce_local_c(c_buffer(inbuf, *datatype, 1), c_buffer(inoutbuf, *datatype, 1), *count, *datatype, *op));
 }
-ALIAS(pmpi_reduce_local_c_f08_, mpi_reduce_local_c_f08_)
+ALIAS(pmpi_reduce_local_c_f08_, mpi_reduce_local_c_f08_) ALIAS(pmpi_reduce_local_c_f08_, mpi_reduce_local_f08_large_) ALIAS(pmpi_reduce_local_c_f08_, pmpir_reduce_local_c_f08_) ALIAS(pmpi_reduce_local_c_f08_, pmpir_reduce_local_f08_large_)
+
+void pmpi_reduce_local_c_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section inoutbuf_section;
+    void *inoutbuf_data = from_gfortran(inoutbuf, &inoutbuf_section);
+    report(ierror, MPI_Reduce_local_c(c_buffer(inbuf_data, *datatype, 1), c_buffer(inoutbuf_data, *datatype, 1), *count, *datatype, *op));
+}
+ALIAS(pmpi_reduce_local_c_f08ts_, mpi_reduce_local_c_f08ts_) ALIAS(pmpi_reduce_local_c_f08ts_, mpi_reduce_local_f08ts_large_) ALIAS(pmpi_reduce_local_c_f08ts_, pmpir_reduce_local_c_f08ts_) ALIAS(pmpi_reduce_local_c_f08ts_, pmpir_reduce_local_f08ts_large_)
 
 void pmpi_reduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Reduce_scatter(c_buffer(sendbuf), c_buffer(recvbuf), recvcounts, *datatype, *op, *comm));
+    report(ierror, MPI_Reduce_scatter(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_reduce_scatter_, mpi_reduce_scatter, MPI_REDUCE_SCATTER)
-ALIAS(pmpi_reduce_scatter_, pmpi_reduce_scatter_f08_) ALIAS(pmpi_reduce_scatter_, mpi_reduce_scatter_f08_)
+ALIAS(pmpi_reduce_scatter_, mpi_reduce_scatter_f08_) ALIAS(pmpi_reduce_scatter_, pmpir_reduce_scatter_f08_) ALIAS(pmpi_reduce_scatter_, pmpi_reduce_scatter_f08_)
+
+void pmpi_reduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm));
+}
+ALIAS(pmpi_reduce_scatter_f08ts_, mpi_reduce_scatter_f08ts_) ALIAS(pmpi_reduce_scatter_f08ts_, pmpir_reduce_scatter_f08ts_)
 
 void pmpi_reduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Reduce_scatter_c(c_buffer(sendbuf), c_buffer(recvbuf), recvcounts, *datatype, *op, *comm));
+    report(ierror, MPI_Reduce_scatter_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm));
 }
-ALIAS(pmpi_reduce_scatter_c_f08_, mpi_reduce_scatter_c_f08_)
+ALIAS(pmpi_reduce_scatter_c_f08_, mpi_reduce_scatter_c_f08_) ALIAS(pmpi_reduce_scatter_c_f08_, mpi_reduce_scatter_f08_large_) ALIAS(pmpi_reduce_scatter_c_f08_, pmpir_reduce_scatter_c_f08_) ALIAS(pmpi_reduce_scatter_c_f08_, pmpir_reduce_scatter_f08_large_)
+
+void pmpi_reduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm));
+}
+ALIAS(pmpi_reduce_scatter_c_f08ts_, mpi_reduce_scatter_c_f08ts_) ALIAS(pmpi_reduce_scatter_c_f08ts_, mpi_reduce_scatter_f08ts_large_) ALIAS(pmpi_reduce_scatter_c_f08ts_, pmpir_reduce_scatter_c_f08ts_) ALIAS(pmpi_reduce_scatter_c_f08ts_, pmpir_reduce_scatter_f08ts_large_)
 
 void pmpi_reduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Reduce_scatter_block(c_buffer(sendbuf), c_buffer(recvbuf), *recvcount, *datatype, *op, *comm));
+    report(ierror, MPI_Reduce_scatter_block(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_reduce_scatter_block_, mpi_reduce_scatter_block, MPI_REDUCE_SCATTER_BLOCK)
-ALIAS(pmpi_reduce_scatter_block_, pmpi_reduce_scatter_block_f08_) ALIAS(pmpi_reduce_scatter_block_, mpi_reduce_scatter_block_f08_)
+ALIAS(pmpi_reduce_scatter_block_, mpi_reduce_scatter_block_f08_) ALIAS(pmpi_reduce_scatter_block_, pmpir_reduce_scatter_block_f08_) ALIAS(pmpi_reduce_scatter_block_, pmpi_reduce_scatter_block_f08_)
+
+void pmpi_reduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_block(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm));
+}
+ALIAS(pmpi_reduce_scatter_block_f08ts_, mpi_reduce_scatter_block_f08ts_) ALIAS(pmpi_reduce_scatter_block_f08ts_, pmpir_reduce_scatter_block_f08ts_)
 
 void pmpi_reduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Reduce_scatter_block_c(c_buffer(sendbuf), c_buffer(recvbuf), *recvcount, *datatype, *op, *comm));
+    report(ierror, MPI_Reduce_scatter_block_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm));
 }
-ALIAS(pmpi_reduce_scatter_block_c_f08_, mpi_reduce_scatter_block_c_f08_)
+ALIAS(pmpi_reduce_scatter_block_c_f08_, mpi_reduce_scatter_block_c_f08_) ALIAS(pmpi_reduce_scatter_block_c_f08_, mpi_reduce_scatter_block_f08_large_) ALIAS(pmpi_reduce_scatter_block_c_f08_, pmpir_reduce_scatter_block_c_f08_) ALIAS(pmpi_reduce_scatter_block_c_f08_, pmpir_reduce_scatter_block_f08_large_)
+
+void pmpi_reduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_block_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm));
+}
+ALIAS(pmpi_reduce_scatter_block_c_f08ts_, mpi_reduce_scatter_block_c_f08ts_) ALIAS(pmpi_reduce_scatter_block_c_f08ts_, mpi_reduce_scatter_block_f08ts_large_) ALIAS(pmpi_reduce_scatter_block_c_f08ts_, pmpir_reduce_scatter_block_c_f08ts_) ALIAS(pmpi_reduce_scatter_block_c_f08ts_, pmpir_reduce_scatter_block_f08ts_large_)
 
 void pmpi_reduce_scatter_block_init_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Reduce_scatter_block_init(c_buffer(sendbuf), c_buffer(recvbuf), *recvcount, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Reduce_scatter_block_init(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm, *info, request));
 }
 SPELLINGS(pmpi_reduce_scatter_block_init_, mpi_reduce_scatter_block_init, MPI_REDUCE_SCATTER_BLOCK_INIT)
-ALIAS(pmpi_reduce_scatter_block_init_, pmpi_reduce_scatter_block_init_f08_) ALIAS(pmpi_reduce_scatter_block_init_, mpi_reduce_scatter_block_init_f08_)
+ALIAS(pmpi_reduce_scatter_block_init_, mpi_reduce_scatter_block_init_f08_) ALIAS(pmpi_reduce_scatter_block_init_, pmpir_reduce_scatter_block_init_f08_) ALIAS(pmpi_reduce_scatter_block_init_, pmpi_reduce_scatter_block_init_f08_)
+
+void pmpi_reduce_scatter_block_init_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_block_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_reduce_scatter_block_init_f08ts_, mpi_reduce_scatter_block_init_f08ts_) ALIAS(pmpi_reduce_scatter_block_init_f08ts_, pmpir_reduce_scatter_block_init_f08ts_)
+
+void PMPI_Reduce_scatter_block_init_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_block_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Reduce_scatter_block_init_f08ts, MPI_Reduce_scatter_block_init_f08ts) ALIAS(PMPI_Reduce_scatter_block_init_f08ts, PMPI_Reduce_scatter_block_init_fts) ALIAS(PMPI_Reduce_scatter_block_init_f08ts, MPI_Reduce_scatter_block_init_fts)
 
 void pmpi_reduce_scatter_block_init_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Reduce_scatter_block_init_c(c_buffer(sendbuf), c_buffer(recvbuf), *recvcount, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Reduce_scatter_block_init_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm, *info, request));
 }
-ALIAS(pmpi_reduce_scatter_block_init_c_f08_, mpi_reduce_scatter_block_init_c_f08_)
+ALIAS(pmpi_reduce_scatter_block_init_c_f08_, mpi_reduce_scatter_block_init_c_f08_) ALIAS(pmpi_reduce_scatter_block_init_c_f08_, mpi_reduce_scatter_block_init_f08_large_) ALIAS(pmpi_reduce_scatter_block_init_c_f08_, pmpir_reduce_scatter_block_init_c_f08_) ALIAS(pmpi_reduce_scatter_block_init_c_f08_, pmpir_reduce_scatter_block_init_f08_large_)
+
+void pmpi_reduce_scatter_block_init_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_block_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_reduce_scatter_block_init_c_f08ts_, mpi_reduce_scatter_block_init_c_f08ts_) ALIAS(pmpi_reduce_scatter_block_init_c_f08ts_, mpi_reduce_scatter_block_init_f08ts_large_) ALIAS(pmpi_reduce_scatter_block_init_c_f08ts_, pmpir_reduce_scatter_block_init_c_f08ts_) ALIAS(pmpi_reduce_scatter_block_init_c_f08ts_, pmpir_reduce_scatter_block_init_f08ts_large_)
+
+void PMPI_Reduce_scatter_block_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_block_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Reduce_scatter_block_init_c_f08ts, MPI_Reduce_scatter_block_init_c_f08ts)
 
 void pmpi_reduce_scatter_init_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Reduce_scatter_init(c_buffer(sendbuf), c_buffer(recvbuf), recvcounts, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Reduce_scatter_init(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm, *info, request));
 }
 SPELLINGS(pmpi_reduce_scatter_init_, mpi_reduce_scatter_init, MPI_REDUCE_SCATTER_INIT)
-ALIAS(pmpi_reduce_scatter_init_, pmpi_reduce_scatter_init_f08_) ALIAS(pmpi_reduce_scatter_init_, mpi_reduce_scatter_init_f08_)
+ALIAS(pmpi_reduce_scatter_init_, mpi_reduce_scatter_init_f08_) ALIAS(pmpi_reduce_scatter_init_, pmpir_reduce_scatter_init_f08_) ALIAS(pmpi_reduce_scatter_init_, pmpi_reduce_scatter_init_f08_)
+
+void pmpi_reduce_scatter_init_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_reduce_scatter_init_f08ts_, mpi_reduce_scatter_init_f08ts_) ALIAS(pmpi_reduce_scatter_init_f08ts_, pmpir_reduce_scatter_init_f08ts_)
+
+void PMPI_Reduce_scatter_init_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Reduce_scatter_init_f08ts, MPI_Reduce_scatter_init_f08ts) ALIAS(PMPI_Reduce_scatter_init_f08ts, PMPI_Reduce_scatter_init_fts) ALIAS(PMPI_Reduce_scatter_init_f08ts, MPI_Reduce_scatter_init_fts)
 
 void pmpi_reduce_scatter_init_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Reduce_scatter_init_c(c_buffer(sendbuf), c_buffer(recvbuf), recvcounts, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Reduce_scatter_init_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm, *info, request));
 }
-ALIAS(pmpi_reduce_scatter_init_c_f08_, mpi_reduce_scatter_init_c_f08_)
+ALIAS(pmpi_reduce_scatter_init_c_f08_, mpi_reduce_scatter_init_c_f08_) ALIAS(pmpi_reduce_scatter_init_c_f08_, mpi_reduce_scatter_init_f08_large_) ALIAS(pmpi_reduce_scatter_init_c_f08_, pmpir_reduce_scatter_init_c_f08_) ALIAS(pmpi_reduce_scatter_init_c_f08_, pmpir_reduce_scatter_init_f08_large_)
+
+void pmpi_reduce_scatter_init_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_reduce_scatter_init_c_f08ts_, mpi_reduce_scatter_init_c_f08ts_) ALIAS(pmpi_reduce_scatter_init_c_f08ts_, mpi_reduce_scatter_init_f08ts_large_) ALIAS(pmpi_reduce_scatter_init_c_f08ts_, pmpir_reduce_scatter_init_c_f08ts_) ALIAS(pmpi_reduce_scatter_init_c_f08ts_, pmpir_reduce_scatter_init_f08ts_large_)
+
+void PMPI_Reduce_scatter_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Reduce_scatter_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Reduce_scatter_init_c_f08ts, MPI_Reduce_scatter_init_c_f08ts)
 
 void pmpi_scan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Scan(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm));
+    report(ierror, MPI_Scan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_scan_, mpi_scan, MPI_SCAN)
-ALIAS(pmpi_scan_, pmpi_scan_f08_) ALIAS(pmpi_scan_, mpi_scan_f08_)
+ALIAS(pmpi_scan_, mpi_scan_f08_) ALIAS(pmpi_scan_, pmpir_scan_f08_) ALIAS(pmpi_scan_, pmpi_scan_f08_)
+
+void pmpi_scan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+ALIAS(pmpi_scan_f08ts_, mpi_scan_f08ts_) ALIAS(pmpi_scan_f08ts_, pmpir_scan_f08ts_)
 
 void pmpi_scan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
-    report(ierror, MPI_Scan_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm));
+    report(ierror, MPI_Scan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
 }
-ALIAS(pmpi_scan_c_f08_, mpi_scan_c_f08_)
+ALIAS(pmpi_scan_c_f08_, mpi_scan_c_f08_) ALIAS(pmpi_scan_c_f08_, mpi_scan_f08_large_) ALIAS(pmpi_scan_c_f08_, pmpir_scan_c_f08_) ALIAS(pmpi_scan_c_f08_, pmpir_scan_f08_large_)
+
+void pmpi_scan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+ALIAS(pmpi_scan_c_f08ts_, mpi_scan_c_f08ts_) ALIAS(pmpi_scan_c_f08ts_, mpi_scan_f08ts_large_) ALIAS(pmpi_scan_c_f08ts_, pmpir_scan_c_f08ts_) ALIAS(pmpi_scan_c_f08ts_, pmpir_scan_f08ts_large_)
 
 void pmpi_scan_init_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Scan_init(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Scan_init(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
 }
 SPELLINGS(pmpi_scan_init_, mpi_scan_init, MPI_SCAN_INIT)
-ALIAS(pmpi_scan_init_, pmpi_scan_init_f08_) ALIAS(pmpi_scan_init_, mpi_scan_init_f08_)
+ALIAS(pmpi_scan_init_, mpi_scan_init_f08_) ALIAS(pmpi_scan_init_, pmpir_scan_init_f08_) ALIAS(pmpi_scan_init_, pmpi_scan_init_f08_)
+
+void pmpi_scan_init_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scan_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_scan_init_f08ts_, mpi_scan_init_f08ts_) ALIAS(pmpi_scan_init_f08ts_, pmpir_scan_init_f08ts_)
+
+void PMPI_Scan_init_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scan_init(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Scan_init_f08ts, MPI_Scan_init_f08ts) ALIAS(PMPI_Scan_init_f08ts, PMPI_Scan_init_fts) ALIAS(PMPI_Scan_init_f08ts, MPI_Scan_init_fts)
 
 void pmpi_scan_init_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Scan_init_c(c_buffer(sendbuf), c_buffer(recvbuf), *count, *datatype, *op, *comm, *info, request));
+    report(ierror, MPI_Scan_init_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
 }
-ALIAS(pmpi_scan_init_c_f08_, mpi_scan_init_c_f08_)
+ALIAS(pmpi_scan_init_c_f08_, mpi_scan_init_c_f08_) ALIAS(pmpi_scan_init_c_f08_, mpi_scan_init_f08_large_) ALIAS(pmpi_scan_init_c_f08_, pmpir_scan_init_c_f08_) ALIAS(pmpi_scan_init_c_f08_, pmpir_scan_init_f08_large_)
+
+void pmpi_scan_init_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scan_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(pmpi_scan_init_c_f08ts_, mpi_scan_init_c_f08ts_) ALIAS(pmpi_scan_init_c_f08ts_, mpi_scan_init_f08ts_large_) ALIAS(pmpi_scan_init_c_f08ts_, pmpir_scan_init_c_f08ts_) ALIAS(pmpi_scan_init_c_f08ts_, pmpir_scan_init_f08ts_large_)
+
+void PMPI_Scan_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scan_init_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, *info, request));
+}
+ALIAS(PMPI_Scan_init_c_f08ts, MPI_Scan_init_c_f08ts)
 
 void pmpi_scatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Scatter(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm));
+    report(ierror, MPI_Scatter(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_scatter_, mpi_scatter, MPI_SCATTER)
-ALIAS(pmpi_scatter_, pmpi_scatter_f08_) ALIAS(pmpi_scatter_, mpi_scatter_f08_)
+ALIAS(pmpi_scatter_, mpi_scatter_f08_) ALIAS(pmpi_scatter_, pmpir_scatter_f08_) ALIAS(pmpi_scatter_, pmpi_scatter_f08_)
+
+void pmpi_scatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatter(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_scatter_f08ts_, mpi_scatter_f08ts_) ALIAS(pmpi_scatter_f08ts_, pmpir_scatter_f08ts_)
 
 void pmpi_scatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Scatter_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm));
+    report(ierror, MPI_Scatter_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
-ALIAS(pmpi_scatter_c_f08_, mpi_scatter_c_f08_)
+ALIAS(pmpi_scatter_c_f08_, mpi_scatter_c_f08_) ALIAS(pmpi_scatter_c_f08_, mpi_scatter_f08_large_) ALIAS(pmpi_scatter_c_f08_, pmpir_scatter_c_f08_) ALIAS(pmpi_scatter_c_f08_, pmpir_scatter_f08_large_)
+
+void pmpi_scatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatter_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_scatter_c_f08ts_, mpi_scatter_c_f08ts_) ALIAS(pmpi_scatter_c_f08ts_, mpi_scatter_f08ts_large_) ALIAS(pmpi_scatter_c_f08ts_, pmpir_scatter_c_f08ts_) ALIAS(pmpi_scatter_c_f08ts_, pmpir_scatter_f08ts_large_)
 
 void pmpi_scatter_init_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Scatter_init(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Scatter_init(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
 }
 SPELLINGS(pmpi_scatter_init_, mpi_scatter_init, MPI_SCATTER_INIT)
-ALIAS(pmpi_scatter_init_, pmpi_scatter_init_f08_) ALIAS(pmpi_scatter_init_, mpi_scatter_init_f08_)
+ALIAS(pmpi_scatter_init_, mpi_scatter_init_f08_) ALIAS(pmpi_scatter_init_, pmpir_scatter_init_f08_) ALIAS(pmpi_scatter_init_, pmpi_scatter_init_f08_)
+
+void pmpi_scatter_init_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatter_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_scatter_init_f08ts_, mpi_scatter_init_f08ts_) ALIAS(pmpi_scatter_init_f08ts_, pmpir_scatter_init_f08ts_)
+
+void PMPI_Scatter_init_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatter_init(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Scatter_init_f08ts, MPI_Scatter_init_f08ts) ALIAS(PMPI_Scatter_init_f08ts, PMPI_Scatter_init_fts) ALIAS(PMPI_Scatter_init_f08ts, MPI_Scatter_init_fts)
 
 void pmpi_scatter_init_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Scatter_init_c(c_buffer(sendbuf), *sendcount, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Scatter_init_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
 }
-ALIAS(pmpi_scatter_init_c_f08_, mpi_scatter_init_c_f08_)
+ALIAS(pmpi_scatter_init_c_f08_, mpi_scatter_init_c_f08_) ALIAS(pmpi_scatter_init_c_f08_, mpi_scatter_init_f08_large_) ALIAS(pmpi_scatter_init_c_f08_, pmpir_scatter_init_c_f08_) ALIAS(pmpi_scatter_init_c_f08_, pmpir_scatter_init_f08_large_)
+
+void pmpi_scatter_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatter_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_scatter_init_c_f08ts_, mpi_scatter_init_c_f08ts_) ALIAS(pmpi_scatter_init_c_f08ts_, mpi_scatter_init_f08ts_large_) ALIAS(pmpi_scatter_init_c_f08ts_, pmpir_scatter_init_c_f08ts_) ALIAS(pmpi_scatter_init_c_f08ts_, pmpir_scatter_init_f08ts_large_)
+
+void PMPI_Scatter_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatter_init_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Scatter_init_c_f08ts, MPI_Scatter_init_c_f08ts)
 
 void pmpi_scatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Scatterv(c_buffer(sendbuf), sendcounts, displs, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm));
+    report(ierror, MPI_Scatterv(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_scatterv_, mpi_scatterv, MPI_SCATTERV)
-ALIAS(pmpi_scatterv_, pmpi_scatterv_f08_) ALIAS(pmpi_scatterv_, mpi_scatterv_f08_)
+ALIAS(pmpi_scatterv_, mpi_scatterv_f08_) ALIAS(pmpi_scatterv_, pmpir_scatterv_f08_) ALIAS(pmpi_scatterv_, pmpi_scatterv_f08_)
+
+void pmpi_scatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatterv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_scatterv_f08ts_, mpi_scatterv_f08ts_) ALIAS(pmpi_scatterv_f08ts_, pmpir_scatterv_f08ts_)
 
 void pmpi_scatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
-    report(ierror, MPI_Scatterv_c(c_buffer(sendbuf), sendcounts, displs, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm));
+    report(ierror, MPI_Scatterv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
-ALIAS(pmpi_scatterv_c_f08_, mpi_scatterv_c_f08_)
+ALIAS(pmpi_scatterv_c_f08_, mpi_scatterv_c_f08_) ALIAS(pmpi_scatterv_c_f08_, mpi_scatterv_f08_large_) ALIAS(pmpi_scatterv_c_f08_, pmpir_scatterv_c_f08_) ALIAS(pmpi_scatterv_c_f08_, pmpir_scatterv_f08_large_)
+
+void pmpi_scatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatterv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+ALIAS(pmpi_scatterv_c_f08ts_, mpi_scatterv_c_f08ts_) ALIAS(pmpi_scatterv_c_f08ts_, mpi_scatterv_f08ts_large_) ALIAS(pmpi_scatterv_c_f08ts_, pmpir_scatterv_c_f08ts_) ALIAS(pmpi_scatterv_c_f08ts_, pmpir_scatterv_f08ts_large_)
 
 void pmpi_scatterv_init_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Scatterv_init(c_buffer(sendbuf), sendcounts, displs, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Scatterv_init(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
 }
 SPELLINGS(pmpi_scatterv_init_, mpi_scatterv_init, MPI_SCATTERV_INIT)
-ALIAS(pmpi_scatterv_init_, pmpi_scatterv_init_f08_) ALIAS(pmpi_scatterv_init_, mpi_scatterv_init_f08_)
+ALIAS(pmpi_scatterv_init_, mpi_scatterv_init_f08_) ALIAS(pmpi_scatterv_init_, pmpir_scatterv_init_f08_) ALIAS(pmpi_scatterv_init_, pmpi_scatterv_init_f08_)
+
+void pmpi_scatterv_init_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatterv_init(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_scatterv_init_f08ts_, mpi_scatterv_init_f08ts_) ALIAS(pmpi_scatterv_init_f08ts_, pmpir_scatterv_init_f08ts_)
+
+void PMPI_Scatterv_init_f08ts(CfiArray *sendbuf, int *sendcounts, int *displs, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatterv_init(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Scatterv_init_f08ts, MPI_Scatterv_init_f08ts) ALIAS(PMPI_Scatterv_init_f08ts, PMPI_Scatterv_init_fts) ALIAS(PMPI_Scatterv_init_f08ts, MPI_Scatterv_init_fts)
 
 void pmpi_scatterv_init_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Scatterv_init_c(c_buffer(sendbuf), sendcounts, displs, *sendtype, c_buffer(recvbuf), *recvcount, *recvtype, *root, *comm, *info, request));
+    report(ierror, MPI_Scatterv_init_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
 }
-ALIAS(pmpi_scatterv_init_c_f08_, mpi_scatterv_init_c_f08_)
+ALIAS(pmpi_scatterv_init_c_f08_, mpi_scatterv_init_c_f08_) ALIAS(pmpi_scatterv_init_c_f08_, mpi_scatterv_init_f08_large_) ALIAS(pmpi_scatterv_init_c_f08_, pmpir_scatterv_init_c_f08_) ALIAS(pmpi_scatterv_init_c_f08_, pmpir_scatterv_init_f08_large_)
+
+void pmpi_scatterv_init_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatterv_init_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(pmpi_scatterv_init_c_f08ts_, mpi_scatterv_init_c_f08ts_) ALIAS(pmpi_scatterv_init_c_f08ts_, mpi_scatterv_init_f08ts_large_) ALIAS(pmpi_scatterv_init_c_f08ts_, pmpir_scatterv_init_c_f08ts_) ALIAS(pmpi_scatterv_init_c_f08ts_, pmpir_scatterv_init_f08ts_large_)
+
+void PMPI_Scatterv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *info, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Scatterv_init_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, *info, request));
+}
+ALIAS(PMPI_Scatterv_init_c_f08ts, MPI_Scatterv_init_c_f08ts)
 
 void pmpi_comm_compare_(int *comm1, int *comm2, int *result, int *ierror) {
     report(ierror, MPI_Comm_compare(*comm1, *comm2, result));
 }
 SPELLINGS(pmpi_comm_compare_, mpi_comm_compare, MPI_COMM_COMPARE)
-ALIAS(pmpi_comm_compare_, pmpi_comm_compare_f08_) ALIAS(pmpi_comm_compare_, mpi_comm_compare_f08_)
+ALIAS(pmpi_comm_compare_, mpi_comm_compare_f08_) ALIAS(pmpi_comm_compare_, pmpir_comm_compare_f08_) ALIAS(pmpi_comm_compare_, pmpi_comm_compare_f08_)
 
 void pmpi_comm_create_(int *comm, int *group, int *newcomm, int *ierror) {
     report(ierror, MPI_Comm_create(*comm, *group, newcomm));
 }
 SPELLINGS(pmpi_comm_create_, mpi_comm_create, MPI_COMM_CREATE)
-ALIAS(pmpi_comm_create_, pmpi_comm_create_f08_) ALIAS(pmpi_comm_create_, mpi_comm_create_f08_)
+ALIAS(pmpi_comm_create_, mpi_comm_create_f08_) ALIAS(pmpi_comm_create_, pmpir_comm_create_f08_) ALIAS(pmpi_comm_create_, pmpi_comm_create_f08_)
 
 void pmpi_comm_create_from_group_(int *group, char *stringtag, int *info, int *errhandler, int *newcomm, int *ierror, size_t stringtag_length) {
     SCRATCH char *c_stringtag = c_word(stringtag, stringtag_length);
     report(ierror, MPI_Comm_create_from_group(*group, c_stringtag, *info, *errhandler, newcomm));
 }
 SPELLINGS(pmpi_comm_create_from_group_, mpi_comm_create_from_group, MPI_COMM_CREATE_FROM_GROUP)
-ALIAS(pmpi_comm_create_from_group_, pmpi_comm_create_from_group_f08_) ALIAS(pmpi_comm_create_from_group_, mpi_comm_create_from_group_f08_)
+ALIAS(pmpi_comm_create_from_group_, mpi_comm_create_from_group_f08_) ALIAS(pmpi_comm_create_from_group_, pmpir_comm_create_from_group_f08_) ALIAS(pmpi_comm_create_from_group_, pmpi_comm_create_from_group_f08_)
 
 void pmpi_comm_create_group_(int *comm, int *group, int *tag, int *newcomm, int *ierror) {
     report(ierror, MPI_Comm_create_group(*comm, *group, *tag, newcomm));
 }
 SPELLINGS(pmpi_comm_create_group_, mpi_comm_create_group, MPI_COMM_CREATE_GROUP)
-ALIAS(pmpi_comm_create_group_, pmpi_comm_create_group_f08_) ALIAS(pmpi_comm_create_group_, mpi_comm_create_group_f08_)
+ALIAS(pmpi_comm_create_group_, mpi_comm_create_group_f08_) ALIAS(pmpi_comm_create_group_, pmpir_comm_create_group_f08_) ALIAS(pmpi_comm_create_group_, pmpi_comm_create_group_f08_)
 
 void pmpi_comm_dup_(int *comm, int *newcomm, int *ierror) {
     report(ierror, MPI_Comm_dup(*comm, newcomm));
 }
 SPELLINGS(pmpi_comm_dup_, mpi_comm_dup, MPI_COMM_DUP)
-ALIAS(pmpi_comm_dup_, pmpi_comm_dup_f08_) ALIAS(pmpi_comm_dup_, mpi_comm_dup_f08_)
+ALIAS(pmpi_comm_dup_, mpi_comm_dup_f08_) ALIAS(pmpi_comm_dup_, pmpir_comm_dup_f08_) ALIAS(pmpi_comm_dup_, pmpi_comm_dup_f08_)
 
 void pmpi_comm_dup_with_info_(int *comm, int *info, int *newcomm, int *ierror) {
     report(ierror, MPI_Comm_dup_with_info(*comm, *info, newcomm));
 }
 SPELLINGS(pmpi_comm_dup_with_info_, mpi_comm_dup_with_info, MPI_COMM_DUP_WITH_INFO)
-ALIAS(pmpi_comm_dup_with_info_, pmpi_comm_dup_with_info_f08_) ALIAS(pmpi_comm_dup_with_info_, mpi_comm_dup_with_info_f08_)
+ALIAS(pmpi_comm_dup_with_info_, mpi_comm_dup_with_info_f08_) ALIAS(pmpi_comm_dup_with_info_, pmpir_comm_dup_with_info_f08_) ALIAS(pmpi_comm_dup_with_info_, pmpi_comm_dup_with_info_f08_)
 
 void pmpi_comm_free_(int *comm, int *ierror) {
     report(ierror, MPI_Comm_free(comm));
 }
 SPELLINGS(pmpi_comm_free_, mpi_comm_free, MPI_COMM_FREE)
-ALIAS(pmpi_comm_free_, pmpi_comm_free_f08_) ALIAS(pmpi_comm_free_, mpi_comm_free_f08_)
+ALIAS(pmpi_comm_free_, mpi_comm_free_f08_) ALIAS(pmpi_comm_free_, pmpir_comm_free_f08_) ALIAS(pmpi_comm_free_, pmpi_comm_free_f08_)
 
 void pmpi_comm_get_info_(int *comm, int *info_used, int *ierror) {
     report(ierror, MPI_Comm_get_info(*comm, info_used));
 }
 SPELLINGS(pmpi_comm_get_info_, mpi_comm_get_info, MPI_COMM_GET_INFO)
-ALIAS(pmpi_comm_get_info_, pmpi_comm_get_info_f08_) ALIAS(pmpi_comm_get_info_, mpi_comm_get_info_f08_)
+ALIAS(pmpi_comm_get_info_, mpi_comm_get_info_f08_) ALIAS(pmpi_comm_get_info_, pmpir_comm_get_info_f08_) ALIAS(pmpi_comm_get_info_, pmpi_comm_get_info_f08_)
 
 void pmpi_comm_group_(int *comm, int *group, int *ierror) {
     report(ierror, MPI_Comm_group(*comm, group));
 }
 SPELLINGS(pmpi_comm_group_, mpi_comm_group, MPI_COMM_GROUP)
-ALIAS(pmpi_comm_group_, pmpi_comm_group_f08_) ALIAS(pmpi_comm_group_, mpi_comm_group_f08_)
+ALIAS(pmpi_comm_group_, mpi_comm_group_f08_) ALIAS(pmpi_comm_group_, pmpir_comm_group_f08_) ALIAS(pmpi_comm_group_, pmpi_comm_group_f08_)
 
 void pmpi_comm_idup_(int *comm, int *newcomm, int *request, int *ierror) {
     report(ierror, MPI_Comm_idup(*comm, newcomm, request));
 }
 SPELLINGS(pmpi_comm_idup_, mpi_comm_idup, MPI_COMM_IDUP)
-ALIAS(pmpi_comm_idup_, pmpi_comm_idup_f08_) ALIAS(pmpi_comm_idup_, mpi_comm_idup_f08_)
+ALIAS(pmpi_comm_idup_, mpi_comm_idup_f08_) ALIAS(pmpi_comm_idup_, pmpir_comm_idup_f08_) ALIAS(pmpi_comm_idup_, pmpi_comm_idup_f08_)
 
 void pmpi_comm_idup_with_info_(int *comm, int *info, int *newcomm, int *request, int *ierror) {
     report(ierror, MPI_Comm_idup_with_info(*comm, *info, newcomm, request));
 }
 SPELLINGS(pmpi_comm_idup_with_info_, mpi_comm_idup_with_info, MPI_COMM_IDUP_WITH_INFO)
-ALIAS(pmpi_comm_idup_with_info_, pmpi_comm_idup_with_info_f08_) ALIAS(pmpi_comm_idup_with_info_, mpi_comm_idup_with_info_f08_)
+ALIAS(pmpi_comm_idup_with_info_, mpi_comm_idup_with_info_f08_) ALIAS(pmpi_comm_idup_with_info_, pmpir_comm_idup_with_info_f08_) ALIAS(pmpi_comm_idup_with_info_, pmpi_comm_idup_with_info_f08_)
 
 void pmpi_comm_rank_(int *comm, int *rank, int *ierror) {
     report(ierror, MPI_Comm_rank(*comm, rank));
 }
 SPELLINGS(pmpi_comm_rank_, mpi_comm_rank, MPI_COMM_RANK)
-ALIAS(pmpi_comm_rank_, pmpi_comm_rank_f08_) ALIAS(pmpi_comm_rank_, mpi_comm_rank_f08_)
+ALIAS(pmpi_comm_rank_, mpi_comm_rank_f08_) ALIAS(pmpi_comm_rank_, pmpir_comm_rank_f08_) ALIAS(pmpi_comm_rank_, pmpi_comm_rank_f08_)
 
 void pmpi_comm_remote_group_(int *comm, int *group, int *ierror) {
     report(ierror, MPI_Comm_remote_group(*comm, group));
 }
 SPELLINGS(pmpi_comm_remote_group_, mpi_comm_remote_group, MPI_COMM_REMOTE_GROUP)
-ALIAS(pmpi_comm_remote_group_, pmpi_comm_remote_group_f08_) ALIAS(pmpi_comm_remote_group_, mpi_comm_remote_group_f08_)
+ALIAS(pmpi_comm_remote_group_, mpi_comm_remote_group_f08_) ALIAS(pmpi_comm_remote_group_, pmpir_comm_remote_group_f08_) ALIAS(pmpi_comm_remote_group_, pmpi_comm_remote_group_f08_)
 
 void pmpi_comm_remote_size_(int *comm, int *size, int *ierror) {
     report(ierror, MPI_Comm_remote_size(*comm, size));
 }
 SPELLINGS(pmpi_comm_remote_size_, mpi_comm_remote_size, MPI_COMM_REMOTE_SIZE)
-ALIAS(pmpi_comm_remote_size_, pmpi_comm_remote_size_f08_) ALIAS(pmpi_comm_remote_size_, mpi_comm_remote_size_f08_)
+ALIAS(pmpi_comm_remote_size_, mpi_comm_remote_size_f08_) ALIAS(pmpi_comm_remote_size_, pmpir_comm_remote_size_f08_) ALIAS(pmpi_comm_remote_size_, pmpi_comm_remote_size_f08_)
 
 void pmpi_comm_set_info_(int *comm, int *info, int *ierror) {
     report(ierror, MPI_Comm_set_info(*comm, *info));
 }
 SPELLINGS(pmpi_comm_set_info_, mpi_comm_set_info, MPI_COMM_SET_INFO)
-ALIAS(pmpi_comm_set_info_, pmpi_comm_set_info_f08_) ALIAS(pmpi_comm_set_info_, mpi_comm_set_info_f08_)
+ALIAS(pmpi_comm_set_info_, mpi_comm_set_info_f08_) ALIAS(pmpi_comm_set_info_, pmpir_comm_set_info_f08_) ALIAS(pmpi_comm_set_info_, pmpi_comm_set_info_f08_)
 
 void pmpi_comm_size_(int *comm, int *size, int *ierror) {
     report(ierror, MPI_Comm_size(*comm, size));
 }
 SPELLINGS(pmpi_comm_size_, mpi_comm_size, MPI_COMM_SIZE)
-ALIAS(pmpi_comm_size_, pmpi_comm_size_f08_) ALIAS(pmpi_comm_size_, mpi_comm_size_f08_)
+ALIAS(pmpi_comm_size_, mpi_comm_size_f08_) ALIAS(pmpi_comm_size_, pmpir_comm_size_f08_) ALIAS(pmpi_comm_size_, pmpi_comm_size_f08_)
 
 void pmpi_comm_split_(int *comm, int *color, int *key, int *newcomm, int *ierror) {
     report(ierror, MPI_Comm_split(*comm, *color, *key, newcomm));
 }
 SPELLINGS(pmpi_comm_split_, mpi_comm_split, MPI_COMM_SPLIT)
-ALIAS(pmpi_comm_split_, pmpi_comm_split_f08_) ALIAS(pmpi_comm_split_, mpi_comm_split_f08_)
+ALIAS(pmpi_comm_split_, mpi_comm_split_f08_) ALIAS(pmpi_comm_split_, pmpir_comm_split_f08_) ALIAS(pmpi_comm_split_, pmpi_comm_split_f08_)
 
 void pmpi_comm_split_type_(int *comm, int *split_type, int *key, int *info, int *newcomm, int *ierror) {
     report(ierror, MPI_Comm_split_type(*comm, *split_type, *key, *info, newcomm));
 }
 SPELLINGS(pmpi_comm_split_type_, mpi_comm_split_type, MPI_COMM_SPLIT_TYPE)
-ALIAS(pmpi_comm_split_type_, pmpi_comm_split_type_f08_) ALIAS(pmpi_comm_split_type_, mpi_comm_split_type_f08_)
+ALIAS(pmpi_comm_split_type_, mpi_comm_split_type_f08_) ALIAS(pmpi_comm_split_type_, pmpir_comm_split_type_f08_) ALIAS(pmpi_comm_split_type_, pmpi_comm_split_type_f08_)
 
 void pmpi_comm_test_inter_(int *comm, int *flag, int *ierror) {
     report(ierror, MPI_Comm_test_inter(*comm, flag));
 }
 SPELLINGS(pmpi_comm_test_inter_, mpi_comm_test_inter, MPI_COMM_TEST_INTER)
-ALIAS(pmpi_comm_test_inter_, pmpi_comm_test_inter_f08_) ALIAS(pmpi_comm_test_inter_, mpi_comm_test_inter_f08_)
+ALIAS(pmpi_comm_test_inter_, mpi_comm_test_inter_f08_) ALIAS(pmpi_comm_test_inter_, pmpir_comm_test_inter_f08_) ALIAS(pmpi_comm_test_inter_, pmpi_comm_test_inter_f08_)
 
 void pmpi_intercomm_create_(int *local_comm, int *local_leader, int *peer_comm, int *remote_leader, int *tag, int *newintercomm, int *ierror) {
     report(ierror, MPI_Intercomm_create(*local_comm, *local_leader, *peer_comm, *remote_leader, *tag, newintercomm));
 }
 SPELLINGS(pmpi_intercomm_create_, mpi_intercomm_create, MPI_INTERCOMM_CREATE)
-ALIAS(pmpi_intercomm_create_, pmpi_intercomm_create_f08_) ALIAS(pmpi_intercomm_create_, mpi_intercomm_create_f08_)
+ALIAS(pmpi_intercomm_create_, mpi_intercomm_create_f08_) ALIAS(pmpi_intercomm_create_, pmpir_intercomm_create_f08_) ALIAS(pmpi_intercomm_create_, pmpi_intercomm_create_f08_)
 
 void pmpi_intercomm_create_from_groups_(int *local_group, int *local_leader, int *remote_group, int *remote_leader, char *stringtag, int *info, int *errhandler, int *newintercomm, int *ierror, size_t stringtag_length) {
     SCRATCH char *c_stringtag = c_word(stringtag, stringtag_length);
     report(ierror, MPI_Intercomm_create_from_groups(*local_group, *local_leader, *remote_group, *remote_leader, c_stringtag, *info, *errhandler, newintercomm));
 }
 SPELLINGS(pmpi_intercomm_create_from_groups_, mpi_intercomm_create_from_groups, MPI_INTERCOMM_CREATE_FROM_GROUPS)
-ALIAS(pmpi_intercomm_create_from_groups_, pmpi_intercomm_create_from_groups_f08_) ALIAS(pmpi_intercomm_create_from_groups_, mpi_intercomm_create_from_groups_f08_)
+ALIAS(pmpi_intercomm_create_from_groups_, mpi_intercomm_create_from_groups_f08_) ALIAS(pmpi_intercomm_create_from_groups_, pmpir_intercomm_create_from_groups_f08_) ALIAS(pmpi_intercomm_create_from_groups_, pmpi_intercomm_create_from_groups_f08_)
 
 void pmpi_intercomm_merge_(int *intercomm, int *high, int *newintracomm, int *ierror) {
     report(ierror, MPI_Intercomm_merge(*intercomm, *high, newintracomm));
 }
 SPELLINGS(pmpi_intercomm_merge_, mpi_intercomm_merge, MPI_INTERCOMM_MERGE)
-ALIAS(pmpi_intercomm_merge_, pmpi_intercomm_merge_f08_) ALIAS(pmpi_intercomm_merge_, mpi_intercomm_merge_f08_)
+ALIAS(pmpi_intercomm_merge_, mpi_intercomm_merge_f08_) ALIAS(pmpi_intercomm_merge_, pmpir_intercomm_merge_f08_) ALIAS(pmpi_intercomm_merge_, pmpi_intercomm_merge_f08_)
 
 void pmpi_status_f082f_(void *f08_status, void *f_status, int *ierror) {
     report(ierror, MPI_Status_f082f(f08_status, f_status));
 }
 SPELLINGS(pmpi_status_f082f_, mpi_status_f082f, MPI_STATUS_F082F)
-ALIAS(pmpi_status_f082f_, pmpi_status_f082f_f08_) ALIAS(pmpi_status_f082f_, mpi_status_f082f_f08_)
+ALIAS(pmpi_status_f082f_, mpi_status_f082f_f08_) ALIAS(pmpi_status_f082f_, pmpir_status_f082f_f08_) ALIAS(pmpi_status_f082f_, pmpi_status_f082f_f08_)
 
 void pmpi_status_f2f08_(void *f_status, void *f08_status, int *ierror) {
     report(ierror, MPI_Status_f2f08(f_status, f08_status));
 }
 SPELLINGS(pmpi_status_f2f08_, mpi_status_f2f08, MPI_STATUS_F2F08)
-ALIAS(pmpi_status_f2f08_, pmpi_status_f2f08_f08_) ALIAS(pmpi_status_f2f08_, mpi_status_f2f08_f08_)
+ALIAS(pmpi_status_f2f08_, mpi_status_f2f08_f08_) ALIAS(pmpi_status_f2f08_, pmpir_status_f2f08_f08_) ALIAS(pmpi_status_f2f08_, pmpi_status_f2f08_f08_)
 
 void pmpi_address_(void *location, int *address, int *ierror) {
     MPI_Aint c_address = 0;
-    int code = MPI_Address(c_buffer(location), &c_address);
+    int code = MPI_Address(c_location(location), &c_address);
     if (code == MPI_SUCCESS) *address = (int)c_address;
     report(ierror, code);
 }
 SPELLINGS(pmpi_address_, mpi_address, MPI_ADDRESS)
 
+void PMPI_Address_fts(CfiArray *location, int *address, int *ierror) {
+    MPI_Aint c_address = 0;
+    int code = MPI_Address(c_location(location->first), &c_address);
+    if (code == MPI_SUCCESS) *address = (int)c_address;
+    report(ierror, code);
+}
+ALIAS(PMPI_Address_fts, MPI_Address_fts)
+
 MPI_Aint pmpi_aint_add_(MPI_Aint *base, MPI_Aint *disp) {
     return MPI_Aint_add(*base, *disp);
 }
 SPELLINGS(pmpi_aint_add_, mpi_aint_add, MPI_AINT_ADD)
-ALIAS(pmpi_aint_add_, pmpi_aint_add_f08_) ALIAS(pmpi_aint_add_, mpi_aint_add_f08_)
+ALIAS(pmpi_aint_add_, mpi_aint_add_f08_) ALIAS(pmpi_aint_add_, pmpir_aint_add_f08_) ALIAS(pmpi_aint_add_, pmpi_aint_add_f08_)
 
 MPI_Aint pmpi_aint_diff_(MPI_Aint *addr1, MPI_Aint *addr2) {
     return MPI_Aint_diff(*addr1, *addr2);
 }
 SPELLINGS(pmpi_aint_diff_, mpi_aint_diff, MPI_AINT_DIFF)
-ALIAS(pmpi_aint_diff_, pmpi_aint_diff_f08_) ALIAS(pmpi_aint_diff_, mpi_aint_diff_f08_)
+ALIAS(pmpi_aint_diff_, mpi_aint_diff_f08_) ALIAS(pmpi_aint_diff_, pmpir_aint_diff_f08_) ALIAS(pmpi_aint_diff_, pmpi_aint_diff_f08_)
 
 void pmpi_get_address_(void *location, MPI_Aint *address, int *ierror) {
-    report(ierror, MPI_Get_address(c_buffer(location), address));
+    report(ierror, MPI_Get_address(c_location(location), address));
 }
 SPELLINGS(pmpi_get_address_, mpi_get_address, MPI_GET_ADDRESS)
-ALIAS(pmpi_get_address_, pmpi_get_address_f08_) ALIAS(pmpi_get_address_, mpi_get_address_f08_)
+ALIAS(pmpi_get_address_, mpi_get_address_f08_) ALIAS(pmpi_get_address_, pmpir_get_address_f08_) ALIAS(pmpi_get_address_, pmpi_get_address_f08_)
+
+void pmpi_get_address_f08ts_(GfortranArray *location, MPI_Aint *address, int *ierror) {
+    report(ierror, MPI_Get_address(c_location(location->first), address));
+}
+ALIAS(pmpi_get_address_f08ts_, mpi_get_address_f08ts_) ALIAS(pmpi_get_address_f08ts_, pmpir_get_address_f08ts_)
+
+void PMPI_Get_address_f08ts(CfiArray *location, MPI_Aint *address, int *ierror) {
+    report(ierror, MPI_Get_address(c_location(location->first), address));
+}
+ALIAS(PMPI_Get_address_f08ts, MPI_Get_address_f08ts) ALIAS(PMPI_Get_address_f08ts, PMPI_Get_address_fts) ALIAS(PMPI_Get_address_f08ts, MPI_Get_address_fts)
 
 void pmpi_get_count_(void *status, int *datatype, int *count, int *ierror) {
     report(ierror, MPI_Get_count(c_status(status), *datatype, count));
 }
 SPELLINGS(pmpi_get_count_, mpi_get_count, MPI_GET_COUNT)
-ALIAS(pmpi_get_count_, pmpi_get_count_f08_) ALIAS(pmpi_get_count_, mpi_get_count_f08_)
+ALIAS(pmpi_get_count_, mpi_get_count_f08_) ALIAS(pmpi_get_count_, pmpir_get_count_f08_) ALIAS(pmpi_get_count_, pmpi_get_count_f08_)
 
 void pmpi_get_count_c_f08_(void *status, int *datatype, MPI_Count *count, int *ierror) {
     report(ierror, MPI_Get_count_c(c_status(status), *datatype, count));
 }
-ALIAS(pmpi_get_count_c_f08_, mpi_get_count_c_f08_)
+ALIAS(pmpi_get_count_c_f08_, mpi_get_count_c_f08_) ALIAS(pmpi_get_count_c_f08_, mpi_get_count_f08_large_) ALIAS(pmpi_get_count_c_f08_, pmpir_get_count_c_f08_) ALIAS(pmpi_get_count_c_f08_, pmpir_get_count_f08_large_)
 
 void pmpi_get_elements_(void *status, int *datatype, int *count, int *ierror) {
     report(ierror, MPI_Get_elements(c_status(status), *datatype, count));
 }
 SPELLINGS(pmpi_get_elements_, mpi_get_elements, MPI_GET_ELEMENTS)
-ALIAS(pmpi_get_elements_, pmpi_get_elements_f08_) ALIAS(pmpi_get_elements_, mpi_get_elements_f08_)
+ALIAS(pmpi_get_elements_, mpi_get_elements_f08_) ALIAS(pmpi_get_elements_, pmpir_get_elements_f08_) ALIAS(pmpi_get_elements_, pmpi_get_elements_f08_)
 
 void pmpi_get_elements_c_f08_(void *status, int *datatype, MPI_Count *count, int *ierror) {
     report(ierror, MPI_Get_elements_c(c_status(status), *datatype, count));
 }
-ALIAS(pmpi_get_elements_c_f08_, mpi_get_elements_c_f08_)
+ALIAS(pmpi_get_elements_c_f08_, mpi_get_elements_c_f08_) ALIAS(pmpi_get_elements_c_f08_, mpi_get_elements_f08_large_) ALIAS(pmpi_get_elements_c_f08_, pmpir_get_elements_c_f08_) ALIAS(pmpi_get_elements_c_f08_, pmpir_get_elements_f08_large_)
 
 void pmpi_get_elements_x_(void *status, int *datatype, MPI_Count *count, int *ierror) {
     report(ierror, MPI_Get_elements_x(c_status(status), *datatype, count));
 }
 SPELLINGS(pmpi_get_elements_x_, mpi_get_elements_x, MPI_GET_ELEMENTS_X)
-ALIAS(pmpi_get_elements_x_, pmpi_get_elements_x_f08_) ALIAS(pmpi_get_elements_x_, mpi_get_elements_x_f08_)
+ALIAS(pmpi_get_elements_x_, mpi_get_elements_x_f08_) ALIAS(pmpi_get_elements_x_, pmpir_get_elements_x_f08_) ALIAS(pmpi_get_elements_x_, pmpi_get_elements_x_f08_)
 
 void pmpi_pack_(void *inbuf, int *incount, int *datatype, void *outbuf, int *outsize, int *position, int *comm, int *ierror) {
-    report(ierror, MPI_Pack(c_buffer(inbuf), *incount, *datatype, c_buffer(outbuf), *outsize, position, *comm));
+    report(ierror, MPI_Pack(c_buffer(inbuf, *datatype, 0), *incount, *datatype, c_buffer(outbuf, MPI_BYTE, 0), *outsize, position, *comm));
 }
 SPELLINGS(pmpi_pack_, mpi_pack, MPI_PACK)
-ALIAS(pmpi_pack_, pmpi_pack_f08_) ALIAS(pmpi_pack_, mpi_pack_f08_)
+ALIAS(pmpi_pack_, mpi_pack_f08_) ALIAS(pmpi_pack_, pmpir_pack_f08_) ALIAS(pmpi_pack_, pmpi_pack_f08_)
+
+void pmpi_pack_f08ts_(GfortranArray *inbuf, int *incount, int *datatype, GfortranArray *outbuf, int *outsize, int *position, int *comm, int *ierror) {
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Pack(c_buffer(inbuf_data, *datatype, 0), *incount, *datatype, c_buffer(outbuf_data, MPI_BYTE, 0), *outsize, position, *comm));
+}
+ALIAS(pmpi_pack_f08ts_, mpi_pack_f08ts_) ALIAS(pmpi_pack_f08ts_, pmpir_pack_f08ts_)
 
 void pmpi_pack_c_f08_(void *inbuf, MPI_Count *incount, int *datatype, void *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
-    report(ierror, MPI_Pack_c(c_buffer(inbuf), *incount, *datatype, c_buffer(outbuf), *outsize, position, *comm));
+    report(ierror, MPI_Pack_c(c_buffer(inbuf, *datatype, 0), *incount, *datatype, c_buffer(outbuf, MPI_BYTE, 0), *outsize, position, *comm));
 }
-ALIAS(pmpi_pack_c_f08_, mpi_pack_c_f08_)
+ALIAS(pmpi_pack_c_f08_, mpi_pack_c_f08_) ALIAS(pmpi_pack_c_f08_, mpi_pack_f08_large_) ALIAS(pmpi_pack_c_f08_, pmpir_pack_c_f08_) ALIAS(pmpi_pack_c_f08_, pmpir_pack_f08_large_)
+
+void pmpi_pack_c_f08ts_(GfortranArray *inbuf, MPI_Count *incount, int *datatype, GfortranArray *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Pack_c(c_buffer(inbuf_data, *datatype, 0), *incount, *datatype, c_buffer(outbuf_data, MPI_BYTE, 0), *outsize, position, *comm));
+}
+ALIAS(pmpi_pack_c_f08ts_, mpi_pack_c_f08ts_) ALIAS(pmpi_pack_c_f08ts_, mpi_pack_f08ts_large_) ALIAS(pmpi_pack_c_f08ts_, pmpir_pack_c_f08ts_) ALIAS(pmpi_pack_c_f08ts_, pmpir_pack_f08ts_large_)
 
 void pmpi_pack_external_(char *datarep, void *inbuf, int *incount, int *datatype, void *outbuf, MPI_Aint *outsize, MPI_Aint *position, int *ierror, size_t datarep_length) {
     SCRATCH char *c_datarep = c_word(datarep, datarep_length);
-    report(ierror, MPI_Pack_external(c_datarep, c_buffer(inbuf), *incount, *datatype, c_buffer(outbuf), *outsize, position));
+    report(ierror, MPI_Pack_external(c_datarep, c_buffer(inbuf, *datatype, 0), *incount, *datatype, c_buffer(outbuf, MPI_BYTE, 0), *outsize, position));
 }
 SPELLINGS(pmpi_pack_external_, mpi_pack_external, MPI_PACK_EXTERNAL)
-ALIAS(pmpi_pack_external_, pmpi_pack_external_f08_) ALIAS(pmpi_pack_external_, mpi_pack_external_f08_)
+ALIAS(pmpi_pack_external_, mpi_pack_external_f08_) ALIAS(pmpi_pack_external_, pmpir_pack_external_f08_) ALIAS(pmpi_pack_external_, pmpi_pack_external_f08_)
+
+void pmpi_pack_external_f08ts_(char *datarep, GfortranArray *inbuf, int *incount, int *datatype, GfortranArray *outbuf, MPI_Aint *outsize, MPI_Aint *position, int *ierror, size_t datarep_length) {
+    SCRATCH char *c_datarep = c_word(datarep, datarep_length);
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Pack_external(c_datarep, c_buffer(inbuf_data, *datatype, 0), *incount, *datatype, c_buffer(outbuf_data, MPI_BYTE, 0), *outsize, position));
+}
+ALIAS(pmpi_pack_external_f08ts_, mpi_pack_external_f08ts_) ALIAS(pmpi_pack_external_f08ts_, pmpir_pack_external_f08ts_)
 
 void pmpi_pack_external_c_f08_(char *datarep, void *inbuf, MPI_Count *incount, int *datatype, void *outbuf, MPI_Count *outsize, MPI_Count *position, int *ierror, size_t datarep_length) {
     SCRATCH char *c_datarep = c_word(datarep, datarep_length);
-    report(ierror, MPI_Pack_external_c(c_datarep, c_buffer(inbuf), *incount, *datatype, c_buffer(outbuf), *outsize, position));
+    report(ierror, MPI_Pack_external_c(c_datarep, c_buffer(inbuf, *datatype, 0), *incount, *datatype, c_buffer(outbuf, MPI_BYTE, 0), *outsize, position));
 }
-ALIAS(pmpi_pack_external_c_f08_, mpi_pack_external_c_f08_)
+ALIAS(pmpi_pack_external_c_f08_, mpi_pack_external_c_f08_) ALIAS(pmpi_pack_external_c_f08_, mpi_pack_external_f08_large_) ALIAS(pmpi_pack_external_c_f08_, pmpir_pack_external_c_f08_) ALIAS(pmpi_pack_external_c_f08_, pmpir_pack_external_f08_large_)
+
+void pmpi_pack_external_c_f08ts_(char *datarep, GfortranArray *inbuf, MPI_Count *incount, int *datatype, GfortranArray *outbuf, MPI_Count *outsize, MPI_Count *position, int *ierror, size_t datarep_length) {
+    SCRATCH char *c_datarep = c_word(datarep, datarep_length);
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Pack_external_c(c_datarep, c_buffer(inbuf_data, *datatype, 0), *incount, *datatype, c_buffer(outbuf_data, MPI_BYTE, 0), *outsize, position));
+}
+ALIAS(pmpi_pack_external_c_f08ts_, mpi_pack_external_c_f08ts_) ALIAS(pmpi_pack_external_c_f08ts_, mpi_pack_external_f08ts_large_) ALIAS(pmpi_pack_external_c_f08ts_, pmpir_pack_external_c_f08ts_) ALIAS(pmpi_pack_external_c_f08ts_, pmpir_pack_external_f08ts_large_)
 
 void pmpi_pack_external_size_(char *datarep, int *incount, int *datatype, MPI_Aint *size, int *ierror, size_t datarep_length) {
     SCRATCH char *c_datarep = c_word(datarep, datarep_length);
     report(ierror, MPI_Pack_external_size(c_datarep, *incount, *datatype, size));
 }
 SPELLINGS(pmpi_pack_external_size_, mpi_pack_external_size, MPI_PACK_EXTERNAL_SIZE)
-ALIAS(pmpi_pack_external_size_, pmpi_pack_external_size_f08_) ALIAS(pmpi_pack_external_size_, mpi_pack_external_size_f08_)
+ALIAS(pmpi_pack_external_size_, mpi_pack_external_size_f08_) ALIAS(pmpi_pack_external_size_, pmpir_pack_external_size_f08_) ALIAS(pmpi_pack_external_size_, pmpi_pack_external_size_f08_)
 
 void pmpi_pack_external_size_c_f08_(char *datarep, MPI_Count *incount, int *datatype, MPI_Count *size, int *ierror, size_t datarep_length) {
     SCRATCH char *c_datarep = c_word(datarep, datarep_length);
     report(ierror, MPI_Pack_external_size_c(c_datarep, *incount, *datatype, size));
 }
-ALIAS(pmpi_pack_external_size_c_f08_, mpi_pack_external_size_c_f08_)
+ALIAS(pmpi_pack_external_size_c_f08_, mpi_pack_external_size_c_f08_) ALIAS(pmpi_pack_external_size_c_f08_, mpi_pack_external_size_f08_large_) ALIAS(pmpi_pack_external_size_c_f08_, pmpir_pack_external_size_c_f08_) ALIAS(pmpi_pack_external_size_c_f08_, pmpir_pack_external_size_f08_large_)
 
 void pmpi_pack_size_(int *incount, int *datatype, int *comm, int *size, int *ierror) {
     report(ierror, MPI_Pack_size(*incount, *datatype, *comm, size));
 }
 SPELLINGS(pmpi_pack_size_, mpi_pack_size, MPI_PACK_SIZE)
-ALIAS(pmpi_pack_size_, pmpi_pack_size_f08_) ALIAS(pmpi_pack_size_, mpi_pack_size_f08_)
+ALIAS(pmpi_pack_size_, mpi_pack_size_f08_) ALIAS(pmpi_pack_size_, pmpir_pack_size_f08_) ALIAS(pmpi_pack_size_, pmpi_pack_size_f08_)
 
 void pmpi_pack_size_c_f08_(MPI_Count *incount, int *datatype, int *comm, MPI_Count *size, int *ierror) {
     report(ierror, MPI_Pack_size_c(*incount, *datatype, *comm, size));
 }
-ALIAS(pmpi_pack_size_c_f08_, mpi_pack_size_c_f08_)
+ALIAS(pmpi_pack_size_c_f08_, mpi_pack_size_c_f08_) ALIAS(pmpi_pack_size_c_f08_, mpi_pack_size_f08_large_) ALIAS(pmpi_pack_size_c_f08_, pmpir_pack_size_c_f08_) ALIAS(pmpi_pack_size_c_f08_, pmpir_pack_size_f08_large_)
 
 void pmpi_status_set_elements_(void *status, int *datatype, int *count, int *ierror) {
     report(ierror, MPI_Status_set_elements(c_status(status), *datatype, *count));
 }
 SPELLINGS(pmpi_status_set_elements_, mpi_status_set_elements, MPI_STATUS_SET_ELEMENTS)
-ALIAS(pmpi_status_set_elements_, pmpi_status_set_elements_f08_) ALIAS(pmpi_status_set_elements_, mpi_status_set_elements_f08_)
+ALIAS(pmpi_status_set_elements_, mpi_status_set_elements_f08_) ALIAS(pmpi_status_set_elements_, pmpir_status_set_elements_f08_) ALIAS(pmpi_status_set_elements_, pmpi_status_set_elements_f08_)
 
 void pmpi_status_set_elements_c_f08_(void *status, int *datatype, MPI_Count *count, int *ierror) {
     report(ierror, MPI_Status_set_elements_c(c_status(status), *datatype, *count));
 }
-ALIAS(pmpi_status_set_elements_c_f08_, mpi_status_set_elements_c_f08_)
+ALIAS(pmpi_status_set_elements_c_f08_, mpi_status_set_elements_c_f08_) ALIAS(pmpi_status_set_elements_c_f08_, mpi_status_set_elements_f08_large_) ALIAS(pmpi_status_set_elements_c_f08_, pmpir_status_set_elements_c_f08_) ALIAS(pmpi_status_set_elements_c_f08_, pmpir_status_set_elements_f08_large_)
 
 void pmpi_status_set_elements_x_(void *status, int *datatype, MPI_Count *count, int *ierror) {
     report(ierror, MPI_Status_set_elements_x(c_status(status), *datatype, *count));
 }
 SPELLINGS(pmpi_status_set_elements_x_, mpi_status_set_elements_x, MPI_STATUS_SET_ELEMENTS_X)
-ALIAS(pmpi_status_set_elements_x_, pmpi_status_set_elements_x_f08_) ALIAS(pmpi_status_set_elements_x_, mpi_status_set_elements_x_f08_)
+ALIAS(pmpi_status_set_elements_x_, mpi_status_set_elements_x_f08_) ALIAS(pmpi_status_set_elements_x_, pmpir_status_set_elements_x_f08_) ALIAS(pmpi_status_set_elements_x_, pmpi_status_set_elements_x_f08_)
 
 void pmpi_type_commit_(int *datatype, int *ierror) {
     report(ierror, MPI_Type_commit(datatype));
 }
 SPELLINGS(pmpi_type_commit_, mpi_type_commit, MPI_TYPE_COMMIT)
-ALIAS(pmpi_type_commit_, pmpi_type_commit_f08_) ALIAS(pmpi_type_commit_, mpi_type_commit_f08_)
+ALIAS(pmpi_type_commit_, mpi_type_commit_f08_) ALIAS(pmpi_type_commit_, pmpir_type_commit_f08_) ALIAS(pmpi_type_commit_, pmpi_type_commit_f08_)
 
 void pmpi_type_contiguous_(int *count, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_contiguous(*count, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_contiguous_, mpi_type_contiguous, MPI_TYPE_CONTIGUOUS)
-ALIAS(pmpi_type_contiguous_, pmpi_type_contiguous_f08_) ALIAS(pmpi_type_contiguous_, mpi_type_contiguous_f08_)
+ALIAS(pmpi_type_contiguous_, mpi_type_contiguous_f08_) ALIAS(pmpi_type_contiguous_, pmpir_type_contiguous_f08_) ALIAS(pmpi_type_contiguous_, pmpi_type_contiguous_f08_)
 
 void pmpi_type_contiguous_c_f08_(MPI_Count *count, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_contiguous_c(*count, *oldtype, newtype));
 }
-ALIAS(pmpi_type_contiguous_c_f08_, mpi_type_contiguous_c_f08_)
+ALIAS(pmpi_type_contiguous_c_f08_, mpi_type_contiguous_c_f08_) ALIAS(pmpi_type_contiguous_c_f08_, mpi_type_contiguous_f08_large_) ALIAS(pmpi_type_contiguous_c_f08_, pmpir_type_contiguous_c_f08_) ALIAS(pmpi_type_contiguous_c_f08_, pmpir_type_contiguous_f08_large_)
 
 void pmpi_type_create_darray_(int *size, int *rank, int *ndims, int *array_of_gsizes, int *array_of_distribs, int *array_of_dargs, int *array_of_psizes, int *order, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_darray(*size, *rank, *ndims, array_of_gsizes, array_of_distribs, array_of_dargs, array_of_psizes, *order, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_create_darray_, mpi_type_create_darray, MPI_TYPE_CREATE_DARRAY)
-ALIAS(pmpi_type_create_darray_, pmpi_type_create_darray_f08_) ALIAS(pmpi_type_create_darray_, mpi_type_create_darray_f08_)
+ALIAS(pmpi_type_create_darray_, mpi_type_create_darray_f08_) ALIAS(pmpi_type_create_darray_, pmpir_type_create_darray_f08_) ALIAS(pmpi_type_create_darray_, pmpi_type_create_darray_f08_)
 
 void pmpi_type_create_darray_c_f08_(int *size, int *rank, int *ndims, MPI_Count *array_of_gsizes, int *array_of_distribs, int *array_of_dargs, int *array_of_psizes, int *order, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_darray_c(*size, *rank, *ndims, array_of_gsizes, array_of_distribs, array_of_dargs, array_of_psizes, *order, *oldtype, newtype));
 }
-ALIAS(pmpi_type_create_darray_c_f08_, mpi_type_create_darray_c_f08_)
+ALIAS(pmpi_type_create_darray_c_f08_, mpi_type_create_darray_c_f08_) ALIAS(pmpi_type_create_darray_c_f08_, mpi_type_create_darray_f08_large_) ALIAS(pmpi_type_create_darray_c_f08_, pmpir_type_create_darray_c_f08_) ALIAS(pmpi_type_create_darray_c_f08_, pmpir_type_create_darray_f08_large_)
 
 void pmpi_type_create_f90_complex_(int *p, int *r, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_f90_complex(*p, *r, newtype));
 }
 SPELLINGS(pmpi_type_create_f90_complex_, mpi_type_create_f90_complex, MPI_TYPE_CREATE_F90_COMPLEX)
-ALIAS(pmpi_type_create_f90_complex_, pmpi_type_create_f90_complex_f08_) ALIAS(pmpi_type_create_f90_complex_, mpi_type_create_f90_complex_f08_)
+ALIAS(pmpi_type_create_f90_complex_, mpi_type_create_f90_complex_f08_) ALIAS(pmpi_type_create_f90_complex_, pmpir_type_create_f90_complex_f08_) ALIAS(pmpi_type_create_f90_complex_, pmpi_type_create_f90_complex_f08_)
 
 void pmpi_type_create_f90_integer_(int *r, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_f90_integer(*r, newtype));
 }
 SPELLINGS(pmpi_type_create_f90_integer_, mpi_type_create_f90_integer, MPI_TYPE_CREATE_F90_INTEGER)
-ALIAS(pmpi_type_create_f90_integer_, pmpi_type_create_f90_integer_f08_) ALIAS(pmpi_type_create_f90_integer_, mpi_type_create_f90_integer_f08_)
+ALIAS(pmpi_type_create_f90_integer_, mpi_type_create_f90_integer_f08_) ALIAS(pmpi_type_create_f90_integer_, pmpir_type_create_f90_integer_f08_) ALIAS(pmpi_type_create_f90_integer_, pmpi_type_create_f90_integer_f08_)
 
 void pmpi_type_create_f90_real_(int *p, int *r, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_f90_real(*p, *r, newtype));
 }
 SPELLINGS(pmpi_type_create_f90_real_, mpi_type_create_f90_real, MPI_TYPE_CREATE_F90_REAL)
-ALIAS(pmpi_type_create_f90_real_, pmpi_type_create_f90_real_f08_) ALIAS(pmpi_type_create_f90_real_, mpi_type_create_f90_real_f08_)
+ALIAS(pmpi_type_create_f90_real_, mpi_type_create_f90_real_f08_) ALIAS(pmpi_type_create_f90_real_, pmpir_type_create_f90_real_f08_) ALIAS(pmpi_type_create_f90_real_, pmpi_type_create_f90_real_f08_)
 
 void pmpi_type_create_hindexed_(int *count, int *array_of_blocklengths, MPI_Aint *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_hindexed(*count, array_of_blocklengths, array_of_displacements, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_create_hindexed_, mpi_type_create_hindexed, MPI_TYPE_CREATE_HINDEXED)
-ALIAS(pmpi_type_create_hindexed_, pmpi_type_create_hindexed_f08_) ALIAS(pmpi_type_create_hindexed_, mpi_type_create_hindexed_f08_)
+ALIAS(pmpi_type_create_hindexed_, mpi_type_create_hindexed_f08_) ALIAS(pmpi_type_create_hindexed_, pmpir_type_create_hindexed_f08_) ALIAS(pmpi_type_create_hindexed_, pmpi_type_create_hindexed_f08_)
 
 void pmpi_type_create_hindexed_c_f08_(MPI_Count *count, MPI_Count *array_of_blocklengths, MPI_Count *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_hindexed_c(*count, array_of_blocklengths, array_of_displacements, *oldtype, newtype));
 }
-ALIAS(pmpi_type_create_hindexed_c_f08_, mpi_type_create_hindexed_c_f08_)
+ALIAS(pmpi_type_create_hindexed_c_f08_, mpi_type_create_hindexed_c_f08_) ALIAS(pmpi_type_create_hindexed_c_f08_, mpi_type_create_hindexed_f08_large_) ALIAS(pmpi_type_create_hindexed_c_f08_, pmpir_type_create_hindexed_c_f08_) ALIAS(pmpi_type_create_hindexed_c_f08_, pmpir_type_create_hindexed_f08_large_)
 
 void pmpi_type_create_hindexed_block_(int *count, int *blocklength, MPI_Aint *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_hindexed_block(*count, *blocklength, array_of_displacements, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_create_hindexed_block_, mpi_type_create_hindexed_block, MPI_TYPE_CREATE_HINDEXED_BLOCK)
-ALIAS(pmpi_type_create_hindexed_block_, pmpi_type_create_hindexed_block_f08_) ALIAS(pmpi_type_create_hindexed_block_, mpi_type_create_hindexed_block_f08_)
+ALIAS(pmpi_type_create_hindexed_block_, mpi_type_create_hindexed_block_f08_) ALIAS(pmpi_type_create_hindexed_block_, pmpir_type_create_hindexed_block_f08_) ALIAS(pmpi_type_create_hindexed_block_, pmpi_type_create_hindexed_block_f08_)
 
 void pmpi_type_create_hindexed_block_c_f08_(MPI_Count *count, MPI_Count *blocklength, MPI_Count *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_hindexed_block_c(*count, *blocklength, array_of_displacements, *oldtype, newtype));
 }
-ALIAS(pmpi_type_create_hindexed_block_c_f08_, mpi_type_create_hindexed_block_c_f08_)
+ALIAS(pmpi_type_create_hindexed_block_c_f08_, mpi_type_create_hindexed_block_c_f08_) ALIAS(pmpi_type_create_hindexed_block_c_f08_, mpi_type_create_hindexed_block_f08_large_) ALIAS(pmpi_type_create_hindexed_block_c_f08_, pmpir_type_create_hindexed_block_c_f08_) ALIAS(pmpi_type_create_hindexed_block_c_f08_, pmpir_type_create_hindexed_block_f08_large_)
 
 void pmpi_type_create_hvector_(int *count, int *blocklength, MPI_Aint *stride, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_hvector(*count, *blocklength, *stride, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_create_hvector_, mpi_type_create_hvector, MPI_TYPE_CREATE_HVECTOR)
-ALIAS(pmpi_type_create_hvector_, pmpi_type_create_hvector_f08_) ALIAS(pmpi_type_create_hvector_, mpi_type_create_hvector_f08_)
+ALIAS(pmpi_type_create_hvector_, mpi_type_create_hvector_f08_) ALIAS(pmpi_type_create_hvector_, pmpir_type_create_hvector_f08_) ALIAS(pmpi_type_create_hvector_, pmpi_type_create_hvector_f08_)
 
 void pmpi_type_create_hvector_c_f08_(MPI_Count *count, MPI_Count *blocklength, MPI_Count *stride, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_hvector_c(*count, *blocklength, *stride, *oldtype, newtype));
 }
-ALIAS(pmpi_type_create_hvector_c_f08_, mpi_type_create_hvector_c_f08_)
+ALIAS(pmpi_type_create_hvector_c_f08_, mpi_type_create_hvector_c_f08_) ALIAS(pmpi_type_create_hvector_c_f08_, mpi_type_create_hvector_f08_large_) ALIAS(pmpi_type_create_hvector_c_f08_, pmpir_type_create_hvector_c_f08_) ALIAS(pmpi_type_create_hvector_c_f08_, pmpir_type_create_hvector_f08_large_)
 
 void pmpi_type_create_indexed_block_(int *count, int *blocklength, int *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_indexed_block(*count, *blocklength, array_of_displacements, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_create_indexed_block_, mpi_type_create_indexed_block, MPI_TYPE_CREATE_INDEXED_BLOCK)
-ALIAS(pmpi_type_create_indexed_block_, pmpi_type_create_indexed_block_f08_) ALIAS(pmpi_type_create_indexed_block_, mpi_type_create_indexed_block_f08_)
+ALIAS(pmpi_type_create_indexed_block_, mpi_type_create_indexed_block_f08_) ALIAS(pmpi_type_create_indexed_block_, pmpir_type_create_indexed_block_f08_) ALIAS(pmpi_type_create_indexed_block_, pmpi_type_create_indexed_block_f08_)
 
 void pmpi_type_create_indexed_block_c_f08_(MPI_Count *count, MPI_Count *blocklength, MPI_Count *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_indexed_block_c(*count, *blocklength, array_of_displacements, *oldtype, newtype));
 }
-ALIAS(pmpi_type_create_indexed_block_c_f08_, mpi_type_create_indexed_block_c_f08_)
+ALIAS(pmpi_type_create_indexed_block_c_f08_, mpi_type_create_indexed_block_c_f08_) ALIAS(pmpi_type_create_indexed_block_c_f08_, mpi_type_create_indexed_block_f08_large_) ALIAS(pmpi_type_create_indexed_block_c_f08_, pmpir_type_create_indexed_block_c_f08_) ALIAS(pmpi_type_create_indexed_block_c_f08_, pmpir_type_create_indexed_block_f08_large_)
 
 void pmpi_type_create_resized_(int *oldtype, MPI_Aint *lb, MPI_Aint *extent, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_resized(*oldtype, *lb, *extent, newtype));
 }
 SPELLINGS(pmpi_type_create_resized_, mpi_type_create_resized, MPI_TYPE_CREATE_RESIZED)
-ALIAS(pmpi_type_create_resized_, pmpi_type_create_resized_f08_) ALIAS(pmpi_type_create_resized_, mpi_type_create_resized_f08_)
+ALIAS(pmpi_type_create_resized_, mpi_type_create_resized_f08_) ALIAS(pmpi_type_create_resized_, pmpir_type_create_resized_f08_) ALIAS(pmpi_type_create_resized_, pmpi_type_create_resized_f08_)
 
 void pmpi_type_create_resized_c_f08_(int *oldtype, MPI_Count *lb, MPI_Count *extent, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_resized_c(*oldtype, *lb, *extent, newtype));
 }
-ALIAS(pmpi_type_create_resized_c_f08_, mpi_type_create_resized_c_f08_)
+ALIAS(pmpi_type_create_resized_c_f08_, mpi_type_create_resized_c_f08_) ALIAS(pmpi_type_create_resized_c_f08_, mpi_type_create_resized_f08_large_) ALIAS(pmpi_type_create_resized_c_f08_, pmpir_type_create_resized_c_f08_) ALIAS(pmpi_type_create_resized_c_f08_, pmpir_type_create_resized_f08_large_)
 
 void pmpi_type_create_struct_(int *count, int *array_of_blocklengths, MPI_Aint *array_of_displacements, int *array_of_types, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_struct(*count, array_of_blocklengths, array_of_displacements, array_of_types, newtype));
 }
 SPELLINGS(pmpi_type_create_struct_, mpi_type_create_struct, MPI_TYPE_CREATE_STRUCT)
-ALIAS(pmpi_type_create_struct_, pmpi_type_create_struct_f08_) ALIAS(pmpi_type_create_struct_, mpi_type_create_struct_f08_)
+ALIAS(pmpi_type_create_struct_, mpi_type_create_struct_f08_) ALIAS(pmpi_type_create_struct_, pmpir_type_create_struct_f08_) ALIAS(pmpi_type_create_struct_, pmpi_type_create_struct_f08_)
 
 void pmpi_type_create_struct_c_f08_(MPI_Count *count, MPI_Count *array_of_blocklengths, MPI_Count *array_of_displacements, int *array_of_types, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_struct_c(*count, array_of_blocklengths, array_of_displacements, array_of_types, newtype));
 }
-ALIAS(pmpi_type_create_struct_c_f08_, mpi_type_create_struct_c_f08_)
+ALIAS(pmpi_type_create_struct_c_f08_, mpi_type_create_struct_c_f08_) ALIAS(pmpi_type_create_struct_c_f08_, mpi_type_create_struct_f08_large_) ALIAS(pmpi_type_create_struct_c_f08_, pmpir_type_create_struct_c_f08_) ALIAS(pmpi_type_create_struct_c_f08_, pmpir_type_create_struct_f08_large_)
 
 void pmpi_type_create_subarray_(int *ndims, int *array_of_sizes, int *array_of_subsizes, int *array_of_starts, int *order, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_subarray(*ndims, array_of_sizes, array_of_subsizes, array_of_starts, *order, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_create_subarray_, mpi_type_create_subarray, MPI_TYPE_CREATE_SUBARRAY)
-ALIAS(pmpi_type_create_subarray_, pmpi_type_create_subarray_f08_) ALIAS(pmpi_type_create_subarray_, mpi_type_create_subarray_f08_)
+ALIAS(pmpi_type_create_subarray_, mpi_type_create_subarray_f08_) ALIAS(pmpi_type_create_subarray_, pmpir_type_create_subarray_f08_) ALIAS(pmpi_type_create_subarray_, pmpi_type_create_subarray_f08_)
 
 void pmpi_type_create_subarray_c_f08_(int *ndims, MPI_Count *array_of_sizes, MPI_Count *array_of_subsizes, MPI_Count *array_of_starts, int *order, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_create_subarray_c(*ndims, array_of_sizes, array_of_subsizes, array_of_starts, *order, *oldtype, newtype));
 }
-ALIAS(pmpi_type_create_subarray_c_f08_, mpi_type_create_subarray_c_f08_)
+ALIAS(pmpi_type_create_subarray_c_f08_, mpi_type_create_subarray_c_f08_) ALIAS(pmpi_type_create_subarray_c_f08_, mpi_type_create_subarray_f08_large_) ALIAS(pmpi_type_create_subarray_c_f08_, pmpir_type_create_subarray_c_f08_) ALIAS(pmpi_type_create_subarray_c_f08_, pmpir_type_create_subarray_f08_large_)
 
 void pmpi_type_dup_(int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_dup(*oldtype, newtype));
 }
 SPELLINGS(pmpi_type_dup_, mpi_type_dup, MPI_TYPE_DUP)
-ALIAS(pmpi_type_dup_, pmpi_type_dup_f08_) ALIAS(pmpi_type_dup_, mpi_type_dup_f08_)
+ALIAS(pmpi_type_dup_, mpi_type_dup_f08_) ALIAS(pmpi_type_dup_, pmpir_type_dup_f08_) ALIAS(pmpi_type_dup_, pmpi_type_dup_f08_)
 
 void pmpi_type_extent_(int *datatype, int *extent, int *ierror) {
     MPI_Aint c_extent = 0;
@@ -1392,69 +3360,69 @@ void pmpi_type_free_(int *datatype, int *ierror) {
     report(ierror, MPI_Type_free(datatype));
 }
 SPELLINGS(pmpi_type_free_, mpi_type_free, MPI_TYPE_FREE)
-ALIAS(pmpi_type_free_, pmpi_type_free_f08_) ALIAS(pmpi_type_free_, mpi_type_free_f08_)
+ALIAS(pmpi_type_free_, mpi_type_free_f08_) ALIAS(pmpi_type_free_, pmpir_type_free_f08_) ALIAS(pmpi_type_free_, pmpi_type_free_f08_)
 
 void pmpi_type_get_contents_(int *datatype, int *max_integers, int *max_addresses, int *max_datatypes, int *array_of_integers, MPI_Aint *array_of_addresses, int *array_of_datatypes, int *ierror) {
     report(ierror, MPI_Type_get_contents(*datatype, *max_integers, *max_addresses, *max_datatypes, array_of_integers, array_of_addresses, array_of_datatypes));
 }
 SPELLINGS(pmpi_type_get_contents_, mpi_type_get_contents, MPI_TYPE_GET_CONTENTS)
-ALIAS(pmpi_type_get_contents_, pmpi_type_get_contents_f08_) ALIAS(pmpi_type_get_contents_, mpi_type_get_contents_f08_)
+ALIAS(pmpi_type_get_contents_, mpi_type_get_contents_f08_) ALIAS(pmpi_type_get_contents_, pmpir_type_get_contents_f08_) ALIAS(pmpi_type_get_contents_, pmpi_type_get_contents_f08_)
 
 void pmpi_type_get_contents_c_f08_(int *datatype, MPI_Count *max_integers, MPI_Count *max_addresses, MPI_Count *max_large_counts, MPI_Count *max_datatypes, int *array_of_integers, MPI_Aint *array_of_addresses, MPI_Count *array_of_large_counts, int *array_of_datatypes, int *ierror) {
     report(ierror, MPI_Type_get_contents_c(*datatype, *max_integers, *max_addresses, *max_large_counts, *max_datatypes, array_of_integers, array_of_addresses, array_of_large_counts, array_of_datatypes));
 }
-ALIAS(pmpi_type_get_contents_c_f08_, mpi_type_get_contents_c_f08_)
+ALIAS(pmpi_type_get_contents_c_f08_, mpi_type_get_contents_c_f08_) ALIAS(pmpi_type_get_contents_c_f08_, mpi_type_get_contents_f08_large_) ALIAS(pmpi_type_get_contents_c_f08_, pmpir_type_get_contents_c_f08_) ALIAS(pmpi_type_get_contents_c_f08_, pmpir_type_get_contents_f08_large_)
 
 void pmpi_type_get_envelope_(int *datatype, int *num_integers, int *num_addresses, int *num_datatypes, int *combiner, int *ierror) {
     report(ierror, MPI_Type_get_envelope(*datatype, num_integers, num_addresses, num_datatypes, combiner));
 }
 SPELLINGS(pmpi_type_get_envelope_, mpi_type_get_envelope, MPI_TYPE_GET_ENVELOPE)
-ALIAS(pmpi_type_get_envelope_, pmpi_type_get_envelope_f08_) ALIAS(pmpi_type_get_envelope_, mpi_type_get_envelope_f08_)
+ALIAS(pmpi_type_get_envelope_, mpi_type_get_envelope_f08_) ALIAS(pmpi_type_get_envelope_, pmpir_type_get_envelope_f08_) ALIAS(pmpi_type_get_envelope_, pmpi_type_get_envelope_f08_)
 
 void pmpi_type_get_envelope_c_f08_(int *datatype, MPI_Count *num_integers, MPI_Count *num_addresses, MPI_Count *num_large_counts, MPI_Count *num_datatypes, int *combiner, int *ierror) {
     report(ierror, MPI_Type_get_envelope_c(*datatype, num_integers, num_addresses, num_large_counts, num_datatypes, combiner));
 }
-ALIAS(pmpi_type_get_envelope_c_f08_, mpi_type_get_envelope_c_f08_)
+ALIAS(pmpi_type_get_envelope_c_f08_, mpi_type_get_envelope_c_f08_) ALIAS(pmpi_type_get_envelope_c_f08_, mpi_type_get_envelope_f08_large_) ALIAS(pmpi_type_get_envelope_c_f08_, pmpir_type_get_envelope_c_f08_) ALIAS(pmpi_type_get_envelope_c_f08_, pmpir_type_get_envelope_f08_large_)
 
 void pmpi_type_get_extent_(int *datatype, MPI_Aint *lb, MPI_Aint *extent, int *ierror) {
     report(ierror, MPI_Type_get_extent(*datatype, lb, extent));
 }
 SPELLINGS(pmpi_type_get_extent_, mpi_type_get_extent, MPI_TYPE_GET_EXTENT)
-ALIAS(pmpi_type_get_extent_, pmpi_type_get_extent_f08_) ALIAS(pmpi_type_get_extent_, mpi_type_get_extent_f08_)
+ALIAS(pmpi_type_get_extent_, mpi_type_get_extent_f08_) ALIAS(pmpi_type_get_extent_, pmpir_type_get_extent_f08_) ALIAS(pmpi_type_get_extent_, pmpi_type_get_extent_f08_)
 
 void pmpi_type_get_extent_c_f08_(int *datatype, MPI_Count *lb, MPI_Count *extent, int *ierror) {
     report(ierror, MPI_Type_get_extent_c(*datatype, lb, extent));
 }
-ALIAS(pmpi_type_get_extent_c_f08_, mpi_type_get_extent_c_f08_)
+ALIAS(pmpi_type_get_extent_c_f08_, mpi_type_get_extent_c_f08_) ALIAS(pmpi_type_get_extent_c_f08_, mpi_type_get_extent_f08_large_) ALIAS(pmpi_type_get_extent_c_f08_, pmpir_type_get_extent_c_f08_) ALIAS(pmpi_type_get_extent_c_f08_, pmpir_type_get_extent_f08_large_)
 
 void pmpi_type_get_extent_x_(int *datatype, MPI_Count *lb, MPI_Count *extent, int *ierror) {
     report(ierror, MPI_Type_get_extent_x(*datatype, lb, extent));
 }
 SPELLINGS(pmpi_type_get_extent_x_, mpi_type_get_extent_x, MPI_TYPE_GET_EXTENT_X)
-ALIAS(pmpi_type_get_extent_x_, pmpi_type_get_extent_x_f08_) ALIAS(pmpi_type_get_extent_x_, mpi_type_get_extent_x_f08_)
+ALIAS(pmpi_type_get_extent_x_, mpi_type_get_extent_x_f08_) ALIAS(pmpi_type_get_extent_x_, pmpir_type_get_extent_x_f08_) ALIAS(pmpi_type_get_extent_x_, pmpi_type_get_extent_x_f08_)
 
 void pmpi_type_get_true_extent_(int *datatype, MPI_Aint *true_lb, MPI_Aint *true_extent, int *ierror) {
     report(ierror, MPI_Type_get_true_extent(*datatype, true_lb, true_extent));
 }
 SPELLINGS(pmpi_type_get_true_extent_, mpi_type_get_true_extent, MPI_TYPE_GET_TRUE_EXTENT)
-ALIAS(pmpi_type_get_true_extent_, pmpi_type_get_true_extent_f08_) ALIAS(pmpi_type_get_true_extent_, mpi_type_get_true_extent_f08_)
+ALIAS(pmpi_type_get_true_extent_, mpi_type_get_true_extent_f08_) ALIAS(pmpi_type_get_true_extent_, pmpir_type_get_true_extent_f08_) ALIAS(pmpi_type_get_true_extent_, pmpi_type_get_true_extent_f08_)
 
 void pmpi_type_get_true_extent_c_f08_(int *datatype, MPI_Count *true_lb, MPI_Count *true_extent, int *ierror) {
     report(ierror, MPI_Type_get_true_extent_c(*datatype, true_lb, true_extent));
 }
-ALIAS(pmpi_type_get_true_extent_c_f08_, mpi_type_get_true_extent_c_f08_)
+ALIAS(pmpi_type_get_true_extent_c_f08_, mpi_type_get_true_extent_c_f08_) ALIAS(pmpi_type_get_true_extent_c_f08_, mpi_type_get_true_extent_f08_large_) ALIAS(pmpi_type_get_true_extent_c_f08_, pmpir_type_get_true_extent_c_f08_) ALIAS(pmpi_type_get_true_extent_c_f08_, pmpir_type_get_true_extent_f08_large_)
 
 void pmpi_type_get_true_extent_x_(int *datatype, MPI_Count *true_lb, MPI_Count *true_extent, int *ierror) {
     report(ierror, MPI_Type_get_true_extent_x(*datatype, true_lb, true_extent));
 }
 SPELLINGS(pmpi_type_get_true_extent_x_, mpi_type_get_true_extent_x, MPI_TYPE_GET_TRUE_EXTENT_X)
-ALIAS(pmpi_type_get_true_extent_x_, pmpi_type_get_true_extent_x_f08_) ALIAS(pmpi_type_get_true_extent_x_, mpi_type_get_true_extent_x_f08_)
+ALIAS(pmpi_type_get_true_extent_x_, mpi_type_get_true_extent_x_f08_) ALIAS(pmpi_type_get_true_extent_x_, pmpir_type_get_true_extent_x_f08_) ALIAS(pmpi_type_get_true_extent_x_, pmpi_type_get_true_extent_x_f08_)
 
 void pmpi_type_get_value_index_(int *value_type, int *index_type, int *pair_type, int *ierror) {
     report(ierror, MPI_Type_get_value_index(*value_type, *index_type, pair_type));
 }
 SPELLINGS(pmpi_type_get_value_index_, mpi_type_get_value_index, MPI_TYPE_GET_VALUE_INDEX)
-ALIAS(pmpi_type_get_value_index_, pmpi_type_get_value_index_f08_) ALIAS(pmpi_type_get_value_index_, mpi_type_get_value_index_f08_)
+ALIAS(pmpi_type_get_value_index_, mpi_type_get_value_index_f08_) ALIAS(pmpi_type_get_value_index_, pmpir_type_get_value_index_f08_) ALIAS(pmpi_type_get_value_index_, pmpi_type_get_value_index_f08_)
 
 void pmpi_type_hindexed_(int *count, int *array_of_blocklengths, int *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     SCRATCH MPI_Aint *c_array_of_displacements = widened(array_of_displacements, *count);
@@ -1471,12 +3439,12 @@ void pmpi_type_indexed_(int *count, int *array_of_blocklengths, int *array_of_di
     report(ierror, MPI_Type_indexed(*count, array_of_blocklengths, array_of_displacements, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_indexed_, mpi_type_indexed, MPI_TYPE_INDEXED)
-ALIAS(pmpi_type_indexed_, pmpi_type_indexed_f08_) ALIAS(pmpi_type_indexed_, mpi_type_indexed_f08_)
+ALIAS(pmpi_type_indexed_, mpi_type_indexed_f08_) ALIAS(pmpi_type_indexed_, pmpir_type_indexed_f08_) ALIAS(pmpi_type_indexed_, pmpi_type_indexed_f08_)
 
 void pmpi_type_indexed_c_f08_(MPI_Count *count, MPI_Count *array_of_blocklengths, MPI_Count *array_of_displacements, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_indexed_c(*count, array_of_blocklengths, array_of_displacements, *oldtype, newtype));
 }
-ALIAS(pmpi_type_indexed_c_f08_, mpi_type_indexed_c_f08_)
+ALIAS(pmpi_type_indexed_c_f08_, mpi_type_indexed_c_f08_) ALIAS(pmpi_type_indexed_c_f08_, mpi_type_indexed_f08_large_) ALIAS(pmpi_type_indexed_c_f08_, pmpir_type_indexed_c_f08_) ALIAS(pmpi_type_indexed_c_f08_, pmpir_type_indexed_f08_large_)
 
 void pmpi_type_lb_(int *datatype, int *displacement, int *ierror) {
     MPI_Aint c_displacement = 0;
@@ -1490,24 +3458,24 @@ void pmpi_type_match_size_(int *typeclass, int *size, int *datatype, int *ierror
     report(ierror, MPI_Type_match_size(*typeclass, *size, datatype));
 }
 SPELLINGS(pmpi_type_match_size_, mpi_type_match_size, MPI_TYPE_MATCH_SIZE)
-ALIAS(pmpi_type_match_size_, pmpi_type_match_size_f08_) ALIAS(pmpi_type_match_size_, mpi_type_match_size_f08_)
+ALIAS(pmpi_type_match_size_, mpi_type_match_size_f08_) ALIAS(pmpi_type_match_size_, pmpir_type_match_size_f08_) ALIAS(pmpi_type_match_size_, pmpi_type_match_size_f08_)
 
 void pmpi_type_size_(int *datatype, int *size, int *ierror) {
     report(ierror, MPI_Type_size(*datatype, size));
 }
 SPELLINGS(pmpi_type_size_, mpi_type_size, MPI_TYPE_SIZE)
-ALIAS(pmpi_type_size_, pmpi_type_size_f08_) ALIAS(pmpi_type_size_, mpi_type_size_f08_)
+ALIAS(pmpi_type_size_, mpi_type_size_f08_) ALIAS(pmpi_type_size_, pmpir_type_size_f08_) ALIAS(pmpi_type_size_, pmpi_type_size_f08_)
 
 void pmpi_type_size_c_f08_(int *datatype, MPI_Count *size, int *ierror) {
     report(ierror, MPI_Type_size_c(*datatype, size));
 }
-ALIAS(pmpi_type_size_c_f08_, mpi_type_size_c_f08_)
+ALIAS(pmpi_type_size_c_f08_, mpi_type_size_c_f08_) ALIAS(pmpi_type_size_c_f08_, mpi_type_size_f08_large_) ALIAS(pmpi_type_size_c_f08_, pmpir_type_size_c_f08_) ALIAS(pmpi_type_size_c_f08_, pmpir_type_size_f08_large_)
 
 void pmpi_type_size_x_(int *datatype, MPI_Count *size, int *ierror) {
     report(ierror, MPI_Type_size_x(*datatype, size));
 }
 SPELLINGS(pmpi_type_size_x_, mpi_type_size_x, MPI_TYPE_SIZE_X)
-ALIAS(pmpi_type_size_x_, pmpi_type_size_x_f08_) ALIAS(pmpi_type_size_x_, mpi_type_size_x_f08_)
+ALIAS(pmpi_type_size_x_, mpi_type_size_x_f08_) ALIAS(pmpi_type_size_x_, pmpir_type_size_x_f08_) ALIAS(pmpi_type_size_x_, pmpi_type_size_x_f08_)
 
 void pmpi_type_struct_(int *count, int *array_of_blocklengths, int *array_of_displacements, int *array_of_types, int *newtype, int *ierror) {
     SCRATCH MPI_Aint *c_array_of_displacements = widened(array_of_displacements, *count);
@@ -1527,78 +3495,116 @@ void pmpi_type_vector_(int *count, int *blocklength, int *stride, int *oldtype, 
     report(ierror, MPI_Type_vector(*count, *blocklength, *stride, *oldtype, newtype));
 }
 SPELLINGS(pmpi_type_vector_, mpi_type_vector, MPI_TYPE_VECTOR)
-ALIAS(pmpi_type_vector_, pmpi_type_vector_f08_) ALIAS(pmpi_type_vector_, mpi_type_vector_f08_)
+ALIAS(pmpi_type_vector_, mpi_type_vector_f08_) ALIAS(pmpi_type_vector_, pmpir_type_vector_f08_) ALIAS(pmpi_type_vector_, pmpi_type_vector_f08_)
 
 void pmpi_type_vector_c_f08_(MPI_Count *count, MPI_Count *blocklength, MPI_Count *stride, int *oldtype, int *newtype, int *ierror) {
     report(ierror, MPI_Type_vector_c(*count, *blocklength, *stride, *oldtype, newtype));
 }
-ALIAS(pmpi_type_vector_c_f08_, mpi_type_vector_c_f08_)
+ALIAS(pmpi_type_vector_c_f08_, mpi_type_vector_c_f08_) ALIAS(pmpi_type_vector_c_f08_, mpi_type_vector_f08_large_) ALIAS(pmpi_type_vector_c_f08_, pmpir_type_vector_c_f08_) ALIAS(pmpi_type_vector_c_f08_, pmpir_type_vector_f08_large_)
 
 void pmpi_unpack_(void *inbuf, int *insize, int *position, void *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
-    report(ierror, MPI_Unpack(c_buffer(inbuf), *insize, position, c_buffer(outbuf), *outcount, *datatype, *comm));
+    report(ierror, MPI_Unpack(c_buffer(inbuf, MPI_BYTE, 0), *insize, position, c_buffer(outbuf, *datatype, 0), *outcount, *datatype, *comm));
 }
 SPELLINGS(pmpi_unpack_, mpi_unpack, MPI_UNPACK)
-ALIAS(pmpi_unpack_, pmpi_unpack_f08_) ALIAS(pmpi_unpack_, mpi_unpack_f08_)
+ALIAS(pmpi_unpack_, mpi_unpack_f08_) ALIAS(pmpi_unpack_, pmpir_unpack_f08_) ALIAS(pmpi_unpack_, pmpi_unpack_f08_)
+
+void pmpi_unpack_f08ts_(GfortranArray *inbuf, int *insize, int *position, GfortranArray *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Unpack(c_buffer(inbuf_data, MPI_BYTE, 0), *insize, position, c_buffer(outbuf_data, *datatype, 0), *outcount, *datatype, *comm));
+}
+ALIAS(pmpi_unpack_f08ts_, mpi_unpack_f08ts_) ALIAS(pmpi_unpack_f08ts_, pmpir_unpack_f08ts_)
 
 void pmpi_unpack_c_f08_(void *inbuf, MPI_Count *insize, MPI_Count *position, void *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
-    report(ierror, MPI_Unpack_c(c_buffer(inbuf), *insize, position, c_buffer(outbuf), *outcount, *datatype, *comm));
+    report(ierror, MPI_Unpack_c(c_buffer(inbuf, MPI_BYTE, 0), *insize, position, c_buffer(outbuf, *datatype, 0), *outcount, *datatype, *comm));
 }
-ALIAS(pmpi_unpack_c_f08_, mpi_unpack_c_f08_)
+ALIAS(pmpi_unpack_c_f08_, mpi_unpack_c_f08_) ALIAS(pmpi_unpack_c_f08_, mpi_unpack_f08_large_) ALIAS(pmpi_unpack_c_f08_, pmpir_unpack_c_f08_) ALIAS(pmpi_unpack_c_f08_, pmpir_unpack_f08_large_)
+
+void pmpi_unpack_c_f08ts_(GfortranArray *inbuf, MPI_Count *insize, MPI_Count *position, GfortranArray *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Unpack_c(c_buffer(inbuf_data, MPI_BYTE, 0), *insize, position, c_buffer(outbuf_data, *datatype, 0), *outcount, *datatype, *comm));
+}
+ALIAS(pmpi_unpack_c_f08ts_, mpi_unpack_c_f08ts_) ALIAS(pmpi_unpack_c_f08ts_, mpi_unpack_f08ts_large_) ALIAS(pmpi_unpack_c_f08ts_, pmpir_unpack_c_f08ts_) ALIAS(pmpi_unpack_c_f08ts_, pmpir_unpack_f08ts_large_)
 
 void pmpi_unpack_external_(char *datarep, void *inbuf, MPI_Aint *insize, MPI_Aint *position, void *outbuf, int *outcount, int *datatype, int *ierror, size_t datarep_length) {
     SCRATCH char *c_datarep = c_word(datarep, datarep_length);
-    report(ierror, MPI_Unpack_external(c_datarep, c_buffer(inbuf), *insize, position, c_buffer(outbuf), *outcount, *datatype));
+    report(ierror, MPI_Unpack_external(c_datarep, c_buffer(inbuf, MPI_BYTE, 0), *insize, position, c_buffer(outbuf, *datatype, 0), *outcount, *datatype));
 }
 SPELLINGS(pmpi_unpack_external_, mpi_unpack_external, MPI_UNPACK_EXTERNAL)
-ALIAS(pmpi_unpack_external_, pmpi_unpack_external_f08_) ALIAS(pmpi_unpack_external_, mpi_unpack_external_f08_)
+ALIAS(pmpi_unpack_external_, mpi_unpack_external_f08_) ALIAS(pmpi_unpack_external_, pmpir_unpack_external_f08_) ALIAS(pmpi_unpack_external_, pmpi_unpack_external_f08_)
+
+void pmpi_unpack_external_f08ts_(char *datarep, GfortranArray *inbuf, MPI_Aint *insize, MPI_Aint *position, GfortranArray *outbuf, int *outcount, int *datatype, int *ierror, size_t datarep_length) {
+    SCRATCH char *c_datarep = c_word(datarep, datarep_length);
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Unpack_external(c_datarep, c_buffer(inbuf_data, MPI_BYTE, 0), *insize, position, c_buffer(outbuf_data, *datatype, 0), *outcount, *datatype));
+}
+ALIAS(pmpi_unpack_external_f08ts_, mpi_unpack_external_f08ts_) ALIAS(pmpi_unpack_external_f08ts_, pmpir_unpack_external_f08ts_)
 
 void pmpi_unpack_external_c_f08_(char *datarep, void *inbuf, MPI_Count *insize, MPI_Count *position, void *outbuf, MPI_Count *outcount, int *datatype, int *ierror, size_t datarep_length) {
     SCRATCH char *c_datarep = c_word(datarep, datarep_length);
-    report(ierror, MPI_Unpack_external_c(c_datarep, c_buffer(inbuf), *insize, position, c_buffer(outbuf), *outcount, *datatype));
+    report(ierror, MPI_Unpack_external_c(c_datarep, c_buffer(inbuf, MPI_BYTE, 0), *insize, position, c_buffer(outbuf, *datatype, 0), *outcount, *datatype));
 }
-ALIAS(pmpi_unpack_external_c_f08_, mpi_unpack_external_c_f08_)
+ALIAS(pmpi_unpack_external_c_f08_, mpi_unpack_external_c_f08_) ALIAS(pmpi_unpack_external_c_f08_, mpi_unpack_external_f08_large_) ALIAS(pmpi_unpack_external_c_f08_, pmpir_unpack_external_c_f08_) ALIAS(pmpi_unpack_external_c_f08_, pmpir_unpack_external_f08_large_)
+
+void pmpi_unpack_external_c_f08ts_(char *datarep, GfortranArray *inbuf, MPI_Count *insize, MPI_Count *position, GfortranArray *outbuf, MPI_Count *outcount, int *datatype, int *ierror, size_t datarep_length) {
+    SCRATCH char *c_datarep = c_word(datarep, datarep_length);
+    Section inbuf_section;
+    void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
+    Section outbuf_section;
+    void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
+    report(ierror, MPI_Unpack_external_c(c_datarep, c_buffer(inbuf_data, MPI_BYTE, 0), *insize, position, c_buffer(outbuf_data, *datatype, 0), *outcount, *datatype));
+}
+ALIAS(pmpi_unpack_external_c_f08ts_, mpi_unpack_external_c_f08ts_) ALIAS(pmpi_unpack_external_c_f08ts_, mpi_unpack_external_f08ts_large_) ALIAS(pmpi_unpack_external_c_f08ts_, pmpir_unpack_external_c_f08ts_) ALIAS(pmpi_unpack_external_c_f08ts_, pmpir_unpack_external_f08ts_large_)
 
 void pmpi_abi_get_fortran_booleans_(int *logical_size, int *logical_true, int *logical_false, int *is_set, int *ierror) {
     report(ierror, MPI_Abi_get_fortran_booleans(*logical_size, logical_true, logical_false, is_set));
 }
 SPELLINGS(pmpi_abi_get_fortran_booleans_, mpi_abi_get_fortran_booleans, MPI_ABI_GET_FORTRAN_BOOLEANS)
-ALIAS(pmpi_abi_get_fortran_booleans_, pmpi_abi_get_fortran_booleans_f08_) ALIAS(pmpi_abi_get_fortran_booleans_, mpi_abi_get_fortran_booleans_f08_)
+ALIAS(pmpi_abi_get_fortran_booleans_, mpi_abi_get_fortran_booleans_f08_) ALIAS(pmpi_abi_get_fortran_booleans_, pmpir_abi_get_fortran_booleans_f08_) ALIAS(pmpi_abi_get_fortran_booleans_, pmpi_abi_get_fortran_booleans_f08_)
 
 void pmpi_abi_get_fortran_info_(int *info, int *ierror) {
     report(ierror, MPI_Abi_get_fortran_info(info));
 }
 SPELLINGS(pmpi_abi_get_fortran_info_, mpi_abi_get_fortran_info, MPI_ABI_GET_FORTRAN_INFO)
-ALIAS(pmpi_abi_get_fortran_info_, pmpi_abi_get_fortran_info_f08_) ALIAS(pmpi_abi_get_fortran_info_, mpi_abi_get_fortran_info_f08_)
+ALIAS(pmpi_abi_get_fortran_info_, mpi_abi_get_fortran_info_f08_) ALIAS(pmpi_abi_get_fortran_info_, pmpir_abi_get_fortran_info_f08_) ALIAS(pmpi_abi_get_fortran_info_, pmpi_abi_get_fortran_info_f08_)
 
 void pmpi_abi_get_info_(int *info, int *ierror) {
     report(ierror, MPI_Abi_get_info(info));
 }
 SPELLINGS(pmpi_abi_get_info_, mpi_abi_get_info, MPI_ABI_GET_INFO)
-ALIAS(pmpi_abi_get_info_, pmpi_abi_get_info_f08_) ALIAS(pmpi_abi_get_info_, mpi_abi_get_info_f08_)
+ALIAS(pmpi_abi_get_info_, mpi_abi_get_info_f08_) ALIAS(pmpi_abi_get_info_, pmpir_abi_get_info_f08_) ALIAS(pmpi_abi_get_info_, pmpi_abi_get_info_f08_)
 
 void pmpi_abi_get_version_(int *abi_major, int *abi_minor, int *ierror) {
     report(ierror, MPI_Abi_get_version(abi_major, abi_minor));
 }
 SPELLINGS(pmpi_abi_get_version_, mpi_abi_get_version, MPI_ABI_GET_VERSION)
-ALIAS(pmpi_abi_get_version_, pmpi_abi_get_version_f08_) ALIAS(pmpi_abi_get_version_, mpi_abi_get_version_f08_)
+ALIAS(pmpi_abi_get_version_, mpi_abi_get_version_f08_) ALIAS(pmpi_abi_get_version_, pmpir_abi_get_version_f08_) ALIAS(pmpi_abi_get_version_, pmpi_abi_get_version_f08_)
 
 void pmpi_abi_set_fortran_booleans_(int *logical_size, int *logical_true, int *logical_false, int *ierror) {
     report(ierror, MPI_Abi_set_fortran_booleans(*logical_size, logical_true, logical_false));
 }
 SPELLINGS(pmpi_abi_set_fortran_booleans_, mpi_abi_set_fortran_booleans, MPI_ABI_SET_FORTRAN_BOOLEANS)
-ALIAS(pmpi_abi_set_fortran_booleans_, pmpi_abi_set_fortran_booleans_f08_) ALIAS(pmpi_abi_set_fortran_booleans_, mpi_abi_set_fortran_booleans_f08_)
+ALIAS(pmpi_abi_set_fortran_booleans_, mpi_abi_set_fortran_booleans_f08_) ALIAS(pmpi_abi_set_fortran_booleans_, pmpir_abi_set_fortran_booleans_f08_) ALIAS(pmpi_abi_set_fortran_booleans_, pmpi_abi_set_fortran_booleans_f08_)
 
 void pmpi_abi_set_fortran_info_(int *info, int *ierror) {
     report(ierror, MPI_Abi_set_fortran_info(*info));
 }
 SPELLINGS(pmpi_abi_set_fortran_info_, mpi_abi_set_fortran_info, MPI_ABI_SET_FORTRAN_INFO)
-ALIAS(pmpi_abi_set_fortran_info_, pmpi_abi_set_fortran_info_f08_) ALIAS(pmpi_abi_set_fortran_info_, mpi_abi_set_fortran_info_f08_)
+ALIAS(pmpi_abi_set_fortran_info_, mpi_abi_set_fortran_info_f08_) ALIAS(pmpi_abi_set_fortran_info_, pmpir_abi_set_fortran_info_f08_) ALIAS(pmpi_abi_set_fortran_info_, pmpi_abi_set_fortran_info_f08_)
 
 void pmpi_abort_(int *comm, int *errorcode, int *ierror) {
     report(ierror, MPI_Abort(*comm, *errorcode));
 }
 SPELLINGS(pmpi_abort_, mpi_abort, MPI_ABORT)
-ALIAS(pmpi_abort_, pmpi_abort_f08_) ALIAS(pmpi_abort_, mpi_abort_f08_)
+ALIAS(pmpi_abort_, mpi_abort_f08_) ALIAS(pmpi_abort_, pmpir_abort_f08_) ALIAS(pmpi_abort_, pmpi_abort_f08_)
 
 void pmpi_alloc_mem_(MPI_Aint *size, int *info, MPI_Aint *baseptr, int *ierror) {
     report(ierror, MPI_Alloc_mem(*size, *info, baseptr));
@@ -1606,31 +3612,41 @@ void pmpi_alloc_mem_(MPI_Aint *size, int *info, MPI_Aint *baseptr, int *ierror) 
 SPELLINGS(pmpi_alloc_mem_, mpi_alloc_mem, MPI_ALLOC_MEM)
 ALIAS(pmpi_alloc_mem_, pmpi_alloc_mem_cptr_)
 SPELLINGS(pmpi_alloc_mem_, mpi_alloc_mem_cptr, MPI_ALLOC_MEM_CPTR)
-ALIAS(pmpi_alloc_mem_, pmpi_alloc_mem_f08_) ALIAS(pmpi_alloc_mem_, mpi_alloc_mem_f08_)
+ALIAS(pmpi_alloc_mem_, mpi_alloc_mem_f08_) ALIAS(pmpi_alloc_mem_, pmpir_alloc_mem_f08_) ALIAS(pmpi_alloc_mem_, pmpi_alloc_mem_f08_)
 
 void pmpi_finalize_(int *ierror) {
     report(ierror, MPI_Finalize());
 }
 SPELLINGS(pmpi_finalize_, mpi_finalize, MPI_FINALIZE)
-ALIAS(pmpi_finalize_, pmpi_finalize_f08_) ALIAS(pmpi_finalize_, mpi_finalize_f08_)
+ALIAS(pmpi_finalize_, mpi_finalize_f08_) ALIAS(pmpi_finalize_, pmpir_finalize_f08_) ALIAS(pmpi_finalize_, pmpi_finalize_f08_)
 
 void pmpi_finalized_(int *flag, int *ierror) {
     report(ierror, MPI_Finalized(flag));
 }
 SPELLINGS(pmpi_finalized_, mpi_finalized, MPI_FINALIZED)
-ALIAS(pmpi_finalized_, pmpi_finalized_f08_) ALIAS(pmpi_finalized_, mpi_finalized_f08_)
+ALIAS(pmpi_finalized_, mpi_finalized_f08_) ALIAS(pmpi_finalized_, pmpir_finalized_f08_) ALIAS(pmpi_finalized_, pmpi_finalized_f08_)
 
 void pmpi_free_mem_(void *base, int *ierror) {
-    report(ierror, MPI_Free_mem(c_buffer(base)));
+    report(ierror, MPI_Free_mem(c_location(base)));
 }
 SPELLINGS(pmpi_free_mem_, mpi_free_mem, MPI_FREE_MEM)
-ALIAS(pmpi_free_mem_, pmpi_free_mem_f08_) ALIAS(pmpi_free_mem_, mpi_free_mem_f08_)
+ALIAS(pmpi_free_mem_, mpi_free_mem_f08_) ALIAS(pmpi_free_mem_, pmpir_free_mem_f08_) ALIAS(pmpi_free_mem_, pmpi_free_mem_f08_)
+
+void pmpi_free_mem_f08ts_(GfortranArray *base, int *ierror) {
+    report(ierror, MPI_Free_mem(c_location(base->first)));
+}
+ALIAS(pmpi_free_mem_f08ts_, mpi_free_mem_f08ts_) ALIAS(pmpi_free_mem_f08ts_, pmpir_free_mem_f08ts_)
+
+void PMPI_Free_mem_f08ts(CfiArray *base, int *ierror) {
+    report(ierror, MPI_Free_mem(c_location(base->first)));
+}
+ALIAS(PMPI_Free_mem_f08ts, MPI_Free_mem_f08ts) ALIAS(PMPI_Free_mem_f08ts, PMPI_Free_mem_fts) ALIAS(PMPI_Free_mem_f08ts, MPI_Free_mem_fts)
 
 void pmpi_get_hw_resource_info_(int *hw_info, int *ierror) {
     report(ierror, MPI_Get_hw_resource_info(hw_info));
 }
 SPELLINGS(pmpi_get_hw_resource_info_, mpi_get_hw_resource_info, MPI_GET_HW_RESOURCE_INFO)
-ALIAS(pmpi_get_hw_resource_info_, pmpi_get_hw_resource_info_f08_) ALIAS(pmpi_get_hw_resource_info_, mpi_get_hw_resource_info_f08_)
+ALIAS(pmpi_get_hw_resource_info_, mpi_get_hw_resource_info_f08_) ALIAS(pmpi_get_hw_resource_info_, pmpir_get_hw_resource_info_f08_) ALIAS(pmpi_get_hw_resource_info_, pmpi_get_hw_resource_info_f08_)
 
 void pmpi_get_library_version_(char *version, int *resultlen, int *ierror, size_t version_length) {
     char c_version[LONGEST_TEXT];
@@ -1639,7 +3655,7 @@ void pmpi_get_library_version_(char *version, int *resultlen, int *ierror, size_
     report(ierror, code);
 }
 SPELLINGS(pmpi_get_library_version_, mpi_get_library_version, MPI_GET_LIBRARY_VERSION)
-ALIAS(pmpi_get_library_version_, pmpi_get_library_version_f08_) ALIAS(pmpi_get_library_version_, mpi_get_library_version_f08_)
+ALIAS(pmpi_get_library_version_, mpi_get_library_version_f08_) ALIAS(pmpi_get_library_version_, pmpir_get_library_version_f08_) ALIAS(pmpi_get_library_version_, pmpi_get_library_version_f08_)
 
 void pmpi_get_processor_name_(char *name, int *resultlen, int *ierror, size_t name_length) {
     char c_name[LONGEST_TEXT];
@@ -1648,104 +3664,104 @@ void pmpi_get_processor_name_(char *name, int *resultlen, int *ierror, size_t na
     report(ierror, code);
 }
 SPELLINGS(pmpi_get_processor_name_, mpi_get_processor_name, MPI_GET_PROCESSOR_NAME)
-ALIAS(pmpi_get_processor_name_, pmpi_get_processor_name_f08_) ALIAS(pmpi_get_processor_name_, mpi_get_processor_name_f08_)
+ALIAS(pmpi_get_processor_name_, mpi_get_processor_name_f08_) ALIAS(pmpi_get_processor_name_, pmpir_get_processor_name_f08_) ALIAS(pmpi_get_processor_name_, pmpi_get_processor_name_f08_)
 
 void pmpi_get_version_(int *version, int *subversion, int *ierror) {
     report(ierror, MPI_Get_version(version, subversion));
 }
 SPELLINGS(pmpi_get_version_, mpi_get_version, MPI_GET_VERSION)
-ALIAS(pmpi_get_version_, pmpi_get_version_f08_) ALIAS(pmpi_get_version_, mpi_get_version_f08_)
+ALIAS(pmpi_get_version_, mpi_get_version_f08_) ALIAS(pmpi_get_version_, pmpir_get_version_f08_) ALIAS(pmpi_get_version_, pmpi_get_version_f08_)
 
 void pmpi_init_(int *ierror) {
     report(ierror, MPI_Init(0, 0));
 }
 SPELLINGS(pmpi_init_, mpi_init, MPI_INIT)
-ALIAS(pmpi_init_, pmpi_init_f08_) ALIAS(pmpi_init_, mpi_init_f08_)
+ALIAS(pmpi_init_, mpi_init_f08_) ALIAS(pmpi_init_, pmpir_init_f08_) ALIAS(pmpi_init_, pmpi_init_f08_)
 
 void pmpi_init_thread_(int *required, int *provided, int *ierror) {
     report(ierror, MPI_Init_thread(0, 0, *required, provided));
 }
 SPELLINGS(pmpi_init_thread_, mpi_init_thread, MPI_INIT_THREAD)
-ALIAS(pmpi_init_thread_, pmpi_init_thread_f08_) ALIAS(pmpi_init_thread_, mpi_init_thread_f08_)
+ALIAS(pmpi_init_thread_, mpi_init_thread_f08_) ALIAS(pmpi_init_thread_, pmpir_init_thread_f08_) ALIAS(pmpi_init_thread_, pmpi_init_thread_f08_)
 
 void pmpi_initialized_(int *flag, int *ierror) {
     report(ierror, MPI_Initialized(flag));
 }
 SPELLINGS(pmpi_initialized_, mpi_initialized, MPI_INITIALIZED)
-ALIAS(pmpi_initialized_, pmpi_initialized_f08_) ALIAS(pmpi_initialized_, mpi_initialized_f08_)
+ALIAS(pmpi_initialized_, mpi_initialized_f08_) ALIAS(pmpi_initialized_, pmpir_initialized_f08_) ALIAS(pmpi_initialized_, pmpi_initialized_f08_)
 
 void pmpi_is_thread_main_(int *flag, int *ierror) {
     report(ierror, MPI_Is_thread_main(flag));
 }
 SPELLINGS(pmpi_is_thread_main_, mpi_is_thread_main, MPI_IS_THREAD_MAIN)
-ALIAS(pmpi_is_thread_main_, pmpi_is_thread_main_f08_) ALIAS(pmpi_is_thread_main_, mpi_is_thread_main_f08_)
+ALIAS(pmpi_is_thread_main_, mpi_is_thread_main_f08_) ALIAS(pmpi_is_thread_main_, pmpir_is_thread_main_f08_) ALIAS(pmpi_is_thread_main_, pmpi_is_thread_main_f08_)
 
 void pmpi_pcontrol_(int *level) {
     MPI_Pcontrol(*level);
 }
 SPELLINGS(pmpi_pcontrol_, mpi_pcontrol, MPI_PCONTROL)
-ALIAS(pmpi_pcontrol_, pmpi_pcontrol_f08_) ALIAS(pmpi_pcontrol_, mpi_pcontrol_f08_)
+ALIAS(pmpi_pcontrol_, mpi_pcontrol_f08_) ALIAS(pmpi_pcontrol_, pmpir_pcontrol_f08_) ALIAS(pmpi_pcontrol_, pmpi_pcontrol_f08_)
 
 void pmpi_query_thread_(int *provided, int *ierror) {
     report(ierror, MPI_Query_thread(provided));
 }
 SPELLINGS(pmpi_query_thread_, mpi_query_thread, MPI_QUERY_THREAD)
-ALIAS(pmpi_query_thread_, pmpi_query_thread_f08_) ALIAS(pmpi_query_thread_, mpi_query_thread_f08_)
+ALIAS(pmpi_query_thread_, mpi_query_thread_f08_) ALIAS(pmpi_query_thread_, pmpir_query_thread_f08_) ALIAS(pmpi_query_thread_, pmpi_query_thread_f08_)
 
 double pmpi_wtick_(void) {
     return MPI_Wtick();
 }
 SPELLINGS(pmpi_wtick_, mpi_wtick, MPI_WTICK)
-ALIAS(pmpi_wtick_, pmpi_wtick_f08_) ALIAS(pmpi_wtick_, mpi_wtick_f08_)
+ALIAS(pmpi_wtick_, mpi_wtick_f08_) ALIAS(pmpi_wtick_, pmpir_wtick_f08_) ALIAS(pmpi_wtick_, pmpi_wtick_f08_)
 
 double pmpi_wtime_(void) {
     return MPI_Wtime();
 }
 SPELLINGS(pmpi_wtime_, mpi_wtime, MPI_WTIME)
-ALIAS(pmpi_wtime_, pmpi_wtime_f08_) ALIAS(pmpi_wtime_, mpi_wtime_f08_)
+ALIAS(pmpi_wtime_, mpi_wtime_f08_) ALIAS(pmpi_wtime_, pmpir_wtime_f08_) ALIAS(pmpi_wtime_, pmpi_wtime_f08_)
 
 void pmpi_add_error_class_(int *errorclass, int *ierror) {
     report(ierror, MPI_Add_error_class(errorclass));
 }
 SPELLINGS(pmpi_add_error_class_, mpi_add_error_class, MPI_ADD_ERROR_CLASS)
-ALIAS(pmpi_add_error_class_, pmpi_add_error_class_f08_) ALIAS(pmpi_add_error_class_, mpi_add_error_class_f08_)
+ALIAS(pmpi_add_error_class_, mpi_add_error_class_f08_) ALIAS(pmpi_add_error_class_, pmpir_add_error_class_f08_) ALIAS(pmpi_add_error_class_, pmpi_add_error_class_f08_)
 
 void pmpi_add_error_code_(int *errorclass, int *errorcode, int *ierror) {
     report(ierror, MPI_Add_error_code(*errorclass, errorcode));
 }
 SPELLINGS(pmpi_add_error_code_, mpi_add_error_code, MPI_ADD_ERROR_CODE)
-ALIAS(pmpi_add_error_code_, pmpi_add_error_code_f08_) ALIAS(pmpi_add_error_code_, mpi_add_error_code_f08_)
+ALIAS(pmpi_add_error_code_, mpi_add_error_code_f08_) ALIAS(pmpi_add_error_code_, pmpir_add_error_code_f08_) ALIAS(pmpi_add_error_code_, pmpi_add_error_code_f08_)
 
 void pmpi_add_error_string_(int *errorcode, char *string, int *ierror, size_t string_length) {
     SCRATCH char *c_string = c_text(string, string_length);
     report(ierror, MPI_Add_error_string(*errorcode, c_string));
 }
 SPELLINGS(pmpi_add_error_string_, mpi_add_error_string, MPI_ADD_ERROR_STRING)
-ALIAS(pmpi_add_error_string_, pmpi_add_error_string_f08_) ALIAS(pmpi_add_error_string_, mpi_add_error_string_f08_)
+ALIAS(pmpi_add_error_string_, mpi_add_error_string_f08_) ALIAS(pmpi_add_error_string_, pmpir_add_error_string_f08_) ALIAS(pmpi_add_error_string_, pmpi_add_error_string_f08_)
 
 void pmpi_comm_call_errhandler_(int *comm, int *errorcode, int *ierror) {
     report(ierror, MPI_Comm_call_errhandler(*comm, *errorcode));
 }
 SPELLINGS(pmpi_comm_call_errhandler_, mpi_comm_call_errhandler, MPI_COMM_CALL_ERRHANDLER)
-ALIAS(pmpi_comm_call_errhandler_, pmpi_comm_call_errhandler_f08_) ALIAS(pmpi_comm_call_errhandler_, mpi_comm_call_errhandler_f08_)
+ALIAS(pmpi_comm_call_errhandler_, mpi_comm_call_errhandler_f08_) ALIAS(pmpi_comm_call_errhandler_, pmpir_comm_call_errhandler_f08_) ALIAS(pmpi_comm_call_errhandler_, pmpi_comm_call_errhandler_f08_)
 
 void pmpi_comm_create_errhandler_(MPI_Comm_errhandler_function *comm_errhandler_fn, int *errhandler, int *ierror) {
     report(ierror, MPI_Comm_create_errhandler(comm_errhandler_fn, errhandler));
 }
 SPELLINGS(pmpi_comm_create_errhandler_, mpi_comm_create_errhandler, MPI_COMM_CREATE_ERRHANDLER)
-ALIAS(pmpi_comm_create_errhandler_, pmpi_comm_create_errhandler_f08_) ALIAS(pmpi_comm_create_errhandler_, mpi_comm_create_errhandler_f08_)
+ALIAS(pmpi_comm_create_errhandler_, mpi_comm_create_errhandler_f08_) ALIAS(pmpi_comm_create_errhandler_, pmpir_comm_create_errhandler_f08_) ALIAS(pmpi_comm_create_errhandler_, pmpi_comm_create_errhandler_f08_)
 
 void pmpi_comm_get_errhandler_(int *comm, int *errhandler, int *ierror) {
     report(ierror, MPI_Comm_get_errhandler(*comm, errhandler));
 }
 SPELLINGS(pmpi_comm_get_errhandler_, mpi_comm_get_errhandler, MPI_COMM_GET_ERRHANDLER)
-ALIAS(pmpi_comm_get_errhandler_, pmpi_comm_get_errhandler_f08_) ALIAS(pmpi_comm_get_errhandler_, mpi_comm_get_errhandler_f08_)
+ALIAS(pmpi_comm_get_errhandler_, mpi_comm_get_errhandler_f08_) ALIAS(pmpi_comm_get_errhandler_, pmpir_comm_get_errhandler_f08_) ALIAS(pmpi_comm_get_errhandler_, pmpi_comm_get_errhandler_f08_)
 
 void pmpi_comm_set_errhandler_(int *comm, int *errhandler, int *ierror) {
     report(ierror, MPI_Comm_set_errhandler(*comm, *errhandler));
 }
 SPELLINGS(pmpi_comm_set_errhandler_, mpi_comm_set_errhandler, MPI_COMM_SET_ERRHANDLER)
-ALIAS(pmpi_comm_set_errhandler_, pmpi_comm_set_errhandler_f08_) ALIAS(pmpi_comm_set_errhandler_, mpi_comm_set_errhandler_f08_)
+ALIAS(pmpi_comm_set_errhandler_, mpi_comm_set_errhandler_f08_) ALIAS(pmpi_comm_set_errhandler_, pmpir_comm_set_errhandler_f08_) ALIAS(pmpi_comm_set_errhandler_, pmpi_comm_set_errhandler_f08_)
 
 void pmpi_errhandler_create_(MPI_Comm_errhandler_function *comm_errhandler_fn, int *errhandler, int *ierror) {
     report(ierror, MPI_Errhandler_create(comm_errhandler_fn, errhandler));
@@ -1756,7 +3772,7 @@ void pmpi_errhandler_free_(int *errhandler, int *ierror) {
     report(ierror, MPI_Errhandler_free(errhandler));
 }
 SPELLINGS(pmpi_errhandler_free_, mpi_errhandler_free, MPI_ERRHANDLER_FREE)
-ALIAS(pmpi_errhandler_free_, pmpi_errhandler_free_f08_) ALIAS(pmpi_errhandler_free_, mpi_errhandler_free_f08_)
+ALIAS(pmpi_errhandler_free_, mpi_errhandler_free_f08_) ALIAS(pmpi_errhandler_free_, pmpir_errhandler_free_f08_) ALIAS(pmpi_errhandler_free_, pmpi_errhandler_free_f08_)
 
 void pmpi_errhandler_get_(int *comm, int *errhandler, int *ierror) {
     report(ierror, MPI_Errhandler_get(*comm, errhandler));
@@ -1772,7 +3788,7 @@ void pmpi_error_class_(int *errorcode, int *errorclass, int *ierror) {
     report(ierror, MPI_Error_class(*errorcode, errorclass));
 }
 SPELLINGS(pmpi_error_class_, mpi_error_class, MPI_ERROR_CLASS)
-ALIAS(pmpi_error_class_, pmpi_error_class_f08_) ALIAS(pmpi_error_class_, mpi_error_class_f08_)
+ALIAS(pmpi_error_class_, mpi_error_class_f08_) ALIAS(pmpi_error_class_, pmpir_error_class_f08_) ALIAS(pmpi_error_class_, pmpi_error_class_f08_)
 
 void pmpi_error_string_(int *errorcode, char *string, int *resultlen, int *ierror, size_t string_length) {
     char c_string[LONGEST_TEXT];
@@ -1781,212 +3797,212 @@ void pmpi_error_string_(int *errorcode, char *string, int *resultlen, int *ierro
     report(ierror, code);
 }
 SPELLINGS(pmpi_error_string_, mpi_error_string, MPI_ERROR_STRING)
-ALIAS(pmpi_error_string_, pmpi_error_string_f08_) ALIAS(pmpi_error_string_, mpi_error_string_f08_)
+ALIAS(pmpi_error_string_, mpi_error_string_f08_) ALIAS(pmpi_error_string_, pmpir_error_string_f08_) ALIAS(pmpi_error_string_, pmpi_error_string_f08_)
 
 void pmpi_file_call_errhandler_(int *fh, int *errorcode, int *ierror) {
     report(ierror, MPI_File_call_errhandler(PMPI_File_f2c(*fh), *errorcode));
 }
 SPELLINGS(pmpi_file_call_errhandler_, mpi_file_call_errhandler, MPI_FILE_CALL_ERRHANDLER)
-ALIAS(pmpi_file_call_errhandler_, pmpi_file_call_errhandler_f08_) ALIAS(pmpi_file_call_errhandler_, mpi_file_call_errhandler_f08_)
+ALIAS(pmpi_file_call_errhandler_, mpi_file_call_errhandler_f08_) ALIAS(pmpi_file_call_errhandler_, pmpir_file_call_errhandler_f08_) ALIAS(pmpi_file_call_errhandler_, pmpi_file_call_errhandler_f08_)
 
 void pmpi_file_create_errhandler_(MPI_File_errhandler_function *file_errhandler_fn, int *errhandler, int *ierror) {
     report(ierror, MPI_File_create_errhandler(file_errhandler_fn, errhandler));
 }
 SPELLINGS(pmpi_file_create_errhandler_, mpi_file_create_errhandler, MPI_FILE_CREATE_ERRHANDLER)
-ALIAS(pmpi_file_create_errhandler_, pmpi_file_create_errhandler_f08_) ALIAS(pmpi_file_create_errhandler_, mpi_file_create_errhandler_f08_)
+ALIAS(pmpi_file_create_errhandler_, mpi_file_create_errhandler_f08_) ALIAS(pmpi_file_create_errhandler_, pmpir_file_create_errhandler_f08_) ALIAS(pmpi_file_create_errhandler_, pmpi_file_create_errhandler_f08_)
 
 void pmpi_file_get_errhandler_(int *file, int *errhandler, int *ierror) {
     report(ierror, MPI_File_get_errhandler(PMPI_File_f2c(*file), errhandler));
 }
 SPELLINGS(pmpi_file_get_errhandler_, mpi_file_get_errhandler, MPI_FILE_GET_ERRHANDLER)
-ALIAS(pmpi_file_get_errhandler_, pmpi_file_get_errhandler_f08_) ALIAS(pmpi_file_get_errhandler_, mpi_file_get_errhandler_f08_)
+ALIAS(pmpi_file_get_errhandler_, mpi_file_get_errhandler_f08_) ALIAS(pmpi_file_get_errhandler_, pmpir_file_get_errhandler_f08_) ALIAS(pmpi_file_get_errhandler_, pmpi_file_get_errhandler_f08_)
 
 void pmpi_file_set_errhandler_(int *file, int *errhandler, int *ierror) {
     report(ierror, MPI_File_set_errhandler(PMPI_File_f2c(*file), *errhandler));
 }
 SPELLINGS(pmpi_file_set_errhandler_, mpi_file_set_errhandler, MPI_FILE_SET_ERRHANDLER)
-ALIAS(pmpi_file_set_errhandler_, pmpi_file_set_errhandler_f08_) ALIAS(pmpi_file_set_errhandler_, mpi_file_set_errhandler_f08_)
+ALIAS(pmpi_file_set_errhandler_, mpi_file_set_errhandler_f08_) ALIAS(pmpi_file_set_errhandler_, pmpir_file_set_errhandler_f08_) ALIAS(pmpi_file_set_errhandler_, pmpi_file_set_errhandler_f08_)
 
 void pmpi_remove_error_class_(int *errorclass, int *ierror) {
     report(ierror, MPI_Remove_error_class(*errorclass));
 }
 SPELLINGS(pmpi_remove_error_class_, mpi_remove_error_class, MPI_REMOVE_ERROR_CLASS)
-ALIAS(pmpi_remove_error_class_, pmpi_remove_error_class_f08_) ALIAS(pmpi_remove_error_class_, mpi_remove_error_class_f08_)
+ALIAS(pmpi_remove_error_class_, mpi_remove_error_class_f08_) ALIAS(pmpi_remove_error_class_, mpi_delete_error_class_f08_) ALIAS(pmpi_remove_error_class_, pmpir_remove_error_class_f08_) ALIAS(pmpi_remove_error_class_, pmpir_delete_error_class_f08_) ALIAS(pmpi_remove_error_class_, pmpi_remove_error_class_f08_)
 
 void pmpi_remove_error_code_(int *errorcode, int *ierror) {
     report(ierror, MPI_Remove_error_code(*errorcode));
 }
 SPELLINGS(pmpi_remove_error_code_, mpi_remove_error_code, MPI_REMOVE_ERROR_CODE)
-ALIAS(pmpi_remove_error_code_, pmpi_remove_error_code_f08_) ALIAS(pmpi_remove_error_code_, mpi_remove_error_code_f08_)
+ALIAS(pmpi_remove_error_code_, mpi_remove_error_code_f08_) ALIAS(pmpi_remove_error_code_, mpi_delete_error_code_f08_) ALIAS(pmpi_remove_error_code_, pmpir_remove_error_code_f08_) ALIAS(pmpi_remove_error_code_, pmpir_delete_error_code_f08_) ALIAS(pmpi_remove_error_code_, pmpi_remove_error_code_f08_)
 
 void pmpi_remove_error_string_(int *errorcode, int *ierror) {
     report(ierror, MPI_Remove_error_string(*errorcode));
 }
 SPELLINGS(pmpi_remove_error_string_, mpi_remove_error_string, MPI_REMOVE_ERROR_STRING)
-ALIAS(pmpi_remove_error_string_, pmpi_remove_error_string_f08_) ALIAS(pmpi_remove_error_string_, mpi_remove_error_string_f08_)
+ALIAS(pmpi_remove_error_string_, mpi_remove_error_string_f08_) ALIAS(pmpi_remove_error_string_, mpi_delete_error_string_f08_) ALIAS(pmpi_remove_error_string_, pmpir_remove_error_string_f08_) ALIAS(pmpi_remove_error_string_, pmpir_delete_error_string_f08_) ALIAS(pmpi_remove_error_string_, pmpi_remove_error_string_f08_)
 
 void pmpi_session_call_errhandler_(int *session, int *errorcode, int *ierror) {
     report(ierror, MPI_Session_call_errhandler(*session, *errorcode));
 }
 SPELLINGS(pmpi_session_call_errhandler_, mpi_session_call_errhandler, MPI_SESSION_CALL_ERRHANDLER)
-ALIAS(pmpi_session_call_errhandler_, pmpi_session_call_errhandler_f08_) ALIAS(pmpi_session_call_errhandler_, mpi_session_call_errhandler_f08_)
+ALIAS(pmpi_session_call_errhandler_, mpi_session_call_errhandler_f08_) ALIAS(pmpi_session_call_errhandler_, pmpir_session_call_errhandler_f08_) ALIAS(pmpi_session_call_errhandler_, pmpi_session_call_errhandler_f08_)
 
 void pmpi_session_create_errhandler_(MPI_Session_errhandler_function *session_errhandler_fn, int *errhandler, int *ierror) {
     report(ierror, MPI_Session_create_errhandler(session_errhandler_fn, errhandler));
 }
 SPELLINGS(pmpi_session_create_errhandler_, mpi_session_create_errhandler, MPI_SESSION_CREATE_ERRHANDLER)
-ALIAS(pmpi_session_create_errhandler_, pmpi_session_create_errhandler_f08_) ALIAS(pmpi_session_create_errhandler_, mpi_session_create_errhandler_f08_)
+ALIAS(pmpi_session_create_errhandler_, mpi_session_create_errhandler_f08_) ALIAS(pmpi_session_create_errhandler_, pmpir_session_create_errhandler_f08_) ALIAS(pmpi_session_create_errhandler_, pmpi_session_create_errhandler_f08_)
 
 void pmpi_session_get_errhandler_(int *session, int *errhandler, int *ierror) {
     report(ierror, MPI_Session_get_errhandler(*session, errhandler));
 }
 SPELLINGS(pmpi_session_get_errhandler_, mpi_session_get_errhandler, MPI_SESSION_GET_ERRHANDLER)
-ALIAS(pmpi_session_get_errhandler_, pmpi_session_get_errhandler_f08_) ALIAS(pmpi_session_get_errhandler_, mpi_session_get_errhandler_f08_)
+ALIAS(pmpi_session_get_errhandler_, mpi_session_get_errhandler_f08_) ALIAS(pmpi_session_get_errhandler_, pmpir_session_get_errhandler_f08_) ALIAS(pmpi_session_get_errhandler_, pmpi_session_get_errhandler_f08_)
 
 void pmpi_session_set_errhandler_(int *session, int *errhandler, int *ierror) {
     report(ierror, MPI_Session_set_errhandler(*session, *errhandler));
 }
 SPELLINGS(pmpi_session_set_errhandler_, mpi_session_set_errhandler, MPI_SESSION_SET_ERRHANDLER)
-ALIAS(pmpi_session_set_errhandler_, pmpi_session_set_errhandler_f08_) ALIAS(pmpi_session_set_errhandler_, mpi_session_set_errhandler_f08_)
+ALIAS(pmpi_session_set_errhandler_, mpi_session_set_errhandler_f08_) ALIAS(pmpi_session_set_errhandler_, pmpir_session_set_errhandler_f08_) ALIAS(pmpi_session_set_errhandler_, pmpi_session_set_errhandler_f08_)
 
 void pmpi_win_call_errhandler_(int *win, int *errorcode, int *ierror) {
     report(ierror, MPI_Win_call_errhandler(*win, *errorcode));
 }
 SPELLINGS(pmpi_win_call_errhandler_, mpi_win_call_errhandler, MPI_WIN_CALL_ERRHANDLER)
-ALIAS(pmpi_win_call_errhandler_, pmpi_win_call_errhandler_f08_) ALIAS(pmpi_win_call_errhandler_, mpi_win_call_errhandler_f08_)
+ALIAS(pmpi_win_call_errhandler_, mpi_win_call_errhandler_f08_) ALIAS(pmpi_win_call_errhandler_, pmpir_win_call_errhandler_f08_) ALIAS(pmpi_win_call_errhandler_, pmpi_win_call_errhandler_f08_)
 
 void pmpi_win_create_errhandler_(MPI_Win_errhandler_function *win_errhandler_fn, int *errhandler, int *ierror) {
     report(ierror, MPI_Win_create_errhandler(win_errhandler_fn, errhandler));
 }
 SPELLINGS(pmpi_win_create_errhandler_, mpi_win_create_errhandler, MPI_WIN_CREATE_ERRHANDLER)
-ALIAS(pmpi_win_create_errhandler_, pmpi_win_create_errhandler_f08_) ALIAS(pmpi_win_create_errhandler_, mpi_win_create_errhandler_f08_)
+ALIAS(pmpi_win_create_errhandler_, mpi_win_create_errhandler_f08_) ALIAS(pmpi_win_create_errhandler_, pmpir_win_create_errhandler_f08_) ALIAS(pmpi_win_create_errhandler_, pmpi_win_create_errhandler_f08_)
 
 void pmpi_win_get_errhandler_(int *win, int *errhandler, int *ierror) {
     report(ierror, MPI_Win_get_errhandler(*win, errhandler));
 }
 SPELLINGS(pmpi_win_get_errhandler_, mpi_win_get_errhandler, MPI_WIN_GET_ERRHANDLER)
-ALIAS(pmpi_win_get_errhandler_, pmpi_win_get_errhandler_f08_) ALIAS(pmpi_win_get_errhandler_, mpi_win_get_errhandler_f08_)
+ALIAS(pmpi_win_get_errhandler_, mpi_win_get_errhandler_f08_) ALIAS(pmpi_win_get_errhandler_, pmpir_win_get_errhandler_f08_) ALIAS(pmpi_win_get_errhandler_, pmpi_win_get_errhandler_f08_)
 
 void pmpi_win_set_errhandler_(int *win, int *errhandler, int *ierror) {
     report(ierror, MPI_Win_set_errhandler(*win, *errhandler));
 }
 SPELLINGS(pmpi_win_set_errhandler_, mpi_win_set_errhandler, MPI_WIN_SET_ERRHANDLER)
-ALIAS(pmpi_win_set_errhandler_, pmpi_win_set_errhandler_f08_) ALIAS(pmpi_win_set_errhandler_, mpi_win_set_errhandler_f08_)
+ALIAS(pmpi_win_set_errhandler_, mpi_win_set_errhandler_f08_) ALIAS(pmpi_win_set_errhandler_, pmpir_win_set_errhandler_f08_) ALIAS(pmpi_win_set_errhandler_, pmpi_win_set_errhandler_f08_)
 
 void pmpi_group_compare_(int *group1, int *group2, int *result, int *ierror) {
     report(ierror, MPI_Group_compare(*group1, *group2, result));
 }
 SPELLINGS(pmpi_group_compare_, mpi_group_compare, MPI_GROUP_COMPARE)
-ALIAS(pmpi_group_compare_, pmpi_group_compare_f08_) ALIAS(pmpi_group_compare_, mpi_group_compare_f08_)
+ALIAS(pmpi_group_compare_, mpi_group_compare_f08_) ALIAS(pmpi_group_compare_, pmpir_group_compare_f08_) ALIAS(pmpi_group_compare_, pmpi_group_compare_f08_)
 
 void pmpi_group_difference_(int *group1, int *group2, int *newgroup, int *ierror) {
     report(ierror, MPI_Group_difference(*group1, *group2, newgroup));
 }
 SPELLINGS(pmpi_group_difference_, mpi_group_difference, MPI_GROUP_DIFFERENCE)
-ALIAS(pmpi_group_difference_, pmpi_group_difference_f08_) ALIAS(pmpi_group_difference_, mpi_group_difference_f08_)
+ALIAS(pmpi_group_difference_, mpi_group_difference_f08_) ALIAS(pmpi_group_difference_, pmpir_group_difference_f08_) ALIAS(pmpi_group_difference_, pmpi_group_difference_f08_)
 
 void pmpi_group_excl_(int *group, int *n, int *ranks, int *newgroup, int *ierror) {
     report(ierror, MPI_Group_excl(*group, *n, ranks, newgroup));
 }
 SPELLINGS(pmpi_group_excl_, mpi_group_excl, MPI_GROUP_EXCL)
-ALIAS(pmpi_group_excl_, pmpi_group_excl_f08_) ALIAS(pmpi_group_excl_, mpi_group_excl_f08_)
+ALIAS(pmpi_group_excl_, mpi_group_excl_f08_) ALIAS(pmpi_group_excl_, pmpir_group_excl_f08_) ALIAS(pmpi_group_excl_, pmpi_group_excl_f08_)
 
 void pmpi_group_free_(int *group, int *ierror) {
     report(ierror, MPI_Group_free(group));
 }
 SPELLINGS(pmpi_group_free_, mpi_group_free, MPI_GROUP_FREE)
-ALIAS(pmpi_group_free_, pmpi_group_free_f08_) ALIAS(pmpi_group_free_, mpi_group_free_f08_)
+ALIAS(pmpi_group_free_, mpi_group_free_f08_) ALIAS(pmpi_group_free_, pmpir_group_free_f08_) ALIAS(pmpi_group_free_, pmpi_group_free_f08_)
 
 void pmpi_group_incl_(int *group, int *n, int *ranks, int *newgroup, int *ierror) {
     report(ierror, MPI_Group_incl(*group, *n, ranks, newgroup));
 }
 SPELLINGS(pmpi_group_incl_, mpi_group_incl, MPI_GROUP_INCL)
-ALIAS(pmpi_group_incl_, pmpi_group_incl_f08_) ALIAS(pmpi_group_incl_, mpi_group_incl_f08_)
+ALIAS(pmpi_group_incl_, mpi_group_incl_f08_) ALIAS(pmpi_group_incl_, pmpir_group_incl_f08_) ALIAS(pmpi_group_incl_, pmpi_group_incl_f08_)
 
 void pmpi_group_intersection_(int *group1, int *group2, int *newgroup, int *ierror) {
     report(ierror, MPI_Group_intersection(*group1, *group2, newgroup));
 }
 SPELLINGS(pmpi_group_intersection_, mpi_group_intersection, MPI_GROUP_INTERSECTION)
-ALIAS(pmpi_group_intersection_, pmpi_group_intersection_f08_) ALIAS(pmpi_group_intersection_, mpi_group_intersection_f08_)
+ALIAS(pmpi_group_intersection_, mpi_group_intersection_f08_) ALIAS(pmpi_group_intersection_, pmpir_group_intersection_f08_) ALIAS(pmpi_group_intersection_, pmpi_group_intersection_f08_)
 
 void pmpi_group_range_excl_(int *group, int *n, void *ranges, int *newgroup, int *ierror) {
     report(ierror, MPI_Group_range_excl(*group, *n, ranges, newgroup));
 }
 SPELLINGS(pmpi_group_range_excl_, mpi_group_range_excl, MPI_GROUP_RANGE_EXCL)
-ALIAS(pmpi_group_range_excl_, pmpi_group_range_excl_f08_) ALIAS(pmpi_group_range_excl_, mpi_group_range_excl_f08_)
+ALIAS(pmpi_group_range_excl_, mpi_group_range_excl_f08_) ALIAS(pmpi_group_range_excl_, pmpir_group_range_excl_f08_) ALIAS(pmpi_group_range_excl_, pmpi_group_range_excl_f08_)
 
 void pmpi_group_range_incl_(int *group, int *n, void *ranges, int *newgroup, int *ierror) {
     report(ierror, MPI_Group_range_incl(*group, *n, ranges, newgroup));
 }
 SPELLINGS(pmpi_group_range_incl_, mpi_group_range_incl, MPI_GROUP_RANGE_INCL)
-ALIAS(pmpi_group_range_incl_, pmpi_group_range_incl_f08_) ALIAS(pmpi_group_range_incl_, mpi_group_range_incl_f08_)
+ALIAS(pmpi_group_range_incl_, mpi_group_range_incl_f08_) ALIAS(pmpi_group_range_incl_, pmpir_group_range_incl_f08_) ALIAS(pmpi_group_range_incl_, pmpi_group_range_incl_f08_)
 
 void pmpi_group_rank_(int *group, int *rank, int *ierror) {
     report(ierror, MPI_Group_rank(*group, rank));
 }
 SPELLINGS(pmpi_group_rank_, mpi_group_rank, MPI_GROUP_RANK)
-ALIAS(pmpi_group_rank_, pmpi_group_rank_f08_) ALIAS(pmpi_group_rank_, mpi_group_rank_f08_)
+ALIAS(pmpi_group_rank_, mpi_group_rank_f08_) ALIAS(pmpi_group_rank_, pmpir_group_rank_f08_) ALIAS(pmpi_group_rank_, pmpi_group_rank_f08_)
 
 void pmpi_group_size_(int *group, int *size, int *ierror) {
     report(ierror, MPI_Group_size(*group, size));
 }
 SPELLINGS(pmpi_group_size_, mpi_group_size, MPI_GROUP_SIZE)
-ALIAS(pmpi_group_size_, pmpi_group_size_f08_) ALIAS(pmpi_group_size_, mpi_group_size_f08_)
+ALIAS(pmpi_group_size_, mpi_group_size_f08_) ALIAS(pmpi_group_size_, pmpir_group_size_f08_) ALIAS(pmpi_group_size_, pmpi_group_size_f08_)
 
 void pmpi_group_translate_ranks_(int *group1, int *n, int *ranks1, int *group2, int *ranks2, int *ierror) {
     report(ierror, MPI_Group_translate_ranks(*group1, *n, ranks1, *group2, ranks2));
 }
 SPELLINGS(pmpi_group_translate_ranks_, mpi_group_translate_ranks, MPI_GROUP_TRANSLATE_RANKS)
-ALIAS(pmpi_group_translate_ranks_, pmpi_group_translate_ranks_f08_) ALIAS(pmpi_group_translate_ranks_, mpi_group_translate_ranks_f08_)
+ALIAS(pmpi_group_translate_ranks_, mpi_group_translate_ranks_f08_) ALIAS(pmpi_group_translate_ranks_, pmpir_group_translate_ranks_f08_) ALIAS(pmpi_group_translate_ranks_, pmpi_group_translate_ranks_f08_)
 
 void pmpi_group_union_(int *group1, int *group2, int *newgroup, int *ierror) {
     report(ierror, MPI_Group_union(*group1, *group2, newgroup));
 }
 SPELLINGS(pmpi_group_union_, mpi_group_union, MPI_GROUP_UNION)
-ALIAS(pmpi_group_union_, pmpi_group_union_f08_) ALIAS(pmpi_group_union_, mpi_group_union_f08_)
+ALIAS(pmpi_group_union_, mpi_group_union_f08_) ALIAS(pmpi_group_union_, pmpir_group_union_f08_) ALIAS(pmpi_group_union_, pmpi_group_union_f08_)
 
 void pmpi_info_create_(int *info, int *ierror) {
     report(ierror, MPI_Info_create(info));
 }
 SPELLINGS(pmpi_info_create_, mpi_info_create, MPI_INFO_CREATE)
-ALIAS(pmpi_info_create_, pmpi_info_create_f08_) ALIAS(pmpi_info_create_, mpi_info_create_f08_)
+ALIAS(pmpi_info_create_, mpi_info_create_f08_) ALIAS(pmpi_info_create_, pmpir_info_create_f08_) ALIAS(pmpi_info_create_, pmpi_info_create_f08_)
 
 void pmpi_info_create_env_(int *info, int *ierror) {
     report(ierror, MPI_Info_create_env(0, 0, info));
 }
 SPELLINGS(pmpi_info_create_env_, mpi_info_create_env, MPI_INFO_CREATE_ENV)
-ALIAS(pmpi_info_create_env_, pmpi_info_create_env_f08_) ALIAS(pmpi_info_create_env_, mpi_info_create_env_f08_)
+ALIAS(pmpi_info_create_env_, mpi_info_create_env_f08_) ALIAS(pmpi_info_create_env_, pmpir_info_create_env_f08_) ALIAS(pmpi_info_create_env_, pmpi_info_create_env_f08_)
 
 void pmpi_info_delete_(int *info, char *key, int *ierror, size_t key_length) {
     SCRATCH char *c_key = c_word(key, key_length);
     report(ierror, MPI_Info_delete(*info, c_key));
 }
 SPELLINGS(pmpi_info_delete_, mpi_info_delete, MPI_INFO_DELETE)
-ALIAS(pmpi_info_delete_, pmpi_info_delete_f08_) ALIAS(pmpi_info_delete_, mpi_info_delete_f08_)
+ALIAS(pmpi_info_delete_, mpi_info_delete_f08_) ALIAS(pmpi_info_delete_, pmpir_info_delete_f08_) ALIAS(pmpi_info_delete_, pmpi_info_delete_f08_)
 
 void pmpi_info_dup_(int *info, int *newinfo, int *ierror) {
     report(ierror, MPI_Info_dup(*info, newinfo));
 }
 SPELLINGS(pmpi_info_dup_, mpi_info_dup, MPI_INFO_DUP)
-ALIAS(pmpi_info_dup_, pmpi_info_dup_f08_) ALIAS(pmpi_info_dup_, mpi_info_dup_f08_)
+ALIAS(pmpi_info_dup_, mpi_info_dup_f08_) ALIAS(pmpi_info_dup_, pmpir_info_dup_f08_) ALIAS(pmpi_info_dup_, pmpi_info_dup_f08_)
 
 void pmpi_info_free_(int *info, int *ierror) {
     report(ierror, MPI_Info_free(info));
 }
 SPELLINGS(pmpi_info_free_, mpi_info_free, MPI_INFO_FREE)
-ALIAS(pmpi_info_free_, pmpi_info_free_f08_) ALIAS(pmpi_info_free_, mpi_info_free_f08_)
+ALIAS(pmpi_info_free_, mpi_info_free_f08_) ALIAS(pmpi_info_free_, pmpir_info_free_f08_) ALIAS(pmpi_info_free_, pmpi_info_free_f08_)
 
 void pmpi_info_get_(int *info, char *key, int *valuelen, char *value, int *flag, int *ierror, size_t key_length, size_t value_length) {
     report(ierror, fortran_info_get(info, key, valuelen, value, flag, key_length, value_length));
 }
 SPELLINGS(pmpi_info_get_, mpi_info_get, MPI_INFO_GET)
-ALIAS(pmpi_info_get_, pmpi_info_get_f08_) ALIAS(pmpi_info_get_, mpi_info_get_f08_)
+ALIAS(pmpi_info_get_, mpi_info_get_f08_) ALIAS(pmpi_info_get_, pmpir_info_get_f08_) ALIAS(pmpi_info_get_, pmpi_info_get_f08_)
 
 void pmpi_info_get_nkeys_(int *info, int *nkeys, int *ierror) {
     report(ierror, MPI_Info_get_nkeys(*info, nkeys));
 }
 SPELLINGS(pmpi_info_get_nkeys_, mpi_info_get_nkeys, MPI_INFO_GET_NKEYS)
-ALIAS(pmpi_info_get_nkeys_, pmpi_info_get_nkeys_f08_) ALIAS(pmpi_info_get_nkeys_, mpi_info_get_nkeys_f08_)
+ALIAS(pmpi_info_get_nkeys_, mpi_info_get_nkeys_f08_) ALIAS(pmpi_info_get_nkeys_, pmpir_info_get_nkeys_f08_) ALIAS(pmpi_info_get_nkeys_, pmpi_info_get_nkeys_f08_)
 
 void pmpi_info_get_nthkey_(int *info, int *n, char *key, int *ierror, size_t key_length) {
     char c_key[LONGEST_TEXT];
@@ -1995,20 +4011,20 @@ void pmpi_info_get_nthkey_(int *info, int *n, char *key, int *ierror, size_t key
     report(ierror, code);
 }
 SPELLINGS(pmpi_info_get_nthkey_, mpi_info_get_nthkey, MPI_INFO_GET_NTHKEY)
-ALIAS(pmpi_info_get_nthkey_, pmpi_info_get_nthkey_f08_) ALIAS(pmpi_info_get_nthkey_, mpi_info_get_nthkey_f08_)
+ALIAS(pmpi_info_get_nthkey_, mpi_info_get_nthkey_f08_) ALIAS(pmpi_info_get_nthkey_, pmpir_info_get_nthkey_f08_) ALIAS(pmpi_info_get_nthkey_, pmpi_info_get_nthkey_f08_)
 
 void pmpi_info_get_string_(int *info, char *key, int *buflen, char *value, int *flag, int *ierror, size_t key_length, size_t value_length) {
     report(ierror, fortran_info_get_string(info, key, buflen, value, flag, key_length, value_length));
 }
 SPELLINGS(pmpi_info_get_string_, mpi_info_get_string, MPI_INFO_GET_STRING)
-ALIAS(pmpi_info_get_string_, pmpi_info_get_string_f08_) ALIAS(pmpi_info_get_string_, mpi_info_get_string_f08_)
+ALIAS(pmpi_info_get_string_, mpi_info_get_string_f08_) ALIAS(pmpi_info_get_string_, pmpir_info_get_string_f08_) ALIAS(pmpi_info_get_string_, pmpi_info_get_string_f08_)
 
 void pmpi_info_get_valuelen_(int *info, char *key, int *valuelen, int *flag, int *ierror, size_t key_length) {
     SCRATCH char *c_key = c_word(key, key_length);
     report(ierror, MPI_Info_get_valuelen(*info, c_key, valuelen, flag));
 }
 SPELLINGS(pmpi_info_get_valuelen_, mpi_info_get_valuelen, MPI_INFO_GET_VALUELEN)
-ALIAS(pmpi_info_get_valuelen_, pmpi_info_get_valuelen_f08_) ALIAS(pmpi_info_get_valuelen_, mpi_info_get_valuelen_f08_)
+ALIAS(pmpi_info_get_valuelen_, mpi_info_get_valuelen_f08_) ALIAS(pmpi_info_get_valuelen_, pmpir_info_get_valuelen_f08_) ALIAS(pmpi_info_get_valuelen_, pmpi_info_get_valuelen_f08_)
 
 void pmpi_info_set_(int *info, char *key, char *value, int *ierror, size_t key_length, size_t value_length) {
     SCRATCH char *c_key = c_word(key, key_length);
@@ -2016,7 +4032,7 @@ void pmpi_info_set_(int *info, char *key, char *value, int *ierror, size_t key_l
     report(ierror, MPI_Info_set(*info, c_key, c_value));
 }
 SPELLINGS(pmpi_info_set_, mpi_info_set, MPI_INFO_SET)
-ALIAS(pmpi_info_set_, pmpi_info_set_f08_) ALIAS(pmpi_info_set_, mpi_info_set_f08_)
+ALIAS(pmpi_info_set_, mpi_info_set_f08_) ALIAS(pmpi_info_set_, pmpir_info_set_f08_) ALIAS(pmpi_info_set_, pmpi_info_set_f08_)
 
 void pmpi_file_close_(int *fh, int *ierror) {
     MPI_File c_fh = PMPI_File_f2c(*fh);
@@ -2025,73 +4041,73 @@ void pmpi_file_close_(int *fh, int *ierror) {
     report(ierror, code);
 }
 SPELLINGS(pmpi_file_close_, mpi_file_close, MPI_FILE_CLOSE)
-ALIAS(pmpi_file_close_, pmpi_file_close_f08_) ALIAS(pmpi_file_close_, mpi_file_close_f08_)
+ALIAS(pmpi_file_close_, mpi_file_close_f08_) ALIAS(pmpi_file_close_, pmpir_file_close_f08_) ALIAS(pmpi_file_close_, pmpi_file_close_f08_)
 
 void pmpi_file_delete_(char *filename, int *info, int *ierror, size_t filename_length) {
     SCRATCH char *c_filename = c_word(filename, filename_length);
     report(ierror, MPI_File_delete(c_filename, *info));
 }
 SPELLINGS(pmpi_file_delete_, mpi_file_delete, MPI_FILE_DELETE)
-ALIAS(pmpi_file_delete_, pmpi_file_delete_f08_) ALIAS(pmpi_file_delete_, mpi_file_delete_f08_)
+ALIAS(pmpi_file_delete_, mpi_file_delete_f08_) ALIAS(pmpi_file_delete_, pmpir_file_delete_f08_) ALIAS(pmpi_file_delete_, pmpi_file_delete_f08_)
 
 void pmpi_file_get_amode_(int *fh, int *amode, int *ierror) {
     report(ierror, MPI_File_get_amode(PMPI_File_f2c(*fh), amode));
 }
 SPELLINGS(pmpi_file_get_amode_, mpi_file_get_amode, MPI_FILE_GET_AMODE)
-ALIAS(pmpi_file_get_amode_, pmpi_file_get_amode_f08_) ALIAS(pmpi_file_get_amode_, mpi_file_get_amode_f08_)
+ALIAS(pmpi_file_get_amode_, mpi_file_get_amode_f08_) ALIAS(pmpi_file_get_amode_, pmpir_file_get_amode_f08_) ALIAS(pmpi_file_get_amode_, pmpi_file_get_amode_f08_)
 
 void pmpi_file_get_atomicity_(int *fh, int *flag, int *ierror) {
     report(ierror, MPI_File_get_atomicity(PMPI_File_f2c(*fh), flag));
 }
 SPELLINGS(pmpi_file_get_atomicity_, mpi_file_get_atomicity, MPI_FILE_GET_ATOMICITY)
-ALIAS(pmpi_file_get_atomicity_, pmpi_file_get_atomicity_f08_) ALIAS(pmpi_file_get_atomicity_, mpi_file_get_atomicity_f08_)
+ALIAS(pmpi_file_get_atomicity_, mpi_file_get_atomicity_f08_) ALIAS(pmpi_file_get_atomicity_, pmpir_file_get_atomicity_f08_) ALIAS(pmpi_file_get_atomicity_, pmpi_file_get_atomicity_f08_)
 
 void pmpi_file_get_byte_offset_(int *fh, MPI_Offset *offset, MPI_Offset *disp, int *ierror) {
     report(ierror, MPI_File_get_byte_offset(PMPI_File_f2c(*fh), *offset, disp));
 }
 SPELLINGS(pmpi_file_get_byte_offset_, mpi_file_get_byte_offset, MPI_FILE_GET_BYTE_OFFSET)
-ALIAS(pmpi_file_get_byte_offset_, pmpi_file_get_byte_offset_f08_) ALIAS(pmpi_file_get_byte_offset_, mpi_file_get_byte_offset_f08_)
+ALIAS(pmpi_file_get_byte_offset_, mpi_file_get_byte_offset_f08_) ALIAS(pmpi_file_get_byte_offset_, pmpir_file_get_byte_offset_f08_) ALIAS(pmpi_file_get_byte_offset_, pmpi_file_get_byte_offset_f08_)
 
 void pmpi_file_get_group_(int *fh, int *group, int *ierror) {
     report(ierror, MPI_File_get_group(PMPI_File_f2c(*fh), group));
 }
 SPELLINGS(pmpi_file_get_group_, mpi_file_get_group, MPI_FILE_GET_GROUP)
-ALIAS(pmpi_file_get_group_, pmpi_file_get_group_f08_) ALIAS(pmpi_file_get_group_, mpi_file_get_group_f08_)
+ALIAS(pmpi_file_get_group_, mpi_file_get_group_f08_) ALIAS(pmpi_file_get_group_, pmpir_file_get_group_f08_) ALIAS(pmpi_file_get_group_, pmpi_file_get_group_f08_)
 
 void pmpi_file_get_info_(int *fh, int *info_used, int *ierror) {
     report(ierror, MPI_File_get_info(PMPI_File_f2c(*fh), info_used));
 }
 SPELLINGS(pmpi_file_get_info_, mpi_file_get_info, MPI_FILE_GET_INFO)
-ALIAS(pmpi_file_get_info_, pmpi_file_get_info_f08_) ALIAS(pmpi_file_get_info_, mpi_file_get_info_f08_)
+ALIAS(pmpi_file_get_info_, mpi_file_get_info_f08_) ALIAS(pmpi_file_get_info_, pmpir_file_get_info_f08_) ALIAS(pmpi_file_get_info_, pmpi_file_get_info_f08_)
 
 void pmpi_file_get_position_(int *fh, MPI_Offset *offset, int *ierror) {
     report(ierror, MPI_File_get_position(PMPI_File_f2c(*fh), offset));
 }
 SPELLINGS(pmpi_file_get_position_, mpi_file_get_position, MPI_FILE_GET_POSITION)
-ALIAS(pmpi_file_get_position_, pmpi_file_get_position_f08_) ALIAS(pmpi_file_get_position_, mpi_file_get_position_f08_)
+ALIAS(pmpi_file_get_position_, mpi_file_get_position_f08_) ALIAS(pmpi_file_get_position_, pmpir_file_get_position_f08_) ALIAS(pmpi_file_get_position_, pmpi_file_get_position_f08_)
 
 void pmpi_file_get_position_shared_(int *fh, MPI_Offset *offset, int *ierror) {
     report(ierror, MPI_File_get_position_shared(PMPI_File_f2c(*fh), offset));
 }
 SPELLINGS(pmpi_file_get_position_shared_, mpi_file_get_position_shared, MPI_FILE_GET_POSITION_SHARED)
-ALIAS(pmpi_file_get_position_shared_, pmpi_file_get_position_shared_f08_) ALIAS(pmpi_file_get_position_shared_, mpi_file_get_position_shared_f08_)
+ALIAS(pmpi_file_get_position_shared_, mpi_file_get_position_shared_f08_) ALIAS(pmpi_file_get_position_shared_, pmpir_file_get_position_shared_f08_) ALIAS(pmpi_file_get_position_shared_, pmpi_file_get_position_shared_f08_)
 
 void pmpi_file_get_size_(int *fh, MPI_Offset *size, int *ierror) {
     report(ierror, MPI_File_get_size(PMPI_File_f2c(*fh), size));
 }
 SPELLINGS(pmpi_file_get_size_, mpi_file_get_size, MPI_FILE_GET_SIZE)
-ALIAS(pmpi_file_get_size_, pmpi_file_get_size_f08_) ALIAS(pmpi_file_get_size_, mpi_file_get_size_f08_)
+ALIAS(pmpi_file_get_size_, mpi_file_get_size_f08_) ALIAS(pmpi_file_get_size_, pmpir_file_get_size_f08_) ALIAS(pmpi_file_get_size_, pmpi_file_get_size_f08_)
 
 void pmpi_file_get_type_extent_(int *fh, int *datatype, MPI_Aint *extent, int *ierror) {
     report(ierror, MPI_File_get_type_extent(PMPI_File_f2c(*fh), *datatype, extent));
 }
 SPELLINGS(pmpi_file_get_type_extent_, mpi_file_get_type_extent, MPI_FILE_GET_TYPE_EXTENT)
-ALIAS(pmpi_file_get_type_extent_, pmpi_file_get_type_extent_f08_) ALIAS(pmpi_file_get_type_extent_, mpi_file_get_type_extent_f08_)
+ALIAS(pmpi_file_get_type_extent_, mpi_file_get_type_extent_f08_) ALIAS(pmpi_file_get_type_extent_, pmpir_file_get_type_extent_f08_) ALIAS(pmpi_file_get_type_extent_, pmpi_file_get_type_extent_f08_)
 
 void pmpi_file_get_type_extent_c_f08_(int *fh, int *datatype, MPI_Count *extent, int *ierror) {
     report(ierror, MPI_File_get_type_extent_c(PMPI_File_f2c(*fh), *datatype, extent));
 }
-ALIAS(pmpi_file_get_type_extent_c_f08_, mpi_file_get_type_extent_c_f08_)
+ALIAS(pmpi_file_get_type_extent_c_f08_, mpi_file_get_type_extent_c_f08_) ALIAS(pmpi_file_get_type_extent_c_f08_, mpi_file_get_type_extent_f08_large_) ALIAS(pmpi_file_get_type_extent_c_f08_, pmpir_file_get_type_extent_c_f08_) ALIAS(pmpi_file_get_type_extent_c_f08_, pmpir_file_get_type_extent_f08_large_)
 
 void pmpi_file_get_view_(int *fh, MPI_Offset *disp, int *etype, int *filetype, char *datarep, int *ierror, size_t datarep_length) {
     char c_datarep[LONGEST_TEXT];
@@ -2100,117 +4116,397 @@ void pmpi_file_get_view_(int *fh, MPI_Offset *disp, int *etype, int *filetype, c
     report(ierror, code);
 }
 SPELLINGS(pmpi_file_get_view_, mpi_file_get_view, MPI_FILE_GET_VIEW)
-ALIAS(pmpi_file_get_view_, pmpi_file_get_view_f08_) ALIAS(pmpi_file_get_view_, mpi_file_get_view_f08_)
+ALIAS(pmpi_file_get_view_, mpi_file_get_view_f08_) ALIAS(pmpi_file_get_view_, pmpir_file_get_view_f08_) ALIAS(pmpi_file_get_view_, pmpi_file_get_view_f08_)
 
 void pmpi_file_iread_(int *fh, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iread_, mpi_file_iread, MPI_FILE_IREAD)
-ALIAS(pmpi_file_iread_, pmpi_file_iread_f08_) ALIAS(pmpi_file_iread_, mpi_file_iread_f08_)
+ALIAS(pmpi_file_iread_, mpi_file_iread_f08_) ALIAS(pmpi_file_iread_, pmpir_file_iread_f08_) ALIAS(pmpi_file_iread_, pmpi_file_iread_f08_)
+
+void pmpi_file_iread_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_f08ts_, mpi_file_iread_f08ts_) ALIAS(pmpi_file_iread_f08ts_, pmpir_file_iread_f08ts_)
+
+void PMPI_File_iread_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_f08ts, MPI_File_iread_f08ts) ALIAS(PMPI_File_iread_f08ts, PMPI_File_iread_fts) ALIAS(PMPI_File_iread_f08ts, MPI_File_iread_fts)
 
 void pmpi_file_iread_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iread_c_f08_, mpi_file_iread_c_f08_)
+ALIAS(pmpi_file_iread_c_f08_, mpi_file_iread_c_f08_) ALIAS(pmpi_file_iread_c_f08_, mpi_file_iread_f08_large_) ALIAS(pmpi_file_iread_c_f08_, pmpir_file_iread_c_f08_) ALIAS(pmpi_file_iread_c_f08_, pmpir_file_iread_f08_large_)
+
+void pmpi_file_iread_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_c_f08ts_, mpi_file_iread_c_f08ts_) ALIAS(pmpi_file_iread_c_f08ts_, mpi_file_iread_f08ts_large_) ALIAS(pmpi_file_iread_c_f08ts_, pmpir_file_iread_c_f08ts_) ALIAS(pmpi_file_iread_c_f08ts_, pmpir_file_iread_f08ts_large_)
+
+void PMPI_File_iread_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_c_f08ts, MPI_File_iread_c_f08ts)
 
 void pmpi_file_iread_all_(int *fh, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_all(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_all(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iread_all_, mpi_file_iread_all, MPI_FILE_IREAD_ALL)
-ALIAS(pmpi_file_iread_all_, pmpi_file_iread_all_f08_) ALIAS(pmpi_file_iread_all_, mpi_file_iread_all_f08_)
+ALIAS(pmpi_file_iread_all_, mpi_file_iread_all_f08_) ALIAS(pmpi_file_iread_all_, pmpir_file_iread_all_f08_) ALIAS(pmpi_file_iread_all_, pmpi_file_iread_all_f08_)
+
+void pmpi_file_iread_all_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_all(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_all_f08ts_, mpi_file_iread_all_f08ts_) ALIAS(pmpi_file_iread_all_f08ts_, pmpir_file_iread_all_f08ts_)
+
+void PMPI_File_iread_all_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_all(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_all_f08ts, MPI_File_iread_all_f08ts) ALIAS(PMPI_File_iread_all_f08ts, PMPI_File_iread_all_fts) ALIAS(PMPI_File_iread_all_f08ts, MPI_File_iread_all_fts)
 
 void pmpi_file_iread_all_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_all_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_all_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iread_all_c_f08_, mpi_file_iread_all_c_f08_)
+ALIAS(pmpi_file_iread_all_c_f08_, mpi_file_iread_all_c_f08_) ALIAS(pmpi_file_iread_all_c_f08_, mpi_file_iread_all_f08_large_) ALIAS(pmpi_file_iread_all_c_f08_, pmpir_file_iread_all_c_f08_) ALIAS(pmpi_file_iread_all_c_f08_, pmpir_file_iread_all_f08_large_)
+
+void pmpi_file_iread_all_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_all_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_all_c_f08ts_, mpi_file_iread_all_c_f08ts_) ALIAS(pmpi_file_iread_all_c_f08ts_, mpi_file_iread_all_f08ts_large_) ALIAS(pmpi_file_iread_all_c_f08ts_, pmpir_file_iread_all_c_f08ts_) ALIAS(pmpi_file_iread_all_c_f08ts_, pmpir_file_iread_all_f08ts_large_)
+
+void PMPI_File_iread_all_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_all_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_all_c_f08ts, MPI_File_iread_all_c_f08ts)
 
 void pmpi_file_iread_at_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iread_at_, mpi_file_iread_at, MPI_FILE_IREAD_AT)
-ALIAS(pmpi_file_iread_at_, pmpi_file_iread_at_f08_) ALIAS(pmpi_file_iread_at_, mpi_file_iread_at_f08_)
+ALIAS(pmpi_file_iread_at_, mpi_file_iread_at_f08_) ALIAS(pmpi_file_iread_at_, pmpir_file_iread_at_f08_) ALIAS(pmpi_file_iread_at_, pmpi_file_iread_at_f08_)
+
+void pmpi_file_iread_at_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_at_f08ts_, mpi_file_iread_at_f08ts_) ALIAS(pmpi_file_iread_at_f08ts_, pmpir_file_iread_at_f08ts_)
+
+void PMPI_File_iread_at_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_at_f08ts, MPI_File_iread_at_f08ts) ALIAS(PMPI_File_iread_at_f08ts, PMPI_File_iread_at_fts) ALIAS(PMPI_File_iread_at_f08ts, MPI_File_iread_at_fts)
 
 void pmpi_file_iread_at_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iread_at_c_f08_, mpi_file_iread_at_c_f08_)
+ALIAS(pmpi_file_iread_at_c_f08_, mpi_file_iread_at_c_f08_) ALIAS(pmpi_file_iread_at_c_f08_, mpi_file_iread_at_f08_large_) ALIAS(pmpi_file_iread_at_c_f08_, pmpir_file_iread_at_c_f08_) ALIAS(pmpi_file_iread_at_c_f08_, pmpir_file_iread_at_f08_large_)
+
+void pmpi_file_iread_at_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_at_c_f08ts_, mpi_file_iread_at_c_f08ts_) ALIAS(pmpi_file_iread_at_c_f08ts_, mpi_file_iread_at_f08ts_large_) ALIAS(pmpi_file_iread_at_c_f08ts_, pmpir_file_iread_at_c_f08ts_) ALIAS(pmpi_file_iread_at_c_f08ts_, pmpir_file_iread_at_f08ts_large_)
+
+void PMPI_File_iread_at_c_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_at_c_f08ts, MPI_File_iread_at_c_f08ts)
 
 void pmpi_file_iread_at_all_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iread_at_all_, mpi_file_iread_at_all, MPI_FILE_IREAD_AT_ALL)
-ALIAS(pmpi_file_iread_at_all_, pmpi_file_iread_at_all_f08_) ALIAS(pmpi_file_iread_at_all_, mpi_file_iread_at_all_f08_)
+ALIAS(pmpi_file_iread_at_all_, mpi_file_iread_at_all_f08_) ALIAS(pmpi_file_iread_at_all_, pmpir_file_iread_at_all_f08_) ALIAS(pmpi_file_iread_at_all_, pmpi_file_iread_at_all_f08_)
+
+void pmpi_file_iread_at_all_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_at_all_f08ts_, mpi_file_iread_at_all_f08ts_) ALIAS(pmpi_file_iread_at_all_f08ts_, pmpir_file_iread_at_all_f08ts_)
+
+void PMPI_File_iread_at_all_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_at_all_f08ts, MPI_File_iread_at_all_f08ts) ALIAS(PMPI_File_iread_at_all_f08ts, PMPI_File_iread_at_all_fts) ALIAS(PMPI_File_iread_at_all_f08ts, MPI_File_iread_at_all_fts)
 
 void pmpi_file_iread_at_all_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iread_at_all_c_f08_, mpi_file_iread_at_all_c_f08_)
+ALIAS(pmpi_file_iread_at_all_c_f08_, mpi_file_iread_at_all_c_f08_) ALIAS(pmpi_file_iread_at_all_c_f08_, mpi_file_iread_at_all_f08_large_) ALIAS(pmpi_file_iread_at_all_c_f08_, pmpir_file_iread_at_all_c_f08_) ALIAS(pmpi_file_iread_at_all_c_f08_, pmpir_file_iread_at_all_f08_large_)
+
+void pmpi_file_iread_at_all_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_at_all_c_f08ts_, mpi_file_iread_at_all_c_f08ts_) ALIAS(pmpi_file_iread_at_all_c_f08ts_, mpi_file_iread_at_all_f08ts_large_) ALIAS(pmpi_file_iread_at_all_c_f08ts_, pmpir_file_iread_at_all_c_f08ts_) ALIAS(pmpi_file_iread_at_all_c_f08ts_, pmpir_file_iread_at_all_f08ts_large_)
+
+void PMPI_File_iread_at_all_c_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_at_all_c_f08ts, MPI_File_iread_at_all_c_f08ts)
 
 void pmpi_file_iread_shared_(int *fh, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_shared(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_shared(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iread_shared_, mpi_file_iread_shared, MPI_FILE_IREAD_SHARED)
-ALIAS(pmpi_file_iread_shared_, pmpi_file_iread_shared_f08_) ALIAS(pmpi_file_iread_shared_, mpi_file_iread_shared_f08_)
+ALIAS(pmpi_file_iread_shared_, mpi_file_iread_shared_f08_) ALIAS(pmpi_file_iread_shared_, pmpir_file_iread_shared_f08_) ALIAS(pmpi_file_iread_shared_, pmpi_file_iread_shared_f08_)
+
+void pmpi_file_iread_shared_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_shared(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_shared_f08ts_, mpi_file_iread_shared_f08ts_) ALIAS(pmpi_file_iread_shared_f08ts_, pmpir_file_iread_shared_f08ts_)
+
+void PMPI_File_iread_shared_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_shared(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_shared_f08ts, MPI_File_iread_shared_f08ts) ALIAS(PMPI_File_iread_shared_f08ts, PMPI_File_iread_shared_fts) ALIAS(PMPI_File_iread_shared_f08ts, MPI_File_iread_shared_fts)
 
 void pmpi_file_iread_shared_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iread_shared_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iread_shared_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iread_shared_c_f08_, mpi_file_iread_shared_c_f08_)
+ALIAS(pmpi_file_iread_shared_c_f08_, mpi_file_iread_shared_c_f08_) ALIAS(pmpi_file_iread_shared_c_f08_, mpi_file_iread_shared_f08_large_) ALIAS(pmpi_file_iread_shared_c_f08_, pmpir_file_iread_shared_c_f08_) ALIAS(pmpi_file_iread_shared_c_f08_, pmpir_file_iread_shared_f08_large_)
+
+void pmpi_file_iread_shared_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iread_shared_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iread_shared_c_f08ts_, mpi_file_iread_shared_c_f08ts_) ALIAS(pmpi_file_iread_shared_c_f08ts_, mpi_file_iread_shared_f08ts_large_) ALIAS(pmpi_file_iread_shared_c_f08ts_, pmpir_file_iread_shared_c_f08ts_) ALIAS(pmpi_file_iread_shared_c_f08ts_, pmpir_file_iread_shared_f08ts_large_)
+
+void PMPI_File_iread_shared_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iread_shared_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iread_shared_c_f08ts, MPI_File_iread_shared_c_f08ts)
 
 void pmpi_file_iwrite_(int *fh, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iwrite_, mpi_file_iwrite, MPI_FILE_IWRITE)
-ALIAS(pmpi_file_iwrite_, pmpi_file_iwrite_f08_) ALIAS(pmpi_file_iwrite_, mpi_file_iwrite_f08_)
+ALIAS(pmpi_file_iwrite_, mpi_file_iwrite_f08_) ALIAS(pmpi_file_iwrite_, pmpir_file_iwrite_f08_) ALIAS(pmpi_file_iwrite_, pmpi_file_iwrite_f08_)
+
+void pmpi_file_iwrite_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_f08ts_, mpi_file_iwrite_f08ts_) ALIAS(pmpi_file_iwrite_f08ts_, pmpir_file_iwrite_f08ts_)
+
+void PMPI_File_iwrite_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_f08ts, MPI_File_iwrite_f08ts) ALIAS(PMPI_File_iwrite_f08ts, PMPI_File_iwrite_fts) ALIAS(PMPI_File_iwrite_f08ts, MPI_File_iwrite_fts)
 
 void pmpi_file_iwrite_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iwrite_c_f08_, mpi_file_iwrite_c_f08_)
+ALIAS(pmpi_file_iwrite_c_f08_, mpi_file_iwrite_c_f08_) ALIAS(pmpi_file_iwrite_c_f08_, mpi_file_iwrite_f08_large_) ALIAS(pmpi_file_iwrite_c_f08_, pmpir_file_iwrite_c_f08_) ALIAS(pmpi_file_iwrite_c_f08_, pmpir_file_iwrite_f08_large_)
+
+void pmpi_file_iwrite_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_c_f08ts_, mpi_file_iwrite_c_f08ts_) ALIAS(pmpi_file_iwrite_c_f08ts_, mpi_file_iwrite_f08ts_large_) ALIAS(pmpi_file_iwrite_c_f08ts_, pmpir_file_iwrite_c_f08ts_) ALIAS(pmpi_file_iwrite_c_f08ts_, pmpir_file_iwrite_f08ts_large_)
+
+void PMPI_File_iwrite_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_c_f08ts, MPI_File_iwrite_c_f08ts)
 
 void pmpi_file_iwrite_all_(int *fh, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_all(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_all(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iwrite_all_, mpi_file_iwrite_all, MPI_FILE_IWRITE_ALL)
-ALIAS(pmpi_file_iwrite_all_, pmpi_file_iwrite_all_f08_) ALIAS(pmpi_file_iwrite_all_, mpi_file_iwrite_all_f08_)
+ALIAS(pmpi_file_iwrite_all_, mpi_file_iwrite_all_f08_) ALIAS(pmpi_file_iwrite_all_, pmpir_file_iwrite_all_f08_) ALIAS(pmpi_file_iwrite_all_, pmpi_file_iwrite_all_f08_)
+
+void pmpi_file_iwrite_all_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_all(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_all_f08ts_, mpi_file_iwrite_all_f08ts_) ALIAS(pmpi_file_iwrite_all_f08ts_, pmpir_file_iwrite_all_f08ts_)
+
+void PMPI_File_iwrite_all_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_all(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_all_f08ts, MPI_File_iwrite_all_f08ts) ALIAS(PMPI_File_iwrite_all_f08ts, PMPI_File_iwrite_all_fts) ALIAS(PMPI_File_iwrite_all_f08ts, MPI_File_iwrite_all_fts)
 
 void pmpi_file_iwrite_all_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_all_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_all_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iwrite_all_c_f08_, mpi_file_iwrite_all_c_f08_)
+ALIAS(pmpi_file_iwrite_all_c_f08_, mpi_file_iwrite_all_c_f08_) ALIAS(pmpi_file_iwrite_all_c_f08_, mpi_file_iwrite_all_f08_large_) ALIAS(pmpi_file_iwrite_all_c_f08_, pmpir_file_iwrite_all_c_f08_) ALIAS(pmpi_file_iwrite_all_c_f08_, pmpir_file_iwrite_all_f08_large_)
+
+void pmpi_file_iwrite_all_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_all_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_all_c_f08ts_, mpi_file_iwrite_all_c_f08ts_) ALIAS(pmpi_file_iwrite_all_c_f08ts_, mpi_file_iwrite_all_f08ts_large_) ALIAS(pmpi_file_iwrite_all_c_f08ts_, pmpir_file_iwrite_all_c_f08ts_) ALIAS(pmpi_file_iwrite_all_c_f08ts_, pmpir_file_iwrite_all_f08ts_large_)
+
+void PMPI_File_iwrite_all_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_all_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_all_c_f08ts, MPI_File_iwrite_all_c_f08ts)
 
 void pmpi_file_iwrite_at_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iwrite_at_, mpi_file_iwrite_at, MPI_FILE_IWRITE_AT)
-ALIAS(pmpi_file_iwrite_at_, pmpi_file_iwrite_at_f08_) ALIAS(pmpi_file_iwrite_at_, mpi_file_iwrite_at_f08_)
+ALIAS(pmpi_file_iwrite_at_, mpi_file_iwrite_at_f08_) ALIAS(pmpi_file_iwrite_at_, pmpir_file_iwrite_at_f08_) ALIAS(pmpi_file_iwrite_at_, pmpi_file_iwrite_at_f08_)
+
+void pmpi_file_iwrite_at_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_at_f08ts_, mpi_file_iwrite_at_f08ts_) ALIAS(pmpi_file_iwrite_at_f08ts_, pmpir_file_iwrite_at_f08ts_)
+
+void PMPI_File_iwrite_at_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_at_f08ts, MPI_File_iwrite_at_f08ts) ALIAS(PMPI_File_iwrite_at_f08ts, PMPI_File_iwrite_at_fts) ALIAS(PMPI_File_iwrite_at_f08ts, MPI_File_iwrite_at_fts)
 
 void pmpi_file_iwrite_at_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iwrite_at_c_f08_, mpi_file_iwrite_at_c_f08_)
+ALIAS(pmpi_file_iwrite_at_c_f08_, mpi_file_iwrite_at_c_f08_) ALIAS(pmpi_file_iwrite_at_c_f08_, mpi_file_iwrite_at_f08_large_) ALIAS(pmpi_file_iwrite_at_c_f08_, pmpir_file_iwrite_at_c_f08_) ALIAS(pmpi_file_iwrite_at_c_f08_, pmpir_file_iwrite_at_f08_large_)
+
+void pmpi_file_iwrite_at_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_at_c_f08ts_, mpi_file_iwrite_at_c_f08ts_) ALIAS(pmpi_file_iwrite_at_c_f08ts_, mpi_file_iwrite_at_f08ts_large_) ALIAS(pmpi_file_iwrite_at_c_f08ts_, pmpir_file_iwrite_at_c_f08ts_) ALIAS(pmpi_file_iwrite_at_c_f08ts_, pmpir_file_iwrite_at_f08ts_large_)
+
+void PMPI_File_iwrite_at_c_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_at_c_f08ts, MPI_File_iwrite_at_c_f08ts)
 
 void pmpi_file_iwrite_at_all_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iwrite_at_all_, mpi_file_iwrite_at_all, MPI_FILE_IWRITE_AT_ALL)
-ALIAS(pmpi_file_iwrite_at_all_, pmpi_file_iwrite_at_all_f08_) ALIAS(pmpi_file_iwrite_at_all_, mpi_file_iwrite_at_all_f08_)
+ALIAS(pmpi_file_iwrite_at_all_, mpi_file_iwrite_at_all_f08_) ALIAS(pmpi_file_iwrite_at_all_, pmpir_file_iwrite_at_all_f08_) ALIAS(pmpi_file_iwrite_at_all_, pmpi_file_iwrite_at_all_f08_)
+
+void pmpi_file_iwrite_at_all_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_at_all_f08ts_, mpi_file_iwrite_at_all_f08ts_) ALIAS(pmpi_file_iwrite_at_all_f08ts_, pmpir_file_iwrite_at_all_f08ts_)
+
+void PMPI_File_iwrite_at_all_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_at_all_f08ts, MPI_File_iwrite_at_all_f08ts) ALIAS(PMPI_File_iwrite_at_all_f08ts, PMPI_File_iwrite_at_all_fts) ALIAS(PMPI_File_iwrite_at_all_f08ts, MPI_File_iwrite_at_all_fts)
 
 void pmpi_file_iwrite_at_all_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iwrite_at_all_c_f08_, mpi_file_iwrite_at_all_c_f08_)
+ALIAS(pmpi_file_iwrite_at_all_c_f08_, mpi_file_iwrite_at_all_c_f08_) ALIAS(pmpi_file_iwrite_at_all_c_f08_, mpi_file_iwrite_at_all_f08_large_) ALIAS(pmpi_file_iwrite_at_all_c_f08_, pmpir_file_iwrite_at_all_c_f08_) ALIAS(pmpi_file_iwrite_at_all_c_f08_, pmpir_file_iwrite_at_all_f08_large_)
+
+void pmpi_file_iwrite_at_all_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_at_all_c_f08ts_, mpi_file_iwrite_at_all_c_f08ts_) ALIAS(pmpi_file_iwrite_at_all_c_f08ts_, mpi_file_iwrite_at_all_f08ts_large_) ALIAS(pmpi_file_iwrite_at_all_c_f08ts_, pmpir_file_iwrite_at_all_c_f08ts_) ALIAS(pmpi_file_iwrite_at_all_c_f08ts_, pmpir_file_iwrite_at_all_f08ts_large_)
+
+void PMPI_File_iwrite_at_all_c_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_at_all_c_f08ts, MPI_File_iwrite_at_all_c_f08ts)
 
 void pmpi_file_iwrite_shared_(int *fh, void *buf, int *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_shared(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_shared(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
 SPELLINGS(pmpi_file_iwrite_shared_, mpi_file_iwrite_shared, MPI_FILE_IWRITE_SHARED)
-ALIAS(pmpi_file_iwrite_shared_, pmpi_file_iwrite_shared_f08_) ALIAS(pmpi_file_iwrite_shared_, mpi_file_iwrite_shared_f08_)
+ALIAS(pmpi_file_iwrite_shared_, mpi_file_iwrite_shared_f08_) ALIAS(pmpi_file_iwrite_shared_, pmpir_file_iwrite_shared_f08_) ALIAS(pmpi_file_iwrite_shared_, pmpi_file_iwrite_shared_f08_)
+
+void pmpi_file_iwrite_shared_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_shared(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_shared_f08ts_, mpi_file_iwrite_shared_f08ts_) ALIAS(pmpi_file_iwrite_shared_f08ts_, pmpir_file_iwrite_shared_f08ts_)
+
+void PMPI_File_iwrite_shared_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_shared(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_shared_f08ts, MPI_File_iwrite_shared_f08ts) ALIAS(PMPI_File_iwrite_shared_f08ts, PMPI_File_iwrite_shared_fts) ALIAS(PMPI_File_iwrite_shared_f08ts, MPI_File_iwrite_shared_fts)
 
 void pmpi_file_iwrite_shared_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
-    report(ierror, MPI_File_iwrite_shared_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, request));
+    report(ierror, MPI_File_iwrite_shared_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, request));
 }
-ALIAS(pmpi_file_iwrite_shared_c_f08_, mpi_file_iwrite_shared_c_f08_)
+ALIAS(pmpi_file_iwrite_shared_c_f08_, mpi_file_iwrite_shared_c_f08_) ALIAS(pmpi_file_iwrite_shared_c_f08_, mpi_file_iwrite_shared_f08_large_) ALIAS(pmpi_file_iwrite_shared_c_f08_, pmpir_file_iwrite_shared_c_f08_) ALIAS(pmpi_file_iwrite_shared_c_f08_, pmpir_file_iwrite_shared_f08_large_)
+
+void pmpi_file_iwrite_shared_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_shared_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(pmpi_file_iwrite_shared_c_f08ts_, mpi_file_iwrite_shared_c_f08ts_) ALIAS(pmpi_file_iwrite_shared_c_f08ts_, mpi_file_iwrite_shared_f08ts_large_) ALIAS(pmpi_file_iwrite_shared_c_f08ts_, pmpir_file_iwrite_shared_c_f08ts_) ALIAS(pmpi_file_iwrite_shared_c_f08ts_, pmpir_file_iwrite_shared_f08ts_large_)
+
+void PMPI_File_iwrite_shared_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_iwrite_shared_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, request));
+}
+ALIAS(PMPI_File_iwrite_shared_c_f08ts, MPI_File_iwrite_shared_c_f08ts)
 
 void pmpi_file_open_(int *comm, char *filename, int *amode, int *info, int *fh, int *ierror, size_t filename_length) {
     SCRATCH char *c_filename = c_word(filename, filename_length);
@@ -2220,401 +4516,1077 @@ void pmpi_file_open_(int *comm, char *filename, int *amode, int *info, int *fh, 
     report(ierror, code);
 }
 SPELLINGS(pmpi_file_open_, mpi_file_open, MPI_FILE_OPEN)
-ALIAS(pmpi_file_open_, pmpi_file_open_f08_) ALIAS(pmpi_file_open_, mpi_file_open_f08_)
+ALIAS(pmpi_file_open_, mpi_file_open_f08_) ALIAS(pmpi_file_open_, pmpir_file_open_f08_) ALIAS(pmpi_file_open_, pmpi_file_open_f08_)
 
 void pmpi_file_preallocate_(int *fh, MPI_Offset *size, int *ierror) {
     report(ierror, MPI_File_preallocate(PMPI_File_f2c(*fh), *size));
 }
 SPELLINGS(pmpi_file_preallocate_, mpi_file_preallocate, MPI_FILE_PREALLOCATE)
-ALIAS(pmpi_file_preallocate_, pmpi_file_preallocate_f08_) ALIAS(pmpi_file_preallocate_, mpi_file_preallocate_f08_)
+ALIAS(pmpi_file_preallocate_, mpi_file_preallocate_f08_) ALIAS(pmpi_file_preallocate_, pmpir_file_preallocate_f08_) ALIAS(pmpi_file_preallocate_, pmpi_file_preallocate_f08_)
 
 void pmpi_file_read_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_read_, mpi_file_read, MPI_FILE_READ)
-ALIAS(pmpi_file_read_, pmpi_file_read_f08_) ALIAS(pmpi_file_read_, mpi_file_read_f08_)
+ALIAS(pmpi_file_read_, mpi_file_read_f08_) ALIAS(pmpi_file_read_, pmpir_file_read_f08_) ALIAS(pmpi_file_read_, pmpi_file_read_f08_)
+
+void pmpi_file_read_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_f08ts_, mpi_file_read_f08ts_) ALIAS(pmpi_file_read_f08ts_, pmpir_file_read_f08ts_)
 
 void pmpi_file_read_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_read_c_f08_, mpi_file_read_c_f08_)
+ALIAS(pmpi_file_read_c_f08_, mpi_file_read_c_f08_) ALIAS(pmpi_file_read_c_f08_, mpi_file_read_f08_large_) ALIAS(pmpi_file_read_c_f08_, pmpir_file_read_c_f08_) ALIAS(pmpi_file_read_c_f08_, pmpir_file_read_f08_large_)
+
+void pmpi_file_read_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_c_f08ts_, mpi_file_read_c_f08ts_) ALIAS(pmpi_file_read_c_f08ts_, mpi_file_read_f08ts_large_) ALIAS(pmpi_file_read_c_f08ts_, pmpir_file_read_c_f08ts_) ALIAS(pmpi_file_read_c_f08ts_, pmpir_file_read_f08ts_large_)
 
 void pmpi_file_read_all_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_all(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_all(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_read_all_, mpi_file_read_all, MPI_FILE_READ_ALL)
-ALIAS(pmpi_file_read_all_, pmpi_file_read_all_f08_) ALIAS(pmpi_file_read_all_, mpi_file_read_all_f08_)
+ALIAS(pmpi_file_read_all_, mpi_file_read_all_f08_) ALIAS(pmpi_file_read_all_, pmpir_file_read_all_f08_) ALIAS(pmpi_file_read_all_, pmpi_file_read_all_f08_)
+
+void pmpi_file_read_all_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_all(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_all_f08ts_, mpi_file_read_all_f08ts_) ALIAS(pmpi_file_read_all_f08ts_, pmpir_file_read_all_f08ts_)
 
 void pmpi_file_read_all_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_all_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_all_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_read_all_c_f08_, mpi_file_read_all_c_f08_)
+ALIAS(pmpi_file_read_all_c_f08_, mpi_file_read_all_c_f08_) ALIAS(pmpi_file_read_all_c_f08_, mpi_file_read_all_f08_large_) ALIAS(pmpi_file_read_all_c_f08_, pmpir_file_read_all_c_f08_) ALIAS(pmpi_file_read_all_c_f08_, pmpir_file_read_all_f08_large_)
+
+void pmpi_file_read_all_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_all_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_all_c_f08ts_, mpi_file_read_all_c_f08ts_) ALIAS(pmpi_file_read_all_c_f08ts_, mpi_file_read_all_f08ts_large_) ALIAS(pmpi_file_read_all_c_f08ts_, pmpir_file_read_all_c_f08ts_) ALIAS(pmpi_file_read_all_c_f08ts_, pmpir_file_read_all_f08ts_large_)
 
 void pmpi_file_read_all_begin_(int *fh, void *buf, int *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_read_all_begin(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_read_all_begin(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
 SPELLINGS(pmpi_file_read_all_begin_, mpi_file_read_all_begin, MPI_FILE_READ_ALL_BEGIN)
-ALIAS(pmpi_file_read_all_begin_, pmpi_file_read_all_begin_f08_) ALIAS(pmpi_file_read_all_begin_, mpi_file_read_all_begin_f08_)
+ALIAS(pmpi_file_read_all_begin_, mpi_file_read_all_begin_f08_) ALIAS(pmpi_file_read_all_begin_, pmpir_file_read_all_begin_f08_) ALIAS(pmpi_file_read_all_begin_, pmpi_file_read_all_begin_f08_)
+
+void pmpi_file_read_all_begin_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_all_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_read_all_begin_f08ts_, mpi_file_read_all_begin_f08ts_) ALIAS(pmpi_file_read_all_begin_f08ts_, pmpir_file_read_all_begin_f08ts_)
+
+void PMPI_File_read_all_begin_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_read_all_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_read_all_begin_f08ts, MPI_File_read_all_begin_f08ts) ALIAS(PMPI_File_read_all_begin_f08ts, PMPI_File_read_all_begin_fts) ALIAS(PMPI_File_read_all_begin_f08ts, MPI_File_read_all_begin_fts)
 
 void pmpi_file_read_all_begin_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_read_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_read_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
-ALIAS(pmpi_file_read_all_begin_c_f08_, mpi_file_read_all_begin_c_f08_)
+ALIAS(pmpi_file_read_all_begin_c_f08_, mpi_file_read_all_begin_c_f08_) ALIAS(pmpi_file_read_all_begin_c_f08_, mpi_file_read_all_begin_f08_large_) ALIAS(pmpi_file_read_all_begin_c_f08_, pmpir_file_read_all_begin_c_f08_) ALIAS(pmpi_file_read_all_begin_c_f08_, pmpir_file_read_all_begin_f08_large_)
+
+void pmpi_file_read_all_begin_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_read_all_begin_c_f08ts_, mpi_file_read_all_begin_c_f08ts_) ALIAS(pmpi_file_read_all_begin_c_f08ts_, mpi_file_read_all_begin_f08ts_large_) ALIAS(pmpi_file_read_all_begin_c_f08ts_, pmpir_file_read_all_begin_c_f08ts_) ALIAS(pmpi_file_read_all_begin_c_f08ts_, pmpir_file_read_all_begin_f08ts_large_)
+
+void PMPI_File_read_all_begin_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_read_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_read_all_begin_c_f08ts, MPI_File_read_all_begin_c_f08ts)
 
 void pmpi_file_read_all_end_(int *fh, void *buf, void *status, int *ierror) {
-    report(ierror, MPI_File_read_all_end(PMPI_File_f2c(*fh), c_buffer(buf), c_status(status)));
+    report(ierror, MPI_File_read_all_end(PMPI_File_f2c(*fh), c_location(buf), c_status(status)));
 }
 SPELLINGS(pmpi_file_read_all_end_, mpi_file_read_all_end, MPI_FILE_READ_ALL_END)
-ALIAS(pmpi_file_read_all_end_, pmpi_file_read_all_end_f08_) ALIAS(pmpi_file_read_all_end_, mpi_file_read_all_end_f08_)
+ALIAS(pmpi_file_read_all_end_, mpi_file_read_all_end_f08_) ALIAS(pmpi_file_read_all_end_, pmpir_file_read_all_end_f08_) ALIAS(pmpi_file_read_all_end_, pmpi_file_read_all_end_f08_)
+
+void pmpi_file_read_all_end_f08ts_(int *fh, GfortranArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_read_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(pmpi_file_read_all_end_f08ts_, mpi_file_read_all_end_f08ts_) ALIAS(pmpi_file_read_all_end_f08ts_, pmpir_file_read_all_end_f08ts_)
+
+void PMPI_File_read_all_end_f08ts(int *fh, CfiArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_read_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(PMPI_File_read_all_end_f08ts, MPI_File_read_all_end_f08ts) ALIAS(PMPI_File_read_all_end_f08ts, PMPI_File_read_all_end_fts) ALIAS(PMPI_File_read_all_end_f08ts, MPI_File_read_all_end_fts)
 
 void pmpi_file_read_at_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_read_at_, mpi_file_read_at, MPI_FILE_READ_AT)
-ALIAS(pmpi_file_read_at_, pmpi_file_read_at_f08_) ALIAS(pmpi_file_read_at_, mpi_file_read_at_f08_)
+ALIAS(pmpi_file_read_at_, mpi_file_read_at_f08_) ALIAS(pmpi_file_read_at_, pmpir_file_read_at_f08_) ALIAS(pmpi_file_read_at_, pmpi_file_read_at_f08_)
+
+void pmpi_file_read_at_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_at_f08ts_, mpi_file_read_at_f08ts_) ALIAS(pmpi_file_read_at_f08ts_, pmpir_file_read_at_f08ts_)
 
 void pmpi_file_read_at_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_read_at_c_f08_, mpi_file_read_at_c_f08_)
+ALIAS(pmpi_file_read_at_c_f08_, mpi_file_read_at_c_f08_) ALIAS(pmpi_file_read_at_c_f08_, mpi_file_read_at_f08_large_) ALIAS(pmpi_file_read_at_c_f08_, pmpir_file_read_at_c_f08_) ALIAS(pmpi_file_read_at_c_f08_, pmpir_file_read_at_f08_large_)
+
+void pmpi_file_read_at_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_at_c_f08ts_, mpi_file_read_at_c_f08ts_) ALIAS(pmpi_file_read_at_c_f08ts_, mpi_file_read_at_f08ts_large_) ALIAS(pmpi_file_read_at_c_f08ts_, pmpir_file_read_at_c_f08ts_) ALIAS(pmpi_file_read_at_c_f08ts_, pmpir_file_read_at_f08ts_large_)
 
 void pmpi_file_read_at_all_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_read_at_all_, mpi_file_read_at_all, MPI_FILE_READ_AT_ALL)
-ALIAS(pmpi_file_read_at_all_, pmpi_file_read_at_all_f08_) ALIAS(pmpi_file_read_at_all_, mpi_file_read_at_all_f08_)
+ALIAS(pmpi_file_read_at_all_, mpi_file_read_at_all_f08_) ALIAS(pmpi_file_read_at_all_, pmpir_file_read_at_all_f08_) ALIAS(pmpi_file_read_at_all_, pmpi_file_read_at_all_f08_)
+
+void pmpi_file_read_at_all_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_at_all_f08ts_, mpi_file_read_at_all_f08ts_) ALIAS(pmpi_file_read_at_all_f08ts_, pmpir_file_read_at_all_f08ts_)
 
 void pmpi_file_read_at_all_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_read_at_all_c_f08_, mpi_file_read_at_all_c_f08_)
+ALIAS(pmpi_file_read_at_all_c_f08_, mpi_file_read_at_all_c_f08_) ALIAS(pmpi_file_read_at_all_c_f08_, mpi_file_read_at_all_f08_large_) ALIAS(pmpi_file_read_at_all_c_f08_, pmpir_file_read_at_all_c_f08_) ALIAS(pmpi_file_read_at_all_c_f08_, pmpir_file_read_at_all_f08_large_)
+
+void pmpi_file_read_at_all_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_at_all_c_f08ts_, mpi_file_read_at_all_c_f08ts_) ALIAS(pmpi_file_read_at_all_c_f08ts_, mpi_file_read_at_all_f08ts_large_) ALIAS(pmpi_file_read_at_all_c_f08ts_, pmpir_file_read_at_all_c_f08ts_) ALIAS(pmpi_file_read_at_all_c_f08ts_, pmpir_file_read_at_all_f08ts_large_)
 
 void pmpi_file_read_at_all_begin_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_read_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_read_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype));
 }
 SPELLINGS(pmpi_file_read_at_all_begin_, mpi_file_read_at_all_begin, MPI_FILE_READ_AT_ALL_BEGIN)
-ALIAS(pmpi_file_read_at_all_begin_, pmpi_file_read_at_all_begin_f08_) ALIAS(pmpi_file_read_at_all_begin_, mpi_file_read_at_all_begin_f08_)
+ALIAS(pmpi_file_read_at_all_begin_, mpi_file_read_at_all_begin_f08_) ALIAS(pmpi_file_read_at_all_begin_, pmpir_file_read_at_all_begin_f08_) ALIAS(pmpi_file_read_at_all_begin_, pmpi_file_read_at_all_begin_f08_)
+
+void pmpi_file_read_at_all_begin_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_read_at_all_begin_f08ts_, mpi_file_read_at_all_begin_f08ts_) ALIAS(pmpi_file_read_at_all_begin_f08ts_, pmpir_file_read_at_all_begin_f08ts_)
+
+void PMPI_File_read_at_all_begin_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_read_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_read_at_all_begin_f08ts, MPI_File_read_at_all_begin_f08ts) ALIAS(PMPI_File_read_at_all_begin_f08ts, PMPI_File_read_at_all_begin_fts) ALIAS(PMPI_File_read_at_all_begin_f08ts, MPI_File_read_at_all_begin_fts)
 
 void pmpi_file_read_at_all_begin_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_read_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_read_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype));
 }
-ALIAS(pmpi_file_read_at_all_begin_c_f08_, mpi_file_read_at_all_begin_c_f08_)
+ALIAS(pmpi_file_read_at_all_begin_c_f08_, mpi_file_read_at_all_begin_c_f08_) ALIAS(pmpi_file_read_at_all_begin_c_f08_, mpi_file_read_at_all_begin_f08_large_) ALIAS(pmpi_file_read_at_all_begin_c_f08_, pmpir_file_read_at_all_begin_c_f08_) ALIAS(pmpi_file_read_at_all_begin_c_f08_, pmpir_file_read_at_all_begin_f08_large_)
+
+void pmpi_file_read_at_all_begin_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_read_at_all_begin_c_f08ts_, mpi_file_read_at_all_begin_c_f08ts_) ALIAS(pmpi_file_read_at_all_begin_c_f08ts_, mpi_file_read_at_all_begin_f08ts_large_) ALIAS(pmpi_file_read_at_all_begin_c_f08ts_, pmpir_file_read_at_all_begin_c_f08ts_) ALIAS(pmpi_file_read_at_all_begin_c_f08ts_, pmpir_file_read_at_all_begin_f08ts_large_)
+
+void PMPI_File_read_at_all_begin_c_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_read_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_read_at_all_begin_c_f08ts, MPI_File_read_at_all_begin_c_f08ts)
 
 void pmpi_file_read_at_all_end_(int *fh, void *buf, void *status, int *ierror) {
-    report(ierror, MPI_File_read_at_all_end(PMPI_File_f2c(*fh), c_buffer(buf), c_status(status)));
+    report(ierror, MPI_File_read_at_all_end(PMPI_File_f2c(*fh), c_location(buf), c_status(status)));
 }
 SPELLINGS(pmpi_file_read_at_all_end_, mpi_file_read_at_all_end, MPI_FILE_READ_AT_ALL_END)
-ALIAS(pmpi_file_read_at_all_end_, pmpi_file_read_at_all_end_f08_) ALIAS(pmpi_file_read_at_all_end_, mpi_file_read_at_all_end_f08_)
+ALIAS(pmpi_file_read_at_all_end_, mpi_file_read_at_all_end_f08_) ALIAS(pmpi_file_read_at_all_end_, pmpir_file_read_at_all_end_f08_) ALIAS(pmpi_file_read_at_all_end_, pmpi_file_read_at_all_end_f08_)
+
+void pmpi_file_read_at_all_end_f08ts_(int *fh, GfortranArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_read_at_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(pmpi_file_read_at_all_end_f08ts_, mpi_file_read_at_all_end_f08ts_) ALIAS(pmpi_file_read_at_all_end_f08ts_, pmpir_file_read_at_all_end_f08ts_)
+
+void PMPI_File_read_at_all_end_f08ts(int *fh, CfiArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_read_at_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(PMPI_File_read_at_all_end_f08ts, MPI_File_read_at_all_end_f08ts) ALIAS(PMPI_File_read_at_all_end_f08ts, PMPI_File_read_at_all_end_fts) ALIAS(PMPI_File_read_at_all_end_f08ts, MPI_File_read_at_all_end_fts)
 
 void pmpi_file_read_ordered_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_ordered(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_ordered(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_read_ordered_, mpi_file_read_ordered, MPI_FILE_READ_ORDERED)
-ALIAS(pmpi_file_read_ordered_, pmpi_file_read_ordered_f08_) ALIAS(pmpi_file_read_ordered_, mpi_file_read_ordered_f08_)
+ALIAS(pmpi_file_read_ordered_, mpi_file_read_ordered_f08_) ALIAS(pmpi_file_read_ordered_, pmpir_file_read_ordered_f08_) ALIAS(pmpi_file_read_ordered_, pmpi_file_read_ordered_f08_)
+
+void pmpi_file_read_ordered_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_ordered(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_ordered_f08ts_, mpi_file_read_ordered_f08ts_) ALIAS(pmpi_file_read_ordered_f08ts_, pmpir_file_read_ordered_f08ts_)
 
 void pmpi_file_read_ordered_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_ordered_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_ordered_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_read_ordered_c_f08_, mpi_file_read_ordered_c_f08_)
+ALIAS(pmpi_file_read_ordered_c_f08_, mpi_file_read_ordered_c_f08_) ALIAS(pmpi_file_read_ordered_c_f08_, mpi_file_read_ordered_f08_large_) ALIAS(pmpi_file_read_ordered_c_f08_, pmpir_file_read_ordered_c_f08_) ALIAS(pmpi_file_read_ordered_c_f08_, pmpir_file_read_ordered_f08_large_)
+
+void pmpi_file_read_ordered_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_ordered_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_ordered_c_f08ts_, mpi_file_read_ordered_c_f08ts_) ALIAS(pmpi_file_read_ordered_c_f08ts_, mpi_file_read_ordered_f08ts_large_) ALIAS(pmpi_file_read_ordered_c_f08ts_, pmpir_file_read_ordered_c_f08ts_) ALIAS(pmpi_file_read_ordered_c_f08ts_, pmpir_file_read_ordered_f08ts_large_)
 
 void pmpi_file_read_ordered_begin_(int *fh, void *buf, int *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_read_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_read_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
 SPELLINGS(pmpi_file_read_ordered_begin_, mpi_file_read_ordered_begin, MPI_FILE_READ_ORDERED_BEGIN)
-ALIAS(pmpi_file_read_ordered_begin_, pmpi_file_read_ordered_begin_f08_) ALIAS(pmpi_file_read_ordered_begin_, mpi_file_read_ordered_begin_f08_)
+ALIAS(pmpi_file_read_ordered_begin_, mpi_file_read_ordered_begin_f08_) ALIAS(pmpi_file_read_ordered_begin_, pmpir_file_read_ordered_begin_f08_) ALIAS(pmpi_file_read_ordered_begin_, pmpi_file_read_ordered_begin_f08_)
+
+void pmpi_file_read_ordered_begin_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_read_ordered_begin_f08ts_, mpi_file_read_ordered_begin_f08ts_) ALIAS(pmpi_file_read_ordered_begin_f08ts_, pmpir_file_read_ordered_begin_f08ts_)
+
+void PMPI_File_read_ordered_begin_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_read_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_read_ordered_begin_f08ts, MPI_File_read_ordered_begin_f08ts) ALIAS(PMPI_File_read_ordered_begin_f08ts, PMPI_File_read_ordered_begin_fts) ALIAS(PMPI_File_read_ordered_begin_f08ts, MPI_File_read_ordered_begin_fts)
 
 void pmpi_file_read_ordered_begin_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_read_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_read_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
-ALIAS(pmpi_file_read_ordered_begin_c_f08_, mpi_file_read_ordered_begin_c_f08_)
+ALIAS(pmpi_file_read_ordered_begin_c_f08_, mpi_file_read_ordered_begin_c_f08_) ALIAS(pmpi_file_read_ordered_begin_c_f08_, mpi_file_read_ordered_begin_f08_large_) ALIAS(pmpi_file_read_ordered_begin_c_f08_, pmpir_file_read_ordered_begin_c_f08_) ALIAS(pmpi_file_read_ordered_begin_c_f08_, pmpir_file_read_ordered_begin_f08_large_)
+
+void pmpi_file_read_ordered_begin_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_read_ordered_begin_c_f08ts_, mpi_file_read_ordered_begin_c_f08ts_) ALIAS(pmpi_file_read_ordered_begin_c_f08ts_, mpi_file_read_ordered_begin_f08ts_large_) ALIAS(pmpi_file_read_ordered_begin_c_f08ts_, pmpir_file_read_ordered_begin_c_f08ts_) ALIAS(pmpi_file_read_ordered_begin_c_f08ts_, pmpir_file_read_ordered_begin_f08ts_large_)
+
+void PMPI_File_read_ordered_begin_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_read_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_read_ordered_begin_c_f08ts, MPI_File_read_ordered_begin_c_f08ts)
 
 void pmpi_file_read_ordered_end_(int *fh, void *buf, void *status, int *ierror) {
-    report(ierror, MPI_File_read_ordered_end(PMPI_File_f2c(*fh), c_buffer(buf), c_status(status)));
+    report(ierror, MPI_File_read_ordered_end(PMPI_File_f2c(*fh), c_location(buf), c_status(status)));
 }
 SPELLINGS(pmpi_file_read_ordered_end_, mpi_file_read_ordered_end, MPI_FILE_READ_ORDERED_END)
-ALIAS(pmpi_file_read_ordered_end_, pmpi_file_read_ordered_end_f08_) ALIAS(pmpi_file_read_ordered_end_, mpi_file_read_ordered_end_f08_)
+ALIAS(pmpi_file_read_ordered_end_, mpi_file_read_ordered_end_f08_) ALIAS(pmpi_file_read_ordered_end_, pmpir_file_read_ordered_end_f08_) ALIAS(pmpi_file_read_ordered_end_, pmpi_file_read_ordered_end_f08_)
+
+void pmpi_file_read_ordered_end_f08ts_(int *fh, GfortranArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_read_ordered_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(pmpi_file_read_ordered_end_f08ts_, mpi_file_read_ordered_end_f08ts_) ALIAS(pmpi_file_read_ordered_end_f08ts_, pmpir_file_read_ordered_end_f08ts_)
+
+void PMPI_File_read_ordered_end_f08ts(int *fh, CfiArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_read_ordered_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(PMPI_File_read_ordered_end_f08ts, MPI_File_read_ordered_end_f08ts) ALIAS(PMPI_File_read_ordered_end_f08ts, PMPI_File_read_ordered_end_fts) ALIAS(PMPI_File_read_ordered_end_f08ts, MPI_File_read_ordered_end_fts)
 
 void pmpi_file_read_shared_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_shared(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_shared(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_read_shared_, mpi_file_read_shared, MPI_FILE_READ_SHARED)
-ALIAS(pmpi_file_read_shared_, pmpi_file_read_shared_f08_) ALIAS(pmpi_file_read_shared_, mpi_file_read_shared_f08_)
+ALIAS(pmpi_file_read_shared_, mpi_file_read_shared_f08_) ALIAS(pmpi_file_read_shared_, pmpir_file_read_shared_f08_) ALIAS(pmpi_file_read_shared_, pmpi_file_read_shared_f08_)
+
+void pmpi_file_read_shared_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_shared(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_shared_f08ts_, mpi_file_read_shared_f08ts_) ALIAS(pmpi_file_read_shared_f08ts_, pmpir_file_read_shared_f08ts_)
 
 void pmpi_file_read_shared_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_read_shared_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_read_shared_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_read_shared_c_f08_, mpi_file_read_shared_c_f08_)
+ALIAS(pmpi_file_read_shared_c_f08_, mpi_file_read_shared_c_f08_) ALIAS(pmpi_file_read_shared_c_f08_, mpi_file_read_shared_f08_large_) ALIAS(pmpi_file_read_shared_c_f08_, pmpir_file_read_shared_c_f08_) ALIAS(pmpi_file_read_shared_c_f08_, pmpir_file_read_shared_f08_large_)
+
+void pmpi_file_read_shared_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_read_shared_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_read_shared_c_f08ts_, mpi_file_read_shared_c_f08ts_) ALIAS(pmpi_file_read_shared_c_f08ts_, mpi_file_read_shared_f08ts_large_) ALIAS(pmpi_file_read_shared_c_f08ts_, pmpir_file_read_shared_c_f08ts_) ALIAS(pmpi_file_read_shared_c_f08ts_, pmpir_file_read_shared_f08ts_large_)
 
 void pmpi_file_seek_(int *fh, MPI_Offset *offset, int *whence, int *ierror) {
     report(ierror, MPI_File_seek(PMPI_File_f2c(*fh), *offset, *whence));
 }
 SPELLINGS(pmpi_file_seek_, mpi_file_seek, MPI_FILE_SEEK)
-ALIAS(pmpi_file_seek_, pmpi_file_seek_f08_) ALIAS(pmpi_file_seek_, mpi_file_seek_f08_)
+ALIAS(pmpi_file_seek_, mpi_file_seek_f08_) ALIAS(pmpi_file_seek_, pmpir_file_seek_f08_) ALIAS(pmpi_file_seek_, pmpi_file_seek_f08_)
 
 void pmpi_file_seek_shared_(int *fh, MPI_Offset *offset, int *whence, int *ierror) {
     report(ierror, MPI_File_seek_shared(PMPI_File_f2c(*fh), *offset, *whence));
 }
 SPELLINGS(pmpi_file_seek_shared_, mpi_file_seek_shared, MPI_FILE_SEEK_SHARED)
-ALIAS(pmpi_file_seek_shared_, pmpi_file_seek_shared_f08_) ALIAS(pmpi_file_seek_shared_, mpi_file_seek_shared_f08_)
+ALIAS(pmpi_file_seek_shared_, mpi_file_seek_shared_f08_) ALIAS(pmpi_file_seek_shared_, pmpir_file_seek_shared_f08_) ALIAS(pmpi_file_seek_shared_, pmpi_file_seek_shared_f08_)
 
 void pmpi_file_set_atomicity_(int *fh, int *flag, int *ierror) {
     report(ierror, MPI_File_set_atomicity(PMPI_File_f2c(*fh), *flag));
 }
 SPELLINGS(pmpi_file_set_atomicity_, mpi_file_set_atomicity, MPI_FILE_SET_ATOMICITY)
-ALIAS(pmpi_file_set_atomicity_, pmpi_file_set_atomicity_f08_) ALIAS(pmpi_file_set_atomicity_, mpi_file_set_atomicity_f08_)
+ALIAS(pmpi_file_set_atomicity_, mpi_file_set_atomicity_f08_) ALIAS(pmpi_file_set_atomicity_, pmpir_file_set_atomicity_f08_) ALIAS(pmpi_file_set_atomicity_, pmpi_file_set_atomicity_f08_)
 
 void pmpi_file_set_info_(int *fh, int *info, int *ierror) {
     report(ierror, MPI_File_set_info(PMPI_File_f2c(*fh), *info));
 }
 SPELLINGS(pmpi_file_set_info_, mpi_file_set_info, MPI_FILE_SET_INFO)
-ALIAS(pmpi_file_set_info_, pmpi_file_set_info_f08_) ALIAS(pmpi_file_set_info_, mpi_file_set_info_f08_)
+ALIAS(pmpi_file_set_info_, mpi_file_set_info_f08_) ALIAS(pmpi_file_set_info_, pmpir_file_set_info_f08_) ALIAS(pmpi_file_set_info_, pmpi_file_set_info_f08_)
 
 void pmpi_file_set_size_(int *fh, MPI_Offset *size, int *ierror) {
     report(ierror, MPI_File_set_size(PMPI_File_f2c(*fh), *size));
 }
 SPELLINGS(pmpi_file_set_size_, mpi_file_set_size, MPI_FILE_SET_SIZE)
-ALIAS(pmpi_file_set_size_, pmpi_file_set_size_f08_) ALIAS(pmpi_file_set_size_, mpi_file_set_size_f08_)
+ALIAS(pmpi_file_set_size_, mpi_file_set_size_f08_) ALIAS(pmpi_file_set_size_, pmpir_file_set_size_f08_) ALIAS(pmpi_file_set_size_, pmpi_file_set_size_f08_)
 
 void pmpi_file_set_view_(int *fh, MPI_Offset *disp, int *etype, int *filetype, char *datarep, int *info, int *ierror, size_t datarep_length) {
     SCRATCH char *c_datarep = c_word(datarep, datarep_length);
     report(ierror, MPI_File_set_view(PMPI_File_f2c(*fh), *disp, *etype, *filetype, c_datarep, *info));
 }
 SPELLINGS(pmpi_file_set_view_, mpi_file_set_view, MPI_FILE_SET_VIEW)
-ALIAS(pmpi_file_set_view_, pmpi_file_set_view_f08_) ALIAS(pmpi_file_set_view_, mpi_file_set_view_f08_)
+ALIAS(pmpi_file_set_view_, mpi_file_set_view_f08_) ALIAS(pmpi_file_set_view_, pmpir_file_set_view_f08_) ALIAS(pmpi_file_set_view_, pmpi_file_set_view_f08_)
 
 void pmpi_file_sync_(int *fh, int *ierror) {
     report(ierror, MPI_File_sync(PMPI_File_f2c(*fh)));
 }
 SPELLINGS(pmpi_file_sync_, mpi_file_sync, MPI_FILE_SYNC)
-ALIAS(pmpi_file_sync_, pmpi_file_sync_f08_) ALIAS(pmpi_file_sync_, mpi_file_sync_f08_)
+ALIAS(pmpi_file_sync_, mpi_file_sync_f08_) ALIAS(pmpi_file_sync_, pmpir_file_sync_f08_) ALIAS(pmpi_file_sync_, pmpi_file_sync_f08_)
 
 void pmpi_file_write_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_write_, mpi_file_write, MPI_FILE_WRITE)
-ALIAS(pmpi_file_write_, pmpi_file_write_f08_) ALIAS(pmpi_file_write_, mpi_file_write_f08_)
+ALIAS(pmpi_file_write_, mpi_file_write_f08_) ALIAS(pmpi_file_write_, pmpir_file_write_f08_) ALIAS(pmpi_file_write_, pmpi_file_write_f08_)
+
+void pmpi_file_write_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_f08ts_, mpi_file_write_f08ts_) ALIAS(pmpi_file_write_f08ts_, pmpir_file_write_f08ts_)
 
 void pmpi_file_write_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_write_c_f08_, mpi_file_write_c_f08_)
+ALIAS(pmpi_file_write_c_f08_, mpi_file_write_c_f08_) ALIAS(pmpi_file_write_c_f08_, mpi_file_write_f08_large_) ALIAS(pmpi_file_write_c_f08_, pmpir_file_write_c_f08_) ALIAS(pmpi_file_write_c_f08_, pmpir_file_write_f08_large_)
+
+void pmpi_file_write_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_c_f08ts_, mpi_file_write_c_f08ts_) ALIAS(pmpi_file_write_c_f08ts_, mpi_file_write_f08ts_large_) ALIAS(pmpi_file_write_c_f08ts_, pmpir_file_write_c_f08ts_) ALIAS(pmpi_file_write_c_f08ts_, pmpir_file_write_f08ts_large_)
 
 void pmpi_file_write_all_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_all(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_all(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_write_all_, mpi_file_write_all, MPI_FILE_WRITE_ALL)
-ALIAS(pmpi_file_write_all_, pmpi_file_write_all_f08_) ALIAS(pmpi_file_write_all_, mpi_file_write_all_f08_)
+ALIAS(pmpi_file_write_all_, mpi_file_write_all_f08_) ALIAS(pmpi_file_write_all_, pmpir_file_write_all_f08_) ALIAS(pmpi_file_write_all_, pmpi_file_write_all_f08_)
+
+void pmpi_file_write_all_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_all(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_all_f08ts_, mpi_file_write_all_f08ts_) ALIAS(pmpi_file_write_all_f08ts_, pmpir_file_write_all_f08ts_)
 
 void pmpi_file_write_all_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_all_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_all_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_write_all_c_f08_, mpi_file_write_all_c_f08_)
+ALIAS(pmpi_file_write_all_c_f08_, mpi_file_write_all_c_f08_) ALIAS(pmpi_file_write_all_c_f08_, mpi_file_write_all_f08_large_) ALIAS(pmpi_file_write_all_c_f08_, pmpir_file_write_all_c_f08_) ALIAS(pmpi_file_write_all_c_f08_, pmpir_file_write_all_f08_large_)
+
+void pmpi_file_write_all_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_all_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_all_c_f08ts_, mpi_file_write_all_c_f08ts_) ALIAS(pmpi_file_write_all_c_f08ts_, mpi_file_write_all_f08ts_large_) ALIAS(pmpi_file_write_all_c_f08ts_, pmpir_file_write_all_c_f08ts_) ALIAS(pmpi_file_write_all_c_f08ts_, pmpir_file_write_all_f08ts_large_)
 
 void pmpi_file_write_all_begin_(int *fh, void *buf, int *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_write_all_begin(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_write_all_begin(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
 SPELLINGS(pmpi_file_write_all_begin_, mpi_file_write_all_begin, MPI_FILE_WRITE_ALL_BEGIN)
-ALIAS(pmpi_file_write_all_begin_, pmpi_file_write_all_begin_f08_) ALIAS(pmpi_file_write_all_begin_, mpi_file_write_all_begin_f08_)
+ALIAS(pmpi_file_write_all_begin_, mpi_file_write_all_begin_f08_) ALIAS(pmpi_file_write_all_begin_, pmpir_file_write_all_begin_f08_) ALIAS(pmpi_file_write_all_begin_, pmpi_file_write_all_begin_f08_)
+
+void pmpi_file_write_all_begin_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_all_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_write_all_begin_f08ts_, mpi_file_write_all_begin_f08ts_) ALIAS(pmpi_file_write_all_begin_f08ts_, pmpir_file_write_all_begin_f08ts_)
+
+void PMPI_File_write_all_begin_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_write_all_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_write_all_begin_f08ts, MPI_File_write_all_begin_f08ts) ALIAS(PMPI_File_write_all_begin_f08ts, PMPI_File_write_all_begin_fts) ALIAS(PMPI_File_write_all_begin_f08ts, MPI_File_write_all_begin_fts)
 
 void pmpi_file_write_all_begin_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_write_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_write_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
-ALIAS(pmpi_file_write_all_begin_c_f08_, mpi_file_write_all_begin_c_f08_)
+ALIAS(pmpi_file_write_all_begin_c_f08_, mpi_file_write_all_begin_c_f08_) ALIAS(pmpi_file_write_all_begin_c_f08_, mpi_file_write_all_begin_f08_large_) ALIAS(pmpi_file_write_all_begin_c_f08_, pmpir_file_write_all_begin_c_f08_) ALIAS(pmpi_file_write_all_begin_c_f08_, pmpir_file_write_all_begin_f08_large_)
+
+void pmpi_file_write_all_begin_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_write_all_begin_c_f08ts_, mpi_file_write_all_begin_c_f08ts_) ALIAS(pmpi_file_write_all_begin_c_f08ts_, mpi_file_write_all_begin_f08ts_large_) ALIAS(pmpi_file_write_all_begin_c_f08ts_, pmpir_file_write_all_begin_c_f08ts_) ALIAS(pmpi_file_write_all_begin_c_f08ts_, pmpir_file_write_all_begin_f08ts_large_)
+
+void PMPI_File_write_all_begin_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_write_all_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_write_all_begin_c_f08ts, MPI_File_write_all_begin_c_f08ts)
 
 void pmpi_file_write_all_end_(int *fh, void *buf, void *status, int *ierror) {
-    report(ierror, MPI_File_write_all_end(PMPI_File_f2c(*fh), c_buffer(buf), c_status(status)));
+    report(ierror, MPI_File_write_all_end(PMPI_File_f2c(*fh), c_location(buf), c_status(status)));
 }
 SPELLINGS(pmpi_file_write_all_end_, mpi_file_write_all_end, MPI_FILE_WRITE_ALL_END)
-ALIAS(pmpi_file_write_all_end_, pmpi_file_write_all_end_f08_) ALIAS(pmpi_file_write_all_end_, mpi_file_write_all_end_f08_)
+ALIAS(pmpi_file_write_all_end_, mpi_file_write_all_end_f08_) ALIAS(pmpi_file_write_all_end_, pmpir_file_write_all_end_f08_) ALIAS(pmpi_file_write_all_end_, pmpi_file_write_all_end_f08_)
+
+void pmpi_file_write_all_end_f08ts_(int *fh, GfortranArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_write_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(pmpi_file_write_all_end_f08ts_, mpi_file_write_all_end_f08ts_) ALIAS(pmpi_file_write_all_end_f08ts_, pmpir_file_write_all_end_f08ts_)
+
+void PMPI_File_write_all_end_f08ts(int *fh, CfiArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_write_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(PMPI_File_write_all_end_f08ts, MPI_File_write_all_end_f08ts) ALIAS(PMPI_File_write_all_end_f08ts, PMPI_File_write_all_end_fts) ALIAS(PMPI_File_write_all_end_f08ts, MPI_File_write_all_end_fts)
 
 void pmpi_file_write_at_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_write_at_, mpi_file_write_at, MPI_FILE_WRITE_AT)
-ALIAS(pmpi_file_write_at_, pmpi_file_write_at_f08_) ALIAS(pmpi_file_write_at_, mpi_file_write_at_f08_)
+ALIAS(pmpi_file_write_at_, mpi_file_write_at_f08_) ALIAS(pmpi_file_write_at_, pmpir_file_write_at_f08_) ALIAS(pmpi_file_write_at_, pmpi_file_write_at_f08_)
+
+void pmpi_file_write_at_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_at(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_at_f08ts_, mpi_file_write_at_f08ts_) ALIAS(pmpi_file_write_at_f08ts_, pmpir_file_write_at_f08ts_)
 
 void pmpi_file_write_at_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_write_at_c_f08_, mpi_file_write_at_c_f08_)
+ALIAS(pmpi_file_write_at_c_f08_, mpi_file_write_at_c_f08_) ALIAS(pmpi_file_write_at_c_f08_, mpi_file_write_at_f08_large_) ALIAS(pmpi_file_write_at_c_f08_, pmpir_file_write_at_c_f08_) ALIAS(pmpi_file_write_at_c_f08_, pmpir_file_write_at_f08_large_)
+
+void pmpi_file_write_at_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_at_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_at_c_f08ts_, mpi_file_write_at_c_f08ts_) ALIAS(pmpi_file_write_at_c_f08ts_, mpi_file_write_at_f08ts_large_) ALIAS(pmpi_file_write_at_c_f08ts_, pmpir_file_write_at_c_f08ts_) ALIAS(pmpi_file_write_at_c_f08ts_, pmpir_file_write_at_f08ts_large_)
 
 void pmpi_file_write_at_all_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_write_at_all_, mpi_file_write_at_all, MPI_FILE_WRITE_AT_ALL)
-ALIAS(pmpi_file_write_at_all_, pmpi_file_write_at_all_f08_) ALIAS(pmpi_file_write_at_all_, mpi_file_write_at_all_f08_)
+ALIAS(pmpi_file_write_at_all_, mpi_file_write_at_all_f08_) ALIAS(pmpi_file_write_at_all_, pmpir_file_write_at_all_f08_) ALIAS(pmpi_file_write_at_all_, pmpi_file_write_at_all_f08_)
+
+void pmpi_file_write_at_all_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_at_all(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_at_all_f08ts_, mpi_file_write_at_all_f08ts_) ALIAS(pmpi_file_write_at_all_f08ts_, pmpir_file_write_at_all_f08ts_)
 
 void pmpi_file_write_at_all_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_write_at_all_c_f08_, mpi_file_write_at_all_c_f08_)
+ALIAS(pmpi_file_write_at_all_c_f08_, mpi_file_write_at_all_c_f08_) ALIAS(pmpi_file_write_at_all_c_f08_, mpi_file_write_at_all_f08_large_) ALIAS(pmpi_file_write_at_all_c_f08_, pmpir_file_write_at_all_c_f08_) ALIAS(pmpi_file_write_at_all_c_f08_, pmpir_file_write_at_all_f08_large_)
+
+void pmpi_file_write_at_all_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_at_all_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_at_all_c_f08ts_, mpi_file_write_at_all_c_f08ts_) ALIAS(pmpi_file_write_at_all_c_f08ts_, mpi_file_write_at_all_f08ts_large_) ALIAS(pmpi_file_write_at_all_c_f08ts_, pmpir_file_write_at_all_c_f08ts_) ALIAS(pmpi_file_write_at_all_c_f08ts_, pmpir_file_write_at_all_f08ts_large_)
 
 void pmpi_file_write_at_all_begin_(int *fh, MPI_Offset *offset, void *buf, int *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_write_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_write_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype));
 }
 SPELLINGS(pmpi_file_write_at_all_begin_, mpi_file_write_at_all_begin, MPI_FILE_WRITE_AT_ALL_BEGIN)
-ALIAS(pmpi_file_write_at_all_begin_, pmpi_file_write_at_all_begin_f08_) ALIAS(pmpi_file_write_at_all_begin_, mpi_file_write_at_all_begin_f08_)
+ALIAS(pmpi_file_write_at_all_begin_, mpi_file_write_at_all_begin_f08_) ALIAS(pmpi_file_write_at_all_begin_, pmpir_file_write_at_all_begin_f08_) ALIAS(pmpi_file_write_at_all_begin_, pmpi_file_write_at_all_begin_f08_)
+
+void pmpi_file_write_at_all_begin_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_write_at_all_begin_f08ts_, mpi_file_write_at_all_begin_f08ts_) ALIAS(pmpi_file_write_at_all_begin_f08ts_, pmpir_file_write_at_all_begin_f08ts_)
+
+void PMPI_File_write_at_all_begin_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_write_at_all_begin(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_write_at_all_begin_f08ts, MPI_File_write_at_all_begin_f08ts) ALIAS(PMPI_File_write_at_all_begin_f08ts, PMPI_File_write_at_all_begin_fts) ALIAS(PMPI_File_write_at_all_begin_f08ts, MPI_File_write_at_all_begin_fts)
 
 void pmpi_file_write_at_all_begin_c_f08_(int *fh, MPI_Offset *offset, void *buf, MPI_Count *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_write_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_write_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf, *datatype, 0), *count, *datatype));
 }
-ALIAS(pmpi_file_write_at_all_begin_c_f08_, mpi_file_write_at_all_begin_c_f08_)
+ALIAS(pmpi_file_write_at_all_begin_c_f08_, mpi_file_write_at_all_begin_c_f08_) ALIAS(pmpi_file_write_at_all_begin_c_f08_, mpi_file_write_at_all_begin_f08_large_) ALIAS(pmpi_file_write_at_all_begin_c_f08_, pmpir_file_write_at_all_begin_c_f08_) ALIAS(pmpi_file_write_at_all_begin_c_f08_, pmpir_file_write_at_all_begin_f08_large_)
+
+void pmpi_file_write_at_all_begin_c_f08ts_(int *fh, MPI_Offset *offset, GfortranArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_write_at_all_begin_c_f08ts_, mpi_file_write_at_all_begin_c_f08ts_) ALIAS(pmpi_file_write_at_all_begin_c_f08ts_, mpi_file_write_at_all_begin_f08ts_large_) ALIAS(pmpi_file_write_at_all_begin_c_f08ts_, pmpir_file_write_at_all_begin_c_f08ts_) ALIAS(pmpi_file_write_at_all_begin_c_f08ts_, pmpir_file_write_at_all_begin_f08ts_large_)
+
+void PMPI_File_write_at_all_begin_c_f08ts(int *fh, MPI_Offset *offset, CfiArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_write_at_all_begin_c(PMPI_File_f2c(*fh), *offset, c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_write_at_all_begin_c_f08ts, MPI_File_write_at_all_begin_c_f08ts)
 
 void pmpi_file_write_at_all_end_(int *fh, void *buf, void *status, int *ierror) {
-    report(ierror, MPI_File_write_at_all_end(PMPI_File_f2c(*fh), c_buffer(buf), c_status(status)));
+    report(ierror, MPI_File_write_at_all_end(PMPI_File_f2c(*fh), c_location(buf), c_status(status)));
 }
 SPELLINGS(pmpi_file_write_at_all_end_, mpi_file_write_at_all_end, MPI_FILE_WRITE_AT_ALL_END)
-ALIAS(pmpi_file_write_at_all_end_, pmpi_file_write_at_all_end_f08_) ALIAS(pmpi_file_write_at_all_end_, mpi_file_write_at_all_end_f08_)
+ALIAS(pmpi_file_write_at_all_end_, mpi_file_write_at_all_end_f08_) ALIAS(pmpi_file_write_at_all_end_, pmpir_file_write_at_all_end_f08_) ALIAS(pmpi_file_write_at_all_end_, pmpi_file_write_at_all_end_f08_)
+
+void pmpi_file_write_at_all_end_f08ts_(int *fh, GfortranArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_write_at_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(pmpi_file_write_at_all_end_f08ts_, mpi_file_write_at_all_end_f08ts_) ALIAS(pmpi_file_write_at_all_end_f08ts_, pmpir_file_write_at_all_end_f08ts_)
+
+void PMPI_File_write_at_all_end_f08ts(int *fh, CfiArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_write_at_all_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(PMPI_File_write_at_all_end_f08ts, MPI_File_write_at_all_end_f08ts) ALIAS(PMPI_File_write_at_all_end_f08ts, PMPI_File_write_at_all_end_fts) ALIAS(PMPI_File_write_at_all_end_f08ts, MPI_File_write_at_all_end_fts)
 
 void pmpi_file_write_ordered_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_ordered(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_ordered(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_write_ordered_, mpi_file_write_ordered, MPI_FILE_WRITE_ORDERED)
-ALIAS(pmpi_file_write_ordered_, pmpi_file_write_ordered_f08_) ALIAS(pmpi_file_write_ordered_, mpi_file_write_ordered_f08_)
+ALIAS(pmpi_file_write_ordered_, mpi_file_write_ordered_f08_) ALIAS(pmpi_file_write_ordered_, pmpir_file_write_ordered_f08_) ALIAS(pmpi_file_write_ordered_, pmpi_file_write_ordered_f08_)
+
+void pmpi_file_write_ordered_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_ordered(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_ordered_f08ts_, mpi_file_write_ordered_f08ts_) ALIAS(pmpi_file_write_ordered_f08ts_, pmpir_file_write_ordered_f08ts_)
 
 void pmpi_file_write_ordered_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_ordered_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_ordered_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_write_ordered_c_f08_, mpi_file_write_ordered_c_f08_)
+ALIAS(pmpi_file_write_ordered_c_f08_, mpi_file_write_ordered_c_f08_) ALIAS(pmpi_file_write_ordered_c_f08_, mpi_file_write_ordered_f08_large_) ALIAS(pmpi_file_write_ordered_c_f08_, pmpir_file_write_ordered_c_f08_) ALIAS(pmpi_file_write_ordered_c_f08_, pmpir_file_write_ordered_f08_large_)
+
+void pmpi_file_write_ordered_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_ordered_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_ordered_c_f08ts_, mpi_file_write_ordered_c_f08ts_) ALIAS(pmpi_file_write_ordered_c_f08ts_, mpi_file_write_ordered_f08ts_large_) ALIAS(pmpi_file_write_ordered_c_f08ts_, pmpir_file_write_ordered_c_f08ts_) ALIAS(pmpi_file_write_ordered_c_f08ts_, pmpir_file_write_ordered_f08ts_large_)
 
 void pmpi_file_write_ordered_begin_(int *fh, void *buf, int *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_write_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_write_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
 SPELLINGS(pmpi_file_write_ordered_begin_, mpi_file_write_ordered_begin, MPI_FILE_WRITE_ORDERED_BEGIN)
-ALIAS(pmpi_file_write_ordered_begin_, pmpi_file_write_ordered_begin_f08_) ALIAS(pmpi_file_write_ordered_begin_, mpi_file_write_ordered_begin_f08_)
+ALIAS(pmpi_file_write_ordered_begin_, mpi_file_write_ordered_begin_f08_) ALIAS(pmpi_file_write_ordered_begin_, pmpir_file_write_ordered_begin_f08_) ALIAS(pmpi_file_write_ordered_begin_, pmpi_file_write_ordered_begin_f08_)
+
+void pmpi_file_write_ordered_begin_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_write_ordered_begin_f08ts_, mpi_file_write_ordered_begin_f08ts_) ALIAS(pmpi_file_write_ordered_begin_f08ts_, pmpir_file_write_ordered_begin_f08ts_)
+
+void PMPI_File_write_ordered_begin_f08ts(int *fh, CfiArray *buf, int *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_write_ordered_begin(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_write_ordered_begin_f08ts, MPI_File_write_ordered_begin_f08ts) ALIAS(PMPI_File_write_ordered_begin_f08ts, PMPI_File_write_ordered_begin_fts) ALIAS(PMPI_File_write_ordered_begin_f08ts, MPI_File_write_ordered_begin_fts)
 
 void pmpi_file_write_ordered_begin_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, int *ierror) {
-    report(ierror, MPI_File_write_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype));
+    report(ierror, MPI_File_write_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype));
 }
-ALIAS(pmpi_file_write_ordered_begin_c_f08_, mpi_file_write_ordered_begin_c_f08_)
+ALIAS(pmpi_file_write_ordered_begin_c_f08_, mpi_file_write_ordered_begin_c_f08_) ALIAS(pmpi_file_write_ordered_begin_c_f08_, mpi_file_write_ordered_begin_f08_large_) ALIAS(pmpi_file_write_ordered_begin_c_f08_, pmpir_file_write_ordered_begin_c_f08_) ALIAS(pmpi_file_write_ordered_begin_c_f08_, pmpir_file_write_ordered_begin_f08_large_)
+
+void pmpi_file_write_ordered_begin_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(pmpi_file_write_ordered_begin_c_f08ts_, mpi_file_write_ordered_begin_c_f08ts_) ALIAS(pmpi_file_write_ordered_begin_c_f08ts_, mpi_file_write_ordered_begin_f08ts_large_) ALIAS(pmpi_file_write_ordered_begin_c_f08ts_, pmpir_file_write_ordered_begin_c_f08ts_) ALIAS(pmpi_file_write_ordered_begin_c_f08ts_, pmpir_file_write_ordered_begin_f08ts_large_)
+
+void PMPI_File_write_ordered_begin_c_f08ts(int *fh, CfiArray *buf, MPI_Count *count, int *datatype, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_File_write_ordered_begin_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype));
+}
+ALIAS(PMPI_File_write_ordered_begin_c_f08ts, MPI_File_write_ordered_begin_c_f08ts)
 
 void pmpi_file_write_ordered_end_(int *fh, void *buf, void *status, int *ierror) {
-    report(ierror, MPI_File_write_ordered_end(PMPI_File_f2c(*fh), c_buffer(buf), c_status(status)));
+    report(ierror, MPI_File_write_ordered_end(PMPI_File_f2c(*fh), c_location(buf), c_status(status)));
 }
 SPELLINGS(pmpi_file_write_ordered_end_, mpi_file_write_ordered_end, MPI_FILE_WRITE_ORDERED_END)
-ALIAS(pmpi_file_write_ordered_end_, pmpi_file_write_ordered_end_f08_) ALIAS(pmpi_file_write_ordered_end_, mpi_file_write_ordered_end_f08_)
+ALIAS(pmpi_file_write_ordered_end_, mpi_file_write_ordered_end_f08_) ALIAS(pmpi_file_write_ordered_end_, pmpir_file_write_ordered_end_f08_) ALIAS(pmpi_file_write_ordered_end_, pmpi_file_write_ordered_end_f08_)
+
+void pmpi_file_write_ordered_end_f08ts_(int *fh, GfortranArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_write_ordered_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(pmpi_file_write_ordered_end_f08ts_, mpi_file_write_ordered_end_f08ts_) ALIAS(pmpi_file_write_ordered_end_f08ts_, pmpir_file_write_ordered_end_f08ts_)
+
+void PMPI_File_write_ordered_end_f08ts(int *fh, CfiArray *buf, void *status, int *ierror) {
+    report(ierror, MPI_File_write_ordered_end(PMPI_File_f2c(*fh), c_location(buf->first), c_status(status)));
+}
+ALIAS(PMPI_File_write_ordered_end_f08ts, MPI_File_write_ordered_end_f08ts) ALIAS(PMPI_File_write_ordered_end_f08ts, PMPI_File_write_ordered_end_fts) ALIAS(PMPI_File_write_ordered_end_f08ts, MPI_File_write_ordered_end_fts)
 
 void pmpi_file_write_shared_(int *fh, void *buf, int *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_shared(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_shared(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
 SPELLINGS(pmpi_file_write_shared_, mpi_file_write_shared, MPI_FILE_WRITE_SHARED)
-ALIAS(pmpi_file_write_shared_, pmpi_file_write_shared_f08_) ALIAS(pmpi_file_write_shared_, mpi_file_write_shared_f08_)
+ALIAS(pmpi_file_write_shared_, mpi_file_write_shared_f08_) ALIAS(pmpi_file_write_shared_, pmpir_file_write_shared_f08_) ALIAS(pmpi_file_write_shared_, pmpi_file_write_shared_f08_)
+
+void pmpi_file_write_shared_f08ts_(int *fh, GfortranArray *buf, int *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_shared(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_shared_f08ts_, mpi_file_write_shared_f08ts_) ALIAS(pmpi_file_write_shared_f08ts_, pmpir_file_write_shared_f08ts_)
 
 void pmpi_file_write_shared_c_f08_(int *fh, void *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
-    report(ierror, MPI_File_write_shared_c(PMPI_File_f2c(*fh), c_buffer(buf), *count, *datatype, c_status(status)));
+    report(ierror, MPI_File_write_shared_c(PMPI_File_f2c(*fh), c_buffer(buf, *datatype, 0), *count, *datatype, c_status(status)));
 }
-ALIAS(pmpi_file_write_shared_c_f08_, mpi_file_write_shared_c_f08_)
+ALIAS(pmpi_file_write_shared_c_f08_, mpi_file_write_shared_c_f08_) ALIAS(pmpi_file_write_shared_c_f08_, mpi_file_write_shared_f08_large_) ALIAS(pmpi_file_write_shared_c_f08_, pmpir_file_write_shared_c_f08_) ALIAS(pmpi_file_write_shared_c_f08_, pmpir_file_write_shared_f08_large_)
+
+void pmpi_file_write_shared_c_f08ts_(int *fh, GfortranArray *buf, MPI_Count *count, int *datatype, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_File_write_shared_c(PMPI_File_f2c(*fh), c_buffer(buf_data, *datatype, 0), *count, *datatype, c_status(status)));
+}
+ALIAS(pmpi_file_write_shared_c_f08ts_, mpi_file_write_shared_c_f08ts_) ALIAS(pmpi_file_write_shared_c_f08ts_, mpi_file_write_shared_f08ts_large_) ALIAS(pmpi_file_write_shared_c_f08ts_, pmpir_file_write_shared_c_f08ts_) ALIAS(pmpi_file_write_shared_c_f08ts_, pmpir_file_write_shared_f08ts_large_)
 
 void pmpi_register_datarep_(char *datarep, Procedure *read_conversion_fn, Procedure *write_conversion_fn, Procedure *dtype_file_extent_fn, MPI_Aint *extra_state, int *ierror, size_t datarep_length) {
     report(ierror, fortran_register_datarep(datarep, read_conversion_fn, write_conversion_fn, dtype_file_extent_fn, extra_state, datarep_length));
 }
 SPELLINGS(pmpi_register_datarep_, mpi_register_datarep, MPI_REGISTER_DATAREP)
-ALIAS(pmpi_register_datarep_, pmpi_register_datarep_f08_) ALIAS(pmpi_register_datarep_, mpi_register_datarep_f08_)
+ALIAS(pmpi_register_datarep_, mpi_register_datarep_f08_) ALIAS(pmpi_register_datarep_, pmpir_register_datarep_f08_) ALIAS(pmpi_register_datarep_, pmpi_register_datarep_f08_)
 
 void pmpi_register_datarep_c_f08_(char *datarep, Procedure *read_conversion_fn, Procedure *write_conversion_fn, Procedure *dtype_file_extent_fn, MPI_Aint *extra_state, int *ierror, size_t datarep_length) {
     report(ierror, fortran_register_datarep_c(datarep, read_conversion_fn, write_conversion_fn, dtype_file_extent_fn, extra_state, datarep_length));
 }
-ALIAS(pmpi_register_datarep_c_f08_, mpi_register_datarep_c_f08_)
+ALIAS(pmpi_register_datarep_c_f08_, mpi_register_datarep_c_f08_) ALIAS(pmpi_register_datarep_c_f08_, mpi_register_datarep_f08_large_) ALIAS(pmpi_register_datarep_c_f08_, pmpir_register_datarep_c_f08_) ALIAS(pmpi_register_datarep_c_f08_, pmpir_register_datarep_f08_large_)
 
 void pmpi_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
-    report(ierror, MPI_Accumulate(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+    report(ierror, MPI_Accumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 SPELLINGS(pmpi_accumulate_, mpi_accumulate, MPI_ACCUMULATE)
-ALIAS(pmpi_accumulate_, pmpi_accumulate_f08_) ALIAS(pmpi_accumulate_, mpi_accumulate_f08_)
+ALIAS(pmpi_accumulate_, mpi_accumulate_f08_) ALIAS(pmpi_accumulate_, pmpir_accumulate_f08_) ALIAS(pmpi_accumulate_, pmpi_accumulate_f08_)
+
+void pmpi_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(pmpi_accumulate_f08ts_, mpi_accumulate_f08ts_) ALIAS(pmpi_accumulate_f08ts_, pmpir_accumulate_f08ts_)
+
+void PMPI_Accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(PMPI_Accumulate_f08ts, MPI_Accumulate_f08ts) ALIAS(PMPI_Accumulate_f08ts, PMPI_Accumulate_fts) ALIAS(PMPI_Accumulate_f08ts, MPI_Accumulate_fts)
 
 void pmpi_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
-    report(ierror, MPI_Accumulate_c(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+    report(ierror, MPI_Accumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
-ALIAS(pmpi_accumulate_c_f08_, mpi_accumulate_c_f08_)
+ALIAS(pmpi_accumulate_c_f08_, mpi_accumulate_c_f08_) ALIAS(pmpi_accumulate_c_f08_, mpi_accumulate_f08_large_) ALIAS(pmpi_accumulate_c_f08_, pmpir_accumulate_c_f08_) ALIAS(pmpi_accumulate_c_f08_, pmpir_accumulate_f08_large_)
+
+void pmpi_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(pmpi_accumulate_c_f08ts_, mpi_accumulate_c_f08ts_) ALIAS(pmpi_accumulate_c_f08ts_, mpi_accumulate_f08ts_large_) ALIAS(pmpi_accumulate_c_f08ts_, pmpir_accumulate_c_f08ts_) ALIAS(pmpi_accumulate_c_f08ts_, pmpir_accumulate_f08ts_large_)
+
+void PMPI_Accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(PMPI_Accumulate_c_f08ts, MPI_Accumulate_c_f08ts)
 
 void pmpi_compare_and_swap_(void *origin_addr, void *compare_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
-    report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr), c_buffer(compare_addr), c_buffer(result_addr), *datatype, *target_rank, *target_disp, *win));
+    report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr, *datatype, 0), c_buffer(compare_addr, *datatype, 0), c_buffer(result_addr, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
 }
 SPELLINGS(pmpi_compare_and_swap_, mpi_compare_and_swap, MPI_COMPARE_AND_SWAP)
-ALIAS(pmpi_compare_and_swap_, pmpi_compare_and_swap_f08_) ALIAS(pmpi_compare_and_swap_, mpi_compare_and_swap_f08_)
+ALIAS(pmpi_compare_and_swap_, mpi_compare_and_swap_f08_) ALIAS(pmpi_compare_and_swap_, pmpir_compare_and_swap_f08_) ALIAS(pmpi_compare_and_swap_, pmpi_compare_and_swap_f08_)
+
+void pmpi_compare_and_swap_f08ts_(GfortranArray *origin_addr, GfortranArray *compare_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    Section compare_addr_section;
+    void *compare_addr_data = from_gfortran(compare_addr, &compare_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr_data, *datatype, 0), c_buffer(compare_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
+}
+ALIAS(pmpi_compare_and_swap_f08ts_, mpi_compare_and_swap_f08ts_) ALIAS(pmpi_compare_and_swap_f08ts_, pmpir_compare_and_swap_f08ts_)
+
+void PMPI_Compare_and_swap_f08ts(CfiArray *origin_addr, CfiArray *compare_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    Section compare_addr_section;
+    void *compare_addr_data = from_cfi(compare_addr, &compare_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr_data, *datatype, 0), c_buffer(compare_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
+}
+ALIAS(PMPI_Compare_and_swap_f08ts, MPI_Compare_and_swap_f08ts) ALIAS(PMPI_Compare_and_swap_f08ts, PMPI_Compare_and_swap_fts) ALIAS(PMPI_Compare_and_swap_f08ts, MPI_Compare_and_swap_fts)
 
 void pmpi_fetch_and_op_(void *origin_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
-    report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr), c_buffer(result_addr), *datatype, *target_rank, *target_disp, *op, *win));
+    report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr, *datatype, 0), c_buffer(result_addr, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
 }
 SPELLINGS(pmpi_fetch_and_op_, mpi_fetch_and_op, MPI_FETCH_AND_OP)
-ALIAS(pmpi_fetch_and_op_, pmpi_fetch_and_op_f08_) ALIAS(pmpi_fetch_and_op_, mpi_fetch_and_op_f08_)
+ALIAS(pmpi_fetch_and_op_, mpi_fetch_and_op_f08_) ALIAS(pmpi_fetch_and_op_, pmpir_fetch_and_op_f08_) ALIAS(pmpi_fetch_and_op_, pmpi_fetch_and_op_f08_)
+
+void pmpi_fetch_and_op_f08ts_(GfortranArray *origin_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
+}
+ALIAS(pmpi_fetch_and_op_f08ts_, mpi_fetch_and_op_f08ts_) ALIAS(pmpi_fetch_and_op_f08ts_, pmpir_fetch_and_op_f08ts_)
+
+void PMPI_Fetch_and_op_f08ts(CfiArray *origin_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
+}
+ALIAS(PMPI_Fetch_and_op_f08ts, MPI_Fetch_and_op_f08ts) ALIAS(PMPI_Fetch_and_op_f08ts, PMPI_Fetch_and_op_fts) ALIAS(PMPI_Fetch_and_op_f08ts, MPI_Fetch_and_op_fts)
 
 void pmpi_get_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
-    report(ierror, MPI_Get(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+    report(ierror, MPI_Get(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 SPELLINGS(pmpi_get_, mpi_get, MPI_GET)
-ALIAS(pmpi_get_, pmpi_get_f08_) ALIAS(pmpi_get_, mpi_get_f08_)
+ALIAS(pmpi_get_, mpi_get_f08_) ALIAS(pmpi_get_, pmpir_get_f08_) ALIAS(pmpi_get_, pmpi_get_f08_)
+
+void pmpi_get_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Get(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(pmpi_get_f08ts_, mpi_get_f08ts_) ALIAS(pmpi_get_f08ts_, pmpir_get_f08ts_)
+
+void PMPI_Get_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Get(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(PMPI_Get_f08ts, MPI_Get_f08ts) ALIAS(PMPI_Get_f08ts, PMPI_Get_fts) ALIAS(PMPI_Get_f08ts, MPI_Get_fts)
 
 void pmpi_get_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
-    report(ierror, MPI_Get_c(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+    report(ierror, MPI_Get_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
-ALIAS(pmpi_get_c_f08_, mpi_get_c_f08_)
+ALIAS(pmpi_get_c_f08_, mpi_get_c_f08_) ALIAS(pmpi_get_c_f08_, mpi_get_f08_large_) ALIAS(pmpi_get_c_f08_, pmpir_get_c_f08_) ALIAS(pmpi_get_c_f08_, pmpir_get_f08_large_)
+
+void pmpi_get_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Get_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(pmpi_get_c_f08ts_, mpi_get_c_f08ts_) ALIAS(pmpi_get_c_f08ts_, mpi_get_f08ts_large_) ALIAS(pmpi_get_c_f08ts_, pmpir_get_c_f08ts_) ALIAS(pmpi_get_c_f08ts_, pmpir_get_f08ts_large_)
+
+void PMPI_Get_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Get_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(PMPI_Get_c_f08ts, MPI_Get_c_f08ts)
 
 void pmpi_get_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
-    report(ierror, MPI_Get_accumulate(c_buffer(origin_addr), *origin_count, *origin_datatype, c_buffer(result_addr), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+    report(ierror, MPI_Get_accumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 SPELLINGS(pmpi_get_accumulate_, mpi_get_accumulate, MPI_GET_ACCUMULATE)
-ALIAS(pmpi_get_accumulate_, pmpi_get_accumulate_f08_) ALIAS(pmpi_get_accumulate_, mpi_get_accumulate_f08_)
+ALIAS(pmpi_get_accumulate_, mpi_get_accumulate_f08_) ALIAS(pmpi_get_accumulate_, pmpir_get_accumulate_f08_) ALIAS(pmpi_get_accumulate_, pmpi_get_accumulate_f08_)
+
+void pmpi_get_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    report(ierror, MPI_Get_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(pmpi_get_accumulate_f08ts_, mpi_get_accumulate_f08ts_) ALIAS(pmpi_get_accumulate_f08ts_, pmpir_get_accumulate_f08ts_)
+
+void PMPI_Get_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    report(ierror, MPI_Get_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(PMPI_Get_accumulate_f08ts, MPI_Get_accumulate_f08ts) ALIAS(PMPI_Get_accumulate_f08ts, PMPI_Get_accumulate_fts) ALIAS(PMPI_Get_accumulate_f08ts, MPI_Get_accumulate_fts)
 
 void pmpi_get_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
-    report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr), *origin_count, *origin_datatype, c_buffer(result_addr), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+    report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
-ALIAS(pmpi_get_accumulate_c_f08_, mpi_get_accumulate_c_f08_)
+ALIAS(pmpi_get_accumulate_c_f08_, mpi_get_accumulate_c_f08_) ALIAS(pmpi_get_accumulate_c_f08_, mpi_get_accumulate_f08_large_) ALIAS(pmpi_get_accumulate_c_f08_, pmpir_get_accumulate_c_f08_) ALIAS(pmpi_get_accumulate_c_f08_, pmpir_get_accumulate_f08_large_)
+
+void pmpi_get_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(pmpi_get_accumulate_c_f08ts_, mpi_get_accumulate_c_f08ts_) ALIAS(pmpi_get_accumulate_c_f08ts_, mpi_get_accumulate_f08ts_large_) ALIAS(pmpi_get_accumulate_c_f08ts_, pmpir_get_accumulate_c_f08ts_) ALIAS(pmpi_get_accumulate_c_f08ts_, pmpir_get_accumulate_f08ts_large_)
+
+void PMPI_Get_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+ALIAS(PMPI_Get_accumulate_c_f08ts, MPI_Get_accumulate_c_f08ts)
 
 void pmpi_put_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
-    report(ierror, MPI_Put(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+    report(ierror, MPI_Put(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 SPELLINGS(pmpi_put_, mpi_put, MPI_PUT)
-ALIAS(pmpi_put_, pmpi_put_f08_) ALIAS(pmpi_put_, mpi_put_f08_)
+ALIAS(pmpi_put_, mpi_put_f08_) ALIAS(pmpi_put_, pmpir_put_f08_) ALIAS(pmpi_put_, pmpi_put_f08_)
+
+void pmpi_put_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Put(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(pmpi_put_f08ts_, mpi_put_f08ts_) ALIAS(pmpi_put_f08ts_, pmpir_put_f08ts_)
+
+void PMPI_Put_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Put(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(PMPI_Put_f08ts, MPI_Put_f08ts) ALIAS(PMPI_Put_f08ts, PMPI_Put_fts) ALIAS(PMPI_Put_f08ts, MPI_Put_fts)
 
 void pmpi_put_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
-    report(ierror, MPI_Put_c(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+    report(ierror, MPI_Put_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
-ALIAS(pmpi_put_c_f08_, mpi_put_c_f08_)
+ALIAS(pmpi_put_c_f08_, mpi_put_c_f08_) ALIAS(pmpi_put_c_f08_, mpi_put_f08_large_) ALIAS(pmpi_put_c_f08_, pmpir_put_c_f08_) ALIAS(pmpi_put_c_f08_, pmpir_put_f08_large_)
+
+void pmpi_put_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Put_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(pmpi_put_c_f08ts_, mpi_put_c_f08ts_) ALIAS(pmpi_put_c_f08ts_, mpi_put_f08ts_large_) ALIAS(pmpi_put_c_f08ts_, pmpir_put_c_f08ts_) ALIAS(pmpi_put_c_f08ts_, pmpir_put_f08ts_large_)
+
+void PMPI_Put_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Put_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+ALIAS(PMPI_Put_c_f08ts, MPI_Put_c_f08ts)
 
 void pmpi_raccumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Raccumulate(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+    report(ierror, MPI_Raccumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 SPELLINGS(pmpi_raccumulate_, mpi_raccumulate, MPI_RACCUMULATE)
-ALIAS(pmpi_raccumulate_, pmpi_raccumulate_f08_) ALIAS(pmpi_raccumulate_, mpi_raccumulate_f08_)
+ALIAS(pmpi_raccumulate_, mpi_raccumulate_f08_) ALIAS(pmpi_raccumulate_, pmpir_raccumulate_f08_) ALIAS(pmpi_raccumulate_, pmpi_raccumulate_f08_)
+
+void pmpi_raccumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Raccumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(pmpi_raccumulate_f08ts_, mpi_raccumulate_f08ts_) ALIAS(pmpi_raccumulate_f08ts_, pmpir_raccumulate_f08ts_)
+
+void PMPI_Raccumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Raccumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(PMPI_Raccumulate_f08ts, MPI_Raccumulate_f08ts) ALIAS(PMPI_Raccumulate_f08ts, PMPI_Raccumulate_fts) ALIAS(PMPI_Raccumulate_f08ts, MPI_Raccumulate_fts)
 
 void pmpi_raccumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+    report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
-ALIAS(pmpi_raccumulate_c_f08_, mpi_raccumulate_c_f08_)
+ALIAS(pmpi_raccumulate_c_f08_, mpi_raccumulate_c_f08_) ALIAS(pmpi_raccumulate_c_f08_, mpi_raccumulate_f08_large_) ALIAS(pmpi_raccumulate_c_f08_, pmpir_raccumulate_c_f08_) ALIAS(pmpi_raccumulate_c_f08_, pmpir_raccumulate_f08_large_)
+
+void pmpi_raccumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(pmpi_raccumulate_c_f08ts_, mpi_raccumulate_c_f08ts_) ALIAS(pmpi_raccumulate_c_f08ts_, mpi_raccumulate_f08ts_large_) ALIAS(pmpi_raccumulate_c_f08ts_, pmpir_raccumulate_c_f08ts_) ALIAS(pmpi_raccumulate_c_f08ts_, pmpir_raccumulate_f08ts_large_)
+
+void PMPI_Raccumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(PMPI_Raccumulate_c_f08ts, MPI_Raccumulate_c_f08ts)
 
 void pmpi_rget_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Rget(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+    report(ierror, MPI_Rget(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 SPELLINGS(pmpi_rget_, mpi_rget, MPI_RGET)
-ALIAS(pmpi_rget_, pmpi_rget_f08_) ALIAS(pmpi_rget_, mpi_rget_f08_)
+ALIAS(pmpi_rget_, mpi_rget_f08_) ALIAS(pmpi_rget_, pmpir_rget_f08_) ALIAS(pmpi_rget_, pmpi_rget_f08_)
+
+void pmpi_rget_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rget(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(pmpi_rget_f08ts_, mpi_rget_f08ts_) ALIAS(pmpi_rget_f08ts_, pmpir_rget_f08ts_)
+
+void PMPI_Rget_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rget(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(PMPI_Rget_f08ts, MPI_Rget_f08ts) ALIAS(PMPI_Rget_f08ts, PMPI_Rget_fts) ALIAS(PMPI_Rget_f08ts, MPI_Rget_fts)
 
 void pmpi_rget_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Rget_c(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+    report(ierror, MPI_Rget_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
-ALIAS(pmpi_rget_c_f08_, mpi_rget_c_f08_)
+ALIAS(pmpi_rget_c_f08_, mpi_rget_c_f08_) ALIAS(pmpi_rget_c_f08_, mpi_rget_f08_large_) ALIAS(pmpi_rget_c_f08_, pmpir_rget_c_f08_) ALIAS(pmpi_rget_c_f08_, pmpir_rget_f08_large_)
+
+void pmpi_rget_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rget_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(pmpi_rget_c_f08ts_, mpi_rget_c_f08ts_) ALIAS(pmpi_rget_c_f08ts_, mpi_rget_f08ts_large_) ALIAS(pmpi_rget_c_f08ts_, pmpir_rget_c_f08ts_) ALIAS(pmpi_rget_c_f08ts_, pmpir_rget_f08ts_large_)
+
+void PMPI_Rget_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rget_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(PMPI_Rget_c_f08ts, MPI_Rget_c_f08ts)
 
 void pmpi_rget_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr), *origin_count, *origin_datatype, c_buffer(result_addr), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+    report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 SPELLINGS(pmpi_rget_accumulate_, mpi_rget_accumulate, MPI_RGET_ACCUMULATE)
-ALIAS(pmpi_rget_accumulate_, pmpi_rget_accumulate_f08_) ALIAS(pmpi_rget_accumulate_, mpi_rget_accumulate_f08_)
+ALIAS(pmpi_rget_accumulate_, mpi_rget_accumulate_f08_) ALIAS(pmpi_rget_accumulate_, pmpir_rget_accumulate_f08_) ALIAS(pmpi_rget_accumulate_, pmpi_rget_accumulate_f08_)
+
+void pmpi_rget_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(pmpi_rget_accumulate_f08ts_, mpi_rget_accumulate_f08ts_) ALIAS(pmpi_rget_accumulate_f08ts_, pmpir_rget_accumulate_f08ts_)
+
+void PMPI_Rget_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(PMPI_Rget_accumulate_f08ts, MPI_Rget_accumulate_f08ts) ALIAS(PMPI_Rget_accumulate_f08ts, PMPI_Rget_accumulate_fts) ALIAS(PMPI_Rget_accumulate_f08ts, MPI_Rget_accumulate_fts)
 
 void pmpi_rget_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr), *origin_count, *origin_datatype, c_buffer(result_addr), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+    report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
-ALIAS(pmpi_rget_accumulate_c_f08_, mpi_rget_accumulate_c_f08_)
+ALIAS(pmpi_rget_accumulate_c_f08_, mpi_rget_accumulate_c_f08_) ALIAS(pmpi_rget_accumulate_c_f08_, mpi_rget_accumulate_f08_large_) ALIAS(pmpi_rget_accumulate_c_f08_, pmpir_rget_accumulate_c_f08_) ALIAS(pmpi_rget_accumulate_c_f08_, pmpir_rget_accumulate_f08_large_)
+
+void pmpi_rget_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(pmpi_rget_accumulate_c_f08ts_, mpi_rget_accumulate_c_f08ts_) ALIAS(pmpi_rget_accumulate_c_f08ts_, mpi_rget_accumulate_f08ts_large_) ALIAS(pmpi_rget_accumulate_c_f08ts_, pmpir_rget_accumulate_c_f08ts_) ALIAS(pmpi_rget_accumulate_c_f08ts_, pmpir_rget_accumulate_f08ts_large_)
+
+void PMPI_Rget_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    Section result_addr_section;
+    void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+ALIAS(PMPI_Rget_accumulate_c_f08ts, MPI_Rget_accumulate_c_f08ts)
 
 void pmpi_rput_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Rput(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+    report(ierror, MPI_Rput(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 SPELLINGS(pmpi_rput_, mpi_rput, MPI_RPUT)
-ALIAS(pmpi_rput_, pmpi_rput_f08_) ALIAS(pmpi_rput_, mpi_rput_f08_)
+ALIAS(pmpi_rput_, mpi_rput_f08_) ALIAS(pmpi_rput_, pmpir_rput_f08_) ALIAS(pmpi_rput_, pmpi_rput_f08_)
+
+void pmpi_rput_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rput(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(pmpi_rput_f08ts_, mpi_rput_f08ts_) ALIAS(pmpi_rput_f08ts_, pmpir_rput_f08ts_)
+
+void PMPI_Rput_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rput(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(PMPI_Rput_f08ts, MPI_Rput_f08ts) ALIAS(PMPI_Rput_f08ts, PMPI_Rput_fts) ALIAS(PMPI_Rput_f08ts, MPI_Rput_fts)
 
 void pmpi_rput_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
-    report(ierror, MPI_Rput_c(c_buffer(origin_addr), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+    report(ierror, MPI_Rput_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
-ALIAS(pmpi_rput_c_f08_, mpi_rput_c_f08_)
+ALIAS(pmpi_rput_c_f08_, mpi_rput_c_f08_) ALIAS(pmpi_rput_c_f08_, mpi_rput_f08_large_) ALIAS(pmpi_rput_c_f08_, pmpir_rput_c_f08_) ALIAS(pmpi_rput_c_f08_, pmpir_rput_f08_large_)
+
+void pmpi_rput_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rput_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(pmpi_rput_c_f08ts_, mpi_rput_c_f08ts_) ALIAS(pmpi_rput_c_f08ts_, mpi_rput_f08ts_large_) ALIAS(pmpi_rput_c_f08ts_, pmpir_rput_c_f08ts_) ALIAS(pmpi_rput_c_f08ts_, pmpir_rput_f08ts_large_)
+
+void PMPI_Rput_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    Section origin_addr_section;
+    void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    report(ierror, MPI_Rput_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+ALIAS(PMPI_Rput_c_f08ts, MPI_Rput_c_f08ts)
 
 void pmpi_win_allocate_(MPI_Aint *size, int *disp_unit, int *info, int *comm, MPI_Aint *baseptr, int *win, int *ierror) {
     report(ierror, MPI_Win_allocate(*size, *disp_unit, *info, *comm, baseptr, win));
@@ -2622,12 +5594,12 @@ void pmpi_win_allocate_(MPI_Aint *size, int *disp_unit, int *info, int *comm, MP
 SPELLINGS(pmpi_win_allocate_, mpi_win_allocate, MPI_WIN_ALLOCATE)
 ALIAS(pmpi_win_allocate_, pmpi_win_allocate_cptr_)
 SPELLINGS(pmpi_win_allocate_, mpi_win_allocate_cptr, MPI_WIN_ALLOCATE_CPTR)
-ALIAS(pmpi_win_allocate_, pmpi_win_allocate_f08_) ALIAS(pmpi_win_allocate_, mpi_win_allocate_f08_)
+ALIAS(pmpi_win_allocate_, mpi_win_allocate_f08_) ALIAS(pmpi_win_allocate_, pmpir_win_allocate_f08_) ALIAS(pmpi_win_allocate_, pmpi_win_allocate_f08_)
 
 void pmpi_win_allocate_c_f08_(MPI_Aint *size, MPI_Aint *disp_unit, int *info, int *comm, MPI_Aint *baseptr, int *win, int *ierror) {
     report(ierror, MPI_Win_allocate_c(*size, *disp_unit, *info, *comm, baseptr, win));
 }
-ALIAS(pmpi_win_allocate_c_f08_, mpi_win_allocate_c_f08_)
+ALIAS(pmpi_win_allocate_c_f08_, mpi_win_allocate_c_f08_) ALIAS(pmpi_win_allocate_c_f08_, mpi_win_allocate_f08_large_) ALIAS(pmpi_win_allocate_c_f08_, pmpir_win_allocate_c_f08_) ALIAS(pmpi_win_allocate_c_f08_, pmpir_win_allocate_f08_large_)
 
 void pmpi_win_allocate_shared_(MPI_Aint *size, int *disp_unit, int *info, int *comm, MPI_Aint *baseptr, int *win, int *ierror) {
     report(ierror, MPI_Win_allocate_shared(*size, *disp_unit, *info, *comm, baseptr, win));
@@ -2635,119 +5607,199 @@ void pmpi_win_allocate_shared_(MPI_Aint *size, int *disp_unit, int *info, int *c
 SPELLINGS(pmpi_win_allocate_shared_, mpi_win_allocate_shared, MPI_WIN_ALLOCATE_SHARED)
 ALIAS(pmpi_win_allocate_shared_, pmpi_win_allocate_shared_cptr_)
 SPELLINGS(pmpi_win_allocate_shared_, mpi_win_allocate_shared_cptr, MPI_WIN_ALLOCATE_SHARED_CPTR)
-ALIAS(pmpi_win_allocate_shared_, pmpi_win_allocate_shared_f08_) ALIAS(pmpi_win_allocate_shared_, mpi_win_allocate_shared_f08_)
+ALIAS(pmpi_win_allocate_shared_, mpi_win_allocate_shared_f08_) ALIAS(pmpi_win_allocate_shared_, pmpir_win_allocate_shared_f08_) ALIAS(pmpi_win_allocate_shared_, pmpi_win_allocate_shared_f08_)
 
 void pmpi_win_allocate_shared_c_f08_(MPI_Aint *size, MPI_Aint *disp_unit, int *info, int *comm, MPI_Aint *baseptr, int *win, int *ierror) {
     report(ierror, MPI_Win_allocate_shared_c(*size, *disp_unit, *info, *comm, baseptr, win));
 }
-ALIAS(pmpi_win_allocate_shared_c_f08_, mpi_win_allocate_shared_c_f08_)
+ALIAS(pmpi_win_allocate_shared_c_f08_, mpi_win_allocate_shared_c_f08_) ALIAS(pmpi_win_allocate_shared_c_f08_, mpi_win_allocate_shared_f08_large_) ALIAS(pmpi_win_allocate_shared_c_f08_, pmpir_win_allocate_shared_c_f08_) ALIAS(pmpi_win_allocate_shared_c_f08_, pmpir_win_allocate_shared_f08_large_)
 
 void pmpi_win_attach_(int *win, void *base, MPI_Aint *size, int *ierror) {
-    report(ierror, MPI_Win_attach(*win, c_buffer(base), *size));
+    report(ierror, MPI_Win_attach(*win, c_location(base), *size));
 }
 SPELLINGS(pmpi_win_attach_, mpi_win_attach, MPI_WIN_ATTACH)
-ALIAS(pmpi_win_attach_, pmpi_win_attach_f08_) ALIAS(pmpi_win_attach_, mpi_win_attach_f08_)
+ALIAS(pmpi_win_attach_, mpi_win_attach_f08_) ALIAS(pmpi_win_attach_, pmpir_win_attach_f08_) ALIAS(pmpi_win_attach_, pmpi_win_attach_f08_)
+
+void pmpi_win_attach_f08ts_(int *win, GfortranArray *base, MPI_Aint *size, int *ierror) {
+    Section base_section;
+    void *base_data = from_gfortran(base, &base_section);
+    if (is_section(base_data)) {
+        report(ierror, skein_refuse_section("MPI_Win_attach", "base", *win));
+        return;
+    }
+    report(ierror, MPI_Win_attach(*win, c_location(base_data), *size));
+}
+ALIAS(pmpi_win_attach_f08ts_, mpi_win_attach_f08ts_) ALIAS(pmpi_win_attach_f08ts_, pmpir_win_attach_f08ts_)
+
+void PMPI_Win_attach_f08ts(int *win, CfiArray *base, MPI_Aint *size, int *ierror) {
+    Section base_section;
+    void *base_data = from_cfi(base, &base_section);
+    if (is_section(base_data)) {
+        report(ierror, skein_refuse_section("MPI_Win_attach", "base", *win));
+        return;
+    }
+    report(ierror, MPI_Win_attach(*win, c_location(base_data), *size));
+}
+ALIAS(PMPI_Win_attach_f08ts, MPI_Win_attach_f08ts) ALIAS(PMPI_Win_attach_f08ts, PMPI_Win_attach_fts) ALIAS(PMPI_Win_attach_f08ts, MPI_Win_attach_fts)
 
 void pmpi_win_complete_(int *win, int *ierror) {
     report(ierror, MPI_Win_complete(*win));
 }
 SPELLINGS(pmpi_win_complete_, mpi_win_complete, MPI_WIN_COMPLETE)
-ALIAS(pmpi_win_complete_, pmpi_win_complete_f08_) ALIAS(pmpi_win_complete_, mpi_win_complete_f08_)
+ALIAS(pmpi_win_complete_, mpi_win_complete_f08_) ALIAS(pmpi_win_complete_, pmpir_win_complete_f08_) ALIAS(pmpi_win_complete_, pmpi_win_complete_f08_)
 
 void pmpi_win_create_(void *base, MPI_Aint *size, int *disp_unit, int *info, int *comm, int *win, int *ierror) {
-    report(ierror, MPI_Win_create(c_buffer(base), *size, *disp_unit, *info, *comm, win));
+    report(ierror, MPI_Win_create(c_location(base), *size, *disp_unit, *info, *comm, win));
 }
 SPELLINGS(pmpi_win_create_, mpi_win_create, MPI_WIN_CREATE)
-ALIAS(pmpi_win_create_, pmpi_win_create_f08_) ALIAS(pmpi_win_create_, mpi_win_create_f08_)
+ALIAS(pmpi_win_create_, mpi_win_create_f08_) ALIAS(pmpi_win_create_, pmpir_win_create_f08_) ALIAS(pmpi_win_create_, pmpi_win_create_f08_)
+
+void pmpi_win_create_f08ts_(GfortranArray *base, MPI_Aint *size, int *disp_unit, int *info, int *comm, int *win, int *ierror) {
+    Section base_section;
+    void *base_data = from_gfortran(base, &base_section);
+    if (is_section(base_data)) {
+        *win = MPI_WIN_NULL;
+        report(ierror, skein_refuse_section("MPI_Win_create", "base", *comm));
+        return;
+    }
+    report(ierror, MPI_Win_create(c_location(base_data), *size, *disp_unit, *info, *comm, win));
+}
+ALIAS(pmpi_win_create_f08ts_, mpi_win_create_f08ts_) ALIAS(pmpi_win_create_f08ts_, pmpir_win_create_f08ts_)
+
+void PMPI_Win_create_f08ts(CfiArray *base, MPI_Aint *size, int *disp_unit, int *info, int *comm, int *win, int *ierror) {
+    Section base_section;
+    void *base_data = from_cfi(base, &base_section);
+    if (is_section(base_data)) {
+        *win = MPI_WIN_NULL;
+        report(ierror, skein_refuse_section("MPI_Win_create", "base", *comm));
+        return;
+    }
+    report(ierror, MPI_Win_create(c_location(base_data), *size, *disp_unit, *info, *comm, win));
+}
+ALIAS(PMPI_Win_create_f08ts, MPI_Win_create_f08ts) ALIAS(PMPI_Win_create_f08ts, PMPI_Win_create_fts) ALIAS(PMPI_Win_create_f08ts, MPI_Win_create_fts)
 
 void pmpi_win_create_c_f08_(void *base, MPI_Aint *size, MPI_Aint *disp_unit, int *info, int *comm, int *win, int *ierror) {
-    report(ierror, MPI_Win_create_c(c_buffer(base), *size, *disp_unit, *info, *comm, win));
+    report(ierror, MPI_Win_create_c(c_location(base), *size, *disp_unit, *info, *comm, win));
 }
-ALIAS(pmpi_win_create_c_f08_, mpi_win_create_c_f08_)
+ALIAS(pmpi_win_create_c_f08_, mpi_win_create_c_f08_) ALIAS(pmpi_win_create_c_f08_, mpi_win_create_f08_large_) ALIAS(pmpi_win_create_c_f08_, pmpir_win_create_c_f08_) ALIAS(pmpi_win_create_c_f08_, pmpir_win_create_f08_large_)
+
+void pmpi_win_create_c_f08ts_(GfortranArray *base, MPI_Aint *size, MPI_Aint *disp_unit, int *info, int *comm, int *win, int *ierror) {
+    Section base_section;
+    void *base_data = from_gfortran(base, &base_section);
+    if (is_section(base_data)) {
+        *win = MPI_WIN_NULL;
+        report(ierror, skein_refuse_section("MPI_Win_create_c", "base", *comm));
+        return;
+    }
+    report(ierror, MPI_Win_create_c(c_location(base_data), *size, *disp_unit, *info, *comm, win));
+}
+ALIAS(pmpi_win_create_c_f08ts_, mpi_win_create_c_f08ts_) ALIAS(pmpi_win_create_c_f08ts_, mpi_win_create_f08ts_large_) ALIAS(pmpi_win_create_c_f08ts_, pmpir_win_create_c_f08ts_) ALIAS(pmpi_win_create_c_f08ts_, pmpir_win_create_f08ts_large_)
+
+void PMPI_Win_create_c_f08ts(CfiArray *base, MPI_Aint *size, MPI_Aint *disp_unit, int *info, int *comm, int *win, int *ierror) {
+    Section base_section;
+    void *base_data = from_cfi(base, &base_section);
+    if (is_section(base_data)) {
+        *win = MPI_WIN_NULL;
+        report(ierror, skein_refuse_section("MPI_Win_create_c", "base", *comm));
+        return;
+    }
+    report(ierror, MPI_Win_create_c(c_location(base_data), *size, *disp_unit, *info, *comm, win));
+}
+ALIAS(PMPI_Win_create_c_f08ts, MPI_Win_create_c_f08ts)
 
 void pmpi_win_create_dynamic_(int *info, int *comm, int *win, int *ierror) {
     report(ierror, MPI_Win_create_dynamic(*info, *comm, win));
 }
 SPELLINGS(pmpi_win_create_dynamic_, mpi_win_create_dynamic, MPI_WIN_CREATE_DYNAMIC)
-ALIAS(pmpi_win_create_dynamic_, pmpi_win_create_dynamic_f08_) ALIAS(pmpi_win_create_dynamic_, mpi_win_create_dynamic_f08_)
+ALIAS(pmpi_win_create_dynamic_, mpi_win_create_dynamic_f08_) ALIAS(pmpi_win_create_dynamic_, pmpir_win_create_dynamic_f08_) ALIAS(pmpi_win_create_dynamic_, pmpi_win_create_dynamic_f08_)
 
 void pmpi_win_detach_(int *win, void *base, int *ierror) {
-    report(ierror, MPI_Win_detach(*win, c_buffer(base)));
+    report(ierror, MPI_Win_detach(*win, c_location(base)));
 }
 SPELLINGS(pmpi_win_detach_, mpi_win_detach, MPI_WIN_DETACH)
-ALIAS(pmpi_win_detach_, pmpi_win_detach_f08_) ALIAS(pmpi_win_detach_, mpi_win_detach_f08_)
+ALIAS(pmpi_win_detach_, mpi_win_detach_f08_) ALIAS(pmpi_win_detach_, pmpir_win_detach_f08_) ALIAS(pmpi_win_detach_, pmpi_win_detach_f08_)
+
+void pmpi_win_detach_f08ts_(int *win, GfortranArray *base, int *ierror) {
+    report(ierror, MPI_Win_detach(*win, c_location(base->first)));
+}
+ALIAS(pmpi_win_detach_f08ts_, mpi_win_detach_f08ts_) ALIAS(pmpi_win_detach_f08ts_, pmpir_win_detach_f08ts_)
+
+void PMPI_Win_detach_f08ts(int *win, CfiArray *base, int *ierror) {
+    report(ierror, MPI_Win_detach(*win, c_location(base->first)));
+}
+ALIAS(PMPI_Win_detach_f08ts, MPI_Win_detach_f08ts) ALIAS(PMPI_Win_detach_f08ts, PMPI_Win_detach_fts) ALIAS(PMPI_Win_detach_f08ts, MPI_Win_detach_fts)
 
 void pmpi_win_fence_(int *assert, int *win, int *ierror) {
     report(ierror, MPI_Win_fence(*assert, *win));
 }
 SPELLINGS(pmpi_win_fence_, mpi_win_fence, MPI_WIN_FENCE)
-ALIAS(pmpi_win_fence_, pmpi_win_fence_f08_) ALIAS(pmpi_win_fence_, mpi_win_fence_f08_)
+ALIAS(pmpi_win_fence_, mpi_win_fence_f08_) ALIAS(pmpi_win_fence_, pmpir_win_fence_f08_) ALIAS(pmpi_win_fence_, pmpi_win_fence_f08_)
 
 void pmpi_win_flush_(int *rank, int *win, int *ierror) {
     report(ierror, MPI_Win_flush(*rank, *win));
 }
 SPELLINGS(pmpi_win_flush_, mpi_win_flush, MPI_WIN_FLUSH)
-ALIAS(pmpi_win_flush_, pmpi_win_flush_f08_) ALIAS(pmpi_win_flush_, mpi_win_flush_f08_)
+ALIAS(pmpi_win_flush_, mpi_win_flush_f08_) ALIAS(pmpi_win_flush_, pmpir_win_flush_f08_) ALIAS(pmpi_win_flush_, pmpi_win_flush_f08_)
 
 void pmpi_win_flush_all_(int *win, int *ierror) {
     report(ierror, MPI_Win_flush_all(*win));
 }
 SPELLINGS(pmpi_win_flush_all_, mpi_win_flush_all, MPI_WIN_FLUSH_ALL)
-ALIAS(pmpi_win_flush_all_, pmpi_win_flush_all_f08_) ALIAS(pmpi_win_flush_all_, mpi_win_flush_all_f08_)
+ALIAS(pmpi_win_flush_all_, mpi_win_flush_all_f08_) ALIAS(pmpi_win_flush_all_, pmpir_win_flush_all_f08_) ALIAS(pmpi_win_flush_all_, pmpi_win_flush_all_f08_)
 
 void pmpi_win_flush_local_(int *rank, int *win, int *ierror) {
     report(ierror, MPI_Win_flush_local(*rank, *win));
 }
 SPELLINGS(pmpi_win_flush_local_, mpi_win_flush_local, MPI_WIN_FLUSH_LOCAL)
-ALIAS(pmpi_win_flush_local_, pmpi_win_flush_local_f08_) ALIAS(pmpi_win_flush_local_, mpi_win_flush_local_f08_)
+ALIAS(pmpi_win_flush_local_, mpi_win_flush_local_f08_) ALIAS(pmpi_win_flush_local_, pmpir_win_flush_local_f08_) ALIAS(pmpi_win_flush_local_, pmpi_win_flush_local_f08_)
 
 void pmpi_win_flush_local_all_(int *win, int *ierror) {
     report(ierror, MPI_Win_flush_local_all(*win));
 }
 SPELLINGS(pmpi_win_flush_local_all_, mpi_win_flush_local_all, MPI_WIN_FLUSH_LOCAL_ALL)
-ALIAS(pmpi_win_flush_local_all_, pmpi_win_flush_local_all_f08_) ALIAS(pmpi_win_flush_local_all_, mpi_win_flush_local_all_f08_)
+ALIAS(pmpi_win_flush_local_all_, mpi_win_flush_local_all_f08_) ALIAS(pmpi_win_flush_local_all_, pmpir_win_flush_local_all_f08_) ALIAS(pmpi_win_flush_local_all_, pmpi_win_flush_local_all_f08_)
 
 void pmpi_win_free_(int *win, int *ierror) {
     report(ierror, MPI_Win_free(win));
 }
 SPELLINGS(pmpi_win_free_, mpi_win_free, MPI_WIN_FREE)
-ALIAS(pmpi_win_free_, pmpi_win_free_f08_) ALIAS(pmpi_win_free_, mpi_win_free_f08_)
+ALIAS(pmpi_win_free_, mpi_win_free_f08_) ALIAS(pmpi_win_free_, pmpir_win_free_f08_) ALIAS(pmpi_win_free_, pmpi_win_free_f08_)
 
 void pmpi_win_get_group_(int *win, int *group, int *ierror) {
     report(ierror, MPI_Win_get_group(*win, group));
 }
 SPELLINGS(pmpi_win_get_group_, mpi_win_get_group, MPI_WIN_GET_GROUP)
-ALIAS(pmpi_win_get_group_, pmpi_win_get_group_f08_) ALIAS(pmpi_win_get_group_, mpi_win_get_group_f08_)
+ALIAS(pmpi_win_get_group_, mpi_win_get_group_f08_) ALIAS(pmpi_win_get_group_, pmpir_win_get_group_f08_) ALIAS(pmpi_win_get_group_, pmpi_win_get_group_f08_)
 
 void pmpi_win_get_info_(int *win, int *info_used, int *ierror) {
     report(ierror, MPI_Win_get_info(*win, info_used));
 }
 SPELLINGS(pmpi_win_get_info_, mpi_win_get_info, MPI_WIN_GET_INFO)
-ALIAS(pmpi_win_get_info_, pmpi_win_get_info_f08_) ALIAS(pmpi_win_get_info_, mpi_win_get_info_f08_)
+ALIAS(pmpi_win_get_info_, mpi_win_get_info_f08_) ALIAS(pmpi_win_get_info_, pmpir_win_get_info_f08_) ALIAS(pmpi_win_get_info_, pmpi_win_get_info_f08_)
 
 void pmpi_win_lock_(int *lock_type, int *rank, int *assert, int *win, int *ierror) {
     report(ierror, MPI_Win_lock(*lock_type, *rank, *assert, *win));
 }
 SPELLINGS(pmpi_win_lock_, mpi_win_lock, MPI_WIN_LOCK)
-ALIAS(pmpi_win_lock_, pmpi_win_lock_f08_) ALIAS(pmpi_win_lock_, mpi_win_lock_f08_)
+ALIAS(pmpi_win_lock_, mpi_win_lock_f08_) ALIAS(pmpi_win_lock_, pmpir_win_lock_f08_) ALIAS(pmpi_win_lock_, pmpi_win_lock_f08_)
 
 void pmpi_win_lock_all_(int *assert, int *win, int *ierror) {
     report(ierror, MPI_Win_lock_all(*assert, *win));
 }
 SPELLINGS(pmpi_win_lock_all_, mpi_win_lock_all, MPI_WIN_LOCK_ALL)
-ALIAS(pmpi_win_lock_all_, pmpi_win_lock_all_f08_) ALIAS(pmpi_win_lock_all_, mpi_win_lock_all_f08_)
+ALIAS(pmpi_win_lock_all_, mpi_win_lock_all_f08_) ALIAS(pmpi_win_lock_all_, pmpir_win_lock_all_f08_) ALIAS(pmpi_win_lock_all_, pmpi_win_lock_all_f08_)
 
 void pmpi_win_post_(int *group, int *assert, int *win, int *ierror) {
     report(ierror, MPI_Win_post(*group, *assert, *win));
 }
 SPELLINGS(pmpi_win_post_, mpi_win_post, MPI_WIN_POST)
-ALIAS(pmpi_win_post_, pmpi_win_post_f08_) ALIAS(pmpi_win_post_, mpi_win_post_f08_)
+ALIAS(pmpi_win_post_, mpi_win_post_f08_) ALIAS(pmpi_win_post_, pmpir_win_post_f08_) ALIAS(pmpi_win_post_, pmpi_win_post_f08_)
 
 void pmpi_win_set_info_(int *win, int *info, int *ierror) {
     report(ierror, MPI_Win_set_info(*win, *info));
 }
 SPELLINGS(pmpi_win_set_info_, mpi_win_set_info, MPI_WIN_SET_INFO)
-ALIAS(pmpi_win_set_info_, pmpi_win_set_info_f08_) ALIAS(pmpi_win_set_info_, mpi_win_set_info_f08_)
+ALIAS(pmpi_win_set_info_, mpi_win_set_info_f08_) ALIAS(pmpi_win_set_info_, pmpir_win_set_info_f08_) ALIAS(pmpi_win_set_info_, pmpi_win_set_info_f08_)
 
 void pmpi_win_shared_query_(int *win, int *rank, MPI_Aint *size, int *disp_unit, MPI_Aint *baseptr, int *ierror) {
     report(ierror, MPI_Win_shared_query(*win, *rank, size, disp_unit, baseptr));
@@ -2755,127 +5807,269 @@ void pmpi_win_shared_query_(int *win, int *rank, MPI_Aint *size, int *disp_unit,
 SPELLINGS(pmpi_win_shared_query_, mpi_win_shared_query, MPI_WIN_SHARED_QUERY)
 ALIAS(pmpi_win_shared_query_, pmpi_win_shared_query_cptr_)
 SPELLINGS(pmpi_win_shared_query_, mpi_win_shared_query_cptr, MPI_WIN_SHARED_QUERY_CPTR)
-ALIAS(pmpi_win_shared_query_, pmpi_win_shared_query_f08_) ALIAS(pmpi_win_shared_query_, mpi_win_shared_query_f08_)
+ALIAS(pmpi_win_shared_query_, mpi_win_shared_query_f08_) ALIAS(pmpi_win_shared_query_, pmpir_win_shared_query_f08_) ALIAS(pmpi_win_shared_query_, pmpi_win_shared_query_f08_)
 
 void pmpi_win_shared_query_c_f08_(int *win, int *rank, MPI_Aint *size, MPI_Aint *disp_unit, MPI_Aint *baseptr, int *ierror) {
     report(ierror, MPI_Win_shared_query_c(*win, *rank, size, disp_unit, baseptr));
 }
-ALIAS(pmpi_win_shared_query_c_f08_, mpi_win_shared_query_c_f08_)
+ALIAS(pmpi_win_shared_query_c_f08_, mpi_win_shared_query_c_f08_) ALIAS(pmpi_win_shared_query_c_f08_, mpi_win_shared_query_f08_large_) ALIAS(pmpi_win_shared_query_c_f08_, pmpir_win_shared_query_c_f08_) ALIAS(pmpi_win_shared_query_c_f08_, pmpir_win_shared_query_f08_large_)
 
 void pmpi_win_start_(int *group, int *assert, int *win, int *ierror) {
     report(ierror, MPI_Win_start(*group, *assert, *win));
 }
 SPELLINGS(pmpi_win_start_, mpi_win_start, MPI_WIN_START)
-ALIAS(pmpi_win_start_, pmpi_win_start_f08_) ALIAS(pmpi_win_start_, mpi_win_start_f08_)
+ALIAS(pmpi_win_start_, mpi_win_start_f08_) ALIAS(pmpi_win_start_, pmpir_win_start_f08_) ALIAS(pmpi_win_start_, pmpi_win_start_f08_)
 
 void pmpi_win_sync_(int *win, int *ierror) {
     report(ierror, MPI_Win_sync(*win));
 }
 SPELLINGS(pmpi_win_sync_, mpi_win_sync, MPI_WIN_SYNC)
-ALIAS(pmpi_win_sync_, pmpi_win_sync_f08_) ALIAS(pmpi_win_sync_, mpi_win_sync_f08_)
+ALIAS(pmpi_win_sync_, mpi_win_sync_f08_) ALIAS(pmpi_win_sync_, pmpir_win_sync_f08_) ALIAS(pmpi_win_sync_, pmpi_win_sync_f08_)
 
 void pmpi_win_test_(int *win, int *flag, int *ierror) {
     report(ierror, MPI_Win_test(*win, flag));
 }
 SPELLINGS(pmpi_win_test_, mpi_win_test, MPI_WIN_TEST)
-ALIAS(pmpi_win_test_, pmpi_win_test_f08_) ALIAS(pmpi_win_test_, mpi_win_test_f08_)
+ALIAS(pmpi_win_test_, mpi_win_test_f08_) ALIAS(pmpi_win_test_, pmpir_win_test_f08_) ALIAS(pmpi_win_test_, pmpi_win_test_f08_)
 
 void pmpi_win_unlock_(int *rank, int *win, int *ierror) {
     report(ierror, MPI_Win_unlock(*rank, *win));
 }
 SPELLINGS(pmpi_win_unlock_, mpi_win_unlock, MPI_WIN_UNLOCK)
-ALIAS(pmpi_win_unlock_, pmpi_win_unlock_f08_) ALIAS(pmpi_win_unlock_, mpi_win_unlock_f08_)
+ALIAS(pmpi_win_unlock_, mpi_win_unlock_f08_) ALIAS(pmpi_win_unlock_, pmpir_win_unlock_f08_) ALIAS(pmpi_win_unlock_, pmpi_win_unlock_f08_)
 
 void pmpi_win_unlock_all_(int *win, int *ierror) {
     report(ierror, MPI_Win_unlock_all(*win));
 }
 SPELLINGS(pmpi_win_unlock_all_, mpi_win_unlock_all, MPI_WIN_UNLOCK_ALL)
-ALIAS(pmpi_win_unlock_all_, pmpi_win_unlock_all_f08_) ALIAS(pmpi_win_unlock_all_, mpi_win_unlock_all_f08_)
+ALIAS(pmpi_win_unlock_all_, mpi_win_unlock_all_f08_) ALIAS(pmpi_win_unlock_all_, pmpir_win_unlock_all_f08_) ALIAS(pmpi_win_unlock_all_, pmpi_win_unlock_all_f08_)
 
 void pmpi_win_wait_(int *win, int *ierror) {
     report(ierror, MPI_Win_wait(*win));
 }
 SPELLINGS(pmpi_win_wait_, mpi_win_wait, MPI_WIN_WAIT)
-ALIAS(pmpi_win_wait_, pmpi_win_wait_f08_) ALIAS(pmpi_win_wait_, mpi_win_wait_f08_)
+ALIAS(pmpi_win_wait_, mpi_win_wait_f08_) ALIAS(pmpi_win_wait_, pmpir_win_wait_f08_) ALIAS(pmpi_win_wait_, pmpi_win_wait_f08_)
 
 void pmpi_parrived_(int *request, int *partition, int *flag, int *ierror) {
     report(ierror, MPI_Parrived(*request, *partition, flag));
 }
 SPELLINGS(pmpi_parrived_, mpi_parrived, MPI_PARRIVED)
-ALIAS(pmpi_parrived_, pmpi_parrived_f08_) ALIAS(pmpi_parrived_, mpi_parrived_f08_)
+ALIAS(pmpi_parrived_, mpi_parrived_f08_) ALIAS(pmpi_parrived_, pmpir_parrived_f08_) ALIAS(pmpi_parrived_, pmpi_parrived_f08_)
 
 void pmpi_pready_(int *partition, int *request, int *ierror) {
     report(ierror, MPI_Pready(*partition, *request));
 }
 SPELLINGS(pmpi_pready_, mpi_pready, MPI_PREADY)
-ALIAS(pmpi_pready_, pmpi_pready_f08_) ALIAS(pmpi_pready_, mpi_pready_f08_)
+ALIAS(pmpi_pready_, mpi_pready_f08_) ALIAS(pmpi_pready_, pmpir_pready_f08_) ALIAS(pmpi_pready_, pmpi_pready_f08_)
 
 void pmpi_pready_list_(int *length, int *array_of_partitions, int *request, int *ierror) {
     report(ierror, MPI_Pready_list(*length, array_of_partitions, *request));
 }
 SPELLINGS(pmpi_pready_list_, mpi_pready_list, MPI_PREADY_LIST)
-ALIAS(pmpi_pready_list_, pmpi_pready_list_f08_) ALIAS(pmpi_pready_list_, mpi_pready_list_f08_)
+ALIAS(pmpi_pready_list_, mpi_pready_list_f08_) ALIAS(pmpi_pready_list_, pmpir_pready_list_f08_) ALIAS(pmpi_pready_list_, pmpi_pready_list_f08_)
 
 void pmpi_pready_range_(int *partition_low, int *partition_high, int *request, int *ierror) {
     report(ierror, MPI_Pready_range(*partition_low, *partition_high, *request));
 }
 SPELLINGS(pmpi_pready_range_, mpi_pready_range, MPI_PREADY_RANGE)
-ALIAS(pmpi_pready_range_, pmpi_pready_range_f08_) ALIAS(pmpi_pready_range_, mpi_pready_range_f08_)
+ALIAS(pmpi_pready_range_, mpi_pready_range_f08_) ALIAS(pmpi_pready_range_, pmpir_pready_range_f08_) ALIAS(pmpi_pready_range_, pmpi_pready_range_f08_)
 
 void pmpi_precv_init_(void *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Precv_init(c_buffer(buf), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
+    report(ierror, MPI_Precv_init(c_buffer(buf, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
 }
 SPELLINGS(pmpi_precv_init_, mpi_precv_init, MPI_PRECV_INIT)
-ALIAS(pmpi_precv_init_, pmpi_precv_init_f08_) ALIAS(pmpi_precv_init_, mpi_precv_init_f08_)
+ALIAS(pmpi_precv_init_, mpi_precv_init_f08_) ALIAS(pmpi_precv_init_, pmpir_precv_init_f08_) ALIAS(pmpi_precv_init_, pmpi_precv_init_f08_)
+
+void pmpi_precv_init_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Precv_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
+}
+ALIAS(pmpi_precv_init_f08ts_, mpi_precv_init_f08ts_) ALIAS(pmpi_precv_init_f08ts_, pmpir_precv_init_f08ts_)
+
+void PMPI_Precv_init_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Precv_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
+}
+ALIAS(PMPI_Precv_init_f08ts, MPI_Precv_init_f08ts) ALIAS(PMPI_Precv_init_f08ts, PMPI_Precv_init_fts) ALIAS(PMPI_Precv_init_f08ts, MPI_Precv_init_fts)
 
 void pmpi_precv_init_c_f08_(void *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Precv_init_c(c_buffer(buf), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
+    report(ierror, MPI_Precv_init_c(c_buffer(buf, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
 }
-ALIAS(pmpi_precv_init_c_f08_, mpi_precv_init_c_f08_)
+ALIAS(pmpi_precv_init_c_f08_, mpi_precv_init_c_f08_) ALIAS(pmpi_precv_init_c_f08_, mpi_precv_init_f08_large_) ALIAS(pmpi_precv_init_c_f08_, pmpir_precv_init_c_f08_) ALIAS(pmpi_precv_init_c_f08_, pmpir_precv_init_f08_large_)
+
+void pmpi_precv_init_c_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Precv_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
+}
+ALIAS(pmpi_precv_init_c_f08ts_, mpi_precv_init_c_f08ts_) ALIAS(pmpi_precv_init_c_f08ts_, mpi_precv_init_f08ts_large_) ALIAS(pmpi_precv_init_c_f08ts_, pmpir_precv_init_c_f08ts_) ALIAS(pmpi_precv_init_c_f08ts_, pmpir_precv_init_f08ts_large_)
+
+void PMPI_Precv_init_c_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Precv_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
+}
+ALIAS(PMPI_Precv_init_c_f08ts, MPI_Precv_init_c_f08ts)
 
 void pmpi_psend_init_(void *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Psend_init(c_buffer(buf), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
+    report(ierror, MPI_Psend_init(c_buffer(buf, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
 }
 SPELLINGS(pmpi_psend_init_, mpi_psend_init, MPI_PSEND_INIT)
-ALIAS(pmpi_psend_init_, pmpi_psend_init_f08_) ALIAS(pmpi_psend_init_, mpi_psend_init_f08_)
+ALIAS(pmpi_psend_init_, mpi_psend_init_f08_) ALIAS(pmpi_psend_init_, pmpir_psend_init_f08_) ALIAS(pmpi_psend_init_, pmpi_psend_init_f08_)
+
+void pmpi_psend_init_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Psend_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
+}
+ALIAS(pmpi_psend_init_f08ts_, mpi_psend_init_f08ts_) ALIAS(pmpi_psend_init_f08ts_, pmpir_psend_init_f08ts_)
+
+void PMPI_Psend_init_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Psend_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
+}
+ALIAS(PMPI_Psend_init_f08ts, MPI_Psend_init_f08ts) ALIAS(PMPI_Psend_init_f08ts, PMPI_Psend_init_fts) ALIAS(PMPI_Psend_init_f08ts, MPI_Psend_init_fts)
 
 void pmpi_psend_init_c_f08_(void *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
-    report(ierror, MPI_Psend_init_c(c_buffer(buf), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
+    report(ierror, MPI_Psend_init_c(c_buffer(buf, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
 }
-ALIAS(pmpi_psend_init_c_f08_, mpi_psend_init_c_f08_)
+ALIAS(pmpi_psend_init_c_f08_, mpi_psend_init_c_f08_) ALIAS(pmpi_psend_init_c_f08_, mpi_psend_init_f08_large_) ALIAS(pmpi_psend_init_c_f08_, pmpir_psend_init_c_f08_) ALIAS(pmpi_psend_init_c_f08_, pmpir_psend_init_f08_large_)
+
+void pmpi_psend_init_c_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Psend_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
+}
+ALIAS(pmpi_psend_init_c_f08ts_, mpi_psend_init_c_f08ts_) ALIAS(pmpi_psend_init_c_f08ts_, mpi_psend_init_f08ts_large_) ALIAS(pmpi_psend_init_c_f08ts_, pmpir_psend_init_c_f08ts_) ALIAS(pmpi_psend_init_c_f08ts_, pmpir_psend_init_f08ts_large_)
+
+void PMPI_Psend_init_c_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Psend_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
+}
+ALIAS(PMPI_Psend_init_c_f08ts, MPI_Psend_init_c_f08ts)
 
 void pmpi_bsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Bsend(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Bsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_bsend_, mpi_bsend, MPI_BSEND)
-ALIAS(pmpi_bsend_, pmpi_bsend_f08_) ALIAS(pmpi_bsend_, mpi_bsend_f08_)
+ALIAS(pmpi_bsend_, mpi_bsend_f08_) ALIAS(pmpi_bsend_, pmpir_bsend_f08_) ALIAS(pmpi_bsend_, pmpi_bsend_f08_)
+
+void pmpi_bsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Bsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_bsend_f08ts_, mpi_bsend_f08ts_) ALIAS(pmpi_bsend_f08ts_, pmpir_bsend_f08ts_)
 
 void pmpi_bsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Bsend_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Bsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
-ALIAS(pmpi_bsend_c_f08_, mpi_bsend_c_f08_)
+ALIAS(pmpi_bsend_c_f08_, mpi_bsend_c_f08_) ALIAS(pmpi_bsend_c_f08_, mpi_bsend_f08_large_) ALIAS(pmpi_bsend_c_f08_, pmpir_bsend_c_f08_) ALIAS(pmpi_bsend_c_f08_, pmpir_bsend_f08_large_)
+
+void pmpi_bsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Bsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_bsend_c_f08ts_, mpi_bsend_c_f08ts_) ALIAS(pmpi_bsend_c_f08ts_, mpi_bsend_f08ts_large_) ALIAS(pmpi_bsend_c_f08ts_, pmpir_bsend_c_f08ts_) ALIAS(pmpi_bsend_c_f08ts_, pmpir_bsend_f08ts_large_)
 
 void pmpi_bsend_init_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Bsend_init(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Bsend_init(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_bsend_init_, mpi_bsend_init, MPI_BSEND_INIT)
-ALIAS(pmpi_bsend_init_, pmpi_bsend_init_f08_) ALIAS(pmpi_bsend_init_, mpi_bsend_init_f08_)
+ALIAS(pmpi_bsend_init_, mpi_bsend_init_f08_) ALIAS(pmpi_bsend_init_, pmpir_bsend_init_f08_) ALIAS(pmpi_bsend_init_, pmpi_bsend_init_f08_)
+
+void pmpi_bsend_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Bsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_bsend_init_f08ts_, mpi_bsend_init_f08ts_) ALIAS(pmpi_bsend_init_f08ts_, pmpir_bsend_init_f08ts_)
+
+void PMPI_Bsend_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Bsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Bsend_init_f08ts, MPI_Bsend_init_f08ts) ALIAS(PMPI_Bsend_init_f08ts, PMPI_Bsend_init_fts) ALIAS(PMPI_Bsend_init_f08ts, MPI_Bsend_init_fts)
 
 void pmpi_bsend_init_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Bsend_init_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Bsend_init_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_bsend_init_c_f08_, mpi_bsend_init_c_f08_)
+ALIAS(pmpi_bsend_init_c_f08_, mpi_bsend_init_c_f08_) ALIAS(pmpi_bsend_init_c_f08_, mpi_bsend_init_f08_large_) ALIAS(pmpi_bsend_init_c_f08_, pmpir_bsend_init_c_f08_) ALIAS(pmpi_bsend_init_c_f08_, pmpir_bsend_init_f08_large_)
+
+void pmpi_bsend_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Bsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_bsend_init_c_f08ts_, mpi_bsend_init_c_f08ts_) ALIAS(pmpi_bsend_init_c_f08ts_, mpi_bsend_init_f08ts_large_) ALIAS(pmpi_bsend_init_c_f08ts_, pmpir_bsend_init_c_f08ts_) ALIAS(pmpi_bsend_init_c_f08ts_, pmpir_bsend_init_f08ts_large_)
+
+void PMPI_Bsend_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Bsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Bsend_init_c_f08ts, MPI_Bsend_init_c_f08ts)
 
 void pmpi_buffer_attach_(void *buffer, int *size, int *ierror) {
-    report(ierror, MPI_Buffer_attach(c_buffer(buffer), *size));
+    report(ierror, MPI_Buffer_attach(c_location(buffer), *size));
 }
 SPELLINGS(pmpi_buffer_attach_, mpi_buffer_attach, MPI_BUFFER_ATTACH)
-ALIAS(pmpi_buffer_attach_, pmpi_buffer_attach_f08_) ALIAS(pmpi_buffer_attach_, mpi_buffer_attach_f08_)
+ALIAS(pmpi_buffer_attach_, mpi_buffer_attach_f08_) ALIAS(pmpi_buffer_attach_, pmpir_buffer_attach_f08_) ALIAS(pmpi_buffer_attach_, pmpi_buffer_attach_f08_)
+
+void pmpi_buffer_attach_f08ts_(GfortranArray *buffer, int *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Buffer_attach", "buffer", 0));
+        return;
+    }
+    report(ierror, MPI_Buffer_attach(c_location(buffer_data), *size));
+}
+ALIAS(pmpi_buffer_attach_f08ts_, mpi_buffer_attach_f08ts_) ALIAS(pmpi_buffer_attach_f08ts_, pmpir_buffer_attach_f08ts_)
+
+void PMPI_Buffer_attach_f08ts(CfiArray *buffer, int *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Buffer_attach", "buffer", 0));
+        return;
+    }
+    report(ierror, MPI_Buffer_attach(c_location(buffer_data), *size));
+}
+ALIAS(PMPI_Buffer_attach_f08ts, MPI_Buffer_attach_f08ts) ALIAS(PMPI_Buffer_attach_f08ts, PMPI_Buffer_attach_fts) ALIAS(PMPI_Buffer_attach_f08ts, MPI_Buffer_attach_fts)
 
 void pmpi_buffer_attach_c_f08_(void *buffer, MPI_Count *size, int *ierror) {
-    report(ierror, MPI_Buffer_attach_c(c_buffer(buffer), *size));
+    report(ierror, MPI_Buffer_attach_c(c_location(buffer), *size));
 }
-ALIAS(pmpi_buffer_attach_c_f08_, mpi_buffer_attach_c_f08_)
+ALIAS(pmpi_buffer_attach_c_f08_, mpi_buffer_attach_c_f08_) ALIAS(pmpi_buffer_attach_c_f08_, mpi_buffer_attach_f08_large_) ALIAS(pmpi_buffer_attach_c_f08_, pmpir_buffer_attach_c_f08_) ALIAS(pmpi_buffer_attach_c_f08_, pmpir_buffer_attach_f08_large_)
+
+void pmpi_buffer_attach_c_f08ts_(GfortranArray *buffer, MPI_Count *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Buffer_attach_c", "buffer", 0));
+        return;
+    }
+    report(ierror, MPI_Buffer_attach_c(c_location(buffer_data), *size));
+}
+ALIAS(pmpi_buffer_attach_c_f08ts_, mpi_buffer_attach_c_f08ts_) ALIAS(pmpi_buffer_attach_c_f08ts_, mpi_buffer_attach_f08ts_large_) ALIAS(pmpi_buffer_attach_c_f08ts_, pmpir_buffer_attach_c_f08ts_) ALIAS(pmpi_buffer_attach_c_f08ts_, pmpir_buffer_attach_f08ts_large_)
+
+void PMPI_Buffer_attach_c_f08ts(CfiArray *buffer, MPI_Count *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Buffer_attach_c", "buffer", 0));
+        return;
+    }
+    report(ierror, MPI_Buffer_attach_c(c_location(buffer_data), *size));
+}
+ALIAS(PMPI_Buffer_attach_c_f08ts, MPI_Buffer_attach_c_f08ts)
 
 void pmpi_buffer_detach_(void *buffer_addr, int *size, int *ierror) {
     (void)buffer_addr;
@@ -2887,41 +6081,85 @@ SPELLINGS(pmpi_buffer_detach_, mpi_buffer_detach, MPI_BUFFER_DETACH)
 void pmpi_buffer_detach_f08_(void *buffer_addr, int *size, int *ierror) {
     void *c_buffer_addr = NULL;
     int code = MPI_Buffer_detach(&c_buffer_addr, size);
-    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_buffer(c_buffer_addr);
+    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_location(c_buffer_addr);
     report(ierror, code);
 }
-ALIAS(pmpi_buffer_detach_f08_, mpi_buffer_detach_f08_)
+ALIAS(pmpi_buffer_detach_f08_, mpi_buffer_detach_f08_) ALIAS(pmpi_buffer_detach_f08_, pmpir_buffer_detach_f08_)
 
 void pmpi_buffer_detach_c_f08_(void *buffer_addr, MPI_Count *size, int *ierror) {
     void *c_buffer_addr = NULL;
     int code = MPI_Buffer_detach_c(&c_buffer_addr, size);
-    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_buffer(c_buffer_addr);
+    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_location(c_buffer_addr);
     report(ierror, code);
 }
-ALIAS(pmpi_buffer_detach_c_f08_, mpi_buffer_detach_c_f08_)
+ALIAS(pmpi_buffer_detach_c_f08_, mpi_buffer_detach_c_f08_) ALIAS(pmpi_buffer_detach_c_f08_, mpi_buffer_detach_f08_large_) ALIAS(pmpi_buffer_detach_c_f08_, pmpir_buffer_detach_c_f08_) ALIAS(pmpi_buffer_detach_c_f08_, pmpir_buffer_detach_f08_large_)
 
 void pmpi_buffer_flush_(int *ierror) {
     report(ierror, MPI_Buffer_flush());
 }
 SPELLINGS(pmpi_buffer_flush_, mpi_buffer_flush, MPI_BUFFER_FLUSH)
-ALIAS(pmpi_buffer_flush_, pmpi_buffer_flush_f08_) ALIAS(pmpi_buffer_flush_, mpi_buffer_flush_f08_)
+ALIAS(pmpi_buffer_flush_, mpi_buffer_flush_f08_) ALIAS(pmpi_buffer_flush_, pmpir_buffer_flush_f08_) ALIAS(pmpi_buffer_flush_, pmpi_buffer_flush_f08_)
 
 void pmpi_buffer_iflush_(int *request, int *ierror) {
     report(ierror, MPI_Buffer_iflush(request));
 }
 SPELLINGS(pmpi_buffer_iflush_, mpi_buffer_iflush, MPI_BUFFER_IFLUSH)
-ALIAS(pmpi_buffer_iflush_, pmpi_buffer_iflush_f08_) ALIAS(pmpi_buffer_iflush_, mpi_buffer_iflush_f08_)
+ALIAS(pmpi_buffer_iflush_, mpi_buffer_iflush_f08_) ALIAS(pmpi_buffer_iflush_, pmpir_buffer_iflush_f08_) ALIAS(pmpi_buffer_iflush_, pmpi_buffer_iflush_f08_)
 
 void pmpi_comm_attach_buffer_(int *comm, void *buffer, int *size, int *ierror) {
-    report(ierror, MPI_Comm_attach_buffer(*comm, c_buffer(buffer), *size));
+    report(ierror, MPI_Comm_attach_buffer(*comm, c_location(buffer), *size));
 }
 SPELLINGS(pmpi_comm_attach_buffer_, mpi_comm_attach_buffer, MPI_COMM_ATTACH_BUFFER)
-ALIAS(pmpi_comm_attach_buffer_, pmpi_comm_attach_buffer_f08_) ALIAS(pmpi_comm_attach_buffer_, mpi_comm_attach_buffer_f08_)
+ALIAS(pmpi_comm_attach_buffer_, mpi_comm_attach_buffer_f08_) ALIAS(pmpi_comm_attach_buffer_, pmpir_comm_attach_buffer_f08_) ALIAS(pmpi_comm_attach_buffer_, pmpi_comm_attach_buffer_f08_)
+
+void pmpi_comm_attach_buffer_f08ts_(int *comm, GfortranArray *buffer, int *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Comm_attach_buffer", "buffer", *comm));
+        return;
+    }
+    report(ierror, MPI_Comm_attach_buffer(*comm, c_location(buffer_data), *size));
+}
+ALIAS(pmpi_comm_attach_buffer_f08ts_, mpi_comm_attach_buffer_f08ts_) ALIAS(pmpi_comm_attach_buffer_f08ts_, pmpir_comm_attach_buffer_f08ts_)
+
+void PMPI_Comm_attach_buffer_f08ts(int *comm, CfiArray *buffer, int *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Comm_attach_buffer", "buffer", *comm));
+        return;
+    }
+    report(ierror, MPI_Comm_attach_buffer(*comm, c_location(buffer_data), *size));
+}
+ALIAS(PMPI_Comm_attach_buffer_f08ts, MPI_Comm_attach_buffer_f08ts) ALIAS(PMPI_Comm_attach_buffer_f08ts, PMPI_Comm_attach_buffer_fts) ALIAS(PMPI_Comm_attach_buffer_f08ts, MPI_Comm_attach_buffer_fts)
 
 void pmpi_comm_attach_buffer_c_f08_(int *comm, void *buffer, MPI_Count *size, int *ierror) {
-    report(ierror, MPI_Comm_attach_buffer_c(*comm, c_buffer(buffer), *size));
+    report(ierror, MPI_Comm_attach_buffer_c(*comm, c_location(buffer), *size));
 }
-ALIAS(pmpi_comm_attach_buffer_c_f08_, mpi_comm_attach_buffer_c_f08_)
+ALIAS(pmpi_comm_attach_buffer_c_f08_, mpi_comm_attach_buffer_c_f08_) ALIAS(pmpi_comm_attach_buffer_c_f08_, mpi_comm_attach_buffer_f08_large_) ALIAS(pmpi_comm_attach_buffer_c_f08_, pmpir_comm_attach_buffer_c_f08_) ALIAS(pmpi_comm_attach_buffer_c_f08_, pmpir_comm_attach_buffer_f08_large_)
+
+void pmpi_comm_attach_buffer_c_f08ts_(int *comm, GfortranArray *buffer, MPI_Count *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Comm_attach_buffer_c", "buffer", *comm));
+        return;
+    }
+    report(ierror, MPI_Comm_attach_buffer_c(*comm, c_location(buffer_data), *size));
+}
+ALIAS(pmpi_comm_attach_buffer_c_f08ts_, mpi_comm_attach_buffer_c_f08ts_) ALIAS(pmpi_comm_attach_buffer_c_f08ts_, mpi_comm_attach_buffer_f08ts_large_) ALIAS(pmpi_comm_attach_buffer_c_f08ts_, pmpir_comm_attach_buffer_c_f08ts_) ALIAS(pmpi_comm_attach_buffer_c_f08ts_, pmpir_comm_attach_buffer_f08ts_large_)
+
+void PMPI_Comm_attach_buffer_c_f08ts(int *comm, CfiArray *buffer, MPI_Count *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Comm_attach_buffer_c", "buffer", *comm));
+        return;
+    }
+    report(ierror, MPI_Comm_attach_buffer_c(*comm, c_location(buffer_data), *size));
+}
+ALIAS(PMPI_Comm_attach_buffer_c_f08ts, MPI_Comm_attach_buffer_c_f08ts)
 
 void pmpi_comm_detach_buffer_(int *comm, void *buffer_addr, int *size, int *ierror) {
     (void)buffer_addr;
@@ -2933,252 +6171,700 @@ SPELLINGS(pmpi_comm_detach_buffer_, mpi_comm_detach_buffer, MPI_COMM_DETACH_BUFF
 void pmpi_comm_detach_buffer_f08_(int *comm, void *buffer_addr, int *size, int *ierror) {
     void *c_buffer_addr = NULL;
     int code = MPI_Comm_detach_buffer(*comm, &c_buffer_addr, size);
-    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_buffer(c_buffer_addr);
+    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_location(c_buffer_addr);
     report(ierror, code);
 }
-ALIAS(pmpi_comm_detach_buffer_f08_, mpi_comm_detach_buffer_f08_)
+ALIAS(pmpi_comm_detach_buffer_f08_, mpi_comm_detach_buffer_f08_) ALIAS(pmpi_comm_detach_buffer_f08_, pmpir_comm_detach_buffer_f08_)
 
 void pmpi_comm_detach_buffer_c_f08_(int *comm, void *buffer_addr, MPI_Count *size, int *ierror) {
     void *c_buffer_addr = NULL;
     int code = MPI_Comm_detach_buffer_c(*comm, &c_buffer_addr, size);
-    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_buffer(c_buffer_addr);
+    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_location(c_buffer_addr);
     report(ierror, code);
 }
-ALIAS(pmpi_comm_detach_buffer_c_f08_, mpi_comm_detach_buffer_c_f08_)
+ALIAS(pmpi_comm_detach_buffer_c_f08_, mpi_comm_detach_buffer_c_f08_) ALIAS(pmpi_comm_detach_buffer_c_f08_, mpi_comm_detach_buffer_f08_large_) ALIAS(pmpi_comm_detach_buffer_c_f08_, pmpir_comm_detach_buffer_c_f08_) ALIAS(pmpi_comm_detach_buffer_c_f08_, pmpir_comm_detach_buffer_f08_large_)
 
 void pmpi_comm_flush_buffer_(int *comm, int *ierror) {
     report(ierror, MPI_Comm_flush_buffer(*comm));
 }
 SPELLINGS(pmpi_comm_flush_buffer_, mpi_comm_flush_buffer, MPI_COMM_FLUSH_BUFFER)
-ALIAS(pmpi_comm_flush_buffer_, pmpi_comm_flush_buffer_f08_) ALIAS(pmpi_comm_flush_buffer_, mpi_comm_flush_buffer_f08_)
+ALIAS(pmpi_comm_flush_buffer_, mpi_comm_flush_buffer_f08_) ALIAS(pmpi_comm_flush_buffer_, pmpir_comm_flush_buffer_f08_) ALIAS(pmpi_comm_flush_buffer_, pmpi_comm_flush_buffer_f08_)
 
 void pmpi_comm_iflush_buffer_(int *comm, int *request, int *ierror) {
     report(ierror, MPI_Comm_iflush_buffer(*comm, request));
 }
 SPELLINGS(pmpi_comm_iflush_buffer_, mpi_comm_iflush_buffer, MPI_COMM_IFLUSH_BUFFER)
-ALIAS(pmpi_comm_iflush_buffer_, pmpi_comm_iflush_buffer_f08_) ALIAS(pmpi_comm_iflush_buffer_, mpi_comm_iflush_buffer_f08_)
+ALIAS(pmpi_comm_iflush_buffer_, mpi_comm_iflush_buffer_f08_) ALIAS(pmpi_comm_iflush_buffer_, pmpir_comm_iflush_buffer_f08_) ALIAS(pmpi_comm_iflush_buffer_, pmpi_comm_iflush_buffer_f08_)
 
 void pmpi_ibsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ibsend(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Ibsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_ibsend_, mpi_ibsend, MPI_IBSEND)
-ALIAS(pmpi_ibsend_, pmpi_ibsend_f08_) ALIAS(pmpi_ibsend_, mpi_ibsend_f08_)
+ALIAS(pmpi_ibsend_, mpi_ibsend_f08_) ALIAS(pmpi_ibsend_, pmpir_ibsend_f08_) ALIAS(pmpi_ibsend_, pmpi_ibsend_f08_)
+
+void pmpi_ibsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Ibsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_ibsend_f08ts_, mpi_ibsend_f08ts_) ALIAS(pmpi_ibsend_f08ts_, pmpir_ibsend_f08ts_)
+
+void PMPI_Ibsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Ibsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Ibsend_f08ts, MPI_Ibsend_f08ts) ALIAS(PMPI_Ibsend_f08ts, PMPI_Ibsend_fts) ALIAS(PMPI_Ibsend_f08ts, MPI_Ibsend_fts)
 
 void pmpi_ibsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ibsend_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Ibsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_ibsend_c_f08_, mpi_ibsend_c_f08_)
+ALIAS(pmpi_ibsend_c_f08_, mpi_ibsend_c_f08_) ALIAS(pmpi_ibsend_c_f08_, mpi_ibsend_f08_large_) ALIAS(pmpi_ibsend_c_f08_, pmpir_ibsend_c_f08_) ALIAS(pmpi_ibsend_c_f08_, pmpir_ibsend_f08_large_)
+
+void pmpi_ibsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Ibsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_ibsend_c_f08ts_, mpi_ibsend_c_f08ts_) ALIAS(pmpi_ibsend_c_f08ts_, mpi_ibsend_f08ts_large_) ALIAS(pmpi_ibsend_c_f08ts_, pmpir_ibsend_c_f08ts_) ALIAS(pmpi_ibsend_c_f08ts_, pmpir_ibsend_f08ts_large_)
+
+void PMPI_Ibsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Ibsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Ibsend_c_f08ts, MPI_Ibsend_c_f08ts)
 
 void pmpi_improbe_(int *source, int *tag, int *comm, int *flag, int *message, void *status, int *ierror) {
     report(ierror, MPI_Improbe(*source, *tag, *comm, flag, message, c_status(status)));
 }
 SPELLINGS(pmpi_improbe_, mpi_improbe, MPI_IMPROBE)
-ALIAS(pmpi_improbe_, pmpi_improbe_f08_) ALIAS(pmpi_improbe_, mpi_improbe_f08_)
+ALIAS(pmpi_improbe_, mpi_improbe_f08_) ALIAS(pmpi_improbe_, pmpir_improbe_f08_) ALIAS(pmpi_improbe_, pmpi_improbe_f08_)
 
 void pmpi_imrecv_(void *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
-    report(ierror, MPI_Imrecv(c_buffer(buf), *count, *datatype, message, request));
+    report(ierror, MPI_Imrecv(c_buffer(buf, *datatype, 0), *count, *datatype, message, request));
 }
 SPELLINGS(pmpi_imrecv_, mpi_imrecv, MPI_IMRECV)
-ALIAS(pmpi_imrecv_, pmpi_imrecv_f08_) ALIAS(pmpi_imrecv_, mpi_imrecv_f08_)
+ALIAS(pmpi_imrecv_, mpi_imrecv_f08_) ALIAS(pmpi_imrecv_, pmpir_imrecv_f08_) ALIAS(pmpi_imrecv_, pmpi_imrecv_f08_)
+
+void pmpi_imrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Imrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
+}
+ALIAS(pmpi_imrecv_f08ts_, mpi_imrecv_f08ts_) ALIAS(pmpi_imrecv_f08ts_, pmpir_imrecv_f08ts_)
+
+void PMPI_Imrecv_f08ts(CfiArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Imrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
+}
+ALIAS(PMPI_Imrecv_f08ts, MPI_Imrecv_f08ts) ALIAS(PMPI_Imrecv_f08ts, PMPI_Imrecv_fts) ALIAS(PMPI_Imrecv_f08ts, MPI_Imrecv_fts)
 
 void pmpi_imrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
-    report(ierror, MPI_Imrecv_c(c_buffer(buf), *count, *datatype, message, request));
+    report(ierror, MPI_Imrecv_c(c_buffer(buf, *datatype, 0), *count, *datatype, message, request));
 }
-ALIAS(pmpi_imrecv_c_f08_, mpi_imrecv_c_f08_)
+ALIAS(pmpi_imrecv_c_f08_, mpi_imrecv_c_f08_) ALIAS(pmpi_imrecv_c_f08_, mpi_imrecv_f08_large_) ALIAS(pmpi_imrecv_c_f08_, pmpir_imrecv_c_f08_) ALIAS(pmpi_imrecv_c_f08_, pmpir_imrecv_f08_large_)
+
+void pmpi_imrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Imrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
+}
+ALIAS(pmpi_imrecv_c_f08ts_, mpi_imrecv_c_f08ts_) ALIAS(pmpi_imrecv_c_f08ts_, mpi_imrecv_f08ts_large_) ALIAS(pmpi_imrecv_c_f08ts_, pmpir_imrecv_c_f08ts_) ALIAS(pmpi_imrecv_c_f08ts_, pmpir_imrecv_f08ts_large_)
+
+void PMPI_Imrecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Imrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
+}
+ALIAS(PMPI_Imrecv_c_f08ts, MPI_Imrecv_c_f08ts)
 
 void pmpi_iprobe_(int *source, int *tag, int *comm, int *flag, void *status, int *ierror) {
     report(ierror, MPI_Iprobe(*source, *tag, *comm, flag, c_status(status)));
 }
 SPELLINGS(pmpi_iprobe_, mpi_iprobe, MPI_IPROBE)
-ALIAS(pmpi_iprobe_, pmpi_iprobe_f08_) ALIAS(pmpi_iprobe_, mpi_iprobe_f08_)
+ALIAS(pmpi_iprobe_, mpi_iprobe_f08_) ALIAS(pmpi_iprobe_, pmpir_iprobe_f08_) ALIAS(pmpi_iprobe_, pmpi_iprobe_f08_)
 
 void pmpi_irecv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Irecv(c_buffer(buf), *count, *datatype, *source, *tag, *comm, request));
+    report(ierror, MPI_Irecv(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 SPELLINGS(pmpi_irecv_, mpi_irecv, MPI_IRECV)
-ALIAS(pmpi_irecv_, pmpi_irecv_f08_) ALIAS(pmpi_irecv_, mpi_irecv_f08_)
+ALIAS(pmpi_irecv_, mpi_irecv_f08_) ALIAS(pmpi_irecv_, pmpir_irecv_f08_) ALIAS(pmpi_irecv_, pmpi_irecv_f08_)
+
+void pmpi_irecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Irecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(pmpi_irecv_f08ts_, mpi_irecv_f08ts_) ALIAS(pmpi_irecv_f08ts_, pmpir_irecv_f08ts_)
+
+void PMPI_Irecv_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Irecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(PMPI_Irecv_f08ts, MPI_Irecv_f08ts) ALIAS(PMPI_Irecv_f08ts, PMPI_Irecv_fts) ALIAS(PMPI_Irecv_f08ts, MPI_Irecv_fts)
 
 void pmpi_irecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Irecv_c(c_buffer(buf), *count, *datatype, *source, *tag, *comm, request));
+    report(ierror, MPI_Irecv_c(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
-ALIAS(pmpi_irecv_c_f08_, mpi_irecv_c_f08_)
+ALIAS(pmpi_irecv_c_f08_, mpi_irecv_c_f08_) ALIAS(pmpi_irecv_c_f08_, mpi_irecv_f08_large_) ALIAS(pmpi_irecv_c_f08_, pmpir_irecv_c_f08_) ALIAS(pmpi_irecv_c_f08_, pmpir_irecv_f08_large_)
+
+void pmpi_irecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Irecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(pmpi_irecv_c_f08ts_, mpi_irecv_c_f08ts_) ALIAS(pmpi_irecv_c_f08ts_, mpi_irecv_f08ts_large_) ALIAS(pmpi_irecv_c_f08ts_, pmpir_irecv_c_f08ts_) ALIAS(pmpi_irecv_c_f08ts_, pmpir_irecv_f08ts_large_)
+
+void PMPI_Irecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Irecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(PMPI_Irecv_c_f08ts, MPI_Irecv_c_f08ts)
 
 void pmpi_irsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Irsend(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Irsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_irsend_, mpi_irsend, MPI_IRSEND)
-ALIAS(pmpi_irsend_, pmpi_irsend_f08_) ALIAS(pmpi_irsend_, mpi_irsend_f08_)
+ALIAS(pmpi_irsend_, mpi_irsend_f08_) ALIAS(pmpi_irsend_, pmpir_irsend_f08_) ALIAS(pmpi_irsend_, pmpi_irsend_f08_)
+
+void pmpi_irsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Irsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_irsend_f08ts_, mpi_irsend_f08ts_) ALIAS(pmpi_irsend_f08ts_, pmpir_irsend_f08ts_)
+
+void PMPI_Irsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Irsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Irsend_f08ts, MPI_Irsend_f08ts) ALIAS(PMPI_Irsend_f08ts, PMPI_Irsend_fts) ALIAS(PMPI_Irsend_f08ts, MPI_Irsend_fts)
 
 void pmpi_irsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Irsend_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Irsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_irsend_c_f08_, mpi_irsend_c_f08_)
+ALIAS(pmpi_irsend_c_f08_, mpi_irsend_c_f08_) ALIAS(pmpi_irsend_c_f08_, mpi_irsend_f08_large_) ALIAS(pmpi_irsend_c_f08_, pmpir_irsend_c_f08_) ALIAS(pmpi_irsend_c_f08_, pmpir_irsend_f08_large_)
+
+void pmpi_irsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Irsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_irsend_c_f08ts_, mpi_irsend_c_f08ts_) ALIAS(pmpi_irsend_c_f08ts_, mpi_irsend_f08ts_large_) ALIAS(pmpi_irsend_c_f08ts_, pmpir_irsend_c_f08ts_) ALIAS(pmpi_irsend_c_f08ts_, pmpir_irsend_f08ts_large_)
+
+void PMPI_Irsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Irsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Irsend_c_f08ts, MPI_Irsend_c_f08ts)
 
 void pmpi_isend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Isend(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Isend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_isend_, mpi_isend, MPI_ISEND)
-ALIAS(pmpi_isend_, pmpi_isend_f08_) ALIAS(pmpi_isend_, mpi_isend_f08_)
+ALIAS(pmpi_isend_, mpi_isend_f08_) ALIAS(pmpi_isend_, pmpir_isend_f08_) ALIAS(pmpi_isend_, pmpi_isend_f08_)
+
+void pmpi_isend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Isend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_isend_f08ts_, mpi_isend_f08ts_) ALIAS(pmpi_isend_f08ts_, pmpir_isend_f08ts_)
+
+void PMPI_Isend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Isend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Isend_f08ts, MPI_Isend_f08ts) ALIAS(PMPI_Isend_f08ts, PMPI_Isend_fts) ALIAS(PMPI_Isend_f08ts, MPI_Isend_fts)
 
 void pmpi_isend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Isend_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Isend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_isend_c_f08_, mpi_isend_c_f08_)
+ALIAS(pmpi_isend_c_f08_, mpi_isend_c_f08_) ALIAS(pmpi_isend_c_f08_, mpi_isend_f08_large_) ALIAS(pmpi_isend_c_f08_, pmpir_isend_c_f08_) ALIAS(pmpi_isend_c_f08_, pmpir_isend_f08_large_)
+
+void pmpi_isend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Isend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_isend_c_f08ts_, mpi_isend_c_f08ts_) ALIAS(pmpi_isend_c_f08ts_, mpi_isend_f08ts_large_) ALIAS(pmpi_isend_c_f08ts_, pmpir_isend_c_f08ts_) ALIAS(pmpi_isend_c_f08ts_, pmpir_isend_f08ts_large_)
+
+void PMPI_Isend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Isend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Isend_c_f08ts, MPI_Isend_c_f08ts)
 
 void pmpi_isendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Isendrecv(c_buffer(sendbuf), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+    report(ierror, MPI_Isendrecv(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 SPELLINGS(pmpi_isendrecv_, mpi_isendrecv, MPI_ISENDRECV)
-ALIAS(pmpi_isendrecv_, pmpi_isendrecv_f08_) ALIAS(pmpi_isendrecv_, mpi_isendrecv_f08_)
+ALIAS(pmpi_isendrecv_, mpi_isendrecv_f08_) ALIAS(pmpi_isendrecv_, pmpir_isendrecv_f08_) ALIAS(pmpi_isendrecv_, pmpi_isendrecv_f08_)
+
+void pmpi_isendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Isendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
+ALIAS(pmpi_isendrecv_f08ts_, mpi_isendrecv_f08ts_) ALIAS(pmpi_isendrecv_f08ts_, pmpir_isendrecv_f08ts_)
+
+void PMPI_Isendrecv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Isendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
+ALIAS(PMPI_Isendrecv_f08ts, MPI_Isendrecv_f08ts) ALIAS(PMPI_Isendrecv_f08ts, PMPI_Isendrecv_fts) ALIAS(PMPI_Isendrecv_f08ts, MPI_Isendrecv_fts)
 
 void pmpi_isendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+    report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
-ALIAS(pmpi_isendrecv_c_f08_, mpi_isendrecv_c_f08_)
+ALIAS(pmpi_isendrecv_c_f08_, mpi_isendrecv_c_f08_) ALIAS(pmpi_isendrecv_c_f08_, mpi_isendrecv_f08_large_) ALIAS(pmpi_isendrecv_c_f08_, pmpir_isendrecv_c_f08_) ALIAS(pmpi_isendrecv_c_f08_, pmpir_isendrecv_f08_large_)
+
+void pmpi_isendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
+ALIAS(pmpi_isendrecv_c_f08ts_, mpi_isendrecv_c_f08ts_) ALIAS(pmpi_isendrecv_c_f08ts_, mpi_isendrecv_f08ts_large_) ALIAS(pmpi_isendrecv_c_f08ts_, pmpir_isendrecv_c_f08ts_) ALIAS(pmpi_isendrecv_c_f08ts_, pmpir_isendrecv_f08ts_large_)
+
+void PMPI_Isendrecv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
+ALIAS(PMPI_Isendrecv_c_f08ts, MPI_Isendrecv_c_f08ts)
 
 void pmpi_isendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Isendrecv_replace(c_buffer(buf), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+    report(ierror, MPI_Isendrecv_replace(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 SPELLINGS(pmpi_isendrecv_replace_, mpi_isendrecv_replace, MPI_ISENDRECV_REPLACE)
-ALIAS(pmpi_isendrecv_replace_, pmpi_isendrecv_replace_f08_) ALIAS(pmpi_isendrecv_replace_, mpi_isendrecv_replace_f08_)
+ALIAS(pmpi_isendrecv_replace_, mpi_isendrecv_replace_f08_) ALIAS(pmpi_isendrecv_replace_, pmpir_isendrecv_replace_f08_) ALIAS(pmpi_isendrecv_replace_, pmpi_isendrecv_replace_f08_)
+
+void pmpi_isendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Isendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
+ALIAS(pmpi_isendrecv_replace_f08ts_, mpi_isendrecv_replace_f08ts_) ALIAS(pmpi_isendrecv_replace_f08ts_, pmpir_isendrecv_replace_f08ts_)
+
+void PMPI_Isendrecv_replace_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Isendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
+ALIAS(PMPI_Isendrecv_replace_f08ts, MPI_Isendrecv_replace_f08ts) ALIAS(PMPI_Isendrecv_replace_f08ts, PMPI_Isendrecv_replace_fts) ALIAS(PMPI_Isendrecv_replace_f08ts, MPI_Isendrecv_replace_fts)
 
 void pmpi_isendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+    report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
-ALIAS(pmpi_isendrecv_replace_c_f08_, mpi_isendrecv_replace_c_f08_)
+ALIAS(pmpi_isendrecv_replace_c_f08_, mpi_isendrecv_replace_c_f08_) ALIAS(pmpi_isendrecv_replace_c_f08_, mpi_isendrecv_replace_f08_large_) ALIAS(pmpi_isendrecv_replace_c_f08_, pmpir_isendrecv_replace_c_f08_) ALIAS(pmpi_isendrecv_replace_c_f08_, pmpir_isendrecv_replace_f08_large_)
+
+void pmpi_isendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
+ALIAS(pmpi_isendrecv_replace_c_f08ts_, mpi_isendrecv_replace_c_f08ts_) ALIAS(pmpi_isendrecv_replace_c_f08ts_, mpi_isendrecv_replace_f08ts_large_) ALIAS(pmpi_isendrecv_replace_c_f08ts_, pmpir_isendrecv_replace_c_f08ts_) ALIAS(pmpi_isendrecv_replace_c_f08ts_, pmpir_isendrecv_replace_f08ts_large_)
+
+void PMPI_Isendrecv_replace_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
+ALIAS(PMPI_Isendrecv_replace_c_f08ts, MPI_Isendrecv_replace_c_f08ts)
 
 void pmpi_issend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Issend(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Issend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_issend_, mpi_issend, MPI_ISSEND)
-ALIAS(pmpi_issend_, pmpi_issend_f08_) ALIAS(pmpi_issend_, mpi_issend_f08_)
+ALIAS(pmpi_issend_, mpi_issend_f08_) ALIAS(pmpi_issend_, pmpir_issend_f08_) ALIAS(pmpi_issend_, pmpi_issend_f08_)
+
+void pmpi_issend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Issend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_issend_f08ts_, mpi_issend_f08ts_) ALIAS(pmpi_issend_f08ts_, pmpir_issend_f08ts_)
+
+void PMPI_Issend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Issend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Issend_f08ts, MPI_Issend_f08ts) ALIAS(PMPI_Issend_f08ts, PMPI_Issend_fts) ALIAS(PMPI_Issend_f08ts, MPI_Issend_fts)
 
 void pmpi_issend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Issend_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Issend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_issend_c_f08_, mpi_issend_c_f08_)
+ALIAS(pmpi_issend_c_f08_, mpi_issend_c_f08_) ALIAS(pmpi_issend_c_f08_, mpi_issend_f08_large_) ALIAS(pmpi_issend_c_f08_, pmpir_issend_c_f08_) ALIAS(pmpi_issend_c_f08_, pmpir_issend_f08_large_)
+
+void pmpi_issend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Issend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_issend_c_f08ts_, mpi_issend_c_f08ts_) ALIAS(pmpi_issend_c_f08ts_, mpi_issend_f08ts_large_) ALIAS(pmpi_issend_c_f08ts_, pmpir_issend_c_f08ts_) ALIAS(pmpi_issend_c_f08ts_, pmpir_issend_f08ts_large_)
+
+void PMPI_Issend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Issend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Issend_c_f08ts, MPI_Issend_c_f08ts)
 
 void pmpi_mprobe_(int *source, int *tag, int *comm, int *message, void *status, int *ierror) {
     report(ierror, MPI_Mprobe(*source, *tag, *comm, message, c_status(status)));
 }
 SPELLINGS(pmpi_mprobe_, mpi_mprobe, MPI_MPROBE)
-ALIAS(pmpi_mprobe_, pmpi_mprobe_f08_) ALIAS(pmpi_mprobe_, mpi_mprobe_f08_)
+ALIAS(pmpi_mprobe_, mpi_mprobe_f08_) ALIAS(pmpi_mprobe_, pmpir_mprobe_f08_) ALIAS(pmpi_mprobe_, pmpi_mprobe_f08_)
 
 void pmpi_mrecv_(void *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
-    report(ierror, MPI_Mrecv(c_buffer(buf), *count, *datatype, message, c_status(status)));
+    report(ierror, MPI_Mrecv(c_buffer(buf, *datatype, 0), *count, *datatype, message, c_status(status)));
 }
 SPELLINGS(pmpi_mrecv_, mpi_mrecv, MPI_MRECV)
-ALIAS(pmpi_mrecv_, pmpi_mrecv_f08_) ALIAS(pmpi_mrecv_, mpi_mrecv_f08_)
+ALIAS(pmpi_mrecv_, mpi_mrecv_f08_) ALIAS(pmpi_mrecv_, pmpir_mrecv_f08_) ALIAS(pmpi_mrecv_, pmpi_mrecv_f08_)
+
+void pmpi_mrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Mrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, c_status(status)));
+}
+ALIAS(pmpi_mrecv_f08ts_, mpi_mrecv_f08ts_) ALIAS(pmpi_mrecv_f08ts_, pmpir_mrecv_f08ts_)
 
 void pmpi_mrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
-    report(ierror, MPI_Mrecv_c(c_buffer(buf), *count, *datatype, message, c_status(status)));
+    report(ierror, MPI_Mrecv_c(c_buffer(buf, *datatype, 0), *count, *datatype, message, c_status(status)));
 }
-ALIAS(pmpi_mrecv_c_f08_, mpi_mrecv_c_f08_)
+ALIAS(pmpi_mrecv_c_f08_, mpi_mrecv_c_f08_) ALIAS(pmpi_mrecv_c_f08_, mpi_mrecv_f08_large_) ALIAS(pmpi_mrecv_c_f08_, pmpir_mrecv_c_f08_) ALIAS(pmpi_mrecv_c_f08_, pmpir_mrecv_f08_large_)
+
+void pmpi_mrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Mrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, c_status(status)));
+}
+ALIAS(pmpi_mrecv_c_f08ts_, mpi_mrecv_c_f08ts_) ALIAS(pmpi_mrecv_c_f08ts_, mpi_mrecv_f08ts_large_) ALIAS(pmpi_mrecv_c_f08ts_, pmpir_mrecv_c_f08ts_) ALIAS(pmpi_mrecv_c_f08ts_, pmpir_mrecv_f08ts_large_)
 
 void pmpi_probe_(int *source, int *tag, int *comm, void *status, int *ierror) {
     report(ierror, MPI_Probe(*source, *tag, *comm, c_status(status)));
 }
 SPELLINGS(pmpi_probe_, mpi_probe, MPI_PROBE)
-ALIAS(pmpi_probe_, pmpi_probe_f08_) ALIAS(pmpi_probe_, mpi_probe_f08_)
+ALIAS(pmpi_probe_, mpi_probe_f08_) ALIAS(pmpi_probe_, pmpir_probe_f08_) ALIAS(pmpi_probe_, pmpi_probe_f08_)
 
 void pmpi_recv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
-    report(ierror, MPI_Recv(c_buffer(buf), *count, *datatype, *source, *tag, *comm, c_status(status)));
+    report(ierror, MPI_Recv(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
 SPELLINGS(pmpi_recv_, mpi_recv, MPI_RECV)
-ALIAS(pmpi_recv_, pmpi_recv_f08_) ALIAS(pmpi_recv_, mpi_recv_f08_)
+ALIAS(pmpi_recv_, mpi_recv_f08_) ALIAS(pmpi_recv_, pmpir_recv_f08_) ALIAS(pmpi_recv_, pmpi_recv_f08_)
+
+void pmpi_recv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Recv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
+}
+ALIAS(pmpi_recv_f08ts_, mpi_recv_f08ts_) ALIAS(pmpi_recv_f08ts_, pmpir_recv_f08ts_)
 
 void pmpi_recv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
-    report(ierror, MPI_Recv_c(c_buffer(buf), *count, *datatype, *source, *tag, *comm, c_status(status)));
+    report(ierror, MPI_Recv_c(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
-ALIAS(pmpi_recv_c_f08_, mpi_recv_c_f08_)
+ALIAS(pmpi_recv_c_f08_, mpi_recv_c_f08_) ALIAS(pmpi_recv_c_f08_, mpi_recv_f08_large_) ALIAS(pmpi_recv_c_f08_, pmpir_recv_c_f08_) ALIAS(pmpi_recv_c_f08_, pmpir_recv_f08_large_)
+
+void pmpi_recv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Recv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
+}
+ALIAS(pmpi_recv_c_f08ts_, mpi_recv_c_f08ts_) ALIAS(pmpi_recv_c_f08ts_, mpi_recv_f08ts_large_) ALIAS(pmpi_recv_c_f08ts_, pmpir_recv_c_f08ts_) ALIAS(pmpi_recv_c_f08ts_, pmpir_recv_f08ts_large_)
 
 void pmpi_recv_init_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Recv_init(c_buffer(buf), *count, *datatype, *source, *tag, *comm, request));
+    report(ierror, MPI_Recv_init(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 SPELLINGS(pmpi_recv_init_, mpi_recv_init, MPI_RECV_INIT)
-ALIAS(pmpi_recv_init_, pmpi_recv_init_f08_) ALIAS(pmpi_recv_init_, mpi_recv_init_f08_)
+ALIAS(pmpi_recv_init_, mpi_recv_init_f08_) ALIAS(pmpi_recv_init_, pmpir_recv_init_f08_) ALIAS(pmpi_recv_init_, pmpi_recv_init_f08_)
+
+void pmpi_recv_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Recv_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(pmpi_recv_init_f08ts_, mpi_recv_init_f08ts_) ALIAS(pmpi_recv_init_f08ts_, pmpir_recv_init_f08ts_)
+
+void PMPI_Recv_init_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Recv_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(PMPI_Recv_init_f08ts, MPI_Recv_init_f08ts) ALIAS(PMPI_Recv_init_f08ts, PMPI_Recv_init_fts) ALIAS(PMPI_Recv_init_f08ts, MPI_Recv_init_fts)
 
 void pmpi_recv_init_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Recv_init_c(c_buffer(buf), *count, *datatype, *source, *tag, *comm, request));
+    report(ierror, MPI_Recv_init_c(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
-ALIAS(pmpi_recv_init_c_f08_, mpi_recv_init_c_f08_)
+ALIAS(pmpi_recv_init_c_f08_, mpi_recv_init_c_f08_) ALIAS(pmpi_recv_init_c_f08_, mpi_recv_init_f08_large_) ALIAS(pmpi_recv_init_c_f08_, pmpir_recv_init_c_f08_) ALIAS(pmpi_recv_init_c_f08_, pmpir_recv_init_f08_large_)
+
+void pmpi_recv_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Recv_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(pmpi_recv_init_c_f08ts_, mpi_recv_init_c_f08ts_) ALIAS(pmpi_recv_init_c_f08ts_, mpi_recv_init_f08ts_large_) ALIAS(pmpi_recv_init_c_f08ts_, pmpir_recv_init_c_f08ts_) ALIAS(pmpi_recv_init_c_f08ts_, pmpir_recv_init_f08ts_large_)
+
+void PMPI_Recv_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Recv_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+ALIAS(PMPI_Recv_init_c_f08ts, MPI_Recv_init_c_f08ts)
 
 void pmpi_rsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Rsend(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Rsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_rsend_, mpi_rsend, MPI_RSEND)
-ALIAS(pmpi_rsend_, pmpi_rsend_f08_) ALIAS(pmpi_rsend_, mpi_rsend_f08_)
+ALIAS(pmpi_rsend_, mpi_rsend_f08_) ALIAS(pmpi_rsend_, pmpir_rsend_f08_) ALIAS(pmpi_rsend_, pmpi_rsend_f08_)
+
+void pmpi_rsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Rsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_rsend_f08ts_, mpi_rsend_f08ts_) ALIAS(pmpi_rsend_f08ts_, pmpir_rsend_f08ts_)
 
 void pmpi_rsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Rsend_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Rsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
-ALIAS(pmpi_rsend_c_f08_, mpi_rsend_c_f08_)
+ALIAS(pmpi_rsend_c_f08_, mpi_rsend_c_f08_) ALIAS(pmpi_rsend_c_f08_, mpi_rsend_f08_large_) ALIAS(pmpi_rsend_c_f08_, pmpir_rsend_c_f08_) ALIAS(pmpi_rsend_c_f08_, pmpir_rsend_f08_large_)
+
+void pmpi_rsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Rsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_rsend_c_f08ts_, mpi_rsend_c_f08ts_) ALIAS(pmpi_rsend_c_f08ts_, mpi_rsend_f08ts_large_) ALIAS(pmpi_rsend_c_f08ts_, pmpir_rsend_c_f08ts_) ALIAS(pmpi_rsend_c_f08ts_, pmpir_rsend_f08ts_large_)
 
 void pmpi_rsend_init_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Rsend_init(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Rsend_init(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_rsend_init_, mpi_rsend_init, MPI_RSEND_INIT)
-ALIAS(pmpi_rsend_init_, pmpi_rsend_init_f08_) ALIAS(pmpi_rsend_init_, mpi_rsend_init_f08_)
+ALIAS(pmpi_rsend_init_, mpi_rsend_init_f08_) ALIAS(pmpi_rsend_init_, pmpir_rsend_init_f08_) ALIAS(pmpi_rsend_init_, pmpi_rsend_init_f08_)
+
+void pmpi_rsend_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Rsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_rsend_init_f08ts_, mpi_rsend_init_f08ts_) ALIAS(pmpi_rsend_init_f08ts_, pmpir_rsend_init_f08ts_)
+
+void PMPI_Rsend_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Rsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Rsend_init_f08ts, MPI_Rsend_init_f08ts) ALIAS(PMPI_Rsend_init_f08ts, PMPI_Rsend_init_fts) ALIAS(PMPI_Rsend_init_f08ts, MPI_Rsend_init_fts)
 
 void pmpi_rsend_init_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Rsend_init_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Rsend_init_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_rsend_init_c_f08_, mpi_rsend_init_c_f08_)
+ALIAS(pmpi_rsend_init_c_f08_, mpi_rsend_init_c_f08_) ALIAS(pmpi_rsend_init_c_f08_, mpi_rsend_init_f08_large_) ALIAS(pmpi_rsend_init_c_f08_, pmpir_rsend_init_c_f08_) ALIAS(pmpi_rsend_init_c_f08_, pmpir_rsend_init_f08_large_)
+
+void pmpi_rsend_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Rsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_rsend_init_c_f08ts_, mpi_rsend_init_c_f08ts_) ALIAS(pmpi_rsend_init_c_f08ts_, mpi_rsend_init_f08ts_large_) ALIAS(pmpi_rsend_init_c_f08ts_, pmpir_rsend_init_c_f08ts_) ALIAS(pmpi_rsend_init_c_f08ts_, pmpir_rsend_init_f08ts_large_)
+
+void PMPI_Rsend_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Rsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Rsend_init_c_f08ts, MPI_Rsend_init_c_f08ts)
 
 void pmpi_send_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Send(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Send(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_send_, mpi_send, MPI_SEND)
-ALIAS(pmpi_send_, pmpi_send_f08_) ALIAS(pmpi_send_, mpi_send_f08_)
+ALIAS(pmpi_send_, mpi_send_f08_) ALIAS(pmpi_send_, pmpir_send_f08_) ALIAS(pmpi_send_, pmpi_send_f08_)
+
+void pmpi_send_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Send(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_send_f08ts_, mpi_send_f08ts_) ALIAS(pmpi_send_f08ts_, pmpir_send_f08ts_)
 
 void pmpi_send_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Send_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Send_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
-ALIAS(pmpi_send_c_f08_, mpi_send_c_f08_)
+ALIAS(pmpi_send_c_f08_, mpi_send_c_f08_) ALIAS(pmpi_send_c_f08_, mpi_send_f08_large_) ALIAS(pmpi_send_c_f08_, pmpir_send_c_f08_) ALIAS(pmpi_send_c_f08_, pmpir_send_f08_large_)
+
+void pmpi_send_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Send_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_send_c_f08ts_, mpi_send_c_f08ts_) ALIAS(pmpi_send_c_f08ts_, mpi_send_f08ts_large_) ALIAS(pmpi_send_c_f08ts_, pmpir_send_c_f08ts_) ALIAS(pmpi_send_c_f08ts_, pmpir_send_f08ts_large_)
 
 void pmpi_send_init_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Send_init(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Send_init(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_send_init_, mpi_send_init, MPI_SEND_INIT)
-ALIAS(pmpi_send_init_, pmpi_send_init_f08_) ALIAS(pmpi_send_init_, mpi_send_init_f08_)
+ALIAS(pmpi_send_init_, mpi_send_init_f08_) ALIAS(pmpi_send_init_, pmpir_send_init_f08_) ALIAS(pmpi_send_init_, pmpi_send_init_f08_)
+
+void pmpi_send_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Send_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_send_init_f08ts_, mpi_send_init_f08ts_) ALIAS(pmpi_send_init_f08ts_, pmpir_send_init_f08ts_)
+
+void PMPI_Send_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Send_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Send_init_f08ts, MPI_Send_init_f08ts) ALIAS(PMPI_Send_init_f08ts, PMPI_Send_init_fts) ALIAS(PMPI_Send_init_f08ts, MPI_Send_init_fts)
 
 void pmpi_send_init_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Send_init_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Send_init_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_send_init_c_f08_, mpi_send_init_c_f08_)
+ALIAS(pmpi_send_init_c_f08_, mpi_send_init_c_f08_) ALIAS(pmpi_send_init_c_f08_, mpi_send_init_f08_large_) ALIAS(pmpi_send_init_c_f08_, pmpir_send_init_c_f08_) ALIAS(pmpi_send_init_c_f08_, pmpir_send_init_f08_large_)
+
+void pmpi_send_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Send_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_send_init_c_f08ts_, mpi_send_init_c_f08ts_) ALIAS(pmpi_send_init_c_f08ts_, mpi_send_init_f08ts_large_) ALIAS(pmpi_send_init_c_f08ts_, pmpir_send_init_c_f08ts_) ALIAS(pmpi_send_init_c_f08ts_, pmpir_send_init_f08ts_large_)
+
+void PMPI_Send_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Send_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Send_init_c_f08ts, MPI_Send_init_c_f08ts)
 
 void pmpi_sendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
-    report(ierror, MPI_Sendrecv(c_buffer(sendbuf), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+    report(ierror, MPI_Sendrecv(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
 SPELLINGS(pmpi_sendrecv_, mpi_sendrecv, MPI_SENDRECV)
-ALIAS(pmpi_sendrecv_, pmpi_sendrecv_f08_) ALIAS(pmpi_sendrecv_, mpi_sendrecv_f08_)
+ALIAS(pmpi_sendrecv_, mpi_sendrecv_f08_) ALIAS(pmpi_sendrecv_, pmpir_sendrecv_f08_) ALIAS(pmpi_sendrecv_, pmpi_sendrecv_f08_)
+
+void pmpi_sendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Sendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+}
+ALIAS(pmpi_sendrecv_f08ts_, mpi_sendrecv_f08ts_) ALIAS(pmpi_sendrecv_f08ts_, pmpir_sendrecv_f08ts_)
 
 void pmpi_sendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
-    report(ierror, MPI_Sendrecv_c(c_buffer(sendbuf), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+    report(ierror, MPI_Sendrecv_c(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
-ALIAS(pmpi_sendrecv_c_f08_, mpi_sendrecv_c_f08_)
+ALIAS(pmpi_sendrecv_c_f08_, mpi_sendrecv_c_f08_) ALIAS(pmpi_sendrecv_c_f08_, mpi_sendrecv_f08_large_) ALIAS(pmpi_sendrecv_c_f08_, pmpir_sendrecv_c_f08_) ALIAS(pmpi_sendrecv_c_f08_, pmpir_sendrecv_f08_large_)
+
+void pmpi_sendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    Section sendbuf_section;
+    void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    Section recvbuf_section;
+    void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    report(ierror, MPI_Sendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+}
+ALIAS(pmpi_sendrecv_c_f08ts_, mpi_sendrecv_c_f08ts_) ALIAS(pmpi_sendrecv_c_f08ts_, mpi_sendrecv_f08ts_large_) ALIAS(pmpi_sendrecv_c_f08ts_, pmpir_sendrecv_c_f08ts_) ALIAS(pmpi_sendrecv_c_f08ts_, pmpir_sendrecv_f08ts_large_)
 
 void pmpi_sendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
-    report(ierror, MPI_Sendrecv_replace(c_buffer(buf), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+    report(ierror, MPI_Sendrecv_replace(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
 SPELLINGS(pmpi_sendrecv_replace_, mpi_sendrecv_replace, MPI_SENDRECV_REPLACE)
-ALIAS(pmpi_sendrecv_replace_, pmpi_sendrecv_replace_f08_) ALIAS(pmpi_sendrecv_replace_, mpi_sendrecv_replace_f08_)
+ALIAS(pmpi_sendrecv_replace_, mpi_sendrecv_replace_f08_) ALIAS(pmpi_sendrecv_replace_, pmpir_sendrecv_replace_f08_) ALIAS(pmpi_sendrecv_replace_, pmpi_sendrecv_replace_f08_)
+
+void pmpi_sendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Sendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+}
+ALIAS(pmpi_sendrecv_replace_f08ts_, mpi_sendrecv_replace_f08ts_) ALIAS(pmpi_sendrecv_replace_f08ts_, pmpir_sendrecv_replace_f08ts_)
 
 void pmpi_sendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
-    report(ierror, MPI_Sendrecv_replace_c(c_buffer(buf), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+    report(ierror, MPI_Sendrecv_replace_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
-ALIAS(pmpi_sendrecv_replace_c_f08_, mpi_sendrecv_replace_c_f08_)
+ALIAS(pmpi_sendrecv_replace_c_f08_, mpi_sendrecv_replace_c_f08_) ALIAS(pmpi_sendrecv_replace_c_f08_, mpi_sendrecv_replace_f08_large_) ALIAS(pmpi_sendrecv_replace_c_f08_, pmpir_sendrecv_replace_c_f08_) ALIAS(pmpi_sendrecv_replace_c_f08_, pmpir_sendrecv_replace_f08_large_)
+
+void pmpi_sendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Sendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+}
+ALIAS(pmpi_sendrecv_replace_c_f08ts_, mpi_sendrecv_replace_c_f08ts_) ALIAS(pmpi_sendrecv_replace_c_f08ts_, mpi_sendrecv_replace_f08ts_large_) ALIAS(pmpi_sendrecv_replace_c_f08ts_, pmpir_sendrecv_replace_c_f08ts_) ALIAS(pmpi_sendrecv_replace_c_f08ts_, pmpir_sendrecv_replace_f08ts_large_)
 
 void pmpi_session_attach_buffer_(int *session, void *buffer, int *size, int *ierror) {
-    report(ierror, MPI_Session_attach_buffer(*session, c_buffer(buffer), *size));
+    report(ierror, MPI_Session_attach_buffer(*session, c_location(buffer), *size));
 }
 SPELLINGS(pmpi_session_attach_buffer_, mpi_session_attach_buffer, MPI_SESSION_ATTACH_BUFFER)
-ALIAS(pmpi_session_attach_buffer_, pmpi_session_attach_buffer_f08_) ALIAS(pmpi_session_attach_buffer_, mpi_session_attach_buffer_f08_)
+ALIAS(pmpi_session_attach_buffer_, mpi_session_attach_buffer_f08_) ALIAS(pmpi_session_attach_buffer_, pmpir_session_attach_buffer_f08_) ALIAS(pmpi_session_attach_buffer_, pmpi_session_attach_buffer_f08_)
+
+void pmpi_session_attach_buffer_f08ts_(int *session, GfortranArray *buffer, int *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Session_attach_buffer", "buffer", *session));
+        return;
+    }
+    report(ierror, MPI_Session_attach_buffer(*session, c_location(buffer_data), *size));
+}
+ALIAS(pmpi_session_attach_buffer_f08ts_, mpi_session_attach_buffer_f08ts_) ALIAS(pmpi_session_attach_buffer_f08ts_, pmpir_session_attach_buffer_f08ts_)
+
+void PMPI_Session_attach_buffer_f08ts(int *session, CfiArray *buffer, int *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Session_attach_buffer", "buffer", *session));
+        return;
+    }
+    report(ierror, MPI_Session_attach_buffer(*session, c_location(buffer_data), *size));
+}
+ALIAS(PMPI_Session_attach_buffer_f08ts, MPI_Session_attach_buffer_f08ts) ALIAS(PMPI_Session_attach_buffer_f08ts, PMPI_Session_attach_buffer_fts) ALIAS(PMPI_Session_attach_buffer_f08ts, MPI_Session_attach_buffer_fts)
 
 void pmpi_session_attach_buffer_c_f08_(int *session, void *buffer, MPI_Count *size, int *ierror) {
-    report(ierror, MPI_Session_attach_buffer_c(*session, c_buffer(buffer), *size));
+    report(ierror, MPI_Session_attach_buffer_c(*session, c_location(buffer), *size));
 }
-ALIAS(pmpi_session_attach_buffer_c_f08_, mpi_session_attach_buffer_c_f08_)
+ALIAS(pmpi_session_attach_buffer_c_f08_, mpi_session_attach_buffer_c_f08_) ALIAS(pmpi_session_attach_buffer_c_f08_, mpi_session_attach_buffer_f08_large_) ALIAS(pmpi_session_attach_buffer_c_f08_, pmpir_session_attach_buffer_c_f08_) ALIAS(pmpi_session_attach_buffer_c_f08_, pmpir_session_attach_buffer_f08_large_)
+
+void pmpi_session_attach_buffer_c_f08ts_(int *session, GfortranArray *buffer, MPI_Count *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_gfortran(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Session_attach_buffer_c", "buffer", *session));
+        return;
+    }
+    report(ierror, MPI_Session_attach_buffer_c(*session, c_location(buffer_data), *size));
+}
+ALIAS(pmpi_session_attach_buffer_c_f08ts_, mpi_session_attach_buffer_c_f08ts_) ALIAS(pmpi_session_attach_buffer_c_f08ts_, mpi_session_attach_buffer_f08ts_large_) ALIAS(pmpi_session_attach_buffer_c_f08ts_, pmpir_session_attach_buffer_c_f08ts_) ALIAS(pmpi_session_attach_buffer_c_f08ts_, pmpir_session_attach_buffer_f08ts_large_)
+
+void PMPI_Session_attach_buffer_c_f08ts(int *session, CfiArray *buffer, MPI_Count *size, int *ierror) {
+    Section buffer_section;
+    void *buffer_data = from_cfi(buffer, &buffer_section);
+    if (is_section(buffer_data)) {
+        report(ierror, skein_refuse_section("MPI_Session_attach_buffer_c", "buffer", *session));
+        return;
+    }
+    report(ierror, MPI_Session_attach_buffer_c(*session, c_location(buffer_data), *size));
+}
+ALIAS(PMPI_Session_attach_buffer_c_f08ts, MPI_Session_attach_buffer_c_f08ts)
 
 void pmpi_session_detach_buffer_(int *session, void *buffer_addr, int *size, int *ierror) {
     (void)buffer_addr;
@@ -3190,103 +6876,145 @@ SPELLINGS(pmpi_session_detach_buffer_, mpi_session_detach_buffer, MPI_SESSION_DE
 void pmpi_session_detach_buffer_f08_(int *session, void *buffer_addr, int *size, int *ierror) {
     void *c_buffer_addr = NULL;
     int code = MPI_Session_detach_buffer(*session, &c_buffer_addr, size);
-    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_buffer(c_buffer_addr);
+    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_location(c_buffer_addr);
     report(ierror, code);
 }
-ALIAS(pmpi_session_detach_buffer_f08_, mpi_session_detach_buffer_f08_)
+ALIAS(pmpi_session_detach_buffer_f08_, mpi_session_detach_buffer_f08_) ALIAS(pmpi_session_detach_buffer_f08_, pmpir_session_detach_buffer_f08_)
 
 void pmpi_session_detach_buffer_c_f08_(int *session, void *buffer_addr, MPI_Count *size, int *ierror) {
     void *c_buffer_addr = NULL;
     int code = MPI_Session_detach_buffer_c(*session, &c_buffer_addr, size);
-    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_buffer(c_buffer_addr);
+    if (code == MPI_SUCCESS) *(void **)buffer_addr = fortran_location(c_buffer_addr);
     report(ierror, code);
 }
-ALIAS(pmpi_session_detach_buffer_c_f08_, mpi_session_detach_buffer_c_f08_)
+ALIAS(pmpi_session_detach_buffer_c_f08_, mpi_session_detach_buffer_c_f08_) ALIAS(pmpi_session_detach_buffer_c_f08_, mpi_session_detach_buffer_f08_large_) ALIAS(pmpi_session_detach_buffer_c_f08_, pmpir_session_detach_buffer_c_f08_) ALIAS(pmpi_session_detach_buffer_c_f08_, pmpir_session_detach_buffer_f08_large_)
 
 void pmpi_session_flush_buffer_(int *session, int *ierror) {
     report(ierror, MPI_Session_flush_buffer(*session));
 }
 SPELLINGS(pmpi_session_flush_buffer_, mpi_session_flush_buffer, MPI_SESSION_FLUSH_BUFFER)
-ALIAS(pmpi_session_flush_buffer_, pmpi_session_flush_buffer_f08_) ALIAS(pmpi_session_flush_buffer_, mpi_session_flush_buffer_f08_)
+ALIAS(pmpi_session_flush_buffer_, mpi_session_flush_buffer_f08_) ALIAS(pmpi_session_flush_buffer_, pmpir_session_flush_buffer_f08_) ALIAS(pmpi_session_flush_buffer_, pmpi_session_flush_buffer_f08_)
 
 void pmpi_session_iflush_buffer_(int *session, int *request, int *ierror) {
     report(ierror, MPI_Session_iflush_buffer(*session, request));
 }
 SPELLINGS(pmpi_session_iflush_buffer_, mpi_session_iflush_buffer, MPI_SESSION_IFLUSH_BUFFER)
-ALIAS(pmpi_session_iflush_buffer_, pmpi_session_iflush_buffer_f08_) ALIAS(pmpi_session_iflush_buffer_, mpi_session_iflush_buffer_f08_)
+ALIAS(pmpi_session_iflush_buffer_, mpi_session_iflush_buffer_f08_) ALIAS(pmpi_session_iflush_buffer_, pmpir_session_iflush_buffer_f08_) ALIAS(pmpi_session_iflush_buffer_, pmpi_session_iflush_buffer_f08_)
 
 void pmpi_ssend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Ssend(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Ssend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_ssend_, mpi_ssend, MPI_SSEND)
-ALIAS(pmpi_ssend_, pmpi_ssend_f08_) ALIAS(pmpi_ssend_, mpi_ssend_f08_)
+ALIAS(pmpi_ssend_, mpi_ssend_f08_) ALIAS(pmpi_ssend_, pmpir_ssend_f08_) ALIAS(pmpi_ssend_, pmpi_ssend_f08_)
+
+void pmpi_ssend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Ssend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_ssend_f08ts_, mpi_ssend_f08ts_) ALIAS(pmpi_ssend_f08ts_, pmpir_ssend_f08ts_)
 
 void pmpi_ssend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
-    report(ierror, MPI_Ssend_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm));
+    report(ierror, MPI_Ssend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
-ALIAS(pmpi_ssend_c_f08_, mpi_ssend_c_f08_)
+ALIAS(pmpi_ssend_c_f08_, mpi_ssend_c_f08_) ALIAS(pmpi_ssend_c_f08_, mpi_ssend_f08_large_) ALIAS(pmpi_ssend_c_f08_, pmpir_ssend_c_f08_) ALIAS(pmpi_ssend_c_f08_, pmpir_ssend_f08_large_)
+
+void pmpi_ssend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Ssend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+ALIAS(pmpi_ssend_c_f08ts_, mpi_ssend_c_f08ts_) ALIAS(pmpi_ssend_c_f08ts_, mpi_ssend_f08ts_large_) ALIAS(pmpi_ssend_c_f08ts_, pmpir_ssend_c_f08ts_) ALIAS(pmpi_ssend_c_f08ts_, pmpir_ssend_f08ts_large_)
 
 void pmpi_ssend_init_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ssend_init(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Ssend_init(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_ssend_init_, mpi_ssend_init, MPI_SSEND_INIT)
-ALIAS(pmpi_ssend_init_, pmpi_ssend_init_f08_) ALIAS(pmpi_ssend_init_, mpi_ssend_init_f08_)
+ALIAS(pmpi_ssend_init_, mpi_ssend_init_f08_) ALIAS(pmpi_ssend_init_, pmpir_ssend_init_f08_) ALIAS(pmpi_ssend_init_, pmpi_ssend_init_f08_)
+
+void pmpi_ssend_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Ssend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_ssend_init_f08ts_, mpi_ssend_init_f08ts_) ALIAS(pmpi_ssend_init_f08ts_, pmpir_ssend_init_f08ts_)
+
+void PMPI_Ssend_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Ssend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Ssend_init_f08ts, MPI_Ssend_init_f08ts) ALIAS(PMPI_Ssend_init_f08ts, PMPI_Ssend_init_fts) ALIAS(PMPI_Ssend_init_f08ts, MPI_Ssend_init_fts)
 
 void pmpi_ssend_init_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
-    report(ierror, MPI_Ssend_init_c(c_buffer(buf), *count, *datatype, *dest, *tag, *comm, request));
+    report(ierror, MPI_Ssend_init_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
-ALIAS(pmpi_ssend_init_c_f08_, mpi_ssend_init_c_f08_)
+ALIAS(pmpi_ssend_init_c_f08_, mpi_ssend_init_c_f08_) ALIAS(pmpi_ssend_init_c_f08_, mpi_ssend_init_f08_large_) ALIAS(pmpi_ssend_init_c_f08_, pmpir_ssend_init_c_f08_) ALIAS(pmpi_ssend_init_c_f08_, pmpir_ssend_init_f08_large_)
+
+void pmpi_ssend_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_gfortran(buf, &buf_section);
+    report(ierror, MPI_Ssend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(pmpi_ssend_init_c_f08ts_, mpi_ssend_init_c_f08ts_) ALIAS(pmpi_ssend_init_c_f08ts_, mpi_ssend_init_f08ts_large_) ALIAS(pmpi_ssend_init_c_f08ts_, pmpir_ssend_init_c_f08ts_) ALIAS(pmpi_ssend_init_c_f08ts_, pmpir_ssend_init_f08ts_large_)
+
+void PMPI_Ssend_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    Section buf_section;
+    void *buf_data = from_cfi(buf, &buf_section);
+    report(ierror, MPI_Ssend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+ALIAS(PMPI_Ssend_init_c_f08ts, MPI_Ssend_init_c_f08ts)
 
 void pmpi_close_port_(char *port_name, int *ierror, size_t port_name_length) {
     SCRATCH char *c_port_name = c_word(port_name, port_name_length);
     report(ierror, MPI_Close_port(c_port_name));
 }
 SPELLINGS(pmpi_close_port_, mpi_close_port, MPI_CLOSE_PORT)
-ALIAS(pmpi_close_port_, pmpi_close_port_f08_) ALIAS(pmpi_close_port_, mpi_close_port_f08_)
+ALIAS(pmpi_close_port_, mpi_close_port_f08_) ALIAS(pmpi_close_port_, pmpir_close_port_f08_) ALIAS(pmpi_close_port_, pmpi_close_port_f08_)
 
 void pmpi_comm_accept_(char *port_name, int *info, int *root, int *comm, int *newcomm, int *ierror, size_t port_name_length) {
     SCRATCH char *c_port_name = c_word(port_name, port_name_length);
     report(ierror, MPI_Comm_accept(c_port_name, *info, *root, *comm, newcomm));
 }
 SPELLINGS(pmpi_comm_accept_, mpi_comm_accept, MPI_COMM_ACCEPT)
-ALIAS(pmpi_comm_accept_, pmpi_comm_accept_f08_) ALIAS(pmpi_comm_accept_, mpi_comm_accept_f08_)
+ALIAS(pmpi_comm_accept_, mpi_comm_accept_f08_) ALIAS(pmpi_comm_accept_, pmpir_comm_accept_f08_) ALIAS(pmpi_comm_accept_, pmpi_comm_accept_f08_)
 
 void pmpi_comm_connect_(char *port_name, int *info, int *root, int *comm, int *newcomm, int *ierror, size_t port_name_length) {
     SCRATCH char *c_port_name = c_word(port_name, port_name_length);
     report(ierror, MPI_Comm_connect(c_port_name, *info, *root, *comm, newcomm));
 }
 SPELLINGS(pmpi_comm_connect_, mpi_comm_connect, MPI_COMM_CONNECT)
-ALIAS(pmpi_comm_connect_, pmpi_comm_connect_f08_) ALIAS(pmpi_comm_connect_, mpi_comm_connect_f08_)
+ALIAS(pmpi_comm_connect_, mpi_comm_connect_f08_) ALIAS(pmpi_comm_connect_, pmpir_comm_connect_f08_) ALIAS(pmpi_comm_connect_, pmpi_comm_connect_f08_)
 
 void pmpi_comm_disconnect_(int *comm, int *ierror) {
     report(ierror, MPI_Comm_disconnect(comm));
 }
 SPELLINGS(pmpi_comm_disconnect_, mpi_comm_disconnect, MPI_COMM_DISCONNECT)
-ALIAS(pmpi_comm_disconnect_, pmpi_comm_disconnect_f08_) ALIAS(pmpi_comm_disconnect_, mpi_comm_disconnect_f08_)
+ALIAS(pmpi_comm_disconnect_, mpi_comm_disconnect_f08_) ALIAS(pmpi_comm_disconnect_, pmpir_comm_disconnect_f08_) ALIAS(pmpi_comm_disconnect_, pmpi_comm_disconnect_f08_)
 
 void pmpi_comm_get_parent_(int *parent, int *ierror) {
     report(ierror, MPI_Comm_get_parent(parent));
 }
 SPELLINGS(pmpi_comm_get_parent_, mpi_comm_get_parent, MPI_COMM_GET_PARENT)
-ALIAS(pmpi_comm_get_parent_, pmpi_comm_get_parent_f08_) ALIAS(pmpi_comm_get_parent_, mpi_comm_get_parent_f08_)
+ALIAS(pmpi_comm_get_parent_, mpi_comm_get_parent_f08_) ALIAS(pmpi_comm_get_parent_, pmpir_comm_get_parent_f08_) ALIAS(pmpi_comm_get_parent_, pmpi_comm_get_parent_f08_)
 
 void pmpi_comm_join_(int *fd, int *intercomm, int *ierror) {
     report(ierror, MPI_Comm_join(*fd, intercomm));
 }
 SPELLINGS(pmpi_comm_join_, mpi_comm_join, MPI_COMM_JOIN)
-ALIAS(pmpi_comm_join_, pmpi_comm_join_f08_) ALIAS(pmpi_comm_join_, mpi_comm_join_f08_)
+ALIAS(pmpi_comm_join_, mpi_comm_join_f08_) ALIAS(pmpi_comm_join_, pmpir_comm_join_f08_) ALIAS(pmpi_comm_join_, pmpi_comm_join_f08_)
 
 void pmpi_comm_spawn_(char *command, char *argv, int *maxprocs, int *info, int *root, int *comm, int *intercomm, int *array_of_errcodes, int *ierror, size_t command_length, size_t argv_length) {
     report(ierror, fortran_comm_spawn(command, argv, maxprocs, info, root, comm, intercomm, array_of_errcodes, command_length, argv_length));
 }
 SPELLINGS(pmpi_comm_spawn_, mpi_comm_spawn, MPI_COMM_SPAWN)
-ALIAS(pmpi_comm_spawn_, pmpi_comm_spawn_f08_) ALIAS(pmpi_comm_spawn_, mpi_comm_spawn_f08_)
+ALIAS(pmpi_comm_spawn_, mpi_comm_spawn_f08_) ALIAS(pmpi_comm_spawn_, pmpir_comm_spawn_f08_) ALIAS(pmpi_comm_spawn_, pmpi_comm_spawn_f08_)
 
 void pmpi_comm_spawn_multiple_(int *count, char *array_of_commands, char *array_of_argv, int *array_of_maxprocs, int *array_of_info, int *root, int *comm, int *intercomm, int *array_of_errcodes, int *ierror, size_t array_of_commands_length, size_t array_of_argv_length) {
     report(ierror, fortran_comm_spawn_multiple(count, array_of_commands, array_of_argv, array_of_maxprocs, array_of_info, root, comm, intercomm, array_of_errcodes, array_of_commands_length, array_of_argv_length));
 }
 SPELLINGS(pmpi_comm_spawn_multiple_, mpi_comm_spawn_multiple, MPI_COMM_SPAWN_MULTIPLE)
-ALIAS(pmpi_comm_spawn_multiple_, pmpi_comm_spawn_multiple_f08_) ALIAS(pmpi_comm_spawn_multiple_, mpi_comm_spawn_multiple_f08_)
+ALIAS(pmpi_comm_spawn_multiple_, mpi_comm_spawn_multiple_f08_) ALIAS(pmpi_comm_spawn_multiple_, pmpir_comm_spawn_multiple_f08_) ALIAS(pmpi_comm_spawn_multiple_, pmpi_comm_spawn_multiple_f08_)
 
 void pmpi_lookup_name_(char *service_name, int *info, char *port_name, int *ierror, size_t service_name_length, size_t port_name_length) {
     SCRATCH char *c_service_name = c_word(service_name, service_name_length);
@@ -3296,7 +7024,7 @@ void pmpi_lookup_name_(char *service_name, int *info, char *port_name, int *ierr
     report(ierror, code);
 }
 SPELLINGS(pmpi_lookup_name_, mpi_lookup_name, MPI_LOOKUP_NAME)
-ALIAS(pmpi_lookup_name_, pmpi_lookup_name_f08_) ALIAS(pmpi_lookup_name_, mpi_lookup_name_f08_)
+ALIAS(pmpi_lookup_name_, mpi_lookup_name_f08_) ALIAS(pmpi_lookup_name_, pmpir_lookup_name_f08_) ALIAS(pmpi_lookup_name_, pmpi_lookup_name_f08_)
 
 void pmpi_open_port_(int *info, char *port_name, int *ierror, size_t port_name_length) {
     char c_port_name[LONGEST_TEXT];
@@ -3305,7 +7033,7 @@ void pmpi_open_port_(int *info, char *port_name, int *ierror, size_t port_name_l
     report(ierror, code);
 }
 SPELLINGS(pmpi_open_port_, mpi_open_port, MPI_OPEN_PORT)
-ALIAS(pmpi_open_port_, pmpi_open_port_f08_) ALIAS(pmpi_open_port_, mpi_open_port_f08_)
+ALIAS(pmpi_open_port_, mpi_open_port_f08_) ALIAS(pmpi_open_port_, pmpir_open_port_f08_) ALIAS(pmpi_open_port_, pmpi_open_port_f08_)
 
 void pmpi_publish_name_(char *service_name, int *info, char *port_name, int *ierror, size_t service_name_length, size_t port_name_length) {
     SCRATCH char *c_service_name = c_word(service_name, service_name_length);
@@ -3313,7 +7041,7 @@ void pmpi_publish_name_(char *service_name, int *info, char *port_name, int *ier
     report(ierror, MPI_Publish_name(c_service_name, *info, c_port_name));
 }
 SPELLINGS(pmpi_publish_name_, mpi_publish_name, MPI_PUBLISH_NAME)
-ALIAS(pmpi_publish_name_, pmpi_publish_name_f08_) ALIAS(pmpi_publish_name_, mpi_publish_name_f08_)
+ALIAS(pmpi_publish_name_, mpi_publish_name_f08_) ALIAS(pmpi_publish_name_, pmpir_publish_name_f08_) ALIAS(pmpi_publish_name_, pmpi_publish_name_f08_)
 
 void pmpi_unpublish_name_(char *service_name, int *info, char *port_name, int *ierror, size_t service_name_length, size_t port_name_length) {
     SCRATCH char *c_service_name = c_word(service_name, service_name_length);
@@ -3321,43 +7049,43 @@ void pmpi_unpublish_name_(char *service_name, int *info, char *port_name, int *i
     report(ierror, MPI_Unpublish_name(c_service_name, *info, c_port_name));
 }
 SPELLINGS(pmpi_unpublish_name_, mpi_unpublish_name, MPI_UNPUBLISH_NAME)
-ALIAS(pmpi_unpublish_name_, pmpi_unpublish_name_f08_) ALIAS(pmpi_unpublish_name_, mpi_unpublish_name_f08_)
+ALIAS(pmpi_unpublish_name_, mpi_unpublish_name_f08_) ALIAS(pmpi_unpublish_name_, pmpir_unpublish_name_f08_) ALIAS(pmpi_unpublish_name_, pmpi_unpublish_name_f08_)
 
 void pmpi_cancel_(int *request, int *ierror) {
     report(ierror, MPI_Cancel(request));
 }
 SPELLINGS(pmpi_cancel_, mpi_cancel, MPI_CANCEL)
-ALIAS(pmpi_cancel_, pmpi_cancel_f08_) ALIAS(pmpi_cancel_, mpi_cancel_f08_)
+ALIAS(pmpi_cancel_, mpi_cancel_f08_) ALIAS(pmpi_cancel_, pmpir_cancel_f08_) ALIAS(pmpi_cancel_, pmpi_cancel_f08_)
 
 void pmpi_grequest_complete_(int *request, int *ierror) {
     report(ierror, MPI_Grequest_complete(*request));
 }
 SPELLINGS(pmpi_grequest_complete_, mpi_grequest_complete, MPI_GREQUEST_COMPLETE)
-ALIAS(pmpi_grequest_complete_, pmpi_grequest_complete_f08_) ALIAS(pmpi_grequest_complete_, mpi_grequest_complete_f08_)
+ALIAS(pmpi_grequest_complete_, mpi_grequest_complete_f08_) ALIAS(pmpi_grequest_complete_, pmpir_grequest_complete_f08_) ALIAS(pmpi_grequest_complete_, pmpi_grequest_complete_f08_)
 
 void pmpi_grequest_start_(Procedure *query_fn, Procedure *free_fn, Procedure *cancel_fn, MPI_Aint *extra_state, int *request, int *ierror) {
     report(ierror, fortran_grequest_start(query_fn, free_fn, cancel_fn, extra_state, request));
 }
 SPELLINGS(pmpi_grequest_start_, mpi_grequest_start, MPI_GREQUEST_START)
-ALIAS(pmpi_grequest_start_, pmpi_grequest_start_f08_) ALIAS(pmpi_grequest_start_, mpi_grequest_start_f08_)
+ALIAS(pmpi_grequest_start_, mpi_grequest_start_f08_) ALIAS(pmpi_grequest_start_, pmpir_grequest_start_f08_) ALIAS(pmpi_grequest_start_, pmpi_grequest_start_f08_)
 
 void pmpi_request_free_(int *request, int *ierror) {
     report(ierror, MPI_Request_free(request));
 }
 SPELLINGS(pmpi_request_free_, mpi_request_free, MPI_REQUEST_FREE)
-ALIAS(pmpi_request_free_, pmpi_request_free_f08_) ALIAS(pmpi_request_free_, mpi_request_free_f08_)
+ALIAS(pmpi_request_free_, mpi_request_free_f08_) ALIAS(pmpi_request_free_, pmpir_request_free_f08_) ALIAS(pmpi_request_free_, pmpi_request_free_f08_)
 
 void pmpi_request_get_status_(int *request, int *flag, void *status, int *ierror) {
     report(ierror, MPI_Request_get_status(*request, flag, c_status(status)));
 }
 SPELLINGS(pmpi_request_get_status_, mpi_request_get_status, MPI_REQUEST_GET_STATUS)
-ALIAS(pmpi_request_get_status_, pmpi_request_get_status_f08_) ALIAS(pmpi_request_get_status_, mpi_request_get_status_f08_)
+ALIAS(pmpi_request_get_status_, mpi_request_get_status_f08_) ALIAS(pmpi_request_get_status_, pmpir_request_get_status_f08_) ALIAS(pmpi_request_get_status_, pmpi_request_get_status_f08_)
 
 void pmpi_request_get_status_all_(int *count, int *array_of_requests, int *flag, void *array_of_statuses, int *ierror) {
-    report(ierror, MPI_Request_get_status_all(*count, array_of_requests, flag, c_status(array_of_statuses)));
+    report(ierror, MPI_Request_get_status_all(*count, array_of_requests, flag, c_statuses(array_of_statuses, *count)));
 }
 SPELLINGS(pmpi_request_get_status_all_, mpi_request_get_status_all, MPI_REQUEST_GET_STATUS_ALL)
-ALIAS(pmpi_request_get_status_all_, pmpi_request_get_status_all_f08_) ALIAS(pmpi_request_get_status_all_, mpi_request_get_status_all_f08_)
+ALIAS(pmpi_request_get_status_all_, mpi_request_get_status_all_f08_) ALIAS(pmpi_request_get_status_all_, pmpir_request_get_status_all_f08_) ALIAS(pmpi_request_get_status_all_, pmpi_request_get_status_all_f08_)
 
 void pmpi_request_get_status_any_(int *count, int *array_of_requests, int *index, int *flag, void *status, int *ierror) {
     int c_index = MPI_UNDEFINED;
@@ -3366,87 +7094,87 @@ void pmpi_request_get_status_any_(int *count, int *array_of_requests, int *index
     report(ierror, code);
 }
 SPELLINGS(pmpi_request_get_status_any_, mpi_request_get_status_any, MPI_REQUEST_GET_STATUS_ANY)
-ALIAS(pmpi_request_get_status_any_, pmpi_request_get_status_any_f08_) ALIAS(pmpi_request_get_status_any_, mpi_request_get_status_any_f08_)
+ALIAS(pmpi_request_get_status_any_, mpi_request_get_status_any_f08_) ALIAS(pmpi_request_get_status_any_, pmpir_request_get_status_any_f08_) ALIAS(pmpi_request_get_status_any_, pmpi_request_get_status_any_f08_)
 
 void pmpi_request_get_status_some_(int *incount, int *array_of_requests, int *outcount, int *array_of_indices, void *array_of_statuses, int *ierror) {
-    int code = MPI_Request_get_status_some(*incount, array_of_requests, outcount, array_of_indices, c_status(array_of_statuses));
+    int code = MPI_Request_get_status_some(*incount, array_of_requests, outcount, array_of_indices, c_statuses(array_of_statuses, *incount));
     count_from_one(array_of_indices, *outcount, code);
     report(ierror, code);
 }
 SPELLINGS(pmpi_request_get_status_some_, mpi_request_get_status_some, MPI_REQUEST_GET_STATUS_SOME)
-ALIAS(pmpi_request_get_status_some_, pmpi_request_get_status_some_f08_) ALIAS(pmpi_request_get_status_some_, mpi_request_get_status_some_f08_)
+ALIAS(pmpi_request_get_status_some_, mpi_request_get_status_some_f08_) ALIAS(pmpi_request_get_status_some_, pmpir_request_get_status_some_f08_) ALIAS(pmpi_request_get_status_some_, pmpi_request_get_status_some_f08_)
 
 void pmpi_start_(int *request, int *ierror) {
     report(ierror, MPI_Start(request));
 }
 SPELLINGS(pmpi_start_, mpi_start, MPI_START)
-ALIAS(pmpi_start_, pmpi_start_f08_) ALIAS(pmpi_start_, mpi_start_f08_)
+ALIAS(pmpi_start_, mpi_start_f08_) ALIAS(pmpi_start_, pmpir_start_f08_) ALIAS(pmpi_start_, pmpi_start_f08_)
 
 void pmpi_startall_(int *count, int *array_of_requests, int *ierror) {
     report(ierror, MPI_Startall(*count, array_of_requests));
 }
 SPELLINGS(pmpi_startall_, mpi_startall, MPI_STARTALL)
-ALIAS(pmpi_startall_, pmpi_startall_f08_) ALIAS(pmpi_startall_, mpi_startall_f08_)
+ALIAS(pmpi_startall_, mpi_startall_f08_) ALIAS(pmpi_startall_, pmpir_startall_f08_) ALIAS(pmpi_startall_, pmpi_startall_f08_)
 
 void pmpi_status_get_error_(void *status, int *error, int *ierror) {
     report(ierror, MPI_Status_get_error(c_status(status), error));
 }
 SPELLINGS(pmpi_status_get_error_, mpi_status_get_error, MPI_STATUS_GET_ERROR)
-ALIAS(pmpi_status_get_error_, pmpi_status_get_error_f08_) ALIAS(pmpi_status_get_error_, mpi_status_get_error_f08_)
+ALIAS(pmpi_status_get_error_, mpi_status_get_error_f08_) ALIAS(pmpi_status_get_error_, pmpir_status_get_error_f08_) ALIAS(pmpi_status_get_error_, pmpi_status_get_error_f08_)
 
 void pmpi_status_get_source_(void *status, int *source, int *ierror) {
     report(ierror, MPI_Status_get_source(c_status(status), source));
 }
 SPELLINGS(pmpi_status_get_source_, mpi_status_get_source, MPI_STATUS_GET_SOURCE)
-ALIAS(pmpi_status_get_source_, pmpi_status_get_source_f08_) ALIAS(pmpi_status_get_source_, mpi_status_get_source_f08_)
+ALIAS(pmpi_status_get_source_, mpi_status_get_source_f08_) ALIAS(pmpi_status_get_source_, pmpir_status_get_source_f08_) ALIAS(pmpi_status_get_source_, pmpi_status_get_source_f08_)
 
 void pmpi_status_get_tag_(void *status, int *tag, int *ierror) {
     report(ierror, MPI_Status_get_tag(c_status(status), tag));
 }
 SPELLINGS(pmpi_status_get_tag_, mpi_status_get_tag, MPI_STATUS_GET_TAG)
-ALIAS(pmpi_status_get_tag_, pmpi_status_get_tag_f08_) ALIAS(pmpi_status_get_tag_, mpi_status_get_tag_f08_)
+ALIAS(pmpi_status_get_tag_, mpi_status_get_tag_f08_) ALIAS(pmpi_status_get_tag_, pmpir_status_get_tag_f08_) ALIAS(pmpi_status_get_tag_, pmpi_status_get_tag_f08_)
 
 void pmpi_status_set_cancelled_(void *status, int *flag, int *ierror) {
     report(ierror, MPI_Status_set_cancelled(c_status(status), *flag));
 }
 SPELLINGS(pmpi_status_set_cancelled_, mpi_status_set_cancelled, MPI_STATUS_SET_CANCELLED)
-ALIAS(pmpi_status_set_cancelled_, pmpi_status_set_cancelled_f08_) ALIAS(pmpi_status_set_cancelled_, mpi_status_set_cancelled_f08_)
+ALIAS(pmpi_status_set_cancelled_, mpi_status_set_cancelled_f08_) ALIAS(pmpi_status_set_cancelled_, pmpir_status_set_cancelled_f08_) ALIAS(pmpi_status_set_cancelled_, pmpi_status_set_cancelled_f08_)
 
 void pmpi_status_set_error_(void *status, int *error, int *ierror) {
     report(ierror, MPI_Status_set_error(c_status(status), *error));
 }
 SPELLINGS(pmpi_status_set_error_, mpi_status_set_error, MPI_STATUS_SET_ERROR)
-ALIAS(pmpi_status_set_error_, pmpi_status_set_error_f08_) ALIAS(pmpi_status_set_error_, mpi_status_set_error_f08_)
+ALIAS(pmpi_status_set_error_, mpi_status_set_error_f08_) ALIAS(pmpi_status_set_error_, pmpir_status_set_error_f08_) ALIAS(pmpi_status_set_error_, pmpi_status_set_error_f08_)
 
 void pmpi_status_set_source_(void *status, int *source, int *ierror) {
     report(ierror, MPI_Status_set_source(c_status(status), *source));
 }
 SPELLINGS(pmpi_status_set_source_, mpi_status_set_source, MPI_STATUS_SET_SOURCE)
-ALIAS(pmpi_status_set_source_, pmpi_status_set_source_f08_) ALIAS(pmpi_status_set_source_, mpi_status_set_source_f08_)
+ALIAS(pmpi_status_set_source_, mpi_status_set_source_f08_) ALIAS(pmpi_status_set_source_, pmpir_status_set_source_f08_) ALIAS(pmpi_status_set_source_, pmpi_status_set_source_f08_)
 
 void pmpi_status_set_tag_(void *status, int *tag, int *ierror) {
     report(ierror, MPI_Status_set_tag(c_status(status), *tag));
 }
 SPELLINGS(pmpi_status_set_tag_, mpi_status_set_tag, MPI_STATUS_SET_TAG)
-ALIAS(pmpi_status_set_tag_, pmpi_status_set_tag_f08_) ALIAS(pmpi_status_set_tag_, mpi_status_set_tag_f08_)
+ALIAS(pmpi_status_set_tag_, mpi_status_set_tag_f08_) ALIAS(pmpi_status_set_tag_, pmpir_status_set_tag_f08_) ALIAS(pmpi_status_set_tag_, pmpi_status_set_tag_f08_)
 
 void pmpi_test_(int *request, int *flag, void *status, int *ierror) {
     report(ierror, MPI_Test(request, flag, c_status(status)));
 }
 SPELLINGS(pmpi_test_, mpi_test, MPI_TEST)
-ALIAS(pmpi_test_, pmpi_test_f08_) ALIAS(pmpi_test_, mpi_test_f08_)
+ALIAS(pmpi_test_, mpi_test_f08_) ALIAS(pmpi_test_, pmpir_test_f08_) ALIAS(pmpi_test_, pmpi_test_f08_)
 
 void pmpi_test_cancelled_(void *status, int *flag, int *ierror) {
     report(ierror, MPI_Test_cancelled(c_status(status), flag));
 }
 SPELLINGS(pmpi_test_cancelled_, mpi_test_cancelled, MPI_TEST_CANCELLED)
-ALIAS(pmpi_test_cancelled_, pmpi_test_cancelled_f08_) ALIAS(pmpi_test_cancelled_, mpi_test_cancelled_f08_)
+ALIAS(pmpi_test_cancelled_, mpi_test_cancelled_f08_) ALIAS(pmpi_test_cancelled_, pmpir_test_cancelled_f08_) ALIAS(pmpi_test_cancelled_, pmpi_test_cancelled_f08_)
 
 void pmpi_testall_(int *count, int *array_of_requests, int *flag, void *array_of_statuses, int *ierror) {
-    report(ierror, MPI_Testall(*count, array_of_requests, flag, c_status(array_of_statuses)));
+    report(ierror, MPI_Testall(*count, array_of_requests, flag, c_statuses(array_of_statuses, *count)));
 }
 SPELLINGS(pmpi_testall_, mpi_testall, MPI_TESTALL)
-ALIAS(pmpi_testall_, pmpi_testall_f08_) ALIAS(pmpi_testall_, mpi_testall_f08_)
+ALIAS(pmpi_testall_, mpi_testall_f08_) ALIAS(pmpi_testall_, pmpir_testall_f08_) ALIAS(pmpi_testall_, pmpi_testall_f08_)
 
 void pmpi_testany_(int *count, int *array_of_requests, int *index, int *flag, void *status, int *ierror) {
     int c_index = MPI_UNDEFINED;
@@ -3455,27 +7183,27 @@ void pmpi_testany_(int *count, int *array_of_requests, int *index, int *flag, vo
     report(ierror, code);
 }
 SPELLINGS(pmpi_testany_, mpi_testany, MPI_TESTANY)
-ALIAS(pmpi_testany_, pmpi_testany_f08_) ALIAS(pmpi_testany_, mpi_testany_f08_)
+ALIAS(pmpi_testany_, mpi_testany_f08_) ALIAS(pmpi_testany_, pmpir_testany_f08_) ALIAS(pmpi_testany_, pmpi_testany_f08_)
 
 void pmpi_testsome_(int *incount, int *array_of_requests, int *outcount, int *array_of_indices, void *array_of_statuses, int *ierror) {
-    int code = MPI_Testsome(*incount, array_of_requests, outcount, array_of_indices, c_status(array_of_statuses));
+    int code = MPI_Testsome(*incount, array_of_requests, outcount, array_of_indices, c_statuses(array_of_statuses, *incount));
     count_from_one(array_of_indices, *outcount, code);
     report(ierror, code);
 }
 SPELLINGS(pmpi_testsome_, mpi_testsome, MPI_TESTSOME)
-ALIAS(pmpi_testsome_, pmpi_testsome_f08_) ALIAS(pmpi_testsome_, mpi_testsome_f08_)
+ALIAS(pmpi_testsome_, mpi_testsome_f08_) ALIAS(pmpi_testsome_, pmpir_testsome_f08_) ALIAS(pmpi_testsome_, pmpi_testsome_f08_)
 
 void pmpi_wait_(int *request, void *status, int *ierror) {
     report(ierror, MPI_Wait(request, c_status(status)));
 }
 SPELLINGS(pmpi_wait_, mpi_wait, MPI_WAIT)
-ALIAS(pmpi_wait_, pmpi_wait_f08_) ALIAS(pmpi_wait_, mpi_wait_f08_)
+ALIAS(pmpi_wait_, mpi_wait_f08_) ALIAS(pmpi_wait_, pmpir_wait_f08_) ALIAS(pmpi_wait_, pmpi_wait_f08_)
 
 void pmpi_waitall_(int *count, int *array_of_requests, void *array_of_statuses, int *ierror) {
-    report(ierror, MPI_Waitall(*count, array_of_requests, c_status(array_of_statuses)));
+    report(ierror, MPI_Waitall(*count, array_of_requests, c_statuses(array_of_statuses, *count)));
 }
 SPELLINGS(pmpi_waitall_, mpi_waitall, MPI_WAITALL)
-ALIAS(pmpi_waitall_, pmpi_waitall_f08_) ALIAS(pmpi_waitall_, mpi_waitall_f08_)
+ALIAS(pmpi_waitall_, mpi_waitall_f08_) ALIAS(pmpi_waitall_, pmpir_waitall_f08_) ALIAS(pmpi_waitall_, pmpi_waitall_f08_)
 
 void pmpi_waitany_(int *count, int *array_of_requests, int *index, void *status, int *ierror) {
     int c_index = MPI_UNDEFINED;
@@ -3484,182 +7212,192 @@ void pmpi_waitany_(int *count, int *array_of_requests, int *index, void *status,
     report(ierror, code);
 }
 SPELLINGS(pmpi_waitany_, mpi_waitany, MPI_WAITANY)
-ALIAS(pmpi_waitany_, pmpi_waitany_f08_) ALIAS(pmpi_waitany_, mpi_waitany_f08_)
+ALIAS(pmpi_waitany_, mpi_waitany_f08_) ALIAS(pmpi_waitany_, pmpir_waitany_f08_) ALIAS(pmpi_waitany_, pmpi_waitany_f08_)
 
 void pmpi_waitsome_(int *incount, int *array_of_requests, int *outcount, int *array_of_indices, void *array_of_statuses, int *ierror) {
-    int code = MPI_Waitsome(*incount, array_of_requests, outcount, array_of_indices, c_status(array_of_statuses));
+    int code = MPI_Waitsome(*incount, array_of_requests, outcount, array_of_indices, c_statuses(array_of_statuses, *incount));
     count_from_one(array_of_indices, *outcount, code);
     report(ierror, code);
 }
 SPELLINGS(pmpi_waitsome_, mpi_waitsome, MPI_WAITSOME)
-ALIAS(pmpi_waitsome_, pmpi_waitsome_f08_) ALIAS(pmpi_waitsome_, mpi_waitsome_f08_)
+ALIAS(pmpi_waitsome_, mpi_waitsome_f08_) ALIAS(pmpi_waitsome_, pmpir_waitsome_f08_) ALIAS(pmpi_waitsome_, pmpi_waitsome_f08_)
 
 void pmpi_group_from_session_pset_(int *session, char *pset_name, int *newgroup, int *ierror, size_t pset_name_length) {
     SCRATCH char *c_pset_name = c_word(pset_name, pset_name_length);
     report(ierror, MPI_Group_from_session_pset(*session, c_pset_name, newgroup));
 }
 SPELLINGS(pmpi_group_from_session_pset_, mpi_group_from_session_pset, MPI_GROUP_FROM_SESSION_PSET)
-ALIAS(pmpi_group_from_session_pset_, pmpi_group_from_session_pset_f08_) ALIAS(pmpi_group_from_session_pset_, mpi_group_from_session_pset_f08_)
+ALIAS(pmpi_group_from_session_pset_, mpi_group_from_session_pset_f08_) ALIAS(pmpi_group_from_session_pset_, pmpir_group_from_session_pset_f08_) ALIAS(pmpi_group_from_session_pset_, pmpi_group_from_session_pset_f08_)
 
 void pmpi_session_finalize_(int *session, int *ierror) {
     report(ierror, MPI_Session_finalize(session));
 }
 SPELLINGS(pmpi_session_finalize_, mpi_session_finalize, MPI_SESSION_FINALIZE)
-ALIAS(pmpi_session_finalize_, pmpi_session_finalize_f08_) ALIAS(pmpi_session_finalize_, mpi_session_finalize_f08_)
+ALIAS(pmpi_session_finalize_, mpi_session_finalize_f08_) ALIAS(pmpi_session_finalize_, pmpir_session_finalize_f08_) ALIAS(pmpi_session_finalize_, pmpi_session_finalize_f08_)
 
 void pmpi_session_get_info_(int *session, int *info_used, int *ierror) {
     report(ierror, MPI_Session_get_info(*session, info_used));
 }
 SPELLINGS(pmpi_session_get_info_, mpi_session_get_info, MPI_SESSION_GET_INFO)
-ALIAS(pmpi_session_get_info_, pmpi_session_get_info_f08_) ALIAS(pmpi_session_get_info_, mpi_session_get_info_f08_)
+ALIAS(pmpi_session_get_info_, mpi_session_get_info_f08_) ALIAS(pmpi_session_get_info_, pmpir_session_get_info_f08_) ALIAS(pmpi_session_get_info_, pmpi_session_get_info_f08_)
 
 void pmpi_session_get_nth_pset_(int *session, int *info, int *n, int *pset_len, char *pset_name, int *ierror, size_t pset_name_length) {
     report(ierror, fortran_session_get_nth_pset(session, info, n, pset_len, pset_name, pset_name_length));
 }
 SPELLINGS(pmpi_session_get_nth_pset_, mpi_session_get_nth_pset, MPI_SESSION_GET_NTH_PSET)
-ALIAS(pmpi_session_get_nth_pset_, pmpi_session_get_nth_pset_f08_) ALIAS(pmpi_session_get_nth_pset_, mpi_session_get_nth_pset_f08_)
+ALIAS(pmpi_session_get_nth_pset_, mpi_session_get_nth_pset_f08_) ALIAS(pmpi_session_get_nth_pset_, pmpir_session_get_nth_pset_f08_) ALIAS(pmpi_session_get_nth_pset_, pmpi_session_get_nth_pset_f08_)
 
 void pmpi_session_get_num_psets_(int *session, int *info, int *npset_names, int *ierror) {
     report(ierror, MPI_Session_get_num_psets(*session, *info, npset_names));
 }
 SPELLINGS(pmpi_session_get_num_psets_, mpi_session_get_num_psets, MPI_SESSION_GET_NUM_PSETS)
-ALIAS(pmpi_session_get_num_psets_, pmpi_session_get_num_psets_f08_) ALIAS(pmpi_session_get_num_psets_, mpi_session_get_num_psets_f08_)
+ALIAS(pmpi_session_get_num_psets_, mpi_session_get_num_psets_f08_) ALIAS(pmpi_session_get_num_psets_, pmpir_session_get_num_psets_f08_) ALIAS(pmpi_session_get_num_psets_, pmpi_session_get_num_psets_f08_)
 
 void pmpi_session_get_pset_info_(int *session, char *pset_name, int *info, int *ierror, size_t pset_name_length) {
     SCRATCH char *c_pset_name = c_word(pset_name, pset_name_length);
     report(ierror, MPI_Session_get_pset_info(*session, c_pset_name, info));
 }
 SPELLINGS(pmpi_session_get_pset_info_, mpi_session_get_pset_info, MPI_SESSION_GET_PSET_INFO)
-ALIAS(pmpi_session_get_pset_info_, pmpi_session_get_pset_info_f08_) ALIAS(pmpi_session_get_pset_info_, mpi_session_get_pset_info_f08_)
+ALIAS(pmpi_session_get_pset_info_, mpi_session_get_pset_info_f08_) ALIAS(pmpi_session_get_pset_info_, pmpir_session_get_pset_info_f08_) ALIAS(pmpi_session_get_pset_info_, pmpi_session_get_pset_info_f08_)
 
 void pmpi_session_init_(int *info, int *errhandler, int *session, int *ierror) {
     report(ierror, MPI_Session_init(*info, *errhandler, session));
 }
 SPELLINGS(pmpi_session_init_, mpi_session_init, MPI_SESSION_INIT)
-ALIAS(pmpi_session_init_, pmpi_session_init_f08_) ALIAS(pmpi_session_init_, mpi_session_init_f08_)
+ALIAS(pmpi_session_init_, mpi_session_init_f08_) ALIAS(pmpi_session_init_, pmpir_session_init_f08_) ALIAS(pmpi_session_init_, pmpi_session_init_f08_)
 
 void pmpi_cart_coords_(int *comm, int *rank, int *maxdims, int *coords, int *ierror) {
     report(ierror, MPI_Cart_coords(*comm, *rank, *maxdims, coords));
 }
 SPELLINGS(pmpi_cart_coords_, mpi_cart_coords, MPI_CART_COORDS)
-ALIAS(pmpi_cart_coords_, pmpi_cart_coords_f08_) ALIAS(pmpi_cart_coords_, mpi_cart_coords_f08_)
+ALIAS(pmpi_cart_coords_, mpi_cart_coords_f08_) ALIAS(pmpi_cart_coords_, pmpir_cart_coords_f08_) ALIAS(pmpi_cart_coords_, pmpi_cart_coords_f08_)
 
 void pmpi_cart_create_(int *comm_old, int *ndims, int *dims, int *periods, int *reorder, int *comm_cart, int *ierror) {
     report(ierror, MPI_Cart_create(*comm_old, *ndims, dims, periods, *reorder, comm_cart));
 }
 SPELLINGS(pmpi_cart_create_, mpi_cart_create, MPI_CART_CREATE)
-ALIAS(pmpi_cart_create_, pmpi_cart_create_f08_) ALIAS(pmpi_cart_create_, mpi_cart_create_f08_)
+ALIAS(pmpi_cart_create_, mpi_cart_create_f08_) ALIAS(pmpi_cart_create_, pmpir_cart_create_f08_) ALIAS(pmpi_cart_create_, pmpi_cart_create_f08_)
 
 void pmpi_cart_get_(int *comm, int *maxdims, int *dims, int *periods, int *coords, int *ierror) {
     report(ierror, MPI_Cart_get(*comm, *maxdims, dims, periods, coords));
 }
 SPELLINGS(pmpi_cart_get_, mpi_cart_get, MPI_CART_GET)
-ALIAS(pmpi_cart_get_, pmpi_cart_get_f08_) ALIAS(pmpi_cart_get_, mpi_cart_get_f08_)
+ALIAS(pmpi_cart_get_, mpi_cart_get_f08_) ALIAS(pmpi_cart_get_, pmpir_cart_get_f08_) ALIAS(pmpi_cart_get_, pmpi_cart_get_f08_)
 
 void pmpi_cart_map_(int *comm, int *ndims, int *dims, int *periods, int *newrank, int *ierror) {
     report(ierror, MPI_Cart_map(*comm, *ndims, dims, periods, newrank));
 }
 SPELLINGS(pmpi_cart_map_, mpi_cart_map, MPI_CART_MAP)
-ALIAS(pmpi_cart_map_, pmpi_cart_map_f08_) ALIAS(pmpi_cart_map_, mpi_cart_map_f08_)
+ALIAS(pmpi_cart_map_, mpi_cart_map_f08_) ALIAS(pmpi_cart_map_, pmpir_cart_map_f08_) ALIAS(pmpi_cart_map_, pmpi_cart_map_f08_)
 
 void pmpi_cart_rank_(int *comm, int *coords, int *rank, int *ierror) {
     report(ierror, MPI_Cart_rank(*comm, coords, rank));
 }
 SPELLINGS(pmpi_cart_rank_, mpi_cart_rank, MPI_CART_RANK)
-ALIAS(pmpi_cart_rank_, pmpi_cart_rank_f08_) ALIAS(pmpi_cart_rank_, mpi_cart_rank_f08_)
+ALIAS(pmpi_cart_rank_, mpi_cart_rank_f08_) ALIAS(pmpi_cart_rank_, pmpir_cart_rank_f08_) ALIAS(pmpi_cart_rank_, pmpi_cart_rank_f08_)
 
 void pmpi_cart_shift_(int *comm, int *direction, int *disp, int *rank_source, int *rank_dest, int *ierror) {
     report(ierror, MPI_Cart_shift(*comm, *direction, *disp, rank_source, rank_dest));
 }
 SPELLINGS(pmpi_cart_shift_, mpi_cart_shift, MPI_CART_SHIFT)
-ALIAS(pmpi_cart_shift_, pmpi_cart_shift_f08_) ALIAS(pmpi_cart_shift_, mpi_cart_shift_f08_)
+ALIAS(pmpi_cart_shift_, mpi_cart_shift_f08_) ALIAS(pmpi_cart_shift_, pmpir_cart_shift_f08_) ALIAS(pmpi_cart_shift_, pmpi_cart_shift_f08_)
 
 void pmpi_cart_sub_(int *comm, int *remain_dims, int *newcomm, int *ierror) {
     report(ierror, MPI_Cart_sub(*comm, remain_dims, newcomm));
 }
 SPELLINGS(pmpi_cart_sub_, mpi_cart_sub, MPI_CART_SUB)
-ALIAS(pmpi_cart_sub_, pmpi_cart_sub_f08_) ALIAS(pmpi_cart_sub_, mpi_cart_sub_f08_)
+ALIAS(pmpi_cart_sub_, mpi_cart_sub_f08_) ALIAS(pmpi_cart_sub_, pmpir_cart_sub_f08_) ALIAS(pmpi_cart_sub_, pmpi_cart_sub_f08_)
 
 void pmpi_cartdim_get_(int *comm, int *ndims, int *ierror) {
     report(ierror, MPI_Cartdim_get(*comm, ndims));
 }
 SPELLINGS(pmpi_cartdim_get_, mpi_cartdim_get, MPI_CARTDIM_GET)
-ALIAS(pmpi_cartdim_get_, pmpi_cartdim_get_f08_) ALIAS(pmpi_cartdim_get_, mpi_cartdim_get_f08_)
+ALIAS(pmpi_cartdim_get_, mpi_cartdim_get_f08_) ALIAS(pmpi_cartdim_get_, pmpir_cartdim_get_f08_) ALIAS(pmpi_cartdim_get_, pmpi_cartdim_get_f08_)
 
 void pmpi_dims_create_(int *nnodes, int *ndims, int *dims, int *ierror) {
     report(ierror, MPI_Dims_create(*nnodes, *ndims, dims));
 }
 SPELLINGS(pmpi_dims_create_, mpi_dims_create, MPI_DIMS_CREATE)
-ALIAS(pmpi_dims_create_, pmpi_dims_create_f08_) ALIAS(pmpi_dims_create_, mpi_dims_create_f08_)
+ALIAS(pmpi_dims_create_, mpi_dims_create_f08_) ALIAS(pmpi_dims_create_, pmpir_dims_create_f08_) ALIAS(pmpi_dims_create_, pmpi_dims_create_f08_)
 
 void pmpi_dist_graph_create_(int *comm_old, int *n, int *sources, int *degrees, int *destinations, int *weights, int *info, int *reorder, int *comm_dist_graph, int *ierror) {
     report(ierror, MPI_Dist_graph_create(*comm_old, *n, sources, degrees, destinations, c_weights(weights), *info, *reorder, comm_dist_graph));
 }
 SPELLINGS(pmpi_dist_graph_create_, mpi_dist_graph_create, MPI_DIST_GRAPH_CREATE)
-ALIAS(pmpi_dist_graph_create_, pmpi_dist_graph_create_f08_) ALIAS(pmpi_dist_graph_create_, mpi_dist_graph_create_f08_)
+ALIAS(pmpi_dist_graph_create_, mpi_dist_graph_create_f08_) ALIAS(pmpi_dist_graph_create_, pmpir_dist_graph_create_f08_) ALIAS(pmpi_dist_graph_create_, pmpi_dist_graph_create_f08_)
 
 void pmpi_dist_graph_create_adjacent_(int *comm_old, int *indegree, int *sources, int *sourceweights, int *outdegree, int *destinations, int *destweights, int *info, int *reorder, int *comm_dist_graph, int *ierror) {
     report(ierror, MPI_Dist_graph_create_adjacent(*comm_old, *indegree, sources, c_weights(sourceweights), *outdegree, destinations, c_weights(destweights), *info, *reorder, comm_dist_graph));
 }
 SPELLINGS(pmpi_dist_graph_create_adjacent_, mpi_dist_graph_create_adjacent, MPI_DIST_GRAPH_CREATE_ADJACENT)
-ALIAS(pmpi_dist_graph_create_adjacent_, pmpi_dist_graph_create_adjacent_f08_) ALIAS(pmpi_dist_graph_create_adjacent_, mpi_dist_graph_create_adjacent_f08_)
+ALIAS(pmpi_dist_graph_create_adjacent_, mpi_dist_graph_create_adjacent_f08_) ALIAS(pmpi_dist_graph_create_adjacent_, pmpir_dist_graph_create_adjacent_f08_) ALIAS(pmpi_dist_graph_create_adjacent_, pmpi_dist_graph_create_adjacent_f08_)
 
 void pmpi_dist_graph_neighbors_(int *comm, int *maxindegree, int *sources, int *sourceweights, int *maxoutdegree, int *destinations, int *destweights, int *ierror) {
     report(ierror, MPI_Dist_graph_neighbors(*comm, *maxindegree, sources, c_weights(sourceweights), *maxoutdegree, destinations, c_weights(destweights)));
 }
 SPELLINGS(pmpi_dist_graph_neighbors_, mpi_dist_graph_neighbors, MPI_DIST_GRAPH_NEIGHBORS)
-ALIAS(pmpi_dist_graph_neighbors_, pmpi_dist_graph_neighbors_f08_) ALIAS(pmpi_dist_graph_neighbors_, mpi_dist_graph_neighbors_f08_)
+ALIAS(pmpi_dist_graph_neighbors_, mpi_dist_graph_neighbors_f08_) ALIAS(pmpi_dist_graph_neighbors_, pmpir_dist_graph_neighbors_f08_) ALIAS(pmpi_dist_graph_neighbors_, pmpi_dist_graph_neighbors_f08_)
 
 void pmpi_dist_graph_neighbors_count_(int *comm, int *indegree, int *outdegree, int *weighted, int *ierror) {
     report(ierror, MPI_Dist_graph_neighbors_count(*comm, indegree, outdegree, weighted));
 }
 SPELLINGS(pmpi_dist_graph_neighbors_count_, mpi_dist_graph_neighbors_count, MPI_DIST_GRAPH_NEIGHBORS_COUNT)
-ALIAS(pmpi_dist_graph_neighbors_count_, pmpi_dist_graph_neighbors_count_f08_) ALIAS(pmpi_dist_graph_neighbors_count_, mpi_dist_graph_neighbors_count_f08_)
+ALIAS(pmpi_dist_graph_neighbors_count_, mpi_dist_graph_neighbors_count_f08_) ALIAS(pmpi_dist_graph_neighbors_count_, pmpir_dist_graph_neighbors_count_f08_) ALIAS(pmpi_dist_graph_neighbors_count_, pmpi_dist_graph_neighbors_count_f08_)
 
 void pmpi_graph_create_(int *comm_old, int *nnodes, int *index, int *edges, int *reorder, int *comm_graph, int *ierror) {
     report(ierror, MPI_Graph_create(*comm_old, *nnodes, index, edges, *reorder, comm_graph));
 }
 SPELLINGS(pmpi_graph_create_, mpi_graph_create, MPI_GRAPH_CREATE)
-ALIAS(pmpi_graph_create_, pmpi_graph_create_f08_) ALIAS(pmpi_graph_create_, mpi_graph_create_f08_)
+ALIAS(pmpi_graph_create_, mpi_graph_create_f08_) ALIAS(pmpi_graph_create_, pmpir_graph_create_f08_) ALIAS(pmpi_graph_create_, pmpi_graph_create_f08_)
 
 void pmpi_graph_get_(int *comm, int *maxindex, int *maxedges, int *index, int *edges, int *ierror) {
     report(ierror, MPI_Graph_get(*comm, *maxindex, *maxedges, index, edges));
 }
 SPELLINGS(pmpi_graph_get_, mpi_graph_get, MPI_GRAPH_GET)
-ALIAS(pmpi_graph_get_, pmpi_graph_get_f08_) ALIAS(pmpi_graph_get_, mpi_graph_get_f08_)
+ALIAS(pmpi_graph_get_, mpi_graph_get_f08_) ALIAS(pmpi_graph_get_, pmpir_graph_get_f08_) ALIAS(pmpi_graph_get_, pmpi_graph_get_f08_)
 
 void pmpi_graph_map_(int *comm, int *nnodes, int *index, int *edges, int *newrank, int *ierror) {
     report(ierror, MPI_Graph_map(*comm, *nnodes, index, edges, newrank));
 }
 SPELLINGS(pmpi_graph_map_, mpi_graph_map, MPI_GRAPH_MAP)
-ALIAS(pmpi_graph_map_, pmpi_graph_map_f08_) ALIAS(pmpi_graph_map_, mpi_graph_map_f08_)
+ALIAS(pmpi_graph_map_, mpi_graph_map_f08_) ALIAS(pmpi_graph_map_, pmpir_graph_map_f08_) ALIAS(pmpi_graph_map_, pmpi_graph_map_f08_)
 
 void pmpi_graph_neighbors_(int *comm, int *rank, int *maxneighbors, int *neighbors, int *ierror) {
     report(ierror, MPI_Graph_neighbors(*comm, *rank, *maxneighbors, neighbors));
 }
 SPELLINGS(pmpi_graph_neighbors_, mpi_graph_neighbors, MPI_GRAPH_NEIGHBORS)
-ALIAS(pmpi_graph_neighbors_, pmpi_graph_neighbors_f08_) ALIAS(pmpi_graph_neighbors_, mpi_graph_neighbors_f08_)
+ALIAS(pmpi_graph_neighbors_, mpi_graph_neighbors_f08_) ALIAS(pmpi_graph_neighbors_, pmpir_graph_neighbors_f08_) ALIAS(pmpi_graph_neighbors_, pmpi_graph_neighbors_f08_)
 
 void pmpi_graph_neighbors_count_(int *comm, int *rank, int *nneighbors, int *ierror) {
     report(ierror, MPI_Graph_neighbors_count(*comm, *rank, nneighbors));
 }
 SPELLINGS(pmpi_graph_neighbors_count_, mpi_graph_neighbors_count, MPI_GRAPH_NEIGHBORS_COUNT)
-ALIAS(pmpi_graph_neighbors_count_, pmpi_graph_neighbors_count_f08_) ALIAS(pmpi_graph_neighbors_count_, mpi_graph_neighbors_count_f08_)
+ALIAS(pmpi_graph_neighbors_count_, mpi_graph_neighbors_count_f08_) ALIAS(pmpi_graph_neighbors_count_, pmpir_graph_neighbors_count_f08_) ALIAS(pmpi_graph_neighbors_count_, pmpi_graph_neighbors_count_f08_)
 
 void pmpi_graphdims_get_(int *comm, int *nnodes, int *nedges, int *ierror) {
     report(ierror, MPI_Graphdims_get(*comm, nnodes, nedges));
 }
 SPELLINGS(pmpi_graphdims_get_, mpi_graphdims_get, MPI_GRAPHDIMS_GET)
-ALIAS(pmpi_graphdims_get_, pmpi_graphdims_get_f08_) ALIAS(pmpi_graphdims_get_, mpi_graphdims_get_f08_)
+ALIAS(pmpi_graphdims_get_, mpi_graphdims_get_f08_) ALIAS(pmpi_graphdims_get_, pmpir_graphdims_get_f08_) ALIAS(pmpi_graphdims_get_, pmpi_graphdims_get_f08_)
 
 void pmpi_topo_test_(int *comm, int *status, int *ierror) {
     report(ierror, MPI_Topo_test(*comm, status));
 }
 SPELLINGS(pmpi_topo_test_, mpi_topo_test, MPI_TOPO_TEST)
-ALIAS(pmpi_topo_test_, pmpi_topo_test_f08_) ALIAS(pmpi_topo_test_, mpi_topo_test_f08_)
+ALIAS(pmpi_topo_test_, mpi_topo_test_f08_) ALIAS(pmpi_topo_test_, pmpir_topo_test_f08_) ALIAS(pmpi_topo_test_, pmpi_topo_test_f08_)
 
 void pmpi_f_sync_reg_(void *buf) {
     fortran_f_sync_reg(buf);
 }
 SPELLINGS(pmpi_f_sync_reg_, mpi_f_sync_reg, MPI_F_SYNC_REG)
-ALIAS(pmpi_f_sync_reg_, pmpi_f_sync_reg_f08_) ALIAS(pmpi_f_sync_reg_, mpi_f_sync_reg_f08_)
+ALIAS(pmpi_f_sync_reg_, mpi_f_sync_reg_f08_) ALIAS(pmpi_f_sync_reg_, pmpir_f_sync_reg_f08_) ALIAS(pmpi_f_sync_reg_, pmpi_f_sync_reg_f08_)
+
+void pmpi_f_sync_reg_f08ts_(GfortranArray *buf) {
+    fortran_f_sync_reg(buf);
+}
+ALIAS(pmpi_f_sync_reg_f08ts_, mpi_f_sync_reg_f08ts_) ALIAS(pmpi_f_sync_reg_f08ts_, pmpir_f_sync_reg_f08ts_)
+
+void PMPI_F_sync_reg_f08ts(CfiArray *buf) {
+    fortran_f_sync_reg(buf);
+}
+ALIAS(PMPI_F_sync_reg_f08ts, MPI_F_sync_reg_f08ts) ALIAS(PMPI_F_sync_reg_f08ts, PMPI_F_sync_reg_fts) ALIAS(PMPI_F_sync_reg_f08ts, MPI_F_sync_reg_fts)

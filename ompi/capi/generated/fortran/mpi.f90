@@ -15,9 +15,9 @@ module mpi
       integer MPI_ERROR
       parameter (MPI_ERROR = 5)
       logical MPI_SUBARRAYS_SUPPORTED
-      parameter (MPI_SUBARRAYS_SUPPORTED = .false.)
+      parameter (MPI_SUBARRAYS_SUPPORTED = .true.)
       logical MPI_ASYNC_PROTECTS_NONBLOCKING
-      parameter (MPI_ASYNC_PROTECTS_NONBLOCKING = .false.)
+      parameter (MPI_ASYNC_PROTECTS_NONBLOCKING = .true.)
       integer MPI_VERSION
       parameter (MPI_VERSION = 5)
       integer MPI_SUBVERSION
@@ -567,11 +567,11 @@ module mpi
       integer(kind=MPI_OFFSET_KIND) MPI_DISPLACEMENT_CURRENT
       parameter (MPI_DISPLACEMENT_CURRENT = -54278278)
 
-      integer MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
-      integer MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
-      integer MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
-      integer MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
-      integer MPI_ERRCODES_IGNORE(1)
+      integer(kind=4) MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
+      integer(kind=4) MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
+      integer(kind=4) MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
+      integer(kind=4) MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
+      integer(kind=4) MPI_ERRCODES_IGNORE(1)
       character(len=1) MPI_ARGVS_NULL(1, 1), MPI_ARGV_NULL(1)
 ! The library knows these by their addresses, in the MPICH ABI's blocks.
       common /mpipriv1/ MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
@@ -631,7 +631,7 @@ module mpi
       external :: comm_copy_attr_fn
       external :: comm_delete_attr_fn
       integer :: comm_keyval
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer :: ierror
     end subroutine
   end interface
@@ -708,7 +708,7 @@ module mpi
       external :: copy_fn
       external :: delete_fn
       integer :: keyval
-      integer, intent(in) :: extra_state
+      integer, target :: extra_state
       integer :: ierror
     end subroutine
   end interface
@@ -730,7 +730,7 @@ module mpi
       external :: type_copy_attr_fn
       external :: type_delete_attr_fn
       integer :: type_keyval
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer :: ierror
     end subroutine
   end interface
@@ -807,7 +807,7 @@ module mpi
       external :: win_copy_attr_fn
       external :: win_delete_attr_fn
       integer :: win_keyval
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer :: ierror
     end subroutine
   end interface
@@ -895,16 +895,17 @@ module mpi
   procedure(MPIX_Checkpoint_poll) :: PMPIX_Checkpoint_poll
 
   interface
-    subroutine MPIX_Checkpoint_protect(name, buffer, bytes, ierror)
+    subroutine MPIX_Checkpoint_protect(name, buffer, bytes, ierror) &
+        bind(C, name='MPIX_Checkpoint_protect_fts')
       import
-      character(len=*), intent(in) :: name
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), intent(in) :: name(..)
+      type(*), asynchronous, target :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: bytes
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPIX_Checkpoint_protect) :: PMPIX_Checkpoint_protect
+  procedure(MPIX_Checkpoint_protect), &
+      bind(C, name='PMPIX_Checkpoint_protect_fts') :: PMPIX_Checkpoint_protect
 
   interface
     subroutine MPIX_Checkpoint_restore(restored, ierror)
@@ -936,14 +937,13 @@ module mpi
   interface
     subroutine MPI_Allgather_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Allgather_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -952,7 +952,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgather_init) :: PMPI_Allgather_init
+  procedure(MPI_Allgather_init), &
+      bind(C, name='PMPI_Allgather_init_fts') :: PMPI_Allgather_init
 
   interface
     subroutine MPI_Allgatherv(sendbuf, sendcount, sendtype, recvbuf, &
@@ -977,14 +978,13 @@ module mpi
   interface
     subroutine MPI_Allgatherv_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Allgatherv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: recvtype
@@ -994,7 +994,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgatherv_init) :: PMPI_Allgatherv_init
+  procedure(MPI_Allgatherv_init), &
+      bind(C, name='PMPI_Allgatherv_init_fts') :: PMPI_Allgatherv_init
 
   interface
     subroutine MPI_Allreduce(sendbuf, recvbuf, count, datatype, &
@@ -1016,12 +1017,11 @@ module mpi
   interface
     subroutine MPI_Allreduce_init(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Allreduce_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1031,7 +1031,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allreduce_init) :: PMPI_Allreduce_init
+  procedure(MPI_Allreduce_init), &
+      bind(C, name='PMPI_Allreduce_init_fts') :: PMPI_Allreduce_init
 
   interface
     subroutine MPI_Alltoall(sendbuf, sendcount, sendtype, recvbuf, &
@@ -1054,14 +1055,13 @@ module mpi
   interface
     subroutine MPI_Alltoall_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Alltoall_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -1070,7 +1070,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoall_init) :: PMPI_Alltoall_init
+  procedure(MPI_Alltoall_init), &
+      bind(C, name='PMPI_Alltoall_init_fts') :: PMPI_Alltoall_init
 
   interface
     subroutine MPI_Alltoallv(sendbuf, sendcounts, sdispls, sendtype, &
@@ -1096,15 +1097,14 @@ module mpi
   interface
     subroutine MPI_Alltoallv_init(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Alltoallv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       integer, intent(in) :: recvtype
@@ -1114,7 +1114,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallv_init) :: PMPI_Alltoallv_init
+  procedure(MPI_Alltoallv_init), &
+      bind(C, name='PMPI_Alltoallv_init_fts') :: PMPI_Alltoallv_init
 
   interface
     subroutine MPI_Alltoallw(sendbuf, sendcounts, sdispls, sendtypes, &
@@ -1140,15 +1141,14 @@ module mpi
   interface
     subroutine MPI_Alltoallw_init(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Alltoallw_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       integer, intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       integer, intent(in) :: recvtypes(*)
@@ -1158,7 +1158,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallw_init) :: PMPI_Alltoallw_init
+  procedure(MPI_Alltoallw_init), &
+      bind(C, name='PMPI_Alltoallw_init_fts') :: PMPI_Alltoallw_init
 
   interface
     subroutine MPI_Barrier(comm, ierror)
@@ -1197,10 +1198,10 @@ module mpi
 
   interface
     subroutine MPI_Bcast_init(buffer, count, datatype, root, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Bcast_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: root
@@ -1210,7 +1211,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bcast_init) :: PMPI_Bcast_init
+  procedure(MPI_Bcast_init), &
+      bind(C, name='PMPI_Bcast_init_fts') :: PMPI_Bcast_init
 
   interface
     subroutine MPI_Exscan(sendbuf, recvbuf, count, datatype, &
@@ -1232,12 +1234,11 @@ module mpi
   interface
     subroutine MPI_Exscan_init(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Exscan_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1247,7 +1248,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Exscan_init) :: PMPI_Exscan_init
+  procedure(MPI_Exscan_init), &
+      bind(C, name='PMPI_Exscan_init_fts') :: PMPI_Exscan_init
 
   interface
     subroutine MPI_Gather(sendbuf, sendcount, sendtype, recvbuf, &
@@ -1272,14 +1274,13 @@ module mpi
   interface
     subroutine MPI_Gather_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Gather_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1289,7 +1290,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gather_init) :: PMPI_Gather_init
+  procedure(MPI_Gather_init), &
+      bind(C, name='PMPI_Gather_init_fts') :: PMPI_Gather_init
 
   interface
     subroutine MPI_Gatherv(sendbuf, sendcount, sendtype, recvbuf, &
@@ -1315,14 +1317,13 @@ module mpi
   interface
     subroutine MPI_Gatherv_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Gatherv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: recvtype
@@ -1333,19 +1334,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gatherv_init) :: PMPI_Gatherv_init
+  procedure(MPI_Gatherv_init), &
+      bind(C, name='PMPI_Gatherv_init_fts') :: PMPI_Gatherv_init
 
   interface
     subroutine MPI_Iallgather(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Iallgather_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -1353,19 +1354,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallgather) :: PMPI_Iallgather
+  procedure(MPI_Iallgather), &
+      bind(C, name='PMPI_Iallgather_fts') :: PMPI_Iallgather
 
   interface
     subroutine MPI_Iallgatherv(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Iallgatherv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: recvtype
@@ -1374,16 +1375,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallgatherv) :: PMPI_Iallgatherv
+  procedure(MPI_Iallgatherv), &
+      bind(C, name='PMPI_Iallgatherv_fts') :: PMPI_Iallgatherv
 
   interface
     subroutine MPI_Iallreduce(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iallreduce_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1392,19 +1393,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallreduce) :: PMPI_Iallreduce
+  procedure(MPI_Iallreduce), &
+      bind(C, name='PMPI_Iallreduce_fts') :: PMPI_Iallreduce
 
   interface
     subroutine MPI_Ialltoall(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ialltoall_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -1412,20 +1413,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoall) :: PMPI_Ialltoall
+  procedure(MPI_Ialltoall), &
+      bind(C, name='PMPI_Ialltoall_fts') :: PMPI_Ialltoall
 
   interface
     subroutine MPI_Ialltoallv(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ialltoallv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       integer, intent(in) :: recvtype
@@ -1434,20 +1435,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoallv) :: PMPI_Ialltoallv
+  procedure(MPI_Ialltoallv), &
+      bind(C, name='PMPI_Ialltoallv_fts') :: PMPI_Ialltoallv
 
   interface
     subroutine MPI_Ialltoallw(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ialltoallw_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       integer, intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       integer, intent(in) :: recvtypes(*)
@@ -1456,7 +1457,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoallw) :: PMPI_Ialltoallw
+  procedure(MPI_Ialltoallw), &
+      bind(C, name='PMPI_Ialltoallw_fts') :: PMPI_Ialltoallw
 
   interface
     subroutine MPI_Ibarrier(comm, request, ierror)
@@ -1470,10 +1472,10 @@ module mpi
 
   interface
     subroutine MPI_Ibcast(buffer, count, datatype, root, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ibcast_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: root
@@ -1482,16 +1484,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ibcast) :: PMPI_Ibcast
+  procedure(MPI_Ibcast), &
+      bind(C, name='PMPI_Ibcast_fts') :: PMPI_Ibcast
 
   interface
     subroutine MPI_Iexscan(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iexscan_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1500,19 +1502,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iexscan) :: PMPI_Iexscan
+  procedure(MPI_Iexscan), &
+      bind(C, name='PMPI_Iexscan_fts') :: PMPI_Iexscan
 
   interface
     subroutine MPI_Igather(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Igather_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1521,19 +1523,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Igather) :: PMPI_Igather
+  procedure(MPI_Igather), &
+      bind(C, name='PMPI_Igather_fts') :: PMPI_Igather
 
   interface
     subroutine MPI_Igatherv(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Igatherv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: recvtype
@@ -1543,19 +1545,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Igatherv) :: PMPI_Igatherv
+  procedure(MPI_Igatherv), &
+      bind(C, name='PMPI_Igatherv_fts') :: PMPI_Igatherv
 
   interface
     subroutine MPI_Ineighbor_allgather(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ineighbor_allgather_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -1563,19 +1565,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_allgather) :: PMPI_Ineighbor_allgather
+  procedure(MPI_Ineighbor_allgather), &
+      bind(C, name='PMPI_Ineighbor_allgather_fts') :: PMPI_Ineighbor_allgather
 
   interface
     subroutine MPI_Ineighbor_allgatherv(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Ineighbor_allgatherv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: recvtype
@@ -1584,19 +1586,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_allgatherv) :: PMPI_Ineighbor_allgatherv
+  procedure(MPI_Ineighbor_allgatherv), &
+      bind(C, name='PMPI_Ineighbor_allgatherv_fts') :: PMPI_Ineighbor_allgatherv
 
   interface
     subroutine MPI_Ineighbor_alltoall(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ineighbor_alltoall_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -1604,20 +1606,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoall) :: PMPI_Ineighbor_alltoall
+  procedure(MPI_Ineighbor_alltoall), &
+      bind(C, name='PMPI_Ineighbor_alltoall_fts') :: PMPI_Ineighbor_alltoall
 
   interface
     subroutine MPI_Ineighbor_alltoallv(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ineighbor_alltoallv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       integer, intent(in) :: recvtype
@@ -1626,20 +1628,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoallv) :: PMPI_Ineighbor_alltoallv
+  procedure(MPI_Ineighbor_alltoallv), &
+      bind(C, name='PMPI_Ineighbor_alltoallv_fts') :: PMPI_Ineighbor_alltoallv
 
   interface
     subroutine MPI_Ineighbor_alltoallw(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ineighbor_alltoallw_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       integer, intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       integer, intent(in) :: recvtypes(*)
@@ -1648,17 +1650,17 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoallw) :: PMPI_Ineighbor_alltoallw
+  procedure(MPI_Ineighbor_alltoallw), &
+      bind(C, name='PMPI_Ineighbor_alltoallw_fts') :: PMPI_Ineighbor_alltoallw
 
   interface
     subroutine MPI_Ireduce(sendbuf, recvbuf, count, datatype, &
         op, root, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ireduce_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1668,16 +1670,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce) :: PMPI_Ireduce
+  procedure(MPI_Ireduce), &
+      bind(C, name='PMPI_Ireduce_fts') :: PMPI_Ireduce
 
   interface
     subroutine MPI_Ireduce_scatter(sendbuf, recvbuf, recvcounts, datatype, &
-        op, comm, request, ierror)
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Ireduce_scatter_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1686,16 +1688,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_scatter) :: PMPI_Ireduce_scatter
+  procedure(MPI_Ireduce_scatter), &
+      bind(C, name='PMPI_Ireduce_scatter_fts') :: PMPI_Ireduce_scatter
 
   interface
     subroutine MPI_Ireduce_scatter_block(sendbuf, recvbuf, recvcount, datatype, &
-        op, comm, request, ierror)
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Ireduce_scatter_block_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1704,16 +1706,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_scatter_block) :: PMPI_Ireduce_scatter_block
+  procedure(MPI_Ireduce_scatter_block), &
+      bind(C, name='PMPI_Ireduce_scatter_block_fts') :: PMPI_Ireduce_scatter_block
 
   interface
     subroutine MPI_Iscan(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iscan_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -1722,19 +1724,19 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscan) :: PMPI_Iscan
+  procedure(MPI_Iscan), &
+      bind(C, name='PMPI_Iscan_fts') :: PMPI_Iscan
 
   interface
     subroutine MPI_Iscatter(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Iscatter_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1743,20 +1745,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscatter) :: PMPI_Iscatter
+  procedure(MPI_Iscatter), &
+      bind(C, name='PMPI_Iscatter_fts') :: PMPI_Iscatter
 
   interface
     subroutine MPI_Iscatterv(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Iscatterv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1765,7 +1767,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscatterv) :: PMPI_Iscatterv
+  procedure(MPI_Iscatterv), &
+      bind(C, name='PMPI_Iscatterv_fts') :: PMPI_Iscatterv
 
   interface
     subroutine MPI_Neighbor_allgather(sendbuf, sendcount, sendtype, recvbuf, &
@@ -1788,14 +1791,13 @@ module mpi
   interface
     subroutine MPI_Neighbor_allgather_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Neighbor_allgather_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -1804,7 +1806,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgather_init) :: PMPI_Neighbor_allgather_init
+  procedure(MPI_Neighbor_allgather_init), &
+      bind(C, name='PMPI_Neighbor_allgather_init_fts') :: PMPI_Neighbor_allgather_init
 
   interface
     subroutine MPI_Neighbor_allgatherv(sendbuf, sendcount, sendtype, recvbuf, &
@@ -1829,14 +1832,13 @@ module mpi
   interface
     subroutine MPI_Neighbor_allgatherv_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Neighbor_allgatherv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: recvtype
@@ -1846,7 +1848,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgatherv_init) :: PMPI_Neighbor_allgatherv_init
+  procedure(MPI_Neighbor_allgatherv_init), &
+      bind(C, name='PMPI_Neighbor_allgatherv_init_fts') :: PMPI_Neighbor_allgatherv_init
 
   interface
     subroutine MPI_Neighbor_alltoall(sendbuf, sendcount, sendtype, recvbuf, &
@@ -1869,14 +1872,13 @@ module mpi
   interface
     subroutine MPI_Neighbor_alltoall_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoall_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: comm
@@ -1885,7 +1887,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoall_init) :: PMPI_Neighbor_alltoall_init
+  procedure(MPI_Neighbor_alltoall_init), &
+      bind(C, name='PMPI_Neighbor_alltoall_init_fts') :: PMPI_Neighbor_alltoall_init
 
   interface
     subroutine MPI_Neighbor_alltoallv(sendbuf, sendcounts, sdispls, sendtype, &
@@ -1911,15 +1914,14 @@ module mpi
   interface
     subroutine MPI_Neighbor_alltoallv_init(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoallv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       integer, intent(in) :: recvtype
@@ -1929,7 +1931,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallv_init) :: PMPI_Neighbor_alltoallv_init
+  procedure(MPI_Neighbor_alltoallv_init), &
+      bind(C, name='PMPI_Neighbor_alltoallv_init_fts') :: PMPI_Neighbor_alltoallv_init
 
   interface
     subroutine MPI_Neighbor_alltoallw(sendbuf, sendcounts, sdispls, sendtypes, &
@@ -1955,15 +1958,14 @@ module mpi
   interface
     subroutine MPI_Neighbor_alltoallw_init(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoallw_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       integer, intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       integer, intent(in) :: recvtypes(*)
@@ -1973,7 +1975,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallw_init) :: PMPI_Neighbor_alltoallw_init
+  procedure(MPI_Neighbor_alltoallw_init), &
+      bind(C, name='PMPI_Neighbor_alltoallw_init_fts') :: PMPI_Neighbor_alltoallw_init
 
   interface
     subroutine MPI_Op_commutative(op, commute, ierror)
@@ -2026,12 +2029,11 @@ module mpi
   interface
     subroutine MPI_Reduce_init(sendbuf, recvbuf, count, datatype, &
         op, root, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Reduce_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -2042,7 +2044,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_init) :: PMPI_Reduce_init
+  procedure(MPI_Reduce_init), &
+      bind(C, name='PMPI_Reduce_init_fts') :: PMPI_Reduce_init
 
   interface
     subroutine MPI_Reduce_local(inbuf, inoutbuf, count, datatype, &
@@ -2097,12 +2100,11 @@ module mpi
   interface
     subroutine MPI_Reduce_scatter_block_init(sendbuf, recvbuf, recvcount, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Reduce_scatter_block_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -2112,17 +2114,17 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_block_init) :: PMPI_Reduce_scatter_block_init
+  procedure(MPI_Reduce_scatter_block_init), &
+      bind(C, name='PMPI_Reduce_scatter_block_init_fts') :: PMPI_Reduce_scatter_block_init
 
   interface
     subroutine MPI_Reduce_scatter_init(sendbuf, recvbuf, recvcounts, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Reduce_scatter_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -2132,7 +2134,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_init) :: PMPI_Reduce_scatter_init
+  procedure(MPI_Reduce_scatter_init), &
+      bind(C, name='PMPI_Reduce_scatter_init_fts') :: PMPI_Reduce_scatter_init
 
   interface
     subroutine MPI_Scan(sendbuf, recvbuf, count, datatype, &
@@ -2154,12 +2157,11 @@ module mpi
   interface
     subroutine MPI_Scan_init(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Scan_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: op
@@ -2169,7 +2171,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scan_init) :: PMPI_Scan_init
+  procedure(MPI_Scan_init), &
+      bind(C, name='PMPI_Scan_init_fts') :: PMPI_Scan_init
 
   interface
     subroutine MPI_Scatter(sendbuf, sendcount, sendtype, recvbuf, &
@@ -2194,14 +2197,13 @@ module mpi
   interface
     subroutine MPI_Scatter_init(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Scatter_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2211,7 +2213,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatter_init) :: PMPI_Scatter_init
+  procedure(MPI_Scatter_init), &
+      bind(C, name='PMPI_Scatter_init_fts') :: PMPI_Scatter_init
 
   interface
     subroutine MPI_Scatterv(sendbuf, sendcounts, displs, sendtype, &
@@ -2237,15 +2240,14 @@ module mpi
   interface
     subroutine MPI_Scatterv_init(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Scatterv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: displs(*)
       integer, intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2255,7 +2257,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatterv_init) :: PMPI_Scatterv_init
+  procedure(MPI_Scatterv_init), &
+      bind(C, name='PMPI_Scatterv_init_fts') :: PMPI_Scatterv_init
 
   interface
     subroutine MPI_Comm_compare(comm1, comm2, result, ierror)
@@ -2532,15 +2535,16 @@ module mpi
   procedure(MPI_Status_f2f08) :: PMPI_Status_f2f08
 
   interface
-    subroutine MPI_Address(location, address, ierror)
+    subroutine MPI_Address(location, address, ierror) &
+        bind(C, name='MPI_Address_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: location
-      type(*) :: location(*)
+      type(*), asynchronous, target :: location(..)
       integer :: address
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Address) :: PMPI_Address
+  procedure(MPI_Address), &
+      bind(C, name='PMPI_Address_fts') :: PMPI_Address
 
   interface
     function MPI_Aint_add(base, disp)
@@ -2563,15 +2567,16 @@ module mpi
   procedure(MPI_Aint_diff) :: PMPI_Aint_diff
 
   interface
-    subroutine MPI_Get_address(location, address, ierror)
+    subroutine MPI_Get_address(location, address, ierror) &
+        bind(C, name='MPI_Get_address_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: location
-      type(*) :: location(*)
+      type(*), asynchronous, target :: location(..)
       integer(kind=MPI_ADDRESS_KIND) :: address
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_address) :: PMPI_Get_address
+  procedure(MPI_Get_address), &
+      bind(C, name='PMPI_Get_address_fts') :: PMPI_Get_address
 
   interface
     subroutine MPI_Get_count(status, datatype, count, ierror)
@@ -3255,14 +3260,15 @@ module mpi
   procedure(MPI_Finalized) :: PMPI_Finalized
 
   interface
-    subroutine MPI_Free_mem(base, ierror)
+    subroutine MPI_Free_mem(base, ierror) &
+        bind(C, name='MPI_Free_mem_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*) :: base(*)
+      type(*), asynchronous, target :: base(..)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Free_mem) :: PMPI_Free_mem
+  procedure(MPI_Free_mem), &
+      bind(C, name='PMPI_Free_mem_fts') :: PMPI_Free_mem
 
   interface
     subroutine MPI_Get_hw_resource_info(hw_info, ierror)
@@ -4034,157 +4040,167 @@ module mpi
 
   interface
     subroutine MPI_File_iread(fh, buf, count, datatype, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_File_iread_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread) :: PMPI_File_iread
+  procedure(MPI_File_iread), &
+      bind(C, name='PMPI_File_iread_fts') :: PMPI_File_iread
 
   interface
     subroutine MPI_File_iread_all(fh, buf, count, datatype, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_File_iread_all_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_all) :: PMPI_File_iread_all
+  procedure(MPI_File_iread_all), &
+      bind(C, name='PMPI_File_iread_all_fts') :: PMPI_File_iread_all
 
   interface
     subroutine MPI_File_iread_at(fh, offset, buf, count, &
-        datatype, request, ierror)
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iread_at_fts')
       import
       integer, intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_at) :: PMPI_File_iread_at
+  procedure(MPI_File_iread_at), &
+      bind(C, name='PMPI_File_iread_at_fts') :: PMPI_File_iread_at
 
   interface
     subroutine MPI_File_iread_at_all(fh, offset, buf, count, &
-        datatype, request, ierror)
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iread_at_all_fts')
       import
       integer, intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_at_all) :: PMPI_File_iread_at_all
+  procedure(MPI_File_iread_at_all), &
+      bind(C, name='PMPI_File_iread_at_all_fts') :: PMPI_File_iread_at_all
 
   interface
     subroutine MPI_File_iread_shared(fh, buf, count, datatype, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_File_iread_shared_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_shared) :: PMPI_File_iread_shared
+  procedure(MPI_File_iread_shared), &
+      bind(C, name='PMPI_File_iread_shared_fts') :: PMPI_File_iread_shared
 
   interface
     subroutine MPI_File_iwrite(fh, buf, count, datatype, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite) :: PMPI_File_iwrite
+  procedure(MPI_File_iwrite), &
+      bind(C, name='PMPI_File_iwrite_fts') :: PMPI_File_iwrite
 
   interface
     subroutine MPI_File_iwrite_all(fh, buf, count, datatype, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_all_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_all) :: PMPI_File_iwrite_all
+  procedure(MPI_File_iwrite_all), &
+      bind(C, name='PMPI_File_iwrite_all_fts') :: PMPI_File_iwrite_all
 
   interface
     subroutine MPI_File_iwrite_at(fh, offset, buf, count, &
-        datatype, request, ierror)
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iwrite_at_fts')
       import
       integer, intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_at) :: PMPI_File_iwrite_at
+  procedure(MPI_File_iwrite_at), &
+      bind(C, name='PMPI_File_iwrite_at_fts') :: PMPI_File_iwrite_at
 
   interface
     subroutine MPI_File_iwrite_at_all(fh, offset, buf, count, &
-        datatype, request, ierror)
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iwrite_at_all_fts')
       import
       integer, intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_at_all) :: PMPI_File_iwrite_at_all
+  procedure(MPI_File_iwrite_at_all), &
+      bind(C, name='PMPI_File_iwrite_at_all_fts') :: PMPI_File_iwrite_at_all
 
   interface
     subroutine MPI_File_iwrite_shared(fh, buf, count, datatype, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_shared_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: request
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_shared) :: PMPI_File_iwrite_shared
+  procedure(MPI_File_iwrite_shared), &
+      bind(C, name='PMPI_File_iwrite_shared_fts') :: PMPI_File_iwrite_shared
 
   interface
     subroutine MPI_File_open(comm, filename, amode, info, &
@@ -4242,29 +4258,31 @@ module mpi
 
   interface
     subroutine MPI_File_read_all_begin(fh, buf, count, datatype, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_File_read_all_begin_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_begin) :: PMPI_File_read_all_begin
+  procedure(MPI_File_read_all_begin), &
+      bind(C, name='PMPI_File_read_all_begin_fts') :: PMPI_File_read_all_begin
 
   interface
-    subroutine MPI_File_read_all_end(fh, buf, status, ierror)
+    subroutine MPI_File_read_all_end(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_read_all_end_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer :: status(MPI_STATUS_SIZE)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_end) :: PMPI_File_read_all_end
+  procedure(MPI_File_read_all_end), &
+      bind(C, name='PMPI_File_read_all_end_fts') :: PMPI_File_read_all_end
 
   interface
     subroutine MPI_File_read_at(fh, offset, buf, count, &
@@ -4300,30 +4318,32 @@ module mpi
 
   interface
     subroutine MPI_File_read_at_all_begin(fh, offset, buf, count, &
-        datatype, ierror)
+        datatype, ierror) &
+        bind(C, name='MPI_File_read_at_all_begin_fts')
       import
       integer, intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_begin) :: PMPI_File_read_at_all_begin
+  procedure(MPI_File_read_at_all_begin), &
+      bind(C, name='PMPI_File_read_at_all_begin_fts') :: PMPI_File_read_at_all_begin
 
   interface
-    subroutine MPI_File_read_at_all_end(fh, buf, status, ierror)
+    subroutine MPI_File_read_at_all_end(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_read_at_all_end_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer :: status(MPI_STATUS_SIZE)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_end) :: PMPI_File_read_at_all_end
+  procedure(MPI_File_read_at_all_end), &
+      bind(C, name='PMPI_File_read_at_all_end_fts') :: PMPI_File_read_at_all_end
 
   interface
     subroutine MPI_File_read_ordered(fh, buf, count, datatype, &
@@ -4342,29 +4362,31 @@ module mpi
 
   interface
     subroutine MPI_File_read_ordered_begin(fh, buf, count, datatype, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_File_read_ordered_begin_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_begin) :: PMPI_File_read_ordered_begin
+  procedure(MPI_File_read_ordered_begin), &
+      bind(C, name='PMPI_File_read_ordered_begin_fts') :: PMPI_File_read_ordered_begin
 
   interface
-    subroutine MPI_File_read_ordered_end(fh, buf, status, ierror)
+    subroutine MPI_File_read_ordered_end(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_read_ordered_end_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer :: status(MPI_STATUS_SIZE)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_end) :: PMPI_File_read_ordered_end
+  procedure(MPI_File_read_ordered_end), &
+      bind(C, name='PMPI_File_read_ordered_end_fts') :: PMPI_File_read_ordered_end
 
   interface
     subroutine MPI_File_read_shared(fh, buf, count, datatype, &
@@ -4489,29 +4511,31 @@ module mpi
 
   interface
     subroutine MPI_File_write_all_begin(fh, buf, count, datatype, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_File_write_all_begin_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_begin) :: PMPI_File_write_all_begin
+  procedure(MPI_File_write_all_begin), &
+      bind(C, name='PMPI_File_write_all_begin_fts') :: PMPI_File_write_all_begin
 
   interface
-    subroutine MPI_File_write_all_end(fh, buf, status, ierror)
+    subroutine MPI_File_write_all_end(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_write_all_end_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer :: status(MPI_STATUS_SIZE)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_end) :: PMPI_File_write_all_end
+  procedure(MPI_File_write_all_end), &
+      bind(C, name='PMPI_File_write_all_end_fts') :: PMPI_File_write_all_end
 
   interface
     subroutine MPI_File_write_at(fh, offset, buf, count, &
@@ -4547,30 +4571,32 @@ module mpi
 
   interface
     subroutine MPI_File_write_at_all_begin(fh, offset, buf, count, &
-        datatype, ierror)
+        datatype, ierror) &
+        bind(C, name='MPI_File_write_at_all_begin_fts')
       import
       integer, intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_begin) :: PMPI_File_write_at_all_begin
+  procedure(MPI_File_write_at_all_begin), &
+      bind(C, name='PMPI_File_write_at_all_begin_fts') :: PMPI_File_write_at_all_begin
 
   interface
-    subroutine MPI_File_write_at_all_end(fh, buf, status, ierror)
+    subroutine MPI_File_write_at_all_end(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_write_at_all_end_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer :: status(MPI_STATUS_SIZE)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_end) :: PMPI_File_write_at_all_end
+  procedure(MPI_File_write_at_all_end), &
+      bind(C, name='PMPI_File_write_at_all_end_fts') :: PMPI_File_write_at_all_end
 
   interface
     subroutine MPI_File_write_ordered(fh, buf, count, datatype, &
@@ -4589,29 +4615,31 @@ module mpi
 
   interface
     subroutine MPI_File_write_ordered_begin(fh, buf, count, datatype, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_File_write_ordered_begin_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_begin) :: PMPI_File_write_ordered_begin
+  procedure(MPI_File_write_ordered_begin), &
+      bind(C, name='PMPI_File_write_ordered_begin_fts') :: PMPI_File_write_ordered_begin
 
   interface
-    subroutine MPI_File_write_ordered_end(fh, buf, status, ierror)
+    subroutine MPI_File_write_ordered_end(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_write_ordered_end_fts')
       import
       integer, intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer :: status(MPI_STATUS_SIZE)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_end) :: PMPI_File_write_ordered_end
+  procedure(MPI_File_write_ordered_end), &
+      bind(C, name='PMPI_File_write_ordered_end_fts') :: PMPI_File_write_ordered_end
 
   interface
     subroutine MPI_File_write_shared(fh, buf, count, datatype, &
@@ -4636,7 +4664,7 @@ module mpi
       external :: read_conversion_fn
       external :: write_conversion_fn
       external :: dtype_file_extent_fn
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer :: ierror
     end subroutine
   end interface
@@ -4645,10 +4673,10 @@ module mpi
   interface
     subroutine MPI_Accumulate(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, op, &
-        win, ierror)
+        win, ierror) &
+        bind(C, name='MPI_Accumulate_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -4660,18 +4688,17 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Accumulate) :: PMPI_Accumulate
+  procedure(MPI_Accumulate), &
+      bind(C, name='PMPI_Accumulate_fts') :: PMPI_Accumulate
 
   interface
     subroutine MPI_Compare_and_swap(origin_addr, compare_addr, result_addr, datatype, &
-        target_rank, target_disp, win, ierror)
+        target_rank, target_disp, win, ierror) &
+        bind(C, name='MPI_Compare_and_swap_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: compare_addr
-      type(*), intent(in) :: compare_addr(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
+      type(*), intent(in), asynchronous, target :: compare_addr(..)
+      type(*), asynchronous, target :: result_addr(..)
       integer, intent(in) :: datatype
       integer, intent(in) :: target_rank
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: target_disp
@@ -4679,16 +4706,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Compare_and_swap) :: PMPI_Compare_and_swap
+  procedure(MPI_Compare_and_swap), &
+      bind(C, name='PMPI_Compare_and_swap_fts') :: PMPI_Compare_and_swap
 
   interface
     subroutine MPI_Fetch_and_op(origin_addr, result_addr, datatype, target_rank, &
-        target_disp, op, win, ierror)
+        target_disp, op, win, ierror) &
+        bind(C, name='MPI_Fetch_and_op_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
+      type(*), asynchronous, target :: result_addr(..)
       integer, intent(in) :: datatype
       integer, intent(in) :: target_rank
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: target_disp
@@ -4697,15 +4724,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Fetch_and_op) :: PMPI_Fetch_and_op
+  procedure(MPI_Fetch_and_op), &
+      bind(C, name='PMPI_Fetch_and_op_fts') :: PMPI_Fetch_and_op
 
   interface
     subroutine MPI_Get(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Get_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*) :: origin_addr(*)
+      type(*), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -4716,20 +4744,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get) :: PMPI_Get
+  procedure(MPI_Get), &
+      bind(C, name='PMPI_Get_fts') :: PMPI_Get
 
   interface
     subroutine MPI_Get_accumulate(origin_addr, origin_count, origin_datatype, result_addr, &
         result_count, result_datatype, target_rank, target_disp, &
         target_count, target_datatype, op, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Get_accumulate_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), asynchronous, target :: result_addr(..)
       integer, intent(in) :: result_count
       integer, intent(in) :: result_datatype
       integer, intent(in) :: target_rank
@@ -4741,15 +4769,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_accumulate) :: PMPI_Get_accumulate
+  procedure(MPI_Get_accumulate), &
+      bind(C, name='PMPI_Get_accumulate_fts') :: PMPI_Get_accumulate
 
   interface
     subroutine MPI_Put(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Put_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -4760,15 +4789,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Put) :: PMPI_Put
+  procedure(MPI_Put), &
+      bind(C, name='PMPI_Put_fts') :: PMPI_Put
 
   interface
     subroutine MPI_Raccumulate(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, op, &
-        win, request, ierror)
+        win, request, ierror) &
+        bind(C, name='MPI_Raccumulate_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -4781,15 +4811,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Raccumulate) :: PMPI_Raccumulate
+  procedure(MPI_Raccumulate), &
+      bind(C, name='PMPI_Raccumulate_fts') :: PMPI_Raccumulate
 
   interface
     subroutine MPI_Rget(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rget_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*) :: origin_addr(*)
+      type(*), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -4801,20 +4832,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rget) :: PMPI_Rget
+  procedure(MPI_Rget), &
+      bind(C, name='PMPI_Rget_fts') :: PMPI_Rget
 
   interface
     subroutine MPI_Rget_accumulate(origin_addr, origin_count, origin_datatype, result_addr, &
         result_count, result_datatype, target_rank, target_disp, &
         target_count, target_datatype, op, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rget_accumulate_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), asynchronous, target :: result_addr(..)
       integer, intent(in) :: result_count
       integer, intent(in) :: result_datatype
       integer, intent(in) :: target_rank
@@ -4827,15 +4858,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rget_accumulate) :: PMPI_Rget_accumulate
+  procedure(MPI_Rget_accumulate), &
+      bind(C, name='PMPI_Rget_accumulate_fts') :: PMPI_Rget_accumulate
 
   interface
     subroutine MPI_Rput(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rput_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       integer, intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -4847,7 +4879,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rput) :: PMPI_Rput
+  procedure(MPI_Rput), &
+      bind(C, name='PMPI_Rput_fts') :: PMPI_Rput
 
   interface MPI_Win_allocate
     subroutine MPI_Win_allocate(size, disp_unit, info, comm, &
@@ -4950,16 +4983,17 @@ module mpi
   end interface
 
   interface
-    subroutine MPI_Win_attach(win, base, size, ierror)
+    subroutine MPI_Win_attach(win, base, size, ierror) &
+        bind(C, name='MPI_Win_attach_fts')
       import
       integer, intent(in) :: win
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*) :: base(*)
+      type(*), asynchronous, target :: base(..)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: size
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_attach) :: PMPI_Win_attach
+  procedure(MPI_Win_attach), &
+      bind(C, name='PMPI_Win_attach_fts') :: PMPI_Win_attach
 
   interface
     subroutine MPI_Win_complete(win, ierror)
@@ -4972,10 +5006,10 @@ module mpi
 
   interface
     subroutine MPI_Win_create(base, size, disp_unit, info, &
-        comm, win, ierror)
+        comm, win, ierror) &
+        bind(C, name='MPI_Win_create_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*) :: base(*)
+      type(*), asynchronous, target :: base(..)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: size
       integer, intent(in) :: disp_unit
       integer, intent(in) :: info
@@ -4984,7 +5018,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_create) :: PMPI_Win_create
+  procedure(MPI_Win_create), &
+      bind(C, name='PMPI_Win_create_fts') :: PMPI_Win_create
 
   interface
     subroutine MPI_Win_create_dynamic(info, comm, win, ierror)
@@ -4998,15 +5033,16 @@ module mpi
   procedure(MPI_Win_create_dynamic) :: PMPI_Win_create_dynamic
 
   interface
-    subroutine MPI_Win_detach(win, base, ierror)
+    subroutine MPI_Win_detach(win, base, ierror) &
+        bind(C, name='MPI_Win_detach_fts')
       import
       integer, intent(in) :: win
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*), intent(in) :: base(*)
+      type(*), intent(in), asynchronous, target :: base(..)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_detach) :: PMPI_Win_detach
+  procedure(MPI_Win_detach), &
+      bind(C, name='PMPI_Win_detach_fts') :: PMPI_Win_detach
 
   interface
     subroutine MPI_Win_fence(assert, win, ierror)
@@ -5279,10 +5315,10 @@ module mpi
   interface
     subroutine MPI_Precv_init(buf, partitions, count, datatype, &
         source, tag, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Precv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: partitions
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       integer, intent(in) :: datatype
@@ -5294,15 +5330,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Precv_init) :: PMPI_Precv_init
+  procedure(MPI_Precv_init), &
+      bind(C, name='PMPI_Precv_init_fts') :: PMPI_Precv_init
 
   interface
     subroutine MPI_Psend_init(buf, partitions, count, datatype, &
         dest, tag, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Psend_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: partitions
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       integer, intent(in) :: datatype
@@ -5314,7 +5351,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Psend_init) :: PMPI_Psend_init
+  procedure(MPI_Psend_init), &
+      bind(C, name='PMPI_Psend_init_fts') :: PMPI_Psend_init
 
   interface
     subroutine MPI_Bsend(buf, count, datatype, dest, &
@@ -5334,10 +5372,10 @@ module mpi
 
   interface
     subroutine MPI_Bsend_init(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Bsend_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5347,18 +5385,20 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bsend_init) :: PMPI_Bsend_init
+  procedure(MPI_Bsend_init), &
+      bind(C, name='PMPI_Bsend_init_fts') :: PMPI_Bsend_init
 
   interface
-    subroutine MPI_Buffer_attach(buffer, size, ierror)
+    subroutine MPI_Buffer_attach(buffer, size, ierror) &
+        bind(C, name='MPI_Buffer_attach_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: size
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Buffer_attach) :: PMPI_Buffer_attach
+  procedure(MPI_Buffer_attach), &
+      bind(C, name='PMPI_Buffer_attach_fts') :: PMPI_Buffer_attach
 
   interface
     subroutine MPI_Buffer_detach(buffer_addr, size, ierror)
@@ -5389,16 +5429,17 @@ module mpi
   procedure(MPI_Buffer_iflush) :: PMPI_Buffer_iflush
 
   interface
-    subroutine MPI_Comm_attach_buffer(comm, buffer, size, ierror)
+    subroutine MPI_Comm_attach_buffer(comm, buffer, size, ierror) &
+        bind(C, name='MPI_Comm_attach_buffer_fts')
       import
       integer, intent(in) :: comm
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: size
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Comm_attach_buffer) :: PMPI_Comm_attach_buffer
+  procedure(MPI_Comm_attach_buffer), &
+      bind(C, name='PMPI_Comm_attach_buffer_fts') :: PMPI_Comm_attach_buffer
 
   interface
     subroutine MPI_Comm_detach_buffer(comm, buffer_addr, size, ierror)
@@ -5433,10 +5474,10 @@ module mpi
 
   interface
     subroutine MPI_Ibsend(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Ibsend_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5446,7 +5487,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ibsend) :: PMPI_Ibsend
+  procedure(MPI_Ibsend), &
+      bind(C, name='PMPI_Ibsend_fts') :: PMPI_Ibsend
 
   interface
     subroutine MPI_Improbe(source, tag, comm, flag, &
@@ -5465,10 +5507,10 @@ module mpi
 
   interface
     subroutine MPI_Imrecv(buf, count, datatype, message, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Imrecv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer :: message
@@ -5476,7 +5518,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Imrecv) :: PMPI_Imrecv
+  procedure(MPI_Imrecv), &
+      bind(C, name='PMPI_Imrecv_fts') :: PMPI_Imrecv
 
   interface
     subroutine MPI_Iprobe(source, tag, comm, flag, &
@@ -5494,10 +5537,10 @@ module mpi
 
   interface
     subroutine MPI_Irecv(buf, count, datatype, source, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Irecv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: source
@@ -5507,14 +5550,15 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Irecv) :: PMPI_Irecv
+  procedure(MPI_Irecv), &
+      bind(C, name='PMPI_Irecv_fts') :: PMPI_Irecv
 
   interface
     subroutine MPI_Irsend(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Irsend_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5524,14 +5568,15 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Irsend) :: PMPI_Irsend
+  procedure(MPI_Irsend), &
+      bind(C, name='PMPI_Irsend_fts') :: PMPI_Irsend
 
   interface
     subroutine MPI_Isend(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Isend_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5541,22 +5586,22 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isend) :: PMPI_Isend
+  procedure(MPI_Isend), &
+      bind(C, name='PMPI_Isend_fts') :: PMPI_Isend
 
   interface
     subroutine MPI_Isendrecv(sendbuf, sendcount, sendtype, dest, &
         sendtag, recvbuf, recvcount, recvtype, &
         source, recvtag, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Isendrecv_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       integer, intent(in) :: sendtype
       integer, intent(in) :: dest
       integer, intent(in) :: sendtag
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       integer, intent(in) :: recvtype
       integer, intent(in) :: source
@@ -5566,15 +5611,16 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isendrecv) :: PMPI_Isendrecv
+  procedure(MPI_Isendrecv), &
+      bind(C, name='PMPI_Isendrecv_fts') :: PMPI_Isendrecv
 
   interface
     subroutine MPI_Isendrecv_replace(buf, count, datatype, dest, &
         sendtag, source, recvtag, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Isendrecv_replace_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5586,14 +5632,15 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isendrecv_replace) :: PMPI_Isendrecv_replace
+  procedure(MPI_Isendrecv_replace), &
+      bind(C, name='PMPI_Isendrecv_replace_fts') :: PMPI_Isendrecv_replace
 
   interface
     subroutine MPI_Issend(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Issend_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5603,7 +5650,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Issend) :: PMPI_Issend
+  procedure(MPI_Issend), &
+      bind(C, name='PMPI_Issend_fts') :: PMPI_Issend
 
   interface
     subroutine MPI_Mprobe(source, tag, comm, message, &
@@ -5666,10 +5714,10 @@ module mpi
 
   interface
     subroutine MPI_Recv_init(buf, count, datatype, source, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Recv_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: source
@@ -5679,7 +5727,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Recv_init) :: PMPI_Recv_init
+  procedure(MPI_Recv_init), &
+      bind(C, name='PMPI_Recv_init_fts') :: PMPI_Recv_init
 
   interface
     subroutine MPI_Rsend(buf, count, datatype, dest, &
@@ -5699,10 +5748,10 @@ module mpi
 
   interface
     subroutine MPI_Rsend_init(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Rsend_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5712,7 +5761,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rsend_init) :: PMPI_Rsend_init
+  procedure(MPI_Rsend_init), &
+      bind(C, name='PMPI_Rsend_init_fts') :: PMPI_Rsend_init
 
   interface
     subroutine MPI_Send(buf, count, datatype, dest, &
@@ -5732,10 +5782,10 @@ module mpi
 
   interface
     subroutine MPI_Send_init(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Send_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5745,7 +5795,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Send_init) :: PMPI_Send_init
+  procedure(MPI_Send_init), &
+      bind(C, name='PMPI_Send_init_fts') :: PMPI_Send_init
 
   interface
     subroutine MPI_Sendrecv(sendbuf, sendcount, sendtype, dest, &
@@ -5793,16 +5844,17 @@ module mpi
   procedure(MPI_Sendrecv_replace) :: PMPI_Sendrecv_replace
 
   interface
-    subroutine MPI_Session_attach_buffer(session, buffer, size, ierror)
+    subroutine MPI_Session_attach_buffer(session, buffer, size, ierror) &
+        bind(C, name='MPI_Session_attach_buffer_fts')
       import
       integer, intent(in) :: session
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: size
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Session_attach_buffer) :: PMPI_Session_attach_buffer
+  procedure(MPI_Session_attach_buffer), &
+      bind(C, name='PMPI_Session_attach_buffer_fts') :: PMPI_Session_attach_buffer
 
   interface
     subroutine MPI_Session_detach_buffer(session, buffer_addr, size, ierror)
@@ -5853,10 +5905,10 @@ module mpi
 
   interface
     subroutine MPI_Ssend_init(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Ssend_init_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       integer, intent(in) :: datatype
       integer, intent(in) :: dest
@@ -5866,7 +5918,8 @@ module mpi
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ssend_init) :: PMPI_Ssend_init
+  procedure(MPI_Ssend_init), &
+      bind(C, name='PMPI_Ssend_init_fts') :: PMPI_Ssend_init
 
   interface
     subroutine MPI_Close_port(port_name, ierror)
@@ -6038,7 +6091,7 @@ module mpi
       external :: query_fn
       external :: free_fn
       external :: cancel_fn
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer :: request
       integer :: ierror
     end subroutine
@@ -6652,11 +6705,12 @@ module mpi
   procedure(MPI_Topo_test) :: PMPI_Topo_test
 
   interface
-    subroutine MPI_F_sync_reg(buf)
+    subroutine MPI_F_sync_reg(buf) &
+        bind(C, name='MPI_F_sync_reg_fts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
     end subroutine
   end interface
-  procedure(MPI_F_sync_reg) :: PMPI_F_sync_reg
+  procedure(MPI_F_sync_reg), &
+      bind(C, name='PMPI_F_sync_reg_fts') :: PMPI_F_sync_reg
 end module

@@ -10,8 +10,8 @@ module mpi_f08
       integer, parameter :: MPI_SOURCE = 3
       integer, parameter :: MPI_TAG = 4
       integer, parameter :: MPI_ERROR = 5
-      logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .false.
-      logical, parameter :: MPI_ASYNC_PROTECTS_NONBLOCKING = .false.
+      logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .true.
+      logical, parameter :: MPI_ASYNC_PROTECTS_NONBLOCKING = .true.
       integer, parameter :: MPI_VERSION = 5
       integer, parameter :: MPI_SUBVERSION = 0
       integer, parameter :: MPI_SUCCESS = 0
@@ -288,9 +288,9 @@ module mpi_f08
       integer(kind=MPI_OFFSET_KIND), parameter :: MPI_DISPLACEMENT_CURRENT = -54278278
 
       type(MPI_Status) :: MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE(1)
-      integer MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
-      integer MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
-      integer MPI_ERRCODES_IGNORE(1)
+      integer(kind=4) MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
+      integer(kind=4) MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
+      integer(kind=4) MPI_ERRCODES_IGNORE(1)
       character(len=1) MPI_ARGVS_NULL(1, 1), MPI_ARGV_NULL(1)
 ! The library knows these by their addresses, in the MPICH ABI's blocks.
       common /mpipriv1/ MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
@@ -433,7 +433,7 @@ module mpi_f08
       procedure(MPI_Comm_copy_attr_function) :: comm_copy_attr_fn
       procedure(MPI_Comm_delete_attr_function) :: comm_delete_attr_fn
       integer, intent(out) :: comm_keyval
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
@@ -531,7 +531,7 @@ module mpi_f08
       procedure(MPI_Type_copy_attr_function) :: type_copy_attr_fn
       procedure(MPI_Type_delete_attr_function) :: type_delete_attr_fn
       integer, intent(out) :: type_keyval
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
@@ -629,7 +629,7 @@ module mpi_f08
       procedure(MPI_Win_copy_attr_function) :: win_copy_attr_fn
       procedure(MPI_Win_delete_attr_function) :: win_delete_attr_fn
       integer, intent(out) :: win_keyval
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
@@ -744,18 +744,19 @@ module mpi_f08
   end interface
 
   interface MPIX_Checkpoint_protect
-    subroutine MPIX_Checkpoint_protect_f08(name, buffer, bytes, ierror)
+    subroutine MPIX_Checkpoint_protect_f08ts(name, buffer, bytes, ierror) &
+        bind(C, name='MPIX_Checkpoint_protect_f08ts')
       import
-      character(len=*), intent(in) :: name
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), intent(in) :: name(..)
+      type(*), asynchronous, target :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: bytes
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPIX_Checkpoint_protect_f08) :: PMPIX_Checkpoint_protect_f08
+  procedure(MPIX_Checkpoint_protect_f08ts), &
+      bind(C, name='PMPIX_Checkpoint_protect_f08ts') :: PMPIX_Checkpoint_protect_f08ts
   interface PMPIX_Checkpoint_protect
-    procedure PMPIX_Checkpoint_protect_f08
+    procedure PMPIX_Checkpoint_protect_f08ts
   end interface
 
   interface MPIX_Checkpoint_restore
@@ -771,58 +772,53 @@ module mpi_f08
   end interface
 
   interface MPI_Allgather
-    subroutine MPI_Allgather_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgather_f08) :: PMPI_Allgather_f08
+  procedure(MPI_Allgather_f08ts) :: PMPI_Allgather_f08ts
   interface PMPI_Allgather
-    procedure PMPI_Allgather_f08
+    procedure PMPI_Allgather_f08ts
   end interface
 
   interface MPI_Allgather
-    subroutine MPI_Allgather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgather_c_f08) :: PMPI_Allgather_c_f08
+  procedure(MPI_Allgather_c_f08ts) :: PMPI_Allgather_c_f08ts
   interface PMPI_Allgather
-    procedure PMPI_Allgather_c_f08
+    procedure PMPI_Allgather_c_f08ts
   end interface
 
   interface MPI_Allgather_init
-    subroutine MPI_Allgather_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgather_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Allgather_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -831,22 +827,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgather_init_f08) :: PMPI_Allgather_init_f08
+  procedure(MPI_Allgather_init_f08ts), &
+      bind(C, name='PMPI_Allgather_init_f08ts') :: PMPI_Allgather_init_f08ts
   interface PMPI_Allgather_init
-    procedure PMPI_Allgather_init_f08
+    procedure PMPI_Allgather_init_f08ts
   end interface
 
   interface MPI_Allgather_init
-    subroutine MPI_Allgather_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgather_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Allgather_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -855,22 +851,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgather_init_c_f08) :: PMPI_Allgather_init_c_f08
+  procedure(MPI_Allgather_init_c_f08ts), &
+      bind(C, name='PMPI_Allgather_init_c_f08ts') :: PMPI_Allgather_init_c_f08ts
   interface PMPI_Allgather_init
-    procedure PMPI_Allgather_init_c_f08
+    procedure PMPI_Allgather_init_c_f08ts
   end interface
 
   interface MPI_Allgatherv
-    subroutine MPI_Allgatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -878,22 +873,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgatherv_f08) :: PMPI_Allgatherv_f08
+  procedure(MPI_Allgatherv_f08ts) :: PMPI_Allgatherv_f08ts
   interface PMPI_Allgatherv
-    procedure PMPI_Allgatherv_f08
+    procedure PMPI_Allgatherv_f08ts
   end interface
 
   interface MPI_Allgatherv
-    subroutine MPI_Allgatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -901,22 +894,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgatherv_c_f08) :: PMPI_Allgatherv_c_f08
+  procedure(MPI_Allgatherv_c_f08ts) :: PMPI_Allgatherv_c_f08ts
   interface PMPI_Allgatherv
-    procedure PMPI_Allgatherv_c_f08
+    procedure PMPI_Allgatherv_c_f08ts
   end interface
 
   interface MPI_Allgatherv_init
-    subroutine MPI_Allgatherv_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgatherv_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Allgatherv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -926,22 +918,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgatherv_init_f08) :: PMPI_Allgatherv_init_f08
+  procedure(MPI_Allgatherv_init_f08ts), &
+      bind(C, name='PMPI_Allgatherv_init_f08ts') :: PMPI_Allgatherv_init_f08ts
   interface PMPI_Allgatherv_init
-    procedure PMPI_Allgatherv_init_f08
+    procedure PMPI_Allgatherv_init_f08ts
   end interface
 
   interface MPI_Allgatherv_init
-    subroutine MPI_Allgatherv_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgatherv_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Allgatherv_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -951,19 +943,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgatherv_init_c_f08) :: PMPI_Allgatherv_init_c_f08
+  procedure(MPI_Allgatherv_init_c_f08ts), &
+      bind(C, name='PMPI_Allgatherv_init_c_f08ts') :: PMPI_Allgatherv_init_c_f08ts
   interface PMPI_Allgatherv_init
-    procedure PMPI_Allgatherv_init_c_f08
+    procedure PMPI_Allgatherv_init_c_f08ts
   end interface
 
   interface MPI_Allreduce
-    subroutine MPI_Allreduce_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Allreduce_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -971,19 +962,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allreduce_f08) :: PMPI_Allreduce_f08
+  procedure(MPI_Allreduce_f08ts) :: PMPI_Allreduce_f08ts
   interface PMPI_Allreduce
-    procedure PMPI_Allreduce_f08
+    procedure PMPI_Allreduce_f08ts
   end interface
 
   interface MPI_Allreduce
-    subroutine MPI_Allreduce_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Allreduce_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -991,20 +980,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allreduce_c_f08) :: PMPI_Allreduce_c_f08
+  procedure(MPI_Allreduce_c_f08ts) :: PMPI_Allreduce_c_f08ts
   interface PMPI_Allreduce
-    procedure PMPI_Allreduce_c_f08
+    procedure PMPI_Allreduce_c_f08ts
   end interface
 
   interface MPI_Allreduce_init
-    subroutine MPI_Allreduce_init_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Allreduce_init_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Allreduce_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1014,20 +1002,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allreduce_init_f08) :: PMPI_Allreduce_init_f08
+  procedure(MPI_Allreduce_init_f08ts), &
+      bind(C, name='PMPI_Allreduce_init_f08ts') :: PMPI_Allreduce_init_f08ts
   interface PMPI_Allreduce_init
-    procedure PMPI_Allreduce_init_f08
+    procedure PMPI_Allreduce_init_f08ts
   end interface
 
   interface MPI_Allreduce_init
-    subroutine MPI_Allreduce_init_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Allreduce_init_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Allreduce_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1037,64 +1025,60 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allreduce_init_c_f08) :: PMPI_Allreduce_init_c_f08
+  procedure(MPI_Allreduce_init_c_f08ts), &
+      bind(C, name='PMPI_Allreduce_init_c_f08ts') :: PMPI_Allreduce_init_c_f08ts
   interface PMPI_Allreduce_init
-    procedure PMPI_Allreduce_init_c_f08
+    procedure PMPI_Allreduce_init_c_f08ts
   end interface
 
   interface MPI_Alltoall
-    subroutine MPI_Alltoall_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Alltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoall_f08) :: PMPI_Alltoall_f08
+  procedure(MPI_Alltoall_f08ts) :: PMPI_Alltoall_f08ts
   interface PMPI_Alltoall
-    procedure PMPI_Alltoall_f08
+    procedure PMPI_Alltoall_f08ts
   end interface
 
   interface MPI_Alltoall
-    subroutine MPI_Alltoall_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Alltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoall_c_f08) :: PMPI_Alltoall_c_f08
+  procedure(MPI_Alltoall_c_f08ts) :: PMPI_Alltoall_c_f08ts
   interface PMPI_Alltoall
-    procedure PMPI_Alltoall_c_f08
+    procedure PMPI_Alltoall_c_f08ts
   end interface
 
   interface MPI_Alltoall_init
-    subroutine MPI_Alltoall_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Alltoall_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Alltoall_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -1103,22 +1087,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoall_init_f08) :: PMPI_Alltoall_init_f08
+  procedure(MPI_Alltoall_init_f08ts), &
+      bind(C, name='PMPI_Alltoall_init_f08ts') :: PMPI_Alltoall_init_f08ts
   interface PMPI_Alltoall_init
-    procedure PMPI_Alltoall_init_f08
+    procedure PMPI_Alltoall_init_f08ts
   end interface
 
   interface MPI_Alltoall_init
-    subroutine MPI_Alltoall_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Alltoall_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Alltoall_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -1127,23 +1111,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoall_init_c_f08) :: PMPI_Alltoall_init_c_f08
+  procedure(MPI_Alltoall_init_c_f08ts), &
+      bind(C, name='PMPI_Alltoall_init_c_f08ts') :: PMPI_Alltoall_init_c_f08ts
   interface PMPI_Alltoall_init
-    procedure PMPI_Alltoall_init_c_f08
+    procedure PMPI_Alltoall_init_c_f08ts
   end interface
 
   interface MPI_Alltoallv
-    subroutine MPI_Alltoallv_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Alltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1151,23 +1134,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallv_f08) :: PMPI_Alltoallv_f08
+  procedure(MPI_Alltoallv_f08ts) :: PMPI_Alltoallv_f08ts
   interface PMPI_Alltoallv
-    procedure PMPI_Alltoallv_f08
+    procedure PMPI_Alltoallv_f08ts
   end interface
 
   interface MPI_Alltoallv
-    subroutine MPI_Alltoallv_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Alltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1175,23 +1156,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallv_c_f08) :: PMPI_Alltoallv_c_f08
+  procedure(MPI_Alltoallv_c_f08ts) :: PMPI_Alltoallv_c_f08ts
   interface PMPI_Alltoallv
-    procedure PMPI_Alltoallv_c_f08
+    procedure PMPI_Alltoallv_c_f08ts
   end interface
 
   interface MPI_Alltoallv_init
-    subroutine MPI_Alltoallv_init_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Alltoallv_init_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Alltoallv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1201,23 +1181,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallv_init_f08) :: PMPI_Alltoallv_init_f08
+  procedure(MPI_Alltoallv_init_f08ts), &
+      bind(C, name='PMPI_Alltoallv_init_f08ts') :: PMPI_Alltoallv_init_f08ts
   interface PMPI_Alltoallv_init
-    procedure PMPI_Alltoallv_init_f08
+    procedure PMPI_Alltoallv_init_f08ts
   end interface
 
   interface MPI_Alltoallv_init
-    subroutine MPI_Alltoallv_init_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Alltoallv_init_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Alltoallv_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1227,23 +1207,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallv_init_c_f08) :: PMPI_Alltoallv_init_c_f08
+  procedure(MPI_Alltoallv_init_c_f08ts), &
+      bind(C, name='PMPI_Alltoallv_init_c_f08ts') :: PMPI_Alltoallv_init_c_f08ts
   interface PMPI_Alltoallv_init
-    procedure PMPI_Alltoallv_init_c_f08
+    procedure PMPI_Alltoallv_init_c_f08ts
   end interface
 
   interface MPI_Alltoallw
-    subroutine MPI_Alltoallw_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Alltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1251,23 +1230,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallw_f08) :: PMPI_Alltoallw_f08
+  procedure(MPI_Alltoallw_f08ts) :: PMPI_Alltoallw_f08ts
   interface PMPI_Alltoallw
-    procedure PMPI_Alltoallw_f08
+    procedure PMPI_Alltoallw_f08ts
   end interface
 
   interface MPI_Alltoallw
-    subroutine MPI_Alltoallw_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Alltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1275,23 +1252,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallw_c_f08) :: PMPI_Alltoallw_c_f08
+  procedure(MPI_Alltoallw_c_f08ts) :: PMPI_Alltoallw_c_f08ts
   interface PMPI_Alltoallw
-    procedure PMPI_Alltoallw_c_f08
+    procedure PMPI_Alltoallw_c_f08ts
   end interface
 
   interface MPI_Alltoallw_init
-    subroutine MPI_Alltoallw_init_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Alltoallw_init_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Alltoallw_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1301,23 +1277,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallw_init_f08) :: PMPI_Alltoallw_init_f08
+  procedure(MPI_Alltoallw_init_f08ts), &
+      bind(C, name='PMPI_Alltoallw_init_f08ts') :: PMPI_Alltoallw_init_f08ts
   interface PMPI_Alltoallw_init
-    procedure PMPI_Alltoallw_init_f08
+    procedure PMPI_Alltoallw_init_f08ts
   end interface
 
   interface MPI_Alltoallw_init
-    subroutine MPI_Alltoallw_init_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Alltoallw_init_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Alltoallw_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1327,9 +1303,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallw_init_c_f08) :: PMPI_Alltoallw_init_c_f08
+  procedure(MPI_Alltoallw_init_c_f08ts), &
+      bind(C, name='PMPI_Alltoallw_init_c_f08ts') :: PMPI_Alltoallw_init_c_f08ts
   interface PMPI_Alltoallw_init
-    procedure PMPI_Alltoallw_init_c_f08
+    procedure PMPI_Alltoallw_init_c_f08ts
   end interface
 
   interface MPI_Barrier
@@ -1359,11 +1336,10 @@ module mpi_f08
   end interface
 
   interface MPI_Bcast
-    subroutine MPI_Bcast_f08(buffer, count, datatype, root, &
+    subroutine MPI_Bcast_f08ts(buffer, count, datatype, root, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*) :: buffer(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -1371,17 +1347,16 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bcast_f08) :: PMPI_Bcast_f08
+  procedure(MPI_Bcast_f08ts) :: PMPI_Bcast_f08ts
   interface PMPI_Bcast
-    procedure PMPI_Bcast_f08
+    procedure PMPI_Bcast_f08ts
   end interface
 
   interface MPI_Bcast
-    subroutine MPI_Bcast_c_f08(buffer, count, datatype, root, &
+    subroutine MPI_Bcast_c_f08ts(buffer, count, datatype, root, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*) :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -1389,17 +1364,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bcast_c_f08) :: PMPI_Bcast_c_f08
+  procedure(MPI_Bcast_c_f08ts) :: PMPI_Bcast_c_f08ts
   interface PMPI_Bcast
-    procedure PMPI_Bcast_c_f08
+    procedure PMPI_Bcast_c_f08ts
   end interface
 
   interface MPI_Bcast_init
-    subroutine MPI_Bcast_init_f08(buffer, count, datatype, root, &
-        comm, info, request, ierror)
+    subroutine MPI_Bcast_init_f08ts(buffer, count, datatype, root, &
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Bcast_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -1409,17 +1384,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bcast_init_f08) :: PMPI_Bcast_init_f08
+  procedure(MPI_Bcast_init_f08ts), &
+      bind(C, name='PMPI_Bcast_init_f08ts') :: PMPI_Bcast_init_f08ts
   interface PMPI_Bcast_init
-    procedure PMPI_Bcast_init_f08
+    procedure PMPI_Bcast_init_f08ts
   end interface
 
   interface MPI_Bcast_init
-    subroutine MPI_Bcast_init_c_f08(buffer, count, datatype, root, &
-        comm, info, request, ierror)
+    subroutine MPI_Bcast_init_c_f08ts(buffer, count, datatype, root, &
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Bcast_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -1429,19 +1405,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bcast_init_c_f08) :: PMPI_Bcast_init_c_f08
+  procedure(MPI_Bcast_init_c_f08ts), &
+      bind(C, name='PMPI_Bcast_init_c_f08ts') :: PMPI_Bcast_init_c_f08ts
   interface PMPI_Bcast_init
-    procedure PMPI_Bcast_init_c_f08
+    procedure PMPI_Bcast_init_c_f08ts
   end interface
 
   interface MPI_Exscan
-    subroutine MPI_Exscan_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Exscan_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1449,19 +1424,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Exscan_f08) :: PMPI_Exscan_f08
+  procedure(MPI_Exscan_f08ts) :: PMPI_Exscan_f08ts
   interface PMPI_Exscan
-    procedure PMPI_Exscan_f08
+    procedure PMPI_Exscan_f08ts
   end interface
 
   interface MPI_Exscan
-    subroutine MPI_Exscan_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Exscan_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1469,20 +1442,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Exscan_c_f08) :: PMPI_Exscan_c_f08
+  procedure(MPI_Exscan_c_f08ts) :: PMPI_Exscan_c_f08ts
   interface PMPI_Exscan
-    procedure PMPI_Exscan_c_f08
+    procedure PMPI_Exscan_c_f08ts
   end interface
 
   interface MPI_Exscan_init
-    subroutine MPI_Exscan_init_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Exscan_init_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Exscan_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1492,20 +1464,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Exscan_init_f08) :: PMPI_Exscan_init_f08
+  procedure(MPI_Exscan_init_f08ts), &
+      bind(C, name='PMPI_Exscan_init_f08ts') :: PMPI_Exscan_init_f08ts
   interface PMPI_Exscan_init
-    procedure PMPI_Exscan_init_f08
+    procedure PMPI_Exscan_init_f08ts
   end interface
 
   interface MPI_Exscan_init
-    subroutine MPI_Exscan_init_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Exscan_init_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Exscan_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1515,22 +1487,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Exscan_init_c_f08) :: PMPI_Exscan_init_c_f08
+  procedure(MPI_Exscan_init_c_f08ts), &
+      bind(C, name='PMPI_Exscan_init_c_f08ts') :: PMPI_Exscan_init_c_f08ts
   interface PMPI_Exscan_init
-    procedure PMPI_Exscan_init_c_f08
+    procedure PMPI_Exscan_init_c_f08ts
   end interface
 
   interface MPI_Gather
-    subroutine MPI_Gather_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1538,22 +1509,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gather_f08) :: PMPI_Gather_f08
+  procedure(MPI_Gather_f08ts) :: PMPI_Gather_f08ts
   interface PMPI_Gather
-    procedure PMPI_Gather_f08
+    procedure PMPI_Gather_f08ts
   end interface
 
   interface MPI_Gather
-    subroutine MPI_Gather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1561,22 +1530,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gather_c_f08) :: PMPI_Gather_c_f08
+  procedure(MPI_Gather_c_f08ts) :: PMPI_Gather_c_f08ts
   interface PMPI_Gather
-    procedure PMPI_Gather_c_f08
+    procedure PMPI_Gather_c_f08ts
   end interface
 
   interface MPI_Gather_init
-    subroutine MPI_Gather_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gather_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Gather_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1586,22 +1554,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gather_init_f08) :: PMPI_Gather_init_f08
+  procedure(MPI_Gather_init_f08ts), &
+      bind(C, name='PMPI_Gather_init_f08ts') :: PMPI_Gather_init_f08ts
   interface PMPI_Gather_init
-    procedure PMPI_Gather_init_f08
+    procedure PMPI_Gather_init_f08ts
   end interface
 
   interface MPI_Gather_init
-    subroutine MPI_Gather_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gather_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Gather_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1611,22 +1579,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gather_init_c_f08) :: PMPI_Gather_init_c_f08
+  procedure(MPI_Gather_init_c_f08ts), &
+      bind(C, name='PMPI_Gather_init_c_f08ts') :: PMPI_Gather_init_c_f08ts
   interface PMPI_Gather_init
-    procedure PMPI_Gather_init_c_f08
+    procedure PMPI_Gather_init_c_f08ts
   end interface
 
   interface MPI_Gatherv
-    subroutine MPI_Gatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1635,22 +1602,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gatherv_f08) :: PMPI_Gatherv_f08
+  procedure(MPI_Gatherv_f08ts) :: PMPI_Gatherv_f08ts
   interface PMPI_Gatherv
-    procedure PMPI_Gatherv_f08
+    procedure PMPI_Gatherv_f08ts
   end interface
 
   interface MPI_Gatherv
-    subroutine MPI_Gatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1659,22 +1624,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gatherv_c_f08) :: PMPI_Gatherv_c_f08
+  procedure(MPI_Gatherv_c_f08ts) :: PMPI_Gatherv_c_f08ts
   interface PMPI_Gatherv
-    procedure PMPI_Gatherv_c_f08
+    procedure PMPI_Gatherv_c_f08ts
   end interface
 
   interface MPI_Gatherv_init
-    subroutine MPI_Gatherv_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gatherv_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Gatherv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1685,22 +1649,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gatherv_init_f08) :: PMPI_Gatherv_init_f08
+  procedure(MPI_Gatherv_init_f08ts), &
+      bind(C, name='PMPI_Gatherv_init_f08ts') :: PMPI_Gatherv_init_f08ts
   interface PMPI_Gatherv_init
-    procedure PMPI_Gatherv_init_f08
+    procedure PMPI_Gatherv_init_f08ts
   end interface
 
   interface MPI_Gatherv_init
-    subroutine MPI_Gatherv_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gatherv_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Gatherv_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1711,22 +1675,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gatherv_init_c_f08) :: PMPI_Gatherv_init_c_f08
+  procedure(MPI_Gatherv_init_c_f08ts), &
+      bind(C, name='PMPI_Gatherv_init_c_f08ts') :: PMPI_Gatherv_init_c_f08ts
   interface PMPI_Gatherv_init
-    procedure PMPI_Gatherv_init_c_f08
+    procedure PMPI_Gatherv_init_c_f08ts
   end interface
 
   interface MPI_Iallgather
-    subroutine MPI_Iallgather_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Iallgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Iallgather_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -1734,22 +1698,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallgather_f08) :: PMPI_Iallgather_f08
+  procedure(MPI_Iallgather_f08ts), &
+      bind(C, name='PMPI_Iallgather_f08ts') :: PMPI_Iallgather_f08ts
   interface PMPI_Iallgather
-    procedure PMPI_Iallgather_f08
+    procedure PMPI_Iallgather_f08ts
   end interface
 
   interface MPI_Iallgather
-    subroutine MPI_Iallgather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Iallgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Iallgather_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -1757,22 +1721,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallgather_c_f08) :: PMPI_Iallgather_c_f08
+  procedure(MPI_Iallgather_c_f08ts), &
+      bind(C, name='PMPI_Iallgather_c_f08ts') :: PMPI_Iallgather_c_f08ts
   interface PMPI_Iallgather
-    procedure PMPI_Iallgather_c_f08
+    procedure PMPI_Iallgather_c_f08ts
   end interface
 
   interface MPI_Iallgatherv
-    subroutine MPI_Iallgatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Iallgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Iallgatherv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1781,22 +1745,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallgatherv_f08) :: PMPI_Iallgatherv_f08
+  procedure(MPI_Iallgatherv_f08ts), &
+      bind(C, name='PMPI_Iallgatherv_f08ts') :: PMPI_Iallgatherv_f08ts
   interface PMPI_Iallgatherv
-    procedure PMPI_Iallgatherv_f08
+    procedure PMPI_Iallgatherv_f08ts
   end interface
 
   interface MPI_Iallgatherv
-    subroutine MPI_Iallgatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Iallgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Iallgatherv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1805,19 +1769,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallgatherv_c_f08) :: PMPI_Iallgatherv_c_f08
+  procedure(MPI_Iallgatherv_c_f08ts), &
+      bind(C, name='PMPI_Iallgatherv_c_f08ts') :: PMPI_Iallgatherv_c_f08ts
   interface PMPI_Iallgatherv
-    procedure PMPI_Iallgatherv_c_f08
+    procedure PMPI_Iallgatherv_c_f08ts
   end interface
 
   interface MPI_Iallreduce
-    subroutine MPI_Iallreduce_f08(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Iallreduce_f08ts(sendbuf, recvbuf, count, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iallreduce_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1826,19 +1790,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallreduce_f08) :: PMPI_Iallreduce_f08
+  procedure(MPI_Iallreduce_f08ts), &
+      bind(C, name='PMPI_Iallreduce_f08ts') :: PMPI_Iallreduce_f08ts
   interface PMPI_Iallreduce
-    procedure PMPI_Iallreduce_f08
+    procedure PMPI_Iallreduce_f08ts
   end interface
 
   interface MPI_Iallreduce
-    subroutine MPI_Iallreduce_c_f08(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Iallreduce_c_f08ts(sendbuf, recvbuf, count, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iallreduce_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1847,22 +1811,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iallreduce_c_f08) :: PMPI_Iallreduce_c_f08
+  procedure(MPI_Iallreduce_c_f08ts), &
+      bind(C, name='PMPI_Iallreduce_c_f08ts') :: PMPI_Iallreduce_c_f08ts
   interface PMPI_Iallreduce
-    procedure PMPI_Iallreduce_c_f08
+    procedure PMPI_Iallreduce_c_f08ts
   end interface
 
   interface MPI_Ialltoall
-    subroutine MPI_Ialltoall_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ialltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ialltoall_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -1870,22 +1834,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoall_f08) :: PMPI_Ialltoall_f08
+  procedure(MPI_Ialltoall_f08ts), &
+      bind(C, name='PMPI_Ialltoall_f08ts') :: PMPI_Ialltoall_f08ts
   interface PMPI_Ialltoall
-    procedure PMPI_Ialltoall_f08
+    procedure PMPI_Ialltoall_f08ts
   end interface
 
   interface MPI_Ialltoall
-    subroutine MPI_Ialltoall_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ialltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ialltoall_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -1893,23 +1857,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoall_c_f08) :: PMPI_Ialltoall_c_f08
+  procedure(MPI_Ialltoall_c_f08ts), &
+      bind(C, name='PMPI_Ialltoall_c_f08ts') :: PMPI_Ialltoall_c_f08ts
   interface PMPI_Ialltoall
-    procedure PMPI_Ialltoall_c_f08
+    procedure PMPI_Ialltoall_c_f08ts
   end interface
 
   interface MPI_Ialltoallv
-    subroutine MPI_Ialltoallv_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Ialltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ialltoallv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1918,23 +1882,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoallv_f08) :: PMPI_Ialltoallv_f08
+  procedure(MPI_Ialltoallv_f08ts), &
+      bind(C, name='PMPI_Ialltoallv_f08ts') :: PMPI_Ialltoallv_f08ts
   interface PMPI_Ialltoallv
-    procedure PMPI_Ialltoallv_f08
+    procedure PMPI_Ialltoallv_f08ts
   end interface
 
   interface MPI_Ialltoallv
-    subroutine MPI_Ialltoallv_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Ialltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ialltoallv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1943,23 +1907,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoallv_c_f08) :: PMPI_Ialltoallv_c_f08
+  procedure(MPI_Ialltoallv_c_f08ts), &
+      bind(C, name='PMPI_Ialltoallv_c_f08ts') :: PMPI_Ialltoallv_c_f08ts
   interface PMPI_Ialltoallv
-    procedure PMPI_Ialltoallv_c_f08
+    procedure PMPI_Ialltoallv_c_f08ts
   end interface
 
   interface MPI_Ialltoallw
-    subroutine MPI_Ialltoallw_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Ialltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ialltoallw_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1968,23 +1932,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoallw_f08) :: PMPI_Ialltoallw_f08
+  procedure(MPI_Ialltoallw_f08ts), &
+      bind(C, name='PMPI_Ialltoallw_f08ts') :: PMPI_Ialltoallw_f08ts
   interface PMPI_Ialltoallw
-    procedure PMPI_Ialltoallw_f08
+    procedure PMPI_Ialltoallw_f08ts
   end interface
 
   interface MPI_Ialltoallw
-    subroutine MPI_Ialltoallw_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Ialltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ialltoallw_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1993,9 +1957,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ialltoallw_c_f08) :: PMPI_Ialltoallw_c_f08
+  procedure(MPI_Ialltoallw_c_f08ts), &
+      bind(C, name='PMPI_Ialltoallw_c_f08ts') :: PMPI_Ialltoallw_c_f08ts
   interface PMPI_Ialltoallw
-    procedure PMPI_Ialltoallw_c_f08
+    procedure PMPI_Ialltoallw_c_f08ts
   end interface
 
   interface MPI_Ibarrier
@@ -2012,11 +1977,11 @@ module mpi_f08
   end interface
 
   interface MPI_Ibcast
-    subroutine MPI_Ibcast_f08(buffer, count, datatype, root, &
-        comm, request, ierror)
+    subroutine MPI_Ibcast_f08ts(buffer, count, datatype, root, &
+        comm, request, ierror) &
+        bind(C, name='MPI_Ibcast_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -2025,17 +1990,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ibcast_f08) :: PMPI_Ibcast_f08
+  procedure(MPI_Ibcast_f08ts), &
+      bind(C, name='PMPI_Ibcast_f08ts') :: PMPI_Ibcast_f08ts
   interface PMPI_Ibcast
-    procedure PMPI_Ibcast_f08
+    procedure PMPI_Ibcast_f08ts
   end interface
 
   interface MPI_Ibcast
-    subroutine MPI_Ibcast_c_f08(buffer, count, datatype, root, &
-        comm, request, ierror)
+    subroutine MPI_Ibcast_c_f08ts(buffer, count, datatype, root, &
+        comm, request, ierror) &
+        bind(C, name='MPI_Ibcast_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -2044,19 +2010,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ibcast_c_f08) :: PMPI_Ibcast_c_f08
+  procedure(MPI_Ibcast_c_f08ts), &
+      bind(C, name='PMPI_Ibcast_c_f08ts') :: PMPI_Ibcast_c_f08ts
   interface PMPI_Ibcast
-    procedure PMPI_Ibcast_c_f08
+    procedure PMPI_Ibcast_c_f08ts
   end interface
 
   interface MPI_Iexscan
-    subroutine MPI_Iexscan_f08(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Iexscan_f08ts(sendbuf, recvbuf, count, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iexscan_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2065,19 +2031,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iexscan_f08) :: PMPI_Iexscan_f08
+  procedure(MPI_Iexscan_f08ts), &
+      bind(C, name='PMPI_Iexscan_f08ts') :: PMPI_Iexscan_f08ts
   interface PMPI_Iexscan
-    procedure PMPI_Iexscan_f08
+    procedure PMPI_Iexscan_f08ts
   end interface
 
   interface MPI_Iexscan
-    subroutine MPI_Iexscan_c_f08(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Iexscan_c_f08ts(sendbuf, recvbuf, count, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iexscan_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2086,22 +2052,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iexscan_c_f08) :: PMPI_Iexscan_c_f08
+  procedure(MPI_Iexscan_c_f08ts), &
+      bind(C, name='PMPI_Iexscan_c_f08ts') :: PMPI_Iexscan_c_f08ts
   interface PMPI_Iexscan
-    procedure PMPI_Iexscan_c_f08
+    procedure PMPI_Iexscan_c_f08ts
   end interface
 
   interface MPI_Igather
-    subroutine MPI_Igather_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Igather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Igather_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2110,22 +2076,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Igather_f08) :: PMPI_Igather_f08
+  procedure(MPI_Igather_f08ts), &
+      bind(C, name='PMPI_Igather_f08ts') :: PMPI_Igather_f08ts
   interface PMPI_Igather
-    procedure PMPI_Igather_f08
+    procedure PMPI_Igather_f08ts
   end interface
 
   interface MPI_Igather
-    subroutine MPI_Igather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Igather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Igather_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2134,22 +2100,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Igather_c_f08) :: PMPI_Igather_c_f08
+  procedure(MPI_Igather_c_f08ts), &
+      bind(C, name='PMPI_Igather_c_f08ts') :: PMPI_Igather_c_f08ts
   interface PMPI_Igather
-    procedure PMPI_Igather_c_f08
+    procedure PMPI_Igather_c_f08ts
   end interface
 
   interface MPI_Igatherv
-    subroutine MPI_Igatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Igatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Igatherv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2159,22 +2125,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Igatherv_f08) :: PMPI_Igatherv_f08
+  procedure(MPI_Igatherv_f08ts), &
+      bind(C, name='PMPI_Igatherv_f08ts') :: PMPI_Igatherv_f08ts
   interface PMPI_Igatherv
-    procedure PMPI_Igatherv_f08
+    procedure PMPI_Igatherv_f08ts
   end interface
 
   interface MPI_Igatherv
-    subroutine MPI_Igatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Igatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Igatherv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2184,22 +2150,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Igatherv_c_f08) :: PMPI_Igatherv_c_f08
+  procedure(MPI_Igatherv_c_f08ts), &
+      bind(C, name='PMPI_Igatherv_c_f08ts') :: PMPI_Igatherv_c_f08ts
   interface PMPI_Igatherv
-    procedure PMPI_Igatherv_c_f08
+    procedure PMPI_Igatherv_c_f08ts
   end interface
 
   interface MPI_Ineighbor_allgather
-    subroutine MPI_Ineighbor_allgather_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ineighbor_allgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ineighbor_allgather_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2207,22 +2173,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_allgather_f08) :: PMPI_Ineighbor_allgather_f08
+  procedure(MPI_Ineighbor_allgather_f08ts), &
+      bind(C, name='PMPI_Ineighbor_allgather_f08ts') :: PMPI_Ineighbor_allgather_f08ts
   interface PMPI_Ineighbor_allgather
-    procedure PMPI_Ineighbor_allgather_f08
+    procedure PMPI_Ineighbor_allgather_f08ts
   end interface
 
   interface MPI_Ineighbor_allgather
-    subroutine MPI_Ineighbor_allgather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ineighbor_allgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ineighbor_allgather_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2230,22 +2196,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_allgather_c_f08) :: PMPI_Ineighbor_allgather_c_f08
+  procedure(MPI_Ineighbor_allgather_c_f08ts), &
+      bind(C, name='PMPI_Ineighbor_allgather_c_f08ts') :: PMPI_Ineighbor_allgather_c_f08ts
   interface PMPI_Ineighbor_allgather
-    procedure PMPI_Ineighbor_allgather_c_f08
+    procedure PMPI_Ineighbor_allgather_c_f08ts
   end interface
 
   interface MPI_Ineighbor_allgatherv
-    subroutine MPI_Ineighbor_allgatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ineighbor_allgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Ineighbor_allgatherv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2254,22 +2220,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_allgatherv_f08) :: PMPI_Ineighbor_allgatherv_f08
+  procedure(MPI_Ineighbor_allgatherv_f08ts), &
+      bind(C, name='PMPI_Ineighbor_allgatherv_f08ts') :: PMPI_Ineighbor_allgatherv_f08ts
   interface PMPI_Ineighbor_allgatherv
-    procedure PMPI_Ineighbor_allgatherv_f08
+    procedure PMPI_Ineighbor_allgatherv_f08ts
   end interface
 
   interface MPI_Ineighbor_allgatherv
-    subroutine MPI_Ineighbor_allgatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ineighbor_allgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Ineighbor_allgatherv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2278,22 +2244,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_allgatherv_c_f08) :: PMPI_Ineighbor_allgatherv_c_f08
+  procedure(MPI_Ineighbor_allgatherv_c_f08ts), &
+      bind(C, name='PMPI_Ineighbor_allgatherv_c_f08ts') :: PMPI_Ineighbor_allgatherv_c_f08ts
   interface PMPI_Ineighbor_allgatherv
-    procedure PMPI_Ineighbor_allgatherv_c_f08
+    procedure PMPI_Ineighbor_allgatherv_c_f08ts
   end interface
 
   interface MPI_Ineighbor_alltoall
-    subroutine MPI_Ineighbor_alltoall_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ineighbor_alltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ineighbor_alltoall_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2301,22 +2267,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoall_f08) :: PMPI_Ineighbor_alltoall_f08
+  procedure(MPI_Ineighbor_alltoall_f08ts), &
+      bind(C, name='PMPI_Ineighbor_alltoall_f08ts') :: PMPI_Ineighbor_alltoall_f08ts
   interface PMPI_Ineighbor_alltoall
-    procedure PMPI_Ineighbor_alltoall_f08
+    procedure PMPI_Ineighbor_alltoall_f08ts
   end interface
 
   interface MPI_Ineighbor_alltoall
-    subroutine MPI_Ineighbor_alltoall_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Ineighbor_alltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ineighbor_alltoall_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2324,23 +2290,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoall_c_f08) :: PMPI_Ineighbor_alltoall_c_f08
+  procedure(MPI_Ineighbor_alltoall_c_f08ts), &
+      bind(C, name='PMPI_Ineighbor_alltoall_c_f08ts') :: PMPI_Ineighbor_alltoall_c_f08ts
   interface PMPI_Ineighbor_alltoall
-    procedure PMPI_Ineighbor_alltoall_c_f08
+    procedure PMPI_Ineighbor_alltoall_c_f08ts
   end interface
 
   interface MPI_Ineighbor_alltoallv
-    subroutine MPI_Ineighbor_alltoallv_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Ineighbor_alltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ineighbor_alltoallv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2349,23 +2315,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoallv_f08) :: PMPI_Ineighbor_alltoallv_f08
+  procedure(MPI_Ineighbor_alltoallv_f08ts), &
+      bind(C, name='PMPI_Ineighbor_alltoallv_f08ts') :: PMPI_Ineighbor_alltoallv_f08ts
   interface PMPI_Ineighbor_alltoallv
-    procedure PMPI_Ineighbor_alltoallv_f08
+    procedure PMPI_Ineighbor_alltoallv_f08ts
   end interface
 
   interface MPI_Ineighbor_alltoallv
-    subroutine MPI_Ineighbor_alltoallv_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Ineighbor_alltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ineighbor_alltoallv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2374,23 +2340,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoallv_c_f08) :: PMPI_Ineighbor_alltoallv_c_f08
+  procedure(MPI_Ineighbor_alltoallv_c_f08ts), &
+      bind(C, name='PMPI_Ineighbor_alltoallv_c_f08ts') :: PMPI_Ineighbor_alltoallv_c_f08ts
   interface PMPI_Ineighbor_alltoallv
-    procedure PMPI_Ineighbor_alltoallv_c_f08
+    procedure PMPI_Ineighbor_alltoallv_c_f08ts
   end interface
 
   interface MPI_Ineighbor_alltoallw
-    subroutine MPI_Ineighbor_alltoallw_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Ineighbor_alltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ineighbor_alltoallw_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -2399,23 +2365,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoallw_f08) :: PMPI_Ineighbor_alltoallw_f08
+  procedure(MPI_Ineighbor_alltoallw_f08ts), &
+      bind(C, name='PMPI_Ineighbor_alltoallw_f08ts') :: PMPI_Ineighbor_alltoallw_f08ts
   interface PMPI_Ineighbor_alltoallw
-    procedure PMPI_Ineighbor_alltoallw_f08
+    procedure PMPI_Ineighbor_alltoallw_f08ts
   end interface
 
   interface MPI_Ineighbor_alltoallw
-    subroutine MPI_Ineighbor_alltoallw_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Ineighbor_alltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Ineighbor_alltoallw_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -2424,20 +2390,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ineighbor_alltoallw_c_f08) :: PMPI_Ineighbor_alltoallw_c_f08
+  procedure(MPI_Ineighbor_alltoallw_c_f08ts), &
+      bind(C, name='PMPI_Ineighbor_alltoallw_c_f08ts') :: PMPI_Ineighbor_alltoallw_c_f08ts
   interface PMPI_Ineighbor_alltoallw
-    procedure PMPI_Ineighbor_alltoallw_c_f08
+    procedure PMPI_Ineighbor_alltoallw_c_f08ts
   end interface
 
   interface MPI_Ireduce
-    subroutine MPI_Ireduce_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Ireduce_f08ts(sendbuf, recvbuf, count, datatype, &
         op, root, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ireduce_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2447,20 +2413,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_f08) :: PMPI_Ireduce_f08
+  procedure(MPI_Ireduce_f08ts), &
+      bind(C, name='PMPI_Ireduce_f08ts') :: PMPI_Ireduce_f08ts
   interface PMPI_Ireduce
-    procedure PMPI_Ireduce_f08
+    procedure PMPI_Ireduce_f08ts
   end interface
 
   interface MPI_Ireduce
-    subroutine MPI_Ireduce_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Ireduce_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, root, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Ireduce_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2470,19 +2436,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_c_f08) :: PMPI_Ireduce_c_f08
+  procedure(MPI_Ireduce_c_f08ts), &
+      bind(C, name='PMPI_Ireduce_c_f08ts') :: PMPI_Ireduce_c_f08ts
   interface PMPI_Ireduce
-    procedure PMPI_Ireduce_c_f08
+    procedure PMPI_Ireduce_c_f08ts
   end interface
 
   interface MPI_Ireduce_scatter
-    subroutine MPI_Ireduce_scatter_f08(sendbuf, recvbuf, recvcounts, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Ireduce_scatter_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Ireduce_scatter_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2491,19 +2457,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_scatter_f08) :: PMPI_Ireduce_scatter_f08
+  procedure(MPI_Ireduce_scatter_f08ts), &
+      bind(C, name='PMPI_Ireduce_scatter_f08ts') :: PMPI_Ireduce_scatter_f08ts
   interface PMPI_Ireduce_scatter
-    procedure PMPI_Ireduce_scatter_f08
+    procedure PMPI_Ireduce_scatter_f08ts
   end interface
 
   interface MPI_Ireduce_scatter
-    subroutine MPI_Ireduce_scatter_c_f08(sendbuf, recvbuf, recvcounts, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Ireduce_scatter_c_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Ireduce_scatter_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2512,19 +2478,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_scatter_c_f08) :: PMPI_Ireduce_scatter_c_f08
+  procedure(MPI_Ireduce_scatter_c_f08ts), &
+      bind(C, name='PMPI_Ireduce_scatter_c_f08ts') :: PMPI_Ireduce_scatter_c_f08ts
   interface PMPI_Ireduce_scatter
-    procedure PMPI_Ireduce_scatter_c_f08
+    procedure PMPI_Ireduce_scatter_c_f08ts
   end interface
 
   interface MPI_Ireduce_scatter_block
-    subroutine MPI_Ireduce_scatter_block_f08(sendbuf, recvbuf, recvcount, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Ireduce_scatter_block_f08ts(sendbuf, recvbuf, recvcount, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Ireduce_scatter_block_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2533,19 +2499,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_scatter_block_f08) :: PMPI_Ireduce_scatter_block_f08
+  procedure(MPI_Ireduce_scatter_block_f08ts), &
+      bind(C, name='PMPI_Ireduce_scatter_block_f08ts') :: PMPI_Ireduce_scatter_block_f08ts
   interface PMPI_Ireduce_scatter_block
-    procedure PMPI_Ireduce_scatter_block_f08
+    procedure PMPI_Ireduce_scatter_block_f08ts
   end interface
 
   interface MPI_Ireduce_scatter_block
-    subroutine MPI_Ireduce_scatter_block_c_f08(sendbuf, recvbuf, recvcount, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Ireduce_scatter_block_c_f08ts(sendbuf, recvbuf, recvcount, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Ireduce_scatter_block_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2554,19 +2520,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ireduce_scatter_block_c_f08) :: PMPI_Ireduce_scatter_block_c_f08
+  procedure(MPI_Ireduce_scatter_block_c_f08ts), &
+      bind(C, name='PMPI_Ireduce_scatter_block_c_f08ts') :: PMPI_Ireduce_scatter_block_c_f08ts
   interface PMPI_Ireduce_scatter_block
-    procedure PMPI_Ireduce_scatter_block_c_f08
+    procedure PMPI_Ireduce_scatter_block_c_f08ts
   end interface
 
   interface MPI_Iscan
-    subroutine MPI_Iscan_f08(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Iscan_f08ts(sendbuf, recvbuf, count, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iscan_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2575,19 +2541,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscan_f08) :: PMPI_Iscan_f08
+  procedure(MPI_Iscan_f08ts), &
+      bind(C, name='PMPI_Iscan_f08ts') :: PMPI_Iscan_f08ts
   interface PMPI_Iscan
-    procedure PMPI_Iscan_f08
+    procedure PMPI_Iscan_f08ts
   end interface
 
   interface MPI_Iscan
-    subroutine MPI_Iscan_c_f08(sendbuf, recvbuf, count, datatype, &
-        op, comm, request, ierror)
+    subroutine MPI_Iscan_c_f08ts(sendbuf, recvbuf, count, datatype, &
+        op, comm, request, ierror) &
+        bind(C, name='MPI_Iscan_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -2596,22 +2562,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscan_c_f08) :: PMPI_Iscan_c_f08
+  procedure(MPI_Iscan_c_f08ts), &
+      bind(C, name='PMPI_Iscan_c_f08ts') :: PMPI_Iscan_c_f08ts
   interface PMPI_Iscan
-    procedure PMPI_Iscan_c_f08
+    procedure PMPI_Iscan_c_f08ts
   end interface
 
   interface MPI_Iscatter
-    subroutine MPI_Iscatter_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Iscatter_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Iscatter_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2620,22 +2586,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscatter_f08) :: PMPI_Iscatter_f08
+  procedure(MPI_Iscatter_f08ts), &
+      bind(C, name='PMPI_Iscatter_f08ts') :: PMPI_Iscatter_f08ts
   interface PMPI_Iscatter
-    procedure PMPI_Iscatter_f08
+    procedure PMPI_Iscatter_f08ts
   end interface
 
   interface MPI_Iscatter
-    subroutine MPI_Iscatter_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Iscatter_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Iscatter_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2644,23 +2610,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscatter_c_f08) :: PMPI_Iscatter_c_f08
+  procedure(MPI_Iscatter_c_f08ts), &
+      bind(C, name='PMPI_Iscatter_c_f08ts') :: PMPI_Iscatter_c_f08ts
   interface PMPI_Iscatter
-    procedure PMPI_Iscatter_c_f08
+    procedure PMPI_Iscatter_c_f08ts
   end interface
 
   interface MPI_Iscatterv
-    subroutine MPI_Iscatterv_f08(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Iscatterv_f08ts(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Iscatterv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2669,23 +2635,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscatterv_f08) :: PMPI_Iscatterv_f08
+  procedure(MPI_Iscatterv_f08ts), &
+      bind(C, name='PMPI_Iscatterv_f08ts') :: PMPI_Iscatterv_f08ts
   interface PMPI_Iscatterv
-    procedure PMPI_Iscatterv_f08
+    procedure PMPI_Iscatterv_f08ts
   end interface
 
   interface MPI_Iscatterv
-    subroutine MPI_Iscatterv_c_f08(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Iscatterv_c_f08ts(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
-        comm, request, ierror)
+        comm, request, ierror) &
+        bind(C, name='MPI_Iscatterv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -2694,64 +2660,60 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Iscatterv_c_f08) :: PMPI_Iscatterv_c_f08
+  procedure(MPI_Iscatterv_c_f08ts), &
+      bind(C, name='PMPI_Iscatterv_c_f08ts') :: PMPI_Iscatterv_c_f08ts
   interface PMPI_Iscatterv
-    procedure PMPI_Iscatterv_c_f08
+    procedure PMPI_Iscatterv_c_f08ts
   end interface
 
   interface MPI_Neighbor_allgather
-    subroutine MPI_Neighbor_allgather_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgather_f08) :: PMPI_Neighbor_allgather_f08
+  procedure(MPI_Neighbor_allgather_f08ts) :: PMPI_Neighbor_allgather_f08ts
   interface PMPI_Neighbor_allgather
-    procedure PMPI_Neighbor_allgather_f08
+    procedure PMPI_Neighbor_allgather_f08ts
   end interface
 
   interface MPI_Neighbor_allgather
-    subroutine MPI_Neighbor_allgather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgather_c_f08) :: PMPI_Neighbor_allgather_c_f08
+  procedure(MPI_Neighbor_allgather_c_f08ts) :: PMPI_Neighbor_allgather_c_f08ts
   interface PMPI_Neighbor_allgather
-    procedure PMPI_Neighbor_allgather_c_f08
+    procedure PMPI_Neighbor_allgather_c_f08ts
   end interface
 
   interface MPI_Neighbor_allgather_init
-    subroutine MPI_Neighbor_allgather_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgather_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Neighbor_allgather_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2760,22 +2722,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgather_init_f08) :: PMPI_Neighbor_allgather_init_f08
+  procedure(MPI_Neighbor_allgather_init_f08ts), &
+      bind(C, name='PMPI_Neighbor_allgather_init_f08ts') :: PMPI_Neighbor_allgather_init_f08ts
   interface PMPI_Neighbor_allgather_init
-    procedure PMPI_Neighbor_allgather_init_f08
+    procedure PMPI_Neighbor_allgather_init_f08ts
   end interface
 
   interface MPI_Neighbor_allgather_init
-    subroutine MPI_Neighbor_allgather_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgather_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Neighbor_allgather_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2784,22 +2746,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgather_init_c_f08) :: PMPI_Neighbor_allgather_init_c_f08
+  procedure(MPI_Neighbor_allgather_init_c_f08ts), &
+      bind(C, name='PMPI_Neighbor_allgather_init_c_f08ts') :: PMPI_Neighbor_allgather_init_c_f08ts
   interface PMPI_Neighbor_allgather_init
-    procedure PMPI_Neighbor_allgather_init_c_f08
+    procedure PMPI_Neighbor_allgather_init_c_f08ts
   end interface
 
   interface MPI_Neighbor_allgatherv
-    subroutine MPI_Neighbor_allgatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2807,22 +2768,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgatherv_f08) :: PMPI_Neighbor_allgatherv_f08
+  procedure(MPI_Neighbor_allgatherv_f08ts) :: PMPI_Neighbor_allgatherv_f08ts
   interface PMPI_Neighbor_allgatherv
-    procedure PMPI_Neighbor_allgatherv_f08
+    procedure PMPI_Neighbor_allgatherv_f08ts
   end interface
 
   interface MPI_Neighbor_allgatherv
-    subroutine MPI_Neighbor_allgatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2830,22 +2789,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgatherv_c_f08) :: PMPI_Neighbor_allgatherv_c_f08
+  procedure(MPI_Neighbor_allgatherv_c_f08ts) :: PMPI_Neighbor_allgatherv_c_f08ts
   interface PMPI_Neighbor_allgatherv
-    procedure PMPI_Neighbor_allgatherv_c_f08
+    procedure PMPI_Neighbor_allgatherv_c_f08ts
   end interface
 
   interface MPI_Neighbor_allgatherv_init
-    subroutine MPI_Neighbor_allgatherv_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgatherv_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Neighbor_allgatherv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2855,22 +2813,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgatherv_init_f08) :: PMPI_Neighbor_allgatherv_init_f08
+  procedure(MPI_Neighbor_allgatherv_init_f08ts), &
+      bind(C, name='PMPI_Neighbor_allgatherv_init_f08ts') :: PMPI_Neighbor_allgatherv_init_f08ts
   interface PMPI_Neighbor_allgatherv_init
-    procedure PMPI_Neighbor_allgatherv_init_f08
+    procedure PMPI_Neighbor_allgatherv_init_f08ts
   end interface
 
   interface MPI_Neighbor_allgatherv_init
-    subroutine MPI_Neighbor_allgatherv_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgatherv_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Neighbor_allgatherv_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2880,64 +2838,60 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgatherv_init_c_f08) :: PMPI_Neighbor_allgatherv_init_c_f08
+  procedure(MPI_Neighbor_allgatherv_init_c_f08ts), &
+      bind(C, name='PMPI_Neighbor_allgatherv_init_c_f08ts') :: PMPI_Neighbor_allgatherv_init_c_f08ts
   interface PMPI_Neighbor_allgatherv_init
-    procedure PMPI_Neighbor_allgatherv_init_c_f08
+    procedure PMPI_Neighbor_allgatherv_init_c_f08ts
   end interface
 
   interface MPI_Neighbor_alltoall
-    subroutine MPI_Neighbor_alltoall_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_alltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoall_f08) :: PMPI_Neighbor_alltoall_f08
+  procedure(MPI_Neighbor_alltoall_f08ts) :: PMPI_Neighbor_alltoall_f08ts
   interface PMPI_Neighbor_alltoall
-    procedure PMPI_Neighbor_alltoall_f08
+    procedure PMPI_Neighbor_alltoall_f08ts
   end interface
 
   interface MPI_Neighbor_alltoall
-    subroutine MPI_Neighbor_alltoall_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_alltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoall_c_f08) :: PMPI_Neighbor_alltoall_c_f08
+  procedure(MPI_Neighbor_alltoall_c_f08ts) :: PMPI_Neighbor_alltoall_c_f08ts
   interface PMPI_Neighbor_alltoall
-    procedure PMPI_Neighbor_alltoall_c_f08
+    procedure PMPI_Neighbor_alltoall_c_f08ts
   end interface
 
   interface MPI_Neighbor_alltoall_init
-    subroutine MPI_Neighbor_alltoall_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_alltoall_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoall_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2946,22 +2900,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoall_init_f08) :: PMPI_Neighbor_alltoall_init_f08
+  procedure(MPI_Neighbor_alltoall_init_f08ts), &
+      bind(C, name='PMPI_Neighbor_alltoall_init_f08ts') :: PMPI_Neighbor_alltoall_init_f08ts
   interface PMPI_Neighbor_alltoall_init
-    procedure PMPI_Neighbor_alltoall_init_f08
+    procedure PMPI_Neighbor_alltoall_init_f08ts
   end interface
 
   interface MPI_Neighbor_alltoall_init
-    subroutine MPI_Neighbor_alltoall_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_alltoall_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoall_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
@@ -2970,23 +2924,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoall_init_c_f08) :: PMPI_Neighbor_alltoall_init_c_f08
+  procedure(MPI_Neighbor_alltoall_init_c_f08ts), &
+      bind(C, name='PMPI_Neighbor_alltoall_init_c_f08ts') :: PMPI_Neighbor_alltoall_init_c_f08ts
   interface PMPI_Neighbor_alltoall_init
-    procedure PMPI_Neighbor_alltoall_init_c_f08
+    procedure PMPI_Neighbor_alltoall_init_c_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallv
-    subroutine MPI_Neighbor_alltoallv_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Neighbor_alltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2994,23 +2947,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallv_f08) :: PMPI_Neighbor_alltoallv_f08
+  procedure(MPI_Neighbor_alltoallv_f08ts) :: PMPI_Neighbor_alltoallv_f08ts
   interface PMPI_Neighbor_alltoallv
-    procedure PMPI_Neighbor_alltoallv_f08
+    procedure PMPI_Neighbor_alltoallv_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallv
-    subroutine MPI_Neighbor_alltoallv_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Neighbor_alltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -3018,23 +2969,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallv_c_f08) :: PMPI_Neighbor_alltoallv_c_f08
+  procedure(MPI_Neighbor_alltoallv_c_f08ts) :: PMPI_Neighbor_alltoallv_c_f08ts
   interface PMPI_Neighbor_alltoallv
-    procedure PMPI_Neighbor_alltoallv_c_f08
+    procedure PMPI_Neighbor_alltoallv_c_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallv_init
-    subroutine MPI_Neighbor_alltoallv_init_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Neighbor_alltoallv_init_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoallv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -3044,23 +2994,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallv_init_f08) :: PMPI_Neighbor_alltoallv_init_f08
+  procedure(MPI_Neighbor_alltoallv_init_f08ts), &
+      bind(C, name='PMPI_Neighbor_alltoallv_init_f08ts') :: PMPI_Neighbor_alltoallv_init_f08ts
   interface PMPI_Neighbor_alltoallv_init
-    procedure PMPI_Neighbor_alltoallv_init_f08
+    procedure PMPI_Neighbor_alltoallv_init_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallv_init
-    subroutine MPI_Neighbor_alltoallv_init_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Neighbor_alltoallv_init_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoallv_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -3070,23 +3020,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallv_init_c_f08) :: PMPI_Neighbor_alltoallv_init_c_f08
+  procedure(MPI_Neighbor_alltoallv_init_c_f08ts), &
+      bind(C, name='PMPI_Neighbor_alltoallv_init_c_f08ts') :: PMPI_Neighbor_alltoallv_init_c_f08ts
   interface PMPI_Neighbor_alltoallv_init
-    procedure PMPI_Neighbor_alltoallv_init_c_f08
+    procedure PMPI_Neighbor_alltoallv_init_c_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallw
-    subroutine MPI_Neighbor_alltoallw_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Neighbor_alltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -3094,23 +3043,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallw_f08) :: PMPI_Neighbor_alltoallw_f08
+  procedure(MPI_Neighbor_alltoallw_f08ts) :: PMPI_Neighbor_alltoallw_f08ts
   interface PMPI_Neighbor_alltoallw
-    procedure PMPI_Neighbor_alltoallw_f08
+    procedure PMPI_Neighbor_alltoallw_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallw
-    subroutine MPI_Neighbor_alltoallw_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Neighbor_alltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -3118,23 +3065,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallw_c_f08) :: PMPI_Neighbor_alltoallw_c_f08
+  procedure(MPI_Neighbor_alltoallw_c_f08ts) :: PMPI_Neighbor_alltoallw_c_f08ts
   interface PMPI_Neighbor_alltoallw
-    procedure PMPI_Neighbor_alltoallw_c_f08
+    procedure PMPI_Neighbor_alltoallw_c_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallw_init
-    subroutine MPI_Neighbor_alltoallw_init_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Neighbor_alltoallw_init_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoallw_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -3144,23 +3090,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallw_init_f08) :: PMPI_Neighbor_alltoallw_init_f08
+  procedure(MPI_Neighbor_alltoallw_init_f08ts), &
+      bind(C, name='PMPI_Neighbor_alltoallw_init_f08ts') :: PMPI_Neighbor_alltoallw_init_f08ts
   interface PMPI_Neighbor_alltoallw_init
-    procedure PMPI_Neighbor_alltoallw_init_f08
+    procedure PMPI_Neighbor_alltoallw_init_f08ts
   end interface
 
   interface MPI_Neighbor_alltoallw_init
-    subroutine MPI_Neighbor_alltoallw_init_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Neighbor_alltoallw_init_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Neighbor_alltoallw_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -3170,9 +3116,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallw_init_c_f08) :: PMPI_Neighbor_alltoallw_init_c_f08
+  procedure(MPI_Neighbor_alltoallw_init_c_f08ts), &
+      bind(C, name='PMPI_Neighbor_alltoallw_init_c_f08ts') :: PMPI_Neighbor_alltoallw_init_c_f08ts
   interface PMPI_Neighbor_alltoallw_init
-    procedure PMPI_Neighbor_alltoallw_init_c_f08
+    procedure PMPI_Neighbor_alltoallw_init_c_f08ts
   end interface
 
   interface MPI_Op_commutative
@@ -3229,13 +3176,11 @@ module mpi_f08
   end interface
 
   interface MPI_Reduce
-    subroutine MPI_Reduce_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Reduce_f08ts(sendbuf, recvbuf, count, datatype, &
         op, root, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3244,19 +3189,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_f08) :: PMPI_Reduce_f08
+  procedure(MPI_Reduce_f08ts) :: PMPI_Reduce_f08ts
   interface PMPI_Reduce
-    procedure PMPI_Reduce_f08
+    procedure PMPI_Reduce_f08ts
   end interface
 
   interface MPI_Reduce
-    subroutine MPI_Reduce_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Reduce_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, root, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3265,20 +3208,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_c_f08) :: PMPI_Reduce_c_f08
+  procedure(MPI_Reduce_c_f08ts) :: PMPI_Reduce_c_f08ts
   interface PMPI_Reduce
-    procedure PMPI_Reduce_c_f08
+    procedure PMPI_Reduce_c_f08ts
   end interface
 
   interface MPI_Reduce_init
-    subroutine MPI_Reduce_init_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Reduce_init_f08ts(sendbuf, recvbuf, count, datatype, &
         op, root, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Reduce_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3289,20 +3231,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_init_f08) :: PMPI_Reduce_init_f08
+  procedure(MPI_Reduce_init_f08ts), &
+      bind(C, name='PMPI_Reduce_init_f08ts') :: PMPI_Reduce_init_f08ts
   interface PMPI_Reduce_init
-    procedure PMPI_Reduce_init_f08
+    procedure PMPI_Reduce_init_f08ts
   end interface
 
   interface MPI_Reduce_init
-    subroutine MPI_Reduce_init_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Reduce_init_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, root, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Reduce_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3313,57 +3255,52 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_init_c_f08) :: PMPI_Reduce_init_c_f08
+  procedure(MPI_Reduce_init_c_f08ts), &
+      bind(C, name='PMPI_Reduce_init_c_f08ts') :: PMPI_Reduce_init_c_f08ts
   interface PMPI_Reduce_init
-    procedure PMPI_Reduce_init_c_f08
+    procedure PMPI_Reduce_init_c_f08ts
   end interface
 
   interface MPI_Reduce_local
-    subroutine MPI_Reduce_local_f08(inbuf, inoutbuf, count, datatype, &
+    subroutine MPI_Reduce_local_f08ts(inbuf, inoutbuf, count, datatype, &
         op, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inoutbuf
-      type(*) :: inoutbuf(*)
+      type(*), intent(in) :: inbuf(..)
+      type(*) :: inoutbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_local_f08) :: PMPI_Reduce_local_f08
+  procedure(MPI_Reduce_local_f08ts) :: PMPI_Reduce_local_f08ts
   interface PMPI_Reduce_local
-    procedure PMPI_Reduce_local_f08
+    procedure PMPI_Reduce_local_f08ts
   end interface
 
   interface MPI_Reduce_local
-    subroutine MPI_Reduce_local_c_f08(inbuf, inoutbuf, count, datatype, &
+    subroutine MPI_Reduce_local_c_f08ts(inbuf, inoutbuf, count, datatype, &
         op, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inoutbuf
-      type(*) :: inoutbuf(*)
+      type(*), intent(in) :: inbuf(..)
+      type(*) :: inoutbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_local_c_f08) :: PMPI_Reduce_local_c_f08
+  procedure(MPI_Reduce_local_c_f08ts) :: PMPI_Reduce_local_c_f08ts
   interface PMPI_Reduce_local
-    procedure PMPI_Reduce_local_c_f08
+    procedure PMPI_Reduce_local_c_f08ts
   end interface
 
   interface MPI_Reduce_scatter
-    subroutine MPI_Reduce_scatter_f08(sendbuf, recvbuf, recvcounts, datatype, &
+    subroutine MPI_Reduce_scatter_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3371,19 +3308,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_f08) :: PMPI_Reduce_scatter_f08
+  procedure(MPI_Reduce_scatter_f08ts) :: PMPI_Reduce_scatter_f08ts
   interface PMPI_Reduce_scatter
-    procedure PMPI_Reduce_scatter_f08
+    procedure PMPI_Reduce_scatter_f08ts
   end interface
 
   interface MPI_Reduce_scatter
-    subroutine MPI_Reduce_scatter_c_f08(sendbuf, recvbuf, recvcounts, datatype, &
+    subroutine MPI_Reduce_scatter_c_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3391,19 +3326,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_c_f08) :: PMPI_Reduce_scatter_c_f08
+  procedure(MPI_Reduce_scatter_c_f08ts) :: PMPI_Reduce_scatter_c_f08ts
   interface PMPI_Reduce_scatter
-    procedure PMPI_Reduce_scatter_c_f08
+    procedure PMPI_Reduce_scatter_c_f08ts
   end interface
 
   interface MPI_Reduce_scatter_block
-    subroutine MPI_Reduce_scatter_block_f08(sendbuf, recvbuf, recvcount, datatype, &
+    subroutine MPI_Reduce_scatter_block_f08ts(sendbuf, recvbuf, recvcount, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3411,19 +3344,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_block_f08) :: PMPI_Reduce_scatter_block_f08
+  procedure(MPI_Reduce_scatter_block_f08ts) :: PMPI_Reduce_scatter_block_f08ts
   interface PMPI_Reduce_scatter_block
-    procedure PMPI_Reduce_scatter_block_f08
+    procedure PMPI_Reduce_scatter_block_f08ts
   end interface
 
   interface MPI_Reduce_scatter_block
-    subroutine MPI_Reduce_scatter_block_c_f08(sendbuf, recvbuf, recvcount, datatype, &
+    subroutine MPI_Reduce_scatter_block_c_f08ts(sendbuf, recvbuf, recvcount, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3431,20 +3362,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_block_c_f08) :: PMPI_Reduce_scatter_block_c_f08
+  procedure(MPI_Reduce_scatter_block_c_f08ts) :: PMPI_Reduce_scatter_block_c_f08ts
   interface PMPI_Reduce_scatter_block
-    procedure PMPI_Reduce_scatter_block_c_f08
+    procedure PMPI_Reduce_scatter_block_c_f08ts
   end interface
 
   interface MPI_Reduce_scatter_block_init
-    subroutine MPI_Reduce_scatter_block_init_f08(sendbuf, recvbuf, recvcount, datatype, &
+    subroutine MPI_Reduce_scatter_block_init_f08ts(sendbuf, recvbuf, recvcount, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Reduce_scatter_block_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3454,20 +3384,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_block_init_f08) :: PMPI_Reduce_scatter_block_init_f08
+  procedure(MPI_Reduce_scatter_block_init_f08ts), &
+      bind(C, name='PMPI_Reduce_scatter_block_init_f08ts') :: PMPI_Reduce_scatter_block_init_f08ts
   interface PMPI_Reduce_scatter_block_init
-    procedure PMPI_Reduce_scatter_block_init_f08
+    procedure PMPI_Reduce_scatter_block_init_f08ts
   end interface
 
   interface MPI_Reduce_scatter_block_init
-    subroutine MPI_Reduce_scatter_block_init_c_f08(sendbuf, recvbuf, recvcount, datatype, &
+    subroutine MPI_Reduce_scatter_block_init_c_f08ts(sendbuf, recvbuf, recvcount, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Reduce_scatter_block_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3477,20 +3407,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_block_init_c_f08) :: PMPI_Reduce_scatter_block_init_c_f08
+  procedure(MPI_Reduce_scatter_block_init_c_f08ts), &
+      bind(C, name='PMPI_Reduce_scatter_block_init_c_f08ts') :: PMPI_Reduce_scatter_block_init_c_f08ts
   interface PMPI_Reduce_scatter_block_init
-    procedure PMPI_Reduce_scatter_block_init_c_f08
+    procedure PMPI_Reduce_scatter_block_init_c_f08ts
   end interface
 
   interface MPI_Reduce_scatter_init
-    subroutine MPI_Reduce_scatter_init_f08(sendbuf, recvbuf, recvcounts, datatype, &
+    subroutine MPI_Reduce_scatter_init_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Reduce_scatter_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3500,20 +3430,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_init_f08) :: PMPI_Reduce_scatter_init_f08
+  procedure(MPI_Reduce_scatter_init_f08ts), &
+      bind(C, name='PMPI_Reduce_scatter_init_f08ts') :: PMPI_Reduce_scatter_init_f08ts
   interface PMPI_Reduce_scatter_init
-    procedure PMPI_Reduce_scatter_init_f08
+    procedure PMPI_Reduce_scatter_init_f08ts
   end interface
 
   interface MPI_Reduce_scatter_init
-    subroutine MPI_Reduce_scatter_init_c_f08(sendbuf, recvbuf, recvcounts, datatype, &
+    subroutine MPI_Reduce_scatter_init_c_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Reduce_scatter_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3523,19 +3453,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_init_c_f08) :: PMPI_Reduce_scatter_init_c_f08
+  procedure(MPI_Reduce_scatter_init_c_f08ts), &
+      bind(C, name='PMPI_Reduce_scatter_init_c_f08ts') :: PMPI_Reduce_scatter_init_c_f08ts
   interface PMPI_Reduce_scatter_init
-    procedure PMPI_Reduce_scatter_init_c_f08
+    procedure PMPI_Reduce_scatter_init_c_f08ts
   end interface
 
   interface MPI_Scan
-    subroutine MPI_Scan_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Scan_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3543,19 +3472,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scan_f08) :: PMPI_Scan_f08
+  procedure(MPI_Scan_f08ts) :: PMPI_Scan_f08ts
   interface PMPI_Scan
-    procedure PMPI_Scan_f08
+    procedure PMPI_Scan_f08ts
   end interface
 
   interface MPI_Scan
-    subroutine MPI_Scan_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Scan_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in) :: sendbuf(..)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3563,20 +3490,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scan_c_f08) :: PMPI_Scan_c_f08
+  procedure(MPI_Scan_c_f08ts) :: PMPI_Scan_c_f08ts
   interface PMPI_Scan
-    procedure PMPI_Scan_c_f08
+    procedure PMPI_Scan_c_f08ts
   end interface
 
   interface MPI_Scan_init
-    subroutine MPI_Scan_init_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Scan_init_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Scan_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3586,20 +3512,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scan_init_f08) :: PMPI_Scan_init_f08
+  procedure(MPI_Scan_init_f08ts), &
+      bind(C, name='PMPI_Scan_init_f08ts') :: PMPI_Scan_init_f08ts
   interface PMPI_Scan_init
-    procedure PMPI_Scan_init_f08
+    procedure PMPI_Scan_init_f08ts
   end interface
 
   interface MPI_Scan_init
-    subroutine MPI_Scan_init_c_f08(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Scan_init_c_f08ts(sendbuf, recvbuf, count, datatype, &
         op, comm, info, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Scan_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3609,22 +3535,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scan_init_c_f08) :: PMPI_Scan_init_c_f08
+  procedure(MPI_Scan_init_c_f08ts), &
+      bind(C, name='PMPI_Scan_init_c_f08ts') :: PMPI_Scan_init_c_f08ts
   interface PMPI_Scan_init
-    procedure PMPI_Scan_init_c_f08
+    procedure PMPI_Scan_init_c_f08ts
   end interface
 
   interface MPI_Scatter
-    subroutine MPI_Scatter_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Scatter_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3632,22 +3557,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatter_f08) :: PMPI_Scatter_f08
+  procedure(MPI_Scatter_f08ts) :: PMPI_Scatter_f08ts
   interface PMPI_Scatter
-    procedure PMPI_Scatter_f08
+    procedure PMPI_Scatter_f08ts
   end interface
 
   interface MPI_Scatter
-    subroutine MPI_Scatter_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Scatter_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3655,22 +3578,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatter_c_f08) :: PMPI_Scatter_c_f08
+  procedure(MPI_Scatter_c_f08ts) :: PMPI_Scatter_c_f08ts
   interface PMPI_Scatter
-    procedure PMPI_Scatter_c_f08
+    procedure PMPI_Scatter_c_f08ts
   end interface
 
   interface MPI_Scatter_init
-    subroutine MPI_Scatter_init_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Scatter_init_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Scatter_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3680,22 +3602,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatter_init_f08) :: PMPI_Scatter_init_f08
+  procedure(MPI_Scatter_init_f08ts), &
+      bind(C, name='PMPI_Scatter_init_f08ts') :: PMPI_Scatter_init_f08ts
   interface PMPI_Scatter_init
-    procedure PMPI_Scatter_init_f08
+    procedure PMPI_Scatter_init_f08ts
   end interface
 
   interface MPI_Scatter_init
-    subroutine MPI_Scatter_init_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Scatter_init_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
-        info, request, ierror)
+        info, request, ierror) &
+        bind(C, name='MPI_Scatter_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3705,23 +3627,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatter_init_c_f08) :: PMPI_Scatter_init_c_f08
+  procedure(MPI_Scatter_init_c_f08ts), &
+      bind(C, name='PMPI_Scatter_init_c_f08ts') :: PMPI_Scatter_init_c_f08ts
   interface PMPI_Scatter_init
-    procedure PMPI_Scatter_init_c_f08
+    procedure PMPI_Scatter_init_c_f08ts
   end interface
 
   interface MPI_Scatterv
-    subroutine MPI_Scatterv_f08(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Scatterv_f08ts(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3729,23 +3650,21 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatterv_f08) :: PMPI_Scatterv_f08
+  procedure(MPI_Scatterv_f08ts) :: PMPI_Scatterv_f08ts
   interface PMPI_Scatterv
-    procedure PMPI_Scatterv_f08
+    procedure PMPI_Scatterv_f08ts
   end interface
 
   interface MPI_Scatterv
-    subroutine MPI_Scatterv_c_f08(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Scatterv_c_f08ts(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
         comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3753,23 +3672,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatterv_c_f08) :: PMPI_Scatterv_c_f08
+  procedure(MPI_Scatterv_c_f08ts) :: PMPI_Scatterv_c_f08ts
   interface PMPI_Scatterv
-    procedure PMPI_Scatterv_c_f08
+    procedure PMPI_Scatterv_c_f08ts
   end interface
 
   interface MPI_Scatterv_init
-    subroutine MPI_Scatterv_init_f08(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Scatterv_init_f08ts(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Scatterv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3779,23 +3697,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatterv_init_f08) :: PMPI_Scatterv_init_f08
+  procedure(MPI_Scatterv_init_f08ts), &
+      bind(C, name='PMPI_Scatterv_init_f08ts') :: PMPI_Scatterv_init_f08ts
   interface PMPI_Scatterv_init
-    procedure PMPI_Scatterv_init_f08
+    procedure PMPI_Scatterv_init_f08ts
   end interface
 
   interface MPI_Scatterv_init
-    subroutine MPI_Scatterv_init_c_f08(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Scatterv_init_c_f08ts(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
-        comm, info, request, ierror)
+        comm, info, request, ierror) &
+        bind(C, name='MPI_Scatterv_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3805,9 +3723,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatterv_init_c_f08) :: PMPI_Scatterv_init_c_f08
+  procedure(MPI_Scatterv_init_c_f08ts), &
+      bind(C, name='PMPI_Scatterv_init_c_f08ts') :: PMPI_Scatterv_init_c_f08ts
   interface PMPI_Scatterv_init
-    procedure PMPI_Scatterv_init_c_f08
+    procedure PMPI_Scatterv_init_c_f08ts
   end interface
 
   interface MPI_Comm_compare
@@ -4183,17 +4102,18 @@ module mpi_f08
   end interface
 
   interface MPI_Get_address
-    subroutine MPI_Get_address_f08(location, address, ierror)
+    subroutine MPI_Get_address_f08ts(location, address, ierror) &
+        bind(C, name='MPI_Get_address_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: location
-      type(*) :: location(*)
+      type(*), asynchronous, target :: location(..)
       integer(kind=MPI_ADDRESS_KIND), intent(out) :: address
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_address_f08) :: PMPI_Get_address_f08
+  procedure(MPI_Get_address_f08ts), &
+      bind(C, name='PMPI_Get_address_f08ts') :: PMPI_Get_address_f08ts
   interface PMPI_Get_address
-    procedure PMPI_Get_address_f08
+    procedure PMPI_Get_address_f08ts
   end interface
 
   interface MPI_Get_count
@@ -4267,87 +4187,79 @@ module mpi_f08
   end interface
 
   interface MPI_Pack
-    subroutine MPI_Pack_f08(inbuf, incount, datatype, outbuf, &
+    subroutine MPI_Pack_f08ts(inbuf, incount, datatype, outbuf, &
         outsize, position, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer, intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer, intent(in) :: outsize
       integer :: position
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_f08) :: PMPI_Pack_f08
+  procedure(MPI_Pack_f08ts) :: PMPI_Pack_f08ts
   interface PMPI_Pack
-    procedure PMPI_Pack_f08
+    procedure PMPI_Pack_f08ts
   end interface
 
   interface MPI_Pack
-    subroutine MPI_Pack_c_f08(inbuf, incount, datatype, outbuf, &
+    subroutine MPI_Pack_c_f08ts(inbuf, incount, datatype, outbuf, &
         outsize, position, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outsize
       integer(kind=MPI_COUNT_KIND) :: position
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_c_f08) :: PMPI_Pack_c_f08
+  procedure(MPI_Pack_c_f08ts) :: PMPI_Pack_c_f08ts
   interface PMPI_Pack
-    procedure PMPI_Pack_c_f08
+    procedure PMPI_Pack_c_f08ts
   end interface
 
   interface MPI_Pack_external
-    subroutine MPI_Pack_external_f08(datarep, inbuf, incount, datatype, &
+    subroutine MPI_Pack_external_f08ts(datarep, inbuf, incount, datatype, &
         outbuf, outsize, position, ierror)
       import
       character(len=*), intent(in) :: datarep
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer, intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: outsize
       integer(kind=MPI_ADDRESS_KIND) :: position
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_external_f08) :: PMPI_Pack_external_f08
+  procedure(MPI_Pack_external_f08ts) :: PMPI_Pack_external_f08ts
   interface PMPI_Pack_external
-    procedure PMPI_Pack_external_f08
+    procedure PMPI_Pack_external_f08ts
   end interface
 
   interface MPI_Pack_external
-    subroutine MPI_Pack_external_c_f08(datarep, inbuf, incount, datatype, &
+    subroutine MPI_Pack_external_c_f08ts(datarep, inbuf, incount, datatype, &
         outbuf, outsize, position, ierror)
       import
       character(len=*), intent(in) :: datarep
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outsize
       integer(kind=MPI_COUNT_KIND) :: position
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_external_c_f08) :: PMPI_Pack_external_c_f08
+  procedure(MPI_Pack_external_c_f08ts) :: PMPI_Pack_external_c_f08ts
   interface PMPI_Pack_external
-    procedure PMPI_Pack_external_c_f08
+    procedure PMPI_Pack_external_c_f08ts
   end interface
 
   interface MPI_Pack_external_size
@@ -5100,87 +5012,79 @@ module mpi_f08
   end interface
 
   interface MPI_Unpack
-    subroutine MPI_Unpack_f08(inbuf, insize, position, outbuf, &
+    subroutine MPI_Unpack_f08ts(inbuf, insize, position, outbuf, &
         outcount, datatype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer, intent(in) :: insize
       integer :: position
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer, intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_f08) :: PMPI_Unpack_f08
+  procedure(MPI_Unpack_f08ts) :: PMPI_Unpack_f08ts
   interface PMPI_Unpack
-    procedure PMPI_Unpack_f08
+    procedure PMPI_Unpack_f08ts
   end interface
 
   interface MPI_Unpack
-    subroutine MPI_Unpack_c_f08(inbuf, insize, position, outbuf, &
+    subroutine MPI_Unpack_c_f08ts(inbuf, insize, position, outbuf, &
         outcount, datatype, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: insize
       integer(kind=MPI_COUNT_KIND) :: position
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_c_f08) :: PMPI_Unpack_c_f08
+  procedure(MPI_Unpack_c_f08ts) :: PMPI_Unpack_c_f08ts
   interface PMPI_Unpack
-    procedure PMPI_Unpack_c_f08
+    procedure PMPI_Unpack_c_f08ts
   end interface
 
   interface MPI_Unpack_external
-    subroutine MPI_Unpack_external_f08(datarep, inbuf, insize, position, &
+    subroutine MPI_Unpack_external_f08ts(datarep, inbuf, insize, position, &
         outbuf, outcount, datatype, ierror)
       import
       character(len=*), intent(in) :: datarep
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: insize
       integer(kind=MPI_ADDRESS_KIND) :: position
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer, intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_external_f08) :: PMPI_Unpack_external_f08
+  procedure(MPI_Unpack_external_f08ts) :: PMPI_Unpack_external_f08ts
   interface PMPI_Unpack_external
-    procedure PMPI_Unpack_external_f08
+    procedure PMPI_Unpack_external_f08ts
   end interface
 
   interface MPI_Unpack_external
-    subroutine MPI_Unpack_external_c_f08(datarep, inbuf, insize, position, &
+    subroutine MPI_Unpack_external_c_f08ts(datarep, inbuf, insize, position, &
         outbuf, outcount, datatype, ierror)
       import
       character(len=*), intent(in) :: datarep
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
-      type(*), intent(in) :: inbuf(*)
+      type(*), intent(in) :: inbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: insize
       integer(kind=MPI_COUNT_KIND) :: position
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
-      type(*) :: outbuf(*)
+      type(*) :: outbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_external_c_f08) :: PMPI_Unpack_external_c_f08
+  procedure(MPI_Unpack_external_c_f08ts) :: PMPI_Unpack_external_c_f08ts
   interface PMPI_Unpack_external
-    procedure PMPI_Unpack_external_c_f08
+    procedure PMPI_Unpack_external_c_f08ts
   end interface
 
   interface MPI_Abi_get_fortran_booleans
@@ -5313,16 +5217,17 @@ module mpi_f08
   end interface
 
   interface MPI_Free_mem
-    subroutine MPI_Free_mem_f08(base, ierror)
+    subroutine MPI_Free_mem_f08ts(base, ierror) &
+        bind(C, name='MPI_Free_mem_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*) :: base(*)
+      type(*), asynchronous, target :: base(..)
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Free_mem_f08) :: PMPI_Free_mem_f08
+  procedure(MPI_Free_mem_f08ts), &
+      bind(C, name='PMPI_Free_mem_f08ts') :: PMPI_Free_mem_f08ts
   interface PMPI_Free_mem
-    procedure PMPI_Free_mem_f08
+    procedure PMPI_Free_mem_f08ts
   end interface
 
   interface MPI_Get_hw_resource_info
@@ -6280,371 +6185,391 @@ module mpi_f08
   end interface
 
   interface MPI_File_iread
-    subroutine MPI_File_iread_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iread_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iread_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_f08) :: PMPI_File_iread_f08
+  procedure(MPI_File_iread_f08ts), &
+      bind(C, name='PMPI_File_iread_f08ts') :: PMPI_File_iread_f08ts
   interface PMPI_File_iread
-    procedure PMPI_File_iread_f08
+    procedure PMPI_File_iread_f08ts
   end interface
 
   interface MPI_File_iread
-    subroutine MPI_File_iread_c_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iread_c_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iread_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_c_f08) :: PMPI_File_iread_c_f08
+  procedure(MPI_File_iread_c_f08ts), &
+      bind(C, name='PMPI_File_iread_c_f08ts') :: PMPI_File_iread_c_f08ts
   interface PMPI_File_iread
-    procedure PMPI_File_iread_c_f08
+    procedure PMPI_File_iread_c_f08ts
   end interface
 
   interface MPI_File_iread_all
-    subroutine MPI_File_iread_all_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iread_all_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iread_all_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_all_f08) :: PMPI_File_iread_all_f08
+  procedure(MPI_File_iread_all_f08ts), &
+      bind(C, name='PMPI_File_iread_all_f08ts') :: PMPI_File_iread_all_f08ts
   interface PMPI_File_iread_all
-    procedure PMPI_File_iread_all_f08
+    procedure PMPI_File_iread_all_f08ts
   end interface
 
   interface MPI_File_iread_all
-    subroutine MPI_File_iread_all_c_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iread_all_c_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iread_all_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_all_c_f08) :: PMPI_File_iread_all_c_f08
+  procedure(MPI_File_iread_all_c_f08ts), &
+      bind(C, name='PMPI_File_iread_all_c_f08ts') :: PMPI_File_iread_all_c_f08ts
   interface PMPI_File_iread_all
-    procedure PMPI_File_iread_all_c_f08
+    procedure PMPI_File_iread_all_c_f08ts
   end interface
 
   interface MPI_File_iread_at
-    subroutine MPI_File_iread_at_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iread_at_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iread_at_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_at_f08) :: PMPI_File_iread_at_f08
+  procedure(MPI_File_iread_at_f08ts), &
+      bind(C, name='PMPI_File_iread_at_f08ts') :: PMPI_File_iread_at_f08ts
   interface PMPI_File_iread_at
-    procedure PMPI_File_iread_at_f08
+    procedure PMPI_File_iread_at_f08ts
   end interface
 
   interface MPI_File_iread_at
-    subroutine MPI_File_iread_at_c_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iread_at_c_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iread_at_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_at_c_f08) :: PMPI_File_iread_at_c_f08
+  procedure(MPI_File_iread_at_c_f08ts), &
+      bind(C, name='PMPI_File_iread_at_c_f08ts') :: PMPI_File_iread_at_c_f08ts
   interface PMPI_File_iread_at
-    procedure PMPI_File_iread_at_c_f08
+    procedure PMPI_File_iread_at_c_f08ts
   end interface
 
   interface MPI_File_iread_at_all
-    subroutine MPI_File_iread_at_all_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iread_at_all_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iread_at_all_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_at_all_f08) :: PMPI_File_iread_at_all_f08
+  procedure(MPI_File_iread_at_all_f08ts), &
+      bind(C, name='PMPI_File_iread_at_all_f08ts') :: PMPI_File_iread_at_all_f08ts
   interface PMPI_File_iread_at_all
-    procedure PMPI_File_iread_at_all_f08
+    procedure PMPI_File_iread_at_all_f08ts
   end interface
 
   interface MPI_File_iread_at_all
-    subroutine MPI_File_iread_at_all_c_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iread_at_all_c_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iread_at_all_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_at_all_c_f08) :: PMPI_File_iread_at_all_c_f08
+  procedure(MPI_File_iread_at_all_c_f08ts), &
+      bind(C, name='PMPI_File_iread_at_all_c_f08ts') :: PMPI_File_iread_at_all_c_f08ts
   interface PMPI_File_iread_at_all
-    procedure PMPI_File_iread_at_all_c_f08
+    procedure PMPI_File_iread_at_all_c_f08ts
   end interface
 
   interface MPI_File_iread_shared
-    subroutine MPI_File_iread_shared_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iread_shared_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iread_shared_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_shared_f08) :: PMPI_File_iread_shared_f08
+  procedure(MPI_File_iread_shared_f08ts), &
+      bind(C, name='PMPI_File_iread_shared_f08ts') :: PMPI_File_iread_shared_f08ts
   interface PMPI_File_iread_shared
-    procedure PMPI_File_iread_shared_f08
+    procedure PMPI_File_iread_shared_f08ts
   end interface
 
   interface MPI_File_iread_shared
-    subroutine MPI_File_iread_shared_c_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iread_shared_c_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iread_shared_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iread_shared_c_f08) :: PMPI_File_iread_shared_c_f08
+  procedure(MPI_File_iread_shared_c_f08ts), &
+      bind(C, name='PMPI_File_iread_shared_c_f08ts') :: PMPI_File_iread_shared_c_f08ts
   interface PMPI_File_iread_shared
-    procedure PMPI_File_iread_shared_c_f08
+    procedure PMPI_File_iread_shared_c_f08ts
   end interface
 
   interface MPI_File_iwrite
-    subroutine MPI_File_iwrite_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iwrite_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_f08) :: PMPI_File_iwrite_f08
+  procedure(MPI_File_iwrite_f08ts), &
+      bind(C, name='PMPI_File_iwrite_f08ts') :: PMPI_File_iwrite_f08ts
   interface PMPI_File_iwrite
-    procedure PMPI_File_iwrite_f08
+    procedure PMPI_File_iwrite_f08ts
   end interface
 
   interface MPI_File_iwrite
-    subroutine MPI_File_iwrite_c_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iwrite_c_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_c_f08) :: PMPI_File_iwrite_c_f08
+  procedure(MPI_File_iwrite_c_f08ts), &
+      bind(C, name='PMPI_File_iwrite_c_f08ts') :: PMPI_File_iwrite_c_f08ts
   interface PMPI_File_iwrite
-    procedure PMPI_File_iwrite_c_f08
+    procedure PMPI_File_iwrite_c_f08ts
   end interface
 
   interface MPI_File_iwrite_all
-    subroutine MPI_File_iwrite_all_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iwrite_all_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_all_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_all_f08) :: PMPI_File_iwrite_all_f08
+  procedure(MPI_File_iwrite_all_f08ts), &
+      bind(C, name='PMPI_File_iwrite_all_f08ts') :: PMPI_File_iwrite_all_f08ts
   interface PMPI_File_iwrite_all
-    procedure PMPI_File_iwrite_all_f08
+    procedure PMPI_File_iwrite_all_f08ts
   end interface
 
   interface MPI_File_iwrite_all
-    subroutine MPI_File_iwrite_all_c_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iwrite_all_c_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_all_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_all_c_f08) :: PMPI_File_iwrite_all_c_f08
+  procedure(MPI_File_iwrite_all_c_f08ts), &
+      bind(C, name='PMPI_File_iwrite_all_c_f08ts') :: PMPI_File_iwrite_all_c_f08ts
   interface PMPI_File_iwrite_all
-    procedure PMPI_File_iwrite_all_c_f08
+    procedure PMPI_File_iwrite_all_c_f08ts
   end interface
 
   interface MPI_File_iwrite_at
-    subroutine MPI_File_iwrite_at_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iwrite_at_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iwrite_at_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_at_f08) :: PMPI_File_iwrite_at_f08
+  procedure(MPI_File_iwrite_at_f08ts), &
+      bind(C, name='PMPI_File_iwrite_at_f08ts') :: PMPI_File_iwrite_at_f08ts
   interface PMPI_File_iwrite_at
-    procedure PMPI_File_iwrite_at_f08
+    procedure PMPI_File_iwrite_at_f08ts
   end interface
 
   interface MPI_File_iwrite_at
-    subroutine MPI_File_iwrite_at_c_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iwrite_at_c_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iwrite_at_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_at_c_f08) :: PMPI_File_iwrite_at_c_f08
+  procedure(MPI_File_iwrite_at_c_f08ts), &
+      bind(C, name='PMPI_File_iwrite_at_c_f08ts') :: PMPI_File_iwrite_at_c_f08ts
   interface PMPI_File_iwrite_at
-    procedure PMPI_File_iwrite_at_c_f08
+    procedure PMPI_File_iwrite_at_c_f08ts
   end interface
 
   interface MPI_File_iwrite_at_all
-    subroutine MPI_File_iwrite_at_all_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iwrite_at_all_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iwrite_at_all_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_at_all_f08) :: PMPI_File_iwrite_at_all_f08
+  procedure(MPI_File_iwrite_at_all_f08ts), &
+      bind(C, name='PMPI_File_iwrite_at_all_f08ts') :: PMPI_File_iwrite_at_all_f08ts
   interface PMPI_File_iwrite_at_all
-    procedure PMPI_File_iwrite_at_all_f08
+    procedure PMPI_File_iwrite_at_all_f08ts
   end interface
 
   interface MPI_File_iwrite_at_all
-    subroutine MPI_File_iwrite_at_all_c_f08(fh, offset, buf, count, &
-        datatype, request, ierror)
+    subroutine MPI_File_iwrite_at_all_c_f08ts(fh, offset, buf, count, &
+        datatype, request, ierror) &
+        bind(C, name='MPI_File_iwrite_at_all_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_at_all_c_f08) :: PMPI_File_iwrite_at_all_c_f08
+  procedure(MPI_File_iwrite_at_all_c_f08ts), &
+      bind(C, name='PMPI_File_iwrite_at_all_c_f08ts') :: PMPI_File_iwrite_at_all_c_f08ts
   interface PMPI_File_iwrite_at_all
-    procedure PMPI_File_iwrite_at_all_c_f08
+    procedure PMPI_File_iwrite_at_all_c_f08ts
   end interface
 
   interface MPI_File_iwrite_shared
-    subroutine MPI_File_iwrite_shared_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iwrite_shared_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_shared_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_shared_f08) :: PMPI_File_iwrite_shared_f08
+  procedure(MPI_File_iwrite_shared_f08ts), &
+      bind(C, name='PMPI_File_iwrite_shared_f08ts') :: PMPI_File_iwrite_shared_f08ts
   interface PMPI_File_iwrite_shared
-    procedure PMPI_File_iwrite_shared_f08
+    procedure PMPI_File_iwrite_shared_f08ts
   end interface
 
   interface MPI_File_iwrite_shared
-    subroutine MPI_File_iwrite_shared_c_f08(fh, buf, count, datatype, &
-        request, ierror)
+    subroutine MPI_File_iwrite_shared_c_f08ts(fh, buf, count, datatype, &
+        request, ierror) &
+        bind(C, name='MPI_File_iwrite_shared_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_iwrite_shared_c_f08) :: PMPI_File_iwrite_shared_c_f08
+  procedure(MPI_File_iwrite_shared_c_f08ts), &
+      bind(C, name='PMPI_File_iwrite_shared_c_f08ts') :: PMPI_File_iwrite_shared_c_f08ts
   interface PMPI_File_iwrite_shared
-    procedure PMPI_File_iwrite_shared_c_f08
+    procedure PMPI_File_iwrite_shared_c_f08ts
   end interface
 
   interface MPI_File_open
@@ -6678,372 +6603,369 @@ module mpi_f08
   end interface
 
   interface MPI_File_read
-    subroutine MPI_File_read_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_f08) :: PMPI_File_read_f08
+  procedure(MPI_File_read_f08ts) :: PMPI_File_read_f08ts
   interface PMPI_File_read
-    procedure PMPI_File_read_f08
+    procedure PMPI_File_read_f08ts
   end interface
 
   interface MPI_File_read
-    subroutine MPI_File_read_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_c_f08) :: PMPI_File_read_c_f08
+  procedure(MPI_File_read_c_f08ts) :: PMPI_File_read_c_f08ts
   interface PMPI_File_read
-    procedure PMPI_File_read_c_f08
+    procedure PMPI_File_read_c_f08ts
   end interface
 
   interface MPI_File_read_all
-    subroutine MPI_File_read_all_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_all_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_f08) :: PMPI_File_read_all_f08
+  procedure(MPI_File_read_all_f08ts) :: PMPI_File_read_all_f08ts
   interface PMPI_File_read_all
-    procedure PMPI_File_read_all_f08
+    procedure PMPI_File_read_all_f08ts
   end interface
 
   interface MPI_File_read_all
-    subroutine MPI_File_read_all_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_all_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_c_f08) :: PMPI_File_read_all_c_f08
+  procedure(MPI_File_read_all_c_f08ts) :: PMPI_File_read_all_c_f08ts
   interface PMPI_File_read_all
-    procedure PMPI_File_read_all_c_f08
+    procedure PMPI_File_read_all_c_f08ts
   end interface
 
   interface MPI_File_read_all_begin
-    subroutine MPI_File_read_all_begin_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_read_all_begin_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_read_all_begin_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_begin_f08) :: PMPI_File_read_all_begin_f08
+  procedure(MPI_File_read_all_begin_f08ts), &
+      bind(C, name='PMPI_File_read_all_begin_f08ts') :: PMPI_File_read_all_begin_f08ts
   interface PMPI_File_read_all_begin
-    procedure PMPI_File_read_all_begin_f08
+    procedure PMPI_File_read_all_begin_f08ts
   end interface
 
   interface MPI_File_read_all_begin
-    subroutine MPI_File_read_all_begin_c_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_read_all_begin_c_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_read_all_begin_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_begin_c_f08) :: PMPI_File_read_all_begin_c_f08
+  procedure(MPI_File_read_all_begin_c_f08ts), &
+      bind(C, name='PMPI_File_read_all_begin_c_f08ts') :: PMPI_File_read_all_begin_c_f08ts
   interface PMPI_File_read_all_begin
-    procedure PMPI_File_read_all_begin_c_f08
+    procedure PMPI_File_read_all_begin_c_f08ts
   end interface
 
   interface MPI_File_read_all_end
-    subroutine MPI_File_read_all_end_f08(fh, buf, status, ierror)
+    subroutine MPI_File_read_all_end_f08ts(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_read_all_end_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_end_f08) :: PMPI_File_read_all_end_f08
+  procedure(MPI_File_read_all_end_f08ts), &
+      bind(C, name='PMPI_File_read_all_end_f08ts') :: PMPI_File_read_all_end_f08ts
   interface PMPI_File_read_all_end
-    procedure PMPI_File_read_all_end_f08
+    procedure PMPI_File_read_all_end_f08ts
   end interface
 
   interface MPI_File_read_at
-    subroutine MPI_File_read_at_f08(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_f08) :: PMPI_File_read_at_f08
+  procedure(MPI_File_read_at_f08ts) :: PMPI_File_read_at_f08ts
   interface PMPI_File_read_at
-    procedure PMPI_File_read_at_f08
+    procedure PMPI_File_read_at_f08ts
   end interface
 
   interface MPI_File_read_at
-    subroutine MPI_File_read_at_c_f08(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_c_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_c_f08) :: PMPI_File_read_at_c_f08
+  procedure(MPI_File_read_at_c_f08ts) :: PMPI_File_read_at_c_f08ts
   interface PMPI_File_read_at
-    procedure PMPI_File_read_at_c_f08
+    procedure PMPI_File_read_at_c_f08ts
   end interface
 
   interface MPI_File_read_at_all
-    subroutine MPI_File_read_at_all_f08(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_all_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_f08) :: PMPI_File_read_at_all_f08
+  procedure(MPI_File_read_at_all_f08ts) :: PMPI_File_read_at_all_f08ts
   interface PMPI_File_read_at_all
-    procedure PMPI_File_read_at_all_f08
+    procedure PMPI_File_read_at_all_f08ts
   end interface
 
   interface MPI_File_read_at_all
-    subroutine MPI_File_read_at_all_c_f08(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_all_c_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_c_f08) :: PMPI_File_read_at_all_c_f08
+  procedure(MPI_File_read_at_all_c_f08ts) :: PMPI_File_read_at_all_c_f08ts
   interface PMPI_File_read_at_all
-    procedure PMPI_File_read_at_all_c_f08
+    procedure PMPI_File_read_at_all_c_f08ts
   end interface
 
   interface MPI_File_read_at_all_begin
-    subroutine MPI_File_read_at_all_begin_f08(fh, offset, buf, count, &
-        datatype, ierror)
+    subroutine MPI_File_read_at_all_begin_f08ts(fh, offset, buf, count, &
+        datatype, ierror) &
+        bind(C, name='MPI_File_read_at_all_begin_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_begin_f08) :: PMPI_File_read_at_all_begin_f08
+  procedure(MPI_File_read_at_all_begin_f08ts), &
+      bind(C, name='PMPI_File_read_at_all_begin_f08ts') :: PMPI_File_read_at_all_begin_f08ts
   interface PMPI_File_read_at_all_begin
-    procedure PMPI_File_read_at_all_begin_f08
+    procedure PMPI_File_read_at_all_begin_f08ts
   end interface
 
   interface MPI_File_read_at_all_begin
-    subroutine MPI_File_read_at_all_begin_c_f08(fh, offset, buf, count, &
-        datatype, ierror)
+    subroutine MPI_File_read_at_all_begin_c_f08ts(fh, offset, buf, count, &
+        datatype, ierror) &
+        bind(C, name='MPI_File_read_at_all_begin_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_begin_c_f08) :: PMPI_File_read_at_all_begin_c_f08
+  procedure(MPI_File_read_at_all_begin_c_f08ts), &
+      bind(C, name='PMPI_File_read_at_all_begin_c_f08ts') :: PMPI_File_read_at_all_begin_c_f08ts
   interface PMPI_File_read_at_all_begin
-    procedure PMPI_File_read_at_all_begin_c_f08
+    procedure PMPI_File_read_at_all_begin_c_f08ts
   end interface
 
   interface MPI_File_read_at_all_end
-    subroutine MPI_File_read_at_all_end_f08(fh, buf, status, ierror)
+    subroutine MPI_File_read_at_all_end_f08ts(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_read_at_all_end_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_end_f08) :: PMPI_File_read_at_all_end_f08
+  procedure(MPI_File_read_at_all_end_f08ts), &
+      bind(C, name='PMPI_File_read_at_all_end_f08ts') :: PMPI_File_read_at_all_end_f08ts
   interface PMPI_File_read_at_all_end
-    procedure PMPI_File_read_at_all_end_f08
+    procedure PMPI_File_read_at_all_end_f08ts
   end interface
 
   interface MPI_File_read_ordered
-    subroutine MPI_File_read_ordered_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_ordered_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_f08) :: PMPI_File_read_ordered_f08
+  procedure(MPI_File_read_ordered_f08ts) :: PMPI_File_read_ordered_f08ts
   interface PMPI_File_read_ordered
-    procedure PMPI_File_read_ordered_f08
+    procedure PMPI_File_read_ordered_f08ts
   end interface
 
   interface MPI_File_read_ordered
-    subroutine MPI_File_read_ordered_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_ordered_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_c_f08) :: PMPI_File_read_ordered_c_f08
+  procedure(MPI_File_read_ordered_c_f08ts) :: PMPI_File_read_ordered_c_f08ts
   interface PMPI_File_read_ordered
-    procedure PMPI_File_read_ordered_c_f08
+    procedure PMPI_File_read_ordered_c_f08ts
   end interface
 
   interface MPI_File_read_ordered_begin
-    subroutine MPI_File_read_ordered_begin_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_read_ordered_begin_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_read_ordered_begin_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_begin_f08) :: PMPI_File_read_ordered_begin_f08
+  procedure(MPI_File_read_ordered_begin_f08ts), &
+      bind(C, name='PMPI_File_read_ordered_begin_f08ts') :: PMPI_File_read_ordered_begin_f08ts
   interface PMPI_File_read_ordered_begin
-    procedure PMPI_File_read_ordered_begin_f08
+    procedure PMPI_File_read_ordered_begin_f08ts
   end interface
 
   interface MPI_File_read_ordered_begin
-    subroutine MPI_File_read_ordered_begin_c_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_read_ordered_begin_c_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_read_ordered_begin_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_begin_c_f08) :: PMPI_File_read_ordered_begin_c_f08
+  procedure(MPI_File_read_ordered_begin_c_f08ts), &
+      bind(C, name='PMPI_File_read_ordered_begin_c_f08ts') :: PMPI_File_read_ordered_begin_c_f08ts
   interface PMPI_File_read_ordered_begin
-    procedure PMPI_File_read_ordered_begin_c_f08
+    procedure PMPI_File_read_ordered_begin_c_f08ts
   end interface
 
   interface MPI_File_read_ordered_end
-    subroutine MPI_File_read_ordered_end_f08(fh, buf, status, ierror)
+    subroutine MPI_File_read_ordered_end_f08ts(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_read_ordered_end_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_end_f08) :: PMPI_File_read_ordered_end_f08
+  procedure(MPI_File_read_ordered_end_f08ts), &
+      bind(C, name='PMPI_File_read_ordered_end_f08ts') :: PMPI_File_read_ordered_end_f08ts
   interface PMPI_File_read_ordered_end
-    procedure PMPI_File_read_ordered_end_f08
+    procedure PMPI_File_read_ordered_end_f08ts
   end interface
 
   interface MPI_File_read_shared
-    subroutine MPI_File_read_shared_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_shared_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_shared_f08) :: PMPI_File_read_shared_f08
+  procedure(MPI_File_read_shared_f08ts) :: PMPI_File_read_shared_f08ts
   interface PMPI_File_read_shared
-    procedure PMPI_File_read_shared_f08
+    procedure PMPI_File_read_shared_f08ts
   end interface
 
   interface MPI_File_read_shared
-    subroutine MPI_File_read_shared_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_read_shared_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_shared_c_f08) :: PMPI_File_read_shared_c_f08
+  procedure(MPI_File_read_shared_c_f08ts) :: PMPI_File_read_shared_c_f08ts
   interface PMPI_File_read_shared
-    procedure PMPI_File_read_shared_c_f08
+    procedure PMPI_File_read_shared_c_f08ts
   end interface
 
   interface MPI_File_seek
@@ -7144,372 +7066,369 @@ module mpi_f08
   end interface
 
   interface MPI_File_write
-    subroutine MPI_File_write_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_f08) :: PMPI_File_write_f08
+  procedure(MPI_File_write_f08ts) :: PMPI_File_write_f08ts
   interface PMPI_File_write
-    procedure PMPI_File_write_f08
+    procedure PMPI_File_write_f08ts
   end interface
 
   interface MPI_File_write
-    subroutine MPI_File_write_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_c_f08) :: PMPI_File_write_c_f08
+  procedure(MPI_File_write_c_f08ts) :: PMPI_File_write_c_f08ts
   interface PMPI_File_write
-    procedure PMPI_File_write_c_f08
+    procedure PMPI_File_write_c_f08ts
   end interface
 
   interface MPI_File_write_all
-    subroutine MPI_File_write_all_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_all_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_f08) :: PMPI_File_write_all_f08
+  procedure(MPI_File_write_all_f08ts) :: PMPI_File_write_all_f08ts
   interface PMPI_File_write_all
-    procedure PMPI_File_write_all_f08
+    procedure PMPI_File_write_all_f08ts
   end interface
 
   interface MPI_File_write_all
-    subroutine MPI_File_write_all_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_all_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_c_f08) :: PMPI_File_write_all_c_f08
+  procedure(MPI_File_write_all_c_f08ts) :: PMPI_File_write_all_c_f08ts
   interface PMPI_File_write_all
-    procedure PMPI_File_write_all_c_f08
+    procedure PMPI_File_write_all_c_f08ts
   end interface
 
   interface MPI_File_write_all_begin
-    subroutine MPI_File_write_all_begin_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_write_all_begin_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_write_all_begin_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_begin_f08) :: PMPI_File_write_all_begin_f08
+  procedure(MPI_File_write_all_begin_f08ts), &
+      bind(C, name='PMPI_File_write_all_begin_f08ts') :: PMPI_File_write_all_begin_f08ts
   interface PMPI_File_write_all_begin
-    procedure PMPI_File_write_all_begin_f08
+    procedure PMPI_File_write_all_begin_f08ts
   end interface
 
   interface MPI_File_write_all_begin
-    subroutine MPI_File_write_all_begin_c_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_write_all_begin_c_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_write_all_begin_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_begin_c_f08) :: PMPI_File_write_all_begin_c_f08
+  procedure(MPI_File_write_all_begin_c_f08ts), &
+      bind(C, name='PMPI_File_write_all_begin_c_f08ts') :: PMPI_File_write_all_begin_c_f08ts
   interface PMPI_File_write_all_begin
-    procedure PMPI_File_write_all_begin_c_f08
+    procedure PMPI_File_write_all_begin_c_f08ts
   end interface
 
   interface MPI_File_write_all_end
-    subroutine MPI_File_write_all_end_f08(fh, buf, status, ierror)
+    subroutine MPI_File_write_all_end_f08ts(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_write_all_end_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_end_f08) :: PMPI_File_write_all_end_f08
+  procedure(MPI_File_write_all_end_f08ts), &
+      bind(C, name='PMPI_File_write_all_end_f08ts') :: PMPI_File_write_all_end_f08ts
   interface PMPI_File_write_all_end
-    procedure PMPI_File_write_all_end_f08
+    procedure PMPI_File_write_all_end_f08ts
   end interface
 
   interface MPI_File_write_at
-    subroutine MPI_File_write_at_f08(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_f08) :: PMPI_File_write_at_f08
+  procedure(MPI_File_write_at_f08ts) :: PMPI_File_write_at_f08ts
   interface PMPI_File_write_at
-    procedure PMPI_File_write_at_f08
+    procedure PMPI_File_write_at_f08ts
   end interface
 
   interface MPI_File_write_at
-    subroutine MPI_File_write_at_c_f08(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_c_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_c_f08) :: PMPI_File_write_at_c_f08
+  procedure(MPI_File_write_at_c_f08ts) :: PMPI_File_write_at_c_f08ts
   interface PMPI_File_write_at
-    procedure PMPI_File_write_at_c_f08
+    procedure PMPI_File_write_at_c_f08ts
   end interface
 
   interface MPI_File_write_at_all
-    subroutine MPI_File_write_at_all_f08(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_all_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_f08) :: PMPI_File_write_at_all_f08
+  procedure(MPI_File_write_at_all_f08ts) :: PMPI_File_write_at_all_f08ts
   interface PMPI_File_write_at_all
-    procedure PMPI_File_write_at_all_f08
+    procedure PMPI_File_write_at_all_f08ts
   end interface
 
   interface MPI_File_write_at_all
-    subroutine MPI_File_write_at_all_c_f08(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_all_c_f08ts(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_c_f08) :: PMPI_File_write_at_all_c_f08
+  procedure(MPI_File_write_at_all_c_f08ts) :: PMPI_File_write_at_all_c_f08ts
   interface PMPI_File_write_at_all
-    procedure PMPI_File_write_at_all_c_f08
+    procedure PMPI_File_write_at_all_c_f08ts
   end interface
 
   interface MPI_File_write_at_all_begin
-    subroutine MPI_File_write_at_all_begin_f08(fh, offset, buf, count, &
-        datatype, ierror)
+    subroutine MPI_File_write_at_all_begin_f08ts(fh, offset, buf, count, &
+        datatype, ierror) &
+        bind(C, name='MPI_File_write_at_all_begin_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_begin_f08) :: PMPI_File_write_at_all_begin_f08
+  procedure(MPI_File_write_at_all_begin_f08ts), &
+      bind(C, name='PMPI_File_write_at_all_begin_f08ts') :: PMPI_File_write_at_all_begin_f08ts
   interface PMPI_File_write_at_all_begin
-    procedure PMPI_File_write_at_all_begin_f08
+    procedure PMPI_File_write_at_all_begin_f08ts
   end interface
 
   interface MPI_File_write_at_all_begin
-    subroutine MPI_File_write_at_all_begin_c_f08(fh, offset, buf, count, &
-        datatype, ierror)
+    subroutine MPI_File_write_at_all_begin_c_f08ts(fh, offset, buf, count, &
+        datatype, ierror) &
+        bind(C, name='MPI_File_write_at_all_begin_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_begin_c_f08) :: PMPI_File_write_at_all_begin_c_f08
+  procedure(MPI_File_write_at_all_begin_c_f08ts), &
+      bind(C, name='PMPI_File_write_at_all_begin_c_f08ts') :: PMPI_File_write_at_all_begin_c_f08ts
   interface PMPI_File_write_at_all_begin
-    procedure PMPI_File_write_at_all_begin_c_f08
+    procedure PMPI_File_write_at_all_begin_c_f08ts
   end interface
 
   interface MPI_File_write_at_all_end
-    subroutine MPI_File_write_at_all_end_f08(fh, buf, status, ierror)
+    subroutine MPI_File_write_at_all_end_f08ts(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_write_at_all_end_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_end_f08) :: PMPI_File_write_at_all_end_f08
+  procedure(MPI_File_write_at_all_end_f08ts), &
+      bind(C, name='PMPI_File_write_at_all_end_f08ts') :: PMPI_File_write_at_all_end_f08ts
   interface PMPI_File_write_at_all_end
-    procedure PMPI_File_write_at_all_end_f08
+    procedure PMPI_File_write_at_all_end_f08ts
   end interface
 
   interface MPI_File_write_ordered
-    subroutine MPI_File_write_ordered_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_ordered_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_f08) :: PMPI_File_write_ordered_f08
+  procedure(MPI_File_write_ordered_f08ts) :: PMPI_File_write_ordered_f08ts
   interface PMPI_File_write_ordered
-    procedure PMPI_File_write_ordered_f08
+    procedure PMPI_File_write_ordered_f08ts
   end interface
 
   interface MPI_File_write_ordered
-    subroutine MPI_File_write_ordered_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_ordered_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_c_f08) :: PMPI_File_write_ordered_c_f08
+  procedure(MPI_File_write_ordered_c_f08ts) :: PMPI_File_write_ordered_c_f08ts
   interface PMPI_File_write_ordered
-    procedure PMPI_File_write_ordered_c_f08
+    procedure PMPI_File_write_ordered_c_f08ts
   end interface
 
   interface MPI_File_write_ordered_begin
-    subroutine MPI_File_write_ordered_begin_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_write_ordered_begin_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_write_ordered_begin_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_begin_f08) :: PMPI_File_write_ordered_begin_f08
+  procedure(MPI_File_write_ordered_begin_f08ts), &
+      bind(C, name='PMPI_File_write_ordered_begin_f08ts') :: PMPI_File_write_ordered_begin_f08ts
   interface PMPI_File_write_ordered_begin
-    procedure PMPI_File_write_ordered_begin_f08
+    procedure PMPI_File_write_ordered_begin_f08ts
   end interface
 
   interface MPI_File_write_ordered_begin
-    subroutine MPI_File_write_ordered_begin_c_f08(fh, buf, count, datatype, &
-        ierror)
+    subroutine MPI_File_write_ordered_begin_c_f08ts(fh, buf, count, datatype, &
+        ierror) &
+        bind(C, name='MPI_File_write_ordered_begin_c_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_begin_c_f08) :: PMPI_File_write_ordered_begin_c_f08
+  procedure(MPI_File_write_ordered_begin_c_f08ts), &
+      bind(C, name='PMPI_File_write_ordered_begin_c_f08ts') :: PMPI_File_write_ordered_begin_c_f08ts
   interface PMPI_File_write_ordered_begin
-    procedure PMPI_File_write_ordered_begin_c_f08
+    procedure PMPI_File_write_ordered_begin_c_f08ts
   end interface
 
   interface MPI_File_write_ordered_end
-    subroutine MPI_File_write_ordered_end_f08(fh, buf, status, ierror)
+    subroutine MPI_File_write_ordered_end_f08ts(fh, buf, status, ierror) &
+        bind(C, name='MPI_File_write_ordered_end_f08ts')
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_end_f08) :: PMPI_File_write_ordered_end_f08
+  procedure(MPI_File_write_ordered_end_f08ts), &
+      bind(C, name='PMPI_File_write_ordered_end_f08ts') :: PMPI_File_write_ordered_end_f08ts
   interface PMPI_File_write_ordered_end
-    procedure PMPI_File_write_ordered_end_f08
+    procedure PMPI_File_write_ordered_end_f08ts
   end interface
 
   interface MPI_File_write_shared
-    subroutine MPI_File_write_shared_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_shared_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_shared_f08) :: PMPI_File_write_shared_f08
+  procedure(MPI_File_write_shared_f08ts) :: PMPI_File_write_shared_f08ts
   interface PMPI_File_write_shared
-    procedure PMPI_File_write_shared_f08
+    procedure PMPI_File_write_shared_f08ts
   end interface
 
   interface MPI_File_write_shared
-    subroutine MPI_File_write_shared_c_f08(fh, buf, count, datatype, &
+    subroutine MPI_File_write_shared_c_f08ts(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_shared_c_f08) :: PMPI_File_write_shared_c_f08
+  procedure(MPI_File_write_shared_c_f08ts) :: PMPI_File_write_shared_c_f08ts
   interface PMPI_File_write_shared
-    procedure PMPI_File_write_shared_c_f08
+    procedure PMPI_File_write_shared_c_f08ts
   end interface
 
   interface MPI_Register_datarep
@@ -7520,7 +7439,7 @@ module mpi_f08
       procedure(MPI_Datarep_conversion_function) :: read_conversion_fn
       procedure(MPI_Datarep_conversion_function) :: write_conversion_fn
       procedure(MPI_Datarep_extent_function) :: dtype_file_extent_fn
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
@@ -7537,7 +7456,7 @@ module mpi_f08
       procedure(MPI_Datarep_conversion_function_c) :: read_conversion_fn
       procedure(MPI_Datarep_conversion_function_c) :: write_conversion_fn
       procedure(MPI_Datarep_extent_function) :: dtype_file_extent_fn
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
@@ -7547,12 +7466,12 @@ module mpi_f08
   end interface
 
   interface MPI_Accumulate
-    subroutine MPI_Accumulate_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Accumulate_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, op, &
-        win, ierror)
+        win, ierror) &
+        bind(C, name='MPI_Accumulate_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7564,18 +7483,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Accumulate_f08) :: PMPI_Accumulate_f08
+  procedure(MPI_Accumulate_f08ts), &
+      bind(C, name='PMPI_Accumulate_f08ts') :: PMPI_Accumulate_f08ts
   interface PMPI_Accumulate
-    procedure PMPI_Accumulate_f08
+    procedure PMPI_Accumulate_f08ts
   end interface
 
   interface MPI_Accumulate
-    subroutine MPI_Accumulate_c_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Accumulate_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, op, &
-        win, ierror)
+        win, ierror) &
+        bind(C, name='MPI_Accumulate_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7587,21 +7507,20 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Accumulate_c_f08) :: PMPI_Accumulate_c_f08
+  procedure(MPI_Accumulate_c_f08ts), &
+      bind(C, name='PMPI_Accumulate_c_f08ts') :: PMPI_Accumulate_c_f08ts
   interface PMPI_Accumulate
-    procedure PMPI_Accumulate_c_f08
+    procedure PMPI_Accumulate_c_f08ts
   end interface
 
   interface MPI_Compare_and_swap
-    subroutine MPI_Compare_and_swap_f08(origin_addr, compare_addr, result_addr, datatype, &
-        target_rank, target_disp, win, ierror)
+    subroutine MPI_Compare_and_swap_f08ts(origin_addr, compare_addr, result_addr, datatype, &
+        target_rank, target_disp, win, ierror) &
+        bind(C, name='MPI_Compare_and_swap_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: compare_addr
-      type(*), intent(in) :: compare_addr(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
+      type(*), intent(in), asynchronous, target :: compare_addr(..)
+      type(*), asynchronous, target :: result_addr(..)
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: target_rank
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: target_disp
@@ -7609,19 +7528,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Compare_and_swap_f08) :: PMPI_Compare_and_swap_f08
+  procedure(MPI_Compare_and_swap_f08ts), &
+      bind(C, name='PMPI_Compare_and_swap_f08ts') :: PMPI_Compare_and_swap_f08ts
   interface PMPI_Compare_and_swap
-    procedure PMPI_Compare_and_swap_f08
+    procedure PMPI_Compare_and_swap_f08ts
   end interface
 
   interface MPI_Fetch_and_op
-    subroutine MPI_Fetch_and_op_f08(origin_addr, result_addr, datatype, target_rank, &
-        target_disp, op, win, ierror)
+    subroutine MPI_Fetch_and_op_f08ts(origin_addr, result_addr, datatype, target_rank, &
+        target_disp, op, win, ierror) &
+        bind(C, name='MPI_Fetch_and_op_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
+      type(*), asynchronous, target :: result_addr(..)
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: target_rank
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: target_disp
@@ -7630,18 +7549,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Fetch_and_op_f08) :: PMPI_Fetch_and_op_f08
+  procedure(MPI_Fetch_and_op_f08ts), &
+      bind(C, name='PMPI_Fetch_and_op_f08ts') :: PMPI_Fetch_and_op_f08ts
   interface PMPI_Fetch_and_op
-    procedure PMPI_Fetch_and_op_f08
+    procedure PMPI_Fetch_and_op_f08ts
   end interface
 
   interface MPI_Get
-    subroutine MPI_Get_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Get_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Get_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*) :: origin_addr(*)
+      type(*), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7652,18 +7572,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_f08) :: PMPI_Get_f08
+  procedure(MPI_Get_f08ts), &
+      bind(C, name='PMPI_Get_f08ts') :: PMPI_Get_f08ts
   interface PMPI_Get
-    procedure PMPI_Get_f08
+    procedure PMPI_Get_f08ts
   end interface
 
   interface MPI_Get
-    subroutine MPI_Get_c_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Get_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Get_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*) :: origin_addr(*)
+      type(*), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7674,23 +7595,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_c_f08) :: PMPI_Get_c_f08
+  procedure(MPI_Get_c_f08ts), &
+      bind(C, name='PMPI_Get_c_f08ts') :: PMPI_Get_c_f08ts
   interface PMPI_Get
-    procedure PMPI_Get_c_f08
+    procedure PMPI_Get_c_f08ts
   end interface
 
   interface MPI_Get_accumulate
-    subroutine MPI_Get_accumulate_f08(origin_addr, origin_count, origin_datatype, result_addr, &
+    subroutine MPI_Get_accumulate_f08ts(origin_addr, origin_count, origin_datatype, result_addr, &
         result_count, result_datatype, target_rank, target_disp, &
         target_count, target_datatype, op, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Get_accumulate_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), asynchronous, target :: result_addr(..)
       integer, intent(in) :: result_count
       type(MPI_Datatype), intent(in) :: result_datatype
       integer, intent(in) :: target_rank
@@ -7702,23 +7623,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_accumulate_f08) :: PMPI_Get_accumulate_f08
+  procedure(MPI_Get_accumulate_f08ts), &
+      bind(C, name='PMPI_Get_accumulate_f08ts') :: PMPI_Get_accumulate_f08ts
   interface PMPI_Get_accumulate
-    procedure PMPI_Get_accumulate_f08
+    procedure PMPI_Get_accumulate_f08ts
   end interface
 
   interface MPI_Get_accumulate
-    subroutine MPI_Get_accumulate_c_f08(origin_addr, origin_count, origin_datatype, result_addr, &
+    subroutine MPI_Get_accumulate_c_f08ts(origin_addr, origin_count, origin_datatype, result_addr, &
         result_count, result_datatype, target_rank, target_disp, &
         target_count, target_datatype, op, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Get_accumulate_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), asynchronous, target :: result_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: result_count
       type(MPI_Datatype), intent(in) :: result_datatype
       integer, intent(in) :: target_rank
@@ -7730,18 +7651,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_accumulate_c_f08) :: PMPI_Get_accumulate_c_f08
+  procedure(MPI_Get_accumulate_c_f08ts), &
+      bind(C, name='PMPI_Get_accumulate_c_f08ts') :: PMPI_Get_accumulate_c_f08ts
   interface PMPI_Get_accumulate
-    procedure PMPI_Get_accumulate_c_f08
+    procedure PMPI_Get_accumulate_c_f08ts
   end interface
 
   interface MPI_Put
-    subroutine MPI_Put_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Put_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Put_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7752,18 +7674,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Put_f08) :: PMPI_Put_f08
+  procedure(MPI_Put_f08ts), &
+      bind(C, name='PMPI_Put_f08ts') :: PMPI_Put_f08ts
   interface PMPI_Put
-    procedure PMPI_Put_f08
+    procedure PMPI_Put_f08ts
   end interface
 
   interface MPI_Put
-    subroutine MPI_Put_c_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Put_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Put_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7774,18 +7697,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Put_c_f08) :: PMPI_Put_c_f08
+  procedure(MPI_Put_c_f08ts), &
+      bind(C, name='PMPI_Put_c_f08ts') :: PMPI_Put_c_f08ts
   interface PMPI_Put
-    procedure PMPI_Put_c_f08
+    procedure PMPI_Put_c_f08ts
   end interface
 
   interface MPI_Raccumulate
-    subroutine MPI_Raccumulate_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Raccumulate_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, op, &
-        win, request, ierror)
+        win, request, ierror) &
+        bind(C, name='MPI_Raccumulate_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7798,18 +7722,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Raccumulate_f08) :: PMPI_Raccumulate_f08
+  procedure(MPI_Raccumulate_f08ts), &
+      bind(C, name='PMPI_Raccumulate_f08ts') :: PMPI_Raccumulate_f08ts
   interface PMPI_Raccumulate
-    procedure PMPI_Raccumulate_f08
+    procedure PMPI_Raccumulate_f08ts
   end interface
 
   interface MPI_Raccumulate
-    subroutine MPI_Raccumulate_c_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Raccumulate_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, op, &
-        win, request, ierror)
+        win, request, ierror) &
+        bind(C, name='MPI_Raccumulate_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7822,18 +7747,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Raccumulate_c_f08) :: PMPI_Raccumulate_c_f08
+  procedure(MPI_Raccumulate_c_f08ts), &
+      bind(C, name='PMPI_Raccumulate_c_f08ts') :: PMPI_Raccumulate_c_f08ts
   interface PMPI_Raccumulate
-    procedure PMPI_Raccumulate_c_f08
+    procedure PMPI_Raccumulate_c_f08ts
   end interface
 
   interface MPI_Rget
-    subroutine MPI_Rget_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Rget_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rget_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*) :: origin_addr(*)
+      type(*), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7845,18 +7771,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rget_f08) :: PMPI_Rget_f08
+  procedure(MPI_Rget_f08ts), &
+      bind(C, name='PMPI_Rget_f08ts') :: PMPI_Rget_f08ts
   interface PMPI_Rget
-    procedure PMPI_Rget_f08
+    procedure PMPI_Rget_f08ts
   end interface
 
   interface MPI_Rget
-    subroutine MPI_Rget_c_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Rget_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rget_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*) :: origin_addr(*)
+      type(*), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7868,23 +7795,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rget_c_f08) :: PMPI_Rget_c_f08
+  procedure(MPI_Rget_c_f08ts), &
+      bind(C, name='PMPI_Rget_c_f08ts') :: PMPI_Rget_c_f08ts
   interface PMPI_Rget
-    procedure PMPI_Rget_c_f08
+    procedure PMPI_Rget_c_f08ts
   end interface
 
   interface MPI_Rget_accumulate
-    subroutine MPI_Rget_accumulate_f08(origin_addr, origin_count, origin_datatype, result_addr, &
+    subroutine MPI_Rget_accumulate_f08ts(origin_addr, origin_count, origin_datatype, result_addr, &
         result_count, result_datatype, target_rank, target_disp, &
         target_count, target_datatype, op, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rget_accumulate_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), asynchronous, target :: result_addr(..)
       integer, intent(in) :: result_count
       type(MPI_Datatype), intent(in) :: result_datatype
       integer, intent(in) :: target_rank
@@ -7897,23 +7824,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rget_accumulate_f08) :: PMPI_Rget_accumulate_f08
+  procedure(MPI_Rget_accumulate_f08ts), &
+      bind(C, name='PMPI_Rget_accumulate_f08ts') :: PMPI_Rget_accumulate_f08ts
   interface PMPI_Rget_accumulate
-    procedure PMPI_Rget_accumulate_f08
+    procedure PMPI_Rget_accumulate_f08ts
   end interface
 
   interface MPI_Rget_accumulate
-    subroutine MPI_Rget_accumulate_c_f08(origin_addr, origin_count, origin_datatype, result_addr, &
+    subroutine MPI_Rget_accumulate_c_f08ts(origin_addr, origin_count, origin_datatype, result_addr, &
         result_count, result_datatype, target_rank, target_disp, &
         target_count, target_datatype, op, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rget_accumulate_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: result_addr
-      type(*) :: result_addr(*)
+      type(*), asynchronous, target :: result_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: result_count
       type(MPI_Datatype), intent(in) :: result_datatype
       integer, intent(in) :: target_rank
@@ -7926,18 +7853,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rget_accumulate_c_f08) :: PMPI_Rget_accumulate_c_f08
+  procedure(MPI_Rget_accumulate_c_f08ts), &
+      bind(C, name='PMPI_Rget_accumulate_c_f08ts') :: PMPI_Rget_accumulate_c_f08ts
   interface PMPI_Rget_accumulate
-    procedure PMPI_Rget_accumulate_c_f08
+    procedure PMPI_Rget_accumulate_c_f08ts
   end interface
 
   interface MPI_Rput
-    subroutine MPI_Rput_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Rput_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rput_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer, intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7949,18 +7877,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rput_f08) :: PMPI_Rput_f08
+  procedure(MPI_Rput_f08ts), &
+      bind(C, name='PMPI_Rput_f08ts') :: PMPI_Rput_f08ts
   interface PMPI_Rput
-    procedure PMPI_Rput_f08
+    procedure PMPI_Rput_f08ts
   end interface
 
   interface MPI_Rput
-    subroutine MPI_Rput_c_f08(origin_addr, origin_count, origin_datatype, target_rank, &
+    subroutine MPI_Rput_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, &
         target_disp, target_count, target_datatype, win, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Rput_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: origin_addr
-      type(*), intent(in) :: origin_addr(*)
+      type(*), intent(in), asynchronous, target :: origin_addr(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: origin_count
       type(MPI_Datatype), intent(in) :: origin_datatype
       integer, intent(in) :: target_rank
@@ -7972,9 +7901,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rput_c_f08) :: PMPI_Rput_c_f08
+  procedure(MPI_Rput_c_f08ts), &
+      bind(C, name='PMPI_Rput_c_f08ts') :: PMPI_Rput_c_f08ts
   interface PMPI_Rput
-    procedure PMPI_Rput_c_f08
+    procedure PMPI_Rput_c_f08ts
   end interface
 
   interface MPI_Win_allocate
@@ -8050,18 +7980,19 @@ module mpi_f08
   end interface
 
   interface MPI_Win_attach
-    subroutine MPI_Win_attach_f08(win, base, size, ierror)
+    subroutine MPI_Win_attach_f08ts(win, base, size, ierror) &
+        bind(C, name='MPI_Win_attach_f08ts')
       import
       type(MPI_Win), intent(in) :: win
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*) :: base(*)
+      type(*), asynchronous, target :: base(..)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: size
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_attach_f08) :: PMPI_Win_attach_f08
+  procedure(MPI_Win_attach_f08ts), &
+      bind(C, name='PMPI_Win_attach_f08ts') :: PMPI_Win_attach_f08ts
   interface PMPI_Win_attach
-    procedure PMPI_Win_attach_f08
+    procedure PMPI_Win_attach_f08ts
   end interface
 
   interface MPI_Win_complete
@@ -8077,11 +8008,11 @@ module mpi_f08
   end interface
 
   interface MPI_Win_create
-    subroutine MPI_Win_create_f08(base, size, disp_unit, info, &
-        comm, win, ierror)
+    subroutine MPI_Win_create_f08ts(base, size, disp_unit, info, &
+        comm, win, ierror) &
+        bind(C, name='MPI_Win_create_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*) :: base(*)
+      type(*), asynchronous, target :: base(..)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: size
       integer, intent(in) :: disp_unit
       type(MPI_Info), intent(in) :: info
@@ -8090,17 +8021,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_create_f08) :: PMPI_Win_create_f08
+  procedure(MPI_Win_create_f08ts), &
+      bind(C, name='PMPI_Win_create_f08ts') :: PMPI_Win_create_f08ts
   interface PMPI_Win_create
-    procedure PMPI_Win_create_f08
+    procedure PMPI_Win_create_f08ts
   end interface
 
   interface MPI_Win_create
-    subroutine MPI_Win_create_c_f08(base, size, disp_unit, info, &
-        comm, win, ierror)
+    subroutine MPI_Win_create_c_f08ts(base, size, disp_unit, info, &
+        comm, win, ierror) &
+        bind(C, name='MPI_Win_create_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*) :: base(*)
+      type(*), asynchronous, target :: base(..)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: size
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: disp_unit
       type(MPI_Info), intent(in) :: info
@@ -8109,9 +8041,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_create_c_f08) :: PMPI_Win_create_c_f08
+  procedure(MPI_Win_create_c_f08ts), &
+      bind(C, name='PMPI_Win_create_c_f08ts') :: PMPI_Win_create_c_f08ts
   interface PMPI_Win_create
-    procedure PMPI_Win_create_c_f08
+    procedure PMPI_Win_create_c_f08ts
   end interface
 
   interface MPI_Win_create_dynamic
@@ -8129,17 +8062,18 @@ module mpi_f08
   end interface
 
   interface MPI_Win_detach
-    subroutine MPI_Win_detach_f08(win, base, ierror)
+    subroutine MPI_Win_detach_f08ts(win, base, ierror) &
+        bind(C, name='MPI_Win_detach_f08ts')
       import
       type(MPI_Win), intent(in) :: win
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
-      type(*), intent(in) :: base(*)
+      type(*), intent(in), asynchronous, target :: base(..)
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_detach_f08) :: PMPI_Win_detach_f08
+  procedure(MPI_Win_detach_f08ts), &
+      bind(C, name='PMPI_Win_detach_f08ts') :: PMPI_Win_detach_f08ts
   interface PMPI_Win_detach
-    procedure PMPI_Win_detach_f08
+    procedure PMPI_Win_detach_f08ts
   end interface
 
   interface MPI_Win_fence
@@ -8465,12 +8399,12 @@ module mpi_f08
   end interface
 
   interface MPI_Precv_init
-    subroutine MPI_Precv_init_f08(buf, partitions, count, datatype, &
+    subroutine MPI_Precv_init_f08ts(buf, partitions, count, datatype, &
         source, tag, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Precv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: partitions
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
@@ -8482,18 +8416,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Precv_init_f08) :: PMPI_Precv_init_f08
+  procedure(MPI_Precv_init_f08ts), &
+      bind(C, name='PMPI_Precv_init_f08ts') :: PMPI_Precv_init_f08ts
   interface PMPI_Precv_init
-    procedure PMPI_Precv_init_f08
+    procedure PMPI_Precv_init_f08ts
   end interface
 
   interface MPI_Psend_init
-    subroutine MPI_Psend_init_f08(buf, partitions, count, datatype, &
+    subroutine MPI_Psend_init_f08ts(buf, partitions, count, datatype, &
         dest, tag, comm, info, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Psend_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: partitions
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
@@ -8505,17 +8440,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Psend_init_f08) :: PMPI_Psend_init_f08
+  procedure(MPI_Psend_init_f08ts), &
+      bind(C, name='PMPI_Psend_init_f08ts') :: PMPI_Psend_init_f08ts
   interface PMPI_Psend_init
-    procedure PMPI_Psend_init_f08
+    procedure PMPI_Psend_init_f08ts
   end interface
 
   interface MPI_Bsend
-    subroutine MPI_Bsend_f08(buf, count, datatype, dest, &
+    subroutine MPI_Bsend_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8524,17 +8459,16 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bsend_f08) :: PMPI_Bsend_f08
+  procedure(MPI_Bsend_f08ts) :: PMPI_Bsend_f08ts
   interface PMPI_Bsend
-    procedure PMPI_Bsend_f08
+    procedure PMPI_Bsend_f08ts
   end interface
 
   interface MPI_Bsend
-    subroutine MPI_Bsend_c_f08(buf, count, datatype, dest, &
+    subroutine MPI_Bsend_c_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8543,17 +8477,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bsend_c_f08) :: PMPI_Bsend_c_f08
+  procedure(MPI_Bsend_c_f08ts) :: PMPI_Bsend_c_f08ts
   interface PMPI_Bsend
-    procedure PMPI_Bsend_c_f08
+    procedure PMPI_Bsend_c_f08ts
   end interface
 
   interface MPI_Bsend_init
-    subroutine MPI_Bsend_init_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Bsend_init_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Bsend_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8563,17 +8497,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bsend_init_f08) :: PMPI_Bsend_init_f08
+  procedure(MPI_Bsend_init_f08ts), &
+      bind(C, name='PMPI_Bsend_init_f08ts') :: PMPI_Bsend_init_f08ts
   interface PMPI_Bsend_init
-    procedure PMPI_Bsend_init_f08
+    procedure PMPI_Bsend_init_f08ts
   end interface
 
   interface MPI_Bsend_init
-    subroutine MPI_Bsend_init_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Bsend_init_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Bsend_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8583,37 +8518,40 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bsend_init_c_f08) :: PMPI_Bsend_init_c_f08
+  procedure(MPI_Bsend_init_c_f08ts), &
+      bind(C, name='PMPI_Bsend_init_c_f08ts') :: PMPI_Bsend_init_c_f08ts
   interface PMPI_Bsend_init
-    procedure PMPI_Bsend_init_c_f08
+    procedure PMPI_Bsend_init_c_f08ts
   end interface
 
   interface MPI_Buffer_attach
-    subroutine MPI_Buffer_attach_f08(buffer, size, ierror)
+    subroutine MPI_Buffer_attach_f08ts(buffer, size, ierror) &
+        bind(C, name='MPI_Buffer_attach_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: size
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Buffer_attach_f08) :: PMPI_Buffer_attach_f08
+  procedure(MPI_Buffer_attach_f08ts), &
+      bind(C, name='PMPI_Buffer_attach_f08ts') :: PMPI_Buffer_attach_f08ts
   interface PMPI_Buffer_attach
-    procedure PMPI_Buffer_attach_f08
+    procedure PMPI_Buffer_attach_f08ts
   end interface
 
   interface MPI_Buffer_attach
-    subroutine MPI_Buffer_attach_c_f08(buffer, size, ierror)
+    subroutine MPI_Buffer_attach_c_f08ts(buffer, size, ierror) &
+        bind(C, name='MPI_Buffer_attach_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: size
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Buffer_attach_c_f08) :: PMPI_Buffer_attach_c_f08
+  procedure(MPI_Buffer_attach_c_f08ts), &
+      bind(C, name='PMPI_Buffer_attach_c_f08ts') :: PMPI_Buffer_attach_c_f08ts
   interface PMPI_Buffer_attach
-    procedure PMPI_Buffer_attach_c_f08
+    procedure PMPI_Buffer_attach_c_f08ts
   end interface
 
   interface MPI_Buffer_detach
@@ -8666,33 +8604,35 @@ module mpi_f08
   end interface
 
   interface MPI_Comm_attach_buffer
-    subroutine MPI_Comm_attach_buffer_f08(comm, buffer, size, ierror)
+    subroutine MPI_Comm_attach_buffer_f08ts(comm, buffer, size, ierror) &
+        bind(C, name='MPI_Comm_attach_buffer_f08ts')
       import
       type(MPI_Comm), intent(in) :: comm
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: size
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Comm_attach_buffer_f08) :: PMPI_Comm_attach_buffer_f08
+  procedure(MPI_Comm_attach_buffer_f08ts), &
+      bind(C, name='PMPI_Comm_attach_buffer_f08ts') :: PMPI_Comm_attach_buffer_f08ts
   interface PMPI_Comm_attach_buffer
-    procedure PMPI_Comm_attach_buffer_f08
+    procedure PMPI_Comm_attach_buffer_f08ts
   end interface
 
   interface MPI_Comm_attach_buffer
-    subroutine MPI_Comm_attach_buffer_c_f08(comm, buffer, size, ierror)
+    subroutine MPI_Comm_attach_buffer_c_f08ts(comm, buffer, size, ierror) &
+        bind(C, name='MPI_Comm_attach_buffer_c_f08ts')
       import
       type(MPI_Comm), intent(in) :: comm
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: size
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Comm_attach_buffer_c_f08) :: PMPI_Comm_attach_buffer_c_f08
+  procedure(MPI_Comm_attach_buffer_c_f08ts), &
+      bind(C, name='PMPI_Comm_attach_buffer_c_f08ts') :: PMPI_Comm_attach_buffer_c_f08ts
   interface PMPI_Comm_attach_buffer
-    procedure PMPI_Comm_attach_buffer_c_f08
+    procedure PMPI_Comm_attach_buffer_c_f08ts
   end interface
 
   interface MPI_Comm_detach_buffer
@@ -8749,11 +8689,11 @@ module mpi_f08
   end interface
 
   interface MPI_Ibsend
-    subroutine MPI_Ibsend_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Ibsend_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Ibsend_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8763,17 +8703,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ibsend_f08) :: PMPI_Ibsend_f08
+  procedure(MPI_Ibsend_f08ts), &
+      bind(C, name='PMPI_Ibsend_f08ts') :: PMPI_Ibsend_f08ts
   interface PMPI_Ibsend
-    procedure PMPI_Ibsend_f08
+    procedure PMPI_Ibsend_f08ts
   end interface
 
   interface MPI_Ibsend
-    subroutine MPI_Ibsend_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Ibsend_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Ibsend_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8783,9 +8724,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ibsend_c_f08) :: PMPI_Ibsend_c_f08
+  procedure(MPI_Ibsend_c_f08ts), &
+      bind(C, name='PMPI_Ibsend_c_f08ts') :: PMPI_Ibsend_c_f08ts
   interface PMPI_Ibsend
-    procedure PMPI_Ibsend_c_f08
+    procedure PMPI_Ibsend_c_f08ts
   end interface
 
   interface MPI_Improbe
@@ -8807,11 +8749,11 @@ module mpi_f08
   end interface
 
   interface MPI_Imrecv
-    subroutine MPI_Imrecv_f08(buf, count, datatype, message, &
-        request, ierror)
+    subroutine MPI_Imrecv_f08ts(buf, count, datatype, message, &
+        request, ierror) &
+        bind(C, name='MPI_Imrecv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Message) :: message
@@ -8819,17 +8761,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Imrecv_f08) :: PMPI_Imrecv_f08
+  procedure(MPI_Imrecv_f08ts), &
+      bind(C, name='PMPI_Imrecv_f08ts') :: PMPI_Imrecv_f08ts
   interface PMPI_Imrecv
-    procedure PMPI_Imrecv_f08
+    procedure PMPI_Imrecv_f08ts
   end interface
 
   interface MPI_Imrecv
-    subroutine MPI_Imrecv_c_f08(buf, count, datatype, message, &
-        request, ierror)
+    subroutine MPI_Imrecv_c_f08ts(buf, count, datatype, message, &
+        request, ierror) &
+        bind(C, name='MPI_Imrecv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Message) :: message
@@ -8837,9 +8780,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Imrecv_c_f08) :: PMPI_Imrecv_c_f08
+  procedure(MPI_Imrecv_c_f08ts), &
+      bind(C, name='PMPI_Imrecv_c_f08ts') :: PMPI_Imrecv_c_f08ts
   interface PMPI_Imrecv
-    procedure PMPI_Imrecv_c_f08
+    procedure PMPI_Imrecv_c_f08ts
   end interface
 
   interface MPI_Iprobe
@@ -8860,11 +8804,11 @@ module mpi_f08
   end interface
 
   interface MPI_Irecv
-    subroutine MPI_Irecv_f08(buf, count, datatype, source, &
-        tag, comm, request, ierror)
+    subroutine MPI_Irecv_f08ts(buf, count, datatype, source, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Irecv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -8874,17 +8818,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Irecv_f08) :: PMPI_Irecv_f08
+  procedure(MPI_Irecv_f08ts), &
+      bind(C, name='PMPI_Irecv_f08ts') :: PMPI_Irecv_f08ts
   interface PMPI_Irecv
-    procedure PMPI_Irecv_f08
+    procedure PMPI_Irecv_f08ts
   end interface
 
   interface MPI_Irecv
-    subroutine MPI_Irecv_c_f08(buf, count, datatype, source, &
-        tag, comm, request, ierror)
+    subroutine MPI_Irecv_c_f08ts(buf, count, datatype, source, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Irecv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -8894,17 +8839,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Irecv_c_f08) :: PMPI_Irecv_c_f08
+  procedure(MPI_Irecv_c_f08ts), &
+      bind(C, name='PMPI_Irecv_c_f08ts') :: PMPI_Irecv_c_f08ts
   interface PMPI_Irecv
-    procedure PMPI_Irecv_c_f08
+    procedure PMPI_Irecv_c_f08ts
   end interface
 
   interface MPI_Irsend
-    subroutine MPI_Irsend_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Irsend_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Irsend_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8914,17 +8860,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Irsend_f08) :: PMPI_Irsend_f08
+  procedure(MPI_Irsend_f08ts), &
+      bind(C, name='PMPI_Irsend_f08ts') :: PMPI_Irsend_f08ts
   interface PMPI_Irsend
-    procedure PMPI_Irsend_f08
+    procedure PMPI_Irsend_f08ts
   end interface
 
   interface MPI_Irsend
-    subroutine MPI_Irsend_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Irsend_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Irsend_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8934,17 +8881,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Irsend_c_f08) :: PMPI_Irsend_c_f08
+  procedure(MPI_Irsend_c_f08ts), &
+      bind(C, name='PMPI_Irsend_c_f08ts') :: PMPI_Irsend_c_f08ts
   interface PMPI_Irsend
-    procedure PMPI_Irsend_c_f08
+    procedure PMPI_Irsend_c_f08ts
   end interface
 
   interface MPI_Isend
-    subroutine MPI_Isend_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Isend_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Isend_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8954,17 +8902,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isend_f08) :: PMPI_Isend_f08
+  procedure(MPI_Isend_f08ts), &
+      bind(C, name='PMPI_Isend_f08ts') :: PMPI_Isend_f08ts
   interface PMPI_Isend
-    procedure PMPI_Isend_f08
+    procedure PMPI_Isend_f08ts
   end interface
 
   interface MPI_Isend
-    subroutine MPI_Isend_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Isend_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Isend_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8974,25 +8923,25 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isend_c_f08) :: PMPI_Isend_c_f08
+  procedure(MPI_Isend_c_f08ts), &
+      bind(C, name='PMPI_Isend_c_f08ts') :: PMPI_Isend_c_f08ts
   interface PMPI_Isend
-    procedure PMPI_Isend_c_f08
+    procedure PMPI_Isend_c_f08ts
   end interface
 
   interface MPI_Isendrecv
-    subroutine MPI_Isendrecv_f08(sendbuf, sendcount, sendtype, dest, &
+    subroutine MPI_Isendrecv_f08ts(sendbuf, sendcount, sendtype, dest, &
         sendtag, recvbuf, recvcount, recvtype, &
         source, recvtag, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Isendrecv_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
       integer, intent(in) :: dest
       integer, intent(in) :: sendtag
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: source
@@ -9002,25 +8951,25 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isendrecv_f08) :: PMPI_Isendrecv_f08
+  procedure(MPI_Isendrecv_f08ts), &
+      bind(C, name='PMPI_Isendrecv_f08ts') :: PMPI_Isendrecv_f08ts
   interface PMPI_Isendrecv
-    procedure PMPI_Isendrecv_f08
+    procedure PMPI_Isendrecv_f08ts
   end interface
 
   interface MPI_Isendrecv
-    subroutine MPI_Isendrecv_c_f08(sendbuf, sendcount, sendtype, dest, &
+    subroutine MPI_Isendrecv_c_f08ts(sendbuf, sendcount, sendtype, dest, &
         sendtag, recvbuf, recvcount, recvtype, &
         source, recvtag, comm, request, &
-        ierror)
+        ierror) &
+        bind(C, name='MPI_Isendrecv_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in), asynchronous, target :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
       integer, intent(in) :: dest
       integer, intent(in) :: sendtag
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*), asynchronous, target :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: source
@@ -9030,18 +8979,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isendrecv_c_f08) :: PMPI_Isendrecv_c_f08
+  procedure(MPI_Isendrecv_c_f08ts), &
+      bind(C, name='PMPI_Isendrecv_c_f08ts') :: PMPI_Isendrecv_c_f08ts
   interface PMPI_Isendrecv
-    procedure PMPI_Isendrecv_c_f08
+    procedure PMPI_Isendrecv_c_f08ts
   end interface
 
   interface MPI_Isendrecv_replace
-    subroutine MPI_Isendrecv_replace_f08(buf, count, datatype, dest, &
+    subroutine MPI_Isendrecv_replace_f08ts(buf, count, datatype, dest, &
         sendtag, source, recvtag, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Isendrecv_replace_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9053,18 +9003,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isendrecv_replace_f08) :: PMPI_Isendrecv_replace_f08
+  procedure(MPI_Isendrecv_replace_f08ts), &
+      bind(C, name='PMPI_Isendrecv_replace_f08ts') :: PMPI_Isendrecv_replace_f08ts
   interface PMPI_Isendrecv_replace
-    procedure PMPI_Isendrecv_replace_f08
+    procedure PMPI_Isendrecv_replace_f08ts
   end interface
 
   interface MPI_Isendrecv_replace
-    subroutine MPI_Isendrecv_replace_c_f08(buf, count, datatype, dest, &
+    subroutine MPI_Isendrecv_replace_c_f08ts(buf, count, datatype, dest, &
         sendtag, source, recvtag, comm, &
-        request, ierror)
+        request, ierror) &
+        bind(C, name='MPI_Isendrecv_replace_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9076,17 +9027,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Isendrecv_replace_c_f08) :: PMPI_Isendrecv_replace_c_f08
+  procedure(MPI_Isendrecv_replace_c_f08ts), &
+      bind(C, name='PMPI_Isendrecv_replace_c_f08ts') :: PMPI_Isendrecv_replace_c_f08ts
   interface PMPI_Isendrecv_replace
-    procedure PMPI_Isendrecv_replace_c_f08
+    procedure PMPI_Isendrecv_replace_c_f08ts
   end interface
 
   interface MPI_Issend
-    subroutine MPI_Issend_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Issend_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Issend_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9096,17 +9048,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Issend_f08) :: PMPI_Issend_f08
+  procedure(MPI_Issend_f08ts), &
+      bind(C, name='PMPI_Issend_f08ts') :: PMPI_Issend_f08ts
   interface PMPI_Issend
-    procedure PMPI_Issend_f08
+    procedure PMPI_Issend_f08ts
   end interface
 
   interface MPI_Issend
-    subroutine MPI_Issend_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Issend_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Issend_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9116,9 +9069,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Issend_c_f08) :: PMPI_Issend_c_f08
+  procedure(MPI_Issend_c_f08ts), &
+      bind(C, name='PMPI_Issend_c_f08ts') :: PMPI_Issend_c_f08ts
   interface PMPI_Issend
-    procedure PMPI_Issend_c_f08
+    procedure PMPI_Issend_c_f08ts
   end interface
 
   interface MPI_Mprobe
@@ -9139,11 +9093,10 @@ module mpi_f08
   end interface
 
   interface MPI_Mrecv
-    subroutine MPI_Mrecv_f08(buf, count, datatype, message, &
+    subroutine MPI_Mrecv_f08ts(buf, count, datatype, message, &
         status, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Message) :: message
@@ -9151,17 +9104,16 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Mrecv_f08) :: PMPI_Mrecv_f08
+  procedure(MPI_Mrecv_f08ts) :: PMPI_Mrecv_f08ts
   interface PMPI_Mrecv
-    procedure PMPI_Mrecv_f08
+    procedure PMPI_Mrecv_f08ts
   end interface
 
   interface MPI_Mrecv
-    subroutine MPI_Mrecv_c_f08(buf, count, datatype, message, &
+    subroutine MPI_Mrecv_c_f08ts(buf, count, datatype, message, &
         status, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Message) :: message
@@ -9169,9 +9121,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Mrecv_c_f08) :: PMPI_Mrecv_c_f08
+  procedure(MPI_Mrecv_c_f08ts) :: PMPI_Mrecv_c_f08ts
   interface PMPI_Mrecv
-    procedure PMPI_Mrecv_c_f08
+    procedure PMPI_Mrecv_c_f08ts
   end interface
 
   interface MPI_Probe
@@ -9191,11 +9143,10 @@ module mpi_f08
   end interface
 
   interface MPI_Recv
-    subroutine MPI_Recv_f08(buf, count, datatype, source, &
+    subroutine MPI_Recv_f08ts(buf, count, datatype, source, &
         tag, comm, status, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -9205,17 +9156,16 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Recv_f08) :: PMPI_Recv_f08
+  procedure(MPI_Recv_f08ts) :: PMPI_Recv_f08ts
   interface PMPI_Recv
-    procedure PMPI_Recv_f08
+    procedure PMPI_Recv_f08ts
   end interface
 
   interface MPI_Recv
-    subroutine MPI_Recv_c_f08(buf, count, datatype, source, &
+    subroutine MPI_Recv_c_f08ts(buf, count, datatype, source, &
         tag, comm, status, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -9225,17 +9175,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Recv_c_f08) :: PMPI_Recv_c_f08
+  procedure(MPI_Recv_c_f08ts) :: PMPI_Recv_c_f08ts
   interface PMPI_Recv
-    procedure PMPI_Recv_c_f08
+    procedure PMPI_Recv_c_f08ts
   end interface
 
   interface MPI_Recv_init
-    subroutine MPI_Recv_init_f08(buf, count, datatype, source, &
-        tag, comm, request, ierror)
+    subroutine MPI_Recv_init_f08ts(buf, count, datatype, source, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Recv_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -9245,17 +9195,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Recv_init_f08) :: PMPI_Recv_init_f08
+  procedure(MPI_Recv_init_f08ts), &
+      bind(C, name='PMPI_Recv_init_f08ts') :: PMPI_Recv_init_f08ts
   interface PMPI_Recv_init
-    procedure PMPI_Recv_init_f08
+    procedure PMPI_Recv_init_f08ts
   end interface
 
   interface MPI_Recv_init
-    subroutine MPI_Recv_init_c_f08(buf, count, datatype, source, &
-        tag, comm, request, ierror)
+    subroutine MPI_Recv_init_c_f08ts(buf, count, datatype, source, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Recv_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -9265,17 +9216,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Recv_init_c_f08) :: PMPI_Recv_init_c_f08
+  procedure(MPI_Recv_init_c_f08ts), &
+      bind(C, name='PMPI_Recv_init_c_f08ts') :: PMPI_Recv_init_c_f08ts
   interface PMPI_Recv_init
-    procedure PMPI_Recv_init_c_f08
+    procedure PMPI_Recv_init_c_f08ts
   end interface
 
   interface MPI_Rsend
-    subroutine MPI_Rsend_f08(buf, count, datatype, dest, &
+    subroutine MPI_Rsend_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9284,17 +9235,16 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rsend_f08) :: PMPI_Rsend_f08
+  procedure(MPI_Rsend_f08ts) :: PMPI_Rsend_f08ts
   interface PMPI_Rsend
-    procedure PMPI_Rsend_f08
+    procedure PMPI_Rsend_f08ts
   end interface
 
   interface MPI_Rsend
-    subroutine MPI_Rsend_c_f08(buf, count, datatype, dest, &
+    subroutine MPI_Rsend_c_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9303,17 +9253,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rsend_c_f08) :: PMPI_Rsend_c_f08
+  procedure(MPI_Rsend_c_f08ts) :: PMPI_Rsend_c_f08ts
   interface PMPI_Rsend
-    procedure PMPI_Rsend_c_f08
+    procedure PMPI_Rsend_c_f08ts
   end interface
 
   interface MPI_Rsend_init
-    subroutine MPI_Rsend_init_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Rsend_init_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Rsend_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9323,17 +9273,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rsend_init_f08) :: PMPI_Rsend_init_f08
+  procedure(MPI_Rsend_init_f08ts), &
+      bind(C, name='PMPI_Rsend_init_f08ts') :: PMPI_Rsend_init_f08ts
   interface PMPI_Rsend_init
-    procedure PMPI_Rsend_init_f08
+    procedure PMPI_Rsend_init_f08ts
   end interface
 
   interface MPI_Rsend_init
-    subroutine MPI_Rsend_init_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Rsend_init_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Rsend_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9343,17 +9294,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rsend_init_c_f08) :: PMPI_Rsend_init_c_f08
+  procedure(MPI_Rsend_init_c_f08ts), &
+      bind(C, name='PMPI_Rsend_init_c_f08ts') :: PMPI_Rsend_init_c_f08ts
   interface PMPI_Rsend_init
-    procedure PMPI_Rsend_init_c_f08
+    procedure PMPI_Rsend_init_c_f08ts
   end interface
 
   interface MPI_Send
-    subroutine MPI_Send_f08(buf, count, datatype, dest, &
+    subroutine MPI_Send_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9362,17 +9313,16 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Send_f08) :: PMPI_Send_f08
+  procedure(MPI_Send_f08ts) :: PMPI_Send_f08ts
   interface PMPI_Send
-    procedure PMPI_Send_f08
+    procedure PMPI_Send_f08ts
   end interface
 
   interface MPI_Send
-    subroutine MPI_Send_c_f08(buf, count, datatype, dest, &
+    subroutine MPI_Send_c_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9381,17 +9331,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Send_c_f08) :: PMPI_Send_c_f08
+  procedure(MPI_Send_c_f08ts) :: PMPI_Send_c_f08ts
   interface PMPI_Send
-    procedure PMPI_Send_c_f08
+    procedure PMPI_Send_c_f08ts
   end interface
 
   interface MPI_Send_init
-    subroutine MPI_Send_init_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Send_init_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Send_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9401,17 +9351,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Send_init_f08) :: PMPI_Send_init_f08
+  procedure(MPI_Send_init_f08ts), &
+      bind(C, name='PMPI_Send_init_f08ts') :: PMPI_Send_init_f08ts
   interface PMPI_Send_init
-    procedure PMPI_Send_init_f08
+    procedure PMPI_Send_init_f08ts
   end interface
 
   interface MPI_Send_init
-    subroutine MPI_Send_init_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Send_init_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Send_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9421,25 +9372,24 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Send_init_c_f08) :: PMPI_Send_init_c_f08
+  procedure(MPI_Send_init_c_f08ts), &
+      bind(C, name='PMPI_Send_init_c_f08ts') :: PMPI_Send_init_c_f08ts
   interface PMPI_Send_init
-    procedure PMPI_Send_init_c_f08
+    procedure PMPI_Send_init_c_f08ts
   end interface
 
   interface MPI_Sendrecv
-    subroutine MPI_Sendrecv_f08(sendbuf, sendcount, sendtype, dest, &
+    subroutine MPI_Sendrecv_f08ts(sendbuf, sendcount, sendtype, dest, &
         sendtag, recvbuf, recvcount, recvtype, &
         source, recvtag, comm, status, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
       integer, intent(in) :: dest
       integer, intent(in) :: sendtag
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: source
@@ -9449,25 +9399,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_f08) :: PMPI_Sendrecv_f08
+  procedure(MPI_Sendrecv_f08ts) :: PMPI_Sendrecv_f08ts
   interface PMPI_Sendrecv
-    procedure PMPI_Sendrecv_f08
+    procedure PMPI_Sendrecv_f08ts
   end interface
 
   interface MPI_Sendrecv
-    subroutine MPI_Sendrecv_c_f08(sendbuf, sendcount, sendtype, dest, &
+    subroutine MPI_Sendrecv_c_f08ts(sendbuf, sendcount, sendtype, dest, &
         sendtag, recvbuf, recvcount, recvtype, &
         source, recvtag, comm, status, &
         ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
-      type(*), intent(in) :: sendbuf(*)
+      type(*), intent(in) :: sendbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
       integer, intent(in) :: dest
       integer, intent(in) :: sendtag
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
-      type(*) :: recvbuf(*)
+      type(*) :: recvbuf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: source
@@ -9477,18 +9425,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_c_f08) :: PMPI_Sendrecv_c_f08
+  procedure(MPI_Sendrecv_c_f08ts) :: PMPI_Sendrecv_c_f08ts
   interface PMPI_Sendrecv
-    procedure PMPI_Sendrecv_c_f08
+    procedure PMPI_Sendrecv_c_f08ts
   end interface
 
   interface MPI_Sendrecv_replace
-    subroutine MPI_Sendrecv_replace_f08(buf, count, datatype, dest, &
+    subroutine MPI_Sendrecv_replace_f08ts(buf, count, datatype, dest, &
         sendtag, source, recvtag, comm, &
         status, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9500,18 +9447,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_replace_f08) :: PMPI_Sendrecv_replace_f08
+  procedure(MPI_Sendrecv_replace_f08ts) :: PMPI_Sendrecv_replace_f08ts
   interface PMPI_Sendrecv_replace
-    procedure PMPI_Sendrecv_replace_f08
+    procedure PMPI_Sendrecv_replace_f08ts
   end interface
 
   interface MPI_Sendrecv_replace
-    subroutine MPI_Sendrecv_replace_c_f08(buf, count, datatype, dest, &
+    subroutine MPI_Sendrecv_replace_c_f08ts(buf, count, datatype, dest, &
         sendtag, source, recvtag, comm, &
         status, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9523,39 +9469,41 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_replace_c_f08) :: PMPI_Sendrecv_replace_c_f08
+  procedure(MPI_Sendrecv_replace_c_f08ts) :: PMPI_Sendrecv_replace_c_f08ts
   interface PMPI_Sendrecv_replace
-    procedure PMPI_Sendrecv_replace_c_f08
+    procedure PMPI_Sendrecv_replace_c_f08ts
   end interface
 
   interface MPI_Session_attach_buffer
-    subroutine MPI_Session_attach_buffer_f08(session, buffer, size, ierror)
+    subroutine MPI_Session_attach_buffer_f08ts(session, buffer, size, ierror) &
+        bind(C, name='MPI_Session_attach_buffer_f08ts')
       import
       type(MPI_Session), intent(in) :: session
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer, intent(in) :: size
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Session_attach_buffer_f08) :: PMPI_Session_attach_buffer_f08
+  procedure(MPI_Session_attach_buffer_f08ts), &
+      bind(C, name='PMPI_Session_attach_buffer_f08ts') :: PMPI_Session_attach_buffer_f08ts
   interface PMPI_Session_attach_buffer
-    procedure PMPI_Session_attach_buffer_f08
+    procedure PMPI_Session_attach_buffer_f08ts
   end interface
 
   interface MPI_Session_attach_buffer
-    subroutine MPI_Session_attach_buffer_c_f08(session, buffer, size, ierror)
+    subroutine MPI_Session_attach_buffer_c_f08ts(session, buffer, size, ierror) &
+        bind(C, name='MPI_Session_attach_buffer_c_f08ts')
       import
       type(MPI_Session), intent(in) :: session
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
-      type(*) :: buffer(*)
+      type(*), asynchronous, target :: buffer(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: size
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Session_attach_buffer_c_f08) :: PMPI_Session_attach_buffer_c_f08
+  procedure(MPI_Session_attach_buffer_c_f08ts), &
+      bind(C, name='PMPI_Session_attach_buffer_c_f08ts') :: PMPI_Session_attach_buffer_c_f08ts
   interface PMPI_Session_attach_buffer
-    procedure PMPI_Session_attach_buffer_c_f08
+    procedure PMPI_Session_attach_buffer_c_f08ts
   end interface
 
   interface MPI_Session_detach_buffer
@@ -9612,11 +9560,10 @@ module mpi_f08
   end interface
 
   interface MPI_Ssend
-    subroutine MPI_Ssend_f08(buf, count, datatype, dest, &
+    subroutine MPI_Ssend_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9625,17 +9572,16 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ssend_f08) :: PMPI_Ssend_f08
+  procedure(MPI_Ssend_f08ts) :: PMPI_Ssend_f08ts
   interface PMPI_Ssend
-    procedure PMPI_Ssend_f08
+    procedure PMPI_Ssend_f08ts
   end interface
 
   interface MPI_Ssend
-    subroutine MPI_Ssend_c_f08(buf, count, datatype, dest, &
+    subroutine MPI_Ssend_c_f08ts(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in) :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9644,17 +9590,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ssend_c_f08) :: PMPI_Ssend_c_f08
+  procedure(MPI_Ssend_c_f08ts) :: PMPI_Ssend_c_f08ts
   interface PMPI_Ssend
-    procedure PMPI_Ssend_c_f08
+    procedure PMPI_Ssend_c_f08ts
   end interface
 
   interface MPI_Ssend_init
-    subroutine MPI_Ssend_init_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Ssend_init_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Ssend_init_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9664,17 +9610,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ssend_init_f08) :: PMPI_Ssend_init_f08
+  procedure(MPI_Ssend_init_f08ts), &
+      bind(C, name='PMPI_Ssend_init_f08ts') :: PMPI_Ssend_init_f08ts
   interface PMPI_Ssend_init
-    procedure PMPI_Ssend_init_f08
+    procedure PMPI_Ssend_init_f08ts
   end interface
 
   interface MPI_Ssend_init
-    subroutine MPI_Ssend_init_c_f08(buf, count, datatype, dest, &
-        tag, comm, request, ierror)
+    subroutine MPI_Ssend_init_c_f08ts(buf, count, datatype, dest, &
+        tag, comm, request, ierror) &
+        bind(C, name='MPI_Ssend_init_c_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*), intent(in) :: buf(*)
+      type(*), intent(in), asynchronous, target :: buf(..)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9684,9 +9631,10 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ssend_init_c_f08) :: PMPI_Ssend_init_c_f08
+  procedure(MPI_Ssend_init_c_f08ts), &
+      bind(C, name='PMPI_Ssend_init_c_f08ts') :: PMPI_Ssend_init_c_f08ts
   interface PMPI_Ssend_init
-    procedure PMPI_Ssend_init_c_f08
+    procedure PMPI_Ssend_init_c_f08ts
   end interface
 
   interface MPI_Close_port
@@ -9901,7 +9849,7 @@ module mpi_f08
       procedure(MPI_Grequest_query_function) :: query_fn
       procedure(MPI_Grequest_free_function) :: free_fn
       procedure(MPI_Grequest_cancel_function) :: cancel_fn
-      integer(kind=MPI_ADDRESS_KIND), intent(in) :: extra_state
+      integer(kind=MPI_ADDRESS_KIND), target :: extra_state
       type(MPI_Request), intent(out) :: request
       integer, optional, intent(out) :: ierror
     end subroutine
@@ -10668,14 +10616,15 @@ module mpi_f08
   end interface
 
   interface MPI_F_sync_reg
-    subroutine MPI_F_sync_reg_f08(buf)
+    subroutine MPI_F_sync_reg_f08ts(buf) &
+        bind(C, name='MPI_F_sync_reg_f08ts')
       import
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
+      type(*), asynchronous, target :: buf(..)
     end subroutine
   end interface
-  procedure(MPI_F_sync_reg_f08) :: PMPI_F_sync_reg_f08
+  procedure(MPI_F_sync_reg_f08ts), &
+      bind(C, name='PMPI_F_sync_reg_f08ts') :: PMPI_F_sync_reg_f08ts
   interface PMPI_F_sync_reg
-    procedure PMPI_F_sync_reg_f08
+    procedure PMPI_F_sync_reg_f08ts
   end interface
 end module

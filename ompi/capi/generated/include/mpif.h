@@ -566,11 +566,11 @@
       integer(kind=MPI_OFFSET_KIND) MPI_DISPLACEMENT_CURRENT
       parameter (MPI_DISPLACEMENT_CURRENT = -54278278)
 
-      integer MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
-      integer MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
-      integer MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
-      integer MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
-      integer MPI_ERRCODES_IGNORE(1)
+      integer(kind=4) MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
+      integer(kind=4) MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
+      integer(kind=4) MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC(1)
+      integer(kind=4) MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
+      integer(kind=4) MPI_ERRCODES_IGNORE(1)
       character(len=1) MPI_ARGVS_NULL(1, 1), MPI_ARGV_NULL(1)
 ! The library knows these by their addresses, in the MPICH ABI's blocks.
       common /mpipriv1/ MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE

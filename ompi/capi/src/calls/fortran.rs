@@ -3,6 +3,7 @@
 //! The datatypes and the logical reductions are fixed to gfortran's defaults. So a binding may confirm
 //! those, once, and anything else is refused.
 
+use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use ompi::info::Info;
@@ -103,4 +104,27 @@ pub fn abi_set_fortran_booleans(logical_true: Buffer, logical_false: Buffer) -> 
         0 => Ok(()),
         _ => Err(refusal("the logical values of this size have been set already")),
     }
+}
+
+/// Raises the error of a call that needs contiguous memory but got an array section, for libmpifort.
+/// `handle` is the object whose error handler applies, or 0.
+///
+/// # Safety
+/// `call` and `argument` must be C strings.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn skein_refuse_section(
+    call: *const c_char,
+    argument: *const c_char,
+    handle: u32,
+) -> i32 {
+    // SAFETY: the caller's promise.
+    let [call, argument] =
+        [call, argument].map(|it| unsafe { CStr::from_ptr(it) }.to_string_lossy());
+    let raised = std::panic::catch_unwind(|| {
+        let problem = format_args!(
+            "argument `{argument}` is an array section with gaps; this call needs a contiguous array"
+        );
+        crate::raise::error(Abi::Mpich, &call, handle, Error::new(ErrorClass::Buffer, problem))
+    });
+    raised.unwrap_or_else(|_| crate::raise::panicked(&call))
 }

@@ -13,7 +13,16 @@
 /* The callbacks of a key. With `narrow`, they are MPI-1's, whose values are default INTEGERs. */
 typedef struct {
     Procedure *copy, *delete;
-    MPI_Aint extra, narrow;
+    MPI_Aint narrow;
+    /* The extra state, and the program's variable that it came from. */
+    MPI_Aint extra;
+    void *variable;
+} Callbacks;
+
+typedef struct {
+    Callbacks given;
+    /* The extra state as the callbacks have left it. */
+    MPI_Aint extra;
 } Key;
 
 typedef int Order(const void *, const void *);
@@ -30,7 +39,7 @@ static int by_address(const void *a, const void *b) {
 }
 
 static int by_callbacks(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(Key));
+    return memcmp(a, b, sizeof(Callbacks));
 }
 
 /* The tree's lasting copy of `item`. The caller holds the lock. */
@@ -73,48 +82,67 @@ MPI_Aint fortran_attribute(int key, void *value) {
 typedef void Copy(int *object, int *key, MPI_Aint *extra, MPI_Aint *in, MPI_Aint *out, int *flag, int *ierror);
 typedef void Delete(int *object, int *key, MPI_Aint *value, MPI_Aint *extra, int *ierror);
 
-static int copy_attribute(int object, int key, void *state, void *value, void *copy, int *flag) {
-    Key callbacks = *(Key *)state;
-    MPI_Aint original = fortran_attribute(key, value), in = original, out = 0;
+/* The extra state is a value, so the program's variable may have been reused or be gone. A callback gets a
+ * copy. But MPICH passes the variable itself, and programs count calls in it. So a callback's change is kept,
+ * and also made in the variable if that still has the old value. */
+static void keep_extra(Key *key, MPI_Aint before, MPI_Aint after) {
+    size_t size = key->given.narrow ? sizeof(int) : sizeof(MPI_Aint);
+    if (memcmp(&before, &after, size) == 0) return;
+    key->extra = after;
+    if (memcmp(key->given.variable, &before, size) == 0) memcpy(key->given.variable, &after, size);
+}
+
+static int copy_attribute(int object, int keyval, void *state, void *value, void *copy, int *flag) {
+    Key *key = state;
+    MPI_Aint original = fortran_attribute(keyval, value), in = original, out = 0;
+    MPI_Aint before = key->extra, extra = before;
     int code = MPI_SUCCESS;
     *flag = 0;
-    ((Copy *)callbacks.copy)(&object, &key, &callbacks.extra, &in, &out, flag, &code);
-    if (callbacks.narrow) original = (int)original, out = (int)out;
+    ((Copy *)key->given.copy)(&object, &keyval, &extra, &in, &out, flag, &code);
+    keep_extra(key, before, extra);
+    if (key->given.narrow) original = (int)original, out = (int)out;
     /* An unchanged value keeps its language. */
     if (code == MPI_SUCCESS && *flag) *(void **)copy = out == original ? value : c_attribute(out);
     return code;
 }
 
-static int delete_attribute(int object, int key, void *value, void *state) {
-    Key callbacks = *(Key *)state;
-    MPI_Aint integer = fortran_attribute(key, value);
+static int delete_attribute(int object, int keyval, void *value, void *state) {
+    Key *key = state;
+    MPI_Aint integer = fortran_attribute(keyval, value), before = key->extra, extra = before;
     int code = MPI_SUCCESS;
-    ((Delete *)callbacks.delete)(&object, &key, &integer, &callbacks.extra, &code);
+    ((Delete *)key->given.delete)(&object, &keyval, &integer, &extra, &code);
+    keep_extra(key, before, extra);
     return code;
 }
 
 /* Handles of all kinds are `int`, so the four calls that make keys have one type. */
-static int create_key(__typeof__(MPI_Keyval_create) *create, Key callbacks, int *key) {
+static int create_key(__typeof__(MPI_Keyval_create) *create, Callbacks callbacks, int *keyval) {
+    Key wanted = {callbacks, callbacks.extra};
     pthread_mutex_lock(&lock);
-    Key *state = kept(&keys, by_callbacks, &callbacks, sizeof callbacks);
+    Key *key = kept(&keys, by_callbacks, &wanted, sizeof wanted);
+    if (key->extra != wanted.extra) {
+        /* The callbacks of an earlier key have changed the state in that record. */
+        tdelete(key, &keys, by_callbacks);
+        key = kept(&keys, by_callbacks, &wanted, sizeof wanted);
+    }
     pthread_mutex_unlock(&lock);
-    return create(copy_attribute, delete_attribute, key, state);
+    return create(copy_attribute, delete_attribute, keyval, key);
 }
 
 int fortran_keyval_create(Procedure *copy, Procedure *delete, int *key, int *extra) {
-    return create_key(MPI_Keyval_create, (Key){copy, delete, *extra, 1}, key);
+    return create_key(MPI_Keyval_create, (Callbacks){copy, delete, 1, *extra, extra}, key);
 }
 
 int fortran_comm_create_keyval(Procedure *copy, Procedure *delete, int *key, MPI_Aint *extra) {
-    return create_key(MPI_Comm_create_keyval, (Key){copy, delete, *extra, 0}, key);
+    return create_key(MPI_Comm_create_keyval, (Callbacks){copy, delete, 0, *extra, extra}, key);
 }
 
 int fortran_type_create_keyval(Procedure *copy, Procedure *delete, int *key, MPI_Aint *extra) {
-    return create_key(MPI_Type_create_keyval, (Key){copy, delete, *extra, 0}, key);
+    return create_key(MPI_Type_create_keyval, (Callbacks){copy, delete, 0, *extra, extra}, key);
 }
 
 int fortran_win_create_keyval(Procedure *copy, Procedure *delete, int *key, MPI_Aint *extra) {
-    return create_key(MPI_Win_create_keyval, (Key){copy, delete, *extra, 0}, key);
+    return create_key(MPI_Win_create_keyval, (Callbacks){copy, delete, 0, *extra, extra}, key);
 }
 
 /* The predefined callbacks, which a program may also call. */
@@ -130,8 +158,8 @@ void pmpi_dup_fn_(UNUSED int *object, UNUSED int *key, UNUSED int *extra, int *i
     *out = *in, *flag = 1, *ierror = MPI_SUCCESS;
 }
 
-void pmpi_comm_dup_fn_(UNUSED int *object, UNUSED int *key, UNUSED MPI_Aint *extra, MPI_Aint *in, MPI_Aint *out,
-                       int *flag, int *ierror) {
+__attribute__((used)) static void duplicate(UNUSED int *object, UNUSED int *key, UNUSED MPI_Aint *extra,
+                                            MPI_Aint *in, MPI_Aint *out, int *flag, int *ierror) {
     *out = *in, *flag = 1, *ierror = MPI_SUCCESS;
 }
 
@@ -140,14 +168,28 @@ void pmpi_null_delete_fn_(UNUSED int *object, UNUSED int *key, UNUSED void *valu
 }
 
 SPELLINGS(pmpi_null_copy_fn_, mpi_null_copy_fn, MPI_NULL_COPY_FN)
-SPELLINGS(pmpi_null_copy_fn_, mpi_comm_null_copy_fn, MPI_COMM_NULL_COPY_FN)
-SPELLINGS(pmpi_null_copy_fn_, mpi_type_null_copy_fn, MPI_TYPE_NULL_COPY_FN)
-SPELLINGS(pmpi_null_copy_fn_, mpi_win_null_copy_fn, MPI_WIN_NULL_COPY_FN)
 SPELLINGS(pmpi_dup_fn_, mpi_dup_fn, MPI_DUP_FN)
-SPELLINGS(pmpi_comm_dup_fn_, mpi_comm_dup_fn, MPI_COMM_DUP_FN)
-SPELLINGS(pmpi_comm_dup_fn_, mpi_type_dup_fn, MPI_TYPE_DUP_FN)
-SPELLINGS(pmpi_comm_dup_fn_, mpi_win_dup_fn, MPI_WIN_DUP_FN)
 SPELLINGS(pmpi_null_delete_fn_, mpi_null_delete_fn, MPI_NULL_DELETE_FN)
-SPELLINGS(pmpi_null_delete_fn_, mpi_comm_null_delete_fn, MPI_COMM_NULL_DELETE_FN)
-SPELLINGS(pmpi_null_delete_fn_, mpi_type_null_delete_fn, MPI_TYPE_NULL_DELETE_FN)
-SPELLINGS(pmpi_null_delete_fn_, mpi_win_null_delete_fn, MPI_WIN_NULL_DELETE_FN)
+
+/* Those that mpi_f08 has too. In MPICH's they belong to a module. Their names are macros in mpi.h. */
+#undef MPI_COMM_NULL_COPY_FN
+#undef MPI_TYPE_NULL_COPY_FN
+#undef MPI_WIN_NULL_COPY_FN
+#undef MPI_COMM_DUP_FN
+#undef MPI_TYPE_DUP_FN
+#undef MPI_WIN_DUP_FN
+#undef MPI_COMM_NULL_DELETE_FN
+#undef MPI_TYPE_NULL_DELETE_FN
+#undef MPI_WIN_NULL_DELETE_FN
+#define PREDEFINED(function, lower, UPPER) \
+    SPELLINGS(function, lower, UPPER) ALIAS(function, p##lower##_) ALIAS(function, __mpi_f08_callbacks_MOD_##lower)
+
+PREDEFINED(pmpi_null_copy_fn_, mpi_comm_null_copy_fn, MPI_COMM_NULL_COPY_FN)
+PREDEFINED(pmpi_null_copy_fn_, mpi_type_null_copy_fn, MPI_TYPE_NULL_COPY_FN)
+PREDEFINED(pmpi_null_copy_fn_, mpi_win_null_copy_fn, MPI_WIN_NULL_COPY_FN)
+PREDEFINED(duplicate, mpi_comm_dup_fn, MPI_COMM_DUP_FN)
+PREDEFINED(duplicate, mpi_type_dup_fn, MPI_TYPE_DUP_FN)
+PREDEFINED(duplicate, mpi_win_dup_fn, MPI_WIN_DUP_FN)
+PREDEFINED(pmpi_null_delete_fn_, mpi_comm_null_delete_fn, MPI_COMM_NULL_DELETE_FN)
+PREDEFINED(pmpi_null_delete_fn_, mpi_type_null_delete_fn, MPI_TYPE_NULL_DELETE_FN)
+PREDEFINED(pmpi_null_delete_fn_, mpi_win_null_delete_fn, MPI_WIN_NULL_DELETE_FN)

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 #include "../../generated/include/mpi.h"
+#include "arrays.h"
+#include "sentinels.h"
 
 /* Another name for a function of the same file. It is weak, so that a profiler may replace it. */
 #define ALIAS(function, name) __asm__(".weak " #name "\n.set " #name ", " #function);
@@ -34,44 +36,12 @@
 /* A Fortran subroutine, before it is cast to its real type. */
 typedef void Procedure(void);
 
-/* The common blocks. A program has its own copies, which the loader prefers to ours. */
-extern struct Sentinels { int bottom, in_place; MPI_Status status_ignore; } mpipriv1_;
-extern struct Ignored { MPI_Status statuses; int errcodes; } mpipriv2_;
-extern struct NoArguments { char argvs, argv; } mpiprivc_;
-extern int mpifcmb5_; /* MPI_UNWEIGHTED */
-extern int mpifcmb9_; /* MPI_WEIGHTS_EMPTY */
-extern int mpifcmba_; /* MPI_BUFFER_AUTOMATIC */
-
 static inline void report(int *ierror, int code) {
     if (ierror) *ierror = code;
 }
 
 static inline void free_scratch(void *variable) {
     free(*(void **)variable);
-}
-
-static inline void *c_buffer(void *buffer) {
-    if (buffer == &mpipriv1_.in_place) return MPI_IN_PLACE;
-    if (buffer == &mpipriv1_.bottom) return MPI_BOTTOM;
-    return buffer == &mpifcmba_ ? MPI_BUFFER_AUTOMATIC : buffer;
-}
-
-static inline void *fortran_buffer(void *buffer) {
-    return buffer == MPI_BUFFER_AUTOMATIC ? &mpifcmba_ : buffer;
-}
-
-/* One status or an array. Programs mix up the two constants, and C has one value for both. */
-static inline MPI_Status *c_status(void *status) {
-    return status == &mpipriv1_.status_ignore || status == &mpipriv2_.statuses ? MPI_STATUS_IGNORE : status;
-}
-
-static inline int *c_weights(int *weights) {
-    if (weights == &mpifcmb5_) return MPI_UNWEIGHTED;
-    return weights == &mpifcmb9_ ? MPI_WEIGHTS_EMPTY : weights;
-}
-
-static inline int *c_errcodes(int *errcodes) {
-    return errcodes == &mpipriv2_.errcodes ? MPI_ERRCODES_IGNORE : errcodes;
 }
 
 /* It exists so that the compiler must assume that the buffer changes. */

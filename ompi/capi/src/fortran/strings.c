@@ -88,7 +88,7 @@ static void free_words(char **words) {
 }
 
 static int has_arguments(const char *argv) {
-    return argv != &mpiprivc_.argv && argv != &mpiprivc_.argvs;
+    return sentinel_at(argv) != ARGV_NULL;
 }
 
 /* Only the root's commands and arguments may be read. */

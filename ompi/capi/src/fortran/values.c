@@ -1,24 +1,8 @@
-/* The common blocks, and arrays of numbers. */
+/* Scratch memory, and arrays of numbers. */
 
 #include <stdio.h>
 
 #include "fortran.h"
-
-/* The linker warns if a definition is less aligned than gfortran's common block. */
-#define BLOCK __attribute__((aligned(32)))
-
-BLOCK struct Sentinels mpipriv1_;
-BLOCK struct Ignored mpipriv2_;
-BLOCK struct NoArguments mpiprivc_;
-BLOCK int mpifcmb5_, mpifcmb9_, mpifcmba_;
-
-/* Lets C recognise the statuses that Fortran code passes to it. */
-__attribute__((constructor)) static void publish_ignored_statuses(void) {
-    MPI_F_STATUS_IGNORE = (MPI_Fint *)&mpipriv1_.status_ignore;
-    MPI_F_STATUSES_IGNORE = (MPI_Fint *)&mpipriv2_.statuses;
-    MPI_F08_STATUS_IGNORE = (MPI_F08_status *)&mpipriv1_.status_ignore;
-    MPI_F08_STATUSES_IGNORE = (MPI_F08_status *)&mpipriv2_.statuses;
-}
 
 void out_of_memory(void) {
     fputs("skein: no memory is left for the arguments of a Fortran call\n", stderr);

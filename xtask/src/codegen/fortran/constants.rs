@@ -11,8 +11,9 @@ const OWN: [(&str, i32); 4] =
 /// The predefined attribute keys are in this range. In Fortran the MPICH ABI adds 1 to each.
 const KEYS: std::ops::Range<i64> = 0x6440_0000..0x6700_0000;
 
-/// Declarations that are valid in fixed and in free form.
-pub fn declarations(table: &Table, style: Style) -> String {
+/// Declarations that are valid in fixed and in free form. Only a module has interfaces, and so can
+/// take array sections.
+pub fn declarations(table: &Table, style: Style, in_module: bool) -> String {
     let mut text = String::new();
     let mut define = |declared: &str, name: &str, value: String| {
         text += &match style {
@@ -26,7 +27,7 @@ pub fn declarations(table: &Table, style: Style) -> String {
         define("integer", name, value.to_string());
     }
     for name in ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"] {
-        define("logical", name, ".false.".to_owned());
+        define("logical", name, format!(".{in_module}."));
     }
     for constant in &table.constants {
         let (Some(value), Constant { name, c_type, .. }) = (value(constant), constant) else {
@@ -42,8 +43,8 @@ pub fn declarations(table: &Table, style: Style) -> String {
     }
     let statuses = match style {
         Style::Classic => {
-            "      integer MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
-      integer MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)"
+            "      integer(kind=4) MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
+      integer(kind=4) MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)"
         }
         Style::F08 => "      type(MPI_Status) :: MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE(1)",
     };
@@ -51,7 +52,7 @@ pub fn declarations(table: &Table, style: Style) -> String {
 }
 
 /// Its value in Fortran, if it is a named constant there.
-fn value(constant: &Constant) -> Option<i32> {
+pub fn value(constant: &Constant) -> Option<i32> {
     let Constant { name, c_type, .. } = constant;
     let &Value::Number(number) = constant.value(Abi::Mpich) else { return None };
     let is_number = matches!(&**c_type, "int" | "MPI_Offset") || HANDLES.contains(&&**c_type);
@@ -70,7 +71,7 @@ pub const KINDS: &str = include_str!("../../../api/fragments/kinds.f");
 pub const CALLBACKS: &str = include_str!("../../../api/fragments/callbacks.f");
 
 pub fn include_file(table: &Table) -> String {
-    let declarations = declarations(table, Style::Classic);
+    let declarations = declarations(table, Style::Classic, false);
     format!(
         "! Skein MPI: MPI 5.0 for Fortran, in fixed or free form.
 ! {NOTICE}

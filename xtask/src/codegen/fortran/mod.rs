@@ -3,6 +3,7 @@
 mod constants;
 mod entries;
 mod modules;
+mod mpich;
 mod routine;
 
 use anyhow::Result;
@@ -16,6 +17,7 @@ pub fn outputs(table: &Table) -> Result<Vec<(String, String)>> {
     let files = [
         ("include/mpif.h", constants::include_file(table)),
         ("fortran/entries.c", entries::render(&routines)),
+        ("fortran/mpich.c", mpich::render(table)),
         ("fortran/skein_mpi_types.f90", modules::types()),
         ("fortran/mpi.f90", modules::render(table, &routines, Style::Classic)),
         ("fortran/mpi_f08.f90", modules::render(table, &routines, Style::F08)),
@@ -30,6 +32,17 @@ enum Style {
     Classic,
     /// As derived types.
     F08,
+}
+
+/// How a routine gets its buffers.
+#[derive(Clone, Copy, PartialEq)]
+enum Passing {
+    /// The compiler copies a section to a temporary, and back when the call returns.
+    Address,
+    /// As gfortran's own descriptors. It still copies components of an array, such as `a(:)%x`.
+    Gfortran,
+    /// As the descriptors of a BIND(C) routine. Nothing is copied.
+    Cfi,
 }
 
 /// The derived types that hold a handle.

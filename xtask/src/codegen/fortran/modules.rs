@@ -2,7 +2,7 @@
 //! interfaces and no code.
 
 use super::routine::{Role, Routine};
-use super::{HANDLES, Style, comparison, constants, sized_types};
+use super::{HANDLES, Passing, Style, comparison, constants, sized_types};
 use crate::codegen::NOTICE;
 use crate::codegen::table::{Direction, Parameter, Table};
 
@@ -54,7 +54,7 @@ pub fn render(table: &Table, routines: &[Routine], style: Style) -> String {
         Style::Classic => ("mpi", constants::CALLBACKS),
         Style::F08 => ("mpi_f08", include_str!("../../../api/fragments/callbacks.f90")),
     };
-    let declarations = constants::declarations(table, style);
+    let declarations = constants::declarations(table, style, true);
     let mut text = format!(
         "! {NOTICE}
 
@@ -80,8 +80,8 @@ fn classic(routine: &Routine) -> String {
     let name = routine.name();
     let plain = Form { routine, style: Style::Classic, c_ptr: false };
     if !routine.has(Role::Memory) {
-        let body = plain.body(name);
-        return format!("\n  interface\n{body}  end interface\n  procedure({name}) :: P{name}\n");
+        let (body, twin) = (plain.body(name), plain.twin(name));
+        return format!("\n  interface\n{body}  end interface\n  {twin}\n");
     }
     let overloaded = |name: String| {
         let with_pointer = Form { c_ptr: true, ..plain }.body(&format!("{name}_cptr"));
@@ -102,13 +102,16 @@ fn f08(routine: &Routine, routines: &[Routine]) -> String {
             return String::new();
         }
     }
-    let specific = format!("{}_f08", routine.name());
-    let body = form(routine).body(&specific);
+    let specific = match routine.passing(Style::F08) {
+        Passing::Address => format!("{}_f08", routine.name()),
+        _ => routine.descriptor_name(Style::F08),
+    };
+    let (body, twin) = (form(routine).body(&specific), form(routine).twin(&specific));
     format!(
         "
   interface {generic}
 {body}  end interface
-  procedure({specific}) :: P{specific}
+  {twin}
   interface P{generic}
     procedure P{specific}
   end interface
@@ -126,6 +129,22 @@ struct Form<'a> {
 }
 
 impl Form<'_> {
+    fn passing(self) -> Passing {
+        self.routine.passing(self.style)
+    }
+
+    /// The BIND attribute of a routine that has one. Its symbol starts with `prefix`.
+    fn binding(self, prefix: &str) -> Option<String> {
+        let symbol = self.routine.descriptor_name(self.style);
+        (self.passing() == Passing::Cfi).then(|| format!("bind(C, name='{prefix}{symbol}')"))
+    }
+
+    /// Declares the profiling name of the routine `name`.
+    fn twin(self, name: &str) -> String {
+        let binding = self.binding("P").map_or(String::new(), |it| format!(", &\n      {it}"));
+        format!("procedure({name}){binding} :: P{name}")
+    }
+
     fn body(self, name: &str) -> String {
         let routine = self.routine;
         let mut keywords: Vec<_> = routine.parameters().map(|p| routine.keyword(p)).collect();
@@ -140,7 +159,7 @@ impl Form<'_> {
                 Style::F08 => "integer, optional, intent(out) :: ierror".to_owned(),
             });
         }
-        let (result, unit) = match &routine.0.returns {
+        let (result, unit) = match &routine.function.returns {
             Some(kind) => (format!("{} :: {name}", number(kind.c_type(false))), "function"),
             None => (String::new(), "subroutine"),
         };
@@ -148,7 +167,10 @@ impl Form<'_> {
         let rows: Vec<_> = keywords.chunks(4).map(|row| row.join(", ")).collect();
         let keywords = rows.join(", &\n        ");
         let lines: String = lines.iter().map(|line| format!("      {line}\n")).collect();
-        format!("    {unit} {name}({keywords})\n      import\n{lines}    end {unit}\n")
+        // With no name, the text only serves to compare the arguments of two forms.
+        let binding = self.binding("").filter(|_| !name.is_empty());
+        let binding = binding.map_or(String::new(), |it| format!(" &\n        {it}"));
+        format!("    {unit} {name}({keywords}){binding}\n      import\n{lines}    end {unit}\n")
     }
 
     fn declaration(self, parameter: &Parameter) -> String {
@@ -158,6 +180,17 @@ impl Form<'_> {
         let mut bounds = if parameter.is_array() { "(*)" } else { "" };
         let declared = match role {
             Role::Memory | Role::Detached if self.c_ptr => "type(c_ptr)".to_owned(),
+            // TARGET tells gfortran that a later call may use the memory. ASYNCHRONOUS does not.
+            Role::Choice if self.passing() == Passing::Cfi => {
+                return format!("type(*){intent}, asynchronous, target :: {name}(..)");
+            }
+            Role::Choice if self.passing() == Passing::Gfortran => {
+                return format!("type(*){intent} :: {name}(..)");
+            }
+            // Older gfortrans allow no CHARACTER(LEN=*) in a BIND(C) routine.
+            Role::Text if self.passing() == Passing::Cfi => {
+                return format!("type(*){intent} :: {name}(..)");
+            }
             Role::Choice | Role::Detached => {
                 let unchecked = format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}");
                 return format!("{unchecked}\n      type(*){intent} :: {name}(*)");
@@ -165,7 +198,7 @@ impl Form<'_> {
             Role::Callback if f08 => {
                 return format!(
                     "procedure({}) :: {name}",
-                    parameter.kind.c_type(self.routine.0.wide)
+                    parameter.kind.c_type(self.routine.function.wide)
                 );
             }
             Role::Callback => return format!("external :: {name}"),
@@ -192,7 +225,9 @@ impl Form<'_> {
                 number(self.routine.integer_type(parameter)).to_owned()
             }
         };
-        format!("{declared}{intent} :: {name}{bounds}")
+        // Callbacks write the extra state during later calls.
+        let attributes = if name == "extra_state" { ", target" } else { intent };
+        format!("{declared}{attributes} :: {name}{bounds}")
     }
 
     /// INTENT(OUT) lets a compiler discard the old value before the call. So it is left off what a

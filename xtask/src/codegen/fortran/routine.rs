@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::Style;
+use super::{Passing, Style};
 use crate::codegen::kinds::Family;
-use crate::codegen::table::{Function, Parameter, Table};
+use crate::codegen::table::{Function, Parameter, Shape, Table};
 
 /// MPI-1 calls that take a default INTEGER where C has an address. `mpi_f08` lacks them.
 const NARROW: [&str; 10] = [
@@ -34,8 +34,24 @@ const KEYWORDS: [(&str, &str, &str); 1] = [("MPI_Precv_init", "dest", "source")]
 
 pub const SYNC_REG: &str = "MPI_F_sync_reg";
 
+const PROTECT: &str = "MPIX_Checkpoint_protect";
+
 /// A function, with only the parameters that Fortran passes.
-pub struct Routine(pub Function);
+pub struct Routine {
+    pub function: Function,
+    pub is_collective: bool,
+}
+
+/// What a call does with a choice argument.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Use {
+    /// It moves data to or from it, so any section will do.
+    Data,
+    /// It keeps it as a range of bytes, so it must be contiguous.
+    Range,
+    /// It needs only the address of the first element.
+    Location,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -63,17 +79,25 @@ impl Routine {
     pub fn all(table: &Table) -> Result<Vec<Self>> {
         let chapters = table.chapters.iter().filter(|chapter| chapter.name != "tools");
         let listed = chapters.flat_map(|chapter| {
-            chapter.functions.iter().filter(|function| match chapter.name.as_str() {
-                "conversions" => matches!(&*function.name, "MPI_Status_f2f08" | "MPI_Status_f082f"),
-                _ => !function.name.ends_with("_enqueue") && !function.name.ends_with("_enqueue_c"),
-            })
+            let functions =
+                chapter.functions.iter().filter(|function| match chapter.name.as_str() {
+                    "conversions" => {
+                        matches!(&*function.name, "MPI_Status_f2f08" | "MPI_Status_f082f")
+                    }
+                    _ => {
+                        !function.name.ends_with("_enqueue")
+                            && !function.name.ends_with("_enqueue_c")
+                    }
+                });
+            let is_collective = chapter.name == "collectives";
+            functions.map(move |function| Self { function: function.clone(), is_collective })
         });
         let sync_reg = Function::parse(&format!("{SYNC_REG} buf:inout.choice"))?;
-        Ok(listed.cloned().chain([sync_reg]).map(Self).collect())
+        Ok(listed.chain([Self { function: sync_reg, is_collective: false }]).collect())
     }
 
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.function.name
     }
 
     /// The name without the `_c` of a large-count form.
@@ -93,7 +117,7 @@ impl Routine {
     }
 
     pub fn has_ierror(&self) -> bool {
-        self.0.returns.is_none() && !self.0.variadic && self.name() != SYNC_REG
+        self.function.returns.is_none() && !self.function.variadic && self.name() != SYNC_REG
     }
 
     /// Whether Fortran passes it. The command line it does not.
@@ -102,11 +126,51 @@ impl Routine {
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
-        self.0.parameters.iter().filter(|parameter| self.passes(parameter))
+        self.function.parameters.iter().filter(|parameter| self.passes(parameter))
     }
 
     pub fn has(&self, role: Role) -> bool {
         self.parameters().any(|parameter| Role::of(parameter) == role)
+    }
+
+    pub fn use_of(&self, buffer: &Parameter) -> Use {
+        match (buffer.kind.name.as_str(), buffer.name.as_str()) {
+            _ if self.name() == PROTECT => Use::Range,
+            ("choice", "base" | "buffer") if buffer.is_written() => Use::Range,
+            ("choice", name) if !name.ends_with("_addr") => Use::Location,
+            _ => Use::Data,
+        }
+    }
+
+    /// The one datatype that describes a buffer, if there is one.
+    pub fn datatype_of(&self, buffer: &Parameter) -> Option<&Parameter> {
+        let describes = |name: &String| match &buffer.shape {
+            Shape::Memory(parts) => parts.contains(name),
+            _ => true,
+        };
+        self.parameters().find(|p| p.kind.name == "datatype" && !p.is_array() && describes(&p.name))
+    }
+
+    /// Whether the memory of a buffer matters after the call has returned, so that a copy will not do.
+    pub fn keeps_buffers(&self) -> bool {
+        let starts = self.stem().ends_with("_begin")
+            || self.parameters().any(|p| p.kind.name == "request" || p.kind.name == "win");
+        let mut buffers = self.parameters().filter(|p| Role::of(p) == Role::Choice);
+        buffers.any(|buffer| starts || self.use_of(buffer) != Use::Data)
+    }
+
+    /// How the module of this style passes the buffers.
+    pub fn passing(&self, style: Style) -> Passing {
+        match style {
+            _ if self.keeps_buffers() => Passing::Cfi,
+            Style::F08 if self.has(Role::Choice) => Passing::Gfortran,
+            _ => Passing::Address,
+        }
+    }
+
+    /// The standard's name for the specific procedure that takes descriptors.
+    pub fn descriptor_name(&self, style: Style) -> String {
+        format!("{}_{}", self.name(), if style == Style::F08 { "f08ts" } else { "fts" })
     }
 
     pub fn keyword<'a>(&self, parameter: &'a Parameter) -> &'a str {
@@ -119,7 +183,7 @@ impl Routine {
         match Role::of(parameter) {
             _ if self.is_narrow() => "int",
             Role::Word | Role::Memory => "MPI_Aint",
-            _ => parameter.kind.c_type(self.0.wide),
+            _ => parameter.kind.c_type(self.function.wide),
         }
     }
 }

@@ -1,0 +1,77 @@
+/* Buffers that come as array descriptors.
+ *
+ * A contiguous array goes to C as its address. Any other goes as the tagged address of a Section, which
+ * the core library turns into a datatype before the call returns (see src/args/section.rs). */
+
+#ifndef SKEIN_FORTRAN_ARRAYS_H
+#define SKEIN_FORTRAN_ARRAYS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* What gfortran passes for an assumed-rank argument. Strides count spans. */
+typedef struct {
+    char *first;
+    ptrdiff_t offset;
+    size_t element_bytes;
+    int version;
+    signed char rank, type;
+    short attribute;
+    ptrdiff_t span;
+    struct { ptrdiff_t stride, lower, upper; } axes[];
+} GfortranArray;
+
+/* What it passes to a BIND(C) routine: its CFI_cdesc_t, whose header comes only with the compiler. Strides
+ * count bytes. */
+typedef struct {
+    char *first;
+    size_t element_bytes;
+    int version;
+    signed char rank, attribute;
+    short type;
+    struct { ptrdiff_t lower, extent, stride; } axes[];
+} CfiArray;
+
+enum { MAX_RANK = 15 };
+
+typedef struct {
+    char *first;
+    /* Zero if the descriptor does not tell. */
+    size_t element_bytes;
+    size_t rank;
+    struct { ptrdiff_t extent, stride; } axes[MAX_RANK];
+} Section;
+
+#define SECTION_TAG ((uintptr_t)0x8f08)
+enum { ADDRESS_BITS = 48 };
+
+static inline int is_section(const void *buffer) {
+    return (uintptr_t)buffer >> ADDRESS_BITS == SECTION_TAG;
+}
+
+/* Raises MPI_ERR_BUFFER for a call that needs contiguous memory. It is in src/calls/fortran.rs. */
+int skein_refuse_section(const char *call, const char *argument, int handle);
+
+#pragma GCC visibility push(hidden)
+void *describe_gfortran(const GfortranArray *array, Section *section);
+void *describe_cfi(const CfiArray *array, Section *section);
+#pragma GCC visibility pop
+
+/* These two give the buffer for C, which may refer to `section`. An array that is not allocated has a
+ * null address, and the rest of its descriptor is undefined. */
+
+static inline void *from_gfortran(const GfortranArray *array, Section *section) {
+    if (!array->first) return NULL;
+    int is_plain = array->rank == 0 ? array->version == 0
+                                    : array->rank == 1 && array->axes[0].stride == 1 &&
+                                          array->span == (ptrdiff_t)array->element_bytes;
+    return is_plain ? array->first : describe_gfortran(array, section);
+}
+
+static inline void *from_cfi(const CfiArray *array, Section *section) {
+    if (!array->first) return NULL;
+    int is_plain = array->rank == 0 || (array->rank == 1 && array->axes[0].stride == (ptrdiff_t)array->element_bytes);
+    return is_plain ? array->first : describe_cfi(array, section);
+}
+
+#endif
