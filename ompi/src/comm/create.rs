@@ -2,12 +2,16 @@
 //!
 //! No context is negotiated. A call that all of the parent's members make takes the parent's next
 //! context; any other has its leader coin one. A result of `None` is MPI_COMM_NULL.
+//!
+//! Every blocking constructor still waits until all its callers have entered it. The standard does
+//! not promise that, but other libraries behave so, and programs use it to separate two phases of
+//! messages that share a tag.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use orte::name::Name;
 
-use crate::engine::{CommId, Context, Inside};
+use crate::engine::{CommId, Context, Deferred, Inside, RequestId};
 use crate::group::{Group, Likeness};
 use crate::{Error, ErrorClass, Result};
 
@@ -15,8 +19,20 @@ use crate::{Error, ErrorClass, Result};
 const NO_COLOR: i64 = -1;
 
 impl Inside<'_> {
-    /// A communicator with the same groups and topology. It sends nothing.
+    /// A communicator with the same groups and topology.
     pub fn dup_comm(&mut self, parent: CommId) -> Result<CommId> {
+        self.barrier(parent)?;
+        self.dup_comm_locally(parent)
+    }
+
+    /// Starts a duplication. The request completes once every member has started it.
+    pub fn idup_comm(&mut self, parent: CommId) -> Result<(CommId, RequestId)> {
+        let comm = self.dup_comm_locally(parent)?;
+        Ok((comm, self.barrier_as(Deferred::Immediate, comm)?))
+    }
+
+    /// A duplicate that takes no message, for a caller that goes on to synchronise the members.
+    pub fn dup_comm_locally(&mut self, parent: CommId) -> Result<CommId> {
         let (group, remote) = self.groups(parent)?;
         let topology = self.comm(parent)?.topology.clone();
         let context = self.next_context(parent)?;
@@ -70,6 +86,7 @@ impl Inside<'_> {
         if self.comm(parent)?.is_inter() {
             return self.split_comm(parent, rank.map(|_| 0), rank.map_or(0, i64::from));
         }
+        self.barrier(parent)?;
         let context = self.next_context(parent)?;
         rank.map(|_| self.add_sibling(context, group.clone(), None)).transpose()
     }
@@ -85,7 +102,7 @@ impl Inside<'_> {
         self.check_subgroup(parent, group)?;
         let Some(rank) = group.rank_of(self.job().name()) else { return Ok(None) };
         let mut context = [if rank == 0 { self.coin_context().to_bits() } else { 0 }];
-        self.spread_among(parent, group, rank, tag, &mut context)?;
+        self.meet_among(parent, group, rank, tag, &mut context)?;
         self.add_comm(Context::from_bits(context[0]), group.clone(), None).map(Some)
     }
 

@@ -9,7 +9,7 @@ const SOURCE: u32 = 0;
 const DESTINATION: u32 = 1;
 
 impl Inside<'_> {
-    /// A graph of which each rank gives its own edges, in the order to keep. It sends nothing.
+    /// A graph of which each rank gives its own edges, in the order to keep.
     pub fn create_adjacent_graph(
         &mut self,
         parent: CommId,

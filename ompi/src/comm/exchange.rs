@@ -49,8 +49,9 @@ impl Inside<'_> {
         self.bcast(comm, unsafe { buffer(words) }, Root::Rank(root))
     }
 
-    /// Gives every member of `group`, a part of `comm`, the words of its rank 0, down a binary tree.
-    pub(super) fn spread_among(
+    /// Gives every member of `group`, a part of `comm`, the words of its rank 0. The members first
+    /// report up a binary tree, so that none returns before all have entered.
+    pub(super) fn meet_among(
         &mut self,
         comm: CommId,
         group: &Group,
@@ -61,18 +62,19 @@ impl Inside<'_> {
         let whole = self.comm(comm)?.group().clone();
         let address =
             |rank| whole.rank_of(group.name(rank)).expect("the group is part of the communicator");
+        let children = (2 * rank + 1..group.size()).take(2).map(address);
+        for child in children.clone() {
+            let report = self.coll_irecv(comm, child, CONSTRUCTION | tag, Buffer::EMPTY)?;
+            self.wait(report)?;
+        }
         if rank > 0 {
+            let answer = self.swap(comm, address((rank - 1) / 2), tag, &mut [], words.len())?;
+            words.copy_from_slice(&answer);
+        }
+        for child in children {
             // SAFETY: the wait follows at once.
             let request =
-                self.coll_irecv(comm, address((rank - 1) / 2), CONSTRUCTION | tag, unsafe {
-                    buffer(words)
-                })?;
-            self.wait(request)?.check()?;
-        }
-        for child in (2 * rank + 1..group.size()).take(2) {
-            // SAFETY: the wait follows at once.
-            let request = self
-                .coll_isend(comm, address(child), CONSTRUCTION | tag, unsafe { buffer(words) })?;
+                self.coll_isend(comm, child, CONSTRUCTION | tag, unsafe { buffer(words) })?;
             self.wait(request)?;
         }
         Ok(())

@@ -76,11 +76,11 @@ impl State {
 }
 
 impl Inside<'_> {
-    /// A communicator of `group`, called by its members with the same `tag`. Within one job it
-    /// sends nothing.
+    /// A communicator of `group`, called by its members with the same `tag`.
     pub fn create_comm_from_group(&mut self, group: &Group, tag: &[u8]) -> Result<CommId> {
         let comm = self.comm_of(Purpose::Intra, group, tag)?;
-        self.reunite(comm)
+        let comm = self.reunite(comm)?;
+        self.barrier(comm).map(|()| comm)
     }
 
     /// An intercommunicator, called by the members of both sides with the same `tag`. Only the
@@ -105,6 +105,7 @@ impl Inside<'_> {
             let inter = self.introduce_over(context, (near, leader), decode(&words[1..]), bridge);
             bridge.map_or(Ok(()), |bridge| self.free_comm(bridge.comm)).and(inter)
         });
-        self.free_comm(near).and(inter)
+        let inter = self.free_comm(near).and(inter)?;
+        self.barrier(inter).map(|()| inter)
     }
 }

@@ -38,6 +38,8 @@ impl Inside<'_> {
                 ),
             ));
         }
+        // The leaders meet after this, so neither group returns before all of both have entered.
+        self.barrier(local)?;
         // The context, then two words for each remote member; nothing if the leader failed.
         let way = bridge.as_ref().ok().copied();
         let news = match self.comm(local)?.rank() == leader {
@@ -107,7 +109,8 @@ impl Inside<'_> {
         let (group, Some(remote)) = self.groups(inter)? else {
             return Err(Error::new(ErrorClass::Comm, "only an intercommunicator can be merged"));
         };
-        let context = self.next_context(inter)?;
+        let (context, local) = (self.next_context(inter)?, self.local_comm(inter)?);
+        self.barrier(local)?;
         let theirs = self.collect(inter, u8::from(high))?[0] != 0;
         let we_lead = (high, group.name(0)) < (theirs, remote.name(0));
         self.add_comm(

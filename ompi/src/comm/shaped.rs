@@ -1,4 +1,4 @@
-//! Communicators with a topology. Ranks are never reordered, so making one sends nothing.
+//! Communicators with a topology. Ranks are never reordered.
 
 use std::sync::Arc;
 
@@ -33,7 +33,8 @@ impl Inside<'_> {
         let rank = self.rank_in_topology(parent, &topology)?;
         let group = self.comm(parent)?.group().include(0..topology.size().into())?;
         if rank.is_none() {
-            // Those left over count the creation too, to stay in step with the others.
+            // Those left over take part too, to stay in step with the others.
+            self.barrier(parent)?;
             return self.next_context(parent).map(|_| None);
         }
         self.add_shaped(parent, group, topology).map(Some)
@@ -96,6 +97,7 @@ impl Inside<'_> {
         group: Group,
         topology: Topology,
     ) -> Result<CommId> {
+        self.barrier(parent)?;
         let context = self.next_context(parent)?;
         let comm = self.add_sibling(context, group, None)?;
         self.comm_mut(comm)?.topology = Some(Arc::new(topology));

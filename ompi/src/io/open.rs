@@ -94,7 +94,7 @@ impl File {
             let why = "a file cannot be opened on an intercommunicator; merge it first";
             return Err(Error::new(ErrorClass::Comm, why));
         }
-        let comm = inside.dup_comm(parent)?;
+        let comm = inside.dup_comm_locally(parent)?;
         // Making a board would cost more than the rest of the open.
         inside.comm_mut(comm)?.node = Node::Unavailable;
         let path = path_of(name);

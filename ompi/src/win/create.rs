@@ -92,7 +92,7 @@ impl Inside<'_> {
         if self.comm(parent)?.is_inter() {
             return Err(Error::new(ErrorClass::Comm, "an intercommunicator can have no window"));
         }
-        let comm = self.dup_comm(parent)?;
+        let comm = self.dup_comm_locally(parent)?;
         match self.build_window(comm, memory, unit) {
             Ok(window) => Ok(WindowId(self.windows.insert(window) as u32)),
             Err(error) => self.free_comm(comm).and(Err(error)),

@@ -97,7 +97,7 @@ impl Pe {
                 (image.variables(), image.constants().collect(), statics::share(&image))
             }
         };
-        let world = inside.dup_comm(CommId::WORLD)?;
+        let world = inside.dup_comm_locally(CommId::WORLD)?;
         let (rank, size) = (inside.comm(world)?.rank(), inside.comm(world)?.size());
         let crowded = inside.is_crowded();
         drop(inside);

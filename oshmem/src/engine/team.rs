@@ -128,8 +128,6 @@ impl Team {
         let group = Group::new(members.map(|member| self.members.name(member)).collect());
         let mut inside = pe.engine().enter_as(&"shmem_team_split");
         let Some(comm) = inside.create_comm(self.comm, &group)? else { return Ok(None) };
-        // The first barrier makes the team's shared memory, which small broadcasts would not.
-        inside.barrier(comm)?;
         Ok(Some(Team::over(&inside, comm, config)?))
     }
 }

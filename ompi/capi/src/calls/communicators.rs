@@ -2,6 +2,7 @@
 
 use ompi::engine::Bridge;
 use ompi::group::Group;
+use ompi::info::Info;
 
 use super::attributes::{copy_attributes, delete_attributes};
 use super::groups::{group_of, likeness_code, publish_group_of, unsigned};
@@ -71,6 +72,17 @@ pub fn comm_dup_with_info(
 ) -> Result<()> {
     let info = hints(info)?;
     let copy = mpi.dup_comm(comm)?;
+    publish_copy(mpi, comm, copy, info, newcomm)
+}
+
+/// Gives a duplicate its hints and its parent's attributes, and hands it to the program.
+fn publish_copy(
+    mpi: &mut Mpi,
+    comm: CommId,
+    copy: CommId,
+    info: Info,
+    newcomm: Out<CommId>,
+) -> Result<()> {
     mpi.adopt_comm(copy, comm);
     mpi.comm_record(copy)?.info = info;
     if let Err(error) = copy_attributes(mpi, comm, copy) {
@@ -82,7 +94,6 @@ pub fn comm_dup_with_info(
     Ok(())
 }
 
-// A duplicate needs no messages, so the non-blocking forms are complete when they return.
 pub fn comm_idup(
     mpi: &mut Mpi,
     comm: CommId,
@@ -99,8 +110,13 @@ pub fn comm_idup_with_info(
     newcomm: Out<CommId>,
     request: Out<RequestId>,
 ) -> Result<()> {
-    comm_dup_with_info(mpi, comm, info, newcomm)?;
-    request.set(RequestId::SENT);
+    let info = hints(info)?;
+    let (copy, arrival) = mpi.idup_comm(comm)?;
+    if let Err(error) = publish_copy(mpi, comm, copy, info, newcomm) {
+        mpi.free_request(arrival)?;
+        return Err(error);
+    }
+    request.set(arrival);
     Ok(())
 }
 
