@@ -217,13 +217,15 @@ pub(crate) struct Requests {
     all: Vec<Request>,
     vacant: Vec<u32>,
     pending: usize,
+    /// How many have been completed so far.
+    pub completions: u64,
 }
 
 impl Requests {
     pub fn new() -> Self {
         let sent = Request::with_nobody(Action::SendToNull, CommId::SELF);
         let all = vec![Request { stage: Stage::Complete, ..sent }];
-        Self { all, vacant: Vec::new(), pending: 0 }
+        Self { all, vacant: Vec::new(), pending: 0, completions: 0 }
     }
 
     /// How many are under way.
@@ -310,6 +312,7 @@ impl Requests {
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId) {
         self.pending -= 1;
+        self.completions += 1;
         let request = &mut self[id];
         request.stage = Stage::Complete;
         if request.detached {

@@ -1,6 +1,6 @@
 /* Rank 0 floods rank 1, which is waiting for something else.
  *
- *   flood wait COUNT BYTES   rank 1 waits a second for rank 2, then receives; it must stay small
+ *   flood wait COUNT BYTES   rank 1 waits two seconds for rank 2, then receives; it must stay small
  *   flood reverse COUNT      COUNT Isends, received last first
  *   flood rely COUNT BYTES   rank 1 receives only after rank 0's last send has returned */
 #include "p2p.h"
@@ -55,7 +55,7 @@ int main(int argc, char **argv)
         OK(MPI_Recv(NULL, 0, MPI_BYTE, releaser, GO, WORLD, MPI_STATUS_IGNORE));
         receive_all(count, data, bytes);
     } else {
-        rank == 0 ? send_all(count, data, bytes) : (void)sleep(1);
+        rank == 0 ? send_all(count, data, bytes) : (void)sleep(2);
         if (rank == releaser)
             OK(MPI_Send(NULL, 0, MPI_BYTE, 1, GO, WORLD));
     }

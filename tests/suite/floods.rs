@@ -6,17 +6,20 @@ use skein_tests::{Abi, Job, Outcome, Trial, compile, trial};
 type Case = fn(&str) -> Result<()>;
 
 pub fn trials() -> Vec<Trial> {
-    let cases: [(&str, Case); 5] = [
+    let cases: [(&str, Case); 7] = [
         ("five_million_sends_leave_the_receiver_small", five_million_sends),
         ("isends_complete_when_received_last_first", last_first),
         ("the_budget_grows_for_a_program_that_relies_on_it", growth),
+        ("a_late_rank_is_no_reason_to_grow", late),
+        ("every_way_of_relying_on_buffering_finishes", rely),
         ("a_stall_at_the_cap_names_the_sender", cap),
         ("a_strict_budget_never_grows", strict),
     ];
     let both = |(name, case): (&'static str, Case)| {
         ["sm", "tcp"].map(|btl| trial(format!("floods::{name}::{btl}"), move || case(btl)))
     };
-    cases.into_iter().flat_map(both).collect()
+    let direct = skein_tests::trials![srun_tells_a_late_rank_from_a_stall];
+    cases.into_iter().flat_map(both).chain(direct).collect()
 }
 
 fn flood(btl: &str, settings: &str, arguments: &str) -> Result<Outcome> {
@@ -57,4 +60,43 @@ fn strict(btl: &str) -> Result<()> {
     let outcome = flood(btl, &settings, "rely 14000 2048")?;
     outcome.exited(110)?;
     outcome.failed_saying(&["mtl_flowctl_strict keeps it waiting"])
+}
+
+/// A small budget, which grows as soon as the ranks find a reason.
+const HASTY: [(&str, &str); 2] =
+    [("OMPI_MCA_mtl_flowctl_budget", "1m"), ("OMPI_MCA_mtl_flowctl_stall", "0")];
+
+fn late_ranks(launcher: Job, arguments: &[&str]) -> Result<Job> {
+    let job = HASTY.iter().fold(launcher, |job, (name, value)| job.env(name, value));
+    Ok(job.arg(compile("programs/late_ranks.c", Abi::Mpich)?).args(arguments))
+}
+
+fn four_ranks(btl: &str, arguments: &[&str]) -> Result<Outcome> {
+    let mpirun = Job::mpirun(4)?.args(["--mca", "btl", &format!("self,{btl}")]);
+    late_ranks(mpirun, arguments)?.isolated()?.run()
+}
+
+/// A budget that grows prints a warning, which fails these jobs.
+fn late(btl: &str) -> Result<()> {
+    four_ranks(btl, &["late"])?.passed(4)?;
+    four_ranks(btl, &["bystander"])?.passed(4)
+}
+
+fn finished_by_growing(outcome: &Outcome) -> Result<()> {
+    outcome.exited(0)?;
+    outcome.check(outcome.stderr.contains("its budget for them now grows"), "a warning")
+}
+
+fn rely(btl: &str) -> Result<()> {
+    let ways = ["test", "probe", "any", "barrier", "chain", "mutual", "self", "threads"];
+    ways.into_iter().try_for_each(|way| finished_by_growing(&four_ranks(btl, &["rely", way])?))
+}
+
+fn srun_tells_a_late_rank_from_a_stall() -> Result<()> {
+    let srun = |arguments| {
+        let srun = Job::new("srun").args(["--mpi=pmi2", "-N", "3", "-n", "4"]);
+        late_ranks(srun, arguments)?.on_slurm_cluster()?.run()
+    };
+    srun(&["late"])?.passed(4)?;
+    finished_by_growing(&srun(&["rely", "chain"])?)
 }

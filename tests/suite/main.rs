@@ -32,7 +32,7 @@ mod workloads;
 
 use std::process::ExitCode;
 
-use libtest_mimic::Arguments;
+use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
     // The first test is the longest, and keeps the CPUs busy. Those that mostly wait run beside it.
@@ -70,5 +70,10 @@ fn main() -> ExitCode {
         verbs::trials(),
         whole::trials(),
     ];
-    libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit_code()
+    let only = std::env::var("SKEIN_TEST_ONLY").unwrap_or_default();
+    let is_chosen = |trial: &Trial| {
+        only.is_empty() || only.split_whitespace().any(|part| trial.name().contains(part))
+    };
+    let trials = groups.into_iter().flatten().filter(is_chosen).collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

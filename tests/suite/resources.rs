@@ -19,6 +19,10 @@ pub fn trials() -> Vec<Trial> {
         transfers_finish_while_the_other_rank_computes,
         a_message_may_pass_2_gib,
         a_low_limit_on_file_sizes_is_named,
+        communicators_that_are_seldom_used_take_no_shared_memory,
+        shared_memory_for_collectives_has_a_cap,
+        collectives_go_by_messages_when_memory_is_short,
+        reductions_are_repeatable_on_many_ranks,
     ]
 }
 
@@ -107,4 +111,29 @@ fn a_message_may_pass_2_gib() -> Result<()> {
 fn a_low_limit_on_file_sizes_is_named() -> Result<()> {
     let limited = ["bash", "-c", r#"ulimit -f 100; exec "$@""#, "-"];
     job(2, &[], "everyone")?.arg("8").under(limited).run()?.failed_saying(&["ulimit -f"])
+}
+
+fn communicators_that_are_seldom_used_take_no_shared_memory() -> Result<()> {
+    job(2, &[], "many_communicators")?.args(["200", "2", "4"]).run()?.passed(2)
+}
+
+/// Without the cap of 8 MiB for each of the two ranks, these communicators would take 50 MiB.
+fn shared_memory_for_collectives_has_a_cap() -> Result<()> {
+    job(2, &[], "many_communicators")?.args(["100", "9", "20"]).run()?.passed(2)
+}
+
+fn collectives_go_by_messages_when_memory_is_short() -> Result<()> {
+    let unlimited = ["--mca", "coll_sm_max_memory", "100g"];
+    let limited = ["bash", "-c", r#"ulimit -v 300000; exec "$@""#, "-"];
+    let many = job(3, &unlimited, "many_communicators")?.args(["60", "9", "24"]);
+    many.under(limited).run()?.passed(3)?;
+    // Only one of the ranks lacks the memory.
+    let script = r#"mpirun -n 2 "$@" : -n 1 env OMPI_MCA_coll_sm_max_memory=0 "$@""#;
+    let program = compile("programs/many_communicators.c", Abi::Mpich)?;
+    Job::script(script)?.arg(program).args(["20", "9", "8"]).run()?.passed(3)
+}
+
+/// With more than nine ranks, the tree of a reduction has several levels.
+fn reductions_are_repeatable_on_many_ranks() -> Result<()> {
+    Job::mpirun(12)?.arg(compile("c/coll_repeatable.c", Abi::Mpich)?).run()?.passed(12)
 }

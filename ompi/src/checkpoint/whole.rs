@@ -83,6 +83,7 @@ impl Keeper {
         std::mem::forget((old.network.openib.take(), state.channel.take()));
         let crowded = settings.mpi_yield_when_idle.unwrap_or(client.job().oversubscribed());
         state.patience.renew(crowded);
+        state.stall.forget_wait();
         let links = state.mtl.change_transports(crowded);
         state.open_channel(second);
         for link in links {

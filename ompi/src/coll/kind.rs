@@ -17,8 +17,6 @@ pub enum Kind {
     Scan,
     Exscan,
     Neighbors,
-    /// The meeting at which a board is made.
-    Board,
     Finalize,
     /// What the members of a board tell each other once they are parted.
     BoardNews,

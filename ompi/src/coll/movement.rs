@@ -50,8 +50,10 @@ impl Inside<'_> {
         }
         if F::BLOCKS
             && let Role::Member { root } = role
-            && (self.has_board(comm)
-                || data.len() >= node::LARGE && self.wants_board(comm, members)?)
+            && match data.len() >= node::LARGE {
+                true => self.wants_board(comm, members)?,
+                false => self.has_board(comm),
+            }
         {
             return self.bcast_on_board(comm, &data, root).map(done);
         }

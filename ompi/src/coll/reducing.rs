@@ -44,14 +44,12 @@ impl Inside<'_> {
         if F::BLOCKS && members.alone() {
             return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
         }
-        // Whether there is a board already must not matter, or the same call would give other
-        // bits later in the run.
         if F::BLOCKS
-            && let (Role::Member { root }, Some(kernel)) = (role, reduction.kernel())
+            && let Role::Member { root } = role
             && send.as_ref().unwrap_or(&recv).len() >= node::LARGE
-            && self.reduces_on_board(comm, members)?
+            && self.reduce_in_board_order(comm, &send, &recv, reduction, root)?
         {
-            return self.reduce_on_board(comm, send, &recv, kernel, root).map(done);
+            return Ok(DONE);
         }
         if let (Some(hosts), Role::Member { root }) = (self.hosts(comm)?, role)
             && hosts.can_reduce(reduction)
@@ -87,9 +85,16 @@ impl Inside<'_> {
         if F::BLOCKS
             && let Some(kernel) = reduction.kernel()
             && !recv.is_empty()
-            && self.reduces_on_board(comm, members)?
         {
-            return self.allreduce_on_board(comm, send, &recv, kernel).map(done);
+            if self.wants_board(comm, members)? {
+                return self.allreduce_on_board(comm, send, &recv, kernel).map(done);
+            }
+            if self.keeps_board_order(comm) {
+                let on = (comm, members);
+                return self
+                    .allreduce_in_board_order(on, send, recv, (reduction, kernel))
+                    .map(done);
+            }
         }
         if let Some(hosts) = self.hosts(comm)?
             && hosts.can_reduce(reduction)

@@ -163,6 +163,11 @@ impl State {
         comm.local.map_or(Ok(()), |local| self.free_comm(local))
     }
 
+    /// Whether this is `MPI_COMM_WORLD`, or the hidden communicator of its ranks on this host.
+    pub(crate) fn is_part_of_world(&self, id: CommId) -> bool {
+        id == CommId::WORLD || self.comm(CommId::WORLD).is_ok_and(|world| world.local == Some(id))
+    }
+
     /// The communicator that keeps `id` hidden, or else `id` itself.
     pub(crate) fn owner_of(&self, id: CommId) -> CommId {
         let owner = self.comms.iter().find(|(_, comm)| comm.local == Some(id));

@@ -51,6 +51,10 @@ pub(crate) struct Sleepers {
 }
 
 impl Sleepers {
+    pub fn are_absent(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// Notes that something has happened.
     pub fn stir(&mut self) {
         self.stint += 1;
@@ -152,9 +156,14 @@ impl State {
     }
 
     fn helpers(&mut self) -> Option<Vec<Ranks>> {
+        self.mtl.is_passive().then(|| self.releasers()).flatten()
+    }
+
+    /// The ranks whose calls could end the sleep of this rank's calls, once its messages have stopped
+    /// moving. `None` if something else could end it too.
+    pub(crate) fn releasers(&mut self) -> Option<Vec<Ranks>> {
         let unsettled = self.osc.unsettled().to_vec();
-        if !self.mtl.is_passive()
-            || !self.osc.is_flushed()
+        if !self.osc.is_flushed()
             || !unsettled.into_iter().all(|link| self.osc.is_idle(link, false))
             || self.tasks.must_be_polled()
         {
@@ -221,7 +230,8 @@ impl State {
         })
     }
 
-    fn everybody(&mut self) -> Vec<Ranks> {
+    /// All ranks of this job, and those of other jobs that this rank knows.
+    pub(crate) fn everybody(&mut self) -> Vec<Ranks> {
         let (job, size, tallies) = (self.job().name().job, self.job().size(), self.tallies());
         let known = self.comms.iter().flat_map(|(_, comm)| members(comm));
         let known = known.chain(tallies.iter().map(|tally| tally.peer));

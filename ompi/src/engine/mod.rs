@@ -7,6 +7,7 @@
 mod counters;
 mod files;
 mod network;
+mod stall;
 mod tasks;
 mod wait;
 
@@ -97,6 +98,7 @@ pub struct State {
     pub(crate) transports: Transports,
     pub(crate) channel: Option<Box<Channel>>,
     pub(crate) patience: Patience,
+    pub(crate) stall: stall::StallWatch,
     pub(crate) call: Call,
     pub(crate) sleepers: Sleepers,
     pub(crate) observer: Option<Box<Observer>>,
@@ -106,6 +108,7 @@ pub struct State {
     /// By the hash of its arguments, how often a communicator has been made from groups alone.
     pub(crate) made_from_groups: FastMap<Context, u64>,
     pub(crate) spares: crate::coll::Spares,
+    pub(crate) boards: crate::coll::Boards,
     pub(crate) client: Arc<Client>,
     /// Counts the frames that come over the network, and during a stop all others too.
     pub(crate) arrivals: u64,

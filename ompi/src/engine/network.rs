@@ -1,7 +1,5 @@
 //! Joins the transports over a network to the protocol: their frames, the news of their links, and
-//! what the user is told when a peer is lost or floods us.
-
-use std::time::Instant;
+//! what the user is told when a peer is lost.
 
 use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
 use opal::buffer::Buffer;
@@ -9,7 +7,7 @@ use opal::net::PeerId;
 use orte::name::{JobId, Name};
 
 use super::State;
-use crate::mtl::{Fault, Mtl, Stall};
+use crate::mtl::{Fault, Mtl};
 use crate::osc::Osc;
 use crate::runtime::wireup;
 
@@ -135,7 +133,7 @@ impl State {
     }
 
     /// The rank behind a link, and its host.
-    fn describe_peer(&mut self, link: LinkId) -> String {
+    pub(super) fn describe_peer(&mut self, link: LinkId) -> String {
         let name = self.name_behind(link);
         let rank = self.rank_words(name);
         match self.transports.network.peer(link) {
@@ -145,11 +143,11 @@ impl State {
         }
     }
 
-    fn describe_self(&self) -> String {
+    pub(super) fn describe_self(&self) -> String {
         format!("rank {} on {}", self.job().name().rank, self.job().hostname())
     }
 
-    fn fail(&self, what: std::fmt::Arguments<'_>) -> ! {
+    pub(super) fn fail(&self, what: std::fmt::Arguments<'_>) -> ! {
         self.client.abort(1, &format!("{} {what}", self.describe_self()))
     }
 
@@ -157,25 +155,5 @@ impl State {
     pub(super) fn give_up(&mut self, link: LinkId, Fault(what): Fault) -> ! {
         let peer = self.describe_peer(link);
         self.fail(format_args!("cannot go on: it received {what} from {peer}"))
-    }
-
-    /// Notes that the program is waiting, which may be because senders wait for our budget.
-    pub(super) fn watch_for_stall(&mut self) {
-        let before = self.mtl.budget() as f64 / f64::from(1 << 20);
-        let Some((link, stall)) = self.mtl.idle(Instant::now) else { return };
-        let sender = self.describe_peer(link);
-        let flooded = format!(
-            "holds {before} MiB of messages that it has not received, and {sender} waits to send more"
-        );
-        let outlook = match stall {
-            Stall::Exhausted => self.fail(format_args!(
-                "{flooded}; receive them sooner, or raise mtl_flowctl_max_budget"
-            )),
-            Stall::Grown => "its budget for them now grows, up to mtl_flowctl_max_budget",
-            Stall::Fixed => "mtl_flowctl_strict keeps it waiting",
-        };
-        if !std::mem::replace(&mut self.patience.warned, true) {
-            eprintln!("Skein MPI: {} {flooded}; {outlook}", self.describe_self());
-        }
     }
 }

@@ -45,19 +45,17 @@ pub(crate) struct Patience {
     nudged: Instant,
     /// Counts the polls of the network, by which the service thread sees that the program polls.
     pub network_polls: u64,
-    /// Whether the user has been told of a stall.
-    pub warned: bool,
 }
 
 impl Patience {
     pub fn new(crowded: bool) -> Self {
         let (polling, nudged) = (Idler::new(crowded), Instant::now());
-        Self { crowded, threaded: false, polling, nudged, network_polls: 0, warned: false }
+        Self { crowded, threaded: false, polling, nudged, network_polls: 0 }
     }
 
     /// For a restored process, whose host has other neighbours and another clock.
     pub fn renew(&mut self, crowded: bool) {
-        *self = Self { threaded: self.threaded, warned: self.warned, ..Self::new(crowded) };
+        *self = Self { threaded: self.threaded, ..Self::new(crowded) };
     }
 }
 
@@ -97,6 +95,11 @@ impl State {
 
     /// Notes that the program has polled in vain, and says whether it should yield.
     fn idle(&mut self) -> bool {
+        self.stall.vain_polls += 1;
+        // A program may poll so seldom that it would never get past spinning, and so to a nudge.
+        if self.mtl.may_be_stalled() {
+            self.watch_for_stall();
+        }
         if self.transports.network.polls_sockets() {
             self.patience.polling.spend();
         }
@@ -159,7 +162,7 @@ impl Inside<'_> {
         awaited: Awaited,
         mut done: impl FnMut(&mut State) -> bool,
     ) {
-        let mut idler = Idler::new(self.patience.crowded);
+        let (mut idler, mut has_slept) = (Idler::new(self.patience.crowded), false);
         while !done(self) {
             if self.patience.threaded && self.pass() && done(self) {
                 break;
@@ -178,14 +181,17 @@ impl Inside<'_> {
                 }
                 Pause::Spin => std::hint::spin_loop(),
                 Pause::Yield => self.give_way(),
-                Pause::Sleep(first) => self.sleep(awaited, first, &mut idler, &mut done),
+                Pause::Sleep(first) => {
+                    self.stall.long_waits += u64::from(!std::mem::replace(&mut has_slept, true));
+                    self.sleep(awaited, first, &mut idler, &mut done);
+                }
             }
         }
     }
 
     #[inline(never)]
     fn give_way(&mut self) {
-        self.watch_for_stall();
+        self.mtl.use_spare_budget();
         let State { mtl, transports, .. } = &mut **self;
         transports.network.attend();
         if mtl.take_over(transports) {

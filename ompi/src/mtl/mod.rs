@@ -25,7 +25,7 @@ use opal::class::{FastMap, Slab};
 pub(crate) use checked::{Label, Mismatch};
 pub use envelope::Context;
 pub(crate) use envelope::Envelope;
-pub(crate) use flowctl::{Limits, Stall, Tree, neighbours};
+pub(crate) use flowctl::{Finding, Growth, Limits, Reply, Survey, Tree, Waiting, neighbours};
 pub(crate) use packet::Packet;
 pub(crate) use recv::Unmatched;
 
@@ -143,7 +143,7 @@ impl Mtl {
         self.is_still() && (self.tuning.limits.cap.is_none() || !self.flow.withholds())
     }
 
-    /// The same, unless the program waits in the library for long.
+    /// Whether no message is on its way in or out. A stall may still make the budget grow.
     pub fn is_still(&self) -> bool {
         let is_moving = |stage| {
             matches!(stage, Stage::Receiving | Stage::Queued | Stage::Streaming | Stage::Lent)
@@ -161,6 +161,11 @@ impl Mtl {
     /// The bytes that those take.
     pub fn unexpected_bytes(&self) -> usize {
         self.flow.budget.used()
+    }
+
+    /// A number that changes whenever a request completes or an unexpected payload arrives.
+    pub fn activity(&self) -> u64 {
+        self.requests.completions + self.flow.budget.payloads()
     }
 
     /// How many peers want envelopes only from us.
@@ -254,6 +259,13 @@ impl Mtl {
             Packet::Alarm { epoch, closed } => self.on_alarm(link, epoch, closed),
             Packet::FanIn { epoch } => self.on_fan_in(link, epoch),
             Packet::FanOut { epoch } => self.on_fan_out(link, epoch),
+            Packet::Question { survey } => self.on_question(link, survey),
+            Packet::WaitsFor { survey, job, first, end } => {
+                self.on_reply(link, survey, Reply::WaitsFor((job, first..end)));
+            }
+            Packet::Waited { survey, waiting, lasted } => {
+                self.on_reply(link, survey, Reply::Waited(waiting, lasted));
+            }
             Packet::Clear { send, len } => self.on_clear(link, RequestId(send), len)?,
             Packet::Target { send, len, loan } => {
                 self.on_target(link, RequestId(send), len, loan)?

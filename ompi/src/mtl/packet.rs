@@ -2,10 +2,13 @@
 //! others are listed here. A send is named by its request's id, which means nothing to the
 //! receiver and is checked when it comes back.
 
+use std::time::Duration;
+
 use opal::btl::{Header, Keys, Loan};
+use orte::name::JobId;
 
 use super::Envelope;
-use super::flowctl::Rest;
+use super::flowctl::{Rest, Waiting};
 
 /// What a full frame says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +89,23 @@ pub(crate) enum Packet {
     FanOut {
         epoch: u64,
     },
+    /// Asks whom the peer waits for. It answers once it has waited for a while, and perhaps never.
+    Question {
+        survey: u32,
+    },
+    /// A part of the answer: the ranks `first..end` of `job` could end the wait.
+    WaitsFor {
+        survey: u32,
+        job: JobId,
+        first: u32,
+        end: u32,
+    },
+    /// The end of the answer.
+    Waited {
+        survey: u32,
+        waiting: Waiting,
+        lasted: Duration,
+    },
     /// A step on the job's way to rest.
     Rest {
         signal: Rest,
@@ -131,6 +151,13 @@ impl Packet {
             Self::Flush => header(19, None, 0, 0, 0),
             Self::Flushed => header(20, None, 0, 0, 0),
             Self::Labelled { envelope, total, send } => header(21, Some(envelope), send, total, 0),
+            Self::Question { survey } => header(22, None, survey, 0, 0),
+            Self::WaitsFor { survey, job, first, end } => {
+                Header { key: [first, end].map(u64::from), ..header(23, None, survey, 0, job.0) }
+            }
+            Self::Waited { survey, waiting, lasted } => {
+                header(24, None, survey, waiting as usize, lasted.as_micros() as u64)
+            }
         }
     }
 
@@ -166,6 +193,16 @@ impl Packet {
             19 => Self::Flush,
             20 => Self::Flushed,
             21 => Self::Labelled { envelope, total: len, send },
+            22 => Self::Question { survey: send },
+            23 => {
+                let [first, end] = header.key.map(|rank| rank as u32);
+                Self::WaitsFor { survey: send, job: JobId(header.words[2]), first, end }
+            }
+            24 => Self::Waited {
+                survey: send,
+                waiting: *Waiting::ALL.get(len)?,
+                lasted: Duration::from_micros(header.words[2]),
+            },
             _ => return None,
         })
     }

@@ -11,6 +11,7 @@ impl Mtl {
     pub fn change_transports(&mut self, pull_first: bool) -> Vec<LinkId> {
         self.tuning.pull_first = pull_first;
         self.loans.clear();
+        self.forget_questions();
         let mut links = Vec::from_iter(self.messages.iter_mut().map(|(_, it)| it.forget_keys()));
         for (link, endpoint) in (0..).map(LinkId).zip(&mut self.endpoints) {
             endpoint.network = None;

@@ -1,7 +1,7 @@
 //! The protocol between three processes, on a wire whose room, fragments, timing and resets are
 //! random.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use opal::btl::{
     Abilities, Atomic, Direction, FrameKey, Header, Rdma, Rejoin, Signal, WHOLE_PAYLOAD,
@@ -388,7 +388,7 @@ fn a_flood_stays_in_the_budget_and_is_received_last_first() {
         assert!(buffered <= budget / 1000 + 20 + 2 * depth, "seed {seed}: {buffered} buffered");
         if budget < 100_000 {
             throttled += 1;
-            assert!(world.processes[0].0.idle(Instant::now).is_none());
+            assert!(world.processes[0].0.starved().is_some());
             assert_eq!(world.processes[1].0.flow.throttled, 1);
         }
         for tag in (0..MESSAGES).rev() {

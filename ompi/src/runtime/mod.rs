@@ -77,6 +77,8 @@ impl Engine {
             outputs: Default::default(),
             made_from_groups: FastMap::default(),
             spares: Default::default(),
+            boards: crate::coll::Boards::new(settings.coll_sm_max_memory),
+            stall: Default::default(),
             client: Arc::clone(&client),
             arrivals: 0,
             knows_neighbours: false,

@@ -114,12 +114,16 @@ super::settings::catalog! {
     /// The memory that a rank gives to messages which come before their receives. Past it, senders
     /// keep their messages.
     mtl_flowctl_budget: usize = "64m";
-    /// Seconds for which a rank waits in MPI, while senders wait for its budget, before that doubles.
-    mtl_flowctl_stall: u32 = "5";
-    /// The most that the budget grows to. A stall there ends the job.
+    /// Seconds for which a rank, and every rank that could release it, must have waited in MPI before
+    /// a budget that holds up senders doubles.
+    mtl_flowctl_stall: u32 = "1";
+    /// The most that the budget grows to. A deadlock there ends the job.
     mtl_flowctl_max_budget: usize = "2g";
     /// Whether the budget stays fixed, however long senders wait.
     mtl_flowctl_strict: bool = "false";
+    /// The shared memory that a rank contributes to collectives, at about 260 KiB for each
+    /// communicator. Further communicators use messages.
+    coll_sm_max_memory: usize = "8m";
     /// Whether a waiting rank gives up its CPU instead of spinning. Unset, it does so when ranks
     /// outnumber CPUs.
     mpi_yield_when_idle: Option<bool> = "";

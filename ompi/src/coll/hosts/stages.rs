@@ -93,18 +93,17 @@ impl Hosts {
     ) -> Result<()> {
         let at = self.position(0);
         let alone = at.host.size() == 1;
-        let members = inside.members(self.here)?;
-        let on_board = !alone && inside.reduces_on_board(self.here, members)?;
-        let combined = match (on_board, reduction.kernel()) {
-            _ if alone => Ok(()),
-            (true, Some(kernel)) => {
-                inside.reduce_on_board(self.here, send.clone(), &recv, kernel, 0)
-            }
-            _ => {
+        let combined = match alone {
+            true => Ok(true),
+            false => inside.reduce_in_board_order(self.here, &send, &recv, reduction, 0),
+        };
+        let combined = match combined {
+            Ok(false) => {
                 // Only a reduction's root may work in place.
                 let input = send.clone().or_else(|| at.leaders.is_none().then(|| recv.clone()));
                 inside.reduce(self.here, input, recv.clone(), reduction, Root::Rank(0))
             }
+            done => done.map(drop),
         };
         let crossed = inside.run_schedule(self.whole, Kind::Allreduce, Some(reduction), |run| {
             if let Some(leaders) = at.leaders {

@@ -1,7 +1,8 @@
 //! Collectives among the ranks of one host, on a shared [`Board`] for each communicator.
 //!
 //! Which algorithm runs depends only on what all members share: the communicator, the operation,
-//! the length, and the collectives that went before.
+//! the length, and the collectives that went before. A communicator gets its board once it has been
+//! used several times, if every member has memory to spare (`setup`).
 
 mod movement;
 mod parted;
@@ -13,11 +14,13 @@ use opal::btl::LinkId;
 use opal::btl::sm::board::{Board, CHUNK};
 
 pub(super) use movement::{LARGE, fits_alltoall};
+pub(crate) use setup::Boards;
 
 use super::memory::Aligned;
+use super::plan::board_order::{RADIX, children};
 
 /// Up to this many members all read each other. Beyond it, a tree has this many children a node.
-const FLAT: usize = 8;
+const FLAT: usize = RADIX;
 
 /// Whether a communicator has a board.
 #[derive(Default)]
@@ -27,6 +30,13 @@ pub(crate) enum Node {
     Untried,
     /// It cannot have one, and its collectives go by messages.
     Unavailable,
+    /// It may get one later. Until then its collectives go by messages.
+    Counting {
+        /// The calls so far that could have used a board.
+        calls: u64,
+        /// The number of calls at which the members next try to make one.
+        due: u64,
+    },
     Ready(Box<Shared>),
     /// Its members have been restored apart, and each has a copy of the board.
     Parted(Box<Shared>),
@@ -43,6 +53,8 @@ pub(crate) struct Shared {
     furthest: u64,
     /// Room for what another member says of its copy, once they are parted.
     news: Aligned,
+    /// Counts the board among those of the process, until it is dropped.
+    _reservation: setup::Reservation,
 }
 
 /// The pieces, as offset and length, in which `len` bytes pass over a board: at least one, whole
@@ -65,12 +77,6 @@ fn pieces(len: usize, width: usize) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-/// The children of `member` in the tree of `size` members that has `root` at its top.
-fn children(member: usize, root: usize, size: usize) -> impl Iterator<Item = usize> + Clone {
-    let first = (member + size - root) % size * FLAT + 1;
-    (first..size.min(first + FLAT)).map(move |place| (place + root) % size)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,15 +94,5 @@ mod tests {
             }
         }
         assert_eq!(pieces(0, 1).count(), 1);
-    }
-
-    #[test]
-    fn every_member_but_the_root_is_one_members_child() {
-        for (size, root) in [(2, 1), (9, 0), (10, 4), (100, 99)] {
-            let mut all: Vec<_> = (0..size).flat_map(|m| children(m, root, size)).collect();
-            all.push(root);
-            all.sort_unstable();
-            assert!(all.into_iter().eq(0..size));
-        }
     }
 }

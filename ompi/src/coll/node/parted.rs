@@ -23,7 +23,7 @@ impl Shared {
 }
 
 impl Node {
-    pub(super) fn part(&mut self) {
+    fn part(&mut self) {
         *self = match std::mem::take(self) {
             Self::Ready(shared) => {
                 shared.board.expect_news();

@@ -1,5 +1,6 @@
 //! The reductions on a board, for predefined operations. The order in which operands are combined
-//! follows from the ranks and the length alone, so every run gives the same bits.
+//! follows from the ranks and the length alone, so every run gives the same bits. `plan::board_order`
+//! must keep the same order.
 
 use opal::btl::sm::board::CHUNK;
 use opal::buffer::Buffer;
@@ -8,29 +9,69 @@ use opal::op::Kernel;
 use super::seat::Seat;
 use super::{FLAT, children, pieces};
 use crate::Result;
-use crate::coll::Kind;
+use crate::coll::members::Members;
 use crate::coll::memory::{Operand, combine};
+use crate::coll::plan::board_order::{self, SLICED};
+use crate::coll::{Kind, Reduction};
 use crate::engine::{CommId, Inside};
 
-/// From this length on, each member reduces a slice, instead of all reducing everything.
-const SLICED: usize = 16 << 10;
+/// Whether each member reduces a slice of the vector, instead of all reducing everything.
+#[inline(always)]
+fn is_sliced(len: usize, size: usize, kernel: Kernel) -> bool {
+    len >= SLICED && size * kernel.width() <= CHUNK
+}
 
 impl Seat<'_, '_> {
-    /// `out = own op` the posts of `members` in this step, which are pieces of `total` bytes and
-    /// hold the operand from the offset that `skip` gives for the member.
+    /// `out = own op` the posts of `members` in this step, which are pieces of `total` bytes.
     fn fold_posts(
         &mut self,
         kernel: Kernel,
         (own, out): (&Buffer, &Buffer),
         total: usize,
         members: impl Iterator<Item = usize>,
-        skip: impl Fn(usize) -> usize,
     ) -> Result<()> {
         let mut left = own;
         for member in members {
-            let operand = &self.read_part_of(member, total)?[skip(member)..][..out.len()];
+            let operand = &self.read_part_of(member, total)?[..out.len()];
             combine(kernel, Operand::Buffer(left), Operand::Bytes(operand), out);
             left = out;
+        }
+        Ok(())
+    }
+
+    /// Combines every member's operand for one slice into `out`, from left to right. Another member's
+    /// operand starts in its post at the offset that `skip` gives.
+    fn fold_slice(
+        &mut self,
+        kernel: Kernel,
+        (own, out): (&Buffer, &Buffer),
+        total: usize,
+        skip: impl Fn(usize) -> usize,
+    ) -> Result<()> {
+        let (me, len) = (self.me, out.len());
+        // In place, `out` holds this member's operand until its turn.
+        let lower = if me >= 2 && own.aliases(out) {
+            self.shared().partial.grow_to(len);
+            self.shared().partial.window(0, len)
+        } else {
+            out.clone()
+        };
+        for member in 0..self.size {
+            if member != me {
+                self.read_part_of(member, total)?;
+            }
+            let board = &self.shared().board;
+            let operand = |member| match member == me {
+                true => Operand::Buffer(own),
+                false => Operand::Bytes(&board.read(member).bytes[skip(member)..][..len]),
+            };
+            let result_of = |member| if member < me { &lower } else { out };
+            let left = match member {
+                0 => continue,
+                1 => operand(0),
+                _ => Operand::Buffer(result_of(member - 1)),
+            };
+            combine(kernel, left, operand(member), result_of(member));
         }
         Ok(())
     }
@@ -78,7 +119,7 @@ impl Seat<'_, '_> {
             });
             let skip = |member| offset - start - if member < me { slice_of(member).1 } else { 0 };
             let (own, out) = (input.window(offset, len), output.window(offset, len));
-            self.fold_posts(kernel, (&own, &out), total, self.others(), skip)?;
+            self.fold_slice(kernel, (&own, &out), total, skip)?;
 
             self.step_and_post(output, offset, len);
             for member in self.others() {
@@ -112,7 +153,7 @@ impl Seat<'_, '_> {
                 self.shared().partial.window(0, len)
             };
             let own = input.window(offset, len);
-            let folded = self.fold_posts(kernel, (&own, &out), total, children.clone(), |_| 0);
+            let folded = self.fold_posts(kernel, (&own, &out), total, children.clone());
             // The parent waits for a post even if a child's count was wrong.
             if self.me != root {
                 self.fill(total, len, |post, store| out.share(0, post, store));
@@ -134,7 +175,7 @@ impl Inside<'_> {
     ) -> Result<()> {
         let mut seat = Seat::take(self, comm, Kind::Allreduce);
         let input = send.as_ref().unwrap_or(recv);
-        if recv.len() >= SLICED && seat.size * kernel.width() <= CHUNK {
+        if is_sliced(recv.len(), seat.size, kernel) {
             seat.allreduce_sliced(kernel, input, recv)
         } else if recv.len() < SLICED && seat.size <= FLAT {
             seat.allreduce_flat(kernel, input, recv)
@@ -143,19 +184,50 @@ impl Inside<'_> {
         }
     }
 
-    pub(in crate::coll) fn reduce_on_board(
+    /// Gives the bits of [`Inside::allreduce_on_board`], by messages.
+    #[inline(never)]
+    pub(in crate::coll) fn allreduce_in_board_order(
+        &mut self,
+        (comm, Members { team, .. }): (CommId, Members),
+        send: Option<Buffer>,
+        recv: Buffer,
+        (reduction, kernel): (&Reduction, Kernel),
+    ) -> Result<()> {
+        self.run_schedule(comm, Kind::Allreduce, Some(reduction), |run| {
+            let (output, op) = (run.bind(recv), reduction.operation());
+            let (input, plan) = (run.bind_or(send, output), &mut run.plan);
+            match is_sliced(output.len, team.size as usize, kernel) {
+                true => board_order::allreduce_by_slices(plan, team, input, output, op),
+                false => board_order::allreduce_by_tree(plan, team, input, output, op),
+            }
+        })
+    }
+
+    /// Reduces on the communicator's board, or by messages in the same order if it has none at
+    /// present. Returns false, having done nothing, if the call can never use a board.
+    pub(in crate::coll) fn reduce_in_board_order(
         &mut self,
         comm: CommId,
-        send: Option<Buffer>,
+        send: &Option<Buffer>,
         recv: &Buffer,
-        kernel: Kernel,
+        reduction: &Reduction,
         root: u32,
-    ) -> Result<()> {
-        Seat::take(self, comm, Kind::Reduce).reduce(
-            kernel,
-            send.as_ref().unwrap_or(recv),
-            recv,
-            root as usize,
-        )
+    ) -> Result<bool> {
+        let (Some(kernel), members) = (reduction.kernel(), self.members(comm)?) else {
+            return Ok(false);
+        };
+        let input = send.as_ref().unwrap_or(recv);
+        if self.wants_board(comm, members)? {
+            Seat::take(self, comm, Kind::Reduce).reduce(kernel, input, recv, root as usize)?;
+        } else if self.keeps_board_order(comm) {
+            self.run_schedule(comm, Kind::Reduce, Some(reduction), |run| {
+                let (output, op) = (run.bind(recv.clone()), reduction.operation());
+                let input = run.bind_or(send.clone(), output);
+                board_order::reduce(&mut run.plan, members.team, input, output, op, root);
+            })?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
     }
 }

@@ -1,7 +1,12 @@
-//! The making of a communicator's board, by the first collective that wants one.
+//! When a communicator gets a board, and how its members make it.
+//!
+//! All members count the same calls, so they try at the same moment. If any of them lacks the memory,
+//! all go on with messages and try again later.
 
 use std::io;
+use std::sync::Arc;
 
+use nix::sys::resource::{Resource, getrlimit};
 use opal::btl::LinkId;
 use opal::btl::sm::board::Board;
 use opal::datatype::{Datatype, Primitive};
@@ -9,58 +14,106 @@ use opal::op::Op;
 use opal::sys::memfd;
 use orte::name::Name;
 
-use super::{FLAT, Node, Shared};
+use super::{Node, Shared};
 use crate::Result;
 use crate::coll::members::Members;
 use crate::coll::memory::Aligned;
-use crate::coll::{Blocking, Kind, Reduction};
+use crate::coll::{Blocking, Reduction};
 use crate::engine::{CommId, Inside};
 
+/// The call at which a communicator gets its board. Making one takes as long as many calls by
+/// messages, and programs make many communicators that they use only once or twice.
+const FIRST_ATTEMPT: u64 = 8;
+
+/// The most calls between a refusal and the next attempt.
+const LONGEST_RETRY: u64 = 4096;
+
+/// Under a limit on the address space, boards may take this fraction of it.
+const ADDRESS_SPACE_DIVISOR: u64 = 16;
+
+/// The boards of this process, and the cap on their memory.
+pub(crate) struct Boards {
+    cap: usize,
+    /// Each board holds a clone, so the reference count is one more than their number.
+    count: Arc<()>,
+}
+
+/// One board's part of the cap.
+pub(super) type Reservation = Arc<()>;
+
+impl Boards {
+    /// `cap` is the most memory that this process contributes to all its boards.
+    pub fn new(cap: usize) -> Self {
+        Self { cap, count: Arc::default() }
+    }
+
+    /// Counts one more board of `size` members, if there is room for it.
+    fn reserve(&self, size: usize) -> Option<Reservation> {
+        let mapped = Arc::strong_count(&self.count) * Board::len(size);
+        let address_space = getrlimit(Resource::RLIMIT_AS).map_or(u64::MAX, |(soft, _)| soft);
+        (mapped / size <= self.cap && mapped as u64 <= address_space / ADDRESS_SPACE_DIVISOR)
+            .then(|| Arc::clone(&self.count))
+    }
+}
+
 impl Inside<'_> {
-    /// Whether a valid communicator has a board already.
+    /// Whether a valid communicator has a board already. If it has none yet, this counts the call.
     #[inline(always)]
-    pub(in crate::coll) fn has_board(&self, comm: CommId) -> bool {
-        self.comm(comm).is_ok_and(|comm| match &comm.node {
+    pub(in crate::coll) fn has_board(&mut self, comm: CommId) -> bool {
+        self.comm_mut(comm).is_ok_and(|comm| match &mut comm.node {
             Node::Ready(_) => true,
             Node::Parted(shared) => shared.is_needed(),
+            Node::Counting { calls, .. } => {
+                *calls += 1;
+                false
+            }
             Node::Untried | Node::Unavailable => false,
         })
     }
 
-    /// Whether a communicator has a board, after making one if it can. That waits for all members,
-    /// so it is for collectives that would wait anyway.
+    /// Whether a communicator has a board, after making one if that is due. Making one waits for all
+    /// members, so this is for collectives that would wait anyway.
     #[inline(always)]
     pub(in crate::coll) fn wants_board(&mut self, comm: CommId, members: Members) -> Result<bool> {
         match &self.comm(comm)?.node {
             Node::Ready(_) => Ok(true),
             Node::Parted(shared) => Ok(shared.is_needed()),
             Node::Unavailable => Ok(false),
-            Node::Untried => self.make_board(comm, members),
+            Node::Untried | Node::Counting { .. } => self.count_call(comm, members),
         }
     }
 
-    /// The same for a reduction. A few members that are parted go on with their copies, which keeps
-    /// the order of the operands and so the bits of the result.
-    #[inline(always)]
-    pub(in crate::coll) fn reduces_on_board(
-        &mut self,
-        comm: CommId,
-        members: Members,
-    ) -> Result<bool> {
-        Ok(self.wants_board(comm, members)?
-            || self.is_parted(comm) && members.team.size as usize <= FLAT)
+    /// Whether reductions that go by messages must give the bits that a board would, since other
+    /// calls on this communicator may use one. It is known once [`Inside::wants_board`] has run.
+    pub(in crate::coll) fn keeps_board_order(&self, comm: CommId) -> bool {
+        self.comm(comm).is_ok_and(|comm| !matches!(comm.node, Node::Unavailable))
     }
 
-    #[cold]
-    fn make_board(&mut self, comm: CommId, members: Members) -> Result<bool> {
-        self.comm_mut(comm)?.node = Node::Unavailable;
-        if !self.started_together(comm, members)? {
+    #[inline(never)]
+    fn count_call(&mut self, comm: CommId, members: Members) -> Result<bool> {
+        let (calls, due) = match self.comm(comm)?.node {
+            Node::Counting { calls, due } => (calls + 1, due),
+            _ if !self.started_together(comm, members)? => {
+                self.comm_mut(comm)?.node = Node::Unavailable;
+                return Ok(false);
+            }
+            _ if self.is_part_of_world(comm) => (1, 1),
+            _ => (1, FIRST_ATTEMPT),
+        };
+        if calls < due {
+            self.comm_mut(comm)?.node = Node::Counting { calls, due };
             return Ok(false);
         }
-        // The wait for the memory has a time limit, so it starts once all members are here.
-        self.barrier_by_messages(Blocking, comm, members, Kind::Board)?;
-        self.unsaved(|inside| inside.set_up_board(comm, members))?;
-        Ok(self.has_board(comm))
+        let due = calls + (FIRST_ATTEMPT * calls).min(LONGEST_RETRY);
+        self.comm_mut(comm)?.node = Node::Counting { calls, due };
+        let reservation = self.boards.reserve(members.team.size as usize);
+        // The wait for the memory has a time limit, so it starts after this vote, when all are here.
+        let (true, Some(reservation)) =
+            (self.all_agree(comm, members, reservation.is_some())?, reservation)
+        else {
+            return Ok(false);
+        };
+        self.unsaved(|inside| inside.set_up_board(comm, members, reservation))
     }
 
     /// Whether all members shared memory when the job first started. A restore does not change it.
@@ -74,29 +127,29 @@ impl Inside<'_> {
             && self.comm(comm)?.group().names().all(is_here))
     }
 
-    fn set_up_board(&mut self, comm: CommId, members: Members) -> Result<()> {
-        let (me, size) = (members.team.rank as usize, members.team.size as usize);
+    /// Says whether every member got the board.
+    fn set_up_board(
+        &mut self,
+        comm: CommId,
+        members: Members,
+        reservation: Reservation,
+    ) -> Result<bool> {
         let others = (0..members.team.size).filter(|&rank| rank != members.team.rank);
         let links = others.map(|rank| self.link(comm, rank)).collect::<Result<Vec<_>>>()?;
-        let are_together = links.iter().all(|&link| self.transports.port(link).is_some());
         let label = self.comm(comm)?.context().collective().to_bits();
-        let board = match are_together {
+        // A restore may have moved the members apart.
+        let board = match links.iter().all(|&link| self.transports.port(link).is_some()) {
             true => self.share(label, members, &links),
-            // SAFETY: nothing else maps the new file.
-            false => memfd::create(Board::len(size))
-                .and_then(|file| unsafe { Board::map(&file, size, me) }),
+            false => Err(io::ErrorKind::NotConnected.into()),
         };
         let board = board.inspect_err(|error| tracing::debug!("no board: {error}")).ok();
-        if let (true, Some(board)) = (self.all_agree(comm, members, board.is_some())?, board) {
-            let (partial, news) = Default::default();
-            let shared = Shared { board, links, partial, furthest: 0, news };
-            let node = &mut self.comm_mut(comm)?.node;
-            *node = Node::Ready(Box::new(shared));
-            if !are_together {
-                node.part();
-            }
-        }
-        Ok(())
+        let (true, Some(board)) = (self.all_agree(comm, members, board.is_some())?, board) else {
+            return Ok(false);
+        };
+        let (partial, news) = Default::default();
+        let shared = Shared { board, links, partial, furthest: 0, news, _reservation: reservation };
+        self.comm_mut(comm)?.node = Node::Ready(Box::new(shared));
+        Ok(true)
     }
 
     /// The first member makes the memory, and tells every other of it, or that there is none.
@@ -105,7 +158,9 @@ impl Inside<'_> {
         let file = if me == 0 {
             let file = memfd::create(Board::len(size));
             for &link in links {
-                self.give_file(link, label, file.as_deref().ok())?;
+                // Too many descriptors may be in flight. The member must still be told.
+                self.give_file(link, label, file.as_deref().ok())
+                    .or_else(|_| self.give_file(link, label, None))?;
             }
             file?
         } else {

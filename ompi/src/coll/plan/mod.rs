@@ -14,6 +14,7 @@ mod allgather;
 mod alltoall;
 mod barrier;
 mod bcast;
+pub(super) mod board_order;
 mod fold;
 mod gather;
 pub(super) mod inter;

@@ -1,13 +1,13 @@
 //! The memory that a receiver gives to messages which come before their receives, and how that
-//! grows when a program turns out to rely on it. Time comes in as an argument.
+//! grows when a program turns out to rely on it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// What a message costs besides its payload.
 const OVERHEAD: usize = 192;
 
-/// A longer gap between two looks at the clock was spent computing, or stopped, and is no stall.
-const ATTENTIVE: Duration = Duration::from_secs(1);
+/// The most that one sender may add to a spent budget.
+const LARGEST_ALLOWANCE: usize = 128 << 10;
 
 /// The user's choices.
 #[derive(Clone, Copy, Debug)]
@@ -15,12 +15,13 @@ pub(crate) struct Limits {
     pub budget: usize,
     /// The most that the budget grows to; `None` if it stays fixed.
     pub cap: Option<usize>,
+    /// How long blocked ranks must have waited before that counts as a stall.
     pub stall: Duration,
 }
 
-/// What came of a stall.
+/// What came of an attempt to grow the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stall {
+pub(crate) enum Growth {
     Grown,
     /// The budget is fixed, and the senders go on waiting.
     Fixed,
@@ -31,13 +32,32 @@ pub(crate) enum Stall {
 pub(crate) struct Budget {
     limits: Limits,
     used: usize,
-    /// How long the present stall has lasted, and when that was last added to.
-    stalled: Option<(Duration, Instant)>,
+    payloads: u64,
+    allowance: usize,
 }
 
 impl Budget {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, used: 0, stalled: None }
+    /// The budget of a rank in a job of this size.
+    pub fn new(limits: Limits, ranks: u32) -> Self {
+        let allowance = (limits.budget / 8 / ranks as usize).min(LARGEST_ALLOWANCE);
+        Self { limits, used: 0, payloads: 0, allowance }
+    }
+
+    /// What a message with this payload counts for.
+    #[inline]
+    pub fn cost(payload: usize) -> usize {
+        payload + OVERHEAD
+    }
+
+    /// What each sender may add once the budget is spent. Nearly all programs rely on a few short
+    /// messages being buffered, and one sender's flood must not take that from the others.
+    pub fn allowance(&self) -> usize {
+        self.allowance
+    }
+
+    /// How many payloads have been counted so far.
+    pub fn payloads(&self) -> u64 {
+        self.payloads
     }
 
     pub fn used(&self) -> usize {
@@ -50,12 +70,13 @@ impl Budget {
 
     #[inline]
     pub fn take(&mut self, payload: usize) {
-        self.used += payload + OVERHEAD;
+        self.used += Self::cost(payload);
+        self.payloads += 1;
     }
 
     #[inline]
     pub fn give_back(&mut self, payload: usize) {
-        self.used -= payload + OVERHEAD;
+        self.used -= Self::cost(payload);
     }
 
     #[inline]
@@ -69,51 +90,32 @@ impl Budget {
         self.used <= self.limits.budget / 2
     }
 
-    pub fn end_stall(&mut self) {
-        self.stalled = None;
-    }
-
-    /// Notes that the program waits in the library while senders wait for the budget.
-    pub fn stall(&mut self, now: Instant) -> Option<Stall> {
-        let (lasted, last) = self.stalled.get_or_insert((Duration::ZERO, now));
-        let gap = now - std::mem::replace(last, now);
-        *lasted = if gap > ATTENTIVE { Duration::ZERO } else { *lasted + gap };
-        if *lasted < self.limits.stall {
-            return None;
-        }
-        self.end_stall();
-        Some(match self.limits.cap {
-            None => Stall::Fixed,
-            Some(cap) if self.limits.budget >= cap => Stall::Exhausted,
+    /// Doubles the budget, up to its cap.
+    pub fn grow(&mut self) -> Growth {
+        match self.limits.cap {
+            None => Growth::Fixed,
+            Some(cap) if self.limits.budget >= cap => Growth::Exhausted,
             Some(cap) => {
                 self.limits.budget = self.limits.budget.saturating_mul(2).max(OVERHEAD).min(cap);
-                Stall::Grown
+                Growth::Grown
             }
-        })
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Growth::{Exhausted, Fixed, Grown};
     use super::*;
 
-    fn stalls(cap: Option<usize>, gap_ms: u64, looks: u32) -> (Vec<Stall>, usize) {
-        let mut budget = Budget::new(Limits { budget: 1000, cap, stall: Duration::from_secs(5) });
-        let (start, gap) = (Instant::now(), Duration::from_millis(gap_ms));
-        ((0..looks).filter_map(|n| budget.stall(start + gap * n)).collect(), budget.limit())
+    fn growths(cap: Option<usize>) -> [(Growth, usize); 3] {
+        let mut budget = Budget::new(Limits { budget: 1000, cap, stall: Duration::ZERO }, 2);
+        [(); 3].map(|()| (budget.grow(), budget.limit()))
     }
 
     #[test]
-    fn the_budget_doubles_after_each_stall_up_to_its_cap() {
-        assert_eq!(stalls(Some(3000), 250, 20), (vec![], 1000));
-        assert_eq!(stalls(Some(3000), 250, 21), (vec![Stall::Grown], 2000));
-        let expected = vec![Stall::Grown, Stall::Grown, Stall::Exhausted];
-        assert_eq!(stalls(Some(3000), 250, 63), (expected, 3000));
-    }
-
-    #[test]
-    fn a_fixed_budget_stays_and_computing_is_no_stall() {
-        assert_eq!(stalls(None, 250, 21), (vec![Stall::Fixed], 1000));
-        assert_eq!(stalls(Some(3000), 2000, 100), (vec![], 1000));
+    fn the_budget_doubles_up_to_its_cap_unless_it_is_fixed() {
+        assert_eq!(growths(Some(3000)), [(Grown, 2000), (Grown, 3000), (Exhausted, 3000)]);
+        assert_eq!(growths(None), [(Fixed, 1000); 3]);
     }
 }

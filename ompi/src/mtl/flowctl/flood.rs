@@ -1,15 +1,13 @@
 //! Recovery from a flood. A receiver whose budget is spent raises an alarm with each sender that
-//! adds to it. The sender finishes the message that it is in, reports, and from then on sends
+//! adds more than its allowance. The sender finishes the message that it is in, reports, and from then on sends
 //! envelopes only, until a later epoch says otherwise. Envelopes never stop, so every receive still
 //! finds its message. When there is room again the receiver fetches what was withheld, which lets
 //! blocked senders go on, and then opens to them.
 
-use std::time::Instant;
-
 use opal::btl::{LinkId, Wire};
 
 use super::recovery::Step;
-use super::{Machines, Stall};
+use super::{Budget, Growth, Machines};
 use crate::mtl::{Mtl, Packet};
 use crate::request::MessageId;
 
@@ -22,14 +20,24 @@ impl Mtl {
     #[inline]
     pub(in crate::mtl) fn charge(&mut self, link: LinkId, len: usize) {
         self.flow.budget.take(len);
-        if self.flow.budget.is_spent() && !self.machines(link).closed {
+        if self.flow.budget.is_spent() {
+            self.charge_excess(link, len);
+        }
+    }
+
+    #[cold]
+    fn charge_excess(&mut self, link: LinkId, len: usize) {
+        let (allowance, machines) = (self.flow.budget.allowance(), self.machines(link));
+        machines.excess += Budget::cost(len);
+        if machines.excess > allowance && !machines.closed {
             self.flow.closed.push(link);
             self.set_closed(link, true);
         }
     }
 
     fn set_closed(&mut self, link: LinkId, closed: bool) {
-        self.machines(link).closed = closed;
+        let machines = self.machines(link);
+        (machines.closed, machines.excess) = (closed, 0);
         self.work_for(link);
     }
 
@@ -40,9 +48,11 @@ impl Mtl {
             self.flow.budget.give_back(len);
         }
         if self.flow.closed.len() | self.flow.withheld.len() != 0 {
-            if self.starved().is_none_or(|starved| starved == link) {
-                self.flow.budget.end_stall();
+            if let (Some(machines), Some(len)) = (&mut self.endpoint(link).machines, len) {
+                machines.excess = machines.excess.saturating_sub(Budget::cost(len));
             }
+            // This drops the messages that have been received from the front of the list.
+            self.starved();
             if self.flow.budget.is_ample() {
                 self.relieve();
             }
@@ -57,7 +67,7 @@ impl Mtl {
     }
 
     /// The link of the oldest message that is still withheld.
-    fn starved(&mut self) -> Option<LinkId> {
+    pub fn starved(&mut self) -> Option<LinkId> {
         loop {
             match self.withheld_on(*self.flow.withheld.front()?) {
                 None => self.flow.withheld.pop_front(),
@@ -79,15 +89,19 @@ impl Mtl {
         }
     }
 
-    /// Notes that the program waits in the library. If senders have waited for the budget too long,
-    /// says which waited longest, and what came of it.
-    pub fn idle(&mut self, now: impl FnOnce() -> Instant) -> Option<(LinkId, Stall)> {
-        let link = self.starved()?;
-        let stall = self.flow.budget.stall(now());
-        if !self.flow.budget.is_spent() {
+    /// Fetches withheld payloads if any of the budget is free. This is for a program that waits, which
+    /// will free no more of it.
+    pub fn use_spare_budget(&mut self) {
+        if self.starved().is_some() && !self.flow.budget.is_spent() {
             self.relieve();
         }
-        stall.map(|stall| (link, stall))
+    }
+
+    /// Doubles the budget if the limits allow, and lets senders go on.
+    pub fn grow_budget(&mut self) -> Growth {
+        let growth = self.flow.budget.grow();
+        self.use_spare_budget();
+        growth
     }
 
     /// The bytes that unexpected messages may take now.

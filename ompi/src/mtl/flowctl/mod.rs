@@ -1,24 +1,29 @@
 //! Flow-control recovery: one machine ([`recovery`]), and what sets it off.
 //!
-//! - [`flood`]: a receiver's unexpected messages pass its [`budget`].
+//! - [`flood`]: a receiver's unexpected messages pass its [`budget`]. A [`survey`] tells whether
+//!   that budget must grow.
 //! - [`relink`]: a link has broken, and has a new connection.
 //! - [`quiesce`]: the job takes a checkpoint. This one involves all ranks, and the others two.
 
 mod budget;
 mod flood;
+mod questions;
 mod quiesce;
 mod recovery;
 mod relink;
+mod survey;
 
 use std::collections::VecDeque;
 
 use opal::btl::LinkId;
 
-pub(crate) use budget::{Limits, Stall};
+pub(crate) use budget::{Growth, Limits};
 pub(crate) use quiesce::{Rest, Tree, neighbours};
+pub(crate) use survey::{Finding, Reply, Survey, Waiting};
 
 use crate::request::MessageId;
 use budget::Budget;
+use questions::Questions;
 use quiesce::Quiesce;
 use recovery::{Place, Recovery};
 
@@ -32,6 +37,7 @@ pub(super) struct Flow {
     withheld: VecDeque<MessageId>,
     /// How many peers want envelopes only from us.
     pub throttled: usize,
+    questions: Questions,
     quiesce: Quiesce,
 }
 
@@ -39,10 +45,11 @@ impl Flow {
     pub fn new(limits: Limits, (rank, size): (u32, u32)) -> Self {
         let (closed, withheld) = Default::default();
         Self {
-            budget: Budget::new(limits),
+            budget: Budget::new(limits, size),
             closed,
             withheld,
             throttled: 0,
+            questions: Questions::default(),
             quiesce: Quiesce::new(rank, size),
         }
     }
@@ -60,6 +67,8 @@ pub(super) struct Machines {
     /// Whether the peer is to send envelopes only, and whether our last alarm said so.
     closed: bool,
     told_closed: bool,
+    /// What its messages have added to a budget that was spent already.
+    excess: usize,
     /// For the peer's budget.
     theirs: Recovery,
     /// For the link, once it has had a connection, with the last number that the peer received.
@@ -76,6 +85,6 @@ impl Machines {
 impl Default for Machines {
     fn default() -> Self {
         let [ours, theirs] = [true, false].map(|is_root| Recovery::new(Place::of_pair(is_root)));
-        Self { ours, closed: false, told_closed: false, theirs, link: None }
+        Self { ours, closed: false, told_closed: false, excess: 0, theirs, link: None }
     }
 }

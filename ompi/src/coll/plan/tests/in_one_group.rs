@@ -2,9 +2,12 @@
 
 use fastrand::Rng;
 
-use super::super::{self as plan, Blocks, Span, Whole, cuts};
+use super::super::{self as plan, Blocks, Span, Whole, board_order, cuts};
 use super::sim::{Job, Op, Rank, WIDTH};
 use super::{OPS, ORDERED, bytes, compose, even, lookup, ragged, reduced};
+
+/// It neither associates nor commutes, so a result shows how its operands were grouped.
+const UNGROUPABLE: Op = |a, b| a.rotate_left(5).wrapping_mul(31) ^ b;
 
 struct Case {
     size: u32,
@@ -209,13 +212,12 @@ fn allreduce_keeps_rank_order() {
 
 #[test]
 fn allreduce_groups_operands_alike_on_every_rank_and_run() {
-    let neither_associates_nor_commutes: Op = |a, b| a.rotate_left(5).wrapping_mul(31) ^ b;
     each_case(false, |case| {
         let vectors = case.vectors();
         let mut results = Vec::new();
         for _ in 0..2 {
             case.random.u64(..);
-            let mut job = case.run(neither_associates_nor_commutes, |rank, team, me| {
+            let mut job = case.run(UNGROUPABLE, |rank, team, me| {
                 let data = rank.in_place(&vectors[me]);
                 plan::allreduce(&mut rank.plan, team, data, data, OPS[1].1);
             });
@@ -223,6 +225,42 @@ fn allreduce_groups_operands_alike_on_every_rank_and_run() {
             results.extend(job.ranks.iter_mut().map(|rank| rank.bytes(data).to_vec()));
         }
         assert!(results.iter().all(|result| *result == results[0]));
+    });
+}
+
+/// What a board's tree gives at `member`.
+fn subtree_result(vectors: &[Vec<u8>], member: usize, root: usize) -> Vec<u8> {
+    let children = board_order::children(member, root, vectors.len());
+    let operands = children.map(|child| subtree_result(vectors, child, root));
+    reduced(UNGROUPABLE, &Vec::from_iter([vectors[member].clone()].into_iter().chain(operands)))
+}
+
+#[test]
+fn reductions_in_board_order_group_operands_as_a_board_does() {
+    each_case(true, |case| {
+        let (vectors, root) = (case.vectors(), case.root);
+        let result = subtree_result(&vectors, root as usize, root as usize);
+        case.run(UNGROUPABLE, |rank, team, me| {
+            let is_root = me == root as usize;
+            let output = if is_root { rank.output(&result) } else { Span::EMPTY };
+            let input = rank.input_or_at(case.in_place && is_root, output, &vectors[me]);
+            board_order::reduce(&mut rank.plan, team, input, output, ORDERED, root);
+        });
+    });
+    each_case(false, |case| {
+        let vectors = case.vectors();
+        let (by_tree, by_slices) = (subtree_result(&vectors, 0, 0), reduced(UNGROUPABLE, &vectors));
+        for (sliced, result) in [(false, by_tree), (true, by_slices)] {
+            case.run(UNGROUPABLE, |rank, team, me| {
+                let output = rank.output(&result);
+                let input = rank.input_or_at(case.in_place, output, &vectors[me]);
+                let plan = &mut rank.plan;
+                match sliced {
+                    true => board_order::allreduce_by_slices(plan, team, input, output, ORDERED),
+                    false => board_order::allreduce_by_tree(plan, team, input, output, ORDERED),
+                }
+            });
+        }
     });
 }
 
