@@ -104,7 +104,7 @@ static void controls_before_init(void)
     handle = control("mtl_flowctl_stall", MPI_INT);
     CHECK_EQ(MPI_T_cvar_write(handle, &(int){-3}), MPI_T_ERR_INVALID);
     CHECK_EQ(MPI_T_cvar_write(handle, NULL), MPI_T_ERR_INVALID);
-    CHECK_EQ(read_int(handle), 5);
+    CHECK_EQ(read_int(handle), 1);
     handle = control("mpi_show_mca_params", MPI_CHAR);
     CHECK_EQ(MPI_T_cvar_write(handle, "everything"), MPI_T_ERR_INVALID);
     OK(MPI_T_cvar_write(handle, "0"));
