@@ -3,7 +3,7 @@
 # Usage: tests/fetch-outside.sh [PACKAGE...]    (default: all)
 set -euo pipefail
 
-packages=(mpich imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi)
+packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem fenics cp2k)
 tests=$(cd "$(dirname "$0")" && pwd)
 pip=(python3 -m pip --quiet --disable-pip-version-check)
 
@@ -22,9 +22,21 @@ unpack_debs() {
     for deb in *.deb; do dpkg -x "$deb" "$into"; done
 }
 
-fetch_mpich() {
+# Makes a conda environment of conda-forge's packages.
+conda_environment() {
+    local into=$1
+    shift
     need micromamba "install it from conda-forge"
-    micromamba create --quiet --yes --prefix "$1" --channel conda-forge mpich=5
+    micromamba create --quiet --yes --prefix "$into" --channel conda-forge "$@"
+}
+
+fetch_mpich() {
+    conda_environment "$1" mpich=5
+}
+
+# Debian's MPICH 4, whose Fortran modules Debian's gfortran can read.
+fetch_mpich4() {
+    unpack_debs "$1" libmpich-dev libmpich12
 }
 
 fetch_imb() {
@@ -70,17 +82,27 @@ fetch_mpi4py() {
 }
 
 fetch_h5py-petsc() {
-    need micromamba "install it from conda-forge"
-    micromamba create --quiet --yes --prefix "$1" --channel conda-forge \
-        python=3.12 mpich=5 'h5py=*=mpi_mpich*' petsc4py mpi4py
+    conda_environment "$1" python=3.12 mpich=5 'h5py=*=mpi_mpich*' petsc4py mpi4py
+}
+
+fetch_nwchem() {
+    unpack_debs "$1" nwchem-mpich nwchem-data libscalapack-mpich2.2 libblas3 liblapack3 \
+        libgfortran5 libquadmath0 libpython3.11
+}
+
+fetch_fenics() {
+    conda_environment "$1" python=3.12 mpich=5 fenics-dolfinx 'netcdf4=*=mpi_mpich*'
+}
+
+# CP2K needs a newer glibc than Debian 12 has, so it runs on the one in this system root.
+fetch_cp2k() {
+    conda_environment "$1" 'cp2k=*=mpi_mpich*' sysroot_linux-64=2.39
 }
 
 # For the benchmark only: the same programs, built for Open MPI.
 fetch_for-openmpi() {
     unpack_debs "$1" libscalapack-openmpi2.2 netpipe-openmpi
-    need micromamba "install it from conda-forge"
-    micromamba create --quiet --yes --prefix "$1/petsc" --channel conda-forge \
-        python=3.12 openmpi=5 petsc4py mpi4py
+    conda_environment "$1/petsc" python=3.12 openmpi=5 petsc4py mpi4py
 }
 
 fetch_rsmpi() {

@@ -12,6 +12,8 @@ use crate::missing;
 pub enum Package {
     /// MPICH with its headers and wrappers, for both ABIs.
     Mpich,
+    /// Debian's MPICH 4: its libraries, and Fortran modules that Debian's gfortran can read.
+    Mpich4,
     /// The Intel MPI Benchmarks.
     Imb,
     /// Debian's NetPIPE for MPICH.
@@ -26,6 +28,12 @@ pub enum Package {
     H5pyPetsc,
     /// The crates that `tests/programs/rsmpi` is built from.
     Rsmpi,
+    /// Debian's NWChem for MPICH, with its libraries and basis sets.
+    Nwchem,
+    /// A conda environment with FEniCSx and netCDF4, built for MPICH.
+    Fenics,
+    /// A conda environment with CP2K, built for MPICH, and the glibc that it needs.
+    Cp2k,
 }
 
 impl Package {
@@ -33,6 +41,10 @@ impl Package {
     pub fn prefix(self) -> Result<PathBuf> {
         let name = match self {
             Package::Mpich => "mpich",
+            Package::Mpich4 => "mpich4",
+            Package::Nwchem => "nwchem",
+            Package::Fenics => "fenics",
+            Package::Cp2k => "cp2k",
             Package::Imb => "imb",
             Package::Netpipe => "netpipe",
             Package::Scalapack => "scalapack",
