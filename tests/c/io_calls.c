@@ -255,6 +255,63 @@ static void user_representation(void)
     finish();
 }
 
+/* Sets a view of two blocks of ints, and gives the class of the outcome. */
+static int view_blocks(int first, int first_length, int second, int as_etype)
+{
+    MPI_Datatype type;
+    OK(MPI_Type_indexed(2, (int[]){first_length, 1}, (int[]){first, second}, MPI_INT, &type));
+    OK(MPI_Type_commit(&type));
+    int code = MPI_File_set_view(file, 0, as_etype ? type : MPI_INT, type, "native", MPI_INFO_NULL);
+    OK(MPI_Type_free(&type));
+    return test_class(code);
+}
+
+/* What the standard leaves open or forbids, and other MPI libraries agree on. */
+static void customs(void)
+{
+    int out[4] = {1, 2, 3, 4}, in[8] = {0};
+    MPI_Request request;
+    create();
+    OK(MPI_File_write_at_all(file, 0, out, rank ? 0 : 4, MPI_INT, &status));
+    OK(MPI_Barrier(WORLD));
+    for (int as_etype = 0; as_etype < 2; as_etype++) {
+        CHECK_EQ(view_blocks(-2, 1, 2, as_etype), MPI_ERR_IO);
+        CHECK_EQ(view_blocks(3, 1, 0, as_etype), MPI_ERR_IO);
+        CHECK_EQ(view_blocks(0, 3, 1, as_etype), MPI_ERR_IO);
+    }
+
+    /* The pointer passes all that a read asks for, except in the simplest case. */
+    CHECK_EQ(view_blocks(0, 1, 2, 0), MPI_SUCCESS);
+    OK(MPI_File_read(file, in, 8, MPI_INT, &status));
+    OK(MPI_File_read_all_begin(file, in, 8, MPI_INT));
+    OK(MPI_File_write_all_end(file, in, &status));
+    CHECK_EQ(asked(MPI_File_get_position), 16);
+    view(0, MPI_INT, MPI_INT, "native");
+    OK(MPI_File_read(file, in, 8, MPI_INT, &status));
+    CHECK_EQ(asked(MPI_File_get_position), 4);
+    OK(MPI_File_iread(file, in, 8, MPI_INT, &request));
+    OK(MPI_Wait(&request, &status));
+    CHECK_EQ(asked(MPI_File_get_position), 12);
+
+    MPI_File first = file;
+    OK(MPI_File_open(WORLD, NAME, MPI_MODE_RDONLY | 1 << 20, MPI_INFO_NULL, &file));
+    CHECK_EQ(view_blocks(3, 1, 0, 0), MPI_ERR_IO);
+    CHECK_EQ(view_blocks(0, 3, 1, 0), MPI_SUCCESS);
+    OK(MPI_File_read_all(file, in, 4, MPI_INT, &status));
+    CHECK(!is_skein() || !memcmp(in, (int[]){1, 2, 3, 2}, 4 * sizeof *in));
+    finish();
+    OK(MPI_File_open(WORLD, ".", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
+    CHECK(MPI_File_read(file, in, 1, MPI_INT, &status) != MPI_SUCCESS);
+    finish();
+    int mode = MPI_MODE_WRONLY | MPI_MODE_SEQUENTIAL | MPI_MODE_DELETE_ON_CLOSE;
+    OK(MPI_File_open(WORLD, NAME, mode, MPI_INFO_NULL, &file));
+    OK(MPI_File_preallocate(file, 100));
+    finish();
+    /* It has been deleted already. */
+    file = first;
+    finish();
+}
+
 static int handled;
 static MPI_File handled_file;
 
@@ -287,13 +344,13 @@ static void errors(void)
     CHECK_CLASS(MPI_File_read_all_end(file, &value, &status), MPI_ERR_IO);
     if (is_skein()) {
         /* One rank's mistake is every rank's error. */
-        CHECK_CLASS(OPENING(last ? "." : NAME, MPI_MODE_RDONLY), MPI_ERR_BAD_FILE);
+        CHECK_CLASS(OPENING(last ? "." : NAME, MPI_MODE_RDWR), MPI_ERR_BAD_FILE);
         CHECK_CLASS(MPI_File_write_at_all(file, -last, &value, 1, MPI_INT, &status), MPI_ERR_ARG);
         CHECK_CLASS(MPI_File_write_all(file, &value, -last, MPI_INT, &status), MPI_ERR_COUNT);
         CHECK_CLASS(MPI_File_write_ordered(file, &value, 1, last ? MPI_DATATYPE_NULL : MPI_INT,
                                            &status), MPI_ERR_TYPE);
         CHECK_CLASS(MPI_File_set_view(file, 0, MPI_INT, last ? MPI_SHORT : MPI_INT, "native",
-                                      MPI_INFO_NULL), MPI_ERR_TYPE);
+                                      MPI_INFO_NULL), MPI_ERR_ARG);
         CHECK_CLASS(MPI_File_set_size(file, rank), size > 1 ? MPI_ERR_NOT_SAME : MPI_SUCCESS);
         CHECK_EQ(asked(MPI_File_get_size), 0);
     }
@@ -340,6 +397,7 @@ int main(int argc, char **argv)
         external32();
         user_representation();
     }
+    customs();
     errors();
     return test_finish();
 }

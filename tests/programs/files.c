@@ -2,7 +2,11 @@
 #include "check.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 enum { BYTES = 4 << 20, NEW = MPI_MODE_CREATE | MPI_MODE_RDWR };
@@ -93,6 +97,93 @@ int fdatasync(int fd)
     return syscall(SYS_fdatasync, fd);
 }
 
+/* What happens between the library's check of a file's mapped pages and its stores to them. */
+static enum { NOTHING, TRUNCATION, NO_ROOM } accident;
+static int accidents;
+
+int madvise(void *start, size_t bytes, int advice)
+{
+    enum { POPULATE_WRITE = 23 };
+    if (advice != POPULATE_WRITE || accident == NOTHING)
+        return syscall(SYS_madvise, start, bytes, advice);
+    accidents++;
+    if (accident == TRUNCATION) {
+        accident = NOTHING;
+        CHECK(!truncate("small/file", 0));
+    }
+    return 0;
+}
+
+static void never_called(int signal)
+{
+    FAIL("the program's handler got signal %d", signal);
+}
+
+/* The longer write runs on the library's thread, which blocks signals. */
+static void lose_mapped_pages(void)
+{
+    MPI_File file = open_file("small/file", NEW | MPI_MODE_DELETE_ON_CLOSE);
+    MPI_Request request;
+    signal(SIGBUS, never_called);
+    take_turns(file, 64, 8);
+    for (int bytes = 1 << 16; bytes <= 1 << 20; bytes *= 16) {
+        accident = TRUNCATION, accidents = 0;
+        OK(MPI_File_iwrite_at(file, 0, data, bytes, MPI_BYTE, &request));
+        OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+        CHECK_EQ(accidents, 1);
+        OK(MPI_File_read_at(file, 0, back, bytes, MPI_BYTE, MPI_STATUS_IGNORE));
+        CHECK_PATTERN(back, bytes, rank);
+    }
+    accident = NO_ROOM;
+    CHECK_CLASS(MPI_File_write(file, data, BYTES, MPI_BYTE, MPI_STATUS_IGNORE), MPI_ERR_NO_SPACE);
+    CHECK(accidents > 1);
+    accident = NOTHING;
+    CHECK(signal(SIGBUS, SIG_DFL) == never_called);
+    OK(MPI_File_close(&file));
+}
+
+static int leased, lease_breaks;
+
+static void give_lease_up(int signal)
+{
+    lease_breaks += signal == SIGIO && !fcntl(leased, F_SETLEASE, F_UNLCK);
+}
+
+/* An open waits for a lease, but not for the other end of a pipe. */
+static void open_awkward_files(void)
+{
+    MPI_File file;
+    if (rank == 1) {
+        leased = open("leased", O_CREAT | O_RDWR, 0600);
+        signal(SIGIO, give_lease_up);
+        CHECK(!fcntl(leased, F_SETLEASE, F_WRLCK) && !mkfifo("pipe", 0600));
+    }
+    OK(MPI_Barrier(MPI_COMM_WORLD));
+    file = open_file("leased", MPI_MODE_RDWR);
+    OK(MPI_File_write_ordered(file, data, 1, MPI_BYTE, MPI_STATUS_IGNORE));
+    OK(MPI_File_close(&file));
+    CHECK_EQ(lease_breaks, rank == 1);
+    for (int writes = 0; writes < 2; writes++) {
+        file = open_file("pipe", writes ? MPI_MODE_WRONLY : MPI_MODE_RDONLY);
+        CHECK_CLASS(writes ? MPI_File_write(file, data, 1, MPI_BYTE, MPI_STATUS_IGNORE)
+                           : MPI_File_read(file, back, 1, MPI_BYTE, MPI_STATUS_IGNORE),
+                    MPI_ERR_IO);
+        OK(MPI_File_close(&file));
+    }
+}
+
+/* A lock of the program's own must not block its access in atomic mode. */
+static void write_under_own_lock(void)
+{
+    MPI_File file = open_file("locked", NEW);
+    OK(MPI_File_set_atomicity(file, 1));
+    int fd = open("locked", O_RDWR);
+    CHECK(!lockf(fd, F_LOCK, 0));
+    OK(MPI_File_write_shared(file, data, 8, MPI_BYTE, MPI_STATUS_IGNORE));
+    CHECK(!close(fd));
+    OK(MPI_File_close(&file));
+}
+
 static long total(long own)
 {
     OK(MPI_Allreduce(MPI_IN_PLACE, &own, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD));
@@ -178,6 +269,11 @@ int main(int argc, char **argv)
     } else if (!strcmp(argv[1], "missing")) {
         OK(MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL));
         open_file("no/such/file", MPI_MODE_RDONLY);
+    } else if (!strcmp(argv[1], "mapped")) {
+        lose_mapped_pages();
+    } else if (!strcmp(argv[1], "awkward")) {
+        open_awkward_files();
+        write_under_own_lock();
     } else if (!strcmp(argv[1], "calls")) {
         calls();
     } else {

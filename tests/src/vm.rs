@@ -1,8 +1,8 @@
-//! The virtual machine with verbs devices in `tests/labs`: whether it can run here, and how a job
+//! The virtual machine with verbs devices and NFS in `tests/labs`: whether it can run here, and how a job
 //! is put inside it.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs};
@@ -26,8 +26,14 @@ pub(crate) const INSIDE: &str = r#"
     nothing-left && exit $status
 "#;
 
-fn script() -> PathBuf {
-    source_dir().join("labs/verbs-vm")
+/// Whether a lab works here. Its first start ever fetches packages and makes the snapshot, which no
+/// job's time limit should have to allow for.
+fn boot(lab: &Path) -> Result<(), String> {
+    match Command::new(lab).arg("true").current_dir(source_dir()).output() {
+        Ok(output) if output.status.success() => Ok(()),
+        Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 /// The words to put before a command, or the error that skips the test.
@@ -37,19 +43,30 @@ pub(crate) fn words() -> Result<Vec<OsString>> {
         return Err(missing("a build with verbs; `cargo xtask install` says what that lacks"));
     }
     static BOOTED: OnceLock<Result<(), String>> = OnceLock::new();
-    // The first start ever makes the snapshot, which no job's time limit should have to allow for.
-    let booted = BOOTED.get_or_init(|| {
-        match Command::new(script()).arg("true").current_dir(source_dir()).output() {
-            Ok(output) if output.status.success() => Ok(()),
-            Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
-            Err(error) => Err(error.to_string()),
-        }
-    });
+    let lab = source_dir().join("labs/verbs-vm");
+    let booted = BOOTED.get_or_init(|| boot(&lab));
     booted.clone().map_err(|why| missing(format_args!("the verbs VM ({why})")))?;
+    with_inside(vec![lab.into()])
+}
 
+impl Job {
+    /// Runs the job in the virtual machine, with the mounts that `tests/labs/nfs` lists.
+    pub fn in_nfs_lab(self) -> Result<Job> {
+        const SECONDS: u64 = 300;
+        let lab = source_dir().join("labs/nfs");
+        boot(&lab).map_err(|why| missing(format_args!("the NFS lab ({why})")))?;
+        // The namespace hides the server's processes from the search for leftovers.
+        let mut words = vec![lab.into()];
+        words.extend(["unshare", "--pid", "--fork", "--mount-proc"].map(OsString::from));
+        let job = self.under(with_inside(words)?).env("XDG_CACHE_HOME", cache_home()?);
+        Ok(job.env("VERBS_VM_TIMEOUT", SECONDS.to_string()).timeout(SECONDS + 120))
+    }
+}
+
+/// Adds [`INSIDE`] and its arguments to the words that start a lab.
+fn with_inside(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     let checkout = source_dir().parent().context("the tests are in a checkout")?;
     let target = scratch_dir()?.join("../..").canonicalize()?;
-    let mut words = vec![script().into()];
     words.extend(["bash", "-c", INSIDE, "verbs-vm"].map(OsString::from));
     words.push(source_dir().join("labs/verbs-commands").into());
     let shown = [checkout.into(), target].into_iter().chain(outside::cache());

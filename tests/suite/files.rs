@@ -1,5 +1,5 @@
 //! Files on a disk that fails, what they cost in system calls, and what a snapshot does to them.
-//! `tests/programs/files.c` has the scenarios.
+//! `tests/programs/files.c` has the scenarios, and `nfs.c` those for NFS.
 
 use anyhow::Result;
 use skein_tests::{Abi, Job, Trial, compile, trials};
@@ -11,6 +11,9 @@ pub fn trials() -> Vec<Trial> {
         a_fatal_error_names_the_missing_file,
         strided_pieces_become_few_large_writes,
         a_snapshot_syncs_what_was_written,
+        lost_pages_of_a_mapping_raise_no_signal,
+        leases_pipes_and_own_locks_do_not_block,
+        nfs_loses_no_byte,
     ]
 }
 
@@ -37,6 +40,21 @@ fn strided_pieces_become_few_large_writes() -> Result<()> {
     [2, 3].into_iter().try_for_each(|ranks| {
         script(r#"mpirun -n $2 "$1" calls"#)?.arg(ranks.to_string()).run()?.passed(ranks)
     })
+}
+
+fn lost_pages_of_a_mapping_raise_no_signal() -> Result<()> {
+    let text = r#"mkdir small; mount -t tmpfs -o size=2m tmpfs small; mpirun -n 1 "$1" mapped"#;
+    script(text)?.isolated()?.run()?.passed(1)
+}
+
+fn leases_pipes_and_own_locks_do_not_block() -> Result<()> {
+    script(r#"mpirun -n 2 "$1" awkward"#)?.timeout(30).run()?.passed(2)
+}
+
+fn nfs_loses_no_byte() -> Result<()> {
+    let job = Job::mpirun(3)?.arg("--oversubscribe").arg(compile("programs/nfs.c", Abi::Mpich)?);
+    let mounts = ["client0,client1,client0", "export,client1,client0", "nolock0,nostatd1,client1"];
+    job.args(mounts).in_nfs_lab()?.run()?.passed(3)
 }
 
 fn a_snapshot_syncs_what_was_written() -> Result<()> {

@@ -59,6 +59,9 @@ pub(super) struct Course<'a> {
     stored: u64,
     packed: usize,
     is_over: bool,
+    /// Whether the end of the file stops the individual pointer, which otherwise passes all that
+    /// was asked for.
+    stops_at_end: bool,
     staging: Room,
 }
 
@@ -83,7 +86,20 @@ impl<'a> Course<'a> {
         });
         let (len, staging) = (len as u64, Room::default());
         let (start, stored, packed, is_over) = (0, 0, 0, len == 0);
-        Ok(Self { file, access, view, atomic, start, len, stored, packed, is_over, staging })
+        let stops_at_end = false;
+        Ok(Self {
+            file,
+            access,
+            view,
+            atomic,
+            start,
+            len,
+            stored,
+            packed,
+            is_over,
+            stops_at_end,
+            staging,
+        })
     }
 
     /// Starts it at a byte of the view.
@@ -158,13 +174,13 @@ impl<'a> Course<'a> {
         Ok(())
     }
 
-    /// Takes the individual pointer back to the last etype that was moved, unless another thread
-    /// has used it since.
+    /// Takes the individual pointer back after a failure, or to the end of the file if it stops
+    /// there, unless another thread has used it since.
     pub fn conclude(self, outcome: Result<()>) -> Result<Status> {
         let mut changing = self.file.changing();
         if self.access.start == Start::Own && changing.pointer == self.start + self.len {
             changing.pointer = match outcome {
-                Ok(()) if self.stored == self.len => changing.pointer,
+                Ok(()) if self.stored == self.len || !self.stops_at_end => changing.pointer,
                 Ok(()) => self.start + self.view.whole_etypes(self.stored),
                 Err(_) => self.start,
             };
@@ -173,7 +189,7 @@ impl<'a> Course<'a> {
     }
 
     pub fn run_alone(mut self, inside: &mut Inside) -> Result<Status> {
-        let outcome = inside.outside(|| {
+        let outcome = self.file.in_turn(inside, self.atomic, || {
             while !self.is_over {
                 let transfer = self.next()?;
                 let moved = transfer.run()?;
@@ -194,7 +210,10 @@ impl File {
 
     /// Reads or writes. Only a read that meets the end of the file moves less than was asked for.
     pub fn access(&self, inside: &mut Inside, access: Access) -> Result<Status> {
-        self.claimed(inside, access)?.run_alone(inside)
+        let course = self.claimed(inside, access)?;
+        // MPICH makes this exception to the standard's rule, so that a program can follow a file
+        // that grows.
+        Course { stops_at_end: course.view.is_contiguous(), ..course }.run_alone(inside)
     }
 
     /// Starts to read or write. A failure of the disk is the request's.
@@ -226,9 +245,12 @@ impl File {
         inside.start_task(self.comm, agreement)
     }
 
-    /// Gives a long access to the file's thread, if it needs no conversion and there can be one.
+    /// Gives a long access to the file's thread, if there can be one and it can do all the work.
     fn hand_over(&self, course: &mut Course) -> Option<Receiver<Result<usize>>> {
-        if course.access.conversion.is_some() || course.access.memory.len() < LONG {
+        if course.access.conversion.is_some()
+            || course.access.memory.len() < LONG
+            || self.takes_turns(course.atomic)
+        {
             return None;
         }
         let transfer = course.next().ok()?;

@@ -1,20 +1,22 @@
 //! The end of a collective call: every rank learns the failure of the lowest rank that had one.
 //!
-//! In step `k`, a rank tells what it knows to the one `2^k` above it. Good news is an empty message.
-//! No rank is through before all have begun, so it is a barrier too.
+//! In step `k`, a rank tells what it knows to the one `2^k` above it. A message is a byte of flags,
+//! which add up over the ranks, and then the report of a failure if there is one. No rank is through
+//! before all have begun, so it is a barrier too.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use opal::buffer::Buffer;
+use smallvec::SmallVec;
 
 use super::{File, two_phase};
 use crate::coll::Aligned;
 use crate::engine::{CommId, Inside, Peer, RequestId, Status, TAG_UB, Tag, Task};
 use crate::{Error, ErrorClass, Result};
 
-/// The longest report. The text of a longer one is cut.
+/// The longest message. The text of a longer one is cut.
 const LONGEST: usize = 1000;
 
 /// The classes, in the order of their numbers on the wire. Any other travels as the first.
@@ -50,6 +52,7 @@ pub(super) struct Agreement {
     tag: Tag,
     /// Our own outcome, once it is known.
     own: Result<Status>,
+    flags: u8,
     /// Nothing, or the rank in big-endian, the class and the text.
     report: Vec<u8>,
     distance: u32,
@@ -64,7 +67,8 @@ impl Agreement {
         let (number, _counter) = (counter.fetch_add(1, Relaxed), Arc::clone(counter));
         let tag = Tag::Is(two_phase::TAGS + number % (TAG_UB - two_phase::TAGS));
         let (own, inbox) = (Ok(Status::EMPTY), Aligned::default());
-        Self { comm, tag, own, report: Vec::new(), distance: 1, inbox, receive: None, _counter }
+        let (flags, report) = (0, Vec::new());
+        Self { comm, tag, own, flags, report, distance: 1, inbox, receive: None, _counter }
     }
 
     /// Sets our own outcome, before the first step.
@@ -77,7 +81,7 @@ impl Agreement {
         if let (Err(error), true) = (&self.own, self.report.is_empty()) {
             let class = CLASSES.iter().position(|&class| class == error.class()).unwrap_or(0);
             self.report = [&rank.to_be_bytes()[..], &[class as u8]].concat();
-            self.report.extend(error.to_string().bytes().take(LONGEST - 5));
+            self.report.extend(error.to_string().bytes().take(LONGEST - 6));
         }
         while self.distance < size {
             let Some(receive) = self.receive else {
@@ -85,7 +89,9 @@ impl Agreement {
                 let below = Peer::Rank((rank + size - self.distance) % size);
                 // SAFETY: the send copies the bytes before it returns.
                 unsafe {
-                    Buffer::reading(&self.report, |report| {
+                    let mut message = SmallVec::<[u8; 8]>::from_slice(&[self.flags]);
+                    message.extend_from_slice(&self.report);
+                    Buffer::reading(&message, |report| {
                         inside.send_detached(self.comm, above, self.tag, report)
                     })
                 }?;
@@ -98,8 +104,11 @@ impl Agreement {
                 return Ok(None);
             }
             let heard = self.inbox.window(0, inside.finish(receive).bytes).to_vec();
-            if !heard.is_empty() && (self.report.is_empty() || heard < self.report) {
-                self.report = heard;
+            if let Some((flags, report)) = heard.split_first() {
+                self.flags |= flags;
+                if !report.is_empty() && (self.report.is_empty() || *report < *self.report) {
+                    self.report = report.into();
+                }
             }
             (self.receive, self.distance) = (None, self.distance * 2);
         }
@@ -113,7 +122,7 @@ impl Agreement {
         }
     }
 
-    fn reach<T>(mut self, inside: &mut Inside, own: Result<T>) -> Result<T> {
+    fn reach<T>(&mut self, inside: &mut Inside, own: Result<T>) -> Result<T> {
         self.bring(own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone));
         while self.step(inside)?.is_none() {
             inside.wait_any(self.receive.as_slice());
@@ -128,9 +137,15 @@ impl Task for Agreement {
     }
 }
 
-/// The agreement that comes before there is a file.
-pub(super) fn agree_first<T>(inside: &mut Inside, comm: CommId, own: Result<T>) -> Result<T> {
-    Agreement::new(comm, &Arc::default()).reach(inside, own)
+/// The agreement that comes before there is a file. It also gives the flags that any rank has set.
+pub(super) fn agree_first<T>(
+    inside: &mut Inside,
+    comm: CommId,
+    own: Result<T>,
+    flags: u8,
+) -> Result<(T, u8)> {
+    let mut agreement = Agreement { flags, ..Agreement::new(comm, &Arc::default()) };
+    Ok((agreement.reach(inside, own)?, agreement.flags))
 }
 
 impl File {

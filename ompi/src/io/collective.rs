@@ -5,7 +5,7 @@ use super::access::Course;
 use super::direct::Transfer;
 use super::hints::LONGEST_STRIPE;
 use super::plan::{Plan, Summary};
-use super::{Access, Direction, File, Start, from_first, lend};
+use super::{Access, File, Start, from_first, lend};
 use crate::engine::{Inside, Status};
 use crate::{ErrorClass, Result};
 
@@ -21,7 +21,7 @@ impl File {
     /// As [`File::access`], on every rank.
     pub fn access_all(&self, inside: &mut Inside, access: Result<Access>) -> Result<Status> {
         if self.size == 1 {
-            return self.access(inside, access?);
+            return self.claimed(inside, access?)?.run_alone(inside);
         }
         let mut course = access.and_then(|access| self.claimed(inside, access));
         let outcome = self.run_together(inside, &mut course);
@@ -46,24 +46,19 @@ impl File {
     }
 
     /// Begins a split access, all of which `access` carries out at once.
-    pub fn begin_split(
-        &self,
-        direction: Direction,
-        access: impl FnOnce() -> Result<Status>,
-    ) -> Result<()> {
+    pub fn begin_split(&self, access: impl FnOnce() -> Result<Status>) -> Result<()> {
         if self.changing().split.is_some() {
             return Err(self.error(ErrorClass::Io, "a split access has begun; end it first"));
         }
         let status = access()?;
-        self.changing().split = Some((direction, status));
+        self.changing().split = Some(status);
         Ok(())
     }
 
     /// Ends the split access.
-    pub fn end_split(&self, direction: Direction) -> Result<Status> {
-        let split = self.changing().split.take_if(|(begun, _)| *begun == direction);
-        let missing = || self.error(ErrorClass::Io, "no split access of this kind has begun");
-        split.map(|(_, status)| status).ok_or_else(missing)
+    pub fn end_split(&self) -> Result<Status> {
+        let split = self.changing().split.take();
+        split.ok_or_else(|| self.error(ErrorClass::Io, "no split access has begun"))
     }
 
     fn gather<const N: usize>(&self, inside: &mut Inside, own: [u64; N]) -> Result<Vec<[u64; N]>> {
@@ -89,7 +84,7 @@ impl File {
             }
             let moved = match self.plan(&cards, flags) {
                 Some(plan) => self.exchange(inside, &plan, &transfer),
-                None => inside.outside(|| transfer.run()),
+                None => self.in_turn(inside, transfer.atomic, || transfer.run()),
             };
             outcome = moved.and_then(|moved| inside.outside(|| course.record(transfer, moved)));
             if flags & GOES_ON == 0 {

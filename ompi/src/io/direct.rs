@@ -1,5 +1,6 @@
 //! An access by one rank alone. Small pieces that lie close together make a batch, which is read
-//! with the gaps between them, or written through a patch.
+//! with the gaps between them. It is written through a patch on a local file system, and by data
+//! sieving on NFS: its span is locked, read, changed and written back.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
@@ -10,6 +11,8 @@ use opal::datatype::Run;
 
 use super::coverage::Coverage;
 use super::disk::Disk;
+use super::lock::Lock;
+use super::patch::scatter;
 use super::{Direction, View, locked};
 use crate::Result;
 use crate::coll::Aligned;
@@ -17,11 +20,21 @@ use crate::coll::Aligned;
 /// The widest gap that costs less to pass over than another system call does.
 pub(super) const GAP: usize = 4096;
 
-/// The most bytes of the file that a batch spans. They stay in the processor's cache.
-const SPAN: usize = 512 << 10;
+/// Which pieces make a batch.
+#[derive(Clone, Copy)]
+struct Limits {
+    gap: usize,
+    piece: usize,
+    /// The most bytes of the file that it spans.
+    span: usize,
+}
 
-/// The longest piece, and the most runs, in a batch.
-const SMALL: usize = 16 << 10;
+/// The span stays in the processor's cache.
+const LOCAL: Limits = Limits { gap: GAP, piece: 16 << 10, span: 512 << 10 };
+
+/// Every system call waits for the server, which takes as long as moving many bytes.
+const NETWORK: Limits = Limits { gap: 64 << 10, piece: 256 << 10, span: 4 << 20 };
+
 const MOST_RUNS: usize = 8192;
 
 /// A patch costs about as much as this many writes, and one more for each page.
@@ -33,6 +46,8 @@ pub(super) struct Scratch {
     /// Bytes as they lie in the file.
     pub image: Room,
     pub packed: Room,
+    /// The span of a batch that is being sieved.
+    pub sieved: Room,
     pub coverage: Coverage,
 }
 
@@ -81,33 +96,46 @@ impl Disk {
         outcome
     }
 
-    /// Writes a batch. `source` gives each run's bytes in turn, contiguous.
-    pub fn write_batch(&self, runs: &[Run], mut source: impl FnMut(&Run) -> Buffer) -> Result<()> {
+    fn limits(&self) -> Limits {
+        if self.is_network() { NETWORK } else { LOCAL }
+    }
+
+    /// Writes a batch, whose span the `lock` covers if there is one. `source` gives each run's
+    /// bytes in turn, contiguous.
+    pub fn write_batch(
+        &self,
+        runs: &[Run],
+        lock: Option<&Lock>,
+        room: &mut Room,
+        source: impl FnMut(&Run) -> Buffer,
+    ) -> Result<()> {
         let pieces: usize = runs.iter().map(|run| run.count).sum();
         let span = span_of(runs);
         let pages = (span.end - span.start) as usize / GAP;
-        let mut patch = None;
-        let sources: smallvec::SmallVec<[Buffer; 2]> = runs.iter().map(&mut source).collect();
+        let sources: smallvec::SmallVec<[Buffer; 2]> = runs.iter().map(source).collect();
+        if pieces > 2 && lock.is_some() && self.may_sieve() {
+            let origin = span.start;
+            return self.rewrite(span, room, |image| scatter(runs, &sources, origin, image));
+        }
         if pieces > PATCH_COST + pages && self.takes_patches() {
             // The last byte makes the file long enough.
             let last = &sources[runs.len() - 1];
             self.write(span.end - 1, &last.window(last.len() - 1, 1))?;
-            patch = self.patch(span);
-        }
-        for (run, bytes) in runs.iter().zip(&sources) {
-            match &patch {
-                Some(patch) => patch.write(*run, bytes),
-                None => (0..run.count).try_for_each(|index| {
-                    self.write(run.at(index) as u64, &bytes.window(index * run.len, run.len))
-                })?,
+            // If the patch fails, the writes below succeed or tell the reason.
+            if self.patch(span).is_some_and(|patch| patch.write(runs, &sources)) {
+                self.soil();
+                return Ok(());
             }
         }
-        self.soil();
-        Ok(())
+        runs.iter().zip(&sources).try_for_each(|(run, bytes)| {
+            (0..run.count).try_for_each(|index| {
+                self.write(run.at(index) as u64, &bytes.window(index * run.len, run.len))
+            })
+        })
     }
 }
 
-fn span_of(runs: &[Run]) -> Range<u64> {
+pub(super) fn span_of(runs: &[Run]) -> Range<u64> {
     runs[0].offset as u64..runs[runs.len() - 1].end() as u64
 }
 
@@ -135,18 +163,20 @@ pub(super) fn gather(runs: &[Run], origin: isize, image: &Buffer, packed: &Buffe
 
 /// Cuts a stream of runs into batches: one block of any length, or small ones that ascend.
 pub(super) struct Batcher<F> {
+    limits: Limits,
     runs: Vec<Run>,
     carry_out: F,
 }
 
 impl<B, F: FnMut(&[Run]) -> ControlFlow<B>> Batcher<F> {
-    pub fn new(carry_out: F) -> Self {
-        Self { runs: Vec::new(), carry_out }
+    pub fn new(disk: &Disk, carry_out: F) -> Self {
+        Self { limits: disk.limits(), runs: Vec::new(), carry_out }
     }
 
     pub fn push(&mut self, mut run: Run) -> ControlFlow<B> {
-        let is_close = |gap: isize| (0..=GAP as isize).contains(&gap);
-        if run.len > SMALL {
+        let limits = self.limits;
+        let is_close = |gap: isize| (0..=limits.gap as isize).contains(&gap);
+        if run.len > limits.piece {
             self.finish()?;
             return (0..run.count)
                 .try_for_each(|index| (self.carry_out)(&[Run::block(run.at(index), run.len)]));
@@ -155,12 +185,12 @@ impl<B, F: FnMut(&[Run]) -> ControlFlow<B>> Batcher<F> {
             let reach = |first: &Run| (run.offset - first.offset) as usize + run.len;
             if let (Some(first), Some(last)) = (self.runs.first(), self.runs.last())
                 && (!is_close(run.offset - last.end())
-                    || reach(first) > SPAN
+                    || reach(first) > limits.span
                     || self.runs.len() == MOST_RUNS)
             {
                 self.finish()?;
             }
-            let room = SPAN - reach(self.runs.first().unwrap_or(&run));
+            let room = limits.span - reach(self.runs.first().unwrap_or(&run));
             let count = match run.count > 1 && is_close(run.stride - run.len as isize) {
                 true => run.count.min(1 + room / run.stride as usize),
                 false => 1,
@@ -202,15 +232,12 @@ impl Transfer {
             return Ok(0);
         }
         let lock = || self.disk.lock(self.view.bounds(&self.shown())?, self.direction);
-        let _lock = self.atomic.then(lock).transpose()?;
+        let lock = self.atomic.then(lock).transpose()?.flatten();
         let mut done = 0;
         let ending = self.disk.with_scratch(|scratch| {
-            let mut batcher = Batcher::new(|runs: &[Run]| {
+            let mut batcher = Batcher::new(&self.disk, |runs: &[Run]| {
                 let memory = self.memory.window(done, runs.iter().map(Run::bytes).sum());
-                let moved = match runs {
-                    [Run { offset, count: 1, .. }] => self.block(*offset as u64, &memory, scratch),
-                    _ => self.batch(runs, memory.clone(), scratch),
-                };
+                let moved = self.batch(runs, memory.clone(), lock.as_ref(), scratch);
                 done += moved.as_ref().unwrap_or(&0);
                 if moved == Ok(memory.len()) { Continue(()) } else { Break(moved) }
             });
@@ -221,7 +248,8 @@ impl Transfer {
     }
 
     fn block(&self, at: u64, memory: &Buffer, scratch: &mut Scratch) -> Result<usize> {
-        let step = if memory.contiguous().is_some() { memory.len() } else { SPAN };
+        let step =
+            if memory.contiguous().is_some() { memory.len() } else { self.disk.limits().span };
         for done in (0..memory.len()).step_by(step) {
             let (at, len) = (at + done as u64, step.min(memory.len() - done));
             let part = memory.window(done, len);
@@ -237,16 +265,30 @@ impl Transfer {
         Ok(memory.len())
     }
 
-    fn batch(&self, runs: &[Run], memory: Buffer, scratch: &mut Scratch) -> Result<usize> {
-        if self.direction == Direction::Write {
+    /// Moves a batch. In atomic mode, `held` is the lock of the whole transfer.
+    fn batch(
+        &self,
+        runs: &[Run],
+        memory: Buffer,
+        held: Option<&Lock>,
+        scratch: &mut Scratch,
+    ) -> Result<usize> {
+        let (span, writes) = (span_of(runs), self.direction == Direction::Write);
+        let own = match held {
+            None if writes => self.disk.lock_for_write(span.clone())?,
+            _ => None,
+        };
+        if let [Run { count: 1, .. }] = runs {
+            return self.block(span.start, &memory, scratch);
+        }
+        if writes {
             let (packed, mut done) = (scratch.packed.packing(memory), 0);
-            self.disk.write_batch(runs, |run| {
+            self.disk.write_batch(runs, held.or(own.as_ref()), &mut scratch.sieved, |run| {
                 done += run.bytes();
                 packed.window(done - run.bytes(), run.bytes())
             })?;
             return Ok(done);
         }
-        let span = span_of(runs);
         let image = scratch.image.of((span.end - span.start) as usize);
         let image = image.window(0, self.disk.read(span.start, image.clone())?);
         scratch.packed.unpacking(memory, |into| Ok(gather(runs, runs[0].offset, &image, &into)))

@@ -3,39 +3,52 @@
 //! Every method may block for long, so callers are outside the engine.
 
 use std::fmt::Display;
-use std::fs::{self, OpenOptions};
+use std::fs::{self, Metadata, OpenOptions};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
+use nix::fcntl::{FallocateFlags, fallocate, posix_fallocate};
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::statfs::{self, FsType, fstatfs};
 use opal::buffer::Buffer;
 use opal::sys::registry::Held;
 
-use super::direct::Scratch;
+use super::direct::{Room, Scratch};
+use super::lock::{self, Lock, persistently};
+use super::network::{self, BounceBuffer};
 use super::patch::Patch;
+use super::system::{Kind, System, is_exported};
 use super::{Direction, Mode, locked};
 use crate::{Error, ErrorClass, Result};
+
+/// How many bytes are rewritten at a time, to reserve room on a server that has no call for that.
+const REWRITTEN: u64 = 4 << 20;
 
 pub(super) struct Disk {
     file: Held<fs::File>,
     name: PathBuf,
     /// The size beyond which the kernel would end this process with SIGXFSZ.
     size_limit: u64,
-    system: OnceLock<Option<FsType>>,
+    system: System,
+    is_readable: bool,
+    /// Whether every write locks its bytes, because some host may be sieving.
+    locks_writes: bool,
+    /// Whether small pieces may be written by reading, changing and writing back their span.
+    may_sieve: bool,
+    /// False if a hint has turned that off.
+    pub wants_sieving: AtomicBool,
+    bounce: BounceBuffer,
     /// Whether it has changed since the last sync.
     is_dirty: AtomicBool,
     /// The outcome of the syncs so far. The kernel reports lost writes only once.
     synced: Mutex<Result<()>>,
-    /// The kernel's locks keep processes apart, and this one the threads.
+    /// Held by the thread that has a lock.
     turn: Mutex<()>,
     /// Memory that one access leaves for the next.
     pub scratch: Mutex<Scratch>,
@@ -60,36 +73,92 @@ pub(super) fn failure(act: &str, name: &Path, error: io::Error) -> Error {
     Error::new(class, format_args!("cannot {act} `{}`: {error}", name.display()))
 }
 
+/// Opens a file without waiting for the other end of a pipe.
+fn open_with(options: &OpenOptions, name: &Path) -> io::Result<fs::File> {
+    match options.clone().custom_flags(libc::O_NONBLOCK).open(name) {
+        // Somebody, such as a file server, holds a lease. The kernel has asked for it back, and
+        // takes it by force if that lasts too long.
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock && name.is_file() => {
+            options.open(name)
+        }
+        outcome => outcome,
+    }
+}
+
+/// Opens a file, for reading too if that is allowed, and says whether it is.
+fn open_file(name: &Path, mode: Mode, permissions: u32) -> io::Result<(fs::File, Metadata, bool)> {
+    let mut options = OpenOptions::new();
+    options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
+    // A patch and sieving need to read.
+    let (file, is_readable) = match open_with(options.mode(permissions).read(true), name) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !mode.read => {
+            (open_with(options.read(false), name)?, false)
+        }
+        file => (file?, true),
+    };
+    let about = file.metadata()?;
+    Ok((file, about, is_readable))
+}
+
 impl Disk {
     /// Opens the file, and gives its size too. A new file gets `permissions`, less the umask.
     pub fn open(name: &Path, mode: Mode, permissions: u32) -> Result<(Self, u64)> {
-        let fail = |error| failure("open", name, error);
-        let mut options = OpenOptions::new();
-        options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
-        // Without it, opening a pipe would wait for its other end.
-        options.mode(permissions).custom_flags(libc::O_NONBLOCK);
-        // A patch needs to read.
-        let file = options.read(true).open(name).or_else(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied if !mode.read => options.read(false).open(name),
-            _ => Err(error),
-        });
-        let file = file.map_err(fail)?;
-        let about = file.metadata().map_err(fail)?;
-        if about.is_dir() {
-            return Err(fail(Errno::EISDIR.into()));
+        let open = || {
+            network::despite_stale_names(name, || open_file(name, mode, permissions))
+                .map_err(|error| failure("open", name, error))
+        };
+        let (mut file, mut about, mut is_readable) = open()?;
+        let mut system = System::of(&file, &about);
+        let is_network = system.kind == Kind::Network;
+        if is_network {
+            let is_new = mode.create && mode.exclusive;
+            if !is_new && !network::is_current(name, &about) {
+                (file, about, is_readable) = open()?;
+            }
+            network::set_direct(&file, true);
+            let direction = if mode.write { Direction::Write } else { Direction::Read };
+            system.has_locks = system.has_locks && lock::probe(&file, about.dev(), direction);
         }
+        let locks_writes = mode.write && system.has_locks && (is_network || is_exported(name));
         let limit = getrlimit(Resource::RLIMIT_FSIZE).ok().filter(|_| about.is_file());
         let disk = Self {
             file: Held::new(file),
             name: name.into(),
             size_limit: limit.map_or(u64::MAX, |(soft, _)| soft),
-            system: OnceLock::new(),
+            system,
+            is_readable,
+            locks_writes,
+            may_sieve: false,
+            wants_sieving: AtomicBool::new(true),
+            bounce: BounceBuffer::default(),
             is_dirty: AtomicBool::new(mode.create),
             synced: Mutex::new(Ok(())),
             turn: Mutex::default(),
             scratch: Mutex::default(),
         };
-        Ok((disk, about.len()))
+        let size = if is_network { disk.size()? } else { about.len() };
+        Ok((disk, size))
+    }
+
+    pub fn is_network(&self) -> bool {
+        self.system.kind == Kind::Network
+    }
+
+    pub fn has_locks(&self) -> bool {
+        self.system.has_locks
+    }
+
+    pub fn locks_writes(&self) -> bool {
+        self.locks_writes
+    }
+
+    /// Notes that every rank locks what it writes.
+    pub fn allow_sieving(&mut self) {
+        self.may_sieve = self.is_network() && self.is_readable;
+    }
+
+    pub fn may_sieve(&self) -> bool {
+        self.may_sieve && self.wants_sieving.load(SeqCst)
     }
 
     pub fn name(&self) -> &Path {
@@ -118,15 +187,27 @@ impl Disk {
         self.tried(act, if size > self.size_limit { Err(Errno::EFBIG) } else { Ok(()) })
     }
 
-    fn system(&self) -> Option<FsType> {
-        *self.system.get_or_init(|| Some(fstatfs(&self.file).ok()?.filesystem_type()))
+    /// Makes a read or write, and again through the cache if a direct one had to be aligned.
+    fn transferring<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        call().or_else(|error| match error.raw_os_error() {
+            Some(libc::EINVAL) if self.is_network() => {
+                network::set_direct(&self.file, false);
+                call()
+            }
+            _ => Err(error),
+        })
     }
 
     /// Fills a contiguous buffer as far as the file goes, and says how far that is.
     pub fn read(&self, at: u64, mut into: Buffer) -> Result<usize> {
         let (into, mut done) = (into.as_bytes_mut().unwrap_or_default(), 0);
         while done < into.len() {
-            match self.file.read_at(&mut into[done..], at + done as u64) {
+            let (into, at) = (&mut into[done..], at + done as u64);
+            let read = self.transferring(|| match self.is_network() {
+                true => self.bounce.read_at(&self.file, into, at),
+                false => self.file.read_at(into, at),
+            });
+            match read {
                 Ok(0) => break,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 read => done += self.tried("read", read)?,
@@ -138,13 +219,27 @@ impl Disk {
     /// Writes all of a contiguous buffer.
     pub fn write(&self, at: u64, from: &Buffer) -> Result<()> {
         self.check_limit("write", at + from.len() as u64)?;
-        self.changed("write", self.file.write_all_at(from.as_bytes().unwrap_or_default(), at))
+        let bytes = from.as_bytes().unwrap_or_default();
+        self.changed("write", self.transferring(|| self.file.write_all_at(bytes, at)))
     }
 
-    /// Whether the file system keeps mappings and writes coherent, and rewrites blocks in place.
+    /// Reads a span, lets `change` alter it, and writes it back. What lies beyond the end of the
+    /// file reads as zeros. No other rank may write there meanwhile.
+    pub fn rewrite(
+        &self,
+        span: Range<u64>,
+        room: &mut Room,
+        change: impl FnOnce(&Buffer),
+    ) -> Result<()> {
+        let mut image = room.of((span.end - span.start) as usize);
+        let read = self.read(span.start, image.clone())?;
+        image.as_bytes_mut().unwrap_or_default()[read..].fill(0);
+        change(&image);
+        self.write(span.start, &image)
+    }
+
     pub fn takes_patches(&self) -> bool {
-        let known = [statfs::EXT4_SUPER_MAGIC, FsType(libc::XFS_SUPER_MAGIC), statfs::TMPFS_MAGIC];
-        self.system().is_some_and(|system| known.contains(&system))
+        self.system.takes_patches
     }
 
     pub fn patch(&self, span: Range<u64>) -> Option<Patch> {
@@ -152,6 +247,7 @@ impl Disk {
     }
 
     pub fn size(&self) -> Result<u64> {
+        self.revalidate();
         Ok(self.tried("find the size of", self.file.metadata())?.len())
     }
 
@@ -168,75 +264,64 @@ impl Disk {
         if size == 0 {
             return Ok(());
         }
-        self.changed(ACT, persistently(|| posix_fallocate(&self.file, 0, size as i64)))
+        if !self.is_network() {
+            return self.changed(ACT, persistently(|| posix_fallocate(&self.file, 0, size as i64)));
+        }
+        match persistently(|| fallocate(&self.file, FallocateFlags::empty(), 0, size as i64)) {
+            // The C library's substitute would ask the server twice for each block.
+            Err(Errno::EOPNOTSUPP) => {
+                let mut room = Room::default();
+                (0..size).step_by(REWRITTEN as usize).try_for_each(|start| {
+                    let span = start..size.min(start + REWRITTEN);
+                    let _lock = self.lock(span.clone(), Direction::Write)?;
+                    self.rewrite(span, &mut room, |_| {})
+                })
+            }
+            outcome => self.changed(ACT, outcome),
+        }
     }
 
     /// Puts this rank's changes on the device. Once that has failed, it always does.
     pub fn sync(&self) -> Result<()> {
         let mut synced = locked(&self.synced);
-        if self.is_dirty.swap(false, SeqCst) {
+        // Some parallel file systems drop what they have read ahead only in a sync.
+        if self.is_dirty.swap(false, SeqCst) || self.system.kind == Kind::Parallel {
             match self.file.sync_data() {
-                // A device with nothing to store.
-                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+                // A device or a file system with nothing to store.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EROFS)) => {}
                 outcome => *synced = synced.clone().and(self.tried("sync", outcome)),
             }
         }
         synced.clone()
     }
 
-    /// Makes an NFS client drop what it has cached, which it does whenever it takes a lock.
+    /// Makes a network file system's client learn what other hosts have done to the size.
     pub fn revalidate(&self) {
-        if self.system() == Some(statfs::NFS_SUPER_MAGIC) {
-            let _ = self.lock(0..1, Direction::Read);
+        if self.is_network() {
+            network::refresh_size(&self.file);
         }
     }
 
-    /// Reports what a network file system keeps back until a descriptor is closed.
+    /// Reports what a file system keeps back until a descriptor is closed.
     pub fn flush(&self) -> Result<()> {
-        // A process that has no descriptor to spare does without the report.
-        self.file.try_clone().map_or(Ok(()), |twin| self.tried("close", nix::unistd::close(twin)))
-    }
-
-    /// Waits until no other atomic access conflicts with this one.
-    pub fn lock(&self, span: Range<u64>, direction: Direction) -> Result<Lock<'_>> {
-        let lock = Lock { disk: self, span, _turn: locked(&self.turn) };
-        let kind = if direction == Direction::Read { libc::F_RDLCK } else { libc::F_WRLCK };
-        self.tried("lock, as atomic mode must,", lock.set(kind))?;
-        Ok(lock)
-    }
-}
-
-fn persistently<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
-    loop {
-        match call() {
-            Err(Errno::EINTR) => {}
-            outcome => return outcome,
+        match self.file.try_clone() {
+            Ok(twin) => self.tried("close", nix::unistd::close(twin)),
+            // The process has no descriptor to spare.
+            Err(_) => self.sync(),
         }
     }
-}
 
-/// A lock on some bytes, which lasts until it is dropped.
-pub(super) struct Lock<'a> {
-    disk: &'a Disk,
-    span: Range<u64>,
-    _turn: MutexGuard<'a, ()>,
-}
-
-impl Lock<'_> {
-    fn set(&self, kind: i32) -> nix::Result<i32> {
-        let request = libc::flock {
-            l_type: kind as i16,
-            l_whence: libc::SEEK_SET as i16,
-            l_start: self.span.start as i64,
-            l_len: (self.span.end - self.span.start) as i64,
-            l_pid: 0,
-        };
-        persistently(|| fcntl(&self.disk.file, FcntlArg::F_OFD_SETLKW(&request)))
+    /// Waits until no other lock conflicts with this one. It is `None` if there can be no lock.
+    pub fn lock(&self, span: Range<u64>, direction: Direction) -> Result<Option<Lock<'_>>> {
+        if !self.has_locks() {
+            return Ok(None);
+        }
+        let turn = locked(&self.turn);
+        self.tried("lock", Lock::take(&self.file, self.system.kind, turn, span, direction))
     }
-}
 
-impl Drop for Lock<'_> {
-    fn drop(&mut self) {
-        let _ = self.set(libc::F_UNLCK);
+    /// The lock that a write needs outside atomic mode, which on most file systems is none.
+    pub fn lock_for_write(&self, span: Range<u64>) -> Result<Option<Lock<'_>>> {
+        if self.locks_writes { self.lock(span, Direction::Write) } else { Ok(None) }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Hints {
     pub candidates: Arc<[u32]>,
     /// Whether to gather reads, and writes, if the program has said.
     gathering: [Option<bool>; 2],
+    /// Whether small pieces may be written by data sieving, where that is safe.
+    pub sieves: bool,
     pub permissions: Option<u32>,
 }
 
@@ -49,6 +51,7 @@ impl Hints {
             aggregators: turns.partition_point(|&(turn, _)| turn < AGGREGATORS_PER_HOST) as u32,
             candidates: turns.into_iter().map(|(_, rank)| rank).collect(),
             gathering: [None; 2],
+            sieves: true,
             permissions: None,
         }
     }
@@ -73,6 +76,11 @@ impl Hints {
             Some("false") => self.gathering = [Some(false); 2],
             _ => {}
         }
+        match text("romio_ds_write").as_deref() {
+            Some("enable" | "automatic") => self.sieves = true,
+            Some("disable") => self.sieves = false,
+            _ => {}
+        }
         for (key, gathering) in GATHERING_KEYS.into_iter().zip(&mut self.gathering) {
             match text(key).as_deref() {
                 Some("enable") => *gathering = Some(true),
@@ -94,6 +102,7 @@ impl Hints {
                 gathering.map_or("automatic", |on| if on { "enable" } else { "disable" }),
             );
         }
+        info.set("romio_ds_write", if self.sieves { "automatic" } else { "disable" });
         if let Some(bits) = self.permissions {
             info.set("file_perm", format!("{bits:04o}"));
         }

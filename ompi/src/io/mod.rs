@@ -1,31 +1,37 @@
 //! Files that the ranks of a communicator open together. It knows no ABI.
 //!
 //! An access finds its place in the `view` (`access`), and is carried out by this rank alone
-//! (`direct`, `background`) or, if the `plan` says so, through aggregators (`two_phase`). Only `disk`
-//! and `patch` make system calls, and always outside the engine. A collective call ends with an
-//! `agreement`, so a failure on any rank is the same error on all.
+//! (`direct`, `background`) or, if the `plan` says so, through aggregators (`two_phase`). System calls
+//! go through `disk`, always outside the engine, and depend on the kind of file `system`. A
+//! collective call ends with an `agreement`, so a failure on any rank is the same error on all.
 
 mod access;
 mod agreement;
 mod background;
 mod collective;
 mod conversion;
+mod counter;
 mod coverage;
 mod direct;
 mod disk;
 mod hints;
+mod lock;
+mod network;
 mod open;
 mod outputs;
 mod patch;
 mod plan;
 mod shared;
+mod sigbus;
+mod system;
+mod turns;
 mod two_phase;
 mod view;
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytemuck::Pod;
 use opal::buffer::Buffer;
@@ -40,9 +46,10 @@ use crate::engine::{CommId, Inside, Root, Status};
 use crate::info::Info;
 use crate::{Error, ErrorClass, Result};
 use background::Worker;
+use counter::Counter;
 use disk::Disk;
 use hints::Hints;
-use shared::SharedPointer;
+use turns::Turns;
 
 /// One rank's hold on an open file. Threads may share it.
 pub struct File {
@@ -53,7 +60,11 @@ pub struct File {
     disk: Arc<Disk>,
     /// What rank 0 deletes on closing.
     doomed: Option<PathBuf>,
-    shared: SharedPointer,
+    /// The shared pointer.
+    shared: Counter,
+    /// Whether the kernel's locks keep all its ranks apart.
+    all_have_locks: bool,
+    turns: OnceLock<Turns>,
     /// How many agreements have taken a tag. Each holds a clone until it is reached.
     agreements: Arc<AtomicU32>,
     /// Never locked across a wait or a system call.
@@ -67,7 +78,7 @@ struct Changing {
     atomic: bool,
     hints: Hints,
     /// The outcome of the split access that has begun.
-    split: Option<(Direction, Status)>,
+    split: Option<Status>,
     worker: Option<Worker>,
 }
 
@@ -156,7 +167,7 @@ impl File {
 
     /// Cuts or extends it. It is collective.
     pub fn set_size(&self, inside: &mut Inside, size: Result<u64>) -> Result<()> {
-        let size = self.agree_on_size(inside, size)?;
+        let size = self.agree_on_size(inside, self.check_not_sequential().and(size))?;
         self.on_first(inside, || self.disk.set_size(size))
     }
 
@@ -167,8 +178,7 @@ impl File {
     }
 
     fn agree_on_size(&self, inside: &mut Inside, size: Result<u64>) -> Result<u64> {
-        let allowed = self.check_not_sequential().and(self.check_allows(Direction::Write));
-        self.agree_on(inside, "the size", allowed.and(size))
+        self.agree_on(inside, "the size", self.check_allows(Direction::Write).and(size))
     }
 
     /// Puts every rank's writes on the device, where all ranks then see them. It is collective.
@@ -187,6 +197,9 @@ impl File {
     /// It is collective.
     pub fn set_atomic(&self, inside: &mut Inside, atomic: bool) -> Result<()> {
         self.agree_on(inside, "the flag", Ok(atomic.into()))?;
+        if atomic {
+            self.prepare_turns(inside)?;
+        }
         self.changing().atomic = atomic;
         Ok(())
     }
@@ -200,7 +213,9 @@ impl File {
 
     /// Takes the hints that it knows and can read, and ignores the rest. Rank 0's count.
     pub fn set_hints(&self, info: &Info) {
-        self.changing().hints.update(info);
+        let hints = &mut self.changing().hints;
+        hints.update(info);
+        self.disk.wants_sieving.store(hints.sieves, Ordering::SeqCst);
     }
 
     /// Where the view starts.
@@ -217,6 +232,8 @@ impl File {
                            opened for sequential access, and only then";
                 return Err(self.error(ErrorClass::Arg, why));
             }
+            let usable = view.check_order(self.mode.write);
+            usable.map_err(|error| self.error(error.class(), error))?;
             Ok((displacement, view))
         });
         let (displacement, mut view) = self.agree(inside, checked)?;

@@ -4,12 +4,13 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::agreement::agree_first;
+use super::counter::Counter;
 use super::disk::{Disk, failure};
 use super::hints::Hints;
-use super::shared::SharedPointer;
+use super::network::despite_stale_names;
 use super::{Changing, File, View, from_first};
 use crate::coll::Node;
 use crate::engine::{Awaited, CommId, Inside};
@@ -19,6 +20,12 @@ use crate::{Error, ErrorClass, Result};
 /// With one of these and a colon, programs tell ROMIO the kind of file system.
 const PREFIXES: [&str; 10] =
     ["ufs", "nfs", "xfs", "gpfs", "lustre", "panfs", "pvfs2", "beegfs", "quobyte", "ime"];
+
+/// A flag of the open: some rank has no locks that exclude the ranks of other hosts.
+const LACKS_LOCKS: u8 = 1;
+
+/// A flag of the open: some rank writes without a lock.
+const WRITES_UNLOCKED: u8 = 2;
 
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,7 +85,8 @@ pub fn delete(name: &[u8]) -> Result<()> {
 }
 
 fn remove(path: &Path) -> Result<()> {
-    std::fs::remove_file(path).map_err(|error| failure("delete", path, error))
+    despite_stale_names(path, || std::fs::remove_file(path))
+        .map_err(|error| failure("delete", path, error))
 }
 
 impl File {
@@ -121,12 +129,11 @@ impl File {
         let first = (rank == 0).then(|| open(inside, mode.clone()?));
         let length = first.iter().flatten().map(|(_, length)| *length).next();
         let start = length.filter(|_| mode.as_ref().is_ok_and(|mode| mode.append)).unwrap_or(0);
-        let here = (rank == 0).then(|| SharedPointer::open(inside, start));
+        let here = (rank == 0).then(|| Counter::open(inside, start));
         let bits = mode.as_ref().map_or(0, |mode| mode.bits());
-        let news =
-            [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, SharedPointer::area)];
+        let news = [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, Counter::area)];
         let [first_bits, start, area] = from_first(inside, comm, news)?;
-        let shared = here.unwrap_or_else(|| SharedPointer::at(owner, area));
+        let shared = here.unwrap_or_else(|| Counter::at(owner, area));
 
         let opened = first.unwrap_or_else(|| match mode.clone()? {
             mode if bits == first_bits => open(inside, Mode { create: false, ..mode }),
@@ -136,7 +143,16 @@ impl File {
                 format_args!("cannot open `{}`: the mode differs from rank 0's", path.display()),
             )),
         });
-        let (disk, _) = agree_first(inside, comm, opened).inspect_err(|_| shared.close(inside))?;
+        let flags = opened.as_ref().map_or(0, |(disk, _)| {
+            (u8::from(!disk.has_locks()) * LACKS_LOCKS)
+                | (u8::from(!disk.locks_writes()) * WRITES_UNLOCKED)
+        });
+        let agreed = agree_first(inside, comm, opened, flags);
+        let ((mut disk, _), flags) = agreed.inspect_err(|_| shared.close(inside))?;
+        if flags & WRITES_UNLOCKED == 0 {
+            disk.allow_sieving();
+        }
+        *disk.wants_sieving.get_mut() = hints.sieves;
         let (mode, view) = (mode?, Arc::new(View::whole()));
         // The program may change its directory before it closes the file.
         let doomed = (mode.delete_on_close && rank == 0)
@@ -155,6 +171,8 @@ impl File {
             disk,
             doomed,
             shared,
+            all_have_locks: flags & LACKS_LOCKS == 0,
+            turns: OnceLock::new(),
             agreements: Arc::new(AtomicU32::new(1)),
             changing: Mutex::new(changing),
         })
@@ -180,7 +198,7 @@ impl File {
         if self.settle(inside).is_ok() {
             inside.outputs.remove(&self.disk);
         }
-        self.shared.leave_open();
+        self.counters().for_each(Counter::leave_open);
         let _ = inside.outside(|| self.doomed.as_deref().map(remove));
         // Requests that are still pending need the communicator.
         if Arc::strong_count(&self.agreements) == 1 {
@@ -195,9 +213,13 @@ impl File {
         // Requests that the program has freed still need the communicator.
         inside.wait_until(Awaited::AnyRequest, |_| Arc::strong_count(&self.agreements) == 1);
         let mut outcome = self.agree(inside, flushed);
-        self.shared.close(inside);
+        self.counters().for_each(|counter| counter.close(inside));
         if self.mode.delete_on_close {
-            let delete = || self.doomed.as_deref().map_or(Ok(()), remove);
+            let delete = || match self.doomed.as_deref().map_or(Ok(()), remove) {
+                // Another handle has deleted it first.
+                Err(error) if error.class() == ErrorClass::NoSuchFile => Ok(()),
+                outcome => outcome,
+            };
             outcome = outcome.and(self.on_first(inside, delete));
         }
         outcome.and(inside.free_comm(self.comm))

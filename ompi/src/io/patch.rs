@@ -12,6 +12,8 @@ use nix::unistd::{SysconfVar, sysconf};
 use opal::buffer::Buffer;
 use opal::datatype::Run;
 
+use super::sigbus;
+
 pub(super) struct Patch {
     start: NonNull<c_void>,
     len: usize,
@@ -20,7 +22,7 @@ pub(super) struct Patch {
 }
 
 impl Patch {
-    /// `None` unless every page is there to be written, so that a full disk raises no signal.
+    /// `None` unless every page is there to be written.
     pub fn new(file: &File, span: Range<u64>) -> Option<Self> {
         let page = sysconf(SysconfVar::PAGE_SIZE).ok()?? as u64;
         let origin = span.start - span.start % page;
@@ -34,11 +36,21 @@ impl Patch {
         Some(patch)
     }
 
-    /// Stores the start of `packed` at the blocks of the file that `run` names.
-    pub fn write(&self, run: Run, packed: &Buffer) {
+    /// Stores each of `sources` at the blocks of the file that its run names. It is false if a page
+    /// was lost meanwhile, so that any part of them may be missing.
+    pub fn write(self, runs: &[Run], sources: &[Buffer]) -> bool {
         // SAFETY: the mapping outlives the buffer, through which only our own bytes are touched.
         let memory = unsafe { Buffer::bytes(self.start.as_ptr().cast(), self.len) };
-        Run { offset: run.offset - self.origin as isize, ..run }.scatter(packed, &memory);
+        let store = || scatter(runs, sources, self.origin, &memory);
+        // SAFETY: the mapping is ours, and is dropped next.
+        unsafe { sigbus::survives(self.start, self.len, store) }
+    }
+}
+
+/// Copies each of `sources` to its run in `image`, which holds the file from `origin` on.
+pub(super) fn scatter(runs: &[Run], sources: &[Buffer], origin: u64, image: &Buffer) {
+    for (run, packed) in runs.iter().zip(sources) {
+        Run { offset: run.offset - origin as isize, ..*run }.scatter(packed, image);
     }
 }
 

@@ -11,7 +11,7 @@ use std::ops::Range;
 use opal::buffer::Buffer;
 use opal::datatype::Run;
 
-use super::direct::{Batcher, Scratch, Transfer, gather};
+use super::direct::{Batcher, Scratch, Transfer, gather, span_of};
 use super::plan::Plan;
 use super::{Direction, File, lend};
 use crate::engine::{Inside, Mode, Peer, RequestId, Tag};
@@ -204,8 +204,11 @@ impl Exchange<'_, '_> {
         }
         let (origin, coverage) = (stripe.start as isize, &self.scratch.coverage);
         let source = |run: &Run| image.window((run.offset - origin) as usize, run.len);
-        let mut batcher = Batcher::new(|runs: &[Run]| {
-            disk.write_batch(runs, source).map_or_else(Break, Continue)
+        let room = &mut self.scratch.sieved;
+        let mut batcher = Batcher::new(disk, |runs: &[Run]| {
+            let lock = disk.lock_for_write(span_of(runs));
+            let written = lock.and_then(|lock| disk.write_batch(runs, lock.as_ref(), room, source));
+            written.map_or_else(Break, Continue)
         });
         let ending = self.inside.outside(|| {
             for stretch in coverage.stretches() {

@@ -52,8 +52,8 @@ impl Call {
     }
 
     fn begin(self, mpi: &mut Mpi, form: Form) -> Result<()> {
-        let (direction, (file, access)) = (self.1, self.checked(mpi)?);
-        file.begin_split(direction, || form(&file, mpi, access))
+        let (file, access) = self.checked(mpi)?;
+        file.begin_split(|| form(&file, mpi, access))
     }
 
     fn start(self, mpi: &mut Mpi, request: Out<RequestId>) -> Result<()> {
@@ -69,8 +69,8 @@ impl Call {
     }
 }
 
-fn end(mpi: &mut Mpi, fh: FileId, direction: Direction, status: StatusOut) -> Result<()> {
-    status.set(&mpi.file(fh)?.end_split(direction)?);
+fn end(mpi: &mut Mpi, fh: FileId, status: StatusOut) -> Result<()> {
+    status.set(&mpi.file(fh)?.end_split()?);
     Ok(())
 }
 
@@ -128,7 +128,7 @@ pub fn file_read_all_begin(mpi: &mut Mpi, fh: FileId, buf: Data) -> Result<()> {
 }
 
 pub fn file_read_all_end(mpi: &mut Mpi, fh: FileId, _buf: usize, status: StatusOut) -> Result<()> {
-    end(mpi, fh, Read, status)
+    end(mpi, fh, status)
 }
 
 pub fn file_read_at_all(
@@ -161,7 +161,7 @@ pub fn file_read_at_all_end(
     _buf: usize,
     status: StatusOut,
 ) -> Result<()> {
-    end(mpi, fh, Read, status)
+    end(mpi, fh, status)
 }
 
 pub fn file_read_ordered(mpi: &mut Mpi, fh: FileId, buf: Data, status: StatusOut) -> Result<()> {
@@ -178,7 +178,7 @@ pub fn file_read_ordered_end(
     _buf: usize,
     status: StatusOut,
 ) -> Result<()> {
-    end(mpi, fh, Read, status)
+    end(mpi, fh, status)
 }
 
 pub fn file_write(mpi: &mut Mpi, fh: FileId, buf: Data, status: StatusOut) -> Result<()> {
@@ -240,7 +240,7 @@ pub fn file_write_all_begin(mpi: &mut Mpi, fh: FileId, buf: Data) -> Result<()> 
 }
 
 pub fn file_write_all_end(mpi: &mut Mpi, fh: FileId, _buf: usize, status: StatusOut) -> Result<()> {
-    end(mpi, fh, Write, status)
+    end(mpi, fh, status)
 }
 
 pub fn file_write_at_all(
@@ -273,7 +273,7 @@ pub fn file_write_at_all_end(
     _buf: usize,
     status: StatusOut,
 ) -> Result<()> {
-    end(mpi, fh, Write, status)
+    end(mpi, fh, status)
 }
 
 pub fn file_write_ordered(mpi: &mut Mpi, fh: FileId, buf: Data, status: StatusOut) -> Result<()> {
@@ -290,5 +290,5 @@ pub fn file_write_ordered_end(
     _buf: usize,
     status: StatusOut,
 ) -> Result<()> {
-    end(mpi, fh, Write, status)
+    end(mpi, fh, status)
 }

@@ -95,6 +95,11 @@ pub(super) fn conversion(
     Ok(match &datarep {
         Datarep::Native | Datarep::Internal => None,
         Datarep::External32 => Some(Box::new(External32(mpi.datatype(id)?.clone()))),
+        Datarep::User(user)
+            if data.is_section() && !(user.read.is_null() && user.write.is_null()) =>
+        {
+            return Err(user.failure("its conversions need a contiguous buffer; copy the section"));
+        }
         Datarep::User(user) => {
             let (datatype, user) = (mpi.datatype(id)?.clone(), Arc::clone(user));
             let (stored, widths) = measure(mpi, &datarep, id)?;

@@ -51,12 +51,15 @@ fn mode_of(abi: Abi, amode: i32, filename: &[u8]) -> Result<Mode> {
         sequential: has(MPI_MODE_SEQUENTIAL),
         append: has(MPI_MODE_APPEND),
     };
-    if amode_of(abi, mode) == amode {
+    // Other MPI libraries ignore flags that they do not know.
+    if [MPI_MODE_RDONLY, MPI_MODE_WRONLY, MPI_MODE_RDWR].map(has).iter().filter(|&&it| it).count()
+        == 1
+    {
         return Ok(mode);
     }
     let message = format!(
         "cannot open `{}`: argument `amode` is {amode:#x}; give exactly one of MPI_MODE_RDONLY, \
-         MPI_MODE_WRONLY and MPI_MODE_RDWR, and only flags that are for files",
+         MPI_MODE_WRONLY and MPI_MODE_RDWR",
         String::from_utf8_lossy(filename)
     );
     Err(Error::new(ErrorClass::Amode, message))

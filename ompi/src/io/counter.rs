@@ -1,0 +1,72 @@
+//! A word in rank 0's memory, which the other ranks of a file change with one-sided atomics.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use opal::buffer::Buffer;
+use opal::datatype::Primitive;
+use opal::op::Op;
+use orte::name::Name;
+
+use super::lend;
+use crate::engine::{Inside, State};
+use crate::osc::{Area, Change, Place};
+
+pub(super) enum Counter {
+    /// With the number under which the others know it.
+    Here(Arc<AtomicU64>, u64),
+    There(Place),
+}
+
+impl Counter {
+    pub fn open(state: &mut State, value: u64) -> Self {
+        let word = Arc::new(AtomicU64::new(value));
+        // SAFETY: `close` or `leave_open` comes before the drop, and the word changes only atomically.
+        let memory = unsafe { Buffer::bytes(word.as_ptr().cast(), size_of::<u64>()) };
+        Self::Here(word, state.osc.open_area(Area::of(memory)))
+    }
+
+    pub fn area(&self) -> u64 {
+        if let Self::Here(_, area) = self { *area } else { 0 }
+    }
+
+    pub fn at(owner: Name, area: u64) -> Self {
+        Self::There(Place::of_area(owner, area))
+    }
+
+    /// No rank may use it any more.
+    pub fn close(&self, state: &mut State) {
+        if let Self::Here(_, area) = self {
+            state.osc.close_area(*area);
+        }
+    }
+
+    /// Other ranks may use it until the job ends.
+    pub fn leave_open(&self) {
+        if let Self::Here(word, _) = self {
+            std::mem::forget(Arc::clone(word));
+        }
+    }
+
+    /// Sets it on rank 0, and gives what it was.
+    pub fn replace(&self, value: u64) -> u64 {
+        let Self::Here(word, _) = self else { unreachable!("only rank 0 sets a counter") };
+        word.swap(value, SeqCst)
+    }
+
+    /// Moves it on, and gives what it was.
+    pub fn advance(&self, inside: &mut Inside, by: u64) -> u64 {
+        let place = match self {
+            Self::Here(word, _) => return word.fetch_add(by, SeqCst),
+            Self::There(place) => *place,
+        };
+        let (mut by, mut old) = ([by], [0u64]);
+        // SAFETY: the wait follows at once.
+        let (operand, into) = unsafe { (lend(&mut by), lend(&mut old)) };
+        let ticket =
+            inside.update(place, Change::Apply(Op::Sum, Primitive::U64), operand, Some(into));
+        inside.complete(ticket);
+        old[0]
+    }
+}

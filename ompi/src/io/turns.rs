@@ -1,0 +1,63 @@
+//! Atomic mode on a file system whose locks do not reach every rank. The ranks of the file then
+//! take turns, by a ticket lock in rank 0's memory.
+
+use std::time::{Duration, Instant};
+
+use super::counter::Counter;
+use super::{File, from_first};
+use crate::Result;
+use crate::engine::{Awaited, Inside};
+
+/// How long a waiting rank leaves rank 0 in peace, for each rank that is before it.
+const PAUSE: Duration = Duration::from_micros(50);
+
+pub(super) struct Turns {
+    next_ticket: Counter,
+    now_serving: Counter,
+}
+
+impl File {
+    /// Makes the ticket lock, if atomic mode needs it. It is collective.
+    pub(super) fn prepare_turns(&self, inside: &mut Inside) -> Result<()> {
+        if self.all_have_locks || !self.mode.write || self.turns.get().is_some() {
+            return Ok(());
+        }
+        let owner = inside.comm(self.comm)?.group().name(0);
+        let mut counter = || {
+            let here = (self.rank == 0).then(|| Counter::open(inside, 0));
+            let area = from_first(inside, self.comm, here.as_ref().map_or(0, Counter::area));
+            area.map(|area| here.unwrap_or_else(|| Counter::at(owner, area)))
+        };
+        let _ = self.turns.set(Turns { next_ticket: counter()?, now_serving: counter()? });
+        Ok(())
+    }
+
+    /// The shared pointer, and the counters of the ticket lock.
+    pub(super) fn counters(&self) -> impl Iterator<Item = &Counter> {
+        let turns = self.turns.get().into_iter().flat_map(|it| [&it.next_ticket, &it.now_serving]);
+        turns.chain([&self.shared])
+    }
+
+    /// Whether an access must wait for its turn, which it can only do in the engine.
+    pub(super) fn takes_turns(&self, atomic: bool) -> bool {
+        atomic && self.turns.get().is_some()
+    }
+
+    /// Runs `work` outside the engine, once it is this rank's turn. It must not wait for a rank.
+    pub(super) fn in_turn<T>(
+        &self,
+        inside: &mut Inside,
+        atomic: bool,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let Some(turns) = self.turns.get().filter(|_| atomic) else { return inside.outside(work) };
+        let ticket = turns.next_ticket.advance(inside, 1);
+        while let before @ 1.. = ticket - turns.now_serving.advance(inside, 0) {
+            let until = Instant::now() + PAUSE * before as u32;
+            inside.wait_until(Awaited::Outside, |_| Instant::now() >= until);
+        }
+        let outcome = inside.outside(work);
+        turns.now_serving.advance(inside, 1);
+        outcome
+    }
+}
