@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use opal::help::{Result, read_text};
 
-use crate::cli::{self, Options};
+use crate::cli::{self, App, Options, Word};
 use crate::error;
 
 /// Adds the programs of the appfile that `options` names, if it names one.
@@ -18,24 +18,26 @@ pub fn expand(options: &mut Options) -> Result<()> {
     }
     // Each line starts from what the command line says.
     let shared = std::mem::take(&mut options.next);
+    let (mut words, mut first_line) = (Vec::new(), None);
     for (number, line) in (1..).zip(read_text(&path)?.lines()) {
-        let mut add = || {
-            let words = split(line)?;
-            if words.is_empty() {
-                return Ok(());
-            }
-            options.next = shared.clone();
-            let before = options.apps.len();
-            cli::read(options, words)?;
-            if options.appfile.as_ref() != Some(&path) {
-                return Err(error!("an appfile cannot name another; copy its lines here"));
-            }
-            if options.apps.len() == before && shared != options.next {
-                return Err(error!("these flags have no program; name it on the same line"));
-            }
-            Ok(())
-        };
-        add().map_err(|error| error.at(format_args!("{}:{number}", path.display())))?;
+        let place = |number| format!("{}:{number}", path.display());
+        let line = Line::read(line).map_err(|error| error.at(place(number)))?;
+        // As in Hydra, blank lines and comments may stand between continued lines.
+        if line.words.is_empty() {
+            continue;
+        }
+        words.extend(line.words);
+        let first = *first_line.get_or_insert(number);
+        if !line.is_continued {
+            first_line = None;
+            add(options, &shared, std::mem::take(&mut words)).map_err(|it| it.at(place(first)))?;
+        }
+    }
+    if let Some(number) = first_line {
+        return Err(error!(
+            "{}:{number}: no line follows the backslash; remove it",
+            path.display()
+        ));
     }
     if options.apps.is_empty() {
         return Err(error!("{}: it names no program; write -n 2 ./program", path.display()));
@@ -44,26 +46,83 @@ pub fn expand(options: &mut Options) -> Result<()> {
     Ok(())
 }
 
-/// The words of a line. Outside quotes, `#` and `//` start a comment even within a word.
-pub fn split(line: &str) -> Result<Vec<OsString>> {
-    let words = plain(line).and_then(|plain| shlex::bytes::split(&plain));
-    let words = words.filter(|_| !line.ends_with(" \\")).ok_or_else(|| {
-        error!(
-            "a quote is not closed, $'...' holds more than \\xHH, or a backslash ends the line; \
-             keep a program on one line"
-        )
-    })?;
-    Ok(words.into_iter().map(OsString::from_vec).collect())
+/// Adds the programs of one line, each of which starts from the flags in `shared`.
+fn add(options: &mut Options, shared: &App, words: Vec<Word>) -> Result<()> {
+    let appfile = options.appfile.clone();
+    cli::read(options, shared, words)?;
+    if options.appfile != appfile {
+        return Err(error!("an appfile cannot name another; copy its lines here"));
+    }
+    if options.query.is_some() {
+        return Err(error!("an appfile cannot ask for help or the version; remove that flag"));
+    }
+    if options.next != *shared {
+        return Err(error!("these flags have no program; name it on the same line"));
+    }
+    Ok(())
 }
 
-/// A line without its comment, and with the bytes of each `$'\xHH...'` in ordinary quotes.
-fn plain(line: &str) -> Option<Vec<u8>> {
-    let (mut plain, mut rest, mut quote) = (Vec::new(), line.as_bytes(), None);
+/// The words of a text that is quoted like a line of an appfile.
+pub fn split(text: &str) -> Result<Vec<OsString>> {
+    match Line::read(text)? {
+        Line { is_continued: true, .. } => Err(error!("a backslash ends the text; remove it")),
+        Line { words, .. } => Ok(words.into_iter().map(Word::into_text).collect()),
+    }
+}
+
+/// One line, without its comment. A comment is a whole line that begins with `//`, or the rest of a
+/// line from an unquoted word that begins with `#`.
+#[derive(Default)]
+struct Line {
+    words: Vec<Word>,
+    /// Whether its last word is a lone backslash, which joins the next line to it.
+    is_continued: bool,
+}
+
+impl Line {
+    fn read(text: &str) -> Result<Self> {
+        let (mut line, mut rest) = (Self::default(), text.trim_start());
+        if rest.starts_with("//") {
+            return Ok(line);
+        }
+        while !rest.is_empty() && !rest.starts_with('#') {
+            if rest.trim_end() == "\\" {
+                line.is_continued = true;
+                break;
+            }
+            let (word, after) = first_word(rest).ok_or_else(|| {
+                error!(
+                    "a quote is not closed, $'...' holds more than \\xHH, or a backslash ends a \
+                     word; close the quote on its line, or put a backslash before it"
+                )
+            })?;
+            let written = &rest[..rest.len() - after.len()];
+            if written.contains(char::REPLACEMENT_CHARACTER) {
+                return Err(error!(
+                    "{written} is not UTF-8; save the file as UTF-8, or write a byte as $'\\xe9'"
+                ));
+            }
+            line.words.push(if written == ":" { Word::Colon } else { Word::Text(word) });
+            rest = after.trim_start();
+        }
+        Ok(line)
+    }
+}
+
+/// The word that `text` begins with, without its quotes, and the text after it.
+fn first_word(text: &str) -> Option<(OsString, &str)> {
+    // The word as written, but with the bytes of each `$'\xHH...'` in ordinary quotes.
+    let (mut plain, mut rest, mut quote) = (Vec::new(), text.as_bytes(), None);
     loop {
+        let after = text.get(text.len() - rest.len()..);
+        let is_blank = after.is_some_and(|after| after.starts_with(char::is_whitespace));
+        if rest.is_empty() || quote.is_none() && is_blank {
+            return Some((OsString::from_vec(shlex::bytes::split(&plain)?.pop()?), after?));
+        }
         let length = match (quote, rest) {
-            (_, []) | (None, [b'#', ..] | [b'/', b'/', ..]) => return Some(plain),
             (None, [b'$', b'\'', after @ ..]) => {
                 rest = after;
+                plain.extend(b"''");
                 while let [b'\\', b'x', high, low, after @ ..] = rest {
                     let digit = |digit: &u8| char::from(*digit).to_digit(16);
                     match (digit(high)? * 16 + digit(low)?) as u8 {
@@ -81,8 +140,8 @@ fn plain(line: &str) -> Option<Vec<u8>> {
                 quote = Some(*open);
                 1
             }
-            (_, [byte, ..]) => {
-                quote = quote.filter(|open| open != byte);
+            _ => {
+                quote = quote.filter(|&open| open != rest[0]);
                 1
             }
         };
@@ -95,7 +154,7 @@ fn plain(line: &str) -> Option<Vec<u8>> {
 pub fn quote(word: &OsStr) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,=+@%".contains(c);
     if let Some(text) = word.to_str()
-        && !text.is_empty()
+        && !["", ":"].contains(&text)
         && !text.contains("//")
         && text.chars().all(is_plain)
     {
@@ -122,10 +181,17 @@ mod tests {
 
     #[test]
     fn quotes_hide_blanks_and_comments() {
-        let words = split("-n\t2 'a b//c' \"d#\\\"\" e\\#f g# it's a comment").unwrap();
-        assert_eq!(words, ["-n", "2", "a b//c", "d#\"", "e#f", "g"]);
+        let words = split("-n\t2 'a #b' \"d#\\\"\" \\#e f\\ #g ''#h #it's a comment \\").unwrap();
+        assert_eq!(words, ["-n", "2", "a #b", "d#\"", "#e", "f #g", "#h"]);
+        assert!(split("a \\").is_err());
         assert!(split("  // nothing").unwrap().is_empty());
         assert!(split("a 'b").is_err());
+    }
+
+    #[test]
+    fn comment_marks_within_a_line_are_text() {
+        let words = ["echo", "s3://b/m", "run#1", "//host/share", "//", "a#", "50"];
+        assert_eq!(split(&words.join(" ")).unwrap(), words);
     }
 
     #[test]

@@ -17,6 +17,13 @@ pub(super) struct Flag {
     pub apply: fn(&mut Options, &Values) -> Result<()>,
 }
 
+impl Flag {
+    /// Whether its two values may also be given as the one word `NAME=VALUE`.
+    pub fn takes_assignment(&self) -> bool {
+        self.entry.names().any(|name| ["-env", "-genv"].contains(&name))
+    }
+}
+
 /// Rows read `"spellings" "values" "help" => effect;`, where the effect may use the options and the
 /// values under the names given first.
 macro_rules! sections {
@@ -139,14 +146,14 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.appfile = Some(v.path());
         "--no-redirect" "" "let a prebuilt program load the MPI that it was built with"
             => o.no_redirect = true;
-        "-genv" "NAME VALUE" "set a variable for all programs"
+        "-genv" "NAME VALUE" "set a variable for all programs; also NAME=VALUE"
             => o.export(v.export()?, true);
-        "-env" "NAME VALUE" "set a variable for this program"
+        "-env" "NAME VALUE" "set a variable for this program; also NAME=VALUE"
             => o.export(v.export()?, false);
         "-genvlist" "NAME,..." "all programs inherit only these variables"
-            => o.environment.only = Some(v.list());
+            => o.environment.only.get_or_insert_default().extend(v.list());
         "-envlist" "NAME,..." "this program inherits only these"
-            => o.next.environment.only = Some(v.list());
+            => o.next.environment.only.get_or_insert_default().extend(v.list());
         "-genvnone" "" "all programs inherit none"
             => o.environment.only = Some(Vec::new());
         "-envnone" "" "this program inherits none"

@@ -34,30 +34,53 @@ pub fn chapters() -> Vec<Chapter> {
 /// Reads the arguments that follow the program's own name.
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Options> {
     let mut options = Options::default();
-    read(&mut options, words)?;
+    let word = |word| if word == ":" { Word::Colon } else { Word::Text(word) };
+    read(&mut options, &App::default(), words.into_iter().map(word))?;
     Ok(options)
 }
 
-/// Adds the flags and programs of `words` to `options`.
-pub fn read(options: &mut Options, words: impl IntoIterator<Item = OsString>) -> Result<()> {
+/// A word of a command line or of an appfile.
+#[derive(PartialEq)]
+pub enum Word {
+    /// The `:` between two programs. In an appfile, a quoted colon is text.
+    Colon,
+    Text(OsString),
+}
+
+impl Word {
+    pub fn into_text(self) -> OsString {
+        match self {
+            Self::Colon => ":".into(),
+            Self::Text(text) => text,
+        }
+    }
+}
+
+/// Adds the flags and programs of `words` to `options`. Each program starts from `shared`.
+pub fn read(
+    options: &mut Options,
+    shared: &App,
+    words: impl IntoIterator<Item = Word>,
+) -> Result<()> {
     let mut words = words.into_iter();
+    options.next = shared.clone();
     while options.query.is_none()
         && let Some(word) = words.next()
     {
-        if word == ":" {
+        let Word::Text(word) = word else {
             return Err(error!(
                 "no program comes before \":\"; write FLAGS PROGRAM : FLAGS PROGRAM"
             ));
-        }
+        };
         if word != "--" && word.as_bytes().starts_with(b"-") {
-            apply(options, &word, &mut words)?;
+            apply(options, &word, words.by_ref().map(Word::into_text))?;
             continue;
         }
         let program = Some(word).filter(|word| word != "--");
-        let arguments = words.by_ref().take_while(|word| word != ":");
+        let arguments = words.by_ref().take_while(|word| *word != Word::Colon).map(Word::into_text);
         options.next.argv = program.into_iter().chain(arguments).collect();
         if !options.next.argv.is_empty() {
-            options.apps.push(std::mem::take(&mut options.next));
+            options.apps.push(std::mem::replace(&mut options.next, shared.clone()));
         }
     }
     Ok(())
@@ -75,7 +98,12 @@ fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsStrin
     if wanted == 0 && attached.is_some() {
         return Err(error!("{name} takes no value; write it alone"));
     }
-    let values: Vec<_> = attached.into_iter().chain(rest).take(wanted).collect();
+    let mut words = attached.into_iter().chain(rest);
+    let mut values: Vec<_> = words.by_ref().take(wanted.min(1)).collect();
+    // Hydra's `-env` and `-genv` take `NAME=VALUE` in one word as well as in two.
+    let is_whole = flag.takes_assignment() && values.iter().any(|it| it.as_bytes().contains(&b'='));
+    let wanted = if is_whole { 1 } else { wanted };
+    values.extend(words.take(wanted - values.len()));
     if values.len() < wanted {
         return Err(error!("{name} lacks a value; write {name} {}", flag.entry.takes));
     }
@@ -118,6 +146,22 @@ mod tests {
         assert_eq!((first.count, second.count), (Some(2), Some(3)));
         assert_eq!(first.argv, ["a", "-n", "9", "--help"]);
         assert_eq!(second.argv, ["-b"]);
+    }
+
+    #[test]
+    fn a_variable_is_set_by_one_word_or_two() {
+        let line = "-genv A=3 -genv B c=d --genv=C= -genv=D -1 -env E=f=g -env F : nice printenv A";
+        let options = parsed(line).unwrap();
+        assert_eq!(options.environment.exports, ["A=3", "B=c=d", "C=", "D=-1"]);
+        assert_eq!(options.apps[0].environment.exports, ["E=f=g", "F=:"]);
+        assert_eq!(options.apps[0].argv, ["nice", "printenv", "A"]);
+    }
+
+    #[test]
+    fn repeated_lists_of_variables_add_up() {
+        let options = parsed("-genvlist A,B -genvlist C -envlist D -envlist E a").unwrap();
+        assert_eq!(options.environment.only.unwrap(), ["A", "B", "C"]);
+        assert_eq!(options.apps[0].environment.only.clone().unwrap(), ["D", "E"]);
     }
 
     #[test]
