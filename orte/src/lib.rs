@@ -5,7 +5,8 @@
 //! the job (`plm`), decides how it ends (`errmgr`) and merges its output (`iof`). The *host* part
 //! (`odls`) starts one host's processes, reads their output and serves their clients (`wire`).
 //! On other hosts that part runs in a daemon (`orted`), which the head reaches through `oob`.
-//! Under another launcher, a client speaks `pmi` instead.
+//! Under another launcher, a client speaks `pmi` instead, and `odls` serves that protocol to
+//! programs that run on another MPI library.
 
 pub mod client;
 #[doc(hidden)]
@@ -22,6 +23,7 @@ pub mod restart;
 #[doc(hidden)]
 pub mod sstore;
 
+mod ancestry;
 mod appfile;
 mod checkpoint;
 mod cli;

@@ -15,7 +15,13 @@ use crate::nodes::Nodes;
 
 /// The protocol's version. In every version [`Request::Join`] and [`Reply::Refused`] come first and
 /// keep their fields, so that a mismatch can be reported.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
+
+/// Whether we can serve a library of this version, such as one inside a stored snapshot. Version 7
+/// only added [`Reply::Alone`], for a request that version 6 refused.
+pub fn is_served(version: u32) -> bool {
+    (6..=VERSION).contains(&version)
+}
 
 /// The name of the launcher's abstract Unix socket.
 pub const SERVER_VARIABLE: &str = "SKEIN_SERVER";
@@ -133,6 +139,8 @@ pub enum Reply {
     Done,
     /// What is published under a name.
     Found(Option<Vec<u8>>),
+    /// The process that asks to join descends from the rank, and is to be a job of its own.
+    Alone,
 }
 
 /// What a rank learns when it joins.

@@ -78,10 +78,11 @@ fn no_remote_shell_or_consent_for_root_is_needed_and_no_file_is_touched() {
 #[test]
 fn ranks_get_both_launchers_variables() {
     let show = "echo $OMPI_COMM_WORLD_RANK/$OMPI_COMM_WORLD_SIZE $PMI_RANK/$PMI_SIZE \
-        $OMPI_COMM_WORLD_LOCAL_RANK/$OMPI_COMM_WORLD_LOCAL_SIZE $MPI_LOCALRANKID/$MPI_LOCALNRANKS $PMI_FD.";
+        $OMPI_COMM_WORLD_LOCAL_RANK/$OMPI_COMM_WORLD_LOCAL_SIZE $MPI_LOCALRANKID/$MPI_LOCALNRANKS \
+        $(test -S /dev/fd/$PMI_FD && echo socket)";
     prints(
         &format!("PMI_RANK=7 PMI_FD=9 mpirun -n 2 sh -c '{show}' | sort"),
-        "0/2 0/2 0/2 0/2 .\n1/2 1/2 1/2 1/2 .",
+        "0/2 0/2 0/2 0/2 socket\n1/2 1/2 1/2 1/2 socket",
     );
 }
 
@@ -96,12 +97,26 @@ fn each_program_has_its_own_arguments_directory_and_variables() {
 fn an_appfile_lists_programs_in_order() {
     let script = r#"cat > apps <<'END'
 # two programs
--np 2 -x A=line sh -c 'echo $PMI_RANK $A "// kept"' // dropped
+-np 2 -x A=line sh -c 'echo $PMI_RANK $A "a # kept"' # dropped
+  // dropped too
 
 sh -c 'echo $PMI_RANK $A'
 END
         mpirun -x A=all -n 1 --app apps | sort"#;
-    prints(script, "0 line // kept\n1 line // kept\n2 all");
+    prints(script, "0 line a # kept\n1 line a # kept\n2 all");
+}
+
+#[test]
+fn no_word_of_an_appfile_or_of_a_variable_is_lost() {
+    prints("echo '-n 1 echo s3://b/m run#1 // 50' > a; mpirun --app a", "s3://b/m run#1 // 50");
+    prints("mpirun -n 1 -genv A=3 nice printenv A", "3");
+    prints("echo '-n 1 -env A=u://v#w -x B=#1 printenv A B' > a; mpirun --app a", "u://v#w\n#1");
+    prints(r#"printf -- '-n 1 \\\n# why\necho ":" a :\n' > a; mpirun -configfile a"#, ": a");
+    says(r"printf 'echo caf\xe9' > a; mpirun --app a", 1, &["a:1: ", "UTF-8"]);
+    says("echo 'echo a : -n 2' > a; mpirun --app a", 1, &["a:1: ", "no program"]);
+    let lines = r"printf -- '-x A=1 -n 1 printenv A : -n 1 printenv A\n' > a";
+    prints(&format!("{lines}; mpirun -x A=2 --app a | sort"), "1\n2");
+    prints("echo 'printenv A : printenv A' > a; mpirun --app a -n 1 -env A=4", "4\n4");
 }
 
 const MASK: &str = "grep Cpus_allowed_list /proc/self/status";

@@ -65,9 +65,9 @@ fn rank(steps: &[String]) -> Result<()> {
             "leave" => return Ok(()),
             "twin" => {
                 let twin = std::process::Command::new(std::env::current_exe().unwrap())
-                    .arg("rank")
+                    .args(["rank", "exchange", "who"])
                     .status();
-                assert_eq!(twin.unwrap().code(), Some(2));
+                assert!(twin.unwrap().success());
             }
             _ => panic!("there is no step {step}"),
         }
@@ -147,7 +147,14 @@ fn programs_run_in_turn_are_separate_jobs() {
 }
 
 fn a_rank_joins_once_and_with_the_key() {
-    says("mpirun -n 1 $SELF rank twin exchange", 0, &["another process is rank 0"]);
+    prints("mpirun -n 2 $SELF rank twin exchange", "0/1 app 0\n0/1 app 0");
+    let side_by_side =
+        "$SELF rank who sleep > out & until [ -s out ]; do sleep .02; done; $SELF rank";
+    let outcome = run(&format!("mpirun -n 1 sh -c '{side_by_side}'"));
+    assert!(
+        outcome.status == 2 && outcome.stderr.contains("another process is rank 0"),
+        "{outcome:?}"
+    );
     says("mpirun -n 1 sh -c 'SKEIN_JOB_KEY=1 $SELF rank; $SELF rank exchange'", 0, &["key"]);
 }
 

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use skein_tests::outside::Package;
-use skein_tests::{Abi, Job, Trial, compile_with};
+use skein_tests::{Abi, Job, Trial, compile, compile_with};
+
+use crate::launch::PRELUDE;
 
 pub fn trials() -> Vec<Trial> {
     skein_tests::trials![
@@ -14,6 +16,9 @@ pub fn trials() -> Vec<Trial> {
         the_redirect_can_be_turned_off,
         an_open_mpi_program_is_told_to_rebuild,
         large_thread_local_storage_still_loads,
+        a_program_beyond_the_redirect_runs_as_one_job_on_its_own_library,
+        such_a_job_spans_hosts,
+        a_missing_symbol_is_named_with_the_remedy,
     ]
 }
 
@@ -84,4 +89,60 @@ fn large_thread_local_storage_still_loads() -> Result<()> {
             .check(outcome.stdout == "sum 3, last argument <a b>\n".repeat(2), "one run each")?;
     }
     Ok(())
+}
+
+/// A script in which `$own` is built for MPICH, and `$ours` is the same program built for us.
+fn with_own_library(text: &str) -> Result<Job> {
+    let source = "programs/own_library.c";
+    let job = Job::script(&[PRELUDE, "set -o pipefail\n", text].concat())?;
+    Ok(job
+        .env("own", built_for_mpich(source, Abi::Mpich)?)
+        .env("ours", compile(source, Abi::Mpich)?))
+}
+
+fn a_program_beyond_the_redirect_runs_as_one_job_on_its_own_library() -> Result<()> {
+    let text = r#"
+        mpirun -usize 5 -n 1 env -u LD_AUDIT "$own" : -n 1 env -u LD_AUDIT "$own" 2> err | sort > out
+        is "$(xargs < out)" 'MPICH 0/2 app 0 universe 5 near 2 MPICH 1/2 app 1 universe 5 near 2'
+        is "$(grep -c 'mpirun: this job runs on its own MPI library.*mpicc' err)" 1
+
+        in_turn='"$own" && "$ours" && "$own"'
+        mpirun -q --no-redirect -n 2 sh -c "$in_turn" | cut -c1-5,8,9 | sort | uniq -c > out
+        is "$(xargs < out)" '4 MPICH/2 2 Skein/2'
+
+        ends() { local status=0; mpirun --timeout 30 --no-redirect "${@:3}" 2> err || status=$?; is $status $1; grep "$2" err; }
+        ends 7 'rank 1 on .* aborted with code 7' -n 2 "$own" abort
+        ends 1 'rank 1 on .* without calling MPI_Finalize' -n 2 "$own" leave
+        ends 1 'rank 1 on .* without calling MPI_Init' -n 1 "$own" : -n 1 true
+        ends 1 'rank 0 on .* its own MPI library and rank 1' -n 1 "$own" : -n 1 "$ours"
+    "#;
+    with_own_library(text)?.isolated()?.run()?.exited(0)
+}
+
+fn such_a_job_spans_hosts() -> Result<()> {
+    let text = r#"
+        flags='--no-redirect --mca orte_direct_modex_cutoff 1 --map-by node'
+        mpirun $flags --host node1:2,node2 "$own" 2> err | cut -d' ' -f2,8 | sort > out
+        is "$(xargs < out) $(grep -c 'its own MPI library' err)" '0/3 2 1/3 1 2/3 2 1'
+    "#;
+    with_own_library(text)?.on_cluster()?.run()?.exited(0)
+}
+
+fn a_missing_symbol_is_named_with_the_remedy() -> Result<()> {
+    let source = "programs/lacking.c";
+    let flags = ["-DLIBRARY", "-shared", "-fPIC", "-Wl,-soname,libmpi.so.12"];
+    let library = plain("lacking-library", source, &flags)?;
+    let linked = |variant, flags: &[&str]| {
+        plain(variant, source, &[flags, &["-fPIC", &library.to_string_lossy()]].concat())
+    };
+    let (lazy, eager) = (linked("lazy", &["-Wl,-z,lazy"])?, linked("eager", &["-Wl,-z,now"])?);
+    let (loader, module) =
+        (plain("loader", source, &["-DLOADER", "-ldl"])?, linked("module", &["-shared"])?);
+    for command in [vec![&eager], vec![&lazy, &lazy], vec![&loader, &module]] {
+        let outcome = Job::mpirun(2)?.args(command).run()?;
+        outcome.failed_saying(&["needs the symbol MPIX_Not_in_skein", "mpicc", "--no-redirect"])?;
+    }
+    let outcome = Job::mpirun(2)?.arg(lazy).run()?;
+    outcome.exited(0)?;
+    outcome.check(outcome.stderr.is_empty(), "no word about imports that are weak or never called")
 }

@@ -16,6 +16,7 @@ mod channel;
 mod checkpointer;
 mod foreign;
 mod job;
+mod joining;
 mod link;
 mod offspring;
 mod resume;
@@ -31,6 +32,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opal::help::{Error, Result};
 use opal::mca::Settings;
+use opal::sys::life;
 
 pub use self::checkpointer::Checkpointer;
 pub use self::job::Job;
@@ -42,10 +44,8 @@ use self::services::OwnNames;
 pub use self::stop::{Library, Resumed, Stop, Verdict};
 use self::store::Store;
 use crate::diagnosis::note::Note;
-use crate::name::JobId;
-use crate::nodes::Nodes;
 use crate::pmi;
-use crate::wire::{self, Reply, Request, Welcome};
+use crate::wire::{self, Reply, Request};
 pub use crate::wire::{Brood, Spawn, random};
 
 /// The longest abort message that is sent whole, in bytes.
@@ -58,6 +58,8 @@ pub struct Client {
     /// The same job in the latest life of a restored process. It is never freed.
     moved: AtomicPtr<Job>,
     launcher: Launcher,
+    /// The process that joined. A child that it forks has a copy of this value, and is no member.
+    process: u32,
     checkpointer: Option<Checkpointer>,
     /// Held throughout every request but an abort or a fetch, which keeps replies in order.
     turn: Mutex<()>,
@@ -78,16 +80,12 @@ enum Launcher {
 impl Client {
     /// Joins the job of the `mpirun` or the PMI launcher that started this process, or makes it a
     /// job of one rank if none did. Fails if another launcher started it as one of several.
+    /// A process that a rank has started inherits the launcher's variables, but is a job of its own.
     ///
     /// Rank 0 prints what `mpi_show_mca_params` asks for, and without `mpirun` the warnings.
     pub fn start(settings: &Settings) -> Result<Self> {
-        let (job, launcher) = match env::var(wire::SERVER_VARIABLE) {
-            Ok(server) => join(&server).map(|(job, link)| (job, Launcher::Mpirun(link)))?,
-            Err(_) if pmi::is_offered() && !foreign::hides_pmi() => {
-                let (session, key, facts) = pmi::Session::join(settings)?;
-                (Job::new(session.rank(), key, facts)?, Launcher::Pmi(session))
-            }
-            Err(_) => (singleton()?, Launcher::Singleton),
+        let Some((job, launcher)) = joining::find_job(settings)? else {
+            return Ok(Self::of(joining::singleton()?, Launcher::Singleton, None));
         };
         if job.name().rank == 0 && !matches!(launcher, Launcher::Mpirun(_)) {
             for warning in settings.warnings() {
@@ -97,14 +95,21 @@ impl Client {
         if job.name().rank == 0 {
             let _ = io::stderr().write_all(settings.shown().as_bytes());
         }
-        let server = env::var(wire::SERVER_VARIABLE).ok();
+        let is_heard = matches!(launcher, Launcher::Mpirun(_));
+        let server = env::var(wire::SERVER_VARIABLE).ok().filter(|_| is_heard);
         let checkpointer = Checkpointer::start(&job, server.as_deref())?;
         Ok(Self::of(job, launcher, checkpointer))
     }
 
     fn of(job: Job, launcher: Launcher, checkpointer: Option<Checkpointer>) -> Self {
         let (moved, turn, store, spawners, names) = Default::default();
-        Self { job, moved, launcher, checkpointer, turn, store, spawners, names }
+        let process = life::process_id();
+        Self { job, moved, launcher, process, checkpointer, turn, store, spawners, names }
+    }
+
+    /// Whether this process is a forked copy of the one that joined, and so must not act as the rank.
+    pub fn is_forked(&self) -> bool {
+        self.process != life::process_id()
     }
 
     /// The job that this process belongs to.
@@ -195,7 +200,11 @@ impl Client {
     /// Leaves the job without waiting for the other ranks. A process that joined and exits without
     /// this ends the job as a failure. A snapshot that this rank is writing is finished first.
     /// Without `mpirun`, it waits for the processes that this one has spawned.
+    /// In a forked child it does nothing.
     pub fn finalize(&self) -> Result<()> {
+        if self.is_forked() {
+            return Ok(());
+        }
         self.checkpointer.iter().for_each(Checkpointer::finish);
         self.withdraw_names();
         self.await_offspring();
@@ -212,7 +221,7 @@ impl Client {
 
     /// Ends the whole job with the status `code`. `mpirun` prints `message` if this is the job's
     /// first failure; without `mpirun` the rank prints it. C's streams are flushed, and exit
-    /// handlers do not run.
+    /// handlers do not run. In a forked child it ends only that child.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         self.give_up(code, message, |message| Request::Abort { code, message })
     }
@@ -225,6 +234,11 @@ impl Client {
 
     fn give_up(&self, code: i32, message: &str, request: impl FnOnce(String) -> Request) -> ! {
         flush_streams();
+        if self.is_forked() {
+            let _ = io::stderr().write_all(format!("in a forked child: {message}\n").as_bytes());
+            // SAFETY: `_exit` has no precondition.
+            unsafe { libc::_exit(abort_status(code).into()) }
+        }
         let message = &message[..message.floor_char_boundary(MESSAGE_LIMIT)];
         let request = request(message.into());
         if !matches!(&self.launcher, Launcher::Mpirun(link) if link.ask(&request).is_ok()) {
@@ -283,39 +297,6 @@ fn flush_streams() {
     let _ = io::stdout().flush();
     // SAFETY: a null stream means all streams.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-}
-
-fn join(server: &str) -> Result<(Job, Link)> {
-    let lost = |name: &str| {
-        Error::new(format_args!(
-            "{name} is missing or damaged; let the program inherit the variables that mpirun sets"
-        ))
-    };
-    let text = |name| env::var(name).unwrap_or_default();
-    let rank = text(wire::RANK_VARIABLE).parse().map_err(|_| lost(wire::RANK_VARIABLE))?;
-    let key = u128::from_str_radix(&text(wire::KEY_VARIABLE), 16);
-    let key = key.map_err(|_| lost(wire::KEY_VARIABLE))?.to_be_bytes();
-
-    let link = Link::connect(server)?;
-    match link.ask(&Request::Join { version: wire::VERSION, key, rank })? {
-        Reply::Welcome(facts) => Ok((Job::new(rank, key, facts)?, link)),
-        _ => Err(out_of_turn()),
-    }
-}
-
-fn singleton() -> Result<Job> {
-    foreign::refuse()?;
-    let facts = Welcome {
-        job: JobId(u64::from_le_bytes(wire::random()?)),
-        first: 0,
-        parent: None,
-        appnum: 0,
-        universe_size: opal::cpus::usable() as u32,
-        hostname: crate::hostname(),
-        nodes: Nodes::new(&[0]),
-        oversubscribed: false,
-    };
-    Job::new(0, wire::random()?, facts)
 }
 
 fn out_of_turn() -> Error {

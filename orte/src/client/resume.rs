@@ -10,13 +10,14 @@ use opal::mca::Settings;
 use serde::{Deserialize, Serialize};
 
 use super::channel::{self, Orders};
+use super::link::Link;
 use super::store::Store;
-use super::{Client, Launcher};
+use super::{Client, Launcher, joining};
 use crate::crs::whole::restore;
-use crate::error;
 use crate::snapc::message::{ATTEMPT_VARIABLE, Order, Report};
 use crate::sstore::Saved;
 use crate::wire::{self, Key, Welcome};
+use crate::{ancestry, error, pmi};
 
 /// It has the version of the launch protocol.
 #[derive(Serialize, Deserialize)]
@@ -36,7 +37,10 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
         .zip(attempt)
         .ok_or_else(|| error!("mpirun has no checkpoint directory; run ompi-restart"))?;
     let settings = Settings::load()?;
-    let (job, link) = super::join(&server)?;
+    let link = Link::connect(&server)?;
+    pmi::decline_offer_of(ancestry::peer(&link));
+    let job = joining::join(&link)?
+        .ok_or_else(|| error!("a rank has started this process; run ompi-restart"))?;
     let client = Client::of(job, Launcher::Mpirun(link), None);
     let job = client.job();
     let parameter = |(name, value): (String, &str)| {

@@ -10,7 +10,7 @@ use crate::{doors, snapc, wire};
 
 const DOOR: &str = "skein-ps";
 /// In every version it is the first of the answer's two frames.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// How long either end waits for the other.
 const PATIENCE: Duration = Duration::from_secs(5);
 

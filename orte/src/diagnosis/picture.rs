@@ -45,6 +45,8 @@ pub enum State {
     Joined(Activity),
     Finalized,
     Exited,
+    /// It has joined through PMI, and tells nothing of itself.
+    OtherLibrary,
 }
 
 impl Process {
@@ -75,6 +77,7 @@ impl Process {
                 format!("in {}", Vec::from_iter(blocked.waits.iter().map(wait)).join(", and in "))
             }
             State::Finalized => "running, after MPI_Finalize".into(),
+            State::OtherLibrary => "running on its own MPI library".into(),
             State::Exited => "exited".into(),
         })
     }

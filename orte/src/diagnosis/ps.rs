@@ -139,6 +139,7 @@ fn job_value((pid, picture): &(u32, Picture)) -> Job {
             State::Joined(Activity::Polling(_)) => ("polling", None),
             State::Joined(Activity::Blocked(it)) => ("blocked", Some(it.lasted.as_secs_f64())),
             State::Finalized => ("finalized", None),
+            State::OtherLibrary => ("other-library", None),
             State::Exited => ("exited", None),
         };
         let calls = it.waits().iter().map(|wait| wait.call.clone()).collect();

@@ -68,6 +68,8 @@ struct Rank {
     /// How many rounds it has left behind; it is in the next if `joined`.
     round: u32,
     joined: bool,
+    /// Whether it last joined through PMI, on another MPI library.
+    by_pmi: bool,
     exited: bool,
 }
 
@@ -218,6 +220,7 @@ impl Job {
             event if self.is_stillborn(&event) => {}
             Event::Unstarted { .. } => {}
             Event::Request { rank, request } => self.request(rank, request, now),
+            Event::JoinedByPmi { rank } => self.join(rank, true, now),
             Event::Vanished { rank } => self.vanished(rank, now),
             Event::Exited { rank, exit } => self.exited(rank, exit, now),
             Event::AllExited => {
@@ -284,7 +287,7 @@ impl Job {
 
     fn request(&mut self, rank: u32, request: Request, now: Duration) {
         let (ranks, reply) = match request {
-            Request::Join { .. } => (vec![rank], self.welcome(rank)),
+            Request::Join { .. } => return self.join(rank, false, now),
             Request::Fence { values } => {
                 self.arrive(rank, values);
                 return self.check_fences(now);
@@ -300,6 +303,11 @@ impl Job {
             }
             Request::Abort { code, message } => {
                 self.fail(rank, self.aborted(rank, code, &message), now);
+                // MPICH returns from MPI_Abort, and counts on its launcher to end it at once.
+                let is_settling = self.phase == Phase::Settling && !self.will_halt();
+                if self.ranks[rank as usize].by_pmi && is_settling {
+                    self.terminate(now);
+                }
                 (vec![rank], Reply::Done)
             }
             Request::Stranded { message } => {
@@ -367,6 +375,7 @@ impl Job {
                 }
             }
         }
+        self.check_absence(rank, now);
         self.check_fences(now);
     }
 

@@ -33,6 +33,8 @@ pub(super) struct World {
     /// What a spawned world finds its parents by.
     parent: Option<String>,
     birth: Birth,
+    /// The latest round that a rank has joined, and the first rank that did.
+    opener: Option<(u32, u32)>,
 }
 
 impl World {
@@ -55,6 +57,7 @@ enum Birth {
 pub enum Stage {
     Unjoined,
     Joined,
+    JoinedByPmi,
     Finalized,
     Exited,
 }
@@ -73,6 +76,7 @@ impl Job {
 
     pub fn stage(&self, number: u32) -> Stage {
         match self.ranks[number as usize] {
+            Rank { joined: true, by_pmi: true, .. } => Stage::JoinedByPmi,
             Rank { joined: true, .. } => Stage::Joined,
             Rank { exited: true, .. } => Stage::Exited,
             Rank { round: 0, .. } => Stage::Unjoined,
@@ -80,7 +84,7 @@ impl Job {
         }
     }
 
-    /// The processes that have joined, and not left.
+    /// The processes that have joined with our library, and not left.
     pub fn members(&self) -> Vec<u32> {
         (0..self.ranks.len() as u32).filter(|&it| self.stage(it) == Stage::Joined).collect()
     }
@@ -141,10 +145,59 @@ impl Job {
         let birth =
             asker.map_or(Birth::Over, |asker| Birth::Awaited { asker, missing: ranks.len() });
         let (nodes, store, furthest) = (Nodes::new(&nodes), Store::default(), (0, 0));
-        self.worlds.push(World { id, ranks, sites, nodes, store, furthest, parent, birth });
+        self.worlds.push(World {
+            id,
+            ranks,
+            sites,
+            nodes,
+            store,
+            furthest,
+            parent,
+            birth,
+            opener: None,
+        });
     }
 
-    pub(super) fn welcome(&mut self, rank: u32) -> Reply {
+    /// Admits a rank, unless others of its round run on the other kind of library.
+    pub(super) fn join(&mut self, rank: u32, by_pmi: bool, now: Duration) {
+        let state = &mut self.ranks[rank as usize];
+        state.by_pmi = by_pmi;
+        let (round, opener) = (state.round, &mut self.worlds[state.world].opener);
+        let (_, first) = *opener.insert(opener.filter(|it| it.0 >= round).unwrap_or((round, rank)));
+        let other = &self.ranks[first as usize];
+        if other.joined && other.round == round && other.by_pmi != by_pmi {
+            let (theirs, ours) = if by_pmi { (rank, first) } else { (first, rank) };
+            let message = format!(
+                "{} runs on its own MPI library and {} on Skein MPI, which cannot talk to each \
+                 other; build all the job's programs with one mpicc",
+                self.name(theirs),
+                self.name(ours)
+            );
+            // It gets no reply, and waits to be ended with the others.
+            return self.fail(rank, Failure::new(1, message), now);
+        }
+        let reply = self.welcome(rank);
+        self.commands.push(Command::Reply { ranks: vec![rank], reply });
+        if by_pmi && rank == first {
+            let ranks = self.worlds[self.ranks[rank as usize].world].ranks.clone();
+            ranks.for_each(|other| self.check_absence(other, now));
+        }
+    }
+
+    /// Fails the job if `rank` has exited without joining a round that another has joined through
+    /// PMI. Other libraries wait for the ranks of their host in shared memory, and not in a fence.
+    pub(super) fn check_absence(&mut self, rank: u32, now: Duration) {
+        let state = &self.ranks[rank as usize];
+        let Some((round, first)) = self.worlds[state.world].opener else { return };
+        let waiter = &self.ranks[first as usize];
+        let is_absent = state.exited && !state.joined && state.round <= round;
+        if is_absent && waiter.joined && waiter.by_pmi && self.phase == Phase::Running {
+            let message = format!("{} {}", self.name(rank), never_joined(first));
+            self.fail(rank, Failure::new(1, message), now);
+        }
+    }
+
+    fn welcome(&mut self, rank: u32) -> Reply {
         tracing::info!("rank {rank} joined");
         self.ranks[rank as usize].joined = true;
         let state = &self.ranks[rank as usize];
@@ -177,7 +230,8 @@ impl Job {
         if !world.store.arrive(state.round, rank - first, values, size) {
             return;
         }
-        let is_large = size > self.rules.direct_modex_cutoff as usize;
+        // A PMI client asks for a key without saying which rank put it, so it needs all values.
+        let is_large = size > self.rules.direct_modex_cutoff as usize && !state.by_pmi;
         let mut audiences = BTreeMap::<_, Vec<_>>::new();
         for rank in world.ranks.clone() {
             let node = is_large.then(|| self.ranks[rank as usize].node);
@@ -208,7 +262,7 @@ impl Job {
         let asker = match (&self.worlds[index].birth, event) {
             (Birth::Over, _) => return false,
             (Birth::Awaited { asker, .. }, _) => Some(*asker),
-            (Birth::Failed, Event::Request { .. }) => {
+            (Birth::Failed, Event::Request { .. } | Event::JoinedByPmi { .. }) => {
                 self.commands.push(Command::Reply { ranks: vec![rank], reply: refusal() });
                 return true;
             }
@@ -217,6 +271,9 @@ impl Job {
         let name = self.name(rank);
         let why = match event {
             Event::Unstarted { why, .. } => format!("{}: {why}", self.hostname(rank)),
+            Event::JoinedByPmi { .. } => {
+                format!("{name} runs on its own MPI library; rebuild its program with mpicc")
+            }
             Event::Exited { exit: Exit::Status(status), .. } => {
                 format!("{name} exited with status {status} before its MPI_Init was complete")
             }
@@ -251,10 +308,7 @@ impl Job {
             let deed = if state.round > round || state.joined {
                 format!("left the job while rank {waiter} waits for it")
             } else {
-                format!(
-                    "exited without calling MPI_Init while rank {waiter} waits for it; every rank \
-                     must run the same number of MPI programs"
-                )
+                never_joined(waiter)
             };
             Some((rank, Failure::new(1, format!("{} {deed}", self.name(rank)))))
         });
@@ -280,4 +334,11 @@ impl Job {
         let rank = &self.ranks[rank as usize];
         &self.worlds[rank.world].sites[rank.node as usize].hostname
     }
+}
+
+fn never_joined(waiter: u32) -> String {
+    format!(
+        "exited without calling MPI_Init while rank {waiter} waits for it; every rank must run the \
+         same number of MPI programs"
+    )
 }

@@ -3,6 +3,7 @@
 
 mod family;
 mod feed;
+mod pmi;
 pub mod program;
 mod server;
 mod spawn;
@@ -13,8 +14,9 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::iter::repeat_n;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sched::CpuSet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
@@ -22,7 +24,8 @@ use nix::unistd::Pid;
 
 use self::family::Family;
 use self::feed::Feed;
-use self::program::{NOT_EXECUTABLE, Prepared};
+use self::pmi::PmiSockets;
+use self::program::{Contacts, NOT_EXECUTABLE, Prepared};
 use self::server::Server;
 use self::spawn::Child;
 use self::streams::Streams;
@@ -38,6 +41,7 @@ pub struct Host {
     server_name: String,
     family: Family,
     server: Server,
+    pmi: PmiSockets,
     streams: Streams,
     feed: Option<Feed>,
     events: Vec<Event>,
@@ -56,6 +60,10 @@ struct Common {
     nothing: File,
     terminal: Option<File>,
     descriptors: (u64, u64),
+    /// Reserves the number that each rank has its PMI socket under.
+    pmi_number: OwnedFd,
+    /// Whether there are descriptors to spare for those sockets.
+    serves_pmi: bool,
 }
 
 impl Host {
@@ -67,6 +75,7 @@ impl Host {
             // First, so that the keeper inherits none of the descriptors below.
             family: Family::new(format!("{}={server_name}", wire::SERVER_VARIABLE))?,
             server: Server::new(&server_name)?,
+            pmi: PmiSockets::new()?,
             streams: Streams::new()?,
             key,
             feed: None,
@@ -80,7 +89,7 @@ impl Host {
 
     /// Descriptors that are readable when [`poll`](Self::poll) has work.
     pub fn descriptors(&self, read_output: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let control = [self.server.as_fd(), self.family.as_fd()].into_iter();
+        let control = [self.server.as_fd(), self.pmi.as_fd(), self.family.as_fd()].into_iter();
         control
             .chain(self.feed.as_ref().map(Feed::as_fd))
             .chain(read_output.then(|| self.streams.as_fd()))
@@ -91,7 +100,8 @@ impl Host {
         if read_output {
             self.streams.poll(&mut self.events)?;
         }
-        self.server.poll(&mut self.events)?;
+        self.pmi.poll(|rank| self.server.is_taken(rank), &mut self.events)?;
+        self.server.poll(|rank| self.pmi.is_member(rank), &mut self.events)?;
         self.events.extend(self.feed.as_mut().and_then(Feed::write));
         while let Some((rank, exit)) = self.family.reap() {
             self.events.push(Event::Exited { rank, exit });
@@ -128,7 +138,12 @@ impl Host {
                 self.owes = self.owes.map(|count| count + 1);
                 self.report_end();
             }
-            Command::Reply { ranks, reply } => self.server.reply(&ranks, &reply),
+            Command::Reply { ranks, reply } => {
+                let (by_pmi, ours): (Vec<_>, Vec<_>) =
+                    ranks.iter().partition(|&&rank| self.pmi.is_member(rank));
+                self.server.reply(&ours, &reply);
+                self.pmi.reply(&by_pmi, &reply, &mut self.events);
+            }
             Command::Snapc { ranks, order } => self.server.order(&ranks, &order),
             Command::Survey { ranks, survey } => self.server.survey(&ranks, survey),
             Command::Input(bytes) => {
@@ -147,6 +162,7 @@ impl Host {
             Command::Clear { attempt } => {
                 self.family.clear();
                 self.server.clear();
+                self.pmi.clear();
                 (self.feed, self.owes, self.clearing) = (None, [0; 2], Some(attempt));
                 self.report_end();
             }
@@ -176,12 +192,16 @@ impl Host {
         // Each attempt has its own key, so that no survivor of another can join it.
         let key = u128::from_be_bytes(self.key).wrapping_add(launch.attempt.into()).to_be_bytes();
         let limits = raise_descriptor_limit(launch.processes.len() as u64)?;
-        let prepare =
-            |(at, each)| Ok((at, program::prepare(each, launch, &self.server_name, key)?));
+        let nothing = File::open("/dev/null").map_err(system)?;
+        let pmi_number = reserve_descriptor(&nothing).map_err(system)?;
+        let contacts = Contacts { server: &self.server_name, key, pmi: pmi_number.as_raw_fd() };
+        let prepare = |(at, each)| Ok((at, program::prepare(each, launch, &contacts)?));
         let common = Common {
             programs: used.into_iter().map(prepare).collect::<Result<_, _>>()?,
             descriptors: *self.first_limits.get_or_insert(limits),
-            nothing: File::open("/dev/null").map_err(system)?,
+            nothing,
+            pmi_number,
+            serves_pmi: 4 * launch.processes.len() as u64 + SPARE_DESCRIPTORS <= limits.1,
             terminal: File::open("/dev/tty").ok(),
         };
         self.server.expect(key, launch.processes.iter().map(|process| process.rank));
@@ -230,6 +250,7 @@ impl Host {
         let stderr: Option<OwnedFd> =
             (!launch.merge).then(|| self.streams.open(rank, Stream::Stderr, false)).transpose()?;
         let variables = program::rank_variables(rank, rank - launch.first.unwrap_or(0), local_rank);
+        let pmi = common.serves_pmi.then(|| self.pmi.open(rank)).transpose()?;
         let child = Child {
             file: &program.file,
             argv: &program.argv,
@@ -242,6 +263,7 @@ impl Host {
             stdin,
             stdout: stdout.as_fd(),
             stderr: stderr.as_ref().unwrap_or(&stdout).as_fd(),
+            socket: pmi.as_ref().map(|socket| (socket.as_fd(), common.pmi_number.as_raw_fd())),
             cpus: process.cpus.as_deref().map(cpu_set),
             group: self.family.group(),
             terminal: common.terminal.as_ref().map(File::as_fd),
@@ -252,6 +274,14 @@ impl Host {
         self.family.adopt(pid, rank);
         Ok(Started { rank, pid: pid.as_raw() as u32, file: program.file.as_bytes().into() })
     }
+}
+
+/// Occupies a number that no descriptor which the ranks inherit has. It is above those that shell
+/// scripts use for their own redirections.
+fn reserve_descriptor(file: &File) -> io::Result<OwnedFd> {
+    let number = fcntl(file, FcntlArg::F_DUPFD_CLOEXEC(20))?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
 fn cpu_set(cpus: &[usize]) -> CpuSet {

@@ -3,6 +3,7 @@
 
 use std::env::split_paths;
 use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::RawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -32,11 +33,19 @@ pub struct Prepared {
     pub directory: Option<CString>,
 }
 
+/// How a rank reaches its launcher.
+pub struct Contacts<'a> {
+    /// The name of the socket for our own library.
+    pub server: &'a str,
+    pub key: Key,
+    /// The number of the inherited socket for other libraries.
+    pub pmi: RawFd,
+}
+
 pub fn prepare(
     program: &Program,
     launch: &Launch,
-    server: &str,
-    key: Key,
+    &Contacts { server, key, pmi }: &Contacts,
 ) -> Result<Prepared, Failure> {
     let directory = program.directory.as_deref().map(working_directory).transpose()?;
     let file = locate(program, directory.as_deref())?;
@@ -48,6 +57,7 @@ pub fn prepare(
     let mut set = |name: &str, value: OsString| variables.insert(name.into(), value);
     set(wire::SERVER_VARIABLE, server.into());
     set(wire::KEY_VARIABLE, format!("{:032x}", u128::from_be_bytes(key)).into());
+    set("PMI_FD", pmi.to_string().into());
     set("OMPI_COMM_WORLD_LOCAL_SIZE", launch.processes.len().to_string().into());
     set("MPI_LOCALNRANKS", launch.processes.len().to_string().into());
     if let Some(directory) = &directory {

@@ -15,6 +15,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use opal::sys::postbox::{Address, Postbox};
 
+use crate::ancestry;
 use crate::diagnosis::note::Note;
 use crate::plm::message::{Event, Failure};
 use crate::snapc::message::Order;
@@ -44,6 +45,11 @@ struct Seat {
     /// The connection that replies go to.
     token: u64,
     taken: bool,
+}
+
+/// Why a request is not passed to the head.
+fn refused<T>(why: impl Into<String>) -> Result<T, Reply> {
+    Err(Reply::Refused(why.into()))
 }
 
 pub struct Server {
@@ -91,13 +97,27 @@ impl Server {
         }
     }
 
-    pub fn poll(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
+    /// Whether a process has joined as this rank, and has not finalized.
+    pub fn is_taken(&self, rank: u32) -> bool {
+        self.seats.get(&rank).is_some_and(|seat| seat.taken)
+    }
+
+    /// Serves the connections that are ready. `is_by_pmi` tells if a rank has joined through PMI.
+    pub fn poll(
+        &mut self,
+        is_by_pmi: impl Fn(u32) -> bool,
+        events: &mut Vec<Event>,
+    ) -> io::Result<()> {
         let mut ready = [EpollEvent::empty(); 64];
         let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
         for token in ready[..count].iter().map(EpollEvent::data) {
             if token == LISTENER {
                 self.accept(events)?;
-            } else if self.flush(token).and_then(|()| self.receive(token, events)).is_err() {
+            } else if self
+                .flush(token)
+                .and_then(|()| self.receive(token, &is_by_pmi, events))
+                .is_err()
+            {
                 self.close(token, events);
             }
         }
@@ -161,7 +181,12 @@ impl Server {
     }
 
     /// An error means that the connection has ended, or deserves to.
-    fn receive(&mut self, token: u64, events: &mut Vec<Event>) -> io::Result<()> {
+    fn receive(
+        &mut self,
+        token: u64,
+        is_by_pmi: impl Fn(u32) -> bool,
+        events: &mut Vec<Event>,
+    ) -> io::Result<()> {
         let Some(connection) = self.connections.get_mut(&token) else { return Ok(()) };
         let mut chunk = [0; 16 << 10];
         match connection.stream.read(&mut chunk) {
@@ -192,7 +217,7 @@ impl Server {
                 connection.postbox = Some(address);
                 continue;
             }
-            match self.admit(token, joined, &request) {
+            match self.admit(token, joined, &request, &is_by_pmi) {
                 Ok(rank) => {
                     // The event may cross the network in the clear.
                     if let Request::Join { key, .. } = &mut request {
@@ -200,22 +225,28 @@ impl Server {
                     }
                     events.push(Event::Request { rank, request });
                 }
-                Err(why) => self.send(token, wire::encode(&Reply::Refused(why)).into()),
+                Err(reply) => self.send(token, wire::encode(&reply).into()),
             }
         }
         Ok(())
     }
 
-    /// The rank that a request is from, or why it is refused.
-    fn admit(&mut self, token: u64, joined: Option<u32>, request: &Request) -> Result<u32, String> {
+    /// The rank that a request is from, or the reply that turns it away.
+    fn admit(
+        &mut self,
+        token: u64,
+        joined: Option<u32>,
+        request: &Request,
+        is_by_pmi: impl Fn(u32) -> bool,
+    ) -> Result<u32, Reply> {
         let (rank, stays) = match (joined, request) {
             (None, &Request::Join { version, key, rank }) => {
-                self.check_join(version, key, rank)?;
+                self.check_join(token, (version, key, rank), is_by_pmi(rank))?;
                 (rank, true)
             }
-            (None, _) => return Err("this process is not in the job, or has left it".into()),
+            (None, _) => return refused("this process is not in the job, or has left it"),
             (Some(_), Request::Join { .. } | Request::Attach { .. }) => {
-                return Err("this process has joined already".into());
+                return refused("this process has joined already");
             }
             (Some(rank), request) => (rank, *request != Request::Finalize),
         };
@@ -227,23 +258,37 @@ impl Server {
         Ok(rank)
     }
 
-    fn check_join(&self, version: u32, key: Key, rank: u32) -> Result<(), String> {
+    fn check_join(
+        &self,
+        token: u64,
+        (version, key, rank): (u32, Key, u32),
+        is_by_pmi: bool,
+    ) -> Result<(), Reply> {
         match self.seats.get(&rank).filter(|_| self.key == Some(key)) {
-            None => {
-                Err("mpirun does not know this key and rank; leave its SKEIN_ variables unchanged"
-                    .into())
-            }
-            Some(_) if version != wire::VERSION => Err(format!(
+            None => refused(
+                "mpirun does not know this key and rank; leave its SKEIN_ variables unchanged",
+            ),
+            Some(_) if !wire::is_served(version) => refused(format!(
                 "this program speaks version {version} of the launch protocol and mpirun version {}; \
                  use an mpirun of the same release as the library",
                 wire::VERSION
             )),
-            Some(Seat { taken: true, .. }) => Err(format!(
+            Some(seat) if self.descends(token, seat.token) => Err(Reply::Alone),
+            Some(seat) if seat.taken || is_by_pmi => refused(format!(
                 "another process is rank {rank} of this job and has not finalized; a rank runs one \
                  MPI program at a time"
             )),
             Some(_) => Ok(()),
         }
+    }
+
+    /// Whether the process behind one connection descends from the process behind another. A rank
+    /// keeps its connection after it has finalized, so its children are known then too.
+    fn descends(&self, child: u64, elder: u64) -> bool {
+        let process = |token| ancestry::peer(&self.connections.get(&token)?.stream);
+        process(elder).is_some_and(|elder| {
+            process(child).into_iter().flat_map(ancestry::ancestors).any(|pid| pid == elder)
+        })
     }
 
     fn send(&mut self, token: u64, frame: Rc<[u8]>) {

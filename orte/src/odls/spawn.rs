@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, CpuSet, clone, sched_setaffinity};
@@ -22,6 +22,8 @@ pub struct Child<'a> {
     pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
+    /// A socket that it inherits, and the number that it has it under.
+    pub socket: Option<(BorrowedFd<'a>, RawFd)>,
     pub cpus: Option<CpuSet>,
     pub group: Pid,
     /// Our controlling terminal, if we have one.
@@ -74,6 +76,10 @@ impl Child<'_> {
         self.stdin.map(dup2_stdin).transpose()?;
         dup2_stdout(self.stdout)?;
         dup2_stderr(self.stderr)?;
+        if let Some((socket, number)) = self.socket {
+            // SAFETY: the child has its own table of descriptors, and needs none under this number.
+            Errno::result(unsafe { libc::dup2(socket.as_raw_fd(), number) })?;
+        }
         if let Some(directory) = self.directory {
             // SAFETY: the path is a C string.
             Errno::result(unsafe { libc::chdir(directory.as_ptr()) })?;

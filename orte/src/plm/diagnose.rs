@@ -174,6 +174,7 @@ impl Head<'_> {
             let state = match self.job.stage(number) {
                 Stage::Unjoined => State::Unjoined,
                 Stage::Joined => answers.remove(&number).map_or(State::Silent, State::Joined),
+                Stage::JoinedByPmi => State::OtherLibrary,
                 Stage::Finalized => State::Finalized,
                 Stage::Exited => State::Exited,
             };

@@ -18,7 +18,8 @@ use crate::rmaps::Map;
 type Variables = BTreeMap<OsString, OsString>;
 
 /// What leads a process to the launcher that started `mpirun` itself.
-const OUTER_LAUNCHER: &[&str] = &["PMI_FD", "PMI_PORT", "PMI_ID", "PMIX_RANK", "PMIX_NAMESPACE"];
+const OUTER_LAUNCHER: &[&str] =
+    &["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_SPAWNED", "PMIX_RANK", "PMIX_NAMESPACE"];
 
 /// Longer arguments are left out of `OMPI_ARGV`, since the kernel limits a variable's size.
 const ARGV_LIMIT: usize = 32 << 10;

@@ -106,6 +106,10 @@ pub enum Event {
         rank: u32,
         request: Request,
     },
+    /// A process on another MPI library joins through PMI. Its requests follow like any others.
+    JoinedByPmi {
+        rank: u32,
+    },
     /// For the coordinator of snapshots.
     Snapc {
         rank: u32,
@@ -248,6 +252,7 @@ impl Event {
         match *self {
             Self::Request { rank, .. }
             | Self::Snapc { rank, .. }
+            | Self::JoinedByPmi { rank }
             | Self::Vanished { rank }
             | Self::Exited { rank, .. }
             | Self::Unstarted { rank, .. }

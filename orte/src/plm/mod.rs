@@ -13,6 +13,7 @@ mod launch;
 pub mod message;
 mod method;
 pub mod patron;
+mod prebuilt;
 pub mod pulse;
 mod recover;
 mod remote;
@@ -34,6 +35,7 @@ use self::hosts::Hosts;
 pub use self::launch::working_directory;
 use self::message::{Command, Event, Failure};
 use self::patron::Patron;
+use self::prebuilt::Prebuilt;
 use self::recover::Recovery;
 use self::remote::Remote;
 use self::signals::Signals;
@@ -63,6 +65,7 @@ struct Head<'a> {
     spawning: Spawning,
     names: Directory,
     diagnosis: Diagnosis,
+    prebuilt: Prebuilt,
     patron: Option<&'a Patron>,
     started: Instant,
 }
@@ -93,6 +96,9 @@ impl Head<'_> {
         self.report_profile();
         self.output
             .finish(&self.job.failure().map_or_else(String::new, |it| self.recovery.explain(it)));
+        if self.job.failure().is_some() {
+            self.output.say(self.prebuilt.explanation());
+        }
         self.drain()?;
         Ok(self.job.failure().map_or(0, |failure| failure.status))
     }
@@ -108,7 +114,10 @@ impl Head<'_> {
             let was_silent = events.is_empty();
             for (node, event) in events {
                 match event {
-                    Event::Output { rank, stream, bytes } => self.output.push(rank, stream, &bytes),
+                    Event::Output { rank, stream, bytes } => {
+                        self.prebuilt.watch(&bytes);
+                        self.output.push(rank, stream, &bytes)
+                    }
                     Event::Snapc { rank, note } => {
                         self.recovery.overhear(rank, &note, now);
                         self.snapshots.report(rank, note, now);
@@ -126,6 +135,11 @@ impl Head<'_> {
                     event => {
                         if let Event::Request { rank, request: Request::Finalize } = event {
                             self.diagnosis.forget(rank);
+                        }
+                        if let Event::JoinedByPmi { rank } = event
+                            && rank < self.job.first_size()
+                        {
+                            self.prebuilt.notice().iter().for_each(|line| self.output.say(line));
                         }
                         if let Some(event) = self.absorb(node, event)
                             && let Some(event) = self.screen(node, event, now)

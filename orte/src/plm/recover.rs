@@ -90,9 +90,8 @@ impl Head<'_> {
                     return None;
                 }
             }
-            &Event::Request { rank, request: Request::Join { .. } } => {
-                autor.progressed(rank, Progress::Joined, now)
-            }
+            &Event::Request { rank, request: Request::Join { .. } }
+            | &Event::JoinedByPmi { rank } => autor.progressed(rank, Progress::Joined, now),
             &Event::Request { rank, request: Request::Finalize } => {
                 autor.progressed(rank, Progress::Restored, now)
             }

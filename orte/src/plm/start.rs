@@ -11,6 +11,7 @@ use super::diagnose::Diagnosis;
 use super::hosts::Hosts;
 use super::message::{Command, Input, Launch};
 use super::patron::Patron;
+use super::prebuilt::Prebuilt;
 use super::recover::Recovery;
 use super::signals::Signals;
 use super::spawning::Spawning;
@@ -96,6 +97,7 @@ pub(super) fn run_for(
         spawning: Spawning::default(),
         names: Directory::new(Scope::Directory).map_err(system)?,
         diagnosis,
+        prebuilt: Prebuilt::new(options),
         patron: patron.as_ref().map(|(patron, _)| *patron),
         started: Instant::now(),
     };

@@ -25,7 +25,7 @@ pub enum Version {
     Two,
 }
 
-/// A message from the server.
+/// A request or a reply.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Reply {
     pub command: String,
@@ -91,9 +91,16 @@ pub fn decode(version: Version, received: &mut Vec<u8>) -> Result<Option<Reply>>
     }
     let Some(body) = received.get(start..end) else { return Ok(None) };
     let body = String::from_utf8_lossy(body);
-    // Words with no `=` are the rest of a message for people, which servers do not all escape.
-    let pairs = body.trim_end().split(separator).filter_map(|pair| pair.split_once('='));
-    let mut fields: Vec<_> = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+    let mut fields = Vec::<(String, String)>::new();
+    for word in body.trim_end().split(separator).filter(|word| !word.is_empty()) {
+        // Some senders put a backslash before a blank within a value, and others do not.
+        let is_escaped = fields.last().is_some_and(|(_, value)| value.ends_with('\\'));
+        match (word.split_once('='), fields.last_mut()) {
+            (Some((key, value)), _) if !is_escaped => fields.push((key.into(), value.into())),
+            (_, Some((_, value))) => value.extend([separator].into_iter().chain(word.chars())),
+            (_, None) => {}
+        }
+    }
     let is_whole = version == Version::One || body.ends_with(';');
     if !is_whole || fields.first().is_none_or(|(key, _)| key != "cmd") {
         let shown: String = body.chars().take(60).collect();

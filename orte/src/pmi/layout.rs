@@ -55,6 +55,32 @@ pub fn read_mapping(text: &str, size: usize) -> Option<Vec<u32>> {
     (reader.rest == ")").then(|| number_nodes(reader.nodes.iter().cycle().take(size)))
 }
 
+/// The `PMI_process_mapping` that gives each rank its node, in the plain form that all readers know.
+pub fn write_mapping(nodes: impl IntoIterator<Item = u32>) -> String {
+    // Each block is a first node, a number of nodes, and the ranks on each.
+    let mut blocks = Vec::<(u32, u32, usize)>::new();
+    for run in number_nodes(nodes).chunk_by(u32::eq) {
+        match blocks.last_mut() {
+            Some((first, count, each)) if *first + *count == run[0] && *each == run.len() => {
+                *count += 1
+            }
+            _ => blocks.push((run[0], 1, run.len())),
+        }
+    }
+    // Readers repeat the list until every rank is placed, and may stop within a block.
+    let repeats = |period: &usize| {
+        let (last, whole) = blocks.split_last().expect("there is a block for each period");
+        let model = blocks[whole.len() % period];
+        whole.iter().enumerate().all(|(at, block)| *block == blocks[at % period])
+            && (last.0, last.2) == (model.0, model.2)
+            && last.1 <= model.1
+    };
+    let period = (1..=blocks.len()).find(repeats).unwrap_or(0);
+    let blocks =
+        blocks[..period].iter().map(|(first, count, each)| format!(",({first},{count},{each})"));
+    format!("(vector{})", blocks.collect::<String>())
+}
+
 struct Reader<'a> {
     rest: &'a str,
     /// Never longer than `size`, whatever counts the text has.
@@ -117,6 +143,17 @@ impl Reader<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_written_mapping_reads_back() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..3000 {
+            let nodes = Vec::from_iter((0..random.usize(1..12)).map(|_| random.u32(..3)));
+            let text = write_mapping(nodes.iter().copied());
+            assert_eq!(read_mapping(&text, nodes.len()), Some(number_nodes(&nodes)), "{text}");
+        }
+        assert_eq!(write_mapping((0..1001).map(|rank| rank % 8)), "(vector,(0,8,1))");
+    }
 
     const MAPPINGS: [(&str, &[u32]); 6] = [
         ("(vector,(0,2,2))", &[0, 0, 1, 1]),

@@ -1,5 +1,6 @@
 //! A rank's membership of a job that Slurm's `srun` or MPICH's `mpiexec` started. Owns what we keep
-//! in the launcher's store; `server` speaks the protocol.
+//! in the launcher's store; `server` speaks the protocol. The other side of it, which `mpirun`
+//! offers to programs on other MPI libraries, is `service`.
 //!
 //! All that a rank puts between two fences is one record, fetched when another rank first asks for
 //! a value in it. A server takes no request from a rank that waits in a barrier, so a fence first
@@ -7,23 +8,30 @@
 
 mod codec;
 mod layout;
+mod offer;
 mod server;
+pub mod service;
 mod socket;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::env;
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opal::help::{Error, Result};
 use opal::mca::Settings;
+use opal::sys::registry::Held;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::codec::Version;
 use self::layout::Place;
+pub use self::offer::{
+    decline_offer_of, descends_from_a_rank, is_offered, is_offered_by_an_ancestor,
+};
 use self::server::{Identity, Server};
 use self::socket::Socket;
 use crate::error;
@@ -40,6 +48,7 @@ pub struct Session {
     server: Server,
     /// Never held in a barrier.
     cache: Mutex<Cache>,
+    _mark: Option<Held<File>>,
 }
 
 #[derive(Debug, Default)]
@@ -48,11 +57,6 @@ struct Cache {
     /// The ranks whose record of the last fence is still with the server.
     unfetched: BTreeSet<u32>,
     known: HashMap<(u32, String), Vec<u8>>,
-}
-
-/// Whether a launcher has offered this process a server.
-pub fn is_offered() -> bool {
-    ["PMI_FD", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some())
 }
 
 impl Session {
@@ -66,7 +70,7 @@ impl Session {
     fn open(socket: Socket, identity: Identity, version: Version) -> Result<(Self, Key, Welcome)> {
         let secrets = (JobId(u64::from_le_bytes(wire::random()?)), wire::random()?);
         let server = Server::greet(socket, identity, version).map_err(blame)?;
-        let session = Self { server, cache: Mutex::default() };
+        let session = Self { server, cache: Mutex::default(), _mark: offer::mark() };
         let (key, facts) = session.meet(secrets).map_err(blame)?;
         Ok((session, key, facts))
     }

@@ -48,7 +48,7 @@ fn read(saved: &Saved) -> Result<Record> {
     let (version, rest) = postcard::take_from_bytes::<u32>(&bytes).map_err(damaged)?;
     let record = (version == record::VERSION).then(|| postcard::from_bytes::<Record>(rest));
     let record = record.transpose().map_err(damaged)?;
-    record.filter(|record| record.protocol == wire::VERSION).ok_or_else(|| {
+    record.filter(|record| wire::is_served(record.protocol)).ok_or_else(|| {
         error!(
             "it holds another release of the library; restart with the ompi-restart of that release"
         )

@@ -1,0 +1,105 @@
+//! The sockets on which this host's ranks can speak PMI-1. Each rank inherits one, so no port is
+//! opened and no key is needed. What is said on them is the business of `pmi::service`.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::socket::{MsgFlags, send};
+
+use crate::plm::message::Event;
+use crate::pmi::service::{Action, Clients};
+use crate::wire::Reply;
+
+pub struct PmiSockets {
+    epoll: Epoll,
+    streams: HashMap<u32, UnixStream>,
+    clients: Clients,
+}
+
+impl PmiSockets {
+    pub fn new() -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        Ok(Self { epoll, streams: HashMap::new(), clients: Clients::default() })
+    }
+
+    /// Makes the socket of a rank, and gives the rank's end.
+    pub fn open(&mut self, rank: u32) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.epoll.add(&ours, EpollEvent::new(EpollFlags::EPOLLIN, rank.into()))?;
+        self.streams.insert(rank, ours);
+        Ok(theirs)
+    }
+
+    /// Whether the rank has joined through its socket, and has not finalized.
+    pub fn is_member(&self, rank: u32) -> bool {
+        self.clients.is_member(rank)
+    }
+
+    /// Hangs up on everyone.
+    pub fn clear(&mut self) {
+        self.streams.drain().for_each(|(_, stream)| _ = self.epoll.delete(&stream));
+        self.clients = Clients::default();
+    }
+
+    /// Serves the sockets that are ready. `is_taken` tells if a process on our library is a rank now.
+    pub fn poll(
+        &mut self,
+        is_taken: impl Fn(u32) -> bool,
+        events: &mut Vec<Event>,
+    ) -> io::Result<()> {
+        let mut ready = [EpollEvent::empty(); 256];
+        let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
+        for rank in ready[..count].iter().map(|event| event.data() as u32) {
+            let Some(mut stream) = self.streams.get(&rank) else { continue };
+            let mut chunk = [0; 4096];
+            let actions = match stream.read(&mut chunk) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Ok(len @ 1..) if !is_taken(rank) => self.clients.receive(rank, &chunk[..len]).ok(),
+                _ => None,
+            };
+            match actions {
+                Some(actions) => actions.into_iter().for_each(|it| self.act(rank, it, events)),
+                None => self.close(rank, events),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn reply(&mut self, ranks: &[u32], reply: &Reply, events: &mut Vec<Event>) {
+        for (rank, action) in self.clients.answer(ranks, reply) {
+            self.act(rank, action, events);
+        }
+    }
+
+    fn act(&mut self, rank: u32, action: Action, events: &mut Vec<Event>) {
+        let Some(stream) = self.streams.get(&rank) else { return };
+        match action {
+            Action::Join => events.push(Event::JoinedByPmi { rank }),
+            Action::Ask(request) => events.push(Event::Request { rank, request }),
+            Action::Write(line) => {
+                // A client reads each short reply before its next request, so there is room.
+                let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+                if send(stream.as_raw_fd(), &line, flags) != Ok(line.len()) {
+                    self.close(rank, events);
+                }
+            }
+        }
+    }
+
+    fn close(&mut self, rank: u32, events: &mut Vec<Event>) {
+        self.streams.remove(&rank).iter().for_each(|stream| _ = self.epoll.delete(stream));
+        if self.clients.is_member(rank) {
+            events.push(Event::Vanished { rank });
+        }
+        self.clients.remove(rank);
+    }
+}
+
+impl AsFd for PmiSockets {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+}

@@ -1,0 +1,67 @@
+//! The PMI server that a process finds in its environment, and whether that is meant for it.
+//!
+//! A rank's children inherit its variables. So a process that has joined a job keeps a nameless file
+//! open as a mark, and a process that finds the mark in one of its ancestors is not the rank.
+
+use std::env;
+use std::fs::File;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::os::unix::process::parent_id;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use opal::sys::registry::Held;
+
+use crate::ancestry;
+
+/// Whether a launcher has offered this process a server.
+pub fn is_offered() -> bool {
+    ["PMI_FD", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some())
+}
+
+/// The descriptor that `PMI_FD` names and the process that serves it, if it is an open socket.
+fn inherited() -> Option<(RawFd, u32)> {
+    let number = env::var("PMI_FD").ok()?.trim().parse().ok().filter(|&number| number >= 0)?;
+    // SAFETY: it is only asked about, which fails harmlessly if the number is not open.
+    Some((number, ancestry::peer(unsafe { BorrowedFd::borrow_raw(number) })?))
+}
+
+/// Closes the inherited socket if the process `launcher` serves it.
+pub fn decline_offer_of(launcher: Option<u32>) {
+    if let Some((number, _)) = inherited().filter(|&(_, server)| Some(server) == launcher) {
+        // SAFETY: the launcher left this socket for the MPI library, which we are.
+        unsafe { libc::close(number) };
+    }
+}
+
+/// Whether this process has a socket to a server that is one of its ancestors.
+pub fn is_offered_by_an_ancestor() -> bool {
+    inherited().is_some_and(|(_, server)| ancestors().any(|pid| pid == server))
+}
+
+/// Whether a process between this one and the launcher has joined the job.
+pub fn descends_from_a_rank() -> bool {
+    let (server, mark) = (inherited().map(|(_, server)| server), mark_name());
+    let has_mark = |pid| {
+        let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
+        let mut files = descriptors.filter_map(|entry| entry.ok()?.path().read_link().ok());
+        files.any(|file| file.to_string_lossy().contains(&mark))
+    };
+    ancestors().take_while(|&pid| Some(pid) != server).any(has_mark)
+}
+
+/// Marks this process as a rank for as long as the file stays open.
+pub(super) fn mark() -> Option<Held<File>> {
+    let file = memfd_create(mark_name().as_str(), MFdFlags::MFD_CLOEXEC).ok()?;
+    Some(Held::new(File::from(file)))
+}
+
+/// The port tells a launcher's ranks from those of a launcher that one of them has started.
+fn mark_name() -> String {
+    format!("pmi-rank-of-skein[{:.200}]", env::var("PMI_PORT").unwrap_or_default())
+}
+
+/// A rank's parent is usually the launcher, and then nothing has to be read.
+fn ancestors() -> impl Iterator<Item = u32> {
+    let parent = parent_id();
+    [parent].into_iter().chain([parent].into_iter().flat_map(ancestry::ancestors))
+}
