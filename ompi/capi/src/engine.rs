@@ -10,6 +10,8 @@ use std::sync::{Mutex, PoisonError};
 use ompi::Result;
 use ompi::engine::Engine;
 
+use crate::fork;
+
 struct Shared {
     users: Mutex<u32>,
     is_live: AtomicBool,
@@ -29,6 +31,10 @@ static SHARED: Shared = Shared {
 
 /// Becomes a user of the engine. The reference is good until the caller's [`release`].
 pub fn hold() -> Result<&'static Engine> {
+    if fork::is_child() {
+        return Err(fork::refusal());
+    }
+    fork::watch(detach_child)?;
     let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
     if *users == 0 {
         // SAFETY: a C program answers for following MPI's rules.
@@ -42,8 +48,21 @@ pub fn hold() -> Result<&'static Engine> {
     Ok(unsafe { held() })
 }
 
-/// Undoes one [`hold`].
+/// Runs in every forked child.
+extern "C" fn detach_child() {
+    if let Some(engine) = live().filter(|_| !fork::is_child()) {
+        fork::become_child();
+        crate::library::close_to_child();
+        // SAFETY: this is the child's only thread, and `fork::admit` now guards every call.
+        unsafe { engine.detach_after_fork() };
+    }
+}
+
+/// Undoes one [`hold`]. In a forked child it does nothing.
 pub fn release() -> Result<()> {
+    if fork::is_child() {
+        return Ok(());
+    }
     let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
     if let (1, Some(engine)) = (*users, live()) {
         engine.finalize()?;

@@ -16,6 +16,7 @@ mod calls;
 mod engine;
 mod entry;
 mod exit;
+mod fork;
 mod library;
 mod objects;
 mod prelude;

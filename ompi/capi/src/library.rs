@@ -11,12 +11,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::ThreadId;
 
-use ompi::engine::{Engine, Inside};
+use ompi::engine::{CallName, Engine, Inside};
 use ompi::{Error, ErrorClass, Result};
 
 use crate::abi::Abi;
 use crate::objects::Objects;
-use crate::raise;
+use crate::{fork, raise};
 
 /// How far the program has come with MPI_Init and MPI_Finalize. It only ever moves forward.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -35,8 +35,10 @@ struct Users {
 
 struct Library {
     phase: AtomicU8,
-    /// Whether the phase is `Running` or a session is open.
+    /// Whether the phase is `Running` or a session is open. It is false in a forked child.
     usable: AtomicBool,
+    /// Whether this is a forked child of a process in which MPI was usable.
+    inherited: AtomicBool,
     /// Held while either changes.
     users: Mutex<Users>,
     /// Written with each new hold, and never dropped.
@@ -50,6 +52,7 @@ unsafe impl Sync for Library {}
 static LIBRARY: Library = Library {
     phase: AtomicU8::new(Phase::Fresh as u8),
     usable: AtomicBool::new(false),
+    inherited: AtomicBool::new(false),
     users: Mutex::new(Users { sessions: 0, holder: None }),
     objects: UnsafeCell::new(MaybeUninit::uninit()),
 };
@@ -71,6 +74,9 @@ fn users() -> MutexGuard<'static, Users> {
 impl Users {
     /// Makes MPI usable. Users in different threads take turns, whatever level each asks for.
     fn admit(&mut self, threaded: bool) -> Result<()> {
+        if fork::is_child() {
+            return Err(fork::refusal());
+        }
         let thread = std::thread::current().id();
         if self.holder.is_none() {
             crate::engine::hold()?;
@@ -123,8 +129,8 @@ pub fn finalize() -> Result<()> {
 
 pub fn open_session(threaded: bool) -> Result<()> {
     let mut users = users();
-    crate::exit::watch()?;
     users.admit(threaded)?;
+    crate::exit::watch()?;
     users.sessions += 1;
     Ok(())
 }
@@ -132,7 +138,13 @@ pub fn open_session(threaded: bool) -> Result<()> {
 pub fn close_session() {
     let mut users = users();
     users.sessions -= 1;
-    LIBRARY.usable.store(users.sessions > 0 || phase() == Phase::Running, Release);
+    let is_used = users.sessions > 0 || phase() == Phase::Running;
+    LIBRARY.usable.store(is_used && !fork::is_child(), Release);
+}
+
+/// Sends all calls of a forked child the slow way, where they are checked.
+pub fn close_to_child() {
+    LIBRARY.inherited.store(LIBRARY.usable.swap(false, Release), Release);
 }
 
 /// Gives up the hold that sessions have kept, unless the program has not finished with MPI.
@@ -164,10 +176,19 @@ fn not_running() -> Error {
     Error::new(ErrorClass::Other, format_args!("called {when}"))
 }
 
+/// The engine of a forked child, if that may make `call`.
+#[cold]
+#[inline(never)]
+fn inherited(call: Option<CallName>) -> Result<&'static Engine> {
+    let engine = crate::engine::live().filter(|_| LIBRARY.inherited.load(Acquire));
+    let engine = engine.ok_or_else(not_running)?;
+    call.map_or(Ok(()), |call| fork::admit(call)).map(|()| engine)
+}
+
 /// The engine, without entering it.
 #[inline(always)]
 pub fn engine() -> Result<&'static Engine> {
-    running().ok_or_else(not_running)
+    running().map_or_else(|| inherited(None), Ok)
 }
 
 /// The engine, if it can be entered at once.
@@ -184,6 +205,17 @@ pub struct Mpi {
 }
 
 impl Mpi {
+    /// Enters for one of the program's calls.
+    #[inline(always)]
+    pub fn enter_for(abi: Abi, call: CallName) -> Result<Self> {
+        if running().is_none() {
+            inherited(Some(call))?;
+        }
+        // SAFETY: either MPI is usable or the child has inherited the engine.
+        Ok(Self { inside: unsafe { crate::engine::held() }.enter(), abi })
+    }
+
+    /// Enters for work that does not communicate, which a forked child may do too.
     #[inline(always)]
     pub fn enter(abi: Abi) -> Result<Self> {
         Ok(Self { inside: engine()?.enter(), abi })

@@ -109,8 +109,31 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Leaves the job, once every rank has come here. No operation may follow.
+    /// Whether this process is a forked child of the rank, and so must not act as the rank.
+    pub fn is_forked(&self) -> bool {
+        self.client.is_forked()
+    }
+
+    /// Makes a forked child's copy of the engine fit for looking things up, and cuts it off from the
+    /// transports, which stay the parent's.
+    ///
+    /// # Safety
+    /// This must be the only thread of a forked child, which must make no call that communicates.
+    pub unsafe fn detach_after_fork(&self) {
+        // SAFETY: the service thread changes only what communication needs.
+        unsafe { self.state.reset_after_fork() };
+        let state = &mut *self.enter();
+        // Dropping these would shut down sockets and write to memory that the parent shares.
+        std::mem::forget(std::mem::take(&mut state.transports));
+        std::mem::forget((state.channel.take(), state.observer.take()));
+    }
+
+    /// Leaves the job, once every rank has come here. No operation may follow. In a forked child it
+    /// does nothing.
     pub fn finalize(&self) -> Result<()> {
+        if self.is_forked() {
+            return Ok(());
+        }
         // Until the last rank is here, somebody may still want a message that we hold.
         let mut inside = self.enter_as(&"MPI_Finalize");
         inside.end_observation()?;

@@ -70,9 +70,12 @@ pub fn init_thread(
 
 pub fn finalize(abi: Abi) -> Result<()> {
     library::check_world()?;
-    // Libraries clean up in these delete callbacks, so all of MPI must still work in them.
-    for comm in [CommId::SELF, CommId::WORLD] {
-        delete_attributes(&mut Mpi::enter(abi)?, comm)?;
+    // Libraries clean up in these delete callbacks, so all of MPI must still work in them. What
+    // they clean up is not a forked child's.
+    if !crate::fork::is_child() {
+        for comm in [CommId::SELF, CommId::WORLD] {
+            delete_attributes(&mut Mpi::enter(abi)?, comm)?;
+        }
     }
     library::finalize()
 }
