@@ -83,7 +83,7 @@ impl Inside<'_> {
         let outcome = self.keep_trying(deadline, || {
             transfer.advance().map(|done| done.then_some(())).transpose()
         });
-        outcome.ok_or("the timeout has passed")??;
+        outcome.ok_or("the timeout has passed; the info key timeout sets it")??;
         Ok(transfer.incoming.map(|mut bytes| bytes.split_off(HEAD)).unwrap_or_default())
     }
 }

@@ -5,6 +5,7 @@
 //! connects to a port of its parents in this way. Messages between jobs then travel over TCP.
 
 mod cards;
+mod departed;
 mod line;
 mod meet;
 mod part;

@@ -152,17 +152,30 @@ pub fn close_port(mpi: &mut Mpi, port_name: &[u8]) -> Result<()> {
     mpi.close_port(port_name)
 }
 
+fn seconds(name: &str, text: &[u8]) -> Result<Duration> {
+    let text = String::from_utf8_lossy(text);
+    text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok()).ok_or_else(|| {
+        let message = format_args!("{name} is \"{text:.40}\"; give a number of seconds");
+        Error::new(ErrorClass::InfoValue, message)
+    })
+}
+
 fn timeout(info: Option<InfoId>) -> Result<Option<Duration>> {
-    let seconds = |text: &[u8]| {
-        let text = String::from_utf8_lossy(text);
-        text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok()).ok_or_else(
-            || {
-                let message = format_args!("timeout is \"{text:.40}\"; give a number of seconds");
-                Error::new(ErrorClass::InfoValue, message)
-            },
-        )
-    };
-    hints(info)?.get("timeout").map(seconds).transpose()
+    hints(info)?.get("timeout").map(|text| seconds("timeout", text)).transpose()
+}
+
+/// The standard says that a connection which nobody accepts must time out. The default, and the
+/// variables that change it, are MPICH's. A variable of 0 means no limit.
+fn connect_timeout(info: Option<InfoId>) -> Result<Option<Duration>> {
+    const DEFAULT: Duration = Duration::from_secs(180);
+    const VARIABLES: [&str; 2] =
+        ["MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT", "MPIR_CVAR_CH3_COMM_CONNECT_TIMEOUT"];
+    if let Some(given) = timeout(info)? {
+        return Ok(Some(given));
+    }
+    let read = |name| Some(seconds(name, std::env::var_os(name)?.as_bytes()));
+    let limit = VARIABLES.into_iter().find_map(read).unwrap_or(Ok(DEFAULT))?;
+    Ok(Some(limit).filter(|limit| !limit.is_zero()))
 }
 
 pub fn comm_accept(
@@ -187,7 +200,8 @@ pub fn comm_connect(
     newcomm: Out<CommId>,
 ) -> Result<()> {
     newcomm.set_null();
-    let servers = mpi.connect(comm, rank_of(root)?, || Ok((port_name.read()?, timeout(info)?)))?;
+    let appointment = || Ok((port_name.read()?, connect_timeout(info)?));
+    let servers = mpi.connect(comm, rank_of(root)?, appointment)?;
     publish_comm(mpi, Some(servers), comm, newcomm)
 }
 
