@@ -12,7 +12,7 @@ const LOOSE: &str = "-DMPIF_H -fallow-argument-mismatch -w";
 const STRICT: &str = "-std=f2008 -Wall -Werror";
 
 /// A test's name, its source and its flags.
-const PROGRAMS: [(&str, &str, &str); 9] = [
+const PROGRAMS: [(&str, &str, &str); 10] = [
     ("mpif_h_in_fixed_form", "fixed_form.F", STRICT),
     ("mpif_h_in_free_form", "classic.F90", LOOSE),
     ("use_mpi", "classic.F90", STRICT),
@@ -21,14 +21,18 @@ const PROGRAMS: [(&str, &str, &str); 9] = [
     ("sections_with_mpi_f08", "sections.F90", STRICT),
     ("sections_with_use_mpi", "sections.F90", "-DUSE_MPI -std=f2008 -Wall -Werror"),
     ("callbacks_get_the_extra_state", "extra_state.F90", STRICT),
+    ("handle_types_with_use_mpi", "derived_types.F90", STRICT),
     ("mixed_with_c", "mixed.F90", r#"-Wall -Werror -I"$F/../include" "$F/mixed.c""#),
 ];
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = skein_tests::trials![
         a_program_built_for_mpich_runs_on_ours,
+        programs_built_on_mpichs_modules_run_on_ours,
+        every_symbol_of_mpichs_modules_is_there,
         a_section_that_is_too_short_is_named,
         sentinels_work_from_every_library,
+        sentinels_work_from_libraries_built_for_mpich,
         a_snapshot_is_restored,
         pkg_config_gives_working_flags,
         cmake_finds_all_three_interfaces,
@@ -74,6 +78,42 @@ fn a_program_built_for_mpich_runs_on_ours() -> Result<()> {
     Ok(())
 }
 
+/// A script that can build with Debian's MPICH, through the function `mpich_fortran`. The libraries
+/// that MPICH itself needs are not there.
+fn with_debians_mpich(text: &str) -> Result<Job> {
+    let function = r#"mpich_fortran() {
+        gfortran -I"$(echo "$MPICH"/usr/include/*/mpich)" -DBUILT_FOR_MPICH "$@" \
+            "$MPICH"/usr/lib/*/libmpichfort.so.12 -Wl,--allow-shlib-undefined 2> warnings ||
+            { cat warnings; false; }
+    }"#;
+    let job = script(&format!("{function}\n{text}"))?;
+    Ok(job.env("MPICH", Package::Mpich4.prefix()?).env("LD_RUN_PATH", ""))
+}
+
+fn programs_built_on_mpichs_modules_run_on_ours() -> Result<()> {
+    for source in ["f08.F90", "sections.F90", "extra_state.F90", "derived_types.F90"] {
+        let built = build("mpich_fortran", source, "-O0 -fallow-argument-mismatch");
+        let job = with_debians_mpich(&format!("{built}; mpirun -n 2 ./a.out"))?;
+        let outcome = job.trace_loader().run()?;
+        outcome.passed(2)?;
+        outcome.loaded_skein(2)?;
+    }
+    Ok(())
+}
+
+/// It leaves out MPICH's extensions, and two helpers that only its own library calls.
+fn every_symbol_of_mpichs_modules_is_there() -> Result<()> {
+    let text = r#"
+        names() { nm -D --defined-only "$@" | awk '{ print $3 }' | sort -u; }
+        names "$MPICH"/usr/lib/*/libmpichfort.so.12 "$MPICH5/lib/libmpifort.so.12" |
+            grep -E '_f08|_MOD_|^MPIR_F08_MPI' | grep -Eiv 'mpix|stream|_glue_MOD_|^P?MPI_Status' > wanted
+        test "$(wc -l < wanted)" -gt 1500
+        names "$PREFIX/lib/libmpifort.so.12" | comm -23 wanted -"#;
+    let outcome = with_debians_mpich(text)?.env("MPICH5", Package::Mpich.prefix()?).run()?;
+    outcome.exited(0)?;
+    outcome.check(outcome.stdout.is_empty(), "no missing symbol")
+}
+
 fn a_section_that_is_too_short_is_named() -> Result<()> {
     let text = "echo 'use mpi_f08; integer grid(2, 3); call MPI_Init()
         call MPI_Bcast(grid(1, :), 4, MPI_INTEGER, 0, MPI_COMM_WORLD); end' > short.f90
@@ -98,6 +138,15 @@ fn sentinels_work_from_every_library() -> Result<()> {
             mpifort -shared plugin.o -fuse-ld=gold -o gold_$style.so
         done"#;
     script(&format!("{text}{PLUGINS}"))?.run()?.passed(2)
+}
+
+fn sentinels_work_from_libraries_built_for_mpich() -> Result<()> {
+    let text = r#"
+        for style in MPIF_H MPI MPI_F08; do
+            mpich_fortran -shared -fPIC -DUSE_$style -fallow-argument-mismatch "$F/plugin.F90" -o $style.so
+            cp $style.so copy_$style.so
+        done"#;
+    with_debians_mpich(&format!("{text}{PLUGINS}"))?.run()?.passed(2)
 }
 
 fn a_snapshot_is_restored() -> Result<()> {

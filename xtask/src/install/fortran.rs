@@ -112,7 +112,8 @@ fn c_object(build: &Build, source: &Path, headers: &[PathBuf]) -> Result<PathBuf
     let inputs: Vec<_> = headers.iter().map(PathBuf::as_path).chain([source]).collect();
     build.make(&name, &inputs, |output| {
         let mut cc = Command::new("cc");
-        cc.args(["-c", "-fPIC", "-O1", "-fno-plt", "-o"]).arg(output).arg(source);
+        cc.args(["-c", "-fPIC", "-O1", "-foptimize-sibling-calls", "-fno-plt", "-o"]);
+        cc.arg(output).arg(source);
         cc
     })
 }

@@ -265,32 +265,60 @@ void pmpix_checkpoint_restore_(int *restored, int *ierror) {
 SPELLINGS(pmpix_checkpoint_restore_, mpix_checkpoint_restore, MPIX_CHECKPOINT_RESTORE)
 ALIAS(pmpix_checkpoint_restore_, mpix_checkpoint_restore_f08_) ALIAS(pmpix_checkpoint_restore_, pmpir_checkpoint_restore_f08_) ALIAS(pmpix_checkpoint_restore_, pmpix_checkpoint_restore_f08_)
 
-void pmpi_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Allgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_allgather_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgather(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_allgather_, mpi_allgather, MPI_ALLGATHER)
 ALIAS(pmpi_allgather_, mpi_allgather_f08_) ALIAS(pmpi_allgather_, pmpir_allgather_f08_) ALIAS(pmpi_allgather_, pmpi_allgather_f08_)
 
-void pmpi_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
+void pmpi_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_allgather_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
+}
 ALIAS(pmpi_allgather_f08ts_, mpi_allgather_f08ts_) ALIAS(pmpi_allgather_f08ts_, pmpir_allgather_f08ts_)
 
-void pmpi_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Allgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_allgather_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgather_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_allgather_c_f08_, mpi_allgather_c_f08_) ALIAS(pmpi_allgather_c_f08_, mpi_allgather_f08_large_) ALIAS(pmpi_allgather_c_f08_, pmpir_allgather_c_f08_) ALIAS(pmpi_allgather_c_f08_, pmpir_allgather_f08_large_)
 
-void pmpi_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_allgather_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_allgather_c_f08ts_, mpi_allgather_c_f08ts_) ALIAS(pmpi_allgather_c_f08ts_, mpi_allgather_f08ts_large_) ALIAS(pmpi_allgather_c_f08ts_, pmpir_allgather_c_f08ts_) ALIAS(pmpi_allgather_c_f08ts_, pmpir_allgather_f08ts_large_)
 
@@ -341,32 +369,60 @@ void PMPI_Allgather_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *s
 }
 ALIAS(PMPI_Allgather_init_c_f08ts, MPI_Allgather_init_c_f08ts)
 
-void pmpi_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Allgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+void pmpi_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_allgatherv_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgatherv(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm));
 }
 SPELLINGS(pmpi_allgatherv_, mpi_allgatherv, MPI_ALLGATHERV)
 ALIAS(pmpi_allgatherv_, mpi_allgatherv_f08_) ALIAS(pmpi_allgatherv_, pmpir_allgatherv_f08_) ALIAS(pmpi_allgatherv_, pmpi_allgatherv_f08_)
 
-void pmpi_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
 }
+void pmpi_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_allgatherv_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm));
+}
 ALIAS(pmpi_allgatherv_f08ts_, mpi_allgatherv_f08ts_) ALIAS(pmpi_allgatherv_f08ts_, pmpir_allgatherv_f08ts_)
 
-void pmpi_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Allgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+void pmpi_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_allgatherv_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgatherv_c(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm));
 }
 ALIAS(pmpi_allgatherv_c_f08_, mpi_allgatherv_c_f08_) ALIAS(pmpi_allgatherv_c_f08_, mpi_allgatherv_f08_large_) ALIAS(pmpi_allgatherv_c_f08_, pmpir_allgatherv_c_f08_) ALIAS(pmpi_allgatherv_c_f08_, pmpir_allgatherv_f08_large_)
 
-void pmpi_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+void pmpi_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_allgatherv_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allgatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm));
 }
 ALIAS(pmpi_allgatherv_c_f08ts_, mpi_allgatherv_c_f08ts_) ALIAS(pmpi_allgatherv_c_f08ts_, mpi_allgatherv_f08ts_large_) ALIAS(pmpi_allgatherv_c_f08ts_, pmpir_allgatherv_c_f08ts_) ALIAS(pmpi_allgatherv_c_f08ts_, pmpir_allgatherv_f08ts_large_)
 
@@ -417,32 +473,60 @@ void PMPI_Allgatherv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *
 }
 ALIAS(PMPI_Allgatherv_init_c_f08ts, MPI_Allgatherv_init_c_f08ts)
 
-void pmpi_allreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_allreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Allreduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_allreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_allreduce_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allreduce(sendbuf, recvbuf, *count, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_allreduce_, mpi_allreduce, MPI_ALLREDUCE)
 ALIAS(pmpi_allreduce_, mpi_allreduce_f08_) ALIAS(pmpi_allreduce_, pmpir_allreduce_f08_) ALIAS(pmpi_allreduce_, pmpi_allreduce_f08_)
 
-void pmpi_allreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_allreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Allreduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
 }
+void pmpi_allreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_allreduce_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allreduce(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm));
+}
 ALIAS(pmpi_allreduce_f08ts_, mpi_allreduce_f08ts_) ALIAS(pmpi_allreduce_f08ts_, pmpir_allreduce_f08ts_)
 
-void pmpi_allreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_allreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Allreduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_allreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_allreduce_c_f08_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allreduce_c(sendbuf, recvbuf, *count, *datatype, *op, *comm));
 }
 ALIAS(pmpi_allreduce_c_f08_, mpi_allreduce_c_f08_) ALIAS(pmpi_allreduce_c_f08_, mpi_allreduce_f08_large_) ALIAS(pmpi_allreduce_c_f08_, pmpir_allreduce_c_f08_) ALIAS(pmpi_allreduce_c_f08_, pmpir_allreduce_f08_large_)
 
-void pmpi_allreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_allreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Allreduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_allreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_allreduce_c_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Allreduce_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm));
 }
 ALIAS(pmpi_allreduce_c_f08ts_, mpi_allreduce_c_f08ts_) ALIAS(pmpi_allreduce_c_f08ts_, mpi_allreduce_f08ts_large_) ALIAS(pmpi_allreduce_c_f08ts_, pmpir_allreduce_c_f08ts_) ALIAS(pmpi_allreduce_c_f08ts_, pmpir_allreduce_f08ts_large_)
 
@@ -493,32 +577,60 @@ void PMPI_Allreduce_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count
 }
 ALIAS(PMPI_Allreduce_init_c_f08ts, MPI_Allreduce_init_c_f08ts)
 
-void pmpi_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Alltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_alltoall_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoall(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_alltoall_, mpi_alltoall, MPI_ALLTOALL)
 ALIAS(pmpi_alltoall_, mpi_alltoall_f08_) ALIAS(pmpi_alltoall_, pmpir_alltoall_f08_) ALIAS(pmpi_alltoall_, pmpi_alltoall_f08_)
 
-void pmpi_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
+void pmpi_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_alltoall_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoall(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
+}
 ALIAS(pmpi_alltoall_f08ts_, mpi_alltoall_f08ts_) ALIAS(pmpi_alltoall_f08ts_, pmpir_alltoall_f08ts_)
 
-void pmpi_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Alltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_alltoall_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoall_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_alltoall_c_f08_, mpi_alltoall_c_f08_) ALIAS(pmpi_alltoall_c_f08_, mpi_alltoall_f08_large_) ALIAS(pmpi_alltoall_c_f08_, pmpir_alltoall_c_f08_) ALIAS(pmpi_alltoall_c_f08_, pmpir_alltoall_f08_large_)
 
-void pmpi_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_alltoall_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoall_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_alltoall_c_f08ts_, mpi_alltoall_c_f08ts_) ALIAS(pmpi_alltoall_c_f08ts_, mpi_alltoall_f08ts_large_) ALIAS(pmpi_alltoall_c_f08ts_, pmpir_alltoall_c_f08ts_) ALIAS(pmpi_alltoall_c_f08ts_, pmpir_alltoall_f08ts_large_)
 
@@ -569,32 +681,60 @@ void PMPI_Alltoall_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *se
 }
 ALIAS(PMPI_Alltoall_init_c_f08ts, MPI_Alltoall_init_c_f08ts)
 
-void pmpi_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Alltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+void pmpi_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_alltoallv_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallv(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm));
 }
 SPELLINGS(pmpi_alltoallv_, mpi_alltoallv, MPI_ALLTOALLV)
 ALIAS(pmpi_alltoallv_, mpi_alltoallv_f08_) ALIAS(pmpi_alltoallv_, pmpir_alltoallv_f08_) ALIAS(pmpi_alltoallv_, pmpi_alltoallv_f08_)
 
-void pmpi_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
 }
+void pmpi_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_alltoallv_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallv(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm));
+}
 ALIAS(pmpi_alltoallv_f08ts_, mpi_alltoallv_f08ts_) ALIAS(pmpi_alltoallv_f08ts_, pmpir_alltoallv_f08ts_)
 
-void pmpi_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Alltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+void pmpi_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_alltoallv_c_f08_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallv_c(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm));
 }
 ALIAS(pmpi_alltoallv_c_f08_, mpi_alltoallv_c_f08_) ALIAS(pmpi_alltoallv_c_f08_, mpi_alltoallv_f08_large_) ALIAS(pmpi_alltoallv_c_f08_, pmpir_alltoallv_c_f08_) ALIAS(pmpi_alltoallv_c_f08_, pmpir_alltoallv_f08_large_)
 
-void pmpi_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+void pmpi_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_alltoallv_c_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallv_c(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm));
 }
 ALIAS(pmpi_alltoallv_c_f08ts_, mpi_alltoallv_c_f08ts_) ALIAS(pmpi_alltoallv_c_f08ts_, mpi_alltoallv_f08ts_large_) ALIAS(pmpi_alltoallv_c_f08ts_, pmpir_alltoallv_c_f08ts_) ALIAS(pmpi_alltoallv_c_f08ts_, pmpir_alltoallv_f08ts_large_)
 
@@ -645,32 +785,60 @@ void PMPI_Alltoallv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_A
 }
 ALIAS(PMPI_Alltoallv_init_c_f08ts, MPI_Alltoallv_init_c_f08ts)
 
-void pmpi_alltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
     report(ierror, MPI_Alltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+void pmpi_alltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_alltoallw_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallw(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm));
 }
 SPELLINGS(pmpi_alltoallw_, mpi_alltoallw, MPI_ALLTOALLW)
 ALIAS(pmpi_alltoallw_, mpi_alltoallw_f08_) ALIAS(pmpi_alltoallw_, pmpir_alltoallw_f08_) ALIAS(pmpi_alltoallw_, pmpi_alltoallw_f08_)
 
-void pmpi_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
 }
+void pmpi_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_alltoallw_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallw(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm));
+}
 ALIAS(pmpi_alltoallw_f08ts_, mpi_alltoallw_f08ts_) ALIAS(pmpi_alltoallw_f08ts_, pmpir_alltoallw_f08ts_)
 
-void pmpi_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
     report(ierror, MPI_Alltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+void pmpi_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_alltoallw_c_f08_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallw_c(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm));
 }
 ALIAS(pmpi_alltoallw_c_f08_, mpi_alltoallw_c_f08_) ALIAS(pmpi_alltoallw_c_f08_, mpi_alltoallw_f08_large_) ALIAS(pmpi_alltoallw_c_f08_, pmpir_alltoallw_c_f08_) ALIAS(pmpi_alltoallw_c_f08_, pmpir_alltoallw_f08_large_)
 
-void pmpi_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+void pmpi_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_alltoallw_c_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Alltoallw_c(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm));
 }
 ALIAS(pmpi_alltoallw_c_f08ts_, mpi_alltoallw_c_f08ts_) ALIAS(pmpi_alltoallw_c_f08ts_, mpi_alltoallw_f08ts_large_) ALIAS(pmpi_alltoallw_c_f08ts_, pmpir_alltoallw_c_f08ts_) ALIAS(pmpi_alltoallw_c_f08ts_, pmpir_alltoallw_f08ts_large_)
 
@@ -733,28 +901,56 @@ void pmpi_barrier_init_(int *comm, int *info, int *request, int *ierror) {
 SPELLINGS(pmpi_barrier_init_, mpi_barrier_init, MPI_BARRIER_INIT)
 ALIAS(pmpi_barrier_init_, mpi_barrier_init_f08_) ALIAS(pmpi_barrier_init_, pmpir_barrier_init_f08_) ALIAS(pmpi_barrier_init_, pmpi_barrier_init_f08_)
 
-void pmpi_bcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_bcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Bcast(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm));
+}
+void pmpi_bcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(buffer, *datatype, 1)) {
+        general_pmpi_bcast_(buffer, count, datatype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bcast(buffer, *count, *datatype, *root, *comm));
 }
 SPELLINGS(pmpi_bcast_, mpi_bcast, MPI_BCAST)
 ALIAS(pmpi_bcast_, mpi_bcast_f08_) ALIAS(pmpi_bcast_, pmpir_bcast_f08_) ALIAS(pmpi_bcast_, pmpi_bcast_f08_)
 
-void pmpi_bcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_bcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
     report(ierror, MPI_Bcast(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm));
 }
+void pmpi_bcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buffer) || may_be_sentinel(buffer->first, *datatype, 1)) {
+        general_pmpi_bcast_f08ts_(buffer, count, datatype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bcast(buffer->first, *count, *datatype, *root, *comm));
+}
 ALIAS(pmpi_bcast_f08ts_, mpi_bcast_f08ts_) ALIAS(pmpi_bcast_f08ts_, pmpir_bcast_f08ts_)
 
-void pmpi_bcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_bcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Bcast_c(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm));
+}
+void pmpi_bcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(buffer, *datatype, 1)) {
+        general_pmpi_bcast_c_f08_(buffer, count, datatype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bcast_c(buffer, *count, *datatype, *root, *comm));
 }
 ALIAS(pmpi_bcast_c_f08_, mpi_bcast_c_f08_) ALIAS(pmpi_bcast_c_f08_, mpi_bcast_f08_large_) ALIAS(pmpi_bcast_c_f08_, pmpir_bcast_c_f08_) ALIAS(pmpi_bcast_c_f08_, pmpir_bcast_f08_large_)
 
-void pmpi_bcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_bcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
     report(ierror, MPI_Bcast_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm));
+}
+void pmpi_bcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buffer) || may_be_sentinel(buffer->first, *datatype, 1)) {
+        general_pmpi_bcast_c_f08ts_(buffer, count, datatype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bcast_c(buffer->first, *count, *datatype, *root, *comm));
 }
 ALIAS(pmpi_bcast_c_f08ts_, mpi_bcast_c_f08ts_) ALIAS(pmpi_bcast_c_f08ts_, mpi_bcast_f08ts_large_) ALIAS(pmpi_bcast_c_f08ts_, pmpir_bcast_c_f08ts_) ALIAS(pmpi_bcast_c_f08ts_, pmpir_bcast_f08ts_large_)
 
@@ -797,32 +993,60 @@ void PMPI_Bcast_init_c_f08ts(CfiArray *buffer, MPI_Count *count, int *datatype, 
 }
 ALIAS(PMPI_Bcast_init_c_f08ts, MPI_Bcast_init_c_f08ts)
 
-void pmpi_exscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_exscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Exscan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_exscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_exscan_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Exscan(sendbuf, recvbuf, *count, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_exscan_, mpi_exscan, MPI_EXSCAN)
 ALIAS(pmpi_exscan_, mpi_exscan_f08_) ALIAS(pmpi_exscan_, pmpir_exscan_f08_) ALIAS(pmpi_exscan_, pmpi_exscan_f08_)
 
-void pmpi_exscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_exscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Exscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
 }
+void pmpi_exscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_exscan_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Exscan(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm));
+}
 ALIAS(pmpi_exscan_f08ts_, mpi_exscan_f08ts_) ALIAS(pmpi_exscan_f08ts_, pmpir_exscan_f08ts_)
 
-void pmpi_exscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_exscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Exscan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_exscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_exscan_c_f08_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Exscan_c(sendbuf, recvbuf, *count, *datatype, *op, *comm));
 }
 ALIAS(pmpi_exscan_c_f08_, mpi_exscan_c_f08_) ALIAS(pmpi_exscan_c_f08_, mpi_exscan_f08_large_) ALIAS(pmpi_exscan_c_f08_, pmpir_exscan_c_f08_) ALIAS(pmpi_exscan_c_f08_, pmpir_exscan_f08_large_)
 
-void pmpi_exscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_exscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Exscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_exscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_exscan_c_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Exscan_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm));
 }
 ALIAS(pmpi_exscan_c_f08ts_, mpi_exscan_c_f08ts_) ALIAS(pmpi_exscan_c_f08ts_, mpi_exscan_f08ts_large_) ALIAS(pmpi_exscan_c_f08ts_, pmpir_exscan_c_f08ts_) ALIAS(pmpi_exscan_c_f08ts_, pmpir_exscan_f08ts_large_)
 
@@ -873,32 +1097,60 @@ void PMPI_Exscan_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *c
 }
 ALIAS(PMPI_Exscan_init_c_f08ts, MPI_Exscan_init_c_f08ts)
 
-void pmpi_gather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Gather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_gather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_gather_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gather(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_gather_, mpi_gather, MPI_GATHER)
 ALIAS(pmpi_gather_, mpi_gather_f08_) ALIAS(pmpi_gather_, pmpir_gather_f08_) ALIAS(pmpi_gather_, pmpi_gather_f08_)
 
-void pmpi_gather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Gather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
+void pmpi_gather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_gather_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm));
+}
 ALIAS(pmpi_gather_f08ts_, mpi_gather_f08ts_) ALIAS(pmpi_gather_f08ts_, pmpir_gather_f08ts_)
 
-void pmpi_gather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Gather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_gather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_gather_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gather_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_gather_c_f08_, mpi_gather_c_f08_) ALIAS(pmpi_gather_c_f08_, mpi_gather_f08_large_) ALIAS(pmpi_gather_c_f08_, pmpir_gather_c_f08_) ALIAS(pmpi_gather_c_f08_, pmpir_gather_f08_large_)
 
-void pmpi_gather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Gather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_gather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_gather_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_gather_c_f08ts_, mpi_gather_c_f08ts_) ALIAS(pmpi_gather_c_f08ts_, mpi_gather_f08ts_large_) ALIAS(pmpi_gather_c_f08ts_, pmpir_gather_c_f08ts_) ALIAS(pmpi_gather_c_f08ts_, pmpir_gather_f08ts_large_)
 
@@ -949,32 +1201,60 @@ void PMPI_Gather_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *send
 }
 ALIAS(PMPI_Gather_init_c_f08ts, MPI_Gather_init_c_f08ts)
 
-void pmpi_gatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Gatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
+}
+void pmpi_gatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_gatherv_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gatherv(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_gatherv_, mpi_gatherv, MPI_GATHERV)
 ALIAS(pmpi_gatherv_, mpi_gatherv_f08_) ALIAS(pmpi_gatherv_, pmpir_gatherv_f08_) ALIAS(pmpi_gatherv_, pmpi_gatherv_f08_)
 
-void pmpi_gatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Gatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
 }
+void pmpi_gatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_gatherv_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *root, *comm));
+}
 ALIAS(pmpi_gatherv_f08ts_, mpi_gatherv_f08ts_) ALIAS(pmpi_gatherv_f08ts_, pmpir_gatherv_f08ts_)
 
-void pmpi_gatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Gatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
+}
+void pmpi_gatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_gatherv_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gatherv_c(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_gatherv_c_f08_, mpi_gatherv_c_f08_) ALIAS(pmpi_gatherv_c_f08_, mpi_gatherv_f08_large_) ALIAS(pmpi_gatherv_c_f08_, pmpir_gatherv_c_f08_) ALIAS(pmpi_gatherv_c_f08_, pmpir_gatherv_f08_large_)
 
-void pmpi_gatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_gatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Gatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm));
+}
+void pmpi_gatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_gatherv_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Gatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_gatherv_c_f08ts_, mpi_gatherv_c_f08ts_) ALIAS(pmpi_gatherv_c_f08ts_, mpi_gatherv_f08ts_large_) ALIAS(pmpi_gatherv_c_f08ts_, pmpir_gatherv_c_f08ts_) ALIAS(pmpi_gatherv_c_f08ts_, pmpir_gatherv_f08ts_large_)
 
@@ -1025,285 +1305,537 @@ void PMPI_Gatherv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sen
 }
 ALIAS(PMPI_Gatherv_init_c_f08ts, MPI_Gatherv_init_c_f08ts)
 
-void pmpi_iallgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iallgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_iallgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iallgather_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgather(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_iallgather_, mpi_iallgather, MPI_IALLGATHER)
 ALIAS(pmpi_iallgather_, mpi_iallgather_f08_) ALIAS(pmpi_iallgather_, pmpir_iallgather_f08_) ALIAS(pmpi_iallgather_, pmpi_iallgather_f08_)
 
-void pmpi_iallgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_iallgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iallgather_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_iallgather_f08ts_, mpi_iallgather_f08ts_) ALIAS(pmpi_iallgather_f08ts_, pmpir_iallgather_f08ts_)
 
-void PMPI_Iallgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iallgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Iallgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iallgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Iallgather_f08ts, MPI_Iallgather_f08ts) ALIAS(PMPI_Iallgather_f08ts, PMPI_Iallgather_fts) ALIAS(PMPI_Iallgather_f08ts, MPI_Iallgather_fts)
 
-void pmpi_iallgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iallgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_iallgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iallgather_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgather_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_iallgather_c_f08_, mpi_iallgather_c_f08_) ALIAS(pmpi_iallgather_c_f08_, mpi_iallgather_f08_large_) ALIAS(pmpi_iallgather_c_f08_, pmpir_iallgather_c_f08_) ALIAS(pmpi_iallgather_c_f08_, pmpir_iallgather_f08_large_)
 
-void pmpi_iallgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void pmpi_iallgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iallgather_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(pmpi_iallgather_c_f08ts_, mpi_iallgather_c_f08ts_) ALIAS(pmpi_iallgather_c_f08ts_, mpi_iallgather_f08ts_large_) ALIAS(pmpi_iallgather_c_f08ts_, pmpir_iallgather_c_f08ts_) ALIAS(pmpi_iallgather_c_f08ts_, pmpir_iallgather_f08ts_large_)
 
-void PMPI_Iallgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iallgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Iallgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iallgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Iallgather_c_f08ts, MPI_Iallgather_c_f08ts)
 
-void pmpi_iallgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iallgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+void pmpi_iallgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iallgatherv_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgatherv(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_iallgatherv_, mpi_iallgatherv, MPI_IALLGATHERV)
 ALIAS(pmpi_iallgatherv_, mpi_iallgatherv_f08_) ALIAS(pmpi_iallgatherv_, pmpir_iallgatherv_f08_) ALIAS(pmpi_iallgatherv_, pmpi_iallgatherv_f08_)
 
-void pmpi_iallgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+void pmpi_iallgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iallgatherv_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
 }
 ALIAS(pmpi_iallgatherv_f08ts_, mpi_iallgatherv_f08ts_) ALIAS(pmpi_iallgatherv_f08ts_, pmpir_iallgatherv_f08ts_)
 
-void PMPI_Iallgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iallgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
+void PMPI_Iallgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iallgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Iallgatherv_f08ts, MPI_Iallgatherv_f08ts) ALIAS(PMPI_Iallgatherv_f08ts, PMPI_Iallgatherv_fts) ALIAS(PMPI_Iallgatherv_f08ts, MPI_Iallgatherv_fts)
 
-void pmpi_iallgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iallgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+void pmpi_iallgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iallgatherv_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgatherv_c(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm, request));
 }
 ALIAS(pmpi_iallgatherv_c_f08_, mpi_iallgatherv_c_f08_) ALIAS(pmpi_iallgatherv_c_f08_, mpi_iallgatherv_f08_large_) ALIAS(pmpi_iallgatherv_c_f08_, pmpir_iallgatherv_c_f08_) ALIAS(pmpi_iallgatherv_c_f08_, pmpir_iallgatherv_f08_large_)
 
-void pmpi_iallgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
+void pmpi_iallgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iallgatherv_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
+}
 ALIAS(pmpi_iallgatherv_c_f08ts_, mpi_iallgatherv_c_f08ts_) ALIAS(pmpi_iallgatherv_c_f08ts_, mpi_iallgatherv_f08ts_large_) ALIAS(pmpi_iallgatherv_c_f08ts_, pmpir_iallgatherv_c_f08ts_) ALIAS(pmpi_iallgatherv_c_f08ts_, pmpir_iallgatherv_f08ts_large_)
 
-void PMPI_Iallgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iallgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
+void PMPI_Iallgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iallgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallgatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Iallgatherv_c_f08ts, MPI_Iallgatherv_c_f08ts)
 
-void pmpi_iallreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iallreduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iallreduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_iallreduce_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallreduce(sendbuf, recvbuf, *count, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_iallreduce_, mpi_iallreduce, MPI_IALLREDUCE)
 ALIAS(pmpi_iallreduce_, mpi_iallreduce_f08_) ALIAS(pmpi_iallreduce_, pmpir_iallreduce_f08_) ALIAS(pmpi_iallreduce_, pmpi_iallreduce_f08_)
 
-void pmpi_iallreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallreduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iallreduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_iallreduce_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallreduce(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_iallreduce_f08ts_, mpi_iallreduce_f08ts_) ALIAS(pmpi_iallreduce_f08ts_, pmpir_iallreduce_f08ts_)
 
-void PMPI_Iallreduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iallreduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallreduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void PMPI_Iallreduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Iallreduce_f08ts(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallreduce(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Iallreduce_f08ts, MPI_Iallreduce_f08ts) ALIAS(PMPI_Iallreduce_f08ts, PMPI_Iallreduce_fts) ALIAS(PMPI_Iallreduce_f08ts, MPI_Iallreduce_fts)
 
-void pmpi_iallreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iallreduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iallreduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_iallreduce_c_f08_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallreduce_c(sendbuf, recvbuf, *count, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_iallreduce_c_f08_, mpi_iallreduce_c_f08_) ALIAS(pmpi_iallreduce_c_f08_, mpi_iallreduce_f08_large_) ALIAS(pmpi_iallreduce_c_f08_, pmpir_iallreduce_c_f08_) ALIAS(pmpi_iallreduce_c_f08_, pmpir_iallreduce_f08_large_)
 
-void pmpi_iallreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iallreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallreduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void pmpi_iallreduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_iallreduce_c_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallreduce_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(pmpi_iallreduce_c_f08ts_, mpi_iallreduce_c_f08ts_) ALIAS(pmpi_iallreduce_c_f08ts_, mpi_iallreduce_f08ts_large_) ALIAS(pmpi_iallreduce_c_f08ts_, pmpir_iallreduce_c_f08ts_) ALIAS(pmpi_iallreduce_c_f08ts_, pmpir_iallreduce_f08ts_large_)
 
-void PMPI_Iallreduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iallreduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iallreduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void PMPI_Iallreduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Iallreduce_c_f08ts(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iallreduce_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Iallreduce_c_f08ts, MPI_Iallreduce_c_f08ts)
 
-void pmpi_ialltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ialltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ialltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ialltoall_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoall(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ialltoall_, mpi_ialltoall, MPI_IALLTOALL)
 ALIAS(pmpi_ialltoall_, mpi_ialltoall_f08_) ALIAS(pmpi_ialltoall_, pmpir_ialltoall_f08_) ALIAS(pmpi_ialltoall_, pmpi_ialltoall_f08_)
 
-void pmpi_ialltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ialltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ialltoall_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoall(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ialltoall_f08ts_, mpi_ialltoall_f08ts_) ALIAS(pmpi_ialltoall_f08ts_, pmpir_ialltoall_f08ts_)
 
-void PMPI_Ialltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ialltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Ialltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ialltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoall(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ialltoall_f08ts, MPI_Ialltoall_f08ts) ALIAS(PMPI_Ialltoall_f08ts, PMPI_Ialltoall_fts) ALIAS(PMPI_Ialltoall_f08ts, MPI_Ialltoall_fts)
 
-void pmpi_ialltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ialltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ialltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ialltoall_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoall_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ialltoall_c_f08_, mpi_ialltoall_c_f08_) ALIAS(pmpi_ialltoall_c_f08_, mpi_ialltoall_f08_large_) ALIAS(pmpi_ialltoall_c_f08_, pmpir_ialltoall_c_f08_) ALIAS(pmpi_ialltoall_c_f08_, pmpir_ialltoall_f08_large_)
 
-void pmpi_ialltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void pmpi_ialltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ialltoall_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoall_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(pmpi_ialltoall_c_f08ts_, mpi_ialltoall_c_f08ts_) ALIAS(pmpi_ialltoall_c_f08ts_, mpi_ialltoall_f08ts_large_) ALIAS(pmpi_ialltoall_c_f08ts_, pmpir_ialltoall_c_f08ts_) ALIAS(pmpi_ialltoall_c_f08ts_, pmpir_ialltoall_f08ts_large_)
 
-void PMPI_Ialltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ialltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Ialltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ialltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoall_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ialltoall_c_f08ts, MPI_Ialltoall_c_f08ts)
 
-void pmpi_ialltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ialltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+void pmpi_ialltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ialltoallv_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallv(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ialltoallv_, mpi_ialltoallv, MPI_IALLTOALLV)
 ALIAS(pmpi_ialltoallv_, mpi_ialltoallv_f08_) ALIAS(pmpi_ialltoallv_, pmpir_ialltoallv_f08_) ALIAS(pmpi_ialltoallv_, pmpi_ialltoallv_f08_)
 
-void pmpi_ialltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+void pmpi_ialltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ialltoallv_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallv(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ialltoallv_f08ts_, mpi_ialltoallv_f08ts_) ALIAS(pmpi_ialltoallv_f08ts_, pmpir_ialltoallv_f08ts_)
 
-void PMPI_Ialltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ialltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
+void PMPI_Ialltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ialltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallv(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ialltoallv_f08ts, MPI_Ialltoallv_f08ts) ALIAS(PMPI_Ialltoallv_f08ts, PMPI_Ialltoallv_fts) ALIAS(PMPI_Ialltoallv_f08ts, MPI_Ialltoallv_fts)
 
-void pmpi_ialltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ialltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+void pmpi_ialltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ialltoallv_c_f08_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallv_c(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ialltoallv_c_f08_, mpi_ialltoallv_c_f08_) ALIAS(pmpi_ialltoallv_c_f08_, mpi_ialltoallv_f08_large_) ALIAS(pmpi_ialltoallv_c_f08_, pmpir_ialltoallv_c_f08_) ALIAS(pmpi_ialltoallv_c_f08_, pmpir_ialltoallv_f08_large_)
 
-void pmpi_ialltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
+void pmpi_ialltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ialltoallv_c_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallv_c(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
+}
 ALIAS(pmpi_ialltoallv_c_f08ts_, mpi_ialltoallv_c_f08ts_) ALIAS(pmpi_ialltoallv_c_f08ts_, mpi_ialltoallv_f08ts_large_) ALIAS(pmpi_ialltoallv_c_f08ts_, pmpir_ialltoallv_c_f08ts_) ALIAS(pmpi_ialltoallv_c_f08ts_, pmpir_ialltoallv_f08ts_large_)
 
-void PMPI_Ialltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ialltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
+void PMPI_Ialltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ialltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallv_c(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ialltoallv_c_f08ts, MPI_Ialltoallv_c_f08ts)
 
-void pmpi_ialltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ialltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+void pmpi_ialltoallw_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ialltoallw_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallw(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm, request));
 }
 SPELLINGS(pmpi_ialltoallw_, mpi_ialltoallw, MPI_IALLTOALLW)
 ALIAS(pmpi_ialltoallw_, mpi_ialltoallw_f08_) ALIAS(pmpi_ialltoallw_, pmpir_ialltoallw_f08_) ALIAS(pmpi_ialltoallw_, pmpi_ialltoallw_f08_)
 
-void pmpi_ialltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+void pmpi_ialltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ialltoallw_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallw(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
 }
 ALIAS(pmpi_ialltoallw_f08ts_, mpi_ialltoallw_f08ts_) ALIAS(pmpi_ialltoallw_f08ts_, pmpir_ialltoallw_f08ts_)
 
-void PMPI_Ialltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ialltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
+void PMPI_Ialltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_PMPI_Ialltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallw(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
+}
 ALIAS(PMPI_Ialltoallw_f08ts, MPI_Ialltoallw_f08ts) ALIAS(PMPI_Ialltoallw_f08ts, PMPI_Ialltoallw_fts) ALIAS(PMPI_Ialltoallw_f08ts, MPI_Ialltoallw_fts)
 
-void pmpi_ialltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ialltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+void pmpi_ialltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ialltoallw_c_f08_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallw_c(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm, request));
 }
 ALIAS(pmpi_ialltoallw_c_f08_, mpi_ialltoallw_c_f08_) ALIAS(pmpi_ialltoallw_c_f08_, mpi_ialltoallw_f08_large_) ALIAS(pmpi_ialltoallw_c_f08_, pmpir_ialltoallw_c_f08_) ALIAS(pmpi_ialltoallw_c_f08_, pmpir_ialltoallw_f08_large_)
 
-void pmpi_ialltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ialltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
+void pmpi_ialltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ialltoallw_c_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallw_c(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
+}
 ALIAS(pmpi_ialltoallw_c_f08ts_, mpi_ialltoallw_c_f08ts_) ALIAS(pmpi_ialltoallw_c_f08ts_, mpi_ialltoallw_f08ts_large_) ALIAS(pmpi_ialltoallw_c_f08ts_, pmpir_ialltoallw_c_f08ts_) ALIAS(pmpi_ialltoallw_c_f08ts_, pmpir_ialltoallw_f08ts_large_)
 
-void PMPI_Ialltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ialltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ialltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+void PMPI_Ialltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_PMPI_Ialltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ialltoallw_c(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
 }
 ALIAS(PMPI_Ialltoallw_c_f08ts, MPI_Ialltoallw_c_f08ts)
 
@@ -1313,729 +1845,1387 @@ void pmpi_ibarrier_(int *comm, int *request, int *ierror) {
 SPELLINGS(pmpi_ibarrier_, mpi_ibarrier, MPI_IBARRIER)
 ALIAS(pmpi_ibarrier_, mpi_ibarrier_f08_) ALIAS(pmpi_ibarrier_, pmpir_ibarrier_f08_) ALIAS(pmpi_ibarrier_, pmpi_ibarrier_f08_)
 
-void pmpi_ibcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ibcast(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm, request));
+}
+void pmpi_ibcast_(void *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buffer, *datatype, 1)) {
+        general_pmpi_ibcast_(buffer, count, datatype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibcast(buffer, *count, *datatype, *root, *comm, request));
 }
 SPELLINGS(pmpi_ibcast_, mpi_ibcast, MPI_IBCAST)
 ALIAS(pmpi_ibcast_, mpi_ibcast_f08_) ALIAS(pmpi_ibcast_, pmpir_ibcast_f08_) ALIAS(pmpi_ibcast_, pmpi_ibcast_f08_)
 
-void pmpi_ibcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
     report(ierror, MPI_Ibcast(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
+}
+void pmpi_ibcast_f08ts_(GfortranArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buffer) || may_be_sentinel(buffer->first, *datatype, 1)) {
+        general_pmpi_ibcast_f08ts_(buffer, count, datatype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibcast(buffer->first, *count, *datatype, *root, *comm, request));
 }
 ALIAS(pmpi_ibcast_f08ts_, mpi_ibcast_f08ts_) ALIAS(pmpi_ibcast_f08ts_, pmpir_ibcast_f08ts_)
 
-void PMPI_Ibcast_f08ts(CfiArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ibcast_f08ts(CfiArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
     report(ierror, MPI_Ibcast(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
 }
+void PMPI_Ibcast_f08ts(CfiArray *buffer, int *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buffer) || may_be_sentinel(buffer->first, *datatype, 1)) {
+        general_PMPI_Ibcast_f08ts(buffer, count, datatype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibcast(buffer->first, *count, *datatype, *root, *comm, request));
+}
 ALIAS(PMPI_Ibcast_f08ts, MPI_Ibcast_f08ts) ALIAS(PMPI_Ibcast_f08ts, PMPI_Ibcast_fts) ALIAS(PMPI_Ibcast_f08ts, MPI_Ibcast_fts)
 
-void pmpi_ibcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ibcast_c(c_buffer(buffer, *datatype, 1), *count, *datatype, *root, *comm, request));
+}
+void pmpi_ibcast_c_f08_(void *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buffer, *datatype, 1)) {
+        general_pmpi_ibcast_c_f08_(buffer, count, datatype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibcast_c(buffer, *count, *datatype, *root, *comm, request));
 }
 ALIAS(pmpi_ibcast_c_f08_, mpi_ibcast_c_f08_) ALIAS(pmpi_ibcast_c_f08_, mpi_ibcast_f08_large_) ALIAS(pmpi_ibcast_c_f08_, pmpir_ibcast_c_f08_) ALIAS(pmpi_ibcast_c_f08_, pmpir_ibcast_f08_large_)
 
-void pmpi_ibcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
     report(ierror, MPI_Ibcast_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
 }
+void pmpi_ibcast_c_f08ts_(GfortranArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buffer) || may_be_sentinel(buffer->first, *datatype, 1)) {
+        general_pmpi_ibcast_c_f08ts_(buffer, count, datatype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibcast_c(buffer->first, *count, *datatype, *root, *comm, request));
+}
 ALIAS(pmpi_ibcast_c_f08ts_, mpi_ibcast_c_f08ts_) ALIAS(pmpi_ibcast_c_f08ts_, mpi_ibcast_f08ts_large_) ALIAS(pmpi_ibcast_c_f08ts_, pmpir_ibcast_c_f08ts_) ALIAS(pmpi_ibcast_c_f08ts_, pmpir_ibcast_f08ts_large_)
 
-void PMPI_Ibcast_c_f08ts(CfiArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ibcast_c_f08ts(CfiArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
     report(ierror, MPI_Ibcast_c(c_buffer(buffer_data, *datatype, 1), *count, *datatype, *root, *comm, request));
 }
+void PMPI_Ibcast_c_f08ts(CfiArray *buffer, MPI_Count *count, int *datatype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buffer) || may_be_sentinel(buffer->first, *datatype, 1)) {
+        general_PMPI_Ibcast_c_f08ts(buffer, count, datatype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibcast_c(buffer->first, *count, *datatype, *root, *comm, request));
+}
 ALIAS(PMPI_Ibcast_c_f08ts, MPI_Ibcast_c_f08ts)
 
-void pmpi_iexscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iexscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iexscan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iexscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_iexscan_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iexscan(sendbuf, recvbuf, *count, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_iexscan_, mpi_iexscan, MPI_IEXSCAN)
 ALIAS(pmpi_iexscan_, mpi_iexscan_f08_) ALIAS(pmpi_iexscan_, pmpir_iexscan_f08_) ALIAS(pmpi_iexscan_, pmpi_iexscan_f08_)
 
-void pmpi_iexscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iexscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iexscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iexscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_iexscan_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iexscan(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_iexscan_f08ts_, mpi_iexscan_f08ts_) ALIAS(pmpi_iexscan_f08ts_, pmpir_iexscan_f08ts_)
 
-void PMPI_Iexscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iexscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iexscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void PMPI_Iexscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Iexscan_f08ts(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iexscan(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Iexscan_f08ts, MPI_Iexscan_f08ts) ALIAS(PMPI_Iexscan_f08ts, PMPI_Iexscan_fts) ALIAS(PMPI_Iexscan_f08ts, MPI_Iexscan_fts)
 
-void pmpi_iexscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iexscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iexscan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iexscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_iexscan_c_f08_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iexscan_c(sendbuf, recvbuf, *count, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_iexscan_c_f08_, mpi_iexscan_c_f08_) ALIAS(pmpi_iexscan_c_f08_, mpi_iexscan_f08_large_) ALIAS(pmpi_iexscan_c_f08_, pmpir_iexscan_c_f08_) ALIAS(pmpi_iexscan_c_f08_, pmpir_iexscan_f08_large_)
 
-void pmpi_iexscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iexscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iexscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void pmpi_iexscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_iexscan_c_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iexscan_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(pmpi_iexscan_c_f08ts_, mpi_iexscan_c_f08ts_) ALIAS(pmpi_iexscan_c_f08ts_, mpi_iexscan_f08ts_large_) ALIAS(pmpi_iexscan_c_f08ts_, pmpir_iexscan_c_f08ts_) ALIAS(pmpi_iexscan_c_f08ts_, pmpir_iexscan_f08ts_large_)
 
-void PMPI_Iexscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iexscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iexscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void PMPI_Iexscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Iexscan_c_f08ts(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iexscan_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Iexscan_c_f08ts, MPI_Iexscan_c_f08ts)
 
-void pmpi_igather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Igather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_igather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_igather_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igather(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_igather_, mpi_igather, MPI_IGATHER)
 ALIAS(pmpi_igather_, mpi_igather_f08_) ALIAS(pmpi_igather_, pmpir_igather_f08_) ALIAS(pmpi_igather_, pmpi_igather_f08_)
 
-void pmpi_igather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_igather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_igather_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_igather_f08ts_, mpi_igather_f08ts_) ALIAS(pmpi_igather_f08ts_, pmpir_igather_f08ts_)
 
-void PMPI_Igather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Igather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void PMPI_Igather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Igather_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Igather_f08ts, MPI_Igather_f08ts) ALIAS(PMPI_Igather_f08ts, PMPI_Igather_fts) ALIAS(PMPI_Igather_f08ts, MPI_Igather_fts)
 
-void pmpi_igather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Igather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_igather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_igather_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igather_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_igather_c_f08_, mpi_igather_c_f08_) ALIAS(pmpi_igather_c_f08_, mpi_igather_f08_large_) ALIAS(pmpi_igather_c_f08_, pmpir_igather_c_f08_) ALIAS(pmpi_igather_c_f08_, pmpir_igather_f08_large_)
 
-void pmpi_igather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void pmpi_igather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_igather_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(pmpi_igather_c_f08ts_, mpi_igather_c_f08ts_) ALIAS(pmpi_igather_c_f08ts_, mpi_igather_f08ts_large_) ALIAS(pmpi_igather_c_f08ts_, pmpir_igather_c_f08ts_) ALIAS(pmpi_igather_c_f08ts_, pmpir_igather_f08ts_large_)
 
-void PMPI_Igather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Igather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void PMPI_Igather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Igather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Igather_c_f08ts, MPI_Igather_c_f08ts)
 
-void pmpi_igatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Igatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
+}
+void pmpi_igatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_igatherv_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igatherv(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_igatherv_, mpi_igatherv, MPI_IGATHERV)
 ALIAS(pmpi_igatherv_, mpi_igatherv_f08_) ALIAS(pmpi_igatherv_, pmpir_igatherv_f08_) ALIAS(pmpi_igatherv_, pmpi_igatherv_f08_)
 
-void pmpi_igatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
+}
+void pmpi_igatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_igatherv_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_igatherv_f08ts_, mpi_igatherv_f08ts_) ALIAS(pmpi_igatherv_f08ts_, pmpir_igatherv_f08ts_)
 
-void PMPI_Igatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Igatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
 }
+void PMPI_Igatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Igatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Igatherv_f08ts, MPI_Igatherv_f08ts) ALIAS(PMPI_Igatherv_f08ts, PMPI_Igatherv_fts) ALIAS(PMPI_Igatherv_f08ts, MPI_Igatherv_fts)
 
-void pmpi_igatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Igatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
+}
+void pmpi_igatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_igatherv_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igatherv_c(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_igatherv_c_f08_, mpi_igatherv_c_f08_) ALIAS(pmpi_igatherv_c_f08_, mpi_igatherv_f08_large_) ALIAS(pmpi_igatherv_c_f08_, pmpir_igatherv_c_f08_) ALIAS(pmpi_igatherv_c_f08_, pmpir_igatherv_f08_large_)
 
-void pmpi_igatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_igatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
 }
+void pmpi_igatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_igatherv_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *root, *comm, request));
+}
 ALIAS(pmpi_igatherv_c_f08ts_, mpi_igatherv_c_f08ts_) ALIAS(pmpi_igatherv_c_f08ts_, mpi_igatherv_f08ts_large_) ALIAS(pmpi_igatherv_c_f08ts_, pmpir_igatherv_c_f08ts_) ALIAS(pmpi_igatherv_c_f08ts_, pmpir_igatherv_f08ts_large_)
 
-void PMPI_Igatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Igatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Igatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *root, *comm, request));
 }
+void PMPI_Igatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Igatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Igatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Igatherv_c_f08ts, MPI_Igatherv_c_f08ts)
 
-void pmpi_ineighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_allgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgather_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgather(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_allgather_, mpi_ineighbor_allgather, MPI_INEIGHBOR_ALLGATHER)
 ALIAS(pmpi_ineighbor_allgather_, mpi_ineighbor_allgather_f08_) ALIAS(pmpi_ineighbor_allgather_, pmpir_ineighbor_allgather_f08_) ALIAS(pmpi_ineighbor_allgather_, pmpi_ineighbor_allgather_f08_)
 
-void pmpi_ineighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgather_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_allgather_f08ts_, mpi_ineighbor_allgather_f08ts_) ALIAS(pmpi_ineighbor_allgather_f08ts_, pmpir_ineighbor_allgather_f08ts_)
 
-void PMPI_Ineighbor_allgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_allgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_allgather_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_allgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_allgather_f08ts, MPI_Ineighbor_allgather_f08ts) ALIAS(PMPI_Ineighbor_allgather_f08ts, PMPI_Ineighbor_allgather_fts) ALIAS(PMPI_Ineighbor_allgather_f08ts, MPI_Ineighbor_allgather_fts)
 
-void pmpi_ineighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_allgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgather_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgather_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_allgather_c_f08_, mpi_ineighbor_allgather_c_f08_) ALIAS(pmpi_ineighbor_allgather_c_f08_, mpi_ineighbor_allgather_f08_large_) ALIAS(pmpi_ineighbor_allgather_c_f08_, pmpir_ineighbor_allgather_c_f08_) ALIAS(pmpi_ineighbor_allgather_c_f08_, pmpir_ineighbor_allgather_f08_large_)
 
-void pmpi_ineighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void pmpi_ineighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgather_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(pmpi_ineighbor_allgather_c_f08ts_, mpi_ineighbor_allgather_c_f08ts_) ALIAS(pmpi_ineighbor_allgather_c_f08ts_, mpi_ineighbor_allgather_f08ts_large_) ALIAS(pmpi_ineighbor_allgather_c_f08ts_, pmpir_ineighbor_allgather_c_f08ts_) ALIAS(pmpi_ineighbor_allgather_c_f08ts_, pmpir_ineighbor_allgather_f08ts_large_)
 
-void PMPI_Ineighbor_allgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_allgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_allgather_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_allgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_allgather_c_f08ts, MPI_Ineighbor_allgather_c_f08ts)
 
-void pmpi_ineighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_allgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgatherv_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgatherv(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_allgatherv_, mpi_ineighbor_allgatherv, MPI_INEIGHBOR_ALLGATHERV)
 ALIAS(pmpi_ineighbor_allgatherv_, mpi_ineighbor_allgatherv_f08_) ALIAS(pmpi_ineighbor_allgatherv_, pmpir_ineighbor_allgatherv_f08_) ALIAS(pmpi_ineighbor_allgatherv_, pmpi_ineighbor_allgatherv_f08_)
 
-void pmpi_ineighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgatherv_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_allgatherv_f08ts_, mpi_ineighbor_allgatherv_f08ts_) ALIAS(pmpi_ineighbor_allgatherv_f08ts_, pmpir_ineighbor_allgatherv_f08ts_)
 
-void PMPI_Ineighbor_allgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_allgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_allgatherv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_allgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_allgatherv_f08ts, MPI_Ineighbor_allgatherv_f08ts) ALIAS(PMPI_Ineighbor_allgatherv_f08ts, PMPI_Ineighbor_allgatherv_fts) ALIAS(PMPI_Ineighbor_allgatherv_f08ts, MPI_Ineighbor_allgatherv_fts)
 
-void pmpi_ineighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_allgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgatherv_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgatherv_c(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_allgatherv_c_f08_, mpi_ineighbor_allgatherv_c_f08_) ALIAS(pmpi_ineighbor_allgatherv_c_f08_, mpi_ineighbor_allgatherv_f08_large_) ALIAS(pmpi_ineighbor_allgatherv_c_f08_, pmpir_ineighbor_allgatherv_c_f08_) ALIAS(pmpi_ineighbor_allgatherv_c_f08_, pmpir_ineighbor_allgatherv_f08_large_)
 
-void pmpi_ineighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
+void pmpi_ineighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_allgatherv_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
+}
 ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, mpi_ineighbor_allgatherv_c_f08ts_) ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, mpi_ineighbor_allgatherv_f08ts_large_) ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, pmpir_ineighbor_allgatherv_c_f08ts_) ALIAS(pmpi_ineighbor_allgatherv_c_f08ts_, pmpir_ineighbor_allgatherv_f08ts_large_)
 
-void PMPI_Ineighbor_allgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_allgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_allgatherv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_allgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_allgatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_allgatherv_c_f08ts, MPI_Ineighbor_allgatherv_c_f08ts)
 
-void pmpi_ineighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_alltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoall_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoall(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_alltoall_, mpi_ineighbor_alltoall, MPI_INEIGHBOR_ALLTOALL)
 ALIAS(pmpi_ineighbor_alltoall_, mpi_ineighbor_alltoall_f08_) ALIAS(pmpi_ineighbor_alltoall_, pmpir_ineighbor_alltoall_f08_) ALIAS(pmpi_ineighbor_alltoall_, pmpi_ineighbor_alltoall_f08_)
 
-void pmpi_ineighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoall_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoall(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_alltoall_f08ts_, mpi_ineighbor_alltoall_f08ts_) ALIAS(pmpi_ineighbor_alltoall_f08ts_, pmpir_ineighbor_alltoall_f08ts_)
 
-void PMPI_Ineighbor_alltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_alltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_alltoall_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_alltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoall(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_alltoall_f08ts, MPI_Ineighbor_alltoall_f08ts) ALIAS(PMPI_Ineighbor_alltoall_f08ts, PMPI_Ineighbor_alltoall_fts) ALIAS(PMPI_Ineighbor_alltoall_f08ts, MPI_Ineighbor_alltoall_fts)
 
-void pmpi_ineighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_alltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoall_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoall_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_alltoall_c_f08_, mpi_ineighbor_alltoall_c_f08_) ALIAS(pmpi_ineighbor_alltoall_c_f08_, mpi_ineighbor_alltoall_f08_large_) ALIAS(pmpi_ineighbor_alltoall_c_f08_, pmpir_ineighbor_alltoall_c_f08_) ALIAS(pmpi_ineighbor_alltoall_c_f08_, pmpir_ineighbor_alltoall_f08_large_)
 
-void pmpi_ineighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void pmpi_ineighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoall_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoall_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, mpi_ineighbor_alltoall_c_f08ts_) ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, mpi_ineighbor_alltoall_f08ts_large_) ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, pmpir_ineighbor_alltoall_c_f08ts_) ALIAS(pmpi_ineighbor_alltoall_c_f08ts_, pmpir_ineighbor_alltoall_f08ts_large_)
 
-void PMPI_Ineighbor_alltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_alltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_alltoall_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_alltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoall_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_alltoall_c_f08ts, MPI_Ineighbor_alltoall_c_f08ts)
 
-void pmpi_ineighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_alltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoallv_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallv(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_alltoallv_, mpi_ineighbor_alltoallv, MPI_INEIGHBOR_ALLTOALLV)
 ALIAS(pmpi_ineighbor_alltoallv_, mpi_ineighbor_alltoallv_f08_) ALIAS(pmpi_ineighbor_alltoallv_, pmpir_ineighbor_alltoallv_f08_) ALIAS(pmpi_ineighbor_alltoallv_, pmpi_ineighbor_alltoallv_f08_)
 
-void pmpi_ineighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoallv_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallv(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_alltoallv_f08ts_, mpi_ineighbor_alltoallv_f08ts_) ALIAS(pmpi_ineighbor_alltoallv_f08ts_, pmpir_ineighbor_alltoallv_f08ts_)
 
-void PMPI_Ineighbor_alltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_alltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_alltoallv_f08ts(CfiArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, CfiArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_alltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallv(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_alltoallv_f08ts, MPI_Ineighbor_alltoallv_f08ts) ALIAS(PMPI_Ineighbor_alltoallv_f08ts, PMPI_Ineighbor_alltoallv_fts) ALIAS(PMPI_Ineighbor_alltoallv_f08ts, MPI_Ineighbor_alltoallv_fts)
 
-void pmpi_ineighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_alltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
+}
+void pmpi_ineighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoallv_c_f08_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallv_c(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm, request));
 }
 ALIAS(pmpi_ineighbor_alltoallv_c_f08_, mpi_ineighbor_alltoallv_c_f08_) ALIAS(pmpi_ineighbor_alltoallv_c_f08_, mpi_ineighbor_alltoallv_f08_large_) ALIAS(pmpi_ineighbor_alltoallv_c_f08_, pmpir_ineighbor_alltoallv_c_f08_) ALIAS(pmpi_ineighbor_alltoallv_c_f08_, pmpir_ineighbor_alltoallv_f08_large_)
 
-void pmpi_ineighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
+void pmpi_ineighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_ineighbor_alltoallv_c_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallv_c(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
+}
 ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, mpi_ineighbor_alltoallv_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, mpi_ineighbor_alltoallv_f08ts_large_) ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, pmpir_ineighbor_alltoallv_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallv_c_f08ts_, pmpir_ineighbor_alltoallv_f08ts_large_)
 
-void PMPI_Ineighbor_alltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_alltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm, request));
 }
+void PMPI_Ineighbor_alltoallv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Ineighbor_alltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallv_c(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_alltoallv_c_f08ts, MPI_Ineighbor_alltoallv_c_f08ts)
 
-void pmpi_ineighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_alltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+void pmpi_ineighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ineighbor_alltoallw_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallw(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm, request));
 }
 SPELLINGS(pmpi_ineighbor_alltoallw_, mpi_ineighbor_alltoallw, MPI_INEIGHBOR_ALLTOALLW)
 ALIAS(pmpi_ineighbor_alltoallw_, mpi_ineighbor_alltoallw_f08_) ALIAS(pmpi_ineighbor_alltoallw_, pmpir_ineighbor_alltoallw_f08_) ALIAS(pmpi_ineighbor_alltoallw_, pmpi_ineighbor_alltoallw_f08_)
 
-void pmpi_ineighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+void pmpi_ineighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ineighbor_alltoallw_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallw(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
 }
 ALIAS(pmpi_ineighbor_alltoallw_f08ts_, mpi_ineighbor_alltoallw_f08ts_) ALIAS(pmpi_ineighbor_alltoallw_f08ts_, pmpir_ineighbor_alltoallw_f08ts_)
 
-void PMPI_Ineighbor_alltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_alltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
+void PMPI_Ineighbor_alltoallw_f08ts(CfiArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_PMPI_Ineighbor_alltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallw(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_alltoallw_f08ts, MPI_Ineighbor_alltoallw_f08ts) ALIAS(PMPI_Ineighbor_alltoallw_f08ts, PMPI_Ineighbor_alltoallw_fts) ALIAS(PMPI_Ineighbor_alltoallw_f08ts, MPI_Ineighbor_alltoallw_fts)
 
-void pmpi_ineighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ineighbor_alltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
+}
+void pmpi_ineighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ineighbor_alltoallw_c_f08_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallw_c(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm, request));
 }
 ALIAS(pmpi_ineighbor_alltoallw_c_f08_, mpi_ineighbor_alltoallw_c_f08_) ALIAS(pmpi_ineighbor_alltoallw_c_f08_, mpi_ineighbor_alltoallw_f08_large_) ALIAS(pmpi_ineighbor_alltoallw_c_f08_, pmpir_ineighbor_alltoallw_c_f08_) ALIAS(pmpi_ineighbor_alltoallw_c_f08_, pmpir_ineighbor_alltoallw_f08_large_)
 
-void pmpi_ineighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ineighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
+void pmpi_ineighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_ineighbor_alltoallw_c_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallw_c(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
+}
 ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, mpi_ineighbor_alltoallw_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, mpi_ineighbor_alltoallw_f08ts_large_) ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, pmpir_ineighbor_alltoallw_c_f08ts_) ALIAS(pmpi_ineighbor_alltoallw_c_f08ts_, pmpir_ineighbor_alltoallw_f08ts_large_)
 
-void PMPI_Ineighbor_alltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ineighbor_alltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ineighbor_alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm, request));
 }
+void PMPI_Ineighbor_alltoallw_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, CfiArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_PMPI_Ineighbor_alltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ineighbor_alltoallw_c(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm, request));
+}
 ALIAS(PMPI_Ineighbor_alltoallw_c_f08ts, MPI_Ineighbor_alltoallw_c_f08ts)
 
-void pmpi_ireduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ireduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
+}
+void pmpi_ireduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_ireduce_(sendbuf, recvbuf, count, datatype, op, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce(sendbuf, recvbuf, *count, *datatype, *op, *root, *comm, request));
 }
 SPELLINGS(pmpi_ireduce_, mpi_ireduce, MPI_IREDUCE)
 ALIAS(pmpi_ireduce_, mpi_ireduce_f08_) ALIAS(pmpi_ireduce_, pmpir_ireduce_f08_) ALIAS(pmpi_ireduce_, pmpi_ireduce_f08_)
 
-void pmpi_ireduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
+}
+void pmpi_ireduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_ireduce_f08ts_(sendbuf, recvbuf, count, datatype, op, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce(sendbuf->first, recvbuf->first, *count, *datatype, *op, *root, *comm, request));
 }
 ALIAS(pmpi_ireduce_f08ts_, mpi_ireduce_f08ts_) ALIAS(pmpi_ireduce_f08ts_, pmpir_ireduce_f08ts_)
 
-void PMPI_Ireduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ireduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
 }
+void PMPI_Ireduce_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Ireduce_f08ts(sendbuf, recvbuf, count, datatype, op, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce(sendbuf->first, recvbuf->first, *count, *datatype, *op, *root, *comm, request));
+}
 ALIAS(PMPI_Ireduce_f08ts, MPI_Ireduce_f08ts) ALIAS(PMPI_Ireduce_f08ts, PMPI_Ireduce_fts) ALIAS(PMPI_Ireduce_f08ts, MPI_Ireduce_fts)
 
-void pmpi_ireduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ireduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
+}
+void pmpi_ireduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_ireduce_c_f08_(sendbuf, recvbuf, count, datatype, op, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_c(sendbuf, recvbuf, *count, *datatype, *op, *root, *comm, request));
 }
 ALIAS(pmpi_ireduce_c_f08_, mpi_ireduce_c_f08_) ALIAS(pmpi_ireduce_c_f08_, mpi_ireduce_f08_large_) ALIAS(pmpi_ireduce_c_f08_, pmpir_ireduce_c_f08_) ALIAS(pmpi_ireduce_c_f08_, pmpir_ireduce_f08_large_)
 
-void pmpi_ireduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
 }
+void pmpi_ireduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_ireduce_c_f08ts_(sendbuf, recvbuf, count, datatype, op, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *root, *comm, request));
+}
 ALIAS(pmpi_ireduce_c_f08ts_, mpi_ireduce_c_f08ts_) ALIAS(pmpi_ireduce_c_f08ts_, mpi_ireduce_f08ts_large_) ALIAS(pmpi_ireduce_c_f08ts_, pmpir_ireduce_c_f08ts_) ALIAS(pmpi_ireduce_c_f08ts_, pmpir_ireduce_f08ts_large_)
 
-void PMPI_Ireduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ireduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm, request));
 }
+void PMPI_Ireduce_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Ireduce_c_f08ts(sendbuf, recvbuf, count, datatype, op, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *root, *comm, request));
+}
 ALIAS(PMPI_Ireduce_c_f08ts, MPI_Ireduce_c_f08ts)
 
-void pmpi_ireduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ireduce_scatter(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
+}
+void pmpi_ireduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_(sendbuf, recvbuf, recvcounts, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter(sendbuf, recvbuf, recvcounts, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_ireduce_scatter_, mpi_ireduce_scatter, MPI_IREDUCE_SCATTER)
 ALIAS(pmpi_ireduce_scatter_, mpi_ireduce_scatter_f08_) ALIAS(pmpi_ireduce_scatter_, pmpir_ireduce_scatter_f08_) ALIAS(pmpi_ireduce_scatter_, pmpi_ireduce_scatter_f08_)
 
-void pmpi_ireduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
+}
+void pmpi_ireduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_f08ts_(sendbuf, recvbuf, recvcounts, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter(sendbuf->first, recvbuf->first, recvcounts, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_ireduce_scatter_f08ts_, mpi_ireduce_scatter_f08ts_) ALIAS(pmpi_ireduce_scatter_f08ts_, pmpir_ireduce_scatter_f08ts_)
 
-void PMPI_Ireduce_scatter_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ireduce_scatter_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
 }
+void PMPI_Ireduce_scatter_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Ireduce_scatter_f08ts(sendbuf, recvbuf, recvcounts, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter(sendbuf->first, recvbuf->first, recvcounts, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Ireduce_scatter_f08ts, MPI_Ireduce_scatter_f08ts) ALIAS(PMPI_Ireduce_scatter_f08ts, PMPI_Ireduce_scatter_fts) ALIAS(PMPI_Ireduce_scatter_f08ts, MPI_Ireduce_scatter_fts)
 
-void pmpi_ireduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ireduce_scatter_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
+}
+void pmpi_ireduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_c_f08_(sendbuf, recvbuf, recvcounts, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_c(sendbuf, recvbuf, recvcounts, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_ireduce_scatter_c_f08_, mpi_ireduce_scatter_c_f08_) ALIAS(pmpi_ireduce_scatter_c_f08_, mpi_ireduce_scatter_f08_large_) ALIAS(pmpi_ireduce_scatter_c_f08_, pmpir_ireduce_scatter_c_f08_) ALIAS(pmpi_ireduce_scatter_c_f08_, pmpir_ireduce_scatter_f08_large_)
 
-void pmpi_ireduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
 }
+void pmpi_ireduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_c_f08ts_(sendbuf, recvbuf, recvcounts, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_c(sendbuf->first, recvbuf->first, recvcounts, *datatype, *op, *comm, request));
+}
 ALIAS(pmpi_ireduce_scatter_c_f08ts_, mpi_ireduce_scatter_c_f08ts_) ALIAS(pmpi_ireduce_scatter_c_f08ts_, mpi_ireduce_scatter_f08ts_large_) ALIAS(pmpi_ireduce_scatter_c_f08ts_, pmpir_ireduce_scatter_c_f08ts_) ALIAS(pmpi_ireduce_scatter_c_f08ts_, pmpir_ireduce_scatter_f08ts_large_)
 
-void PMPI_Ireduce_scatter_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ireduce_scatter_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm, request));
 }
+void PMPI_Ireduce_scatter_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Ireduce_scatter_c_f08ts(sendbuf, recvbuf, recvcounts, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_c(sendbuf->first, recvbuf->first, recvcounts, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Ireduce_scatter_c_f08ts, MPI_Ireduce_scatter_c_f08ts)
 
-void pmpi_ireduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ireduce_scatter_block(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
+}
+void pmpi_ireduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_block_(sendbuf, recvbuf, recvcount, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_block(sendbuf, recvbuf, *recvcount, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_ireduce_scatter_block_, mpi_ireduce_scatter_block, MPI_IREDUCE_SCATTER_BLOCK)
 ALIAS(pmpi_ireduce_scatter_block_, mpi_ireduce_scatter_block_f08_) ALIAS(pmpi_ireduce_scatter_block_, pmpir_ireduce_scatter_block_f08_) ALIAS(pmpi_ireduce_scatter_block_, pmpi_ireduce_scatter_block_f08_)
 
-void pmpi_ireduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter_block(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
+}
+void pmpi_ireduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_block_f08ts_(sendbuf, recvbuf, recvcount, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_block(sendbuf->first, recvbuf->first, *recvcount, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_ireduce_scatter_block_f08ts_, mpi_ireduce_scatter_block_f08ts_) ALIAS(pmpi_ireduce_scatter_block_f08ts_, pmpir_ireduce_scatter_block_f08ts_)
 
-void PMPI_Ireduce_scatter_block_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ireduce_scatter_block_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter_block(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
 }
+void PMPI_Ireduce_scatter_block_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Ireduce_scatter_block_f08ts(sendbuf, recvbuf, recvcount, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_block(sendbuf->first, recvbuf->first, *recvcount, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Ireduce_scatter_block_f08ts, MPI_Ireduce_scatter_block_f08ts) ALIAS(PMPI_Ireduce_scatter_block_f08ts, PMPI_Ireduce_scatter_block_fts) ALIAS(PMPI_Ireduce_scatter_block_f08ts, MPI_Ireduce_scatter_block_fts)
 
-void pmpi_ireduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ireduce_scatter_block_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
+}
+void pmpi_ireduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_block_c_f08_(sendbuf, recvbuf, recvcount, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_block_c(sendbuf, recvbuf, *recvcount, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_ireduce_scatter_block_c_f08_, mpi_ireduce_scatter_block_c_f08_) ALIAS(pmpi_ireduce_scatter_block_c_f08_, mpi_ireduce_scatter_block_f08_large_) ALIAS(pmpi_ireduce_scatter_block_c_f08_, pmpir_ireduce_scatter_block_c_f08_) ALIAS(pmpi_ireduce_scatter_block_c_f08_, pmpir_ireduce_scatter_block_f08_large_)
 
-void pmpi_ireduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ireduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter_block_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
 }
+void pmpi_ireduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_ireduce_scatter_block_c_f08ts_(sendbuf, recvbuf, recvcount, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_block_c(sendbuf->first, recvbuf->first, *recvcount, *datatype, *op, *comm, request));
+}
 ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, mpi_ireduce_scatter_block_c_f08ts_) ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, mpi_ireduce_scatter_block_f08ts_large_) ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, pmpir_ireduce_scatter_block_c_f08ts_) ALIAS(pmpi_ireduce_scatter_block_c_f08ts_, pmpir_ireduce_scatter_block_f08ts_large_)
 
-void PMPI_Ireduce_scatter_block_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ireduce_scatter_block_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Ireduce_scatter_block_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm, request));
 }
+void PMPI_Ireduce_scatter_block_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Ireduce_scatter_block_c_f08ts(sendbuf, recvbuf, recvcount, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ireduce_scatter_block_c(sendbuf->first, recvbuf->first, *recvcount, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Ireduce_scatter_block_c_f08ts, MPI_Ireduce_scatter_block_c_f08ts)
 
-void pmpi_iscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iscan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iscan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_iscan_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscan(sendbuf, recvbuf, *count, *datatype, *op, *comm, request));
 }
 SPELLINGS(pmpi_iscan_, mpi_iscan, MPI_ISCAN)
 ALIAS(pmpi_iscan_, mpi_iscan_f08_) ALIAS(pmpi_iscan_, pmpir_iscan_f08_) ALIAS(pmpi_iscan_, pmpi_iscan_f08_)
 
-void pmpi_iscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iscan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_iscan_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscan(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_iscan_f08ts_, mpi_iscan_f08ts_) ALIAS(pmpi_iscan_f08ts_, pmpir_iscan_f08ts_)
 
-void PMPI_Iscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void PMPI_Iscan_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Iscan_f08ts(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscan(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Iscan_f08ts, MPI_Iscan_f08ts) ALIAS(PMPI_Iscan_f08ts, PMPI_Iscan_fts) ALIAS(PMPI_Iscan_f08ts, MPI_Iscan_fts)
 
-void pmpi_iscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iscan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm, request));
+}
+void pmpi_iscan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_iscan_c_f08_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscan_c(sendbuf, recvbuf, *count, *datatype, *op, *comm, request));
 }
 ALIAS(pmpi_iscan_c_f08_, mpi_iscan_c_f08_) ALIAS(pmpi_iscan_c_f08_, mpi_iscan_f08_large_) ALIAS(pmpi_iscan_c_f08_, pmpir_iscan_c_f08_) ALIAS(pmpi_iscan_c_f08_, pmpir_iscan_f08_large_)
 
-void pmpi_iscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void pmpi_iscan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_iscan_c_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscan_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(pmpi_iscan_c_f08ts_, mpi_iscan_c_f08ts_) ALIAS(pmpi_iscan_c_f08ts_, mpi_iscan_f08ts_large_) ALIAS(pmpi_iscan_c_f08ts_, pmpir_iscan_c_f08ts_) ALIAS(pmpi_iscan_c_f08ts_, pmpir_iscan_f08ts_large_)
 
-void PMPI_Iscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm, request));
 }
+void PMPI_Iscan_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_PMPI_Iscan_c_f08ts(sendbuf, recvbuf, count, datatype, op, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscan_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm, request));
+}
 ALIAS(PMPI_Iscan_c_f08ts, MPI_Iscan_c_f08ts)
 
-void pmpi_iscatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iscatter(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_iscatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iscatter_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatter(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_iscatter_, mpi_iscatter, MPI_ISCATTER)
 ALIAS(pmpi_iscatter_, mpi_iscatter_f08_) ALIAS(pmpi_iscatter_, pmpir_iscatter_f08_) ALIAS(pmpi_iscatter_, pmpi_iscatter_f08_)
 
-void pmpi_iscatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatter(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_iscatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iscatter_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatter(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_iscatter_f08ts_, mpi_iscatter_f08ts_) ALIAS(pmpi_iscatter_f08ts_, pmpir_iscatter_f08ts_)
 
-void PMPI_Iscatter_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iscatter_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatter(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void PMPI_Iscatter_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iscatter_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatter(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Iscatter_f08ts, MPI_Iscatter_f08ts) ALIAS(PMPI_Iscatter_f08ts, PMPI_Iscatter_fts) ALIAS(PMPI_Iscatter_f08ts, MPI_Iscatter_fts)
 
-void pmpi_iscatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iscatter_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_iscatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iscatter_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatter_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_iscatter_c_f08_, mpi_iscatter_c_f08_) ALIAS(pmpi_iscatter_c_f08_, mpi_iscatter_f08_large_) ALIAS(pmpi_iscatter_c_f08_, pmpir_iscatter_c_f08_) ALIAS(pmpi_iscatter_c_f08_, pmpir_iscatter_f08_large_)
 
-void pmpi_iscatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatter_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void pmpi_iscatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iscatter_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatter_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(pmpi_iscatter_c_f08ts_, mpi_iscatter_c_f08ts_) ALIAS(pmpi_iscatter_c_f08ts_, mpi_iscatter_f08ts_large_) ALIAS(pmpi_iscatter_c_f08ts_, pmpir_iscatter_c_f08ts_) ALIAS(pmpi_iscatter_c_f08ts_, pmpir_iscatter_f08ts_large_)
 
-void PMPI_Iscatter_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iscatter_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatter_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void PMPI_Iscatter_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iscatter_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatter_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Iscatter_c_f08ts, MPI_Iscatter_c_f08ts)
 
-void pmpi_iscatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iscatterv(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_iscatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iscatterv_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatterv(sendbuf, sendcounts, displs, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm, request));
 }
 SPELLINGS(pmpi_iscatterv_, mpi_iscatterv, MPI_ISCATTERV)
 ALIAS(pmpi_iscatterv_, mpi_iscatterv_f08_) ALIAS(pmpi_iscatterv_, pmpir_iscatterv_f08_) ALIAS(pmpi_iscatterv_, pmpi_iscatterv_f08_)
 
-void pmpi_iscatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatterv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_iscatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iscatterv_f08ts_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatterv(sendbuf->first, sendcounts, displs, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_iscatterv_f08ts_, mpi_iscatterv_f08ts_) ALIAS(pmpi_iscatterv_f08ts_, pmpir_iscatterv_f08ts_)
 
-void PMPI_Iscatterv_f08ts(CfiArray *sendbuf, int *sendcounts, int *displs, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iscatterv_f08ts(CfiArray *sendbuf, int *sendcounts, int *displs, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatterv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void PMPI_Iscatterv_f08ts(CfiArray *sendbuf, int *sendcounts, int *displs, int *sendtype, CfiArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iscatterv_f08ts(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatterv(sendbuf->first, sendcounts, displs, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Iscatterv_f08ts, MPI_Iscatterv_f08ts) ALIAS(PMPI_Iscatterv_f08ts, PMPI_Iscatterv_fts) ALIAS(PMPI_Iscatterv_f08ts, MPI_Iscatterv_fts)
 
-void pmpi_iscatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Iscatterv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
+}
+void pmpi_iscatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_iscatterv_c_f08_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatterv_c(sendbuf, sendcounts, displs, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm, request));
 }
 ALIAS(pmpi_iscatterv_c_f08_, mpi_iscatterv_c_f08_) ALIAS(pmpi_iscatterv_c_f08_, mpi_iscatterv_f08_large_) ALIAS(pmpi_iscatterv_c_f08_, pmpir_iscatterv_c_f08_) ALIAS(pmpi_iscatterv_c_f08_, pmpir_iscatterv_f08_large_)
 
-void pmpi_iscatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_iscatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatterv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void pmpi_iscatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_iscatterv_c_f08ts_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatterv_c(sendbuf->first, sendcounts, displs, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(pmpi_iscatterv_c_f08ts_, mpi_iscatterv_c_f08ts_) ALIAS(pmpi_iscatterv_c_f08ts_, mpi_iscatterv_f08ts_large_) ALIAS(pmpi_iscatterv_c_f08ts_, pmpir_iscatterv_c_f08ts_) ALIAS(pmpi_iscatterv_c_f08ts_, pmpir_iscatterv_f08ts_large_)
 
-void PMPI_Iscatterv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Iscatterv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Iscatterv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm, request));
 }
+void PMPI_Iscatterv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_PMPI_Iscatterv_c_f08ts(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Iscatterv_c(sendbuf->first, sendcounts, displs, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm, request));
+}
 ALIAS(PMPI_Iscatterv_c_f08ts, MPI_Iscatterv_c_f08ts)
 
-void pmpi_neighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_allgather(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_neighbor_allgather_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_allgather_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgather(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_allgather_, mpi_neighbor_allgather, MPI_NEIGHBOR_ALLGATHER)
 ALIAS(pmpi_neighbor_allgather_, mpi_neighbor_allgather_f08_) ALIAS(pmpi_neighbor_allgather_, pmpir_neighbor_allgather_f08_) ALIAS(pmpi_neighbor_allgather_, pmpi_neighbor_allgather_f08_)
 
-void pmpi_neighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_allgather(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
+void pmpi_neighbor_allgather_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_allgather_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgather(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
+}
 ALIAS(pmpi_neighbor_allgather_f08ts_, mpi_neighbor_allgather_f08ts_) ALIAS(pmpi_neighbor_allgather_f08ts_, pmpir_neighbor_allgather_f08ts_)
 
-void pmpi_neighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_allgather_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_neighbor_allgather_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_allgather_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgather_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_allgather_c_f08_, mpi_neighbor_allgather_c_f08_) ALIAS(pmpi_neighbor_allgather_c_f08_, mpi_neighbor_allgather_f08_large_) ALIAS(pmpi_neighbor_allgather_c_f08_, pmpir_neighbor_allgather_c_f08_) ALIAS(pmpi_neighbor_allgather_c_f08_, pmpir_neighbor_allgather_f08_large_)
 
-void pmpi_neighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_allgather_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_neighbor_allgather_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_allgather_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgather_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_allgather_c_f08ts_, mpi_neighbor_allgather_c_f08ts_) ALIAS(pmpi_neighbor_allgather_c_f08ts_, mpi_neighbor_allgather_f08ts_large_) ALIAS(pmpi_neighbor_allgather_c_f08ts_, pmpir_neighbor_allgather_c_f08ts_) ALIAS(pmpi_neighbor_allgather_c_f08ts_, pmpir_neighbor_allgather_f08ts_large_)
 
@@ -2086,32 +3276,60 @@ void PMPI_Neighbor_allgather_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcoun
 }
 ALIAS(PMPI_Neighbor_allgather_init_c_f08ts, MPI_Neighbor_allgather_init_c_f08ts)
 
-void pmpi_neighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_allgatherv(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+void pmpi_neighbor_allgatherv_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_allgatherv_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgatherv(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_allgatherv_, mpi_neighbor_allgatherv, MPI_NEIGHBOR_ALLGATHERV)
 ALIAS(pmpi_neighbor_allgatherv_, mpi_neighbor_allgatherv_f08_) ALIAS(pmpi_neighbor_allgatherv_, pmpir_neighbor_allgatherv_f08_) ALIAS(pmpi_neighbor_allgatherv_, pmpi_neighbor_allgatherv_f08_)
 
-void pmpi_neighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_allgatherv(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
 }
+void pmpi_neighbor_allgatherv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *displs, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_allgatherv_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgatherv(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm));
+}
 ALIAS(pmpi_neighbor_allgatherv_f08ts_, mpi_neighbor_allgatherv_f08ts_) ALIAS(pmpi_neighbor_allgatherv_f08ts_, pmpir_neighbor_allgatherv_f08ts_)
 
-void pmpi_neighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_allgatherv_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+void pmpi_neighbor_allgatherv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_allgatherv_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgatherv_c(sendbuf, *sendcount, *sendtype, recvbuf, recvcounts, displs, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_allgatherv_c_f08_, mpi_neighbor_allgatherv_c_f08_) ALIAS(pmpi_neighbor_allgatherv_c_f08_, mpi_neighbor_allgatherv_f08_large_) ALIAS(pmpi_neighbor_allgatherv_c_f08_, pmpir_neighbor_allgatherv_c_f08_) ALIAS(pmpi_neighbor_allgatherv_c_f08_, pmpir_neighbor_allgatherv_f08_large_)
 
-void pmpi_neighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_allgatherv_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, displs, *recvtype, *comm));
+}
+void pmpi_neighbor_allgatherv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *displs, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_allgatherv_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_allgatherv_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, recvcounts, displs, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, mpi_neighbor_allgatherv_c_f08ts_) ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, mpi_neighbor_allgatherv_f08ts_large_) ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, pmpir_neighbor_allgatherv_c_f08ts_) ALIAS(pmpi_neighbor_allgatherv_c_f08ts_, pmpir_neighbor_allgatherv_f08ts_large_)
 
@@ -2162,32 +3380,60 @@ void PMPI_Neighbor_allgatherv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcou
 }
 ALIAS(PMPI_Neighbor_allgatherv_init_c_f08ts, MPI_Neighbor_allgatherv_init_c_f08ts)
 
-void pmpi_neighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_alltoall(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_neighbor_alltoall_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoall_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoall(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_alltoall_, mpi_neighbor_alltoall, MPI_NEIGHBOR_ALLTOALL)
 ALIAS(pmpi_neighbor_alltoall_, mpi_neighbor_alltoall_f08_) ALIAS(pmpi_neighbor_alltoall_, pmpir_neighbor_alltoall_f08_) ALIAS(pmpi_neighbor_alltoall_, pmpi_neighbor_alltoall_f08_)
 
-void pmpi_neighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_alltoall(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
 }
+void pmpi_neighbor_alltoall_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoall_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoall(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
+}
 ALIAS(pmpi_neighbor_alltoall_f08ts_, mpi_neighbor_alltoall_f08ts_) ALIAS(pmpi_neighbor_alltoall_f08ts_, pmpir_neighbor_alltoall_f08ts_)
 
-void pmpi_neighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_alltoall_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_neighbor_alltoall_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoall_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoall_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_alltoall_c_f08_, mpi_neighbor_alltoall_c_f08_) ALIAS(pmpi_neighbor_alltoall_c_f08_, mpi_neighbor_alltoall_f08_large_) ALIAS(pmpi_neighbor_alltoall_c_f08_, pmpir_neighbor_alltoall_c_f08_) ALIAS(pmpi_neighbor_alltoall_c_f08_, pmpir_neighbor_alltoall_f08_large_)
 
-void pmpi_neighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_alltoall_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *comm));
+}
+void pmpi_neighbor_alltoall_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoall_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoall_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_alltoall_c_f08ts_, mpi_neighbor_alltoall_c_f08ts_) ALIAS(pmpi_neighbor_alltoall_c_f08ts_, mpi_neighbor_alltoall_f08ts_large_) ALIAS(pmpi_neighbor_alltoall_c_f08ts_, pmpir_neighbor_alltoall_c_f08ts_) ALIAS(pmpi_neighbor_alltoall_c_f08ts_, pmpir_neighbor_alltoall_f08ts_large_)
 
@@ -2238,32 +3484,60 @@ void PMPI_Neighbor_alltoall_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount
 }
 ALIAS(PMPI_Neighbor_alltoall_init_c_f08ts, MPI_Neighbor_alltoall_init_c_f08ts)
 
-void pmpi_neighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_alltoallv(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+void pmpi_neighbor_alltoallv_(void *sendbuf, int *sendcounts, int *sdispls, int *sendtype, void *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoallv_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallv(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm));
 }
 SPELLINGS(pmpi_neighbor_alltoallv_, mpi_neighbor_alltoallv, MPI_NEIGHBOR_ALLTOALLV)
 ALIAS(pmpi_neighbor_alltoallv_, mpi_neighbor_alltoallv_f08_) ALIAS(pmpi_neighbor_alltoallv_, pmpir_neighbor_alltoallv_f08_) ALIAS(pmpi_neighbor_alltoallv_, pmpi_neighbor_alltoallv_f08_)
 
-void pmpi_neighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_alltoallv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
 }
+void pmpi_neighbor_alltoallv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *sdispls, int *sendtype, GfortranArray *recvbuf, int *recvcounts, int *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoallv_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallv(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm));
+}
 ALIAS(pmpi_neighbor_alltoallv_f08ts_, mpi_neighbor_alltoallv_f08ts_) ALIAS(pmpi_neighbor_alltoallv_f08ts_, pmpir_neighbor_alltoallv_f08ts_)
 
-void pmpi_neighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_alltoallv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+void pmpi_neighbor_alltoallv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoallv_c_f08_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallv_c(sendbuf, sendcounts, sdispls, *sendtype, recvbuf, recvcounts, rdispls, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_alltoallv_c_f08_, mpi_neighbor_alltoallv_c_f08_) ALIAS(pmpi_neighbor_alltoallv_c_f08_, mpi_neighbor_alltoallv_f08_large_) ALIAS(pmpi_neighbor_alltoallv_c_f08_, pmpir_neighbor_alltoallv_c_f08_) ALIAS(pmpi_neighbor_alltoallv_c_f08_, pmpir_neighbor_alltoallv_f08_large_)
 
-void pmpi_neighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_alltoallv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, sdispls, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), recvcounts, rdispls, *recvtype, *comm));
+}
+void pmpi_neighbor_alltoallv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_neighbor_alltoallv_c_f08ts_(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts, rdispls, recvtype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallv_c(sendbuf->first, sendcounts, sdispls, *sendtype, recvbuf->first, recvcounts, rdispls, *recvtype, *comm));
 }
 ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, mpi_neighbor_alltoallv_c_f08ts_) ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, mpi_neighbor_alltoallv_f08ts_large_) ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, pmpir_neighbor_alltoallv_c_f08ts_) ALIAS(pmpi_neighbor_alltoallv_c_f08ts_, pmpir_neighbor_alltoallv_f08ts_large_)
 
@@ -2314,32 +3588,60 @@ void PMPI_Neighbor_alltoallv_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcoun
 }
 ALIAS(PMPI_Neighbor_alltoallv_init_c_f08ts, MPI_Neighbor_alltoallv_init_c_f08ts)
 
-void pmpi_neighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_alltoallw(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+void pmpi_neighbor_alltoallw_(void *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_neighbor_alltoallw_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallw(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm));
 }
 SPELLINGS(pmpi_neighbor_alltoallw_, mpi_neighbor_alltoallw, MPI_NEIGHBOR_ALLTOALLW)
 ALIAS(pmpi_neighbor_alltoallw_, mpi_neighbor_alltoallw_f08_) ALIAS(pmpi_neighbor_alltoallw_, pmpir_neighbor_alltoallw_f08_) ALIAS(pmpi_neighbor_alltoallw_, pmpi_neighbor_alltoallw_f08_)
 
-void pmpi_neighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_alltoallw(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
 }
+void pmpi_neighbor_alltoallw_f08ts_(GfortranArray *sendbuf, int *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, int *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_neighbor_alltoallw_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallw(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm));
+}
 ALIAS(pmpi_neighbor_alltoallw_f08ts_, mpi_neighbor_alltoallw_f08ts_) ALIAS(pmpi_neighbor_alltoallw_f08ts_, pmpir_neighbor_alltoallw_f08ts_)
 
-void pmpi_neighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
     report(ierror, MPI_Neighbor_alltoallw_c(c_buffer(sendbuf, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+void pmpi_neighbor_alltoallw_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, void *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, MPI_DATATYPE_NULL, 1) || may_be_sentinel(recvbuf, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_neighbor_alltoallw_c_f08_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallw_c(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, *comm));
 }
 ALIAS(pmpi_neighbor_alltoallw_c_f08_, mpi_neighbor_alltoallw_c_f08_) ALIAS(pmpi_neighbor_alltoallw_c_f08_, mpi_neighbor_alltoallw_f08_large_) ALIAS(pmpi_neighbor_alltoallw_c_f08_, pmpir_neighbor_alltoallw_c_f08_) ALIAS(pmpi_neighbor_alltoallw_c_f08_, pmpir_neighbor_alltoallw_f08_large_)
 
-void pmpi_neighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+GENERAL void general_pmpi_neighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Neighbor_alltoallw_c(c_buffer(sendbuf_data, MPI_DATATYPE_NULL, 1), sendcounts, sdispls, sendtypes, c_buffer(recvbuf_data, MPI_DATATYPE_NULL, 1), recvcounts, rdispls, recvtypes, *comm));
+}
+void pmpi_neighbor_alltoallw_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *sdispls, int *sendtypes, GfortranArray *recvbuf, MPI_Count *recvcounts, MPI_Aint *rdispls, int *recvtypes, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, MPI_DATATYPE_NULL, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, MPI_DATATYPE_NULL, 1)) {
+        general_pmpi_neighbor_alltoallw_c_f08ts_(sendbuf, sendcounts, sdispls, sendtypes, recvbuf, recvcounts, rdispls, recvtypes, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Neighbor_alltoallw_c(sendbuf->first, sendcounts, sdispls, sendtypes, recvbuf->first, recvcounts, rdispls, recvtypes, *comm));
 }
 ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, mpi_neighbor_alltoallw_c_f08ts_) ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, mpi_neighbor_alltoallw_f08ts_large_) ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, pmpir_neighbor_alltoallw_c_f08ts_) ALIAS(pmpi_neighbor_alltoallw_c_f08ts_, pmpir_neighbor_alltoallw_f08ts_large_)
 
@@ -2413,32 +3715,60 @@ void pmpi_op_free_(int *op, int *ierror) {
 SPELLINGS(pmpi_op_free_, mpi_op_free, MPI_OP_FREE)
 ALIAS(pmpi_op_free_, mpi_op_free_f08_) ALIAS(pmpi_op_free_, pmpir_op_free_f08_) ALIAS(pmpi_op_free_, pmpi_op_free_f08_)
 
-void pmpi_reduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Reduce(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm));
+}
+void pmpi_reduce_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_reduce_(sendbuf, recvbuf, count, datatype, op, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce(sendbuf, recvbuf, *count, *datatype, *op, *root, *comm));
 }
 SPELLINGS(pmpi_reduce_, mpi_reduce, MPI_REDUCE)
 ALIAS(pmpi_reduce_, mpi_reduce_f08_) ALIAS(pmpi_reduce_, pmpir_reduce_f08_) ALIAS(pmpi_reduce_, pmpi_reduce_f08_)
 
-void pmpi_reduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Reduce(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm));
 }
+void pmpi_reduce_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_f08ts_(sendbuf, recvbuf, count, datatype, op, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce(sendbuf->first, recvbuf->first, *count, *datatype, *op, *root, *comm));
+}
 ALIAS(pmpi_reduce_f08ts_, mpi_reduce_f08ts_) ALIAS(pmpi_reduce_f08ts_, pmpir_reduce_f08ts_)
 
-void pmpi_reduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Reduce_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *root, *comm));
+}
+void pmpi_reduce_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_reduce_c_f08_(sendbuf, recvbuf, count, datatype, op, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_c(sendbuf, recvbuf, *count, *datatype, *op, *root, *comm));
 }
 ALIAS(pmpi_reduce_c_f08_, mpi_reduce_c_f08_) ALIAS(pmpi_reduce_c_f08_, mpi_reduce_f08_large_) ALIAS(pmpi_reduce_c_f08_, pmpir_reduce_c_f08_) ALIAS(pmpi_reduce_c_f08_, pmpir_reduce_f08_large_)
 
-void pmpi_reduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Reduce_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *root, *comm));
+}
+void pmpi_reduce_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_c_f08ts_(sendbuf, recvbuf, count, datatype, op, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *root, *comm));
 }
 ALIAS(pmpi_reduce_c_f08ts_, mpi_reduce_c_f08ts_) ALIAS(pmpi_reduce_c_f08ts_, mpi_reduce_f08ts_large_) ALIAS(pmpi_reduce_c_f08ts_, pmpir_reduce_c_f08ts_) ALIAS(pmpi_reduce_c_f08ts_, pmpir_reduce_f08ts_large_)
 
@@ -2489,90 +3819,174 @@ void PMPI_Reduce_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *c
 }
 ALIAS(PMPI_Reduce_init_c_f08ts, MPI_Reduce_init_c_f08ts)
 
-void pmpi_reduce_local_(void *inbuf, void *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
+GENERAL void general_pmpi_reduce_local_(void *inbuf, void *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
     report(ierror, MPI_Reduce_local(c_buffer(inbuf, *datatype, 1), c_buffer(inoutbuf, *datatype, 1), *count, *datatype, *op));
+}
+void pmpi_reduce_local_(void *inbuf, void *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
+    if (may_be_sentinel(inbuf, *datatype, 1) || may_be_sentinel(inoutbuf, *datatype, 1)) {
+        general_pmpi_reduce_local_(inbuf, inoutbuf, count, datatype, op, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_local(inbuf, inoutbuf, *count, *datatype, *op));
 }
 SPELLINGS(pmpi_reduce_local_, mpi_reduce_local, MPI_REDUCE_LOCAL)
 ALIAS(pmpi_reduce_local_, mpi_reduce_local_f08_) ALIAS(pmpi_reduce_local_, pmpir_reduce_local_f08_) ALIAS(pmpi_reduce_local_, pmpi_reduce_local_f08_)
 
-void pmpi_reduce_local_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
+GENERAL void general_pmpi_reduce_local_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
     Section inbuf_section;
     void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
     Section inoutbuf_section;
     void *inoutbuf_data = from_gfortran(inoutbuf, &inoutbuf_section);
     report(ierror, MPI_Reduce_local(c_buffer(inbuf_data, *datatype, 1), c_buffer(inoutbuf_data, *datatype, 1), *count, *datatype, *op));
 }
+void pmpi_reduce_local_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, int *count, int *datatype, int *op, int *ierror) {
+    if (!is_plain_gfortran(inbuf) || may_be_sentinel(inbuf->first, *datatype, 1) || !is_plain_gfortran(inoutbuf) || may_be_sentinel(inoutbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_local_f08ts_(inbuf, inoutbuf, count, datatype, op, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_local(inbuf->first, inoutbuf->first, *count, *datatype, *op));
+}
 ALIAS(pmpi_reduce_local_f08ts_, mpi_reduce_local_f08ts_) ALIAS(pmpi_reduce_local_f08ts_, pmpir_reduce_local_f08ts_)
 
-void pmpi_reduce_local_c_f08_(void *inbuf, void *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
+GENERAL void general_pmpi_reduce_local_c_f08_(void *inbuf, void *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
     report(ierror, MPI_Reduce_local_c(c_buffer(inbuf, *datatype, 1), c_buffer(inoutbuf, *datatype, 1), *count, *datatype, *op));
+}
+void pmpi_reduce_local_c_f08_(void *inbuf, void *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
+    if (may_be_sentinel(inbuf, *datatype, 1) || may_be_sentinel(inoutbuf, *datatype, 1)) {
+        general_pmpi_reduce_local_c_f08_(inbuf, inoutbuf, count, datatype, op, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_local_c(inbuf, inoutbuf, *count, *datatype, *op));
 }
 ALIAS(pmpi_reduce_local_c_f08_, mpi_reduce_local_c_f08_) ALIAS(pmpi_reduce_local_c_f08_, mpi_reduce_local_f08_large_) ALIAS(pmpi_reduce_local_c_f08_, pmpir_reduce_local_c_f08_) ALIAS(pmpi_reduce_local_c_f08_, pmpir_reduce_local_f08_large_)
 
-void pmpi_reduce_local_c_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
+GENERAL void general_pmpi_reduce_local_c_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
     Section inbuf_section;
     void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
     Section inoutbuf_section;
     void *inoutbuf_data = from_gfortran(inoutbuf, &inoutbuf_section);
     report(ierror, MPI_Reduce_local_c(c_buffer(inbuf_data, *datatype, 1), c_buffer(inoutbuf_data, *datatype, 1), *count, *datatype, *op));
 }
+void pmpi_reduce_local_c_f08ts_(GfortranArray *inbuf, GfortranArray *inoutbuf, MPI_Count *count, int *datatype, int *op, int *ierror) {
+    if (!is_plain_gfortran(inbuf) || may_be_sentinel(inbuf->first, *datatype, 1) || !is_plain_gfortran(inoutbuf) || may_be_sentinel(inoutbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_local_c_f08ts_(inbuf, inoutbuf, count, datatype, op, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_local_c(inbuf->first, inoutbuf->first, *count, *datatype, *op));
+}
 ALIAS(pmpi_reduce_local_c_f08ts_, mpi_reduce_local_c_f08ts_) ALIAS(pmpi_reduce_local_c_f08ts_, mpi_reduce_local_f08ts_large_) ALIAS(pmpi_reduce_local_c_f08ts_, pmpir_reduce_local_c_f08ts_) ALIAS(pmpi_reduce_local_c_f08ts_, pmpir_reduce_local_f08ts_large_)
 
-void pmpi_reduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Reduce_scatter(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm));
+}
+void pmpi_reduce_scatter_(void *sendbuf, void *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_reduce_scatter_(sendbuf, recvbuf, recvcounts, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter(sendbuf, recvbuf, recvcounts, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_reduce_scatter_, mpi_reduce_scatter, MPI_REDUCE_SCATTER)
 ALIAS(pmpi_reduce_scatter_, mpi_reduce_scatter_f08_) ALIAS(pmpi_reduce_scatter_, pmpir_reduce_scatter_f08_) ALIAS(pmpi_reduce_scatter_, pmpi_reduce_scatter_f08_)
 
-void pmpi_reduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Reduce_scatter(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm));
 }
+void pmpi_reduce_scatter_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_scatter_f08ts_(sendbuf, recvbuf, recvcounts, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter(sendbuf->first, recvbuf->first, recvcounts, *datatype, *op, *comm));
+}
 ALIAS(pmpi_reduce_scatter_f08ts_, mpi_reduce_scatter_f08ts_) ALIAS(pmpi_reduce_scatter_f08ts_, pmpir_reduce_scatter_f08ts_)
 
-void pmpi_reduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Reduce_scatter_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), recvcounts, *datatype, *op, *comm));
+}
+void pmpi_reduce_scatter_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_reduce_scatter_c_f08_(sendbuf, recvbuf, recvcounts, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter_c(sendbuf, recvbuf, recvcounts, *datatype, *op, *comm));
 }
 ALIAS(pmpi_reduce_scatter_c_f08_, mpi_reduce_scatter_c_f08_) ALIAS(pmpi_reduce_scatter_c_f08_, mpi_reduce_scatter_f08_large_) ALIAS(pmpi_reduce_scatter_c_f08_, pmpir_reduce_scatter_c_f08_) ALIAS(pmpi_reduce_scatter_c_f08_, pmpir_reduce_scatter_f08_large_)
 
-void pmpi_reduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Reduce_scatter_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), recvcounts, *datatype, *op, *comm));
 }
+void pmpi_reduce_scatter_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcounts, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_scatter_c_f08ts_(sendbuf, recvbuf, recvcounts, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter_c(sendbuf->first, recvbuf->first, recvcounts, *datatype, *op, *comm));
+}
 ALIAS(pmpi_reduce_scatter_c_f08ts_, mpi_reduce_scatter_c_f08ts_) ALIAS(pmpi_reduce_scatter_c_f08ts_, mpi_reduce_scatter_f08ts_large_) ALIAS(pmpi_reduce_scatter_c_f08ts_, pmpir_reduce_scatter_c_f08ts_) ALIAS(pmpi_reduce_scatter_c_f08ts_, pmpir_reduce_scatter_f08ts_large_)
 
-void pmpi_reduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Reduce_scatter_block(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm));
+}
+void pmpi_reduce_scatter_block_(void *sendbuf, void *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_reduce_scatter_block_(sendbuf, recvbuf, recvcount, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter_block(sendbuf, recvbuf, *recvcount, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_reduce_scatter_block_, mpi_reduce_scatter_block, MPI_REDUCE_SCATTER_BLOCK)
 ALIAS(pmpi_reduce_scatter_block_, mpi_reduce_scatter_block_f08_) ALIAS(pmpi_reduce_scatter_block_, pmpir_reduce_scatter_block_f08_) ALIAS(pmpi_reduce_scatter_block_, pmpi_reduce_scatter_block_f08_)
 
-void pmpi_reduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Reduce_scatter_block(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm));
 }
+void pmpi_reduce_scatter_block_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_scatter_block_f08ts_(sendbuf, recvbuf, recvcount, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter_block(sendbuf->first, recvbuf->first, *recvcount, *datatype, *op, *comm));
+}
 ALIAS(pmpi_reduce_scatter_block_f08ts_, mpi_reduce_scatter_block_f08ts_) ALIAS(pmpi_reduce_scatter_block_f08ts_, pmpir_reduce_scatter_block_f08ts_)
 
-void pmpi_reduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Reduce_scatter_block_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *recvcount, *datatype, *op, *comm));
+}
+void pmpi_reduce_scatter_block_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_reduce_scatter_block_c_f08_(sendbuf, recvbuf, recvcount, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter_block_c(sendbuf, recvbuf, *recvcount, *datatype, *op, *comm));
 }
 ALIAS(pmpi_reduce_scatter_block_c_f08_, mpi_reduce_scatter_block_c_f08_) ALIAS(pmpi_reduce_scatter_block_c_f08_, mpi_reduce_scatter_block_f08_large_) ALIAS(pmpi_reduce_scatter_block_c_f08_, pmpir_reduce_scatter_block_c_f08_) ALIAS(pmpi_reduce_scatter_block_c_f08_, pmpir_reduce_scatter_block_f08_large_)
 
-void pmpi_reduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_reduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Reduce_scatter_block_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *recvcount, *datatype, *op, *comm));
+}
+void pmpi_reduce_scatter_block_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *recvcount, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_reduce_scatter_block_c_f08ts_(sendbuf, recvbuf, recvcount, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Reduce_scatter_block_c(sendbuf->first, recvbuf->first, *recvcount, *datatype, *op, *comm));
 }
 ALIAS(pmpi_reduce_scatter_block_c_f08ts_, mpi_reduce_scatter_block_c_f08ts_) ALIAS(pmpi_reduce_scatter_block_c_f08ts_, mpi_reduce_scatter_block_f08ts_large_) ALIAS(pmpi_reduce_scatter_block_c_f08ts_, pmpir_reduce_scatter_block_c_f08ts_) ALIAS(pmpi_reduce_scatter_block_c_f08ts_, pmpir_reduce_scatter_block_f08ts_large_)
 
@@ -2670,32 +4084,60 @@ void PMPI_Reduce_scatter_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_
 }
 ALIAS(PMPI_Reduce_scatter_init_c_f08ts, MPI_Reduce_scatter_init_c_f08ts)
 
-void pmpi_scan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_scan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Scan(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_scan_(void *sendbuf, void *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_scan_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scan(sendbuf, recvbuf, *count, *datatype, *op, *comm));
 }
 SPELLINGS(pmpi_scan_, mpi_scan, MPI_SCAN)
 ALIAS(pmpi_scan_, mpi_scan_f08_) ALIAS(pmpi_scan_, pmpir_scan_f08_) ALIAS(pmpi_scan_, pmpi_scan_f08_)
 
-void pmpi_scan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_scan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Scan(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
 }
+void pmpi_scan_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, int *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_scan_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scan(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm));
+}
 ALIAS(pmpi_scan_f08ts_, mpi_scan_f08ts_) ALIAS(pmpi_scan_f08ts_, pmpir_scan_f08ts_)
 
-void pmpi_scan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_scan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
     report(ierror, MPI_Scan_c(c_buffer(sendbuf, *datatype, 1), c_buffer(recvbuf, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_scan_c_f08_(void *sendbuf, void *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *datatype, 1) || may_be_sentinel(recvbuf, *datatype, 1)) {
+        general_pmpi_scan_c_f08_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scan_c(sendbuf, recvbuf, *count, *datatype, *op, *comm));
 }
 ALIAS(pmpi_scan_c_f08_, mpi_scan_c_f08_) ALIAS(pmpi_scan_c_f08_, mpi_scan_f08_large_) ALIAS(pmpi_scan_c_f08_, pmpir_scan_c_f08_) ALIAS(pmpi_scan_c_f08_, pmpir_scan_f08_large_)
 
-void pmpi_scan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+GENERAL void general_pmpi_scan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Scan_c(c_buffer(sendbuf_data, *datatype, 1), c_buffer(recvbuf_data, *datatype, 1), *count, *datatype, *op, *comm));
+}
+void pmpi_scan_c_f08ts_(GfortranArray *sendbuf, GfortranArray *recvbuf, MPI_Count *count, int *datatype, int *op, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *datatype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *datatype, 1)) {
+        general_pmpi_scan_c_f08ts_(sendbuf, recvbuf, count, datatype, op, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scan_c(sendbuf->first, recvbuf->first, *count, *datatype, *op, *comm));
 }
 ALIAS(pmpi_scan_c_f08ts_, mpi_scan_c_f08ts_) ALIAS(pmpi_scan_c_f08ts_, mpi_scan_f08ts_large_) ALIAS(pmpi_scan_c_f08ts_, pmpir_scan_c_f08ts_) ALIAS(pmpi_scan_c_f08ts_, pmpir_scan_f08ts_large_)
 
@@ -2746,32 +4188,60 @@ void PMPI_Scan_init_c_f08ts(CfiArray *sendbuf, CfiArray *recvbuf, MPI_Count *cou
 }
 ALIAS(PMPI_Scan_init_c_f08ts, MPI_Scan_init_c_f08ts)
 
-void pmpi_scatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Scatter(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_scatter_(void *sendbuf, int *sendcount, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_scatter_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatter(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_scatter_, mpi_scatter, MPI_SCATTER)
 ALIAS(pmpi_scatter_, mpi_scatter_f08_) ALIAS(pmpi_scatter_, pmpir_scatter_f08_) ALIAS(pmpi_scatter_, pmpi_scatter_f08_)
 
-void pmpi_scatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Scatter(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
+void pmpi_scatter_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_scatter_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatter(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm));
+}
 ALIAS(pmpi_scatter_f08ts_, mpi_scatter_f08ts_) ALIAS(pmpi_scatter_f08ts_, pmpir_scatter_f08ts_)
 
-void pmpi_scatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Scatter_c(c_buffer(sendbuf, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_scatter_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_scatter_c_f08_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatter_c(sendbuf, *sendcount, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_scatter_c_f08_, mpi_scatter_c_f08_) ALIAS(pmpi_scatter_c_f08_, mpi_scatter_f08_large_) ALIAS(pmpi_scatter_c_f08_, pmpir_scatter_c_f08_) ALIAS(pmpi_scatter_c_f08_, pmpir_scatter_f08_large_)
 
-void pmpi_scatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Scatter_c(c_buffer(sendbuf_data, *sendtype, 1), *sendcount, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_scatter_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_scatter_c_f08ts_(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatter_c(sendbuf->first, *sendcount, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_scatter_c_f08ts_, mpi_scatter_c_f08ts_) ALIAS(pmpi_scatter_c_f08ts_, mpi_scatter_f08ts_large_) ALIAS(pmpi_scatter_c_f08ts_, pmpir_scatter_c_f08ts_) ALIAS(pmpi_scatter_c_f08ts_, pmpir_scatter_f08ts_large_)
 
@@ -2822,32 +4292,60 @@ void PMPI_Scatter_init_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sen
 }
 ALIAS(PMPI_Scatter_init_c_f08ts, MPI_Scatter_init_c_f08ts)
 
-void pmpi_scatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Scatterv(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_scatterv_(void *sendbuf, int *sendcounts, int *displs, int *sendtype, void *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_scatterv_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatterv(sendbuf, sendcounts, displs, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm));
 }
 SPELLINGS(pmpi_scatterv_, mpi_scatterv, MPI_SCATTERV)
 ALIAS(pmpi_scatterv_, mpi_scatterv_f08_) ALIAS(pmpi_scatterv_, pmpir_scatterv_f08_) ALIAS(pmpi_scatterv_, pmpi_scatterv_f08_)
 
-void pmpi_scatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Scatterv(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
 }
+void pmpi_scatterv_f08ts_(GfortranArray *sendbuf, int *sendcounts, int *displs, int *sendtype, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_scatterv_f08ts_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatterv(sendbuf->first, sendcounts, displs, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm));
+}
 ALIAS(pmpi_scatterv_f08ts_, mpi_scatterv_f08ts_) ALIAS(pmpi_scatterv_f08ts_, pmpir_scatterv_f08ts_)
 
-void pmpi_scatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     report(ierror, MPI_Scatterv_c(c_buffer(sendbuf, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_scatterv_c_f08_(void *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 1) || may_be_sentinel(recvbuf, *recvtype, 1)) {
+        general_pmpi_scatterv_c_f08_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatterv_c(sendbuf, sendcounts, displs, *sendtype, recvbuf, *recvcount, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_scatterv_c_f08_, mpi_scatterv_c_f08_) ALIAS(pmpi_scatterv_c_f08_, mpi_scatterv_f08_large_) ALIAS(pmpi_scatterv_c_f08_, pmpir_scatterv_c_f08_) ALIAS(pmpi_scatterv_c_f08_, pmpir_scatterv_f08_large_)
 
-void pmpi_scatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+GENERAL void general_pmpi_scatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Scatterv_c(c_buffer(sendbuf_data, *sendtype, 1), sendcounts, displs, *sendtype, c_buffer(recvbuf_data, *recvtype, 1), *recvcount, *recvtype, *root, *comm));
+}
+void pmpi_scatterv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcounts, MPI_Aint *displs, int *sendtype, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *root, int *comm, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 1) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 1)) {
+        general_pmpi_scatterv_c_f08ts_(sendbuf, sendcounts, displs, sendtype, recvbuf, recvcount, recvtype, root, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Scatterv_c(sendbuf->first, sendcounts, displs, *sendtype, recvbuf->first, *recvcount, *recvtype, *root, *comm));
 }
 ALIAS(pmpi_scatterv_c_f08ts_, mpi_scatterv_c_f08ts_) ALIAS(pmpi_scatterv_c_f08ts_, mpi_scatterv_f08ts_large_) ALIAS(pmpi_scatterv_c_f08ts_, pmpir_scatterv_c_f08ts_) ALIAS(pmpi_scatterv_c_f08ts_, pmpir_scatterv_f08ts_large_)
 
@@ -3116,32 +4614,60 @@ void pmpi_get_elements_x_(void *status, int *datatype, MPI_Count *count, int *ie
 SPELLINGS(pmpi_get_elements_x_, mpi_get_elements_x, MPI_GET_ELEMENTS_X)
 ALIAS(pmpi_get_elements_x_, mpi_get_elements_x_f08_) ALIAS(pmpi_get_elements_x_, pmpir_get_elements_x_f08_) ALIAS(pmpi_get_elements_x_, pmpi_get_elements_x_f08_)
 
-void pmpi_pack_(void *inbuf, int *incount, int *datatype, void *outbuf, int *outsize, int *position, int *comm, int *ierror) {
+GENERAL void general_pmpi_pack_(void *inbuf, int *incount, int *datatype, void *outbuf, int *outsize, int *position, int *comm, int *ierror) {
     report(ierror, MPI_Pack(c_buffer(inbuf, *datatype, 0), *incount, *datatype, c_buffer(outbuf, MPI_BYTE, 0), *outsize, position, *comm));
+}
+void pmpi_pack_(void *inbuf, int *incount, int *datatype, void *outbuf, int *outsize, int *position, int *comm, int *ierror) {
+    if (may_be_sentinel(inbuf, *datatype, 0) || may_be_sentinel(outbuf, MPI_BYTE, 0)) {
+        general_pmpi_pack_(inbuf, incount, datatype, outbuf, outsize, position, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Pack(inbuf, *incount, *datatype, outbuf, *outsize, position, *comm));
 }
 SPELLINGS(pmpi_pack_, mpi_pack, MPI_PACK)
 ALIAS(pmpi_pack_, mpi_pack_f08_) ALIAS(pmpi_pack_, pmpir_pack_f08_) ALIAS(pmpi_pack_, pmpi_pack_f08_)
 
-void pmpi_pack_f08ts_(GfortranArray *inbuf, int *incount, int *datatype, GfortranArray *outbuf, int *outsize, int *position, int *comm, int *ierror) {
+GENERAL void general_pmpi_pack_f08ts_(GfortranArray *inbuf, int *incount, int *datatype, GfortranArray *outbuf, int *outsize, int *position, int *comm, int *ierror) {
     Section inbuf_section;
     void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
     Section outbuf_section;
     void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
     report(ierror, MPI_Pack(c_buffer(inbuf_data, *datatype, 0), *incount, *datatype, c_buffer(outbuf_data, MPI_BYTE, 0), *outsize, position, *comm));
 }
+void pmpi_pack_f08ts_(GfortranArray *inbuf, int *incount, int *datatype, GfortranArray *outbuf, int *outsize, int *position, int *comm, int *ierror) {
+    if (!is_plain_gfortran(inbuf) || may_be_sentinel(inbuf->first, *datatype, 0) || !is_plain_gfortran(outbuf) || may_be_sentinel(outbuf->first, MPI_BYTE, 0)) {
+        general_pmpi_pack_f08ts_(inbuf, incount, datatype, outbuf, outsize, position, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Pack(inbuf->first, *incount, *datatype, outbuf->first, *outsize, position, *comm));
+}
 ALIAS(pmpi_pack_f08ts_, mpi_pack_f08ts_) ALIAS(pmpi_pack_f08ts_, pmpir_pack_f08ts_)
 
-void pmpi_pack_c_f08_(void *inbuf, MPI_Count *incount, int *datatype, void *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
+GENERAL void general_pmpi_pack_c_f08_(void *inbuf, MPI_Count *incount, int *datatype, void *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
     report(ierror, MPI_Pack_c(c_buffer(inbuf, *datatype, 0), *incount, *datatype, c_buffer(outbuf, MPI_BYTE, 0), *outsize, position, *comm));
+}
+void pmpi_pack_c_f08_(void *inbuf, MPI_Count *incount, int *datatype, void *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
+    if (may_be_sentinel(inbuf, *datatype, 0) || may_be_sentinel(outbuf, MPI_BYTE, 0)) {
+        general_pmpi_pack_c_f08_(inbuf, incount, datatype, outbuf, outsize, position, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Pack_c(inbuf, *incount, *datatype, outbuf, *outsize, position, *comm));
 }
 ALIAS(pmpi_pack_c_f08_, mpi_pack_c_f08_) ALIAS(pmpi_pack_c_f08_, mpi_pack_f08_large_) ALIAS(pmpi_pack_c_f08_, pmpir_pack_c_f08_) ALIAS(pmpi_pack_c_f08_, pmpir_pack_f08_large_)
 
-void pmpi_pack_c_f08ts_(GfortranArray *inbuf, MPI_Count *incount, int *datatype, GfortranArray *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
+GENERAL void general_pmpi_pack_c_f08ts_(GfortranArray *inbuf, MPI_Count *incount, int *datatype, GfortranArray *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
     Section inbuf_section;
     void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
     Section outbuf_section;
     void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
     report(ierror, MPI_Pack_c(c_buffer(inbuf_data, *datatype, 0), *incount, *datatype, c_buffer(outbuf_data, MPI_BYTE, 0), *outsize, position, *comm));
+}
+void pmpi_pack_c_f08ts_(GfortranArray *inbuf, MPI_Count *incount, int *datatype, GfortranArray *outbuf, MPI_Count *outsize, MPI_Count *position, int *comm, int *ierror) {
+    if (!is_plain_gfortran(inbuf) || may_be_sentinel(inbuf->first, *datatype, 0) || !is_plain_gfortran(outbuf) || may_be_sentinel(outbuf->first, MPI_BYTE, 0)) {
+        general_pmpi_pack_c_f08ts_(inbuf, incount, datatype, outbuf, outsize, position, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Pack_c(inbuf->first, *incount, *datatype, outbuf->first, *outsize, position, *comm));
 }
 ALIAS(pmpi_pack_c_f08ts_, mpi_pack_c_f08ts_) ALIAS(pmpi_pack_c_f08ts_, mpi_pack_f08ts_large_) ALIAS(pmpi_pack_c_f08ts_, pmpir_pack_c_f08ts_) ALIAS(pmpi_pack_c_f08ts_, pmpir_pack_f08ts_large_)
 
@@ -3502,32 +5028,60 @@ void pmpi_type_vector_c_f08_(MPI_Count *count, MPI_Count *blocklength, MPI_Count
 }
 ALIAS(pmpi_type_vector_c_f08_, mpi_type_vector_c_f08_) ALIAS(pmpi_type_vector_c_f08_, mpi_type_vector_f08_large_) ALIAS(pmpi_type_vector_c_f08_, pmpir_type_vector_c_f08_) ALIAS(pmpi_type_vector_c_f08_, pmpir_type_vector_f08_large_)
 
-void pmpi_unpack_(void *inbuf, int *insize, int *position, void *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
+GENERAL void general_pmpi_unpack_(void *inbuf, int *insize, int *position, void *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
     report(ierror, MPI_Unpack(c_buffer(inbuf, MPI_BYTE, 0), *insize, position, c_buffer(outbuf, *datatype, 0), *outcount, *datatype, *comm));
+}
+void pmpi_unpack_(void *inbuf, int *insize, int *position, void *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
+    if (may_be_sentinel(inbuf, MPI_BYTE, 0) || may_be_sentinel(outbuf, *datatype, 0)) {
+        general_pmpi_unpack_(inbuf, insize, position, outbuf, outcount, datatype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Unpack(inbuf, *insize, position, outbuf, *outcount, *datatype, *comm));
 }
 SPELLINGS(pmpi_unpack_, mpi_unpack, MPI_UNPACK)
 ALIAS(pmpi_unpack_, mpi_unpack_f08_) ALIAS(pmpi_unpack_, pmpir_unpack_f08_) ALIAS(pmpi_unpack_, pmpi_unpack_f08_)
 
-void pmpi_unpack_f08ts_(GfortranArray *inbuf, int *insize, int *position, GfortranArray *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
+GENERAL void general_pmpi_unpack_f08ts_(GfortranArray *inbuf, int *insize, int *position, GfortranArray *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
     Section inbuf_section;
     void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
     Section outbuf_section;
     void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
     report(ierror, MPI_Unpack(c_buffer(inbuf_data, MPI_BYTE, 0), *insize, position, c_buffer(outbuf_data, *datatype, 0), *outcount, *datatype, *comm));
 }
+void pmpi_unpack_f08ts_(GfortranArray *inbuf, int *insize, int *position, GfortranArray *outbuf, int *outcount, int *datatype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(inbuf) || may_be_sentinel(inbuf->first, MPI_BYTE, 0) || !is_plain_gfortran(outbuf) || may_be_sentinel(outbuf->first, *datatype, 0)) {
+        general_pmpi_unpack_f08ts_(inbuf, insize, position, outbuf, outcount, datatype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Unpack(inbuf->first, *insize, position, outbuf->first, *outcount, *datatype, *comm));
+}
 ALIAS(pmpi_unpack_f08ts_, mpi_unpack_f08ts_) ALIAS(pmpi_unpack_f08ts_, pmpir_unpack_f08ts_)
 
-void pmpi_unpack_c_f08_(void *inbuf, MPI_Count *insize, MPI_Count *position, void *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
+GENERAL void general_pmpi_unpack_c_f08_(void *inbuf, MPI_Count *insize, MPI_Count *position, void *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
     report(ierror, MPI_Unpack_c(c_buffer(inbuf, MPI_BYTE, 0), *insize, position, c_buffer(outbuf, *datatype, 0), *outcount, *datatype, *comm));
+}
+void pmpi_unpack_c_f08_(void *inbuf, MPI_Count *insize, MPI_Count *position, void *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
+    if (may_be_sentinel(inbuf, MPI_BYTE, 0) || may_be_sentinel(outbuf, *datatype, 0)) {
+        general_pmpi_unpack_c_f08_(inbuf, insize, position, outbuf, outcount, datatype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Unpack_c(inbuf, *insize, position, outbuf, *outcount, *datatype, *comm));
 }
 ALIAS(pmpi_unpack_c_f08_, mpi_unpack_c_f08_) ALIAS(pmpi_unpack_c_f08_, mpi_unpack_f08_large_) ALIAS(pmpi_unpack_c_f08_, pmpir_unpack_c_f08_) ALIAS(pmpi_unpack_c_f08_, pmpir_unpack_f08_large_)
 
-void pmpi_unpack_c_f08ts_(GfortranArray *inbuf, MPI_Count *insize, MPI_Count *position, GfortranArray *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
+GENERAL void general_pmpi_unpack_c_f08ts_(GfortranArray *inbuf, MPI_Count *insize, MPI_Count *position, GfortranArray *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
     Section inbuf_section;
     void *inbuf_data = from_gfortran(inbuf, &inbuf_section);
     Section outbuf_section;
     void *outbuf_data = from_gfortran(outbuf, &outbuf_section);
     report(ierror, MPI_Unpack_c(c_buffer(inbuf_data, MPI_BYTE, 0), *insize, position, c_buffer(outbuf_data, *datatype, 0), *outcount, *datatype, *comm));
+}
+void pmpi_unpack_c_f08ts_(GfortranArray *inbuf, MPI_Count *insize, MPI_Count *position, GfortranArray *outbuf, MPI_Count *outcount, int *datatype, int *comm, int *ierror) {
+    if (!is_plain_gfortran(inbuf) || may_be_sentinel(inbuf->first, MPI_BYTE, 0) || !is_plain_gfortran(outbuf) || may_be_sentinel(outbuf->first, *datatype, 0)) {
+        general_pmpi_unpack_c_f08ts_(inbuf, insize, position, outbuf, outcount, datatype, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Unpack_c(inbuf->first, *insize, position, outbuf->first, *outcount, *datatype, *comm));
 }
 ALIAS(pmpi_unpack_c_f08ts_, mpi_unpack_c_f08ts_) ALIAS(pmpi_unpack_c_f08ts_, mpi_unpack_f08ts_large_) ALIAS(pmpi_unpack_c_f08ts_, pmpir_unpack_c_f08ts_) ALIAS(pmpi_unpack_c_f08ts_, pmpir_unpack_f08ts_large_)
 
@@ -5208,52 +6762,101 @@ void pmpi_register_datarep_c_f08_(char *datarep, Procedure *read_conversion_fn, 
 }
 ALIAS(pmpi_register_datarep_c_f08_, mpi_register_datarep_c_f08_) ALIAS(pmpi_register_datarep_c_f08_, mpi_register_datarep_f08_large_) ALIAS(pmpi_register_datarep_c_f08_, pmpir_register_datarep_c_f08_) ALIAS(pmpi_register_datarep_c_f08_, pmpir_register_datarep_f08_large_)
 
-void pmpi_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     report(ierror, MPI_Accumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+void pmpi_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_accumulate_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Accumulate(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 SPELLINGS(pmpi_accumulate_, mpi_accumulate, MPI_ACCUMULATE)
 ALIAS(pmpi_accumulate_, mpi_accumulate_f08_) ALIAS(pmpi_accumulate_, pmpir_accumulate_f08_) ALIAS(pmpi_accumulate_, pmpi_accumulate_f08_)
 
-void pmpi_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+void pmpi_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_accumulate_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Accumulate(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 ALIAS(pmpi_accumulate_f08ts_, mpi_accumulate_f08ts_) ALIAS(pmpi_accumulate_f08ts_, pmpir_accumulate_f08ts_)
 
-void PMPI_Accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_PMPI_Accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
+void PMPI_Accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Accumulate_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Accumulate(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
 ALIAS(PMPI_Accumulate_f08ts, MPI_Accumulate_f08ts) ALIAS(PMPI_Accumulate_f08ts, PMPI_Accumulate_fts) ALIAS(PMPI_Accumulate_f08ts, MPI_Accumulate_fts)
 
-void pmpi_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     report(ierror, MPI_Accumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+void pmpi_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_accumulate_c_f08_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Accumulate_c(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 ALIAS(pmpi_accumulate_c_f08_, mpi_accumulate_c_f08_) ALIAS(pmpi_accumulate_c_f08_, mpi_accumulate_f08_large_) ALIAS(pmpi_accumulate_c_f08_, pmpir_accumulate_c_f08_) ALIAS(pmpi_accumulate_c_f08_, pmpir_accumulate_f08_large_)
 
-void pmpi_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
+void pmpi_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_accumulate_c_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Accumulate_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
 ALIAS(pmpi_accumulate_c_f08ts_, mpi_accumulate_c_f08ts_) ALIAS(pmpi_accumulate_c_f08ts_, mpi_accumulate_f08ts_large_) ALIAS(pmpi_accumulate_c_f08ts_, pmpir_accumulate_c_f08ts_) ALIAS(pmpi_accumulate_c_f08ts_, pmpir_accumulate_f08ts_large_)
 
-void PMPI_Accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_PMPI_Accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
+void PMPI_Accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Accumulate_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Accumulate_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
 ALIAS(PMPI_Accumulate_c_f08ts, MPI_Accumulate_c_f08ts)
 
-void pmpi_compare_and_swap_(void *origin_addr, void *compare_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+GENERAL void general_pmpi_compare_and_swap_(void *origin_addr, void *compare_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
     report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr, *datatype, 0), c_buffer(compare_addr, *datatype, 0), c_buffer(result_addr, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
+}
+void pmpi_compare_and_swap_(void *origin_addr, void *compare_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *datatype, 0) || may_be_sentinel(compare_addr, *datatype, 0) || may_be_sentinel(result_addr, *datatype, 0)) {
+        general_pmpi_compare_and_swap_(origin_addr, compare_addr, result_addr, datatype, target_rank, target_disp, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Compare_and_swap(origin_addr, compare_addr, result_addr, *datatype, *target_rank, *target_disp, *win));
 }
 SPELLINGS(pmpi_compare_and_swap_, mpi_compare_and_swap, MPI_COMPARE_AND_SWAP)
 ALIAS(pmpi_compare_and_swap_, mpi_compare_and_swap_f08_) ALIAS(pmpi_compare_and_swap_, pmpir_compare_and_swap_f08_) ALIAS(pmpi_compare_and_swap_, pmpi_compare_and_swap_f08_)
 
-void pmpi_compare_and_swap_f08ts_(GfortranArray *origin_addr, GfortranArray *compare_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+GENERAL void general_pmpi_compare_and_swap_f08ts_(GfortranArray *origin_addr, GfortranArray *compare_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     Section compare_addr_section;
@@ -5262,9 +6865,16 @@ void pmpi_compare_and_swap_f08ts_(GfortranArray *origin_addr, GfortranArray *com
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
     report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr_data, *datatype, 0), c_buffer(compare_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
 }
+void pmpi_compare_and_swap_f08ts_(GfortranArray *origin_addr, GfortranArray *compare_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *datatype, 0) || !is_plain_gfortran(compare_addr) || may_be_sentinel(compare_addr->first, *datatype, 0) || !is_plain_gfortran(result_addr) || may_be_sentinel(result_addr->first, *datatype, 0)) {
+        general_pmpi_compare_and_swap_f08ts_(origin_addr, compare_addr, result_addr, datatype, target_rank, target_disp, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Compare_and_swap(origin_addr->first, compare_addr->first, result_addr->first, *datatype, *target_rank, *target_disp, *win));
+}
 ALIAS(pmpi_compare_and_swap_f08ts_, mpi_compare_and_swap_f08ts_) ALIAS(pmpi_compare_and_swap_f08ts_, pmpir_compare_and_swap_f08ts_)
 
-void PMPI_Compare_and_swap_f08ts(CfiArray *origin_addr, CfiArray *compare_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+GENERAL void general_PMPI_Compare_and_swap_f08ts(CfiArray *origin_addr, CfiArray *compare_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     Section compare_addr_section;
@@ -5273,318 +6883,640 @@ void PMPI_Compare_and_swap_f08ts(CfiArray *origin_addr, CfiArray *compare_addr, 
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
     report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr_data, *datatype, 0), c_buffer(compare_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
 }
+void PMPI_Compare_and_swap_f08ts(CfiArray *origin_addr, CfiArray *compare_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *datatype, 0) || !is_plain_cfi(compare_addr) || may_be_sentinel(compare_addr->first, *datatype, 0) || !is_plain_cfi(result_addr) || may_be_sentinel(result_addr->first, *datatype, 0)) {
+        general_PMPI_Compare_and_swap_f08ts(origin_addr, compare_addr, result_addr, datatype, target_rank, target_disp, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Compare_and_swap(origin_addr->first, compare_addr->first, result_addr->first, *datatype, *target_rank, *target_disp, *win));
+}
 ALIAS(PMPI_Compare_and_swap_f08ts, MPI_Compare_and_swap_f08ts) ALIAS(PMPI_Compare_and_swap_f08ts, PMPI_Compare_and_swap_fts) ALIAS(PMPI_Compare_and_swap_f08ts, MPI_Compare_and_swap_fts)
 
-void pmpi_fetch_and_op_(void *origin_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_fetch_and_op_(void *origin_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
     report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr, *datatype, 0), c_buffer(result_addr, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
+}
+void pmpi_fetch_and_op_(void *origin_addr, void *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *datatype, 0) || may_be_sentinel(result_addr, *datatype, 0)) {
+        general_pmpi_fetch_and_op_(origin_addr, result_addr, datatype, target_rank, target_disp, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Fetch_and_op(origin_addr, result_addr, *datatype, *target_rank, *target_disp, *op, *win));
 }
 SPELLINGS(pmpi_fetch_and_op_, mpi_fetch_and_op, MPI_FETCH_AND_OP)
 ALIAS(pmpi_fetch_and_op_, mpi_fetch_and_op_f08_) ALIAS(pmpi_fetch_and_op_, pmpir_fetch_and_op_f08_) ALIAS(pmpi_fetch_and_op_, pmpi_fetch_and_op_f08_)
 
-void pmpi_fetch_and_op_f08ts_(GfortranArray *origin_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_fetch_and_op_f08ts_(GfortranArray *origin_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
     report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
 }
+void pmpi_fetch_and_op_f08ts_(GfortranArray *origin_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *datatype, 0) || !is_plain_gfortran(result_addr) || may_be_sentinel(result_addr->first, *datatype, 0)) {
+        general_pmpi_fetch_and_op_f08ts_(origin_addr, result_addr, datatype, target_rank, target_disp, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Fetch_and_op(origin_addr->first, result_addr->first, *datatype, *target_rank, *target_disp, *op, *win));
+}
 ALIAS(pmpi_fetch_and_op_f08ts_, mpi_fetch_and_op_f08ts_) ALIAS(pmpi_fetch_and_op_f08ts_, pmpir_fetch_and_op_f08ts_)
 
-void PMPI_Fetch_and_op_f08ts(CfiArray *origin_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+GENERAL void general_PMPI_Fetch_and_op_f08ts(CfiArray *origin_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
     report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
 }
+void PMPI_Fetch_and_op_f08ts(CfiArray *origin_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *datatype, 0) || !is_plain_cfi(result_addr) || may_be_sentinel(result_addr->first, *datatype, 0)) {
+        general_PMPI_Fetch_and_op_f08ts(origin_addr, result_addr, datatype, target_rank, target_disp, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Fetch_and_op(origin_addr->first, result_addr->first, *datatype, *target_rank, *target_disp, *op, *win));
+}
 ALIAS(PMPI_Fetch_and_op_f08ts, MPI_Fetch_and_op_f08ts) ALIAS(PMPI_Fetch_and_op_f08ts, PMPI_Fetch_and_op_fts) ALIAS(PMPI_Fetch_and_op_f08ts, MPI_Fetch_and_op_fts)
 
-void pmpi_get_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_get_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     report(ierror, MPI_Get(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+void pmpi_get_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_get_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 SPELLINGS(pmpi_get_, mpi_get, MPI_GET)
 ALIAS(pmpi_get_, mpi_get_f08_) ALIAS(pmpi_get_, pmpir_get_f08_) ALIAS(pmpi_get_, pmpi_get_f08_)
 
-void pmpi_get_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_get_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Get(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+void pmpi_get_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_get_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 ALIAS(pmpi_get_f08ts_, mpi_get_f08ts_) ALIAS(pmpi_get_f08ts_, pmpir_get_f08ts_)
 
-void PMPI_Get_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_PMPI_Get_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Get(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
+void PMPI_Get_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Get_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
 ALIAS(PMPI_Get_f08ts, MPI_Get_f08ts) ALIAS(PMPI_Get_f08ts, PMPI_Get_fts) ALIAS(PMPI_Get_f08ts, MPI_Get_fts)
 
-void pmpi_get_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_get_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     report(ierror, MPI_Get_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+void pmpi_get_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_get_c_f08_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_c(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 ALIAS(pmpi_get_c_f08_, mpi_get_c_f08_) ALIAS(pmpi_get_c_f08_, mpi_get_f08_large_) ALIAS(pmpi_get_c_f08_, pmpir_get_c_f08_) ALIAS(pmpi_get_c_f08_, pmpir_get_f08_large_)
 
-void pmpi_get_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_get_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Get_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
+void pmpi_get_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_get_c_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
 ALIAS(pmpi_get_c_f08ts_, mpi_get_c_f08ts_) ALIAS(pmpi_get_c_f08ts_, mpi_get_f08ts_large_) ALIAS(pmpi_get_c_f08ts_, pmpir_get_c_f08ts_) ALIAS(pmpi_get_c_f08ts_, pmpir_get_f08ts_large_)
 
-void PMPI_Get_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_PMPI_Get_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Get_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
+void PMPI_Get_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Get_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
 ALIAS(PMPI_Get_c_f08ts, MPI_Get_c_f08ts)
 
-void pmpi_get_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_get_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     report(ierror, MPI_Get_accumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+void pmpi_get_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0) || may_be_sentinel(result_addr, *result_datatype, 0)) {
+        general_pmpi_get_accumulate_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_accumulate(origin_addr, *origin_count, *origin_datatype, result_addr, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 SPELLINGS(pmpi_get_accumulate_, mpi_get_accumulate, MPI_GET_ACCUMULATE)
 ALIAS(pmpi_get_accumulate_, mpi_get_accumulate_f08_) ALIAS(pmpi_get_accumulate_, pmpir_get_accumulate_f08_) ALIAS(pmpi_get_accumulate_, pmpi_get_accumulate_f08_)
 
-void pmpi_get_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_get_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
     report(ierror, MPI_Get_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+void pmpi_get_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_gfortran(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_pmpi_get_accumulate_f08ts_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_accumulate(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 ALIAS(pmpi_get_accumulate_f08ts_, mpi_get_accumulate_f08ts_) ALIAS(pmpi_get_accumulate_f08ts_, pmpir_get_accumulate_f08ts_)
 
-void PMPI_Get_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_PMPI_Get_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
     report(ierror, MPI_Get_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
+void PMPI_Get_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_cfi(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_PMPI_Get_accumulate_f08ts(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_accumulate(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
 ALIAS(PMPI_Get_accumulate_f08ts, MPI_Get_accumulate_f08ts) ALIAS(PMPI_Get_accumulate_f08ts, PMPI_Get_accumulate_fts) ALIAS(PMPI_Get_accumulate_f08ts, MPI_Get_accumulate_fts)
 
-void pmpi_get_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_get_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
+void pmpi_get_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0) || may_be_sentinel(result_addr, *result_datatype, 0)) {
+        general_pmpi_get_accumulate_c_f08_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_accumulate_c(origin_addr, *origin_count, *origin_datatype, result_addr, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 ALIAS(pmpi_get_accumulate_c_f08_, mpi_get_accumulate_c_f08_) ALIAS(pmpi_get_accumulate_c_f08_, mpi_get_accumulate_f08_large_) ALIAS(pmpi_get_accumulate_c_f08_, pmpir_get_accumulate_c_f08_) ALIAS(pmpi_get_accumulate_c_f08_, pmpir_get_accumulate_f08_large_)
 
-void pmpi_get_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_pmpi_get_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
     report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
+void pmpi_get_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_gfortran(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_pmpi_get_accumulate_c_f08ts_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_accumulate_c(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
 ALIAS(pmpi_get_accumulate_c_f08ts_, mpi_get_accumulate_c_f08ts_) ALIAS(pmpi_get_accumulate_c_f08ts_, mpi_get_accumulate_f08ts_large_) ALIAS(pmpi_get_accumulate_c_f08ts_, pmpir_get_accumulate_c_f08ts_) ALIAS(pmpi_get_accumulate_c_f08ts_, pmpir_get_accumulate_f08ts_large_)
 
-void PMPI_Get_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+GENERAL void general_PMPI_Get_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
     report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
+void PMPI_Get_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_cfi(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_PMPI_Get_accumulate_c_f08ts(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Get_accumulate_c(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
+}
 ALIAS(PMPI_Get_accumulate_c_f08ts, MPI_Get_accumulate_c_f08ts)
 
-void pmpi_put_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_put_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     report(ierror, MPI_Put(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+void pmpi_put_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_put_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Put(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 SPELLINGS(pmpi_put_, mpi_put, MPI_PUT)
 ALIAS(pmpi_put_, mpi_put_f08_) ALIAS(pmpi_put_, pmpir_put_f08_) ALIAS(pmpi_put_, pmpi_put_f08_)
 
-void pmpi_put_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_put_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Put(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+void pmpi_put_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_put_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Put(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 ALIAS(pmpi_put_f08ts_, mpi_put_f08ts_) ALIAS(pmpi_put_f08ts_, pmpir_put_f08ts_)
 
-void PMPI_Put_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_PMPI_Put_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Put(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
+void PMPI_Put_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Put_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Put(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
 ALIAS(PMPI_Put_f08ts, MPI_Put_f08ts) ALIAS(PMPI_Put_f08ts, PMPI_Put_fts) ALIAS(PMPI_Put_f08ts, MPI_Put_fts)
 
-void pmpi_put_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_put_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     report(ierror, MPI_Put_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
+void pmpi_put_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_put_c_f08_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Put_c(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 ALIAS(pmpi_put_c_f08_, mpi_put_c_f08_) ALIAS(pmpi_put_c_f08_, mpi_put_f08_large_) ALIAS(pmpi_put_c_f08_, pmpir_put_c_f08_) ALIAS(pmpi_put_c_f08_, pmpir_put_f08_large_)
 
-void pmpi_put_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_pmpi_put_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Put_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
+void pmpi_put_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_put_c_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Put_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
 ALIAS(pmpi_put_c_f08ts_, mpi_put_c_f08ts_) ALIAS(pmpi_put_c_f08ts_, mpi_put_f08ts_large_) ALIAS(pmpi_put_c_f08ts_, pmpir_put_c_f08ts_) ALIAS(pmpi_put_c_f08ts_, pmpir_put_f08ts_large_)
 
-void PMPI_Put_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+GENERAL void general_PMPI_Put_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Put_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
+void PMPI_Put_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Put_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, ierror);
+        return;
+    }
+    report(ierror, MPI_Put_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
+}
 ALIAS(PMPI_Put_c_f08ts, MPI_Put_c_f08ts)
 
-void pmpi_raccumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_raccumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     report(ierror, MPI_Raccumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+void pmpi_raccumulate_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_raccumulate_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Raccumulate(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 SPELLINGS(pmpi_raccumulate_, mpi_raccumulate, MPI_RACCUMULATE)
 ALIAS(pmpi_raccumulate_, mpi_raccumulate_f08_) ALIAS(pmpi_raccumulate_, pmpir_raccumulate_f08_) ALIAS(pmpi_raccumulate_, pmpi_raccumulate_f08_)
 
-void pmpi_raccumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_raccumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Raccumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+void pmpi_raccumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_raccumulate_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Raccumulate(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 ALIAS(pmpi_raccumulate_f08ts_, mpi_raccumulate_f08ts_) ALIAS(pmpi_raccumulate_f08ts_, pmpir_raccumulate_f08ts_)
 
-void PMPI_Raccumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Raccumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Raccumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
+void PMPI_Raccumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Raccumulate_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Raccumulate(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
 ALIAS(PMPI_Raccumulate_f08ts, MPI_Raccumulate_f08ts) ALIAS(PMPI_Raccumulate_f08ts, PMPI_Raccumulate_fts) ALIAS(PMPI_Raccumulate_f08ts, MPI_Raccumulate_fts)
 
-void pmpi_raccumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_raccumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+void pmpi_raccumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_raccumulate_c_f08_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Raccumulate_c(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 ALIAS(pmpi_raccumulate_c_f08_, mpi_raccumulate_c_f08_) ALIAS(pmpi_raccumulate_c_f08_, mpi_raccumulate_f08_large_) ALIAS(pmpi_raccumulate_c_f08_, pmpir_raccumulate_c_f08_) ALIAS(pmpi_raccumulate_c_f08_, pmpir_raccumulate_f08_large_)
 
-void pmpi_raccumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_raccumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
+void pmpi_raccumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_raccumulate_c_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Raccumulate_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
 ALIAS(pmpi_raccumulate_c_f08ts_, mpi_raccumulate_c_f08ts_) ALIAS(pmpi_raccumulate_c_f08ts_, mpi_raccumulate_f08ts_large_) ALIAS(pmpi_raccumulate_c_f08ts_, pmpir_raccumulate_c_f08ts_) ALIAS(pmpi_raccumulate_c_f08ts_, pmpir_raccumulate_f08ts_large_)
 
-void PMPI_Raccumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Raccumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
+void PMPI_Raccumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Raccumulate_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Raccumulate_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
 ALIAS(PMPI_Raccumulate_c_f08ts, MPI_Raccumulate_c_f08ts)
 
-void pmpi_rget_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     report(ierror, MPI_Rget(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+void pmpi_rget_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_rget_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 SPELLINGS(pmpi_rget_, mpi_rget, MPI_RGET)
 ALIAS(pmpi_rget_, mpi_rget_f08_) ALIAS(pmpi_rget_, pmpir_rget_f08_) ALIAS(pmpi_rget_, pmpi_rget_f08_)
 
-void pmpi_rget_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rget(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+void pmpi_rget_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_rget_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 ALIAS(pmpi_rget_f08ts_, mpi_rget_f08ts_) ALIAS(pmpi_rget_f08ts_, pmpir_rget_f08ts_)
 
-void PMPI_Rget_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Rget_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rget(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
+void PMPI_Rget_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Rget_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
 ALIAS(PMPI_Rget_f08ts, MPI_Rget_f08ts) ALIAS(PMPI_Rget_f08ts, PMPI_Rget_fts) ALIAS(PMPI_Rget_f08ts, MPI_Rget_fts)
 
-void pmpi_rget_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     report(ierror, MPI_Rget_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+void pmpi_rget_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_rget_c_f08_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_c(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 ALIAS(pmpi_rget_c_f08_, mpi_rget_c_f08_) ALIAS(pmpi_rget_c_f08_, mpi_rget_f08_large_) ALIAS(pmpi_rget_c_f08_, pmpir_rget_c_f08_) ALIAS(pmpi_rget_c_f08_, pmpir_rget_f08_large_)
 
-void pmpi_rget_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rget_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
+void pmpi_rget_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_rget_c_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
 ALIAS(pmpi_rget_c_f08ts_, mpi_rget_c_f08ts_) ALIAS(pmpi_rget_c_f08ts_, mpi_rget_f08ts_large_) ALIAS(pmpi_rget_c_f08ts_, pmpir_rget_c_f08ts_) ALIAS(pmpi_rget_c_f08ts_, pmpir_rget_f08ts_large_)
 
-void PMPI_Rget_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Rget_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rget_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
+void PMPI_Rget_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Rget_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
 ALIAS(PMPI_Rget_c_f08ts, MPI_Rget_c_f08ts)
 
-void pmpi_rget_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+void pmpi_rget_accumulate_(void *origin_addr, int *origin_count, int *origin_datatype, void *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0) || may_be_sentinel(result_addr, *result_datatype, 0)) {
+        general_pmpi_rget_accumulate_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_accumulate(origin_addr, *origin_count, *origin_datatype, result_addr, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 SPELLINGS(pmpi_rget_accumulate_, mpi_rget_accumulate, MPI_RGET_ACCUMULATE)
 ALIAS(pmpi_rget_accumulate_, mpi_rget_accumulate_f08_) ALIAS(pmpi_rget_accumulate_, pmpir_rget_accumulate_f08_) ALIAS(pmpi_rget_accumulate_, pmpi_rget_accumulate_f08_)
 
-void pmpi_rget_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
     report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+void pmpi_rget_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_gfortran(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_pmpi_rget_accumulate_f08ts_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_accumulate(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 ALIAS(pmpi_rget_accumulate_f08ts_, mpi_rget_accumulate_f08ts_) ALIAS(pmpi_rget_accumulate_f08ts_, pmpir_rget_accumulate_f08ts_)
 
-void PMPI_Rget_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Rget_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
     report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
+void PMPI_Rget_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_cfi(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_PMPI_Rget_accumulate_f08ts(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_accumulate(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
 ALIAS(PMPI_Rget_accumulate_f08ts, MPI_Rget_accumulate_f08ts) ALIAS(PMPI_Rget_accumulate_f08ts, PMPI_Rget_accumulate_fts) ALIAS(PMPI_Rget_accumulate_f08ts, MPI_Rget_accumulate_fts)
 
-void pmpi_rget_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
+void pmpi_rget_accumulate_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, void *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0) || may_be_sentinel(result_addr, *result_datatype, 0)) {
+        general_pmpi_rget_accumulate_c_f08_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_accumulate_c(origin_addr, *origin_count, *origin_datatype, result_addr, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 ALIAS(pmpi_rget_accumulate_c_f08_, mpi_rget_accumulate_c_f08_) ALIAS(pmpi_rget_accumulate_c_f08_, mpi_rget_accumulate_f08_large_) ALIAS(pmpi_rget_accumulate_c_f08_, pmpir_rget_accumulate_c_f08_) ALIAS(pmpi_rget_accumulate_c_f08_, pmpir_rget_accumulate_f08_large_)
 
-void pmpi_rget_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rget_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
     report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
+void pmpi_rget_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_gfortran(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_pmpi_rget_accumulate_c_f08ts_(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_accumulate_c(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
 ALIAS(pmpi_rget_accumulate_c_f08ts_, mpi_rget_accumulate_c_f08ts_) ALIAS(pmpi_rget_accumulate_c_f08ts_, mpi_rget_accumulate_f08ts_large_) ALIAS(pmpi_rget_accumulate_c_f08ts_, pmpir_rget_accumulate_c_f08ts_) ALIAS(pmpi_rget_accumulate_c_f08ts_, pmpir_rget_accumulate_f08ts_large_)
 
-void PMPI_Rget_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Rget_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
     report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
+void PMPI_Rget_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0) || !is_plain_cfi(result_addr) || may_be_sentinel(result_addr->first, *result_datatype, 0)) {
+        general_PMPI_Rget_accumulate_c_f08ts(origin_addr, origin_count, origin_datatype, result_addr, result_count, result_datatype, target_rank, target_disp, target_count, target_datatype, op, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rget_accumulate_c(origin_addr->first, *origin_count, *origin_datatype, result_addr->first, *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
+}
 ALIAS(PMPI_Rget_accumulate_c_f08ts, MPI_Rget_accumulate_c_f08ts)
 
-void pmpi_rput_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rput_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     report(ierror, MPI_Rput(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+void pmpi_rput_(void *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_rput_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rput(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 SPELLINGS(pmpi_rput_, mpi_rput, MPI_RPUT)
 ALIAS(pmpi_rput_, mpi_rput_f08_) ALIAS(pmpi_rput_, pmpir_rput_f08_) ALIAS(pmpi_rput_, pmpi_rput_f08_)
 
-void pmpi_rput_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rput_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rput(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+void pmpi_rput_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_rput_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rput(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 ALIAS(pmpi_rput_f08ts_, mpi_rput_f08ts_) ALIAS(pmpi_rput_f08ts_, pmpir_rput_f08ts_)
 
-void PMPI_Rput_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Rput_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rput(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
+void PMPI_Rput_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Rput_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rput(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
 ALIAS(PMPI_Rput_f08ts, MPI_Rput_f08ts) ALIAS(PMPI_Rput_f08ts, PMPI_Rput_fts) ALIAS(PMPI_Rput_f08ts, MPI_Rput_fts)
 
-void pmpi_rput_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rput_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     report(ierror, MPI_Rput_c(c_buffer(origin_addr, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+void pmpi_rput_c_f08_(void *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (may_be_sentinel(origin_addr, *origin_datatype, 0)) {
+        general_pmpi_rput_c_f08_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rput_c(origin_addr, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 ALIAS(pmpi_rput_c_f08_, mpi_rput_c_f08_) ALIAS(pmpi_rput_c_f08_, mpi_rput_f08_large_) ALIAS(pmpi_rput_c_f08_, pmpir_rput_c_f08_) ALIAS(pmpi_rput_c_f08_, pmpir_rput_f08_large_)
 
-void pmpi_rput_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_pmpi_rput_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rput_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
+void pmpi_rput_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_gfortran(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_pmpi_rput_c_f08ts_(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rput_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
 ALIAS(pmpi_rput_c_f08ts_, mpi_rput_c_f08ts_) ALIAS(pmpi_rput_c_f08ts_, mpi_rput_f08ts_large_) ALIAS(pmpi_rput_c_f08ts_, pmpir_rput_c_f08ts_) ALIAS(pmpi_rput_c_f08ts_, pmpir_rput_f08ts_large_)
 
-void PMPI_Rput_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+GENERAL void general_PMPI_Rput_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
     report(ierror, MPI_Rput_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
+}
+void PMPI_Rput_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
+    if (!is_plain_cfi(origin_addr) || may_be_sentinel(origin_addr->first, *origin_datatype, 0)) {
+        general_PMPI_Rput_c_f08ts(origin_addr, origin_count, origin_datatype, target_rank, target_disp, target_count, target_datatype, win, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Rput_c(origin_addr->first, *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 ALIAS(PMPI_Rput_c_f08ts, MPI_Rput_c_f08ts)
 
@@ -5952,28 +7884,56 @@ void PMPI_Psend_init_c_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, i
 }
 ALIAS(PMPI_Psend_init_c_f08ts, MPI_Psend_init_c_f08ts)
 
-void pmpi_bsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_bsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Bsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_bsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_bsend_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bsend(buf, *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_bsend_, mpi_bsend, MPI_BSEND)
 ALIAS(pmpi_bsend_, mpi_bsend_f08_) ALIAS(pmpi_bsend_, pmpir_bsend_f08_) ALIAS(pmpi_bsend_, pmpi_bsend_f08_)
 
-void pmpi_bsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_bsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Bsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
+void pmpi_bsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_bsend_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bsend(buf->first, *count, *datatype, *dest, *tag, *comm));
+}
 ALIAS(pmpi_bsend_f08ts_, mpi_bsend_f08ts_) ALIAS(pmpi_bsend_f08ts_, pmpir_bsend_f08ts_)
 
-void pmpi_bsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_bsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Bsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_bsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_bsend_c_f08_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bsend_c(buf, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_bsend_c_f08_, mpi_bsend_c_f08_) ALIAS(pmpi_bsend_c_f08_, mpi_bsend_f08_large_) ALIAS(pmpi_bsend_c_f08_, pmpir_bsend_c_f08_) ALIAS(pmpi_bsend_c_f08_, pmpir_bsend_f08_large_)
 
-void pmpi_bsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_bsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Bsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_bsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_bsend_c_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Bsend_c(buf->first, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_bsend_c_f08ts_, mpi_bsend_c_f08ts_) ALIAS(pmpi_bsend_c_f08ts_, mpi_bsend_f08ts_large_) ALIAS(pmpi_bsend_c_f08ts_, pmpir_bsend_c_f08ts_) ALIAS(pmpi_bsend_c_f08ts_, pmpir_bsend_f08ts_large_)
 
@@ -6196,42 +8156,84 @@ void pmpi_comm_iflush_buffer_(int *comm, int *request, int *ierror) {
 SPELLINGS(pmpi_comm_iflush_buffer_, mpi_comm_iflush_buffer, MPI_COMM_IFLUSH_BUFFER)
 ALIAS(pmpi_comm_iflush_buffer_, mpi_comm_iflush_buffer_f08_) ALIAS(pmpi_comm_iflush_buffer_, pmpir_comm_iflush_buffer_f08_) ALIAS(pmpi_comm_iflush_buffer_, pmpi_comm_iflush_buffer_f08_)
 
-void pmpi_ibsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ibsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_ibsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_ibsend_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibsend(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_ibsend_, mpi_ibsend, MPI_IBSEND)
 ALIAS(pmpi_ibsend_, mpi_ibsend_f08_) ALIAS(pmpi_ibsend_, pmpir_ibsend_f08_) ALIAS(pmpi_ibsend_, pmpi_ibsend_f08_)
 
-void pmpi_ibsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Ibsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_ibsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_ibsend_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibsend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_ibsend_f08ts_, mpi_ibsend_f08ts_) ALIAS(pmpi_ibsend_f08ts_, pmpir_ibsend_f08ts_)
 
-void PMPI_Ibsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ibsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Ibsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void PMPI_Ibsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Ibsend_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibsend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(PMPI_Ibsend_f08ts, MPI_Ibsend_f08ts) ALIAS(PMPI_Ibsend_f08ts, PMPI_Ibsend_fts) ALIAS(PMPI_Ibsend_f08ts, MPI_Ibsend_fts)
 
-void pmpi_ibsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Ibsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_ibsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_ibsend_c_f08_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibsend_c(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_ibsend_c_f08_, mpi_ibsend_c_f08_) ALIAS(pmpi_ibsend_c_f08_, mpi_ibsend_f08_large_) ALIAS(pmpi_ibsend_c_f08_, pmpir_ibsend_c_f08_) ALIAS(pmpi_ibsend_c_f08_, pmpir_ibsend_f08_large_)
 
-void pmpi_ibsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_ibsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Ibsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void pmpi_ibsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_ibsend_c_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibsend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(pmpi_ibsend_c_f08ts_, mpi_ibsend_c_f08ts_) ALIAS(pmpi_ibsend_c_f08ts_, mpi_ibsend_f08ts_large_) ALIAS(pmpi_ibsend_c_f08ts_, pmpir_ibsend_c_f08ts_) ALIAS(pmpi_ibsend_c_f08ts_, pmpir_ibsend_f08ts_large_)
 
-void PMPI_Ibsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Ibsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Ibsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void PMPI_Ibsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Ibsend_c_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Ibsend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Ibsend_c_f08ts, MPI_Ibsend_c_f08ts)
 
@@ -6241,42 +8243,84 @@ void pmpi_improbe_(int *source, int *tag, int *comm, int *flag, int *message, vo
 SPELLINGS(pmpi_improbe_, mpi_improbe, MPI_IMPROBE)
 ALIAS(pmpi_improbe_, mpi_improbe_f08_) ALIAS(pmpi_improbe_, pmpir_improbe_f08_) ALIAS(pmpi_improbe_, pmpi_improbe_f08_)
 
-void pmpi_imrecv_(void *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+GENERAL void general_pmpi_imrecv_(void *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
     report(ierror, MPI_Imrecv(c_buffer(buf, *datatype, 0), *count, *datatype, message, request));
+}
+void pmpi_imrecv_(void *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_imrecv_(buf, count, datatype, message, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Imrecv(buf, *count, *datatype, message, request));
 }
 SPELLINGS(pmpi_imrecv_, mpi_imrecv, MPI_IMRECV)
 ALIAS(pmpi_imrecv_, mpi_imrecv_f08_) ALIAS(pmpi_imrecv_, pmpir_imrecv_f08_) ALIAS(pmpi_imrecv_, pmpi_imrecv_f08_)
 
-void pmpi_imrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+GENERAL void general_pmpi_imrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Imrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
+}
+void pmpi_imrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_imrecv_f08ts_(buf, count, datatype, message, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Imrecv(buf->first, *count, *datatype, message, request));
 }
 ALIAS(pmpi_imrecv_f08ts_, mpi_imrecv_f08ts_) ALIAS(pmpi_imrecv_f08ts_, pmpir_imrecv_f08ts_)
 
-void PMPI_Imrecv_f08ts(CfiArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+GENERAL void general_PMPI_Imrecv_f08ts(CfiArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Imrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
 }
+void PMPI_Imrecv_f08ts(CfiArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Imrecv_f08ts(buf, count, datatype, message, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Imrecv(buf->first, *count, *datatype, message, request));
+}
 ALIAS(PMPI_Imrecv_f08ts, MPI_Imrecv_f08ts) ALIAS(PMPI_Imrecv_f08ts, PMPI_Imrecv_fts) ALIAS(PMPI_Imrecv_f08ts, MPI_Imrecv_fts)
 
-void pmpi_imrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+GENERAL void general_pmpi_imrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
     report(ierror, MPI_Imrecv_c(c_buffer(buf, *datatype, 0), *count, *datatype, message, request));
+}
+void pmpi_imrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_imrecv_c_f08_(buf, count, datatype, message, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Imrecv_c(buf, *count, *datatype, message, request));
 }
 ALIAS(pmpi_imrecv_c_f08_, mpi_imrecv_c_f08_) ALIAS(pmpi_imrecv_c_f08_, mpi_imrecv_f08_large_) ALIAS(pmpi_imrecv_c_f08_, pmpir_imrecv_c_f08_) ALIAS(pmpi_imrecv_c_f08_, pmpir_imrecv_f08_large_)
 
-void pmpi_imrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+GENERAL void general_pmpi_imrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Imrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
 }
+void pmpi_imrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_imrecv_c_f08ts_(buf, count, datatype, message, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Imrecv_c(buf->first, *count, *datatype, message, request));
+}
 ALIAS(pmpi_imrecv_c_f08ts_, mpi_imrecv_c_f08ts_) ALIAS(pmpi_imrecv_c_f08ts_, mpi_imrecv_f08ts_large_) ALIAS(pmpi_imrecv_c_f08ts_, pmpir_imrecv_c_f08ts_) ALIAS(pmpi_imrecv_c_f08ts_, pmpir_imrecv_f08ts_large_)
 
-void PMPI_Imrecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+GENERAL void general_PMPI_Imrecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Imrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
+}
+void PMPI_Imrecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Imrecv_c_f08ts(buf, count, datatype, message, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Imrecv_c(buf->first, *count, *datatype, message, request));
 }
 ALIAS(PMPI_Imrecv_c_f08ts, MPI_Imrecv_c_f08ts)
 
@@ -6286,245 +8330,497 @@ void pmpi_iprobe_(int *source, int *tag, int *comm, int *flag, void *status, int
 SPELLINGS(pmpi_iprobe_, mpi_iprobe, MPI_IPROBE)
 ALIAS(pmpi_iprobe_, mpi_iprobe_f08_) ALIAS(pmpi_iprobe_, pmpir_iprobe_f08_) ALIAS(pmpi_iprobe_, pmpi_iprobe_f08_)
 
-void pmpi_irecv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irecv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Irecv(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+void pmpi_irecv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_irecv_(buf, count, datatype, source, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irecv(buf, *count, *datatype, *source, *tag, *comm, request));
 }
 SPELLINGS(pmpi_irecv_, mpi_irecv, MPI_IRECV)
 ALIAS(pmpi_irecv_, mpi_irecv_f08_) ALIAS(pmpi_irecv_, pmpir_irecv_f08_) ALIAS(pmpi_irecv_, pmpi_irecv_f08_)
 
-void pmpi_irecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Irecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+void pmpi_irecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_irecv_f08ts_(buf, count, datatype, source, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irecv(buf->first, *count, *datatype, *source, *tag, *comm, request));
 }
 ALIAS(pmpi_irecv_f08ts_, mpi_irecv_f08ts_) ALIAS(pmpi_irecv_f08ts_, pmpir_irecv_f08ts_)
 
-void PMPI_Irecv_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Irecv_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Irecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
+void PMPI_Irecv_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Irecv_f08ts(buf, count, datatype, source, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irecv(buf->first, *count, *datatype, *source, *tag, *comm, request));
+}
 ALIAS(PMPI_Irecv_f08ts, MPI_Irecv_f08ts) ALIAS(PMPI_Irecv_f08ts, PMPI_Irecv_fts) ALIAS(PMPI_Irecv_f08ts, MPI_Irecv_fts)
 
-void pmpi_irecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Irecv_c(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
+}
+void pmpi_irecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_irecv_c_f08_(buf, count, datatype, source, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irecv_c(buf, *count, *datatype, *source, *tag, *comm, request));
 }
 ALIAS(pmpi_irecv_c_f08_, mpi_irecv_c_f08_) ALIAS(pmpi_irecv_c_f08_, mpi_irecv_f08_large_) ALIAS(pmpi_irecv_c_f08_, pmpir_irecv_c_f08_) ALIAS(pmpi_irecv_c_f08_, pmpir_irecv_f08_large_)
 
-void pmpi_irecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Irecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
+void pmpi_irecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_irecv_c_f08ts_(buf, count, datatype, source, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irecv_c(buf->first, *count, *datatype, *source, *tag, *comm, request));
+}
 ALIAS(pmpi_irecv_c_f08ts_, mpi_irecv_c_f08ts_) ALIAS(pmpi_irecv_c_f08ts_, mpi_irecv_f08ts_large_) ALIAS(pmpi_irecv_c_f08ts_, pmpir_irecv_c_f08ts_) ALIAS(pmpi_irecv_c_f08ts_, pmpir_irecv_f08ts_large_)
 
-void PMPI_Irecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Irecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Irecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
+void PMPI_Irecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Irecv_c_f08ts(buf, count, datatype, source, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irecv_c(buf->first, *count, *datatype, *source, *tag, *comm, request));
+}
 ALIAS(PMPI_Irecv_c_f08ts, MPI_Irecv_c_f08ts)
 
-void pmpi_irsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Irsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_irsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_irsend_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irsend(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_irsend_, mpi_irsend, MPI_IRSEND)
 ALIAS(pmpi_irsend_, mpi_irsend_f08_) ALIAS(pmpi_irsend_, pmpir_irsend_f08_) ALIAS(pmpi_irsend_, pmpi_irsend_f08_)
 
-void pmpi_irsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Irsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_irsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_irsend_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irsend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_irsend_f08ts_, mpi_irsend_f08ts_) ALIAS(pmpi_irsend_f08ts_, pmpir_irsend_f08ts_)
 
-void PMPI_Irsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Irsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Irsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void PMPI_Irsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Irsend_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irsend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(PMPI_Irsend_f08ts, MPI_Irsend_f08ts) ALIAS(PMPI_Irsend_f08ts, PMPI_Irsend_fts) ALIAS(PMPI_Irsend_f08ts, MPI_Irsend_fts)
 
-void pmpi_irsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Irsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_irsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_irsend_c_f08_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irsend_c(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_irsend_c_f08_, mpi_irsend_c_f08_) ALIAS(pmpi_irsend_c_f08_, mpi_irsend_f08_large_) ALIAS(pmpi_irsend_c_f08_, pmpir_irsend_c_f08_) ALIAS(pmpi_irsend_c_f08_, pmpir_irsend_f08_large_)
 
-void pmpi_irsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_irsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Irsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void pmpi_irsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_irsend_c_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irsend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(pmpi_irsend_c_f08ts_, mpi_irsend_c_f08ts_) ALIAS(pmpi_irsend_c_f08ts_, mpi_irsend_f08ts_large_) ALIAS(pmpi_irsend_c_f08ts_, pmpir_irsend_c_f08ts_) ALIAS(pmpi_irsend_c_f08ts_, pmpir_irsend_f08ts_large_)
 
-void PMPI_Irsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Irsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Irsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void PMPI_Irsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Irsend_c_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Irsend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(PMPI_Irsend_c_f08ts, MPI_Irsend_c_f08ts)
 
-void pmpi_isend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Isend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_isend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_isend_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isend(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_isend_, mpi_isend, MPI_ISEND)
 ALIAS(pmpi_isend_, mpi_isend_f08_) ALIAS(pmpi_isend_, pmpir_isend_f08_) ALIAS(pmpi_isend_, pmpi_isend_f08_)
 
-void pmpi_isend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Isend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_isend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_isend_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_isend_f08ts_, mpi_isend_f08ts_) ALIAS(pmpi_isend_f08ts_, pmpir_isend_f08ts_)
 
-void PMPI_Isend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Isend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Isend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void PMPI_Isend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Isend_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(PMPI_Isend_f08ts, MPI_Isend_f08ts) ALIAS(PMPI_Isend_f08ts, PMPI_Isend_fts) ALIAS(PMPI_Isend_f08ts, MPI_Isend_fts)
 
-void pmpi_isend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Isend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_isend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_isend_c_f08_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isend_c(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_isend_c_f08_, mpi_isend_c_f08_) ALIAS(pmpi_isend_c_f08_, mpi_isend_f08_large_) ALIAS(pmpi_isend_c_f08_, pmpir_isend_c_f08_) ALIAS(pmpi_isend_c_f08_, pmpir_isend_f08_large_)
 
-void pmpi_isend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Isend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void pmpi_isend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_isend_c_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(pmpi_isend_c_f08ts_, mpi_isend_c_f08ts_) ALIAS(pmpi_isend_c_f08ts_, mpi_isend_f08ts_large_) ALIAS(pmpi_isend_c_f08ts_, pmpir_isend_c_f08ts_) ALIAS(pmpi_isend_c_f08ts_, pmpir_isend_f08ts_large_)
 
-void PMPI_Isend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Isend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Isend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void PMPI_Isend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Isend_c_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(PMPI_Isend_c_f08ts, MPI_Isend_c_f08ts)
 
-void pmpi_isendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Isendrecv(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
+void pmpi_isendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 0) || may_be_sentinel(recvbuf, *recvtype, 0)) {
+        general_pmpi_isendrecv_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv(sendbuf, *sendcount, *sendtype, *dest, *sendtag, recvbuf, *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 SPELLINGS(pmpi_isendrecv_, mpi_isendrecv, MPI_ISENDRECV)
 ALIAS(pmpi_isendrecv_, mpi_isendrecv_f08_) ALIAS(pmpi_isendrecv_, pmpir_isendrecv_f08_) ALIAS(pmpi_isendrecv_, pmpi_isendrecv_f08_)
 
-void pmpi_isendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Isendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
+void pmpi_isendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 0) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 0)) {
+        general_pmpi_isendrecv_f08ts_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv(sendbuf->first, *sendcount, *sendtype, *dest, *sendtag, recvbuf->first, *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 ALIAS(pmpi_isendrecv_f08ts_, mpi_isendrecv_f08ts_) ALIAS(pmpi_isendrecv_f08ts_, pmpir_isendrecv_f08ts_)
 
-void PMPI_Isendrecv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Isendrecv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Isendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
+void PMPI_Isendrecv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 0) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 0)) {
+        general_PMPI_Isendrecv_f08ts(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv(sendbuf->first, *sendcount, *sendtype, *dest, *sendtag, recvbuf->first, *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
 ALIAS(PMPI_Isendrecv_f08ts, MPI_Isendrecv_f08ts) ALIAS(PMPI_Isendrecv_f08ts, PMPI_Isendrecv_fts) ALIAS(PMPI_Isendrecv_f08ts, MPI_Isendrecv_fts)
 
-void pmpi_isendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
+void pmpi_isendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 0) || may_be_sentinel(recvbuf, *recvtype, 0)) {
+        general_pmpi_isendrecv_c_f08_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_c(sendbuf, *sendcount, *sendtype, *dest, *sendtag, recvbuf, *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 ALIAS(pmpi_isendrecv_c_f08_, mpi_isendrecv_c_f08_) ALIAS(pmpi_isendrecv_c_f08_, mpi_isendrecv_f08_large_) ALIAS(pmpi_isendrecv_c_f08_, pmpir_isendrecv_c_f08_) ALIAS(pmpi_isendrecv_c_f08_, pmpir_isendrecv_f08_large_)
 
-void pmpi_isendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
+void pmpi_isendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 0) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 0)) {
+        general_pmpi_isendrecv_c_f08ts_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_c(sendbuf->first, *sendcount, *sendtype, *dest, *sendtag, recvbuf->first, *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
 ALIAS(pmpi_isendrecv_c_f08ts_, mpi_isendrecv_c_f08ts_) ALIAS(pmpi_isendrecv_c_f08ts_, mpi_isendrecv_f08ts_large_) ALIAS(pmpi_isendrecv_c_f08ts_, pmpir_isendrecv_c_f08ts_) ALIAS(pmpi_isendrecv_c_f08ts_, pmpir_isendrecv_f08ts_large_)
 
-void PMPI_Isendrecv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Isendrecv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
     report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
+void PMPI_Isendrecv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 0) || !is_plain_cfi(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 0)) {
+        general_PMPI_Isendrecv_c_f08ts(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_c(sendbuf->first, *sendcount, *sendtype, *dest, *sendtag, recvbuf->first, *recvcount, *recvtype, *source, *recvtag, *comm, request));
+}
 ALIAS(PMPI_Isendrecv_c_f08ts, MPI_Isendrecv_c_f08ts)
 
-void pmpi_isendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Isendrecv_replace(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
+void pmpi_isendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_isendrecv_replace_(buf, count, datatype, dest, sendtag, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_replace(buf, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 SPELLINGS(pmpi_isendrecv_replace_, mpi_isendrecv_replace, MPI_ISENDRECV_REPLACE)
 ALIAS(pmpi_isendrecv_replace_, mpi_isendrecv_replace_f08_) ALIAS(pmpi_isendrecv_replace_, pmpir_isendrecv_replace_f08_) ALIAS(pmpi_isendrecv_replace_, pmpi_isendrecv_replace_f08_)
 
-void pmpi_isendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Isendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
+void pmpi_isendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_isendrecv_replace_f08ts_(buf, count, datatype, dest, sendtag, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_replace(buf->first, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 ALIAS(pmpi_isendrecv_replace_f08ts_, mpi_isendrecv_replace_f08ts_) ALIAS(pmpi_isendrecv_replace_f08ts_, pmpir_isendrecv_replace_f08ts_)
 
-void PMPI_Isendrecv_replace_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Isendrecv_replace_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Isendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
+void PMPI_Isendrecv_replace_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Isendrecv_replace_f08ts(buf, count, datatype, dest, sendtag, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_replace(buf->first, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
 ALIAS(PMPI_Isendrecv_replace_f08ts, MPI_Isendrecv_replace_f08ts) ALIAS(PMPI_Isendrecv_replace_f08ts, PMPI_Isendrecv_replace_fts) ALIAS(PMPI_Isendrecv_replace_f08ts, MPI_Isendrecv_replace_fts)
 
-void pmpi_isendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
+void pmpi_isendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_isendrecv_replace_c_f08_(buf, count, datatype, dest, sendtag, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_replace_c(buf, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 ALIAS(pmpi_isendrecv_replace_c_f08_, mpi_isendrecv_replace_c_f08_) ALIAS(pmpi_isendrecv_replace_c_f08_, mpi_isendrecv_replace_f08_large_) ALIAS(pmpi_isendrecv_replace_c_f08_, pmpir_isendrecv_replace_c_f08_) ALIAS(pmpi_isendrecv_replace_c_f08_, pmpir_isendrecv_replace_f08_large_)
 
-void pmpi_isendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_isendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
+void pmpi_isendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_isendrecv_replace_c_f08ts_(buf, count, datatype, dest, sendtag, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_replace_c(buf->first, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
 ALIAS(pmpi_isendrecv_replace_c_f08ts_, mpi_isendrecv_replace_c_f08ts_) ALIAS(pmpi_isendrecv_replace_c_f08ts_, mpi_isendrecv_replace_f08ts_large_) ALIAS(pmpi_isendrecv_replace_c_f08ts_, pmpir_isendrecv_replace_c_f08ts_) ALIAS(pmpi_isendrecv_replace_c_f08ts_, pmpir_isendrecv_replace_f08ts_large_)
 
-void PMPI_Isendrecv_replace_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Isendrecv_replace_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
+void PMPI_Isendrecv_replace_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Isendrecv_replace_c_f08ts(buf, count, datatype, dest, sendtag, source, recvtag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Isendrecv_replace_c(buf->first, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
+}
 ALIAS(PMPI_Isendrecv_replace_c_f08ts, MPI_Isendrecv_replace_c_f08ts)
 
-void pmpi_issend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_issend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Issend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_issend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_issend_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Issend(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 SPELLINGS(pmpi_issend_, mpi_issend, MPI_ISSEND)
 ALIAS(pmpi_issend_, mpi_issend_f08_) ALIAS(pmpi_issend_, pmpir_issend_f08_) ALIAS(pmpi_issend_, pmpi_issend_f08_)
 
-void pmpi_issend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_issend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Issend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_issend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_issend_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Issend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_issend_f08ts_, mpi_issend_f08ts_) ALIAS(pmpi_issend_f08ts_, pmpir_issend_f08ts_)
 
-void PMPI_Issend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Issend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Issend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void PMPI_Issend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Issend_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Issend(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(PMPI_Issend_f08ts, MPI_Issend_f08ts) ALIAS(PMPI_Issend_f08ts, PMPI_Issend_fts) ALIAS(PMPI_Issend_f08ts, MPI_Issend_fts)
 
-void pmpi_issend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_issend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     report(ierror, MPI_Issend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void pmpi_issend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_issend_c_f08_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Issend_c(buf, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_issend_c_f08_, mpi_issend_c_f08_) ALIAS(pmpi_issend_c_f08_, mpi_issend_f08_large_) ALIAS(pmpi_issend_c_f08_, pmpir_issend_c_f08_) ALIAS(pmpi_issend_c_f08_, pmpir_issend_f08_large_)
 
-void pmpi_issend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_pmpi_issend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Issend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
+void pmpi_issend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_issend_c_f08ts_(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Issend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
+}
 ALIAS(pmpi_issend_c_f08ts_, mpi_issend_c_f08ts_) ALIAS(pmpi_issend_c_f08ts_, mpi_issend_f08ts_large_) ALIAS(pmpi_issend_c_f08ts_, pmpir_issend_c_f08ts_) ALIAS(pmpi_issend_c_f08ts_, pmpir_issend_f08ts_large_)
 
-void PMPI_Issend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+GENERAL void general_PMPI_Issend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
     report(ierror, MPI_Issend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
+}
+void PMPI_Issend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
+    if (!is_plain_cfi(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_PMPI_Issend_c_f08ts(buf, count, datatype, dest, tag, comm, request, ierror);
+        return;
+    }
+    report(ierror, MPI_Issend_c(buf->first, *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Issend_c_f08ts, MPI_Issend_c_f08ts)
 
@@ -6534,28 +8830,56 @@ void pmpi_mprobe_(int *source, int *tag, int *comm, int *message, void *status, 
 SPELLINGS(pmpi_mprobe_, mpi_mprobe, MPI_MPROBE)
 ALIAS(pmpi_mprobe_, mpi_mprobe_f08_) ALIAS(pmpi_mprobe_, pmpir_mprobe_f08_) ALIAS(pmpi_mprobe_, pmpi_mprobe_f08_)
 
-void pmpi_mrecv_(void *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
+GENERAL void general_pmpi_mrecv_(void *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
     report(ierror, MPI_Mrecv(c_buffer(buf, *datatype, 0), *count, *datatype, message, c_status(status)));
+}
+void pmpi_mrecv_(void *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_mrecv_(buf, count, datatype, message, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Mrecv(buf, *count, *datatype, message, c_status(status)));
 }
 SPELLINGS(pmpi_mrecv_, mpi_mrecv, MPI_MRECV)
 ALIAS(pmpi_mrecv_, mpi_mrecv_f08_) ALIAS(pmpi_mrecv_, pmpir_mrecv_f08_) ALIAS(pmpi_mrecv_, pmpi_mrecv_f08_)
 
-void pmpi_mrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
+GENERAL void general_pmpi_mrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Mrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, c_status(status)));
 }
+void pmpi_mrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_mrecv_f08ts_(buf, count, datatype, message, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Mrecv(buf->first, *count, *datatype, message, c_status(status)));
+}
 ALIAS(pmpi_mrecv_f08ts_, mpi_mrecv_f08ts_) ALIAS(pmpi_mrecv_f08ts_, pmpir_mrecv_f08ts_)
 
-void pmpi_mrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
+GENERAL void general_pmpi_mrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
     report(ierror, MPI_Mrecv_c(c_buffer(buf, *datatype, 0), *count, *datatype, message, c_status(status)));
+}
+void pmpi_mrecv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_mrecv_c_f08_(buf, count, datatype, message, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Mrecv_c(buf, *count, *datatype, message, c_status(status)));
 }
 ALIAS(pmpi_mrecv_c_f08_, mpi_mrecv_c_f08_) ALIAS(pmpi_mrecv_c_f08_, mpi_mrecv_f08_large_) ALIAS(pmpi_mrecv_c_f08_, pmpir_mrecv_c_f08_) ALIAS(pmpi_mrecv_c_f08_, pmpir_mrecv_f08_large_)
 
-void pmpi_mrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
+GENERAL void general_pmpi_mrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Mrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, c_status(status)));
+}
+void pmpi_mrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_mrecv_c_f08ts_(buf, count, datatype, message, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Mrecv_c(buf->first, *count, *datatype, message, c_status(status)));
 }
 ALIAS(pmpi_mrecv_c_f08ts_, mpi_mrecv_c_f08ts_) ALIAS(pmpi_mrecv_c_f08ts_, mpi_mrecv_f08ts_large_) ALIAS(pmpi_mrecv_c_f08ts_, pmpir_mrecv_c_f08ts_) ALIAS(pmpi_mrecv_c_f08ts_, pmpir_mrecv_f08ts_large_)
 
@@ -6565,28 +8889,56 @@ void pmpi_probe_(int *source, int *tag, int *comm, void *status, int *ierror) {
 SPELLINGS(pmpi_probe_, mpi_probe, MPI_PROBE)
 ALIAS(pmpi_probe_, mpi_probe_f08_) ALIAS(pmpi_probe_, pmpir_probe_f08_) ALIAS(pmpi_probe_, pmpi_probe_f08_)
 
-void pmpi_recv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_recv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
     report(ierror, MPI_Recv(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
+}
+void pmpi_recv_(void *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_recv_(buf, count, datatype, source, tag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Recv(buf, *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
 SPELLINGS(pmpi_recv_, mpi_recv, MPI_RECV)
 ALIAS(pmpi_recv_, mpi_recv_f08_) ALIAS(pmpi_recv_, pmpir_recv_f08_) ALIAS(pmpi_recv_, pmpi_recv_f08_)
 
-void pmpi_recv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_recv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Recv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
+void pmpi_recv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_recv_f08ts_(buf, count, datatype, source, tag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Recv(buf->first, *count, *datatype, *source, *tag, *comm, c_status(status)));
+}
 ALIAS(pmpi_recv_f08ts_, mpi_recv_f08ts_) ALIAS(pmpi_recv_f08ts_, pmpir_recv_f08ts_)
 
-void pmpi_recv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_recv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
     report(ierror, MPI_Recv_c(c_buffer(buf, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
+}
+void pmpi_recv_c_f08_(void *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_recv_c_f08_(buf, count, datatype, source, tag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Recv_c(buf, *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
 ALIAS(pmpi_recv_c_f08_, mpi_recv_c_f08_) ALIAS(pmpi_recv_c_f08_, mpi_recv_f08_large_) ALIAS(pmpi_recv_c_f08_, pmpir_recv_c_f08_) ALIAS(pmpi_recv_c_f08_, pmpir_recv_f08_large_)
 
-void pmpi_recv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_recv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Recv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
+}
+void pmpi_recv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_recv_c_f08ts_(buf, count, datatype, source, tag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Recv_c(buf->first, *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
 ALIAS(pmpi_recv_c_f08ts_, mpi_recv_c_f08ts_) ALIAS(pmpi_recv_c_f08ts_, mpi_recv_f08ts_large_) ALIAS(pmpi_recv_c_f08ts_, pmpir_recv_c_f08ts_) ALIAS(pmpi_recv_c_f08ts_, pmpir_recv_f08ts_large_)
 
@@ -6629,28 +8981,56 @@ void PMPI_Recv_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int 
 }
 ALIAS(PMPI_Recv_init_c_f08ts, MPI_Recv_init_c_f08ts)
 
-void pmpi_rsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_rsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Rsend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_rsend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_rsend_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Rsend(buf, *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_rsend_, mpi_rsend, MPI_RSEND)
 ALIAS(pmpi_rsend_, mpi_rsend_f08_) ALIAS(pmpi_rsend_, pmpir_rsend_f08_) ALIAS(pmpi_rsend_, pmpi_rsend_f08_)
 
-void pmpi_rsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_rsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Rsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
+void pmpi_rsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_rsend_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Rsend(buf->first, *count, *datatype, *dest, *tag, *comm));
+}
 ALIAS(pmpi_rsend_f08ts_, mpi_rsend_f08ts_) ALIAS(pmpi_rsend_f08ts_, pmpir_rsend_f08ts_)
 
-void pmpi_rsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_rsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Rsend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_rsend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_rsend_c_f08_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Rsend_c(buf, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_rsend_c_f08_, mpi_rsend_c_f08_) ALIAS(pmpi_rsend_c_f08_, mpi_rsend_f08_large_) ALIAS(pmpi_rsend_c_f08_, pmpir_rsend_c_f08_) ALIAS(pmpi_rsend_c_f08_, pmpir_rsend_f08_large_)
 
-void pmpi_rsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_rsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Rsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_rsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_rsend_c_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Rsend_c(buf->first, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_rsend_c_f08ts_, mpi_rsend_c_f08ts_) ALIAS(pmpi_rsend_c_f08ts_, mpi_rsend_f08ts_large_) ALIAS(pmpi_rsend_c_f08ts_, pmpir_rsend_c_f08ts_) ALIAS(pmpi_rsend_c_f08ts_, pmpir_rsend_f08ts_large_)
 
@@ -6693,28 +9073,56 @@ void PMPI_Rsend_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int
 }
 ALIAS(PMPI_Rsend_init_c_f08ts, MPI_Rsend_init_c_f08ts)
 
-void pmpi_send_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_send_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Send(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_send_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_send_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Send(buf, *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_send_, mpi_send, MPI_SEND)
 ALIAS(pmpi_send_, mpi_send_f08_) ALIAS(pmpi_send_, pmpir_send_f08_) ALIAS(pmpi_send_, pmpi_send_f08_)
 
-void pmpi_send_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_send_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Send(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
+void pmpi_send_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_send_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Send(buf->first, *count, *datatype, *dest, *tag, *comm));
+}
 ALIAS(pmpi_send_f08ts_, mpi_send_f08ts_) ALIAS(pmpi_send_f08ts_, pmpir_send_f08ts_)
 
-void pmpi_send_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_send_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Send_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_send_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_send_c_f08_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Send_c(buf, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_send_c_f08_, mpi_send_c_f08_) ALIAS(pmpi_send_c_f08_, mpi_send_f08_large_) ALIAS(pmpi_send_c_f08_, pmpir_send_c_f08_) ALIAS(pmpi_send_c_f08_, pmpir_send_f08_large_)
 
-void pmpi_send_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_send_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Send_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_send_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_send_c_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Send_c(buf->first, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_send_c_f08ts_, mpi_send_c_f08ts_) ALIAS(pmpi_send_c_f08ts_, mpi_send_f08ts_large_) ALIAS(pmpi_send_c_f08ts_, pmpir_send_c_f08ts_) ALIAS(pmpi_send_c_f08ts_, pmpir_send_f08ts_large_)
 
@@ -6757,57 +9165,113 @@ void PMPI_Send_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int 
 }
 ALIAS(PMPI_Send_init_c_f08ts, MPI_Send_init_c_f08ts)
 
-void pmpi_sendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     report(ierror, MPI_Sendrecv(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+}
+void pmpi_sendrecv_(void *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 0) || may_be_sentinel(recvbuf, *recvtype, 0)) {
+        general_pmpi_sendrecv_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv(sendbuf, *sendcount, *sendtype, *dest, *sendtag, recvbuf, *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
 SPELLINGS(pmpi_sendrecv_, mpi_sendrecv, MPI_SENDRECV)
 ALIAS(pmpi_sendrecv_, mpi_sendrecv_f08_) ALIAS(pmpi_sendrecv_, pmpir_sendrecv_f08_) ALIAS(pmpi_sendrecv_, pmpi_sendrecv_f08_)
 
-void pmpi_sendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Sendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
+void pmpi_sendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 0) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 0)) {
+        general_pmpi_sendrecv_f08ts_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv(sendbuf->first, *sendcount, *sendtype, *dest, *sendtag, recvbuf->first, *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+}
 ALIAS(pmpi_sendrecv_f08ts_, mpi_sendrecv_f08ts_) ALIAS(pmpi_sendrecv_f08ts_, pmpir_sendrecv_f08ts_)
 
-void pmpi_sendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     report(ierror, MPI_Sendrecv_c(c_buffer(sendbuf, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+}
+void pmpi_sendrecv_c_f08_(void *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, void *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (may_be_sentinel(sendbuf, *sendtype, 0) || may_be_sentinel(recvbuf, *recvtype, 0)) {
+        general_pmpi_sendrecv_c_f08_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv_c(sendbuf, *sendcount, *sendtype, *dest, *sendtag, recvbuf, *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
 ALIAS(pmpi_sendrecv_c_f08_, mpi_sendrecv_c_f08_) ALIAS(pmpi_sendrecv_c_f08_, mpi_sendrecv_f08_large_) ALIAS(pmpi_sendrecv_c_f08_, pmpir_sendrecv_c_f08_) ALIAS(pmpi_sendrecv_c_f08_, pmpir_sendrecv_f08_large_)
 
-void pmpi_sendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
     report(ierror, MPI_Sendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
+void pmpi_sendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (!is_plain_gfortran(sendbuf) || may_be_sentinel(sendbuf->first, *sendtype, 0) || !is_plain_gfortran(recvbuf) || may_be_sentinel(recvbuf->first, *recvtype, 0)) {
+        general_pmpi_sendrecv_c_f08ts_(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv_c(sendbuf->first, *sendcount, *sendtype, *dest, *sendtag, recvbuf->first, *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
+}
 ALIAS(pmpi_sendrecv_c_f08ts_, mpi_sendrecv_c_f08ts_) ALIAS(pmpi_sendrecv_c_f08ts_, mpi_sendrecv_f08ts_large_) ALIAS(pmpi_sendrecv_c_f08ts_, pmpir_sendrecv_c_f08ts_) ALIAS(pmpi_sendrecv_c_f08ts_, pmpir_sendrecv_f08ts_large_)
 
-void pmpi_sendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     report(ierror, MPI_Sendrecv_replace(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+}
+void pmpi_sendrecv_replace_(void *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_sendrecv_replace_(buf, count, datatype, dest, sendtag, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv_replace(buf, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
 SPELLINGS(pmpi_sendrecv_replace_, mpi_sendrecv_replace, MPI_SENDRECV_REPLACE)
 ALIAS(pmpi_sendrecv_replace_, mpi_sendrecv_replace_f08_) ALIAS(pmpi_sendrecv_replace_, pmpir_sendrecv_replace_f08_) ALIAS(pmpi_sendrecv_replace_, pmpi_sendrecv_replace_f08_)
 
-void pmpi_sendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Sendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
+void pmpi_sendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_sendrecv_replace_f08ts_(buf, count, datatype, dest, sendtag, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv_replace(buf->first, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+}
 ALIAS(pmpi_sendrecv_replace_f08ts_, mpi_sendrecv_replace_f08ts_) ALIAS(pmpi_sendrecv_replace_f08ts_, pmpir_sendrecv_replace_f08ts_)
 
-void pmpi_sendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     report(ierror, MPI_Sendrecv_replace_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+}
+void pmpi_sendrecv_replace_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_sendrecv_replace_c_f08_(buf, count, datatype, dest, sendtag, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv_replace_c(buf, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
 ALIAS(pmpi_sendrecv_replace_c_f08_, mpi_sendrecv_replace_c_f08_) ALIAS(pmpi_sendrecv_replace_c_f08_, mpi_sendrecv_replace_f08_large_) ALIAS(pmpi_sendrecv_replace_c_f08_, pmpir_sendrecv_replace_c_f08_) ALIAS(pmpi_sendrecv_replace_c_f08_, pmpir_sendrecv_replace_f08_large_)
 
-void pmpi_sendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+GENERAL void general_pmpi_sendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Sendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
+}
+void pmpi_sendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_sendrecv_replace_c_f08ts_(buf, count, datatype, dest, sendtag, source, recvtag, comm, status, ierror);
+        return;
+    }
+    report(ierror, MPI_Sendrecv_replace_c(buf->first, *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
 ALIAS(pmpi_sendrecv_replace_c_f08ts_, mpi_sendrecv_replace_c_f08ts_) ALIAS(pmpi_sendrecv_replace_c_f08ts_, mpi_sendrecv_replace_f08ts_large_) ALIAS(pmpi_sendrecv_replace_c_f08ts_, pmpir_sendrecv_replace_c_f08ts_) ALIAS(pmpi_sendrecv_replace_c_f08ts_, pmpir_sendrecv_replace_f08ts_large_)
 
@@ -6901,28 +9365,56 @@ void pmpi_session_iflush_buffer_(int *session, int *request, int *ierror) {
 SPELLINGS(pmpi_session_iflush_buffer_, mpi_session_iflush_buffer, MPI_SESSION_IFLUSH_BUFFER)
 ALIAS(pmpi_session_iflush_buffer_, mpi_session_iflush_buffer_f08_) ALIAS(pmpi_session_iflush_buffer_, pmpir_session_iflush_buffer_f08_) ALIAS(pmpi_session_iflush_buffer_, pmpi_session_iflush_buffer_f08_)
 
-void pmpi_ssend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_ssend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Ssend(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_ssend_(void *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_ssend_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Ssend(buf, *count, *datatype, *dest, *tag, *comm));
 }
 SPELLINGS(pmpi_ssend_, mpi_ssend, MPI_SSEND)
 ALIAS(pmpi_ssend_, mpi_ssend_f08_) ALIAS(pmpi_ssend_, pmpir_ssend_f08_) ALIAS(pmpi_ssend_, pmpi_ssend_f08_)
 
-void pmpi_ssend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_ssend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Ssend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
+void pmpi_ssend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_ssend_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Ssend(buf->first, *count, *datatype, *dest, *tag, *comm));
+}
 ALIAS(pmpi_ssend_f08ts_, mpi_ssend_f08ts_) ALIAS(pmpi_ssend_f08ts_, pmpir_ssend_f08ts_)
 
-void pmpi_ssend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_ssend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     report(ierror, MPI_Ssend_c(c_buffer(buf, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_ssend_c_f08_(void *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (may_be_sentinel(buf, *datatype, 0)) {
+        general_pmpi_ssend_c_f08_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Ssend_c(buf, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_ssend_c_f08_, mpi_ssend_c_f08_) ALIAS(pmpi_ssend_c_f08_, mpi_ssend_f08_large_) ALIAS(pmpi_ssend_c_f08_, pmpir_ssend_c_f08_) ALIAS(pmpi_ssend_c_f08_, pmpir_ssend_f08_large_)
 
-void pmpi_ssend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+GENERAL void general_pmpi_ssend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
     report(ierror, MPI_Ssend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
+}
+void pmpi_ssend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
+    if (!is_plain_gfortran(buf) || may_be_sentinel(buf->first, *datatype, 0)) {
+        general_pmpi_ssend_c_f08ts_(buf, count, datatype, dest, tag, comm, ierror);
+        return;
+    }
+    report(ierror, MPI_Ssend_c(buf->first, *count, *datatype, *dest, *tag, *comm));
 }
 ALIAS(pmpi_ssend_c_f08ts_, mpi_ssend_c_f08ts_) ALIAS(pmpi_ssend_c_f08ts_, mpi_ssend_f08ts_large_) ALIAS(pmpi_ssend_c_f08ts_, pmpir_ssend_c_f08ts_) ALIAS(pmpi_ssend_c_f08ts_, pmpir_ssend_f08ts_large_)
 

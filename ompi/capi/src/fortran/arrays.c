@@ -1,5 +1,7 @@
 /* Reads the descriptors of arrays that may not be contiguous. */
 
+#include <stdlib.h>
+
 #include "arrays.h"
 
 /* An empty array counts as contiguous. So does an assumed-size one, whose last extent is negative. */
@@ -28,7 +30,9 @@ static void *unknown(Section *section) {
 /* gfortran's codes for the types of elements. */
 enum { UNKNOWN = 0, COMPLEX = 4, CHARACTER = 6 };
 
-void *describe_gfortran(const GfortranArray *array, Section *section) {
+/* An array that is not allocated has a null address, and the rest of its descriptor is undefined. */
+void *from_gfortran(const GfortranArray *array, Section *section) {
+    if (!array->first) return NULL;
     /* Intel's compiler calls the same symbols. Its descriptor has flags where this one has the version. */
     if (array->version != 0 && array->type == UNKNOWN) return unknown(section);
     ptrdiff_t declared = array->element_bytes, span = array->span > declared ? array->span : declared;
@@ -45,14 +49,16 @@ void *describe_gfortran(const GfortranArray *array, Section *section) {
 }
 
 /* For a CLASS(*) array gfortran gives the size of its own record of the array, not that of an element. That
- * record is a descriptor and two words. */
+ * record is a descriptor and two words. Before version 12 only elements that would overlap give it away. */
 static int may_be_unlimited_polymorphic(const CfiArray *array) {
     enum { CFI_TYPE_OTHER = -1 };
+    if (array->axes[0].extent > 1 && (size_t)labs(array->axes[0].stride) < array->element_bytes) return 1;
     size_t fixed = sizeof(GfortranArray) + 2 * sizeof(void *), axis = sizeof array->axes[0];
     return array->type == CFI_TYPE_OTHER && array->element_bytes > fixed && (array->element_bytes - fixed) % axis == 0;
 }
 
-void *describe_cfi(const CfiArray *array, Section *section) {
+void *from_cfi(const CfiArray *array, Section *section) {
+    if (!array->first) return NULL;
     section->first = array->first;
     section->element_bytes = array->element_bytes;
     section->rank = array->rank;

@@ -53,25 +53,20 @@ static inline int is_section(const void *buffer) {
 int skein_refuse_section(const char *call, const char *argument, int handle);
 
 #pragma GCC visibility push(hidden)
-void *describe_gfortran(const GfortranArray *array, Section *section);
-void *describe_cfi(const CfiArray *array, Section *section);
+/* These give the buffer for C, which may refer to `section`. */
+void *from_gfortran(const GfortranArray *array, Section *section);
+void *from_cfi(const CfiArray *array, Section *section);
 #pragma GCC visibility pop
 
-/* These two give the buffer for C, which may refer to `section`. An array that is not allocated has a
- * null address, and the rest of its descriptor is undefined. */
+/* Quick tests for the commonest contiguous arrays. */
 
-static inline void *from_gfortran(const GfortranArray *array, Section *section) {
-    if (!array->first) return NULL;
-    int is_plain = array->rank == 0 ? array->version == 0
-                                    : array->rank == 1 && array->axes[0].stride == 1 &&
-                                          array->span == (ptrdiff_t)array->element_bytes;
-    return is_plain ? array->first : describe_gfortran(array, section);
+static inline int is_plain_gfortran(const GfortranArray *array) {
+    if (array->rank == 0) return array->version == 0;
+    return array->rank == 1 && array->axes[0].stride == 1 && array->span == (ptrdiff_t)array->element_bytes;
 }
 
-static inline void *from_cfi(const CfiArray *array, Section *section) {
-    if (!array->first) return NULL;
-    int is_plain = array->rank == 0 || (array->rank == 1 && array->axes[0].stride == (ptrdiff_t)array->element_bytes);
-    return is_plain ? array->first : describe_cfi(array, section);
+static inline int is_plain_cfi(const CfiArray *array) {
+    return array->rank == 0 || (array->rank == 1 && array->axes[0].stride == (ptrdiff_t)array->element_bytes);
 }
 
 #endif

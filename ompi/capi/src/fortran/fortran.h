@@ -27,6 +27,9 @@
 #define SIZEOF(name, bytes) \
     void name(const void *x, int *size, int *ierror) { (void)x, *size = bytes, report(ierror, MPI_SUCCESS); }
 
+/* Marks the general form of an entry point. Keeping it apart spares the common case its stack frame. */
+#define GENERAL static __attribute__((noinline))
+
 /* Marks a pointer whose memory is freed when it goes out of scope. */
 #define SCRATCH __attribute__((cleanup(free_scratch)))
 

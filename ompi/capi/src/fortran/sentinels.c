@@ -6,6 +6,7 @@
 #include <link.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "fortran.h"
 
@@ -45,6 +46,8 @@ typedef struct Table {
     Entry *entries;
     size_t count;
     const char *lowest, *highest;
+    /* Where the libraries lie. Both hold unless the layout is unusual, as under an emulator. */
+    int are_above_heap, are_clear_of_stack;
     const struct Table *previous;
 } Table;
 
@@ -92,12 +95,23 @@ static void add_library(Table *table, void *library) {
 typedef struct {
     char **paths;
     size_t count;
+    uintptr_t lowest;
+    int any_near_stack;
 } Libraries;
+
+extern void *__libc_stack_end;
+
+/* The kernel leaves twice this room for the main stack to grow in. */
+static int is_near_stack(uintptr_t address) {
+    return (uintptr_t)__libc_stack_end - address < 64 << 20;
+}
 
 /* The loader's lock is held here, so the libraries can be opened only afterwards. */
 static int note_library(struct dl_phdr_info *library, size_t size, void *list) {
     (void)size;
     Libraries *libraries = list;
+    if (libraries->count > 0 && library->dlpi_addr < libraries->lowest) libraries->lowest = library->dlpi_addr;
+    libraries->any_near_stack |= is_near_stack(library->dlpi_addr);
     libraries->paths = grown(libraries->paths, libraries->count + 1, sizeof(char *));
     libraries->paths[libraries->count++] = c_text(library->dlpi_name, strlen(library->dlpi_name));
     return 0;
@@ -105,7 +119,7 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *list) {
 
 static const Table *new_table(unsigned long long changes) {
     Table *table = allocate(1, sizeof *table);
-    Libraries libraries = {0};
+    Libraries libraries = {.lowest = UINTPTR_MAX};
     dl_iterate_phdr(note_library, &libraries);
     for (size_t i = 0; i < libraries.count; i++) {
         SCRATCH char *path = libraries.paths[i];
@@ -119,6 +133,8 @@ static const Table *new_table(unsigned long long changes) {
     /* The program must not be told of our failed look-ups. */
     dlerror();
     table->changes = changes;
+    table->are_above_heap = (uintptr_t)sbrk(0) <= libraries.lowest;
+    table->are_clear_of_stack = !libraries.any_near_stack;
     table->previous = current;
     current = table;
     return table;
@@ -131,9 +147,12 @@ static int count_changes(struct dl_phdr_info *first, size_t size, void *changes)
 }
 
 Sentinel sentinel_at(const void *address) {
+    /* No library will be loaded into the main stack or the heap, so most arrays need no lock. */
+    const Table *table = current;
+    if (table && table->are_clear_of_stack && is_near_stack((uintptr_t)address)) return ORDINARY;
+    if (table && table->are_above_heap && (uintptr_t)address < (uintptr_t)sbrk(0)) return look_up(table, address);
     unsigned long long changes = 0;
     dl_iterate_phdr(count_changes, &changes);
-    const Table *table = current;
     return look_up(table && table->changes == changes ? table : new_table(changes), address);
 }
 

@@ -1,7 +1,7 @@
 /* The sentinels, such as MPI_IN_PLACE, which are known by their addresses.
  *
  * A library that the loader does not bind to the same common blocks as libmpifort has sentinels of its
- * own. Looking for those takes the loader's lock, so the frequent calls do it only for an address at
+ * own. Looking for those may take the loader's lock, so the frequent calls do it only for an address at
  * which a sentinel that matters could lie. */
 
 #ifndef SKEIN_FORTRAN_SENTINELS_H
@@ -49,13 +49,18 @@ static inline int is_basic(MPI_Datatype datatype) {
     return (unsigned)datatype >> 24 == (unsigned)MPI_BYTE >> 24;
 }
 
-/* A message buffer. MPI_BOTTOM needs a derived datatype, and MPI_IN_PLACE a collective call. */
+/* Whether a message buffer may be a sentinel of any library. MPI_BOTTOM needs a derived datatype, and
+ * MPI_IN_PLACE a collective call. The first test also finds them where they are an error. */
+static inline int may_be_sentinel(const void *buffer, MPI_Datatype datatype, int is_collective) {
+    uintptr_t address = (uintptr_t)buffer, offset = address % BLOCK_ALIGNMENT;
+    return address - (uintptr_t)&mpipriv1_ <= sizeof(int) ||
+           (!is_basic(datatype) && (offset == 0 || buffer == &MPIR_F08_MPI_BOTTOM)) ||
+           (is_collective && (offset == sizeof(int) || buffer == &MPIR_F08_MPI_IN_PLACE));
+}
+
 static inline void *c_buffer(void *buffer, MPI_Datatype datatype, int is_collective) {
     if (buffer == &mpipriv1_.in_place || buffer == &MPIR_F08_MPI_IN_PLACE) return MPI_IN_PLACE;
-    if (buffer == &mpipriv1_.bottom || buffer == &MPIR_F08_MPI_BOTTOM) return MPI_BOTTOM;
-    uintptr_t offset = (uintptr_t)buffer % BLOCK_ALIGNMENT;
-    int may_be_sentinel = (!is_basic(datatype) && offset == 0) || (is_collective && offset == sizeof(int));
-    return may_be_sentinel ? c_location(buffer) : buffer;
+    return may_be_sentinel(buffer, datatype, is_collective) ? c_location(buffer) : buffer;
 }
 
 /* Another library's MPI_STATUS_IGNORE has room for one status, so it does no harm to write there. */
@@ -68,8 +73,8 @@ static inline MPI_Status *c_status(void *status) {
 /* In their blocks, both of the ignored statuses lie at multiples of 8. */
 static inline MPI_Status *c_statuses(void *statuses, int count) {
     MPI_Status *known = c_status(statuses);
-    int may_be_sentinel = count > 1 && known != MPI_STATUS_IGNORE && (uintptr_t)statuses % 8 == 0;
-    return may_be_sentinel && sentinel_at(statuses) == STATUS_IGNORE ? MPI_STATUSES_IGNORE : known;
+    int is_possible = count > 1 && known != MPI_STATUS_IGNORE && (uintptr_t)statuses % 8 == 0;
+    return is_possible && sentinel_at(statuses) == STATUS_IGNORE ? MPI_STATUSES_IGNORE : known;
 }
 
 static inline int *c_weights(int *weights) {

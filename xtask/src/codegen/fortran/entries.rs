@@ -1,29 +1,11 @@
 //! Writes the C functions that Fortran calls. Each converts its arguments and calls the MPICH ABI's
 //! function. The macros and helpers that they use are in `ompi/capi/src/fortran`.
 
-use super::routine::{Role, Routine, SYNC_REG, Use};
+use super::body::{BY_HAND, Body, Buffers, descriptor_kind, sentinel_context};
+use super::routine::{Role, Routine};
 use super::{HANDLES, Passing, Style, comparison, sized_types};
 use crate::codegen::NOTICE;
-use crate::codegen::table::{Direction, Parameter};
-
-/// The functions whose arguments a hand-written `fortran_NAME` converts. It gets them as they came.
-const BY_HAND: [&str; 12] = [
-    "MPI_Comm_create_keyval",
-    "MPI_Comm_spawn",
-    "MPI_Comm_spawn_multiple",
-    "MPI_Grequest_start",
-    "MPI_Info_get",
-    "MPI_Info_get_string",
-    "MPI_Keyval_create",
-    "MPI_Register_datarep",
-    "MPI_Session_get_nth_pset",
-    "MPI_Type_create_keyval",
-    "MPI_Win_create_keyval",
-    SYNC_REG,
-];
-
-/// The strings whose leading blanks count.
-const INDENTABLE: [&str; 4] = ["comm_name", "type_name", "win_name", "string"];
+use crate::codegen::table::Parameter;
 
 /// The names that MPICH 4.0's `mpi_f08` has for calls that the standard named otherwise later.
 const EARLIER_NAMES: (&str, &str) = ("mpi_remove_error_", "mpi_delete_error_");
@@ -99,6 +81,8 @@ fn aliases(symbol: &str, names: Vec<String>) -> String {
     others.map(|name| format!("ALIAS({symbol}, {name})")).collect::<Vec<_>>().join(" ") + "\n"
 }
 
+/// A frequent call with buffers first tests whether they are plain addresses, and only otherwise goes
+/// on to its general form.
 fn entry(routine: &Routine, symbol: &str, style: Style, passing: Passing) -> String {
     let strings = routine.parameters().filter(|p| matches!(Role::of(p), Role::Text | Role::Texts));
     let strings = strings.filter(|_| passing != Passing::Cfi);
@@ -108,32 +92,36 @@ fn entry(routine: &Routine, symbol: &str, style: Style, passing: Passing) -> Str
     formals.extend(routine.has_ierror().then(|| "int *ierror".to_owned()));
     formals.extend(lengths.iter().map(|length| format!("size_t {length}")));
     let formals = if formals.is_empty() { "void".to_owned() } else { formals.join(", ") };
-
-    let mut body = Body { passing, before: Vec::new(), after: Vec::new() };
-    let call = if BY_HAND.contains(&routine.stem()) {
-        let names = routine.parameters().map(|parameter| parameter.name.clone());
-        let arguments: Vec<_> = names.chain(lengths).collect();
-        format!("fortran_{}({})", routine.name()[4..].to_lowercase(), arguments.join(", "))
-    } else {
-        let parameters = routine.function.parameters.iter();
-        let arguments: Vec<_> = parameters.map(|p| body.argument(routine, p, style)).collect();
-        format!("{}({})", routine.name(), arguments.join(", "))
+    let returns = routine.function.returns.as_ref().map_or("void", |kind| kind.c_type(false));
+    let define = |name: &str, lines: Vec<String>| {
+        format!("{returns} {name}({formals}) {{\n    {}\n}}\n", lines.join("\n    "))
     };
 
-    let Body { before: mut lines, after, .. } = body;
-    if routine.function.returns.is_some() {
-        lines.push(format!("return {call};"));
-    } else if !routine.has_ierror() {
-        lines.push(format!("{call};"));
-    } else if after.is_empty() {
-        lines.push(format!("report(ierror, {call});"));
-    } else {
-        lines.push(format!("int code = {call};"));
-        lines.extend(after);
-        lines.push("report(ierror, code);".to_owned());
+    let general = Body::new(passing, Buffers::Any).statements(routine, style, &lengths);
+    if !routine.is_frequent() {
+        return format!("\n{}", define(symbol, general));
     }
-    let returns = routine.function.returns.as_ref().map_or("void", |kind| kind.c_type(false));
-    format!("\n{returns} {symbol}({formals}) {{\n    {}\n}}\n", lines.join("\n    "))
+    let buffers = routine.parameters().filter(|p| Role::of(p) == Role::Choice);
+    let tests: Vec<_> = buffers.map(|buffer| is_unusual(routine, buffer, passing)).collect();
+    let names: Vec<_> = routine.parameters().map(|parameter| parameter.name.as_str()).collect();
+    let mut lines = vec![
+        format!("if ({}) {{", tests.join(" || ")),
+        format!("    general_{symbol}({}, ierror);", names.join(", ")),
+        "    return;\n    }".to_owned(),
+    ];
+    lines.extend(Body::new(passing, Buffers::Plain).statements(routine, style, &lengths));
+    format!("\nGENERAL {}{}", define(&format!("general_{symbol}"), general), define(symbol, lines))
+}
+
+/// The test for a buffer that may be a section or a sentinel.
+fn is_unusual(routine: &Routine, buffer: &Parameter, passing: Passing) -> String {
+    let (name, context) = (&buffer.name, sentinel_context(routine, buffer));
+    match descriptor_kind(passing) {
+        Some(kind) => {
+            format!("!is_plain_{kind}({name}) || may_be_sentinel({name}->first, {context})")
+        }
+        None => format!("may_be_sentinel({name}, {context})"),
+    }
 }
 
 /// The C type that Fortran's argument points to.
@@ -149,153 +137,5 @@ fn pointee<'a>(routine: &Routine, parameter: &'a Parameter, passing: Passing) ->
         Role::Callback if BY_HAND.contains(&routine.stem()) => "Procedure",
         // Error handlers and operations get all their arguments by address in C too.
         Role::Callback => parameter.kind.c_type(routine.function.wide),
-    }
-}
-
-/// The statements around a call.
-struct Body {
-    passing: Passing,
-    before: Vec<String>,
-    after: Vec<String>,
-}
-
-impl Body {
-    /// The expression that C gets.
-    fn argument(&mut self, routine: &Routine, parameter: &Parameter, style: Style) -> String {
-        if !routine.passes(parameter) {
-            return "0".to_owned();
-        }
-        let name = &parameter.name;
-        let kind = parameter.kind.name.as_str();
-        let (written, array) = (parameter.is_written(), parameter.is_array());
-        let narrowed = routine.is_narrow() && kind == "aint";
-        match Role::of(parameter) {
-            Role::Choice => self.choice(routine, parameter),
-            Role::Status if kind == "status" && array => {
-                format!("c_statuses({name}, *{})", routine.function.parameters[0].name)
-            }
-            Role::Status if kind == "status" => format!("c_status({name})"),
-            Role::Text if written => {
-                self.before.push(format!("char c_{name}[LONGEST_TEXT];"));
-                self.on_success(format!("store_text({name}, {name}_length, c_{name});"));
-                format!("c_{name}")
-            }
-            Role::Text => {
-                let convert = if INDENTABLE.contains(&&**name) { "c_text" } else { "c_word" };
-                let string = match self.passing {
-                    Passing::Cfi => format!("{name}->first, {name}->element_bytes"),
-                    _ => format!("{name}, {name}_length"),
-                };
-                self.scratch("char", name, format!("{convert}({string})"))
-            }
-            Role::Handle if kind == "file" && written => {
-                let start = match parameter.direction {
-                    Direction::InOut => format!("PMPI_File_f2c(*{name})"),
-                    _ => "MPI_FILE_NULL".to_owned(),
-                };
-                self.after.push(format!("*{name} = PMPI_File_c2f(c_{name});"));
-                self.local("MPI_File ", name, &start)
-            }
-            Role::Handle if kind == "file" => format!("PMPI_File_f2c(*{name})"),
-            Role::Index if array => {
-                self.after.push(format!("count_from_one({name}, *outcount, code);"));
-                name.clone()
-            }
-            Role::Index => {
-                self.after.push(format!("*{name} = c_{name} < 0 ? c_{name} : c_{name} + 1;"));
-                self.local("int ", name, "MPI_UNDEFINED")
-            }
-            Role::Word if written => {
-                let key = &routine.function.parameters[1].name;
-                let store = format!("*{name} = fortran_attribute(*{key}, c_{name});");
-                self.after.push(format!("if (code == MPI_SUCCESS && *flag) {store}"));
-                self.local("void *", name, "NULL")
-            }
-            Role::Word => format!("c_attribute(*{name})"),
-            Role::Detached => {
-                match style {
-                    // There it is the buffer itself, which must not be written.
-                    Style::Classic => self.before.push(format!("(void){name};")),
-                    Style::F08 => {
-                        self.on_success(format!("*(void **){name} = fortran_location(c_{name});"))
-                    }
-                }
-                self.local("void *", name, "NULL")
-            }
-            Role::Integer if narrowed && array => {
-                self.scratch("MPI_Aint", name, format!("widened({name}, *count)"))
-            }
-            Role::Integer if narrowed && written => {
-                self.on_success(format!("*{name} = (int)c_{name};"));
-                self.local("MPI_Aint ", name, "0")
-            }
-            Role::Integer if kind == "weight" => format!("c_weights({name})"),
-            Role::Integer if name == "array_of_errcodes" => format!("c_errcodes({name})"),
-            Role::Integer if name.ends_with("keyval") && !written => format!("c_key(*{name})"),
-            Role::Integer | Role::Handle if !written && !array => format!("*{name}"),
-            Role::Logical if kind == "flag" && !written && !array => format!("*{name}"),
-            _ => name.clone(),
-        }
-    }
-
-    /// The expression for a buffer of any type and rank.
-    fn choice(&mut self, routine: &Routine, parameter: &Parameter) -> String {
-        let (name, used) = (&parameter.name, routine.use_of(parameter));
-        let buffer = match self.passing {
-            Passing::Address => name.clone(),
-            _ if used == Use::Location => format!("{name}->first"),
-            passing => {
-                let from = if passing == Passing::Cfi { "from_cfi" } else { "from_gfortran" };
-                self.before.push(format!("Section {name}_section;"));
-                self.before.push(format!("void *{name}_data = {from}({name}, &{name}_section);"));
-                if used == Use::Range {
-                    self.refuse_section(routine, name);
-                }
-                format!("{name}_data")
-            }
-        };
-        if used != Use::Data {
-            return format!("c_location({buffer})");
-        }
-        let datatype = match routine.datatype_of(parameter) {
-            Some(datatype) => format!("*{}", datatype.name),
-            None if parameter.kind.name == "bytes" => "MPI_BYTE".to_owned(),
-            None => "MPI_DATATYPE_NULL".to_owned(),
-        };
-        format!("c_buffer({buffer}, {datatype}, {})", u8::from(routine.is_collective))
-    }
-
-    /// Returns with an error unless the buffer is contiguous.
-    fn refuse_section(&mut self, routine: &Routine, name: &str) {
-        let Routine { function, .. } = routine;
-        let handle =
-            function.comm_position().map(|at| format!("*{}", function.parameters[at].name));
-        let (call, handle) = (routine.name(), handle.as_deref().unwrap_or("0"));
-        self.before.push(format!("if (is_section({name}_data)) {{"));
-        for made in routine.parameters().filter(|p| p.kind.name == "win" && p.is_written()) {
-            self.before.push(format!("    *{} = MPI_WIN_NULL;", made.name));
-        }
-        let refusal = format!("skein_refuse_section(\"{call}\", \"{name}\", {handle})");
-        self.before.extend([
-            format!("    report(ierror, {refusal});"),
-            "    return;".into(),
-            "}".into(),
-        ]);
-    }
-
-    /// Declares a variable for the call to write, and gives its address.
-    fn local(&mut self, c_type: &str, name: &str, start: &str) -> String {
-        self.before.push(format!("{c_type}c_{name} = {start};"));
-        format!("&c_{name}")
-    }
-
-    /// Declares memory that is freed on return.
-    fn scratch(&mut self, c_type: &str, name: &str, value: String) -> String {
-        self.before.push(format!("SCRATCH {c_type} *c_{name} = {value};"));
-        format!("c_{name}")
-    }
-
-    fn on_success(&mut self, statement: String) {
-        self.after.push(format!("if (code == MPI_SUCCESS) {statement}"));
     }
 }

@@ -1,5 +1,6 @@
 //! Writes the Fortran interfaces: `mpif.h`, the modules, and the C entry points behind all three.
 
+mod body;
 mod constants;
 mod entries;
 mod modules;

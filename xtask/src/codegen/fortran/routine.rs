@@ -159,6 +159,15 @@ impl Routine {
         buffers.any(|buffer| starts || self.use_of(buffer) != Use::Data)
     }
 
+    /// Whether it moves data and is called so often that a few instructions matter.
+    pub fn is_frequent(&self) -> bool {
+        let name = self.stem();
+        let is_rare =
+            name.starts_with("MPI_File_") || name.ends_with("_init") || self.has(Role::Text);
+        let mut buffers = self.parameters().filter(|p| Role::of(p) == Role::Choice).peekable();
+        !is_rare && buffers.peek().is_some() && buffers.all(|it| self.use_of(it) == Use::Data)
+    }
+
     /// How the module of this style passes the buffers.
     pub fn passing(&self, style: Style) -> Passing {
         match style {
