@@ -91,7 +91,7 @@ fetch_nwchem() {
 }
 
 fetch_fenics() {
-    conda_environment "$1" python=3.12 mpich=5 fenics-dolfinx 'netcdf4=*=mpi_mpich*'
+    conda_environment "$1" python=3.12 mpich fenics-dolfinx 'netcdf4=*=mpi_mpich*'
 }
 
 # CP2K needs a newer glibc than Debian 12 has, so it runs on the one in this system root.

@@ -66,7 +66,9 @@ impl Outcome {
         let mut cores = 0;
         for (_, path) in lines.filter_map(|line| line.split_once("calling init: ")) {
             let name = path.rsplit('/').next().unwrap_or(path);
-            if name.starts_with("libmpi") || name.starts_with("libskein.so") {
+            // MPICH's C++ bindings are a layer over the C interface, and programs keep their own.
+            let is_bindings = name.starts_with("libmpicxx") || name.starts_with("libmpichcxx");
+            if name.starts_with("libmpi") && !is_bindings || name.starts_with("libskein.so") {
                 let is_ours = Path::new(path).starts_with(&ours);
                 self.check(is_ours, format_args!("our library in place of {path}"))?;
                 cores += usize::from(name.starts_with("libskein.so"));

@@ -1,6 +1,7 @@
 //! Other people's programs and test suites, unchanged. Each job shows which library it loaded.
 
 mod benchmarks;
+mod chemistry;
 mod mpi4py;
 mod python;
 mod rsmpi;
@@ -10,12 +11,13 @@ mod shmem4py;
 use std::env;
 
 use anyhow::Result;
-use skein_tests::{Job, Outcome, Trial};
+use skein_tests::{Job, Outcome, Trial, trial};
 
 pub fn trials() -> Vec<Trial> {
     let modules = [
         mpi4py::trials,
         benchmarks::trials,
+        chemistry::trials,
         python::trials,
         rsmpi::trials,
         scalapack::trials,
@@ -27,6 +29,24 @@ pub fn trials() -> Vec<Trial> {
 /// Whether to list every test, as `cargo xtask workloads` asks, and not only the sample.
 fn all() -> bool {
     env::var("SKEIN_TEST_WORKLOADS").is_ok_and(|value| value == "all")
+}
+
+/// Runs a program on this many ranks, and checks its result.
+type Case = fn(usize, Place) -> Result<()>;
+
+/// The tests of a program: on three ranks in the sample, and else also on fewer and across hosts.
+fn placed_trials(program: &str, case: Case) -> Vec<Trial> {
+    let runs = [
+        ("n3", 3, Place::OneHost),
+        ("n1", 1, Place::OneHost),
+        ("n2", 2, Place::OneHost),
+        ("across", 4, Place::Hosts("node0:1,node1:2,node2:1")),
+    ];
+    let runs = runs.into_iter().take(if all() { runs.len() } else { 1 });
+    runs.map(|(name, ranks, place)| {
+        trial(format!("workloads::{program}::{name}"), move || case(ranks, place))
+    })
+    .collect()
 }
 
 /// Where a job runs.

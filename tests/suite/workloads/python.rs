@@ -1,39 +1,43 @@
-//! h5py with parallel HDF5, and petsc4py with MUMPS, as conda-forge builds them for MPICH.
+//! h5py with parallel HDF5, petsc4py with MUMPS, FEniCSx and netCDF4, as conda-forge builds them
+//! for MPICH.
 
 use anyhow::Result;
 use skein_tests::outside::Package;
-use skein_tests::{Outcome, Trial, source_dir, trial};
+use skein_tests::{Outcome, Trial, source_dir};
 
-use super::{Place, all, run};
+use super::{Case, Place, placed_trials, run};
 
 pub fn trials() -> Vec<Trial> {
-    let mut runs = vec![("n3", 3, Place::OneHost)];
-    if all() {
-        runs.push(("n1", 1, Place::OneHost));
-        runs.push(("n2", 2, Place::OneHost));
-        runs.push(("across", 4, Place::Hosts("node0:1,node1:2,node2:1")));
-    }
-    let tests = runs.into_iter().flat_map(|(name, ranks, place)| {
-        [
-            trial(format!("workloads::h5py::{name}"), move || h5py(ranks, place)),
-            trial(format!("workloads::petsc4py::{name}"), move || petsc4py(ranks, place)),
-        ]
-    });
-    tests.collect()
+    let cases: [(&str, Case); 4] =
+        [("h5py", h5py), ("petsc4py", petsc4py), ("fenicsx", fenicsx), ("netcdf4", netcdf4)];
+    cases.into_iter().flat_map(|(name, case)| placed_trials(name, case)).collect()
 }
 
-fn python(script: &str, ranks: usize, place: Place) -> Result<Outcome> {
-    let python = Package::H5pyPetsc.prefix()?.join("bin/python");
-    let job = place.mpirun(ranks)?.args(["-x", "OPENBLAS_NUM_THREADS=1"]);
-    run(job.arg(python).arg(source_dir().join("programs").join(script)), ranks)
+fn python(package: Package, script: &str, ranks: usize, place: Place) -> Result<Outcome> {
+    let bin = package.prefix()?.join("bin");
+    // FEniCSx compiles its forms with the environment's compiler.
+    let path = format!("PATH={}:/usr/bin:/bin", bin.display());
+    let job = place.mpirun(ranks)?.args(["-x", "OPENBLAS_NUM_THREADS=1", "env", &path]);
+    let job = job.arg(bin.join("python")).args(["-W", "ignore::DeprecationWarning"]);
+    run(job.arg(source_dir().join("programs").join(script)), ranks)
 }
 
 fn h5py(ranks: usize, place: Place) -> Result<()> {
-    python("h5py_writes.py", ranks, place)?.passed(ranks)
+    python(Package::H5pyPetsc, "h5py_writes.py", ranks, place)?.passed(ranks)
+}
+
+fn netcdf4(ranks: usize, place: Place) -> Result<()> {
+    python(Package::Fenics, "netcdf_writes.py", ranks, place)?.passed(ranks)
+}
+
+fn fenicsx(ranks: usize, place: Place) -> Result<()> {
+    const ON_MPICH: &str = "integral 0.034946927967\n";
+    let outcome = python(Package::Fenics, "fenics_poisson.py", ranks, place)?;
+    outcome.check(outcome.stdout == ON_MPICH, ON_MPICH)
 }
 
 fn petsc4py(ranks: usize, place: Place) -> Result<()> {
     const RESULTS: &str = "CG: steps 66, norm 1481.68214674\nMUMPS: steps 1, norm 1481.68214674\n";
-    let outcome = python("petsc_laplacian.py", ranks, place)?;
+    let outcome = python(Package::H5pyPetsc, "petsc_laplacian.py", ranks, place)?;
     outcome.check(outcome.stdout == RESULTS, RESULTS)
 }
