@@ -111,11 +111,12 @@ impl State {
             return;
         }
         self.sleepers.timed_from = Some(Instant::now());
-        if self.client.can_note()
-            && let stalled @ Blocked { helpers: Some(_), looks: 1.., .. } = self.blocked()
+        if let stalled @ Blocked { helpers: Some(_), looks: 1.., .. } = self.blocked()
+            && self.client.can_note()
         {
             self.client.note(Note::Stalled(stalled));
-            self.sleepers.timed_from = None;
+            // A process of another job may depart without a word, so this rank looks again.
+            self.sleepers.timed_from = self.has_met_guests().then(Instant::now);
         }
     }
 
@@ -134,6 +135,7 @@ impl State {
     /// The short form, which is all that a stall needs.
     fn blocked(&mut self) -> Blocked {
         let sleepers = || self.sleepers.all.iter().map(|(_, sleeper)| sleeper);
+        let call = sleepers().next().map_or("a call", |it| it.call);
         Blocked {
             name: self.job().name(),
             stint: self.sleepers.stint,
@@ -142,7 +144,7 @@ impl State {
             waits: Vec::new(),
             tallies: Vec::new(),
             hints: Vec::new(),
-            helpers: self.helpers(),
+            helpers: self.helpers().map(|all| self.without_departed(call, all)),
         }
     }
 

@@ -114,6 +114,7 @@ impl State {
             }
             LinkEvent::Failed(_) if self.has_left(link) && !self.mtl.has_sends(link) => return,
             LinkEvent::Failed(why) => {
+                let why = self.explain_loss(link, why);
                 let (own, peer) = (self.describe_self(), self.describe_peer(link));
                 self.client.abort_stranded(&format!("{own} cannot reach {peer}: {why}"))
             }
