@@ -9,13 +9,20 @@ use std::ops::Range;
 
 use crate::{Error, ErrorClass, Result};
 
-/// The keys that a program has made and not yet freed.
+/// The keys that a program has made. One that it frees stays valid while any attribute has it.
 ///
 /// A number is never given out twice, so a stale key is always recognised.
 #[derive(Debug)]
 pub struct Keys<C> {
-    live: BTreeMap<i32, C>,
+    live: BTreeMap<i32, Key<C>>,
     unused: Range<i32>,
+}
+
+#[derive(Debug)]
+struct Key<C> {
+    callbacks: C,
+    attributes: usize,
+    freed: bool,
 }
 
 impl<C> Keys<C> {
@@ -29,23 +36,41 @@ impl<C> Keys<C> {
         let key = self.unused.next();
         let key =
             key.ok_or_else(|| Error::new(ErrorClass::Other, "all attribute keys have been used"))?;
-        self.live.insert(key, callbacks);
+        self.live.insert(key, Key { callbacks, attributes: 0, freed: false });
         Ok(key)
     }
 
-    /// The callbacks of a key, unless it is freed or was never made.
+    /// The callbacks of a key, unless it is gone or was never made.
     pub fn get(&self, key: i32) -> Option<&C> {
-        self.live.get(&key)
+        self.live.get(&key).map(|key| &key.callbacks)
     }
 
     /// As [`Keys::get`], to change the callbacks for attributes that are set from now on.
     pub fn get_mut(&mut self, key: i32) -> Option<&mut C> {
-        self.live.get_mut(&key)
+        self.live.get_mut(&key).map(|key| &mut key.callbacks)
     }
 
-    /// Frees a key. Attributes set with it live on, each with its own copy of the callbacks.
+    /// Frees a key, which may have been freed before.
     pub fn free(&mut self, key: i32) {
-        self.live.remove(&key);
+        self.change(key, |key| key.freed = true);
+    }
+
+    /// Notes that one more attribute has this key.
+    pub fn retain(&mut self, key: i32) {
+        self.change(key, |key| key.attributes += 1);
+    }
+
+    /// Undoes [`Keys::retain`].
+    pub fn release(&mut self, key: i32) {
+        self.change(key, |key| key.attributes -= 1);
+    }
+
+    fn change(&mut self, number: i32, change: impl FnOnce(&mut Key<C>)) {
+        let Some(key) = self.live.get_mut(&number) else { return };
+        change(key);
+        if key.freed && key.attributes == 0 {
+            self.live.remove(&number);
+        }
     }
 }
 
@@ -54,7 +79,7 @@ impl<C> Keys<C> {
 pub struct Attribute<C, V> {
     /// Its key.
     pub key: i32,
-    /// The key's callbacks, which stay usable after the key is freed.
+    /// The key's callbacks.
     pub callbacks: C,
     /// The cached value.
     pub value: V,
@@ -76,15 +101,17 @@ impl<C, V> Attributes<C, V> {
         self.0.iter().find(|attribute| attribute.key == key)
     }
 
-    /// Sets an attribute, in place of any with its key. It becomes the newest.
-    pub fn set(&mut self, attribute: Attribute<C, V>) {
-        self.remove(attribute.key);
+    /// Sets an attribute, which becomes the newest, and says whether it replaced one with its key.
+    pub fn set(&mut self, attribute: Attribute<C, V>) -> bool {
+        let replaced = self.remove(attribute.key);
         self.0.push(attribute);
+        replaced
     }
 
-    /// Removes the attribute with this key, if there is one.
-    pub fn remove(&mut self, key: i32) {
-        self.0.retain(|attribute| attribute.key != key);
+    /// Removes the attribute with this key, and says whether there was one.
+    pub fn remove(&mut self, key: i32) -> bool {
+        let at = self.0.iter().position(|attribute| attribute.key == key);
+        at.map(|at| self.0.remove(at)).is_some()
     }
 
     /// All attributes, oldest first. An object's attributes are deleted from the other end.

@@ -125,13 +125,16 @@ static void user_operation_on_a_negative_extent(void)
     OK(MPI_Op_free(&op));
 }
 
-/* MPI forbids it, but a program that does it must not get a wrong answer. */
+/* MPI forbids it, but a program that turns the check off must not get a wrong answer. */
 static void one_array_as_both_buffers(void)
 {
     int sum = rank + 1, prefix = 1;
     double_int best = {rank, rank};
     void *volatile same = &sum;
     CONTEXT("aliased buffers");
+    if (!is_skein())
+        return;
+    setenv("MPIR_CVAR_COLL_ALIAS_CHECK", "0", 1);
     OK(MPI_Allreduce(same, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD));
     CHECK_EQ(sum, size * (size + 1) / 2);
     same = &prefix;

@@ -6,6 +6,7 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::codes;
+use crate::abi::handles::Handle;
 use crate::prelude::*;
 
 /// What a failing call has said about its error, beyond the error itself.
@@ -47,9 +48,24 @@ pub fn blame_code(code: i32) {
     BLAME.set(Blame { code: Some(code), ..BLAME.take() });
 }
 
-/// Sends the error that this call is about to return to `handler`, which no object has yet.
-pub fn blame_handler(owner: Owner, handler: ErrhandlerId) {
-    BLAME.set(Blame { handler: Some((owner, handler)), ..BLAME.take() });
+/// Runs a call that makes an object. If it fails, `made` becomes the null handle, and the error goes
+/// to any `handler` that the program has passed for the new object.
+#[inline]
+pub fn constructing<H: Handle>(
+    abi: Abi,
+    made: Result<Out<H>>,
+    handler: Option<u32>,
+    call: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    call().inspect_err(|_| {
+        if let Ok(made) = made {
+            made.set_null();
+        }
+        let handler = handler.and_then(|raw| ErrhandlerId::from_raw(abi, raw));
+        if let Some(handler) = handler.filter(|&id| Errhandler::get(id).is_ok()) {
+            BLAME.set(Blame { handler: Some((Owner::Null(H::NULL), handler)), ..BLAME.take() });
+        }
+    })
 }
 
 /// Has this call run `handler` with `code` for the error that it is about to return, and then succeed.

@@ -90,10 +90,34 @@ impl Area {
         self.pieces.remove(&offset).is_some()
     }
 
-    /// The `len` bytes at `offset`, if one piece has them all.
+    /// The `len` bytes at `offset`, if one piece has them all, or several that follow each other
+    /// without a gap.
     pub(super) fn locate(&self, offset: u64, len: usize) -> Option<Buffer> {
         let (start, piece) = self.pieces.range(..=offset).next_back()?;
         let skip = usize::try_from(offset - start).ok()?;
-        (len <= piece.len().checked_sub(skip)?).then(|| piece.window(skip, len))
+        if len <= piece.len().checked_sub(skip)? {
+            return Some(piece.window(skip, len));
+        }
+        self.across_pieces(*start, skip.checked_add(len)?).map(|all| all.window(skip, len))
+    }
+
+    /// At least `len` bytes, from the piece at `start` and those that adjoin it.
+    #[cold]
+    fn across_pieces(&self, start: u64, len: usize) -> Option<Buffer> {
+        let (first, mut found) = (self.pieces[&start].contiguous()?.addr(), 0);
+        for (offset, piece) in self.pieces.range(start..) {
+            let address = piece.contiguous()?.expose_provenance();
+            if *offset != start + found as u64 || address != first + found {
+                return None;
+            }
+            found += piece.len();
+            if found >= len {
+                // SAFETY: the pieces are memory that is open to requests, and they cover these bytes.
+                return Some(unsafe {
+                    Buffer::bytes(std::ptr::with_exposed_provenance_mut(first), found)
+                });
+            }
+        }
+        None
     }
 }

@@ -43,8 +43,8 @@ fn balanced_factors(product: u32, count: usize) -> Vec<u32> {
     search.best
 }
 
-/// Branch and bound over falling factor lists. Small factors are tried first, so among equal
-/// spreads the list with the smallest leading factors wins.
+/// Branch and bound over falling factor lists. Among equal spreads the list with the largest
+/// trailing factors wins, as in MPICH and Intel MPI.
 struct Search {
     divisors: Vec<u32>,
     chosen: Vec<u32>,
@@ -72,10 +72,10 @@ impl Search {
         }
     }
 
-    /// To beat the best list, every remaining factor must be close enough to the largest.
+    /// To match the best list, every remaining factor must be close enough to the largest.
     fn could_improve(&self, next: u32, rest: u32, slots: u32) -> bool {
         let largest = self.chosen.first().copied().unwrap_or(next);
-        (largest.saturating_sub(self.best_spread) + 1).saturating_pow(slots) <= rest
+        largest.saturating_sub(self.best_spread).saturating_pow(slots) <= rest
     }
 
     fn consider(&mut self, unused_slots: u32) {
@@ -83,7 +83,12 @@ impl Search {
             return;
         };
         let spread = largest - if unused_slots > 0 { 1 } else { last };
-        if spread < self.best_spread {
+        // A shorter list ends in more ones.
+        let ends_larger = || {
+            let lengths = self.chosen.len().cmp(&self.best.len());
+            lengths.then_with(|| self.chosen.iter().rev().cmp(self.best.iter().rev())).is_gt()
+        };
+        if spread < self.best_spread || spread == self.best_spread && ends_larger() {
             self.best_spread = spread;
             self.best.clone_from(&self.chosen);
         }
@@ -127,11 +132,18 @@ mod tests {
     fn the_spread_is_the_least_possible() {
         for ranks in 1..=1500 {
             for count in 1..=5 {
-                let best =
-                    all_lists(ranks, count, ranks).into_iter().min_by_key(|d| d[0] - d[count - 1]);
+                let best = all_lists(ranks, count, ranks).into_iter().min_by_key(|dims| {
+                    let rising: Vec<_> = dims.iter().rev().copied().collect();
+                    (dims[0] - dims[count - 1], std::cmp::Reverse(rising))
+                });
                 assert_eq!(filled(ranks, &vec![0; count]).ok(), best, "{ranks} in {count}");
             }
         }
+    }
+
+    #[test]
+    fn a_tie_goes_to_the_larger_last_entry() {
+        assert_eq!(filled(360, &[0; 3]), Ok(vec![10, 6, 6]));
     }
 
     #[test]

@@ -78,6 +78,12 @@ impl Inside<'_> {
         Ok(())
     }
 
+    /// Waits until every target of the epoch that [`Inside::start_access`] began has posted.
+    pub fn await_posts(&mut self, id: WindowId) -> Result<()> {
+        let Epoch::Started(ranks) = &self.window(id)?.epoch else { return Ok(()) };
+        ranks.clone().into_iter().try_for_each(|rank| self.await_post(id, rank))
+    }
+
     /// Opens a target that is closed, once it has posted, or fails if no epoch includes it.
     #[cold]
     pub(super) fn await_post(&mut self, id: WindowId, rank: u32) -> Result<()> {

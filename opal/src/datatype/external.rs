@@ -2,7 +2,7 @@
 //! sizes that the standard fixes. It works on packed bytes, and knows nothing of layouts.
 
 use super::signature::Signature;
-use super::{Datatype, Primitive};
+use super::{Datatype, Error, Primitive};
 
 impl Datatype {
     /// The length of one element in external32. It is never more than [`size`](Self::size).
@@ -16,8 +16,26 @@ impl Datatype {
         self.0.signature.fitting(self.size(), &mut stored, width)
     }
 
+    /// Fails if whole packed elements hold an integer that external32 has too few bytes for.
+    pub fn check_external(&self, mut packed: &[u8]) -> Result<(), Error> {
+        let mut fits = true;
+        if self.external_size() < self.size() {
+            visit(&self.0.signature, packed.len(), &mut |scalar, count| {
+                let size = scalar.size();
+                let run = packed.split_off(..count * size).expect("the walk covers `packed`");
+                let survives = |value| {
+                    let bits = encode(scalar, value);
+                    let stored = low_bytes(bits, scalar.external_size());
+                    low_bytes(decode(scalar, stored), size) == bits
+                };
+                fits &= scalar.external_size() == size || run.chunks_exact(size).all(survives);
+            });
+        }
+        if fits { Ok(()) } else { Err(Error::TooWideForExternal) }
+    }
+
     /// Converts whole packed elements to external32. An integer that is narrower there loses its
-    /// high bytes, as the standard prescribes.
+    /// high bytes, which [`check_external`](Self::check_external) detects.
     ///
     /// # Panics
     ///
@@ -112,6 +130,10 @@ fn decode(scalar: Primitive, bits: u128) -> u128 {
         _ if is_x87(scalar) => binary128_to_x87(bits),
         _ => bits,
     }
+}
+
+fn low_bytes(bits: u128, count: usize) -> u128 {
+    bits & u128::MAX >> (128 - 8 * count)
 }
 
 fn is_x87(scalar: Primitive) -> bool {

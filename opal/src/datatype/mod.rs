@@ -31,7 +31,7 @@ use signature::Signature;
 /// How deeply constructors may be nested. Packing recurses, so this bounds its use of the stack.
 pub const MAX_DEPTH: usize = 2048;
 
-/// Why a datatype cannot be made.
+/// Why a datatype cannot be made, or its data cannot be converted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
@@ -41,6 +41,8 @@ pub enum Error {
     TooDeep,
     /// The arguments of an array constructor disagree; the text says how.
     Invalid(String),
+    /// A value has more significant bytes than external32 gives its type.
+    TooWideForExternal,
 }
 
 impl fmt::Display for Error {
@@ -54,6 +56,10 @@ impl fmt::Display for Error {
                 f,
                 "the datatype is nested more than {MAX_DEPTH} levels deep; \
                  list its parts in one constructor instead"
+            ),
+            Error::TooWideForExternal => f.write_str(
+                "a value does not fit external32, which has 4 bytes for a long and 2 for a wchar_t; \
+                 use a type of fixed width, such as MPI_INT64_T",
             ),
             Error::Invalid(reason) => f.write_str(reason),
         }

@@ -98,7 +98,23 @@ fn entry(function: &Function, call: &Call) -> String {
     let arguments = function.arguments().map(|parameter| conversion(function, parameter));
     let arguments = arguments.chain(call.asks_width.then(|| function.wide.to_string()));
     let arguments: Vec<_> = context.map(str::to_owned).into_iter().chain(arguments).collect();
-    format!("\nentry!({head} on {comm}, {style}\n    {path}({}));\n", arguments.join(", "))
+    let body = constructing(function, format!("{path}({})", arguments.join(", ")));
+    format!("\nentry!({head} on {comm}, {style}\n    {body});\n")
+}
+
+/// Wraps the call of a function that gives out a handle in what must happen if it fails. Requests and
+/// messages are left out, since the message path makes them.
+fn constructing(function: &Function, call: String) -> String {
+    let is_made = |p: &&Parameter| {
+        let is_object = p.kind.is_handle() && !matches!(&*p.kind.name, "request" | "message");
+        is_object && p.direction == Direction::Out && p.shape == Shape::One
+    };
+    let Some(made) = function.parameters.iter().find(is_made) else { return call };
+    let handler =
+        function.parameters.iter().find(|p| p.kind.name == "errhandler" && !p.is_written());
+    let handler = handler.map_or("None".to_owned(), |p| format!("Some({})", p.name));
+    let handle = conversion(function, made);
+    format!("raise::constructing(abi, {}, {handler}, || {call})", handle.trim_end_matches('?'))
 }
 
 fn raw_type(parameter: &Parameter, wide: bool) -> &'static str {

@@ -319,10 +319,10 @@ entry!("MPI_Op_commutative" (op: u32, commute: *mut u8) on 0, entered |abi, mpi|
     calls::operations::op_commutative(mpi, args::value::<OpId>(abi, arg!(op))?, Out::<bool>::new(abi, arg!(commute), 4)?));
 
 entry!("MPI_Op_create" (user_fn: usize, commute: i32, op: *mut u8) on 0, entered |abi, mpi|
-    calls::operations::op_create(mpi, UserFn::new(abi, user_fn), args::value::<bool>(abi, arg!(commute))?, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?));
+    raise::constructing(abi, Out::<OpId>::new(abi, arg!(op), abi.handle_width()), None, || calls::operations::op_create(mpi, UserFn::new(abi, user_fn), args::value::<bool>(abi, arg!(commute))?, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?)));
 
 entry!("MPI_Op_create_c" (user_fn: usize, commute: i32, op: *mut u8) on 0, entered |abi, mpi|
-    calls::operations::op_create(mpi, UserFn::new(abi, user_fn), args::value::<bool>(abi, arg!(commute))?, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?));
+    raise::constructing(abi, Out::<OpId>::new(abi, arg!(op), abi.handle_width()), None, || calls::operations::op_create(mpi, UserFn::new(abi, user_fn), args::value::<bool>(abi, arg!(commute))?, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?)));
 
 entry!("MPI_Op_free" (op: *mut u8) on 0, entered |abi, mpi|
     calls::operations::op_free(mpi, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?));

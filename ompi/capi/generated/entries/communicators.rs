@@ -4,40 +4,40 @@ entry!("MPI_Comm_compare" (comm1: u32, comm2: u32, result: *mut u8) on comm1, en
     calls::communicators::comm_compare(mpi, args::value::<CommId>(abi, arg!(comm1))?, args::value::<CommId>(abi, arg!(comm2))?, Out::<i32>::new(abi, arg!(result), 4)?));
 
 entry!("MPI_Comm_create" (comm: u32, group: u32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_create(mpi, args::value::<CommId>(abi, arg!(comm))?, args::value::<GroupId>(abi, arg!(group))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::communicators::comm_create(mpi, args::value::<CommId>(abi, arg!(comm))?, args::value::<GroupId>(abi, arg!(group))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_create_from_group" (group: u32, stringtag: *mut u8, info: u32, errhandler: u32, newcomm: *mut u8) on 0, entered |abi, mpi|
-    calls::sessions::comm_create_from_group(mpi, args::value::<GroupId>(abi, arg!(group))?, args::string(arg!(stringtag))?, args::nullable::<InfoId>(abi, info), args::value::<ErrhandlerId>(abi, arg!(errhandler))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), Some(errhandler), || calls::sessions::comm_create_from_group(mpi, args::value::<GroupId>(abi, arg!(group))?, args::string(arg!(stringtag))?, args::nullable::<InfoId>(abi, info), args::value::<ErrhandlerId>(abi, arg!(errhandler))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_create_group" (comm: u32, group: u32, tag: i32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_create_group(mpi, args::value::<CommId>(abi, arg!(comm))?, args::value::<GroupId>(abi, arg!(group))?, args::value::<Tag>(abi, arg!(tag))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::communicators::comm_create_group(mpi, args::value::<CommId>(abi, arg!(comm))?, args::value::<GroupId>(abi, arg!(group))?, args::value::<Tag>(abi, arg!(tag))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_dup" (comm: u32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_dup(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::communicators::comm_dup(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_dup_with_info" (comm: u32, info: u32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_dup_with_info(mpi, args::value::<CommId>(abi, arg!(comm))?, args::nullable::<InfoId>(abi, info), Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::communicators::comm_dup_with_info(mpi, args::value::<CommId>(abi, arg!(comm))?, args::nullable::<InfoId>(abi, info), Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_free" (comm: *mut u8) on 0, entered |abi, mpi|
     calls::communicators::comm_free(mpi, Out::<CommId>::new(abi, arg!(comm), abi.handle_width())?));
 
 entry!("MPI_Comm_get_info" (comm: u32, info_used: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_get_info(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::communicators::comm_get_info(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
 
 entry!("MPI_Comm_group" (comm: u32, group: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_group(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || calls::communicators::comm_group(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?)));
 
 entry!("MPI_Comm_idup" (comm: u32, newcomm: *mut u8, request: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_idup(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::communicators::comm_idup(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?)));
 
 entry!("MPI_Comm_idup_with_info" (comm: u32, info: u32, newcomm: *mut u8, request: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_idup_with_info(mpi, args::value::<CommId>(abi, arg!(comm))?, args::nullable::<InfoId>(abi, info), Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::communicators::comm_idup_with_info(mpi, args::value::<CommId>(abi, arg!(comm))?, args::nullable::<InfoId>(abi, info), Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?)));
 
 entry!("MPI_Comm_rank" (comm: u32, rank: *mut u8) on comm, anytime |abi|
     calls::environment::comm_rank(abi, args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(rank), 4)?));
 
 entry!("MPI_Comm_remote_group" (comm: u32, group: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_remote_group(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || calls::communicators::comm_remote_group(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?)));
 
 entry!("MPI_Comm_remote_size" (comm: u32, size: *mut u8) on comm, entered |abi, mpi|
     calls::communicators::comm_remote_size(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(size), 4)?));
@@ -49,19 +49,19 @@ entry!("MPI_Comm_size" (comm: u32, size: *mut u8) on comm, anytime |abi|
     calls::environment::comm_size(abi, args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(size), 4)?));
 
 entry!("MPI_Comm_split" (comm: u32, color: i32, key: i32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    calls::communicators::comm_split(mpi, args::value::<CommId>(abi, arg!(comm))?, color, key, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::communicators::comm_split(mpi, args::value::<CommId>(abi, arg!(comm))?, color, key, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_split_type" (comm: u32, split_type: i32, key: i32, info: u32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    calls::hardware::comm_split_type(mpi, args::value::<CommId>(abi, arg!(comm))?, split_type, key, args::nullable::<InfoId>(abi, info), Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::hardware::comm_split_type(mpi, args::value::<CommId>(abi, arg!(comm))?, split_type, key, args::nullable::<InfoId>(abi, info), Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_test_inter" (comm: u32, flag: *mut u8) on comm, entered |abi, mpi|
     calls::communicators::comm_test_inter(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<bool>::new(abi, arg!(flag), 4)?));
 
 entry!("MPI_Intercomm_create" (local_comm: u32, local_leader: i32, peer_comm: u32, remote_leader: i32, tag: i32, newintercomm: *mut u8) on local_comm, entered |abi, mpi|
-    calls::communicators::intercomm_create(mpi, args::value::<CommId>(abi, arg!(local_comm))?, local_leader, args::nullable::<CommId>(abi, peer_comm), remote_leader, args::value::<Tag>(abi, arg!(tag))?, Out::<CommId>::new(abi, arg!(newintercomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newintercomm), abi.handle_width()), None, || calls::communicators::intercomm_create(mpi, args::value::<CommId>(abi, arg!(local_comm))?, local_leader, args::nullable::<CommId>(abi, peer_comm), remote_leader, args::value::<Tag>(abi, arg!(tag))?, Out::<CommId>::new(abi, arg!(newintercomm), abi.handle_width())?)));
 
 entry!("MPI_Intercomm_create_from_groups" (local_group: u32, local_leader: i32, remote_group: u32, remote_leader: i32, stringtag: *mut u8, info: u32, errhandler: u32, newintercomm: *mut u8) on 0, entered |abi, mpi|
-    calls::sessions::intercomm_create_from_groups(mpi, args::value::<GroupId>(abi, arg!(local_group))?, local_leader, args::nullable::<GroupId>(abi, remote_group), remote_leader, args::string(arg!(stringtag))?, args::nullable::<InfoId>(abi, info), args::value::<ErrhandlerId>(abi, arg!(errhandler))?, Out::<CommId>::new(abi, arg!(newintercomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newintercomm), abi.handle_width()), Some(errhandler), || calls::sessions::intercomm_create_from_groups(mpi, args::value::<GroupId>(abi, arg!(local_group))?, local_leader, args::nullable::<GroupId>(abi, remote_group), remote_leader, args::string(arg!(stringtag))?, args::nullable::<InfoId>(abi, info), args::value::<ErrhandlerId>(abi, arg!(errhandler))?, Out::<CommId>::new(abi, arg!(newintercomm), abi.handle_width())?)));
 
 entry!("MPI_Intercomm_merge" (intercomm: u32, high: i32, newintracomm: *mut u8) on intercomm, entered |abi, mpi|
-    calls::communicators::intercomm_merge(mpi, args::value::<CommId>(abi, arg!(intercomm))?, args::value::<bool>(abi, arg!(high))?, Out::<CommId>::new(abi, arg!(newintracomm), abi.handle_width())?));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newintracomm), abi.handle_width()), None, || calls::communicators::intercomm_merge(mpi, args::value::<CommId>(abi, arg!(intercomm))?, args::value::<bool>(abi, arg!(high))?, Out::<CommId>::new(abi, arg!(newintracomm), abi.handle_width())?)));

@@ -4,10 +4,10 @@ entry!("MPI_Abi_get_fortran_booleans" (logical_size: i32, logical_true: *mut u8,
     calls::fortran::abi_get_fortran_booleans(args::bytes(abi, arg!(logical_true), arg!(logical_size))?, args::bytes(abi, arg!(logical_false), arg!(logical_size))?, Out::<bool>::new(abi, arg!(is_set), 4)?));
 
 entry!("MPI_Abi_get_fortran_info" (info: *mut u8) on 0, anytime |abi|
-    calls::fortran::abi_get_fortran_info(abi, Out::<InfoId>::new(abi, arg!(info), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info), abi.handle_width()), None, || calls::fortran::abi_get_fortran_info(abi, Out::<InfoId>::new(abi, arg!(info), abi.handle_width())?)));
 
 entry!("MPI_Abi_get_info" (info: *mut u8) on 0, anytime |abi|
-    calls::environment::abi_get_info(abi, Out::<InfoId>::new(abi, arg!(info), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info), abi.handle_width()), None, || calls::environment::abi_get_info(abi, Out::<InfoId>::new(abi, arg!(info), abi.handle_width())?)));
 
 entry!("MPI_Abi_get_version" (abi_major: *mut u8, abi_minor: *mut u8) on 0, anytime |abi|
     calls::environment::abi_get_version(abi, Out::<i32>::new(abi, arg!(abi_major), 4)?, Out::<i32>::new(abi, arg!(abi_minor), 4)?));
@@ -34,7 +34,7 @@ entry!("MPI_Free_mem" (base: usize) on 0, anytime |abi|
     calls::memory::free_mem(base));
 
 entry!("MPI_Get_hw_resource_info" (hw_info: *mut u8) on 0, anytime |abi|
-    calls::hardware::get_hw_resource_info(Out::<InfoId>::new(abi, arg!(hw_info), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(hw_info), abi.handle_width()), None, || calls::hardware::get_hw_resource_info(Out::<InfoId>::new(abi, arg!(hw_info), abi.handle_width())?)));
 
 entry!("MPI_Get_library_version" (version: *mut u8, resultlen: *mut u8) on 0, anytime |abi|
     calls::environment::get_library_version(abi, Text::new(arg!(version)), Out::<i32>::new(abi, arg!(resultlen), 4)?));

@@ -4,25 +4,25 @@ entry!("MPI_Group_compare" (group1: u32, group2: u32, result: *mut u8) on 0, ent
     calls::groups::group_compare(mpi, args::value::<GroupId>(abi, arg!(group1))?, args::value::<GroupId>(abi, arg!(group2))?, Out::<i32>::new(abi, arg!(result), 4)?));
 
 entry!("MPI_Group_difference" (group1: u32, group2: u32, newgroup: *mut u8) on 0, entered |abi, mpi|
-    calls::groups::group_difference(mpi, args::value::<GroupId>(abi, arg!(group1))?, args::value::<GroupId>(abi, arg!(group2))?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width()), None, || calls::groups::group_difference(mpi, args::value::<GroupId>(abi, arg!(group1))?, args::value::<GroupId>(abi, arg!(group2))?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?)));
 
 entry!("MPI_Group_excl" (group: u32, n: i32, ranks: *mut u8, newgroup: *mut u8) on 0, entered |abi, mpi|
-    calls::groups::group_excl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<i32>::new(abi, arg!(ranks), 4).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width()), None, || calls::groups::group_excl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<i32>::new(abi, arg!(ranks), 4).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?)));
 
 entry!("MPI_Group_free" (group: *mut u8) on 0, entered |abi, mpi|
     calls::groups::group_free(mpi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?));
 
 entry!("MPI_Group_incl" (group: u32, n: i32, ranks: *mut u8, newgroup: *mut u8) on 0, entered |abi, mpi|
-    calls::groups::group_incl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<i32>::new(abi, arg!(ranks), 4).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width()), None, || calls::groups::group_incl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<i32>::new(abi, arg!(ranks), 4).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?)));
 
 entry!("MPI_Group_intersection" (group1: u32, group2: u32, newgroup: *mut u8) on 0, entered |abi, mpi|
-    calls::groups::group_intersection(mpi, args::value::<GroupId>(abi, arg!(group1))?, args::value::<GroupId>(abi, arg!(group2))?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width()), None, || calls::groups::group_intersection(mpi, args::value::<GroupId>(abi, arg!(group1))?, args::value::<GroupId>(abi, arg!(group2))?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?)));
 
 entry!("MPI_Group_range_excl" (group: u32, n: i32, ranges: *mut u8, newgroup: *mut u8) on 0, entered |abi, mpi|
-    calls::groups::group_range_excl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<[i32; 3]>::new(abi, arg!(ranges), 12).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width()), None, || calls::groups::group_range_excl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<[i32; 3]>::new(abi, arg!(ranges), 12).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?)));
 
 entry!("MPI_Group_range_incl" (group: u32, n: i32, ranges: *mut u8, newgroup: *mut u8) on 0, entered |abi, mpi|
-    calls::groups::group_range_incl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<[i32; 3]>::new(abi, arg!(ranges), 12).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width()), None, || calls::groups::group_range_incl(mpi, args::value::<GroupId>(abi, arg!(group))?, &Unsized::<[i32; 3]>::new(abi, arg!(ranges), 12).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?)));
 
 entry!("MPI_Group_rank" (group: u32, rank: *mut u8) on 0, entered |abi, mpi|
     calls::groups::group_rank(mpi, args::value::<GroupId>(abi, arg!(group))?, Out::<i32>::new(abi, arg!(rank), 4)?));
@@ -34,4 +34,4 @@ entry!("MPI_Group_translate_ranks" (group1: u32, n: i32, ranks1: *mut u8, group2
     calls::groups::group_translate_ranks(mpi, args::value::<GroupId>(abi, arg!(group1))?, &Unsized::<i32>::new(abi, arg!(ranks1), 4).with_len(args::size(arg!(n), ErrorClass::Arg)?)?.to_vec()?, args::value::<GroupId>(abi, arg!(group2))?, Unsized::<i32>::new(abi, arg!(ranks2), 4).with_len(args::size(arg!(n), ErrorClass::Arg)?)?));
 
 entry!("MPI_Group_union" (group1: u32, group2: u32, newgroup: *mut u8) on 0, entered |abi, mpi|
-    calls::groups::group_union(mpi, args::value::<GroupId>(abi, arg!(group1))?, args::value::<GroupId>(abi, arg!(group2))?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width()), None, || calls::groups::group_union(mpi, args::value::<GroupId>(abi, arg!(group1))?, args::value::<GroupId>(abi, arg!(group2))?, Out::<GroupId>::new(abi, arg!(newgroup), abi.handle_width())?)));

@@ -16,10 +16,10 @@ entry!("MPI_File_get_byte_offset" (fh: u32, offset: i64, disp: *mut u8) on fh, e
     calls::file::view::file_get_byte_offset(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Out::<isize>::new(abi, arg!(disp), 8)?));
 
 entry!("MPI_File_get_group" (fh: u32, group: *mut u8) on fh, entered |abi, mpi|
-    calls::file::file_get_group(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || calls::file::file_get_group(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?)));
 
 entry!("MPI_File_get_info" (fh: u32, info_used: *mut u8) on fh, entered |abi, mpi|
-    calls::file::file_get_info(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::file::file_get_info(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
 
 entry!("MPI_File_get_position" (fh: u32, offset: *mut u8) on fh, entered |abi, mpi|
     calls::file::view::file_get_position(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(offset), 8)?));
@@ -37,7 +37,7 @@ entry!("MPI_File_get_type_extent_c" (fh: u32, datatype: u32, extent: *mut u8) on
     calls::file::view::file_get_type_extent(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<TypeId>(abi, arg!(datatype))?, Out::<isize>::new(abi, arg!(extent), 8)?));
 
 entry!("MPI_File_get_view" (fh: u32, disp: *mut u8, etype: *mut u8, filetype: *mut u8, datarep: *mut u8) on fh, entered |abi, mpi|
-    calls::file::view::file_get_view(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(disp), 8)?, Out::<TypeId>::new(abi, arg!(etype), abi.handle_width())?, Out::<TypeId>::new(abi, arg!(filetype), abi.handle_width())?, Text::new(arg!(datarep))));
+    raise::constructing(abi, Out::<TypeId>::new(abi, arg!(etype), abi.handle_width()), None, || calls::file::view::file_get_view(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(disp), 8)?, Out::<TypeId>::new(abi, arg!(etype), abi.handle_width())?, Out::<TypeId>::new(abi, arg!(filetype), abi.handle_width())?, Text::new(arg!(datarep)))));
 
 entry!("MPI_File_iread" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
     calls::file::access::file_iread(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
@@ -100,7 +100,7 @@ entry!("MPI_File_iwrite_shared_c" (fh: u32, buf: *mut u8, count: i64, datatype: 
     calls::file::access::file_iwrite_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
 
 entry!("MPI_File_open" (comm: u32, filename: *mut u8, amode: i32, info: u32, fh: *mut u8) on comm, entered |abi, mpi|
-    calls::file::file_open(mpi, args::value::<CommId>(abi, arg!(comm))?, args::string(arg!(filename))?, amode, args::nullable::<InfoId>(abi, info), Out::<FileId>::new(abi, arg!(fh), 8)?));
+    raise::constructing(abi, Out::<FileId>::new(abi, arg!(fh), 8), None, || calls::file::file_open(mpi, args::value::<CommId>(abi, arg!(comm))?, args::string(arg!(filename))?, amode, args::nullable::<InfoId>(abi, info), Out::<FileId>::new(abi, arg!(fh), 8)?)));
 
 entry!("MPI_File_preallocate" (fh: u32, size: i64) on fh, entered |abi, mpi|
     calls::file::file_preallocate(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(size))?));

@@ -10,19 +10,19 @@ entry!("MPII_Op_set_cxx" (op: u32, proxy: usize) on 0, entered |abi, mpi|
     calls::operations::mpii_op_set_cxx(mpi, args::value::<OpId>(abi, arg!(op))?, Proxy::new(abi, proxy)));
 
 entry!("MPIX_Comm_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
-    calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPIX_File_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
-    calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPIX_Op_create_x" (user_fn: usize, destructor_fn: usize, commute: i32, extra_state: usize, op: *mut u8) on 0, entered |abi, mpi|
-    calls::operations::mpix_op_create_x(mpi, UserFn::new(abi, user_fn), DestructorFn::new(abi, destructor_fn), args::value::<bool>(abi, arg!(commute))?, extra_state, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?));
+    raise::constructing(abi, Out::<OpId>::new(abi, arg!(op), abi.handle_width()), None, || calls::operations::mpix_op_create_x(mpi, UserFn::new(abi, user_fn), DestructorFn::new(abi, destructor_fn), args::value::<bool>(abi, arg!(commute))?, extra_state, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?)));
 
 entry!("MPIX_Session_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
-    calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPIX_Win_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
-    calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?));
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPIX_Comm_test_threadcomm" (comm: u32, flag: *mut u8) on comm, entered |abi, mpi|
     calls::communicators::mpix_comm_test_threadcomm(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<bool>::new(abi, arg!(flag), 4)?));

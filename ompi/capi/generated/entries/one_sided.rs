@@ -55,16 +55,16 @@ entry!("MPI_Rput_c" (origin_addr: *mut u8, origin_count: i64, origin_datatype: u
     calls::one_sided::rput(mpi, Data::new(arg!(origin_addr), arg!(origin_count), arg!(origin_datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(target_rank))?, args::value::<isize>(abi, arg!(target_disp))?, args::size(arg!(target_count), ErrorClass::Count)?, args::value::<TypeId>(abi, arg!(target_datatype))?, args::value::<WinId>(abi, arg!(win))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
 
 entry!("MPI_Win_allocate" (size: i64, disp_unit: i32, info: u32, comm: u32, baseptr: *mut u8, win: *mut u8) on comm, entered |abi, mpi|
-    calls::windows::win_allocate(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
+    raise::constructing(abi, Out::<WinId>::new(abi, arg!(win), abi.handle_width()), None, || calls::windows::win_allocate(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?)));
 
 entry!("MPI_Win_allocate_c" (size: i64, disp_unit: i64, info: u32, comm: u32, baseptr: *mut u8, win: *mut u8) on comm, entered |abi, mpi|
-    calls::windows::win_allocate(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
+    raise::constructing(abi, Out::<WinId>::new(abi, arg!(win), abi.handle_width()), None, || calls::windows::win_allocate(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?)));
 
 entry!("MPI_Win_allocate_shared" (size: i64, disp_unit: i32, info: u32, comm: u32, baseptr: *mut u8, win: *mut u8) on comm, entered |abi, mpi|
-    calls::windows::win_allocate_shared(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
+    raise::constructing(abi, Out::<WinId>::new(abi, arg!(win), abi.handle_width()), None, || calls::windows::win_allocate_shared(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?)));
 
 entry!("MPI_Win_allocate_shared_c" (size: i64, disp_unit: i64, info: u32, comm: u32, baseptr: *mut u8, win: *mut u8) on comm, entered |abi, mpi|
-    calls::windows::win_allocate_shared(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
+    raise::constructing(abi, Out::<WinId>::new(abi, arg!(win), abi.handle_width()), None, || calls::windows::win_allocate_shared(mpi, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<usize>::new(abi, arg!(baseptr), 8)?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?)));
 
 entry!("MPI_Win_attach" (win: u32, base: usize, size: i64) on win, entered |abi, mpi|
     calls::windows::win_attach(mpi, args::value::<WinId>(abi, arg!(win))?, base, args::value::<isize>(abi, arg!(size))?));
@@ -73,13 +73,13 @@ entry!("MPI_Win_complete" (win: u32) on win, entered |abi, mpi|
     calls::windows::win_complete(mpi, args::value::<WinId>(abi, arg!(win))?));
 
 entry!("MPI_Win_create" (base: usize, size: i64, disp_unit: i32, info: u32, comm: u32, win: *mut u8) on comm, entered |abi, mpi|
-    calls::windows::win_create(mpi, base, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
+    raise::constructing(abi, Out::<WinId>::new(abi, arg!(win), abi.handle_width()), None, || calls::windows::win_create(mpi, base, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?)));
 
 entry!("MPI_Win_create_c" (base: usize, size: i64, disp_unit: i64, info: u32, comm: u32, win: *mut u8) on comm, entered |abi, mpi|
-    calls::windows::win_create(mpi, base, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
+    raise::constructing(abi, Out::<WinId>::new(abi, arg!(win), abi.handle_width()), None, || calls::windows::win_create(mpi, base, args::value::<isize>(abi, arg!(size))?, args::value::<isize>(abi, arg!(disp_unit))?, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?)));
 
 entry!("MPI_Win_create_dynamic" (info: u32, comm: u32, win: *mut u8) on comm, entered |abi, mpi|
-    calls::windows::win_create_dynamic(mpi, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
+    raise::constructing(abi, Out::<WinId>::new(abi, arg!(win), abi.handle_width()), None, || calls::windows::win_create_dynamic(mpi, args::nullable::<InfoId>(abi, info), args::value::<CommId>(abi, arg!(comm))?, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?)));
 
 entry!("MPI_Win_detach" (win: u32, base: usize) on win, entered |abi, mpi|
     calls::windows::win_detach(mpi, args::value::<WinId>(abi, arg!(win))?, base));
@@ -103,10 +103,10 @@ entry!("MPI_Win_free" (win: *mut u8) on 0, entered |abi, mpi|
     calls::windows::win_free(mpi, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
 
 entry!("MPI_Win_get_group" (win: u32, group: *mut u8) on win, entered |abi, mpi|
-    calls::windows::win_get_group(mpi, args::value::<WinId>(abi, arg!(win))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || calls::windows::win_get_group(mpi, args::value::<WinId>(abi, arg!(win))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?)));
 
 entry!("MPI_Win_get_info" (win: u32, info_used: *mut u8) on win, entered |abi, mpi|
-    calls::windows::win_get_info(mpi, args::value::<WinId>(abi, arg!(win))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::windows::win_get_info(mpi, args::value::<WinId>(abi, arg!(win))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
 
 entry!("MPI_Win_lock" (lock_type: i32, rank: i32, assert: i32, win: u32) on win, entered |abi, mpi|
     calls::windows::win_lock(mpi, lock_type, args::value::<Peer>(abi, arg!(rank))?, assert, args::value::<WinId>(abi, arg!(win))?));

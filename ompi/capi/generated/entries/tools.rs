@@ -55,7 +55,7 @@ entry!("MPI_T_enum_get_item" (enumtype: i64, index: i32, value: *mut u8, name: *
     calls::tools::control::t_enum_get_item(abi, args::value::<usize>(abi, arg!(enumtype))?, index, Out::<i32>::new(abi, arg!(value), 4).ok(), Text::new(arg!(name)), Out::<i32>::new(abi, arg!(name_len), 4).ok()));
 
 entry!("MPI_T_event_callback_get_info" (event_registration: i64, cb_safety: i64, info_used: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_event_callback_get_info(abi, args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::tools::events::t_event_callback_get_info(abi, args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
 
 entry!("MPI_T_event_callback_set_info" (event_registration: i64, cb_safety: i64, info: u32) on 0, anytime |abi|
     calls::tools::events::t_event_callback_set_info(abi, args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, args::nullable::<InfoId>(abi, info)));
@@ -85,7 +85,7 @@ entry!("MPI_T_event_handle_free" (event_registration: i64, user_data: usize, fre
     calls::tools::events::t_event_handle_free(abi, args::value::<usize>(abi, arg!(event_registration))?, user_data, EventFn::new(abi, free_cb_function)));
 
 entry!("MPI_T_event_handle_get_info" (event_registration: i64, info_used: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_event_handle_get_info(abi, args::value::<usize>(abi, arg!(event_registration))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::tools::events::t_event_handle_get_info(abi, args::value::<usize>(abi, arg!(event_registration))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
 
 entry!("MPI_T_event_handle_set_info" (event_registration: i64, info: u32) on 0, anytime |abi|
     calls::tools::events::t_event_handle_set_info(abi, args::value::<usize>(abi, arg!(event_registration))?, args::nullable::<InfoId>(abi, info)));

@@ -83,6 +83,11 @@ impl Data {
         section::is_section(self.base.raw)
     }
 
+    /// Whether the two have the same datatype handle.
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        self.datatype.raw == other.datatype.raw
+    }
+
     /// The address as the program gave it, to hand back to a callback.
     pub fn address(&self) -> usize {
         self.base.raw.expose_provenance()
@@ -138,6 +143,9 @@ impl Data {
     #[inline(never)]
     fn checked(self, abi: Abi, objects: &Objects, times: usize) -> Result<Buffer> {
         let count = self.count()?.checked_mul(times).ok_or_else(|| too_large(self.count.name))?;
+        if self.count.raw == 0 {
+            return Ok(nothing());
+        }
         let datatype = committed(objects, self.type_id(abi)?, self.datatype.name)?;
         elements(abi, self.base, 0, count, datatype)
     }
@@ -152,6 +160,12 @@ pub fn committed(objects: &Objects, id: TypeId, name: Name) -> Result<&Datatype>
     }
 }
 
+/// The buffer of no elements. Their datatype does not matter, and programs often leave it null.
+fn nothing() -> Buffer {
+    // SAFETY: there are no bytes.
+    unsafe { program_buffer(std::ptr::null_mut(), 0, Datatype::of(Primitive::Byte)) }
+}
+
 /// `count` elements that start `offset` bytes from `base`, all of which a constructor vouched for.
 fn elements(
     abi: Abi,
@@ -162,10 +176,7 @@ fn elements(
 ) -> Result<Buffer> {
     let len = count.checked_mul(datatype.size()).filter(|&len| isize::try_from(len).is_ok());
     if len.ok_or_else(|| too_large(base.name))? == 0 {
-        // SAFETY: there are no bytes.
-        return Ok(unsafe {
-            program_buffer(std::ptr::null_mut(), 0, Datatype::of(Primitive::Byte))
-        });
+        return Ok(nothing());
     }
     if section::is_section(base.raw) {
         // SAFETY: the promise made to the constructor.
@@ -211,6 +222,16 @@ impl Blocks {
         Self { base, counts, displacements, types }
     }
 
+    /// Whether every block has the datatype handle of `other`.
+    pub fn has_type_of(&self, other: &Data) -> bool {
+        matches!(self.types, BlockTypes::Same(datatype) if datatype.raw == other.datatype.raw)
+    }
+
+    /// Whether the program passed one array for the counts of both.
+    pub fn shares_counts_with(&self, other: &Self) -> bool {
+        self.counts.is_same_array(&other.counts)
+    }
+
     /// The block of each of `ranks` ranks.
     pub fn buffers(&self, mpi: &Mpi, ranks: usize) -> Result<Vec<Buffer>> {
         let counts = self.counts.with_len(ranks)?;
@@ -218,12 +239,11 @@ impl Blocks {
         let block = |rank| {
             let count = counts.get(rank)?;
             let (datatype, unit) = match self.types {
+                _ if count == 0 => return Ok(Buffer::EMPTY),
                 BlockTypes::Same(arg) => {
                     let datatype = committed(mpi.objects(), value(mpi.abi, arg)?, arg.name)?;
                     (datatype, datatype.extent())
                 }
-                // Programs leave the datatype of an empty block null.
-                BlockTypes::Each(_) if count == 0 => return Ok(Buffer::EMPTY),
                 BlockTypes::Each(types) => {
                     let id = types.with_len(ranks)?.get(rank)?;
                     (committed(mpi.objects(), id, types.name())?, 1)

@@ -141,6 +141,10 @@ impl<T> Unsized<T> {
         self.0.address.addr() == constant.address(Abi::Standard)
     }
 
+    pub(super) fn is_same_array(&self, other: &Self) -> bool {
+        self.0.address == other.0.address
+    }
+
     pub fn is_null(&self) -> bool {
         self.0.address.is_null()
     }

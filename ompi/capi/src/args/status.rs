@@ -171,6 +171,14 @@ impl Statuses {
         Ok(Self { first, len })
     }
 
+    /// Sets MPI_ERROR to MPI_SUCCESS in every status.
+    #[inline(always)]
+    pub fn clear_errors(self) {
+        if self.first.0.is_some() {
+            (0..self.len).for_each(|index| self.at(index).set_error(0));
+        }
+    }
+
     #[inline(always)]
     pub fn at(self, index: usize) -> StatusOut {
         assert!(index < self.len);

@@ -45,6 +45,24 @@ impl Holder for WinId {
     }
 }
 
+fn attach<H: Holder>(
+    mpi: &mut Mpi,
+    object: H,
+    attribute: Attribute<KeyCallbacks, usize>,
+) -> Result<()> {
+    if !object.attributes(mpi)?.set(attribute) {
+        H::keys(mpi).retain(attribute.key);
+    }
+    Ok(())
+}
+
+fn detach<H: Holder>(mpi: &mut Mpi, object: H, key: i32) -> Result<()> {
+    if object.attributes(mpi)?.remove(key) {
+        H::keys(mpi).release(key);
+    }
+    Ok(())
+}
+
 /// Runs the copy callbacks for a duplicate. If one fails, the duplicate is left with no attributes.
 pub(super) fn copy_attributes<H: Holder>(mpi: &mut Mpi, from: H, to: H) -> Result<()> {
     let keys: Vec<_> = from.attributes(mpi)?.all().iter().map(|attribute| attribute.key).collect();
@@ -53,14 +71,14 @@ pub(super) fn copy_attributes<H: Holder>(mpi: &mut Mpi, from: H, to: H) -> Resul
             continue;
         };
         match mpi.outside(|| callbacks.copy.call(from, key, callbacks.extra, value)) {
-            Ok(Some(value)) => to.attributes(mpi)?.set(Attribute { key, callbacks, value }),
+            Ok(Some(value)) => attach(mpi, to, Attribute { key, callbacks, value })?,
             Ok(None) => {}
             Err(code) => {
                 // The copy's failure is the one to report, whatever the delete callbacks say.
                 while let Some(&attribute) = to.attributes(mpi)?.all().last() {
                     let Attribute { key, callbacks, value } = attribute;
                     let _ = mpi.outside(|| callbacks.delete.call(to, key, value, callbacks.extra));
-                    to.attributes(mpi)?.remove(key);
+                    detach(mpi, to, key)?;
                 }
                 return Err(mpi.callback_failed(code));
             }
@@ -85,11 +103,10 @@ fn discard<H: Holder>(
     let Attribute { key, callbacks, value } = attribute;
     let outcome = mpi.outside(|| callbacks.delete.call(object, key, value, callbacks.extra));
     outcome.map_err(|code| mpi.callback_failed(code))?;
-    object.attributes(mpi)?.remove(key);
-    Ok(())
+    detach(mpi, object, key)
 }
 
-/// The attribute with this key. A freed key still finds the attributes that were set with it.
+/// The attribute with this key.
 fn find<H: Holder>(
     mpi: &mut Mpi,
     object: H,
@@ -118,9 +135,12 @@ fn callbacks_of<H: Holder>(mpi: &mut Mpi, key: i32) -> Result<KeyCallbacks> {
 
 fn set<H: Holder>(mpi: &mut Mpi, object: H, key: i32, value: usize) -> Result<()> {
     let callbacks = callbacks_of::<H>(mpi, key)?;
-    delete(mpi, object, key)?;
-    object.attributes(mpi)?.set(Attribute { key, callbacks, value });
-    Ok(())
+    // A freed key must outlast the old attribute, which may be its last.
+    H::keys(mpi).retain(key);
+    let outcome = delete(mpi, object, key)
+        .and_then(|()| attach(mpi, object, Attribute { key, callbacks, value }));
+    H::keys(mpi).release(key);
+    outcome
 }
 
 fn delete<H: Holder>(mpi: &mut Mpi, object: H, key: i32) -> Result<()> {

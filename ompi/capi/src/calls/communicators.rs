@@ -217,9 +217,27 @@ pub fn comm_set_info(mpi: &mut Mpi, comm: CommId, info: Option<InfoId>) -> Resul
     Ok(())
 }
 
+/// The standard's hints for a communicator. The assertions are false until they are set.
+const ASSERTIONS: [&str; 5] = [
+    "mpi_assert_no_any_tag",
+    "mpi_assert_no_any_source",
+    "mpi_assert_exact_length",
+    "mpi_assert_allow_overtaking",
+    "mpi_assert_strict_persistent_collective_ordering",
+];
+const OTHER_HINTS: [&str; 2] = ["mpi_assert_memory_alloc_kinds", "mpi_hw_resource_type"];
+
+/// Leaves out the keys that the library does not know, which is how a program learns of that.
 pub fn comm_get_info(mpi: &mut Mpi, comm: CommId, info_used: Out<InfoId>) -> Result<()> {
-    let hints = mpi.comm_record(comm)?.info.clone();
-    info_used.set(infos().insert(hints));
+    let (given, mut used) = (&mpi.comm_record(comm)?.info, Info::new());
+    for key in ASSERTIONS {
+        used.set(key, given.get(key).unwrap_or(b"false"));
+    }
+    for key in OTHER_HINTS {
+        given.get(key).into_iter().for_each(|value| used.set(key, value));
+    }
+    used.set("mpi_memory_alloc_kinds", "mpi,system");
+    info_used.set(infos().insert(used));
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Info objects. These calls work before MPI_Init and after MPI_Finalize.
 
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::OnceLock;
 
 use ompi::info::Info;
 
@@ -56,11 +57,13 @@ pub fn info_create(info: Out<InfoId>) -> Result<()> {
     Ok(())
 }
 
+/// Every call must give the same keys and values, on either side of MPI_Init.
 pub fn info_create_env(_argc: i32, _argv: Argv, info: Out<InfoId>) -> Result<()> {
-    let mut infos = infos();
-    let started = infos.get(InfoId::ENV)?;
-    let copy = if started.is_empty() { environment() } else { started.clone() };
-    info.set(infos.insert(copy));
+    static FIRST_ANSWER: OnceLock<Info> = OnceLock::new();
+    let started = hints(Some(InfoId::ENV))?;
+    let answer =
+        FIRST_ANSWER.get_or_init(|| if started.is_empty() { environment() } else { started });
+    info.set(infos().insert(answer.clone()));
     Ok(())
 }
 

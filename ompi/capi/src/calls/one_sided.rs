@@ -1,7 +1,9 @@
 //! Puts, gets and accumulates on windows.
 
 use ompi::win::{Change, Operation, Section, Tickets, WIDEST_SWAP};
-use opal::datatype::Primitive;
+use opal::datatype::Primitive::{
+    self, BF16, ComplexF16, ComplexF32, ComplexF64, F16, F32, F64, F128,
+};
 use opal::op::Op;
 
 use crate::abi::handles::Handle;
@@ -220,6 +222,13 @@ pub fn compare_and_swap(
         return mpi.window(win.into()).map(drop);
     }
     let change = Change::compare_swap(mpi.datatype(datatype)?)?;
+    if matches!(
+        change.primitive(),
+        F16 | BF16 | F32 | F64 | F128 | ComplexF16 | ComplexF32 | ComplexF64
+    ) {
+        let why = "`datatype` is floating-point; compare its bits as an integer of the same size";
+        return Err(Error::new(ErrorClass::Type, why));
+    }
     let width = change.primitive().size();
     let (buffer, mut both) =
         (|at, name| element(mpi, at, name, datatype).buffer(mpi), [0; 2 * WIDEST_SWAP]);

@@ -134,7 +134,7 @@ impl Reports {
         self.len += 1;
     }
 
-    /// MPI_ERROR is set only if some request fails, and then in every status.
+    /// If some request fails, MPI_ERROR is set in every status.
     #[cold]
     fn set_error(&mut self, error: Option<(Error, i32)>, comm: CommId) {
         self.statuses.at(self.len).set_error(error.as_ref().map_or(0, |(_, code)| *code));
@@ -275,7 +275,10 @@ pub fn wait(mpi: &mut Mpi, request: Request, status: StatusOut) -> Result<()> {
 
 #[inline(always)]
 pub fn waitall(mpi: &mut Mpi, requests: Requests, statuses: Statuses) -> Result<()> {
-    conclude_all(mpi, requests, statuses, Then::Finish)
+    conclude_all(mpi, requests, statuses, Then::Finish)?;
+    // The standard does not ask for this, but Open MPI, MPICH and Intel MPI do it, and programs look.
+    statuses.clear_errors();
+    Ok(())
 }
 
 pub fn waitany(

@@ -10,8 +10,8 @@ use super::groups::{group_of, publish_group_of, session_of};
 use super::info::hints;
 use super::lifecycle::{THREAD_LEVELS, note_session};
 use crate::abi::handles::Handle;
+use crate::library;
 use crate::prelude::*;
-use crate::{library, raise};
 
 /// Each session's hints. Any thread may open one, so they have a lock of their own.
 fn sessions() -> MutexGuard<'static, Table<SessionId, Info>> {
@@ -48,12 +48,6 @@ impl ProcessSet {
     }
 }
 
-/// Runs a call that makes an object, and whose errors go to the handler meant for that object.
-fn under(null: Constant, handler: ErrhandlerId, call: impl FnOnce() -> Result<()>) -> Result<()> {
-    Errhandler::get(handler)?;
-    call().inspect_err(|_| raise::blame_handler(Owner::Null(null), handler))
-}
-
 fn thread_level(hints: &Info) -> Result<(Constant, &'static str)> {
     // The second key is that of MPI 4.0's examples.
     let asked = hints.get("thread_level").or(hints.get("mpi_thread_support_level"));
@@ -70,18 +64,17 @@ pub fn session_init(
     errhandler: ErrhandlerId,
     session: Out<SessionId>,
 ) -> Result<()> {
-    under(MPI_SESSION_NULL, errhandler, || {
-        let (level, name) = thread_level(&hints(info)?)?;
-        library::open_session(level == MPI_THREAD_MULTIPLE)?;
-        note_session(level)?;
-        let mut used = Info::new();
-        used.set("thread_level", name);
-        used.set("mpi_memory_alloc_kinds", "mpi,system");
-        let id = sessions().insert(used);
-        Owner::from(id).adopt(errhandler, None);
-        session.set(id);
-        Ok(())
-    })
+    Errhandler::get(errhandler)?;
+    let (level, name) = thread_level(&hints(info)?)?;
+    library::open_session(level == MPI_THREAD_MULTIPLE)?;
+    note_session(level)?;
+    let mut used = Info::new();
+    used.set("thread_level", name);
+    used.set("mpi_memory_alloc_kinds", "mpi,system");
+    let id = sessions().insert(used);
+    Owner::from(id).adopt(errhandler, None);
+    session.set(id);
+    Ok(())
 }
 
 pub fn session_finalize(abi: Abi, session: Out<SessionId>) -> Result<()> {
@@ -164,24 +157,23 @@ fn publish(
     newcomm: Out<CommId>,
     make: impl FnOnce(&mut Mpi, Group) -> Result<CommId>,
 ) -> Result<()> {
-    under(MPI_COMM_NULL, errhandler, || {
-        newcomm.set_null();
-        let (members, info) = (group_of(mpi, group)?, hints(info)?);
-        if stringtag.len() > MPI_MAX_STRINGTAG_LEN.of(mpi.abi) as usize {
-            let text = "argument `stringtag` is longer than MPI_MAX_STRINGTAG_LEN";
-            return Err(Error::new(ErrorClass::Arg, text));
-        }
-        if members.size() == 0 {
-            return Ok(());
-        }
-        let (session, comm) = (session_of(mpi, group), make(mpi, members)?);
-        mpi.adopt_comm(comm, CommId::SELF);
-        mpi.set_session(comm, session);
-        let record = mpi.comm_record(comm)?;
-        (record.errhandler, record.info) = (Some(errhandler), info);
-        newcomm.set(comm);
-        Ok(())
-    })
+    Errhandler::get(errhandler)?;
+    newcomm.set_null();
+    let (members, info) = (group_of(mpi, group)?, hints(info)?);
+    if stringtag.len() > MPI_MAX_STRINGTAG_LEN.of(mpi.abi) as usize {
+        let text = "argument `stringtag` is longer than MPI_MAX_STRINGTAG_LEN";
+        return Err(Error::new(ErrorClass::Arg, text));
+    }
+    if members.size() == 0 {
+        return Ok(());
+    }
+    let (session, comm) = (session_of(mpi, group), make(mpi, members)?);
+    mpi.adopt_comm(comm, CommId::SELF);
+    mpi.set_session(comm, session);
+    let record = mpi.comm_record(comm)?;
+    (record.errhandler, record.info) = (Some(errhandler), info);
+    newcomm.set(comm);
+    Ok(())
 }
 
 pub fn comm_create_from_group(

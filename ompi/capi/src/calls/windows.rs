@@ -46,6 +46,11 @@ fn given(mpi: &Mpi, base: usize, size: isize) -> Result<Buffer> {
     unsafe { bytes(mpi.abi, base, Arg { raw: length(size)? as i64, name: &"size" }) }
 }
 
+/// An empty part of a shared window has an address only if the parts are contiguous.
+fn address_of_part(hints: &Info, start: *mut u8, len: usize) -> usize {
+    if len == 0 && hints.get(PADDED) == Some(b"true") { 0 } else { start.expose_provenance() }
+}
+
 /// Gives the program a new window, and returns the address of its part.
 fn create(
     mpi: &mut Mpi,
@@ -62,7 +67,8 @@ fn create(
     let id = mpi.create_window(comm, memory, unit as usize)?;
     let window = mpi.window(id)?;
     let part = window.shared_part(Peer::Rank(window.rank())).ok();
-    let base = given.or(part.map(|part| part.0)).map_or(0, <*mut u8>::expose_provenance);
+    let base = given.map(<*mut u8>::expose_provenance);
+    let base = base.or(part.map(|(start, len, _)| address_of_part(&info, start, len))).unwrap_or(0);
     let flavor = match window.flavor() {
         Flavor::Created => MPI_WIN_FLAVOR_CREATE,
         Flavor::Allocated => MPI_WIN_FLAVOR_ALLOCATE,
@@ -172,7 +178,7 @@ pub fn win_shared_query(
 ) -> Result<()> {
     let (base, len, unit) = mpi.window(win.into())?.shared_part(rank)?;
     size.set(len as isize);
-    baseptr.set(base.expose_provenance());
+    baseptr.set(address_of_part(&mpi.win_record(win)?.info, base, len));
     disp_unit.set_exact(unit as isize)
 }
 
@@ -223,7 +229,9 @@ pub fn win_post(mpi: &mut Mpi, group: GroupId, assert: i32, win: WinId) -> Resul
 
 pub fn win_start(mpi: &mut Mpi, group: GroupId, assert: i32, win: WinId) -> Result<()> {
     let (group, posted) = (group_of(mpi, group)?, asserts(mpi.abi, assert, MPI_MODE_NOCHECK)?);
-    mpi.start_access(win.into(), &group, posted)
+    mpi.start_access(win.into(), &group, posted)?;
+    // Open MPI, MPICH and Intel MPI wait here, so programs go on to load what a target has stored.
+    if posted { Ok(()) } else { mpi.await_posts(win.into()) }
 }
 
 pub fn win_complete(mpi: &mut Mpi, win: WinId) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use ompi::engine::Blocking;
 
-use super::convert;
+use super::{aliasing, convert};
 use crate::prelude::*;
 
 #[inline(always)]
@@ -157,5 +157,6 @@ pub fn neighbor_alltoallw(
 pub fn reduce_local(mpi: &mut Mpi, inbuf: Data, inoutbuf: Data, op: OpId) -> Result<()> {
     let (input, inout) = (inbuf.buffer(mpi)?, inoutbuf.buffer(mpi)?);
     let reduction = mpi.reduction(op, inoutbuf.type_id(mpi.abi)?)?;
+    aliasing::check(Some(&input), &inout)?;
     mpi.reduce_local(input, inout, &reduction)
 }

@@ -5,6 +5,7 @@
 
 use ompi::engine::Form;
 
+use super::aliasing;
 use crate::prelude::*;
 
 /// Which arguments of a rooted collective matter on this rank.
@@ -42,6 +43,33 @@ fn peers(mpi: &Mpi, comm: CommId) -> Result<usize> {
     Ok(mpi.comm(comm)?.peers() as usize)
 }
 
+/// Checks this rank's own data against its block of `whole`. In an intercommunicator it has none.
+fn check_own_block(
+    mpi: &Mpi,
+    comm: CommId,
+    (data, own): (Data, &Option<Buffer>),
+    (all, whole): (Data, &Buffer),
+) -> Result<()> {
+    let comm = mpi.comm(comm)?;
+    if comm.is_inter() || !all.has_type_of(&data) {
+        return Ok(());
+    }
+    aliasing::check_block(own.as_ref(), whole, comm.rank() as usize, comm.size() as usize)
+}
+
+/// As [`check_own_block`], for blocks that differ in length.
+fn check_own_varying_block(
+    mpi: &Mpi,
+    comm: CommId,
+    (data, own): (Data, &Option<Buffer>),
+    (all, blocks): (Blocks, &[Buffer]),
+) -> Result<()> {
+    let comm = mpi.comm(comm)?;
+    let block =
+        blocks.get(comm.rank() as usize).filter(|_| !comm.is_inter() && all.has_type_of(&data));
+    block.map_or(Ok(()), |block| aliasing::check(own.as_ref(), block))
+}
+
 #[inline(always)]
 pub(super) fn bcast(
     mpi: &mut Mpi,
@@ -64,6 +92,7 @@ pub(super) fn gather(
 ) -> Result<RequestId> {
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.own(mpi, sendbuf)?, part.whole(mpi, recvbuf)?);
+    check_own_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
     mpi.gather_as(form, comm, send, recv, root)
 }
 
@@ -77,6 +106,7 @@ pub(super) fn gatherv(
 ) -> Result<RequestId> {
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.own(mpi, sendbuf)?, part.blocks(mpi, recvbuf)?);
+    check_own_varying_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
     mpi.gatherv_as(form, comm, send, &recv, root)
 }
 
@@ -90,6 +120,7 @@ pub(super) fn scatter(
 ) -> Result<RequestId> {
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.whole(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
+    check_own_block(mpi, comm, (recvbuf, &recv), (sendbuf, &send))?;
     mpi.scatter_as(form, comm, send, recv, root)
 }
 
@@ -103,6 +134,7 @@ pub(super) fn scatterv(
 ) -> Result<RequestId> {
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.blocks(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
+    check_own_varying_block(mpi, comm, (recvbuf, &recv), (sendbuf, &send))?;
     mpi.scatterv_as(form, comm, &send, recv, root)
 }
 
@@ -115,6 +147,7 @@ pub(super) fn allgather(
 ) -> Result<RequestId> {
     let peers = peers(mpi, comm)?;
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.repeated(mpi, peers)?);
+    check_own_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
     mpi.allgather_as(form, comm, send, recv)
 }
 
@@ -127,6 +160,7 @@ pub(super) fn allgatherv(
 ) -> Result<RequestId> {
     let peers = peers(mpi, comm)?;
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffers(mpi, peers)?);
+    check_own_varying_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
     mpi.allgatherv_as(form, comm, send, &recv)
 }
 
@@ -139,6 +173,9 @@ pub(super) fn alltoall(
 ) -> Result<RequestId> {
     let peers = peers(mpi, comm)?;
     let (send, recv) = (sendbuf.repeated_or_in_place(mpi, peers)?, recvbuf.repeated(mpi, peers)?);
+    if sendbuf.has_type_of(&recvbuf) {
+        aliasing::check(send.as_ref(), &recv)?;
+    }
     mpi.alltoall_as(form, comm, send, recv)
 }
 
@@ -151,6 +188,10 @@ pub(super) fn alltoallv(
 ) -> Result<RequestId> {
     let peers = peers(mpi, comm)?;
     let (send, recv) = (sendbuf.or_in_place(mpi, peers)?, recvbuf.buffers(mpi, peers)?);
+    if sendbuf.shares_counts_with(&recvbuf) {
+        let mut pairs = send.iter().flatten().zip(&recv);
+        pairs.try_for_each(|(from, to)| aliasing::check(Some(from), to))?;
+    }
     mpi.alltoallv_as(form, comm, send.as_deref(), &recv)
 }
 
@@ -171,6 +212,7 @@ pub(super) fn reduce(
     let send = part.own(mpi, sendbuf)?;
     let recv = if part.root { recvbuf.buffer(mpi)? } else { Buffer::EMPTY };
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    aliasing::check(send.as_ref(), &recv)?;
     mpi.reduce_as(form, comm, send, recv, &reduction, root)
 }
 
@@ -185,6 +227,7 @@ pub(super) fn allreduce(
 ) -> Result<RequestId> {
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffer(mpi)?);
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    aliasing::check(send.as_ref(), &recv)?;
     mpi.allreduce_as(form, comm, send, recv, &reduction)
 }
 
@@ -208,6 +251,7 @@ pub(super) fn reduce_scatter(
     let element = mpi.datatype(datatype)?.size();
     shares.iter_mut().for_each(|share| *share *= element);
     let reduction = mpi.reduction(op, datatype)?;
+    aliasing::check(send.as_ref(), &recv)?;
     mpi.reduce_scatter_as(form, comm, send, recv, &shares, &reduction)
 }
 
@@ -223,6 +267,7 @@ pub(super) fn reduce_scatter_block(
     let send = sendbuf.repeated_or_in_place(mpi, size)?;
     let recv = recvbuf.repeated(mpi, if send.is_some() { 1 } else { size })?;
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    aliasing::check(send.as_ref(), &recv)?;
     mpi.reduce_scatter_block_as(form, comm, send, recv, &reduction)
 }
 
@@ -236,6 +281,7 @@ pub(super) fn scan(
 ) -> Result<RequestId> {
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffer(mpi)?);
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
+    aliasing::check(send.as_ref(), &recv)?;
     mpi.scan_as(form, comm, send, recv, &reduction)
 }
 
@@ -250,6 +296,9 @@ pub(super) fn exscan(
     let first = mpi.comm(comm)?.rank() == 0;
     let send = sendbuf.or_in_place(mpi)?;
     let recv = if first && send.is_some() { Buffer::EMPTY } else { recvbuf.buffer(mpi)? };
+    // The first rank receives nothing, but must not go on alone when the others are refused.
+    let is_same = first && sendbuf.address() == recvbuf.address();
+    aliasing::check(send.as_ref(), send.as_ref().filter(|_| is_same).unwrap_or(&recv))?;
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
     mpi.exscan_as(form, comm, send, recv, &reduction)
 }

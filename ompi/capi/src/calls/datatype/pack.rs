@@ -31,6 +31,10 @@ pub fn unpack(
 ) -> Result<()> {
     mpi.comm_record(comm)?;
     let (to, at) = (to.buffer(mpi)?, position.get()?);
+    // Open MPI, MPICH and Intel MPI all let a program unpack an empty message.
+    if from.is_empty() {
+        return Ok(());
+    }
     to.copy_from(&window(&from, "insize", at, to.len())?);
     position.set(at + to.len());
     Ok(())
@@ -56,9 +60,13 @@ pub fn pack_external(
     position: Out<isize>,
 ) -> Result<()> {
     external(mpi, datarep, from, (&to, "outsize"), position, |datatype, native, external| {
-        let mut converted = vec![0; external.len()];
-        datatype.to_external(&native.to_vec(), &mut converted);
+        let (native, mut converted) = (native.to_vec(), vec![0; external.len()]);
+        datatype
+            .check_external(&native)
+            .map_err(|error| Error::new(ErrorClass::Conversion, error))?;
+        datatype.to_external(&native, &mut converted);
         external.write(0, &converted);
+        Ok(())
     })
 }
 
@@ -73,6 +81,7 @@ pub fn unpack_external(
         let mut converted = vec![0; native.len()];
         datatype.from_external(&external.to_vec(), &mut converted);
         native.write(0, &converted);
+        Ok(())
     })
 }
 
@@ -96,7 +105,7 @@ fn external(
     data: Data,
     (stream, size_name): (&Buffer, &str),
     position: Out<isize>,
-    convert: impl Fn(&Datatype, &Buffer, &Buffer),
+    convert: impl Fn(&Datatype, &Buffer, &Buffer) -> Result<()>,
 ) -> Result<()> {
     check_datarep(datarep)?;
     let (native, count) = (data.buffer(mpi)?, data.count()?);
@@ -110,7 +119,7 @@ fn external(
         for first in (0..count).step_by(step) {
             let piece =
                 |all: &Buffer, each| all.window(first * each, step.min(count - first) * each);
-            convert(datatype, &piece(&native, size), &piece(&stream, external_size));
+            convert(datatype, &piece(&native, size), &piece(&stream, external_size))?;
         }
     }
     position.set((at + stream.len()) as isize);
