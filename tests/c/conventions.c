@@ -95,6 +95,22 @@ static void failed_constructors(void)
     OK(MPI_Group_free(&group));
 }
 
+static void forgive(MPI_Comm *comm, int *code, ...)
+{
+    (void)comm;
+    *code = MPI_SUCCESS;
+}
+
+static void a_handler_may_replace_the_code(void)
+{
+    MPI_Errhandler handler;
+    OK(MPI_Comm_create_errhandler(forgive, &handler));
+    OK(MPI_Comm_set_errhandler(WORLD, handler));
+    OK(MPI_Errhandler_free(&handler));
+    OK(MPI_Send(&rank, 1, MPI_INT, size, 0, WORLD));
+    test_return_errors();
+}
+
 static int free_own_key(MPI_Comm comm, int key, void *value, void *deletions)
 {
     (void)comm, (void)value;
@@ -239,6 +255,7 @@ int main(int argc, char **argv)
     no_elements_need_no_datatype();
     aliased_buffers_are_refused();
     failed_constructors();
+    a_handler_may_replace_the_code();
     a_freed_key_lasts_as_long_as_its_attributes();
     hints(early_environment);
     datatypes();

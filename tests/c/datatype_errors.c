@@ -12,6 +12,7 @@ static void on_every_library(void)
     int number;
     CHECK_CLASS(MPI_Type_free(&type), MPI_ERR_TYPE);
     CHECK_CLASS(MPI_Op_free(&op), MPI_ERR_OP);
+    CHECK(!is_skein() || (type == MPI_INT && op == MPI_SUM));
     CHECK_CLASS(MPI_Type_contiguous(-1, MPI_INT, &type), MPI_ERR_COUNT);
     CHECK_CLASS(MPI_Type_contiguous(1, MPI_DATATYPE_NULL, &type), MPI_ERR_TYPE);
     CHECK_CLASS(MPI_Type_size(MPI_DATATYPE_NULL, &number), MPI_ERR_TYPE);
@@ -22,7 +23,7 @@ static void on_every_library(void)
     CHECK_CLASS(MPI_Pack_size(1, MPI_INT, MPI_COMM_NULL, &number), MPI_ERR_COMM);
     CHECK_CLASS(MPI_Reduce_local(buffer, buffer + 2, 1, MPI_FLOAT, MPI_BAND), MPI_ERR_OP);
     CHECK_CLASS(MPI_Reduce_local(buffer, buffer + 2, 1, MPI_INT, MPI_MAXLOC), MPI_ERR_OP);
-    CHECK(!is_skein() || (type == MPI_INT && op == MPI_SUM));
+    CHECK(!is_skein() || type == MPI_DATATYPE_NULL);
 
     OK(MPI_Type_contiguous(2, MPI_INT, &type));
     CHECK_CLASS(MPI_Send(buffer, 1, type, rank, 0, WORLD), MPI_ERR_TYPE);

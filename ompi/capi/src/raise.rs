@@ -111,10 +111,10 @@ fn handler_for(
 pub fn error(abi: Abi, call: &str, handle: u32, error: Error) -> i32 {
     let decided = catch_unwind(AssertUnwindSafe(|| decide(abi, call, handle, error)));
     let Outcome { handler, returned } = decided.unwrap_or_else(|_| panicked(call));
-    if let Some((function, owner, code)) = handler {
-        function.call(owner, code);
-    }
-    returned
+    let Some((function, owner, code)) = handler else { return returned };
+    // A handler may replace the code that a failed call returns.
+    let left = function.call(owner, code);
+    if left == code || returned == 0 { returned } else { left }
 }
 
 /// What becomes of an error that does not end the job.

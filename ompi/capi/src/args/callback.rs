@@ -219,8 +219,9 @@ impl ErrorFn {
         self.convention != Convention::Standard
     }
 
-    /// The handler may throw a C++ exception, so the caller must hold no lock and catch no panic.
-    pub fn call(self, owner: Owner, mut code: i32) {
+    /// Gives the code as the handler has left it. The handler may throw a C++ exception, so the caller
+    /// must hold no lock and catch no panic.
+    pub fn call(self, owner: Owner, mut code: i32) -> i32 {
         type Function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
         type Proxy = extern "C-unwind" fn(i32, *mut usize, *mut i32, usize);
         type Stateful = extern "C-unwind" fn(usize, i32, usize);
@@ -244,6 +245,7 @@ impl ErrorFn {
                 }
             }
         }
+        code
     }
 }
 
