@@ -32,7 +32,7 @@ use link::{Connection, Link, Socket};
 use stream::Input;
 
 /// The version of the address, and of the stream's records.
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 /// Of this many polls, one asks about all sockets. The others just read the one that was last used.
 const SURVEY_EVERY: u64 = 4;
