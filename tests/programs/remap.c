@@ -3,10 +3,11 @@
 #include "p2p.h"
 
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 
 enum { BYTES = 4 << 20, PAGE = 1 << 16 };
-enum way { KEEP, UNMAP, DISCARD, MAP_OVER, MOVE_OVER, RAW_UNMAP, ONE_PAGE, WAYS };
+enum way { KEEP, UNMAP, DISCARD, MAP_OVER, MOVE_OVER, RAW_UNMAP, ONE_PAGE, ATTACH_OVER, WAYS };
 
 static char *map(void *at, size_t bytes)
 {
@@ -30,6 +31,11 @@ static void replace(char *memory, enum way way)
         CHECK(mremap(map(NULL, BYTES), BYTES, BYTES, MREMAP_MAYMOVE | MREMAP_FIXED, memory) == memory);
     if (way == ONE_PAGE)
         map(memory + BYTES / 2, PAGE);
+    if (way == ATTACH_OVER) {
+        int segment = shmget(IPC_PRIVATE, BYTES, 0600);
+        void *attached = shmat(segment, memory, SHM_REMAP);
+        CHECK(shmctl(segment, IPC_RMID, NULL) == 0 && attached == memory);
+    }
 }
 
 static void transfer(char *memory, int seed)

@@ -1,20 +1,22 @@
 //! The registration cache: keeps the program's buffers registered with a device between uses.
 //!
 //! A registration pins pages, so it goes stale when its addresses get other pages. Only private
-//! anonymous memory is cached, and only while the kernel reports its unmapping (`monitor`). Anything
-//! else is registered for each use. Neither `malloc` nor `munmap` is hooked.
+//! anonymous memory is cached, and only while the kernel reports its unmapping (`monitor`) and the
+//! few calls that it does not report are intercepted (`unreported`). Anything else is registered
+//! for each use. Neither `malloc` nor `munmap` is hooked.
 
 mod journal;
 mod memlock;
 mod monitor;
 mod table;
+mod unreported;
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use memlock::check_memlock;
-use monitor::Monitor;
+use monitor::{Cursor, Monitor};
 use table::Table;
 
 use crate::buffer::Buffer;
@@ -109,8 +111,7 @@ pub struct Cache<D: Registrar = Arc<Domain>> {
     table: Table<Cached<D::Region>>,
     domain: D,
     watch: Watch,
-    /// How far the monitor's changes have been applied.
-    cursor: u64,
+    cursor: Cursor,
     limit: usize,
     page: usize,
     counts: Counts,
@@ -130,7 +131,15 @@ impl<D: Registrar> Cache<D> {
     /// An empty cache that keeps at most `limit` bytes.
     pub fn with_limit(domain: D, limit: usize) -> Self {
         let (table, watch, page) = (Table::new(), Watch::NotStarted, maps::page_size());
-        Self { table, domain, watch, cursor: 0, limit, page, counts: Counts::default() }
+        Self {
+            table,
+            domain,
+            watch,
+            cursor: Cursor::default(),
+            limit,
+            page,
+            counts: Counts::default(),
+        }
     }
 
     /// Registers a contiguous buffer that is not empty, with at least `access`.
@@ -235,7 +244,7 @@ impl<D: Registrar> Cache<D> {
     fn start_watching(&mut self, pages: &Range<usize>) -> bool {
         if let Watch::NotStarted = self.watch {
             self.watch = Monitor::get().map(Watch::On).unwrap_or_else(|error| {
-                tracing::info!("registrations are not cached: userfaultfd: {error}");
+                tracing::info!("registrations are not cached, since changes to memory cannot be watched: {error}");
                 Watch::Off
             });
             self.sweep();

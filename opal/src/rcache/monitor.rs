@@ -7,8 +7,8 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -18,6 +18,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::journal::Journal;
+use super::unreported::{self, DESCRIPTOR};
 use crate::sys::maps::{self, Placeholder};
 use crate::sys::registry::{Entry, Held, Resource};
 use crate::sys::userfaultfd::{Report, Userfaultfd};
@@ -25,8 +26,6 @@ use crate::sys::{life, threads};
 
 /// Set in the child of a `fork`, which has neither the thread nor the watches.
 static FORKED: AtomicBool = AtomicBool::new(false);
-/// The open userfaultfd, or -1.
-static DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
 
 /// A child that kept the descriptor would keep the parent's watches alive after their reader ends.
 extern "C" fn in_child() {
@@ -54,6 +53,13 @@ pub(super) struct Monitor {
     reports: Arc<Userfaultfd>,
     reader: Reader,
     life: u32,
+}
+
+/// How far a cache has applied the changes.
+#[derive(Default)]
+pub(super) struct Cursor {
+    journal: u64,
+    unreported: u64,
 }
 
 struct Reader {
@@ -86,6 +92,8 @@ impl Monitor {
         AT_FORK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
 
         let reports = Arc::new(Userfaultfd::open()?);
+        // SAFETY: the caller holds the lock on the current monitor.
+        unsafe { unreported::start() }?;
         let descriptor = reports.as_fd().as_raw_fd();
         let probe = Placeholder::new()?;
         let stop = Held::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
@@ -114,11 +122,15 @@ impl Monitor {
     /// Gives `changed` the ranges that have lost their pages since `cursor`. That includes those of
     /// every call which has returned. False if changes may have gone unseen.
     #[inline]
-    pub fn changes(&self, cursor: &mut u64, changed: impl FnMut(Range<usize>)) -> bool {
+    pub fn changes(&self, cursor: &mut Cursor, mut changed: impl FnMut(Range<usize>)) -> bool {
         if FORKED.load(SeqCst) {
             return false;
         }
-        self.reader.shared.journal.read(cursor, changed);
+        let unreported = unreported::changes();
+        if std::mem::replace(&mut cursor.unreported, unreported) != unreported {
+            changed(0..usize::MAX);
+        }
+        self.reader.shared.journal.read(&mut cursor.journal, changed);
         self.reader.shared.reading.load(SeqCst)
     }
 

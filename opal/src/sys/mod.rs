@@ -17,6 +17,8 @@ pub mod membarrier;
 pub mod memfd;
 pub mod placed;
 pub mod postbox;
+#[cfg(feature = "verbs")]
+pub(crate) mod rebind;
 pub mod registry;
 pub mod socket;
 pub mod threads;

@@ -16,8 +16,14 @@ const FEATURES: u64 = 1 | 1 << 2 | 1 << 3 | 1 << 6;
 const MODE_WRITE_PROTECT: u64 = 2;
 
 const REGISTER: u32 = 0x00;
+const UNREGISTER: u32 = 0x01;
 const WRITE_PROTECT: u32 = 0x06;
 const API: u32 = 0x3F;
+
+/// The `ioctl` that starts a watch.
+pub const WATCH: u32 = libc::_IOWR::<[u64; 4]>(VERSION as u32, REGISTER) as u32;
+/// The `ioctl` that ends one.
+pub const UNWATCH: u32 = libc::_IOR::<[u64; 2]>(VERSION as u32, UNREGISTER) as u32;
 
 const EVENT_REMAP: u8 = 0x14;
 
@@ -54,16 +60,13 @@ impl Userfaultfd {
         Ok(this)
     }
 
-    fn control<const N: usize>(&self, number: u32, mut words: [u64; N]) -> nix::Result<()> {
-        let request = libc::_IOWR::<[u64; N]>(VERSION as u32, number);
-        // SAFETY: the request encodes the size of `words`, and ours change no byte of other memory.
-        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut words) }).map(drop)
+    fn control<const N: usize>(&self, number: u32, words: [u64; N]) -> nix::Result<()> {
+        control(self.as_fd(), libc::_IOWR::<[u64; N]>(VERSION as u32, number) as u32, words)
     }
 
     /// Asks for reports about these whole pages, for as long as they are mapped.
     pub fn watch(&self, pages: &Range<usize>) -> io::Result<()> {
-        Ok(self
-            .control(REGISTER, [pages.start as u64, pages.len() as u64, MODE_WRITE_PROTECT, 0])?)
+        Ok(watch(self.as_fd(), pages)?)
     }
 
     /// Whether every change to watched memory so far has had its report read.
@@ -85,6 +88,27 @@ impl Userfaultfd {
             Err(error) => Err(error),
         }
     }
+}
+
+fn control<const N: usize>(
+    fd: BorrowedFd<'_>,
+    request: u32,
+    mut words: [u64; N],
+) -> nix::Result<()> {
+    // SAFETY: the request encodes the size of `words`, and ours change no byte of other memory.
+    Errno::result(unsafe { libc::ioctl(fd.as_raw_fd(), request as _, &raw mut words) }).map(drop)
+}
+
+fn watch(fd: BorrowedFd<'_>, pages: &Range<usize>) -> nix::Result<()> {
+    control(fd, WATCH, [pages.start as u64, pages.len() as u64, MODE_WRITE_PROTECT, 0])
+}
+
+/// Makes the userfaultfd `fd` stop watching these whole pages. It fails if another watches any.
+#[cfg(feature = "verbs")]
+pub(crate) fn give_up(fd: BorrowedFd<'_>, pages: &Range<usize>) -> nix::Result<()> {
+    // Older kernels would end the other's watch, but all refuse to start a second one.
+    watch(fd, pages)?;
+    control(fd, UNWATCH, [pages.start as u64, pages.len() as u64])
 }
 
 impl AsFd for Userfaultfd {

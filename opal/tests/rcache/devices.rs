@@ -110,6 +110,18 @@ fn the_new_bytes_arrive_after_munmap_and_madvise() {
     assert_eq!((rig.cache.counts().hits, rig.cache.counts().registered), (3, 6));
 }
 
+fn the_new_bytes_arrive_after_shmat() {
+    let (mut rig, at) = (Rig::new(), map(0, LEN));
+    fill(at, 1);
+    rig.sends(at, 1);
+    let id = unsafe { libc::shmget(libc::IPC_PRIVATE, LEN, 0o600) };
+    assert_eq!(unsafe { libc::shmat(id, at as _, libc::SHM_REMAP) } as usize, at);
+    assert_eq!(unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) }, 0);
+    fill(at, 2);
+    rig.sends(at, 2);
+    rig.receives(at, 3);
+}
+
 fn read_only_and_untouched_memory_is_sent_and_follows_later_writes() {
     let (mut rig, at) = (Rig::new(), map(0, LEN));
     protect(at, LEN, libc::PROT_READ);
@@ -158,6 +170,7 @@ fn a_limit_of_64_kib_evicts_and_then_explains() {
 
 cases![
     the_new_bytes_arrive_after_munmap_and_madvise,
+    the_new_bytes_arrive_after_shmat,
     read_only_and_untouched_memory_is_sent_and_follows_later_writes,
     a_write_while_a_child_lives_stays_on_the_pinned_pages,
     a_limit_of_64_kib_evicts_and_then_explains,

@@ -23,6 +23,7 @@ mod fake;
 mod invalidation;
 mod policy;
 mod process;
+mod unreported;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -48,6 +49,7 @@ fn main() {
         ("invalidation", invalidation::CASES),
         ("policy", policy::CASES),
         ("process", process::CASES),
+        ("unreported", unreported::CASES),
     ];
     let trials = groups.iter().flat_map(|(group, cases)| {
         cases.iter().map(move |&(name, case)| {

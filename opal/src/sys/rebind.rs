@@ -1,0 +1,186 @@
+//! Rebinds functions of the C library, so that the whole process calls ours in their place.
+//!
+//! An exported symbol would not do, since a library that is loaded with `dlopen` comes after the
+//! C library. So two things are changed: the C library's symbol table, which serves every later
+//! lookup, and the addresses that the loader has already stored. No code is changed.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::{io, ptr, slice};
+
+use libc::{Elf64_Phdr, Elf64_Sym, PROT_EXEC, PROT_READ, PROT_WRITE, dl_phdr_info};
+use nix::errno::Errno;
+
+use super::maps::page_size;
+
+const DT_PLTRELSZ: usize = 2;
+const DT_SYMTAB: usize = 6;
+const DT_RELA: usize = 7;
+const DT_RELASZ: usize = 8;
+const DT_JMPREL: usize = 23;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
+
+/// A function of the C library, and the one that takes its place.
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    pub name: &'static CStr,
+    pub original: usize,
+    pub replacement: usize,
+}
+
+/// The address of the C library's function `name`, or `None` if it has none. It is an error if the
+/// program or another library has its own, whose calls of the original could not be rebound.
+pub fn original(name: &CStr) -> io::Result<Option<usize>> {
+    // SAFETY: the names are C strings, and no library is loaded.
+    let (own, first) = unsafe {
+        let library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if library.is_null() {
+            return Err(io::Error::other("the program is not linked to glibc dynamically"));
+        }
+        (libc::dlsym(library, name.as_ptr()), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()))
+    };
+    if own != first {
+        return Err(io::Error::other(format!("{name:?} is not the C library's")));
+    }
+    Ok((!own.is_null()).then(|| own.expose_provenance()))
+}
+
+/// Makes all objects, loaded now or later, call the replacements. Doing it again changes nothing.
+///
+/// # Safety
+/// Each replacement must do what its original does, and stay loaded. No other thread may be in
+/// this function.
+pub unsafe fn rebind(bindings: &[Binding]) -> io::Result<()> {
+    each_object(|object| bindings.iter().try_for_each(|it| object.redefine(it)))?;
+    // The lookup takes the loader's lock, and so waits for any `dlopen` that may have seen the old
+    // definitions. Later ones store no original, so their objects are only read below.
+    // SAFETY: the name is a C string.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"dlsym".as_ptr()) };
+    each_object(|object| object.replace_addresses(bindings))
+}
+
+fn each_object(mut visit: impl FnMut(&Object) -> io::Result<()>) -> io::Result<()> {
+    type Step<'a> = &'a mut dyn FnMut(&Object) -> bool;
+    unsafe extern "C" fn call(info: *mut dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
+        // SAFETY: the loader describes an object that stays loaded during this call, and `step` is
+        // the one below.
+        unsafe {
+            let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+            (*step.cast::<Step>())(&Object { base: (*info).dlpi_addr as usize, headers }).into()
+        }
+    }
+    let mut outcome = Ok(());
+    let mut step: Step = &mut |object| {
+        outcome = visit(object);
+        outcome.is_err()
+    };
+    // SAFETY: `call` gets what it expects.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut step).cast()) };
+    outcome
+}
+
+/// The program or a shared library, as the loader has mapped it.
+struct Object<'a> {
+    base: usize,
+    headers: &'a [Elf64_Phdr],
+}
+
+impl Object<'_> {
+    /// The segment of this kind that holds `address`.
+    fn segment(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
+        let offset = address.wrapping_sub(self.base) as u64;
+        let holds = |it: &Elf64_Phdr| offset.wrapping_sub(it.p_vaddr) < it.p_memsz;
+        self.headers.iter().find(|header| header.p_type == kind && holds(header))
+    }
+
+    /// The value of an entry of the dynamic section.
+    fn entry(&self, tag: usize) -> Option<usize> {
+        let header = self.headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC)?;
+        let start = ptr::with_exposed_provenance(self.base.wrapping_add(header.p_vaddr as usize));
+        // SAFETY: the section is mapped, and consists of pairs of a tag and a value.
+        let entries: &[[usize; 2]] =
+            unsafe { slice::from_raw_parts(start, header.p_memsz as usize / 16) };
+        entries.iter().take_while(|it| it[0] != 0).find(|it| it[0] == tag).map(|it| it[1])
+    }
+
+    /// The table that an entry points to. The loader adds the base only where it can write.
+    fn table<T>(&self, tag: usize) -> Option<*const T> {
+        let value = self.entry(tag)?;
+        let mut addresses = [value, value.wrapping_add(self.base)].into_iter();
+        let address = addresses.find(|&address| self.segment(libc::PT_LOAD, address).is_some())?;
+        Some(ptr::with_exposed_provenance(address))
+    }
+
+    /// If this object defines the original, makes its symbol name the replacement.
+    fn redefine(&self, binding: &Binding) -> io::Result<()> {
+        if self.segment(libc::PT_LOAD, binding.original).is_none() {
+            return Ok(());
+        }
+        let tables = self.table::<u32>(DT_GNU_HASH).zip(self.table::<Elf64_Sym>(DT_SYMTAB));
+        let (table, symbols) = tables.ok_or_else(|| io::Error::other("libc has no GNU hashes"))?;
+        let mix = |hash: u32, &byte: &u8| hash.wrapping_mul(33).wrapping_add(byte.into());
+        let hash = binding.name.to_bytes().iter().fold(5381, mix);
+        // SAFETY: the table has four words, a filter, the buckets, and then a word for each symbol
+        // from `first` on, whose low bit ends a bucket. The name is defined, so its bucket is not empty.
+        unsafe {
+            let [count, first, filter, _] = table.cast::<[u32; 4]>().read().map(|it| it as usize);
+            let buckets = table.add(4 + 2 * filter);
+            for index in buckets.add(hash as usize % count).read() as usize.. {
+                let value = &raw const (*symbols.add(index)).st_value;
+                if self.base.wrapping_add(value.read() as usize) == binding.original {
+                    self.store(value.addr(), binding.replacement.wrapping_sub(self.base))?;
+                }
+                if buckets.add(count + index - first).read() & 1 != 0 {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes each address of an original that the loader has stored in this object.
+    fn replace_addresses(&self, bindings: &[Binding]) -> io::Result<()> {
+        for (table, size) in [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)] {
+            let Some((table, size)) = self.table(table).zip(self.entry(size)) else { continue };
+            // SAFETY: a relocation is an offset, a symbol and type, and an addend.
+            let relocations: &[[usize; 3]] = unsafe { slice::from_raw_parts(table, size / 24) };
+            let named = relocations.iter().filter(|relocation| relocation[1] >> 32 != 0);
+            let places = named.map(|relocation| self.base.wrapping_add(relocation[0]));
+            for place in places.filter(|place| place.is_multiple_of(8)) {
+                // SAFETY: the loader writes there, so it is mapped.
+                let held = unsafe { ptr::with_exposed_provenance::<usize>(place).read_volatile() };
+                if let Some(binding) = bindings.iter().find(|it| it.original == held) {
+                    // SAFETY: the word holds a function's address, and the replacement does the same.
+                    unsafe { self.store(place, binding.replacement)? };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a word of this object, even where it is read-only.
+    ///
+    /// # Safety
+    /// The word must be aligned, and its users must be right with either value.
+    unsafe fn store(&self, address: usize, value: usize) -> io::Result<()> {
+        let (size, segment) = (page_size(), self.segment(libc::PT_LOAD, address));
+        let (page, flags) = (address / size * size, segment.map_or(0, |it| it.p_flags));
+        // The loader protects the pages whose last byte is in this segment.
+        let is_sealed = self.segment(libc::PT_GNU_RELRO, page + size - 1).is_some();
+        let is_writable = flags & libc::PF_W != 0 && !is_sealed;
+        let access = PROT_READ | if flags & libc::PF_X != 0 { PROT_EXEC } else { 0 };
+        let protect = |access| match is_writable {
+            true => Ok(0),
+            // SAFETY: the page keeps all the access that it had.
+            false => Errno::result(unsafe {
+                libc::mprotect(ptr::with_exposed_provenance_mut(page), size, access)
+            }),
+        };
+        protect(access | PROT_WRITE)?;
+        // SAFETY: the caller's promise, and the page is writable now.
+        unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(address)) }
+            .store(value, SeqCst);
+        Ok(protect(access).map(drop)?)
+    }
+}
