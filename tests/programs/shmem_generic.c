@@ -11,6 +11,8 @@ static long words[2], sync_words[SHMEM_BARRIER_SYNC_SIZE];
 static double real, total;
 static long double wide;
 static signed char small;
+static short shorts[3] = {1, -1, 1};
+static unsigned natural = 4000000000u;
 
 int main(void)
 {
@@ -35,6 +37,12 @@ int main(void)
     assert(shmem_atomic_swap(ctx, &real, 2.5, 0) == 1.5);
     assert(shmem_swap(words, -5, 0) == 3 && shmem_atomic_fetch_inc(words, 0) == -5);
     shmem_wait_until(words, SHMEM_CMP_LT, 0);
+
+    /* Types that Sandia OpenSHMEM adds to the standard's tables. */
+    assert(shmem_fadd(&natural, 2, 0) == 4000000000u && shmem_uint_fetch(&natural, 0) == 4000000002u);
+    assert(shmem_test_any(shorts, 3, NULL, SHMEM_CMP_LT, 0) == 1);
+    assert(!shmem_test_all(shorts, 3, NULL, SHMEM_CMP_GT, 0));
+    shmem_wait_until_all(shorts, 3, NULL, SHMEM_CMP_NE, 0);
 
     assert(shmem_sync(SHMEM_TEAM_WORLD) == 0);
     shmem_sync(0, 0, 1, sync_words);

@@ -2,7 +2,9 @@
 #include "shmem_check.h"
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 /* What this process has resident, plus what its files in memory hold, mapped or not. */
 static long long memory_in_use(void)
@@ -32,6 +34,14 @@ static void untouched(size_t bytes)
     }
     if (memory_in_use() > 64 << 20)
         FAIL("%lld bytes are in use", memory_in_use());
+
+    /* Nor does a fork copy it, or touch it. */
+    int status;
+    struct rusage child;
+    if (fork() == 0)
+        _exit(*ends[0] + *ends[1] + *ends[2] + zeroed[0] != 3);
+    CHECK(wait3(&status, 0, &child) > 0 && status == 0);
+    CHECK(child.ru_maxrss < 64 << 10 && memory_in_use() < 64 << 20);
 }
 
 int main(int argc, char **argv)

@@ -98,7 +98,13 @@ static void reallocation(void)
 /* Stores through a pointer and puts reach the same memory. */
 static void pointers(long *words)
 {
+    shmem_team_t reversed;
     CHECK(shmem_ptr(words, rank) == words);
+    CHECK_EQ(shmem_team_split_strided(SHMEM_TEAM_WORLD, size - 1, -1, size, NULL, 0, &reversed), 0);
+    for (int pe = -1; pe <= size; pe++)
+        CHECK(shmem_team_ptr(reversed, words, pe) == shmem_ptr(words, size - 1 - pe));
+    CHECK(shmem_team_ptr(SHMEM_TEAM_INVALID, words, 0) == NULL);
+    shmem_team_destroy(reversed);
     for (int pe = 0; pe < size; pe++) {
         long *there = shmem_ptr(&words[rank], pe);
         if (there)

@@ -6,6 +6,7 @@ enum { THREADS = 3, STEPS = 50, BYTES = 30000 };
 
 static shmem_team_t teams[THREADS];
 static long counter, tickets, balls[THREADS], parts[THREADS], sums[THREADS], released;
+static long syncs[THREADS][SHMEM_REDUCE_SYNC_SIZE], scratch[THREADS][SHMEM_REDUCE_MIN_WRKDATA_SIZE];
 static char (*blocks)[BYTES];
 
 static void *work(void *argument)
@@ -32,6 +33,13 @@ static void *work(void *argument)
         /* Collectives on different teams may run at once. */
         parts[id] = step * id + rank;
         CHECK_EQ(shmem_long_sum_reduce(teams[id], &sums[id], &parts[id], 1), 0);
+        CHECK_EQ(sums[id], step * id * size + size * (size - 1) / 2);
+
+        /* So may those on one active set, with different pSync arrays. The PEs differ in which
+         * thread comes first. */
+        usleep((id + rank) % THREADS * 2000);
+        sums[id] = 0;
+        shmem_long_sum_to_all(&sums[id], &parts[id], 1, 0, 0, size, scratch[id], syncs[id]);
         CHECK_EQ(sums[id], step * id * size + size * (size - 1) / 2);
     }
     shmem_ctx_long_atomic_add(ctx, &tickets, sum, 0);

@@ -44,7 +44,7 @@ impl<'mpi> Comm<'mpi> {
 
     #[inline]
     fn read<R>(&self, read: impl FnOnce(&engine::Comm) -> R) -> R {
-        self.call(|engine, comm| read(engine.comm(comm).expect("only a drop frees it")))
+        self.mpi.read_comm(self.id, read)
     }
 
     fn own(&self, id: CommId) -> Self {
@@ -206,7 +206,7 @@ fn checked(tag: u32) -> Result<u32> {
 
 impl Drop for Comm<'_> {
     fn drop(&mut self) {
-        if self.id != CommId::WORLD && self.id != CommId::SELF {
+        if self.id != CommId::WORLD && self.id != CommId::SELF && !self.mpi.is_forked() {
             self.call(|engine, comm| engine.free_comm(comm)).expect("only a drop frees it");
         }
     }

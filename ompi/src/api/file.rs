@@ -129,7 +129,7 @@ fn access(direction: Direction, at: Position, memory: Buffer) -> Access {
 /// ```
 ///
 /// Either every rank calls [`close`](Self::close), or none does. A drop waits for no other rank,
-/// and reports no failure.
+/// and ends the job if data could not be written.
 pub struct File<'mpi> {
     mpi: &'mpi Mpi,
     file: io::File,
@@ -325,8 +325,12 @@ impl<'mpi> File<'mpi> {
 impl Drop for File<'_> {
     fn drop(&mut self) {
         // A collective close would hang a rank that leaves through `?`.
-        if !self.is_closed {
-            self.mpi.call_as(&"MPI_File_close", |engine| self.file.abandon(engine));
+        if !self.is_closed
+            && !self.mpi.is_forked()
+            && let Err(error) =
+                self.mpi.call_as(&"MPI_File_close", |engine| self.file.abandon(engine))
+        {
+            self.mpi.abort(1, format_args!("a file that was dropped has lost data: {error}"));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::Comm;
-use crate::engine::{Attachment, CallName, CommId, Engine, Holder, Inside};
+use crate::engine::{self, Attachment, CallName, CommId, Engine, Holder, Inside, State};
 use crate::{Error, ErrorClass, Result};
 
 /// The status with which Rust ends a program that panics.
@@ -16,7 +16,8 @@ pub(super) const PANICKED: i32 = 101;
 /// This process's part in the job. Everything that communicates borrows from it.
 ///
 /// Dropping it finalizes, which waits for every rank; dropping it in a panic ends the job. It may
-/// move to another thread, but threads cannot share it.
+/// move to another thread, but threads cannot share it. In a forked child, dropping it or
+/// anything that borrows from it does nothing, and a call that communicates ends the child.
 pub struct Mpi {
     engine: &'static Engine,
     in_call: Cell<bool>,
@@ -47,6 +48,9 @@ pub fn init() -> Result<Mpi> {
     }
     // SAFETY: the types and checks of this API keep the engine's rules.
     let engine = &*Box::leak(Box::new(unsafe { Engine::start() }?));
+    engine.state.refuse_forked_children().map_err(|error| {
+        Error::new(ErrorClass::NoMem, format_args!("cannot register a fork handler: {error}"))
+    })?;
     engine.enter().attach_buffer(Holder::Process, Attachment { address: 0, size: None })?;
     Ok(Mpi { engine, in_call: Cell::new(false), finalized: false })
 }
@@ -91,7 +95,7 @@ impl Mpi {
     /// Leaves the job once every rank has come here, and unlike a drop reports a failure.
     pub fn finalize(mut self) -> Result<()> {
         self.finalized = true;
-        self.engine.finalize()
+        if self.is_forked() { Ok(()) } else { self.engine.finalize() }
     }
 
     /// Runs `work` in the engine. Convert arguments first: conversions may be the program's code.
@@ -115,6 +119,18 @@ impl Mpi {
         result
     }
 
+    /// Reads a communicator's record, which a forked child may do too.
+    #[inline(always)]
+    pub(super) fn read_comm<R>(&self, id: CommId, read: impl FnOnce(&engine::Comm) -> R) -> R {
+        let read = |state: &State| read(state.comm(id).expect("only a drop frees it"));
+        match self.is_forked() {
+            // SAFETY: the program's code never runs inside the engine, and only this thread's
+            // calls change communicators.
+            true => read(unsafe { self.engine.state.inherited() }),
+            false => self.call(|engine| read(engine)),
+        }
+    }
+
     /// As [`Mpi::call`], for what may communicate or wait. Reports give it this name.
     #[inline(always)]
     pub(super) fn call_as<R>(&self, name: CallName, work: impl FnOnce(&mut Inside) -> R) -> R {
@@ -133,6 +149,12 @@ impl Mpi {
 /// What the `oshmem` crate builds on.
 #[doc(hidden)]
 impl Mpi {
+    /// Whether this process is a forked child of the rank. A drop there must do nothing.
+    #[inline(always)]
+    pub fn is_forked(&self) -> bool {
+        self.engine.state.is_refused()
+    }
+
     /// # Safety
     /// The engine may be used only by the thread that has `self`, until that is finalized, and by
     /// the rules of [`Engine::start`].
@@ -159,7 +181,7 @@ impl Mpi {
 
 impl Drop for Mpi {
     fn drop(&mut self) {
-        if self.finalized {
+        if self.finalized || self.is_forked() {
             return;
         }
         if std::thread::panicking() {

@@ -115,6 +115,8 @@ impl<'mpi> Message<'mpi> {
 impl Drop for Message<'_> {
     fn drop(&mut self) {
         // Its sender may be waiting for a receive.
-        let _ = self.take(Buffer::EMPTY);
+        if !self.mpi.is_forked() {
+            let _ = self.take(Buffer::EMPTY);
+        }
     }
 }

@@ -11,8 +11,11 @@ use crate::request::Action;
 use crate::{Error, ErrorClass, Result};
 
 /// Waits for a request and frees it. In a panic its match may never come, so it is cancelled first.
-/// A collective cannot be, and ends the job.
+/// A collective cannot be, and ends the job. So does a failure, which nobody else would hear of.
 pub(super) fn retire(mpi: &Mpi, id: RequestId) {
+    if mpi.is_forked() {
+        return;
+    }
     mpi.call_as(&"MPI_Wait", |engine| {
         if std::thread::panicking() {
             engine.cancel(id)?;
@@ -21,7 +24,12 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
             }
         }
         let persistent = engine.is_persistent(id);
-        engine.wait(id)?;
+        let status = engine.wait(id)?;
+        if let Err(error) = engine.verdict(id, status)
+            && !std::thread::panicking()
+        {
+            mpi.abort(1, format_args!("a request that was dropped has failed: {error}"));
+        }
         if persistent { engine.free_request(id) } else { Ok(()) }
     })
     .expect("a request is valid until it is retired");
@@ -34,7 +42,8 @@ fn complete(mpi: &Mpi, id: RequestId) -> Result<Status> {
         .map(Status)
 }
 
-/// An operation under way, which holds its buffer. Dropping it waits.
+/// An operation under way, which holds its buffer. Dropping it waits, and ends the job if the
+/// operation has failed.
 ///
 /// It cannot outlive MPI:
 ///

@@ -275,6 +275,9 @@ impl<T> Window<'_, T> {
 
 impl<T> Drop for Window<'_, T> {
     fn drop(&mut self) {
+        if self.mpi.is_forked() {
+            return;
+        }
         self.mpi
             .call_as(&"MPI_Win_free", |engine| engine.abandon_window(self.id))
             .expect("only a drop frees it");
@@ -343,6 +346,7 @@ impl Drop for Epoch<'_> {
     fn drop(&mut self) {
         let needs_peers = matches!(self.kind, Some(Kind::Access | Kind::Exposure));
         if !(needs_peers && std::thread::panicking())
+            && !self.mpi.is_forked()
             && let Err(error) = self.close()
         {
             self.mpi.abort(1, error);

@@ -127,6 +127,13 @@ impl State {
         self.client.job()
     }
 
+    /// Whether a peer or a device may be using memory that the program has lent to MPI.
+    pub fn may_use_program_memory(&self) -> bool {
+        use crate::win::Flavor::{Created, Dynamic};
+        let is_lent = |(_, it): (_, &crate::win::Window)| matches!(it.flavor(), Created | Dynamic);
+        self.mtl.requests.pending() != 0 || !self.osc.is_still() || self.windows.iter().any(is_lent)
+    }
+
     /// Whether other ranks need our processor, so that spinning would delay them.
     pub fn is_crowded(&self) -> bool {
         self.patience.crowded

@@ -193,17 +193,16 @@ impl File {
 
     /// Gives it up with no word to the other ranks, which may go on using it but cannot close it.
     /// Like [`File::close`], it must be the last call.
-    pub(crate) fn abandon(&self, inside: &mut Inside) {
-        // Nobody hears of a failure, so it is left for a snapshot to find.
-        if self.settle(inside).is_ok() {
-            inside.outputs.remove(&self.disk);
-        }
+    pub(crate) fn abandon(&self, inside: &mut Inside) -> Result<()> {
+        self.settle(inside)?;
+        inside.outputs.remove(&self.disk);
         self.counters().for_each(Counter::leave_open);
         let _ = inside.outside(|| self.doomed.as_deref().map(remove));
         // Requests that are still pending need the communicator.
         if Arc::strong_count(&self.agreements) == 1 {
             let _ = inside.free_comm(self.comm);
         }
+        Ok(())
     }
 
     /// Closes it, even if it fails. It is collective, and must be the last call.

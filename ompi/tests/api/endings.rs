@@ -12,6 +12,13 @@ ompi::tests! {
         world.barrier()?;
     }
 
+    #[ranks(1)]
+    #[should_panic(expected = "a request that was dropped has failed")]
+    fn a_dropped_receive_does_not_hide_a_truncation(world) {
+        let _too_short = world.irecv(vec![0u8], 0, 0)?;
+        world.send(&[1u8, 2], 0, 0)?;
+    }
+
     #[ranks(2)]
     #[should_panic(expected = "rank 1 ends the job: it panicked")]
     fn a_panic_does_not_wait_for_its_requests(world) {

@@ -6,6 +6,7 @@
 //! `membarrier`. Once threads are admitted, "inside" is an ordinary lock between them.
 
 use std::cell::{Cell, UnsafeCell};
+use std::io;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence, fence};
 use std::sync::{Arc, Mutex, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
+use crate::sys::fork;
 use crate::sys::membarrier::Membarrier;
 
 bitflags::bitflags! {
@@ -25,6 +27,8 @@ bitflags::bitflags! {
         const FENCED = 2;
         /// A visitor waits for the value, and the owner is to let it in.
         const WANTED = 4;
+        /// This process is a forked child, in which the owner must not enter.
+        const FORKED = 8;
     }
 }
 
@@ -99,7 +103,12 @@ impl<T> Shared<T> {
     #[cold]
     fn enter_slowly(&self) {
         fence(SeqCst);
-        if Gate::from_bits_retain(self.gate.load(Acquire)).contains(Gate::VISITED) {
+        let gate = Gate::from_bits_retain(self.gate.load(Acquire));
+        if gate.contains(Gate::FORKED) {
+            self.leave();
+            panic!("a forked child cannot communicate, since only its parent is part of the job");
+        }
+        if gate.contains(Gate::VISITED) {
             // "Inside" stays set, so no new visit gets the value once this one is over.
             self.waiting.store(true, SeqCst);
             let _visit = self.visit.lock();
@@ -181,6 +190,37 @@ impl<T> Owner<T> {
         self.shared.inside.store(false, SeqCst);
         self.shared.contenders.store(0, SeqCst);
         self.shared.gate.store(Gate::FENCED.bits(), SeqCst);
+    }
+
+    /// Makes entering panic in every child that this process forks from now on. The parent's
+    /// entries cost no more than before.
+    pub fn refuse_forked_children(&self) -> io::Result<()>
+    where
+        T: Send + 'static,
+    {
+        let shared = Arc::clone(&self.shared);
+        let prepare = move || {
+            let shared = Arc::clone(&shared);
+            move || _ = shared.gate.fetch_or(Gate::FORKED.bits(), SeqCst)
+        };
+        // SAFETY: the child only sets a bit.
+        unsafe { fork::Handler::new(prepare) }.map(fork::Handler::keep)
+    }
+
+    /// Whether this process is a child that [is refused](Owner::refuse_forked_children).
+    #[inline(always)]
+    pub fn is_refused(&self) -> bool {
+        self.shared.gate.load(Relaxed) & Gate::FORKED.bits() != 0
+    }
+
+    /// The value, in a child that is refused.
+    ///
+    /// # Safety
+    /// No guard may exist. A visitor may have been at work at the fork, so the caller must read
+    /// only what visitors leave alone.
+    pub unsafe fn inherited(&self) -> &T {
+        // SAFETY: the caller's promise; the child has no visitor, and makes no new guard.
+        unsafe { &*self.shared.value.get() }
     }
 
     /// A handle for another thread.

@@ -9,6 +9,7 @@
 pub mod cache;
 pub(crate) mod cma;
 pub mod copy;
+pub mod fork;
 pub mod futex;
 #[doc(hidden)]
 pub mod life;

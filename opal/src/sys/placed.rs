@@ -40,6 +40,11 @@ impl Pages {
         ptr::with_exposed_provenance_mut(self.0.start)
     }
 
+    /// The number of bytes.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     /// Moves the pages to `address` in one step, where they stay. A failure changes nothing there.
     ///
     /// # Safety

@@ -67,8 +67,11 @@ impl Lock<'_> {
 
 impl Drop for LockGuard<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.0.unlock() {
-            self.0.word.shmem.mpi().abort(1, error);
+        let mpi = self.0.word.shmem.mpi();
+        if !mpi.is_forked()
+            && let Err(error) = self.0.unlock()
+        {
+            mpi.abort(1, error);
         }
     }
 }

@@ -111,6 +111,8 @@ impl<'env> Scope<'env> {
 
 impl Drop for Scope<'_> {
     fn drop(&mut self) {
-        self.shmem.quiet();
+        if !self.shmem.mpi().is_forked() {
+            self.shmem.quiet();
+        }
     }
 }

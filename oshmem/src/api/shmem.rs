@@ -11,7 +11,8 @@ use crate::{Error, ErrorClass, Result};
 /// This PE's part in the job. Everything that communicates borrows from it.
 ///
 /// Dropping it finalizes, which waits for every PE; dropping it in a panic ends the job. It may
-/// move to another thread, but threads cannot share it.
+/// move to another thread, but threads cannot share it. A forked child has a private copy of
+/// this PE's arrays and reaches no other PE. Its drops leave the job alone.
 pub struct Shmem {
     pub(super) pe: Pe,
     pub(super) teams: Teams,
@@ -112,6 +113,9 @@ impl Shmem {
 
 impl Drop for Shmem {
     fn drop(&mut self) {
+        if self.mpi.is_forked() {
+            return self.pe.abandon();
+        }
         if std::thread::panicking() {
             self.mpi.abort(101, "it panicked");
         }

@@ -140,7 +140,9 @@ fn signed(argument: &str, value: u32) -> Result<i32> {
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        if let Cow::Owned(team) = &self.team {
+        if let Cow::Owned(team) = &self.team
+            && !self.shmem.mpi().is_forked()
+        {
             team.clone().destroy(&self.shmem.pe).expect("only a drop frees it");
         }
     }

@@ -6,6 +6,7 @@
 
 mod context;
 mod env;
+mod fork;
 mod memheap;
 mod misuse;
 mod scoll;

@@ -1,30 +1,48 @@
 //! Symmetric memory as segments, and the way from a local address to a PE's copy of it.
 
+use std::io;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ompi::osc::{Place, Region};
+use ompi::{Error, ErrorClass};
+use opal::sys::fork::Handler;
 
-use super::{Checked, Misuse, Pe};
+use super::{Checked, Misuse, Pe, fork};
 
 /// A run of symmetric memory. Every PE has it at an address of its own.
 #[derive(Default)]
 pub(super) struct Segment {
     start: usize,
     len: usize,
-    /// Where each PE's copy is mapped here, or zero.
-    mapped: Box<[usize]>,
+    /// Where each PE's copy is mapped here, or zero. Only a forked child changes it.
+    mapped: Arc<[AtomicUsize]>,
+    /// It is dropped before the region's mappings are.
+    _at_fork: Option<Handler>,
     region: Option<Region>,
 }
 
 impl Segment {
     /// `memory` is our part of `region`. Only the PEs that are `alike` keep the same things in it.
-    pub fn new(memory: Range<usize>, region: Region, alike: impl Iterator<Item = bool>) -> Self {
-        let mapped = (0..).zip(alike).map(|(pe, alike)| {
-            region.mapped(pe).filter(|_| alike).map_or(0, |at| at.as_ptr().expose_provenance())
-        });
-        let mapped = mapped.collect();
-        Self { start: memory.start, len: memory.len(), mapped, region: Some(region) }
+    pub fn new(
+        memory: Range<usize>,
+        region: Region,
+        alike: impl Iterator<Item = bool>,
+        me: u32,
+    ) -> ompi::Result<Self> {
+        let start = |pe| region.mapped(pe).map_or(0, |at| at.as_ptr().expose_provenance());
+        let mapped = (0..).zip(alike).map(|(pe, alike)| if alike { start(pe) } else { 0 });
+        let mapped: Arc<[AtomicUsize]> = mapped.map(AtomicUsize::new).collect();
+
+        let others = (0..mapped.len() as u32).filter(|&pe| pe != me && start(pe) != 0);
+        let others = others.map(|pe| (pe, start(pe)..start(pe) + region.len(pe))).collect();
+        let _at_fork = Some(keep_from_children(Arc::clone(&mapped), others).map_err(|error| {
+            Error::new(ErrorClass::NoMem, format_args!("cannot register a fork handler: {error}"))
+        })?);
+        Ok(Self { start: memory.start, len: memory.len(), mapped, _at_fork, region: Some(region) })
     }
 
     #[inline(always)]
@@ -35,7 +53,8 @@ impl Segment {
 
     #[inline(always)]
     fn at(&self, offset: usize, pe: u32) -> Option<NonNull<u8>> {
-        let start = *self.mapped.get(pe as usize).filter(|&&start| start != 0)?;
+        let start =
+            Some(self.mapped.get(pe as usize)?.load(Relaxed)).filter(|&start| start != 0)?;
         // SAFETY: a mapping does not wrap around.
         Some(unsafe { NonNull::new_unchecked(ptr::with_exposed_provenance_mut(start + offset)) })
     }
@@ -46,8 +65,27 @@ impl Segment {
 
     /// The number of PEs whose copies are mapped here.
     pub fn reach(&self) -> usize {
-        self.mapped.iter().filter(|&&start| start != 0).count()
+        self.mapped.iter().filter(|start| start.load(Relaxed) != 0).count()
     }
+}
+
+/// Keeps forked children from writing to the `others`' copies, by a call or through `shmem_ptr`.
+fn keep_from_children(
+    mapped: Arc<[AtomicUsize]>,
+    others: Arc<[(u32, Range<usize>)]>,
+) -> io::Result<Handler> {
+    let prepare = move || {
+        let (mapped, others) = (Arc::clone(&mapped), Arc::clone(&others));
+        move || {
+            for (pe, pages) in &*others {
+                mapped[*pe as usize].store(0, Relaxed);
+                // SAFETY: the pages are another PE's, and the segment keeps them mapped.
+                unsafe { fork::protect(pages.clone(), libc::PROT_READ) };
+            }
+        }
+    };
+    // SAFETY: the child only makes stores and system calls.
+    unsafe { Handler::new(prepare) }
 }
 
 /// All symmetric memory.
@@ -138,6 +176,14 @@ impl Pe {
     #[inline]
     pub fn is_symmetric(&self, at: *const u8, len: usize) -> bool {
         self.segments.find(at, len).is_some()
+    }
+
+    /// A number for the symmetric byte at `at` that is the same on every PE, if there is one.
+    pub(super) fn common_name(&self, at: *const u8) -> Option<u64> {
+        let Segments { same_program, .. } = &self.segments;
+        let mut segments = (0..).zip(self.segments.all());
+        let (index, offset) = segments.find_map(|(index, it)| Some((index, it.offset(at, 1)?)))?;
+        (index == 0 || !same_program.contains(&false)).then_some(index << 56 | offset as u64)
     }
 
     /// Whether `pe`'s heap is mapped here.

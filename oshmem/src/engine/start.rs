@@ -94,7 +94,7 @@ impl Pe {
         let (variables, constants, shared) = match statics {
             Statics::Private => (Vec::new(), Vec::new(), Ok(())),
             Statics::Symmetric => {
-                (image.variables(), image.constants().collect(), statics::share(&image))
+                (image.variables(), image.constants().collect(), statics::share(&image, &inside))
             }
         };
         let world = inside.dup_comm_locally(CommId::WORLD)?;
@@ -131,12 +131,12 @@ impl Pe {
             closed: AtomicBool::new(false),
         };
         let region = pe.open(pe.heap.range(), Some(pe.heap.file()))?;
-        pe.segments.heap = Segment::new(pe.heap.range(), region, cards.iter().map(|_| true));
+        pe.segments.heap = Segment::new(pe.heap.range(), region, cards.iter().map(|_| true), rank)?;
         for index in 0..cards.iter().map(|card| card.segments).max().unwrap_or(0) {
             let (range, pages) =
                 variables.get(index).map_or((0..0, 0..0), |v| (v.range.clone(), v.pages()));
             let region = pe.open(pages.clone(), statics::file(&pages))?;
-            let segment = Segment::new(range, region, cards.iter().map(same));
+            let segment = Segment::new(range, region, cards.iter().map(same), rank)?;
             match index {
                 0 => pe.segments.data = segment,
                 _ => pe.segments.more_data.push(segment),
@@ -180,6 +180,11 @@ impl Pe {
         self.barrier_all()?;
         self.close();
         self.engine.enter().free_comm(self.world)
+    }
+
+    /// Makes the drop of a forked child's copy leave the engine alone.
+    pub fn abandon(&self) {
+        self.closed.store(true, Relaxed);
     }
 
     fn close(&self) {

@@ -139,8 +139,9 @@ pub struct Teams {
     shared: Team,
     /// The commonest active set, which is found with no lock.
     everyone: OnceLock<&'static Team>,
-    /// A program never says that it is done with an active set, so these last for ever.
-    active: Mutex<HashMap<Strided, &'static Team>>,
+    /// By their members, and the name of their `pSync` if that matters. A program never says that
+    /// it is done with an active set, so these last for ever.
+    active: Mutex<HashMap<(Strided, Option<u64>), &'static Team>>,
 }
 
 impl Teams {
@@ -182,10 +183,26 @@ impl Teams {
         {
             return Ok(team);
         }
-        self.find_active_set(pe, start, log_stride, size)
+        self.find_active_set(pe, (start, log_stride, size), None)
     }
 
-    fn find_active_set(&self, pe: &Pe, start: i32, log_stride: i32, size: i32) -> Checked<&Team> {
+    /// As [`Teams::active_set`], with a team of its own for each symmetric `pSync` array. Threads
+    /// may run collectives over one set at once, and only those arrays tell which calls match.
+    pub fn active_set_with(
+        &self,
+        pe: &Pe,
+        set: (i32, i32, i32),
+        sync: *const u8,
+    ) -> Checked<&Team> {
+        self.find_active_set(pe, set, pe.common_name(sync))
+    }
+
+    fn find_active_set(
+        &self,
+        pe: &Pe,
+        (start, log_stride, size): (i32, i32, i32),
+        sync: Option<u64>,
+    ) -> Checked<&Team> {
         if !(0..32).contains(&log_stride) {
             return Err(Misuse::new(
                 "logPE_stride",
@@ -194,7 +211,7 @@ impl Teams {
         }
         let set = Strided::new(start, 1 << log_stride, size, pe.size(), ACTIVE_SET_ARGUMENTS)?;
         let mut active = self.active.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(team) = active.get(&set) {
+        if let Some(team) = active.get(&(set, sync)) {
             return Ok(team);
         }
         if !set.members().any(|member| member == pe.rank()) {
@@ -209,11 +226,12 @@ impl Teams {
         let mut inside = pe.engine().enter_as(&"shmem_sync");
         let context = [ACTIVE_SETS, set.start.into(), set.stride as u64, set.size.into()]
             .into_iter()
+            .chain(sync)
             .fold(inside.comm(self.world.comm)?.context(), |context, salt| context.derive(salt));
         let comm = inside.add_comm(context, group, None)?;
         let team = &*Box::leak(Box::new(Team::over(&inside, comm, TeamConfig::default())?));
-        active.insert(set, team);
-        if set.size == pe.size() {
+        active.insert((set, sync), team);
+        if set.size == pe.size() && sync.is_none() {
             self.everyone.get_or_init(|| team);
         }
         Ok(team)

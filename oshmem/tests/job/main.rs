@@ -1,6 +1,7 @@
 //! Whole jobs. This program is the test, and also its `mpirun` and its PEs.
 
 mod api;
+mod children;
 #[path = "../../examples/histogram.rs"]
 mod histogram;
 mod scoll;
@@ -39,7 +40,7 @@ const FAILURES: &[(Case, i32, &str)] = &[
 ];
 
 fn main() -> ExitCode {
-    let cases = [api::CASES, scoll::CASES, OTHERS].concat();
+    let cases = [api::CASES, children::CASES, scoll::CASES, OTHERS].concat();
     match env::var(ROLE).as_deref() {
         // SAFETY: no thread has been started.
         Ok("launcher") => unsafe { orte::mpirun::main() },

@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         only_pes_that_share_memory_are_mapped,
         a_heap_that_cannot_be_mapped_is_still_reached,
         mpi_may_start_and_end_first_or_last,
+        globals_that_mpi_is_using_stay_where_they_are,
         an_old_program_runs_under_a_profiler,
         a_cxx_program_runs,
         a_program_started_alone_is_one_pe,
@@ -120,6 +121,11 @@ fn a_heap_that_cannot_be_mapped_is_still_reached() -> Result<()> {
 fn mpi_may_start_and_end_first_or_last() -> Result<()> {
     let run = |order| oshrun(3)?.arg(family("with_mpi")?).arg(order).run()?.passed(3);
     ["mm", "sm", "ss"].into_iter().try_for_each(run)
+}
+
+fn globals_that_mpi_is_using_stay_where_they_are() -> Result<()> {
+    let run = |with| oshrun(2)?.arg(program("late")?).arg(with).run()?.passed(2);
+    ["receive", "window"].into_iter().try_for_each(run)
 }
 
 fn an_old_program_runs_under_a_profiler() -> Result<()> {

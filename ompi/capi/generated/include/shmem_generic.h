@@ -733,101 +733,149 @@ SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all(long long *ivars, size_t 
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int cmp_value) { return shmem_uint_wait_until_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long cmp_value) { return shmem_ulong_wait_until_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long cmp_value) { return shmem_ulonglong_wait_until_all(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all(short *ivars, size_t nelems, const int *status, int cmp, short cmp_value) { return shmem_short_wait_until_all(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short cmp_value) { return shmem_ushort_wait_until_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(int *ivars, size_t nelems, const int *status, int cmp, int cmp_value) { return shmem_int_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(long *ivars, size_t nelems, const int *status, int cmp, long cmp_value) { return shmem_long_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(long long *ivars, size_t nelems, const int *status, int cmp, long long cmp_value) { return shmem_longlong_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int cmp_value) { return shmem_uint_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long cmp_value) { return shmem_ulong_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long cmp_value) { return shmem_ulonglong_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(short *ivars, size_t nelems, const int *status, int cmp, short cmp_value) { return shmem_short_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short cmp_value) { return shmem_ushort_wait_until_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, int cmp_value) { return shmem_int_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long cmp_value) { return shmem_long_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long long cmp_value) { return shmem_longlong_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(unsigned int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned int cmp_value) { return shmem_uint_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(unsigned long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long cmp_value) { return shmem_ulong_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(unsigned long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long long cmp_value) { return shmem_ulonglong_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, short cmp_value) { return shmem_short_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some(unsigned short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned short cmp_value) { return shmem_ushort_wait_until_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(int *ivars, size_t nelems, const int *status, int cmp, int *cmp_values) { return shmem_int_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(long *ivars, size_t nelems, const int *status, int cmp, long *cmp_values) { return shmem_long_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(long long *ivars, size_t nelems, const int *status, int cmp, long long *cmp_values) { return shmem_longlong_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int *cmp_values) { return shmem_uint_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long *cmp_values) { return shmem_ulong_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long *cmp_values) { return shmem_ulonglong_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(short *ivars, size_t nelems, const int *status, int cmp, short *cmp_values) { return shmem_short_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline void shmem_wait_until_all_vector(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short *cmp_values) { return shmem_ushort_wait_until_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(int *ivars, size_t nelems, const int *status, int cmp, int *cmp_values) { return shmem_int_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(long *ivars, size_t nelems, const int *status, int cmp, long *cmp_values) { return shmem_long_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(long long *ivars, size_t nelems, const int *status, int cmp, long long *cmp_values) { return shmem_longlong_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int *cmp_values) { return shmem_uint_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long *cmp_values) { return shmem_ulong_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long *cmp_values) { return shmem_ulonglong_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(short *ivars, size_t nelems, const int *status, int cmp, short *cmp_values) { return shmem_short_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_any_vector(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short *cmp_values) { return shmem_ushort_wait_until_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, int *cmp_values) { return shmem_int_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long *cmp_values) { return shmem_long_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long long *cmp_values) { return shmem_longlong_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(unsigned int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned int *cmp_values) { return shmem_uint_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(unsigned long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long *cmp_values) { return shmem_ulong_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(unsigned long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long long *cmp_values) { return shmem_ulonglong_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, short *cmp_values) { return shmem_short_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_wait_until_some_vector(unsigned short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned short *cmp_values) { return shmem_ushort_wait_until_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all(int *ivars, size_t nelems, const int *status, int cmp, int cmp_value) { return shmem_int_test_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all(long *ivars, size_t nelems, const int *status, int cmp, long cmp_value) { return shmem_long_test_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all(long long *ivars, size_t nelems, const int *status, int cmp, long long cmp_value) { return shmem_longlong_test_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int cmp_value) { return shmem_uint_test_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long cmp_value) { return shmem_ulong_test_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long cmp_value) { return shmem_ulonglong_test_all(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline int shmem_test_all(short *ivars, size_t nelems, const int *status, int cmp, short cmp_value) { return shmem_short_test_all(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline int shmem_test_all(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short cmp_value) { return shmem_ushort_test_all(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(int *ivars, size_t nelems, const int *status, int cmp, int cmp_value) { return shmem_int_test_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(long *ivars, size_t nelems, const int *status, int cmp, long cmp_value) { return shmem_long_test_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(long long *ivars, size_t nelems, const int *status, int cmp, long long cmp_value) { return shmem_longlong_test_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int cmp_value) { return shmem_uint_test_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long cmp_value) { return shmem_ulong_test_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long cmp_value) { return shmem_ulonglong_test_any(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(short *ivars, size_t nelems, const int *status, int cmp, short cmp_value) { return shmem_short_test_any(ivars, nelems, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short cmp_value) { return shmem_ushort_test_any(ivars, nelems, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, int cmp_value) { return shmem_int_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long cmp_value) { return shmem_long_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long long cmp_value) { return shmem_longlong_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(unsigned int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned int cmp_value) { return shmem_uint_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(unsigned long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long cmp_value) { return shmem_ulong_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(unsigned long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long long cmp_value) { return shmem_ulonglong_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, short cmp_value) { return shmem_short_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some(unsigned short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned short cmp_value) { return shmem_ushort_test_some(ivars, nelems, indices, status, cmp, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(int *ivars, size_t nelems, const int *status, int cmp, int *cmp_values) { return shmem_int_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(long *ivars, size_t nelems, const int *status, int cmp, long *cmp_values) { return shmem_long_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(long long *ivars, size_t nelems, const int *status, int cmp, long long *cmp_values) { return shmem_longlong_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int *cmp_values) { return shmem_uint_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long *cmp_values) { return shmem_ulong_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long *cmp_values) { return shmem_ulonglong_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(short *ivars, size_t nelems, const int *status, int cmp, short *cmp_values) { return shmem_short_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline int shmem_test_all_vector(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short *cmp_values) { return shmem_ushort_test_all_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(int *ivars, size_t nelems, const int *status, int cmp, int *cmp_values) { return shmem_int_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(long *ivars, size_t nelems, const int *status, int cmp, long *cmp_values) { return shmem_long_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(long long *ivars, size_t nelems, const int *status, int cmp, long long *cmp_values) { return shmem_longlong_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(unsigned int *ivars, size_t nelems, const int *status, int cmp, unsigned int *cmp_values) { return shmem_uint_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(unsigned long *ivars, size_t nelems, const int *status, int cmp, unsigned long *cmp_values) { return shmem_ulong_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(unsigned long long *ivars, size_t nelems, const int *status, int cmp, unsigned long long *cmp_values) { return shmem_ulonglong_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(short *ivars, size_t nelems, const int *status, int cmp, short *cmp_values) { return shmem_short_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_any_vector(unsigned short *ivars, size_t nelems, const int *status, int cmp, unsigned short *cmp_values) { return shmem_ushort_test_any_vector(ivars, nelems, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, int *cmp_values) { return shmem_int_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long *cmp_values) { return shmem_long_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, long long *cmp_values) { return shmem_longlong_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(unsigned int *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned int *cmp_values) { return shmem_uint_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(unsigned long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long *cmp_values) { return shmem_ulong_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(unsigned long long *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned long long *cmp_values) { return shmem_ulonglong_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, short *cmp_values) { return shmem_short_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
+SKEIN_SHMEM_EXTENSION inline size_t shmem_test_some_vector(unsigned short *ivars, size_t nelems, size_t *indices, const int *status, int cmp, unsigned short *cmp_values) { return shmem_ushort_test_some_vector(ivars, nelems, indices, status, cmp, cmp_values); }
 SKEIN_SHMEM_EXTENSION inline int shmem_fetch(const int *source, int pe) { return shmem_int_fetch(source, pe); }
 SKEIN_SHMEM_EXTENSION inline long shmem_fetch(const long *source, int pe) { return shmem_long_fetch(source, pe); }
 SKEIN_SHMEM_EXTENSION inline long long shmem_fetch(const long long *source, int pe) { return shmem_longlong_fetch(source, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned int shmem_fetch(const unsigned int *source, int pe) { return shmem_uint_fetch(source, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long shmem_fetch(const unsigned long *source, int pe) { return shmem_ulong_fetch(source, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long long shmem_fetch(const unsigned long long *source, int pe) { return shmem_ulonglong_fetch(source, pe); }
 SKEIN_SHMEM_EXTENSION inline float shmem_fetch(const float *source, int pe) { return shmem_float_fetch(source, pe); }
 SKEIN_SHMEM_EXTENSION inline double shmem_fetch(const double *source, int pe) { return shmem_double_fetch(source, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_set(int *dest, int value, int pe) { return shmem_int_set(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_set(long *dest, long value, int pe) { return shmem_long_set(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_set(long long *dest, long long value, int pe) { return shmem_longlong_set(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_set(unsigned int *dest, unsigned int value, int pe) { return shmem_uint_set(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_set(unsigned long *dest, unsigned long value, int pe) { return shmem_ulong_set(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_set(unsigned long long *dest, unsigned long long value, int pe) { return shmem_ulonglong_set(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_set(float *dest, float value, int pe) { return shmem_float_set(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_set(double *dest, double value, int pe) { return shmem_double_set(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline int shmem_swap(int *dest, int value, int pe) { return shmem_int_swap(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline long long shmem_swap(long long *dest, long long value, int pe) { return shmem_longlong_swap(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned int shmem_swap(unsigned int *dest, unsigned int value, int pe) { return shmem_uint_swap(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long shmem_swap(unsigned long *dest, unsigned long value, int pe) { return shmem_ulong_swap(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long long shmem_swap(unsigned long long *dest, unsigned long long value, int pe) { return shmem_ulonglong_swap(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline float shmem_swap(float *dest, float value, int pe) { return shmem_float_swap(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline double shmem_swap(double *dest, double value, int pe) { return shmem_double_swap(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline int shmem_cswap(int *dest, int cond, int value, int pe) { return shmem_int_cswap(dest, cond, value, pe); }
 SKEIN_SHMEM_EXTENSION inline long shmem_cswap(long *dest, long cond, long value, int pe) { return shmem_long_cswap(dest, cond, value, pe); }
 SKEIN_SHMEM_EXTENSION inline long long shmem_cswap(long long *dest, long long cond, long long value, int pe) { return shmem_longlong_cswap(dest, cond, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned int shmem_cswap(unsigned int *dest, unsigned int cond, unsigned int value, int pe) { return shmem_uint_cswap(dest, cond, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long shmem_cswap(unsigned long *dest, unsigned long cond, unsigned long value, int pe) { return shmem_ulong_cswap(dest, cond, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long long shmem_cswap(unsigned long long *dest, unsigned long long cond, unsigned long long value, int pe) { return shmem_ulonglong_cswap(dest, cond, value, pe); }
 SKEIN_SHMEM_EXTENSION inline int shmem_finc(int *dest, int pe) { return shmem_int_finc(dest, pe); }
 SKEIN_SHMEM_EXTENSION inline long shmem_finc(long *dest, int pe) { return shmem_long_finc(dest, pe); }
 SKEIN_SHMEM_EXTENSION inline long long shmem_finc(long long *dest, int pe) { return shmem_longlong_finc(dest, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned int shmem_finc(unsigned int *dest, int pe) { return shmem_uint_finc(dest, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long shmem_finc(unsigned long *dest, int pe) { return shmem_ulong_finc(dest, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long long shmem_finc(unsigned long long *dest, int pe) { return shmem_ulonglong_finc(dest, pe); }
 SKEIN_SHMEM_EXTENSION inline int shmem_fadd(int *dest, int value, int pe) { return shmem_int_fadd(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline long shmem_fadd(long *dest, long value, int pe) { return shmem_long_fadd(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline long long shmem_fadd(long long *dest, long long value, int pe) { return shmem_longlong_fadd(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned int shmem_fadd(unsigned int *dest, unsigned int value, int pe) { return shmem_uint_fadd(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long shmem_fadd(unsigned long *dest, unsigned long value, int pe) { return shmem_ulong_fadd(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline unsigned long long shmem_fadd(unsigned long long *dest, unsigned long long value, int pe) { return shmem_ulonglong_fadd(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_inc(int *dest, int pe) { return shmem_int_inc(dest, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_inc(long *dest, int pe) { return shmem_long_inc(dest, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_inc(long long *dest, int pe) { return shmem_longlong_inc(dest, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_inc(unsigned int *dest, int pe) { return shmem_uint_inc(dest, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_inc(unsigned long *dest, int pe) { return shmem_ulong_inc(dest, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_inc(unsigned long long *dest, int pe) { return shmem_ulonglong_inc(dest, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_add(int *dest, int value, int pe) { return shmem_int_add(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_add(long *dest, long value, int pe) { return shmem_long_add(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_add(long long *dest, long long value, int pe) { return shmem_longlong_add(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_add(unsigned int *dest, unsigned int value, int pe) { return shmem_uint_add(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_add(unsigned long *dest, unsigned long value, int pe) { return shmem_ulong_add(dest, value, pe); }
+SKEIN_SHMEM_EXTENSION inline void shmem_add(unsigned long long *dest, unsigned long long value, int pe) { return shmem_ulonglong_add(dest, value, pe); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait(int *ivar, int cmp_value) { return shmem_int_wait(ivar, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait(long long *ivar, long long cmp_value) { return shmem_longlong_wait(ivar, cmp_value); }
 SKEIN_SHMEM_EXTENSION inline void shmem_wait(unsigned int *ivar, unsigned int cmp_value) { return shmem_uint_wait(ivar, cmp_value); }
@@ -1788,6 +1836,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_wait_until_all, \
     unsigned long *: shmem_ulong_wait_until_all, \
     unsigned long long *: shmem_ulonglong_wait_until_all, \
+    short *: shmem_short_wait_until_all, \
+    unsigned short *: shmem_ushort_wait_until_all, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_wait_until_any(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1797,6 +1847,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_wait_until_any, \
     unsigned long *: shmem_ulong_wait_until_any, \
     unsigned long long *: shmem_ulonglong_wait_until_any, \
+    short *: shmem_short_wait_until_any, \
+    unsigned short *: shmem_ushort_wait_until_any, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_wait_until_some(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1806,6 +1858,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_wait_until_some, \
     unsigned long *: shmem_ulong_wait_until_some, \
     unsigned long long *: shmem_ulonglong_wait_until_some, \
+    short *: shmem_short_wait_until_some, \
+    unsigned short *: shmem_ushort_wait_until_some, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_wait_until_all_vector(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1815,6 +1869,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_wait_until_all_vector, \
     unsigned long *: shmem_ulong_wait_until_all_vector, \
     unsigned long long *: shmem_ulonglong_wait_until_all_vector, \
+    short *: shmem_short_wait_until_all_vector, \
+    unsigned short *: shmem_ushort_wait_until_all_vector, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_wait_until_any_vector(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1824,6 +1880,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_wait_until_any_vector, \
     unsigned long *: shmem_ulong_wait_until_any_vector, \
     unsigned long long *: shmem_ulonglong_wait_until_any_vector, \
+    short *: shmem_short_wait_until_any_vector, \
+    unsigned short *: shmem_ushort_wait_until_any_vector, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_wait_until_some_vector(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1833,6 +1891,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_wait_until_some_vector, \
     unsigned long *: shmem_ulong_wait_until_some_vector, \
     unsigned long long *: shmem_ulonglong_wait_until_some_vector, \
+    short *: shmem_short_wait_until_some_vector, \
+    unsigned short *: shmem_ushort_wait_until_some_vector, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_test_all(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1842,6 +1902,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_test_all, \
     unsigned long *: shmem_ulong_test_all, \
     unsigned long long *: shmem_ulonglong_test_all, \
+    short *: shmem_short_test_all, \
+    unsigned short *: shmem_ushort_test_all, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_test_any(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1851,6 +1913,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_test_any, \
     unsigned long *: shmem_ulong_test_any, \
     unsigned long long *: shmem_ulonglong_test_any, \
+    short *: shmem_short_test_any, \
+    unsigned short *: shmem_ushort_test_any, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_test_some(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1860,6 +1924,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_test_some, \
     unsigned long *: shmem_ulong_test_some, \
     unsigned long long *: shmem_ulonglong_test_some, \
+    short *: shmem_short_test_some, \
+    unsigned short *: shmem_ushort_test_some, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_test_all_vector(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1869,6 +1935,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_test_all_vector, \
     unsigned long *: shmem_ulong_test_all_vector, \
     unsigned long long *: shmem_ulonglong_test_all_vector, \
+    short *: shmem_short_test_all_vector, \
+    unsigned short *: shmem_ushort_test_all_vector, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_test_any_vector(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1878,6 +1946,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_test_any_vector, \
     unsigned long *: shmem_ulong_test_any_vector, \
     unsigned long long *: shmem_ulonglong_test_any_vector, \
+    short *: shmem_short_test_any_vector, \
+    unsigned short *: shmem_ushort_test_any_vector, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_test_some_vector(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1887,6 +1957,8 @@ void skein_shmem_unsupported_type(void);
     unsigned int *: shmem_uint_test_some_vector, \
     unsigned long *: shmem_ulong_test_some_vector, \
     unsigned long long *: shmem_ulonglong_test_some_vector, \
+    short *: shmem_short_test_some_vector, \
+    unsigned short *: shmem_ushort_test_some_vector, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_fetch(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
@@ -1896,6 +1968,12 @@ void skein_shmem_unsupported_type(void);
     long *: shmem_long_fetch, \
     const long long *: shmem_longlong_fetch, \
     long long *: shmem_longlong_fetch, \
+    const unsigned int *: shmem_uint_fetch, \
+    unsigned int *: shmem_uint_fetch, \
+    const unsigned long *: shmem_ulong_fetch, \
+    unsigned long *: shmem_ulong_fetch, \
+    const unsigned long long *: shmem_ulonglong_fetch, \
+    unsigned long long *: shmem_ulonglong_fetch, \
     const float *: shmem_float_fetch, \
     float *: shmem_float_fetch, \
     const double *: shmem_double_fetch, \
@@ -1906,6 +1984,9 @@ void skein_shmem_unsupported_type(void);
     int *: shmem_int_set, \
     long *: shmem_long_set, \
     long long *: shmem_longlong_set, \
+    unsigned int *: shmem_uint_set, \
+    unsigned long *: shmem_ulong_set, \
+    unsigned long long *: shmem_ulonglong_set, \
     float *: shmem_float_set, \
     double *: shmem_double_set, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
@@ -1914,6 +1995,9 @@ void skein_shmem_unsupported_type(void);
     int *: shmem_int_swap, \
     long *: shmem_long_swap, \
     long long *: shmem_longlong_swap, \
+    unsigned int *: shmem_uint_swap, \
+    unsigned long *: shmem_ulong_swap, \
+    unsigned long long *: shmem_ulonglong_swap, \
     float *: shmem_float_swap, \
     double *: shmem_double_swap, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
@@ -1922,30 +2006,45 @@ void skein_shmem_unsupported_type(void);
     int *: shmem_int_cswap, \
     long *: shmem_long_cswap, \
     long long *: shmem_longlong_cswap, \
+    unsigned int *: shmem_uint_cswap, \
+    unsigned long *: shmem_ulong_cswap, \
+    unsigned long long *: shmem_ulonglong_cswap, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_finc(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
     int *: shmem_int_finc, \
     long *: shmem_long_finc, \
     long long *: shmem_longlong_finc, \
+    unsigned int *: shmem_uint_finc, \
+    unsigned long *: shmem_ulong_finc, \
+    unsigned long long *: shmem_ulonglong_finc, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_fadd(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
     int *: shmem_int_fadd, \
     long *: shmem_long_fadd, \
     long long *: shmem_longlong_fadd, \
+    unsigned int *: shmem_uint_fadd, \
+    unsigned long *: shmem_ulong_fadd, \
+    unsigned long long *: shmem_ulonglong_fadd, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_inc(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
     int *: shmem_int_inc, \
     long *: shmem_long_inc, \
     long long *: shmem_longlong_inc, \
+    unsigned int *: shmem_uint_inc, \
+    unsigned long *: shmem_ulong_inc, \
+    unsigned long long *: shmem_ulonglong_inc, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_add(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \
     int *: shmem_int_add, \
     long *: shmem_long_add, \
     long long *: shmem_longlong_add, \
+    unsigned int *: shmem_uint_add, \
+    unsigned long *: shmem_ulong_add, \
+    unsigned long long *: shmem_ulonglong_add, \
     default: skein_shmem_unsupported_type))(first, __VA_ARGS__)
 
 #define shmem_wait(first, ...) (SKEIN_SHMEM_EXTENSION _Generic((first), \

@@ -4,6 +4,7 @@ use opal::datatype::Primitive;
 use opal::op::Op;
 use oshmem::engine::{Checked, Misuse, Team};
 
+use super::constants::SHMEM_THREAD_MULTIPLE;
 use super::handles::Handle;
 use super::state::Shmem;
 
@@ -11,8 +12,8 @@ use super::state::Shmem;
 #[derive(Clone, Copy)]
 pub enum Among {
     Team(Handle),
-    /// `PE_start`, `logPE_stride` and `PE_size`.
-    Set(i32, i32, i32),
+    /// `PE_start`, `logPE_stride`, `PE_size` and `pSync`.
+    Set(i32, i32, i32, *mut i64),
 }
 
 impl Among {
@@ -20,8 +21,14 @@ impl Among {
     fn team(self, shmem: &Shmem) -> Checked<&Team> {
         match self {
             Self::Team(team) => shmem.team("team", team),
-            Self::Set(start, log_stride, size) => {
-                shmem.predefined.active_set(&shmem.pe, start, log_stride, size)
+            Self::Set(start, log_stride, size, sync) => {
+                let (teams, pe) = (&shmem.predefined, &shmem.pe);
+                match shmem.thread_level {
+                    SHMEM_THREAD_MULTIPLE => {
+                        teams.active_set_with(pe, (start, log_stride, size), sync.cast())
+                    }
+                    _ => teams.active_set(pe, start, log_stride, size),
+                }
             }
         }
     }

@@ -5,7 +5,7 @@ use oshmem::engine::{Checked, Context, Misuse, Pe};
 use super::constants::*;
 use super::handles::{CTX_DEFAULT, Handle, INVALID, TEAM_WORLD};
 use super::required;
-use super::state::Shmem;
+use super::state::{self, Shmem};
 
 const OPTIONS: i64 = SHMEM_CTX_SERIALIZED | SHMEM_CTX_PRIVATE | SHMEM_CTX_NOSTORE;
 
@@ -75,7 +75,12 @@ pub unsafe fn create(shmem: &Shmem, team: Handle, options: i64, ctx: *mut Handle
     Ok(created.is_none().into())
 }
 
-pub unsafe fn destroy(shmem: &Shmem, ctx: Handle) -> Checked<()> {
+pub unsafe fn destroy(ctx: Handle) -> Checked<()> {
+    // SAFETY: the program's promise.
+    state::release(|shmem| unsafe { remove(shmem, ctx) })
+}
+
+unsafe fn remove(shmem: &Shmem, ctx: Handle) -> Checked<()> {
     if ctx != INVALID {
         // SAFETY: the program's promise.
         unsafe { shmem.contexts.remove(ctx) }.ok_or_else(|| no_context(ctx))?;
@@ -88,7 +93,7 @@ pub unsafe fn destroy(shmem: &Shmem, ctx: Handle) -> Checked<()> {
 pub unsafe fn destroy_shareable(shmem: &Shmem, team: Handle) -> Checked<()> {
     let shareable = shmem.contexts.find(|ctx| ctx.team == team && !ctx.is_private);
     // SAFETY: the program's promise.
-    shareable.into_iter().try_for_each(|ctx| unsafe { destroy(shmem, ctx) })
+    shareable.into_iter().try_for_each(|ctx| unsafe { remove(shmem, ctx) })
 }
 
 pub unsafe fn get_team(shmem: &Shmem, ctx: Handle, team: *mut Handle) -> Checked<i32> {

@@ -4,7 +4,8 @@ use std::ptr::{self, NonNull};
 
 use oshmem::engine::Checked;
 
-use super::state::Shmem;
+use super::handles::Handle;
+use super::state::{self, Shmem};
 
 /// What `malloc` gives, which suits any C type.
 const ALIGNMENT: usize = 16;
@@ -29,8 +30,8 @@ pub fn realloc(shmem: &Shmem, old: *mut u8, size: usize) -> Checked<*mut u8> {
     shmem.pe.reallocate(old, size).map(or_null)
 }
 
-pub fn free(shmem: &Shmem, at: *mut u8) -> Checked<()> {
-    shmem.pe.free(at)
+pub fn free(at: *mut u8) -> Checked<()> {
+    state::release(|shmem| shmem.pe.free(at))
 }
 
 pub fn addr_accessible(shmem: &Shmem, at: *const u8, pe: i32) -> Checked<i32> {
@@ -40,4 +41,10 @@ pub fn addr_accessible(shmem: &Shmem, at: *const u8, pe: i32) -> Checked<i32> {
 #[inline(always)]
 pub fn pointer(shmem: &Shmem, at: *const u8, pe: i32) -> Checked<*mut u8> {
     Ok(or_null(shmem.pe.direct(at, 1, pe)))
+}
+
+/// As [`pointer()`], for a member of a team.
+pub fn team_pointer(shmem: &Shmem, team: Handle, at: *const u8, member: i32) -> Checked<*mut u8> {
+    let pe = shmem.team_or_none("team", team)?.and_then(|team| team.world_pe(member));
+    pe.map_or(Ok(ptr::null_mut()), |pe| pointer(shmem, at, pe as i32))
 }

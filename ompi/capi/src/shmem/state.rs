@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use opal::sys::fork::Handler;
 use oshmem::engine::{Checked, Misuse, Pe, Statics, Team, Teams};
 
 use super::constants::SHMEM_THREAD_MULTIPLE;
@@ -24,6 +25,8 @@ const FRESH: u8 = 0;
 const STARTING: u8 = 1;
 const RUNNING: u8 = 2;
 const FINALIZED: u8 = 3;
+/// This process is a forked child of the PE.
+const FORKED: u8 = 4;
 
 struct Library {
     /// It only ever moves forward.
@@ -40,10 +43,14 @@ static LIBRARY: Library =
 
 /// Joins the job. This can be tried only once.
 pub fn start(thread_level: i32) -> Checked<&'static Shmem> {
-    if LIBRARY.phase.compare_exchange(FRESH, STARTING, Acquire, Acquire).is_err() {
-        return Err(Misuse::new("", "OpenSHMEM can be initialised only once"));
+    match LIBRARY.phase.compare_exchange(FRESH, STARTING, Acquire, Acquire) {
+        Ok(_) => {}
+        Err(FORKED) => return Err(not_running()),
+        Err(_) => return Err(Misuse::new("", "OpenSHMEM can be initialised only once")),
     }
-    oshmem::engine::prepare();
+    if engine::live().is_none() {
+        oshmem::engine::prepare();
+    }
     let engine = engine::hold()?;
     // SAFETY: the library's own statics are not the main program's, and C has no references.
     let pe = unsafe { Pe::start(engine, Statics::Symmetric) }?;
@@ -55,13 +62,16 @@ pub fn start(thread_level: i32) -> Checked<&'static Shmem> {
         Shmem { pe, predefined, teams: Handles::new(), contexts: Handles::new(), thread_level };
     // SAFETY: this thread alone moved the phase to `STARTING`, in which nobody reads the state.
     unsafe { LIBRARY.shmem.get().write(MaybeUninit::new(shmem)) };
+    // SAFETY: the child only makes a store.
+    let at_fork = unsafe { Handler::new(|| || LIBRARY.phase.store(FORKED, Release)) };
+    at_fork.map_err(|_| Misuse::new("", "there is no memory for a fork handler"))?.keep();
     LIBRARY.phase.store(RUNNING, Release);
     running()
 }
 
-/// Leaves the job, unless that was done before.
+/// Leaves the job, unless that was done before or this is a forked child.
 pub fn finalize() -> Checked<()> {
-    if LIBRARY.phase.load(Relaxed) == FINALIZED {
+    if LIBRARY.phase.load(Relaxed) >= FINALIZED {
         return Ok(());
     }
     running()?.pe.finalize()?;
@@ -74,10 +84,16 @@ pub fn running() -> Checked<&'static Shmem> {
     up_to(RUNNING)
 }
 
-/// For questions whose answers outlast `shmem_finalize`, which programs do ask after it.
+/// Frees something with `free`. A forked child's exit handlers and destructors make such calls,
+/// and there they do nothing.
+pub fn release(free: impl FnOnce(&Shmem) -> Checked<()>) -> Checked<()> {
+    if LIBRARY.phase.load(Relaxed) == FORKED { Ok(()) } else { free(running()?) }
+}
+
+/// For questions that programs also ask after `shmem_finalize`, and in forked children.
 #[inline(always)]
 pub fn started() -> Checked<&'static Shmem> {
-    up_to(FINALIZED)
+    up_to(FORKED)
 }
 
 #[inline(always)]
@@ -94,6 +110,7 @@ fn up_to(last: u8) -> Checked<&'static Shmem> {
 #[inline(never)]
 fn not_running() -> Box<Misuse> {
     match LIBRARY.phase.load(Relaxed) {
+        FORKED => Misuse::new("", "called in a forked child; only its parent is a PE"),
         FINALIZED => Misuse::new("", "called after shmem_finalize"),
         _ => Misuse::new("", "called before shmem_init"),
     }

@@ -4,7 +4,7 @@ use oshmem::engine::{self, Checked, Misuse, Team};
 
 use super::constants::SHMEM_TEAM_NUM_CONTEXTS;
 use super::handles::{Handle, INVALID, SLOTS, TEAM_SHARED, TEAM_WORLD};
-use super::state::Shmem;
+use super::state::{self, Shmem};
 use super::{contexts, required};
 
 /// `shmem_team_config_t`.
@@ -141,14 +141,16 @@ pub unsafe fn split_2d(
     Ok(0)
 }
 
-pub unsafe fn destroy(shmem: &Shmem, handle: Handle) -> Checked<()> {
-    if handle == INVALID {
-        return Ok(());
-    }
-    // SAFETY: the program's promise.
-    unsafe {
-        let team = shmem.teams.remove(handle).ok_or_else(|| no_team("team", handle))?;
-        contexts::destroy_shareable(shmem, handle)?;
-        team.destroy(&shmem.pe)
-    }
+pub unsafe fn destroy(handle: Handle) -> Checked<()> {
+    state::release(|shmem| {
+        if handle == INVALID {
+            return Ok(());
+        }
+        // SAFETY: the program's promise.
+        unsafe {
+            let team = shmem.teams.remove(handle).ok_or_else(|| no_team("team", handle))?;
+            contexts::destroy_shareable(shmem, handle)?;
+            team.destroy(&shmem.pe)
+        }
+    })
 }

@@ -6,16 +6,18 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ompi::engine::{Buffer, Reduction};
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
+use opal::sys::fork::Handler;
 use opal::sys::placed::{Aligned, touched};
 use opal::sys::registry::Held;
 use opal::sys::{maps, memfd};
 
 use super::env::describe_size;
+use super::fork::PrivateCopy;
 use super::{Checked, Misuse, Pe};
 use allocator::{Allocator, GRAIN};
 
@@ -26,11 +28,13 @@ const MOST_ALIGNED: usize = 1 << 30;
 const SMALL: usize = 64 << 10;
 
 pub(super) struct Heap {
-    file: Held<File>,
+    /// It is dropped before the mapping is.
+    _at_fork: Handler,
+    file: Arc<Held<File>>,
     mapping: Aligned,
     len: usize,
     align: usize,
-    books: Mutex<Books>,
+    books: Arc<Mutex<Books>>,
 }
 
 struct Books {
@@ -41,14 +45,30 @@ struct Books {
     warned: bool,
 }
 
+fn lock(books: &Mutex<Books>) -> MutexGuard<'_, Books> {
+    books.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Heap {
     pub fn new(size: usize) -> io::Result<Self> {
         let len = size.max(1).next_multiple_of(maps::page_size());
         let align = len.next_power_of_two().min(MOST_ALIGNED);
-        let file = memfd::create(len)?;
+        let file = Arc::new(memfd::create(len)?);
         let mapping = Aligned::new(&file, len, align)?;
-        let books = Mutex::new(Books { allocator: Allocator::new(len), fresh: 0, warned: false });
-        Ok(Self { file, mapping, len, align, books })
+        let books = Books { allocator: Allocator::new(len), fresh: 0, warned: false };
+        let books = Arc::new(Mutex::new(books));
+
+        let (start, shared) = (mapping.start().addr(), (Arc::clone(&file), Arc::clone(&books)));
+        let prepare = move || {
+            let (file, books) = &shared;
+            let used = lock(books).fresh.next_multiple_of(maps::page_size());
+            let copy = PrivateCopy::of(file, start..start + len, used);
+            // SAFETY: this runs in the child, and the handler is gone before the mapping is.
+            move || unsafe { copy.install() }
+        };
+        // SAFETY: the child only makes system calls.
+        let _at_fork = unsafe { Handler::new(prepare) }?;
+        Ok(Self { _at_fork, file, mapping, len, align, books })
     }
 
     pub fn file(&self) -> &File {
@@ -64,7 +84,7 @@ impl Heap {
     }
 
     fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.books)
     }
 
     /// The offsets of the block that starts at `at`.

@@ -6,19 +6,17 @@
 mod image;
 mod remap;
 
-use std::cell::Cell;
 use std::fs::File;
-use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
-use opal::sys::placed::Pages;
+use ompi::engine::State;
+use opal::sys::fork::Handler;
 use opal::sys::threads;
 
+use super::fork::PrivateCopy;
 pub(super) use image::Image;
 use remap::Remapped;
 
@@ -30,15 +28,6 @@ const OWN_THREADS: usize = 4;
 
 static REMAPPED: OnceLock<Vec<Remapped>> = OnceLock::new();
 
-/// Set in a forked child, whose variables are its own again.
-static FORKED: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// The variables as they were at the `fork` under way. A static might itself be shared.
-    static COPIES: Cell<ManuallyDrop<Vec<io::Result<Pages>>>> =
-        const { Cell::new(ManuallyDrop::new(Vec::new())) };
-}
-
 /// What becomes of the program's global and static variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Statics {
@@ -49,7 +38,7 @@ pub enum Statics {
 }
 
 /// Moves the program's variables to where other PEs can map them, if this is the only thread.
-/// Call it before the engine starts its own. Without it, the start of a PE has a second try.
+/// Call it only before the engine starts. Without it, the start of a PE has a second try.
 pub fn prepare() {
     if thread_count() == Some(1) {
         // SAFETY: there is no other thread.
@@ -59,9 +48,13 @@ pub fn prepare() {
 
 /// As [`prepare`], beside the library's threads. The caller holds the engine, so that they deliver
 /// no message. An error says why the variables stay where they are.
-pub(super) fn share(image: &Image) -> Result<(), String> {
+pub(super) fn share(image: &Image, engine: &State) -> Result<(), String> {
     if REMAPPED.get().is_some() {
         return Ok(());
+    }
+    // A peer's store during the move would be lost, and a device would go on using the old pages.
+    if engine.may_use_program_memory() {
+        return Err("MPI had a transfer under way, or a window over the program's memory".into());
     }
     let count = thread_count();
     if count != Some(1) {
@@ -88,7 +81,7 @@ pub(super) fn file(pages: &Range<usize>) -> Option<&'static File> {
 }
 
 fn shared() -> &'static [Remapped] {
-    REMAPPED.get().filter(|_| !FORKED.load(Relaxed)).map_or(&[], Vec::as_slice)
+    REMAPPED.get().map_or(&[], Vec::as_slice)
 }
 
 fn thread_count() -> Option<usize> {
@@ -105,10 +98,9 @@ unsafe fn remap(image: &Image) -> Result<(), String> {
     if image.contains(libc::malloc as *const () as usize) {
         return Err("the program has its own malloc".into());
     }
-    // SAFETY: the handlers are functions of this library, and glibc forgets them if it is unloaded.
-    if unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } != 0 {
-        return Err("there is no memory for a fork handler".into());
-    }
+    // SAFETY: the child only makes system calls.
+    let handler = unsafe { Handler::new(copy_for_child) };
+    handler.map_err(|_| "there is no memory for a fork handler")?.keep();
     let (mut all, mut outcome) = (Vec::new(), Ok(()));
     for variables in image.variables() {
         if variables.executable {
@@ -125,30 +117,9 @@ unsafe fn remap(image: &Image) -> Result<(), String> {
     outcome
 }
 
-fn take_copies() -> Vec<io::Result<Pages>> {
-    ManuallyDrop::into_inner(COPIES.take())
-}
-
-/// The parent copies, since it may have changed the variables again before the child runs.
-extern "C" fn before_fork() {
-    COPIES.set(ManuallyDrop::new(shared().iter().map(Remapped::copy).collect()));
-}
-
-extern "C" fn in_parent() {
-    take_copies();
-}
-
-extern "C" fn in_child() {
-    for (remapped, copy) in shared().iter().zip(take_copies()) {
-        // SAFETY: this is the only thread, and the copy holds what the variables held at the fork.
-        if copy.and_then(|copy| unsafe { copy.replace(remapped.pages.start) }).is_err() {
-            let message = b"Skein MPI: cannot copy the global variables for a forked child\n";
-            // SAFETY: the message is valid. Going on would write to the parent's variables.
-            unsafe {
-                libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
-                libc::_exit(127);
-            }
-        }
-    }
-    FORKED.store(REMAPPED.get().is_some(), Relaxed);
+fn copy_for_child() -> impl FnOnce() {
+    let copy = |it: &Remapped| PrivateCopy::of(&it.file, it.pages.clone(), it.pages.len());
+    let copies: Vec<_> = shared().iter().map(copy).collect();
+    // SAFETY: this runs in the child, and the variables stay mapped for good.
+    move || copies.into_iter().for_each(|copy| unsafe { copy.install() })
 }

@@ -1,9 +1,8 @@
-//! Moves memory that is in use onto a memory file, and copies it back out.
+//! Moves memory that is in use onto a memory file.
 //!
 //! The kernel makes the copies, called directly: a sanitizer that watches `memcpy` and `write`
 //! would object to the gaps between the program's variables.
 
-use std::ffi::c_long;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -14,7 +13,7 @@ use std::ptr;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use opal::sys::maps::page_size;
 use opal::sys::memfd;
-use opal::sys::placed::{Listed, Pages, touched};
+use opal::sys::placed::{Listed, Pages};
 use opal::sys::registry::Held;
 
 /// Pages that are now a shared mapping of a file.
@@ -46,16 +45,12 @@ impl PageMap {
     }
 }
 
-/// `pread` or `pwrite`, as `call` says, of all of `part` of the file and of the memory at `start`.
+/// Writes `part` of the memory at `start` to the same part of the file.
 ///
 /// # Safety
-/// The memory must be valid for that.
-unsafe fn transfer(
-    call: c_long,
-    file: &File,
-    start: usize,
-    mut part: Range<usize>,
-) -> io::Result<()> {
+/// The memory must be readable.
+unsafe fn transfer(file: &File, start: usize, mut part: Range<usize>) -> io::Result<()> {
+    let call = libc::SYS_pwrite64;
     while !part.is_empty() {
         // SAFETY: the caller's promise.
         match unsafe {
@@ -86,7 +81,7 @@ unsafe fn save(pages: &Range<usize>, zeros: usize, file: &File, map: &PageMap) -
     let write = |run: Range<usize>| {
         let part = run.start - pages.start..run.end - pages.start;
         // SAFETY: the pages are readable.
-        unsafe { transfer(libc::SYS_pwrite64, file, pages.start, part) }
+        unsafe { transfer(file, pages.start, part) }
     };
     let mut run = pages.start;
     for batch in pages.clone().step_by(PageMap::BATCH * page) {
@@ -115,24 +110,16 @@ impl Remapped {
         _ = signals.thread_set_mask();
         moved.map(|()| Self { _listed: Listed::new(&pages), pages, file })
     }
-
-    /// A private copy of the pages as they are now.
-    pub fn copy(&self) -> io::Result<Pages> {
-        let copy = Pages::private(self.pages.len())?;
-        for part in touched(&self.file, 0..self.pages.len()) {
-            // SAFETY: the copy is ours, and as long as the file.
-            unsafe { transfer(libc::SYS_pread64, &self.file, copy.start().addr(), part)? };
-        }
-        Ok(copy)
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use opal::sys::placed::touched;
+
     use super::*;
 
     #[test]
-    fn contents_survive_both_ways_and_untouched_pages_stay_so() {
+    fn contents_survive_and_untouched_pages_stay_so() {
         const LEN: usize = 64 << 20;
         let memory = Pages::private(LEN).unwrap();
         let (start, marks) = (memory.start().addr(), [0, 5000, LEN / 2 + 1, LEN - 1]);
@@ -144,12 +131,8 @@ mod tests {
             assert!(kept <= LEN / 8, "{kept}");
 
             remapped.file.write_at(&[8], 1).unwrap();
-            let copy = remapped.copy().unwrap();
-            memory.start().add(1).write_volatile(9);
-            for (pages, second) in [(&memory, 9), (&copy, 8)] {
-                assert_eq!(marks.map(|at| pages.start().add(at).read_volatile()), [7; 4]);
-                assert_eq!(pages.start().add(1).read_volatile(), second);
-            }
+            assert_eq!(marks.map(|at| memory.start().add(at).read_volatile()), [7; 4]);
+            assert_eq!(memory.start().add(1).read_volatile(), 8);
         }
     }
 }

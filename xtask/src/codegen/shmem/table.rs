@@ -7,8 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 /// What `ACTIVE_SET` stands for, among the parameters and in the call.
-const ACTIVE_SET: (&str, &str) =
-    ("int PE_start, int logPE_stride, int PE_size", "Among::Set(pe_start, logpe_stride, pe_size)");
+const ACTIVE_SET: (&str, &str) = (
+    "int PE_start, int logPE_stride, int PE_size",
+    "Among::Set(pe_start, logpe_stride, pe_size, psync)",
+);
 
 pub struct Table {
     pub constants: Vec<Constant>,
