@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
 enum { BYTES = 4 << 20, NEW = MPI_MODE_CREATE | MPI_MODE_RDWR };
 
@@ -142,6 +143,45 @@ static void lose_mapped_pages(void)
     OK(MPI_File_close(&file));
 }
 
+/* While this is set, files seem to lie on AFS, whose cache cannot be bypassed. */
+static int is_afs;
+
+int fstatfs(int fd, struct statfs *about)
+{
+    int outcome = syscall(SYS_fstatfs, fd, about);
+    about->f_type = is_afs ? 0x5346414f : about->f_type;
+    return outcome;
+}
+
+int fstatfs64(int fd, struct statfs64 *about)
+{
+    return fstatfs(fd, (struct statfs *)about);
+}
+
+int fcntl(int fd, int command, ...)
+{
+    va_list arguments;
+    va_start(arguments, command);
+    long argument = va_arg(arguments, long);
+    va_end(arguments);
+    if (is_afs && command == F_SETFL && argument & O_DIRECT)
+        return errno = EINVAL, -1;
+    return syscall(SYS_fcntl, fd, command, argument);
+}
+
+/* The ranks are on different hosts. */
+static void open_behind_caches(void)
+{
+    MPI_File file;
+    is_afs = 1;
+    OK(MPI_File_open(MPI_COMM_SELF, "cached", NEW, MPI_INFO_NULL, &file));
+    OK(MPI_File_close(&file));
+    CHECK_CLASS(MPI_File_open(MPI_COMM_WORLD, "cached", NEW, MPI_INFO_NULL, &file),
+                MPI_ERR_UNSUPPORTED_OPERATION);
+    file = open_file("cached", MPI_MODE_RDONLY);
+    OK(MPI_File_close(&file));
+}
+
 static int leased, lease_breaks;
 
 static void give_lease_up(int signal)
@@ -271,6 +311,8 @@ int main(int argc, char **argv)
         open_file("no/such/file", MPI_MODE_RDONLY);
     } else if (!strcmp(argv[1], "mapped")) {
         lose_mapped_pages();
+    } else if (!strcmp(argv[1], "cached")) {
+        open_behind_caches();
     } else if (!strcmp(argv[1], "awkward")) {
         open_awkward_files();
         write_under_own_lock();

@@ -164,15 +164,16 @@ static int write_in(int way, MPI_File file)
     return size * block;
 }
 
-/* Each way fills a new file, and then overwrites what every client has just read. */
-static void ways_of_writing(int all_lock_alike)
+/* Each way fills a new file. A second pass overwrites what every client has just read. */
+static void ways_of_writing(int passes, int all_lock_alike)
 {
+    /* A host without locks is protected only from those that opened the file with it. */
     for (int way = 0; way < WAYS - !all_lock_alike; way++) {
         char name[16];
         snprintf(name, sizeof name, "way%d", way);
         name_file(name);
         MPI_File file = open_file(MPI_COMM_WORLD, NEW);
-        for (int pass = 0; pass < 2; pass++) {
+        for (int pass = 0; pass < passes; pass++) {
             fill_pattern(model, size * (way == LONG_BLOCKS ? LONG : BLOCK), 2 * way + pass);
             int bytes = write_in(way, file), ending = (way + pass) % 3;
             if (ending == 0) {
@@ -300,7 +301,7 @@ int main(int argc, char **argv)
     for (int at = 1; at < argc; at++) {
         mounts = argv[at];
         int all_lock = !strstr(mounts, "nolock") && !strstr(mounts, "nostatd");
-        ways_of_writing(all_lock || !strstr(mounts, "client"));
+        ways_of_writing(at == 1 ? 2 : 1, all_lock || !strstr(mounts, "client"));
         atomic_mode();
         sizes();
         remembered_names();

@@ -2,7 +2,7 @@
 //! is put inside it.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs};
@@ -26,14 +26,22 @@ pub(crate) const INSIDE: &str = r#"
     nothing-left && exit $status
 "#;
 
-/// Whether a lab works here. Its first start ever fetches packages and makes the snapshot, which no
-/// job's time limit should have to allow for.
-fn boot(lab: &Path) -> Result<(), String> {
-    match Command::new(lab).arg("true").current_dir(source_dir()).output() {
-        Ok(output) if output.status.success() => Ok(()),
-        Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
-        Err(error) => Err(error.to_string()),
-    }
+fn script() -> PathBuf {
+    source_dir().join("labs/verbs-vm")
+}
+
+/// The error that skips the test, unless the machine starts.
+fn require_vm() -> Result<()> {
+    static BOOTED: OnceLock<Result<(), String>> = OnceLock::new();
+    // The first start ever makes the snapshot, which no job's time limit should have to allow for.
+    let booted = BOOTED.get_or_init(|| {
+        match Command::new(script()).arg("true").current_dir(source_dir()).output() {
+            Ok(output) if output.status.success() => Ok(()),
+            Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
+            Err(error) => Err(error.to_string()),
+        }
+    });
+    booted.clone().map_err(|why| missing(format_args!("the verbs VM ({why})")))
 }
 
 /// The words to put before a command, or the error that skips the test.
@@ -42,21 +50,17 @@ pub(crate) fn words() -> Result<Vec<OsString>> {
     if !String::from_utf8_lossy(&launcher).contains("libibverbs.so") {
         return Err(missing("a build with verbs; `cargo xtask install` says what that lacks"));
     }
-    static BOOTED: OnceLock<Result<(), String>> = OnceLock::new();
-    let lab = source_dir().join("labs/verbs-vm");
-    let booted = BOOTED.get_or_init(|| boot(&lab));
-    booted.clone().map_err(|why| missing(format_args!("the verbs VM ({why})")))?;
-    with_inside(vec![lab.into()])
+    require_vm()?;
+    with_inside(vec![script().into()])
 }
 
 impl Job {
     /// Runs the job in the virtual machine, with the mounts that `tests/labs/nfs` lists.
     pub fn in_nfs_lab(self) -> Result<Job> {
         const SECONDS: u64 = 300;
-        let lab = source_dir().join("labs/nfs");
-        boot(&lab).map_err(|why| missing(format_args!("the NFS lab ({why})")))?;
+        require_vm()?;
         // The namespace hides the server's processes from the search for leftovers.
-        let mut words = vec![lab.into()];
+        let mut words = vec![source_dir().join("labs/nfs").into()];
         words.extend(["unshare", "--pid", "--fork", "--mount-proc"].map(OsString::from));
         let job = self.under(with_inside(words)?).env("XDG_CACHE_HOME", cache_home()?);
         Ok(job.env("VERBS_VM_TIMEOUT", SECONDS.to_string()).timeout(SECONDS + 120))

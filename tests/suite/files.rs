@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         a_snapshot_syncs_what_was_written,
         lost_pages_of_a_mapping_raise_no_signal,
         leases_pipes_and_own_locks_do_not_block,
+        hosts_may_not_write_behind_caches,
         nfs_loses_no_byte,
     ]
 }
@@ -49,6 +50,10 @@ fn lost_pages_of_a_mapping_raise_no_signal() -> Result<()> {
 
 fn leases_pipes_and_own_locks_do_not_block() -> Result<()> {
     script(r#"mpirun -n 2 "$1" awkward"#)?.timeout(30).run()?.passed(2)
+}
+
+fn hosts_may_not_write_behind_caches() -> Result<()> {
+    script(r#"mpirun -n 2 --host node0,node1 "$1" cached"#)?.on_cluster()?.run()?.passed(2)
 }
 
 fn nfs_loses_no_byte() -> Result<()> {

@@ -87,10 +87,10 @@ impl Agreement {
             let Some(receive) = self.receive else {
                 let above = Peer::Rank((rank + self.distance) % size);
                 let below = Peer::Rank((rank + size - self.distance) % size);
+                let mut message = SmallVec::<[u8; 8]>::from_slice(&[self.flags]);
+                message.extend_from_slice(&self.report);
                 // SAFETY: the send copies the bytes before it returns.
                 unsafe {
-                    let mut message = SmallVec::<[u8; 8]>::from_slice(&[self.flags]);
-                    message.extend_from_slice(&self.report);
                     Buffer::reading(&message, |report| {
                         inside.send_detached(self.comm, above, self.tag, report)
                     })

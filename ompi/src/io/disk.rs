@@ -37,6 +37,8 @@ pub(super) struct Disk {
     size_limit: u64,
     system: System,
     is_readable: bool,
+    /// Whether it goes through a network client's cache, which could not be bypassed.
+    pub has_unsafe_cache: bool,
     /// Whether every write locks its bytes, because some host may be sieving.
     locks_writes: bool,
     /// Whether small pieces may be written by reading, changing and writing back their span.
@@ -110,12 +112,13 @@ impl Disk {
         let (mut file, mut about, mut is_readable) = open()?;
         let mut system = System::of(&file, &about);
         let is_network = system.kind == Kind::Network;
+        let mut has_unsafe_cache = false;
         if is_network {
             let is_new = mode.create && mode.exclusive;
             if !is_new && !network::is_current(name, &about) {
                 (file, about, is_readable) = open()?;
             }
-            network::set_direct(&file, true);
+            has_unsafe_cache = !network::set_direct(&file, true);
             let direction = if mode.write { Direction::Write } else { Direction::Read };
             system.has_locks = system.has_locks && lock::probe(&file, about.dev(), direction);
         }
@@ -127,6 +130,7 @@ impl Disk {
             size_limit: limit.map_or(u64::MAX, |(soft, _)| soft),
             system,
             is_readable,
+            has_unsafe_cache,
             locks_writes,
             may_sieve: false,
             wants_sieving: AtomicBool::new(true),

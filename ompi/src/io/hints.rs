@@ -21,6 +21,8 @@ const AGGREGATORS_PER_HOST: u32 = 4;
 pub(super) struct Hints {
     pub stripe: u64,
     pub aggregators: u32,
+    /// Whether the ranks are known to lie on several hosts.
+    pub spans_hosts: bool,
     /// The ranks in the order in which they become aggregators: one of each host first.
     pub candidates: Arc<[u32]>,
     /// Whether to gather reads, and writes, if the program has said.
@@ -49,6 +51,7 @@ impl Hints {
         Self {
             stripe: stripe.min(LONGEST_DEFAULT_STRIPE),
             aggregators: turns.partition_point(|&(turn, _)| turn < AGGREGATORS_PER_HOST) as u32,
+            spans_hosts: is_one_job && seen.len() > 1,
             candidates: turns.into_iter().map(|(_, rank)| rank).collect(),
             gathering: [None; 2],
             sieves: true,

@@ -123,8 +123,16 @@ impl File {
         let mut hints = Hints::new(inside, record.group());
         hints.update(info);
         let permissions = hints.permissions.unwrap_or(0o666);
-        let open =
-            |inside: &mut Inside, mode| inside.outside(|| Disk::open(path, mode, permissions));
+        let open = |inside: &mut Inside, mode: Mode| {
+            let (disk, length) = inside.outside(|| Disk::open(path, mode, permissions))?;
+            if disk.has_unsafe_cache && mode.write && hints.spans_hosts {
+                let why = "its file system has caches that cannot be bypassed, so hosts would \
+                           overwrite each other's bytes; use another one, or open the file on \
+                           the ranks of one host";
+                return Err(disk.error(ErrorClass::UnsupportedOperation, why));
+            }
+            Ok((disk, length))
+        };
 
         let first = (rank == 0).then(|| open(inside, mode.clone()?));
         let length = first.iter().flatten().map(|(_, length)| *length).next();

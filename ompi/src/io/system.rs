@@ -27,7 +27,6 @@ const SMB2: u32 = 0xfe53_4d42;
 const V9FS: u32 = 0x0102_1997;
 const OPENAFS: u32 = 0x5346_414f;
 const KAFS: u32 = 0x6b41_4653;
-const VBOXSF: u32 = 0x786f_4256;
 const FUSE: u32 = 0x6573_5546;
 
 /// The types of FUSE mounts whose data lies on this host.
@@ -79,7 +78,7 @@ impl System {
                 (Kind::Local, false)
             }
             // SMB's locks are mandatory, and the others' may reach no further than one host.
-            CIFS | SMB2 | V9FS | OPENAFS | KAFS | VBOXSF | FUSE => (Kind::Network, false),
+            CIFS | SMB2 | V9FS | OPENAFS | KAFS | FUSE => (Kind::Network, false),
             _ => (Kind::Parallel, false),
         };
         Self { kind, takes_patches: matches!(number, EXT4 | XFS | TMPFS), has_locks }
