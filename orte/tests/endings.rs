@@ -95,6 +95,17 @@ fn suspending_mpirun_suspends_the_ranks() {
 }
 
 #[test]
-fn a_background_child_does_not_keep_a_finished_job_alive() {
-    prints(&format!("mpirun -n 2 sh -c 'sleep 999 & echo $! >> pids' && {ALL_GONE}"), "");
+fn background_children_finish_their_work() {
+    let holds_output =
+        "mpirun -n 1 sh -c '(until [ -s err ]; do sleep .05; done; echo late) &' 2> err";
+    prints(&format!("{holds_output}; grep -c 'waiting for their background' err"), "late\n1");
+    let detached =
+        "mpirun -n 1 sh -c '(until [ -e go ]; do sleep .02; done; touch done) > log 2>&1 &'";
+    prints(&format!("{detached}; touch go; await '[ -e done ]'"), "");
+}
+
+#[test]
+fn a_failed_job_leaves_no_background_child() {
+    let script = format!("mpirun -n 1 sh -c 'sleep 999 & echo $! > pids; exit 3'; {ALL_GONE}");
+    says(&script, 0, &["status 3"]);
 }

@@ -271,7 +271,9 @@ impl Client {
     /// Tells `mpirun` of this rank. It may wait for room, and a failure shows elsewhere.
     #[doc(hidden)]
     pub fn note(&self, note: Note) {
-        if let Launcher::Mpirun(link) = &self.launcher {
+        if let Launcher::Mpirun(link) = &self.launcher
+            && !self.is_forked()
+        {
             let _ = link.tell(&Request::Note(note));
         }
     }

@@ -15,7 +15,7 @@ mod store;
 mod tests;
 mod worlds;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -34,8 +34,8 @@ const SETTLE: Duration = Duration::from_millis(200);
 const WINDOW: Duration = Duration::from_millis(20);
 /// A rank whose MPI process vanished gets this long to exit, since its status tells more.
 const AWAIT_EXIT: Duration = Duration::from_secs(1);
-/// How long descendants may hold output open after the last rank has exited.
-const LINGER: Duration = Duration::from_secs(2);
+/// How long descendants hold output open after the last rank has exited, before the user is told.
+const LINGER: Duration = Duration::from_secs(3);
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 const TIMEOUT_STATUS: u8 = 110;
 
@@ -110,7 +110,10 @@ pub struct Job {
     failed_at: Duration,
     /// The signals that `mpirun` has passed on. To die of one is no fault.
     forwarded: BTreeSet<i32>,
+    /// When the user is to be told of each spawn if it is still awaited, and its world.
+    slow_spawns: VecDeque<(Duration, usize)>,
     commands: Vec<Command>,
+    notices: Vec<String>,
 }
 
 impl Job {
@@ -133,7 +136,9 @@ impl Job {
             faults: BTreeMap::new(),
             failed_at: Duration::ZERO,
             forwarded: BTreeSet::new(),
+            slow_spawns: VecDeque::new(),
             commands: Vec::new(),
+            notices: Vec::new(),
         }
     }
 
@@ -180,9 +185,15 @@ impl Job {
         std::mem::take(&mut self.commands)
     }
 
+    /// Lines that tell the user why the job is waiting.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
     /// When [`tick`](Self::tick) is next due.
     pub fn deadline(&self) -> Option<Duration> {
-        self.until.into_iter().chain(self.rules.timeout).min()
+        let spawn = self.slow_spawns.front().map(|&(due, _)| due);
+        self.until.into_iter().chain(self.rules.timeout).chain(spawn).min()
     }
 
     /// When the time runs out, unless it has.
@@ -245,12 +256,18 @@ impl Job {
             self.interrupted = true;
             self.interrupt(Failure::new(TIMEOUT_STATUS, message), now);
         }
+        self.report_slow_spawns(now);
         if self.until.take_if(|until| *until <= now).is_some() {
             match self.phase {
                 Phase::AwaitingExit(rank) => self.interrupt(self.unfinalized(rank), now),
                 Phase::Settling if self.will_halt() => self.halt(),
                 Phase::Settling => self.terminate(now),
-                Phase::Terminating | Phase::Lingering => self.finish(),
+                Phase::Terminating => self.finish(),
+                Phase::Lingering => self.notices.push(
+                    "the ranks have exited; waiting for their background processes, which still \
+                     have the job's output open (redirect that output to let the job end first)"
+                        .into(),
+                ),
                 Phase::Running | Phase::Halted | Phase::Over => {}
             }
         }

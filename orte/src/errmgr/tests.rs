@@ -141,3 +141,14 @@ fn start_up_costs_each_rank_the_same_in_a_job_of_any_size() {
     }
     assert!(costs[2] < costs[0] * 11 / 10, "{costs:?}");
 }
+
+#[test]
+fn a_spawn_that_waits_long_names_the_process() {
+    let mut job = job(1);
+    let site = Site { hostname: "here".into(), oversubscribed: false };
+    job.add_world(JobId(7), [(0, 0); 2].into_iter(), vec![site], 3, (0, "port".into()), NOW);
+    job.handle(Event::Request { rank: 1, request: JOIN }, NOW);
+    job.tick(job.deadline().unwrap());
+    assert!(job.take_notices()[0].contains("waits for spawned rank 1 on here"));
+    assert!(job.is_running() && job.deadline().is_none());
+}

@@ -18,6 +18,9 @@ use crate::wire::{Reply, Values, Welcome};
 /// The number of a process outside the job that has asked for a spawn.
 pub const PATRON: u32 = u32::MAX;
 
+/// How long a spawn waits for its processes before the user is told.
+const SLOW_SPAWN: Duration = Duration::from_secs(30);
+
 /// How many ranks' values answer a request for one's. Neighbours tend to be wanted together.
 const FETCHED_TOGETHER: u32 = 16;
 
@@ -113,9 +116,28 @@ impl Job {
         sites: Vec<Site>,
         universe_size: u32,
         (asker, parent): (u32, String),
+        now: Duration,
     ) {
+        self.slow_spawns.push_back((now + SLOW_SPAWN, self.worlds.len()));
         self.populate(id, ranks, sites, Some((asker, parent)));
         (self.phase, self.until, self.universe_size) = (Phase::Running, None, universe_size);
+    }
+
+    /// Names a process that a spawn has long been waiting for. It may only be slow, so the wait goes on.
+    pub(super) fn report_slow_spawns(&mut self, now: Duration) {
+        while let Some((_, world)) = self.slow_spawns.pop_front_if(|(due, _)| *due <= now) {
+            let World { birth: Birth::Awaited { .. }, ranks, .. } = &self.worlds[world] else {
+                continue;
+            };
+            if let Some(rank) = ranks.clone().find(|&rank| self.stage(rank) == Stage::Unjoined) {
+                self.notices.push(format!(
+                    "MPI_Comm_spawn still waits for {}, which has not called MPI_Init after {} s; \
+                     a spawned program must use MPI",
+                    self.name(rank),
+                    SLOW_SPAWN.as_secs()
+                ));
+            }
+        }
     }
 
     /// Tells `asker` why it has spawned nothing.

@@ -1,5 +1,5 @@
 //! The processes of a job on this host, descendants included: signalling them, reaping them, and
-//! making sure that none outlives us.
+//! making sure that none outlives a job that fails.
 //!
 //! They share a process group, led by a *keeper*: a process that sleeps on a pipe from us, and
 //! kills the group if that closes because we were killed.
@@ -128,12 +128,15 @@ impl Family {
         kill_marked(&self.mark);
     }
 
-    /// Kills all that is left, and with `strays` also descendants outside the group.
+    /// Kills the keeper and the ranks that are left, and with `strays` all their descendants too.
     pub fn kill(&mut self, strays: bool) {
         if strays {
             kill_marked(&self.mark);
+            self.signal(Signal::SIGKILL);
+        } else {
+            self.kill_ranks(|_| true);
+            let _ = self.keeper_is_ours.then(|| kill(self.keeper, Signal::SIGKILL));
         }
-        self.signal(Signal::SIGKILL);
         // The ranks are reaped so that their memory is free when the next job starts. One that is
         // stuck in the kernel must not keep us for ever.
         let deadline = Instant::now() + Duration::from_secs(5);

@@ -2,12 +2,14 @@
 //! opened and no key is needed. What is said on them is the business of `pmi::service`.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::socket::{MsgFlags, send};
+use nix::sys::socket::sockopt::PassCred;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, send, setsockopt};
 
 use crate::plm::message::Event;
 use crate::pmi::service::{Action, Clients};
@@ -28,6 +30,7 @@ impl PmiSockets {
     /// Makes the socket of a rank, and gives the rank's end.
     pub fn open(&mut self, rank: u32) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
+        setsockopt(&ours, PassCred, &true)?;
         self.epoll.add(&ours, EpollEvent::new(EpollFlags::EPOLLIN, rank.into()))?;
         self.streams.insert(rank, ours);
         Ok(theirs)
@@ -53,11 +56,13 @@ impl PmiSockets {
         let mut ready = [EpollEvent::empty(); 256];
         let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
         for rank in ready[..count].iter().map(|event| event.data() as u32) {
-            let Some(mut stream) = self.streams.get(&rank) else { continue };
+            let Some(stream) = self.streams.get(&rank) else { continue };
             let mut chunk = [0; 4096];
-            let actions = match stream.read(&mut chunk) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                Ok(len @ 1..) if !is_taken(rank) => self.clients.receive(rank, &chunk[..len]).ok(),
+            let actions = match read(stream, &mut chunk) {
+                Err(Errno::EINTR | Errno::EAGAIN) => continue,
+                Ok((len @ 1.., process)) if !is_taken(rank) => {
+                    self.clients.receive(rank, process, &chunk[..len]).ok()
+                }
                 _ => None,
             };
             match actions {
@@ -96,6 +101,18 @@ impl PmiSockets {
         }
         self.clients.remove(rank);
     }
+}
+
+/// Reads what one process has written, and gives its length and that process's id.
+fn read(stream: &UnixStream, chunk: &mut [u8]) -> nix::Result<(usize, i32)> {
+    let (mut parts, mut control) = ([IoSliceMut::new(chunk)], nix::cmsg_space!(UnixCredentials));
+    let flags = MsgFlags::MSG_DONTWAIT;
+    let message = recvmsg::<()>(stream.as_raw_fd(), &mut parts, Some(&mut control), flags)?;
+    let sender = message.cmsgs()?.find_map(|control| match control {
+        ControlMessageOwned::ScmCredentials(sender) => Some(sender.pid()),
+        _ => None,
+    });
+    Ok((message.bytes, sender.unwrap_or(0)))
 }
 
 impl AsFd for PmiSockets {

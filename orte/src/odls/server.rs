@@ -282,13 +282,16 @@ impl Server {
         }
     }
 
-    /// Whether the process behind one connection descends from the process behind another. A rank
-    /// keeps its connection after it has finalized, so its children are known then too.
+    /// Whether the process behind one connection descends from the live process behind another. One
+    /// that does not even descend from us has lost its parents, and is taken for a descendant too.
+    /// A rank keeps its connection after it has finalized, so its children are known then as well.
     fn descends(&self, child: u64, elder: u64) -> bool {
         let process = |token| ancestry::peer(&self.connections.get(&token)?.stream);
-        process(elder).is_some_and(|elder| {
-            process(child).into_iter().flat_map(ancestry::ancestors).any(|pid| pid == elder)
-        })
+        let ancestors = |pid| Vec::from_iter(ancestry::ancestors(pid));
+        let Some(elder) = process(elder) else { return false };
+        let (line, us) = (process(child).map(ancestors).unwrap_or_default(), std::process::id());
+        let is_orphan = !line.is_empty() && !line.contains(&us) && ancestors(elder).contains(&us);
+        line.contains(&elder) || is_orphan
     }
 
     fn send(&mut self, token: u64, frame: Rc<[u8]>) {

@@ -85,8 +85,8 @@ pub enum Command {
     Kill {
         ranks: Vec<u32>,
     },
-    /// Kill what is left and hand over the last output. With `strays`, also hunt down descendants
-    /// that have left the job's process group.
+    /// Hand over the last output. With `strays`, first kill the ranks and all their descendants.
+    /// Without it the job has ended well, and what the ranks have left in the background runs on.
     Finish {
         strays: bool,
     },

@@ -108,6 +108,7 @@ impl Head<'_> {
         let now = self.started.elapsed();
         self.diagnose(now);
         self.job.tick(now);
+        self.job.take_notices().iter().for_each(|line| self.output.say(line));
         loop {
             self.coordinate(now);
             let events = self.hosts.take_events();

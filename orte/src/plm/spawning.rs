@@ -154,7 +154,7 @@ impl Head<'_> {
         self.hosts.nodes.extend(nodes);
         let ranks = map.ranks.iter().map(|at| (at.app, at.node));
         let parent = (pending.asker, pending.spawn.parent.clone());
-        self.job.add_world(id, ranks, self.sites(map), universe, parent);
+        self.job.add_world(id, ranks, self.sites(map), universe, parent, self.started.elapsed());
         for (node, processes) in launch::shares(map, first) {
             self.spawning.note_use(node);
             self.hosts.send(node, Command::Launch(Launch { processes, ..common.clone() }));

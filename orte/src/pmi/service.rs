@@ -46,6 +46,8 @@ enum Pending {
 #[derive(Default)]
 struct Client {
     received: Vec<u8>,
+    /// The process that last joined. Its children inherit its socket, and must not speak for it.
+    process: i32,
     /// What it learnt when it joined, until it finalizes.
     facts: Option<Welcome>,
     pending: Option<Pending>,
@@ -90,8 +92,9 @@ impl Clients {
         self.clients.remove(&rank);
     }
 
-    /// Takes bytes from a rank. An error means that they are not PMI-1.
-    pub fn receive(&mut self, rank: u32, bytes: &[u8]) -> Result<Vec<Action>> {
+    /// Takes bytes that `process` has written to a rank's socket. An error means that they are not
+    /// PMI-1.
+    pub fn receive(&mut self, rank: u32, process: i32, bytes: &[u8]) -> Result<Vec<Action>> {
         self.clients.entry(rank).or_default().received.extend_from_slice(bytes);
         let mut actions = Vec::new();
         while let Some(client) = self.clients.get_mut(&rank) {
@@ -100,7 +103,12 @@ impl Clients {
                     break;
                 }
             } else if let Some(request) = codec::decode(Version::One, &mut client.received)? {
-                actions.push(client.serve(&request, &mut self.spaces));
+                if client.facts.is_some() && client.process != process {
+                    actions.extend(turn_away(&request.command));
+                } else {
+                    client.process = process;
+                    actions.push(client.serve(&request, &mut self.spaces));
+                }
             } else {
                 break;
             }
@@ -139,8 +147,12 @@ impl Client {
         }
         let is_idle = self.pending.is_none();
         if command == "init" {
-            if !is_idle || self.facts.is_some() || field("pmi_version") != "1" {
+            if !is_idle || field("pmi_version") != "1" {
                 return response_to_init("-1");
+            }
+            // MPICH says this again for a session that follows the end of all others.
+            if self.facts.is_some() {
+                return response_to_init("0");
             }
             self.pending = Some(Pending::Init);
             return Action::Join;
@@ -246,6 +258,16 @@ impl Client {
     }
 }
 
+/// The answer to a process that is not the one which has joined as the rank.
+fn turn_away(command: &str) -> Option<Action> {
+    match command {
+        "abort" => None,
+        "finalize" => Some(line("finalize_ack", &[])),
+        "init" => Some(response_to_init("-1")),
+        _ => Some(refusal(&format!("{command}_result"), "another_process_is_the_rank")),
+    }
+}
+
 fn get(facts: &Welcome, space: Option<&Values>, key: &str) -> Action {
     let value = match key {
         "PMI_process_mapping" => {
@@ -267,7 +289,7 @@ mod tests {
 
     fn joined() -> Clients {
         let mut clients = Clients::default();
-        let actions = clients.receive(0, b"cmd=init pmi_version=1 pmi_subversion=2\n").unwrap();
+        let actions = clients.receive(0, 7, b"cmd=init pmi_version=1 pmi_subversion=2\n").unwrap();
         assert_eq!(actions, [Action::Join]);
         let facts = Welcome {
             job: JobId(1),
@@ -288,24 +310,32 @@ mod tests {
         let block =
             |n| format!("mcmd=spawn\nnprocs=1\ntotspawns=2\nspawnssofar={n}\narg1=a b\nendcmd\n");
         let spawn = block(1) + &block(2);
-        for request in
-            [&spawn, "cmd=unheard_of\n", "cmd=init pmi_version=1\n", "cmd=get key=absent\n"]
-        {
+        for request in [&spawn, "cmd=unheard_of\n", "cmd=get key=absent\n"] {
             let mut clients = joined();
-            let mut take = |byte| clients.receive(0, &[byte]).unwrap();
+            let mut take = |byte| clients.receive(0, 7, &[byte]).unwrap();
             let actions = Vec::from_iter(request.bytes().flat_map(&mut take));
             let [Action::Write(line)] = &actions[..] else { panic!("{request}: {actions:?}") };
             assert!(String::from_utf8_lossy(line).contains(" rc=-1"), "{request}");
         }
-        let second_version = Clients::default().receive(0, b"cmd=init pmi_version=2\n");
+        let second_version = Clients::default().receive(0, 7, b"cmd=init pmi_version=2\n");
         assert_eq!(second_version.unwrap(), [response_to_init("-1")]);
-        assert!(joined().receive(0, b"no request\n").is_err());
+        assert!(joined().receive(0, 7, b"no request\n").is_err());
+    }
+
+    #[test]
+    fn only_the_process_that_joined_speaks_for_the_rank() {
+        let (mut clients, init) = (joined(), b"cmd=init pmi_version=1\n");
+        assert_eq!(clients.receive(0, 7, init).unwrap(), [response_to_init("0")]);
+        let lines = [&init[..], b"cmd=abort exitcode=1\ncmd=finalize\n"].concat();
+        let answers = clients.receive(0, 8, &lines).unwrap();
+        assert_eq!(answers, [response_to_init("-1"), line("finalize_ack", &[])]);
+        assert!(clients.is_member(0));
     }
 
     #[test]
     fn a_value_comes_back_as_it_was_put() {
         let actions =
-            joined().receive(0, b"cmd=put key=k value=a\\ b=c d\ncmd=get key=k\n").unwrap();
+            joined().receive(0, 7, b"cmd=put key=k value=a\\ b=c d\ncmd=get key=k\n").unwrap();
         assert_eq!(
             actions[1],
             success("get_result", &[("msg", "success"), ("value", "a\\ b=c d")])
