@@ -5,10 +5,11 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use ompi::Result;
 use ompi::engine::Engine;
+use ompi::{Error, ErrorClass, Result};
+use opal::sys::fork::Handler;
 
 use crate::fork;
 
@@ -32,9 +33,9 @@ static SHARED: Shared = Shared {
 /// Becomes a user of the engine. The reference is good until the caller's [`release`].
 pub fn hold() -> Result<&'static Engine> {
     if fork::is_child() {
-        return Err(fork::refusal());
+        return Err(Error::forked());
     }
-    fork::watch(detach_child)?;
+    watch_forks()?;
     let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
     if *users == 0 {
         // SAFETY: a C program answers for following MPI's rules.
@@ -48,9 +49,20 @@ pub fn hold() -> Result<&'static Engine> {
     Ok(unsafe { held() })
 }
 
-/// Runs in every forked child.
-extern "C" fn detach_child() {
-    if let Some(engine) = live().filter(|_| !fork::is_child()) {
+fn watch_forks() -> Result<()> {
+    let prepare = || {
+        fork::prepare();
+        detach_child
+    };
+    static HANDLER: OnceLock<Option<Handler>> = OnceLock::new();
+    // SAFETY: the child's part takes no lock and does not panic.
+    let handler = HANDLER.get_or_init(|| unsafe { Handler::new(prepare) }.ok());
+    let failed = || Error::new(ErrorClass::NoMem, "cannot register a fork handler");
+    handler.as_ref().map(drop).ok_or_else(failed)
+}
+
+fn detach_child() {
+    if let Some(engine) = live() {
         fork::become_child();
         crate::library::close_to_child();
         // SAFETY: this is the child's only thread, and `fork::admit` now guards every call.

@@ -1,10 +1,8 @@
-//! What MPI is in a child that a rank has forked. The child has a copy of the library's state, and
-//! shares the rank's memory and sockets, so it must never communicate.
+//! Which calls a child that a rank has forked may make. It must never act as the rank.
 //!
-//! It can still look things up, as it can with other MPI libraries. Exit handlers and destructors
-//! that it has inherited can end MPI and free objects, which then has no effect.
+//! As with other MPI libraries, it can look things up, and use communicators that hold only itself.
+//! Exit handlers and destructors that it has inherited can end MPI and free objects, with no effect.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,53 +11,61 @@ use crate::raise;
 
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// Whether the child has made windows or files of its own, which it then really has to close.
+static HAS_WINDOWS: AtomicBool = AtomicBool::new(false);
+static HAS_FILES: AtomicBool = AtomicBool::new(false);
 
-/// Parts of the names of the calls that use only this process's own memory.
+// Each list has parts of the names of calls.
+
+/// Calls that need the launcher or a stranger, whatever their communicator.
+const OUTWARD: &[&str] = &[
+    "_spawn",
+    "_accept",
+    "_connect",
+    "_join",
+    "_port",
+    "ublish_name",
+    "Lookup_name",
+    "Intercomm_",
+    "_create_from_group",
+    "Checkpoint",
+];
+/// Calls that involve no other member of their communicator, window or file.
 const LOCAL: &[&str] = &[
-    "MPI_Type_",
-    "MPI_Group_",
-    "MPI_Op_",
-    "MPI_Pack",
-    "MPI_Unpack",
-    "MPI_Attr_",
-    "MPI_Keyval_",
-    "MPI_Errhandler_",
-    "MPI_Status_",
-    "MPI_Get_count",
-    "MPI_Get_elements",
-    "MPI_Reduce_local",
-    "MPI_Comm_get_",
-    "MPI_Comm_group",
-    "MPI_Comm_compare",
-    "MPI_Comm_remote_",
-    "MPI_Comm_test_inter",
-    "MPI_Win_get_",
-    "MPI_Win_shared_query",
-    "MPI_Session_get_",
-    "MPI_Topo_test",
-    "MPI_Cart_coords",
-    "MPI_Cart_get",
-    "MPI_Cart_rank",
-    "MPI_Cart_shift",
+    "_get_",
+    "_attr",
+    "Attr_",
+    "rrhandler",
+    "_set_name",
+    "_group",
+    "_compare",
+    "_remote_",
+    "_test_inter",
+    "Topo_test",
+    "Cart_coords",
+    "Cart_get",
+    "Cart_rank",
+    "Cart_shift",
     "dim_get",
     "dims_get",
-    "MPI_Graph_get",
+    "Graph_get",
     "raph_neighbors",
-    "_keyval",
-    "_attr",
-    "_errhandler",
-    "_set_name",
+    "Pack",
+    "Unpack",
+    "_shared_query",
+    "File_read",
+    "File_write",
+    "File_seek",
 ];
-
-/// The calls that release what still belongs to the parent.
-const RELEASING: &[&str] = &[
-    "MPI_Comm_free",
-    "MPI_Comm_disconnect",
-    "MPI_Win_free",
-    "MPI_File_close",
-    "MPI_Request_free",
-    "MPI_Close_port",
-    "MPI_Unpublish_name",
+/// Calls whose names match those, and that involve the other members after all.
+const NOT_LOCAL: &[&str] = &[
+    "_create_group",
+    "_all",
+    "_ordered",
+    "read_shared",
+    "write_shared",
+    "seek_shared",
+    "position_shared",
 ];
 
 /// `exit` drops the calling thread's variables before it runs any exit handler.
@@ -75,20 +81,9 @@ thread_local! {
     static EXIT_WATCH: ExitWatch = const { ExitWatch };
 }
 
-/// The first use of the variable takes the loader's lock, which is not safe after the fork.
-extern "C" fn before_fork() {
+/// Runs in the parent, since the first use of the variable takes the loader's lock.
+pub fn prepare() {
     let _ = EXIT_WATCH.try_with(|_| ());
-}
-
-/// Has `in_child` called in every child that is forked from now on.
-pub fn watch(in_child: extern "C" fn()) -> Result<()> {
-    static OUTCOME: OnceLock<i32> = OnceLock::new();
-    // SAFETY: glibc forgets the handlers if this library is unloaded.
-    let register = || unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
-    match OUTCOME.get_or_init(register) {
-        0 => Ok(()),
-        _ => Err(Error::new(ErrorClass::NoMem, "cannot register a fork handler")),
-    }
 }
 
 /// Notes that this process was forked while the engine was running.
@@ -100,20 +95,40 @@ pub fn is_child() -> bool {
     IS_CHILD.load(Relaxed)
 }
 
-/// The error of whatever a forked child must not do.
-pub fn refusal() -> Error {
-    let message = "a process that a rank has forked cannot communicate; make this call in the rank";
-    Error::new(ErrorClass::Other, message)
+/// Says whether a forked child may make `call` on the object `owner`. A call that is to have no
+/// effect gets an error that the program never sees.
+pub fn admit(mpi: &Mpi, call: &str, owner: Option<Owner>) -> Result<()> {
+    let is_among = |parts: &[&str]| parts.iter().any(|part| call.contains(part));
+    let is_alone = is_alone_in(mpi, owner);
+    let has_no_effect = match call {
+        "MPI_Comm_free" | "MPI_Comm_disconnect" | "MPI_Request_free" => true,
+        "MPI_Close_port" | "MPI_Unpublish_name" => true,
+        "MPI_Win_free" => !HAS_WINDOWS.load(Relaxed),
+        "MPI_File_close" => !HAS_FILES.load(Relaxed),
+        "MPI_Barrier" => IS_EXITING.load(Relaxed),
+        _ => false,
+    };
+    if has_no_effect {
+        raise::on_request(Owner::Null(MPI_COMM_NULL), ErrhandlerId::RETURN, 0);
+        return Err(Error::forked());
+    }
+    if is_among(OUTWARD) || !(is_alone || is_among(LOCAL) && !is_among(NOT_LOCAL)) {
+        return Err(Error::forked());
+    }
+    let makes_window = is_among(&["Win_create", "Win_allocate"]) && !is_among(&["keyval"]);
+    HAS_WINDOWS.fetch_or(makes_window, Relaxed);
+    HAS_FILES.fetch_or(call == "MPI_File_open", Relaxed);
+    Ok(())
 }
 
-/// Says whether a forked child may make `call`. One that is to have no effect gets an error that
-/// the program never sees.
-pub fn admit(call: &str) -> Result<()> {
-    if LOCAL.iter().any(|part| call.contains(part)) {
-        return Ok(());
-    }
-    if RELEASING.contains(&call) || call == "MPI_Barrier" && IS_EXITING.load(Relaxed) {
-        raise::on_request(Owner::Null(MPI_COMM_NULL), ErrhandlerId::RETURN, 0);
-    }
-    Err(refusal())
+/// Whether this process is the only member of `owner`. A bad handle is left for the call to report.
+fn is_alone_in(mpi: &Mpi, owner: Option<Owner>) -> bool {
+    let comm = match owner {
+        Some(Owner::Comm(comm)) => Some(comm),
+        Some(Owner::Win(win)) => mpi.window(win.into()).ok().map(|window| window.comm()),
+        Some(Owner::File(Some(file))) => mpi.file(file).ok().map(|file| file.comm()),
+        _ => None,
+    };
+    let comm = comm.and_then(|comm| mpi.comm(comm).ok());
+    comm.is_none_or(|comm| comm.size() == 1 && !comm.is_inter())
 }

@@ -16,6 +16,7 @@ use ompi::{Error, ErrorClass, Result};
 
 use crate::abi::Abi;
 use crate::objects::Objects;
+use crate::prelude::Owner;
 use crate::{fork, raise};
 
 /// How far the program has come with MPI_Init and MPI_Finalize. It only ever moves forward.
@@ -75,7 +76,7 @@ impl Users {
     /// Makes MPI usable. Users in different threads take turns, whatever level each asks for.
     fn admit(&mut self, threaded: bool) -> Result<()> {
         if fork::is_child() {
-            return Err(fork::refusal());
+            return Err(Error::forked());
         }
         let thread = std::thread::current().id();
         if self.holder.is_none() {
@@ -176,19 +177,25 @@ fn not_running() -> Error {
     Error::new(ErrorClass::Other, format_args!("called {when}"))
 }
 
-/// The engine of a forked child, if that may make `call`.
+/// The engine of a forked child.
 #[cold]
 #[inline(never)]
-fn inherited(call: Option<CallName>) -> Result<&'static Engine> {
+fn inherited() -> Result<&'static Engine> {
     let engine = crate::engine::live().filter(|_| LIBRARY.inherited.load(Acquire));
-    let engine = engine.ok_or_else(not_running)?;
-    call.map_or(Ok(()), |call| fork::admit(call)).map(|()| engine)
+    engine.ok_or_else(not_running)
+}
+
+/// Fails unless this is a forked child that may make `call` on the object `handle`.
+#[cold]
+#[inline(never)]
+fn admit_child(abi: Abi, call: CallName, handle: u32) -> Result<()> {
+    fork::admit(&Mpi { inside: inherited()?.enter(), abi }, call, Owner::from_raw(abi, handle))
 }
 
 /// The engine, without entering it.
 #[inline(always)]
 pub fn engine() -> Result<&'static Engine> {
-    running().map_or_else(|| inherited(None), Ok)
+    running().map_or_else(inherited, Ok)
 }
 
 /// The engine, if it can be entered at once.
@@ -205,11 +212,12 @@ pub struct Mpi {
 }
 
 impl Mpi {
-    /// Enters for one of the program's calls.
+    /// Enters for one of the program's calls, whose communicator, window or file is `handle`.
     #[inline(always)]
     pub fn enter_for(abi: Abi, call: CallName) -> Result<Self> {
+        let handle = crate::abi::handles::Handle::to_raw(ompi::engine::CommId::WORLD, abi);
         if running().is_none() {
-            inherited(Some(call))?;
+            admit_child(abi, call, handle)?;
         }
         // SAFETY: either MPI is usable or the child has inherited the engine.
         Ok(Self { inside: unsafe { crate::engine::held() }.enter(), abi })

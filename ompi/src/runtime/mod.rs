@@ -1,5 +1,6 @@
 //! The start and the end of an engine: joining the job, finding the peers, and leaving.
 
+mod fork;
 pub(crate) mod service;
 pub(crate) mod wireup;
 
@@ -107,25 +108,6 @@ impl Engine {
         engine.observe(&engine.settings);
         engine.offer_whole_snapshots();
         Ok(engine)
-    }
-
-    /// Whether this process is a forked child of the rank, and so must not act as the rank.
-    pub fn is_forked(&self) -> bool {
-        self.client.is_forked()
-    }
-
-    /// Makes a forked child's copy of the engine fit for looking things up, and cuts it off from the
-    /// transports, which stay the parent's.
-    ///
-    /// # Safety
-    /// This must be the only thread of a forked child, which must make no call that communicates.
-    pub unsafe fn detach_after_fork(&self) {
-        // SAFETY: the service thread changes only what communication needs.
-        unsafe { self.state.reset_after_fork() };
-        let state = &mut *self.enter();
-        // Dropping these would shut down sockets and write to memory that the parent shares.
-        std::mem::forget(std::mem::take(&mut state.transports));
-        std::mem::forget((state.channel.take(), state.observer.take()));
     }
 
     /// Leaves the job, once every rank has come here. No operation may follow. In a forked child it

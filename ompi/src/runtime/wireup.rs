@@ -259,6 +259,9 @@ impl State {
         if let Some(link) = self.shared_link(peer) {
             return Ok(link);
         }
+        if self.client.is_forked() {
+            return Err(Error::forked());
+        }
         let network = &mut self.transports.network;
         if peer.job != me.job {
             return network.link(peer_id(peer)).ok_or_else(|| {
