@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use skein_tests::outside::Package;
-use skein_tests::{Abi, Job, Trial, compile, trials};
+use skein_tests::{Abi, Job, Trial, compile, source_dir, trials};
 
 use crate::launch::PRELUDE;
 
@@ -16,6 +16,11 @@ pub fn trials() -> Vec<Trial> {
         threads_spawn_at_once,
         a_restart_goes_back_to_before_the_spawn,
         slurm_and_hydra_jobs_spawn_and_publish,
+        a_wait_for_a_process_that_has_finalized_is_reported,
+        a_connection_that_nobody_accepts_times_out,
+        a_ranks_children_never_act_as_the_rank,
+        nor_do_they_under_srun_or_hydra,
+        nor_do_pythons_workers,
     ]
 }
 
@@ -142,4 +147,55 @@ fn slurm_and_hydra_jobs_spawn_and_publish() -> Result<()> {
     "#;
     let hydra = Package::Mpich.prefix()?.join("bin/mpiexec.hydra");
     script(text)?.env("HYDRA", hydra).timeout(120).on_slurm_cluster()?.run()?.exited(0)
+}
+
+/// The jobs mostly sleep, so they run side by side.
+fn a_wait_for_a_process_that_has_finalized_is_reported() -> Result<()> {
+    let text = r#"
+        nothing-left() { :; }
+        export OMPI_MCA_btl_tcp_connect_timeout=3
+        check() { mkdir "$1"; cd "$1"; fails "${@:2}"; }
+        gone='of another job*called MPI_Finalize*'
+        jobs=()
+        check a 35 "*rank 1 waits in MPI_Recv for rank 1 $gone" mpirun -n 2 "$1" receive & jobs+=($!)
+        check b 35 "*rank 0 waits in MPI_Recv for rank 0 $gone" "$1" any & jobs+=($!)
+        check c 35 "*rank 0 waits in MPI_Barrier for rank 0 $gone" "$1" barrier & jobs+=($!)
+        check d 1 "*cannot reach rank 1 $gone" mpirun -n 2 "$1" send & jobs+=($!)
+        mpirun -n 2 "$1" patient
+        for job in "${jobs[@]}"; do wait $job; done
+    "#;
+    script(text)?.arg(compile("programs/departed.c", Abi::Mpich)?).isolated()?.run()?.passed(2)
+}
+
+fn a_connection_that_nobody_accepts_times_out() -> Result<()> {
+    let job = Job::mpirun(2)?.arg(compile("programs/unaccepted.c", Abi::Mpich)?);
+    job.env("MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT", "0.2").isolated()?.run()?.passed(2)
+}
+
+fn a_ranks_children_never_act_as_the_rank() -> Result<()> {
+    let program = compile("programs/descendants.c", Abi::Mpich)?;
+    Job::new(&program).run()?.passed(1)?;
+    Job::mpirun(3)?.arg(&program).run()?.passed(3)?;
+    let behind_a_script = ["--mca", "btl", "tcp,self", "sh", "-c", r#""$0" && true"#];
+    Job::mpirun(2)?.args(behind_a_script).arg(&program).isolated()?.run()?.passed(2)
+}
+
+fn nor_do_they_under_srun_or_hydra() -> Result<()> {
+    let text = r#"set -o pipefail
+        for launcher in 'srun --mpi=pmi2' "$HYDRA" "$HYDRA -pmi-port"; do
+            is "$($launcher -n 2 "$1" | grep -c 'of 2 passed')" 2
+            is "$($launcher -n 2 sh -c '"$0" && true' "$1" | grep -c 'of 2 passed')" 2
+        done
+    "#;
+    let job = script(text)?.arg(compile("programs/descendants.c", Abi::Mpich)?);
+    let hydra = Package::Mpich.prefix()?.join("bin/mpiexec.hydra");
+    job.env("HYDRA", hydra).on_slurm_cluster()?.run()?.exited(0)
+}
+
+fn nor_do_pythons_workers() -> Result<()> {
+    let program = source_dir().join("programs/workers.py");
+    let job = Job::mpirun(2)?.env("PYTHONPATH", Package::Mpi4py.prefix()?.join("wheel"));
+    let outcome = job.args(["python3", "-B"]).arg(program).run()?;
+    outcome.exited(0)?;
+    outcome.check(outcome.stdout == "28\n".repeat(6), "28 from each rank for each kind of worker")
 }

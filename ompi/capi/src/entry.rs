@@ -41,7 +41,7 @@ fn run_entered(
         comm,
         #[inline(always)]
         || {
-            let mpi = &mut Mpi::enter_for(abi, name)?;
+            let mpi = &mut Mpi::enter_for(abi, name, comm)?;
             mpi.begin_call(name);
             let outcome = call(mpi);
             mpi.end_call();

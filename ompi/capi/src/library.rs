@@ -214,8 +214,7 @@ pub struct Mpi {
 impl Mpi {
     /// Enters for one of the program's calls, whose communicator, window or file is `handle`.
     #[inline(always)]
-    pub fn enter_for(abi: Abi, call: CallName) -> Result<Self> {
-        let handle = crate::abi::handles::Handle::to_raw(ompi::engine::CommId::WORLD, abi);
+    pub fn enter_for(abi: Abi, call: CallName, handle: u32) -> Result<Self> {
         if running().is_none() {
             admit_child(abi, call, handle)?;
         }
