@@ -18,6 +18,9 @@ const SYMBOL_PREFIXES: &[&str] = &[
 /// How the names of their files begin.
 const LIBRARY_PREFIXES: &[&str] = &["libmpi", "libfmpich", "libmpl.", "libopa."];
 
+/// How much of the end of each piece of output is searched. The loader's message is among a process's
+/// last words, and bulk output should not pay for the search.
+const LAST_BYTES: usize = 4 << 10;
 /// The longest name that is looked for beside the loader's words.
 const NAME_LIMIT: usize = 256;
 
@@ -50,7 +53,7 @@ impl Prebuilt {
     /// Looks at a piece of a rank's output.
     pub fn watch(&mut self, output: &[u8]) {
         if self.redirects && self.lack.is_none() {
-            self.lack = lack(output);
+            self.lack = lack(&output[output.len().saturating_sub(LAST_BYTES)..]);
         }
     }
 
