@@ -206,6 +206,8 @@ static void external32(void)
     OK(MPI_File_read_at_all(file, 0, in, 3, MPI_LONG, &status));
     CHECK(in[0] == out[0] && in[1] == -2);
     CHECK(rank < size - 1 || (moved(MPI_LONG) == 2 && in[2] == 7));
+    out[0] = 1L << 40;
+    CHECK_CLASS(MPI_File_write_at(file, 0, out, 1, MPI_LONG, &status), MPI_ERR_CONVERSION);
     view(0, MPI_BYTE, MPI_BYTE, "native");
     OK(MPI_File_read_at(file, 4 * rank, bytes, 4, MPI_BYTE, &status));
     CHECK(bytes[0] == 1 && bytes[1] == 2 && bytes[2] == 3 && bytes[3] == rank);
@@ -279,6 +281,8 @@ static void customs(void)
         CHECK_EQ(view_blocks(3, 1, 0, as_etype), MPI_ERR_IO);
         CHECK_EQ(view_blocks(0, 3, 1, as_etype), MPI_ERR_IO);
     }
+
+    CHECK_CLASS(MPI_File_write(file, out, 0, MPI_DATATYPE_NULL, &status), MPI_ERR_TYPE);
 
     /* The pointer passes all that a read asks for, except in the simplest case. */
     CHECK_EQ(view_blocks(0, 1, 2, 0), MPI_SUCCESS);

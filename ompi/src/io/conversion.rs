@@ -1,11 +1,12 @@
 //! Data representations other than the native one. This converts, and knows no file.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 
-use crate::Result;
+use crate::{Error, ErrorClass, Result};
 
 /// How the elements of one access are stored. Its methods run outside the engine.
 ///
@@ -51,10 +52,9 @@ impl Conversion for External32 {
 
     fn encode(&self, memory: &Buffer, packed: Range<usize>, stored: &mut [u8]) -> Result<()> {
         let native = memory.window(packed.start, packed.len());
-        match native.as_bytes() {
-            Some(bytes) => self.0.to_external(bytes, stored),
-            None => self.0.to_external(&native.to_vec(), stored),
-        }
+        let bytes = native.as_bytes().map_or_else(|| Cow::Owned(native.to_vec()), Cow::Borrowed);
+        self.0.check_external(&bytes).map_err(|error| Error::new(ErrorClass::Conversion, error))?;
+        self.0.to_external(&bytes, stored);
         Ok(())
     }
 
