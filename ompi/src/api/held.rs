@@ -87,7 +87,7 @@ pub trait StableInput<T>: Held + sealed::Readable<T> {}
 ///
 /// No other crate can make data that is lent for sending one:
 ///
-/// ```compile_fail,E0277
+/// ```compile_fail,E0119
 /// #[derive(Clone, Copy, ompi::Element)]
 /// struct Cell(u8);
 /// impl ompi::StableOutput<Cell> for ompi::Lent<'_, u8> {}

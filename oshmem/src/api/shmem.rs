@@ -114,7 +114,8 @@ impl Shmem {
 impl Drop for Shmem {
     fn drop(&mut self) {
         if self.mpi.is_forked() {
-            return self.pe.abandon();
+            // SAFETY: this is a forked child.
+            return unsafe { self.pe.abandon() };
         }
         if std::thread::panicking() {
             self.mpi.abort(101, "it panicked");

@@ -183,7 +183,10 @@ impl Pe {
     }
 
     /// Makes the drop of a forked child's copy leave the engine alone.
-    pub fn abandon(&self) {
+    ///
+    /// # Safety
+    /// This must be a forked child. In the PE itself, peers could still write to the freed heap.
+    pub unsafe fn abandon(&self) {
         self.closed.store(true, Relaxed);
     }
 
