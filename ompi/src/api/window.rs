@@ -345,10 +345,10 @@ impl Epoch<'_> {
 impl Drop for Epoch<'_> {
     fn drop(&mut self) {
         let needs_peers = matches!(self.kind, Some(Kind::Access | Kind::Exposure));
-        if !(needs_peers && std::thread::panicking())
-            && !self.mpi.is_forked()
-            && let Err(error) = self.close()
-        {
+        if self.mpi.is_forked() || needs_peers && std::thread::panicking() {
+            return;
+        }
+        if let Err(error) = self.close() {
             self.mpi.abort(1, error);
         }
     }
