@@ -37,10 +37,13 @@ static void name_file(const char *name)
     CONTEXT("%s through %s", name, mounts);
 }
 
+/* The hints of every open: none, or the one that asks for data sieving. */
+static MPI_Info hints, sieving;
+
 static MPI_File open_file(MPI_Comm comm, int mode)
 {
     MPI_File file;
-    OK(MPI_File_open(comm, path, mode, MPI_INFO_NULL, &file));
+    OK(MPI_File_open(comm, path, mode, hints, &file));
     return file;
 }
 
@@ -165,10 +168,9 @@ static int write_in(int way, MPI_File file)
 }
 
 /* Each way fills a new file. A second pass overwrites what every client has just read. */
-static void ways_of_writing(int passes, int all_lock_alike)
+static void ways_of_writing(int passes)
 {
-    /* A host without locks is protected only from those that opened the file with it. */
-    for (int way = 0; way < WAYS - !all_lock_alike; way++) {
+    for (int way = 0; way < WAYS; way++) {
         char name[16];
         snprintf(name, sizeof name, "way%d", way);
         name_file(name);
@@ -298,13 +300,19 @@ int main(int argc, char **argv)
 {
     test_init(&argc, &argv);
     CHECK(size >= 2 && size <= MOST_RANKS);
+    OK(MPI_Info_create(&sieving));
+    OK(MPI_Info_set(sieving, "romio_ds_write", "enable"));
     for (int at = 1; at < argc; at++) {
         mounts = argv[at];
         int all_lock = !strstr(mounts, "nolock") && !strstr(mounts, "nostatd");
-        ways_of_writing(at == 1 ? 2 : 1, all_lock || !strstr(mounts, "client"));
+        hints = MPI_INFO_NULL;
+        ways_of_writing(at == 1 ? 2 : 1);
         atomic_mode();
         sizes();
         remembered_names();
+        hints = sieving;
+        if (at == 1)
+            ways_of_writing(1);
         count_writes(all_lock);
     }
     return test_finish();

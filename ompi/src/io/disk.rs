@@ -133,7 +133,7 @@ impl Disk {
             has_unsafe_cache,
             locks_writes,
             may_sieve: false,
-            wants_sieving: AtomicBool::new(true),
+            wants_sieving: AtomicBool::new(false),
             bounce: BounceBuffer::default(),
             is_dirty: AtomicBool::new(mode.create),
             synced: Mutex::new(Ok(())),

@@ -27,7 +27,8 @@ pub(super) struct Hints {
     pub candidates: Arc<[u32]>,
     /// Whether to gather reads, and writes, if the program has said.
     gathering: [Option<bool>; 2],
-    /// Whether small pieces may be written by data sieving, where that is safe.
+    /// Whether small pieces may be written by data sieving. That rewrites the bytes between them,
+    /// which is safe only if every other writer takes locks, so the program must ask for it.
     pub sieves: bool,
     pub permissions: Option<u32>,
 }
@@ -54,7 +55,7 @@ impl Hints {
             spans_hosts: is_one_job && seen.len() > 1,
             candidates: turns.into_iter().map(|(_, rank)| rank).collect(),
             gathering: [None; 2],
-            sieves: true,
+            sieves: false,
             permissions: None,
         }
     }
@@ -80,8 +81,8 @@ impl Hints {
             _ => {}
         }
         match text("romio_ds_write").as_deref() {
-            Some("enable" | "automatic") => self.sieves = true,
-            Some("disable") => self.sieves = false,
+            Some("enable") => self.sieves = true,
+            Some("disable" | "automatic") => self.sieves = false,
             _ => {}
         }
         for (key, gathering) in GATHERING_KEYS.into_iter().zip(&mut self.gathering) {
@@ -105,7 +106,7 @@ impl Hints {
                 gathering.map_or("automatic", |on| if on { "enable" } else { "disable" }),
             );
         }
-        info.set("romio_ds_write", if self.sieves { "automatic" } else { "disable" });
+        info.set("romio_ds_write", if self.sieves { "enable" } else { "disable" });
         if let Some(bits) = self.permissions {
             info.set("file_perm", format!("{bits:04o}"));
         }
