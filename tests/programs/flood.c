@@ -1,6 +1,8 @@
 /* Rank 0 floods rank 1, which is waiting for something else.
  *
  *   flood wait COUNT BYTES   rank 1 waits two seconds for rank 2, then receives; it must stay small
+ *   flood crowd COUNT BYTES  all other ranks send to rank 1, which receives in rank order; rank 0
+ *                            is late, so its messages come when the budget is spent
  *   flood reverse COUNT      COUNT Isends, received last first
  *   flood rely COUNT BYTES   rank 1 receives only after rank 0's last send has returned */
 #include "p2p.h"
@@ -17,10 +19,10 @@ static void send_all(long count, char *data, int bytes)
     }
 }
 
-static void receive_all(long count, char *data, int bytes)
+static void receive_all(int from, long count, char *data, int bytes)
 {
     for (long i = 0; i < count; i++) {
-        OK(MPI_Recv(data, bytes, MPI_BYTE, 0, DATA, WORLD, MPI_STATUS_IGNORE));
+        OK(MPI_Recv(data, bytes, MPI_BYTE, from, DATA, WORLD, MPI_STATUS_IGNORE));
         CHECK(memcmp(data, &i, 8) == 0 && memcmp(data + bytes - 8, &i, 8) == 0);
     }
 }
@@ -51,9 +53,15 @@ int main(int argc, char **argv)
     char *data = test_alloc(bytes);
     if (!strcmp(argv[1], "reverse")) {
         reverse((int)count);
+    } else if (!strcmp(argv[1], "crowd")) {
+        sleep(rank == 0 ? 2 : 0);
+        for (int from = 0; rank == 1 && from < size; from += from == 0 ? 2 : 1)
+            receive_all(from, count, data, bytes);
+        if (rank != 1)
+            send_all(count, data, bytes);
     } else if (rank == 1) {
         OK(MPI_Recv(NULL, 0, MPI_BYTE, releaser, GO, WORLD, MPI_STATUS_IGNORE));
-        receive_all(count, data, bytes);
+        receive_all(0, count, data, bytes);
     } else {
         rank == 0 ? send_all(count, data, bytes) : (void)sleep(2);
         if (rank == releaser)

@@ -6,8 +6,9 @@ use skein_tests::{Abi, Job, Outcome, Trial, compile, trial};
 type Case = fn(&str) -> Result<()>;
 
 pub fn trials() -> Vec<Trial> {
-    let cases: [(&str, Case); 7] = [
+    let cases: [(&str, Case); 8] = [
         ("five_million_sends_leave_the_receiver_small", five_million_sends),
+        ("tiny_sends_of_many_ranks_leave_the_receiver_small", crowd),
         ("isends_complete_when_received_last_first", last_first),
         ("the_budget_grows_for_a_program_that_relies_on_it", growth),
         ("a_late_rank_is_no_reason_to_grow", late),
@@ -33,6 +34,13 @@ fn five_million_sends(btl: &str) -> Result<()> {
         flood(btl, "", arguments)?.passed(3)?;
     }
     Ok(())
+}
+
+/// If each of the late rank's messages had to wait for its receive, this would take minutes over TCP.
+fn crowd(btl: &str) -> Result<()> {
+    let job = Job::mpirun(10)?.args(["--mca", "btl", &format!("self,{btl}")]);
+    let job = job.arg(compile("programs/flood.c", Abi::Mpich)?).args(["crowd", "500000", "8"]);
+    job.timeout(300).isolated()?.run()?.passed(10)
 }
 
 fn last_first(btl: &str) -> Result<()> {

@@ -2,7 +2,8 @@
 //! adds more than its allowance. The sender finishes the message that it is in, reports, and from then on sends
 //! envelopes only, until a later epoch says otherwise. Envelopes never stop, so every receive still
 //! finds its message. When there is room again the receiver fetches what was withheld, which lets
-//! blocked senders go on, and then opens to them.
+//! blocked senders go on, and then opens to them. It opens to a single sender sooner, once it has
+//! received what that sender added, so that one rank's flood does not slow the others down.
 
 use opal::btl::{LinkId, Wire};
 
@@ -27,18 +28,21 @@ impl Mtl {
 
     #[cold]
     fn charge_excess(&mut self, link: LinkId, len: usize) {
-        let (allowance, machines) = (self.flow.budget.allowance(), self.machines(link));
-        machines.excess += Budget::cost(len);
-        if machines.excess > allowance && !machines.closed {
-            self.flow.closed.push(link);
+        if self.machines(link).excess.is_none() {
+            self.flow.overdrawn.push(link);
+        }
+        let allowance = self.flow.budget.allowance();
+        let excess = self.machines(link).excess.get_or_insert(0);
+        *excess += Budget::cost(len);
+        if *excess > allowance {
             self.set_closed(link, true);
         }
     }
 
     fn set_closed(&mut self, link: LinkId, closed: bool) {
-        let machines = self.machines(link);
-        (machines.closed, machines.excess) = (closed, 0);
-        self.work_for(link);
+        if std::mem::replace(&mut self.machines(link).closed, closed) != closed {
+            self.work_for(link);
+        }
     }
 
     /// Notes that an unexpected message from `link` is gone, with the payload that was counted.
@@ -47,21 +51,30 @@ impl Mtl {
         if let Some(len) = len {
             self.flow.budget.give_back(len);
         }
-        if self.flow.closed.len() | self.flow.withheld.len() != 0 {
-            if let (Some(machines), Some(len)) = (&mut self.endpoint(link).machines, len) {
-                machines.excess = machines.excess.saturating_sub(Budget::cost(len));
+        if self.flow.overdrawn.len() | self.flow.withheld.len() != 0 {
+            self.discharge_excess(link, len.map_or(0, Budget::cost));
+        }
+    }
+
+    #[inline(never)]
+    fn discharge_excess(&mut self, link: LinkId, cost: usize) {
+        let machines = self.endpoint(link).machines.as_mut();
+        if let Some(excess) = machines.and_then(|machines| machines.excess.as_mut()) {
+            *excess = excess.saturating_sub(cost);
+            if *excess == 0 {
+                self.set_closed(link, false);
             }
-            // This drops the messages that have been received from the front of the list.
-            self.starved();
-            if self.flow.budget.is_ample() {
-                self.relieve();
-            }
+        }
+        // This drops the messages that have been received from the front of the list.
+        self.starved();
+        if self.flow.budget.is_ample() {
+            self.relieve();
         }
     }
 
     pub(in crate::mtl) fn on_withheld(&mut self, id: MessageId) {
         self.flow.withheld.push_back(id);
-        if self.flow.closed.is_empty() || self.flow.budget.is_ample() {
+        if self.flow.overdrawn.is_empty() || self.flow.budget.is_ample() {
             self.relieve();
         }
     }
@@ -80,7 +93,8 @@ impl Mtl {
     fn relieve(&mut self) {
         while !self.flow.budget.is_spent() {
             let Some(id) = self.flow.withheld.pop_front() else {
-                while let Some(link) = self.flow.closed.pop() {
+                while let Some(link) = self.flow.overdrawn.pop() {
+                    self.machines(link).excess = None;
                     self.set_closed(link, false);
                 }
                 return;

@@ -30,9 +30,9 @@ use recovery::{Place, Recovery};
 /// A process's flow control.
 pub(super) struct Flow {
     pub budget: Budget,
-    /// The peers that are to send us envelopes only.
-    closed: Vec<LinkId>,
-    /// Messages whose senders kept their payloads for that reason, oldest first. Some of them may
+    /// The peers that have added to the budget since it was spent.
+    overdrawn: Vec<LinkId>,
+    /// Messages whose senders were told to keep their payloads, oldest first. Some of them may
     /// have been received since.
     withheld: VecDeque<MessageId>,
     /// How many peers want envelopes only from us.
@@ -43,10 +43,10 @@ pub(super) struct Flow {
 
 impl Flow {
     pub fn new(limits: Limits, (rank, size): (u32, u32)) -> Self {
-        let (closed, withheld) = Default::default();
+        let (overdrawn, withheld) = Default::default();
         Self {
             budget: Budget::new(limits, size),
-            closed,
+            overdrawn,
             withheld,
             throttled: 0,
             questions: Questions::default(),
@@ -67,8 +67,8 @@ pub(super) struct Machines {
     /// Whether the peer is to send envelopes only, and whether our last alarm said so.
     closed: bool,
     told_closed: bool,
-    /// What its messages have added to a budget that was spent already.
-    excess: usize,
+    /// If it is overdrawn, what it has added to the spent budget, less what we have received since.
+    excess: Option<usize>,
     /// For the peer's budget.
     theirs: Recovery,
     /// For the link, once it has had a connection, with the last number that the peer received.
@@ -85,6 +85,6 @@ impl Machines {
 impl Default for Machines {
     fn default() -> Self {
         let [ours, theirs] = [true, false].map(|is_root| Recovery::new(Place::of_pair(is_root)));
-        Self { ours, closed: false, told_closed: false, excess: 0, theirs, link: None }
+        Self { ours, closed: false, told_closed: false, excess: None, theirs, link: None }
     }
 }

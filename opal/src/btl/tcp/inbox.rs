@@ -34,6 +34,8 @@ pub(super) struct Inbox {
     placing: bool,
     /// How many bytes have arrived in all.
     pub received: u64,
+    /// How many records have arrived since the owner last cleared this.
+    pub records: usize,
 }
 
 impl Inbox {
@@ -125,6 +127,7 @@ impl Inbox {
                 Head::Farewell => heard.farewell = true,
             }
             at += len + payload.len();
+            self.records += 1;
         }
         self.staging.copy_within(at..self.filled, 0);
         self.filled -= at;

@@ -12,6 +12,10 @@ use crate::buffer::Buffer;
 /// The most bytes of copies that may be unacknowledged.
 pub(super) const WINDOW: usize = 2 << 20;
 
+/// A record counts against the window for this much more than its length. A receiver that has no
+/// receive for it keeps about that much, so the window also bounds the receiver's memory.
+pub(super) const RECORD_WEIGHT: usize = 192;
+
 /// The most bytes that may wait for the socket, and so stand ahead of an urgent frame.
 const BACKLOG: u64 = 512 << 10;
 
@@ -22,7 +26,8 @@ const SEGMENT: usize = 32 << 10;
 const GATHER: usize = 8;
 
 enum Segment {
-    Copied(Vec<u8>),
+    /// Whole records, and their number.
+    Copied(Vec<u8>, usize),
     /// The program's own memory, which is contiguous.
     Lent(Buffer),
 }
@@ -30,14 +35,14 @@ enum Segment {
 impl Segment {
     fn len(&self) -> usize {
         match self {
-            Self::Copied(bytes) => bytes.len(),
+            Self::Copied(bytes, _) => bytes.len(),
             Self::Lent(buffer) => buffer.len(),
         }
     }
 
     fn bytes(&self) -> &[u8] {
         match self {
-            Self::Copied(bytes) => bytes,
+            Self::Copied(bytes, _) => bytes,
             Self::Lent(buffer) => buffer.as_bytes().unwrap_or_default(),
         }
     }
@@ -51,7 +56,7 @@ pub(super) struct Outbox {
     written: u64,
     end: u64,
     acknowledged: u64,
-    /// The bytes in copied segments.
+    /// The bytes in copied segments, and the weight of their records.
     copied: usize,
     /// Emptied segments, whose pages need not be faulted in again.
     spare: Vec<Vec<u8>>,
@@ -87,14 +92,15 @@ impl Outbox {
     /// Adds a record, with a copy of its payload.
     #[inline]
     pub fn copy(&mut self, head: Head, payload: &Buffer) {
-        if !matches!(self.segments.back(), Some(Segment::Copied(last)) if last.len() < SEGMENT) {
-            self.segments.push_back(Segment::Copied(self.spare.pop().unwrap_or_default()));
+        if !matches!(self.segments.back(), Some(Segment::Copied(last, _)) if last.len() < SEGMENT) {
+            self.segments.push_back(Segment::Copied(self.spare.pop().unwrap_or_default(), 0));
         }
-        let Some(Segment::Copied(last)) = self.segments.back_mut() else { unreachable!() };
+        let Some(Segment::Copied(last, records)) = self.segments.back_mut() else { unreachable!() };
         let before = last.len();
         last.extend_from_slice(head.encode(&mut [0; HEAD]));
         payload.append_to(last);
-        self.copied += last.len() - before;
+        *records += 1;
+        self.copied += last.len() - before + RECORD_WEIGHT;
         self.end += (last.len() - before) as u64;
     }
 
@@ -132,8 +138,8 @@ impl Outbox {
         while let Some(done) = self.segments.pop_front_if(|s| self.first + s.len() as u64 <= number)
         {
             self.first += done.len() as u64;
-            if let Segment::Copied(mut bytes) = done {
-                self.copied -= bytes.len();
+            if let Segment::Copied(mut bytes, records) = done {
+                self.copied -= bytes.len() + records * RECORD_WEIGHT;
                 bytes.clear();
                 if self.spare.len() < 3 {
                     self.spare.push(bytes);

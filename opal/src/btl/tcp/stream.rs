@@ -4,7 +4,7 @@
 use std::io::{self, IoSlice, Read, Write};
 
 use super::inbox::Inbox;
-use super::outbox::{Outbox, WINDOW};
+use super::outbox::{Outbox, RECORD_WEIGHT, WINDOW};
 use super::record::{Garbled, HEAD, Head};
 use crate::btl::{FrameKey, Header, LinkId, Sink};
 use crate::buffer::Buffer;
@@ -115,7 +115,7 @@ impl Stream {
 
     fn acknowledge_past(&mut self, threshold: u64) {
         if self.inbox.received - self.acknowledged >= threshold {
-            self.acknowledged = self.inbox.received;
+            (self.acknowledged, self.inbox.records) = (self.inbox.received, 0);
             self.outbox.copy(Head::Acknowledge(self.acknowledged), &Buffer::EMPTY);
         }
     }
@@ -150,7 +150,8 @@ impl Stream {
         // Lent memory is acknowledged ahead of any answer to its frame, so that the sender's outbox
         // has forgotten it by the time the program has it back.
         self.is_loose |= heard.farewell;
-        self.acknowledge_past(if heard.streamed | heard.farewell { 0 } else { WINDOW as u64 / 4 });
+        let due = (WINDOW / 4).saturating_sub(self.inbox.records * RECORD_WEIGHT);
+        self.acknowledge_past(if heard.streamed | heard.farewell { 0 } else { due as u64 });
         Ok(Input::Some(heard.greeting))
     }
 }
