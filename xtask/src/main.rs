@@ -17,12 +17,15 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+use test_all::Scope;
+
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo                            build, install under target/, and run an example on 4 ranks
   install --prefix DIR [--debug]  build and install; --debug builds without optimisation
   dist --out DIR                  write a relocatable tarball, and a wheel for pip
+  check                           run the linters and a quick part of the tests
   test-all                        run the format check, the linters and every test
   workloads [NAME]                fetch other people's programs and test suites, and run them all
   soak [--kills N] [--seed S]     kill a solver at random moments, and check its results
@@ -45,13 +48,14 @@ fn main() -> ExitCode {
 fn dispatch(args: &[&str]) -> Result<()> {
     match args {
         ["bench", options @ ..] => bench::run(options),
+        ["check"] => test_all::run(Scope::Quick),
         ["codegen"] => codegen::run(false),
         ["codegen", "--check"] => codegen::run(true),
         ["demo"] => demo::run(),
         ["dist", options @ ..] => dist::run(options),
         ["install", options @ ..] => install::run(options),
         ["soak", options @ ..] => soak::run(options),
-        ["test-all"] => test_all::run(),
+        ["test-all"] => test_all::run(Scope::Whole),
         ["verbs-vm", command @ ..] => verbs_vm::run(command),
         ["workloads", name @ ..] => workloads::run(name),
         [] | ["help" | "--help" | "-h"] => {

@@ -1,4 +1,5 @@
 //! `cargo xtask test-all`: every check that a change must pass, and one count of the results.
+//! `cargo xtask check` runs a quick part of the same.
 
 use std::env;
 use std::io::{BufRead, BufReader};
@@ -11,6 +12,21 @@ use crate::{shell, system};
 
 /// Verbs in every crate, and the simulated device.
 const VERBS: &str = "--features=opal/verbs-sim,ompi-capi/verbs,oshmem/verbs";
+
+/// The part of the suite that `check` runs: the tests whose names contain one of these. It has each
+/// family of calls on an odd number of ranks, and a sample of every other topic that needs no
+/// virtual machine.
+const QUICK_TESTS: &str = "::mpich::n3 c::p2p_order:: c::win_sync:: manual:: endings:: \
+    floods::a_late_rank fortran::f08 shmem::rma shmem::atomics";
+
+/// How much to run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// The lints, the unit tests and [`QUICK_TESTS`], on an unoptimised build.
+    Quick,
+    /// Everything.
+    Whole,
+}
 
 /// The results of all the test programs together.
 #[derive(Debug, Default, PartialEq)]
@@ -38,7 +54,7 @@ impl Tally {
 }
 
 /// Runs every step even after one fails, so that one run shows all that is wrong.
-pub fn run() -> Result<()> {
+pub fn run(scope: Scope) -> Result<()> {
     use system::{C, CXX, FORTRAN, IP, PKG_CONFIG, READELF, UNSHARE};
     system::require(&[C, CXX, FORTRAN, PKG_CONFIG, UNSHARE, IP, READELF])?;
     system::require_component("fmt", "rustfmt")?;
@@ -53,7 +69,7 @@ pub fn run() -> Result<()> {
         eprintln!("==> skipping the tests of verbs\n{}", verbs.report());
         tally.skipped += 1;
     }
-    let mut checks = checks(features);
+    let mut checks = checks(scope, features);
     if system::on_path("ruff") {
         checks.extend([("ruff", ruff(&["check"])), ("ruff format", ruff(&["format", "--check"]))]);
     } else {
@@ -62,7 +78,7 @@ pub fn run() -> Result<()> {
         eprintln!("==> skipping the checks of Python files: {REMEDY}");
         tally.skipped += 1;
     }
-    let mut tree = start_test_tree()?;
+    let mut tree = start_test_tree(scope)?;
     let mut failures = Vec::new();
     for (name, mut command) in checks {
         eprintln!("==> {name}");
@@ -74,7 +90,7 @@ pub fn run() -> Result<()> {
 
     eprintln!("==> tests");
     let failed_before = tally.failed;
-    if !run_tests(features, &mut tally)? {
+    if !run_tests(scope, features, &mut tally)? {
         failures.push("tests");
         // A test program that does not compile, or crashes, prints no figures.
         tally.failed = tally.failed.max(failed_before + 1);
@@ -95,14 +111,15 @@ pub fn run() -> Result<()> {
 
 /// Optimising the library takes one core for minutes, so it runs beside the checks. The tests
 /// install the tree themselves, and so report any failure.
-fn start_test_tree() -> Result<Child> {
+fn start_test_tree(scope: Scope) -> Result<Child> {
     let mut xtask = Command::new(env::current_exe()?);
     xtask.args(["install", "--prefix"]).arg(shell::target_dir().join("test-trees/ahead"));
-    xtask.args(env::var("SKEIN_TEST_DEBUG").is_ok_and(|it| it == "1").then_some("--debug"));
+    let debug = scope == Scope::Quick || env::var("SKEIN_TEST_DEBUG").is_ok_and(|it| it == "1");
+    xtask.args(debug.then_some("--debug"));
     xtask.stdout(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot start the build")
 }
 
-fn checks(features: Option<&str>) -> Vec<(&'static str, Command)> {
+fn checks(scope: Scope, features: Option<&str>) -> Vec<(&'static str, Command)> {
     let cargo = |line: &str| shell::cargo(line.split(' '));
     let mut rustdoc = cargo("doc --locked --workspace --no-deps");
     rustdoc.args(features).env("RUSTDOCFLAGS", "-D warnings");
@@ -114,11 +131,13 @@ fn checks(features: Option<&str>) -> Vec<(&'static str, Command)> {
     let mut checks = vec![
         ("rustfmt", cargo("fmt --all --check")),
         ("clippy", clippy(features)),
-        ("rustdoc", rustdoc),
         ("generated sources", cargo("xtask codegen --check")),
     ];
-    // The other configuration is only checked, which generates no code.
-    checks.extend(features.map(|_| ("clippy without verbs", clippy(None))));
+    if scope == Scope::Whole {
+        checks.push(("rustdoc", rustdoc));
+        // The other configuration is only checked, which generates no code.
+        checks.extend(features.map(|_| ("clippy without verbs", clippy(None))));
+    }
     checks
 }
 
@@ -128,9 +147,13 @@ fn ruff(words: &[&str]) -> Command {
     ruff
 }
 
-fn run_tests(features: Option<&str>, tally: &mut Tally) -> Result<bool> {
+fn run_tests(scope: Scope, features: Option<&str>, tally: &mut Tally) -> Result<bool> {
     let mut cargo = shell::cargo(["test", "--locked", "--workspace", "--no-fail-fast"]);
     cargo.args(features).envs(features.map(|features| ("SKEIN_TEST_FEATURES", features)));
+    if scope == Scope::Quick {
+        cargo.args(["--lib", "--test", "suite"]);
+        cargo.env("SKEIN_TEST_DEBUG", "1").env("SKEIN_TEST_ONLY", QUICK_TESTS);
+    }
     let mut child = cargo.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
     let output = BufReader::new(child.stdout.take().expect("the output is piped"));
     for line in output.split(b'\n') {
