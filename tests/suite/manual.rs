@@ -15,7 +15,7 @@ fn pages() -> Result<Vec<(PathBuf, String)>> {
     let docs = fs::read_dir(root.join("docs"))?.flatten().map(|entry| entry.path());
     let paths = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
     paths
-        .chain([root.join("README.md")])
+        .chain(["README.md", "CHANGELOG.md"].map(|name| root.join(name)))
         .map(|it| Ok((it.clone(), fs::read_to_string(it)?)))
         .collect()
 }
