@@ -123,11 +123,13 @@ macro_rules! entry {
                     unsafe { $call }
                 })
             }
-            match catch_unwind(#[inline(always)] || shortcut::$shortcut($abi, ($($p),*))) {
-                Ok(Some(())) => 0,
-                Ok(None) if $abi == Abi::Mpich => general::<true>($($p),*),
-                Ok(None) => general::<false>($($p),*),
-                Err(_) => raise::panicked($name),
+            // Nothing that needs dropping may outlive this, or the calls below are no tail calls.
+            let done = catch_unwind(#[inline(always)] || shortcut::$shortcut($abi, ($($p),*)))
+                .unwrap_or_else(|_| raise::panicked($name));
+            match done {
+                Some(()) => 0,
+                None if $abi == Abi::Mpich => general::<true>($($p),*),
+                None => general::<false>($($p),*),
             }
         });
     };

@@ -1,10 +1,14 @@
 //! Parting from the processes of other jobs, after which either side may end without the other.
 
 use opal::btl::LinkId;
+use opal::buffer::Buffer;
 use orte::name::Name;
 
 use crate::Result;
 use crate::engine::{Awaited, Comm, CommId, Inside, State};
+
+/// The tag of the leaders' messages in a disconnection. No collective's tag has the top bit.
+const DISCONNECTION: u32 = 1 << 31;
 
 fn groups(comm: &Comm) -> impl Iterator<Item = &crate::group::Group> {
     [comm.group()].into_iter().chain(comm.remote_group())
@@ -29,11 +33,35 @@ impl Inside<'_> {
         let context = comm.context();
         let members: Vec<_> = groups(comm).flat_map(|group| group.names()).collect();
         self.wait_until(Awaited::AnyRequest, |state| !state.mtl.requests.any_pending_in(context));
-        self.barrier(id)?;
+        self.meet_to_disconnect(id)?;
         self.free_comm(id)?;
         let link =
             |name| self.dpm.guests.get(&name).copied().filter(|_| !self.shares_comm_with(name));
         Ok(members.into_iter().filter_map(link).collect())
+    }
+
+    /// A barrier in which another job counts as present once it has finalized. Programs often
+    /// disconnect on one side only, which other libraries allow.
+    fn meet_to_disconnect(&mut self, id: CommId) -> Result<()> {
+        let comm = self.comm(id)?;
+        if comm.remote_group().is_none_or(|remote| remote.name(0).job == comm.group().name(0).job) {
+            return self.barrier(id);
+        }
+        let (is_leader, local) = (comm.rank() == 0, self.local_comm(id)?);
+        self.barrier(local)?;
+        if is_leader {
+            let link = self.link(id, 0)?;
+            let arrival = self.coll_irecv(id, 0, DISCONNECTION, Buffer::EMPTY)?;
+            if !self.has_left(link) {
+                self.coll_send_detached(id, 0, DISCONNECTION, &Buffer::EMPTY)?;
+            }
+            self.wait_until(Awaited::Request(arrival), |state| {
+                !state.is_pending(arrival) || state.has_left(link)
+            });
+            self.mtl.cancel(arrival);
+            self.wait(arrival)?;
+        }
+        self.barrier(local)
     }
 
     /// Parts from all other jobs. Their service threads answer, so they need make no call.

@@ -39,12 +39,11 @@ pub(super) struct Disk {
     is_readable: bool,
     /// Whether it goes through a network client's cache, which could not be bypassed.
     pub has_unsafe_cache: bool,
-    /// Whether every write locks its bytes, because some host may be sieving.
+    /// Whether every write locks its bytes, because some host may be sieving. A lock also makes an NFS
+    /// client write through a cache that could not be bypassed.
     locks_writes: bool,
     /// Whether small pieces may be written by reading, changing and writing back their span.
     may_sieve: bool,
-    /// False if a hint has turned that off.
-    pub wants_sieving: AtomicBool,
     bounce: BounceBuffer,
     /// Whether it has changed since the last sync.
     is_dirty: AtomicBool,
@@ -104,7 +103,8 @@ fn open_file(name: &Path, mode: Mode, permissions: u32) -> io::Result<(fs::File,
 
 impl Disk {
     /// Opens the file, and gives its size too. A new file gets `permissions`, less the umask.
-    pub fn open(name: &Path, mode: Mode, permissions: u32) -> Result<(Self, u64)> {
+    /// `sieves` says that the program has asked for data sieving.
+    pub fn open(name: &Path, mode: Mode, permissions: u32, sieves: bool) -> Result<(Self, u64)> {
         let open = || {
             network::despite_stale_names(name, || open_file(name, mode, permissions))
                 .map_err(|error| failure("open", name, error))
@@ -122,7 +122,7 @@ impl Disk {
             let direction = if mode.write { Direction::Write } else { Direction::Read };
             system.has_locks = system.has_locks && lock::probe(&file, about.dev(), direction);
         }
-        let locks_writes = mode.write && system.has_locks && (is_network || is_exported(name));
+        let locks_writes = mode.write && system.has_locks && (has_unsafe_cache || sieves && (is_network || is_exported(name)));
         let limit = getrlimit(Resource::RLIMIT_FSIZE).ok().filter(|_| about.is_file());
         let disk = Self {
             file: Held::new(file),
@@ -133,7 +133,6 @@ impl Disk {
             has_unsafe_cache,
             locks_writes,
             may_sieve: false,
-            wants_sieving: AtomicBool::new(false),
             bounce: BounceBuffer::default(),
             is_dirty: AtomicBool::new(mode.create),
             synced: Mutex::new(Ok(())),
@@ -162,7 +161,7 @@ impl Disk {
     }
 
     pub fn may_sieve(&self) -> bool {
-        self.may_sieve && self.wants_sieving.load(SeqCst)
+        self.may_sieve
     }
 
     pub fn name(&self) -> &Path {

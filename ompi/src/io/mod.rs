@@ -214,8 +214,10 @@ impl File {
     /// Takes the hints that it knows and can read, and ignores the rest. Rank 0's count.
     pub fn set_hints(&self, info: &Info) {
         let hints = &mut self.changing().hints;
+        // Whether the ranks lock what they write was settled at the open.
+        let sieves = hints.sieves;
         hints.update(info);
-        self.disk.wants_sieving.store(hints.sieves, Ordering::SeqCst);
+        hints.sieves = sieves;
     }
 
     /// Where the view starts.

@@ -124,7 +124,7 @@ impl File {
         hints.update(info);
         let permissions = hints.permissions.unwrap_or(0o666);
         let open = |inside: &mut Inside, mode: Mode| {
-            let (disk, length) = inside.outside(|| Disk::open(path, mode, permissions))?;
+            let (disk, length) = inside.outside(|| Disk::open(path, mode, permissions, hints.sieves))?;
             if disk.has_unsafe_cache && mode.write && hints.spans_hosts {
                 let why = "its file system has caches that cannot be bypassed, so hosts would \
                            overwrite each other's bytes; use another one, or open the file on \
@@ -160,7 +160,6 @@ impl File {
         if flags & WRITES_UNLOCKED == 0 {
             disk.allow_sieving();
         }
-        *disk.wants_sieving.get_mut() = hints.sieves;
         let (mode, view) = (mode?, Arc::new(View::whole()));
         // The program may change its directory before it closes the file.
         let doomed = (mode.delete_on_close && rank == 0)

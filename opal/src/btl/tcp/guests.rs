@@ -46,6 +46,11 @@ impl Tcp {
     /// Says farewell. True once the peer has all that was sent, or has left.
     pub fn part(&mut self, link: LinkId) -> bool {
         let Some(index) = self.index(link) else { return true };
+        // A peer that has said farewell and closed its connection takes nothing more.
+        let link = &self.links[index];
+        if link.stream.is_loose && matches!(link.connection, Connection::Awaited) {
+            self.retire(index);
+        }
         let link = &mut self.links[index];
         let is_over = matches!(link.connection, Connection::Unused) || link.stream.part();
         link.stream.is_loose |= is_over;

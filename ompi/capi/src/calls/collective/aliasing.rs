@@ -25,7 +25,7 @@ pub(super) fn check_block(
     ranks: usize,
 ) -> Result<()> {
     let len = whole.len() / ranks;
-    check(own, &whole.window(rank * len, len))
+    check(own.filter(|own| own.len() == len), &whole.window(rank * len, len))
 }
 
 #[cold]
