@@ -1,5 +1,6 @@
 /* Spawns two children that finalize at once. The last parent then does what argv[1] names with the
- * last of them. With "patient", that child answers late, which is correct. */
+ * last of them. With "patient", that child answers late, which is correct. So is
+ * "disconnect". */
 #include "check.h"
 
 int main(int argc, char **argv)
@@ -25,6 +26,8 @@ int main(int argc, char **argv)
     OK(MPI_Comm_spawn(argv[0], argv + 1, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other, MPI_ERRCODES_IGNORE));
     if (!strcmp(argv[1], "barrier")) {
         OK(MPI_Barrier(other));
+    } else if (!strcmp(argv[1], "disconnect")) {
+        OK(MPI_Comm_disconnect(&other));
     } else if (rank == size - 1 && !strcmp(argv[1], "send")) {
         sleep(1);
         OK(MPI_Ssend(NULL, 0, MPI_INT, 1, 0, other));

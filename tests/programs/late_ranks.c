@@ -2,6 +2,8 @@
  *
  *   late_ranks late         the wait is for a rank that is only late, so no buffering is needed
  *   late_ranks rely WAY     the wait ends only after the last send has returned
+ *   late_ranks listener     as `late`, for 7 s, in which the late rank polls for any message
+ *   late_ranks heartbeat    as `rely`, and the receiver gets other messages all the while
  *   late_ranks bystander    as `late`, and the late rank's own two short sends must be buffered */
 #include "p2p.h"
 #include <pthread.h>
@@ -129,6 +131,43 @@ static void bystander(void)
     }
 }
 
+static void listener(void)
+{
+    if (rank == SENDER)
+        flood(RECEIVER);
+    for (int i = 0; rank == THIRD && i < 70; i++, usleep(100000))
+        OK(MPI_Iprobe(MPI_ANY_SOURCE, BALL, WORLD, &(int){0}, MPI_STATUS_IGNORE));
+    if (rank == THIRD)
+        release(RECEIVER, GO);
+    if (rank == RECEIVER) {
+        await("recv", THIRD, GO);
+        drain(SENDER);
+    }
+}
+
+static void heartbeat(void)
+{
+    MPI_Request request;
+    int done = 0;
+    if (rank == SENDER) {
+        flood(RECEIVER);
+        release(RECEIVER, GO);
+    }
+    if (rank == RECEIVER)
+        OK(MPI_Irecv(NULL, 0, MPI_BYTE, SENDER, GO, WORLD, &request));
+    while (rank == RECEIVER && !done) {
+        await("recv", THIRD, BALL);
+        OK(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
+        OK(MPI_Send(&done, 1, MPI_INT, THIRD, BALL, WORLD));
+    }
+    for (; rank == THIRD && !done; usleep(200000)) {
+        release(RECEIVER, BALL);
+        OK(MPI_Recv(&done, 1, MPI_INT, RECEIVER, BALL, WORLD, MPI_STATUS_IGNORE));
+    }
+    if (rank == RECEIVER)
+        drain(SENDER);
+}
+
 /* Stands for the idle threads of a numerical library. */
 static void *idle(void *unused)
 {
@@ -149,6 +188,10 @@ int main(int argc, char **argv)
     OK(MPI_Comm_split(WORLD, rank == SENDER, 0, &all_but_sender));
     if (!strcmp(argv[1], "rely"))
         rely(argv[2]);
+    else if (!strcmp(argv[1], "listener"))
+        listener();
+    else if (!strcmp(argv[1], "heartbeat"))
+        heartbeat();
     else if (!strcmp(argv[1], "bystander"))
         bystander();
     else

@@ -280,6 +280,21 @@ static void remembered_names(void)
     check_server(size * BLOCK);
 }
 
+/* A lock that the program holds on the file keeps no rank from writing. */
+static void own_lock(void)
+{
+    name_file("locked");
+    fill_pattern(model, size * BLOCK, 9);
+    MPI_File file = open_file(MPI_COMM_WORLD, NEW);
+    int fd = open(path, O_RDWR);
+    CHECK(fd >= 0 && (rank != 0 || lockf(fd, F_LOCK, 0) == 0));
+    barrier();
+    write_in(BLOCKS, file);
+    OK(MPI_File_close(&file));
+    close(fd);
+    check_server(size * BLOCK);
+}
+
 static void count_writes(int all_lock)
 {
     name_file("counted");
@@ -310,6 +325,8 @@ int main(int argc, char **argv)
         atomic_mode();
         sizes();
         remembered_names();
+        if (at == 1)
+            own_lock();
         hints = sieving;
         if (at == 1)
             ways_of_writing(1);

@@ -19,7 +19,11 @@ pub fn trials() -> Vec<Trial> {
     let both = |(name, case): (&'static str, Case)| {
         ["sm", "tcp"].map(|btl| trial(format!("floods::{name}::{btl}"), move || case(btl)))
     };
-    let direct = skein_tests::trials![srun_tells_a_late_rank_from_a_stall];
+    let direct = skein_tests::trials![
+        srun_tells_a_late_rank_from_a_stall,
+        a_late_rank_may_listen_for_messages,
+        a_heartbeat_hides_no_stall,
+    ];
     cases.into_iter().flat_map(both).chain(direct).collect()
 }
 
@@ -107,4 +111,18 @@ fn srun_tells_a_late_rank_from_a_stall() -> Result<()> {
     };
     srun(&["late"])?.passed(4)?;
     finished_by_growing(&srun(&["rely", "chain"])?)
+}
+
+/// With the default times, and a budget of more than half of the flood.
+fn unhurried(way: &str) -> Result<Outcome> {
+    let job = Job::mpirun(4)?.args(["--mca", "mtl_flowctl_budget", "3m"]);
+    job.arg(compile("programs/late_ranks.c", Abi::Mpich)?).arg(way).run()
+}
+
+fn a_late_rank_may_listen_for_messages() -> Result<()> {
+    unhurried("listener")?.passed(4)
+}
+
+fn a_heartbeat_hides_no_stall() -> Result<()> {
+    finished_by_growing(&unhurried("heartbeat")?)
 }

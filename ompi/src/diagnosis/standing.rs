@@ -55,6 +55,11 @@ impl Sleepers {
         self.all.is_empty()
     }
 
+    /// What each of them waits for.
+    pub fn awaited(&self) -> impl Iterator<Item = Awaited> {
+        self.all.iter().map(|(_, sleeper)| sleeper.awaited)
+    }
+
     /// Notes that something has happened.
     pub fn stir(&mut self) {
         self.stint += 1;
@@ -171,7 +176,7 @@ impl State {
         {
             return None;
         }
-        let awaited = Vec::from_iter(self.sleepers.all.iter().map(|(_, it)| it.awaited));
+        let awaited = Vec::from_iter(self.sleepers.awaited());
         // Any thread can store to memory or complete a generalised request, whatever the level.
         let needs_no_call = awaited.iter().any(|it| matches!(it, Awaited::Memory))
             || self
@@ -224,7 +229,8 @@ impl State {
         Some(names.into_iter().collect())
     }
 
-    fn senders(&self, pattern: Envelope) -> Option<Vec<Name>> {
+    /// The ranks whose messages a pattern takes, unless its communicator has been freed.
+    pub(crate) fn senders(&self, pattern: Envelope) -> Option<Vec<Name>> {
         let comm = self.comm(self.comm_with(pattern.context)?).ok()?;
         Some(match pattern.source {
             Envelope::ANY => (0..comm.peers()).map(|rank| comm.peer(rank)).collect(),

@@ -162,7 +162,13 @@ impl Inside<'_> {
         awaited: Awaited,
         mut done: impl FnMut(&mut State) -> bool,
     ) {
-        let (mut idler, mut has_slept) = (Idler::new(self.patience.crowded), false);
+        // A program that polls a peer's memory does so in waits that are too short to sleep.
+        if matches!(awaited, Awaited::Targets | Awaited::Outside) && self.mtl.may_be_stalled() {
+            self.note_remote_poll(awaited);
+        }
+        let mut idler = Idler::new(self.patience.crowded);
+        // The pauses between two polls of a remote lock are all one wait.
+        let mut is_counted = matches!(awaited, Awaited::Outside);
         while !done(self) {
             if self.patience.threaded && self.pass() && done(self) {
                 break;
@@ -182,7 +188,7 @@ impl Inside<'_> {
                 Pause::Spin => std::hint::spin_loop(),
                 Pause::Yield => self.give_way(),
                 Pause::Sleep(first) => {
-                    self.stall.long_waits += u64::from(!std::mem::replace(&mut has_slept, true));
+                    self.stall.long_waits += u64::from(!std::mem::replace(&mut is_counted, true));
                     self.sleep(awaited, first, &mut idler, &mut done);
                 }
             }

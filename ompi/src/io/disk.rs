@@ -122,7 +122,9 @@ impl Disk {
             let direction = if mode.write { Direction::Write } else { Direction::Read };
             system.has_locks = system.has_locks && lock::probe(&file, about.dev(), direction);
         }
-        let locks_writes = mode.write && system.has_locks && (has_unsafe_cache || sieves && (is_network || is_exported(name)));
+        let locks_writes = mode.write
+            && system.has_locks
+            && (has_unsafe_cache || sieves && (is_network || is_exported(name)));
         let limit = getrlimit(Resource::RLIMIT_FSIZE).ok().filter(|_| about.is_file());
         let disk = Self {
             file: Held::new(file),

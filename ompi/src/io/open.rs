@@ -124,7 +124,8 @@ impl File {
         hints.update(info);
         let permissions = hints.permissions.unwrap_or(0o666);
         let open = |inside: &mut Inside, mode: Mode| {
-            let (disk, length) = inside.outside(|| Disk::open(path, mode, permissions, hints.sieves))?;
+            let (disk, length) =
+                inside.outside(|| Disk::open(path, mode, permissions, hints.sieves))?;
             if disk.has_unsafe_cache && mode.write && hints.spans_hosts {
                 let why = "its file system has caches that cannot be bypassed, so hosts would \
                            overwrite each other's bytes; use another one, or open the file on \

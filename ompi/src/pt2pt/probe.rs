@@ -29,8 +29,15 @@ impl State {
 
 impl Inside<'_> {
     /// Looks, and if there is nothing yet, looks again after some progress.
-    fn glance<T>(&mut self, mut look: impl FnMut(&mut Mtl) -> Option<T>) -> Option<T> {
+    fn glance<T>(
+        &mut self,
+        pattern: Envelope,
+        mut look: impl FnMut(&mut Mtl) -> Option<T>,
+    ) -> Option<T> {
         look(&mut self.mtl).or_else(|| {
+            if self.mtl.may_be_stalled() {
+                self.stall.polls.probed(pattern);
+            }
             self.progress();
             look(&mut self.mtl)
         })
@@ -39,7 +46,7 @@ impl Inside<'_> {
     /// The status of the message that such a receive would get, if one has come.
     pub fn iprobe(&mut self, comm: CommId, from: Peer, tag: Tag) -> Result<Option<Status>> {
         let Some(pattern) = self.pattern(comm, from, tag)? else { return Ok(Some(Status::NULL)) };
-        Ok(self.glance(|mtl| mtl.probe(&pattern)))
+        Ok(self.glance(pattern, |mtl| mtl.probe(&pattern)))
     }
 
     /// As [`Inside::iprobe`], and sets the message aside for [`State::imrecv`].
@@ -50,7 +57,7 @@ impl Inside<'_> {
         tag: Tag,
     ) -> Result<Option<(MessageId, Status)>> {
         let Some(pattern) = self.pattern(comm, from, tag)? else { return Ok(Some(FROM_NOBODY)) };
-        Ok(self.glance(|mtl| mtl.claim(&pattern, comm)))
+        Ok(self.glance(pattern, |mtl| mtl.claim(&pattern, comm)))
     }
 
     fn watch_for<T>(

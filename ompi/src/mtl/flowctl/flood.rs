@@ -74,9 +74,24 @@ impl Mtl {
 
     pub(in crate::mtl) fn on_withheld(&mut self, id: MessageId) {
         self.flow.withheld.push_back(id);
+        self.flow.withheld_so_far += 1;
         if self.flow.overdrawn.is_empty() || self.flow.budget.is_ample() {
             self.relieve();
         }
+    }
+
+    /// How many messages senders have had to keep so far.
+    pub fn withheld_so_far(&self) -> u64 {
+        self.flow.withheld_so_far
+    }
+
+    /// The links whose senders keep messages for lack of our budget.
+    pub fn starved_links(&self) -> Vec<LinkId> {
+        let mut links =
+            Vec::from_iter(self.flow.withheld.iter().filter_map(|&id| self.withheld_on(id)));
+        links.sort_unstable_by_key(|link| link.0);
+        links.dedup();
+        links
     }
 
     /// The link of the oldest message that is still withheld.

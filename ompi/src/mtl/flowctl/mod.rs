@@ -35,6 +35,8 @@ pub(super) struct Flow {
     /// Messages whose senders were told to keep their payloads, oldest first. Some of them may
     /// have been received since.
     withheld: VecDeque<MessageId>,
+    /// How many have been added to that list so far.
+    withheld_so_far: u64,
     /// How many peers want envelopes only from us.
     pub throttled: usize,
     questions: Questions,
@@ -48,6 +50,7 @@ impl Flow {
             budget: Budget::new(limits, size),
             overdrawn,
             withheld,
+            withheld_so_far: 0,
             throttled: 0,
             questions: Questions::default(),
             quiesce: Quiesce::new(rank, size),

@@ -20,21 +20,22 @@ const BATCH: usize = 16;
 pub(crate) enum Waiting {
     /// It is blocked in a call that only another rank's call can end.
     Blocked,
-    /// It polls in vain or has other threads, and uses almost no processor time besides.
+    /// It polls in vain or has other threads, and does nothing else.
     Idle,
-    /// It polls in vain or has other threads, and computes meanwhile.
-    Busy,
+    /// It polls in vain or has other threads, and may well be late: it computes meanwhile, or only
+    /// listens for any message.
+    Uncertain,
 }
 
 impl Waiting {
-    pub const ALL: [Self; 3] = [Self::Blocked, Self::Idle, Self::Busy];
+    pub const ALL: [Self; 3] = [Self::Blocked, Self::Idle, Self::Uncertain];
 
     /// How long such a wait must last to count, given the time for a blocked call.
     pub fn threshold(self, blocked: Duration) -> Duration {
         blocked.saturating_mul(match self {
             Self::Blocked => 1,
             Self::Idle => 5,
-            Self::Busy => 120,
+            Self::Uncertain => 120,
         })
     }
 }
@@ -100,6 +101,11 @@ impl Survey {
         }
         self.unanswered = self.unasked.split_off(self.unasked.len().saturating_sub(BATCH));
         self.unanswered.clone()
+    }
+
+    /// Whether the surveyor's wait depends on this rank, as far as the answers have shown.
+    pub fn has_reached(&self, name: Name) -> bool {
+        self.seen.contains(&name)
     }
 
     /// The ranks that have been asked and have not answered.

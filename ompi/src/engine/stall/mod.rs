@@ -1,15 +1,20 @@
 //! Decides when the budget for unexpected messages must grow: only if the job cannot go on
 //! otherwise. It times this rank's wait, answers the surveys of other ranks, and runs its own.
 
+mod livelock;
+mod partners;
+
 use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use opal::btl::LinkId;
-use orte::diagnosis::note::Ranks;
+use orte::diagnosis::note::{self, Ranks};
 use orte::name::Name;
 
-use super::State;
+use super::{Awaited, State};
 use crate::mtl::{Finding, Growth, Reply, Survey, Waiting};
+use livelock::HoldUp;
+use partners::Polls;
 
 /// How often a waiting rank examines its wait. That takes time in proportion to its requests.
 const EXAMINE_EVERY: Duration = Duration::from_millis(100);
@@ -31,9 +36,11 @@ pub(crate) struct StallWatch {
     /// Counts the blocking waits that have gone to sleep, and the polls that found nothing.
     pub long_waits: u64,
     pub vain_polls: u64,
+    pub polls: Polls,
     wait: Option<Wait>,
-    /// What the user has been told last.
-    told: Option<Growth>,
+    hold_up: Option<HoldUp>,
+    /// What the user has been told last, if anything: the outcome of a stall, or only of a hold-up.
+    told: Option<Option<Growth>>,
 }
 
 /// A stretch of time in which the program has got nothing from the library.
@@ -61,7 +68,7 @@ impl Wait {
 impl StallWatch {
     /// For a restored process, which has other clocks.
     pub fn forget_wait(&mut self) {
-        self.wait = None;
+        (self.wait, self.hold_up) = (None, None);
     }
 }
 
@@ -75,11 +82,17 @@ impl State {
     pub(super) fn watch_for_stall(&mut self) {
         self.mtl.use_spare_budget();
         // Messages that complete nothing do not end the one blocked call of a single thread.
-        let is_blocked = !self.sleepers.are_absent() && !self.patience.threaded;
+        let is_blocked = !self.patience.threaded
+            && self.sleepers.awaited().any(|awaited| !matches!(awaited, Awaited::Outside));
         let mark = (self.stall.long_waits, if is_blocked { 0 } else { self.mtl.activity() });
         let now = Instant::now();
         let current = self.stall.wait.take().filter(|wait| wait.mark == mark);
+        let is_new = current.is_none();
         let mut wait = current.unwrap_or_else(|| Wait::new(mark, now));
+        self.watch_for_livelock(now - wait.since, now);
+        if is_new {
+            self.stall.polls.clear();
+        }
         if now >= wait.examine_at {
             wait.examine_at = now + EXAMINE_EVERY;
             wait.baseline.get_or_insert_with(|| (now, processor_time(), self.stall.vain_polls));
@@ -91,20 +104,45 @@ impl State {
         self.stall.wait = Some(wait);
     }
 
+    /// Notes a pause between two polls of a remote lock, or a wait for a one-sided operation. The
+    /// latter may be a way to poll, but is more likely to be work.
+    #[cold]
+    pub(super) fn note_remote_poll(&mut self, awaited: Awaited) {
+        self.stall.polls.for_anybody = true;
+        if matches!(awaited, Awaited::Outside) {
+            self.stall.vain_polls += 1;
+            self.watch_for_stall();
+        } else {
+            self.watch_for_livelock(Duration::ZERO, Instant::now());
+        }
+    }
+
+    /// The ranks that wait for our budget.
+    fn held_up_senders(&mut self) -> Vec<Name> {
+        self.mtl.starved_links().into_iter().map(|link| self.name_behind(link)).collect()
+    }
+
     /// Answers the open questions and starts a survey, if the wait has lasted long enough.
     fn examine(&mut self, wait: &mut Wait, now: Instant) {
         let (stall, lasted) = (self.mtl.tuning().limits.stall, now - wait.since);
         // With a fixed budget there is nothing to find out after the warning.
         let may_survey = wait.survey.is_none()
             && now >= wait.survey_at
-            && self.stall.told != Some(Growth::Fixed)
+            && self.stall.told != Some(Some(Growth::Fixed))
             && self.mtl.starved().is_some();
         if lasted < stall || !(may_survey || self.mtl.is_asked()) {
             return;
         }
         let Some((waiting, releasers)) = self.classify(wait, now) else { return };
-        if lasted >= waiting.threshold(stall) {
-            self.mtl.answer_questions(waiting, lasted, &releasers);
+        // A late rank often listens for any message meanwhile. A receiver is judged by its senders.
+        let told = match (waiting, &releasers) {
+            (Waiting::Idle, None) if self.mtl.starved().is_none() => Waiting::Uncertain,
+            _ => waiting,
+        };
+        let releasers = releasers.filter(|runs| runs.len() <= MOST_RUNS);
+        let releasers = releasers.unwrap_or_else(|| self.everybody());
+        if lasted >= told.threshold(stall) {
+            self.mtl.answer_questions(told, lasted, &releasers);
         }
         if may_survey && now - wait.timed_from >= waiting.threshold(stall) {
             self.mtl.begin_survey();
@@ -112,8 +150,9 @@ impl State {
         }
     }
 
-    /// How this rank waits, and the ranks that could release it. `None` if it is not waiting.
-    fn classify(&mut self, wait: &Wait, now: Instant) -> Option<(Waiting, Vec<Ranks>)> {
+    /// How this rank waits, and the ranks that could release it if it has named them. `None` if it is
+    /// not waiting.
+    fn classify(&mut self, wait: &Wait, now: Instant) -> Option<(Waiting, Option<Vec<Ranks>>)> {
         if !self.mtl.is_still() {
             return None;
         }
@@ -124,12 +163,13 @@ impl State {
                 return None;
             }
         } else if let Some(releasers) = self.releasers() {
-            let is_short = releasers.len() <= MOST_RUNS;
-            return Some((Waiting::Blocked, if is_short { releasers } else { self.everybody() }));
+            return Some((Waiting::Blocked, Some(releasers)));
         }
         let idle = IDLE_POLL.saturating_mul(polls.try_into().unwrap_or(u32::MAX));
         let is_idle = processor_time().saturating_sub(used) <= idle + (now - then) / IDLE_DIVISOR;
-        Some((if is_idle { Waiting::Idle } else { Waiting::Busy }, self.everybody()))
+        let partners = self.current_partners();
+        let named = (!partners.anybody && !partners.named.is_empty()).then_some(partners.named);
+        Some((if is_idle { Waiting::Idle } else { Waiting::Uncertain }, named.map(note::runs)))
     }
 
     fn advance_survey(&mut self, wait: &mut Wait, now: Instant) {
@@ -146,11 +186,15 @@ impl State {
             }
         }
         let Some(finding) = survey.finding() else { return };
+        // A larger budget cannot help a wait that depends on none of the senders. If all are blocked
+        // it grows all the same, since the senders must come to rest for a deadlock report.
+        let would_help = finding == Finding::Stalled(Waiting::Blocked)
+            || self.held_up_senders().into_iter().any(|name| survey.has_reached(name));
         wait.survey = None;
         let Finding::Stalled(waiting) = finding else { return };
         let stall = self.mtl.tuning().limits.stall;
         wait.survey_at = now + stall;
-        if now - wait.timed_from >= waiting.threshold(stall) {
+        if would_help && now - wait.timed_from >= waiting.threshold(stall) {
             wait.timed_from = now;
             self.grow_budget(waiting);
         }
@@ -162,31 +206,40 @@ impl State {
             // It will release nobody any more.
             Ok(link) if self.has_left(link) => Err(Waiting::Blocked),
             Ok(link) => Ok(link),
-            Err(_) => Err(Waiting::Busy),
+            Err(_) => Err(Waiting::Uncertain),
         }
     }
 
     /// Acts on a stall in which the weakest evidence of a deadlock is `waiting`.
     fn grow_budget(&mut self, waiting: Waiting) {
-        let Some(link) = self.mtl.starved() else { return };
-        let (held, sender) =
-            (self.mtl.budget() as f64 / f64::from(1 << 20), self.describe_peer(link));
-        let flooded = format!(
-            "holds {held} MiB of messages that it has not received, and {sender} waits to send more"
-        );
         const REMEDY: &str = "receive them sooner, or raise mtl_flowctl_max_budget";
+        let Some(flood) = self.describe_flood() else { return };
         let growth = self.mtl.grow_budget();
         let outlook = match growth {
             Growth::Grown => "its budget for them now grows, up to mtl_flowctl_max_budget",
             Growth::Fixed => "mtl_flowctl_strict keeps it waiting",
             Growth::Exhausted if waiting == Waiting::Blocked => {
-                self.fail(format_args!("{flooded}; {REMEDY}"))
+                self.fail(format_args!("{flood}; {REMEDY}"))
             }
             // A rank that polls or has other threads may yet go on by itself.
             Growth::Exhausted => &format!("if the job does not go on, {REMEDY}"),
         };
-        if self.stall.told.replace(growth) != Some(growth) {
-            eprintln!("Skein MPI: {} {flooded}; {outlook}", self.describe_self());
+        self.warn(Some(growth), &flood, outlook);
+    }
+
+    fn describe_flood(&mut self) -> Option<String> {
+        let link = self.mtl.starved()?;
+        let (held, sender) =
+            (self.mtl.budget() as f64 / f64::from(1 << 20), self.describe_peer(link));
+        Some(format!(
+            "holds {held} MiB of messages that it has not received, and {sender} waits to send more"
+        ))
+    }
+
+    /// Prints a warning, unless the last one was of the same `kind`.
+    fn warn(&mut self, kind: Option<Growth>, flood: &str, outlook: &str) {
+        if self.stall.told.replace(kind) != Some(kind) {
+            eprintln!("Skein MPI: {} {flood}; {outlook}", self.describe_self());
         }
     }
 }
