@@ -34,6 +34,14 @@ pub(crate) enum Awaited {
     Flush,
 }
 
+impl Awaited {
+    /// Whether many such waits may make up one long one, as when a remote lock is polled.
+    #[inline(always)]
+    pub(super) fn may_be_a_poll(self) -> bool {
+        matches!(self, Self::Targets | Self::Outside)
+    }
+}
+
 /// How this process passes idle time.
 pub(crate) struct Patience {
     /// Whether other ranks need our processor, so that we must not spin.
@@ -163,12 +171,11 @@ impl Inside<'_> {
         mut done: impl FnMut(&mut State) -> bool,
     ) {
         // A program that polls a peer's memory does so in waits that are too short to sleep.
-        if matches!(awaited, Awaited::Targets | Awaited::Outside) && self.mtl.may_be_stalled() {
+        if awaited.may_be_a_poll() && self.mtl.may_be_stalled() {
             self.note_remote_poll(awaited);
         }
         let mut idler = Idler::new(self.patience.crowded);
-        // The pauses between two polls of a remote lock are all one wait.
-        let mut is_counted = matches!(awaited, Awaited::Outside);
+        let mut is_counted = awaited.may_be_a_poll();
         while !done(self) {
             if self.patience.threaded && self.pass() && done(self) {
                 break;

@@ -83,7 +83,7 @@ impl State {
         self.mtl.use_spare_budget();
         // Messages that complete nothing do not end the one blocked call of a single thread.
         let is_blocked = !self.patience.threaded
-            && self.sleepers.awaited().any(|awaited| !matches!(awaited, Awaited::Outside));
+            && self.sleepers.awaited().any(|awaited| !awaited.may_be_a_poll());
         let mark = (self.stall.long_waits, if is_blocked { 0 } else { self.mtl.activity() });
         let now = Instant::now();
         let current = self.stall.wait.take().filter(|wait| wait.mark == mark);
@@ -168,6 +168,9 @@ impl State {
         let idle = IDLE_POLL.saturating_mul(polls.try_into().unwrap_or(u32::MAX));
         let is_idle = processor_time().saturating_sub(used) <= idle + (now - then) / IDLE_DIVISOR;
         let partners = self.current_partners();
+        // Computing explains nothing for a receiver that asks for a sender which it holds up.
+        let is_idle =
+            is_idle || self.held_up_senders().iter().any(|it| partners.named.contains(it));
         let named = (!partners.anybody && !partners.named.is_empty()).then_some(partners.named);
         Some((if is_idle { Waiting::Idle } else { Waiting::Uncertain }, named.map(note::runs)))
     }
