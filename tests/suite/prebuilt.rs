@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         large_thread_local_storage_still_loads,
         a_program_beyond_the_redirect_runs_as_one_job_on_its_own_library,
         such_a_job_spans_hosts,
+        a_tool_that_a_rank_runs_on_its_own_library_writes_to_no_file,
         a_missing_symbol_is_named_with_the_remedy,
     ]
 }
@@ -91,9 +92,12 @@ fn large_thread_local_storage_still_loads() -> Result<()> {
     Ok(())
 }
 
-/// A script in which `$own` is built for MPICH, and `$ours` is the same program built for us.
 fn with_own_library(text: &str) -> Result<Job> {
-    let source = "programs/own_library.c";
+    with_program("programs/own_library.c", text)
+}
+
+/// A script in which `$own` is built for MPICH, and `$ours` is the same program built for us.
+fn with_program(source: &str, text: &str) -> Result<Job> {
     let job = Job::script(&[PRELUDE, "set -o pipefail\n", text].concat())?;
     Ok(job
         .env("own", built_for_mpich(source, Abi::Mpich)?)
@@ -126,6 +130,19 @@ fn such_a_job_spans_hosts() -> Result<()> {
         is "$(xargs < out) $(grep -c 'its own MPI library' err)" '0/3 2 1/3 1 2/3 2 1'
     "#;
     with_own_library(text)?.on_cluster()?.run()?.exited(0)
+}
+
+fn a_tool_that_a_rank_runs_on_its_own_library_writes_to_no_file() -> Result<()> {
+    let text = r#"
+        is "$(mpirun --no-redirect -n 2 "$ours" '"$own"' | xargs)" 'MPICH 0/1 MPICH 0/1'
+        is "$("$HYDRA" -n 2 "$ours" '"$own"' | xargs)" 'MPICH 0/1 MPICH 0/1'
+        # With the old environment the tool finds no server, under a low limit as well.
+        mpirun --no-redirect -n 1 "$ours" '! PMI_FD=$OLD_PMI_FD "$own"'
+        (ulimit -n 512; mpirun --no-redirect -n 1 "$ours" '! PMI_FD=$OLD_PMI_FD "$own"')
+        is "$(cat data-* | wc -c)" 0
+    "#;
+    let hydra = Package::Mpich.prefix()?.join("bin/mpiexec.hydra");
+    with_program("programs/tool_runner.c", text)?.env("HYDRA", hydra).isolated()?.run()?.exited(0)
 }
 
 fn a_missing_symbol_is_named_with_the_remedy() -> Result<()> {

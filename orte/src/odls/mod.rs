@@ -14,9 +14,8 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::iter::repeat_n;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::sched::CpuSet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
@@ -60,8 +59,8 @@ struct Common {
     nothing: File,
     terminal: Option<File>,
     descriptors: (u64, u64),
-    /// Reserves the number that each rank has its PMI socket under.
-    pmi_number: OwnedFd,
+    /// The number that each rank has its PMI socket under.
+    pmi_number: RawFd,
     /// Whether there are descriptors to spare for those sockets.
     serves_pmi: bool,
 }
@@ -193,12 +192,13 @@ impl Host {
         let key = u128::from_be_bytes(self.key).wrapping_add(launch.attempt.into()).to_be_bytes();
         let limits = raise_descriptor_limit(launch.processes.len() as u64)?;
         let nothing = File::open("/dev/null").map_err(system)?;
-        let pmi_number = reserve_descriptor(&nothing).map_err(system)?;
-        let contacts = Contacts { server: &self.server_name, key, pmi: pmi_number.as_raw_fd() };
+        let descriptors = *self.first_limits.get_or_insert(limits);
+        let pmi_number = pmi_number(descriptors.0);
+        let contacts = Contacts { server: &self.server_name, key, pmi: pmi_number };
         let prepare = |(at, each)| Ok((at, program::prepare(each, launch, &contacts)?));
         let common = Common {
             programs: used.into_iter().map(prepare).collect::<Result<_, _>>()?,
-            descriptors: *self.first_limits.get_or_insert(limits),
+            descriptors,
             nothing,
             pmi_number,
             serves_pmi: 4 * launch.processes.len() as u64 + SPARE_DESCRIPTORS <= limits.1,
@@ -263,7 +263,7 @@ impl Host {
             stdin,
             stdout: stdout.as_fd(),
             stderr: stderr.as_ref().unwrap_or(&stdout).as_fd(),
-            socket: pmi.as_ref().map(|socket| (socket.as_fd(), common.pmi_number.as_raw_fd())),
+            socket: pmi.as_ref().map(|socket| (socket.as_fd(), common.pmi_number)),
             cpus: process.cpus.as_deref().map(cpu_set),
             group: self.family.group(),
             terminal: common.terminal.as_ref().map(File::as_fd),
@@ -276,12 +276,16 @@ impl Host {
     }
 }
 
-/// Occupies a number that no descriptor which the ranks inherit has. It is above those that shell
-/// scripts use for their own redirections.
-fn reserve_descriptor(file: &File) -> io::Result<OwnedFd> {
-    let number = fcntl(file, FcntlArg::F_DUPFD_CLOEXEC(20))?;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+/// The number that ranks have their PMI socket under, given their soft `limit` on descriptors.
+///
+/// A descendant may inherit `PMI_FD` without the socket, and other MPI libraries write to that number
+/// unchecked. Files get the lowest free number, so this is the highest that ranks do not inherit.
+fn pmi_number(limit: u64) -> RawFd {
+    // Shell scripts use low numbers, and the kernel's table of descriptors grows with the highest.
+    let (lowest, end) = (20, limit.min(4096) as RawFd);
+    // SAFETY: this touches no memory, and fails if the number is not open.
+    let is_inherited = |number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0;
+    (lowest..end).rfind(|&number| !is_inherited(number)).unwrap_or(lowest)
 }
 
 fn cpu_set(cpus: &[usize]) -> CpuSet {

@@ -79,6 +79,8 @@ impl Child<'_> {
         if let Some((socket, number)) = self.socket {
             // SAFETY: the child has its own table of descriptors, and needs none under this number.
             Errno::result(unsafe { libc::dup2(socket.as_raw_fd(), number) })?;
+            // SAFETY: as above. If the socket had this number already, `dup2` has kept its flag.
+            Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, 0) })?;
         }
         if let Some(directory) = self.directory {
             // SAFETY: the path is a C string.

@@ -240,8 +240,9 @@ fn reach_server() -> Result<(Socket, Identity)> {
         return Ok((socket, identity));
     }
     let (rank, size) = (number("PMI_RANK")?.into(), number("PMI_SIZE")?.into());
-    let socket = Socket::inherited(number("PMI_FD")?);
-    let socket = socket.map_err(|error| unreachable("PMI_FD", error))?;
+    let descriptor = offer::accepted().map_or_else(|| number("PMI_FD"), Ok)?;
+    let socket = Socket::inherited(descriptor).map_err(|error| unreachable("PMI_FD", error))?;
+    offer::accept(descriptor);
     Ok((socket, Identity::Given { rank, size, job: env::var("PMI_JOBID").ok() }))
 }
 

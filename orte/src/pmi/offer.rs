@@ -7,11 +7,14 @@ use std::env;
 use std::fs::File;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::process::parent_id;
+use std::sync::OnceLock;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use opal::sys::registry::Held;
 
 use crate::ancestry;
+
+static ACCEPTED: OnceLock<RawFd> = OnceLock::new();
 
 /// Whether a launcher has offered this process a server.
 pub fn is_offered() -> bool {
@@ -20,17 +23,37 @@ pub fn is_offered() -> bool {
 
 /// The descriptor that `PMI_FD` names and the process that serves it, if it is an open socket.
 fn inherited() -> Option<(RawFd, u32)> {
-    let number = env::var("PMI_FD").ok()?.trim().parse().ok().filter(|&number| number >= 0)?;
+    let named = || env::var("PMI_FD").ok()?.trim().parse().ok().filter(|&number| number >= 0);
+    let number = accepted().or_else(named)?;
     // SAFETY: it is only asked about, which fails harmlessly if the number is not open.
     Some((number, ancestry::peer(unsafe { BorrowedFd::borrow_raw(number) })?))
 }
 
-/// Closes the inherited socket if the process `launcher` serves it.
+/// Closes the inherited socket and removes `PMI_FD`, unless a process other than `launcher` serves it.
+/// A program on another MPI library that this one starts then runs as a job of its own.
 pub fn decline_offer_of(launcher: Option<u32>) {
-    if let Some((number, _)) = inherited().filter(|&(_, server)| Some(server) == launcher) {
+    match inherited() {
+        Some((_, server)) if Some(server) != launcher => return,
         // SAFETY: the launcher left this socket for the MPI library, which we are.
-        unsafe { libc::close(number) };
+        Some((number, _)) => _ = unsafe { libc::close(number) },
+        None => {}
     }
+    // SAFETY: the C library frees nothing when it removes a variable, so no reader is left with a
+    // dangling pointer. Other MPI libraries also change the environment when they start.
+    unsafe { env::remove_var("PMI_FD") };
+}
+
+/// Hides the socket's `number` from descendants, in which it may be a file. Other MPI libraries take
+/// -1 to mean that there is no server, and ours still looks for the rank among its ancestors.
+pub(super) fn accept(number: RawFd) {
+    ACCEPTED.get_or_init(|| number);
+    // SAFETY: the variable exists, so the C library replaces one pointer and frees nothing.
+    unsafe { env::set_var("PMI_FD", "-1") };
+}
+
+/// The number that `PMI_FD` had when this process first joined.
+pub(super) fn accepted() -> Option<RawFd> {
+    ACCEPTED.get().copied()
 }
 
 /// Whether this process has a socket to a server that is one of its ancestors.
