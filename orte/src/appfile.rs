@@ -81,12 +81,12 @@ struct Line {
 
 impl Line {
     fn read(text: &str) -> Result<Self> {
-        let (mut line, mut rest) = (Self::default(), text.trim_start());
+        let (mut line, mut rest) = (Self::default(), text.trim_ascii_start());
         if rest.starts_with("//") {
             return Ok(line);
         }
         while !rest.is_empty() && !rest.starts_with('#') {
-            if rest.trim_end() == "\\" {
+            if rest.trim_ascii_end() == "\\" {
                 line.is_continued = true;
                 break;
             }
@@ -103,7 +103,7 @@ impl Line {
                 ));
             }
             line.words.push(if written == ":" { Word::Colon } else { Word::Text(word) });
-            rest = after.trim_start();
+            rest = after.trim_ascii_start();
         }
         Ok(line)
     }
@@ -114,10 +114,9 @@ fn first_word(text: &str) -> Option<(OsString, &str)> {
     // The word as written, but with the bytes of each `$'\xHH...'` in ordinary quotes.
     let (mut plain, mut rest, mut quote) = (Vec::new(), text.as_bytes(), None);
     loop {
-        let after = text.get(text.len() - rest.len()..);
-        let is_blank = after.is_some_and(|after| after.starts_with(char::is_whitespace));
-        if rest.is_empty() || quote.is_none() && is_blank {
-            return Some((OsString::from_vec(shlex::bytes::split(&plain)?.pop()?), after?));
+        if rest.first().is_none_or(|next| quote.is_none() && next.is_ascii_whitespace()) {
+            let after = &text[text.len() - rest.len()..];
+            return Some((OsString::from_vec(shlex::bytes::split(&plain)?.pop()?), after));
         }
         let length = match (quote, rest) {
             (None, [b'$', b'\'', after @ ..]) => {
@@ -135,6 +134,10 @@ fn first_word(text: &str) -> Option<(OsString, &str)> {
                 rest = rest.strip_prefix(b"'")?;
                 continue;
             }
+            (None, [b'\\', after @ ..]) if !after.is_empty() && !needs_quoting(after, &plain) => {
+                plain.push(b'\\');
+                1
+            }
             (None | Some(b'"'), [b'\\', _, ..]) => 2,
             (None, [open @ (b'"' | b'\''), ..]) => {
                 quote = Some(*open);
@@ -147,6 +150,18 @@ fn first_word(text: &str) -> Option<(OsString, &str)> {
         };
         plain.extend(&rest[..length]);
         rest = &rest[length..];
+    }
+}
+
+/// Whether the first character of `text` would have a meaning of its own after the `start` of a word.
+/// Before any other character a backslash is text, as in the appfiles of other launchers.
+fn needs_quoting(text: &[u8], start: &[u8]) -> bool {
+    match text {
+        // The comment marks may be quoted anywhere in a word.
+        [b'\\' | b'\'' | b'"' | b'#', ..] | [b'$', b'\'', ..] | [b'/', b'/', ..] => true,
+        [b'/', after @ ..] => start.ends_with(b"/") || after.starts_with(b"\\/"),
+        [b':', after @ ..] => start.is_empty() && after.first().is_none_or(u8::is_ascii_whitespace),
+        _ => text.first().is_some_and(u8::is_ascii_whitespace),
     }
 }
 
@@ -192,6 +207,23 @@ mod tests {
     fn comment_marks_within_a_line_are_text() {
         let words = ["echo", "s3://b/m", "run#1", "//host/share", "//", "a#", "50"];
         assert_eq!(split(&words.join(" ")).unwrap(), words);
+    }
+
+    #[test]
+    fn only_ascii_blanks_separate_words() {
+        let words = ["\u{a0}a", "b\u{a0}c", "d\u{3000}e\u{85}", "\u{2003}"];
+        assert_eq!(split(&words.join(" ")).unwrap(), words);
+    }
+
+    #[test]
+    fn a_backslash_is_text_unless_it_quotes() {
+        let words = [r"\d+\.\w", r"C:\in\é", r"s/\$x/a\/b", r"a\:"];
+        assert_eq!(split(&words.join(" ")).unwrap(), words);
+        let quoted = split(r#"a\ b \\ \'\" e\#f \: \$'x' s:\/\/b s:/\/b s:\//b "\d""#).unwrap();
+        assert_eq!(
+            quoted,
+            ["a b", r"\", "'\"", "e#f", ":", "$x", "s://b", "s://b", "s://b", r"\d"]
+        );
     }
 
     #[test]

@@ -109,6 +109,8 @@ END
 #[test]
 fn no_word_of_an_appfile_or_of_a_variable_is_lost() {
     prints("echo '-n 1 echo s3://b/m run#1 // 50' > a; mpirun --app a", "s3://b/m run#1 // 50");
+    prints("echo '-n 1 echo \\d+ a\u{3000}b' > a; mpirun --app a", "\\d+ a\u{3000}b");
+    prints("A=1 B=2 C=3 mpirun -genvlist A -n 1 -envlist B /bin/sh -c 'echo $A$B$C'", "12");
     prints("mpirun -n 1 -genv A=3 nice printenv A", "3");
     prints("echo '-n 1 -env A=u://v#w -x B=#1 printenv A B' > a; mpirun --app a", "u://v#w\n#1");
     prints(r#"printf -- '-n 1 \\\n# why\necho ":" a :\n' > a; mpirun -configfile a"#, ": a");

@@ -152,7 +152,7 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.export(v.export()?, false);
         "-genvlist" "NAME,..." "all programs inherit only these variables"
             => o.environment.only.get_or_insert_default().extend(v.list());
-        "-envlist" "NAME,..." "this program inherits only these"
+        "-envlist" "NAME,..." "this program inherits only these and those of -genvlist"
             => o.next.environment.only.get_or_insert_default().extend(v.list());
         "-genvnone" "" "all programs inherit none"
             => o.environment.only = Some(Vec::new());

@@ -100,9 +100,14 @@ pub fn working_directory() -> Result<OsString> {
 /// `mpirun`'s own variables, as the parameters, the job's flags and the program's change them.
 fn inherit(own: &Variables, job: &Environment, app: &App, settings: &Settings) -> Variables {
     let mut variables = Variables::new();
-    match app.environment.only.as_ref().or(job.only.as_ref()) {
-        Some(names) => names.iter().for_each(|name| export(&mut variables, own, name.as_ref())),
-        None => variables.clone_from(own),
+    match (&job.only, &app.environment.only) {
+        (None, None) => variables.clone_from(own),
+        // `-envnone` overrides the job's list, and `-envlist` adds to it.
+        (_, Some(none)) if none.is_empty() => {}
+        (of_job, of_app) => {
+            let names = of_job.iter().chain(of_app).flatten();
+            names.for_each(|name| export(&mut variables, own, name.as_ref()));
+        }
     }
     let flags = job.exports.iter().chain(&app.environment.exports).map(OsString::as_os_str);
     for entry in settings.exports().map(OsStr::new).chain(flags) {
