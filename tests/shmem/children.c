@@ -12,7 +12,7 @@ static volatile long *heap;
 static long global;
 static shmem_ctx_t ctx;
 static shmem_team_t team;
-static int forks;
+static int forks, prepared, is_child;
 
 static int status_of(pid_t child)
 {
@@ -79,11 +79,19 @@ static void add(void) { shmem_long_atomic_add(&global, 9, next); }
 static void end_all(void) { shmem_global_exit(5); }
 static void store_through_pointer(void) { *theirs = 9; }
 static void count_fork(void) { forks++; }
+static void before_fork(void) { prepared = 1; }
+static void in_parent(void) { prepared = 0; }
+static void mark_child(void) { is_child = 1; }
+static void is_marked(void) { CHECK(prepared && is_child); }
 
 int main(void)
 {
     char said[500];
+    CHECK_EQ(pthread_atfork(before_fork, in_parent, mark_child), 0);
     pe_init();
+    /* Handlers that are older than shmem_init also work on the child's own variables. */
+    CHECK_EQ(in_child(is_marked, said), 0);
+    CHECK(!prepared && !is_child);
     CHECK_EQ(in_child(clean_up, said), 0);
     heap = symmetric(WORDS * sizeof *heap);
     CHECK_EQ(shmem_ctx_create(0, &ctx), 0);

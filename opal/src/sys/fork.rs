@@ -23,6 +23,24 @@ struct Fork {
 
 static HANDLERS: Mutex<Handlers> = Mutex::new(BTreeMap::new());
 
+/// The outcome of registering with the C library.
+static ERROR: LazyLock<i32> = LazyLock::new(|| {
+    // An allocator registers its own handlers at its first use. Ours allocate, so they must be later.
+    drop(std::hint::black_box(Box::new(0)));
+    // SAFETY: these are functions of this library, and glibc forgets them if it is unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
+});
+
+/// A child runs handlers in the order of their registration, and the program's own must find their
+/// memory private already. So ours are registered when the library is loaded, with no system call.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = register;
+
+extern "C" fn register() {
+    LazyLock::force(&ERROR);
+}
+
 thread_local! {
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
@@ -47,10 +65,6 @@ impl Handler {
         prepare: impl Fn() -> F + Send + 'static,
     ) -> io::Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        // SAFETY: these are functions of this library, and glibc forgets them if it is unloaded.
-        static ERROR: LazyLock<i32> = LazyLock::new(|| unsafe {
-            libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child))
-        });
         if *ERROR != 0 {
             return Err(io::Error::from_raw_os_error(*ERROR));
         }
