@@ -1,9 +1,11 @@
 /* No rank leaves a communicator's constructor before all its callers have entered it. The standard
- * does not promise that, but programs use it to keep two rounds of messages with one tag apart. */
+ * does not promise that, but programs use it to keep two rounds of messages with one tag apart.
+ * The same holds for MPI_File_set_info. */
 #include "p2p.h"
 
 static MPI_Group everybody;
 static MPI_Comm half, inter, grid;
+static MPI_File file;
 
 static const char *const CONSTRUCTORS[] = {
     "dup", "idup", "split", "split_type", "create", "create_none", "create_group", "from_group", "cart",
@@ -48,6 +50,8 @@ static MPI_Comm construct(const char *name)
         OK(MPI_Comm_dup(inter, &comm));
     if (IS("merge"))
         OK(MPI_Intercomm_merge(inter, rank % 2, &comm));
+    if (IS("file_set_info"))
+        OK(MPI_File_set_info(file, MPI_INFO_NULL));
     return comm;
 }
 
@@ -83,5 +87,9 @@ int main(int argc, char **argv)
         check(CONSTRUCTORS[i], 0);
         check(CONSTRUCTORS[i], size - 1);
     }
+    OK(MPI_File_open(WORLD, "/dev/null", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
+    check("file_set_info", 0);
+    check("file_set_info", size - 1);
+    OK(MPI_File_close(&file));
     return test_finish();
 }

@@ -214,5 +214,12 @@ int main(int argc, char **argv)
     generalized_requests();
     extra_states();
     CHECK_EQ(MPIX_Query_cuda_support(), 0);
+    MPI_Request request;
+    MPI_Irecv(nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_SELF, &request);
+    CHECK_EQ(MPIX_Request_is_complete(request), 0);
+    MPI_Ssend(nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_SELF);
+    CHECK_EQ(MPIX_Request_is_complete(request), 1);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQ(MPIX_Request_is_complete(request), 1);
     return test_finish();
 }

@@ -36,6 +36,8 @@ entry!("MPIX_Query_hip_support" () -> i32, calls::hardware::mpix_query_cuda_supp
 
 entry!("MPIX_Query_ze_support" () -> i32, calls::hardware::mpix_query_cuda_support());
 
+entry!("MPIX_Request_is_complete" (request: u32) -> i32, calls::requests::mpix_request_is_complete(request));
+
 entry!("MPIX_Delete_error_class" (errorclass: i32) on 0, anytime |abi|
     calls::errors::remove_error_class(errorclass));
 

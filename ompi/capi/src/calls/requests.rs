@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::generalized;
 use crate::abi::codes;
 use crate::prelude::*;
-use crate::raise;
+use crate::{args, raise};
 
 type Request = Out<RequestId>;
 type Requests = Array<RequestId>;
@@ -353,6 +353,24 @@ pub fn request_get_status(
         None => status.set_empty(),
     }
     Ok(())
+}
+
+/// MPICH's extension, which returns the flag itself. A request that is not valid counts as complete
+/// once its error has been raised, so that no loop waits for it.
+pub fn mpix_request_is_complete(request: u32) -> i32 {
+    let (abi, name) = (Abi::Mpich, &"MPIX_Request_is_complete");
+    let state = std::panic::catch_unwind(|| {
+        let mpi = &mut Mpi::enter_for(abi, name, 0)?;
+        mpi.progress();
+        active(mpi, args::nullable(abi, request))
+    });
+    match state {
+        Ok(Ok(Some((_, false)))) => return 0,
+        Ok(Ok(_)) => {}
+        Ok(Err(error)) => _ = raise::error(abi, name, 0, error),
+        Err(_) => raise::panicked(name),
+    }
+    1
 }
 
 pub fn request_get_status_all(

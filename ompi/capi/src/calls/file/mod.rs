@@ -140,8 +140,11 @@ pub fn file_get_info(mpi: &mut Mpi, fh: FileId, info_used: Out<InfoId>) -> Resul
 }
 
 pub fn file_set_info(mpi: &mut Mpi, fh: FileId, info: Option<InfoId>) -> Result<()> {
-    mpi.file(fh)?.set_hints(&hints(info)?);
-    Ok(())
+    let file = mpi.file(fh)?;
+    let outcome = hints(info).map(|hints| file.set_hints(&hints));
+    // Other libraries wait for all ranks here, and programs order their accesses by that.
+    mpi.barrier(file.comm())?;
+    outcome
 }
 
 pub fn file_get_atomicity(mpi: &mut Mpi, fh: FileId, flag: Out<bool>) -> Result<()> {
