@@ -143,7 +143,6 @@ contains
 #ifndef BUILT_FOR_MPICH
   subroutine components()
     type(particle), asynchronous :: from(4), into(4)
-    integer(ak) :: first, second
     integer :: i
     from = [(particle(i, rank + 0.5d0 * i, 'xyz'), i = 1, 4)]
     into = particle(-1, 0, '...')
@@ -156,9 +155,6 @@ contains
     call finish()
     CHECK(all(nint(2 * into%mass) == 2 * left + [4, 3, 2, 1]) .and. all(into%id == -1))
     CHECK(all(into%tag == ['.xy', '.zx', '.yz', '.xy']))
-    call MPI_Get_address(into%mass, first, ierr)
-    call MPI_Get_address(into(1)%mass, second, ierr)
-    CHECK(first == second)
   end subroutine
 #endif
 
@@ -284,12 +280,47 @@ contains
     CHECK(all(grid(4, :) == grid(1, :)))
   end subroutine
 
+  ! A count may reach beyond the section if no data goes there.
+  subroutine generous_counts()
+    integer, asynchronous :: grid(3, 4)
+    integer :: expected(3, 4), class, code
+    HANDLE(MPI_Datatype) :: alternate
+    grid = 0
+    call MPI_Irecv(grid(1, :), 12, MPI_INTEGER, MPI_PROC_NULL, 0, MPI_COMM_WORLD, requests(1), ierr)
+    call MPI_Isend(grid(2, :), 12, MPI_INTEGER, MPI_PROC_NULL, 0, MPI_COMM_WORLD, requests(2), ierr)
+    call finish()
+    call MPI_Irecv(grid(1, :), huge(0), MPI_INTEGER, left, 0, MPI_COMM_WORLD, request, ierr)
+    call MPI_Send(numbers(3, rank), 3, MPI_INTEGER, right, 0, MPI_COMM_WORLD, ierr)
+    WAIT(request)
+    call MPI_Type_vector(50, 1, 2, MPI_INTEGER, alternate, ierr)
+    call MPI_Type_commit(alternate, ierr)
+    call MPI_Irecv(grid(2, :), 2, alternate, left, 0, MPI_COMM_WORLD, request, ierr)
+    call MPI_Send(numbers(2, rank), 2, MPI_INTEGER, right, 0, MPI_COMM_WORLD, ierr)
+    WAIT(request)
+    call MPI_Sendrecv(numbers(2, rank), 2, MPI_INTEGER, right, 0, grid(3, :), 100, MPI_INTEGER, left, 0, &
+                      MPI_COMM_WORLD, MPI_STATUS_IGNORE, ierr)
+    expected = 0
+    expected(1, :3) = numbers(3, left)
+    expected(2, ::2) = numbers(2, left)
+    expected(3, :2) = numbers(2, left)
+    CHECK(all(grid == expected))
+
+    ! A message that does not fit is cut off at the end of the section.
+    grid = 0
+    call MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN, ierr)
+    call MPI_Irecv(grid(1, :2), 4, MPI_INTEGER, left, 0, MPI_COMM_WORLD, request, ierr)
+    call MPI_Send(numbers(3, rank), 3, MPI_INTEGER, right, 0, MPI_COMM_WORLD, ierr)
+    WAIT(request)
+    call MPI_Error_class(ierr, class, code)
+    CHECK(class == MPI_ERR_TRUNCATE .and. all(grid(:, 3:) == 0) .and. all(grid(2:, :) == 0))
+  end subroutine
+
   subroutine refusals()
     integer, asynchronous :: grid(3, 400)
     HANDLE(MPI_Win) :: win
     call MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN, ierr)
     call MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN, ierr)
-    call MPI_Irecv(grid(1, :4), 5, MPI_INTEGER, left, 0, MPI_COMM_WORLD, request, ierr)
+    call MPI_Isend(grid(1, :4), 5, MPI_INTEGER, right, 0, MPI_COMM_WORLD, request, ierr)
     CHECK(was_refused())
     call MPI_Win_create(grid(1, :), 16_ak, 4, MPI_INFO_NULL, MPI_COMM_WORLD, win, ierr)
     CHECK(was_refused() .and. win == MPI_WIN_NULL)
@@ -349,6 +380,7 @@ program sections
   call blocks()
   call one_sided()
   call files()
+  call generous_counts()
   call refusals()
   call test_finish()
 end program

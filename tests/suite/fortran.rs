@@ -12,7 +12,7 @@ const LOOSE: &str = "-DMPIF_H -fallow-argument-mismatch -w";
 const STRICT: &str = "-std=f2008 -Wall -Werror";
 
 /// A test's name, its source and its flags.
-const PROGRAMS: [(&str, &str, &str); 10] = [
+const PROGRAMS: [(&str, &str, &str); 12] = [
     ("mpif_h_in_fixed_form", "fixed_form.F", STRICT),
     ("mpif_h_in_free_form", "classic.F90", LOOSE),
     ("use_mpi", "classic.F90", STRICT),
@@ -20,6 +20,8 @@ const PROGRAMS: [(&str, &str, &str); 10] = [
     ("windows_files_sessions_and_spawn", "objects.F90", STRICT),
     ("sections_with_mpi_f08", "sections.F90", STRICT),
     ("sections_with_use_mpi", "sections.F90", "-DUSE_MPI -std=f2008 -Wall -Werror"),
+    ("unusual_buffers_with_mpi_f08", "unusual_buffers.F90", "-Wall -Werror"),
+    ("unusual_buffers_with_use_mpi", "unusual_buffers.F90", "-DUSE_MPI -Wall -Werror"),
     ("callbacks_get_the_extra_state", "extra_state.F90", STRICT),
     ("handle_types_with_use_mpi", "derived_types.F90", STRICT),
     ("mixed_with_c", "mixed.F90", r#"-Wall -Werror -I"$F/../include" "$F/mixed.c""#),
@@ -115,10 +117,10 @@ fn every_symbol_of_mpichs_modules_is_there() -> Result<()> {
 }
 
 fn a_section_that_is_too_short_is_named() -> Result<()> {
-    let text = "echo 'use mpi_f08; integer grid(2, 3); call MPI_Init()
-        call MPI_Bcast(grid(1, :), 4, MPI_INTEGER, 0, MPI_COMM_WORLD); end' > short.f90
+    let text = "echo 'use mpi_f08; integer grid(2, 3); type(MPI_Request) request; call MPI_Init()
+        call MPI_Ibcast(grid(1, :), 4, MPI_INTEGER, 0, MPI_COMM_WORLD, request); end' > short.f90
         mpifort short.f90; ./a.out";
-    let words = ["MPI_Bcast", "`buffer` is an array section", "byte 16", "has 12 bytes"];
+    let words = ["MPI_Ibcast", "`buffer` is an array section", "byte 16", "has 12 bytes"];
     script(text)?.run()?.failed_saying(&words)
 }
 

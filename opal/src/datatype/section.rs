@@ -35,11 +35,45 @@ impl Datatype {
                  but the section has {room} bytes"
             )));
         }
-        let layout = if all.is_dense() && all.size() == room {
+        all.first_bytes_within(array, offset, all.size())
+    }
+
+    /// As [`within`](Self::within) from the start of `array`, but it ends before the first byte that
+    /// would lie outside. It suits a receive, whose count is only a limit.
+    ///
+    /// ```
+    /// use opal::datatype::{Datatype, Primitive};
+    ///
+    /// let number = Datatype::of(Primitive::F64);
+    /// assert_eq!(number.up_to_end_of(&Datatype::vector(4, 1, 3, number)?, 100)?.size(), 32);
+    /// # Ok::<(), opal::datatype::Error>(())
+    /// ```
+    pub fn up_to_end_of(&self, array: &Datatype, count: usize) -> Result<Datatype, Error> {
+        let room = array.size();
+        let all = Datatype::contiguous(count, self)?;
+        let (mut bytes, mut is_inside) = (0, true);
+        all.for_each_block(0, all.size().min(room), |at, len| {
+            if is_inside {
+                let left = usize::try_from(at).map_or(0, |at| room.saturating_sub(at));
+                bytes += len.min(left);
+                is_inside = len <= left;
+            }
+        });
+        all.first_bytes_within(array, 0, bytes)
+    }
+
+    /// Places the first `bytes` of one element, all of which must lie in `array`.
+    fn first_bytes_within(
+        &self,
+        array: &Datatype,
+        offset: isize,
+        bytes: usize,
+    ) -> Result<Datatype, Error> {
+        let layout = if self.is_dense() && bytes == array.size() {
             Layout::clone(&array.0.layout)
         } else {
             let mut parts = Sequence::default();
-            all.for_each_block(0, all.size(), |at, len| {
+            self.for_each_block(0, bytes, |at, len| {
                 let _ = array.runs::<()>(offset.wrapping_add(at) as usize, len, |run| {
                     let block = Arc::new(Layout::block(run.offset, run.len));
                     parts.push(Layout::repeat(&block, run.count, run.stride));

@@ -239,6 +239,7 @@ void pmpix_checkpoint_protect_f08ts_(char *name, GfortranArray *buffer, size_t *
     SCRATCH char *c_name = c_word(name, name_length);
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPIX_Checkpoint_protect", "buffer", 0));
         return;
@@ -251,6 +252,7 @@ void PMPIX_Checkpoint_protect_f08ts(CfiArray *name, CfiArray *buffer, size_t *by
     SCRATCH char *c_name = c_word(name->first, name->element_bytes);
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPIX_Checkpoint_protect", "buffer", 0));
         return;
@@ -4550,14 +4552,6 @@ void pmpi_address_(void *location, int *address, int *ierror) {
 }
 SPELLINGS(pmpi_address_, mpi_address, MPI_ADDRESS)
 
-void PMPI_Address_fts(CfiArray *location, int *address, int *ierror) {
-    MPI_Aint c_address = 0;
-    int code = MPI_Address(c_location(location->first), &c_address);
-    if (code == MPI_SUCCESS) *address = (int)c_address;
-    report(ierror, code);
-}
-ALIAS(PMPI_Address_fts, MPI_Address_fts)
-
 MPI_Aint pmpi_aint_add_(MPI_Aint *base, MPI_Aint *disp) {
     return MPI_Aint_add(*base, *disp);
 }
@@ -4580,11 +4574,6 @@ void pmpi_get_address_f08ts_(GfortranArray *location, MPI_Aint *address, int *ie
     report(ierror, MPI_Get_address(c_location(location->first), address));
 }
 ALIAS(pmpi_get_address_f08ts_, mpi_get_address_f08ts_) ALIAS(pmpi_get_address_f08ts_, pmpir_get_address_f08ts_)
-
-void PMPI_Get_address_f08ts(CfiArray *location, MPI_Aint *address, int *ierror) {
-    report(ierror, MPI_Get_address(c_location(location->first), address));
-}
-ALIAS(PMPI_Get_address_f08ts, MPI_Get_address_f08ts) ALIAS(PMPI_Get_address_f08ts, PMPI_Get_address_fts) ALIAS(PMPI_Get_address_f08ts, MPI_Get_address_fts)
 
 void pmpi_get_count_(void *status, int *datatype, int *count, int *ierror) {
     report(ierror, MPI_Get_count(c_status(status), *datatype, count));
@@ -5190,11 +5179,6 @@ void pmpi_free_mem_f08ts_(GfortranArray *base, int *ierror) {
     report(ierror, MPI_Free_mem(c_location(base->first)));
 }
 ALIAS(pmpi_free_mem_f08ts_, mpi_free_mem_f08ts_) ALIAS(pmpi_free_mem_f08ts_, pmpir_free_mem_f08ts_)
-
-void PMPI_Free_mem_f08ts(CfiArray *base, int *ierror) {
-    report(ierror, MPI_Free_mem(c_location(base->first)));
-}
-ALIAS(PMPI_Free_mem_f08ts, MPI_Free_mem_f08ts) ALIAS(PMPI_Free_mem_f08ts, PMPI_Free_mem_fts) ALIAS(PMPI_Free_mem_f08ts, MPI_Free_mem_fts)
 
 void pmpi_get_hw_resource_info_(int *hw_info, int *ierror) {
     report(ierror, MPI_Get_hw_resource_info(hw_info));
@@ -6778,6 +6762,7 @@ ALIAS(pmpi_accumulate_, mpi_accumulate_f08_) ALIAS(pmpi_accumulate_, pmpir_accum
 GENERAL void general_pmpi_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void pmpi_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -6792,6 +6777,7 @@ ALIAS(pmpi_accumulate_f08ts_, mpi_accumulate_f08ts_) ALIAS(pmpi_accumulate_f08ts
 GENERAL void general_PMPI_Accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void PMPI_Accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -6818,6 +6804,7 @@ ALIAS(pmpi_accumulate_c_f08_, mpi_accumulate_c_f08_) ALIAS(pmpi_accumulate_c_f08
 GENERAL void general_pmpi_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void pmpi_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -6832,6 +6819,7 @@ ALIAS(pmpi_accumulate_c_f08ts_, mpi_accumulate_c_f08ts_) ALIAS(pmpi_accumulate_c
 GENERAL void general_PMPI_Accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void PMPI_Accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -6859,10 +6847,13 @@ ALIAS(pmpi_compare_and_swap_, mpi_compare_and_swap_f08_) ALIAS(pmpi_compare_and_
 GENERAL void general_pmpi_compare_and_swap_f08ts_(GfortranArray *origin_addr, GfortranArray *compare_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section compare_addr_section;
     void *compare_addr_data = from_gfortran(compare_addr, &compare_addr_section);
+    if (*target_rank == MPI_PROC_NULL) compare_addr_data = compare_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr_data, *datatype, 0), c_buffer(compare_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
 }
 void pmpi_compare_and_swap_f08ts_(GfortranArray *origin_addr, GfortranArray *compare_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
@@ -6877,10 +6868,13 @@ ALIAS(pmpi_compare_and_swap_f08ts_, mpi_compare_and_swap_f08ts_) ALIAS(pmpi_comp
 GENERAL void general_PMPI_Compare_and_swap_f08ts(CfiArray *origin_addr, CfiArray *compare_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section compare_addr_section;
     void *compare_addr_data = from_cfi(compare_addr, &compare_addr_section);
+    if (*target_rank == MPI_PROC_NULL) compare_addr_data = compare_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Compare_and_swap(c_buffer(origin_addr_data, *datatype, 0), c_buffer(compare_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *win));
 }
 void PMPI_Compare_and_swap_f08ts(CfiArray *origin_addr, CfiArray *compare_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *win, int *ierror) {
@@ -6908,8 +6902,10 @@ ALIAS(pmpi_fetch_and_op_, mpi_fetch_and_op_f08_) ALIAS(pmpi_fetch_and_op_, pmpir
 GENERAL void general_pmpi_fetch_and_op_f08ts_(GfortranArray *origin_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
 }
 void pmpi_fetch_and_op_f08ts_(GfortranArray *origin_addr, GfortranArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
@@ -6924,8 +6920,10 @@ ALIAS(pmpi_fetch_and_op_f08ts_, mpi_fetch_and_op_f08ts_) ALIAS(pmpi_fetch_and_op
 GENERAL void general_PMPI_Fetch_and_op_f08ts(CfiArray *origin_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Fetch_and_op(c_buffer(origin_addr_data, *datatype, 0), c_buffer(result_addr_data, *datatype, 0), *datatype, *target_rank, *target_disp, *op, *win));
 }
 void PMPI_Fetch_and_op_f08ts(CfiArray *origin_addr, CfiArray *result_addr, int *datatype, int *target_rank, MPI_Aint *target_disp, int *op, int *win, int *ierror) {
@@ -6953,6 +6951,7 @@ ALIAS(pmpi_get_, mpi_get_f08_) ALIAS(pmpi_get_, pmpir_get_f08_) ALIAS(pmpi_get_,
 GENERAL void general_pmpi_get_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Get(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void pmpi_get_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
@@ -6967,6 +6966,7 @@ ALIAS(pmpi_get_f08ts_, mpi_get_f08ts_) ALIAS(pmpi_get_f08ts_, pmpir_get_f08ts_)
 GENERAL void general_PMPI_Get_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Get(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void PMPI_Get_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
@@ -6993,6 +6993,7 @@ ALIAS(pmpi_get_c_f08_, mpi_get_c_f08_) ALIAS(pmpi_get_c_f08_, mpi_get_f08_large_
 GENERAL void general_pmpi_get_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Get_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void pmpi_get_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
@@ -7007,6 +7008,7 @@ ALIAS(pmpi_get_c_f08ts_, mpi_get_c_f08ts_) ALIAS(pmpi_get_c_f08ts_, mpi_get_f08t
 GENERAL void general_PMPI_Get_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Get_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void PMPI_Get_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
@@ -7034,8 +7036,10 @@ ALIAS(pmpi_get_accumulate_, mpi_get_accumulate_f08_) ALIAS(pmpi_get_accumulate_,
 GENERAL void general_pmpi_get_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Get_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void pmpi_get_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -7050,8 +7054,10 @@ ALIAS(pmpi_get_accumulate_f08ts_, mpi_get_accumulate_f08ts_) ALIAS(pmpi_get_accu
 GENERAL void general_PMPI_Get_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Get_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void PMPI_Get_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -7078,8 +7084,10 @@ ALIAS(pmpi_get_accumulate_c_f08_, mpi_get_accumulate_c_f08_) ALIAS(pmpi_get_accu
 GENERAL void general_pmpi_get_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void pmpi_get_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -7094,8 +7102,10 @@ ALIAS(pmpi_get_accumulate_c_f08ts_, mpi_get_accumulate_c_f08ts_) ALIAS(pmpi_get_
 GENERAL void general_PMPI_Get_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Get_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win));
 }
 void PMPI_Get_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *ierror) {
@@ -7123,6 +7133,7 @@ ALIAS(pmpi_put_, mpi_put_f08_) ALIAS(pmpi_put_, pmpir_put_f08_) ALIAS(pmpi_put_,
 GENERAL void general_pmpi_put_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Put(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void pmpi_put_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
@@ -7137,6 +7148,7 @@ ALIAS(pmpi_put_f08ts_, mpi_put_f08ts_) ALIAS(pmpi_put_f08ts_, pmpir_put_f08ts_)
 GENERAL void general_PMPI_Put_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Put(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void PMPI_Put_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *ierror) {
@@ -7163,6 +7175,7 @@ ALIAS(pmpi_put_c_f08_, mpi_put_c_f08_) ALIAS(pmpi_put_c_f08_, mpi_put_f08_large_
 GENERAL void general_pmpi_put_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Put_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void pmpi_put_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
@@ -7177,6 +7190,7 @@ ALIAS(pmpi_put_c_f08ts_, mpi_put_c_f08ts_) ALIAS(pmpi_put_c_f08ts_, mpi_put_f08t
 GENERAL void general_PMPI_Put_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Put_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win));
 }
 void PMPI_Put_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *ierror) {
@@ -7204,6 +7218,7 @@ ALIAS(pmpi_raccumulate_, mpi_raccumulate_f08_) ALIAS(pmpi_raccumulate_, pmpir_ra
 GENERAL void general_pmpi_raccumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Raccumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void pmpi_raccumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7218,6 +7233,7 @@ ALIAS(pmpi_raccumulate_f08ts_, mpi_raccumulate_f08ts_) ALIAS(pmpi_raccumulate_f0
 GENERAL void general_PMPI_Raccumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Raccumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void PMPI_Raccumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7244,6 +7260,7 @@ ALIAS(pmpi_raccumulate_c_f08_, mpi_raccumulate_c_f08_) ALIAS(pmpi_raccumulate_c_
 GENERAL void general_pmpi_raccumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void pmpi_raccumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7258,6 +7275,7 @@ ALIAS(pmpi_raccumulate_c_f08ts_, mpi_raccumulate_c_f08ts_) ALIAS(pmpi_raccumulat
 GENERAL void general_PMPI_Raccumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Raccumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void PMPI_Raccumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7285,6 +7303,7 @@ ALIAS(pmpi_rget_, mpi_rget_f08_) ALIAS(pmpi_rget_, pmpir_rget_f08_) ALIAS(pmpi_r
 GENERAL void general_pmpi_rget_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rget(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void pmpi_rget_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7299,6 +7318,7 @@ ALIAS(pmpi_rget_f08ts_, mpi_rget_f08ts_) ALIAS(pmpi_rget_f08ts_, pmpir_rget_f08t
 GENERAL void general_PMPI_Rget_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rget(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void PMPI_Rget_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7325,6 +7345,7 @@ ALIAS(pmpi_rget_c_f08_, mpi_rget_c_f08_) ALIAS(pmpi_rget_c_f08_, mpi_rget_f08_la
 GENERAL void general_pmpi_rget_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rget_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void pmpi_rget_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7339,6 +7360,7 @@ ALIAS(pmpi_rget_c_f08ts_, mpi_rget_c_f08ts_) ALIAS(pmpi_rget_c_f08ts_, mpi_rget_
 GENERAL void general_PMPI_Rget_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rget_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void PMPI_Rget_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7366,8 +7388,10 @@ ALIAS(pmpi_rget_accumulate_, mpi_rget_accumulate_f08_) ALIAS(pmpi_rget_accumulat
 GENERAL void general_pmpi_rget_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void pmpi_rget_accumulate_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, GfortranArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7382,8 +7406,10 @@ ALIAS(pmpi_rget_accumulate_f08ts_, mpi_rget_accumulate_f08ts_) ALIAS(pmpi_rget_a
 GENERAL void general_PMPI_Rget_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Rget_accumulate(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void PMPI_Rget_accumulate_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, CfiArray *result_addr, int *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7410,8 +7436,10 @@ ALIAS(pmpi_rget_accumulate_c_f08_, mpi_rget_accumulate_c_f08_) ALIAS(pmpi_rget_a
 GENERAL void general_pmpi_rget_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_gfortran(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void pmpi_rget_accumulate_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, GfortranArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7426,8 +7454,10 @@ ALIAS(pmpi_rget_accumulate_c_f08ts_, mpi_rget_accumulate_c_f08ts_) ALIAS(pmpi_rg
 GENERAL void general_PMPI_Rget_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     Section result_addr_section;
     void *result_addr_data = from_cfi(result_addr, &result_addr_section);
+    if (*target_rank == MPI_PROC_NULL) result_addr_data = result_addr->first;
     report(ierror, MPI_Rget_accumulate_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, c_buffer(result_addr_data, *result_datatype, 0), *result_count, *result_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *op, *win, request));
 }
 void PMPI_Rget_accumulate_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, CfiArray *result_addr, MPI_Count *result_count, int *result_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *op, int *win, int *request, int *ierror) {
@@ -7455,6 +7485,7 @@ ALIAS(pmpi_rput_, mpi_rput_f08_) ALIAS(pmpi_rput_, pmpir_rput_f08_) ALIAS(pmpi_r
 GENERAL void general_pmpi_rput_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rput(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void pmpi_rput_f08ts_(GfortranArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7469,6 +7500,7 @@ ALIAS(pmpi_rput_f08ts_, mpi_rput_f08ts_) ALIAS(pmpi_rput_f08ts_, pmpir_rput_f08t
 GENERAL void general_PMPI_Rput_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rput(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void PMPI_Rput_f08ts(CfiArray *origin_addr, int *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, int *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7495,6 +7527,7 @@ ALIAS(pmpi_rput_c_f08_, mpi_rput_c_f08_) ALIAS(pmpi_rput_c_f08_, mpi_rput_f08_la
 GENERAL void general_pmpi_rput_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_gfortran(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rput_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void pmpi_rput_c_f08ts_(GfortranArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7509,6 +7542,7 @@ ALIAS(pmpi_rput_c_f08ts_, mpi_rput_c_f08ts_) ALIAS(pmpi_rput_c_f08ts_, mpi_rput_
 GENERAL void general_PMPI_Rput_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
     Section origin_addr_section;
     void *origin_addr_data = from_cfi(origin_addr, &origin_addr_section);
+    if (*target_rank == MPI_PROC_NULL) origin_addr_data = origin_addr->first;
     report(ierror, MPI_Rput_c(c_buffer(origin_addr_data, *origin_datatype, 0), *origin_count, *origin_datatype, *target_rank, *target_disp, *target_count, *target_datatype, *win, request));
 }
 void PMPI_Rput_c_f08ts(CfiArray *origin_addr, MPI_Count *origin_count, int *origin_datatype, int *target_rank, MPI_Aint *target_disp, MPI_Count *target_count, int *target_datatype, int *win, int *request, int *ierror) {
@@ -7555,6 +7589,7 @@ ALIAS(pmpi_win_attach_, mpi_win_attach_f08_) ALIAS(pmpi_win_attach_, pmpir_win_a
 void pmpi_win_attach_f08ts_(int *win, GfortranArray *base, MPI_Aint *size, int *ierror) {
     Section base_section;
     void *base_data = from_gfortran(base, &base_section);
+    base_data = as_range(base_data, &base_section);
     if (is_section(base_data)) {
         report(ierror, skein_refuse_section("MPI_Win_attach", "base", *win));
         return;
@@ -7566,6 +7601,7 @@ ALIAS(pmpi_win_attach_f08ts_, mpi_win_attach_f08ts_) ALIAS(pmpi_win_attach_f08ts
 void PMPI_Win_attach_f08ts(int *win, CfiArray *base, MPI_Aint *size, int *ierror) {
     Section base_section;
     void *base_data = from_cfi(base, &base_section);
+    base_data = as_range(base_data, &base_section);
     if (is_section(base_data)) {
         report(ierror, skein_refuse_section("MPI_Win_attach", "base", *win));
         return;
@@ -7589,6 +7625,7 @@ ALIAS(pmpi_win_create_, mpi_win_create_f08_) ALIAS(pmpi_win_create_, pmpir_win_c
 void pmpi_win_create_f08ts_(GfortranArray *base, MPI_Aint *size, int *disp_unit, int *info, int *comm, int *win, int *ierror) {
     Section base_section;
     void *base_data = from_gfortran(base, &base_section);
+    base_data = as_range(base_data, &base_section);
     if (is_section(base_data)) {
         *win = MPI_WIN_NULL;
         report(ierror, skein_refuse_section("MPI_Win_create", "base", *comm));
@@ -7601,6 +7638,7 @@ ALIAS(pmpi_win_create_f08ts_, mpi_win_create_f08ts_) ALIAS(pmpi_win_create_f08ts
 void PMPI_Win_create_f08ts(CfiArray *base, MPI_Aint *size, int *disp_unit, int *info, int *comm, int *win, int *ierror) {
     Section base_section;
     void *base_data = from_cfi(base, &base_section);
+    base_data = as_range(base_data, &base_section);
     if (is_section(base_data)) {
         *win = MPI_WIN_NULL;
         report(ierror, skein_refuse_section("MPI_Win_create", "base", *comm));
@@ -7618,6 +7656,7 @@ ALIAS(pmpi_win_create_c_f08_, mpi_win_create_c_f08_) ALIAS(pmpi_win_create_c_f08
 void pmpi_win_create_c_f08ts_(GfortranArray *base, MPI_Aint *size, MPI_Aint *disp_unit, int *info, int *comm, int *win, int *ierror) {
     Section base_section;
     void *base_data = from_gfortran(base, &base_section);
+    base_data = as_range(base_data, &base_section);
     if (is_section(base_data)) {
         *win = MPI_WIN_NULL;
         report(ierror, skein_refuse_section("MPI_Win_create_c", "base", *comm));
@@ -7630,6 +7669,7 @@ ALIAS(pmpi_win_create_c_f08ts_, mpi_win_create_c_f08ts_) ALIAS(pmpi_win_create_c
 void PMPI_Win_create_c_f08ts(CfiArray *base, MPI_Aint *size, MPI_Aint *disp_unit, int *info, int *comm, int *win, int *ierror) {
     Section base_section;
     void *base_data = from_cfi(base, &base_section);
+    base_data = as_range(base_data, &base_section);
     if (is_section(base_data)) {
         *win = MPI_WIN_NULL;
         report(ierror, skein_refuse_section("MPI_Win_create_c", "base", *comm));
@@ -7655,11 +7695,6 @@ void pmpi_win_detach_f08ts_(int *win, GfortranArray *base, int *ierror) {
     report(ierror, MPI_Win_detach(*win, c_location(base->first)));
 }
 ALIAS(pmpi_win_detach_f08ts_, mpi_win_detach_f08ts_) ALIAS(pmpi_win_detach_f08ts_, pmpir_win_detach_f08ts_)
-
-void PMPI_Win_detach_f08ts(int *win, CfiArray *base, int *ierror) {
-    report(ierror, MPI_Win_detach(*win, c_location(base->first)));
-}
-ALIAS(PMPI_Win_detach_f08ts, MPI_Win_detach_f08ts) ALIAS(PMPI_Win_detach_f08ts, PMPI_Win_detach_fts) ALIAS(PMPI_Win_detach_f08ts, MPI_Win_detach_fts)
 
 void pmpi_win_fence_(int *assert, int *win, int *ierror) {
     report(ierror, MPI_Win_fence(*assert, *win));
@@ -7815,6 +7850,8 @@ ALIAS(pmpi_precv_init_, mpi_precv_init_f08_) ALIAS(pmpi_precv_init_, pmpir_precv
 void pmpi_precv_init_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Precv_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
 }
 ALIAS(pmpi_precv_init_f08ts_, mpi_precv_init_f08ts_) ALIAS(pmpi_precv_init_f08ts_, pmpir_precv_init_f08ts_)
@@ -7822,6 +7859,8 @@ ALIAS(pmpi_precv_init_f08ts_, mpi_precv_init_f08ts_) ALIAS(pmpi_precv_init_f08ts
 void PMPI_Precv_init_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Precv_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
 }
 ALIAS(PMPI_Precv_init_f08ts, MPI_Precv_init_f08ts) ALIAS(PMPI_Precv_init_f08ts, PMPI_Precv_init_fts) ALIAS(PMPI_Precv_init_f08ts, MPI_Precv_init_fts)
@@ -7834,6 +7873,8 @@ ALIAS(pmpi_precv_init_c_f08_, mpi_precv_init_c_f08_) ALIAS(pmpi_precv_init_c_f08
 void pmpi_precv_init_c_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Precv_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
 }
 ALIAS(pmpi_precv_init_c_f08ts_, mpi_precv_init_c_f08ts_) ALIAS(pmpi_precv_init_c_f08ts_, mpi_precv_init_f08ts_large_) ALIAS(pmpi_precv_init_c_f08ts_, pmpir_precv_init_c_f08ts_) ALIAS(pmpi_precv_init_c_f08ts_, pmpir_precv_init_f08ts_large_)
@@ -7841,6 +7882,8 @@ ALIAS(pmpi_precv_init_c_f08ts_, mpi_precv_init_c_f08ts_) ALIAS(pmpi_precv_init_c
 void PMPI_Precv_init_c_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Precv_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *source, *tag, *comm, *info, request));
 }
 ALIAS(PMPI_Precv_init_c_f08ts, MPI_Precv_init_c_f08ts)
@@ -7854,6 +7897,7 @@ ALIAS(pmpi_psend_init_, mpi_psend_init_f08_) ALIAS(pmpi_psend_init_, pmpir_psend
 void pmpi_psend_init_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Psend_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
 }
 ALIAS(pmpi_psend_init_f08ts_, mpi_psend_init_f08ts_) ALIAS(pmpi_psend_init_f08ts_, pmpir_psend_init_f08ts_)
@@ -7861,6 +7905,7 @@ ALIAS(pmpi_psend_init_f08ts_, mpi_psend_init_f08ts_) ALIAS(pmpi_psend_init_f08ts
 void PMPI_Psend_init_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Psend_init(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
 }
 ALIAS(PMPI_Psend_init_f08ts, MPI_Psend_init_f08ts) ALIAS(PMPI_Psend_init_f08ts, PMPI_Psend_init_fts) ALIAS(PMPI_Psend_init_f08ts, MPI_Psend_init_fts)
@@ -7873,6 +7918,7 @@ ALIAS(pmpi_psend_init_c_f08_, mpi_psend_init_c_f08_) ALIAS(pmpi_psend_init_c_f08
 void pmpi_psend_init_c_f08ts_(GfortranArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Psend_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
 }
 ALIAS(pmpi_psend_init_c_f08ts_, mpi_psend_init_c_f08ts_) ALIAS(pmpi_psend_init_c_f08ts_, mpi_psend_init_f08ts_large_) ALIAS(pmpi_psend_init_c_f08ts_, pmpir_psend_init_c_f08ts_) ALIAS(pmpi_psend_init_c_f08ts_, pmpir_psend_init_f08ts_large_)
@@ -7880,6 +7926,7 @@ ALIAS(pmpi_psend_init_c_f08ts_, mpi_psend_init_c_f08ts_) ALIAS(pmpi_psend_init_c
 void PMPI_Psend_init_c_f08ts(CfiArray *buf, int *partitions, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *info, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Psend_init_c(c_buffer(buf_data, *datatype, 0), *partitions, *count, *datatype, *dest, *tag, *comm, *info, request));
 }
 ALIAS(PMPI_Psend_init_c_f08ts, MPI_Psend_init_c_f08ts)
@@ -7900,6 +7947,7 @@ ALIAS(pmpi_bsend_, mpi_bsend_f08_) ALIAS(pmpi_bsend_, pmpir_bsend_f08_) ALIAS(pm
 GENERAL void general_pmpi_bsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Bsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_bsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -7926,6 +7974,7 @@ ALIAS(pmpi_bsend_c_f08_, mpi_bsend_c_f08_) ALIAS(pmpi_bsend_c_f08_, mpi_bsend_f0
 GENERAL void general_pmpi_bsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Bsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_bsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -7946,6 +7995,7 @@ ALIAS(pmpi_bsend_init_, mpi_bsend_init_f08_) ALIAS(pmpi_bsend_init_, pmpir_bsend
 void pmpi_bsend_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Bsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_bsend_init_f08ts_, mpi_bsend_init_f08ts_) ALIAS(pmpi_bsend_init_f08ts_, pmpir_bsend_init_f08ts_)
@@ -7953,6 +8003,7 @@ ALIAS(pmpi_bsend_init_f08ts_, mpi_bsend_init_f08ts_) ALIAS(pmpi_bsend_init_f08ts
 void PMPI_Bsend_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Bsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Bsend_init_f08ts, MPI_Bsend_init_f08ts) ALIAS(PMPI_Bsend_init_f08ts, PMPI_Bsend_init_fts) ALIAS(PMPI_Bsend_init_f08ts, MPI_Bsend_init_fts)
@@ -7965,6 +8016,7 @@ ALIAS(pmpi_bsend_init_c_f08_, mpi_bsend_init_c_f08_) ALIAS(pmpi_bsend_init_c_f08
 void pmpi_bsend_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Bsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_bsend_init_c_f08ts_, mpi_bsend_init_c_f08ts_) ALIAS(pmpi_bsend_init_c_f08ts_, mpi_bsend_init_f08ts_large_) ALIAS(pmpi_bsend_init_c_f08ts_, pmpir_bsend_init_c_f08ts_) ALIAS(pmpi_bsend_init_c_f08ts_, pmpir_bsend_init_f08ts_large_)
@@ -7972,6 +8024,7 @@ ALIAS(pmpi_bsend_init_c_f08ts_, mpi_bsend_init_c_f08ts_) ALIAS(pmpi_bsend_init_c
 void PMPI_Bsend_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Bsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Bsend_init_c_f08ts, MPI_Bsend_init_c_f08ts)
@@ -7985,6 +8038,7 @@ ALIAS(pmpi_buffer_attach_, mpi_buffer_attach_f08_) ALIAS(pmpi_buffer_attach_, pm
 void pmpi_buffer_attach_f08ts_(GfortranArray *buffer, int *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Buffer_attach", "buffer", 0));
         return;
@@ -7996,6 +8050,7 @@ ALIAS(pmpi_buffer_attach_f08ts_, mpi_buffer_attach_f08ts_) ALIAS(pmpi_buffer_att
 void PMPI_Buffer_attach_f08ts(CfiArray *buffer, int *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Buffer_attach", "buffer", 0));
         return;
@@ -8012,6 +8067,7 @@ ALIAS(pmpi_buffer_attach_c_f08_, mpi_buffer_attach_c_f08_) ALIAS(pmpi_buffer_att
 void pmpi_buffer_attach_c_f08ts_(GfortranArray *buffer, MPI_Count *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Buffer_attach_c", "buffer", 0));
         return;
@@ -8023,6 +8079,7 @@ ALIAS(pmpi_buffer_attach_c_f08ts_, mpi_buffer_attach_c_f08ts_) ALIAS(pmpi_buffer
 void PMPI_Buffer_attach_c_f08ts(CfiArray *buffer, MPI_Count *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Buffer_attach_c", "buffer", 0));
         return;
@@ -8075,6 +8132,7 @@ ALIAS(pmpi_comm_attach_buffer_, mpi_comm_attach_buffer_f08_) ALIAS(pmpi_comm_att
 void pmpi_comm_attach_buffer_f08ts_(int *comm, GfortranArray *buffer, int *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Comm_attach_buffer", "buffer", *comm));
         return;
@@ -8086,6 +8144,7 @@ ALIAS(pmpi_comm_attach_buffer_f08ts_, mpi_comm_attach_buffer_f08ts_) ALIAS(pmpi_
 void PMPI_Comm_attach_buffer_f08ts(int *comm, CfiArray *buffer, int *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Comm_attach_buffer", "buffer", *comm));
         return;
@@ -8102,6 +8161,7 @@ ALIAS(pmpi_comm_attach_buffer_c_f08_, mpi_comm_attach_buffer_c_f08_) ALIAS(pmpi_
 void pmpi_comm_attach_buffer_c_f08ts_(int *comm, GfortranArray *buffer, MPI_Count *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Comm_attach_buffer_c", "buffer", *comm));
         return;
@@ -8113,6 +8173,7 @@ ALIAS(pmpi_comm_attach_buffer_c_f08ts_, mpi_comm_attach_buffer_c_f08ts_) ALIAS(p
 void PMPI_Comm_attach_buffer_c_f08ts(int *comm, CfiArray *buffer, MPI_Count *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Comm_attach_buffer_c", "buffer", *comm));
         return;
@@ -8172,6 +8233,7 @@ ALIAS(pmpi_ibsend_, mpi_ibsend_f08_) ALIAS(pmpi_ibsend_, pmpir_ibsend_f08_) ALIA
 GENERAL void general_pmpi_ibsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ibsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_ibsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8186,6 +8248,7 @@ ALIAS(pmpi_ibsend_f08ts_, mpi_ibsend_f08ts_) ALIAS(pmpi_ibsend_f08ts_, pmpir_ibs
 GENERAL void general_PMPI_Ibsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ibsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Ibsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8212,6 +8275,7 @@ ALIAS(pmpi_ibsend_c_f08_, mpi_ibsend_c_f08_) ALIAS(pmpi_ibsend_c_f08_, mpi_ibsen
 GENERAL void general_pmpi_ibsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ibsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_ibsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8226,6 +8290,7 @@ ALIAS(pmpi_ibsend_c_f08ts_, mpi_ibsend_c_f08ts_) ALIAS(pmpi_ibsend_c_f08ts_, mpi
 GENERAL void general_PMPI_Ibsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ibsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Ibsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8259,6 +8324,7 @@ ALIAS(pmpi_imrecv_, mpi_imrecv_f08_) ALIAS(pmpi_imrecv_, pmpir_imrecv_f08_) ALIA
 GENERAL void general_pmpi_imrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
     report(ierror, MPI_Imrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
 }
 void pmpi_imrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
@@ -8273,6 +8339,7 @@ ALIAS(pmpi_imrecv_f08ts_, mpi_imrecv_f08ts_) ALIAS(pmpi_imrecv_f08ts_, pmpir_imr
 GENERAL void general_PMPI_Imrecv_f08ts(CfiArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
     report(ierror, MPI_Imrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
 }
 void PMPI_Imrecv_f08ts(CfiArray *buf, int *count, int *datatype, int *message, int *request, int *ierror) {
@@ -8299,6 +8366,7 @@ ALIAS(pmpi_imrecv_c_f08_, mpi_imrecv_c_f08_) ALIAS(pmpi_imrecv_c_f08_, mpi_imrec
 GENERAL void general_pmpi_imrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
     report(ierror, MPI_Imrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
 }
 void pmpi_imrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
@@ -8313,6 +8381,7 @@ ALIAS(pmpi_imrecv_c_f08ts_, mpi_imrecv_c_f08ts_) ALIAS(pmpi_imrecv_c_f08ts_, mpi
 GENERAL void general_PMPI_Imrecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
     report(ierror, MPI_Imrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, request));
 }
 void PMPI_Imrecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *message, int *request, int *ierror) {
@@ -8346,6 +8415,8 @@ ALIAS(pmpi_irecv_, mpi_irecv_f08_) ALIAS(pmpi_irecv_, pmpir_irecv_f08_) ALIAS(pm
 GENERAL void general_pmpi_irecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 void pmpi_irecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
@@ -8360,6 +8431,8 @@ ALIAS(pmpi_irecv_f08ts_, mpi_irecv_f08ts_) ALIAS(pmpi_irecv_f08ts_, pmpir_irecv_
 GENERAL void general_PMPI_Irecv_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 void PMPI_Irecv_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
@@ -8386,6 +8459,8 @@ ALIAS(pmpi_irecv_c_f08_, mpi_irecv_c_f08_) ALIAS(pmpi_irecv_c_f08_, mpi_irecv_f0
 GENERAL void general_pmpi_irecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 void pmpi_irecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
@@ -8400,6 +8475,8 @@ ALIAS(pmpi_irecv_c_f08ts_, mpi_irecv_c_f08ts_) ALIAS(pmpi_irecv_c_f08ts_, mpi_ir
 GENERAL void general_PMPI_Irecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 void PMPI_Irecv_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
@@ -8427,6 +8504,7 @@ ALIAS(pmpi_irsend_, mpi_irsend_f08_) ALIAS(pmpi_irsend_, pmpir_irsend_f08_) ALIA
 GENERAL void general_pmpi_irsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_irsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8441,6 +8519,7 @@ ALIAS(pmpi_irsend_f08ts_, mpi_irsend_f08ts_) ALIAS(pmpi_irsend_f08ts_, pmpir_irs
 GENERAL void general_PMPI_Irsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Irsend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8467,6 +8546,7 @@ ALIAS(pmpi_irsend_c_f08_, mpi_irsend_c_f08_) ALIAS(pmpi_irsend_c_f08_, mpi_irsen
 GENERAL void general_pmpi_irsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_irsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8481,6 +8561,7 @@ ALIAS(pmpi_irsend_c_f08ts_, mpi_irsend_c_f08ts_) ALIAS(pmpi_irsend_c_f08ts_, mpi
 GENERAL void general_PMPI_Irsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Irsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Irsend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8508,6 +8589,7 @@ ALIAS(pmpi_isend_, mpi_isend_f08_) ALIAS(pmpi_isend_, pmpir_isend_f08_) ALIAS(pm
 GENERAL void general_pmpi_isend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_isend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8522,6 +8604,7 @@ ALIAS(pmpi_isend_f08ts_, mpi_isend_f08ts_) ALIAS(pmpi_isend_f08ts_, pmpir_isend_
 GENERAL void general_PMPI_Isend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Isend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8548,6 +8631,7 @@ ALIAS(pmpi_isend_c_f08_, mpi_isend_c_f08_) ALIAS(pmpi_isend_c_f08_, mpi_isend_f0
 GENERAL void general_pmpi_isend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_isend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8562,6 +8646,7 @@ ALIAS(pmpi_isend_c_f08ts_, mpi_isend_c_f08ts_) ALIAS(pmpi_isend_c_f08ts_, mpi_is
 GENERAL void general_PMPI_Isend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Isend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8589,8 +8674,11 @@ ALIAS(pmpi_isendrecv_, mpi_isendrecv_f08_) ALIAS(pmpi_isendrecv_, pmpir_isendrec
 GENERAL void general_pmpi_isendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    if (*dest == MPI_PROC_NULL) sendbuf_data = sendbuf->first;
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    recvbuf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) recvbuf_data = recvbuf->first;
     report(ierror, MPI_Isendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 void pmpi_isendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8605,8 +8693,11 @@ ALIAS(pmpi_isendrecv_f08ts_, mpi_isendrecv_f08ts_) ALIAS(pmpi_isendrecv_f08ts_, 
 GENERAL void general_PMPI_Isendrecv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    if (*dest == MPI_PROC_NULL) sendbuf_data = sendbuf->first;
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    recvbuf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) recvbuf_data = recvbuf->first;
     report(ierror, MPI_Isendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 void PMPI_Isendrecv_f08ts(CfiArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8633,8 +8724,11 @@ ALIAS(pmpi_isendrecv_c_f08_, mpi_isendrecv_c_f08_) ALIAS(pmpi_isendrecv_c_f08_, 
 GENERAL void general_pmpi_isendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    if (*dest == MPI_PROC_NULL) sendbuf_data = sendbuf->first;
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    recvbuf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) recvbuf_data = recvbuf->first;
     report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 void pmpi_isendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8649,8 +8743,11 @@ ALIAS(pmpi_isendrecv_c_f08ts_, mpi_isendrecv_c_f08ts_) ALIAS(pmpi_isendrecv_c_f0
 GENERAL void general_PMPI_Isendrecv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_cfi(sendbuf, &sendbuf_section);
+    if (*dest == MPI_PROC_NULL) sendbuf_data = sendbuf->first;
     Section recvbuf_section;
     void *recvbuf_data = from_cfi(recvbuf, &recvbuf_section);
+    recvbuf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) recvbuf_data = recvbuf->first;
     report(ierror, MPI_Isendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, request));
 }
 void PMPI_Isendrecv_c_f08ts(CfiArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, CfiArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8678,6 +8775,7 @@ ALIAS(pmpi_isendrecv_replace_, mpi_isendrecv_replace_f08_) ALIAS(pmpi_isendrecv_
 GENERAL void general_pmpi_isendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL && *source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 void pmpi_isendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8692,6 +8790,7 @@ ALIAS(pmpi_isendrecv_replace_f08ts_, mpi_isendrecv_replace_f08ts_) ALIAS(pmpi_is
 GENERAL void general_PMPI_Isendrecv_replace_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL && *source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 void PMPI_Isendrecv_replace_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8718,6 +8817,7 @@ ALIAS(pmpi_isendrecv_replace_c_f08_, mpi_isendrecv_replace_c_f08_) ALIAS(pmpi_is
 GENERAL void general_pmpi_isendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL && *source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 void pmpi_isendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8732,6 +8832,7 @@ ALIAS(pmpi_isendrecv_replace_c_f08ts_, mpi_isendrecv_replace_c_f08ts_) ALIAS(pmp
 GENERAL void general_PMPI_Isendrecv_replace_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL && *source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Isendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, request));
 }
 void PMPI_Isendrecv_replace_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, int *request, int *ierror) {
@@ -8759,6 +8860,7 @@ ALIAS(pmpi_issend_, mpi_issend_f08_) ALIAS(pmpi_issend_, pmpir_issend_f08_) ALIA
 GENERAL void general_pmpi_issend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Issend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_issend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8773,6 +8875,7 @@ ALIAS(pmpi_issend_f08ts_, mpi_issend_f08ts_) ALIAS(pmpi_issend_f08ts_, pmpir_iss
 GENERAL void general_PMPI_Issend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Issend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Issend_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8799,6 +8902,7 @@ ALIAS(pmpi_issend_c_f08_, mpi_issend_c_f08_) ALIAS(pmpi_issend_c_f08_, mpi_issen
 GENERAL void general_pmpi_issend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Issend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void pmpi_issend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8813,6 +8917,7 @@ ALIAS(pmpi_issend_c_f08ts_, mpi_issend_c_f08ts_) ALIAS(pmpi_issend_c_f08ts_, mpi
 GENERAL void general_PMPI_Issend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Issend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 void PMPI_Issend_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
@@ -8846,6 +8951,7 @@ ALIAS(pmpi_mrecv_, mpi_mrecv_f08_) ALIAS(pmpi_mrecv_, pmpir_mrecv_f08_) ALIAS(pm
 GENERAL void general_pmpi_mrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
     report(ierror, MPI_Mrecv(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, c_status(status)));
 }
 void pmpi_mrecv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *message, void *status, int *ierror) {
@@ -8872,6 +8978,7 @@ ALIAS(pmpi_mrecv_c_f08_, mpi_mrecv_c_f08_) ALIAS(pmpi_mrecv_c_f08_, mpi_mrecv_f0
 GENERAL void general_pmpi_mrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
     report(ierror, MPI_Mrecv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, message, c_status(status)));
 }
 void pmpi_mrecv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *message, void *status, int *ierror) {
@@ -8905,6 +9012,8 @@ ALIAS(pmpi_recv_, mpi_recv_f08_) ALIAS(pmpi_recv_, pmpir_recv_f08_) ALIAS(pmpi_r
 GENERAL void general_pmpi_recv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Recv(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
 void pmpi_recv_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
@@ -8931,6 +9040,8 @@ ALIAS(pmpi_recv_c_f08_, mpi_recv_c_f08_) ALIAS(pmpi_recv_c_f08_, mpi_recv_f08_la
 GENERAL void general_pmpi_recv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Recv_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, c_status(status)));
 }
 void pmpi_recv_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, void *status, int *ierror) {
@@ -8951,6 +9062,8 @@ ALIAS(pmpi_recv_init_, mpi_recv_init_f08_) ALIAS(pmpi_recv_init_, pmpir_recv_ini
 void pmpi_recv_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Recv_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 ALIAS(pmpi_recv_init_f08ts_, mpi_recv_init_f08ts_) ALIAS(pmpi_recv_init_f08ts_, pmpir_recv_init_f08ts_)
@@ -8958,6 +9071,8 @@ ALIAS(pmpi_recv_init_f08ts_, mpi_recv_init_f08ts_) ALIAS(pmpi_recv_init_f08ts_, 
 void PMPI_Recv_init_f08ts(CfiArray *buf, int *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Recv_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 ALIAS(PMPI_Recv_init_f08ts, MPI_Recv_init_f08ts) ALIAS(PMPI_Recv_init_f08ts, PMPI_Recv_init_fts) ALIAS(PMPI_Recv_init_f08ts, MPI_Recv_init_fts)
@@ -8970,6 +9085,8 @@ ALIAS(pmpi_recv_init_c_f08_, mpi_recv_init_c_f08_) ALIAS(pmpi_recv_init_c_f08_, 
 void pmpi_recv_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Recv_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 ALIAS(pmpi_recv_init_c_f08ts_, mpi_recv_init_c_f08ts_) ALIAS(pmpi_recv_init_c_f08ts_, mpi_recv_init_f08ts_large_) ALIAS(pmpi_recv_init_c_f08ts_, pmpir_recv_init_c_f08ts_) ALIAS(pmpi_recv_init_c_f08ts_, pmpir_recv_init_f08ts_large_)
@@ -8977,6 +9094,8 @@ ALIAS(pmpi_recv_init_c_f08ts_, mpi_recv_init_c_f08ts_) ALIAS(pmpi_recv_init_c_f0
 void PMPI_Recv_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *source, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    buf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Recv_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *source, *tag, *comm, request));
 }
 ALIAS(PMPI_Recv_init_c_f08ts, MPI_Recv_init_c_f08ts)
@@ -8997,6 +9116,7 @@ ALIAS(pmpi_rsend_, mpi_rsend_f08_) ALIAS(pmpi_rsend_, pmpir_rsend_f08_) ALIAS(pm
 GENERAL void general_pmpi_rsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Rsend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_rsend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -9023,6 +9143,7 @@ ALIAS(pmpi_rsend_c_f08_, mpi_rsend_c_f08_) ALIAS(pmpi_rsend_c_f08_, mpi_rsend_f0
 GENERAL void general_pmpi_rsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Rsend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_rsend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -9043,6 +9164,7 @@ ALIAS(pmpi_rsend_init_, mpi_rsend_init_f08_) ALIAS(pmpi_rsend_init_, pmpir_rsend
 void pmpi_rsend_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Rsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_rsend_init_f08ts_, mpi_rsend_init_f08ts_) ALIAS(pmpi_rsend_init_f08ts_, pmpir_rsend_init_f08ts_)
@@ -9050,6 +9172,7 @@ ALIAS(pmpi_rsend_init_f08ts_, mpi_rsend_init_f08ts_) ALIAS(pmpi_rsend_init_f08ts
 void PMPI_Rsend_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Rsend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Rsend_init_f08ts, MPI_Rsend_init_f08ts) ALIAS(PMPI_Rsend_init_f08ts, PMPI_Rsend_init_fts) ALIAS(PMPI_Rsend_init_f08ts, MPI_Rsend_init_fts)
@@ -9062,6 +9185,7 @@ ALIAS(pmpi_rsend_init_c_f08_, mpi_rsend_init_c_f08_) ALIAS(pmpi_rsend_init_c_f08
 void pmpi_rsend_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Rsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_rsend_init_c_f08ts_, mpi_rsend_init_c_f08ts_) ALIAS(pmpi_rsend_init_c_f08ts_, mpi_rsend_init_f08ts_large_) ALIAS(pmpi_rsend_init_c_f08ts_, pmpir_rsend_init_c_f08ts_) ALIAS(pmpi_rsend_init_c_f08ts_, pmpir_rsend_init_f08ts_large_)
@@ -9069,6 +9193,7 @@ ALIAS(pmpi_rsend_init_c_f08ts_, mpi_rsend_init_c_f08ts_) ALIAS(pmpi_rsend_init_c
 void PMPI_Rsend_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Rsend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Rsend_init_c_f08ts, MPI_Rsend_init_c_f08ts)
@@ -9089,6 +9214,7 @@ ALIAS(pmpi_send_, mpi_send_f08_) ALIAS(pmpi_send_, pmpir_send_f08_) ALIAS(pmpi_s
 GENERAL void general_pmpi_send_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Send(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_send_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -9115,6 +9241,7 @@ ALIAS(pmpi_send_c_f08_, mpi_send_c_f08_) ALIAS(pmpi_send_c_f08_, mpi_send_f08_la
 GENERAL void general_pmpi_send_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Send_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_send_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -9135,6 +9262,7 @@ ALIAS(pmpi_send_init_, mpi_send_init_f08_) ALIAS(pmpi_send_init_, pmpir_send_ini
 void pmpi_send_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Send_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_send_init_f08ts_, mpi_send_init_f08ts_) ALIAS(pmpi_send_init_f08ts_, pmpir_send_init_f08ts_)
@@ -9142,6 +9270,7 @@ ALIAS(pmpi_send_init_f08ts_, mpi_send_init_f08ts_) ALIAS(pmpi_send_init_f08ts_, 
 void PMPI_Send_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Send_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Send_init_f08ts, MPI_Send_init_f08ts) ALIAS(PMPI_Send_init_f08ts, PMPI_Send_init_fts) ALIAS(PMPI_Send_init_f08ts, MPI_Send_init_fts)
@@ -9154,6 +9283,7 @@ ALIAS(pmpi_send_init_c_f08_, mpi_send_init_c_f08_) ALIAS(pmpi_send_init_c_f08_, 
 void pmpi_send_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Send_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_send_init_c_f08ts_, mpi_send_init_c_f08ts_) ALIAS(pmpi_send_init_c_f08ts_, mpi_send_init_f08ts_large_) ALIAS(pmpi_send_init_c_f08ts_, pmpir_send_init_c_f08ts_) ALIAS(pmpi_send_init_c_f08ts_, pmpir_send_init_f08ts_large_)
@@ -9161,6 +9291,7 @@ ALIAS(pmpi_send_init_c_f08ts_, mpi_send_init_c_f08ts_) ALIAS(pmpi_send_init_c_f0
 void PMPI_Send_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Send_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Send_init_c_f08ts, MPI_Send_init_c_f08ts)
@@ -9181,8 +9312,11 @@ ALIAS(pmpi_sendrecv_, mpi_sendrecv_f08_) ALIAS(pmpi_sendrecv_, pmpir_sendrecv_f0
 GENERAL void general_pmpi_sendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    if (*dest == MPI_PROC_NULL) sendbuf_data = sendbuf->first;
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    recvbuf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) recvbuf_data = recvbuf->first;
     report(ierror, MPI_Sendrecv(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
 void pmpi_sendrecv_f08ts_(GfortranArray *sendbuf, int *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, int *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
@@ -9209,8 +9343,11 @@ ALIAS(pmpi_sendrecv_c_f08_, mpi_sendrecv_c_f08_) ALIAS(pmpi_sendrecv_c_f08_, mpi
 GENERAL void general_pmpi_sendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section sendbuf_section;
     void *sendbuf_data = from_gfortran(sendbuf, &sendbuf_section);
+    if (*dest == MPI_PROC_NULL) sendbuf_data = sendbuf->first;
     Section recvbuf_section;
     void *recvbuf_data = from_gfortran(recvbuf, &recvbuf_section);
+    recvbuf_section.is_receiving = 1;
+    if (*source == MPI_PROC_NULL) recvbuf_data = recvbuf->first;
     report(ierror, MPI_Sendrecv_c(c_buffer(sendbuf_data, *sendtype, 0), *sendcount, *sendtype, *dest, *sendtag, c_buffer(recvbuf_data, *recvtype, 0), *recvcount, *recvtype, *source, *recvtag, *comm, c_status(status)));
 }
 void pmpi_sendrecv_c_f08ts_(GfortranArray *sendbuf, MPI_Count *sendcount, int *sendtype, int *dest, int *sendtag, GfortranArray *recvbuf, MPI_Count *recvcount, int *recvtype, int *source, int *recvtag, int *comm, void *status, int *ierror) {
@@ -9238,6 +9375,7 @@ ALIAS(pmpi_sendrecv_replace_, mpi_sendrecv_replace_f08_) ALIAS(pmpi_sendrecv_rep
 GENERAL void general_pmpi_sendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL && *source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Sendrecv_replace(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
 void pmpi_sendrecv_replace_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
@@ -9264,6 +9402,7 @@ ALIAS(pmpi_sendrecv_replace_c_f08_, mpi_sendrecv_replace_c_f08_) ALIAS(pmpi_send
 GENERAL void general_pmpi_sendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL && *source == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Sendrecv_replace_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *sendtag, *source, *recvtag, *comm, c_status(status)));
 }
 void pmpi_sendrecv_replace_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *sendtag, int *source, int *recvtag, int *comm, void *status, int *ierror) {
@@ -9284,6 +9423,7 @@ ALIAS(pmpi_session_attach_buffer_, mpi_session_attach_buffer_f08_) ALIAS(pmpi_se
 void pmpi_session_attach_buffer_f08ts_(int *session, GfortranArray *buffer, int *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Session_attach_buffer", "buffer", *session));
         return;
@@ -9295,6 +9435,7 @@ ALIAS(pmpi_session_attach_buffer_f08ts_, mpi_session_attach_buffer_f08ts_) ALIAS
 void PMPI_Session_attach_buffer_f08ts(int *session, CfiArray *buffer, int *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Session_attach_buffer", "buffer", *session));
         return;
@@ -9311,6 +9452,7 @@ ALIAS(pmpi_session_attach_buffer_c_f08_, mpi_session_attach_buffer_c_f08_) ALIAS
 void pmpi_session_attach_buffer_c_f08ts_(int *session, GfortranArray *buffer, MPI_Count *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_gfortran(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Session_attach_buffer_c", "buffer", *session));
         return;
@@ -9322,6 +9464,7 @@ ALIAS(pmpi_session_attach_buffer_c_f08ts_, mpi_session_attach_buffer_c_f08ts_) A
 void PMPI_Session_attach_buffer_c_f08ts(int *session, CfiArray *buffer, MPI_Count *size, int *ierror) {
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
+    buffer_data = as_range(buffer_data, &buffer_section);
     if (is_section(buffer_data)) {
         report(ierror, skein_refuse_section("MPI_Session_attach_buffer_c", "buffer", *session));
         return;
@@ -9381,6 +9524,7 @@ ALIAS(pmpi_ssend_, mpi_ssend_f08_) ALIAS(pmpi_ssend_, pmpir_ssend_f08_) ALIAS(pm
 GENERAL void general_pmpi_ssend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ssend(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_ssend_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -9407,6 +9551,7 @@ ALIAS(pmpi_ssend_c_f08_, mpi_ssend_c_f08_) ALIAS(pmpi_ssend_c_f08_, mpi_ssend_f0
 GENERAL void general_pmpi_ssend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ssend_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm));
 }
 void pmpi_ssend_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *ierror) {
@@ -9427,6 +9572,7 @@ ALIAS(pmpi_ssend_init_, mpi_ssend_init_f08_) ALIAS(pmpi_ssend_init_, pmpir_ssend
 void pmpi_ssend_init_f08ts_(GfortranArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ssend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_ssend_init_f08ts_, mpi_ssend_init_f08ts_) ALIAS(pmpi_ssend_init_f08ts_, pmpir_ssend_init_f08ts_)
@@ -9434,6 +9580,7 @@ ALIAS(pmpi_ssend_init_f08ts_, mpi_ssend_init_f08ts_) ALIAS(pmpi_ssend_init_f08ts
 void PMPI_Ssend_init_f08ts(CfiArray *buf, int *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ssend_init(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Ssend_init_f08ts, MPI_Ssend_init_f08ts) ALIAS(PMPI_Ssend_init_f08ts, PMPI_Ssend_init_fts) ALIAS(PMPI_Ssend_init_f08ts, MPI_Ssend_init_fts)
@@ -9446,6 +9593,7 @@ ALIAS(pmpi_ssend_init_c_f08_, mpi_ssend_init_c_f08_) ALIAS(pmpi_ssend_init_c_f08
 void pmpi_ssend_init_c_f08ts_(GfortranArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_gfortran(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ssend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(pmpi_ssend_init_c_f08ts_, mpi_ssend_init_c_f08ts_) ALIAS(pmpi_ssend_init_c_f08ts_, mpi_ssend_init_f08ts_large_) ALIAS(pmpi_ssend_init_c_f08ts_, pmpir_ssend_init_c_f08ts_) ALIAS(pmpi_ssend_init_c_f08ts_, pmpir_ssend_init_f08ts_large_)
@@ -9453,6 +9601,7 @@ ALIAS(pmpi_ssend_init_c_f08ts_, mpi_ssend_init_c_f08ts_) ALIAS(pmpi_ssend_init_c
 void PMPI_Ssend_init_c_f08ts(CfiArray *buf, MPI_Count *count, int *datatype, int *dest, int *tag, int *comm, int *request, int *ierror) {
     Section buf_section;
     void *buf_data = from_cfi(buf, &buf_section);
+    if (*dest == MPI_PROC_NULL) buf_data = buf->first;
     report(ierror, MPI_Ssend_init_c(c_buffer(buf_data, *datatype, 0), *count, *datatype, *dest, *tag, *comm, request));
 }
 ALIAS(PMPI_Ssend_init_c_f08ts, MPI_Ssend_init_c_f08ts)
@@ -9888,8 +10037,3 @@ void pmpi_f_sync_reg_f08ts_(GfortranArray *buf) {
     fortran_f_sync_reg(buf);
 }
 ALIAS(pmpi_f_sync_reg_f08ts_, mpi_f_sync_reg_f08ts_) ALIAS(pmpi_f_sync_reg_f08ts_, pmpir_f_sync_reg_f08ts_)
-
-void PMPI_F_sync_reg_f08ts(CfiArray *buf) {
-    fortran_f_sync_reg(buf);
-}
-ALIAS(PMPI_F_sync_reg_f08ts, MPI_F_sync_reg_f08ts) ALIAS(PMPI_F_sync_reg_f08ts, PMPI_F_sync_reg_fts) ALIAS(PMPI_F_sync_reg_f08ts, MPI_F_sync_reg_fts)

@@ -2535,16 +2535,15 @@ module mpi
   procedure(MPI_Status_f2f08) :: PMPI_Status_f2f08
 
   interface
-    subroutine MPI_Address(location, address, ierror) &
-        bind(C, name='MPI_Address_fts')
+    subroutine MPI_Address(location, address, ierror)
       import
-      type(*), asynchronous, target :: location(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: location
+      type(*), intent(in), target :: location(*)
       integer :: address
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Address), &
-      bind(C, name='PMPI_Address_fts') :: PMPI_Address
+  procedure(MPI_Address) :: PMPI_Address
 
   interface
     function MPI_Aint_add(base, disp)
@@ -2567,16 +2566,15 @@ module mpi
   procedure(MPI_Aint_diff) :: PMPI_Aint_diff
 
   interface
-    subroutine MPI_Get_address(location, address, ierror) &
-        bind(C, name='MPI_Get_address_fts')
+    subroutine MPI_Get_address(location, address, ierror)
       import
-      type(*), asynchronous, target :: location(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: location
+      type(*), intent(in), target :: location(*)
       integer(kind=MPI_ADDRESS_KIND) :: address
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_address), &
-      bind(C, name='PMPI_Get_address_fts') :: PMPI_Get_address
+  procedure(MPI_Get_address) :: PMPI_Get_address
 
   interface
     subroutine MPI_Get_count(status, datatype, count, ierror)
@@ -3260,15 +3258,14 @@ module mpi
   procedure(MPI_Finalized) :: PMPI_Finalized
 
   interface
-    subroutine MPI_Free_mem(base, ierror) &
-        bind(C, name='MPI_Free_mem_fts')
+    subroutine MPI_Free_mem(base, ierror)
       import
-      type(*), asynchronous, target :: base(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
+      type(*), intent(in), target :: base(*)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Free_mem), &
-      bind(C, name='PMPI_Free_mem_fts') :: PMPI_Free_mem
+  procedure(MPI_Free_mem) :: PMPI_Free_mem
 
   interface
     subroutine MPI_Get_hw_resource_info(hw_info, ierror)
@@ -5033,16 +5030,15 @@ module mpi
   procedure(MPI_Win_create_dynamic) :: PMPI_Win_create_dynamic
 
   interface
-    subroutine MPI_Win_detach(win, base, ierror) &
-        bind(C, name='MPI_Win_detach_fts')
+    subroutine MPI_Win_detach(win, base, ierror)
       import
       integer, intent(in) :: win
-      type(*), intent(in), asynchronous, target :: base(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
+      type(*), intent(in), target :: base(*)
       integer :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_detach), &
-      bind(C, name='PMPI_Win_detach_fts') :: PMPI_Win_detach
+  procedure(MPI_Win_detach) :: PMPI_Win_detach
 
   interface
     subroutine MPI_Win_fence(assert, win, ierror)
@@ -6705,12 +6701,11 @@ module mpi
   procedure(MPI_Topo_test) :: PMPI_Topo_test
 
   interface
-    subroutine MPI_F_sync_reg(buf) &
-        bind(C, name='MPI_F_sync_reg_fts')
+    subroutine MPI_F_sync_reg(buf)
       import
-      type(*), asynchronous, target :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in), target :: buf(*)
     end subroutine
   end interface
-  procedure(MPI_F_sync_reg), &
-      bind(C, name='PMPI_F_sync_reg_fts') :: PMPI_F_sync_reg
+  procedure(MPI_F_sync_reg) :: PMPI_F_sync_reg
 end module

@@ -772,41 +772,45 @@ module mpi_f08
   end interface
 
   interface MPI_Allgather
-    subroutine MPI_Allgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgather_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgather_f08ts) :: PMPI_Allgather_f08ts
+  procedure(MPI_Allgather_f08) :: PMPI_Allgather_f08
   interface PMPI_Allgather
-    procedure PMPI_Allgather_f08ts
+    procedure PMPI_Allgather_f08
   end interface
 
   interface MPI_Allgather
-    subroutine MPI_Allgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgather_c_f08ts) :: PMPI_Allgather_c_f08ts
+  procedure(MPI_Allgather_c_f08) :: PMPI_Allgather_c_f08
   interface PMPI_Allgather
-    procedure PMPI_Allgather_c_f08ts
+    procedure PMPI_Allgather_c_f08
   end interface
 
   interface MPI_Allgather_init
@@ -858,14 +862,16 @@ module mpi_f08
   end interface
 
   interface MPI_Allgatherv
-    subroutine MPI_Allgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -873,20 +879,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgatherv_f08ts) :: PMPI_Allgatherv_f08ts
+  procedure(MPI_Allgatherv_f08) :: PMPI_Allgatherv_f08
   interface PMPI_Allgatherv
-    procedure PMPI_Allgatherv_f08ts
+    procedure PMPI_Allgatherv_f08
   end interface
 
   interface MPI_Allgatherv
-    subroutine MPI_Allgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Allgatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -894,9 +902,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allgatherv_c_f08ts) :: PMPI_Allgatherv_c_f08ts
+  procedure(MPI_Allgatherv_c_f08) :: PMPI_Allgatherv_c_f08
   interface PMPI_Allgatherv
-    procedure PMPI_Allgatherv_c_f08ts
+    procedure PMPI_Allgatherv_c_f08
   end interface
 
   interface MPI_Allgatherv_init
@@ -950,11 +958,13 @@ module mpi_f08
   end interface
 
   interface MPI_Allreduce
-    subroutine MPI_Allreduce_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Allreduce_f08(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -962,17 +972,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allreduce_f08ts) :: PMPI_Allreduce_f08ts
+  procedure(MPI_Allreduce_f08) :: PMPI_Allreduce_f08
   interface PMPI_Allreduce
-    procedure PMPI_Allreduce_f08ts
+    procedure PMPI_Allreduce_f08
   end interface
 
   interface MPI_Allreduce
-    subroutine MPI_Allreduce_c_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Allreduce_c_f08(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -980,9 +992,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Allreduce_c_f08ts) :: PMPI_Allreduce_c_f08ts
+  procedure(MPI_Allreduce_c_f08) :: PMPI_Allreduce_c_f08
   interface PMPI_Allreduce
-    procedure PMPI_Allreduce_c_f08ts
+    procedure PMPI_Allreduce_c_f08
   end interface
 
   interface MPI_Allreduce_init
@@ -1032,41 +1044,45 @@ module mpi_f08
   end interface
 
   interface MPI_Alltoall
-    subroutine MPI_Alltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Alltoall_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoall_f08ts) :: PMPI_Alltoall_f08ts
+  procedure(MPI_Alltoall_f08) :: PMPI_Alltoall_f08
   interface PMPI_Alltoall
-    procedure PMPI_Alltoall_f08ts
+    procedure PMPI_Alltoall_f08
   end interface
 
   interface MPI_Alltoall
-    subroutine MPI_Alltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Alltoall_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoall_c_f08ts) :: PMPI_Alltoall_c_f08ts
+  procedure(MPI_Alltoall_c_f08) :: PMPI_Alltoall_c_f08
   interface PMPI_Alltoall
-    procedure PMPI_Alltoall_c_f08ts
+    procedure PMPI_Alltoall_c_f08
   end interface
 
   interface MPI_Alltoall_init
@@ -1118,15 +1134,17 @@ module mpi_f08
   end interface
 
   interface MPI_Alltoallv
-    subroutine MPI_Alltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Alltoallv_f08(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1134,21 +1152,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallv_f08ts) :: PMPI_Alltoallv_f08ts
+  procedure(MPI_Alltoallv_f08) :: PMPI_Alltoallv_f08
   interface PMPI_Alltoallv
-    procedure PMPI_Alltoallv_f08ts
+    procedure PMPI_Alltoallv_f08
   end interface
 
   interface MPI_Alltoallv
-    subroutine MPI_Alltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Alltoallv_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1156,9 +1176,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallv_c_f08ts) :: PMPI_Alltoallv_c_f08ts
+  procedure(MPI_Alltoallv_c_f08) :: PMPI_Alltoallv_c_f08
   interface PMPI_Alltoallv
-    procedure PMPI_Alltoallv_c_f08ts
+    procedure PMPI_Alltoallv_c_f08
   end interface
 
   interface MPI_Alltoallv_init
@@ -1214,15 +1234,17 @@ module mpi_f08
   end interface
 
   interface MPI_Alltoallw
-    subroutine MPI_Alltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Alltoallw_f08(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1230,21 +1252,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallw_f08ts) :: PMPI_Alltoallw_f08ts
+  procedure(MPI_Alltoallw_f08) :: PMPI_Alltoallw_f08
   interface PMPI_Alltoallw
-    procedure PMPI_Alltoallw_f08ts
+    procedure PMPI_Alltoallw_f08
   end interface
 
   interface MPI_Alltoallw
-    subroutine MPI_Alltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Alltoallw_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -1252,9 +1276,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Alltoallw_c_f08ts) :: PMPI_Alltoallw_c_f08ts
+  procedure(MPI_Alltoallw_c_f08) :: PMPI_Alltoallw_c_f08
   interface PMPI_Alltoallw
-    procedure PMPI_Alltoallw_c_f08ts
+    procedure PMPI_Alltoallw_c_f08
   end interface
 
   interface MPI_Alltoallw_init
@@ -1336,10 +1360,11 @@ module mpi_f08
   end interface
 
   interface MPI_Bcast
-    subroutine MPI_Bcast_f08ts(buffer, count, datatype, root, &
+    subroutine MPI_Bcast_f08(buffer, count, datatype, root, &
         comm, ierror)
       import
-      type(*) :: buffer(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
+      type(*) :: buffer(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -1347,16 +1372,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bcast_f08ts) :: PMPI_Bcast_f08ts
+  procedure(MPI_Bcast_f08) :: PMPI_Bcast_f08
   interface PMPI_Bcast
-    procedure PMPI_Bcast_f08ts
+    procedure PMPI_Bcast_f08
   end interface
 
   interface MPI_Bcast
-    subroutine MPI_Bcast_c_f08ts(buffer, count, datatype, root, &
+    subroutine MPI_Bcast_c_f08(buffer, count, datatype, root, &
         comm, ierror)
       import
-      type(*) :: buffer(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
+      type(*) :: buffer(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: root
@@ -1364,9 +1390,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bcast_c_f08ts) :: PMPI_Bcast_c_f08ts
+  procedure(MPI_Bcast_c_f08) :: PMPI_Bcast_c_f08
   interface PMPI_Bcast
-    procedure PMPI_Bcast_c_f08ts
+    procedure PMPI_Bcast_c_f08
   end interface
 
   interface MPI_Bcast_init
@@ -1412,11 +1438,13 @@ module mpi_f08
   end interface
 
   interface MPI_Exscan
-    subroutine MPI_Exscan_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Exscan_f08(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1424,17 +1452,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Exscan_f08ts) :: PMPI_Exscan_f08ts
+  procedure(MPI_Exscan_f08) :: PMPI_Exscan_f08
   interface PMPI_Exscan
-    procedure PMPI_Exscan_f08ts
+    procedure PMPI_Exscan_f08
   end interface
 
   interface MPI_Exscan
-    subroutine MPI_Exscan_c_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Exscan_c_f08(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -1442,9 +1472,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Exscan_c_f08ts) :: PMPI_Exscan_c_f08ts
+  procedure(MPI_Exscan_c_f08) :: PMPI_Exscan_c_f08
   interface PMPI_Exscan
-    procedure PMPI_Exscan_c_f08ts
+    procedure PMPI_Exscan_c_f08
   end interface
 
   interface MPI_Exscan_init
@@ -1494,14 +1524,16 @@ module mpi_f08
   end interface
 
   interface MPI_Gather
-    subroutine MPI_Gather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gather_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1509,20 +1541,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gather_f08ts) :: PMPI_Gather_f08ts
+  procedure(MPI_Gather_f08) :: PMPI_Gather_f08
   interface PMPI_Gather
-    procedure PMPI_Gather_f08ts
+    procedure PMPI_Gather_f08
   end interface
 
   interface MPI_Gather
-    subroutine MPI_Gather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -1530,9 +1564,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gather_c_f08ts) :: PMPI_Gather_c_f08ts
+  procedure(MPI_Gather_c_f08) :: PMPI_Gather_c_f08
   interface PMPI_Gather
-    procedure PMPI_Gather_c_f08ts
+    procedure PMPI_Gather_c_f08
   end interface
 
   interface MPI_Gather_init
@@ -1586,14 +1620,16 @@ module mpi_f08
   end interface
 
   interface MPI_Gatherv
-    subroutine MPI_Gatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1602,20 +1638,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gatherv_f08ts) :: PMPI_Gatherv_f08ts
+  procedure(MPI_Gatherv_f08) :: PMPI_Gatherv_f08
   interface PMPI_Gatherv
-    procedure PMPI_Gatherv_f08ts
+    procedure PMPI_Gatherv_f08
   end interface
 
   interface MPI_Gatherv
-    subroutine MPI_Gatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Gatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, root, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -1624,9 +1662,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Gatherv_c_f08ts) :: PMPI_Gatherv_c_f08ts
+  procedure(MPI_Gatherv_c_f08) :: PMPI_Gatherv_c_f08
   interface PMPI_Gatherv
-    procedure PMPI_Gatherv_c_f08ts
+    procedure PMPI_Gatherv_c_f08
   end interface
 
   interface MPI_Gatherv_init
@@ -2667,41 +2705,45 @@ module mpi_f08
   end interface
 
   interface MPI_Neighbor_allgather
-    subroutine MPI_Neighbor_allgather_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgather_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgather_f08ts) :: PMPI_Neighbor_allgather_f08ts
+  procedure(MPI_Neighbor_allgather_f08) :: PMPI_Neighbor_allgather_f08
   interface PMPI_Neighbor_allgather
-    procedure PMPI_Neighbor_allgather_f08ts
+    procedure PMPI_Neighbor_allgather_f08
   end interface
 
   interface MPI_Neighbor_allgather
-    subroutine MPI_Neighbor_allgather_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgather_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgather_c_f08ts) :: PMPI_Neighbor_allgather_c_f08ts
+  procedure(MPI_Neighbor_allgather_c_f08) :: PMPI_Neighbor_allgather_c_f08
   interface PMPI_Neighbor_allgather
-    procedure PMPI_Neighbor_allgather_c_f08ts
+    procedure PMPI_Neighbor_allgather_c_f08
   end interface
 
   interface MPI_Neighbor_allgather_init
@@ -2753,14 +2795,16 @@ module mpi_f08
   end interface
 
   interface MPI_Neighbor_allgatherv
-    subroutine MPI_Neighbor_allgatherv_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgatherv_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2768,20 +2812,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgatherv_f08ts) :: PMPI_Neighbor_allgatherv_f08ts
+  procedure(MPI_Neighbor_allgatherv_f08) :: PMPI_Neighbor_allgatherv_f08
   interface PMPI_Neighbor_allgatherv
-    procedure PMPI_Neighbor_allgatherv_f08ts
+    procedure PMPI_Neighbor_allgatherv_f08
   end interface
 
   interface MPI_Neighbor_allgatherv
-    subroutine MPI_Neighbor_allgatherv_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_allgatherv_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcounts, displs, recvtype, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2789,9 +2835,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_allgatherv_c_f08ts) :: PMPI_Neighbor_allgatherv_c_f08ts
+  procedure(MPI_Neighbor_allgatherv_c_f08) :: PMPI_Neighbor_allgatherv_c_f08
   interface PMPI_Neighbor_allgatherv
-    procedure PMPI_Neighbor_allgatherv_c_f08ts
+    procedure PMPI_Neighbor_allgatherv_c_f08
   end interface
 
   interface MPI_Neighbor_allgatherv_init
@@ -2845,41 +2891,45 @@ module mpi_f08
   end interface
 
   interface MPI_Neighbor_alltoall
-    subroutine MPI_Neighbor_alltoall_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_alltoall_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoall_f08ts) :: PMPI_Neighbor_alltoall_f08ts
+  procedure(MPI_Neighbor_alltoall_f08) :: PMPI_Neighbor_alltoall_f08
   interface PMPI_Neighbor_alltoall
-    procedure PMPI_Neighbor_alltoall_f08ts
+    procedure PMPI_Neighbor_alltoall_f08
   end interface
 
   interface MPI_Neighbor_alltoall
-    subroutine MPI_Neighbor_alltoall_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Neighbor_alltoall_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoall_c_f08ts) :: PMPI_Neighbor_alltoall_c_f08ts
+  procedure(MPI_Neighbor_alltoall_c_f08) :: PMPI_Neighbor_alltoall_c_f08
   interface PMPI_Neighbor_alltoall
-    procedure PMPI_Neighbor_alltoall_c_f08ts
+    procedure PMPI_Neighbor_alltoall_c_f08
   end interface
 
   interface MPI_Neighbor_alltoall_init
@@ -2931,15 +2981,17 @@ module mpi_f08
   end interface
 
   interface MPI_Neighbor_alltoallv
-    subroutine MPI_Neighbor_alltoallv_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Neighbor_alltoallv_f08(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       integer, intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2947,21 +2999,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallv_f08ts) :: PMPI_Neighbor_alltoallv_f08ts
+  procedure(MPI_Neighbor_alltoallv_f08) :: PMPI_Neighbor_alltoallv_f08
   interface PMPI_Neighbor_alltoallv
-    procedure PMPI_Neighbor_alltoallv_f08ts
+    procedure PMPI_Neighbor_alltoallv_f08
   end interface
 
   interface MPI_Neighbor_alltoallv
-    subroutine MPI_Neighbor_alltoallv_c_f08ts(sendbuf, sendcounts, sdispls, sendtype, &
+    subroutine MPI_Neighbor_alltoallv_c_f08(sendbuf, sendcounts, sdispls, sendtype, &
         recvbuf, recvcounts, rdispls, recvtype, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtype
@@ -2969,9 +3023,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallv_c_f08ts) :: PMPI_Neighbor_alltoallv_c_f08ts
+  procedure(MPI_Neighbor_alltoallv_c_f08) :: PMPI_Neighbor_alltoallv_c_f08
   interface PMPI_Neighbor_alltoallv
-    procedure PMPI_Neighbor_alltoallv_c_f08ts
+    procedure PMPI_Neighbor_alltoallv_c_f08
   end interface
 
   interface MPI_Neighbor_alltoallv_init
@@ -3027,15 +3081,17 @@ module mpi_f08
   end interface
 
   interface MPI_Neighbor_alltoallw
-    subroutine MPI_Neighbor_alltoallw_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Neighbor_alltoallw_f08(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -3043,21 +3099,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallw_f08ts) :: PMPI_Neighbor_alltoallw_f08ts
+  procedure(MPI_Neighbor_alltoallw_f08) :: PMPI_Neighbor_alltoallw_f08
   interface PMPI_Neighbor_alltoallw
-    procedure PMPI_Neighbor_alltoallw_f08ts
+    procedure PMPI_Neighbor_alltoallw_f08
   end interface
 
   interface MPI_Neighbor_alltoallw
-    subroutine MPI_Neighbor_alltoallw_c_f08ts(sendbuf, sendcounts, sdispls, sendtypes, &
+    subroutine MPI_Neighbor_alltoallw_c_f08(sendbuf, sendcounts, sdispls, sendtypes, &
         recvbuf, recvcounts, rdispls, recvtypes, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: sdispls(*)
       type(MPI_Datatype), intent(in) :: sendtypes(*)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: rdispls(*)
       type(MPI_Datatype), intent(in) :: recvtypes(*)
@@ -3065,9 +3123,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Neighbor_alltoallw_c_f08ts) :: PMPI_Neighbor_alltoallw_c_f08ts
+  procedure(MPI_Neighbor_alltoallw_c_f08) :: PMPI_Neighbor_alltoallw_c_f08
   interface PMPI_Neighbor_alltoallw
-    procedure PMPI_Neighbor_alltoallw_c_f08ts
+    procedure PMPI_Neighbor_alltoallw_c_f08
   end interface
 
   interface MPI_Neighbor_alltoallw_init
@@ -3176,11 +3234,13 @@ module mpi_f08
   end interface
 
   interface MPI_Reduce
-    subroutine MPI_Reduce_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Reduce_f08(sendbuf, recvbuf, count, datatype, &
         op, root, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3189,17 +3249,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_f08ts) :: PMPI_Reduce_f08ts
+  procedure(MPI_Reduce_f08) :: PMPI_Reduce_f08
   interface PMPI_Reduce
-    procedure PMPI_Reduce_f08ts
+    procedure PMPI_Reduce_f08
   end interface
 
   interface MPI_Reduce
-    subroutine MPI_Reduce_c_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Reduce_c_f08(sendbuf, recvbuf, count, datatype, &
         op, root, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3208,9 +3270,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_c_f08ts) :: PMPI_Reduce_c_f08ts
+  procedure(MPI_Reduce_c_f08) :: PMPI_Reduce_c_f08
   interface PMPI_Reduce
-    procedure PMPI_Reduce_c_f08ts
+    procedure PMPI_Reduce_c_f08
   end interface
 
   interface MPI_Reduce_init
@@ -3262,45 +3324,51 @@ module mpi_f08
   end interface
 
   interface MPI_Reduce_local
-    subroutine MPI_Reduce_local_f08ts(inbuf, inoutbuf, count, datatype, &
+    subroutine MPI_Reduce_local_f08(inbuf, inoutbuf, count, datatype, &
         op, ierror)
       import
-      type(*), intent(in) :: inbuf(..)
-      type(*) :: inoutbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inoutbuf
+      type(*) :: inoutbuf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_local_f08ts) :: PMPI_Reduce_local_f08ts
+  procedure(MPI_Reduce_local_f08) :: PMPI_Reduce_local_f08
   interface PMPI_Reduce_local
-    procedure PMPI_Reduce_local_f08ts
+    procedure PMPI_Reduce_local_f08
   end interface
 
   interface MPI_Reduce_local
-    subroutine MPI_Reduce_local_c_f08ts(inbuf, inoutbuf, count, datatype, &
+    subroutine MPI_Reduce_local_c_f08(inbuf, inoutbuf, count, datatype, &
         op, ierror)
       import
-      type(*), intent(in) :: inbuf(..)
-      type(*) :: inoutbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inoutbuf
+      type(*) :: inoutbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_local_c_f08ts) :: PMPI_Reduce_local_c_f08ts
+  procedure(MPI_Reduce_local_c_f08) :: PMPI_Reduce_local_c_f08
   interface PMPI_Reduce_local
-    procedure PMPI_Reduce_local_c_f08ts
+    procedure PMPI_Reduce_local_c_f08
   end interface
 
   interface MPI_Reduce_scatter
-    subroutine MPI_Reduce_scatter_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
+    subroutine MPI_Reduce_scatter_f08(sendbuf, recvbuf, recvcounts, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3308,17 +3376,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_f08ts) :: PMPI_Reduce_scatter_f08ts
+  procedure(MPI_Reduce_scatter_f08) :: PMPI_Reduce_scatter_f08
   interface PMPI_Reduce_scatter
-    procedure PMPI_Reduce_scatter_f08ts
+    procedure PMPI_Reduce_scatter_f08
   end interface
 
   interface MPI_Reduce_scatter
-    subroutine MPI_Reduce_scatter_c_f08ts(sendbuf, recvbuf, recvcounts, datatype, &
+    subroutine MPI_Reduce_scatter_c_f08(sendbuf, recvbuf, recvcounts, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcounts(*)
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3326,17 +3396,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_c_f08ts) :: PMPI_Reduce_scatter_c_f08ts
+  procedure(MPI_Reduce_scatter_c_f08) :: PMPI_Reduce_scatter_c_f08
   interface PMPI_Reduce_scatter
-    procedure PMPI_Reduce_scatter_c_f08ts
+    procedure PMPI_Reduce_scatter_c_f08
   end interface
 
   interface MPI_Reduce_scatter_block
-    subroutine MPI_Reduce_scatter_block_f08ts(sendbuf, recvbuf, recvcount, datatype, &
+    subroutine MPI_Reduce_scatter_block_f08(sendbuf, recvbuf, recvcount, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3344,17 +3416,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_block_f08ts) :: PMPI_Reduce_scatter_block_f08ts
+  procedure(MPI_Reduce_scatter_block_f08) :: PMPI_Reduce_scatter_block_f08
   interface PMPI_Reduce_scatter_block
-    procedure PMPI_Reduce_scatter_block_f08ts
+    procedure PMPI_Reduce_scatter_block_f08
   end interface
 
   interface MPI_Reduce_scatter_block
-    subroutine MPI_Reduce_scatter_block_c_f08ts(sendbuf, recvbuf, recvcount, datatype, &
+    subroutine MPI_Reduce_scatter_block_c_f08(sendbuf, recvbuf, recvcount, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3362,9 +3436,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Reduce_scatter_block_c_f08ts) :: PMPI_Reduce_scatter_block_c_f08ts
+  procedure(MPI_Reduce_scatter_block_c_f08) :: PMPI_Reduce_scatter_block_c_f08
   interface PMPI_Reduce_scatter_block
-    procedure PMPI_Reduce_scatter_block_c_f08ts
+    procedure PMPI_Reduce_scatter_block_c_f08
   end interface
 
   interface MPI_Reduce_scatter_block_init
@@ -3460,11 +3534,13 @@ module mpi_f08
   end interface
 
   interface MPI_Scan
-    subroutine MPI_Scan_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Scan_f08(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3472,17 +3548,19 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scan_f08ts) :: PMPI_Scan_f08ts
+  procedure(MPI_Scan_f08) :: PMPI_Scan_f08
   interface PMPI_Scan
-    procedure PMPI_Scan_f08ts
+    procedure PMPI_Scan_f08
   end interface
 
   interface MPI_Scan
-    subroutine MPI_Scan_c_f08ts(sendbuf, recvbuf, count, datatype, &
+    subroutine MPI_Scan_c_f08(sendbuf, recvbuf, count, datatype, &
         op, comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Op), intent(in) :: op
@@ -3490,9 +3568,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scan_c_f08ts) :: PMPI_Scan_c_f08ts
+  procedure(MPI_Scan_c_f08) :: PMPI_Scan_c_f08
   interface PMPI_Scan
-    procedure PMPI_Scan_c_f08ts
+    procedure PMPI_Scan_c_f08
   end interface
 
   interface MPI_Scan_init
@@ -3542,14 +3620,16 @@ module mpi_f08
   end interface
 
   interface MPI_Scatter
-    subroutine MPI_Scatter_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Scatter_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3557,20 +3637,22 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatter_f08ts) :: PMPI_Scatter_f08ts
+  procedure(MPI_Scatter_f08) :: PMPI_Scatter_f08
   interface PMPI_Scatter
-    procedure PMPI_Scatter_f08ts
+    procedure PMPI_Scatter_f08
   end interface
 
   interface MPI_Scatter
-    subroutine MPI_Scatter_c_f08ts(sendbuf, sendcount, sendtype, recvbuf, &
+    subroutine MPI_Scatter_c_f08(sendbuf, sendcount, sendtype, recvbuf, &
         recvcount, recvtype, root, comm, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3578,9 +3660,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatter_c_f08ts) :: PMPI_Scatter_c_f08ts
+  procedure(MPI_Scatter_c_f08) :: PMPI_Scatter_c_f08
   interface PMPI_Scatter
-    procedure PMPI_Scatter_c_f08ts
+    procedure PMPI_Scatter_c_f08
   end interface
 
   interface MPI_Scatter_init
@@ -3634,15 +3716,17 @@ module mpi_f08
   end interface
 
   interface MPI_Scatterv
-    subroutine MPI_Scatterv_f08ts(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Scatterv_f08(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcounts(*)
       integer, intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3650,21 +3734,23 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatterv_f08ts) :: PMPI_Scatterv_f08ts
+  procedure(MPI_Scatterv_f08) :: PMPI_Scatterv_f08
   interface PMPI_Scatterv
-    procedure PMPI_Scatterv_f08ts
+    procedure PMPI_Scatterv_f08
   end interface
 
   interface MPI_Scatterv
-    subroutine MPI_Scatterv_c_f08ts(sendbuf, sendcounts, displs, sendtype, &
+    subroutine MPI_Scatterv_c_f08(sendbuf, sendcounts, displs, sendtype, &
         recvbuf, recvcount, recvtype, root, &
         comm, ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcounts(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: displs(*)
       type(MPI_Datatype), intent(in) :: sendtype
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: root
@@ -3672,9 +3758,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Scatterv_c_f08ts) :: PMPI_Scatterv_c_f08ts
+  procedure(MPI_Scatterv_c_f08) :: PMPI_Scatterv_c_f08
   interface PMPI_Scatterv
-    procedure PMPI_Scatterv_c_f08ts
+    procedure PMPI_Scatterv_c_f08
   end interface
 
   interface MPI_Scatterv_init
@@ -4102,18 +4188,17 @@ module mpi_f08
   end interface
 
   interface MPI_Get_address
-    subroutine MPI_Get_address_f08ts(location, address, ierror) &
-        bind(C, name='MPI_Get_address_f08ts')
+    subroutine MPI_Get_address_f08(location, address, ierror)
       import
-      type(*), asynchronous, target :: location(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: location
+      type(*), intent(in), target :: location(*)
       integer(kind=MPI_ADDRESS_KIND), intent(out) :: address
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Get_address_f08ts), &
-      bind(C, name='PMPI_Get_address_f08ts') :: PMPI_Get_address_f08ts
+  procedure(MPI_Get_address_f08) :: PMPI_Get_address_f08
   interface PMPI_Get_address
-    procedure PMPI_Get_address_f08ts
+    procedure PMPI_Get_address_f08
   end interface
 
   interface MPI_Get_count
@@ -4187,79 +4272,87 @@ module mpi_f08
   end interface
 
   interface MPI_Pack
-    subroutine MPI_Pack_f08ts(inbuf, incount, datatype, outbuf, &
+    subroutine MPI_Pack_f08(inbuf, incount, datatype, outbuf, &
         outsize, position, comm, ierror)
       import
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer, intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer, intent(in) :: outsize
       integer :: position
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_f08ts) :: PMPI_Pack_f08ts
+  procedure(MPI_Pack_f08) :: PMPI_Pack_f08
   interface PMPI_Pack
-    procedure PMPI_Pack_f08ts
+    procedure PMPI_Pack_f08
   end interface
 
   interface MPI_Pack
-    subroutine MPI_Pack_c_f08ts(inbuf, incount, datatype, outbuf, &
+    subroutine MPI_Pack_c_f08(inbuf, incount, datatype, outbuf, &
         outsize, position, comm, ierror)
       import
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outsize
       integer(kind=MPI_COUNT_KIND) :: position
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_c_f08ts) :: PMPI_Pack_c_f08ts
+  procedure(MPI_Pack_c_f08) :: PMPI_Pack_c_f08
   interface PMPI_Pack
-    procedure PMPI_Pack_c_f08ts
+    procedure PMPI_Pack_c_f08
   end interface
 
   interface MPI_Pack_external
-    subroutine MPI_Pack_external_f08ts(datarep, inbuf, incount, datatype, &
+    subroutine MPI_Pack_external_f08(datarep, inbuf, incount, datatype, &
         outbuf, outsize, position, ierror)
       import
       character(len=*), intent(in) :: datarep
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer, intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: outsize
       integer(kind=MPI_ADDRESS_KIND) :: position
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_external_f08ts) :: PMPI_Pack_external_f08ts
+  procedure(MPI_Pack_external_f08) :: PMPI_Pack_external_f08
   interface PMPI_Pack_external
-    procedure PMPI_Pack_external_f08ts
+    procedure PMPI_Pack_external_f08
   end interface
 
   interface MPI_Pack_external
-    subroutine MPI_Pack_external_c_f08ts(datarep, inbuf, incount, datatype, &
+    subroutine MPI_Pack_external_c_f08(datarep, inbuf, incount, datatype, &
         outbuf, outsize, position, ierror)
       import
       character(len=*), intent(in) :: datarep
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: incount
       type(MPI_Datatype), intent(in) :: datatype
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outsize
       integer(kind=MPI_COUNT_KIND) :: position
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Pack_external_c_f08ts) :: PMPI_Pack_external_c_f08ts
+  procedure(MPI_Pack_external_c_f08) :: PMPI_Pack_external_c_f08
   interface PMPI_Pack_external
-    procedure PMPI_Pack_external_c_f08ts
+    procedure PMPI_Pack_external_c_f08
   end interface
 
   interface MPI_Pack_external_size
@@ -5012,79 +5105,87 @@ module mpi_f08
   end interface
 
   interface MPI_Unpack
-    subroutine MPI_Unpack_f08ts(inbuf, insize, position, outbuf, &
+    subroutine MPI_Unpack_f08(inbuf, insize, position, outbuf, &
         outcount, datatype, comm, ierror)
       import
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer, intent(in) :: insize
       integer :: position
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer, intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_f08ts) :: PMPI_Unpack_f08ts
+  procedure(MPI_Unpack_f08) :: PMPI_Unpack_f08
   interface PMPI_Unpack
-    procedure PMPI_Unpack_f08ts
+    procedure PMPI_Unpack_f08
   end interface
 
   interface MPI_Unpack
-    subroutine MPI_Unpack_c_f08ts(inbuf, insize, position, outbuf, &
+    subroutine MPI_Unpack_c_f08(inbuf, insize, position, outbuf, &
         outcount, datatype, comm, ierror)
       import
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: insize
       integer(kind=MPI_COUNT_KIND) :: position
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Comm), intent(in) :: comm
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_c_f08ts) :: PMPI_Unpack_c_f08ts
+  procedure(MPI_Unpack_c_f08) :: PMPI_Unpack_c_f08
   interface PMPI_Unpack
-    procedure PMPI_Unpack_c_f08ts
+    procedure PMPI_Unpack_c_f08
   end interface
 
   interface MPI_Unpack_external
-    subroutine MPI_Unpack_external_f08ts(datarep, inbuf, insize, position, &
+    subroutine MPI_Unpack_external_f08(datarep, inbuf, insize, position, &
         outbuf, outcount, datatype, ierror)
       import
       character(len=*), intent(in) :: datarep
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer(kind=MPI_ADDRESS_KIND), intent(in) :: insize
       integer(kind=MPI_ADDRESS_KIND) :: position
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer, intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_external_f08ts) :: PMPI_Unpack_external_f08ts
+  procedure(MPI_Unpack_external_f08) :: PMPI_Unpack_external_f08
   interface PMPI_Unpack_external
-    procedure PMPI_Unpack_external_f08ts
+    procedure PMPI_Unpack_external_f08
   end interface
 
   interface MPI_Unpack_external
-    subroutine MPI_Unpack_external_c_f08ts(datarep, inbuf, insize, position, &
+    subroutine MPI_Unpack_external_c_f08(datarep, inbuf, insize, position, &
         outbuf, outcount, datatype, ierror)
       import
       character(len=*), intent(in) :: datarep
-      type(*), intent(in) :: inbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: inbuf
+      type(*), intent(in) :: inbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: insize
       integer(kind=MPI_COUNT_KIND) :: position
-      type(*) :: outbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: outbuf
+      type(*) :: outbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: outcount
       type(MPI_Datatype), intent(in) :: datatype
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Unpack_external_c_f08ts) :: PMPI_Unpack_external_c_f08ts
+  procedure(MPI_Unpack_external_c_f08) :: PMPI_Unpack_external_c_f08
   interface PMPI_Unpack_external
-    procedure PMPI_Unpack_external_c_f08ts
+    procedure PMPI_Unpack_external_c_f08
   end interface
 
   interface MPI_Abi_get_fortran_booleans
@@ -5217,17 +5318,16 @@ module mpi_f08
   end interface
 
   interface MPI_Free_mem
-    subroutine MPI_Free_mem_f08ts(base, ierror) &
-        bind(C, name='MPI_Free_mem_f08ts')
+    subroutine MPI_Free_mem_f08(base, ierror)
       import
-      type(*), asynchronous, target :: base(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
+      type(*), intent(in), target :: base(*)
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Free_mem_f08ts), &
-      bind(C, name='PMPI_Free_mem_f08ts') :: PMPI_Free_mem_f08ts
+  procedure(MPI_Free_mem_f08) :: PMPI_Free_mem_f08
   interface PMPI_Free_mem
-    procedure PMPI_Free_mem_f08ts
+    procedure PMPI_Free_mem_f08
   end interface
 
   interface MPI_Get_hw_resource_info
@@ -6603,71 +6703,75 @@ module mpi_f08
   end interface
 
   interface MPI_File_read
-    subroutine MPI_File_read_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_f08ts) :: PMPI_File_read_f08ts
+  procedure(MPI_File_read_f08) :: PMPI_File_read_f08
   interface PMPI_File_read
-    procedure PMPI_File_read_f08ts
+    procedure PMPI_File_read_f08
   end interface
 
   interface MPI_File_read
-    subroutine MPI_File_read_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_c_f08ts) :: PMPI_File_read_c_f08ts
+  procedure(MPI_File_read_c_f08) :: PMPI_File_read_c_f08
   interface PMPI_File_read
-    procedure PMPI_File_read_c_f08ts
+    procedure PMPI_File_read_c_f08
   end interface
 
   interface MPI_File_read_all
-    subroutine MPI_File_read_all_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_all_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_f08ts) :: PMPI_File_read_all_f08ts
+  procedure(MPI_File_read_all_f08) :: PMPI_File_read_all_f08
   interface PMPI_File_read_all
-    procedure PMPI_File_read_all_f08ts
+    procedure PMPI_File_read_all_f08
   end interface
 
   interface MPI_File_read_all
-    subroutine MPI_File_read_all_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_all_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_all_c_f08ts) :: PMPI_File_read_all_c_f08ts
+  procedure(MPI_File_read_all_c_f08) :: PMPI_File_read_all_c_f08
   interface PMPI_File_read_all
-    procedure PMPI_File_read_all_c_f08ts
+    procedure PMPI_File_read_all_c_f08
   end interface
 
   interface MPI_File_read_all_begin
@@ -6723,75 +6827,79 @@ module mpi_f08
   end interface
 
   interface MPI_File_read_at
-    subroutine MPI_File_read_at_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_f08ts) :: PMPI_File_read_at_f08ts
+  procedure(MPI_File_read_at_f08) :: PMPI_File_read_at_f08
   interface PMPI_File_read_at
-    procedure PMPI_File_read_at_f08ts
+    procedure PMPI_File_read_at_f08
   end interface
 
   interface MPI_File_read_at
-    subroutine MPI_File_read_at_c_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_c_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_c_f08ts) :: PMPI_File_read_at_c_f08ts
+  procedure(MPI_File_read_at_c_f08) :: PMPI_File_read_at_c_f08
   interface PMPI_File_read_at
-    procedure PMPI_File_read_at_c_f08ts
+    procedure PMPI_File_read_at_c_f08
   end interface
 
   interface MPI_File_read_at_all
-    subroutine MPI_File_read_at_all_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_all_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_f08ts) :: PMPI_File_read_at_all_f08ts
+  procedure(MPI_File_read_at_all_f08) :: PMPI_File_read_at_all_f08
   interface PMPI_File_read_at_all
-    procedure PMPI_File_read_at_all_f08ts
+    procedure PMPI_File_read_at_all_f08
   end interface
 
   interface MPI_File_read_at_all
-    subroutine MPI_File_read_at_all_c_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_read_at_all_c_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_at_all_c_f08ts) :: PMPI_File_read_at_all_c_f08ts
+  procedure(MPI_File_read_at_all_c_f08) :: PMPI_File_read_at_all_c_f08
   interface PMPI_File_read_at_all
-    procedure PMPI_File_read_at_all_c_f08ts
+    procedure PMPI_File_read_at_all_c_f08
   end interface
 
   interface MPI_File_read_at_all_begin
@@ -6849,37 +6957,39 @@ module mpi_f08
   end interface
 
   interface MPI_File_read_ordered
-    subroutine MPI_File_read_ordered_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_ordered_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_f08ts) :: PMPI_File_read_ordered_f08ts
+  procedure(MPI_File_read_ordered_f08) :: PMPI_File_read_ordered_f08
   interface PMPI_File_read_ordered
-    procedure PMPI_File_read_ordered_f08ts
+    procedure PMPI_File_read_ordered_f08
   end interface
 
   interface MPI_File_read_ordered
-    subroutine MPI_File_read_ordered_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_ordered_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_ordered_c_f08ts) :: PMPI_File_read_ordered_c_f08ts
+  procedure(MPI_File_read_ordered_c_f08) :: PMPI_File_read_ordered_c_f08
   interface PMPI_File_read_ordered
-    procedure PMPI_File_read_ordered_c_f08ts
+    procedure PMPI_File_read_ordered_c_f08
   end interface
 
   interface MPI_File_read_ordered_begin
@@ -6935,37 +7045,39 @@ module mpi_f08
   end interface
 
   interface MPI_File_read_shared
-    subroutine MPI_File_read_shared_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_shared_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_shared_f08ts) :: PMPI_File_read_shared_f08ts
+  procedure(MPI_File_read_shared_f08) :: PMPI_File_read_shared_f08
   interface PMPI_File_read_shared
-    procedure PMPI_File_read_shared_f08ts
+    procedure PMPI_File_read_shared_f08
   end interface
 
   interface MPI_File_read_shared
-    subroutine MPI_File_read_shared_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_read_shared_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_read_shared_c_f08ts) :: PMPI_File_read_shared_c_f08ts
+  procedure(MPI_File_read_shared_c_f08) :: PMPI_File_read_shared_c_f08
   interface PMPI_File_read_shared
-    procedure PMPI_File_read_shared_c_f08ts
+    procedure PMPI_File_read_shared_c_f08
   end interface
 
   interface MPI_File_seek
@@ -7066,71 +7178,75 @@ module mpi_f08
   end interface
 
   interface MPI_File_write
-    subroutine MPI_File_write_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_f08ts) :: PMPI_File_write_f08ts
+  procedure(MPI_File_write_f08) :: PMPI_File_write_f08
   interface PMPI_File_write
-    procedure PMPI_File_write_f08ts
+    procedure PMPI_File_write_f08
   end interface
 
   interface MPI_File_write
-    subroutine MPI_File_write_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_c_f08ts) :: PMPI_File_write_c_f08ts
+  procedure(MPI_File_write_c_f08) :: PMPI_File_write_c_f08
   interface PMPI_File_write
-    procedure PMPI_File_write_c_f08ts
+    procedure PMPI_File_write_c_f08
   end interface
 
   interface MPI_File_write_all
-    subroutine MPI_File_write_all_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_all_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_f08ts) :: PMPI_File_write_all_f08ts
+  procedure(MPI_File_write_all_f08) :: PMPI_File_write_all_f08
   interface PMPI_File_write_all
-    procedure PMPI_File_write_all_f08ts
+    procedure PMPI_File_write_all_f08
   end interface
 
   interface MPI_File_write_all
-    subroutine MPI_File_write_all_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_all_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_all_c_f08ts) :: PMPI_File_write_all_c_f08ts
+  procedure(MPI_File_write_all_c_f08) :: PMPI_File_write_all_c_f08
   interface PMPI_File_write_all
-    procedure PMPI_File_write_all_c_f08ts
+    procedure PMPI_File_write_all_c_f08
   end interface
 
   interface MPI_File_write_all_begin
@@ -7186,75 +7302,79 @@ module mpi_f08
   end interface
 
   interface MPI_File_write_at
-    subroutine MPI_File_write_at_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_f08ts) :: PMPI_File_write_at_f08ts
+  procedure(MPI_File_write_at_f08) :: PMPI_File_write_at_f08
   interface PMPI_File_write_at
-    procedure PMPI_File_write_at_f08ts
+    procedure PMPI_File_write_at_f08
   end interface
 
   interface MPI_File_write_at
-    subroutine MPI_File_write_at_c_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_c_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_c_f08ts) :: PMPI_File_write_at_c_f08ts
+  procedure(MPI_File_write_at_c_f08) :: PMPI_File_write_at_c_f08
   interface PMPI_File_write_at
-    procedure PMPI_File_write_at_c_f08ts
+    procedure PMPI_File_write_at_c_f08
   end interface
 
   interface MPI_File_write_at_all
-    subroutine MPI_File_write_at_all_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_all_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_f08ts) :: PMPI_File_write_at_all_f08ts
+  procedure(MPI_File_write_at_all_f08) :: PMPI_File_write_at_all_f08
   interface PMPI_File_write_at_all
-    procedure PMPI_File_write_at_all_f08ts
+    procedure PMPI_File_write_at_all_f08
   end interface
 
   interface MPI_File_write_at_all
-    subroutine MPI_File_write_at_all_c_f08ts(fh, offset, buf, count, &
+    subroutine MPI_File_write_at_all_c_f08(fh, offset, buf, count, &
         datatype, status, ierror)
       import
       type(MPI_File), intent(in) :: fh
       integer(kind=MPI_OFFSET_KIND), intent(in) :: offset
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_at_all_c_f08ts) :: PMPI_File_write_at_all_c_f08ts
+  procedure(MPI_File_write_at_all_c_f08) :: PMPI_File_write_at_all_c_f08
   interface PMPI_File_write_at_all
-    procedure PMPI_File_write_at_all_c_f08ts
+    procedure PMPI_File_write_at_all_c_f08
   end interface
 
   interface MPI_File_write_at_all_begin
@@ -7312,37 +7432,39 @@ module mpi_f08
   end interface
 
   interface MPI_File_write_ordered
-    subroutine MPI_File_write_ordered_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_ordered_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_f08ts) :: PMPI_File_write_ordered_f08ts
+  procedure(MPI_File_write_ordered_f08) :: PMPI_File_write_ordered_f08
   interface PMPI_File_write_ordered
-    procedure PMPI_File_write_ordered_f08ts
+    procedure PMPI_File_write_ordered_f08
   end interface
 
   interface MPI_File_write_ordered
-    subroutine MPI_File_write_ordered_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_ordered_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_ordered_c_f08ts) :: PMPI_File_write_ordered_c_f08ts
+  procedure(MPI_File_write_ordered_c_f08) :: PMPI_File_write_ordered_c_f08
   interface PMPI_File_write_ordered
-    procedure PMPI_File_write_ordered_c_f08ts
+    procedure PMPI_File_write_ordered_c_f08
   end interface
 
   interface MPI_File_write_ordered_begin
@@ -7398,37 +7520,39 @@ module mpi_f08
   end interface
 
   interface MPI_File_write_shared
-    subroutine MPI_File_write_shared_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_shared_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_shared_f08ts) :: PMPI_File_write_shared_f08ts
+  procedure(MPI_File_write_shared_f08) :: PMPI_File_write_shared_f08
   interface PMPI_File_write_shared
-    procedure PMPI_File_write_shared_f08ts
+    procedure PMPI_File_write_shared_f08
   end interface
 
   interface MPI_File_write_shared
-    subroutine MPI_File_write_shared_c_f08ts(fh, buf, count, datatype, &
+    subroutine MPI_File_write_shared_c_f08(fh, buf, count, datatype, &
         status, ierror)
       import
       type(MPI_File), intent(in) :: fh
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Status) :: status
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_File_write_shared_c_f08ts) :: PMPI_File_write_shared_c_f08ts
+  procedure(MPI_File_write_shared_c_f08) :: PMPI_File_write_shared_c_f08
   interface PMPI_File_write_shared
-    procedure PMPI_File_write_shared_c_f08ts
+    procedure PMPI_File_write_shared_c_f08
   end interface
 
   interface MPI_Register_datarep
@@ -8062,18 +8186,17 @@ module mpi_f08
   end interface
 
   interface MPI_Win_detach
-    subroutine MPI_Win_detach_f08ts(win, base, ierror) &
-        bind(C, name='MPI_Win_detach_f08ts')
+    subroutine MPI_Win_detach_f08(win, base, ierror)
       import
       type(MPI_Win), intent(in) :: win
-      type(*), intent(in), asynchronous, target :: base(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: base
+      type(*), intent(in), target :: base(*)
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Win_detach_f08ts), &
-      bind(C, name='PMPI_Win_detach_f08ts') :: PMPI_Win_detach_f08ts
+  procedure(MPI_Win_detach_f08) :: PMPI_Win_detach_f08
   interface PMPI_Win_detach
-    procedure PMPI_Win_detach_f08ts
+    procedure PMPI_Win_detach_f08
   end interface
 
   interface MPI_Win_fence
@@ -8447,10 +8570,11 @@ module mpi_f08
   end interface
 
   interface MPI_Bsend
-    subroutine MPI_Bsend_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Bsend_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8459,16 +8583,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bsend_f08ts) :: PMPI_Bsend_f08ts
+  procedure(MPI_Bsend_f08) :: PMPI_Bsend_f08
   interface PMPI_Bsend
-    procedure PMPI_Bsend_f08ts
+    procedure PMPI_Bsend_f08
   end interface
 
   interface MPI_Bsend
-    subroutine MPI_Bsend_c_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Bsend_c_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -8477,9 +8602,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Bsend_c_f08ts) :: PMPI_Bsend_c_f08ts
+  procedure(MPI_Bsend_c_f08) :: PMPI_Bsend_c_f08
   interface PMPI_Bsend
-    procedure PMPI_Bsend_c_f08ts
+    procedure PMPI_Bsend_c_f08
   end interface
 
   interface MPI_Bsend_init
@@ -9093,10 +9218,11 @@ module mpi_f08
   end interface
 
   interface MPI_Mrecv
-    subroutine MPI_Mrecv_f08ts(buf, count, datatype, message, &
+    subroutine MPI_Mrecv_f08(buf, count, datatype, message, &
         status, ierror)
       import
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Message) :: message
@@ -9104,16 +9230,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Mrecv_f08ts) :: PMPI_Mrecv_f08ts
+  procedure(MPI_Mrecv_f08) :: PMPI_Mrecv_f08
   interface PMPI_Mrecv
-    procedure PMPI_Mrecv_f08ts
+    procedure PMPI_Mrecv_f08
   end interface
 
   interface MPI_Mrecv
-    subroutine MPI_Mrecv_c_f08ts(buf, count, datatype, message, &
+    subroutine MPI_Mrecv_c_f08(buf, count, datatype, message, &
         status, ierror)
       import
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       type(MPI_Message) :: message
@@ -9121,9 +9248,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Mrecv_c_f08ts) :: PMPI_Mrecv_c_f08ts
+  procedure(MPI_Mrecv_c_f08) :: PMPI_Mrecv_c_f08
   interface PMPI_Mrecv
-    procedure PMPI_Mrecv_c_f08ts
+    procedure PMPI_Mrecv_c_f08
   end interface
 
   interface MPI_Probe
@@ -9143,10 +9270,11 @@ module mpi_f08
   end interface
 
   interface MPI_Recv
-    subroutine MPI_Recv_f08ts(buf, count, datatype, source, &
+    subroutine MPI_Recv_f08(buf, count, datatype, source, &
         tag, comm, status, ierror)
       import
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -9156,16 +9284,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Recv_f08ts) :: PMPI_Recv_f08ts
+  procedure(MPI_Recv_f08) :: PMPI_Recv_f08
   interface PMPI_Recv
-    procedure PMPI_Recv_f08ts
+    procedure PMPI_Recv_f08
   end interface
 
   interface MPI_Recv
-    subroutine MPI_Recv_c_f08ts(buf, count, datatype, source, &
+    subroutine MPI_Recv_c_f08(buf, count, datatype, source, &
         tag, comm, status, ierror)
       import
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: source
@@ -9175,9 +9304,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Recv_c_f08ts) :: PMPI_Recv_c_f08ts
+  procedure(MPI_Recv_c_f08) :: PMPI_Recv_c_f08
   interface PMPI_Recv
-    procedure PMPI_Recv_c_f08ts
+    procedure PMPI_Recv_c_f08
   end interface
 
   interface MPI_Recv_init
@@ -9223,10 +9352,11 @@ module mpi_f08
   end interface
 
   interface MPI_Rsend
-    subroutine MPI_Rsend_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Rsend_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9235,16 +9365,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rsend_f08ts) :: PMPI_Rsend_f08ts
+  procedure(MPI_Rsend_f08) :: PMPI_Rsend_f08
   interface PMPI_Rsend
-    procedure PMPI_Rsend_f08ts
+    procedure PMPI_Rsend_f08
   end interface
 
   interface MPI_Rsend
-    subroutine MPI_Rsend_c_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Rsend_c_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9253,9 +9384,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Rsend_c_f08ts) :: PMPI_Rsend_c_f08ts
+  procedure(MPI_Rsend_c_f08) :: PMPI_Rsend_c_f08
   interface PMPI_Rsend
-    procedure PMPI_Rsend_c_f08ts
+    procedure PMPI_Rsend_c_f08
   end interface
 
   interface MPI_Rsend_init
@@ -9301,10 +9432,11 @@ module mpi_f08
   end interface
 
   interface MPI_Send
-    subroutine MPI_Send_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Send_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9313,16 +9445,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Send_f08ts) :: PMPI_Send_f08ts
+  procedure(MPI_Send_f08) :: PMPI_Send_f08
   interface PMPI_Send
-    procedure PMPI_Send_f08ts
+    procedure PMPI_Send_f08
   end interface
 
   interface MPI_Send
-    subroutine MPI_Send_c_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Send_c_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9331,9 +9464,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Send_c_f08ts) :: PMPI_Send_c_f08ts
+  procedure(MPI_Send_c_f08) :: PMPI_Send_c_f08
   interface PMPI_Send
-    procedure PMPI_Send_c_f08ts
+    procedure PMPI_Send_c_f08
   end interface
 
   interface MPI_Send_init
@@ -9379,17 +9512,19 @@ module mpi_f08
   end interface
 
   interface MPI_Sendrecv
-    subroutine MPI_Sendrecv_f08ts(sendbuf, sendcount, sendtype, dest, &
+    subroutine MPI_Sendrecv_f08(sendbuf, sendcount, sendtype, dest, &
         sendtag, recvbuf, recvcount, recvtype, &
         source, recvtag, comm, status, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer, intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
       integer, intent(in) :: dest
       integer, intent(in) :: sendtag
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer, intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: source
@@ -9399,23 +9534,25 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_f08ts) :: PMPI_Sendrecv_f08ts
+  procedure(MPI_Sendrecv_f08) :: PMPI_Sendrecv_f08
   interface PMPI_Sendrecv
-    procedure PMPI_Sendrecv_f08ts
+    procedure PMPI_Sendrecv_f08
   end interface
 
   interface MPI_Sendrecv
-    subroutine MPI_Sendrecv_c_f08ts(sendbuf, sendcount, sendtype, dest, &
+    subroutine MPI_Sendrecv_c_f08(sendbuf, sendcount, sendtype, dest, &
         sendtag, recvbuf, recvcount, recvtype, &
         source, recvtag, comm, status, &
         ierror)
       import
-      type(*), intent(in) :: sendbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: sendbuf
+      type(*), intent(in) :: sendbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: sendcount
       type(MPI_Datatype), intent(in) :: sendtype
       integer, intent(in) :: dest
       integer, intent(in) :: sendtag
-      type(*) :: recvbuf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: recvbuf
+      type(*) :: recvbuf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: recvcount
       type(MPI_Datatype), intent(in) :: recvtype
       integer, intent(in) :: source
@@ -9425,17 +9562,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_c_f08ts) :: PMPI_Sendrecv_c_f08ts
+  procedure(MPI_Sendrecv_c_f08) :: PMPI_Sendrecv_c_f08
   interface PMPI_Sendrecv
-    procedure PMPI_Sendrecv_c_f08ts
+    procedure PMPI_Sendrecv_c_f08
   end interface
 
   interface MPI_Sendrecv_replace
-    subroutine MPI_Sendrecv_replace_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Sendrecv_replace_f08(buf, count, datatype, dest, &
         sendtag, source, recvtag, comm, &
         status, ierror)
       import
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9447,17 +9585,18 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_replace_f08ts) :: PMPI_Sendrecv_replace_f08ts
+  procedure(MPI_Sendrecv_replace_f08) :: PMPI_Sendrecv_replace_f08
   interface PMPI_Sendrecv_replace
-    procedure PMPI_Sendrecv_replace_f08ts
+    procedure PMPI_Sendrecv_replace_f08
   end interface
 
   interface MPI_Sendrecv_replace
-    subroutine MPI_Sendrecv_replace_c_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Sendrecv_replace_c_f08(buf, count, datatype, dest, &
         sendtag, source, recvtag, comm, &
         status, ierror)
       import
-      type(*) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9469,9 +9608,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Sendrecv_replace_c_f08ts) :: PMPI_Sendrecv_replace_c_f08ts
+  procedure(MPI_Sendrecv_replace_c_f08) :: PMPI_Sendrecv_replace_c_f08
   interface PMPI_Sendrecv_replace
-    procedure PMPI_Sendrecv_replace_c_f08ts
+    procedure PMPI_Sendrecv_replace_c_f08
   end interface
 
   interface MPI_Session_attach_buffer
@@ -9560,10 +9699,11 @@ module mpi_f08
   end interface
 
   interface MPI_Ssend
-    subroutine MPI_Ssend_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Ssend_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer, intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9572,16 +9712,17 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ssend_f08ts) :: PMPI_Ssend_f08ts
+  procedure(MPI_Ssend_f08) :: PMPI_Ssend_f08
   interface PMPI_Ssend
-    procedure PMPI_Ssend_f08ts
+    procedure PMPI_Ssend_f08
   end interface
 
   interface MPI_Ssend
-    subroutine MPI_Ssend_c_f08ts(buf, count, datatype, dest, &
+    subroutine MPI_Ssend_c_f08(buf, count, datatype, dest, &
         tag, comm, ierror)
       import
-      type(*), intent(in) :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in) :: buf(*)
       integer(kind=MPI_COUNT_KIND), intent(in) :: count
       type(MPI_Datatype), intent(in) :: datatype
       integer, intent(in) :: dest
@@ -9590,9 +9731,9 @@ module mpi_f08
       integer, optional, intent(out) :: ierror
     end subroutine
   end interface
-  procedure(MPI_Ssend_c_f08ts) :: PMPI_Ssend_c_f08ts
+  procedure(MPI_Ssend_c_f08) :: PMPI_Ssend_c_f08
   interface PMPI_Ssend
-    procedure PMPI_Ssend_c_f08ts
+    procedure PMPI_Ssend_c_f08
   end interface
 
   interface MPI_Ssend_init
@@ -10616,15 +10757,14 @@ module mpi_f08
   end interface
 
   interface MPI_F_sync_reg
-    subroutine MPI_F_sync_reg_f08ts(buf) &
-        bind(C, name='MPI_F_sync_reg_f08ts')
+    subroutine MPI_F_sync_reg_f08(buf)
       import
-      type(*), asynchronous, target :: buf(..)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), intent(in), target :: buf(*)
     end subroutine
   end interface
-  procedure(MPI_F_sync_reg_f08ts), &
-      bind(C, name='PMPI_F_sync_reg_f08ts') :: PMPI_F_sync_reg_f08ts
+  procedure(MPI_F_sync_reg_f08) :: PMPI_F_sync_reg_f08
   interface PMPI_F_sync_reg
-    procedure PMPI_F_sync_reg_f08ts
+    procedure PMPI_F_sync_reg_f08
   end interface
 end module

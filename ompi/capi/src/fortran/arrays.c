@@ -1,5 +1,8 @@
 /* Reads the descriptors of arrays that may not be contiguous. */
 
+#define _GNU_SOURCE
+
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "arrays.h"
@@ -14,16 +17,17 @@ static int is_contiguous(const Section *section) {
         has_gaps |= extent > 1 && section->axes[i].stride != bytes;
         bytes *= extent;
     }
-    return !has_gaps || bytes == 0;
+    return !has_gaps;
 }
 
 static void *tagged(Section *section) {
+    section->is_receiving = 0;
     return (void *)((uintptr_t)section | SECTION_TAG << ADDRESS_BITS);
 }
 
 /* The core library refuses this one. */
 static void *unknown(Section *section) {
-    section->element_bytes = 0;
+    section->element_bytes = section->rank = 0;
     return tagged(section);
 }
 
@@ -45,27 +49,44 @@ void *from_gfortran(const GfortranArray *array, Section *section) {
         section->axes[i].extent = array->axes[i].upper - array->axes[i].lower + 1;
         section->axes[i].stride = array->axes[i].stride * span;
     }
-    return is_contiguous(section) ? array->first : tagged(section);
+    return !section->element_bytes || is_contiguous(section) ? array->first : tagged(section);
 }
 
-/* For a CLASS(*) array gfortran gives the size of its own record of the array, not that of an element. That
- * record is a descriptor and two words. Before version 12 only elements that would overlap give it away. */
-static int may_be_unlimited_polymorphic(const CfiArray *array) {
-    enum { CFI_TYPE_OTHER = -1 };
-    if (array->axes[0].extent > 1 && (size_t)labs(array->axes[0].stride) < array->element_bytes) return 1;
-    size_t fixed = sizeof(GfortranArray) + 2 * sizeof(void *), axis = sizeof array->axes[0];
-    return array->type == CFI_TYPE_OTHER && array->element_bytes > fixed && (array->element_bytes - fixed) % axis == 0;
+/* For a polymorphic scalar gfortran passes its own record: the address of the data, that of the type's
+ * table, and for CLASS(*) a length. The table lies in a loaded library, which tells such a record from the
+ * data that a corrected compiler would pass. */
+static void *scalar_data(const CfiArray *scalar) {
+    void **record = (void **)scalar->first;
+    size_t bytes = scalar->element_bytes;
+    Dl_info library;
+    int is_record = may_be_polymorphic(scalar) && (bytes == 2 * sizeof *record || bytes == 3 * sizeof *record) &&
+                    dladdr(record[1], &library);
+    return is_record ? record[0] : scalar->first;
+}
+
+/* For a polymorphic array gfortran gives the size of its own record, not that of an element. Before version 12
+ * only elements that would overlap give it away. */
+static int is_polymorphic(const CfiArray *array) {
+    return array->type == CFI_TYPE_OTHER ||
+           (array->axes[0].extent > 1 && (size_t)labs(array->axes[0].stride) < array->element_bytes);
 }
 
 void *from_cfi(const CfiArray *array, Section *section) {
     if (!array->first) return NULL;
+    if (array->rank == 0) return scalar_data(array);
+    if (!array->element_bytes) return array->first;
     section->first = array->first;
-    section->element_bytes = array->element_bytes;
+    section->element_bytes = is_polymorphic(array) ? 0 : array->element_bytes;
     section->rank = array->rank;
     for (int i = 0; i < array->rank; i++) {
         section->axes[i].extent = array->axes[i].extent;
         section->axes[i].stride = array->axes[i].stride;
     }
-    if (is_contiguous(section)) return array->first;
-    return may_be_unlimited_polymorphic(array) ? unknown(section) : tagged(section);
+    return is_contiguous(section) ? array->first : tagged(section);
+}
+
+void *as_range(void *buffer, Section *section) {
+    if (!is_section(buffer) || section->element_bytes || !section->rank) return buffer;
+    section->element_bytes = labs(section->axes[0].stride);
+    return is_contiguous(section) ? section->first : buffer;
 }

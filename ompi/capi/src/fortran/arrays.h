@@ -34,11 +34,22 @@ typedef struct {
 
 enum { MAX_RANK = 15 };
 
+/* The type that gfortran gives a polymorphic variable in a CfiArray. Before version 12 it gives a scalar
+ * CFI_TYPE_CPTR, perhaps with a size in the high byte. Of all types only these have the low three bits set. */
+enum { CFI_TYPE_OTHER = -1, CFI_TYPE_CPTR = 7 };
+
+static inline int may_be_polymorphic(const CfiArray *array) {
+    return (array->type & CFI_TYPE_CPTR) == CFI_TYPE_CPTR;
+}
+
 typedef struct {
     char *first;
     /* Zero if the descriptor does not tell. */
     size_t element_bytes;
+    /* Zero if the descriptor cannot be read. */
     size_t rank;
+    /* Whether the count is only a limit for one incoming message, and so may reach beyond the section. */
+    size_t is_receiving;
     struct { ptrdiff_t extent, stride; } axes[MAX_RANK];
 } Section;
 
@@ -56,6 +67,8 @@ int skein_refuse_section(const char *call, const char *argument, int handle);
 /* These give the buffer for C, which may refer to `section`. */
 void *from_gfortran(const GfortranArray *array, Section *section);
 void *from_cfi(const CfiArray *array, Section *section);
+/* Takes a polymorphic array for contiguous if it may be, for a call that allows no other. */
+void *as_range(void *buffer, Section *section);
 #pragma GCC visibility pop
 
 /* Quick tests for the commonest contiguous arrays. */
@@ -66,6 +79,7 @@ static inline int is_plain_gfortran(const GfortranArray *array) {
 }
 
 static inline int is_plain_cfi(const CfiArray *array) {
+    if (may_be_polymorphic(array)) return 0;
     return array->rank == 0 || (array->rank == 1 && array->axes[0].stride == (ptrdiff_t)array->element_bytes);
 }
 

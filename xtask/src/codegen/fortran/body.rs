@@ -187,6 +187,8 @@ impl Body {
                     .push(format!("void *{name}_data = from_{kind}({name}, &{name}_section);"));
                 if used == Use::Range {
                     self.refuse_section(routine, name);
+                } else {
+                    self.allow_excess(routine, parameter);
                 }
                 format!("{name}_data")
             }
@@ -198,12 +200,26 @@ impl Body {
         }
     }
 
+    /// Lets the count reach beyond a section where no data need go there.
+    fn allow_excess(&mut self, routine: &Routine, buffer: &Parameter) {
+        let name = &buffer.name;
+        if routine.receives_into(buffer) {
+            self.before.push(format!("{name}_section.is_receiving = 1;"));
+        }
+        let is_null = |peer: &Parameter| format!("*{} == MPI_PROC_NULL", peer.name);
+        let tests: Vec<_> = routine.peers_of(buffer).map(is_null).collect();
+        if !tests.is_empty() {
+            self.before.push(format!("if ({}) {name}_data = {name}->first;", tests.join(" && ")));
+        }
+    }
+
     /// Returns with an error unless the buffer is contiguous.
     fn refuse_section(&mut self, routine: &Routine, name: &str) {
         let Routine { function, .. } = routine;
         let handle =
             function.comm_position().map(|at| format!("*{}", function.parameters[at].name));
         let (call, handle) = (routine.name(), handle.as_deref().unwrap_or("0"));
+        self.before.push(format!("{name}_data = as_range({name}_data, &{name}_section);"));
         self.before.push(format!("if (is_section({name}_data)) {{"));
         for made in routine.parameters().filter(|p| p.kind.name == "win" && p.is_written()) {
             self.before.push(format!("    *{} = MPI_WIN_NULL;", made.name));

@@ -40,7 +40,8 @@ enum Style {
 enum Passing {
     /// The compiler copies a section to a temporary, and back when the call returns.
     Address,
-    /// As gfortran's own descriptors. It still copies components of an array, such as `a(:)%x`.
+    /// As gfortran's own descriptors, which only MPICH's `mpi_f08` uses. It still copies components of an
+    /// array, such as `a(:)%x`.
     Gfortran,
     /// As the descriptors of a BIND(C) routine. Nothing is copied.
     Cfi,

@@ -1,7 +1,7 @@
 //! Writes the modules `mpi` and `mpi_f08`, and the one with the types that they share. They hold
 //! interfaces and no code.
 
-use super::routine::{Role, Routine};
+use super::routine::{Role, Routine, Use};
 use super::{HANDLES, Passing, Style, comparison, constants, sized_types};
 use crate::codegen::NOTICE;
 use crate::codegen::table::{Direction, Parameter, Table};
@@ -102,7 +102,7 @@ fn f08(routine: &Routine, routines: &[Routine]) -> String {
             return String::new();
         }
     }
-    let specific = match routine.passing(Style::F08) {
+    let specific = match routine.passing() {
         Passing::Address => format!("{}_f08", routine.name()),
         _ => routine.descriptor_name(Style::F08),
     };
@@ -130,7 +130,7 @@ struct Form<'a> {
 
 impl Form<'_> {
     fn passing(self) -> Passing {
-        self.routine.passing(self.style)
+        self.routine.passing()
     }
 
     /// The BIND attribute of a routine that has one. Its symbol starts with `prefix`.
@@ -184,16 +184,18 @@ impl Form<'_> {
             Role::Choice if self.passing() == Passing::Cfi => {
                 return format!("type(*){intent}, asynchronous, target :: {name}(..)");
             }
-            Role::Choice if self.passing() == Passing::Gfortran => {
-                return format!("type(*){intent} :: {name}(..)");
-            }
             // Older gfortrans allow no CHARACTER(LEN=*) in a BIND(C) routine.
             Role::Text if self.passing() == Passing::Cfi => {
                 return format!("type(*){intent} :: {name}(..)");
             }
             Role::Choice | Role::Detached => {
                 let unchecked = format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}");
-                return format!("{unchecked}\n      type(*){intent} :: {name}(*)");
+                // With INTENT(IN) no copy of a section is written back, over data that has arrived
+                // meanwhile. With TARGET the compiler still expects the memory to change.
+                let is_location =
+                    role == Role::Choice && self.routine.use_of(parameter) == Use::Location;
+                let attributes = if is_location { ", intent(in), target" } else { intent };
+                return format!("{unchecked}\n      type(*){attributes} :: {name}(*)");
             }
             Role::Callback if f08 => {
                 return format!(
@@ -236,13 +238,6 @@ impl Form<'_> {
         let always_written = !parameter.is_array()
             && !matches!(Role::of(parameter), Role::Status | Role::Text | Role::Word);
         match parameter.direction {
-            // The address is what counts: the memory may change later, through it.
-            _ if Role::of(parameter) == Role::Choice && parameter.name == "location" => "",
-            Direction::In
-                if parameter.kind.name == "address" && Role::of(parameter) == Role::Choice =>
-            {
-                ""
-            }
             Direction::In => ", intent(in)",
             _ if self.style == Style::Classic || Role::of(parameter) == Role::Choice => "",
             Direction::Mut => ", intent(in)",

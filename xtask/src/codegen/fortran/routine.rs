@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Passing, Style};
 use crate::codegen::kinds::Family;
-use crate::codegen::table::{Function, Parameter, Shape, Table};
+use crate::codegen::table::{Direction, Function, Parameter, Shape, Table};
 
 /// MPI-1 calls that take a default INTEGER where C has an address. `mpi_f08` lacks them.
 const NARROW: [&str; 10] = [
@@ -152,11 +152,32 @@ impl Routine {
     }
 
     /// Whether the memory of a buffer matters after the call has returned, so that a copy will not do.
+    /// The end of a split collective counts, because a copy would be written back over what it reads.
     pub fn keeps_buffers(&self) -> bool {
         let starts = self.stem().ends_with("_begin")
             || self.parameters().any(|p| p.kind.name == "request" || p.kind.name == "win");
         let mut buffers = self.parameters().filter(|p| Role::of(p) == Role::Choice);
-        buffers.any(|buffer| starts || self.use_of(buffer) != Use::Data)
+        buffers.any(|buffer| match self.use_of(buffer) {
+            Use::Data => starts,
+            Use::Range => true,
+            Use::Location => self.stem().ends_with("_end"),
+        })
+    }
+
+    /// The ranks that a buffer's data goes to or comes from, in a point-to-point or one-sided call.
+    pub fn peers_of(&self, buffer: &Parameter) -> impl Iterator<Item = &Parameter> {
+        let names: &[&str] = match buffer.name.as_str() {
+            "sendbuf" => &["dest"],
+            "recvbuf" => &["source"],
+            _ => &["dest", "source", "target_rank"],
+        };
+        self.parameters().filter(|parameter| names.contains(&parameter.name.as_str()))
+    }
+
+    /// Whether a buffer only receives one message, which may be shorter than the count.
+    pub fn receives_into(&self, buffer: &Parameter) -> bool {
+        buffer.direction == Direction::Out
+            && self.parameters().any(|p| p.name == "source" || p.kind.name == "message")
     }
 
     /// Whether it moves data and is called so often that a few instructions matter.
@@ -168,13 +189,10 @@ impl Routine {
         !is_rare && buffers.peek().is_some() && buffers.all(|it| self.use_of(it) == Use::Data)
     }
 
-    /// How the module of this style passes the buffers.
-    pub fn passing(&self, style: Style) -> Passing {
-        match style {
-            _ if self.keeps_buffers() => Passing::Cfi,
-            Style::F08 if self.has(Role::Choice) => Passing::Gfortran,
-            _ => Passing::Address,
-        }
+    /// How the modules pass the buffers. An address is right wherever a copy will do, and gfortran
+    /// takes more kinds of argument for it than for a descriptor.
+    pub fn passing(&self) -> Passing {
+        if self.keeps_buffers() { Passing::Cfi } else { Passing::Address }
     }
 
     /// The standard's name for the specific procedure that takes descriptors.
