@@ -278,6 +278,8 @@ static void customs(void)
     OK(MPI_Barrier(WORLD));
     for (int as_etype = 0; as_etype < 2; as_etype++) {
         CHECK_EQ(view_blocks(-2, 1, 2, as_etype), MPI_ERR_IO);
+        CHECK_EQ(view_blocks(3, 1, 0, as_etype), MPI_ERR_IO);
+        CHECK_EQ(view_blocks(0, 3, 1, as_etype), MPI_ERR_IO);
     }
 
     CHECK_CLASS(MPI_File_write(file, out, 0, MPI_DATATYPE_NULL, &status), MPI_ERR_TYPE);
@@ -297,12 +299,7 @@ static void customs(void)
 
     MPI_File first = file;
     OK(MPI_File_open(WORLD, NAME, MPI_MODE_RDONLY | 1 << 20, MPI_INFO_NULL, &file));
-    if (is_skein()) {
-        /* The standard forbids displacements that descend. They are followed in order. */
-        CHECK_EQ(view_blocks(3, 1, 0, 0), MPI_SUCCESS);
-        OK(MPI_File_read_all(file, in, 2, MPI_INT, &status));
-        CHECK(in[0] == 4 && in[1] == 1);
-    }
+    CHECK_EQ(view_blocks(3, 1, 0, 0), MPI_ERR_IO);
     CHECK_EQ(view_blocks(0, 3, 1, 0), MPI_SUCCESS);
     OK(MPI_File_read_all(file, in, 4, MPI_INT, &status));
     CHECK(!is_skein() || !memcmp(in, (int[]){1, 2, 3, 2}, 4 * sizeof *in));

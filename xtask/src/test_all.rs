@@ -16,8 +16,10 @@ const VERBS: &str = "--features=opal/verbs-sim,ompi-capi/verbs,oshmem/verbs";
 /// The part of the suite that `check` runs: the tests whose names contain one of these. It has each
 /// family of calls on an odd number of ranks, and a sample of every other topic that needs no
 /// virtual machine.
-const QUICK_TESTS: &str = "::mpich::n3 c::p2p_order:: c::win_sync:: manual:: endings:: \
-    floods::a_late_rank fortran::f08 shmem::rma shmem::atomics";
+const QUICK_TESTS: &str = "::mpich::n3 c::p2p_order:: c::win_sync:: abi::every_declared endings:: \
+    floods::a_late_rank_is floods::the_budget fortran::programs:: manual:: prebuilt:: \
+    processes::spawned_jobs recovery::one_line shmem::atomics shmem::collectives::n4 shmem::rma \
+    startup:: whole::everything_comes_back";
 
 /// How much to run.
 #[derive(Clone, Copy, PartialEq)]

@@ -234,6 +234,8 @@ impl File {
                            opened for sequential access, and only then";
                 return Err(self.error(ErrorClass::Arg, why));
             }
+            let usable = view.check_order(self.mode.write);
+            usable.map_err(|error| self.error(error.class(), error))?;
             Ok((displacement, view))
         });
         let (displacement, mut view) = self.agree(inside, checked)?;

@@ -15,6 +15,45 @@ pub struct View {
     filetype: Datatype,
     /// Whether each byte of one filetype lies after the one before it.
     tile_ascends: bool,
+    /// The worst of its two types.
+    order: Order,
+}
+
+/// How the blocks of a datatype lie, from good to bad.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Order {
+    Ascending,
+    Overlapping,
+    Descending,
+    Negative,
+}
+
+impl Order {
+    fn of(datatype: &Datatype) -> Self {
+        if datatype.size() == 0 {
+            return Self::Ascending;
+        } else if datatype.true_lb() < 0 {
+            return Self::Negative;
+        } else if datatype.ascends() {
+            return Self::Ascending;
+        }
+        let (mut order, mut last) = (Self::Ascending, 0..0);
+        let mut follow = |block: Range<isize>| {
+            if block.start < last.end {
+                let descends = block.start < last.start;
+                order = order.max(if descends { Self::Descending } else { Self::Overlapping });
+            }
+            last = block;
+        };
+        let _ = datatype.runs::<()>(0, datatype.size(), |run| {
+            // The blocks of a run all follow each other as its first two do.
+            for index in (0..run.count.min(2)).chain((run.count > 2).then(|| run.count - 1)) {
+                follow(run.at(index)..run.at(index) + run.len as isize);
+            }
+            ControlFlow::Continue(())
+        });
+        order
+    }
 }
 
 fn too_far() -> Error {
@@ -25,7 +64,13 @@ impl View {
     /// Every byte of the file.
     pub(super) fn whole() -> Self {
         let filetype = Datatype::of(Primitive::Byte).clone();
-        Self { displacement: 0, etype_size: 1, filetype, tile_ascends: true }
+        Self {
+            displacement: 0,
+            etype_size: 1,
+            filetype,
+            tile_ascends: true,
+            order: Order::Ascending,
+        }
     }
 
     /// Both types are as they lie in the file.
@@ -39,13 +84,25 @@ impl View {
                 format!("the filetype's {size} bytes are no whole number of etypes of {unit}");
             return Err(Error::new(ErrorClass::Arg, why));
         }
-        if [etype, filetype].iter().any(|it| it.size() != 0 && it.true_lb() < 0) {
-            let why = "the etype or the filetype has a negative displacement; move the view's start \
-                       instead";
-            return Err(Error::new(ErrorClass::Io, why));
-        }
+        let order = Order::of(etype).max(Order::of(filetype));
         let (filetype, tile_ascends) = (filetype.clone(), filetype.ascends());
-        Ok(Self { displacement: 0, etype_size: unit as u64, filetype, tile_ascends })
+        Ok(Self { displacement: 0, etype_size: unit as u64, filetype, tile_ascends, order })
+    }
+
+    /// Refuses types whose blocks lie as MPI forbids. The class is the one that MPICH gives.
+    pub(super) fn check_order(&self, is_writable: bool) -> Result<()> {
+        let problem = match self.order {
+            Order::Negative => "has a negative displacement; move the view's start instead",
+            Order::Descending => {
+                "has displacements that descend; sort them, and put the order into the datatype \
+                 of the buffer"
+            }
+            Order::Overlapping if is_writable => {
+                "has blocks that overlap, which only a file opened just for reading allows"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorClass::Io, format_args!("the etype or the filetype {problem}")))
     }
 
     /// Whether it shows every byte from its start on.
@@ -75,8 +132,8 @@ impl View {
         [shown.start, shown.end - 1].map(|at| at / self.filetype.size() as u64)
     }
 
-    /// Whether each of some bytes lies after the one before it. MPI asks for that, but bytes that
-    /// do not are still read and written in order.
+    /// Whether each of some bytes lies after the one before it. Bytes that overlap do not, and
+    /// are still read and written in order.
     pub(super) fn ascends(&self, shown: &Range<u64>) -> bool {
         let [first, last] = self.tiles(shown);
         self.tile_ascends

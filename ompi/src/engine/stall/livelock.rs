@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::EXAMINE_EVERY;
+use super::partners::Partners;
 use crate::engine::State;
 use crate::mtl::Waiting;
 
@@ -49,7 +50,7 @@ impl State {
         }
         hold_up.looked = now;
         // A wait that has lasted is left to the survey.
-        let partners = (lasted < unit).then(|| self.current_partners()).unwrap_or_default();
+        let partners = if lasted < unit { self.current_partners() } else { Partners::default() };
         let is_named = self.held_up_senders().iter().any(|name| partners.named.contains(name));
         let Some(hold_up) = &mut self.stall.hold_up else { return };
         hold_up.waited += gap;
