@@ -3,6 +3,7 @@
  *   flood wait COUNT BYTES   rank 1 waits two seconds for rank 2, then receives; it must stay small
  *   flood crowd COUNT BYTES  all other ranks send to rank 1, which receives in rank order; rank 0
  *                            is late, so its messages come when the budget is spent
+ *   flood away COUNT BYTES   the same, but rank 1 is the late one, so its service thread takes the flood
  *   flood reverse COUNT      COUNT Isends, received last first
  *   flood rely COUNT BYTES   rank 1 receives only after rank 0's last send has returned */
 #include "p2p.h"
@@ -49,12 +50,12 @@ int main(int argc, char **argv)
     test_init(&argc, &argv);
     long count = atol(argv[2]);
     int bytes = argc > 3 ? atoi(argv[3]) : 0, waits = !strcmp(argv[1], "wait");
-    int releaser = waits ? 2 : 0;
+    int is_away = !strcmp(argv[1], "away"), releaser = waits ? 2 : 0;
     char *data = test_alloc(bytes);
     if (!strcmp(argv[1], "reverse")) {
         reverse((int)count);
-    } else if (!strcmp(argv[1], "crowd")) {
-        sleep(rank == 0 ? 2 : 0);
+    } else if (is_away || !strcmp(argv[1], "crowd")) {
+        sleep(rank == (is_away ? 1 : 0) ? 2 : 0);
         for (int from = 0; rank == 1 && from < size; from += from == 0 ? 2 : 1)
             receive_all(from, count, data, bytes);
         if (rank != 1)
@@ -70,6 +71,6 @@ int main(int argc, char **argv)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     if (rank == 1 || waits)
-        CHECK(usage.ru_maxrss < 128 << 10);
+        CHECK(usage.ru_maxrss < (is_away ? 104 : 128) << 10);
     return test_finish();
 }

@@ -34,7 +34,8 @@ fn flood(btl: &str, settings: &str, arguments: &str) -> Result<Outcome> {
 }
 
 fn five_million_sends(btl: &str) -> Result<()> {
-    for arguments in ["wait 5000000 1024", "wait 2000000 8", "wait 20000 60000"] {
+    for arguments in ["wait 5000000 1024", "wait 2000000 8", "wait 20000 60000", "away 20000 32768"]
+    {
         flood(btl, "", arguments)?.passed(3)?;
     }
     Ok(())

@@ -12,6 +12,7 @@ pub mod copy;
 pub mod fork;
 pub mod futex;
 #[doc(hidden)]
+pub mod heap;
 pub mod life;
 pub mod maps;
 pub mod membarrier;

@@ -65,10 +65,22 @@ impl Mtl {
                 self.set_closed(link, false);
             }
         }
+        self.release_drained_memory(cost);
         // This drops the messages that have been received from the front of the list.
         self.starved();
         if self.flow.budget.is_ample() {
             self.relieve();
+        }
+    }
+
+    /// Another thread may have taken in the flood, and its arena is not used for the messages that
+    /// follow. So that the process does not hold two budgets, each quarter is released once it is free.
+    fn release_drained_memory(&mut self, cost: usize) {
+        let (before, quarter) =
+            (self.flow.drained, self.flow.budget.limit().div_ceil(4).max(1 << 20));
+        self.flow.drained = before.saturating_add(cost);
+        if before < 4 * quarter && self.flow.drained / quarter != before / quarter {
+            opal::sys::heap::release_free_pages();
         }
     }
 
@@ -112,6 +124,7 @@ impl Mtl {
                     self.machines(link).excess = None;
                     self.set_closed(link, false);
                 }
+                self.flow.drained = 0;
                 return;
             };
             self.fetch(id);

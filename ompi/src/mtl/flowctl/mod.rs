@@ -32,6 +32,8 @@ pub(super) struct Flow {
     pub budget: Budget,
     /// The peers that have added to the budget since it was spent.
     overdrawn: Vec<LinkId>,
+    /// The bytes that have been received since then.
+    drained: usize,
     /// Messages whose senders were told to keep their payloads, oldest first. Some of them may
     /// have been received since.
     withheld: VecDeque<MessageId>,
@@ -49,6 +51,7 @@ impl Flow {
         Self {
             budget: Budget::new(limits, size),
             overdrawn,
+            drained: 0,
             withheld,
             withheld_so_far: 0,
             throttled: 0,
