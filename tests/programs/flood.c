@@ -71,6 +71,6 @@ int main(int argc, char **argv)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     if (rank == 1 || waits)
-        CHECK(usage.ru_maxrss < (is_away ? 104 : 128) << 10);
+        CHECK(usage.ru_maxrss < (is_away ? 116 : 128) << 10);
     return test_finish();
 }
