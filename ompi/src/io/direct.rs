@@ -1,6 +1,6 @@
 //! An access by one rank alone. Small pieces that lie close together make a batch, which is read
-//! with the gaps between them. It is written through a patch on a local file system, and by data
-//! sieving on NFS: its span is locked, read, changed and written back.
+//! with the gaps between them. It is written through a patch on a local file system. If the
+//! program asks for data sieving, its span is locked, read, changed and written back.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;

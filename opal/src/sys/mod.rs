@@ -11,8 +11,8 @@ pub(crate) mod cma;
 pub mod copy;
 pub mod fork;
 pub mod futex;
-#[doc(hidden)]
 pub mod heap;
+#[doc(hidden)]
 pub mod life;
 pub mod maps;
 pub mod membarrier;

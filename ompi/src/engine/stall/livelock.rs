@@ -51,7 +51,7 @@ impl State {
         hold_up.looked = now;
         // A wait that has lasted is left to the survey.
         let partners = if lasted < unit { self.current_partners() } else { Partners::default() };
-        let is_named = self.held_up_senders().iter().any(|name| partners.named.contains(name));
+        let is_named = self.holds_up_one_of(&partners);
         let Some(hold_up) = &mut self.stall.hold_up else { return };
         hold_up.waited += gap;
         hold_up.by_name += gap * u32::from(is_named);

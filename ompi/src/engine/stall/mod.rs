@@ -169,10 +169,14 @@ impl State {
         let is_idle = processor_time().saturating_sub(used) <= idle + (now - then) / IDLE_DIVISOR;
         let partners = self.current_partners();
         // Computing explains nothing for a receiver that asks for a sender which it holds up.
-        let is_idle =
-            is_idle || self.held_up_senders().iter().any(|it| partners.named.contains(it));
+        let is_idle = is_idle || self.holds_up_one_of(&partners);
         let named = (!partners.anybody && !partners.named.is_empty()).then_some(partners.named);
         Some((if is_idle { Waiting::Idle } else { Waiting::Uncertain }, named.map(note::runs)))
+    }
+
+    /// Whether this process holds up a sender that is among the `partners` it has named.
+    fn holds_up_one_of(&mut self, partners: &partners::Partners) -> bool {
+        self.held_up_senders().iter().any(|name| partners.named.contains(name))
     }
 
     fn advance_survey(&mut self, wait: &mut Wait, now: Instant) {

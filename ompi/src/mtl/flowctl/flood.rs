@@ -1,9 +1,10 @@
 //! Recovery from a flood. A receiver whose budget is spent raises an alarm with each sender that
-//! adds more than its allowance. The sender finishes the message that it is in, reports, and from then on sends
-//! envelopes only, until a later epoch says otherwise. Envelopes never stop, so every receive still
-//! finds its message. When there is room again the receiver fetches what was withheld, which lets
-//! blocked senders go on, and then opens to them. It opens to a single sender sooner, once it has
-//! received what that sender added, so that one rank's flood does not slow the others down.
+//! adds more than its allowance. The sender finishes the message that it is in, reports, and from
+//! then on sends envelopes only, until a later epoch says otherwise. Envelopes never stop, so every
+//! receive still finds its message. When there is room again the receiver fetches what was
+//! withheld, which lets blocked senders go on, and then opens to them. It opens to a single sender
+//! sooner, once it has received what that sender added, so that one rank's flood does not slow the
+//! others down.
 
 use opal::btl::{LinkId, Wire};
 
