@@ -14,6 +14,9 @@ enum { BYTES = 4 << 20, NEW = MPI_MODE_CREATE | MPI_MODE_RDWR };
 
 static char data[BYTES], back[BYTES];
 
+/* While `aligns_direct` is set, O_DIRECT seems to be allowed, but only for whole blocks. */
+static int aligns_direct, is_direct;
+
 static MPI_File open_file(const char *name, int mode)
 {
     MPI_File file;
@@ -76,6 +79,8 @@ static long written;
 ssize_t pwrite64(int fd, const void *from, size_t bytes, off64_t at)
 {
     writes++, written += bytes;
+    if (is_direct && bytes % 512)
+        return errno = EINVAL, -1;
     return syscall(SYS_pwrite64, fd, from, bytes, at);
 }
 
@@ -164,6 +169,10 @@ int fcntl(int fd, int command, ...)
     va_start(arguments, command);
     long argument = va_arg(arguments, long);
     va_end(arguments);
+    if (is_direct && command == F_GETFL)
+        return syscall(SYS_fcntl, fd, command) | O_DIRECT;
+    if (aligns_direct && command == F_SETFL)
+        return is_direct = !!(argument & O_DIRECT), 0;
     if (is_afs && command == F_SETFL && argument & O_DIRECT)
         return errno = EINVAL, -1;
     return syscall(SYS_fcntl, fd, command, argument);
@@ -179,6 +188,15 @@ static void open_behind_caches(void)
     CHECK_CLASS(MPI_File_open(MPI_COMM_WORLD, "cached", NEW, MPI_INFO_NULL, &file),
                 MPI_ERR_UNSUPPORTED_OPERATION);
     file = open_file("cached", MPI_MODE_RDONLY);
+    OK(MPI_File_close(&file));
+
+    aligns_direct = 1;
+    OK(MPI_File_open(MPI_COMM_SELF, "cached", NEW, MPI_INFO_NULL, &file));
+    OK(MPI_File_write_at(file, rank, data, 1, MPI_BYTE, MPI_STATUS_IGNORE));
+    OK(MPI_File_close(&file));
+    CHECK(!is_direct);
+    file = open_file("cached", NEW);
+    CHECK_CLASS(MPI_File_write_at(file, rank, data, 1, MPI_BYTE, MPI_STATUS_IGNORE), MPI_ERR_IO);
     OK(MPI_File_close(&file));
 }
 

@@ -27,6 +27,11 @@ use super::system::{Kind, System, is_exported};
 use super::{Direction, Mode, locked};
 use crate::{Error, ErrorClass, Result};
 
+/// Why hosts may not write to one file through their caches, and the remedy.
+pub(super) const UNSAFE_CACHE: &str = "its file system has caches that cannot be bypassed, so \
+    hosts would overwrite each other's bytes; use another one, or open the file on the ranks of \
+    one host";
+
 /// How many bytes are rewritten at a time, to reserve room on a server that has no call for that.
 const REWRITTEN: u64 = 4 << 20;
 
@@ -39,6 +44,8 @@ pub(super) struct Disk {
     is_readable: bool,
     /// Whether it goes through a network client's cache, which could not be bypassed.
     pub has_unsafe_cache: bool,
+    /// Whether several hosts may write, so that no access may go through such a cache.
+    pub forbids_cache: bool,
     /// Whether every write locks its bytes, because some host may be sieving. A lock also makes an NFS
     /// client write through a cache that could not be bypassed.
     locks_writes: bool,
@@ -133,6 +140,7 @@ impl Disk {
             system,
             is_readable,
             has_unsafe_cache,
+            forbids_cache: false,
             locks_writes,
             may_sieve: false,
             bounce: BounceBuffer::default(),
@@ -192,9 +200,13 @@ impl Disk {
         self.tried(act, if size > self.size_limit { Err(Errno::EFBIG) } else { Ok(()) })
     }
 
-    /// Makes a read or write, and again through the cache if a direct one had to be aligned.
+    /// Makes a read or write, and again through the cache if a direct one had to be aligned and
+    /// the cache is safe.
     fn transferring<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         call().or_else(|error| match error.raw_os_error() {
+            Some(libc::EINVAL) if self.is_network() && self.forbids_cache => {
+                Err(io::Error::other(format!("{error}; {UNSAFE_CACHE}")))
+            }
             Some(libc::EINVAL) if self.is_network() => {
                 network::set_direct(&self.file, false);
                 call()

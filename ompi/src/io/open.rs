@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::agreement::agree_first;
 use super::counter::Counter;
-use super::disk::{Disk, failure};
+use super::disk::{Disk, UNSAFE_CACHE, failure};
 use super::hints::Hints;
 use super::network::despite_stale_names;
 use super::{Changing, File, View, from_first};
@@ -124,13 +124,11 @@ impl File {
         hints.update(info);
         let permissions = hints.permissions.unwrap_or(0o666);
         let open = |inside: &mut Inside, mode: Mode| {
-            let (disk, length) =
+            let (mut disk, length) =
                 inside.outside(|| Disk::open(path, mode, permissions, hints.sieves))?;
-            if disk.has_unsafe_cache && mode.write && hints.spans_hosts {
-                let why = "its file system has caches that cannot be bypassed, so hosts would \
-                           overwrite each other's bytes; use another one, or open the file on \
-                           the ranks of one host";
-                return Err(disk.error(ErrorClass::UnsupportedOperation, why));
+            disk.forbids_cache = mode.write && hints.spans_hosts;
+            if disk.has_unsafe_cache && disk.forbids_cache {
+                return Err(disk.error(ErrorClass::UnsupportedOperation, UNSAFE_CACHE));
             }
             Ok((disk, length))
         };
