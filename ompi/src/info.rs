@@ -3,6 +3,9 @@
 //! Keys and values are bytes, because a C program's text need not be UTF-8. Their length limits
 //! belong to an ABI and are not known here.
 
+/// The key and value by which an object says what kinds of memory it takes as buffers.
+pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+
 /// An ordered store of hints.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Info {

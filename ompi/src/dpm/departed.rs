@@ -11,6 +11,7 @@ use std::time::Duration;
 use opal::btl::LinkId;
 use opal::mca::Settings;
 use opal::net::Network;
+use orte::diagnosis::DEADLOCK_STATUS;
 use orte::diagnosis::note::{self, Ranks};
 use orte::name::Name;
 
@@ -18,8 +19,6 @@ use crate::engine::State;
 
 /// How long an address gets to refuse a call.
 const PROBE_PATIENCE: Duration = Duration::from_millis(100);
-/// `EDEADLK`, which is also `mpirun`'s status after a deadlock.
-const DEADLOCK_STATUS: i32 = 35;
 
 impl State {
     /// Whether this process has met processes of other jobs.
@@ -68,7 +67,7 @@ impl State {
                  MPI_Finalize or ended; both sides must finish their messages before either does",
                 me.rank
             );
-            self.client.abort(DEADLOCK_STATUS, &report);
+            self.client.abort(DEADLOCK_STATUS.into(), &report);
         }
         note::runs(others)
     }

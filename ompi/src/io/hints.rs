@@ -7,7 +7,7 @@ use opal::class::FastMap;
 use super::Direction;
 use crate::engine::State;
 use crate::group::Group;
-use crate::info::Info;
+use crate::info::{Info, MEMORY_KINDS};
 
 /// By default a stripe holds this much for each rank, so that messages stay long.
 const STRIPE_PER_RANK: u64 = 256 << 10;
@@ -110,7 +110,7 @@ impl Hints {
         if let Some(bits) = self.permissions {
             info.set("file_perm", format!("{bits:04o}"));
         }
-        info.set("mpi_memory_alloc_kinds", "mpi,system");
+        info.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
         info
     }
 }

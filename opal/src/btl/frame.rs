@@ -6,6 +6,9 @@ pub const SHORT_PAYLOAD: usize = 44;
 /// A buffer of at most this many bytes always travels in one frame.
 pub const WHOLE_PAYLOAD: usize = 2048;
 
+/// About how many bytes a receiver needs, besides the payload, for a message that has no receive yet.
+pub const MESSAGE_OVERHEAD: usize = 192;
+
 /// The words that every frame has.
 pub type FrameKey = [u64; 2];
 

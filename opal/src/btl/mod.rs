@@ -16,7 +16,7 @@ pub mod tcp;
 use std::fs::File;
 use std::io;
 
-pub use frame::{Frame, FrameKey, Header, SHORT_PAYLOAD, WHOLE_PAYLOAD};
+pub use frame::{Frame, FrameKey, Header, MESSAGE_OVERHEAD, SHORT_PAYLOAD, WHOLE_PAYLOAD};
 pub use network::{Kind, Network, NoAddress};
 pub use numbering::Numbering;
 pub use rdma::{Abilities, Atomic, Direction, Keys, Loan, Rdma};

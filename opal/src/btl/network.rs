@@ -3,7 +3,7 @@
 use super::openib::Openib;
 use super::remote::Carrier;
 use super::tcp::Tcp;
-use super::{LinkEvent, LinkId, Sink};
+use super::{LinkEvent, LinkId, MESSAGE_OVERHEAD, Sink};
 use crate::net::PeerId;
 
 /// A network that has been silent for this many of its polls is polled less often, if there are
@@ -12,9 +12,8 @@ const WARM_POLLS: u32 = 2048;
 const COLD_EVERY: u32 = 64;
 
 /// A process that only sends looks for an answer after this many bytes, where each message counts
-/// for `MESSAGE_WEIGHT` more.
+/// for `MESSAGE_OVERHEAD` more.
 const LISTEN_EVERY: usize = 256 << 10;
-const MESSAGE_WEIGHT: usize = 192;
 
 /// A transport over a network, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -208,7 +207,7 @@ impl Network {
 
     #[inline]
     pub(super) fn should_listen(&mut self, len: usize) -> bool {
-        self.unheard = self.unheard.saturating_add(len).saturating_add(MESSAGE_WEIGHT);
+        self.unheard = self.unheard.saturating_add(len).saturating_add(MESSAGE_OVERHEAD);
         self.quiet = 0;
         let due = self.unheard > LISTEN_EVERY + len;
         if due {

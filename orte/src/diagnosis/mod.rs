@@ -16,3 +16,6 @@ mod knot;
 #[cfg(test)]
 mod tests;
 mod text;
+
+/// The exit status of a job that is deadlocked. It is `EDEADLK`, as that of a time limit is `ETIMEDOUT`.
+pub const DEADLOCK_STATUS: u8 = 35;

@@ -8,6 +8,7 @@ use opal::help::Result;
 
 use super::message::{Command, Failure, Started};
 use super::{Head, Plan};
+use crate::diagnosis::DEADLOCK_STATUS;
 use crate::diagnosis::desk::{self, Desk};
 use crate::diagnosis::inquiry::{Answers, Finding, Inquiry, PATIENCE};
 use crate::diagnosis::mpir::Table;
@@ -16,9 +17,6 @@ use crate::diagnosis::picture::{Picture, Process, State, named};
 use crate::diagnosis::profile::Profiles;
 use crate::diagnosis::timeline::Timeline;
 use crate::errmgr::Stage;
-
-/// `EDEADLK`, as the status of a time limit is `ETIMEDOUT`.
-const DEADLOCK_STATUS: u8 = 35;
 
 /// The ranks are surveyed this long before a time limit, so that it still ends the job on time.
 const LAST_LOOK: Duration = Duration::from_millis(400);

@@ -2,7 +2,7 @@
 
 use ompi::engine::Bridge;
 use ompi::group::Group;
-use ompi::info::Info;
+use ompi::info::{Info, MEMORY_KINDS};
 
 use super::attributes::{copy_attributes, delete_attributes};
 use super::groups::{group_of, likeness_code, publish_group_of, unsigned};
@@ -236,7 +236,7 @@ pub fn comm_get_info(mpi: &mut Mpi, comm: CommId, info_used: Out<InfoId>) -> Res
     for key in OTHER_HINTS {
         given.get(key).into_iter().for_each(|value| used.set(key, value));
     }
-    used.set("mpi_memory_alloc_kinds", "mpi,system");
+    used.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
     info_used.set(infos().insert(used));
     Ok(())
 }

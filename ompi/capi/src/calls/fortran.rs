@@ -120,11 +120,8 @@ unsafe extern "C" fn skein_refuse_section(
     // SAFETY: the caller's promise.
     let [call, argument] =
         [call, argument].map(|it| unsafe { CStr::from_ptr(it) }.to_string_lossy());
-    let raised = std::panic::catch_unwind(|| {
-        let problem = format_args!(
-            "argument `{argument}` is an array section with gaps; this call needs a contiguous array"
-        );
-        crate::raise::error(Abi::Mpich, &call, handle, Error::new(ErrorClass::Buffer, problem))
-    });
-    raised.unwrap_or_else(|_| crate::raise::panicked(&call))
+    let problem = format_args!(
+        "argument `{argument}` is an array section with gaps; this call needs a contiguous array"
+    );
+    crate::raise::error(Abi::Mpich, &call, handle, Error::new(ErrorClass::Buffer, problem))
 }

@@ -4,7 +4,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use ompi::engine::Side;
 use ompi::group::Group;
-use ompi::info::Info;
+use ompi::info::{Info, MEMORY_KINDS};
 
 use super::groups::{group_of, publish_group_of, session_of};
 use super::info::hints;
@@ -70,7 +70,7 @@ pub fn session_init(
     note_session(level)?;
     let mut used = Info::new();
     used.set("thread_level", name);
-    used.set("mpi_memory_alloc_kinds", "mpi,system");
+    used.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
     let id = sessions().insert(used);
     Owner::from(id).adopt(errhandler, None);
     session.set(id);

@@ -1,6 +1,6 @@
 //! Windows: making and freeing them, their hints, and their epochs.
 
-use ompi::info::Info;
+use ompi::info::{Info, MEMORY_KINDS};
 use ompi::win::{Flavor, Lock, Memory};
 
 use super::attributes::delete_attributes;
@@ -17,7 +17,7 @@ const HINTS: [(&str, &str); 8] = [
     ("same_size", "false"),
     ("same_disp_unit", "false"),
     (PADDED, "false"),
-    ("mpi_memory_alloc_kinds", "mpi,system"),
+    MEMORY_KINDS,
 ];
 const PADDED: &str = "alloc_shared_noncontig";
 
@@ -26,7 +26,7 @@ fn hints(mut held: Info, info: Option<InfoId>) -> Result<Info> {
     let given = info.map_or(Ok(Info::new()), |info| infos().get(info).cloned())?;
     for (key, default) in HINTS {
         // The kinds of memory are ours to say, and a block cannot be laid out again.
-        let fixed = key == "mpi_memory_alloc_kinds" || (key == PADDED && held.get(key).is_some());
+        let fixed = key == MEMORY_KINDS.0 || (key == PADDED && held.get(key).is_some());
         match given.get(key).filter(|_| !fixed) {
             Some(value) => held.set(key, value),
             None if held.get(key).is_none() => held.set(key, default),

@@ -3,8 +3,7 @@
 
 use std::time::Duration;
 
-/// What a message costs besides its payload.
-const OVERHEAD: usize = 192;
+use opal::btl::MESSAGE_OVERHEAD;
 
 /// The most that one sender may add to a spent budget.
 const LARGEST_ALLOWANCE: usize = 128 << 10;
@@ -46,7 +45,7 @@ impl Budget {
     /// What a message with this payload counts for.
     #[inline]
     pub fn cost(payload: usize) -> usize {
-        payload + OVERHEAD
+        payload + MESSAGE_OVERHEAD
     }
 
     /// What each sender may add once the budget is spent. Nearly all programs rely on a few short
@@ -96,7 +95,8 @@ impl Budget {
             None => Growth::Fixed,
             Some(cap) if self.limits.budget >= cap => Growth::Exhausted,
             Some(cap) => {
-                self.limits.budget = self.limits.budget.saturating_mul(2).max(OVERHEAD).min(cap);
+                self.limits.budget =
+                    self.limits.budget.saturating_mul(2).max(MESSAGE_OVERHEAD).min(cap);
                 Growth::Grown
             }
         }

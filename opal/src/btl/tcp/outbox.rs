@@ -7,14 +7,12 @@ use std::io::IoSlice;
 use smallvec::SmallVec;
 
 use super::record::{HEAD, Head};
+use crate::btl::MESSAGE_OVERHEAD;
 use crate::buffer::Buffer;
 
-/// The most bytes of copies that may be unacknowledged.
+/// The most bytes of copies that may be unacknowledged. Each record counts for
+/// [`MESSAGE_OVERHEAD`] more than its length, so this also bounds the receiver's memory.
 pub(super) const WINDOW: usize = 2 << 20;
-
-/// A record counts against the window for this much more than its length. A receiver that has no
-/// receive for it keeps about that much, so the window also bounds the receiver's memory.
-pub(super) const RECORD_WEIGHT: usize = 192;
 
 /// The most bytes that may wait for the socket, and so stand ahead of an urgent frame.
 const BACKLOG: u64 = 512 << 10;
@@ -100,7 +98,7 @@ impl Outbox {
         last.extend_from_slice(head.encode(&mut [0; HEAD]));
         payload.append_to(last);
         *records += 1;
-        self.copied += last.len() - before + RECORD_WEIGHT;
+        self.copied += last.len() - before + MESSAGE_OVERHEAD;
         self.end += (last.len() - before) as u64;
     }
 
@@ -139,7 +137,7 @@ impl Outbox {
         {
             self.first += done.len() as u64;
             if let Segment::Copied(mut bytes, records) = done {
-                self.copied -= bytes.len() + records * RECORD_WEIGHT;
+                self.copied -= bytes.len() + records * MESSAGE_OVERHEAD;
                 bytes.clear();
                 if self.spare.len() < 3 {
                     self.spare.push(bytes);

@@ -4,9 +4,9 @@
 use std::io::{self, IoSlice, Read, Write};
 
 use super::inbox::Inbox;
-use super::outbox::{Outbox, RECORD_WEIGHT, WINDOW};
+use super::outbox::{Outbox, WINDOW};
 use super::record::{Garbled, HEAD, Head};
-use crate::btl::{FrameKey, Header, LinkId, Sink};
+use crate::btl::{FrameKey, Header, LinkId, MESSAGE_OVERHEAD, Sink};
 use crate::buffer::Buffer;
 
 /// The longest frame that is lent, that is copied, and that is packed from a datatype's pieces.
@@ -150,7 +150,7 @@ impl Stream {
         // Lent memory is acknowledged ahead of any answer to its frame, so that the sender's outbox
         // has forgotten it by the time the program has it back.
         self.is_loose |= heard.farewell;
-        let due = (WINDOW / 4).saturating_sub(self.inbox.records * RECORD_WEIGHT);
+        let due = (WINDOW / 4).saturating_sub(self.inbox.records * MESSAGE_OVERHEAD);
         self.acknowledge_past(if heard.streamed | heard.farewell { 0 } else { due as u64 });
         Ok(Input::Some(heard.greeting))
     }
