@@ -5,7 +5,8 @@
  *                            is late, so its messages come when the budget is spent
  *   flood away COUNT BYTES   the same, but rank 1 is the late one, so its service thread takes the flood
  *   flood reverse COUNT      COUNT Isends, received last first
- *   flood rely COUNT BYTES   rank 1 receives only after rank 0's last send has returned */
+ *   flood rely COUNT BYTES   rank 1 receives only after rank 0's last send has returned
+ *   flood poll COUNT BYTES   as `rely`, but rank 1 polls, as one that is only late might do */
 #include "p2p.h"
 #include <sys/resource.h>
 
@@ -61,6 +62,8 @@ int main(int argc, char **argv)
         if (rank != 1)
             send_all(count, data, bytes);
     } else if (rank == 1) {
+        for (int is_over = strcmp(argv[1], "poll"); !is_over;)
+            OK(MPI_Iprobe(releaser, GO, WORLD, &is_over, MPI_STATUS_IGNORE));
         OK(MPI_Recv(NULL, 0, MPI_BYTE, releaser, GO, WORLD, MPI_STATUS_IGNORE));
         receive_all(0, count, data, bytes);
     } else {

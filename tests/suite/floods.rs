@@ -6,13 +6,14 @@ use skein_tests::{Abi, Job, Outcome, Trial, compile, trial};
 type Case = fn(&str) -> Result<()>;
 
 pub fn trials() -> Vec<Trial> {
-    let cases: [(&str, Case); 8] = [
+    let cases: [(&str, Case); 9] = [
         ("five_million_sends_leave_the_receiver_small", five_million_sends),
         ("tiny_sends_of_many_ranks_leave_the_receiver_small", crowd),
         ("isends_complete_when_received_last_first", last_first),
         ("the_budget_grows_for_a_program_that_relies_on_it", growth),
         ("a_late_rank_is_no_reason_to_grow", late),
         ("every_way_of_relying_on_buffering_finishes", rely),
+        ("a_receiver_that_polls_stays_small_as_its_budget_grows", poll),
         ("a_stall_at_the_cap_names_the_sender", cap),
         ("a_strict_budget_never_grows", strict),
     ];
@@ -103,6 +104,17 @@ fn finished_by_growing(outcome: &Outcome) -> Result<()> {
 fn rely(btl: &str) -> Result<()> {
     let ways = ["test", "probe", "any", "barrier", "chain", "mutual", "self", "threads"];
     ways.into_iter().try_for_each(|way| finished_by_growing(&four_ranks(btl, &["rely", way])?))
+}
+
+fn poll(btl: &str) -> Result<()> {
+    for arguments in ["poll 75000 4000", "poll 1500000 8"] {
+        finished_by_growing(&flood(btl, "--mca mtl_flowctl_stall 0", arguments)?)?;
+    }
+    // With no room for a file, the messages stay in memory.
+    let job =
+        Job::script(r#"ulimit -f 20000; mpirun -n 2 --mca btl "self,$1" "$2" poll 20000 4000"#)?;
+    let job = job.arg(btl).arg(compile("programs/flood.c", Abi::Mpich)?);
+    finished_by_growing(&job.env("OMPI_MCA_mtl_flowctl_stall", "0").isolated()?.run()?)
 }
 
 fn srun_tells_a_late_rank_from_a_stall() -> Result<()> {

@@ -42,13 +42,13 @@ impl Counter {
         Self {
             name: "mtl_unexpected_bytes",
             measure: Measure::Level,
-            help: "The memory that unexpected messages take.",
+            help: "The bytes that unexpected messages take, in memory or in temporary files.",
             read: |state| state.mtl.unexpected_bytes(),
         },
         Self {
             name: "mtl_unexpected_limit",
             measure: Measure::Size,
-            help: "The memory that unexpected messages may take: mtl_flowctl_budget, as it has grown.",
+            help: "The bytes that unexpected messages may take: mtl_flowctl_budget, as it has grown.",
             read: |state| state.mtl.budget(),
         },
         Self {

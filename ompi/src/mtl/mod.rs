@@ -2,7 +2,7 @@
 //!
 //! It is a state machine. Frames come in through [`Mtl::receive`], which only ever queues its
 //! answers, and go out through a [`Wire`] in [`Mtl::flush`]. It never waits, and knows neither
-//! communicators nor which transport a link is.
+//! communicators nor which transport a link is. Its only I/O is in [`spill`].
 
 mod checked;
 mod direct;
@@ -15,6 +15,7 @@ mod recv;
 mod rendezvous;
 mod restored;
 mod send;
+mod spill;
 #[cfg(test)]
 mod tests;
 
@@ -68,6 +69,7 @@ pub(crate) struct Mtl {
     /// By request, the buffers that peers may reach, with the numbers that withdraw them.
     loans: FastMap<u32, (u32, Loan)>,
     flow: Flow,
+    spill: Option<Box<spill::Spill>>,
     tuning: Tuning,
     checks: Option<Box<checked::Checks>>,
 }
@@ -85,6 +87,7 @@ impl Mtl {
             unflushed: Vec::new(),
             loans: FastMap::default(),
             flow: Flow::new(tuning.limits, place),
+            spill: None,
             tuning,
             checks: None,
         }
@@ -155,7 +158,10 @@ impl Mtl {
 
     /// How many messages wait for a receive.
     pub fn unexpected_messages(&self) -> usize {
-        self.messages.len()
+        match self.spill {
+            None => self.messages.len(),
+            Some(_) => self.messages.iter().map(|(_, message)| message.count()).sum(),
+        }
     }
 
     /// The bytes that those take.

@@ -6,30 +6,34 @@ use smallvec::SmallVec;
 
 use super::endpoint::{Endpoint, Inbound, Partial, Sink};
 use super::rendezvous::Announced;
+use super::spill::Run;
 use super::{Envelope, Fault, Mtl, Packet};
 use crate::comm::CommId;
 use crate::request::{MessageId, RequestId, Stage, Status};
 
-type Bytes = SmallVec<[u8; SHORT_PAYLOAD.next_multiple_of(8)]>;
+pub(super) type Bytes = SmallVec<[u8; SHORT_PAYLOAD.next_multiple_of(8)]>;
 
-enum Body {
+pub(super) enum Body {
     /// All of it, and the send to answer on a match if that is synchronous.
     Whole(Bytes, Option<u32>),
     /// The start of a message of this many bytes, whose rest is on its way.
     Partial(Vec<u8>, usize),
     Announced(Announced),
+    /// It is in a file, and so are any that follow it with the same envelope.
+    Spilled(Run),
 }
 
 /// A message that came before its receive.
 pub(super) struct Message {
-    link: LinkId,
+    pub link: LinkId,
     pub envelope: Envelope,
-    body: Body,
+    pub body: Body,
     /// The communicator of the matched probe that has taken it out of the queue.
     claimed: Option<CommId>,
 }
 
 /// A message of the program's that no receive has taken.
+#[derive(Clone)]
 pub(crate) struct Unmatched {
     pub link: LinkId,
     pub envelope: Envelope,
@@ -39,10 +43,21 @@ pub(crate) struct Unmatched {
 }
 
 impl Message {
+    #[inline(always)]
+    pub fn new(link: LinkId, envelope: Envelope, body: Body) -> Self {
+        Self { link, envelope, body, claimed: None }
+    }
+
+    /// How many messages this stands for.
+    pub fn count(&self) -> usize {
+        if let Body::Spilled(run) = &self.body { run.count } else { 1 }
+    }
+
     fn total(&self) -> usize {
         match &self.body {
             Body::Whole(bytes, _) => bytes.len(),
             Body::Partial(_, total) | Body::Announced(Announced { total, .. }) => *total,
+            Body::Spilled(run) => run.len,
         }
     }
 
@@ -63,23 +78,39 @@ impl Message {
     fn waiting_send(&self) -> Option<u32> {
         match self.body {
             Body::Whole(_, send) => send,
-            Body::Partial(..) => None,
+            Body::Partial(..) | Body::Spilled(_) => None,
             Body::Announced(Announced { send, .. }) => Some(send),
         }
     }
 }
 
 impl Mtl {
+    /// The messages of a spilled run are all given the length of its first.
     pub fn unmatched(&self) -> impl Iterator<Item = Unmatched> {
         let messages = self.messages.iter().map(|(_, message)| message);
-        messages.filter(|it| !it.envelope.context.is_collective()).map(|it| Unmatched {
-            link: it.link,
-            envelope: it.envelope,
-            len: it.total(),
-            holds_up_its_sender: it
-                .waiting_send()
-                .is_some_and(|send| self.is_of_blocking_send(it.link, send)),
+        messages.filter(|it| !it.envelope.context.is_collective()).flat_map(|it| {
+            let unmatched = Unmatched {
+                link: it.link,
+                envelope: it.envelope,
+                len: it.total(),
+                holds_up_its_sender: it
+                    .waiting_send()
+                    .is_some_and(|send| self.is_of_blocking_send(it.link, send)),
+            };
+            std::iter::repeat_n(unmatched, it.count())
         })
+    }
+
+    /// Takes the oldest unexpected message for `pattern` out of the queue.
+    #[inline(always)]
+    fn take_unexpected(&mut self, pattern: &Envelope) -> Option<u32> {
+        if self.unexpected.is_empty() {
+            None
+        } else if self.spill.is_none() {
+            self.unexpected.take(pattern)
+        } else {
+            self.take_unspilled(pattern)
+        }
     }
 
     /// Starts an inactive receive.
@@ -92,9 +123,7 @@ impl Mtl {
     #[inline(always)]
     pub fn post(&mut self, id: RequestId, pattern: Envelope) {
         self.requests.activate(id, Stage::Posted);
-        let waiting =
-            if self.unexpected.is_empty() { None } else { self.unexpected.take(&pattern) };
-        match waiting {
+        match self.take_unexpected(&pattern) {
             None => self.posted.push(pattern, id.0),
             Some(message) => self.deliver(MessageId(message), id),
         }
@@ -108,7 +137,7 @@ impl Mtl {
         pattern: &Envelope,
         buffer: &Buffer,
     ) -> Option<Result<Status, MessageId>> {
-        let id = if self.unexpected.is_empty() { None } else { self.unexpected.take(pattern) }?;
+        let id = self.take_unexpected(pattern)?;
         let &Message { link, ref envelope, body: Body::Whole(ref bytes, None), .. } =
             &self.messages[id as usize]
         else {
@@ -129,7 +158,7 @@ impl Mtl {
 
     /// As [`Mtl::probe`], and sets the message aside for [`Mtl::start_claimed`].
     pub fn claim(&mut self, pattern: &Envelope, comm: CommId) -> Option<(MessageId, Status)> {
-        let id = self.unexpected.take(pattern)?;
+        let id = self.take_unexpected(pattern)?;
         let message = &mut self.messages[id as usize];
         message.claimed = Some(comm);
         Some((MessageId(id), Status::of(&message.envelope, message.total(), usize::MAX)))
@@ -162,6 +191,7 @@ impl Mtl {
                 *sink.expect("the rest of the message is on its way") = Sink::Receive(id);
             }
             Body::Announced(announced) => self.accept(link, &envelope, announced, id),
+            Body::Spilled(_) => unreachable!("a message is read back when it leaves the queue"),
         }
         self.discharge(link, charged);
     }
@@ -184,7 +214,7 @@ impl Mtl {
 
     #[inline(always)]
     fn keep(&mut self, link: LinkId, envelope: Envelope, body: Body) -> MessageId {
-        let message = Message { link, envelope, body, claimed: None };
+        let message = Message::new(link, envelope, body);
         if let Some(len) = message.charged() {
             self.charge(link, len);
         }
@@ -210,6 +240,7 @@ impl Mtl {
     #[inline(never)]
     fn keep_whole(&mut self, link: LinkId, envelope: Envelope, payload: &[u8], send: Option<u32>) {
         self.keep(link, envelope, Body::Whole(Bytes::from_slice(payload), send));
+        self.note_kept(payload.len());
     }
 
     pub(super) fn on_first(
@@ -304,8 +335,9 @@ impl Mtl {
             }
             Sink::Unexpected(id) => {
                 let body = &mut self.messages[id.0 as usize].body;
-                if let Body::Partial(bytes, _) = body {
+                if let Body::Partial(ref mut bytes, total) = *body {
                     *body = Body::Whole(Bytes::from_vec(std::mem::take(bytes)), None);
+                    self.note_kept(total);
                 }
             }
         }
@@ -324,7 +356,8 @@ impl Mtl {
         let body = &mut self.messages[id.0 as usize].body;
         let Body::Announced(Announced { total, send, .. }) = *body else { return };
         let mut bytes = Vec::new();
-        if bytes.try_reserve_exact(total).is_err() {
+        // All that the budget allows is asked for at once, which may be more than is to be in memory.
+        if self.spill.is_none() && bytes.try_reserve_exact(total).is_err() {
             return;
         }
         *body = Body::Partial(bytes, total);

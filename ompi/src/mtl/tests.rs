@@ -348,6 +348,44 @@ fn messages_arrive_whole_and_in_mpi_order_whatever_the_timing() {
 }
 
 #[test]
+fn spilled_messages_arrive_whole_and_in_mpi_order() {
+    let mut merged = 0;
+    for seed in 0..100 {
+        let mut world = World::new(seed);
+        let mut random = world.random.fork();
+        let limits = Limits { budget: 8000, cap: Some(1 << 30), stall: Duration::MAX };
+        world.processes[0].0.flow = Flow::new(limits, (0, PROCESSES as u32));
+        for round in 0..1200 {
+            let source = random.usize(1..PROCESSES);
+            let context = Context::from_bits(2 * random.u64(..=seed % 2));
+            let envelope = Envelope { context, source: source as u32, tag: random.u32(..9) / 7 };
+            let longest = [0, 44, 100, 100, 1000, 2 * EAGER_LIMIT][random.usize(..6)];
+            let (len, pattern) = (random.usize(..=longest), envelope.in_shape(random.usize(..4)));
+            match random.u8(..20) {
+                0..3 if round < 800 => world.start(source, Action::Send, envelope, len),
+                3..7 if round > 500 => world.start(0, Action::Receive, pattern, len),
+                7 => world.cancel_a_send(),
+                _ => world.step(),
+            }
+            let receiver = &mut world.processes[0].0;
+            if round % 100 == 99 {
+                receiver.start_spilling();
+                receiver.grow_budget();
+                merged += receiver.unexpected_messages() - receiver.messages.len();
+            }
+        }
+        world.settle();
+        world.check(seed);
+        let receiver = &world.processes[0].0;
+        let sent = world.sends.iter().filter(|send| !send.status.cancelled).count();
+        let received = world.receives.iter().filter(|receive| receive.request.is_none()).count();
+        assert_eq!(receiver.unmatched().count(), sent - received, "seed {seed}");
+        assert!(sent > received || receiver.unexpected_bytes() == 0, "seed {seed}");
+    }
+    assert!(merged > 500, "only {merged} messages were in runs; is TMPDIR full?");
+}
+
+#[test]
 fn a_frame_that_breaks_the_protocol_is_a_fault_and_no_panic() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut faults = 0;

@@ -22,6 +22,7 @@ pub mod postbox;
 #[cfg(feature = "verbs")]
 pub(crate) mod rebind;
 pub mod registry;
+pub mod scratch;
 pub mod socket;
 pub mod threads;
 pub mod userfaultfd;

@@ -221,6 +221,9 @@ impl State {
     fn grow_budget(&mut self, waiting: Waiting) {
         const REMEDY: &str = "receive them sooner, or raise mtl_flowctl_max_budget";
         let Some(flood) = self.describe_flood() else { return };
+        if waiting != Waiting::Blocked && self.mtl.tuning().limits.cap.is_some() {
+            self.mtl.start_spilling();
+        }
         let growth = self.mtl.grow_budget();
         let outlook = match growth {
             Growth::Grown => "its budget for them now grows, up to mtl_flowctl_max_budget",

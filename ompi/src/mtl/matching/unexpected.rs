@@ -30,6 +30,11 @@ impl Unexpected {
         self.recent.push_back((envelope, id));
     }
 
+    /// All the messages, oldest first.
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        self.hashed.iter(&self.links).chain(self.recent.iter().map(|entry| entry.1))
+    }
+
     /// The oldest message that `pattern` takes.
     pub fn find(&mut self, pattern: &Envelope) -> Option<u32> {
         let hashed = self.hashed.front().and_then(|_| self.table(pattern.shape()).front(pattern));

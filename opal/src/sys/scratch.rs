@@ -1,0 +1,27 @@
+//! Temporary files that have no name, so that they vanish when they are closed.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::statvfs::fstatvfs;
+
+/// The space that is left free for the files of the program and of other users.
+const RESERVE: u64 = 1 << 30;
+
+/// Makes an empty file in `TMPDIR`, if there is ample room there to write `len` bytes.
+pub fn create(len: u64) -> io::Result<File> {
+    // A write past this limit would end the process with SIGXFSZ.
+    if len > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+        return Err(ErrorKind::FileTooLarge.into());
+    }
+    let mut options = File::options();
+    options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
+    let file = options.open(std::env::temp_dir())?;
+    let space = fstatvfs(&file)?;
+    if space.blocks_available().saturating_mul(space.fragment_size()) < len + RESERVE {
+        return Err(ErrorKind::StorageFull.into());
+    }
+    Ok(file)
+}
