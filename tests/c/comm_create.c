@@ -185,6 +185,23 @@ static void hints(void)
     free_comm(&comm);
 }
 
+static void constructors_keep_hints(void)
+{
+    MPI_Comm made[3];
+    MPI_Info info;
+    int none = 0;
+    OK(MPI_Info_create(&info));
+    OK(MPI_Info_set(info, "mpi_assert_no_any_tag", "true"));
+    OK(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, info, &made[0]));
+    OK(MPI_Dist_graph_create(MPI_COMM_WORLD, 0, &none, &none, &none, &none, info, 0, &made[1]));
+    OK(MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 0, &none, &none, 0, &none, &none, info, 0, &made[2]));
+    OK(MPI_Info_free(&info));
+    for (int i = 0; i < 3; i++) {
+        CHECK(hint_is_true(made[i], "mpi_assert_no_any_tag"));
+        free_comm(&made[i]);
+    }
+}
+
 /* Only the parent returns errors, so a child that did not inherit that would end the job. */
 static void handlers_are_inherited(void)
 {
@@ -249,6 +266,7 @@ int main(int argc, char **argv)
     requests_outlive_their_communicator();
     names();
     hints();
+    constructors_keep_hints();
     handlers_are_inherited();
     invalid_arguments();
     return test_finish();

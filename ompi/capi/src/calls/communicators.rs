@@ -16,8 +16,20 @@ pub(super) fn publish_comm(
     parent: CommId,
     handle: Out<CommId>,
 ) -> Result<()> {
+    publish_comm_with_info(mpi, comm, parent, Info::new(), handle)
+}
+
+/// As [`publish_comm`], for a constructor that takes hints.
+pub(super) fn publish_comm_with_info(
+    mpi: &mut Mpi,
+    comm: Option<CommId>,
+    parent: CommId,
+    info: Info,
+    handle: Out<CommId>,
+) -> Result<()> {
     if let Some(comm) = comm {
         mpi.adopt_comm(comm, parent);
+        mpi.comm_record(comm)?.info = info;
     }
     handle.set_option(comm);
     Ok(())

@@ -1,9 +1,10 @@
-//! Distributed graph topologies. No hint is used, and no new order is chosen.
+//! Distributed graph topologies. No new order is chosen.
 
 use ompi::topo::Edge;
 
-use super::communicators::publish_comm;
+use super::communicators::publish_comm_with_info;
 use super::groups::unsigned;
+use super::info::hints;
 use crate::prelude::*;
 
 /// The array of `len` weights, or `None` for MPI_UNWEIGHTED.
@@ -40,7 +41,7 @@ pub fn dist_graph_create_adjacent(
     outdegree: usize,
     destinations: Unsized<i32>,
     destweights: Unsized<i32>,
-    _info: Option<InfoId>,
+    info: Option<InfoId>,
     _reorder: bool,
     comm_dist_graph: Out<CommId>,
 ) -> Result<()> {
@@ -56,8 +57,9 @@ pub fn dist_graph_create_adjacent(
     };
     let from = read_edges(indegree, (sources, "sources"), (sourceweights, "sourceweights"))?;
     let to = read_edges(outdegree, (destinations, "destinations"), (destweights, "destweights"))?;
+    let info = hints(info)?;
     let comm = mpi.create_adjacent_graph(comm_old, from, to, weighted)?;
-    publish_comm(mpi, Some(comm), comm_old, comm_dist_graph)
+    publish_comm_with_info(mpi, Some(comm), comm_old, info, comm_dist_graph)
 }
 
 pub fn dist_graph_create(
@@ -68,7 +70,7 @@ pub fn dist_graph_create(
     degrees: Unsized<i32>,
     destinations: Unsized<i32>,
     weights: Unsized<i32>,
-    _info: Option<InfoId>,
+    info: Option<InfoId>,
     _reorder: bool,
     comm_dist_graph: Out<CommId>,
 ) -> Result<()> {
@@ -81,8 +83,9 @@ pub fn dist_graph_create(
     }
     let ends = read_edges(starts.len(), (destinations, "destinations"), (weights, "weights"))?;
     let edges: Vec<_> = starts.into_iter().zip(ends).collect();
+    let info = hints(info)?;
     let comm = mpi.create_dist_graph(comm_old, &edges, !weights.is(MPI_UNWEIGHTED))?;
-    publish_comm(mpi, Some(comm), comm_old, comm_dist_graph)
+    publish_comm_with_info(mpi, Some(comm), comm_old, info, comm_dist_graph)
 }
 
 pub fn dist_graph_neighbors_count(

@@ -3,7 +3,7 @@
 use ompi::engine::Resource;
 use ompi::info::Info;
 
-use super::communicators::publish_comm;
+use super::communicators::publish_comm_with_info;
 use super::info::hints;
 use super::sessions::ProcessSet;
 use crate::prelude::*;
@@ -39,11 +39,11 @@ pub fn comm_split_type(
     info: Option<InfoId>,
     newcomm: Out<CommId>,
 ) -> Result<()> {
-    let (abi, key, hints) = (mpi.abi, key.into(), hints(info)?);
+    let (abi, key, given) = (mpi.abi, key.into(), hints(info)?);
     let is = |kind: Constant| split_type == kind.of(abi);
     let guided = is(MPI_COMM_TYPE_HW_GUIDED) || is(MPI_COMM_TYPE_RESOURCE_GUIDED);
-    let resource = hints.get(RESOURCE_KEY).and_then(Resource::named).filter(|_| guided);
-    let set = hints.get("mpi_pset_name").and_then(|name| ProcessSet::named(name).ok());
+    let resource = given.get(RESOURCE_KEY).and_then(Resource::named).filter(|_| guided);
+    let set = given.get("mpi_pset_name").and_then(|name| ProcessSet::named(name).ok());
     let part = if let Some(resource) = resource {
         mpi.split_comm_by_resource(comm, resource, key)?
     } else if let Some(set) = set.filter(|_| is(MPI_COMM_TYPE_RESOURCE_GUIDED)) {
@@ -63,7 +63,8 @@ pub fn comm_split_type(
             ),
         ));
     };
-    publish_comm(mpi, part, comm, newcomm)
+    // An unguided split has added the resource that it chose.
+    publish_comm_with_info(mpi, part, comm, hints(info)?, newcomm)
 }
 
 /// Serves the queries for every kind of GPU. Buffers must be memory that the processor can address.
