@@ -65,6 +65,8 @@ int main(int argc, char **argv)
         for (int is_over = strcmp(argv[1], "poll"); !is_over;)
             OK(MPI_Iprobe(releaser, GO, WORLD, &is_over, MPI_STATUS_IGNORE));
         OK(MPI_Recv(NULL, 0, MPI_BYTE, releaser, GO, WORLD, MPI_STATUS_IGNORE));
+        for (int spare = 0; spare < 16; spare++)
+            CHECK(dup(STDERR_FILENO) >= 0); /* The backlog's files have left some descriptors. */
         receive_all(0, count, data, bytes);
     } else {
         rank == 0 ? send_all(count, data, bytes) : (void)sleep(2);

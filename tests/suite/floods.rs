@@ -110,11 +110,13 @@ fn poll(btl: &str) -> Result<()> {
     for arguments in ["poll 75000 4000", "poll 1500000 8"] {
         finished_by_growing(&flood(btl, "--mca mtl_flowctl_stall 0", arguments)?)?;
     }
-    // With no room for a file, the messages stay in memory.
-    let job =
-        Job::script(r#"ulimit -f 20000; mpirun -n 2 --mca btl "self,$1" "$2" poll 20000 4000"#)?;
-    let job = job.arg(btl).arg(compile("programs/flood.c", Abi::Mpich)?);
-    finished_by_growing(&job.env("OMPI_MCA_mtl_flowctl_stall", "0").isolated()?.run()?)
+    // With no room for a file, or few descriptors, the messages stay in memory.
+    for limit in ["ulimit -f 20000", "ulimit -n 64; export OMPI_MCA_mtl_flowctl_budget=1m"] {
+        let script = format!(r#"{limit}; mpirun -n 2 --mca btl "self,$1" "$2" poll 20000 4000"#);
+        let job = Job::script(&script)?.arg(btl).arg(compile("programs/flood.c", Abi::Mpich)?);
+        finished_by_growing(&job.env("OMPI_MCA_mtl_flowctl_stall", "0").isolated()?.run()?)?;
+    }
+    Ok(())
 }
 
 fn srun_tells_a_late_rank_from_a_stall() -> Result<()> {

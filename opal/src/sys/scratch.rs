@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -10,7 +11,8 @@ use nix::sys::statvfs::fstatvfs;
 /// The space that is left free for the files of the program and of other users.
 const RESERVE: u64 = 1 << 30;
 
-/// Makes an empty file in `TMPDIR`, if there is ample room there to write `len` bytes.
+/// Makes an empty file in `TMPDIR`, if there is ample room there to write `len` bytes, and the
+/// process has descriptors to spare.
 pub fn create(len: u64) -> io::Result<File> {
     // A write past this limit would end the process with SIGXFSZ.
     if len > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
@@ -19,6 +21,10 @@ pub fn create(len: u64) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
     let file = options.open(std::env::temp_dir())?;
+    // A new descriptor has the lowest free number, so this leaves the upper half to the program.
+    if file.as_raw_fd() as u64 >= getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2 {
+        return Err(io::Error::from_raw_os_error(libc::EMFILE));
+    }
     let space = fstatvfs(&file)?;
     if space.blocks_available().saturating_mul(space.fragment_size()) < len + RESERVE {
         return Err(ErrorKind::StorageFull.into());
