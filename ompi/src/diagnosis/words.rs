@@ -175,11 +175,10 @@ impl State {
         });
         let sends = Vec::from_iter(sends.map(String::from));
 
-        let more = self.mtl.unmatched().count().saturating_sub(MOST_NAMED);
+        messages.truncate(MOST_NAMED);
+        let more = self.mtl.unmatched().map(|it| it.count).sum::<usize>() - messages.len();
         let mut hints = Vec::new();
-        for (difference, Unmatched { link, envelope, len, .. }) in
-            messages.into_iter().take(MOST_NAMED)
-        {
+        for (difference, Unmatched { link, envelope, len, .. }) in messages {
             let fit = difference.map(|part| format!("; only its {part} differs from a receive's"));
             let message = self.message_words(link, envelope, len);
             hints.push(format!("holds an unmatched {message}{}", fit.unwrap_or_default()));

@@ -33,10 +33,11 @@ pub(super) struct Message {
 }
 
 /// A message of the program's that no receive has taken.
-#[derive(Clone)]
 pub(crate) struct Unmatched {
     pub link: LinkId,
     pub envelope: Envelope,
+    /// How many messages this stands for. The other fields describe the first of them.
+    pub count: usize,
     pub len: usize,
     /// Whether its sender is known to be in a blocking send.
     pub holds_up_its_sender: bool,
@@ -85,19 +86,16 @@ impl Message {
 }
 
 impl Mtl {
-    /// The messages of a spilled run are all given the length of its first.
     pub fn unmatched(&self) -> impl Iterator<Item = Unmatched> {
         let messages = self.messages.iter().map(|(_, message)| message);
-        messages.filter(|it| !it.envelope.context.is_collective()).flat_map(|it| {
-            let unmatched = Unmatched {
-                link: it.link,
-                envelope: it.envelope,
-                len: it.total(),
-                holds_up_its_sender: it
-                    .waiting_send()
-                    .is_some_and(|send| self.is_of_blocking_send(it.link, send)),
-            };
-            std::iter::repeat_n(unmatched, it.count())
+        messages.filter(|it| !it.envelope.context.is_collective()).map(|it| Unmatched {
+            link: it.link,
+            envelope: it.envelope,
+            count: it.count(),
+            len: it.total(),
+            holds_up_its_sender: it
+                .waiting_send()
+                .is_some_and(|send| self.is_of_blocking_send(it.link, send)),
         })
     }
 

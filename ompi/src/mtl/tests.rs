@@ -379,7 +379,8 @@ fn spilled_messages_arrive_whole_and_in_mpi_order() {
         let receiver = &world.processes[0].0;
         let sent = world.sends.iter().filter(|send| !send.status.cancelled).count();
         let received = world.receives.iter().filter(|receive| receive.request.is_none()).count();
-        assert_eq!(receiver.unmatched().count(), sent - received, "seed {seed}");
+        let unmatched: usize = receiver.unmatched().map(|it| it.count).sum();
+        assert_eq!(unmatched, sent - received, "seed {seed}");
         assert!(sent > received || receiver.unexpected_bytes() == 0, "seed {seed}");
     }
     assert!(merged > 500, "only {merged} messages were in runs; is TMPDIR full?");
