@@ -24,26 +24,49 @@ const DT_GNU_HASH: usize = 0x6fff_fef5;
 /// A function of the C library, and the one that takes its place.
 #[derive(Clone, Copy, Debug)]
 pub struct Binding {
+    /// The function's name.
     pub name: &'static CStr,
+    /// Its address in the C library.
     pub original: usize,
+    /// The address of ours.
     pub replacement: usize,
+}
+
+/// The address that the C library has for `name`, if the program uses glibc and that has one.
+pub fn definition(name: &CStr) -> Option<usize> {
+    // SAFETY: the names are C strings, and no library is loaded.
+    let own = unsafe {
+        let library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        libc::dlsym(ptr::NonNull::new(library)?.as_ptr(), name.as_ptr())
+    };
+    (!own.is_null()).then(|| own.expose_provenance())
 }
 
 /// The address of the C library's function `name`, or `None` if it has none. It is an error if the
 /// program or another library has its own, whose calls of the original could not be rebound.
 pub fn original(name: &CStr) -> io::Result<Option<usize>> {
-    // SAFETY: the names are C strings, and no library is loaded.
-    let (own, first) = unsafe {
-        let library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if library.is_null() {
-            return Err(io::Error::other("the program is not linked to glibc dynamically"));
-        }
-        (libc::dlsym(library, name.as_ptr()), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()))
-    };
-    if own != first {
-        return Err(io::Error::other(format!("{name:?} is not the C library's")));
+    if definition(c"malloc").is_none() {
+        return Err(io::Error::other("the program is not linked to glibc dynamically"));
     }
-    Ok((!own.is_null()).then(|| own.expose_provenance()))
+    // SAFETY: the name is a C string.
+    let first = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    match definition(name) {
+        own if own.unwrap_or(0) == first.addr() => Ok(own),
+        _ => Err(io::Error::other(format!("{name:?} is not the C library's"))),
+    }
+}
+
+/// Puts the replacements in place of their originals in the array of `words` at `address`.
+///
+/// # Safety
+/// The array must be one of a loaded object. The rest is as for [`rebind`].
+pub unsafe fn rebind_table(address: usize, words: usize, bindings: &[Binding]) -> io::Result<()> {
+    each_object(|object| {
+        let places = (0..words).map(|index| address + index * size_of::<usize>());
+        let mut own = places.filter(|&place| object.segment(libc::PT_LOAD, place).is_some());
+        // SAFETY: the caller's promise.
+        own.try_for_each(|place| unsafe { object.replace_address(place, bindings) })
+    })
 }
 
 /// Makes all objects, loaded now or later, call the replacements. Doing it again changes nothing.
@@ -148,15 +171,24 @@ impl Object<'_> {
             let named = relocations.iter().filter(|relocation| relocation[1] >> 32 != 0);
             let places = named.map(|relocation| self.base.wrapping_add(relocation[0]));
             for place in places.filter(|place| place.is_multiple_of(8)) {
-                // SAFETY: the loader writes there, so it is mapped.
-                let held = unsafe { ptr::with_exposed_provenance::<usize>(place).read_volatile() };
-                if let Some(binding) = bindings.iter().find(|it| it.original == held) {
-                    // SAFETY: the word holds a function's address, and the replacement does the same.
-                    unsafe { self.store(place, binding.replacement)? };
-                }
+                // SAFETY: the loader has stored an address there.
+                unsafe { self.replace_address(place, bindings)? };
             }
         }
         Ok(())
+    }
+
+    /// Changes the word at `place` if it is the address of an original.
+    ///
+    /// # Safety
+    /// It must be an aligned word of this object.
+    unsafe fn replace_address(&self, place: usize, bindings: &[Binding]) -> io::Result<()> {
+        // SAFETY: the caller's promise, and a replacement does the same as its original.
+        unsafe {
+            let held = ptr::with_exposed_provenance::<usize>(place).read_volatile();
+            let binding = bindings.iter().find(|it| it.original == held);
+            binding.map_or(Ok(()), |binding| self.store(place, binding.replacement))
+        }
     }
 
     /// Stores a word of this object, even where it is read-only.

@@ -23,6 +23,8 @@ mod resume;
 mod services;
 mod stop;
 mod store;
+#[cfg(target_arch = "x86_64")]
+mod writes;
 
 use std::env;
 use std::io::{self, Write};

@@ -11,7 +11,6 @@ mod evidence;
 mod files;
 mod image;
 mod machine;
-mod maps;
 mod memory;
 mod objects;
 mod owners;
@@ -35,6 +34,7 @@ pub use self::record::TIES;
 use self::threads::{Standstill, Thread, Unstopped};
 use self::twin::Twin;
 use super::{Capture, Library, Resumption};
+use crate::maps;
 
 /// Saves this process, as often as it is asked to.
 pub struct Saver(Kept);

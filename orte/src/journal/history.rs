@@ -1,0 +1,273 @@
+//! What the logs since a cut say of each name and each file. It reads no file.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::log::{Log, store_of};
+use super::record::{Author, Node, Record, State, Volume};
+use super::spans::Spans;
+use super::trail::{Moment, Trail};
+use crate::inode::Identity;
+
+/// How long after the last record of an unsealed log its host may have changed a file, in
+/// nanoseconds. It allows for a file server that takes data late, or has another clock.
+const GRACE: i64 = 60_000_000_000;
+
+#[derive(Debug)]
+pub struct Name {
+    /// What it stood for at the cut.
+    pub before: Node,
+    /// False if the job's calls have all left it so.
+    pub has_changed: bool,
+    pub trail: Trail<Node>,
+}
+
+/// The old contents of a range, which are at `at` in `store`.
+#[derive(Debug, Clone)]
+pub struct Piece {
+    pub range: Range<u64>,
+    pub store: PathBuf,
+    pub at: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct File {
+    /// Its state at the cut, unless it has been made since.
+    pub before: Option<State>,
+    pub is_created: bool,
+    /// The names under which it has been changed.
+    pub paths: Vec<PathBuf>,
+    /// The links to it and the copies of it, and how many names it had before it last lost one.
+    pub stores: Vec<PathBuf>,
+    pub links: u32,
+    /// No two overlap.
+    pub pieces: Vec<Piece>,
+    pub saved: Spans,
+    /// Where the job has written, and how many bytes it has appended.
+    pub written: Spans,
+    pub appended: u64,
+    /// Whether it may have written more than that.
+    pub has_lost_writes: bool,
+    /// Whether it has changed the permissions or the owner.
+    pub has_new_mode: bool,
+    latest: Option<State>,
+    /// It follows the length and the time of modification.
+    pub trail: Trail<(u64, i64)>,
+}
+
+impl File {
+    /// The length that it had at the cut.
+    pub fn base(&self) -> u64 {
+        self.before.filter(|_| !self.is_created).map_or(0, |state| state.len)
+    }
+
+    fn add_piece(&mut self, Piece { range, store, at }: Piece) {
+        for gap in self.saved.gaps(range.start..range.end.min(self.base())) {
+            let at = at + gap.start - range.start;
+            self.saved.insert(gap.clone());
+            let continues = |it: &&mut Piece| {
+                let end = it.at + it.range.end - it.range.start;
+                (it.range.end, end, &it.store) == (gap.start, at, &store)
+            };
+            match self.pieces.last_mut().filter(continues) {
+                Some(last) => last.range.end = gap.end,
+                None => self.pieces.push(Piece { range: gap, store: store.clone(), at }),
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub names: BTreeMap<PathBuf, Name>,
+    pub files: BTreeMap<Identity, File>,
+    /// For the identity of a copy that stands for a file, or of a file as another host sees it,
+    /// the one under which it is listed here.
+    aliases: HashMap<Identity, Identity>,
+    last_seen: HashMap<PathBuf, Identity>,
+}
+
+/// What one log has named on the volumes in question.
+#[derive(Default)]
+struct Touched<'a> {
+    names: HashSet<&'a Path>,
+    files: HashSet<Identity>,
+}
+
+impl History {
+    /// Of the volumes that `is_chosen` picks, as the host `here` reads them.
+    pub fn of(
+        logs: &[Log],
+        here: &Author,
+        mut is_chosen: impl FnMut(&Author, Volume, Option<&Path>) -> bool,
+    ) -> Self {
+        // `None` stands for the end of a log.
+        let mut merged = Vec::new();
+        for (index, log) in logs.iter().enumerate() {
+            let at = |time| Moment { log: index, epoch: log.epoch, time };
+            merged.extend(log.entries.iter().map(|entry| (at(entry.time), Some(&entry.record))));
+            merged.push((at(i64::MAX), None));
+        }
+        merged.sort_by_key(|(at, _)| (at.epoch, at.time));
+
+        let mut this = Self::default();
+        merged.iter().filter_map(|(_, record)| *record).for_each(|it| this.learn_aliases(it));
+        let mut touched = Vec::from_iter(logs.iter().map(|_| Touched::default()));
+        for (at, record) in merged {
+            let (log, touched) = (&logs[at.log], &mut touched[at.log]);
+            match record {
+                Some(Record::Naming { path, volume, before }) => {
+                    if is_chosen(&log.author, *volume, Some(path.as_ref())) {
+                        touched.names.insert(path.as_ref());
+                        this.naming(at, path.as_ref(), before);
+                    }
+                }
+                Some(Record::Changing { file, path, volume, before }) => {
+                    let path = path.as_deref().map(Path::new);
+                    if is_chosen(&log.author, *volume, path) {
+                        touched.files.insert(*file);
+                        this.changing(at, *file, path, *before);
+                    }
+                }
+                Some(record) => this.apply(at, log, touched, record),
+                None => this.close(at, log, touched, log.may_be_short(here)),
+            }
+        }
+        this
+    }
+
+    fn learn_aliases(&mut self, record: &Record) {
+        match record {
+            Record::Naming { path, before: Node::File(file), .. }
+            | Record::Named { path, after: Node::File(file) }
+            | Record::Changing { file, path: Some(path), .. } => {
+                let known = self.identify(path.as_ref(), *file);
+                if known != *file {
+                    self.aliases.insert(*file, known);
+                }
+                self.last_seen.insert(path.into(), known);
+            }
+            &Record::Replaced { file, copy } => drop(self.aliases.insert(copy, self.listed(file))),
+            _ => {}
+        }
+    }
+
+    fn listed(&self, file: Identity) -> Identity {
+        self.aliases.get(&file).copied().unwrap_or(file)
+    }
+
+    /// The identity under which the file that has been found at `path` is listed.
+    pub fn identify(&self, path: &Path, file: Identity) -> Identity {
+        let seen = self.last_seen.get(path).filter(|seen| seen.is_other_view_of(file));
+        *self.aliases.get(&file).or(seen).unwrap_or(&file)
+    }
+
+    /// The same for any node.
+    pub fn normalize(&self, path: &Path, node: &Node) -> Node {
+        match node {
+            &Node::File(file) => Node::File(self.identify(path, file)),
+            node => node.clone(),
+        }
+    }
+
+    fn listed_node(&self, node: &Node) -> Node {
+        if let &Node::File(file) = node { Node::File(self.listed(file)) } else { node.clone() }
+    }
+
+    fn file(&mut self, file: Identity) -> &mut File {
+        self.files.entry(self.listed(file)).or_default()
+    }
+
+    fn naming(&mut self, at: Moment, path: &Path, before: &Node) {
+        let before = self.listed_node(before);
+        let first = || Name { before: before.clone(), has_changed: false, trail: Trail::default() };
+        let name = self.names.entry(path.into()).or_insert_with(first);
+        name.trail.begin(at, &before);
+        name.has_changed |= before != name.before;
+        // Whoever has put it back has left nothing that an undo could destroy.
+        name.trail.is_broken &= before != name.before;
+    }
+
+    fn changing(&mut self, at: Moment, file: Identity, path: Option<&Path>, before: State) {
+        let file = self.file(file);
+        file.paths.extend(path.filter(|it| !file.paths.iter().any(|old| old == it)).map(Into::into));
+        file.trail.begin(at, &(before.len, before.modified));
+        file.trail.is_broken &= *file.before.get_or_insert(before) != before;
+        file.latest = Some(before);
+    }
+
+    fn apply(&mut self, at: Moment, log: &Log, touched: &mut Touched, record: &Record) {
+        let has = |file: &Identity| touched.files.contains(file);
+        match record {
+            Record::Named { path, after } if touched.names.contains(Path::new(path)) => {
+                let after = self.listed_node(after);
+                self.names.entry(path.into()).and_modify(|name| {
+                    name.has_changed |= after != name.before;
+                    name.trail.end(at, after);
+                });
+            }
+            &Record::Created(file) => {
+                touched.files.insert(file);
+                self.file(file).is_created = true;
+            }
+            &Record::Kept { file, store, state, links } => {
+                let (file, store) = (self.file(file), store_of(&log.path, store));
+                file.before.get_or_insert(state);
+                file.stores.retain(|known| *known != store);
+                file.stores.push(store);
+                file.links = links;
+            }
+            &Record::Changed { file, after } if has(&file) => {
+                let (file, mode) = (self.file(file), |it: State| (it.mode, it.owner));
+                file.has_new_mode |= file.latest.map(mode) != Some(mode(after));
+                file.trail.end(at, (after.len, after.modified));
+            }
+            &Record::Saved { file, ref range, store, at } if has(&file) => {
+                let store = store_of(&log.path, store);
+                self.file(file).add_piece(Piece { range: range.clone(), store, at });
+            }
+            &Record::Writes { file, ref range, appended } if has(&file) => {
+                let file = self.file(file);
+                file.written.insert(range.clone());
+                file.appended = file.appended.saturating_add(appended);
+            }
+            &Record::Truncated { file, len } => {
+                let file = self.file(file);
+                file.written.truncate(len.max(file.base()));
+                file.appended = file.appended.min(len.saturating_sub(file.base()));
+                if file.has_lost_writes {
+                    file.written.insert(file.base()..len);
+                    file.saved.clone().iter().for_each(|range| file.written.insert(range));
+                    file.has_lost_writes = false;
+                }
+            }
+            &Record::Replaced { file, .. } => {
+                let file = self.file(file);
+                (file.trail, file.links) = (Trail::default(), 1);
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes what a log has left unknown at its end.
+    fn close(&mut self, at: Moment, log: &Log, touched: &Touched, may_be_short: bool) {
+        let until = log.modified.saturating_add(GRACE);
+        for &path in &touched.names {
+            let Some(Name { trail, has_changed, .. }) = self.names.get_mut(path) else { continue };
+            if may_be_short || trail.is_open_in(at.log) {
+                trail.lose(at.epoch, until);
+                *has_changed = true;
+            }
+        }
+        for &file in &touched.files {
+            let file = self.file(file);
+            let is_open = file.trail.is_open_in(at.log);
+            if may_be_short || is_open {
+                file.trail.lose(at.epoch, until);
+            }
+            file.has_new_mode |= is_open;
+            file.has_lost_writes |= may_be_short && (is_open || file.is_created);
+        }
+    }
+}

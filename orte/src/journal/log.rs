@@ -1,0 +1,258 @@
+//! One host's log of one epoch: writing it durably, and reading it back.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::layout::{Journal, System, make_directories};
+use super::record::{Author, Entry, Record, VERSION, frame, unframe};
+use crate::inode::Status;
+
+/// On a local disk, syncs may take one part in this many of the time, after a first allowance. A
+/// program that changes files faster runs on unsynced, and the log says so.
+const SYNC_SHARE: u32 = 100;
+const SYNC_ALLOWANCE: Duration = Duration::from_millis(20);
+
+/// How far the clock of `mpirun`'s host is ahead of ours, in nanoseconds.
+pub static CLOCK_OFFSET: AtomicI64 = AtomicI64::new(0);
+
+/// This host's time in nanoseconds since 1970.
+pub fn own_time() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64
+}
+
+/// Creates a file that must be new, for its owner alone.
+pub fn create(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
+}
+
+/// A name for the logs of one launch on this host.
+pub fn new_name() -> io::Result<String> {
+    let unique = u64::from_le_bytes(crate::wire::random().map_err(io::Error::other)?);
+    Ok(format!("{}-{unique:016x}", crate::hostname().replace(['/', '.'], "_")))
+}
+
+pub fn path_of(journal: &Journal, epoch: u64, name: &str) -> PathBuf {
+    journal.epoch(epoch).join(format!("{name}.log"))
+}
+
+/// The store with this number of the log at `log`.
+pub fn store_of(log: &Path, store: u32) -> PathBuf {
+    log.with_extension(store.to_string())
+}
+
+pub struct Writer {
+    pub path: PathBuf,
+    /// It is made for the first record, so that a job which changes nothing leaves no log.
+    file: Option<File>,
+    buffer: Vec<u8>,
+    last_time: i64,
+    /// The stores and directories that have changed since the last sync.
+    unsynced: Vec<PathBuf>,
+    /// Whether the buffer or the file has an announcement that is not yet on the disk.
+    owes_sync: bool,
+    /// What the last [`Record::Synced`] has said.
+    is_synced: bool,
+    /// When the next sync is within the share, or `None` if every announcement is synced.
+    next_sync: Option<Instant>,
+}
+
+impl Writer {
+    /// With `is_urgent`, a sync is skipped when it would slow the job down.
+    pub fn new(path: PathBuf, is_urgent: bool) -> Self {
+        let is_local = || path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Local);
+        let next_sync = (is_urgent && is_local()).then(Instant::now);
+        let (file, buffer, unsynced) = Default::default();
+        Self { path, file, buffer, last_time: 0, unsynced, owes_sync: false, is_synced: true, next_sync }
+    }
+
+    /// The writer of another epoch, which goes on with this one's share of syncs.
+    pub fn next(&self, path: PathBuf) -> Self {
+        Self { next_sync: self.next_sync, ..Self::new(path, false) }
+    }
+
+    /// Goes on with a log that has been read.
+    pub fn resume(log: &Log) -> io::Result<Self> {
+        let file = File::options().append(true).open(&log.path)?;
+        file.set_len(log.len)?;
+        let last_time = log.entries.last().map_or(0, |entry| entry.time);
+        Ok(Self { file: Some(file), last_time, ..Self::new(log.path.clone(), false) })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.file.is_none() && self.buffer.is_empty()
+    }
+
+    pub fn push(&mut self, record: Record) {
+        if self.is_empty() {
+            frame(&(VERSION, Author::here()), &mut self.buffer);
+        }
+        self.last_time = (own_time() + CLOCK_OFFSET.load(Relaxed)).max(self.last_time + 1);
+        frame(&Entry { time: self.last_time, record }, &mut self.buffer);
+    }
+
+    /// Adds a record without which a change could not be undone.
+    pub fn announce(&mut self, record: Record) {
+        self.push(record);
+        self.owes_sync = true;
+    }
+
+    /// Shows other hosts, by the time of the log, that the job may still change files.
+    pub fn renew(&mut self) {
+        self.push(Record::Renewed);
+        self.owes_sync |= self.next_sync.is_none();
+    }
+
+    /// The path of a store, whose contents are synced before the next announcement is.
+    pub fn store(&mut self, store: u32) -> io::Result<PathBuf> {
+        self.open()?;
+        let path = store_of(&self.path, store);
+        if self.unsynced.last() != Some(&path) {
+            self.unsynced.push(path.clone());
+        }
+        Ok(path)
+    }
+
+    fn open(&mut self) -> io::Result<&File> {
+        match &mut self.file {
+            Some(file) => Ok(file),
+            none => {
+                let epoch = self.path.parent().unwrap_or(&self.path);
+                // A job's directory that has been removed is not made again.
+                epoch.parent().unwrap_or(epoch).metadata()?;
+                make_directories(epoch)?;
+                self.unsynced.extend(epoch.parent().map(Into::into));
+                Ok(none.insert(create(&self.path)?))
+            }
+        }
+    }
+
+    /// Hands the records to the kernel, and to the disk if they announce a change.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let may_sync = self.next_sync.is_none_or(|at| at <= Instant::now());
+        if self.owes_sync && self.is_synced {
+            if !may_sync {
+                self.push(Record::Synced(false));
+                self.is_synced = false;
+            }
+            return self.sync();
+        }
+        self.write()
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        let buffer = std::mem::take(&mut self.buffer);
+        if buffer.is_empty() { Ok(()) } else { self.open()?.write_all(&buffer) }
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        let began = Instant::now();
+        self.open()?;
+        if !self.unsynced.is_empty() {
+            let directory = self.path.parent().map(Into::into);
+            super::copy::sync(self.unsynced.drain(..).chain(directory).collect())?;
+        }
+        self.write()?;
+        self.open()?.sync_data()?;
+        self.owes_sync = false;
+        if let Some(next) = &mut self.next_sync {
+            let earliest = began.checked_sub(SYNC_ALLOWANCE * SYNC_SHARE).unwrap_or(began);
+            *next = earliest.max(*next) + began.elapsed() * SYNC_SHARE;
+        }
+        Ok(())
+    }
+
+    /// Makes a log that has run unsynced durable again, once that is within the share.
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        if !self.is_synced && self.next_sync.is_none_or(|at| at <= Instant::now()) {
+            self.sync()?;
+            self.push(Record::Synced(true));
+            self.is_synced = true;
+        }
+        self.write()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.is_synced
+    }
+
+    /// Ends the log. It gives the files that must yet be synced.
+    pub fn seal(mut self) -> io::Result<Vec<PathBuf>> {
+        if self.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.push(Record::Sealed);
+        self.write()?;
+        let directory = self.path.parent().map(Into::into);
+        Ok(self.unsynced.into_iter().chain([self.path]).chain(directory).collect())
+    }
+}
+
+/// A log as it has been read.
+#[derive(Debug)]
+pub struct Log {
+    pub path: PathBuf,
+    pub epoch: u64,
+    pub author: Author,
+    pub entries: Vec<Entry>,
+    /// When it was last written, by its file system's clock.
+    pub modified: i64,
+    /// The length of its whole frames.
+    len: u64,
+}
+
+impl Log {
+    /// It gives `None` for a log whose author was stopped before its first record.
+    pub fn read(path: &Path, epoch: u64) -> io::Result<Option<Self>> {
+        let file = File::open(path)?;
+        let modified = Status::of(file.as_fd())?.stamp.modified;
+        let bytes = fs::read(path)?;
+        let mut rest = &bytes[..];
+        let Some(header) = unframe(&mut rest)? else { return Ok(None) };
+        let (version, author) = postcard::take_from_bytes(header).map_err(io::Error::other)?;
+        if VERSION != version {
+            let why = format!("it has version {version}, and this release reads {VERSION}");
+            return Err(io::Error::other(why));
+        }
+        let author = postcard::from_bytes(author).map_err(io::Error::other)?;
+        let mut entries = Vec::new();
+        while let Some(entry) = unframe(&mut rest)? {
+            entries.push(postcard::from_bytes(entry).map_err(io::Error::other)?);
+        }
+        let len = (bytes.len() - rest.len()) as u64;
+        Ok(Some(Self { path: path.into(), epoch, author, entries, modified, len }))
+    }
+
+    /// The logs of the epochs from `first` on.
+    pub fn since(journal: &Journal, first: u64) -> io::Result<Vec<Self>> {
+        let mut logs = Vec::new();
+        for epoch in journal.epochs()?.into_iter().filter(|&epoch| epoch >= first) {
+            for entry in journal.epoch(epoch).read_dir()? {
+                let path = entry?.path();
+                if path.extension() == Some(&OsString::from("log")) {
+                    let named = |error| io::Error::other(format!("{}: {error}", path.display()));
+                    logs.extend(Self::read(&path, epoch).map_err(named)?);
+                }
+            }
+        }
+        Ok(logs)
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.entries.last().is_some_and(|entry| entry.record == Record::Sealed)
+    }
+
+    /// Whether its last records may have been lost with the memory of its host.
+    pub fn may_be_short(&self, here: &Author) -> bool {
+        !self.is_sealed() && self.author.boot != here.boot
+    }
+
+    pub fn records(&self) -> impl DoubleEndedIterator<Item = &Record> {
+        self.entries.iter().map(|entry| &entry.record)
+    }
+}

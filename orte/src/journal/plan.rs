@@ -1,0 +1,326 @@
+//! Compares a history with the files as they are, and works out what an undo must do, or what is
+//! in its way. It changes nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirEntryExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, eaccess, geteuid};
+
+use super::copy;
+use super::history::{File, History, Name, Piece};
+use super::record::{Node, State};
+use crate::inode::{Identity, Status};
+
+/// How many names are looked at in search of another link to a deleted file.
+const SEARCHED: usize = 100_000;
+
+const FOREIGN: &str = "something other than the job has changed it too";
+
+/// Why the job's changes to a file cannot be undone. The root stands for any file.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Obstacle {
+    pub path: PathBuf,
+    pub why: String,
+}
+
+/// Where a file is to be had.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Source {
+    /// Under a name that it is to lose, or as a link in the journal.
+    Moved(PathBuf),
+    /// Under a name that it keeps.
+    Linked(PathBuf),
+    /// Only as a copy in the journal.
+    Copied(PathBuf),
+}
+
+impl Source {
+    pub fn path(&self) -> &Path {
+        let (Self::Moved(path) | Self::Linked(path) | Self::Copied(path)) = self;
+        path
+    }
+}
+
+/// What gives a file its old contents and state.
+#[derive(Debug)]
+pub struct Repair {
+    pub source: Source,
+    /// The name under which its present contents are set aside.
+    pub name: PathBuf,
+    pub state: State,
+    pub pieces: Vec<Piece>,
+}
+
+/// A name that stands for something else than it did.
+#[derive(Debug)]
+pub struct Rename {
+    pub now: Node,
+    pub before: Node,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub names: BTreeMap<PathBuf, Rename>,
+    /// For each file that is to get a name back.
+    pub sources: BTreeMap<Identity, Source>,
+    pub repairs: BTreeMap<Identity, Repair>,
+    /// The plan may be carried out only if there are none.
+    pub obstacles: Vec<Obstacle>,
+}
+
+struct Planner<'a> {
+    history: &'a History,
+    keep: &'a [PathBuf],
+    /// The names of each file, as far as they are in the history.
+    holders: BTreeMap<Identity, Vec<PathBuf>>,
+    plan: Plan,
+}
+
+impl Plan {
+    /// It leaves alone what is at or under the paths in `keep`.
+    pub fn of(history: &History, keep: &[PathBuf]) -> Self {
+        let mut planner = Planner { history, keep, holders: BTreeMap::new(), plan: Self::default() };
+        let mut directories = BTreeSet::new();
+        for (path, name) in &history.names {
+            // A path through what has become a symbolic link would lead to another file.
+            let is_gone = |it| history.names.contains_key(it) && !directories.contains(it);
+            let observed = planner.observe(path, name, path.ancestors().skip(1).any(is_gone));
+            if planner.or_obstacle(path, observed) == Some(true) {
+                directories.insert(path.as_path());
+            }
+        }
+        for path in Vec::from_iter(planner.plan.names.keys().cloned()) {
+            let checked = planner.check_directories(&path);
+            planner.or_obstacle(&path, checked);
+        }
+        planner.plan_files();
+        planner.plan
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.repairs.is_empty()
+    }
+}
+
+fn refusal<T>(why: &str) -> io::Result<T> {
+    Err(io::Error::other(why))
+}
+
+/// Fails unless we may write to it, or can give ourselves that right.
+fn require_writable(path: &Path) -> io::Result<()> {
+    match eaccess(path, AccessFlags::W_OK) {
+        Err(nix::Error::EACCES) if Status::behind(path)?.owner.0 == geteuid().as_raw() => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+impl Planner<'_> {
+    fn keeps(&self, path: &Path) -> bool {
+        self.keep.iter().any(|kept| path.starts_with(kept))
+    }
+
+    fn or_obstacle<T>(&mut self, path: &Path, outcome: io::Result<T>) -> Option<T> {
+        if let Err(error) = &outcome
+            && !self.keeps(path)
+        {
+            self.plan.obstacles.push(Obstacle { path: path.into(), why: error.to_string() });
+        }
+        outcome.ok()
+    }
+
+    /// Notes whether a name must change. It says whether that is a directory's now.
+    fn observe(&mut self, path: &Path, name: &Name, is_gone: bool) -> io::Result<bool> {
+        let (now, status) = if is_gone { (Node::Absent, None) } else { Node::at(path)? };
+        let (now, before) = (self.history.normalize(path, &now), name.before.clone());
+        if let Node::File(file) = now {
+            self.holders.entry(file).or_default().push(path.into());
+        }
+        let is_directory = now.is_directory();
+        let holds_kept = is_directory && self.keep.iter().any(|kept| kept.starts_with(path));
+        if now != before && name.has_changed && !self.keeps(path) && !holds_kept {
+            let modified = status.filter(|_| !is_directory).map_or(0, |it| it.stamp.modified);
+            if !name.trail.explains(&now, modified) {
+                self.or_obstacle::<()>(path, refusal(FOREIGN));
+            }
+            self.plan.names.insert(path.into(), Rename { now, before });
+        }
+        Ok(is_directory)
+    }
+
+    /// Fails unless the directory above a changed name is there, and one that must go can be emptied.
+    fn check_directories(&mut self, path: &Path) -> io::Result<()> {
+        let Rename { now, before } = &self.plan.names[path];
+        let parent = path.parent().unwrap_or(path);
+        if !self.plan.names.contains_key(parent) {
+            let named = |error| io::Error::other(format!("its directory: {error}"));
+            require_writable(parent).map_err(named)?;
+        }
+        if now.is_directory() && !before.is_directory() {
+            for entry in path.read_dir()? {
+                let entry = entry?;
+                // NFS gives such a name to a deleted file until it is closed.
+                let is_deleted = entry.file_name().as_bytes().starts_with(b".nfs");
+                if !is_deleted && !self.plan.names.contains_key(&entry.path()) {
+                    let why = "it is not the job's, and lies in a directory that the job has made";
+                    self.or_obstacle::<()>(&entry.path(), refusal(why));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn plan_files(&mut self) {
+        let mut wanted = BTreeMap::new();
+        for (path, Rename { before, .. }) in &self.plan.names {
+            if let &Node::File(file) = before {
+                wanted.insert(file, path.clone());
+            }
+        }
+        let (history, unchanged) = (self.history, File::default());
+        for &identity in BTreeSet::from_iter(wanted.keys().chain(history.files.keys())) {
+            let file = history.files.get(&identity).unwrap_or(&unchanged);
+            let holder = self.holders.get(&identity).and_then(|names| names.first());
+            let name = wanted.get(&identity).or(holder).or(file.paths.last()).cloned();
+            // A file that has had no name since the cut is in the snapshot, if anything needs it.
+            let Some(name) = name else { continue };
+            let planned = self.plan_file(identity, file, &name, wanted.contains_key(&identity));
+            self.or_obstacle(&name, planned);
+        }
+    }
+
+    /// The places that have the file itself, with those in the journal last.
+    fn find(&self, identity: Identity, file: &File) -> Vec<(PathBuf, Status)> {
+        let named = self.holders.get(&identity).into_iter().flatten();
+        let others = file.paths.iter().filter(|path| !self.history.names.contains_key(*path));
+        let holds = |path: &PathBuf| {
+            let status = Node::at(path).ok()?.1?;
+            let found = self.history.identify(path, status.identity());
+            let is_link = file.stores.contains(path) && found.is_other_view_of(identity);
+            (found == identity || is_link).then(|| (path.clone(), status))
+        };
+        named.chain(others).chain(&file.stores).filter_map(holds).collect()
+    }
+
+    fn plan_file(
+        &mut self,
+        identity: Identity,
+        file: &File,
+        name: &Path,
+        is_wanted: bool,
+    ) -> io::Result<()> {
+        let mut places = self.find(identity, file);
+        if places.is_empty() && file.links > 1 && !file.is_created {
+            let why = "it had another name, a hard link, that cannot be found";
+            places.push(search(identity, name).map_or_else(|| refusal(why), Ok)?);
+        }
+        let is_leaving = |path: &PathBuf| self.plan.names.contains_key(path) || file.stores.contains(path);
+        let leaving = places.iter().filter(|(path, _)| is_leaving(path)).count();
+        let source = match (places.iter().find(|it| is_leaving(&it.0)), &places[..], file.stores.last()) {
+            (Some((path, _)), ..) => Source::Moved(path.clone()),
+            (None, [(path, _), ..], _) => Source::Linked(path.clone()),
+            (None, [], Some(copy)) if is_wanted => Source::Copied(copy.clone()),
+            (None, [], store) if !is_wanted && (file.is_created || store.is_some()) => return Ok(()),
+            _ => return refusal("something other than the job has moved, replaced or deleted it"),
+        };
+        if is_wanted {
+            self.plan.sources.insert(identity, source.clone());
+        }
+        let is_kept = self.keeps(name) || places.iter().any(|(path, _)| self.keeps(path));
+        let is_copy = matches!(source, Source::Copied(_));
+        let is_changed = file.is_created || !file.paths.is_empty() || !file.saved.is_empty();
+        if !is_copy && (is_kept || !is_changed) {
+            return Ok(());
+        }
+        let now = Status::behind(source.path())?;
+        let is_ours = match is_copy {
+            true => !file.trail.is_broken,
+            false => file.trail.explains(&(now.stamp.len, now.stamp.modified), now.stamp.modified),
+        } && has_only_our_tail(file, source.path(), now.stamp.len)?;
+        let stays = is_wanted || now.links as usize > leaving;
+        let Some(before) = file.before.filter(|_| stays && !file.is_created) else {
+            let is_named = places.iter().any(|(path, _)| !file.stores.contains(path));
+            return if is_ours || !is_named { Ok(()) } else { refusal(FOREIGN) };
+        };
+
+        let pieces = differing_pieces(file, source.path(), now.stamp.len)?;
+        let has_changed = !pieces.is_empty() || now.stamp.len != before.len;
+        let state = match file.has_new_mode || is_copy {
+            true => before,
+            false => State { mode: now.mode, owner: now.owner, ..before },
+        };
+        if has_changed && !is_ours {
+            return refusal(FOREIGN);
+        }
+        if is_copy || is_ours && (has_changed || State::from(now) != state) {
+            require_writable(source.path())?;
+            self.plan.repairs.insert(identity, Repair { source, name: name.into(), state, pieces });
+        }
+        Ok(())
+    }
+}
+
+/// Whether the job's writes account for all that lies beyond the file's old end.
+fn has_only_our_tail(file: &File, path: &Path, len: u64) -> io::Result<bool> {
+    let gaps = file.written.gaps(file.base()..len);
+    if file.has_lost_writes || gaps.iter().map(|it| it.end - it.start).sum::<u64>() <= file.appended {
+        return Ok(true);
+    }
+    // Zeros may be holes between our writes.
+    let opened = copy::open(path)?;
+    let counts = gaps.into_iter().map(|gap| copy::count_nonzero(&opened, gap));
+    Ok(counts.sum::<io::Result<u64>>()? <= file.appended)
+}
+
+/// The old contents of what the job has overwritten, where the file does not have them now.
+fn differing_pieces(file: &File, path: &Path, len: u64) -> io::Result<Vec<Piece>> {
+    let mut wanted = if file.has_lost_writes { file.saved.clone() } else { file.written.clone() };
+    wanted.truncate(file.base());
+    if wanted.iter().any(|range| !file.saved.gaps(range).is_empty()) {
+        return refusal("some of its old contents were not saved");
+    }
+    let mut differing = Vec::new();
+    for piece in &file.pieces {
+        let named = |error| io::Error::other(format!("{}: {error}", piece.store.display()));
+        let (opened, store) = (copy::open(path)?, copy::open(&piece.store).map_err(named)?);
+        if store.metadata()?.len() < piece.at + (piece.range.end - piece.range.start) {
+            return Err(named(io::ErrorKind::UnexpectedEof.into()));
+        }
+        for range in wanted.within(piece.range.clone()) {
+            let at = piece.at + range.start - piece.range.start;
+            if range.end > len || !copy::are_equal(&opened, range.clone(), &store, at)? {
+                differing.push(Piece { range, store: piece.store.clone(), at });
+            }
+        }
+    }
+    Ok(differing)
+}
+
+/// Looks for a file in ever larger trees around `near`, on its own file system.
+fn search(file: Identity, near: &Path) -> Option<(PathBuf, Status)> {
+    let system = near.ancestors().skip(1).find_map(|it| Status::cached(it).ok())?.system;
+    let (mut budget, mut done) = (SEARCHED, None);
+    for top in near.ancestors().skip(1) {
+        let mut directories = vec![top.to_owned()];
+        while let Some(directory) = directories.pop() {
+            if !Status::cached(&directory).is_ok_and(|it| it.system == system) {
+                continue;
+            }
+            for entry in directory.read_dir().into_iter().flatten().flatten() {
+                budget = budget.checked_sub(1)?;
+                let path = entry.path();
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    directories.extend((Some(path.as_path()) != done).then_some(path));
+                } else if entry.ino() == file.inode
+                    && let Some(status) = Status::at(&path).ok().filter(|it| it.identity() == file)
+                {
+                    return Some((path, status));
+                }
+            }
+        }
+        done = Some(top);
+    }
+    None
+}

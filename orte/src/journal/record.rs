@@ -1,0 +1,216 @@
+//! The entries of a log, as they are stored: in postcard's encoding, so the order of fields and
+//! variants is the format. `docs/snapshot-format.md` describes it.
+
+use std::ffi::OsString;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::inode::{Identity, Status};
+
+/// The version of a log and of a table of leases.
+pub const VERSION: u32 = 1;
+
+/// Who has written a log. It follows the version.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Author {
+    pub hostname: String,
+    /// The kernel's random number for this boot. Hosts that share it share their page cache.
+    pub boot: String,
+}
+
+impl Author {
+    pub fn here() -> Self {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Self { hostname: crate::hostname(), boot: boot.trim().into() }
+    }
+}
+
+/// What a name in a directory stands for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Node {
+    Absent,
+    File(Identity),
+    Directory { mode: u32 },
+    Symlink(OsString),
+    /// A named pipe or a socket. The mode includes the kind.
+    Special { mode: u32 },
+}
+
+impl Node {
+    /// What is at `path` now, and its status.
+    pub fn at(path: &Path) -> io::Result<(Self, Option<Status>)> {
+        // An NFS client trusts what it knows of a name until it has seen the directory change.
+        let _ = path.parent().map(Status::behind);
+        let status = match Status::at(path) {
+            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ESTALE) => return Ok((Self::Absent, None)),
+            status => status?,
+        };
+        let node = match status.kind {
+            libc::S_IFREG => Self::File(status.identity()),
+            libc::S_IFDIR => Self::Directory { mode: status.mode },
+            libc::S_IFLNK => Self::Symlink(path.read_link()?.into()),
+            kind => Self::Special { mode: kind | status.mode },
+        };
+        Ok((node, Some(status)))
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(self, Self::Directory { .. })
+    }
+}
+
+/// What a change of a file alters, besides its bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub len: u64,
+    pub modified: i64,
+    pub mode: u32,
+    pub owner: (u32, u32),
+}
+
+impl From<Status> for State {
+    fn from(Status { stamp, mode, owner, .. }: Status) -> Self {
+        Self { len: stamp.len, modified: stamp.modified, mode, owner }
+    }
+}
+
+/// The device of a file system that only the author's host has, or `None` for a shared one.
+pub type Volume = Option<u64>;
+
+/// Those that announce a change are written before it, and the change may then fail or never come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    /// The job is about to change what this name stands for.
+    Naming { path: OsString, volume: Volume, before: Node },
+    /// It has done so.
+    Named { path: OsString, after: Node },
+    /// It has made this file.
+    Created(Identity),
+    /// It is about to delete a name of this file, which has so many. The log's store with this number
+    /// is a link to it or a copy of it.
+    Kept { file: Identity, store: u32, state: State, links: u32 },
+    /// It is about to change this file, which has no path if it has been deleted.
+    Changing { file: Identity, path: Option<OsString>, volume: Volume, before: State },
+    /// It has done so.
+    Changed { file: Identity, after: State },
+    /// The old contents of a range are at `at` in the log's store with this number.
+    Saved { file: Identity, range: Range<u64>, store: u32, at: u64 },
+    /// It writes to this range, or this many bytes to the end.
+    Writes { file: Identity, range: Range<u64>, appended: u64 },
+    /// An undo has cut the file to this length, so what was written beyond it is gone.
+    Truncated { file: Identity, len: u64 },
+    /// What it writes under this grant is noted in the table of leases with this name.
+    Leased { file: Identity, table: String, grant: u64 },
+    /// The undo has made a copy to stand for a file that was deleted.
+    Replaced { file: Identity, copy: Identity },
+    /// A change could not be recorded. Without a path, it may be of any file.
+    Unrecorded { path: Option<OsString>, why: String },
+    /// Nothing is watched on this host, until [`Record::Still`] takes that back.
+    Unwatched { why: String },
+    /// The ranks have ended without running since the cut.
+    Still,
+    /// Whether each change from now on is announced on the disk before it is made.
+    Synced(bool),
+    /// The job may go on changing files for the length of a lease.
+    Renewed,
+    /// The log is complete.
+    Sealed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// In nanoseconds since 1970, by the clock of `mpirun`'s host. It is read after all that the
+    /// record says has been observed, so a record that shows a change is later than its announcement.
+    pub time: i64,
+    pub record: Record,
+}
+
+/// Appends a frame: the length and the checksum of the value's encoding, and that encoding.
+pub fn frame(value: &impl Serialize, out: &mut Vec<u8>) {
+    let bytes = postcard::to_stdvec(value).expect("a Vec has room");
+    out.extend((bytes.len() as u32).to_le_bytes());
+    out.extend(crc32fast::hash(&bytes).to_le_bytes());
+    out.extend(bytes);
+}
+
+/// Takes the first frame's contents from `rest`. It gives `None` at the end, and at a last frame
+/// that a crash has left unfinished.
+pub fn unframe<'a>(rest: &mut &'a [u8]) -> io::Result<Option<&'a [u8]>> {
+    let Some((head, body)) = rest.split_first_chunk::<8>() else { return Ok(None) };
+    let [len, sum] = [0, 4].map(|at| u32::from_le_bytes([0, 1, 2, 3].map(|byte| head[at + byte])));
+    // No record is longer than two paths, so a greater length is damage and not a torn end.
+    let (contents, after) = body.split_at(body.len().min(len.min(1 << 14) as usize));
+    if len != 0 && contents.len() == len as usize && crc32fast::hash(contents) == sum {
+        *rest = after;
+        Ok(Some(contents))
+    } else if len <= 1 << 14 && after.iter().all(|&byte| byte == 0) {
+        Ok(None)
+    } else {
+        Err(io::Error::other("it is damaged"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn count(mut bytes: &[u8]) -> Option<usize> {
+        std::iter::from_fn(|| unframe(&mut bytes).transpose()).try_fold(0, |n, it| it.ok().map(|_| n + 1))
+    }
+
+    #[test]
+    fn a_torn_end_is_no_damage_and_a_changed_byte_is() {
+        let mut bytes = Vec::new();
+        ["first", "second"].iter().for_each(|text| frame(text, &mut bytes));
+        assert_eq!(count(&bytes), Some(2));
+        for len in 14..bytes.len() {
+            assert_eq!(count(&bytes[..len]), Some(1));
+            assert_eq!(count(&[&bytes[..len], &[0; 100]].concat()), Some(1));
+        }
+        bytes[10] ^= 1;
+        assert_eq!(count(&bytes), None);
+    }
+
+    /// If this fails, the change needs a new [`VERSION`].
+    #[test]
+    fn the_encoding_is_that_of_version_1() {
+        let (file, path, volume) = (Identity { inode: 1, birth: -2 }, OsString::from("a"), Some(3));
+        let state = State { len: 4, modified: 5, mode: 6, owner: (7, 8) };
+        let nodes = [
+            Node::Absent,
+            Node::File(file),
+            Node::Directory { mode: 9 },
+            Node::Symlink("b".into()),
+            Node::Special { mode: 10 },
+        ];
+        let records = [
+            Record::Naming { path: path.clone(), volume, before: Node::Absent },
+            Record::Created(file),
+            Record::Kept { file, store: 11, state, links: 22 },
+            Record::Changing { file, path: Some(path.clone()), volume, before: state },
+            Record::Changed { file, after: state },
+            Record::Saved { file, range: 12..13, store: 14, at: 15 },
+            Record::Writes { file, range: 16..17, appended: 18 },
+            Record::Truncated { file, len: 19 },
+            Record::Leased { file, table: "c".into(), grant: 20 },
+            Record::Replaced { file, copy: file },
+            Record::Unrecorded { path: None, why: "d".into() },
+            Record::Unwatched { why: "e".into() },
+            Record::Still,
+            Record::Synced(true),
+            Record::Renewed,
+            Record::Sealed,
+        ];
+        let named = nodes.map(|after| Record::Named { path: path.clone(), after });
+        let mut bytes = Vec::new();
+        frame(&(VERSION, Author { hostname: "f".into(), boot: "g".into() }), &mut bytes);
+        for record in records.into_iter().chain(named) {
+            frame(&Entry { time: 21, record }, &mut bytes);
+        }
+        assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (0, 0));
+    }
+}

@@ -1,0 +1,346 @@
+//! Records what a change of a file or a name would destroy, before the change is made. Knows
+//! nothing of system calls: the watcher tells it of the job's changes, and an undo of its own.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::copy;
+use super::layout::{Journal, System};
+use super::log::{self, Writer};
+use super::record::{Node, Record, Volume};
+use super::spans::Spans;
+use crate::inode::{Identity, Status};
+
+/// Old contents are saved in aligned pieces of this size, or of the least that a reflink takes.
+const GRANULE: u64 = 128 << 10;
+const BLOCK: u64 = 4096;
+/// The most that is saved ahead of a program that rewrites a file in sequence.
+const AHEAD: u64 = 8 << 20;
+/// The store that holds those pieces.
+const PIECES: u32 = 0;
+
+/// What is about to happen to a name.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Naming {
+    /// It gets a new, empty file.
+    Create,
+    /// What it stands for is deleted, perhaps to make way for something else.
+    Delete,
+    /// Any other change, which deletes nothing.
+    Other,
+}
+
+/// A file that the job has changed in this epoch.
+struct Tracked {
+    path: Option<PathBuf>,
+    /// Its length before the first change.
+    len: u64,
+    /// Where it may be written with no more saving.
+    free: Spans,
+    /// How many changes are under way, and whether the log shows it as changing.
+    users: u32,
+    is_changing: bool,
+}
+
+/// A name with changes under way.
+struct Pending {
+    users: u32,
+    is_creating: bool,
+}
+
+#[derive(Default)]
+struct Epoch {
+    files: HashMap<Identity, Tracked>,
+    /// The files that the log shows as changing, with no change under way.
+    idle: HashSet<Identity>,
+    names: HashMap<PathBuf, Pending>,
+    /// The files that need no keeping: they are new, or have been kept.
+    created: HashSet<Identity>,
+    kept: HashMap<Identity, (u32, PathBuf)>,
+    /// What must be durable before a later snapshot is.
+    dirty: BTreeSet<PathBuf>,
+    missed: HashSet<Option<PathBuf>>,
+    stores: u32,
+    pieces: Option<(File, u64)>,
+    /// The bytes that have been copied, and those of files that are kept by a link.
+    copied: u64,
+    linked: u64,
+}
+
+pub struct Recorder {
+    pub journal: Journal,
+    pub log: Writer,
+    /// The job's directory, with no symbolic link in its path, and the device that holds it.
+    own: (PathBuf, u64),
+    systems: HashMap<u64, System>,
+    /// The most bytes that are copied in one epoch.
+    limit: u64,
+    epoch: Epoch,
+}
+
+impl Recorder {
+    pub fn new(journal: Journal, log: Writer, limit: u64) -> io::Result<Self> {
+        let own = (journal.job.canonicalize()?, Status::cached(&journal.job)?.system);
+        Ok(Self { journal, log, own, systems: HashMap::new(), limit, epoch: Epoch::default() })
+    }
+
+    /// Ends the epoch, whose changes must all be over, and begins one with the log at `next`. It
+    /// gives the files that must be synced before the old epoch's changes are durable, and whether
+    /// its log could be sealed.
+    pub fn cut(&mut self, next: PathBuf) -> (BTreeSet<PathBuf>, io::Result<()>) {
+        self.settle_idle();
+        let (next, mut epoch) = (self.log.next(next), std::mem::take(&mut self.epoch));
+        epoch.dirty.extend(epoch.files.into_values().filter_map(|file| file.path));
+        let sealed = std::mem::replace(&mut self.log, next).seal().map(|it| epoch.dirty.extend(it));
+        (epoch.dirty, sealed)
+    }
+
+    /// Notes that a change to this file, or to any, could not be recorded.
+    pub fn miss(&mut self, path: Option<PathBuf>, why: String) {
+        if self.epoch.missed.insert(path.clone()) {
+            self.log.announce(Record::Unrecorded { path: path.map(Into::into), why });
+        }
+    }
+
+    /// Whether the old contents have come so near to the limit that a snapshot should end the epoch.
+    pub fn is_nearly_full(&self) -> bool {
+        self.epoch.copied + self.epoch.linked > self.limit / 2
+    }
+
+    /// The volume of what is reached by `handle` on this device, or `None` if nothing there is
+    /// recorded.
+    fn volume(&mut self, path: &Path, handle: &Path, device: u64) -> io::Result<Option<Volume>> {
+        let system = match self.systems.get(&device) {
+            Some(&system) => system,
+            None => *self.systems.entry(device).or_insert(System::of(handle)?),
+        };
+        let is_exempt = system == System::Kernel || path.starts_with(&self.own.0);
+        // All hosts share the job's directory, whatever serves it.
+        let is_shared = system == System::Network || device == self.own.1;
+        Ok((!is_exempt).then_some((!is_shared).then_some(device)))
+    }
+
+    /// Announces a change of a name. If that is recorded, [`named`](Self::named) must follow.
+    pub fn naming(&mut self, path: &Path, how: Naming) -> io::Result<bool> {
+        let above = |it| Some((it, Status::cached(it).ok()?));
+        let Some((directory, status)) = path.ancestors().skip(1).find_map(above) else {
+            return Ok(false);
+        };
+        let Some(volume) = self.volume(path, directory, status.system)? else { return Ok(false) };
+        let (before, status) = Node::at(path)?;
+        self.learn(path, &before);
+        if let Some(status) = status.filter(|it| it.is_file() && how == Naming::Delete) {
+            self.keep(path, status)?;
+        }
+        let is_creating = how == Naming::Create && before == Node::Absent;
+        let pending = self.epoch.names.entry(path.into()).or_insert(Pending { users: 0, is_creating });
+        pending.users += 1;
+        pending.is_creating = is_creating;
+        self.epoch.dirty.insert(directory.into());
+        self.log.announce(Record::Naming { path: path.into(), volume, before });
+        Ok(true)
+    }
+
+    /// The change of a name is over, whether it has succeeded or not.
+    pub fn named(&mut self, path: &Path) {
+        let Some(pending) = self.epoch.names.get_mut(path) else { return };
+        pending.users -= 1;
+        let (is_last, found) = (pending.users == 0, Node::at(path));
+        found.iter().for_each(|(node, _)| self.learn(path, node));
+        if is_last {
+            self.epoch.names.remove(path);
+            found.into_iter().for_each(|it| self.log.push(Record::Named { path: path.into(), after: it.0 }));
+        }
+    }
+
+    /// Notes where a file is, and whether the job has just made it.
+    fn learn(&mut self, path: &Path, node: &Node) {
+        let &Node::File(file) = node else { return };
+        if let Some(tracked) = self.epoch.files.get_mut(&file) {
+            tracked.path = Some(path.into());
+        }
+        let pending = self.epoch.names.get_mut(path);
+        if pending.is_some_and(|it| std::mem::take(&mut it.is_creating)) {
+            self.epoch.created.insert(file);
+            self.log.push(Record::Created(file));
+        }
+    }
+
+    /// Keeps a file that is about to lose its name, unless nothing can need it. It gives the store.
+    pub fn keep(&mut self, path: &Path, status: Status) -> io::Result<Option<PathBuf>> {
+        let file = status.identity();
+        if self.has_created(file) {
+            return Ok(None);
+        }
+        if !self.epoch.kept.contains_key(&file) {
+            let (store, kept) = self.new_store()?;
+            if fs::hard_link(path, &kept).is_ok() {
+                self.epoch.linked += status.stamp.len;
+            } else {
+                self.spend(status.stamp.len)?;
+                copy::copy(&copy::open(path)?, 0..status.stamp.len, &log::create(&kept)?, 0)?;
+            }
+            self.epoch.kept.insert(file, (store, kept));
+        }
+        let (store, kept) = self.epoch.kept[&file].clone();
+        self.log.announce(Record::Kept { file, store, state: status.into(), links: status.links });
+        Ok(Some(kept))
+    }
+
+    pub fn has_created(&self, file: Identity) -> bool {
+        self.epoch.created.contains(&file)
+    }
+
+    /// The length of a changing file before the epoch's first change, and the number of changes
+    /// that are under way.
+    pub fn progress(&self, file: Identity) -> (u64, u32) {
+        self.epoch.files.get(&file).map_or((0, 0), |tracked| (tracked.len, tracked.users))
+    }
+
+    fn new_store(&mut self) -> io::Result<(u32, PathBuf)> {
+        self.epoch.stores += 1;
+        Ok((self.epoch.stores, self.log.store(self.epoch.stores)?))
+    }
+
+    fn spend(&mut self, bytes: u64) -> io::Result<()> {
+        if self.epoch.copied.saturating_add(bytes) > self.limit {
+            // This makes a snapshot due, even if little has been copied.
+            self.epoch.linked = self.limit;
+            let limit = self.limit;
+            let why = format!("its old contents would pass sstore_base_undo_limit, {limit} bytes");
+            return Err(io::Error::other(why));
+        }
+        self.epoch.copied += bytes;
+        Ok(())
+    }
+
+    /// Announces a change of the file that `handle` leads to, and whose name `path` finds. If that
+    /// is recorded, it gives the file's identity, and [`changed`](Self::changed) must follow.
+    pub fn changing(
+        &mut self,
+        handle: &Path,
+        path: impl FnOnce() -> io::Result<Option<PathBuf>>,
+    ) -> io::Result<Option<Identity>> {
+        let cached = Status::cached(handle)?;
+        if !cached.is_file() || cached.links == 0 {
+            return Ok(None);
+        }
+        let file = cached.identity();
+        if !self.epoch.files.get(&file).is_some_and(|tracked| tracked.is_changing) {
+            let path = path()?;
+            let name = path.as_deref().unwrap_or(handle);
+            let Some(volume) = self.volume(name, handle, cached.system)? else { return Ok(None) };
+            let before = Status::behind(handle)?;
+            let tracked = self.epoch.files.entry(file).or_insert_with(|| {
+                let (len, mut free) = (before.stamp.len, Spans::default());
+                free.insert(len..u64::MAX);
+                Tracked { path: None, len, free, users: 0, is_changing: false }
+            });
+            (tracked.path, tracked.is_changing) = (path.clone(), true);
+            let path = path.map(Into::into);
+            let record = Record::Changing { file, path, volume, before: before.into() };
+            // To undo the creation of a file takes only the announcement of that.
+            match self.epoch.created.contains(&file) && before.stamp.len == 0 {
+                true => self.log.push(record),
+                false => self.log.announce(record),
+            }
+        }
+        self.epoch.idle.remove(&file);
+        self.prolong(file);
+        Ok(Some(file))
+    }
+
+    /// Saves what a write to `range` would destroy. It gives a range around that which may be
+    /// written too.
+    pub fn save(&mut self, file: Identity, handle: &Path, range: Range<u64>) -> io::Result<Range<u64>> {
+        let Some(Tracked { free, len, .. }) = self.epoch.files.get(&file) else { return Ok(0..0) };
+        let behind = free.around(range.start.saturating_sub(1)).map_or(0, |it| it.end - it.start);
+        let end = range.end.saturating_add(behind.min(AHEAD)).min(*len);
+        let wider = range.start / GRANULE * GRANULE..end.next_multiple_of(GRANULE);
+        if !free.gaps(range.clone()).is_empty() {
+            let (gaps, from) = (free.gaps(wider.clone()), copy::open(handle)?);
+            let len = Status::behind(handle)?.stamp.len;
+            for gap in gaps.into_iter().map(|gap| gap.start..gap.end.min(len)) {
+                if !gap.is_empty() {
+                    self.save_piece(file, &from, gap)?;
+                }
+            }
+            self.epoch.files.entry(file).and_modify(|tracked| tracked.free.insert(wider));
+        }
+        Ok(self.epoch.files[&file].free.around(range.start).unwrap_or(0..0))
+    }
+
+    fn save_piece(&mut self, file: Identity, from: &File, range: Range<u64>) -> io::Result<()> {
+        self.spend(range.end - range.start)?;
+        let path = self.log.store(PIECES)?;
+        let (to, end) = match &mut self.epoch.pieces {
+            Some(pieces) => pieces,
+            none => none.insert((log::create(&path)?, 0)),
+        };
+        let at = std::mem::replace(end, *end + (range.end - range.start).next_multiple_of(BLOCK));
+        copy::copy(from, range.clone(), to, at)?;
+        self.log.announce(Record::Saved { file, range, store: PIECES, at });
+        Ok(())
+    }
+
+    /// Saves these parts of a file at their own offsets in a store of its own, and gives that.
+    pub fn save_apart(&mut self, file: Identity, handle: &Path, parts: &Spans) -> io::Result<PathBuf> {
+        let ((store, path), from) = (self.new_store()?, copy::open(handle)?);
+        let to = log::create(&path)?;
+        for range in parts.iter() {
+            copy::copy(&from, range.clone(), &to, range.start)?;
+            self.epoch.files.entry(file).and_modify(|tracked| tracked.free.insert(range.clone()));
+            self.log.announce(Record::Saved { file, at: range.start, range, store });
+        }
+        Ok(path)
+    }
+
+    /// Adds a change to those of a file that are under way.
+    pub fn prolong(&mut self, file: Identity) {
+        self.epoch.files.entry(file).and_modify(|tracked| tracked.users += 1);
+    }
+
+    /// One change of a file is over. Its state is recorded later, in case another follows.
+    pub fn changed(&mut self, file: Identity) {
+        if let Some(tracked) = self.epoch.files.get_mut(&file) {
+            tracked.users -= 1;
+            if tracked.users == 0 {
+                self.epoch.idle.insert(file);
+            }
+        }
+    }
+
+    /// Records the state of a file with no change under way. `handle` leads to it, if it is given.
+    pub fn settle(&mut self, file: Identity, handle: Option<&Path>) {
+        let Some(tracked) = self.epoch.files.get_mut(&file).filter(|_| self.epoch.idle.remove(&file))
+        else {
+            return;
+        };
+        let places = handle.into_iter().chain(tracked.path.as_deref());
+        let places = places.chain(self.epoch.kept.get(&file).map(|kept| kept.1.as_path()));
+        if let Some(status) = find(file, places) {
+            tracked.is_changing = false;
+            self.log.push(Record::Changed { file, after: status.into() });
+        }
+    }
+
+    pub fn settle_idle(&mut self) {
+        for file in Vec::from_iter(self.epoch.idle.iter().copied()) {
+            self.settle(file, None);
+        }
+    }
+
+    /// Whether there is nothing left to record or to sync.
+    pub fn is_settled(&self) -> bool {
+        self.epoch.idle.is_empty() && self.log.is_synced()
+    }
+}
+
+/// The status of a file, if it is at one of these places.
+pub fn find<'a>(file: Identity, places: impl IntoIterator<Item = &'a Path>) -> Option<Status> {
+    let mut found = places.into_iter().filter_map(|place| Status::behind(place).ok());
+    found.find(|status| status.identity() == file)
+}

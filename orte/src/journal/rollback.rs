@@ -1,0 +1,236 @@
+//! One host's part in bringing files back to a cut: which logs and volumes are its business, and
+//! whether the journal is complete.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::history::History;
+use super::layout::Journal;
+use super::log::{self, Log, Writer};
+use super::plan::{Obstacle, Plan};
+use super::record::{Author, Entry, Node, Record, Volume};
+use super::recorder::Recorder;
+use super::{copy, lease, seal, undo};
+use crate::inode::Status;
+
+/// How long after its lease has ended a host may still be sending what it has written.
+const LAST_WRITE: Duration = Duration::from_secs(1);
+
+/// What the head asks of a host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub job: OsString,
+    /// Everything in this epoch and in later ones is undone.
+    pub cut: u64,
+    /// For the one host that sees to the shared volumes, the names of all hosts that take part.
+    pub hosts: Option<Vec<String>>,
+    /// What is at or under these paths is left as it is.
+    pub keep: Vec<OsString>,
+    /// Whether a file that cannot be brought back is left too, instead of being a refusal.
+    pub is_lenient: bool,
+}
+
+/// A plan with nothing in its way.
+pub struct Checked {
+    history: History,
+    plan: Plan,
+    keep: Vec<PathBuf>,
+    /// The lines that tell of the files which a lenient plan leaves.
+    pub notices: Vec<String>,
+}
+
+impl Checked {
+    /// Whether the journal answers for what is at `path`, or the user does.
+    pub fn covers(&self, path: &Path) -> bool {
+        let is_changed = self.history.files.values().any(|it| it.paths.iter().any(|it| it == path));
+        let is_other_name = Status::behind(path).is_ok_and(|status| {
+            self.history.files.contains_key(&self.history.identify(path, status.identity()))
+        });
+        is_changed
+            || is_other_name
+            || self.history.names.contains_key(path)
+            || self.keep.iter().any(|kept| path.starts_with(kept))
+    }
+}
+
+impl Obstacle {
+    fn anywhere(why: impl ToString) -> Self {
+        Self { path: "/".into(), why: why.to_string() }
+    }
+
+    fn subject(&self) -> String {
+        match self.path.parent() {
+            None => "files".into(),
+            Some(_) => self.path.display().to_string(),
+        }
+    }
+
+    fn refusal(&self) -> String {
+        let (subject, why) = (self.subject(), &self.why);
+        let path = self.path.to_string_lossy();
+        let word = shlex::try_quote(&path).unwrap_or_default();
+        format!(
+            "the job's changes to {subject} cannot be undone: {why}; to restart without undoing \
+             them, give ompi-restart --keep {word}"
+        )
+    }
+}
+
+/// The changes that a log shows to be missing from it.
+fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
+    let (mut gaps, mut unwatched, mut is_synced) = (Vec::new(), None, true);
+    let host = &log.author.hostname;
+    for record in log.records() {
+        match record {
+            Record::Unrecorded { path, why } => {
+                gaps.push(Obstacle { path: path.clone().unwrap_or("/".into()).into(), why: why.clone() });
+            }
+            Record::Unwatched { why } => unwatched = Some(why),
+            Record::Still => unwatched = None,
+            &Record::Synced(is_now) => is_synced = is_now,
+            _ => {}
+        }
+    }
+    gaps.extend(unwatched.map(|why| Obstacle::anywhere(format!("they were not watched on {host}, as {why}"))));
+    if !is_synced && log.may_be_short(here) {
+        gaps.push(Obstacle::anywhere(format!("{host} went down before it had stored their record")));
+    }
+    gaps
+}
+
+/// What the job has destroyed on the disks of a host that does not take part.
+fn out_of_reach(history: &History, host: &str) -> Vec<Obstacle> {
+    let names = history.names.iter().filter(|(_, name)| name.before != Node::Absent);
+    let names = names.filter(|(_, name)| name.has_changed);
+    let files = history.files.values().filter(|file| !file.is_created).filter_map(|it| it.paths.last());
+    let files = files.filter(|path| !history.names.contains_key(*path));
+    let why = format!("it is on a disk of {host}, where the job no longer runs");
+    let obstacle = |path: &PathBuf| Obstacle { path: path.clone(), why: why.clone() };
+    names.map(|(path, _)| path).chain(files).map(obstacle).collect()
+}
+
+impl Rollback {
+    fn journal(&self) -> Journal {
+        Journal::of(self.job.as_ref())
+    }
+
+    /// Bars the hosts of earlier epochs from changing files, and waits until none can be doing so.
+    pub fn fence(&self, epoch: u64) -> io::Result<()> {
+        let (journal, patience) = (self.journal(), lease::TERM + LAST_WRITE);
+        if !journal.exists() {
+            return Ok(());
+        }
+        let (raised, began) = (journal.raise_fence(epoch)?, std::time::Instant::now());
+        // A log that cannot be read is for the check to report.
+        let mut logs = Log::since(&journal, self.cut).unwrap_or_default();
+        loop {
+            let lapsed = raised + began.elapsed().as_nanos() as i64 - patience.as_nanos() as i64;
+            logs.retain(|log| !log.is_sealed() && log.modified > lapsed);
+            if logs.is_empty() || began.elapsed() > patience {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(20));
+            logs = logs.iter().filter_map(|log| Log::read(&log.path, log.epoch).ok()?).collect();
+        }
+    }
+
+    fn logs(&self, here: &Author) -> io::Result<Vec<Log>> {
+        let journal = self.journal();
+        if !journal.exists() {
+            return Err(io::Error::other(format!("{} has no journal", journal.job.display())));
+        }
+        if journal.last_broken().is_some_and(|epoch| epoch >= self.cut) {
+            let job = journal.job.display();
+            return Err(io::Error::other(format!("their record could not be written to {job}")));
+        }
+        let mut logs = Log::since(&journal, self.cut)?;
+        for log in logs.iter_mut().filter(|log| !log.is_sealed() && !log.may_be_short(here)) {
+            let time = log.entries.last().map_or(0, |entry| entry.time);
+            let writes = seal::leased_writes(&journal, log);
+            log.entries.extend(writes.into_iter().map(|record| Entry { time, record }));
+        }
+        Ok(logs)
+    }
+
+    /// Makes the plan, and touches nothing. A refusal names a file.
+    pub fn check(&self) -> Result<Checked, String> {
+        let here = Author::here();
+        let (logs, mut obstacles) = match self.logs(&here) {
+            Ok(logs) => (logs, Vec::new()),
+            Err(error) => (Vec::new(), vec![Obstacle::anywhere(error)]),
+        };
+        obstacles.extend(logs.iter().flat_map(|log| gaps(log, &here)));
+
+        // Containers and the like have their own names, and some of this host's disks.
+        let mut mounted = HashMap::new();
+        let mut is_own = |author: &Author, device: u64, path: Option<&Path>| {
+            let above = |path: &Path| path.ancestors().find_map(|it| Status::cached(it).ok());
+            let is_mounted = || path.and_then(above).is_some_and(|it| it.system == device);
+            author.hostname == here.hostname
+                || author.boot == here.boot && *mounted.entry(device).or_insert_with(is_mounted)
+        };
+        let history = History::of(&logs, &here, |author, volume: Volume, path| {
+            volume.map_or(self.hosts.is_some(), |device| is_own(author, device, path))
+        });
+        let is_absent = |name: &&String| self.hosts.as_ref().is_some_and(|it| !it.contains(name));
+        let absent = logs.iter().map(|log| &log.author.hostname).filter(is_absent);
+        for host in std::collections::BTreeSet::from_iter(absent) {
+            let history = History::of(&logs, &here, |author, volume, path| {
+                author.hostname == *host && volume.is_some_and(|it| !is_own(author, it, path))
+            });
+            obstacles.extend(out_of_reach(&history, host));
+        }
+
+        let (mut keep, mut notices) = (Vec::from_iter(self.keep.iter().map(PathBuf::from)), Vec::new());
+        loop {
+            let mut plan = Plan::of(&history, &keep);
+            obstacles.append(&mut plan.obstacles);
+            let kept = keep.len();
+            for obstacle in obstacles.drain(..) {
+                if keep.iter().any(|kept| obstacle.path.starts_with(kept)) {
+                    continue;
+                } else if !self.is_lenient {
+                    return Err(obstacle.refusal());
+                }
+                let (subject, why) = (obstacle.subject(), &obstacle.why);
+                notices.push(format!("the job's changes to {subject} are not undone: {why}"));
+                keep.push(obstacle.path);
+            }
+            if keep.len() == kept {
+                return Ok(Checked { history, plan, keep, notices });
+            }
+        }
+    }
+
+    /// Undoes the changes, records that in `epoch`, and says whether anything has been set aside in
+    /// the directory `aside`.
+    pub fn undo(&self, epoch: u64, aside: &Path) -> Result<bool, String> {
+        let journal = self.journal();
+        let failed = |error| format!("the job's changes to files cannot be undone: {error}");
+        if !journal.exists() {
+            return self.check().map(|_| false);
+        }
+        let lock = File::create(journal.lock(&Author::here().boot)).map_err(failed)?;
+        // Without locks in the file system, no two hosts of one kernel are likely to share it.
+        let _ = lock.lock();
+        let Checked { plan, .. } = self.check()?;
+        if plan.is_empty() {
+            return Ok(false);
+        }
+        let carry_out = || {
+            let path = log::path_of(&journal, epoch, &log::new_name()?);
+            let mut recorder = Recorder::new(journal.clone(), Writer::new(path, false), u64::MAX)?;
+            let has_set_aside = undo::carry_out(&plan, &mut recorder, aside)?;
+            let (dirty, sealed) = recorder.cut(PathBuf::new());
+            sealed.and_then(|()| copy::sync(dirty))?;
+            Ok(has_set_aside)
+        };
+        carry_out().map_err(failed)
+    }
+}

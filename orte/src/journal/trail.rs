@@ -1,0 +1,117 @@
+//! Follows one name or one file through the logs of all hosts, to tell whether somebody else has
+//! changed it.
+
+/// Records of two hosts that are closer than this, in nanoseconds, may be in the wrong order.
+const SLACK: i64 = 1_000_000_000;
+
+/// Where and when a record was written.
+#[derive(Debug, Clone, Copy)]
+pub struct Moment {
+    /// The index of its log.
+    pub log: usize,
+    pub epoch: u64,
+    pub time: i64,
+}
+
+#[derive(Debug)]
+pub struct Trail<T> {
+    /// The changes that have been announced, and whose outcome has not been recorded.
+    open: Vec<Moment>,
+    /// What each log that took part in the latest changes has seen last.
+    outcomes: Vec<(Moment, T)>,
+    /// Until this time, the job may have made changes whose outcome is unknown.
+    unknown_until: Option<(u64, i64)>,
+    /// Whether a change has begun from a state that the job had not left.
+    pub is_broken: bool,
+}
+
+impl<T> Default for Trail<T> {
+    fn default() -> Self {
+        Self { open: Vec::new(), outcomes: Vec::new(), unknown_until: None, is_broken: false }
+    }
+}
+
+impl<T: PartialEq> Trail<T> {
+    pub fn begin(&mut self, at: Moment, before: &T) {
+        let is_near = |(other, _): &(Moment, T)| {
+            other.log != at.log && other.epoch == at.epoch && at.time - other.time < SLACK
+        };
+        if self.open.is_empty() && !self.outcomes.iter().any(is_near) {
+            self.is_broken |= self.unknown_until.is_none() && !self.has_left(before);
+            self.outcomes.clear();
+        }
+        // What was unknown in an earlier epoch has now been observed.
+        self.unknown_until.take_if(|(epoch, _)| *epoch < at.epoch);
+        self.open.retain(|other| other.epoch == at.epoch && other.log != at.log);
+        self.open.push(at);
+    }
+
+    pub fn end(&mut self, at: Moment, after: T) {
+        self.open.retain(|other| other.log != at.log);
+        self.outcomes.retain(|(other, _)| other.log != at.log);
+        self.outcomes.push((at, after));
+    }
+
+    pub fn is_open_in(&self, log: usize) -> bool {
+        self.open.iter().any(|it| it.log == log)
+    }
+
+    /// Notes that a log of this epoch has ended without the outcome of changes made up to `until`.
+    pub fn lose(&mut self, epoch: u64, until: i64) {
+        self.unknown_until = self.unknown_until.max(Some((epoch, until)));
+    }
+
+    fn has_left(&self, state: &T) -> bool {
+        self.outcomes.is_empty() || self.outcomes.iter().any(|(_, outcome)| outcome == state)
+    }
+
+    /// Whether the job alone has led to `now`, which was last modified at `modified`.
+    pub fn explains(&self, now: &T, modified: i64) -> bool {
+        let is_known = self.outcomes.iter().any(|(_, outcome)| outcome == now);
+        !self.is_broken
+            && self.unknown_until.map_or(self.has_left(now), |it| is_known || modified <= it.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(log: usize, epoch: u64, seconds: i64) -> Moment {
+        Moment { log, epoch, time: seconds * SLACK }
+    }
+
+    #[test]
+    fn a_change_between_two_of_ours_is_noticed() {
+        for (between, is_ours) in [('b', true), ('x', false)] {
+            let mut trail = Trail::default();
+            trail.begin(at(0, 1, 0), &'a');
+            trail.end(at(0, 1, 1), 'b');
+            trail.begin(at(1, 1, 5), &between);
+            trail.end(at(1, 1, 6), 'c');
+            assert_eq!(trail.explains(&'c', 0), is_ours);
+            assert!(!trail.explains(&'b', 0));
+        }
+    }
+
+    #[test]
+    fn hosts_that_change_it_together_see_each_other() {
+        let mut trail = Trail::default();
+        trail.begin(at(0, 1, 0), &'a');
+        trail.begin(at(1, 1, 3), &'b');
+        trail.end(at(1, 1, 4), 'd');
+        trail.end(at(0, 1, 4), 'c');
+        assert!(trail.explains(&'d', 0) && !trail.explains(&'x', 0));
+    }
+
+    #[test]
+    fn a_lost_host_explains_only_what_is_older_than_its_loss() {
+        let mut trail = Trail::default();
+        trail.begin(at(0, 1, 0), &'a');
+        trail.lose(1, 10);
+        assert!(trail.explains(&'b', 10) && !trail.explains(&'b', 11));
+        trail.begin(at(1, 2, 20), &'b');
+        trail.end(at(1, 2, 21), 'a');
+        assert!(trail.explains(&'a', 0) && !trail.explains(&'b', 0));
+    }
+}

@@ -1,0 +1,259 @@
+//! Carries out a plan. Its own changes are recorded like the job's, so that it may be killed at any
+//! step, and so that a newer snapshot can still be restored after an older one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, DirBuilder, File, FileTimes, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nix::sys::stat::{Mode, SFlag, mknod};
+use nix::unistd::{AccessFlags, eaccess};
+
+use super::layout::make_directories;
+use super::plan::{Plan, Rename, Repair, Source};
+use super::record::{Node, Record};
+use super::recorder::{Naming, Recorder};
+use super::spans::Spans;
+use super::{copy, log};
+use crate::inode::{Identity, Status};
+
+/// Of a larger file, only the parts that the undo changes are set aside.
+const SET_ASIDE_WHOLE: u64 = 64 << 20;
+
+struct Undo<'a> {
+    plan: &'a Plan,
+    recorder: &'a mut Recorder,
+    /// The directory for what is set aside, and those in it that have been changed.
+    aside: &'a Path,
+    unsynced: BTreeSet<PathBuf>,
+    /// For each name that is to get a file, the temporary name under which that waits.
+    staged: BTreeMap<&'a Path, (Identity, PathBuf)>,
+    /// The names whose change has been announced.
+    announced: Vec<PathBuf>,
+    /// The modes that directories are to end with.
+    modes: BTreeMap<PathBuf, u32>,
+}
+
+fn at<T>(path: &Path, outcome: io::Result<T>) -> io::Result<T> {
+    outcome.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+}
+
+fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// It says whether anything has been set aside in `aside`. An error names the file.
+pub fn carry_out(plan: &Plan, recorder: &mut Recorder, aside: &Path) -> io::Result<bool> {
+    let (unsynced, staged, announced, modes) = Default::default();
+    let mut undo = Undo { plan, recorder, aside, unsynced, staged, announced, modes };
+    // All that needs room in the job's directory comes before the first change.
+    let files = undo.prepare_repairs()?;
+    undo.prepare_names()?;
+    let has_set_aside = !undo.unsynced.is_empty();
+    copy::sync(std::mem::take(&mut undo.unsynced))?;
+    undo.recorder.log.flush()?;
+
+    for (file, repair) in files {
+        at(&repair.name, apply(repair, repair.source.path()))?;
+        undo.recorder.log.push(Record::Truncated { file, len: repair.state.len });
+        undo.recorder.changed(file);
+        undo.recorder.settle(file, Some(repair.source.path()));
+    }
+    undo.recorder.log.flush()?;
+    undo.stage()?;
+    undo.rename()?;
+    undo.announced.iter().for_each(|path| undo.recorder.named(path));
+    Ok(has_set_aside)
+}
+
+/// Gives the file at `path` its old contents and state.
+fn apply(Repair { state, pieces, .. }: &Repair, path: &Path) -> io::Result<()> {
+    let mut now = Status::behind(path)?;
+    if eaccess(path, AccessFlags::R_OK | AccessFlags::W_OK).is_err() {
+        now.mode |= 0o600;
+        set_mode(path, now.mode)?;
+    }
+    let file = File::options().read(true).write(true).open(path)?;
+    file.set_len(state.len)?;
+    for piece in pieces {
+        let len = piece.range.end - piece.range.start;
+        copy::copy(&copy::open(&piece.store)?, piece.at..piece.at + len, &file, piece.range.start)?;
+    }
+    // A file server would date the file again when it gets the data.
+    file.sync_all()?;
+    // Only its owner may set these, and then the job cannot have changed them either.
+    if now.owner != state.owner {
+        let _ = chown(path, Some(state.owner.0), Some(state.owner.1));
+    }
+    let _ = set_mode(path, state.mode);
+    let modified = SystemTime::UNIX_EPOCH + Duration::from_nanos(state.modified.max(0) as u64);
+    let _ = file.set_times(FileTimes::new().set_modified(modified));
+    Ok(())
+}
+
+impl<'a> Undo<'a> {
+    /// The place at which what had this name is set aside.
+    fn place(&mut self, name: &Path) -> io::Result<PathBuf> {
+        let mut place = self.aside.join(name.strip_prefix("/").unwrap_or(name));
+        // Hosts may each have their own file of one name.
+        while place.is_symlink() || place.exists() {
+            place.as_mut_os_string().push(format!(".{}", crate::hostname()));
+        }
+        make_directories(place.parent().unwrap_or(self.aside))?;
+        let made = place.ancestors().skip(1).take_while(|it| it.starts_with(&self.recorder.journal.job));
+        self.unsynced.extend(made.map(Into::into));
+        Ok(place)
+    }
+
+    fn set_aside(&mut self, store: &Path, name: &Path) -> io::Result<()> {
+        let place = self.place(name)?;
+        fs::hard_link(store, &place).or_else(|_| fs::copy(store, &place).map(drop))?;
+        self.unsynced.insert(place);
+        Ok(())
+    }
+
+    /// Saves and sets aside what the repairs in place will destroy. It gives those repairs.
+    fn prepare_repairs(&mut self) -> io::Result<Vec<(Identity, &'a Repair)>> {
+        let in_place = self.plan.repairs.values().filter(|it| !matches!(it.source, Source::Copied(_)));
+        in_place.map(|it| Ok((at(&it.name, self.prepare_repair(it))?, it))).collect()
+    }
+
+    fn prepare_repair(&mut self, repair: &Repair) -> io::Result<Identity> {
+        let (handle, name) = (repair.source.path(), &repair.name);
+        let is_in_journal = handle.starts_with(&self.recorder.journal.job);
+        let path = if is_in_journal { name } else { handle };
+        let file = self.recorder.changing(handle, || Ok(Some(path.into())))?;
+        let file = file.ok_or_else(|| io::Error::other("it is no longer a file"))?;
+        let (len, old_len) = (Status::behind(handle)?.stamp.len, repair.state.len);
+        let mut changed = Spans::default();
+        repair.pieces.iter().for_each(|piece| changed.insert(piece.range.clone()));
+        changed.insert(len.min(old_len)..len.max(old_len));
+        let mut parts = changed.clone();
+        if len <= SET_ASIDE_WHOLE && !parts.is_empty() {
+            parts.insert(0..len);
+        }
+        parts.truncate(len);
+        if !parts.is_empty() {
+            let store = self.recorder.save_apart(file, handle, &parts)?;
+            self.set_aside(&store, name)?;
+        }
+        changed.iter().for_each(|range| self.recorder.log.push(Record::Writes { file, range, appended: 0 }));
+        Ok(file)
+    }
+
+    fn announce(&mut self, path: &Path) -> io::Result<()> {
+        at(path, self.recorder.naming(path, Naming::Other))?;
+        self.announced.push(path.into());
+        Ok(())
+    }
+
+    /// Keeps and sets aside what is to be deleted, and announces every change of a name.
+    fn prepare_names(&mut self) -> io::Result<()> {
+        let (plan, unique) = (self.plan, log::new_name()?);
+        for (path, Rename { now, before }) in &plan.names {
+            at(path, self.preserve(path, now))?;
+            self.announce(path)?;
+            // A directory that is there both now and afterwards.
+            let is_lasting = |it: &&Path| {
+                plan.names.get(*it).is_none_or(|it| it.now.is_directory() && it.before.is_directory())
+            };
+            let lasting = path.ancestors().skip(1).find(is_lasting).unwrap_or(path);
+            if !plan.names.contains_key(lasting)
+                && !self.modes.contains_key(lasting)
+                && eaccess(lasting, AccessFlags::W_OK).is_err()
+            {
+                self.modes.insert(lasting.into(), Status::behind(lasting)?.mode);
+                self.announce(lasting)?;
+            }
+            match *before {
+                Node::File(file) => {
+                    let temporary = lasting.join(format!(".undo-{unique}-{}", self.staged.len()));
+                    self.announce(&temporary)?;
+                    self.staged.insert(path, (file, temporary));
+                }
+                Node::Directory { mode } => drop(self.modes.insert(path.clone(), mode)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn preserve(&mut self, path: &Path, now: &Node) -> io::Result<()> {
+        match now {
+            Node::File(file) if !self.plan.sources.contains_key(file) => {
+                let store = self.recorder.keep(path, Status::at(path)?)?;
+                store.map_or(Ok(()), |store| self.set_aside(&store, path))
+            }
+            Node::Symlink(target) => symlink(target, self.place(path)?),
+            _ => Ok(()),
+        }
+    }
+
+    /// Brings each file that is to get a name to its temporary one.
+    fn stage(&mut self) -> io::Result<()> {
+        let going = self.plan.names.iter().filter(|(_, rename)| rename.now.is_directory());
+        for path in going.map(|(path, _)| path).chain(self.modes.keys()) {
+            if path.is_dir() && eaccess(path, AccessFlags::all()).is_err() {
+                at(path, set_mode(path, 0o700))?;
+            }
+        }
+        let mut first: BTreeMap<Identity, &Path> = BTreeMap::new();
+        for (name, (file, temporary)) in &self.staged {
+            let staged = match (first.get(file).copied(), &self.plan.sources[file]) {
+                (Some(staged), _) => fs::hard_link(staged, temporary),
+                (None, Source::Linked(path)) => fs::hard_link(path, temporary),
+                (None, Source::Moved(path)) => fs::rename(path, temporary),
+                (None, Source::Copied(_)) => {
+                    replace(*file, &self.plan.repairs[file], temporary, &mut self.recorder.log)
+                }
+            };
+            at(name, staged)?;
+            first.entry(*file).or_insert(temporary);
+        }
+        self.recorder.log.flush()
+    }
+
+    /// Removes what the names stand for, and gives them what they stood for.
+    fn rename(&mut self) -> io::Result<()> {
+        let stays = |it: &Rename| it.now.is_directory() && it.before.is_directory();
+        let names = || self.plan.names.iter().filter(|(_, rename)| !stays(rename));
+        for (path, Rename { now, .. }) in names().rev() {
+            let removed = match now {
+                Node::Absent => Ok(()),
+                Node::Directory { .. } => fs::remove_dir(path),
+                _ => fs::remove_file(path),
+            };
+            // A file that has been staged has left its name already.
+            if !removed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+                at(path, removed)?;
+            }
+        }
+        for (path, Rename { before, .. }) in names() {
+            let made = match *before {
+                Node::Absent => Ok(()),
+                Node::File(_) => fs::rename(&self.staged[path.as_path()].1, path),
+                Node::Directory { .. } => DirBuilder::new().mode(0o700).create(path),
+                Node::Symlink(ref target) => symlink(target, path),
+                Node::Special { mode } => {
+                    let made = mknod(path, SFlag::from_bits_truncate(mode), Mode::empty(), 0);
+                    made.map_err(Into::into).and_then(|()| set_mode(path, mode & !libc::S_IFMT))
+                }
+            };
+            at(path, made)?;
+        }
+        self.modes.iter().rev().try_for_each(|(path, &mode)| at(path, set_mode(path, mode)))
+    }
+}
+
+/// Makes a new file at `path` that stands for one of which there is only a copy.
+fn replace(file: Identity, repair: &Repair, path: &Path, log: &mut log::Writer) -> io::Result<()> {
+    let from = copy::open(repair.source.path())?;
+    let len = from.metadata()?.len().min(repair.state.len);
+    copy::copy(&from, 0..len, &log::create(path)?, 0)?;
+    apply(repair, path)?;
+    log.push(Record::Truncated { file, len: repair.state.len });
+    log.announce(Record::Replaced { file, copy: Status::at(path)?.identity() });
+    Ok(())
+}

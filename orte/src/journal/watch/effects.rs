@@ -1,0 +1,407 @@
+//! Works out what a held system call would do to files.
+
+use std::ffi::{OsStr, c_long};
+use std::io;
+use std::ops::{Range, RangeInclusive};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+
+use super::caller::{Caller, name_behind};
+use super::filter::{
+    ARCHITECTURE, FOREIGN_CALLS, SYS_FCHMODAT2, SYS_REMOVEXATTRAT, SYS_SETXATTRAT,
+};
+use crate::inode::Status;
+use crate::journal::lease::ATTACH;
+use crate::journal::record::Node;
+use crate::journal::recorder::Naming;
+
+/// The kernel writes no more in one call, and takes no more buffers.
+const LONGEST_WRITE: u64 = 0x7fff_f000;
+const BUFFERS: u64 = 1024;
+/// The size of an access list that says no more than a mode does.
+const PLAIN_ACCESS_LIST: u64 = 28;
+
+const CWD: RawFd = libc::AT_FDCWD;
+
+/// Where a write goes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Place {
+    At(u64),
+    /// At the descriptor's offset, which is this unless another write comes first.
+    Current(u64),
+    End,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Name(PathBuf, Naming),
+    /// The file behind this path changes, and so do these of its bytes.
+    Change(PathBuf, Range<u64>),
+    /// With `may_lease`, later writes through the descriptor are like this one.
+    Write { descriptor: RawFd, place: Place, len: u64, may_lease: bool },
+    /// A write to what is not a file with a name.
+    Stream(RawFd),
+    /// These bytes of the file behind this path may change until they are unmapped.
+    Map(PathBuf, Range<u64>),
+    /// The mapping at this address comes to have this length.
+    Remap(u64, u64),
+    /// The extended attributes of the file behind this path change.
+    Attributes(PathBuf),
+    /// These descriptors may no longer be what they were.
+    Forget(RangeInclusive<RawFd>),
+    /// A descriptor is made, under a number that may have been closed unseen.
+    Open,
+    Attach,
+    /// The call must fail so. Were it left to the kernel, it might succeed after all, unrecorded.
+    Fail(Errno),
+}
+
+struct Call {
+    caller: Caller,
+    arguments: [u64; 6],
+    effects: Vec<Effect>,
+}
+
+/// An error means that the effects cannot be known.
+pub fn of(caller: Caller, data: &libc::seccomp_data) -> io::Result<Vec<Effect>> {
+    use Errno::*;
+    if data.arch != ARCHITECTURE || data.nr as u32 >= FOREIGN_CALLS {
+        return Err(io::Error::other("it has run a 32-bit program"));
+    }
+    let mut call = Call { caller, arguments: data.args, effects: Vec::new() };
+    let Err(error) = call.decode(data.nr.into()) else { return Ok(call.effects) };
+    // The kernel will find the same, unless it sees other files than we do.
+    let fails_anyway = match error.raw_os_error().map(Errno::from_raw) {
+        Some(EFAULT | ELOOP) => true,
+        Some(ENOENT | ENOTDIR | ESTALE | EACCES | ENAMETOOLONG) => caller.shares_our_root(),
+        _ => false,
+    };
+    if fails_anyway || caller.is_dead() { Ok(call.effects) } else { Err(error) }
+}
+
+impl Call {
+    fn int(&self, index: usize) -> i32 {
+        self.arguments[index] as i32
+    }
+
+    fn has(&self, index: usize, flag: i32) -> bool {
+        self.int(index) & flag != 0
+    }
+
+    /// Whether the flags in the argument with this index let the call follow a symbolic link.
+    fn follows(&self, index: usize) -> bool {
+        !self.has(index, libc::AT_SYMLINK_NOFOLLOW)
+    }
+
+    fn decode(&mut self, number: c_long) -> io::Result<()> {
+        use libc::*;
+        let ([_, b, c, d, e, _], first) = (self.arguments, self.int(0));
+        let own = self.caller.handle(first);
+        match number {
+            SYS_write if first == ATTACH => self.effects.push(Effect::Attach),
+            SYS_write => self.write(first, None, c, Some(0))?,
+            SYS_pwrite64 => self.write(first, Some(d), c, Some(0))?,
+            SYS_writev => self.write(first, None, self.total(b, c)?, Some(0))?,
+            SYS_pwritev => self.write(first, Some(d), self.total(b, c)?, Some(0))?,
+            SYS_pwritev2 => {
+                let offset = Some(d).filter(|&it| it != u64::MAX);
+                self.write(first, offset, self.total(b, c)?, Some(self.int(5)))?;
+            }
+            SYS_sendfile => self.write(first, None, d, None)?,
+            SYS_copy_file_range | SYS_splice => {
+                let offset = (d != 0).then(|| self.caller.words(d, 1)).transpose()?;
+                self.write(self.int(2), offset.map(|words| words[0]), e, None)?;
+            }
+            SYS_io_submit => self.submit(b, c)?,
+            SYS_ioctl if b as u32 == super::filter::FICLONE => self.change(own, 0..u64::MAX),
+            SYS_ioctl => {
+                let [_, _, len, offset] = self.caller.words(c, 4)?[..] else { return Ok(()) };
+                self.change(own, offset..if len == 0 { u64::MAX } else { offset.saturating_add(len) });
+            }
+            SYS_fallocate if self.has(1, FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE) => {
+                self.change(own, c..u64::MAX);
+            }
+            SYS_fallocate if self.has(1, !(FALLOC_FL_KEEP_SIZE | FALLOC_FL_UNSHARE_RANGE)) => {
+                self.change(own, c..c.saturating_add(d));
+            }
+            SYS_fallocate => self.change(own, 0..0),
+            SYS_ftruncate => self.resize(own, b)?,
+            SYS_truncate => self.path(CWD, 0, true).and_then(|path| self.resize(path, b))?,
+            SYS_mmap => self.map()?,
+            SYS_mremap => self.effects.push(Effect::Remap(self.arguments[0], c)),
+
+            SYS_openat => self.open(first, 1, self.int(2))?,
+            SYS_openat2 => self.open(first, 1, self.caller.words(c, 1)?[0] as i32)?,
+            SYS_mknodat | SYS_mkdirat => self.make(first, 1)?,
+            SYS_symlinkat => self.make(self.int(1), 2)?,
+            SYS_bind => self.bind(b, c)?,
+            SYS_linkat => self.link((first, 1), (self.int(2), 3), self.has(4, AT_SYMLINK_FOLLOW))?,
+            SYS_unlinkat => self.delete(first, 1)?,
+            SYS_renameat => self.rename((first, 1), (self.int(2), 3), 0)?,
+            SYS_renameat2 => self.rename((first, 1), (self.int(2), 3), e as u32)?,
+
+            SYS_fchmod | SYS_fchown => self.touch(own)?,
+            SYS_fchmodat => self.touch_at(first, 1, true)?,
+            SYS_FCHMODAT2 | SYS_utimensat => self.touch_at(first, 1, self.follows(3))?,
+            SYS_fchownat => self.touch_at(first, 1, self.follows(4))?,
+            SYS_fsetxattr => self.attribute(own, b, Some(d))?,
+            SYS_fremovexattr => self.attribute(own, b, None)?,
+            SYS_setxattr | SYS_lsetxattr | SYS_removexattr | SYS_lremovexattr => {
+                let path = self.path(CWD, 0, matches!(number, SYS_setxattr | SYS_removexattr))?;
+                self.attribute(path, b, matches!(number, SYS_setxattr | SYS_lsetxattr).then_some(d))?;
+            }
+            SYS_SETXATTRAT | SYS_REMOVEXATTRAT => {
+                let path = self.path(first, 1, self.follows(2))?;
+                self.attribute(path, d, (number == SYS_SETXATTRAT).then_some(u64::MAX))?;
+            }
+
+            SYS_fcntl if self.int(1) == F_SETFL => self.forget(0..=RawFd::MAX),
+            SYS_fcntl | SYS_dup => self.effects.push(Effect::Open),
+            SYS_dup3 => self.forget(self.int(1)..=self.int(1)),
+            SYS_close_range => self.forget(first..=(b as u32).min(RawFd::MAX as u32) as RawFd),
+            #[cfg(target_arch = "x86_64")]
+            _ => self.decode_older(number)?,
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The calls that newer architectures lack.
+    #[cfg(target_arch = "x86_64")]
+    fn decode_older(&mut self, number: c_long) -> io::Result<()> {
+        use libc::*;
+        match number {
+            SYS_open => self.open(CWD, 0, self.int(1)),
+            SYS_creat => self.open(CWD, 0, O_CREAT | O_WRONLY | O_TRUNC),
+            SYS_mknod | SYS_mkdir => self.make(CWD, 0),
+            SYS_symlink => self.make(CWD, 1),
+            SYS_link => self.link((CWD, 0), (CWD, 1), false),
+            SYS_unlink | SYS_rmdir => self.delete(CWD, 0),
+            SYS_rename => self.rename((CWD, 0), (CWD, 1), 0),
+            SYS_chmod | SYS_chown | SYS_utime | SYS_utimes => self.touch_at(CWD, 0, true),
+            SYS_lchown => self.touch_at(CWD, 0, false),
+            SYS_futimesat => self.touch_at(self.int(0), 1, true),
+            SYS_dup2 => self.decode(SYS_dup3),
+            _ => Ok(()),
+        }
+    }
+
+    fn forget(&mut self, descriptors: RangeInclusive<RawFd>) {
+        self.effects.push(Effect::Forget(descriptors));
+    }
+
+    fn change(&mut self, handle: PathBuf, range: Range<u64>) {
+        self.effects.push(Effect::Change(handle, range));
+    }
+
+    /// Ends the decoding of a call that must fail.
+    fn fail<T>(&mut self, errno: Errno) -> io::Result<T> {
+        if self.caller.shares_our_root() {
+            self.effects = vec![Effect::Fail(errno)];
+        }
+        Err(Errno::EFAULT.into())
+    }
+
+    /// The name that the argument with this index stands for. A null pointer stands for `from`.
+    fn path(&mut self, from: RawFd, index: usize, follows: bool) -> io::Result<PathBuf> {
+        let address = Some(self.arguments[index]).filter(|&it| it != 0);
+        let path = address.map(|it| self.caller.string(it)).transpose()?.unwrap_or_default();
+        match self.caller.resolve(from, &path, follows) {
+            _ if from == CWD && path.as_os_str().is_empty() => Err(Errno::EFAULT.into()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.caller.shares_our_root() => {
+                self.fail(Errno::ENOENT)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The sum of the lengths in an array of `iovec`.
+    fn total(&self, address: u64, count: u64) -> io::Result<u64> {
+        let words = self.caller.words(address, 2 * count.min(BUFFERS) as usize)?;
+        Ok(words.iter().skip(1).step_by(2).fold(0, |sum, &len| len.saturating_add(sum)))
+    }
+
+    /// `flags` are those of `pwritev2`, or `None` for a call that no lease covers.
+    fn write(&mut self, descriptor: RawFd, offset: Option<u64>, len: u64, flags: Option<i32>) -> io::Result<()> {
+        let status = Status::cached(&self.caller.handle(descriptor))?;
+        if !status.is_file() || status.links == 0 {
+            self.effects.extend(flags.map(|_| Effect::Stream(descriptor)));
+            return Ok(());
+        }
+        let description = self.caller.description(descriptor)?;
+        let has = |flag| flags.is_some_and(|flags| flags & flag != 0);
+        let appends = description.flags & libc::O_APPEND != 0 && !has(libc::RWF_NOAPPEND);
+        let place = match offset {
+            _ if appends || has(libc::RWF_APPEND) => Place::End,
+            offset => offset.map_or(Place::Current(description.offset), Place::At),
+        };
+        if description.flags & libc::O_ACCMODE != libc::O_RDONLY {
+            let (len, may_lease) = (len.min(LONGEST_WRITE), flags == Some(0));
+            self.effects.push(Effect::Write { descriptor, place, len, may_lease });
+        }
+        Ok(())
+    }
+
+    /// For an array of pointers to the requests of the kernel's asynchronous calls.
+    fn submit(&mut self, count: u64, address: u64) -> io::Result<()> {
+        const WRITE: u16 = 1;
+        const GATHER: u16 = 8;
+        for request in self.caller.words(address, count.min(1 << 16) as usize)? {
+            let [_, _, what, buffer, len, offset] = self.caller.words(request, 6)?[..] else { break };
+            let len = match what as u16 {
+                WRITE => len,
+                GATHER => self.total(buffer, len)?,
+                _ => continue,
+            };
+            self.write((what >> 32) as RawFd, Some(offset), len, None)?;
+        }
+        Ok(())
+    }
+
+    fn resize(&mut self, handle: PathBuf, len: u64) -> io::Result<()> {
+        let now = Status::behind(&handle)?.stamp.len;
+        self.change(handle, len.min(now)..now);
+        Ok(())
+    }
+
+    /// A mapping that is read only may be made writable, if its descriptor is.
+    fn map(&mut self) -> io::Result<()> {
+        let ([_, len, .., offset], descriptor) = (self.arguments, self.int(4));
+        if self.caller.description(descriptor)?.flags & libc::O_ACCMODE == libc::O_RDWR {
+            self.effects.push(Effect::Map(self.caller.handle(descriptor), pages(offset, len)));
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, from: RawFd, index: usize, flags: i32) -> io::Result<()> {
+        self.effects.push(Effect::Open);
+        let has = |flag| flags & flag == flag;
+        if !has(libc::O_CREAT) && !has(libc::O_TRUNC) || has(libc::O_PATH) {
+            return Ok(());
+        }
+        let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
+        let path = self.path(from, index, !is_exclusive && !has(libc::O_NOFOLLOW))?;
+        match Node::at(&path)?.0 {
+            Node::Absent if has(libc::O_CREAT) => self.effects.push(Effect::Name(path, Naming::Create)),
+            _ if is_exclusive => self.fail(Errno::EEXIST)?,
+            _ if has(libc::O_TRUNC) => self.resize(path, 0)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn make(&mut self, from: RawFd, index: usize) -> io::Result<()> {
+        let path = self.path(from, index, false)?;
+        if Node::at(&path)?.0 != Node::Absent {
+            return self.fail(Errno::EEXIST);
+        }
+        self.effects.push(Effect::Name(path, Naming::Other));
+        Ok(())
+    }
+
+    fn bind(&mut self, address: u64, len: u64) -> io::Result<()> {
+        let bytes = self.caller.bytes(address, (len as u32 as usize).min(size_of::<libc::sockaddr_un>()))?;
+        let rest = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()).unwrap_or_default();
+        if let Some(path) = rest.split(|&byte| byte == 0).next().filter(|it| !it.is_empty()) {
+            let path = self.caller.resolve(CWD, OsStr::from_bytes(path).as_ref(), false)?;
+            self.effects.push(Effect::Name(path, Naming::Other));
+        }
+        Ok(())
+    }
+
+    /// The name that the argument stands for, which must exist.
+    fn existing(&mut self, (from, index): (RawFd, usize), follows: bool) -> io::Result<(PathBuf, Node)> {
+        let path = self.path(from, index, follows)?;
+        match Node::at(&path)?.0 {
+            Node::Absent => self.fail(Errno::ENOENT),
+            node => Ok((path, node)),
+        }
+    }
+
+    fn link(&mut self, old: (RawFd, usize), new: (RawFd, usize), follows: bool) -> io::Result<()> {
+        let (old, _) = self.existing(old, follows)?;
+        self.make(new.0, new.1)?;
+        match name_behind(&old)? {
+            // The history needs it to find the file once the new name has gone.
+            Some(old) => self.effects.push(Effect::Name(old, Naming::Other)),
+            None => self.forget(0..=RawFd::MAX),
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, from: RawFd, index: usize) -> io::Result<()> {
+        let (path, _) = self.existing((from, index), false)?;
+        self.effects.push(Effect::Name(path, Naming::Delete));
+        Ok(())
+    }
+
+    fn rename(&mut self, old: (RawFd, usize), new: (RawFd, usize), flags: u32) -> io::Result<()> {
+        let ((old, node), new) = (self.existing(old, false)?, self.path(new.0, new.1, false)?);
+        let exchanges = flags & libc::RENAME_EXCHANGE != 0;
+        let how = if flags == 0 { Naming::Delete } else { Naming::Other };
+        self.effects.extend([Effect::Name(old.clone(), Naming::Other), Effect::Name(new.clone(), how)]);
+        if node.is_directory() {
+            self.rename_contents(&old, &new)?;
+        }
+        if exchanges && Node::at(&new)?.0.is_directory() {
+            self.rename_contents(&new, &old)?;
+        }
+        Ok(())
+    }
+
+    fn rename_contents(&mut self, old: &Path, new: &Path) -> io::Result<()> {
+        let unlisted = |error| io::Error::other(format!("cannot list {}: {error}", old.display()));
+        for entry in old.read_dir().map_err(unlisted)? {
+            let entry = entry.map_err(unlisted)?;
+            let (old, new) = (entry.path(), new.join(entry.file_name()));
+            self.effects.extend([&old, &new].map(|path| Effect::Name(path.clone(), Naming::Other)));
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                self.rename_contents(&old, &new)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn touch_at(&mut self, from: RawFd, index: usize, follows: bool) -> io::Result<()> {
+        let path = self.path(from, index, follows)?;
+        match !path.starts_with("/proc") && path.is_symlink() {
+            true => Ok(()),
+            false => self.touch(path),
+        }
+    }
+
+    /// For a change of a mode, an owner or a time.
+    fn touch(&mut self, handle: PathBuf) -> io::Result<()> {
+        match Status::cached(&handle)?.kind {
+            libc::S_IFREG => self.change(handle, 0..0),
+            libc::S_IFDIR | libc::S_IFIFO | libc::S_IFSOCK => {
+                let name = name_behind(&handle)?.filter(|name| name.is_absolute());
+                self.effects.extend(name.map(|name| Effect::Name(name, Naming::Other)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// `size` is that of the new value, or `None` if the attribute is removed.
+    fn attribute(&mut self, handle: PathBuf, name: u64, size: Option<u64>) -> io::Result<()> {
+        // Programs that copy a file's mode do it so.
+        let is_mode = self.caller.string(name)?.as_os_str().as_bytes().starts_with(b"system.posix_acl_")
+            && size.is_none_or(|size| size <= PLAIN_ACCESS_LIST);
+        if is_mode {
+            return self.touch(handle);
+        }
+        self.effects.push(Effect::Attributes(handle));
+        Ok(())
+    }
+}
+
+/// The bytes of a file that a mapping reaches.
+pub fn pages(offset: u64, len: u64) -> Range<u64> {
+    let page = opal::sys::maps::page_size() as u64;
+    offset..offset.saturating_add(len.div_ceil(page).saturating_mul(page))
+}

@@ -1,0 +1,195 @@
+//! Sees each change that one host's ranks and their descendants make to files, before it happens.
+//!
+//! Each rank starts under a seccomp `filter`. A thread for its `listener` works out the `effects`
+//! of each held call from what `/proc` shows of the `caller`, has the `tracker` record them, and
+//! lets the call go on. `leases` spare a rank that for most of its writes.
+
+mod caller;
+mod effects;
+mod filter;
+mod leases;
+mod listener;
+mod mappings;
+mod tracker;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use self::caller::Caller;
+use self::effects::Effect;
+pub use self::listener::Filter;
+use self::listener::{Answer, Listener};
+pub use self::tracker::Alarm;
+use self::tracker::Tracker;
+use super::copy;
+use super::layout::Journal;
+use super::log::{self, Writer};
+use super::record::Record;
+use super::recorder::Recorder;
+use crate::snapc::spawn;
+
+/// How often the outcome of changes is recorded, while there are any.
+const TICK: Duration = Duration::from_millis(50);
+/// How long killed processes may take to end.
+const LAST_PROCESS: Duration = Duration::from_secs(2);
+
+/// Where and how a launch is recorded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub job: OsString,
+    pub epoch: u64,
+    /// The most bytes of old contents that are copied in one epoch.
+    pub limit: u64,
+    pub is_wanted: bool,
+}
+
+enum State {
+    Tracking(Box<Tracker>),
+    /// The launch is over, and this is the answer to whatever is left of it.
+    Closed(Answer),
+}
+
+struct Shared {
+    state: Mutex<State>,
+    /// Tells the thread that ticks that the tracker is no longer idle.
+    stirred: Condvar,
+    alarm: Box<dyn Fn(Alarm) + Send + Sync>,
+}
+
+/// The watch of one launch on one host.
+pub struct Watch {
+    shared: Arc<Shared>,
+    /// Or why there is none.
+    filter: Result<Filter, String>,
+    listeners: Vec<Arc<Listener>>,
+    /// The name of its logs.
+    pub name: String,
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` on the tracker. It gives the answer to all calls instead if there is none.
+    fn track<T>(&self, work: impl FnOnce(&mut Tracker) -> T) -> Result<T, Answer> {
+        match &mut *self.state() {
+            State::Closed(answer) => Err(*answer),
+            State::Tracking(tracker) => {
+                let (was_idle, outcome) = (tracker.is_idle(), work(tracker));
+                tracker.alarms.drain(..).for_each(&self.alarm);
+                if was_idle && !tracker.is_idle() {
+                    self.stirred.notify_one();
+                }
+                Ok(outcome)
+            }
+        }
+    }
+
+    fn serve(&self, number: usize, listener: &Listener) {
+        while let Some(libc::seccomp_notif { id, pid, data, .. }) = listener.next() {
+            let caller = Caller(pid as i32);
+            let answer = match effects::of(caller, &data) {
+                Ok(effects) if matches!(effects[..], [Effect::Attach]) => {
+                    let table = self.track(|tracker| tracker.attach(number, caller).ok()).ok().flatten();
+                    let passed = table.and_then(|table| listener.pass(id, table.as_fd()).ok());
+                    Ok(passed.map_or(Answer::Fail(Errno::EBADF), |it| Answer::Return(it.into())))
+                }
+                effects => self.track(|it| it.hold(number, caller, (data.nr, data.args[0]), effects)),
+            };
+            listener.answer(id, answer.unwrap_or_else(|answer| answer));
+        }
+    }
+
+    fn tick(&self) {
+        let is_idle = |state: &mut State| matches!(state, State::Tracking(it) if it.is_idle());
+        loop {
+            drop(self.stirred.wait_while(self.state(), is_idle));
+            std::thread::sleep(TICK);
+            if self.track(Tracker::tick).is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Watch {
+    /// `alarm` is called from other threads.
+    pub fn new(setup: &Setup, alarm: impl Fn(Alarm) + Send + Sync + 'static) -> io::Result<Self> {
+        let (journal, name) = (Journal::of(setup.job.as_ref()), log::new_name()?);
+        let writer = Writer::new(log::path_of(&journal, setup.epoch, &name), true);
+        let tracker = Tracker::new(Recorder::new(journal, writer, setup.limit)?, name.clone(), setup.epoch);
+        let state = Mutex::new(State::Tracking(Box::new(tracker)));
+        let shared = Arc::new(Shared { state, stirred: Condvar::new(), alarm: Box::new(alarm) });
+        let filter = match setup.is_wanted {
+            true => Filter::new().map_err(|error| error.to_string()),
+            false => Err("sstore_base_watch_files is off".into()),
+        };
+        let ticker = Arc::clone(&shared);
+        spawn("skein-journal", move || ticker.tick())?;
+        let this = Self { shared, filter, listeners: Vec::new(), name };
+        this.note_unwatched().map(|()| this)
+    }
+
+    /// What each new process must enter, or why files are not watched.
+    pub fn filter(&self) -> Result<&Filter, &str> {
+        self.filter.as_ref().map_err(String::as_str)
+    }
+
+    /// Writes a record if files are not watched.
+    fn note(&self, record: impl FnOnce(&str) -> Record) -> io::Result<()> {
+        let Err(why) = &self.filter else { return Ok(()) };
+        let note = |tracker: &mut Tracker| {
+            tracker.recorder.log.announce(record(why));
+            tracker.recorder.log.flush()
+        };
+        self.shared.track(note).unwrap_or(Ok(()))
+    }
+
+    fn note_unwatched(&self) -> io::Result<()> {
+        self.note(|why| Record::Unwatched { why: why.into() })
+    }
+
+    /// Notes that the ranks end without having run since the cut.
+    pub fn note_still(&self) {
+        let _ = self.note(|_| Record::Still);
+    }
+
+    /// Takes charge of the process that has entered the filter last, if there is one.
+    pub fn adopt(&mut self) -> io::Result<()> {
+        let Ok(filter) = &self.filter else { return Ok(()) };
+        let (shared, number) = (Arc::clone(&self.shared), self.listeners.len());
+        let listener = Arc::new(filter.listener()?);
+        self.listeners.push(Arc::clone(&listener));
+        spawn("skein-watch", move || shared.serve(number, &listener)).map(drop)
+    }
+
+    /// Begins an epoch, unless that has begun. The result makes the last one's changes durable.
+    pub fn cut(&self, epoch: u64) -> impl FnOnce() -> io::Result<()> + Send + use<> {
+        let cut = |tracker: &mut Tracker| (tracker.epoch < epoch).then(|| tracker.cut(epoch));
+        let dirty = self.shared.track(cut).ok().flatten();
+        let noted = dirty.as_ref().map_or(Ok(()), |_| self.note_unwatched());
+        move || noted.and_then(|()| dirty.map_or(Ok(()), copy::sync))
+    }
+
+    /// Seals the log. If the processes have been killed, none of them changes a file after this.
+    /// Otherwise those that are left run on freely.
+    pub fn close(self, are_killed: bool) {
+        let deadline = Instant::now() + if are_killed { LAST_PROCESS } else { Duration::ZERO };
+        let left = || deadline.saturating_duration_since(Instant::now()).as_millis() as u16;
+        let survivors = Vec::from_iter(self.listeners.iter().filter(|it| !it.is_deserted(left())));
+        let answer = if are_killed { Answer::Fail(Errno::EROFS) } else { Answer::Proceed };
+        let state = std::mem::replace(&mut *self.shared.state(), State::Closed(answer));
+        self.shared.stirred.notify_one();
+        if let State::Tracking(tracker) = state {
+            tracker.close();
+        }
+        survivors.into_iter().filter(|_| !are_killed).for_each(|listener| listener.outlive());
+    }
+}

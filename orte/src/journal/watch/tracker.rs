@@ -1,0 +1,354 @@
+//! Has the recorder announce each change that a held call would make, and learns when it is over.
+//! The kernel does not tell that, so it is taken from what the caller does next.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+
+use super::caller::{Caller, name_behind};
+use super::effects::{Effect, Place};
+use super::leases::{Leases, Terms, slot_of};
+use super::listener::Answer;
+use super::mappings::Mappings;
+use crate::inode::Identity;
+use crate::journal::lease::{self, Slot};
+use crate::journal::log;
+use crate::journal::record::Record;
+use crate::journal::recorder::Recorder;
+
+/// A thread that has been running for this long since its call, and a second more for so many
+/// bytes, has left that call.
+const LONGEST_CALL: Duration = Duration::from_secs(2);
+const SLOWEST_WRITE: u64 = 20 << 20;
+
+/// What the host must learn.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Alarm {
+    /// A snapshot should end the epoch, for this reason if its record has a gap.
+    Full(Option<String>),
+    /// The job goes on elsewhere, so the processes here must end.
+    Fenced,
+}
+
+/// A call that has been let go on.
+struct Pending {
+    /// Its number and first argument.
+    call: (i32, u64),
+    until: Instant,
+    names: Vec<PathBuf>,
+    files: Vec<Identity>,
+}
+
+pub struct Tracker {
+    pub recorder: Recorder,
+    /// The name of this host's logs, and the epoch of the open one.
+    name: String,
+    pub epoch: u64,
+    pending: HashMap<Caller, Pending>,
+    /// By the number of the listener.
+    leases: HashMap<usize, Leases>,
+    mappings: Mappings,
+    /// Until when files may be changed without another look at the fence, by [`lease::now`].
+    until: u64,
+    is_fenced: bool,
+    /// Whether the epoch has had an alarm of a gap, and one that it is full.
+    has_told: [bool; 2],
+    pub alarms: Vec<Alarm>,
+}
+
+impl Tracker {
+    pub fn new(recorder: Recorder, name: String, epoch: u64) -> Self {
+        let (pending, leases, mappings, has_told, alarms) = Default::default();
+        Self { recorder, name, epoch, pending, leases, mappings, until: 0, is_fenced: false, has_told, alarms }
+    }
+
+    /// Records the effects of a call that this listener holds, and says how the call goes on.
+    pub fn hold(&mut self, listener: usize, caller: Caller, call: (i32, u64), effects: io::Result<Vec<Effect>>) -> Answer {
+        self.complete(caller);
+        let until = Instant::now() + LONGEST_CALL;
+        let mut pending = Pending { call, until, names: Vec::new(), files: Vec::new() };
+        let (mut answer, mut has_missed) = (Answer::Proceed, effects.is_err());
+        for effect in effects.inspect_err(|error| self.miss(None, error)).unwrap_or_default() {
+            if let Effect::Fail(errno) = effect {
+                answer = Answer::Fail(errno);
+            }
+            // A caller that has been killed changes nothing.
+            if let Err(error) = self.record(listener, caller, &effect, &mut pending)
+                && !caller.is_dead()
+            {
+                self.miss(subject(caller, effect), &error);
+                has_missed = true;
+            }
+        }
+        if !pending.names.is_empty() || !pending.files.is_empty() {
+            self.pending.insert(caller, pending);
+        } else if !has_missed {
+            return answer;
+        }
+        self.renew();
+        self.flush();
+        if self.recorder.is_nearly_full() && !std::mem::replace(&mut self.has_told[1], true) {
+            self.alarms.push(Alarm::Full(None));
+        }
+        if self.is_fenced { Answer::Fail(Errno::EROFS) } else { answer }
+    }
+
+    /// Notes a change that could not be recorded.
+    fn miss(&mut self, path: Option<PathBuf>, error: &io::Error) {
+        let what = path.as_ref().map_or("files".into(), |path| path.display().to_string());
+        self.tell_gap(format!("a change to {what} cannot be recorded: {error}"));
+        self.recorder.miss(path, error.to_string());
+    }
+
+    fn tell_gap(&mut self, why: String) {
+        if !std::mem::replace(&mut self.has_told[0], true) {
+            self.alarms.push(Alarm::Full(Some(why)));
+        }
+    }
+
+    /// Marks the epoch if its log could not be written.
+    fn check(&mut self, outcome: io::Result<()>) {
+        if let Err(error) = outcome {
+            let _ = self.recorder.journal.mark_broken(self.epoch);
+            let job = self.recorder.journal.job.display();
+            self.tell_gap(format!("changes to files cannot be recorded in {job}: {error}"));
+        }
+    }
+
+    fn flush(&mut self) {
+        let flushed = self.recorder.log.flush();
+        self.check(flushed);
+    }
+
+    /// Begins a new term if the last is over. The log shows that before the fence is read, and a
+    /// rollback raises the fence before it reads the logs, so one of the two sees the other.
+    fn renew(&mut self) {
+        let now = lease::now();
+        if now >= self.until && !self.is_fenced {
+            self.recorder.log.renew();
+            self.flush();
+            self.is_fenced = self.recorder.journal.fence().is_ok_and(|fence| fence > self.epoch);
+            self.alarms.extend(self.is_fenced.then_some(Alarm::Fenced));
+            self.until = if self.is_fenced { 0 } else { now + lease::TERM.as_nanos() as u64 };
+        }
+    }
+
+    fn record(&mut self, listener: usize, caller: Caller, effect: &Effect, pending: &mut Pending) -> io::Result<()> {
+        match effect {
+            Effect::Name(path, how) => {
+                let is_recorded = self.recorder.naming(path, *how)?;
+                pending.names.extend(is_recorded.then(|| path.clone()));
+            }
+            Effect::Change(handle, range) => drop(self.change(handle, range.clone(), 0, &mut pending.files)?),
+            &Effect::Write { descriptor, place, len, may_lease } => {
+                pending.until += Duration::from_secs(len / SLOWEST_WRITE);
+                let may_lease = may_lease && self.vacate(listener, caller, descriptor);
+                let terms = self.write(&caller.handle(descriptor), place, len, &mut pending.files)?;
+                if may_lease {
+                    self.lease(listener, descriptor, terms);
+                }
+            }
+            &Effect::Stream(descriptor) => {
+                if self.vacate(listener, caller, descriptor) {
+                    self.lease(listener, descriptor, None);
+                }
+            }
+            Effect::Map(handle, range) => self.map(caller.process()?, handle, range.clone(), &mut pending.files)?,
+            &Effect::Remap(address, len) => {
+                for (path, range) in self.mappings.grown(caller, address, len) {
+                    self.change(&path, range, 0, &mut pending.files)?;
+                }
+            }
+            Effect::Attributes(handle) => {
+                let file = self.recorder.changing(handle, || name_behind(handle))?;
+                pending.files.extend(file);
+                if file.is_some_and(|file| !self.recorder.has_created(file)) {
+                    return Err(io::Error::other("extended attributes are not saved"));
+                }
+            }
+            Effect::Forget(descriptors) => self.end_leases(listener, |it, _| descriptors.contains(&it)),
+            Effect::Open => {
+                if let Some(process) = self.lessee(listener, caller) {
+                    self.end_leases(listener, |it, slot| slot.has_expired() || !process.handle(it).is_symlink());
+                }
+            }
+            Effect::Attach | Effect::Fail(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Announces a change, and adds its file to `files`. It gives the file, if that is recorded, and
+    /// a range that may be written with no more saving.
+    fn change(
+        &mut self,
+        handle: &Path,
+        range: Range<u64>,
+        appended: u64,
+        files: &mut Vec<Identity>,
+    ) -> io::Result<Option<(Identity, Range<u64>)>> {
+        let Some(file) = self.recorder.changing(handle, || name_behind(handle))? else { return Ok(None) };
+        files.push(file);
+        let free = self.recorder.save(file, handle, range.clone())?;
+        if !range.is_empty() || appended != 0 {
+            self.recorder.log.push(Record::Writes { file, range, appended });
+        }
+        Ok(Some((file, free)))
+    }
+
+    /// Announces a write. It gives the terms of a lease for more like it, if the file is recorded.
+    fn write(&mut self, handle: &Path, place: Place, len: u64, files: &mut Vec<Identity>) -> io::Result<Option<Terms>> {
+        let (written, appended) = match place {
+            Place::At(offset) | Place::Current(offset) => (offset..offset.saturating_add(len), 0),
+            Place::End => (0..0, len),
+        };
+        let Some((file, free)) = self.change(handle, written.clone(), appended, files)? else {
+            return Ok(None);
+        };
+        let (old_len, users) = self.recorder.progress(file);
+        if matches!(place, Place::Current(_)) && users > 1 {
+            // Another write may move the offset first.
+            self.recorder.log.push(Record::Writes { file, range: 0..0, appended: len });
+        }
+        let scattered = if written.start >= old_len { old_len } else { u64::MAX };
+        let window = (place != Place::End).then_some(scattered..free.end);
+        Ok(Some(Terms { file, window, written, until: 0 }))
+    }
+
+    /// The caller's process, if that is the one with the listener's table of leases.
+    fn lessee(&self, listener: usize, caller: Caller) -> Option<Caller> {
+        Some(self.leases.get(&listener)?.process).filter(|&process| caller.belongs_to(process))
+    }
+
+    /// Ends the lease in a descriptor's slot. It says whether the caller can have one.
+    fn vacate(&mut self, listener: usize, caller: Caller, descriptor: RawFd) -> bool {
+        let is_lessee = self.lessee(listener, caller).is_some();
+        if is_lessee {
+            self.end_leases(listener, |other, _| slot_of(other) == slot_of(descriptor));
+        }
+        is_lessee
+    }
+
+    fn lease(&mut self, listener: usize, descriptor: RawFd, mut terms: Option<Terms>) {
+        if let Some(terms) = &mut terms {
+            self.renew();
+            terms.until = self.until;
+        }
+        if let Some(leases) = self.leases.get_mut(&listener) {
+            let offered = leases.offer(descriptor, terms, &mut self.recorder);
+            self.check(offered);
+        }
+    }
+
+    fn end_leases(&mut self, listener: usize, is_chosen: impl Fn(RawFd, &Slot) -> bool) {
+        if let Some(leases) = self.leases.get_mut(&listener) {
+            let ended = leases.end(is_chosen, false, &mut self.recorder);
+            self.check(ended);
+        }
+    }
+
+    fn map(&mut self, process: Caller, handle: &Path, range: Range<u64>, files: &mut Vec<Identity>) -> io::Result<()> {
+        let changed = self.change(handle, range, 0, files);
+        // One whose contents could not be saved must be tried again in the next epoch.
+        if let Some(&file) = files.last()
+            && self.mappings.add(process, file)
+        {
+            self.recorder.prolong(file);
+        }
+        changed.map(drop)
+    }
+
+    /// Makes a table of leases for the caller's process, in place of any that its listener had.
+    pub fn attach(&mut self, listener: usize, caller: Caller) -> io::Result<File> {
+        let (leases, file) = Leases::new(caller.process()?, &self.recorder)?;
+        if let Some(mut old) = self.leases.insert(listener, leases) {
+            let ended = old.end(|_, _| true, true, &mut self.recorder);
+            self.check(ended);
+        }
+        Ok(file)
+    }
+
+    fn complete(&mut self, caller: Caller) {
+        if let Some(Pending { names, files, .. }) = self.pending.remove(&caller) {
+            names.iter().for_each(|path| self.recorder.named(path));
+            files.into_iter().for_each(|file| self.recorder.changed(file));
+        }
+    }
+
+    /// Records the outcome of what has ended since the last tick.
+    pub fn tick(&mut self) {
+        let now = Instant::now();
+        let is_over = |(caller, it): &(&Caller, &Pending)| caller.is_in(it.call).map_or(now > it.until, |is_in| !is_in);
+        for caller in Vec::from_iter(self.pending.iter().filter(is_over).map(|it| *it.0)) {
+            self.complete(caller);
+        }
+        for listener in Vec::from_iter(self.leases.keys().copied()) {
+            self.end_leases(listener, |_, slot| slot.has_expired());
+        }
+        if !self.mappings.is_empty() && lease::now() >= self.until {
+            // A mapping that has been announced may not be there yet.
+            if self.pending.values().all(|it| i64::from(it.call.0) != libc::SYS_mmap) {
+                self.mappings.take_unmapped().into_iter().for_each(|file| self.recorder.changed(file));
+            }
+            self.renew();
+        }
+        self.recorder.settle_idle();
+        let written = self.recorder.log.catch_up();
+        self.check(written);
+    }
+
+    /// Whether ticks have nothing to do until the next call.
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+            && self.mappings.is_empty()
+            && self.recorder.is_settled()
+            && !self.leases.values().any(Leases::has_files)
+    }
+
+    /// Ends the epoch, and begins another. It gives what must be synced to make the old one durable.
+    pub fn cut(&mut self, epoch: u64) -> BTreeSet<PathBuf> {
+        Vec::from_iter(self.pending.keys().copied()).into_iter().for_each(|caller| self.complete(caller));
+        let end = |leases: &mut Leases| leases.end(|_, _| true, true, &mut self.recorder);
+        let ended = Vec::from_iter(self.leases.values_mut().map(end));
+        self.check(ended.into_iter().collect());
+        let mapped = self.mappings.reached();
+        self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
+        let (dirty, sealed) = self.recorder.cut(log::path_of(&self.recorder.journal, epoch, &self.name));
+        self.check(sealed);
+
+        (self.epoch, self.until, self.has_told) = (epoch, 0, [true; 2]);
+        for (process, path, range) in mapped {
+            let mut files = Vec::new();
+            if let Err(error) = self.map(process, &path, range, &mut files) {
+                self.miss(Some(path), &error);
+            }
+            files.into_iter().for_each(|file| self.recorder.changed(file));
+        }
+        self.flush();
+        // Another snapshot would not help with what the mappings alone have taken.
+        self.has_told = [false, self.recorder.is_nearly_full()];
+        dirty
+    }
+
+    /// Ends the epoch for good.
+    pub fn close(mut self) {
+        self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
+        self.cut(self.epoch);
+    }
+}
+
+/// The name of the file that an effect is about.
+fn subject(caller: Caller, effect: Effect) -> Option<PathBuf> {
+    let handle = match effect {
+        Effect::Name(path, _) => return Some(path),
+        Effect::Change(handle, _) | Effect::Map(handle, _) | Effect::Attributes(handle) => handle,
+        Effect::Write { descriptor, .. } => caller.handle(descriptor),
+        _ => return None,
+    };
+    name_behind(&handle).ok().flatten()
+}
