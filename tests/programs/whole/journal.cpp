@@ -1,5 +1,6 @@
 // `journal STEPS`: a C++ program with no code for snapshots. Rank 0 writes `log` through a stream's
-// buffer, and all append to `shared log`. It also throws, and keeps a window and an MPI file.
+// buffer, and all open `shared log` anew for each line that they append. It also throws, and keeps a
+// window and an MPI file.
 #include <mpi.h>
 
 #include <cstdint>
@@ -15,11 +16,10 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    std::ofstream log, shared, emptied;
+    std::ofstream log;
     if (rank == 0) {
         log.open("log");
-        // It stays open from here on, since a restore does not roll back a closed file.
-        emptied.open("shared log");
+        std::ofstream("shared log");
     }
     std::uint64_t *counter, digest = 0;
     MPI_Win window;
@@ -27,9 +27,8 @@ int main(int argc, char **argv)
     *counter = 0;
     MPI_File file;
     MPI_File_open(MPI_COMM_WORLD, "data", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
+    MPI_File_set_size(file, 0);
     MPI_Barrier(MPI_COMM_WORLD);
-    shared.open("shared log", std::ios::app);
-    emptied.close();
 
     std::map<std::uint64_t, std::string> seen;
     for (std::uint64_t step = 0, steps = std::stoul(argv[1]); step < steps; step++) {
@@ -48,7 +47,7 @@ int main(int argc, char **argv)
         }
         MPI_File_write_ordered(file, &digest, 1, MPI_UINT64_T, MPI_STATUS_IGNORE);
         MPI_Allreduce(MPI_IN_PLACE, &digest, 1, MPI_UINT64_T, MPI_BXOR, MPI_COMM_WORLD);
-        shared << "step " << step << " of rank " << rank << std::endl;
+        std::ofstream("shared log", std::ios::app) << "step " << step << " of rank " << rank << std::endl;
         if (rank == 0)
             log << "step " << step << ' ' << digest << '\n';
     }
