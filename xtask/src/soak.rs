@@ -7,18 +7,22 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::{shell, system};
 
 const USAGE: &str = "\
-Usage: cargo xtask soak [--kills N] [--seed S] [--only whole|named]
+Usage: cargo xtask soak [--kills N] [--seed S] [--only whole|named|files]
 
 Kills the ranks of some programs, and their mpirun, at random moments. Every job must end with the
 same bits as an undisturbed one.
 
   --kills N  at least so many kills in all (default 1000)
   --seed S   seeds the moments and the victims (default 1)
-  --only M   only the programs that are saved whole, or only those that name their state";
+  --only M   only the programs that are saved whole, those that name their state, or the one
+             that changes files at random";
 
-/// Each way to save a program, the filter for its tests, and how many those are.
-const MODES: [(&str, &str, u32); 2] =
-    [("whole", "whole::kills_in_", 9), ("named", "recovery::kills_in_", 4)];
+/// Each kind of program, the filter for its tests, and how many those are.
+const MODES: [(&str, &str, u32); 3] = [
+    ("whole", "whole::kills_in_", 9),
+    ("named", "recovery::kills_in_", 4),
+    ("files", "undo::kills_", 3),
+];
 
 /// Runs the command with the options that follow its name.
 pub fn run(arguments: &[&str]) -> Result<()> {
@@ -35,7 +39,7 @@ pub fn run(arguments: &[&str]) -> Result<()> {
             "--only" => {
                 let wanted = words.next();
                 modes.retain(|(mode, ..)| Some(*mode) == wanted);
-                ensure!(!modes.is_empty(), "--only needs `whole` or `named`");
+                ensure!(!modes.is_empty(), "--only needs `whole`, `named` or `files`");
             }
             "--help" | "-h" => {
                 println!("{USAGE}");
@@ -50,9 +54,11 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     let tests: u32 = modes.iter().map(|(.., tests)| tests).sum();
     for (_, filter, _) in modes {
         let mut cargo = shell::cargo(["test", "-q", "-p", "skein-tests", "--test", "suite", "--"]);
-        cargo.args([filter, "--skip", "verbs"]).env("SKEIN_TEST_SEED", seed.to_string());
+        cargo
+            .args([filter, "--skip", "verbs", "--skip", "nfs"])
+            .env("SKEIN_TEST_SEED", seed.to_string());
         shell::run(cargo.env("SKEIN_TEST_KILLS", kills.div_ceil(tests).to_string()))?;
     }
-    println!("Seed {seed}: every digest was right, in {} s", started.elapsed().as_secs());
+    println!("Seed {seed}: every result was right, in {} s", started.elapsed().as_secs());
     Ok(())
 }

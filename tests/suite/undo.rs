@@ -1,0 +1,348 @@
+//! A recovery or restart undoes what the job has done to files since its snapshot, or is refused.
+//!
+//! `havoc` kills `programs/undo/shuffle.c` at random moments. The other programs there wait after
+//! chosen steps, so that a script can take a snapshot, change a file or kill at a known point.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use skein_tests::outside::Package;
+use skein_tests::{Abi, Job, Trial, compile, compile_with, prefix, source_dir, trial, trials};
+
+use crate::recovery::{script, weather};
+
+pub fn trials() -> Vec<Trial> {
+    if !cfg!(target_arch = "x86_64") {
+        return vec![trial("undo::all", || Err(skein_tests::missing("x86-64")))];
+    }
+    let mut trials = trials![
+        watching_changes_no_result,
+        kills_on_one_host,
+        kills_with_snapshots_on_another_file_system,
+        kills_on_three_hosts,
+        kills_on_nfs,
+        a_program_that_names_its_state_has_its_files_undone,
+        another_job_s_lines_in_a_shared_log_stay,
+        lines_added_to_an_input_that_fortran_has_open_stay,
+        files_that_only_others_changed_stay,
+        an_edited_file_refuses_the_restart_until_it_is_kept,
+        a_program_that_names_its_state_is_never_refused,
+        files_go_back_to_the_older_snapshot_if_the_newer_is_damaged,
+        files_go_back_to_the_older_snapshot_if_the_newer_is_refused,
+        what_is_undone_is_set_aside_whole,
+        the_job_s_directory_goes_if_it_holds_nothing,
+        the_limit_brings_a_new_snapshot,
+        an_unwatched_job_resumes_only_from_its_last_moment,
+        fortran_s_direct_rewound_and_scratch_files,
+        h5py_reopens_its_file_at_each_step,
+    ];
+    let habits = "update counter append shared rotate rewind scratch outputs input";
+    trials.extend(habits.split(' ').map(|habit| {
+        trial(format!("undo::habit_{habit}"), move || {
+            check(&format!(r#"survives "$program" {habit}"#))
+        })
+    }));
+    trials
+}
+
+/// A script in which `havoc FILES SNAPSHOTS FLAG...` runs the tester. `cargo xtask soak` sets the
+/// variables.
+fn havoc(text: &str, kills: u64, salt: u64) -> Result<Job> {
+    const PRELUDE: &str = r#"
+        tester=("$@")
+        havoc() { "${tester[@]}" "$1" "$2" mpirun --oversubscribe "${@:3}"; }
+    "#;
+    let number = |name, default| env::var(name).map_or(Ok(default), |value| value.parse());
+    let (kills, seed) = (number("SKEIN_TEST_KILLS", kills)?, number("SKEIN_TEST_SEED", 0)?);
+    let job = Job::script(&[PRELUDE, text].concat())?.arg(env!("CARGO_BIN_EXE_havoc"));
+    let job = job.args([kills, seed * 16 + salt].map(|number| number.to_string()));
+    Ok(job.arg(compile("programs/undo/shuffle.c", Abi::Mpich)?).timeout(300 + 3 * kills))
+}
+
+/// This also shows that the tester's program leaves the same files and lines in every run.
+fn watching_changes_no_result() -> Result<()> {
+    weather(havoc("havoc files 'snap shots'", 0, 0)?)
+}
+
+fn kills_on_one_host() -> Result<()> {
+    weather(havoc("havoc files 'snap shots'", 30, 1)?)
+}
+
+/// Nothing can be saved there by a link or a rename.
+fn kills_with_snapshots_on_another_file_system() -> Result<()> {
+    let text = "mkdir other; mount -t tmpfs tmpfs other; havoc files other/snapshots";
+    weather(havoc(text, 16, 2)?.isolated()?)
+}
+
+fn kills_on_three_hosts() -> Result<()> {
+    weather(havoc("havoc files snapshots --host node1,node0,node2", 16, 3)?.on_cluster()?)
+}
+
+/// Two hosts see the files and the snapshots at one path, each through a client of its own.
+fn kills_on_nfs() -> Result<()> {
+    let text = r#"
+        cat > login << 'END'
+#!/bin/sh
+exec unshare --uts --mount sh -ec 'echo far > /proc/sys/kernel/hostname
+    mount --bind /run/client1 /run/client0; exec sh'
+END
+        chmod +x login
+        SERVER_VIEW=/run/export/files havoc /run/client0/files /run/client0/snapshots \
+            --host localhost:2,far:1 --mca plm_rsh_agent "$PWD/login" --mca btl_tcp_if_include lo
+    "#;
+    weather(havoc(text, 4, 4)?.in_nfs_lab()?)
+}
+
+/// For a job of two ranks that works in the directory `w`. The one in the background is `$!`.
+const PRELUDE: &str = r#"
+    seq 40 > in
+    # fill: makes the files that are in `w` before a job.
+    fill() { :; }
+    fresh() { rm -rf w "$dir" hold.*; mkdir w; fill; }
+    # expect COMMAND...: keeps what an undisturbed job leaves.
+    expect() { fresh; mpirun -n 2 "$@" < in > expected.out; rm -rf expected; mv w expected; }
+    as_expected() { diff -r w expected >&2; diff out expected.out >&2; }
+    # begin COMMAND...: starts a job, which waits after steps 10, 20 and 30.
+    begin() {
+        fresh; touch hold.{10,20,30}; : > out
+        mpirun -n 2 --checkpoint-dir "$dir" "$@" < in > out 2> err &
+        reach 10
+    }
+    reach() { rm -f $(seq -f hold.%g $(($1 - 1))); await "grep -qx 'step $1' out"; }
+    save() { ompi-checkpoint $! > answer; }
+    ranks() { for it in $(cat /proc/$!/task/*/children); do ! grep -qsz ^PMI_RANK= /proc/$it/environ || echo $it; done; }
+    kill_rank() { kill -KILL $(ranks | tail -n 1); }
+    kill_mpirun() {
+        local ranks=$(ranks) rank
+        kill -KILL $!; status 137 wait $! 2> /dev/null
+        for rank in $ranks; do await "[ ! -e /proc/$rank/cwd ]"; done
+    }
+    # recover FROM: kills a rank, and lets the job run to its end once it has been restarted from there.
+    recover() {
+        kill_rank; await "grep -q 'restarted from $1' err || ! kill -0 $! 2> /dev/null"
+        rm hold.*; wait $!; said any "restarted from $1"
+    }
+    info() { ompi-restart --info "$dir" &> answer; }
+    resume() { rm -f hold.*; ompi-restart "$@" "$dir" < in >> out 2> err; }
+    # The files are the very same ones, and have not even been written again.
+    state() { find w -printf '%p %i %m %T@\n' -type f -exec cksum {} + | sort; }
+    # survives COMMAND...: it ends as if undisturbed after each kind of fault.
+    survives() {
+        expect "$@"
+        begin "$@"; save; reach 30; recover 'snapshot 0'; as_expected
+        begin "$@"; reach 30; recover 'the beginning'; as_expected
+        begin "$@"; save; reach 20; save; reach 30; kill_mpirun; resume; as_expected
+    }
+"#;
+
+fn scripted(text: &str, program: PathBuf) -> Result<Job> {
+    script(&[PRELUDE, text].concat(), program)
+}
+
+fn habits() -> Result<PathBuf> {
+    compile("programs/undo/habits.c", Abi::Mpich)
+}
+
+fn check(text: &str) -> Result<()> {
+    scripted(text, habits()?)?.run()?.exited(0)
+}
+
+fn check_fortran(text: &str) -> Result<()> {
+    crate::fortran::require_compiler()?;
+    let mpifort = prefix()?.join("bin/mpifort");
+    let program = compile_with(&mpifort, "whole", "programs/undo/records.f90", &[])?;
+    scripted(&["fill() { seq 40 > w/input; }\n", text].concat(), program)?.run()?.exited(0)
+}
+
+fn a_program_that_names_its_state_has_its_files_undone() -> Result<()> {
+    check(r#"survives "$program" named counter append outputs"#)
+}
+
+fn another_job_s_lines_in_a_shared_log_stay() -> Result<()> {
+    check(
+        r#"
+        expect "$program" shared counter
+        begin "$program" shared counter; save; reach 20
+        mpirun -n 1 sh -c 'echo theirs >> w/results.csv'
+        reach 30; before=$(state)
+        kill_rank; await "grep -q restarted err || ! kill -0 $! 2> /dev/null"; rm hold.*
+        wait $! && exit 1
+        said any 'w/results.csv'; is "$(grep -c 'restarted from' err)" 0; is "$(state)" "$before"
+
+        resume --keep w/results.csv
+        is "$(grep -c theirs w/results.csv)" 1; cmp w/count expected/count
+
+        # A line from before the snapshot is in nobody's way.
+        begin "$program" shared counter; echo theirs >> w/results.csv
+        reach 20; save; reach 30; recover 'snapshot 0'
+        sed -i '10a theirs' expected/results.csv; as_expected
+        "#,
+    )
+}
+
+fn lines_added_to_an_input_that_fortran_has_open_stay() -> Result<()> {
+    check_fortran(
+        r#"
+        expect "$program"
+        begin "$program"; save; reach 30
+        echo 41 | tee -a w/input >> expected/input
+        recover 'snapshot 0'; as_expected
+        "#,
+    )
+}
+
+fn files_that_only_others_changed_stay() -> Result<()> {
+    check(
+        r#"
+        fill() { echo old | tee w/edited w/deleted > w/renamed; }
+        meddle() { (cd $1; echo new > edited; rm deleted; mv renamed moved; mkdir made; echo new > made/file); }
+        expect "$program" outputs counter; meddle expected
+        begin "$program" outputs counter; save; reach 30; meddle w
+        recover 'snapshot 0'; as_expected
+        "#,
+    )
+}
+
+fn an_edited_file_refuses_the_restart_until_it_is_kept() -> Result<()> {
+    check(
+        r#"
+        expect "$program" counter outputs
+        # The edits are one that lengthens, one in place, and one that replaces the file.
+        for edit in 'echo mine >> w/output.25' 'echo -n mine 1<> w/output.25' 'sed -i s/line/mine/ w/output.25'; do
+            begin "$program" counter outputs; save; reach 30; kill_mpirun
+            before=$(state); info; is "$(state)" "$before"
+            eval "$edit"; before=$(state); cp out printed
+            status 1 info; grep -q w/output.25 answer
+            status 1 resume; said any w/output.25; is "$(grep -c 'restarted from' err)" 0
+            is "$(state)" "$before"; cmp out printed
+        done
+
+        expect "$program" counter append
+        begin "$program" counter append; save; reach 30; kill_mpirun
+        echo mine >> w/appended; { cat w/appended; tail -n 30 expected/appended; } > kept
+        status 1 resume; said any w/appended
+        resume --keep w/appended
+        mv kept expected/appended; as_expected
+        "#,
+    )
+}
+
+fn a_program_that_names_its_state_is_never_refused() -> Result<()> {
+    check(
+        r#"
+        expect "$program" named counter append
+        begin "$program" named counter append; save; reach 30
+        echo mine >> w/appended; { cat w/appended; tail -n 30 expected/appended; } > kept
+        recover 'snapshot 0'; said any w/appended
+        mv kept expected/appended; as_expected
+        "#,
+    )
+}
+
+fn files_go_back_to_the_older_snapshot_if_the_newer_is_damaged() -> Result<()> {
+    check(
+        r#"
+        habits=("$program" update counter append rotate rewind scratch outputs)
+        twice() { begin "${habits[@]}"; save; reach 20; save; reach 30; }
+        expect "${habits[@]}"
+        twice; truncate -s 10 "$dir"/*/1/opal_snapshot_1.ckpt/image
+        recover 'snapshot 0'; as_expected
+        twice; kill_mpirun; resume --seq 0; as_expected
+        "#,
+    )
+}
+
+/// Only the newer snapshot has the table open.
+fn files_go_back_to_the_older_snapshot_if_the_newer_is_refused() -> Result<()> {
+    check(
+        r#"
+        fill() { echo 7 > w/table; }
+        expect "$program" consult counter append
+        fill() { echo 12345 > w/table; }
+        twice() { begin "$program" consult counter append; save; reach 20; save; reach 30; echo 7 > w/table; }
+        twice; recover 'snapshot 0'; said any w/table
+        is "$(grep -c 'restarted from' err)" 1; as_expected
+        twice; kill_mpirun; resume; said any w/table; as_expected
+        "#,
+    )
+}
+
+fn what_is_undone_is_set_aside_whole() -> Result<()> {
+    check(
+        r#"
+        begin "$program" outputs rewind counter append; save; reach 30; cp -r w lost
+        recover 'snapshot 0'; is "$(grep -c 'set aside in' err)" 1
+        aside=$(echo "$PWD/$dir"/*/undone/*); said any "set aside in .*${aside#"$PWD"}"
+        for name in output.{11..30} rows count; do cmp lost/$name "$aside$PWD/w/$name"; done
+        is "$(tail -n 20 "$aside$PWD/w/appended" | tr -d '\0')" "$(tail -n 20 lost/appended)"
+        [ ! -e "$aside$PWD/w/output.10" ]
+
+        # With nothing to undo there is no such line.
+        begin "$program" outputs; save; recover 'snapshot 0'
+        is "$(grep -c 'set aside in' err)" 0
+        "#,
+    )
+}
+
+fn the_job_s_directory_goes_if_it_holds_nothing() -> Result<()> {
+    check(
+        r#"
+        begin "$program" append; job=$(echo "$dir"/*.ckpt); [ -d "$job" ]
+        rm hold.*; wait $!; [ ! -e "$job" ]
+        begin "$program" append; recover 'the beginning'
+        is "$(cat "$dir"/*/undone/*"$PWD/w/appended" | wc -l)" 10
+        "#,
+    )
+}
+
+/// Each step rewrites 200,000 bytes, so the limit is passed between steps 10 and 20.
+fn the_limit_brings_a_new_snapshot() -> Result<()> {
+    check(
+        r#"
+        fill() { for step in {1..40}; do yes $step | head -c 200000 > w/old.$step; done; }
+        saved() { last_stable 2> /dev/null || true; }
+        expect "$program" bulk
+        begin --mca sstore_base_undo_limit 3000000 "$program" bulk; is "$(saved)" ''
+        reach 20; await '[ -n "$(saved)" ]'
+        reach 30; recover snapshot; as_expected
+        begin "$program" bulk; reach 30; recover 'the beginning'; as_expected
+        "#,
+    )
+}
+
+fn an_unwatched_job_resumes_only_from_its_last_moment() -> Result<()> {
+    check(
+        r#"
+        unwatched=(--mca sstore_base_watch_files 0 "$program" update append)
+        expect "$program" update append
+        begin "${unwatched[@]}"; said 1 watch
+        save; reach 30; before=$(state)
+        kill_rank; await "grep -q restarted err || ! kill -0 $! 2> /dev/null"; rm hold.*
+        wait $! && exit 1
+        is "$(grep -c 'restarted from' err)" 0
+        status 1 info
+        status 1 resume; is "$(state)" "$before"
+
+        begin "${unwatched[@]}"; ompi-checkpoint --term $! > answer; status 75 wait $!
+        resume; as_expected
+
+        # Once the job has gone on from that snapshot, its files may have changed again.
+        begin "${unwatched[@]}"; ompi-checkpoint --term $! > answer; status 75 wait $!
+        ompi-restart "$dir" < in >> out 2> err &
+        reach 30; kill_mpirun; before=$(state)
+        status 1 resume; is "$(state)" "$before"
+        "#,
+    )
+}
+
+fn fortran_s_direct_rewound_and_scratch_files() -> Result<()> {
+    check_fortran(r#"survives "$program""#)
+}
+
+fn h5py_reopens_its_file_at_each_step() -> Result<()> {
+    let python = Package::H5pyPetsc.prefix()?.join("bin/python");
+    let job =
+        scripted(r#"survives "$2" "$program""#, source_dir().join("programs/undo/reopen.py"))?;
+    job.arg(python).env("OPENBLAS_NUM_THREADS", "1").timeout(300).isolated()?.run()?.exited(0)
+}
