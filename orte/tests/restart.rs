@@ -228,7 +228,7 @@ fn a_running_job_is_refused() {
 fn a_resumed_job_still_recovers() {
     passes(
         r#"
-        touch go; job -n 1 --max-restarts 2 $SELF rank state save save save 'echo $PPID > pid' wait
+        touch go; job -n 1 --max-restarts 2 $SELF rank state 'echo $PPID > pid' save save save wait
         rm go pid; ompi-restart ck > out 2> err & await '[ -s pid -a -e ck/*/5/manifest.data ]'
         # The snapshot that the appfile names is gone by now.
         await '[ ! -e ck/*/2 ]'; kill -KILL $(< pid); await 'grep -q restarted err'; touch go; wait $!

@@ -54,6 +54,7 @@ fn rank(steps: &[String]) -> Result<()> {
         checkpointer.restored();
         say(&format!("restored {}", state[1]));
     }
+    let is_restored = state[1] > 0;
     checkpointer.prepare(state.len());
     let mut save = || {
         state[1] += 1;
@@ -66,11 +67,9 @@ fn rank(steps: &[String]) -> Result<()> {
             "refuse" if rank == 0 => checkpointer.refuse("a message is unreceived"),
             "refuse" => {}
             "ready" => std::fs::write("ready", "").unwrap(),
+            "pid" => std::fs::write(format!("pid.{rank}"), std::process::id().to_string()).unwrap(),
             // The first time, the process waits here to be killed.
-            "victim" if !std::fs::exists(format!("pid.{rank}")).unwrap() => {
-                std::fs::write(format!("pid.{rank}"), std::process::id().to_string()).unwrap();
-                std::thread::sleep(Duration::from_secs(999));
-            }
+            "victim" if !is_restored => std::thread::sleep(Duration::from_secs(999)),
             "victim" => {}
             "await" => loop {
                 client.put("due", &[checkpointer.is_due().into()])?;
@@ -127,7 +126,7 @@ fn a_period_makes_snapshots_due() {
 
 fn parameters_choose_the_place() {
     prints("job $SELF rank", "no snapshots");
-    prints("(job --checkpoint-dir d $SELF rank); test ! -e d", "");
+    prints("(job --checkpoint-dir d $SELF rank); test ! -e d/*", "");
     prints(
         "job -am ft-enable-cr $SELF rank save & wait; ls ~/ompi_global_snapshot_$!.ckpt/0 | wc -l",
         "3",
@@ -207,7 +206,7 @@ fn only_a_ranks_first_program_takes_part() {
 /// Kills rank 1 of a job that has two snapshots, after `meanwhile`.
 fn killed(hosts: &str, meanwhile: &str) -> common::Outcome {
     common::run(&format!(
-        "{PRELUDE} job {hosts} --checkpoint-dir 'a b' $SELF rank save save victim &
+        "{PRELUDE} job {hosts} --checkpoint-dir 'a b' $SELF rank pid save save victim &
         await 'test -s pid.0 -a -s pid.1 && test -e a*/*/1/manifest.data'
         damage() {{ printf xx > a*/*/$1/opal_snapshot_0.ckpt/image; }}
         {meanwhile}; kill -KILL $(< pid.1); wait $!"

@@ -116,7 +116,7 @@ int main(int argc, char **argv)
 
     if (restored) {
         double running = now();
-        require(read_file(path_of("killed", 1), &killed, sizeof killed), "no rank was killed");
+        require(read_file(mark_in(dir), &killed, sizeof killed), "no rank was killed");
         report("checkpoint-recovery", running - killed);
         for (size_t at = 0; at < BYTES; at++)
             if (state[at] != TRIES + rank)
@@ -131,7 +131,7 @@ int main(int argc, char **argv)
     }
     if (rank == 1) {
         killed = now();
-        write_file(path_of("killed", 1), &killed, sizeof killed);
+        write_file(mark_in(dir), &killed, sizeof killed);
         raise(SIGKILL);
     }
     MPI_Barrier(MPI_COMM_WORLD);

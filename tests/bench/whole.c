@@ -9,7 +9,6 @@
  * The last two need mpirun --checkpoint-dir DIR --checkpoint-every SECONDS. */
 #define _GNU_SOURCE
 #include <fcntl.h>
-#include <glob.h>
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -40,33 +39,6 @@ static void time_steps(const char *name)
     }
 }
 
-/* The number of the last committed snapshot, or -1. */
-static int last_snapshot(void)
-{
-    char pattern[4096];
-    glob_t found = {0};
-    int last = -1;
-    snprintf(pattern, sizeof pattern, "%s/*/*/manifest.data", dir);
-    for (size_t at = glob(pattern, 0, NULL, &found) ? -1ul : 0; at < found.gl_pathc; at++) {
-        *strrchr(found.gl_pathv[at], '/') = 0;
-        int number = atoi(strrchr(found.gl_pathv[at], '/') + 1);
-        last = number > last ? number : last;
-    }
-    globfree(&found);
-    return last;
-}
-
-/* Computes until one more snapshot is committed. Gives the longest time that it stood still. */
-static double next_pause(void)
-{
-    double longest = 0, before = now();
-    for (int last = last_snapshot(); last_snapshot() == last;)
-        for (double until = now() + 0.02, after; before < until; before = after)
-            if ((after = now()) - before > longest)
-                longest = after - before;
-    return longest;
-}
-
 static void time_plain(void)
 {
     char path[4096];
@@ -94,23 +66,22 @@ static void time_plain(void)
 
 static void time_private(void)
 {
-    char mark[4096];
     state = malloc(PRIVATE);
     require(state != NULL, "malloc");
     for (int try = 0; try <= TRIES; try++) {
         memset(state, 1 + try, PRIVATE);
-        double pause = next_pause();
+        double pause = next_pause(dir);
         if (try > 0)
             report("whole-pause", pause);
     }
-    next_pause();
+    next_pause(dir);
 
     /* Every restore comes back to here. The mark has a byte for each kill so far. */
     for (size_t at = 0; at < PRIVATE; at += 4096)
         require(state[at] == 1 + TRIES, "WRONG DATA");
     MPI_Barrier(MPI_COMM_WORLD);
     struct stat killed = {0};
-    snprintf(mark, sizeof mark, "%s/killed", dir);
+    const char *mark = mark_in(dir);
     if (rank == 1 && (stat(mark, &killed) != 0 || killed.st_size < RESTORES))
         if (write(open(mark, O_WRONLY | O_CREAT | O_APPEND, 0600), "", 1) == 1)
             raise(SIGKILL);
@@ -123,7 +94,7 @@ static void time_shared(void)
     MPI_Win_allocate(SHARED, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &part, &window);
     for (int try = 0; try <= TRIES; try++) {
         memset(part, 1 + try, SHARED);
-        double pause = next_pause();
+        double pause = next_pause(dir);
         if (try > 0)
             report("whole-shared", pause);
     }

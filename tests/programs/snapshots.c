@@ -6,7 +6,7 @@
  *   pending     tries a snapshot while a receive is pending
  *   unreceived  tries a snapshot while a message is unreceived
  *   window      takes a snapshot while puts that fill the memory have not been flushed
- *   kill        the last rank is killed, unless the file `killed` shows that it has been
+ *   kill        the last rank is killed, if it can take a byte from the named pipe `doom`
  *   crash, abort, exit   the last rank does that, every time
  *   !COMMAND    rank 0 runs a shell command, and the others wait
  */
@@ -85,7 +85,7 @@ static void act(const char *action)
     } else if (!strcmp(action, "window")) {
         save_with_window();
     } else if (!strcmp(action, "kill")) {
-        if (is_last && open("killed", O_CREAT | O_EXCL | O_WRONLY, 0600) >= 0)
+        if (is_last && read(open("doom", O_RDONLY | O_NONBLOCK), &(char){0}, 1) == 1)
             raise(SIGKILL);
     } else if (!strcmp(action, "crash")) {
         if (is_last && setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0)

@@ -48,6 +48,8 @@ const PRELUDE: &str = r#"
     printed() { is "$(xargs < out)" "$1"; }
     # said LINES PATTERN...: standard error has so many lines, and matches each pattern.
     said() { [ $1 = any ] || is $(wc -l < err) $1; for text in "${@:2}"; do grep -Eq -- "$text" err; done; }
+    # The action `kill` strikes once after this. No recovery puts back what was taken from a pipe.
+    doom() { [ -p doom ] || { mkfifo doom; exec 7<> doom; }; echo >&7; }
     # The action that waits until a snapshot is stable.
     stable() { echo "!until grep -qs 'Finished Seq: $1\$' '$dir'/*/global_snapshot_meta.data; do sleep .01; done"; }
     last_stable() { sed -n 's/^# Finished Seq: //p' "$dir"/*/global_snapshot_meta.data | tail -n 1; }
@@ -143,7 +145,7 @@ fn without_a_directory_nothing_is_saved_or_retried() -> Result<()> {
         "$program" save wait > out 2> err
         printed 'from 0 waiting done'; said 0
         is "$(ls | xargs)" 'err go out the program'
-        status 137 mpirun -n 3 "$program" save kill > out 2> err
+        doom; status 137 mpirun -n 3 "$program" save kill > out 2> err
         printed 'from 0'
         "#,
     )
@@ -152,13 +154,13 @@ fn without_a_directory_nothing_is_saved_or_retried() -> Result<()> {
 fn one_line_tells_of_a_recovery() -> Result<()> {
     check_both_abis(
         r#"
-        job "$program" save save "$(stable 1)" kill save
+        doom; job "$program" save save "$(stable 1)" kill save
         printed 'from 0 from 2 done'; said 1 'rank 2' 'SIGKILL|signal 9' 'snapshot 1' '[0-9] m?s'
         is "$(find "$dir"/* -perm /077)" ''
         restart; printed 'from 5 done'
 
-        rm -r killed "$dir"
-        job "$program" kill
+        rm -r "$dir"
+        doom; job "$program" kill
         printed 'from 0 from 0 done'; said 1 'rank 2' 'beginning'
         "#,
     )
@@ -168,7 +170,7 @@ fn a_kill_during_a_write_falls_back() -> Result<()> {
     check(
         r#"
         echo 20000000 > bytes
-        job "$program" save "$(stable 0)" save kill
+        doom; job "$program" save "$(stable 0)" save kill
         # On a fast disk the write may have won.
         [[ $(xargs < out) = 'from 0 from '[13]' done' ]]
         restart; printed 'from 3 done'
@@ -195,7 +197,7 @@ fn restarts_are_used_up() -> Result<()> {
         status 139 job --max-restarts 1 "$program" save "$(stable 0)" crash
         printed 'from 0 from 1'
         rm -r "$dir"
-        status 137 job --max-restarts 0 "$program" save "$(stable 0)" kill
+        doom; status 137 job --max-restarts 0 "$program" save "$(stable 0)" kill
         printed 'from 0'
         restart; printed 'from 1 done'
         "#,
@@ -229,16 +231,17 @@ fn on_a_small_disk(text: &str) -> Result<()> {
 fn a_full_disk_fails_only_that_snapshot() -> Result<()> {
     on_a_small_disk(
         r#"
-        fill="!cat /dev/zero > '$dir/filler' 2> /dev/null || true"
+        # The filler is in the job's own directory, so that deleting it frees the space at once.
+        fill="!cd '$dir'/*.ckpt && cat /dev/zero > filler 2> /dev/null || true"
         job "$program" save "$(stable 0)" "$fill" save
         printed 'from 0 done'; said 1 'No space left'
         is "$(last_stable)" 0
-        rm "$dir/filler"
+        rm "$dir"/*/filler
         restart; printed 'from 1 done'
 
         rm -r "$dir"/*
         told='!until [ -s err ]; do sleep .01; done'
-        job "$program" save "$(stable 0)" "$fill" save "$told" "!rm '$dir/filler'" save
+        job "$program" save "$(stable 0)" "$fill" save "$told" "!rm '$dir'/*/filler" save
         said 1 'No space left'
         restart; printed 'from 7 done'
         "#,
@@ -275,10 +278,10 @@ fn a_damaged_snapshot_is_passed_over() -> Result<()> {
 
         # The same, in an automatic recovery.
         rm -r "$dir"
-        job "$program" save save "$(stable 1)" "![ -e killed ] || rm -r '$dir'/*/1/opal_snapshot_1.ckpt" kill
+        doom; job "$program" save save "$(stable 1)" "!rm -rf '$dir'/*/1/opal_snapshot_1.ckpt" kill
         printed 'from 0 from 1 done'; said any '/1/opal_snapshot_1.ckpt'
-        rm -r killed "$dir"
-        job "$program" save "$(stable 0)" "!rm -r '$dir'/*/0/opal_snapshot_1.ckpt" kill && exit 1
+        rm -r "$dir"
+        doom; job "$program" save "$(stable 0)" "!rm -r '$dir'/*/0/opal_snapshot_1.ckpt" kill && exit 1
         printed 'from 0'; said any '/0/opal_snapshot_1.ckpt'
         "#,
     )

@@ -9,13 +9,13 @@ pub fn trials() -> Vec<Trial> {
 
 fn ranks_return_to_their_old_hosts() -> Result<()> {
     let text = r#"
-        printf '#!/bin/sh\necho $PMI_RANK $(hostname) >> places; exec "%s" save\n' "$1" > rank
+        printf '#!/bin/sh\necho place $PMI_RANK $(hostname) >&2; exec "%s" save\n' "$1" > rank
         chmod +x rank
-        places() { sort places | cut -d ' ' -f 2 | xargs; rm places; }
+        places() { grep ^place err | sort | cut -d ' ' -f 3 | xargs; }
         again() { ompi-restart "$@" ck > out 2> err || cat err >&2; is "$(xargs < out)" 'from 1 done'; }
         # returns PLACES FLAGS...: the job runs there, and so does its restart.
         returns() {
-            rm -rf ck; mpirun --checkpoint-dir ck "${@:2}" > out; is "$(places)" "$1"
+            rm -rf ck; mpirun --checkpoint-dir ck "${@:2}" > out 2> err; is "$(places)" "$1"
             rm -f hosts; again; is "$(places)" "$1"
         }
         returns 'node2 node1 node2' --host node2:2,node1:2 --map-by node -n 3 ./rank

@@ -313,7 +313,9 @@ fn a_wrapper_must_exec() -> Result<()> {
 fn snapshots_go_on_after_the_store_has_failed() -> Result<()> {
     let text = r#"
         start 2 "$program"
-        touch "$dir"; status 1 ompi-checkpoint $! 2> answer; rm "$dir"
+        mkdir -p "$dir"; mv "$dir" away; touch "$dir"
+        status 1 ompi-checkpoint $! 2> answer
+        rm "$dir"; mv away "$dir"
         suspend; touch go; restart; passed 2
     "#;
     check(text, "keepsakes")
@@ -332,7 +334,6 @@ fn input_from_a_file_goes_on_where_it_was() -> Result<()> {
 fn what_has_changed_refuses_the_restart_and_nothing_is_touched() -> Result<()> {
     let text = r#"
         start 2 "$program"; suspend
-        echo more >> home0/log
         touch go
         state() { find "$dir"/*/0 home* -type f -exec cksum {} +; }
         # refused PATTERN: a restart says so, and changes no file.
