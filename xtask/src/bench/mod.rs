@@ -14,6 +14,7 @@ mod report;
 mod route;
 mod scale;
 mod sweep;
+mod undo;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -33,7 +34,8 @@ Usage: cargo xtask bench [--rounds N] [--cases PATTERN,...] [--peers LIST] [--ve
 
   --rounds N       interleaved rounds (default 5)
   --cases PATTERN  only cases whose name contains a pattern; a final $ ties it to the end.
-                   `--cases shmem` is the OpenSHMEM suite.
+                   `--cases shmem` is the OpenSHMEM suite, and `--cases undo` the cost of
+                   undoing changes to files.
   --peers LIST     some of openmpi,mpich,impi, or none (default all)
   --verbs          only the two-rank cases, over InfiniBand or RoCE
   --hosts A,B      only the two-rank cases, with a rank on each host; over TCP without --verbs.
@@ -97,6 +99,7 @@ impl Options {
             [cases::TIMED, cases::CHAPTERS, cases::SHMEM, &[cases::INSTRUCTIONS, cases::MEMORY]]
                 .concat();
         all.extend(checkpoint::CASES.map(|(case, _)| case));
+        all.extend(undo::CASES.map(|(case, _)| case));
         all.retain(|case| options.can_run(case));
         if let Some(study) = options.study {
             ensure!(!options.route.uses_network(), "--study takes neither --verbs nor --hosts");
@@ -216,6 +219,9 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     let wants = |case: &str| options.wants(case);
     if checkpoint::CASES.iter().any(|(case, _)| wants(case)) {
         print!("\n{}", checkpoint::measure(&runner, &libraries[0], &work, options.rounds, wants)?);
+    }
+    if undo::CASES.iter().any(|(case, _)| wants(case)) {
+        print!("\n{}", undo::measure(&runner, &libraries[0], &work, options.rounds, wants)?);
     }
     Ok(())
 }
