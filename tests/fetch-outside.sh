@@ -3,7 +3,7 @@
 # Usage: tests/fetch-outside.sh [PACKAGE...]    (default: all)
 set -euo pipefail
 
-packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem fenics cp2k)
+packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem lammps fenics cp2k)
 tests=$(cd "$(dirname "$0")" && pwd)
 pip=(python3 -m pip --quiet --disable-pip-version-check)
 
@@ -88,6 +88,10 @@ fetch_h5py-petsc() {
 fetch_nwchem() {
     unpack_debs "$1" nwchem-mpich nwchem-data libscalapack-mpich2.2 libblas3 liblapack3 \
         libgfortran5 libquadmath0 libpython3.11
+}
+
+fetch_lammps() {
+    conda_environment "$1" 'lammps=*=cpu*mpi_mpich*'
 }
 
 fetch_fenics() {

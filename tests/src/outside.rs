@@ -30,6 +30,8 @@ pub enum Package {
     Rsmpi,
     /// Debian's NWChem for MPICH, with its libraries and basis sets.
     Nwchem,
+    /// A conda environment with LAMMPS, built for MPICH.
+    Lammps,
     /// A conda environment with FEniCSx and netCDF4, built for MPICH.
     Fenics,
     /// A conda environment with CP2K, built for MPICH, and the glibc that it needs.
@@ -43,6 +45,7 @@ impl Package {
             Package::Mpich => "mpich",
             Package::Mpich4 => "mpich4",
             Package::Nwchem => "nwchem",
+            Package::Lammps => "lammps",
             Package::Fenics => "fenics",
             Package::Cp2k => "cp2k",
             Package::Imb => "imb",

@@ -1,6 +1,7 @@
 //! NWChem as Debian builds it, and CP2K as conda-forge does. Each computes the energy of water.
 
 use std::env;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use skein_tests::outside::Package;
@@ -30,15 +31,21 @@ fn check_energy(outcome: &Outcome, label: &str, on_mpich: f64) -> Result<()> {
     outcome.check(agrees, format_args!("an energy of {on_mpich}, not {energy:?}"))
 }
 
-fn nwchem(ranks: usize, place: Place) -> Result<()> {
+/// Gives a job the variables that NWChem needs. Also returns the program.
+pub fn with_nwchem(job: Job) -> Result<(Job, PathBuf)> {
     let usr = Package::Nwchem.prefix()?.join("usr");
     let libraries = usr.join(format!("lib/{}-linux-gnu", env::consts::ARCH));
     let search = env::join_paths(["", "blas", "lapack"].map(|dir| libraries.join(dir)))?;
-    let job = mpirun(ranks, place, "water.nw")?
+    let job = job
         .env("LD_LIBRARY_PATH", search)
-        .env("NWCHEM_BASIS_LIBRARY", usr.join("share/nwchem/libraries/"))
-        .args(["-x", "LD_LIBRARY_PATH", "-x", "NWCHEM_BASIS_LIBRARY"]);
-    let outcome = run(job.arg(usr.join("bin/nwchem.mpich")).arg("water.nw"), ranks)?;
+        .env("NWCHEM_BASIS_LIBRARY", usr.join("share/nwchem/libraries/"));
+    Ok((job, usr.join("bin/nwchem.mpich")))
+}
+
+fn nwchem(ranks: usize, place: Place) -> Result<()> {
+    let (job, program) = with_nwchem(mpirun(ranks, place, "water.nw")?)?;
+    let job = job.args(["-x", "LD_LIBRARY_PATH", "-x", "NWCHEM_BASIS_LIBRARY"]);
+    let outcome = run(job.arg(program).arg("water.nw"), ranks)?;
     check_energy(&outcome, "Total SCF energy", -74.963063120)
 }
 

@@ -4,6 +4,7 @@ mod benchmarks;
 mod chemistry;
 mod mpi4py;
 mod python;
+mod recovered;
 mod rsmpi;
 mod scalapack;
 mod shmem4py;
@@ -19,6 +20,7 @@ pub fn trials() -> Vec<Trial> {
         benchmarks::trials,
         chemistry::trials,
         python::trials,
+        recovered::trials,
         rsmpi::trials,
         scalapack::trials,
         shmem4py::trials,
