@@ -17,12 +17,6 @@ use crate::nodes::Nodes;
 /// keep their fields, so that a mismatch can be reported.
 pub const VERSION: u32 = 7;
 
-/// Whether we can serve a library of this version, such as one inside a stored snapshot. Version 7
-/// only added [`Reply::Alone`], for a request that version 6 refused.
-pub fn is_served(version: u32) -> bool {
-    (6..=VERSION).contains(&version)
-}
-
 /// The name of the launcher's abstract Unix socket.
 pub const SERVER_VARIABLE: &str = "SKEIN_SERVER";
 /// The job's key, as a hexadecimal number.

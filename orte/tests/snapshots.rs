@@ -139,7 +139,7 @@ fn parameters_choose_the_place() {
 
 fn a_new_job_says_how_to_resume_the_old() {
     let script = "for _ in 1 2; do (job --checkpoint-dir d $SELF rank save); done; ls d | wc -l";
-    assert_eq!(says(script, 0, &["new job", "ompi-restart /"]), "2\n");
+    assert_eq!(says(script, 0, &["new job", "ompi-restart --rerun /"]), "2\n");
 }
 
 fn trouble_is_told_once_and_the_job_lives() {

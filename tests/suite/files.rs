@@ -67,7 +67,7 @@ fn a_snapshot_syncs_what_was_written() -> Result<()> {
         mpirun -n 2 --checkpoint-dir snapshots "$1" snapshot 2> told
         grep -q 'pending request' told
         grep -q 'may have lost.*`log`' told
-        ompi-restart snapshots"#;
+        ompi-restart --rerun snapshots"#;
     let outcome = script(text)?.run()?;
     outcome.exited(0)?;
     outcome.check(outcome.stdout.matches("resumed and passed").count() == 2, "a restart")

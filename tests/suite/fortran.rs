@@ -153,7 +153,9 @@ fn sentinels_work_from_libraries_built_for_mpich() -> Result<()> {
 
 fn a_snapshot_is_restored() -> Result<()> {
     let built = build("mpif90", "snapshots.F90", STRICT);
-    let text = format!("{built}; mpirun -n 2 --checkpoint-dir ck ./a.out > first; ompi-restart ck");
+    let text = format!(
+        "{built}; mpirun -n 2 --checkpoint-dir ck ./a.out > first; ompi-restart --rerun ck"
+    );
     let outcome = script(&text)?.run()?;
     outcome.exited(0)?;
     outcome.check(outcome.stdout.matches("restored 4 5 6").count() == 2, "the state on each rank")

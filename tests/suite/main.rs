@@ -26,6 +26,7 @@ mod scale;
 mod shmem;
 mod startup;
 mod tcp;
+mod upgrades;
 mod verbs;
 mod whole;
 mod workloads;
@@ -67,6 +68,7 @@ fn main() -> ExitCode {
         restart::trials(),
         shmem::trials(),
         startup::trials(),
+        upgrades::trials(),
         verbs::trials(),
         whole::trials(),
     ];

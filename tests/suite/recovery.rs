@@ -42,7 +42,7 @@ const PRELUDE: &str = r#"
     cp "$1" 'the program'
     job() { mpirun -n 3 --checkpoint-dir "$dir" "$@" > out 2> err; }
     program='./the program'
-    restart() { ompi-restart "$@" "$dir" > out 2> err; }
+    restart() { ompi-restart --rerun "$@" "$dir" > out 2> err; }
     # status N COMMAND...: the command ends with that status.
     status() { local status=0; "${@:2}" || status=$?; is $status $1; }
     printed() { is "$(xargs < out)" "$1"; }

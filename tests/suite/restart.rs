@@ -12,7 +12,7 @@ fn ranks_return_to_their_old_hosts() -> Result<()> {
         printf '#!/bin/sh\necho $PMI_RANK $(hostname) >> places; exec "%s" save\n' "$1" > rank
         chmod +x rank
         places() { sort places | cut -d ' ' -f 2 | xargs; rm places; }
-        again() { ompi-restart "$@" ck > out 2> err || cat err >&2; is "$(xargs < out)" 'from 1 done'; }
+        again() { ompi-restart --rerun "$@" ck > out 2> err || cat err >&2; is "$(xargs < out)" 'from 1 done'; }
         # returns PLACES FLAGS...: the job runs there, and so does its restart.
         returns() {
             rm -rf ck; mpirun --checkpoint-dir ck "${@:2}" > out; is "$(places)" "$1"

@@ -11,8 +11,8 @@ Usage: cargo xtask workloads [NAME]
 
 Fetches other people's programs and test suites, and runs them all on this library. A test that
 cannot run here fails. NAME picks the tests whose names start with it: benchmarks, cp2k, fenicsx,
-h5py, mpi4py, netcdf4, nwchem, petsc4py, rsmpi, scalapack, shmem4py, or a longer start such as
-scalapack::xdlu.";
+first_release, h5py, mpi4py, netcdf4, nwchem, petsc4py, rsmpi, scalapack, shmem4py, or a longer start
+such as scalapack::xdlu.";
 
 /// Runs the command with the arguments that follow its name.
 pub fn run(arguments: &[&str]) -> Result<()> {

@@ -2,5 +2,5 @@
 
 fn main() -> std::process::ExitCode {
     // SAFETY: no thread has been started.
-    unsafe { orte::mpirun::main() }
+    unsafe { orte::programs::main() }
 }

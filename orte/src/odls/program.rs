@@ -12,6 +12,7 @@ use opal::mca::{PREFIX_VARIABLE, installed_prefix};
 
 use crate::plm::message::{Failure, Launch, Program};
 use crate::restart::RANK_PROGRAM;
+use crate::sstore::carried;
 use crate::wire::{self, Key};
 
 /// The statuses that shells give.
@@ -141,6 +142,10 @@ pub fn locate(program: &Program, directory: Option<&Path>) -> Result<PathBuf, Fa
     let searched = program.path.iter().chain([&path]).flat_map(split_paths).filter(|_| is_bare);
     // A restart's appfile names no installation, since each host may have its own.
     let ours = (name == RANK_PROGRAM).then(std::env::current_exe).and_then(Result::ok);
+    if ours.as_ref().is_some_and(|ours| !carried::is_running(&ours.with_file_name(name))) {
+        // The installation may have been replaced, and only this build can resume the job's ranks.
+        return Ok(carried::RUNNING.into());
+    }
     let searched =
         ours.as_deref().and_then(Path::parent).map(Into::into).into_iter().chain(searched);
     let places = searched.chain(directory.map(Into::into)).chain([".".into()]);

@@ -268,7 +268,7 @@ impl Server {
             None => refused(
                 "mpirun does not know this key and rank; leave its SKEIN_ variables unchanged",
             ),
-            Some(_) if !wire::is_served(version) => refused(format!(
+            Some(_) if version != wire::VERSION => refused(format!(
                 "this program speaks version {version} of the launch protocol and mpirun version {}; \
                  use an mpirun of the same release as the library",
                 wire::VERSION

@@ -182,6 +182,7 @@ impl Head<'_> {
         let ties = point.as_ref().and_then(|point| point.ties.as_deref()).unwrap_or_default();
         let topologies = self.topologies(plan);
         let map = rmaps::evacuate(old, ties, plan.allocation, &topologies, plan.policy, is_lost)?;
+        self.hosts.remote.iter_mut().zip(&point).for_each(|(it, point)| it.suit(&point.directory));
         if self.has_daemons(plan, &map)? {
             self.job.renew(
                 JobId(u64::from_le_bytes(wire::random()?)),

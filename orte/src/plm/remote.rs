@@ -66,6 +66,11 @@ impl Remote {
         Ok(())
     }
 
+    /// Daemons that start from now on are to be of the build that the snapshot in `sequence` holds.
+    pub fn suit(&mut self, sequence: &std::path::Path) {
+        crate::sstore::carried::redirect_daemon(&mut self.ticket.orted, sequence);
+    }
+
     /// A node's own name and its CPUs, once its daemon has answered.
     pub fn facts(&self, node: usize) -> Option<&(String, Topology)> {
         self.fleet.facts(node as u32 + 1)

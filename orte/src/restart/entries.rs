@@ -19,7 +19,7 @@ pub const OWN_REFERENCE: &str = "opal_snapshot_%d.ckpt";
 /// The parameter file that stands in for a missing one.
 const DEFAULT_SET: &str = "ft-enable-cr";
 
-/// Writes the appfile. Gives its path, and a notice if a parameter file has a stand-in.
+/// Writes the appfile. Gives its path, and a notice if a parameter file of the job is gone.
 pub fn write_appfile(snapshot: &Snapshot) -> Result<(PathBuf, Option<String>)> {
     let job = &snapshot.description;
     let mut missing = Vec::new();
@@ -28,19 +28,11 @@ pub fn write_appfile(snapshot: &Snapshot) -> Result<(PathBuf, Option<String>)> {
         let is_there = |file: &&str| Path::new(file).is_relative() || Path::new(file).exists();
         let (kept, gone): (Vec<_>, Vec<_>) = files.filter(|f| !f.is_empty()).partition(is_there);
         missing.extend(gone.iter().map(|file| format!("the {flag} file {file}, which is gone")));
-        if kept.is_empty() && gone.is_empty() {
-            missing.push(format!("{flag}, which the job did not have"));
-        }
         let list = if kept.is_empty() { DEFAULT_SET.into() } else { kept.join(between) };
         format!("{flag} {}", quote(list.as_ref()))
     });
-    let notice = match &missing[..] {
-        [] => None,
-        _ if job.am.is_none() && job.tune.is_none() => {
-            Some(format!("the job had no -am or -tune file, so {DEFAULT_SET} stands in"))
-        }
-        _ => Some(format!("{DEFAULT_SET} stands in for {}", missing.join(", and for "))),
-    };
+    let notice = (!missing.is_empty())
+        .then(|| format!("the job goes on without {}", missing.join(", and without ")));
 
     let (base, metadata) = (snapshot.base(), snapshot.metadata());
     let global = snapshot.global.file_name().unwrap_or_default();

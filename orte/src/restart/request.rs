@@ -17,6 +17,7 @@ pub const PAGE: Page = Page {
             taken, or one job's directory in it. It runs on the allocation's hosts, or else on its first ones.",
     flags: &[
         Entry::new("--seq -s", "N", "resume from snapshot N (-1: the newest good one)"),
+        Entry::new("--rerun", "", "run a job that has finished again, from its snapshot"),
         Entry::new("--hostfile --machinefile", "FILE", "run on these hosts"),
         Entry::new("--oversubscribe", "", "allow more ranks than slots"),
         Entry::new(
@@ -46,11 +47,12 @@ pub enum Action {
     Version,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Request {
     pub action: Action,
     pub directory: PathBuf,
     pub seq: Option<u64>,
+    pub rerun: bool,
     pub verbose: bool,
     /// For `mpirun`, after the job's own.
     pub flags: Vec<OsString>,
@@ -84,6 +86,24 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Request> {
 }
 
 impl Request {
+    /// The same request as arguments, for the `ompi-restart` of another build.
+    pub fn words(&self) -> Vec<OsString> {
+        let switches = [
+            ("--info", self.action == Action::Info),
+            ("--apponly", self.action == Action::AppOnly),
+            ("--showme", self.action == Action::Show),
+            ("--verbose", self.verbose),
+            ("--rerun", self.rerun),
+        ];
+        let mut words = Vec::from_iter(switches.iter().filter(|it| it.1).map(|it| it.0.into()));
+        words.extend(self.seq.map(|seq| format!("--seq={seq}").into()));
+        if !self.flags.is_empty() {
+            words.extend(["--mpirun_opts".into(), super::line(&self.flags).into()]);
+        }
+        words.push(self.directory.clone().into());
+        words
+    }
+
     fn apply(&mut self, word: &OsStr, rest: &mut impl Iterator<Item = OsString>) -> Result<()> {
         let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
         let flag = String::from_utf8_lossy(parts.next().unwrap_or_default());
@@ -112,6 +132,7 @@ impl Request {
             "--apponly" => self.action = Action::AppOnly,
             "--showme" => self.action = Action::Show,
             "--verbose" => self.verbose = true,
+            "--rerun" => self.rerun = true,
             "--fork" => {}
             "--version" => self.action = Action::Version,
             _ => self.action = Action::Help,

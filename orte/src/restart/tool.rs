@@ -1,6 +1,6 @@
 //! The `ompi-restart` program: the steps from a directory to a running `mpirun`, which it becomes.
 
-use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -9,14 +9,16 @@ use opal::help::Result;
 use opal::mca::Settings;
 
 use super::request::{self, Action, PAGE, Request};
-use super::{command, entries, print};
+use super::{command, entries, handover, line, print};
 use crate::appfile::quote;
 use crate::snapc::config;
 use crate::snapc::message::RESTORE_VARIABLE;
-use crate::sstore::{self, Global};
+use crate::sstore::{self, Global, finished};
 use crate::{counted, error};
 
 const NAME: &str = "ompi-restart";
+/// The status for a job that has finished: `EX_UNAVAILABLE`. It is neither success nor a fault.
+const FINISHED: u8 = 69;
 
 /// Runs `ompi-restart` with this process's arguments.
 pub fn main() -> ExitCode {
@@ -31,7 +33,7 @@ fn run() -> Result<ExitCode> {
     match request.action {
         Action::Help => Ok(PAGE.answer("--help")),
         Action::Version => Ok(PAGE.answer("--version")),
-        Action::Info => info(&find(&request)?, request.seq),
+        Action::Info => info(&find(&request)?, &request),
         Action::Launch | Action::AppOnly | Action::Show => resume(&find(&request)?, &request),
     }
 }
@@ -51,8 +53,26 @@ fn find(Request { directory, flags, .. }: &Request) -> Result<PathBuf> {
 fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
     // It refuses a job that still runs, and is ours until `mpirun` takes it in turn.
     let _lock = Global::resume(global)?;
+    if finished::is_marked(global) && !request.rerun {
+        let (time, global) = (finishing_time(global), global.display());
+        super::say(
+            NAME,
+            format_args!(
+                "the job in {global} finished {time}, so nothing was started; start a new job with mpirun, or add --rerun to run this one again from its snapshot"
+            ),
+        );
+        return Ok(ExitCode::from(FINISHED));
+    }
+    let mpirun = mpirun()?;
+    // The build that takes over verifies the snapshots, so we need not.
+    let first = sstore::peek_first(global, request.seq);
+    first.iter().try_for_each(|first| handover::if_needed(first, request, &mpirun))?;
     let (snapshot, damaged) = sstore::choose(global, request.seq)?;
     damaged.iter().for_each(|note| super::say(NAME, note));
+    if first.is_none_or(|first| first.seq != snapshot.seq) {
+        let request = Request { seq: Some(snapshot.seq), ..request.clone() };
+        handover::if_needed(&snapshot, &request, &mpirun)?;
+    }
     let (appfile, notice) = entries::write_appfile(&snapshot)?;
     notice.iter().for_each(|notice| super::say(NAME, notice));
     if request.action == Action::AppOnly {
@@ -61,8 +81,6 @@ fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
 
     let job = &snapshot.description;
     let directory = job.directory.as_ref().unwrap_or(&job.programs[0].directory);
-    let ours = std::env::current_exe().map_err(|error| error!("cannot find mpirun: {error}"))?;
-    let mpirun = ours.with_file_name("mpirun");
     std::env::set_current_dir(directory).map_err(|error| {
         error!("cannot enter {}, where the job ran: {error}; make it again", directory.display())
     })?;
@@ -86,15 +104,48 @@ fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
     Err(error!("cannot run {}: {error}; install it beside {NAME}", mpirun.display()))
 }
 
-/// Prints the job and its snapshots. Fails if none of those asked for is good.
-fn info(global: &Path, seq: Option<u64>) -> Result<ExitCode> {
+fn mpirun() -> Result<PathBuf> {
+    let ours = std::env::current_exe().map_err(|error| error!("cannot find mpirun: {error}"))?;
+    Ok(ours.with_file_name("mpirun"))
+}
+
+fn finishing_time(global: &Path) -> String {
+    finished::time(global).map_or("at an unknown time".into(), |time| format!("on {time} UTC"))
+}
+
+/// Describes the job, and succeeds only if the same request would resume it.
+fn info(global: &Path, request: &Request) -> Result<ExitCode> {
+    let ending = finished::is_marked(global)
+        .then(|| format!("Finished:   {}; only --rerun runs it again", finishing_time(global)));
+    if let Some(ending) = ending.as_ref().filter(|_| !request.rerun) {
+        // What has become of a finished job's snapshots does not change the answer.
+        let job = describe(global, request.seq);
+        print(
+            job.unwrap_or_else(|why| {
+                format!("Job:        {}\nUnusable:   {why}", global.display())
+            }),
+        );
+        print(ending);
+        return Ok(ExitCode::from(FINISHED));
+    }
+    // To look at another user's job must not run a program of theirs.
+    let is_own = global.metadata().is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw());
+    if let Some(first) = sstore::peek_first(global, request.seq).filter(|_| is_own) {
+        handover::if_needed(&first, request, &mpirun()?)?;
+    }
+    let lines = [describe(global, request.seq)?].into_iter().chain(ending);
+    Ok(print(Vec::from_iter(lines).join("\n")))
+}
+
+/// The job and its snapshots. Fails if none of those asked for is good.
+fn describe(global: &Path, seq: Option<u64>) -> Result<String> {
     let snapshots = match seq {
         Some(seq) => vec![(seq, Ok(sstore::choose(global, Some(seq))?.0))],
         None => sstore::list(global)?,
     };
     let Some(good) = snapshots.iter().rev().find_map(|(_, snapshot)| snapshot.as_ref().ok()) else {
         // This explains why, unless a running job has taken one meanwhile.
-        return sstore::choose(global, None).and_then(|(new, _)| info(global, Some(new.seq)));
+        return sstore::choose(global, None).and_then(|(new, _)| describe(global, Some(new.seq)));
     };
     let job = &good.description;
     let mut lines = vec![format!("Job:        {}", global.display())];
@@ -111,10 +162,5 @@ fn info(global: &Path, seq: Option<u64>) -> Result<ExitCode> {
         Ok(it) => format!("Snapshot:   {seq}, taken {} UTC, {} bytes", it.timestamp, it.bytes()),
         Err(why) => format!("Unusable:   {why}"),
     }));
-    Ok(print(lines.join("\n")))
-}
-
-/// Words as a shell would need them.
-fn line(words: &[OsString]) -> String {
-    Vec::from_iter(words.iter().map(|word| quote(word))).join(" ")
+    Ok(lines.join("\n"))
 }

@@ -10,7 +10,8 @@ use opal::help::Result;
 
 use super::machine::{Outcome, Task};
 use crate::error;
-use crate::sstore::{Description, Global, Pending, Snapshot};
+use crate::sstore::carried::Installation;
+use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapshot, finished};
 
 /// Where a job's snapshots go.
 pub enum Place {
@@ -25,9 +26,32 @@ pub enum Place {
     Open(Box<Global>),
 }
 
+impl Place {
+    /// The job's directory, which is made if need be.
+    fn open(&mut self) -> Result<&mut Global> {
+        if let Self::New { base, reference, pid, description } = self {
+            // Process ids come round again, and then the store finds a free name.
+            let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
+            let name = reference.clone().or(usual.filter(|name| !base.join(name).exists()));
+            *self = Self::Open(Global::create(base, name.as_deref(), description)?.into());
+        }
+        let Self::Open(store) = self else { unreachable!("it was opened above") };
+        Ok(store)
+    }
+
+    /// A job without a snapshot needs the mark only to keep an older job from passing for the newest.
+    fn finish(&mut self) -> Result<()> {
+        match self {
+            Self::New { base, .. } if sstore::jobs(base).is_empty() => Ok(()),
+            _ => finished::mark(self.open()?.path()),
+        }
+    }
+}
+
 enum Work {
     Task(Task),
     Adopt(Box<Snapshot>),
+    Finish(Sender<Result<()>>),
 }
 
 pub struct Clerk {
@@ -42,6 +66,10 @@ impl Clerk {
         let ((tasks, inbox), (outbox, outcomes)) = (channel(), channel());
         let (bell, mut ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
+        if let Place::Open(store) = &place {
+            finished::clear(store.path()).map_err(|why| io::Error::other(why.to_string()))?;
+        }
+        let mut installation = Installation::hold();
         super::spawn("skein-sstore", move || {
             let mut pending = None;
             for work in inbox {
@@ -52,8 +80,12 @@ impl Clerk {
                         continue;
                     }
                     (Work::Adopt(_), Place::New { .. }) => continue,
+                    (Work::Finish(answer), place) => {
+                        let _ = answer.send(place.finish());
+                        continue;
+                    }
                 };
-                let outcome = perform(&mut place, &mut pending, task);
+                let outcome = perform(&mut place, &mut pending, &mut installation, task);
                 let _ = outbox.send(outcome.unwrap_or_else(|why| Outcome::Failed(why.to_string())));
                 let _ = ringer.write_all(&[0]);
             }
@@ -69,6 +101,14 @@ impl Clerk {
         let _ = self.tasks.send(Work::Adopt(snapshot.into()));
     }
 
+    /// Marks the job as finished, and waits until that is on disk.
+    pub fn finish(&self) -> Result<()> {
+        let (answer, answered) = channel();
+        let _ = self.tasks.send(Work::Finish(answer));
+        let outcome = answered.recv().expect("the store's thread lives as long as its clerk");
+        outcome.map_err(|why| why.at("the job has finished, but ompi-restart will not know that"))
+    }
+
     pub fn outcome(&mut self) -> Option<Outcome> {
         self.bell.read_exact(&mut [0]).ok()?;
         Some(self.outcomes.recv().expect("the store's thread lives as long as its clerk"))
@@ -81,14 +121,13 @@ impl AsFd for Clerk {
     }
 }
 
-fn perform(place: &mut Place, pending: &mut Option<Pending>, task: Task) -> Result<Outcome> {
-    if let Place::New { base, reference, pid, description } = place {
-        // Process ids come round again, and then the store finds a free name.
-        let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
-        let name = reference.clone().or(usual.filter(|name| !base.join(name).exists()));
-        *place = Place::Open(Global::create(base, name.as_deref(), description)?.into());
-    }
-    let Place::Open(store) = place else { unreachable!("it was opened above") };
+fn perform(
+    place: &mut Place,
+    pending: &mut Option<Pending>,
+    installation: &mut Installation,
+    task: Task,
+) -> Result<Outcome> {
+    let store = place.open()?;
     let global = store.path().to_owned();
     match (task, pending.take()) {
         (Task::Begin, _) => {
@@ -96,11 +135,17 @@ fn perform(place: &mut Place, pending: &mut Option<Pending>, task: Task) -> Resu
             Ok(Outcome::Begun { global, directory })
         }
         (Task::Commit(receipts), Some(pending)) => {
-            let Ok(locals) = receipts.iter().map(|bytes| postcard::from_bytes(bytes)).collect()
-            else {
+            let locals = receipts.iter().map(|bytes| postcard::from_bytes(bytes));
+            let Ok(locals) = locals.collect::<Result<Vec<Local>, _>>() else {
                 store.abandon(pending);
                 return Err(error!("a rank's report is damaged"));
             };
+            if locals.iter().any(|local| local.crs == CRS_WHOLE)
+                && let Err(why) = installation.carry(&pending.directory)
+            {
+                store.abandon(pending);
+                return Err(why);
+            }
             Ok(Outcome::Stable { global, seq: store.commit(pending, locals)?.seq })
         }
         (_, pending) => {

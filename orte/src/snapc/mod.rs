@@ -134,6 +134,11 @@ impl Snapshots {
         self.machine.close();
     }
 
+    /// The ranks have all ended well, and their output is written.
+    pub fn mark_finished(&self) {
+        self.clerk.iter().filter_map(|clerk| clerk.finish().err()).for_each(crate::mpirun::say);
+    }
+
     /// Whether no snapshot is being begun, committed or removed.
     pub fn is_settled(&self) -> bool {
         self.machine.is_settled()
@@ -233,7 +238,8 @@ fn survey(base: &Path) -> Option<String> {
 
 fn restart_command(global: &Path) -> String {
     let path = global.to_string_lossy();
-    format!("ompi-restart {}", shlex::try_quote(&path).unwrap_or_default())
+    let flag = if sstore::finished::is_marked(global) { "--rerun " } else { "" };
+    format!("ompi-restart {flag}{}", shlex::try_quote(&path).unwrap_or_default())
 }
 
 /// Starts a thread that takes none of the process's signals.

@@ -8,7 +8,7 @@ use opal::help::Result;
 
 use super::manifest::Manifest;
 use super::verify::verify;
-use super::{GLOBAL_METADATA, MANIFEST, Snapshot, disk, sequence_directory};
+use super::{GLOBAL_METADATA, MANIFEST, Snapshot, disk, finished, sequence_directory};
 use crate::error;
 
 /// The directories in `base` of the jobs that have taken a snapshot, the newest first. Empty if
@@ -20,7 +20,7 @@ pub fn jobs(base: &Path) -> Vec<PathBuf> {
 }
 
 /// `dir` if it is a job's directory. Otherwise the newest job in it, preferring those that have
-/// taken a snapshot.
+/// taken a snapshot or have finished.
 pub fn find(dir: &Path) -> Result<PathBuf> {
     let dir = disk::absolute(dir)?;
     if is_job(&dir) {
@@ -32,7 +32,8 @@ pub fn find(dir: &Path) -> Result<PathBuf> {
     }
     let remedy = "name the job's --checkpoint-dir, or a job's directory in it";
     let jobs = all_jobs(&dir).map_err(|error| error!("{error}; {remedy}"))?;
-    let newest = jobs.iter().find(|job| any_taken(job)).or(jobs.first());
+    let newest =
+        jobs.iter().find(|job| any_taken(job) || finished::is_marked(job)).or(jobs.first());
     newest.cloned().ok_or_else(|| error!("{} holds no snapshots; {remedy}", dir.display()))
 }
 

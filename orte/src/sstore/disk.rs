@@ -4,7 +4,7 @@
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use opal::help::{Error, Result};
@@ -129,14 +129,29 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 /// Gives `path` all of the text or none. The change is durable once its directory is synced.
 pub fn replace(path: &Path, text: &str) -> Result<()> {
     let draft = path.with_extension("new");
-    write(&draft, text)
-        .and_then(|()| step("replace", path, || fs::rename(&draft, path)))
-        .inspect_err(|_| remove_file(&draft))
+    write(&draft, text).and_then(|()| rename(&draft, path)).inspect_err(|_| remove_file(&draft))
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    step("replace", to, || fs::rename(from, to))
+}
+
+/// Lets a file's owner run it, also under other names in its directory. Where the file system has
+/// no modes or no links, that is left undone, and the file is still good to be copied from.
+pub fn make_program(path: &Path, names: &[&str]) {
+    let _ = step("change", path, || fs::set_permissions(path, fs::Permissions::from_mode(0o700)));
+    for link in names.iter().map(|name| path.with_file_name(name)) {
+        let _ = step("create", &link, || symlink(path.file_name().unwrap_or_default(), &link));
+    }
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    step("remove", path, || fs::remove_file(path))
 }
 
 /// What cannot be removed costs only space, so that is no failure.
 pub fn remove_file(path: &Path) {
-    let _ = step("remove", path, || fs::remove_file(path));
+    let _ = remove(path);
 }
 
 pub fn remove_tree(path: &Path) {

@@ -212,6 +212,12 @@ impl Saved {
         Ok((&self.file, part.offset))
     }
 
+    /// The sequence directory that it is in.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn sequence(&self) -> &Path {
+        self.image.path.ancestors().nth(2).unwrap_or(&self.image.path)
+    }
+
     pub(crate) fn read_all(&self, name: &str) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.len(name).unwrap_or(0)];
         self.read(name, &mut bytes).map(|()| bytes)

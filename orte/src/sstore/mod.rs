@@ -2,11 +2,14 @@
 //! snapshot is taken or how ranks are reached. `docs/snapshot-format.md` describes the files.
 //!
 //! The head owns a job's directory (`global`), each rank writes and reads its own part of a
-//! snapshot (`local`), and anyone may look for one that restarts (`choose`, `verify`). Below them
-//! are the metadata (`manifest`, `lines`) and the durable operations (`disk`).
+//! snapshot (`local`), and anyone may look for one that restarts (`choose`, `verify`). A job's directory
+//! also has the copy of Skein MPI that its images need (`carried`), and says whether the job has
+//! `finished`. Below them are the metadata (`manifest`, `lines`) and the durable operations (`disk`).
 
+pub(crate) mod carried;
 mod choose;
 mod disk;
+pub(crate) mod finished;
 mod global;
 mod lines;
 mod local;
@@ -162,6 +165,12 @@ pub fn description(sequence: &Path) -> opal::help::Result<Description> {
 pub(crate) fn peek(global: &Path, seq: u64) -> opal::help::Result<Snapshot> {
     let (manifest, entry) = manifest::Manifest::of(&sequence_directory(global, seq))?;
     Ok(entry.into_snapshot(global, manifest.description))
+}
+
+/// The snapshot that a restart tries first, from its manifest alone.
+pub(crate) fn peek_first(global: &Path, seq: Option<u64>) -> Option<Snapshot> {
+    let present = choose::sequences(global).ok()?.into_iter().rev();
+    present.filter(|&it| seq.is_none_or(|seq| seq == it)).find_map(|seq| peek(global, seq).ok())
 }
 
 /// The name of a rank's directory.

@@ -151,7 +151,8 @@ impl Storm {
                 mpirun.kill()?;
                 mpirun.wait()?;
                 ensure!(wait_until(patience(), || self.ranks().is_empty()), "ranks outlive mpirun");
-                mpirun = spawn(Command::new("ompi-restart").arg(SNAPSHOTS))?;
+                // The kill may have come just after the job was marked as finished.
+                mpirun = spawn(Command::new("ompi-restart").args(["--rerun", SNAPSHOTS]))?;
                 self.tally.launchers += 1;
             } else {
                 let ranks = self.ranks();

@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod chemistry;
+mod first_release;
 mod mpi4py;
 mod python;
 mod rsmpi;
@@ -18,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         mpi4py::trials,
         benchmarks::trials,
         chemistry::trials,
+        first_release::trials,
         python::trials,
         rsmpi::trials,
         scalapack::trials,

@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
 use opal::help::Result;
 
 use super::record::{Identity, Mapped, OpenFile, Stamp};
 use crate::error;
+use crate::sstore::carried;
 
 /// An open file is known by so many blocks of this size, which is all of a small one.
 const SAMPLES: u64 = 64;
@@ -129,9 +132,20 @@ impl Mapped {
         Some(Self { path: path.into(), stamp, checksum })
     }
 
-    /// Opens the file, if it has the contents that it had.
-    pub fn reopen(&self) -> Result<File> {
+    /// Opens the file, if it has the contents that it had. For a library of ours, a copy that the
+    /// job of the snapshot in `sequence` carries does as well.
+    pub fn reopen(&self, sequence: &Path) -> Result<File> {
         let path = Path::new(&self.path);
+        let copy =
+            || carried::libraries(sequence, path).iter().find_map(|it| self.open_at(it).ok());
+        let file = self.open_at(path).or_else(|refusal| copy().ok_or(refusal))?;
+        if !path.file_name().is_some_and(carried::is_library) {
+            return Ok(file);
+        }
+        executable(file).map_err(|error| error!("cannot load {}: {error}", path.display()))
+    }
+
+    fn open_at(&self, path: &Path) -> Result<File> {
         let refusal = |what| {
             error!(
                 "{}, which the program has mapped, {what}; put back the one that it had",
@@ -148,6 +162,16 @@ impl Mapped {
                 };
         if is_same { Ok(file) } else { Err(refusal("has changed since the snapshot".into())) }
     }
+}
+
+/// The file, or a copy in memory if its file system forbids mapping code.
+fn executable(mut file: File) -> io::Result<File> {
+    if !fstatvfs(&file)?.flags().contains(FsFlags::ST_NOEXEC) {
+        return Ok(file);
+    }
+    let mut copy = File::from(memfd_create(c"skein-library", MFdFlags::MFD_CLOEXEC)?);
+    file.rewind()?;
+    io::copy(&mut file, &mut copy).map(|_| copy)
 }
 
 /// The checksums of blocks that are spread evenly over the first `len` bytes.

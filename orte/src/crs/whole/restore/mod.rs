@@ -48,7 +48,7 @@ fn read(saved: &Saved) -> Result<Record> {
     let (version, rest) = postcard::take_from_bytes::<u32>(&bytes).map_err(damaged)?;
     let record = (version == record::VERSION).then(|| postcard::from_bytes::<Record>(rest));
     let record = record.transpose().map_err(damaged)?;
-    record.filter(|record| wire::is_served(record.protocol)).ok_or_else(|| {
+    record.filter(|record| record.protocol == wire::VERSION).ok_or_else(|| {
         error!(
             "it holds another release of the library; restart with the ompi-restart of that release"
         )
@@ -87,7 +87,7 @@ pub fn become_saved(
     let divided = record.regions.iter().filter(is_divided).map(|it| it.range.start).collect();
     let memory = made.into_iter().map(|made| made.map(|it| it.file)).collect();
     let link = client.launcher().ok_or_else(|| error!("mpirun must start it; use ompi-restart"))?;
-    let reopened = Reopened::new(&record, memory, &given, link)?;
+    let reopened = Reopened::new(&record, saved, memory, &given, link)?;
     // No file is touched until every rank can resume, and no rank resumes until all files are.
     client.fence()?;
     reopened.roll_back(&record, saved, &Lengths::agreed(client)?)?;

@@ -53,11 +53,12 @@ impl Reopened {
     /// `memory` has the objects that have no name, and `given` what the launcher has passed down.
     pub fn new(
         record: &Record,
+        saved: &Saved,
         memory: Vec<Option<File>>,
         given: &Given,
         link: BorrowedFd,
     ) -> Result<Self> {
-        let files = record.files.iter().map(|it| it.reopen().map(Into::into));
+        let files = record.files.iter().map(|it| it.reopen(saved.sequence()).map(Into::into));
         let objects = record.objects.iter().zip(memory);
         let objects =
             objects.map(|(it, file)| file.map_or_else(|| open_named(it), |it| Ok(it.into())));

@@ -1,0 +1,82 @@
+//! Gives a restart to the build of Skein MPI that a snapshot of whole processes holds. So no launch
+//! protocol and no record of a process has to stay compatible from one release to the next.
+
+use std::convert::Infallible;
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use opal::help::Result;
+use opal::mca::{PREFIX_VARIABLE, installed_prefix};
+
+use super::first_release;
+use super::request::{PAGE, Request};
+use crate::error;
+use crate::sstore::Snapshot;
+use crate::sstore::carried::Carried;
+
+/// Becomes the `ompi-restart` that `snapshot` needs, unless ours will do.
+pub fn if_needed(snapshot: &Snapshot, request: &Request, mpirun: &Path) -> Result<()> {
+    let mut request = Request { directory: snapshot.global.clone(), ..request.clone() };
+    let (program, site) = match Carried::of(&snapshot.directory()) {
+        Ok(Some(carried)) if !carried.has_launcher(mpirun) => {
+            let top = runnable(carried, snapshot)?;
+            // The job's own --prefix would start another build's daemons.
+            request.flags.splice(..0, ["--prefix".into(), top.clone().into()]);
+            (top.join("bin").join(PAGE.name), installed_prefix())
+        }
+        Ok(None) => {
+            let Some(program) = first_release::restarter(snapshot, mpirun)? else { return Ok(()) };
+            // That release runs any job again, and has no flag for it.
+            request.rerun = false;
+            (program, None)
+        }
+        // A damaged list is named when the snapshot is verified.
+        _ => return Ok(()),
+    };
+    run(&program, site, &request).map(|never| match never {})
+}
+
+/// `site` is the installation whose parameter files hold, if it is not the program's own.
+fn run(program: &Path, site: Option<PathBuf>, request: &Request) -> Result<Infallible> {
+    let shown = program.display();
+    super::say(PAGE.name, format_args!("another build saved this job, so {shown} takes over"));
+    let mut command = Command::new(program);
+    if let Some(site) = site.filter(|_| env::var_os(PREFIX_VARIABLE).is_none()) {
+        command.env(PREFIX_VARIABLE, site);
+    }
+    let error = command.args(request.words()).exec();
+    Err(error!("cannot run {shown}: {error}; restart on a host like those that the job ran on"))
+}
+
+/// The top of the copy, or of a second one if that cannot run where it is.
+fn runnable(carried: Carried, snapshot: &Snapshot) -> Result<PathBuf> {
+    carried.verify().map_err(|why| {
+        error!(
+            "snapshot {} needs the job's copy of Skein MPI {}, and {why}; put back {}, or use the \
+             ompi-restart of the installation that ran the job",
+            snapshot.seq,
+            carried.release,
+            carried.top.display()
+        )
+    })?;
+    if carried.can_run() {
+        return Ok(carried.top);
+    }
+    let refusal = |why: &dyn std::fmt::Display| {
+        error!(
+            "the job's copy of Skein MPI cannot run in {}, and {why}; set XDG_CACHE_HOME to a \
+             directory that all hosts share and that allows programs",
+            carried.top.display()
+        )
+    };
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache = cache.ok_or_else(|| refusal(&"there is no home directory"))?.join("skein");
+    let unpacked = carried.unpack(&cache).map_err(|why| refusal(&why))?;
+    match unpacked.can_run() {
+        true => Ok(unpacked.top),
+        false => Err(refusal(&format_args!("not in {} either", cache.display()))),
+    }
+}
