@@ -154,9 +154,9 @@ fn a_damaged_copy_is_named() -> Result<()> {
 
 fn named_state_needs_no_copy() -> Result<()> {
     let text = r#"
-        install site 1; status 9 site/bin/mpirun -n 2 --checkpoint-dir ck "$2" save '!true' exit > out 2> err
+        install site 1; site/bin/mpirun -n 2 --checkpoint-dir ck "$2" save > out 2> err
         is "$(find ck -name skein -o -name installation.data)" ''
-        rm -r site; status 9 ompi-restart ck > out 2> err; is "$(< out)" 'from 1'
+        rm -r site; ompi-restart --rerun ck > out 2> err; is "$(xargs < out)" 'from 1 done'
         is "$(grep -c 'takes over' err)" 0
     "#;
     script(text)?.arg(compile("programs/snapshots.c", Abi::Mpich)?).run()?.exited(0)
