@@ -110,7 +110,8 @@ pub fn restarter(snapshot: &Snapshot, mpirun: &Path) -> Result<Option<PathBuf>> 
     }
     let faults = String::from_iter(faults.iter().map(|fault| format!("\n  {fault}")));
     Err(error!(
-        "{lead}; put that very build's bin and lib back in {}, on every host, and restart again{faults}",
+        "{lead}; put that very build's bin and lib back in {}, on every host, and restart \
+         again{faults}",
         prefix.display()
     ))
 }

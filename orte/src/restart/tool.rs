@@ -58,7 +58,8 @@ fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
         super::say(
             NAME,
             format_args!(
-                "the job in {global} finished {time}, so nothing was started; start a new job with mpirun, or add --rerun to run this one again from its snapshot"
+                "the job in {global} finished {time}, so nothing was started; start a new job \
+                 with mpirun, or add --rerun to run this one again from its snapshot"
             ),
         );
         return Ok(ExitCode::from(FINISHED));

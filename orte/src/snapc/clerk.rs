@@ -39,7 +39,7 @@ impl Place {
         Ok(store)
     }
 
-    /// A job without a snapshot needs the mark only to keep an older job from passing for the newest.
+    /// A job without a snapshot needs the mark only to hide an older job from a restart.
     fn finish(&mut self) -> Result<()> {
         match self {
             Self::New { base, .. } if sstore::jobs(base).is_empty() => Ok(()),

@@ -76,6 +76,9 @@ impl Digest {
     }
 }
 
+/// A file's length and time, which change when it is overwritten in place.
+type Stamp = (u64, i64, i64);
+
 /// An open file of an installation.
 struct Source {
     /// From the installation's top.
@@ -91,8 +94,7 @@ impl Source {
         Ok(Self { name: name.into(), path: path.into(), file })
     }
 
-    /// What changes when the file is overwritten in place.
-    fn stamp(&self) -> io::Result<(u64, i64, i64)> {
+    fn stamp(&self) -> io::Result<Stamp> {
         self.file.metadata().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
     }
 
@@ -108,7 +110,7 @@ impl Source {
 pub struct Installation {
     launcher: Result<Source>,
     /// Each with its stamp at the launch.
-    libraries: Vec<(Source, Option<(u64, i64, i64)>)>,
+    libraries: Vec<(Source, Option<Stamp>)>,
     site_files: Vec<Source>,
     /// Its copy, once that is on disk.
     carried: Option<Carried>,

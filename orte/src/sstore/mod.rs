@@ -2,9 +2,10 @@
 //! snapshot is taken or how ranks are reached. `docs/snapshot-format.md` describes the files.
 //!
 //! The head owns a job's directory (`global`), each rank writes and reads its own part of a
-//! snapshot (`local`), and anyone may look for one that restarts (`choose`, `verify`). A job's directory
-//! also has the copy of Skein MPI that its images need (`carried`), and says whether the job has
-//! `finished`. Below them are the metadata (`manifest`, `lines`) and the durable operations (`disk`).
+//! snapshot (`local`), and anyone may look for one that restarts (`choose`, `verify`). The job's
+//! directory also has the copy of Skein MPI that its images need (`carried`), and says whether the
+//! job has `finished`. Below them are the metadata (`manifest`, `lines`) and the durable
+//! operations (`disk`).
 
 pub(crate) mod carried;
 mod choose;
