@@ -87,8 +87,8 @@ impl Storm {
             // A restore skips whatever makes the program's start slow.
             pace = pace.min(Duration::from_millis(200));
         }
-        let steps = self.steps_lasting(5 * pace, launch)?;
-        let digest = self.digest()?;
+        let mut steps = self.steps_lasting(5 * pace, launch)?;
+        let mut digest = self.digest()?;
         ensure!(!digest.is_empty(), "the solver printed no digest");
 
         loop {
@@ -104,6 +104,12 @@ impl Storm {
             if self.tally.resumptions == resumptions {
                 pace *= 2;
                 ensure!(pace < patience(), "no job ever starts from a snapshot");
+                // The job must outlast its first commit, which also copies the installation.
+                if self.is_whole && 10 * pace < patience() {
+                    steps *= 2;
+                    self.undisturbed(steps)?;
+                    digest = self.digest()?;
+                }
             }
         }
     }
