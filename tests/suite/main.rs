@@ -27,6 +27,7 @@ mod shmem;
 mod startup;
 mod tcp;
 mod undo;
+mod upgrades;
 mod verbs;
 mod whole;
 mod workloads;
@@ -69,6 +70,7 @@ fn main() -> ExitCode {
         shmem::trials(),
         startup::trials(),
         undo::trials(),
+        upgrades::trials(),
         verbs::trials(),
         whole::trials(),
     ];

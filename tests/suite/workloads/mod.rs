@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod chemistry;
+mod first_release;
 mod mpi4py;
 mod python;
 mod recovered;
@@ -19,6 +20,7 @@ pub fn trials() -> Vec<Trial> {
         mpi4py::trials,
         benchmarks::trials,
         chemistry::trials,
+        first_release::trials,
         python::trials,
         recovered::trials,
         rsmpi::trials,
