@@ -90,8 +90,13 @@ fetch_nwchem() {
         libgfortran5 libquadmath0 libpython3.11
 }
 
+# This build asks for packages that it never loads, and that not every mirror has for MPICH. So it
+# is installed by its address, beside the libraries that it does load.
 fetch_lammps() {
-    conda_environment "$1" 'lammps=*=cpu*mpi_mpich*'
+    conda_environment "$1" python=3.10 mpich fftw libnetcdf=4.9.2 'libpnetcdf=1.13=mpi_mpich*' \
+        kim-api n2p2=2.2.0 libcblas liblapack libjpeg-turbo libpng
+    micromamba install --quiet --yes --prefix "$1" \
+        https://conda.anaconda.org/conda-forge/linux-64/lammps-2024.02.07-cpu_py310_h580d745_mpi_mpich_2.conda
 }
 
 fetch_fenics() {
