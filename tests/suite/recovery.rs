@@ -254,7 +254,7 @@ fn an_unwritable_directory_fails_only_that_snapshot() -> Result<()> {
         r#"
         shut="!mount --bind '$dir' '$dir' && mount -o remount,bind,ro '$dir'"
         job "$program" save "$(stable 0)" "$shut" save
-        printed 'from 0 done'; said 1 'Read-only' "$dir"
+        printed 'from 0 done'; said 2 "a snapshot failed.*$dir.*Read-only" 'has finished, but.*Read-only'
         job "$program" save; printed 'from 0 done'; said any 'Read-only' "$dir"
         umount "$dir"
         restart --seq 0; printed 'from 1 done'

@@ -91,7 +91,7 @@ END
         SERVER_VIEW=/run/export/files havoc /run/client0/files /run/client0/snapshots \
             --host localhost:2,far:1 --mca plm_rsh_agent "$PWD/login" --mca btl_tcp_if_include lo
     "#;
-    weather(havoc(text, 4, 4)?.in_nfs_lab()?)
+    weather(havoc(text, 6, 4)?.in_nfs_lab()?)
 }
 
 /// For a job of two ranks that works in the directory `w`. The one in the background is `$!`.
@@ -127,9 +127,10 @@ const PRELUDE: &str = r#"
     resume() { rm -f hold.*; ompi-restart "$@" "$dir" < in >> out 2> err; }
     # The files are the very same ones, and have not even been written again.
     state() { find w -printf '%p %i %m %T@\n' -type f -exec cksum {} + | sort; }
-    # survives COMMAND...: it ends as if undisturbed after each kind of fault.
+    # survives COMMAND...: it ends as if undisturbed after a snapshot, and after each kind of fault.
     survives() {
         expect "$@"
+        begin "$@"; save; rm hold.*; wait $!; said 0; as_expected
         begin "$@"; save; reach 30; recover 'snapshot 0'; as_expected
         begin "$@"; reach 30; recover 'the beginning'; as_expected
         begin "$@"; save; reach 20; save; reach 30; kill_mpirun; resume; as_expected

@@ -215,8 +215,11 @@ fn a_wrapper_s_redirection_and_limits_come_back() -> Result<()> {
 fn a_rust_program_comes_back() -> Result<()> {
     let text = r#"
         mpirun -n 2 "$program" > expected
-        mpirun -n 2 --checkpoint-dir "$dir" --checkpoint-every 0.001 "$program" > out 2> err
-        said 0; cmp out expected
+        # So short a job may end before its first snapshot.
+        until [ -n "$(last_stable 2> /dev/null)" ]; do
+            mpirun -n 2 --checkpoint-dir "$dir" --checkpoint-every 0.001 "$program" > out 2> err
+            said 0; cmp out expected
+        done
         restart; cmp out expected
     "#;
     scripted(text, skein_tests::rust_example("heat")?)?.run()?.exited(0)

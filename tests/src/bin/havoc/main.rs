@@ -85,7 +85,7 @@ fn run() -> Result<()> {
     while jobs == 0 || kills > 0 && !havoc.has_done(kills) {
         ensure!(jobs < 20 + kills, "the kills miss, or no job resumes: {:?}", havoc.kills);
         let seed = u64::from(first_seed) + u64::from(jobs);
-        let share = if kills == 0 { 0 } else { KILLS_IN_A_JOB.min(kills) };
+        let share = if kills == 0 { 0 } else { KILLS_IN_A_JOB };
         havoc.compare(seed, share).with_context(|| format!("job {jobs}, `shuffle {seed}`"))?;
         jobs += 1;
     }
