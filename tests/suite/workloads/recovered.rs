@@ -39,17 +39,26 @@ fn job(text: &str, input: &str) -> Result<Job> {
 }
 
 /// It rewrites its database in place. The database has dates in it, so a second job reads it back.
+/// Its ranks take work as they become free, so even undisturbed runs differ in their last digits.
 fn nwchem() -> Result<()> {
     let text = r#"
+        # near A B: the files have the same words, but for the last places of their numbers.
+        near() {
+            is "$(wc -lw < $1 | xargs)" "$(wc -lw < $2 | xargs)"; [ -s $1 ]
+            paste <(xargs -n 1 < $1) <(xargs -n 1 < $2) |
+                awk '$1 != $2 && ($1 !~ /[0-9]/ || ($1 - $2) ^ 2 > 1e-12) { print; exit 1 }' >&2
+        }
         twice '^@ +0 ' '^@ +2 ' "$2" input
-        steps() { awk '/^@ +[0-9]/ { $NF = ""; print }' $1; }
-        is "$(steps out)" "$(steps expected.out)"
+        for it in out expected.out; do awk '/^@ +[0-9]/ { print $2, $3 }' $it > $it.steps; done
+        near out.steps expected.out.steps
         is "$(ls w)" "$(ls expected)"
-        for frame in expected/frame*; do cmp $frame w/${frame#*/}; done
+        for frame in expected/frame*; do near $frame w/${frame#*/}; done
 
         printf 'restart water\ntask dft energy\n' > again.nw
-        energy() { mpirun -n 2 --wdir $1 "$2" ../again.nw | grep 'Total DFT energy'; }
-        wanted=$(energy expected "$2"); is "$(energy w "$2")" "$wanted"
+        for it in w expected; do
+            mpirun -n 2 --wdir $it "$2" ../again.nw | grep 'Total DFT energy' > $it.energy
+        done
+        near w.energy expected.energy
     "#;
     let (job, program) = chemistry::with_nwchem(job(text, "relaxation.nw")?)?;
     job.arg(program).run()?.exited(0)
