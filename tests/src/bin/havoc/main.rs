@@ -98,10 +98,15 @@ fn run() -> Result<()> {
 
 impl Havoc {
     fn has_done(&self, kills: u32) -> bool {
-        let has_hit = |victim| self.kills.contains_key(victim);
+        let mut wanted = vec![Victim::FirstRank, Victim::Mpirun];
+        // An emulated job is too slow to be run until the rarer kills have hit.
+        if !is_emulated() {
+            wanted.extend([Victim::Child, Victim::Undo]);
+            wanted.extend(self.launcher.iter().any(|it| it == "--host").then_some(Victim::Daemon));
+        }
         self.kills.values().sum::<u32>() >= kills
             && self.resumptions > 0
-            && [Victim::FirstRank, Victim::Mpirun].iter().all(has_hit)
+            && wanted.iter().all(|victim| self.kills.contains_key(victim))
     }
 
     /// Runs a seed twice: without snapshots, and then with them and at most `kills` kills.

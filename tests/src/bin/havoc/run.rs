@@ -105,11 +105,12 @@ impl Run {
 
     /// Kills `mpirun`, and starts `ompi-restart DIR < in >> out` once the job's processes are gone.
     pub fn kill_and_restart(&mut self) -> Result<()> {
-        let daemons = victims::daemons(self.pid());
+        let mut helpers = victims::daemons(self.pid());
+        helpers.extend(victims::head(self.pid()));
         self.mpirun.kill()?;
         self.mpirun.wait()?;
         let are_gone =
-            || victims::of_the_job().is_empty() && !daemons.iter().copied().any(victims::is_alive);
+            || victims::of_the_job().is_empty() && !helpers.iter().copied().any(victims::is_alive);
         ensure!(wait_until(patience(), are_gone), "the job's processes outlive mpirun");
         let mut command = Command::new("ompi-restart");
         command.arg(&self.snapshots).stdin(File::open(INPUT)?).stderr(self.errors.try_clone()?);

@@ -27,15 +27,19 @@ pub fn ranks() -> Vec<Pid> {
 
 /// The daemons that run ranks on other hosts than that of `mpirun`.
 pub fn daemons(mpirun: Pid) -> Vec<Pid> {
-    ranks().into_iter().filter_map(parent).filter(|&pid| pid != mpirun).collect()
+    let is_daemon = |&pid: &Pid| pid != mpirun && !is_head(pid);
+    ranks().into_iter().filter_map(parent).filter(is_daemon).collect()
+}
+
+/// The process that runs a job of several hosts for `mpirun`, and ends it once that is killed.
+pub fn head(mpirun: Pid) -> Option<Pid> {
+    children_of(mpirun).into_iter().find(|&pid| is_head(pid))
 }
 
 /// The live children that the programs of these ranks have started.
 pub fn children(ranks: &[Pid]) -> Vec<Pid> {
-    let lists = ranks.iter().map(|rank| read(*rank, &format!("task/{rank}/children")));
-    let lists = Vec::from_iter(lists);
-    let pids = lists.iter().flat_map(|list| list.split(' ')).filter_map(|pid| pid.parse().ok());
-    pids.map(Pid::from_raw).filter(|&pid| is_alive(pid) && !is_copy(pid)).collect()
+    let all = ranks.iter().copied().flat_map(children_of);
+    all.filter(|&pid| is_alive(pid) && !is_copy(pid)).collect()
 }
 
 /// A zombie has no directory.
@@ -46,6 +50,15 @@ pub fn is_alive(pid: Pid) -> bool {
 /// Whether it is the copy from which a rank's image is written.
 fn is_copy(pid: Pid) -> bool {
     read(pid, "comm").starts_with("skein-")
+}
+
+fn is_head(pid: Pid) -> bool {
+    read(pid, "comm") == "skein-head\n"
+}
+
+fn children_of(pid: Pid) -> Vec<Pid> {
+    let list = read(pid, &format!("task/{pid}/children"));
+    list.split(' ').filter_map(|child| child.parse().ok()).map(Pid::from_raw).collect()
 }
 
 fn parent(pid: Pid) -> Option<Pid> {
