@@ -26,6 +26,8 @@ mod scale;
 mod shmem;
 mod startup;
 mod tcp;
+mod undo;
+mod upgrades;
 mod verbs;
 mod whole;
 mod workloads;
@@ -67,6 +69,8 @@ fn main() -> ExitCode {
         restart::trials(),
         shmem::trials(),
         startup::trials(),
+        undo::trials(),
+        upgrades::trials(),
         verbs::trials(),
         whole::trials(),
     ];
