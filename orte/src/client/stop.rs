@@ -172,11 +172,11 @@ impl Stop<'_, '_> {
     /// Copies the process, once all are at rest. In a process that is restored from the copy, this
     /// returns too, with something: the client has then joined the new job.
     pub fn save(&mut self, library: Library) -> Option<Result<Resumed>> {
-        let yes = self.orders.line.encode(Report::Vote(Vote::Yes));
+        let votes = [Vote::Yes, Vote::Copied].map(|it| self.orders.line.encode(Report::Vote(it)));
         let (orders, job) = (RefCell::new(&mut *self.orders), self.client.job());
         let link = self.client.launcher().map_or(-1, |link| link.as_raw_fd());
-        let mut together = || {
-            orders.borrow().line.send(&yes);
+        let mut together = |is_copied: bool| {
+            orders.borrow().line.send(&votes[usize::from(is_copied)]);
             verdict(&mut orders.borrow_mut()) == Verdict::Go
         };
         let mut store_last = |image: &mut Whole| {

@@ -33,7 +33,7 @@ impl Saver {
         &mut self,
         _: Library,
         _: (RawFd, &[u32]),
-        _: &mut dyn FnMut() -> bool,
+        _: &mut dyn FnMut(bool) -> bool,
         _: Option<&mut dyn FnMut(&mut Whole)>,
     ) -> Capture {
         Capture::Failed(WHY.into())

@@ -244,7 +244,7 @@ impl Job {
             Event::Quiet if self.will_halt() => self.halt(),
             Event::Quiet => self.finish(),
             Event::Started(_) | Event::Cleared { .. } => {}
-            Event::Snapc { .. } => {}
+            Event::Snapc { .. } | Event::Drained { .. } | Event::Cut { .. } => {}
             Event::Output { .. } | Event::Closed { .. } | Event::InputTaken { .. } => {}
         }
     }

@@ -144,6 +144,11 @@ impl Host {
                 self.pmi.reply(&by_pmi, &reply, &mut self.events);
             }
             Command::Snapc { ranks, order } => self.server.order(&ranks, &order),
+            Command::Cut { number } => {
+                self.streams.drain(&mut self.events);
+                self.events.push(Event::Drained { number, input: Vec::new() });
+                self.events.push(Event::Cut { number, result: Ok(()) });
+            }
             Command::Survey { ranks, survey } => self.server.survey(&ranks, survey),
             Command::Input(bytes) => {
                 self.events.extend(self.feed.as_mut().and_then(|feed| feed.offer(bytes)));

@@ -14,7 +14,7 @@ use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use crate::plm::message::{Event, Stream};
 
 const CHUNK: usize = 64 << 10;
-/// The most reads that empty a stream at the end, should a survivor keep filling it.
+/// The most reads that empty a stream, should a process that is no rank keep filling it.
 const LAST_READS: usize = 64;
 
 struct Reader {
@@ -63,14 +63,26 @@ impl Streams {
         Ok(())
     }
 
+    /// Reads all that has been written. A terminal passes its bytes on in the background, but a read
+    /// waits for that before it finds nothing, which `epoll_wait` does not.
+    pub fn drain(&mut self, events: &mut Vec<Event>) {
+        for token in self.tokens() {
+            let _ = (0..LAST_READS).all(|_| self.read(token, events));
+        }
+    }
+
     /// Reads what is left, and closes every stream.
     pub fn finish(&mut self, events: &mut Vec<Event>) {
-        let mut tokens: Vec<_> = self.readers.keys().copied().collect();
-        tokens.sort_unstable();
-        for token in tokens {
+        for token in self.tokens() {
             let _ = (0..LAST_READS).all(|_| self.read(token, events));
             self.close(token, events);
         }
+    }
+
+    fn tokens(&self) -> Vec<u64> {
+        let mut tokens: Vec<_> = self.readers.keys().copied().collect();
+        tokens.sort_unstable();
+        tokens
     }
 
     /// Whether there was anything to read.

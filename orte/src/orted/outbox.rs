@@ -59,6 +59,12 @@ impl Outbox {
                     self.release((rank, stream), &mut passed);
                     passed.push(event);
                 }
+                Event::Drained { .. } => {
+                    for (source, (bytes, _)) in std::mem::take(&mut self.held) {
+                        self.emit(source, bytes, &mut passed);
+                    }
+                    passed.push(event);
+                }
                 event => passed.push(event),
             }
         }
@@ -97,6 +103,12 @@ mod tests {
         assert_eq!(outbox.pass(vec![], true, late + HOLD), [output(b"> ")]);
         let events = vec![output(b"end"), Event::Closed { rank: 0, stream: Stream::Stdout }];
         assert_eq!(outbox.pass(events.clone(), true, late + HOLD), events);
+    }
+
+    #[test]
+    fn no_unfinished_line_is_held_across_a_cut() {
+        let events = vec![output(b"half"), Event::Drained { number: 1, input: Vec::new() }];
+        assert_eq!(Outbox::default().pass(events.clone(), false, Duration::ZERO), events);
     }
 
     #[test]

@@ -94,6 +94,11 @@ pub enum Command {
     Clear {
         attempt: u32,
     },
+    /// No rank's program runs, and none here will before the next command. It is answered by
+    /// [`Event::Drained`] at once, and then by [`Event::Cut`].
+    Cut {
+        number: u64,
+    },
 }
 
 /// From a host to the head.
@@ -150,6 +155,17 @@ pub enum Event {
     /// Nothing more will come of the attempts before this one.
     Cleared {
         attempt: u32,
+    },
+    /// The output before this event is from before the cut, and the output after it is not.
+    Drained {
+        number: u64,
+        /// For each rank that is given copied input, the offset of the first byte that it has not read.
+        input: Vec<(u32, u64)>,
+    },
+    /// The host has done all that the cut asks of it. An error fails the snapshot.
+    Cut {
+        number: u64,
+        result: Result<(), String>,
     },
 }
 
@@ -263,6 +279,8 @@ impl Event {
             | Self::Failed(_)
             | Self::AllExited
             | Self::Quiet
+            | Self::Drained { .. }
+            | Self::Cut { .. }
             | Self::Cleared { .. } => None,
         }
     }

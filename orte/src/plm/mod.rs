@@ -123,6 +123,10 @@ impl Head<'_> {
                         self.recovery.overhear(rank, &note, now);
                         self.snapshots.report(rank, note, now);
                     }
+                    Event::Drained { .. } => {}
+                    Event::Cut { number, result } => {
+                        self.snapshots.cut_answered(node, number, result, now)
+                    }
                     Event::Closed { rank, stream } => self.output.close(rank, stream),
                     Event::InputTaken { wants_more } => self.input.taken(node, wants_more),
                     Event::Request { rank, request: Request::Spawn(spawn) } => {
@@ -172,6 +176,9 @@ impl Head<'_> {
         for effect in self.snapshots.act(now) {
             match effect {
                 Effect::Send(command) => self.hosts.route(command),
+                Effect::Cut { nodes, number } => nodes
+                    .into_iter()
+                    .for_each(|node| self.hosts.send(node, Command::Cut { number })),
                 Effect::Say(line) => self.output.say(&line),
                 Effect::End(failure) => self.job.interrupt(failure, now),
             }

@@ -181,9 +181,9 @@ impl Head<'_> {
         let universe = options.universe_size.unwrap_or(map.slots()).max(size);
         let mut common = launch::describe(options, &options.apps, settings, &map, universe);
         self.snapshots.open(|| snapc::describe(plan, self.job.id(), &map, &common))?;
-        self.snapshots.equip(&mut common, size);
         let names = map.nodes.iter().map(|node| node.name.clone()).collect();
         self.hosts.nodes = map.ranks.iter().map(|placement| placement.node).collect();
+        self.snapshots.equip(&mut common, &self.hosts.nodes);
         common.attempt = self.recovery.autor.attempt();
         if common.attempt == 0 {
             self.output.expect(names, self.hosts.nodes.clone(), options.sstore_load.is_some())?;

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use opal::help::Result;
@@ -25,7 +25,11 @@ pub enum Place {
     Open(Box<Global>),
 }
 
+/// What is written into a sequence directory before its manifest.
+pub type Addition = Box<dyn FnOnce(&Path) -> Result<()> + Send>;
+
 enum Work {
+    Add(Addition),
     Task(Task),
     Adopt(Box<Snapshot>),
 }
@@ -43,17 +47,21 @@ impl Clerk {
         let (bell, mut ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         super::spawn("skein-sstore", move || {
-            let mut pending = None;
+            let (mut pending, mut addition) = (None, None);
             for work in inbox {
                 let task = match (work, &mut place) {
                     (Work::Task(task), _) => task,
+                    (Work::Add(new), _) => {
+                        addition = Some(new);
+                        continue;
+                    }
                     (Work::Adopt(snapshot), Place::Open(store)) => {
                         store.adopt(&snapshot);
                         continue;
                     }
                     (Work::Adopt(_), Place::New { .. }) => continue,
                 };
-                let outcome = perform(&mut place, &mut pending, task);
+                let outcome = perform(&mut place, &mut pending, task, addition.take());
                 let _ = outbox.send(outcome.unwrap_or_else(|why| Outcome::Failed(why.to_string())));
                 let _ = ringer.write_all(&[0]);
             }
@@ -63,6 +71,11 @@ impl Clerk {
 
     pub fn assign(&self, task: Task) {
         self.tasks.send(Work::Task(task)).expect("the store's thread lives as long as its clerk");
+    }
+
+    /// The next task, which is a commit, fails unless this succeeds first.
+    pub fn precede_commit(&self, addition: Addition) {
+        let _ = self.tasks.send(Work::Add(addition));
     }
 
     pub fn adopt(&self, snapshot: Snapshot) {
@@ -81,7 +94,12 @@ impl AsFd for Clerk {
     }
 }
 
-fn perform(place: &mut Place, pending: &mut Option<Pending>, task: Task) -> Result<Outcome> {
+fn perform(
+    place: &mut Place,
+    pending: &mut Option<Pending>,
+    task: Task,
+    addition: Option<Addition>,
+) -> Result<Outcome> {
     if let Place::New { base, reference, pid, description } = place {
         // Process ids come round again, and then the store finds a free name.
         let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
@@ -101,6 +119,10 @@ fn perform(place: &mut Place, pending: &mut Option<Pending>, task: Task) -> Resu
                 store.abandon(pending);
                 return Err(error!("a rank's report is damaged"));
             };
+            if let Some(Err(error)) = addition.map(|add| add(&pending.directory)) {
+                store.abandon(pending);
+                return Err(error);
+            }
             Ok(Outcome::Stable { global, seq: store.commit(pending, locals)?.seq })
         }
         (_, pending) => {

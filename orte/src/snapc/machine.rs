@@ -6,6 +6,9 @@
 //!
 //! Programs that name their state enter by themselves, once rank 0 has heard that a snapshot is
 //! due. All others are stopped, and the machine counts their votes.
+//!
+//! Each snapshot has a *cut*: a moment at which no rank's program runs. The hosts hear of it before
+//! the ranks are let go, and the snapshot is committed only when all of them have answered.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -48,6 +51,8 @@ pub enum Outcome {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
     Order(Vec<u32>, Order),
+    /// Tell these nodes of the cut with this number, ahead of any later order.
+    Cut(Vec<u32>, u64),
     Store(Task),
     /// To the tool with this number.
     Answer(u64, Answer),
@@ -79,10 +84,24 @@ enum Phase {
     Discarding,
 }
 
+/// The cut of the snapshot under way.
+#[derive(Debug)]
+struct Cut {
+    number: u64,
+    /// The nodes that have yet to answer.
+    awaited: BTreeSet<u32>,
+    failure: Option<String>,
+}
+
 /// What is known of the ranks of one launch.
 #[derive(Debug, Default)]
 struct Attempt {
     size: u32,
+    /// The nodes that have ranks.
+    nodes: BTreeSet<u32>,
+    cut: Option<Cut>,
+    /// The ranks that may leave once the cut is answered, lest the job end before the commit.
+    leaving: Vec<u32>,
     greeted: BTreeSet<u32>,
     entered: BTreeSet<u32>,
     /// Whether rank 0 is there to hear that a snapshot is due, and whether it has heard.
@@ -115,6 +134,8 @@ impl Attempt {
 pub struct Coordinator {
     period: Option<Duration>,
     number: u32,
+    /// The highest number that a cut has had.
+    last_cut: u64,
     attempt: Attempt,
     phase: Phase,
     /// Those who wait for the next snapshot, and for the one under way.
@@ -143,7 +164,35 @@ impl Coordinator {
         self.number
     }
 
-    /// Forgets the ranks. A snapshot that all of them have written is still committed. Those who
+    /// The ranks of this attempt run on these nodes.
+    pub fn place(&mut self, nodes: impl IntoIterator<Item = u32>) {
+        self.attempt.nodes = nodes.into_iter().collect();
+    }
+
+    /// Later cuts get higher numbers than `used`.
+    pub fn number_cuts_after(&mut self, used: u64) {
+        self.last_cut = self.last_cut.max(used);
+    }
+
+    /// A node has done all that a cut asks of it, or says why it could not.
+    pub fn cut_answered(
+        &mut self,
+        node: u32,
+        number: u64,
+        result: Result<(), String>,
+        now: Duration,
+    ) {
+        let Some(cut) = self.attempt.cut.as_mut().filter(|cut| cut.number == number) else {
+            return;
+        };
+        if cut.awaited.remove(&node) {
+            cut.failure = cut.failure.take().or(result.err());
+            self.conclude(now);
+            self.dismiss();
+        }
+    }
+
+    /// Forgets the ranks. A snapshot that is with the store to be committed still is. Those who
     /// wait for any other will have one from the next attempt.
     pub fn reset(&mut self) {
         self.number += 1;
@@ -247,7 +296,8 @@ impl Coordinator {
                 self.attempt.listens &= rank != 0;
                 self.attempt.stoppable.remove(&rank);
                 self.count(rank, Vote::Busy, now);
-                self.actions.push(Action::Order(vec![rank], Order::Proceed));
+                self.attempt.leaving.push(rank);
+                self.dismiss();
             }
         }
     }
@@ -257,11 +307,16 @@ impl Coordinator {
             (Phase::Beginning, Outcome::Begun { directory, .. }) => {
                 self.phase = Phase::Writing(BTreeMap::new());
                 self.attempt.held = self.last;
+                // Whole processes have had their cut, and may be running again.
+                if !self.attempt.is_stoppable() && self.attempt.cut.is_none() {
+                    self.cut();
+                }
                 self.order_all(Order::Write { directory: directory.into(), last: self.last });
                 self.announce(Stage::Writing);
             }
             (Phase::Beginning, Outcome::Failed(why)) => {
-                self.attempt.held = true;
+                (self.attempt.held, self.attempt.cut) = (true, None);
+                self.dismiss();
                 self.fail(&why, now);
             }
             (Phase::Committing, Outcome::Failed(why)) => self.fail(&why, now),
@@ -310,11 +365,16 @@ impl Coordinator {
             Vote::No(why) => Some(format!("rank {rank} {why}")),
             _ => None,
         });
-        let verdict = match votes.values().max() {
-            Some(Vote::Yes) => Verdict::Go,
-            Some(Vote::Again) => Verdict::Again,
-            _ => Verdict::Off,
+        let verdict = if votes.values().any(|vote| matches!(vote, Vote::Busy | Vote::No(_))) {
+            Verdict::Off
+        } else if votes.values().any(|vote| *vote == Vote::Again) {
+            Verdict::Again
+        } else {
+            Verdict::Go
         };
+        if votes.values().all(|vote| *vote == Vote::Copied) {
+            self.cut();
+        }
         self.order_all(Order::Verdict(verdict));
         if verdict == Verdict::Off {
             let (_, failures) = self.attempt.respite;
@@ -325,6 +385,25 @@ impl Coordinator {
             // Stops that fail slowly must not take most of the job's time.
             let rested = now + 20 * now.saturating_sub(self.attempt.stopped);
             self.attempt.next = self.attempt.next.map(|next| next.max(rested));
+        }
+    }
+
+    fn cut(&mut self) {
+        self.last_cut += 1;
+        let (number, awaited) = (self.last_cut, self.attempt.nodes.clone());
+        self.actions.push(Action::Cut(awaited.iter().copied().collect(), number));
+        self.attempt.cut = Some(Cut { number, awaited, failure: None });
+    }
+
+    fn awaits_hosts(&self) -> bool {
+        self.attempt.cut.as_ref().is_some_and(|cut| !cut.awaited.is_empty())
+    }
+
+    /// Answers the ranks that wait to leave, if they may.
+    fn dismiss(&mut self) {
+        if !self.awaits_hosts() && !self.attempt.leaving.is_empty() {
+            let ranks = std::mem::take(&mut self.attempt.leaving);
+            self.actions.push(Action::Order(ranks, Order::Proceed));
         }
     }
 
@@ -350,14 +429,21 @@ impl Coordinator {
         }
     }
 
-    /// Even after a failure all ranks are awaited, so that none writes into a removed directory.
     fn written(&mut self, rank: u32, result: Result<Receipt, String>, now: Duration) {
         let Phase::Writing(results) = &mut self.phase else { return };
         results.insert(rank, result.map_err(|why| format!("rank {rank}: {why}")));
-        if results.len() < self.attempt.size as usize {
+        self.conclude(now);
+    }
+
+    /// Even after a failure everyone is awaited, so that none writes into a removed directory.
+    fn conclude(&mut self, now: Duration) {
+        let awaits_hosts = self.awaits_hosts();
+        let Phase::Writing(results) = &mut self.phase else { return };
+        if awaits_hosts || results.len() < self.attempt.size as usize {
             return;
         }
-        match std::mem::take(results).into_values().collect() {
+        let failure = self.attempt.cut.take().and_then(|cut| cut.failure);
+        match std::mem::take(results).into_values().chain(failure.map(Err)).collect() {
             Ok(receipts) => {
                 self.phase = Phase::Committing;
                 self.actions.push(Action::Store(Task::Commit(receipts)));

@@ -41,7 +41,7 @@ pub enum Report {
 }
 
 /// What a rank says at each step of a stop. When all have, they get one [`Verdict`].
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Vote {
     Yes,
     /// Traffic has not yet come to rest.
@@ -49,6 +49,8 @@ pub enum Vote {
     /// It cannot be saved just now. With this and the next, it goes on without the verdict.
     Busy,
     No(String),
+    /// The last yes: its process is copied, and its program stands still until the verdict.
+    Copied,
 }
 
 /// What the votes of one step come to.

@@ -24,11 +24,12 @@ use opal::help::Result;
 use self::clerk::{Clerk, Place};
 pub use self::config::Config;
 pub use self::describe::describe;
-use self::machine::{Action, Coordinator, Outcome};
+use self::machine::{Action, Coordinator, Outcome, Task};
 use self::message::{ATTEMPT_VARIABLE, Note, RESTORE_VARIABLE};
 use self::tool::{Answer, Desk, Question};
 use crate::error;
 use crate::plm::message::{Command, Failure, Launch};
+use crate::sstore::marks::Marks;
 use crate::sstore::{self, Description, Global};
 
 /// `mpirun`'s status when it ends a job after a snapshot: `EX_TEMPFAIL`, "try again later".
@@ -37,6 +38,11 @@ const SUSPENDED: u8 = 75;
 /// What the head is to do.
 pub enum Effect {
     Send(Command),
+    /// Send [`Command::Cut`] to these nodes.
+    Cut {
+        nodes: Vec<u32>,
+        number: u64,
+    },
     Say(String),
     End(Failure),
 }
@@ -51,6 +57,8 @@ pub struct Snapshots {
     clerk: Option<Clerk>,
     global: Option<PathBuf>,
     newest: Option<u64>,
+    /// What is to be written with the snapshot under way.
+    marks: Option<Marks>,
     effects: Vec<Effect>,
 }
 
@@ -63,7 +71,17 @@ impl Snapshots {
             Desk::default()
         });
         let machine = Coordinator::new(config.as_ref().and_then(|config| config.period));
-        Self { config, pid, machine, desk, clerk: None, global: None, newest: None, effects }
+        Self {
+            config,
+            pid,
+            machine,
+            desk,
+            clerk: None,
+            global: None,
+            newest: None,
+            marks: None,
+            effects,
+        }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -104,12 +122,31 @@ impl Snapshots {
         let clerk =
             Clerk::start(place).map_err(|error| error!("cannot take snapshots: {error}"))?;
         self.clerk = Some(clerk);
+        self.number_cuts_after(self.global().map_or(0, Marks::last_cut));
         Ok(())
     }
 
-    /// Tells the `size` ranks of a launch whether they take snapshots, and in which attempt.
-    pub fn equip(&mut self, launch: &mut Launch, size: u32) {
-        let attempt = self.machine.expect(size);
+    /// Later cuts get higher numbers than `used`.
+    pub fn number_cuts_after(&mut self, used: u64) {
+        self.machine.number_cuts_after(used);
+    }
+
+    /// A node has answered [`Command::Cut`].
+    pub fn cut_answered(
+        &mut self,
+        node: u32,
+        number: u64,
+        result: Result<(), String>,
+        now: Duration,
+    ) {
+        self.machine.cut_answered(node, number, result, now);
+    }
+
+    /// Tells the ranks of a launch whether they take snapshots, and in which attempt. `nodes` has
+    /// the node of each.
+    pub fn equip(&mut self, launch: &mut Launch, nodes: &[u32]) {
+        let attempt = self.machine.expect(nodes.len() as u32);
+        self.machine.place(nodes.iter().copied());
         let load = self.config.as_ref().and_then(|config| config.load.as_ref());
         for variables in launch.programs.iter_mut().map(|program| &mut program.environment) {
             if let Some(load) = load.filter(|_| attempt == 0) {
@@ -194,8 +231,18 @@ impl Snapshots {
                 Action::Order(ranks, order) => {
                     self.effects.push(Effect::Send(Command::Snapc { ranks, order }));
                 }
+                Action::Cut(nodes, number) => {
+                    self.marks = Some(Marks { cut: number });
+                    self.effects.push(Effect::Cut { nodes, number });
+                }
                 Action::Store(task) => {
-                    self.clerk.as_ref().expect("reports are taken only with a clerk").assign(task);
+                    let clerk = self.clerk.as_ref().expect("reports are taken only with a clerk");
+                    if matches!(task, Task::Commit(_))
+                        && let Some(marks) = self.marks.take()
+                    {
+                        clerk.precede_commit(Box::new(move |sequence| marks.write(sequence)));
+                    }
+                    clerk.assign(task);
                 }
                 Action::Answer(tool, answer) => self.desk.answer(tool, &answer),
                 Action::Say(line) => self.effects.push(Effect::Say(line)),

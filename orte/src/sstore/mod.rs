@@ -11,6 +11,7 @@ mod global;
 mod lines;
 mod local;
 mod manifest;
+pub mod marks;
 #[cfg(test)]
 mod tests;
 mod verify;

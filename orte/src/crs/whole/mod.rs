@@ -49,13 +49,14 @@ impl Saver {
     /// Copies the process. No thread but the caller may be at work in the library.
     ///
     /// `together` must return once every rank has called it, with false if one has failed instead,
-    /// and must not allocate. `link` is the connection to the launcher. If there is a `last` thing to
+    /// and must not allocate. It is told whether the copy is complete, which makes the cut.
+    /// `link` is the connection to the launcher. If there is a `last` thing to
     /// do with the image, the program stands still for that too, so that it changes no more files.
     pub fn capture(
         &mut self,
         library: Library,
         (link, neighbours): (RawFd, &[u32]),
-        together: &mut dyn FnMut() -> bool,
+        together: &mut dyn FnMut(bool) -> bool,
         last: Option<&mut dyn FnMut(&mut Whole)>,
     ) -> Capture {
         if let Err(why) = restore::require_kernel() {
@@ -81,11 +82,11 @@ impl Saver {
             return Capture::Resumed(unsafe { self.resume(standstill, handover) });
         }
         let gathered = twin.and_then(|twin| {
-            if !together() {
+            if !together(false) {
                 return Ok(None);
             }
             self.0.evidence.gather(&standstill, &library, twin.descriptor(), neighbours.len())?;
-            Ok(together().then_some(twin))
+            Ok(together(true).then_some(twin))
         });
         let gathered = match (gathered, last) {
             (Ok(Some(twin)), Some(last)) => {

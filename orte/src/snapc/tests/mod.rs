@@ -19,6 +19,7 @@ enum Fault {
     Relaunch,
     Store,
     Write,
+    Cut,
     Refuse,
     End,
 }
@@ -50,6 +51,9 @@ struct World {
     ranks: Vec<Rank>,
     /// On their way, in order for each attempt and rank.
     notes: BTreeMap<(u32, u32), VecDeque<Report>>,
+    /// The answers to cuts that are on their way, each with its node, and the last cut.
+    answers: Vec<(u32, u64)>,
+    last_cut: u64,
     due: bool,
     /// How many snapshots rank 0 has called for.
     called: u8,
@@ -67,6 +71,7 @@ struct World {
 impl World {
     fn launch(&mut self, size: u32) {
         self.attempt = self.machine.expect(size);
+        self.machine.place((0..size).map(|rank| rank / 2));
         self.ranks = (0..size).map(|_| Rank::default()).collect();
         (self.due, self.called) = (false, 0);
         (0..size).for_each(|rank| self.send(rank, Report::Hello));
@@ -89,8 +94,13 @@ impl World {
             self.machine.close();
             self.over = true;
         }
-        match random.u8(..5) {
+        match random.u8(..6) {
             0 => self.store(),
+            5 if !self.answers.is_empty() => {
+                let (node, number) = self.answers.swap_remove(random.usize(..self.answers.len()));
+                let result = if self.strikes(Fault::Cut) { Err("full".into()) } else { Ok(()) };
+                self.machine.cut_answered(node, number, result, self.now);
+            }
             1 | 2 => {
                 let busy = self.notes.iter_mut().filter(|(_, queue)| !queue.is_empty());
                 if let Some((&(attempt, rank), queue)) = random.choice(Vec::from_iter(busy)) {
@@ -173,7 +183,16 @@ impl World {
                     self.ranks[rank as usize].orders.push_back(order.clone());
                 }
             }
-            Action::Store(task) => assert_eq!(self.task.replace(task), None),
+            Action::Cut(nodes, number) => {
+                assert!(self.ranks.iter().all(|rank| rank.doing == Doing::Entered));
+                assert!(std::mem::replace(&mut self.last_cut, number) < number);
+                self.answers.extend(nodes.into_iter().map(|node| (node, number)));
+            }
+            Action::Store(task) => {
+                let is_answered = self.answers.iter().all(|answer| answer.1 != self.last_cut);
+                assert!(is_answered || !matches!(task, Task::Commit(_)));
+                assert_eq!(self.task.replace(task), None);
+            }
             Action::Answer(tool, Answer::Reached(_)) => assert!(self.tools.contains_key(&tool)),
             Action::Answer(tool, answer) => {
                 let before = self.tools.remove(&tool).expect("one last answer");
@@ -192,7 +211,8 @@ impl World {
 
 #[test]
 fn a_fault_at_any_step_leaves_whole_snapshots_and_nobody_waiting() {
-    let faults = [Fault::Relaunch, Fault::Store, Fault::Write, Fault::Refuse, Fault::End];
+    let faults =
+        [Fault::Relaunch, Fault::Store, Fault::Write, Fault::Cut, Fault::Refuse, Fault::End];
     for (seed, fault) in (0..40).zip(faults.into_iter().cycle()) {
         for at in 0..STEPS {
             let mut random = Rng::with_seed(seed);

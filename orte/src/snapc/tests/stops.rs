@@ -27,9 +27,10 @@ impl Rank {
             0 => Vote::Busy,
             1 => Vote::No("has a socket".into()),
             2..8 if self.agreed == Some(0) => Vote::Again,
+            _ if self.agreed == Some(STEPS - 1) => Vote::Copied,
             _ => Vote::Yes,
         };
-        self.agreed = self.agreed.filter(|_| vote <= Vote::Again);
+        self.agreed = self.agreed.filter(|_| !matches!(vote, Vote::Busy | Vote::No(_)));
         self.reports.push_back(Report::Vote(vote));
     }
 
@@ -67,6 +68,9 @@ fn all_ranks_are_saved_or_none_and_none_is_left_waiting() {
         let mut machine = Coordinator::new(Some(Duration::from_millis(20)));
         let size = random.u32(1..5);
         let attempt = machine.expect(size);
+        machine.place([0]);
+        machine.number_cuts_after(seed);
+        let (mut last_cut, mut unanswered, mut is_cut) = (seed, None, false);
         let greeting =
             || Rank { reports: [Report::Hello, Report::Stoppable].into(), ..Rank::default() };
         let mut ranks = Vec::from_iter((0..size).map(|_| greeting()));
@@ -81,6 +85,9 @@ fn all_ranks_are_saved_or_none_and_none_is_left_waiting() {
                 rank.has_left = true;
                 rank.reports.push_back(Report::Leave);
             }
+            if let Some(number) = unanswered.take_if(|_| random.u8(..20) == 0) {
+                machine.cut_answered(0, number, Ok(()), now);
+            }
             machine.tick(now);
             for action in machine.take_actions() {
                 let (global, directory) = Default::default();
@@ -89,11 +96,18 @@ fn all_ranks_are_saved_or_none_and_none_is_left_waiting() {
                         to.iter()
                             .for_each(|&at| ranks[at as usize].orders.push_back(order.clone()));
                     }
+                    Action::Cut(_, number) => {
+                        let is_still =
+                            |rank: &Rank| rank.agreed == Some(STEPS - 1) && rank.orders.is_empty();
+                        assert!(ranks.iter().all(is_still) && number > last_cut, "seed {seed}");
+                        (last_cut, unanswered, is_cut) = (number, Some(number), true);
+                    }
                     Action::Store(Task::Begin) => {
                         assert!(ranks.iter().all(|rank| rank.agreed == Some(STEPS)), "seed {seed}");
                         machine.stored(Outcome::Begun { global, directory }, now);
                     }
                     Action::Store(Task::Commit(_)) => {
+                        assert!(std::mem::take(&mut is_cut) && unanswered.is_none(), "seed {seed}");
                         commits += 1;
                         machine.stored(Outcome::Stable { global, seq: 0 }, now);
                     }
