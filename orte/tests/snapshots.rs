@@ -25,6 +25,7 @@ fn main() {
         the_last_snapshot_is_stable_when_mpirun_exits,
         a_period_makes_snapshots_due,
         parameters_choose_the_place,
+        the_directory_lasts_from_the_launch_for_as_long_as_it_holds_something,
         a_new_job_says_how_to_resume_the_old,
         trouble_is_told_once_and_the_job_lives,
         a_signal_ends_the_job_after_a_snapshot,
@@ -129,12 +130,23 @@ fn parameters_choose_the_place() {
     prints("job $SELF rank", "no snapshots");
     prints("(job --checkpoint-dir d $SELF rank); test ! -e d", "");
     prints(
-        "job -am ft-enable-cr $SELF rank save & wait; ls ~/ompi_global_snapshot_$!.ckpt/0 | wc -l",
-        "3",
+        "job -am ft-enable-cr $SELF rank save & wait; ls ~/ompi_global_snapshot_$!.ckpt/0 | grep -c opal",
+        "2",
     );
     let named = "(job --mca snapc_base_global_snapshot_dir d \
                  --mca sstore_base_global_snapshot_ref mine $SELF rank save)";
     says(&format!("{named}; test -d d/mine/0 && {named}"), 1, &["d/mine exists", "ompi-restart"]);
+}
+
+fn the_directory_lasts_from_the_launch_for_as_long_as_it_holds_something() {
+    for (flags, base) in [("--checkpoint-dir a/b", "a/b"), ("--enable-recovery", ".")] {
+        let job = |deed| format!("(job {flags} sh -c 'cd {base}/ompi_global_*.ckpt && {deed}')");
+        prints(&format!("{} && ls", job("mkdir -p journal")), "");
+        prints(&format!("{} 2> /dev/null; echo $?; ls", job("exit 3")), "3");
+        prints(&format!("{} && test -d {base}/*/undone", job("mkdir -p undone")), "");
+    }
+    prints("mkdir d; (job --checkpoint-dir d true); ls . d", ".:\nd\n\nd:");
+    prints("job ls", "");
 }
 
 fn a_new_job_says_how_to_resume_the_old() {

@@ -100,9 +100,6 @@ impl Head<'_> {
             self.output.say(self.prebuilt.explanation());
         }
         self.drain()?;
-        if self.job.failure().is_none() {
-            self.snapshots.mark_finished();
-        }
         Ok(self.job.failure().map_or(0, |failure| failure.status))
     }
 

@@ -104,7 +104,10 @@ pub(super) fn run_for(
     if let Some((_, spawn)) = patron {
         head.spawning.push(PATRON, spawn, Duration::ZERO);
     }
-    head.run(plan).map_err(system)
+    let status = head.run(plan);
+    let has_finished = status.is_ok() && head.job.failure().is_none();
+    head.snapshots.leave(has_finished);
+    status.map_err(system)
 }
 
 impl Head<'_> {
@@ -180,7 +183,8 @@ impl Head<'_> {
         }
         let universe = options.universe_size.unwrap_or(map.slots()).max(size);
         let mut common = launch::describe(options, &options.apps, settings, &map, universe);
-        self.snapshots.open(|| snapc::describe(plan, self.job.id(), &map, &common))?;
+        let describe = || snapc::describe(plan, self.job.id(), &map, &common);
+        self.snapshots.open(settings, self.recovery.autor.is_enabled(), describe)?;
         let names = map.nodes.iter().map(|node| node.name.clone()).collect();
         self.hosts.nodes = map.ranks.iter().map(|placement| placement.node).collect();
         self.snapshots.equip(&mut common, &self.hosts.nodes);

@@ -15,7 +15,7 @@ use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapsh
 
 /// Where a job's snapshots go.
 pub enum Place {
-    /// A directory that is made for the first snapshot, so that a job with none leaves nothing.
+    /// A directory that is yet to be made. If that fails at the launch, each snapshot tries again.
     /// Unless the user has named it, it is named after `pid`, the process id that the user sees.
     New {
         base: PathBuf,
@@ -31,7 +31,7 @@ pub type Addition = Box<dyn FnOnce(&Path) -> Result<()> + Send>;
 
 impl Place {
     /// The job's directory, which is made if need be.
-    fn open(&mut self) -> Result<&mut Global> {
+    pub fn open(&mut self) -> Result<&mut Global> {
         if let Self::New { base, reference, pid, description } = self {
             // Process ids come round again, and then the store finds a free name.
             let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
@@ -42,12 +42,17 @@ impl Place {
         Ok(store)
     }
 
-    /// A job without a snapshot needs the mark only to hide an older job from a restart.
-    fn finish(&mut self) -> Result<()> {
-        match self {
-            Self::New { base, .. } if sstore::jobs(base).is_empty() => Ok(()),
-            _ => finished::mark(self.open()?.path()),
+    /// Marks the job if it `has_finished`, and removes a directory that nobody will need.
+    fn close(self, has_finished: bool) -> Result<()> {
+        let Self::Open(store) = self else { return Ok(()) };
+        // A job without a snapshot needs the mark only to hide an older job from a restart.
+        let hides = || store.path().parent().is_some_and(|base| !sstore::jobs(base).is_empty());
+        if store.is_disposable() && !(has_finished && hides()) {
+            store.dispose();
+        } else if has_finished {
+            finished::mark(store.path())?;
         }
+        Ok(())
     }
 }
 
@@ -55,7 +60,7 @@ enum Work {
     Add(Addition),
     Task(Task),
     Adopt(Box<Snapshot>),
-    Finish(Sender<Result<()>>),
+    Close(bool, Sender<Result<()>>),
 }
 
 pub struct Clerk {
@@ -88,9 +93,9 @@ impl Clerk {
                         continue;
                     }
                     (Work::Adopt(_), Place::New { .. }) => continue,
-                    (Work::Finish(answer), place) => {
-                        let _ = answer.send(place.finish());
-                        continue;
+                    (Work::Close(has_finished, answer), _) => {
+                        let _ = answer.send(place.close(has_finished));
+                        return;
                     }
                 };
                 let outcome =
@@ -115,10 +120,10 @@ impl Clerk {
         let _ = self.tasks.send(Work::Adopt(snapshot.into()));
     }
 
-    /// Marks the job as finished, and waits until that is on disk.
-    pub fn finish(&self) -> Result<()> {
+    /// Marks the job if it `has_finished`, removes a directory that holds nothing, and waits.
+    pub fn close(self, has_finished: bool) -> Result<()> {
         let (answer, answered) = channel();
-        let _ = self.tasks.send(Work::Finish(answer));
+        let _ = self.tasks.send(Work::Close(has_finished, answer));
         let outcome = answered.recv().expect("the store's thread lives as long as its clerk");
         outcome.map_err(|why| why.at("the job has finished, but ompi-restart will not know that"))
     }

@@ -20,6 +20,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::{AccessFlags, access};
 use opal::help::Result;
+use opal::mca::Settings;
 
 use self::clerk::{Clerk, Place};
 pub use self::config::Config;
@@ -54,6 +55,7 @@ pub struct Snapshots {
     pid: u32,
     machine: Coordinator,
     desk: Desk,
+    is_open: bool,
     clerk: Option<Clerk>,
     global: Option<PathBuf>,
     newest: Option<u64>,
@@ -76,6 +78,7 @@ impl Snapshots {
             pid,
             machine,
             desk,
+            is_open: false,
             clerk: None,
             global: None,
             newest: None,
@@ -88,7 +91,7 @@ impl Snapshots {
         self.config.is_some()
     }
 
-    /// The job's directory. A new job has none until its first snapshot begins.
+    /// The job's directory. It is there from [`open`](Self::open) on, unless it cannot be made.
     pub fn global(&self) -> Option<&Path> {
         self.global.as_deref()
     }
@@ -106,19 +109,45 @@ impl Snapshots {
         }
     }
 
-    /// Makes the store ready, unless it is. Fails only if a restarted job cannot have its directory.
-    pub fn open(&mut self, describe: impl FnOnce() -> Result<Description>) -> Result<()> {
-        let Some(config) = self.config.as_ref().filter(|_| self.clerk.is_none()) else {
+    /// Makes the job's directory, or takes that of a restarted job, unless that has been done. A job
+    /// that takes no snapshots gets one only if it `recovers`. A new job runs even without it.
+    pub fn open(
+        &mut self,
+        settings: &Settings,
+        recovers: bool,
+        describe: impl FnOnce() -> Result<Description>,
+    ) -> Result<()> {
+        if std::mem::replace(&mut self.is_open, true) {
             return Ok(());
+        }
+        let pid = self.pid;
+        let new = |base, reference| -> Result<Place> {
+            Ok(Place::New { base, reference, pid, description: describe()?.into() })
         };
-        let place = if let Some(load) = &config.load {
-            (self.global, self.newest) = (Some(load.global.clone()), Some(load.seq));
-            Place::Open(Global::resume(&load.global)?.into())
-        } else {
-            self.effects.extend(survey(&config.base).map(Effect::Say));
-            let (base, reference) = (config.base.clone(), config.reference.clone());
-            Place::New { base, reference, pid: self.pid, description: describe()?.into() }
+        let mut place = match &self.config {
+            Some(Config { load: Some(load), .. }) => {
+                self.newest = Some(load.seq);
+                Place::Open(Global::resume(&load.global)?.into())
+            }
+            Some(config) => {
+                self.effects.extend(survey(&config.base).map(Effect::Say));
+                new(config.base.clone(), config.reference.clone())?
+            }
+            None if recovers => {
+                let place = config::base(settings).and_then(|base| new(base, None));
+                match place.and_then(|mut place| place.open().map(drop).map(|()| place)) {
+                    Ok(place) => place,
+                    Err(why) => {
+                        let line = format!("a recovery will have no record of this job: {why}");
+                        self.effects.push(Effect::Say(line));
+                        return Ok(());
+                    }
+                }
+            }
+            None => return Ok(()),
         };
+        // The survey has told of a place that cannot be written, and so will each snapshot.
+        self.global = place.open().ok().map(|store| store.path().to_owned());
         let clerk =
             Clerk::start(place).map_err(|error| error!("cannot take snapshots: {error}"))?;
         self.clerk = Some(clerk);
@@ -171,9 +200,13 @@ impl Snapshots {
         self.machine.close();
     }
 
-    /// The ranks have all ended well, and their output is written.
-    pub fn mark_finished(&self) {
-        self.clerk.iter().filter_map(|clerk| clerk.finish().err()).for_each(crate::mpirun::say);
+    /// Lets go of the job's directory, and removes it if it holds nothing. The job `has_finished` if
+    /// the ranks have all ended well, and their output is written.
+    pub fn leave(&mut self, has_finished: bool) {
+        // A store that is still at work has kept an interrupted job waiting long enough.
+        if let Some(clerk) = self.clerk.take().filter(|_| self.is_settled()) {
+            clerk.close(has_finished && self.is_enabled()).unwrap_or_else(crate::mpirun::say);
+        }
     }
 
     /// Whether no snapshot is being begun, committed or removed.
@@ -182,7 +215,7 @@ impl Snapshots {
     }
 
     pub fn report(&mut self, rank: u32, note: Note, now: Duration) {
-        if self.clerk.is_some() {
+        if self.is_enabled() && self.clerk.is_some() {
             self.machine.report(rank, note, now);
         }
     }
@@ -214,7 +247,8 @@ impl Snapshots {
                 }
                 Question::Take { term } => self.machine.ask(tool, term),
                 Question::Locate => {
-                    self.desk.answer(tool, &Answer::Located(self.global.clone().map(Into::into)));
+                    let global = self.newest.and(self.global.clone());
+                    self.desk.answer(tool, &Answer::Located(global.map(Into::into)));
                 }
             }
         }

@@ -15,7 +15,7 @@ use opal::help::Result;
 use super::manifest::{self, Entry, Manifest};
 use super::verify::verify;
 use super::{Description, GLOBAL_METADATA, IMAGE, LOCAL_METADATA, Local, MANIFEST, Snapshot};
-use super::{choose, disk, lines, local_directory, sequence_directory};
+use super::{UNDONE, choose, disk, lines, local_directory, sequence_directory};
 use crate::error;
 
 /// How many good snapshots pruning leaves.
@@ -36,6 +36,8 @@ pub struct Global {
     /// The fingerprints of snapshots from when they were written or verified.
     trusted: BTreeMap<u64, u64>,
     stable: Option<Snapshot>,
+    /// How many directories were made for this job: its own, and those above it. A resumed job has 0.
+    made: usize,
 }
 
 /// A snapshot that the ranks are writing.
@@ -61,8 +63,10 @@ impl Global {
         let index = Manifest { started, description, entries: Vec::new() };
         let text = index.text(&[])?;
         let base = &disk::absolute(base)?;
-        disk::make_directories(base)?;
-        let path = claim(base, reference)?;
+        let made = 1 + base.ancestors().take_while(|above| disk::is_absent(above)).count();
+        let make = || disk::make_directories(base).and_then(|()| claim(base, reference));
+        // A job that ends just now may have removed the base again.
+        let path = make().or_else(|why| if disk::is_absent(base) { make() } else { Err(why) })?;
         let furnish = || {
             let lock = lock(&path)?;
             disk::replace(&path.join(GLOBAL_METADATA), &text)?;
@@ -71,7 +75,7 @@ impl Global {
             Ok(lock)
         };
         let lock = furnish().inspect_err(|_| disk::remove_tree(&path))?;
-        Ok(Self::new(path, lock, index, 0))
+        Ok(Self { made, ..Self::new(path, lock, index, 0) })
     }
 
     /// Takes over the directory of a job that no longer runs. Its new snapshots get later numbers
@@ -88,7 +92,23 @@ impl Global {
     }
 
     fn new(path: PathBuf, lock: Option<File>, index: Manifest, next: u64) -> Self {
-        Self { path, lock, index, next, own: Vec::new(), trusted: BTreeMap::new(), stable: None }
+        let (own, trusted) = (Vec::new(), BTreeMap::new());
+        Self { path, lock, index, next, own, trusted, stable: None, made: 0 }
+    }
+
+    /// Whether this head made the directory, and it holds no snapshot and nothing that was undone.
+    pub fn is_disposable(&self) -> bool {
+        self.made > 0 && !choose::any_taken(&self.path) && disk::is_absent(&self.path.join(UNDONE))
+    }
+
+    /// Removes the directory, and those above it that were made for it and are empty.
+    pub fn dispose(self) {
+        // NFS keeps a name for a file that is open, and so would keep its directory.
+        drop(self.lock);
+        disk::remove_tree(&self.path);
+        for above in self.path.ancestors().take(self.made).skip(1) {
+            let _ = std::fs::remove_dir(above);
+        }
     }
 
     /// The directory, as an absolute path.

@@ -38,6 +38,8 @@ use crate::name::{JobId, Name};
 pub const GLOBAL_METADATA: &str = "global_snapshot_meta.data";
 /// The file in a rank's directory that describes its image.
 pub const LOCAL_METADATA: &str = "snapshot_meta.data";
+/// The directory in a job's directory where a restart sets aside what it undoes.
+pub const UNDONE: &str = "undone";
 /// The crs component of programs that name their own state.
 pub const CRS_SELF: &str = "self";
 /// That of all others.
