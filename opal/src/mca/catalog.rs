@@ -232,6 +232,9 @@ super::settings::catalog! {
     /// Whether the standard output of a rank is a terminal, so that `printf` writes each line at
     /// once. If false it is a pipe, which carries bulk data faster.
     iof_base_use_pty: bool = "true";
+    /// The most standard input from a pipe or terminal that is kept for a restart. A job that is
+    /// given more cannot be restarted.
+    iof_base_input_limit: usize = "1g";
     /// Seconds between the SIGTERM and the SIGKILL with which `mpirun` ends a rank.
     odls_base_sigkill_timeout: u32 = "1";
     /// How daemons are started on other hosts: `ssh` (or `rsh`), or `slurm`. Unset, it is `slurm`

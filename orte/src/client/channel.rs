@@ -114,6 +114,7 @@ impl Orders<'_> {
                 // These are for a stop that this rank takes part in.
                 Order::Verdict(_) | Order::Exit => {}
                 Order::Due => self.line.due.store(true, Relaxed),
+                Order::Lag(_) => drop(answers.send(order)),
                 Order::Proceed | Order::Write { .. } | Order::Skip => {
                     if order != Order::Proceed {
                         self.line.due.store(false, Relaxed);

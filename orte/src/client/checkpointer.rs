@@ -12,6 +12,7 @@ use opal::help::Result;
 
 use super::Job;
 use super::channel::{self, Channel};
+use super::stdio;
 use super::stop::Subject;
 use crate::crs::{Image, Named};
 use crate::name::Name;
@@ -132,6 +133,8 @@ impl Checkpointer {
     pub fn save(&self, parts: &[(&str, &[u8])]) -> bool {
         let Some(channel) = &self.channel else { return false };
         let mut stage = self.stage();
+        stdio::flush();
+        channel.report(Report::ReadAhead(stdio::read_ahead()));
         // The head makes the directory while we copy.
         channel.report(Report::Enter);
         let captured = stage.image.capture(parts);
@@ -179,11 +182,16 @@ impl Checkpointer {
         }
     }
 
-    /// Tells `mpirun` that this rank runs again after a restart.
+    /// Tells `mpirun` that this rank runs again after a restart. Its standard input, which has begun
+    /// anew for the sake of `main`, skips to where it was at the snapshot.
     pub fn restored(&self) {
         if let Some(channel) = &self.channel {
-            channel.report(Report::Restored);
             let mut stage = self.stage();
+            channel.report(Report::AskLag);
+            if let Some(Order::Lag(Some(lag))) = channel.answer() {
+                stdio::skip(lag);
+            }
+            channel.report(Report::Restored);
             let (mut image, bytes) = (std::mem::take(&mut stage.image), stage.expected);
             let prepare = move || {
                 image.prepare(bytes);

@@ -21,6 +21,7 @@ mod link;
 mod offspring;
 mod resume;
 mod services;
+mod stdio;
 mod stop;
 mod store;
 

@@ -2,10 +2,13 @@
 //! stalled reader cannot keep a signal or a time limit from ending the job. Knows nothing of ranks.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Stderr, Stdout};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 
@@ -14,8 +17,9 @@ use crate::plm::message::Stream;
 pub struct Console {
     stdout: Stdout,
     stderr: Stderr,
-    /// For each stream, whether it leads to a regular file, which never keeps a writer waiting.
-    is_file: [bool; 2],
+    /// For each stream that leads to a regular file, which never keeps a writer waiting: that file,
+    /// and whether it is appended to.
+    files: [Option<(File, bool)>; 2],
     /// Streams whose output is now thrown away.
     abandoned: [bool; 2],
     queue: VecDeque<(Stream, Vec<u8>)>,
@@ -27,16 +31,31 @@ pub struct Console {
 impl Console {
     pub fn new() -> Self {
         let (stdout, stderr) = (io::stdout(), io::stderr());
-        let is_file = [stdout.as_fd(), stderr.as_fd()]
-            .map(|fd| fstat(fd).is_ok_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFREG));
+        let files = [stdout.as_fd(), stderr.as_fd()].map(|fd| {
+            fstat(fd).ok().filter(|file| file.st_mode & libc::S_IFMT == libc::S_IFREG)?;
+            let appends = fcntl(fd, FcntlArg::F_GETFL).ok()? & libc::O_APPEND != 0;
+            Some((fd.try_clone_to_owned().ok()?.into(), appends))
+        });
         let queue = VecDeque::new();
-        Self { stdout, stderr, is_file, abandoned: [false; 2], queue, written: 0, backlog: 0 }
+        Self { stdout, stderr, files, abandoned: [false; 2], queue, written: 0, backlog: 0 }
     }
 
     /// Whether both streams lead to the same terminal, pipe or file.
     pub fn is_one_destination(&self) -> bool {
         let identity = |stream| fstat(self.fd(stream)).map(|file| (file.st_dev, file.st_ino));
         identity(Stream::Stdout) == identity(Stream::Stderr)
+    }
+
+    /// The regular file that a stream leads to, and whether it is appended to.
+    pub fn file(&self, stream: Stream) -> Option<(&File, bool)> {
+        let file =
+            self.files[stream as usize].as_ref().filter(|_| !self.abandoned[stream as usize]);
+        file.map(|(file, appends)| (file, *appends))
+    }
+
+    /// A name by which this process can open that file anew.
+    pub fn path(&self, stream: Stream) -> Option<PathBuf> {
+        self.file(stream).map(|_| format!("/proc/self/fd/{}", self.fd(stream).as_raw_fd()).into())
     }
 
     pub fn queue(&mut self, stream: Stream, bytes: Vec<u8>) {
@@ -60,7 +79,7 @@ impl Console {
     pub fn write(&mut self) -> Result<(), Errno> {
         while let Some((stream, bytes)) = self.queue.front() {
             let (fd, mut rest) = (self.fd(*stream), &bytes[self.written..]);
-            if !self.is_file[*stream as usize] {
+            if self.file(*stream).is_none() {
                 // Other processes share the descriptor, so it must stay blocking. Once it polls
                 // as writable it takes this much.
                 if poll(&mut [PollFd::new(fd, PollFlags::POLLOUT)], PollTimeout::ZERO) != Ok(1) {
@@ -89,11 +108,20 @@ impl Console {
 
     /// Gives up on the stream that is to be written next.
     pub fn abandon_blocked(&mut self) {
-        let Some(&(lost, _)) = self.queue.front() else { return };
+        if let Some(&(lost, _)) = self.queue.front() {
+            self.abandon(lost);
+        }
+    }
+
+    /// Throws away a stream's output from now on.
+    pub fn abandon(&mut self, lost: Stream) {
+        if self.queue.front().is_some_and(|(stream, _)| *stream == lost) {
+            self.written = 0;
+        }
         self.abandoned[lost as usize] = true;
         self.queue.retain(|(stream, _)| *stream != lost);
-        self.written = 0;
-        self.backlog = self.queue.iter().map(|(_, bytes)| bytes.len()).sum();
+        self.backlog =
+            self.queue.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() - self.written;
     }
 
     fn fd(&self, stream: Stream) -> BorrowedFd<'_> {

@@ -1,50 +1,152 @@
 //! `mpirun`'s standard input, for ranks that cannot be given the descriptor itself. The next piece
-//! is read only when every host has taken the last. Knows nothing of ranks.
+//! is sent only when every host has taken the last. Input that is spooled is read ahead of that, so
+//! that a restart seldom lacks its end.
 
 use std::collections::BTreeSet;
-use std::io::{self, Stdin};
+use std::io::{self, IsTerminal, Stdin};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::unistd::{getpgrp, read, tcgetpgrp};
+use nix::unistd::{Whence, getpgrp, lseek, read, tcgetpgrp};
+use opal::help::Result;
+
+use super::origin::{self, InputMark, Origin, Saved};
+use super::spool::State;
+use crate::error;
+use crate::plm::message::Reading;
 
 const PIECE: usize = 256 << 10;
+/// How far the spool is filled beyond what the hosts have been sent.
+const READ_AHEAD: u64 = 64 << 20;
 /// How often a job in the background looks whether it has the terminal again.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 pub struct Source {
     stdin: Stdin,
+    origin: Origin,
+    /// The most bytes that the spool may hold.
+    limit: u64,
     /// The nodes that want input, and those of them that have yet to take the last piece.
     readers: BTreeSet<u32>,
     busy: BTreeSet<u32>,
+    /// The offset of the next piece in the spool.
+    next: u64,
+    /// A piece that is not in the spool, and comes after all that is. An empty one is the end.
+    loose: Option<Vec<u8>>,
+    /// After a restart, how much of our input has proved to be the spool's over again.
+    repeated: Option<u64>,
+    notices: Vec<String>,
 }
 
 impl Source {
-    pub fn new(readers: impl IntoIterator<Item = u32>) -> Self {
-        Self { stdin: io::stdin(), readers: readers.into_iter().collect(), busy: BTreeSet::new() }
+    pub fn new(limit: u64) -> Self {
+        Self {
+            stdin: io::stdin(),
+            origin: Origin::Untracked,
+            limit,
+            readers: BTreeSet::new(),
+            busy: BTreeSet::new(),
+            next: 0,
+            loose: None,
+            repeated: None,
+            notices: Vec::new(),
+        }
     }
 
-    /// The descriptor to wait on, if a piece is wanted.
+    /// From now on, the input can be read again.
+    pub fn track(&mut self, origin: Origin) {
+        let is_unfinished = matches!(&origin, Origin::Spool(spool)
+            if spool.len() > 0 && spool.state() == State::Open && !spool.is_typed);
+        self.repeated = (is_unfinished && !self.stdin.is_terminal()).then_some(0);
+        self.origin = origin;
+    }
+
+    /// Whether even a rank on this host must be given a copy.
+    pub fn is_spooled(&self) -> bool {
+        matches!(self.origin, Origin::Spool(_))
+    }
+
+    /// What a snapshot is to know of the origin, and the file that must be durable for that.
+    pub fn saved(&self) -> (Saved, Option<&Path>) {
+        let path = if let Origin::Spool(spool) = &self.origin { spool.path() } else { None };
+        (self.origin.saved(), path)
+    }
+
+    /// Fails unless all that has been read can be read again. It changes nothing.
+    pub fn check(&self) -> Result<()> {
+        match &self.origin {
+            Origin::Spool(spool) if spool.state() == State::Overrun => Err(origin::overrun(spool)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Goes back to `mark`, and says how the ranks are to read from there.
+    pub fn rewind(&mut self, mark: &InputMark) -> Result<Reading> {
+        let first = if let Origin::File(file) = &self.origin { file.start } else { 0 };
+        let offsets = if self.origin.is_that_of(mark) { mark.offsets.clone() } else { Vec::new() };
+        let least = offsets.iter().map(|&(_, offset)| offset).min();
+        let start = least.filter(|_| !mark.is_named).unwrap_or(first);
+        if let Origin::File(_) = self.origin {
+            lseek(&self.stdin, start as i64, Whence::SeekSet)
+                .map_err(|errno| error!("cannot go back in standard input: {}", errno.desc()))?;
+        }
+        (self.next, self.loose) = (start, None);
+        Ok(Reading { start, offsets, is_named: mark.is_named })
+    }
+
+    /// From now on the input is sent to these nodes.
+    pub fn serve(&mut self, readers: impl IntoIterator<Item = u32>) {
+        (self.readers, self.busy) = (readers.into_iter().collect(), BTreeSet::new());
+    }
+
+    /// The descriptor to wait on, if more is wanted from it.
     pub fn awaited(&self) -> Option<BorrowedFd<'_>> {
-        (self.is_wanted() && !self.is_in_background()).then(|| self.stdin.as_fd())
+        (self.is_hungry() && !self.is_in_background()).then(|| self.stdin.as_fd())
     }
 
-    /// How long until [`awaited`](Self::awaited) should be asked again.
+    /// How long until there is something to do, if the descriptor stays silent.
     pub fn patience(&self) -> Option<Duration> {
-        (self.is_wanted() && self.is_in_background()).then_some(LOOK_AGAIN)
+        if self.is_wanted() && self.has_piece() {
+            return Some(Duration::ZERO);
+        }
+        (self.is_hungry() && self.is_in_background()).then_some(LOOK_AGAIN)
+    }
+
+    /// Reads once from the descriptor, which is ready.
+    pub fn fill(&mut self) -> Result<()> {
+        let Some(stdin) = self.awaited() else { return Ok(()) };
+        let mut piece = vec![0; PIECE];
+        match read(stdin, &mut piece) {
+            Ok(count) => piece.truncate(count),
+            Err(Errno::EAGAIN | Errno::EINTR) => return Ok(()),
+            Err(_) => piece.clear(),
+        }
+        if let Some(piece) = self.without_repetition(piece).map_err(unreadable)? {
+            self.keep(piece);
+        }
+        Ok(())
     }
 
     /// The next piece, which is empty at the end, and the nodes that it is for.
-    pub fn read(&mut self) -> Option<(BTreeSet<u32>, Vec<u8>)> {
-        let mut piece = vec![0; PIECE];
-        match read(self.awaited()?, &mut piece) {
-            Ok(count @ 1..) => piece.truncate(count),
-            Err(Errno::EAGAIN | Errno::EINTR) => return None,
-            Ok(0) | Err(_) => return Some((std::mem::take(&mut self.readers), Vec::new())),
+    pub fn piece(&mut self) -> Result<Option<(BTreeSet<u32>, Vec<u8>)>> {
+        if !self.is_wanted() || !self.has_piece() {
+            return Ok(None);
         }
-        self.busy.clone_from(&self.readers);
-        Some((self.readers.clone(), piece))
+        let piece = match &self.origin {
+            Origin::Spool(spool) if self.next < spool.len() => {
+                spool.read(self.next, PIECE).map_err(unreadable)?
+            }
+            _ => self.loose.take().unwrap_or_default(),
+        };
+        self.next += piece.len() as u64;
+        let nodes = self.readers.clone();
+        match piece.is_empty() {
+            true => self.readers.clear(),
+            false => self.busy.clone_from(&nodes),
+        }
+        Ok(Some((nodes, piece)))
     }
 
     pub fn taken(&mut self, node: u32, wants_more: bool) {
@@ -54,12 +156,75 @@ impl Source {
         }
     }
 
+    /// What the user is to be told.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// The input of a restart is either the job's from its beginning, or else the rest of it. This
+    /// gives what is new in `piece`, once it is known which.
+    fn without_repetition(&mut self, piece: Vec<u8>) -> io::Result<Option<Vec<u8>>> {
+        let (Origin::Spool(spool), Some(repeated)) = (&self.origin, self.repeated.take()) else {
+            return Ok(Some(piece));
+        };
+        let known = spool.read(repeated, piece.len())?;
+        if let Some(new) = piece.strip_prefix(&known[..]).filter(|_| !piece.is_empty()) {
+            self.repeated = Some(repeated + known.len() as u64).filter(|&at| at < spool.len());
+            return Ok((!new.is_empty()).then(|| new.into()));
+        }
+        self.notices.push(format!(
+            "this standard input does not repeat the {} bytes that the job has had, so it is taken \
+             to be the rest",
+            spool.len()
+        ));
+        Ok(Some([spool.read(0, repeated as usize)?, piece].concat()))
+    }
+
+    fn keep(&mut self, piece: Vec<u8>) {
+        if let Origin::Spool(spool) = &mut self.origin
+            && spool.state() == State::Open
+        {
+            let why = match () {
+                () if piece.is_empty() => return spool.close(State::Ended),
+                () if spool.len() + piece.len() as u64 > self.limit => {
+                    format!("has passed iof_base_input_limit, which is {} bytes", self.limit)
+                }
+                () => match spool.append(&piece) {
+                    Ok(()) => return,
+                    Err(error) => format!("cannot be kept: {error}"),
+                },
+            };
+            spool.close(State::Overrun);
+            self.notices.push(format!("standard input {why}; the job can no longer be restarted"));
+        }
+        self.loose = Some(piece);
+    }
+
     fn is_wanted(&self) -> bool {
         !self.readers.is_empty() && self.busy.is_empty()
+    }
+
+    fn has_piece(&self) -> bool {
+        self.loose.is_some()
+            || matches!(&self.origin, Origin::Spool(spool)
+                if self.next < spool.len() || spool.state() == State::Ended)
+    }
+
+    /// Whether the descriptor is to be read.
+    fn is_hungry(&self) -> bool {
+        // Reading ahead stops short of the limit, so that input which nobody takes does not pass it.
+        let reads_ahead = matches!(&self.origin, Origin::Spool(spool)
+            if spool.state() == State::Open
+                && spool.len() + PIECE as u64 <= self.limit.min(self.next + READ_AHEAD));
+        reads_ahead && !self.readers.is_empty() || self.is_wanted() && !self.has_piece()
     }
 
     /// Whether the input is our terminal, and what is typed there is for someone else.
     fn is_in_background(&self) -> bool {
         tcgetpgrp(&self.stdin).is_ok_and(|group| group != getpgrp())
     }
+}
+
+fn unreadable(error: io::Error) -> opal::help::Error {
+    error!("cannot read the copy of standard input in the job's directory: {error}")
 }

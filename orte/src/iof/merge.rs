@@ -7,6 +7,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::plm::message::Stream;
 
 /// How long an unfinished line waits for its end.
@@ -24,6 +26,13 @@ pub struct Piece {
     pub rank: u32,
     pub stream: Stream,
     pub bytes: Vec<u8>,
+}
+
+/// What a merger has been given and has not let go, and the ranks that hold its destinations.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unwritten {
+    pending: Vec<(u32, Stream, Vec<u8>)>,
+    holders: [Option<u32>; 2],
 }
 
 #[derive(Debug, Default)]
@@ -85,6 +94,23 @@ impl Merger {
         if self.mode == Mode::Lines && unfinished {
             self.push(rank, stream, b"\n", now);
         }
+    }
+
+    pub fn unwritten(&self) -> Unwritten {
+        let pending =
+            self.pending.iter().map(|(&(rank, stream), it)| (rank, stream, it.bytes.clone()));
+        Unwritten { pending: pending.collect(), holders: self.holders }
+    }
+
+    /// Goes back to an earlier state.
+    pub fn restore(&mut self, Unwritten { pending, holders }: Unwritten, now: Duration) {
+        (self.pending, self.holders) = (BTreeMap::new(), holders);
+        pending.iter().for_each(|(rank, stream, bytes)| self.push(*rank, *stream, bytes, now));
+    }
+
+    /// Someone else has ended the line where `stream` leads.
+    pub fn end_line(&mut self, stream: Stream) {
+        self.holders[self.destinations[stream as usize]] = None;
     }
 
     /// When the next piece is due.

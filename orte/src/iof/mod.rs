@@ -1,10 +1,21 @@
 //! Output forwarding at the head: merges what the ranks write, tags it, and delivers it to the
 //! console and to files; and the input that is copied to ranks. Knows nothing of their pipes.
+//!
+//! A restart takes the streams back to their `position` at a snapshot's cut. Input is read again
+//! from its `origin`, which may be a `spool`. Output is recorded in a `ledger`, so that `rewind` can
+//! `excise` it from files. Descriptors that are `inherited` get their offsets back.
 
 mod console;
+mod excise;
+mod inherited;
 mod input;
+mod ledger;
 mod merge;
+mod origin;
 mod pattern;
+mod position;
+mod rewind;
+mod spool;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -16,8 +27,13 @@ use nix::errno::Errno;
 use opal::help::{Error, Result};
 
 use self::console::Console;
+pub use self::inherited::{Inherited, list as inherited};
 pub use self::input::Source;
+pub use self::ledger::Ledger;
 use self::merge::{Merger, Mode, Piece};
+pub use self::origin::{InputMark, Origin, Resumption};
+pub use self::position::Position;
+use self::rewind::History;
 use crate::cli::Output;
 use crate::error;
 use crate::plm::message::{Failure, Stream};
@@ -37,6 +53,9 @@ pub struct Forwarder {
     clock: Duration,
     clock_read: Instant,
     file_error: Option<Error>,
+    history: History,
+    /// Lines of our own that can wait until no rank's line is unfinished.
+    remarks: Vec<String>,
 }
 
 impl Forwarder {
@@ -51,6 +70,8 @@ impl Forwarder {
             clock: Duration::ZERO,
             clock_read: Instant::now(),
             file_error: None,
+            history: History::default(),
+            remarks: Vec::new(),
         }
     }
 
@@ -129,6 +150,13 @@ impl Forwarder {
     pub fn write(&mut self) -> Result<(), Failure> {
         self.advance_clock();
         self.release(self.clock);
+        if let Some(error) = self.history.ledger.as_mut().and_then(|it| it.trouble.take()) {
+            self.remarks
+                .push(format!("cannot record the output, so a restart may repeat some: {error}"));
+        }
+        if self.merger.holder(Stream::Stderr).is_none() {
+            self.make_remarks();
+        }
         match self.console.write() {
             // As with any program before `| head`, this ends the job without a word.
             Err(Errno::EPIPE) => Err(Failure::new(128 + libc::SIGPIPE as u8, "")),
@@ -142,14 +170,28 @@ impl Forwarder {
     /// Queues all that was kept back, and then `mpirun`'s last words on a line of their own.
     pub fn finish(&mut self, message: &str) {
         self.release(Duration::MAX);
+        self.make_remarks();
         self.say(message);
     }
 
     /// Queues a line in `mpirun`'s own voice, unless it is empty.
     pub fn say(&mut self, message: &str) {
         if !message.is_empty() {
-            let break_line = if self.merger.holder(Stream::Stderr).is_some() { "\n" } else { "" };
-            self.console.queue(Stream::Stderr, format!("{break_line}mpirun: {message}\n").into());
+            self.speak(Stream::Stderr, message);
+        }
+    }
+
+    fn make_remarks(&mut self) {
+        std::mem::take(&mut self.remarks).iter().for_each(|line| self.say(line));
+    }
+
+    /// Our own lines are not recorded, and so outlast a restart.
+    fn speak(&mut self, stream: Stream, message: &str) {
+        let break_line = if self.merger.holder(stream).is_some() { "\n" } else { "" };
+        let line = format!("{break_line}mpirun: {message}\n");
+        match self.console.file(stream).filter(|_| self.history.ledger.is_some()) {
+            Some((mut file, _)) => drop(file.write_all(line.as_bytes())),
+            None => self.console.queue(stream, line.into()),
         }
     }
 
@@ -184,16 +226,43 @@ impl Forwarder {
         while let Some(piece) = self.merger.next(now) {
             let (stream, file) = (piece.stream, self.file(piece.rank, piece.stream));
             let bytes = self.tagged(piece);
-            // Opening the file each time keeps a large job within the descriptor limit.
             if let Some(path) = &file
-                && let Err(error) =
-                    File::options().append(true).open(path).and_then(|mut f| f.write_all(&bytes))
+                && let Err(error) = self.append(path, &bytes)
             {
                 self.file_error = Some(unwritable(path, &error));
             }
             if file.is_none() || self.options.copy {
-                self.console.queue(stream, bytes);
+                self.show(stream, bytes);
             }
+        }
+    }
+
+    /// Opening the file each time keeps a large job within the descriptor limit.
+    fn append(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let mut file = File::options().append(true).open(path)?;
+        let History { ledger, files, unsynced, .. } = &mut self.history;
+        let Some(ledger) = ledger.as_mut().filter(|_| file.metadata().is_ok_and(|it| it.is_file()))
+        else {
+            return file.write_all(bytes);
+        };
+        if !unsynced.contains(path) {
+            unsynced.insert(path.into());
+            files.insert(path.into());
+        }
+        ledger.write(&file, true, bytes)
+    }
+
+    /// Output that is recorded is written at once, so that none from before a cut waits in a queue.
+    fn show(&mut self, stream: Stream, bytes: Vec<u8>) {
+        self.history.shown[stream as usize] = Some(self.history.cut);
+        let Some((ledger, (file, appends))) =
+            self.history.ledger.as_mut().zip(self.console.file(stream))
+        else {
+            return self.console.queue(stream, bytes);
+        };
+        if let Err(error) = ledger.write(file, appends, &bytes) {
+            self.console.abandon(stream);
+            self.file_error = Some(error!("cannot write the job's output: {error}"));
         }
     }
 

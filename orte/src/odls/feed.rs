@@ -1,42 +1,79 @@
-//! Copies input to ranks through pipes, one piece at a time and without blocking.
+//! Gives input to this host's ranks, and knows how much of it each has read. A copy goes through
+//! pipes, one piece at a time and without blocking. Otherwise a rank has our own descriptor.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::unistd::{Whence, lseek};
 
-use crate::plm::message::Event;
+use crate::plm::message::{Event, Reading};
+
+struct Pipe {
+    rank: u32,
+    /// The offset in the input of the next byte that it is to get.
+    next: u64,
+    end: End,
+}
+
+enum End {
+    Writing(PipeWriter),
+    /// The input has ended. This reads nothing, and shows what is left in the pipe.
+    Watching(io::Result<File>),
+    /// The rank has closed its input, and left so many bytes.
+    Refused(u64),
+}
 
 pub struct Feed {
     /// Holds the pipes that are full.
     epoll: Epoll,
-    /// Each with how much of the piece it has taken.
-    pipes: Vec<(PipeWriter, usize)>,
+    pipes: Vec<Pipe>,
+    /// The rank that has our own descriptor.
+    heir: Option<u32>,
+    reading: Reading,
+    /// The piece under way, and the offset of the byte after it.
     piece: Option<Vec<u8>>,
+    end: u64,
 }
 
 impl Feed {
-    pub fn new() -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        Ok(Self { epoll, pipes: Vec::new(), piece: None })
+    pub fn new(reading: Reading) -> io::Result<Self> {
+        let (epoll, end) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, reading.start);
+        Ok(Self { epoll, pipes: Vec::new(), heir: None, reading, piece: None, end })
     }
 
     /// Adds a pipe, and gives the rank's end.
-    pub fn open(&mut self) -> io::Result<PipeReader> {
+    pub fn open(&mut self, rank: u32) -> io::Result<PipeReader> {
         let (reader, writer) = io::pipe()?;
         fcntl(&writer, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        self.pipes.push((writer, 0));
+        let next = self.saved(rank).filter(|_| !self.reading.is_named).unwrap_or(self.end);
+        self.pipes.push(Pipe { rank, next, end: End::Writing(writer) });
         Ok(reader)
+    }
+
+    /// Notes that this rank reads our own descriptor.
+    pub fn bequeath(&mut self, rank: u32) {
+        self.heir = Some(rank);
     }
 
     /// Takes the next piece, or if that is empty ends the input.
     pub fn offer(&mut self, piece: Vec<u8>) -> Option<Event> {
         if piece.is_empty() {
-            self.pipes.clear();
+            for pipe in &mut self.pipes {
+                if let End::Writing(writer) = &pipe.end {
+                    let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
+                    let mut options = File::options();
+                    pipe.end =
+                        End::Watching(options.read(true).custom_flags(libc::O_NONBLOCK).open(path));
+                }
+            }
             return None;
         }
-        self.pipes.iter_mut().for_each(|(_, taken)| *taken = 0);
+        self.end += piece.len() as u64;
         self.piece = Some(piece);
         self.write()
     }
@@ -44,21 +81,57 @@ impl Feed {
     /// Writes what the pipes take, and tells once all have the whole piece.
     pub fn write(&mut self) -> Option<Event> {
         let piece = self.piece.as_ref()?;
-        self.pipes.retain_mut(|(pipe, taken)| {
-            let _ = self.epoll.delete(&*pipe);
-            match pipe.write(&piece[*taken..]) {
-                Ok(count) => *taken += count,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(_) => return false,
+        let mut is_taken = true;
+        for pipe in self.pipes.iter_mut().filter(|pipe| pipe.next < self.end) {
+            let End::Writing(writer) = &mut pipe.end else { continue };
+            let _ = self.epoll.delete(&*writer);
+            let is_open =
+                match writer.write(&piece[piece.len() - (self.end - pipe.next) as usize..]) {
+                    Ok(count) => {
+                        pipe.next += count as u64;
+                        true
+                    }
+                    Err(error) => error.kind() == ErrorKind::WouldBlock,
+                };
+            if is_open && pipe.next == self.end {
+                continue;
             }
-            *taken == piece.len()
-                || self.epoll.add(&*pipe, EpollEvent::new(EpollFlags::EPOLLOUT, 0)).is_ok()
-        });
-        if self.pipes.iter().any(|(_, taken)| *taken < piece.len()) {
-            return None;
+            if is_open && self.epoll.add(&*writer, EpollEvent::new(EpollFlags::EPOLLOUT, 0)).is_ok()
+            {
+                is_taken = false;
+            } else {
+                pipe.end = End::Refused(unread(writer.as_fd()).unwrap_or(0));
+            }
         }
-        self.piece = None;
-        Some(Event::InputTaken { wants_more: !self.pipes.is_empty() })
+        self.piece.take_if(|_| is_taken)?;
+        let wants_more = self.pipes.iter().any(|pipe| matches!(pipe.end, End::Writing(_)));
+        Some(Event::InputTaken { wants_more })
+    }
+
+    /// For each rank, the offset of the first byte that it has not read.
+    pub fn offsets(&self) -> io::Result<Vec<(u32, u64)>> {
+        let of_pipe = |pipe: &Pipe| {
+            let left = match &pipe.end {
+                End::Writing(writer) => unread(writer.as_fd())?,
+                End::Watching(Ok(reader)) => unread(reader.as_fd())?,
+                End::Watching(Err(error)) => return Err(error.kind().into()),
+                End::Refused(left) => *left,
+            };
+            Ok((pipe.rank, pipe.next.saturating_sub(left)))
+        };
+        let own = lseek(io::stdin(), 0, Whence::SeekCur).ok().map(|offset| offset as u64);
+        self.pipes.iter().map(of_pipe).chain(self.heir.zip(own).map(Ok)).collect()
+    }
+
+    /// How far the rank had come at its snapshot beyond where it is now.
+    pub fn lag(&self, rank: u32) -> Option<i64> {
+        let saved = self.saved(rank)?;
+        let (_, now) = self.offsets().ok()?.into_iter().find(|&(it, _)| it == rank)?;
+        Some(saved as i64 - now as i64)
+    }
+
+    fn saved(&self, rank: u32) -> Option<u64> {
+        self.reading.offsets.iter().find(|&&(it, _)| it == rank).map(|&(_, offset)| offset)
     }
 }
 
@@ -67,4 +140,12 @@ impl AsFd for Feed {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.0.as_fd()
     }
+}
+
+/// The bytes in a pipe, given either end.
+fn unread(pipe: BorrowedFd) -> io::Result<u64> {
+    let mut count: libc::c_int = 0;
+    // SAFETY: the request writes one `int`.
+    Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &mut count) })?;
+    Ok(count as u64)
 }

@@ -29,6 +29,7 @@ use self::server::Server;
 use self::spawn::Child;
 use self::streams::Streams;
 use crate::plm::message::{Command, Event, Exit, Failure, Input, Launch, Process, Started, Stream};
+use crate::snapc::message::{Note, Order, Report};
 use crate::wire::{self, Key};
 
 /// Descriptors that we need besides the ranks' own.
@@ -100,7 +101,14 @@ impl Host {
             self.streams.poll(&mut self.events)?;
         }
         self.pmi.poll(|rank| self.server.is_taken(rank), &mut self.events)?;
+        let known = self.events.len();
         self.server.poll(|rank| self.pmi.is_member(rank), &mut self.events)?;
+        for event in &self.events[known..] {
+            if let &Event::Snapc { rank, note: Note { report: Report::AskLag, .. } } = event {
+                let lag = self.feed.as_ref().and_then(|feed| feed.lag(rank));
+                self.server.order(&[rank], &Order::Lag(lag));
+            }
+        }
         self.events.extend(self.feed.as_mut().and_then(Feed::write));
         while let Some((rank, exit)) = self.family.reap() {
             self.events.push(Event::Exited { rank, exit });
@@ -146,8 +154,14 @@ impl Host {
             Command::Snapc { ranks, order } => self.server.order(&ranks, &order),
             Command::Cut { number } => {
                 self.streams.drain(&mut self.events);
-                self.events.push(Event::Drained { number, input: Vec::new() });
-                self.events.push(Event::Cut { number, result: Ok(()) });
+                let (input, result) = match self.feed.as_ref().map(Feed::offsets).transpose() {
+                    Ok(input) => (input.unwrap_or_default(), Ok(())),
+                    Err(error) => {
+                        (Vec::new(), Err(format!("cannot tell how much input was read: {error}")))
+                    }
+                };
+                self.events.push(Event::Drained { number, input });
+                self.events.push(Event::Cut { number, result });
             }
             Command::Survey { ranks, survey } => self.server.survey(&ranks, survey),
             Command::Input(bytes) => {
@@ -212,12 +226,18 @@ impl Host {
         self.server.expect(key, launch.processes.iter().map(|process| process.rank));
 
         if launch.first.is_none() {
-            self.feed = launch.copied_input.then(Feed::new).transpose().map_err(system)?;
+            self.feed = Some(Feed::new(launch.reading.clone()).map_err(system)?);
         }
         for (local_rank, process) in launch.processes.iter().enumerate() {
             let reads = [Input::All, Input::Rank(process.rank)].contains(&launch.input);
-            let pipe = self.feed.as_mut().filter(|_| reads).map(Feed::open);
-            let pipe = pipe.transpose().map_err(system)?;
+            let mut pipe = None;
+            match self.feed.as_mut().filter(|_| reads) {
+                Some(feed) if launch.copied_input => {
+                    pipe = Some(feed.open(process.rank).map_err(system)?)
+                }
+                Some(feed) => feed.bequeath(process.rank),
+                None => {}
+            }
             let stdin = match &pipe {
                 Some(reader) => Some(reader.as_fd()),
                 // The descriptor itself, so that input which the rank does not read stays there.

@@ -10,7 +10,7 @@ use std::path::Path;
 use opal::help::Result;
 use opal::mca::Settings;
 
-use super::message::{Launch, Process, Program};
+use super::message::{Launch, Process, Program, Reading};
 use crate::cli::{App, Environment, Options};
 use crate::error;
 use crate::rmaps::Map;
@@ -68,6 +68,7 @@ pub fn describe(
         processes: Vec::new(),
         directory: None,
         copied_input: false,
+        reading: Reading::default(),
         input: options.input,
         terminal: settings.iof_base_use_pty,
         merge: options.output.merge,

@@ -159,7 +159,7 @@ pub enum Event {
     /// The output before this event is from before the cut, and the output after it is not.
     Drained {
         number: u64,
-        /// For each rank that is given copied input, the offset of the first byte that it has not read.
+        /// For each rank that is given input, the offset of the first byte that it has not read.
         input: Vec<(u32, u64)>,
     },
     /// The host has done all that the cut asks of it. An error fails the snapshot.
@@ -222,6 +222,17 @@ impl Default for Input {
     }
 }
 
+/// Where in `mpirun`'s standard input the ranks of a launch go on.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    /// The offset of the first byte that is copied.
+    pub start: u64,
+    /// The offset that each rank had come to at the snapshot, if there is one.
+    pub offsets: Vec<(u32, u64)>,
+    /// Whether the ranks read from `start` until they restore their state, and then skip ahead.
+    pub is_named: bool,
+}
+
 /// One host's share of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
@@ -237,6 +248,7 @@ pub struct Launch {
     pub input: Input,
     /// Whether the input comes as [`Command::Input`], instead of being our own descriptor.
     pub copied_input: bool,
+    pub reading: Reading,
     /// Whether standard output is a terminal instead of a pipe.
     pub terminal: bool,
     /// Whether standard error is the same as standard output.

@@ -17,6 +17,7 @@ mod prebuilt;
 pub mod pulse;
 mod recover;
 mod remote;
+mod replay;
 pub mod signals;
 mod spawning;
 mod start;
@@ -38,6 +39,7 @@ use self::patron::Patron;
 use self::prebuilt::Prebuilt;
 use self::recover::Recovery;
 use self::remote::Remote;
+use self::replay::Replay;
 use self::signals::Signals;
 use self::spawning::Spawning;
 pub use self::start::{Plan, run};
@@ -60,6 +62,7 @@ struct Head<'a> {
     hosts: Hosts<'a>,
     input: Source,
     output: Forwarder,
+    replay: Replay,
     signals: Signals,
     snapshots: Snapshots,
     spawning: Spawning,
@@ -92,6 +95,7 @@ impl Head<'_> {
         self.exchange();
         self.settle_snapshots()?;
         self.see_daemons_off()?;
+        self.abandon_cut();
         self.output.finish("");
         self.report_profile();
         self.output
@@ -115,19 +119,16 @@ impl Head<'_> {
             let was_silent = events.is_empty();
             for (node, event) in events {
                 match event {
-                    Event::Output { rank, stream, bytes } => {
-                        self.prebuilt.watch(&bytes);
-                        self.output.push(rank, stream, &bytes)
-                    }
+                    Event::Output { .. } | Event::Closed { .. } => self.take_output(node, event),
                     Event::Snapc { rank, note } => {
                         self.recovery.overhear(rank, &note, now);
+                        self.replay.overhear(rank, &note);
                         self.snapshots.report(rank, note, now);
                     }
-                    Event::Drained { .. } => {}
+                    Event::Drained { number, input } => self.drained(node, number, input),
                     Event::Cut { number, result } => {
                         self.snapshots.cut_answered(node, number, result, now)
                     }
-                    Event::Closed { rank, stream } => self.output.close(rank, stream),
                     Event::InputTaken { wants_more } => self.input.taken(node, wants_more),
                     Event::Request { rank, request: Request::Spawn(spawn) } => {
                         self.spawning.push(rank, spawn, now)
@@ -161,8 +162,8 @@ impl Head<'_> {
             let commands = self.job.take_commands();
             let mut is_quiet = was_silent && commands.is_empty();
             commands.into_iter().for_each(|command| self.deliver(command));
-            if let Some(remote) = self.hosts.remote.as_mut().filter(|_| !self.output.is_congested())
-            {
+            let has_room = self.has_room();
+            if let Some(remote) = self.hosts.remote.as_mut().filter(|_| has_room) {
                 is_quiet &= !remote.fleet.give_credit();
             }
             if is_quiet {
@@ -171,14 +172,17 @@ impl Head<'_> {
         }
     }
 
+    /// Whether more of the ranks' output may be read.
+    fn has_room(&self) -> bool {
+        !self.output.is_congested() && !self.replay.is_congested()
+    }
+
     /// Does what the coordinator of snapshots asks.
     fn coordinate(&mut self, now: Duration) {
         for effect in self.snapshots.act(now) {
             match effect {
                 Effect::Send(command) => self.hosts.route(command),
-                Effect::Cut { nodes, number } => nodes
-                    .into_iter()
-                    .for_each(|node| self.hosts.send(node, Command::Cut { number })),
+                Effect::Cut { nodes, number } => self.begin_cut(nodes, number),
                 Effect::Say(line) => self.output.say(&line),
                 Effect::End(failure) => self.job.interrupt(failure, now),
             }
@@ -188,6 +192,7 @@ impl Head<'_> {
     /// Commits a snapshot that all ranks have written, and removes any other that is under way.
     fn settle_snapshots(&mut self) -> io::Result<()> {
         self.snapshots.close();
+        self.input.serve([]);
         let mut until = None;
         loop {
             self.exchange();
@@ -203,7 +208,7 @@ impl Head<'_> {
 
     /// Sleeps until there is work or `until` has come, and takes in what has arrived.
     fn wait(&mut self, until: Option<Duration>) -> io::Result<()> {
-        let reading = !self.output.is_congested();
+        let reading = self.has_room();
         let input = self.input.awaited().filter(|_| !self.job.is_over());
         let has_input = input.is_some();
         let sources = [self.signals.as_fd()].into_iter().chain(input);
@@ -239,9 +244,7 @@ impl Head<'_> {
         if signalled {
             self.take_signals();
         }
-        if typed && let Some((nodes, bytes)) = self.input.read() {
-            nodes.into_iter().for_each(|node| self.hosts.send(node, Command::Input(bytes.clone())));
-        }
+        self.copy_input(typed);
         self.hosts.poll(reading, self.started.elapsed())
     }
 

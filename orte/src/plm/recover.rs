@@ -11,7 +11,6 @@ use super::message::{Command, Event, Failure, Kind};
 use super::{Head, Plan};
 use crate::counted;
 use crate::errmgr::autor::{Action, Autor, Limits, Point, Progress};
-use crate::iof::Source;
 use crate::name::JobId;
 use crate::rmaps::{self, Map};
 use crate::snapc::message::{Note, Report};
@@ -116,7 +115,8 @@ impl Head<'_> {
             has_acted = true;
             match action {
                 Action::Clear { attempt } => {
-                    self.input = Source::new([]);
+                    self.input.serve([]);
+                    self.abandon_cut();
                     self.snapshots.reset();
                     self.names.clear();
                     self.diagnosis.forget_all();

@@ -13,6 +13,7 @@ use super::message::{Command, Input, Launch};
 use super::patron::Patron;
 use super::prebuilt::Prebuilt;
 use super::recover::Recovery;
+use super::replay::Replay;
 use super::signals::Signals;
 use super::spawning::Spawning;
 use super::{Head, launch};
@@ -20,7 +21,7 @@ use crate::cli::{self, Options};
 use crate::diagnosis::mpir;
 use crate::errmgr::autor::Point;
 use crate::errmgr::{Job, PATRON, Rules, Site};
-use crate::iof::{Forwarder, Source};
+use crate::iof::{Forwarder, Origin, Source};
 use crate::name::JobId;
 use crate::pubsub::{Directory, Scope};
 use crate::ras::Allocation;
@@ -52,6 +53,7 @@ pub(super) fn run_for(
     patron: Option<(&Patron, Spawn)>,
 ) -> Result<u8> {
     let &Plan { options, settings, allocation, policy, topology } = plan;
+    let replay = Replay::new(options.sstore_load.as_ref());
     let mut others = match patron {
         Some(_) => Vec::new(),
         None => rmaps::needed(&options.apps, allocation, topology, policy)?,
@@ -90,7 +92,8 @@ pub(super) fn run_for(
         job: Job::new(id, rules),
         recovery,
         hosts,
-        input: Source::new([]),
+        input: Source::new(settings.iof_base_input_limit as u64),
+        replay,
         output: Forwarder::new(&options.output),
         signals,
         snapshots: Snapshots::new(snapshots, pid),
@@ -106,6 +109,9 @@ pub(super) fn run_for(
     }
     let status = head.run(plan);
     let has_finished = status.is_ok() && head.job.failure().is_none();
+    // NFS cannot remove a directory while files in it are open.
+    head.input.track(Origin::Untracked);
+    head.output.stop_recording();
     head.snapshots.leave(has_finished);
     status.map_err(system)
 }
@@ -181,6 +187,9 @@ impl Head<'_> {
         {
             return Err(error!("--stdin: there is no rank {rank}; choose from 0 to {}", size - 1));
         }
+        let loaded = options.sstore_load.as_ref().map(snapc::config::Load::sequence);
+        let rewind = self
+            .check_streams(point.map(|it| &it.directory).or(loaded.as_ref()).map(AsRef::as_ref))?;
         let universe = options.universe_size.unwrap_or(map.slots()).max(size);
         let mut common = launch::describe(options, &options.apps, settings, &map, universe);
         let describe = || snapc::describe(plan, self.job.id(), &map, &common);
@@ -193,9 +202,8 @@ impl Head<'_> {
             self.output.expect(names, self.hosts.nodes.clone(), options.sstore_load.is_some())?;
         } else {
             self.output.expect_again(self.hosts.nodes.clone())?;
-            // What the old ranks have read of it is gone, and the rest alone would mislead.
-            common.input = Input::Nobody;
         }
+        common.reading = self.rewind_streams(rewind, options.input)?;
         if let Some(point) = point {
             for program in &mut common.programs {
                 program.environment.insert(RESTORE_VARIABLE.into(), point.directory.clone().into());
@@ -216,7 +224,9 @@ impl Head<'_> {
         for (node, processes) in shares {
             let is_here = allocation.nodes[node as usize].here;
             let copied_input = match common.input {
-                Input::Rank(rank) => !is_here && self.hosts.nodes[rank as usize] == node,
+                Input::Rank(rank) => {
+                    (!is_here || self.input.is_spooled()) && self.hosts.nodes[rank as usize] == node
+                }
                 input => input == Input::All,
             };
             readers.extend(copied_input.then_some(node));
@@ -228,7 +238,7 @@ impl Head<'_> {
                 self.hosts.send(node, Command::Launch(Launch { directory, ..share }));
             }
         }
-        self.input = Source::new(readers);
+        self.input.serve(readers);
         self.recovery.autor.launched(size, self.started.elapsed());
         if let Some((node, share)) = local {
             // The other hosts need not wait for our ranks to start.

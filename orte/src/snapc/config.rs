@@ -85,6 +85,11 @@ fn absolute(path: &Path) -> Result<PathBuf> {
 }
 
 impl Load {
+    /// The snapshot's directory.
+    pub fn sequence(&self) -> PathBuf {
+        self.global.join(self.seq.to_string())
+    }
+
     /// Reads `LOCATION:GLOBAL_REF:LOCAL_REF:COMPRESSOR:POSTFIX:SEQ`. The first two may hold colons.
     pub fn parse(text: &OsStr) -> Result<Self> {
         let form = || error!("write LOCATION:GLOBAL_REF:LOCAL_REF:::SEQ, or use ompi-restart");

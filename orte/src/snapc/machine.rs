@@ -290,8 +290,8 @@ impl Coordinator {
             Report::Names => self.attempt.names = true,
             Report::Vote(vote) => self.count(rank, vote, now),
             Report::Written(result) => self.written(rank, result, now),
-            // That is news for a recovery only.
-            Report::Restored => {}
+            // These concern only a recovery and the streams.
+            Report::Restored | Report::ReadAhead(_) | Report::AskLag => {}
             Report::Leave => {
                 self.attempt.listens &= rank != 0;
                 self.attempt.stoppable.remove(&rank);

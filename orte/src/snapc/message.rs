@@ -38,6 +38,10 @@ pub enum Report {
     /// Its program names its state, and chooses the moments for saving that.
     Names,
     Vote(Vote),
+    /// It is about to enter, and its program has yet to use so many bytes of the input that it has read.
+    ReadAhead(u64),
+    /// It has restored its named state. Its host answers with [`Order::Lag`].
+    AskLag,
 }
 
 /// What a rank says at each step of a stop. When all have, they get one [`Verdict`].
@@ -85,4 +89,6 @@ pub enum Order {
     Verdict(Verdict),
     /// The last snapshot of their processes is stable.
     Exit,
+    /// How many bytes further its standard input was at the snapshot, if it has any to go back to.
+    Lag(Option<i64>),
 }

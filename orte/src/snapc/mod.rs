@@ -22,7 +22,7 @@ use nix::unistd::{AccessFlags, access};
 use opal::help::Result;
 use opal::mca::Settings;
 
-use self::clerk::{Clerk, Place};
+use self::clerk::{Addition, Clerk, Place};
 pub use self::config::Config;
 pub use self::describe::describe;
 use self::machine::{Action, Coordinator, Outcome, Task};
@@ -60,7 +60,7 @@ pub struct Snapshots {
     global: Option<PathBuf>,
     newest: Option<u64>,
     /// What is to be written with the snapshot under way.
-    marks: Option<Marks>,
+    additions: Vec<Addition>,
     effects: Vec<Effect>,
 }
 
@@ -82,7 +82,7 @@ impl Snapshots {
             clerk: None,
             global: None,
             newest: None,
-            marks: None,
+            additions: Vec::new(),
             effects,
         }
     }
@@ -160,6 +160,12 @@ impl Snapshots {
         self.machine.number_cuts_after(used);
     }
 
+    /// Has `addition` write into the snapshot of the last cut, on the store's thread and before the
+    /// commit. Call it before the last node's answer is passed on.
+    pub fn add(&mut self, addition: Addition) {
+        self.additions.push(addition);
+    }
+
     /// A node has answered [`Command::Cut`].
     pub fn cut_answered(
         &mut self,
@@ -179,8 +185,7 @@ impl Snapshots {
         let load = self.config.as_ref().and_then(|config| config.load.as_ref());
         for variables in launch.programs.iter_mut().map(|program| &mut program.environment) {
             if let Some(load) = load.filter(|_| attempt == 0) {
-                let directory = load.global.join(load.seq.to_string());
-                variables.insert(RESTORE_VARIABLE.into(), directory.into());
+                variables.insert(RESTORE_VARIABLE.into(), load.sequence().into());
             }
             if self.is_enabled() {
                 variables.insert(ATTEMPT_VARIABLE.into(), attempt.to_string().into());
@@ -271,15 +276,16 @@ impl Snapshots {
                     self.effects.push(Effect::Send(Command::Snapc { ranks, order }));
                 }
                 Action::Cut(nodes, number) => {
-                    self.marks = Some(Marks { cut: number });
+                    let marks = Marks { cut: number };
+                    self.additions = vec![Box::new(move |sequence| marks.write(sequence))];
                     self.effects.push(Effect::Cut { nodes, number });
                 }
                 Action::Store(task) => {
                     let clerk = self.clerk.as_ref().expect("reports are taken only with a clerk");
-                    if matches!(task, Task::Commit(_))
-                        && let Some(marks) = self.marks.take()
-                    {
-                        clerk.precede_commit(Box::new(move |sequence| marks.write(sequence)));
+                    if matches!(task, Task::Commit(_)) {
+                        // The marks come last, and sync the directory for all.
+                        let mut all = std::mem::take(&mut self.additions).into_iter().rev();
+                        clerk.precede_commit(Box::new(move |to| all.try_for_each(|add| add(to))));
                     }
                     clerk.assign(task);
                 }

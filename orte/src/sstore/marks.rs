@@ -1,14 +1,20 @@
-//! The file that ties a snapshot to its cut, which is the moment at which no rank's program ran.
+//! The files that tie a snapshot to its cut, which is the moment at which no rank's program ran:
+//! the cut's number, and where the job's streams stood then.
 
 use std::path::Path;
 
 use opal::help::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::{choose, disk, lines, sequence_directory};
+use super::{MANIFEST, choose, disk, lines, sequence_directory};
+use crate::error;
 
 const MARKS: &str = "marks";
 const VERSION_KEY: &str = "Marks Format";
 const VERSION: &str = "1";
+const STREAMS: &str = "streams";
+const STREAMS_MAGIC: &[u8] = b"Skein streams 1\n";
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Marks {
@@ -36,6 +42,14 @@ impl Marks {
         marks.map(|marks| marks.cut).max().unwrap_or(0)
     }
 
+    /// The lowest cut that a snapshot in a job's directory may have, if there is any snapshot.
+    pub fn first_cut(global: &Path) -> Option<u64> {
+        let present = choose::sequences(global).ok()?.into_iter();
+        let present = present.map(|seq| sequence_directory(global, seq));
+        let committed = present.filter(|sequence| !disk::is_absent(&sequence.join(MANIFEST)));
+        committed.map(|sequence| Self::read(&sequence).ok().flatten().unwrap_or_default().cut).min()
+    }
+
     /// Writes them durably into a sequence directory that has no manifest yet.
     pub fn write(&self, sequence: &Path) -> Result<()> {
         let mut lines = lines::Writer::new();
@@ -44,4 +58,22 @@ impl Marks {
         disk::write(&sequence.join(MARKS), &lines.finish()?.0)?;
         disk::sync_directory(sequence)
     }
+}
+
+/// Writes where the streams stood. It is durable once the sequence directory is synced.
+pub fn write_streams(sequence: &Path, position: &impl Serialize) -> Result<()> {
+    let (path, body) = (sequence.join(STREAMS), crate::plm::message::encode(position));
+    let mut output = disk::Output::create(&path)?;
+    output.write(&[STREAMS_MAGIC, &crc32fast::hash(&body).to_le_bytes(), &body].concat())?;
+    output.finish()
+}
+
+pub fn read_streams<T: DeserializeOwned>(sequence: &Path) -> Result<T> {
+    let path = sequence.join(STREAMS);
+    disk::inspect(&path)?;
+    let bytes = std::fs::read(&path).map_err(|error| disk::unreadable(&path, &error))?;
+    let parts = bytes.strip_prefix(STREAMS_MAGIC).and_then(<[u8]>::split_first_chunk);
+    let sound = parts.filter(|(checksum, body)| **checksum == crc32fast::hash(body).to_le_bytes());
+    let position = sound.and_then(|(_, body)| postcard::from_bytes(body).ok());
+    position.ok_or_else(|| error!("{} is damaged, or is of another release", path.display()))
 }

@@ -1,0 +1,194 @@
+//! Takes runs of the job's output out of a file, and keeps all else in it. Knows nothing of cuts.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::ledger::{Run, Stretch};
+use super::spool::hash;
+
+/// No call shortens a file only if it has not grown. So one that others write is shortened only
+/// once they have left it alone for this long, which is tried so many times.
+const QUIET: Duration = Duration::from_millis(10);
+const TRIES: u32 = 50;
+
+/// The parts of a file that are to go.
+pub struct Excision {
+    file: File,
+    /// Ascending and apart.
+    ranges: Vec<Range<u64>>,
+    /// Whether someone has changed other output, which therefore stays.
+    pub is_partial: bool,
+}
+
+impl Excision {
+    /// Finds those of the `runs` that the file still has. It changes nothing.
+    pub fn find(path: &Path, runs: &[Run]) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).open(path)?;
+        let (len, mut runs) = (file.metadata()?.len(), runs.to_vec());
+        runs.sort_by_key(|run| run.offset);
+        let (mut ranges, mut is_partial) = (Vec::<Range<u64>>::new(), false);
+        for Run { offset, meant, before, .. } in runs {
+            let holds = |(count, checksum): Stretch| -> io::Result<bool> {
+                let mut hasher = crc32fast::Hasher::new();
+                (&file).seek(SeekFrom::Start(offset))?;
+                let found = hash((&file).take(count.into()), &mut hasher)?;
+                Ok(found == u64::from(count) && hasher.finalize() == checksum)
+            };
+            // A file that is too short for the run has been emptied since, as by the shell's `>`.
+            let is_within = offset + u64::from(meant.0) <= len;
+            let count = match () {
+                () if holds(meant)? => meant.0,
+                () if before.0 > 0 && holds(before)? => before.0,
+                () => 0,
+            };
+            is_partial |= count < meant.0 && is_within;
+            let end = offset + u64::from(count);
+            match ranges.last_mut() {
+                Some(last) if offset <= last.end => last.end = last.end.max(end),
+                _ => ranges.extend((count > 0).then_some(offset..end)),
+            }
+        }
+        Ok(Self { file, ranges, is_partial })
+    }
+
+    /// Where the byte at `offset` will be afterwards.
+    pub fn shifted(&self, offset: u64) -> u64 {
+        let below = |range: &Range<u64>| range.end.min(offset).saturating_sub(range.start);
+        offset - self.ranges.iter().map(below).sum::<u64>()
+    }
+
+    /// Takes the parts out. First, all of the file from the first part on is copied to a new file in
+    /// `aside`, whose name begins with `name`, so that a kill loses nothing. Gives that file.
+    pub fn carry_out(&self, aside: &Path, name: &str) -> io::Result<Option<PathBuf>> {
+        let Some(first) = self.ranges.first() else { return Ok(None) };
+        if first.end < self.len()? {
+            self.await_quiet()?;
+        }
+        let copy = self.set_aside(first.start, aside, name)?;
+        let (mut from, mut to) = (first.start, first.start);
+        for range in &self.ranges {
+            to += self.shift(from..range.start, to)?;
+            from = range.end;
+        }
+        loop {
+            let len = self.len()?;
+            if len <= from {
+                self.file.set_len(to.min(len))?;
+                return Ok(Some(copy));
+            }
+            to += self.shift(from..len, to)?;
+            from = len;
+        }
+    }
+
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn await_quiet(&self) -> io::Result<()> {
+        for _ in 0..TRIES {
+            let before = self.len()?;
+            std::thread::sleep(QUIET);
+            if self.len()? == before {
+                return Ok(());
+            }
+        }
+        Err(io::Error::other("another process keeps writing to it"))
+    }
+
+    fn set_aside(&self, start: u64, aside: &Path, name: &str) -> io::Result<PathBuf> {
+        DirBuilder::new().mode(0o700).recursive(true).create(aside)?;
+        let mut number = 0;
+        let (path, mut copy) = loop {
+            number += 1;
+            let path = aside.join(format!("{name}.{number}"));
+            match File::options().write(true).create_new(true).mode(0o600).open(&path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                opened => break (path, opened?),
+            }
+        };
+        (&self.file).seek(SeekFrom::Start(start))?;
+        let copied = io::copy(&mut (&self.file).take(self.len()?.saturating_sub(start)), &mut copy);
+        let copied = copied.and_then(|_| copy.sync_data());
+        copied.inspect_err(|_| drop(std::fs::remove_file(&path))).map(|()| path)
+    }
+
+    /// Copies `range` down to the offset `to`, and gives its length.
+    fn shift(&self, range: Range<u64>, to: u64) -> io::Result<u64> {
+        const CHUNK: u64 = 64 << 10;
+        for at in range.clone().step_by(CHUNK as usize) {
+            let mut chunk = vec![0; CHUNK.min(range.end - at) as usize];
+            self.file.read_exact_at(&mut chunk, at)?;
+            self.file.write_all_at(&chunk, to + at - range.start)?;
+        }
+        Ok(range.end - range.start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Write;
+
+    use super::super::ledger::Ledger;
+    use super::*;
+
+    #[test]
+    fn only_the_job_s_later_bytes_go() {
+        for seed in 0..40 {
+            let (mut random, job) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
+            let path = job.path().join("log");
+            let mut file = File::options().append(true).create(true).open(&path).unwrap();
+            let (mut ledger, mut kept) = (Ledger::new(job.path()), String::new());
+            let target = random.u64(..4);
+            for cut in 0..4 {
+                ledger.turn(cut);
+                for _ in 0..random.usize(..6) {
+                    let text = "x".repeat(random.usize(..90_000)) + &format!("{cut}\n");
+                    let is_ours = random.bool();
+                    match is_ours {
+                        true => ledger.write(&file, true, text.as_bytes()).unwrap(),
+                        false => file.write_all(text.as_bytes()).unwrap(),
+                    }
+                    if !is_ours || cut < target {
+                        kept += &text;
+                    }
+                }
+            }
+            let before = fs::read(&path).unwrap();
+            let excision = Excision::find(&path, &ledger.since(target).unwrap()).unwrap();
+            let copy = excision.carry_out(&job.path().join("aside"), "log").unwrap();
+            assert!(fs::read_to_string(&path).unwrap() == kept && !excision.is_partial, "{seed}");
+            assert_eq!(excision.shifted(before.len() as u64), kept.len() as u64);
+            let copy = copy.map_or(Vec::new(), |copy| fs::read(copy).unwrap());
+            assert!(before.ends_with(&copy) && copy.len() >= before.len() - kept.len(), "{seed}");
+        }
+    }
+
+    #[test]
+    fn a_write_that_never_came_and_changed_output_stay_as_they_are() {
+        for (found, left, is_partial) in [
+            ("one\n", "", false),
+            ("one\nother\n", "other\n", true),
+            ("ONE\ntwo\n", "ONE\ntwo\n", true),
+            ("", "", false),
+        ] {
+            let job = tempfile::tempdir().unwrap();
+            let (path, mut ledger) = (job.path().join("log"), Ledger::new(job.path()));
+            let file = File::create(&path).unwrap();
+            ledger.write(&file, false, b"one\n").unwrap();
+            ledger.write(&file, false, b"two\n").unwrap();
+            fs::write(&path, found).unwrap();
+            let excision = Excision::find(&path, &ledger.since(0).unwrap()).unwrap();
+            excision.carry_out(&job.path().join("aside"), "log").unwrap();
+            assert_eq!(
+                (&*fs::read_to_string(&path).unwrap(), excision.is_partial),
+                (left, is_partial)
+            );
+        }
+    }
+}

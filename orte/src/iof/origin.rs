@@ -1,0 +1,206 @@
+//! Where standard input comes from, and how a restart gets it a second time: a file is read again,
+//! and anything else is copied to a [`Spool`] as it is read.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal, Seek};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use opal::help::Result;
+use serde::{Deserialize, Serialize};
+
+use super::spool::{Prefix, Spool, State};
+use crate::error;
+
+/// A file is known again by so many blocks of this size, which is all of a small one.
+const SAMPLES: u64 = 64;
+const BLOCK: u64 = 4096;
+
+pub enum Origin {
+    /// No restart needs it again, or it is a device such as `/dev/null`.
+    Untracked,
+    File(InputFile),
+    Spool(Spool),
+}
+
+/// What a snapshot knows of standard input.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InputMark {
+    pub origin: Saved,
+    /// For each rank that is given the input, the offset of the first byte that it had not used.
+    pub offsets: Vec<(u32, u64)>,
+    /// Whether the programs run from `main` again, and so skip to those offsets by themselves.
+    pub is_named: bool,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Saved {
+    #[default]
+    Untracked,
+    File(InputFile),
+    Spool(Prefix),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InputFile {
+    path: OsString,
+    /// The offset at which the job was given it.
+    pub start: u64,
+    len: u64,
+    digest: u32,
+}
+
+/// How a new `mpirun` comes by the input of the job that it resumes.
+pub enum Resumption {
+    /// The job has had none, and takes ours.
+    Anew,
+    /// It had read all of a file that is gone.
+    Spent,
+    File(File, InputFile),
+    Spool(Spool),
+}
+
+impl Origin {
+    /// That of our own standard input. A spool goes in the `job`'s directory.
+    pub fn of_stdin(job: Option<&Path>) -> Self {
+        if is_device() {
+            return Self::Untracked;
+        }
+        match own().and_then(InputFile::note) {
+            Some(file) => Self::File(file),
+            None => Self::Spool(Spool::new(job, io::stdin().is_terminal())),
+        }
+    }
+
+    /// Makes the input that was found ours.
+    pub fn resume(job: &Path, resumption: Resumption) -> io::Result<Self> {
+        Ok(match resumption {
+            Resumption::Anew => Self::of_stdin(Some(job)),
+            Resumption::Spent => {
+                nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+                Self::Untracked
+            }
+            Resumption::File(file, noted) => {
+                nix::unistd::dup2_stdin(file)?;
+                Self::File(noted)
+            }
+            Resumption::Spool(spool) => Self::Spool(spool),
+        })
+    }
+
+    pub fn saved(&self) -> Saved {
+        match self {
+            Self::Untracked => Saved::Untracked,
+            Self::File(file) => Saved::File(file.clone()),
+            Self::Spool(spool) => Saved::Spool(spool.prefix()),
+        }
+    }
+
+    /// Whether the offsets of `mark` are offsets in this input.
+    pub fn is_that_of(&self, mark: &InputMark) -> bool {
+        match (self, &mark.origin) {
+            (Self::File(ours), Saved::File(theirs)) => ours == theirs,
+            (Self::Spool(_), Saved::Spool(_)) => true,
+            _ => false,
+        }
+    }
+}
+
+impl InputMark {
+    /// Finds the input of the stopped job in the directory `job`, or says why it cannot be resumed.
+    /// It changes nothing.
+    pub fn find(&self, job: &Path) -> Result<Resumption> {
+        match &self.origin {
+            Saved::Untracked => Ok(Resumption::Anew),
+            Saved::File(noted) => self.find_file(noted),
+            &Saved::Spool(prefix) => match Spool::open(job, prefix)? {
+                None => Ok(Resumption::Anew),
+                Some(spool) if spool.state() == State::Overrun => Err(overrun(&spool)),
+                Some(spool) if spool.state() == State::Open && !spool.is_typed && is_device() => {
+                    Err(error!(
+                        "the job's standard input had not ended after {} bytes, and this command \
+                         has none; give it that input again, or the rest of it, or an empty pipe \
+                         if there is no more",
+                        spool.len()
+                    ))
+                }
+                Some(spool) => Ok(Resumption::Spool(spool)),
+            },
+        }
+    }
+
+    fn find_file(&self, noted: &InputFile) -> Result<Resumption> {
+        // Opening a pipe that has taken the name would wait.
+        let named = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&noted.path);
+        let is_same = |file: &File| {
+            file.metadata().is_ok_and(|it| it.is_file())
+                && digest(file, noted.len).is_ok_and(|digest| digest == noted.digest)
+        };
+        let offsets = || self.offsets.iter().map(|&(_, offset)| offset);
+        match own().into_iter().chain(named.ok()).find(is_same) {
+            Some(file) => Ok(Resumption::File(file, noted.clone())),
+            None if offsets().all(|offset| offset >= noted.len) => Ok(Resumption::Spent),
+            None if offsets().all(|offset| offset == noted.start) && own().is_some_and(is_file) => {
+                Ok(Resumption::Anew)
+            }
+            None => Err(error!(
+                "{}, the job's standard input, is gone or has changed; put it back, or redirect \
+                 this command's input from a copy of it",
+                noted.path.display()
+            )),
+        }
+    }
+}
+
+impl InputFile {
+    /// `None` unless it is a regular file that still has a name.
+    fn note(mut file: File) -> Option<Self> {
+        let status = file.metadata().ok().filter(|it| it.is_file() && it.nlink() > 0)?;
+        let (path, len) = (std::fs::read_link("/proc/self/fd/0").ok()?.into(), status.len());
+        Some(Self {
+            path,
+            start: file.stream_position().ok()?,
+            len,
+            digest: digest(&file, len).ok()?,
+        })
+    }
+}
+
+/// The refusal for a spool that lacks some of the input.
+pub fn overrun(spool: &Spool) -> opal::help::Error {
+    error!(
+        "only the first {} bytes of standard input were kept, and more was read; redirect it from \
+         a file, or raise iof_base_input_limit",
+        spool.len()
+    )
+}
+
+/// A duplicate of our standard input, which shares its offset.
+fn own() -> Option<File> {
+    io::stdin().as_fd().try_clone_to_owned().ok().map(File::from)
+}
+
+fn is_file(file: File) -> bool {
+    file.metadata().is_ok_and(|it| it.is_file())
+}
+
+/// Whether our standard input is something that reading does not use up.
+fn is_device() -> bool {
+    let kind = own().and_then(|file| file.metadata().ok()).map(|status| status.file_type());
+    !io::stdin().is_terminal() && kind.is_none_or(|kind| kind.is_char_device() || kind.is_dir())
+}
+
+/// The checksum of blocks that are spread evenly over the first `len` bytes.
+fn digest(file: &File, len: u64) -> io::Result<u32> {
+    let (blocks, mut hasher) = (len.div_ceil(BLOCK), crc32fast::Hasher::new());
+    let count = blocks.min(SAMPLES);
+    for index in 0..count {
+        let start = index * (blocks - 1) / (count - 1).max(1) * BLOCK;
+        let mut block = vec![0; (len - start).min(BLOCK) as usize];
+        file.read_exact_at(&mut block, start)?;
+        hasher.update(&block);
+    }
+    Ok(hasher.finalize())
+}

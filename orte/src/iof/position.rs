@@ -1,0 +1,36 @@
+//! Where a job's streams stand at a cut: what a snapshot holds of them, and whether a job can go
+//! back there.
+
+use std::path::Path;
+
+use opal::help::Result;
+use serde::{Deserialize, Serialize};
+
+use super::inherited::Inherited;
+use super::merge::Unwritten;
+use super::origin::{InputMark, Resumption};
+use crate::sstore::marks::{self, Marks};
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// The beginning of a job is cut 0.
+    pub cut: u64,
+    pub input: InputMark,
+    pub unwritten: Unwritten,
+    pub inherited: Vec<Inherited>,
+}
+
+impl Position {
+    /// That of the snapshot in a sequence directory. In an earlier release's snapshot the streams
+    /// stand at their beginnings.
+    pub fn read(sequence: &Path) -> Result<Self> {
+        Marks::read(sequence)?.map_or(Ok(Self::default()), |_| marks::read_streams(sequence))
+    }
+
+    /// Fails unless this process, with the descriptors that it was given, could resume the stopped
+    /// job in the directory `job` from here. It changes nothing.
+    pub fn check_resumable(&self, job: &Path) -> Result<Resumption> {
+        self.inherited.iter().try_for_each(Inherited::check)?;
+        self.input.find(job)
+    }
+}
