@@ -44,7 +44,7 @@ fn what_is_deliberate_is_not_retried() {
 }
 
 #[test]
-fn the_new_attempt_has_no_input_no_survivors_and_the_same_files() {
+fn the_new_attempt_has_the_same_input_and_files_and_no_survivors() {
     prints(
         r#"cat > rank <<'END'
             if [ -e pids ]; then cat; echo second; exit; fi
@@ -55,7 +55,7 @@ fn the_new_attempt_has_no_input_no_survivors_and_the_same_files() {
 END
         printf 'first\nrest\n' | mpirun -n 1 --enable-recovery -outfile-pattern out sh rank 2> said
         for pid in $(cat pids); do await "! running $pid"; done; cat out"#,
-        "first\nsecond",
+        "first\nrest\nsecond",
     );
 }
 

@@ -118,7 +118,7 @@ fn the_snapshot_knows_the_command_environment_and_flags() {
             --output-filename log ./solver rank save "$show"
         cd ..
         is "$(A=9 B=9 C=9 again run/ck)" "\[0\] 1 2 unset $PWD/run/in self 77 solver"
-        is "$(wc -l < run/log/1/rank.0/stdout)" 2
+        is "$(wc -l < run/log/1/rank.0/stdout)" 1
         is "$(again -v --mca btl self,tcp --mpirun_opts "-prepend-pattern 'x '" run/ck)" 'x 1 2 * self,tcp 77 *'
         is "$(< err)" '*mpirun -l * --app *'
         grep -q -- "-am $PWD/run/am -tune ft-enable-cr " run/ck/*/restart-appfile

@@ -20,6 +20,7 @@ mod packages;
 mod prebuilt;
 mod processes;
 mod recovery;
+mod replay;
 mod resources;
 mod restart;
 mod scale;
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
         prebuilt::trials(),
         processes::trials(),
         recovery::trials(),
+        replay::trials(),
         resources::trials(),
         restart::trials(),
         shmem::trials(),

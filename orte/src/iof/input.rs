@@ -13,6 +13,7 @@ use nix::unistd::{Whence, getpgrp, lseek, read, tcgetpgrp};
 use opal::help::Result;
 
 use super::origin::{self, InputMark, Origin, Saved};
+use super::peek::Peek;
 use super::spool::State;
 use crate::error;
 use crate::plm::message::Reading;
@@ -37,6 +38,8 @@ pub struct Source {
     loose: Option<Vec<u8>>,
     /// After a restart, how much of our input has proved to be the spool's over again.
     repeated: Option<u64>,
+    /// Until some rank has read any, the input is left in its pipe.
+    peek: Option<Peek>,
     notices: Vec<String>,
 }
 
@@ -51,6 +54,7 @@ impl Source {
             next: 0,
             loose: None,
             repeated: None,
+            peek: None,
             notices: Vec::new(),
         }
     }
@@ -60,6 +64,8 @@ impl Source {
         let is_unfinished = matches!(&origin, Origin::Spool(spool)
             if spool.len() > 0 && spool.state() == State::Open && !spool.is_typed);
         self.repeated = (is_unfinished && !self.stdin.is_terminal()).then_some(0);
+        let is_new = matches!(&origin, Origin::Spool(spool) if spool.len() == 0);
+        self.peek = Peek::new(self.stdin.as_fd()).filter(|_| is_new && self.limit >= PIECE as u64);
         self.origin = origin;
     }
 
@@ -111,12 +117,38 @@ impl Source {
         if self.is_wanted() && self.has_piece() {
             return Some(Duration::ZERO);
         }
-        (self.is_hungry() && self.is_in_background()).then_some(LOOK_AGAIN)
+        let pause = self.peek.as_ref().and_then(Peek::pause).filter(|_| self.is_expecting());
+        pause.or((self.is_hungry() && self.is_in_background()).then_some(LOOK_AGAIN))
     }
 
-    /// Reads once from the descriptor, which is ready.
-    pub fn fill(&mut self) -> Result<()> {
-        let Some(stdin) = self.awaited() else { return Ok(()) };
+    /// While the input is left in its pipe, the nodes whose ranks may be the first to read it.
+    pub fn watched(&self) -> Option<impl Iterator<Item = u32>> {
+        self.peek.as_ref().map(|_| self.readers.iter().copied())
+    }
+
+    /// The input is the job's, and need not be left in its pipe.
+    pub fn claim(&mut self) -> Result<()> {
+        self.peek.take().map_or(Ok(()), |peek| peek.consume(self.stdin.as_fd())).map_err(unpeekable)
+    }
+
+    /// Reads once from the descriptor if it `is_ready`, or else looks into the pipe.
+    pub fn fill(&mut self, is_ready: bool) -> Result<()> {
+        let is_expecting = self.is_expecting();
+        if let Some(peek) = &mut self.peek {
+            if is_expecting && (is_ready || peek.pause().is_some()) {
+                let (piece, is_last) = peek.look(self.stdin.as_fd()).map_err(unpeekable)?;
+                let pieces = [Some(piece).filter(|it| !it.is_empty()), is_last.then(Vec::new)];
+                for piece in pieces.into_iter().flatten() {
+                    self.keep(piece);
+                    // What cannot be spooled has no copy to stand for it.
+                    if self.loose.is_some() {
+                        return self.claim();
+                    }
+                }
+            }
+            return Ok(());
+        }
+        let Some(stdin) = self.awaited().filter(|_| is_ready) else { return Ok(()) };
         let mut piece = vec![0; PIECE];
         match read(stdin, &mut piece) {
             Ok(count) => piece.truncate(count),
@@ -204,6 +236,12 @@ impl Source {
         !self.readers.is_empty() && self.busy.is_empty()
     }
 
+    /// Whether there are readers, and more may come into the spool for them.
+    fn is_expecting(&self) -> bool {
+        !self.readers.is_empty()
+            && matches!(&self.origin, Origin::Spool(spool) if spool.state() == State::Open)
+    }
+
     fn has_piece(&self) -> bool {
         self.loose.is_some()
             || matches!(&self.origin, Origin::Spool(spool)
@@ -212,6 +250,9 @@ impl Source {
 
     /// Whether the descriptor is to be read.
     fn is_hungry(&self) -> bool {
+        if let Some(peek) = &self.peek {
+            return self.is_expecting() && peek.pause().is_none();
+        }
         // Reading ahead stops short of the limit, so that input which nobody takes does not pass it.
         let reads_ahead = matches!(&self.origin, Origin::Spool(spool)
             if spool.state() == State::Open
@@ -223,6 +264,10 @@ impl Source {
     fn is_in_background(&self) -> bool {
         tcgetpgrp(&self.stdin).is_ok_and(|group| group != getpgrp())
     }
+}
+
+fn unpeekable(error: io::Error) -> opal::help::Error {
+    error!("cannot read standard input: {error}")
 }
 
 fn unreadable(error: io::Error) -> opal::help::Error {

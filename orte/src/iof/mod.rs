@@ -13,6 +13,7 @@ mod ledger;
 mod merge;
 mod origin;
 mod pattern;
+mod peek;
 mod position;
 mod rewind;
 mod spool;

@@ -71,8 +71,8 @@ impl Forwarder {
             }
         }
         self.history.ledger.iter_mut().for_each(|ledger| ledger.rewind(cut));
-        (self.history.cut, self.history.shown) =
-            (cut, self.history.shown.map(|it| it.filter(|&it| it < cut)));
+        self.history.cut = cut;
+        self.history.shown = self.history.shown.map(|last| last.min(cut.checked_sub(1)));
 
         if self.console.is_one_destination() {
             repeats = [repeats.contains(&true), false];

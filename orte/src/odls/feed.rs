@@ -143,7 +143,7 @@ impl AsFd for Feed {
 }
 
 /// The bytes in a pipe, given either end.
-fn unread(pipe: BorrowedFd) -> io::Result<u64> {
+pub fn unread(pipe: BorrowedFd) -> io::Result<u64> {
     let mut count: libc::c_int = 0;
     // SAFETY: the request writes one `int`.
     Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &mut count) })?;

@@ -23,6 +23,7 @@ use nix::unistd::Pid;
 
 use self::family::Family;
 use self::feed::Feed;
+pub use self::feed::unread;
 use self::pmi::PmiSockets;
 use self::program::{Contacts, NOT_EXECUTABLE, Prepared};
 use self::server::Server;
@@ -115,6 +116,12 @@ impl Host {
         }
         self.report_end();
         Ok(())
+    }
+
+    /// Whether some rank is past the first byte of its input.
+    pub fn has_read_input(&self) -> bool {
+        let offsets = self.feed.as_ref().map_or(Ok(Vec::new()), Feed::offsets);
+        !offsets.is_ok_and(|all| all.iter().all(|&(_, offset)| offset == 0))
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {

@@ -99,6 +99,11 @@ impl<'a> Hosts<'a> {
         self.local.descriptors(reading).chain(self.remote.iter().flat_map(Remote::descriptors))
     }
 
+    /// Whether a rank may have read some of the input that is sent to these nodes.
+    pub fn may_have_read(&self, mut nodes: impl Iterator<Item = u32>) -> bool {
+        nodes.any(|node| Some(node) != self.here) || self.local.has_read_input()
+    }
+
     pub fn deadline(&self) -> Option<Duration> {
         self.remote.as_ref().map(|remote| remote.fleet.deadline())
     }

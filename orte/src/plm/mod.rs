@@ -174,7 +174,8 @@ impl Head<'_> {
 
     /// Whether more of the ranks' output may be read.
     fn has_room(&self) -> bool {
-        !self.output.is_congested() && !self.replay.is_congested()
+        // A cut that a lost host never answers must not keep the last output back.
+        !(self.output.is_congested() || self.replay.is_congested() && self.job.is_running())
     }
 
     /// Does what the coordinator of snapshots asks.
@@ -193,6 +194,7 @@ impl Head<'_> {
     fn settle_snapshots(&mut self) -> io::Result<()> {
         self.snapshots.close();
         self.input.serve([]);
+        self.copy_input(false);
         let mut until = None;
         loop {
             self.exchange();

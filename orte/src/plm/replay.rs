@@ -169,7 +169,8 @@ impl Head<'_> {
 
     /// Sends the next piece of input if that is due, after reading more if it `is_ready`.
     pub(super) fn copy_input(&mut self, is_ready: bool) {
-        let filled = if is_ready { self.input.fill() } else { Ok(()) };
+        let is_claimed = self.input.watched().is_some_and(|it| self.hosts.may_have_read(it));
+        let filled = if is_claimed { self.input.claim() } else { self.input.fill(is_ready) };
         match filled.and_then(|()| self.input.piece()) {
             Ok(None) => {}
             Ok(Some((nodes, bytes))) => nodes
