@@ -159,7 +159,7 @@ fn one_line_tells_of_a_recovery() -> Result<()> {
 
         rm -r killed "$dir"
         job "$program" kill
-        printed 'from 0 from 0 done'; said 1 'rank 2' 'beginning'
+        printed 'from 0 done'; said 2 'rank 2.*beginning' 'set aside'
         "#,
     )
 }
@@ -190,10 +190,10 @@ fn restarts_are_used_up() -> Result<()> {
     check(
         r#"
         status 139 job "$program" save "$(stable 0)" crash
-        printed 'from 0 from 1 from 1 from 1'; said any max-restarts
+        printed 'from 0 from 1'; said any 'restart 3 of 3' max-restarts
         rm -r "$dir"
         status 139 job --max-restarts 1 "$program" save "$(stable 0)" crash
-        printed 'from 0 from 1'
+        printed 'from 0 from 1'; said 2 'restart 1 of 1'
         rm -r "$dir"
         status 137 job --max-restarts 0 "$program" save "$(stable 0)" kill
         printed 'from 0'
@@ -231,7 +231,7 @@ fn a_full_disk_fails_only_that_snapshot() -> Result<()> {
         r#"
         fill="!cat /dev/zero > '$dir/filler' 2> /dev/null || true"
         job "$program" save "$(stable 0)" "$fill" save
-        printed 'from 0 done'; said 1 'No space left'
+        printed 'from 0 done'; said 2 'snapshot failed.*No space left' 'cannot record the output'
         is "$(last_stable)" 0
         rm "$dir/filler"
         restart; printed 'from 1 done'
@@ -251,7 +251,7 @@ fn an_unwritable_directory_fails_only_that_snapshot() -> Result<()> {
         r#"
         shut="!mount --bind '$dir' '$dir' && mount -o remount,bind,ro '$dir'"
         job "$program" save "$(stable 0)" "$shut" save
-        printed 'from 0 done'; said 1 'Read-only' "$dir"
+        printed 'from 0 done'; said 3 "snapshot failed.*$dir.*Read-only" 'cannot record the output' 'has finished'
         job "$program" save; printed 'from 0 done'; said any 'Read-only' "$dir"
         umount "$dir"
         restart --seq 0; printed 'from 1 done'

@@ -18,6 +18,9 @@ pub fn trials() -> Vec<Trial> {
         the_ranks_own_files_have_each_line_once,
         a_line_marks_the_repetition_in_a_pipe,
         an_inherited_descriptor_gets_its_offset_back,
+        an_inherited_pipe_that_was_read_refuses_the_restart,
+        what_is_typed_is_read_once,
+        a_busy_neighbour_loses_no_line,
         random_kills_lose_and_repeat_nothing,
     ]
 }
@@ -217,6 +220,49 @@ fn an_inherited_descriptor_gets_its_offset_back() -> Result<()> {
         start; advance; kill_job
         status 1 ompi-restart "$dir" >> out 2> err 7< wanted; said any '/input as descriptor 7'
         ompi-restart "$dir" >> out 2> err; cmp out wanted"#,
+    )
+}
+
+fn an_inherited_pipe_that_was_read_refuses_the_restart() -> Result<()> {
+    check(
+        r#"start() { fresh; copier "$program" named "$@" 7< <(cat input) > out 2> err & }
+        start 7; advance; kill_rank; status 137 wait $!; said 1 'cannot restart.*pipe as descriptor 7'
+        status 1 ompi-restart "$dir" >> out 2> err; said any 'pipe as descriptor 7'
+        fresh; copier "$program" named 7< <(echo unread) < input > out 2> err &
+        advance; recover; cmp out wanted"#,
+    )
+}
+
+fn what_is_typed_is_read_once() -> Result<()> {
+    check(
+        r#"cat > typist << 'END'
+import os, pty, sys
+ours, theirs = pty.openpty()
+os.write(ours, open("input", "rb").read() + b"\4")
+os.set_inheritable(ours, True)
+os.dup2(theirs, 0)
+os.execvp(sys.argv[1], sys.argv[1:])
+END
+        printf '%s\n' title 1 'hold a' 2 'hold b' 3 > input
+        for kind in $kinds; do
+            fresh; python3 typist mpirun -n 1 --timeout 100 --checkpoint-dir "$dir" "$program" $kind > out 2> err &
+            advance; recover; wanted 0 | cmp - out
+        done"#,
+    )
+}
+
+fn a_busy_neighbour_loses_no_line() -> Result<()> {
+    check(
+        r#"(n=0; until [ -e enough ]; do echo "other $((++n))" >> out; sleep .001; done; echo $n > count) &
+        neighbour=$!; trap 'touch enough' EXIT
+        printf '%s\n' title 1 'hold a' 2 'hold b' 3 > input
+        from file "$program" named >> out 2> err
+        advance; recover; touch enough; wait $neighbour
+        sed -n 's/^other //p' out | cmp - <(seq $(< count))
+        # The job's lines are there once, unless a line says from where they repeat.
+        grep -v ^other out > ours
+        if grep -q 'is repeated from here' ours; then sed -i 3,5d ours; fi
+        wanted 0 | cmp - ours"#,
     )
 }
 

@@ -312,8 +312,8 @@ fn a_wrapper_must_exec() -> Result<()> {
 
 fn snapshots_go_on_after_the_store_has_failed() -> Result<()> {
     let text = r#"
-        start 2 "$program"
-        touch "$dir"; status 1 ompi-checkpoint $! 2> answer; rm "$dir"
+        touch "$dir"; start 2 "$program"
+        status 1 ompi-checkpoint $! 2> answer; rm "$dir"
         suspend; touch go; restart; passed 2
     "#;
     check(text, "keepsakes")

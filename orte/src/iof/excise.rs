@@ -65,10 +65,10 @@ impl Excision {
     /// `aside`, whose name begins with `name`, so that a kill loses nothing. Gives that file.
     pub fn carry_out(&self, aside: &Path, name: &str) -> io::Result<Option<PathBuf>> {
         let Some(first) = self.ranges.first() else { return Ok(None) };
-        if first.end < self.len()? {
-            self.await_quiet()?;
-        }
         let copy = self.set_aside(first.start, aside, name)?;
+        if first.end < self.len()? {
+            self.await_quiet().inspect_err(|_| drop(std::fs::remove_file(&copy)))?;
+        }
         let (mut from, mut to) = (first.start, first.start);
         for range in &self.ranges {
             to += self.shift(from..range.start, to)?;
@@ -114,6 +114,8 @@ impl Excision {
         (&self.file).seek(SeekFrom::Start(start))?;
         let copied = io::copy(&mut (&self.file).take(self.len()?.saturating_sub(start)), &mut copy);
         let copied = copied.and_then(|_| copy.sync_data());
+        // Some network file systems cannot sync a directory, and need not.
+        let _ = File::open(aside).and_then(|directory| directory.sync_all());
         copied.inspect_err(|_| drop(std::fs::remove_file(&path))).map(|()| path)
     }
 

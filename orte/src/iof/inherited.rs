@@ -31,10 +31,8 @@ pub struct Inherited {
 /// offsets follow that.
 pub fn list() -> Vec<Inherited> {
     let key = |number| fs::metadata(link(number)).ok().map(|it| (it.dev(), it.ino()));
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let numbers = Vec::from_iter(entries.filter_map(|it| it.file_name().to_str()?.parse().ok()));
     let is_apart = |&number: &RawFd| number > 2 && ![key(1), key(2)].contains(&key(number));
-    numbers.into_iter().filter(is_apart).filter_map(Inherited::note).collect()
+    numbers().into_iter().filter(is_apart).filter_map(Inherited::note).collect()
 }
 
 impl Inherited {
@@ -112,7 +110,13 @@ impl Inherited {
     }
 }
 
-fn link(number: RawFd) -> String {
+/// The descriptors that are open. One of them was that of the listing.
+pub(super) fn numbers() -> Vec<RawFd> {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub(super) fn link(number: RawFd) -> String {
     format!("/proc/self/fd/{number}")
 }
 
@@ -122,7 +126,7 @@ fn descriptor_flags(number: RawFd) -> nix::Result<i32> {
 }
 
 /// A duplicate of the descriptor, if ranks inherit one with this number.
-fn duplicate(number: RawFd) -> Option<File> {
+pub(super) fn duplicate(number: RawFd) -> Option<File> {
     descriptor_flags(number).ok().filter(|&flags| flags == 0)?;
     // SAFETY: it is open, and outlives `exec`, so it is none that a part of this program owns.
     unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned().ok().map(File::from)

@@ -83,7 +83,9 @@ impl Source {
     /// Fails unless all that has been read can be read again. It changes nothing.
     pub fn check(&self) -> Result<()> {
         match &self.origin {
-            Origin::Spool(spool) if spool.state() == State::Overrun => Err(origin::overrun(spool)),
+            Origin::Spool(spool) if spool.state() == State::Overrun => {
+                Err(origin::overrun(spool.len()))
+            }
             _ => Ok(()),
         }
     }

@@ -71,18 +71,19 @@ pub struct Ledger {
     last: HashMap<u64, (u64, Run)>,
     /// Why some output is not recorded, until the user is told.
     pub trouble: Option<io::Error>,
-    is_broken: bool,
+    /// The last cut after which that was so.
+    failed: Option<u64>,
 }
 
 impl Ledger {
     pub fn new(job: &Path) -> Self {
         let (directory, last) = (job.join(DIRECTORY), HashMap::new());
-        Self { directory, cut: 0, page: None, count: 0, last, trouble: None, is_broken: false }
+        Self { directory, cut: 0, page: None, count: 0, last, trouble: None, failed: None }
     }
 
-    /// Whether it has failed to record some output.
-    pub fn is_broken(&self) -> bool {
-        self.is_broken
+    /// Whether it has failed to record some output since a cut.
+    pub fn has_failed_since(&self, cut: u64) -> bool {
+        self.failed >= Some(cut)
     }
 
     /// What is written from now on comes after this cut.
@@ -152,7 +153,7 @@ impl Ledger {
         self.count = self.count.max(number + 1);
         let at = MAGIC.len() as u64 + number * RECORD as u64;
         if let Err(error) = self.page().and_then(|page| page.write_all_at(&run.encode(), at))
-            && !std::mem::replace(&mut self.is_broken, true)
+            && self.failed.replace(self.cut).is_none()
         {
             self.trouble = Some(error);
         }

@@ -3,7 +3,8 @@
 //!
 //! A restart takes the streams back to their `position` at a snapshot's cut. Input is read again
 //! from its `origin`, which may be a `spool`. Output is recorded in a `ledger`, so that `rewind` can
-//! `excise` it from files. Descriptors that are `inherited` get their offsets back.
+//! `excise` it from files. Descriptors that are `inherited` get their offsets back, and
+//! inherited `pipes` that have been read refuse the restart.
 
 mod console;
 mod excise;
@@ -14,6 +15,7 @@ mod merge;
 mod origin;
 mod pattern;
 mod peek;
+mod pipes;
 mod position;
 mod rewind;
 mod spool;
@@ -33,6 +35,7 @@ pub use self::input::Source;
 pub use self::ledger::Ledger;
 use self::merge::{Merger, Mode, Piece};
 pub use self::origin::{InputMark, Origin, Resumption};
+pub use self::pipes::{Pipe, watch as watch_pipes};
 pub use self::position::Position;
 use self::rewind::History;
 use crate::cli::Output;

@@ -41,6 +41,8 @@ pub enum Saved {
     Untracked,
     File(InputFile),
     Spool(Prefix),
+    /// More had been read than the bytes, so many, that were kept.
+    Overrun(u64),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,6 +96,7 @@ impl Origin {
         match self {
             Self::Untracked => Saved::Untracked,
             Self::File(file) => Saved::File(file.clone()),
+            Self::Spool(spool) if spool.state() == State::Overrun => Saved::Overrun(spool.len()),
             Self::Spool(spool) => Saved::Spool(spool.prefix()),
         }
     }
@@ -115,9 +118,10 @@ impl InputMark {
         match &self.origin {
             Saved::Untracked => Ok(Resumption::Anew),
             Saved::File(noted) => self.find_file(noted),
+            &Saved::Overrun(kept) => Err(overrun(kept)),
             &Saved::Spool(prefix) => match Spool::open(job, prefix)? {
                 None => Ok(Resumption::Anew),
-                Some(spool) if spool.state() == State::Overrun => Err(overrun(&spool)),
+                Some(spool) if spool.state() == State::Overrun => Err(overrun(spool.len())),
                 Some(spool) if spool.state() == State::Open && !spool.is_typed && is_device() => {
                     Err(error!(
                         "the job's standard input had not ended after {} bytes, and this command \
@@ -169,11 +173,10 @@ impl InputFile {
 }
 
 /// The refusal for a spool that lacks some of the input.
-pub fn overrun(spool: &Spool) -> opal::help::Error {
+pub fn overrun(kept: u64) -> opal::help::Error {
     error!(
-        "only the first {} bytes of standard input were kept, and more was read; redirect it from \
-         a file, or raise iof_base_input_limit",
-        spool.len()
+        "only the first {kept} bytes of standard input were kept, and more was read; redirect it from \
+         a file, or raise iof_base_input_limit"
     )
 }
 

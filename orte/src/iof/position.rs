@@ -1,6 +1,7 @@
 //! Where a job's streams stand at a cut: what a snapshot holds of them, and whether a job can go
 //! back there.
 
+use std::os::fd::RawFd;
 use std::path::Path;
 
 use opal::help::Result;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::inherited::Inherited;
 use super::merge::Unwritten;
 use super::origin::{InputMark, Resumption};
+use super::pipes;
 use crate::sstore::marks::{self, Marks};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +20,8 @@ pub struct Position {
     pub input: InputMark,
     pub unwritten: Unwritten,
     pub inherited: Vec<Inherited>,
+    /// The descriptors of inherited pipes that had been read in part.
+    pub pipes: Vec<RawFd>,
 }
 
 impl Position {
@@ -31,6 +35,7 @@ impl Position {
     /// job in the directory `job` from here. It changes nothing.
     pub fn check_resumable(&self, job: &Path) -> Result<Resumption> {
         self.inherited.iter().try_for_each(Inherited::check)?;
+        self.pipes.first().map_or(Ok(()), |&number| Err(pipes::refusal(number)))?;
         self.input.find(job)
     }
 }

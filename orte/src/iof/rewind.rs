@@ -54,7 +54,7 @@ impl Forwarder {
     pub fn rewind(&mut self, cut: u64, unwritten: Unwritten, origin: &str) {
         let mut repeats = STREAMS.map(|stream| {
             let is_mendable = self.console.path(stream).is_some()
-                && self.history.ledger.as_ref().is_some_and(|ledger| !ledger.is_broken());
+                && self.history.ledger.as_ref().is_some_and(|ledger| !ledger.has_failed_since(cut));
             self.history.shown[stream as usize] >= Some(cut) && !is_mendable
         });
         let (mut aside, mut lines) = (Vec::new(), Vec::new());

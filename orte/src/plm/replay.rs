@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 
 use opal::help::Result;
@@ -10,7 +11,7 @@ use opal::help::Result;
 use super::Head;
 use super::message::{Command, Event, Failure, Input, Reading};
 use crate::error;
-use crate::iof::{self, Inherited, InputMark, Ledger, Origin, Position, Resumption};
+use crate::iof::{self, Inherited, InputMark, Ledger, Origin, Pipe, Position, Resumption};
 use crate::snapc::config::Load;
 use crate::snapc::message::{Note, Report};
 use crate::sstore::marks::{self, Marks};
@@ -18,6 +19,7 @@ use crate::sstore::marks::{self, Marks};
 pub struct Replay {
     /// The descriptors that the ranks inherit, as they were at the first launch.
     inherited: Vec<Inherited>,
+    pipes: Vec<Pipe>,
     /// Whether the streams are being recorded.
     is_open: bool,
     /// For each rank that names its state, the input that it has read and not yet used.
@@ -32,6 +34,7 @@ struct Cut {
     offsets: Vec<(u32, u64)>,
     read_ahead: BTreeMap<u32, u64>,
     inherited: Vec<Inherited>,
+    pipes: Vec<RawFd>,
     /// The later output of the other hosts, and its size.
     held: Vec<Event>,
     bytes: usize,
@@ -55,7 +58,13 @@ impl Replay {
     pub fn new(load: Option<&Load>) -> Self {
         let saved = load.and_then(|load| Position::read(&load.sequence()).ok());
         saved.iter().flat_map(|saved| &saved.inherited).for_each(Inherited::reopen);
-        Self { inherited: iof::inherited(), is_open: false, read_ahead: BTreeMap::new(), cut: None }
+        Self {
+            inherited: iof::inherited(),
+            pipes: Vec::new(),
+            is_open: false,
+            read_ahead: BTreeMap::new(),
+            cut: None,
+        }
     }
 
     pub fn overhear(&mut self, rank: u32, note: &Note) {
@@ -74,12 +83,15 @@ impl Head<'_> {
     /// to their beginnings. It changes nothing.
     pub(super) fn check_streams(&self, sequence: Option<&Path>) -> Result<Rewind> {
         self.input.check()?;
+        let check_pipes = |cut| self.replay.pipes.iter().try_for_each(|pipe| pipe.check(cut));
         let Some(sequence) = sequence else {
+            check_pipes(0)?;
             let position =
                 Position { inherited: self.replay.inherited.clone(), ..Position::default() };
             return Ok(Rewind { position, origin: "the beginning".into(), resumption: None });
         };
         let position = Position::read(sequence)?;
+        check_pipes(position.cut)?;
         let job = sequence.parent().filter(|_| !self.replay.is_open);
         let resumption = job.map(|job| position.check_resumable(job)).transpose()?;
         let origin = format!("snapshot {}", sequence.file_name().unwrap_or_default().display());
@@ -95,6 +107,7 @@ impl Head<'_> {
         }
         let system = |error| error!("cannot take the job's input back to {origin}: {error}");
         if !std::mem::replace(&mut self.replay.is_open, true) {
+            self.replay.pipes = iof::watch_pipes();
             let job = self.snapshots.global();
             job.iter().for_each(|job| self.output.record_in(job));
             self.input.track(match job.zip(resumption) {
@@ -123,6 +136,7 @@ impl Head<'_> {
             offsets: Vec::new(),
             read_ahead: std::mem::take(&mut self.replay.read_ahead),
             inherited: self.replay.inherited.iter().map(Inherited::now).collect(),
+            pipes: self.replay.pipes.iter_mut().filter_map(|pipe| pipe.cut(number)).collect(),
             held: Vec::new(),
             bytes: 0,
         });
@@ -156,7 +170,8 @@ impl Head<'_> {
         files.extend(spool.map(Into::into));
         let input =
             InputMark { origin, offsets: cut.offsets, is_named: !cut.read_ahead.is_empty() };
-        let position = Position { cut: number, input, unwritten, inherited: cut.inherited };
+        let position =
+            Position { cut: number, input, unwritten, inherited: cut.inherited, pipes: cut.pipes };
         self.snapshots.add(Box::new(move |sequence| store(&position, &files, sequence)));
         cut.held.into_iter().for_each(|event| self.forward(event));
     }
