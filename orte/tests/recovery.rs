@@ -54,7 +54,7 @@ fn what_is_deliberate_is_not_retried() {
 }
 
 #[test]
-fn the_new_attempt_has_no_input_no_survivors_and_the_same_files() {
+fn the_new_attempt_has_the_same_input_and_files_and_no_survivors() {
     let script = r#"fates 1; cat > rank <<'END'
             read fate < fates
             if [ $fate = live ]; then cat; echo second; exit; fi
@@ -65,7 +65,7 @@ fn the_new_attempt_has_no_input_no_survivors_and_the_same_files() {
 END
         printf 'first\nrest\n' | mpirun -n 1 --enable-recovery -outfile-pattern out sh rank 2> said
         for pid in $(notes); do await "! running $pid"; done; cat out"#;
-    prints(&[PIPES, script].concat(), "first\nsecond");
+    prints(&[PIPES, script].concat(), "first\nrest\nsecond");
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn one_line_tells_of_a_recovery() -> Result<()> {
 
         rm -r "$dir"
         doom; job "$program" kill
-        printed 'from 0 from 0 done'; said 1 'rank 2' 'beginning'
+        printed 'from 0 done'; said 2 'rank 2.*beginning' 'set aside'
         "#,
     )
 }
@@ -192,10 +192,10 @@ fn restarts_are_used_up() -> Result<()> {
     check(
         r#"
         status 139 job "$program" save "$(stable 0)" crash
-        printed 'from 0 from 1 from 1 from 1'; said any max-restarts
+        printed 'from 0 from 1'; said any 'restart 3 of 3' max-restarts
         rm -r "$dir"
         status 139 job --max-restarts 1 "$program" save "$(stable 0)" crash
-        printed 'from 0 from 1'
+        printed 'from 0 from 1'; said 2 'restart 1 of 1'
         rm -r "$dir"
         doom; status 137 job --max-restarts 0 "$program" save "$(stable 0)" kill
         printed 'from 0'
@@ -234,7 +234,7 @@ fn a_full_disk_fails_only_that_snapshot() -> Result<()> {
         # The filler is in the job's own directory, so that deleting it frees the space at once.
         fill="!cd '$dir'/*.ckpt && cat /dev/zero > filler 2> /dev/null || true"
         job "$program" save "$(stable 0)" "$fill" save
-        printed 'from 0 done'; said 1 'No space left'
+        printed 'from 0 done'; said 2 'snapshot failed.*No space left' 'cannot record the output'
         is "$(last_stable)" 0
         rm "$dir"/*/filler
         restart; printed 'from 1 done'
@@ -254,7 +254,7 @@ fn an_unwritable_directory_fails_only_that_snapshot() -> Result<()> {
         r#"
         shut="!mount --bind '$dir' '$dir' && mount -o remount,bind,ro '$dir'"
         job "$program" save "$(stable 0)" "$shut" save
-        printed 'from 0 done'; said 2 "a snapshot failed.*$dir.*Read-only" 'has finished, but.*Read-only'
+        printed 'from 0 done'; said 3 "snapshot failed.*$dir.*Read-only" 'cannot record the output' 'has finished'
         job "$program" save; printed 'from 0 done'; said any 'Read-only' "$dir"
         umount "$dir"
         restart --seq 0; printed 'from 1 done'

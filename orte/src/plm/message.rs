@@ -94,6 +94,11 @@ pub enum Command {
     Clear {
         attempt: u32,
     },
+    /// No rank's program runs, and none here will before the next command. It is answered by
+    /// [`Event::Drained`] at once, and then by [`Event::Cut`].
+    Cut {
+        number: u64,
+    },
 }
 
 /// From a host to the head.
@@ -151,6 +156,17 @@ pub enum Event {
     Cleared {
         attempt: u32,
     },
+    /// The output before this event is from before the cut, and the output after it is not.
+    Drained {
+        number: u64,
+        /// For each rank that is given input, the offset of the first byte that it has not read.
+        input: Vec<(u32, u64)>,
+    },
+    /// The host has done all that the cut asks of it. An error fails the snapshot.
+    Cut {
+        number: u64,
+        result: Result<(), String>,
+    },
 }
 
 /// A process, as debuggers and users need to know it.
@@ -206,6 +222,17 @@ impl Default for Input {
     }
 }
 
+/// Where in `mpirun`'s standard input the ranks of a launch go on.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    /// The offset of the first byte that is copied.
+    pub start: u64,
+    /// The offset that each rank had come to at the snapshot, if there is one.
+    pub offsets: Vec<(u32, u64)>,
+    /// Whether the ranks read from `start` until they restore their state, and then skip ahead.
+    pub is_named: bool,
+}
+
 /// One host's share of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
@@ -221,6 +248,7 @@ pub struct Launch {
     pub input: Input,
     /// Whether the input comes as [`Command::Input`], instead of being our own descriptor.
     pub copied_input: bool,
+    pub reading: Reading,
     /// Whether standard output is a terminal instead of a pipe.
     pub terminal: bool,
     /// Whether standard error is the same as standard output.
@@ -263,6 +291,8 @@ impl Event {
             | Self::Failed(_)
             | Self::AllExited
             | Self::Quiet
+            | Self::Drained { .. }
+            | Self::Cut { .. }
             | Self::Cleared { .. } => None,
         }
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use opal::help::Result;
@@ -15,7 +15,7 @@ use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapsh
 
 /// Where a job's snapshots go.
 pub enum Place {
-    /// A directory that is made for the first snapshot, so that a job with none leaves nothing.
+    /// A directory that is yet to be made. If that fails at the launch, each snapshot tries again.
     /// Unless the user has named it, it is named after `pid`, the process id that the user sees.
     New {
         base: PathBuf,
@@ -26,9 +26,12 @@ pub enum Place {
     Open(Box<Global>),
 }
 
+/// What is written into a sequence directory before its manifest.
+pub type Addition = Box<dyn FnOnce(&Path) -> Result<()> + Send>;
+
 impl Place {
     /// The job's directory, which is made if need be.
-    fn open(&mut self) -> Result<&mut Global> {
+    pub fn open(&mut self) -> Result<&mut Global> {
         if let Self::New { base, reference, pid, description } = self {
             // Process ids come round again, and then the store finds a free name.
             let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
@@ -39,19 +42,25 @@ impl Place {
         Ok(store)
     }
 
-    /// A job without a snapshot needs the mark only to hide an older job from a restart.
-    fn finish(&mut self) -> Result<()> {
-        match self {
-            Self::New { base, .. } if sstore::jobs(base).is_empty() => Ok(()),
-            _ => finished::mark(self.open()?.path()),
+    /// Marks the job if it `has_finished`, and removes a directory that nobody will need.
+    fn close(self, has_finished: bool) -> Result<()> {
+        let Self::Open(store) = self else { return Ok(()) };
+        // A job without a snapshot needs the mark only to hide an older job from a restart.
+        let hides = || store.path().parent().is_some_and(|base| !sstore::jobs(base).is_empty());
+        if store.is_disposable() && !(has_finished && hides()) {
+            store.dispose();
+        } else if has_finished {
+            finished::mark(store.path())?;
         }
+        Ok(())
     }
 }
 
 enum Work {
+    Add(Addition),
     Task(Task),
     Adopt(Box<Snapshot>),
-    Finish(Sender<Result<()>>),
+    Close(bool, Sender<Result<()>>),
 }
 
 pub struct Clerk {
@@ -71,21 +80,26 @@ impl Clerk {
         }
         let mut installation = Installation::hold();
         super::spawn("skein-sstore", move || {
-            let mut pending = None;
+            let (mut pending, mut addition) = (None, None);
             for work in inbox {
                 let task = match (work, &mut place) {
                     (Work::Task(task), _) => task,
+                    (Work::Add(new), _) => {
+                        addition = Some(new);
+                        continue;
+                    }
                     (Work::Adopt(snapshot), Place::Open(store)) => {
                         store.adopt(&snapshot);
                         continue;
                     }
                     (Work::Adopt(_), Place::New { .. }) => continue,
-                    (Work::Finish(answer), place) => {
-                        let _ = answer.send(place.finish());
-                        continue;
+                    (Work::Close(has_finished, answer), _) => {
+                        let _ = answer.send(place.close(has_finished));
+                        return;
                     }
                 };
-                let outcome = perform(&mut place, &mut pending, &mut installation, task);
+                let outcome =
+                    perform(&mut place, &mut pending, &mut installation, task, addition.take());
                 let _ = outbox.send(outcome.unwrap_or_else(|why| Outcome::Failed(why.to_string())));
                 let _ = ringer.write_all(&[0]);
             }
@@ -97,14 +111,19 @@ impl Clerk {
         self.tasks.send(Work::Task(task)).expect("the store's thread lives as long as its clerk");
     }
 
+    /// The next task, which is a commit, fails unless this succeeds first.
+    pub fn precede_commit(&self, addition: Addition) {
+        let _ = self.tasks.send(Work::Add(addition));
+    }
+
     pub fn adopt(&self, snapshot: Snapshot) {
         let _ = self.tasks.send(Work::Adopt(snapshot.into()));
     }
 
-    /// Marks the job as finished, and waits until that is on disk.
-    pub fn finish(&self) -> Result<()> {
+    /// Marks the job if it `has_finished`, removes a directory that holds nothing, and waits.
+    pub fn close(self, has_finished: bool) -> Result<()> {
         let (answer, answered) = channel();
-        let _ = self.tasks.send(Work::Finish(answer));
+        let _ = self.tasks.send(Work::Close(has_finished, answer));
         let outcome = answered.recv().expect("the store's thread lives as long as its clerk");
         outcome.map_err(|why| why.at("the job has finished, but ompi-restart will not know that"))
     }
@@ -126,6 +145,7 @@ fn perform(
     pending: &mut Option<Pending>,
     installation: &mut Installation,
     task: Task,
+    addition: Option<Addition>,
 ) -> Result<Outcome> {
     let store = place.open()?;
     let global = store.path().to_owned();
@@ -140,6 +160,10 @@ fn perform(
                 store.abandon(pending);
                 return Err(error!("a rank's report is damaged"));
             };
+            if let Some(Err(error)) = addition.map(|add| add(&pending.directory)) {
+                store.abandon(pending);
+                return Err(error);
+            }
             if locals.iter().any(|local| local.crs == CRS_WHOLE)
                 && let Err(why) = installation.carry(&pending.directory)
             {

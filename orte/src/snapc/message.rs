@@ -38,10 +38,14 @@ pub enum Report {
     /// Its program names its state, and chooses the moments for saving that.
     Names,
     Vote(Vote),
+    /// It is about to enter, and its program has yet to use so many bytes of the input that it has read.
+    ReadAhead(u64),
+    /// It has restored its named state. Its host answers with [`Order::Lag`].
+    AskLag,
 }
 
 /// What a rank says at each step of a stop. When all have, they get one [`Verdict`].
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Vote {
     Yes,
     /// Traffic has not yet come to rest.
@@ -49,6 +53,8 @@ pub enum Vote {
     /// It cannot be saved just now. With this and the next, it goes on without the verdict.
     Busy,
     No(String),
+    /// The last yes: its process is copied, and its program stands still until the verdict.
+    Copied,
 }
 
 /// What the votes of one step come to.
@@ -83,4 +89,6 @@ pub enum Order {
     Verdict(Verdict),
     /// The last snapshot of their processes is stable.
     Exit,
+    /// How many bytes further its standard input was at the snapshot, if it has any to go back to.
+    Lag(Option<i64>),
 }

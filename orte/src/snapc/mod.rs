@@ -20,15 +20,17 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::{AccessFlags, access};
 use opal::help::Result;
+use opal::mca::Settings;
 
-use self::clerk::{Clerk, Place};
+use self::clerk::{Addition, Clerk, Place};
 pub use self::config::Config;
 pub use self::describe::describe;
-use self::machine::{Action, Coordinator, Outcome};
+use self::machine::{Action, Coordinator, Outcome, Task};
 use self::message::{ATTEMPT_VARIABLE, Note, RESTORE_VARIABLE};
 use self::tool::{Answer, Desk, Question};
 use crate::error;
 use crate::plm::message::{Command, Failure, Launch};
+use crate::sstore::marks::Marks;
 use crate::sstore::{self, Description, Global};
 
 /// `mpirun`'s status when it ends a job after a snapshot: `EX_TEMPFAIL`, "try again later".
@@ -37,6 +39,11 @@ const SUSPENDED: u8 = 75;
 /// What the head is to do.
 pub enum Effect {
     Send(Command),
+    /// Send [`Command::Cut`] to these nodes.
+    Cut {
+        nodes: Vec<u32>,
+        number: u64,
+    },
     Say(String),
     End(Failure),
 }
@@ -48,9 +55,12 @@ pub struct Snapshots {
     pid: u32,
     machine: Coordinator,
     desk: Desk,
+    is_open: bool,
     clerk: Option<Clerk>,
     global: Option<PathBuf>,
     newest: Option<u64>,
+    /// What is to be written with the snapshot under way.
+    additions: Vec<Addition>,
     effects: Vec<Effect>,
 }
 
@@ -63,14 +73,25 @@ impl Snapshots {
             Desk::default()
         });
         let machine = Coordinator::new(config.as_ref().and_then(|config| config.period));
-        Self { config, pid, machine, desk, clerk: None, global: None, newest: None, effects }
+        Self {
+            config,
+            pid,
+            machine,
+            desk,
+            is_open: false,
+            clerk: None,
+            global: None,
+            newest: None,
+            additions: Vec::new(),
+            effects,
+        }
     }
 
     pub fn is_enabled(&self) -> bool {
         self.config.is_some()
     }
 
-    /// The job's directory. A new job has none until its first snapshot begins.
+    /// The job's directory. It is there from [`open`](Self::open) on, unless it cannot be made.
     pub fn global(&self) -> Option<&Path> {
         self.global.as_deref()
     }
@@ -88,33 +109,83 @@ impl Snapshots {
         }
     }
 
-    /// Makes the store ready, unless it is. Fails only if a restarted job cannot have its directory.
-    pub fn open(&mut self, describe: impl FnOnce() -> Result<Description>) -> Result<()> {
-        let Some(config) = self.config.as_ref().filter(|_| self.clerk.is_none()) else {
+    /// Makes the job's directory, or takes that of a restarted job, unless that has been done. A job
+    /// that takes no snapshots gets one only if it `recovers`. A new job runs even without it.
+    pub fn open(
+        &mut self,
+        settings: &Settings,
+        recovers: bool,
+        describe: impl FnOnce() -> Result<Description>,
+    ) -> Result<()> {
+        if std::mem::replace(&mut self.is_open, true) {
             return Ok(());
+        }
+        let pid = self.pid;
+        let new = |base, reference| -> Result<Place> {
+            Ok(Place::New { base, reference, pid, description: describe()?.into() })
         };
-        let place = if let Some(load) = &config.load {
-            (self.global, self.newest) = (Some(load.global.clone()), Some(load.seq));
-            Place::Open(Global::resume(&load.global)?.into())
-        } else {
-            self.effects.extend(survey(&config.base).map(Effect::Say));
-            let (base, reference) = (config.base.clone(), config.reference.clone());
-            Place::New { base, reference, pid: self.pid, description: describe()?.into() }
+        let mut place = match &self.config {
+            Some(Config { load: Some(load), .. }) => {
+                self.newest = Some(load.seq);
+                Place::Open(Global::resume(&load.global)?.into())
+            }
+            Some(config) => {
+                self.effects.extend(survey(&config.base).map(Effect::Say));
+                new(config.base.clone(), config.reference.clone())?
+            }
+            None if recovers => {
+                let place = config::base(settings).and_then(|base| new(base, None));
+                match place.and_then(|mut place| place.open().map(drop).map(|()| place)) {
+                    Ok(place) => place,
+                    Err(why) => {
+                        let line = format!("a recovery will have no record of this job: {why}");
+                        self.effects.push(Effect::Say(line));
+                        return Ok(());
+                    }
+                }
+            }
+            None => return Ok(()),
         };
+        // The survey has told of a place that cannot be written, and so will each snapshot.
+        self.global = place.open().ok().map(|store| store.path().to_owned());
         let clerk =
             Clerk::start(place).map_err(|error| error!("cannot take snapshots: {error}"))?;
         self.clerk = Some(clerk);
+        self.number_cuts_after(self.global().map_or(0, Marks::last_cut));
         Ok(())
     }
 
-    /// Tells the `size` ranks of a launch whether they take snapshots, and in which attempt.
-    pub fn equip(&mut self, launch: &mut Launch, size: u32) {
-        let attempt = self.machine.expect(size);
+    /// Later cuts get higher numbers than `used`.
+    pub fn number_cuts_after(&mut self, used: u64) {
+        self.machine.number_cuts_after(used);
+    }
+
+    /// Has `addition` write into the snapshot of the last cut, on the store's thread and before the
+    /// commit. Call it before the last node's answer is passed on.
+    pub fn add(&mut self, addition: Addition) {
+        self.additions.push(addition);
+    }
+
+    /// A node has answered [`Command::Cut`].
+    pub fn cut_answered(
+        &mut self,
+        node: u32,
+        number: u64,
+        result: Result<(), String>,
+        now: Duration,
+    ) {
+        self.machine.cut_answered(node, number, result, now);
+    }
+
+    /// Tells the ranks of a launch whether they take snapshots, and in which attempt. `nodes` has
+    /// the node of each.
+    pub fn equip(&mut self, launch: &mut Launch, nodes: &[u32]) {
+        let attempt = self.machine.expect(nodes.len() as u32);
+        self.machine.place(nodes.iter().copied());
         let load = self.config.as_ref().and_then(|config| config.load.as_ref());
         for variables in launch.programs.iter_mut().map(|program| &mut program.environment) {
             if let Some(load) = load.filter(|_| attempt == 0) {
-                let directory = load.global.join(load.seq.to_string());
-                variables.insert(RESTORE_VARIABLE.into(), directory.into());
+                variables.insert(RESTORE_VARIABLE.into(), load.sequence().into());
             }
             if self.is_enabled() {
                 variables.insert(ATTEMPT_VARIABLE.into(), attempt.to_string().into());
@@ -134,9 +205,13 @@ impl Snapshots {
         self.machine.close();
     }
 
-    /// The ranks have all ended well, and their output is written.
-    pub fn mark_finished(&self) {
-        self.clerk.iter().filter_map(|clerk| clerk.finish().err()).for_each(crate::mpirun::say);
+    /// Lets go of the job's directory, and removes it if it holds nothing. The job `has_finished` if
+    /// the ranks have all ended well, and their output is written.
+    pub fn leave(&mut self, has_finished: bool) {
+        // A store that is still at work has kept an interrupted job waiting long enough.
+        if let Some(clerk) = self.clerk.take().filter(|_| self.is_settled()) {
+            clerk.close(has_finished && self.is_enabled()).unwrap_or_else(crate::mpirun::say);
+        }
     }
 
     /// Whether no snapshot is being begun, committed or removed.
@@ -145,7 +220,7 @@ impl Snapshots {
     }
 
     pub fn report(&mut self, rank: u32, note: Note, now: Duration) {
-        if self.clerk.is_some() {
+        if self.is_enabled() && self.clerk.is_some() {
             self.machine.report(rank, note, now);
         }
     }
@@ -177,7 +252,8 @@ impl Snapshots {
                 }
                 Question::Take { term } => self.machine.ask(tool, term),
                 Question::Locate => {
-                    self.desk.answer(tool, &Answer::Located(self.global.clone().map(Into::into)));
+                    let global = self.newest.and(self.global.clone());
+                    self.desk.answer(tool, &Answer::Located(global.map(Into::into)));
                 }
             }
         }
@@ -199,8 +275,19 @@ impl Snapshots {
                 Action::Order(ranks, order) => {
                     self.effects.push(Effect::Send(Command::Snapc { ranks, order }));
                 }
+                Action::Cut(nodes, number) => {
+                    let marks = Marks { cut: number };
+                    self.additions = vec![Box::new(move |sequence| marks.write(sequence))];
+                    self.effects.push(Effect::Cut { nodes, number });
+                }
                 Action::Store(task) => {
-                    self.clerk.as_ref().expect("reports are taken only with a clerk").assign(task);
+                    let clerk = self.clerk.as_ref().expect("reports are taken only with a clerk");
+                    if matches!(task, Task::Commit(_)) {
+                        // The marks come last, and sync the directory for all.
+                        let mut all = std::mem::take(&mut self.additions).into_iter().rev();
+                        clerk.precede_commit(Box::new(move |to| all.try_for_each(|add| add(to))));
+                    }
+                    clerk.assign(task);
                 }
                 Action::Answer(tool, answer) => self.desk.answer(tool, &answer),
                 Action::Say(line) => self.effects.push(Effect::Say(line)),
