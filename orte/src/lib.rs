@@ -55,6 +55,12 @@ fn hostname() -> String {
     nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into())
 }
 
+/// This process's descriptors. One of them is that of the listing, and is closed by now.
+fn open_numbers() -> Vec<std::os::fd::RawFd> {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
 /// An [`opal::help::Error`] with a formatted message.
 macro_rules! error {
     ($($message:tt)+) => { opal::help::Error::new(format_args!($($message)+)) };

@@ -161,6 +161,12 @@ super::settings::catalog! {
     sstore_base_global_snapshot_dir | snapc_base_global_snapshot_dir: Option<String> = "";
     /// The name of a new job's directory there. Unset, it is `ompi_global_snapshot_PID.ckpt`.
     sstore_base_global_snapshot_ref | snapc_base_global_snapshot_ref: Option<String> = "";
+    /// The most old contents of files that a host copies between two snapshots, so that a restart
+    /// can undo the job's changes. At half of this a snapshot is taken.
+    sstore_base_undo_limit: usize = "16g";
+    /// Whether changes to files are recorded. If not, a whole process can resume only from a
+    /// snapshot that has ended the job.
+    sstore_base_watch_files: bool = "true";
     /// Seconds between snapshots, as with `--checkpoint-every`.
     snapc_base_period: Option<String> = "";
     /// The signal that asks for a snapshot and the job's end, as with `--checkpoint-on-signal`.

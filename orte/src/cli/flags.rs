@@ -174,6 +174,10 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.set("snapc_base_signal", v.text());
         "--sstore-load" "SNAPSHOT" "go on from this snapshot; ompi-restart writes it"
             => o.load(&v.word())?;
+        "--sstore-fall-back" "" "try older snapshots if that one cannot be restored"
+            => o.falls_back = true;
+        "--keep-file" "PATH" "undo no change to this file or directory at a restart"
+            => o.kept_files.push(crate::restart::kept_path(v.word().as_ref())?);
     }
     "Diagnosis" {
         "--timeline" "FILE" "write every MPI call to FILE, for Perfetto"

@@ -47,6 +47,10 @@ pub struct Options {
     pub prefix: Option<PathBuf>,
 
     pub sstore_load: Option<Load>,
+    /// Whether older snapshots are tried if that one is refused.
+    pub falls_back: bool,
+    /// The files whose changes no restart undoes.
+    pub kept_files: Vec<PathBuf>,
     /// The flags that a restart repeats, each as `FLAG` or `FLAG=VALUE`.
     pub repeated: Vec<OsString>,
 

@@ -26,6 +26,11 @@ mod stop;
 mod store;
 #[cfg(target_arch = "x86_64")]
 mod writes;
+/// On other architectures, every write to a file is held for the journal.
+#[cfg(not(target_arch = "x86_64"))]
+mod writes {
+    pub fn attach() {}
+}
 
 use std::env;
 use std::io::{self, Write};
@@ -47,6 +52,7 @@ use self::services::OwnNames;
 pub use self::stop::{Library, Resumed, Stop, Verdict};
 use self::store::Store;
 use crate::diagnosis::note::Note;
+use crate::journal::lease::WATCHED_VARIABLE;
 use crate::pmi;
 use crate::wire::{self, Reply, Request};
 pub use crate::wire::{Brood, Spawn, random};
@@ -100,6 +106,9 @@ impl Client {
         }
         let is_heard = matches!(launcher, Launcher::Mpirun(_));
         let server = env::var(wire::SERVER_VARIABLE).ok().filter(|_| is_heard);
+        if is_heard && env::var_os(WATCHED_VARIABLE).is_some() {
+            writes::attach();
+        }
         let checkpointer = Checkpointer::start(&job, server.as_deref())?;
         Ok(Self::of(job, launcher, checkpointer))
     }

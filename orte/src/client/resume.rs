@@ -65,6 +65,7 @@ impl Client {
             postcard::from_bytes(news).map_err(|_| error!("its restorer is of another release"))?;
         let job = Box::leak(Box::new(self.job.moved(key, facts)?));
         self.moved.store(job, Ordering::Release);
+        super::writes::attach();
         *self.store() = Store::default();
         let replaced = orders.replace(&channel::attach(&server, self.job())?, attempt);
         replaced.map_err(|error| error!("cannot prepare for snapshots: {error}"))?;

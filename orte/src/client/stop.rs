@@ -182,7 +182,11 @@ impl Stop<'_, '_> {
         let mut store_last = |image: &mut Whole| {
             let orders = &mut orders.borrow_mut();
             if let Some((directory, last)) = enter(orders) {
-                orders.line.report(checkpointer::write(image, directory.as_ref(), job.name()));
+                let written = checkpointer::write(image, directory.as_ref(), job.name());
+                if Saver::has_run_on() {
+                    orders.line.report(Report::RanOn);
+                }
+                orders.line.report(written);
                 await_end(orders, last);
             }
         };

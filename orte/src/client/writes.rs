@@ -51,7 +51,10 @@ pub fn attach() {
     static REBOUND: Once = Once::new();
     // SAFETY: the call reads no memory, and a result that is no error is a new descriptor.
     let file = unsafe {
-        let Ok(number) = Errno::result(libc::syscall(libc::SYS_write, ATTACH, 0, 0, 0, 0, 0)) else { return };
+        let Ok(number) = Errno::result(libc::syscall(libc::SYS_write, ATTACH, 0, 0, 0, 0, 0))
+        else {
+            return;
+        };
         File::from_raw_fd(number as c_int)
     };
     let Ok(table) = Mapped::of(&file) else { return };
@@ -67,9 +70,14 @@ fn take_over() -> std::io::Result<()> {
     static BINDINGS: OnceLock<Vec<Binding>> = OnceLock::new();
     let bind = |name: &'static CStr, own: &AtomicUsize, replacement: *const ()| {
         // A tool such as Darshan may have its own, which then calls the C library's by this name.
-        let original = rebind::definition(name).ok_or_else(|| std::io::Error::other(format!("no {name:?}")))?;
+        let original = rebind::definition(name)
+            .ok_or_else(|| std::io::Error::other(format!("no {name:?}")))?;
         own.store(original, SeqCst);
-        std::io::Result::Ok(Binding { name, original, replacement: replacement.expose_provenance() })
+        std::io::Result::Ok(Binding {
+            name,
+            original,
+            replacement: replacement.expose_provenance(),
+        })
     };
     // A descriptor must lose its lease when it is closed, so that is rebound first.
     let functions = [
@@ -87,7 +95,9 @@ fn take_over() -> std::io::Result<()> {
     // both tables are arrays of functions.
     unsafe {
         fork::Handler::new(|| || TABLE.store(ptr::null_mut(), Relaxed))?.keep();
-        for table in [c"_IO_file_jumps", c"_IO_wfile_jumps"].into_iter().filter_map(rebind::definition) {
+        for table in
+            [c"_IO_file_jumps", c"_IO_wfile_jumps"].into_iter().filter_map(rebind::definition)
+        {
             rebind::rebind_table(table, STREAM_FUNCTIONS, &streams)?;
         }
         rebind::rebind(BINDINGS.get_or_init(|| functions.into()))
@@ -109,7 +119,11 @@ fn lease_of(descriptor: c_int) -> Option<(&'static Slot, u64)> {
 ///
 /// # Safety
 /// The arguments must be valid for the call.
-unsafe fn call<const NUMBER: c_long>(arguments: [usize; 4], word: &AtomicU64, grant: u64) -> Option<isize> {
+unsafe fn call<const NUMBER: c_long>(
+    arguments: [usize; 4],
+    word: &AtomicU64,
+    grant: u64,
+) -> Option<isize> {
     let result: isize;
     // SAFETY: the caller's promise. The kernel changes no other registers than these.
     unsafe {
@@ -135,7 +149,10 @@ unsafe fn call<const NUMBER: c_long>(arguments: [usize; 4], word: &AtomicU64, gr
 /// # Safety
 /// The arguments must be valid for the call. The first is the descriptor, and the last is the offset
 /// of a `pwrite`.
-unsafe fn leased<const NUMBER: c_long>(arguments: [usize; 4], len: impl FnOnce() -> u64) -> Option<ssize_t> {
+unsafe fn leased<const NUMBER: c_long>(
+    arguments: [usize; 4],
+    len: impl FnOnce() -> u64,
+) -> Option<ssize_t> {
     unsafe extern "C-unwind" {
         fn pthread_setcanceltype(new: c_int, old: *mut c_int) -> c_int;
     }
@@ -158,7 +175,9 @@ unsafe fn leased<const NUMBER: c_long>(arguments: [usize; 4], len: impl FnOnce()
         kind => {
             let (has_company, len) = (slot.enter(), len());
             let is_noted = || match kind {
-                Kind::Window if NUMBER == libc::SYS_pwrite64 => note(slot, arguments[3] as off_t, len),
+                Kind::Window if NUMBER == libc::SYS_pwrite64 => {
+                    note(slot, arguments[3] as off_t, len)
+                }
                 Kind::Window => {
                     // Another thread's write may move the offset first.
                     slot.note_append(if has_company { len } else { 0 });
@@ -193,31 +212,43 @@ unsafe extern "C-unwind" fn write(descriptor: c_int, buffer: *const c_void, len:
     let arguments = [descriptor as usize, buffer.expose_provenance(), len, 0];
     // SAFETY: these are the arguments of `write`.
     unsafe {
-        leased::<{ libc::SYS_write }>(arguments, || len as u64)
-            .unwrap_or_else(|| original!(WRITE: c_int, *const c_void, usize => ssize_t)(descriptor, buffer, len))
-    }
-}
-
-unsafe extern "C-unwind" fn pwrite(descriptor: c_int, buffer: *const c_void, len: usize, offset: off_t) -> ssize_t {
-    let arguments = [descriptor as usize, buffer.expose_provenance(), len, offset as usize];
-    // SAFETY: these are the arguments of `pwrite`.
-    unsafe {
-        leased::<{ libc::SYS_pwrite64 }>(arguments, || len as u64).unwrap_or_else(|| {
-            original!(PWRITE: c_int, *const c_void, usize, off_t => ssize_t)(descriptor, buffer, len, offset)
+        leased::<{ libc::SYS_write }>(arguments, || len as u64).unwrap_or_else(|| {
+            original!(WRITE: c_int, *const c_void, usize => ssize_t)(descriptor, buffer, len)
         })
     }
 }
 
-unsafe extern "C-unwind" fn writev(descriptor: c_int, buffers: *const iovec, count: c_int) -> ssize_t {
+unsafe extern "C-unwind" fn pwrite(
+    descriptor: c_int,
+    buffer: *const c_void,
+    len: usize,
+    offset: off_t,
+) -> ssize_t {
+    let arguments = [descriptor as usize, buffer.expose_provenance(), len, offset as usize];
+    // SAFETY: these are the arguments of `pwrite`.
+    unsafe {
+        leased::<{ libc::SYS_pwrite64 }>(arguments, || len as u64).unwrap_or_else(|| {
+            original!(PWRITE: c_int, *const c_void, usize, off_t => ssize_t)(
+                descriptor, buffer, len, offset,
+            )
+        })
+    }
+}
+
+unsafe extern "C-unwind" fn writev(
+    descriptor: c_int,
+    buffers: *const iovec,
+    count: c_int,
+) -> ssize_t {
     let arguments = [descriptor as usize, buffers.expose_provenance(), count as usize, 0];
     let is_valid = !buffers.is_null() && (1..=libc::UIO_MAXIOV).contains(&count);
     // SAFETY: these are the arguments of `writev`, so the array has that many buffers.
     unsafe {
         let lens = || (0..count as usize).map(|at| (*buffers.add(at)).iov_len as u64);
         let len = || lens().fold(0, u64::saturating_add);
-        is_valid.then(|| leased::<{ libc::SYS_writev }>(arguments, len)).flatten().unwrap_or_else(|| {
-            original!(WRITEV: c_int, *const iovec, c_int => ssize_t)(descriptor, buffers, count)
-        })
+        is_valid.then(|| leased::<{ libc::SYS_writev }>(arguments, len)).flatten().unwrap_or_else(
+            || original!(WRITEV: c_int, *const iovec, c_int => ssize_t)(descriptor, buffers, count),
+        )
     }
 }
 
@@ -242,15 +273,25 @@ unsafe extern "C-unwind" fn stream_close(stream: *mut Stream) -> c_int {
 }
 
 /// Writes all of a stream's buffer, and says how much that was.
-unsafe extern "C-unwind" fn stream_write(stream: *mut Stream, buffer: *const u8, len: ssize_t) -> ssize_t {
+unsafe extern "C-unwind" fn stream_write(
+    stream: *mut Stream,
+    buffer: *const u8,
+    len: ssize_t,
+) -> ssize_t {
     let mut done = 0;
     // SAFETY: glibc passes one of its streams, which it has locked, and a buffer of this length.
     unsafe {
         while done < len {
             let (rest, left) = (buffer.offset(done), len - done);
-            let arguments = [(*stream).descriptor as usize, rest.expose_provenance(), left as usize, 0];
+            let arguments =
+                [(*stream).descriptor as usize, rest.expose_provenance(), left as usize, 0];
             match leased::<{ libc::SYS_write }>(arguments, || left as u64) {
-                None => return done + original!(STREAM_WRITE: *mut Stream, *const u8, ssize_t => ssize_t)(stream, rest, left),
+                None => {
+                    return done
+                        + original!(STREAM_WRITE: *mut Stream, *const u8, ssize_t => ssize_t)(
+                            stream, rest, left,
+                        );
+                }
                 Some(..0) => {
                     (*stream).flags |= ERROR_SEEN;
                     break;

@@ -39,6 +39,10 @@ impl Saver {
         Capture::Failed(WHY.into())
     }
 
+    pub fn has_run_on() -> bool {
+        true
+    }
+
     pub fn reclaim(image: Whole) -> Self {
         match image {}
     }
@@ -50,7 +54,21 @@ pub mod restore {
     use crate::client::Client;
     use crate::sstore::Saved;
 
+    const WHY: &str = "it was saved on x86-64; restart it there";
+
     pub fn become_saved(_: &Saved, _: &Client, _: bool, _: Vec<u8>) -> super::Result<Infallible> {
-        Err(crate::error!("it was saved on x86-64; restart it there"))
+        Err(crate::error!("{WHY}"))
+    }
+
+    pub struct Checker;
+
+    impl Checker {
+        pub fn new(_: &dyn Fn(&std::path::Path) -> bool, _: bool) -> Self {
+            Self
+        }
+
+        pub fn check(&mut self, _: &Saved) -> super::Result<()> {
+            Err(crate::error!("{WHY}"))
+        }
     }
 }

@@ -245,6 +245,7 @@ impl Job {
             Event::Quiet => self.finish(),
             Event::Started(_) | Event::Cleared { .. } => {}
             Event::Snapc { .. } | Event::Drained { .. } | Event::Cut { .. } => {}
+            Event::Restorable { .. } | Event::JournalFull { .. } | Event::Unwatched(_) => {}
             Event::Output { .. } | Event::Closed { .. } | Event::InputTaken { .. } => {}
         }
     }

@@ -191,7 +191,8 @@ impl History {
 
     fn changing(&mut self, at: Moment, file: Identity, path: Option<&Path>, before: State) {
         let file = self.file(file);
-        file.paths.extend(path.filter(|it| !file.paths.iter().any(|old| old == it)).map(Into::into));
+        file.paths
+            .extend(path.filter(|it| !file.paths.iter().any(|old| old == it)).map(Into::into));
         file.trail.begin(at, &(before.len, before.modified));
         file.trail.is_broken &= *file.before.get_or_insert(before) != before;
         file.latest = Some(before);

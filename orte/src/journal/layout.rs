@@ -97,7 +97,8 @@ impl Journal {
         for name in [SPARE, FENCE] {
             File::options().append(true).create(true).open(self.path.join(name))?;
         }
-        Ok(())
+        // The fence takes its room on the disk now.
+        self.raise_fence(self.fence()?).map(drop)
     }
 
     pub fn exists(&self) -> bool {
@@ -168,9 +169,5 @@ impl Journal {
         for epoch in self.epochs().unwrap_or_default().into_iter().filter(is_old) {
             let _ = fs::remove_dir_all(self.epoch(epoch));
         }
-    }
-
-    pub fn remove(&self) {
-        let _ = fs::remove_dir_all(&self.path);
     }
 }

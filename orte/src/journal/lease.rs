@@ -24,6 +24,9 @@ pub const PASS: u64 = 0x736b_6569_6e9d_c4a7;
 /// it fails with `EBADF`.
 pub const ATTACH: i32 = -0x534b;
 
+/// Set for processes whose files are watched.
+pub const WATCHED_VARIABLE: &str = "SKEIN_CHECKPOINT_WATCHED";
+
 /// How long a lease lasts. A host that has been given up changes no file later than this.
 pub const TERM: Duration = Duration::from_secs(2);
 

@@ -65,10 +65,20 @@ pub struct Writer {
 impl Writer {
     /// With `is_urgent`, a sync is skipped when it would slow the job down.
     pub fn new(path: PathBuf, is_urgent: bool) -> Self {
-        let is_local = || path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Local);
+        let is_local =
+            || path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Local);
         let next_sync = (is_urgent && is_local()).then(Instant::now);
         let (file, buffer, unsynced) = Default::default();
-        Self { path, file, buffer, last_time: 0, unsynced, owes_sync: false, is_synced: true, next_sync }
+        Self {
+            path,
+            file,
+            buffer,
+            last_time: 0,
+            unsynced,
+            owes_sync: false,
+            is_synced: true,
+            next_sync,
+        }
     }
 
     /// The writer of another epoch, which goes on with this one's share of syncs.
@@ -145,6 +155,17 @@ impl Writer {
         self.write()
     }
 
+    /// Hands the records to the kernel, and gives the files that must yet be synced for them.
+    pub fn write_for_later(&mut self) -> io::Result<Vec<PathBuf>> {
+        if self.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.write()?;
+        self.owes_sync = false;
+        let own = self.path.ancestors().take(2).map(Into::into);
+        Ok(self.unsynced.drain(..).chain(own).collect())
+    }
+
     fn write(&mut self) -> io::Result<()> {
         let buffer = std::mem::take(&mut self.buffer);
         if buffer.is_empty() { Ok(()) } else { self.open()?.write_all(&buffer) }
@@ -183,13 +204,10 @@ impl Writer {
 
     /// Ends the log. It gives the files that must yet be synced.
     pub fn seal(mut self) -> io::Result<Vec<PathBuf>> {
-        if self.is_empty() {
-            return Ok(Vec::new());
+        if !self.is_empty() {
+            self.push(Record::Sealed);
         }
-        self.push(Record::Sealed);
-        self.write()?;
-        let directory = self.path.parent().map(Into::into);
-        Ok(self.unsynced.into_iter().chain([self.path]).chain(directory).collect())
+        self.write_for_later()
     }
 }
 

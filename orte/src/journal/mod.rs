@@ -23,8 +23,7 @@ mod trail;
 mod undo;
 pub mod watch;
 
-pub use self::layout::Journal;
+pub use self::layout::{Journal, System};
 pub use self::log::{CLOCK_OFFSET, own_time};
-pub use self::record::Author;
-pub use self::rollback::{Checked, Rollback};
+pub use self::rollback::Rollback;
 pub use self::seal::seal;

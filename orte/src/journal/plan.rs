@@ -82,7 +82,8 @@ struct Planner<'a> {
 impl Plan {
     /// It leaves alone what is at or under the paths in `keep`.
     pub fn of(history: &History, keep: &[PathBuf]) -> Self {
-        let mut planner = Planner { history, keep, holders: BTreeMap::new(), plan: Self::default() };
+        let mut planner =
+            Planner { history, keep, holders: BTreeMap::new(), plan: Self::default() };
         let mut directories = BTreeSet::new();
         for (path, name) in &history.names {
             // A path through what has become a symbolic link would lead to another file.
@@ -216,15 +217,23 @@ impl Planner<'_> {
             let why = "it had another name, a hard link, that cannot be found";
             places.push(search(identity, name).map_or_else(|| refusal(why), Ok)?);
         }
-        let is_leaving = |path: &PathBuf| self.plan.names.contains_key(path) || file.stores.contains(path);
+        let is_leaving =
+            |path: &PathBuf| self.plan.names.contains_key(path) || file.stores.contains(path);
         let leaving = places.iter().filter(|(path, _)| is_leaving(path)).count();
-        let source = match (places.iter().find(|it| is_leaving(&it.0)), &places[..], file.stores.last()) {
-            (Some((path, _)), ..) => Source::Moved(path.clone()),
-            (None, [(path, _), ..], _) => Source::Linked(path.clone()),
-            (None, [], Some(copy)) if is_wanted => Source::Copied(copy.clone()),
-            (None, [], store) if !is_wanted && (file.is_created || store.is_some()) => return Ok(()),
-            _ => return refusal("something other than the job has moved, replaced or deleted it"),
-        };
+        let source =
+            match (places.iter().find(|it| is_leaving(&it.0)), &places[..], file.stores.last()) {
+                (Some((path, _)), ..) => Source::Moved(path.clone()),
+                (None, [(path, _), ..], _) => Source::Linked(path.clone()),
+                (None, [], Some(copy)) if is_wanted => Source::Copied(copy.clone()),
+                (None, [], store) if !is_wanted && (file.is_created || store.is_some()) => {
+                    return Ok(());
+                }
+                _ => {
+                    return refusal(
+                        "something other than the job has moved, replaced or deleted it",
+                    );
+                }
+            };
         if is_wanted {
             self.plan.sources.insert(identity, source.clone());
         }
@@ -265,7 +274,8 @@ impl Planner<'_> {
 /// Whether the job's writes account for all that lies beyond the file's old end.
 fn has_only_our_tail(file: &File, path: &Path, len: u64) -> io::Result<bool> {
     let gaps = file.written.gaps(file.base()..len);
-    if file.has_lost_writes || gaps.iter().map(|it| it.end - it.start).sum::<u64>() <= file.appended {
+    if file.has_lost_writes || gaps.iter().map(|it| it.end - it.start).sum::<u64>() <= file.appended
+    {
         return Ok(true);
     }
     // Zeros may be holes between our writes.

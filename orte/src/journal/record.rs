@@ -34,10 +34,14 @@ impl Author {
 pub enum Node {
     Absent,
     File(Identity),
-    Directory { mode: u32 },
+    Directory {
+        mode: u32,
+    },
     Symlink(OsString),
     /// A named pipe or a socket. The mode includes the kind.
-    Special { mode: u32 },
+    Special {
+        mode: u32,
+    },
 }
 
 impl Node {
@@ -159,7 +163,8 @@ mod tests {
     use super::*;
 
     fn count(mut bytes: &[u8]) -> Option<usize> {
-        std::iter::from_fn(|| unframe(&mut bytes).transpose()).try_fold(0, |n, it| it.ok().map(|_| n + 1))
+        std::iter::from_fn(|| unframe(&mut bytes).transpose())
+            .try_fold(0, |n, it| it.ok().map(|_| n + 1))
     }
 
     #[test]

@@ -77,13 +77,16 @@ pub struct Recorder {
     own: (PathBuf, u64),
     systems: HashMap<u64, System>,
     /// The most bytes that are copied in one epoch.
-    limit: u64,
+    pub limit: u64,
     epoch: Epoch,
 }
 
 impl Recorder {
     pub fn new(journal: Journal, log: Writer, limit: u64) -> io::Result<Self> {
-        let own = (journal.job.canonicalize()?, Status::cached(&journal.job)?.system);
+        // The job's directory may be made only later.
+        let above = journal.job.ancestors().find(|it| it.exists()).unwrap_or(&journal.job);
+        let rest = journal.job.strip_prefix(above).unwrap_or(above);
+        let own = (above.canonicalize()?.join(rest), Status::cached(above)?.system);
         Ok(Self { journal, log, own, systems: HashMap::new(), limit, epoch: Epoch::default() })
     }
 
@@ -96,6 +99,11 @@ impl Recorder {
         epoch.dirty.extend(epoch.files.into_values().filter_map(|file| file.path));
         let sealed = std::mem::replace(&mut self.log, next).seal().map(|it| epoch.dirty.extend(it));
         (epoch.dirty, sealed)
+    }
+
+    /// Leaves what has been copied so far out of the count towards the limit.
+    pub fn discount(&mut self) {
+        self.epoch.copied = 0;
     }
 
     /// Notes that a change to this file, or to any, could not be recorded.
@@ -136,7 +144,8 @@ impl Recorder {
             self.keep(path, status)?;
         }
         let is_creating = how == Naming::Create && before == Node::Absent;
-        let pending = self.epoch.names.entry(path.into()).or_insert(Pending { users: 0, is_creating });
+        let pending =
+            self.epoch.names.entry(path.into()).or_insert(Pending { users: 0, is_creating });
         pending.users += 1;
         pending.is_creating = is_creating;
         self.epoch.dirty.insert(directory.into());
@@ -152,7 +161,9 @@ impl Recorder {
         found.iter().for_each(|(node, _)| self.learn(path, node));
         if is_last {
             self.epoch.names.remove(path);
-            found.into_iter().for_each(|it| self.log.push(Record::Named { path: path.into(), after: it.0 }));
+            found
+                .into_iter()
+                .for_each(|it| self.log.push(Record::Named { path: path.into(), after: it.0 }));
         }
     }
 
@@ -255,7 +266,12 @@ impl Recorder {
 
     /// Saves what a write to `range` would destroy. It gives a range around that which may be
     /// written too.
-    pub fn save(&mut self, file: Identity, handle: &Path, range: Range<u64>) -> io::Result<Range<u64>> {
+    pub fn save(
+        &mut self,
+        file: Identity,
+        handle: &Path,
+        range: Range<u64>,
+    ) -> io::Result<Range<u64>> {
         let Some(Tracked { free, len, .. }) = self.epoch.files.get(&file) else { return Ok(0..0) };
         let behind = free.around(range.start.saturating_sub(1)).map_or(0, |it| it.end - it.start);
         let end = range.end.saturating_add(behind.min(AHEAD)).min(*len);
@@ -287,7 +303,12 @@ impl Recorder {
     }
 
     /// Saves these parts of a file at their own offsets in a store of its own, and gives that.
-    pub fn save_apart(&mut self, file: Identity, handle: &Path, parts: &Spans) -> io::Result<PathBuf> {
+    pub fn save_apart(
+        &mut self,
+        file: Identity,
+        handle: &Path,
+        parts: &Spans,
+    ) -> io::Result<PathBuf> {
         let ((store, path), from) = (self.new_store()?, copy::open(handle)?);
         let to = log::create(&path)?;
         for range in parts.iter() {
@@ -315,7 +336,8 @@ impl Recorder {
 
     /// Records the state of a file with no change under way. `handle` leads to it, if it is given.
     pub fn settle(&mut self, file: Identity, handle: Option<&Path>) {
-        let Some(tracked) = self.epoch.files.get_mut(&file).filter(|_| self.epoch.idle.remove(&file))
+        let Some(tracked) =
+            self.epoch.files.get_mut(&file).filter(|_| self.epoch.idle.remove(&file))
         else {
             return;
         };

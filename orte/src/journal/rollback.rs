@@ -1,7 +1,7 @@
 //! One host's part in bringing files back to a cut: which logs and volumes are its business, and
 //! whether the journal is complete.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -17,7 +17,7 @@ use super::plan::{Obstacle, Plan};
 use super::record::{Author, Entry, Node, Record, Volume};
 use super::recorder::Recorder;
 use super::{copy, lease, seal, undo};
-use crate::inode::Status;
+use crate::inode::{Identity, Status};
 
 /// How long after its lease has ended a host may still be sending what it has written.
 const LAST_WRITE: Duration = Duration::from_secs(1);
@@ -28,7 +28,9 @@ pub struct Rollback {
     pub job: OsString,
     /// Everything in this epoch and in later ones is undone.
     pub cut: u64,
-    /// For the one host that sees to the shared volumes, the names of all hosts that take part.
+    /// Whether this is the one host that sees to the shared volumes.
+    pub takes_shared: bool,
+    /// The names of all hosts that take part, if this one is to look for changes on the others.
     pub hosts: Option<Vec<String>>,
     /// What is at or under these paths is left as it is.
     pub keep: Vec<OsString>,
@@ -38,24 +40,25 @@ pub struct Rollback {
 
 /// A plan with nothing in its way.
 pub struct Checked {
-    history: History,
     plan: Plan,
+    /// The names that the job has changed, or has changed a file under, and those files.
+    names: HashSet<PathBuf>,
+    files: HashSet<Identity>,
     keep: Vec<PathBuf>,
     /// The lines that tell of the files which a lenient plan leaves.
     pub notices: Vec<String>,
 }
 
 impl Checked {
+    pub fn has_changes(&self) -> bool {
+        !self.plan.is_empty()
+    }
+
     /// Whether the journal answers for what is at `path`, or the user does.
     pub fn covers(&self, path: &Path) -> bool {
-        let is_changed = self.history.files.values().any(|it| it.paths.iter().any(|it| it == path));
-        let is_other_name = Status::behind(path).is_ok_and(|status| {
-            self.history.files.contains_key(&self.history.identify(path, status.identity()))
-        });
-        is_changed
-            || is_other_name
-            || self.history.names.contains_key(path)
+        self.names.contains(path)
             || self.keep.iter().any(|kept| path.starts_with(kept))
+            || Status::behind(path).is_ok_and(|status| self.files.contains(&status.identity()))
     }
 }
 
@@ -89,7 +92,10 @@ fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
     for record in log.records() {
         match record {
             Record::Unrecorded { path, why } => {
-                gaps.push(Obstacle { path: path.clone().unwrap_or("/".into()).into(), why: why.clone() });
+                gaps.push(Obstacle {
+                    path: path.clone().unwrap_or("/".into()).into(),
+                    why: why.clone(),
+                });
             }
             Record::Unwatched { why } => unwatched = Some(why),
             Record::Still => unwatched = None,
@@ -97,9 +103,14 @@ fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
             _ => {}
         }
     }
-    gaps.extend(unwatched.map(|why| Obstacle::anywhere(format!("they were not watched on {host}, as {why}"))));
+    gaps.extend(
+        unwatched
+            .map(|why| Obstacle::anywhere(format!("they were not watched on {host}, as {why}"))),
+    );
     if !is_synced && log.may_be_short(here) {
-        gaps.push(Obstacle::anywhere(format!("{host} went down before it had stored their record")));
+        gaps.push(Obstacle::anywhere(format!(
+            "{host} went down before it had stored their record"
+        )));
     }
     gaps
 }
@@ -108,7 +119,8 @@ fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
 fn out_of_reach(history: &History, host: &str) -> Vec<Obstacle> {
     let names = history.names.iter().filter(|(_, name)| name.before != Node::Absent);
     let names = names.filter(|(_, name)| name.has_changed);
-    let files = history.files.values().filter(|file| !file.is_created).filter_map(|it| it.paths.last());
+    let files =
+        history.files.values().filter(|file| !file.is_created).filter_map(|it| it.paths.last());
     let files = files.filter(|path| !history.names.contains_key(*path));
     let why = format!("it is on a disk of {host}, where the job no longer runs");
     let obstacle = |path: &PathBuf| Obstacle { path: path.clone(), why: why.clone() };
@@ -121,7 +133,7 @@ impl Rollback {
     }
 
     /// Bars the hosts of earlier epochs from changing files, and waits until none can be doing so.
-    pub fn fence(&self, epoch: u64) -> io::Result<()> {
+    fn fence(&self, epoch: u64) -> io::Result<()> {
         let (journal, patience) = (self.journal(), lease::TERM + LAST_WRITE);
         if !journal.exists() {
             return Ok(());
@@ -160,8 +172,21 @@ impl Rollback {
 
     /// Makes the plan, and touches nothing. A refusal names a file.
     pub fn check(&self) -> Result<Checked, String> {
+        self.plan(Ok(()))
+    }
+
+    /// The same, once the hosts of epochs before `epoch` can change no more files.
+    pub fn check_alone(&self, epoch: u64) -> Result<Checked, String> {
+        let job = self.job.display();
+        self.plan(
+            self.fence(epoch)
+                .map_err(|error| io::Error::other(format!("cannot write to {job}: {error}"))),
+        )
+    }
+
+    fn plan(&self, fenced: io::Result<()>) -> Result<Checked, String> {
         let here = Author::here();
-        let (logs, mut obstacles) = match self.logs(&here) {
+        let (logs, mut obstacles) = match fenced.and_then(|()| self.logs(&here)) {
             Ok(logs) => (logs, Vec::new()),
             Err(error) => (Vec::new(), vec![Obstacle::anywhere(error)]),
         };
@@ -176,18 +201,33 @@ impl Rollback {
                 || author.boot == here.boot && *mounted.entry(device).or_insert_with(is_mounted)
         };
         let history = History::of(&logs, &here, |author, volume: Volume, path| {
-            volume.map_or(self.hosts.is_some(), |device| is_own(author, device, path))
+            volume.map_or(self.takes_shared, |device| is_own(author, device, path))
         });
+        let (mut names, mut files) = (HashSet::new(), HashSet::new());
+        for (log, record) in logs.iter().flat_map(|log| log.records().map(move |it| (log, it))) {
+            let (path, volume, file) = match record {
+                Record::Naming { path, volume, .. } => (Some(Path::new(path)), volume, None),
+                Record::Changing { file, path, volume, .. } => {
+                    (path.as_deref().map(Path::new), volume, Some(*file))
+                }
+                _ => continue,
+            };
+            if volume.is_none_or(|device| is_own(&log.author, device, path)) {
+                names.extend(path.map(Path::to_owned));
+                files.extend(file);
+            }
+        }
         let is_absent = |name: &&String| self.hosts.as_ref().is_some_and(|it| !it.contains(name));
         let absent = logs.iter().map(|log| &log.author.hostname).filter(is_absent);
-        for host in std::collections::BTreeSet::from_iter(absent) {
+        for host in BTreeSet::from_iter(absent) {
             let history = History::of(&logs, &here, |author, volume, path| {
                 author.hostname == *host && volume.is_some_and(|it| !is_own(author, it, path))
             });
             obstacles.extend(out_of_reach(&history, host));
         }
 
-        let (mut keep, mut notices) = (Vec::from_iter(self.keep.iter().map(PathBuf::from)), Vec::new());
+        let (mut keep, mut notices) =
+            (Vec::from_iter(self.keep.iter().map(PathBuf::from)), Vec::new());
         loop {
             let mut plan = Plan::of(&history, &keep);
             obstacles.append(&mut plan.obstacles);
@@ -203,7 +243,7 @@ impl Rollback {
                 keep.push(obstacle.path);
             }
             if keep.len() == kept {
-                return Ok(Checked { history, plan, keep, notices });
+                return Ok(Checked { plan, names, files, keep, notices });
             }
         }
     }

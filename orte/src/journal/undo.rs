@@ -102,7 +102,8 @@ impl<'a> Undo<'a> {
             place.as_mut_os_string().push(format!(".{}", crate::hostname()));
         }
         make_directories(place.parent().unwrap_or(self.aside))?;
-        let made = place.ancestors().skip(1).take_while(|it| it.starts_with(&self.recorder.journal.job));
+        let made =
+            place.ancestors().skip(1).take_while(|it| it.starts_with(&self.recorder.journal.job));
         self.unsynced.extend(made.map(Into::into));
         Ok(place)
     }
@@ -116,7 +117,8 @@ impl<'a> Undo<'a> {
 
     /// Saves and sets aside what the repairs in place will destroy. It gives those repairs.
     fn prepare_repairs(&mut self) -> io::Result<Vec<(Identity, &'a Repair)>> {
-        let in_place = self.plan.repairs.values().filter(|it| !matches!(it.source, Source::Copied(_)));
+        let in_place =
+            self.plan.repairs.values().filter(|it| !matches!(it.source, Source::Copied(_)));
         in_place.map(|it| Ok((at(&it.name, self.prepare_repair(it))?, it))).collect()
     }
 
@@ -139,7 +141,9 @@ impl<'a> Undo<'a> {
             let store = self.recorder.save_apart(file, handle, &parts)?;
             self.set_aside(&store, name)?;
         }
-        changed.iter().for_each(|range| self.recorder.log.push(Record::Writes { file, range, appended: 0 }));
+        changed
+            .iter()
+            .for_each(|range| self.recorder.log.push(Record::Writes { file, range, appended: 0 }));
         Ok(file)
     }
 
@@ -157,7 +161,9 @@ impl<'a> Undo<'a> {
             self.announce(path)?;
             // A directory that is there both now and afterwards.
             let is_lasting = |it: &&Path| {
-                plan.names.get(*it).is_none_or(|it| it.now.is_directory() && it.before.is_directory())
+                plan.names
+                    .get(*it)
+                    .is_none_or(|it| it.now.is_directory() && it.before.is_directory())
             };
             let lasting = path.ancestors().skip(1).find(is_lasting).unwrap_or(path);
             if !plan.names.contains_key(lasting)

@@ -2,11 +2,14 @@
 //! making sure that none outlives a job that fails.
 //!
 //! They share a process group, led by a *keeper*: a process that sleeps on a pipe from us, and
-//! kills the group if that closes because we were killed.
+//! kills the group if that closes because we were killed. It then seals our log of their changes
+//! to files.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::ffi::OsStr;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
@@ -14,13 +17,17 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, sig
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpid, setpgid};
 
+use crate::journal::{self, Journal};
 use crate::plm::message::Exit;
+
+/// How long the keeper waits for the processes that it has killed.
+const LAST_PROCESS: Duration = Duration::from_secs(2);
 
 pub struct Family {
     keeper: Pid,
     /// Until the keeper is reaped, no other group can have its number.
     keeper_is_ours: bool,
-    _lifeline: PipeWriter,
+    lifeline: PipeWriter,
     /// An entry of the environment that all descendants inherit, and no other process has.
     mark: String,
     ranks: HashMap<Pid, u32>,
@@ -55,7 +62,7 @@ impl Family {
         Ok(Self {
             keeper,
             keeper_is_ours: true,
-            _lifeline: lifeline,
+            lifeline,
             mark,
             ranks: HashMap::new(),
             exits,
@@ -66,6 +73,12 @@ impl Family {
     /// The process group for new ranks. If the keeper was killed, each starts its own.
     pub fn group(&self) -> Pid {
         if self.keeper_is_ours { self.keeper } else { Pid::from_raw(0) }
+    }
+
+    /// Tells the keeper the job's directory, and the name of our logs in its journal.
+    pub fn entrust(&self, job: &OsStr, name: &str) {
+        let _ =
+            (&self.lifeline).write_all(&[job.as_bytes(), b"\0", name.as_bytes(), b"\0"].concat());
     }
 
     pub fn adopt(&mut self, pid: Pid, rank: u32) {
@@ -116,14 +129,7 @@ impl Family {
     pub fn clear(&mut self) {
         self.kill_ranks(|_| true);
         if self.keeper_is_ours {
-            // A process may have forked while the list was read.
-            let mut seen = HashSet::from([self.keeper]);
-            let in_group = |pid: &Pid| getpgid(Some(*pid)) == Ok(self.keeper);
-            while processes()
-                .filter(|pid| in_group(pid) && seen.insert(*pid))
-                .map(|pid| kill(pid, Signal::SIGKILL))
-                .fold(false, |any, sent| any | sent.is_ok())
-            {}
+            kill_followers(self.keeper);
         }
         kill_marked(&self.mark);
     }
@@ -175,8 +181,21 @@ fn next_exit() -> Option<(Pid, Exit)> {
 fn keep(mut lifeline: PipeReader, mark: &str) -> ! {
     // Under another name it survives a user who kills every `mpirun`.
     let _ = nix::sys::prctl::set_name(c"skein-keeper");
-    let _ = lifeline.read_exact(&mut [0]);
-    kill_marked(mark);
+    let mut told = Vec::new();
+    let _ = lifeline.read_to_end(&mut told);
+    let mut killed = kill_marked(mark);
+    if let [.., job, name, _] = Vec::from_iter(told.split(|&byte| byte == 0))[..] {
+        killed.extend(kill_followers(getpid()));
+        let deadline = Instant::now() + LAST_PROCESS;
+        // A process has lost its directory by the time that it has closed its files.
+        while killed.iter().any(|pid| std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok())
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let journal = Journal::of(OsStr::from_bytes(job).as_ref());
+        let _ = journal::seal(&journal, &String::from_utf8_lossy(name));
+    }
     let _ = killpg(getpid(), Signal::SIGKILL);
     // SAFETY: `_exit` has no precondition.
     unsafe { libc::_exit(0) }
@@ -187,12 +206,24 @@ fn processes() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
-/// Kills every process that was started with `mark` in its environment.
-fn kill_marked(mark: &str) {
-    for pid in processes() {
+/// Kills all in the keeper's group but the keeper, and gives them.
+fn kill_followers(keeper: Pid) -> HashSet<Pid> {
+    // A process may have forked while the list was read.
+    let mut seen = HashSet::new();
+    let follows = |pid: &Pid| *pid != keeper && getpgid(Some(*pid)) == Ok(keeper);
+    while processes()
+        .filter(|pid| follows(pid) && seen.insert(*pid))
+        .map(|pid| kill(pid, Signal::SIGKILL))
+        .fold(false, |any, sent| any | sent.is_ok())
+    {}
+    seen
+}
+
+/// Kills every process that was started with `mark` in its environment, and gives them.
+fn kill_marked(mark: &str) -> HashSet<Pid> {
+    let is_marked = |pid: &Pid| {
         let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        if environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes()) {
-            let _ = kill(pid, Signal::SIGKILL);
-        }
-    }
+        environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes())
+    };
+    processes().filter(|pid| is_marked(pid) && kill(*pid, Signal::SIGKILL).is_ok()).collect()
 }

@@ -3,6 +3,7 @@
 
 mod family;
 mod feed;
+mod files;
 mod pmi;
 pub mod program;
 mod server;
@@ -24,11 +25,13 @@ use nix::unistd::Pid;
 use self::family::Family;
 use self::feed::Feed;
 pub use self::feed::unread;
+use self::files::Files;
 use self::pmi::PmiSockets;
 use self::program::{Contacts, NOT_EXECUTABLE, Prepared};
 use self::server::Server;
 use self::spawn::Child;
 use self::streams::Streams;
+use crate::journal::watch::Watch;
 use crate::plm::message::{Command, Event, Exit, Failure, Input, Launch, Process, Started, Stream};
 use crate::snapc::message::{Note, Order, Report};
 use crate::wire::{self, Key};
@@ -45,6 +48,7 @@ pub struct Host {
     pmi: PmiSockets,
     streams: Streams,
     feed: Option<Feed>,
+    files: Files,
     events: Vec<Event>,
     /// How often the head is still to be told [`Event::AllExited`], and [`Event::Quiet`].
     owes: [usize; 2],
@@ -78,6 +82,7 @@ impl Host {
             server: Server::new(&server_name)?,
             pmi: PmiSockets::new()?,
             streams: Streams::new()?,
+            files: Files::new()?,
             key,
             feed: None,
             server_name,
@@ -93,6 +98,7 @@ impl Host {
         let control = [self.server.as_fd(), self.pmi.as_fd(), self.family.as_fd()].into_iter();
         control
             .chain(self.feed.as_ref().map(Feed::as_fd))
+            .chain(self.files.descriptor())
             .chain(read_output.then(|| self.streams.as_fd()))
     }
 
@@ -104,10 +110,19 @@ impl Host {
         self.pmi.poll(|rank| self.server.is_taken(rank), &mut self.events)?;
         let known = self.events.len();
         self.server.poll(|rank| self.pmi.is_member(rank), &mut self.events)?;
+        self.files.poll(&mut self.events);
         for event in &self.events[known..] {
-            if let &Event::Snapc { rank, note: Note { report: Report::AskLag, .. } } = event {
-                let lag = self.feed.as_ref().and_then(|feed| feed.lag(rank));
-                self.server.order(&[rank], &Order::Lag(lag));
+            match *event {
+                Event::Snapc { rank, note: Note { report: Report::AskLag, .. } } => {
+                    let lag = self.feed.as_ref().and_then(|feed| feed.lag(rank));
+                    self.server.order(&[rank], &Order::Lag(lag));
+                }
+                Event::Snapc { note: Note { report: Report::RanOn, .. }, .. } => {
+                    self.files.has_run_on = true;
+                }
+                // Only the fence leads to this, and then the head may be out of reach.
+                Event::Failed(_) => self.family.clear(),
+                _ => {}
             }
         }
         self.events.extend(self.feed.as_mut().and_then(Feed::write));
@@ -122,6 +137,11 @@ impl Host {
     pub fn has_read_input(&self) -> bool {
         let offsets = self.feed.as_ref().map_or(Ok(Vec::new()), Feed::offsets);
         !offsets.is_ok_and(|all| all.iter().all(|&(_, offset)| offset == 0))
+    }
+
+    /// Whether the processes' changes to files are being recorded.
+    pub fn is_watching(&self) -> bool {
+        self.files.watch.is_some()
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -158,7 +178,12 @@ impl Host {
                 self.server.reply(&ours, &reply);
                 self.pmi.reply(&by_pmi, &reply, &mut self.events);
             }
-            Command::Snapc { ranks, order } => self.server.order(&ranks, &order),
+            Command::Snapc { ranks, order } => {
+                if order == Order::Exit && !self.files.has_run_on {
+                    self.files.watch.iter().for_each(Watch::note_still);
+                }
+                self.server.order(&ranks, &order);
+            }
             Command::Cut { number } => {
                 self.streams.drain(&mut self.events);
                 let (input, result) = match self.feed.as_ref().map(Feed::offsets).transpose() {
@@ -168,7 +193,15 @@ impl Host {
                     }
                 };
                 self.events.push(Event::Drained { number, input });
-                self.events.push(Event::Cut { number, result });
+                if let Err(error) = self.files.cut(number, result) {
+                    self.events.push(Event::Cut { number, result: Err(error.to_string()) });
+                }
+            }
+            Command::Restore(restore) => {
+                let epoch = restore.epoch;
+                if let Err(error) = self.files.restore(restore) {
+                    self.events.push(Event::Restorable { epoch, result: Err(error.to_string()) });
+                }
             }
             Command::Survey { ranks, survey } => self.server.survey(&ranks, survey),
             Command::Input(bytes) => {
@@ -182,6 +215,7 @@ impl Host {
             Command::Kill { ranks } => self.family.kill_ranks(|rank| ranks.contains(&rank)),
             Command::Finish { strays } => {
                 self.family.kill(strays);
+                self.files.close(strays);
                 self.streams.finish(&mut self.events);
             }
             Command::Clear { attempt } => {
@@ -196,6 +230,7 @@ impl Host {
 
     fn report_end(&mut self) {
         if let Some(attempt) = self.clearing.take_if(|_| self.family.is_empty()) {
+            self.files.close(true);
             self.streams.finish(&mut self.events);
             self.events.push(Event::Cleared { attempt });
         }
@@ -216,7 +251,12 @@ impl Host {
         }
         // Each attempt has its own key, so that no survivor of another can join it.
         let key = u128::from_be_bytes(self.key).wrapping_add(launch.attempt.into()).to_be_bytes();
-        let limits = raise_descriptor_limit(launch.processes.len() as u64)?;
+        let listeners = launch.watch.as_ref().map_or(0, |_| launch.processes.len() as u64);
+        let limits = raise_descriptor_limit(launch.processes.len() as u64, listeners)?;
+        if let Some(setup) = &launch.watch {
+            self.events.extend(self.files.open(setup).map_err(system)?.map(Event::Unwatched));
+            self.files.watch.iter().for_each(|it| self.family.entrust(&setup.job, &it.name));
+        }
         let nothing = File::open("/dev/null").map_err(system)?;
         let descriptors = *self.first_limits.get_or_insert(limits);
         let pmi_number = pmi_number(descriptors.0);
@@ -227,7 +267,8 @@ impl Host {
             descriptors,
             nothing,
             pmi_number,
-            serves_pmi: 4 * launch.processes.len() as u64 + SPARE_DESCRIPTORS <= limits.1,
+            serves_pmi: 4 * launch.processes.len() as u64 + listeners + SPARE_DESCRIPTORS
+                <= limits.1,
             terminal: File::open("/dev/tty").ok(),
         };
         self.server.expect(key, launch.processes.iter().map(|process| process.rank));
@@ -300,10 +341,15 @@ impl Host {
             group: self.family.group(),
             terminal: common.terminal.as_ref().map(File::as_fd),
             descriptors: common.descriptors,
+            filter: self.files.watch.as_ref().and_then(|watch| watch.filter().ok()),
         };
-        let pid = child.spawn()?;
+        let spawned = child.spawn();
+        // A process that has failed in `exec` has sent its listener too.
+        let adopted = self.files.watch.as_mut().map_or(Ok(()), Watch::adopt);
+        let pid = spawned?;
         tracing::info!("rank {rank} is process {pid}");
         self.family.adopt(pid, rank);
+        adopted?;
         Ok(Started { rank, pid: pid.as_raw() as u32, file: program.file.as_bytes().into() })
     }
 }
@@ -330,12 +376,12 @@ fn cpu_set(cpus: &[usize]) -> CpuSet {
 }
 
 /// Takes all the descriptors that we may have, and gives the limits as they were, for the ranks.
-fn raise_descriptor_limit(ranks: u64) -> Result<(u64, u64), Failure> {
+fn raise_descriptor_limit(ranks: u64, listeners: u64) -> Result<(u64, u64), Failure> {
     let failed = |errno| Failure::new(1, format!("cannot raise the limit on open files: {errno}"));
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(failed)?;
     // A rank that does not use MPI needs only two.
-    if 2 * ranks + SPARE_DESCRIPTORS > hard {
-        let wanted = 3 * ranks + SPARE_DESCRIPTORS;
+    if 2 * ranks + listeners + SPARE_DESCRIPTORS > hard {
+        let wanted = 3 * ranks + listeners + SPARE_DESCRIPTORS;
         let message = format!(
             "{ranks} ranks need {wanted} open files, but the hard limit is {hard}; raise ulimit -Hn, \
              or ask for fewer"

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use opal::mca::{PREFIX_VARIABLE, installed_prefix};
 
+use crate::journal::lease::WATCHED_VARIABLE;
 use crate::plm::message::{Failure, Launch, Program};
 use crate::restart::RANK_PROGRAM;
 use crate::sstore::carried;
@@ -58,6 +59,9 @@ pub fn prepare(
     let mut set = |name: &str, value: OsString| variables.insert(name.into(), value);
     set(wire::SERVER_VARIABLE, server.into());
     set(wire::KEY_VARIABLE, format!("{:032x}", u128::from_be_bytes(key)).into());
+    if launch.watch.is_some() {
+        set(WATCHED_VARIABLE, "1".into());
+    }
     set("PMI_FD", pmi.to_string().into());
     set("OMPI_COMM_WORLD_LOCAL_SIZE", launch.processes.len().to_string().into());
     set("MPI_LOCALNRANKS", launch.processes.len().to_string().into());

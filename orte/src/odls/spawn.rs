@@ -12,6 +12,8 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, getppid, setpgid};
 
+use crate::journal::watch::Filter;
+
 /// All that is set for a new process.
 pub struct Child<'a> {
     pub file: &'a CStr,
@@ -30,6 +32,8 @@ pub struct Child<'a> {
     pub terminal: Option<BorrowedFd<'a>>,
     /// The soft and hard limits on descriptors.
     pub descriptors: (u64, u64),
+    /// What holds its changes to files until they are recorded.
+    pub filter: Option<&'a Filter>,
 }
 
 impl Child<'_> {
@@ -90,6 +94,8 @@ impl Child<'_> {
             // Where binding is forbidden, an unbound rank is better than none.
             let _ = sched_setaffinity(myself, cpus);
         }
+        // Nothing answers held calls yet, so none may follow. The listener needs our limit.
+        self.filter.map(Filter::enter).transpose()?;
         setrlimit(Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1)?;
         // SAFETY: no handler is installed. Rust ignores SIGPIPE, and exec would pass that on.
         unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;

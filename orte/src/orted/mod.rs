@@ -3,11 +3,13 @@
 //!
 //! Once the head has answered, nothing here depends on the session that started it.
 
+mod clock;
 mod outbox;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
@@ -15,8 +17,10 @@ use nix::sys::signal::Signal;
 use opal::help::Result;
 use opal::mca::Settings;
 
+use self::clock::Clock;
 use self::outbox::Outbox;
 use crate::error;
+use crate::journal::{CLOCK_OFFSET, own_time};
 use crate::odls::Host;
 use crate::oob::{self, Oob};
 use crate::plm::agents::Agents;
@@ -63,6 +67,7 @@ struct Daemon {
     outbox: Outbox,
     phase: Phase,
     pulse: Pulse,
+    clock: Clock,
     /// Beats since the head was last heard.
     missed: u32,
     started: Instant,
@@ -86,6 +91,7 @@ impl Daemon {
             outbox: Outbox::default(),
             phase: Phase::Calling(None),
             pulse: Pulse::new(ticket.silence),
+            clock: Clock::default(),
             missed: 0,
             started: Instant::now(),
             ticket,
@@ -168,9 +174,13 @@ impl Daemon {
         self.missed = 0;
         if let Phase::Calling(_) = self.phase {
             self.phase = Phase::Serving;
+            self.report(&Report::Time(own_time()));
         }
         match order {
             Order::Beat => {}
+            Order::Time { asked, head } => {
+                CLOCK_OFFSET.store(self.clock.offset(asked, head, own_time()), Relaxed);
+            }
             Order::Start { method, logins } => {
                 for ending in self.agents.start(&method, &self.ticket, &logins) {
                     self.report(&Report::Ended(ending));
@@ -202,6 +212,9 @@ impl Daemon {
         if self.pulse.beats(now) && self.phase == Phase::Serving {
             self.missed += 1;
             self.report(&Report::Beat);
+            if self.host.is_watching() {
+                self.report(&Report::Time(own_time()));
+            }
         }
         match self.missed {
             ..BEATS => Ok(()),

@@ -48,6 +48,10 @@ impl<'a> Hosts<'a> {
         &self.allocation.nodes[node as usize].name
     }
 
+    pub fn is_here(&self, node: u32) -> bool {
+        self.here == Some(node)
+    }
+
     pub fn send(&mut self, node: u32, command: Command) {
         match &mut self.remote {
             Some(remote) if Some(node) != self.here => remote.command(node, command),

@@ -72,6 +72,7 @@ pub fn describe(
         input: options.input,
         terminal: settings.iof_base_use_pty,
         merge: options.output.merge,
+        watch: None,
         redirect: !options.no_redirect,
     }
 }

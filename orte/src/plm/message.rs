@@ -7,6 +7,8 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::method::{Login, Method};
+use crate::journal::Rollback;
+use crate::journal::watch::Setup;
 use crate::rmaps::Topology;
 use crate::snapc;
 use crate::wire::{Reply, Request};
@@ -25,6 +27,11 @@ pub enum Order {
     Credit(usize),
     /// All has been received.
     Leave,
+    /// The answer to [`Report::Time`], with the head's own time.
+    Time {
+        asked: i64,
+        head: i64,
+    },
 }
 
 /// From a daemon to the head.
@@ -40,6 +47,8 @@ pub enum Report {
     Host(Event),
     /// It has obeyed [`Command::Finish`], and has no more to tell.
     Finished,
+    /// It asks for the head's time, and has this one, in nanoseconds since 1970.
+    Time(i64),
 }
 
 /// How a launcher such as ssh ended.
@@ -99,6 +108,32 @@ pub enum Command {
     Cut {
         number: u64,
     },
+    /// It is answered by [`Event::Restorable`].
+    Restore(Restore),
+}
+
+/// A step on the way back to a snapshot, or to the job's beginning.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Restore {
+    pub rollback: Rollback,
+    /// The one in which the undo is recorded.
+    pub epoch: u64,
+    pub step: Step,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// Find out whether the files can be undone, and whether these ranks could then be restored.
+    Check { sequence: Option<OsString>, ranks: Vec<u32> },
+    /// Undo the files, and set aside in this directory what that takes out of them.
+    Undo { aside: OsString },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Findings {
+    /// After a check, whether there is anything to undo. After an undo, whether it has set any aside.
+    pub has_changes: bool,
+    pub notices: Vec<String>,
 }
 
 /// From a host to the head.
@@ -167,6 +202,17 @@ pub enum Event {
         number: u64,
         result: Result<(), String>,
     },
+    /// The outcome of a step of [`Command::Restore`].
+    Restorable {
+        epoch: u64,
+        result: Result<Findings, String>,
+    },
+    /// A snapshot should be taken soon. If the record of changes to files has a gap, this says why.
+    JournalFull {
+        gap: Option<String>,
+    },
+    /// The line that says why the files of a launch are not watched.
+    Unwatched(String),
 }
 
 /// A process, as debuggers and users need to know it.
@@ -255,6 +301,8 @@ pub struct Launch {
     pub merge: bool,
     /// Whether programs built for another MPI are to load ours.
     pub redirect: bool,
+    /// How changes to files are recorded, if the job can be restarted.
+    pub watch: Option<Setup>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -293,6 +341,9 @@ impl Event {
             | Self::Quiet
             | Self::Drained { .. }
             | Self::Cut { .. }
+            | Self::Restorable { .. }
+            | Self::JournalFull { .. }
+            | Self::Unwatched(_)
             | Self::Cleared { .. } => None,
         }
     }

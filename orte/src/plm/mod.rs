@@ -18,6 +18,7 @@ pub mod pulse;
 mod recover;
 mod remote;
 mod replay;
+mod rollback;
 pub mod signals;
 mod spawning;
 mod start;
@@ -40,12 +41,14 @@ use self::prebuilt::Prebuilt;
 use self::recover::Recovery;
 use self::remote::Remote;
 use self::replay::Replay;
+use self::rollback::Rollbacks;
 use self::signals::Signals;
 use self::spawning::Spawning;
 pub use self::start::{Plan, run};
 use crate::errmgr::Job;
 use crate::iof::{Forwarder, Source};
 use crate::pubsub::Directory;
+use crate::snapc::message::Report;
 use crate::snapc::{Effect, Snapshots};
 use crate::wire::Request;
 
@@ -63,6 +66,7 @@ struct Head<'a> {
     input: Source,
     output: Forwarder,
     replay: Replay,
+    rollbacks: Rollbacks,
     signals: Signals,
     snapshots: Snapshots,
     spawning: Spawning,
@@ -79,7 +83,12 @@ impl Head<'_> {
         let mut launched = self.patron.is_some();
         while !self.job.is_over() {
             let is_ready = |remote: &Remote| remote.fleet.is_ready() && !remote.fleet.suspended;
-            if !launched && self.hosts.remote.as_ref().is_none_or(is_ready) {
+            let may_launch = |this: &Self| {
+                this.hosts.remote.as_ref().is_none_or(is_ready)
+                    && !this.rollbacks.is_waiting()
+                    && !this.recovery.is_searching()
+            };
+            if !launched && may_launch(self) {
                 match self.map_and_launch(plan) {
                     Ok(done) => launched = done,
                     Err(error) => {
@@ -88,7 +97,10 @@ impl Head<'_> {
                 }
             }
             self.exchange();
-            if !self.job.is_over() && !self.advance_spawns(plan) && !self.relaunch(plan) {
+            let has_news = self.rollbacks.has_answers() || self.recovery.fallback.is_some();
+            let is_due = !launched && has_news && may_launch(self);
+            if !self.job.is_over() && !is_due && !self.advance_spawns(plan) && !self.relaunch(plan)
+            {
                 self.wait(None)?;
             }
         }
@@ -123,12 +135,18 @@ impl Head<'_> {
                     Event::Snapc { rank, note } => {
                         self.recovery.overhear(rank, &note, now);
                         self.replay.overhear(rank, &note);
+                        self.rollbacks.is_named |= note.report == Report::Names;
                         self.snapshots.report(rank, note, now);
                     }
                     Event::Drained { number, input } => self.drained(node, number, input),
                     Event::Cut { number, result } => {
                         self.snapshots.cut_answered(node, number, result, now)
                     }
+                    Event::Restorable { epoch, result } => {
+                        self.rollbacks.answered(node, epoch, result)
+                    }
+                    Event::JournalFull { gap } => self.journal_is_full(gap),
+                    Event::Unwatched(line) => self.tell_unwatched(&line),
                     Event::InputTaken { wants_more } => self.input.taken(node, wants_more),
                     Event::Request { rank, request: Request::Spawn(spawn) } => {
                         self.spawning.push(rank, spawn, now)

@@ -8,13 +8,14 @@ use opal::help::Result;
 
 use super::chooser::Chooser;
 use super::message::{Command, Event, Failure, Kind};
+use super::rollback::Stage;
 use super::{Head, Plan};
-use crate::counted;
 use crate::errmgr::autor::{Action, Autor, Limits, Point, Progress};
 use crate::name::JobId;
 use crate::rmaps::{self, Map};
 use crate::snapc::message::{Note, Report};
 use crate::wire::{self, Request};
+use crate::{counted, error};
 
 /// How often a job that takes snapshots is restarted, unless the user says.
 const USUAL_RESTARTS: u32 = 3;
@@ -27,6 +28,10 @@ pub struct Recovery {
     pub map: Option<Map>,
     /// The attempt that waits for a snapshot, and the search once it has begun.
     search: Option<(u32, Option<Chooser>)>,
+    /// Why the newest snapshot that was tried has been refused, and its number.
+    refusal: Option<(String, u64)>,
+    /// The snapshot that a resumed job's first launch takes instead of the one that it was given.
+    pub fallback: Option<Point>,
 }
 
 impl Recovery {
@@ -44,7 +49,11 @@ impl Recovery {
             phase: seconds(settings.errmgr_autor_timeout),
             show_times: settings.errmgr_autor_timing,
         });
-        Self { autor, map: None, search: None }
+        Self { autor, map: None, search: None, refusal: None, fallback: None }
+    }
+
+    pub fn is_searching(&self) -> bool {
+        self.search.is_some()
     }
 
     /// Readable when a snapshot has been chosen.
@@ -74,6 +83,9 @@ impl Head<'_> {
     /// Notes what an event means for recovery, and gives it back if the job is to see it too.
     pub(super) fn screen(&mut self, node: u32, event: Event, now: Duration) -> Option<Event> {
         let autor = &mut self.recovery.autor;
+        if let Event::Failed(_) = event {
+            self.rollbacks.lose(node);
+        }
         match &event {
             _ if autor.is_lost(node) => return None,
             &Event::Cleared { attempt } => autor.cleared(node, attempt, now),
@@ -109,6 +121,9 @@ impl Head<'_> {
             autor.end(now);
             self.recovery.search = None;
         }
+        if self.rollbacks.is_waiting() {
+            autor.prolong(now);
+        }
         autor.tick(now, |node| self.hosts.name(node).into());
         let mut has_acted = self.search(now);
         while let Some(action) = self.recovery.autor.next_action() {
@@ -133,7 +148,9 @@ impl Head<'_> {
     /// Looks for the snapshot to restart from. True if that has just ended.
     fn search(&mut self, now: Duration) -> bool {
         let Some((attempt, chooser)) = &mut self.recovery.search else { return false };
-        let choice = match (&chooser, self.snapshots.global().zip(self.snapshots.newest())) {
+        let refusal = &self.recovery.refusal;
+        let newest = self.snapshots.newest().map(|seq| seq - u64::from(refusal.is_some()));
+        let choice = match (&chooser, self.snapshots.global().zip(newest)) {
             // The last snapshot may yet be committed.
             (None, _) if !self.snapshots.is_settled() => return false,
             (None, None) => Ok(None),
@@ -147,25 +164,46 @@ impl Head<'_> {
             (Some(chooser), _) => match chooser.choice() {
                 None => return false,
                 Some(Ok((snapshot, ties, damaged))) => {
+                    if let Some((why, seq)) = refusal {
+                        self.output.say(&format!("snapshot {seq} is passed over: {why}"));
+                    }
                     damaged.iter().for_each(|line| self.output.say(line));
                     let ties = snapshot.is_whole().then_some(ties);
                     let point = Point { seq: snapshot.seq, directory: snapshot.directory(), ties };
                     self.snapshots.adopt(snapshot);
                     Ok(Some(point))
                 }
-                Some(Err(error)) => Err(error.to_string()),
+                Some(Err(error)) => {
+                    Err(refusal.as_ref().map_or(error.to_string(), |it| it.0.clone()))
+                }
             },
         };
-        self.recovery.autor.chosen(*attempt, choice, now);
-        self.recovery.search = None;
+        match (*attempt, choice) {
+            (0, Ok(point)) => self.recovery.fallback = point,
+            (0, Err(why)) => self.job.interrupt(Failure::new(1, why), now),
+            (attempt, choice) => self.recovery.autor.chosen(attempt, choice, now),
+        }
+        (self.recovery.search, self.recovery.refusal) = (None, None);
         true
+    }
+
+    /// Looks for a snapshot before the one that has been refused for this reason. It fails with
+    /// that reason if there can be none.
+    pub(super) fn fall_back(&mut self, why: &str) -> Result<()> {
+        let seq = self.snapshots.newest().filter(|&seq| seq > 0).ok_or_else(|| error!("{why}"))?;
+        self.recovery.refusal = Some((why.into(), seq));
+        self.recovery.search = Some((self.recovery.autor.attempt(), None));
+        self.recovery.autor.choose_again(self.started.elapsed());
+        Ok(())
     }
 
     /// Launches the job again if a recovery has come so far. False if there was nothing to do.
     pub(super) fn relaunch(&mut self, plan: &Plan) -> bool {
         let Some(point) = self.recovery.autor.wants_launch() else { return false };
         let remote = self.hosts.remote.as_ref();
-        if remote.is_some_and(|remote| remote.fleet.is_starting() || remote.fleet.suspended) {
+        if remote.is_some_and(|remote| remote.fleet.is_starting() || remote.fleet.suspended)
+            || self.rollbacks.is_waiting()
+        {
             return false;
         }
         if let Err(error) = self.move_and_launch(plan, point.cloned()) {
@@ -183,13 +221,17 @@ impl Head<'_> {
         let topologies = self.topologies(plan);
         let map = rmaps::evacuate(old, ties, plan.allocation, &topologies, plan.policy, is_lost)?;
         self.hosts.remote.iter_mut().zip(&point).for_each(|(it, point)| it.suit(&point.directory));
-        if self.has_daemons(plan, &map)? {
-            self.job.renew(
-                JobId(u64::from_le_bytes(wire::random()?)),
-                self.recovery.autor.may_restart(),
-            );
-            self.launch(plan, map, point.as_ref())?;
+        if !self.has_daemons(plan, &map)? {
+            return Ok(());
         }
-        Ok(())
+        match self.roll_back(plan, &map, point.as_ref().map(|point| point.directory.as_path()))? {
+            Stage::Waiting => Ok(()),
+            Stage::Refused(why) => self.fall_back(&why),
+            Stage::Done => {
+                let id = JobId(u64::from_le_bytes(wire::random()?));
+                self.job.renew(id, self.recovery.autor.may_restart());
+                self.launch(plan, map, point.as_ref())
+            }
+        }
     }
 }

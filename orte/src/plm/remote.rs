@@ -11,11 +11,12 @@ use opal::mca::Settings;
 
 use super::agents::Agents;
 use super::fleet::{Action, Fleet, Rules};
-use super::message::{Command, Event, Exit};
+use super::message::{Command, Event, Exit, Order, Report, encode};
 use super::method::{self, Login, Method};
 use super::ticket::Ticket;
 use crate::cli::Options;
 use crate::error;
+use crate::journal::own_time;
 use crate::name::JobId;
 use crate::oob::{self, Oob};
 use crate::ras::Allocation;
@@ -102,6 +103,9 @@ impl Remote {
         for event in self.oob.poll() {
             match event {
                 oob::Event::Message { peer, bytes } => match postcard::from_bytes(&bytes) {
+                    Ok(Report::Time(asked)) => {
+                        self.oob.send(peer, encode(&Order::Time { asked, head: own_time() }));
+                    }
                     Ok(report) => self.fleet.report(peer, report, now),
                     Err(_) => self.fleet.lose(peer, "its daemon sent a damaged message"),
                 },
@@ -123,9 +127,7 @@ impl Remote {
                     let failed = self.agents.start(&self.method, &self.ticket, &logins);
                     failed.iter().for_each(|ending| self.fleet.launcher_ended(ending));
                 }
-                Action::Send(daemon, order) => {
-                    self.oob.send(daemon, super::message::encode(&order))
-                }
+                Action::Send(daemon, order) => self.oob.send(daemon, encode(&order)),
                 Action::Deliver(daemon, event) => events.push((daemon - 1, event)),
             }
         }

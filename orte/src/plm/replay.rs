@@ -10,6 +10,7 @@ use opal::help::Result;
 
 use super::Head;
 use super::message::{Command, Event, Failure, Input, Reading};
+use super::rollback::origin;
 use crate::error;
 use crate::iof::{self, Inherited, InputMark, Ledger, Origin, Pipe, Position, Resumption};
 use crate::snapc::config::Load;
@@ -88,14 +89,13 @@ impl Head<'_> {
             check_pipes(0)?;
             let position =
                 Position { inherited: self.replay.inherited.clone(), ..Position::default() };
-            return Ok(Rewind { position, origin: "the beginning".into(), resumption: None });
+            return Ok(Rewind { position, origin: origin(None), resumption: None });
         };
         let position = Position::read(sequence)?;
         check_pipes(position.cut)?;
         let job = sequence.parent().filter(|_| !self.replay.is_open);
         let resumption = job.map(|job| position.check_resumable(job)).transpose()?;
-        let origin = format!("snapshot {}", sequence.file_name().unwrap_or_default().display());
-        Ok(Rewind { position, origin, resumption })
+        Ok(Rewind { position, origin: origin(Some(sequence)), resumption })
     }
 
     /// Takes the streams back, once no rank runs and the output expects the new ones. Before the

@@ -14,6 +14,7 @@ use super::patron::Patron;
 use super::prebuilt::Prebuilt;
 use super::recover::Recovery;
 use super::replay::Replay;
+use super::rollback::{Rollbacks, Stage};
 use super::signals::Signals;
 use super::spawning::Spawning;
 use super::{Head, launch};
@@ -94,6 +95,7 @@ pub(super) fn run_for(
         hosts,
         input: Source::new(settings.iof_base_input_limit as u64),
         replay,
+        rollbacks: Rollbacks::default(),
         output: Forwarder::new(&options.output),
         signals,
         snapshots: Snapshots::new(snapshots, pid),
@@ -117,15 +119,19 @@ pub(super) fn run_for(
 }
 
 impl Head<'_> {
-    /// False if the map reaches hosts whose daemons have yet to answer.
+    /// False if the map reaches hosts whose daemons have yet to answer, or if a resumed job's files
+    /// have yet to be taken back.
     pub(super) fn map_and_launch(&mut self, plan: &Plan) -> Result<bool> {
         let &Plan { options, settings, allocation, policy, .. } = plan;
         let topologies = Vec::from_iter(self.topologies(plan).into_iter().cloned());
         let mut map = rmaps::map(&options.apps, allocation, &topologies, policy)?;
         let mut moved = false;
-        if let Some(load) = &options.sstore_load {
-            // The ranks say what is wrong with a snapshot that cannot be read.
-            let ties = sstore::peek(&load.global, load.seq).and_then(|it| crs::tied_ranks(&it));
+        let point = self.recovery.fallback.clone();
+        let loaded = options.sstore_load.as_ref().map(snapc::config::Load::sequence);
+        let sequence = point.as_ref().map(|point| point.directory.clone()).or(loaded);
+        if let Some(sequence) = &sequence {
+            // The check says what is wrong with a snapshot that cannot be read.
+            let ties = sstore::peek(sequence).and_then(|it| crs::tied_ranks(&it));
             let (ties, topologies) = (ties.unwrap_or_default(), self.topologies(plan));
             let joined = rmaps::evacuate(&map, &ties, allocation, &topologies, policy, |_| false)?;
             moved = joined.ranks.iter().zip(&map.ranks).any(|(new, old)| new.node != old.node);
@@ -134,11 +140,22 @@ impl Head<'_> {
         if !self.has_daemons(plan, &map)? {
             return Ok(false);
         }
+        if let Some(sequence) = &sequence {
+            self.snapshots.open(settings, true, || sstore::description(sequence))?;
+            match self.roll_back(plan, &map, Some(sequence))? {
+                Stage::Done => sstore::finished::clear(sequence.parent().unwrap_or(sequence))?,
+                Stage::Waiting => return Ok(false),
+                Stage::Refused(why) if options.falls_back => {
+                    return self.fall_back(&why).map(|()| false);
+                }
+                Stage::Refused(why) => return Err(error!("{why}")),
+            }
+        }
         if moved {
             self.output.say("ranks that share memory are kept on one host, whatever the mapping");
         }
         map.display(allocation, options, settings);
-        self.launch(plan, map, None).map(|()| true)
+        self.launch(plan, map, point.as_ref()).map(|()| true)
     }
 
     pub(super) fn facts(&self, node: usize) -> Option<&(String, Topology)> {
@@ -197,7 +214,7 @@ impl Head<'_> {
         let names = map.nodes.iter().map(|node| node.name.clone()).collect();
         self.hosts.nodes = map.ranks.iter().map(|placement| placement.node).collect();
         self.snapshots.equip(&mut common, &self.hosts.nodes);
-        common.attempt = self.recovery.autor.attempt();
+        (common.attempt, common.watch) = (self.recovery.autor.attempt(), self.watch_setup(plan));
         if common.attempt == 0 {
             self.output.expect(names, self.hosts.nodes.clone(), options.sstore_load.is_some())?;
         } else {

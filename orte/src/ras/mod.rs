@@ -20,8 +20,7 @@ use std::fmt::{self, Display};
 use opal::help::Result;
 use opal::mca::Settings;
 
-use self::names::Names;
-pub use self::names::Target;
+pub use self::names::{Names, Target};
 use self::pool::Pool;
 use crate::cli::Options;
 use crate::error;

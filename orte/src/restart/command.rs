@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use opal::help::Result;
 use opal::mca::Settings;
@@ -42,6 +42,11 @@ pub fn arguments(snapshot: &Snapshot, appfile: &Path, added: &[OsString]) -> Res
     }
     words.extend(added.iter().cloned().chain(["--app".into(), appfile.into()]));
     Ok(words)
+}
+
+/// The files that the job's own flags keep from being undone.
+pub fn kept(job: &Description) -> Vec<PathBuf> {
+    cli::parse(job.flags.iter().cloned()).map(|options| options.kept_files).unwrap_or_default()
 }
 
 fn has_new_hosts(repeated: &[OsString], added: &[OsString]) -> Result<bool> {

@@ -12,6 +12,7 @@ mod environment;
 mod first_release;
 mod handover;
 pub mod rank;
+pub(crate) mod readiness;
 pub(crate) mod record;
 mod request;
 pub mod tool;
@@ -23,6 +24,7 @@ use std::process::ExitCode;
 
 pub(crate) use self::entries::{RANK_PROGRAM, fold, rank_command};
 pub(crate) use self::request::PAGE;
+pub(crate) use self::request::kept_path;
 use crate::appfile::quote;
 
 /// Writes a line to standard error in a program's own voice.

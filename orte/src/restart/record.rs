@@ -6,7 +6,7 @@ use crate::rmaps::{Map, Policy, Spread};
 /// The flags whose effect a snapshot holds elsewhere: in its programs, hosts and parameters.
 const HELD_ELSEWHERE: &str = "-n --hostfile --host -f -hosts --default-hostfile --wdir --path -x \
     -genv -env -genvlist -envlist -genvnone -envnone -genvall -envall --mca -am --tune --app \
-    --checkpoint-dir --sstore-load";
+    --checkpoint-dir --sstore-load --sstore-fall-back";
 
 /// Whether a restart repeats the flag that has this usual spelling.
 pub fn is_repeated(flag: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use opal::help::Result;
 
@@ -18,6 +18,7 @@ pub const PAGE: Page = Page {
     flags: &[
         Entry::new("--seq -s", "N", "resume from snapshot N (-1: the newest good one)"),
         Entry::new("--rerun", "", "run a job that has finished again, from its snapshot"),
+        Entry::new("--keep", "PATH", "leave this file or directory as it is, and do not undo it"),
         Entry::new("--hostfile --machinefile", "FILE", "run on these hosts"),
         Entry::new("--oversubscribe", "", "allow more ranks than slots"),
         Entry::new(
@@ -120,6 +121,10 @@ impl Request {
                 let path = path.map_err(|error| error!("{flag}: {error}; name a file"))?;
                 self.flags.extend(["--hostfile".into(), path.into()]);
             }
+            "--keep" => {
+                self.flags
+                    .extend(["--keep-file".into(), kept_path(value("PATH")?.as_ref())?.into()]);
+            }
             "--oversubscribe" => self.flags.push("--oversubscribe".into()),
             "--mca" => {
                 self.flags.extend(["--mca".into(), value("NAME VALUE")?, value("NAME VALUE")?]);
@@ -139,6 +144,16 @@ impl Request {
         }
         attached.map_or(Ok(()), |_| Err(error!("{flag} takes no value; write it alone")))
     }
+}
+
+/// The name under which the journal knows a path: absolute, and through no symbolic link.
+pub fn kept_path(path: &Path) -> Result<PathBuf> {
+    let absolute = std::path::absolute(path).map_err(|error| error!("{error}; name a file"))?;
+    // A name may be kept that is gone, or that is itself a link.
+    let real =
+        |above: &Path| Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?));
+    let real = absolute.ancestors().skip(usize::from(absolute.is_symlink())).find_map(real);
+    Ok(real.unwrap_or(absolute).components().collect())
 }
 
 fn seq(text: &str) -> Result<Option<u64>> {

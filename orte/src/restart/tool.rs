@@ -9,11 +9,11 @@ use opal::help::Result;
 use opal::mca::Settings;
 
 use super::request::{self, Action, PAGE, Request};
-use super::{command, entries, handover, line, print};
+use super::{command, entries, handover, line, print, readiness};
 use crate::appfile::quote;
 use crate::snapc::config;
 use crate::snapc::message::RESTORE_VARIABLE;
-use crate::sstore::{self, Global, finished};
+use crate::sstore::{self, Global, Snapshot, finished};
 use crate::{counted, error};
 
 const NAME: &str = "ompi-restart";
@@ -85,7 +85,9 @@ fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
     std::env::set_current_dir(directory).map_err(|error| {
         error!("cannot enter {}, where the job ran: {error}; make it again", directory.display())
     })?;
-    let arguments = command::arguments(&snapshot, &appfile, &request.flags)?;
+    let mut flags = request.flags.clone();
+    flags.extend(request.seq.is_none().then(|| "--sstore-fall-back".into()));
+    let arguments = command::arguments(&snapshot, &appfile, &flags)?;
     let shown = format!(
         "cd {} && {} {}",
         quote(directory.as_ref()),
@@ -120,7 +122,7 @@ fn info(global: &Path, request: &Request) -> Result<ExitCode> {
         .then(|| format!("Finished:   {}; only --rerun runs it again", finishing_time(global)));
     if let Some(ending) = ending.as_ref().filter(|_| !request.rerun) {
         // What has become of a finished job's snapshots does not change the answer.
-        let job = describe(global, request.seq);
+        let job = describe(global, request.seq, |_| Ok(Vec::new())).map(|(lines, _)| lines);
         print(
             job.unwrap_or_else(|why| {
                 format!("Job:        {}\nUnusable:   {why}", global.display())
@@ -134,19 +136,39 @@ fn info(global: &Path, request: &Request) -> Result<ExitCode> {
     if let Some(first) = sstore::peek_first(global, request.seq).filter(|_| is_own) {
         handover::if_needed(&first, request, &mpirun()?)?;
     }
-    let lines = [describe(global, request.seq)?].into_iter().chain(ending);
-    Ok(print(Vec::from_iter(lines).join("\n")))
+    // The files of a job that runs are in motion, and a restart of it is refused in any case.
+    let is_running = Global::is_in_use(global);
+    let added = command::check(&request.flags)?.kept_files;
+    let (lines, is_usable) = describe(global, request.seq, |snapshot| match is_running {
+        true => Ok(vec!["Running:    its files are checked only once it has ended".into()]),
+        false => readiness::from_here(
+            snapshot,
+            &[command::kept(&snapshot.description), added.clone()].concat(),
+        ),
+    })?;
+    let printed = print(Vec::from_iter([lines].into_iter().chain(ending)).join("\n"));
+    if is_usable {
+        Ok(printed)
+    } else {
+        Err(error!("a restart of {} would be refused", global.display()))
+    }
 }
 
-/// The job and its snapshots. Fails if none of those asked for is good.
-fn describe(global: &Path, seq: Option<u64>) -> Result<String> {
+/// The job and its snapshots, and whether one of them passes `check`, which gives lines to add.
+/// Fails if none of those asked for is good.
+fn describe(
+    global: &Path,
+    seq: Option<u64>,
+    check: impl Fn(&Snapshot) -> Result<Vec<String>>,
+) -> Result<(String, bool)> {
     let snapshots = match seq {
         Some(seq) => vec![(seq, Ok(sstore::choose(global, Some(seq))?.0))],
         None => sstore::list(global)?,
     };
     let Some(good) = snapshots.iter().rev().find_map(|(_, snapshot)| snapshot.as_ref().ok()) else {
         // This explains why, unless a running job has taken one meanwhile.
-        return sstore::choose(global, None).and_then(|(new, _)| describe(global, Some(new.seq)));
+        return sstore::choose(global, None)
+            .and_then(|(new, _)| describe(global, Some(new.seq), check));
     };
     let job = &good.description;
     let mut lines = vec![format!("Job:        {}", global.display())];
@@ -159,9 +181,22 @@ fn describe(global: &Path, seq: Option<u64>) -> Result<String> {
     lines.push(format!("Flags:      {}", line(&job.flags)));
     lines
         .extend(job.parameters.iter().map(|(name, value)| format!("Parameter:  {name} = {value}")));
-    lines.extend(snapshots.iter().map(|(seq, snapshot)| match snapshot {
-        Ok(it) => format!("Snapshot:   {seq}, taken {} UTC, {} bytes", it.timestamp, it.bytes()),
-        Err(why) => format!("Unusable:   {why}"),
-    }));
-    Ok(lines.join("\n"))
+    let (mut verdicts, mut is_usable) = (Vec::new(), false);
+    // A restart takes the newest that passes, so the older ones are only verified.
+    for (seq, snapshot) in snapshots.iter().rev() {
+        let checked =
+            snapshot.as_ref().map(|it| (it, if is_usable { Ok(Vec::new()) } else { check(it) }));
+        verdicts.push(match checked {
+            Ok((it, Ok(notes))) => {
+                is_usable = true;
+                let line =
+                    format!("Snapshot:   {seq}, taken {} UTC, {} bytes", it.timestamp, it.bytes());
+                Vec::from_iter([line].into_iter().chain(notes)).join("\n")
+            }
+            Ok((_, Err(why))) => format!("Unusable:   snapshot {seq} would be refused: {why}"),
+            Err(why) => format!("Unusable:   {why}"),
+        });
+    }
+    lines.extend(verdicts.into_iter().rev());
+    Ok((lines.join("\n"), is_usable))
 }

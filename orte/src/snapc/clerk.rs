@@ -10,7 +10,9 @@ use opal::help::Result;
 
 use super::machine::{Outcome, Task};
 use crate::error;
+use crate::journal::Journal;
 use crate::sstore::carried::Installation;
+use crate::sstore::marks::Marks;
 use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapshot, finished};
 
 /// Where a job's snapshots go.
@@ -30,13 +32,41 @@ pub enum Place {
 pub type Addition = Box<dyn FnOnce(&Path) -> Result<()> + Send>;
 
 impl Place {
+    /// Takes over the directory of a job that no longer runs.
+    pub fn resume(path: &Path) -> Result<Self> {
+        let (store, journal) = (Global::resume(path)?, Journal::of(path));
+        // A directory that cannot be written is for the check to refuse.
+        if !journal.exists() && journal.create().is_ok() {
+            let cuts = Some(Marks::last_cut(path)).filter(|&last| last > 0);
+            let marked = cuts.map_or(Ok(()), |last| journal.mark_broken(last));
+            marked.map_err(|error| error!("cannot write to {}: {error}", path.display()))?;
+        }
+        Ok(Self::Open(store.into()))
+    }
+
+    /// The path of the job's directory. One that has yet to be made will have no other.
+    pub fn fix(&mut self) -> PathBuf {
+        match self {
+            Self::Open(store) => store.path().into(),
+            Self::New { base, reference, pid, .. } => {
+                base.join(reference.get_or_insert_with(|| usual_name(*pid)))
+            }
+        }
+    }
+
     /// The job's directory, which is made if need be.
     pub fn open(&mut self) -> Result<&mut Global> {
         if let Self::New { base, reference, pid, description } = self {
             // Process ids come round again, and then the store finds a free name.
-            let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
+            let usual = Some(usual_name(*pid));
             let name = reference.clone().or(usual.filter(|name| !base.join(name).exists()));
-            *self = Self::Open(Global::create(base, name.as_deref(), description)?.into());
+            let store = Global::create(base, name.as_deref(), description)?;
+            if let Err(error) = Journal::of(store.path()).create() {
+                let why = error!("cannot write to {}: {error}", store.path().display());
+                store.dispose();
+                return Err(why);
+            }
+            *self = Self::Open(store.into());
         }
         let Self::Open(store) = self else { unreachable!("it was opened above") };
         Ok(store)
@@ -54,6 +84,10 @@ impl Place {
         }
         Ok(())
     }
+}
+
+fn usual_name(pid: u32) -> String {
+    format!("ompi_global_snapshot_{pid}.ckpt")
 }
 
 enum Work {
@@ -75,9 +109,6 @@ impl Clerk {
         let ((tasks, inbox), (outbox, outcomes)) = (channel(), channel());
         let (bell, mut ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
-        if let Place::Open(store) = &place {
-            finished::clear(store.path()).map_err(|why| io::Error::other(why.to_string()))?;
-        }
         let mut installation = Installation::hold();
         super::spawn("skein-sstore", move || {
             let (mut pending, mut addition) = (None, None);
@@ -170,7 +201,9 @@ fn perform(
                 store.abandon(pending);
                 return Err(why);
             }
-            Ok(Outcome::Stable { global, seq: store.commit(pending, locals)?.seq })
+            let seq = store.commit(pending, locals)?.seq;
+            Marks::first_cut(&global).into_iter().for_each(|cut| Journal::of(&global).prune(cut));
+            Ok(Outcome::Stable { global, seq })
         }
         (_, pending) => {
             pending.into_iter().for_each(|pending| store.abandon(pending));

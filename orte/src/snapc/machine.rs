@@ -71,6 +71,8 @@ struct Wishes {
     tools: Vec<u64>,
     /// Whether one of the tools wants the job ended.
     term: bool,
+    /// Whether a host's journal is full.
+    is_needed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -174,6 +176,11 @@ impl Coordinator {
         self.last_cut = self.last_cut.max(used);
     }
 
+    /// The number of the last cut, which is that of the present epoch.
+    pub fn last_cut(&self) -> u64 {
+        self.last_cut
+    }
+
     /// A node has done all that a cut asks of it, or says why it could not.
     pub fn cut_answered(
         &mut self,
@@ -203,7 +210,7 @@ impl Coordinator {
             Phase::Beginning => {}
         }
         self.phase = Phase::Discarding;
-        let Wishes { tools, term } = std::mem::take(&mut self.served);
+        let Wishes { tools, term, .. } = std::mem::take(&mut self.served);
         self.waiting.tools.extend(tools);
         self.waiting.term |= term;
     }
@@ -232,7 +239,8 @@ impl Coordinator {
     /// When [`tick`](Self::tick) is next due.
     pub fn deadline(&self) -> Option<Duration> {
         let Attempt { listens, told, next, pause, respite, .. } = self.attempt;
-        let asked = (!self.waiting.tools.is_empty()).then_some(Duration::ZERO);
+        let asked =
+            (!self.waiting.tools.is_empty() || self.waiting.is_needed).then_some(Duration::ZERO);
         let due = [next, asked, self.signal.map(|_| pause)].into_iter().flatten().min();
         let due = due.map(|due| due.max(respite.0));
         due.filter(|_| listens && !told && !self.closed && matches!(self.phase, Phase::Idle))
@@ -259,6 +267,11 @@ impl Coordinator {
         self.waiting.tools.push(tool);
         self.waiting.term |= term;
         self.actions.push(Action::Answer(tool, Answer::Reached(Stage::Requested)));
+    }
+
+    /// Makes a snapshot due.
+    pub fn hasten(&mut self) {
+        self.waiting.is_needed = true;
     }
 
     /// A signal asks for a snapshot and the job's end. False if one has done so before.
@@ -291,7 +304,7 @@ impl Coordinator {
             Report::Vote(vote) => self.count(rank, vote, now),
             Report::Written(result) => self.written(rank, result, now),
             // These concern only a recovery and the streams.
-            Report::Restored | Report::ReadAhead(_) | Report::AskLag => {}
+            Report::Restored | Report::ReadAhead(_) | Report::AskLag | Report::RanOn => {}
             Report::Leave => {
                 self.attempt.listens &= rank != 0;
                 self.attempt.stoppable.remove(&rank);

@@ -42,6 +42,8 @@ pub enum Report {
     ReadAhead(u64),
     /// It has restored its named state. Its host answers with [`Order::Lag`].
     AskLag,
+    /// Its program has run on since the cut, although the job is to end after the snapshot.
+    RanOn,
 }
 
 /// What a rank says at each step of a stop. When all have, they get one [`Verdict`].

@@ -29,9 +29,10 @@ use self::machine::{Action, Coordinator, Outcome, Task};
 use self::message::{ATTEMPT_VARIABLE, Note, RESTORE_VARIABLE};
 use self::tool::{Answer, Desk, Question};
 use crate::error;
+use crate::journal::Journal;
 use crate::plm::message::{Command, Failure, Launch};
 use crate::sstore::marks::Marks;
-use crate::sstore::{self, Description, Global};
+use crate::sstore::{self, Description};
 
 /// `mpirun`'s status when it ends a job after a snapshot: `EX_TEMPFAIL`, "try again later".
 const SUSPENDED: u8 = 75;
@@ -58,6 +59,8 @@ pub struct Snapshots {
     is_open: bool,
     clerk: Option<Clerk>,
     global: Option<PathBuf>,
+    /// The path that it has, or will have once it can be made.
+    intended: Option<PathBuf>,
     newest: Option<u64>,
     /// What is to be written with the snapshot under way.
     additions: Vec<Addition>,
@@ -81,6 +84,7 @@ impl Snapshots {
             is_open: false,
             clerk: None,
             global: None,
+            intended: None,
             newest: None,
             additions: Vec::new(),
             effects,
@@ -94,6 +98,11 @@ impl Snapshots {
     /// The job's directory. It is there from [`open`](Self::open) on, unless it cannot be made.
     pub fn global(&self) -> Option<&Path> {
         self.global.as_deref()
+    }
+
+    /// The job's directory, even if it has yet to be made.
+    pub fn intended(&self) -> Option<&Path> {
+        self.intended.as_deref()
     }
 
     /// The number of the last stable snapshot: the one last committed, or else restarted from.
@@ -127,37 +136,42 @@ impl Snapshots {
         let mut place = match &self.config {
             Some(Config { load: Some(load), .. }) => {
                 self.newest = Some(load.seq);
-                Place::Open(Global::resume(&load.global)?.into())
+                Place::resume(&load.global)?
             }
             Some(config) => {
                 self.effects.extend(survey(&config.base).map(Effect::Say));
                 new(config.base.clone(), config.reference.clone())?
             }
-            None if recovers => {
-                let place = config::base(settings).and_then(|base| new(base, None));
-                match place.and_then(|mut place| place.open().map(drop).map(|()| place)) {
-                    Ok(place) => place,
-                    Err(why) => {
-                        let line = format!("a recovery will have no record of this job: {why}");
-                        self.effects.push(Effect::Say(line));
-                        return Ok(());
-                    }
-                }
-            }
+            None if recovers => new(config::base(settings).unwrap_or(std::env::temp_dir()), None)?,
             None => return Ok(()),
         };
         // The survey has told of a place that cannot be written, and so will each snapshot.
         self.global = place.open().ok().map(|store| store.path().to_owned());
+        self.intended = Some(place.fix());
         let clerk =
             Clerk::start(place).map_err(|error| error!("cannot take snapshots: {error}"))?;
         self.clerk = Some(clerk);
-        self.number_cuts_after(self.global().map_or(0, Marks::last_cut));
+        // A launch in which nothing was recorded has had the number after its fence.
+        let used = |job| Marks::last_cut(job).max(Journal::of(job).last_epoch()) + 1;
+        let resumed = self.global.as_deref().filter(|_| self.newest.is_some());
+        self.machine.number_cuts_after(resumed.map_or(0, used));
         Ok(())
     }
 
-    /// Later cuts get higher numbers than `used`.
-    pub fn number_cuts_after(&mut self, used: u64) {
-        self.machine.number_cuts_after(used);
+    /// The number of the epoch in which changes to files are recorded now.
+    pub fn epoch(&self) -> u64 {
+        self.machine.last_cut()
+    }
+
+    /// Begins an epoch that no snapshot belongs to, and gives its number.
+    pub fn next_epoch(&mut self) -> u64 {
+        self.machine.number_cuts_after(self.epoch() + 1);
+        self.epoch()
+    }
+
+    /// Makes a snapshot due, if the job takes any.
+    pub fn hasten(&mut self) {
+        self.machine.hasten();
     }
 
     /// Has `addition` write into the snapshot of the last cut, on the store's thread and before the

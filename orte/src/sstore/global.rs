@@ -18,6 +18,7 @@ use super::{Description, GLOBAL_METADATA, IMAGE, LOCAL_METADATA, Local, MANIFEST
 use super::{UNDONE, choose, disk, lines, local_directory, sequence_directory};
 use crate::error;
 
+const LOCK: &str = "lock";
 /// How many good snapshots pruning leaves.
 const KEEP: usize = 2;
 /// How long a head that has just been killed may take to let go of its lock.
@@ -89,6 +90,12 @@ impl Global {
         let listed = index.entries.iter().map(|entry| entry.seq);
         let last = choose::sequences(&path)?.into_iter().chain(listed).max();
         Ok(Self::new(path, lock, index, last.map_or(0, |last| last.saturating_add(1))))
+    }
+
+    /// Whether a job that still runs has this directory.
+    pub fn is_in_use(path: &Path) -> bool {
+        File::open(path.join(LOCK))
+            .is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     fn new(path: PathBuf, lock: Option<File>, index: Manifest, next: u64) -> Self {
@@ -274,7 +281,7 @@ fn claim(base: &Path, reference: Option<&str>) -> Result<PathBuf> {
 /// The kernel holds the lock, so it ends with its holder, and a copy of the file is not locked.
 fn lock(global: &Path) -> Result<Option<File>> {
     // A directory that cannot be written can still be restarted from.
-    let path = &global.join("lock");
+    let path = &global.join(LOCK);
     let Ok(file) = disk::open(path).or_else(|_| File::open(path)) else { return Ok(None) };
     let deadline = Instant::now() + LOCK_WAIT;
     loop {
@@ -286,8 +293,7 @@ fn lock(global: &Path) -> Result<Option<File>> {
             }
             Err(TryLockError::WouldBlock) => {
                 return Err(error!(
-                    "{} is in use by a job that still runs; end that job, or restart from a \
-                     copy of the directory",
+                    "{} is in use by a job that still runs; end that job first",
                     global.display()
                 ));
             }

@@ -166,15 +166,17 @@ pub fn description(sequence: &Path) -> opal::help::Result<Description> {
 }
 
 /// The snapshot in a sequence directory, from its manifest alone.
-pub(crate) fn peek(global: &Path, seq: u64) -> opal::help::Result<Snapshot> {
-    let (manifest, entry) = manifest::Manifest::of(&sequence_directory(global, seq))?;
-    Ok(entry.into_snapshot(global, manifest.description))
+pub(crate) fn peek(sequence: &Path) -> opal::help::Result<Snapshot> {
+    let (manifest, entry) = manifest::Manifest::of(sequence)?;
+    Ok(entry.into_snapshot(sequence.parent().unwrap_or(sequence), manifest.description))
 }
 
 /// The snapshot that a restart tries first, from its manifest alone.
 pub(crate) fn peek_first(global: &Path, seq: Option<u64>) -> Option<Snapshot> {
     let present = choose::sequences(global).ok()?.into_iter().rev();
-    present.filter(|&it| seq.is_none_or(|seq| seq == it)).find_map(|seq| peek(global, seq).ok())
+    present
+        .filter(|&it| seq.is_none_or(|seq| seq == it))
+        .find_map(|seq| peek(&sequence_directory(global, seq)).ok())
 }
 
 /// The name of a rank's directory.

@@ -38,13 +38,7 @@ pub fn given() -> Given {
         };
         is_given.then_some((number, key))
     };
-    open_numbers().into_iter().filter_map(given).collect()
-}
-
-/// One of them is that of the listing, and is closed by now.
-pub fn open_numbers() -> Vec<RawFd> {
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    crate::open_numbers().into_iter().filter_map(given).collect()
 }
 
 /// Whose the descriptors are.

@@ -17,12 +17,13 @@ use nix::unistd::{Whence, lseek};
 use opal::sys::memfd::{self, Maker};
 use opal::sys::placed::touched;
 
-use super::files::Status;
 use super::maps::{self, Area};
 use super::record::Kind;
 use super::scratch::{self, Scratch};
 use super::threads::{self, Signalled, Standstill};
 use crate::crs::Library;
+use crate::inode::Status;
+use crate::journal::lease;
 
 /// Some bytes of a [`Scratch`].
 pub type Span = (usize, usize);
@@ -95,6 +96,7 @@ impl Sharing {
             area.name.starts_with(b"/dev/infiniband/") || area.name.ends_with(b"[infiniband]");
         match memfd::maker(area.name) {
             _ if library.rings.contains(&area.range.start) => Self::Dropped,
+            _ if area.name.ends_with(lease::SUFFIX.as_bytes()) => Self::Dropped,
             _ if is_verbs && library.has_verbs => Self::Dropped,
             _ if area.is_special() => Self::Special,
             _ if library.board_at(area.range.start).is_some() => Self::Nameless(Kind::Divisible),

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 use opal::help::Result;
 
-use super::record::{Identity, Mapped, OpenFile, Stamp};
+use super::record::{Mapped, OpenFile};
 use crate::error;
+use crate::inode::{Stamp, Status};
 use crate::sstore::carried;
 
 /// An open file is known by so many blocks of this size, which is all of a small one.
@@ -22,78 +22,6 @@ const BLOCK: u64 = 4096;
 
 /// A larger mapped file is known by its length and time alone.
 const LARGEST_SUMMED: u64 = 1 << 30;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Status {
-    pub stamp: Stamp,
-    /// The bits of `S_IFMT`.
-    pub kind: u32,
-    system: u64,
-    /// The major and minor number of a device.
-    pub device: (u32, u32),
-}
-
-impl Status {
-    /// Allocates nothing.
-    pub fn of(file: BorrowedFd) -> nix::Result<Self> {
-        // SAFETY: zeros are a valid `statx`, and the call gets one to fill.
-        let found = unsafe {
-            let mut found: libc::statx = std::mem::zeroed();
-            let wanted = libc::STATX_BASIC_STATS | libc::STATX_BTIME;
-            let (file, flags) = (file.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC);
-            Errno::result(libc::statx(file, c"".as_ptr(), flags, wanted, &mut found))?;
-            found
-        };
-        let time = |it: libc::statx_timestamp| {
-            it.tv_sec.wrapping_mul(1_000_000_000).wrapping_add(it.tv_nsec.into())
-        };
-        let is_dated = found.stx_mask & libc::STATX_BTIME != 0;
-        let birth = if is_dated { time(found.stx_btime) } else { handle_checksum(file).into() };
-        Ok(Self {
-            stamp: Stamp {
-                identity: Identity { inode: found.stx_ino, birth },
-                len: found.stx_size,
-                modified: time(found.stx_mtime),
-                changed: time(found.stx_ctime),
-            },
-            kind: u32::from(found.stx_mode) & libc::S_IFMT,
-            system: libc::makedev(found.stx_dev_major, found.stx_dev_minor),
-            device: (found.stx_rdev_major, found.stx_rdev_minor),
-        })
-    }
-
-    pub fn is_file(&self) -> bool {
-        self.kind == libc::S_IFREG
-    }
-
-    /// What tells it from all others on this host.
-    pub fn key(&self) -> (u64, u64) {
-        (self.system, self.stamp.identity.inode)
-    }
-}
-
-/// Of the handle by which NFS would know a file, which differs for each use of an inode. Zero if
-/// there is none.
-fn handle_checksum(file: BorrowedFd) -> u32 {
-    // A `file_handle`: its room, its type and its bytes.
-    let (mut handle, mut mount) = ([0u32; 34], 0);
-    handle[0] = 128;
-    let (file, path, flags) = (file.as_raw_fd(), c"".as_ptr(), libc::AT_EMPTY_PATH);
-    // SAFETY: the handle has the room that it says.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_name_to_handle_at,
-            file,
-            path,
-            &raw mut handle,
-            &raw mut mount,
-            flags,
-        )
-    } {
-        0 => crc32fast::hash(handle.map(u32::to_le_bytes).as_flattened()),
-        _ => 0,
-    }
-}
 
 /// Opens what must be a plain file, for reading.
 pub fn open(path: &Path) -> io::Result<(File, Stamp)> {
@@ -191,9 +119,7 @@ fn samples(file: &File, len: u64) -> io::Result<Vec<u32>> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
     Reading,
-    /// It writes at the end.
-    Appending,
-    /// It is at the end, and may go back.
+    /// It writes at the end, or has come to that.
     Extending,
     Rewriting,
 }
@@ -202,8 +128,7 @@ impl Use {
     pub fn of(flags: i32, offset: u64, len: u64) -> Self {
         match flags & libc::O_ACCMODE {
             libc::O_RDONLY => Self::Reading,
-            _ if flags & libc::O_APPEND != 0 => Self::Appending,
-            _ if offset >= len => Self::Extending,
+            _ if flags & libc::O_APPEND != 0 || offset >= len => Self::Extending,
             _ => Self::Rewriting,
         }
     }
@@ -211,25 +136,25 @@ impl Use {
 
 impl OpenFile {
     /// `then` is from the moment of the snapshot. What has been written is made durable.
+    ///
+    /// A file that has been replaced or cut since gets no samples. Either the job has done that,
+    /// and the journal answers for the file, or it will be found to differ.
     pub fn note(path: &Path, then: Stamp, how: Use) -> io::Result<Self> {
-        let (file, now) = open(path)?;
-        if now.identity != then.identity || now.len < then.len {
-            return Err(io::Error::other("it was replaced or cut meanwhile"));
-        }
-        if how != Use::Reading {
-            file.sync_data()?;
-        }
         let Stamp { identity, len, .. } = then;
-        Ok(Self { path: path.into(), identity, len, samples: samples(&file, len)? })
+        let file = open(path).ok().filter(|(_, now)| now.identity == identity).map(|it| it.0);
+        file.iter().filter(|_| how != Use::Reading).try_for_each(File::sync_data)?;
+        let samples = file.and_then(|file| samples(&file, len).ok()).unwrap_or_default();
+        Ok(Self { path: path.into(), identity, len, samples })
     }
 
-    /// Fails unless the file at its path is the one that was saved. Says whether to cut it.
-    pub fn judge(&self, how: Use) -> Result<bool> {
+    /// For a file that the job has not changed since the snapshot. It fails if others have changed
+    /// it so that the program cannot go on with it.
+    pub fn judge(&self, how: Use) -> Result<()> {
         let path = Path::new(&self.path);
         let refusal = |what: &str| {
             error!(
-                "{}, which the program has open, {what}; put back the file that it had, or choose \
-                 another snapshot with --seq",
+                "{}, which the program has open, {what}; put back the file that it had, or name \
+                 it to ompi-restart --keep",
                 path.display()
             )
         };
@@ -238,27 +163,12 @@ impl OpenFile {
         if now.len < self.len {
             return Err(refusal(&format!("has {} bytes, and had {}", now.len, self.len)));
         }
-        let found = samples(&file, self.len).map_err(unreadable)?;
-        let equal = found.iter().zip(&self.samples).filter(|(now, then)| now == then).count();
-        let (is_equal, has_grown) = (equal == found.len(), now.len > self.len);
-        // A program may go back to patch a header.
-        let is_alike = is_equal || 2 * equal > found.len();
-        let is_same = now.identity == self.identity;
-        // Inode numbers come round again.
-        let is_shown = self.identity.birth != 0 || self.len != 0;
+        let is_equal = samples(&file, self.len).map_err(unreadable)? == self.samples;
+        let is_same = now.identity == self.identity || now.identity.is_other_view_of(self.identity);
         match how {
-            _ if is_equal && !has_grown => Ok(false),
-            Use::Reading if is_equal && is_same => Ok(false),
-            _ if how != Use::Reading && is_same && is_alike && is_shown => Ok(has_grown),
-            Use::Rewriting if is_same => Ok(false),
-            // It may be a record of progress, which is written over and over.
-            Use::Extending if is_same && !has_grown => Ok(false),
-            Use::Appending | Use::Extending if is_equal => Err(error!(
-                "{}, which the program appends to, cannot be shown to be the file that was saved; \
-                 if it is, cut it back with `truncate -s {}`",
-                path.display(),
-                self.len
-            )),
+            _ if is_equal && (is_same || now.len == self.len) => Ok(()),
+            // Others may have their own parts of it.
+            Use::Rewriting if is_same => Ok(()),
             _ if is_same => Err(refusal("has been rewritten since the snapshot")),
             _ => Err(refusal("is not the file that was saved")),
         }
@@ -271,8 +181,8 @@ mod tests {
 
     use super::*;
 
-    /// What a restore makes of a file that held `before`, and was rewritten or replaced with `after`.
-    fn verdict(how: Use, before: &[u8], after: &[u8], replaced: bool) -> Option<bool> {
+    /// Whether a restore takes a file that held `before`, and was rewritten or replaced with `after`.
+    fn is_taken(how: Use, before: &str, after: &str, replaced: bool) -> bool {
         let dir = tempfile::tempdir().unwrap();
         let (path, other) = (dir.path().join("file"), dir.path().join("other"));
         fs::write(&path, before).unwrap();
@@ -281,38 +191,28 @@ mod tests {
         if replaced {
             fs::rename(other, &path).unwrap();
         }
-        saved.judge(how).ok()
+        saved.judge(how).is_ok()
     }
 
     #[test]
-    fn only_the_file_that_was_saved_is_cut() {
+    fn others_may_add_to_an_open_file_or_copy_it() {
         for (how, before, after, replaced, expected) in [
-            (Use::Appending, "a\n", "a\nb\n", false, Some(true)),
-            (Use::Appending, "a\n", "a\nb\n", true, None),
-            (Use::Appending, "", "b\n", false, Some(true)),
-            (Use::Appending, "", "b\n", true, None),
-            (Use::Appending, "a\n", "c\nb\n", false, None),
-            (Use::Appending, "a\n", "a", false, None),
-            (Use::Appending, "a\n", "c\n", false, None),
-            (Use::Extending, "a\n", "c\n", false, Some(false)),
-            (Use::Extending, "a\n", "c\nb\n", false, None),
-            (Use::Rewriting, "a\n", "c\nb\n", false, Some(false)),
-            (Use::Rewriting, "a\n", "c\n", true, None),
-            (Use::Reading, "a\n", "a\n", true, Some(false)),
-            (Use::Reading, "a\n", "a\nb\n", false, Some(false)),
-            (Use::Reading, "a\n", "b\n", false, None),
+            (Use::Extending, "a\n", "a\nb\n", false, true),
+            (Use::Extending, "a\n", "a\nb\n", true, false),
+            (Use::Extending, "", "b\n", true, false),
+            (Use::Extending, "a\n", "a", false, false),
+            (Use::Extending, "a\n", "c\n", false, false),
+            (Use::Rewriting, "a\n", "c\nb\n", false, true),
+            (Use::Rewriting, "a\n", "c\n", true, false),
+            (Use::Reading, "a\n", "a\n", true, true),
+            (Use::Reading, "a\n", "a\nb\n", false, true),
+            (Use::Reading, "a\n", "b\n", false, false),
         ] {
-            let found = verdict(how, before.as_bytes(), after.as_bytes(), replaced);
-            assert_eq!(found, expected, "{how:?} {before:?} {after:?} {replaced}");
+            assert_eq!(
+                is_taken(how, before, after, replaced),
+                expected,
+                "{how:?} {after:?} {replaced}"
+            );
         }
-    }
-
-    #[test]
-    fn a_large_file_may_have_a_new_header_but_must_be_the_same_one() {
-        let before = vec![1; 1 << 20];
-        let after = [&[2][..], &before].concat();
-        assert_eq!(verdict(Use::Appending, &before, &after, false), Some(true));
-        assert_eq!(verdict(Use::Appending, &before, &[&before[..], &[1]].concat(), true), None);
-        assert_eq!(verdict(Use::Appending, &before, &vec![2; 2 << 20], false), None);
     }
 }

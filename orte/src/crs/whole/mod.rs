@@ -135,6 +135,11 @@ impl Saver {
         Whole { twin, kept, library, held, link, neighbours, is_still: false }
     }
 
+    /// Whether the program's threads have been let go since the last copy.
+    pub fn has_run_on() -> bool {
+        threads::are_released()
+    }
+
     /// Takes back what an image has borrowed, and ends its twin.
     pub fn reclaim(image: Whole) -> Self {
         Self(image.kept)

@@ -80,7 +80,7 @@ impl Objects {
         found
     }
 
-    /// Writes their contents as one part. Zeros are left out, unless they replace something.
+    /// Writes their contents as one part. Zeros are left out, and so are files that have a name.
     pub fn write(mut self, evidence: &Evidence, out: &mut LocalWriter) -> Result<Vec<Object>> {
         let mut written = 0;
         for piece in evidence.pieces.iter() {
@@ -88,12 +88,16 @@ impl Objects {
                 continue;
             };
             let object = &mut self.all[index];
+            if matches!(object.kind, Kind::Named(_)) {
+                continue;
+            }
             let contents = &evidence.contents[piece.contents.0..piece.contents.1];
             let room = object.len.saturating_sub(piece.offset) as usize;
-            let pages =
-                Vec::from_iter(contents[..contents.len().min(room)].chunks(PAGE).map(|page| {
-                    (page.len(), matches!(object.kind, Kind::Named(_)) || !is_zero(page))
-                }));
+            let pages = Vec::from_iter(
+                contents[..contents.len().min(room)]
+                    .chunks(PAGE)
+                    .map(|page| (page.len(), !is_zero(page))),
+            );
             let mut at = 0;
             for run in pages.chunk_by(|one, next| one.1 == next.1) {
                 let len: usize = run.iter().map(|page| page.0).sum();

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::inode::{Identity, Stamp};
+
 /// The version of the record, and of the handover to the library inside the image.
 pub const VERSION: u32 = 1;
 
@@ -77,14 +79,6 @@ pub enum Backing {
     Object { index: usize, offset: u64 },
 }
 
-/// What tells one file from another, also on another host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Identity {
-    pub inode: u64,
-    /// When it was made, in nanoseconds since 1970; or else a checksum of its handle, or zero.
-    pub birth: i64,
-}
-
 /// A mapped file whose pages are not stored, and which therefore must not change.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Mapped {
@@ -92,14 +86,6 @@ pub struct Mapped {
     pub stamp: Stamp,
     /// Of all its bytes, unless it is very large.
     pub checksum: Option<u32>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
-    pub identity: Identity,
-    pub len: u64,
-    pub modified: i64,
-    pub changed: i64,
 }
 
 /// Memory that other processes can reach too, or a file that has no name.
@@ -122,7 +108,7 @@ pub enum Kind {
     Borrowed,
     /// Every rank that has it has stored all of it, and can go on with a copy of its own.
     Divisible,
-    /// It is the file of its name.
+    /// It is the file of its name, which the journal brings back.
     Named(Identity),
 }
 

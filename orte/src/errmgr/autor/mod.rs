@@ -5,7 +5,7 @@
 //! |---|---|
 //! | setup | the [`Job`](super::Job) has gathered the faults, and halts |
 //! | terminate | every host has ended its ranks, or is given up |
-//! | rebuild | a snapshot is chosen, and every rank has a host |
+//! | rebuild | a snapshot is chosen, every rank has a host, and the files are undone |
 //! | restart | the ranks have joined |
 //! | finish | they have restored their state |
 //!
@@ -189,6 +189,17 @@ impl Autor {
         }
     }
 
+    /// The chosen snapshot has been refused, so [`chosen`](Self::chosen) is to follow again.
+    pub fn choose_again(&mut self, now: Duration) {
+        self.recovery.iter_mut().for_each(|recovery| recovery.phase = Phase::Choosing);
+        self.prolong(now);
+    }
+
+    /// The present phase is at work, as on undoing large files, so its time begins anew.
+    pub fn prolong(&mut self, now: Duration) {
+        self.recovery.iter_mut().for_each(|recovery| recovery.until = now + self.limits.phase);
+    }
+
     /// The hosts have been told to start `size` ranks.
     pub fn launched(&mut self, size: u32, now: Duration) {
         let Some(recovery) = &mut self.recovery else { return };
@@ -275,12 +286,14 @@ impl Autor {
             _ => 0,
         };
         let outcome = match late {
-            0 => format!(" in {seconds:.2} s"),
-            _ => format!(", but {} had not resumed after {seconds:.2} s", counted(late, "rank")),
+            0 => format!("restarted from {origin} in {seconds:.2} s"),
+            _ => format!(
+                "{} had not resumed from {origin} after {seconds:.2} s",
+                counted(late, "rank")
+            ),
         };
         let (cause, attempt, most) = (faults.describe(), self.attempt, self.limits.restarts);
-        let line =
-            format!("{cause}; restarted from {origin}{outcome} (restart {attempt} of {most})");
+        let line = format!("{cause}; {outcome} (restart {attempt} of {most})");
         self.actions.push_back(Action::Say(line));
         if self.limits.show_times {
             ends.resize(PHASES.len(), now);

@@ -90,7 +90,8 @@ impl Caller {
 
     pub fn bytes(self, address: u64, len: usize) -> io::Result<Vec<u8>> {
         let (mut bytes, remote) = (vec![0; len], [RemoteIoVec { base: address as usize, len }]);
-        match process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut bytes)], &remote)? {
+        match process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut bytes)], &remote)?
+        {
             read if read == len => Ok(bytes),
             _ => Err(Errno::EFAULT.into()),
         }
@@ -124,13 +125,17 @@ impl Caller {
         }
         let mut path = path.to_owned();
         for _ in 0..LINKS {
-            let own = OWN_PATHS.iter().find_map(|(own, entry)| Some((entry, path.strip_prefix(own).ok()?)));
+            let own = OWN_PATHS
+                .iter()
+                .find_map(|(own, entry)| Some((entry, path.strip_prefix(own).ok()?)));
             let whole = match (own, path.strip_prefix("/")) {
                 (Some((entry, rest)), _) => self.entry(entry).join(rest),
                 (None, Ok(rest)) => self.entry("root").join(rest),
                 (None, Err(_)) => base.join(&path),
             };
-            let (Some(directory), Some(last), Some(_)) = (whole.parent(), whole.file_name(), path.file_name()) else {
+            let (Some(directory), Some(last), Some(_)) =
+                (whole.parent(), whole.file_name(), path.file_name())
+            else {
                 return canonical(&whole);
             };
             base = canonical(directory)?;
@@ -159,7 +164,10 @@ fn canonical(directory: &Path) -> io::Result<PathBuf> {
     match Status::cached(&path) {
         Ok(found) if found.key() == status.key() => Ok(path),
         _ if status.links == 0 => Err(Errno::ENOENT.into()),
-        _ => Err(io::Error::other(format!("{} is another directory to the launcher", path.display()))),
+        _ => Err(io::Error::other(format!(
+            "{} is another directory to the launcher",
+            path.display()
+        ))),
     }
 }
 
@@ -170,7 +178,9 @@ pub fn name_behind(handle: &Path) -> io::Result<Option<PathBuf>> {
     }
     let name = fs::read_link(handle).unwrap_or_else(|_| handle.into());
     let former = name.as_os_str().as_bytes().strip_suffix(b" (deleted)").filter(|_| !name.exists());
-    let Some(former) = former.map(|it| Path::new(OsStr::from_bytes(it))) else { return Ok(Some(name)) };
+    let Some(former) = former.map(|it| Path::new(OsStr::from_bytes(it))) else {
+        return Ok(Some(name));
+    };
     // A file that another host has renamed looks deleted. One that this host has deleted has such
     // a name from NFS.
     let is_deleted = former.file_name().is_some_and(|it| it.as_bytes().starts_with(b".nfs"));

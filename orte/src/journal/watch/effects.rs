@@ -41,7 +41,12 @@ pub enum Effect {
     /// The file behind this path changes, and so do these of its bytes.
     Change(PathBuf, Range<u64>),
     /// With `may_lease`, later writes through the descriptor are like this one.
-    Write { descriptor: RawFd, place: Place, len: u64, may_lease: bool },
+    Write {
+        descriptor: RawFd,
+        place: Place,
+        len: u64,
+        may_lease: bool,
+    },
     /// A write to what is not a file with a name.
     Stream(RawFd),
     /// These bytes of the file behind this path may change until they are unmapped.
@@ -97,71 +102,92 @@ impl Call {
     }
 
     fn decode(&mut self, number: c_long) -> io::Result<()> {
-        use libc::*;
         let ([_, b, c, d, e, _], first) = (self.arguments, self.int(0));
         let own = self.caller.handle(first);
         match number {
-            SYS_write if first == ATTACH => self.effects.push(Effect::Attach),
-            SYS_write => self.write(first, None, c, Some(0))?,
-            SYS_pwrite64 => self.write(first, Some(d), c, Some(0))?,
-            SYS_writev => self.write(first, None, self.total(b, c)?, Some(0))?,
-            SYS_pwritev => self.write(first, Some(d), self.total(b, c)?, Some(0))?,
-            SYS_pwritev2 => {
+            libc::SYS_write if first == ATTACH => self.effects.push(Effect::Attach),
+            libc::SYS_write => self.write(first, None, c, Some(0))?,
+            libc::SYS_pwrite64 => self.write(first, Some(d), c, Some(0))?,
+            libc::SYS_writev => self.write(first, None, self.total(b, c)?, Some(0))?,
+            libc::SYS_pwritev => self.write(first, Some(d), self.total(b, c)?, Some(0))?,
+            libc::SYS_pwritev2 => {
                 let offset = Some(d).filter(|&it| it != u64::MAX);
                 self.write(first, offset, self.total(b, c)?, Some(self.int(5)))?;
             }
-            SYS_sendfile => self.write(first, None, d, None)?,
-            SYS_copy_file_range | SYS_splice => {
+            libc::SYS_sendfile => self.write(first, None, d, None)?,
+            libc::SYS_copy_file_range | libc::SYS_splice => {
                 let offset = (d != 0).then(|| self.caller.words(d, 1)).transpose()?;
                 self.write(self.int(2), offset.map(|words| words[0]), e, None)?;
             }
-            SYS_io_submit => self.submit(b, c)?,
-            SYS_ioctl if b as u32 == super::filter::FICLONE => self.change(own, 0..u64::MAX),
-            SYS_ioctl => {
+            libc::SYS_io_submit => self.submit(b, c)?,
+            libc::SYS_ioctl if b as u32 == libc::FICLONE as u32 => self.change(own, 0..u64::MAX),
+            libc::SYS_ioctl => {
                 let [_, _, len, offset] = self.caller.words(c, 4)?[..] else { return Ok(()) };
-                self.change(own, offset..if len == 0 { u64::MAX } else { offset.saturating_add(len) });
+                self.change(
+                    own,
+                    offset..if len == 0 { u64::MAX } else { offset.saturating_add(len) },
+                );
             }
-            SYS_fallocate if self.has(1, FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE) => {
+            libc::SYS_fallocate
+                if self.has(1, libc::FALLOC_FL_COLLAPSE_RANGE | libc::FALLOC_FL_INSERT_RANGE) =>
+            {
                 self.change(own, c..u64::MAX);
             }
-            SYS_fallocate if self.has(1, !(FALLOC_FL_KEEP_SIZE | FALLOC_FL_UNSHARE_RANGE)) => {
+            libc::SYS_fallocate
+                if self.has(1, !(libc::FALLOC_FL_KEEP_SIZE | libc::FALLOC_FL_UNSHARE_RANGE)) =>
+            {
                 self.change(own, c..c.saturating_add(d));
             }
-            SYS_fallocate => self.change(own, 0..0),
-            SYS_ftruncate => self.resize(own, b)?,
-            SYS_truncate => self.path(CWD, 0, true).and_then(|path| self.resize(path, b))?,
-            SYS_mmap => self.map()?,
-            SYS_mremap => self.effects.push(Effect::Remap(self.arguments[0], c)),
+            libc::SYS_fallocate => self.change(own, 0..0),
+            libc::SYS_ftruncate => self.resize(own, b)?,
+            libc::SYS_truncate => self.path(CWD, 0, true).and_then(|path| self.resize(path, b))?,
+            libc::SYS_mmap => self.map()?,
+            libc::SYS_mremap => self.effects.push(Effect::Remap(self.arguments[0], c)),
 
-            SYS_openat => self.open(first, 1, self.int(2))?,
-            SYS_openat2 => self.open(first, 1, self.caller.words(c, 1)?[0] as i32)?,
-            SYS_mknodat | SYS_mkdirat => self.make(first, 1)?,
-            SYS_symlinkat => self.make(self.int(1), 2)?,
-            SYS_bind => self.bind(b, c)?,
-            SYS_linkat => self.link((first, 1), (self.int(2), 3), self.has(4, AT_SYMLINK_FOLLOW))?,
-            SYS_unlinkat => self.delete(first, 1)?,
-            SYS_renameat => self.rename((first, 1), (self.int(2), 3), 0)?,
-            SYS_renameat2 => self.rename((first, 1), (self.int(2), 3), e as u32)?,
+            libc::SYS_openat => self.open(first, 1, self.int(2))?,
+            libc::SYS_openat2 => self.open(first, 1, self.caller.words(c, 1)?[0] as i32)?,
+            libc::SYS_mknodat | libc::SYS_mkdirat => self.make(first, 1)?,
+            libc::SYS_symlinkat => self.make(self.int(1), 2)?,
+            libc::SYS_bind => self.bind(b, c)?,
+            libc::SYS_linkat => {
+                self.link((first, 1), (self.int(2), 3), self.has(4, libc::AT_SYMLINK_FOLLOW))?
+            }
+            libc::SYS_unlinkat => self.delete(first, 1)?,
+            libc::SYS_renameat => self.rename((first, 1), (self.int(2), 3), 0)?,
+            libc::SYS_renameat2 => self.rename((first, 1), (self.int(2), 3), e as u32)?,
 
-            SYS_fchmod | SYS_fchown => self.touch(own)?,
-            SYS_fchmodat => self.touch_at(first, 1, true)?,
-            SYS_FCHMODAT2 | SYS_utimensat => self.touch_at(first, 1, self.follows(3))?,
-            SYS_fchownat => self.touch_at(first, 1, self.follows(4))?,
-            SYS_fsetxattr => self.attribute(own, b, Some(d))?,
-            SYS_fremovexattr => self.attribute(own, b, None)?,
-            SYS_setxattr | SYS_lsetxattr | SYS_removexattr | SYS_lremovexattr => {
-                let path = self.path(CWD, 0, matches!(number, SYS_setxattr | SYS_removexattr))?;
-                self.attribute(path, b, matches!(number, SYS_setxattr | SYS_lsetxattr).then_some(d))?;
+            libc::SYS_fchmod | libc::SYS_fchown => self.touch(own)?,
+            libc::SYS_fchmodat => self.touch_at(first, 1, true)?,
+            SYS_FCHMODAT2 | libc::SYS_utimensat => self.touch_at(first, 1, self.follows(3))?,
+            libc::SYS_fchownat => self.touch_at(first, 1, self.follows(4))?,
+            libc::SYS_fsetxattr => self.attribute(own, b, Some(d))?,
+            libc::SYS_fremovexattr => self.attribute(own, b, None)?,
+            libc::SYS_setxattr
+            | libc::SYS_lsetxattr
+            | libc::SYS_removexattr
+            | libc::SYS_lremovexattr => {
+                let path = self.path(
+                    CWD,
+                    0,
+                    matches!(number, libc::SYS_setxattr | libc::SYS_removexattr),
+                )?;
+                self.attribute(
+                    path,
+                    b,
+                    matches!(number, libc::SYS_setxattr | libc::SYS_lsetxattr).then_some(d),
+                )?;
             }
             SYS_SETXATTRAT | SYS_REMOVEXATTRAT => {
                 let path = self.path(first, 1, self.follows(2))?;
                 self.attribute(path, d, (number == SYS_SETXATTRAT).then_some(u64::MAX))?;
             }
 
-            SYS_fcntl if self.int(1) == F_SETFL => self.forget(0..=RawFd::MAX),
-            SYS_fcntl | SYS_dup => self.effects.push(Effect::Open),
-            SYS_dup3 => self.forget(self.int(1)..=self.int(1)),
-            SYS_close_range => self.forget(first..=(b as u32).min(RawFd::MAX as u32) as RawFd),
+            libc::SYS_fcntl if self.int(1) == libc::F_SETFL => self.forget(0..=RawFd::MAX),
+            libc::SYS_fcntl | libc::SYS_dup => self.effects.push(Effect::Open),
+            libc::SYS_dup3 => self.forget(self.int(1)..=self.int(1)),
+            libc::SYS_close_range => {
+                self.forget(first..=(b as u32).min(RawFd::MAX as u32) as RawFd)
+            }
             #[cfg(target_arch = "x86_64")]
             _ => self.decode_older(number)?,
             #[cfg(not(target_arch = "x86_64"))]
@@ -173,19 +199,20 @@ impl Call {
     /// The calls that newer architectures lack.
     #[cfg(target_arch = "x86_64")]
     fn decode_older(&mut self, number: c_long) -> io::Result<()> {
-        use libc::*;
         match number {
-            SYS_open => self.open(CWD, 0, self.int(1)),
-            SYS_creat => self.open(CWD, 0, O_CREAT | O_WRONLY | O_TRUNC),
-            SYS_mknod | SYS_mkdir => self.make(CWD, 0),
-            SYS_symlink => self.make(CWD, 1),
-            SYS_link => self.link((CWD, 0), (CWD, 1), false),
-            SYS_unlink | SYS_rmdir => self.delete(CWD, 0),
-            SYS_rename => self.rename((CWD, 0), (CWD, 1), 0),
-            SYS_chmod | SYS_chown | SYS_utime | SYS_utimes => self.touch_at(CWD, 0, true),
-            SYS_lchown => self.touch_at(CWD, 0, false),
-            SYS_futimesat => self.touch_at(self.int(0), 1, true),
-            SYS_dup2 => self.decode(SYS_dup3),
+            libc::SYS_open => self.open(CWD, 0, self.int(1)),
+            libc::SYS_creat => self.open(CWD, 0, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC),
+            libc::SYS_mknod | libc::SYS_mkdir => self.make(CWD, 0),
+            libc::SYS_symlink => self.make(CWD, 1),
+            libc::SYS_link => self.link((CWD, 0), (CWD, 1), false),
+            libc::SYS_unlink | libc::SYS_rmdir => self.delete(CWD, 0),
+            libc::SYS_rename => self.rename((CWD, 0), (CWD, 1), 0),
+            libc::SYS_chmod | libc::SYS_chown | libc::SYS_utime | libc::SYS_utimes => {
+                self.touch_at(CWD, 0, true)
+            }
+            libc::SYS_lchown => self.touch_at(CWD, 0, false),
+            libc::SYS_futimesat => self.touch_at(self.int(0), 1, true),
+            libc::SYS_dup2 => self.decode(libc::SYS_dup3),
             _ => Ok(()),
         }
     }
@@ -212,7 +239,9 @@ impl Call {
         let path = address.map(|it| self.caller.string(it)).transpose()?.unwrap_or_default();
         match self.caller.resolve(from, &path, follows) {
             _ if from == CWD && path.as_os_str().is_empty() => Err(Errno::EFAULT.into()),
-            Err(error) if error.kind() == io::ErrorKind::NotFound && self.caller.shares_our_root() => {
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound && self.caller.shares_our_root() =>
+            {
                 self.fail(Errno::ENOENT)
             }
             outcome => outcome,
@@ -226,7 +255,13 @@ impl Call {
     }
 
     /// `flags` are those of `pwritev2`, or `None` for a call that no lease covers.
-    fn write(&mut self, descriptor: RawFd, offset: Option<u64>, len: u64, flags: Option<i32>) -> io::Result<()> {
+    fn write(
+        &mut self,
+        descriptor: RawFd,
+        offset: Option<u64>,
+        len: u64,
+        flags: Option<i32>,
+    ) -> io::Result<()> {
         let status = Status::cached(&self.caller.handle(descriptor))?;
         if !status.is_file() || status.links == 0 {
             self.effects.extend(flags.map(|_| Effect::Stream(descriptor)));
@@ -251,7 +286,9 @@ impl Call {
         const WRITE: u16 = 1;
         const GATHER: u16 = 8;
         for request in self.caller.words(address, count.min(1 << 16) as usize)? {
-            let [_, _, what, buffer, len, offset] = self.caller.words(request, 6)?[..] else { break };
+            let [_, _, what, buffer, len, offset] = self.caller.words(request, 6)?[..] else {
+                break;
+            };
             let len = match what as u16 {
                 WRITE => len,
                 GATHER => self.total(buffer, len)?,
@@ -286,7 +323,9 @@ impl Call {
         let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
         let path = self.path(from, index, !is_exclusive && !has(libc::O_NOFOLLOW))?;
         match Node::at(&path)?.0 {
-            Node::Absent if has(libc::O_CREAT) => self.effects.push(Effect::Name(path, Naming::Create)),
+            Node::Absent if has(libc::O_CREAT) => {
+                self.effects.push(Effect::Name(path, Naming::Create))
+            }
             _ if is_exclusive => self.fail(Errno::EEXIST)?,
             _ if has(libc::O_TRUNC) => self.resize(path, 0)?,
             _ => {}
@@ -304,7 +343,9 @@ impl Call {
     }
 
     fn bind(&mut self, address: u64, len: u64) -> io::Result<()> {
-        let bytes = self.caller.bytes(address, (len as u32 as usize).min(size_of::<libc::sockaddr_un>()))?;
+        let bytes = self
+            .caller
+            .bytes(address, (len as u32 as usize).min(size_of::<libc::sockaddr_un>()))?;
         let rest = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()).unwrap_or_default();
         if let Some(path) = rest.split(|&byte| byte == 0).next().filter(|it| !it.is_empty()) {
             let path = self.caller.resolve(CWD, OsStr::from_bytes(path).as_ref(), false)?;
@@ -314,7 +355,11 @@ impl Call {
     }
 
     /// The name that the argument stands for, which must exist.
-    fn existing(&mut self, (from, index): (RawFd, usize), follows: bool) -> io::Result<(PathBuf, Node)> {
+    fn existing(
+        &mut self,
+        (from, index): (RawFd, usize),
+        follows: bool,
+    ) -> io::Result<(PathBuf, Node)> {
         let path = self.path(from, index, follows)?;
         match Node::at(&path)?.0 {
             Node::Absent => self.fail(Errno::ENOENT),
@@ -343,7 +388,8 @@ impl Call {
         let ((old, node), new) = (self.existing(old, false)?, self.path(new.0, new.1, false)?);
         let exchanges = flags & libc::RENAME_EXCHANGE != 0;
         let how = if flags == 0 { Naming::Delete } else { Naming::Other };
-        self.effects.extend([Effect::Name(old.clone(), Naming::Other), Effect::Name(new.clone(), how)]);
+        self.effects
+            .extend([Effect::Name(old.clone(), Naming::Other), Effect::Name(new.clone(), how)]);
         if node.is_directory() {
             self.rename_contents(&old, &new)?;
         }
@@ -390,8 +436,9 @@ impl Call {
     /// `size` is that of the new value, or `None` if the attribute is removed.
     fn attribute(&mut self, handle: PathBuf, name: u64, size: Option<u64>) -> io::Result<()> {
         // Programs that copy a file's mode do it so.
-        let is_mode = self.caller.string(name)?.as_os_str().as_bytes().starts_with(b"system.posix_acl_")
-            && size.is_none_or(|size| size <= PLAIN_ACCESS_LIST);
+        let is_mode =
+            self.caller.string(name)?.as_os_str().as_bytes().starts_with(b"system.posix_acl_")
+                && size.is_none_or(|size| size <= PLAIN_ACCESS_LIST);
         if is_mode {
             return self.touch(handle);
         }

@@ -16,9 +16,6 @@ pub const SYS_FCHMODAT2: c_long = 452;
 pub const SYS_SETXATTRAT: c_long = 463;
 pub const SYS_REMOVEXATTRAT: c_long = 466;
 
-pub const FICLONE: u32 = 0x4004_9409;
-const FICLONERANGE: u32 = 0x4020_940d;
-
 const OPENS_TO_CHANGE: u32 = (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) as u32;
 
 /// When a call is held.
@@ -41,7 +38,7 @@ const RULES: &[(When, &[c_long])] = {
         (When::WithoutPass, &[SYS_write, SYS_pwrite64, SYS_writev, SYS_pwritev]),
         (When::AnyBit(2, OPENS_TO_CHANGE), &[SYS_openat]),
         (When::SharedFile, &[SYS_mmap]),
-        (When::Request(&[FICLONE, FICLONERANGE]), &[SYS_ioctl]),
+        (When::Request(&[FICLONE as u32, FICLONERANGE as u32]), &[SYS_ioctl]),
         (When::Request(&[F_SETFL as u32, F_DUPFD as u32, F_DUPFD_CLOEXEC as u32]), &[SYS_fcntl]),
         (When::Always, &[SYS_pwritev2, SYS_sendfile, SYS_copy_file_range, SYS_splice]),
         (When::Always, &[SYS_io_submit, SYS_truncate, SYS_ftruncate, SYS_fallocate, SYS_mremap]),
@@ -85,12 +82,17 @@ impl When {
         let argument = |index: u32| load(16 + 8 * index);
         match self {
             Self::Always => vec![HOLD],
-            Self::Missing => vec![statement(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32)],
+            Self::Missing => {
+                vec![statement(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32)]
+            }
             Self::WithoutPass => {
-                let (low, high) = (jump(BPF_JEQ, PASS as u32, 0, 3), jump(BPF_JEQ, (PASS >> 32) as u32, 0, 1));
+                let (low, high) =
+                    (jump(BPF_JEQ, PASS as u32, 0, 3), jump(BPF_JEQ, (PASS >> 32) as u32, 0, 1));
                 vec![argument(5), low, load(argument(5).k + 4), high, ALLOW, HOLD]
             }
-            Self::AnyBit(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), HOLD, ALLOW],
+            Self::AnyBit(index, bits) => {
+                vec![argument(index), jump(BPF_JSET, bits, 0, 1), HOLD, ALLOW]
+            }
             Self::Request(requests) => {
                 let test = |(at, &request)| jump(BPF_JEQ, request, requests.len() - at, 0);
                 let tests = requests.iter().enumerate().map(test);
@@ -98,7 +100,13 @@ impl When {
             }
             Self::SharedFile => {
                 let anonymous = jump(BPF_JSET, libc::MAP_ANONYMOUS as u32, 2, 0);
-                vec![argument(3), anonymous, jump(BPF_JSET, libc::MAP_SHARED as u32, 0, 1), HOLD, ALLOW]
+                vec![
+                    argument(3),
+                    anonymous,
+                    jump(BPF_JSET, libc::MAP_SHARED as u32, 0, 1),
+                    HOLD,
+                    ALLOW,
+                ]
             }
         }
     }
@@ -111,7 +119,12 @@ pub fn program() -> Vec<sock_filter> {
         let body = when.instructions();
         for (at, &call) in calls.iter().enumerate() {
             let others = calls.len() - 1 - at;
-            program.push(jump(BPF_JEQ, call as u32, others, if others == 0 { body.len() } else { 0 }));
+            program.push(jump(
+                BPF_JEQ,
+                call as u32,
+                others,
+                if others == 0 { body.len() } else { 0 },
+            ));
         }
         program.extend(body);
     }

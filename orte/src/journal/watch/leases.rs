@@ -58,7 +58,12 @@ impl Leases {
 
     /// Grants a lease, if the slot is vacant and that is likely to pay: a file must have been
     /// written twice in a row. One with terms counts as a change of its file that is under way.
-    pub fn offer(&mut self, descriptor: RawFd, terms: Option<Terms>, recorder: &mut Recorder) -> io::Result<()> {
+    pub fn offer(
+        &mut self,
+        descriptor: RawFd,
+        terms: Option<Terms>,
+        recorder: &mut Recorder,
+    ) -> io::Result<()> {
         let (slot, file) = (self.table.slot(descriptor), terms.as_ref().map(|it| it.file));
         let is_first = file.is_some_and(|it| self.last_written.insert(descriptor, it) != file);
         if is_first || self.held.contains_key(&slot_of(descriptor)) {
@@ -92,7 +97,9 @@ impl Leases {
         };
         let ended = Vec::from_iter(self.held.extract_if(ends).map(|(_, lease)| lease));
         let mut has_notes = false;
-        for (descriptor, file) in ended.iter().filter_map(|&(descriptor, file)| Some((descriptor, file?))) {
+        for (descriptor, file) in
+            ended.iter().filter_map(|&(descriptor, file)| Some((descriptor, file?)))
+        {
             let (range, appended) = self.table.slot(descriptor).notes();
             recorder.log.push(Record::Writes { file, range, appended });
             recorder.changed(file);

@@ -93,7 +93,8 @@ impl Filter {
     pub fn listener(&self) -> io::Result<Listener> {
         let (mut room, mut nothing) = (nix::cmsg_space!(RawFd), [IoSliceMut::new(&mut [])]);
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
-        let message = recvmsg::<()>(self.sockets.1.as_raw_fd(), &mut nothing, Some(&mut room), flags)?;
+        let message =
+            recvmsg::<()>(self.sockets.1.as_raw_fd(), &mut nothing, Some(&mut room), flags)?;
         let Some(ControlMessageOwned::ScmRights(numbers)) = message.cmsgs()?.next() else {
             return Err(Errno::EMFILE.into());
         };
@@ -116,7 +117,8 @@ impl Listener {
             if events.contains(PollFlags::POLLHUP) {
                 return None;
             }
-            if let Some(call) = events.contains(PollFlags::POLLIN).then(|| self.receive()).flatten() {
+            if let Some(call) = events.contains(PollFlags::POLLIN).then(|| self.receive()).flatten()
+            {
                 return Some(call);
             }
         }
@@ -151,7 +153,8 @@ impl Listener {
         };
         let answer = seccomp_notif_resp { id, val, error, flags };
         // SAFETY: the request reads the structure.
-        let sent = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
+        let sent =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
         Errno::result(sent).map(drop)
     }
 

@@ -97,11 +97,14 @@ impl Shared {
             let caller = Caller(pid as i32);
             let answer = match effects::of(caller, &data) {
                 Ok(effects) if matches!(effects[..], [Effect::Attach]) => {
-                    let table = self.track(|tracker| tracker.attach(number, caller).ok()).ok().flatten();
+                    let table =
+                        self.track(|tracker| tracker.attach(number, caller).ok()).ok().flatten();
                     let passed = table.and_then(|table| listener.pass(id, table.as_fd()).ok());
                     Ok(passed.map_or(Answer::Fail(Errno::EBADF), |it| Answer::Return(it.into())))
                 }
-                effects => self.track(|it| it.hold(number, caller, (data.nr, data.args[0]), effects)),
+                effects => {
+                    self.track(|it| it.hold(number, caller, (data.nr, data.args[0]), effects))
+                }
             };
             listener.answer(id, answer.unwrap_or_else(|answer| answer));
         }
@@ -124,7 +127,8 @@ impl Watch {
     pub fn new(setup: &Setup, alarm: impl Fn(Alarm) + Send + Sync + 'static) -> io::Result<Self> {
         let (journal, name) = (Journal::of(setup.job.as_ref()), log::new_name()?);
         let writer = Writer::new(log::path_of(&journal, setup.epoch, &name), true);
-        let tracker = Tracker::new(Recorder::new(journal, writer, setup.limit)?, name.clone(), setup.epoch);
+        let tracker =
+            Tracker::new(Recorder::new(journal, writer, setup.limit)?, name.clone(), setup.epoch);
         let state = Mutex::new(State::Tracking(Box::new(tracker)));
         let shared = Arc::new(Shared { state, stirred: Condvar::new(), alarm: Box::new(alarm) });
         let filter = match setup.is_wanted {
@@ -134,7 +138,8 @@ impl Watch {
         let ticker = Arc::clone(&shared);
         spawn("skein-journal", move || ticker.tick())?;
         let this = Self { shared, filter, listeners: Vec::new(), name };
-        this.note_unwatched().map(|()| this)
+        this.note_unwatched();
+        Ok(this)
     }
 
     /// What each new process must enter, or why files are not watched.
@@ -143,22 +148,19 @@ impl Watch {
     }
 
     /// Writes a record if files are not watched.
-    fn note(&self, record: impl FnOnce(&str) -> Record) -> io::Result<()> {
-        let Err(why) = &self.filter else { return Ok(()) };
-        let note = |tracker: &mut Tracker| {
-            tracker.recorder.log.announce(record(why));
-            tracker.recorder.log.flush()
-        };
-        self.shared.track(note).unwrap_or(Ok(()))
+    fn note(&self, record: impl FnOnce(&str) -> Record) {
+        if let Err(why) = &self.filter {
+            let _ = self.shared.track(|tracker| tracker.announce(record(why)));
+        }
     }
 
-    fn note_unwatched(&self) -> io::Result<()> {
-        self.note(|why| Record::Unwatched { why: why.into() })
+    fn note_unwatched(&self) {
+        self.note(|why| Record::Unwatched { why: why.into() });
     }
 
     /// Notes that the ranks end without having run since the cut.
     pub fn note_still(&self) {
-        let _ = self.note(|_| Record::Still);
+        self.note(|_| Record::Still);
     }
 
     /// Takes charge of the process that has entered the filter last, if there is one.
@@ -170,12 +172,11 @@ impl Watch {
         spawn("skein-watch", move || shared.serve(number, &listener)).map(drop)
     }
 
-    /// Begins an epoch, unless that has begun. The result makes the last one's changes durable.
+    /// Begins an epoch. The result makes the last one's changes durable.
     pub fn cut(&self, epoch: u64) -> impl FnOnce() -> io::Result<()> + Send + use<> {
-        let cut = |tracker: &mut Tracker| (tracker.epoch < epoch).then(|| tracker.cut(epoch));
-        let dirty = self.shared.track(cut).ok().flatten();
-        let noted = dirty.as_ref().map_or(Ok(()), |_| self.note_unwatched());
-        move || noted.and_then(|()| dirty.map_or(Ok(()), copy::sync))
+        let dirty = self.shared.track(|tracker| tracker.cut(epoch));
+        self.note_unwatched();
+        move || copy::sync(dirty.unwrap_or_default())
     }
 
     /// Seals the log. If the processes have been killed, none of them changes a file after this.

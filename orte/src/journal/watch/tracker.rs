@@ -46,10 +46,14 @@ struct Pending {
 }
 
 pub struct Tracker {
-    pub recorder: Recorder,
+    recorder: Recorder,
     /// The name of this host's logs, and the epoch of the open one.
     name: String,
-    pub epoch: u64,
+    epoch: u64,
+    /// That of the launch, which a higher fence ends.
+    first_epoch: u64,
+    /// An epoch whose log has a gap, and which could not be marked so yet.
+    unmarked: Option<u64>,
     pending: HashMap<Caller, Pending>,
     /// By the number of the listener.
     leases: HashMap<usize, Leases>,
@@ -65,11 +69,30 @@ pub struct Tracker {
 impl Tracker {
     pub fn new(recorder: Recorder, name: String, epoch: u64) -> Self {
         let (pending, leases, mappings, has_told, alarms) = Default::default();
-        Self { recorder, name, epoch, pending, leases, mappings, until: 0, is_fenced: false, has_told, alarms }
+        Self {
+            recorder,
+            name,
+            epoch,
+            first_epoch: epoch,
+            unmarked: None,
+            pending,
+            leases,
+            mappings,
+            until: 0,
+            is_fenced: false,
+            has_told,
+            alarms,
+        }
     }
 
     /// Records the effects of a call that this listener holds, and says how the call goes on.
-    pub fn hold(&mut self, listener: usize, caller: Caller, call: (i32, u64), effects: io::Result<Vec<Effect>>) -> Answer {
+    pub fn hold(
+        &mut self,
+        listener: usize,
+        caller: Caller,
+        call: (i32, u64),
+        effects: io::Result<Vec<Effect>>,
+    ) -> Answer {
         self.complete(caller);
         let until = Instant::now() + LONGEST_CALL;
         let mut pending = Pending { call, until, names: Vec::new(), files: Vec::new() };
@@ -115,10 +138,16 @@ impl Tracker {
     /// Marks the epoch if its log could not be written.
     fn check(&mut self, outcome: io::Result<()>) {
         if let Err(error) = outcome {
-            let _ = self.recorder.journal.mark_broken(self.epoch);
+            self.unmarked = Some(self.epoch);
             let job = self.recorder.journal.job.display();
             self.tell_gap(format!("changes to files cannot be recorded in {job}: {error}"));
         }
+        self.unmarked.take_if(|epoch| self.recorder.journal.mark_broken(*epoch).is_ok());
+    }
+
+    pub fn announce(&mut self, record: Record) {
+        self.recorder.log.announce(record);
+        self.flush();
     }
 
     fn flush(&mut self) {
@@ -133,23 +162,33 @@ impl Tracker {
         if now >= self.until && !self.is_fenced {
             self.recorder.log.renew();
             self.flush();
-            self.is_fenced = self.recorder.journal.fence().is_ok_and(|fence| fence > self.epoch);
+            self.is_fenced =
+                self.recorder.journal.fence().is_ok_and(|fence| fence > self.first_epoch);
             self.alarms.extend(self.is_fenced.then_some(Alarm::Fenced));
             self.until = if self.is_fenced { 0 } else { now + lease::TERM.as_nanos() as u64 };
         }
     }
 
-    fn record(&mut self, listener: usize, caller: Caller, effect: &Effect, pending: &mut Pending) -> io::Result<()> {
+    fn record(
+        &mut self,
+        listener: usize,
+        caller: Caller,
+        effect: &Effect,
+        pending: &mut Pending,
+    ) -> io::Result<()> {
         match effect {
             Effect::Name(path, how) => {
                 let is_recorded = self.recorder.naming(path, *how)?;
                 pending.names.extend(is_recorded.then(|| path.clone()));
             }
-            Effect::Change(handle, range) => drop(self.change(handle, range.clone(), 0, &mut pending.files)?),
+            Effect::Change(handle, range) => {
+                self.change(handle, range.clone(), 0, &mut pending.files)?;
+            }
             &Effect::Write { descriptor, place, len, may_lease } => {
                 pending.until += Duration::from_secs(len / SLOWEST_WRITE);
                 let may_lease = may_lease && self.vacate(listener, caller, descriptor);
-                let terms = self.write(&caller.handle(descriptor), place, len, &mut pending.files)?;
+                let terms =
+                    self.write(&caller.handle(descriptor), place, len, &mut pending.files)?;
                 if may_lease {
                     self.lease(listener, descriptor, terms);
                 }
@@ -159,7 +198,9 @@ impl Tracker {
                     self.lease(listener, descriptor, None);
                 }
             }
-            Effect::Map(handle, range) => self.map(caller.process()?, handle, range.clone(), &mut pending.files)?,
+            Effect::Map(handle, range) => {
+                self.map(caller.process()?, handle, range.clone(), &mut pending.files)?
+            }
             &Effect::Remap(address, len) => {
                 for (path, range) in self.mappings.grown(caller, address, len) {
                     self.change(&path, range, 0, &mut pending.files)?;
@@ -172,10 +213,14 @@ impl Tracker {
                     return Err(io::Error::other("extended attributes are not saved"));
                 }
             }
-            Effect::Forget(descriptors) => self.end_leases(listener, |it, _| descriptors.contains(&it)),
+            Effect::Forget(descriptors) => {
+                self.end_leases(listener, |it, _| descriptors.contains(&it))
+            }
             Effect::Open => {
                 if let Some(process) = self.lessee(listener, caller) {
-                    self.end_leases(listener, |it, slot| slot.has_expired() || !process.handle(it).is_symlink());
+                    self.end_leases(listener, |it, slot| {
+                        slot.has_expired() || !process.handle(it).is_symlink()
+                    });
                 }
             }
             Effect::Attach | Effect::Fail(_) => {}
@@ -192,7 +237,9 @@ impl Tracker {
         appended: u64,
         files: &mut Vec<Identity>,
     ) -> io::Result<Option<(Identity, Range<u64>)>> {
-        let Some(file) = self.recorder.changing(handle, || name_behind(handle))? else { return Ok(None) };
+        let Some(file) = self.recorder.changing(handle, || name_behind(handle))? else {
+            return Ok(None);
+        };
         files.push(file);
         let free = self.recorder.save(file, handle, range.clone())?;
         if !range.is_empty() || appended != 0 {
@@ -202,7 +249,13 @@ impl Tracker {
     }
 
     /// Announces a write. It gives the terms of a lease for more like it, if the file is recorded.
-    fn write(&mut self, handle: &Path, place: Place, len: u64, files: &mut Vec<Identity>) -> io::Result<Option<Terms>> {
+    fn write(
+        &mut self,
+        handle: &Path,
+        place: Place,
+        len: u64,
+        files: &mut Vec<Identity>,
+    ) -> io::Result<Option<Terms>> {
         let (written, appended) = match place {
             Place::At(offset) | Place::Current(offset) => (offset..offset.saturating_add(len), 0),
             Place::End => (0..0, len),
@@ -252,7 +305,13 @@ impl Tracker {
         }
     }
 
-    fn map(&mut self, process: Caller, handle: &Path, range: Range<u64>, files: &mut Vec<Identity>) -> io::Result<()> {
+    fn map(
+        &mut self,
+        process: Caller,
+        handle: &Path,
+        range: Range<u64>,
+        files: &mut Vec<Identity>,
+    ) -> io::Result<()> {
         let changed = self.change(handle, range, 0, files);
         // One whose contents could not be saved must be tried again in the next epoch.
         if let Some(&file) = files.last()
@@ -283,7 +342,9 @@ impl Tracker {
     /// Records the outcome of what has ended since the last tick.
     pub fn tick(&mut self) {
         let now = Instant::now();
-        let is_over = |(caller, it): &(&Caller, &Pending)| caller.is_in(it.call).map_or(now > it.until, |is_in| !is_in);
+        let is_over = |(caller, it): &(&Caller, &Pending)| {
+            caller.is_in(it.call).map_or(now > it.until, |is_in| !is_in)
+        };
         for caller in Vec::from_iter(self.pending.iter().filter(is_over).map(|it| *it.0)) {
             self.complete(caller);
         }
@@ -293,7 +354,10 @@ impl Tracker {
         if !self.mappings.is_empty() && lease::now() >= self.until {
             // A mapping that has been announced may not be there yet.
             if self.pending.values().all(|it| i64::from(it.call.0) != libc::SYS_mmap) {
-                self.mappings.take_unmapped().into_iter().for_each(|file| self.recorder.changed(file));
+                self.mappings
+                    .take_unmapped()
+                    .into_iter()
+                    .for_each(|file| self.recorder.changed(file));
             }
             self.renew();
         }
@@ -305,6 +369,7 @@ impl Tracker {
     /// Whether ticks have nothing to do until the next call.
     pub fn is_idle(&self) -> bool {
         self.pending.is_empty()
+            && self.unmarked.is_none()
             && self.mappings.is_empty()
             && self.recorder.is_settled()
             && !self.leases.values().any(Leases::has_files)
@@ -312,26 +377,33 @@ impl Tracker {
 
     /// Ends the epoch, and begins another. It gives what must be synced to make the old one durable.
     pub fn cut(&mut self, epoch: u64) -> BTreeSet<PathBuf> {
-        Vec::from_iter(self.pending.keys().copied()).into_iter().for_each(|caller| self.complete(caller));
+        Vec::from_iter(self.pending.keys().copied())
+            .into_iter()
+            .for_each(|caller| self.complete(caller));
         let end = |leases: &mut Leases| leases.end(|_, _| true, true, &mut self.recorder);
         let ended = Vec::from_iter(self.leases.values_mut().map(end));
         self.check(ended.into_iter().collect());
         let mapped = self.mappings.reached();
         self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
-        let (dirty, sealed) = self.recorder.cut(log::path_of(&self.recorder.journal, epoch, &self.name));
+        let (mut dirty, sealed) =
+            self.recorder.cut(log::path_of(&self.recorder.journal, epoch, &self.name));
         self.check(sealed);
 
-        (self.epoch, self.until, self.has_told) = (epoch, 0, [true; 2]);
+        (self.epoch, self.until, self.has_told) = (epoch, 0, [false; 2]);
+        // Another snapshot would not help with the mappings, so the limit is not for them.
+        let limit = std::mem::replace(&mut self.recorder.limit, u64::MAX);
         for (process, path, range) in mapped {
             let mut files = Vec::new();
             if let Err(error) = self.map(process, &path, range, &mut files) {
-                self.miss(Some(path), &error);
+                self.recorder.miss(Some(path), error.to_string());
             }
             files.into_iter().for_each(|file| self.recorder.changed(file));
         }
-        self.flush();
-        // Another snapshot would not help with what the mappings alone have taken.
-        self.has_told = [false, self.recorder.is_nearly_full()];
+        self.recorder.limit = limit;
+        self.recorder.discount();
+        // Nothing needs these records before the snapshot is committed.
+        let written = self.recorder.log.write_for_later().map(|paths| dirty.extend(paths));
+        self.check(written);
         dirty
     }
 

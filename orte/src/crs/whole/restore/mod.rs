@@ -1,10 +1,10 @@
 //! Turns this process into a saved one.
 //!
-//! All that can be refused comes first, on every rank: the machine, `sharing` and what there is to
-//! `reopen`. Only then are files cut back. Last, the saved program's file is started with a
+//! The launcher has made the `check` for every rank, and has taken the files back. This process
+//! sets up its `sharing` with the others, and has its files to `reopen`. Last, the saved program's file is started with a
 //! `script` as its auditor, which carries out the `takeover` before any code of the program runs.
 
-mod lengths;
+mod check;
 mod reopen;
 mod script;
 mod sharing;
@@ -22,7 +22,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use opal::help::Result;
 
-use self::lengths::Lengths;
+pub use self::check::Checker;
 use self::reopen::Reopened;
 use self::takeover::{Numbers, Takeover};
 use super::image::encode;
@@ -64,22 +64,14 @@ pub fn become_saved(
     news: Vec<u8>,
 ) -> Result<Infallible> {
     let (record, given) = (read(saved)?, descriptors::given());
-    require_kernel().map_err(|error| error!("it {error}"))?;
     record.machine.check(&Machine::here())?;
     let home = takeover::home(&record).ok_or_else(|| error!("its memory leaves no room"))?;
     let vdso = Vdso::here()?;
     let stand_in = stand_in(&record, &vdso, takeover::spare_place(&home))?;
-    std::env::set_current_dir(&record.directory).map_err(|error| {
-        error!(
-            "cannot enter {}, where it worked: {error}; make it again",
-            record.directory.display()
-        )
-    })?;
+    std::env::set_current_dir(&record.directory).map_err(|error| unenterable(&record, error))?;
     set_limits(&record)?;
 
-    Lengths::offer(&record, client)?;
     let made = sharing::make(&record, client, may_share)?;
-    Lengths::compare(client)?;
     let is_divided = |region: &&record::Region| match region.backing {
         Backing::Object { index, .. } => made[index].as_ref().is_some_and(|it| it.is_divided),
         _ => false,
@@ -88,9 +80,8 @@ pub fn become_saved(
     let memory = made.into_iter().map(|made| made.map(|it| it.file)).collect();
     let link = client.launcher().ok_or_else(|| error!("mpirun must start it; use ompi-restart"))?;
     let reopened = Reopened::new(&record, saved, memory, &given, link)?;
-    // No file is touched until every rank can resume, and no rank resumes until all files are.
-    client.fence()?;
-    reopened.roll_back(&record, saved, &Lengths::agreed(client)?)?;
+    reopened.fill(&record, saved)?;
+    // No rank resumes until all that they share is filled.
     client.fence()?;
 
     let system = |errno: nix::Error| error!("cannot take on its memory: {}", errno.desc());
@@ -104,6 +95,10 @@ pub fn become_saved(
     let written = file.write_all(&script.finish((&vdso, stand_in), &handover));
     written.map_err(|error| error!("cannot take on its memory: {error}"))?;
     start(&record, numbers.script).map_err(system)
+}
+
+fn unenterable(record: &Record, error: std::io::Error) -> opal::help::Error {
+    error!("cannot enter {}, where it worked: {error}; make it again", record.directory.display())
 }
 
 /// What is to stand where the vDSO was, if ours cannot. Ours then goes to `place`.
@@ -133,7 +128,7 @@ fn set_limits(record: &Record) -> Result<()> {
 
 /// Leaves open across `exec` only the standard streams and copies of what the script needs.
 fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::Result<Numbers> {
-    for number in descriptors::open_numbers().into_iter().filter(|&number| number > 2) {
+    for number in crate::open_numbers().into_iter().filter(|&number| number > 2) {
         // SAFETY: the call takes no pointer, and fails harmlessly on a number that is closed.
         unsafe { libc::fcntl(number, libc::F_SETFD, FdFlag::FD_CLOEXEC.bits()) };
     }

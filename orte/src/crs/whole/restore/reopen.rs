@@ -1,4 +1,4 @@
-//! Opens all that a saved process had open or mapped. Only [`Reopened::roll_back`] changes a file.
+//! Opens all that a saved process had open or mapped. The files are as they were by now.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -9,12 +9,10 @@ use std::os::unix::fs::FileExt;
 use nix::fcntl::OFlag;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::stat::Mode;
-use opal::help::Result;
+use opal::help::{Error, Result};
 
 use super::super::descriptors::Given;
-use super::super::files::{Status, Use};
-use super::super::record::{Kind, Lock, Object, Record, SHARED, Source, Target};
-use super::lengths::Lengths;
+use super::super::record::{Lock, Object, Record, SHARED, Source, Target};
 use crate::error;
 use crate::sstore::Saved;
 
@@ -23,11 +21,9 @@ pub struct Reopened {
     pub files: Vec<OwnedFd>,
     pub objects: Vec<OwnedFd>,
     pub descriptors: Vec<Option<OwnedFd>>,
-    /// The descriptors whose files have grown, by index.
-    cuts: Vec<usize>,
 }
 
-fn open(path: &OsStr, flags: i32, offset: u64) -> io::Result<OwnedFd> {
+pub fn open(path: &OsStr, flags: i32, offset: u64) -> io::Result<OwnedFd> {
     // These say only how the file was found or made.
     let spent = libc::O_NOFOLLOW | libc::O_TMPFILE | libc::O_ASYNC;
     let flags = OFlag::from_bits_retain(flags & !spent) | OFlag::O_CLOEXEC;
@@ -38,15 +34,23 @@ fn open(path: &OsStr, flags: i32, offset: u64) -> io::Result<OwnedFd> {
     Ok(file.into())
 }
 
-/// A mapped file that the program writes.
-fn open_named(object: &Object) -> Result<OwnedFd> {
-    let file = open(&object.name, libc::O_RDWR, 0);
-    let found = file.as_ref().ok().and_then(|file| Status::of(file.as_fd()).ok());
-    let is_same = found.is_some_and(|it| object.kind == Kind::Named(it.stamp.identity));
-    file.ok().filter(|_| is_same).ok_or_else(|| {
-        let path = object.name.display();
-        error!("{path}, which the program has mapped, is gone or is another file; put it back")
-    })
+/// The error for a mapped file that the program writes.
+pub fn unmappable(object: &Object) -> Error {
+    let path = object.name.display();
+    error!("{path}, which the program has mapped, is gone or is another file; put it back")
+}
+
+pub fn unopenable(number: RawFd, name: &OsStr, error: &io::Error) -> Error {
+    error!("cannot open descriptor {number}, {}, again: {error}; put it back", name.display())
+}
+
+pub fn take_locks(file: BorrowedFd, locks: &[Lock], name: &OsStr) -> Result<()> {
+    match locks.iter().all(|lock| take(file, lock)) {
+        true => Ok(()),
+        false => {
+            Err(error!("cannot lock {} again; end the process that has locked it", name.display()))
+        }
+    }
 }
 
 impl Reopened {
@@ -59,6 +63,7 @@ impl Reopened {
         link: BorrowedFd,
     ) -> Result<Self> {
         let files = record.files.iter().map(|it| it.reopen(saved.sequence()).map(Into::into));
+        let open_named = |it: &Object| open(&it.name, libc::O_RDWR, 0).map_err(|_| unmappable(it));
         let objects = record.objects.iter().zip(memory);
         let objects =
             objects.map(|(it, file)| file.map_or_else(|| open_named(it), |it| Ok(it.into())));
@@ -66,9 +71,8 @@ impl Reopened {
             files: files.collect::<Result<_>>()?,
             objects: objects.collect::<Result<_>>()?,
             descriptors: Vec::new(),
-            cuts: Vec::new(),
         };
-        for (index, descriptor) in record.descriptors.iter().enumerate() {
+        for descriptor in &record.descriptors {
             let opened = match &descriptor.source {
                 Source::Duplicate(_) => {
                     this.descriptors.push(None);
@@ -78,16 +82,6 @@ impl Reopened {
                 Source::Library => idle(),
                 &Source::Launcher(number) => from_launcher(number, given),
                 &Source::Opened { target: Target::File(ref file), flags, offset, .. } => {
-                    // Its contents are in the image if it is written through a mapping.
-                    let is_stored = record
-                        .objects
-                        .iter()
-                        .any(|it| it.kind == Kind::Named(file.identity) && it.name == file.path);
-                    let how =
-                        if is_stored { Use::Rewriting } else { Use::of(flags, offset, file.len) };
-                    if file.judge(how)? && flags & libc::O_ACCMODE != libc::O_RDONLY {
-                        this.cuts.push(index);
-                    }
                     open(&file.path, flags, offset)
                 }
                 Source::Opened { target: Target::Path(path), flags, offset, .. } => {
@@ -105,30 +99,16 @@ impl Reopened {
                 Source::Opened { target: Target::Path(path), locks, .. } => (&**path, &locks[..]),
                 _ => (OsStr::new("a file without a name"), &[][..]),
             };
-            let (number, name) = (descriptor.number, name.display());
-            let opened = opened.map_err(|error| {
-                error!("cannot open descriptor {number}, {name}, again: {error}; put it back")
-            })?;
-            if !locks.iter().all(|lock| take(opened.as_fd(), lock)) {
-                return Err(error!("cannot lock {name} again; end the process that has locked it"));
-            }
+            let opened = opened.map_err(|error| unopenable(descriptor.number, name, &error))?;
+            take_locks(opened.as_fd(), locks, name)?;
             this.descriptors.push(Some(opened));
         }
         Ok(this)
     }
 
-    /// Gives the files the lengths, and the objects the contents, that they had.
-    pub fn roll_back(&self, record: &Record, saved: &Saved, lengths: &Lengths) -> Result<()> {
-        let failed = |error| error!("cannot put a file back as it was: {error}; check the disk");
-        for &index in &self.cuts {
-            if let Source::Opened { target: Target::File(file), .. } =
-                &record.descriptors[index].source
-                && let Some(opened) = &self.descriptors[index]
-            {
-                let cut = nix::unistd::ftruncate(opened, lengths.of_file(file) as i64);
-                cut.map_err(|errno| failed(errno.into()))?;
-            }
-        }
+    /// Gives the objects that have no name the contents that they had.
+    pub fn fill(&self, record: &Record, saved: &Saved) -> Result<()> {
+        let failed = |error| error!("cannot bring back a deleted file or shared memory: {error}");
         let (image, start) = saved.place(SHARED)?;
         let mut chunk = vec![0; 256 << 10];
         for (object, file) in record.objects.iter().zip(&self.objects) {

@@ -20,10 +20,11 @@ use nix::errno::Errno;
 
 use self::calls::Interrupted;
 use self::context::syscall;
-pub use self::parking::Thread;
 use self::parking::{NEWS, address};
+pub use self::parking::{Thread, are_released};
 use self::watchdog::Watchdog;
 use super::scratch::{self, Scratch};
+use crate::journal::lease;
 
 const SIGNAL: c_int = 33;
 
@@ -128,6 +129,10 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     let (at, result) = (register(libc::REG_RIP), register(libc::REG_RAX));
     let arguments = calls::ARGUMENTS.into_iter().chain([libc::REG_RSP, libc::REG_RIP]);
     let place = arguments.map(register).fold(0, mix);
+    // The cut ends all leases, so a write that is about to be made under one must be held.
+    if register(libc::REG_R9) as u64 == lease::PASS {
+        registers[libc::REG_R9 as usize] = 0;
+    }
     let thread = Thread::current(at);
     if context::is_exposed(at, result as isize) {
         thread.park();

@@ -258,6 +258,10 @@ pub fn release() {
     }
 }
 
+pub fn are_released() -> bool {
+    LIST.load(SeqCst) == CLOSED
+}
+
 /// Lets those of this name go on, unless one has parked last.
 ///
 /// # Safety

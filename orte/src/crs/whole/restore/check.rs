@@ -1,0 +1,97 @@
+//! Finds what would keep a saved process from being restored on this host. It changes nothing, so
+//! all ranks can be checked before any file is taken back to the snapshot.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, access};
+use opal::help::Result;
+
+use super::super::files::{self, Use};
+use super::super::record::{Kind, Machine, Record, Source, Target, Vdso};
+use super::{read, reopen, require_kernel, stand_in, takeover};
+use crate::error;
+use crate::inode::Stamp;
+use crate::sstore::Saved;
+
+pub struct Checker<'a> {
+    /// Whether something else answers for the file at a path.
+    is_exempt: &'a dyn Fn(&Path) -> bool,
+    /// Whether the processes are to run on this host.
+    runs_here: bool,
+    /// The mapped files that have been found unchanged.
+    unchanged: HashSet<(OsString, Stamp)>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(is_exempt: &'a dyn Fn(&Path) -> bool, runs_here: bool) -> Self {
+        Self { is_exempt, runs_here, unchanged: HashSet::new() }
+    }
+
+    pub fn check(&mut self, saved: &Saved) -> Result<()> {
+        let record = read(saved)?;
+        if self.runs_here {
+            require_kernel().map_err(|error| error!("it {error}"))?;
+            record.machine.check(&Machine::here())?;
+            let home =
+                takeover::home(&record).ok_or_else(|| error!("its memory leaves no room"))?;
+            stand_in(&record, &Vdso::here()?, takeover::spare_place(&home))?;
+        }
+        let directory = Path::new(&record.directory);
+        if let Err(errno) = access(&directory.join("."), AccessFlags::X_OK)
+            && !(self.is_exempt)(directory)
+        {
+            return Err(super::unenterable(&record, errno.into()));
+        }
+        for mapped in &record.files {
+            if self.unchanged.insert((mapped.path.clone(), mapped.stamp)) {
+                self.unless_exempt(
+                    mapped.path.as_ref(),
+                    mapped.reopen(saved.sequence()).map(drop),
+                )?;
+            }
+        }
+        self.check_open_files(&record)
+    }
+
+    fn unless_exempt(&self, path: &Path, outcome: Result<()>) -> Result<()> {
+        outcome.or_else(|why| if (self.is_exempt)(path) { Ok(()) } else { Err(why) })
+    }
+
+    fn check_open_files(&self, record: &Record) -> Result<()> {
+        for object in &record.objects {
+            let (Kind::Named(identity), path) = (object.kind, Path::new(&object.name)) else {
+                continue;
+            };
+            let found = files::open(path).ok().filter(|(_, stamp)| stamp.identity == identity);
+            self.unless_exempt(path, found.map(drop).ok_or_else(|| reopen::unmappable(object)))?;
+        }
+        for descriptor in &record.descriptors {
+            let Source::Opened { target, flags, offset, locks } = &descriptor.source else {
+                continue;
+            };
+            let path = match target {
+                Target::File(file) => {
+                    self.unless_exempt(
+                        file.path.as_ref(),
+                        file.judge(Use::of(*flags, *offset, file.len)),
+                    )?;
+                    &file.path
+                }
+                Target::Path(path) => path,
+                Target::Object(_) => continue,
+            };
+            match reopen::open(path, *flags, 0) {
+                // Closing the file lets go of the locks again.
+                Ok(opened) => reopen::take_locks(opened.as_fd(), locks, path)?,
+                Err(error) => {
+                    let why = reopen::unopenable(descriptor.number, path, &error);
+                    self.unless_exempt(path.as_ref(), Err(why))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

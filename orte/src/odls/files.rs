@@ -1,0 +1,119 @@
+//! A host's part in undoing changes to files: it keeps the launch's watch, and has a thread do the
+//! work that waits for disks.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::journal::watch::{Alarm, Setup, Watch};
+use crate::plm::message::{Event, Failure, Restore};
+use crate::{restart, snapc};
+
+type Task = Box<dyn FnOnce() -> Event + Send>;
+
+/// Where other threads leave their events.
+#[derive(Clone)]
+struct Outbox(Sender<Event>, Arc<EventFd>);
+
+impl Outbox {
+    fn post(&self, event: Event) {
+        let _ = (self.0.send(event), self.1.write(1));
+    }
+}
+
+pub struct Files {
+    pub watch: Option<Watch>,
+    /// Whether the ranks have run since the last cut, although their snapshot was the last.
+    pub has_run_on: bool,
+    outbox: Outbox,
+    inbox: Receiver<Event>,
+    tasks: Option<Sender<Task>>,
+}
+
+impl Files {
+    pub fn new() -> io::Result<Self> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        let (sender, inbox) = channel();
+        Ok(Self {
+            watch: None,
+            has_run_on: false,
+            outbox: Outbox(sender, bell.into()),
+            inbox,
+            tasks: None,
+        })
+    }
+
+    /// Makes ready to watch the processes of a launch. It gives a line if they cannot be watched.
+    pub fn open(&mut self, setup: &Setup) -> io::Result<Option<String>> {
+        if self.watch.is_some() {
+            return Ok(None);
+        }
+        let outbox = self.outbox.clone();
+        let alarm = move |alarm| {
+            outbox.post(match alarm {
+                Alarm::Full(gap) => Event::JournalFull { gap },
+                Alarm::Fenced => {
+                    Event::Failed(Failure::new(1, "the job has been restarted elsewhere"))
+                }
+            });
+        };
+        let why = self.watch.insert(Watch::new(setup, alarm)?).filter().err();
+        Ok(why.map(|why| {
+            format!(
+                "changes to files are not watched, as {why}; a whole process can resume only from \
+                 a snapshot that has ended the job"
+            )
+        }))
+    }
+
+    /// Begins an epoch, and answers with [`Event::Cut`] once the last one's changes are durable.
+    pub fn cut(&mut self, number: u64, result: Result<(), String>) -> io::Result<()> {
+        self.has_run_on = false;
+        let sync = self.watch.as_ref().map(|watch| watch.cut(number));
+        self.assign(Box::new(move || {
+            let synced = sync.map_or(Ok(()), |sync| sync().map_err(|error| error.to_string()));
+            Event::Cut { number, result: result.and(synced) }
+        }))
+    }
+
+    /// Answers with [`Event::Restorable`].
+    pub fn restore(&mut self, restore: Restore) -> io::Result<()> {
+        self.assign(Box::new(move || Event::Restorable {
+            epoch: restore.epoch,
+            result: restart::readiness::on_this_host(&restore),
+        }))
+    }
+
+    fn assign(&mut self, task: Task) -> io::Result<()> {
+        let tasks = match &self.tasks {
+            Some(tasks) => tasks,
+            None => {
+                let ((tasks, queue), outbox) = (channel::<Task>(), self.outbox.clone());
+                snapc::spawn("skein-files", move || {
+                    queue.into_iter().for_each(|task| outbox.post(task()))
+                })?;
+                self.tasks.insert(tasks)
+            }
+        };
+        tasks.send(task).map_err(|_| io::Error::other("the thread for files has ended"))
+    }
+
+    pub fn close(&mut self, are_killed: bool) {
+        self.watch.take().into_iter().for_each(|watch| watch.close(are_killed));
+    }
+
+    pub fn poll(&self, events: &mut Vec<Event>) {
+        // Until there is a thread, this costs no system call.
+        if (self.watch.is_some() || self.tasks.is_some()) && self.outbox.1.read().is_ok() {
+            events.extend(self.inbox.try_iter());
+        }
+    }
+
+    /// Readable when [`poll`](Self::poll) has events.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        (self.watch.is_some() || self.tasks.is_some()).then(|| self.outbox.1.as_fd())
+    }
+}

@@ -1,0 +1,216 @@
+//! The files' part in a restart. All hosts check that the job can go back to its snapshot, and only
+//! then do they undo its changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use opal::help::Result;
+
+use super::message::{Command, Findings, Restore, Step};
+use super::{Head, Plan};
+use crate::error;
+use crate::journal::Rollback;
+use crate::journal::watch::Setup;
+use crate::rmaps::Map;
+use crate::sstore::marks::Marks;
+use crate::sstore::{self, UNDONE};
+
+/// How far the hosts have come on the way back to a snapshot.
+pub enum Stage {
+    Waiting,
+    /// Nothing has been touched.
+    Refused(String),
+    Done,
+}
+
+#[derive(Default)]
+pub struct Rollbacks {
+    run: Option<Run>,
+    /// Why the record of changes has a gap, if a host has told of one.
+    gap: Option<String>,
+    /// The lines about unwatched hosts that have been printed.
+    told: BTreeSet<String>,
+    /// Whether the program has been seen to name its state.
+    pub is_named: bool,
+}
+
+/// One step on all hosts.
+struct Run {
+    /// The ranks of each node, and the snapshot.
+    goal: (BTreeMap<u32, Vec<u32>>, Option<PathBuf>),
+    rollback: Rollback,
+    epoch: u64,
+    /// Where undone data goes, once the checks are over.
+    aside: Option<PathBuf>,
+    awaited: BTreeSet<u32>,
+    findings: BTreeMap<u32, Result<Findings, String>>,
+}
+
+impl Rollbacks {
+    /// Whether some host has yet to answer.
+    pub fn is_waiting(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| !run.awaited.is_empty())
+    }
+
+    pub fn has_answers(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.awaited.is_empty())
+    }
+
+    pub fn answered(&mut self, node: u32, epoch: u64, result: Result<Findings, String>) {
+        if let Some(run) = self.run.as_mut().filter(|run| run.epoch == epoch)
+            && run.awaited.remove(&node)
+        {
+            run.findings.insert(node, result);
+        }
+    }
+
+    pub fn lose(&mut self, node: u32) {
+        if let Some(run) = &mut self.run {
+            run.awaited.remove(&node);
+        }
+    }
+}
+
+impl Head<'_> {
+    /// How the processes of a launch are watched, if the job can be restarted.
+    pub(super) fn watch_setup(&self, plan: &Plan) -> Option<Setup> {
+        Some(Setup {
+            job: self.snapshots.intended()?.into(),
+            epoch: self.snapshots.epoch(),
+            limit: plan.settings.sstore_base_undo_limit as u64,
+            is_wanted: plan.settings.sstore_base_watch_files,
+        })
+    }
+
+    /// Says once why files are not watched, however many hosts and launches that holds for.
+    pub(super) fn tell_unwatched(&mut self, line: &str) {
+        if self.rollbacks.told.insert(line.into()) {
+            self.output.say(line);
+        }
+    }
+
+    /// A host's journal has come near its limit, or has a gap.
+    pub(super) fn journal_is_full(&mut self, gap: Option<String>) {
+        if let Some(why) = gap.filter(|_| self.rollbacks.gap.is_none()) {
+            self.output.say(&format!("{why}; until the next snapshot, a restart would be refused"));
+            self.rollbacks.gap = Some(why);
+        }
+        self.snapshots.hasten();
+    }
+
+    /// Takes the next step in bringing the files back to the snapshot in a sequence directory, or
+    /// without one to the job's beginning, for the ranks of `map`.
+    pub(super) fn roll_back(
+        &mut self,
+        plan: &Plan,
+        map: &Map,
+        sequence: Option<&Path>,
+    ) -> Result<Stage> {
+        let mut ranks = BTreeMap::<_, Vec<_>>::new();
+        (0..).zip(&map.ranks).for_each(|(rank, at)| ranks.entry(at.node).or_default().push(rank));
+        let goal = (ranks, sequence.map(Path::to_owned));
+        let is_current = |run: &Run| run.goal == goal && run.findings.len() == goal.0.len();
+        let Some(mut run) = self.rollbacks.run.take().filter(is_current) else {
+            return Ok(self
+                .check_hosts(plan, map, goal)
+                .unwrap_or_else(|why| Stage::Refused(why.to_string())));
+        };
+        let (mut notices, mut changing) = (BTreeSet::new(), BTreeSet::new());
+        for (node, result) in std::mem::take(&mut run.findings) {
+            let place = self.hosts.remote.as_ref().map(|_| format!("{}: ", self.hosts.name(node)));
+            let findings = match result.map_err(|why| place.unwrap_or_default() + &why) {
+                Ok(findings) => findings,
+                Err(why) if run.aside.is_none() => return Ok(Stage::Refused(why)),
+                Err(why) => {
+                    return Err(error!(
+                        "{why}; nothing is lost, and ompi-restart goes on from here"
+                    ));
+                }
+            };
+            notices.extend(findings.notices);
+            changing.extend(findings.has_changes.then_some(node));
+        }
+        notices.iter().for_each(|line| self.output.say(line));
+        match &run.aside {
+            None if !changing.is_empty() => {
+                let undone = Path::new(&run.rollback.job).join(UNDONE);
+                let aside = (1..)
+                    .map(|number: u32| undone.join(number.to_string()))
+                    .find(|it| !it.exists());
+                run.aside = aside;
+                self.send_step(run);
+                return Ok(Stage::Waiting);
+            }
+            Some(aside) if !changing.is_empty() => {
+                let origin = origin(run.goal.1.as_deref());
+                let aside = aside.display();
+                self.output.say(&format!(
+                    "what the job had written to files since {origin} is set aside in {aside}"
+                ));
+            }
+            _ => {}
+        }
+        self.rollbacks.gap = None;
+        self.snapshots.next_epoch();
+        Ok(Stage::Done)
+    }
+
+    /// Makes the head's own checks, and has the hosts make theirs.
+    fn check_hosts(
+        &mut self,
+        plan: &Plan,
+        map: &Map,
+        goal: (BTreeMap<u32, Vec<u32>>, Option<PathBuf>),
+    ) -> Result<Stage> {
+        let sequence = goal.1.as_deref();
+        self.check_streams(sequence)?;
+        let is_lenient = match sequence {
+            Some(sequence) => !sstore::peek(sequence)?.is_whole(),
+            None => self.rollbacks.is_named,
+        };
+        let Some(job) = self.snapshots.global() else {
+            let gap = self.rollbacks.gap.as_ref().filter(|_| !is_lenient);
+            return gap.map_or(Ok(Stage::Done), |why| Err(error!("{why}")));
+        };
+        let sites = self.sites(map);
+        let rollback = Rollback {
+            job: job.into(),
+            cut: sequence.map(Marks::read).transpose()?.flatten().unwrap_or_default().cut,
+            takes_shared: false,
+            hosts: Some(goal.0.keys().map(|&node| sites[node as usize].hostname.clone()).collect()),
+            keep: plan.options.kept_files.iter().map(Into::into).collect(),
+            is_lenient,
+        };
+        let (epoch, awaited, findings) =
+            (self.snapshots.next_epoch(), BTreeSet::new(), BTreeMap::new());
+        self.send_step(Run { goal, rollback, epoch, aside: None, awaited, findings });
+        Ok(Stage::Waiting)
+    }
+
+    fn send_step(&mut self, mut run: Run) {
+        // This host may be the server of the shared files, and so see them by other identities.
+        let nodes = || run.goal.0.keys().copied();
+        let first = nodes().find(|&node| self.hosts.is_here(node)).or(nodes().next());
+        for (&node, ranks) in &run.goal.0 {
+            let step = match &run.aside {
+                Some(aside) => Step::Undo { aside: aside.into() },
+                None => Step::Check {
+                    sequence: run.goal.1.clone().map(Into::into),
+                    ranks: ranks.clone(),
+                },
+            };
+            let takes_shared = Some(node) == first;
+            let hosts = run.rollback.hosts.as_ref().filter(|_| takes_shared).cloned();
+            let rollback = Rollback { takes_shared, hosts, ..run.rollback.clone() };
+            self.hosts.send(node, Command::Restore(Restore { rollback, epoch: run.epoch, step }));
+            run.awaited.insert(node);
+        }
+        self.rollbacks.run = Some(run);
+    }
+}
+
+/// The name of a place to go back to, for the user.
+pub fn origin(sequence: Option<&Path>) -> String {
+    let number = sequence.and_then(Path::file_name);
+    number.map_or("the beginning".into(), |number| format!("snapshot {}", number.display()))
+}

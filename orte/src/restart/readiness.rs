@@ -1,0 +1,85 @@
+//! Whether a job can go back to a snapshot, as far as one host can tell, and that host's part in
+//! taking the files back.
+
+use std::path::Path;
+
+use opal::help::Result;
+
+use crate::crs::whole::restore;
+use crate::error;
+use crate::iof::{Inherited, Position};
+use crate::journal::{Journal, Rollback, System};
+use crate::plm::message::{Findings, Restore, Step};
+use crate::ras::Names;
+use crate::sstore::{Saved, Snapshot, local_directory};
+
+/// Carries out a step. An error is the reason for a refusal.
+pub fn on_this_host(Restore { rollback, epoch, step }: &Restore) -> Result<Findings, String> {
+    match step {
+        Step::Check { sequence, ranks } => {
+            let checked = rollback.check_alone(*epoch)?;
+            if let Some(sequence) = sequence {
+                let is_exempt = |path: &Path| checked.covers(path);
+                let checked =
+                    check_ranks(sequence.as_ref(), ranks.iter().copied(), &is_exempt, true);
+                checked.map_err(|why| why.to_string())?;
+            }
+            Ok(Findings { has_changes: checked.has_changes(), notices: checked.notices })
+        }
+        Step::Undo { aside } => {
+            let has_changes = rollback.undo(*epoch, aside.as_ref())?;
+            Ok(Findings { has_changes, notices: Vec::new() })
+        }
+    }
+}
+
+fn check_ranks(
+    sequence: &Path,
+    mut ranks: impl Iterator<Item = u32>,
+    is_exempt: &dyn Fn(&Path) -> bool,
+    runs_here: bool,
+) -> Result<()> {
+    let mut checker = restore::Checker::new(is_exempt, runs_here);
+    ranks.try_for_each(|rank| {
+        let saved = Saved::open(&local_directory(sequence, rank))
+            .map_err(|error| error!("{error}; all hosts must share the checkpoint directory"))?;
+        let checked = if saved.is_whole() { checker.check(&saved) } else { Ok(()) };
+        checked.map_err(|why| error!("rank {rank} cannot be restored: {why}"))
+    })
+}
+
+/// Whether all the job's ranks ran on this host.
+fn has_run_here(snapshot: &Snapshot) -> bool {
+    let names = Names::new(&crate::hostname(), false);
+    let lines = snapshot.description.programs.iter().flat_map(|program| &program.hosts);
+    lines.filter_map(|line| line.split_whitespace().next()).all(|host| names.is_here(host))
+}
+
+/// Makes the checks of a restart that one host can make for a job that does not run. It gives lines
+/// for `--info` about what the restart would leave, and what has not been checked.
+pub fn from_here(snapshot: &Snapshot, keep: &[impl AsRef<Path>]) -> Result<Vec<String>> {
+    let (sequence, runs_here) = (snapshot.directory(), has_run_here(snapshot));
+    let position = Position::read(&sequence)?;
+    position.inherited.iter().for_each(Inherited::reopen);
+    position.check_resumable(&snapshot.global)?;
+    // The first release kept no journal.
+    if position.cut == 0 && !Journal::of(&snapshot.global).exists() {
+        return Ok(Vec::new());
+    }
+    let rollback = Rollback {
+        job: snapshot.global.clone().into(),
+        cut: position.cut,
+        takes_shared: true,
+        hosts: None,
+        keep: keep.iter().map(|path| path.as_ref().into()).collect(),
+        is_lenient: !snapshot.is_whole(),
+    };
+    let checked = rollback.check().map_err(|why| error!("{why}"))?;
+    let is_shared =
+        |path: &Path| path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Network);
+    let is_exempt = |path: &Path| checked.covers(path) || !runs_here && !is_shared(path);
+    check_ranks(&sequence, 0..snapshot.locals.len() as u32, &is_exempt, runs_here)?;
+    let unchecked =
+        (!runs_here).then(|| "Unchecked:  the processors and own disks of other hosts".into());
+    Ok(checked.notices.iter().map(|line| format!("Left:       {line}")).chain(unchecked).collect())
+}
