@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub inode: u64,
-    /// When it was made, in nanoseconds since 1970; or else a checksum of its handle, or zero.
+    /// The sum of when it was made, in nanoseconds since 1970, and a checksum of its handle. Either
+    /// is zero if unknown. The time alone is too coarse to tell two quick uses of an inode apart.
     pub birth: i64,
 }
 
@@ -84,10 +85,10 @@ impl Status {
         let time = |it: libc::statx_timestamp| {
             it.tv_sec.wrapping_mul(1_000_000_000).wrapping_add(it.tv_nsec.into())
         };
-        let birth = match found.stx_mask & libc::STATX_BTIME {
-            0 => handle_checksum(from, path, flags).into(),
-            _ => time(found.stx_btime),
-        };
+        let made = if found.stx_mask & libc::STATX_BTIME == 0 { 0 } else { time(found.stx_btime) };
+        let is_file = u32::from(found.stx_mode) & libc::S_IFMT == libc::S_IFREG;
+        let birth =
+            made.wrapping_add(if is_file { handle_checksum(from, path, flags).into() } else { 0 });
         Ok(Self {
             stamp: Stamp {
                 identity: Identity { inode: found.stx_ino, birth },

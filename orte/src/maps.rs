@@ -1,6 +1,9 @@
-//! Reads the kernel's lists of a process's mappings. Nothing here allocates.
+//! Reads the kernel's lists of a process's mappings. Only [`path_of`] allocates.
 
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 pub const PAGE: usize = 4096;
 
@@ -68,6 +71,16 @@ impl<'a> Area<'a> {
                 .iter()
                 .any(|start| self.name.starts_with(start))
     }
+}
+
+/// The path that `maps` has for a file.
+pub fn path_of(name: &[u8]) -> PathBuf {
+    let mut parts = name.split(|&byte| byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for part in parts {
+        path.extend(part.strip_prefix(b"012").map_or([b"\\", part], |rest| [b"\n", rest]).concat());
+    }
+    OsStr::from_bytes(&path).into()
 }
 
 /// Whether the file of this name in `/proc` is in no directory, or in one only because NFS keeps

@@ -72,8 +72,8 @@ fn a_recovery_reads_and_writes_each_line_once() -> Result<()> {
         r#"for kind in $kinds; do for source in file pipe; do
             fresh; from $source "$program" $kind > out 2> err
             advance; recover; cmp out wanted
-            said 2 'restarted from snapshot 0' 'output since snapshot 0 is set aside in .*/undone/output-out.1$'
-            is "$(sed -n '1p; $p' "$dir"/*/undone/output-out.1 | xargs)" '0 60001 0 hold b'
+            said 2 'restarted from snapshot 0' 'since snapshot 0 is set aside in .*/undone/1$'
+            is "$(sed -n '1p; $p' "$dir"/*/undone/1/output-out.1 | xargs)" '0 60001 0 hold b'
         done; done"#,
     )
 }

@@ -55,6 +55,10 @@ impl Excision {
         Ok(Self { file, ranges, is_partial })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
     /// Where the byte at `offset` will be afterwards.
     pub fn shifted(&self, offset: u64) -> u64 {
         let below = |range: &Range<u64>| range.end.min(offset).saturating_sub(range.start);

@@ -9,7 +9,7 @@ use super::excise::Excision;
 use super::ledger::{Ledger, Run};
 use super::merge::Unwritten;
 use super::{Forwarder, Stream};
-use crate::sstore::UNDONE;
+use crate::sstore::marks;
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
@@ -51,15 +51,21 @@ impl Forwarder {
 
     /// Takes the output since a cut out of the files, and marks where it repeats in all that cannot
     /// be mended. `origin` names the cut for the user. This never keeps a job from restarting.
-    pub fn rewind(&mut self, cut: u64, unwritten: Unwritten, origin: &str) {
+    /// It says whether it has set anything aside in the directory `aside`.
+    pub fn rewind(&mut self, cut: u64, unwritten: Unwritten, origin: &str, aside: &Path) -> bool {
         let mut repeats = STREAMS.map(|stream| {
             let is_mendable = self.console.path(stream).is_some()
                 && self.history.ledger.as_ref().is_some_and(|ledger| !ledger.has_failed_since(cut));
             self.history.shown[stream as usize] >= Some(cut) && !is_mendable
         });
-        let (mut aside, mut lines) = (Vec::new(), Vec::new());
+        let (mut has_set_aside, mut lines) = (false, Vec::new());
         for (path, streams, runs) in self.written_since(cut, &mut lines) {
-            let is_mended = self.mend(&path, &streams, &runs, &mut aside).unwrap_or_else(|error| {
+            let mended = Excision::find(&path, &runs).and_then(|excision| {
+                has_set_aside |=
+                    !excision.is_empty() && self.mend(&excision, &path, &streams, cut, aside)?;
+                Ok(!excision.is_partial)
+            });
+            let is_mended = mended.unwrap_or_else(|error| {
                 let name = path.read_link().unwrap_or(path.clone());
                 lines.push(format!("cannot take output out of {}: {error}", name.display()));
                 false
@@ -83,11 +89,13 @@ impl Forwarder {
         }
         self.merger.restore(unwritten, self.clock);
         marked.into_iter().for_each(|stream| self.merger.end_line(stream));
-        if let [first, rest @ ..] = &aside[..] {
-            let place = if rest.is_empty() { first } else { &self.history.job.join(UNDONE) };
-            lines.push(format!("the output since {origin} is set aside in {}", place.display()));
-        }
         self.remarks.extend(lines);
+        has_set_aside
+    }
+
+    /// Says a line once the job has been restarted.
+    pub fn remark(&mut self, line: String) {
+        self.remarks.push(line);
     }
 
     /// Each of our files that has output from after a cut: its path, the console's streams that
@@ -119,15 +127,16 @@ impl Forwarder {
         written.collect()
     }
 
-    /// Takes `runs` out of a file, to which `streams` lead. False if some of them have to stay.
+    /// Takes the output since a cut out of a file, to which `streams` lead. It says whether any has
+    /// been set aside.
     fn mend(
         &self,
+        excision: &Excision,
         path: &Path,
         streams: &[Stream],
-        runs: &[Run],
-        aside: &mut Vec<PathBuf>,
+        cut: u64,
+        aside: &Path,
     ) -> std::io::Result<bool> {
-        let excision = Excision::find(path, runs)?;
         // The two streams may share one offset, so both are read before either is set.
         let files = Vec::from_iter(streams.iter().filter_map(|&stream| self.console.file(stream)));
         let offsets: Vec<_> =
@@ -135,10 +144,12 @@ impl Forwarder {
         let real = path.canonicalize().unwrap_or(path.into());
         let name = real.file_name().unwrap_or_default().to_string_lossy();
         let name = format!("output-{}", &name[..name.floor_char_boundary(200)]);
-        aside.extend(excision.carry_out(&self.history.job.join(UNDONE), &name)?);
+        marks::supersede(&self.history.job, cut, &real)
+            .map_err(|why| std::io::Error::other(why.to_string()))?;
+        let copy = excision.carry_out(aside, &name)?;
         for ((mut file, _), offset) in files.into_iter().zip(offsets) {
             file.seek(std::io::SeekFrom::Start(excision.shifted(offset)))?;
         }
-        Ok(!excision.is_partial)
+        Ok(copy.is_some())
     }
 }

@@ -51,7 +51,8 @@ pub struct File {
     pub has_lost_writes: bool,
     /// Whether it has changed the permissions or the owner.
     pub has_new_mode: bool,
-    latest: Option<State>,
+    /// Its state before the last change began, if there was any.
+    pub latest: Option<State>,
     /// It follows the length and the time of modification.
     pub trail: Trail<(u64, i64)>,
 }

@@ -51,6 +51,7 @@ pub struct Writer {
     /// It is made for the first record, so that a job which changes nothing leaves no log.
     file: Option<File>,
     buffer: Vec<u8>,
+    /// That of the last record, or zero until the header has been written.
     last_time: i64,
     /// The stores and directories that have changed since the last sync.
     unsynced: Vec<PathBuf>,
@@ -90,16 +91,16 @@ impl Writer {
     pub fn resume(log: &Log) -> io::Result<Self> {
         let file = File::options().append(true).open(&log.path)?;
         file.set_len(log.len)?;
-        let last_time = log.entries.last().map_or(0, |entry| entry.time);
+        let last_time = log.entries.last().map_or(1, |entry| entry.time);
         Ok(Self { file: Some(file), last_time, ..Self::new(log.path.clone(), false) })
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.file.is_none() && self.buffer.is_empty()
     }
 
     pub fn push(&mut self, record: Record) {
-        if self.is_empty() {
+        if self.last_time == 0 {
             frame(&(VERSION, Author::here()), &mut self.buffer);
         }
         self.last_time = (own_time() + CLOCK_OFFSET.load(Relaxed)).max(self.last_time + 1);

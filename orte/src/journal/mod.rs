@@ -16,6 +16,7 @@ mod record;
 mod recorder;
 mod rollback;
 mod seal;
+mod search;
 mod spans;
 #[cfg(test)]
 mod tests;

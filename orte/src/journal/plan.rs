@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess, geteuid};
@@ -12,10 +11,8 @@ use nix::unistd::{AccessFlags, eaccess, geteuid};
 use super::copy;
 use super::history::{File, History, Name, Piece};
 use super::record::{Node, State};
+use super::search::search;
 use crate::inode::{Identity, Status};
-
-/// How many names are looked at in search of another link to a deleted file.
-const SEARCHED: usize = 100_000;
 
 const FOREIGN: &str = "something other than the job has changed it too";
 
@@ -67,12 +64,15 @@ pub struct Plan {
     /// For each file that is to get a name back.
     pub sources: BTreeMap<Identity, Source>,
     pub repairs: BTreeMap<Identity, Repair>,
+    /// The files that have a name afterwards, among those that lose one.
+    pub lasting: BTreeSet<Identity>,
     /// The plan may be carried out only if there are none.
     pub obstacles: Vec<Obstacle>,
 }
 
 struct Planner<'a> {
     history: &'a History,
+    job: &'a Path,
     keep: &'a [PathBuf],
     /// The names of each file, as far as they are in the history.
     holders: BTreeMap<Identity, Vec<PathBuf>>,
@@ -81,9 +81,9 @@ struct Planner<'a> {
 
 impl Plan {
     /// It leaves alone what is at or under the paths in `keep`.
-    pub fn of(history: &History, keep: &[PathBuf]) -> Self {
+    pub fn of(history: &History, job: &Path, keep: &[PathBuf]) -> Self {
         let mut planner =
-            Planner { history, keep, holders: BTreeMap::new(), plan: Self::default() };
+            Planner { history, job, keep, holders: BTreeMap::new(), plan: Self::default() };
         let mut directories = BTreeSet::new();
         for (path, name) in &history.names {
             // A path through what has become a symbolic link would lead to another file.
@@ -163,7 +163,7 @@ impl Planner<'_> {
             for entry in path.read_dir()? {
                 let entry = entry?;
                 // NFS gives such a name to a deleted file until it is closed.
-                let is_deleted = entry.file_name().as_bytes().starts_with(b".nfs");
+                let is_deleted = crate::maps::is_nameless(entry.file_name().as_bytes());
                 if !is_deleted && !self.plan.names.contains_key(&entry.path()) {
                     let why = "it is not the job's, and lies in a directory that the job has made";
                     self.or_obstacle::<()>(&entry.path(), refusal(why));
@@ -181,7 +181,8 @@ impl Planner<'_> {
             }
         }
         let (history, unchanged) = (self.history, File::default());
-        for &identity in BTreeSet::from_iter(wanted.keys().chain(history.files.keys())) {
+        let all = wanted.keys().chain(history.files.keys()).chain(self.holders.keys());
+        for identity in BTreeSet::from_iter(all.copied()) {
             let file = history.files.get(&identity).unwrap_or(&unchanged);
             let holder = self.holders.get(&identity).and_then(|names| names.first());
             let name = wanted.get(&identity).or(holder).or(file.paths.last()).cloned();
@@ -215,7 +216,7 @@ impl Planner<'_> {
         let mut places = self.find(identity, file);
         if places.is_empty() && file.links > 1 && !file.is_created {
             let why = "it had another name, a hard link, that cannot be found";
-            places.push(search(identity, name).map_or_else(|| refusal(why), Ok)?);
+            places.push(search(identity, name, self.job).map_or_else(|| refusal(why), Ok)?);
         }
         let is_leaving =
             |path: &PathBuf| self.plan.names.contains_key(path) || file.stores.contains(path);
@@ -237,20 +238,23 @@ impl Planner<'_> {
         if is_wanted {
             self.plan.sources.insert(identity, source.clone());
         }
+        let has_other_name = places.iter().any(|(_, status)| status.links as usize > leaving);
+        let stays = is_wanted || has_other_name && !file.is_created;
+        self.plan.lasting.extend(stays.then_some(identity));
         let is_kept = self.keeps(name) || places.iter().any(|(path, _)| self.keeps(path));
         let is_copy = matches!(source, Source::Copied(_));
-        let is_changed = file.is_created || !file.paths.is_empty() || !file.saved.is_empty();
+        let is_changed = file.is_created || file.latest.is_some();
         if !is_copy && (is_kept || !is_changed) {
             return Ok(());
         }
         let now = Status::behind(source.path())?;
-        let is_ours = match is_copy {
+        // Nobody else can reach a file that is only in the journal.
+        let is_named = places.iter().any(|(path, _)| !file.stores.contains(path));
+        let is_ours = match !is_named && !has_other_name {
             true => !file.trail.is_broken,
             false => file.trail.explains(&(now.stamp.len, now.stamp.modified), now.stamp.modified),
         } && has_only_our_tail(file, source.path(), now.stamp.len)?;
-        let stays = is_wanted || now.links as usize > leaving;
-        let Some(before) = file.before.filter(|_| stays && !file.is_created) else {
-            let is_named = places.iter().any(|(path, _)| !file.stores.contains(path));
+        let Some(before) = file.before.filter(|_| stays) else {
             return if is_ours || !is_named { Ok(()) } else { refusal(FOREIGN) };
         };
 
@@ -306,31 +310,4 @@ fn differing_pieces(file: &File, path: &Path, len: u64) -> io::Result<Vec<Piece>
         }
     }
     Ok(differing)
-}
-
-/// Looks for a file in ever larger trees around `near`, on its own file system.
-fn search(file: Identity, near: &Path) -> Option<(PathBuf, Status)> {
-    let system = near.ancestors().skip(1).find_map(|it| Status::cached(it).ok())?.system;
-    let (mut budget, mut done) = (SEARCHED, None);
-    for top in near.ancestors().skip(1) {
-        let mut directories = vec![top.to_owned()];
-        while let Some(directory) = directories.pop() {
-            if !Status::cached(&directory).is_ok_and(|it| it.system == system) {
-                continue;
-            }
-            for entry in directory.read_dir().into_iter().flatten().flatten() {
-                budget = budget.checked_sub(1)?;
-                let path = entry.path();
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    directories.extend((Some(path.as_path()) != done).then_some(path));
-                } else if entry.ino() == file.inode
-                    && let Some(status) = Status::at(&path).ok().filter(|it| it.identity() == file)
-                {
-                    return Some((path, status));
-                }
-            }
-        }
-        done = Some(top);
-    }
-    None
 }

@@ -78,6 +78,8 @@ pub struct Recorder {
     systems: HashMap<u64, System>,
     /// The most bytes that are copied in one epoch.
     pub limit: u64,
+    /// The files that have lost a name and may have another, each with a path near that.
+    pub unlinked: HashMap<Identity, PathBuf>,
     epoch: Epoch,
 }
 
@@ -87,7 +89,15 @@ impl Recorder {
         let above = journal.job.ancestors().find(|it| it.exists()).unwrap_or(&journal.job);
         let rest = journal.job.strip_prefix(above).unwrap_or(above);
         let own = (above.canonicalize()?.join(rest), Status::cached(above)?.system);
-        Ok(Self { journal, log, own, systems: HashMap::new(), limit, epoch: Epoch::default() })
+        Ok(Self {
+            journal,
+            log,
+            own,
+            systems: HashMap::new(),
+            limit,
+            unlinked: HashMap::new(),
+            epoch: Epoch::default(),
+        })
     }
 
     /// Ends the epoch, whose changes must all be over, and begins one with the log at `next`. It
@@ -141,6 +151,9 @@ impl Recorder {
         let (before, status) = Node::at(path)?;
         self.learn(path, &before);
         if let Some(status) = status.filter(|it| it.is_file() && how == Naming::Delete) {
+            if status.links > 1 {
+                self.unlinked.insert(status.identity(), path.into());
+            }
             self.keep(path, status)?;
         }
         let is_creating = how == Naming::Create && before == Node::Absent;

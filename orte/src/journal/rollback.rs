@@ -229,7 +229,7 @@ impl Rollback {
         let (mut keep, mut notices) =
             (Vec::from_iter(self.keep.iter().map(PathBuf::from)), Vec::new());
         loop {
-            let mut plan = Plan::of(&history, &keep);
+            let mut plan = Plan::of(&history, self.job.as_ref(), &keep);
             obstacles.append(&mut plan.obstacles);
             let kept = keep.len();
             for obstacle in obstacles.drain(..) {

@@ -190,6 +190,7 @@ impl<'a> Undo<'a> {
         match now {
             Node::File(file) if !self.plan.sources.contains_key(file) => {
                 let store = self.recorder.keep(path, Status::at(path)?)?;
+                let store = store.filter(|_| !self.plan.lasting.contains(file));
                 store.map_or(Ok(()), |store| self.set_aside(&store, path))
             }
             Node::Symlink(target) => symlink(target, self.place(path)?),

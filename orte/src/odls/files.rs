@@ -70,7 +70,14 @@ impl Files {
     }
 
     /// Begins an epoch, and answers with [`Event::Cut`] once the last one's changes are durable.
-    pub fn cut(&mut self, number: u64, result: Result<(), String>) -> io::Result<()> {
+    pub fn cut(
+        &mut self,
+        number: u64,
+        is_whole: bool,
+        result: Result<(), String>,
+    ) -> io::Result<()> {
+        let saveable = self.watch.iter().try_for_each(Watch::require_saveable);
+        let result = if is_whole { result.and(saveable) } else { result };
         self.has_run_on = false;
         let sync = self.watch.as_ref().map(|watch| watch.cut(number));
         self.assign(Box::new(move || {

@@ -184,7 +184,7 @@ impl Host {
                 }
                 self.server.order(&ranks, &order);
             }
-            Command::Cut { number } => {
+            Command::Cut { number, is_whole } => {
                 self.streams.drain(&mut self.events);
                 let (input, result) = match self.feed.as_ref().map(Feed::offsets).transpose() {
                     Ok(input) => (input.unwrap_or_default(), Ok(())),
@@ -193,7 +193,7 @@ impl Host {
                     }
                 };
                 self.events.push(Event::Drained { number, input });
-                if let Err(error) = self.files.cut(number, result) {
+                if let Err(error) = self.files.cut(number, is_whole, result) {
                     self.events.push(Event::Cut { number, result: Err(error.to_string()) });
                 }
             }
@@ -345,7 +345,7 @@ impl Host {
         };
         let spawned = child.spawn();
         // A process that has failed in `exec` has sent its listener too.
-        let adopted = self.files.watch.as_mut().map_or(Ok(()), Watch::adopt);
+        let adopted = self.files.watch.as_mut().map_or(Ok(()), |it| it.adopt(spawned.ok()));
         let pid = spawned?;
         tracing::info!("rank {rank} is process {pid}");
         self.family.adopt(pid, rank);

@@ -107,6 +107,8 @@ pub enum Command {
     /// [`Event::Drained`] at once, and then by [`Event::Cut`].
     Cut {
         number: u64,
+        /// Whether it is for a snapshot of whole processes.
+        is_whole: bool,
     },
     /// It is answered by [`Event::Restorable`].
     Restore(Restore),

@@ -123,7 +123,13 @@ impl Head<'_> {
                 _ => drop(ours.rewind().map_err(system)?),
             }
         }
-        self.output.rewind(position.cut, position.unwritten, &origin);
+        let (aside, mut has_set_aside) = self.rollbacks.take_aside();
+        has_set_aside |= self.output.rewind(position.cut, position.unwritten, &origin, &aside);
+        if has_set_aside {
+            let aside = aside.display();
+            self.output
+                .remark(format!("what the job had written since {origin} is set aside in {aside}"));
+        }
         self.input.rewind(&position.input)
     }
 
@@ -140,7 +146,8 @@ impl Head<'_> {
             held: Vec::new(),
             bytes: 0,
         });
-        nodes.into_iter().for_each(|node| self.hosts.send(node, Command::Cut { number }));
+        let is_whole = !self.rollbacks.is_named;
+        nodes.into_iter().for_each(|node| self.hosts.send(node, Command::Cut { number, is_whole }));
     }
 
     /// Passes on output or its end, unless it is from after a cut that other nodes have yet to reach.

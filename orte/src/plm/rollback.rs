@@ -12,7 +12,7 @@ use crate::error;
 use crate::journal::Rollback;
 use crate::journal::watch::Setup;
 use crate::rmaps::Map;
-use crate::sstore::marks::Marks;
+use crate::sstore::marks::{self, Marks};
 use crate::sstore::{self, UNDONE};
 
 /// How far the hosts have come on the way back to a snapshot.
@@ -28,6 +28,8 @@ pub struct Rollbacks {
     run: Option<Run>,
     /// Why the record of changes has a gap, if a host has told of one.
     gap: Option<String>,
+    /// Where the present restart sets aside what it undoes, and whether it has done so with files.
+    aside: (PathBuf, bool),
     /// The lines about unwatched hosts that have been printed.
     told: BTreeSet<String>,
     /// Whether the program has been seen to name its state.
@@ -40,8 +42,7 @@ struct Run {
     goal: (BTreeMap<u32, Vec<u32>>, Option<PathBuf>),
     rollback: Rollback,
     epoch: u64,
-    /// Where undone data goes, once the checks are over.
-    aside: Option<PathBuf>,
+    is_checked: bool,
     awaited: BTreeSet<u32>,
     findings: BTreeMap<u32, Result<Findings, String>>,
 }
@@ -54,6 +55,10 @@ impl Rollbacks {
 
     pub fn has_answers(&self) -> bool {
         self.run.as_ref().is_some_and(|run| run.awaited.is_empty())
+    }
+
+    pub fn take_aside(&mut self) -> (PathBuf, bool) {
+        std::mem::take(&mut self.aside)
     }
 
     pub fn answered(&mut self, node: u32, epoch: u64, result: Result<Findings, String>) {
@@ -120,7 +125,7 @@ impl Head<'_> {
             let place = self.hosts.remote.as_ref().map(|_| format!("{}: ", self.hosts.name(node)));
             let findings = match result.map_err(|why| place.unwrap_or_default() + &why) {
                 Ok(findings) => findings,
-                Err(why) if run.aside.is_none() => return Ok(Stage::Refused(why)),
+                Err(why) if !run.is_checked => return Ok(Stage::Refused(why)),
                 Err(why) => {
                     return Err(error!(
                         "{why}; nothing is lost, and ompi-restart goes on from here"
@@ -131,25 +136,11 @@ impl Head<'_> {
             changing.extend(findings.has_changes.then_some(node));
         }
         notices.iter().for_each(|line| self.output.say(line));
-        match &run.aside {
-            None if !changing.is_empty() => {
-                let undone = Path::new(&run.rollback.job).join(UNDONE);
-                let aside = (1..)
-                    .map(|number: u32| undone.join(number.to_string()))
-                    .find(|it| !it.exists());
-                run.aside = aside;
-                self.send_step(run);
-                return Ok(Stage::Waiting);
-            }
-            Some(aside) if !changing.is_empty() => {
-                let origin = origin(run.goal.1.as_deref());
-                let aside = aside.display();
-                self.output.say(&format!(
-                    "what the job had written to files since {origin} is set aside in {aside}"
-                ));
-            }
-            _ => {}
+        if !run.is_checked && !changing.is_empty() {
+            self.send_step(Run { is_checked: true, ..run });
+            return Ok(Stage::Waiting);
         }
+        self.rollbacks.aside.1 |= !changing.is_empty();
         self.rollbacks.gap = None;
         self.snapshots.next_epoch();
         Ok(Stage::Done)
@@ -172,18 +163,24 @@ impl Head<'_> {
             let gap = self.rollbacks.gap.as_ref().filter(|_| !is_lenient);
             return gap.map_or(Ok(Stage::Done), |why| Err(error!("{why}")));
         };
+        let keep = &plan.options.kept_files;
+        sequence.filter(|_| !is_lenient).map_or(Ok(()), |it| marks::require_output(it, keep))?;
+        if !self.rollbacks.aside.1 {
+            let mut numbered = (1u32..).map(|number| job.join(UNDONE).join(number.to_string()));
+            self.rollbacks.aside.0 = numbered.find(|it| !it.exists()).unwrap_or_default();
+        }
         let sites = self.sites(map);
         let rollback = Rollback {
             job: job.into(),
             cut: sequence.map(Marks::read).transpose()?.flatten().unwrap_or_default().cut,
             takes_shared: false,
             hosts: Some(goal.0.keys().map(|&node| sites[node as usize].hostname.clone()).collect()),
-            keep: plan.options.kept_files.iter().map(Into::into).collect(),
+            keep: keep.iter().map(Into::into).collect(),
             is_lenient,
         };
         let (epoch, awaited, findings) =
             (self.snapshots.next_epoch(), BTreeSet::new(), BTreeMap::new());
-        self.send_step(Run { goal, rollback, epoch, aside: None, awaited, findings });
+        self.send_step(Run { goal, rollback, epoch, is_checked: false, awaited, findings });
         Ok(Stage::Waiting)
     }
 
@@ -192,9 +189,9 @@ impl Head<'_> {
         let nodes = || run.goal.0.keys().copied();
         let first = nodes().find(|&node| self.hosts.is_here(node)).or(nodes().next());
         for (&node, ranks) in &run.goal.0 {
-            let step = match &run.aside {
-                Some(aside) => Step::Undo { aside: aside.into() },
-                None => Step::Check {
+            let step = match run.is_checked {
+                true => Step::Undo { aside: self.rollbacks.aside.0.clone().into() },
+                false => Step::Check {
                     sequence: run.goal.1.clone().map(Into::into),
                     ranks: ranks.clone(),
                 },

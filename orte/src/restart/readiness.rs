@@ -1,7 +1,7 @@
 //! Whether a job can go back to a snapshot, as far as one host can tell, and that host's part in
 //! taking the files back.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use opal::help::Result;
 
@@ -11,7 +11,7 @@ use crate::iof::{Inherited, Position};
 use crate::journal::{Journal, Rollback, System};
 use crate::plm::message::{Findings, Restore, Step};
 use crate::ras::Names;
-use crate::sstore::{Saved, Snapshot, local_directory};
+use crate::sstore::{Saved, Snapshot, local_directory, marks};
 
 /// Carries out a step. An error is the reason for a refusal.
 pub fn on_this_host(Restore { rollback, epoch, step }: &Restore) -> Result<Findings, String> {
@@ -57,11 +57,14 @@ fn has_run_here(snapshot: &Snapshot) -> bool {
 
 /// Makes the checks of a restart that one host can make for a job that does not run. It gives lines
 /// for `--info` about what the restart would leave, and what has not been checked.
-pub fn from_here(snapshot: &Snapshot, keep: &[impl AsRef<Path>]) -> Result<Vec<String>> {
+pub fn from_here(snapshot: &Snapshot, keep: &[PathBuf]) -> Result<Vec<String>> {
     let (sequence, runs_here) = (snapshot.directory(), has_run_here(snapshot));
     let position = Position::read(&sequence)?;
     position.inherited.iter().for_each(Inherited::reopen);
     position.check_resumable(&snapshot.global)?;
+    if snapshot.is_whole() {
+        marks::require_output(&sequence, keep)?;
+    }
     // The first release kept no journal.
     if position.cut == 0 && !Journal::of(&snapshot.global).exists() {
         return Ok(Vec::new());
@@ -71,7 +74,7 @@ pub fn from_here(snapshot: &Snapshot, keep: &[impl AsRef<Path>]) -> Result<Vec<S
         cut: position.cut,
         takes_shared: true,
         hosts: None,
-        keep: keep.iter().map(|path| path.as_ref().into()).collect(),
+        keep: keep.iter().map(Into::into).collect(),
         is_lenient: !snapshot.is_whole(),
     };
     let checked = rollback.check().map_err(|why| error!("{why}"))?;

@@ -1,7 +1,7 @@
 //! The files that tie a snapshot to its cut, which is the moment at which no rank's program ran:
 //! the cut's number, and where the job's streams stood then.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use opal::help::Result;
 use serde::Serialize;
@@ -15,6 +15,8 @@ const VERSION_KEY: &str = "Marks Format";
 const VERSION: &str = "1";
 const STREAMS: &str = "streams";
 const STREAMS_MAGIC: &[u8] = b"Skein streams 1\n";
+const SUPERSEDED: &str = "superseded";
+const SUPERSEDED_MAGIC: &str = "Skein superseded 1\n";
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Marks {
@@ -57,6 +59,34 @@ impl Marks {
         lines.put("Cut", self.cut);
         disk::write(&sequence.join(MARKS), &lines.finish()?.0)?;
         disk::sync_directory(sequence)
+    }
+}
+
+/// Notes in each snapshot after a cut that output from before it is being taken out of `file`.
+pub fn supersede(global: &Path, cut: u64, file: &Path) -> Result<()> {
+    let sequences =
+        choose::sequences(global)?.into_iter().map(|seq| sequence_directory(global, seq));
+    let is_later = |sequence: &PathBuf| {
+        Marks::read(sequence).is_ok_and(|it| it.is_some_and(|it| it.cut > cut))
+    };
+    let mark = format!("{SUPERSEDED_MAGIC}{}", file.display());
+    sequences
+        .filter(is_later)
+        .try_for_each(|sequence| disk::replace(&sequence.join(SUPERSEDED), &mark))
+}
+
+/// Fails if a restart from an older snapshot has taken output that this one builds on out of a
+/// file, unless that file is among those to `keep`.
+pub fn require_output(sequence: &Path, keep: &[PathBuf]) -> Result<()> {
+    let Ok(mark) = std::fs::read_to_string(sequence.join(SUPERSEDED)) else { return Ok(()) };
+    let file = Path::new(mark.strip_prefix(SUPERSEDED_MAGIC).unwrap_or("/"));
+    match keep.iter().any(|kept| file.starts_with(kept)) {
+        true => Ok(()),
+        false => Err(error!(
+            "a restart from an older snapshot has taken output out of {}, which would stay missing; \
+             to restart all the same, name that file to ompi-restart --keep",
+            file.display()
+        )),
     }
 }
 

@@ -102,7 +102,8 @@ impl Sharing {
             _ if library.board_at(area.range.start).is_some() => Self::Nameless(Kind::Divisible),
             Some(Maker::Another) => Self::Nameless(Kind::Borrowed),
             _ if maps::is_nameless(area.name) => Self::Nameless(Kind::Stored),
-            _ if area.protection & libc::PROT_WRITE == 0 => Self::Constant,
+            // Its descriptor may allow the program to make it writable.
+            _ if area.protection & libc::PROT_WRITE == 0 && !area.has_flag("mw") => Self::Constant,
             _ => Self::Named,
         }
     }

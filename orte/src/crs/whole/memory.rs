@@ -1,11 +1,9 @@
 //! Describes the twin's mappings, and stores those of its pages that no file has.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use opal::help::Result;
 use opal::sys::registry::Resource;
@@ -53,16 +51,6 @@ pub struct Layout {
 
 pub fn is_zero(bytes: &[u8]) -> bool {
     bytes == &[0; PAGE][..bytes.len()]
-}
-
-/// The path that `maps` has for a file.
-fn path_of(name: &[u8]) -> PathBuf {
-    let mut parts = name.split(|&byte| byte == b'\\');
-    let mut path = parts.next().unwrap_or_default().to_vec();
-    for part in parts {
-        path.extend(part.strip_prefix(b"012").map_or([b"\\", part], |rest| [b"\n", rest]).concat());
-    }
-    OsStr::from_bytes(&path).into()
 }
 
 impl Layout {
@@ -130,7 +118,7 @@ impl Layout {
                 return Ok(file.map_or((Backing::Zeros, Pages::All), |it| (it, Pages::None)));
             }
             Sharing::Named => {
-                let path = path_of(name);
+                let path = maps::path_of(name);
                 let stamp = files::open(&path).ok().map(|(_, stamp)| stamp);
                 let stamp = stamp.filter(|it| it.identity.inode == inode).ok_or_else(|| {
                     error!("cannot save {}, which it has mapped: it has moved", path.display())
@@ -152,7 +140,7 @@ impl Layout {
 
     /// The file behind an area, if it is still there and can be expected to stay as it is.
     fn file(&mut self, area: &Area, checksums: &mut Checksums) -> Option<Backing> {
-        let path = Some(path_of(area.name)).filter(|_| !maps::is_name_cache(area.name))?;
+        let path = Some(maps::path_of(area.name)).filter(|_| !maps::is_name_cache(area.name))?;
         let index =
             self.index_of(&path).filter(|&at| self.files[at].stamp.identity.inode == area.inode);
         let index = index.or_else(|| {

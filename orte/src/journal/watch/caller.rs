@@ -15,7 +15,9 @@ use nix::unistd::Pid;
 
 use crate::inode::Status;
 use crate::journal::layout::System;
+use crate::maps::is_nameless;
 
+const DELETED: &[u8] = b" (deleted)";
 const PAGE: usize = 4096;
 /// The kernel follows no more symbolic links than this.
 const LINKS: usize = 40;
@@ -177,12 +179,12 @@ pub fn name_behind(handle: &Path) -> io::Result<Option<PathBuf>> {
         return Ok(Some(handle.into()));
     }
     let name = fs::read_link(handle).unwrap_or_else(|_| handle.into());
-    let former = name.as_os_str().as_bytes().strip_suffix(b" (deleted)").filter(|_| !name.exists());
-    let Some(former) = former.map(|it| Path::new(OsStr::from_bytes(it))) else {
+    let bytes = name.as_os_str().as_bytes();
+    if !is_nameless(bytes) || bytes.ends_with(DELETED) && name.exists() {
         return Ok(Some(name));
-    };
-    // A file that another host has renamed looks deleted. One that this host has deleted has such
-    // a name from NFS.
-    let is_deleted = former.file_name().is_some_and(|it| it.as_bytes().starts_with(b".nfs"));
-    Ok((!is_deleted && System::of(handle)? == System::Network).then(|| former.into()))
+    }
+    // A file that another host has renamed looks deleted.
+    let former = bytes.strip_suffix(DELETED).filter(|former| !is_nameless(former));
+    let is_shared = System::of(handle)? == System::Network;
+    Ok(former.filter(|_| is_shared).map(|former| OsStr::from_bytes(former).into()))
 }

@@ -1,14 +1,14 @@
 //! The files that the job's processes have mapped for writing. No call tells of their changes, so
 //! each counts as changing for as long as it is mapped.
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::caller::Caller;
 use super::effects::pages;
 use crate::inode::Identity;
+use crate::journal::recorder::find;
 use crate::maps::{self, Area};
 
 #[derive(Default)]
@@ -21,10 +21,21 @@ fn scan<T>(process: Caller, file: Identity, pick: impl Fn(&Area) -> Option<T>) -
     areas.filter_map(|area| pick(&area)).collect()
 }
 
-/// The file and the bytes that a mapping reaches with this length, unless the file has been deleted.
-fn reach(area: &Area, len: u64) -> Option<(PathBuf, Range<u64>)> {
-    let path = Path::new(OsStr::from_bytes(area.name));
-    (!maps::is_nameless(area.name)).then(|| (path.into(), pages(area.offset, len)))
+/// The files that have lost a name, each with one that it may still have.
+type Unlinked = HashMap<Identity, PathBuf>;
+
+/// The name of a mapped file, and the bytes that the mapping reaches with this length.
+fn reach(
+    area: &Area,
+    len: u64,
+    file: Identity,
+    unlinked: &Unlinked,
+) -> Option<(PathBuf, Range<u64>)> {
+    let path = match maps::is_nameless(area.name) {
+        true => unlinked.get(&file).filter(|path| find(file, [path.as_path()]).is_some())?.clone(),
+        false => maps::path_of(area.name),
+    };
+    Some((path, pages(area.offset, len)))
 }
 
 impl Mappings {
@@ -40,13 +51,23 @@ impl Mappings {
     }
 
     /// What the mapping at an address reaches once it has a new length, if it is one of these.
-    pub fn grown(&self, caller: Caller, address: u64, len: u64) -> Vec<(PathBuf, Range<u64>)> {
-        let grown = |area: &Area| {
-            let holds = area.range.contains(&(address as usize));
-            holds.then(|| reach(area, len.saturating_add(address - area.range.start as u64)))?
+    pub fn grown(
+        &self,
+        caller: Caller,
+        address: u64,
+        len: u64,
+        unlinked: &Unlinked,
+    ) -> Vec<(PathBuf, Range<u64>)> {
+        let grown = |&(process, file): &(Caller, Identity)| {
+            scan(process, file, |area| {
+                let before = area
+                    .range
+                    .contains(&(address as usize))
+                    .then(|| address - area.range.start as u64)?;
+                reach(area, len.saturating_add(before), file, unlinked)
+            })
         };
-        let own = self.0.iter().filter(|(process, _)| caller.belongs_to(*process));
-        own.flat_map(|&(process, file)| scan(process, file, grown)).collect()
+        self.0.iter().filter(|(process, _)| caller.belongs_to(*process)).flat_map(grown).collect()
     }
 
     /// Drops those that have been unmapped, and gives their files.
@@ -61,9 +82,10 @@ impl Mappings {
     }
 
     /// What each process can still write.
-    pub fn reached(&self) -> Vec<(Caller, PathBuf, Range<u64>)> {
+    pub fn reached(&self, unlinked: &Unlinked) -> Vec<(Caller, PathBuf, Range<u64>)> {
         let reached = |&(process, file): &(Caller, Identity)| {
-            let found = scan(process, file, |area| reach(area, area.range.len() as u64));
+            let found =
+                scan(process, file, |area| reach(area, area.range.len() as u64, file, unlinked));
             found.into_iter().map(move |(path, range)| (process, path, range))
         };
         self.0.iter().flat_map(reached).collect()

@@ -4,6 +4,7 @@
 //! of each held call from what `/proc` shows of the `caller`, has the `tracker` record them, and
 //! lets the call go on. `leases` spare a rank that for most of its writes.
 
+mod aliases;
 mod caller;
 mod effects;
 mod filter;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use self::caller::Caller;
@@ -68,6 +70,7 @@ pub struct Watch {
     /// Or why there is none.
     filter: Result<Filter, String>,
     listeners: Vec<Arc<Listener>>,
+    ranks: Vec<Caller>,
     /// The name of its logs.
     pub name: String,
 }
@@ -137,7 +140,7 @@ impl Watch {
         };
         let ticker = Arc::clone(&shared);
         spawn("skein-journal", move || ticker.tick())?;
-        let this = Self { shared, filter, listeners: Vec::new(), name };
+        let this = Self { shared, filter, listeners: Vec::new(), ranks: Vec::new(), name };
         this.note_unwatched();
         Ok(this)
     }
@@ -164,12 +167,22 @@ impl Watch {
     }
 
     /// Takes charge of the process that has entered the filter last, if there is one.
-    pub fn adopt(&mut self) -> io::Result<()> {
+    pub fn adopt(&mut self, process: Option<Pid>) -> io::Result<()> {
+        self.ranks.extend(process.map(|pid| Caller(pid.as_raw())));
         let Ok(filter) = &self.filter else { return Ok(()) };
         let (shared, number) = (Arc::clone(&self.shared), self.listeners.len());
         let listener = Arc::new(filter.listener()?);
         self.listeners.push(Arc::clone(&listener));
         spawn("skein-watch", move || shared.serve(number, &listener)).map(drop)
+    }
+
+    /// Fails if the ranks hold files in a way that a snapshot of their processes cannot keep.
+    pub fn require_saveable(&self) -> Result<(), String> {
+        let check = |tracker: &mut Tracker| {
+            let Recorder { unlinked, journal, .. } = &mut tracker.recorder;
+            aliases::require_none(unlinked, &self.ranks, &journal.job)
+        };
+        self.shared.track(check).unwrap_or(Ok(()))
     }
 
     /// Begins an epoch. The result makes the last one's changes durable.

@@ -46,7 +46,7 @@ struct Pending {
 }
 
 pub struct Tracker {
-    recorder: Recorder,
+    pub recorder: Recorder,
     /// The name of this host's logs, and the epoch of the open one.
     name: String,
     epoch: u64,
@@ -202,7 +202,9 @@ impl Tracker {
                 self.map(caller.process()?, handle, range.clone(), &mut pending.files)?
             }
             &Effect::Remap(address, len) => {
-                for (path, range) in self.mappings.grown(caller, address, len) {
+                for (path, range) in
+                    self.mappings.grown(caller, address, len, &self.recorder.unlinked)
+                {
                     self.change(&path, range, 0, &mut pending.files)?;
                 }
             }
@@ -383,7 +385,7 @@ impl Tracker {
         let end = |leases: &mut Leases| leases.end(|_, _| true, true, &mut self.recorder);
         let ended = Vec::from_iter(self.leases.values_mut().map(end));
         self.check(ended.into_iter().collect());
-        let mapped = self.mappings.reached();
+        let mapped = self.mappings.reached(&self.recorder.unlinked);
         self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
         let (mut dirty, sealed) =
             self.recorder.cut(log::path_of(&self.recorder.journal, epoch, &self.name));

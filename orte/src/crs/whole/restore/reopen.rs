@@ -12,7 +12,7 @@ use nix::sys::stat::Mode;
 use opal::help::{Error, Result};
 
 use super::super::descriptors::Given;
-use super::super::record::{Lock, Object, Record, SHARED, Source, Target};
+use super::super::record::{Lock, Mapped, Object, Record, SHARED, Source, Target};
 use crate::error;
 use crate::sstore::Saved;
 
@@ -62,7 +62,13 @@ impl Reopened {
         given: &Given,
         link: BorrowedFd,
     ) -> Result<Self> {
-        let files = record.files.iter().map(|it| it.reopen(saved.sequence()).map(Into::into));
+        // The check has let a file differ only if the journal has brought it back, or the user keeps
+        // it. Its checksum may be from after the cut.
+        let as_it_is = |it: &Mapped, why| open(&it.path, libc::O_RDONLY, 0).map_err(|_| why);
+        let files = record
+            .files
+            .iter()
+            .map(|it| it.reopen(saved.sequence()).map(Into::into).or_else(|why| as_it_is(it, why)));
         let open_named = |it: &Object| open(&it.name, libc::O_RDWR, 0).map_err(|_| unmappable(it));
         let objects = record.objects.iter().zip(memory);
         let objects =

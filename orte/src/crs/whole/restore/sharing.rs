@@ -36,7 +36,7 @@ fn create(object: &Object, len: u64) -> io::Result<File> {
     let name = object.name.as_bytes();
     let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
     // A deleted file goes back to its file system, if it can: it may grow beyond the memory.
-    let directory = Path::new(OsStr::from_bytes(name)).parent();
+    let directory = Path::new(OsStr::from_bytes(name)).ancestors().skip(1).find(|it| it.is_dir());
     let directory =
         directory.filter(|it| !["/", "/dev", ""].iter().any(|not| *it == Path::new(not)));
     let mut options = File::options();

@@ -1,0 +1,48 @@
+//! Finds a file that a rank holds under a deleted name, and that still has another. A snapshot
+//! would take it for a file without a name, and a restore would part the two.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::caller::Caller;
+use crate::inode::{Identity, Status};
+use crate::journal::search::search;
+use crate::maps::{areas, is_nameless};
+
+/// The inodes that a process has open or mapped under deleted names.
+fn deleted(process: Caller) -> Vec<u64> {
+    let handles =
+        process.entry("fd").read_dir().into_iter().flatten().flatten().map(|it| it.path());
+    let open = handles
+        .filter(|it| it.read_link().is_ok_and(|name| is_nameless(name.as_os_str().as_bytes())));
+    let open = open.filter_map(|handle| Status::cached(&handle).ok().filter(|it| it.links > 0));
+    let open = open.map(|status| status.identity().inode);
+    let maps = std::fs::read(process.entry("maps")).unwrap_or_default();
+    let mapped = areas(&maps).filter(|area| area.is_shared && is_nameless(area.name));
+    open.chain(mapped.map(|area| area.inode)).collect()
+}
+
+/// Fails if one of the `unlinked` files is such a one. It drops those that are not, and gives the
+/// others the name that they have.
+pub fn require_none(
+    unlinked: &mut HashMap<Identity, PathBuf>,
+    ranks: &[Caller],
+    job: &Path,
+) -> Result<(), String> {
+    if unlinked.is_empty() {
+        return Ok(());
+    }
+    let (held, mut outcome) = (Vec::from_iter(ranks.iter().copied().flat_map(deleted)), Ok(()));
+    unlinked.retain(|&file, path| {
+        let found = held.contains(&file.inode).then(|| search(file, path, job)).flatten();
+        let Some((other, _)) = found else { return false };
+        outcome = Err(format!(
+            "a rank uses {} under another name that has been deleted, and a restart would part the two",
+            other.display()
+        ));
+        *path = other;
+        true
+    });
+    outcome
+}
