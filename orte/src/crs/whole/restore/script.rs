@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::super::maps::PAGE;
 
 /// Where things lie in the object. The data follow the calls.
-const DYNAMIC: usize = 0x100;
+const DYNAMIC: usize = 0x120;
 const TABLES: usize = 0x180;
 const SETTINGS: usize = 0x1c0;
 const CODE: usize = 0x200;
@@ -154,12 +154,15 @@ impl Script {
             let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
             file[at..at + bytes.len()].copy_from_slice(&bytes);
         };
-        // The header: 64 bits, little-endian, shared, x86-64, and three segments that follow it.
-        put(0, &[0x01_0102_464c_457f, 0, 0x1_003e_0003, 0, 64, 0, 0x38_0040 << 32, 3]);
-        // All of the first page is loaded, to be read and run. The stack need not be executable.
+        // The header: 64 bits, little-endian, shared, x86-64, and four segments that follow it.
+        put(0, &[0x01_0102_464c_457f, 0, 0x1_003e_0003, 0, 64, 0, 0x38_0040 << 32, 4]);
+        // The first page is loaded twice: to be run, and after that to be written, since before
+        // glibc 2.35 the loader relocates the dynamic section in place.
         put(64, &[5 << 32 | 1, 0, 0, 0, PAGE, PAGE, PAGE]);
-        put(120, &[4 << 32 | 2, DYNAMIC, DYNAMIC, DYNAMIC, 96, 96, 8]);
-        put(176, &[6 << 32 | 0x6474_e551, 0, 0, 0, 0, 0, 16]);
+        put(120, &[6 << 32 | 1, 0, PAGE, PAGE, PAGE, PAGE, PAGE]);
+        put(176, &[6 << 32 | 2, DYNAMIC, PAGE + DYNAMIC, PAGE + DYNAMIC, 96, 96, 8]);
+        // The stack need not be executable.
+        put(232, &[6 << 32 | 0x6474_e551, 0, 0, 0, 0, 0, 16]);
         // DT_INIT, and tables of hashes, strings and symbols that are empty.
         put(DYNAMIC, &[12, CODE, 4, TABLES, 5, TABLES, 6, TABLES, 11, 24, 0, 0]);
         put(SETTINGS, &[descriptor, len, home]);
