@@ -53,6 +53,7 @@ impl Keeper {
             return;
         }
         let before = state.news();
+        state.sleepers.disturb(before);
         if state.come_to_standstill(stop) {
             let has_verbs = state.transports.network.openib.is_some();
             let rings = state.transports.sm().memory();
@@ -100,7 +101,7 @@ impl Keeper {
 
 impl State {
     /// Counts the frames that have come, but for those that only serve to come to rest.
-    fn news(&self) -> u64 {
+    pub(crate) fn news(&self) -> u64 {
         self.arrivals.wrapping_sub(self.mtl.frames_of_rest())
     }
 

@@ -46,6 +46,9 @@ pub(crate) struct Sleepers {
     stint: u64,
     /// From when the present stint's stall is timed, until `mpirun` has been told.
     timed_from: Option<Instant>,
+    /// Once a snapshot has woken the calls: how many frames have come, and since when neither that
+    /// count has changed nor a new wait has begun.
+    lull: Option<(u64, Instant)>,
     /// The last call that polled in vain for long, and when.
     pub polled: Option<(CallName, Instant)>,
 }
@@ -67,10 +70,28 @@ impl Sleepers {
         self.timed_from = (!self.all.is_empty()).then(Instant::now);
     }
 
-    pub fn add(&mut self, call: CallName, awaited: Awaited) -> usize {
+    /// A wait that is woken in vain falls asleep again, and then `has_slept`.
+    pub fn add(&mut self, call: CallName, awaited: Awaited, has_slept: bool) -> usize {
+        if let Some((_, since)) = self.lull.as_mut().filter(|_| !has_slept) {
+            *since = Instant::now();
+        }
         let key = self.all.insert(Sleeper { call, awaited, since: Instant::now(), looks: 0 });
         self.stir();
         key
+    }
+
+    /// Notes that a snapshot is about to wake the calls, when `news` frames have come.
+    pub fn disturb(&mut self, news: u64) {
+        self.lull.get_or_insert((news, self.timed_from.unwrap_or_else(Instant::now)));
+    }
+
+    /// Times a new stint's stall from before the snapshots that have ended the last ones.
+    fn carry_over(&mut self, news: u64) {
+        match &mut self.lull {
+            Some((before, since)) if *before == news => self.timed_from = Some(*since),
+            Some(lull) => *lull = (news, Instant::now()),
+            None => {}
+        }
     }
 
     pub fn remove(&mut self, key: usize) {
@@ -112,6 +133,10 @@ impl State {
     /// Notes that a sleeper has polled, and found its wait not over.
     pub(crate) fn note_look(&mut self, key: usize) {
         self.sleepers.all[key].looks += 1;
+        if self.sleepers.all[key].looks == 1 {
+            let news = self.news();
+            self.sleepers.carry_over(news);
+        }
         if self.sleepers.timed_from.is_none_or(|from| from.elapsed() < STALL) {
             return;
         }

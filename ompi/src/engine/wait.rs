@@ -175,7 +175,7 @@ impl Inside<'_> {
             self.note_remote_poll(awaited);
         }
         let mut idler = Idler::new(self.patience.crowded);
-        let mut is_counted = awaited.may_be_a_poll();
+        let mut has_slept = false;
         while !done(self) {
             if self.patience.threaded && self.pass() && done(self) {
                 break;
@@ -195,8 +195,9 @@ impl Inside<'_> {
                 Pause::Spin => std::hint::spin_loop(),
                 Pause::Yield => self.give_way(),
                 Pause::Sleep(first) => {
-                    self.stall.long_waits += u64::from(!std::mem::replace(&mut is_counted, true));
-                    self.sleep(awaited, first, &mut idler, &mut done);
+                    self.stall.long_waits += u64::from(!has_slept && !awaited.may_be_a_poll());
+                    self.sleep(awaited, first, has_slept, &mut idler, &mut done);
+                    has_slept = true;
                 }
             }
         }
@@ -220,12 +221,13 @@ impl Inside<'_> {
         &mut self,
         awaited: Awaited,
         mut timeout: Duration,
+        has_slept: bool,
         idler: &mut Idler,
         done: &mut dyn FnMut(&mut State) -> bool,
     ) {
         let call = self.call.name;
         tracing::debug!("asleep in {call}, waiting for {awaited:?}");
-        let sleeper = self.sleepers.add(call, awaited);
+        let sleeper = self.sleepers.add(call, awaited, has_slept);
         let door = self.transports.sm().door();
         self.transports.sm().doze();
         self.transports.network.doze();

@@ -5,8 +5,10 @@
 //! were blocked at one moment, each has looked in vain at all that the others had put in shared
 //! memory, and their tallies show that nothing is on a network.
 //!
-//! A rank that is surveyed says again that it has
-//! stalled, so a proof that fails is tried again.
+//! A rank that is surveyed says again that it has stalled, so a proof that fails is tried again.
+//!
+//! A snapshot wakes the ranks, and so ends their stints. Each says at once that it is still stalled,
+//! and the proof asks for the next snapshot to wait.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -46,6 +48,8 @@ enum Proof {
     #[default]
     Idle,
     Gathering(Duration),
+    /// There are suspects, but a snapshot has just woken them.
+    Settling(Duration),
     First(u64, Suspects),
     Resting(Duration, Suspects),
     Second(u64, Suspects),
@@ -57,6 +61,8 @@ pub struct Inquiry {
     /// Whether a stall has come that has not been judged.
     has_news: bool,
     proof: Proof,
+    /// When the stalls that follow the last snapshot will have been gathered.
+    settled: Duration,
     surveys: BTreeMap<u64, Survey>,
     last_survey: u64,
     findings: Vec<Finding>,
@@ -82,6 +88,16 @@ impl Inquiry {
         self.surveys.values_mut().for_each(|survey| _ = survey.awaited.remove(&rank));
     }
 
+    /// Notes that a snapshot is waking the ranks.
+    pub fn disturbed(&mut self, now: Duration) {
+        self.settled = now + GATHER;
+    }
+
+    /// Whether a proof is under way, which a snapshot would spoil.
+    pub fn needs_quiet(&self) -> bool {
+        !matches!(self.proof, Proof::Idle | Proof::Gathering(_))
+    }
+
     /// Begins a survey that ends by `until`, and gives its number.
     pub fn survey(&mut self, ranks: Vec<u32>, until: Duration) -> u64 {
         self.last_survey += 1;
@@ -94,7 +110,9 @@ impl Inquiry {
     /// When [`act`](Self::act) is next due.
     pub fn deadline(&self) -> Option<Duration> {
         let proof = match self.proof {
-            Proof::Gathering(until) | Proof::Resting(until, _) => Some(until),
+            Proof::Gathering(until) | Proof::Settling(until) | Proof::Resting(until, _) => {
+                Some(until)
+            }
             Proof::Idle => self.has_news.then_some(Duration::ZERO),
             Proof::First(..) | Proof::Second(..) => None,
         };
@@ -110,7 +128,7 @@ impl Inquiry {
         }
         self.proof = match std::mem::take(&mut self.proof) {
             Proof::Idle if self.has_news => Proof::Gathering(now + GATHER),
-            Proof::Gathering(until) if until <= now => self.suspect(now),
+            Proof::Gathering(until) | Proof::Settling(until) if until <= now => self.suspect(now),
             Proof::Resting(until, first) if until <= now => {
                 Proof::Second(self.survey(members(), now + PATIENCE), first)
             }
@@ -125,6 +143,9 @@ impl Inquiry {
         knot::tighten(&mut suspects);
         if suspects.is_empty() {
             return Proof::Idle;
+        }
+        if now < self.settled {
+            return Proof::Settling(self.settled);
         }
         self.stalled.retain(|rank, _| !suspects.contains_key(rank));
         Proof::First(self.survey(suspects.keys().copied().collect(), now + PATIENCE), suspects)

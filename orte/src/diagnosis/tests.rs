@@ -43,6 +43,26 @@ fn a_knot_holds_those_that_no_free_rank_can_reach() {
 }
 
 #[test]
+fn a_proof_waits_for_a_snapshot_to_end_and_only_suspects_delay_the_next() {
+    let (mut inquiry, at) = (Inquiry::default(), Duration::from_millis);
+    let step = |inquiry: &mut Inquiry, now| {
+        let findings = inquiry.act(at(now), || vec![0, 1]);
+        (findings.len(), inquiry.needs_quiet())
+    };
+    inquiry.stalled(0, blocked(0, &[1]));
+    inquiry.disturbed(at(200));
+    assert_eq!([0, 300].map(|now| step(&mut inquiry, now)), [(0, false); 2]);
+    inquiry.stalled(1, blocked(1, &[0]));
+    assert_eq!(step(&mut inquiry, 400), (0, false));
+    inquiry.disturbed(at(650));
+    assert_eq!(step(&mut inquiry, 700), (0, true));
+    assert_eq!(inquiry.deadline(), Some(at(950)));
+    assert_eq!(step(&mut inquiry, 950), (1, true));
+    // Neither answers.
+    assert_eq!(step(&mut inquiry, 5000), (0, false));
+}
+
+#[test]
 fn a_ring_of_a_hundred_thousand_is_judged_and_takes_one_line() {
     const SIZE: u32 = 100_000;
     let mut ring: Suspects = (0..SIZE).map(|it| (it, blocked(it, &[(it + 1) % SIZE]))).collect();

@@ -21,6 +21,9 @@ use crate::errmgr::Stage;
 /// The ranks are surveyed this long before a time limit, so that it still ends the job on time.
 const LAST_LOOK: Duration = Duration::from_millis(400);
 
+/// The longest that a periodic snapshot waits for the proof of a deadlock.
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
+
 /// The survey before the time limit.
 enum LastLook {
     Pending,
@@ -133,6 +136,9 @@ impl Head<'_> {
             let survey = self.diagnosis.inquiry.survey(self.job.members(), limit);
             self.diagnosis.last_look = LastLook::Begun(survey);
         }
+        if self.snapshots.is_stopping() {
+            self.diagnosis.inquiry.disturbed(now);
+        }
         for finding in self.diagnosis.inquiry.act(now, || self.job.members()) {
             match finding {
                 Finding::Ask { ranks, .. } if ranks.is_empty() => {}
@@ -147,6 +153,8 @@ impl Head<'_> {
                 Finding::Deadlock { .. } => {}
             }
         }
+        let needs_quiet = self.diagnosis.inquiry.needs_quiet();
+        self.snapshots.postpone(if needs_quiet { LONGEST_DELAY } else { Duration::ZERO });
         if self.job.time_limit().is_some_and(|limit| limit <= now)
             && let LastLook::Taken(answers) =
                 std::mem::replace(&mut self.diagnosis.last_look, LastLook::Shown)

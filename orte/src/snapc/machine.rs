@@ -114,6 +114,8 @@ impl Attempt {
 #[derive(Debug, Default)]
 pub struct Coordinator {
     period: Option<Duration>,
+    /// How long a periodic snapshot waits once it is due.
+    delay: Duration,
     number: u32,
     attempt: Attempt,
     phase: Phase,
@@ -180,10 +182,21 @@ impl Coordinator {
         matches!(self.phase, Phase::Idle | Phase::Writing(_))
     }
 
+    /// Makes periodic snapshots so much later, until this is called again.
+    pub fn postpone(&mut self, delay: Duration) {
+        self.delay = delay;
+    }
+
+    /// Whether the ranks have been told to stop, and have not all been copied.
+    pub fn is_stopping(&self) -> bool {
+        self.attempt.votes.is_some()
+    }
+
     /// When [`tick`](Self::tick) is next due.
     pub fn deadline(&self) -> Option<Duration> {
         let Attempt { listens, told, next, pause, respite, .. } = self.attempt;
         let asked = (!self.waiting.tools.is_empty()).then_some(Duration::ZERO);
+        let next = next.map(|next| next + self.delay);
         let due = [next, asked, self.signal.map(|_| pause)].into_iter().flatten().min();
         let due = due.map(|due| due.max(respite.0));
         due.filter(|_| listens && !told && !self.closed && matches!(self.phase, Phase::Idle))

@@ -158,6 +158,16 @@ impl Snapshots {
         self.desk.descriptors().chain(self.clerk.iter().map(AsFd::as_fd))
     }
 
+    /// Makes periodic snapshots so much later, until this is called again.
+    pub fn postpone(&mut self, delay: Duration) {
+        self.machine.postpone(delay);
+    }
+
+    /// Whether the ranks are being stopped for a snapshot.
+    pub fn is_stopping(&self) -> bool {
+        self.machine.is_stopping()
+    }
+
     pub fn deadline(&self) -> Option<Duration> {
         self.machine.deadline()
     }
