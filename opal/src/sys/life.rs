@@ -2,8 +2,8 @@
 //! its clock. Each restored process is a new *life*.
 
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU32};
 use std::time::Duration;
 
 use nix::time::ClockId;
@@ -12,8 +12,6 @@ static LIVES: AtomicU32 = AtomicU32::new(0);
 /// The process ids of the first life and of this one, once there has been another.
 static FIRST_ID: AtomicU32 = AtomicU32::new(0);
 static PRESENT_ID: AtomicU32 = AtomicU32::new(0);
-/// What [`elapsed`] is ahead of the monotonic clock, in nanoseconds.
-static AHEAD: AtomicI64 = AtomicI64::new(0);
 
 /// How often this process has been restored.
 #[inline]
@@ -27,28 +25,10 @@ pub fn process_id() -> u32 {
     if id == PRESENT_ID.load(Relaxed) { FIRST_ID.load(Relaxed) } else { id }
 }
 
-#[inline]
-fn read(clock: ClockId) -> Duration {
-    clock.now().map(Duration::from).unwrap_or_default()
-}
-
-/// This host's monotonic clock.
-#[inline]
-pub fn monotonic() -> Duration {
-    read(ClockId::CLOCK_MONOTONIC)
-}
-
-/// A monotonic clock that goes on from life to life, and counts the time between them.
+/// The monotonic clock. A restore makes it go on from life to life, and count the time between them.
 #[inline]
 pub fn elapsed() -> Duration {
-    loop {
-        let (life, ahead) = (count(), AHEAD.load(Relaxed));
-        let now = monotonic().as_nanos() as i64;
-        // A restore may have come in between.
-        if count() == life {
-            return Duration::from_nanos((now + ahead) as u64);
-        }
-    }
+    ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default()
 }
 
 /// Seconds since the first call. A recent origin keeps nanoseconds within a double's precision.
@@ -58,30 +38,13 @@ pub fn seconds() -> f64 {
     elapsed().saturating_sub(origin).as_secs_f64()
 }
 
-/// The moment at which a process is saved.
-#[derive(Clone, Copy, Debug)]
-pub struct Moment {
-    elapsed: Duration,
-    date: Duration,
-    process_id: u32,
-}
-
-impl Moment {
-    /// The present one.
-    pub fn now() -> Self {
-        Self { elapsed: elapsed(), date: read(ClockId::CLOCK_REALTIME), process_id: process_id() }
-    }
-}
-
-/// Begins the life that follows `saved`.
+/// Begins the next life of the process whose [`process_id`] was `first_id`.
 ///
 /// # Safety
 /// The caller must be the only thread of a process that has just been restored. The library takes
 /// the registrations of earlier lives for gone, and does not withdraw them.
-pub unsafe fn begin_anew(saved: Moment) {
-    let now = saved.elapsed + read(ClockId::CLOCK_REALTIME).saturating_sub(saved.date);
-    AHEAD.store(now.as_nanos() as i64 - monotonic().as_nanos() as i64, Relaxed);
-    FIRST_ID.store(saved.process_id, Relaxed);
+pub unsafe fn begin_anew(first_id: u32) {
+    FIRST_ID.store(first_id, Relaxed);
     PRESENT_ID.store(std::process::id(), Relaxed);
     LIVES.fetch_add(1, Relaxed);
 }

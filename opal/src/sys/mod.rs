@@ -19,8 +19,8 @@ pub mod membarrier;
 pub mod memfd;
 pub mod placed;
 pub mod postbox;
-#[cfg(feature = "verbs")]
-pub(crate) mod rebind;
+#[doc(hidden)]
+pub mod rebind;
 pub mod registry;
 pub mod scratch;
 pub mod socket;

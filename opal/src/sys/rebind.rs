@@ -4,7 +4,8 @@
 //! C library. So two things are changed: the C library's symbol table, which serves every later
 //! lookup, and the addresses that the loader has already stored. No code is changed.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{io, ptr, slice};
@@ -15,11 +16,15 @@ use nix::errno::Errno;
 use super::maps::page_size;
 
 const DT_PLTRELSZ: usize = 2;
+const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
+
+/// By this name, an older glibc's own libraries read the clock on which they have the kernel wait.
+const PRIVATE: &CStr = c"__clock_gettime";
 
 /// A function of the C library, and the one that takes its place.
 #[derive(Clone, Copy, Debug)]
@@ -32,18 +37,61 @@ pub struct Binding {
 /// The address of the C library's function `name`, or `None` if it has none. It is an error if the
 /// program or another library has its own, whose calls of the original could not be rebound.
 pub fn original(name: &CStr) -> io::Result<Option<usize>> {
-    // SAFETY: the names are C strings, and no library is loaded.
-    let (own, first) = unsafe {
-        let library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if library.is_null() {
-            return Err(io::Error::other("the program is not linked to glibc dynamically"));
-        }
-        (libc::dlsym(library, name.as_ptr()), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()))
-    };
-    if own != first {
+    let own = of_the_c_library(name)?;
+    if own != look_up(libc::RTLD_DEFAULT, name) {
         return Err(io::Error::other(format!("{name:?} is not the C library's")));
     }
-    Ok((!own.is_null()).then(|| own.expose_provenance()))
+    Ok(own)
+}
+
+/// The same, whatever else has that name.
+pub fn of_the_c_library(name: &CStr) -> io::Result<Option<usize>> {
+    let missing = || io::Error::other("the program is not linked to glibc dynamically");
+    Ok(look_up(loaded(c"libc.so.6").ok_or_else(missing)?, name))
+}
+
+/// The function `name` that calls reach, which may be that of a sanitizer or another library in
+/// front of the C library. It is an error if the program has its own, which it would call directly.
+pub fn foremost(name: &CStr) -> io::Result<Option<usize>> {
+    const WITH_SYMBOL: c_int = 1;
+    let own = of_the_c_library(name)?;
+    let first = look_up(libc::RTLD_DEFAULT, name);
+    let Some(address) = first.filter(|_| first != own) else { return Ok(own) };
+    // SAFETY: zeros are a valid `Dl_info`. The loader gives an entry of a symbol table, or null.
+    let symbol = unsafe {
+        let (mut info, mut symbol) = (std::mem::zeroed(), ptr::null_mut());
+        libc::dladdr1(ptr::with_exposed_provenance(address), &mut info, &mut symbol, WITH_SYMBOL);
+        symbol.cast::<Elf64_Sym>().as_ref()
+    };
+    let mut objects = Vec::new();
+    each_object(|object| {
+        objects.push((object.path.to_owned(), object.extent()));
+        Ok(())
+    })?;
+    let Some(((_, program), libraries)) = objects.split_first() else { return Ok(own) };
+    match symbol.filter(|_| program.contains(&address)) {
+        // A program at a fixed address has a stub for each function whose address it takes.
+        Some(Elf64_Sym { st_shndx: 0, .. }) => Ok(libraries.iter().find_map(|(path, extent)| {
+            // The kernel's vDSO is no file, and serves no lookup.
+            let library = loaded(path).filter(|_| path.to_bytes().contains(&b'/'))?;
+            look_up(library, name).filter(|address| extent.contains(address))
+        })),
+        Some(_) => Err(io::Error::other(format!("the program defines {name:?} itself"))),
+        None => Ok(first),
+    }
+}
+
+/// The handle of a library that has been loaded.
+fn loaded(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the name is a C string, and no library is loaded.
+    let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    (!library.is_null()).then_some(library)
+}
+
+fn look_up(library: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the name is a C string, and the callers pass the loader's handles.
+    let address = unsafe { libc::dlsym(library, name.as_ptr()) };
+    (!address.is_null()).then(|| address.expose_provenance())
 }
 
 /// Makes all objects, loaded now or later, call the replacements. Doing it again changes nothing.
@@ -67,7 +115,8 @@ fn each_object(mut visit: impl FnMut(&Object) -> io::Result<()>) -> io::Result<(
         // the one below.
         unsafe {
             let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            (*step.cast::<Step>())(&Object { base: (*info).dlpi_addr as usize, headers }).into()
+            let (base, path) = ((*info).dlpi_addr as usize, CStr::from_ptr((*info).dlpi_name));
+            (*step.cast::<Step>())(&Object { base, path, headers }).into()
         }
     }
     let mut outcome = Ok(());
@@ -83,10 +132,19 @@ fn each_object(mut visit: impl FnMut(&Object) -> io::Result<()>) -> io::Result<(
 /// The program or a shared library, as the loader has mapped it.
 struct Object<'a> {
     base: usize,
+    path: &'a CStr,
     headers: &'a [Elf64_Phdr],
 }
 
 impl Object<'_> {
+    /// The addresses from its first loaded byte to its last.
+    fn extent(&self) -> Range<usize> {
+        let loaded = self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let ends = loaded.flat_map(|it| [it.p_vaddr, it.p_vaddr + it.p_memsz]);
+        let ends = ends.map(|end| self.base.wrapping_add(end as usize));
+        ends.clone().min().unwrap_or(0)..ends.max().unwrap_or(0)
+    }
+
     /// The segment of this kind that holds `address`.
     fn segment(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
         let offset = address.wrapping_sub(self.base) as u64;
@@ -112,31 +170,46 @@ impl Object<'_> {
         Some(ptr::with_exposed_provenance(address))
     }
 
-    /// If this object defines the original, makes its symbol name the replacement.
+    /// If this object has a symbol for the original, makes it name the replacement. The original
+    /// may lie in another object, if it is itself a replacement.
     fn redefine(&self, binding: &Binding) -> io::Result<()> {
-        if self.segment(libc::PT_LOAD, binding.original).is_none() {
-            return Ok(());
-        }
         let tables = self.table::<u32>(DT_GNU_HASH).zip(self.table::<Elf64_Sym>(DT_SYMTAB));
-        let (table, symbols) = tables.ok_or_else(|| io::Error::other("libc has no GNU hashes"))?;
+        let Some((table, symbols)) = tables else {
+            return match self.segment(libc::PT_LOAD, binding.original) {
+                Some(_) => Err(io::Error::other("a library has no GNU hashes")),
+                None => Ok(()),
+            };
+        };
         let mix = |hash: u32, &byte: &u8| hash.wrapping_mul(33).wrapping_add(byte.into());
         let hash = binding.name.to_bytes().iter().fold(5381, mix);
         // SAFETY: the table has four words, a filter, the buckets, and then a word for each symbol
-        // from `first` on, whose low bit ends a bucket. The name is defined, so its bucket is not empty.
+        // from `first` on: its hash, but for the low bit, which ends a bucket.
+        // An empty bucket holds zero.
         unsafe {
             let [count, first, filter, _] = table.cast::<[u32; 4]>().read().map(|it| it as usize);
             let buckets = table.add(4 + 2 * filter);
-            for index in buckets.add(hash as usize % count).read() as usize.. {
+            let start = (hash as usize).checked_rem(count).map_or(0, |at| buckets.add(at).read());
+            for index in (start as usize..).take_while(|&index| index != 0) {
                 let value = &raw const (*symbols.add(index)).st_value;
-                if self.base.wrapping_add(value.read() as usize) == binding.original {
+                let word = buckets.add(count + index - first).read();
+                let is_original = self.base.wrapping_add(value.read() as usize) == binding.original;
+                if is_original && word | 1 == hash | 1 {
                     self.store(value.addr(), binding.replacement.wrapping_sub(self.base))?;
                 }
-                if buckets.add(count + index - first).read() & 1 != 0 {
+                if word & 1 != 0 {
                     break;
                 }
             }
         }
         Ok(())
+    }
+
+    /// The name of a symbol that a relocation refers to.
+    fn name(&self, symbol: usize) -> Option<&CStr> {
+        let (symbols, names) =
+            self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<c_char>(DT_STRTAB))?;
+        // SAFETY: the loader has looked that symbol up by its name.
+        Some(unsafe { CStr::from_ptr(names.add((*symbols.add(symbol)).st_name as usize)) })
     }
 
     /// Changes each address of an original that the loader has stored in this object.
@@ -146,11 +219,13 @@ impl Object<'_> {
             // SAFETY: a relocation is an offset, a symbol and type, and an addend.
             let relocations: &[[usize; 3]] = unsafe { slice::from_raw_parts(table, size / 24) };
             let named = relocations.iter().filter(|relocation| relocation[1] >> 32 != 0);
-            let places = named.map(|relocation| self.base.wrapping_add(relocation[0]));
-            for place in places.filter(|place| place.is_multiple_of(8)) {
+            let places = named.map(|it| (self.base.wrapping_add(it[0]), it[1] >> 32));
+            for (place, symbol) in places.filter(|(place, _)| place.is_multiple_of(8)) {
                 // SAFETY: the loader writes there, so it is mapped.
                 let held = unsafe { ptr::with_exposed_provenance::<usize>(place).read_volatile() };
-                if let Some(binding) = bindings.iter().find(|it| it.original == held) {
+                if let Some(binding) = bindings.iter().find(|it| it.original == held)
+                    && self.name(symbol) != Some(PRIVATE)
+                {
                     // SAFETY: the word holds a function's address, and the replacement does the same.
                     unsafe { self.store(place, binding.replacement)? };
                 }

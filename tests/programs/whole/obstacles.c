@@ -45,7 +45,7 @@ int main(int argc, char **argv)
         keep("child");
         CHECK(kill(child, SIGKILL) == 0 && wait(NULL) == child);
 
-        CHECK_EQ(timer_create(CLOCK_MONOTONIC, NULL, &timer), 0);
+        CHECK_EQ(timer_create(CLOCK_THREAD_CPUTIME_ID, NULL, &timer), 0);
         keep("timer_create");
         timer_delete(timer);
 

@@ -65,7 +65,6 @@ pub struct Evidence {
     /// The process's own list of mappings, and where the fields above lay then.
     pub maps: Span,
     pub own: [Range<usize>; 7],
-    pub timers: Span,
     /// The name of the file that was being looked at when the gathering failed.
     pub at_hand: Option<Span>,
     /// How much more of the program's files and shared memory may be copied.
@@ -142,7 +141,6 @@ impl Evidence {
             self.maps = span(self.text.append_file(format_args!("/proc/self/maps"))?);
             self.own != self.extents()
         } {}
-        self.timers = self.text.append_file(format_args!("/proc/self/timers")).map_or((0, 0), span);
 
         self.descriptors.clear();
         self.pieces.clear();

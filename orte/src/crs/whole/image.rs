@@ -50,9 +50,6 @@ impl Whole {
         if evidence.has_child {
             return Err(unrestorable("has a child process"));
         }
-        if !evidence.text(evidence.timers).is_empty() {
-            return Err(unrestorable("has a timer from timer_create"));
-        }
         let owners = Owners { library, held: &self.held, link: self.link, given };
         let descriptors = descriptors::describe(evidence, &owners, objects)?;
         let smaps = fs::read(twin.path("smaps")).map_err(lost)?;

@@ -75,6 +75,10 @@ impl Saver {
                 ));
             }
         };
+        if let Err(why) = standstill.save() {
+            drop(standstill);
+            return Capture::Failed(why.to_string());
+        }
         let mut twin = Err(nix::errno::Errno::UnknownErrno);
         if let Some(handover) = standstill.copy(&mut || twin = Twin::make()) {
             // SAFETY: that is what the restorer passes, and nothing has been released.

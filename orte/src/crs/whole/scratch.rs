@@ -21,6 +21,7 @@ pub struct Scratch<T> {
     len: usize,
     /// In bytes.
     mapped: usize,
+    is_inherited: bool,
     _items: PhantomData<T>,
 }
 
@@ -31,7 +32,17 @@ unsafe impl<T: Sync> Sync for Scratch<T> {}
 
 impl<T> Default for Scratch<T> {
     fn default() -> Self {
-        Self { start: NonNull::dangling(), len: 0, mapped: 0, _items: PhantomData }
+        let mut this = Self::inherited();
+        this.is_inherited = false;
+        this
+    }
+}
+
+impl<T> Scratch<T> {
+    /// One that a copy of the process does have.
+    pub const fn inherited() -> Self {
+        let start = NonNull::dangling();
+        Self { start, len: 0, mapped: 0, is_inherited: true, _items: PhantomData }
     }
 }
 
@@ -45,7 +56,7 @@ impl<T: Copy> Scratch<T> {
         self.start.addr().get()..self.start.addr().get() + self.mapped
     }
 
-    fn reserve(&mut self, more: usize) -> nix::Result<()> {
+    pub fn reserve(&mut self, more: usize) -> nix::Result<()> {
         let wanted = (self.len + more) * size_of::<T>();
         if wanted <= self.mapped {
             return Ok(());
@@ -60,8 +71,10 @@ impl<T: Copy> Scratch<T> {
                 old => libc::mremap(self.start.as_ptr().cast(), old, len, libc::MREMAP_MAYMOVE),
             };
             let start = NonNull::new(Errno::result(start)?).ok_or(Errno::ENOMEM)?;
-            libc::madvise(start.as_ptr(), len, libc::MADV_DONTFORK);
-            libc::madvise(start.as_ptr(), len, libc::MADV_HUGEPAGE);
+            if !self.is_inherited {
+                libc::madvise(start.as_ptr(), len, libc::MADV_DONTFORK);
+                libc::madvise(start.as_ptr(), len, libc::MADV_HUGEPAGE);
+            }
             (self.start, self.mapped) = (start.cast(), len);
         }
         Ok(())

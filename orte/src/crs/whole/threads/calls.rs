@@ -12,21 +12,18 @@ use opal::sys::life;
 
 use super::super::maps::PAGE;
 use super::context::{self, STOPPED, syscall};
-use super::{Action, block_signals};
+use super::{Action, block_signals, clocks, numbers};
 
 pub const ARGUMENTS: [i32; 6] = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9];
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
-/// `mov eax, N`, and how far before its `syscall` glibc may have it.
-const LOAD_NUMBER: u8 = 0xb8;
-const LOAD_DISTANCE: usize = 16;
 
 /// Which argument limits a call's wait, and how.
 #[derive(Clone, Copy)]
 enum Limit {
     Milliseconds(usize),
     Span(usize),
-    /// A time on the monotonic clock, which is another on another host.
+    /// A time on the kernel's monotonic clock, which is another on another host.
     Moment(usize),
 }
 
@@ -57,15 +54,16 @@ pub unsafe fn just_made(registers: &[libc::greg_t], seen: Option<c_long>) -> Opt
     {
         return None;
     }
-    let start = (end - SYSCALL.len() - LOAD_DISTANCE).max((end - SYSCALL.len()) / PAGE * PAGE);
+    let start = (end - SYSCALL.len() - numbers::REACH).max((end - SYSCALL.len()) / PAGE * PAGE);
     // SAFETY: that page has the thread's next instruction, or the call that it was seen in.
     let code =
         unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(start), end - start) };
-    let loaded = code.strip_suffix(&SYSCALL)?.windows(5).rev().find_map(|bytes| match *bytes {
-        [LOAD_NUMBER, low, high @ 0..2, 0, 0] => Some(u16::from_le_bytes([low, high]).into()),
-        _ => None,
-    });
-    Some(seen.or(loaded).unwrap_or(libc::SYS_restart_syscall))
+    let loaded = numbers::loaded(code.strip_suffix(&SYSCALL)?);
+    // After `SIGSTOP` or a debugger, a thread is seen in `restart_syscall`, whatever its call.
+    let seen = seen.filter(|&number| number != libc::SYS_restart_syscall);
+    // SAFETY: the caller's promise.
+    let shared = unsafe { numbers::find(registers) };
+    Some(seen.or(shared).or(loaded).unwrap_or(libc::SYS_restart_syscall))
 }
 
 impl Interrupted {
@@ -97,6 +95,13 @@ impl Interrupted {
         Some(Self { call, limit, restartable: restartable.then(life::count) })
     }
 
+    /// Before release 2.30, glibc turns a deadline on the monotonic clock into a span of time.
+    fn stands_for_deadline(&self) -> bool {
+        self.call[6] == libc::SYS_futex as usize
+            && matches!(self.limit, Some((Limit::Span(_), _)))
+            && clocks::deadline::is_awaited()
+    }
+
     /// Leaves in `registers` the call's result, or what makes the thread call again. `mask` is the
     /// thread's own signal mask, and all signals are blocked.
     pub fn finish(mut self, registers: &mut [libc::greg_t], mask: u64) {
@@ -107,11 +112,14 @@ impl Interrupted {
                 call[6] = libc::SYS_restart_syscall as usize;
             } else if call[6] == libc::SYS_restart_syscall as usize || awaits_handler(mask) {
                 return;
+            } else if self.stands_for_deadline() {
+                // glibc works out what is left, and calls again.
+                return;
             } else if let Some((limit, end)) = self.limit {
                 let left = end.saturating_sub(life::elapsed());
                 let (at, span) = match limit {
                     Limit::Milliseconds(at) | Limit::Span(at) => (at, left),
-                    Limit::Moment(at) => (at, life::monotonic().saturating_add(left)),
+                    Limit::Moment(at) => (at, monotonic().saturating_add(left)),
                 };
                 time.tv_sec = span.as_secs().min(i64::MAX as u64) as i64;
                 time.tv_nsec = span.subsec_nanos().into();
@@ -136,6 +144,10 @@ impl Interrupted {
     }
 }
 
+fn monotonic() -> Duration {
+    Duration::from_nanos(clocks::host(libc::CLOCK_MONOTONIC) as u64)
+}
+
 /// `select` and `ppoll` are not here, since the kernel has written back the time that is left.
 fn limit_of(number: c_long, call: &[usize; 7]) -> Option<Limit> {
     let is_absolute = call[1] as i32 & libc::TIMER_ABSTIME != 0;
@@ -152,6 +164,7 @@ fn limit_of(number: c_long, call: &[usize; 7]) -> Option<Limit> {
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => Limit::Milliseconds(3),
         libc::SYS_rt_sigtimedwait => Limit::Span(2),
         libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => Limit::Span(3),
+        libc::SYS_io_getevents => Limit::Span(4),
         _ => return None,
     })
 }
@@ -173,13 +186,13 @@ unsafe fn end_of(limit: Limit, call: &[usize; 7]) -> Option<Duration> {
             time(at + 1).or_else(|| time(at))?
         }
         (Limit::Span(at), _) => time(at)?,
-        (Limit::Moment(at), _) => time(at)?.saturating_sub(life::monotonic()),
+        (Limit::Moment(at), _) => time(at)?.saturating_sub(monotonic()),
     };
     Some(life::elapsed().saturating_add(left))
 }
 
 /// Whether a signal has come that would have cut the call short in any case.
-fn awaits_handler(mask: u64) -> bool {
+pub fn awaits_handler(mask: u64) -> bool {
     let mut pending = 0u64;
     // SAFETY: the set has eight bytes.
     unsafe { syscall(libc::SYS_rt_sigpending, [(&raw mut pending).expose_provenance(), 8]) };
@@ -188,27 +201,4 @@ fn awaits_handler(mask: u64) -> bool {
             && signal != super::SIGNAL
             && Action::of(signal).handler > libc::SIG_IGN
     })
-}
-
-/// Writes the rest, if a stop has ended a `write` to a pipe or a terminal half way.
-pub fn finish_write(registers: &mut [libc::greg_t], number: Option<c_long>, mask: u64) {
-    let [file, start, len, ..] = ARGUMENTS.map(|name| registers[name as usize] as usize);
-    // One that is being finished already goes on by itself.
-    let is_ours = context::is_exposed(registers[REG_RIP as usize] as usize - 1, 0);
-    let done = &mut registers[REG_RAX as usize];
-    if number != Some(libc::SYS_write) || is_ours {
-        return;
-    }
-    while (1..len).contains(&(*done as usize)) {
-        let at = *done as usize;
-        let call = [file, start + at, len - at, 0, 0, 0, libc::SYS_write as usize];
-        // SAFETY: this is the rest of the program's own buffer.
-        let result = unsafe { context::call_exposed(&call, &mask) };
-        block_signals();
-        match result {
-            STOPPED => {}
-            1.. => *done += result as libc::greg_t,
-            _ => return,
-        }
-    }
 }

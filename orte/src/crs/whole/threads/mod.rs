@@ -5,12 +5,18 @@
 //! that has stopped it must take none.
 
 mod calls;
+mod clocks;
 mod context;
+mod numbers;
 mod parking;
+mod pending;
 mod process;
+mod timers;
+mod transfers;
 mod watchdog;
 
 use std::ffi::{c_int, c_long, c_void};
+use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -84,6 +90,19 @@ struct Request {
     _rest: [usize; 12],
 }
 
+impl Request {
+    const STOP: Self = Self {
+        signal: SIGNAL,
+        number: 0,
+        code: libc::SI_QUEUE,
+        _padding: 0,
+        _sender: 0,
+        reprieves: 0,
+        place: 0,
+        _rest: [0; 12],
+    };
+}
+
 /// Blocks every signal for this thread, glibc's own too.
 pub fn block_signals() {
     let (how, all) = (libc::SIG_SETMASK as usize, u64::MAX);
@@ -105,6 +124,9 @@ pub fn prepare() {
     let ours = Action { handler: on_signal as *const () as usize, flags, mask: u64::MAX, ..former };
     // SAFETY: the handler has the form that glibc's flags announce.
     unsafe { ours.install(SIGNAL) };
+    numbers::prepare();
+    // A failure is reported when a snapshot is taken.
+    let _ = clocks::rebound::start();
 }
 
 /// A cancelled thread unwinds through this, if that finds it in a call that is being finished.
@@ -114,6 +136,10 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     let (request, context) = unsafe {
         if (*request).code == libc::SI_TIMER {
             return watchdog::look(&(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs);
+        }
+        if (*request).code == numbers::SAMPLE {
+            let sample = std::ptr::with_exposed_provenance_mut::<numbers::Sample>((*request).place);
+            return (*sample).take(&(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs);
         }
         if (*request).code != libc::SI_QUEUE {
             if let Some(former) = FORMER.get().filter(|it| it.handler > libc::SIG_IGN) {
@@ -152,9 +178,11 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     thread.park();
     // SAFETY: the kernel's set is the first word of glibc's.
     let mask = unsafe { (&raw const context.uc_sigmask).cast::<u64>().read() };
-    match interrupted {
-        Some(call) => call.finish(registers, mask),
-        None => calls::finish_write(registers, number, mask),
+    match (interrupted, number) {
+        (Some(call), _) => call.finish(registers, mask),
+        // SAFETY: the registers are this thread's.
+        (None, Some(number)) => unsafe { transfers::finish(registers, number, mask) },
+        (None, None) => {}
     }
 }
 
@@ -169,6 +197,39 @@ pub enum Unstopped {
     System(Errno),
 }
 
+/// Why the state of the process cannot be saved. Its text follows a rank's number.
+#[derive(Debug, Clone, Copy)]
+pub enum Unsaved {
+    /// The kernel does not say which thread's clock it is.
+    Timer,
+    Clocks(&'static str),
+    System(Errno),
+}
+
+impl From<Errno> for Unsaved {
+    fn from(errno: Errno) -> Self {
+        Self::System(errno)
+    }
+}
+
+impl fmt::Display for Unsaved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Timer => f.write_str(
+                "has a timer from timer_create on the CPU time of a thread or of another process, \
+                 which a restart cannot bring back",
+            )?,
+            Self::Clocks(why) => {
+                write!(f, "has clocks that a restart would set back, since {why}")?
+            }
+            Self::System(errno) => {
+                return write!(f, "cannot note its timers and signals: {}", errno.desc());
+            }
+        }
+        f.write_str("; a program that needs that must name its state with MPIX_Checkpoint_protect")
+    }
+}
+
 /// A thread that has been sent the signal.
 #[derive(Clone, Copy)]
 pub struct Signalled {
@@ -179,16 +240,7 @@ pub struct Signalled {
 impl Signalled {
     /// A thread that has ended is no failure.
     fn send(self) -> nix::Result<()> {
-        let mut request = Request {
-            signal: SIGNAL,
-            number: 0,
-            code: libc::SI_QUEUE,
-            _padding: 0,
-            _sender: 0,
-            reprieves: self.reprieves,
-            place: 0,
-            _rest: [0; 12],
-        };
+        let mut request = Request { reprieves: self.reprieves, ..Request::STOP };
         (request.number, request.place) = self.whereabouts().unwrap_or_default();
         let arguments = [std::process::id() as _, self.id as _, SIGNAL as _, address(&request)];
         // SAFETY: the request has the size of a `siginfo_t`.
@@ -271,10 +323,15 @@ impl<'a> Standstill<'a> {
         unsafe { parking::parked() }
     }
 
+    /// Notes what only the kernel knows of the process, for [`Standstill::copy`].
+    pub fn save(&self) -> Result<(), Unsaved> {
+        clocks::rebound::start().map_err(Unsaved::Clocks)?;
+        process::save(self.own, self.threads())
+    }
+
     /// Runs `copy`, once. In a process that is restored from a copy of the memory made meanwhile,
     /// this returns too, with the address of the restorer's handover.
     pub fn copy(&mut self, copy: &mut dyn FnMut()) -> Option<usize> {
-        process::save();
         // SAFETY: the list is open, and the thread's record is borrowed until it is closed.
         unsafe { self.own.lead(copy) }
     }

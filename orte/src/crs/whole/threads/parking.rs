@@ -4,15 +4,22 @@
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+use super::clocks::deadline;
+use super::clocks::usage::Rusage;
 use super::context::{self, syscall};
-use super::process;
+use super::{pending, process};
 
 const GET_GS: usize = 0x1004;
 const SET_GS: usize = 0x1001;
 const RSEQ_SIGNATURE: usize = 0x5305_3053;
+
+/// What a parked thread is to do.
+const STAY: u32 = 0;
+const GO: u32 = 1;
+const SAVE_SIGNALS: u32 = 2;
 
 /// The last thread that has parked, or [`CLOSED`] between two stops.
 static LIST: AtomicPtr<Thread> = AtomicPtr::new(CLOSED);
@@ -32,7 +39,7 @@ type Cpus = [u64; 16];
 /// signal mask and the signal stack are in the frame of the signal that stopped it.
 pub struct Thread {
     next: AtomicPtr<Thread>,
-    released: AtomicU32,
+    order: AtomicU32,
     pub id: i32,
     /// The instruction at which it was stopped.
     pub place: usize,
@@ -40,6 +47,9 @@ pub struct Thread {
     pub new_id: AtomicI32,
     pub stack: AtomicUsize,
     pub storage: usize,
+    /// What it has used, and its processor time once all have stopped.
+    pub rusage: Rusage,
+    pub time: AtomicI64,
     is_first: bool,
     other_base: usize,
     /// The word in which glibc keeps its id, and which the kernel clears at its end.
@@ -105,15 +115,17 @@ impl Thread {
             syscall(libc::SYS_sched_getaffinity, [0, size_of::<Cpus>(), address(&raw mut cpus)]);
             syscall(libc::SYS_getpid, []) == id as isize
         };
-        let (next, released, new_id, stack) = Default::default();
+        let (next, order, new_id, stack, time) = Default::default();
         Self {
             next,
-            released,
+            order,
             id,
             place,
             new_id,
             stack,
             storage,
+            rusage: Rusage::shown(libc::RUSAGE_THREAD),
+            time,
             is_first,
             other_base,
             id_word,
@@ -137,8 +149,16 @@ impl Thread {
     /// Stands still until [`release`], here or in a restored process.
     pub fn park(&self) {
         let until_released = || {
-            while self.released.load(SeqCst) == 0 {
-                wait(&self.released, 0, None);
+            loop {
+                match self.order.load(SeqCst) {
+                    STAY => wait(&self.order, STAY, None),
+                    SAVE_SIGNALS => {
+                        pending::save_for(own_id());
+                        self.order.store(STAY, SeqCst);
+                        wake(&self.order);
+                    }
+                    _ => return,
+                }
             }
         };
         let handover = context::suspend(&self.stack, &mut || {
@@ -150,6 +170,16 @@ impl Thread {
         if handover != 0 {
             self.come_back(handover);
             until_released();
+            deadline::renew();
+        }
+    }
+
+    /// Has this parked thread save the signals that are pending for it, and waits for that.
+    pub fn ask_for_signals(&self) {
+        self.order.store(SAVE_SIGNALS, SeqCst);
+        wake(&self.order);
+        while self.order.load(SeqCst) == SAVE_SIGNALS {
+            wait(&self.order, SAVE_SIGNALS, None);
         }
     }
 
@@ -174,7 +204,9 @@ impl Thread {
         loop {
             let news = NEWS.load(SeqCst);
             // SAFETY: no thread has been released.
-            if unsafe { parked() }.all(|thread| thread.new_id.load(SeqCst) != 0) {
+            let threads = unsafe { parked() };
+            if threads.clone().all(|thread| thread.new_id.load(SeqCst) != 0) {
+                process::complete(threads);
                 return Some(HANDOVER.load(SeqCst));
             }
             wait(&NEWS, news, None);
@@ -207,6 +239,7 @@ impl Thread {
             if self.may_bind() {
                 syscall(libc::SYS_sched_setaffinity, [0, size_of::<Cpus>(), address(&self.cpus)]);
             }
+            pending::queue(self.id);
             self.new_id.store(id, SeqCst);
         }
         announce();
@@ -284,9 +317,9 @@ pub unsafe fn release_named(name: &[u8]) {
 unsafe fn let_go(thread: *mut Thread) -> *mut Thread {
     // SAFETY: the thread stays until the store.
     unsafe {
-        let (released, next) = (&raw const (*thread).released, (*thread).next.load(SeqCst));
-        (*released).store(1, SeqCst);
-        wake(released);
+        let (order, next) = (&raw const (*thread).order, (*thread).next.load(SeqCst));
+        (*order).store(GO, SeqCst);
+        wake(order);
         next
     }
 }

@@ -5,9 +5,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use opal::sys::life;
 use opal::sys::membarrier::Membarrier;
 
+use super::clocks::Readings;
+use super::clocks::usage::Used;
 use super::context::syscall;
-use super::parking::address;
-use super::{Action, SIGNAL};
+use super::parking::{Thread, address};
+use super::timers::Timers;
+use super::{Action, Unsaved, pending};
 
 const GET_REGISTERS: usize = 0x1022;
 const ASK_REGISTERS: usize = 0x1023;
@@ -15,25 +18,24 @@ const TILES: usize = 18;
 
 struct Saved {
     actions: [Action; 64],
-    pending: u64,
-    /// The three of `setitimer`, each as an `itimerval`.
-    timers: [[i64; 4]; 3],
+    timers: Timers,
     umask: usize,
     /// The kinds of register that it may use. It has to ask for some, such as the matrix tiles.
     registers: u64,
     /// The soft ones.
     limits: [u64; 16],
-    time: Option<life::Moment>,
+    id: u32,
+    time: Option<(Readings, Used)>,
 }
 
 /// No thread is stopped while it holds this.
 static SAVED: Mutex<Saved> = Mutex::new(Saved {
     actions: [Action::DEFAULT; 64],
-    pending: 0,
-    timers: [[0; 4]; 3],
+    timers: Timers::new(),
     umask: 0,
     registers: 0,
     limits: [0; 16],
+    id: 0,
     time: None,
 });
 
@@ -48,29 +50,39 @@ fn limit(resource: usize) -> [u64; 2] {
     limit
 }
 
-/// The other threads must be stopped.
-pub fn save() {
+/// For the thread `own`, which has stopped the `others`.
+pub fn save<'a>(
+    own: &'a Thread,
+    others: impl Iterator<Item = &'a Thread> + Clone,
+) -> Result<(), Unsaved> {
     let saved = &mut *saved();
+    // A timer that expires meanwhile must be in the copy once: as a timer, or as a signal.
+    loop {
+        saved.timers.save()?;
+        pending::save(others.clone())?;
+        if !saved.timers.are_outdated() {
+            break;
+        }
+    }
     saved.actions = std::array::from_fn(|at| Action::of(at as i32 + 1));
     saved.limits = std::array::from_fn(|resource| limit(resource)[0]);
-    saved.time = Some(life::Moment::now());
+    saved.id = life::process_id();
+    saved.time = Some((Readings::now(), Used::now(others.chain([own]))));
     // SAFETY: each call gets room for what it writes.
     unsafe {
-        syscall(libc::SYS_rt_sigpending, [address(&raw mut saved.pending), 8]);
-        for (which, timer) in saved.timers.iter_mut().enumerate() {
-            syscall(libc::SYS_getitimer, [which, address(timer.as_mut_ptr())]);
-        }
         syscall(libc::SYS_arch_prctl, [GET_REGISTERS, address(&raw mut saved.registers)]);
         saved.umask = syscall(libc::SYS_umask, [0]) as usize;
         syscall(libc::SYS_umask, [saved.umask]);
     }
+    Ok(())
 }
 
 /// For the only thread of a restored process, with all signals blocked.
 pub fn restore() {
     let saved = &mut *saved();
+    saved.time.iter().for_each(|(readings, _)| readings.go_on());
     // SAFETY: this is the restored process, and its other threads have not been started.
-    saved.time.into_iter().for_each(|moment| unsafe { life::begin_anew(moment) });
+    unsafe { life::begin_anew(saved.id) };
     // It is instant only now.
     let _ = Membarrier::register();
     // SAFETY: each call only reads what it is given, and the handlers are where they were.
@@ -82,13 +94,8 @@ pub fn restore() {
         }
         for (signal, action) in (1..).zip(&saved.actions) {
             action.install(signal);
-            if saved.pending >> (signal - 1) & 1 != 0 && signal != SIGNAL {
-                syscall(libc::SYS_kill, [std::process::id() as usize, signal as usize]);
-            }
         }
-        for (which, timer) in saved.timers.iter().enumerate() {
-            syscall(libc::SYS_setitimer, [which, address(timer), 0]);
-        }
+        pending::queue(pending::PROCESS);
         for (resource, &soft) in saved.limits.iter().enumerate() {
             let [_, hard] = limit(resource);
             let limit = [soft.min(hard), hard];
@@ -98,6 +105,17 @@ pub fn restore() {
             }
         }
         syscall(libc::SYS_umask, [saved.umask]);
+    }
+}
+
+/// Restores what names threads. They all have their new ids, and none has been released.
+pub fn complete<'a>(threads: impl Iterator<Item = &'a Thread> + Clone) {
+    let saved = saved();
+    if saved.time.iter().any(|(_, used)| used.go_on(threads.clone()).is_err()) {
+        give_up(b"opal-restart: no memory is left for its clocks; check ulimit -v\n");
+    }
+    if saved.timers.restore(threads).is_err() {
+        give_up(b"opal-restart: cannot make the timers of timer_create again; check ulimit -i\n");
     }
 }
 
