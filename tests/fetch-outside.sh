@@ -3,7 +3,7 @@
 # Usage: tests/fetch-outside.sh [PACKAGE...]    (default: all)
 set -euo pipefail
 
-packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem fenics cp2k)
+packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem fenics cp2k glibc)
 tests=$(cd "$(dirname "$0")" && pwd)
 pip=(python3 -m pip --quiet --disable-pip-version-check)
 
@@ -97,6 +97,12 @@ fetch_fenics() {
 # CP2K needs a newer glibc than Debian 12 has, so it runs on the one in this system root.
 fetch_cp2k() {
     conda_environment "$1" 'cp2k=*=mpi_mpich*' sysroot_linux-64=2.39
+}
+
+# The C libraries of RHEL 8 and 9, each with a libgcc_s that asks for no newer one.
+fetch_glibc() {
+    conda_environment "$1/2.28" sysroot_linux-64=2.28 libgcc
+    conda_environment "$1/2.34" sysroot_linux-64=2.34 libgcc
 }
 
 # For the benchmark only: the same programs, built for Open MPI.

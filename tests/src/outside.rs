@@ -1,7 +1,7 @@
 //! Where `tests/fetch-outside.sh` puts other people's programs. Tests themselves fetch nothing.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -34,6 +34,8 @@ pub enum Package {
     Fenics,
     /// A conda environment with CP2K, built for MPICH, and the glibc that it needs.
     Cp2k,
+    /// Conda environments `2.28` and `2.34`, each with a system root of that glibc.
+    Glibc,
 }
 
 impl Package {
@@ -45,6 +47,7 @@ impl Package {
             Package::Nwchem => "nwchem",
             Package::Fenics => "fenics",
             Package::Cp2k => "cp2k",
+            Package::Glibc => "glibc",
             Package::Imb => "imb",
             Package::Netpipe => "netpipe",
             Package::Scalapack => "scalapack",
@@ -64,4 +67,9 @@ pub(crate) fn cache() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let user_cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     variable("SKEIN_TEST_CACHE").or_else(|| Some(user_cache?.join("skein-mpi/tests")))
+}
+
+/// Where a conda environment has its glibc.
+pub fn system_root(environment: &Path) -> PathBuf {
+    environment.join("x86_64-conda-linux-gnu/sysroot")
 }

@@ -8,6 +8,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::outside::{self, Package};
+
 /// A binary interface of the C library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
@@ -127,6 +129,23 @@ pub fn rust_example(name: &str) -> Result<PathBuf> {
         build(cargo.args(selection(&["-pompi"])))?;
         fs::create_dir_all(&dir)?;
         fs::copy(scratch.join("../../debug/examples").join(name), program)?;
+        Ok(())
+    })
+}
+
+/// A directory with the core library, unoptimised and linked for glibc 2.28. The libraries in front
+/// of it ask for no release of glibc.
+pub fn core_for_old_glibc() -> Result<PathBuf> {
+    let environment = Package::Glibc.prefix()?.join("2.28");
+    once(scratch_dir()?.join("old-core"), |dir| {
+        let (root, target) = (outside::system_root(&environment), dir.join("../../glibc"));
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(source_dir()).args(["rustc", "-pompi-capi", "--lib", "--target-dir"]);
+        cargo.arg(&target).arg("--").arg(format!("-Clink-arg=--sysroot={}", root.display()));
+        build(cargo.arg("-L").arg(root.join("usr/lib64")).arg("-L").arg(environment.join("lib")))?;
+        fs::create_dir_all(dir)?;
+        let soname = concat!("libskein.so.", env!("CARGO_PKG_VERSION"));
+        fs::copy(target.join("debug/libskein.so"), dir.join(soname))?;
         Ok(())
     })
 }

@@ -18,6 +18,7 @@ mod launch;
 mod manual;
 mod packages;
 mod prebuilt;
+mod process_state;
 mod processes;
 mod recovery;
 mod resources;
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
         manual::trials(),
         packages::trials(),
         prebuilt::trials(),
+        process_state::trials(),
         processes::trials(),
         recovery::trials(),
         resources::trials(),
