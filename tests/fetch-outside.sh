@@ -3,7 +3,7 @@
 # Usage: tests/fetch-outside.sh [PACKAGE...]    (default: all)
 set -euo pipefail
 
-packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem fenics cp2k glibc)
+packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem lammps fenics cp2k glibc)
 tests=$(cd "$(dirname "$0")" && pwd)
 pip=(python3 -m pip --quiet --disable-pip-version-check)
 
@@ -88,6 +88,15 @@ fetch_h5py-petsc() {
 fetch_nwchem() {
     unpack_debs "$1" nwchem-mpich nwchem-data libscalapack-mpich2.2 libblas3 liblapack3 \
         libgfortran5 libquadmath0 libpython3.11
+}
+
+# This build asks for packages that it never loads, and that not every mirror has for MPICH. So it
+# is installed by its address, beside the libraries that it does load.
+fetch_lammps() {
+    conda_environment "$1" python=3.10 mpich fftw libnetcdf=4.9.2 'libpnetcdf=1.13=mpi_mpich*' \
+        kim-api n2p2=2.2.0 libcblas liblapack libjpeg-turbo libpng
+    micromamba install --quiet --yes --prefix "$1" \
+        https://conda.anaconda.org/conda-forge/linux-64/lammps-2024.02.07-cpu_py310_h580d745_mpi_mpich_2.conda
 }
 
 fetch_fenics() {

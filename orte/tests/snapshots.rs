@@ -25,6 +25,7 @@ fn main() {
         the_last_snapshot_is_stable_when_mpirun_exits,
         a_period_makes_snapshots_due,
         parameters_choose_the_place,
+        the_directory_lasts_from_the_launch_for_as_long_as_it_holds_something,
         a_new_job_says_how_to_resume_the_old,
         trouble_is_told_once_and_the_job_lives,
         a_signal_ends_the_job_after_a_snapshot,
@@ -54,6 +55,7 @@ fn rank(steps: &[String]) -> Result<()> {
         checkpointer.restored();
         say(&format!("restored {}", state[1]));
     }
+    let is_restored = state[1] > 0;
     checkpointer.prepare(state.len());
     let mut save = || {
         state[1] += 1;
@@ -66,11 +68,9 @@ fn rank(steps: &[String]) -> Result<()> {
             "refuse" if rank == 0 => checkpointer.refuse("a message is unreceived"),
             "refuse" => {}
             "ready" => std::fs::write("ready", "").unwrap(),
+            "pid" => std::fs::write(format!("pid.{rank}"), std::process::id().to_string()).unwrap(),
             // The first time, the process waits here to be killed.
-            "victim" if !std::fs::exists(format!("pid.{rank}")).unwrap() => {
-                std::fs::write(format!("pid.{rank}"), std::process::id().to_string()).unwrap();
-                std::thread::sleep(Duration::from_secs(999));
-            }
+            "victim" if !is_restored => std::thread::sleep(Duration::from_secs(999)),
             "victim" => {}
             "await" => loop {
                 client.put("due", &[checkpointer.is_due().into()])?;
@@ -127,19 +127,30 @@ fn a_period_makes_snapshots_due() {
 
 fn parameters_choose_the_place() {
     prints("job $SELF rank", "no snapshots");
-    prints("(job --checkpoint-dir d $SELF rank); test ! -e d", "");
+    prints("(job --checkpoint-dir d $SELF rank); test ! -e d/*", "");
     prints(
-        "job -am ft-enable-cr $SELF rank save & wait; ls ~/ompi_global_snapshot_$!.ckpt/0 | wc -l",
-        "3",
+        "job -am ft-enable-cr $SELF rank save & wait; ls ~/ompi_global_snapshot_$!.ckpt/0 | grep -c opal",
+        "2",
     );
     let named = "(job --mca snapc_base_global_snapshot_dir d \
                  --mca sstore_base_global_snapshot_ref mine $SELF rank save)";
     says(&format!("{named}; test -d d/mine/0 && {named}"), 1, &["d/mine exists", "ompi-restart"]);
 }
 
+fn the_directory_lasts_from_the_launch_for_as_long_as_it_holds_something() {
+    for (flags, base) in [("--checkpoint-dir a/b", "a/b"), ("--enable-recovery", ".")] {
+        let job = |deed| format!("(job {flags} sh -c 'cd {base}/ompi_global_*.ckpt && {deed}')");
+        prints(&format!("{} && ls", job("mkdir -p journal")), "");
+        prints(&format!("{} 2> /dev/null; echo $?; ls", job("exit 3")), "3");
+        prints(&format!("{} && test -d {base}/*/undone", job("mkdir -p undone")), "");
+    }
+    prints("mkdir d; (job --checkpoint-dir d true); ls . d", ".:\nd\n\nd:");
+    prints("job ls", "");
+}
+
 fn a_new_job_says_how_to_resume_the_old() {
     let script = "for _ in 1 2; do (job --checkpoint-dir d $SELF rank save); done; ls d | wc -l";
-    assert_eq!(says(script, 0, &["new job", "ompi-restart /"]), "2\n");
+    assert_eq!(says(script, 0, &["new job", "ompi-restart --rerun /"]), "2\n");
 }
 
 fn trouble_is_told_once_and_the_job_lives() {
@@ -207,7 +218,7 @@ fn only_a_ranks_first_program_takes_part() {
 /// Kills rank 1 of a job that has two snapshots, after `meanwhile`.
 fn killed(hosts: &str, meanwhile: &str) -> common::Outcome {
     common::run(&format!(
-        "{PRELUDE} job {hosts} --checkpoint-dir 'a b' $SELF rank save save victim &
+        "{PRELUDE} job {hosts} --checkpoint-dir 'a b' $SELF rank pid save save victim &
         await 'test -s pid.0 -a -s pid.1 && test -e a*/*/1/manifest.data'
         damage() {{ printf xx > a*/*/$1/opal_snapshot_0.ckpt/image; }}
         {meanwhile}; kill -KILL $(< pid.1); wait $!"

@@ -21,12 +21,15 @@ mod prebuilt;
 mod process_state;
 mod processes;
 mod recovery;
+mod replay;
 mod resources;
 mod restart;
 mod scale;
 mod shmem;
 mod startup;
 mod tcp;
+mod undo;
+mod upgrades;
 mod verbs;
 mod whole;
 mod workloads;
@@ -65,10 +68,13 @@ fn main() -> ExitCode {
         process_state::trials(),
         processes::trials(),
         recovery::trials(),
+        replay::trials(),
         resources::trials(),
         restart::trials(),
         shmem::trials(),
         startup::trials(),
+        undo::trials(),
+        upgrades::trials(),
         verbs::trials(),
         whole::trials(),
     ];

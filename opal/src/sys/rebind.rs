@@ -29,9 +29,17 @@ const PRIVATE: &CStr = c"__clock_gettime";
 /// A function of the C library, and the one that takes its place.
 #[derive(Clone, Copy, Debug)]
 pub struct Binding {
+    /// The function's name.
     pub name: &'static CStr,
+    /// Its address in the C library.
     pub original: usize,
+    /// The address of ours.
     pub replacement: usize,
+}
+
+/// The address that the C library has for `name`, if the program uses glibc and that has one.
+pub fn definition(name: &CStr) -> Option<usize> {
+    look_up(loaded(c"libc.so.6")?, name)
 }
 
 /// The address of the C library's function `name`, or `None` if it has none. It is an error if the
@@ -44,10 +52,10 @@ pub fn original(name: &CStr) -> io::Result<Option<usize>> {
     Ok(own)
 }
 
-/// The same, whatever else has that name.
-pub fn of_the_c_library(name: &CStr) -> io::Result<Option<usize>> {
+/// Its [`definition`], or an error if the program does not use glibc.
+fn of_the_c_library(name: &CStr) -> io::Result<Option<usize>> {
     let missing = || io::Error::other("the program is not linked to glibc dynamically");
-    Ok(look_up(loaded(c"libc.so.6").ok_or_else(missing)?, name))
+    definition(c"malloc").map(|_| definition(name)).ok_or_else(missing)
 }
 
 /// The function `name` that calls reach, which may be that of a sanitizer or another library in
@@ -92,6 +100,19 @@ fn look_up(library: *mut c_void, name: &CStr) -> Option<usize> {
     // SAFETY: the name is a C string, and the callers pass the loader's handles.
     let address = unsafe { libc::dlsym(library, name.as_ptr()) };
     (!address.is_null()).then(|| address.expose_provenance())
+}
+
+/// Puts the replacements in place of their originals in the array of `words` at `address`.
+///
+/// # Safety
+/// The array must be one of a loaded object. The rest is as for [`rebind`].
+pub unsafe fn rebind_table(address: usize, words: usize, bindings: &[Binding]) -> io::Result<()> {
+    each_object(|object| {
+        let places = (0..words).map(|index| address + index * size_of::<usize>());
+        let mut own = places.filter(|&place| object.segment(libc::PT_LOAD, place).is_some());
+        // SAFETY: the caller's promise.
+        own.try_for_each(|place| unsafe { object.replace_address(place, bindings) })
+    })
 }
 
 /// Makes all objects, loaded now or later, call the replacements. Doing it again changes nothing.
@@ -204,34 +225,41 @@ impl Object<'_> {
         Ok(())
     }
 
-    /// The name of a symbol that a relocation refers to.
-    fn name(&self, symbol: usize) -> Option<&CStr> {
-        let (symbols, names) =
-            self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<c_char>(DT_STRTAB))?;
-        // SAFETY: the loader has looked that symbol up by its name.
-        Some(unsafe { CStr::from_ptr(names.add((*symbols.add(symbol)).st_name as usize)) })
-    }
-
     /// Changes each address of an original that the loader has stored in this object.
     fn replace_addresses(&self, bindings: &[Binding]) -> io::Result<()> {
+        let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<c_char>(DT_STRTAB));
         for (table, size) in [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)] {
             let Some((table, size)) = self.table(table).zip(self.entry(size)) else { continue };
             // SAFETY: a relocation is an offset, a symbol and type, and an addend.
             let relocations: &[[usize; 3]] = unsafe { slice::from_raw_parts(table, size / 24) };
             let named = relocations.iter().filter(|relocation| relocation[1] >> 32 != 0);
-            let places = named.map(|it| (self.base.wrapping_add(it[0]), it[1] >> 32));
-            for (place, symbol) in places.filter(|(place, _)| place.is_multiple_of(8)) {
-                // SAFETY: the loader writes there, so it is mapped.
-                let held = unsafe { ptr::with_exposed_provenance::<usize>(place).read_volatile() };
-                if let Some(binding) = bindings.iter().find(|it| it.original == held)
-                    && self.name(symbol) != Some(PRIVATE)
-                {
-                    // SAFETY: the word holds a function's address, and the replacement does the same.
-                    unsafe { self.store(place, binding.replacement)? };
-                }
+            let public = named.filter(|relocation| {
+                // SAFETY: the loader has looked that symbol up by its name.
+                tables.is_none_or(|(symbols, names)| unsafe {
+                    let name = names.add((*symbols.add(relocation[1] >> 32)).st_name as usize);
+                    libc::strcmp(name, PRIVATE.as_ptr()) != 0
+                })
+            });
+            let places = public.map(|relocation| self.base.wrapping_add(relocation[0]));
+            for place in places.filter(|place| place.is_multiple_of(8)) {
+                // SAFETY: the loader has stored an address there.
+                unsafe { self.replace_address(place, bindings)? };
             }
         }
         Ok(())
+    }
+
+    /// Changes the word at `place` if it is the address of an original.
+    ///
+    /// # Safety
+    /// It must be an aligned word of this object.
+    unsafe fn replace_address(&self, place: usize, bindings: &[Binding]) -> io::Result<()> {
+        // SAFETY: the caller's promise, and a replacement does the same as its original.
+        unsafe {
+            let held = ptr::with_exposed_provenance::<usize>(place).read_volatile();
+            let binding = bindings.iter().find(|it| it.original == held);
+            binding.map_or(Ok(()), |binding| self.store(place, binding.replacement))
+        }
     }
 
     /// Stores a word of this object, even where it is read-only.

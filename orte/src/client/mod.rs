@@ -21,8 +21,11 @@ mod link;
 mod offspring;
 mod resume;
 mod services;
+mod stdio;
 mod stop;
 mod store;
+#[cfg(target_arch = "x86_64")]
+mod writes;
 
 use std::env;
 use std::io::{self, Write};

@@ -11,7 +11,6 @@ use super::message::{Command, Event, Failure, Kind};
 use super::{Head, Plan};
 use crate::counted;
 use crate::errmgr::autor::{Action, Autor, Limits, Point, Progress};
-use crate::iof::Source;
 use crate::name::JobId;
 use crate::rmaps::{self, Map};
 use crate::snapc::message::{Note, Report};
@@ -116,7 +115,8 @@ impl Head<'_> {
             has_acted = true;
             match action {
                 Action::Clear { attempt } => {
-                    self.input = Source::new([]);
+                    self.input.serve([]);
+                    self.abandon_cut();
                     self.snapshots.reset();
                     self.names.clear();
                     self.diagnosis.forget_all();
@@ -182,6 +182,7 @@ impl Head<'_> {
         let ties = point.as_ref().and_then(|point| point.ties.as_deref()).unwrap_or_default();
         let topologies = self.topologies(plan);
         let map = rmaps::evacuate(old, ties, plan.allocation, &topologies, plan.policy, is_lost)?;
+        self.hosts.remote.iter_mut().zip(&point).for_each(|(it, point)| it.suit(&point.directory));
         if self.has_daemons(plan, &map)? {
             self.job.renew(
                 JobId(u64::from_le_bytes(wire::random()?)),

@@ -3,18 +3,19 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use opal::help::Result;
 
 use super::machine::{Outcome, Task};
 use crate::error;
-use crate::sstore::{Description, Global, Pending, Snapshot};
+use crate::sstore::carried::Installation;
+use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapshot, finished};
 
 /// Where a job's snapshots go.
 pub enum Place {
-    /// A directory that is made for the first snapshot, so that a job with none leaves nothing.
+    /// A directory that is yet to be made. If that fails at the launch, each snapshot tries again.
     /// Unless the user has named it, it is named after `pid`, the process id that the user sees.
     New {
         base: PathBuf,
@@ -25,9 +26,41 @@ pub enum Place {
     Open(Box<Global>),
 }
 
+/// What is written into a sequence directory before its manifest.
+pub type Addition = Box<dyn FnOnce(&Path) -> Result<()> + Send>;
+
+impl Place {
+    /// The job's directory, which is made if need be.
+    pub fn open(&mut self) -> Result<&mut Global> {
+        if let Self::New { base, reference, pid, description } = self {
+            // Process ids come round again, and then the store finds a free name.
+            let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
+            let name = reference.clone().or(usual.filter(|name| !base.join(name).exists()));
+            *self = Self::Open(Global::create(base, name.as_deref(), description)?.into());
+        }
+        let Self::Open(store) = self else { unreachable!("it was opened above") };
+        Ok(store)
+    }
+
+    /// Marks the job if it `has_finished`, and removes a directory that nobody will need.
+    fn close(self, has_finished: bool) -> Result<()> {
+        let Self::Open(store) = self else { return Ok(()) };
+        // A job without a snapshot needs the mark only to hide an older job from a restart.
+        let hides = || store.path().parent().is_some_and(|base| !sstore::jobs(base).is_empty());
+        if store.is_disposable() && !(has_finished && hides()) {
+            store.dispose();
+        } else if has_finished {
+            finished::mark(store.path())?;
+        }
+        Ok(())
+    }
+}
+
 enum Work {
+    Add(Addition),
     Task(Task),
     Adopt(Box<Snapshot>),
+    Close(bool, Sender<Result<()>>),
 }
 
 pub struct Clerk {
@@ -42,18 +75,31 @@ impl Clerk {
         let ((tasks, inbox), (outbox, outcomes)) = (channel(), channel());
         let (bell, mut ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
+        if let Place::Open(store) = &place {
+            finished::clear(store.path()).map_err(|why| io::Error::other(why.to_string()))?;
+        }
+        let mut installation = Installation::hold();
         super::spawn("skein-sstore", move || {
-            let mut pending = None;
+            let (mut pending, mut addition) = (None, None);
             for work in inbox {
                 let task = match (work, &mut place) {
                     (Work::Task(task), _) => task,
+                    (Work::Add(new), _) => {
+                        addition = Some(new);
+                        continue;
+                    }
                     (Work::Adopt(snapshot), Place::Open(store)) => {
                         store.adopt(&snapshot);
                         continue;
                     }
                     (Work::Adopt(_), Place::New { .. }) => continue,
+                    (Work::Close(has_finished, answer), _) => {
+                        let _ = answer.send(place.close(has_finished));
+                        return;
+                    }
                 };
-                let outcome = perform(&mut place, &mut pending, task);
+                let outcome =
+                    perform(&mut place, &mut pending, &mut installation, task, addition.take());
                 let _ = outbox.send(outcome.unwrap_or_else(|why| Outcome::Failed(why.to_string())));
                 let _ = ringer.write_all(&[0]);
             }
@@ -65,8 +111,21 @@ impl Clerk {
         self.tasks.send(Work::Task(task)).expect("the store's thread lives as long as its clerk");
     }
 
+    /// The next task, which is a commit, fails unless this succeeds first.
+    pub fn precede_commit(&self, addition: Addition) {
+        let _ = self.tasks.send(Work::Add(addition));
+    }
+
     pub fn adopt(&self, snapshot: Snapshot) {
         let _ = self.tasks.send(Work::Adopt(snapshot.into()));
+    }
+
+    /// Marks the job if it `has_finished`, removes a directory that holds nothing, and waits.
+    pub fn close(self, has_finished: bool) -> Result<()> {
+        let (answer, answered) = channel();
+        let _ = self.tasks.send(Work::Close(has_finished, answer));
+        let outcome = answered.recv().expect("the store's thread lives as long as its clerk");
+        outcome.map_err(|why| why.at("the job has finished, but ompi-restart will not know that"))
     }
 
     pub fn outcome(&mut self) -> Option<Outcome> {
@@ -81,14 +140,14 @@ impl AsFd for Clerk {
     }
 }
 
-fn perform(place: &mut Place, pending: &mut Option<Pending>, task: Task) -> Result<Outcome> {
-    if let Place::New { base, reference, pid, description } = place {
-        // Process ids come round again, and then the store finds a free name.
-        let usual = Some(format!("ompi_global_snapshot_{pid}.ckpt"));
-        let name = reference.clone().or(usual.filter(|name| !base.join(name).exists()));
-        *place = Place::Open(Global::create(base, name.as_deref(), description)?.into());
-    }
-    let Place::Open(store) = place else { unreachable!("it was opened above") };
+fn perform(
+    place: &mut Place,
+    pending: &mut Option<Pending>,
+    installation: &mut Installation,
+    task: Task,
+    addition: Option<Addition>,
+) -> Result<Outcome> {
+    let store = place.open()?;
     let global = store.path().to_owned();
     match (task, pending.take()) {
         (Task::Begin, _) => {
@@ -96,11 +155,21 @@ fn perform(place: &mut Place, pending: &mut Option<Pending>, task: Task) -> Resu
             Ok(Outcome::Begun { global, directory })
         }
         (Task::Commit(receipts), Some(pending)) => {
-            let Ok(locals) = receipts.iter().map(|bytes| postcard::from_bytes(bytes)).collect()
-            else {
+            let locals = receipts.iter().map(|bytes| postcard::from_bytes(bytes));
+            let Ok(locals) = locals.collect::<Result<Vec<Local>, _>>() else {
                 store.abandon(pending);
                 return Err(error!("a rank's report is damaged"));
             };
+            if let Some(Err(error)) = addition.map(|add| add(&pending.directory)) {
+                store.abandon(pending);
+                return Err(error);
+            }
+            if locals.iter().any(|local| local.crs == CRS_WHOLE)
+                && let Err(why) = installation.carry(&pending.directory)
+            {
+                store.abandon(pending);
+                return Err(why);
+            }
             Ok(Outcome::Stable { global, seq: store.commit(pending, locals)?.seq })
         }
         (_, pending) => {

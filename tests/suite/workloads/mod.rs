@@ -2,8 +2,10 @@
 
 mod benchmarks;
 mod chemistry;
+mod first_release;
 mod mpi4py;
 mod python;
+mod recovered;
 mod rsmpi;
 mod scalapack;
 mod shmem4py;
@@ -18,7 +20,9 @@ pub fn trials() -> Vec<Trial> {
         mpi4py::trials,
         benchmarks::trials,
         chemistry::trials,
+        first_release::trials,
         python::trials,
+        recovered::trials,
         rsmpi::trials,
         scalapack::trials,
         shmem4py::trials,

@@ -91,7 +91,7 @@ fn rebind_all() -> io::Result<()> {
     for (&(name, role, replacement), kept) in FUNCTIONS.iter().zip(&ORIGINALS) {
         let original = match role {
             // Programs use these names for things of their own.
-            Role::Clock | Role::Times => rebind::of_the_c_library(name)?,
+            Role::Clock | Role::Times => rebind::definition(name),
             _ => rebind::foremost(name)?,
         };
         let Some(original) = original else { continue };
