@@ -18,6 +18,7 @@ mod launch;
 mod manual;
 mod packages;
 mod prebuilt;
+mod process_state;
 mod processes;
 mod recovery;
 mod replay;
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
         manual::trials(),
         packages::trials(),
         prebuilt::trials(),
+        process_state::trials(),
         processes::trials(),
         recovery::trials(),
         replay::trials(),
