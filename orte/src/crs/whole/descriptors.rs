@@ -64,6 +64,12 @@ pub fn describe(
         if is_verbs && owners.library.has_verbs {
             continue;
         }
+        // A deleted file may be open under several of the names that it had.
+        let is_alike = |it: &&Found| it.status.key() == found.status.key() && it.status.is_file();
+        let first = evidence.descriptors.iter().find(is_alike).map(|it| evidence.text(it.name));
+        if let Some(first) = first.filter(|&first| first != name && maps::is_nameless(name)) {
+            objects.link(found.status.identity().inode, first, name);
+        }
         let field = |key: &str| info.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
         let flags = field("flags:").and_then(|it| i32::from_str_radix(it, 8).ok()).unwrap_or(0);
         let offset = field("pos:").and_then(|it| it.parse().ok()).unwrap_or(0);

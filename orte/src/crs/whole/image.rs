@@ -53,7 +53,7 @@ impl Whole {
         let owners = Owners { library, held: &self.held, link: self.link, given };
         let descriptors = descriptors::describe(evidence, &owners, objects)?;
         let smaps = fs::read(twin.path("smaps")).map_err(lost)?;
-        let layout = Layout::of(&smaps, library, objects, checksums)?;
+        let layout = Layout::of(&smaps, evidence.text(evidence.maps), library, objects, checksums)?;
         memory::require_whole(&smaps, evidence, library, &self.held)?;
 
         let status = fs::read(twin.path("stat")).map_err(lost)?;

@@ -1,5 +1,6 @@
 //! Describes the twin's mappings, and stores those of its pages that no file has.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -18,6 +19,7 @@ use super::record::{Backing, Kind, Mapped, Region};
 use super::twin::Twin;
 use crate::crs::Library;
 use crate::error;
+use crate::inode::Identity;
 use crate::sstore::LocalWriter;
 
 /// How much is read at a time: it stays in the cache until it is written.
@@ -54,15 +56,21 @@ pub fn is_zero(bytes: &[u8]) -> bool {
 }
 
 impl Layout {
-    /// `smaps` is the twin's.
+    /// `smaps` is the twin's, and `maps` is from the cut.
     pub fn of(
         smaps: &[u8],
+        maps: &[u8],
         library: &Library,
         objects: &mut Objects,
         checksums: &mut Checksums,
     ) -> Result<Self> {
         let mut this = Self::default();
-        for area in maps::areas(smaps).filter(|area| !area.is_kernels()) {
+        let files = maps::areas(maps).filter(|area| area.inode != 0);
+        let names =
+            HashMap::<_, _>::from_iter(files.map(|it| ((it.range.start, it.inode), it.name)));
+        for mut area in maps::areas(smaps).filter(|area| !area.is_kernels()) {
+            // The program may have renamed or deleted the file since.
+            area.name = names.get(&(area.range.start, area.inode)).unwrap_or(&area.name);
             let (backing, pages) = match area.is_shared {
                 true => this.of_shared(&area, library, objects, checksums)?,
                 false => this.of_private(&area, checksums)?,
@@ -118,19 +126,15 @@ impl Layout {
                 return Ok(file.map_or((Backing::Zeros, Pages::All), |it| (it, Pages::None)));
             }
             Sharing::Named => {
-                let path = maps::path_of(name);
-                let stamp = files::open(&path).ok().map(|(_, stamp)| stamp);
-                let stamp = stamp.filter(|it| it.identity.inode == inode).ok_or_else(|| {
-                    error!("cannot save {}, which it has mapped: it has moved", path.display())
-                })?;
-                if stamp.identity.birth == 0 {
-                    return Err(error!(
-                        "it writes to {} through a mapping, and that file system cannot show that a \
-                         file is the same one later; keep the file on another",
-                        path.display()
-                    ));
-                }
-                objects.add(inode, name, stamp.len, Kind::Named(stamp.identity))
+                // If it has moved since the cut, the journal answers for it.
+                let stamp = files::open(&maps::path_of(name)).ok().map(|(_, stamp)| stamp);
+                let identity = stamp.map(|it| it.identity).filter(|it| it.inode == inode);
+                objects.reach(
+                    inode,
+                    name,
+                    end,
+                    Kind::Named(identity.unwrap_or(Identity { inode, birth: 0 })),
+                )
             }
             Sharing::Nameless(kind) => objects.reach(inode, name, end, kind),
         };

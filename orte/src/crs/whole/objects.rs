@@ -18,11 +18,22 @@ pub struct Objects {
     all: Vec<Object>,
     /// How many of the first are open files.
     open: usize,
+    /// The inode and the name of each further link by which one of those is open, and its index.
+    links: Vec<(u64, Vec<u8>, usize)>,
 }
 
 impl Objects {
     fn position(&self, inode: u64, name: &[u8]) -> Option<usize> {
-        self.all.iter().position(|it| it.inode == inode && it.name.as_bytes() == name)
+        let linked = || self.links.iter().find(|it| it.0 == inode && it.1 == name).map(|it| it.2);
+        self.all
+            .iter()
+            .position(|it| it.inode == inode && it.name.as_bytes() == name)
+            .or_else(linked)
+    }
+
+    /// Notes that an object is also known by another name.
+    pub fn link(&mut self, inode: u64, known: &[u8], other: &[u8]) {
+        self.links.extend(self.position(inode, known).map(|index| (inode, other.into(), index)));
     }
 
     /// The index of an object, which is added if it is new.
