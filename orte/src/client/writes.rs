@@ -115,7 +115,8 @@ fn lease_of(descriptor: c_int) -> Option<(&'static Slot, u64)> {
 /// Makes a call that the filter lets pass, unless `word` no longer holds `grant`.
 ///
 /// A snapshot that stops the thread takes the pass out of its register. So either the comparison
-/// comes after the cut has ended the lease, or the call is held.
+/// comes after the cut has ended the lease, or the call is held. The pass must not stay in the
+/// register, since the C library's own writes leave that as they find it.
 ///
 /// # Safety
 /// The arguments must be valid for the call.
@@ -134,6 +135,7 @@ unsafe fn call<const NUMBER: c_long>(
             "mov eax, {number}",
             "syscall",
             "2:",
+            "xor r9d, r9d",
             pass = const PASS, number = const NUMBER,
             in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
             in("r10") arguments[3], in("r8") word, inout("rcx") grant => _,
@@ -157,6 +159,8 @@ unsafe fn leased<const NUMBER: c_long>(
         fn pthread_setcanceltype(new: c_int, old: *mut c_int) -> c_int;
     }
     const AT_ANY_TIME: c_int = 1;
+    // SAFETY: this only clears a register, in which a signal's handler may have found a pass.
+    unsafe { std::arch::asm!("xor r9d, r9d", out("r9") _, options(nomem, nostack)) };
     let descriptor = arguments[0] as c_int;
     let (slot, grant) = lease_of(descriptor)?;
     // SAFETY: the caller's promise.

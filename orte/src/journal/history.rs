@@ -194,7 +194,10 @@ impl History {
         let file = self.file(file);
         file.paths
             .extend(path.filter(|it| !file.paths.iter().any(|old| old == it)).map(Into::into));
+        let was_broken = file.trail.is_broken;
         file.trail.begin(at, &(before.len, before.modified));
+        // A deleted file's mappings are not followed past a cut, and nobody else can reach it.
+        file.trail.is_broken &= was_broken || path.is_some();
         file.trail.is_broken &= *file.before.get_or_insert(before) != before;
         file.latest = Some(before);
     }

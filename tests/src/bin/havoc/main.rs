@@ -135,6 +135,11 @@ impl Havoc {
         let verdict = self.disturb(&mut job, kills, pace, is_piped).and_then(|()| job.finish());
         let verdict = verdict.and_then(|()| self.results()?.check(&expected));
         let diary = job.diary();
+        // An older snapshot would hide a refusal that has no cause.
+        let verdict = verdict.and_then(|()| {
+            ensure!(!diary.contains("is passed over"), "a snapshot was refused");
+            Ok(())
+        });
         if verdict.is_err() {
             eprint!("{diary}");
         }

@@ -9,6 +9,7 @@ use std::{io, mem};
 
 use super::reports::Repeats;
 use super::{Notice, Shared, lock};
+use crate::sys::life;
 use crate::verbs::{Device, Element, EventKind as Kind};
 
 /// The most events of one device before other descriptors have their turn.
@@ -33,16 +34,29 @@ pub(super) struct Watcher {
     health: Arc<Mutex<Health>>,
     repeats: Repeats,
     unreadable: bool,
+    /// The life of the process in which the device was opened.
+    life: u32,
 }
 
 impl Watcher {
     pub(super) fn new(device: usize, shared: &Arc<Shared>, health: &Arc<Mutex<Health>>) -> Self {
         let (shared, health) = (Arc::clone(shared), Arc::clone(health));
-        Self { device, shared, health, repeats: Repeats::default(), unreadable: false }
+        Self {
+            device,
+            shared,
+            health,
+            repeats: Repeats::default(),
+            unreadable: false,
+            life: life::count(),
+        }
     }
 
     /// Handles the events that wait, and says how long to rest.
     pub(super) fn drain(&mut self, device: &Device) -> Duration {
+        // A restored process has lost the descriptor, and its program may come to have the number.
+        if self.life != life::count() {
+            return Duration::from_secs(u32::MAX.into());
+        }
         for _ in 0..BATCH {
             match device.next_event() {
                 // It is acknowledged when dropped, so its queue lasts until we are done.
