@@ -34,6 +34,10 @@ pub fn trials() -> Vec<Trial> {
         the_job_s_directory_goes_if_it_holds_nothing,
         the_limit_brings_a_new_snapshot,
         an_unwatched_job_resumes_only_from_its_last_moment,
+        a_signal_fails_no_call_that_is_held,
+        what_a_job_leaves_in_the_background_can_still_write,
+        a_host_that_has_been_given_up_changes_no_more_files,
+        a_snapshot_whose_output_has_been_taken_out_is_passed_over,
         fortran_s_direct_rewound_and_scratch_files,
         h5py_reopens_its_file_at_each_step,
     ];
@@ -333,6 +337,47 @@ fn an_unwatched_job_resumes_only_from_its_last_moment() -> Result<()> {
         ompi-restart "$dir" < in >> out 2> err &
         reach 30; kill_mpirun; before=$(state)
         status 1 resume; is "$(state)" "$before"
+        "#,
+    )
+}
+
+fn a_signal_fails_no_call_that_is_held() -> Result<()> {
+    let program = compile("programs/undo/interrupted.c", Abi::Mpich)?;
+    scripted(r#"mpirun -n 1 --checkpoint-dir "$dir" "$program""#, program)?.run()?.exited(0)
+}
+
+fn what_a_job_leaves_in_the_background_can_still_write() -> Result<()> {
+    check(
+        r#"
+        late='until [ -e go ]; do sleep .01; done; echo late > draft; mv draft left'
+        mpirun -n 1 --checkpoint-dir "$dir" sh -c "($late) > /dev/null 2>&1 &" | cat
+        touch go; await '[ -e left ]'; is "$(cat left)" late
+        await '! grep -qsx skein-listener /proc/[0-9]*/comm'
+        "#,
+    )
+}
+
+/// The script raises the fence as a restart on other hosts does.
+fn a_host_that_has_been_given_up_changes_no_more_files() -> Result<()> {
+    check(
+        r#"
+        mpirun -n 1 --checkpoint-dir "$dir" sh -c 'while echo line >> log; do sleep .01; done; sleep 999' 2> err &
+        await '[ -s log ]'
+        echo 1000 > "$(echo "$dir"/*/journal/fence)"
+        status 1 wait $!; said any 'restarted elsewhere'
+        "#,
+    )
+}
+
+fn a_snapshot_whose_output_has_been_taken_out_is_passed_over() -> Result<()> {
+    check(
+        r#"
+        expect "$program" counter append
+        begin "$program" counter append; save; reach 20; save; reach 30; kill_mpirun
+        touch hold.15; ompi-restart --seq 0 "$dir" < in >> out 2> err &
+        await 'grep -q "set aside" err'; await "grep -qx 'step 15' out"; kill_mpirun
+        status 1 resume --seq 1; said any 'taken output out of .*/out'
+        resume; said any 'snapshot 1 is passed over'; as_expected
         "#,
     )
 }

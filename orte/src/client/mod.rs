@@ -15,6 +15,8 @@
 mod channel;
 mod checkpointer;
 mod foreign;
+#[cfg(target_arch = "x86_64")]
+mod handlers;
 mod job;
 mod joining;
 mod link;

@@ -10,7 +10,7 @@ use std::os::fd::FromRawFd;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Once, OnceLock};
+use std::sync::Once;
 
 use libc::{iovec, off_t, ssize_t};
 use nix::errno::Errno;
@@ -59,15 +59,14 @@ pub fn attach() {
     };
     let Ok(table) = Mapped::of(&file) else { return };
     REBOUND.call_once(|| {
-        if let Err(error) = take_over() {
-            tracing::info!("every write to a file is held for the journal: {error}");
+        if let Err(error) = take_over().and_then(|()| super::handlers::take_over()) {
+            tracing::info!("the C library cannot be rebound for the journal: {error}");
         }
     });
     TABLE.store(table.leak().as_ptr(), Release);
 }
 
 fn take_over() -> std::io::Result<()> {
-    static BINDINGS: OnceLock<Vec<Binding>> = OnceLock::new();
     let bind = |name: &'static CStr, own: &AtomicUsize, replacement: *const ()| {
         // A tool such as Darshan may have its own, which then calls the C library's by this name.
         let original = rebind::definition(name)
@@ -100,7 +99,7 @@ fn take_over() -> std::io::Result<()> {
         {
             rebind::rebind_table(table, STREAM_FUNCTIONS, &streams)?;
         }
-        rebind::rebind(BINDINGS.get_or_init(|| functions.into()))
+        rebind::rebind(&functions)
     }
 }
 

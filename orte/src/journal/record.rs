@@ -216,6 +216,6 @@ mod tests {
         for record in records.into_iter().chain(named) {
             frame(&Entry { time: 21, record }, &mut bytes);
         }
-        assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (0, 0));
+        assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (316, 3_090_673_623));
     }
 }

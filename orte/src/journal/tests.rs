@@ -1,1 +1,152 @@
+//! What a rollback makes of logs that a real job on one machine cannot leave: those of hosts that
+//! have gone down or are out of reach, and damaged ones. The suite's `undo::` tests run real jobs.
 
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use tempfile::TempDir;
+
+use super::log::{self, Log, Writer};
+use super::record::{Author, Entry, Record, VERSION, frame};
+use super::recorder::{Naming, Recorder};
+use super::{Journal, Rollback};
+
+const OLD: &str = "old contents";
+
+struct Job {
+    top: TempDir,
+    journal: Journal,
+    file: PathBuf,
+}
+
+impl Job {
+    /// One that has rewritten a file and added to it in epoch 1, and has not recorded the outcome.
+    fn new() -> Self {
+        let top = tempfile::tempdir().unwrap();
+        let real = top.path().canonicalize().unwrap();
+        let (journal, file) = (Journal::of(&real.join("job")), real.join("file"));
+        fs::create_dir(&journal.job).and_then(|()| journal.create()).unwrap();
+        fs::write(&file, OLD).unwrap();
+        let this = Self { top, journal, file };
+        let mut recorder = this.recorder(1);
+        let identity = recorder.changing(&this.file, || Ok(Some(this.file.clone()))).unwrap().unwrap();
+        recorder.save(identity, &this.file, 0..3).unwrap();
+        recorder.log.flush().unwrap();
+        let opened = File::options().write(true).open(&this.file).unwrap();
+        opened.write_all_at(b"new", 0).and_then(|()| opened.write_all_at(b" and more", 12)).unwrap();
+        this
+    }
+
+    fn recorder(&self, epoch: u64) -> Recorder {
+        let writer = Writer::new(log::path_of(&self.journal, epoch, "host"), false);
+        Recorder::new(self.journal.clone(), writer, u64::MAX).unwrap()
+    }
+
+    /// Makes the log of epoch 1 that of another host, with each record changed and some added.
+    fn forge(&self, change: impl Fn(&mut Record), more: &[Record]) {
+        let path = log::path_of(&self.journal, 1, "host");
+        let Log { mut entries, .. } = Log::read(&path, 1).unwrap().unwrap();
+        let time = entries.last().unwrap().time;
+        entries.extend(more.iter().map(|record| Entry { time, record: record.clone() }));
+        let mut bytes = Vec::new();
+        frame(&(VERSION, Author { hostname: "far".into(), boot: "another".into() }), &mut bytes);
+        for mut entry in entries {
+            change(&mut entry.record);
+            frame(&entry, &mut bytes);
+        }
+        fs::write(path, bytes).unwrap();
+    }
+
+    fn rollback(&self) -> Rollback {
+        let (job, hosts) = (self.journal.job.clone().into(), Some(vec![crate::hostname()]));
+        Rollback { job, cut: 1, takes_shared: true, hosts, keep: Vec::new(), is_lenient: false }
+    }
+
+    fn undo(&self, epoch: u64) -> Result<bool, String> {
+        self.rollback().undo(epoch, &self.journal.job.join(format!("undone/{epoch}")))
+    }
+
+    /// Asserts that an undo is refused with these words, and touches nothing.
+    fn refuses(&self, words: &str) {
+        let before = fs::read(&self.file).unwrap();
+        let why = self.undo(9).unwrap_err();
+        assert!(why.contains(words), "{why}");
+        assert_eq!(fs::read(&self.file).unwrap(), before);
+        assert!(!self.top.path().join("job/undone").exists());
+    }
+}
+
+#[test]
+fn what_a_host_wrote_before_it_went_down_is_undone_without_its_notes() {
+    let job = Job::new();
+    job.forge(|_| {}, &[]);
+    assert_eq!(job.undo(2), Ok(true));
+    assert_eq!(fs::read_to_string(&job.file).unwrap(), OLD);
+    let aside = job.journal.job.join("undone/2").join(job.file.strip_prefix("/").unwrap());
+    assert_eq!(fs::read_to_string(aside).unwrap(), "new contents and more");
+    assert_eq!(job.undo(3), Ok(false));
+}
+
+#[test]
+fn a_change_long_after_a_host_went_down_is_not_the_job_s() {
+    let job = Job::new();
+    job.forge(|_| {}, &[]);
+    let later = SystemTime::now() + Duration::from_secs(3600);
+    File::open(&job.file).unwrap().set_modified(later).unwrap();
+    job.refuses("something other than the job");
+}
+
+#[test]
+fn a_host_that_went_down_with_an_unsynced_log_refuses() {
+    let job = Job::new();
+    job.forge(|_| {}, &[Record::Synced(false)]);
+    job.refuses("far went down");
+}
+
+#[test]
+fn a_change_on_the_own_disk_of_an_absent_host_refuses() {
+    let job = Job::new();
+    let make_local = |record: &mut Record| {
+        if let Record::Changing { volume, .. } = record {
+            *volume = Some(1);
+        }
+    };
+    job.forge(make_local, &[Record::Sealed]);
+    job.refuses("file cannot be undone: it is on a disk of far");
+    let kept = Rollback { keep: vec![job.file.clone().into()], ..job.rollback() };
+    assert!(!kept.check().unwrap().has_changes());
+}
+
+#[test]
+fn damage_to_the_journal_refuses() {
+    let job = Job::new();
+    job.forge(|_| {}, &[]);
+    let path = log::path_of(&job.journal, 1, "host");
+    fs::write(log::store_of(&path, 0), "old").unwrap();
+    job.refuses("host.0");
+    File::options().write(true).open(&path).unwrap().write_all_at(b"?", 10).unwrap();
+    job.refuses("host.log: it is damaged");
+    job.journal.mark_broken(1).unwrap();
+    job.refuses("could not be written");
+}
+
+#[test]
+fn a_stranger_s_file_keeps_the_directory_that_the_job_made() {
+    let job = Job::new();
+    job.forge(|_| {}, &[]);
+    let (made, mut recorder) = (job.file.with_file_name("made"), job.recorder(2));
+    recorder.naming(&made, Naming::Other).unwrap();
+    fs::create_dir(&made).unwrap();
+    recorder.named(&made);
+    recorder.cut(PathBuf::new()).1.unwrap();
+    fs::write(made.join("theirs"), "").unwrap();
+    job.refuses("made/theirs cannot be undone");
+
+    let lenient = Rollback { is_lenient: true, ..job.rollback() };
+    assert_eq!(lenient.check().unwrap().notices.len(), 1);
+    lenient.undo(3, &job.journal.job.join("undone")).unwrap();
+    assert!(made.join("theirs").exists());
+    assert_eq!(fs::read_to_string(&job.file).unwrap(), OLD);
+}

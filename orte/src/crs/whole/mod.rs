@@ -32,6 +32,7 @@ pub use self::image::Whole;
 use self::record::Handover;
 pub use self::record::TIES;
 use self::threads::{Standstill, Thread, Unstopped};
+pub use self::threads::just_made;
 use self::twin::Twin;
 use super::{Capture, Library, Resumption};
 use crate::maps;

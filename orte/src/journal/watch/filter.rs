@@ -112,6 +112,20 @@ impl When {
     }
 }
 
+/// Whether the filter holds a call. It allocates nothing.
+#[cfg(target_arch = "x86_64")]
+pub fn is_held(number: c_long, arguments: [u64; 6]) -> bool {
+    let has = |index: u32, bits: u32| arguments[index as usize] as u32 & bits != 0;
+    RULES.iter().filter(|(_, calls)| calls.contains(&number)).any(|(when, _)| match *when {
+        When::Always => true,
+        When::WithoutPass => arguments[5] != PASS,
+        When::AnyBit(index, bits) => has(index, bits),
+        When::Request(requests) => requests.contains(&(arguments[1] as u32)),
+        When::SharedFile => has(3, libc::MAP_SHARED as u32) && !has(3, libc::MAP_ANONYMOUS as u32),
+        When::Missing => false,
+    })
+}
+
 pub fn program() -> Vec<sock_filter> {
     let mut program = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), HOLD];
     program.extend([load(0), jump(BPF_JGE, FOREIGN_CALLS, 0, 1), HOLD]);

@@ -25,6 +25,8 @@ use serde::{Deserialize, Serialize};
 
 use self::caller::Caller;
 use self::effects::Effect;
+#[cfg(target_arch = "x86_64")]
+pub use self::filter::is_held;
 pub use self::listener::Filter;
 use self::listener::{Answer, Listener};
 pub use self::tracker::Alarm;

@@ -25,6 +25,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 
 use self::calls::Interrupted;
+pub use self::calls::just_made;
 use self::context::syscall;
 use self::parking::{NEWS, address};
 pub use self::parking::{Thread, are_released};
