@@ -104,7 +104,7 @@ fn a_restart_goes_on_in_the_input_and_appends_each_line_once() -> Result<()> {
             echo between >> out
             ompi-restart "$dir" >> out 2>&1 < /dev/null
             grep '^0 ' out | cmp - wanted
-            is "$(grep -v '^0 ' out | cut -c-12 | xargs)" 'between ompi-restart mpirun: the'
+            is "$(grep -v '^0 ' out | cut -c-12 | xargs)" 'between ompi-restart mpirun: what'
         done; done"#,
     )
 }

@@ -25,7 +25,8 @@ const SIGNALS: usize = 65;
 static HANDLERS: [AtomicUsize; SIGNALS] = [const { AtomicUsize::new(0) }; SIGNALS];
 
 /// The functions that take a signal and one more word, and the C library's own.
-const SIMPLE: [&CStr; 5] = [c"signal", c"__sysv_signal", c"sysv_signal", c"sigset", c"siginterrupt"];
+const SIMPLE: [&CStr; 5] =
+    [c"signal", c"__sysv_signal", c"sysv_signal", c"sigset", c"siginterrupt"];
 static ORIGINALS: [AtomicUsize; SIMPLE.len()] = [const { AtomicUsize::new(0) }; SIMPLE.len()];
 static SIGACTION: AtomicUsize = AtomicUsize::new(0);
 
@@ -33,7 +34,13 @@ type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::
 
 /// Covers the handlers that are installed, and all later ones.
 pub fn take_over() -> io::Result<()> {
-    let replacements = [simple::<0> as *const (), simple::<1> as _, simple::<2> as _, simple::<3> as _, simple::<4> as _];
+    let replacements = [
+        simple::<0> as *const (),
+        simple::<1> as _,
+        simple::<2> as _,
+        simple::<3> as _,
+        simple::<4> as _,
+    ];
     let functions = SIMPLE.into_iter().zip(&ORIGINALS).zip(replacements);
     let functions = [((c"sigaction", &SIGACTION), sigaction as _)].into_iter().chain(functions);
     let bind = |((name, own), replacement): ((&'static CStr, &AtomicUsize), *const ())| {
@@ -42,7 +49,8 @@ pub fn take_over() -> io::Result<()> {
         Some(Binding { name, original, replacement: replacement.expose_provenance() })
     };
     let bindings = functions.map(bind).collect::<Option<Vec<_>>>();
-    let bindings = bindings.ok_or_else(|| io::Error::other("glibc lacks a function for signals"))?;
+    let bindings =
+        bindings.ok_or_else(|| io::Error::other("glibc lacks a function for signals"))?;
     // SAFETY: each replacement does what its original does.
     unsafe { rebind::rebind(&bindings) }?;
     (1..SIGNALS as c_int).for_each(cover);
@@ -59,7 +67,8 @@ fn cover(signal: c_int) {
     // SAFETY: that is the type of the C library's function, and zeros are a valid action. The action
     // is installed again with a handler that runs the one it had.
     unsafe {
-        let (original, mut action) = (transmute::<usize, Sigaction>(SIGACTION.load(SeqCst)), zeroed());
+        let (original, mut action) =
+            (transmute::<usize, Sigaction>(SIGACTION.load(SeqCst)), zeroed());
         if original(signal, ptr::null(), &mut action) == 0
             && ![libc::SIG_DFL, libc::SIG_IGN, interceptor()].contains(&action.sa_sigaction)
             && action.sa_flags & libc::SA_RESTART == 0
@@ -78,7 +87,11 @@ fn uncovered(signal: c_int, handler: usize) -> usize {
     own.map_or(handler, |own| own.load(SeqCst))
 }
 
-unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
+unsafe extern "C" fn sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
     // SAFETY: these are the arguments of `sigaction`, which has filled `old` if it has succeeded.
     unsafe {
         let outcome = transmute::<usize, Sigaction>(SIGACTION.load(SeqCst))(signal, new, old);
@@ -96,7 +109,8 @@ unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: 
 unsafe extern "C" fn simple<const INDEX: usize>(signal: c_int, word: usize) -> usize {
     type Simple = unsafe extern "C" fn(c_int, usize) -> usize;
     // SAFETY: each takes two words in registers, and gives one.
-    let outcome = unsafe { transmute::<usize, Simple>(ORIGINALS[INDEX].load(SeqCst))(signal, word) };
+    let outcome =
+        unsafe { transmute::<usize, Simple>(ORIGINALS[INDEX].load(SeqCst))(signal, word) };
     let outcome = uncovered(signal, outcome);
     cover(signal);
     outcome
@@ -123,14 +137,19 @@ unsafe fn restart_held(registers: &mut [libc::greg_t]) {
     if registers[REG_RAX as usize] != -i64::from(libc::EINTR) {
         return;
     }
-    let arguments = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9].map(|it| registers[it as usize] as u64);
+    let arguments = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9]
+        .map(|it| registers[it as usize] as u64);
     let errno = Errno::last_raw();
     // SAFETY: the caller's promise, and the arguments are those of that call.
-    let number = unsafe { just_made(registers, None).filter(|&it| is_held(it, arguments) && !would_wait(it, arguments)) };
+    let number = unsafe {
+        just_made(registers, None)
+            .filter(|&it| is_held(it, arguments) && !would_wait(it, arguments))
+    };
     Errno::set_raw(errno);
     if let Some(number) = number {
         // The instruction has two bytes.
-        (registers[REG_RAX as usize], registers[REG_RIP as usize]) = (number, registers[REG_RIP as usize] - 2);
+        (registers[REG_RAX as usize], registers[REG_RIP as usize]) =
+            (number, registers[REG_RIP as usize] - 2);
     }
 }
 
@@ -146,10 +165,13 @@ unsafe fn would_wait(number: c_long, [first, second, third, ..]: [u64; 6]) -> bo
         };
         let is_pipe = |from: c_int, path: u64| {
             let (path, mut status) = (ptr::with_exposed_provenance(path as usize), zeroed());
-            libc::fstatat(from, path, &mut status, 0) == 0 && status.st_mode & libc::S_IFMT == libc::S_IFIFO
+            libc::fstatat(from, path, &mut status, 0) == 0
+                && status.st_mode & libc::S_IFMT == libc::S_IFIFO
         };
         match number {
-            libc::SYS_write | libc::SYS_writev | libc::SYS_pwritev2 | libc::SYS_sendfile => is_stuck(first, libc::POLLOUT),
+            libc::SYS_write | libc::SYS_writev | libc::SYS_pwritev2 | libc::SYS_sendfile => {
+                is_stuck(first, libc::POLLOUT)
+            }
             libc::SYS_splice => is_stuck(first, libc::POLLIN) || is_stuck(third, libc::POLLOUT),
             libc::SYS_open | libc::SYS_creat => is_pipe(libc::AT_FDCWD, first),
             libc::SYS_openat | libc::SYS_openat2 => is_pipe(first as c_int, second),

@@ -8,9 +8,9 @@ use std::ffi::{CStr, c_int, c_long, c_void};
 use std::fs::File;
 use std::os::fd::FromRawFd;
 use std::ptr;
+use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::Once;
 
 use libc::{iovec, off_t, ssize_t};
 use nix::errno::Errno;

@@ -10,7 +10,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::statfs;
@@ -78,6 +78,11 @@ pub fn make_directories(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).recursive(true).create(path)
 }
 
+/// Opens a file, which is made for its owner alone if need be.
+pub fn open_mark(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
 /// The journal in a job's directory.
 #[derive(Debug, Clone)]
 pub struct Journal {
@@ -95,7 +100,7 @@ impl Journal {
         self.job.metadata()?;
         make_directories(&self.leases())?;
         for name in [SPARE, FENCE] {
-            File::options().append(true).create(true).open(self.path.join(name))?;
+            open_mark(&self.path.join(name))?;
         }
         // The fence takes its room on the disk now.
         self.raise_fence(self.fence()?).map(drop)
@@ -145,7 +150,7 @@ impl Journal {
     /// Notes that the record of an epoch has a gap.
     pub fn mark_broken(&self, epoch: u64) -> io::Result<()> {
         let mark = self.path.join(format!("{BROKEN}{epoch}"));
-        File::create(&mark).map(drop).or_else(|_| fs::rename(self.path.join(SPARE), &mark))
+        open_mark(&mark).map(drop).or_else(|_| fs::rename(self.path.join(SPARE), &mark))
     }
 
     /// The lowest epoch in which files may still be changed.

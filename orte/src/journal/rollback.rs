@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
-use super::layout::Journal;
+use super::layout::{Journal, open_mark};
 use super::log::{self, Log, Writer};
 use super::plan::{Obstacle, Plan};
 use super::record::{Author, Entry, Node, Record, Volume};
@@ -248,6 +247,18 @@ impl Rollback {
         }
     }
 
+    /// Makes this host forget what it has cached of the shared files that another has undone.
+    pub fn refresh(&self) {
+        let logs = Log::since(&self.journal(), self.cut).unwrap_or_default();
+        let paths = logs.iter().flat_map(Log::records).filter_map(|record| match record {
+            Record::Naming { path, volume: None, .. }
+            | Record::Changing { path: Some(path), volume: None, .. } => Some(Path::new(path)),
+            _ => None,
+        });
+        // A directory comes before what is in it.
+        BTreeSet::from_iter(paths).into_iter().for_each(|path| drop(Node::at(path)));
+    }
+
     /// Undoes the changes, records that in `epoch`, and says whether anything has been set aside in
     /// the directory `aside`.
     pub fn undo(&self, epoch: u64, aside: &Path) -> Result<bool, String> {
@@ -256,7 +267,7 @@ impl Rollback {
         if !journal.exists() {
             return self.check().map(|_| false);
         }
-        let lock = File::create(journal.lock(&Author::here().boot)).map_err(failed)?;
+        let lock = open_mark(&journal.lock(&Author::here().boot)).map_err(failed)?;
         // Without locks in the file system, no two hosts of one kernel are likely to share it.
         let _ = lock.lock();
         let Checked { plan, .. } = self.check()?;

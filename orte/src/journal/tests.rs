@@ -31,11 +31,15 @@ impl Job {
         fs::write(&file, OLD).unwrap();
         let this = Self { top, journal, file };
         let mut recorder = this.recorder(1);
-        let identity = recorder.changing(&this.file, || Ok(Some(this.file.clone()))).unwrap().unwrap();
+        let identity =
+            recorder.changing(&this.file, || Ok(Some(this.file.clone()))).unwrap().unwrap();
         recorder.save(identity, &this.file, 0..3).unwrap();
         recorder.log.flush().unwrap();
         let opened = File::options().write(true).open(&this.file).unwrap();
-        opened.write_all_at(b"new", 0).and_then(|()| opened.write_all_at(b" and more", 12)).unwrap();
+        opened
+            .write_all_at(b"new", 0)
+            .and_then(|()| opened.write_all_at(b" and more", 12))
+            .unwrap();
         this
     }
 

@@ -129,9 +129,11 @@ pub enum Step {
     Check { sequence: Option<OsString>, ranks: Vec<u32> },
     /// Undo the files, and set aside in this directory what that takes out of them.
     Undo { aside: OsString },
+    /// Look again at the files that another host has undone.
+    Refresh,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
     /// After a check, whether there is anything to undo. After an undo, whether it has set any aside.
     pub has_changes: bool,

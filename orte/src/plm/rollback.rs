@@ -36,13 +36,20 @@ pub struct Rollbacks {
     pub is_named: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Checking,
+    Undoing,
+    Refreshing,
+}
+
 /// One step on all hosts.
 struct Run {
     /// The ranks of each node, and the snapshot.
     goal: (BTreeMap<u32, Vec<u32>>, Option<PathBuf>),
     rollback: Rollback,
     epoch: u64,
-    is_checked: bool,
+    phase: Phase,
     awaited: BTreeSet<u32>,
     findings: BTreeMap<u32, Result<Findings, String>>,
 }
@@ -120,12 +127,12 @@ impl Head<'_> {
                 .check_hosts(plan, map, goal)
                 .unwrap_or_else(|why| Stage::Refused(why.to_string())));
         };
-        let (mut notices, mut changing) = (BTreeSet::new(), BTreeSet::new());
+        let (mut notices, mut has_changes) = (BTreeSet::new(), false);
         for (node, result) in std::mem::take(&mut run.findings) {
             let place = self.hosts.remote.as_ref().map(|_| format!("{}: ", self.hosts.name(node)));
             let findings = match result.map_err(|why| place.unwrap_or_default() + &why) {
                 Ok(findings) => findings,
-                Err(why) if !run.is_checked => return Ok(Stage::Refused(why)),
+                Err(why) if run.phase == Phase::Checking => return Ok(Stage::Refused(why)),
                 Err(why) => {
                     return Err(error!(
                         "{why}; nothing is lost, and ompi-restart goes on from here"
@@ -133,14 +140,19 @@ impl Head<'_> {
                 }
             };
             notices.extend(findings.notices);
-            changing.extend(findings.has_changes.then_some(node));
+            has_changes |= findings.has_changes;
         }
         notices.iter().for_each(|line| self.output.say(line));
-        if !run.is_checked && !changing.is_empty() {
-            self.send_step(Run { is_checked: true, ..run });
+        self.rollbacks.aside.1 |= has_changes && run.phase == Phase::Undoing;
+        let next = match run.phase {
+            Phase::Checking if has_changes => Some(Phase::Undoing),
+            Phase::Undoing if run.goal.0.len() > 1 => Some(Phase::Refreshing),
+            _ => None,
+        };
+        if let Some(phase) = next {
+            self.send_step(Run { phase, ..run });
             return Ok(Stage::Waiting);
         }
-        self.rollbacks.aside.1 |= !changing.is_empty();
         self.rollbacks.gap = None;
         self.snapshots.next_epoch();
         Ok(Stage::Done)
@@ -180,7 +192,7 @@ impl Head<'_> {
         };
         let (epoch, awaited, findings) =
             (self.snapshots.next_epoch(), BTreeSet::new(), BTreeMap::new());
-        self.send_step(Run { goal, rollback, epoch, is_checked: false, awaited, findings });
+        self.send_step(Run { goal, rollback, epoch, phase: Phase::Checking, awaited, findings });
         Ok(Stage::Waiting)
     }
 
@@ -189,9 +201,10 @@ impl Head<'_> {
         let nodes = || run.goal.0.keys().copied();
         let first = nodes().find(|&node| self.hosts.is_here(node)).or(nodes().next());
         for (&node, ranks) in &run.goal.0 {
-            let step = match run.is_checked {
-                true => Step::Undo { aside: self.rollbacks.aside.0.clone().into() },
-                false => Step::Check {
+            let step = match run.phase {
+                Phase::Refreshing => Step::Refresh,
+                Phase::Undoing => Step::Undo { aside: self.rollbacks.aside.0.clone().into() },
+                Phase::Checking => Step::Check {
                     sequence: run.goal.1.clone().map(Into::into),
                     ranks: ranks.clone(),
                 },

@@ -26,6 +26,10 @@ pub fn on_this_host(Restore { rollback, epoch, step }: &Restore) -> Result<Findi
             }
             Ok(Findings { has_changes: checked.has_changes(), notices: checked.notices })
         }
+        Step::Refresh => {
+            rollback.refresh();
+            Ok(Findings::default())
+        }
         Step::Undo { aside } => {
             let has_changes = rollback.undo(*epoch, aside.as_ref())?;
             Ok(Findings { has_changes, notices: Vec::new() })

@@ -32,6 +32,18 @@ fn is_nameless(object: &Object) -> bool {
     !matches!(object.kind, Kind::Named(_))
 }
 
+fn nameless_in(directory: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).write(true).mode(0o600);
+    options.clone().custom_flags(libc::O_TMPFILE).open(directory).or_else(|_| {
+        // Network file systems have no such files.
+        let unique = u64::from_le_bytes(crate::wire::random().map_err(io::Error::other)?);
+        let path = directory.join(format!(".skein-{unique:016x}"));
+        let file = options.create_new(true).open(&path)?;
+        std::fs::remove_file(path).map(|()| file)
+    })
+}
+
 fn create(object: &Object, len: u64) -> io::Result<File> {
     let name = object.name.as_bytes();
     let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
@@ -39,9 +51,7 @@ fn create(object: &Object, len: u64) -> io::Result<File> {
     let directory = Path::new(OsStr::from_bytes(name)).ancestors().skip(1).find(|it| it.is_dir());
     let directory =
         directory.filter(|it| !["/", "/dev", ""].iter().any(|not| *it == Path::new(not)));
-    let mut options = File::options();
-    options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
-    let file = match directory.and_then(|directory| options.open(directory).ok()) {
+    let file = match directory.and_then(|directory| nameless_in(directory).ok()) {
         Some(file) => file,
         None => {
             let name = name.strip_prefix(b"/memfd:").unwrap_or(name);
