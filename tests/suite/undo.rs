@@ -95,7 +95,7 @@ END
         SERVER_VIEW=/run/export/files havoc /run/client0/files /run/client0/snapshots \
             --host localhost:2,far:1 --mca plm_rsh_agent "$PWD/login" --mca btl_tcp_if_include lo
     "#;
-    weather(havoc(text, 6, 4)?.in_nfs_lab()?)
+    weather(havoc(text, 24, 4)?.in_nfs_lab()?)
 }
 
 /// For a job of two ranks that works in the directory `w`. The one in the background is `$!`.

@@ -448,7 +448,10 @@ int main(int argc, char **argv)
             snprintf(place, sizeof place, "%s/shared", dir);
             for (int turn = 0; turn < 3; turn++)
                 operate(on_nfs ? ANYWHERE : COHERENT);
-            CHECK(dprintf(log, "step %d by rank %d\n", step, rank) > 0 && (!on_nfs || fsync(log) == 0));
+            /* Only a lock makes an NFS client drop what it has cached of a file that stays open. */
+            CHECK(!on_nfs || fcntl(log, F_SETLKW, &(struct flock){.l_type = F_WRLCK}) == 0);
+            CHECK(dprintf(log, "step %d by rank %d\n", step, rank) > 0);
+            CHECK(!on_nfs || fcntl(log, F_SETLK, &(struct flock){.l_type = F_UNLCK}) == 0);
         }
         if (random_below(&common, 10) == 0 && !is_left_out("write_together"))
             write_together(lasting, dir, random_next(&common));
