@@ -96,12 +96,12 @@ static void put_anywhere(int fd)
     off_t at = below(below(4) ? length_of(fd) + 1 : FARTHEST);
     size_t bytes = fresh();
     struct iovec halves[] = {{data + bytes / 2, bytes - bytes / 2}, {data, bytes / 2}};
-    int how = below(4);
-    if (how < 2)
+    int call = below(4);
+    if (call < 2)
         note(lseek(fd, at, SEEK_SET));
-    note(how == 0   ? write(fd, data, bytes)
-         : how == 1 ? writev(fd, halves, 2)
-         : how == 2 ? pwrite(fd, data, bytes, at)
+    note(call == 0   ? write(fd, data, bytes)
+         : call == 1 ? writev(fd, halves, 2)
+         : call == 2 ? pwrite(fd, data, bytes, at)
                     : pwritev(fd, halves, 2, at));
 }
 
@@ -187,15 +187,18 @@ static void copy(void)
 
 /* Operations on names. */
 
+/* NFS has no flags for a rename, and its error for one depends on what the client has cached. */
+static int how(int flags) { return on_nfs ? 0 : flags; }
+
 static void delete(void) { note(below(2) ? unlink(one) : remove(one)); }
 static void move(void) { note(rename(other, one)); }
-static void exchange(void) { note(renameat2(AT_FDCWD, other, AT_FDCWD, one, below(3) ? RENAME_EXCHANGE : RENAME_NOREPLACE)); }
+static void exchange(void) { note(renameat2(AT_FDCWD, other, AT_FDCWD, one, how(below(3) ? RENAME_EXCHANGE : RENAME_NOREPLACE))); }
 static void hard_link(void) { note(link(other, one)); }
 static void soft_link(void) { note(symlink(other + strlen(place) + 1, one)); }
 static void protect(void) { note(chmod(one, 0600 | below(0200))); }
 static void make_dir(void) { note(mkdir(dirs[0], 0700 | below(0100))); }
 static void remove_dir(void) { note(rmdir(dirs[0])); }
-static void move_dir(void) { note(renameat2(AT_FDCWD, dirs[0], AT_FDCWD, dirs[1], below(3) ? 0 : RENAME_EXCHANGE)); }
+static void move_dir(void) { note(renameat2(AT_FDCWD, dirs[0], AT_FDCWD, dirs[1], how(below(3) ? 0 : RENAME_EXCHANGE))); }
 static void protect_dir(void) { note(chmod(dirs[0], 0700 | below(0100))); }
 
 /* Writes a file under another name and then renames it, through a descriptor of the directory. */
@@ -374,6 +377,9 @@ static void draw_names(enum reach reach)
     }
 }
 
+/* What the rank has done in this step. */
+static char done[512];
+
 static void operate(enum reach reach)
 {
     int at;
@@ -383,6 +389,9 @@ static void operate(enum reach reach)
     draw_names(reach);
     CONTEXT("%s in %.200s", operations[at].name, place);
     operations[at].run();
+    /* The first line that differs then names the operation. */
+    size_t used = strlen(done);
+    snprintf(done + used, sizeof done - used, " %s %.9s %02x,", operations[at].name, strrchr(one, '/'), (int)(digest % 256));
 }
 
 /* All ranks write through MPI, to a file that stays open or to one that they open for the purpose. */
@@ -455,7 +464,8 @@ int main(int argc, char **argv)
         }
         if (random_below(&common, 10) == 0 && !is_left_out("write_together"))
             write_together(lasting, dir, random_next(&common));
-        printf("%d: step %d read %ld and has %016llx\n", rank, step, input, (unsigned long long)digest);
+        printf("%d: step %d read %ld,%s and has %016llx\n", rank, step, input, done, (unsigned long long)digest);
+        done[0] = 0;
         if (below(3))
             fflush(stdout);
         /* Snapshots need moments at which no rank has a child. */
