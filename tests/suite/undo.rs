@@ -38,6 +38,13 @@ pub fn trials() -> Vec<Trial> {
         what_a_job_leaves_in_the_background_can_still_write,
         a_host_that_has_been_given_up_changes_no_more_files,
         a_snapshot_whose_output_has_been_taken_out_is_passed_over,
+        a_restored_rank_s_children_can_print,
+        a_deleted_link_does_not_count,
+        a_process_in_the_background_fails_the_snapshot,
+        a_line_added_to_a_mapped_file_refuses,
+        a_listing_goes_on_or_refuses,
+        a_change_after_the_whole_job_was_killed_refuses,
+        a_program_that_names_its_state_needs_no_old_input,
         fortran_s_direct_rewound_and_scratch_files,
         h5py_reopens_its_file_at_each_step,
     ];
@@ -378,6 +385,84 @@ fn a_snapshot_whose_output_has_been_taken_out_is_passed_over() -> Result<()> {
         await 'grep -q "set aside" err'; await "grep -qx 'step 15' out"; kill_mpirun
         status 1 resume --seq 1; said any 'taken output out of .*/out'
         resume; said any 'snapshot 1 is passed over'; as_expected
+        "#,
+    )
+}
+
+fn a_restored_rank_s_children_can_print() -> Result<()> {
+    check(r#"echo 'echo child $1' > script; survives "$program" shell"#)
+}
+
+fn a_deleted_link_does_not_count() -> Result<()> {
+    check(
+        r#"
+        fill() { echo old > w/one; ln w/one w/other; }
+        echo 'case $1 in 15) rm w/other; echo new >> w/one;; 16|35) stat -c %h w/one;; esac' > script
+        survives "$program" shell
+        "#,
+    )
+}
+
+fn a_process_in_the_background_fails_the_snapshot() -> Result<()> {
+    check(
+        r#"
+        echo '[ $1 != 5 ] || (until [ -e go ]; do sleep .01; done; echo late > w/late) &' > script
+        begin "$program" shell
+        status 1 ompi-checkpoint $! 2> answer; grep -q 'in the background' answer
+        touch go; await 'save 2> /dev/null'; reach 30; recover snapshot; is "$(cat w/late)" late
+        "#,
+    )
+}
+
+fn a_line_added_to_a_mapped_file_refuses() -> Result<()> {
+    check(
+        r#"
+        fill() { echo 7 > w/table; }
+        survives "$program" mapped
+        begin "$program" mapped; save; reach 30; echo mine >> w/table; kill_mpirun
+        status 1 resume; said any w/table; is "$(xargs < w/table)" '7 mine'
+        "#,
+    )
+}
+
+/// tmpfs gives an entry that is made again a new place in its directory.
+fn a_listing_goes_on_or_refuses() -> Result<()> {
+    let text = r#"
+        mkdir queue; mount -t tmpfs tmpfs queue
+        fill() { ln -s ../queue w; rm -f queue/*; (cd queue; seq $entries | xargs touch); }
+        entries=3500
+        begin "$program" listing; save; reach 30; kill_mpirun; before=$(ls queue)
+        status 1 resume; said any 'part way through listing .*/queue'; is "$(ls queue)" "$before"
+
+        # Here the kernel has given all entries by the snapshot, and the last are in the program's buffer.
+        entries=1100
+        expect "$program" listing
+        begin "$program" listing; save; reach 30; recover 'snapshot 0'; cmp out expected.out
+    "#;
+    scripted(text, habits()?)?.isolated()?.run()?.exited(0)
+}
+
+/// Not even the keeper is left to complete the log.
+fn a_change_after_the_whole_job_was_killed_refuses() -> Result<()> {
+    check(
+        r#"
+        echo '[ $1 != 15 ] || while true; do echo $1 > w/scratch; rm w/scratch; touch busy; done' > script
+        begin --keep-file busy "$program" shell; save; rm hold.*; await '[ -e busy ]'
+        keeper=$(ps -o pgid= $(ranks | head -n 1) | xargs)
+        kill -STOP $keeper; kill -KILL -- $! -$keeper; status 137 wait $! 2> /dev/null
+        await "! kill -0 -- -$keeper 2> /dev/null"; sleep 1
+        echo mine > w/scratch
+        status 1 info; status 1 resume; said any w/scratch; is "$(cat w/scratch)" mine
+        "#,
+    )
+}
+
+fn a_program_that_names_its_state_needs_no_old_input() -> Result<()> {
+    check(
+        r#"
+        expect "$program" named append
+        begin "$program" named append; save; reach 30; kill_mpirun; rm in hold.*
+        ompi-restart "$dir" < /dev/null >> out 2> err; said any "this command's input"; as_expected
         "#,
     )
 }

@@ -50,6 +50,7 @@ impl Saver {
 
 pub mod restore {
     use std::convert::Infallible;
+    use std::path::Path;
 
     use crate::client::Client;
     use crate::sstore::Saved;
@@ -63,7 +64,7 @@ pub mod restore {
     pub struct Checker;
 
     impl Checker {
-        pub fn new(_: &dyn Fn(&std::path::Path) -> bool, _: bool) -> Self {
+        pub fn new(_: &dyn Fn(&Path) -> bool, _: &dyn Fn(&Path) -> bool, _: bool) -> Self {
             Self
         }
 

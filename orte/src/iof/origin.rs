@@ -58,6 +58,8 @@ pub struct InputFile {
 pub enum Resumption {
     /// The job has had none, and takes ours.
     Anew,
+    /// For this reason, a program that names its state takes ours in place of its own.
+    Replaced(String),
     /// It had read all of a file that is gone.
     Spent,
     File(File, InputFile),
@@ -79,7 +81,7 @@ impl Origin {
     /// Makes the input that was found ours.
     pub fn resume(job: &Path, resumption: Resumption) -> io::Result<Self> {
         Ok(match resumption {
-            Resumption::Anew => Self::of_stdin(Some(job)),
+            Resumption::Anew | Resumption::Replaced(_) => Self::of_stdin(Some(job)),
             Resumption::Spent => {
                 nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
                 Self::Untracked
@@ -117,13 +119,13 @@ impl InputMark {
     pub fn find(&self, job: &Path) -> Result<Resumption> {
         match &self.origin {
             Saved::Untracked => Ok(Resumption::Anew),
-            Saved::File(noted) => self.find_file(noted),
+            Saved::File(noted) => self.find_file(noted).or_else(|why| self.replace(why)),
             &Saved::Overrun(kept) => Err(overrun(kept)),
             &Saved::Spool(prefix) => match Spool::open(job, prefix)? {
                 None => Ok(Resumption::Anew),
                 Some(spool) if spool.state() == State::Overrun => Err(overrun(spool.len())),
                 Some(spool) if spool.state() == State::Open && !spool.is_typed && is_device() => {
-                    Err(error!(
+                    self.replace(error!(
                         "the job's standard input had not ended after {} bytes, and this command \
                          has none; give it that input again, or the rest of it, or an empty pipe \
                          if there is no more",
@@ -133,6 +135,11 @@ impl InputMark {
                 Some(spool) => Ok(Resumption::Spool(spool)),
             },
         }
+    }
+
+    /// A program that names its state may have kept all that it needs of an input that is lost.
+    fn replace(&self, why: opal::help::Error) -> Result<Resumption> {
+        if self.is_named { Ok(Resumption::Replaced(why.to_string())) } else { Err(why) }
     }
 
     fn find_file(&self, noted: &InputFile) -> Result<Resumption> {

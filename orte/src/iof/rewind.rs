@@ -63,7 +63,7 @@ impl Forwarder {
             let mended = Excision::find(&path, &runs).and_then(|excision| {
                 has_set_aside |=
                     !excision.is_empty() && self.mend(&excision, &path, &streams, cut, aside)?;
-                Ok(!excision.is_partial)
+                Ok(!excision.is_partial && !runs.is_empty())
             });
             let is_mended = mended.unwrap_or_else(|error| {
                 let name = path.read_link().unwrap_or(path.clone());
@@ -122,9 +122,17 @@ impl Forwarder {
         let written = paths.chain(self.history.files.iter().cloned()).filter_map(|path| {
             let inode = inode(&path)?;
             let streams = STREAMS.into_iter().filter(|&it| leads[it as usize] == Some(inode));
-            Some((path, streams.collect(), runs.remove(&inode)?))
+            Some((path, Vec::from_iter(streams), runs.remove(&inode)?))
         });
-        written.collect()
+        let mut written = Vec::from_iter(written);
+        // The file may have been replaced by an edited copy, which has the old lines too.
+        let copy = self.console.path(Stream::Stdout).filter(|path| {
+            !runs.is_empty()
+                && path.metadata().is_ok_and(|it| it.len() > 0)
+                && !written.iter().any(|(_, streams, _)| streams.contains(&Stream::Stdout))
+        });
+        written.extend(copy.map(|path| (path, vec![Stream::Stdout], Vec::new())));
+        written
     }
 
     /// Takes the output since a cut out of a file, to which `streams` lead. It says whether any has

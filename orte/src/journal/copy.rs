@@ -34,6 +34,11 @@ fn data(file: &File, Range { mut start, end }: Range<u64>) -> io::Result<Vec<Ran
     Ok(parts)
 }
 
+/// How many bytes of `range` are not in holes.
+pub fn size(file: &File, range: Range<u64>) -> io::Result<u64> {
+    Ok(data(file, range)?.iter().map(|part| part.end - part.start).sum())
+}
+
 /// Gives `to`, from `at` on, the contents of a range of `from`. It may lengthen `to`.
 pub fn copy(mut from: &File, range: Range<u64>, mut to: &File, at: u64) -> io::Result<()> {
     let moved = |offset: u64| offset - range.start + at;

@@ -10,10 +10,6 @@ use super::spans::Spans;
 use super::trail::{Moment, Trail};
 use crate::inode::Identity;
 
-/// How long after the last record of an unsealed log its host may have changed a file, in
-/// nanoseconds. It allows for a file server that takes data late, or has another clock.
-const GRACE: i64 = 60_000_000_000;
-
 #[derive(Debug)]
 pub struct Name {
     /// What it stood for at the cut.
@@ -49,10 +45,11 @@ pub struct File {
     pub appended: u64,
     /// Whether it may have written more than that.
     pub has_lost_writes: bool,
-    /// Whether it has changed the permissions or the owner.
-    pub has_new_mode: bool,
-    /// Its state before the last change began, if there was any.
-    pub latest: Option<State>,
+    /// The mode and the owner that it has last set, and whether it may have set others since.
+    pub set: Option<(u32, (u32, u32))>,
+    pub is_setting: bool,
+    /// Whether it has begun any change.
+    pub is_touched: bool,
     /// It follows the length and the time of modification.
     pub trail: Trail<(u64, i64)>,
 }
@@ -199,7 +196,7 @@ impl History {
         // A deleted file's mappings are not followed past a cut, and nobody else can reach it.
         file.trail.is_broken &= was_broken || path.is_some();
         file.trail.is_broken &= *file.before.get_or_insert(before) != before;
-        file.latest = Some(before);
+        file.is_touched = true;
     }
 
     fn apply(&mut self, at: Moment, log: &Log, touched: &mut Touched, record: &Record) {
@@ -217,15 +214,17 @@ impl History {
                 self.file(file).is_created = true;
             }
             &Record::Kept { file, store, state, links } => {
-                let (file, store) = (self.file(file), store_of(&log.path, store));
+                let (file, store) = (self.file(file), store.map(|it| store_of(&log.path, it)));
                 file.before.get_or_insert(state);
-                file.stores.retain(|known| *known != store);
-                file.stores.push(store);
+                file.stores.retain(|known| Some(known) != store.as_ref());
+                file.stores.extend(store);
                 file.links = links;
             }
             &Record::Changed { file, after } if has(&file) => {
-                let (file, mode) = (self.file(file), |it: State| (it.mode, it.owner));
-                file.has_new_mode |= file.latest.map(mode) != Some(mode(after));
+                let file = self.file(file);
+                if std::mem::take(&mut file.is_setting) {
+                    file.set = Some((after.mode, after.owner));
+                }
                 file.trail.end(at, (after.len, after.modified));
             }
             &Record::Saved { file, ref range, store, at } if has(&file) => {
@@ -247,6 +246,7 @@ impl History {
                     file.has_lost_writes = false;
                 }
             }
+            &Record::Sets(file) if has(&file) => self.file(file).is_setting = true,
             &Record::Replaced { file, .. } => {
                 let file = self.file(file);
                 (file.trail, file.links) = (Trail::default(), 1);
@@ -257,7 +257,7 @@ impl History {
 
     /// Notes what a log has left unknown at its end.
     fn close(&mut self, at: Moment, log: &Log, touched: &Touched, may_be_short: bool) {
-        let until = log.modified.saturating_add(GRACE);
+        let until = log.last_change(may_be_short);
         for &path in &touched.names {
             let Some(Name { trail, has_changed, .. }) = self.names.get_mut(path) else { continue };
             if may_be_short || trail.is_open_in(at.log) {
@@ -271,8 +271,7 @@ impl History {
             if may_be_short || is_open {
                 file.trail.lose(at.epoch, until);
             }
-            file.has_new_mode |= is_open;
-            file.has_lost_writes |= may_be_short && (is_open || file.is_created);
+            file.has_lost_writes |= may_be_short;
         }
     }
 }

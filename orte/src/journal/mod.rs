@@ -26,5 +26,5 @@ pub mod watch;
 
 pub use self::layout::{Journal, System};
 pub use self::log::{CLOCK_OFFSET, own_time};
-pub use self::rollback::Rollback;
+pub use self::rollback::{Checked, Rollback};
 pub use self::seal::seal;

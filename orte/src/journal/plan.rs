@@ -142,8 +142,8 @@ impl Planner<'_> {
         let is_directory = now.is_directory();
         let holds_kept = is_directory && self.keep.iter().any(|kept| kept.starts_with(path));
         if now != before && name.has_changed && !self.keeps(path) && !holds_kept {
-            let modified = status.filter(|_| !is_directory).map_or(0, |it| it.stamp.modified);
-            if !name.trail.explains(&now, modified) {
+            let changed = status.filter(|_| !is_directory).map_or(0, |it| it.stamp.changed);
+            if !name.trail.explains(&now, changed) {
                 self.or_obstacle::<()>(path, refusal(FOREIGN));
             }
             self.plan.names.insert(path.into(), Rename { now, before });
@@ -243,7 +243,7 @@ impl Planner<'_> {
         self.plan.lasting.extend(stays.then_some(identity));
         let is_kept = self.keeps(name) || places.iter().any(|(path, _)| self.keeps(path));
         let is_copy = matches!(source, Source::Copied(_));
-        let is_changed = file.is_created || file.latest.is_some();
+        let is_changed = file.is_created || file.is_touched;
         if !is_copy && (is_kept || !is_changed) {
             return Ok(());
         }
@@ -252,7 +252,7 @@ impl Planner<'_> {
         let is_named = places.iter().any(|(path, _)| !file.stores.contains(path));
         let is_ours = match !is_named && !has_other_name {
             true => !file.trail.is_broken,
-            false => file.trail.explains(&(now.stamp.len, now.stamp.modified), now.stamp.modified),
+            false => file.trail.explains(&(now.stamp.len, now.stamp.modified), now.stamp.changed),
         } && has_only_our_tail(file, source.path(), now.stamp.len)?;
         let Some(before) = file.before.filter(|_| stays) else {
             return if is_ours || !is_named { Ok(()) } else { refusal(FOREIGN) };
@@ -260,7 +260,8 @@ impl Planner<'_> {
 
         let pieces = differing_pieces(file, source.path(), now.stamp.len)?;
         let has_changed = !pieces.is_empty() || now.stamp.len != before.len;
-        let state = match file.has_new_mode || is_copy {
+        // A mode that somebody else has set stays.
+        let state = match file.is_setting || file.set == Some((now.mode, now.owner)) || is_copy {
             true => before,
             false => State { mode: now.mode, owner: now.owner, ..before },
         };
@@ -269,6 +270,8 @@ impl Planner<'_> {
         }
         if is_copy || is_ours && (has_changed || State::from(now) != state) {
             require_writable(source.path())?;
+            // What it holds now must be set aside.
+            copy::open(source.path())?;
             self.plan.repairs.insert(identity, Repair { source, name: name.into(), state, pieces });
         }
         Ok(())

@@ -94,15 +94,17 @@ pub enum Record {
     Named { path: OsString, after: Node },
     /// It has made this file.
     Created(Identity),
-    /// It is about to delete a name of this file, which has so many. The log's store with this number
-    /// is a link to it or a copy of it.
-    Kept { file: Identity, store: u32, state: State, links: u32 },
+    /// It is about to delete a name of this file, which has so many. If that may be the last,
+    /// the log's store with this number is a link to it or a copy of it.
+    Kept { file: Identity, store: Option<u32>, state: State, links: u32 },
     /// It is about to change this file, which has no path if it has been deleted.
     Changing { file: Identity, path: Option<OsString>, volume: Volume, before: State },
     /// It has done so.
     Changed { file: Identity, after: State },
     /// The old contents of a range are at `at` in the log's store with this number.
     Saved { file: Identity, range: Range<u64>, store: u32, at: u64 },
+    /// It sets the file's mode, owner or times.
+    Sets(Identity),
     /// It writes to this range, or this many bytes to the end.
     Writes { file: Identity, range: Range<u64>, appended: u64 },
     /// An undo has cut the file to this length, so what was written beyond it is gone.
@@ -195,12 +197,13 @@ mod tests {
         let records = [
             Record::Naming { path: path.clone(), volume, before: Node::Absent },
             Record::Created(file),
-            Record::Kept { file, store: 11, state, links: 22 },
+            Record::Kept { file, store: Some(11), state, links: 22 },
             Record::Changing { file, path: Some(path.clone()), volume, before: state },
             Record::Changed { file, after: state },
             Record::Saved { file, range: 12..13, store: 14, at: 15 },
             Record::Writes { file, range: 16..17, appended: 18 },
             Record::Truncated { file, len: 19 },
+            Record::Sets(file),
             Record::Leased { file, table: "c".into(), grant: 20 },
             Record::Replaced { file, copy: file },
             Record::Unrecorded { path: None, why: "d".into() },
@@ -216,6 +219,6 @@ mod tests {
         for record in records.into_iter().chain(named) {
             frame(&Entry { time: 21, record }, &mut bytes);
         }
-        assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (316, 3_090_673_623));
+        assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (329, 2_799_137_501));
     }
 }

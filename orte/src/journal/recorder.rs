@@ -27,8 +27,12 @@ const PIECES: u32 = 0;
 pub enum Naming {
     /// It gets a new, empty file.
     Create,
-    /// What it stands for is deleted, perhaps to make way for something else.
+    /// What it stands for is deleted.
     Delete,
+    /// The same, to make way for something else.
+    Replace,
+    /// What it stands for moves to another name.
+    Vacate,
     /// Any other change, which deletes nothing.
     Other,
 }
@@ -38,6 +42,7 @@ struct Tracked {
     path: Option<PathBuf>,
     /// Its length before the first change.
     len: u64,
+    is_local: bool,
     /// Where it may be written with no more saving.
     free: Spans,
     /// How many changes are under way, and whether the log shows it as changing.
@@ -46,9 +51,14 @@ struct Tracked {
 }
 
 /// A name with changes under way.
+#[derive(Default)]
 struct Pending {
     users: u32,
     is_creating: bool,
+    /// The file that the last of them deletes.
+    deleted: Option<Identity>,
+    /// If the last of them empties the name, what that stood for.
+    emptied: Option<Node>,
 }
 
 #[derive(Default)]
@@ -150,17 +160,17 @@ impl Recorder {
         let Some(volume) = self.volume(path, directory, status.system)? else { return Ok(false) };
         let (before, status) = Node::at(path)?;
         self.learn(path, &before);
-        if let Some(status) = status.filter(|it| it.is_file() && how == Naming::Delete) {
-            if status.links > 1 {
-                self.unlinked.insert(status.identity(), path.into());
-            }
-            self.keep(path, status)?;
-        }
-        let is_creating = how == Naming::Create && before == Node::Absent;
-        let pending =
-            self.epoch.names.entry(path.into()).or_insert(Pending { users: 0, is_creating });
-        pending.users += 1;
-        pending.is_creating = is_creating;
+        let deleted =
+            status.filter(|it| it.is_file() && matches!(how, Naming::Delete | Naming::Replace));
+        deleted.map_or(Ok(()), |status| self.unlink(path, status))?;
+        let pending = self.epoch.names.entry(path.into()).or_default();
+        *pending = Pending {
+            users: pending.users + 1,
+            is_creating: how == Naming::Create && before == Node::Absent,
+            deleted: deleted.map(|status| status.identity()),
+            emptied: (matches!(how, Naming::Delete | Naming::Vacate) && pending.users == 0)
+                .then(|| before.clone()),
+        };
         self.epoch.dirty.insert(directory.into());
         self.log.announce(Record::Naming { path: path.into(), volume, before });
         Ok(true)
@@ -172,12 +182,22 @@ impl Recorder {
         pending.users -= 1;
         let (is_last, found) = (pending.users == 0, Node::at(path));
         found.iter().for_each(|(node, _)| self.learn(path, node));
-        if is_last {
-            self.epoch.names.remove(path);
-            found
-                .into_iter()
-                .for_each(|it| self.log.push(Record::Named { path: path.into(), after: it.0 }));
+        let pending = is_last.then(|| self.epoch.names.remove(path)).flatten();
+        let (Some(Pending { deleted, emptied, .. }), Ok((found, status))) = (pending, found) else {
+            return;
+        };
+        // A deletion that has failed must leave no link behind.
+        let has_stayed =
+            |file: &Identity| found == Node::File(*file) && status.is_some_and(|it| it.links > 1);
+        if let Some((_, store)) =
+            deleted.filter(has_stayed).and_then(|file| self.epoch.kept.remove(&file))
+        {
+            let _ = fs::remove_file(store);
         }
+        // Whatever has taken an emptied name already is not the work of this change.
+        let after =
+            if emptied.is_some_and(|before| before != found) { Node::Absent } else { found };
+        self.log.push(Record::Named { path: path.into(), after });
     }
 
     /// Notes where a file is, and whether the job has just made it.
@@ -193,25 +213,52 @@ impl Recorder {
         }
     }
 
-    /// Keeps a file that is about to lose its name, unless nothing can need it. It gives the store.
-    pub fn keep(&mut self, path: &Path, status: Status) -> io::Result<Option<PathBuf>> {
-        let file = status.identity();
-        if self.has_created(file) {
-            return Ok(None);
+    /// Announces that a file loses a name. It is kept only if that may be its last, since a link in
+    /// the journal would show in its count of links, on which programs such as `gzip` act.
+    fn unlink(&mut self, path: &Path, status: Status) -> io::Result<()> {
+        let (file, links) = (status.identity(), status.links);
+        let mut under_way = 0;
+        if links > 1 {
+            self.unlinked.insert(file, path.into());
+            let others = self.epoch.names.iter().filter(|(name, _)| *name != path);
+            under_way = others.filter(|(_, pending)| pending.deleted == Some(file)).count();
         }
+        match self.has_created(file) {
+            true => {}
+            false if links as usize <= 1 + under_way => drop(self.keep(path, status)?),
+            false => self.leave(status),
+        }
+        Ok(())
+    }
+
+    /// Announces that a file loses a name, and has another by which it can be found.
+    pub fn leave(&mut self, status: Status) {
+        let (file, links) = (status.identity(), status.links);
+        self.log.announce(Record::Kept { file, store: None, state: status.into(), links });
+    }
+
+    /// Keeps a file that is about to lose a name, and gives the store.
+    pub fn keep(&mut self, path: &Path, status: Status) -> io::Result<PathBuf> {
+        let file = status.identity();
         if !self.epoch.kept.contains_key(&file) {
             let (store, kept) = self.new_store()?;
             if fs::hard_link(path, &kept).is_ok() {
                 self.epoch.linked += status.stamp.len;
             } else {
-                self.spend(status.stamp.len)?;
-                copy::copy(&copy::open(path)?, 0..status.stamp.len, &log::create(&kept)?, 0)?;
+                let (from, whole) = (copy::open(path)?, 0..status.stamp.len);
+                self.spend(copy::size(&from, whole.clone())?)?;
+                copy::copy(&from, whole, &log::create(&kept)?, 0)?;
             }
             self.epoch.kept.insert(file, (store, kept));
         }
         let (store, kept) = self.epoch.kept[&file].clone();
-        self.log.announce(Record::Kept { file, store, state: status.into(), links: status.links });
-        Ok(Some(kept))
+        self.log.announce(Record::Kept {
+            file,
+            store: Some(store),
+            state: status.into(),
+            links: status.links,
+        });
+        Ok(kept)
     }
 
     pub fn has_created(&self, file: Identity) -> bool {
@@ -257,17 +304,19 @@ impl Recorder {
             let path = path()?;
             let name = path.as_deref().unwrap_or(handle);
             let Some(volume) = self.volume(name, handle, cached.system)? else { return Ok(None) };
-            let before = Status::behind(handle)?;
+            let is_local = self.systems[&cached.system] == System::Local;
+            let before = if is_local { cached } else { Status::behind(handle)? };
+            let is_known = self.epoch.files.get(&file).is_some_and(|it| it.path == path);
             let tracked = self.epoch.files.entry(file).or_insert_with(|| {
                 let (len, mut free) = (before.stamp.len, Spans::default());
                 free.insert(len..u64::MAX);
-                Tracked { path: None, len, free, users: 0, is_changing: false }
+                Tracked { path: None, len, is_local, free, users: 0, is_changing: false }
             });
             (tracked.path, tracked.is_changing) = (path.clone(), true);
             let path = path.map(Into::into);
             let record = Record::Changing { file, path, volume, before: before.into() };
-            // To undo the creation of a file takes only the announcement of that.
-            match self.epoch.created.contains(&file) && before.stamp.len == 0 {
+            // If the host goes down, an undo needs only the first of these, and none for a new file.
+            match is_known || self.epoch.created.contains(&file) && before.stamp.len == 0 {
                 true => self.log.push(record),
                 false => self.log.announce(record),
             }
@@ -303,7 +352,7 @@ impl Recorder {
     }
 
     fn save_piece(&mut self, file: Identity, from: &File, range: Range<u64>) -> io::Result<()> {
-        self.spend(range.end - range.start)?;
+        self.spend(copy::size(from, range.clone())?)?;
         let path = self.log.store(PIECES)?;
         let (to, end) = match &mut self.epoch.pieces {
             Some(pieces) => pieces,
@@ -330,6 +379,11 @@ impl Recorder {
             self.log.announce(Record::Saved { file, at: range.start, range, store });
         }
         Ok(path)
+    }
+
+    /// Whether a changing file's state can be had without sending its data to a server.
+    pub fn is_local(&self, file: Identity) -> bool {
+        self.epoch.files.get(&file).is_some_and(|tracked| tracked.is_local)
     }
 
     /// Adds a change to those of a file that are under way.

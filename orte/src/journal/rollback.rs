@@ -5,13 +5,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use super::layout::{Journal, open_mark};
-use super::log::{self, Log, Writer};
+use super::log::{self, Log, Pulse, Writer};
 use super::plan::{Obstacle, Plan};
 use super::record::{Author, Entry, Node, Record, Volume};
 use super::recorder::Recorder;
@@ -43,6 +44,8 @@ pub struct Checked {
     /// The names that the job has changed, or has changed a file under, and those files.
     names: HashSet<PathBuf>,
     files: HashSet<Identity>,
+    /// The directories that have lost an entry.
+    emptied: HashSet<PathBuf>,
     keep: Vec<PathBuf>,
     /// The lines that tell of the files which a lenient plan leaves.
     pub notices: Vec<String>,
@@ -51,6 +54,12 @@ pub struct Checked {
 impl Checked {
     pub fn has_changes(&self) -> bool {
         !self.plan.is_empty()
+    }
+
+    /// Whether the undo may put entries into a directory.
+    pub fn refills(&self, directory: &Path) -> bool {
+        self.emptied.contains(directory)
+            && !self.keep.iter().any(|kept| directory.starts_with(kept))
     }
 
     /// Whether the journal answers for what is at `path`, or the user does.
@@ -202,7 +211,7 @@ impl Rollback {
         let history = History::of(&logs, &here, |author, volume: Volume, path| {
             volume.map_or(self.takes_shared, |device| is_own(author, device, path))
         });
-        let (mut names, mut files) = (HashSet::new(), HashSet::new());
+        let (mut names, mut files, mut emptied) = (HashSet::new(), HashSet::new(), HashSet::new());
         for (log, record) in logs.iter().flat_map(|log| log.records().map(move |it| (log, it))) {
             let (path, volume, file) = match record {
                 Record::Naming { path, volume, .. } => (Some(Path::new(path)), volume, None),
@@ -213,6 +222,9 @@ impl Rollback {
             };
             if volume.is_none_or(|device| is_own(&log.author, device, path)) {
                 names.extend(path.map(Path::to_owned));
+                if matches!(record, Record::Naming { before, .. } if *before != Node::Absent) {
+                    emptied.extend(path.and_then(Path::parent).map(Path::to_owned));
+                }
                 files.extend(file);
             }
         }
@@ -242,7 +254,7 @@ impl Rollback {
                 keep.push(obstacle.path);
             }
             if keep.len() == kept {
-                return Ok(Checked { plan, names, files, keep, notices });
+                return Ok(Checked { plan, names, files, emptied, keep, notices });
             }
         }
     }
@@ -277,7 +289,13 @@ impl Rollback {
         let carry_out = || {
             let path = log::path_of(&journal, epoch, &log::new_name()?);
             let mut recorder = Recorder::new(journal.clone(), Writer::new(path, false), u64::MAX)?;
+            let (log, (working, is_working)) = (recorder.log.path.clone(), channel::<()>());
+            crate::snapc::spawn("skein-undo", move || {
+                let mut pulse = Pulse::new(&log);
+                while is_working.recv_timeout(pulse.beat(&log)) == Err(RecvTimeoutError::Timeout) {}
+            })?;
             let has_set_aside = undo::carry_out(&plan, &mut recorder, aside)?;
+            drop(working);
             let (dirty, sealed) = recorder.cut(PathBuf::new());
             sealed.and_then(|()| copy::sync(dirty))?;
             Ok(has_set_aside)

@@ -49,7 +49,7 @@ pub fn seal(journal: &Journal, name: &str) -> io::Result<()> {
                 places.entry(*file).or_default().extend(path.iter().map(Into::into));
             }
             Record::Changed { file, .. } => drop(files.remove(file)),
-            &Record::Kept { file, store, .. } => {
+            &Record::Kept { file, store: Some(store), .. } => {
                 places.entry(file).or_default().push(store_of(&log.path, store));
             }
             _ => {}

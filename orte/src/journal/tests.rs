@@ -97,8 +97,8 @@ fn what_a_host_wrote_before_it_went_down_is_undone_without_its_notes() {
 fn a_change_long_after_a_host_went_down_is_not_the_job_s() {
     let job = Job::new();
     job.forge(|_| {}, &[]);
-    let later = SystemTime::now() + Duration::from_secs(3600);
-    File::open(&job.file).unwrap().set_modified(later).unwrap();
+    let earlier = SystemTime::now() - Duration::from_secs(3600);
+    File::open(log::path_of(&job.journal, 1, "host")).unwrap().set_modified(earlier).unwrap();
     job.refuses("something other than the job");
 }
 

@@ -65,11 +65,11 @@ impl<T: PartialEq> Trail<T> {
         self.outcomes.is_empty() || self.outcomes.iter().any(|(_, outcome)| outcome == state)
     }
 
-    /// Whether the job alone has led to `now`, which was last modified at `modified`.
-    pub fn explains(&self, now: &T, modified: i64) -> bool {
+    /// Whether the job alone has led to `now`, which came about at the time `changed`.
+    pub fn explains(&self, now: &T, changed: i64) -> bool {
         let is_known = self.outcomes.iter().any(|(_, outcome)| outcome == now);
         !self.is_broken
-            && self.unknown_until.map_or(self.has_left(now), |it| is_known || modified <= it.1)
+            && self.unknown_until.map_or(self.has_left(now), |it| is_known || changed <= it.1)
     }
 }
 

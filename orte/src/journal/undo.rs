@@ -128,6 +128,7 @@ impl<'a> Undo<'a> {
         let path = if is_in_journal { name } else { handle };
         let file = self.recorder.changing(handle, || Ok(Some(path.into())))?;
         let file = file.ok_or_else(|| io::Error::other("it is no longer a file"))?;
+        self.recorder.log.push(Record::Sets(file));
         let (len, old_len) = (Status::behind(handle)?.stamp.len, repair.state.len);
         let mut changed = Spans::default();
         repair.pieces.iter().for_each(|piece| changed.insert(piece.range.clone()));
@@ -188,10 +189,13 @@ impl<'a> Undo<'a> {
 
     fn preserve(&mut self, path: &Path, now: &Node) -> io::Result<()> {
         match now {
-            Node::File(file) if !self.plan.sources.contains_key(file) => {
+            Node::File(file) if !self.plan.lasting.contains(file) => {
                 let store = self.recorder.keep(path, Status::at(path)?)?;
-                let store = store.filter(|_| !self.plan.lasting.contains(file));
-                store.map_or(Ok(()), |store| self.set_aside(&store, path))
+                self.set_aside(&store, path)
+            }
+            Node::File(file) if !self.plan.sources.contains_key(file) => {
+                self.recorder.leave(Status::at(path)?);
+                Ok(())
             }
             Node::Symlink(target) => symlink(target, self.place(path)?),
             _ => Ok(()),

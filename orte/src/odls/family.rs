@@ -75,8 +75,28 @@ impl Family {
         if self.keeper_is_ours { self.keeper } else { Pid::from_raw(0) }
     }
 
-    /// Tells the keeper the job's directory, and the name of our logs in its journal.
+    /// Fails if a process runs that a rank has started and that is no longer its child.
+    pub fn require_no_orphan(&self) -> Result<(), String> {
+        let children = std::fs::read_to_string(format!("/proc/self/task/{}/children", getpid()));
+        let children = children.unwrap_or_default();
+        let pids = children.split_whitespace().filter_map(|it| it.parse().ok()).map(Pid::from_raw);
+        let mut others = pids.filter(|pid| *pid != self.keeper && !self.ranks.contains_key(pid));
+        let is_orphan = |&pid: &Pid| {
+            is_alive(pid) && (getpgid(Some(pid)) == Ok(self.keeper) || is_marked(pid, &self.mark))
+        };
+        let Some(pid) = others.find(is_orphan) else { return Ok(()) };
+        let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+        Err(format!(
+            "a rank has left `{}` running in the background, which a restart cannot bring back; \
+             start it outside mpirun",
+            name.trim_end()
+        ))
+    }
+
+    /// Tells the keeper the job's directory, and the name of our logs in its journal. From now on
+    /// the ranks' orphans become our children, so that we may still look into them.
     pub fn entrust(&self, job: &OsStr, name: &str) {
+        let _ = nix::sys::prctl::set_child_subreaper(true);
         let _ =
             (&self.lifeline).write_all(&[job.as_bytes(), b"\0", name.as_bytes(), b"\0"].concat());
     }
@@ -187,10 +207,7 @@ fn keep(mut lifeline: PipeReader, mark: &str) -> ! {
     if let [.., job, name, _] = Vec::from_iter(told.split(|&byte| byte == 0))[..] {
         killed.extend(kill_followers(getpid()));
         let deadline = Instant::now() + LAST_PROCESS;
-        // A process has lost its directory by the time that it has closed its files.
-        while killed.iter().any(|pid| std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok())
-            && Instant::now() < deadline
-        {
+        while killed.iter().copied().any(is_alive) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
         let journal = Journal::of(OsStr::from_bytes(job).as_ref());
@@ -219,11 +236,18 @@ fn kill_followers(keeper: Pid) -> HashSet<Pid> {
     seen
 }
 
-/// Kills every process that was started with `mark` in its environment, and gives them.
+/// A process has lost its directory by the time that it has closed its files.
+fn is_alive(pid: Pid) -> bool {
+    std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok()
+}
+
+/// Whether a process was started with `mark` in its environment.
+fn is_marked(pid: Pid, mark: &str) -> bool {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes())
+}
+
+/// Kills every such process, and gives them.
 fn kill_marked(mark: &str) -> HashSet<Pid> {
-    let is_marked = |pid: &Pid| {
-        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes())
-    };
-    processes().filter(|pid| is_marked(pid) && kill(*pid, Signal::SIGKILL).is_ok()).collect()
+    processes().filter(|&pid| is_marked(pid, mark) && kill(pid, Signal::SIGKILL).is_ok()).collect()
 }

@@ -193,6 +193,8 @@ impl Host {
                     }
                 };
                 self.events.push(Event::Drained { number, input });
+                let result =
+                    if is_whole { result.and(self.family.require_no_orphan()) } else { result };
                 if let Err(error) = self.files.cut(number, is_whole, result) {
                     self.events.push(Event::Cut { number, result: Err(error.to_string()) });
                 }

@@ -108,6 +108,11 @@ impl Head<'_> {
         let system = |error| error!("cannot take the job's input back to {origin}: {error}");
         if !std::mem::replace(&mut self.replay.is_open, true) {
             self.replay.pipes = iof::watch_pipes();
+            if let Some(Resumption::Replaced(why)) = &resumption {
+                let cause = why.split_once("; ").map_or(&**why, |(cause, _)| cause);
+                self.output
+                    .say(&format!("{cause}, so the program reads this command's input instead"));
+            }
             let job = self.snapshots.global();
             job.iter().for_each(|job| self.output.record_in(job));
             self.input.track(match job.zip(resumption) {

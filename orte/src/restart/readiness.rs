@@ -8,7 +8,7 @@ use opal::help::Result;
 use crate::crs::whole::restore;
 use crate::error;
 use crate::iof::{Inherited, Position};
-use crate::journal::{Journal, Rollback, System};
+use crate::journal::{Checked, Journal, Rollback, System};
 use crate::plm::message::{Findings, Restore, Step};
 use crate::ras::Names;
 use crate::sstore::{Saved, Snapshot, local_directory, marks};
@@ -19,10 +19,8 @@ pub fn on_this_host(Restore { rollback, epoch, step }: &Restore) -> Result<Findi
         Step::Check { sequence, ranks } => {
             let checked = rollback.check_alone(*epoch)?;
             if let Some(sequence) = sequence {
-                let is_exempt = |path: &Path| checked.covers(path);
-                let checked =
-                    check_ranks(sequence.as_ref(), ranks.iter().copied(), &is_exempt, true);
-                checked.map_err(|why| why.to_string())?;
+                let ranks = check_ranks(sequence.as_ref(), ranks.iter().copied(), &checked, true);
+                ranks.map_err(|why| why.to_string())?;
             }
             Ok(Findings { has_changes: checked.has_changes(), notices: checked.notices })
         }
@@ -40,10 +38,14 @@ pub fn on_this_host(Restore { rollback, epoch, step }: &Restore) -> Result<Findi
 fn check_ranks(
     sequence: &Path,
     mut ranks: impl Iterator<Item = u32>,
-    is_exempt: &dyn Fn(&Path) -> bool,
+    checked: &Checked,
     runs_here: bool,
 ) -> Result<()> {
-    let mut checker = restore::Checker::new(is_exempt, runs_here);
+    let is_shared =
+        |path: &Path| path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Network);
+    let is_exempt = |path: &Path| checked.covers(path) || !runs_here && !is_shared(path);
+    let is_refilled = |path: &Path| checked.refills(path);
+    let mut checker = restore::Checker::new(&is_exempt, &is_refilled, runs_here);
     ranks.try_for_each(|rank| {
         let saved = Saved::open(&local_directory(sequence, rank))
             .map_err(|error| error!("{error}; all hosts must share the checkpoint directory"))?;
@@ -82,10 +84,7 @@ pub fn from_here(snapshot: &Snapshot, keep: &[PathBuf]) -> Result<Vec<String>> {
         is_lenient: !snapshot.is_whole(),
     };
     let checked = rollback.check().map_err(|why| error!("{why}"))?;
-    let is_shared =
-        |path: &Path| path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Network);
-    let is_exempt = |path: &Path| checked.covers(path) || !runs_here && !is_shared(path);
-    check_ranks(&sequence, 0..snapshot.locals.len() as u32, &is_exempt, runs_here)?;
+    check_ranks(&sequence, 0..snapshot.locals.len() as u32, &checked, runs_here)?;
     let unchecked =
         (!runs_here).then(|| "Unchecked:  the processors and own disks of other hosts".into());
     Ok(checked.notices.iter().map(|line| format!("Left:       {line}")).chain(unchecked).collect())

@@ -11,12 +11,17 @@
  *   outputs  writes a new file at each step
  *   bulk     rewrites the file `old.N` in place at step N
  *   consult  opens `table` to read at step 15, and adds its number at step 25
+ *   shell    runs `sh script N` at step N
+ *   mapped   maps `table` for writing at step 1, and only reads it
+ *   listing  takes the next 100 entries of the directory `queue` at each step, and deletes them
  *   input    adds up its standard input
  *   named    names its state, which suits only the habits that keep no file open
  */
 #include "check.h"
 
+#include <dirent.h>
 #include <stdbool.h>
+#include <sys/mman.h>
 
 enum { STEPS = 40, BULK = 200000 };
 
@@ -108,6 +113,22 @@ static void work(int step)
     if (has("consult") && step == 25) {
         CHECK(fscanf(table, "%d", &value) == 1 && fclose(table) == 0);
         state.total += value;
+    }
+    if (has("shell")) {
+        snprintf(name, sizeof name, "sh script %d", step);
+        CHECK_EQ(system(name), 0);
+    }
+    if (has("mapped")) {
+        static char *memory;
+        memory = memory ? memory : mmap(NULL, 2, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(opened("table", "r+")), 0);
+        state.total += memory[0];
+    }
+    if (has("listing")) {
+        static DIR *queue;
+        struct dirent *entry;
+        CHECK(queue = queue ? queue : opendir("w/queue"));
+        for (int turn = 0; turn < 100 && (entry = readdir(queue)); turn++)
+            state.total += unlinkat(dirfd(queue), entry->d_name, 0) == 0;
     }
     if (has("input") && scanf("%d", &value) == 1)
         state.total += value;

@@ -10,7 +10,7 @@ use opal::help::{Error, Result};
 use opal::sys::registry::Resource;
 
 use super::evidence::{Evidence, Found};
-use super::files::Use;
+use super::files::{DIRECTORY_END, Use};
 use super::maps;
 use super::objects::Objects;
 use super::record::{Descriptor, Kind, Lock, OpenFile, Source, Target};
@@ -73,6 +73,7 @@ pub fn describe(
         let field = |key: &str| info.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
         let flags = field("flags:").and_then(|it| i32::from_str_radix(it, 8).ok()).unwrap_or(0);
         let offset = field("pos:").and_then(|it| it.parse().ok()).unwrap_or(0);
+        let offset = if found.is_exhausted { DIRECTORY_END } else { offset };
         let source = match of_others(found, owners) {
             Some(source) => source,
             None if maps::is_name_cache(name) => Source::Library,
@@ -83,7 +84,7 @@ pub fn describe(
                 locks: info.lines().filter_map(lock).collect(),
             },
         };
-        let closes_on_exec = flags & libc::O_CLOEXEC != 0;
+        let closes_on_exec = found.closes_on_exec;
         all.push(Descriptor { number: found.number, closes_on_exec, source });
     }
     objects.close();

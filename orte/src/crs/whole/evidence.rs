@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::ptr;
 
 use nix::errno::Errno;
@@ -42,6 +42,9 @@ pub struct Found {
     pub info: Span,
     /// A lower number that has the same offset and flags.
     pub original: Option<RawFd>,
+    pub closes_on_exec: bool,
+    /// Whether it is a directory that has been read to its end.
+    pub is_exhausted: bool,
 }
 
 /// Some contents of a file or of shared memory.
@@ -186,7 +189,19 @@ impl Evidence {
         let original =
             alike.find(|it| status.is_file() && are_one(borrow(it.number), borrow(number)));
         let original = original.map(|it| it.number);
-        self.descriptors.push(Found { number, status, name, info, original })?;
+        // The flags in `fdinfo` may also show how the file was first opened.
+        let closes_on_exec = fcntl(borrow(number), FcntlArg::F_GETFD)? & libc::FD_CLOEXEC != 0;
+        let is_exhausted =
+            status.kind == libc::S_IFDIR && is_at_end(borrow(number)).unwrap_or(false);
+        self.descriptors.push(Found {
+            number,
+            status,
+            name,
+            info,
+            original,
+            closes_on_exec,
+            is_exhausted,
+        })?;
         // The library's own are mapped, and are copied faster from there.
         let is_the_programs = memfd::maker(self.text(name)).is_none();
         if status.is_file() && maps::is_nameless(self.text(name)) && is_first && is_the_programs {
@@ -274,6 +289,13 @@ impl Evidence {
         }
         Ok(())
     }
+}
+
+/// Whether a directory has no entry left to read. It allocates nothing, and leaves the offset alone.
+fn is_at_end(directory: BorrowedFd) -> nix::Result<bool> {
+    let own = scratch::open(format_args!("/proc/self/fd/{}", directory.as_raw_fd()))?;
+    lseek(&own, lseek(directory, 0, Whence::SeekCur)?, Whence::SeekSet)?;
+    Ok(!super::files::skip_entries(own.as_fd())?)
 }
 
 /// Reads until `room` is full or there is no more, and says how much that was.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -29,6 +29,24 @@ pub fn open(path: &Path) -> io::Result<(File, Stamp)> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let status = Status::of(file.as_fd())?;
     if status.is_file() { Ok((file, status.stamp)) } else { Err(io::Error::other("it is no file")) }
+}
+
+/// The offset that stands for the end of a directory, wherever that is.
+pub const DIRECTORY_END: u64 = u64::MAX;
+
+/// Reads some of a directory's entries, and says whether there were any. It allocates nothing.
+pub fn skip_entries(directory: BorrowedFd) -> nix::Result<bool> {
+    let mut room = [0u64; 128];
+    // SAFETY: the call gets that much room.
+    let read = unsafe {
+        libc::syscall(
+            libc::SYS_getdents64,
+            directory.as_raw_fd(),
+            &raw mut room,
+            size_of_val(&room),
+        )
+    };
+    nix::Error::result(read).map(|read| read > 0)
 }
 
 /// The checksums of mapped files, which are read only once.

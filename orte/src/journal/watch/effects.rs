@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
+use super::attributes::{self, LONGEST_VALUE};
 use super::caller::{Caller, name_behind};
 use super::filter::{
     ARCHITECTURE, FOREIGN_CALLS, SYS_FCHMODAT2, SYS_REMOVEXATTRAT, SYS_SETXATTRAT,
@@ -22,7 +23,7 @@ use crate::journal::recorder::Naming;
 const LONGEST_WRITE: u64 = 0x7fff_f000;
 const BUFFERS: u64 = 1024;
 /// The size of an access list that says no more than a mode does.
-const PLAIN_ACCESS_LIST: u64 = 28;
+const PLAIN_ACCESS_LIST: usize = 28;
 
 const CWD: RawFd = libc::AT_FDCWD;
 
@@ -40,6 +41,8 @@ pub enum Effect {
     Name(PathBuf, Naming),
     /// The file behind this path changes, and so do these of its bytes.
     Change(PathBuf, Range<u64>),
+    /// Its mode, its owner or its times are set.
+    Set(PathBuf),
     /// With `may_lease`, later writes through the descriptor are like this one.
     Write {
         descriptor: RawFd,
@@ -53,7 +56,7 @@ pub enum Effect {
     Map(PathBuf, Range<u64>),
     /// The mapping at this address comes to have this length.
     Remap(u64, u64),
-    /// The extended attributes of the file behind this path change.
+    /// The extended attributes or the flags of the file behind this path change.
     Attributes(PathBuf),
     /// These descriptors may no longer be what they were.
     Forget(RangeInclusive<RawFd>),
@@ -121,6 +124,11 @@ impl Call {
             }
             libc::SYS_io_submit => self.submit(b, c)?,
             libc::SYS_ioctl if b as u32 == libc::FICLONE as u32 => self.change(own, 0..u64::MAX),
+            libc::SYS_ioctl if b as u32 == libc::FS_IOC_SETFLAGS as u32 => {
+                if attributes::flags(&own).ok() != Some(self.caller.bytes(c, size_of::<u32>())?) {
+                    self.effects.push(Effect::Attributes(own));
+                }
+            }
             libc::SYS_ioctl => {
                 let [_, _, len, offset] = self.caller.words(c, 4)?[..] else { return Ok(()) };
                 self.change(
@@ -138,7 +146,11 @@ impl Call {
             {
                 self.change(own, c..c.saturating_add(d));
             }
-            libc::SYS_fallocate => self.change(own, 0..0),
+            libc::SYS_fallocate => {
+                let len = Status::behind(&own)?.stamp.len;
+                let grows = !self.has(1, libc::FALLOC_FL_KEEP_SIZE);
+                self.change(own, len..if grows { c.saturating_add(d).max(len) } else { len });
+            }
             libc::SYS_ftruncate => self.resize(own, b)?,
             libc::SYS_truncate => self.path(CWD, 0, true).and_then(|path| self.resize(path, b))?,
             libc::SYS_mmap => self.map()?,
@@ -160,7 +172,7 @@ impl Call {
             libc::SYS_fchmodat => self.touch_at(first, 1, true)?,
             SYS_FCHMODAT2 | libc::SYS_utimensat => self.touch_at(first, 1, self.follows(3))?,
             libc::SYS_fchownat => self.touch_at(first, 1, self.follows(4))?,
-            libc::SYS_fsetxattr => self.attribute(own, b, Some(d))?,
+            libc::SYS_fsetxattr => self.attribute(own, b, Some((c, d)))?,
             libc::SYS_fremovexattr => self.attribute(own, b, None)?,
             libc::SYS_setxattr
             | libc::SYS_lsetxattr
@@ -174,12 +186,14 @@ impl Call {
                 self.attribute(
                     path,
                     b,
-                    matches!(number, libc::SYS_setxattr | libc::SYS_lsetxattr).then_some(d),
+                    matches!(number, libc::SYS_setxattr | libc::SYS_lsetxattr).then_some((c, d)),
                 )?;
             }
             SYS_SETXATTRAT | SYS_REMOVEXATTRAT => {
                 let path = self.path(first, 1, self.follows(2))?;
-                self.attribute(path, d, (number == SYS_SETXATTRAT).then_some(u64::MAX))?;
+                let value =
+                    (number == SYS_SETXATTRAT).then(|| self.caller.words(e, 2)).transpose()?;
+                self.attribute(path, d, value.map(|words| (words[0], (words[1] as u32).into())))?;
             }
 
             libc::SYS_fcntl if self.int(1) == libc::F_SETFL => self.forget(0..=RawFd::MAX),
@@ -301,7 +315,7 @@ impl Call {
 
     fn resize(&mut self, handle: PathBuf, len: u64) -> io::Result<()> {
         let now = Status::behind(&handle)?.stamp.len;
-        self.change(handle, len.min(now)..now);
+        self.change(handle, len.min(now)..len.max(now));
         Ok(())
     }
 
@@ -309,7 +323,10 @@ impl Call {
     fn map(&mut self) -> io::Result<()> {
         let ([_, len, .., offset], descriptor) = (self.arguments, self.int(4));
         if self.caller.description(descriptor)?.flags & libc::O_ACCMODE == libc::O_RDWR {
-            self.effects.push(Effect::Map(self.caller.handle(descriptor), pages(offset, len)));
+            self.effects.push(Effect::Map(
+                self.caller.handle(descriptor),
+                offset..offset.saturating_add(len),
+            ));
         }
         Ok(())
     }
@@ -387,9 +404,9 @@ impl Call {
     fn rename(&mut self, old: (RawFd, usize), new: (RawFd, usize), flags: u32) -> io::Result<()> {
         let ((old, node), new) = (self.existing(old, false)?, self.path(new.0, new.1, false)?);
         let exchanges = flags & libc::RENAME_EXCHANGE != 0;
-        let how = if flags == 0 { Naming::Delete } else { Naming::Other };
-        self.effects
-            .extend([Effect::Name(old.clone(), Naming::Other), Effect::Name(new.clone(), how)]);
+        let how = if flags == 0 { Naming::Replace } else { Naming::Other };
+        let left = if exchanges { Naming::Other } else { Naming::Vacate };
+        self.effects.extend([Effect::Name(old.clone(), left), Effect::Name(new.clone(), how)]);
         if node.is_directory() {
             self.rename_contents(&old, &new)?;
         }
@@ -423,7 +440,7 @@ impl Call {
     /// For a change of a mode, an owner or a time.
     fn touch(&mut self, handle: PathBuf) -> io::Result<()> {
         match Status::cached(&handle)?.kind {
-            libc::S_IFREG => self.change(handle, 0..0),
+            libc::S_IFREG => self.effects.push(Effect::Set(handle)),
             libc::S_IFDIR | libc::S_IFIFO | libc::S_IFSOCK => {
                 let name = name_behind(&handle)?.filter(|name| name.is_absolute());
                 self.effects.extend(name.map(|name| Effect::Name(name, Naming::Other)));
@@ -433,22 +450,27 @@ impl Call {
         Ok(())
     }
 
-    /// `size` is that of the new value, or `None` if the attribute is removed.
-    fn attribute(&mut self, handle: PathBuf, name: u64, size: Option<u64>) -> io::Result<()> {
+    /// `value` is the address and the size of the new one, or `None` if the attribute is removed.
+    fn attribute(
+        &mut self,
+        handle: PathBuf,
+        name: u64,
+        value: Option<(u64, u64)>,
+    ) -> io::Result<()> {
+        let name = self.caller.string(name)?;
+        let read = |(address, size): (u64, u64)| {
+            self.caller.bytes(address, size.min(LONGEST_VALUE) as usize)
+        };
+        let (new, old) = (value.map(read).transpose()?, attributes::value(&handle, &name));
         // Programs that copy a file's mode do it so.
-        let is_mode =
-            self.caller.string(name)?.as_os_str().as_bytes().starts_with(b"system.posix_acl_")
-                && size.is_none_or(|size| size <= PLAIN_ACCESS_LIST);
+        let is_mode = name.as_os_str().as_bytes().starts_with(b"system.posix_acl_")
+            && [&new, &old]
+                .iter()
+                .all(|list| list.as_ref().is_none_or(|it| it.len() <= PLAIN_ACCESS_LIST));
         if is_mode {
             return self.touch(handle);
         }
-        self.effects.push(Effect::Attributes(handle));
+        self.effects.extend((new != old).then_some(Effect::Attributes(handle)));
         Ok(())
     }
-}
-
-/// The bytes of a file that a mapping reaches.
-pub fn pages(offset: u64, len: u64) -> Range<u64> {
-    let page = opal::sys::maps::page_size() as u64;
-    offset..offset.saturating_add(len.div_ceil(page).saturating_mul(page))
 }

@@ -38,7 +38,10 @@ const RULES: &[(When, &[c_long])] = {
         (When::WithoutPass, &[SYS_write, SYS_pwrite64, SYS_writev, SYS_pwritev]),
         (When::AnyBit(2, OPENS_TO_CHANGE), &[SYS_openat]),
         (When::SharedFile, &[SYS_mmap]),
-        (When::Request(&[FICLONE as u32, FICLONERANGE as u32]), &[SYS_ioctl]),
+        (
+            When::Request(&[FICLONE as u32, FICLONERANGE as u32, FS_IOC_SETFLAGS as u32]),
+            &[SYS_ioctl],
+        ),
         (When::Request(&[F_SETFL as u32, F_DUPFD as u32, F_DUPFD_CLOEXEC as u32]), &[SYS_fcntl]),
         (When::Always, &[SYS_pwritev2, SYS_sendfile, SYS_copy_file_range, SYS_splice]),
         (When::Always, &[SYS_io_submit, SYS_truncate, SYS_ftruncate, SYS_fallocate, SYS_mremap]),

@@ -34,6 +34,8 @@ pub struct Leases {
     held: HashMap<usize, (RawFd, Option<Identity>)>,
     /// The file that was written last through each descriptor.
     last_written: HashMap<RawFd, Identity>,
+    /// By descriptor, what had been noted at the last tick.
+    seen: HashMap<RawFd, (Range<u64>, u64)>,
     serial: u64,
 }
 
@@ -47,8 +49,8 @@ impl Leases {
         let name = log::new_name()? + SUFFIX;
         let path = recorder.journal.leases().join(&name);
         let (table, file) = Mapped::create(&path)?;
-        let (held, last_written) = Default::default();
-        Ok((Self { process, table, name, path, held, last_written, serial: 0 }, file))
+        let (held, last_written, seen) = Default::default();
+        Ok((Self { process, table, name, path, held, last_written, seen, serial: 0 }, file))
     }
 
     /// Whether a lease is open on a file that is recorded.
@@ -82,6 +84,20 @@ impl Leases {
         let flushed = recorder.log.flush();
         slot.give(grant, window.unwrap_or(0..0), written, until);
         flushed
+    }
+
+    /// Lets the leases expire under which nothing new has been noted since the last call. The sooner
+    /// a file's state is recorded, the fewer changes by others can pass for the job's. For a file on
+    /// a server that would take too long.
+    pub fn expire_idle(&mut self, recorder: &Recorder) {
+        let local =
+            self.held.values().filter(|(_, file)| file.is_some_and(|it| recorder.is_local(it)));
+        let notes = local.map(|&(descriptor, _)| (descriptor, self.table.slot(descriptor).notes()));
+        for (descriptor, before) in std::mem::replace(&mut self.seen, notes.collect()) {
+            if self.seen.get(&descriptor) == Some(&before) {
+                self.table.slot(descriptor).expire();
+            }
+        }
     }
 
     /// Ends the chosen leases. Unless that is `forced`, one with a write under way only expires.

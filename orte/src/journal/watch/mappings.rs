@@ -6,13 +6,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::caller::Caller;
-use super::effects::pages;
 use crate::inode::Identity;
 use crate::journal::recorder::find;
 use crate::maps::{self, Area};
 
+/// For each process and file, the highest offset that has been asked for.
 #[derive(Default)]
-pub struct Mappings(Vec<(Caller, Identity)>);
+pub struct Mappings(HashMap<(Caller, Identity), u64>);
 
 /// The shared mappings of a file in a process, as `pick` sees them.
 fn scan<T>(process: Caller, file: Identity, pick: impl Fn(&Area) -> Option<T>) -> Vec<T> {
@@ -35,7 +35,7 @@ fn reach(
         true => unlinked.get(&file).filter(|path| find(file, [path.as_path()]).is_some())?.clone(),
         false => maps::path_of(area.name),
     };
-    Some((path, pages(area.offset, len)))
+    Some((path, area.offset..area.offset.saturating_add(len)))
 }
 
 impl Mappings {
@@ -44,10 +44,10 @@ impl Mappings {
     }
 
     /// It says whether the process had not mapped the file before.
-    pub fn add(&mut self, process: Caller, file: Identity) -> bool {
-        let is_new = !self.0.contains(&(process, file));
-        self.0.extend(is_new.then_some((process, file)));
-        is_new
+    pub fn add(&mut self, process: Caller, file: Identity, end: u64) -> bool {
+        let known = self.0.get(&(process, file)).copied();
+        self.0.insert((process, file), known.unwrap_or(0).max(end));
+        known.is_none()
     }
 
     /// What the mapping at an address reaches once it has a new length, if it is one of these.
@@ -67,25 +67,26 @@ impl Mappings {
                 reach(area, len.saturating_add(before), file, unlinked)
             })
         };
-        self.0.iter().filter(|(process, _)| caller.belongs_to(*process)).flat_map(grown).collect()
+        self.0.keys().filter(|(process, _)| caller.belongs_to(*process)).flat_map(grown).collect()
     }
 
     /// Drops those that have been unmapped, and gives their files.
     pub fn take_unmapped(&mut self) -> Vec<Identity> {
-        let is_gone = |&mut (process, file): &mut _| scan(process, file, |_| Some(())).is_empty();
-        self.0.extract_if(.., is_gone).map(|(_, file)| file).collect()
+        let is_gone =
+            |&(process, file): &_, _: &mut u64| scan(process, file, |_| Some(())).is_empty();
+        self.0.extract_if(is_gone).map(|((_, file), _)| file).collect()
     }
 
     /// Drops all, and gives each one's file.
     pub fn take_all(&mut self) -> Vec<Identity> {
-        self.0.drain(..).map(|(_, file)| file).collect()
+        self.0.drain().map(|((_, file), _)| file).collect()
     }
 
     /// What each process can still write.
     pub fn reached(&self, unlinked: &Unlinked) -> Vec<(Caller, PathBuf, Range<u64>)> {
-        let reached = |&(process, file): &(Caller, Identity)| {
-            let found =
-                scan(process, file, |area| reach(area, area.range.len() as u64, file, unlinked));
+        let reached = |(&(process, file), &end): (&(Caller, Identity), &u64)| {
+            let len = |area: &Area| end.saturating_sub(area.offset).min(area.range.len() as u64);
+            let found = scan(process, file, |area| reach(area, len(area), file, unlinked));
             found.into_iter().map(move |(path, range)| (process, path, range))
         };
         self.0.iter().flat_map(reached).collect()

@@ -5,6 +5,7 @@
 //! lets the call go on. `leases` spare a rank that for most of its writes.
 
 mod aliases;
+mod attributes;
 mod caller;
 mod effects;
 mod filter;

@@ -16,9 +16,9 @@ use super::effects::{Effect, Place};
 use super::leases::{Leases, Terms, slot_of};
 use super::listener::Answer;
 use super::mappings::Mappings;
-use crate::inode::Identity;
+use crate::inode::{Identity, Status};
 use crate::journal::lease::{self, Slot};
-use crate::journal::log;
+use crate::journal::log::{self, Pulse};
 use crate::journal::record::Record;
 use crate::journal::recorder::Recorder;
 
@@ -58,6 +58,7 @@ pub struct Tracker {
     /// By the number of the listener.
     leases: HashMap<usize, Leases>,
     mappings: Mappings,
+    pulse: Pulse,
     /// Until when files may be changed without another look at the fence, by [`lease::now`].
     until: u64,
     is_fenced: bool,
@@ -70,6 +71,7 @@ impl Tracker {
     pub fn new(recorder: Recorder, name: String, epoch: u64) -> Self {
         let (pending, leases, mappings, has_told, alarms) = Default::default();
         Self {
+            pulse: Pulse::new(&recorder.log.path),
             recorder,
             name,
             epoch,
@@ -184,6 +186,11 @@ impl Tracker {
             Effect::Change(handle, range) => {
                 self.change(handle, range.clone(), 0, &mut pending.files)?;
             }
+            Effect::Set(handle) => {
+                if let Some((file, _)) = self.change(handle, 0..0, 0, &mut pending.files)? {
+                    self.recorder.log.announce(Record::Sets(file));
+                }
+            }
             &Effect::Write { descriptor, place, len, may_lease } => {
                 pending.until += Duration::from_secs(len / SLOWEST_WRITE);
                 let may_lease = may_lease && self.vacate(listener, caller, descriptor);
@@ -205,14 +212,14 @@ impl Tracker {
                 for (path, range) in
                     self.mappings.grown(caller, address, len, &self.recorder.unlinked)
                 {
-                    self.change(&path, range, 0, &mut pending.files)?;
+                    self.map(caller.process()?, &path, range, &mut pending.files)?;
                 }
             }
             Effect::Attributes(handle) => {
                 let file = self.recorder.changing(handle, || name_behind(handle))?;
                 pending.files.extend(file);
                 if file.is_some_and(|file| !self.recorder.has_created(file)) {
-                    return Err(io::Error::other("extended attributes are not saved"));
+                    return Err(io::Error::other("extended attributes and flags are not saved"));
                 }
             }
             Effect::Forget(descriptors) => {
@@ -314,10 +321,14 @@ impl Tracker {
         range: Range<u64>,
         files: &mut Vec<Identity>,
     ) -> io::Result<()> {
-        let changed = self.change(handle, range, 0, files);
+        // The rest of the last page can be written too, but only as far as the file reaches.
+        let page = opal::sys::maps::page_size() as u64;
+        let page_end = range.end.checked_next_multiple_of(page).unwrap_or(u64::MAX);
+        let end = Status::behind(handle)?.stamp.len.clamp(range.end, page_end);
+        let changed = self.change(handle, range.start..end, 0, files);
         // One whose contents could not be saved must be tried again in the next epoch.
         if let Some(&file) = files.last()
-            && self.mappings.add(process, file)
+            && self.mappings.add(process, file, range.end)
         {
             self.recorder.prolong(file);
         }
@@ -350,6 +361,7 @@ impl Tracker {
         for caller in Vec::from_iter(self.pending.iter().filter(is_over).map(|it| *it.0)) {
             self.complete(caller);
         }
+        self.leases.values_mut().for_each(|leases| leases.expire_idle(&self.recorder));
         for listener in Vec::from_iter(self.leases.keys().copied()) {
             self.end_leases(listener, |_, slot| slot.has_expired());
         }
@@ -364,6 +376,7 @@ impl Tracker {
             self.renew();
         }
         self.recorder.settle_idle();
+        self.pulse.beat(&self.recorder.log.path);
         let written = self.recorder.log.catch_up();
         self.check(written);
     }
@@ -420,7 +433,10 @@ impl Tracker {
 fn subject(caller: Caller, effect: Effect) -> Option<PathBuf> {
     let handle = match effect {
         Effect::Name(path, _) => return Some(path),
-        Effect::Change(handle, _) | Effect::Map(handle, _) | Effect::Attributes(handle) => handle,
+        Effect::Change(handle, _)
+        | Effect::Set(handle)
+        | Effect::Map(handle, _)
+        | Effect::Attributes(handle) => handle,
         Effect::Write { descriptor, .. } => caller.handle(descriptor),
         _ => return None,
     };

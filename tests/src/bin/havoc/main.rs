@@ -260,7 +260,8 @@ impl Results {
         let count = self.lines.len().max(expected.lines.len());
         let differs = |at: usize| self.lines.get(at) != expected.lines.get(at);
         // Each rank's first wrong line, since the earliest of them shows the cause.
-        for at in (0..count).filter(|&at| differs(at) && (at == 0 || !differs(at - 1))).take(RANKS) {
+        for at in (0..count).filter(|&at| differs(at) && (at == 0 || !differs(at - 1))).take(RANKS)
+        {
             let [found, wanted] =
                 [self, expected].map(|it| it.lines.get(at).map_or("its end", String::as_str));
             faults.push(format!("the output has `{found}` in place of `{wanted}`"));

@@ -6,10 +6,11 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 use opal::help::Result;
 
-use super::super::files::{self, Use};
+use super::super::files::{self, DIRECTORY_END, Use};
 use super::super::record::{Kind, Machine, Record, Source, Target, Vdso};
 use super::{read, reopen, require_kernel, stand_in, takeover};
 use crate::error;
@@ -19,6 +20,8 @@ use crate::sstore::Saved;
 pub struct Checker<'a> {
     /// Whether something else answers for the file at a path.
     is_exempt: &'a dyn Fn(&Path) -> bool,
+    /// Whether the undo may put entries into the directory at a path.
+    is_refilled: &'a dyn Fn(&Path) -> bool,
     /// Whether the processes are to run on this host.
     runs_here: bool,
     /// The mapped files that have been found unchanged.
@@ -26,8 +29,12 @@ pub struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(is_exempt: &'a dyn Fn(&Path) -> bool, runs_here: bool) -> Self {
-        Self { is_exempt, runs_here, unchanged: HashSet::new() }
+    pub fn new(
+        is_exempt: &'a dyn Fn(&Path) -> bool,
+        is_refilled: &'a dyn Fn(&Path) -> bool,
+        runs_here: bool,
+    ) -> Self {
+        Self { is_exempt, is_refilled, runs_here, unchanged: HashSet::new() }
     }
 
     pub fn check(&mut self, saved: &Saved) -> Result<()> {
@@ -60,6 +67,21 @@ impl<'a> Checker<'a> {
         outcome.or_else(|why| if (self.is_exempt)(path) { Ok(()) } else { Err(why) })
     }
 
+    /// For a directory that the program has read in part. Only ext4 gives an entry that is made
+    /// again the offset that it had, which is a hash of its name.
+    fn check_listing(&self, directory: &Path) -> Result<()> {
+        let system =
+            directory.ancestors().find_map(|it| statfs(it).ok()).map(|it| it.filesystem_type());
+        match (self.is_refilled)(directory) && system != Some(EXT4_SUPER_MAGIC) {
+            false => Ok(()),
+            true => Err(error!(
+                "it was part way through listing {}, and the undo would put entries back there in \
+                 another order; to restart without undoing that directory, name it to ompi-restart --keep",
+                directory.display()
+            )),
+        }
+    }
+
     fn check_open_files(&self, record: &Record) -> Result<()> {
         for object in &record.objects {
             let (Kind::Named(identity), path) = (object.kind, Path::new(&object.name)) else {
@@ -80,7 +102,8 @@ impl<'a> Checker<'a> {
                     )?;
                     &file.path
                 }
-                Target::Path(path) => path,
+                Target::Path(path) if [0, DIRECTORY_END].contains(offset) => path,
+                Target::Path(path) => self.check_listing(path.as_ref()).map(|()| path)?,
                 Target::Object(_) => continue,
             };
             match reopen::open(path, *flags, 0) {

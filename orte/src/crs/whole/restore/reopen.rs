@@ -12,6 +12,7 @@ use nix::sys::stat::Mode;
 use opal::help::{Error, Result};
 
 use super::super::descriptors::Given;
+use super::super::files::{DIRECTORY_END, skip_entries};
 use super::super::record::{Lock, Mapped, Object, Record, SHARED, Source, Target};
 use crate::error;
 use crate::sstore::Saved;
@@ -28,8 +29,10 @@ pub fn open(path: &OsStr, flags: i32, offset: u64) -> io::Result<OwnedFd> {
     let spent = libc::O_NOFOLLOW | libc::O_TMPFILE | libc::O_ASYNC;
     let flags = OFlag::from_bits_retain(flags & !spent) | OFlag::O_CLOEXEC;
     let mut file = File::from(nix::fcntl::open(path, flags, Mode::empty())?);
-    if offset != 0 {
-        file.seek(SeekFrom::Start(offset))?;
+    match offset {
+        0 => {}
+        DIRECTORY_END => while skip_entries(file.as_fd())? {},
+        _ => file.seek(SeekFrom::Start(offset)).map(drop)?,
     }
     Ok(file.into())
 }
