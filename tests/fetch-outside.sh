@@ -95,8 +95,9 @@ fetch_nwchem() {
 fetch_lammps() {
     conda_environment "$1" python=3.10 mpich fftw libnetcdf=4.9.2 'libpnetcdf=1.13=mpi_mpich*' \
         kim-api n2p2=2.2.0 libcblas liblapack libjpeg-turbo libpng
-    micromamba install --quiet --yes --prefix "$1" \
-        https://conda.anaconda.org/conda-forge/linux-64/lammps-2024.02.07-cpu_py310_h580d745_mpi_mpich_2.conda
+    local found
+    found=$(micromamba search --json --channel conda-forge lammps=2024.02.07=cpu_py310_h580d745_mpi_mpich_2)
+    micromamba install --quiet --yes --prefix "$1" "$(grep -m 1 -oP '"url": *"\K[^"]*' <<< "$found")"
 }
 
 fetch_fenics() {

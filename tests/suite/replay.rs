@@ -148,9 +148,12 @@ fn a_restart_takes_an_unfinished_pipe_again_or_its_rest() -> Result<()> {
 }
 
 fn a_changed_input_file_refuses_the_restart() -> Result<()> {
+    // A program that names its state is not refused for this.
+    if !cfg!(target_arch = "x86_64") {
+        return Err(skein_tests::missing("x86-64"));
+    }
     check(
-        r#"[[ $kinds = whole* ]] || exit 0    # One that names its state is never refused.
-        from file "$program" whole > out 2> err
+        r#"from file "$program" whole > out 2> err
         advance; kill_job; cp out before; mv input moved; seq 200000 > input
         status 1 ompi-restart "$dir" >> out 2> err; said any '/input, the job.s standard input, is gone or has changed'
         cmp out before

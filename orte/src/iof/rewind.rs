@@ -19,6 +19,8 @@ pub struct History {
     /// `None` in a job that is never restarted, or that has no directory.
     pub ledger: Option<Ledger>,
     job: PathBuf,
+    /// No output is taken out of the files at or under these paths.
+    keep: Vec<PathBuf>,
     /// The cut that the output now written comes after.
     pub cut: u64,
     /// For each of the console's streams, the cut that its last output came after.
@@ -30,7 +32,8 @@ pub struct History {
 
 impl Forwarder {
     /// From now on, what is written to regular files is recorded in the `job`'s directory.
-    pub fn record_in(&mut self, job: &Path) {
+    pub fn record_in(&mut self, job: &Path, keep: &[PathBuf]) {
+        self.history.keep = keep.into();
         (self.history.ledger, self.history.job) = (Some(Ledger::new(job)), job.into());
     }
 
@@ -60,9 +63,14 @@ impl Forwarder {
         });
         let (mut has_set_aside, mut lines) = (false, Vec::new());
         for (path, streams, runs) in self.written_since(cut, &mut lines) {
+            let real = path.canonicalize().unwrap_or(path.clone());
+            let is_kept = self.history.keep.iter().any(|kept| real.starts_with(kept));
             let mended = Excision::find(&path, &runs).and_then(|excision| {
+                if is_kept {
+                    return Ok(excision.is_empty());
+                }
                 has_set_aside |=
-                    !excision.is_empty() && self.mend(&excision, &path, &streams, cut, aside)?;
+                    !excision.is_empty() && self.mend(&excision, &real, &streams, cut, aside)?;
                 Ok(!excision.is_partial && !runs.is_empty())
             });
             let is_mended = mended.unwrap_or_else(|error| {
@@ -149,10 +157,9 @@ impl Forwarder {
         let files = Vec::from_iter(streams.iter().filter_map(|&stream| self.console.file(stream)));
         let offsets: Vec<_> =
             files.iter().map(|&(mut file, _)| file.stream_position()).collect::<Result<_, _>>()?;
-        let real = path.canonicalize().unwrap_or(path.into());
-        let name = real.file_name().unwrap_or_default().to_string_lossy();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = format!("output-{}", &name[..name.floor_char_boundary(200)]);
-        marks::supersede(&self.history.job, cut, &real)
+        marks::supersede(&self.history.job, cut, path)
             .map_err(|why| std::io::Error::other(why.to_string()))?;
         let copy = excision.carry_out(aside, &name)?;
         for ((mut file, _), offset) in files.into_iter().zip(offsets) {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::log::{Log, store_of};
+use super::pulse::last_change;
 use super::record::{Author, Node, Record, State, Volume};
 use super::spans::Spans;
 use super::trail::{Moment, Trail};
@@ -257,7 +258,7 @@ impl History {
 
     /// Notes what a log has left unknown at its end.
     fn close(&mut self, at: Moment, log: &Log, touched: &Touched, may_be_short: bool) {
-        let until = log.last_change(may_be_short);
+        let until = last_change(log, may_be_short);
         for &path in &touched.names {
             let Some(Name { trail, has_changed, .. }) = self.names.get_mut(path) else { continue };
             if may_be_short || trail.is_open_in(at.log) {

@@ -64,6 +64,15 @@ pub enum System {
 }
 
 impl System {
+    /// That of the nearest place above `path` that exists.
+    pub fn around(path: &Path) -> Option<Self> {
+        path.ancestors().find_map(|it| Self::of(it).ok())
+    }
+
+    pub fn is_local(path: &Path) -> bool {
+        Self::around(path) == Some(Self::Local)
+    }
+
     pub fn of(path: &Path) -> io::Result<Self> {
         Ok(match statfs(path)?.filesystem_type().0 as u32 {
             magic if NETWORK_SYSTEMS.contains(&magic) => Self::Network,

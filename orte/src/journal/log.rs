@@ -9,10 +9,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
-use nix::fcntl::AT_FDCWD;
-use nix::sys::stat::{UtimensatFlags, utimensat};
-use nix::sys::time::TimeSpec;
-
 use super::layout::{Journal, System, make_directories};
 use super::record::{Author, Entry, Record, VERSION, frame, unframe};
 use crate::inode::Status;
@@ -21,13 +17,6 @@ use crate::inode::Status;
 /// program that changes files faster runs on unsynced, and the log says so.
 const SYNC_SHARE: u32 = 100;
 const SYNC_ALLOWANCE: Duration = Duration::from_millis(20);
-
-/// While changes are under way, a log's time is kept this fresh: on a local disk, and on a server.
-const TOUCHED: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(1)];
-/// How long after that time its host may yet have changed a file, in each of the two cases.
-const LAST_CHANGE: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(4)];
-/// The same for a host that has gone down. A server may have had its data much later.
-const LAST_DATA: Duration = Duration::from_secs(60);
 
 /// How far the clock of `mpirun`'s host is ahead of ours, in nanoseconds.
 pub static CLOCK_OFFSET: AtomicI64 = AtomicI64::new(0);
@@ -77,7 +66,7 @@ pub struct Writer {
 impl Writer {
     /// With `is_urgent`, a sync is skipped when it would slow the job down.
     pub fn new(path: PathBuf, is_urgent: bool) -> Self {
-        let next_sync = (is_urgent && is_local(&path)).then(Instant::now);
+        let next_sync = (is_urgent && System::is_local(&path)).then(Instant::now);
         let (file, buffer, unsynced) = Default::default();
         Self {
             path,
@@ -221,32 +210,6 @@ impl Writer {
     }
 }
 
-fn is_local(path: &Path) -> bool {
-    path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Local)
-}
-
-/// Keeps the time of a log fresh. If its author is killed, that tells a later change from its own.
-pub struct Pulse {
-    period: Duration,
-    next: Instant,
-}
-
-impl Pulse {
-    pub fn new(log: &Path) -> Self {
-        Self { period: TOUCHED[usize::from(!is_local(log))], next: Instant::now() }
-    }
-
-    /// Touches the log if that is due, and says when it is due again.
-    pub fn beat(&mut self, log: &Path) -> Duration {
-        if self.next <= Instant::now() {
-            let now = &TimeSpec::UTIME_NOW;
-            let _ = utimensat(AT_FDCWD, log, now, now, UtimensatFlags::FollowSymlink);
-            self.next = Instant::now() + self.period;
-        }
-        self.period
-    }
-}
-
 /// A log as it has been read.
 #[derive(Debug)]
 pub struct Log {
@@ -256,7 +219,7 @@ pub struct Log {
     pub entries: Vec<Entry>,
     /// When it was last written, by its file system's clock.
     pub modified: i64,
-    is_local: bool,
+    pub is_local: bool,
     /// The length of its whole frames.
     len: u64,
 }
@@ -286,7 +249,8 @@ impl Log {
             author,
             entries,
             modified,
-            is_local: is_local(path),
+            is_local: System::is_local(path),
+
             len,
         }))
     }
@@ -313,12 +277,6 @@ impl Log {
     /// Whether its last records may have been lost with the memory of its host.
     pub fn may_be_short(&self, here: &Author) -> bool {
         !self.is_sealed() && self.author.boot != here.boot
-    }
-
-    /// The time after which its host has changed no file, by its file system's clock.
-    pub fn last_change(&self, may_be_short: bool) -> i64 {
-        let grace = if may_be_short { LAST_DATA } else { LAST_CHANGE[usize::from(!self.is_local)] };
-        self.modified.saturating_add(grace.as_nanos() as i64)
     }
 
     pub fn records(&self) -> impl DoubleEndedIterator<Item = &Record> {

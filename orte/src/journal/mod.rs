@@ -12,6 +12,7 @@ mod layout;
 pub mod lease;
 mod log;
 mod plan;
+mod pulse;
 mod record;
 mod recorder;
 mod rollback;

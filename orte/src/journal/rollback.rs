@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use super::layout::{Journal, open_mark};
-use super::log::{self, Log, Pulse, Writer};
+use super::log::{self, Log, Writer};
 use super::plan::{Obstacle, Plan};
+use super::pulse::Pulse;
 use super::record::{Author, Entry, Node, Record, Volume};
 use super::recorder::Recorder;
 use super::{copy, lease, seal, undo};
@@ -36,6 +37,8 @@ pub struct Rollback {
     pub keep: Vec<OsString>,
     /// Whether a file that cannot be brought back is left too, instead of being a refusal.
     pub is_lenient: bool,
+    /// Whether the host itself knows of changes that it could not record.
+    pub has_gap: bool,
 }
 
 /// A plan with nothing in its way.
@@ -162,12 +165,15 @@ impl Rollback {
 
     fn logs(&self, here: &Author) -> io::Result<Vec<Log>> {
         let journal = self.journal();
-        if !journal.exists() {
-            return Err(io::Error::other(format!("{} has no journal", journal.job.display())));
-        }
-        if journal.last_broken().is_some_and(|epoch| epoch >= self.cut) {
+        if self.has_gap || journal.last_broken().is_some_and(|epoch| epoch >= self.cut) {
             let job = journal.job.display();
             return Err(io::Error::other(format!("their record could not be written to {job}")));
+        }
+        if !journal.exists() {
+            // The first release kept none, and hosts need not share the directory of a job that
+            // takes no snapshots.
+            let why = format!("{} has no journal", journal.job.display());
+            return if self.cut == 0 { Ok(Vec::new()) } else { Err(io::Error::other(why)) };
         }
         let mut logs = Log::since(&journal, self.cut)?;
         for log in logs.iter_mut().filter(|log| !log.is_sealed() && !log.may_be_short(here)) {

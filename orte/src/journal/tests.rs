@@ -65,7 +65,15 @@ impl Job {
 
     fn rollback(&self) -> Rollback {
         let (job, hosts) = (self.journal.job.clone().into(), Some(vec![crate::hostname()]));
-        Rollback { job, cut: 1, takes_shared: true, hosts, keep: Vec::new(), is_lenient: false }
+        Rollback {
+            job,
+            cut: 1,
+            takes_shared: true,
+            hosts,
+            keep: Vec::new(),
+            is_lenient: false,
+            has_gap: false,
+        }
     }
 
     fn undo(&self, epoch: u64) -> Result<bool, String> {

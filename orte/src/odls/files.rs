@@ -28,6 +28,8 @@ pub struct Files {
     pub watch: Option<Watch>,
     /// Whether the ranks have run since the last cut, although their snapshot was the last.
     pub has_run_on: bool,
+    /// Whether the last launch has made changes of which the journal shows nothing.
+    has_gap: bool,
     outbox: Outbox,
     inbox: Receiver<Event>,
     tasks: Option<Sender<Task>>,
@@ -40,6 +42,7 @@ impl Files {
         Ok(Self {
             watch: None,
             has_run_on: false,
+            has_gap: false,
             outbox: Outbox(sender, bell.into()),
             inbox,
             tasks: None,
@@ -87,7 +90,8 @@ impl Files {
     }
 
     /// Answers with [`Event::Restorable`].
-    pub fn restore(&mut self, restore: Restore) -> io::Result<()> {
+    pub fn restore(&mut self, mut restore: Restore) -> io::Result<()> {
+        restore.rollback.has_gap = self.has_gap;
         self.assign(Box::new(move || Event::Restorable {
             epoch: restore.epoch,
             result: restart::readiness::on_this_host(&restore),
@@ -108,8 +112,12 @@ impl Files {
         tasks.send(task).map_err(|_| io::Error::other("the thread for files has ended"))
     }
 
-    pub fn close(&mut self, are_killed: bool) {
-        self.watch.take().into_iter().for_each(|watch| watch.close(are_killed));
+    /// Ends the watch. `reap` is given if the processes have been killed.
+    pub fn close(&mut self, reap: Option<impl FnMut()>) {
+        if let Some(watch) = self.watch.take() {
+            let are_killed = reap.map(|reap| watch.await_end(reap)).is_some();
+            self.has_gap = !watch.close(are_killed);
+        }
     }
 
     pub fn poll(&self, events: &mut Vec<Event>) {

@@ -217,7 +217,7 @@ impl Host {
             Command::Kill { ranks } => self.family.kill_ranks(|rank| ranks.contains(&rank)),
             Command::Finish { strays } => {
                 self.family.kill(strays);
-                self.files.close(strays);
+                self.files.close(strays.then_some(|| while self.family.reap().is_some() {}));
                 self.streams.finish(&mut self.events);
             }
             Command::Clear { attempt } => {
@@ -232,7 +232,7 @@ impl Host {
 
     fn report_end(&mut self) {
         if let Some(attempt) = self.clearing.take_if(|_| self.family.is_empty()) {
-            self.files.close(true);
+            self.files.close(Some(|| while self.family.reap().is_some() {}));
             self.streams.finish(&mut self.events);
             self.events.push(Event::Cleared { attempt });
         }

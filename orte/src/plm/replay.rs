@@ -11,6 +11,7 @@ use opal::help::Result;
 use super::Head;
 use super::message::{Command, Event, Failure, Input, Reading};
 use super::rollback::origin;
+use crate::cli::Options;
 use crate::error;
 use crate::iof::{self, Inherited, InputMark, Ledger, Origin, Pipe, Position, Resumption};
 use crate::snapc::config::Load;
@@ -100,7 +101,7 @@ impl Head<'_> {
 
     /// Takes the streams back, once no rank runs and the output expects the new ones. Before the
     /// first launch it also starts their records. Gives what the hosts must know of the input.
-    pub(super) fn rewind_streams(&mut self, rewind: Rewind, input: Input) -> Result<Reading> {
+    pub(super) fn rewind_streams(&mut self, rewind: Rewind, options: &Options) -> Result<Reading> {
         let Rewind { position, origin, resumption } = rewind;
         if !self.snapshots.is_enabled() && !self.recovery.autor.is_enabled() {
             return Ok(Reading::default());
@@ -114,9 +115,9 @@ impl Head<'_> {
                     .say(&format!("{cause}, so the program reads this command's input instead"));
             }
             let job = self.snapshots.global();
-            job.iter().for_each(|job| self.output.record_in(job));
+            job.iter().for_each(|job| self.output.record_in(job, &options.kept_files));
             self.input.track(match job.zip(resumption) {
-                _ if input == Input::Nobody => Origin::Untracked,
+                _ if options.input == Input::Nobody => Origin::Untracked,
                 Some((job, resumption)) => Origin::resume(job, resumption).map_err(system)?,
                 None => Origin::of_stdin(job),
             });

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use opal::help::Result;
 
@@ -14,6 +15,9 @@ use crate::journal::watch::Setup;
 use crate::rmaps::Map;
 use crate::sstore::marks::{self, Marks};
 use crate::sstore::{self, UNDONE};
+
+/// A job that leaves a gap in every epoch must not do nothing but take snapshots.
+const BETWEEN_GAPS: Duration = Duration::from_secs(60);
 
 /// How far the hosts have come on the way back to a snapshot.
 pub enum Stage {
@@ -30,6 +34,8 @@ pub struct Rollbacks {
     gap: Option<String>,
     /// Where the present restart sets aside what it undoes, and whether it has done so with files.
     aside: (PathBuf, bool),
+    /// When a gap may next bring a snapshot.
+    next_haste: Duration,
     /// The lines about unwatched hosts that have been printed.
     told: BTreeSet<String>,
     /// Whether the program has been seen to name its state.
@@ -103,11 +109,17 @@ impl Head<'_> {
 
     /// A host's journal has come near its limit, or has a gap.
     pub(super) fn journal_is_full(&mut self, gap: Option<String>) {
-        if let Some(why) = gap.filter(|_| self.rollbacks.gap.is_none()) {
-            self.output.say(&format!("{why}; until the next snapshot, a restart would be refused"));
+        let now = self.started.elapsed();
+        let Some(why) = gap else { return self.snapshots.hasten() };
+        if self.rollbacks.next_haste <= now {
+            self.rollbacks.next_haste = now + BETWEEN_GAPS;
+            self.snapshots.hasten();
+        }
+        if self.rollbacks.gap.is_none() {
+            self.output
+                .say(&format!("{why}; no restart can undo that, until there is a new snapshot"));
             self.rollbacks.gap = Some(why);
         }
-        self.snapshots.hasten();
     }
 
     /// Takes the next step in bringing the files back to the snapshot in a sequence directory, or
@@ -189,6 +201,7 @@ impl Head<'_> {
             hosts: Some(goal.0.keys().map(|&node| sites[node as usize].hostname.clone()).collect()),
             keep: keep.iter().map(Into::into).collect(),
             is_lenient,
+            has_gap: false,
         };
         let (epoch, awaited, findings) =
             (self.snapshots.next_epoch(), BTreeSet::new(), BTreeMap::new());

@@ -220,7 +220,7 @@ impl Head<'_> {
         } else {
             self.output.expect_again(self.hosts.nodes.clone())?;
         }
-        common.reading = self.rewind_streams(rewind, options.input)?;
+        common.reading = self.rewind_streams(rewind, options)?;
         if let Some(point) = point {
             for program in &mut common.programs {
                 program.environment.insert(RESTORE_VARIABLE.into(), point.directory.clone().into());

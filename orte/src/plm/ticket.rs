@@ -16,7 +16,7 @@ use crate::name::JobId;
 use crate::wire::Key;
 
 /// The release, and the version of the ticket and of the messages between head and daemon.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
 const NUMBER_VARIABLE: &str = "SKEIN_DAEMON";
 const TICKET_VARIABLE: &str = "SKEIN_TICKET";
 /// With a daemon's number and a colon, this sets its words apart from a login script's.

@@ -45,7 +45,9 @@ pub fn arguments(snapshot: &Snapshot, appfile: &Path, added: &[OsString]) -> Res
 }
 
 /// The files that the job's own flags keep from being undone.
+/// It enters the job's directory, from which their paths start.
 pub fn kept(job: &Description) -> Vec<PathBuf> {
+    let _ = std::env::set_current_dir(job.directory.as_ref().unwrap_or(&job.programs[0].directory));
     cli::parse(job.flags.iter().cloned()).map(|options| options.kept_files).unwrap_or_default()
 }
 

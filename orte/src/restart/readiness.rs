@@ -8,7 +8,7 @@ use opal::help::Result;
 use crate::crs::whole::restore;
 use crate::error;
 use crate::iof::{Inherited, Position};
-use crate::journal::{Checked, Journal, Rollback, System};
+use crate::journal::{Checked, Rollback, System};
 use crate::plm::message::{Findings, Restore, Step};
 use crate::ras::Names;
 use crate::sstore::{Saved, Snapshot, local_directory, marks};
@@ -41,8 +41,7 @@ fn check_ranks(
     checked: &Checked,
     runs_here: bool,
 ) -> Result<()> {
-    let is_shared =
-        |path: &Path| path.ancestors().find_map(|it| System::of(it).ok()) == Some(System::Network);
+    let is_shared = |path: &Path| System::around(path) == Some(System::Network);
     let is_exempt = |path: &Path| checked.covers(path) || !runs_here && !is_shared(path);
     let is_refilled = |path: &Path| checked.refills(path);
     let mut checker = restore::Checker::new(&is_exempt, &is_refilled, runs_here);
@@ -71,10 +70,6 @@ pub fn from_here(snapshot: &Snapshot, keep: &[PathBuf]) -> Result<Vec<String>> {
     if snapshot.is_whole() {
         marks::require_output(&sequence, keep)?;
     }
-    // The first release kept no journal.
-    if position.cut == 0 && !Journal::of(&snapshot.global).exists() {
-        return Ok(Vec::new());
-    }
     let rollback = Rollback {
         job: snapshot.global.clone().into(),
         cut: position.cut,
@@ -82,6 +77,7 @@ pub fn from_here(snapshot: &Snapshot, keep: &[PathBuf]) -> Result<Vec<String>> {
         hosts: None,
         keep: keep.iter().map(Into::into).collect(),
         is_lenient: !snapshot.is_whole(),
+        has_gap: false,
     };
     let checked = rollback.check().map_err(|why| error!("{why}"))?;
     check_ranks(&sequence, 0..snapshot.locals.len() as u32, &checked, runs_here)?;

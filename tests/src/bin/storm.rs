@@ -136,7 +136,8 @@ impl Storm {
 
     /// One job from its first step to its last, with at most `kills` kills up to `pace` apart.
     fn disturbed(&mut self, steps: u64, kills: u32, pace: Duration, digest: &str) -> Result<()> {
-        let mut mpirun = self.launch(&FLAGS, steps)?;
+        // The lines of every start must stay in the output, to be counted.
+        let mut mpirun = self.launch(&[&FLAGS[..], &["--keep-file", "out"]].concat(), steps)?;
         let (mut done, mut started, mut beginnings) = (0, 0, None);
         while done < kills {
             // One kill in four aims at the recovery from the last. The others let the job resume.
@@ -180,11 +181,7 @@ impl Storm {
             let began_again = beginnings.is_some_and(|count| count != starts.len());
             ensure!(!began_again, "the job began again although it had a snapshot");
             let errors = read("err");
-            // A snapshot must fail if a file is deleted under it, as gfortran does with a new scratch file.
-            let is_due =
-                |line: &str| line.contains("/gfortrantmp") && line.contains("No such file");
-            let failed = errors.lines().any(|line| line.contains("a snapshot ") && !is_due(line));
-            ensure!(!failed, "a snapshot failed or was refused");
+            ensure!(!errors.contains("a snapshot "), "a snapshot failed or was refused");
             let number = |rest: &str| rest.split([' ', ',']).next().map(str::to_owned);
             let used =
                 BTreeSet::from_iter(errors.split(" from snapshot ").skip(1).filter_map(number));

@@ -10,7 +10,7 @@ use libc::{seccomp_notif, seccomp_notif_resp, sock_filter};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
-use nix::unistd::{ForkResult, fork, setsid};
+use nix::unistd::{ForkResult, fork, geteuid, setsid};
 
 use super::filter;
 
@@ -36,6 +36,14 @@ pub struct Filter {
 impl Filter {
     /// Fails if the kernel cannot hold calls for us, or cannot let them proceed.
     pub fn new() -> io::Result<Self> {
+        // From 2 on, Yama lets only privileged processes read another's memory, and from 3 none.
+        let scope =
+            std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+        if scope.trim().parse().is_ok_and(|scope: u8| scope >= 2 + u8::from(geteuid().is_root())) {
+            return Err(io::Error::other(
+                "kernel.yama.ptrace_scope forbids reading the ranks' calls",
+            ));
+        }
         let this = Self { program: filter::program(), sockets: UnixDatagram::pair()? };
         // A filter stays with the thread that has installed it.
         let probe = || this.install().and_then(|it| Listener(it).try_answer(0, Answer::Proceed));

@@ -5,7 +5,6 @@
 //! lets the call go on. `leases` spare a rank that for most of its writes.
 
 mod aliases;
-mod attributes;
 mod caller;
 mod effects;
 mod filter;
@@ -17,6 +16,7 @@ mod tracker;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -101,7 +101,7 @@ impl Shared {
     fn serve(&self, number: usize, listener: &Listener) {
         while let Some(libc::seccomp_notif { id, pid, data, .. }) = listener.next() {
             let caller = Caller(pid as i32);
-            let answer = match effects::of(caller, &data) {
+            let answer = || match effects::of(caller, &data) {
                 Ok(effects) if matches!(effects[..], [Effect::Attach]) => {
                     let table =
                         self.track(|tracker| tracker.attach(number, caller).ok()).ok().flatten();
@@ -112,6 +112,11 @@ impl Shared {
                     self.track(|it| it.hold(number, caller, (data.nr, data.args[0]), effects))
                 }
             };
+            // A call that is never answered would hang the job.
+            let answer = catch_unwind(AssertUnwindSafe(answer)).unwrap_or_else(|_| {
+                let failure = Err(io::Error::other("the watcher has failed"));
+                self.track(|it| it.hold(number, caller, (data.nr, data.args[0]), failure))
+            });
             listener.answer(id, answer.unwrap_or_else(|answer| answer));
         }
     }
@@ -195,18 +200,31 @@ impl Watch {
         move || copy::sync(dirty.unwrap_or_default())
     }
 
+    /// Waits a little for killed processes to end. Some kernels count one until `reap` has got it.
+    pub fn await_end(&self, mut reap: impl FnMut()) {
+        let deadline = Instant::now() + LAST_PROCESS;
+        for listener in &self.listeners {
+            while !listener.is_deserted(1) && Instant::now() < deadline {
+                reap();
+            }
+        }
+    }
+
     /// Seals the log. If the processes have been killed, none of them changes a file after this.
-    /// Otherwise those that are left run on freely.
-    pub fn close(self, are_killed: bool) {
-        let deadline = Instant::now() + if are_killed { LAST_PROCESS } else { Duration::ZERO };
-        let left = || deadline.saturating_duration_since(Instant::now()).as_millis() as u16;
-        let survivors = Vec::from_iter(self.listeners.iter().filter(|it| !it.is_deserted(left())));
+    /// Otherwise those that are left run on freely. False if the journal lacks changes, and could
+    /// not be marked so.
+    pub fn close(self, are_killed: bool) -> bool {
         let answer = if are_killed { Answer::Fail(Errno::EROFS) } else { Answer::Proceed };
         let state = std::mem::replace(&mut *self.shared.state(), State::Closed(answer));
         self.shared.stirred.notify_one();
-        if let State::Tracking(tracker) = state {
-            tracker.close();
-        }
-        survivors.into_iter().filter(|_| !are_killed).for_each(|listener| listener.outlive());
+        let is_complete = match state {
+            State::Tracking(tracker) => tracker.close(),
+            State::Closed(_) => true,
+        };
+        self.listeners
+            .iter()
+            .filter(|it| !are_killed && !it.is_deserted(0))
+            .for_each(|it| it.outlive());
+        is_complete
     }
 }

@@ -18,7 +18,8 @@ use super::listener::Answer;
 use super::mappings::Mappings;
 use crate::inode::{Identity, Status};
 use crate::journal::lease::{self, Slot};
-use crate::journal::log::{self, Pulse};
+use crate::journal::log;
+use crate::journal::pulse::Pulse;
 use crate::journal::record::Record;
 use crate::journal::recorder::Recorder;
 
@@ -422,10 +423,11 @@ impl Tracker {
         dirty
     }
 
-    /// Ends the epoch for good.
-    pub fn close(mut self) {
+    /// Ends the epoch for good. False if a gap could not be marked.
+    pub fn close(mut self) -> bool {
         self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
         self.cut(self.epoch);
+        self.unmarked.is_none()
     }
 }
 

@@ -1,29 +1,27 @@
 //! Works out what a held system call would do to files.
 
-use std::ffi::{OsStr, c_long};
+mod attributes;
+mod names;
+
+use std::ffi::c_long;
 use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 
-use super::attributes::{self, LONGEST_VALUE};
-use super::caller::{Caller, name_behind};
+use super::caller::Caller;
 use super::filter::{
     ARCHITECTURE, FOREIGN_CALLS, SYS_FCHMODAT2, SYS_REMOVEXATTRAT, SYS_SETXATTRAT,
 };
 use crate::inode::Status;
 use crate::journal::lease::ATTACH;
-use crate::journal::record::Node;
 use crate::journal::recorder::Naming;
 
 /// The kernel writes no more in one call, and takes no more buffers.
 const LONGEST_WRITE: u64 = 0x7fff_f000;
 const BUFFERS: u64 = 1024;
-/// The size of an access list that says no more than a mode does.
-const PLAIN_ACCESS_LIST: usize = 28;
 
 const CWD: RawFd = libc::AT_FDCWD;
 
@@ -328,149 +326,6 @@ impl Call {
                 offset..offset.saturating_add(len),
             ));
         }
-        Ok(())
-    }
-
-    fn open(&mut self, from: RawFd, index: usize, flags: i32) -> io::Result<()> {
-        self.effects.push(Effect::Open);
-        let has = |flag| flags & flag == flag;
-        if !has(libc::O_CREAT) && !has(libc::O_TRUNC) || has(libc::O_PATH) {
-            return Ok(());
-        }
-        let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
-        let path = self.path(from, index, !is_exclusive && !has(libc::O_NOFOLLOW))?;
-        match Node::at(&path)?.0 {
-            Node::Absent if has(libc::O_CREAT) => {
-                self.effects.push(Effect::Name(path, Naming::Create))
-            }
-            _ if is_exclusive => self.fail(Errno::EEXIST)?,
-            _ if has(libc::O_TRUNC) => self.resize(path, 0)?,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn make(&mut self, from: RawFd, index: usize) -> io::Result<()> {
-        let path = self.path(from, index, false)?;
-        if Node::at(&path)?.0 != Node::Absent {
-            return self.fail(Errno::EEXIST);
-        }
-        self.effects.push(Effect::Name(path, Naming::Other));
-        Ok(())
-    }
-
-    fn bind(&mut self, address: u64, len: u64) -> io::Result<()> {
-        let bytes = self
-            .caller
-            .bytes(address, (len as u32 as usize).min(size_of::<libc::sockaddr_un>()))?;
-        let rest = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()).unwrap_or_default();
-        if let Some(path) = rest.split(|&byte| byte == 0).next().filter(|it| !it.is_empty()) {
-            let path = self.caller.resolve(CWD, OsStr::from_bytes(path).as_ref(), false)?;
-            self.effects.push(Effect::Name(path, Naming::Other));
-        }
-        Ok(())
-    }
-
-    /// The name that the argument stands for, which must exist.
-    fn existing(
-        &mut self,
-        (from, index): (RawFd, usize),
-        follows: bool,
-    ) -> io::Result<(PathBuf, Node)> {
-        let path = self.path(from, index, follows)?;
-        match Node::at(&path)?.0 {
-            Node::Absent => self.fail(Errno::ENOENT),
-            node => Ok((path, node)),
-        }
-    }
-
-    fn link(&mut self, old: (RawFd, usize), new: (RawFd, usize), follows: bool) -> io::Result<()> {
-        let (old, _) = self.existing(old, follows)?;
-        self.make(new.0, new.1)?;
-        match name_behind(&old)? {
-            // The history needs it to find the file once the new name has gone.
-            Some(old) => self.effects.push(Effect::Name(old, Naming::Other)),
-            None => self.forget(0..=RawFd::MAX),
-        }
-        Ok(())
-    }
-
-    fn delete(&mut self, from: RawFd, index: usize) -> io::Result<()> {
-        let (path, _) = self.existing((from, index), false)?;
-        self.effects.push(Effect::Name(path, Naming::Delete));
-        Ok(())
-    }
-
-    fn rename(&mut self, old: (RawFd, usize), new: (RawFd, usize), flags: u32) -> io::Result<()> {
-        let ((old, node), new) = (self.existing(old, false)?, self.path(new.0, new.1, false)?);
-        let exchanges = flags & libc::RENAME_EXCHANGE != 0;
-        let how = if flags == 0 { Naming::Replace } else { Naming::Other };
-        let left = if exchanges { Naming::Other } else { Naming::Vacate };
-        self.effects.extend([Effect::Name(old.clone(), left), Effect::Name(new.clone(), how)]);
-        if node.is_directory() {
-            self.rename_contents(&old, &new)?;
-        }
-        if exchanges && Node::at(&new)?.0.is_directory() {
-            self.rename_contents(&new, &old)?;
-        }
-        Ok(())
-    }
-
-    fn rename_contents(&mut self, old: &Path, new: &Path) -> io::Result<()> {
-        let unlisted = |error| io::Error::other(format!("cannot list {}: {error}", old.display()));
-        for entry in old.read_dir().map_err(unlisted)? {
-            let entry = entry.map_err(unlisted)?;
-            let (old, new) = (entry.path(), new.join(entry.file_name()));
-            self.effects.extend([&old, &new].map(|path| Effect::Name(path.clone(), Naming::Other)));
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                self.rename_contents(&old, &new)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn touch_at(&mut self, from: RawFd, index: usize, follows: bool) -> io::Result<()> {
-        let path = self.path(from, index, follows)?;
-        match !path.starts_with("/proc") && path.is_symlink() {
-            true => Ok(()),
-            false => self.touch(path),
-        }
-    }
-
-    /// For a change of a mode, an owner or a time.
-    fn touch(&mut self, handle: PathBuf) -> io::Result<()> {
-        match Status::cached(&handle)?.kind {
-            libc::S_IFREG => self.effects.push(Effect::Set(handle)),
-            libc::S_IFDIR | libc::S_IFIFO | libc::S_IFSOCK => {
-                let name = name_behind(&handle)?.filter(|name| name.is_absolute());
-                self.effects.extend(name.map(|name| Effect::Name(name, Naming::Other)));
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// `value` is the address and the size of the new one, or `None` if the attribute is removed.
-    fn attribute(
-        &mut self,
-        handle: PathBuf,
-        name: u64,
-        value: Option<(u64, u64)>,
-    ) -> io::Result<()> {
-        let name = self.caller.string(name)?;
-        let read = |(address, size): (u64, u64)| {
-            self.caller.bytes(address, size.min(LONGEST_VALUE) as usize)
-        };
-        let (new, old) = (value.map(read).transpose()?, attributes::value(&handle, &name));
-        // Programs that copy a file's mode do it so.
-        let is_mode = name.as_os_str().as_bytes().starts_with(b"system.posix_acl_")
-            && [&new, &old]
-                .iter()
-                .all(|list| list.as_ref().is_none_or(|it| it.len() <= PLAIN_ACCESS_LIST));
-        if is_mode {
-            return self.touch(handle);
-        }
-        self.effects.extend((new != old).then_some(Effect::Attributes(handle)));
         Ok(())
     }
 }
