@@ -102,9 +102,10 @@ impl History {
         mut is_chosen: impl FnMut(&Author, Volume, Option<&Path>) -> bool,
     ) -> Self {
         // `None` stands for the end of a log.
-        let mut merged = Vec::new();
+        let (mut merged, mut hosts) = (Vec::new(), HashMap::new());
         for (index, log) in logs.iter().enumerate() {
-            let at = |time| Moment { log: index, epoch: log.epoch, time };
+            let host = *hosts.entry(&log.author.hostname).or_insert(index);
+            let at = |time| Moment { log: index, host, epoch: log.epoch, time };
             merged.extend(log.entries.iter().map(|entry| (at(entry.time), Some(&entry.record))));
             merged.push((at(i64::MAX), None));
         }

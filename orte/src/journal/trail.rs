@@ -1,14 +1,16 @@
 //! Follows one name or one file through the logs of all hosts, to tell whether somebody else has
 //! changed it.
 
-/// Records of two hosts that are closer than this, in nanoseconds, may be in the wrong order.
+/// Records of two hosts that are closer than this, in nanoseconds, may be in the wrong order. That
+/// holds across a cut too, since one host's ranks go on before another has ended its log.
 const SLACK: i64 = 1_000_000_000;
 
 /// Where and when a record was written.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
-    /// The index of its log.
+    /// The index of its log, and that of its host's first one.
     pub log: usize,
+    pub host: usize,
     pub epoch: u64,
     pub time: i64,
 }
@@ -33,9 +35,8 @@ impl<T> Default for Trail<T> {
 
 impl<T: PartialEq> Trail<T> {
     pub fn begin(&mut self, at: Moment, before: &T) {
-        let is_near = |(other, _): &(Moment, T)| {
-            other.log != at.log && other.epoch == at.epoch && at.time - other.time < SLACK
-        };
+        let is_near =
+            |(other, _): &(Moment, T)| other.host != at.host && at.time - other.time < SLACK;
         if self.open.is_empty() && !self.outcomes.iter().any(is_near) {
             self.is_broken |= self.unknown_until.is_none() && !self.has_left(before);
             self.outcomes.clear();
@@ -78,7 +79,7 @@ mod tests {
     use super::*;
 
     fn at(log: usize, epoch: u64, seconds: i64) -> Moment {
-        Moment { log, epoch, time: seconds * SLACK }
+        Moment { log, host: log, epoch, time: seconds * SLACK }
     }
 
     #[test]
@@ -102,6 +103,16 @@ mod tests {
         trail.end(at(1, 1, 4), 'd');
         trail.end(at(0, 1, 4), 'c');
         assert!(trail.explains(&'d', 0) && !trail.explains(&'x', 0));
+    }
+
+    #[test]
+    fn a_host_that_is_late_for_a_cut_sees_the_next_epoch_s_change() {
+        let mut trail = Trail::default();
+        trail.begin(at(0, 1, 0), &'a');
+        trail.end(at(0, 1, 6), 'c');
+        trail.begin(at(1, 2, 5), &'b');
+        trail.end(at(1, 2, 7), 'c');
+        assert!(trail.explains(&'c', 0));
     }
 
     #[test]
