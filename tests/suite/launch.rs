@@ -252,7 +252,7 @@ fn ranks_move_off_lost_hosts() -> Result<()> {
         # lose RANK FLAGS: kills that rank's daemon, and lets the restarted job end.
         lose() {
             rm -f pid.* go
-            mpirun --max-restarts 1 -n 2 "${@:2}" sh -c "$waiter" > out 2> err &
+            mpirun --max-restarts 1 --keep-file . -n 2 "${@:2}" sh -c "$waiter" > out 2> err &
             await '[ -s pid.0 -a -s pid.1 ]'
             kill -KILL $(daemon $1); await '[ -s err ]'; touch go
         }

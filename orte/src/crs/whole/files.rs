@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::unistd::Pid;
 use opal::help::Result;
 
-use super::record::{Mapped, OpenFile};
+use super::record::{Descriptor, Mapped, OpenFile, Source, Target};
 use crate::error;
 use crate::inode::{Stamp, Status};
 use crate::sstore::carried;
@@ -152,6 +153,20 @@ impl Use {
     }
 }
 
+impl Descriptor {
+    /// A copy of the file that this had as standard input, if one is needed and `launcher` has it.
+    pub fn input_copy(&self, launcher: Pid) -> Option<PathBuf> {
+        match &self.source {
+            Source::Opened { target: Target::File(file), flags, .. }
+                if self.number == 0 && flags & libc::O_ACCMODE == libc::O_RDONLY =>
+            {
+                file.copy_given_to(launcher)
+            }
+            _ => None,
+        }
+    }
+}
+
 impl OpenFile {
     /// `then` is from the moment of the snapshot. What has been written is made durable.
     ///
@@ -168,7 +183,18 @@ impl OpenFile {
     /// For a file that the job has not changed since the snapshot. It fails if others have changed
     /// it so that the program cannot go on with it.
     pub fn judge(&self, how: Use) -> Result<()> {
-        let path = Path::new(&self.path);
+        self.judge_at(self.path.as_ref(), how)
+    }
+
+    /// A path of the standard input of `launcher`, if that is like this file and its own path is not.
+    fn copy_given_to(&self, launcher: Pid) -> Option<PathBuf> {
+        let copy = PathBuf::from(format!("/proc/{launcher}/fd/0"));
+        let is_file = copy.metadata().is_ok_and(|it| it.is_file());
+        let stands_in = || self.judge_at(&copy, Use::Reading).is_ok();
+        (is_file && self.judge(Use::Reading).is_err() && stands_in()).then_some(copy)
+    }
+
+    fn judge_at(&self, path: &Path, how: Use) -> Result<()> {
         let refusal = |what: &str| {
             error!(
                 "{}, which the program has open, {what}; put back the file that it had, or name \

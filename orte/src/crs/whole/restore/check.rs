@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, statfs};
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, Pid, access};
 use opal::help::Result;
 
 use super::super::files::{self, DIRECTORY_END, Use};
@@ -95,6 +95,7 @@ impl<'a> Checker<'a> {
                 continue;
             };
             let path = match target {
+                _ if descriptor.input_copy(Pid::this()).is_some() => continue,
                 Target::File(file) => {
                     self.unless_exempt(
                         file.path.as_ref(),

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use nix::fcntl::OFlag;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::stat::Mode;
+use nix::unistd::Pid;
 use opal::help::{Error, Result};
 
 use super::super::descriptors::Given;
@@ -91,7 +92,8 @@ impl Reopened {
                 Source::Library => idle(),
                 &Source::Launcher(number) => from_launcher(number, given),
                 &Source::Opened { target: Target::File(ref file), flags, offset, .. } => {
-                    open(&file.path, flags, offset)
+                    let copy = descriptor.input_copy(Pid::parent());
+                    open(copy.as_ref().map_or(&file.path, |it| it.as_os_str()), flags, offset)
                 }
                 Source::Opened { target: Target::Path(path), flags, offset, .. } => {
                     open(path, *flags, *offset)
