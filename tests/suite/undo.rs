@@ -40,6 +40,7 @@ pub fn trials() -> Vec<Trial> {
         a_snapshot_whose_output_has_been_taken_out_is_passed_over,
         a_restored_rank_s_children_can_print,
         a_deleted_link_does_not_count,
+        a_name_that_nfs_hides_does_not_count,
         a_process_in_the_background_fails_the_snapshot,
         a_line_added_to_a_mapped_file_refuses,
         a_listing_goes_on_or_refuses,
@@ -401,6 +402,19 @@ fn a_deleted_link_does_not_count() -> Result<()> {
         survives "$program" shell
         "#,
     )
+}
+
+/// NFS keeps a deleted name of an open file as a hidden link, which goes when the file is closed.
+fn a_name_that_nfs_hides_does_not_count() -> Result<()> {
+    let text = r#"
+        program=$(realpath "$program"); cp in /run/client0; cd /run/client0
+        fill() { echo one > w/one; ln w/one w/other; echo two > w/two; ln w/two w/second; }
+        echo '[ $1 = 15 ] || exit 0; { rm w/one; rm w/other; } < w/one
+            rm w/second; ln w/two w/third; rm w/third; stat -c %h w/two' > script
+        expect "$program" shell
+        begin "$program" shell; save; reach 30; recover 'snapshot 0'; as_expected
+    "#;
+    scripted(text, habits()?)?.in_nfs_lab()?.run()?.exited(0)
 }
 
 fn a_process_in_the_background_fails_the_snapshot() -> Result<()> {

@@ -33,6 +33,8 @@ pub enum Naming {
     Replace,
     /// What it stands for moves to another name.
     Vacate,
+    /// What it stands for gets one more name.
+    Link,
     /// Any other change, which deletes nothing.
     Other,
 }
@@ -90,6 +92,9 @@ pub struct Recorder {
     pub limit: u64,
     /// The files that have lost a name and may have another, each with a path near that.
     pub unlinked: HashMap<Identity, PathBuf>,
+    /// How many names are left to those files on a network file system that have lost one of several.
+    /// Their counts of links do not tell, since NFS only hides a deleted name while it is in use.
+    names_left: HashMap<Identity, u32>,
     epoch: Epoch,
 }
 
@@ -106,6 +111,7 @@ impl Recorder {
             systems: HashMap::new(),
             limit,
             unlinked: HashMap::new(),
+            names_left: HashMap::new(),
             epoch: Epoch::default(),
         })
     }
@@ -160,8 +166,8 @@ impl Recorder {
         let Some(volume) = self.volume(path, directory, status.system)? else { return Ok(false) };
         let (before, status) = Node::at(path)?;
         self.learn(path, &before);
-        let deleted =
-            status.filter(|it| it.is_file() && matches!(how, Naming::Delete | Naming::Replace));
+        let file = status.filter(Status::is_file).map(|status| self.count_names(status, how));
+        let deleted = file.filter(|_| matches!(how, Naming::Delete | Naming::Replace));
         deleted.map_or(Ok(()), |status| self.unlink(path, status))?;
         let pending = self.epoch.names.entry(path.into()).or_default();
         *pending = Pending {
@@ -211,6 +217,23 @@ impl Recorder {
             self.epoch.created.insert(file);
             self.log.push(Record::Created(file));
         }
+    }
+
+    /// Notes the change in the number of a file's names, and gives its status with the number so far.
+    fn count_names(&mut self, status: Status, how: Naming) -> Status {
+        let (file, is_network) =
+            (status.identity(), self.systems.get(&status.system) == Some(&System::Network));
+        let known = self.names_left.get(&file).copied();
+        let links = known.map_or(status.links, |left| left.min(status.links));
+        match how {
+            Naming::Link if known.is_some() => self.names_left.insert(file, links + 1),
+            Naming::Delete | Naming::Replace if is_network && links > 1 => {
+                self.names_left.insert(file, links - 1)
+            }
+            Naming::Delete | Naming::Replace => self.names_left.remove(&file),
+            _ => None,
+        };
+        Status { links, ..status }
     }
 
     /// Announces that a file loses a name. It is kept only if that may be its last, since a link in

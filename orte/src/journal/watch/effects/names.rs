@@ -77,7 +77,7 @@ impl Call {
         self.make(new.0, new.1)?;
         match name_behind(&old)? {
             // The history needs it to find the file once the new name has gone.
-            Some(old) => self.effects.push(Effect::Name(old, Naming::Other)),
+            Some(old) => self.effects.push(Effect::Name(old, Naming::Link)),
             None => self.forget(0..=RawFd::MAX),
         }
         Ok(())
