@@ -417,8 +417,10 @@ fn jobs_go_between_verbs_and_tcp() -> Result<()> {
             mpirun -n 2 "$1" $2 > expected
             rm -rf "$dir"; OMPI_MCA_btl=$3,self across 1 1 --checkpoint-dir "$dir" "$1" $2 > out 2> err &
             for btl in "${@:4}"; do
-                until ompi-checkpoint $! &> answer; do kill -0 $!; sleep .1; done
-                ompi-checkpoint --term $! > answer; status 75 wait $!
+                until ompi-checkpoint $! || ! kill -0 $!; do sleep .1; done &> answer
+                ompi-checkpoint --term $! > answer || :
+                # A job that has finished before its last hop is run again with more steps.
+                if wait $!; then cmp out expected; hops "$1" $((2 * $2)) "${@:3}"; return; else is $? 75; fi
                 again --mca btl $btl,self
             done
             wait $!; cmp out expected

@@ -100,6 +100,25 @@ fn interval_timers() -> [Setting; 3] {
     })
 }
 
+/// The setting of `ITIMER_VIRTUAL` or `ITIMER_PROF`, if it repeats and shows no time left. It is
+/// then either stopped, or due within a microsecond. Once its clock has moved on, `setitimer` tells
+/// which, since unlike `getitimer` it gives a timer that is due some time.
+fn stopped_or_due(which: usize, shown: Setting) -> Setting {
+    // The kernel's numbers for the clocks of the calling process that these timers count.
+    let clock = if which == libc::ITIMER_VIRTUAL as usize { -7 } else { -8 };
+    let began = clocks::host(clock);
+    for _ in (0..10_000).take_while(|_| clocks::host(clock) == began) {
+        (0..10_000).for_each(|turn| _ = std::hint::black_box(turn));
+    }
+    let mut setting = [ZERO; 2];
+    // SAFETY: the arrays are each an `itimerval`.
+    unsafe {
+        syscall(libc::SYS_setitimer, [which, address(&shown), address(&raw mut setting)]);
+        syscall(libc::SYS_setitimer, [which, address(&setting), 0]);
+    }
+    setting
+}
+
 pub struct Timers {
     interval: [Setting; 3],
     /// By their ids.
@@ -139,6 +158,12 @@ impl Timers {
         }
         self.created.sort_unstable_by_key(|timer| timer.id);
         self.interval = interval_timers();
+        for which in [libc::ITIMER_VIRTUAL, libc::ITIMER_PROF].map(|which| which as usize) {
+            let shown @ [period, left] = self.interval[which];
+            if period != ZERO && left == ZERO {
+                self.interval[which] = stopped_or_due(which, shown);
+            }
+        }
         self.saved_at = clocks::shown(CLOCK_MONOTONIC);
         Ok(())
     }
