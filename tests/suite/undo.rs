@@ -410,7 +410,7 @@ fn a_name_that_nfs_hides_does_not_count() -> Result<()> {
         program=$(realpath "$program"); cp in /run/client0; cd /run/client0
         fill() { echo one > w/one; ln w/one w/other; echo two > w/two; ln w/two w/second; }
         echo '[ $1 = 15 ] || exit 0; { rm w/one; rm w/other; } < w/one
-            rm w/second; ln w/two w/third; rm w/third; stat -c %h w/two' > script
+            perl -e "rename qw(w/two), qw(w/second)"; rm w/second; ln w/two w/third; rm w/third; stat -c %h w/two' > script
         expect "$program" shell
         begin "$program" shell; save; reach 30; recover 'snapshot 0'; as_expected
     "#;

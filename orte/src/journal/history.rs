@@ -38,6 +38,8 @@ pub struct File {
     /// The links to it and the copies of it, and how many names it had before it last lost one.
     pub stores: Vec<PathBuf>,
     pub links: u32,
+    /// Whether it has lost its last name.
+    is_deleted: bool,
     /// No two overlap.
     pub pieces: Vec<Piece>,
     pub saved: Spans,
@@ -81,6 +83,8 @@ impl File {
 pub struct History {
     pub names: BTreeMap<PathBuf, Name>,
     pub files: BTreeMap<Identity, File>,
+    /// The time after which neither the job nor an undo has changed anything.
+    pub last_change: i64,
     /// For the identity of a copy that stands for a file, or of a file as another host sees it,
     /// the one under which it is listed here.
     aliases: HashMap<Identity, Identity>,
@@ -196,7 +200,7 @@ impl History {
         let was_broken = file.trail.is_broken;
         file.trail.begin(at, &(before.len, before.modified));
         // A deleted file's mappings are not followed past a cut, and nobody else can reach it.
-        file.trail.is_broken &= was_broken || path.is_some();
+        file.trail.is_broken &= was_broken || path.is_some() && !file.is_deleted;
         file.trail.is_broken &= *file.before.get_or_insert(before) != before;
         file.is_touched = true;
     }
@@ -206,6 +210,9 @@ impl History {
         match record {
             Record::Named { path, after } if touched.names.contains(Path::new(path)) => {
                 let after = self.listed_node(after);
+                if let Node::File(file) = after {
+                    self.files.entry(file).and_modify(|file| file.is_deleted = false);
+                }
                 self.names.entry(path.into()).and_modify(|name| {
                     name.has_changed |= after != name.before;
                     name.trail.end(at, after);
@@ -220,7 +227,7 @@ impl History {
                 file.before.get_or_insert(state);
                 file.stores.retain(|known| Some(known) != store.as_ref());
                 file.stores.extend(store);
-                file.links = links;
+                (file.links, file.is_deleted) = (links, links <= 1);
             }
             &Record::Changed { file, after } if has(&file) => {
                 let file = self.file(file);
@@ -260,6 +267,7 @@ impl History {
     /// Notes what a log has left unknown at its end.
     fn close(&mut self, at: Moment, log: &Log, touched: &Touched, may_be_short: bool) {
         let until = last_change(log, may_be_short);
+        self.last_change = self.last_change.max(until);
         for &path in &touched.names {
             let Some(Name { trail, has_changed, .. }) = self.names.get_mut(path) else { continue };
             if may_be_short || trail.is_open_in(at.log) {

@@ -12,7 +12,7 @@ use super::copy;
 use super::history::{File, History, Name, Piece};
 use super::record::{Node, State};
 use super::search::search;
-use crate::inode::{Identity, Status};
+use crate::inode::{Identity, Stamp, Status};
 
 const FOREIGN: &str = "something other than the job has changed it too";
 
@@ -250,16 +250,20 @@ impl Planner<'_> {
         let now = Status::behind(source.path())?;
         // Nobody else can reach a file that is only in the journal.
         let is_named = places.iter().any(|(path, _)| !file.stores.contains(path));
+        // The time of its last change of any kind moves also when the job gives it or takes a name.
+        let Stamp { len, modified, changed, .. } = now.stamp;
+        let is_early = changed <= self.history.last_change;
+        let written = if is_early { modified.min(changed) } else { changed };
         let is_ours = match !is_named && !has_other_name {
             true => !file.trail.is_broken,
-            false => file.trail.explains(&(now.stamp.len, now.stamp.modified), now.stamp.changed),
-        } && has_only_our_tail(file, source.path(), now.stamp.len)?;
+            false => file.trail.explains(&(len, modified), written),
+        } && has_only_our_tail(file, source.path(), len)?;
         let Some(before) = file.before.filter(|_| stays) else {
             return if is_ours || !is_named { Ok(()) } else { refusal(FOREIGN) };
         };
 
-        let pieces = differing_pieces(file, source.path(), now.stamp.len)?;
-        let has_changed = !pieces.is_empty() || now.stamp.len != before.len;
+        let pieces = differing_pieces(file, source.path(), len)?;
+        let has_changed = !pieces.is_empty() || len != before.len;
         // A mode that somebody else has set stays.
         let state = match file.is_setting || file.set == Some((now.mode, now.owner)) || is_copy {
             true => before,

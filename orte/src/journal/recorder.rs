@@ -116,7 +116,7 @@ impl Recorder {
         })
     }
 
-    /// Ends the epoch, whose changes must all be over, and begins one with the log at `next`. It
+    /// Ends the epoch, and begins one with the log at `next`, in which no change is under way. It
     /// gives the files that must be synced before the old epoch's changes are durable, and whether
     /// its log could be sealed.
     pub fn cut(&mut self, next: PathBuf) -> (BTreeSet<PathBuf>, io::Result<()>) {
@@ -192,13 +192,20 @@ impl Recorder {
         let (Some(Pending { deleted, emptied, .. }), Ok((found, status))) = (pending, found) else {
             return;
         };
-        // A deletion that has failed must leave no link behind.
-        let has_stayed =
-            |file: &Identity| found == Node::File(*file) && status.is_some_and(|it| it.links > 1);
-        if let Some((_, store)) =
-            deleted.filter(has_stayed).and_then(|file| self.epoch.kept.remove(&file))
-        {
-            let _ = fs::remove_file(store);
+        match deleted {
+            // A deletion that has failed must not count, and must leave no link behind.
+            Some(file) if found == Node::File(file) => {
+                self.names_left.entry(file).and_modify(|left| *left += 1);
+                if status.is_some_and(|it| it.links > 1)
+                    && let Some((_, store)) = self.epoch.kept.remove(&file)
+                {
+                    let _ = fs::remove_file(store);
+                }
+            }
+            Some(file) if self.names_left.get(&file) == Some(&0) => {
+                self.names_left.remove(&file);
+            }
+            _ => {}
         }
         // Whatever has taken an emptied name already is not the work of this change.
         let after =
@@ -227,10 +234,9 @@ impl Recorder {
         let links = known.map_or(status.links, |left| left.min(status.links));
         match how {
             Naming::Link if known.is_some() => self.names_left.insert(file, links + 1),
-            Naming::Delete | Naming::Replace if is_network && links > 1 => {
-                self.names_left.insert(file, links - 1)
+            Naming::Delete | Naming::Replace if is_network && status.links > 1 => {
+                self.names_left.insert(file, links.saturating_sub(1))
             }
-            Naming::Delete | Naming::Replace => self.names_left.remove(&file),
             _ => None,
         };
         Status { links, ..status }
@@ -292,6 +298,12 @@ impl Recorder {
     /// that are under way.
     pub fn progress(&self, file: Identity) -> (u64, u32) {
         self.epoch.files.get(&file).map_or((0, 0), |tracked| (tracked.len, tracked.users))
+    }
+
+    /// The name under which a changing file was seen last, if it still has that.
+    pub fn path_of(&self, file: Identity) -> Option<PathBuf> {
+        let path = self.epoch.files.get(&file)?.path.as_deref()?;
+        find(file, [path]).map(|_| path.into())
     }
 
     fn new_store(&mut self) -> io::Result<(u32, PathBuf)> {

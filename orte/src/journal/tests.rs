@@ -162,3 +162,22 @@ fn a_stranger_s_file_keeps_the_directory_that_the_job_made() {
     assert!(made.join("theirs").exists());
     assert_eq!(fs::read_to_string(&job.file).unwrap(), OLD);
 }
+
+#[test]
+fn a_file_whose_state_was_lost_may_get_another_name() {
+    let job = Job::new();
+    job.forge(|_| {}, &[]);
+    let ago = |seconds| SystemTime::now() - Duration::from_secs(seconds);
+    File::open(&job.file).unwrap().set_modified(ago(200)).unwrap();
+    File::open(log::path_of(&job.journal, 1, "host")).unwrap().set_modified(ago(100)).unwrap();
+    job.refuses("something other than the job");
+
+    let (other, mut recorder) = (job.file.with_file_name("other"), job.recorder(2));
+    recorder.naming(&job.file, Naming::Link).unwrap();
+    recorder.naming(&other, Naming::Other).unwrap();
+    fs::hard_link(&job.file, &other).unwrap();
+    [&job.file, &other].into_iter().for_each(|path| recorder.named(path));
+    recorder.cut(PathBuf::new()).1.unwrap();
+    assert_eq!(job.undo(3), Ok(true));
+    assert_eq!((fs::read_to_string(&job.file).unwrap(), other.exists()), (OLD.into(), false));
+}

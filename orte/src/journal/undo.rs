@@ -51,6 +51,11 @@ pub fn carry_out(plan: &Plan, recorder: &mut Recorder, aside: &Path) -> io::Resu
     // All that needs room in the job's directory comes before the first change.
     let files = undo.prepare_repairs()?;
     undo.prepare_names()?;
+    // A link that keeps a file dates it, so the log must show this undo at work first.
+    undo.recorder.log.flush()?;
+    for (path, Rename { now, .. }) in &plan.names {
+        at(path, undo.preserve(path, now))?;
+    }
     let has_set_aside = !undo.unsynced.is_empty();
     copy::sync(std::mem::take(&mut undo.unsynced))?;
     undo.recorder.log.flush()?;
@@ -154,11 +159,10 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
-    /// Keeps and sets aside what is to be deleted, and announces every change of a name.
+    /// Announces every change of a name.
     fn prepare_names(&mut self) -> io::Result<()> {
         let (plan, unique) = (self.plan, log::new_name()?);
-        for (path, Rename { now, before }) in &plan.names {
-            at(path, self.preserve(path, now))?;
+        for (path, Rename { before, .. }) in &plan.names {
             self.announce(path)?;
             // A directory that is there both now and afterwards.
             let is_lasting = |it: &&Path| {
@@ -187,6 +191,7 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
+    /// Keeps and sets aside what is to be deleted.
     fn preserve(&mut self, path: &Path, now: &Node) -> io::Result<()> {
         match now {
             Node::File(file) if !self.plan.lasting.contains(file) => {

@@ -23,12 +23,13 @@ fn deleted(process: Caller) -> Vec<u64> {
     open.chain(mapped.map(|area| area.inode)).collect()
 }
 
-/// Fails if one of the `unlinked` files is such a one. It drops those that are not, and gives the
-/// others the name that they have.
+/// Fails if one of the `unlinked` files is such a one. It gives those the name that they have, and
+/// drops the others, unless a call is under way that may yet delete or move a name.
 pub fn require_none(
     unlinked: &mut HashMap<Identity, PathBuf>,
     ranks: &[Caller],
     job: &Path,
+    is_still: bool,
 ) -> Result<(), String> {
     if unlinked.is_empty() {
         return Ok(());
@@ -36,7 +37,7 @@ pub fn require_none(
     let (held, mut outcome) = (Vec::from_iter(ranks.iter().copied().flat_map(deleted)), Ok(()));
     unlinked.retain(|&file, path| {
         let found = held.contains(&file.inode).then(|| search(file, path, job)).flatten();
-        let Some((other, _)) = found else { return false };
+        let Some((other, _)) = found else { return !is_still };
         outcome = Err(format!(
             "a rank uses {} under another name that has been deleted, and a restart would part the two",
             other.display()

@@ -11,6 +11,7 @@ mod filter;
 mod leases;
 mod listener;
 mod mappings;
+mod pending;
 mod tracker;
 
 use std::ffi::OsString;
@@ -187,8 +188,9 @@ impl Watch {
     /// Fails if the ranks hold files in a way that a snapshot of their processes cannot keep.
     pub fn require_saveable(&self) -> Result<(), String> {
         let check = |tracker: &mut Tracker| {
+            let is_still = tracker.complete_ended();
             let Recorder { unlinked, journal, .. } = &mut tracker.recorder;
-            aliases::require_none(unlinked, &self.ranks, &journal.job)
+            aliases::require_none(unlinked, &self.ranks, &journal.job, is_still)
         };
         self.shared.track(check).unwrap_or(Ok(()))
     }

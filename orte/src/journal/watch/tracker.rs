@@ -7,7 +7,6 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
@@ -16,17 +15,13 @@ use super::effects::{Effect, Place};
 use super::leases::{Leases, Terms, slot_of};
 use super::listener::Answer;
 use super::mappings::Mappings;
+use super::pending::Pending;
 use crate::inode::{Identity, Status};
 use crate::journal::lease::{self, Slot};
 use crate::journal::log;
 use crate::journal::pulse::Pulse;
 use crate::journal::record::Record;
 use crate::journal::recorder::Recorder;
-
-/// A thread that has been running for this long since its call, and a second more for so many
-/// bytes, has left that call.
-const LONGEST_CALL: Duration = Duration::from_secs(2);
-const SLOWEST_WRITE: u64 = 20 << 20;
 
 /// What the host must learn.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,15 +30,6 @@ pub enum Alarm {
     Full(Option<String>),
     /// The job goes on elsewhere, so the processes here must end.
     Fenced,
-}
-
-/// A call that has been let go on.
-struct Pending {
-    /// Its number and first argument.
-    call: (i32, u64),
-    until: Instant,
-    names: Vec<PathBuf>,
-    files: Vec<Identity>,
 }
 
 pub struct Tracker {
@@ -97,8 +83,7 @@ impl Tracker {
         effects: io::Result<Vec<Effect>>,
     ) -> Answer {
         self.complete(caller);
-        let until = Instant::now() + LONGEST_CALL;
-        let mut pending = Pending { call, until, names: Vec::new(), files: Vec::new() };
+        let mut pending = Pending::new(call);
         let (mut answer, mut has_missed) = (Answer::Proceed, effects.is_err());
         for effect in effects.inspect_err(|error| self.miss(None, error)).unwrap_or_default() {
             if let Effect::Fail(errno) = effect {
@@ -193,7 +178,7 @@ impl Tracker {
                 }
             }
             &Effect::Write { descriptor, place, len, may_lease } => {
-                pending.until += Duration::from_secs(len / SLOWEST_WRITE);
+                pending.allow_for(len);
                 let may_lease = may_lease && self.vacate(listener, caller, descriptor);
                 let terms =
                     self.write(&caller.handle(descriptor), place, len, &mut pending.files)?;
@@ -347,21 +332,22 @@ impl Tracker {
     }
 
     fn complete(&mut self, caller: Caller) {
-        if let Some(Pending { names, files, .. }) = self.pending.remove(&caller) {
-            names.iter().for_each(|path| self.recorder.named(path));
-            files.into_iter().for_each(|file| self.recorder.changed(file));
+        if let Some(pending) = self.pending.remove(&caller) {
+            pending.complete(&mut self.recorder);
         }
+    }
+
+    /// Completes the calls that are over, and says whether all are.
+    pub fn complete_ended(&mut self) -> bool {
+        for (_, pending) in self.pending.extract_if(|&caller, pending| pending.is_over(caller)) {
+            pending.complete(&mut self.recorder);
+        }
+        self.pending.is_empty()
     }
 
     /// Records the outcome of what has ended since the last tick.
     pub fn tick(&mut self) {
-        let now = Instant::now();
-        let is_over = |(caller, it): &(&Caller, &Pending)| {
-            caller.is_in(it.call).map_or(now > it.until, |is_in| !is_in)
-        };
-        for caller in Vec::from_iter(self.pending.iter().filter(is_over).map(|it| *it.0)) {
-            self.complete(caller);
-        }
+        self.complete_ended();
         self.leases.values_mut().for_each(|leases| leases.expire_idle(&self.recorder));
         for listener in Vec::from_iter(self.leases.keys().copied()) {
             self.end_leases(listener, |_, slot| slot.has_expired());
@@ -392,10 +378,14 @@ impl Tracker {
     }
 
     /// Ends the epoch, and begins another. It gives what must be synced to make the old one durable.
+    ///
+    /// A call may be under way, since a snapshot stops no child, and no thread of a program that
+    /// names its state. Its outcome is left to the new epoch.
     pub fn cut(&mut self, epoch: u64) -> BTreeSet<PathBuf> {
-        Vec::from_iter(self.pending.keys().copied())
-            .into_iter()
-            .for_each(|caller| self.complete(caller));
+        self.complete_ended();
+        let files = self.pending.values().flat_map(|pending| &pending.files);
+        let paths = files.filter_map(|&file| Some((file, self.recorder.path_of(file)?)));
+        let paths = HashMap::from_iter(paths);
         let end = |leases: &mut Leases| leases.end(|_, _| true, true, &mut self.recorder);
         let ended = Vec::from_iter(self.leases.values_mut().map(end));
         self.check(ended.into_iter().collect());
@@ -406,6 +396,7 @@ impl Tracker {
         self.check(sealed);
 
         (self.epoch, self.until, self.has_told) = (epoch, 0, [false; 2]);
+        self.pending.values_mut().for_each(|it| it.announce_again(&paths, &mut self.recorder));
         // Another snapshot would not help with the mappings, so the limit is not for them.
         let limit = std::mem::replace(&mut self.recorder.limit, u64::MAX);
         for (process, path, range) in mapped {
@@ -425,6 +416,7 @@ impl Tracker {
 
     /// Ends the epoch for good. False if a gap could not be marked.
     pub fn close(mut self) -> bool {
+        self.pending.drain().for_each(|(_, pending)| pending.complete(&mut self.recorder));
         self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
         self.cut(self.epoch);
         self.unmarked.is_none()

@@ -1,0 +1,109 @@
+//! A call that has been let go on, and whose outcome has not been recorded.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::caller::Caller;
+use crate::inode::Identity;
+use crate::journal::recorder::{Naming, Recorder};
+
+/// A thread that has been running for this long since its call, and a second more for so many
+/// bytes, has left that call.
+const LONGEST_CALL: Duration = Duration::from_secs(2);
+const SLOWEST_WRITE: u64 = 20 << 20;
+
+pub struct Pending {
+    /// Its number and first argument.
+    pub call: (i32, u64),
+    until: Instant,
+    /// What it has been announced to change.
+    pub names: Vec<PathBuf>,
+    pub files: Vec<Identity>,
+}
+
+impl Pending {
+    pub fn new(call: (i32, u64)) -> Self {
+        Self { call, until: Instant::now() + LONGEST_CALL, names: Vec::new(), files: Vec::new() }
+    }
+
+    /// Gives it the time to write so many bytes.
+    pub fn allow_for(&mut self, len: u64) {
+        self.until += Duration::from_secs(len / SLOWEST_WRITE);
+    }
+
+    pub fn is_over(&self, caller: Caller) -> bool {
+        caller.is_in(self.call).map_or(Instant::now() > self.until, |is_in| !is_in)
+    }
+
+    pub fn complete(self, recorder: &mut Recorder) {
+        self.names.iter().for_each(|path| recorder.named(path));
+        self.files.into_iter().for_each(|file| recorder.changed(file));
+    }
+
+    /// Announces it in a new epoch. The last one's log has what it destroys, and counts as ours any
+    /// name or file that cannot be announced here. `paths` are those of the files.
+    pub fn announce_again(&mut self, paths: &HashMap<Identity, PathBuf>, recorder: &mut Recorder) {
+        self.names.retain(|path| recorder.naming(path, Naming::Other).unwrap_or(false));
+        let changing = |file| {
+            let path = paths.get(file)?;
+            recorder.changing(path, || Ok(Some(path.clone()))).ok()?
+        };
+        self.files = self.files.iter().filter_map(changing).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
+
+    use super::super::effects::Effect;
+    use super::super::tracker::Tracker;
+    use super::*;
+    use crate::journal::log::{Writer, path_of};
+    use crate::journal::{Journal, Rollback};
+
+    #[test]
+    fn a_call_that_ends_after_a_cut_is_undone() {
+        let top = tempfile::tempdir().unwrap();
+        let [job, file] = ["job", "file"].map(|it| top.path().canonicalize().unwrap().join(it));
+        let journal = Journal::of(&job);
+        fs::create_dir(&job).and_then(|()| journal.create()).unwrap();
+        fs::write(&file, "old").unwrap();
+        let writer = Writer::new(path_of(&journal, 1, "host"), false);
+        let recorder = Recorder::new(journal, writer, u64::MAX).unwrap();
+        let mut tracker = Tracker::new(recorder, "host".into(), 1);
+
+        // A thread that waits in `read` stands for one that is slow to delete the file.
+        let ((mut input, output), (sender, id)) =
+            (std::io::pipe().unwrap(), std::sync::mpsc::channel());
+        let call = (libc::SYS_read as i32, input.as_raw_fd() as u64);
+        let thread = std::thread::spawn(move || {
+            sender.send(Caller(nix::unistd::gettid().as_raw())).unwrap();
+            input.read(&mut [0])
+        });
+        let (caller, began) = (id.recv().unwrap(), Instant::now());
+        while caller.is_in(call) != Some(true) {
+            assert!(began.elapsed() < Duration::from_secs(20));
+        }
+        tracker.hold(0, caller, call, Ok(vec![Effect::Name(file.clone(), Naming::Delete)]));
+        tracker.cut(2);
+        fs::remove_file(&file).unwrap();
+        drop(output);
+        assert!(thread.join().is_ok() && tracker.close());
+
+        let rollback = Rollback {
+            job: job.clone().into(),
+            cut: 1,
+            takes_shared: true,
+            hosts: None,
+            keep: Vec::new(),
+            is_lenient: false,
+            has_gap: false,
+        };
+        rollback.undo(3, &job.join("undone")).unwrap();
+        assert_eq!(fs::read_to_string(&file).unwrap(), "old");
+    }
+}
