@@ -36,6 +36,8 @@ int main(int argc, char **argv)
     CHECK(sigaction(SIGALRM, NULL, &found) == 0 && found.sa_handler == tick && !(found.sa_flags & SA_RESTART));
     CHECK(signal(SIGALRM, SIG_IGN) == tick);
     CHECK_EQ(sigaction(SIGALRM, &action, NULL), 0);
+    /* Linux stops the timer if it expires while its signal is ignored. */
+    CHECK_EQ(setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL), 0);
     change_files();
 
     int ends[2];

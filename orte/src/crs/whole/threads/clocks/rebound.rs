@@ -87,20 +87,25 @@ fn rebind_all() -> io::Result<()> {
     deadline::prepare()?;
     let bit = clock_bit().ok_or_else(|| io::Error::other("a condition variable shows no clock"))?;
     CLOCK_BIT.get_or_init(|| bit);
-    let mut bindings = Vec::new();
+    let (mut bindings, mut outcome) = (Vec::new(), Ok(()));
     for (&(name, role, replacement), kept) in FUNCTIONS.iter().zip(&ORIGINALS) {
         let original = match role {
             // Programs use these names for things of their own.
             Role::Clock | Role::Times => rebind::definition(name),
-            _ => rebind::foremost(name)?,
+            _ => rebind::foremost(name).unwrap_or_else(|error| {
+                outcome = Err(error);
+                None
+            }),
         };
         let Some(original) = original else { continue };
         kept.store(original, SeqCst);
         bindings.push(Binding { name, original, replacement: replacement as usize });
     }
+    // A snapshot that is refused for the clocks stops the threads too, and must cut no call short.
+    bindings.retain(|binding| outcome.is_ok() || binding.name == c"syscall");
     // SAFETY: each replacement calls its original, and this library is never unloaded. It is only
     // rebound while the library starts.
-    unsafe { rebind::rebind(&bindings) }
+    unsafe { rebind::rebind(&bindings) }.and(outcome)
 }
 
 /// The layout differs between releases of glibc, so two variables are compared.
