@@ -57,7 +57,8 @@ pub(crate) fn words() -> Result<Vec<OsString>> {
 impl Job {
     /// Runs the job in the virtual machine, with the mounts that `tests/labs/nfs` lists.
     pub fn in_nfs_lab(self) -> Result<Job> {
-        const SECONDS: u64 = 600;
+        // Emulation needs both CPUs, and is several times slower beside another test's ranks.
+        const SECONDS: u64 = 1200;
         require_vm()?;
         // The namespace hides the server's processes from the search for leftovers.
         let mut words = vec![source_dir().join("labs/nfs").into()];
