@@ -44,6 +44,7 @@ mod pmi;
 mod pubsub;
 mod ras;
 mod rmaps;
+mod samples;
 mod snapc;
 mod wire;
 

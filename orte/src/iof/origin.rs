@@ -5,18 +5,14 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use opal::help::Result;
 use serde::{Deserialize, Serialize};
 
 use super::spool::{Prefix, Spool, State};
-use crate::error;
-
-/// A file is known again by so many blocks of this size, which is all of a small one.
-const SAMPLES: u64 = 64;
-const BLOCK: u64 = 4096;
+use crate::{error, samples};
 
 pub enum Origin {
     /// No restart needs it again, or it is a device such as `/dev/null`.
@@ -202,15 +198,11 @@ fn is_device() -> bool {
     !io::stdin().is_terminal() && kind.is_none_or(|kind| kind.is_char_device() || kind.is_dir())
 }
 
-/// The checksum of blocks that are spread evenly over the first `len` bytes.
+/// One checksum of the blocks by which the first `len` bytes are known.
 fn digest(file: &File, len: u64) -> io::Result<u32> {
-    let (blocks, mut hasher) = (len.div_ceil(BLOCK), crc32fast::Hasher::new());
-    let count = blocks.min(SAMPLES);
-    for index in 0..count {
-        let start = index * (blocks - 1) / (count - 1).max(1) * BLOCK;
-        let mut block = vec![0; (len - start).min(BLOCK) as usize];
-        file.read_exact_at(&mut block, start)?;
-        hasher.update(&block);
+    let mut hasher = crc32fast::Hasher::new();
+    for block in samples::blocks(file, len) {
+        hasher.update(&block?);
     }
     Ok(hasher.finalize())
 }

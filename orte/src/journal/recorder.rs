@@ -116,9 +116,9 @@ impl Recorder {
         })
     }
 
-    /// Ends the epoch, and begins one with the log at `next`, in which no change is under way. It
-    /// gives the files that must be synced before the old epoch's changes are durable, and whether
-    /// its log could be sealed.
+    /// Ends the epoch, and begins one with the log at `next`. A change that is under way stays open
+    /// in the old log, and the new one has it only if it is announced again. It gives the files that
+    /// must be synced before the old epoch's changes are durable, and whether its log could be sealed.
     pub fn cut(&mut self, next: PathBuf) -> (BTreeSet<PathBuf>, io::Result<()>) {
         self.settle_idle();
         let (next, mut epoch) = (self.log.next(next), std::mem::take(&mut self.epoch));

@@ -13,23 +13,28 @@ use super::record::{Author, Entry, Record, VERSION, frame};
 use super::recorder::{Naming, Recorder};
 use super::{Journal, Rollback};
 
-const OLD: &str = "old contents";
+pub const OLD: &str = "old contents";
 
-struct Job {
+pub struct Job {
     top: TempDir,
     journal: Journal,
-    file: PathBuf,
+    pub file: PathBuf,
 }
 
 impl Job {
-    /// One that has rewritten a file and added to it in epoch 1, and has not recorded the outcome.
-    fn new() -> Self {
+    /// One that has not yet changed its file, which holds [`OLD`].
+    pub fn idle() -> Self {
         let top = tempfile::tempdir().unwrap();
         let real = top.path().canonicalize().unwrap();
         let (journal, file) = (Journal::of(&real.join("job")), real.join("file"));
         fs::create_dir(&journal.job).and_then(|()| journal.create()).unwrap();
         fs::write(&file, OLD).unwrap();
-        let this = Self { top, journal, file };
+        Self { top, journal, file }
+    }
+
+    /// One that has rewritten a file and added to it in epoch 1, and has not recorded the outcome.
+    fn new() -> Self {
+        let this = Self::idle();
         let mut recorder = this.recorder(1);
         let identity =
             recorder.changing(&this.file, || Ok(Some(this.file.clone()))).unwrap().unwrap();
@@ -43,7 +48,7 @@ impl Job {
         this
     }
 
-    fn recorder(&self, epoch: u64) -> Recorder {
+    pub fn recorder(&self, epoch: u64) -> Recorder {
         let writer = Writer::new(log::path_of(&self.journal, epoch, "host"), false);
         Recorder::new(self.journal.clone(), writer, u64::MAX).unwrap()
     }
@@ -76,7 +81,7 @@ impl Job {
         }
     }
 
-    fn undo(&self, epoch: u64) -> Result<bool, String> {
+    pub fn undo(&self, epoch: u64) -> Result<bool, String> {
         self.rollback().undo(epoch, &self.journal.job.join(format!("undone/{epoch}")))
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -16,10 +16,6 @@ use super::record::{Descriptor, Mapped, OpenFile, Source, Target};
 use crate::error;
 use crate::inode::{Stamp, Status};
 use crate::sstore::carried;
-
-/// An open file is known by so many blocks of this size, which is all of a small one.
-const SAMPLES: u64 = 64;
-const BLOCK: u64 = 4096;
 
 /// A larger mapped file is known by its length and time alone.
 const LARGEST_SUMMED: u64 = 1 << 30;
@@ -121,17 +117,9 @@ fn executable(mut file: File) -> io::Result<File> {
     io::copy(&mut file, &mut copy).map(|_| copy)
 }
 
-/// The checksums of blocks that are spread evenly over the first `len` bytes.
+/// The checksums of the blocks by which the first `len` bytes are known.
 fn samples(file: &File, len: u64) -> io::Result<Vec<u32>> {
-    let blocks = len.div_ceil(BLOCK);
-    let count = blocks.min(SAMPLES);
-    let sample = |index: u64| {
-        let start = index * (blocks - 1) / (count - 1).max(1) * BLOCK;
-        let mut block = vec![0; (len - start).min(BLOCK) as usize];
-        file.read_exact_at(&mut block, start)?;
-        Ok(crc32fast::hash(&block))
-    };
-    (0..count).map(sample).collect()
+    crate::samples::blocks(file, len).map(|block| Ok(crc32fast::hash(&block?))).collect()
 }
 
 /// How the program has a file open.

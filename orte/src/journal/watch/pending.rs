@@ -62,19 +62,12 @@ mod tests {
     use super::super::effects::Effect;
     use super::super::tracker::Tracker;
     use super::*;
-    use crate::journal::log::{Writer, path_of};
-    use crate::journal::{Journal, Rollback};
+    use crate::journal::tests::{Job, OLD};
 
     #[test]
     fn a_call_that_ends_after_a_cut_is_undone() {
-        let top = tempfile::tempdir().unwrap();
-        let [job, file] = ["job", "file"].map(|it| top.path().canonicalize().unwrap().join(it));
-        let journal = Journal::of(&job);
-        fs::create_dir(&job).and_then(|()| journal.create()).unwrap();
-        fs::write(&file, "old").unwrap();
-        let writer = Writer::new(path_of(&journal, 1, "host"), false);
-        let recorder = Recorder::new(journal, writer, u64::MAX).unwrap();
-        let mut tracker = Tracker::new(recorder, "host".into(), 1);
+        let job = Job::idle();
+        let mut tracker = Tracker::new(job.recorder(1), "host".into(), 1);
 
         // A thread that waits in `read` stands for one that is slow to delete the file.
         let ((mut input, output), (sender, id)) =
@@ -88,22 +81,13 @@ mod tests {
         while caller.is_in(call) != Some(true) {
             assert!(began.elapsed() < Duration::from_secs(20));
         }
-        tracker.hold(0, caller, call, Ok(vec![Effect::Name(file.clone(), Naming::Delete)]));
+        tracker.hold(0, caller, call, Ok(vec![Effect::Name(job.file.clone(), Naming::Delete)]));
         tracker.cut(2);
-        fs::remove_file(&file).unwrap();
+        fs::remove_file(&job.file).unwrap();
         drop(output);
         assert!(thread.join().is_ok() && tracker.close());
 
-        let rollback = Rollback {
-            job: job.clone().into(),
-            cut: 1,
-            takes_shared: true,
-            hosts: None,
-            keep: Vec::new(),
-            is_lenient: false,
-            has_gap: false,
-        };
-        rollback.undo(3, &job.join("undone")).unwrap();
-        assert_eq!(fs::read_to_string(&file).unwrap(), "old");
+        job.undo(3).unwrap();
+        assert_eq!(fs::read_to_string(&job.file).unwrap(), OLD);
     }
 }
