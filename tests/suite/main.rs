@@ -2,6 +2,7 @@
 
 mod abi;
 mod across;
+mod adapters;
 mod budgets;
 mod c;
 mod control;
@@ -17,6 +18,7 @@ mod lab;
 mod launch;
 mod manual;
 mod packages;
+mod pmix;
 mod prebuilt;
 mod process_state;
 mod processes;
@@ -25,7 +27,11 @@ mod replay;
 mod resources;
 mod restart;
 mod scale;
+mod schedulers;
+mod scripts;
+mod secrets;
 mod shmem;
+mod site;
 mod startup;
 mod tcp;
 mod undo;
@@ -48,6 +54,10 @@ fn main() -> ExitCode {
         diagnosis::trials(),
         floods::trials(),
         tcp::trials(),
+        schedulers::trials(),
+        pmix::trials(),
+        secrets::trials(),
+        adapters::trials(),
         workloads,
         scale::trials(),
         abi::trials(),
@@ -71,7 +81,9 @@ fn main() -> ExitCode {
         replay::trials(),
         resources::trials(),
         restart::trials(),
+        scripts::trials(),
         shmem::trials(),
+        site::trials(),
         startup::trials(),
         undo::trials(),
         upgrades::trials(),

@@ -1,0 +1,7 @@
+//! Ranks that a PMIx launcher starts.
+
+use libtest_mimic::Trial;
+
+pub fn trials() -> Vec<Trial> {
+    Vec::new()
+}
