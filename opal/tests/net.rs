@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use opal::mca::Settings;
 use opal::net::{Connector, Event, Network, PeerId};
-use opal::sys::registry::{Held, Resource, inventory};
+use opal::sys::registry::{Resource, inventory};
 use socket2::{Domain, SockRef, Socket, Type};
 
 const KEY: [u8; 16] = [7; 16];
@@ -49,20 +49,20 @@ fn events(ends: &mut [Connector], count: usize) -> Vec<(usize, Event)> {
 }
 
 /// The two ends of the next connection, after checking that bytes cross it.
-fn connection(ends: &mut [Connector], expected: u64) -> Vec<Held<TcpStream>> {
+fn connection(ends: &mut [Connector], expected: u64) -> Vec<opal::net::Socket> {
     let streams = events(ends, 2).into_iter().map(|(at, event)| match event {
-        Event::Connected { peer, generation, stream } => {
+        Event::Connected { peer, generation, mut stream } => {
             assert_eq!((peer, generation), (id(1 - at), expected));
-            (&*stream).write_all(&[at as u8]).unwrap();
+            stream.write_all(&[at as u8]).unwrap();
             stream
         }
         Event::Failed { tried, .. } => panic!("{tried}"),
     });
-    let streams: Vec<_> = streams.collect();
-    for (at, stream) in streams.iter().enumerate() {
+    let mut streams: Vec<_> = streams.collect();
+    for (at, stream) in streams.iter_mut().enumerate() {
         poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLIN)], 60_000u16).unwrap();
         let mut byte = [9];
-        (&**stream).read_exact(&mut byte).unwrap();
+        stream.read_exact(&mut byte).unwrap();
         assert_eq!(byte, [1 - at as u8]);
     }
     streams
@@ -125,7 +125,7 @@ fn every_loopback_address_carries_tcp_and_udp() {
         let mut ends =
             [0, 1].map(|rank| Connector::open(&network, KEY, id(rank), PATIENT).unwrap());
         dial(&mut ends, 1, 0);
-        assert_eq!(connection(&mut ends, 1)[1].peer_addr().unwrap().ip(), only);
+        assert_eq!(connection(&mut ends, 1)[1].peer_address().unwrap().ip(), only);
 
         let [from, to] = [(); 2].map(|()| network.bind_udp().unwrap());
         let contact = network.contact(to.local_addr().unwrap().port());
@@ -140,10 +140,10 @@ fn a_connection_is_ready_for_use_and_leaves_the_connector_asleep() {
     let ends = std::thread::spawn(|| [open(0, PATIENT), open(1, PATIENT)]);
     let mut ends = ends.join().unwrap();
     dial(&mut ends, 0, 1);
-    let streams = connection(&mut ends, 1);
+    let mut streams = connection(&mut ends, 1);
     dial(&mut ends, 0, 1);
-    for (stream, end) in streams.iter().zip(&ends) {
-        let socket = SockRef::from(stream);
+    for (stream, end) in streams.iter_mut().zip(&ends) {
+        let socket = SockRef::from(&*stream);
         assert!(socket.nonblocking().unwrap() && socket.tcp_nodelay().unwrap());
         assert!(socket.keepalive().unwrap());
         assert_eq!(socket.tcp_user_timeout().unwrap(), Some(PATIENT));
@@ -151,7 +151,7 @@ fn a_connection_is_ready_for_use_and_leaves_the_connector_asleep() {
             assert_eq!(fcntl(fd, FcntlArg::F_GETFD), Ok(libc::FD_CLOEXEC));
             assert!(inventory().0.contains(&Resource::Descriptor(fd.as_raw_fd())));
         }
-        (&**stream).write_all(b"for the user").unwrap();
+        stream.write_all(b"for the user").unwrap();
         assert!(!readable(end, 300));
     }
 }

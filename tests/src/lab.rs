@@ -14,7 +14,7 @@ pub fn cluster() -> Result<PathBuf> {
     if !nix::unistd::geteuid().is_root() || !probe.output().is_ok_and(|it| it.status.success()) {
         return Err(missing("root, with the right to make namespaces, for the cluster lab"));
     }
-    require(&[
+    require_programs(&[
         ("ss", "iproute2"),
         ("nft", "nftables"),
         ("sshd", "openssh-server"),
@@ -25,7 +25,7 @@ pub fn cluster() -> Result<PathBuf> {
 
 /// The error that skips the test, unless Slurm is installed.
 pub fn require_slurm() -> Result<()> {
-    require(&[
+    require_programs(&[
         ("slurmctld", "slurmctld"),
         ("slurmd", "slurmd"),
         ("srun", "slurm-client"),
@@ -38,7 +38,8 @@ pub fn complained(stderr: &str) -> bool {
     stderr.lines().any(|line| line.starts_with("cluster: "))
 }
 
-fn require(programs: &[(&str, &str)]) -> Result<()> {
+/// The error that skips the test, unless each program is installed. Its package follows its name.
+pub fn require_programs(programs: &[(&str, &str)]) -> Result<()> {
     let installed = |program| {
         ["/usr/bin", "/usr/sbin", "/bin"].iter().any(|dir| Path::new(dir).join(program).exists())
     };

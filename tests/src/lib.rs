@@ -12,6 +12,7 @@ mod trial;
 mod vm;
 
 pub use job::{Job, Running};
+pub use lab::require_programs;
 pub use libtest_mimic::Trial;
 pub use outcome::Outcome;
 pub use tree::{

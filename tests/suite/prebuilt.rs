@@ -128,6 +128,8 @@ fn such_a_job_spans_hosts() -> Result<()> {
         flags='--no-redirect --mca orte_direct_modex_cutoff 1 --map-by node'
         mpirun $flags --host node1:2,node2 "$own" 2> err | cut -d' ' -f2,8 | sort > out
         is "$(xargs < out) $(grep -c 'its own MPI library' err)" '0/3 2 1/3 1 2/3 2 1'
+        mpirun $flags --encrypt --host node1,node2 "$own" > out 2> err || grep -q 'would not encrypt' err
+        is "$(< out)" ''
     "#;
     with_own_library(text)?.on_cluster()?.run()?.exited(0)
 }

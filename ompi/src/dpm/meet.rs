@@ -2,7 +2,7 @@
 //! passed as a closure, which only the root runs, and its error is every member's.
 
 use std::collections::HashSet;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,8 @@ use orte::client::{Brood, Spawn};
 use orte::name::Name;
 
 use super::failure;
-use super::port::{Caller, bad_port};
+use super::line::{Lent, Line};
+use super::port::bad_port;
 use super::talk::{decode, encode};
 use crate::engine::{CommId, Context, Inside};
 use crate::group::Group;
@@ -21,12 +22,6 @@ type Roster = (u64, Vec<Name>);
 
 /// A port's name, and how long to wait for the other side.
 type Appointment<'a> = (&'a [u8], Option<Duration>);
-
-/// The socket between two roots.
-enum Line {
-    Own(Caller),
-    Lent(RawFd),
-}
 
 fn deadline(timeout: Option<Duration>) -> Option<Instant> {
     Instant::now().checked_add(timeout?)
@@ -45,13 +40,12 @@ impl Inside<'_> {
             let deadline = deadline(timeout);
             loop {
                 // A caller may have given up while it waited. So it is asked first.
-                let caller = inside.answer(name, deadline)?;
-                let socket = caller.as_raw_fd();
-                let asked = inside.converse(socket, Some(&[]), false, None);
+                let mut caller = inside.answer(name, deadline)?;
+                let asked = inside.converse(&mut caller, Some(&[]), false, None);
                 if let Ok(theirs) =
-                    asked.and_then(|_| inside.converse(socket, Some(roster), true, None))
+                    asked.and_then(|_| inside.converse(&mut caller, Some(roster), true, None))
                 {
-                    return Ok((Line::Own(caller), theirs));
+                    return Ok((caller, theirs));
                 }
             }
         })
@@ -67,23 +61,22 @@ impl Inside<'_> {
         self.meet_group(comm, root, ErrorClass::Port, |inside, roster| {
             let (name, timeout) = port()?;
             let deadline = deadline(timeout);
-            let line = inside.call(name, deadline)?;
-            let asked = inside.converse(line.as_raw_fd(), None, true, deadline);
-            let theirs =
-                asked.and_then(|_| inside.converse(line.as_raw_fd(), Some(roster), true, None));
+            let mut line = inside.call(name, deadline)?;
+            let asked = inside.converse(&mut line, None, true, deadline);
+            let theirs = asked.and_then(|_| inside.converse(&mut line, Some(roster), true, None));
             let theirs = theirs
                 .map_err(|why| bad_port(format_args!("nobody has accepted at the port: {why}")))?;
-            Ok((Line::Own(line), theirs))
+            Ok((line, theirs))
         })
     }
 
     /// An intercommunicator with the process at the other end of a socket, which makes the same call.
     pub fn join(&mut self, socket: RawFd) -> Result<CommId> {
         self.meet_group(CommId::SELF, 0, ErrorClass::Other, |inside, roster| {
-            let theirs = inside.converse(socket, Some(roster), true, None);
+            let theirs = inside.converse(&mut Lent(socket), Some(roster), true, None);
             let theirs = theirs
                 .map_err(|why| failure(format_args!("cannot join over fd {socket}: {why}")))?;
-            Ok((Line::Lent(socket), theirs))
+            Ok((Lent(socket), theirs))
         })
     }
 
@@ -142,12 +135,12 @@ impl Inside<'_> {
     }
 
     /// `greet` gets the root a line to the other root, and trades rosters over it.
-    fn meet_group(
+    fn meet_group<L: Line>(
         &mut self,
         comm: CommId,
         root: u32,
         class: ErrorClass,
-        greet: impl FnOnce(&mut Self, &[u8]) -> Result<(Line, Vec<u8>)>,
+        greet: impl FnOnce(&mut Self, &[u8]) -> Result<(L, Vec<u8>)>,
     ) -> Result<CommId> {
         self.check_root(comm, root)?;
         let group = self.comm(comm)?.group().clone();
@@ -169,11 +162,8 @@ impl Inside<'_> {
         self.dpm.has_met = true;
         let (context, remote) = (Context::from_bits(context), Group::new(members));
         self.introduce(context, (comm, root), remote, |inside, cards| {
-            let socket = match line.as_ref().expect("the root has a line") {
-                Line::Own(stream) => stream.as_raw_fd(),
-                Line::Lent(socket) => *socket,
-            };
-            let theirs = inside.converse(socket, Some(cards), true, None);
+            let line = line.as_mut().expect("the root has a line");
+            let theirs = inside.converse(line, Some(cards), true, None);
             theirs.map_err(|why| failure(format_args!("the other group is lost: {why}")))
         })
     }

@@ -3,7 +3,6 @@
 //! The service thread admits callers, so they can tell a busy port from a closed one.
 
 use std::collections::VecDeque;
-use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -26,7 +25,7 @@ const HOST: PeerId = PeerId(0, 0);
 /// The patience of calls where the parameter sets no limit.
 const LONGEST_CALL: u32 = 60;
 
-pub(super) type Caller = Held<TcpStream>;
+pub(super) type Caller = net::Socket;
 
 /// An open port.
 pub(super) struct Port {
@@ -58,7 +57,7 @@ impl Drop for Port {
         let mut lobby = lock(&self.lobby);
         lobby.connector.stop_listening();
         for caller in lobby.callers.take().into_iter().flatten() {
-            let _ = caller.shutdown(std::net::Shutdown::Both);
+            caller.shut_down();
         }
     }
 }

@@ -92,8 +92,9 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
             true => (format!("the {locals} ranks on {host}"), "sm"),
             false => (format!("{host} and the other hosts"), "tcp"),
         };
+        let sort = if settings.btl_encrypt { "encrypted " } else { "" };
         return Err(failure(format_args!(
-            "the btl parameter leaves no transport between {whom}; add {remedy} to it"
+            "the btl parameter leaves no {sort}transport between {whom}; add {remedy} to it"
         )));
     }
     Kind::ALL.into_iter().try_for_each(|kind| publish(client, &mut network, kind, key(kind)))?;
@@ -140,7 +141,10 @@ pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
     let (me, patience) = (peer_id(job.name()), settings.btl_tcp_connect_timeout);
     let network = net::Network::new(settings).map_err(|error| cannot(&error))?;
     let connector = Connector::open(&network, *job.key(), me, Duration::from_secs(patience.into()));
-    let connector = connector.map_err(|error| cannot(&error))?;
+    let mut connector = connector.map_err(|error| cannot(&error))?;
+    if !settings.btl_encrypt {
+        connector.allow_plaintext();
+    }
     Tcp::open(connector, me, job.hostname(), numbering(client, Kind::Tcp))
         .map_err(|error| cannot(&error))
 }
@@ -148,7 +152,9 @@ pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
 /// A transport that was demanded must open, even if it then has nothing to carry.
 fn open_network(client: &Client, settings: &Settings, needed: bool) -> Result<Network> {
     let wanted = |name| settings.btl.demands(name) || needed && settings.btl.allows(name);
-    let openib = if wanted("openib") { open_openib(client, settings) } else { None };
+    // Verbs cannot encrypt. Without our address there, no peer takes that way to us either.
+    let uses_verbs = wanted("openib") && !settings.btl_encrypt;
+    let openib = if uses_verbs { open_openib(client, settings) } else { None };
     let tcp = wanted("tcp").then(|| open_tcp(client, settings)).transpose()?;
     Ok(if needed { Network::new(openib, tcp) } else { Network::default() })
 }

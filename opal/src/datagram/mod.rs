@@ -2,7 +2,7 @@
 //! or clock: datagrams and the time go in, and datagrams, events and a deadline come out.
 //!
 //! - Each datagram is signed with the job's key, and names its sender. The first one makes a record
-//!   of the sender; a stranger's is dropped unanswered. Nothing is encrypted.
+//!   of the sender; a stranger's is dropped unanswered. Encrypting messages is left to the user.
 //! - Each start of a process has a higher *incarnation*. Only a datagram that names the receiver's
 //!   is acted on, so two processes first exchange a `Hello` and an `Ack`, and nothing that was meant
 //!   for an earlier incarnation is delivered to a later one.

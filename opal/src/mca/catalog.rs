@@ -10,6 +10,8 @@ use super::{Components, Shown};
 super::settings::catalog! {
     /// The transports to use: a list such as `self,sm`, or `^sm` for all but those named.
     btl: Components = "";
+    /// Whether MPI and OpenSHMEM traffic between hosts is encrypted. It then all goes over TCP.
+    btl_encrypt: bool = "false";
     /// Above 0, report on standard error what the transports do.
     btl_base_verbose: u32 = "0";
     /// The devices and ports for verbs, such as `mlx5_0,mlx5_1:2`. Unset, all that are active.

@@ -41,9 +41,9 @@ pub enum Event {
         peer: PeerId,
         /// Above that of every earlier connection with this peer.
         generation: u64,
-        /// Non-blocking, with no Nagle delay, and with keep-alive and a user timeout set. Nothing
-        /// past the handshake has been read.
-        stream: Held<TcpStream>,
+        /// It has no Nagle delay, and has keep-alive and a user timeout set. Nothing past the
+        /// handshake has been read.
+        stream: super::Socket,
     },
     /// Patience ran out. The peer may be dialled again.
     Failed {
@@ -67,8 +67,8 @@ struct Wire {
     connecting: bool,
 }
 
-/// Makes authenticated connections, in both directions. It never blocks and has no thread: its
-/// descriptor is readable whenever [`poll`](Self::poll) has work.
+/// Makes authenticated and encrypted connections, in both directions. It never blocks and has no
+/// thread: its descriptor is readable whenever [`poll`](Self::poll) has work.
 pub struct Connector {
     network: Network,
     me: PeerId,
@@ -116,8 +116,6 @@ impl Connector {
     ) -> Result<Self> {
         let patience = if patience.is_zero() { FOR_EVER } else { patience.min(FOR_EVER) };
         let assemble = || -> io::Result<Self> {
-            let mut seed = [0; 16];
-            getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
             let poller = Held::new(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?));
             let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
             let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
@@ -132,7 +130,7 @@ impl Connector {
                 me,
                 contact: network.contact(port),
                 patience,
-                board: Switchboard::new(key, me, seed, patience),
+                board: Switchboard::new(key, me, patience),
                 poller,
                 listener,
                 resume: None,
@@ -150,6 +148,11 @@ impl Connector {
     /// What peers need in order to dial us.
     pub fn contact(&self) -> Contact {
         self.contact.clone()
+    }
+
+    /// From now on, what follows a handshake is encrypted only if the other end asks for that.
+    pub fn allow_plaintext(&mut self) {
+        self.board.encrypts = false;
     }
 
     /// From now on, callers of other jobs are admitted if they hold `key`.
@@ -357,8 +360,10 @@ impl Connector {
                 }
                 Action::Close(id) => drop(self.remove_wire(id)),
                 Action::Adopt { line, peer, generation } => {
+                    let cipher = self.board.take_cipher(line);
                     if let Some(stream) = self.remove_wire(line) {
-                        tracing::debug!("connection {generation} with {peer:?}: {:?}", *stream);
+                        let stream = super::Socket::new(stream, cipher);
+                        tracing::debug!("connection {generation} with {peer:?}: {stream:?}");
                         self.events.push(Event::Connected { peer, generation, stream });
                     }
                 }

@@ -1,33 +1,36 @@
-//! The messages by which two ends prove that they hold the key and are who the other expects.
-//! Owns no socket or clock, and does not decide which connection is kept.
+//! The messages by which two ends find that they hold the key and are who the other expects. Owns
+//! no socket or clock, and does not decide which connection is kept.
 //!
-//! | Message | From | Body |
+//! | Message | From | What it is |
 //! |---|---|---|
-//! | hello | caller | `SKEINet`, the version, the caller's and the callee's name, a nonce |
-//! | challenge | callee | a nonce, a generation |
-//! | proof | caller | a generation |
-//! | verdict | callee, if it is the judge | a generation |
+//! | hello | caller | `SKEINet`, the version, the caller's and the callee's name; then the first message of the key exchange, which covers those |
+//! | challenge | callee | The second message of the key exchange |
+//! | proof | caller | A record, which a recording of a hello cannot be followed with |
+//! | verdict | callee, if it is the judge | A record |
 //!
-//! Each body is followed by a code that covers it and, through the previous code, all that went
-//! before. As each end adds a nonce, a recording gets no further than a challenge. The judge's last
-//! message numbers the connection; any other gives the newest generation that its sender knows.
+//! Each carries a generation, and a byte that says whether its sender wants the connection
+//! encrypted. The judge's last message numbers the connection; the challenge or the proof of the
+//! other end gives the newest generation that it knows.
 
-use super::{PeerId, sign, verify};
+use std::mem;
 
-const MAGIC: &[u8; 8] = b"SKEINet\x01";
-const MAC: usize = 16;
+use super::PeerId;
+use super::noise::{Cipher, EXCHANGE_OVERHEAD, Exchange, Forged, TAG};
+
+const MAGIC: &[u8; 8] = b"SKEINet\x02";
+/// The part of a hello that is not encrypted.
+const NAMES: usize = MAGIC.len() + 2 * 16;
+const PAYLOAD: usize = 8 + 1;
 
 /// The length of the longest message, which is the hello.
-pub(super) const LONGEST: usize = MAGIC.len() + 3 * 16 + MAC;
+pub(super) const LONGEST: usize = NAMES + EXCHANGE_OVERHEAD + PAYLOAD;
 
-pub(super) type Nonce = [u8; 16];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Message {
+/// The next message, and what makes or reads it.
+enum Next {
     Hello,
-    Challenge,
-    Proof,
-    Verdict,
+    Challenge(Exchange),
+    Proof(Cipher),
+    Verdict(Cipher),
 }
 
 /// A whole, authentic message.
@@ -39,28 +42,22 @@ pub(super) enum Heard {
     Verdict(u64),
 }
 
-/// The other end lacks the key, wants another peer, or speaks something else.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Stranger;
-
 /// One end of one handshake.
 pub(super) struct Handshake {
     key: [u8; 16],
-    /// The key that a caller of another job proves instead, if such callers are admitted.
+    /// The key that a caller of another job holds instead, if such callers are admitted.
     guest_key: Option<[u8; 16]>,
     me: PeerId,
-    nonce: Nonce,
-    /// The code of the last message, in either direction.
-    chain: [u8; MAC],
-    next: Message,
+    /// Whether we, or the other end in what it has said so far, want the connection encrypted.
+    encrypts: bool,
+    next: Next,
     partial: Vec<u8>,
 }
 
 impl Handshake {
     /// An end that goes on with [`hello`](Self::hello) if it calls, and by receiving if not.
-    pub fn new(key: [u8; 16], me: PeerId, nonce: Nonce) -> Self {
-        let (chain, partial) = ([0; MAC], Vec::new());
-        Self { key, guest_key: None, me, nonce, chain, next: Message::Hello, partial }
+    pub fn new(key: [u8; 16], me: PeerId, encrypts: bool) -> Self {
+        Self { key, guest_key: None, me, encrypts, next: Next::Hello, partial: Vec::new() }
     }
 
     /// The same end, for which a caller of another job must have this key.
@@ -70,75 +67,100 @@ impl Handshake {
 
     /// The caller's first message.
     pub fn hello(&mut self, peer: PeerId) -> Vec<u8> {
-        self.seal([&MAGIC[..], &name(self.me), &name(peer), &self.nonce].concat())
+        let names = [&MAGIC[..], &name(self.me), &name(peer)].concat();
+        let mut exchange = Exchange::new(&self.key, &names, true);
+        let message = [names, exchange.write(&self.payload(0))].concat();
+        self.next = Next::Challenge(exchange);
+        message
     }
 
     /// The answer to the message just heard.
     pub fn answer(&mut self, generation: u64) -> Vec<u8> {
-        let nonce = if self.next == Message::Challenge { &self.nonce[..] } else { &[] };
-        self.seal([nonce, &generation.to_le_bytes()].concat())
+        let payload = self.payload(generation);
+        let message;
+        (message, self.next) = match mem::replace(&mut self.next, Next::Hello) {
+            Next::Hello => unreachable!("a message has been heard"),
+            Next::Challenge(mut exchange) => {
+                (exchange.write(&payload), Next::Proof(exchange.finish()))
+            }
+            Next::Proof(mut cipher) | Next::Verdict(mut cipher) => {
+                (cipher.encrypt(&payload), Next::Verdict(cipher))
+            }
+        };
+        message
+    }
+
+    fn payload(&self, generation: u64) -> Vec<u8> {
+        [&generation.to_le_bytes()[..], &[self.encrypts.into()]].concat()
     }
 
     /// How many bytes the next message still lacks.
     pub fn wanted(&self) -> usize {
         let length = match self.next {
-            Message::Hello => LONGEST,
-            Message::Challenge => 16 + 8 + MAC,
-            Message::Proof | Message::Verdict => 8 + MAC,
+            Next::Hello => LONGEST,
+            Next::Challenge(_) => EXCHANGE_OVERHEAD + PAYLOAD,
+            Next::Proof(_) | Next::Verdict(_) => TAG + PAYLOAD,
         };
         length - self.partial.len()
     }
 
-    /// Takes at most [`wanted`](Self::wanted) bytes.
-    pub fn receive(&mut self, bytes: &[u8]) -> Result<Option<Heard>, Stranger> {
-        let missing = self.wanted().checked_sub(bytes.len()).ok_or(Stranger)?;
+    /// Takes at most [`wanted`](Self::wanted) bytes. An error means that the other end lacks the
+    /// key, wants another peer, or speaks something else.
+    pub fn receive(&mut self, bytes: &[u8]) -> Result<Option<Heard>, Forged> {
+        let missing = self.wanted().checked_sub(bytes.len()).ok_or(Forged)?;
         self.partial.extend(bytes);
-        if self.next == Message::Hello && self.partial.iter().zip(MAGIC).any(|(a, b)| a != b) {
-            return Err(Stranger);
+        if matches!(self.next, Next::Hello) && self.partial.iter().zip(MAGIC).any(|(a, b)| a != b) {
+            return Err(Forged);
         }
         if missing > 0 {
             return Ok(None);
         }
-        let message = std::mem::take(&mut self.partial);
-        let (body, mac) = message.split_last_chunk().ok_or(Stranger)?;
-        let word = |index: usize| u64::from_le_bytes(body.as_chunks().0[index]);
-        if self.next == Message::Hello && word(1) != self.me.0 {
-            self.key = self.guest_key.unwrap_or(self.key);
-        }
-        if !verify(&self.key, &[MAGIC, &[self.next as u8], &self.chain, body], mac) {
-            return Err(Stranger);
-        }
-        let heard = match self.next {
-            Message::Hello => {
-                let (caller, callee) = (PeerId(word(1), word(2)), PeerId(word(3), word(4)));
-                if callee != self.me || caller == self.me {
-                    return Err(Stranger);
-                }
-                Heard::Hello(caller)
+        let message = mem::take(&mut self.partial);
+        let heard;
+        (heard, self.next) = match mem::replace(&mut self.next, Next::Hello) {
+            Next::Hello => self.receive_hello(&message)?,
+            Next::Challenge(mut exchange) => {
+                let generation = self.note(&exchange.read(&message)?);
+                (Heard::Challenge(generation), Next::Proof(exchange.finish()))
             }
-            Message::Challenge => Heard::Challenge(word(2)),
-            Message::Proof => Heard::Proof(word(0)),
-            Message::Verdict => Heard::Verdict(word(0)),
+            Next::Proof(mut cipher) => {
+                (Heard::Proof(self.note(&cipher.decrypt(&message)?)), Next::Verdict(cipher))
+            }
+            Next::Verdict(mut cipher) => {
+                (Heard::Verdict(self.note(&cipher.decrypt(&message)?)), Next::Verdict(cipher))
+            }
         };
-        self.advance(*mac);
         Ok(Some(heard))
     }
 
-    fn seal(&mut self, mut body: Vec<u8>) -> Vec<u8> {
-        let mac = sign(&self.key, &[MAGIC, &[self.next as u8], &self.chain, &body]);
-        self.advance(mac);
-        body.extend(mac);
-        body
+    fn receive_hello(&mut self, message: &[u8]) -> Result<(Heard, Next), Forged> {
+        let (names, rest) = message.split_at(NAMES);
+        let (caller, callee) =
+            (PeerId(word(names, 1), word(names, 2)), PeerId(word(names, 3), word(names, 4)));
+        if callee != self.me || caller == self.me {
+            return Err(Forged);
+        }
+        let key = self.guest_key.filter(|_| caller.0 != self.me.0).unwrap_or(self.key);
+        let mut exchange = Exchange::new(&key, names, false);
+        self.note(&exchange.read(rest)?);
+        Ok((Heard::Hello(caller), Next::Challenge(exchange)))
     }
 
-    fn advance(&mut self, mac: [u8; MAC]) {
-        self.chain = mac;
-        self.next = match self.next {
-            Message::Hello => Message::Challenge,
-            Message::Challenge => Message::Proof,
-            Message::Proof | Message::Verdict => Message::Verdict,
-        };
+    /// Takes a message's payload, and gives its generation.
+    fn note(&mut self, payload: &[u8]) -> u64 {
+        self.encrypts |= payload[PAYLOAD - 1] != 0;
+        word(payload, 0)
     }
+
+    /// After the last message, the cipher of the connection, if either end wants one.
+    pub fn finish(self) -> Option<Cipher> {
+        let Next::Verdict(cipher) = self.next else { unreachable!("the proof has passed") };
+        self.encrypts.then_some(cipher)
+    }
+}
+
+fn word(bytes: &[u8], index: usize) -> u64 {
+    u64::from_le_bytes(bytes.as_chunks().0[index])
 }
 
 fn name(PeerId(job, rank): PeerId) -> [u8; 16] {

@@ -1,4 +1,4 @@
-//! The message authentication code: SipHash-2-4 with a 128-bit result.
+//! The signature of a datagram: SipHash-2-4 with a 128-bit result.
 
 use std::hash::Hasher;
 

@@ -1,5 +1,5 @@
 //! IP networking, for data and control alike. Owns the choice of interfaces and ports, and the
-//! making of authenticated TCP connections; knows nothing of what they carry.
+//! making of authenticated and encrypted connections; knows nothing of what they carry.
 //!
 //! `handshake`, `dial` and `switchboard` are the protocol, with no socket or clock. `connector`
 //! runs them on real ones.
@@ -11,7 +11,10 @@ mod handshake;
 mod interfaces;
 mod mac;
 mod network;
+mod noise;
 mod ports;
+mod records;
+mod socket;
 mod switchboard;
 #[cfg(test)]
 mod tests;
@@ -20,6 +23,8 @@ pub use connector::{Connector, Event};
 pub use contact::Contact;
 pub use mac::{sign, verify};
 pub use network::Network;
+pub use noise::{Cipher, Exchange, Forged};
+pub use socket::Socket;
 
 /// One end of a connection: a job, and a rank or a daemon's number in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

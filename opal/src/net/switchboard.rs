@@ -14,8 +14,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::dial::{Dial, LineId};
-use super::handshake::{Handshake, Heard, Stranger};
-use super::{PeerId, sign};
+use super::handshake::{Handshake, Heard};
+use super::{Cipher, Forged, PeerId};
 
 /// The most callers that may be yet to say hello. Beyond it the oldest is dropped.
 pub(super) const UNKNOWN_LIMIT: usize = 128;
@@ -36,7 +36,7 @@ pub(super) enum Action {
     Open(LineId, SocketAddr),
     Send(LineId, Vec<u8>),
     Close(LineId),
-    /// Hand the line to the user.
+    /// Hand the line to the user, with its [cipher](Switchboard::take_cipher).
     Adopt {
         line: LineId,
         peer: PeerId,
@@ -79,9 +79,9 @@ pub(super) struct Switchboard {
     pub peer_keys: BTreeMap<PeerId, [u8; 16]>,
     /// Whether a dial goes on once every address has failed.
     pub retries: bool,
+    /// Whether connections are encrypted even if the other end does not ask for it.
+    pub encrypts: bool,
     me: PeerId,
-    /// The secret from which nonces are made.
-    seed: [u8; 16],
     patience: Duration,
     now: Duration,
     next_line: LineId,
@@ -93,17 +93,19 @@ pub(super) struct Switchboard {
     waiting: VecDeque<(PeerId, Vec<SocketAddr>, u64)>,
     newest: BTreeMap<PeerId, u64>,
     actions: VecDeque<Action>,
+    /// Those of the encrypted lines that `actions` is to hand over.
+    ciphers: BTreeMap<LineId, Cipher>,
 }
 
 impl Switchboard {
-    pub fn new(key: [u8; 16], me: PeerId, seed: [u8; 16], patience: Duration) -> Self {
+    pub fn new(key: [u8; 16], me: PeerId, patience: Duration) -> Self {
         Self {
             key,
             guest_key: None,
             peer_keys: BTreeMap::new(),
             retries: true,
+            encrypts: true,
             me,
-            seed,
             patience,
             now: Duration::ZERO,
             next_line: 0,
@@ -114,11 +116,17 @@ impl Switchboard {
             waiting: VecDeque::new(),
             newest: BTreeMap::new(),
             actions: VecDeque::new(),
+            ciphers: BTreeMap::new(),
         }
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
+    }
+
+    /// The cipher of a line that has been adopted, if it is encrypted.
+    pub fn take_cipher(&mut self, line: LineId) -> Option<Cipher> {
+        self.ciphers.remove(&line)
     }
 
     /// Sets the time of the events that follow.
@@ -238,7 +246,7 @@ impl Switchboard {
                     self.broken(id, "replaced by a newer connection");
                 }
             }
-            (Err(Stranger) | Ok(Some(_)), _) => self.broken(id, "another program answered"),
+            (Err(Forged) | Ok(Some(_)), _) => self.broken(id, "another program answered"),
         }
     }
 
@@ -290,8 +298,7 @@ impl Switchboard {
             Role::Connecting(peer) => *self.peer_keys.get(&peer).unwrap_or(&self.key),
             _ => self.key,
         };
-        let nonce = sign(&self.seed, &[&id.to_le_bytes()]);
-        let handshake = Handshake::new(key, self.me, nonce).with_guests(self.guest_key);
+        let handshake = Handshake::new(key, self.me, self.encrypts).with_guests(self.guest_key);
         self.lines.insert(id, Line { role, since: self.now, handshake });
         id
     }
@@ -303,7 +310,8 @@ impl Switchboard {
     }
 
     fn adopt(&mut self, line: LineId, peer: PeerId, generation: u64) {
-        self.forget(line);
+        let cipher = self.forget(line).and_then(|line| line.handshake.finish());
+        self.ciphers.extend(cipher.map(|cipher| (line, cipher)));
         self.newest.insert(peer, generation);
         self.actions.push_back(Action::Adopt { line, peer, generation });
         if self.dials.get(&peer).is_some_and(|dial| dial.lines().any(|ours| ours == line)) {
@@ -332,14 +340,14 @@ impl Switchboard {
     }
 
     fn close(&mut self, id: LineId) {
-        if self.forget(id) {
+        if self.forget(id).is_some() {
             self.actions.push_back(Action::Close(id));
         }
     }
 
-    fn forget(&mut self, id: LineId) -> bool {
+    fn forget(&mut self, id: LineId) -> Option<Line> {
         self.unknown.remove(&id);
         self.greeted.remove(&id);
-        self.lines.remove(&id).is_some()
+        self.lines.remove(&id)
     }
 }

@@ -232,6 +232,8 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.launcher(&v.text());
         "-launcher-exec -bootstrap-exec" "PROGRAM" "the remote shell"
             => o.set("plm_rsh_agent", v.text());
+        "--encrypt" "" "encrypt messages between hosts, which then all go over TCP"
+            => o.set("btl_encrypt", "true".into());
         "-iface" "NAME" "the network interface for data and control"
             => o.set("btl_tcp_if_include", v.text());
     }

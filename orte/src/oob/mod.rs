@@ -1,5 +1,5 @@
-//! The control channel: reliable, ordered messages between the head, number 0, and its daemons.
-//! Owns the choice of a transport; knows nothing of what a message means.
+//! The control channel: reliable, ordered, encrypted messages between the head, number 0, and its
+//! daemons. Owns the choice of a transport; knows nothing of what a message means.
 //!
 //! Resets, loss and reordering cannot be seen from above. A peer that says nothing while nothing is
 //! sent to it is not noticed here.
@@ -119,7 +119,7 @@ impl Oob {
         format!("{}-{}", self.name, self.transport.contact())
     }
 
-    /// Starts to reach `peer`, which learns of us from our first message.
+    /// Starts to reach `peer`, which learns of us from our first message and must not call us too.
     pub fn connect(&mut self, peer: u32, contact: &str) -> Result<()> {
         match contact.split_once('-') {
             Some((name, address)) if name == self.name => self.transport.connect(peer, address),
@@ -132,7 +132,7 @@ impl Oob {
     }
 
     /// Queues a message. One for a peer that is closed or lost is dropped, and one that is longer
-    /// than 256 MiB loses the peer.
+    /// than about 256 MiB loses the peer.
     pub fn send(&mut self, peer: u32, message: Vec<u8>) {
         self.transport.send(peer, message);
     }

@@ -85,7 +85,9 @@ fn messages_of_every_size_go_both_ways_and_then_the_end() {
                 job.ends[daemon].send(0, message(daemon, length));
             }
             job.ends[daemon].close(0);
-            assert_eq!(job.ends[daemon].backlog(0), LENGTHS.iter().sum::<usize>() + 2);
+            // Over datagrams, the key exchange counts too.
+            let backlog = job.ends[daemon].backlog(0) - if oob == "ud" { 48 } else { 0 };
+            assert_eq!(backlog, LENGTHS.iter().sum::<usize>() + 2);
         }
         job.run_until(|job| job.events.iter().flatten().count() == 6 * (LENGTHS.len() + 1));
         job.run_until(|job| {

@@ -160,7 +160,11 @@ impl Head<'_> {
                         if let Event::Request { rank, request: Request::Finalize } = event {
                             self.diagnosis.forget(rank);
                         }
-                        if let Event::JoinedByPmi { rank } = event
+                        if let (Event::JoinedByPmi { .. }, Some(why), Some(_)) =
+                            (&event, self.prebuilt.objection(), &self.hosts.remote)
+                        {
+                            self.job.interrupt(Failure::new(1, why), now);
+                        } else if let Event::JoinedByPmi { rank } = event
                             && rank < self.job.first_size()
                         {
                             self.prebuilt.notice().iter().for_each(|line| self.output.say(line));

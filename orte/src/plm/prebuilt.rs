@@ -26,6 +26,8 @@ const NAME_LIMIT: usize = 256;
 
 pub struct Prebuilt {
     redirects: bool,
+    /// Whether traffic between hosts must be encrypted, which another library would not do.
+    encrypts: bool,
     /// Whether the user has yet to be told that a program runs on its own library.
     owes_notice: bool,
     /// The first thing that the loader has missed, with the remedy.
@@ -33,8 +35,16 @@ pub struct Prebuilt {
 }
 
 impl Prebuilt {
-    pub fn new(options: &Options) -> Self {
-        Self { redirects: !options.no_redirect, owes_notice: !options.quiet, lack: None }
+    pub fn new(options: &Options, encrypts: bool) -> Self {
+        Self { redirects: !options.no_redirect, encrypts, owes_notice: !options.quiet, lack: None }
+    }
+
+    /// Why a job on another library must not use several hosts, if it must not.
+    pub fn objection(&self) -> Option<&'static str> {
+        self.encrypts.then_some(
+            "this program runs on its own MPI library, which would not encrypt its messages; \
+             rebuild it with mpicc, or leave out --encrypt",
+        )
     }
 
     /// The line that says that the job runs on another library. It is given once.

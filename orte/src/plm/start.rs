@@ -102,7 +102,7 @@ pub(super) fn run_for(
         spawning: Spawning::default(),
         names: Directory::new(Scope::Directory).map_err(system)?,
         diagnosis,
-        prebuilt: Prebuilt::new(options),
+        prebuilt: Prebuilt::new(options, settings.btl_encrypt),
         patron: patron.as_ref().map(|(patron, _)| *patron),
         started: Instant::now(),
     };

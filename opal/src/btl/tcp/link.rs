@@ -1,17 +1,11 @@
 //! One peer over TCP: its stream, and the connection that carries it for the moment.
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::net::TcpStream;
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
-
-use nix::sys::socket::{MsgFlags, sendmsg};
 
 use super::stream::Stream;
 use crate::btl::Signal;
-use crate::net::{Contact, PeerId};
-use crate::sys::registry::Held;
-use crate::sys::socket;
+use crate::net::{Contact, PeerId, Socket};
 
 /// The first frames of a burst are written one by one, since a program often waits on them.
 const WRITTEN_SINGLY: u32 = 4;
@@ -20,36 +14,6 @@ const HOLD_TIME: Duration = Duration::from_micros(100);
 const HOLD_BYTES: u64 = 32 << 10;
 
 const SIGNAL: usize = size_of::<Signal>();
-
-/// A socket whose writes never raise SIGPIPE.
-pub(super) struct Socket(pub Held<TcpStream>);
-
-impl Read for &Socket {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        socket::receive(self.0.as_fd(), out)
-    }
-
-    fn read_vectored(&mut self, parts: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        (&*self.0).read_vectored(parts)
-    }
-}
-
-impl Write for &Socket {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        socket::send(self.0.as_fd(), bytes)
-    }
-
-    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
-        match parts {
-            [only] => self.write(only),
-            _ => Ok(sendmsg::<()>(self.0.as_raw_fd(), parts, &[], MsgFlags::MSG_NOSIGNAL, None)?),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 pub(super) enum Connection {
     /// Nothing needs one yet, or any more.
@@ -122,12 +86,12 @@ impl Link {
 }
 
 /// Sends a signal. A new connection has room for it.
-pub(super) fn write_signal(mut socket: &Socket, signal: Signal) -> io::Result<()> {
+pub(super) fn write_signal(socket: &mut Socket, signal: Signal) -> io::Result<()> {
     socket.write_all(signal.map(u64::to_le_bytes).as_flattened())
 }
 
 /// Reads more of the peer's signal into `heard`, and nothing past it. Returns it once it is whole.
-pub(super) fn read_signal(mut socket: &Socket, heard: &mut Vec<u8>) -> io::Result<Option<Signal>> {
+pub(super) fn read_signal(socket: &mut Socket, heard: &mut Vec<u8>) -> io::Result<Option<Signal>> {
     if heard.len() == SIGNAL {
         return Ok(None);
     }

@@ -13,7 +13,6 @@ mod stream;
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -26,9 +25,9 @@ use super::remote::Carrier;
 use super::{FrameKey, Header, LinkEvent, LinkId, Numbering, Signal, Sink};
 use crate::buffer::Buffer;
 use crate::class::FastMap;
-use crate::net::{self, Connector, Contact, PeerId};
+use crate::net::{self, Connector, Contact, PeerId, Socket};
 use crate::sys::registry::Held;
-use link::{Connection, Link, Socket};
+use link::{Connection, Link};
 use stream::Input;
 
 /// The version of the address, and of the stream's records.
@@ -138,8 +137,8 @@ impl Tcp {
         let link = &mut self.links[index];
         // Closing is not enough while a child that the program has forked holds the socket too.
         if let Some(old) = link.socket() {
-            let _ = self.sockets.0.delete(&old.0);
-            let _ = old.0.shutdown(std::net::Shutdown::Both);
+            let _ = self.sockets.0.delete(old);
+            old.shut_down();
         }
         (link.connection, link.congested) = (connection, false);
     }
@@ -153,15 +152,15 @@ impl Tcp {
         }
     }
 
-    fn adopt(&mut self, peer: PeerId, generation: u64, stream: Held<TcpStream>) {
+    fn adopt(&mut self, peer: PeerId, generation: u64, stream: Socket) {
         let index = self.index_of(peer);
         let watch = EpollEvent::new(EpollFlags::EPOLLIN, index as u64);
         let event = match self.sockets.0.add(&stream, watch) {
             Ok(()) => LinkEvent::Connected { epoch: generation, leads: self.me < peer },
             Err(error) => LinkEvent::Failed(format!("cannot watch its socket: {error}")),
         };
-        tracing::info!("connection {generation} to rank {}: {:?}", peer.1, stream.peer_addr());
-        self.replace_connection(index, Connection::Paused(Socket(stream), Vec::new()));
+        tracing::info!("connection {generation} to rank {}: {stream:?}", peer.1);
+        self.replace_connection(index, Connection::Paused(stream, Vec::new()));
         self.links[index].generation = generation;
         // What was to be said on an earlier connection must not be said on this one.
         let id = self.id(index);
@@ -194,8 +193,8 @@ impl Tcp {
     #[inline]
     fn write(&mut self, index: usize) {
         let link = &mut self.links[index];
-        let Connection::Open(socket) = &link.connection else { return };
-        let congested = match link.stream.write(socket) {
+        let Connection::Open(socket) = &mut link.connection else { return };
+        let congested = match link.stream.write(&mut *socket) {
             Ok(()) => false,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => true,
             Err(error) => return self.broke(index, error),
@@ -203,19 +202,31 @@ impl Tcp {
         if std::mem::replace(&mut link.congested, congested) != congested {
             let room = if congested { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
             let mut watch = EpollEvent::new(EpollFlags::EPOLLIN | room, index as u64);
-            if let Err(error) = self.sockets.0.modify(&socket.0, &mut watch) {
+            if let Err(error) = self.sockets.0.modify(&*socket, &mut watch) {
                 self.broke(index, error);
             }
         }
     }
 
-    /// Reads once, and says whether anything came.
+    /// Asks the kernel once, and says whether anything came.
     #[inline]
     fn read(&mut self, index: usize, sink: &mut impl Sink) -> bool {
+        let mut came = false;
+        while self.read_some(index, sink) {
+            came = true;
+            if !matches!(&self.links[index].connection, Connection::Open(it) if it.has_input()) {
+                break;
+            }
+        }
+        came
+    }
+
+    #[inline]
+    fn read_some(&mut self, index: usize, sink: &mut impl Sink) -> bool {
         let id = self.id(index);
         let link = &mut self.links[index];
         let input = match &mut link.connection {
-            Connection::Open(socket) => link.stream.read(&*socket, id, sink),
+            Connection::Open(socket) => link.stream.read(socket, id, sink),
             Connection::Paused(socket, heard) => link::read_signal(socket, heard).map(|signal| {
                 self.events.extend(signal.map(|signal| (id, LinkEvent::Signal(signal))));
                 Input::Some(None)
@@ -387,8 +398,8 @@ impl Carrier for Tcp {
         }
         let len = match connection {
             _ if lend && payload.contiguous().is_some() => stream.lend(header, payload, at),
-            Connection::Open(socket) => stream.push(header, payload, at, Some(&*socket)),
-            _ => stream.push(header, payload, at, None::<&Socket>),
+            Connection::Open(socket) => stream.push(header, payload, at, Some(socket)),
+            _ => stream.push(header, payload, at, None::<&mut Socket>),
         };
         self.dispatch(index, payload.len() <= super::WHOLE_PAYLOAD);
         Some(len)
@@ -406,7 +417,7 @@ impl Carrier for Tcp {
     }
 
     fn signal(&mut self, index: usize, signal: Signal) {
-        if let Connection::Paused(socket, _) = &self.links[index].connection
+        if let Connection::Paused(socket, _) = &mut self.links[index].connection
             && let Err(error) = link::write_signal(socket, signal)
         {
             self.broke(index, error);

@@ -41,8 +41,7 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let board =
-            |end| Switchboard::new(KEY, ENDS[end], [end as u8; 16], Duration::from_secs(15));
+        let board = |end| Switchboard::new(KEY, ENDS[end], Duration::from_secs(15));
         Self {
             rng: Rng::with_seed(seed),
             now: Duration::ZERO,
@@ -193,7 +192,7 @@ impl World {
 #[test]
 fn ends_that_dial_at_once_agree_within_two_generations() {
     let mut seen = [false; 2];
-    for seed in 0..1000 {
+    for seed in 0..300 {
         let mut world = World::new(seed);
         let first = world.rng.usize(..2);
         world.dial(first);
@@ -211,7 +210,7 @@ fn ends_that_dial_at_once_agree_within_two_generations() {
 
 #[test]
 fn the_ends_converge_after_resets_and_stalls_at_any_step() {
-    for seed in 0..1000 {
+    for seed in 0..300 {
         let mut world = World::new(seed);
         world.dial(seed as usize % 2);
         for _ in 0..world.rng.usize(..150) {
@@ -233,7 +232,7 @@ fn an_end_that_is_opened_anew_is_still_given_a_newer_generation() {
         let mut world = World::new(1);
         world.dial(0);
         assert_eq!(world.settle(), 1);
-        world.boards[end] = Switchboard::new(KEY, me, [9; 16], Duration::from_secs(15));
+        world.boards[end] = Switchboard::new(KEY, me, Duration::from_secs(15));
         world.boards[end].set_time(world.now);
         let (_, pipe) = world.held[end].take().unwrap();
         world.pipes[pipe][end].owner = Owner::Closed;

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use fastrand::Rng;
 
 use super::{ENDS, KEY};
-use crate::net::handshake::{Handshake, Heard, Stranger};
+use crate::net::handshake::{Handshake, Heard};
 use crate::net::interfaces::Selection;
 use crate::net::ports::Ports;
-use crate::net::{Contact, PeerId};
+use crate::net::{Contact, Forged, PeerId};
 
 /// Runs a handshake in random pieces, letting `alter` change each message by its number.
 fn shake(
@@ -16,7 +16,7 @@ fn shake(
     callee: Handshake,
     mut alter: impl FnMut(usize, &mut Vec<u8>),
 ) -> Vec<Heard> {
-    let mut ends = [Handshake::new(KEY, ENDS[0], [1; 16]), callee];
+    let mut ends = [Handshake::new(KEY, ENDS[0], true), callee];
     let (mut message, mut heard) = (ends[0].hello(ENDS[1]), Vec::new());
     for step in 0..4 {
         let end = &mut ends[1 - step % 2];
@@ -27,7 +27,7 @@ fn shake(
             let piece: Vec<_> = message.drain(..rng.usize(1..=message.len())).collect();
             match end.receive(&piece) {
                 Ok(whole) => heard.extend(whole),
-                Err(Stranger) => return heard,
+                Err(Forged) => return heard,
             }
         }
         message = end.answer(10 + step as u64);
@@ -35,35 +35,35 @@ fn shake(
     heard
 }
 
-fn callee(nonce: u8) -> Handshake {
-    Handshake::new(KEY, ENDS[1], [nonce; 16])
+fn callee() -> Handshake {
+    Handshake::new(KEY, ENDS[1], true)
 }
 
 #[test]
 fn a_handshake_arrives_whole_however_it_is_cut() {
     let all = [Heard::Hello(ENDS[0]), Heard::Challenge(10), Heard::Proof(11), Heard::Verdict(12)];
     for seed in 0..50 {
-        assert_eq!(shake(&mut Rng::with_seed(seed), callee(2), |_, _| ()), all);
+        assert_eq!(shake(&mut Rng::with_seed(seed), callee(), |_, _| ()), all);
     }
 }
 
 #[test]
 fn a_message_with_any_bit_flipped_or_of_noise_is_refused() {
     let (mut rng, mut noise) = (Rng::with_seed(1), Rng::with_seed(2));
-    for (step, length) in [72, 40, 24, 24].into_iter().enumerate() {
+    for (step, length) in [97, 57, 25, 25].into_iter().enumerate() {
         for bit in 0..length * 8 {
             let flip = |at, bytes: &mut Vec<u8>| {
                 if at == step {
                     bytes[bit / 8] ^= 1 << (bit % 8);
                 }
             };
-            assert_eq!(shake(&mut rng, callee(2), flip).len(), step);
+            assert_eq!(shake(&mut rng, callee(), flip).len(), step);
             let replace = |at, bytes: &mut Vec<u8>| {
                 if at == step {
                     noise.fill(&mut bytes[bit % 9..]);
                 }
             };
-            assert_eq!(shake(&mut rng, callee(2), replace).len(), step);
+            assert_eq!(shake(&mut rng, callee(), replace).len(), step);
         }
     }
 }
@@ -71,22 +71,35 @@ fn a_message_with_any_bit_flipped_or_of_noise_is_refused() {
 #[test]
 fn the_wrong_key_job_or_rank_is_refused() {
     for (key, me) in [([8; 16], ENDS[1]), (KEY, PeerId(2, 1)), (KEY, PeerId(1, 2))] {
-        assert_eq!(shake(&mut Rng::with_seed(1), Handshake::new(key, me, [2; 16]), |_, _| ()), []);
+        assert_eq!(shake(&mut Rng::with_seed(1), Handshake::new(key, me, true), |_, _| ()), []);
     }
 }
 
 #[test]
 fn a_recording_gets_no_further_than_a_challenge() {
     let mut recording = Vec::new();
-    shake(&mut Rng::with_seed(1), callee(2), |_, bytes| recording.push(bytes.clone()));
-    let mut later = callee(3);
+    shake(&mut Rng::with_seed(1), callee(), |_, bytes| recording.push(bytes.clone()));
+    let mut later = callee();
     assert_eq!(later.receive(&recording[0]), Ok(Some(Heard::Hello(ENDS[0]))));
     later.answer(10);
-    assert_eq!(later.receive(&recording[2]), Err(Stranger));
+    assert_eq!(later.receive(&recording[2]), Err(Forged));
 
-    let mut caller = Handshake::new(KEY, ENDS[0], [4; 16]);
+    let mut caller = Handshake::new(KEY, ENDS[0], true);
     caller.hello(ENDS[1]);
-    assert_eq!(caller.receive(&recording[1]), Err(Stranger));
+    assert_eq!(caller.receive(&recording[1]), Err(Forged));
+}
+
+#[test]
+fn a_connection_is_encrypted_if_either_end_asks() {
+    for wishes in [[false, false], [false, true], [true, false], [true, true]] {
+        let mut ends = [0, 1].map(|end| Handshake::new(KEY, ENDS[end], wishes[end]));
+        let mut message = ends[0].hello(ENDS[1]);
+        for end in [1, 0, 1] {
+            ends[end].receive(&message).unwrap();
+            message = ends[end].answer(1);
+        }
+        assert_eq!(ends.map(|end| end.finish().is_some()), [wishes.contains(&true); 2]);
+    }
 }
 
 #[test]

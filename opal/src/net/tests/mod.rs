@@ -4,6 +4,7 @@ mod choice;
 mod convergence;
 mod decoders;
 mod schedule;
+mod secrecy;
 
 use super::PeerId;
 

@@ -11,7 +11,7 @@ use crate::net::switchboard::{Action, DIAL_LIMIT, GREETED_LIMIT, Switchboard, UN
 const PATIENCE: Duration = Duration::from_secs(15);
 
 fn board() -> Switchboard {
-    Switchboard::new(KEY, ENDS[0], [1; 16], PATIENCE)
+    Switchboard::new(KEY, ENDS[0], PATIENCE)
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_dial_backs_off_and_then_names_each_address_and_its_fate() {
 fn silent_callers_push_out_only_one_another() {
     let mut board = board();
     let real = board.accepted();
-    board.received(real, &Handshake::new(KEY, ENDS[1], [2; 16]).hello(ENDS[0]));
+    board.received(real, &Handshake::new(KEY, ENDS[1], true).hello(ENDS[0]));
     assert!(matches!(board.next_action(), Some(Action::Send(..))));
     let silent: Vec<_> = (0..UNKNOWN_LIMIT + 500).map(|_| board.accepted()).collect();
     let dropped = std::iter::from_fn(|| board.next_action());
@@ -68,7 +68,7 @@ fn callers_that_owe_a_proof_hold_up_others_only_briefly() {
     for rank in 1..=GREETED_LIMIT as u64 {
         assert!(board.admits());
         let line = board.accepted();
-        board.received(line, &Handshake::new(KEY, PeerId(1, rank), [2; 16]).hello(ENDS[0]));
+        board.received(line, &Handshake::new(KEY, PeerId(1, rank), true).hello(ENDS[0]));
     }
     assert!(!board.admits());
     board.set_time(Duration::from_secs(1));

@@ -10,13 +10,11 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use opal::help::Result;
-use opal::net::{self, Connector, Contact, Network, PeerId};
-use opal::sys::registry::Held;
+use opal::net::{self, Connector, Contact, Network, PeerId, Socket};
 
 use self::session::{Delivery, Session};
 use super::waiter::Waiter;
@@ -50,7 +48,7 @@ struct Peer {
     /// Set if it is we who dial.
     contact: Option<Contact>,
     generation: u64,
-    stream: Option<Held<TcpStream>>,
+    stream: Option<Socket>,
     /// Whether the waiter watches the stream for room to write, if it watches it at all.
     watched: Option<bool>,
     /// Lasts until the peer is heard on a new connection.
@@ -101,7 +99,7 @@ impl Tcp {
         }
     }
 
-    fn connected(&mut self, number: u32, generation: u64, stream: Held<TcpStream>) {
+    fn connected(&mut self, number: u32, generation: u64, stream: Socket) {
         if self.gone.contains(&number) {
             return;
         }
@@ -277,8 +275,10 @@ impl AsFd for Tcp {
 
 impl Peer {
     fn read(&mut self, buffer: &mut [u8], mut deliver: impl FnMut(Delivery)) -> Result<(), Break> {
-        let Some(mut stream) = self.stream.as_deref() else { return Ok(()) };
-        for _ in 0..READS_PER_POLL {
+        let Some(stream) = &mut self.stream else { return Ok(()) };
+        let mut reads = 0;
+        while reads < READS_PER_POLL || stream.has_input() {
+            reads += usize::from(!stream.has_input());
             match stream.read(buffer) {
                 Ok(0) => return Err(Break::Exit),
                 Ok(n) => self.session.input(&buffer[..n], &mut deliver).map_err(Break::Fatal)?,
@@ -290,7 +290,7 @@ impl Peer {
     }
 
     fn write(&mut self, waiter: &Waiter, number: u32) -> io::Result<()> {
-        let Some(mut stream) = self.stream.as_deref() else { return Ok(()) };
+        let Some(stream) = &mut self.stream else { return Ok(()) };
         let full = loop {
             let output = self.session.output();
             if output.is_empty() {

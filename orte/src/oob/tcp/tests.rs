@@ -124,8 +124,9 @@ fn reset(end: &Tcp) {
     for stream in end.peers.values().filter_map(|peer| peer.stream.as_ref()) {
         let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
         // SAFETY: the address is alive and has the length given.
-        let result =
-            unsafe { libc::connect(stream.as_raw_fd(), &nowhere, size_of_val(&nowhere) as _) };
+        let result = unsafe {
+            libc::connect(stream.as_fd().as_raw_fd(), &nowhere, size_of_val(&nowhere) as _)
+        };
         assert_eq!(result, 0);
     }
 }

@@ -1,5 +1,7 @@
-//! The control channel over datagrams: gives [`opal::datagram`] a clock and a [`Carrier`].
+//! The control channel over datagrams: gives [`opal::datagram`] a clock and a [`Carrier`], and
+//! encrypts its messages.
 
+mod secrecy;
 pub mod udp;
 #[cfg(feature = "verbs")]
 pub mod verbs;
@@ -12,8 +14,9 @@ use std::time::{Instant, SystemTime};
 
 use opal::datagram::{self, Config, Endpoint, Loss};
 use opal::help::Result;
-use opal::net::PeerId;
+use opal::net::{Forged, PeerId};
 
+use self::secrecy::Secrecy;
 use super::waiter::Waiter;
 use super::{Event, Transport};
 use crate::wire::Key;
@@ -39,9 +42,12 @@ pub trait Carrier: AsFd + Send {
 }
 
 pub struct Ud<C: Carrier> {
-    job: u64,
+    me: PeerId,
+    key: Key,
     carrier: C,
     endpoint: Endpoint<C::Address>,
+    /// `None` for a peer that is closed or lost.
+    peers: BTreeMap<u32, Option<Secrecy>>,
     /// Where each peer that we called was looked for.
     tried: BTreeMap<u32, String>,
     waiter: Waiter,
@@ -54,17 +60,31 @@ impl<C: Carrier> Ud<C> {
         let incarnation = NonZeroU64::MIN.saturating_add(date.as_nanos() as u64);
         let config = Config { key, me, incarnation, datagram_size: C::DATAGRAM_SIZE };
         Ok(Self {
-            job: me.0,
+            me,
+            key,
             waiter: Waiter::new(carrier.as_fd())?,
             carrier,
             endpoint: Endpoint::new(config),
+            peers: BTreeMap::new(),
             tried: BTreeMap::new(),
             started: Instant::now(),
         })
     }
 
     fn name(&self, peer: u32) -> PeerId {
-        PeerId(self.job, peer.into())
+        PeerId(self.me.0, peer.into())
+    }
+
+    /// Runs `change` for a peer that is not gone, and then passes on what may be sent to it.
+    fn with_peer<T>(&mut self, peer: u32, change: impl FnOnce(&mut Secrecy) -> T) -> Option<T> {
+        let name = self.name(peer);
+        let secrecy =
+            self.peers.entry(peer).or_insert_with(|| Some(Secrecy::default())).as_mut()?;
+        let outcome = change(secrecy);
+        if secrecy.transmit(|bytes| self.endpoint.send(name, bytes)) {
+            self.endpoint.close(name);
+        }
+        Some(outcome)
     }
 
     fn flush(&mut self) {
@@ -74,19 +94,28 @@ impl<C: Carrier> Ud<C> {
     }
 
     fn translate(&mut self, name: PeerId, event: datagram::Event) -> Option<Event> {
-        let peer = name.1.try_into().ok().filter(|_| name.0 == self.job)?;
-        Some(match event {
-            datagram::Event::Message(bytes) => Event::Message { peer, bytes },
-            datagram::Event::Closed => Event::Closed { peer },
-            datagram::Event::Lost(loss) => {
-                self.endpoint.abandon(name);
-                let why = match self.tried.remove(&peer) {
-                    Some(tried) if loss == Loss::Silent => format!("{loss} at {tried}"),
-                    _ => loss.to_string(),
-                };
-                Event::Lost { peer, why }
+        let peer = name.1.try_into().ok().filter(|_| name.0 == self.me.0)?;
+        let (key, names) = (self.key, (self.me, name));
+        let why = match event {
+            datagram::Event::Message(bytes) => {
+                match self.with_peer(peer, |secrecy| secrecy.receive(&key, names, &bytes))? {
+                    Ok(message) => return message.map(|bytes| Event::Message { peer, bytes }),
+                    Err(Forged) => "it sent a message that cannot be decrypted".into(),
+                }
             }
-        })
+            datagram::Event::Closed => return self.retire(peer, Event::Closed { peer }),
+            datagram::Event::Lost(loss) => match self.tried.remove(&peer) {
+                Some(tried) if loss == Loss::Silent => format!("{loss} at {tried}"),
+                _ => loss.to_string(),
+            },
+        };
+        self.endpoint.abandon(name);
+        self.retire(peer, Event::Lost { peer, why })
+    }
+
+    /// Forgets a peer's keys, and gives its `last` event unless it has had one.
+    fn retire(&mut self, peer: u32, last: Event) -> Option<Event> {
+        (!matches!(self.peers.insert(peer, None), Some(None))).then_some(last)
     }
 }
 
@@ -99,22 +128,25 @@ impl<C: Carrier> Transport for Ud<C> {
         let addresses = self.carrier.resolve(contact)?;
         self.tried
             .insert(peer, Vec::from_iter(addresses.iter().map(ToString::to_string)).join(", "));
-        self.endpoint.connect(self.name(peer), addresses);
+        let (key, me, name) = (self.key, self.me, self.name(peer));
+        self.endpoint.connect(name, addresses);
+        self.with_peer(peer, |secrecy| secrecy.call(&key, me, name));
         self.flush();
         Ok(())
     }
 
     fn send(&mut self, peer: u32, message: Vec<u8>) {
-        self.endpoint.send(self.name(peer), message);
+        self.with_peer(peer, |secrecy| secrecy.send(message));
         self.flush();
     }
 
     fn backlog(&self, peer: u32) -> usize {
-        self.endpoint.backlog(self.name(peer))
+        let waiting = self.peers.get(&peer).and_then(Option::as_ref).map_or(0, Secrecy::backlog);
+        waiting + self.endpoint.backlog(self.name(peer))
     }
 
     fn close(&mut self, peer: u32) {
-        self.endpoint.close(self.name(peer));
+        self.with_peer(peer, Secrecy::close);
         self.flush();
     }
 
