@@ -5,6 +5,7 @@
 
 mod cases;
 mod checkpoint;
+mod encrypt;
 mod job;
 mod library;
 mod placement;
@@ -34,8 +35,8 @@ Usage: cargo xtask bench [--rounds N] [--cases PATTERN,...] [--peers LIST] [--ve
 
   --rounds N       interleaved rounds (default 5)
   --cases PATTERN  only cases whose name contains a pattern; a final $ ties it to the end.
-                   `--cases shmem` is the OpenSHMEM suite, and `--cases undo` the cost of
-                   undoing changes to files.
+                   `--cases shmem` is the OpenSHMEM suite, `--cases undo` the cost of undoing
+                   changes to files, and `--cases encrypt` that of --encrypt.
   --peers LIST     some of openmpi,mpich,impi, or none (default all)
   --verbs          only the two-rank cases, over InfiniBand or RoCE
   --hosts A,B      only the two-rank cases, with a rank on each host; over TCP without --verbs.
@@ -100,6 +101,7 @@ impl Options {
                 .concat();
         all.extend(checkpoint::CASES.map(|(case, _)| case));
         all.extend(undo::CASES.map(|(case, _)| case));
+        all.extend(encrypt::CASES);
         all.retain(|case| options.can_run(case));
         if let Some(study) = options.study {
             ensure!(!options.route.uses_network(), "--study takes neither --verbs nor --hosts");
@@ -219,6 +221,9 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     let wants = |case: &str| options.wants(case);
     if checkpoint::CASES.iter().any(|(case, _)| wants(case)) {
         print!("\n{}", checkpoint::measure(&runner, &libraries[0], &work, options.rounds, wants)?);
+    }
+    if encrypt::CASES.iter().any(|case| wants(case)) {
+        print!("\n{}", encrypt::measure(&runner, &libraries[0], options.rounds, wants)?);
     }
     if undo::CASES.iter().any(|(case, _)| wants(case)) {
         print!("\n{}", undo::measure(&runner, &libraries[0], &work, options.rounds, wants)?);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
+
 use super::cases;
 
 /// One round of measurements.
@@ -171,6 +173,27 @@ pub fn bytes(count: f64) -> String {
     let unit = (count.max(1.0).log2() as usize / 10).min(3);
     let value = (count / f64::from(1 << (10 * unit)) * 10.0).round() / 10.0;
     format!("{value} {}", ["B", "KiB", "MiB", "GiB"][unit])
+}
+
+/// Times a job and its baseline in each round. Gives four cells: the two medians, and the median
+/// and the range of the rounds' ratios. `time` is told whether it runs the baseline.
+pub fn beside_baseline(rounds: usize, time: impl Fn(bool) -> Result<f64>) -> Result<[String; 4]> {
+    let mut pairs = vec![[0.0; 2]; rounds];
+    for (number, pair) in pairs.iter_mut().enumerate() {
+        // Neither job is always the first.
+        for side in [number % 2, 1 - number % 2] {
+            pair[side] = time(side == 1)?;
+        }
+    }
+    let values = |value: fn(&[f64; 2]) -> f64| sorted(pairs.iter().map(value));
+    let middle = |values: &[f64]| median(values).context("there was no round");
+    let ratios = values(|[ours, baseline]| ours / baseline);
+    Ok([
+        duration(middle(&values(|pair| pair[0]))?),
+        duration(middle(&values(|pair| pair[1]))?),
+        format!("{:.3}", middle(&ratios)?),
+        format!("{:.3} to {:.3}", ratios[0], ratios[rounds - 1]),
+    ])
 }
 
 #[cfg(test)]

@@ -46,24 +46,8 @@ pub fn measure(
     let mut text = report::header(&["Case", "What", "Time", "Baseline", "Over it", "Range"]);
     for (case, what) in CASES.into_iter().filter(|(case, _)| wants(case)) {
         eprintln!("Undoing files: {case}");
-        let mut pairs = vec![[0.0; 2]; rounds];
-        for (number, pair) in pairs.iter_mut().enumerate() {
-            // Neither job is always the first.
-            for side in [number % 2, 1 - number % 2] {
-                pair[side] = time(case, side == 1)?;
-            }
-        }
-        let sorted = |value: fn(&[f64; 2]) -> f64| report::sorted(pairs.iter().map(value));
-        let median = |values: &[f64]| report::median(values).context("there was no round");
-        let ratios = sorted(|[ours, baseline]| ours / baseline);
-        text += &report::row(&[
-            case.into(),
-            what.into(),
-            report::duration(median(&sorted(|pair| pair[0]))?),
-            report::duration(median(&sorted(|pair| pair[1]))?),
-            format!("{:.3}", median(&ratios)?),
-            format!("{:.3} to {:.3}", ratios[0], ratios[rounds - 1]),
-        ]);
+        let cells = report::beside_baseline(rounds, |is_baseline| time(case, is_baseline))?;
+        text += &report::row(&[&[case.into(), what.into()], &cells[..]].concat());
     }
     Ok(text
         + "\nThe baseline is the same job without a checkpoint directory, or for the pause with a \
