@@ -22,7 +22,7 @@ impl Mtl {
             return None;
         }
         if !self.loans.contains_key(&id.0) {
-            self.loans.insert(id.0, wire.expose(&self.requests[id].buffer, Abilities::GET)?);
+            self.loans.insert(id.0, wire.lend(link, &self.requests[id].buffer, Abilities::GET)?);
         }
         self.loans.get(&id.0).map(|(_, loan)| *loan)
     }
@@ -49,7 +49,7 @@ impl Mtl {
                 }
             }
             _ if abilities.contains(Abilities::PUT) => {
-                let Some((number, loan)) = wire.expose(&buffer, Abilities::PUT) else {
+                let Some((number, loan)) = wire.lend(link, &buffer, Abilities::PUT) else {
                     return false;
                 };
                 self.loans.insert(id.0, (number, loan));

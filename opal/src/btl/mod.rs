@@ -307,6 +307,10 @@ impl Rdma for Transports {
         self.network.openib.as_mut()?.expose(buffer, to)
     }
 
+    fn lend(&mut self, link: LinkId, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
+        self.network.openib.as_mut()?.lend(link, buffer, to)
+    }
+
     fn withdraw(&mut self, number: u32) {
         if let Some(openib) = &mut self.network.openib {
             openib.withdraw(number);

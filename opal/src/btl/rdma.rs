@@ -59,6 +59,12 @@ pub trait Rdma {
     /// comes with the loan is withdrawn. `None` if the memory cannot be registered.
     fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)>;
 
+    /// As [`Rdma::expose`], for one transfer of the whole buffer by the peer behind a link. What it
+    /// writes may be read only once it has said so, in a frame with a header and no payload.
+    fn lend(&mut self, _: LinkId, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
+        self.expose(buffer, to)
+    }
+
     /// Ends a loan.
     fn withdraw(&mut self, number: u32);
 

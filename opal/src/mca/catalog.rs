@@ -18,7 +18,7 @@ super::settings::catalog! {
     btl_openib_if_include: Option<String> = "";
     /// Devices and ports to leave out, written as in `btl_openib_if_include`.
     btl_openib_if_exclude: Option<String> = "";
-    /// The most ports that a rank uses. -1 means every active one.
+    /// The most ports that a rank uses, fastest and nearest first. -1 means up to 6, on 4 devices.
     btl_openib_max_btls: i32 = "-1";
     /// The index of the GID to use on each port. Unset, it is 0 on InfiniBand, and on RoCE the first
     /// of version 2 with an IPv4 address, else of version 2, else of version 1.
@@ -68,7 +68,14 @@ super::settings::catalog! {
     btl_openib_ib_min_rnr_timer: u32 = "12";
     /// The service level, up to 15.
     btl_openib_ib_service_level: u32 = "0";
-    /// The key of the partition to use. Ports outside it are left out. 0 means each port's first.
+    /// The traffic class, up to 255: on RoCE v2, four times the DSCP plus the ECN bits. Unset, it is
+    /// there the port's own if the driver has one, and else 106 (DSCP 26). Elsewhere it is 0.
+    btl_openib_traffic_class: Option<u32> = "";
+    /// Whether the buffers of long messages are registered with PCIe relaxed ordering: true or
+    /// false. Unset or -1, they are on AMD processors.
+    btl_openib_relaxed_ordering: Option<String> = "";
+    /// The key of the partition to use. Ports outside it are left out. 0 means the first of which a
+    /// port is a full member.
     btl_openib_pkey | btl_openib_ib_pkey_val: u32 = "0";
     /// The least number of entries in a completion queue, if the device allows so many.
     btl_openib_cq_size: u32 = "8192";

@@ -57,6 +57,17 @@ impl<R> Registration<R> {
     pub fn region(&self) -> &R {
         &self.0
     }
+
+    /// Whether a cache has it too. A clone counts as one.
+    pub fn is_cached(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl<R> Clone for Registration<R> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
 }
 
 impl Registration {
@@ -165,7 +176,7 @@ impl<D: Registrar> Cache<D> {
         let mut asked = false;
         loop {
             self.sweep();
-            let found = self.table.find(&range, |cached| cached.access.contains(access));
+            let found = self.table.find(&range, |cached| cached.access.serves(access));
             let (Some(cached), Watch::On(monitor)) = (found, &self.watch) else {
                 return self.miss(range, access);
             };
@@ -222,7 +233,7 @@ impl<D: Registrar> Cache<D> {
 
         // Keep the access of the entries replaced, or sends and receives would evict each other.
         let mut access = asked;
-        self.table.make_way(&pages, |old| access |= old.access);
+        self.table.make_way(&pages, |old| access = access.serving(old.access));
         while self.table.bytes() > self.limit - pages.len() || self.table.len() >= MAX_ENTRIES {
             if self.table.evict(Cached::idle).is_none() {
                 return self.pin(range, asked).map(Registration);

@@ -27,6 +27,8 @@ pub(crate) struct GidEntry {
 type QueryGidEx =
     unsafe extern "C" fn(*mut ibv_context, u32, u32, *mut GidEntry, u32, usize) -> c_int;
 type IsForkInitialized = unsafe extern "C" fn() -> c_uint;
+/// Takes the domain, the address, the length, the address that peers use, and the access.
+type RegMrIova2 = unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
 
 macro_rules! table {
     ($($field:ident = $symbol:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -37,6 +39,8 @@ macro_rules! table {
             pub query_gid_ex: Option<QueryGidEx>,
             /// `ibv_is_fork_initialized`, which old libraries and headers lack.
             pub is_fork_initialized: Option<IsForkInitialized>,
+            /// `ibv_reg_mr_iova2`, which came with the optional kinds of access.
+            pub reg_mr_iova2: Option<RegMrIova2>,
         }
 
         // Checks the signatures. An unnamed constant leaves no reference in the object file.
@@ -61,6 +65,9 @@ macro_rules! table {
                     ),
                     is_fork_initialized: transmute::<*mut c_void, Option<IsForkInitialized>>(
                         find("ibv_is_fork_initialized"),
+                    ),
+                    reg_mr_iova2: transmute::<*mut c_void, Option<RegMrIova2>>(
+                        find("ibv_reg_mr_iova2"),
                     ),
                 })
             }

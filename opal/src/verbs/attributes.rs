@@ -7,6 +7,8 @@ use rdma_sys::*;
 
 /// rdma-sys omits the enum that holds this, which has no name.
 const LINK_LAYER_ETHERNET: u8 = 2;
+/// `IBV_QPF_GRH_REQUIRED`, in a port's flags.
+const GRH_REQUIRED: u8 = 1;
 
 /// A device's identity and limits.
 #[derive(Clone, Debug)]
@@ -120,6 +122,9 @@ pub struct Port {
     pub active: bool,
     /// What it is plugged into.
     pub link_layer: LinkLayer,
+    /// Whether every packet from it and to it needs a global route header. That is so on Ethernet,
+    /// and on the virtual ports of InfiniBand, which share a LID.
+    pub needs_grh: bool,
     /// Its base LID: zero on Ethernet.
     pub lid: u16,
     /// It answers to two to the power of this many LIDs.
@@ -150,6 +155,7 @@ impl Port {
         Self {
             active: raw.state == ibv_port_state::IBV_PORT_ACTIVE,
             link_layer: if ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand },
+            needs_grh: ethernet || raw.flags & GRH_REQUIRED != 0,
             lid: raw.lid,
             lmc: raw.lmc,
             active_mtu: Mtu::new(raw.active_mtu),

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::mem::zeroed;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::{fmt, fs, io, ptr};
@@ -166,6 +167,11 @@ impl Device {
     /// The protocol that it speaks.
     pub fn transport(&self) -> Transport {
         self.transport
+    }
+
+    /// Its directory in sysfs, such as `/sys/class/infiniband/mlx5_0`.
+    pub fn directory(&self) -> &Path {
+        Path::new(&self.sysfs)
     }
 
     /// Its identity and limits.

@@ -51,6 +51,26 @@ bitflags::bitflags! {
     }
 }
 
+impl Access {
+    /// Writes may reach it in any order, and as late as the device's next completion. So it must not
+    /// be polled. A library or a kernel that does not know this keeps the order.
+    ///
+    /// It allows nothing, and so is no part of [`Access::all`].
+    pub const RELAXED_ORDERING: Self = Self::from_bits_retain(1 << 20);
+
+    /// Whether a region with this access can stand in for one with `wanted`.
+    #[inline]
+    pub fn serves(self, wanted: Self) -> bool {
+        // It is order, and not the lack of it, that a region may have to spare.
+        (self ^ Self::RELAXED_ORDERING).contains(wanted ^ Self::RELAXED_ORDERING)
+    }
+
+    /// The least access that serves both.
+    pub fn serving(self, other: Self) -> Self {
+        ((self | other) - Self::RELAXED_ORDERING) | (self & other)
+    }
+}
+
 /// Memory that is pinned and known to a device, but owned by someone else.
 #[derive(Debug)]
 pub struct Region {
@@ -82,8 +102,12 @@ impl Region {
         let api = domain.device.api;
         // SAFETY: the domain is alive and we keep it so. The kernel checks the range.
         let (lkey, rkey, raw) = unsafe {
-            let register =
-                || (api.reg_mr)(domain.raw.get(), address.cast(), size, access.bits() as i32);
+            let (domain, start) = (domain.raw.get(), address.cast());
+            let ordered = access - Access::RELAXED_ORDERING;
+            let register = || match api.reg_mr_iova2.filter(|_| access != ordered) {
+                Some(register) => register(domain, start, size, start.addr() as u64, access.bits()),
+                None => (api.reg_mr)(domain, start, size, ordered.bits() as i32),
+            };
             let raw = Owned::new(register, api.dereg_mr)?;
             ((*raw.get()).lkey, (*raw.get()).rkey, raw)
         };

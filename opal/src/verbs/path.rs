@@ -15,7 +15,7 @@ pub struct Path {
     pub port: u8,
     /// The remote port's LID: zero on Ethernet.
     pub lid: u16,
-    /// The global route header, which Ethernet and routed InfiniBand need.
+    /// The global route header, which routed InfiniBand and some ports need.
     pub global: Option<Global>,
     /// The service level, below 16.
     pub service_level: u8,

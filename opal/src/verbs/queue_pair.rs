@@ -34,7 +34,7 @@ pub struct Capacity {
     pub sends: u32,
     /// Those in its own receive queue: zero with a shared one.
     pub receives: u32,
-    /// The bytes in an inline post. A device refuses, with EINVAL, more than it can do.
+    /// The bytes in an inline post. A device refuses more than it can do, some without an errno.
     pub inline: u32,
 }
 

@@ -67,6 +67,8 @@ fn a_bad_value_is_refused_with_its_name_and_the_remedy() {
         ("ib_rnr_retry", "8", "0 to 7"),
         ("ib_min_rnr_timer", "32", "0 to 31"),
         ("ib_service_level", "16", "0 to 15"),
+        ("traffic_class", "256", "0 to 255"),
+        ("relaxed_ordering", "perhaps", "true or false"),
         ("pkey", "0x10000", "0 to 65535"),
         ("cq_size", "0", "from 1"),
         ("btls_per_lid", "0", "1 to 8"),

@@ -35,6 +35,14 @@ fn too_little_access_is_registered_again_and_the_old_lasts_while_in_use() {
     assert_eq!(fake.pinned.load(SeqCst), 0);
 }
 
+fn an_ordered_region_serves_for_a_relaxed_one_and_not_the_reverse() {
+    let (mut cache, at) = (cache(), map(0, UNIT));
+    let (ordered, relaxed) = (Access::LOCAL_WRITE, Access::LOCAL_WRITE | Access::RELAXED_ORDERING);
+    let given = [relaxed, relaxed, ordered, relaxed]
+        .map(|access| cache.register(&buffer(at, UNIT), access).unwrap().region().access);
+    assert_eq!((given, cache.counts().registered), ([relaxed, relaxed, ordered, ordered], 2));
+}
+
 fn sends_from_an_array_and_receives_into_its_edge_settle() {
     let (mut cache, at) = (cache(), map(0, 4 * UNIT));
     for _ in 0..10 {
@@ -135,6 +143,7 @@ fn random_use_never_gets_a_stale_short_or_weak_region() {
 cases![
     any_part_of_a_cached_buffer_is_a_hit,
     too_little_access_is_registered_again_and_the_old_lasts_while_in_use,
+    an_ordered_region_serves_for_a_relaxed_one_and_not_the_reverse,
     sends_from_an_array_and_receives_into_its_edge_settle,
     read_only_memory_registers_for_a_send_only,
     an_empty_buffer_is_refused,

@@ -54,6 +54,7 @@ impl Openib {
         pub(in crate::btl) fn doze(&mut;);
         pub(in crate::btl) fn abilities(&; LinkId) -> Abilities;
         pub(in crate::btl) fn expose(&mut; &Buffer, Abilities) -> Option<(u32, Loan)>;
+        pub(in crate::btl) fn lend(&mut; LinkId, &Buffer, Abilities) -> Option<(u32, Loan)>;
         pub(in crate::btl) fn withdraw(&mut; u32);
         pub(in crate::btl) fn transfer(&mut; LinkId, Direction, &Buffer, Loan, u32) -> bool;
         pub(in crate::btl) fn atomic(&mut; LinkId, Atomic, Loan, u32) -> bool;

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::address::{FULL_MEMBER, Rail};
 use super::config::Config;
 use super::events::Events;
 use super::ports::{Selected, SelectedPort};
@@ -14,8 +15,8 @@ use crate::buffer::Buffer;
 use crate::mca::Settings;
 use crate::rcache::{Cache, Registration};
 use crate::verbs::{
-    Access, Capacity, Channel, Completion, CompletionQueue, Domain, Flags, Global, Operation, Path,
-    Pool, QueuePair, Receiving, Remote, Sending, SharedQueue, Work, XrcDomain,
+    Access, Capacity, Channel, Completion, CompletionQueue, Domain, Flags, Gid, Global, Operation,
+    Path, Pool, QueuePair, Receiving, Remote, Sending, SharedQueue, Work, XrcDomain,
 };
 
 /// The most chunks of puts and gets that are under way, to all peers together.
@@ -37,6 +38,8 @@ pub(super) struct Adapter {
     cq_size: u32,
     pub max_inline: u32,
     pub eager_rdma: bool,
+    /// What a registration goes without, whoever asks for it.
+    withheld: Access,
     /// How many more chunks may be under way.
     pub chunks_free: u32,
     /// Whether the results of atomics come with their bytes reversed; `None` if there are no atomics.
@@ -74,8 +77,10 @@ impl Adapter {
             is_shared(&queue).then(|| Receives::new(events, queue, &domain, tag, xrc)).transpose()
         });
         let receives = receives.collect::<io::Result<_>>()?;
+        // A limited member of a partition does not hear itself.
+        let port = selected.ports.iter().find(|port| port.pkey & FULL_MEMBER != 0);
         let atomics =
-            device.attributes().atomics.then(|| probe_atomics(&domain, &selected.ports[0]));
+            port.filter(|_| device.attributes().atomics).map(|port| probe_atomics(&domain, port));
         Ok(Self {
             queues,
             receives,
@@ -88,6 +93,10 @@ impl Adapter {
             cq_size: config.cq_size.min(device.attributes().max_completions),
             max_inline: selected.max_inline,
             eager_rdma: selected.eager_rdma,
+            withheld: match selected.relaxed_ordering {
+                true => Access::empty(),
+                false => Access::RELAXED_ORDERING,
+            },
             chunks_free: MOST_CHUNKS,
             swaps_atomics: atomics.and_then(|probe| probe.ok().flatten()),
             dead: false,
@@ -165,7 +174,7 @@ impl Adapter {
         buffer: &Buffer,
         access: Access,
     ) -> io::Result<Option<Registration>> {
-        (!self.dead).then(|| self.cache.register(buffer, access)).transpose()
+        (!self.dead).then(|| self.cache.register(buffer, access - self.withheld)).transpose()
     }
 
     /// False where the kernel does not report unmapping.
@@ -191,11 +200,12 @@ impl Adapter {
     }
 }
 
-/// The way from one of our ports to a port with this LID and GID.
-pub(super) fn path(from: &SelectedPort, lid: u16, gid: [u8; 16], service_level: u8) -> Path {
-    let routed = from.attributes.link_layer == crate::verbs::LinkLayer::Ethernet;
-    let global = routed.then(|| Global::new(crate::verbs::Gid(gid), from.gid.index));
-    Path { port: from.number, lid, global, service_level, path_bits: 0, rate: 0 }
+/// The way from one of our ports to another.
+pub(super) fn path(from: &SelectedPort, to: &Rail, service_level: u8) -> Path {
+    let header =
+        Global { traffic_class: from.traffic_class, ..Global::new(Gid(to.gid), from.gid.index) };
+    let global = (from.attributes.needs_grh || to.needs_grh).then_some(header);
+    Path { port: from.number, lid: to.lid, global, service_level, path_bits: 0, rate: 0 }
 }
 
 /// Adds one to a word of our own, to learn whether the device reverses the bytes of its results.
@@ -210,7 +220,7 @@ fn probe_atomics(domain: &Arc<Domain>, port: &SelectedPort) -> io::Result<Option
     let capacity = Capacity { sends: 1, receives: 1, inline: 0 };
     let pair = QueuePair::rc(domain, &completions, &completions, None, capacity)?;
     pair.to_init(port.number, port.pkey_index, Access::REMOTE_ATOMIC)?;
-    let (path, mtu) = (path(port, port.attributes.lid, port.gid.gid.0, 0), port.mtu);
+    let (path, mtu) = (path(port, &port.rail(), 0), port.mtu);
     let remote_qpn = pair.number();
     pair.to_rtr(&Receiving { path, mtu, remote_qpn, remote_psn: 0, rnr_timer: 1, read_depth: 1 })?;
     pair.to_rts(&Sending { psn: 0, timeout: 16, retries: 2, rnr_retries: 0, read_depth: 1 })?;

@@ -76,6 +76,8 @@ pub struct Config {
     pub ib_rnr_retry: u8,
     pub ib_min_rnr_timer: u8,
     pub ib_service_level: u8,
+    pub traffic_class: Option<u8>,
+    pub relaxed_ordering: Option<bool>,
     /// Without its membership bit.
     pub pkey: Option<u16>,
     pub cq_size: u32,
@@ -130,6 +132,8 @@ impl Config {
             ib_rnr_retry: read!(btl_openib_ib_rnr_retry, within(0..=7)),
             ib_min_rnr_timer: read!(btl_openib_ib_min_rnr_timer, within(0..=31)),
             ib_service_level: read!(btl_openib_ib_service_level, within(0..=15)),
+            traffic_class: read!(btl_openib_traffic_class, optional(within(0..=255))),
+            relaxed_ordering: read!(btl_openib_relaxed_ordering, tristate),
             pkey: Some(read!(btl_openib_pkey, within::<_, u16>(0..=0xffff)) & 0x7fff)
                 .filter(|&pkey| pkey != 0),
             cq_size: read!(btl_openib_cq_size, within(1..=1 << 24)),

@@ -1,18 +1,22 @@
 //! Rings into which a frequent peer writes its small frames, which spares a receive request and a
 //! completion for each.
 //!
-//! A frame ends where its slot does, with its length and a stamp. Devices for which the device files
-//! turn this on place a write's bytes in order, so a stamp means that its frame is whole.
+//! A frame ends where its slot does, with a checksum, its length and a stamp. The stamp says that it
+//! has begun to arrive, and the checksum that it is whole: few devices promise to place a write's
+//! bytes in order, and none where the processor or relaxed ordering on the bus may change that.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+
+use siphasher::sip::SipHasher13;
 
 use super::head::Control;
 use super::slots::SMALL;
 use crate::verbs::{Access, Domain, Pool, Remote};
 
-pub(super) const TRAILER: usize = 4;
+const CHECKSUM: usize = size_of::<u64>();
+pub(super) const TRAILER: usize = CHECKSUM + size_of::<u32>();
 
 /// The longest frame that fits a slot.
 pub(super) const LONGEST: usize = SMALL - TRAILER;
@@ -21,6 +25,12 @@ pub(super) const LONGEST: usize = SMALL - TRAILER;
 #[inline(always)]
 fn stamp(head: u64) -> u16 {
     head.wrapping_add(1) as u16
+}
+
+/// It covers the head index and the length, so that nothing of another lap can pass.
+#[inline]
+fn checksum(head: u64, frame: &[u8]) -> [u8; CHECKSUM] {
+    SipHasher13::new_with_keys(head, 0).hash(frame).to_le_bytes()
 }
 
 /// The end that reads.
@@ -42,19 +52,27 @@ impl Inward {
         ))
     }
 
-    /// Copies out the next frame, if it has arrived, and returns it.
+    /// Copies out the next frame, if all of it has arrived, and returns it.
     #[inline]
     pub fn take<'a>(&mut self, out: &'a mut [u8; LONGEST]) -> Option<&'a [u8]> {
         let end = self.pool.slot(self.head as usize % self.pool.slots()).wrapping_add(LONGEST);
-        // SAFETY: the trailer is aligned and inside the slot.
-        let trailer =
-            u32::from_le(unsafe { AtomicU32::from_ptr(end.cast()) }.load(Ordering::Acquire));
+        // SAFETY: the word is aligned, and is the slot's last.
+        let word = unsafe { AtomicU32::from_ptr(end.add(CHECKSUM).cast()) };
+        let trailer = u32::from_le(word.load(Ordering::Acquire));
         if (trailer >> 16) as u16 != stamp(self.head) {
             return None;
         }
         let out = &mut out[..usize::from(trailer as u16).min(LONGEST)];
-        // SAFETY: the range is inside the slot, which the peer leaves alone until we report it read.
-        unsafe { std::ptr::copy_nonoverlapping(end.sub(out.len()), out.as_mut_ptr(), out.len()) };
+        // SAFETY: both ranges are inside the slot. The device may still be writing them, so only the
+        // copy is used, and the fence keeps the compiler from reading the slot in its place.
+        let sum = unsafe {
+            std::ptr::copy_nonoverlapping(end.sub(out.len()), out.as_mut_ptr(), out.len());
+            end.cast::<[u8; CHECKSUM]>().read()
+        };
+        fence(Ordering::Acquire);
+        if sum != checksum(self.head, out) {
+            return None;
+        }
         self.head += 1;
         Some(out)
     }
@@ -105,7 +123,9 @@ impl Outward {
     #[inline]
     pub fn seal(&mut self, slot: &mut [u8], len: usize) -> Remote {
         let trailer = u32::from(stamp(self.head)) << 16 | len as u32;
-        slot[len..len + TRAILER].copy_from_slice(&trailer.to_le_bytes());
+        let (frame, rest) = slot.split_at_mut(len);
+        rest[..CHECKSUM].copy_from_slice(&checksum(self.head, frame));
+        rest[CHECKSUM..TRAILER].copy_from_slice(&trailer.to_le_bytes());
         let offset = self.head % self.slots * SMALL as u64 + (LONGEST - len) as u64;
         self.head += 1;
         Remote { address: self.start.address.wrapping_add(offset), ..self.start }

@@ -29,6 +29,16 @@ pub(super) enum Control {
     /// From the other: it has lost a lane, and needs an alarm.
     Plea,
     Signal(Signal),
+    /// Asks for the key that opens a loan on this lane's device.
+    KeyWanted {
+        request: u32,
+        address: u64,
+    },
+    /// The answer, with no key if the memory cannot be registered.
+    Key {
+        request: u32,
+        key: Option<u32>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +88,10 @@ impl Body {
                 Control::Alarm(epoch) => (7, 0, [epoch, 0]),
                 Control::Plea => (8, 0, [0; 2]),
                 Control::Signal(signal) => (9, 0, signal),
+                Control::KeyWanted { request, address } => (16, 0, [request.into(), address]),
+                Control::Key { request, key } => {
+                    (17, key.is_some().into(), [request.into(), key.unwrap_or(0).into()])
+                }
             },
         };
         (out[6], out[7]) = (sort, small);
@@ -118,6 +132,10 @@ pub(super) fn decode(bytes: &[u8]) -> Option<(Route, u32, Body, &[u8])> {
             7 => Control::Alarm(key[0]),
             8 => Control::Plea,
             9 => Control::Signal(key),
+            16 => Control::KeyWanted { request: key[0] as u32, address: key[1] },
+            17 => {
+                Control::Key { request: key[0] as u32, key: (small != 0).then_some(key[1] as u32) }
+            }
             _ => return None,
         }),
     };
@@ -135,7 +153,7 @@ mod tests {
         for _ in 0..5000 {
             let mut bytes: Vec<u8> = (0..random.usize(..90)).map(|_| random.u8(..)).collect();
             if let Some(sort) = bytes.get_mut(6) {
-                *sort %= 11;
+                *sort %= 19;
             }
             let Some((route, number, body, payload)) = decode(&bytes) else { continue };
             let mut again = [&vec![0; body.len()], payload].concat();
@@ -144,6 +162,6 @@ mod tests {
             assert_eq!(decode(&again), Some((route, number, body, payload)));
             decoded += 1;
         }
-        assert!(decoded > 2000);
+        assert!(decoded > 1500);
     }
 }

@@ -133,7 +133,7 @@ impl Openib {
         let far = &rails[lane.theirs];
         let device = self.adapters[lane.adapter].domain.device().attributes();
         let receiving = Receiving {
-            path: adapter::path(port, far.lid, far.gid, config.ib_service_level),
+            path: adapter::path(port, far, config.ib_service_level),
             mtu: Mtu::from_bytes(far.mtu.min(port.mtu.bytes())).unwrap_or(port.mtu),
             remote_qpn: 0,
             remote_psn: 0,

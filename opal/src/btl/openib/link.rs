@@ -8,6 +8,7 @@ use super::address::Address;
 use super::eager_rdma::{Inward, Outward};
 use super::events::Listing;
 use super::head::{Control, Route};
+use super::loans::KeyExchange;
 use super::pairs::Pairs;
 use super::sequence::{Arrivals, Departures};
 use crate::net::PeerId;
@@ -29,6 +30,7 @@ pub(super) struct Link {
     /// The transfers that have chunks to post, and the lane that took the last.
     pub transfers: VecDeque<usize>,
     pub last_lane: usize,
+    pub keys: KeyExchange,
     /// Whether either end has asked for a connection.
     pub wanted: bool,
     /// For how long it has been wanted with no lane up, and the last thing that went wrong.

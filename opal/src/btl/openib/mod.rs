@@ -1,8 +1,8 @@
 //! The transport over InfiniBand and RoCE.
 //!
 //! A *link* to a peer has a *lane* for each pair of ports, which `udcm` connects on first use.
-//! Frames take the first lane that is up; `transfers` are striped over all. A frame is kept in its
-//! slot until the device says that it has arrived, so that a lane which fails costs only a replay.
+//! Frames take the best lane that is up; `transfers` are striped over its equals. A frame is kept in
+//! its slot until the device says that it has arrived, so that a lane which fails costs only a replay.
 //!
 //! A frame's path is `transport`, `send`, `pairs`, and at the other end `receive`.
 
@@ -23,12 +23,16 @@ pub mod apm;
 mod eager_rdma;
 #[cfg(feature = "verbs")]
 pub mod events;
+#[cfg(all(test, feature = "verbs"))]
+mod hardware_tests;
 #[cfg(feature = "verbs")]
 mod head;
 #[cfg(feature = "verbs")]
 mod lanes;
 #[cfg(feature = "verbs")]
 mod link;
+#[cfg(feature = "verbs")]
+mod loans;
 #[cfg(feature = "verbs")]
 mod pairs;
 #[cfg(feature = "verbs")]

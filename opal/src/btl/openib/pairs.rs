@@ -181,7 +181,8 @@ impl Pairs {
         Ok(pairs)
     }
 
-    /// No verb says how much a device can inline, so a size that it refuses is halved.
+    /// No verb says how much a device can inline, and no errno that it was too much. So the size
+    /// is halved after any refusal.
     fn add_sender(
         &mut self,
         frames: u32,
@@ -191,9 +192,7 @@ impl Pairs {
         let sends = frames + MOST_CONTROLS + MOST_RDMA;
         let pair = loop {
             match make(Capacity { sends, receives, inline: self.inline }) {
-                Err(e) if e.kind() == io::ErrorKind::InvalidInput && self.inline != 0 => {
-                    self.inline /= 2;
-                }
+                Err(_) if self.inline != 0 => self.inline /= 2,
                 pair => break Arc::new(pair?),
             }
         };

@@ -85,6 +85,9 @@ impl<S: Sink> Reception<'_, S> {
             (Control::Alarm(epoch), _) => {
                 self.events.extend(link.departures.on_alarm(epoch).map(|event| (id, event)));
             }
+            (Control::KeyWanted { .. } | Control::Key { .. }, _) => {
+                link.keys.heard.push_back((Lane::index_of(route.token), control));
+            }
             (Control::Plea, _) => link.departures.on_plea(),
             (Control::Signal(signal), _) => self.events.push_back((id, LinkEvent::Signal(signal))),
         }

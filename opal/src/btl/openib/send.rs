@@ -105,7 +105,7 @@ impl Openib {
         }
     }
 
-    fn pump_lane(&mut self, index: usize) -> bool {
+    pub(super) fn pump_lane(&mut self, index: usize) -> bool {
         self.offer_ring(index);
         while let Some(control) = self.lanes[index].up().and_then(|it| it.controls.pop_front()) {
             if !self.post_control(index, control) {

@@ -17,7 +17,7 @@ const XRC: &str = "X,256,64:X,65536,16";
 
 /// What has arrived: the number and the payload of each frame.
 #[derive(Default)]
-struct Frames(Vec<(u64, Vec<u8>)>);
+pub(super) struct Frames(pub Vec<(u64, Vec<u8>)>);
 
 impl Sink for Frames {
     fn frame(&mut self, _: LinkId, frame: Frame<'_>) {
@@ -32,14 +32,14 @@ impl Sink for Frames {
     fn placed(&mut self, _: LinkId, _: &Header, _: usize) {}
 }
 
-struct End {
-    openib: Openib,
-    frames: Frames,
+pub(super) struct End {
+    pub openib: Openib,
+    pub frames: Frames,
     sent: u64,
     /// The epoch, and whether this end leads.
     epoch: (u64, bool),
     /// The events that are not the recovery's.
-    news: Vec<LinkEvent>,
+    pub news: Vec<LinkEvent>,
 }
 
 fn payload(number: u64, longest: usize) -> Vec<u8> {
@@ -51,7 +51,7 @@ fn payload(number: u64, longest: usize) -> Vec<u8> {
 }
 
 impl End {
-    fn open(verbs: &Verbs, rank: u64, settings: &[(&str, &str)]) -> Self {
+    pub fn open(verbs: &Verbs, rank: u64, settings: &[(&str, &str)]) -> Self {
         let always = [("use_eager_rdma", "1"), ("warn_no_device_params_found", "0")];
         let named = |&(name, value): &(&str, &str)| (format!("btl_openib_{name}"), value.into());
         let settings = always.iter().chain(settings).map(named).collect::<Vec<_>>();
@@ -108,21 +108,21 @@ impl End {
 }
 
 /// Two ends, each the other's first link.
-struct Rig([End; 2], LinkId);
+pub(super) struct Rig(pub [End; 2], pub LinkId);
 
 impl Rig {
-    fn new(mut ends: [End; 2]) -> Self {
+    pub fn new(mut ends: [End; 2]) -> Self {
         let addresses = ends.each_ref().map(|end| end.openib.address().to_vec());
         ends[1].meet(0, &addresses[0]);
         let link = ends[0].meet(1, &addresses[1]);
         Self(ends, link)
     }
 
-    fn on(adapters: &[Adapter; 2], settings: &[(&str, &str)]) -> Self {
+    pub fn on(adapters: &[Adapter; 2], settings: &[(&str, &str)]) -> Self {
         Self::new([0, 1].map(|at| End::open(&adapters[at].verbs(), at as u64, settings)))
     }
 
-    fn run_until(&mut self, mut done: impl FnMut(&mut [End; 2]) -> bool) {
+    pub fn run_until(&mut self, mut done: impl FnMut(&mut [End; 2]) -> bool) {
         let started = Instant::now();
         while !done(&mut self.0) {
             assert!(started.elapsed() < Duration::from_secs(60), "stuck: {:?}", self.0[0].news);
@@ -131,7 +131,7 @@ impl Rig {
     }
 
     /// Each end sends `more` frames, with `meddle` run between polls, and all must come in order.
-    fn trade(&mut self, more: u64, longest: usize, mut meddle: impl FnMut(u64)) {
+    pub fn trade(&mut self, more: u64, longest: usize, mut meddle: impl FnMut(u64)) {
         let (first, total) = (self.0[0].sent, self.0[0].sent + more);
         self.run_until(|ends| {
             for end in &mut *ends {
@@ -148,7 +148,7 @@ impl Rig {
     }
 
     /// Puts and then gets `len` bytes.
-    fn transfer(&mut self, len: usize, mut meddle: impl FnMut()) {
+    pub fn transfer(&mut self, len: usize, mut meddle: impl FnMut()) {
         for (way, to) in [(Direction::Put, Abilities::PUT), (Direction::Get, Abilities::GET)] {
             let mut memory = [1, 2].map(|seed| vec![seed; len]);
             let from = usize::from(way == Direction::Get);
@@ -186,7 +186,7 @@ impl Rig {
         }
     }
 
-    fn exercise(mut self) {
+    pub fn exercise(mut self) {
         self.trade(600, usize::MAX, |_| {});
         self.transfer(9 << 20, || {});
         self.count_atomically();
@@ -201,7 +201,7 @@ fn fabric(hardware: Hardware, seed: u64) -> (Fabric, [Adapter; 2]) {
     (fabric, adapters)
 }
 
-fn one_port() -> Hardware {
+pub(super) fn one_port() -> Hardware {
     Hardware { ports: 1, ..Hardware::infiniband() }
 }
 
@@ -293,7 +293,8 @@ fn transfers_are_striped_and_outlive_a_port_and_a_device() {
     let mut rig = Rig::new([0, 1].map(|at| End::open(&host(at), at as u64, &[])));
     rig.trade(100, usize::MAX, |_| {});
     rig.transfer(6 << 20, || {});
-    assert!(adapters[..3].iter().all(|adapter| adapter.counters().read_bytes >= 1 << 20));
+    let used = adapters[..3].iter().filter(|adapter| adapter.counters().read_bytes >= 1 << 20);
+    assert_eq!(used.count(), if rig.0[0].openib.adapters[0].is_caching() { 3 } else { 1 });
     rig.trade(300, usize::MAX, |sent| adapters[0].set_port(1, sent < 100));
     let mut kill = Some(&adapters[4]);
     rig.transfer(6 << 20, || kill.take().into_iter().for_each(Adapter::kill));

@@ -1,11 +1,13 @@
-//! Puts, gets and atomics. A transfer is cut into chunks, which all lanes that are up share. The
-//! chunks of a lane that is lost go again on another: writing or reading them twice does no harm.
+//! Puts, gets and atomics. A transfer is cut into chunks, which the best lanes that are up share.
+//! The chunks of a lane that is lost go again on another: writing or reading them twice does no harm.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::adapter::Adapter;
+use super::address::MAX_DEVICES;
+use super::head::Control;
+use super::loans::Registrations;
 use super::pairs::Posted;
 use super::transport::Openib;
 use crate::btl::remote::Carrier;
@@ -18,15 +20,16 @@ use crate::verbs::{Access, Operation, Remote, Span};
 const SHORTEST_STRIPE: usize = 64 << 10;
 const LONGEST_STRIPE: usize = 1 << 20;
 
-/// By device. A dead one has none.
-pub(super) type Registrations = SmallVec<[Option<Registration>; 2]>;
-
 pub(super) struct Transfer {
     way: Direction,
     token: u32,
-    ours: u64,
+    ours: Buffer,
     registrations: Registrations,
-    theirs: Loan,
+    theirs: u64,
+    /// By the peer's device.
+    keys: [Option<u32>; MAX_DEVICES],
+    /// Its last request for a key: the token of the connection, and the request's number.
+    asked: Option<(u32, u32)>,
     stripe: usize,
     /// What is still to be posted.
     pub todo: SmallVec<[Range<usize>; 1]>,
@@ -34,43 +37,17 @@ pub(super) struct Transfer {
     left: usize,
 }
 
+/// Only a completion tells of what a transfer has read, so the order of its bytes does not matter.
+fn access_for(way: Direction) -> Access {
+    let access = if way == Direction::Get { Access::LOCAL_WRITE } else { Access::empty() };
+    access | Access::RELAXED_ORDERING
+}
+
 impl Openib {
     #[inline]
     pub(in crate::btl) fn abilities(&self, link: LinkId) -> Abilities {
         let theirs = self.index(link).map_or(0, |index| self.links[index].address.abilities);
         Abilities::from_bits_truncate(theirs & self.own.abilities) | Abilities::SEND
-    }
-
-    fn register(&mut self, buffer: &Buffer, access: Access) -> Option<Registrations> {
-        buffer.contiguous().filter(|_| !buffer.is_empty())?;
-        let attempt = |adapters: &mut [Adapter]| -> std::io::Result<_> {
-            adapters.iter_mut().map(|adapter| adapter.register(buffer, access)).collect()
-        };
-        // The limit on locked memory is the process's, so another device's cache may be in the way.
-        let all = attempt(&mut self.adapters).or_else(|_| {
-            self.adapters.iter_mut().for_each(Adapter::evict);
-            attempt(&mut self.adapters)
-        });
-        all.inspect_err(|error| tracing::info!("cannot register {} bytes: {error}", buffer.len()))
-            .ok()
-    }
-
-    pub(in crate::btl) fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
-        let mut access = Access::empty();
-        access.set(Access::REMOTE_WRITE, to.contains(Abilities::PUT));
-        access.set(Access::REMOTE_READ, to.contains(Abilities::GET));
-        let own = Abilities::from_bits_truncate(self.own.abilities);
-        access.set(Access::REMOTE_ATOMIC, (to & own).contains(Abilities::ATOMICS));
-        let registrations = self.register(buffer, access)?;
-        let key =
-            |at: usize| registrations.get(at).and_then(Option::as_ref).map_or(0, |it| it.rkey());
-        let address = buffer.contiguous()?.expose_provenance() as u64;
-        let loan = Loan { address, keys: std::array::from_fn(key) };
-        Some((self.loans.insert(registrations) as u32, loan))
-    }
-
-    pub(in crate::btl) fn withdraw(&mut self, number: u32) {
-        self.loans.try_remove(number as usize);
     }
 
     pub(in crate::btl) fn transfer(
@@ -81,44 +58,86 @@ impl Openib {
         theirs: Loan,
         token: u32,
     ) -> bool {
-        let access = if way == Direction::Get { Access::LOCAL_WRITE } else { Access::empty() };
-        let (Some(index), Some(start), Some(registrations)) =
-            (self.index(link), ours.contiguous(), self.register(ours, access))
-        else {
+        let Some(index) = self.index(link) else { return false };
+        if ours.contiguous().is_none() || ours.is_empty() {
+            return false;
+        }
+        let devices = self.devices_for(index);
+        let Some(registrations) = self.register_message(&devices, ours, access_for(way)) else {
             return false;
         };
-        let (left, lanes) = (ours.len(), self.links[index].lanes.len());
-        let stripe = match lanes {
-            1 => usize::MAX,
-            _ => left.div_ceil(lanes).next_multiple_of(4096).clamp(SHORTEST_STRIPE, LONGEST_STRIPE),
-        };
-        let (ours, todo) = (start.expose_provenance() as u64, std::iter::once(0..left).collect());
-        let transfer = Transfer { way, token, ours, registrations, theirs, stripe, todo, left };
-        self.links[index].transfers.push_back(self.transfers.insert(transfer));
+        let left = ours.len();
+        let id = self.transfers.insert(Transfer {
+            way,
+            token,
+            ours: ours.clone(),
+            registrations,
+            theirs: theirs.address,
+            keys: theirs.keys.map(|key| (key != 0).then_some(key)),
+            asked: None,
+            stripe: usize::MAX,
+            todo: std::iter::once(0..left).collect(),
+            left,
+        });
+        if left > SHORTEST_STRIPE {
+            let open = self.links[index].lanes.clone().filter(|&lane| self.has_keys(lane, id));
+            let best = self.links[index].current.or(open.clone().next()).map(|it| self.cost(it));
+            if let lanes @ 2.. = open.filter(|&lane| Some(self.cost(lane)) == best).count() {
+                let share = left.div_ceil(lanes).next_multiple_of(4096);
+                self.transfers[id].stripe = share.clamp(SHORTEST_STRIPE, LONGEST_STRIPE);
+            }
+        }
+        self.links[index].transfers.push_back(id);
         self.want(index);
         self.pump(index);
         true
     }
 
-    /// The next lane in turn that is up and has room.
-    fn lane_for_rdma(&mut self, link: usize) -> Option<usize> {
-        let link = &mut self.links[link];
-        let turns = link.lanes.clone().cycle().skip(link.last_lane + 1).take(link.lanes.len());
-        let has_room = |&at: &usize| {
-            self.adapters[self.lanes[at].adapter].chunks_free != 0
-                && self.lanes[at].up().is_some_and(|it| it.pairs.has_room_for_rdma())
+    fn is_up(&self, lane: usize) -> bool {
+        self.lanes[lane].connection.as_ref().is_some_and(|connection| connection.up)
+    }
+
+    fn far_device(&self, lane: usize) -> usize {
+        let lane = &self.lanes[lane];
+        self.links[lane.link].address.rails[lane.theirs].device.into()
+    }
+
+    /// Whether both ends of a transfer are registered on a lane's devices.
+    fn has_keys(&self, lane: usize, id: usize) -> bool {
+        let transfer = &self.transfers[id];
+        transfer.registrations[self.lanes[lane].adapter].is_some()
+            && transfer.keys[self.far_device(lane)].is_some()
+    }
+
+    /// The next lane in turn that has room for a transfer, and is as good as `best`.
+    fn lane_for_rdma(&mut self, best: usize, id: usize) -> Option<usize> {
+        let link = self.lanes[best].link;
+        let (lanes, last) = (self.links[link].lanes.clone(), self.links[link].last_lane);
+        let suits = |&at: &usize| {
+            let lane = &self.lanes[at];
+            self.adapters[lane.adapter].chunks_free != 0
+                && lane.connection.as_ref().is_some_and(|it| it.up && it.pairs.has_room_for_rdma())
+                && (at == best || self.has_keys(at, id) && self.cost(at) == self.cost(best))
         };
-        let index = turns.into_iter().find(has_room)?;
-        link.last_lane = index - link.lanes.start;
+        let index = lanes.clone().cycle().skip(last + 1).take(lanes.len()).find(suits)?;
+        self.links[link].last_lane = index - lanes.start;
         Some(index)
     }
 
     /// False if chunks wait for room.
     pub(super) fn pump_transfers(&mut self, link: usize) -> bool {
+        while let Some((lane, control)) = self.links[link].keys.heard.pop_front() {
+            self.on_key_control(lane, control);
+        }
         while let Some(&id) = self.links[link].transfers.front() {
-            let Some(index) = self.lane_for_rdma(link) else {
-                return self.links[link].current.is_none();
+            let mut lanes = self.links[link].lanes.clone();
+            let Some(best) = lanes.find(|&lane| self.is_up(lane) && self.has_keys(lane, id)) else {
+                match self.links[link].current.is_some_and(|lane| self.seek_keys(lane, id)) {
+                    true => continue,
+                    false => return true,
+                }
             };
+            let Some(index) = self.lane_for_rdma(best, id) else { return false };
             let (lane, transfer) = (&mut self.lanes[index], &mut self.transfers[id]);
             let far = &self.links[link].address.rails[lane.theirs];
             let longest = far.max_message.min(self.own.rails[lane.rail].max_message) as usize;
@@ -128,10 +147,12 @@ impl Openib {
                 transfer.todo.push(end..std::mem::replace(&mut range.end, end));
             }
             let lkey = transfer.registrations[lane.adapter].as_ref().map_or(0, Registration::lkey);
+            let start = transfer.ours.contiguous().map_or(0, |it| it.expose_provenance());
             let span =
-                Span { address: transfer.ours + range.start as u64, len: range.len() as u32, lkey };
-            let address = transfer.theirs.address.wrapping_add(range.start as u64);
-            let remote = Remote { address, rkey: transfer.theirs.keys[usize::from(far.device)] };
+                Span { address: (start + range.start) as u64, len: range.len() as u32, lkey };
+            let address = transfer.theirs.wrapping_add(range.start as u64);
+            let remote =
+                Remote { address, rkey: transfer.keys[usize::from(far.device)].unwrap_or(0) };
             let operation = match transfer.way {
                 Direction::Put => Operation::Write(remote),
                 Direction::Get => Operation::Read(remote),
@@ -143,6 +164,78 @@ impl Openib {
             self.post_rdma(index, Posted::Chunk { transfer: id, range }, operation, span);
         }
         true
+    }
+
+    /// Opens a transfer's memory to a lane, when none that it was open to is up. True if that is done.
+    #[cold]
+    fn seek_keys(&mut self, index: usize, id: usize) -> bool {
+        let (link, device) = (self.lanes[index].link, self.lanes[index].adapter);
+        let transfer = &mut self.transfers[id];
+        if transfer.registrations[device].is_none() {
+            // No chunk is under way, and the limit on locked memory may have room for only one.
+            transfer.registrations = Registrations::default();
+            let (ours, access) = (transfer.ours.clone(), access_for(transfer.way));
+            let Ok(registration @ Some(_)) = self.register_on(device, &ours, access) else {
+                self.strand(index, id, "this rank");
+                return false;
+            };
+            self.transfers[id].registrations[device] = registration;
+        }
+        if self.has_keys(index, id) {
+            return true;
+        }
+        let (transfer, exchange) = (&mut self.transfers[id], &mut self.links[link].keys);
+        if let Some(connection) = self.lanes[index].up()
+            && transfer.asked.is_none_or(|(token, _)| token != connection.pairs.token)
+        {
+            exchange.requests = exchange.requests.wrapping_add(1);
+            let (request, address) = (exchange.requests, transfer.theirs);
+            transfer.asked = Some((connection.pairs.token, request));
+            self.tell(index, Control::KeyWanted { request, address });
+        }
+        false
+    }
+
+    /// Posts it now if it can, since the process may be about to sleep.
+    fn tell(&mut self, lane: usize, control: Control) {
+        // The peer may know that the lane is up before we do.
+        self.lanes[lane].connection.iter_mut().for_each(|it| it.controls.push_back(control));
+        if !self.pump_lane(lane) {
+            self.list(self.lanes[lane].link);
+        }
+    }
+
+    #[cold]
+    fn on_key_control(&mut self, index: usize, control: Control) {
+        let (link, device) = (self.lanes[index].link, self.lanes[index].adapter);
+        match control {
+            Control::KeyWanted { request, address } => {
+                let key = self.extend_loans(link, address, device);
+                self.tell(index, Control::Key { request, key });
+            }
+            Control::Key { request, key } => {
+                let has_asked = |it: &Transfer| it.asked.is_some_and(|(_, own)| own == request);
+                let mut waiting = self.links[link].transfers.iter().copied();
+                let Some(id) = waiting.find(|&id| has_asked(&self.transfers[id])) else { return };
+                let far = self.far_device(index);
+                match key {
+                    Some(_) => self.transfers[id].keys[far] = key,
+                    None => self.strand(index, id, "the peer"),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Fails the link of a transfer whose memory `whose` device cannot register for a lane.
+    fn strand(&mut self, lane: usize, id: usize, whose: &str) {
+        let (link, port) = (self.lanes[lane].link, &self.rails[self.lanes[lane].rail].name);
+        let why = format!(
+            "a message of {} bytes has to go on through {port}, for which {whose} cannot register \
+             it; raise ulimit -l",
+            self.transfers[id].ours.len()
+        );
+        self.events.push_back((self.numbering.link(link), LinkEvent::Failed(why)));
     }
 
     fn post_rdma(&mut self, lane: usize, what: Posted, operation: Operation<'_>, span: Span) {
@@ -178,7 +271,8 @@ impl Openib {
         let able = self.abilities(link).contains(Abilities::ATOMICS);
         let Some(link) = self.index(link).filter(|_| able) else { return false };
         self.want(link);
-        // Two devices are not atomic against each other, so all operations take the first lane.
+        // Peers may use different devices of the target. Those are atomic against each other only
+        // if the link is coherent.
         let Some(index) = self.links[link].current else { return false };
         let lane = &mut self.lanes[index];
         let device = self.links[link].address.rails[lane.theirs].device;

@@ -12,18 +12,19 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, TimerFd, TimerFlags};
 
 use super::adapter::Adapter;
-use super::address::{self, Address, MAX_RAILS};
+use super::address::{self, Address};
 use super::config::{Config, Flags};
 use super::events::{self, Events};
 use super::head::{Body, Control, FULL_HEAD};
 use super::link::{Connection, Lane, Link, MAX_LANES};
+use super::loans::{KeyExchange, Lent};
 use super::ports::{self, Selected, SelectedPort};
 use super::sequence::{Arrivals, Departures};
-use super::transfers::{Registrations, Transfer};
+use super::transfers::Transfer;
 use super::udcm::Udcm;
 use super::{Unusable, receive};
 use crate::btl::remote::Carrier;
-use crate::btl::{Abilities, FrameKey, Header, Keys, LinkEvent, LinkId, Numbering, Signal, Sink};
+use crate::btl::{Abilities, FrameKey, Header, LinkEvent, LinkId, Numbering, Signal, Sink};
 use crate::buffer::Buffer;
 use crate::class::{FastMap, Slab};
 use crate::help::Error;
@@ -31,11 +32,8 @@ use crate::mca::Settings;
 use crate::net::PeerId;
 use crate::rcache::check_memlock;
 use crate::sys::registry::Held;
+use crate::verbs::Verbs;
 use crate::verbs::datagrams::Datagrams;
-use crate::verbs::{LinkLayer, Verbs};
-
-/// A loan has a key for each device.
-const MAX_DEVICES: usize = size_of::<Keys>() / size_of::<u32>();
 
 /// One poll in this many looks for datagrams and deadlines, which takes a system call.
 const HOUSEKEEPING_EVERY: u32 = 1024;
@@ -73,7 +71,7 @@ pub struct Openib {
     /// Connections that have ended, with the time when each may be destroyed.
     pub(super) graves: VecDeque<(Instant, Connection)>,
     pub(super) transfers: Slab<Transfer>,
-    pub(super) loans: Slab<Registrations>,
+    pub(super) loans: Slab<Lent>,
     pub(super) rails: Vec<Rail>,
     pub(super) adapters: Vec<Adapter>,
     pub(super) watcher: Events,
@@ -145,8 +143,7 @@ impl Openib {
         let unusable = |why| {
             if has_active_port(verbs) { Unusable::Failed(why) } else { Unusable::Absent(why) }
         };
-        let mut selected = ports::select(verbs, &config, host).map_err(unusable)?;
-        selected.truncate(MAX_DEVICES);
+        let selected = ports::select(verbs, &config, host).map_err(unusable)?;
         let need = selected.iter().map(|device| Adapter::bytes_needed(device, &config)).sum();
         check_memlock(need, host).map_err(Unusable::Failed)?;
         Self::assemble(selected, (settings, config), key, me, host, numbering).map_err(|error| {
@@ -177,14 +174,8 @@ impl Openib {
             watcher.watch(index, &device.device)?;
             let adapter = Adapter::new(&device, (settings, &config), &watcher)?;
             watched.add(&adapter.channel)?;
-            for port in device.ports.into_iter().take(MAX_RAILS - rails.len()) {
-                let manager = Datagrams::open_in(
-                    &adapter.domain,
-                    port.number,
-                    port.gid.index,
-                    port.pkey_index,
-                    config.ib_service_level,
-                )?;
+            for port in device.ports {
+                let manager = port.open_datagrams(&adapter.domain, config.ib_service_level)?;
                 chores.add(&manager)?;
                 let name = format!("{}:{}", device.device.name(), port.number);
                 rails.push(Rail { name, adapter: index, port, manager });
@@ -295,6 +286,7 @@ impl Openib {
             controls: VecDeque::new(),
             transfers: VecDeque::new(),
             last_lane: 0,
+            keys: KeyExchange::default(),
             wanted: false,
             down_for: Duration::ZERO,
             trouble: None,
@@ -325,14 +317,9 @@ fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -
     abilities.set(Abilities::COHERENT, coherent && abilities.contains(Abilities::ATOMICS));
     let publish = |Rail { adapter, port, manager, .. }: &Rail| address::Rail {
         device: *adapter as u8,
-        ethernet: port.attributes.link_layer == LinkLayer::Ethernet,
-        lid: port.attributes.lid,
-        gid: port.gid.gid.0,
-        alternate_lid: port.alternate.as_ref().map_or(0, |(_, port)| port.lid),
-        mtu: port.mtu.bytes(),
-        max_message: port.attributes.max_message,
         reads_served: adapters[*adapter].domain.device().attributes().max_reads_served,
         manager: manager.address().to_bytes().into(),
+        ..port.rail()
     };
     let queues: Vec<_> = adapters[0].queues.iter().map(ToString::to_string).collect();
     Address {

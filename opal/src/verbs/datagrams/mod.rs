@@ -19,7 +19,7 @@ pub use self::address::Address;
 use self::routes::Routes;
 use super::{
     Access, AddressHandle, Capacity, Channel, Completion, CompletionQueue, Domain, Flags, Global,
-    LinkLayer, Operation, Path, Pool, QueuePair, State, Work,
+    Operation, Path, Pool, QueuePair, State, Work,
 };
 use crate::sys::registry::{Entry, Resource};
 
@@ -63,18 +63,14 @@ pub struct Datagrams {
 }
 
 impl Datagrams {
-    /// Opens an end in the port's first partition, at service level 0.
-    pub fn open(domain: &Arc<Domain>, port: u8, gid_index: u8) -> io::Result<Self> {
-        Self::open_in(domain, port, gid_index, 0, 0)
-    }
-
     /// Opens an end in the partition at `pkey_index`.
-    pub fn open_in(
+    pub fn open(
         domain: &Arc<Domain>,
         port: u8,
         gid_index: u8,
         pkey_index: u16,
         service_level: u8,
+        traffic_class: u8,
     ) -> io::Result<Self> {
         let device = domain.device();
         let (link, gid) = (device.port(port)?, device.gid(port, gid_index)?);
@@ -96,11 +92,11 @@ impl Datagrams {
             either.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
         let descriptors = [more.as_raw_fd(), either.0.as_raw_fd()];
-        let global = Some(Global::new(gid, gid_index));
+        let global = Some(Global { traffic_class, ..Global::new(gid, gid_index) });
         let path = Path { port, global, service_level, ..Path::default() };
         let mut this = Self {
             address: Address { lid: link.lid, gid, qpn: pair.number() },
-            routes: Routes::new(domain.clone(), path, link.link_layer == LinkLayer::Ethernet),
+            routes: Routes::new(domain.clone(), path),
             in_flight: vec![None; SENDS],
             life: 0,
             broken: false,

@@ -14,16 +14,15 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Routes {
     domain: Arc<Domain>,
-    /// What every path has in common. Its header holds our own GID.
+    /// What every path has in common.
     template: Path,
-    ethernet: bool,
     /// A handle, or when to try again.
     known: HashMap<(u16, Gid), Result<Arc<AddressHandle>, Instant>>,
 }
 
 impl Routes {
-    pub fn new(domain: Arc<Domain>, template: Path, ethernet: bool) -> Self {
-        Self { domain, template, ethernet, known: HashMap::new() }
+    pub fn new(domain: Arc<Domain>, template: Path) -> Self {
+        Self { domain, template, known: HashMap::new() }
     }
 
     pub fn to(&mut self, address: &Address) -> Option<Arc<AddressHandle>> {
@@ -34,9 +33,8 @@ impl Routes {
             None if self.known.len() >= LIMIT => self.known.clear(),
             _ => {}
         }
-        // Within one InfiniBand subnet, the LID is enough.
-        let far = |ours: &Global| self.ethernet || ours.gid.0[..8] != address.gid.0[..8];
-        let global = self.template.global.filter(far).map(|it| Global { gid: address.gid, ..it });
+        // An address does not say whether its port needs a route header, and every port takes one.
+        let global = self.template.global.map(|it| Global { gid: address.gid, ..it });
         let path = Path { lid: address.lid, global, ..self.template };
         let made = AddressHandle::new(&self.domain, &path).map(Arc::new).map_err(|error| {
             tracing::debug!("there is no route to {address}: {error}");

@@ -11,7 +11,7 @@ fn real_ends() -> [Datagrams; 2] {
     let listed = Verbs::load().unwrap().list().unwrap();
     ["rxe0", "rxe1"].map(|name| {
         let device = listed.iter().find(|device| device.name() == name).unwrap().open().unwrap();
-        Datagrams::open(&Domain::new(&device).unwrap(), 1, 1).unwrap()
+        Datagrams::open(&Domain::new(&device).unwrap(), 1, 1, 0, 0, 0).unwrap()
     })
 }
 
@@ -86,7 +86,7 @@ fn simulated_devices_carry_bursts_and_outlast_failures() {
         let fabric = Fabric::new();
         let adapters = [(); 2].map(|()| fabric.add(hardware()));
         let open = |adapter: &Adapter| {
-            Datagrams::open(&Domain::new(&adapter.open()).unwrap(), 1, 0).unwrap()
+            Datagrams::open(&Domain::new(&adapter.open()).unwrap(), 1, 0, 0, 0, 0).unwrap()
         };
         bursts_arrive_and_buffers_come_back(adapters.each_ref().map(open));
         failures_leak_nothing(adapters.each_ref().map(open));

@@ -1,5 +1,7 @@
 //! What a simulated adapter is made of, and the addresses that the fabric gives its ports.
 
+use std::path::PathBuf;
+
 /// The kind of network that an adapter is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
@@ -30,8 +32,28 @@ pub struct Hardware {
     pub link: Link,
     /// One or two.
     pub ports: u8,
-    /// The subnet of each port. Ports reach each other only within one.
+    /// The subnet of each port. Ports reach each other only within one, unless they have a `switch`.
     pub subnets: [u8; 2],
+    /// What its ports are plugged into, if that does not go by their subnets: there are routers
+    /// between Ethernet subnets, and separate InfiniBand fabrics that have the same prefix.
+    pub switch: Option<u8>,
+    /// Whether an Ethernet port has an IP address. An idle one has only its link-local GIDs.
+    pub addressed: bool,
+    /// Each port's rate in Gbit/s: 10, 25, 50, 100, 200 or 400.
+    pub gigabits: u32,
+    /// Whether its InfiniBand ports are virtual ones, which send and receive only with a GRH.
+    pub grh_required: bool,
+    /// Each port's table of P_Keys. Two limited members of a partition do not hear each other.
+    pub pkeys: Vec<u16>,
+    /// The one traffic class that its network keeps from being dropped, if there is one.
+    pub lossless_class: Option<u8>,
+    /// Whether a write's bytes reach memory in order and at once. If not, its end comes first, and
+    /// a region with relaxed ordering gets all of it late.
+    pub places_in_order: bool,
+    /// Its directory in a sysfs that the test has made, or none.
+    pub directory: PathBuf,
+    /// Whether its host's libibverbs lacks all the functions that we can do without.
+    pub old_library: bool,
     /// A port answers to `1 << lmc` LIDs. At most 5.
     pub lmc: u8,
     /// In bytes: a power of two from 256 to 4096.
@@ -44,6 +66,8 @@ pub struct Hardware {
     pub max_message: u32,
     /// The most inline bytes that a queue pair may ask for.
     pub max_inline: u32,
+    /// The errno with which it refuses more. Zero is none.
+    pub inline_errno: i32,
     /// The most scatter entries in one work request.
     pub max_entries: u32,
     /// The deepest send, receive or shared queue.
@@ -89,12 +113,22 @@ impl Hardware {
             link: Link::InfiniBand,
             ports: 2,
             subnets: [0; 2],
+            switch: None,
+            addressed: true,
+            gigabits: 100,
+            grh_required: false,
+            pkeys: vec![0xffff],
+            lossless_class: None,
+            places_in_order: true,
+            directory: PathBuf::new(),
+            old_library: false,
             lmc: 2,
             mtu: 4096,
             vendor: 0x02c9,
             part: 4119,
             max_message: 1 << 30,
             max_inline: 512,
+            inline_errno: libc::EINVAL,
             max_entries: 30,
             max_depth: 32768,
             max_completions: (1 << 22) - 1,
@@ -141,6 +175,19 @@ impl Hardware {
         }
     }
 
+    /// A 25 Gbit/s Ethernet card under Broadcom's `bnxt_re` of rdma-core 37 to 57.
+    pub fn broadcom() -> Self {
+        Self {
+            vendor: 0x14e4,
+            part: 0x16d7,
+            gigabits: 25,
+            max_inline: 96,
+            inline_errno: 0,
+            xrc: false,
+            ..Self::roce()
+        }
+    }
+
     /// One Ethernet port, without datagrams, shared queues or atomics.
     pub fn iwarp() -> Self {
         Self {
@@ -169,6 +216,29 @@ impl Hardware {
         self.subnets[usize::from(port - 1)]
     }
 
+    /// Ports reach each other if this is the same for both.
+    pub(super) fn network(&self, port: u8) -> (Link, u8) {
+        (self.link, self.switch.unwrap_or(self.subnet(port)))
+    }
+
+    /// The codes of a port's width and of its lanes' speed.
+    pub(super) fn rate_codes(&self) -> (u8, u8) {
+        match self.gigabits {
+            10 => (1, 4),
+            25 => (1, 32),
+            50 => (16, 32),
+            100 => (2, 32),
+            200 => (2, 64),
+            400 => (2, 128),
+            other => panic!("no port has {other} Gbit/s"),
+        }
+    }
+
+    /// An entry of the table of P_Keys, unless it is empty.
+    pub(super) fn pkey(&self, index: u16) -> Option<u16> {
+        self.pkeys.get(usize::from(index)).copied().filter(|key| key & 0x7fff != 0)
+    }
+
     /// The base LID of a port, on the fabric's adapter number `adapter`.
     pub(super) fn lid(&self, adapter: usize, port: u8) -> u16 {
         match self.link {
@@ -186,7 +256,9 @@ impl Hardware {
             (Link::InfiniBand, 0) => (local | (subnet << 64), 0),
             (Link::Iwarp, 0) => ((0x02 << 120) | (serial << 80), 0),
             (Link::Roce, 0 | 1) => (local, 1 + index),
-            (Link::Roce, 2 | 3) => (0xffff_0a00_0000 | (subnet << 16) | serial, index - 1),
+            (Link::Roce, 2 | 3) if self.addressed => {
+                (0xffff_0a00_0000 | (subnet << 16) | serial, index - 1)
+            }
             _ => return None,
         };
         let raw = raw.to_be_bytes();

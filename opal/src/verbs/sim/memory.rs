@@ -31,6 +31,12 @@ impl Span {
         (offset.checked_add(len)? <= self.len).then_some(Self { address, len })
     }
 
+    /// What follows its first `len` bytes.
+    pub fn after(self, len: usize) -> Self {
+        let len = len.min(self.len);
+        Self { address: self.address + len as u64, len: self.len - len }
+    }
+
     /// The first and last page numbers.
     fn page_range(self) -> (u64, u64) {
         let last = self.address.saturating_add(self.len.max(1) as u64 - 1);

@@ -20,6 +20,7 @@ mod hardware;
 mod memory;
 mod model;
 mod pairs;
+mod placement;
 mod queues;
 mod sends;
 mod wire;
@@ -73,11 +74,15 @@ pub struct Counters {
     pub datagrams: u64,
     /// Datagrams that were lost on the way, or dropped on arrival.
     pub datagrams_lost: u64,
+    /// Requests and datagrams that were sent outside the network's lossless class.
+    pub lossy_packets: u64,
     /// Queue pairs that moved to their alternate path.
     pub migrations: u64,
     /// Regions that were ever registered.
     pub registrations: u64,
-    /// The bytes in those that still are.
+    /// Those with relaxed ordering.
+    pub relaxed_registrations: u64,
+    /// The bytes in the regions that are registered now.
     pub registered_bytes: u64,
     /// Asynchronous events that were raised. Unread ones vanish with their object.
     pub events_raised: u64,

@@ -4,6 +4,7 @@
 use super::hardware::Hardware;
 use super::memory::Span;
 use super::pairs::{Pair, PairKey, Path};
+use super::placement::Write;
 use super::queues::{Completions, Shared};
 use super::wire::Datagram;
 use super::{Counters, Faults};
@@ -24,6 +25,7 @@ pub(super) const LOCAL_WRITE: u32 = Access::IBV_ACCESS_LOCAL_WRITE.0;
 pub(super) const REMOTE_WRITE: u32 = Access::IBV_ACCESS_REMOTE_WRITE.0;
 pub(super) const REMOTE_READ: u32 = Access::IBV_ACCESS_REMOTE_READ.0;
 pub(super) const REMOTE_ATOMIC: u32 = Access::IBV_ACCESS_REMOTE_ATOMIC.0;
+pub(super) const RELAXED_ORDERING: u32 = 1 << 20;
 
 pub(super) struct Adapter {
     pub name: String,
@@ -160,6 +162,8 @@ pub(super) struct Model {
     /// The queue pairs with sends to carry out.
     pub busy: BTreeSet<PairKey>,
     pub datagrams: Vec<Datagram>,
+    /// What adapters have accepted and not yet put in memory.
+    pub writes: Vec<Write>,
     /// Counts steps.
     pub clock: u64,
     pub held: bool,
@@ -312,6 +316,7 @@ impl Model {
         self.adapters[adapter].locked = locked;
         self.count(adapter, |c| {
             c.registrations += 1;
+            c.relaxed_registrations += u64::from(access & RELAXED_ORDERING != 0);
             c.live_regions += 1;
             c.registered_bytes += span.len() as u64;
         });
@@ -322,6 +327,12 @@ impl Model {
     /// A region's local and remote keys. They differ, so that mixing them up shows.
     pub fn keys(region: Id) -> (u32, u32) {
         (region << 1, (region << 1) | 1)
+    }
+
+    /// Whether the region with this key has relaxed ordering.
+    pub fn is_relaxed(&self, key: u32) -> bool {
+        let kind = self.objects.get(&(key >> 1)).map(|object| object.kind);
+        matches!(kind, Some(Kind::Region(region)) if region.access & RELAXED_ORDERING != 0)
     }
 
     /// The memory that a key and a range name in `domain`, or why they name none.
@@ -370,6 +381,7 @@ impl Model {
         }
         match kind {
             Kind::Region(region) => {
+                self.finish_writes(adapter);
                 self.adapters[adapter].locked -= region.span.pinned();
                 self.count(adapter, |c| {
                     c.live_regions -= 1;

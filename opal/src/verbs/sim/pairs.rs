@@ -100,6 +100,7 @@ pub(super) struct Path {
     pub lid: u16,
     /// The index of the local GID, and the remote GID.
     pub global: Option<(u8, [u8; 16])>,
+    pub class: u8,
 }
 
 /// What a queue pair is made with.
@@ -210,7 +211,7 @@ impl Model {
         }
         // No attribute gives the inline limit, so trying is the only way to learn it.
         if limits.max_inline_data > hardware.max_inline {
-            return Err(EINVAL);
+            return Err(hardware.inline_errno);
         }
         if self.adapters[adapter].counters.live_pairs >= u64::from(hardware.max_pairs) {
             return Err(ENOMEM);
@@ -255,6 +256,7 @@ impl Model {
             _ if path.source_bits >> hardware.lmc != 0 => Some("the path bits exceed the LMC"),
             Some((index, _)) if empty(index) => Some("the path's GID entry is empty"),
             None if hardware.link != Link::InfiniBand => Some("an Ethernet path has no GRH"),
+            None if hardware.grh_required => Some("the port requires a GRH"),
             _ => None,
         }
     }
@@ -281,7 +283,7 @@ impl Model {
         let values = [
             (CURRENT, new.cur_qp_state == pair.state(), "current state"),
             (PORT, hardware.has_port(new.port_num), "port"),
-            (PKEY, new.pkey_index == 0, "P_Key index"),
+            (PKEY, hardware.pkey(new.pkey_index).is_some(), "P_Key index"),
             (PATH, new.ah_attr.port_num == port, "path's port"),
             (MTU, (1..=hardware.mtu_code()).contains(&new.path_mtu), "MTU"),
             (TIMEOUT, new.timeout < 32, "timeout"),
@@ -292,7 +294,7 @@ impl Model {
             (THEIR_READS, new.max_dest_rd_atomic <= hardware.max_reads, "number of reads"),
             (DESTINATION, new.dest_qp_num <= BITS_24, "destination"),
             (ALTERNATE, new.alt_port_num == new.alt_ah_attr.port_num, "alternate port"),
-            (ALTERNATE, new.alt_pkey_index == 0, "alternate P_Key index"),
+            (ALTERNATE, hardware.pkey(new.alt_pkey_index).is_some(), "alternate P_Key index"),
             (ALTERNATE, new.alt_timeout < 32, "alternate timeout"),
             (MIGRATION, new.path_mig_state <= IBV_MIG_REARM, "migration state"),
         ];
@@ -347,7 +349,8 @@ impl Model {
             MTU => path_mtu, TIMEOUT => timeout, RETRY => retry_cnt, RNR_RETRY => rnr_retry,
             RQ_PSN => rq_psn, SQ_PSN => sq_psn, RNR_TIMER => min_rnr_timer,
             READS => max_rd_atomic, THEIR_READS => max_dest_rd_atomic, DESTINATION => dest_qp_num,
-            ALTERNATE => alt_ah_attr alt_port_num alt_timeout, NOTIFY => en_sqd_async_notify,
+            ALTERNATE => alt_ah_attr alt_port_num alt_timeout alt_pkey_index, PKEY => pkey_index,
+            NOTIFY => en_sqd_async_notify,
         }
         old.rq_psn &= BITS_24;
         old.sq_psn &= BITS_24;
@@ -387,7 +390,7 @@ impl Model {
         }
         now.path_mig_state = IBV_MIG_MIGRATED;
         (now.ah_attr, now.port_num) = (now.alt_ah_attr, now.alt_port_num);
-        now.timeout = now.alt_timeout;
+        (now.timeout, now.pkey_index) = (now.alt_timeout, now.alt_pkey_index);
         self.pair(key).stalled = None;
         self.count(key.adapter, |c| c.migrations += 1);
         self.raise_on_pair(key, IBV_EVENT_PATH_MIG as u32);
@@ -404,6 +407,7 @@ impl Model {
             return;
         }
         let shares = pair.shape.shared.is_some() || pair.xrc.is_some();
+        self.finish_writes(key.adapter);
         if let Some(event) = event {
             self.raise_on_pair(key, event);
         }

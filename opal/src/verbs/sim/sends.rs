@@ -173,7 +173,8 @@ impl Model {
     }
 
     pub fn has_work(&self) -> bool {
-        !(self.held || (self.busy.is_empty() && self.datagrams.is_empty()))
+        !(self.held
+            || (self.busy.is_empty() && self.datagrams.is_empty() && self.writes.is_empty()))
     }
 
     /// Carries out everything that is due.
@@ -203,6 +204,7 @@ impl Model {
             }
         }
         self.land_datagrams();
+        self.land_due_writes();
     }
 
     /// Takes sends to the other side in order, until one must wait.

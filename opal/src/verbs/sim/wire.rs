@@ -23,6 +23,7 @@ pub(super) struct Datagram {
     to: PairKey,
     port: u8,
     qkey: u32,
+    pkey: u16,
     /// With the header.
     bytes: Vec<u8>,
     completion: Completion,
@@ -95,11 +96,26 @@ impl Model {
                 let mut table = (0..GID_TABLE).filter_map(|i| theirs.gid(adapter, port, i));
                 table.any(|entry| entry.raw == gid && Some(entry.kind) == kind)
             };
-            (theirs.link, theirs.subnet(port)) == (ours.link, ours.subnet(path.port))
+            theirs.network(port) == ours.network(path.port)
                 && (ours.link != Link::InfiniBand
                     || path.lid >> theirs.lmc == theirs.lid(adapter, port) >> theirs.lmc)
-                && path.global.is_none_or(has_gid)
+                && path.global.map_or(!theirs.grh_required, has_gid)
         })
+    }
+
+    fn pkey(&self, key: PairKey) -> u16 {
+        self.hardware(key.adapter).pkey(self.pairs[&key].attributes.pkey_index).unwrap_or(0)
+    }
+
+    /// Whether a queue pair takes packets with this P_Key.
+    fn admits(&self, key: PairKey, pkey: u16) -> bool {
+        let own = self.pkey(key);
+        (own ^ pkey) & 0x7fff == 0 && (own | pkey) & 0x8000 != 0
+    }
+
+    fn count_if_lossy(&mut self, adapter: usize, path: Path) {
+        let lossy = self.hardware(adapter).lossless_class.is_some_and(|class| class != path.class);
+        self.count(adapter, |c| c.lossy_packets += u64::from(lossy));
     }
 
     pub fn is_up(&self, adapter: usize, port: u8) -> bool {
@@ -152,6 +168,7 @@ impl Model {
     /// Fills a receive and completes it. Returns the status that the sender gets.
     fn fill(&mut self, target: Target, receive: &Receive, bytes: &[u8], done: Completion) -> u32 {
         let key = target.key;
+        self.finish_writes(key.adapter);
         let domain = target.shared.map_or(target.domain, |id| self.shared[&id].domain);
         let (ours, theirs, what) = match self.spans(domain, &receive.entries, LOCAL_WRITE) {
             Err(why) => (IBV_WC_LOC_PROT_ERR, IBV_WC_REM_OP_ERR, format!("a receive into {why}")),
@@ -195,6 +212,7 @@ impl Model {
         let accepts =
             matches!(kinds, (IBV_QPT_RC, IBV_QPT_RC) | (IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV))
                 && theirs.is_receiving()
+                && self.admits(peer, self.pkey(key))
                 && theirs.attributes.rq_psn == ours.attributes.sq_psn
                 && self.route(key.adapter, ours.path()) == Some((peer.adapter, theirs.path().port))
                 && self.route(peer.adapter, theirs.path()) == Some((key.adapter, ours.path().port))
@@ -261,10 +279,14 @@ impl Model {
             REMOTE_READ => c.read_bytes += len as u64,
             _ => c.atomics += 1,
         });
+        self.count_if_lossy(key.adapter, self.pairs[&key].path());
         let mut reply = Reply::default();
         match span {
-            Some(span) if access == REMOTE_WRITE => _ = span.write(&gather()),
+            Some(span) if access == REMOTE_WRITE => {
+                self.place(peer.adapter, send.remote_key, span, gather());
+            }
             Some(span) => {
+                self.finish_writes(peer.adapter);
                 span.append_to(&mut reply.bytes);
                 self.apply_atomic(key, send.operation, span, &mut reply.bytes);
             }
@@ -282,7 +304,10 @@ impl Model {
             };
             match access {
                 0 => reply.status = self.fill(target, &receive, &gather(), done),
-                _ => self.complete(target.queue, done),
+                _ => {
+                    self.finish_writes(peer.adapter);
+                    self.complete(target.queue, done);
+                }
             }
         }
         Ok(reply)
@@ -310,6 +335,7 @@ impl Model {
     /// Puts a datagram on the wire, where it may be lost, doubled or overtaken.
     pub fn launch(&mut self, key: PairKey, send: &Send, path: Path, payload: Vec<u8>) {
         self.count(key.adapter, |c| c.datagrams += 1);
+        self.count_if_lossy(key.adapter, path);
         let route = self.route(key.adapter, path).filter(|_| self.carries(key.adapter, path));
         let Some((adapter, port)) = route.filter(|_| !self.chance(self.faults.loss)) else {
             return self.count(key.adapter, |c| c.datagrams_lost += 1);
@@ -333,8 +359,8 @@ impl Model {
         };
         // A Q_Key with its top bit set stands for the sender's own.
         let qkey = if qkey >> 31 == 1 { self.pairs[&key].attributes.qkey } else { qkey };
-        let to = PairKey { adapter, number };
-        let datagram = Datagram { to, port, qkey, bytes, completion, due: self.later() };
+        let (to, pkey) = (PairKey { adapter, number }, self.pkey(key));
+        let datagram = Datagram { to, port, qkey, pkey, bytes, completion, due: self.later() };
         if self.chance(self.faults.duplication) {
             let due = self.later();
             self.datagrams.push(Datagram { due, ..datagram.clone() });
@@ -345,11 +371,12 @@ impl Model {
     pub fn land_datagrams(&mut self) {
         let clock = self.clock;
         for datagram in Vec::from_iter(self.datagrams.extract_if(.., |d| d.due <= clock)) {
-            let Datagram { to, port, qkey, .. } = datagram;
+            let Datagram { to, port, qkey, pkey, .. } = datagram;
             let accepts = self.pairs.get(&to).is_some_and(|pair| {
                 (pair.shape.kind, pair.attributes.port_num, pair.attributes.qkey)
                     == (IBV_QPT_UD, port, qkey)
                     && pair.is_receiving()
+                    && self.admits(to, pkey)
                     && self.is_up(to.adapter, port)
             });
             if accepts

@@ -19,19 +19,20 @@ const _: () = assert!(datagrams::BATCH == BATCH);
 pub struct Verbs(Datagrams);
 
 impl Verbs {
-    /// Opens the first of the ports that openib would use or, given a contact, the nearest to it.
+    /// Opens the fastest of the ports that openib would use or, given a contact, the nearest to it.
     pub fn open(settings: &Settings, near: Option<&str>) -> Result<Self> {
         let near = near.map(str::parse::<Address>).transpose()?;
         let (config, host) = (Config::new(settings)?, crate::hostname());
         let devices = ports::select(&ports::load(&host)?, &config, &host)?;
         let (device, port) = (devices.iter())
             .flat_map(|one| one.ports.iter().map(move |port| (&one.device, port)))
-            .min_by_key(|(_, port)| near.map(|to| Reverse(common_bits(to.gid, port.gid.gid))))
+            .min_by_key(|(_, port)| {
+                let nearness = near.map(|to| common_bits(to.gid, port.gid.gid));
+                Reverse((nearness, port.attributes.megabits))
+            })
             .expect("a selection has a port");
         let level = config.ib_service_level;
-        let end = Domain::new(device).and_then(|domain| {
-            Datagrams::open_in(&domain, port.number, port.gid.index, port.pkey_index, level)
-        });
+        let end = Domain::new(device).and_then(|domain| port.open_datagrams(&domain, level));
         let name = format!("{}:{}", device.name(), port.number);
         let end = end.map_err(|why| {
             error!("{name} on {host} cannot carry datagrams: {why}; check `ulimit -l`")
@@ -42,8 +43,10 @@ impl Verbs {
 }
 
 /// A GID begins with its InfiniBand subnet or its IP network, so more bits in common are nearer.
+/// Except in IPv4, its second half is a serial number, which says nothing.
 fn common_bits(one: Gid, other: Gid) -> u32 {
-    (u128::from_be_bytes(one.0) ^ u128::from_be_bytes(other.0)).leading_zeros()
+    let bits = (u128::from_be_bytes(one.0) ^ u128::from_be_bytes(other.0)).leading_zeros();
+    if std::net::Ipv6Addr::from(one.0).to_ipv4_mapped().is_some() { bits } else { bits.min(64) }
 }
 
 impl Carrier for Verbs {

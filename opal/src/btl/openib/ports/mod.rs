@@ -1,17 +1,24 @@
-//! The choice of devices, ports and GIDs, and of the values to use with each. Makes nothing on them.
+//! The choice of devices, ports and GIDs, and of the values to use with each.
 
+mod host;
+mod ranking;
 #[cfg(test)]
 mod tests;
 
 use std::fmt::Display;
+use std::io;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
+use super::address::{FULL_MEMBER, Rail, is_link_local};
 use super::config::{Config, PortName};
 use super::ini::{DeviceFiles, Values};
 use super::queues::{self, Queue};
 use crate::help::{Error, Result};
-use crate::verbs::{Device, GidEntry, GidKind, LinkLayer, Listed, Mtu, Port, Transport, Verbs};
+use crate::verbs::datagrams::Datagrams;
+use crate::verbs::{
+    Device, Domain, GidEntry, GidKind, LinkLayer, Listed, Mtu, Port, Transport, Verbs,
+};
 
 /// A device to use, with the parameters and its file's values merged.
 #[derive(Debug)]
@@ -20,6 +27,8 @@ pub struct Selected {
     pub device: Arc<Device>,
     /// Whether it uses eager RDMA.
     pub eager_rdma: bool,
+    /// Whether memory that nobody polls is registered with relaxed ordering.
+    pub relaxed_ordering: bool,
     /// The most bytes to copy into a work request. The device may grant fewer.
     pub max_inline: u32,
     /// The receive queues, which are the same on all of a rank's devices.
@@ -41,12 +50,46 @@ pub struct SelectedPort {
     pub mtu: Mtu,
     /// The GID, with its index.
     pub gid: GidEntry,
+    /// The partition's key, with its bit for full membership.
+    pub pkey: u16,
     /// The partition's place in its table.
     pub pkey_index: u16,
+    /// The class in its route headers.
+    pub traffic_class: u8,
+    /// The NUMA distance from this process's cores, where 10 is the same node.
+    pub distance: u8,
     /// How many LIDs after its first serve as alternate paths.
     pub lmc_paths: u8,
     /// The number and state of the port to migrate to, with `btl_openib_apm_ports`.
     pub alternate: Option<(u8, Port)>,
+}
+
+/// DSCP 26 with ECN, the class that RoCE networks usually make lossless, and UCX's default.
+const LOSSLESS_CLASS: u8 = 106;
+
+impl SelectedPort {
+    /// Opens an end for datagrams on it, in its partition and its traffic class.
+    pub fn open_datagrams(&self, domain: &Arc<Domain>, service_level: u8) -> io::Result<Datagrams> {
+        let Self { number, gid, pkey_index, traffic_class, .. } = *self;
+        Datagrams::open(domain, number, gid.index, pkey_index, service_level, traffic_class)
+    }
+
+    /// What peers are told of it, less what depends on the transport.
+    pub(super) fn rail(&self) -> Rail {
+        Rail {
+            ethernet: self.attributes.link_layer == LinkLayer::Ethernet,
+            lid: self.attributes.lid,
+            gid: self.gid.gid.0,
+            needs_grh: self.attributes.needs_grh,
+            pkey: self.pkey,
+            megabits: self.attributes.megabits,
+            distance: self.distance,
+            alternate_lid: self.alternate.map_or(0, |(_, port)| port.lid),
+            mtu: self.mtu.bytes(),
+            max_message: self.attributes.max_message,
+            ..Rail::default()
+        }
+    }
 }
 
 /// Loads libibverbs, or says why `host` cannot.
@@ -81,23 +124,29 @@ impl Selected {
     pub fn describe(&self) -> impl Iterator<Item = String> {
         let (name, attributes) = (self.device.name(), self.device.attributes());
         let device = format!(
-            "{name}: vendor {:#x}, part {}, eager RDMA {}, inline {}, receive queues {}",
+            "{name}: vendor {:#x}, part {}, relaxed ordering {}, eager RDMA {}, inline {}, \
+             receive queues {}",
             attributes.vendor_id,
             attributes.part_id,
+            if self.relaxed_ordering { "on" } else { "off" },
             if self.eager_rdma { "on" } else { "off" },
             self.max_inline,
             queues::describe(&self.queues),
         );
         let port = move |port: &SelectedPort| {
-            let SelectedPort { number, attributes, mtu, gid, pkey_index, .. } = port;
+            let SelectedPort { number, attributes, mtu, gid, pkey, pkey_index, .. } = port;
             let alternate = port.alternate.map(|(number, _)| format!(", alternate port {number}"));
             format!(
-                "{name}:{number}: mtu {}, LID {}, GID {} ({:?} {}), P_Key index {pkey_index}{}",
+                "{name}:{number}: mtu {}, LID {}, GID {} ({:?} {}), P_Key {pkey:#x} at index \
+                 {pkey_index}, traffic class {}, {} Gbit/s, NUMA distance {}{}",
                 mtu.bytes(),
                 attributes.lid,
                 gid.index,
                 gid.kind,
                 gid.gid,
+                port.traffic_class,
+                f64::from(attributes.megabits) / 1000.0,
+                port.distance,
                 alternate.unwrap_or_default(),
             )
         };
@@ -127,21 +176,15 @@ fn choose(verbs: &Verbs, config: &Config) -> Result<Vec<Selected>> {
     if usable.is_empty() {
         return Err(survey.nothing_usable(strays));
     }
-    if config.verbose {
-        survey.passed_over.iter().for_each(|why| tracing::info!("not used: {why}"));
-    }
-
     // An iWARP device would impose its queues on the others, so beside them it must be asked for.
     let iwarp = |(one, _): &(Selected, Values)| one.device.transport() == Transport::Iwarp;
     if config.if_include.is_empty() && !usable.iter().all(iwarp) {
         usable.retain(|one| !iwarp(one));
     }
-    let mut room = config.max_btls.unwrap_or(usize::MAX);
-    usable.retain_mut(|(one, _)| {
-        one.ports.truncate(room);
-        room -= one.ports.len();
-        !one.ports.is_empty()
-    });
+    survey.passed_over.extend(ranking::keep_best(&mut usable, config));
+    if config.verbose {
+        survey.passed_over.iter().for_each(|why| tracing::info!("not used: {why}"));
+    }
 
     let (queues, of_queues) = choose_queues(config, &usable)?;
     usable[0].0.warnings.extend([survey.files.warnings, strays, of_queues].concat());
@@ -196,6 +239,7 @@ impl Survey<'_> {
             device,
             eager_rdma: config.use_eager_rdma.unwrap_or(values.use_eager_rdma)
                 && config.max_eager_rdma > 0,
+            relaxed_ordering: config.relaxed_ordering.unwrap_or_else(host::is_amd),
             max_inline: config.max_inline_data.unwrap_or(values.max_inline_data),
             queues: Vec::new(),
             ports,
@@ -265,12 +309,21 @@ fn examine(device: &Device, number: u8, config: &Config, mtu: u32) -> Result<Sel
             .ok_or_else(|| format!("has no GID at btl_openib_gid_index {index}"))?,
         None => best_gid(&gids).ok_or("has no GID (give its network interface an address)")?,
     };
-    let pkey_index = match config.pkey {
-        Some(wanted) => (0..attributes.pkeys)
-            .find(|&index| device.pkey(number, index).is_ok_and(|key| key & 0x7fff == wanted))
-            .ok_or_else(|| format!("is not in the partition of btl_openib_pkey {wanted:#x}"))?,
-        None => 0,
+    let table =
+        (0..attributes.pkeys).filter_map(|index| Some((index, device.pkey(number, index).ok()?)));
+    let (pkey_index, pkey) = match (best_pkey(table, config.pkey), config.pkey) {
+        (Some(found), _) => found,
+        (None, Some(wanted)) => {
+            return Err(format!("is not in the partition of btl_openib_pkey {wanted:#x}"));
+        }
+        // iWARP has no table.
+        (None, None) if attributes.link_layer == LinkLayer::Ethernet => (0, u16::MAX),
+        (None, None) => return Err("is in no partition (ask the subnet manager's owner)".into()),
     };
+    let traffic_class = config.traffic_class.unwrap_or_else(|| match gid.kind {
+        GidKind::RoceV2 => host::traffic_class(device, number).unwrap_or(LOSSLESS_CLASS),
+        GidKind::RoceV1 | GidKind::InfiniBand => 0,
+    });
     let further_lids = (1 << attributes.lmc.min(7)) - 1;
     Ok(SelectedPort {
         number,
@@ -278,34 +331,54 @@ fn examine(device: &Device, number: u8, config: &Config, mtu: u32) -> Result<Sel
         mtu: Mtu::from_bytes(mtu.min(attributes.active_mtu.bytes()))
             .unwrap_or(attributes.active_mtu),
         gid,
+        pkey,
         pkey_index,
+        traffic_class,
+        distance: host::distance(device),
         lmc_paths: config.apm_lmc.unwrap_or(u8::MAX).min(further_lids),
         alternate: None,
     })
 }
 
-/// On RoCE, version 2 with IPv4 comes first, then version 2, then version 1. Within each, an
-/// address that can be routed beats a link-local one.
+/// On RoCE, version 2 comes before version 1. Within each, an address that can be routed beats a
+/// link-local one, and then IPv4 beats IPv6.
 fn best_gid(gids: &[GidEntry]) -> Option<GidEntry> {
     gids.iter().copied().min_by_key(|entry| {
-        let address = Ipv6Addr::from(entry.gid.0);
-        let ipv4 = address.to_ipv4_mapped();
-        let link_local = ipv4.map_or(address.is_unicast_link_local(), |v4| v4.is_link_local());
+        let ipv4 = Ipv6Addr::from(entry.gid.0).to_ipv4_mapped();
+        let link_local = is_link_local(entry.gid.0);
         match entry.kind {
             GidKind::InfiniBand => (0, false, false),
-            GidKind::RoceV2 => (1, ipv4.is_none(), link_local),
-            GidKind::RoceV1 => (2, ipv4.is_none(), link_local),
+            GidKind::RoceV2 => (1, link_local, ipv4.is_none()),
+            GidKind::RoceV1 => (2, link_local, ipv4.is_none()),
         }
     })
 }
 
-/// Gives each InfiniBand port of a device the next one as its alternate.
+/// The first partition of which the port is a full member, with its index. Failing that, the first
+/// of which it is a limited one, as ports usually are where the subnet manager is the full one.
+fn best_pkey(table: impl Iterator<Item = (u16, u16)>, wanted: Option<u16>) -> Option<(u16, u16)> {
+    let mut limited = None;
+    for (index, key) in table {
+        let partition = key & !FULL_MEMBER;
+        if partition != 0 && wanted.is_none_or(|wanted| wanted == partition) {
+            if key & FULL_MEMBER != 0 {
+                return Some((index, key));
+            }
+            limited.get_or_insert((index, key));
+        }
+    }
+    limited
+}
+
+/// Gives each port of a device the next one as its alternate. A path to another port has no route
+/// header, and keeps its P_Key's index.
 fn pair_up(ports: &mut [SelectedPort]) {
-    let has_lid = |port: &&mut SelectedPort| port.attributes.link_layer == LinkLayer::InfiniBand;
-    let mut ring: Vec<_> = ports.iter_mut().filter(has_lid).collect();
+    let mut ring: Vec<_> = ports.iter_mut().filter(|port| !port.attributes.needs_grh).collect();
     for index in 0..ring.len() {
-        let SelectedPort { number, attributes, .. } = *ring[(index + 1) % ring.len()];
-        ring[index].alternate = (number != ring[index].number).then_some((number, attributes));
+        let (this, next) = (*ring[index], *ring[(index + 1) % ring.len()]);
+        let suits = next.number != this.number
+            && (next.pkey_index, next.pkey) == (this.pkey_index, this.pkey);
+        ring[index].alternate = suits.then_some((next.number, next.attributes));
     }
 }
 

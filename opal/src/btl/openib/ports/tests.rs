@@ -55,7 +55,7 @@ fn every_active_port_is_used_unless_a_parameter_says_otherwise() {
     for (given, expected) in [
         (("max_btls", "-1"), "sim0:1 sim0:2 sim1:1 sim2:2"),
         (("max_btls", "1"), "sim0:1"),
-        (("max_btls", "3"), "sim0:1 sim0:2 sim1:1"),
+        (("max_btls", "3"), "sim0:1 sim0:2 sim2:2"),
         (("if_include", "sim2,sim0:2"), "sim2:2 sim0:2"),
         (("if_exclude", "sim0:1,sim1"), "sim0:2 sim2:2"),
         (("gid_index", "2"), "sim1:1"),

@@ -54,6 +54,7 @@ impl Listing {
                 .is_ok()
         };
         let slot = LISTS.iter().position(claim).expect("at most 256 simulated hosts at once");
+        let is_new = adapters.iter().all(|&adapter| !core.lock().hardware(adapter).old_library);
         let api = Api {
             fork_init,
             get_device_list: COPIES[slot / 16][slot % 16],
@@ -86,7 +87,8 @@ impl Listing {
             destroy_qp: destroy,
             create_ah,
             destroy_ah: destroy,
-            query_gid_ex: Some(query_gid_ex),
+            query_gid_ex: is_new.then_some(query_gid_ex),
+            reg_mr_iova2: is_new.then_some(reg_mr_iova2),
             is_fork_initialized: None,
         };
         Self { slot, api: Box::leak(Box::new(api)) }
@@ -106,6 +108,9 @@ fn device(core: &'static Core, adapter: usize) -> *mut ibv_device {
     let mut c: ibv_device = unsafe { zeroed() };
     let name = model.adapters[adapter].name.bytes().take(c.name.len() - 1);
     c.name.iter_mut().zip(name).for_each(|(to, from)| *to = from as c_char);
+    let directory = model.hardware(adapter).directory.as_os_str().as_encoded_bytes();
+    let directory = directory.iter().take(c.ibdev_path.len() - 1);
+    c.ibdev_path.iter_mut().zip(directory).for_each(|(to, &from)| *to = from as c_char);
     (c.node_type, c.transport_type) = match model.hardware(adapter).link {
         Link::Iwarp => (ibv_node_type::IBV_NODE_RNIC, ibv_transport_type::IBV_TRANSPORT_IWARP),
         _ => (ibv_node_type::IBV_NODE_CA, ibv_transport_type::IBV_TRANSPORT_IB),
@@ -188,7 +193,7 @@ unsafe extern "C" fn query_device(context: *mut ibv_context, into: *mut ibv_devi
             max_srq: shared(1 << 23),
             max_srq_wr: shared(hardware.max_depth),
             max_srq_sge: shared(hardware.max_entries),
-            max_pkeys: 1,
+            max_pkeys: hardware.pkeys.len() as u16,
             phys_port_cnt: hardware.ports,
             ..blank
         })
@@ -220,12 +225,12 @@ unsafe extern "C" fn query_port(
             active_mtu: hardware.mtu_code(),
             gid_tbl_len: GID_TABLE as c_int,
             max_msg_sz: hardware.max_message,
-            pkey_tbl_len: 1,
+            pkey_tbl_len: hardware.pkeys.len() as u16,
             lid: hardware.lid(adapter, port),
             lmc: hardware.lmc,
-            // Four lanes of 25 Gbit/s.
-            active_width: 2,
-            active_speed: 32,
+            active_width: hardware.rate_codes().0,
+            active_speed: hardware.rate_codes().1,
+            flags: hardware.grh_required.into(),
             link_layer: if hardware.link == Link::InfiniBand { 1 } else { 2 },
             ..blank
         })
@@ -282,8 +287,9 @@ unsafe extern "C" fn query_pkey(
     // SAFETY: the context is ours, and `into` is writable.
     minus_one(unsafe {
         with(context, |model, id| {
-            with_port(model, id, port)?;
-            (index == 0).then(|| into.write(0xffff)).ok_or(EINVAL)
+            let adapter = with_port(model, id, port)?;
+            let key = model.hardware(adapter).pkeys.get(index as usize);
+            key.map(|key| into.write(key.to_be())).ok_or(EINVAL)
         })
     })
 }

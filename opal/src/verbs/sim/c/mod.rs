@@ -84,6 +84,7 @@ impl From<&ibv_ah_attr> for Path {
         // SAFETY: any bytes are a GID.
         let gid = unsafe { raw.grh.dgid.raw };
         let global = (raw.is_global != 0).then_some((raw.grh.sgid_index, gid));
-        Self { port: raw.port_num, source_bits: raw.src_path_bits, lid: raw.dlid, global }
+        let class = raw.grh.traffic_class;
+        Self { port: raw.port_num, source_bits: raw.src_path_bits, lid: raw.dlid, global, class }
     }
 }

@@ -2,9 +2,9 @@
 
 use super::{id, open, publish, with};
 use crate::verbs::sim::memory::Span;
-use crate::verbs::sim::model::{Kind, Model, Result};
+use crate::verbs::sim::model::{Kind, Model, RELAXED_ORDERING, Result};
 use crate::verbs::sim::pairs::Shape;
-use libc::{EINVAL, c_int, c_void};
+use libc::{EINVAL, c_int, c_uint, c_void};
 use rdma_sys::*;
 use std::mem::zeroed;
 use std::os::fd::BorrowedFd;
@@ -30,17 +30,36 @@ pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     }
 }
 
+/// As in an old library, an optional kind of access is refused.
 pub unsafe extern "C" fn reg_mr(
     pd: *mut ibv_pd,
     addr: *mut c_void,
     length: usize,
     access: c_int,
 ) -> *mut ibv_mr {
+    if access as u32 & RELAXED_ORDERING != 0 {
+        nix::errno::Errno::EINVAL.set();
+        return std::ptr::null_mut();
+    }
+    // SAFETY: the two calls have one contract.
+    unsafe { reg_mr_iova2(pd, addr, length, addr.addr() as u64, access as c_uint) }
+}
+
+pub unsafe extern "C" fn reg_mr_iova2(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: c_uint,
+) -> *mut ibv_mr {
     // SAFETY: the domain is ours, and registering memory hands it to the adapter.
     unsafe {
         let (core, domain) = open(pd);
         let span = Span::new(addr.expose_provenance() as u64, length);
-        let made = core.lock().register(domain, span, access as u32);
+        let made = match iova == addr.addr() as u64 {
+            true => core.lock().register(domain, span, access),
+            false => Err(libc::EOPNOTSUPP),
+        };
         let (lkey, rkey) = made.map(Model::keys).unwrap_or_default();
         let context = (*pd).context;
         publish(core, made, |c| *c = ibv_mr { context, pd, addr, length, handle: 0, lkey, rkey })

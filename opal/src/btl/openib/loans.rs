@@ -1,0 +1,167 @@
+//! The program's memory: on which devices it is registered, and the keys that peers get to it.
+//!
+//! A message is registered only on the devices of its link's best lanes, and on just one of them if
+//! no cache keeps the registration. If those lanes are lost, the peer asks for another device's key.
+
+use std::collections::VecDeque;
+use std::io;
+
+use smallvec::SmallVec;
+
+use super::adapter::Adapter;
+use super::address::{Cost, MAX_DEVICES};
+use super::head::Control;
+use super::transport::Openib;
+use crate::btl::remote::Carrier;
+use crate::btl::{Abilities, LinkId, Loan};
+use crate::buffer::Buffer;
+use crate::rcache::Registration;
+use crate::verbs::Access;
+
+/// By device.
+pub(super) type Registrations = [Option<Registration>; MAX_DEVICES];
+
+/// Memory that is open to peers.
+pub(super) struct Lent {
+    buffer: Buffer,
+    access: Access,
+    /// The link whose peer may ask for more keys.
+    link: Option<usize>,
+    _first: Registrations,
+    later: Vec<Registration>,
+}
+
+/// A link's requests for keys. They die with their connection, and are then made again.
+#[derive(Default)]
+pub(super) struct KeyExchange {
+    /// Requests and answers that have come, each with its lane.
+    pub heard: VecDeque<(usize, Control)>,
+    /// The number of our last request.
+    pub requests: u32,
+}
+
+impl Openib {
+    #[inline]
+    pub(super) fn cost(&self, lane: usize) -> Cost {
+        let lane = &self.lanes[lane];
+        self.own.cost(&self.links[lane.link].address, (lane.rail, lane.theirs))
+    }
+
+    /// The device that carries a link's frames or is about to, and those of lanes that are as good.
+    pub(super) fn devices_for(&self, link: usize) -> SmallVec<[usize; MAX_DEVICES]> {
+        let link = &self.links[link];
+        let alive = link.lanes.clone().filter(|&at| !self.adapters[self.lanes[at].adapter].dead);
+        let Some(first) = link.current.or(alive.clone().next()) else { return SmallVec::new() };
+        let mut devices = SmallVec::from_slice(&[self.lanes[first].adapter]);
+        for lane in alive {
+            let device = self.lanes[lane].adapter;
+            if !devices.contains(&device) && self.cost(lane) == self.cost(first) {
+                devices.push(device);
+            }
+        }
+        devices
+    }
+
+    /// `None` if the device is dead.
+    pub(super) fn register_on(
+        &mut self,
+        device: usize,
+        buffer: &Buffer,
+        access: Access,
+    ) -> io::Result<Option<Registration>> {
+        // The limit on locked memory is the process's, so another device's cache may be in the way.
+        let registration = self.adapters[device].register(buffer, access).or_else(|_| {
+            self.adapters.iter_mut().for_each(Adapter::evict);
+            self.adapters[device].register(buffer, access)
+        });
+        registration
+            .inspect_err(|error| tracing::info!("cannot register {} bytes: {error}", buffer.len()))
+    }
+
+    /// Registers a message on the first of `devices`, and on the rest if that is done only once.
+    pub(super) fn register_message(
+        &mut self,
+        devices: &[usize],
+        buffer: &Buffer,
+        access: Access,
+    ) -> Option<Registrations> {
+        let mut all = Registrations::default();
+        for &device in devices {
+            all[device] = self.register_on(device, buffer, access).ok().flatten();
+            if !all[device].as_ref().is_some_and(Registration::is_cached) {
+                break;
+            }
+        }
+        all.iter().any(Option::is_some).then_some(all)
+    }
+
+    fn access_for(&self, to: Abilities) -> Access {
+        let mut access = Access::empty();
+        access.set(Access::REMOTE_WRITE, to.contains(Abilities::PUT));
+        access.set(Access::REMOTE_READ, to.contains(Abilities::GET));
+        let own = Abilities::from_bits_truncate(self.own.abilities);
+        access.set(Access::REMOTE_ATOMIC, (to & own).contains(Abilities::ATOMICS));
+        access
+    }
+
+    fn record(
+        &mut self,
+        link: Option<usize>,
+        (buffer, access): (&Buffer, Access),
+        registrations: Registrations,
+    ) -> Option<(u32, Loan)> {
+        let address = buffer.contiguous()?.expose_provenance() as u64;
+        let keys = registrations.each_ref().map(|it| it.as_ref().map_or(0, Registration::rkey));
+        let (buffer, later) = (buffer.clone(), Vec::new());
+        let lent = Lent { buffer, access, link, _first: registrations, later };
+        Some((self.loans.insert(lent) as u32, Loan { address, keys }))
+    }
+
+    /// Programs poll such memory, so its writes keep their order. And it is open on every device,
+    /// since its owner need not be there to be asked.
+    pub(in crate::btl) fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
+        buffer.contiguous().filter(|_| !buffer.is_empty())?;
+        let (access, mut all) = (self.access_for(to), Registrations::default());
+        for (device, registration) in all.iter_mut().enumerate().take(self.adapters.len()) {
+            *registration = self.register_on(device, buffer, access).ok()?;
+        }
+        self.record(None, (buffer, access), all)
+    }
+
+    pub(in crate::btl) fn lend(
+        &mut self,
+        link: LinkId,
+        buffer: &Buffer,
+        to: Abilities,
+    ) -> Option<(u32, Loan)> {
+        buffer.contiguous().filter(|_| !buffer.is_empty())?;
+        let (link, access) = (self.index(link)?, self.access_for(to));
+        let devices = self.devices_for(link);
+        // The peer's word that it has written is a send. Its completion puts the writes of the same
+        // device in memory, and no other's.
+        let relaxed = if devices.len() == 1 { Access::RELAXED_ORDERING } else { Access::empty() };
+        let registrations = self.register_message(&devices, buffer, access | relaxed)?;
+        self.record(Some(link), (buffer, access), registrations)
+    }
+
+    pub(in crate::btl) fn withdraw(&mut self, number: u32) {
+        self.loans.try_remove(number as usize);
+    }
+
+    /// Opens on another device what a link's peer has been lent at `address`. That may be several
+    /// loans, of which any may be the last to end.
+    #[cold]
+    pub(super) fn extend_loans(&mut self, link: usize, address: u64, device: usize) -> Option<u32> {
+        let is_meant = |lent: &Lent| {
+            lent.link == Some(link) && lent.buffer.contiguous().map(|it| it as u64) == Some(address)
+        };
+        let meant = || self.loans.iter().map(|(_, lent)| lent).filter(|lent| is_meant(lent));
+        let longest = meant().max_by_key(|lent| lent.buffer.len())?.buffer.clone();
+        let access = meant().map(|lent| lent.access).collect();
+        let registration = self.register_on(device, &longest, access).ok()??;
+        for (_, lent) in self.loans.iter_mut().filter(|(_, lent)| is_meant(lent)) {
+            lent.later.push(registration.clone());
+        }
+        Some(registration.rkey())
+    }
+}
