@@ -47,10 +47,11 @@ impl Cluster {
     /// The adapters of each host that carry frames or transfers, once the lanes have had time to rise.
     fn carriers(&mut self) -> [Vec<usize>; 2] {
         self.rig.trade(100, 40, |_| {});
-        let before = self.counts(|it| it.posts - it.datagrams);
+        let bytes = |it: Counters| it.sent_bytes + it.written_bytes + it.read_bytes;
+        let before = self.counts(bytes);
         self.rig.trade(50, usize::MAX, |_| {});
         self.rig.transfer(4 << 20, || {});
-        let after = self.counts(|it| it.posts - it.datagrams);
+        let after = self.counts(bytes);
         self.fabric.assert_no_misuse();
         [0, 1].map(|host| {
             (0..after[host].len()).filter(|&at| after[host][at] > before[host][at]).collect()
@@ -151,7 +152,9 @@ fn an_inline_size_that_is_refused_without_an_errno_is_lowered() {
 #[test]
 fn a_frame_in_a_ring_is_taken_only_when_it_is_whole() {
     let mut cluster = Cluster::of(Hardware { places_in_order: false, ..one_port() }, &[]);
-    cluster.rig.trade(1000, 150, |_| {});
+    cluster.rig.trade(300, 150, |_| {});
+    // One at a time, so that the reader is waiting at the slot.
+    (0..200).for_each(|_| cluster.rig.trade(1, 150, |_| {}));
     assert!(cluster.fabric.counters().written_bytes > 50_000, "the rings were not used");
     cluster.fabric.assert_no_misuse();
 }

@@ -95,6 +95,20 @@ fn simulated_devices_carry_bursts_and_outlast_failures() {
 }
 
 #[test]
+fn a_neighbour_that_does_not_answer_is_sought_ever_less_often() {
+    let (fabric, neighbour_timeout) = (Fabric::manual(), Some(Duration::from_millis(100)));
+    let adapter = fabric.add(Hardware { neighbour_timeout, ..Hardware::roce() });
+    let mut end = Datagrams::open(&Domain::new(&adapter.open()).unwrap(), 1, 3, 0, 0, 0).unwrap();
+    let (nobody, started) = (Address { gid: Gid([7; 16]), ..end.address() }, Instant::now());
+    while adapter.counters().neighbour_timeouts < 3 {
+        assert!(started.elapsed() < Duration::from_secs(20), "it is not sought again");
+        end.send(&nobody, b"anyone?");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert!(started.elapsed() >= Duration::from_millis(3 * 100 + 500 + 1000));
+}
+
+#[test]
 #[ignore = "runs in the verbs VM"]
 fn real_devices_carry_bursts_and_outlast_failures() {
     bursts_arrive_and_buffers_come_back(real_ends());

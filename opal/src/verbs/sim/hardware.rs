@@ -1,6 +1,7 @@
 //! What a simulated adapter is made of, and the addresses that the fabric gives its ports.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// The kind of network that an adapter is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,9 @@ pub struct Hardware {
     pub switch: Option<u8>,
     /// Whether an Ethernet port has an IP address. An idle one has only its link-local GIDs.
     pub addressed: bool,
+    /// If it is set, making an address handle for a GID that is out of reach blocks for this long
+    /// and fails, as the search for a neighbour does on Ethernet.
+    pub neighbour_timeout: Option<Duration>,
     /// Each port's rate in Gbit/s: 10, 25, 50, 100, 200 or 400.
     pub gigabits: u32,
     /// Whether its InfiniBand ports are virtual ones, which send and receive only with a GRH.
@@ -115,6 +119,7 @@ impl Hardware {
             subnets: [0; 2],
             switch: None,
             addressed: true,
+            neighbour_timeout: None,
             gigabits: 100,
             grh_required: false,
             pkeys: vec![0xffff],

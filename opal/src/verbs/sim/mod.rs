@@ -76,6 +76,8 @@ pub struct Counters {
     pub datagrams_lost: u64,
     /// Requests and datagrams that were sent outside the network's lossless class.
     pub lossy_packets: u64,
+    /// Address handles that were refused because no neighbour answered.
+    pub neighbour_timeouts: u64,
     /// Queue pairs that moved to their alternate path.
     pub migrations: u64,
     /// Regions that were ever registered.

@@ -263,6 +263,13 @@ impl Model {
 
     pub fn create_address(&mut self, domain: Id, path: Path) -> Result<Id> {
         let adapter = self.working(domain)?;
+        if let Some(timeout) = self.hardware(adapter).neighbour_timeout
+            && !self.carries(adapter, path)
+        {
+            std::thread::sleep(timeout);
+            self.count(adapter, |c| c.neighbour_timeouts += 1);
+            return Err(libc::ETIMEDOUT);
+        }
         match self.path_fault(adapter, path) {
             Some(fault) => self.refuse(adapter, EINVAL, format!("an address handle: {fault}")),
             None => self.create(Kind::Address(path), &[domain]),
