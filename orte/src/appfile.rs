@@ -17,7 +17,7 @@ pub fn expand(options: &mut Options) -> Result<()> {
         return Err(error!("--app names the programs already; move \"{program}\" into its file"));
     }
     // Each line starts from what the command line says.
-    let shared = std::mem::take(&mut options.next);
+    let mut shared = std::mem::take(&mut options.next);
     let (mut words, mut first_line) = (Vec::new(), None);
     for (number, line) in (1..).zip(read_text(&path)?.lines()) {
         let place = |number| format!("{}:{number}", path.display());
@@ -30,7 +30,8 @@ pub fn expand(options: &mut Options) -> Result<()> {
         let first = *first_line.get_or_insert(number);
         if !line.is_continued {
             first_line = None;
-            add(options, &shared, std::mem::take(&mut words)).map_err(|it| it.at(place(first)))?;
+            add(options, &mut shared, std::mem::take(&mut words))
+                .map_err(|it| it.at(place(first)))?;
         }
     }
     if let Some(number) = first_line {
@@ -47,7 +48,7 @@ pub fn expand(options: &mut Options) -> Result<()> {
 }
 
 /// Adds the programs of one line, each of which starts from the flags in `shared`.
-fn add(options: &mut Options, shared: &App, words: Vec<Word>) -> Result<()> {
+fn add(options: &mut Options, shared: &mut App, words: Vec<Word>) -> Result<()> {
     let appfile = options.appfile.clone();
     cli::read(options, shared, words)?;
     if options.appfile != appfile {
@@ -55,6 +56,11 @@ fn add(options: &mut Options, shared: &App, words: Vec<Word>) -> Result<()> {
     }
     if options.query.is_some() {
         return Err(error!("an appfile cannot ask for help or the version; remove that flag"));
+    }
+    // Hydra's flags for hosts hold for all programs, and may have the first lines to themselves.
+    if options.apps.is_empty() {
+        (shared.hosts, shared.hostfile) =
+            (options.next.hosts.clone(), options.next.hostfile.clone());
     }
     if options.next != *shared {
         return Err(error!("these flags have no program; name it on the same line"));

@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use opal::help::Result;
-use opal::mca::Settings;
 
 use crate::cli::{self, Query};
 use crate::rmaps::{self, Topology};
@@ -28,7 +27,7 @@ pub unsafe fn main() -> ExitCode {
 }
 
 fn run() -> Result<u8> {
-    let mut options = cli::parse(std::env::args_os().skip(1))?;
+    let mut options = cli::parse_configured(std::env::args_os().skip(1).collect())?;
     if let Some(query) = options.query {
         let answer = match query {
             Query::Help => cli::help(false),
@@ -42,7 +41,7 @@ fn run() -> Result<u8> {
     options.require_programs()?;
     restart::fold(&mut options)?;
 
-    let settings = Settings::load_with(&options.parameters)?;
+    let settings = cli::complete(&mut options)?;
     opal::trace::init(&settings);
     if !options.quiet {
         settings.warnings().into_iter().for_each(say);

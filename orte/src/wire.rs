@@ -15,7 +15,10 @@ use crate::nodes::Nodes;
 
 /// The protocol's version. In every version [`Request::Join`] and [`Reply::Refused`] come first and
 /// keep their fields, so that a mismatch can be reported.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
+
+/// The size of a universe that has no limit, and so no `MPI_UNIVERSE_SIZE`.
+pub const INFINITE_UNIVERSE: u32 = i32::MAX as u32;
 
 /// The name of the launcher's abstract Unix socket.
 pub const SERVER_VARIABLE: &str = "SKEIN_SERVER";
@@ -109,8 +112,17 @@ pub struct Brood {
     pub directory: OsString,
     /// Directories searched before `PATH`.
     pub path: Option<OsString>,
-    /// The hosts that they may run on. With none, all of the job's.
-    pub hosts: Vec<String>,
+    /// The keys of the spawn's info object, with their values.
+    pub keys: Vec<(String, OsString)>,
+    /// The name and the text of each hostfile that they name.
+    pub hostfiles: Vec<(String, String)>,
+}
+
+impl Brood {
+    /// A key as Open MPI 4 spells it, but with underscores: `add_host` for `PMIX_ADD_HOST`.
+    pub fn plain_key(key: &str) -> String {
+        key.strip_prefix("PMIX_").map_or(key.into(), str::to_ascii_lowercase).replace('-', "_")
+    }
 }
 
 /// A use of the published names.

@@ -18,7 +18,7 @@ use opal::btl::LinkId;
 use opal::class::FastMap;
 use opal::progress::handover::Visitor;
 use opal::progress::service::Service;
-pub use orte::client::Brood;
+pub use orte::client::{Brood, INFINITE_UNIVERSE};
 use orte::name::Name;
 
 use crate::engine::{CommId, Context, Inside, State};

@@ -162,6 +162,8 @@ super::settings::catalog! {
     mca_base_param_file_path_force: Option<String> = "";
     /// Variables for the ranks, as with `-x`: `NAME=VALUE` or `NAME`, separated by semicolons.
     mca_base_env_list: Option<String> = "";
+    /// What separates them in place of a semicolon.
+    mca_base_env_list_delimiter: String = ";";
 
     /// Whether the job takes snapshots even if no directory is named. `-am ft-enable-cr` sets it.
     ft_cr_enabled: bool = "false";
@@ -189,10 +191,12 @@ super::settings::catalog! {
     oob_ud_carrier: Components = "verbs,udp";
     /// The hostfile to use when the command line names no hosts.
     orte_default_hostfile | prte_default_hostfile: Option<String> = "";
+    /// The directory of Skein MPI's temporary files, as with `--tmpdir`. Unset, it is `TMPDIR`.
+    orte_tmpdir_base | prte_tmpdir_base: Option<String> = "";
     /// Whether host names keep their domains.
     orte_keep_fqdn_hostnames | prte_keep_fqdn_hostnames: bool = "false";
     /// Whether a rank that exits with a status other than 0 ends the job.
-    orte_abort_on_non_zero_status | prte_abort_on_non_zero_status: bool = "true";
+    orte_abort_on_non_zero_status | prte_abort_on_non_zero_status | state_base_error_non_zero_exit: bool = "true";
     /// Whether a rank may exit without calling `MPI_Finalize`.
     orte_allowed_exit_without_sync | prte_allowed_exit_without_sync: bool = "false";
     /// Whether a rank that `srun` or MPICH's `mpiexec` started uses PMI-2 without trying PMI-1.
@@ -237,11 +241,11 @@ super::settings::catalog! {
     /// Whether a rankfile has the kernel's numbers of CPUs, and not indexes of cores.
     rmaps_rank_file_physical: bool = "false";
     /// The default for `--map-by`.
-    rmaps_base_mapping_policy | rmaps_default_mapping_policy: Option<String> = "";
+    rmaps_base_mapping_policy | rmaps_default_mapping_policy | rmaps_base_schedule_policy | mapby | prte_map_by: Option<String> = "";
     /// The default for `--rank-by`.
-    rmaps_base_ranking_policy | rmaps_default_ranking_policy: Option<String> = "";
+    rmaps_base_ranking_policy | rmaps_default_ranking_policy | rankby | prte_rank_by: Option<String> = "";
     /// The default for `--bind-to`.
-    hwloc_base_binding_policy | hwloc_default_binding_policy: Option<String> = "";
+    hwloc_base_binding_policy | hwloc_default_binding_policy | bindto | prte_bind_to: Option<String> = "";
     /// Whether `mpirun` prints each rank's binding, as with `--report-bindings`.
     hwloc_base_report_bindings: bool = "false";
     /// Whether the standard output of a rank is a terminal, so that `printf` writes each line at

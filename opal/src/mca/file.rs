@@ -42,13 +42,18 @@ fn parse_line(line: &str) -> Result<Vec<Entry>> {
     }
 }
 
+fn sets_parameter(flag: &str) -> bool {
+    let name = flag.strip_prefix('-').map(|name| name.trim_start_matches('-'));
+    matches!(name, Some("mca" | "gmca" | "omca" | "gomca" | "prtemca" | "pmixmca"))
+}
+
 fn parse_flags(line: &str) -> Result<Vec<Entry>> {
     let words = shlex::split(line).ok_or(Error::new("a quote is not closed; close it"))?;
     let mut entries = Vec::new();
     let mut rest = words.as_slice();
     while let [flag, after @ ..] = rest {
         rest = match (flag.as_str(), after) {
-            ("-mca" | "--mca", [name, value, after @ ..]) => {
+            (flag, [name, value, after @ ..]) if sets_parameter(flag) => {
                 entries.push(Entry::Parameter { name: name.clone(), value: value.clone() });
                 after
             }

@@ -124,6 +124,12 @@ impl Settings {
         self.sources.strongest(name).map_or(Source::Default, |found| found.source.clone())
     }
 
+    /// The value that is given for a name, which need not be in the catalogue.
+    #[doc(hidden)]
+    pub fn given(&self, name: &str) -> Option<&str> {
+        Some(self.sources.strongest(name)?.value.as_str()).filter(|value| !value.is_empty())
+    }
+
     /// A parameter's value as it was written.
     #[doc(hidden)]
     pub fn text(&self, parameter: &Parameter) -> &str {
@@ -192,7 +198,8 @@ impl Settings {
     /// The `NAME[=VALUE]` entries that tune files and `mca_base_env_list` give, weakest first.
     #[doc(hidden)]
     pub fn exports(&self) -> impl Iterator<Item = &str> {
-        let listed = self.mca_base_env_list.iter().flat_map(|list| list.split(';'));
+        let delimiter = self.mca_base_env_list_delimiter.as_str();
+        let listed = self.mca_base_env_list.iter().flat_map(move |list| list.split(delimiter));
         self.sources.exports.iter().map(String::as_str).chain(listed).filter(|e| !e.is_empty())
     }
 

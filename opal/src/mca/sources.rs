@@ -18,12 +18,21 @@ pub const PREFIX_VARIABLE: &str = "SKEIN_PREFIX";
 /// The parameter file that turns snapshots on. It is built in, but a file of this name is stronger.
 const ENABLE_CR: &str = "ft-enable-cr";
 
-/// MPICH's variables that set a parameter of ours, strongest first.
-const HYDRA_VARIABLES: [(&str, &str); 3] = [
+/// MPICH's and Intel MPI's variables that set a parameter of ours, strongest first.
+const HYDRA_VARIABLES: &[(&str, &str)] = &[
     ("HYDRA_IFACE", "btl_tcp_if_include"),
+    ("I_MPI_HYDRA_IFACE", "btl_tcp_if_include"),
     ("MPIEXEC_PORT_RANGE", "btl_tcp_ports"),
     ("MPICH_PORT_RANGE", "btl_tcp_ports"),
+    ("MPIEXEC_PORTRANGE", "btl_tcp_ports"),
+    ("MPICH_PORTRANGE", "btl_tcp_ports"),
+    ("MPIR_CVAR_PORT_RANGE", "btl_tcp_ports"),
+    ("MPIR_CVAR_CH3_PORT_RANGE", "btl_tcp_ports"),
+    ("I_MPI_PORT_RANGE", "btl_tcp_ports"),
 ];
+
+/// Whose parameter files are read, strongest first.
+const PROJECTS: [&str; 3] = ["openmpi", "prte", "pmix"];
 
 /// Where a parameter's value came from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -115,8 +124,10 @@ impl Sources {
             }
             None => {
                 let home = env::var_os("HOME").map(PathBuf::from);
-                sources.read_if_present(home.map(|home| home.join(".openmpi/mca-params.conf")))?;
-                sources.read_if_present(installed("etc/openmpi-mca-params.conf"))?;
+                let own = |name| Some(home.as_ref()?.join(format!(".{name}/mca-params.conf")));
+                let shared = |name| installed(&format!("etc/{name}-mca-params.conf"));
+                let mut paths = PROJECTS.map(own).into_iter().chain(PROJECTS.map(shared));
+                paths.try_for_each(|path| sources.read_if_present(path))?;
             }
         }
         Ok(sources)
@@ -143,7 +154,7 @@ impl Sources {
                 }
             }
         }
-        for (variable, name) in HYDRA_VARIABLES {
+        for &(variable, name) in HYDRA_VARIABLES {
             if self.strongest(name).is_none()
                 && let Some(value) = env::var(variable).ok().filter(|value| !value.is_empty())
             {

@@ -1,6 +1,11 @@
 //! The command line: its grammar, its flags and their help. Knows nothing of hosts or processes.
 
+mod defaults;
+mod directives;
 mod flags;
+mod foreign;
+#[cfg(test)]
+mod manuals;
 mod options;
 mod values;
 
@@ -10,10 +15,12 @@ use std::os::unix::ffi::OsStrExt;
 
 use opal::help::Result;
 
-use self::flags::SECTIONS;
-pub use self::options::{App, Environment, Hosts, Options, Output, Query, split_file};
+pub use self::defaults::{complete, is_pinning, parse_configured};
+pub use self::directives::{boolean, keyword};
+use self::flags::{Flag, Section};
+pub use self::options::{App, Dialect, Environment, Hosts, Options, Output, Query, split_file};
 use self::values::Values;
-pub use self::values::{RANK_LIMIT, count, seconds};
+pub use self::values::{RANK_LIMIT, count, seconds, unsupported};
 use crate::error;
 use crate::manual::{self, Chapter, Page};
 use crate::restart::record;
@@ -26,9 +33,17 @@ pub const PAGE: Page = Page {
     flags: &[],
 };
 
+fn sections() -> impl Iterator<Item = &'static Section> + Clone {
+    flags::SECTIONS.iter().chain(foreign::SECTIONS)
+}
+
+fn find(name: &str) -> Result<&'static Flag> {
+    manual::find(PAGE.name, name, sections().flat_map(|section| section.flags), |flag| &flag.entry)
+}
+
 /// Every flag, by topic.
 pub fn chapters() -> Vec<Chapter> {
-    SECTIONS.iter().map(|it| (it.title, it.flags.iter().map(|flag| flag.entry).collect())).collect()
+    sections().map(|it| (it.title, it.flags.iter().map(|flag| flag.entry).collect())).collect()
 }
 
 /// Reads the arguments that follow the program's own name.
@@ -62,7 +77,7 @@ pub fn read(
     shared: &App,
     words: impl IntoIterator<Item = Word>,
 ) -> Result<()> {
-    let mut words = words.into_iter();
+    let mut words = words.into_iter().peekable();
     options.next = shared.clone();
     while options.query.is_none()
         && let Some(word) = words.next()
@@ -73,6 +88,7 @@ pub fn read(
             ));
         };
         if word != "--" && word.as_bytes().starts_with(b"-") {
+            let word = respell(word, words.peek());
             apply(options, &word, words.by_ref().map(Word::into_text))?;
             continue;
         }
@@ -86,13 +102,31 @@ pub fn read(
     Ok(())
 }
 
+/// A flag in a spelling of the table's, given the word after it.
+fn respell(word: OsString, next: Option<&Word>) -> OsString {
+    let Some(text) = word.to_str() else { return word };
+    let (name, digits) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+    let is_input = |next: &OsString| next.to_str().and_then(values::input).is_some();
+    match (name, next) {
+        ("-n" | "-np" | "-N" | "-c", _) if !digits.is_empty() => format!("{name}={digits}").into(),
+        // Intel's `-s` says who gets the input, and Open MPI's takes no value.
+        ("-s", Some(Word::Text(next))) if is_input(next) => word,
+        ("-s", _) if digits.is_empty() => "--preload-binary".into(),
+        _ => word,
+    }
+}
+
+/// Applies a flag that takes at most one value.
+pub fn apply_named(options: &mut Options, flag: &str, value: &str) -> Result<()> {
+    apply(options, flag.as_ref(), [value.into()].into_iter())
+}
+
 /// Applies one flag, which takes its values from after its `=` and from `rest`.
 fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsString>) -> Result<()> {
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
     let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
     let attached = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
-    let flags = SECTIONS.iter().flat_map(|section| section.flags);
-    let flag = manual::find(PAGE.name, &name, flags, |flag| &flag.entry)?;
+    let flag = find(&name)?;
 
     let wanted = flag.entry.values().count();
     if wanted == 0 && attached.is_some() {
@@ -110,7 +144,9 @@ fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsStrin
     if let Some(usual) = flag.entry.names().next().filter(|usual| record::is_repeated(usual)) {
         options.repeated.push([&[usual.into()], &values[..]].concat().join("=".as_ref()));
     }
-    (flag.apply)(options, &Values(values)).map_err(|error| error.at(name))
+    let is_hydras = !name.starts_with("--") && name != "-H";
+    (flag.apply)(options, &Values { words: values, flag: flag.entry, is_hydras })
+        .map_err(|error| error.at(name))
 }
 
 /// The text of `--help`, or with `full` that of `--help-all`.

@@ -29,14 +29,33 @@ pub struct Options {
     pub appfile: Option<PathBuf>,
     pub parameters: Vec<(String, String)>,
     pub environment: Environment,
+    /// Whether a flag says that all variables are inherited.
+    pub inherits_all: bool,
+    pub no_configuration: bool,
+    /// The directory and the search path of programs that have none of their own.
+    pub directory: Option<PathBuf>,
+    pub path: Option<OsString>,
+    /// The command that goes before each program.
+    pub exec_agent: Option<String>,
 
-    pub map_by: Option<String>,
+    /// Each replaces what it mentions of those before it.
+    pub map_by: Vec<String>,
+    pub most_hosts: Option<u32>,
+    /// How hosts are sorted by their slots, if they are.
+    pub largest_first: Option<bool>,
     pub rankfile: Option<PathBuf>,
     pub rankmap: Option<String>,
     pub no_local: bool,
     pub rank_by: Option<String>,
     pub bind_to: Option<String>,
+    /// Each program's binding in Intel's form, if they differ.
+    pub pinnings: Vec<String>,
+    /// Open MPI's `-N`, which is a limit.
+    pub per_host: Option<u32>,
+    /// Hydra's `-ppn`, which is a turn.
     pub per_node: Option<u32>,
+    /// Whether that turn is one rank for each of a host's cores.
+    pub per_cpu: bool,
     pub cpus_per_rank: Option<u32>,
     pub cpu_set: Option<String>,
     pub hwthreads: bool,
@@ -45,6 +64,7 @@ pub struct Options {
 
     /// Where other hosts have the installation. If empty, their `PATH` says.
     pub prefix: Option<PathBuf>,
+    pub launcher_arguments: Option<String>,
 
     pub sstore_load: Option<Load>,
     /// Whether older snapshots are tried if that one is refused.
@@ -57,6 +77,7 @@ pub struct Options {
     pub input: Input,
     pub output: Output,
     pub timeout: Option<Duration>,
+    pub stack_traces: bool,
     /// Whether the job is restarted after a fault, if a flag says.
     pub recovery: Option<bool>,
     pub max_restarts: Option<u32>,
@@ -65,6 +86,7 @@ pub struct Options {
     pub report_bindings: bool,
     pub display_allocation: bool,
     pub display_map: bool,
+    pub display_ranks: bool,
     pub do_not_launch: bool,
     pub quiet: bool,
 }
@@ -88,8 +110,24 @@ pub struct App {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Hosts<T> {
     pub given: T,
-    /// Under the flags that only Hydra has, counts are no limit, and a bare host has one slot.
-    pub hydra: bool,
+    pub dialect: Dialect,
+}
+
+/// Whose meaning a list or a file of hosts has.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Dialect {
+    #[default]
+    OpenMpi,
+    /// Counts are no limit, and a bare host has one slot.
+    Hydra,
+    /// Both have the flag. It has Open MPI's meaning, or Hydra's if the ranks would not fit.
+    Either,
+}
+
+impl App {
+    pub fn names_hosts(&self) -> bool {
+        self.hostfile.is_some() || !self.hosts.is_empty()
+    }
 }
 
 /// Changes to the environment that ranks inherit from `mpirun`.
@@ -97,6 +135,8 @@ pub struct Hosts<T> {
 pub struct Environment {
     /// If set, only these variables are inherited.
     pub only: Option<Vec<String>>,
+    /// `NAME` or `PREFIX*` for those that are not.
+    pub except: Vec<String>,
     /// `NAME=VALUE`, or `NAME` or `PREFIX*` for `mpirun`'s own values. The last wins.
     pub exports: Vec<OsString>,
 }
@@ -112,6 +152,10 @@ pub struct Output {
     pub files: [Option<String>; 2],
     /// Whether output that goes to a file is shown as well.
     pub copy: bool,
+    /// If set, the output of all other ranks is dropped.
+    pub only: Option<u32>,
+    /// Whether the job ends with each rank's exit status.
+    pub exit_codes: bool,
 }
 
 /// A mapping policy without its `:file=PATH`, and that path.
@@ -124,8 +168,17 @@ pub fn split_file(policy: &str) -> (String, Option<&str>) {
 impl Options {
     /// The words of the mapping policy: the flag's, unless it has only modifiers.
     pub fn mapping<'a>(&'a self, settings: &'a Settings) -> &'a str {
-        let flag = self.map_by.as_deref().filter(|text| !text.starts_with(':'));
-        flag.or(settings.rmaps_base_mapping_policy.as_deref()).unwrap_or_default()
+        let flag = self.map_by.iter().rfind(|text| !text.starts_with(':'));
+        flag.or(settings.rmaps_base_mapping_policy.as_ref()).map_or("", String::as_str)
+    }
+
+    /// A variable as `app` would have it, or all programs, unless it is blank.
+    pub fn variable(&self, app: Option<&App>, name: &str) -> Option<String> {
+        let own = app.iter().flat_map(|app| &app.environment.exports);
+        let mut exports = self.environment.exports.iter().chain(own).rev();
+        let set = exports.find_map(|it| it.to_str()?.strip_prefix(name)?.strip_prefix('='));
+        let value = set.map(String::from).or_else(|| std::env::var(name).ok())?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
     /// The rankfile, however it is named.
@@ -136,12 +189,12 @@ impl Options {
 
     /// The file of `--map-by seq:file=PATH`.
     pub fn sequence_file(&self, settings: &Settings) -> Option<PathBuf> {
-        self.mapping_file("seq", settings)
+        self.mapping_file("sequential", settings)
     }
 
-    fn mapping_file(&self, mapper: &str, settings: &Settings) -> Option<PathBuf> {
+    fn mapping_file(&self, mapper: &'static str, settings: &Settings) -> Option<PathBuf> {
         let (rest, file) = split_file(self.mapping(settings));
-        rest.split(':').next()?.eq_ignore_ascii_case(mapper).then_some(file?.into())
+        super::keyword(rest.split(':').next()?, mapper).and(file).map(Into::into)
     }
 
     /// Fails unless there is something to run, and every flag has found its program.

@@ -6,12 +6,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use opal::help::Result;
+use opal::help::{Error, Result, read_text};
 
-use super::options::{Hosts, Options, Output};
+use super::options::{Dialect, Hosts, Options};
 use crate::error;
+use crate::manual::Entry;
 use crate::plm::message::Input;
+use crate::ras::expand_ranges;
+use crate::rmaps::parse_list;
 use crate::snapc::config::Load;
+use crate::wire::INFINITE_UNIVERSE;
 
 /// The most ranks in a job, and the most slots on a host.
 pub const RANK_LIMIT: u32 = 1 << 16;
@@ -26,21 +30,45 @@ pub fn count(text: &str) -> Result<u32> {
         .ok_or_else(|| error!("\"{text:.40}\" is no count; write a number from 1 to {RANK_LIMIT}"))
 }
 
-/// Reads a time limit, where 0 means none.
+/// Reads a time limit in seconds or as `[[DAYS:]HOURS:]MINUTES:SECONDS`, where 0 means none.
 pub fn seconds(text: &str) -> Result<Option<Duration>> {
-    match text.trim().parse::<f64>() {
-        Ok(0.0) => Ok(None),
-        Ok(seconds @ 0.0..1e10) => Ok(Some(Duration::from_secs_f64(seconds))),
+    let mut units = [1.0, 60.0, 3600.0, 86400.0].into_iter();
+    let part = |part: &str| Some(part.parse::<f64>().ok().filter(|it| *it >= 0.0)? * units.next()?);
+    match text.trim().rsplit(':').map(part).sum() {
+        Some(0.0) => Ok(None),
+        Some(seconds @ 0.0..1e10) => Ok(Some(Duration::from_secs_f64(seconds))),
         _ => Err(error!("\"{text:.40}\" is no time; write a number of seconds, such as 90 or 0.5")),
     }
 }
 
+/// The refusal of what another launcher has.
+pub fn unsupported(remedy: &str) -> Error {
+    error!("not supported; {remedy}")
+}
+
+/// Reads who gets standard input.
+pub(super) fn input(text: &str) -> Option<Input> {
+    match text {
+        "all" => Some(Input::All),
+        "none" => Some(Input::Nobody),
+        list => match parse_list(list)?[..] {
+            [rank] => Some(Input::Rank(rank as u32)),
+            ref ranks => Some(Input::Ranks(ranks.iter().map(|&rank| rank as u32).collect())),
+        },
+    }
+}
+
 /// As many words as the flag's row in the table asks for.
-pub(super) struct Values(pub Vec<OsString>);
+pub(super) struct Values {
+    pub words: Vec<OsString>,
+    pub flag: Entry,
+    /// Whether the flag was written as Hydra would write it.
+    pub is_hydras: bool,
+}
 
 impl Values {
     pub fn word(&self) -> OsString {
-        self.0[0].clone()
+        self.words[0].clone()
     }
 
     pub fn path(&self) -> PathBuf {
@@ -48,7 +76,7 @@ impl Values {
     }
 
     pub fn text(&self) -> String {
-        self.0[0].to_string_lossy().into_owned()
+        self.words[0].to_string_lossy().into_owned()
     }
 
     pub fn list(&self) -> Vec<String> {
@@ -59,12 +87,55 @@ impl Values {
         count(&self.text())
     }
 
-    pub fn hosts(&self, hydra: bool) -> Hosts<String> {
-        Hosts { given: self.text(), hydra }
+    pub fn rank(&self) -> Result<u32> {
+        self.text()
+            .parse()
+            .map_err(|_| error!("\"{:.40}\" is no rank; write a number", self.text()))
     }
 
-    pub fn hostfile(&self, hydra: bool) -> Hosts<PathBuf> {
-        Hosts { given: self.path(), hydra }
+    pub fn absolute_path(&self) -> Result<String> {
+        let path = std::path::absolute(self.path()).ok();
+        let text = path.and_then(|path| path.into_os_string().into_string().ok());
+        text.ok_or_else(|| error!("{:?} is empty or not UTF-8; name another path", self.word()))
+    }
+
+    /// Which of these words, separated by blanks, it is.
+    pub fn one_of(&self, words: &'static str) -> Result<&'static str> {
+        let text = self.text();
+        let found = words.split(' ').find(|word| word.eq_ignore_ascii_case(&text));
+        found.ok_or_else(|| {
+            error!("cannot use \"{text:.40}\"; write {}", words.replace(' ', " or "))
+        })
+    }
+
+    /// Refuses all but these words, which ask for what happens anyway.
+    pub fn only(&self, words: &'static str, remedy: &str) -> Result<()> {
+        self.one_of(words).map(drop).map_err(|_| unsupported(remedy).at(self.text()))
+    }
+
+    /// Whether the file is one in which Intel's `-tune` finds its choice of algorithms.
+    pub fn names_tuning_data(&self) -> bool {
+        let path = self.path();
+        let has_ending = path.extension().is_some_and(|it| it == "dat" || it == "json");
+        let is_text = |text: String| !text.trim_start().starts_with('{');
+        has_ending && path.is_file() && !read_text(&path).is_ok_and(is_text)
+    }
+
+    /// The dialect of a flag for hosts that Open MPI has.
+    pub fn dialect(&self) -> Dialect {
+        if self.is_hydras { Dialect::Either } else { Dialect::OpenMpi }
+    }
+
+    pub fn hosts(&self, dialect: Dialect) -> Hosts<String> {
+        Hosts { given: self.text(), dialect }
+    }
+
+    pub fn host_ranges(&self) -> Result<Hosts<String>> {
+        Ok(Hosts { given: expand_ranges(&self.text())?.join(","), dialect: Dialect::Hydra })
+    }
+
+    pub fn hostfile(&self, dialect: Dialect) -> Hosts<PathBuf> {
+        Hosts { given: self.path(), dialect }
     }
 
     pub fn parameter(&self) -> Result<(String, String)> {
@@ -74,12 +145,12 @@ impl Values {
                 "\"{name}\" is no parameter's name; write NAME VALUE, with a blank"
             ));
         }
-        Ok((name, self.0[1].to_string_lossy().into_owned()))
+        Ok((name, self.words[1].to_string_lossy().into_owned()))
     }
 
     /// `NAME[=VALUE]`, from one word or two.
     pub fn export(&self) -> Result<OsString> {
-        let export = self.0.join("=".as_ref());
+        let export = self.words.join("=".as_ref());
         if matches!(export.as_bytes(), [] | [b'=' | b'-', ..]) {
             return Err(error!("\"{}\" is no variable; write its name first", export.display()));
         }
@@ -87,21 +158,25 @@ impl Values {
     }
 
     pub fn input(&self) -> Result<Input> {
-        match self.text().as_str() {
-            "all" => Ok(Input::All),
-            "none" => Ok(Input::Nobody),
-            rank => rank.parse().map(Input::Rank).or(Err(error!("write a rank, all or none"))),
-        }
+        input(&self.text()).ok_or(error!("write a rank, a list such as 0,2-3, all or none"))
     }
 }
 
 impl Options {
     /// Hydra's name for a launcher. A remote shell named by `-launcher-exec` is the stronger.
     pub(super) fn launcher(&mut self, name: &str) {
-        if name == "rsh" {
-            self.parameters.insert(0, ("plm_rsh_agent".into(), name.into()));
-        }
-        self.set("plm", name.into());
+        let agent = match name {
+            "rsh" => "rsh",
+            "lsf" | "blaunch" => "blaunch : ssh",
+            "sge" | "qrsh" => "qrsh -inherit -V : ssh",
+            "pbs" | "pbsdsh" => "pbs_tmrsh : ssh",
+            "ll" => "llspawn.stdio : ssh",
+            "pdsh" => "ssh",
+            "srun" => return self.set("plm", "slurm".into()),
+            _ => return self.set("plm", name.into()),
+        };
+        self.parameters.insert(0, ("plm_rsh_agent".into(), agent.into()));
+        self.set("plm", "rsh".into());
     }
 
     /// Sets a parameter as `--mca` would.
@@ -147,48 +222,54 @@ impl Options {
         Ok(())
     }
 
-    pub(super) fn display(&mut self, items: &[String]) -> Result<()> {
-        for item in items {
-            match item.to_ascii_lowercase().as_str() {
-                "map" | "map-devel" => self.display_map = true,
-                "allocation" | "alloc" => self.display_allocation = true,
-                "bind" | "bindings" => self.report_bindings = true,
-                _ => {
-                    return Err(error!("\"{item}\" is unknown; write map, allocation or bindings"));
-                }
-            }
+    pub(super) fn bind(&mut self, binding: String) {
+        self.report_bindings |= binding.to_ascii_lowercase().contains(":report");
+        self.bind_to = Some(binding);
+    }
+
+    /// `-ppn`, whose count Intel lets be that of the cores or of all CPUs.
+    pub(super) fn deal_out(&mut self, each: &str) -> Result<()> {
+        match each {
+            "all" => (self.per_cpu, self.hwthreads) = (true, true),
+            "allcores" => self.per_cpu = true,
+            _ => (self.per_cpu, self.per_node) = (false, Some(count(each)?)),
         }
         Ok(())
     }
-}
 
-impl Output {
-    /// Lays the files out as Open MPI does. `:nocopy` after the name keeps output off the screen.
-    pub(super) fn use_directory(&mut self, directory: &str) {
-        let quiet = directory.strip_suffix(":nocopy");
-        let directory = quiet.unwrap_or(directory).replace('%', "%%");
-        self.files = [0, 1].map(|_| Some(format!("{directory}/1/rank.%r/%s")));
-        self.copy = quiet.is_none();
+    pub(super) fn size_universe(&mut self, size: &str) -> Result<()> {
+        self.universe_size = match size.to_ascii_lowercase().as_str() {
+            "system" => None,
+            "infinite" => {
+                self.oversubscribe.get_or_insert(true);
+                Some(INFINITE_UNIVERSE)
+            }
+            _ => Some(count(size)?),
+        };
+        Ok(())
     }
 
-    pub(super) fn choose(&mut self, items: &[String]) -> Result<()> {
-        for item in items {
-            let (name, value) = item.split_once('=').unwrap_or((item, ""));
-            match (name.to_ascii_lowercase().as_str(), value) {
-                ("tag", "") => self.tag = Some(TAG.into()),
-                ("rank", "") => self.tag = Some("[%r]<%s>: ".into()),
-                ("timestamp", "") => self.timestamp = true,
-                ("merge" | "merge-stderr-to-stdout", "") => self.merge = true,
-                ("dir" | "directory", directory) if !directory.is_empty() => {
-                    self.use_directory(directory);
-                }
-                _ => {
-                    return Err(error!(
-                        "\"{item}\" is unknown; write tag, rank, timestamp, merge or dir=PATH"
-                    ));
-                }
-            }
+    pub(super) fn restart_at_most(&mut self, times: &str) -> Result<()> {
+        let wrong = |_| error!("\"{times}\" is not a number of restarts; give 0 or more");
+        self.max_restarts = Some(times.trim().parse().map_err(wrong)?);
+        Ok(())
+    }
+
+    pub(super) fn start_within(&mut self, time: &str) -> Result<()> {
+        if let Some(limit) = seconds(time)? {
+            self.set("orte_startup_timeout", limit.as_secs_f64().ceil().to_string());
         }
+        Ok(())
+    }
+
+    /// Adds to the list in a variable. `NAME[;]` names another separator than a colon.
+    pub(super) fn extend_variable(&mut self, values: &Values, in_front: bool) -> Result<()> {
+        let (name, item) = values.parameter()?;
+        let bracketed = name.strip_suffix(']').and_then(|name| name.split_once('['));
+        let (name, separator) = bracketed.unwrap_or((&name, ":"));
+        let mut items = Vec::from_iter(self.variable(None, name));
+        items.insert(if in_front { 0 } else { items.len() }, item);
+        self.export(format!("{name}={}", items.join(separator)).into(), true);
         Ok(())
     }
 }

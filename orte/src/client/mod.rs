@@ -57,7 +57,7 @@ use crate::diagnosis::note::Note;
 use crate::journal::lease::WATCHED_VARIABLE;
 use crate::pmi;
 use crate::wire::{self, Reply, Request};
-pub use crate::wire::{Brood, Spawn, random};
+pub use crate::wire::{Brood, INFINITE_UNIVERSE, Spawn, random};
 
 /// The longest abort message that is sent whole, in bytes.
 const MESSAGE_LIMIT: usize = 64 << 10;

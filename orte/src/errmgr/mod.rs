@@ -105,6 +105,8 @@ pub struct Job {
     /// The lowest rank whose non-zero status was not allowed to end the job.
     tolerated: Option<(u32, Failure)>,
     interrupted: bool,
+    /// How long the job outlives its time limit, so that it can be looked at.
+    pub reprieve: Duration,
     /// The faults so far, by rank; lost hosts have none. And when the first came.
     faults: BTreeMap<Option<u32>, Vec<Failure>>,
     failed_at: Duration,
@@ -133,6 +135,7 @@ impl Job {
             cause: None,
             tolerated: None,
             interrupted: false,
+            reprieve: Duration::ZERO,
             faults: BTreeMap::new(),
             failed_at: Duration::ZERO,
             forwarded: BTreeSet::new(),
@@ -193,7 +196,8 @@ impl Job {
     /// When [`tick`](Self::tick) is next due.
     pub fn deadline(&self) -> Option<Duration> {
         let spawn = self.slow_spawns.front().map(|&(due, _)| due);
-        self.until.into_iter().chain(self.rules.timeout).chain(spawn).min()
+        let limit = self.rules.timeout.map(|limit| limit + self.reprieve);
+        self.until.into_iter().chain(limit).chain(spawn).min()
     }
 
     /// When the time runs out, unless it has.
@@ -245,13 +249,16 @@ impl Job {
             Event::Quiet => self.finish(),
             Event::Started(_) | Event::Cleared { .. } => {}
             Event::Snapc { .. } | Event::Drained { .. } | Event::Cut { .. } => {}
-            Event::Restorable { .. } | Event::JournalFull { .. } | Event::Unwatched(_) => {}
+            Event::Restorable { .. }
+            | Event::JournalFull { .. }
+            | Event::Unwatched(_)
+            | Event::Traced(_) => {}
             Event::Output { .. } | Event::Closed { .. } | Event::InputTaken { .. } => {}
         }
     }
 
     pub fn tick(&mut self, now: Duration) {
-        if let Some(limit) = self.rules.timeout.take_if(|limit| *limit <= now) {
+        if let Some(limit) = self.rules.timeout.take_if(|limit| *limit + self.reprieve <= now) {
             let seconds = limit.as_secs_f64();
             let message = format!("the job timed out after {seconds} s; --timeout sets this limit");
             self.interrupted = true;

@@ -20,6 +20,7 @@ mod position;
 mod rewind;
 mod spool;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
@@ -35,12 +36,13 @@ pub use self::input::Source;
 pub use self::ledger::Ledger;
 use self::merge::{Merger, Mode, Piece};
 pub use self::origin::{InputMark, Origin, Resumption};
+use self::pattern::Writer;
 pub use self::pipes::{Pipe, watch as watch_pipes};
 pub use self::position::Position;
 use self::rewind::History;
 use crate::cli::Output;
 use crate::error;
-use crate::plm::message::{Failure, Stream};
+use crate::plm::message::{Exit, Failure, Stream};
 
 /// With more unwritten bytes than this, no more are read from the ranks.
 const BACKLOG_LIMIT: usize = 256 << 10;
@@ -50,6 +52,11 @@ pub struct Forwarder {
     /// The name of each node, and the node of each rank.
     names: Vec<String>,
     nodes: Vec<u32>,
+    /// How many digits the number of the first job's ranks has.
+    digits: usize,
+    pids: BTreeMap<u32, u32>,
+    statuses: BTreeMap<u32, i32>,
+    began: Instant,
     merger: Merger,
     console: Console,
     /// The merger's time. It stands still while we do not read, or a slow reader would make every
@@ -69,6 +76,10 @@ impl Forwarder {
             options: options.clone(),
             names: Vec::new(),
             nodes: Vec::new(),
+            digits: 1,
+            pids: BTreeMap::new(),
+            statuses: BTreeMap::new(),
+            began: Instant::now(),
             merger: Merger::new(Mode::Plain, console.is_one_destination()),
             console,
             clock: Duration::ZERO,
@@ -89,7 +100,7 @@ impl Forwarder {
             _ => Mode::Plain,
         };
         self.merger = Merger::new(mode, self.console.is_one_destination());
-        self.names = names;
+        (self.names, self.digits) = (names, size.to_string().len());
         self.create_files(nodes, File::options().write(true).truncate(!is_resumed))
     }
 
@@ -141,6 +152,9 @@ impl Forwarder {
     }
 
     pub fn push(&mut self, rank: u32, stream: Stream, bytes: &[u8]) {
+        if self.options.only.is_some_and(|only| only != rank) {
+            return;
+        }
         self.advance_clock();
         self.merger.push(rank, stream, bytes, self.clock);
         self.release(self.clock);
@@ -148,6 +162,34 @@ impl Forwarder {
 
     pub fn close(&mut self, rank: u32, stream: Stream) {
         self.merger.close(rank, stream, self.clock);
+    }
+
+    pub fn note_pid(&mut self, rank: u32, pid: u32) {
+        self.pids.insert(rank, pid);
+    }
+
+    pub fn note_exit(&mut self, rank: u32, exit: Exit) {
+        let status = match exit {
+            Exit::Status(status) => status.into(),
+            Exit::Signal(signal) => 128 + signal,
+        };
+        self.statuses.insert(rank, status);
+    }
+
+    /// Says how each rank has ended, if the user has asked.
+    pub fn report_exits(&mut self) {
+        if !self.options.exit_codes {
+            return;
+        }
+        let mut hosts = BTreeMap::<u32, Vec<String>>::new();
+        for (&rank, status) in &self.statuses {
+            hosts.entry(self.nodes[rank as usize]).or_default().push(status.to_string());
+        }
+        let part = |(node, all): (u32, Vec<_>)| {
+            format!(" [{}] {}", self.names[node as usize], all.join(","))
+        };
+        let line = format!("Exit codes:{}", String::from_iter(hosts.into_iter().map(part)));
+        self.speak(Stream::Stdout, &line);
     }
 
     /// Writes what is due and can be written without waiting.
@@ -273,7 +315,12 @@ impl Forwarder {
     fn tagged(&self, Piece { rank, stream, bytes }: Piece) -> Vec<u8> {
         let mut tag = if self.options.timestamp { pattern::timestamp() } else { String::new() };
         match &self.options.tag {
-            Some(given) => tag += &pattern::expand(given, rank, stream, self.host(rank)),
+            Some(given) => {
+                let pid = self.pids.get(&rank).copied().unwrap_or_default();
+                let seconds = self.began.elapsed().as_secs_f64();
+                tag +=
+                    &pattern::expand(given, &Writer { pid, seconds, ..self.writer(rank) }, stream)
+            }
             None if self.options.timestamp => tag.push(' '),
             None => return bytes,
         }
@@ -281,13 +328,16 @@ impl Forwarder {
         lines.flat_map(|line| [tag.as_bytes(), line]).collect::<Vec<_>>().concat()
     }
 
-    fn host(&self, rank: u32) -> &str {
-        &self.names[self.nodes[rank as usize] as usize]
+    /// What is known of a rank before it starts, and so may be in the name of a file.
+    fn writer(&self, rank: u32) -> Writer<'_> {
+        let node = self.nodes[rank as usize];
+        let host = &self.names[node as usize];
+        Writer { rank, digits: self.digits, node, host, pid: 0, seconds: 0.0 }
     }
 
     fn file(&self, rank: u32, stream: Stream) -> Option<PathBuf> {
         let given = self.options.files[stream as usize].as_ref()?;
-        Some(pattern::expand(given, rank, stream, self.host(rank)).into())
+        Some(pattern::expand(given, &self.writer(rank), stream).into())
     }
 }
 

@@ -4,9 +4,22 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::plm::message::Stream;
 
-/// Fills in `%r` (rank), `%h` (host), `%s` (stream), and Hydra's `%g` and `%p`, which are 0 for the
-/// first job and the first host.
-pub fn expand(pattern: &str, rank: u32, stream: Stream, host: &str) -> String {
+/// What a pattern may say of the process that wrote a line.
+pub struct Writer<'a> {
+    pub rank: u32,
+    /// How many digits the job's size has.
+    pub digits: usize,
+    pub node: u32,
+    pub host: &'a str,
+    pub pid: u32,
+    /// Since the job began.
+    pub seconds: f64,
+}
+
+/// Fills in `%r` (rank), `%R` (the same with leading zeros), `%h` (host), `%s` (stream), `%P`
+/// (process id), `%J` (the job's name), and Hydra's `%p` (number of the host), `%t` (time) and `%g`.
+pub fn expand(pattern: &str, writer: &Writer, stream: Stream) -> String {
+    let Writer { rank, digits, node, host, pid, seconds } = writer;
     let mut text = String::new();
     let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
@@ -18,7 +31,12 @@ pub fn expand(pattern: &str, rank: u32, stream: Stream, host: &str) -> String {
             Some('r') => text += &rank.to_string(),
             Some('h') => text += host,
             Some('s') => text += ["stdout", "stderr"][stream as usize],
-            Some('g' | 'p') => text.push('0'),
+            Some('R') => text += &format!("{rank:0digits$}"),
+            Some('P') => text += &pid.to_string(),
+            Some('J') => text += &format!("mpirun-{}@1", std::process::id()),
+            Some('p') => text += &node.to_string(),
+            Some('t') => text += &format!("{seconds:.6}"),
+            Some('g') => text.push('0'),
             Some('%') | None => text.push('%'),
             Some(other) => text.extend(['%', other]),
         }

@@ -137,6 +137,10 @@ impl Family {
         }
     }
 
+    pub fn pid(&self, rank: u32) -> Option<Pid> {
+        self.ranks.iter().find(|(_, it)| **it == rank).map(|(&pid, _)| pid)
+    }
+
     /// Kills the chosen ranks, and the process groups that they lead.
     pub fn kill_ranks(&self, is_chosen: impl Fn(u32) -> bool) {
         for (&pid, _) in self.ranks.iter().filter(|(_, rank)| is_chosen(**rank)) {

@@ -8,6 +8,7 @@ mod pmi;
 pub mod program;
 mod server;
 mod spawn;
+mod stacks;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -32,7 +33,7 @@ use self::server::Server;
 use self::spawn::Child;
 use self::streams::Streams;
 use crate::journal::watch::Watch;
-use crate::plm::message::{Command, Event, Exit, Failure, Input, Launch, Process, Started, Stream};
+use crate::plm::message::{Command, Event, Exit, Failure, Launch, Process, Started, Stream};
 use crate::snapc::message::{Note, Order, Report};
 use crate::wire::{self, Key};
 
@@ -205,6 +206,10 @@ impl Host {
                     self.events.push(Event::Restorable { epoch, result: Err(error.to_string()) });
                 }
             }
+            Command::Trace { ranks } => {
+                let running = ranks.into_iter().filter_map(|it| Some((it, self.family.pid(it)?)));
+                self.events.push(Event::Traced(stacks::trace(&Vec::from_iter(running))));
+            }
             Command::Survey { ranks, survey } => self.server.survey(&ranks, survey),
             Command::Input(bytes) => {
                 self.events.extend(self.feed.as_mut().and_then(|feed| feed.offer(bytes)));
@@ -279,7 +284,7 @@ impl Host {
             self.feed = Some(Feed::new(launch.reading.clone()).map_err(system)?);
         }
         for (local_rank, process) in launch.processes.iter().enumerate() {
-            let reads = [Input::All, Input::Rank(process.rank)].contains(&launch.input);
+            let reads = launch.input.reaches(process.rank);
             let mut pipe = None;
             match self.feed.as_mut().filter(|_| reads) {
                 Some(feed) if launch.copied_input => {

@@ -1,12 +1,12 @@
 //! Carries out what the [`Inquiry`] decides, and gives the reports of `diagnosis` their facts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use opal::help::Result;
 
-use super::message::{Command, Failure, Started};
+use super::message::{Command, Failure, Started, TRACE_PATIENCE};
 use super::{Head, Plan};
 use crate::diagnosis::DEADLOCK_STATUS;
 use crate::diagnosis::desk::{self, Desk};
@@ -39,6 +39,9 @@ pub struct Diagnosis {
     /// The tools that wait for each survey.
     tools: BTreeMap<u64, UnixStream>,
     last_look: LastLook,
+    /// Whether the ranks' stacks are still to be asked for, and the nodes that owe theirs.
+    wants_stacks: bool,
+    tracing: BTreeSet<u32>,
     command: String,
     /// The processes of this attempt, by their numbers.
     started: BTreeMap<u32, Started>,
@@ -56,6 +59,8 @@ impl Diagnosis {
             finds_deadlocks: settings.errmgr_detect_deadlock,
             tools: BTreeMap::new(),
             last_look: LastLook::Pending,
+            wants_stacks: options.stack_traces,
+            tracing: BTreeSet::new(),
             command: Vec::from_iter(programs).join(" : ".as_ref()).to_string_lossy().into(),
             started: BTreeMap::new(),
             profiles: settings.mpi_profile.then(Profiles::default),
@@ -101,6 +106,7 @@ impl Head<'_> {
 
     /// Once all the command line's ranks run, debuggers are told. None has left `MPI_Init` by then.
     pub(super) fn note_started(&mut self, processes: Vec<Started>) {
+        processes.iter().for_each(|process| self.output.note_pid(process.rank, process.pid));
         let (started, size) = (&mut self.diagnosis.started, self.job.first_size());
         let has_news = processes.iter().any(|process| process.rank < size);
         started.extend(processes.into_iter().map(|process| (process.rank, process)));
@@ -163,6 +169,31 @@ impl Head<'_> {
         {
             let picture = self.picture(answers, now);
             self.output.say(&format!("at the time limit:{}{}", picture.states(), picture.hints()));
+        }
+        if self.job.time_limit().is_some_and(|limit| limit <= now)
+            && std::mem::take(&mut self.diagnosis.wants_stacks)
+            && self.job.is_running()
+            && !self.diagnosis.started.is_empty()
+        {
+            let ranks = Vec::from_iter(self.diagnosis.started.keys().copied());
+            self.diagnosis.tracing =
+                ranks.iter().map(|&it| self.hosts.nodes[it as usize]).collect();
+            // The other hosts may hear of it only when this one has done its part.
+            self.job.reprieve = 2 * TRACE_PATIENCE + PATIENCE;
+            self.hosts.route(Command::Trace { ranks });
+        }
+    }
+
+    /// Shows a node's stacks. The last node's let the time limit end the job.
+    pub(super) fn traced(&mut self, node: u32, stacks: Vec<(u32, String)>) {
+        for (number, stack) in stacks {
+            let Some((world, rank)) = self.job.place_of(number) else { continue };
+            let (name, host) = (named(world, &[rank]), self.job.hostname(number));
+            let stack = stack.trim_end().replace('\n', "\n  ");
+            self.output.say(&format!("the stack of {name} on {host}:\n  {stack}"));
+        }
+        if self.diagnosis.tracing.remove(&node) && self.diagnosis.tracing.is_empty() {
+            self.job.reprieve = Duration::ZERO;
         }
     }
 

@@ -124,6 +124,7 @@ fn addressees(command: &mut Command) -> Option<&mut Vec<u32>> {
         Command::Reply { ranks, .. }
         | Command::Snapc { ranks, .. }
         | Command::Survey { ranks, .. }
+        | Command::Trace { ranks }
         | Command::Kill { ranks } => Some(ranks),
         _ => None,
     }

@@ -69,7 +69,7 @@ pub fn describe(
         directory: None,
         copied_input: false,
         reading: Reading::default(),
-        input: options.input,
+        input: options.input.clone(),
         terminal: settings.iof_base_use_pty,
         merge: options.output.merge,
         watch: None,
@@ -111,6 +111,9 @@ fn inherit(own: &Variables, job: &Environment, app: &App, settings: &Settings) -
             names.for_each(|name| export(&mut variables, own, name.as_ref()));
         }
     }
+    for entry in job.except.iter().chain(&app.environment.except) {
+        variables.retain(|name, _| !is_named(entry.as_bytes(), name));
+    }
     let flags = job.exports.iter().chain(&app.environment.exports).map(OsString::as_os_str);
     for entry in settings.exports().map(OsStr::new).chain(flags) {
         export(&mut variables, own, entry);
@@ -127,9 +130,12 @@ fn export(variables: &mut Variables, own: &Variables, entry: &OsStr) {
         variables.insert(name.into(), value.into());
         return;
     }
-    let wanted = |name: &[u8]| {
-        entry.strip_suffix(b"*").map_or(name == entry, |start| name.starts_with(start))
-    };
-    let found = own.iter().filter(|(name, _)| wanted(name.as_bytes()));
+    let found = own.iter().filter(|(name, _)| is_named(entry, name));
     variables.extend(found.map(|(name, value)| (name.clone(), value.clone())));
+}
+
+/// Whether `NAME` or `PREFIX*` stands for a variable.
+fn is_named(entry: &[u8], name: &OsStr) -> bool {
+    let name = name.as_bytes();
+    entry.strip_suffix(b"*").map_or(name == entry, |start| name.starts_with(start))
 }

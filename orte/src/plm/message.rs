@@ -112,7 +112,14 @@ pub enum Command {
     },
     /// It is answered by [`Event::Restorable`].
     Restore(Restore),
+    /// Look at the stacks of these ranks. It is answered by [`Event::Traced`].
+    Trace {
+        ranks: Vec<u32>,
+    },
 }
+
+/// The longest that a host works on [`Command::Trace`].
+pub const TRACE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
 
 /// A step on the way back to a snapshot, or to the job's beginning.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -217,6 +224,8 @@ pub enum Event {
     },
     /// The line that says why the files of a launch are not watched.
     Unwatched(String),
+    /// The stack of each rank that still runs.
+    Traced(Vec<(u32, String)>),
 }
 
 /// A process, as debuggers and users need to know it.
@@ -259,11 +268,28 @@ pub enum Stream {
 }
 
 /// Who reads `mpirun`'s standard input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Input {
     Rank(u32),
     All,
     Nobody,
+    /// Several, ascending.
+    Ranks(Vec<u32>),
+}
+
+impl Input {
+    pub fn reaches(&self, rank: u32) -> bool {
+        *self == Self::All || self.named().binary_search(&rank).is_ok()
+    }
+
+    /// The ranks that the user has given by number.
+    pub fn named(&self) -> &[u32] {
+        match self {
+            Self::Rank(rank) => std::slice::from_ref(rank),
+            Self::Ranks(ranks) => ranks,
+            Self::All | Self::Nobody => &[],
+        }
+    }
 }
 
 impl Default for Input {
@@ -348,6 +374,7 @@ impl Event {
             | Self::Restorable { .. }
             | Self::JournalFull { .. }
             | Self::Unwatched(_)
+            | Self::Traced(_)
             | Self::Cleared { .. } => None,
         }
     }

@@ -109,6 +109,7 @@ impl Head<'_> {
         self.see_daemons_off()?;
         self.abandon_cut();
         self.output.finish("");
+        self.output.report_exits();
         self.report_profile();
         self.output
             .finish(&self.job.failure().map_or_else(String::new, |it| self.recovery.explain(it)));
@@ -154,11 +155,15 @@ impl Head<'_> {
                     Event::Request { rank, request: Request::Service(service) } => {
                         self.serve_names(rank, service)
                     }
+                    Event::Traced(stacks) => self.traced(node, stacks),
                     Event::Started(processes) => self.note_started(processes),
                     Event::Request { rank, request: Request::Note(note) } => self.hear(rank, note),
                     event => {
                         if let Event::Request { rank, request: Request::Finalize } = event {
                             self.diagnosis.forget(rank);
+                        }
+                        if let Event::Exited { rank, exit } = event {
+                            self.output.note_exit(rank, exit);
                         }
                         if let (Event::JoinedByPmi { .. }, Some(why), Some(_)) =
                             (&event, self.prebuilt.objection(), &self.hosts.remote)

@@ -2,6 +2,8 @@
 //! From then on `errmgr` looks after it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
 use opal::help::Result;
@@ -49,6 +51,26 @@ impl Spawning {
     pub fn deadline(&self) -> Option<Duration> {
         self.pending.iter().filter_map(|pending| pending.until).min()
     }
+}
+
+/// What the keys `env` and `ompi_param` set, with a line for each variable or parameter.
+fn variables(brood: &Brood) -> Vec<(OsString, OsString)> {
+    let mut variables = Vec::new();
+    for (key, lines) in &brood.keys {
+        let prefix = match Brood::plain_key(key).as_str() {
+            "env" | "envar" => "",
+            "ompi_param" => "OMPI_MCA_",
+            _ => continue,
+        };
+        for line in lines.as_bytes().split(|&byte| byte == b'\n') {
+            let line = line.strip_prefix(prefix.as_bytes()).unwrap_or(line);
+            if let Some(at @ 1..) = line.iter().position(|&byte| byte == b'=') {
+                let name = OsString::from_vec([prefix.as_bytes(), &line[..at]].concat());
+                variables.push((name, OsString::from_vec(line[at + 1..].into())));
+            }
+        }
+    }
+    variables
 }
 
 impl Head<'_> {
@@ -146,6 +168,9 @@ impl Head<'_> {
         common.merge |= self.output.streams_are_alike();
         for name in [ATTEMPT_VARIABLE, RESTORE_VARIABLE].map(std::ffi::OsStr::new) {
             common.programs.iter_mut().for_each(|program| drop(program.environment.remove(name)));
+        }
+        for (program, brood) in common.programs.iter_mut().zip(&pending.spawn.broods) {
+            program.environment.extend(variables(brood));
         }
         let id = JobId(u64::from_le_bytes(wire::random()?));
         let nodes = map.ranks.iter().map(|at| at.node);

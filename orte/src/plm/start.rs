@@ -199,9 +199,7 @@ impl Head<'_> {
     pub(super) fn launch(&mut self, plan: &Plan, map: Map, point: Option<&Point>) -> Result<()> {
         let &Plan { options, settings, allocation, .. } = plan;
         let (sites, size) = (self.sites(&map), map.ranks.len() as u32);
-        if let Input::Rank(rank) = options.input
-            && rank >= size
-        {
+        if let Some(rank) = options.input.named().last().filter(|&&rank| rank >= size) {
             return Err(error!("--stdin: there is no rank {rank}; choose from 0 to {}", size - 1));
         }
         let loaded = options.sstore_load.as_ref().map(snapc::config::Load::sequence);
@@ -244,7 +242,7 @@ impl Head<'_> {
                 Input::Rank(rank) => {
                     (!is_here || self.input.is_spooled()) && self.hosts.nodes[rank as usize] == node
                 }
-                input => input == Input::All,
+                ref input => processes.iter().any(|process| input.reaches(process.rank)),
             };
             readers.extend(copied_input.then_some(node));
             let share = Launch { processes, copied_input, ..common.clone() };

@@ -164,7 +164,12 @@ impl Client {
             "get_maxes" => return success("maxes", &MAXES),
             "get_appnum" => return success("appnum", &[("appnum", &facts.appnum.to_string())]),
             "get_universe_size" => {
-                return success("universe_size", &[("size", &facts.universe_size.to_string())]);
+                let size =
+                    Some(facts.universe_size).filter(|&it| it != crate::wire::INFINITE_UNIVERSE);
+                return success(
+                    "universe_size",
+                    &[("size", &size.map_or(-1, i64::from).to_string())],
+                );
             }
             "get_my_kvsname" => {
                 return success("my_kvsname", &[("kvsname", &format!("kvs_{}", facts.job))]);

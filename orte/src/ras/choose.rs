@@ -5,15 +5,15 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use opal::help::{Result, read_text};
-use opal::mca::Settings;
+use opal::mca::{Settings, installed_prefix};
 
 use super::hostfile::{self, Mention};
 use super::names::Names;
 use super::pool::Pool;
 use super::select::Grant;
-use super::view::{Dialect, Offer, View};
+use super::view::{Offer, Reading, View};
 use super::{Allocation, Choice, Node, Seat};
-use crate::cli::{App, Hosts, Options, RANK_LIMIT};
+use crate::cli::{App, Dialect, Hosts, Options, RANK_LIMIT};
 
 /// What errors call a host list.
 const LIST: &str = "--host";
@@ -26,18 +26,20 @@ pub fn apply(
 ) -> Result<Allocation> {
     let apps = &options.apps;
     let (rankfile, sequence) = (options.rankfile(settings), options.sequence_file(settings));
-    let sequence = sequence.map(|given| Hosts { given, hydra: false });
-    let file_of = |app: &App| sequence.clone().or(app.hostfile.clone());
+    // Unlike Open MPI's default file, Hydra's holds under a scheduler too.
+    let is_open = grant.is_some() && !apps.iter().any(App::names_hosts);
+    let common_file = sequence.map(open_mpis).or(hydras_file(options).filter(|_| is_open));
+    let file_of = |app: &App| common_file.clone().or(app.hostfile.clone());
 
     let alone = Node { limited: false, ..names.node("localhost", "its cores")? };
     let alone: Pool = [alone].into_iter().collect();
     let nothing = Offer { pool: &alone, closed_by: None, granted: false, described: false };
     let mut default = None;
     if grant.is_none() {
-        default = default_file(settings, nothing, &names)?;
+        default = default_file(options, settings, nothing, &names)?;
         let names_hosts = apps.iter().any(|app| file_of(app).is_some() || !app.hosts.is_empty());
         if let Some(given) = rankfile.filter(|_| default.is_none() && !names_hosts) {
-            let mut nodes = file_view(&Hosts { given, hydra: false }, nothing, &names)?.pool.nodes;
+            let mut nodes = file_view(&open_mpis(given), nothing, &names)?.pool.nodes;
             // This keeps the meaning of +n0.
             nodes.sort_by_key(|node| !node.here);
             default = Some(View { pool: nodes.into_iter().collect(), ..View::default() });
@@ -70,8 +72,9 @@ pub fn apply(
     let mut total = Total::default();
     let is_free = |app: &App| file_of(app).is_none() && app.hosts.is_empty();
     // Hydra's flags hold for all programs.
-    let is_hydra = |app: &App| app.hosts.iter().any(|list| list.hydra);
-    let confined = grant.is_some() && (apps.iter().any(is_hydra) || files.keys().any(|f| f.hydra));
+    let is_hydra = |app: &App| app.hosts.iter().any(|list| list.dialect == Dialect::Hydra);
+    let confined = grant.is_some()
+        && (apps.iter().any(is_hydra) || files.keys().any(|f| f.dialect == Dialect::Hydra));
     if apps.iter().all(is_free) || (apps.iter().any(is_free) && common.described && !confined) {
         total.add(&View { pool: common.pool.clone(), ..View::default() })?;
     }
@@ -89,6 +92,14 @@ pub fn apply(
             programs.push(index);
             continue;
         }
+        // The lines of a file of programs repeat the list that Hydra has once for all.
+        if let Some(&last) = programs.last().filter(|_| is_hydra(app))
+            && (&apps[programs.len() - 1].hosts, file_of(&apps[programs.len() - 1]))
+                == (&app.hosts, file.clone())
+        {
+            programs.push(last);
+            continue;
+        }
         let path = file.as_ref().map(|file| file.given.to_string_lossy());
         let offer = file.as_ref().map_or(common, |file| Offer {
             pool: &files[file].pool,
@@ -98,9 +109,10 @@ pub fn apply(
         });
         let lists = app.hosts.iter().map(|list| hostfile::parse_list(&list.given, LIST));
         let mentions = lists.collect::<Result<Vec<_>>>()?.concat();
-        let dialect = Dialect { hydra: is_hydra(app), list: true };
+        let dialect = if is_hydra(app) { Dialect::Hydra } else { app.hosts[0].dialect };
+        let reading = Reading { dialect, list: true };
         programs.push(choices.len());
-        choices.push(total.add(&View::select(&mentions, LIST, dialect, offer, &names)?)?);
+        choices.push(total.add(&View::select(&mentions, LIST, reading, offer, &names)?)?);
     }
 
     let nodes = total.finish(grant.as_ref());
@@ -119,8 +131,10 @@ pub fn apply(
         let seats = (0..nodes.len()).map(|node| Seat { node, slots: None, spare: false });
         choices[free].seats = seats.collect();
         // The default file's nodes came first, so their indexes hold.
-        let default = default.filter(|_| files.is_empty());
-        choices[free].sequence = default.map(|view| view.sequence).unwrap_or_default();
+        if let Some(View { sequence, counts, dialect, .. }) = default.filter(|_| files.is_empty()) {
+            choices[free].rounds = sequence.iter().copied().zip(counts).collect();
+            (choices[free].sequence, choices[free].dialect) = (sequence, dialect);
+        }
     }
     Ok(Allocation {
         nodes,
@@ -137,20 +151,43 @@ fn read(path: &Path) -> Result<Vec<Mention>> {
 }
 
 fn file_view(file: &Hosts<PathBuf>, offer: Offer, names: &Names) -> Result<View> {
-    let dialect = Dialect { hydra: file.hydra, list: false };
-    View::select(&read(&file.given)?, &file.given.to_string_lossy(), dialect, offer, names)
+    let reading = Reading { dialect: file.dialect, list: false };
+    View::select(&read(&file.given)?, &file.given.to_string_lossy(), reading, offer, names)
+}
+
+/// The hostfile that a variable of Hydra's or Intel's names.
+fn hydras_file(options: &Options) -> Option<Hosts<PathBuf>> {
+    let variables = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
+    let path = variables.iter().find_map(|name| options.variable(None, name))?;
+    Some(Hosts { given: path.into(), dialect: Dialect::Hydra })
 }
 
 /// The default hostfile's nodes. Installations ship one that has only comments.
-fn default_file(settings: &Settings, offer: Offer, names: &Names) -> Result<Option<View>> {
-    let parameter = settings.orte_default_hostfile.clone().filter(|path| path != "none");
-    let variable = std::env::var("HYDRA_HOST_FILE").ok().filter(|path| !path.is_empty());
-    let dialect = Dialect { hydra: parameter.is_none(), list: false };
-    let Some(path) = parameter.or(variable) else { return Ok(None) };
-    let mentions = read(path.as_ref())?;
+fn default_file(
+    options: &Options,
+    settings: &Settings,
+    offer: Offer,
+    names: &Names,
+) -> Result<Option<View>> {
+    let installed = || {
+        let etc = installed_prefix()?.join("etc");
+        let paths = ["openmpi", "prte"].map(|name| etc.join(format!("{name}-default-hostfile")));
+        paths.into_iter().find(|path| path.is_file()).map(open_mpis)
+    };
+    let file = match settings.orte_default_hostfile.as_deref() {
+        Some("none") => hydras_file(options),
+        Some(path) => Some(open_mpis(path.into())),
+        None => hydras_file(options).or_else(installed),
+    };
+    let Some(Hosts { given, dialect }) = file else { return Ok(None) };
+    let (mentions, reading) = (read(&given)?, Reading { dialect, list: false });
     (!mentions.is_empty())
-        .then(|| View::select(&mentions, &path, dialect, offer, names))
+        .then(|| View::select(&mentions, &given.to_string_lossy(), reading, offer, names))
         .transpose()
+}
+
+fn open_mpis(given: PathBuf) -> Hosts<PathBuf> {
+    Hosts { given, dialect: Dialect::OpenMpi }
 }
 
 /// The nodes of all programs together.
@@ -171,7 +208,8 @@ impl Total {
             self.slots.resize(self.pool.nodes.len(), (0, Some(0)));
             let (listed, other) = &mut self.slots[node];
             if new.origin.strip_prefix("from ") == Some(LIST) {
-                *listed = listed.saturating_add(new.slots.unwrap_or(1));
+                *listed = listed.saturating_add(new.slots.unwrap_or(0));
+                *other = other.filter(|_| new.slots.is_some());
             } else if self.counted.insert((node, new.origin.clone())) {
                 *other = other.zip(new.slots).map(|(old, new)| old.saturating_add(new));
             }
@@ -179,10 +217,12 @@ impl Total {
             old.most = old.most.into_iter().chain(new.most).max();
             old.user = old.user.take().or(new.user.clone());
             old.port = old.port.or(new.port);
+            old.binding = old.binding.take().or(new.binding.clone());
             seats.push(Seat { node, slots: new.slots, spare: view.spare.contains(&index) });
         }
-        let sequence = view.sequence.iter().map(|&index| seats[index].node).collect();
-        Ok(Choice { seats, spares: view.spares, sequence })
+        let sequence = Vec::from_iter(view.sequence.iter().map(|&index| seats[index].node));
+        let rounds = sequence.iter().copied().zip(view.counts.iter().copied()).collect();
+        Ok(Choice { seats, spares: view.spares, sequence, rounds, dialect: view.dialect })
     }
 
     fn finish(self, grant: Option<&Grant>) -> Vec<Node> {

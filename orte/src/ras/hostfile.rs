@@ -19,6 +19,9 @@ pub struct Mention {
     pub user: Option<String>,
     pub port: Option<u16>,
     pub slots: Option<u32>,
+    /// Whether its count is `*` or `auto`, for a slot on each core.
+    pub all_cores: bool,
+    pub binding: Option<String>,
     /// Whether `slots=` gave the count.
     pub fixed: bool,
     /// The most ranks, even when oversubscribed.
@@ -50,8 +53,13 @@ pub fn parse_list(list: &str, flag: &str) -> Result<Vec<Mention>> {
 }
 
 fn parse_line(line: &str) -> Result<Option<Mention>> {
-    let spaced = line.replace('=', " = ");
-    let words: Vec<_> = spaced.split_whitespace().collect();
+    // Intel's bindings have more of `=` in them.
+    let is_binding =
+        |word: &&str| word.len() > 8 && word.to_ascii_lowercase().starts_with("binding=");
+    let (bindings, others): (Vec<_>, Vec<_>) = line.split_whitespace().partition(is_binding);
+    let spaced = others.join(" ").replace('=', " = ");
+    let mut words: Vec<_> = spaced.split_whitespace().collect();
+    words.extend(bindings.iter().flat_map(|word| ["binding", "=", &word[8..]]));
     let (mut mention, mut rest) = match words[..] {
         [] => return Ok(None),
         // A rankfile's line counts as one slot.
@@ -93,6 +101,7 @@ fn set(mention: &mut Mention, key: &str, value: &str) -> Result<()> {
         ("slots" | "count" | "cpu", false) if mention.slots.is_some() => {
             return Err(error!("the slots are given twice; keep one count"));
         }
+        ("slots" | "count" | "cpu", false) if value == "0" => mention.excluded = true,
         ("slots" | "count" | "cpu", false) => {
             (mention.slots, mention.fixed) = (Some(count(value)?), true)
         }
@@ -102,8 +111,10 @@ fn set(mention: &mut Mention, key: &str, value: &str) -> Result<()> {
             let wrong = || error!("\"{value:.40}\" is no port; write a number from 1 to 65535");
             mention.port = Some(port.ok_or_else(wrong)?);
         }
-        // The host itself reports its hardware and addresses, and the job's flags bind its ranks.
-        ("boards" | "sockets" | "cores" | "ifhn" | "binding", false) => {}
+        ("binding", false) => mention.binding = Some(value.trim_matches(['"', '\'']).into()),
+        // The host itself reports its hardware and addresses.
+        ("boards" | "sockets" | "cores" | "ifhn", false) => {}
+        ("sockets_per_board" | "cores_per_socket", false) => {}
         _ => {
             let meant = nearest(key, ["slots", "max_slots", "username", "port"]);
             return Err(error!("there is no key \"{key:.40}\"; try {}=", meant.unwrap_or("slots")));
@@ -131,6 +142,7 @@ fn parse_host(word: &str) -> Result<Mention> {
     let (name, slots) = match host.rsplit_once(':') {
         // In `+e:2` the number counts hosts.
         Some(("+e" | "+E", _)) => (host, None),
+        Some((name, "*" | "auto")) => (name, None),
         Some((name, slots)) if host.parse::<Ipv6Addr>().is_err() && !host.ends_with(']') => {
             (name, Some(count(slots)?))
         }
@@ -142,6 +154,8 @@ fn parse_host(word: &str) -> Result<Mention> {
         user,
         port: None,
         slots,
+        all_cores: slots.is_none() && name != host,
+        binding: None,
         fixed: false,
         most: None,
         excluded: included != word,

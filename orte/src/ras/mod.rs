@@ -20,9 +20,11 @@ use std::fmt::{self, Display};
 use opal::help::Result;
 use opal::mca::Settings;
 
+pub use self::hostfile::{Mention, parse as parse_hostfile, parse_list as parse_hosts};
 pub use self::names::{Names, Target};
+pub use self::nodelist::expand as expand_ranges;
 use self::pool::Pool;
-use crate::cli::Options;
+use crate::cli::{Dialect, Options};
 use crate::error;
 
 /// The most hosts in an allocation.
@@ -51,6 +53,8 @@ pub struct Node {
     pub most: Option<u32>,
     /// The CPUs that the scheduler has set aside for each slot, if it says.
     pub affinity: Vec<Vec<usize>>,
+    /// What its line in a hostfile has in the place of `--bind-to`.
+    pub binding: Option<String>,
 }
 
 /// A batch system that gives jobs their hosts.
@@ -101,6 +105,9 @@ pub struct Choice {
     pub spares: Option<u32>,
     /// The node of each line or mention, in order. Empty if no file or list named any.
     pub sequence: Vec<usize>,
+    /// The same with their counts, which Hydra deals out over and over.
+    pub rounds: Vec<(usize, u32)>,
+    pub dialect: Dialect,
 }
 
 /// A program's part of a node.

@@ -92,6 +92,7 @@ impl Names {
             limited: true,
             most: None,
             affinity: Vec::new(),
+            binding: None,
         })
     }
 

@@ -8,7 +8,7 @@ use super::Node;
 use super::hostfile::Mention;
 use super::names::{Names, Target};
 use super::pool::Pool;
-use crate::cli::RANK_LIMIT;
+use crate::cli::{Dialect, RANK_LIMIT};
 use crate::error;
 
 /// The nodes that a file or a list chooses among.
@@ -25,9 +25,8 @@ pub struct Offer<'a> {
 
 /// How a file or a list is read.
 #[derive(Clone, Copy)]
-pub struct Dialect {
-    /// Counts are no limit, and a bare host has one slot.
-    pub hydra: bool,
+pub struct Reading {
+    pub dialect: Dialect,
     /// A bare host that is not on offer has one slot, and not one for each core.
     pub list: bool,
 }
@@ -41,6 +40,9 @@ pub struct View {
     pub spares: Option<u32>,
     /// The node of each mention, by index.
     pub sequence: Vec<usize>,
+    /// The count that each mention has for Hydra.
+    pub counts: Vec<u32>,
+    pub dialect: Dialect,
 }
 
 impl View {
@@ -48,15 +50,21 @@ impl View {
     pub fn select(
         mentions: &[Mention],
         source: &str,
-        dialect: Dialect,
+        mut reading: Reading,
         offer: Offer,
         names: &Names,
     ) -> Result<Self> {
-        let resolve = |mention: &Mention| offer.resolve(mention, dialect, names);
+        // Hydra would refuse these words, so the file is Open MPI's.
+        if reading.dialect == Dialect::Either
+            && mentions.iter().any(|it| it.fixed || it.most.is_some())
+        {
+            reading.dialect = Dialect::OpenMpi;
+        }
+        let resolve = |mention: &Mention| offer.resolve(mention, reading, names);
         let mut excluded = HashSet::new();
         for mention in mentions.iter().filter(|mention| mention.excluded) {
             // What is not on offer is left out already.
-            let node = Offer { closed_by: None, ..offer }.resolve(mention, dialect, names)?;
+            let node = Offer { closed_by: None, ..offer }.resolve(mention, reading, names)?;
             excluded.insert(node.name.to_ascii_lowercase());
         }
         let is_wanted = |node: &Node| !excluded.contains(&node.name.to_ascii_lowercase());
@@ -64,13 +72,14 @@ impl View {
             .filter(|mention| !mention.excluded)
             .partition(|mention| matches!(mention.target, Target::Empty(_)));
 
-        let mut view = Self::default();
+        let mut view = Self { dialect: reading.dialect, ..Self::default() };
         let mut said: HashMap<usize, Mention> = HashMap::new();
         for &mention in &named {
             let node = resolve(mention)?;
             if is_wanted(&node) {
                 let at = view.pool.include(&node)?;
                 view.sequence.push(at);
+                view.counts.push(mention.slots.unwrap_or(1));
                 let merged =
                     said.remove(&at).map_or(Ok(mention.clone()), |old| merge(old, mention));
                 said.insert(at, merged.map_err(|error| error.at(&mention.place))?);
@@ -91,7 +100,7 @@ impl View {
             });
         }
         for (at, mention) in said {
-            amend(&mut view.pool.nodes[at], mention, dialect, offer.granted);
+            amend(&mut view.pool.nodes[at], mention, reading.dialect, offer.granted);
         }
         if view.pool.nodes.is_empty() {
             return Err(error!(
@@ -103,7 +112,7 @@ impl View {
 }
 
 impl Offer<'_> {
-    fn resolve(&self, mention: &Mention, dialect: Dialect, names: &Names) -> Result<Node> {
+    fn resolve(&self, mention: &Mention, reading: Reading, names: &Names) -> Result<Node> {
         let Mention { target, place, .. } = mention;
         let found = self.pool.find(target, names).map_err(|error| error.at(place))?;
         match (found, self.closed_by) {
@@ -115,7 +124,7 @@ impl Offer<'_> {
                 self.pool
             )),
             _ => Ok(Node {
-                slots: dialect.list.then_some(1),
+                slots: (reading.list && !mention.all_cores).then_some(1),
                 ..names.node(&target.to_string(), place)?
             }),
         }
@@ -146,18 +155,20 @@ fn merge(old: Mention, new: &Mention) -> Result<Mention> {
         most,
         user: old.user.or(new.user.clone()),
         port: old.port.or(new.port),
+        binding: old.binding.or(new.binding.clone()),
         ..old
     })
 }
 
 /// Applies what a file or a list says of a node.
 fn amend(node: &mut Node, said: Mention, dialect: Dialect, granted: bool) {
-    if let Some(slots) = said.slots.or(dialect.hydra.then_some(1))
+    if let Some(slots) = said.slots.or((dialect == Dialect::Hydra && !said.all_cores).then_some(1))
         && !(granted && node.slots.is_some_and(|given| given < slots))
     {
         (node.slots, node.origin) = (Some(slots), format!("from {}", said.place));
     }
-    node.limited = said.fixed || !dialect.hydra;
+    node.limited = said.fixed || dialect == Dialect::OpenMpi;
+    node.binding = said.binding.or(node.binding.take());
     node.most = node.most.into_iter().chain(said.most).min();
     node.user = said.user.or(node.user.take());
     node.port = said.port.or(node.port);

@@ -13,8 +13,13 @@ use crate::sstore::{Description, Snapshot};
 use crate::{error, ras};
 
 /// The parameters whose effect the appfile and the old hosts have.
-const SPENT: [&str; 3] =
-    ["mca_base_param_file_prefix", "mca_base_envar_file_prefix", "orte_default_hostfile"];
+const SPENT: &[&str] = &[
+    "orte_default_dash_host",
+    "mca_base_param_file_prefix",
+    "mca_base_envar_file_prefix",
+    "orte_default_hostfile",
+    "rmaps",
+];
 /// The flags and parameters that put each rank on a host that they name.
 const PLACING: [&str; 3] = ["--rankfile", "-rankmap", "rmaps_rank_file_path"];
 const MAPPING: [&str; 2] = ["--map-by", "rmaps_base_mapping_policy"];
@@ -72,11 +77,11 @@ fn repeated(job: &Description, on_old_hosts: bool) -> Vec<OsString> {
         let mapper = policy.split(':').next().unwrap_or_default().to_ascii_lowercase();
         match mapper.as_str() {
             _ if !MAPPING.contains(&name) => Some(value.into()),
-            "seq" | "rankfile" if !on_old_hosts => {
+            "seq" | "sequential" | "rankfile" if !on_old_hosts => {
                 Some(format!("slot{}", &policy[mapper.len()..]).into())
             }
             // The old hosts are listed in sequence.
-            "seq" => Some(policy.into()),
+            "seq" | "sequential" => Some(policy.into()),
             _ => Some(value.into()),
         }
     };

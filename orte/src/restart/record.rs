@@ -6,6 +6,7 @@ use crate::rmaps::{Map, Policy, Spread};
 /// The flags whose effect a snapshot holds elsewhere: in its programs, hosts and parameters.
 const HELD_ELSEWHERE: &str = "-n --hostfile --host -f -hosts --default-hostfile --wdir --path -x \
     -genv -env -genvlist -envlist -genvnone -envnone -genvall -envall --mca -am --tune --app \
+    -genvexcl -envexcl --prepend-env --append-env -gwdir -gpath -hosts-group -machine \
     --checkpoint-dir --sstore-load --sstore-fall-back";
 
 /// Whether a restart repeats the flag that has this usual spelling.
@@ -23,6 +24,7 @@ pub fn hosts(allocation: &Allocation, policy: &Policy, map: &Map) -> Vec<Vec<Str
             slots.map(|slots| format!("slots={slots}")),
             node.user.as_ref().map(|user| format!("username={user}")),
             node.port.map(|port| format!("port={port}")),
+            node.binding.as_ref().map(|binding| format!("binding={binding}")),
         ];
         Vec::from_iter(words.into_iter().flatten()).join(" ")
     };

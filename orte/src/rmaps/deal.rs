@@ -1,13 +1,15 @@
 //! Deals ranks out to a program's nodes, one at a time, and numbers them. Programs with the same
 //! hosts share a dealer, and each goes on where the last one stopped.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
+use std::iter::repeat_n;
 
 use opal::help::{Error, Result};
 
 use super::host::Host;
 use super::policy::{Order, Policy, Spread};
-use crate::cli::RANK_LIMIT;
+use crate::cli::{Dialect, RANK_LIMIT};
 use crate::ras::{Choice, Seat};
 use crate::{counted, error};
 
@@ -37,12 +39,13 @@ pub struct Dealer<'a> {
 }
 
 impl<'a> Dealer<'a> {
-    /// `used` has the ranks that each node runs already.
+    /// `used` has the ranks that each node runs already, and `demand` is how many are to come.
     pub fn new(
         choice: &Choice,
         hosts: &'a [Host],
         used: &[u32],
         policy: &'a Policy,
+        demand: u64,
     ) -> Result<Self> {
         let allowed = choice.seats.iter().filter(|s| !(policy.no_local && hosts[s.node].node.here));
         let (mut empty, mut seats): (Vec<Seat>, Vec<Seat>) = allowed.partition(|seat| seat.spare);
@@ -52,6 +55,12 @@ impl<'a> Dealer<'a> {
             let left = counted(empty.len() as u32, "empty host");
             return Err(error!("+e asks for {wanted}, but the job has {left}; ask for fewer"));
         }
+        match policy.largest_first {
+            Some(true) => seats.sort_by_key(|seat| Reverse(hosts[seat.node].slots)),
+            Some(false) => seats.sort_by_key(|seat| hosts[seat.node].slots),
+            None => {}
+        }
+        seats.truncate(policy.most_hosts.unwrap_or(u32::MAX) as usize);
         let named = seats.len();
         seats.extend(&empty[..wanted]);
         if seats.is_empty() {
@@ -59,9 +68,28 @@ impl<'a> Dealer<'a> {
             return Err(error!("{cause} leaves no host to run on; give the job another"));
         }
 
+        let seat_of: HashMap<_, _> = seats.iter().map(|seat| seat.node).zip(0..).collect();
+        let slots = |seat: &Seat| u64::from(seat.slots.unwrap_or(hosts[seat.node].slots));
+        let is_hydras = match choice.dialect {
+            Dialect::Either => {
+                policy.oversubscribe.is_none() && demand > seats.iter().map(slots).sum()
+            }
+            _ => seats.iter().all(|seat| !hosts[seat.node].node.limited),
+        };
+        // Hydra follows the lines, also where they come back to a host.
+        let comes_back = choice.sequence.chunk_by(|a, b| a == b).count() > choice.seats.len();
+        let is_plain = !(policy.is_counted() || policy.span || policy.largest_first.is_some());
+        let follows_lines =
+            is_hydras && is_plain && (comes_back || choice.dialect == Dialect::Either);
+
         let listed = match &policy.spread {
+            Spread::Slot if follows_lines => {
+                let line = |&(node, count)| Some(repeat_n(*seat_of.get(&node)?, count as usize));
+                let turns =
+                    choice.rounds.iter().filter_map(line).flatten().take(RANK_LIMIT as usize);
+                Some(turns.collect()).filter(|turns: &VecDeque<_>| !turns.is_empty())
+            }
             Spread::Sequence if !choice.sequence.is_empty() => {
-                let seat_of: HashMap<_, _> = seats.iter().map(|seat| seat.node).zip(0..).collect();
                 let lines = choice.sequence.iter().filter_map(|node| seat_of.get(node).copied());
                 Some(lines.chain(named..seats.len()).collect())
             }
@@ -80,7 +108,7 @@ impl<'a> Dealer<'a> {
             hosts,
             policy,
             taken: vec![0; seats.len()],
-            wraps: policy.per_node.is_some() || seats.iter().all(|s| !hosts[s.node].node.limited),
+            wraps: policy.takes_turns() || is_hydras,
             stage: Stage::Shares,
             ring: (0..seats.len()).collect(),
             run: 0,
@@ -129,13 +157,13 @@ impl<'a> Dealer<'a> {
         let own = slots.map_or(u32::MAX, |slots| slots.saturating_sub(self.taken[seat]));
         let up_to = |limit: u32| limit.saturating_sub(used[node]);
         let most = up_to(host.node.most.unwrap_or(RANK_LIMIT));
-        let is_counted = self.policy.per_object.or(self.policy.per_node).is_some();
+        let is_counted = self.policy.is_counted();
         match stage {
             // A count for each node is kept to, and refused afterwards if it does not fit.
             Stage::Shares if is_counted => up_to(host.share),
             Stage::Shares => up_to(host.share).min(own).min(most),
             Stage::Slots if is_counted => 0,
-            Stage::Beyond if self.policy.per_object.is_some() => 0,
+            Stage::Beyond if self.policy.per_object.or(self.policy.per_host).is_some() => 0,
             Stage::Beyond if host.elastic => most,
             Stage::Slots | Stage::Beyond => up_to(host.slots).min(own).min(most),
         }
@@ -194,7 +222,7 @@ impl<'a> Dealer<'a> {
                  few; list more, or leave out -n"
             );
         }
-        if self.policy.per_object.is_some() {
+        if self.policy.per_object.or(self.policy.per_host).is_some() {
             return error!(
                 "{asked}, but the count for each host or object (-N, ppr) places only {placed}; \
                  raise it, or leave out -n"

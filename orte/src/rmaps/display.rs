@@ -20,6 +20,9 @@ impl Map {
         if options.display_map {
             let _ = self.write_map(&options.apps, BufWriter::new(io::stdout()));
         }
+        if options.display_ranks {
+            let _ = self.write_ranks(BufWriter::new(io::stdout()));
+        }
         if options.report_bindings || settings.hwloc_base_report_bindings {
             let _ = self.write_bindings(BufWriter::new(io::stderr()));
         }
@@ -57,6 +60,18 @@ impl Map {
             }
         }
         out.flush()
+    }
+
+    /// Intel's `(host:0,1)`.
+    fn write_ranks(&self, mut out: impl Write) -> io::Result<()> {
+        let mut residents = vec![Vec::new(); self.nodes.len()];
+        for (rank, placement) in self.ranks.iter().enumerate() {
+            residents[placement.node as usize].push(rank.to_string());
+        }
+        for (node, ranks) in self.nodes.iter().zip(residents).filter(|(node, _)| node.ranks > 0) {
+            writeln!(out, "({}:{})", node.name, ranks.join(","))?;
+        }
+        writeln!(out).and_then(|()| out.flush())
     }
 
     fn write_bindings(&self, mut out: impl Write) -> io::Result<()> {

@@ -1,16 +1,18 @@
-//! Places the processes of a spawned job among those that run already. It binds none of them.
+//! Places the processes of a spawned job among those that run already. It binds them only if the
+//! spawn asks for that.
 
 use opal::help::Result;
 
+use super::deal::Dealer;
 use super::host::{Hardware, Host};
-use super::{Load, Map, Placement, Policy, Topology};
-use crate::cli::RANK_LIMIT;
+use super::wishes::Wishes;
+use super::{Load, Map, Placement, Policy, Topology, bind};
+use crate::cli::{Dialect, RANK_LIMIT};
 use crate::error;
-use crate::ras::{Allocation, Target};
+use crate::ras::{Allocation, Choice, Seat};
 use crate::wire::Brood;
 
-/// The map of the new job alone. `busy` has the node of each process that runs. Free slots are
-/// filled in order, and then the hosts that allow it are oversubscribed evenly.
+/// The map of the new job alone. `busy` has the node of each process that runs.
 pub fn extend(
     broods: &[Brood],
     busy: &[u32],
@@ -28,33 +30,51 @@ pub fn extend(
     let mut used = vec![0; hosts.len()];
     busy.iter().for_each(|&node| used[node as usize] += 1);
 
-    let (find, mut ranks) = (allocation.finder(), Vec::new());
+    let mut ranks = Vec::new();
     for (app, brood) in (0..).zip(broods) {
-        let named = brood.hosts.iter().map(|name| find(&Target::parse(name)?));
-        let mut nodes = named.collect::<Result<Vec<_>>>()?;
-        if nodes.is_empty() {
-            nodes.extend((0..hosts.len()).filter(|&at| !(policy.no_local && hosts[at].node.here)));
-        }
-        nodes.retain(|&node| !is_lost(node));
-        for _ in 0..brood.count {
-            let cost = |&at: &usize| {
-                let (ranks, slots) = (used[at] + 1, hosts[at].slots);
-                let load = if ranks <= slots {
-                    0
-                } else {
-                    (u64::from(ranks) << 16) / u64::from(slots.max(1))
-                };
-                (!hosts[at].has_room_for(ranks), load)
+        let wishes = Wishes::of(brood)?;
+        let is_open = |node: usize| {
+            !is_lost(node) && !(wishes.hosts.is_empty() && policy.no_local && hosts[node].node.here)
+        };
+        let choice = choose(&wishes, allocation, is_open)?;
+        let own = wishes.policy.clone().unwrap_or_default();
+        let may_exceed = wishes.adds_slots || own.oversubscribe == Some(true);
+        let own = Policy {
+            oversubscribe: may_exceed
+                .then_some(true)
+                .or(own.oversubscribe)
+                .or(policy.oversubscribe),
+            cpu_set: own.cpu_set.or(policy.cpu_set.clone()),
+            hwthreads: own.hwthreads || policy.hwthreads,
+            ..own
+        };
+        let hardware = Hardware::new(topologies.iter().copied(), &own);
+        let before = used.clone();
+        let is_counted = choice.seats.iter().any(|seat| seat.slots.is_some());
+        let nodes = match wishes.policy.is_some() || is_counted || may_exceed {
+            true => {
+                deal(brood.count, choice, &Host::all(allocation, &hardware, &own)?, &mut used, &own)
+            }
+            false => fill(brood.count, &choice, &hosts, &mut used),
+        }?;
+
+        let mut sets = vec![Vec::new().into_iter(); hosts.len()];
+        for node in (0..hosts.len()).filter(|&node| used[node] > before[node]) {
+            let (running, new) = (before[node] as usize, (used[node] - before[node]) as usize);
+            let bound = match hardware.of(node) {
+                // They go on from where the processes that run would be.
+                Ok((_, topology)) if own.binds() => {
+                    let skipped = if own.per_object.is_some() { 0 } else { running };
+                    bind::bind(skipped + new, topology, &own).map(|mut all| all.split_off(skipped))
+                }
+                _ if own.cpu_set.is_none() => Ok(vec![None; new]),
+                found => found.map(|(_, topology)| vec![Some(topology.cpus().clone()); new]),
             };
-            let node = nodes.iter().copied().min_by_key(cost);
-            let node =
-                node.ok_or_else(|| error!("each host that it may use is lost; name another"))?;
-            used[node] += 1;
-            hosts[node].admit(used[node])?;
-            let cpus =
-                policy.cpu_set.as_ref().map(|_| hardware.of(node).map(|of| of.1.cpus().clone()));
-            ranks.push(Placement { app, node: node as u32, cpus: cpus.transpose()? });
+            sets[node] = bound.map_err(|error| error.at(&hosts[node].node.name))?.into_iter();
         }
+        let placement =
+            |node: usize| Placement { app, node: node as u32, cpus: sets[node].next().flatten() };
+        ranks.extend(nodes.into_iter().map(placement));
     }
     let mut nodes: Vec<_> = (hosts.iter().zip(used).enumerate())
         .map(|(at, (host, used))| Load {
@@ -68,4 +88,80 @@ pub fn extend(
         .collect();
     ranks.iter().for_each(|at| nodes[at.node as usize].ranks += 1);
     Ok(Map { nodes, ranks })
+}
+
+/// The nodes that a spawn names, or else all, with the counts that it gives them.
+fn choose(wishes: &Wishes, all: &Allocation, is_open: impl Fn(usize) -> bool) -> Result<Choice> {
+    let (find, mut named, mut excluded) = (all.finder(), Vec::new(), Vec::new());
+    for mention in &wishes.hosts {
+        match find(&mention.target) {
+            found if mention.excluded => excluded.extend(found),
+            found => named.push((found.map_err(|error| error.at(&mention.place))?, mention.slots)),
+        }
+    }
+    let is_listed = !named.is_empty();
+    if !is_listed {
+        named.extend((0..all.nodes.len()).map(|node| (node, None)));
+    }
+    named.retain(|&(node, _)| is_open(node) && !excluded.contains(&node));
+    if named.is_empty() {
+        return Err(error!("each host that it may use is lost; name another"));
+    }
+    let mut choice = Choice { dialect: Dialect::Either, ..Choice::default() };
+    let mut seat_of = vec![None; all.nodes.len()];
+    for &(node, slots) in &named {
+        match seat_of[node] {
+            Some(at) => {
+                let Seat { slots: old, .. } = &mut choice.seats[at];
+                *old = Some(old.unwrap_or(1).saturating_add(slots.unwrap_or(1)));
+            }
+            None => {
+                seat_of[node] = Some(choice.seats.len());
+                choice.seats.push(Seat { node, slots, spare: false });
+            }
+        }
+    }
+    if is_listed {
+        choice.sequence = named.iter().map(|&(node, _)| node).collect();
+        choice.rounds = named.iter().map(|&(node, slots)| (node, slots.unwrap_or(1))).collect();
+    }
+    Ok(choice)
+}
+
+/// Free slots are filled in order, and then the hosts that allow it are oversubscribed evenly.
+fn fill(count: u32, choice: &Choice, hosts: &[Host], used: &mut [u32]) -> Result<Vec<usize>> {
+    let next = |_| {
+        let cost = |&at: &usize| {
+            let (ranks, slots) = (used[at] + 1, hosts[at].slots);
+            let is_free = ranks <= slots;
+            let load = if is_free { 0 } else { (u64::from(ranks) << 16) / u64::from(slots.max(1)) };
+            (!hosts[at].has_room_for(ranks), load)
+        };
+        let node = choice.seats.iter().map(|seat| seat.node).min_by_key(cost);
+        let node = node.expect("a choice has a seat");
+        used[node] += 1;
+        hosts[node].admit(used[node]).map(|()| node)
+    };
+    (0..count).map(next).collect()
+}
+
+/// Maps the processes as a command line would, onto the slots that are free.
+fn deal(
+    count: u32,
+    mut choice: Choice,
+    hosts: &[Host],
+    used: &mut [u32],
+    policy: &Policy,
+) -> Result<Vec<usize>> {
+    for Seat { node, slots, .. } in &mut choice.seats {
+        slots.get_or_insert(hosts[*node].slots.saturating_sub(used[*node]));
+    }
+    // Counts for each host or object are those of the new job alone.
+    let mut new = vec![0; hosts.len()];
+    let nodes = Dealer::new(&choice, hosts, &new, policy, count.into())?.deal(count, &mut new)?;
+    for &node in &nodes {
+        used[node] += 1;
+        hosts[node].admit(used[node])?;
+    }
+    Ok(nodes)
 }

@@ -66,13 +66,18 @@ impl<'a> Host<'a> {
                 false => 1,
             };
             let cpus = slots.saturating_mul(allocation.cpus_per_slot);
-            let share = match (policy.per_object, policy.per_node) {
-                (Some(each), _) => each.saturating_mul(objects),
+            let listed = policy.cpu_set.as_ref().filter(|_| policy.is_cpu_list);
+            let cpus = listed.map_or(cpus, |listed| cpus.min(listed.len() as u32));
+            let share = match (policy.per_object, policy.per_host.or(policy.per_node)) {
+                (Some(each), _) => {
+                    each.saturating_mul(objects).min(policy.per_host.unwrap_or(u32::MAX))
+                }
+                (None, _) if policy.per_cpu => topology()?.slots(policy.unit()),
                 (None, Some(each)) => each,
                 (None, None) => (cpus / policy.cpus_per_rank.unwrap_or(1)).clamp(1, slots.max(1)),
             };
             // Hydra's ways to place ranks know no slots.
-            let is_hydra = policy.per_node.is_some() || matches!(policy.spread, Spread::Vector(_));
+            let is_hydra = policy.takes_turns() || matches!(policy.spread, Spread::Vector(_));
             let elastic = policy.oversubscribe.unwrap_or(!node.limited || is_hydra);
             Ok(Self { node, slots, share, objects, elastic })
         };

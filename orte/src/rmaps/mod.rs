@@ -10,10 +10,12 @@ mod display;
 mod evacuate;
 mod extend;
 mod host;
+mod pinning;
 mod place;
 mod policy;
 mod rankfile;
 mod topology;
+mod wishes;
 
 use std::collections::{HashMap, HashSet};
 
@@ -24,7 +26,7 @@ pub use self::extend::extend;
 use self::host::{Hardware, Host};
 pub use self::policy::{Policy, Spread};
 use self::topology::Cpus;
-pub use self::topology::{Level, Topology};
+pub use self::topology::{Level, Topology, parse_list};
 use crate::cli::App;
 use crate::ras::Allocation;
 
@@ -126,9 +128,14 @@ fn map_onto(
             let sets = if let Some(file) = &policy.rankfile {
                 let cpus = |&rank| file.cpus(rank, topology, policy.unit()).map(Some);
                 local.iter().map(cpus).collect::<Result<_>>()?
+            } else if let Some(binding) = &node.binding {
+                bind::bind(local.len(), topology, &policy.with_binding(binding)?)?
             } else if let Some(sets) = bind::reserved(local.len(), &node.affinity, topology, policy)
             {
                 sets
+            } else if !policy.pinnings.is_empty() {
+                let programs = Vec::from_iter(local.iter().map(|&rank| ranks[rank].app));
+                bind::bind_each(&programs, topology, policy)?
             } else {
                 let bound = known.entry((kind, local.len()));
                 bound.or_insert_with(|| bind::bind(local.len(), topology, policy)).clone()?
@@ -184,8 +191,60 @@ mod tests {
             ("--map-by ppr:2:package --bind-to core --rank-by package", "a0 a2 a1 a3 b0 b1"),
             ("--map-by ppr:2:package --bind-to core --rank-by span", "a0 a2 b0 a1 a3 b1"),
             ("--map-by slot:pe=2", "a0-1 a2-3 b0-1"),
+            ("--map-by pe-list=1,0:ordered", "a1 a0 b1 b0"),
+            ("--map-by pe-list=1,0 -n 3", "a0-1 a0-1 b0-1"),
+            ("--cpu-list 1,0 --bind-to cpu-list:ordered -n 2", "a1 a0"),
+            ("-N 2 --map-by package --bind-to core", "a0 a2 b0 b1"),
+            ("-ppn allcores -n 7 --bind-to none", "a a a a b b a"),
         ] {
             assert_eq!(mapped(&format!("-H a:4,b:2 {flags} x")).0, expected, "{flags}");
+        }
+    }
+
+    #[test]
+    fn a_spawns_keys_place_and_bind_its_processes() {
+        let (_, allocation, policy) = job("-H a:4,b:2 x");
+        let topologies = [&two_packages(&[0, 1, 2, 3], 4), &two_packages(&[0, 1], 2)];
+        let spawned = |count, keys: &str, hostfile: &str| {
+            let keys = keys.split(' ').filter_map(|pair| pair.split_once('='));
+            let brood = crate::wire::Brood {
+                argv: vec!["x".into()],
+                count,
+                directory: "/".into(),
+                path: None,
+                keys: keys.map(|(key, value)| (key.into(), value.into())).collect(),
+                hostfiles: vec![("file".into(), hostfile.into())],
+            };
+            let show = |rank: &Placement| {
+                let cpus = rank.cpus.as_deref().map(format_list).unwrap_or_default();
+                allocation.nodes[rank.node as usize].name.clone() + &cpus
+            };
+            match extend(&[brood], &[0], &allocation, &topologies, &policy, |_| false) {
+                Ok(map) => Vec::from_iter(map.ranks.iter().map(show)).join(" "),
+                Err(error) => error.to_string(),
+            }
+        };
+        for (count, keys, hostfile, expected) in [
+            (4, "soft=1:4", "", "a a a b"),
+            (3, "", "b\na", "b b a"),
+            (2, "", "b slots=1\na slots=1", "b a"),
+            (4, "hosts=b:1,a:1", "", "b a b a"),
+            (3, "add-host=b:3", "", "b b b"),
+            (4, "map_by=node", "", "a b a b"),
+            (2, "pernode=true", "", "a b"),
+            (2, "PMIX_BINDTO=core", "", "a1 a2"),
+            (2, "ppr=1:package", "", "a0-1 a2-3"),
+        ] {
+            assert_eq!(spawned(count, keys, hostfile), expected, "{keys} {hostfile}");
+        }
+        for (count, keys, hostfile, expected) in [
+            (1, "", "far", "file:1: far is not among"),
+            (3, "host=b:3", "", "--oversubscribe"),
+            (1, "ompi_non_mpi=true", "", "ompi_non_mpi: not supported"),
+            (1, "ompi_stdin_target=0", "", "ompi_stdin_target: not supported"),
+        ] {
+            let error = spawned(count, keys, hostfile);
+            assert!(error.contains(expected), "{error}");
         }
     }
 

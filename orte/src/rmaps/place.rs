@@ -45,7 +45,8 @@ pub fn place(
             let dealer = match &mut dealers[choice] {
                 Some(dealer) => dealer,
                 none => {
-                    none.insert(Dealer::new(&allocation.choices[choice], hosts, &used, policy)?)
+                    let (seats, demand) = (&allocation.choices[choice], demands[choice].ranks);
+                    none.insert(Dealer::new(seats, hosts, &used, policy, demand)?)
                 }
             };
             let count = demands[choice].take(app, first, || dealer.room(&used))?;

@@ -3,9 +3,10 @@
 use opal::help::{Result, read_text};
 use opal::mca::Settings;
 
+use super::pinning::Pinning;
 use super::rankfile::Rankfile;
-use super::topology::{Level, parse_list};
-use crate::cli::{Options, RANK_LIMIT, count, split_file};
+use super::topology::{Level, parse_sequence};
+use crate::cli::{Options, RANK_LIMIT, count, is_pinning, keyword, split_file, unsupported};
 use crate::error;
 
 /// How ranks are dealt out to nodes.
@@ -43,6 +44,9 @@ pub enum Binding {
     To(Level),
     /// Hydra's `user:0+1,2`: CPUs for each rank in turn.
     Listed(Vec<Vec<usize>>),
+    /// Hydra's `rr`: one CPU each, by the kernel's numbers.
+    ByNumber,
+    Pinned(Pinning),
 }
 
 /// All that the user asks of placement. `None` leaves the choice to us.
@@ -56,17 +60,41 @@ pub struct Policy {
     /// Whether `mpirun`'s own host gets no ranks.
     pub no_local: bool,
     pub map_by: Option<Level>,
+    /// The N of Hydra's `-map-by OBJECT:N`.
+    pub map_width: Option<u32>,
+    /// The N of its `-bind-to OBJECT:N`, for objects that are larger than a core.
+    pub bind_width: Option<u32>,
+    /// The N of `-N` beside a mapping by objects.
+    pub per_host: Option<u32>,
     /// The N of `ppr:N:OBJECT`.
     pub per_object: Option<u32>,
     /// Hydra's `-ppn`, which stands in for the slot count.
     pub per_node: Option<u32>,
+    /// Whether that is the number of the node's cores.
+    pub per_cpu: bool,
+    /// How many nodes are used, from the first, and whether they are sorted by their slots.
+    pub most_hosts: Option<u32>,
+    pub largest_first: Option<bool>,
     pub order: Option<Order>,
     pub binding: Option<Binding>,
+    /// Each program's binding, if they differ.
+    pub pinnings: Vec<Option<Pinning>>,
+    /// The job's `OMP_NUM_THREADS`, for a hostfile's `binding=domain=omp`.
+    pub threads: Option<String>,
+    /// Whether bound ranks must not outnumber their CPUs.
+    pub no_overload: bool,
     pub cpus_per_rank: Option<u32>,
     pub cpu_set: Option<Vec<usize>>,
+    /// Whether that set is `pe-list`, which also says how many ranks a node gets.
+    pub is_cpu_list: bool,
+    /// Whether each rank takes the next core of the set as it was written.
+    pub is_ordered: bool,
     pub hwthreads: bool,
     pub oversubscribe: Option<bool>,
 }
+
+/// What errors call a binding in Intel's form.
+const PINNING: &str = "-binding or I_MPI_PIN_*";
 
 type Reader = fn(&mut Policy, &str) -> Result<()>;
 
@@ -77,6 +105,10 @@ impl Policy {
                 .or(settings.rmaps_base_no_oversubscribe.then_some(false)),
             no_local: options.no_local || settings.rmaps_base_no_schedule_local,
             per_node: options.per_node,
+            per_cpu: options.per_cpu,
+            threads: options.variable(None, "OMP_NUM_THREADS"),
+            most_hosts: options.most_hosts,
+            largest_first: options.largest_first,
             ..Self::default()
         };
         let defaults: [(Reader, _, _); 3] = [
@@ -89,20 +121,35 @@ impl Policy {
             read.map_err(|error| error.at(name).at(settings.source(name)))?;
         }
         // A flag replaces only what it mentions: a default's `:oversubscribe` outlives `-N 4`.
-        let flags: [(Reader, _, _); 3] = [
-            (Self::read_map, "--map-by", &options.map_by),
-            (Self::read_order, "--rank-by", &options.rank_by),
-            (Self::read_binding, "--bind-to", &options.bind_to),
-        ];
-        for (reader, flag, text) in flags {
-            policy.read(reader, text.as_deref()).map_err(|error| error.at(flag))?;
+        if options.per_host.is_some() {
+            policy.read(Self::read_map, Some("slot"))?;
+        }
+        for text in &options.map_by {
+            policy.read(Self::read_map, Some(text)).map_err(|error| error.at("--map-by"))?;
+        }
+        let order = policy.read(Self::read_order, options.rank_by.as_deref());
+        order.map_err(|error| error.at("--rank-by"))?;
+        if let Some(text) = &options.bind_to {
+            let place = if is_pinning(text) { PINNING } else { "--bind-to" };
+            policy.read(Self::read_binding, Some(text)).map_err(|error| error.at(place))?;
+        }
+        let pinning = |text: &String| match text.is_empty() {
+            true => Ok(None),
+            false => Pinning::parse(&text.to_ascii_lowercase()).map(Some),
+        };
+        let pinnings = options.pinnings.iter().map(pinning).collect::<Result<_>>();
+        policy.pinnings = pinnings.map_err(|error| error.at(PINNING))?;
+        match (options.per_host, policy.map_by) {
+            (None, _) => {}
+            (each, None) => (policy.map_by, policy.per_object) = (Some(Level::Node), each),
+            (each, Some(_)) => policy.per_host = each,
         }
         if let Some(list) = &options.cpu_set {
             policy.cpu_set = Some(cpu_list(list).map_err(|error| error.at("--cpu-set"))?);
         }
         if let Some(text) = &options.rankmap {
             policy.spread = Spread::Vector(vector(text).ok_or_else(|| {
-                error!("-rankmap: write (vector,(FIRST_HOST,HOSTS,RANKS_ON_EACH),...), for at most {RANK_LIMIT} ranks")
+                error!("-rankmap: write numbers of hosts, or blocks (FIRST_HOST,HOSTS,RANKS_ON_EACH), for at most {RANK_LIMIT} ranks")
             })?);
         }
         if let Some(path) = options.rankfile(settings) {
@@ -116,8 +163,45 @@ impl Policy {
         policy.oversubscribe = options.oversubscribe.or(policy.oversubscribe);
         policy.hwthreads |= options.hwthreads
             || policy.map_by == Some(Level::Hwthread)
-            || policy.binding == Some(Binding::To(Level::Hwthread));
+            || matches!(policy.binding, Some(Binding::To(Level::Hwthread) | Binding::ByNumber));
+        if policy.is_cpu_list && policy.binding.is_none() {
+            let is_each_own = policy.is_ordered || policy.cpus_per_rank.is_some();
+            policy.binding =
+                Some(if is_each_own { Binding::To(policy.unit()) } else { Binding::None });
+        }
+        if !policy.is_ordered {
+            policy.cpu_set.iter_mut().for_each(|set| set.sort_unstable());
+        }
         Ok(policy)
+    }
+
+    /// The same with a hostfile's `binding=` in the place of the job's.
+    pub fn with_binding(&self, text: &str) -> Result<Self> {
+        let mut policy = Self { bind_width: None, pinnings: Vec::new(), ..self.clone() };
+        let text = match self.threads.as_ref().filter(|_| text.contains("=omp")) {
+            Some(threads) => format!("{text};threads={threads}"),
+            None => text.into(),
+        };
+        policy.read(Self::read_binding, Some(&text)).map_err(|error| error.at("binding="))?;
+        policy.hwthreads |= policy.binding == Some(Binding::To(Level::Hwthread));
+        Ok(policy)
+    }
+
+    /// Whether the user has said how ranks are bound.
+    pub fn binds(&self) -> bool {
+        self.binding.is_some()
+            || self.cpus_per_rank.is_some()
+            || self.map_by.is_some_and(|level| level != Level::Node)
+    }
+
+    /// Whether the user has said how many ranks a node gets.
+    pub fn is_counted(&self) -> bool {
+        self.per_object.or(self.per_host).is_some() || self.takes_turns()
+    }
+
+    /// Whether nodes take a count of ranks in turn, whatever their slots, as with Hydra's `-ppn`.
+    pub fn takes_turns(&self) -> bool {
+        self.per_node.is_some() || self.per_cpu
     }
 
     /// What counts as one CPU.
@@ -128,7 +212,7 @@ impl Policy {
     /// Whether the ranks that a node gets, or their numbers, depend on how many objects it has.
     pub fn counts_objects(&self) -> bool {
         let by_objects = self.per_object.is_some() || self.span || self.order == Some(Order::Span);
-        by_objects && self.map_by.is_some_and(|level| level != Level::Node)
+        self.per_cpu || by_objects && self.map_by.is_some_and(|level| level != Level::Node)
     }
 
     fn read(&mut self, reader: Reader, text: Option<&str>) -> Result<()> {
@@ -136,54 +220,70 @@ impl Policy {
     }
 
     fn read_map(&mut self, text: &str) -> Result<()> {
+        const MAPPERS: &str = "slot node none sequential rankfile ppr";
         let (text, file) = split_file(text);
         let mut parts = text.split(':').peekable();
-        let is_modifier =
-            |word: &str| word.contains('=') || word.ends_with("subscribe") || word == "nolocal";
-        let object = parts.next_if(|first| !is_modifier(first)).filter(|first| !first.is_empty());
-        if file.is_some() && !matches!(object, Some("seq" | "rankfile")) {
+        let is_object = |word: &&str| {
+            keyword(word, MAPPERS).is_some() || level(word).is_ok() || modifier(word).is_none()
+        };
+        let object =
+            parts.next_if(|it| !it.contains('=') && is_object(it)).filter(|it| !it.is_empty());
+        let mapper = object.filter(|&word| word == "node" || level(word).is_err());
+        let mapper = mapper.and_then(|word| keyword(word, MAPPERS));
+        if file.is_some() && !matches!(mapper, Some("sequential" | "rankfile")) {
             return Err(error!("only seq and rankfile take a file; write rankfile:file=FILE"));
         }
         if object.is_some() {
-            (self.spread, self.map_by, self.per_object, self.span) =
-                (Spread::Slot, None, None, false);
+            (self.spread, self.map_by, self.per_object) = (Spread::Slot, None, None);
+            (self.span, self.map_width) = (false, None);
         }
-        match object {
-            None | Some("slot" | "rankfile") => {}
-            Some("node") => self.spread = Spread::Node,
-            Some("seq") => self.spread = Spread::Sequence,
-            Some("ppr") => {
+        match (mapper, object) {
+            (Some("node"), _) => self.spread = Spread::Node,
+            (Some("sequential"), _) => self.spread = Spread::Sequence,
+            (Some("ppr"), _) => {
                 let (Some(ranks), Some(object)) = (parts.next(), parts.next()) else {
                     return Err(error!("write ppr:N:OBJECT, such as ppr:2:package"));
                 };
+                let (object, modifiers) = object.split_once(',').unwrap_or((object, ""));
                 (self.map_by, self.per_object) = (Some(level(object)?), Some(count(ranks)?));
+                modifiers.split(',').try_for_each(|modifier| self.modify(modifier))?;
             }
-            Some(object) => self.map_by = Some(level(object)?),
+            (None, Some(object)) => {
+                self.map_by = Some(level(object)?);
+                let width = parts.next_if(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+                self.map_width = width.map(count).transpose()?;
+            }
+            _ => {}
         }
         for part in parts {
             match part.strip_prefix("pe-list=") {
-                Some(list) => self.cpu_set = Some(cpu_list(list)?),
+                Some(list) => (self.cpu_set, self.is_cpu_list) = (Some(cpu_list(list)?), true),
                 None => part.split(',').try_for_each(|modifier| self.modify(modifier))?,
             }
         }
         Ok(())
     }
 
-    fn modify(&mut self, modifier: &str) -> Result<()> {
-        match modifier.split_once('=').unwrap_or((modifier, "")) {
-            ("pe", cpus) => self.cpus_per_rank = Some(count(cpus)?),
-            ("oversubscribe", "") => self.oversubscribe = Some(true),
-            ("nooversubscribe", "") => self.oversubscribe = Some(false),
-            ("hwtcpus", "") => self.hwthreads = true,
-            ("corecpus", "") => self.hwthreads = false,
-            ("span", "") => self.span = true,
-            ("nolocal", "") => self.no_local = true,
-            // Listed CPUs are always used in order.
-            ("ordered" | "", "") => {}
+    fn modify(&mut self, word: &str) -> Result<()> {
+        let (name, value) = word.split_once('=').unwrap_or((word, ""));
+        match (modifier(name), value) {
+            (Some("pe"), cpus) => self.cpus_per_rank = Some(count(cpus)?),
+            (Some("oversubscribe"), "") => self.oversubscribe = Some(true),
+            (Some("nooversubscribe"), "") => self.oversubscribe = Some(false),
+            (Some("hwtcpus"), "") => self.hwthreads = true,
+            (Some("corecpus"), "") => self.hwthreads = false,
+            (Some("span"), "") => self.span = true,
+            (Some("nolocal"), "") => self.no_local = true,
+            (Some("ordered"), "") => self.is_ordered = true,
+            (Some("noinherit"), "") => {}
+            (Some("inherit"), "") => {
+                return Err(unsupported("give each spawn the info key map_by").at("inherit"));
+            }
+            _ if word.is_empty() => {}
             _ => {
                 return Err(error!(
-                    "cannot use \"{modifier}\"; write pe=N, oversubscribe, nooversubscribe, \
-                     nolocal, hwtcpus or span"
+                    "cannot use \"{word}\"; write pe=N, oversubscribe, nooversubscribe, nolocal, \
+                     hwtcpus or span"
                 ));
             }
         }
@@ -205,28 +305,35 @@ impl Policy {
     }
 
     fn read_binding(&mut self, text: &str) -> Result<()> {
+        if is_pinning(text) {
+            self.binding = Some(Binding::Pinned(Pinning::parse(text)?));
+            return Ok(());
+        }
         let (object, modifiers) = text.split_once(':').unwrap_or((text, ""));
         self.binding = Some(match object {
             "none" => Binding::None,
-            "cpu-list" => Binding::To(Level::Core),
-            "rr" => Binding::To(Level::Hwthread),
+            "cpu-list" | "cpulist" | "slot" => Binding::To(Level::Core),
+            "rr" => Binding::ByNumber,
             "user" => {
-                let sets = modifiers.split(',').map(|set| cpu_list(&set.replace('+', ",")));
-                self.binding = Some(Binding::Listed(sets.collect::<Result<_>>()?));
+                self.binding = Some(Binding::Listed(user_sets(modifiers)?));
                 return Ok(());
             }
             _ => Binding::To(level(object)?),
         });
-        for modifier in modifiers.split([',', ':']) {
-            match (modifier, count(modifier)) {
-                // We always wrap around, and bind wherever the system lets us.
-                ("" | "overload-allowed" | "if-supported" | "ordered", _) => {}
-                (_, Ok(cpus)) if matches!(object, "core" | "hwthread") => {
+        const MODIFIERS: &str = "overload-allowed ordered no-overload if-supported report";
+        for modifier in modifiers.split([',', ':']).filter(|modifier| !modifier.is_empty()) {
+            match (keyword(modifier, MODIFIERS), count(modifier), &self.binding) {
+                (Some("ordered"), ..) => self.is_ordered = true,
+                (Some("no-overload"), ..) => self.no_overload = true,
+                // We wrap around, and bind wherever the system lets us.
+                (Some(_), ..) => {}
+                (None, Ok(cpus), Some(Binding::To(Level::Core | Level::Hwthread))) => {
                     self.cpus_per_rank = Some(cpus)
                 }
+                (None, Ok(objects), Some(Binding::To(_))) => self.bind_width = Some(objects),
                 _ => {
                     return Err(error!(
-                        "cannot use \"{modifier}\"; write overload-allowed or if-supported"
+                        "cannot use \"{modifier}\"; write a count, overload-allowed or if-supported"
                     ));
                 }
             }
@@ -235,17 +342,30 @@ impl Policy {
     }
 }
 
+fn modifier(word: &str) -> Option<&'static str> {
+    const NAMES: &str =
+        "pe span oversubscribe nooversubscribe nolocal hwtcpus corecpus ordered inherit noinherit";
+    keyword(word, NAMES)
+}
+
 fn level(name: &str) -> Result<Level> {
-    Ok(match name {
-        "hwthread" => Level::Hwthread,
-        "core" => Level::Core,
-        "l1cache" => Level::L1,
-        "l2cache" => Level::L2,
-        "l3cache" => Level::L3,
-        "socket" | "package" => Level::Package,
-        "numa" => Level::Numa,
-        "node" | "board" | "machine" => Level::Node,
-        _ => {
+    const NAMES: &str = "hwthread core l1cache l2cache l3cache package socket skt numa numanode \
+        node board machine l1dcache l1icache l1ucache l2dcache l2icache l2ucache l3dcache \
+        l3icache l3ucache";
+    const DEVICES: [&str; 8] = ["dist", "gpu", "pci", "ib", "en", "eth", "hfi", "hsn"];
+    Ok(match keyword(name, NAMES).filter(|_| name.len() > 1) {
+        Some("hwthread") => Level::Hwthread,
+        Some("core") => Level::Core,
+        Some(cache) if cache.starts_with("l1") => Level::L1,
+        Some(cache) if cache.starts_with("l2") => Level::L2,
+        Some(cache) if cache.starts_with("l3") => Level::L3,
+        Some("socket" | "skt" | "package") => Level::Package,
+        Some("numa" | "numanode") => Level::Numa,
+        Some(_) => Level::Node,
+        None if DEVICES.iter().any(|device| name.starts_with(device)) => {
+            return Err(unsupported("use numa, or name the cores in a rankfile").at(name));
+        }
+        None => {
             return Err(error!(
                 "there is no object \"{name}\"; write core, hwthread, l1cache, l2cache, l3cache, \
                  package, numa or node"
@@ -254,21 +374,47 @@ fn level(name: &str) -> Result<Level> {
     })
 }
 
-/// The node of each rank in `(vector,(FIRST,NODES,EACH),...)`.
+/// The node of each rank in `0,0,1` or `(vector,(FIRST,NODES,EACH),...)`. `xN` repeats an item.
 fn vector(text: &str) -> Option<Vec<usize>> {
     let text: String = text.split_whitespace().collect();
+    let inner = text.strip_prefix("(vector,").and_then(|inner| inner.strip_suffix(')'));
+    let mut depth = 0;
+    let ends_item = |c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        c == ',' && depth == 0
+    };
     let mut nodes = Vec::new();
-    for block in text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(") {
-        let numbers: Option<Vec<u32>> = block.split(',').map(|n| n.parse().ok()).collect();
-        let [first, hosts @ (1..), each @ (1..)] = numbers?[..] else { return None };
-        if hosts.checked_mul(each)? > RANK_LIMIT - nodes.len() as u32 {
+    for item in inner.unwrap_or(&text).split(ends_item) {
+        let (block, times) = item.split_once('x').unwrap_or((item, "1"));
+        let numbers = block.trim_matches(['(', ')']).split(',').map(|n| n.parse::<u32>().ok());
+        let (first, hosts, each) = match numbers.collect::<Option<Vec<_>>>()?[..] {
+            [node] => (node, 1, 1),
+            [first, hosts @ (1..), each @ (1..)] => (first, hosts, each),
+            _ => return None,
+        };
+        let ranks = hosts.checked_mul(each)?.checked_mul(count(times).ok()?)?;
+        if ranks > RANK_LIMIT - nodes.len() as u32 {
             return None;
         }
-        nodes.extend((0..hosts * each).map(|rank| first as usize + (rank / each) as usize));
+        nodes.extend((0..ranks).map(|rank| first as usize + (rank / each % hosts) as usize));
     }
     Some(nodes)
 }
 
+/// Hydra's `0+1,2-3x2`.
+fn user_sets(text: &str) -> Result<Vec<Vec<usize>>> {
+    let mut sets = Vec::new();
+    for item in text.split(',') {
+        let (set, times) = item.split_once('x').unwrap_or((item, "1"));
+        let mut cpus = cpu_list(&set.replace('+', ","))?;
+        cpus.sort_unstable();
+        let room = (RANK_LIMIT as usize).saturating_sub(sets.len());
+        sets.extend(std::iter::repeat_n(cpus, room.min(count(times)? as usize)));
+    }
+    Ok(sets)
+}
+
 fn cpu_list(text: &str) -> Result<Vec<usize>> {
-    parse_list(text).ok_or_else(|| error!("\"{text}\" is no list of CPUs; write one such as 0-3,8"))
+    let wrong = || error!("\"{text}\" is no list of CPUs; write one such as 0-3,8");
+    parse_sequence(text).ok_or_else(wrong)
 }

@@ -1,6 +1,7 @@
 //! How a host's CPUs are grouped into cores, caches, packages and NUMA nodes, as `/sys` tells it.
 //! It holds only CPUs that the job may use, and knows nothing of ranks.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -48,7 +49,8 @@ pub type Cpus = Vec<usize>;
 /// One host's CPUs. A daemon sends its own to the head.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Topology {
-    /// For each level, the CPUs of each object, ordered by their first.
+    /// For each level, the CPUs of each object. Objects are in the order of the tree, as in hwloc:
+    /// package by package, and within each by NUMA node, cache and core.
     levels: [Vec<Cpus>; LEVELS.len()],
     /// How many CPUs can run at once under the cgroup's quota.
     pub(super) usable: usize,
@@ -67,39 +69,66 @@ impl Topology {
 
     /// `root` is the directory of `cpu0`, `cpu1` and so on.
     fn read(root: &Path, cpus: &[usize], usable: usize) -> Self {
+        // Each object, after the first of all its CPUs, whether the job may use that or not.
         let group = |level| {
             let mut objects = Vec::new();
             let mut left = cpus.to_vec();
             while let Some(&first) = left.first() {
                 let shared = siblings(&root.join(format!("cpu{first}")), level);
-                let (object, rest) = left.iter().partition(|&&cpu| {
+                let (object, rest): (Cpus, Cpus) = left.iter().partition(|&&cpu| {
                     cpu == first || shared.as_ref().is_none_or(|shared| shared.contains(&cpu))
                 });
-                objects.push(object);
+                objects
+                    .push((shared.map_or(0, |all| all.first().copied().unwrap_or(first)), object));
                 left = rest;
             }
             objects
         };
-        Self { levels: LEVELS.map(group), usable }
+        let levels = LEVELS.map(group);
+        // A CPU's place in the tree: its package, and then each smaller object that holds it.
+        let mut places: HashMap<usize, Vec<usize>> = HashMap::new();
+        for (lowest, object) in levels.iter().rev().flatten() {
+            object.iter().for_each(|&cpu| places.entry(cpu).or_default().push(*lowest));
+        }
+        let in_order = |mut objects: Vec<(usize, Cpus)>| {
+            objects.sort_by_key(|(_, object)| &places[&object[0]]);
+            objects.into_iter().map(|(_, object)| object).collect()
+        };
+        Self { levels: levels.map(in_order), usable }
     }
 
-    /// The same host with only the `chosen` objects of the kind `unit`.
+    /// The same host with only the `chosen` objects of the kind `unit`. They count in that order.
     pub(super) fn only(&self, chosen: &[usize], unit: Level) -> Result<Self> {
         let units = self.objects(unit);
-        let mut kept = Cpus::new();
-        for &index in chosen {
-            let last = units.len() - 1;
-            kept.extend(units.get(index).ok_or_else(|| {
-                error!("--cpu-set: there is no core {index}; this job may use 0 to {last}")
-            })?);
-        }
+        let missing = |index| {
+            error!("--cpu-set: there is no core {index}; this job may use 0 to {}", units.len() - 1)
+        };
+        let chosen =
+            chosen.iter().map(|&index| units.get(index).cloned().ok_or_else(|| missing(index)));
+        let chosen = chosen.collect::<Result<Vec<_>>>()?;
+        let kept = chosen.concat();
+        let mut narrow = self.retain(|cpu| kept.contains(&cpu)).ok_or_else(|| missing(0))?;
+        narrow.levels[unit as usize] = chosen;
+        Ok(narrow)
+    }
+
+    /// The same host with only some of its CPUs, unless that leaves none.
+    pub(super) fn retain(&self, is_kept: impl Fn(usize) -> bool) -> Option<Self> {
         let narrow = |level| {
             let mut objects = self.objects(level).to_vec();
-            objects.iter_mut().for_each(|cpus| cpus.retain(|cpu| kept.contains(cpu)));
+            objects.iter_mut().for_each(|cpus| cpus.retain(|&cpu| is_kept(cpu)));
             objects.retain(|cpus| !cpus.is_empty());
             objects
         };
-        Ok(Self { levels: LEVELS.map(narrow), usable: self.usable.min(kept.len()) })
+        let levels = LEVELS.map(narrow);
+        let usable = self.usable.min(levels[Level::Node as usize].first()?.len());
+        Some(Self { levels, usable })
+    }
+
+    /// The object of a kind that holds one of this host's CPUs.
+    pub(super) fn object_of(&self, level: Level, cpu: usize) -> &Cpus {
+        let holder = self.objects(level).iter().find(|cpus| cpus.binary_search(&cpu).is_ok());
+        holder.unwrap_or(self.cpus())
     }
 
     pub(super) fn cpus(&self) -> &Cpus {
@@ -111,7 +140,7 @@ impl Topology {
         self.objects(unit).len().min(self.usable) as u32
     }
 
-    /// The CPUs of each object of a kind, ordered by their first.
+    /// The CPUs of each object of a kind.
     pub(super) fn objects(&self, level: Level) -> &[Cpus] {
         &self.levels[level as usize]
     }
@@ -155,8 +184,16 @@ pub fn parse_ranges(text: &str) -> Option<Vec<(usize, usize)>> {
 
 /// Reads a list such as `0-3,8`.
 pub fn parse_list(text: &str) -> Option<Cpus> {
-    let cpus = parse_ranges(text)?.into_iter().flat_map(|(first, last)| first..=last);
-    Some(cpus.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+    let mut cpus = parse_sequence(text)?;
+    cpus.sort_unstable();
+    Some(cpus)
+}
+
+/// The same in the order in which it is written, each number once.
+pub fn parse_sequence(text: &str) -> Option<Vec<usize>> {
+    let mut seen = HashSet::new();
+    let numbers = parse_ranges(text)?.into_iter().flat_map(|(first, last)| first..=last);
+    Some(numbers.filter(|&number| seen.insert(number)).collect())
 }
 
 /// Writes a list such as `0-3,8`.
@@ -171,14 +208,19 @@ pub fn format_list(cpus: &[usize]) -> String {
 /// These `cpus` of two packages of two cores, where core N has the threads N and N + 4.
 #[cfg(test)]
 pub fn two_packages(cpus: &[usize], usable: usize) -> Topology {
+    numbered(cpus, usable, |cpu| if cpu % 4 < 2 { "0-1,4-5\n" } else { "2-3,6-7\n" })
+}
+
+/// The same cores, in the packages that `package_of` lists.
+#[cfg(test)]
+pub fn numbered(cpus: &[usize], usable: usize, package_of: fn(usize) -> &'static str) -> Topology {
     let root = tempfile::tempdir().unwrap();
     for cpu in 0..8 {
         let directory = root.path().join(format!("cpu{cpu}/topology"));
         let core = format!("{},{}\n", cpu % 4, cpu % 4 + 4);
-        let package = if cpu % 4 < 2 { "0-1,4-5\n" } else { "2-3,6-7\n" };
         fs::create_dir_all(&directory).unwrap();
         fs::write(directory.join("thread_siblings_list"), core).unwrap();
-        fs::write(directory.join("core_siblings_list"), package).unwrap();
+        fs::write(directory.join("core_siblings_list"), package_of(cpu)).unwrap();
     }
     Topology::read(root.path(), cpus, usable)
 }

@@ -179,6 +179,10 @@ fn predefined(mpi: &Mpi, key: i32) -> Option<usize> {
         (MPI_LASTUSEDCODE, own_codes().last_class(abi)),
     ];
     let at = values.iter().position(|(name, _)| name.of(abi) == key)?;
+    if key == MPI_UNIVERSE_SIZE.of(abi) && mpi.job().universe_size() == ompi::dpm::INFINITE_UNIVERSE
+    {
+        return None;
+    }
     let cell = &CELLS[abi as usize][at];
     cell.store(values[at].1, Ordering::Relaxed);
     Some(cell.as_ptr().expose_provenance())

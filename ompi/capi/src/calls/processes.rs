@@ -40,7 +40,12 @@ fn brood(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Res
         )
     })?;
     let info = hints(info)?;
-    let hint = |key| info.get(key).map(OsStr::from_bytes);
+    let pair = |key| Some((String::from_utf8_lossy(key).into_owned(), info.get(key)?));
+    let keys = Vec::from_iter((0..info.len()).filter_map(|n| pair(info.nth_key(n)?)));
+    let hint = |name: &str| {
+        let found = keys.iter().find(|(key, _)| Brood::plain_key(key) == name);
+        found.map(|(_, value)| OsStr::from_bytes(value))
+    };
     let directory = path::absolute(hint("wdir").unwrap_or(".".as_ref())).map_err(|error| {
         Error::new(ErrorClass::Spawn, format_args!("cannot find the working directory: {error}"))
     })?;
@@ -54,14 +59,22 @@ fn brood(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Res
         std::env::join_paths(places).unwrap_or(list.into())
     });
     let arguments = argv.strings().map(|word| OsStr::from_bytes(word).into());
-    let hosts = hint("host").unwrap_or_default().to_string_lossy();
-    let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+    // The program may have written them on its own host.
+    let hostfile = |name: &OsStr| {
+        let text = opal::help::read_text(name.as_ref());
+        Ok((name.to_string_lossy().into(), text.map_err(|why| Error::new(ErrorClass::Spawn, why))?))
+    };
+    let hostfiles = ["hostfile", "add_hostfile"].into_iter().filter_map(hint).map(hostfile);
     Ok(Brood {
         argv: [program.into()].into_iter().chain(arguments).collect(),
         count,
         directory: directory.into(),
         path,
-        hosts: hosts.map(Into::into).collect(),
+        hostfiles: hostfiles.collect::<Result<_>>()?,
+        keys: keys
+            .iter()
+            .map(|(key, value)| (key.clone(), OsStr::from_bytes(value).into()))
+            .collect(),
     })
 }
 
