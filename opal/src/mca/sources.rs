@@ -10,6 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::file::{self, Entry};
 use super::settings::Parameter;
+use super::value::{Components, Value};
 use crate::help::{Error, Result, read_text};
 
 /// The variable in which `mpirun` tells its ranks where it is installed.
@@ -130,7 +131,23 @@ impl Sources {
                 paths.try_for_each(|path| sources.read_if_present(path))?;
             }
         }
+        sources.release_transports();
         Ok(sources)
+    }
+
+    /// Under `pml ucx` or `cm`, Open MPI's messages pass no BTL, and scripts turn the BTLs off. Such
+    /// a list must not take our transports away. One that asks for a network still holds.
+    fn release_transports(&mut self) {
+        let list = |found: &Assignment| Components::parse(&found.value).ok();
+        let (Some(pml), Some(btl)) = (self.strongest("pml"), self.strongest("btl")) else { return };
+        let is_filed = |found: &Assignment| matches!(found.source, Source::File(..));
+        let is_moot = list(pml).is_some_and(|pml| !pml.allows("ob1"))
+            && list(btl).is_some_and(|btl| !btl.demands("tcp") && !btl.demands("openib"))
+            && (is_filed(btl) || !is_filed(pml));
+        if is_moot && self.assignments[..self.overrides].iter().all(|fixed| fixed.name != "btl") {
+            let default = Assignment { value: String::new(), ..btl.clone() };
+            self.assignments.insert(self.overrides, default);
+        }
     }
 
     /// The assignment that decides a parameter.
