@@ -179,10 +179,6 @@ fn predefined(mpi: &Mpi, key: i32) -> Option<usize> {
         (MPI_LASTUSEDCODE, own_codes().last_class(abi)),
     ];
     let at = values.iter().position(|(name, _)| name.of(abi) == key)?;
-    if key == MPI_UNIVERSE_SIZE.of(abi) && mpi.job().universe_size() == ompi::dpm::INFINITE_UNIVERSE
-    {
-        return None;
-    }
     let cell = &CELLS[abi as usize][at];
     cell.store(values[at].1, Ordering::Relaxed);
     Some(cell.as_ptr().expose_provenance())
@@ -225,7 +221,9 @@ pub fn comm_get_attr(
     flag: Out<bool>,
 ) -> Result<()> {
     mpi.comm(comm)?;
+    let is_infinite = mpi.job().universe_size() == ompi::dpm::INFINITE_UNIVERSE;
     let found = match predefined(mpi, keyval) {
+        Some(_) if keyval == MPI_UNIVERSE_SIZE.of(mpi.abi) && is_infinite => None,
         Some(address) => Some(address),
         None => find(mpi, comm, keyval)?.map(|attribute| attribute.value),
     };
