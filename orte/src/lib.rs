@@ -8,6 +8,9 @@
 //! Under another launcher, a client speaks `pmi` instead, and `odls` serves that protocol to
 //! programs that run on another MPI library.
 
+// Whole processes are saved on x86-64 alone, and parts of other modules serve only that.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports))]
+
 pub mod client;
 #[doc(hidden)]
 pub mod diagnosis;

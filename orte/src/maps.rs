@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+/// Whole processes are saved on x86-64 alone, where a page has no other size.
 pub const PAGE: usize = 4096;
 
 /// A line of `maps`, with what `smaps` adds to it.

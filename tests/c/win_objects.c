@@ -93,6 +93,17 @@ static void shared_blocks(void)
         }
         OK(MPI_Win_free(&win));
     }
+
+    /* Parts that may lie apart get pages of their own, whatever size a page has here. */
+    MPI_Info apart;
+    OK(MPI_Info_create(&apart));
+    OK(MPI_Info_set(apart, "alloc_shared_noncontig", "true"));
+    OK(MPI_Win_allocate_shared(4, 4, apart, near, &own, &win));
+    OK(MPI_Win_shared_query(win, 0, &bytes, &unit, &theirs));
+    if (is_skein())
+        CHECK_EQ((char *)own - (char *)theirs, me * sysconf(_SC_PAGESIZE));
+    OK(MPI_Win_free(&win));
+    OK(MPI_Info_free(&apart));
     OK(MPI_Comm_free(&near));
     if (count < size)
         CHECK_CLASS(MPI_Win_allocate_shared(4, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &own, &win), MPI_ERR_RMA_SHARED);

@@ -139,8 +139,8 @@ contains
     CHECK(all(got(2, :) == ['mno', 'ghi', 'ab.']) .and. all(got(1, :) == '...'))
   end subroutine
 
-  ! gfortran copies these to temporaries for any routine that is not BIND(C), such as MPICH's.
-#ifndef BUILT_FOR_MPICH
+  ! gfortran copies these to temporaries for any routine that is not BIND(C), such as MPICH's. Version 8 always does.
+#if !defined(BUILT_FOR_MPICH) && __GNUC__ > 8
   subroutine components()
     type(particle), asynchronous :: from(4), into(4)
     integer :: i
@@ -329,8 +329,11 @@ contains
 #ifndef BUILT_FOR_MPICH
     call MPIX_Checkpoint_protect('row', grid(1, :), 16_MPI_COUNT_KIND, ierr)
     CHECK(was_refused())
+#if __GNUC__ > 8
+    ! Version 8 tells the size of a polymorphic element, so the call is not refused there.
     call send_anything(grid(1, :))
     CHECK(was_refused())
+#endif
 #endif
   end subroutine
 
@@ -371,8 +374,10 @@ program sections
   call persistent()
   call datatypes()
   call characters()
-#ifndef BUILT_FOR_MPICH
+#if !defined(BUILT_FOR_MPICH) && __GNUC__ > 8
   call components()
+#endif
+#ifndef BUILT_FOR_MPICH
   call optimised()
 #endif
   call structures()

@@ -16,8 +16,8 @@ pub use lab::require_programs;
 pub use libtest_mimic::Trial;
 pub use outcome::Outcome;
 pub use tree::{
-    Abi, compile, compile_with, core_for_old_glibc, install, install_command, is_optimised, peer,
-    prefix, rust_example, scratch_dir, source_dir,
+    Abi, compile, compile_with, install, install_command, is_optimised, peer, portable_prefix,
+    prefix, rust_example, scratch_dir, source_dir, toolchain,
 };
 pub use trial::{missing, skip, trial};
 pub use vm::crate_tests_in_verbs_vm;

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::outside::{self, Package};
+use crate::missing;
 
 /// A binary interface of the C library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,16 +45,20 @@ pub fn source_dir() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+fn target_dir() -> Result<PathBuf> {
+    let suite = env::current_exe()?;
+    Ok(suite.ancestors().nth(3).context("the suite is not in target/PROFILE/deps")?.into())
+}
+
 /// Where the tests keep what they build: `test-trees/KIND` in the target directory.
 pub fn scratch_dir() -> Result<PathBuf> {
     let kind = match (peer(), debug()) {
         (Some(_), _) => "peer",
+        (None, _) if given_tree().is_some() => "given",
         (None, true) => "debug",
         (None, false) => "release",
     };
-    let suite = env::current_exe()?;
-    let target = suite.ancestors().nth(3).context("the suite is not in target/PROFILE/deps")?;
-    let dir = target.join("test-trees").join(kind);
+    let dir = target_dir()?.join("test-trees").join(kind);
     fs::create_dir_all(&dir)?;
     Ok(dir)
 }
@@ -62,6 +66,11 @@ pub fn scratch_dir() -> Result<PathBuf> {
 /// The prefix of another MPI to run the tests on instead, which checks the tests themselves.
 pub fn peer() -> Option<PathBuf> {
     env::var_os("SKEIN_TEST_PEER").map(PathBuf::from)
+}
+
+/// A tree of ours that is installed already, such as one for another architecture.
+fn given_tree() -> Option<PathBuf> {
+    env::var_os("SKEIN_TEST_TREE").map(PathBuf::from)
 }
 
 fn debug() -> bool {
@@ -75,10 +84,28 @@ pub fn is_optimised() -> bool {
 
 /// The installed tree. The first call brings it up to date.
 pub fn prefix() -> Result<PathBuf> {
-    if let Some(peer) = peer() {
-        return Ok(peer);
+    if let Some(tree) = peer().or_else(given_tree) {
+        return Ok(tree);
     }
     once(scratch_dir()?.join("tree"), install)
+}
+
+/// The conda environment that `dist` builds with: glibc 2.28, and the GCC of RHEL 8.
+pub fn toolchain() -> Result<PathBuf> {
+    let prefix = target_dir()?.join("toolchains").join(env::consts::ARCH);
+    match prefix.join(".complete").exists() {
+        true => Ok(prefix),
+        false => Err(missing("glibc 2.28: run `cargo xtask toolchain`")),
+    }
+}
+
+/// A tree that runs on glibc 2.28. The first call brings it up to date.
+pub fn portable_prefix() -> Result<PathBuf> {
+    toolchain()?;
+    if is_optimised() {
+        return prefix();
+    }
+    once(scratch_dir()?.join("portable"), |it| build(install_command(it).arg("--portable")))
 }
 
 /// Installs a tree of a test's own.
@@ -91,6 +118,8 @@ pub fn install_command(prefix: &Path) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(source_dir()).args(["xtask", "install", "--prefix"]).arg(prefix);
     cargo.args(debug().then_some("--debug"));
+    // An optimised build is dear, so the tests share the one that `dist` packs.
+    cargo.args((!debug() && toolchain().is_ok()).then_some("--portable"));
     cargo
 }
 
@@ -129,23 +158,6 @@ pub fn rust_example(name: &str) -> Result<PathBuf> {
         build(cargo.args(selection(&["-pompi"])))?;
         fs::create_dir_all(&dir)?;
         fs::copy(scratch.join("../../debug/examples").join(name), program)?;
-        Ok(())
-    })
-}
-
-/// A directory with the core library, unoptimised and linked for glibc 2.28. The libraries in front
-/// of it ask for no release of glibc.
-pub fn core_for_old_glibc() -> Result<PathBuf> {
-    let environment = Package::Glibc.prefix()?.join("2.28");
-    once(scratch_dir()?.join("old-core"), |dir| {
-        let (root, target) = (outside::system_root(&environment), dir.join("../../glibc"));
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(source_dir()).args(["rustc", "-pompi-capi", "--lib", "--target-dir"]);
-        cargo.arg(&target).arg("--").arg(format!("-Clink-arg=--sysroot={}", root.display()));
-        build(cargo.arg("-L").arg(root.join("usr/lib64")).arg("-L").arg(environment.join("lib")))?;
-        fs::create_dir_all(dir)?;
-        let soname = concat!("libskein.so.", env!("CARGO_PKG_VERSION"));
-        fs::copy(target.join("debug/libskein.so"), dir.join(soname))?;
         Ok(())
     })
 }

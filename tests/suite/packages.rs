@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use skein_tests::outside::Package;
-use skein_tests::{Job, Trial, is_optimised, missing, scratch_dir, source_dir, trials};
+use skein_tests::outside::{self, Package};
+use skein_tests::{Job, Trial, is_optimised, missing, scratch_dir, source_dir, toolchain, trials};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -15,12 +15,15 @@ pub fn trials() -> Vec<Trial> {
         the_wheel_runs_mpi4py,
         build_systems_find_the_tarball,
         manual_pages_and_completions_work,
+        the_tarball_and_the_wheel_run_on_glibc_2_28,
+        dist_says_what_it_needs,
     ]
 }
 
 /// The directory that `cargo xtask dist` has filled, once in a run.
 fn dist() -> Result<PathBuf> {
     static MADE: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    toolchain()?;
     let make = || {
         let out = scratch_dir()?.join("dist");
         let _ = fs::remove_dir_all(&out);
@@ -100,7 +103,7 @@ fn cargo_installs_packages_and_depends_on_the_crates() -> Result<()> {
 fn the_wheel_runs_mpi4py() -> Result<()> {
     let text = r#"
         "$3/bin/python3" -m venv 'my env'; . 'my env/bin/activate'
-        pip install -q --no-index "$1"/skein_mpi-*-manylinux_2_*.whl "$2"/mpi4py-*.whl
+        pip install -q --no-index "$1"/skein_mpi-*-manylinux_2_28_*.whl "$2"/mpi4py-*.whl
         echo 'from mpi4py import MPI
 print(MPI.COMM_WORLD.allreduce(1), MPI.Get_library_version()[:9])' > app.py
         is "$(mpiexec -n 2 python app.py | xargs)" '2 Skein MPI 2 Skein MPI'
@@ -108,7 +111,7 @@ print(MPI.COMM_WORLD.allreduce(1), MPI.Get_library_version()[:9])' > app.py
         mpicc source/tests/programs/project/count.c
         is "$(mpirun -n 2 ./a.out | xargs)" '2 2'
         is "$(ompi-ps --version | cut -d ' ' -f 1)" ompi-ps
-        grep -q 'glibc 2\.[0-9]* or later' 'my env'/lib/python*/site-packages/skein_mpi-*/METADATA
+        grep -q 'glibc 2\.28 or later' 'my env'/lib/python*/site-packages/skein_mpi-*/METADATA
         pip uninstall -q -y skein-mpi
         [ ! -e 'my env/bin/mpirun' ]
     "#;
@@ -121,9 +124,9 @@ print(MPI.COMM_WORLD.allreduce(1), MPI.Get_library_version()[:9])' > app.py
 }
 
 const UNPACK: &str = r#"
-    mkdir unpacked; tar -C unpacked -xf "$1"/skein-mpi-*-glibc2.*.tar.gz
+    mkdir unpacked; tar -C unpacked -xf "$1"/skein-mpi-*-glibc2.28.tar.gz
     mv unpacked/* skein; rmdir unpacked
-    grep -q 'glibc 2\.[0-9]* or later' skein/share/doc/skein/README.md
+    grep -q 'glibc 2\.28 or later' skein/share/doc/skein/README.md
     PATH=$HOME/skein/bin:$PATH
 "#;
 
@@ -145,6 +148,58 @@ fn build_systems_find_the_tarball() -> Result<()> {
     "#;
     let needs = ["cmake", "make", "meson", "ninja", "autoconf", "gfortran", "pkg-config"];
     as_user(&[dist()?], &needs, &[UNPACK, text].concat())?.run()?.exited(0)
+}
+
+/// The job's directory becomes a root that has nothing of this machine's but a static shell. The
+/// programs are built there too, by the GCC of RHEL 8.
+fn the_tarball_and_the_wheel_run_on_glibc_2_28() -> Result<()> {
+    let enter = r#"
+        mkdir bin usr tmp; cp "$(command -v busybox)" bin
+        for tool in sh env readlink sed grep tar xargs mv; do ln -s busybox bin/$tool; done
+        lend() { mkdir -p ".$2"; mount --rbind "$1" ".$2"; }
+        for kept in "${@:3}" /proc /sys /dev; do lend "$kept" "$kept"; done
+        lend "$2/lib64" /lib64; ln -s lib64 lib; ln -s ../lib64 usr
+        exec chroot . /bin/env -i PATH=/bin /bin/sh -exc "$1" script "${@:3}"
+    "#;
+    let inside = r#"
+        dist=$1 tests=$2 gcc=$(echo "$3"/bin/*-conda-linux-gnu-gcc) python=$4/bin/python
+        export SKEIN_CC=$gcc SKEIN_CXX=${gcc%gcc}g++ SKEIN_FC=${gcc%gcc}gfortran
+        "$python" -c 'import os; print(os.confstr("CS_GNU_LIBC_VERSION"))' | grep -x 'glibc 2.28'
+        passes() { mpirun -n 2 "$@" ./a.out > out; [ $(grep -c 'passed on Skein' out) = 2 ]; }
+
+        tar -xzf "$dist"/*.tar.gz; mv skein-mpi-* skein; PATH=/skein/bin:/bin
+        mpicc_abi -pthread -I"$tests/include" "$tests/c/p2p_modes.c"; passes; passes --mca btl tcp,self
+        oshcc -I"$tests/include" "$tests/shmem/with_mpi.c"; passes
+        mpicxx "$tests/programs/project/count.cpp"; [ "$(mpirun -n 2 ./a.out | xargs)" = '2 2' ]
+        mpifort -c "$tests/fortran/check.F90"
+        for source in fixed_form.F classic.F90 f08.F90; do
+            mpifort "$tests/fortran/$source" check.o; passes
+        done
+
+        mv skein unused; PATH=/env/bin:/bin
+        "$python" -m pip -q --disable-pip-version-check install --no-index --prefix /env "$dist"/*.whl
+        mpiexec -n 2 "$python" -c 'from mpi4py import MPI
+assert MPI.COMM_WORLD.allreduce(1) == 2 and MPI.Get_library_version().startswith("Skein")'
+        mpifort "$tests/fortran/sections.F90" check.o; passes
+        mpifort "$tests/fortran/snapshots.F90" check.o; mpirun -n 2 --checkpoint-dir saved ./a.out
+        ompi-restart --rerun saved | grep 'restored 4 5 6'
+    "#;
+    if !cfg!(target_arch = "x86_64") || Job::new("busybox").arg("true").run().is_err() {
+        return Err(missing("x86-64, and the package busybox-static"));
+    }
+    let (toolchain, python) = (toolchain()?, Package::H5pyPetsc.prefix()?);
+    let job = Job::new("bash").args(["-ec", enter, "script", inside]);
+    let job = job.args([outside::system_root(&toolchain), dist()?, source_dir().into()]);
+    job.args([toolchain, python]).isolated()?.run()?.exited(0)
+}
+
+fn dist_says_what_it_needs() -> Result<()> {
+    let text = r#"
+        mkdir bin; ln -s "$(command -v readelf)" bin
+        PATH=$PWD/bin CARGO_TARGET_DIR=target exec "$0" dist --out out"#;
+    dist()?;
+    let job = Job::new("bash").args(["-ec", text]).arg(scratch_dir()?.join("../../debug/xtask"));
+    job.run()?.failed_saying(&["Install micromamba", "cargo xtask install"])
 }
 
 fn manual_pages_and_completions_work() -> Result<()> {

@@ -208,7 +208,7 @@ fn restore_under(version: &str) -> Result<()> {
         hops "$program"
     "#;
     let job = scripted(text, program("clocks")?)?.args([program("timers")?, program("transfers")?]);
-    run(job.args([skein_tests::core_for_old_glibc()?, root, environment]))
+    run(job.args([skein_tests::portable_prefix()?.join("lib"), root, environment]))
 }
 
 fn a_restore_works_under_glibc_2_28() -> Result<()> {

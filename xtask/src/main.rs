@@ -4,11 +4,13 @@ mod bench;
 mod codegen;
 mod demo;
 mod dist;
+mod emulate;
 mod install;
 mod shell;
 mod soak;
 mod system;
 mod test_all;
+mod toolchain;
 mod verbs;
 mod verbs_vm;
 mod workloads;
@@ -24,7 +26,9 @@ Usage: cargo xtask COMMAND
 
   demo                            build, install under target/, and run an example on 4 ranks
   install --prefix DIR [--debug]  build and install; --debug builds without optimisation
-  dist --out DIR                  write a relocatable tarball, and a wheel for pip
+  dist --out DIR [--arch ARCH]    write a tarball and a wheel that run on glibc 2.28 and later
+  toolchain [ARCH]                fetch the old glibc and the compilers that dist builds with
+  aarch64 [WORD...]               build for aarch64, and run a sample of the tests under QEMU
   check                           run the linters and a quick part of the tests
   test-all                        run the format check, the linters and every test
   workloads [NAME]                fetch other people's programs and test suites, and run them all
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
 
 fn dispatch(args: &[&str]) -> Result<()> {
     match args {
+        ["aarch64", words @ ..] => emulate::run(words),
         ["bench", options @ ..] => bench::run(options),
         ["check"] => test_all::run(Scope::Quick),
         ["codegen"] => codegen::run(false),
@@ -56,6 +61,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["install", options @ ..] => install::run(options),
         ["soak", options @ ..] => soak::run(options),
         ["test-all"] => test_all::run(Scope::Whole),
+        ["toolchain", arch @ ..] => toolchain::run(arch),
         ["verbs-vm", command @ ..] => verbs_vm::run(command),
         ["workloads", name @ ..] => workloads::run(name),
         [] | ["help" | "--help" | "-h"] => {

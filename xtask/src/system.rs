@@ -1,6 +1,7 @@
 //! The system programs and libraries that the commands need, and how to get those that are missing.
 
 use std::env;
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Result, bail};
@@ -37,6 +38,10 @@ pub const IP: Need = Need { program: "ip", apt: "iproute2", dnf: "iproute" };
 
 /// Lists the libraries that an installed file needs.
 pub const READELF: Need = Need { program: "readelf", apt: "binutils", dnf: "binutils" };
+
+/// Runs the programs of another architecture.
+pub const QEMU_USER: Need =
+    Need { program: "QEMU's static emulators", apt: "qemu-user-static", dnf: "qemu-user-static" };
 
 /// The headers of verbs.
 pub const IBVERBS: Need =
@@ -85,6 +90,11 @@ pub fn require_component(subcommand: &str, component: &str) -> Result<()> {
 
 /// Whether a program can be run by its name.
 pub fn on_path(program: &str) -> bool {
+    find(program).is_some()
+}
+
+/// The file that a program's name stands for.
+pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).any(|dir| dir.join(program).is_file())
+    env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file())
 }

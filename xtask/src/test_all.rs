@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use crate::verbs::Support;
-use crate::{shell, system};
+use crate::{shell, system, toolchain};
 
 /// Verbs in every crate, and the simulated device.
 const VERBS: &str = "--features=opal/verbs-sim,ompi-capi/verbs,oshmem/verbs";
@@ -118,6 +118,11 @@ fn start_test_tree(scope: Scope) -> Result<Child> {
     xtask.args(["install", "--prefix"]).arg(shell::target_dir().join("test-trees/ahead"));
     let debug = scope == Scope::Quick || env::var("SKEIN_TEST_DEBUG").is_ok_and(|it| it == "1");
     xtask.args(debug.then_some("--debug"));
+    // The optimised tree is the one that `dist` packs, so that one build serves both.
+    if scope == Scope::Whole && toolchain::can_fetch() {
+        toolchain::run(&[])?;
+        xtask.args((!debug).then_some("--portable"));
+    }
     xtask.stdout(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot start the build")
 }
 

@@ -217,6 +217,8 @@ impl Inside<'_> {
     /// A request that is complete when the tickets are.
     pub fn request_for(&mut self, id: WindowId, tickets: Tickets) -> Result<RequestId> {
         if tickets.is_empty() {
+            // A get from a mapped part is complete, so no later access may overtake its loads.
+            fence(Ordering::Acquire);
             return Ok(RequestId::SENT);
         }
         let comm = self.window(id)?.comm;

@@ -5,6 +5,7 @@ use std::io;
 use std::ptr::NonNull;
 
 use opal::buffer::Buffer;
+use opal::sys::maps::page_size;
 use opal::sys::memfd::{self, Mapping};
 use opal::sys::registry::Held;
 
@@ -14,7 +15,6 @@ use crate::engine::{CommId, Inside};
 use crate::osc::{Area, Guard, Region};
 use crate::{Error, ErrorClass, Result};
 
-const PAGE: usize = 4096;
 /// A part of this size is worth a descriptor.
 const LARGE: usize = 1 << 20;
 
@@ -194,7 +194,7 @@ impl Inside<'_> {
                        MPI_COMM_TYPE_SHARED, and keep sm in the btl list";
             return Err(Error::new(ErrorClass::RmaShared, why));
         }
-        let align = if cards.iter().all(|card| card[2] != 0) { PAGE } else { 1 };
+        let align = if cards.iter().all(|card| card[2] != 0) { page_size() } else { 1 };
         let mut total = 0usize;
         let mut place = |card: &Card| {
             let end = total.saturating_add((card[0] as usize).next_multiple_of(align));

@@ -13,10 +13,12 @@ const CREDIT_CROWDED: u32 = 128;
 const CREDIT_ASKED: u32 = 16;
 
 impl Window {
-    /// Makes our stores to mapped parts visible to all.
+    /// Ends our loads from mapped parts, and with `remotely` makes our stores visible to all.
     #[inline(always)]
-    pub(super) fn publish(&mut self) {
-        if self.stored {
+    pub(super) fn finish_mapped(&mut self, remotely: bool) {
+        // A processor with weak ordering could let a later access overtake a get.
+        fence(Ordering::Acquire);
+        if remotely && self.stored {
             self.stored = false;
             fence(Ordering::SeqCst);
         }
@@ -49,9 +51,7 @@ impl Inside<'_> {
         remotely: bool,
     ) -> Result<()> {
         let window = self.window_mut(id)?;
-        if remotely {
-            window.publish();
-        }
+        window.finish_mapped(remotely);
         let (label, checked) = (window.label, window.flavor == Flavor::Dynamic);
         match rank {
             Some(rank) if window.targets[rank as usize].mapped.is_none() => {
@@ -98,8 +98,8 @@ impl Inside<'_> {
             return Err(unsynchronised(format_args!("rank {rank} has no lock of its own from us")));
         };
         target.open = false;
-        // Releasing a mapped lock is a fence too.
-        window.stored &= !(taken && target.mapped.is_some());
+        // On x86-64, releasing a mapped lock is a full fence too.
+        window.stored &= !(cfg!(target_arch = "x86_64") && taken && target.mapped.is_some());
         let counters = window.counters(rank);
         let finished = self.finish_access(id, Some(rank), true);
         if taken {

@@ -158,9 +158,7 @@ impl State {
             return None;
         }
         window.credit = window.credit.checked_sub(1)?;
-        if remotely {
-            window.publish();
-        }
+        window.finish_mapped(remotely);
         Some(())
     }
 }

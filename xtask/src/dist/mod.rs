@@ -1,30 +1,33 @@
-//! `cargo xtask dist`: the installed tree as a tarball, and as a wheel.
+//! `cargo xtask dist`: a portable tree as a tarball, and as a wheel.
 
+mod needs;
 mod wheel;
 
 use std::env::consts::ARCH;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::install::{self, Profile, VERSION};
-use crate::{shell, system};
+use crate::install::{self, Options, Profile, VERSION};
+use crate::system;
+use crate::toolchain::{GLIBC, Toolchain};
 
-const USAGE: &str = "usage: cargo xtask dist --out DIR [--debug]";
+const USAGE: &str = "usage: cargo xtask dist --out DIR [--arch x86_64|aarch64] [--debug]";
 
 /// Runs the command with the options that follow its name.
 pub fn run(options: &[&str]) -> Result<()> {
-    let (out, profile) =
+    let Options { directory: out, profile, portable } =
         install::parse("dist", "--out", options).map_err(|it| anyhow!("{it}; {USAGE}"))?;
     system::require(&[system::READELF])?;
     fs::create_dir_all(out)
         .with_context(|| format!("choose another --out: cannot create {out}"))?;
 
-    let work = shell::target_dir().join("dist");
+    let toolchain = Toolchain::portable(portable.unwrap_or(ARCH))?;
+    let (arch, (major, minor)) = (toolchain.arch(), GLIBC);
+    let work = toolchain.target_dir().join("dist");
     fs::create_dir_all(&work)?;
     let lock = File::create(work.join("lock"))?;
     lock.lock()?;
@@ -32,14 +35,14 @@ pub fn run(options: &[&str]) -> Result<()> {
     if tree.exists() {
         fs::remove_dir_all(&tree)?;
     }
-    install::install(&tree, profile)?;
-    let alias = wheel::compile_alias(&work)?;
+    install::install_with(&toolchain, &tree, profile)?;
+    let alias = wheel::compile_alias(&toolchain, &work)?;
 
-    let glibc =
-        oldest_glibc(files(&tree)?.iter().map(|file| tree.join(file)).chain([alias.clone()]))?;
-    let about = about(glibc, profile);
+    let packed = files(&tree)?.into_iter().map(|file| tree.join(file));
+    needs::check(&Vec::from_iter(packed.chain([alias.clone()])))?;
+    let about = about(arch, profile);
     fs::write(tree.join("share/doc/skein/README.md"), &about)?;
-    let stem = format!("skein-mpi-{VERSION}-linux-{ARCH}-glibc{}.{}", glibc.0, glibc.1);
+    let stem = format!("skein-mpi-{VERSION}-linux-{arch}-glibc{major}.{minor}");
     let tarball = publish(Path::new(out), &format!("{stem}.tar.gz"), |file| {
         let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
         archive.follow_symlinks(false);
@@ -50,11 +53,11 @@ pub fn run(options: &[&str]) -> Result<()> {
         archive.into_inner()?.finish()?;
         Ok(())
     })?;
-    let contents = wheel::Contents { tree: &tree, alias: &alias, about: &about, glibc };
+    let contents = wheel::Contents { tree: &tree, alias: &alias, about: &about, arch };
     let wheel = publish(Path::new(out), &contents.name(), |file| contents.write(file))?;
     println!("{}\n{}", tarball.display(), wheel.display());
-    println!("Both run on {ARCH} Linux with glibc {}.{} or later.", glibc.0, glibc.1);
-    install::report()
+    println!("Both run on {arch} Linux with glibc {major}.{minor} or later.");
+    install::report(&toolchain)
 }
 
 /// Makes a file that is never seen in part.
@@ -82,33 +85,13 @@ fn files(tree: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// The newest version of glibc that any of these files asks for.
-fn oldest_glibc(files: impl Iterator<Item = PathBuf>) -> Result<(u32, u32)> {
-    let is_binary =
-        |file: &PathBuf| fs::read(file).is_ok_and(|bytes| bytes.starts_with(b"\x7fELF"));
-    let mut readelf = Command::new("readelf");
-    let output =
-        readelf.args(["--version-info", "--wide"]).args(files.filter(is_binary)).output()?;
-    ensure!(output.status.success(), "readelf: {}", String::from_utf8_lossy(&output.stderr));
-    let listing = String::from_utf8_lossy(&output.stdout);
-    let version = |word: &str| {
-        // Packed relocations came with 2.36.
-        let parts = word.strip_prefix("GLIBC_")?.replace("ABI_DT_RELR", "2.36");
-        let mut numbers = parts.split('.').map(str::parse);
-        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
-    };
-    match listing.split_whitespace().filter_map(version).max() {
-        Some(version) => Ok(version),
-        None => bail!("the tree is not linked against glibc, which Skein MPI needs"),
-    }
-}
-
-fn about((major, minor): (u32, u32), profile: Profile) -> String {
+fn about(arch: &str, profile: Profile) -> String {
+    let (major, minor) = GLIBC;
     let warning = if profile == Profile::Debug { " This build is not optimised." } else { "" };
     format!(
         "# Skein MPI {VERSION}\n\n\
          An MPI 5.0 library, an OpenSHMEM 1.5 library and an `mpirun`. It is independent of Open MPI.\n\
-         It runs on {ARCH} Linux with glibc {major}.{minor} or later.{warning}\n\n\
+         It runs on {arch} Linux with glibc {major}.{minor} or later.{warning}\n\n\
          With its `bin` on your `PATH`, as that of an active virtual environment is:\n\n\
          ```sh\n\
          mpicc app.c -o app && mpirun -n 4 ./app\n\

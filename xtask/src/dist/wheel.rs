@@ -1,12 +1,10 @@
 //! A wheel that puts the installed tree under Python's prefix, where mpi4py looks for an MPI.
 
-use std::env::consts::ARCH;
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::Result;
 use base64::Engine;
@@ -17,11 +15,12 @@ use zip::write::SimpleFileOptions;
 
 use crate::install::VERSION;
 use crate::shell;
+use crate::toolchain::{GLIBC, Toolchain};
 
 /// Builds the program that stands in for the links to `mpirun`.
-pub fn compile_alias(work: &Path) -> Result<PathBuf> {
+pub fn compile_alias(toolchain: &Toolchain, work: &Path) -> Result<PathBuf> {
     let (source, alias) = (shell::root().join("xtask/src/dist/alias.c"), work.join("alias"));
-    let mut cc = Command::new("cc");
+    let mut cc = toolchain.cc();
     shell::run(
         cc.args(["-Os", "-s", "-Wall", "-Wextra", "-Werror", "-o"]).arg(&alias).arg(source),
     )?;
@@ -32,12 +31,12 @@ pub struct Contents<'a> {
     pub tree: &'a Path,
     pub alias: &'a Path,
     pub about: &'a str,
-    pub glibc: (u32, u32),
+    pub arch: &'a str,
 }
 
 impl Contents<'_> {
     fn tag(&self) -> String {
-        format!("py3-none-manylinux_{}_{}_{ARCH}", self.glibc.0, self.glibc.1)
+        format!("py3-none-manylinux_{}_{}_{}", GLIBC.0, GLIBC.1, self.arch)
     }
 
     pub fn name(&self) -> String {

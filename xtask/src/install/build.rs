@@ -1,6 +1,5 @@
 //! Builds the binaries of the installed tree, under the target directory. Knows no prefix.
 
-use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,30 +8,33 @@ use anyhow::{Context, Result};
 
 use super::{AUDIT, Profile};
 use crate::shell;
+use crate::toolchain::Toolchain;
 use crate::verbs::{self, Support};
 
 /// A finished cargo build, and the directory for what cargo cannot build.
-pub struct Build {
+pub struct Build<'a> {
+    pub toolchain: &'a Toolchain,
     cargo_output: PathBuf,
     stage: PathBuf,
     /// Keeps two installs from linking into the stage at once.
     _lock: File,
 }
 
-impl Build {
+impl<'a> Build<'a> {
     /// Compiles the launcher and the core library.
-    pub fn compile(profile: Profile, verbs: &Support) -> Result<Build> {
+    pub fn compile(toolchain: &'a Toolchain, profile: Profile, verbs: &Support) -> Result<Self> {
         let (name, dir) = match profile {
             Profile::Release => ("release", "release"),
             Profile::Debug => ("dev", "debug"),
         };
-        let cargo_output = shell::target_dir().join(dir);
+        let cargo_output = toolchain.target_dir().join(dir);
         let stage = cargo_output.join("stage");
         fs::create_dir_all(&stage)?;
         let lock = File::create(stage.join("lock"))?;
         lock.lock()?;
         let mut cargo = shell::cargo(["build", "--profile", name, "-porte", "-pompi-capi"]);
         cargo.args(["--lib", "--bin=mpirun"]);
+        toolchain.configure(&mut cargo, verbs.is_on())?;
         if verbs.is_on() {
             shell::run(cargo.arg("--features=orte/verbs,ompi-capi/verbs")).with_context(|| {
                 format!("cannot build (if rdma-sys failed, {}=0 leaves it out)", verbs::VARIABLE)
@@ -40,7 +42,7 @@ impl Build {
         } else {
             shell::run(&mut cargo)?;
         }
-        Ok(Build { cargo_output, stage, _lock: lock })
+        Ok(Build { toolchain, cargo_output, stage, _lock: lock })
     }
 
     /// A program that cargo built.
@@ -68,7 +70,7 @@ impl Build {
     ) -> Result<PathBuf> {
         let inputs: Vec<&Path> = sources.iter().map(PathBuf::as_path).chain([below]).collect();
         self.make(name, &inputs, |output| {
-            let mut cc = Command::new("cc");
+            let mut cc = self.toolchain.cc();
             cc.args(["-shared", "-fPIC", "-O2", "-o"]).arg(output).args(&inputs);
             cc.arg(format!("-Wl,-soname,{soname}"));
             cc.args(["-Wl,-rpath,$ORIGIN", "-Wl,--enable-new-dtags"]);
@@ -86,7 +88,7 @@ impl Build {
         let files = files.collect::<Result<Vec<_>>>()?;
         let inputs: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
         self.make(AUDIT, &inputs, |output| {
-            let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+            let mut rustc = self.toolchain.rustc();
             rustc.args(["--edition=2024", "--crate-type=cdylib", "--crate-name=skein_audit"]);
             rustc.args(["-Cpanic=abort", "-Copt-level=s", "-Clto"]);
             rustc.args(["-Cstrip=symbols", "-Clink-args=-nostdlib -Wl,-z,defs"]);
@@ -103,8 +105,8 @@ impl Build {
         recipe: impl FnOnce(&Path) -> Command,
     ) -> Result<PathBuf> {
         let output = self.stage.join(name);
-        let recipes =
-            ["build.rs", "fortran.rs"].map(|file| shell::root().join(file!()).with_file_name(file));
+        let recipes = ["build.rs", "fortran.rs", "../toolchain/mod.rs"]
+            .map(|file| shell::root().join(file!()).with_file_name(file));
         let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
         let fresh = modified(&output).is_some_and(|built| {
             let mut inputs = inputs.iter().copied().chain(recipes.iter().map(PathBuf::as_path));

@@ -6,13 +6,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::VERSION;
 use super::tree::{Mode, Tree};
+use crate::toolchain::Toolchain;
 
 const TOOLS: [&str; 7] =
     ["mpirun", "mpiexec", "oshrun", "ompi-ps", "ompi_info", "ompi-checkpoint", "ompi-restart"];
 
 const WRAPPERS: [&str; 5] = ["mpicc", "mpicxx", "mpifort", "mpicc_abi", "oshcc"];
 
-pub fn install(tree: &Tree) -> Result<()> {
+pub fn install(tree: &Tree, toolchain: &Toolchain) -> Result<()> {
     for tool in TOOLS {
         for (path, flags) in [
             (format!("man/man1/{tool}.1"), &["--man"][..]),
@@ -20,7 +21,7 @@ pub fn install(tree: &Tree) -> Result<()> {
             (format!("zsh/site-functions/_{tool}"), &["--completions", "zsh"]),
             (format!("fish/vendor_completions.d/{tool}.fish"), &["--completions", "fish"]),
         ] {
-            let text = said(Command::new(tree.path("bin/ompi_info")).args(flags).arg(tool))?;
+            let text = said(toolchain.command(&tree.path("bin/ompi_info")).args(flags).arg(tool))?;
             tree.write(&format!("share/{path}"), text.as_bytes(), Mode::Data)?;
         }
     }

@@ -7,11 +7,13 @@ mod fortran;
 mod manual;
 mod tree;
 
+use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use crate::toolchain::Toolchain;
 use crate::verbs::Support;
 use crate::{shell, system};
 use build::Build;
@@ -104,47 +106,64 @@ const ABIS: [Abi; 3] = [
     },
 ];
 
-/// Runs the command with the options that follow its name.
-pub fn run(options: &[&str]) -> Result<()> {
-    const USAGE: &str = "usage: cargo xtask install --prefix DIR [--debug]";
-    let (prefix, profile) =
-        parse("install", "--prefix", options).map_err(|it| anyhow!("{it}; {USAGE}"))?;
-    install(Path::new(prefix), profile)?;
-    println!("Installed Skein MPI {VERSION} in {prefix}");
-    report()
+/// What a command that builds the tree was asked for.
+pub struct Options<'a> {
+    pub directory: &'a str,
+    pub profile: Profile,
+    /// The architecture, if a portable tree was asked for.
+    pub portable: Option<&'a str>,
 }
 
-/// Reads the options of a command that builds the tree: a directory after `flag`, and `--debug`.
-pub fn parse<'a>(command: &str, flag: &str, mut options: &[&'a str]) -> Result<(&'a str, Profile)> {
-    let (mut directory, mut profile) = ("", Profile::Release);
-    while let [option, rest @ ..] = options {
-        options = rest;
-        match (option.strip_prefix(flag), rest) {
-            _ if *option == "--debug" => profile = Profile::Debug,
-            (Some(""), [value, rest @ ..]) => (directory, options) = (value, rest),
-            (Some(""), []) => directory = "",
-            (Some(value), _) if value.starts_with('=') => directory = &value[1..],
-            _ => bail!("{command} has no option `{option}`"),
+/// Runs the command with the options that follow its name.
+pub fn run(options: &[&str]) -> Result<()> {
+    const USAGE: &str =
+        "usage: cargo xtask install --prefix DIR [--debug] [--portable] [--arch ARCH]";
+    let Options { directory: prefix, profile, portable } =
+        parse("install", "--prefix", options).map_err(|it| anyhow!("{it}; {USAGE}"))?;
+    let toolchain = portable.map(Toolchain::portable).transpose()?.unwrap_or_default();
+    install_with(&toolchain, Path::new(prefix), profile)?;
+    println!("Installed Skein MPI {VERSION} in {prefix}");
+    report(&toolchain)
+}
+
+/// Reads the options of a command that builds the tree. Its directory comes after `flag`.
+pub fn parse<'a>(command: &str, flag: &str, words: &[&'a str]) -> Result<Options<'a>> {
+    let mut options = Options { directory: "", profile: Profile::Release, portable: None };
+    let mut words = words.iter().copied();
+    while let Some(word) = words.next() {
+        let (name, joined) = word.split_once('=').map_or((word, None), |it| (it.0, Some(it.1)));
+        let mut value = || joined.or_else(|| words.next()).unwrap_or_default();
+        match word {
+            "--debug" => options.profile = Profile::Debug,
+            "--portable" => options.portable = options.portable.or(Some(ARCH)),
+            _ if name == "--arch" => options.portable = Some(value()),
+            _ if name == flag => options.directory = value(),
+            _ => bail!("{command} has no option `{word}`"),
         }
     }
-    if directory.is_empty() {
+    if options.directory.is_empty() {
         bail!("{command} needs a directory");
     }
-    Ok((directory, profile))
+    Ok(options)
 }
 
 /// Says which of the optional parts a tree has.
-pub fn report() -> Result<()> {
-    println!("{}\n{}", Support::find()?.report(), fortran::report());
+pub fn report(toolchain: &Toolchain) -> Result<()> {
+    println!("{}\n{}", Support::find()?.report(), fortran::report(toolchain));
     Ok(())
 }
 
 /// Builds what is out of date, and brings the tree at `prefix` up to date with it.
 pub fn install(prefix: &Path, profile: Profile) -> Result<()> {
+    install_with(&Toolchain::default(), prefix, profile)
+}
+
+/// As [`install`], with any compilers.
+pub fn install_with(toolchain: &Toolchain, prefix: &Path, profile: Profile) -> Result<()> {
     system::require(&[system::C])?;
     let verbs = Support::find()?;
     let tree = Tree::create(prefix)?;
-    let build = Build::compile(profile, &verbs)?;
+    let build = Build::compile(toolchain, profile, &verbs)?;
 
     tree.copy(&format!("lib/{CORE}"), &build.core(), Mode::Program)?;
     tree.copy(&format!("lib/{AUDIT}"), &build.audit()?, Mode::Program)?;
@@ -157,7 +176,7 @@ pub fn install(prefix: &Path, profile: Profile) -> Result<()> {
     for name in LAUNCHER_NAMES {
         tree.link(&format!("bin/{name}"), "mpirun")?;
     }
-    manual::install(&tree)?;
+    manual::install(&tree, toolchain)?;
     let alps = shell::root().join("orte/share/alps-layout.c");
     tree.copy("share/skein/alps-layout.c", &alps, Mode::Data)?;
     let devices = shell::root().join("opal/share/mca-btl-openib-device-params.ini");

@@ -249,7 +249,7 @@ void pmpix_checkpoint_protect_f08ts_(char *name, GfortranArray *buffer, size_t *
 ALIAS(pmpix_checkpoint_protect_f08ts_, mpix_checkpoint_protect_f08ts_) ALIAS(pmpix_checkpoint_protect_f08ts_, pmpir_checkpoint_protect_f08ts_)
 
 void PMPIX_Checkpoint_protect_f08ts(CfiArray *name, CfiArray *buffer, size_t *bytes, int *ierror) {
-    SCRATCH char *c_name = c_word(name->first, name->element_bytes);
+    SCRATCH char *c_name = c_word(name->first, text_length(name));
     Section buffer_section;
     void *buffer_data = from_cfi(buffer, &buffer_section);
     buffer_data = as_range(buffer_data, &buffer_section);

@@ -73,6 +73,7 @@ static int is_polymorphic(const CfiArray *array) {
 
 void *from_cfi(const CfiArray *array, Section *section) {
     if (!array->first) return NULL;
+    if (is_from_gfortran_8(array)) return from_gfortran((const GfortranArray *)array, section);
     if (array->rank == 0) return scalar_data(array);
     if (!array->element_bytes) return array->first;
     section->first = array->first;

@@ -42,6 +42,16 @@ static inline int may_be_polymorphic(const CfiArray *array) {
     return (array->type & CFI_TYPE_CPTR) == CFI_TYPE_CPTR;
 }
 
+/* gfortran 8 passes a GfortranArray to a BIND(C) routine too. In the place of the type, which is never zero,
+ * that has the high bits of an element's size. */
+static inline int is_from_gfortran_8(const CfiArray *array) {
+    return array->type == 0;
+}
+
+static inline size_t text_length(const CfiArray *text) {
+    return is_from_gfortran_8(text) ? ((const GfortranArray *)text)->element_bytes : text->element_bytes;
+}
+
 typedef struct {
     char *first;
     /* Zero if the descriptor does not tell. */
@@ -79,7 +89,7 @@ static inline int is_plain_gfortran(const GfortranArray *array) {
 }
 
 static inline int is_plain_cfi(const CfiArray *array) {
-    if (may_be_polymorphic(array)) return 0;
+    if (may_be_polymorphic(array) || is_from_gfortran_8(array)) return 0;
     return array->rank == 0 || (array->rank == 1 && array->axes[0].stride == (ptrdiff_t)array->element_bytes);
 }
 

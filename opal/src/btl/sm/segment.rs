@@ -12,9 +12,8 @@ use std::time::Duration;
 use super::ring::{Consumer, Producer, Shape};
 use super::shuttles::{CELLS, Shuttles};
 use crate::sys::futex;
+use crate::sys::maps::page_size;
 use crate::sys::memfd::Mapping;
-
-const PAGE: usize = 4096;
 
 /// Processors fetch lines in pairs, so what different ranks write lies this far apart.
 #[repr(C, align(128))]
@@ -28,6 +27,8 @@ const DATA_PER_RANK: usize = 4 << 20;
 pub(super) struct Layout {
     ranks: usize,
     ring: Shape,
+    /// No two rings share a page, so that each can lie in the memory near its users.
+    page: usize,
 }
 
 impl Layout {
@@ -38,7 +39,7 @@ impl Layout {
             slots: share(2048).clamp(32, 256),
             data: share(DATA_PER_RANK).clamp(16 << 10, 1 << 20),
         };
-        Self { ranks, ring }
+        Self { ranks, ring, page: page_size() }
     }
 
     fn door_len(&self) -> usize {
@@ -46,8 +47,8 @@ impl Layout {
     }
 
     fn ring_offset(&self, from: usize, to: usize) -> usize {
-        let doors = (self.ranks * self.door_len()).next_multiple_of(PAGE);
-        doors + (to * self.ranks + from) * self.ring.len().next_multiple_of(PAGE)
+        let doors = (self.ranks * self.door_len()).next_multiple_of(self.page);
+        doors + (to * self.ranks + from) * self.ring.len().next_multiple_of(self.page)
     }
 
     fn shuttles_offset(&self, one: usize, other: usize) -> usize {
@@ -182,5 +183,24 @@ impl Door {
     pub fn sleep(&self, timeout: Duration) -> bool {
         futex::wait(&self.flags().asleep, 1, timeout);
         !self.is_asleep()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_ring_has_pages_of_its_own_whatever_their_size() {
+        for (ranks, page) in [(3, 4 << 10), (3, 64 << 10), (130, 16 << 10), (130, 64 << 10)] {
+            let layout = Layout { page, ..Layout::new(ranks) };
+            let mut end = ranks * layout.door_len();
+            for ring in 0..ranks * ranks {
+                let start = layout.ring_offset(ring % ranks, ring / ranks);
+                assert!(start >= end && start.is_multiple_of(page));
+                end = start + layout.ring.len();
+            }
+            assert!(layout.shuttles_offset(0, 0) >= end);
+        }
     }
 }

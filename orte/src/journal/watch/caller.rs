@@ -18,6 +18,7 @@ use crate::journal::layout::System;
 use crate::maps::is_nameless;
 
 const DELETED: &[u8] = b" (deleted)";
+/// A divisor of every size of page, so a read that ends at a multiple crosses into no other.
 const PAGE: usize = 4096;
 /// The kernel follows no more symbolic links than this.
 const LINKS: usize = 40;

@@ -2,8 +2,8 @@
 
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::compiler_fence;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{compiler_fence, fence};
 
 use ompi::engine::Buffer;
 use opal::sys::copy;
@@ -72,6 +72,14 @@ pub(super) unsafe fn transfer(from: *const u8, to: *mut u8, len: usize) {
     }
     // The other side is another process, so the compiler must not keep or drop the access.
     compiler_fence(SeqCst);
+}
+
+/// A get is complete when it returns, so no later access may overtake its loads. Only a processor
+/// with weak ordering needs an instruction for that.
+#[inline(always)]
+fn loaded<T>(value: T) -> T {
+    fence(Acquire);
+    value
 }
 
 impl Pe {
@@ -150,7 +158,7 @@ impl Pe {
                 _ => return self.get_far(dest, source, len, pe, completion),
             }
         }
-        Ok(())
+        loaded(Ok(()))
     }
 
     #[cold]
@@ -181,7 +189,7 @@ impl Pe {
                 }
             }
         }
-        Ok(())
+        loaded(Ok(()))
     }
 
     /// Stores `value` at `pe`'s `dest`.
@@ -227,7 +235,7 @@ impl Pe {
         // SAFETY: the caller's promise. `there` is mapped for a `T`, and aligned as `source` is.
         unsafe {
             match self.near(source.cast(), size_of::<T>(), pe) {
-                Some(there) if source.is_aligned() => Ok(there.cast().read_volatile()),
+                Some(there) if source.is_aligned() => loaded(Ok(there.cast().read_volatile())),
                 _ => far(self, source, pe),
             }
         }

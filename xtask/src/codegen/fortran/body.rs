@@ -119,7 +119,7 @@ impl Body {
             Role::Text => {
                 let convert = if INDENTABLE.contains(&&**name) { "c_text" } else { "c_word" };
                 let string = match self.passing {
-                    Passing::Cfi => format!("{name}->first, {name}->element_bytes"),
+                    Passing::Cfi => format!("{name}->first, text_length({name})"),
                     _ => format!("{name}, {name}_length"),
                 };
                 self.scratch("char", name, format!("{convert}({string})"))

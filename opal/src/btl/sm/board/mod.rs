@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use super::segment::Apart;
 use super::stores::Stores;
 use crate::sys::copy::Store;
+use crate::sys::maps::page_size;
 use crate::sys::memfd::Mapping;
 
 /// The longest post.
@@ -83,7 +84,7 @@ unsafe impl Send for Board {}
 
 impl Board {
     fn chunks_offset(size: usize) -> usize {
-        (size * size_of::<Member>()).next_multiple_of(4096)
+        (size * size_of::<Member>()).next_multiple_of(page_size())
     }
 
     /// The bytes of a board for `size` members. Only those in use take memory.
