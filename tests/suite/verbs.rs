@@ -189,11 +189,12 @@ fn a_rank_may_start_children() -> Result<()> {
     pair()?.arg(program("children")?).run()?.passed(2)
 }
 
-/// The control channel is on datagrams, so that any TCP would be the ranks'.
+/// The control channel is on datagrams, so that any TCP would be the ranks'. An emulated peer can be
+/// slow enough to be called over TCP, unless the timeout is long.
 fn other_hosts_take_verbs_by_default() -> Result<()> {
     let text = format!(
         r#"unset OMPI_MCA_btl
-        export OMPI_MCA_oob_ud_carrier=udp
+        export OMPI_MCA_oob_ud_carrier=udp OMPI_MCA_btl_openib_connect_timeout=300
         sending '{BY_VERBS}' mpirun --mca plm_rsh_agent as-host --mca oob ud \
             -n 2 --host node0:2 -x OMPI_MCA_btl_openib_if_include=rxe0 "$1" : \
             -n 1 --host node1 -x OMPI_MCA_btl_openib_if_include=rxe1 "$1""#

@@ -5,6 +5,7 @@
 //! transport or a queue while it blocks.
 
 mod counters;
+mod failover;
 mod files;
 mod network;
 mod stall;
@@ -99,6 +100,7 @@ pub struct State {
     pub(crate) channel: Option<Box<Channel>>,
     pub(crate) patience: Patience,
     pub(crate) stall: stall::StallWatch,
+    pub(crate) failover: failover::Reported,
     pub(crate) call: Call,
     pub(crate) sleepers: Sleepers,
     pub(crate) observer: Option<Box<Observer>>,

@@ -86,8 +86,14 @@ impl State {
             && let Some((link, event)) = channel.next_event()
         {
             let peer = channel.transports.network.peer(link);
-            let main = peer.and_then(|(peer, _)| self.transports.network.link(peer));
-            self.on_event(main.unwrap_or(LinkId::NONE), event);
+            match (event, peer) {
+                (LinkEvent::Silent, Some((peer, _))) => self.on_second_silence(peer),
+                (LinkEvent::Silent | LinkEvent::Moved(_), _) => {}
+                (event, peer) => {
+                    let main = peer.and_then(|(peer, _)| self.transports.network.link(peer));
+                    self.on_event(main.unwrap_or(LinkId::NONE), event);
+                }
+            }
         }
         moved
     }
@@ -104,6 +110,13 @@ impl State {
                 return self.osc.on_transferred(token);
             }
             LinkEvent::Transferred(token) => return self.mtl.on_transferred(link, token),
+            LinkEvent::Met => return self.mtl.on_met(link),
+            LinkEvent::Silent => return self.on_silence(link),
+            LinkEvent::Moved(why) => return self.on_move(link, why),
+            LinkEvent::Returned(token) if Osc::owns_token(token) => {
+                return self.osc.on_returned(token);
+            }
+            LinkEvent::Returned(token) => return self.mtl.on_returned(link, token),
             LinkEvent::Fetched(token, Some(old)) => return self.osc.on_fetched(token, old),
             LinkEvent::Fetched(_, None) => {
                 let peer = self.describe_peer(link);

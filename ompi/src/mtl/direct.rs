@@ -2,7 +2,7 @@
 //!
 //! With put, the receiver names its buffer, and the sender writes to it and says so. With get, the
 //! sender names its buffer when it announces the message, and the receiver reads it. Whichever side
-//! cannot register its memory falls back on a stream.
+//! cannot register its memory, or gets its transfer back from the link, falls back on a stream.
 
 use opal::btl::{Abilities, Direction, LinkId, Loan, Wire};
 
@@ -103,6 +103,17 @@ impl Mtl {
             self.complete_send(link, id, false);
         } else if let Some(inbound) = self.take_inbound(link, |it| it.sink == Sink::Receive(id)) {
             self.release(link, inbound);
+        }
+    }
+
+    /// The link has given back the transfer with this token, of which any part may have been done.
+    pub fn on_returned(&mut self, link: LinkId, token: u32) {
+        let id = RequestId(token);
+        if self.requests[id].action != Action::Receive {
+            self.requests[id].stage = Stage::Streaming;
+            self.work_for(link).outbound.push_back(id);
+        } else if let Some(inbound) = self.take_inbound(link, |it| it.sink == Sink::Receive(id)) {
+            self.ask_for(link, inbound);
         }
     }
 

@@ -101,7 +101,9 @@ impl Mtl {
         if self.is_checking() && self.push_labelled(wire, link, id)? {
             return Some(());
         }
-        let eager = self.is_eager(link, self.requests[id].buffer.len());
+        // A message that has begun goes on as it began, also if its link has changed transport.
+        let eager =
+            self.requests[id].moved != 0 || self.is_eager(link, self.requests[id].buffer.len());
         let throttled = self.endpoint(link).throttled;
         let request = &mut self.requests[id];
         let (envelope, total, send) = (request.envelope, request.buffer.len(), id.0);

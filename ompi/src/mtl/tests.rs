@@ -256,8 +256,13 @@ impl World {
         if !net.transfers.is_empty() && self.random.bool() {
             let next = self.random.usize(..net.transfers.len());
             let (link, token, from, to) = net.transfers.swap_remove(next);
-            to.copy_from(&from);
-            mtl.on_transferred(link, token);
+            if self.random.u8(..4) == 0 {
+                to.window(0, to.len() / 2).copy_from(&from.window(0, to.len() / 2));
+                mtl.on_returned(link, token);
+            } else {
+                to.copy_from(&from);
+                mtl.on_transferred(link, token);
+            }
         }
         _ = if self.random.u8(..20) == 0 { mtl.take_over(net) } else { mtl.flush(net) };
         for (index, operation) in self.sends.iter_mut().chain(&mut self.receives).enumerate() {

@@ -6,7 +6,7 @@ use opal::class::Slab;
 use opal::datatype::Primitive;
 use opal::op::Op;
 
-use super::origin::{Operand, Origin, Step, Update};
+use super::origin::{Operand, Origin, Spot, Step, Update};
 use super::{Change, Osc, Ticket};
 use crate::coll::Aligned;
 
@@ -29,7 +29,12 @@ struct Flight {
     ticket: Ticket,
     /// Where the slot's bytes, or the word fetched, belong.
     result: Option<Buffer>,
+    /// A transfer as frames would do it, should its link give it back.
+    errand: Option<Errand>,
 }
+
+/// A put from the buffer, or a get into it.
+pub(super) type Errand = (Direction, Spot, Buffer);
 
 #[derive(Default)]
 pub(super) struct Flights {
@@ -58,11 +63,22 @@ impl Flights {
         step
     }
 
+    /// What the transfer with this token was to do.
+    pub fn errand(&self, token: u32) -> &Errand {
+        self.all[(token & !OURS) as usize].errand.as_ref().expect("only transfers are given back")
+    }
+
+    /// Forgets a transfer that has gone as frames instead.
+    pub fn forget(&mut self, origin: &mut Origin, token: u32) {
+        self.all.remove((token & !OURS) as usize);
+        origin.flying -= 1;
+    }
+
     pub fn put(
         &mut self,
         (rdma, link, origin): Way<'_>,
         (via, to): (LinkId, Loan),
-        from: &Buffer,
+        (spot, from): (&Spot, &Buffer),
         ticket: Ticket,
     ) -> Launch {
         if !rdma.abilities(via).contains(Abilities::PUT) || !suits_device(from) {
@@ -71,15 +87,17 @@ impl Flights {
         let (token, slot) = self.next(from.len())?;
         let ticket =
             slot.as_ref().inspect(|slot| slot.copy_from(from)).map_or(ticket, |_| Ticket::DONE);
-        let started = rdma.transfer(via, Direction::Put, slot.as_ref().unwrap_or(from), to, token);
-        Some(started.then(|| self.add(origin, Flight { link, ticket, result: None })))
+        let from = slot.unwrap_or_else(|| from.clone());
+        let started = rdma.transfer(via, Direction::Put, &from, to, token);
+        let errand = Some((Direction::Put, *spot, from));
+        Some(started.then(|| self.add(origin, Flight { link, ticket, result: None, errand })))
     }
 
     pub fn get(
         &mut self,
         (rdma, link, origin): Way<'_>,
         (via, from): (LinkId, Loan),
-        into: &Buffer,
+        (spot, into): (&Spot, &Buffer),
         ticket: Ticket,
     ) -> Launch {
         if !rdma.abilities(via).contains(Abilities::GET) || !suits_device(into) {
@@ -89,7 +107,8 @@ impl Flights {
         let started =
             rdma.transfer(via, Direction::Get, slot.as_ref().unwrap_or(into), from, token);
         let result = slot.map(|_| into.clone());
-        Some(started.then(|| self.add(origin, Flight { link, ticket, result })))
+        let errand = Some((Direction::Get, *spot, into.clone()));
+        Some(started.then(|| self.add(origin, Flight { link, ticket, result, errand })))
     }
 
     pub fn atomic(
@@ -107,7 +126,9 @@ impl Flights {
         let (token, _) = self.next(0)?;
         rdma.atomic(via, atomic, word, token).then(|| {
             origin.flying_atomics += 1;
-            Some(self.add(origin, Flight { link, ticket, result: update.old.clone() }))
+            Some(
+                self.add(origin, Flight { link, ticket, result: update.old.clone(), errand: None }),
+            )
         })
     }
 }
@@ -148,6 +169,13 @@ impl Osc {
         if let Some(into) = self.land(token).result {
             into.copy_from(&self.flights.slots.window((token & !OURS) as usize * SLOT, into.len()));
         }
+    }
+
+    /// The link has given back the transfer with this token. It keeps its slot, and counts as flying,
+    /// until it has gone as frames.
+    pub fn on_returned(&mut self, token: u32) {
+        let Flight { link, ticket, .. } = self.flights.all[(token & !OURS) as usize];
+        self.work_for(link).origin.repeat(token, ticket);
     }
 
     /// The atomic operation with this token is over, and this is what the word held.

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use opal::btl::{LinkId, Loan, WHOLE_PAYLOAD};
+use opal::btl::{Direction, LinkId, Loan, WHOLE_PAYLOAD};
 use opal::buffer::Buffer;
 
 use super::batch::Batch;
@@ -83,6 +83,8 @@ pub(super) enum Action {
     Get(Spot, Buffer),
     Update(Spot, Update),
     Batch(Batch),
+    /// The transfer with this token, which its link has given back.
+    Repeat(u32),
     /// What follows is applied after what came before.
     Fence,
     /// Is complete when all before it is complete at the target.
@@ -126,6 +128,11 @@ pub(super) struct Origin {
 }
 
 impl Origin {
+    /// Queues a transfer again, ahead of the fences that wait for it.
+    pub fn repeat(&mut self, token: u32, ticket: Ticket) {
+        self.queue.insert(usize::from(self.gone != 0), (Action::Repeat(token), ticket));
+    }
+
     fn is_settled(&self) -> bool {
         self.is_drained() && self.is_confirmed()
     }
@@ -170,6 +177,18 @@ impl Origin {
         self.gone += paths.main.send(link, &header, from, self.gone)?;
         self.stores += 1;
         Some(if self.gone == from.len() { Step::Complete } else { Step::Partly })
+    }
+
+    fn get(
+        &mut self,
+        (paths, link): (&mut Paths<'_>, LinkId),
+        from: &Spot,
+        into: &Buffer,
+        ticket: Ticket,
+    ) -> Option<Step> {
+        let header = Packet::Get(from.span(0, into.len())).encode();
+        let send = || paths.main.send(link, &header, &Buffer::EMPTY, 0);
+        self.ask(send, into.clone(), ticket).map(|()| Step::Issued)
     }
 
     fn batch(
@@ -330,7 +349,7 @@ impl Osc {
                 if let Some(loan) = to.loan.filter(|_| fresh && flights.suits_put(from)) {
                     origin.confirm(paths, link, origin.fenced)?;
                     if let Some(step) =
-                        flights.put((paths.rdma(), link, origin), loan, from, ticket)?
+                        flights.put((paths.rdma(), link, origin), loan, (to, from), ticket)?
                     {
                         return Some(step);
                     }
@@ -345,14 +364,24 @@ impl Osc {
                     }
                     if let Some(loan) = from.loan
                         && let Some(step) =
-                            flights.get((paths.rdma(), link, origin), loan, into, ticket)?
+                            flights.get((paths.rdma(), link, origin), loan, (from, into), ticket)?
                     {
                         return Some(step);
                     }
                 }
-                let header = Packet::Get(from.span(0, into.len())).encode();
-                let send = || paths.main.send(link, &header, &Buffer::EMPTY, 0);
-                origin.ask(send, into.clone(), ticket).map(|()| Step::Issued)
+                origin.get((paths, link), from, into, ticket)
+            }
+            Action::Repeat(token) => {
+                let step = match flights.errand(*token) {
+                    (Direction::Put, to, from) => origin.put(paths, link, to, from)?,
+                    (Direction::Get, from, into) => {
+                        origin.get((paths, link), from, into, ticket)?
+                    }
+                };
+                if !matches!(step, Step::Partly) {
+                    flights.forget(origin, *token);
+                }
+                Some(step)
             }
             Action::Update(at, update) => {
                 // The updates of one origin keep their order, whichever route each takes.

@@ -1,5 +1,5 @@
 //! The protocol between two origins and a target, on links whose room, fragments and timing are
-//! random, and whose device finishes its transfers in any order.
+//! random, and whose device finishes its transfers in any order, or gives them back.
 
 use std::collections::VecDeque;
 
@@ -138,6 +138,7 @@ impl Job {
             0 => _ = osc.flush(&mut Paths { main: net, channel: None }),
             1 if !net.errands.is_empty() => {
                 match net.errands.swap_remove(self.random.usize(..net.errands.len())) {
+                    (token, Errand::Copy(..)) if self.random.u8(..3) == 0 => osc.on_returned(token),
                     (token, Errand::Copy(from, to)) => {
                         to.copy_from(&from);
                         osc.on_transferred(token);

@@ -80,6 +80,7 @@ impl Engine {
             spares: Default::default(),
             boards: crate::coll::Boards::new(settings.coll_sm_max_memory),
             stall: Default::default(),
+            failover: Default::default(),
             client: Arc::clone(&client),
             arrivals: 0,
             knows_neighbours: false,

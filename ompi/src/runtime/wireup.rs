@@ -23,7 +23,7 @@ use crate::{Error, Result};
 const SM_KEY: &str = "btl.sm.2";
 const SECOND_KEY: &str = "btl.openib.rdma.1";
 
-fn key(kind: Kind) -> &'static str {
+pub(crate) fn key(kind: Kind) -> &'static str {
     match kind {
         Kind::Openib => "btl.openib.1",
         Kind::Tcp => "btl.tcp.1",
@@ -99,7 +99,7 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     }
     Kind::ALL.into_iter().try_for_each(|kind| publish(client, &mut network, kind, key(kind)))?;
     let wants_second = settings.hw_rdma_channel && network.openib.is_some();
-    let second = wants_second.then(|| open_second(client, settings)).transpose()?;
+    let second = wants_second.then(|| open_second(client, settings, &network)).transpose()?;
     let mut transports = Transports::new(Sm::default(), network);
     let contact = shares_memory.then(|| Contact::open(*job.key())).transpose();
     let contact = contact.map_err(|error| no_memory(job, error))?;
@@ -118,17 +118,23 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     Ok(Opened { transports, second, bell })
 }
 
-fn open_second(client: &Client, settings: &Settings) -> Result<Transports> {
+/// How many verbs endpoints of the job may share a device of this host.
+fn endpoints(job: &Job, settings: &Settings) -> u32 {
+    job.local_ranks().len() as u32 * (1 + u32::from(settings.hw_rdma_channel))
+}
+
+fn open_second(client: &Client, settings: &Settings, main: &Network) -> Result<Transports> {
     let job = client.job();
     let numbering = numbering(client, Kind::Openib);
     // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
     let openib = unsafe {
         Openib::open(settings, *job.key(), peer_id(job.name()), job.hostname(), numbering)
     };
-    let openib = openib.map_err(|(Unusable::Absent(why) | Unusable::Failed(why))| {
+    let mut openib = openib.map_err(|(Unusable::Absent(why) | Unusable::Failed(why))| {
         failure(format_args!("cannot open the second endpoint: {why}; or turn hw_rdma_channel off"))
     })?;
-    let mut network = Network::new(Some(openib), None);
+    openib.share_devices(endpoints(job, settings));
+    let mut network = Network::beside(main, openib);
     publish(client, &mut network, Kind::Openib, SECOND_KEY)?;
     Ok(Transports::new(Sm::default(), network))
 }
@@ -164,7 +170,8 @@ fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
     let (me, numbering) = (job.name(), numbering(client, Kind::Openib));
     // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
     match unsafe { Openib::open(settings, *job.key(), peer_id(me), job.hostname(), numbering) } {
-        Ok(openib) => {
+        Ok(mut openib) => {
+            openib.share_devices(endpoints(job, settings));
             if job.local_ranks()[0] == me.rank {
                 openib.warnings().iter().for_each(|warning| eprintln!("Skein MPI: {warning}"));
             }

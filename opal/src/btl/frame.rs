@@ -27,6 +27,9 @@ impl Header {
     /// The bit of a kind which says that the peer must see the frame even if it is not polling.
     pub const URGENT: u8 = 0x40;
 
+    /// The kind that the transports keep for their own notes. No protocol above uses it.
+    pub(super) const NOTE: u8 = 0x3f;
+
     /// Whether the kind has that bit.
     #[inline(always)]
     pub fn is_urgent(&self) -> bool {

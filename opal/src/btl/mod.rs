@@ -192,9 +192,9 @@ impl Transports {
         match self.route(link) {
             Route::Sm(_) => "sm",
             Route::Loopback(_) => "self",
-            Route::Network(network) => match network.tcp.as_ref().and_then(|tcp| tcp.index(link)) {
-                Some(_) => "tcp",
-                None => "openib",
+            Route::Network(network) => match network.kind(link) {
+                Some(Kind::Tcp) => "tcp",
+                Some(Kind::Openib) | None => "openib",
             },
         }
     }

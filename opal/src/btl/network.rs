@@ -1,9 +1,14 @@
 //! The transports over a network, as one: which of them a link belongs to, and when they are polled.
+//!
+//! Where both are open, a peer has one link, which both may know. It belongs to verbs until that
+//! lets it go, and until then TCP carries only the notes in which the two ends agree on that.
 
 use super::openib::Openib;
 use super::remote::Carrier;
 use super::tcp::Tcp;
-use super::{LinkEvent, LinkId, MESSAGE_OVERHEAD, Sink};
+use super::{Frame, Header, LinkEvent, LinkId, MESSAGE_OVERHEAD, Sink};
+use crate::buffer::Buffer;
+use crate::class::FastMap;
 use crate::net::PeerId;
 
 /// A network that has been silent for this many of its polls is polled less often, if there are
@@ -63,6 +68,36 @@ macro_rules! with_link {
 }
 pub(super) use with_link;
 
+/// Takes what comes over TCP beside verbs, and hands verbs its notes.
+struct Sorter<'a, S> {
+    openib: &'a mut Openib,
+    sink: &'a mut S,
+    uses_tcp: &'a mut bool,
+}
+
+impl<S: Sink> Sink for Sorter<'_, S> {
+    #[inline]
+    fn frame(&mut self, link: LinkId, frame: Frame<'_>) {
+        match frame {
+            Frame::Full(header, bytes) if header.kind == Header::NOTE => {
+                self.openib.hear(link, &header, bytes, self.sink)
+            }
+            _ => {
+                *self.uses_tcp = true;
+                self.sink.frame(link, frame)
+            }
+        }
+    }
+
+    fn place(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
+        (header.kind != Header::NOTE).then(|| self.sink.place(link, header))?
+    }
+
+    fn placed(&mut self, link: LinkId, header: &Header, len: usize) {
+        self.sink.placed(link, header, len);
+    }
+}
+
 /// The transports over a network. The default has none.
 #[derive(Default)]
 pub struct Network {
@@ -70,6 +105,12 @@ pub struct Network {
     pub openib: Option<Box<Openib>>,
     /// TCP, if it is open.
     pub tcp: Option<Box<Tcp>>,
+    /// Beside verbs: the peers that have been given to TCP from the start, and whether it carries
+    /// more than notes.
+    tcp_peers: FastMap<PeerId, ()>,
+    uses_tcp: bool,
+    /// For how many more polls TCP is looked at every time, since a link may be about to move.
+    alert: u32,
     polls: u32,
     /// The polls since there last was traffic.
     quiet: u32,
@@ -81,8 +122,21 @@ pub struct Network {
 
 impl Network {
     /// The network that these make up.
-    pub fn new(openib: Option<Openib>, tcp: Option<Tcp>) -> Self {
+    pub fn new(mut openib: Option<Openib>, mut tcp: Option<Tcp>) -> Self {
+        if let (Some(openib), Some(tcp)) = (&mut openib, &mut tcp) {
+            openib.numbering().agree_with(&mut tcp.numbering);
+            openib.allow_failover(false);
+        }
         Self { openib: openib.map(Box::new), tcp: tcp.map(Box::new), ..Self::default() }
+    }
+
+    /// A second verbs endpoint. If the links of `main` can move to TCP, it reports those of its own
+    /// that are [silent](LinkEvent::Silent), and must [`forsake`](Network::forsake) those that move.
+    pub fn beside(main: &Self, mut openib: Openib) -> Self {
+        if main.tcp.is_some() {
+            openib.allow_failover(true);
+        }
+        Self::new(Some(openib), None)
     }
 
     /// Whether any transport is open.
@@ -102,12 +156,45 @@ impl Network {
 
     /// The link to `peer`, if its address is known.
     pub fn link(&mut self, peer: PeerId) -> Option<LinkId> {
-        Kind::ALL.into_iter().find_map(|kind| with_kind!(self, kind, |it| it.link(peer)).flatten())
+        let over_tcp = || self.tcp.as_ref()?.link(peer);
+        let Some(openib) = &self.openib else { return over_tcp() };
+        // That a rank has called over TCP does not show that it will send there.
+        let is_tcp = || peer.0 != openib.job() || self.tcp_peers.contains_key(&peer);
+        openib.link(peer).or_else(|| is_tcp().then(over_tcp)?)
     }
 
     /// A link to the peer that published `address`, if that transport is open and can reach it.
     pub fn add(&mut self, kind: Kind, peer: PeerId, address: &[u8]) -> Option<LinkId> {
-        with_kind!(self, kind, |carrier| carrier.add(peer, address)).flatten()
+        let link = with_kind!(self, kind, |carrier| carrier.add(peer, address)).flatten()?;
+        if kind == Kind::Tcp && self.openib.is_some() {
+            self.tcp_peers.insert(peer, ());
+            self.uses_tcp = true;
+        }
+        Some(link)
+    }
+
+    /// Tries a [silent](LinkEvent::Silent) peer at its TCP address. If it answers there and stays
+    /// silent on verbs, its link moves.
+    pub fn try_tcp(&mut self, peer: PeerId, address: &[u8]) {
+        let (Some(openib), Some(tcp)) = (&mut self.openib, &mut self.tcp) else { return };
+        let Some(link) = openib.link(peer) else { return };
+        if tcp.add(peer, address).is_some() {
+            self.alert = WARM_POLLS;
+            openib.ask(link);
+            openib.send_notes(tcp);
+        } else {
+            openib.bear_loss_of_tcp(link);
+        }
+    }
+
+    /// Has a link move to TCP, because a second endpoint cannot reach its peer.
+    pub fn give_up_verbs(&mut self, link: LinkId) {
+        self.openib.iter_mut().for_each(|openib| openib.give_up(link));
+    }
+
+    /// Has a second endpoint give up a peer whose main link has moved, and return its transfers.
+    pub fn forsake(&mut self, peer: PeerId) {
+        self.openib.iter_mut().for_each(|openib| openib.forsake(peer));
     }
 
     /// The transport that has a link.
@@ -142,7 +229,7 @@ impl Network {
     /// Whether a poll makes a system call.
     #[inline]
     pub fn polls_sockets(&self) -> bool {
-        self.tcp.as_ref().is_some_and(|tcp| self.openib.is_none() || tcp.has_links())
+        self.tcp.is_some() && (self.openib.is_none() || self.uses_tcp)
     }
 
     /// Has the next poll look at everything.
@@ -177,10 +264,26 @@ impl Network {
         let thorough = std::mem::take(&mut self.thorough) || cold;
         let mut moved = self.openib.as_mut().is_some_and(|openib| openib.poll(thorough, sink));
         // Beside verbs, TCP is usually just the way out that nobody has needed.
-        if (self.polls_sockets() || thorough || self.polls.is_multiple_of(WARM_POLLS))
+        if (self.polls_sockets()
+            || thorough
+            || self.alert != 0
+            || self.polls.is_multiple_of(WARM_POLLS))
             && let Some(tcp) = &mut self.tcp
         {
-            moved |= tcp.poll(thorough, sink);
+            moved |= match &mut self.openib {
+                None => tcp.poll(thorough, sink),
+                Some(openib) => {
+                    let mut sorter = Sorter { openib, sink, uses_tcp: &mut self.uses_tcp };
+                    let stirred = tcp.poll(thorough, &mut sorter);
+                    self.alert = if stirred { WARM_POLLS } else { self.alert.saturating_sub(1) };
+                    stirred
+                }
+            };
+        }
+        if let (Some(openib), Some(tcp)) = (&mut self.openib, &mut self.tcp)
+            && openib.has_notes()
+        {
+            moved |= openib.send_notes(tcp);
         }
         if moved {
             self.quiet = 0;
@@ -191,8 +294,38 @@ impl Network {
     /// The next piece of news of a link. Take them all after each poll.
     #[inline]
     pub fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
-        let event = self.openib.as_mut().and_then(|openib| openib.next_event());
-        event.or_else(|| self.tcp.as_mut()?.next_event())
+        let Some(openib) = &mut self.openib else { return self.tcp.as_mut()?.next_event() };
+        if let Some(event) = openib.next_event() {
+            self.uses_tcp |= matches!(event.1, LinkEvent::Moved(_));
+            return Some(event);
+        }
+        let (link, event) = self.tcp.as_mut()?.next_event()?;
+        self.sort_tcp_event(link, event).map(|event| (link, event))
+    }
+
+    /// The layer above recovers a link on the transport that has it, and counts its epochs. So beside
+    /// verbs, the connections of TCP are joined here.
+    #[cold]
+    fn sort_tcp_event(&mut self, link: LinkId, event: LinkEvent) -> Option<LinkEvent> {
+        let (openib, tcp) = (self.openib.as_mut()?, self.tcp.as_mut()?);
+        let index = tcp.index(link)?;
+        if tcp.peer(index).0.0 != openib.job() {
+            self.uses_tcp = true;
+            return Some(event);
+        }
+        match event {
+            LinkEvent::Connected { epoch, .. } => {
+                let received = tcp.received(index);
+                tcp.signal(index, [epoch, received]);
+            }
+            LinkEvent::Signal([_, number]) if tcp.replay(index, number) => {}
+            LinkEvent::Signal(_) => {
+                return Some(LinkEvent::Failed("it asked for bytes that were never sent".into()));
+            }
+            LinkEvent::Failed(_) if openib.bear_loss_of_tcp(link) => {}
+            other => return Some(other),
+        }
+        Some(LinkEvent::Met)
     }
 
     /// Sends the frames that wait for more to join them.

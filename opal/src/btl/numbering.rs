@@ -1,6 +1,9 @@
 //! How links get their numbers.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use super::{Kind, LinkId};
+use crate::class::FastMap;
 use crate::net::PeerId;
 
 /// In place of the index of a link that a transport does not have.
@@ -10,35 +13,55 @@ const ABSENT: u32 = u32::MAX;
 #[derive(Clone, Debug)]
 pub struct Numbering {
     first: u32,
-    /// The job whose ranks have fixed numbers, if one has, and by rank the index of each link.
-    job: Option<u64>,
+    /// The job whose ranks have fixed numbers, if one has, and its size.
+    job: Option<(u64, u32)>,
+    /// The index of each link, by its [`LinkId::local_index`].
     indices: Vec<u32>,
     /// By index.
     links: Vec<LinkId>,
+    /// Each peer's number, if two transports must agree on it.
+    agreed: Option<Arc<Mutex<FastMap<PeerId, LinkId>>>>,
 }
 
 impl Numbering {
     /// The numbers of the transport of this kind.
     pub fn new(first: LinkId, kind: Kind) -> Self {
-        Self { first: first.0 + kind as u32, job: None, indices: Vec::new(), links: Vec::new() }
+        let (indices, links) = Default::default();
+        Self { first: first.0 + kind as u32, job: None, indices, links, agreed: None }
     }
 
     /// The same, but rank `r` of `job` is [`LinkId::local`] of `r`, whichever transport reaches it.
     pub fn by_rank(job: u64, size: u32, kind: Kind) -> Self {
-        let (job, indices) = (Some(job), vec![ABSENT; size as usize]);
-        Self { job, indices, ..Self::new(LinkId::local(size as usize), kind) }
+        Self { job: Some((job, size)), ..Self::new(LinkId::local(size as usize), kind) }
+    }
+
+    /// Has a peer keep, on both transports, the number that the first to meet it gave it.
+    pub(super) fn agree_with(&mut self, other: &mut Self) {
+        other.agreed = Some(Arc::clone(self.agreed.insert(Arc::default())));
     }
 
     /// Numbers the transport's next link.
-    pub(super) fn add(&mut self, PeerId(job, rank): PeerId) {
+    pub(super) fn add(&mut self, peer: PeerId) {
         let index = self.links.len() as u32;
-        self.links.push(match self.indices.get_mut(rank as usize) {
-            Some(slot) if self.job == Some(job) => {
-                *slot = index;
-                LinkId::local(rank as usize)
+        let mut link = match self.job {
+            Some((job, size)) if job == peer.0 && peer.1 < size.into() => {
+                LinkId::local(peer.1 as usize)
             }
             _ => LinkId(self.first + 2 * index),
-        });
+        };
+        if let Some(agreed) = &self.agreed {
+            link =
+                *agreed.lock().unwrap_or_else(PoisonError::into_inner).entry(peer).or_insert(link);
+        }
+        self.indices.resize(self.indices.len().max(link.local_index() + 1), ABSENT);
+        self.indices[link.local_index()] = index;
+        self.links.push(link);
+    }
+
+    /// Leaves a link to the other transport. [`Numbering::link`] still gives its number.
+    #[cfg(any(test, feature = "verbs"))]
+    pub(super) fn disown(&mut self, index: usize) {
+        self.indices[self.links[index].local_index()] = ABSENT;
     }
 
     #[inline(always)]
@@ -49,8 +72,7 @@ impl Numbering {
     /// The inverse of [`Numbering::link`]. For another's link it is too large to be an index.
     #[inline(always)]
     pub(super) fn index(&self, link: LinkId) -> usize {
-        let fixed = self.indices.get(link.local_index()).copied();
-        fixed.unwrap_or(link.0.wrapping_sub(self.first).rotate_right(1)) as usize
+        self.indices.get(link.local_index()).copied().unwrap_or(ABSENT) as usize
     }
 }
 
@@ -69,5 +91,18 @@ mod tests {
                 (0..2).all(|at| own.index(own.link(at)) == at && other.index(own.link(at)) > 2)
             );
         }
+    }
+
+    #[test]
+    fn transports_that_agree_give_a_peer_one_number_whichever_meets_it_first() {
+        let [mut verbs, mut tcp] = Kind::ALL.map(|kind| Numbering::new(LinkId::local(2), kind));
+        verbs.agree_with(&mut tcp);
+        verbs.add(PeerId(7, 0));
+        [1, 0, 2].into_iter().for_each(|rank| tcp.add(PeerId(7, rank)));
+        [1, 3].into_iter().for_each(|rank| verbs.add(PeerId(7, rank)));
+        assert_eq!([verbs.link(0), verbs.link(1)], [tcp.link(1), tcp.link(0)]);
+        assert!(verbs.index(tcp.link(2)) > 3 && tcp.index(verbs.link(2)) > 3);
+        verbs.disown(0);
+        assert!(verbs.index(verbs.link(0)) > 3 && tcp.index(verbs.link(0)) == 1);
     }
 }

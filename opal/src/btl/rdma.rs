@@ -68,8 +68,8 @@ pub trait Rdma {
     /// Ends a loan.
     fn withdraw(&mut self, number: u32);
 
-    /// Starts to move all of a contiguous buffer, and goes on through failures of the link. False
-    /// if the memory cannot be registered.
+    /// Starts to move all of a contiguous buffer, and goes on through failures of the link, unless
+    /// that moves to another transport. False if the memory cannot be registered.
     fn transfer(
         &mut self,
         link: LinkId,

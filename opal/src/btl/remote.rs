@@ -30,6 +30,15 @@ pub enum LinkEvent {
     /// The atomic operation with this token is over, and this is what the word held. `None` if the
     /// link broke, so that it is not known whether the operation was done.
     Fetched(u32, Option<u64>),
+    /// It has a connection that needs no help, and frames may follow.
+    Met,
+    /// Verbs does not reach the peer. Answer with [`Network::try_tcp`](super::Network::try_tcp).
+    Silent,
+    /// It has left verbs for TCP, with its frames still in order. The end that decided says why.
+    Moved(Option<String>),
+    /// The transfer with this token must be done again with frames, since its link has moved. No
+    /// device will touch its memory any more.
+    Returned(u32),
 }
 
 /// The steps that bring a paused link back.

@@ -87,9 +87,12 @@ super::settings::catalog! {
     btl_openib_apm_lmc | btl_openib_enable_apm_over_lmc: i32 = "0";
     /// Whether another port of the same device serves as an alternate path.
     btl_openib_apm_ports | btl_openib_enable_apm_over_ports: bool = "false";
-    /// Seconds for which a peer may be out of reach on every port before the job ends. 0 means no
-    /// limit.
+    /// Seconds for which a peer may be out of reach on every port before the job ends, unless TCP
+    /// reaches it, which is tried after a tenth of this. 0 means no limit.
     btl_openib_connect_timeout: u32 = "15";
+    /// The most queue pairs that a rank makes on one device; beyond that it closes idle connections.
+    /// 0 divides seven eighths of the device's among the job's ranks on the host.
+    btl_openib_max_queue_pairs: u32 = "0";
     /// The largest message that is sent through shared memory before its receive is posted.
     btl_sm_eager_limit | btl_vader_eager_limit: usize = "64k";
     /// Whether large messages may be copied by the kernel straight from one rank to another.

@@ -21,6 +21,8 @@ pub enum Note {
     Timeline(Vec<String>, Vec<Span>),
     /// Its totals, at its end.
     Profile(Profile),
+    /// One of its links has moved from verbs to TCP. The user is shown the job's first such line.
+    Failover(String),
 }
 
 /// What a rank is doing.

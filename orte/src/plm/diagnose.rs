@@ -36,6 +36,7 @@ pub struct Diagnosis {
     pub desk: Desk,
     inquiry: Inquiry,
     finds_deadlocks: bool,
+    has_shown_failover: bool,
     /// The tools that wait for each survey.
     tools: BTreeMap<u64, UnixStream>,
     last_look: LastLook,
@@ -57,6 +58,7 @@ impl Diagnosis {
             desk: Desk::open(pid),
             inquiry: Inquiry::default(),
             finds_deadlocks: settings.errmgr_detect_deadlock,
+            has_shown_failover: false,
             tools: BTreeMap::new(),
             last_look: LastLook::Pending,
             wants_stacks: options.stack_traces,
@@ -98,6 +100,11 @@ impl Head<'_> {
             Note::Profile(profile) => {
                 if let Some(profiles) = &mut diagnosis.profiles {
                     profiles.add(world, rank, profile);
+                }
+            }
+            Note::Failover(line) => {
+                if !std::mem::replace(&mut diagnosis.has_shown_failover, true) {
+                    self.output.say(&line);
                 }
             }
             Note::Stalled(_) | Note::Reachable(_) => {}

@@ -53,7 +53,7 @@ fn family(name: &str) -> Result<PathBuf> {
     build(&format!("shmem/{name}.c"), "oshcc", if long { &["-O0", "-g0"] } else { &[] })
 }
 
-fn program(name: &str) -> Result<PathBuf> {
+pub fn program(name: &str) -> Result<PathBuf> {
     build(&format!("programs/shmem_{name}.c"), "oshcc", &[])
 }
 

@@ -20,6 +20,11 @@ impl Mtl {
         self.rejoin(wire, link)
     }
 
+    /// `link` has a new connection, which its transport joins. The peer may now need answers.
+    pub fn on_met(&mut self, link: LinkId) {
+        self.machines(link);
+    }
+
     /// The peer's signal has come: to the root the fan-in, and to its child the fan-out.
     pub fn on_signal(
         &mut self,

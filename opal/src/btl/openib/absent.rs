@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Unusable;
 use crate::btl::remote::Carrier;
+use crate::btl::tcp::Tcp;
 use crate::btl::{
     Abilities, Atomic, Direction, FrameKey, Header, LinkEvent, LinkId, Loan, Numbering, Signal,
     Sink,
@@ -50,6 +51,17 @@ impl Openib {
     never! {
         pub fn warnings(&;) -> &[String];
         pub fn watched(&;) -> Arc<OwnedFd>;
+        pub fn share_devices(&mut; u32);
+        pub(in crate::btl) fn job(&;) -> u64;
+        pub(in crate::btl) fn numbering(&mut;) -> &mut Numbering;
+        pub(in crate::btl) fn allow_failover(&mut; bool);
+        pub(in crate::btl) fn give_up(&mut; LinkId);
+        pub(in crate::btl) fn bear_loss_of_tcp(&mut; LinkId) -> bool;
+        pub(in crate::btl) fn ask(&mut; LinkId);
+        pub(in crate::btl) fn hear(&mut; LinkId, &Header, &[u8], &mut dyn Sink);
+        pub(in crate::btl) fn has_notes(&;) -> bool;
+        pub(in crate::btl) fn send_notes(&mut; &mut Tcp) -> bool;
+        pub(in crate::btl) fn forsake(&mut; PeerId);
         pub(in crate::btl) fn rearm(&mut;);
         pub(in crate::btl) fn doze(&mut;);
         pub(in crate::btl) fn abilities(&; LinkId) -> Abilities;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::queues::{self, Needs, Queue};
 use crate::help::{Error, Result};
-use crate::mca::{Settings, integer};
+use crate::mca::{Settings, Source, integer};
 
 bitflags::bitflags! {
     /// What the transport may do. The bits are those of Open MPI's `btl_openib_flags`.
@@ -71,6 +71,8 @@ pub struct Config {
     pub eager_rdma_threshold: u32,
     pub max_eager_rdma: u32,
     pub flags: Flags,
+    /// Whether the user has set `flags`.
+    pub flags_are_set: bool,
     pub ib_timeout: u8,
     pub ib_retry_count: u8,
     pub ib_rnr_retry: u8,
@@ -87,6 +89,7 @@ pub struct Config {
     pub apm_lmc: Option<u8>,
     pub apm_ports: bool,
     pub connect_timeout: Option<Duration>,
+    pub max_queue_pairs: Option<u32>,
 }
 
 /// The largest `max_inline_data`.
@@ -127,6 +130,7 @@ impl Config {
             eager_rdma_threshold: settings.btl_openib_eager_rdma_threshold,
             max_eager_rdma: read!(btl_openib_max_eager_rdma, within(0..=4096)),
             flags: read!(btl_openib_flags, flags),
+            flags_are_set: !matches!(settings.source("btl_openib_flags"), Source::Default),
             ib_timeout: read!(btl_openib_ib_timeout, within(0..=31)),
             ib_retry_count: read!(btl_openib_ib_retry_count, within(0..=7)),
             ib_rnr_retry: read!(btl_openib_ib_rnr_retry, within(0..=7)),
@@ -145,6 +149,7 @@ impl Config {
             connect_timeout: Some(settings.btl_openib_connect_timeout)
                 .filter(|&seconds| seconds > 0)
                 .map(|seconds| Duration::from_secs(seconds.into())),
+            max_queue_pairs: Some(settings.btl_openib_max_queue_pairs).filter(|&most| most > 0),
         };
         if !config.if_include.is_empty() && !config.if_exclude.is_empty() {
             let why = "it cannot be set together with btl_openib_if_include; unset one of them";

@@ -39,6 +39,10 @@ pub(super) enum Control {
         request: u32,
         key: Option<u32>,
     },
+    /// In this epoch the sender has stopped, after so many frames, and wants the connection closed.
+    Close([u64; 2]),
+    /// In this epoch the sender has stopped too, and has all of the peer's frames, so many.
+    Closed([u64; 2]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +96,8 @@ impl Body {
                 Control::Key { request, key } => {
                     (17, key.is_some().into(), [request.into(), key.unwrap_or(0).into()])
                 }
+                Control::Close(words) => (10, 0, words),
+                Control::Closed(words) => (11, 0, words),
             },
         };
         (out[6], out[7]) = (sort, small);
@@ -136,6 +142,8 @@ pub(super) fn decode(bytes: &[u8]) -> Option<(Route, u32, Body, &[u8])> {
             17 => {
                 Control::Key { request: key[0] as u32, key: (small != 0).then_some(key[1] as u32) }
             }
+            10 => Control::Close(key),
+            11 => Control::Closed(key),
             _ => return None,
         }),
     };

@@ -10,6 +10,7 @@ use super::adapter;
 use super::apm::{self, PeerPort, Plan};
 use super::eager_rdma::LONGEST;
 use super::events::Notice;
+use super::eviction::Usage;
 use super::head;
 use super::link::Connection;
 use super::pairs::{Pairs, Posted};
@@ -27,28 +28,22 @@ const MOURNING: Duration = Duration::from_secs(1);
 /// means that the process was stopped, and does not count.
 const TICK: Duration = Duration::from_millis(250);
 
+/// How much slower time passes for a link whose peer has said that it is short of queue pairs. Such a
+/// peer has many callers, and drops some of their datagrams.
+const QUEUED_SLOWDOWN: u32 = 4;
+
 impl Openib {
-    /// Starts to connect a link, unless either end has done so.
+    /// Has a link connect when there is room for it, unless either end has seen to that.
     #[inline]
     pub(super) fn want(&mut self, index: usize) {
-        if !self.links[index].wanted {
-            self.begin(index);
-            let now = Instant::now();
-            self.links[index]
-                .lanes
-                .clone()
-                .for_each(|lane| self.udcm.connect(self.name(lane), now));
+        if !self.budget.is_claimed(index) && self.is_worth_calling(index) {
+            self.budget.wish(index);
+            self.admit();
             self.obey(None);
         }
     }
 
-    fn begin(&mut self, index: usize) {
-        if !std::mem::replace(&mut self.links[index].wanted, true) {
-            self.down.push(index);
-        }
-    }
-
-    fn name(&self, index: usize) -> udcm::Lane {
+    pub(super) fn name(&self, index: usize) -> udcm::Lane {
         let link = &self.links[self.lanes[index].link];
         udcm::Lane { peer: link.peer, number: (index - link.lanes.start) as u8 }
     }
@@ -58,10 +53,22 @@ impl Openib {
     }
 
     /// Carries out the manager's orders. `caller` is the port and the sender of the last datagram.
-    fn obey(&mut self, caller: Option<(usize, Address)>) {
+    pub(super) fn obey(&mut self, caller: Option<(usize, Address)>) {
         while let Some(action) = self.udcm.next_action() {
             match action {
-                Action::Address { peer, address } => _ = self.link_for(peer, &address),
+                Action::Address { peer, address } => {
+                    if let Some(index) = self.link_for(peer, &address) {
+                        self.budget.hear(index);
+                        self.admit();
+                    }
+                }
+                Action::Open { lane } if self.must_wait(lane) => self.udcm.defer(lane),
+                Action::Deferred { lane } => {
+                    if let Some(index) = self.find(lane).map(|index| self.lanes[index].link) {
+                        self.links[index].down_for = Duration::ZERO;
+                        self.links[index].is_queued_at_peer = true;
+                    }
+                }
                 Action::Open { lane } => {
                     let ours = self.find(lane).and_then(|index| self.open_lane(index));
                     self.udcm.opened(lane, ours, Instant::now());
@@ -97,6 +104,10 @@ impl Openib {
         self.set_timer(None);
     }
 
+    fn must_wait(&self, lane: udcm::Lane) -> bool {
+        self.indices.get(&lane.peer).is_some_and(|&index| !self.budget.is_held(index))
+    }
+
     fn note(&mut self, index: usize, trouble: impl Display) {
         let lane = &self.lanes[index];
         let (link, port) = (&mut self.links[lane.link], &self.rails[lane.rail].name);
@@ -106,7 +117,12 @@ impl Openib {
 
     fn open_lane(&mut self, index: usize) -> Option<Vec<u8>> {
         self.tear_down(index);
-        self.begin(self.lanes[index].link);
+        if !self
+            .budget
+            .has_room_beside(self.graves.iter().map(|it| it.1.pairs.all().count() as u32).sum())
+        {
+            return None;
+        }
         let lane = &mut self.lanes[index];
         let (adapter, port) = (&mut self.adapters[lane.adapter], &self.rails[lane.rail].port);
         if adapter.dead {
@@ -171,7 +187,13 @@ impl Openib {
             name.peer.1,
             self.rails[lane.rail].name
         );
-        self.choose_lane(lane.link);
+        let (index, link) = (lane.link, &mut self.links[lane.link]);
+        if link.current.is_none() {
+            link.usage = Usage::new(link.activity(), Instant::now());
+            link.is_queued_at_peer = false;
+        }
+        self.reassure(index);
+        self.choose_lane(index);
     }
 
     fn choose_lane(&mut self, index: usize) {
@@ -185,10 +207,31 @@ impl Openib {
         self.list(index);
     }
 
-    /// Ends a lane's connection, and takes back all that it had not finished.
     fn tear_down(&mut self, index: usize) {
+        if let Some(connection) = self.end_connection(index) {
+            self.bury(connection);
+        }
+    }
+
+    pub(super) fn bury(&mut self, connection: Connection) {
+        self.graves.push_back((Instant::now() + MOURNING, connection));
+    }
+
+    /// Ends all of a link's connections and attempts, and gives up its claim on queue pairs.
+    pub(super) fn disconnect(&mut self, index: usize) -> Vec<Connection> {
+        self.budget.release(index);
+        let lanes = self.links[index].lanes.clone();
+        let end = |lane| {
+            self.udcm.abandon(self.name(lane));
+            self.end_connection(lane)
+        };
+        lanes.filter_map(end).collect()
+    }
+
+    /// Ends a lane's connection, and takes back all that it had not finished.
+    fn end_connection(&mut self, index: usize) -> Option<Connection> {
         let lane = &mut self.lanes[index];
-        let Some(mut connection) = lane.connection.take() else { return };
+        let mut connection = lane.connection.take()?;
         let (link, adapter) = (lane.link, lane.adapter);
         connection.listings =
             connection.pairs.all().map(|pair| self.watcher.ignore(pair)).collect();
@@ -224,13 +267,23 @@ impl Openib {
             self.links[link].controls.clear();
             self.choose_lane(link);
         }
-        self.graves.push_back((Instant::now() + MOURNING, connection));
+        Some(connection)
     }
 
     #[cold]
     pub(super) fn fail_lane(&mut self, index: usize, why: impl Display) {
         self.note(index, why);
+        let (link, was_up) = (self.lanes[index].link, self.lanes[index].up().is_some());
+        let was_open = self.links[link].departures.is_open();
         self.tear_down(index);
+        // Datagrams may pass where the frames do not, as when a switch drops long packets.
+        let it = &self.links[link];
+        if was_up && (!was_open || !it.departures.unsent.is_empty() || !it.transfers.is_empty()) {
+            let activity = it.activity();
+            if self.lanes[index].failed_at.replace(activity) == Some(activity) {
+                self.despair(link);
+            }
+        }
         match self.adapters[self.lanes[index].adapter].dead {
             true => self.udcm.abandon(self.name(index)),
             false => self.udcm.connect(self.name(index), Instant::now()),
@@ -260,7 +313,10 @@ impl Openib {
     }
 
     pub(super) fn lose_adapter(&mut self, adapter: usize) {
+        let queues = self.adapters[adapter].completion_queues();
         if !std::mem::replace(&mut self.adapters[adapter].dead, true) {
+            self.dying.push((adapter, queues));
+            self.is_troubled = true;
             self.unwatch(adapter);
             self.fail_lanes("the device has failed", |all, index, _| {
                 all.lanes[index].adapter == adapter
@@ -303,12 +359,16 @@ impl Openib {
                 });
             }
             for (from, datagram) in datagrams {
-                self.udcm.receive(&datagram, now, |peer| peer.0 == self.me.0);
+                let has_left = |&index: &usize| self.links[index].failover.has_stopped();
+                self.udcm.receive(&datagram, now, |peer| {
+                    peer.0 == self.me.0 && !self.indices.get(&peer).is_some_and(has_left)
+                });
                 self.obey(Some((rail, from)));
             }
         }
         while self.graves.pop_front_if(|(due, _)| *due <= now && !self.lagging).is_some() {}
         self.count_down(now);
+        self.evict(now);
         self.udcm.tick(now);
         self.due = None;
         let _ = self.timer.unset();
@@ -319,33 +379,71 @@ impl Openib {
         let passed = (now - std::mem::replace(&mut self.counted, now)).min(2 * TICK);
         self.down.sort_unstable();
         self.down.dedup();
-        self.down.retain(|&index| {
+        for index in std::mem::take(&mut self.down) {
             let link = &mut self.links[index];
-            link.down_for += passed;
-            let Some(limit) = self.config.connect_timeout.filter(|limit| link.down_for > *limit)
-            else {
-                return link.current.is_none();
-            };
-            let ports = link.lanes.clone().map(|lane| &*self.rails[self.lanes[lane].rail].name);
-            let why = format!(
-                "no verbs connection from {} for {} s ({}); check the ports, the cables and the \
-                 subnet manager, or leave openib out of the btl list",
-                ports.collect::<Vec<_>>().join(" or "),
-                limit.as_secs(),
-                link.trouble.as_deref().unwrap_or("no answer")
-            );
-            let failed = link.current.is_none().then_some(LinkEvent::Failed(why));
-            self.events.extend(failed.map(|event| (self.numbering.link(index), event)));
-            false
-        });
+            if link.current.is_some() || !self.budget.is_held(index) {
+                continue;
+            }
+            let ticks = link.down_for.div_duration_f32(TICK) as u32;
+            link.down_for += passed / if link.is_queued_at_peer { QUEUED_SLOWDOWN } else { 1 };
+            let has_ticked = link.down_for.div_duration_f32(TICK) as u32 != ticks;
+            // TCP began later, and has a timeout of its own.
+            let spans = if link.failover.is_asking() { 2 } else { 1 };
+            let limit = self.config.connect_timeout.map(|limit| spans * limit);
+            let limit = limit.filter(|limit| link.down_for > *limit);
+            let will_move = self.weigh(index);
+            if let Some(limit) = limit.filter(|_| !will_move) {
+                self.report_loss(index, limit);
+                continue;
+            }
+            self.down.push(index);
+            // The peer may have refused a call that crossed its closing of the last connection.
+            for lane in self.links[index].lanes.clone() {
+                if has_ticked && !self.adapters[self.lanes[lane].adapter].dead {
+                    self.udcm.connect_if_resting(self.name(lane), now);
+                }
+            }
+        }
+    }
+
+    fn ports(&self, index: usize) -> String {
+        let ports =
+            self.links[index].lanes.clone().map(|it| &*self.rails[self.lanes[it].rail].name);
+        let mut ports = ports.collect::<Vec<_>>();
+        ports.dedup();
+        ports.join(" or ")
+    }
+
+    /// The last thing that went wrong on a link, with the port.
+    pub(super) fn describe_trouble(&self, index: usize) -> String {
+        let trouble = self.links[index].trouble.clone();
+        trouble.unwrap_or_else(|| format!("{}: no answer", self.ports(index)))
+    }
+
+    fn report_loss(&mut self, index: usize, limit: Duration) {
+        let why = format!(
+            "no verbs connection from {} for {} s ({}); check the ports, the cables and the \
+             subnet manager, or {}",
+            self.ports(index),
+            limit.as_secs(),
+            self.links[index].trouble.as_deref().unwrap_or("no answer"),
+            match self.fallback {
+                Some(_) => "whether that rank is stopped, since TCP has not reached it either",
+                None => "leave openib out of the btl list",
+            }
+        );
+        self.events.push_back((self.numbering.link(index), LinkEvent::Failed(why)));
     }
 
     /// Makes sure that the descriptor is readable by the time that anything is due.
-    fn set_timer(&mut self, also: Option<Instant>) {
+    pub(super) fn set_timer(&mut self, also: Option<Instant>) {
         let now = Instant::now();
         let tick = (!self.down.is_empty()).then_some(now + TICK);
         let grave = self.graves.front().map(|(due, _)| *due);
-        let due = [self.udcm.deadline(), tick, grave, also].into_iter().flatten().min();
+        let due = [self.udcm.deadline(), tick, grave, self.eviction_deadline(), also]
+            .into_iter()
+            .flatten()
+            .min();
         if let Some(due) = due.filter(|due| self.due.is_none_or(|set| *due < set)) {
             self.due = Some(due);
             let wait = due.saturating_duration_since(now).max(Duration::from_nanos(1));

@@ -7,6 +7,8 @@ use std::time::Duration;
 use super::address::Address;
 use super::eager_rdma::{Inward, Outward};
 use super::events::Listing;
+use super::eviction::Usage;
+use super::failover::Failover;
 use super::head::{Control, Route};
 use super::loans::KeyExchange;
 use super::pairs::Pairs;
@@ -31,9 +33,13 @@ pub(super) struct Link {
     pub transfers: VecDeque<usize>,
     pub last_lane: usize,
     pub keys: KeyExchange,
-    /// Whether either end has asked for a connection.
-    pub wanted: bool,
-    /// For how long it has been wanted with no lane up, and the last thing that went wrong.
+    /// How many chunks and atomic operations have completed.
+    pub completed: u64,
+    pub usage: Usage,
+    pub failover: Failover,
+    /// Whether the peer has answered our call with word that it is short of queue pairs.
+    pub is_queued_at_peer: bool,
+    /// For how long it has been connecting with no lane up, and the last thing that went wrong.
     pub down_for: Duration,
     pub trouble: Option<String>,
     /// Whether it is in the list of those with something to do.
@@ -50,6 +56,8 @@ pub(super) struct Lane {
     /// Counts its connections, so that what is left of an old one can be told apart.
     pub generation: u8,
     pub connection: Option<Connection>,
+    /// The link's activity when a connection of this lane last failed with work to do.
+    pub failed_at: Option<u64>,
 }
 
 pub(super) struct Connection {
@@ -63,6 +71,13 @@ pub(super) struct Connection {
     pub outward: Option<Outward>,
     /// The frames that have come by send since the ring was last open.
     pub heard: u32,
+}
+
+impl Link {
+    /// A number that grows whenever the link gets anything done.
+    pub fn activity(&self) -> u64 {
+        self.arrivals.count + self.departures.count + self.completed
+    }
 }
 
 impl Lane {

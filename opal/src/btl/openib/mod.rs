@@ -3,6 +3,7 @@
 //! A *link* to a peer has a *lane* for each pair of ports, which `udcm` connects on first use.
 //! Frames take the best lane that is up; `transfers` are striped over its equals. A frame is kept in
 //! its slot until the device says that it has arrived, so that a lane which fails costs only a replay.
+//! `eviction` closes idle links when queue pairs are short, and `failover` moves a link to TCP.
 //!
 //! A frame's path is `transport`, `send`, `pairs`, and at the other end `receive`.
 
@@ -20,9 +21,15 @@ mod address;
 #[cfg(feature = "verbs")]
 pub mod apm;
 #[cfg(feature = "verbs")]
+mod budget;
+#[cfg(feature = "verbs")]
 mod eager_rdma;
 #[cfg(feature = "verbs")]
 pub mod events;
+#[cfg(feature = "verbs")]
+mod eviction;
+#[cfg(feature = "verbs")]
+mod failover;
 #[cfg(all(test, feature = "verbs"))]
 mod hardware_tests;
 #[cfg(feature = "verbs")]

@@ -122,6 +122,11 @@ fn most_frames(queue: &Queue) -> u32 {
 }
 
 impl Pairs {
+    /// How many a connection has on this device.
+    pub fn count(adapter: &Adapter) -> u32 {
+        if adapter.xrc.is_some() { 2 } else { adapter.queues.len() as u32 }
+    }
+
     /// Makes them, in the state INIT and with their own receives posted.
     pub fn new(adapter: &mut Adapter, port: u8, pkey_index: u16, token: u32) -> io::Result<Self> {
         let mut pairs = Self {
@@ -251,6 +256,11 @@ impl Pairs {
 
     pub fn has_room_for_control(&self) -> bool {
         self.controls < MOST_CONTROLS
+    }
+
+    /// Whether anything is under way that a replay of frames would not make up for.
+    pub fn awaits_answer(&self) -> bool {
+        self.controls + self.rdma != 0
     }
 
     pub fn has_room_for_rdma(&self) -> bool {

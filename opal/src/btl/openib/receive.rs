@@ -13,6 +13,9 @@ use crate::verbs::{Completion, Remote};
 
 const BATCH: usize = 32;
 
+/// The most batches that a drain takes from a queue which other peers keep filling.
+const LONGEST_DRAIN: usize = 1 << 12;
+
 /// The parts of the transport that a frame can change.
 struct Reception<'a, S> {
     lanes: &'a mut [Lane],
@@ -89,6 +92,8 @@ impl<S: Sink> Reception<'_, S> {
                 link.keys.heard.push_back((Lane::index_of(route.token), control));
             }
             (Control::Plea, _) => link.departures.on_plea(),
+            (Control::Close(words), _) => link.departures.on_close(words),
+            (Control::Closed(words), _) => link.departures.on_closed(words),
             (Control::Signal(signal), _) => self.events.push_back((id, LinkEvent::Signal(signal))),
         }
         Some(Received { link: index, is_control: true, stirred: true })
@@ -152,6 +157,40 @@ impl Openib {
             self.adapters[adapter].refill();
         }
         any
+    }
+
+    /// Takes all that the devices have received so far.
+    #[cold]
+    pub(super) fn drain(&mut self, sink: &mut impl Sink) {
+        self.salvage(sink);
+        for adapter in 0..self.adapters.len() {
+            self.drain_queues(adapter, self.adapters[adapter].completion_queues(), sink);
+            if !self.adapters[adapter].dead {
+                self.adapters[adapter].refill();
+            }
+        }
+    }
+
+    /// Takes the frames that devices received before they died, which their senders have forgotten.
+    /// Their word on our own posts counts for nothing, since those connections have been ended.
+    #[cold]
+    pub(super) fn salvage(&mut self, sink: &mut impl Sink) {
+        while let Some((adapter, queues)) = self.dying.pop() {
+            self.drain_queues(adapter, queues, sink);
+        }
+    }
+
+    fn drain_queues(&mut self, adapter: usize, queues: usize, sink: &mut impl Sink) {
+        let mut batch = [Completion::default(); BATCH];
+        for queue in 0..queues {
+            for _ in 0..LONGEST_DRAIN {
+                let count = self.adapters[adapter].poll(queue, &mut batch).unwrap_or(0);
+                batch[..count].iter().for_each(|done| self.complete(adapter, done, sink));
+                if count < BATCH {
+                    break;
+                }
+            }
+        }
     }
 
     #[inline]
@@ -228,9 +267,11 @@ impl Openib {
             Posted::Frame { slot, .. } | Posted::Control(slot) => adapter.slots.give_back(slot),
             Posted::Chunk { transfer, range } => {
                 adapter.chunks_free += 1;
+                self.links[link].completed += 1;
                 self.on_chunk(link, transfer, range.len());
             }
             Posted::Atomic { token, mut slot } => {
+                self.links[link].completed += 1;
                 let old = adapter.fetched(&mut slot);
                 adapter.slots.give_back(slot);
                 self.events

@@ -100,12 +100,15 @@ impl Openib {
         let controlled =
             self.links[index].lanes.clone().filter(|&lane| !self.pump_lane(lane)).count();
         let done = self.pump_recovery(index) & self.pump_transfers(index);
-        if controlled != 0 || !done {
+        if controlled != 0 || !done || self.links[index].departures.is_closing() {
             self.list(index);
         }
     }
 
     pub(super) fn pump_lane(&mut self, index: usize) -> bool {
+        if self.links[self.lanes[index].link].departures.has_confirmed() {
+            return true;
+        }
         self.offer_ring(index);
         while let Some(control) = self.lanes[index].up().and_then(|it| it.controls.pop_front()) {
             if !self.post_control(index, control) {

@@ -1,5 +1,5 @@
-//! The order of a link's frames, which several queue pairs and a ring carry side by side, and the
-//! pause in which they are replayed. It owns no queue pair or clock.
+//! The order of a link's frames, which several queue pairs and a ring carry side by side, the
+//! pause in which they are replayed, and the closing of a connection. It owns no queue pair or clock.
 
 use std::collections::BTreeMap;
 
@@ -47,6 +47,18 @@ impl Arrivals {
     }
 }
 
+/// How far the two ends are with closing a connection. Each stops and says how many frames it has
+/// sent, and then confirms that it has all of the other's. A recovery calls it off.
+#[derive(Default)]
+struct Closing {
+    stopped: bool,
+    /// How many frames the peer sent before it stopped.
+    theirs: Option<u64>,
+    /// Whether we have confirmed the peer's frames, and whether it has confirmed ours.
+    confirmed: bool,
+    released: bool,
+}
+
 /// The sending side, and its pauses. A lane that is lost may take an alarm or a signal with it, so
 /// each loss starts the recovery again in a new epoch.
 pub(super) struct Departures {
@@ -55,6 +67,9 @@ pub(super) struct Departures {
     paused: bool,
     /// Whether an alarm, or a plea for one, must go out on the next lane that is up.
     alarming: bool,
+    closing: Option<Closing>,
+    /// Whether frames have ever been free to go.
+    pub has_opened: bool,
     /// How many frames have been numbered.
     pub count: u64,
     /// Frames that a lost lane may not have delivered, by number.
@@ -63,7 +78,8 @@ pub(super) struct Departures {
 
 impl Departures {
     pub fn new(leads: bool) -> Self {
-        Self { leads, epoch: 0, paused: true, alarming: leads, count: 0, unsent: BTreeMap::new() }
+        let (closing, has_opened, count, unsent) = Default::default();
+        Self { leads, epoch: 0, paused: true, alarming: leads, closing, has_opened, count, unsent }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -77,7 +93,7 @@ impl Departures {
     }
 
     pub fn lose_lane(&mut self) {
-        (self.paused, self.alarming) = (true, true);
+        (self.paused, self.alarming, self.closing) = (true, true, None);
     }
 
     /// What to say, and to report, now that a lane is up.
@@ -90,7 +106,7 @@ impl Departures {
 
     pub fn on_alarm(&mut self, epoch: u64) -> Option<LinkEvent> {
         (epoch > self.epoch).then(|| {
-            (self.epoch, self.paused) = (epoch, true);
+            (self.epoch, self.paused, self.closing) = (epoch, true, None);
             LinkEvent::Connected { epoch, leads: self.leads }
         })
     }
@@ -102,8 +118,56 @@ impl Departures {
     /// Ends the pause, and forgets the first `number` frames. False if there were not so many.
     pub fn resume(&mut self, number: u64) -> bool {
         self.unsent = self.unsent.split_off(&number);
-        self.paused = false;
+        (self.paused, self.has_opened) = (false, true);
         number <= self.count
+    }
+
+    #[inline(always)]
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    pub fn begin_closing(&mut self) {
+        self.closing.get_or_insert_default();
+    }
+
+    pub fn on_close(&mut self, [epoch, sent]: [u64; 2]) {
+        if epoch == self.epoch {
+            self.closing.get_or_insert_default().theirs = Some(sent);
+        }
+    }
+
+    pub fn on_closed(&mut self, words: [u64; 2]) {
+        let is_current = words == [self.epoch, self.count];
+        self.closing.iter_mut().for_each(|it| it.released |= it.stopped && is_current);
+    }
+
+    /// What to say next in a closing, now that so many frames have been `received`.
+    pub fn close(&mut self, received: u64) -> Option<Control> {
+        let may_stop = self.is_open() && !self.alarming;
+        let closing = self.closing.as_mut()?;
+        if !closing.stopped {
+            (closing.stopped, self.paused) = (may_stop, self.paused || may_stop);
+            return may_stop.then_some(Control::Close([self.epoch, self.count]));
+        }
+        let is_due = !closing.confirmed && closing.theirs == Some(received);
+        closing.confirmed |= is_due;
+        is_due.then_some(Control::Closed([self.epoch, received]))
+    }
+
+    /// Whether the peer may have closed its end, so that nothing more must be posted.
+    pub fn has_confirmed(&self) -> bool {
+        self.closing.as_ref().is_some_and(|it| it.confirmed)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closing.as_ref().is_some_and(|it| it.confirmed && it.released)
+    }
+
+    /// The connection has been closed, and all frames have arrived.
+    pub fn rest(&mut self) {
+        (self.paused, self.alarming, self.closing) = (true, self.leads, None);
+        self.unsent.clear();
     }
 }
 

@@ -1,12 +1,16 @@
 //! The transport at its own interface, between endpoints in one process. Those that take a `Rig`
 //! run on the simulator and on real devices.
 
+mod eviction;
+mod failover;
+
 use std::time::{Duration, Instant};
 
 use super::Openib;
 use crate::btl::remote::Carrier;
 use crate::btl::*;
 use crate::buffer::Buffer;
+use crate::class::FastMap;
 use crate::mca::Settings;
 use crate::net::PeerId;
 use crate::verbs::Verbs;
@@ -36,8 +40,9 @@ pub(super) struct End {
     pub openib: Openib,
     pub frames: Frames,
     sent: u64,
-    /// The epoch, and whether this end leads.
+    /// The latest epoch, and whether this end leads; and the same by link.
     epoch: (u64, bool),
+    epochs: FastMap<usize, (u64, bool)>,
     /// The events that are not the recovery's.
     pub news: Vec<LinkEvent>,
 }
@@ -58,7 +63,8 @@ impl End {
         let (settings, me) = (Settings::load_with(&settings).unwrap(), PeerId(7, rank));
         let numbering = Numbering::new(LinkId::local(1), Kind::Openib);
         let openib = Openib::open_on(verbs, &settings, [9; 16], me, "host", numbering).unwrap();
-        Self { openib, frames: Frames::default(), sent: 0, epoch: (0, false), news: Vec::new() }
+        let (frames, sent, epoch, epochs, news) = Default::default();
+        Self { openib, frames, sent, epoch, epochs, news }
     }
 
     fn meet(&mut self, rank: u64, address: &[u8]) -> LinkId {
@@ -74,12 +80,13 @@ impl End {
             match event {
                 LinkEvent::Connected { epoch, leads } => {
                     self.epoch = (epoch, leads);
+                    self.epochs.insert(index, self.epoch);
                     if !leads {
                         self.openib.signal(index, [epoch, ours]);
                     }
                 }
-                LinkEvent::Signal([epoch, theirs]) if epoch >= self.epoch.0 => {
-                    if self.epoch.1 {
+                LinkEvent::Signal([epoch, theirs]) if epoch >= self.epochs[&index].0 => {
+                    if self.epochs[&index].1 {
                         self.openib.signal(index, [epoch, ours]);
                     }
                     assert!(self.openib.replay(index, theirs));

@@ -22,7 +22,7 @@ const LONGEST_STRIPE: usize = 1 << 20;
 
 pub(super) struct Transfer {
     way: Direction,
-    token: u32,
+    pub token: u32,
     ours: Buffer,
     registrations: Registrations,
     theirs: u64,
@@ -111,7 +111,8 @@ impl Openib {
 
     /// The next lane in turn that has room for a transfer, and is as good as `best`.
     fn lane_for_rdma(&mut self, best: usize, id: usize) -> Option<usize> {
-        let link = self.lanes[best].link;
+        let link =
+            Some(self.lanes[best].link).filter(|&it| !self.links[it].departures.is_closing())?;
         let (lanes, last) = (self.links[link].lanes.clone(), self.links[link].last_lane);
         let suits = |&at: &usize| {
             let lane = &self.lanes[at];
@@ -273,7 +274,8 @@ impl Openib {
         self.want(link);
         // Peers may use different devices of the target. Those are atomic against each other only
         // if the link is coherent.
-        let Some(index) = self.links[link].current else { return false };
+        let is_open = !self.links[link].departures.is_closing();
+        let Some(index) = self.links[link].current.filter(|_| is_open) else { return false };
         let lane = &mut self.lanes[index];
         let device = self.links[link].address.rails[lane.theirs].device;
         let slots = &mut self.adapters[lane.adapter].slots;

@@ -13,8 +13,11 @@ use nix::sys::timerfd::{ClockId, TimerFd, TimerFlags};
 
 use super::adapter::Adapter;
 use super::address::{self, Address};
+use super::budget::Budget;
 use super::config::{Config, Flags};
 use super::events::{self, Events};
+use super::eviction::Usage;
+use super::failover::{Failover, Fallback};
 use super::head::{Body, Control, FULL_HEAD};
 use super::link::{Connection, Lane, Link, MAX_LANES};
 use super::loans::{KeyExchange, Lent};
@@ -80,6 +83,14 @@ pub struct Openib {
     /// The links that have something to post, and those that have no lane up.
     pub(super) busy: VecDeque<usize>,
     pub(super) down: Vec<usize>,
+    pub(super) budget: Budget,
+    pub(super) next_eviction: Instant,
+    /// It is there if links may move to TCP.
+    pub(super) fallback: Option<Fallback>,
+    /// The devices that have died since the last poll, each with its number of completion queues.
+    pub(super) dying: Vec<(usize, usize)>,
+    /// Whether there are such, or links that are to leave verbs.
+    pub(super) is_troubled: bool,
     /// The lanes that have a ring to poll.
     pub(super) ringed: Vec<usize>,
     pub(super) events: VecDeque<(LinkId, LinkEvent)>,
@@ -185,7 +196,7 @@ impl Openib {
         }
         let own = describe(host, &config, &adapters, &rails);
         let largest = adapters[0].queues.last().map_or(0, |queue| queue.size);
-        Ok(Self {
+        let mut openib = Self {
             lanes: Vec::new(),
             graves: VecDeque::new(),
             transfers: Slab::new(),
@@ -197,6 +208,11 @@ impl Openib {
             indices: FastMap::default(),
             busy: VecDeque::new(),
             down: Vec::new(),
+            budget: Budget::default(),
+            next_eviction: Instant::now(),
+            fallback: None,
+            dying: Vec::new(),
+            is_troubled: false,
             ringed: Vec::new(),
             events: VecDeque::new(),
             udcm: Udcm::new(key, me, own.to_bytes()),
@@ -215,7 +231,17 @@ impl Openib {
             fragment: largest.min(config.max_send_size) - FULL_HEAD,
             config,
             warnings,
-        })
+        };
+        openib.share_devices(1);
+        Ok(openib)
+    }
+
+    pub(in crate::btl) fn job(&self) -> u64 {
+        self.me.0
+    }
+
+    pub(in crate::btl) fn numbering(&mut self) -> &mut Numbering {
+        &mut self.numbering
     }
 
     /// What the user should be told once on each host.
@@ -236,7 +262,7 @@ impl Openib {
         }
     }
 
-    /// What a dead device's queues hold cannot be trusted, so this comes before polling them.
+    /// A dead device's word that a post has arrived cannot be trusted, so this comes before polling them.
     #[cold]
     fn shun_dead_devices(&mut self) {
         self.errors = self.watcher.errors();
@@ -274,8 +300,17 @@ impl Openib {
         }
         self.lanes.extend(pairs.into_iter().map(|(rail, theirs)| {
             let adapter = self.rails[rail].adapter;
-            Lane { link: index, rail, adapter, theirs, generation: 0, connection: None }
+            Lane {
+                link: index,
+                rail,
+                adapter,
+                theirs,
+                generation: 0,
+                connection: None,
+                failed_at: None,
+            }
         }));
+        self.budget.add(self.pairs_needed(first..self.lanes.len()));
         self.links.push(Link {
             peer,
             address,
@@ -287,7 +322,10 @@ impl Openib {
             transfers: VecDeque::new(),
             last_lane: 0,
             keys: KeyExchange::default(),
-            wanted: false,
+            completed: 0,
+            usage: Usage::new(0, self.counted),
+            failover: Failover::default(),
+            is_queued_at_peer: false,
             down_for: Duration::ZERO,
             trouble: None,
             listed: false,
@@ -353,8 +391,11 @@ impl Carrier for Openib {
     }
 
     fn connect(&mut self, index: usize) -> bool {
-        self.want(index);
-        self.links[index].departures.is_open()
+        // It may have been closed again, if there is no room for all links at once.
+        if !self.links[index].departures.has_opened {
+            self.want(index);
+        }
+        self.links[index].departures.has_opened
     }
 
     #[inline]
@@ -379,11 +420,20 @@ impl Carrier for Openib {
                 moved = true;
             }
         }
+        if self.is_troubled {
+            (self.is_troubled, moved) = (false, true);
+            self.salvage(sink);
+            self.stop_overdue(sink);
+        }
         for _ in 0..self.busy.len() {
             let Some(index) = self.busy.pop_front() else { break };
             let link = &mut self.links[index];
             link.listed = false;
             receive::deliver_early(link, self.numbering.link(index), sink);
+            // Only here, so that the layer above has had its turn at a link that has just opened.
+            if link.departures.is_closing() {
+                moved |= self.close(index, sink);
+            }
             self.pump(index);
         }
         moved || !self.events.is_empty()

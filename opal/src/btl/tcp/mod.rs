@@ -57,7 +57,7 @@ pub struct Tcp {
     connector: Connector,
     sockets: Arc<Held<Sockets>>,
     reminder: Arc<Reminder>,
-    numbering: Numbering,
+    pub(super) numbering: Numbering,
     links: Vec<Link>,
     indices: FastMap<PeerId, usize>,
     /// The links that have bytes to write at the end of this poll, or at the start of the next.
@@ -281,10 +281,6 @@ impl Tcp {
         if !std::mem::replace(&mut self.links[index].listed, true) {
             self.held.push(index);
         }
-    }
-
-    pub(super) fn has_links(&self) -> bool {
-        !self.links.is_empty()
     }
 
     /// Whether frames wait for more to join them.

@@ -96,6 +96,8 @@ pub struct Counters {
     pub live_regions: u64,
     /// Queue pairs that exist now.
     pub live_pairs: u64,
+    /// The most that have existed at one time.
+    pub most_pairs: u64,
 }
 
 /// A fabric's state. It is never freed, since C structures point to it.

@@ -224,6 +224,7 @@ impl Model {
         self.adapters[adapter].last_pair = number;
         self.pairs.insert(key, Pair::new(shape, vec![id], xrc));
         self.count(adapter, |c| c.live_pairs += 1);
+        self.count(adapter, |c| c.most_pairs = c.most_pairs.max(c.live_pairs));
         Ok((id, number))
     }
 

@@ -5,7 +5,7 @@
 //! | 7, 1 | `SKEINcm`, the version |
 //! | 16, 16 | the sender's and the receiver's name |
 //! | 8, 1 | the attempt, the lane's number |
-//! | 1 | 0 REJECT, 1 CONNECT, 2 COMPLETE, 3 ACK |
+//! | 1 | 0 REJECT, 1 CONNECT, 2 COMPLETE, 3 ACK, 4 WAIT |
 //! | any | REJECT: the reason. CONNECT: two bytes of length, the address, the queue pairs |
 //! | 16 | the code of all that goes before |
 //!
@@ -16,7 +16,7 @@ use super::{MAX_ADDRESS, MAX_QUEUE_PAIRS};
 use crate::net::{PeerId, sign, verify};
 
 const MAGIC: &[u8; 7] = b"SKEINcm";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Message<'a> {
@@ -36,6 +36,7 @@ pub(super) enum Body<'a> {
     },
     Complete,
     Ack,
+    Wait,
     /// A CONNECT of another version.
     Foreign,
 }
@@ -58,6 +59,7 @@ impl<'a> Message<'a> {
             Body::Foreign => bytes.push(1),
             Body::Complete => bytes.push(2),
             Body::Ack => bytes.push(3),
+            Body::Wait => bytes.push(4),
         }
         let code = sign(key, &[&bytes]);
         bytes.extend(code);
@@ -88,6 +90,7 @@ impl<'a> Message<'a> {
             }
             (VERSION, [2]) => Body::Complete,
             (VERSION, [3]) => Body::Ack,
+            (VERSION, [4]) => Body::Wait,
             (_, [1, ..]) => Body::Foreign,
             _ => return None,
         };

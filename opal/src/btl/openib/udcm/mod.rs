@@ -7,7 +7,8 @@
 //!
 //! In an attempt both ends do the same. CONNECT offers the queue pairs, and is repeated until the
 //! other's COMPLETE comes. COMPLETE says that they are ready to receive, and is repeated until its
-//! ACK comes. So frames may arrive from [`Action::Join`] on, before [`Action::Connected`].
+//! ACK comes. So frames may arrive from [`Action::Join`] on, before [`Action::Connected`]. An end
+//! that has no room for queue pairs answers each CONNECT with WAIT, until it has.
 //!
 //! The count lives in this machine. If one end makes a new machine, its peers must do so too.
 
@@ -52,7 +53,7 @@ pub struct Lane {
 pub enum Action {
     /// Note the address in a peer's CONNECT. This comes before any other action that it causes.
     Address { peer: PeerId, address: Vec<u8> },
-    /// Drop the lane's queue pairs, make new ones, and call [`Udcm::opened`].
+    /// Drop the lane's queue pairs, make new ones, and call [`Udcm::opened`]; or [`Udcm::defer`].
     Open { lane: Lane },
     /// Bring the queue pairs to RTS, towards `theirs`, and call [`Udcm::joined`].
     Join { lane: Lane, theirs: Vec<u8> },
@@ -63,6 +64,8 @@ pub enum Action {
     Send { lane: Lane, datagram: Vec<u8> },
     /// Send this back to whoever sent the datagram just received.
     Refuse { datagram: Vec<u8> },
+    /// The peer is there, and will answer when it has room for the lane.
+    Deferred { lane: Lane },
     /// The attempt is over. The lane rests until either end starts another.
     Rejected { lane: Lane, why: String },
 }
@@ -73,6 +76,8 @@ enum Phase {
     Resting,
     Opening,
     OpenFailed,
+    /// The owner has no room for the queue pairs yet.
+    Deferred,
     /// Our CONNECT is out, and theirs has not come.
     Offered,
     Joining,
@@ -134,6 +139,13 @@ impl Udcm {
         self.begin(lane, next);
     }
 
+    /// Starts an attempt, unless the lane has a connection or an attempt.
+    pub fn connect_if_resting(&mut self, lane: Lane, now: Instant) {
+        if self.end(lane).progress.phase == Phase::Resting {
+            self.connect(lane, now);
+        }
+    }
+
     /// Gives up the lane's connection or attempt. It rests until either end starts another.
     pub fn abandon(&mut self, lane: Lane) {
         self.end(lane).progress = Progress::default();
@@ -183,6 +195,24 @@ impl Udcm {
             self.send_connect(lane);
             self.set_timer(lane, Some(now + FIRST_WAIT));
             self.join_if_ready(lane);
+        }
+    }
+
+    /// Answers [`Action::Open`] when there is no room. Until [`Udcm::resume`], each CONNECT of the
+    /// peer's is answered with WAIT.
+    pub fn defer(&mut self, lane: Lane) {
+        if self.take_answer(lane, Phase::Opening) {
+            self.end(lane).progress.phase = Phase::Deferred;
+            self.send(lane, Body::Wait);
+        }
+    }
+
+    /// Asks again for the queue pairs of a lane, if it has been deferred.
+    pub fn resume(&mut self, lane: Lane) {
+        let progress = &mut self.end(lane).progress;
+        if progress.phase == Phase::Deferred {
+            progress.phase = Phase::Opening;
+            self.act(lane, Action::Open { lane });
         }
     }
 
@@ -292,6 +322,7 @@ impl Udcm {
                     self.announce_if_connected(lane);
                 }
             }
+            (Body::Wait, Phase::Offered) => return self.act(lane, Action::Deferred { lane }),
             (Body::Ack, Phase::Joined) => progress.acknowledged = true,
             // Once their CONNECT has come, any other reason is out of date.
             (Body::Reject(reason), phase @ (Phase::Offered | Phase::Joining | Phase::Joined))
@@ -310,6 +341,9 @@ impl Udcm {
     fn hear_connect(&mut self, lane: Lane, attempt: u64, address: &[u8], queue_pairs: &[u8]) {
         let end = self.end(lane);
         let (ours, resting) = (end.attempt, end.progress.phase == Phase::Resting);
+        if end.progress.phase == Phase::Deferred && attempt == ours {
+            return self.send(lane, Body::Wait);
+        }
         // An end that is behind catches up when our CONNECT reaches it.
         if attempt <= end.met || (attempt < ours && !resting) {
             return;

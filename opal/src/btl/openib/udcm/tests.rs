@@ -97,6 +97,7 @@ impl World {
                     self.history.push((1 - side, datagram.clone()));
                     self.flying.push((1 - side, datagram));
                 }
+                Action::Deferred { .. } => unreachable!("no end defers"),
                 Action::Rejected { lane, why } => {
                     self.pairs.remove(&(side, lane.number));
                     self.rejections.push(why);
