@@ -3,7 +3,8 @@
 # Usage: tests/fetch-outside.sh [PACKAGE...]    (default: all)
 set -euo pipefail
 
-packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem lammps fenics cp2k glibc)
+packages=(mpich mpich4 imb netpipe scalapack shmem4py mpi4py h5py-petsc rsmpi nwchem lammps fenics cp2k glibc
+    openmpi4 openmpi5 lmod)
 tests=$(cd "$(dirname "$0")" && pwd)
 pip=(python3 -m pip --quiet --disable-pip-version-check)
 
@@ -113,6 +114,21 @@ fetch_cp2k() {
 fetch_glibc() {
     conda_environment "$1/2.28" sysroot_linux-64=2.28 libgcc
     conda_environment "$1/2.34" sysroot_linux-64=2.34 libgcc
+}
+
+# Debian's Open MPI 4.1, for its mpirun. It runs on the system's libpmix2.
+fetch_openmpi4() {
+    unpack_debs "$1" openmpi-bin openmpi-common libopenmpi3
+}
+
+# Open MPI 5, for its mpirun and its own libpmix.
+fetch_openmpi5() {
+    conda_environment "$1" openmpi=5
+}
+
+# Debian cannot install its Lmod beside Environment Modules.
+fetch_lmod() {
+    conda_environment "$1" lmod
 }
 
 # For the benchmark only: the same programs, built for Open MPI.

@@ -36,6 +36,8 @@ pub mod info;
 pub mod io;
 mod mtl;
 #[doc(hidden)]
+pub mod netcheck;
+#[doc(hidden)]
 pub mod osc;
 mod pt2pt;
 mod request;

@@ -5,7 +5,7 @@
 //! the job (`plm`), decides how it ends (`errmgr`) and merges its output (`iof`). The *host* part
 //! (`odls`) starts one host's processes, reads their output and serves their clients (`wire`).
 //! On other hosts that part runs in a daemon (`orted`), which the head reaches through `oob`.
-//! Under another launcher, a client speaks `pmi` instead, and `odls` serves that protocol to
+//! Under another launcher, a client speaks `pmi` or `pmix` instead, and `odls` serves PMI to
 //! programs that run on another MPI library.
 
 // Whole processes are saved on x86-64 alone, and parts of other modules serve only that.
@@ -17,6 +17,8 @@ pub mod diagnosis;
 #[doc(hidden)]
 pub mod mpirun;
 pub mod name;
+#[doc(hidden)]
+pub mod netcheck;
 #[doc(hidden)]
 pub mod orted;
 #[doc(hidden)]
@@ -31,6 +33,7 @@ mod appfile;
 mod checkpoint;
 mod cli;
 mod crs;
+mod direct;
 mod doors;
 mod errmgr;
 mod info;
@@ -44,6 +47,7 @@ mod odls;
 mod oob;
 mod plm;
 mod pmi;
+mod pmix;
 mod pubsub;
 mod ras;
 mod rmaps;

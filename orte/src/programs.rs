@@ -18,6 +18,7 @@ pub unsafe fn main() -> ExitCode {
         Some("ompi-checkpoint") => checkpoint(),
         Some("ompi-ps") => ps(),
         Some("ompi_info") => info(),
+        Some("skein-check") => crate::netcheck::main(),
         Some("ompi-restart") => crate::restart::tool::main(),
         // SAFETY: the caller's promise.
         Some("opal-restart") => unsafe { crate::restart::rank::main() },

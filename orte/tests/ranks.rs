@@ -116,7 +116,19 @@ fn other_launchers_are_named() {
     says("OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_RANK=1 $SELF rank who", 2, &["Open MPI"]);
     says("PMI_SIZE=4 PMI_RANK=1 $SELF rank who", 2, &["PMI_SIZE=4", "MPICH"]);
     says("SLURM_STEP_NUM_TASKS=4 $SELF rank who", 2, &["srun --mpi=pmi2"]);
-    says("SLURM_STEP_NUM_TASKS=4 PMIX_RANK=1 $SELF rank who", 2, &["PMIx", "srun --mpi=pmi2"]);
+    says("PMIX_RANK=1 $SELF rank who", 2, &["PMIx", "PMIX_NAMESPACE"]);
+    let stale = "SLURM_STEP_NUM_TASKS=4 SLURM_STEP_ID=1 PMIX_RANK=0 PMIX_NAMESPACE=slurm.pmix.9.0";
+    says(&format!("{stale} $SELF rank who"), 2, &["srun without PMI", "srun --mpi=pmix"]);
+    for (library, lack) in
+        [("/absent.so", "/absent.so: cannot open"), ("libc.so.6", "no PMIx_Init")]
+    {
+        let offer = format!("PMIX_RANK=1 PMIX_NAMESPACE=job OMPI_MCA_orte_pmix_library={library}");
+        says(
+            &format!("{offer} $SELF rank who"),
+            2,
+            &["libpmix cannot be loaded", lack, "--mpi=pmi2"],
+        );
+    }
     says("PMI_SIZE=4 PALS_RANKID=1 $SELF rank who", 2, &["Cray", "mpirun"]);
     says("PMI_SIZE=4 PMI_RANK=1 PMI_FD=99 $SELF rank who", 2, &["cannot reach", "PMI_FD=99"]);
     says("PMI_SIZE=4 PMI_RANK=1 PMI_FD=9 $SELF rank who 9> file", 2, &["PMI_FD=9", "non-socket"]);

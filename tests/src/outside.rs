@@ -38,6 +38,12 @@ pub enum Package {
     Cp2k,
     /// Conda environments `2.28` and `2.34`, each with a system root of that glibc.
     Glibc,
+    /// Debian's Open MPI 4.1, unpacked.
+    OpenMpi4,
+    /// A conda environment with Open MPI 5 and its PMIx.
+    OpenMpi5,
+    /// A conda environment with Lmod.
+    Lmod,
 }
 
 impl Package {
@@ -51,6 +57,9 @@ impl Package {
             Package::Fenics => "fenics",
             Package::Cp2k => "cp2k",
             Package::Glibc => "glibc",
+            Package::OpenMpi4 => "openmpi4",
+            Package::OpenMpi5 => "openmpi5",
+            Package::Lmod => "lmod",
             Package::Imb => "imb",
             Package::Netpipe => "netpipe",
             Package::Scalapack => "scalapack",

@@ -205,7 +205,7 @@ fn dist_says_what_it_needs() -> Result<()> {
 fn manual_pages_and_completions_work() -> Result<()> {
     let text = r#"
         for page in skein/share/man/man1/*; do is "$(groff -man -ww -z $page 2>&1)" ''; done
-        for tool in mpirun ompi-ps ompi_info ompi-checkpoint ompi-restart; do
+        for tool in mpirun ompi-ps ompi_info ompi-checkpoint ompi-restart skein-check; do
             MANWIDTH=200 man $tool > page
             flags=$($tool --help$([ $tool != mpirun ] || echo -all) | grep -oE '^  -[-a-zA-Z_]+')
             for flag in $flags; do grep -qF -- $flag page; done

@@ -197,7 +197,9 @@ fn other_hosts_take_verbs_by_default() -> Result<()> {
         export OMPI_MCA_oob_ud_carrier=udp OMPI_MCA_btl_openib_connect_timeout=300
         sending '{BY_VERBS}' mpirun --mca plm_rsh_agent as-host --mca oob ud \
             -n 2 --host node0:2 -x OMPI_MCA_btl_openib_if_include=rxe0 "$1" : \
-            -n 1 --host node1 -x OMPI_MCA_btl_openib_if_include=rxe1 "$1""#
+            -n 1 --host node1 -x OMPI_MCA_btl_openib_if_include=rxe1 "$1"
+        across 1 1 env OMPI_MCA_btl=openib,self skein-check > pairs
+        grep -qE 'verbs rxe0:1/rxe1:1 .* ok$' pairs || cat pairs >&2"#
     );
     script(&text)?.arg(compile("c/p2p_sendrecv.c", Abi::Mpich)?).run()?.passed(3)
 }

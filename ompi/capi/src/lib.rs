@@ -18,6 +18,7 @@ mod entry;
 mod exit;
 mod fork;
 mod library;
+mod netcheck;
 mod objects;
 mod prelude;
 mod raise;

@@ -126,6 +126,10 @@ impl State {
                 ))
             }
             LinkEvent::Failed(_) if self.has_left(link) && !self.mtl.has_sends(link) => return,
+            LinkEvent::Failed(why) if self.lost_peers.is_some() => {
+                let peer = self.name_behind(link);
+                return self.lost_peers.iter_mut().for_each(|it| _ = it.insert(peer, why.clone()));
+            }
             LinkEvent::Failed(why) => {
                 let why = self.explain_loss(link, why);
                 let (own, peer) = (self.describe_self(), self.describe_peer(link));

@@ -86,6 +86,7 @@ impl Engine {
             knows_neighbours: false,
             started_with_sm: settings.btl.allows("sm"),
             unsavable: 0,
+            lost_peers: None,
         };
         state.open_channel(second);
         if settings.mpi_check {
@@ -133,6 +134,11 @@ impl Engine {
         let dpm = std::mem::take(&mut inside.dpm);
         drop(inside);
         drop(dpm);
+        self.leave()
+    }
+
+    /// Closes the transports and leaves the job, without waiting for any rank.
+    pub(crate) fn leave(&self) -> Result<()> {
         drop(self.service.lock().unwrap_or_else(PoisonError::into_inner).take());
         self.enter().channel = None;
         self.enter().transports = Transports::default();

@@ -209,6 +209,11 @@ impl Network {
         with_link!(self, link, |carrier, index| carrier.peer(index))
     }
 
+    /// Our interface, or the ports of our devices, through which a link is connected now.
+    pub fn devices(&mut self, link: LinkId) -> Vec<String> {
+        with_link!(self, link, |carrier, index| carrier.devices(index)).unwrap_or_default()
+    }
+
     /// Each peer, with how much has been sent to it and received from it. Nothing is on its way
     /// over a link whose two ends agree.
     pub fn tallies(&mut self) -> Vec<(PeerId, u64, u64)> {

@@ -86,6 +86,9 @@ pub(super) trait Carrier {
 
     fn peer(&self, index: usize) -> (PeerId, Option<String>);
 
+    /// Our interface, or the ports of our devices, through which a link is connected now.
+    fn devices(&self, index: usize) -> Vec<String>;
+
     /// Starts to connect a link that has not been used, and says whether it is open.
     fn connect(&mut self, index: usize) -> bool;
 

@@ -204,6 +204,12 @@ super::settings::catalog! {
     orte_allowed_exit_without_sync | prte_allowed_exit_without_sync: bool = "false";
     /// Whether a rank that `srun` or MPICH's `mpiexec` started uses PMI-2 without trying PMI-1.
     orte_pmi2: bool = "false";
+    /// The `libpmix.so.2` that a rank loads under a PMIx launcher. By default it is the launcher's
+    /// own if that can be seen, or else the one that the dynamic loader finds.
+    orte_pmix_library: Option<String> = "";
+    /// Seconds for which `MPI_Init` waits for the ranks of other hosts under `srun --mpi=pmix`, or 0
+    /// for no limit. Keep it at Slurm's `PMIxTimeout`, after which those ranks can no longer join.
+    orte_pmix_timeout: u32 = "300";
     /// The allocators to ask: a list of `slurm`, `pbs`, `lsf`, `sge`, `alps`, `loadleveler` and
     /// `cobalt`, or `^slurm` for all but those named. `hostfile` alone asks no scheduler.
     ras: Components = "";

@@ -55,6 +55,13 @@ impl Socket {
         self.stream.peer_addr()
     }
 
+    /// The interface that has the address of this end.
+    pub fn interface(&self) -> Option<String> {
+        let ours = self.stream.local_addr().ok()?.ip().to_canonical();
+        let mut interfaces = super::interfaces::list().ok()?.into_iter();
+        interfaces.find(|it| it.subnet.address == ours).map(|it| it.name)
+    }
+
     /// Ends the connection. Dropping it does not, while a forked child holds it too.
     pub fn shut_down(&self) {
         let _ = self.stream.shutdown(Shutdown::Both);

@@ -13,14 +13,14 @@ const OPEN_MPI: &str = "OMPI_COMM_WORLD_SIZE";
 
 /// Variables that show a launcher. One that may run inside another, or beneath it, comes first.
 const SIGNS: &[(&str, &str)] = &[
-    (OPEN_MPI, "Open MPI's mpirun"),
+    (OPEN_MPI, "Open MPI's mpirun without its PMIX variables"),
     ("MV2_COMM_WORLD_SIZE", "MVAPICH's mpirun_rsh"),
-    ("PMIX_RANK", "a PMIx launcher"),
     ("PALS_RANKID", "a launcher with Cray's PMI"),
     ("ALPS_APP_PE", "aprun, with Cray's PMI"),
     ("PMI_CONTROL_PORT", "a launcher with Cray's PMI"),
     ("PMI_SIZE", "a launcher such as MPICH's mpiexec that left no PMI_FD or PMI_PORT"),
     ("SLURM_STEP_NUM_TASKS", "Slurm's srun without PMI"),
+    ("PMIX_RANK", "a PMIx launcher that left no PMIX_NAMESPACE"),
 ];
 
 /// Whether PMI variables, if any, belong to a launcher further out than the one that started us.
@@ -29,15 +29,22 @@ pub(super) fn hides_pmi() -> bool {
     env::var_os(OPEN_MPI).is_some()
 }
 
+/// Whether a launcher says that this process is the only one of its job.
+pub(super) fn is_alone() -> bool {
+    let sizes: Vec<_> = SIZES.iter().filter_map(|name| env::var(name).ok()).collect();
+    !sizes.is_empty() && sizes.iter().all(|size| size.trim() == "1")
+}
+
 /// Fails if another launcher started this process, unless as the only one of its job.
 pub(super) fn refuse() -> Result<()> {
-    let sizes: Vec<_> = SIZES.iter().filter_map(|name| env::var(name).ok()).collect();
-    let alone = !sizes.is_empty() && sizes.iter().all(|size| size.trim() == "1");
     let mut signs =
         SIGNS.iter().filter_map(|&(name, launcher)| Some((name, env::var(name).ok()?, launcher)));
-    let Some((name, value, launcher)) = signs.next().filter(|_| !alone) else { return Ok(()) };
-    let or_srun =
-        if env::var_os("SLURM_STEP_NUM_TASKS").is_some() { "srun --mpi=pmi2 or " } else { "" };
+    let Some((name, value, launcher)) = signs.next().filter(|_| !is_alone()) else { return Ok(()) };
+    let or_srun = if env::var_os("SLURM_STEP_NUM_TASKS").is_some() {
+        "srun --mpi=pmi2, srun --mpi=pmix or "
+    } else {
+        ""
+    };
     let names: Vec<_> = [name].into_iter().chain(signs.map(|(name, ..)| name)).collect();
     Err(error!(
         "this program uses Skein MPI but was started by {launcher} ({name}={value}), whose ranks \

@@ -9,13 +9,13 @@ use super::link::Link;
 use super::{Job, Launcher, foreign, out_of_turn};
 use crate::name::JobId;
 use crate::nodes::Nodes;
-use crate::wire::{self, Reply, Request, Welcome};
-use crate::{ancestry, error, pmi};
+use crate::wire::{self, Key, Reply, Request, Welcome};
+use crate::{ancestry, direct, error, pmi, pmix};
 
 /// Joins the launcher's job, or makes a new one if there is no launcher. Gives `None` for a process
 /// that descends from a rank, whose inherited variables are not meant for it.
 pub(super) fn find_job(settings: &Settings) -> Result<Option<(Job, Launcher)>> {
-    if let Ok(server) = env::var(wire::SERVER_VARIABLE) {
+    let speaks_pmi = if let Ok(server) = env::var(wire::SERVER_VARIABLE) {
         let link = Link::connect(&server)?;
         // The socket is for programs on other libraries, and a snapshot could not save it.
         pmi::decline_offer_of(ancestry::peer(&link));
@@ -23,18 +23,38 @@ pub(super) fn find_job(settings: &Settings) -> Result<Option<(Job, Launcher)>> {
             return Ok(Some((job, Launcher::Mpirun(link))));
         }
         // The rank may have started another launcher, which has started us.
-        if !pmi::is_offered_by_an_ancestor() {
+        let speaks_pmi = pmi::is_offered_by_an_ancestor();
+        if !speaks_pmi && !pmix::is_offered() {
             return Ok(None);
         }
-    } else if !pmi::is_offered() || foreign::hides_pmi() {
+        speaks_pmi
+    } else {
+        // Hydra passes on the PMIx variables of the `srun` that started its proxies.
+        pmi::is_offered() && !foreign::hides_pmi()
+    };
+    if speaks_pmi {
+        let is_rank = !pmi::descends_from_a_rank();
+        is_rank.then(|| joined(pmi::Session::join(settings)?)).transpose()
+    } else if pmix::is_offered() && !foreign::is_alone() {
+        let is_rank = !pmix::descends_from_a_rank();
+        is_rank.then(|| joined(pmix::Session::join(settings)?)).transpose()
+    } else {
         foreign::refuse()?;
-        return Ok(Some((singleton()?, Launcher::Singleton)));
+        Ok(Some((singleton()?, Launcher::Singleton)))
     }
-    if pmi::descends_from_a_rank() {
-        return Ok(None);
-    }
-    let (session, key, facts) = pmi::Session::join(settings)?;
-    Ok(Some((Job::new(session.rank(), key, facts)?, Launcher::Pmi(session))))
+}
+
+fn joined(
+    (session, key, facts): (impl direct::Session + 'static, Key, Welcome),
+) -> Result<(Job, Launcher)> {
+    Ok((Job::new(session.rank(), key, facts)?, Launcher::Direct(Box::new(session))))
+}
+
+/// Whether `mpirun` has started this process, or another launcher has as one of several.
+pub(crate) fn is_launched() -> bool {
+    let is_offered = pmi::is_offered() || pmix::is_offered();
+    env::var_os(wire::SERVER_VARIABLE).is_some()
+        || !foreign::is_alone() && (is_offered || foreign::refuse().is_err())
 }
 
 /// Joins `mpirun`'s job, unless it answers that this process descends from the rank.

@@ -46,6 +46,7 @@ use opal::sys::life;
 
 pub use self::checkpointer::Checkpointer;
 pub use self::job::Job;
+pub(crate) use self::joining::is_launched;
 use self::link::Link;
 use self::offspring::Spawner;
 pub(crate) use self::resume::resume;
@@ -54,8 +55,8 @@ use self::services::OwnNames;
 pub use self::stop::{Library, Resumed, Stop, Verdict};
 use self::store::Store;
 use crate::diagnosis::note::Note;
+use crate::direct;
 use crate::journal::lease::WATCHED_VARIABLE;
-use crate::pmi;
 use crate::wire::{self, Reply, Request};
 pub use crate::wire::{Brood, INFINITE_UNIVERSE, Spawn, random};
 
@@ -85,12 +86,12 @@ pub struct Client {
 enum Launcher {
     Singleton,
     Mpirun(Link),
-    Pmi(pmi::Session),
+    Direct(Box<dyn direct::Session>),
 }
 
 impl Client {
-    /// Joins the job of the `mpirun` or the PMI launcher that started this process, or makes it a
-    /// job of one rank if none did. Fails if another launcher started it as one of several.
+    /// Joins the job of the `mpirun` or the PMI or PMIx launcher that started this process, or makes
+    /// it a job of one rank if none did. Fails if another launcher started it as one of several.
     /// A process that a rank has started inherits the launcher's variables, but is a job of its own.
     ///
     /// Rank 0 prints what `mpi_show_mca_params` asks for, and without `mpirun` the warnings.
@@ -172,7 +173,7 @@ impl Client {
         drop(store);
         let link = match &self.launcher {
             Launcher::Singleton => return Ok(()),
-            Launcher::Pmi(session) => return session.fence(&values),
+            Launcher::Direct(session) => return session.fence(&values),
             Launcher::Mpirun(link) => link,
         };
         let Reply::Fenced(records) = link.ask(&Request::Fence { values })? else {
@@ -183,14 +184,14 @@ impl Client {
     }
 
     /// The value that `rank` put under `key` before the last fence. Never waits for another rank,
-    /// but in a large job, or under PMI, the first call for a rank may ask the launcher.
+    /// but in a large job, or under another launcher, the first call for a rank may ask the launcher.
     pub fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
         let size = self.job.size();
         if rank >= size {
             return Err(Error::new(format_args!("there is no rank {rank} in a job of {size}")));
         }
         match &self.launcher {
-            Launcher::Pmi(session) if rank != session.rank() => session.get(rank, key),
+            Launcher::Direct(session) if rank != session.rank() => session.get(rank, key),
             Launcher::Mpirun(link) if rank != self.job.name().rank => self.fetch(link, rank, key),
             _ => Ok(self.store().own.get(key).cloned()),
         }
@@ -225,7 +226,7 @@ impl Client {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         match &self.launcher {
             Launcher::Singleton => Ok(()),
-            Launcher::Pmi(session) => session.finalize(),
+            Launcher::Direct(session) => session.finalize(),
             Launcher::Mpirun(link) => match link.ask(&Request::Finalize)? {
                 Reply::Done => Ok(()),
                 _ => Err(out_of_turn()),
@@ -259,7 +260,7 @@ impl Client {
             // In one write, so that the lines of several ranks do not mix.
             let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
         }
-        if let Launcher::Pmi(session) = &self.launcher {
+        if let Launcher::Direct(session) = &self.launcher {
             session.abort(abort_status(code));
         }
         // SAFETY: `_exit` has no precondition. Exit handlers could call back into the library.
@@ -272,7 +273,7 @@ impl Client {
         match &self.launcher {
             Launcher::Singleton => None,
             Launcher::Mpirun(link) => Some(link.as_fd()),
-            Launcher::Pmi(session) => Some(session.as_fd()),
+            Launcher::Direct(session) => Some(session.as_fd()),
         }
     }
 

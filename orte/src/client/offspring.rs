@@ -44,7 +44,7 @@ impl Client {
                 let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
                 link.ask(&Request::Spawn(spawn)).map(drop)
             }
-            Launcher::Singleton | Launcher::Pmi(_) => self.commission(spawn),
+            Launcher::Singleton | Launcher::Direct(_) => self.commission(spawn),
         }
     }
 

@@ -1,5 +1,5 @@
 //! A rank's use of published names. `mpirun` keeps those of its ranks, and any other process its own.
-//! In a job that `srun` or Hydra has started on several hosts, that launcher keeps them too.
+//! In a job that another launcher has started on several hosts, that launcher keeps them too.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -12,7 +12,7 @@ use opal::sys::registry::Held;
 use super::{Client, Launcher};
 use crate::pubsub::{self, Directory, Scope};
 use crate::wire::{Reply, Request, Service};
-use crate::{error, pmi};
+use crate::{direct, error};
 
 /// A directory that the service thread serves.
 pub(super) struct OwnNames {
@@ -71,10 +71,10 @@ impl Client {
     }
 
     /// The launcher, if the job's ranks can find each other's names only through it.
-    fn name_server(&self) -> Option<&pmi::Session> {
+    fn name_server(&self) -> Option<&dyn direct::Session> {
         let spans_hosts = self.job.local_ranks().len() < self.job.size() as usize;
         match &self.launcher {
-            Launcher::Pmi(session) if spans_hosts => Some(session),
+            Launcher::Direct(session) if spans_hosts => Some(&**session),
             _ => None,
         }
     }

@@ -50,6 +50,7 @@ pub fn all() -> Vec<Manual> {
         crate::info::PAGE,
         crate::checkpoint::PAGE,
         crate::restart::PAGE,
+        crate::netcheck::PAGE,
     ];
     launchers
         .into_iter()

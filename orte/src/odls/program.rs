@@ -68,6 +68,13 @@ pub fn prepare(
     if let Some(directory) = &directory {
         set("PWD", directory.into());
     }
+    if !launch.redirect
+        && let Some(list) = program.environment.get(OsStr::new("LD_AUDIT"))
+    {
+        // A module has set it.
+        let others = split_paths(list).filter(|other| !other.ends_with(AUDIT_LIBRARY));
+        set("LD_AUDIT", std::env::join_paths(others).unwrap_or_default());
+    }
     if let Some(prefix) = installed_prefix() {
         let library = prefix.join(AUDIT_LIBRARY);
         if launch.redirect && library.exists() {

@@ -52,9 +52,10 @@ impl Reply {
     }
 }
 
-/// Whether `text` can be a field's value. Servers disagree about escapes, so we use none.
+/// Whether `text` can be a field's value. Servers disagree about escapes, so we use none. It need
+/// not be ASCII, as Flux's job ids are not, but bytes that were not UTF-8 cannot be sent back.
 pub fn is_plain(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_graphic() && !b"=;\\".contains(&byte))
+    !text.contains(|it: char| it.is_control() || it.is_whitespace() || "=;\\\u{fffd}".contains(it))
 }
 
 /// A request, whose values must be [plain](is_plain).

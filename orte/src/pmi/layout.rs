@@ -1,49 +1,9 @@
-//! Which ranks share a node, and whether they have enough CPUs there. Does no I/O.
+//! PMI's text for which ranks share a node. Does no I/O.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::Hash;
-
-use serde::{Deserialize, Serialize};
+use crate::direct::number_nodes;
 
 /// How deep the brackets of a mapping may go.
 const DEPTH_LIMIT: usize = 16;
-
-/// Where a rank finds itself. The launcher has bound it, and we leave that as it is.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Place {
-    pub hostname: String,
-    /// Its CPU set, which is empty if unknown.
-    pub cpus: BTreeSet<usize>,
-    /// How many of them its cgroup lets it use at once.
-    pub usable: usize,
-}
-
-impl Place {
-    pub fn here() -> Self {
-        let cpus = opal::cpus::allowed().into_iter().collect();
-        Self { hostname: crate::hostname(), cpus, usable: opal::cpus::usable() }
-    }
-}
-
-/// Whether some of a node's ranks outnumber the CPUs that they may use.
-pub fn oversubscribed(places: &[Place]) -> bool {
-    let all: BTreeSet<_> = places.iter().flat_map(|place| &place.cpus).copied().collect();
-    let sets: BTreeSet<_> = places.iter().map(|place| &place.cpus).chain([&all]).collect();
-    let confined_to = |set| places.iter().filter(|place| place.cpus.is_subset(set)).count();
-    let has_quota = |place: &&Place| place.usable != place.cpus.len();
-    sets.into_iter().any(|set| !set.is_empty() && confined_to(set) > set.len())
-        || places.iter().filter(has_quota).any(|place| place.usable < places.len())
-}
-
-/// Numbers the nodes from 0 in the order of their first ranks, given a name for each rank's.
-pub fn number_nodes<T: Eq + Hash>(names: impl IntoIterator<Item = T>) -> Vec<u32> {
-    let mut numbers = HashMap::new();
-    let number = |name| {
-        let next = numbers.len() as u32;
-        *numbers.entry(name).or_insert(next)
-    };
-    names.into_iter().map(number).collect()
-}
 
 /// The node of each of `size` ranks, or `None` unless `text` is a whole `PMI_process_mapping`.
 ///
@@ -189,23 +149,5 @@ mod tests {
                 assert!(nodes.len() == size && nodes.iter().all(|&node| (node as usize) < size));
             }
         }
-    }
-
-    #[test]
-    fn a_node_is_oversubscribed_if_any_of_its_ranks_must_share() {
-        let crowded = |ranks: &[(&[usize], usize)]| {
-            let place = |&(cpus, usable): &(&[usize], usize)| Place {
-                hostname: String::new(),
-                cpus: cpus.iter().copied().collect(),
-                usable,
-            };
-            oversubscribed(&ranks.iter().map(place).collect::<Vec<_>>())
-        };
-        assert!(!crowded(&[(&[0], 1), (&[1], 1)]));
-        assert!(!crowded(&[(&[0, 1], 2), (&[0, 1], 2)]));
-        assert!(!crowded(&[(&[], 2000), (&[], 2000)]));
-        assert!(crowded(&[(&[0], 1), (&[0], 1), (&[1, 2, 3], 3)]));
-        assert!(crowded(&[(&[0, 1], 2), (&[1, 2], 2), (&[0, 2], 2), (&[0], 1)]));
-        assert!(crowded(&[(&[0, 1, 2], 1), (&[0, 1, 2], 1)]));
     }
 }

@@ -28,12 +28,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::codec::Version;
-use self::layout::Place;
 pub use self::offer::{
     decline_offer_of, descends_from_a_rank, is_offered, is_offered_by_an_ancestor,
 };
 use self::server::{Identity, Server};
 use self::socket::Socket;
+use crate::direct::{self, Place, Told};
 use crate::error;
 use crate::name::JobId;
 use crate::nodes::Nodes;
@@ -78,97 +78,19 @@ impl Session {
     /// Learns the job's facts. Rank 0's `secrets` become the job's.
     fn meet(&self, secrets: (JobId, Key)) -> Result<(Key, Welcome)> {
         let Server { rank, size, appnum, .. } = self.server;
-        let universe_size = self.server.universe_size()?.unwrap_or(0).max(size);
+        let universe_size = self.server.universe_size()?;
         let mapping = self.server.attribute("PMI_process_mapping")?;
-        let here = Place::here();
-        self.write("place", rank, &here)?;
+        self.write("place", rank, &Place::here())?;
         if rank == 0 {
             self.write("job", 0, &secrets)?;
         }
         self.server.barrier()?;
 
         let (job, key) = self.read("job", 0)?;
-        let place = |rank| self.read::<Place>("place", rank);
-        let nodes = match mapping.and_then(|text| layout::read_mapping(&text, size as usize)) {
-            Some(nodes) => nodes,
-            None => {
-                let names = (0..size).map(|rank| Ok(place(rank)?.hostname));
-                layout::number_nodes(names.collect::<Result<Vec<_>>>()?)
-            }
-        };
-        let neighbours = (0..size).filter(|&other| nodes[other as usize] == nodes[rank as usize]);
-        let places = neighbours.map(place).collect::<Result<Vec<_>>>()?;
-        let oversubscribed = layout::oversubscribed(&places);
-        let (hostname, nodes) = (here.hostname, Nodes::new(&nodes));
-        let (first, parent) = (0, None);
-        Ok((
-            key,
-            Welcome { job, first, parent, appnum, universe_size, hostname, nodes, oversubscribed },
-        ))
-    }
-
-    pub fn rank(&self) -> u32 {
-        self.server.rank
-    }
-
-    /// Publishes `values`, and waits for every rank to do so. The caller keeps other fences out.
-    pub fn fence(&self, values: &Values) -> Result<()> {
-        let mut cache = self.cache();
-        while let Some(&rank) = cache.unfetched.first() {
-            self.fetch(&mut cache, rank)?;
-        }
-        let number = cache.fences + 1;
-        self.write(&number.to_string(), self.rank(), values).map_err(blame)?;
-        drop(cache);
-
-        self.server.barrier().map_err(blame)?;
-        let mut cache = self.cache();
-        cache.fences = number;
-        cache.unfetched = (0..self.server.size).filter(|&rank| rank != self.rank()).collect();
-        Ok(())
-    }
-
-    /// What another rank put under `key` before the last fence.
-    pub fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
-        let mut cache = self.cache();
-        if cache.unfetched.contains(&rank) {
-            self.fetch(&mut cache, rank)?;
-        }
-        Ok(cache.known.get(&(rank, key.into())).cloned())
-    }
-
-    /// Publishes `port` with the launcher, under a [plain](codec::is_plain) name.
-    pub fn publish(&self, name: &str, port: &[u8]) -> Result<()> {
-        let limit = self.server.value_limit;
-        let [piece] = &Vec::from_iter(codec::split(port, limit))[..] else {
-            let most = (limit - 1) / 2;
-            return Err(error!(
-                "port_name is too long for srun or mpiexec, which keep {most} bytes"
-            ));
-        };
-        match self.server.publish(name, piece).map_err(blame)? {
-            true => Ok(()),
-            false => Err(error!("srun or mpiexec refuses the name; start the job with mpirun")),
-        }
-    }
-
-    pub fn unpublish(&self, name: &str) -> Result<()> {
-        self.server.unpublish(name).map_err(blame)
-    }
-
-    /// What any rank has published with the launcher.
-    pub fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let (piece, mut port) = (self.server.lookup(name).map_err(blame)?, Vec::new());
-        Ok(piece.filter(|it| matches!(codec::append(it, &mut port), Ok(false))).map(|_| port))
-    }
-
-    pub fn finalize(&self) -> Result<()> {
-        self.server.finalize().map_err(blame)
-    }
-
-    /// Asks the launcher to end the job, and returns if it does not.
-    pub fn abort(&self, status: u8) {
-        self.server.abort(status);
+        let nodes = mapping.and_then(|text| layout::read_mapping(&text, size as usize));
+        let told =
+            Told { rank, size, appnum, universe_size, nodes: nodes.as_deref().map(Nodes::new) };
+        Ok((key, told.welcome(job, |rank| self.read("place", rank))?))
     }
 
     fn fetch(&self, cache: &mut Cache, rank: u32) -> Result<()> {
@@ -208,6 +130,67 @@ impl Session {
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl direct::Session for Session {
+    fn rank(&self) -> u32 {
+        self.server.rank
+    }
+
+    fn fence(&self, values: &Values) -> Result<()> {
+        let mut cache = self.cache();
+        while let Some(&rank) = cache.unfetched.first() {
+            self.fetch(&mut cache, rank)?;
+        }
+        let number = cache.fences + 1;
+        self.write(&number.to_string(), self.rank(), values).map_err(blame)?;
+        drop(cache);
+
+        self.server.barrier().map_err(blame)?;
+        let mut cache = self.cache();
+        cache.fences = number;
+        cache.unfetched = (0..self.server.size).filter(|&rank| rank != self.rank()).collect();
+        Ok(())
+    }
+
+    fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
+        let mut cache = self.cache();
+        if cache.unfetched.contains(&rank) {
+            self.fetch(&mut cache, rank)?;
+        }
+        Ok(cache.known.get(&(rank, key.into())).cloned())
+    }
+
+    fn publish(&self, name: &str, port: &[u8]) -> Result<()> {
+        let limit = self.server.value_limit;
+        let [piece] = &Vec::from_iter(codec::split(port, limit))[..] else {
+            let most = (limit - 1) / 2;
+            return Err(error!(
+                "port_name is too long for srun or mpiexec, which keep {most} bytes"
+            ));
+        };
+        match self.server.publish(name, piece).map_err(blame)? {
+            true => Ok(()),
+            false => Err(error!("srun or mpiexec refuses the name; start the job with mpirun")),
+        }
+    }
+
+    fn unpublish(&self, name: &str) -> Result<()> {
+        self.server.unpublish(name).map_err(blame)
+    }
+
+    fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let (piece, mut port) = (self.server.lookup(name).map_err(blame)?, Vec::new());
+        Ok(piece.filter(|it| matches!(codec::append(it, &mut port), Ok(false))).map(|_| port))
+    }
+
+    fn finalize(&self) -> Result<()> {
+        self.server.finalize().map_err(blame)
+    }
+
+    fn abort(&self, status: u8) {
+        self.server.abort(status);
     }
 }
 

@@ -1,7 +1,4 @@
 //! The PMI server that a process finds in its environment, and whether that is meant for it.
-//!
-//! A rank's children inherit its variables. So a process that has joined a job keeps a nameless file
-//! open as a mark, and a process that finds the mark in one of its ancestors is not the rank.
 
 use std::env;
 use std::fs::File;
@@ -9,7 +6,6 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::process::parent_id;
 use std::sync::OnceLock;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use opal::sys::registry::Held;
 
 use crate::ancestry;
@@ -64,18 +60,12 @@ pub fn is_offered_by_an_ancestor() -> bool {
 /// Whether a process between this one and the launcher has joined the job.
 pub fn descends_from_a_rank() -> bool {
     let (server, mark) = (inherited().map(|(_, server)| server), mark_name());
-    let has_mark = |pid| {
-        let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
-        let mut files = descriptors.filter_map(|entry| entry.ok()?.path().read_link().ok());
-        files.any(|file| file.to_string_lossy().contains(&mark))
-    };
-    ancestors().take_while(|&pid| Some(pid) != server).any(has_mark)
+    ancestors().take_while(|&pid| Some(pid) != server).any(|pid| ancestry::has_mark(pid, &mark))
 }
 
 /// Marks this process as a rank for as long as the file stays open.
 pub(super) fn mark() -> Option<Held<File>> {
-    let file = memfd_create(mark_name().as_str(), MFdFlags::MFD_CLOEXEC).ok()?;
-    Some(Held::new(File::from(file)))
+    ancestry::mark(&mark_name())
 }
 
 /// The port tells a launcher's ranks from those of a launcher that one of them has started.

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::*;
+use crate::direct::Session as _;
 
 const KEY: Key = [7; 16];
 
@@ -91,6 +92,20 @@ fn either_version_gives_the_job_with_or_without_a_mapping() {
             assert_eq!((facts.nodes, facts.oversubscribed), (Nodes::new(&[0, 1, 1]), true));
             assert_eq!(values, [0, 2].map(|byte| Some(vec![byte, 0, b'\n'])));
         }
+    }
+}
+
+#[test]
+fn a_store_that_flux_has_named_is_asked_for_by_that_name() {
+    for name in ["ƒ2Tq9hXfR", "😄🚀🍉"] {
+        let script = String::from_utf8(script(Version::One, MAPPING)).unwrap();
+        let (near, mut far) = UnixStream::pair().unwrap();
+        far.write_all(script.replace("=space", &format!("={name}")).as_bytes()).unwrap();
+        drop(open(near).unwrap());
+        let requests = BufReader::new(far).lines().map_while(|line| line.ok());
+        let named = Vec::from_iter(requests.filter(|line| line.contains("kvsname=")));
+        assert!(named.len() > 3, "{named:?}");
+        assert!(named.iter().all(|line| line.contains(&format!(" kvsname={name} "))), "{named:?}");
     }
 }
 

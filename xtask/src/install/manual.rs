@@ -8,8 +8,16 @@ use super::VERSION;
 use super::tree::{Mode, Tree};
 use crate::toolchain::Toolchain;
 
-const TOOLS: [&str; 7] =
-    ["mpirun", "mpiexec", "oshrun", "ompi-ps", "ompi_info", "ompi-checkpoint", "ompi-restart"];
+const TOOLS: [&str; 8] = [
+    "mpirun",
+    "mpiexec",
+    "oshrun",
+    "ompi-ps",
+    "ompi_info",
+    "ompi-checkpoint",
+    "ompi-restart",
+    "skein-check",
+];
 
 const WRAPPERS: [&str; 5] = ["mpicc", "mpicxx", "mpifort", "mpicc_abi", "oshcc"];
 

@@ -33,6 +33,7 @@ const LAUNCHER_NAMES: &[&str] = &[
     "ompi-checkpoint",
     "ompi-ps",
     "ompi_info",
+    "skein-check",
 ];
 
 /// How the Rust code is compiled.
@@ -177,6 +178,8 @@ pub fn install_with(toolchain: &Toolchain, prefix: &Path, profile: Profile) -> R
         tree.link(&format!("bin/{name}"), "mpirun")?;
     }
     manual::install(&tree, toolchain)?;
+    let module = fill("modulefile", mpich)?;
+    tree.write(&format!("share/modulefiles/skein-mpi/{VERSION}"), module.as_bytes(), Mode::Data)?;
     let alps = shell::root().join("orte/share/alps-layout.c");
     tree.copy("share/skein/alps-layout.c", &alps, Mode::Data)?;
     let devices = shell::root().join("opal/share/mca-btl-openib-device-params.ini");

@@ -42,6 +42,8 @@ struct State {
     /// Our directory, then the file name of the latest answer.
     path: [u8; PATH_MAX],
     directory_len: usize,
+    /// Whether our `mpirun` has started this process. A module sets LD_AUDIT for all others too.
+    is_rank: bool,
     /// Present until the program's own libraries are loaded.
     budget: Option<Budget>,
 }
@@ -50,7 +52,8 @@ impl State {
     /// # Safety
     /// Only for the hooks, once each: the loader calls them one at a time, under its lock.
     unsafe fn get<'a>() -> &'a mut State {
-        static mut STATE: State = State { path: [0; PATH_MAX], directory_len: 0, budget: None };
+        static mut STATE: State =
+            State { path: [0; PATH_MAX], directory_len: 0, is_rank: false, budget: None };
         let state = &raw mut STATE;
         // SAFETY: the caller holds the only reference.
         unsafe { &mut *state }
@@ -73,6 +76,7 @@ unsafe extern "C" fn start(_count: c_int, arguments: Strings, environment: Strin
     // SAFETY: the loader runs constructors before any hook, on one thread.
     let state = unsafe { State::get() };
     state.budget = Some(Budget::new(arguments, environment));
+    state.is_rank = environment.iter().any(|v| v.to_bytes().starts_with(b"SKEIN_SERVER="));
     if let Some(directory) = environment.iter().find_map(|v| names::own_directory(v.to_bytes()))
         && state.path_with(directory).is_some()
     {
@@ -101,6 +105,7 @@ unsafe extern "C" fn la_objsearch(
     match names::judge(text.to_bytes()) {
         Verdict::Keep => name,
         Verdict::Redirect(file) => state.path_with(file).unwrap_or(name),
+        Verdict::OpenMpi if !state.is_rank => name,
         Verdict::OpenMpi => {
             system::complain(
                 "Skein MPI: this program was built for Open MPI (libmpi.so.40), whose binary \

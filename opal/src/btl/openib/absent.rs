@@ -80,6 +80,7 @@ impl Carrier for Openib {
         fn link(&; PeerId) -> Option<LinkId>;
         fn add(&mut; PeerId, &[u8]) -> Option<LinkId>;
         fn peer(&; usize) -> (PeerId, Option<String>);
+        fn devices(&; usize) -> Vec<String>;
         fn connect(&mut; usize) -> bool;
         fn next_event(&mut;) -> Option<(LinkId, LinkEvent)>;
         fn send_short(&mut; usize, FrameKey, &Buffer) -> bool;

@@ -386,6 +386,13 @@ impl Carrier for Openib {
         self.link_for(peer, address).map(|index| self.numbering.link(index))
     }
 
+    fn devices(&self, index: usize) -> Vec<String> {
+        let lanes = self.lanes[self.links[index].lanes.clone()].iter();
+        let up = lanes.filter(|lane| lane.connection.as_ref().is_some_and(|it| it.up));
+        let rails = std::collections::BTreeSet::from_iter(up.map(|lane| lane.rail));
+        rails.into_iter().map(|rail| self.rails[rail].name.clone()).collect()
+    }
+
     fn peer(&self, index: usize) -> (PeerId, Option<String>) {
         (self.links[index].peer, Some(self.links[index].address.host.clone()))
     }

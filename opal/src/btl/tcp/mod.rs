@@ -341,6 +341,10 @@ impl Carrier for Tcp {
         Some(self.id(index))
     }
 
+    fn devices(&self, index: usize) -> Vec<String> {
+        self.links[index].socket().and_then(|socket| socket.interface()).into_iter().collect()
+    }
+
     fn peer(&self, index: usize) -> (PeerId, Option<String>) {
         let link = &self.links[index];
         (link.peer, link.address.as_ref().map(|(host, _)| host.clone()))

@@ -1,0 +1,307 @@
+//! What two ranks do to measure the route between them. Every byte is verified, and no wait is
+//! without a limit.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use orte::name::Name;
+
+use super::report::{Measures, Outcome};
+use crate::engine::Engine;
+use crate::{Comm, Mpi, Request};
+
+/// How long a message may take between ranks that have met.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The time to connect if the transports have no limit, or a longer one.
+const LONGEST_CONNECT: u32 = 45;
+/// A wait sleeps between its polls once it has lasted this long.
+const SPIN: Duration = Duration::from_millis(100);
+
+/// Round trips go on until there have been so many, or for this time.
+const TRIPS: usize = 1000;
+const TRIPS_TIME: Duration = Duration::from_millis(30);
+const FEWEST_TRIPS: usize = 5;
+
+/// A burst has this many messages. Their lengths grow until it takes long beside the latency.
+const BURST: usize = 4;
+const SHORTEST_BURST: Duration = Duration::from_millis(25);
+const LONGEST_BURST: Duration = Duration::from_millis(400);
+const LENGTHS: [usize; 7] = [1, 61, 1021, 8191, 65_537, 400_009, 2 << 20];
+/// How often the burst of the last length is repeated.
+const REPEATS: usize = 3;
+
+/// The data repeats after a prime number of bytes, so that a piece in the wrong place shows.
+const PERIOD: usize = 65_521;
+
+/// The tags of greetings, of the numbers that steer a pair, and of data.
+const HELLO: u32 = 0;
+const WORD: u32 = 1;
+const DATA: u32 = 2;
+
+/// Why a pair has failed.
+type Fault = String;
+type Pending<'a> = Vec<Request<'a, Vec<u8>>>;
+
+pub struct Prober<'a> {
+    world: Comm<'a>,
+    engine: &'a Engine,
+    pattern: Pattern,
+    /// They are used again and again, so that they are mapped and registered once.
+    buffers: Vec<Vec<u8>>,
+    /// The first wrong data from the present partner. The pair goes on, since that one cannot know.
+    damage: Option<Fault>,
+}
+
+impl<'a> Prober<'a> {
+    pub fn new(mpi: &'a Mpi, engine: &'a Engine) -> Self {
+        engine.enter().lost_peers = Some(Default::default());
+        let (pattern, buffers) = (Pattern::new(), Vec::new());
+        Self { world: mpi.world(), engine, pattern, buffers, damage: None }
+    }
+
+    /// Exchanges a message with all partners at once, so that those out of reach cost the time of
+    /// one. Gives their outcomes.
+    pub fn greet(&self, partners: impl Iterator<Item = u32>) -> BTreeMap<u32, Outcome> {
+        let start = |partner| {
+            let theirs = self.world.irecv(Vec::new(), partner, HELLO)?;
+            Ok(vec![theirs, self.world.isend(Vec::new(), partner, HELLO)?])
+        };
+        let started = Vec::from_iter(partners.map(|partner| (partner, start(partner))));
+        let connect = match self.engine.settings.btl_tcp_connect_timeout {
+            0 => LONGEST_CONNECT,
+            seconds => seconds.min(LONGEST_CONNECT),
+        };
+        let (since, patience) = (Instant::now(), Duration::from_secs(connect.into()) + PATIENCE);
+        let fault = |(partner, pending): (u32, crate::Result<Pending>)| {
+            let met = self.finish(partner, pending, (since, patience), format_args!("a greeting"));
+            Some((partner, Err(met.err()?)))
+        };
+        started.into_iter().filter_map(fault).collect()
+    }
+
+    /// Measures the pair, while `partner` does the same. Each times what it sends.
+    pub fn measure(&mut self, partner: u32) -> Outcome {
+        self.damage = None;
+        let leads = self.world.rank() < partner;
+        let (mut latency, mut bandwidth) = (Duration::ZERO, 0.0);
+        for sends in [leads, !leads] {
+            if sends {
+                latency = self.time_trips(partner)?;
+                bandwidth = self.time_bursts(partner, latency)?;
+            } else {
+                self.answer_trips(partner)?;
+                self.take_bursts(partner)?;
+            }
+        }
+        let ((transport, device), latency) = (self.route(partner)?, latency.as_secs_f64() * 1e6);
+        self.damage.take().map_or(Ok(Measures { transport, device, latency, bandwidth }), Err)
+    }
+
+    /// Half of the median round trip.
+    fn time_trips(&mut self, partner: u32) -> Result<Duration, Fault> {
+        let (start, mut trips) = (Instant::now(), Vec::with_capacity(TRIPS));
+        while trips.len() < FEWEST_TRIPS || trips.len() < TRIPS && start.elapsed() < TRIPS_TIME {
+            let (sent, number) = (Instant::now(), trips.len() + 1);
+            self.say(partner, number)?;
+            if self.hear(partner)? != number {
+                self.damage.get_or_insert("a message of 8 bytes came back with wrong data".into());
+            }
+            trips.push(sent.elapsed());
+        }
+        self.say(partner, 0)?;
+        trips.sort_unstable();
+        Ok(trips[trips.len() / 2] / 2)
+    }
+
+    fn answer_trips(&self, partner: u32) -> Result<(), Fault> {
+        while let number @ 1.. = self.hear(partner)? {
+            self.say(partner, number)?;
+        }
+        Ok(())
+    }
+
+    /// The best rate of the longest bursts, in megabytes a second.
+    fn time_bursts(&mut self, partner: u32, latency: Duration) -> Result<f64, Fault> {
+        let enough = (32 * latency).clamp(SHORTEST_BURST, LONGEST_BURST);
+        let (mut step, mut repeats, mut best) = (0, 0, 0.0_f64);
+        for burst in 0.. {
+            let (len, mut buffers) = (LENGTHS[step], self.take_buffers(LENGTHS[step]));
+            for (index, buffer) in buffers.iter_mut().enumerate() {
+                self.pattern.fill(buffer, seed(self.world.rank(), partner, burst, index));
+            }
+            self.say(partner, len)?;
+            self.hear(partner)?;
+            let start = Instant::now();
+            let sends = buffers.into_iter().map(|it| self.world.isend(it, partner, DATA)).collect();
+            self.buffers = self.finish_burst(partner, sends, len)?;
+            self.hear(partner).map_err(|why| format!("after messages of {len} bytes, {why}"))?;
+            let took = start.elapsed();
+            best = best.max((BURST * len) as f64 / took.as_secs_f64() / 1e6);
+            // A burst that took long may only have been held up, so it is tried again.
+            let is_last = step + 1 == LENGTHS.len() || took >= enough;
+            // A shorter one does not count, since it may have passed a limit on the rate unchecked.
+            (step, repeats, best) =
+                if is_last { (step, repeats + 1, best) } else { (step + 1, 0, 0.0) };
+            if repeats > REPEATS {
+                break;
+            }
+        }
+        self.say(partner, 0).map(|()| best)
+    }
+
+    fn take_bursts(&mut self, partner: u32) -> Result<(), Fault> {
+        for burst in 0.. {
+            let len = match self.hear(partner)? {
+                0 => break,
+                len if LENGTHS.contains(&len) => len,
+                _ => return Err("a message of 8 bytes arrived with wrong data".into()),
+            };
+            let buffers = self.take_buffers(len).into_iter();
+            let receives = buffers.map(|it| self.world.irecv(it, partner, DATA)).collect();
+            // It cannot fail while the receives are posted: a short send waits for nobody.
+            let ready = self.say(partner, len);
+            self.buffers = self.finish_burst(partner, receives, len)?;
+            ready.and_then(|()| self.say(partner, len))?;
+            for (index, buffer) in self.buffers.iter().enumerate() {
+                let seed = seed(partner, self.world.rank(), burst, index);
+                if let Some(at) = self.pattern.first_difference(buffer, seed) {
+                    self.damage.get_or_insert_with(|| {
+                        format!("a message of {len} bytes arrived with wrong data at byte {at}")
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_buffers(&mut self, len: usize) -> Vec<Vec<u8>> {
+        let mut buffers = std::mem::take(&mut self.buffers);
+        buffers.resize_with(BURST, || Vec::with_capacity(LENGTHS[LENGTHS.len() - 1]));
+        for buffer in &mut buffers {
+            buffer.resize(len, 0);
+        }
+        buffers
+    }
+
+    fn say(&self, partner: u32, number: usize) -> Result<(), Fault> {
+        self.finish_word(partner, self.world.isend(number.to_le_bytes().into(), partner, WORD))
+            .map(drop)
+    }
+
+    fn hear(&self, partner: u32) -> Result<usize, Fault> {
+        self.finish_word(partner, self.world.irecv(vec![0; size_of::<usize>()], partner, WORD))
+    }
+
+    fn finish_word(
+        &self,
+        partner: u32,
+        request: crate::Result<Request<'a, Vec<u8>>>,
+    ) -> Result<usize, Fault> {
+        let (pending, limit) = (request.map(|it| vec![it]), (Instant::now(), PATIENCE));
+        let words = self.finish(partner, pending, limit, format_args!("a short message"))?;
+        Ok(usize::from_le_bytes(*words[0].first_chunk().expect("a buffer keeps its length")))
+    }
+
+    fn finish_burst(
+        &self,
+        partner: u32,
+        pending: crate::Result<Pending<'a>>,
+        len: usize,
+    ) -> Result<Vec<Vec<u8>>, Fault> {
+        let what = format_args!("messages of {len} bytes (are the MTUs the same?)");
+        self.finish(partner, pending, (Instant::now(), PATIENCE), what)
+    }
+
+    /// Waits for the requests, and gives their buffers. Those of a pair that fails are never freed,
+    /// since data may yet come.
+    fn finish(
+        &self,
+        partner: u32,
+        pending: crate::Result<Pending<'a>>,
+        (since, patience): (Instant, Duration),
+        what: std::fmt::Arguments<'_>,
+    ) -> Result<Vec<Vec<u8>>, Fault> {
+        let pending = pending.map_err(|error| error.to_string())?;
+        while !pending.iter().all(Request::test) {
+            let waited = since.elapsed();
+            if waited < SPIN {
+                continue;
+            }
+            let late = || format!("waited {} s in vain for {what}", patience.as_secs());
+            if let Some(fault) = self.loss_of(partner).or_else(|| (waited > patience).then(late)) {
+                std::mem::forget(pending);
+                return Err(fault);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let finished = pending.into_iter().map(|request| request.wait().map(|it| it.0));
+        finished.collect::<crate::Result<_>>().map_err(|error| error.to_string())
+    }
+
+    fn name(&self, rank: u32) -> Name {
+        Name { rank, ..self.engine.job().name() }
+    }
+
+    fn loss_of(&self, partner: u32) -> Option<Fault> {
+        self.engine.enter().lost_peers.as_ref()?.get(&self.name(partner)).cloned()
+    }
+
+    /// The transport that carries the pair's messages now, and our interface or ports.
+    fn route(&self, partner: u32) -> Result<(String, String), Fault> {
+        let mut state = self.engine.enter();
+        let link = state.link_to(self.name(partner)).map_err(|error| error.to_string())?;
+        let transport = state.transports.name_of(link).replace("openib", "verbs");
+        Ok((transport, state.transports.network.devices(link).join("+")))
+    }
+}
+
+/// Differs for each message of a pair, so that what an earlier one left in a buffer does not pass.
+fn seed(from: u32, to: u32, burst: usize, index: usize) -> usize {
+    from as usize * 7919 + to as usize * 104_729 + (burst * BURST + index) * 251
+}
+
+/// Bytes that look random, and that a message starts at a place of its own.
+struct Pattern(Vec<u8>);
+
+impl Pattern {
+    fn new() -> Self {
+        let mut state = 0_u64;
+        let next = |_| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 56) as u8
+        };
+        Self(Vec::from_iter((0..PERIOD).map(next)).repeat(2))
+    }
+
+    fn at(&self, seed: usize, len: usize) -> &[u8] {
+        &self.0[seed % PERIOD..][..len]
+    }
+
+    fn fill(&self, buffer: &mut [u8], seed: usize) {
+        buffer.chunks_mut(PERIOD).for_each(|part| part.copy_from_slice(self.at(seed, part.len())));
+    }
+
+    fn first_difference(&self, buffer: &[u8], seed: usize) -> Option<usize> {
+        let is_wrong = |(_, part): &(usize, &[u8])| *part != self.at(seed, part.len());
+        let (index, part) = buffer.chunks(PERIOD).enumerate().find(is_wrong)?;
+        let at = part.iter().zip(self.at(seed, part.len())).position(|(got, due)| got != due)?;
+        Some(index * PERIOD + at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_byte_a_moved_page_and_an_old_message_show() {
+        let (pattern, mut buffer) = (Pattern::new(), vec![0; 400_009]);
+        pattern.fill(&mut buffer, seed(0, 1, 2, 3));
+        assert_eq!(pattern.first_difference(&buffer, seed(0, 1, 2, 3)), None);
+        assert!(pattern.first_difference(&buffer, seed(0, 1, 3, 3)).is_some());
+        buffer[400_008] ^= 1;
+        assert_eq!(pattern.first_difference(&buffer, seed(0, 1, 2, 3)), Some(400_008));
+        buffer.copy_within(..4096, 65_536);
+        assert!(pattern.first_difference(&buffer, seed(0, 1, 2, 3)) < Some(65_540));
+    }
+}
