@@ -34,7 +34,8 @@ pub fn extend(
     for (app, brood) in (0..).zip(broods) {
         let wishes = Wishes::of(brood)?;
         let is_open = |node: usize| {
-            !is_lost(node) && !(wishes.hosts.is_empty() && policy.no_local && hosts[node].node.here)
+            let is_barred = wishes.hosts.is_empty() && policy.no_local && hosts[node].node.here;
+            !is_lost(node) && !is_barred
         };
         let choice = choose(&wishes, allocation, is_open)?;
         let own = wishes.policy.clone().unwrap_or_default();
