@@ -36,6 +36,7 @@ mod crs;
 mod direct;
 mod doors;
 mod errmgr;
+mod host_variables;
 mod info;
 mod inode;
 mod iof;

@@ -81,29 +81,18 @@ pub(super) fn failure(act: &str, name: &Path, error: io::Error) -> Error {
     Error::new(class, format_args!("cannot {act} `{}`: {error}", name.display()))
 }
 
-/// Opens a file without waiting for the other end of a pipe.
-fn open_with(options: &OpenOptions, name: &Path) -> io::Result<fs::File> {
-    match options.clone().custom_flags(libc::O_NONBLOCK).open(name) {
-        // Somebody, such as a file server, holds a lease. The kernel has asked for it back, and
-        // takes it by force if that lasts too long.
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock && name.is_file() => {
-            options.open(name)
-        }
-        outcome => outcome,
-    }
-}
-
 /// Opens a file, for reading too if that is allowed, and says whether it is.
 fn open_file(name: &Path, mode: Mode, permissions: u32) -> io::Result<(fs::File, Metadata, bool)> {
     let mut options = OpenOptions::new();
     options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
     // A patch and sieving need to read.
-    let (file, is_readable) = match open_with(options.mode(permissions).read(true), name) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !mode.read => {
-            (open_with(options.read(false), name)?, false)
-        }
-        file => (file?, true),
-    };
+    let (file, is_readable) =
+        match opal::sys::open::promptly(options.mode(permissions).read(true), name) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !mode.read => {
+                (opal::sys::open::promptly(options.read(false), name)?, false)
+            }
+            file => (file?, true),
+        };
     let about = file.metadata()?;
     Ok((file, about, is_readable))
 }

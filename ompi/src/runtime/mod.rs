@@ -108,6 +108,7 @@ impl Engine {
         }
         engine.enter().meet_parents()?;
         engine.observe(&engine.settings);
+        opal::sys::netns::borrow_from(None);
         engine.offer_whole_snapshots();
         Ok(engine)
     }

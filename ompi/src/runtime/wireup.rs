@@ -11,7 +11,7 @@ use opal::btl::{Abilities, Kind, LinkId, Network, NoAddress, Numbering, Rdma, Tr
 use opal::mca::Settings;
 use opal::net::{self, Connector, PeerId};
 use opal::sys::postbox::Postbox;
-use opal::sys::registry;
+use opal::sys::{descriptors, registry};
 use orte::client::{Checkpointer, Client, Job};
 use orte::name::Name;
 
@@ -109,9 +109,12 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     if job.size() > 1 {
         client.fence().map_err(failure)?;
     }
-    let bell = contact.as_ref().map(Contact::bell);
+    let mut bell = None;
     match contact {
-        Some(contact) => *transports.sm() = connect_sm(client, settings, contact)?,
+        Some(contact) => {
+            *transports.sm() = connect_sm(client, settings, contact)?;
+            bell = transports.sm().bell();
+        }
         None if needs_network => *transports.sm() = Sm::alone().map_err(|e| no_memory(job, e))?,
         None => {}
     }
@@ -144,6 +147,8 @@ pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
     let cannot = |error: &dyn std::fmt::Display| {
         failure(format_args!("cannot open the TCP transport on {}: {error}", job.hostname()))
     };
+    // A connection takes two while it is made, since both ends may dial.
+    descriptors::reserve(2 * u64::from(job.size()));
     let (me, patience) = (peer_id(job.name()), settings.btl_tcp_connect_timeout);
     let network = net::Network::new(settings).map_err(|error| cannot(&error))?;
     let connector = Connector::open(&network, *job.key(), me, Duration::from_secs(patience.into()));

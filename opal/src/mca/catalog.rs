@@ -265,10 +265,13 @@ super::settings::catalog! {
     iof_base_input_limit: usize = "1g";
     /// Seconds between the SIGTERM and the SIGKILL with which `mpirun` ends a rank.
     odls_base_sigkill_timeout: u32 = "1";
+    /// Signals that `mpirun` passes on to the ranks besides the usual ones, or `none` for no signal.
+    ess_base_forward_signals | ess_hnp_forward_signals: Option<String> = "";
     /// How daemons are started on other hosts: `ssh` (or `rsh`), or `slurm`. Unset, it is `slurm`
     /// inside a Slurm allocation.
     plm: Components = "";
-    /// The remote shell and its arguments. Of several, separated by ` : `, the first that is found.
+    /// The remote shell and its arguments. Of several, separated by colons, the first that is found.
+    /// Unset, the agent of PBS, LSF or Grid Engine is tried before these.
     plm_rsh_agent | plm_ssh_agent | orte_rsh_agent: Option<String> = "ssh : rsh";
     /// More arguments for the remote shell.
     plm_rsh_args | plm_ssh_args: Option<String> = "";

@@ -14,6 +14,7 @@ mod network;
 mod noise;
 mod ports;
 mod records;
+mod sealed;
 mod socket;
 mod switchboard;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use contact::Contact;
 pub use mac::{sign, verify};
 pub use network::Network;
 pub use noise::{Cipher, Exchange, Forged};
+pub use sealed::{KeyPair, PublicKey};
 pub use socket::Socket;
 
 /// One end of a connection: a job, and a rank or a daemon's number in it.

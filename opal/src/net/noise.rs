@@ -23,17 +23,20 @@ const REKEY_EVERY: u64 = if cfg!(test) { 50 } else { 1 << 20 };
 #[derive(Debug, PartialEq, Eq)]
 pub struct Forged;
 
+pub(super) fn builder<'a>(protocol: &str) -> Result<Builder<'a>, snow::Error> {
+    let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
+    Ok(Builder::with_resolver(protocol.parse()?, Box::new(resolver)))
+}
+
 /// One end of a key exchange. The caller writes and then reads, and the callee does the opposite.
-pub struct Exchange(Box<HandshakeState>);
+pub struct Exchange(pub(super) Box<HandshakeState>);
 
 impl Exchange {
     /// Both ends must give the same `key` and `context`. The context is not sent.
     pub fn new(key: &[u8; 16], context: &[u8], is_caller: bool) -> Self {
         let key = std::array::from_fn(|at| key[at % key.len()]);
         let build = || {
-            let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
-            let builder = Builder::with_resolver(PROTOCOL.parse()?, Box::new(resolver));
-            let builder = builder.psk(0, &key)?.prologue(context)?;
+            let builder = builder(PROTOCOL)?.psk(0, &key)?.prologue(context)?;
             if is_caller { builder.build_initiator() } else { builder.build_responder() }
         };
         Self(Box::new(build().expect("snow is built with this protocol")))

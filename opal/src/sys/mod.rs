@@ -9,6 +9,7 @@
 pub mod cache;
 pub(crate) mod cma;
 pub mod copy;
+pub mod descriptors;
 pub mod fork;
 pub mod futex;
 pub mod heap;
@@ -17,6 +18,8 @@ pub mod life;
 pub mod maps;
 pub mod membarrier;
 pub mod memfd;
+pub mod netns;
+pub mod open;
 pub mod placed;
 pub mod postbox;
 #[doc(hidden)]

@@ -8,12 +8,14 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{
-    self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
-    UnixAddr, UnixCredentials, sockopt,
+    self, ControlMessage, ControlMessageOwned, MsgFlags, SockType, UnixAddr, UnixCredentials,
+    sockopt,
 };
 use nix::unistd::getuid;
 
+use super::netns::{self, Namespace};
 use super::registry::Held;
 
 /// The secret that the processes of a job share.
@@ -44,10 +46,20 @@ pub struct Postbox {
 impl Postbox {
     /// Opens a box under a new name.
     pub fn open(key: Key) -> io::Result<Self> {
-        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let socket = socket::socket(AddressFamily::Unix, SockType::Datagram, flags, None)?;
+        Ok(Self::open_where(key)?.0)
+    }
+
+    /// The same, with the network namespace in which the name holds.
+    pub(crate) fn open_where(key: Key) -> io::Result<(Self, Namespace)> {
+        let (socket, namespace) = netns::socket(SockType::Datagram)?;
+        fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         socket::setsockopt(&socket, sockopt::PassCred, &true)?;
         socket::bind(socket.as_raw_fd(), &UnixAddr::new_unnamed())?;
+        Ok((Self::adopt(socket, key)?, namespace))
+    }
+
+    /// Takes over the socket of a box that another process has opened.
+    pub(crate) fn adopt(socket: OwnedFd, key: Key) -> io::Result<Self> {
         let bound: UnixAddr = socket::getsockname(socket.as_raw_fd())?;
         let address = bound.as_abstract().and_then(|name| name.try_into().ok());
         let address = address.ok_or_else(|| io::Error::other("the socket got no name"))?;

@@ -298,6 +298,8 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.start_within(&v.text())?;
         "--encrypt" "" "encrypt messages between hosts, which then all go over TCP"
             => o.set("btl_encrypt", "true".into());
+        "--forward-signals" "LIST" "pass these signals on to the ranks too, or none"
+            => o.set("ess_base_forward_signals", v.text());
         "-iface" "NAME" "the network interface for data and control"
             => o.set("btl_tcp_if_include", v.text());
     }

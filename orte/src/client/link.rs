@@ -1,15 +1,15 @@
 //! A rank's connection to `mpirun`: one request, one reply. Knows nothing of what they mean.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::sys::socket::{self, SockType, UnixAddr, getsockopt, sockopt::PeerCredentials};
 use opal::help::{Error, Result};
+use opal::sys::netns;
 
 use crate::wire::{self, Reply, Request};
 
@@ -38,18 +38,28 @@ struct Inbox {
 /// A new connection to the `mpirun` or daemon with this socket.
 pub(super) fn connect(server: &str) -> Result<UnixStream> {
     let connect = || {
-        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(server)?)?;
+        let stream = UnixStream::from(netns::socket(SockType::Stream)?.0);
+        socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(server.as_bytes())?)?;
         if getsockopt(&stream, PeerCredentials)?.uid() != nix::unistd::geteuid().as_raw() {
             return Err(io::Error::other("it belongs to another user"));
         }
         stream.set_write_timeout(Some(PATIENCE))?;
         Ok(stream)
     };
-    connect().map_err(|error| {
+    // From another network namespace the name is not found, but the inherited socket still works.
+    let connected = connect().or_else(|error| match crate::pmi::offered_socket() {
+        Some(lender) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            lender.set_read_timeout(Some(PATIENCE))?;
+            netns::borrow_from(Some(lender));
+            connect().map_err(|_| error)
+        }
+        _ => Err(error),
+    });
+    connected.map_err(|error: io::Error| {
         Error::new(format_args!(
             "cannot reach the mpirun that started this program: {error}; a rank must keep \
-                 mpirun's user and network namespace, and a program that is to run alone must not \
-                 inherit {}",
+                 mpirun's user, and its network namespace or the descriptor PMI_FD, and a program \
+                 that is to run alone must not inherit {}",
             wire::SERVER_VARIABLE
         ))
     })

@@ -3,7 +3,9 @@
 
 use std::convert::Infallible;
 use std::env;
-use std::sync::atomic::Ordering;
+use std::ffi::{CString, c_char};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use opal::help::Result;
 use opal::mca::Settings;
@@ -14,6 +16,8 @@ use super::link::Link;
 use super::store::Store;
 use super::{Client, Launcher, joining};
 use crate::crs::whole::restore;
+use crate::host_variables::Variables;
+use crate::restart::environment;
 use crate::snapc::message::{ATTEMPT_VARIABLE, Order, Report};
 use crate::sstore::Saved;
 use crate::wire::{self, Key, Welcome};
@@ -27,6 +31,8 @@ struct News {
     key: Key,
     facts: Welcome,
     parameters: Vec<(String, String)>,
+    /// What the new launch says of the host and of the scheduler's job.
+    variables: Variables,
 }
 
 /// Makes this process, which `mpirun` has started, the saved one. A refusal ends the job.
@@ -47,7 +53,9 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
         Some((name.strip_prefix("OMPI_MCA_")?.to_owned(), value.to_owned()))
     };
     let parameters = settings.variables().filter_map(parameter).collect();
-    let news = News { server, attempt, key: *job.key(), facts: job.facts().clone(), parameters };
+    let variables = environment::for_whole_process(env::vars_os().collect());
+    let (key, facts) = (*job.key(), job.facts().clone());
+    let news = News { server, attempt, key, facts, parameters, variables };
     let news = postcard::to_stdvec(&news).expect("a Vec has room");
     let Err(why) = match saved.size() {
         size if size != job.size() => {
@@ -61,8 +69,13 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
 impl Client {
     /// For a restored process, whose link leads to the new launcher already. Gives the parameters.
     pub(super) fn rejoin(&self, news: &[u8], orders: &mut Orders) -> Result<Settings> {
-        let News { server, attempt, key, facts, parameters } =
+        let News { server, attempt, key, facts, parameters, variables } =
             postcard::from_bytes(news).map_err(|_| error!("its restorer is of another release"))?;
+        let own = env::vars_os().collect();
+        let updated = environment::update(&own, &variables);
+        if updated != own {
+            replace_environment(updated);
+        }
         let job = Box::leak(Box::new(self.job.moved(key, facts)?));
         self.moved.store(job, Ordering::Release);
         super::writes::attach();
@@ -75,4 +88,17 @@ impl Client {
         }
         Settings::load_with(&parameters)
     }
+}
+
+/// The program's threads may be reading the environment, so the old one stays whole. `setenv` could
+/// free it.
+fn replace_environment(variables: Variables) {
+    unsafe extern "C" {
+        static environ: AtomicPtr<*mut c_char>;
+    }
+    let entries = variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref()));
+    let entries = entries.filter_map(|entry| CString::new(entry.into_vec()).ok());
+    let list = Vec::from_iter(entries.map(CString::into_raw).chain([std::ptr::null_mut()]));
+    // SAFETY: the C library lets a program assign such a list, which is never freed.
+    unsafe { environ.store(list.leak().as_mut_ptr(), Ordering::Release) };
 }

@@ -174,10 +174,9 @@ impl Job {
         self.phase == Phase::Halted
     }
 
-    /// Passes a signal on to the ranks.
-    pub fn forward(&mut self, signal: i32) {
+    /// Notes that a signal is being passed on to the ranks.
+    pub fn expect_signal(&mut self, signal: i32) {
         self.forwarded.insert(signal);
-        self.commands.push(Command::Signal(signal));
     }
 
     pub fn id(&self) -> JobId {
@@ -247,7 +246,7 @@ impl Job {
             Event::Quiet if self.noisy > 1 => self.noisy -= 1,
             Event::Quiet if self.will_halt() => self.halt(),
             Event::Quiet => self.finish(),
-            Event::Started(_) | Event::Cleared { .. } => {}
+            Event::Started(_) | Event::Cleared { .. } | Event::Signalled(_) => {}
             Event::Snapc { .. } | Event::Drained { .. } | Event::Cut { .. } => {}
             Event::Restorable { .. }
             | Event::JournalFull { .. }

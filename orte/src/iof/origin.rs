@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use opal::help::Result;
@@ -140,7 +140,7 @@ impl InputMark {
 
     fn find_file(&self, noted: &InputFile) -> Result<Resumption> {
         // Opening a pipe that has taken the name would wait.
-        let named = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&noted.path);
+        let named = opal::sys::open::to_read(noted.path.as_ref());
         let is_same = |file: &File| {
             file.metadata().is_ok_and(|it| it.is_file())
                 && digest(file, noted.len).is_ok_and(|digest| digest == noted.digest)

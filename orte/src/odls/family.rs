@@ -7,7 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, sig
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpid, setpgid};
 
+use super::witness::{self, Witness};
 use crate::journal::{self, Journal};
 use crate::plm::message::Exit;
 
@@ -28,6 +29,7 @@ pub struct Family {
     /// Until the keeper is reaped, no other group can have its number.
     keeper_is_ours: bool,
     lifeline: PipeWriter,
+    witness: Witness,
     /// An entry of the environment that all descendants inherit, and no other process has.
     mark: String,
     ranks: HashMap<Pid, u32>,
@@ -44,7 +46,7 @@ impl Family {
         let child_ended = SigSet::from(Signal::SIGCHLD);
         child_ended.thread_block()?;
 
-        let (watched, lifeline) = io::pipe()?;
+        let ((watched, lifeline), (witness, watch)) = (io::pipe()?, witness::pair()?);
         // The keeper is born deaf, since signals for the ranks go to its whole group.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: there is no other thread, so the child may do anything.
@@ -52,7 +54,9 @@ impl Family {
             ForkResult::Parent { child } => child,
             ForkResult::Child => {
                 drop(lifeline);
-                keep(watched, &mark)
+                // Under another name it survives a user who kills every `mpirun`.
+                let _ = nix::sys::prctl::set_name(c"skein-keeper");
+                keep(&watch.read_to_end(watched), &mark)
             }
         };
         mask.thread_set_mask()?;
@@ -63,6 +67,7 @@ impl Family {
             keeper,
             keeper_is_ours: true,
             lifeline,
+            witness,
             mark,
             ranks: HashMap::new(),
             exits,
@@ -120,6 +125,12 @@ impl Family {
             }
             self.others.push((pid, exit));
         }
+    }
+
+    /// Whether somebody else has just sent `signal` to all the processes. They may have been stopped
+    /// since, so a SIGCONT never counts.
+    pub fn has_got(&mut self, signal: Signal) -> bool {
+        self.witness.has_seen(signal) && signal != Signal::SIGCONT
     }
 
     /// Sends `signal` to every process once.
@@ -201,12 +212,8 @@ fn next_exit() -> Option<(Pid, Exit)> {
     (pid > 0).then_some((Pid::from_raw(pid), exit))
 }
 
-/// The keeper's whole life.
-fn keep(mut lifeline: PipeReader, mark: &str) -> ! {
-    // Under another name it survives a user who kills every `mpirun`.
-    let _ = nix::sys::prctl::set_name(c"skein-keeper");
-    let mut told = Vec::new();
-    let _ = lifeline.read_to_end(&mut told);
+/// The keeper's work once we are gone. `told` is what it was entrusted with.
+fn keep(told: &[u8], mark: &str) -> ! {
     let mut killed = kill_marked(mark);
     if let [.., job, name, _] = Vec::from_iter(told.split(|&byte| byte == 0))[..] {
         killed.extend(kill_followers(getpid()));

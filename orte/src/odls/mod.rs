@@ -4,12 +4,14 @@
 mod family;
 mod feed;
 mod files;
+pub mod limits;
 mod pmi;
 pub mod program;
 mod server;
 mod spawn;
 mod stacks;
 mod streams;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -19,7 +21,6 @@ use std::iter::repeat_n;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::sched::CpuSet;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
@@ -32,6 +33,7 @@ use self::program::{Contacts, NOT_EXECUTABLE, Prepared};
 use self::server::Server;
 use self::spawn::Child;
 use self::streams::Streams;
+use crate::host_variables::HostVariables;
 use crate::journal::watch::Watch;
 use crate::plm::message::{Command, Event, Exit, Failure, Launch, Process, Started, Stream};
 use crate::snapc::message::{Note, Order, Report};
@@ -55,8 +57,9 @@ pub struct Host {
     owes: [usize; 2],
     /// The attempt that waits for the ranks to be gone.
     clearing: Option<u32>,
-    /// The limits on descriptors before we raised ours.
-    first_limits: Option<(u64, u64)>,
+    pub variables: HostVariables,
+    /// Whether a scheduler may send the ranks the same signals as the head does.
+    is_scheduled: bool,
 }
 
 /// What all the ranks of a launch start with.
@@ -74,7 +77,7 @@ struct Common {
 
 impl Host {
     /// Call this before any thread starts.
-    pub fn new(key: Key) -> io::Result<Self> {
+    pub fn new(key: Key, variables: HostVariables, is_scheduled: bool) -> io::Result<Self> {
         let unique = u128::from_be_bytes(wire::random().map_err(io::Error::other)?);
         let server_name = format!("skein-{unique:032x}");
         Ok(Self {
@@ -90,7 +93,8 @@ impl Host {
             events: Vec::new(),
             owes: [0; 2],
             clearing: None,
-            first_limits: None,
+            variables,
+            is_scheduled,
         })
     }
 
@@ -215,7 +219,9 @@ impl Host {
                 self.events.extend(self.feed.as_mut().and_then(|feed| feed.offer(bytes)));
             }
             Command::Signal(number) => {
-                if let Ok(signal) = Signal::try_from(number) {
+                if let Ok(signal) = Signal::try_from(number)
+                    && !(self.is_scheduled && self.family.has_got(signal))
+                {
                     self.family.signal(signal);
                 }
             }
@@ -259,23 +265,23 @@ impl Host {
         // Each attempt has its own key, so that no survivor of another can join it.
         let key = u128::from_be_bytes(self.key).wrapping_add(launch.attempt.into()).to_be_bytes();
         let listeners = launch.watch.as_ref().map_or(0, |_| launch.processes.len() as u64);
-        let limits = raise_descriptor_limit(launch.processes.len() as u64, listeners)?;
+        let descriptors = raise_descriptor_limit(launch.processes.len() as u64, listeners)?;
         if let Some(setup) = &launch.watch {
             self.events.extend(self.files.open(setup).map_err(system)?.map(Event::Unwatched));
             self.files.watch.iter().for_each(|it| self.family.entrust(&setup.job, &it.name));
         }
         let nothing = File::open("/dev/null").map_err(system)?;
-        let descriptors = *self.first_limits.get_or_insert(limits);
         let pmi_number = pmi_number(descriptors.0);
         let contacts = Contacts { server: &self.server_name, key, pmi: pmi_number };
-        let prepare = |(at, each)| Ok((at, program::prepare(each, launch, &contacts)?));
+        let prepare =
+            |(at, each)| Ok((at, program::prepare(each, launch, &contacts, &self.variables)?));
         let common = Common {
             programs: used.into_iter().map(prepare).collect::<Result<_, _>>()?,
             descriptors,
             nothing,
             pmi_number,
             serves_pmi: 4 * launch.processes.len() as u64 + listeners + SPARE_DESCRIPTORS
-                <= limits.1,
+                <= descriptors.1,
             terminal: File::open("/dev/tty").ok(),
         };
         self.server.expect(key, launch.processes.iter().map(|process| process.rank));
@@ -348,6 +354,7 @@ impl Host {
             group: self.family.group(),
             terminal: common.terminal.as_ref().map(File::as_fd),
             descriptors: common.descriptors,
+            ignored: launch.ignored_signal.and_then(|number| number.try_into().ok()),
             filter: self.files.watch.as_ref().and_then(|watch| watch.filter().ok()),
         };
         let spawned = child.spawn();
@@ -385,7 +392,7 @@ fn cpu_set(cpus: &[usize]) -> CpuSet {
 /// Takes all the descriptors that we may have, and gives the limits as they were, for the ranks.
 fn raise_descriptor_limit(ranks: u64, listeners: u64) -> Result<(u64, u64), Failure> {
     let failed = |errno| Failure::new(1, format!("cannot raise the limit on open files: {errno}"));
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(failed)?;
+    let (soft, hard) = limits::raise().map_err(failed)?;
     // A rank that does not use MPI needs only two.
     if 2 * ranks + listeners + SPARE_DESCRIPTORS > hard {
         let wanted = 3 * ranks + listeners + SPARE_DESCRIPTORS;
@@ -395,6 +402,5 @@ fn raise_descriptor_limit(ranks: u64, listeners: u64) -> Result<(u64, u64), Fail
         );
         return Err(Failure::new(1, message));
     }
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_err(failed)?;
     Ok((soft, hard))
 }

@@ -1,5 +1,6 @@
 //! The sockets on which this host's ranks can speak PMI-1. Each rank inherits one, so no port is
 //! opened and no key is needed. What is said on them is the business of `pmi::service`.
+//! A rank in another network namespace also borrows sockets here, to reach us.
 
 use std::collections::HashMap;
 use std::io::{self, IoSliceMut};
@@ -10,6 +11,7 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::sockopt::PassCred;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, send, setsockopt};
+use opal::sys::netns;
 
 use crate::plm::message::Event;
 use crate::pmi::service::{Action, Clients};
@@ -60,6 +62,9 @@ impl PmiSockets {
             let mut chunk = [0; 4096];
             let actions = match read(stream, &mut chunk) {
                 Err(Errno::EINTR | Errno::EAGAIN) => continue,
+                Ok((len, _)) if netns::lend(stream.as_fd(), &chunk[..len]).unwrap_or(false) => {
+                    continue;
+                }
                 Ok((len @ 1.., process)) if !is_taken(rank) => {
                     self.clients.receive(rank, process, &chunk[..len]).ok()
                 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use opal::mca::{PREFIX_VARIABLE, installed_prefix};
 
+use crate::host_variables::HostVariables;
 use crate::journal::lease::WATCHED_VARIABLE;
 use crate::plm::message::{Failure, Launch, Program};
 use crate::restart::RANK_PROGRAM;
@@ -48,11 +49,13 @@ pub fn prepare(
     program: &Program,
     launch: &Launch,
     &Contacts { server, key, pmi }: &Contacts,
+    host: &HostVariables,
 ) -> Result<Prepared, Failure> {
     let directory = program.directory.as_deref().map(working_directory).transpose()?;
     let file = locate(program, directory.as_deref())?;
 
     let mut variables = program.environment.clone();
+    host.apply(&mut variables, &program.pinned);
     for name in RANK_VARIABLES.iter().chain(&LOCAL_RANK_VARIABLES).chain(&[wire::RANK_VARIABLE]) {
         variables.remove(OsStr::new(name));
     }

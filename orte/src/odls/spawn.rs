@@ -32,6 +32,8 @@ pub struct Child<'a> {
     pub terminal: Option<BorrowedFd<'a>>,
     /// The soft and hard limits on descriptors.
     pub descriptors: (u64, u64),
+    /// A signal that it starts with ignored.
+    pub ignored: Option<Signal>,
     /// What holds its changes to files until they are recorded.
     pub filter: Option<&'a Filter>,
 }
@@ -99,6 +101,8 @@ impl Child<'_> {
         setrlimit(Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1)?;
         // SAFETY: no handler is installed. Rust ignores SIGPIPE, and exec would pass that on.
         unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;
+        // SAFETY: no handler is installed.
+        self.ignored.map(|ignored| unsafe { signal(ignored, SigHandler::SigIgn) }).transpose()?;
         SigSet::empty().thread_set_mask()?;
         // SAFETY: both arrays hold C strings that outlive the call, and end in a null pointer.
         unsafe { libc::execvpe(self.file.as_ptr(), argv.as_ptr(), environment.as_ptr()) };

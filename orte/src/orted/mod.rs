@@ -13,22 +13,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use opal::help::Result;
 use opal::mca::Settings;
 
 use self::clock::Clock;
 use self::outbox::Outbox;
 use crate::error;
+use crate::host_variables::HostVariables;
 use crate::journal::{CLOCK_OFFSET, own_time};
 use crate::odls::Host;
 use crate::oob::{self, Oob};
 use crate::plm::agents::Agents;
 use crate::plm::message::{Command, Event, Failure, Order, Report, encode};
 use crate::plm::pulse::{BEATS, Pulse};
-use crate::plm::signals::Signals;
+use crate::plm::signals::{ENDING, Signals};
 use crate::plm::ticket::{self, Ticket};
-use crate::plm::{LAST_LAUNCHER, sleep};
+use crate::plm::{LAST_LAUNCHER, invitation, sleep};
 use crate::rmaps::Topology;
 
 const HEAD: u32 = 0;
@@ -40,12 +41,20 @@ const LAST_CHANCE: Duration = Duration::from_millis(500);
 /// # Safety
 /// The process must have no other thread, since the program forks and goes on in the child.
 pub unsafe fn main() -> ExitCode {
-    let Some(number) = ticket::own_number() else {
+    let words = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
+    let invited = match &words[..] {
+        [.., flag, number, word] if flag == invitation::FLAG => number.parse().ok().zip(Some(word)),
+        _ => None,
+    };
+    let Some(number) = invited.map(|(number, _)| number).or_else(ticket::own_number) else {
         let _ =
             writeln!(io::stderr(), "orted: mpirun starts this program on other hosts; run mpirun");
         return ExitCode::FAILURE;
     };
-    let Err(error) = Daemon::new(number).and_then(Daemon::run) else { return ExitCode::SUCCESS };
+    let ticket =
+        invited.map_or_else(Ticket::received, |(_, word)| invitation::accept(number, word));
+    let daemon = ticket.and_then(|ticket| Daemon::new(number, ticket, invited.is_none()));
+    let Err(error) = daemon.and_then(Daemon::run) else { return ExitCode::SUCCESS };
     let _ = io::stderr().write_all(ticket::complaint(number, error).as_bytes());
     ExitCode::FAILURE
 }
@@ -66,6 +75,8 @@ struct Daemon {
     agents: Agents,
     outbox: Outbox,
     phase: Phase,
+    /// Whether our standard input is the launcher's.
+    has_input: bool,
     pulse: Pulse,
     clock: Clock,
     /// Beats since the head was last heard.
@@ -74,13 +85,14 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn new(number: u32) -> Result<Self> {
-        let ticket = Ticket::received()?;
+    fn new(number: u32, ticket: Ticket, has_input: bool) -> Result<Self> {
         let settings = Settings::load_with(&ticket.parameters)?;
         // This fails if we lead a group already, as under Slurm, which is as good.
         let _ = nix::unistd::setsid();
-        let signals = Signals::catch(None).map_err(system)?;
-        let host = Host::new(ticket.key).map_err(system)?;
+        let reported = ticket.signals.iter().filter_map(|&number| Signal::try_from(number).ok());
+        let signals = Signals::catch(SigSet::from_iter(reported)).map_err(system)?;
+        let variables = HostVariables::of_daemon(ticket.is_scheduled);
+        let host = Host::new(ticket.key, variables, ticket.is_scheduled).map_err(system)?;
         let mut oob = Oob::open(&settings, ticket.job, ticket.key, number, Some(&ticket.head))?;
         oob.connect(HEAD, &ticket.head)?;
         Ok(Self {
@@ -90,6 +102,7 @@ impl Daemon {
             agents: Agents::new().map_err(system)?,
             outbox: Outbox::default(),
             phase: Phase::Calling(None),
+            has_input,
             pulse: Pulse::new(ticket.silence),
             clock: Clock::default(),
             missed: 0,
@@ -121,18 +134,12 @@ impl Daemon {
     fn step(&mut self) -> Result<()> {
         let reading = self.outbox.has_room();
         self.wait(reading).map_err(system)?;
+        // First, so that the head knows of a signal before it hears that a rank has died of it.
+        self.take_signals();
         self.host.poll(reading).map_err(system)?;
         self.pass_events(reading);
         for ending in self.agents.poll(self.host.take_other_children()).map_err(system)? {
             self.report(&Report::Ended(ending));
-        }
-        while let Some(signal) = self.signals.next() {
-            // The others are for the ranks, which get them from the head.
-            if matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT) {
-                let failure =
-                    Failure::fault(128 + signal as u8, format!("the daemon got {signal}"));
-                self.report(&Report::Host(Event::Failed(failure)));
-            }
         }
         for event in self.oob.poll() {
             match event {
@@ -148,9 +155,23 @@ impl Daemon {
         self.keep_time()
     }
 
+    fn take_signals(&mut self) {
+        while let Some((signal, sender)) = self.signals.next_with_sender() {
+            let name = std::fs::read(format!("/proc/{sender}/comm")).unwrap_or_default();
+            if self.ticket.signals.contains(&(signal as i32)) || name == b"slurmstepd\n" {
+                self.report(&Report::Host(Event::Signalled(signal as i32)));
+            } else if ENDING.contains(&signal) && signal != Signal::SIGHUP {
+                let failure =
+                    Failure::fault(128 + signal as u8, format!("the daemon got {signal}"));
+                self.report(&Report::Host(Event::Failed(failure)));
+            }
+        }
+    }
+
     fn wait(&mut self, reading: bool) -> io::Result<()> {
         let stdin = io::stdin();
-        let launcher = (self.phase == Phase::Calling(None)).then(|| stdin.as_fd());
+        let launcher =
+            (self.has_input && self.phase == Phase::Calling(None)).then(|| stdin.as_fd());
         let sources = [self.signals.as_fd(), self.oob.as_fd(), self.agents.as_fd()];
         let sources = launcher.into_iter().chain(sources).chain(self.host.descriptors(reading));
         let mut descriptors: Vec<_> =
@@ -182,7 +203,7 @@ impl Daemon {
                 CLOCK_OFFSET.store(self.clock.offset(asked, head, own_time()), Relaxed);
             }
             Order::Start { method, logins } => {
-                for ending in self.agents.start(&method, &self.ticket, &logins) {
+                for ending in self.agents.start(method.calls(&self.ticket, None, &logins)) {
                     self.report(&Report::Ended(ending));
                 }
             }

@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
 use super::message::{Ending, Exit};
-use super::method::{Call, Login, Method};
-use super::ticket::Ticket;
+use super::method::Call;
+use crate::odls::limits;
 
 /// How much of the end of a launcher's standard error is kept.
 const KEPT: usize = 16 << 10;
@@ -40,10 +41,10 @@ impl Agents {
         Ok(Self { epoll, running: HashMap::new() })
     }
 
-    /// Starts the launchers for these daemons, and gives those that could not be run.
-    pub fn start(&mut self, method: &Method, ticket: &Ticket, logins: &[Login]) -> Vec<Ending> {
+    /// Starts these launchers, and gives those that could not be run.
+    pub fn start(&mut self, calls: Vec<Call>) -> Vec<Ending> {
         let mut endings = Vec::new();
-        for call in method.calls(ticket, logins) {
+        for call in calls {
             let daemons = call.daemons.clone();
             let program = call.command.get_program().to_string_lossy().into_owned();
             if let Err(error) = self.spawn(call, &program) {
@@ -58,21 +59,28 @@ impl Agents {
         let Call { daemons, mut command, script } = call;
         let ((stdin, input), (errors, stderr)) = (io::pipe()?, io::pipe()?);
         fcntl(&errors, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        command.stdin(stdin).stdout(Stdio::null()).stderr(stderr);
-        let prepare = || {
+        match script {
+            Some(_) => command.stdin(stdin).stdout(Stdio::null()).stderr(stderr),
+            None => command.stdin(Stdio::null()).stdout(stderr.try_clone()?).stderr(stderr),
+        };
+        // Slurm gives a step the limits of its `srun`.
+        let (soft, hard) = limits::raise()?;
+        let prepare = move || {
+            setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
             Ok(SigSet::empty().thread_set_mask()?)
         };
-        // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+        // SAFETY: the closure makes three system calls, and neither allocates nor locks.
         let pid = unsafe { command.pre_exec(prepare) }.spawn()?.id();
         tracing::info!("started {:?} {:?}", command.get_program(), command.get_args());
         self.epoll.add(&errors, EpollEvent::new(EpollFlags::EPOLLIN, pid.into()))?;
 
         // The script may be more than a pipe holds. If it is not taken, the launcher's end says why.
-        let input = Arc::new(input);
-        let writer = Arc::clone(&input);
-        std::thread::Builder::new().spawn(move || (&*writer).write_all(&script))?;
-        let (input, errors) = (Some(input), Some(errors));
+        let input = script.is_some().then(|| Arc::new(input));
+        if let Some((writer, script)) = input.clone().zip(script) {
+            std::thread::Builder::new().spawn(move || (&*writer).write_all(&script))?;
+        }
+        let errors = Some(errors);
         let agent = Agent { daemons, program: program.into(), input, errors, said: Vec::new() };
         self.running.insert(Pid::from_raw(pid as i32), agent);
         Ok(())
@@ -96,6 +104,13 @@ impl Agents {
             endings.push(Ending { daemons: agent.daemons, program: agent.program, exit, said });
         }
         Ok(endings)
+    }
+
+    /// Whether the launcher of this daemon has written `line`.
+    pub fn has_said(&self, daemon: u32, line: &str) -> bool {
+        let mut agents = self.running.values().filter(|agent| agent.daemons == [daemon]);
+        // A terminal may have changed the line's end.
+        agents.any(|agent| memchr::memmem::find(&agent.said, line.trim_end().as_bytes()).is_some())
     }
 
     /// Stops the launchers until they are dismissed.

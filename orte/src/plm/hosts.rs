@@ -11,6 +11,8 @@ use opal::help::Result;
 use super::Plan;
 use super::message::{Command, Event};
 use super::remote::Remote;
+use super::signals::Handling;
+use crate::host_variables::HostVariables;
 use crate::name::JobId;
 use crate::odls::Host;
 use crate::ras::Allocation;
@@ -22,6 +24,7 @@ pub struct Hosts<'a> {
     local: Host,
     here: Option<u32>,
     key: Key,
+    handling: Handling,
     pub remote: Option<Remote>,
     /// The node of each rank.
     pub nodes: Vec<u32>,
@@ -29,19 +32,24 @@ pub struct Hosts<'a> {
 
 impl<'a> Hosts<'a> {
     /// Call this before any thread starts.
-    pub fn new(allocation: &'a Allocation, key: Key) -> io::Result<Self> {
+    pub fn new(allocation: &'a Allocation, key: Key, handling: Handling) -> io::Result<Self> {
         let here = allocation.nodes.iter().position(|node| node.here).map(|node| node as u32);
-        Ok(Self { allocation, local: Host::new(key)?, here, key, remote: None, nodes: Vec::new() })
+        let local = Host::new(key, HostVariables::of_head(), handling.is_scheduled)?;
+        Ok(Self { allocation, local, here, key, handling, remote: None, nodes: Vec::new() })
+    }
+
+    /// Replaces what this host's ranks are told of it.
+    pub fn set_variables(&mut self, variables: HostVariables) {
+        self.local.variables = variables;
     }
 
     /// Starts daemons on these nodes. The first time, that opens the control channel.
     pub fn enlist(&mut self, plan: &Plan, job: JobId, nodes: &[usize]) -> Result<()> {
-        let &Plan { options, settings, allocation, .. } = plan;
         let remote = match &mut self.remote {
             Some(remote) => remote,
-            none => none.insert(Remote::open(options, settings, allocation, job, self.key)?),
+            none => none.insert(Remote::open(plan, job, self.key, &self.handling)?),
         };
-        remote.enlist(allocation, nodes)
+        remote.enlist(plan.allocation, nodes)
     }
 
     pub fn name(&self, node: u32) -> &str {

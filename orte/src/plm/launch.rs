@@ -13,9 +13,8 @@ use opal::mca::Settings;
 use super::message::{Launch, Process, Program, Reading};
 use crate::cli::{App, Environment, Options};
 use crate::error;
+use crate::host_variables::{self, Variables};
 use crate::rmaps::Map;
-
-type Variables = BTreeMap<OsString, OsString>;
 
 /// What leads a process to the launcher that started `mpirun` itself.
 const OUTER_LAUNCHER: &[&str] =
@@ -53,13 +52,15 @@ pub fn describe(
     let own: Variables = std::env::vars_os().collect();
     let program = |app: &App| {
         let mut environment = inherit(&own, &options.environment, app, settings);
+        let mut pinned = pinned(&options.environment, app, settings);
+        host_variables::withhold(&mut environment, &mut pinned);
         environment.extend(job.iter().map(|(name, value)| (name.into(), value.into())));
         let arguments = Some(app.argv[1..].join(" ".as_ref())).filter(|all| all.len() < ARGV_LIMIT);
         let command = Path::new(&app.argv[0]).file_name().unwrap_or_default();
         environment.insert("OMPI_COMMAND".into(), command.into());
         environment.insert("OMPI_ARGV".into(), arguments.unwrap_or_default());
         let directory = app.directory.clone().map(Into::into);
-        Program { argv: app.argv.clone(), environment, directory, path: app.path.clone() }
+        Program { argv: app.argv.clone(), environment, pinned, directory, path: app.path.clone() }
     };
     Launch {
         attempt: 0,
@@ -73,6 +74,7 @@ pub fn describe(
         terminal: settings.iof_base_use_pty,
         merge: options.output.merge,
         watch: None,
+        ignored_signal: None,
         redirect: !options.no_redirect,
     }
 }
@@ -114,12 +116,31 @@ fn inherit(own: &Variables, job: &Environment, app: &App, settings: &Settings) -
     for entry in job.except.iter().chain(&app.environment.except) {
         variables.retain(|name, _| !is_named(entry.as_bytes(), name));
     }
-    let flags = job.exports.iter().chain(&app.environment.exports).map(OsString::as_os_str);
-    for entry in settings.exports().map(OsStr::new).chain(flags) {
+    for entry in exports(job, app, settings) {
         export(&mut variables, own, entry);
     }
     variables.retain(|name, _| !OUTER_LAUNCHER.iter().any(|outer| name == outer));
     variables
+}
+
+/// What the parameters and flags export, weakest first.
+fn exports<'a>(
+    job: &'a Environment,
+    app: &'a App,
+    settings: &'a Settings,
+) -> impl Iterator<Item = &'a OsStr> {
+    let flags = job.exports.iter().chain(&app.environment.exports).map(OsString::as_os_str);
+    settings.exports().map(OsStr::new).chain(flags)
+}
+
+/// The names that are exported with a value of the user's.
+fn pinned(job: &Environment, app: &App, settings: &Settings) -> Vec<OsString> {
+    let name = |entry: &OsStr| match entry.as_bytes().iter().position(|&byte| byte == b'=') {
+        Some(at) => Some(OsStr::from_bytes(&entry.as_bytes()[..at]).into()),
+        None => (std::env::var_os(entry).is_some() && host_variables::is_users(entry))
+            .then(|| entry.into()),
+    };
+    exports(job, app, settings).filter_map(name).collect()
 }
 
 /// Applies `NAME=VALUE`, `NAME` or `PREFIX*`.

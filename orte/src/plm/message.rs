@@ -226,6 +226,8 @@ pub enum Event {
     Unwatched(String),
     /// The stack of each rank that still runs.
     Traced(Vec<(u32, String)>),
+    /// The daemon has got this signal, which may be meant for the whole job.
+    Signalled(i32),
 }
 
 /// A process, as debuggers and users need to know it.
@@ -333,12 +335,16 @@ pub struct Launch {
     pub redirect: bool,
     /// How changes to files are recorded, if the job can be restarted.
     pub watch: Option<Setup>,
+    /// A signal that the ranks start with ignored.
+    pub ignored_signal: Option<i32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub argv: Vec<OsString>,
     pub environment: std::collections::BTreeMap<OsString, OsString>,
+    /// The variables that the user has set for all hosts, which a host's own values do not replace.
+    pub pinned: Vec<OsString>,
     pub directory: Option<OsString>,
     /// Directories searched before `PATH`.
     pub path: Option<OsString>,
@@ -375,6 +381,7 @@ impl Event {
             | Self::JournalFull { .. }
             | Self::Unwatched(_)
             | Self::Traced(_)
+            | Self::Signalled(_)
             | Self::Cleared { .. } => None,
         }
     }

@@ -1,34 +1,34 @@
-//! The ways to start a process on another host, ssh and `srun`: which one a job takes, and its
-//! command line. Starts nothing.
+//! The ways to start a process on another host, remote shells and `srun`: which ones a job tries,
+//! and their command lines. Starts nothing.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use opal::help::Result;
-use opal::mca::Settings;
+use opal::mca::{Settings, Source};
 use serde::{Deserialize, Serialize};
 
-use super::ticket::Ticket;
+use super::invitation::Invitation;
+use super::message::Exit;
+use super::slurm;
+use super::ticket::{Ticket, quoted};
 use crate::error;
 use crate::ras::{Node, Scheduler};
 
-/// What would make the daemons' step take only a part of each node, or other nodes.
-const STEP_VARIABLES: &[&str] = &[
-    "SLURM_CPUS_PER_TASK",
-    "SRUN_CPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_EXACT",
-    "SLURM_DISTRIBUTION",
-    "SLURM_HOSTFILE",
-];
+/// The remote shells of schedulers. None of them is sure to pass on standard input.
+const SCHEDULERS_AGENTS: [(Scheduler, &str); 3] =
+    [(Scheduler::Pbs, "pbs_tmrsh"), (Scheduler::Lsf, "blaunch"), (Scheduler::Sge, "qrsh")];
 
 /// A launcher, with the words that the user gave it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Method {
-    /// A remote shell, run once for each host.
+    /// A remote shell, run once for each host, with a script on its input.
     Rsh(Vec<String>),
+    /// The same with an invitation on its command line, which only the head can give. Some agents
+    /// have a shell read that line, and some take its words as they are.
+    Invite { agent: Vec<String>, for_shell: bool },
     /// `srun`, run once for all.
     Slurm(Vec<String>),
 }
@@ -46,7 +46,8 @@ pub struct Login {
 pub struct Call {
     pub daemons: Vec<u32>,
     pub command: Command,
-    pub script: Vec<u8>,
+    /// Its input. Without one, its output is kept like its errors.
+    pub script: Option<Vec<u8>>,
 }
 
 impl Login {
@@ -62,46 +63,128 @@ impl Login {
 }
 
 impl Method {
-    pub fn choose(settings: &Settings, scheduler: Option<Scheduler>) -> Result<Self> {
-        if scheduler == Some(Scheduler::Slurm) && settings.plm.allows("slurm") {
-            return Ok(Self::Slurm(words("plm_slurm_args", &settings.plm_slurm_args)?));
+    /// The methods to try for each host, in order. `orted` is the daemon's command.
+    pub fn choose(
+        settings: &Settings,
+        scheduler: Option<Scheduler>,
+        orted: &[OsString],
+    ) -> Result<Vec<Self>> {
+        if let Some(slurm) = slurm(settings, scheduler) {
+            return Ok(vec![slurm?]);
         }
         // Two names of one component: naming either chooses it, and excluding either rules it out.
         let names = ["rsh", "ssh"];
-        if !names.iter().any(|name| settings.plm.demands(name))
-            && !names.iter().all(|name| settings.plm.allows(name))
-        {
+        let is_demanded = names.iter().any(|name| settings.plm.demands(name));
+        if !is_demanded && !names.iter().all(|name| settings.plm.allows(name)) {
             return Err(error!(
                 "plm allows no way to reach other hosts; use ssh, or slurm inside an allocation"
             ));
         }
-        let choices = words("plm_rsh_agent", &settings.plm_rsh_agent)?;
-        let choices = choices.split(|word| word == ":");
-        let Some(agent) = choices.into_iter().find(|c| c.first().is_some_and(|name| exists(name)))
-        else {
+        let is_free = !is_demanded && matches!(settings.source("plm_rsh_agent"), Source::Default);
+        let native = SCHEDULERS_AGENTS
+            .iter()
+            .filter(|(of, name)| is_free && scheduler == Some(*of) && exists(name));
+        let mut agents = Vec::from_iter(native.map(|(_, name)| vec![name.to_string()]));
+        let choices = choices(words("plm_rsh_agent", &settings.plm_rsh_agent)?);
+        if let Some(agent) = choices.into_iter().find(|choice| exists(&choice[0])) {
+            agents.push([agent, words("plm_rsh_args", &settings.plm_rsh_args)?].concat());
+        }
+        if agents.is_empty() {
             let given = settings.plm_rsh_agent.as_deref().unwrap_or_default();
             return Err(error!(
                 "other hosts are reached with \"{given}\", which is not found; install it, or set \
                  plm_rsh_agent"
             ));
-        };
-        Ok(Self::Rsh([agent, &words("plm_rsh_args", &settings.plm_rsh_args)?].concat()))
+        }
+        let mut methods = Vec::new();
+        for agent in agents {
+            if !SCHEDULERS_AGENTS.iter().any(|(_, name)| Path::new(&agent[0]).ends_with(name)) {
+                methods.push(Self::Rsh(agent.clone()));
+            }
+            methods.push(Self::Invite { agent: agent.clone(), for_shell: true });
+            if !orted.iter().all(is_plain) {
+                methods.push(Self::Invite { agent, for_shell: false });
+            }
+        }
+        Ok(methods)
     }
 
-    pub fn calls(&self, ticket: &Ticket, logins: &[Login]) -> Vec<Call> {
+    /// Whether the next method may start a daemon whose launcher has ended so without starting it.
+    pub fn gives_way(&self, exit: Exit) -> bool {
         match self {
-            Self::Rsh(agent) => logins.iter().map(|login| rsh(agent, ticket, login)).collect(),
-            Self::Slurm(extra) => vec![srun(extra, ticket, logins)],
+            // That is how a shell ends that has been given no script.
+            Self::Rsh(_) => exit == Exit::Status(0),
+            Self::Invite { .. } => true,
+            Self::Slurm(_) => false,
+        }
+    }
+
+    pub fn invites(&self) -> bool {
+        matches!(self, Self::Invite { .. })
+    }
+
+    /// A method that [`invites`](Self::invites) makes no call without an `invitation`.
+    pub fn calls(
+        &self,
+        ticket: &Ticket,
+        invitation: Option<&Invitation>,
+        logins: &[Login],
+    ) -> Vec<Call> {
+        match self {
+            Self::Rsh(agent) => {
+                let call = |login: &Login| {
+                    let (mut command, script) =
+                        (rsh(agent, login), ticket.script_for(login.daemon));
+                    command.arg("/bin/sh");
+                    Call { daemons: vec![login.daemon], command, script: Some(script) }
+                };
+                logins.iter().map(call).collect()
+            }
+            Self::Invite { agent, for_shell } => {
+                let word = |word: &OsString| match *for_shell && !is_plain(word) {
+                    true => OsString::from_vec(quoted(word)),
+                    false => word.clone(),
+                };
+                let call = |login: &Login| {
+                    let mut command = rsh(agent, login);
+                    command.args(ticket.orted.iter().map(word));
+                    command.args(invitation?.arguments(login.daemon));
+                    Some(Call { daemons: vec![login.daemon], command, script: None })
+                };
+                logins.iter().filter_map(call).collect()
+            }
+            Self::Slurm(extra) => {
+                let hosts = Vec::from_iter(logins.iter().map(|login| login.host.as_str()));
+                let mut command = slurm::srun(&hosts, extra);
+                command.arg("/bin/sh");
+                let daemons = Vec::from_iter(logins.iter().map(|login| login.daemon));
+                let members = daemons.iter().copied().zip(hosts);
+                let script = Some(ticket.script_by_name("SLURMD_NODENAME", members));
+                vec![Call { daemons, command, script }]
+            }
         }
     }
 }
 
-fn rsh(agent: &[String], ticket: &Ticket, login: &Login) -> Call {
+/// `srun`, if the job is to use it.
+pub fn slurm(settings: &Settings, scheduler: Option<Scheduler>) -> Option<Result<Method>> {
+    (scheduler == Some(Scheduler::Slurm) && settings.plm.allows("slurm"))
+        .then(|| words("plm_slurm_args", &settings.plm_slurm_args).map(Method::Slurm))
+}
+
+/// A remote shell's command line, up to the command that it is to run.
+fn rsh(agent: &[String], login: &Login) -> Command {
+    let is = |name| Path::new(&agent[0]).ends_with(name);
     let mut command = Command::new(&agent[0]);
     command.args(&agent[1..]);
-    if Path::new(&agent[0]).ends_with("ssh") {
+    if is("ssh") {
         // A terminal would echo the script. Of two values for an option, ssh takes the user's.
         command.args(["-x", "-T", "-o", "ConnectTimeout=10"]);
+    }
+    if is("qrsh") {
+        // Without the first, it would submit a new job.
+        let flags = ["-inherit", "-nostdin"].into_iter();
+        command.args(flags.filter(|flag| !agent.iter().any(|word| word == flag)));
     }
     if let Some(user) = &login.user {
         command.args(["-l", user]);
@@ -109,28 +192,36 @@ fn rsh(agent: &[String], ticket: &Ticket, login: &Login) -> Call {
     if let Some(port) = login.port {
         command.args(["-p", &port.to_string()]);
     }
-    command.args([&login.host, "/bin/sh"]);
-    Call { daemons: vec![login.daemon], command, script: ticket.script_for(login.daemon) }
+    command.arg(&login.host).args((is("kubectl") || is("oc")).then_some("--"));
+    command
 }
 
-fn srun(extra: &[String], ticket: &Ticket, logins: &[Login]) -> Call {
-    let hosts: Vec<_> = logins.iter().map(|login| login.host.as_str()).collect();
-    let mut command = Command::new("srun");
-    command.args(["--nodes", "--ntasks"].map(|flag| format!("{flag}={}", hosts.len())));
-    command.arg(format!("--nodelist={}", hosts.join(",")));
-    command.args(["--ntasks-per-node=1", "--kill-on-bad-exit=1", "--mpi=none", "--cpu-bind=none"]);
-    command.args(["--job-name=orted", "--input=all", "--export=ALL", "--chdir=/"]);
-    command.args(extra).arg("/bin/sh");
-    // As variables, because older releases lack these flags.
-    command.envs([("SLURM_OVERLAP", "1"), ("SLURM_WHOLE", "1")]);
-    for name in STEP_VARIABLES {
-        command.env_remove(name);
+/// Whether a shell leaves this word as it is.
+fn is_plain(word: &OsString) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+=:,@".contains(byte);
+    !word.is_empty() && word.as_bytes().iter().all(is_plain)
+}
+
+/// Splits a list of agents at its colons, but not at one inside an argument, as in `-J gate:22`.
+fn choices(words: Vec<String>) -> Vec<Vec<String>> {
+    let mut choices = vec![Vec::new()];
+    for word in words {
+        let begins_choice = choices.last().is_some_and(Vec::is_empty);
+        let is_list = match word.rsplit_once(':') {
+            Some(_) if begins_choice => !exists(&word),
+            Some((_, last)) => word.starts_with(':') || matches!(last, "" | "ssh" | "rsh"),
+            None => false,
+        };
+        let pieces = if is_list { Vec::from_iter(word.split(':')) } else { vec![&*word] };
+        for (index, piece) in pieces.into_iter().enumerate() {
+            choices.extend((index > 0).then(Vec::new));
+            if let Some(choice) = choices.last_mut().filter(|_| !(is_list && piece.is_empty())) {
+                choice.push(piece.to_owned());
+            }
+        }
     }
-    // Ctrl-C is for the ranks, and srun would act on it.
-    command.process_group(0);
-    let daemons: Vec<_> = logins.iter().map(|login| login.daemon).collect();
-    let script = ticket.script_by_name("SLURMD_NODENAME", daemons.iter().copied().zip(hosts));
-    Call { daemons, command, script }
+    choices.retain(|choice| !choice.is_empty());
+    choices
 }
 
 /// The daemon's command on other hosts. A bare `orted` is ours, in `prefix` or else beside us.
@@ -161,5 +252,23 @@ fn exists(program: &str) -> bool {
     match program.contains('/') {
         true => Path::new(program).is_file(),
         false => std::env::split_paths(&path).any(|place| place.join(program).is_file()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_are_split_at_colons_and_their_arguments_are_not() {
+        let split = |text| {
+            let choices = choices(shlex::split(text).unwrap());
+            Vec::from_iter(choices.iter().map(|choice| choice.join(" "))).join("|")
+        };
+        for text in ["ssh:rsh", "ssh : rsh", "ssh: rsh", "ssh :rsh", ":ssh::rsh:"] {
+            assert_eq!(split(text), "ssh|rsh", "{text}");
+        }
+        assert_eq!(split("ssh -x:rsh -n"), "ssh -x|rsh -n");
+        assert_eq!(split("ssh -J gate:22 : /no/a:b"), "ssh -J gate:22|/no/a|b");
     }
 }

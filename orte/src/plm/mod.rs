@@ -8,7 +8,9 @@ pub mod agents;
 mod chooser;
 mod diagnose;
 mod fleet;
+mod forwarding;
 mod hosts;
+pub mod invitation;
 mod launch;
 pub mod message;
 mod method;
@@ -16,10 +18,13 @@ pub mod patron;
 mod prebuilt;
 pub mod pulse;
 mod recover;
+mod relay;
 mod remote;
 mod replay;
 mod rollback;
+mod sentry;
 pub mod signals;
+mod slurm;
 mod spawning;
 mod start;
 pub mod ticket;
@@ -30,19 +35,20 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::Signal;
 
 use self::diagnose::Diagnosis;
 use self::hosts::Hosts;
 pub use self::launch::working_directory;
-use self::message::{Command, Event, Failure};
+use self::message::{Event, Failure};
 use self::patron::Patron;
 use self::prebuilt::Prebuilt;
 use self::recover::Recovery;
+use self::relay::{Receiver, Relay};
 use self::remote::Remote;
 use self::replay::Replay;
 use self::rollback::Rollbacks;
-use self::signals::Signals;
+use self::sentry::Sentry;
+use self::signals::{Handling, Signals};
 use self::spawning::Spawning;
 pub use self::start::{Plan, run};
 use crate::errmgr::Job;
@@ -68,6 +74,9 @@ struct Head<'a> {
     replay: Replay,
     rollbacks: Rollbacks,
     signals: Signals,
+    handling: Handling,
+    relay: Relay,
+    sentry: Option<Sentry>,
     snapshots: Snapshots,
     spawning: Spawning,
     names: Directory,
@@ -85,6 +94,7 @@ impl Head<'_> {
             let is_ready = |remote: &Remote| remote.fleet.is_ready() && !remote.fleet.suspended;
             let may_launch = |this: &Self| {
                 this.hosts.remote.as_ref().is_none_or(is_ready)
+                    && this.sentry.as_ref().and_then(Sentry::deadline).is_none()
                     && !this.rollbacks.is_waiting()
                     && !this.recovery.is_searching()
             };
@@ -147,6 +157,11 @@ impl Head<'_> {
                         self.rollbacks.answered(node, epoch, result)
                     }
                     Event::JournalFull { gap } => self.journal_is_full(gap),
+                    Event::Signalled(number) => {
+                        if let Ok(signal) = number.try_into() {
+                            self.take_signal(signal, Receiver::Step(Some(node)));
+                        }
+                    }
                     Event::Unwatched(line) => self.tell_unwatched(&line),
                     Event::InputTaken { wants_more } => self.input.taken(node, wants_more),
                     Event::Request { rank, request: Request::Spawn(spawn) } => {
@@ -186,6 +201,7 @@ impl Head<'_> {
             if let Err(failure) = self.output.write() {
                 self.job.interrupt(failure, now);
             }
+            self.pass_signals(now);
             let commands = self.job.take_commands();
             let mut is_quiet = was_silent && commands.is_empty();
             commands.into_iter().for_each(|command| self.deliver(command));
@@ -245,6 +261,7 @@ impl Head<'_> {
         let sources = sources.chain(self.snapshots.descriptors()).chain(self.recovery.descriptor());
         let patron = self.patron.filter(|_| !self.job.is_over()).map(AsFd::as_fd);
         let sources = sources.chain(self.diagnosis.desk.descriptor());
+        let sources = sources.chain(self.sentry.as_ref().and_then(Sentry::descriptor));
         let sources = sources.chain([self.names.as_fd()]).chain(patron);
         let mut descriptors: Vec<_> =
             sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -257,6 +274,8 @@ impl Head<'_> {
                 .flatten()
                 .min();
         let deadline = deadline.into_iter().chain(self.snapshots.deadline()).min();
+        let sentry = self.sentry.as_ref().and_then(Sentry::deadline);
+        let deadline = deadline.into_iter().chain(sentry).chain(self.relay.deadline()).min();
         let spawns = self.spawning.deadline().filter(|_| self.job.is_running());
         let deadline = deadline.into_iter().chain(spawns).chain(self.diagnosis_deadline()).min();
         let left = deadline.map(|at| at.saturating_sub(self.started.elapsed()));
@@ -273,30 +292,9 @@ impl Head<'_> {
         if signalled {
             self.take_signals();
         }
+        self.hear_sentry();
         self.copy_input(typed);
         self.hosts.poll(reading, self.started.elapsed())
-    }
-
-    fn take_signals(&mut self) {
-        while let Some(signal) = self.signals.next() {
-            if self.snapshots.takes(signal) {
-                continue;
-            }
-            match signal {
-                Signal::SIGUSR1 | Signal::SIGUSR2 => self.job.forward(signal as i32),
-                Signal::SIGTSTP | Signal::SIGCONT => {
-                    self.hosts.route(Command::Signal(signal as i32));
-                    if let Some(remote) = &mut self.hosts.remote {
-                        remote.fleet.suspended = signal == Signal::SIGTSTP;
-                    }
-                    if signal == Signal::SIGTSTP {
-                        self.signals.suspend();
-                    }
-                }
-                Signal::SIGKILL => self.job.orphaned(),
-                _ => self.job.signalled(signal as i32, self.started.elapsed()),
-            }
-        }
     }
 
     /// Takes the daemons' last output, and waits until they and their launchers have gone.

@@ -9,12 +9,14 @@ use nix::unistd::Pid;
 use opal::help::Result;
 use opal::mca::Settings;
 
+use super::Plan;
 use super::agents::Agents;
 use super::fleet::{Action, Fleet, Rules};
+use super::invitation::Dispenser;
 use super::message::{Command, Event, Exit, Order, Report, encode};
 use super::method::{self, Login, Method};
+use super::signals::Handling;
 use super::ticket::Ticket;
-use crate::cli::Options;
 use crate::error;
 use crate::journal::own_time;
 use crate::name::JobId;
@@ -27,37 +29,39 @@ pub struct Remote {
     pub fleet: Fleet,
     oob: Oob,
     agents: Agents,
-    method: Method,
+    is_by_srun: bool,
     ticket: Ticket,
+    dispenser: Option<Dispenser>,
+    /// What a dispenser is opened with.
+    settings: Settings,
 }
 
 impl Remote {
-    pub fn open(
-        options: &Options,
-        settings: &Settings,
-        allocation: &Allocation,
-        job: JobId,
-        key: Key,
-    ) -> Result<Self> {
-        let method = Method::choose(settings, allocation.scheduler)?;
+    pub fn open(plan: &Plan, job: JobId, key: Key, handling: &Handling) -> Result<Self> {
+        let &Plan { options, settings, allocation, .. } = plan;
         let orted = method::orted(settings, options.prefix.as_deref())?;
+        let methods = Method::choose(settings, allocation.scheduler, &orted)?;
+        let is_by_srun = matches!(methods[..], [Method::Slurm(_)]);
         let seconds = |count: u32| Duration::from_secs(count.max(1).into());
         let silence = seconds(settings.orte_heartbeat_timeout);
         let fleet = Fleet::new(Rules {
-            fan_out: match method {
-                Method::Rsh(_) => settings.plm_rsh_num_concurrent.max(1) as usize,
-                Method::Slurm(_) => usize::MAX,
+            fan_out: match is_by_srun {
+                true => usize::MAX,
+                false => settings.plm_rsh_num_concurrent.max(1) as usize,
             },
-            method: method.clone(),
+            methods,
             tree: !settings.plm_rsh_no_tree_spawn,
             startup: seconds(settings.orte_startup_timeout),
             silence,
         });
         let oob = Oob::open(settings, job, key, 0, None)?;
         let parameters = settings.for_other_hosts(&["oob"]);
-        let ticket = Ticket { job, key, head: oob.contact(), silence, parameters, orted };
+        let signals = handling.of_daemons().iter().map(|signal| signal as i32).collect();
+        let (head, is_scheduled) = (oob.contact(), handling.is_scheduled);
+        let ticket = Ticket { job, key, head, silence, parameters, orted, signals, is_scheduled };
         let agents = Agents::new().map_err(|error| error!("cannot start daemons: {error}"))?;
-        Ok(Self { fleet, oob, agents, method, ticket })
+        let settings = settings.clone();
+        Ok(Self { fleet, oob, agents, is_by_srun, ticket, dispenser: None, settings })
     }
 
     /// Starts the daemons of these nodes.
@@ -85,7 +89,7 @@ impl Remote {
     /// Makes the daemons, which are all up, safe from their launchers. An ssh that loses its
     /// connection just ends, but an `srun` would kill its tasks, so it is not left running.
     pub fn cut_loose(&self) {
-        if let Method::Slurm(_) = self.method {
+        if self.is_by_srun {
             self.agents.freeze();
         }
     }
@@ -94,8 +98,10 @@ impl Remote {
         self.fleet.command(node + 1, command);
     }
 
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         [self.oob.as_fd(), self.agents.as_fd()]
+            .into_iter()
+            .chain(self.dispenser.iter().map(AsFd::as_fd))
     }
 
     /// Takes in what has arrived. `reaped` are our children, other than ranks, that have ended.
@@ -115,6 +121,10 @@ impl Remote {
         }
         self.agents.poll(reaped)?.iter().for_each(|ending| self.fleet.launcher_ended(ending));
         self.fleet.tick(now);
+        self.dispenser.take_if(|_| !self.fleet.is_starting());
+        if let Some(dispenser) = &mut self.dispenser {
+            dispenser.poll(&self.ticket, |daemon, line| self.agents.has_said(daemon, line));
+        }
         Ok(())
     }
 
@@ -123,15 +133,26 @@ impl Remote {
         let mut events = Vec::new();
         while let Some(action) = self.fleet.next_action() {
             match action {
-                Action::Start(logins) => {
-                    let failed = self.agents.start(&self.method, &self.ticket, &logins);
-                    failed.iter().for_each(|ending| self.fleet.launcher_ended(ending));
-                }
+                Action::Start(method, logins) => self.start(&method, &logins),
                 Action::Send(daemon, order) => self.oob.send(daemon, encode(&order)),
                 Action::Deliver(daemon, event) => events.push((daemon - 1, event)),
             }
         }
         events
+    }
+
+    fn start(&mut self, method: &Method, logins: &[Login]) {
+        if method.invites() && self.dispenser.is_none() {
+            match Dispenser::open(&self.settings, &self.ticket) {
+                Ok(dispenser) => self.dispenser = Some(dispenser),
+                Err(why) => {
+                    logins.iter().for_each(|it| self.fleet.lose(it.daemon, &why.to_string()))
+                }
+            }
+        }
+        let invitation = self.dispenser.as_ref().map(|dispenser| &dispenser.invitation);
+        let failed = self.agents.start(method.calls(&self.ticket, invitation, logins));
+        failed.iter().for_each(|ending| self.fleet.launcher_ended(ending));
     }
 
     pub fn dismiss_launchers(&mut self) {

@@ -14,15 +14,96 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, setpgid};
+use opal::help::Result;
+use opal::mca::Settings;
 
 use crate::diagnosis::mpir::{self, Table};
-use crate::{snapc, wire};
+use crate::{error, host_variables, snapc, wire};
 
 /// Tells the front that there is a new table. Other processes ignore it.
 const NEW_TABLE: Signal = Signal::SIGURG;
+
+/// They end the job if `mpirun` gets them.
+pub const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP];
+
+/// Those that are passed on to the ranks by default.
+const USUAL: [Signal; 14] = {
+    use Signal::*;
+    [
+        SIGUSR1, SIGUSR2, SIGALRM, SIGABRT, SIGTSTP, SIGCONT, SIGURG, SIGXCPU, SIGXFSZ, SIGPWR,
+        SIGVTALRM, SIGPROF, SIGTRAP, SIGSYS,
+    ]
+};
+
+/// What a job does with signals.
+#[derive(Debug, Clone, Copy)]
+pub struct Handling {
+    pub forwarded: SigSet,
+    /// The one that asks for a snapshot.
+    pub snapshot: Option<Signal>,
+    /// Whether there is a scheduler, which may signal any of the job's processes.
+    pub is_scheduled: bool,
+}
+
+impl Handling {
+    pub fn new(settings: &Settings, snapshot: Option<Signal>) -> Result<Self> {
+        let name = "ess_base_forward_signals";
+        let forwarded = forwarded(settings.ess_base_forward_signals.as_deref().unwrap_or_default());
+        let forwarded = forwarded.map_err(|error| error.at(settings.source(name)))?;
+        Ok(Self { forwarded, snapshot, is_scheduled: host_variables::is_scheduled() })
+    }
+
+    /// Those that `mpirun` takes besides the ones that end or suspend the job.
+    pub fn of_mpirun(&self) -> SigSet {
+        self.forwarded.iter().chain(self.snapshot).collect()
+    }
+
+    /// Those that a daemon tells the head of, whoever has sent them.
+    pub fn of_daemons(&self) -> SigSet {
+        let snapshot = self.snapshot.filter(|_| self.is_scheduled);
+        self.forwarded.iter().chain(USUAL).chain(snapshot).collect()
+    }
+
+    /// The one that ranks must not die of when a scheduler sends it to all processes.
+    pub fn ignored_by_ranks(&self) -> Option<i32> {
+        self.snapshot.filter(|_| self.is_scheduled).map(|signal| signal as i32)
+    }
+}
+
+/// The signals to pass on, with those of the user's `list`.
+fn forwarded(list: &str) -> Result<SigSet> {
+    use Signal::{SIGCHLD, SIGKILL, SIGPIPE, SIGSTOP, SIGTTIN, SIGTTOU};
+    if list.trim().eq_ignore_ascii_case("none") {
+        return Ok(SigSet::empty());
+    }
+    let more = |word: &str| match named(word) {
+        Some(signal) if ENDING.contains(&signal) => {
+            Err(error!("{signal} ends the job, and cannot be forwarded; leave it out"))
+        }
+        Some(signal @ (SIGKILL | SIGSTOP | SIGCHLD | SIGPIPE | SIGTTIN | SIGTTOU)) => {
+            Err(error!("{signal} cannot be forwarded; leave it out"))
+        }
+        Some(signal) => Ok(signal),
+        None => Err(error!(
+            "\"{word:.40}\" is no signal to forward; write names such as SIGWINCH, numbers up to \
+             31, or none"
+        )),
+    };
+    let words = list.split(',').map(str::trim).filter(|word| !matches!(*word, "" | "all"));
+    words.map(more).chain(USUAL.map(Ok)).collect()
+}
+
+/// Reads a signal's name, with or without SIG, or its number.
+pub fn named(text: &str) -> Option<Signal> {
+    let name = text.to_ascii_uppercase();
+    match name.parse::<i32>() {
+        Ok(number) => number.try_into().ok(),
+        Err(_) => format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse().ok(),
+    }
+}
 
 pub enum Signals {
     Own(SignalFd),
@@ -31,15 +112,15 @@ pub enum Signals {
 }
 
 impl Signals {
-    /// Blocks the signals that we handle, and `also` one more. Call it before any thread starts.
-    pub fn catch(also: Option<Signal>) -> io::Result<Self> {
+    /// Blocks the signals that we handle, and `also` these. Call it before any thread starts.
+    pub fn catch(also: SigSet) -> io::Result<Self> {
         let set = handled(also);
         set.thread_block()?;
         Self::of(&set)
     }
 
     /// As [`catch`](Self::catch), but returns in a new process, with the caller's as its front.
-    pub fn catch_in_front(also: Option<Signal>) -> io::Result<Self> {
+    pub fn catch_in_front(also: SigSet) -> io::Result<Self> {
         let set = handled(also) | Signal::SIGCHLD | NEW_TABLE;
         // SAFETY: no handler is installed. Were SIGCHLD left ignored, the status would be lost.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
@@ -66,19 +147,27 @@ impl Signals {
     }
 
     pub fn next(&mut self) -> Option<Signal> {
+        self.next_with_sender().map(|(signal, _)| signal)
+    }
+
+    /// The same, with the id of the process that sent it, or 0 if that is not known.
+    pub fn next_with_sender(&mut self) -> Option<(Signal, u32)> {
         let mut byte = [0];
-        let number = match self {
-            Self::Own(signals) => signals.read_signal().ok()??.ssi_signo as i32,
+        let (number, sender) = match self {
+            Self::Own(signals) => {
+                let mut all = std::iter::from_fn(|| signals.read_signal().ok()?);
+                all.find(|it| !is_own_affair(it)).map(|it| (it.ssi_signo as i32, it.ssi_pid))?
+            }
             Self::Relayed(front, ..) => match front.read(&mut byte).ok()? {
                 0 => {
                     // The ended pipe would be readable for ever.
                     *self = Self::of(&SigSet::empty()).ok()?;
-                    libc::SIGKILL
+                    (libc::SIGKILL, 0)
                 }
-                _ => byte[0].into(),
+                _ => (byte[0].into(), 0),
             },
         };
-        Signal::try_from(number).ok()
+        Some((Signal::try_from(number).ok()?, sender))
     }
 
     /// Puts the table of ranks where debuggers look for it.
@@ -116,11 +205,18 @@ impl AsFd for Signals {
 /// The front's whole life. Gives its exit status.
 fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) -> io::Result<i32> {
     tables.set_read_timeout(Some(Duration::from_secs(1)))?;
+    let signals = SignalFd::with_flags(set, SfdFlags::SFD_CLOEXEC)?;
     loop {
-        let signal = set.wait()?;
+        let about = match signals.read_signal() {
+            Ok(None) | Err(nix::errno::Errno::EINTR) => continue,
+            Ok(Some(about)) => about,
+            Err(errno) => return Err(errno.into()),
+        };
+        let signal = Signal::try_from(about.ssi_signo as i32)?;
         match signal {
             Signal::SIGCHLD => {}
-            NEW_TABLE => {
+            _ if is_own_affair(&about) => {}
+            NEW_TABLE if about.ssi_pid == head.as_raw() as u32 => {
                 if let Ok(table) = wire::receive_exactly(tables, usize::MAX) {
                     mpir::publish(&table);
                 }
@@ -141,10 +237,16 @@ fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) ->
     }
 }
 
-fn handled(also: Option<Signal>) -> SigSet {
-    use Signal::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
-    let mut set = SigSet::from_iter([SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT]);
-    set.extend(also);
+/// Whether a signal is about this process's own limits or its profiler, and so not for the ranks.
+fn is_own_affair(about: &siginfo) -> bool {
+    use libc::{SIGPROF, SIGVTALRM, SIGXCPU, SIGXFSZ};
+    matches!(about.ssi_signo as i32, SIGXCPU | SIGXFSZ | SIGPROF | SIGVTALRM)
+        && (about.ssi_code != libc::SI_USER || about.ssi_pid == std::process::id())
+}
+
+fn handled(mut set: SigSet) -> SigSet {
+    use Signal::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+    set.extend([SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGCONT]);
     // Under `nohup` a hang-up must stay ignored.
     if !is_ignored(SIGHUP) {
         set.add(SIGHUP);
@@ -158,5 +260,22 @@ fn is_ignored(signal: Signal) -> bool {
     unsafe {
         libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
         action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_adds_to_the_usual_signals() {
+        let set = forwarded("winch, 29,SIGUSR1").unwrap();
+        assert!(
+            [Signal::SIGWINCH, Signal::SIGIO, Signal::SIGALRM].iter().all(|&it| set.contains(it))
+        );
+        assert_eq!(forwarded("none").unwrap().iter().count(), 0);
+        for list in ["SIGTERM", "9", "SIGUSR1,nothing", "0", "99"] {
+            assert!(forwarded(list).is_err(), "{list}");
+        }
     }
 }

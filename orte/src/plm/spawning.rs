@@ -165,6 +165,7 @@ impl Head<'_> {
         let mut common = launch::describe(options, &apps, settings, map, universe);
         (common.first, common.input) = (Some(first), Input::Nobody);
         (common.attempt, common.watch) = (self.recovery.autor.attempt(), self.watch_setup(plan));
+        common.ignored_signal = self.handling.ignored_by_ranks();
         common.merge |= self.output.streams_are_alike();
         for name in [ATTEMPT_VARIABLE, RESTORE_VARIABLE].map(std::ffi::OsStr::new) {
             common.programs.iter_mut().for_each(|program| drop(program.environment.remove(name)));

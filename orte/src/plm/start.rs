@@ -13,9 +13,11 @@ use super::message::{Command, Input, Launch};
 use super::patron::Patron;
 use super::prebuilt::Prebuilt;
 use super::recover::Recovery;
+use super::relay::Relay;
 use super::replay::Replay;
 use super::rollback::{Rollbacks, Stage};
-use super::signals::Signals;
+use super::sentry::Sentry;
+use super::signals::{ENDING, Handling, Signals};
 use super::spawning::Spawning;
 use super::{Head, launch};
 use crate::cli::{self, Options};
@@ -78,14 +80,16 @@ pub(super) fn run_for(
     // A debugger that started us waits for this very process to stop.
     let catch =
         if is_alone || mpir::is_debugged() { Signals::catch } else { Signals::catch_in_front };
-    let signals = catch(snapshots.as_ref().and_then(|config| config.signal));
-    let signals = signals.map_err(system)?;
+    let handling = Handling::new(settings, snapshots.as_ref().and_then(|config| config.signal))?;
+    let signals = catch(handling.of_mpirun()).map_err(system)?;
     if let Some(path) = &options.report_pid {
         report_pid(path, pid)
             .map_err(|error| error!("--report-pid {}: {error}", path.display()))?;
     }
-    let mut hosts = Hosts::new(allocation, key).map_err(system)?;
+    let mut hosts = Hosts::new(allocation, key, handling).map_err(system)?;
     let diagnosis = Diagnosis::new(plan, pid)?;
+    let reported = handling.of_daemons().iter().chain(ENDING).collect();
+    let sentry = Sentry::start(plan, !others.is_empty(), &reported);
     if !others.is_empty() {
         hosts.enlist(plan, id, &others)?;
     }
@@ -98,6 +102,9 @@ pub(super) fn run_for(
         rollbacks: Rollbacks::default(),
         output: Forwarder::new(&options.output),
         signals,
+        handling,
+        relay: Relay::default(),
+        sentry,
         snapshots: Snapshots::new(snapshots, pid),
         spawning: Spawning::default(),
         names: Directory::new(Scope::Directory).map_err(system)?,
@@ -207,6 +214,7 @@ impl Head<'_> {
             .check_streams(point.map(|it| &it.directory).or(loaded.as_ref()).map(AsRef::as_ref))?;
         let universe = options.universe_size.unwrap_or(map.slots()).max(size);
         let mut common = launch::describe(options, &options.apps, settings, &map, universe);
+        common.ignored_signal = self.handling.ignored_by_ranks();
         let describe = || snapc::describe(plan, self.job.id(), &map, &common);
         self.snapshots.open(settings, self.recovery.autor.is_enabled(), describe)?;
         let names = map.nodes.iter().map(|node| node.name.clone()).collect();

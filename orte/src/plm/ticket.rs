@@ -1,14 +1,15 @@
 //! How a daemon learns who it is and where the head listens, and how it complains before it has
 //! reached the head. Knows nothing of ssh or Slurm.
 //!
-//! Every launcher runs `/bin/sh` with a script on its standard input. So no login shell parses a
-//! path of ours, and no command line shows the key.
+//! A launcher runs `/bin/sh` with a script on its standard input. So no login shell parses a path of
+//! ours, and no command line shows the key. One that passes no input needs an `invitation`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use opal::help::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error;
@@ -16,7 +17,7 @@ use crate::name::JobId;
 use crate::wire::Key;
 
 /// The release, and the version of the ticket and of the messages between head and daemon.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/7");
 const NUMBER_VARIABLE: &str = "SKEIN_DAEMON";
 const TICKET_VARIABLE: &str = "SKEIN_TICKET";
 /// With a daemon's number and a colon, this sets its words apart from a login script's.
@@ -34,6 +35,10 @@ pub struct Ticket {
     pub parameters: Vec<(String, String)>,
     /// The daemon's command.
     pub orted: Vec<OsString>,
+    /// The signals that a daemon tells the head of.
+    pub signals: Vec<i32>,
+    /// Whether `mpirun` runs in a scheduler's job.
+    pub is_scheduled: bool,
 }
 
 impl Ticket {
@@ -61,13 +66,12 @@ impl Ticket {
     }
 
     fn script(&self, choose_number: &[u8], before: &str, after: &str) -> Vec<u8> {
-        let bytes = postcard::to_stdvec(self).expect("a Vec has room");
-        let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let word = to_word(self);
         let words: Vec<_> = self.orted.iter().map(|word| quoted(word)).collect();
         let middle = format!(
             "\ncommand -v \"$1\" >/dev/null || {{ printf '{MARK}%s: %s is not there; install Skein \
              MPI at that path, or name its place with --prefix\\n' $n \"$1\" >&2; exit 127; }}\n\
-             export {NUMBER_VARIABLE}=$n {TICKET_VARIABLE}={VERSION}:{digits}\n\
+             export {NUMBER_VARIABLE}=$n {TICKET_VARIABLE}={word}\n\
              {before}\"$@\"{after}\nexit; }}\n"
         );
         // The braces make the shell read all of it first, and then no more.
@@ -76,21 +80,28 @@ impl Ticket {
 
     /// The ticket that the script gave this process.
     pub fn received() -> Result<Self> {
-        Self::parse(&std::env::var(TICKET_VARIABLE).unwrap_or_default())
+        from_word(&std::env::var(TICKET_VARIABLE).unwrap_or_default(), TICKET_VARIABLE)
     }
+}
 
-    fn parse(text: &str) -> Result<Self> {
-        let damaged = || error!("{TICKET_VARIABLE} is damaged; the launch agent must pass it on");
-        let (version, digits) = text.split_once(':').ok_or_else(damaged)?;
-        if version != VERSION {
-            return Err(error!(
-                "orted is version {VERSION} and mpirun {version}; install one release on all hosts"
-            ));
-        }
-        let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-        let bytes: Option<Vec<_>> = digits.as_bytes().chunks(2).map(byte).collect();
-        bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).ok_or_else(damaged)
+/// A value and our version, as one word that needs no quotes.
+pub fn to_word(value: &impl Serialize) -> String {
+    let bytes = postcard::to_stdvec(value).expect("a Vec has room");
+    format!("{VERSION}:{}", String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))))
+}
+
+/// Reads such a word, which came in `place`.
+pub fn from_word<T: DeserializeOwned>(word: &str, place: &str) -> Result<T> {
+    let damaged = || error!("{place} is damaged; the launch agent must pass it on");
+    let (version, digits) = word.split_once(':').ok_or_else(damaged)?;
+    if version != VERSION {
+        return Err(error!(
+            "orted is version {VERSION} and mpirun {version}; install one release on all hosts"
+        ));
     }
+    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    let bytes: Option<Vec<_>> = digits.as_bytes().chunks(2).map(byte).collect();
+    bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).ok_or_else(damaged)
 }
 
 /// This daemon's number, if a script started it.
@@ -112,7 +123,7 @@ pub fn find_complaint(said: &str) -> Option<(u32, &str)> {
 }
 
 /// One word for `sh`, whatever bytes it holds.
-fn quoted(word: &OsStr) -> Vec<u8> {
+pub fn quoted(word: &OsStr) -> Vec<u8> {
     let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
     [b"'", &pieces.join(&b"'\\''"[..])[..], b"'"].concat()
 }
@@ -123,9 +134,10 @@ mod tests {
 
     #[test]
     fn a_damaged_or_foreign_ticket_is_refused() {
-        assert!(Ticket::parse("9.9/9:00").unwrap_err().to_string().contains("one release"));
+        let parse = |word: &str| from_word::<Ticket>(word, "it");
+        assert!(parse("9.9/9:00").unwrap_err().to_string().contains("one release"));
         for text in ["", ":", &format!("{VERSION}:"), &format!("{VERSION}:ffé0")] {
-            assert!(Ticket::parse(text).is_err(), "{text}");
+            assert!(parse(text).is_err(), "{text}");
         }
     }
 

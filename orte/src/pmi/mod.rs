@@ -29,7 +29,7 @@ use serde::de::DeserializeOwned;
 
 use self::codec::Version;
 pub use self::offer::{
-    decline_offer_of, descends_from_a_rank, is_offered, is_offered_by_an_ancestor,
+    decline_offer_of, descends_from_a_rank, is_offered, is_offered_by_an_ancestor, offered_socket,
 };
 use self::server::{Identity, Server};
 use self::socket::Socket;

@@ -25,6 +25,16 @@ fn inherited() -> Option<(RawFd, u32)> {
     Some((number, ancestry::peer(unsafe { BorrowedFd::borrow_raw(number) })?))
 }
 
+/// A copy of that socket, if a process of our own user serves it.
+pub fn offered_socket() -> Option<std::os::unix::net::UnixStream> {
+    use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+    // SAFETY: it is open, and stays so until it is declined.
+    let socket = unsafe { BorrowedFd::borrow_raw(inherited()?.0) };
+    let is_ours =
+        getsockopt(&socket, PeerCredentials).ok()?.uid() == nix::unistd::geteuid().as_raw();
+    is_ours.then(|| socket.try_clone_to_owned().ok())?.map(Into::into)
+}
+
 /// Closes the inherited socket and removes `PMI_FD`, unless a process other than `launcher` serves it.
 /// A program on another MPI library that this one starts then runs as a job of its own.
 pub fn decline_offer_of(launcher: Option<u32>) {

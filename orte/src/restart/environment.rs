@@ -1,49 +1,65 @@
 //! Which of a resumed rank's variables come from the snapshot, and which from the new launch.
 
-use std::collections::BTreeMap;
 use std::env::{join_paths, split_paths};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 
-pub type Variables = BTreeMap<OsString, OsString>;
+use crate::host_variables::{
+    ADJUSTED, DEVICES, GIVEN_VARIABLE, Variables, describes_node, given, is_job, is_listed,
+};
 
-// In these lists, a name that ends in `_` stands for all that begin so.
+// In these lists, a name that ends in `*` stands for all that begin so.
 
 /// The new launch's value is the stronger, and the saved one holds where it has none.
-const SETTINGS: &str = "OMPI_MCA_ PRTE_MCA_ PMIX_MCA_";
+const SETTINGS: &str = "OMPI_MCA_* PRTE_MCA_* PMIX_MCA_*";
 /// What a launcher tells a rank, and what dies with a login.
-const LAUNCH: &str = "OMPI_COMM_WORLD_ OMPI_UNIVERSE_SIZE PMI_ PMIX_ HYDRA_ MPI_LOCALRANKID \
+const LAUNCH: &str = "OMPI_COMM_WORLD_* OMPI_UNIVERSE_SIZE PMI_* PMIX_* HYDRA_* MPI_LOCALRANKID \
     MPI_LOCALNRANKS SKEIN_SERVER SKEIN_JOB_KEY SKEIN_RANK SKEIN_PREFIX SKEIN_RESTORE \
-    SKEIN_CHECKPOINT_ HOSTNAME DISPLAY XAUTHORITY KRB5CCNAME XDG_RUNTIME_DIR XDG_SESSION_ \
-    DBUS_SESSION_BUS_ADDRESS SSH_";
-/// One of these is set in a scheduler's job.
-const JOB_IDS: &str = "SLURM_JOB_ID SLURM_JOBID PBS_JOBID LSB_JOBID PE_HOSTFILE \
-    ALPS_RESERVATION_ID BASIL_RESERVATION_ID LOADL_HOSTFILE COBALT_NODEFILE";
+    SKEIN_CHECKPOINT_* SKEIN_HOST_DEVICES HOSTNAME DISPLAY XAUTHORITY KRB5CCNAME XDG_RUNTIME_DIR \
+    XDG_SESSION_* DBUS_SESSION_BUS_ADDRESS SSH_*";
 /// What a scheduler sets for a job. Without one, some of these names are the user's own.
-const SCHEDULER: &str = "SLURM_ SLURMD_ SRUN_ PBS_ LSB_ LSF_ SGE_ ALPS_ BASIL_ LOADL_ COBALT_ \
-    BATCH_PARTITION_ID PE PE_HOSTFILE JOB_ID JOB_NAME QUEUE ARC NHOSTS NSLOTS TMP TMPDIR \
-    CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK";
+const SCHEDULER: &str = "SLURM_* SLURMD_* SRUN_* PBS_* LSB_* LSF_* SGE_* FLUX_* ALPS_* BASIL_* \
+    LOADL_* COBALT_* BATCH_PARTITION_ID PE PE_HOSTFILE JOB_ID JOB_NAME QUEUE ARC NHOSTS NSLOTS TMP \
+    TMPDIR";
 
-fn is_listed(list: &str, name: &OsStr) -> bool {
-    list.split_whitespace().any(|entry| match entry.ends_with('_') {
-        true => name.as_bytes().starts_with(entry.as_bytes()),
-        false => name == entry,
-    })
+fn is_schedulers(name: &OsStr) -> bool {
+    is_listed(SCHEDULER, name) || is_listed(DEVICES, name) || describes_node(name)
+}
+
+/// Those of a new launch's variables that [`update`] needs.
+pub fn for_whole_process(mut now: Variables) -> Variables {
+    now.retain(|name, _| is_schedulers(name) || name == GIVEN_VARIABLE || name == "HOSTNAME");
+    now
+}
+
+/// The variables of a restored process that had its `own`. It keeps GPUs that it or a wrapper has
+/// chosen, and a `TMPDIR` that may hold its files.
+pub fn update(own: &Variables, now: &Variables) -> Variables {
+    let (had, has, is_scheduled) = (given(own), given(now), is_job(own) || is_job(now));
+    let source = |name: &OsString| match is_listed(DEVICES, name) {
+        true if own.get(name) == had.get(name) => &has,
+        true => own,
+        false if name == GIVEN_VARIABLE || name == "HOSTNAME" && now.contains_key(name) => now,
+        false if is_scheduled && is_schedulers(name) && !is_listed(ADJUSTED, name) => now,
+        false => own,
+    };
+    let entry = |name: &OsString| Some((name.clone(), source(name).get(name)?.clone()));
+    own.keys().chain(now.keys()).filter_map(entry).collect()
 }
 
 /// The `saved` variables, but for those that are the launcher's or the scheduler's to give.
 pub fn restore(saved: &Variables, now: &Variables) -> Variables {
-    let is_scheduled = |variables: &Variables| variables.keys().any(|n| is_listed(JOB_IDS, n));
-    let (was_scheduled, is_scheduled) = (is_scheduled(saved), is_scheduled(now));
+    let (was_scheduled, is_scheduled, devices) = (is_job(saved), is_job(now), given(now));
     let mut variables = saved.clone();
     variables.retain(|name, _| {
         is_listed(SETTINGS, name)
-            || !(is_listed(LAUNCH, name) || (was_scheduled && is_listed(SCHEDULER, name)))
+            || !(is_listed(LAUNCH, name) || (was_scheduled && is_schedulers(name)))
     });
     let is_new = |name: &OsStr| {
         is_listed(SETTINGS, name)
             || is_listed(LAUNCH, name)
-            || ((was_scheduled || is_scheduled) && is_listed(SCHEDULER, name))
+            || ((was_scheduled || is_scheduled) && is_schedulers(name))
+            || (was_scheduled || is_scheduled) && is_listed(ADJUSTED, name)
+            || devices.contains_key(name)
     };
     variables.extend(now.clone().into_iter().filter(|(name, _)| is_new(name)));
 
@@ -64,13 +80,33 @@ pub fn restore(saved: &Variables, now: &Variables) -> Variables {
 mod tests {
     use super::*;
 
+    fn read(text: &str) -> Variables {
+        crate::host_variables::parse(text.as_bytes(), b' ')
+    }
+
     #[track_caller]
     fn gives(saved: &str, now: &str, expected: &str) {
-        let read = |text: &str| -> Variables {
-            let entries = text.split(' ').filter_map(|entry| entry.split_once('='));
-            entries.map(|(name, value)| (name.into(), value.into())).collect()
-        };
         assert_eq!(restore(&read(saved), &read(now)), read(expected));
+    }
+
+    #[test]
+    fn gpus_are_the_new_hosts_unless_the_rank_chose_them() {
+        let gpus = |list| {
+            format!("HIP_VISIBLE_DEVICES={list} {GIVEN_VARIABLE}=HIP_VISIBLE_DEVICES={list}")
+        };
+        gives("HIP_VISIBLE_DEVICES=0", "HIP_VISIBLE_DEVICES=1", "HIP_VISIBLE_DEVICES=0");
+        gives("HIP_VISIBLE_DEVICES=0", &gpus(1), &gpus(1));
+
+        let after = |own: String, now: String| update(&read(&own), &for_whole_process(read(&now)));
+        let (old, new) =
+            (format!("{} SLURM_JOB_ID=1", gpus(0)), format!("{} PBS_JOBID=2", gpus(1)));
+        let kept = "A=1 TMPDIR=1";
+        assert_eq!(
+            after(format!("{old} {kept}"), format!("{new} A=2 TMPDIR=2")),
+            read(&format!("{new} {kept}"))
+        );
+        let chosen = "HIP_VISIBLE_DEVICES=7";
+        assert_eq!(after(format!("{old} {chosen}"), new.clone()), read(&format!("{new} {chosen}")));
     }
 
     #[test]

@@ -8,7 +8,7 @@
 
 mod command;
 mod entries;
-mod environment;
+pub(crate) mod environment;
 mod first_release;
 mod handover;
 pub mod rank;

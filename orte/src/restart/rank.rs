@@ -94,7 +94,8 @@ fn describe(rank: u32, sequence: PathBuf) -> Result<Program> {
     environment.insert(RESTORE_VARIABLE.into(), sequence.into());
     environment.insert("PWD".into(), saved.directory.clone().into());
     let directory = Some(saved.directory.clone().into());
-    Ok(Program { argv: saved.argv.clone(), environment, directory, path: saved.path.clone() })
+    let (argv, path) = (saved.argv.clone(), saved.path.clone());
+    Ok(Program { argv, environment, pinned: Vec::new(), directory, path })
 }
 
 fn become_program(program: Program) -> Result<Infallible, Failure> {

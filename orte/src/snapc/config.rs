@@ -113,12 +113,7 @@ fn signal(text: &str) -> Result<Signal> {
     use Signal::*;
     const USABLE: [Signal; 10] =
         [SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGALRM, SIGURG, SIGXCPU, SIGPWR];
-    let name = text.to_ascii_uppercase();
-    let is_meant = |&signal: &Signal| {
-        signal.as_str()[3..] == *name.strip_prefix("SIG").unwrap_or(&name)
-            || name.parse() == Ok(signal as i32)
-    };
-    USABLE.into_iter().find(is_meant).ok_or_else(|| {
+    crate::plm::signals::named(text).filter(|signal| USABLE.contains(signal)).ok_or_else(|| {
         let names = USABLE.map(|signal| &signal.as_str()[3..]).join(", ");
         error!("\"{text:.40}\" cannot ask for a snapshot; write one of {names}")
     })

@@ -12,13 +12,15 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{Pid, getpid};
 
+use super::rendezvous::{self, Directories};
 use crate::class::FastMap;
 use crate::sys::cma;
+use crate::sys::netns::Namespace;
 use crate::sys::postbox::{self, Key, Postbox};
 use crate::sys::registry::Held;
 
 /// The version of the address, and of the layout of all that is shared.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// What a rank publishes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +30,20 @@ pub struct Address {
     pid: i32,
     /// A random word and where it lies. Across pid namespaces a pid may name another process.
     proof: (u64, u64),
+    /// Where the two names hold.
+    namespace: Namespace,
+    /// One digest of each of the directories in which ranks of several namespaces may meet.
+    directories: Directories,
 }
 
 impl Address {
     /// The address as opaque bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let (value, at) = (self.proof.0.to_le_bytes(), self.proof.1.to_le_bytes());
-        [&[VERSION][..], &self.files, &self.bell, &self.pid.to_le_bytes(), &value, &at].concat()
+        let (pid, namespace) = (self.pid.to_le_bytes(), self.namespace.to_le_bytes());
+        let directories = self.directories.map(u64::to_le_bytes);
+        let surroundings = [&namespace, directories.as_flattened()].concat();
+        [&[VERSION][..], &self.files, &self.bell, &pid, &value, &at, &surroundings].concat()
     }
 
     /// Reads what [`Address::to_bytes`] wrote; `None` for anything else, or another version.
@@ -42,9 +51,13 @@ impl Address {
         let (&files, rest) = bytes.strip_prefix(&[VERSION])?.split_first_chunk()?;
         let (&bell, rest) = rest.split_first_chunk()?;
         let (&pid, rest) = rest.split_first_chunk()?;
-        let (&value, at) = rest.split_first_chunk()?;
-        let proof = (u64::from_le_bytes(value), u64::from_le_bytes(at.try_into().ok()?));
-        Some(Self { files, bell, pid: i32::from_le_bytes(pid), proof })
+        let (&[value, at, namespace, ref directories @ ..], []) = rest.as_chunks::<8>() else {
+            return None;
+        };
+        let directories = <[[u8; 8]; _]>::try_from(directories).ok()?.map(u64::from_le_bytes);
+        let [value, at, namespace] = [value, at, namespace].map(u64::from_le_bytes);
+        let (pid, proof) = (i32::from_le_bytes(pid), (value, at));
+        Some(Self { files, bell, pid, proof, namespace, directories })
     }
 
     /// The process, if the kernel lets us read it and it is the one that published this.
@@ -59,6 +72,8 @@ pub struct Contact {
     files: Postbox,
     bell: Arc<Postbox>,
     proof: Box<u64>,
+    key: Key,
+    namespace: Namespace,
     /// Files that came before they were asked for.
     early: FastMap<u64, Option<Held<File>>>,
 }
@@ -66,8 +81,11 @@ pub struct Contact {
 impl Contact {
     /// Opens the sockets, for the job that has this key.
     pub fn open(key: Key) -> io::Result<Self> {
+        let (files, namespace) = Postbox::open_where(key)?;
         Ok(Self {
-            files: Postbox::open(key)?,
+            files,
+            key,
+            namespace,
             bell: Arc::new(Postbox::open(key)?),
             proof: Box::new(RandomState::new().hash_one(getpid())),
             early: FastMap::default(),
@@ -78,7 +96,34 @@ impl Contact {
     pub fn address(&self) -> Address {
         let proof = (*self.proof, (&raw const *self.proof).expose_provenance() as u64);
         let (files, bell) = (self.files.address(), self.bell.address());
-        Address { files, bell, pid: getpid().as_raw(), proof }
+        let (namespace, directories) = (self.namespace, rendezvous::directories());
+        Address { files, bell, pid: getpid().as_raw(), proof, namespace, directories }
+    }
+
+    /// Gives addresses at which these ranks reach each other. If they are in several network
+    /// namespaces, all but the first get new sockets. Each calls this with its own index as `me`.
+    pub(super) fn meet(&mut self, me: usize, published: &[Address]) -> io::Result<Vec<Address>> {
+        let (first, count) = (published[0], published.len());
+        // Without `/proc` nobody can tell.
+        let mut known = published.iter().map(|it| it.namespace).filter(|&it| it != 0);
+        if known.next().is_none_or(|one| known.all(|other| other == one)) {
+            return Ok(published.to_vec());
+        }
+        let seen = Vec::from_iter(published.iter().map(|it| it.directories));
+        let place = rendezvous::place(&seen, first.proof.0)?;
+        let table = if me == 0 {
+            rendezvous::host(&place, self.key, [first.files, first.bell], count)?
+        } else {
+            let ([files, bell], table) = rendezvous::visit(&place, self.key, me, count)?;
+            (self.files, self.bell) = (files, Arc::new(bell));
+            table
+        };
+        let moved = |(old, [files, bell]): (&Address, [postbox::Address; 2])| Address {
+            files,
+            bell,
+            ..*old
+        };
+        Ok(published.iter().zip(table).map(moved).collect())
     }
 
     /// Where nudges arrive, for the service thread to watch.

@@ -6,6 +6,7 @@
 pub mod board;
 mod contact;
 mod port;
+mod rendezvous;
 mod ring;
 mod segment;
 mod shuttles;
@@ -14,6 +15,7 @@ mod stores;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ pub use segment::Door;
 
 use super::frame::Frame;
 use crate::buffer::Buffer;
+use crate::sys::postbox::Postbox;
 use crate::sys::registry::Held;
 use crate::sys::{cma, memfd};
 use segment::{Layout, Segment};
@@ -77,6 +80,7 @@ impl Sm {
         places: Vec<u32>,
         single_copy: bool,
     ) -> io::Result<Self> {
+        let addresses = contact.meet(me, addresses)?;
         let layout = Layout::new(addresses.len());
         let file = if me == 0 {
             let file = memfd::create(layout.len())?;
@@ -112,6 +116,11 @@ impl Sm {
         let layout = Layout::new(1);
         let segment = Segment::map(&*memfd::create(layout.len())?, layout)?;
         Ok(Self { door: Some(segment.door(0)), memory: segment.addresses(), ..Self::default() })
+    }
+
+    /// Where nudges arrive, if there are peers, for the service thread to watch.
+    pub fn bell(&self) -> Option<Arc<Postbox>> {
+        self.open.as_ref().map(|open| open.contact.bell())
     }
 
     /// Where its rings and doors lie.

@@ -9,6 +9,7 @@ mod link;
 mod outbox;
 mod record;
 mod reminder;
+mod shortage;
 mod stream;
 
 use std::collections::VecDeque;
@@ -55,6 +56,7 @@ pub struct Tcp {
     me: PeerId,
     address: Vec<u8>,
     connector: Connector,
+    shortage: shortage::Shortage,
     sockets: Arc<Held<Sockets>>,
     reminder: Arc<Reminder>,
     pub(super) numbering: Numbering,
@@ -90,6 +92,7 @@ impl Tcp {
             me,
             address: [&[VERSION, host.len() as u8], host, &connector.contact().to_bytes()].concat(),
             connector,
+            shortage: Default::default(),
             sockets: Arc::new(Held::new(sockets)),
             reminder: Arc::new(Reminder::new()?),
             numbering,
@@ -170,6 +173,7 @@ impl Tcp {
 
     #[cold]
     pub(super) fn serve_connector(&mut self) {
+        self.shortage.relieve(self.connector.as_fd(), self.me);
         for event in self.connector.poll() {
             match event {
                 net::Event::Connected { peer, generation, stream } => {
@@ -180,10 +184,13 @@ impl Tcp {
                     if self.links[index].stream.is_loose {
                         self.retire(index);
                     }
-                    let why = format!(
-                        "{tried}; check that host and the firewalls between, or set \
-                         btl_tcp_if_include and btl_tcp_ports"
-                    );
+                    let why = match self.shortage.explanation() {
+                        Some(shortage) => format!("{tried}; {shortage}"),
+                        None => format!(
+                            "{tried}; check that host and the firewalls between, or set \
+                             btl_tcp_if_include and btl_tcp_ports"
+                        ),
+                    };
                     self.events.push_back((self.id(index), LinkEvent::Failed(why)));
                 }
             }

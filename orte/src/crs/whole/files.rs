@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -23,7 +22,7 @@ const LARGEST_SUMMED: u64 = 1 << 30;
 /// Opens what must be a plain file, for reading.
 pub fn open(path: &Path) -> io::Result<(File, Stamp)> {
     // Opening a pipe would wait.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = opal::sys::open::to_read(path)?;
     let status = Status::of(file.as_fd())?;
     if status.is_file() { Ok((file, status.stamp)) } else { Err(io::Error::other("it is no file")) }
 }

@@ -18,7 +18,8 @@ const GOODBYE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub struct Rules {
-    pub method: Method,
+    /// Those to try for a host, in order.
+    pub methods: Vec<Method>,
     /// How many daemons one process starts.
     pub fan_out: usize,
     /// Whether daemons start daemons. If not, `fan_out` bounds the logins under way.
@@ -30,7 +31,7 @@ pub struct Rules {
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// The head is to start these itself.
-    Start(Vec<Login>),
+    Start(Method, Vec<Login>),
     Send(u32, Order),
     /// The part of a daemon's host has said this.
     Deliver(u32, Event),
@@ -49,6 +50,10 @@ enum State {
 struct Daemon {
     login: Login,
     state: State,
+    /// The index of the method that it was last started by.
+    method: usize,
+    /// How earlier methods have failed.
+    failures: Vec<String>,
     /// Its host's own name, and its CPUs.
     facts: Option<(String, Topology)>,
     /// Bytes of output that it has sent and has no credit for.
@@ -60,6 +65,8 @@ pub struct Fleet {
     rules: Rules,
     daemons: BTreeMap<u32, Daemon>,
     queue: VecDeque<u32>,
+    /// The index of the method that has last worked, with which new hosts begin.
+    method: usize,
     pulse: Pulse,
     /// While the user has suspended the job, its launchers may be stopped too.
     pub suspended: bool,
@@ -69,7 +76,8 @@ pub struct Fleet {
 impl Fleet {
     pub fn new(rules: Rules) -> Self {
         let (daemons, queue, actions) = Default::default();
-        Self { pulse: Pulse::new(rules.silence), rules, daemons, queue, suspended: false, actions }
+        let pulse = Pulse::new(rules.silence);
+        Self { pulse, rules, daemons, queue, method: 0, suspended: false, actions }
     }
 
     /// Has daemons started on these hosts.
@@ -78,7 +86,8 @@ impl Fleet {
             if !self.daemons.contains_key(&login.daemon) {
                 self.queue.push_back(login.daemon);
             }
-            let daemon = Daemon { login, state: State::Queued, facts: None, owed: 0 };
+            let (state, failures) = (State::Queued, Vec::new());
+            let daemon = Daemon { login, state, method: 0, failures, facts: None, owed: 0 };
             self.daemons.insert(daemon.login.daemon, daemon);
         }
         self.start(None, self.rules.fan_out);
@@ -165,7 +174,8 @@ impl Fleet {
                 (daemon.state, daemon.facts) =
                     (State::Up { missed: 0 }, Some((hostname, topology)));
                 self.actions.push_back(Action::Send(number, Order::Beat));
-                match self.rules.tree {
+                self.method = daemon.method;
+                match self.rules.tree && !self.rules.methods[self.method].invites() {
                     true => self.start(Some(number), self.rules.fan_out),
                     false => self.start(None, 1),
                 }
@@ -200,9 +210,20 @@ impl Fleet {
         };
         let why = last_line.map_or(how.clone(), |line| format!("{line} ({how})"));
         for &number in &ending.daemons {
-            if self.daemons.get(&number).is_some_and(|d| matches!(d.state, State::Starting { .. }))
-            {
-                self.lose(number, &why);
+            let Some(daemon) = self.daemons.get_mut(&number) else { continue };
+            let State::Starting { .. } = daemon.state else { continue };
+            let methods = &self.rules.methods[daemon.method..];
+            if methods.len() > 1 && methods[0].gives_way(ending.exit) {
+                tracing::info!("no daemon on {} yet: {why}", daemon.login.host);
+                daemon.failures.extend(methods[0].invites().then(|| why.clone()));
+                daemon.method += 1;
+                self.actions
+                    .push_back(Action::Start(methods[1].clone(), vec![daemon.login.clone()]));
+            } else {
+                daemon.failures.push(why.clone());
+                daemon.failures.dedup();
+                let all = daemon.failures.join("; then ");
+                self.lose(number, &all);
             }
         }
     }
@@ -256,13 +277,14 @@ impl Fleet {
         for number in self.queue.drain(..count.min(self.queue.len())) {
             if let Some(daemon) = self.daemons.get_mut(&number) {
                 daemon.state = State::Starting { waited: Duration::ZERO };
+                daemon.method = self.method;
                 logins.push(daemon.login.clone());
             }
         }
-        let method = self.rules.method.clone();
+        let method = self.rules.methods[self.method].clone();
         self.actions.extend((!logins.is_empty()).then_some(match parent {
             Some(parent) => Action::Send(parent, Order::Start { method, logins }),
-            None => Action::Start(logins),
+            None => Action::Start(method, logins),
         }));
     }
 }

@@ -4,9 +4,10 @@ use crate::plm::ticket::complaint;
 const SECOND: Duration = Duration::from_secs(1);
 
 fn fleet(hosts: u32, fan_out: usize, tree: bool) -> Fleet {
-    let method = Method::Rsh(vec!["ssh".into()]);
+    let agent = vec!["ssh".to_owned()];
+    let methods = vec![Method::Rsh(agent.clone()), Method::Invite { agent, for_shell: true }];
     let mut fleet =
-        Fleet::new(Rules { method, fan_out, tree, startup: 60 * SECOND, silence: 25 * SECOND });
+        Fleet::new(Rules { methods, fan_out, tree, startup: 60 * SECOND, silence: 25 * SECOND });
     let login = |daemon| Login { daemon, host: format!("n{daemon}"), user: None, port: None };
     fleet.enlist((1..=hosts).map(login).collect());
     fleet
@@ -37,7 +38,7 @@ fn every_daemon_is_started_once_in_any_order_and_within_the_fan_out() {
         while !fleet.is_ready() {
             while let Some(action) = fleet.next_action() {
                 let (parent, logins) = match action {
-                    Action::Start(logins) => (0, logins),
+                    Action::Start(_, logins) => (0, logins),
                     Action::Send(parent, Order::Start { logins, .. }) => (parent, logins),
                     _ => continue,
                 };
@@ -91,4 +92,25 @@ fn a_daemon_that_answers_after_the_end_is_sent_home() {
     assert!(fleet.is_gone() && failures(&mut fleet).is_empty());
     hello(&mut fleet, 1);
     assert_eq!(fleet.actions, [Action::Send(1, Order::Leave)]);
+}
+
+#[test]
+fn a_shell_without_a_script_has_the_head_invite_that_host_and_the_rest() {
+    let mut fleet = fleet(3, 1, true);
+    let invited = |fleet: &mut Fleet| {
+        let daemon = |action| match action {
+            Action::Start(method, logins) if method.invites() => Some(logins[0].daemon),
+            _ => None,
+        };
+        Vec::from_iter(std::iter::from_fn(|| fleet.next_action()).filter_map(daemon))
+    };
+    let (program, exit) = (String::from("ssh"), Exit::Status(0));
+    let ending =
+        |number| Ending { daemons: vec![number], program: program.clone(), exit, said: "".into() };
+    fleet.launcher_ended(&ending(1));
+    assert_eq!(invited(&mut fleet), [1]);
+    hello(&mut fleet, 1);
+    assert_eq!(invited(&mut fleet), [2]);
+    fleet.launcher_ended(&ending(2));
+    assert_eq!(failures(&mut fleet).len(), 1);
 }

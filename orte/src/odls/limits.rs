@@ -1,0 +1,15 @@
+//! This process's limit on descriptors. It needs some for each rank and each host, so it takes all
+//! that it may have, and what it starts gets the limits that it began with.
+
+use std::sync::OnceLock;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+/// Raises the soft limit to the hard one, and gives the two as they first were.
+pub fn raise() -> nix::Result<(u64, u64)> {
+    static FIRST: OnceLock<nix::Result<(u64, u64)>> = OnceLock::new();
+    *FIRST.get_or_init(|| {
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map(|()| (soft, hard))
+    })
+}
