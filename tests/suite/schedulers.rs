@@ -39,6 +39,11 @@ fn slurm_gives_each_host_its_gpus() -> Result<()> {
         shows node0:node0:0:0,1,2,3:0,1,2,3:2 node1:node1:1:0,1:0,1:2 node2:node2:2:0:0:2
         batch '-N2 -n4 --ntasks-per-gpu=1' 'mpirun sh show'
         shows node0:node0:0:0,1,2:0,1,2:2 node1:node1:1:0:0:2
+        batch '-N2 --exclusive --gres=gpu:1' 'mpirun sh show'
+        shows node0:node0:0:0,1,2,3:0,1,2,3:2 node1:node1:1:0,1,2,3:0,1,2,3:2
+        # If Slurm refuses the GPUs, the step repeats the job's request.
+        batch '-N2 -n4' 'SLURM_GPUS_ON_NODE=1 mpirun sh show'
+        shows node0:node0:0:::2 node1:node1:1:::2
 
         # Another job has the first GPU of node1.
         salloc -Q --no-shell -w node1 --gres=gpu:1 --mem=10 -J other

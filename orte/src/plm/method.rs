@@ -69,8 +69,10 @@ impl Method {
         scheduler: Option<Scheduler>,
         orted: &[OsString],
     ) -> Result<Vec<Self>> {
-        if let Some(slurm) = slurm(settings, scheduler) {
-            return Ok(vec![slurm?]);
+        if let Some(extra) = slurm_arguments(settings, scheduler).transpose()? {
+            // Slurm refuses the first if some node has no GPU, or the job has only shares of one.
+            let with_gpus = slurm::all_gpus().map(|gpus| [gpus, extra.clone()].concat());
+            return Ok(with_gpus.into_iter().chain([extra]).map(Self::Slurm).collect());
         }
         // Two names of one component: naming either chooses it, and excluding either rules it out.
         let names = ["rsh", "ssh"];
@@ -114,8 +116,7 @@ impl Method {
         match self {
             // That is how a shell ends that has been given no script.
             Self::Rsh(_) => exit == Exit::Status(0),
-            Self::Invite { .. } => true,
-            Self::Slurm(_) => false,
+            Self::Invite { .. } | Self::Slurm(_) => true,
         }
     }
 
@@ -166,10 +167,13 @@ impl Method {
     }
 }
 
-/// `srun`, if the job is to use it.
-pub fn slurm(settings: &Settings, scheduler: Option<Scheduler>) -> Option<Result<Method>> {
+/// The user's arguments for `srun`, if the job is to use it.
+pub fn slurm_arguments(
+    settings: &Settings,
+    scheduler: Option<Scheduler>,
+) -> Option<Result<Vec<String>>> {
     (scheduler == Some(Scheduler::Slurm) && settings.plm.allows("slurm"))
-        .then(|| words("plm_slurm_args", &settings.plm_slurm_args).map(Method::Slurm))
+        .then(|| words("plm_slurm_args", &settings.plm_slurm_args))
 }
 
 /// A remote shell's command line, up to the command that it is to run.

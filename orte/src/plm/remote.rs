@@ -41,7 +41,7 @@ impl Remote {
         let &Plan { options, settings, allocation, .. } = plan;
         let orted = method::orted(settings, options.prefix.as_deref())?;
         let methods = Method::choose(settings, allocation.scheduler, &orted)?;
-        let is_by_srun = matches!(methods[..], [Method::Slurm(_)]);
+        let is_by_srun = matches!(methods[..], [Method::Slurm(_), ..]);
         let seconds = |count: u32| Duration::from_secs(count.max(1).into());
         let silence = seconds(settings.orte_heartbeat_timeout);
         let fleet = Fleet::new(Rules {

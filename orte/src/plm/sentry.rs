@@ -12,8 +12,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{SigSet, Signal};
 
-use super::method::{self, Method};
-use super::{LAST_LAUNCHER, Plan, sleep, slurm};
+use super::{LAST_LAUNCHER, Plan, method, sleep, slurm};
 use crate::host_variables::{self, Variables};
 
 /// How long the launch waits for the step.
@@ -50,11 +49,9 @@ impl Sentry {
             return None;
         }
         let node = plan.allocation.nodes.iter().find(|node| node.here)?;
-        let Method::Slurm(extra) = method::slurm(plan.settings, plan.allocation.scheduler)?.ok()?
-        else {
-            return None;
-        };
-        let mut srun = slurm::srun(&[&node.address], &extra);
+        let extra = method::slurm_arguments(plan.settings, plan.allocation.scheduler)?.ok()?;
+        let gres = if is_batch { Some(vec!["--gres=none".into()]) } else { slurm::all_gpus() };
+        let mut srun = slurm::srun(&[&node.address], &[gres.unwrap_or_default(), extra].concat());
         let start = || {
             let ((stdin, mut input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;

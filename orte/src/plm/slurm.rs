@@ -2,7 +2,7 @@
 //! CPUs, memory and GPUs of the job. Starts no step.
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::host_variables::{SLURM_NODE, is_listed};
 
@@ -14,9 +14,8 @@ const STEP_OPTIONS: &str = "SLURM_CPUS_PER_* SRUN_CPUS_PER_TASK SLURM_TRES_* SLU
     SLURM_DIST_PLANESIZE SLURM_HOSTFILE SLURM_ARBITRARY_NODELIST SLURM_BCAST SLURM_LABELIO \
     SLURM_STDOUTMODE SLURM_STDERRMODE SRUN_OUTPUT SRUN_ERROR SLURM_WAIT SLURM_STEP_GPUS";
 
-/// They show that the job's GPUs are not counted by the node. A step would inherit that count.
-const UNEVEN_GPUS: &str = "SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_GPUS_PER_SOCKET \
-    SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES";
+/// They show that the job has GPUs.
+const GPU_SIGNS: &str = "SLURM_GPUS* SLURM_JOB_GPUS SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES";
 
 /// It lacks only the program. `extra` are the user's arguments.
 pub fn srun(nodes: &[&str], extra: &[String]) -> Command {
@@ -25,9 +24,7 @@ pub fn srun(nodes: &[&str], extra: &[String]) -> Command {
     command.arg(format!("--nodelist={}", nodes.join(",")));
     command.args(["--ntasks-per-node=1", "--kill-on-bad-exit=1", "--mpi=none", "--cpu-bind=none"]);
     command.args(["--job-name=orted", "--input=all", "--export=ALL", "--chdir=/"]);
-    // Slurm does not count a step's GPUs by the socket, and gives one that asks so all that its job
-    // has on each node. No number would do, since the nodes' shares may differ.
-    command.args(has_uneven_gpus().then_some("--gpus-per-socket=1")).args(extra);
+    command.args(extra);
     for (name, _) in std::env::vars_os() {
         if is_listed(STEP_OPTIONS, &name) || is_listed(SLURM_NODE, &name) {
             command.env_remove(name);
@@ -41,9 +38,42 @@ pub fn srun(nodes: &[&str], extra: &[String]) -> Command {
     command
 }
 
-fn has_uneven_gpus() -> bool {
-    std::env::vars_os().any(|(name, value)| {
-        is_listed(UNEVEN_GPUS, &name)
+/// The arguments that give a step all of the job's GPUs, if it has any. Without them a step repeats
+/// the job's request, which is for all nodes, or for each task, or less than `--exclusive` gave.
+pub fn all_gpus() -> Option<Vec<String>> {
+    std::env::vars_os().find(|(name, value)| {
+        is_listed(GPU_SIGNS, name)
             || name == "SLURM_TRES_PER_TASK" && value.to_string_lossy().contains("gpu")
-    })
+    })?;
+    // Slurm does not count a step's GPUs by the socket, and gives one that asks so all that its job
+    // has on each node. No number would do, since the nodes' shares may differ.
+    let gpus = "--gpus-per-socket=1".to_owned();
+    // A step that names one generic resource must name all.
+    let others = requested_gres().map(|list| without_gpus(&list)).filter(|list| !list.is_empty());
+    Some([gpus].into_iter().chain(others.map(|list| format!("--gres={list}"))).collect())
+}
+
+/// What the job has asked for with `--gres`, which no variable tells.
+fn requested_gres() -> Option<String> {
+    let job = std::env::var("SLURM_JOB_ID").ok()?;
+    let mut squeue = Command::new("squeue");
+    squeue.args(["--noheader", "--format=%b", &format!("--jobs={job}")]).stdin(Stdio::null());
+    Some(String::from_utf8(squeue.output().ok()?.stdout).ok()?.lines().next()?.into())
+}
+
+fn without_gpus(list: &str) -> String {
+    let entries = list.trim().split(',').filter(|entry| !matches!(*entry, "N/A" | "(null)"));
+    let entries = entries.map(|it| it.trim_start_matches("gres:").trim_start_matches("gres/"));
+    Vec::from_iter(entries.filter(|entry| entry.split([':', '=']).next() != Some("gpu"))).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_generic_resources_are_asked_for_again() {
+        assert_eq!(without_gpus("gres:gpu:a100:2,gres:nic:1,gres/gpumem:9"), "nic:1,gpumem:9");
+        assert_eq!(without_gpus("gres/gpu") + &without_gpus("N/A"), "");
+    }
 }

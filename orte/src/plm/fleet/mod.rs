@@ -209,6 +209,7 @@ impl Fleet {
             Exit::Signal(signal) => format!("{} was killed by signal {signal}", ending.program),
         };
         let why = last_line.map_or(how.clone(), |line| format!("{line} ({how})"));
+        let (mut again, mut next) = (Vec::new(), 0);
         for &number in &ending.daemons {
             let Some(daemon) = self.daemons.get_mut(&number) else { continue };
             let State::Starting { .. } = daemon.state else { continue };
@@ -217,14 +218,17 @@ impl Fleet {
                 tracing::info!("no daemon on {} yet: {why}", daemon.login.host);
                 daemon.failures.extend(methods[0].invites().then(|| why.clone()));
                 daemon.method += 1;
-                self.actions
-                    .push_back(Action::Start(methods[1].clone(), vec![daemon.login.clone()]));
+                next = daemon.method;
+                again.push(daemon.login.clone());
             } else {
                 daemon.failures.push(why.clone());
                 daemon.failures.dedup();
                 let all = daemon.failures.join("; then ");
                 self.lose(number, &all);
             }
+        }
+        if !again.is_empty() {
+            self.actions.push_back(Action::Start(self.rules.methods[next].clone(), again));
         }
     }
 
