@@ -133,14 +133,15 @@ fn exports<'a>(
     settings.exports().map(OsStr::new).chain(flags)
 }
 
-/// The names that are exported with a value of the user's.
+/// The names that are exported with a value of the user's, or left out.
 fn pinned(job: &Environment, app: &App, settings: &Settings) -> Vec<OsString> {
     let name = |entry: &OsStr| match entry.as_bytes().iter().position(|&byte| byte == b'=') {
         Some(at) => Some(OsStr::from_bytes(&entry.as_bytes()[..at]).into()),
         None => (std::env::var_os(entry).is_some() && host_variables::is_users(entry))
             .then(|| entry.into()),
     };
-    exports(job, app, settings).filter_map(name).collect()
+    let left_out = job.except.iter().chain(&app.environment.except).map(OsString::from);
+    exports(job, app, settings).filter_map(name).chain(left_out).collect()
 }
 
 /// Applies `NAME=VALUE`, `NAME` or `PREFIX*`.

@@ -171,7 +171,9 @@ impl Head<'_> {
             common.programs.iter_mut().for_each(|program| drop(program.environment.remove(name)));
         }
         for (program, brood) in common.programs.iter_mut().zip(&pending.spawn.broods) {
-            program.environment.extend(variables(brood));
+            let variables = variables(brood);
+            program.pinned.extend(variables.iter().map(|(name, _)| name.clone()));
+            program.environment.extend(variables);
         }
         let id = JobId(u64::from_le_bytes(wire::random()?));
         let nodes = map.ranks.iter().map(|at| at.node);
