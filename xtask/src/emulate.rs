@@ -25,12 +25,12 @@ const SAMPLES: [(u32, &str); 2] = [
         "c::coll_move::mpich::n3 c::op_predefined::standard::n2 c::p2p_sizes::mpich::n2 \
          c::p2p_order::mpich::tcp c::threads::mpich::n2 c::win_sync::mpich::n2 shmem::atomics::n2 \
          fortran::programs::use_mpi fortran::programs::sections_with_mpi_f08 installed::cxx_ \
-         endings::unsupported prebuilt::an_open_mpi prebuilt::large_thread recovery::one_line",
+         endings::unsupported prebuilt::an_open_mpi prebuilt::large_thread fortran::a_snapshot",
     ),
     (
         64 << 10,
         "c::coll_move::mpich::n3 c::io_calls::mpich::n2 c::p2p_sizes::mpich::n2 \
-         c::win_objects::mpich::n3 shmem::memory::n2 shmem::rma::n2 shmem::globals_are \
+         c::win_objects::mpich::n3 shmem::rma::n2 shmem::refusals::the_heap_has \
          fortran::programs::use_mpi_f08",
     ),
 ];
@@ -41,7 +41,7 @@ const COMPILERS: [(&str, &str); 3] = [("cc", "gcc"), ("c++", "g++"), ("gfortran"
 /// Runs the command with the words that follow its name.
 pub fn run(words: &[&str]) -> Result<()> {
     ensure!(words.iter().all(|word| !word.starts_with('-')), "aarch64 takes no option\n\n{USAGE}");
-    system::require(&[system::UNSHARE, system::IP])?;
+    system::require(&[system::UNSHARE, system::IP, system::READELF])?;
     let toolchain = Toolchain::portable("aarch64")?;
     let (emulator, root) = toolchain.emulation().context(USAGE)?;
     let work = toolchain.target_dir().join("emulated");
@@ -56,7 +56,7 @@ pub fn run(words: &[&str]) -> Result<()> {
     }
     // The suite itself is a program for this machine, which cargo starts in the lab.
     let lab = shell::root().join("tests/labs/emulated");
-    let runner: [&Path; 4] = [&lab, emulator, &root, &compilers];
+    let runner: [&Path; 4] = [&lab, emulator, &root, &work];
     let runner = format!("target.{}-unknown-linux-gnu.runner={runner:?}", env::consts::ARCH);
     let mut failures = Vec::new();
     for (page, sample) in SAMPLES {

@@ -1,5 +1,6 @@
 //! Environments of conda-forge's compilers and system roots, under the target directory.
 
+use std::env::consts::ARCH;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
@@ -19,8 +20,8 @@ Install micromamba, which is one file and needs no root: https://mamba.readthedo
 `cargo xtask install --prefix DIR` needs none of them, and builds for this machine's glibc";
 
 /// The libraries that GCC's programs need besides glibc.
-const RUNTIME: [&str; 4] =
-    ["libgcc_s.so.1", "libstdc++.so.6", "libgfortran.so.5", "libquadmath.so.0"];
+const RUNTIME: [&str; 5] =
+    ["libgcc_s.so.1", "libstdc++.so.6", "libgfortran.so.5", "libquadmath.so.0", "libgomp.so.1"];
 
 /// Whether an environment that is missing can be fetched.
 pub fn can_fetch() -> bool {
@@ -64,18 +65,35 @@ impl Environment {
             create.args(["--override-channels", "--channel", "conda-forge"]).args(packages),
         )?;
         environment.complete_system_root()?;
+        if arch != ARCH {
+            environment.drop_run_path()?;
+        }
         fs::write(marker, listed)?;
         Ok(environment)
+    }
+
+    /// Where GCC has one of its own files, if it has.
+    fn gcc_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let path =
+            shell::output(Command::new(self.tool("gcc")).arg(format!("-print-file-name={name}")))?;
+        Ok(Some(PathBuf::from(path)).filter(|path| path.is_absolute()))
+    }
+
+    /// conda's GCC would record the environment in all that it links.
+    fn drop_run_path(&self) -> Result<()> {
+        let Some(specs) = self.gcc_file("specs")? else { return Ok(()) };
+        let flag = format!("-rpath {}/lib", self.prefix.display());
+        let text = fs::read_to_string(&specs)?.replace(&flag, "");
+        // The file may be a hard link into the cache of packages.
+        fs::remove_file(&specs)?;
+        Ok(fs::write(specs, text)?)
     }
 
     /// Lets programs run with the system root alone.
     fn complete_system_root(&self) -> Result<()> {
         for library in RUNTIME {
-            let mut gcc = Command::new(self.tool("gcc"));
-            let found =
-                PathBuf::from(shell::output(gcc.arg(format!("-print-file-name={library}")))?);
             let link = self.system_root().join("lib64").join(library);
-            if found.is_absolute() && !link.exists() {
+            if let Some(found) = self.gcc_file(library)?.filter(|_| !link.exists()) {
                 symlink(found.canonicalize()?, link)?;
             }
         }

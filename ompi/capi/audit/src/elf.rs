@@ -33,10 +33,12 @@ impl Object {
 
     /// Whether this library was compiled to have its variables in the static block.
     pub fn demands_static_tls(&self) -> bool {
+        // GNU ld sets no such flag on aarch64, where only the relocations tell.
         self.entry(DT_FLAGS).is_some_and(|flags| flags & DF_STATIC_TLS != 0)
+            || cfg!(target_arch = "aarch64") && self.imports_tls()
     }
 
-    /// Whether this program uses a library's variable, which must then be in the static block.
+    /// Whether this object uses a library's variable, which must then be in the static block.
     pub fn imports_tls(&self) -> bool {
         let (Some(table), Some(bytes)) = (self.entry(DT_RELA), self.entry(DT_RELASZ)) else {
             return false;
