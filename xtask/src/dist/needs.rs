@@ -50,11 +50,8 @@ impl Binary {
                 // An old loader ignores packed relocations, and the program then crashes.
                 [_, "(RELR)", ..] => binary.versions.push("GLIBC_ABI_DT_RELR".into()),
                 [_, "Name:", version, "Flags:", ..] => binary.versions.push(version.into()),
-                [_, _, _, _, binding, _, "UND", name, ..] => {
-                    if binding != "WEAK" || name.contains('@') {
-                        binary.imports.push(name.into());
-                    }
-                }
+                [_, _, _, _, "WEAK", _, "UND", name, ..] if !name.contains('@') => {}
+                [_, _, _, _, _, _, "UND", name, ..] => binary.imports.push(name.into()),
                 [_, _, _, _, "GLOBAL" | "WEAK", _, _, name] => binary.exports.push(name.into()),
                 _ => {}
             }
