@@ -4,12 +4,16 @@
 //! may go off to compute also lends its address. The receiver can then pull whatever has not come,
 //! and such a send completes only when the receiver says so.
 
-use opal::btl::{Keys, LinkId, Wire};
+use opal::btl::{Header, Keys, LinkId, Wire};
+use opal::buffer::Buffer;
 
 use super::endpoint::{Inbound, Sink};
 use super::send::BORROWED;
 use super::{Envelope, Fault, Mtl, Packet};
 use crate::request::{Request, RequestId, Stage};
+
+/// How much of a freed send is read at a time.
+const FREED_PIECE: usize = 32 << 10;
 
 /// What a sender says of a long message.
 #[derive(Clone, Copy)]
@@ -161,13 +165,17 @@ impl Mtl {
         link: LinkId,
         id: RequestId,
     ) -> Option<()> {
+        let is_local = self.endpoint(link).network.is_none();
         let request = &mut self.requests[id];
         let header = Packet::Data { send: id.0 }.encode();
         let wanted = request.buffer.window(0, request.wanted);
-        request.moved += match request.lent {
-            true => wire.stream(link, &header, &wanted, request.moved)?,
-            false => wire.send(link, &header, &wanted, request.moved)?,
-        };
+        match request.lent {
+            true if is_local && request.detached && request.copy.is_none() => {
+                push_freed(wire, link, &header, request)?;
+            }
+            true => request.moved += wire.stream(link, &header, &wanted, request.moved)?,
+            false => request.moved += wire.send(link, &header, &wanted, request.moved)?,
+        }
         if request.moved == request.wanted {
             match request.lent {
                 true => request.stage = Stage::Lent,
@@ -177,4 +185,27 @@ impl Mtl {
         }
         Some(())
     }
+}
+
+/// Sends a piece of a lent message whose request the program has freed. The receiver may have
+/// pulled all of it and told the program so, which may then unmap the buffer at any moment.
+#[cold]
+fn push_freed(
+    wire: &mut impl Wire,
+    link: LinkId,
+    header: &Header,
+    request: &mut Request,
+) -> Option<()> {
+    let mut piece = vec![0; FREED_PIECE.min(request.wanted - request.moved)];
+    if !request.buffer.read_if_mapped(request.moved, &mut piece) {
+        request.moved = request.wanted;
+        return Some(());
+    }
+    let mut rest = &piece[..];
+    while !rest.is_empty() {
+        // SAFETY: the send copies the bytes before it returns.
+        let len = unsafe { Buffer::reading(rest, |rest| wire.send(link, header, rest, 0)) }?;
+        (rest, request.moved) = (&rest[len..], request.moved + len);
+    }
+    Some(())
 }

@@ -353,6 +353,39 @@ fn messages_arrive_whole_and_in_mpi_order_whatever_the_timing() {
 }
 
 #[test]
+fn the_buffer_of_a_freed_send_may_be_unmapped_once_it_is_received() {
+    use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect};
+
+    const LEN: usize = 1 << 16;
+    let can_pull = |world: &World| world.processes[0].1.pulls;
+    for mut world in (0..100).map(World::new).filter(can_pull) {
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let len = LEN.try_into().unwrap();
+        // SAFETY: the mapping is new, and has that many bytes.
+        let (memory, buffer) = unsafe {
+            let memory = mmap_anonymous(None, len, access, MapFlags::MAP_PRIVATE).unwrap();
+            (memory, Buffer::bytes(memory.as_ptr().cast(), LEN))
+        };
+        let message = Vec::from_iter((0..LEN).map(|at| (at % 251) as u8));
+        buffer.write(0, &message);
+        let envelope = Envelope { context: Context::from_bits(2), source: 1, tag: 0 };
+        let send = Request::new(Action::Send, CommId::WORLD, LinkId::local(0), envelope, buffer);
+        let (sender, net) = &mut world.processes[1];
+        let id = sender.requests.insert(Request { detached: true, ..send });
+        sender.start_send(net, id, 0);
+        world.start(0, Action::Receive, envelope, LEN);
+        while world.receives[0].request.is_some() {
+            world.step();
+        }
+        // SAFETY: the message has been received, so the memory is ours again.
+        unsafe { mprotect(memory, LEN, ProtFlags::PROT_NONE) }.unwrap();
+        world.settle();
+        assert!(world.receives[0].memory == message);
+        assert_eq!(world.processes[1].0.requests.pending(), 0);
+    }
+}
+
+#[test]
 fn spilled_messages_arrive_whole_and_in_mpi_order() {
     let mut merged = 0;
     for seed in 0..100 {
