@@ -30,7 +30,7 @@ fn a_capture_holds_no_secret() -> Result<()> {
     require_programs(&[("tcpdump", "tcpdump")])?;
     let script = r#"
         export OMPI_MCA_oob_ud_carrier=udp
-        for way in 'plm ssh' 'oob ud --mca plm ssh'; do
+        for way in 'plm ssh' 'oob ud --mca plm ssh' 'plm slurm'; do
             TOKEN=secret-variable seen salloc -Q -N 2 mpirun --mca $way --host node1 \
                 sh -c 'echo $TOKEN $0 $(cat)' secret-argument <<< secret-input
             cat output
@@ -42,7 +42,7 @@ fn a_capture_holds_no_secret() -> Result<()> {
     "#;
     let job = Job::script(&[CAPTURE, script].concat())?;
     let outcome = job.arg(compile("programs/secret.c", Abi::Mpich)?).on_slurm_cluster()?.run()?;
-    let control = "seen:\nsecret-variable secret-argument secret-input\n".repeat(2);
+    let control = "seen:\nsecret-variable secret-argument secret-input\n".repeat(3);
     let expected = control + "seen:\nseen: secret-message\n";
     outcome.check(outcome.stdout == expected, expected)?;
     outcome.exited(0)

@@ -1,6 +1,7 @@
 //! The command line of an `srun` whose step has one task on each of some nodes, and there all the
 //! CPUs, memory and GPUs of the job. Starts no step.
 
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -14,6 +15,11 @@ const STEP_OPTIONS: &str = "SLURM_CPUS_PER_* SRUN_CPUS_PER_TASK SLURM_TRES_* SLU
     SLURM_DIST_PLANESIZE SLURM_HOSTFILE SLURM_ARBITRARY_NODELIST SLURM_BCAST SLURM_LABELIO \
     SLURM_STDOUTMODE SLURM_STDERRMODE SRUN_OUTPUT SRUN_ERROR SLURM_WAIT SLURM_STEP_GPUS";
 
+/// What a daemon may need in order to start. Slurm sends a step's environment in the clear, so all
+/// else reaches the ranks only by the control channel. It adds its own `SLURM_` variables itself.
+const EXPORTED: &str = "PATH LD_LIBRARY_PATH HOME USER LOGNAME LANG LC_* TZ TMPDIR TMP XDG_* \
+    KRB5CCNAME IBV_* RDMAV_* MLX4_* MLX5_* APPTAINER_BIND* SINGULARITY_BIND*";
+
 /// They show that the job has GPUs.
 const GPU_SIGNS: &str = "SLURM_GPUS* SLURM_JOB_GPUS SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES";
 
@@ -23,13 +29,16 @@ pub fn srun(nodes: &[&str], extra: &[String]) -> Command {
     command.args(["--nodes", "--ntasks"].map(|flag| format!("{flag}={}", nodes.len())));
     command.arg(format!("--nodelist={}", nodes.join(",")));
     command.args(["--ntasks-per-node=1", "--kill-on-bad-exit=1", "--mpi=none", "--cpu-bind=none"]);
-    command.args(["--job-name=orted", "--input=all", "--export=ALL", "--chdir=/"]);
-    command.args(extra);
+    command.args(["--job-name=orted", "--input=all", "--chdir=/"]);
+    let mut export = OsString::from("--export=SLURM_JOB_ID");
     for (name, _) in std::env::vars_os() {
-        if is_listed(STEP_OPTIONS, &name) || is_listed(SLURM_NODE, &name) {
+        if is_listed(STEP_OPTIONS, &name) || is_listed(SLURM_NODE, &name) || name == "SLURM_JWT" {
             command.env_remove(name);
+        } else if is_listed(EXPORTED, &name) {
+            export.extend([",".into(), name]);
         }
     }
+    command.arg(export).args(extra);
     // As variables, because older releases lack these flags.
     command
         .envs(["SLURM_OVERLAP", "SLURM_WHOLE", "SLURM_EXTERNAL_LAUNCHER"].map(|name| (name, "1")));
