@@ -312,10 +312,6 @@ impl Openib {
         for connection in self.disconnect(index) {
             self.bury(connection);
         }
-        let id = self.numbering.link(index);
-        self.events.retain(|(link, event)| {
-            *link != id || !matches!(event, LinkEvent::Connected { .. } | LinkEvent::Signal(_))
-        });
         self.admit();
         self.obey(None);
     }

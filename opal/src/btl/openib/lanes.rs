@@ -217,9 +217,13 @@ impl Openib {
         self.graves.push_back((Instant::now() + MOURNING, connection));
     }
 
-    /// Ends all of a link's connections and attempts, and gives up its claim on queue pairs.
+    /// Ends all of a link's connections, attempts and recovery, and gives up its claim on queue pairs.
     pub(super) fn disconnect(&mut self, index: usize) -> Vec<Connection> {
         self.budget.release(index);
+        let id = self.numbering.link(index);
+        self.events.retain(|(link, event)| {
+            *link != id || !matches!(event, LinkEvent::Connected { .. } | LinkEvent::Signal(_))
+        });
         let lanes = self.links[index].lanes.clone();
         let end = |lane| {
             self.udcm.abandon(self.name(lane));
@@ -273,6 +277,14 @@ impl Openib {
     #[cold]
     pub(super) fn fail_lane(&mut self, index: usize, why: impl Display) {
         self.note(index, why);
+        let link = &self.links[self.lanes[index].link];
+        // A peer that has closed its end would not hear of the recovery on any lane that is left.
+        let lanes =
+            if link.departures.has_confirmed() { link.lanes.clone() } else { index..index + 1 };
+        lanes.for_each(|lane| self.restart_lane(lane));
+    }
+
+    fn restart_lane(&mut self, index: usize) {
         let (link, was_up) = (self.lanes[index].link, self.lanes[index].up().is_some());
         let was_open = self.links[link].departures.is_open();
         self.tear_down(index);

@@ -92,7 +92,9 @@ impl<S: Sink> Reception<'_, S> {
                 link.keys.heard.push_back((Lane::index_of(route.token), control));
             }
             (Control::Plea, _) => link.departures.on_plea(),
-            (Control::Close(words), _) => link.departures.on_close(words),
+            (Control::Close(words), _) => {
+                self.events.extend(link.departures.on_close(words).map(|event| (id, event)));
+            }
             (Control::Closed(words), _) => link.departures.on_closed(words),
             (Control::Signal(signal), _) => self.events.push_back((id, LinkEvent::Signal(signal))),
         }

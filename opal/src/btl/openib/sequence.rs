@@ -118,7 +118,9 @@ impl Departures {
     /// Ends the pause, and forgets the first `number` frames. False if there were not so many.
     pub fn resume(&mut self, number: u64) -> bool {
         self.unsent = self.unsent.split_off(&number);
-        (self.paused, self.has_opened) = (false, true);
+        // The signal of an earlier epoch may have ended this pause already, and a closing begun.
+        self.paused = self.closing.as_ref().is_some_and(|it| it.stopped);
+        self.has_opened = true;
         number <= self.count
     }
 
@@ -131,10 +133,13 @@ impl Departures {
         self.closing.get_or_insert_default();
     }
 
-    pub fn on_close(&mut self, [epoch, sent]: [u64; 2]) {
+    /// It stands for its epoch's alarm too, which it may have overtaken on another lane.
+    pub fn on_close(&mut self, [epoch, sent]: [u64; 2]) -> Option<LinkEvent> {
+        let event = self.on_alarm(epoch);
         if epoch == self.epoch {
             self.closing.get_or_insert_default().theirs = Some(sent);
         }
+        event
     }
 
     pub fn on_closed(&mut self, words: [u64; 2]) {
@@ -174,6 +179,21 @@ impl Departures {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_end_that_has_stopped_stays_so_whatever_signals_are_late() {
+        let (mut leader, mut other) = (Departures::new(true), Departures::new(false));
+        assert_eq!(leader.alarm().map(|(control, _)| control), Some(Control::Alarm(1)));
+        leader.resume(0);
+        leader.begin_closing();
+        assert_eq!(leader.close(0), Some(Control::Close([1, 0])));
+        assert!(leader.resume(0) && !leader.is_open());
+
+        assert_eq!(other.on_close([1, 0]), Some(LinkEvent::Connected { epoch: 1, leads: false }));
+        assert!(other.on_alarm(1).is_none() && other.close(0).is_none() && other.resume(0));
+        let said = [other.close(0), other.close(0)];
+        assert_eq!(said, [Control::Close([1, 0]), Control::Closed([1, 0])].map(Some));
+    }
 
     #[test]
     fn frames_come_out_once_and_in_order_across_the_wrap_of_their_numbers() {

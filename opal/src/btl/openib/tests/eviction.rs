@@ -183,3 +183,37 @@ fn a_neighbour_keeps_its_connection_while_other_peers_come_and_go() {
     assert!(crowd.ends[1..].iter().filter(is_connected).count() <= 5);
     assert_eq!(crowd.ends[1].epoch.0, 1);
 }
+
+#[test]
+fn queue_pairs_that_fail_while_a_connection_is_being_closed_lose_nothing() {
+    const RANKS: usize = 6;
+    let run = |seed: u64| {
+        let hardware = Hardware { ports: 1 + seed as u8 % 2, ..one_port() };
+        let (fabric, adapters) = fabric(hardware, seed);
+        fabric.set_faults(Faults { seed, delay: 3, loss: 0.0, duplication: 0.2 });
+        let few = [("max_queue_pairs", "9")];
+        let open = |rank: usize| End::open(&adapters[rank % 2].verbs(), rank as u64, &few);
+        let mut crowd = Crowd::new((0..RANKS).map(open).collect());
+        for from in 0..RANKS {
+            (1..RANKS).for_each(|by| crowd.order(from, (from + by) % RANKS, 8));
+        }
+        let (mut random, mut failures) = (fastrand::Rng::with_seed(seed), 0);
+        crowd.run_until(|ends| {
+            let rank = random.usize(..RANKS);
+            let openib = &ends[rank].openib;
+            let closing = openib.links.iter().filter(|link| link.departures.is_closing());
+            let lanes = closing.flat_map(|link| &openib.lanes[link.lanes.clone()]);
+            let pairs = lanes.flat_map(|lane| &lane.connection).flat_map(|it| it.pairs.all());
+            if let Some(pair) = random.choice(Vec::from_iter(pairs)).filter(|_| failures < 6) {
+                failures += u32::from(adapters[rank % 2].fail_pair(pair.number()));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+            ends.iter().all(|end| end.frames.0.len() >= 8 * (RANKS - 1))
+        });
+        crowd.deliver(8 * RANKS * (RANKS - 1));
+        assert!(failures > 1 && crowd.ends.iter().all(|end| end.news.is_empty()), "seed {seed}");
+        drop(crowd);
+        fabric.assert_clean();
+    };
+    std::thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || run(seed))));
+}
