@@ -35,7 +35,7 @@ pub fn extend(
         let wishes = Wishes::of(brood)?;
         let is_open = |node: usize| {
             let is_barred = wishes.hosts.is_empty() && policy.no_local && hosts[node].node.here;
-            !is_lost(node) && !is_barred
+            !(is_lost(node) || is_barred)
         };
         let choice = choose(&wishes, allocation, is_open)?;
         let own = wishes.policy.clone().unwrap_or_default();

@@ -179,7 +179,11 @@ pub fn name_behind(handle: &Path) -> io::Result<Option<PathBuf>> {
     if !handle.starts_with("/proc") {
         return Ok(Some(handle.into()));
     }
-    let name = fs::read_link(handle).unwrap_or_else(|_| handle.into());
+    let name = match fs::read_link(handle) {
+        // It is no link. Any other error means that its process has died, and it is no name then.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => handle.into(),
+        name => name?,
+    };
     let bytes = name.as_os_str().as_bytes();
     if !is_nameless(bytes) || bytes.ends_with(DELETED) && name.exists() {
         return Ok(Some(name));
