@@ -259,9 +259,7 @@ impl Buffer {
     /// As [`Buffer::read`], from contiguous memory that may have been unmapped. False if it has been.
     pub fn read_if_mapped(&self, offset: usize, out: &mut [u8]) -> bool {
         let Some(start) = self.contiguous() else { return false };
-        let (me, address) = (nix::unistd::getpid(), (start.addr() + offset) as u64);
-        // SAFETY: `out` is valid for its length.
-        match unsafe { crate::sys::cma::read(me, address, out.as_mut_ptr(), out.len()) } {
+        match crate::sys::cma::read_own(start.wrapping_add(offset), out) {
             Err(error) if error.raw_os_error() == Some(libc::EFAULT) => return false,
             // Where the call is forbidden, no peer can have fetched the bytes by it either.
             Err(_) => self.read(offset, out),

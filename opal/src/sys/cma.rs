@@ -28,6 +28,14 @@ pub unsafe fn write(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
     unsafe { copy::<true>(pid, address, bytes.as_ptr().cast_mut(), bytes.len()) }
 }
 
+/// Fills `out` from this process's memory, and fails with EFAULT where a load would fault.
+pub fn read_own(from: *const u8, out: &mut [u8]) -> io::Result<()> {
+    // The source is the call's local side, since the kernel cannot pin a device's memory.
+    let (me, to) = (nix::unistd::getpid(), out.as_mut_ptr().expose_provenance() as u64);
+    // SAFETY: the kernel checks the source, and the target is the slice.
+    unsafe { copy::<true>(me, to, from.cast_mut(), out.len()) }
+}
+
 unsafe fn copy<const OUT: bool>(
     pid: Pid,
     address: u64,
