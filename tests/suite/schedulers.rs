@@ -95,6 +95,18 @@ END
             mpirun --checkpoint-dir saved --checkpoint-on-signal TERM $1"
         is "$(< status)" 75
 
+        # A job goes on after the steps have been stopped, and after all of it has been suspended.
+        cat > sender <<'END'
+            state() { until ps -o stat= -p $(< pid.0) | grep -q "^$1"; do sleep .02; done; }
+            until [ -s pid.0 ]; do sleep .02; done; sleep .2
+            scancel --signal=TSTP $SLURM_JOB_ID; state T
+            scancel --signal=CONT $SLURM_JOB_ID; state '[RS]'
+            echo $SLURM_JOB_ID > id
+END
+        (await '[ -s id ]'; scontrol suspend $(< id); scontrol resume $(< id); touch resumed) &
+        batch '-N1 -n1' '. ./sender & mpirun bash -c "echo \$\$ > pid.0; until [ -e resumed ]; do read -t .05 <> never; done; :"'
+        is "$(< status)" 0
+
         # Under another launcher too, ranks in network namespaces of their own share memory.
         touch go
         is "$(srun --mpi=pmi2 -w node1 -n 2 unshare --net "$1" | sort | xargs)" 'node1 node1 ready ready'

@@ -34,7 +34,7 @@ impl Head<'_> {
         let is_forwarded = self.handling.forwarded.contains(signal);
         match signal {
             Signal::SIGKILL => return self.job.orphaned(),
-            Signal::SIGTSTP | Signal::SIGCONT => return self.suspend(signal, is_forwarded),
+            Signal::SIGTSTP | Signal::SIGCONT => return self.suspend(signal, by, is_forwarded),
             // The scheduler's copy to the steps must not keep this from ending the job.
             _ if by == Receiver::Mpirun && ENDING.contains(&signal) && !is_for_snapshot => {
                 return self.job.signalled(number, now);
@@ -70,14 +70,21 @@ impl Head<'_> {
         }
     }
 
-    fn suspend(&mut self, signal: Signal, with_ranks: bool) {
+    fn suspend(&mut self, signal: Signal, by: Receiver, with_ranks: bool) {
+        let stops = signal == Signal::SIGTSTP;
+        if by != Receiver::Mpirun && !self.handling.is_scheduled
+            || !self.relay.is_new_state(stops, by)
+        {
+            return;
+        }
         if with_ranks {
             self.hosts.route(Command::Signal(signal as i32));
         }
         if let Some(remote) = &mut self.hosts.remote {
-            remote.fleet.suspended = signal == Signal::SIGTSTP;
+            remote.fleet.suspended = stops;
         }
-        if signal == Signal::SIGTSTP {
+        // A step's SIGCONT would never be heard by a process that has stopped.
+        if stops && by == Receiver::Mpirun {
             self.signals.suspend();
         }
     }

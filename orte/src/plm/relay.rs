@@ -36,6 +36,7 @@ pub struct Relay {
     bursts: BTreeMap<i32, Burst>,
     halves: Vec<Half>,
     held: Vec<(i32, Duration)>,
+    is_suspended: bool,
 }
 
 impl Relay {
@@ -65,6 +66,13 @@ impl Relay {
         let until = now + if would_harm { SPREAD } else { DELAY };
         self.halves.push(Half { signal, is_mpiruns, until });
         true
+    }
+
+    /// Notes a SIGTSTP or a SIGCONT, and says whether to act on it. A step's counts only if it changes
+    /// the job's state, so that the last to arrive decides, however late the others are.
+    pub fn is_new_state(&mut self, is_suspended: bool, by: Receiver) -> bool {
+        std::mem::replace(&mut self.is_suspended, is_suspended) != is_suspended
+            || by == Receiver::Mpirun
     }
 
     /// Keeps a signal for the ranks until it is due.
