@@ -70,6 +70,7 @@ impl Told {
             hostname: crate::hostname(),
             nodes,
             oversubscribed,
+            encrypts: false,
         })
     }
 }

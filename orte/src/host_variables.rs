@@ -91,7 +91,9 @@ pub fn withhold(environment: &mut Variables, pinned: &mut Vec<OsString>) {
         let is_hosts =
             |name: &OsStr| describes_node(name) || is_listed(DEVICES, name) && !is_users(name);
         environment.retain(|name, _| pinned.contains(name) || !is_hosts(name));
-        let is_fixed = |name: &&OsString| is_listed(ADJUSTED, name) && is_users(name);
+        let is_fixed = |name: &&OsString| {
+            (is_listed(ADJUSTED, name) || is_listed(DEVICES, name)) && is_users(name)
+        };
         pinned.extend(environment.keys().filter(is_fixed).cloned());
     }
 }

@@ -162,6 +162,8 @@ pub struct Welcome {
     pub hostname: String,
     pub nodes: Nodes,
     pub oversubscribed: bool,
+    /// Whether the launcher demands encryption. A wrapper can lose a parameter, but not this.
+    pub encrypts: bool,
 }
 
 /// Random bytes from the kernel, for keys and identities.

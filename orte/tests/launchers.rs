@@ -40,6 +40,11 @@ fn flags_and_variables_place_ranks() {
         (&format!("{slurm} map -rr -n 4 x; map -rmk user -hosts z x"), "a b c a\nz"),
         ("I_MPI_PERHOST=2 map -hosts a,b -n 5 x", "a a b b a"),
         ("I_MPI_PERHOST=2 map -hosts a,b -ppn 1 -n 3 x", "a b a"),
+        ("I_MPI_PERHOST=1 map -H a:2,b:2 --map-by slot x", "a a b b"),
+        (
+            "printf 'a slots=1\nb' > h; OMPI_MCA_orte_set_default_slots=3 map --hostfile h x",
+            "a b b b",
+        ),
         ("map -genv I_MPI_PERHOST 2 -hosts-group 'n[08-09]' x", "n08 n08 n09 n09"),
         ("map -hosts a,b -rankmap '1,0x2,(0,2,1)' x", "b a a a b"),
         (
@@ -106,6 +111,8 @@ fn what_would_place_bind_or_redirect_otherwise_is_refused_by_name() {
         ("I_MPI_PIN_DOMAIN=rack mpiexec", "domain=rack"),
         ("I_MPI_PIN_PROCESSOR_LIST=all:grain=2 mpiexec", "grain=2"),
         ("I_MPI_BIND_NUMA=0 mpiexec", "I_MPI_BIND_NUMA"),
+        ("I_MPI_GTOOL=gdb:all mpiexec", "I_MPI_GTOOL"),
+        ("SLURM_JOB_ID=1 SLURM_JOB_NODELIST_HET_GROUP_0=a mpirun", "heterogeneous"),
         ("HYDRA_MEMBIND=interleave:0 mpiexec", "HYDRA_MEMBIND"),
         ("mpiexec -bind-to gpu0", "gpu0: not supported"),
         ("mpirun --map-by dist:span", "dist: not supported"),

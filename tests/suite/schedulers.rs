@@ -41,6 +41,8 @@ fn slurm_gives_each_host_its_gpus() -> Result<()> {
         shows node0:node0:0:0,1,2:0,1,2:2 node1:node1:1:0:0:2
         batch '-N2 --exclusive --gres=gpu:1' 'mpirun sh show'
         shows node0:node0:0:0,1,2,3:0,1,2,3:2 node1:node1:1:0,1,2,3:0,1,2,3:2
+        batch '-N2 --gres=gpu:4' 'CUDA_VISIBLE_DEVICES=3,2 mpirun printenv CUDA_VISIBLE_DEVICES; :'
+        shows 3,2
         # If Slurm refuses the GPUs, the step repeats the job's request.
         batch '-N2 -n4' 'SLURM_GPUS_ON_NODE=1 mpirun sh show'
         shows node0:node0:0:::2 node1:node1:1:::2
@@ -85,11 +87,13 @@ END
             count USR2; kill -XCPU $(< pid)
 END
         run='(trap "" USR2; . ./sender) & exec mpirun --report-pid pid bash rank'
-        for ranks in 2 4; do
+        for way in '2 slurm' '4 slurm' '4 ssh'; do
+            ranks=${way% *}; export OMPI_MCA_plm=${way#* }
             rm -f status; printf '#!/bin/bash\ntrap : USR2; (%s) > out 2>&1 & until wait $!; do [ $? = 140 ] || break; done; echo > status\n' "$run" > job
             sbatch -Q -o /dev/null -N $((ranks / 2)) -n $ranks job; await '[ -s status ]'
             is "$(sort out | uniq -c | xargs)" "$(echo $ranks\ {ALRM,TERM,USR1,USR2,ready})"
         done
+        unset OMPI_MCA_plm
 
         batch '-N1 -n2' "(until grep -q ready out; do sleep .02; done; scancel --signal=TERM \$SLURM_JOB_ID) &
             mpirun --checkpoint-dir saved --checkpoint-on-signal TERM $1"
@@ -125,7 +129,7 @@ fn agents_need_no_input_and_signals_reach_every_host() -> Result<()> {
 exec on $1 env -i PBS_JOBID=$PBS_JOBID PBS_NODENUM=${1#node} ROCR_VISIBLE_DEVICES=${1#node} "${@:2}" &> /dev/null < /dev/null
 END
         chmod +x pbs/*; cp "$bin/orted" 'a b'; printf '%s\n' node{0,1,2} > nodes
-        pbs="env HOME=$PWD PBS_ENVIRONMENT=PBS_BATCH PBS_JOBID=1 PBS_NODEFILE=nodes PBS_NODENUM=0 ROCR_VISIBLE_DEVICES=7"
+        pbs="env HOME=$PWD PBS_ENVIRONMENT=PBS_BATCH PBS_JOBID=1 PBS_NODEFILE=nodes PBS_NODENUM=0 ROCR_VISIBLE_DEVICES=7 OMPI_MCA_plm=tm"
         show='echo $(hostname):$PBS_NODENUM:$ROCR_VISIBLE_DEVICES'
         is "$(PATH=$PWD/pbs:$PATH $pbs mpirun --launch-agent "'$PWD/a b/orted'" sh -c "$show" | sort | xargs)" \
             'node0:0:7 node1:1:1 node2:2:2'

@@ -9,6 +9,7 @@ pub fn trials() -> Vec<Trial> {
         changed_packets_and_resets_change_no_answer,
         every_size_and_mode_of_message_can_be_encrypted,
         an_encrypted_job_takes_no_verbs,
+        a_restart_takes_new_parameters,
     ]
 }
 
@@ -37,7 +38,8 @@ fn a_capture_holds_no_secret() -> Result<()> {
         done
         # The second job shows that a capture does find what is not encrypted.
         for flag in --encrypt ''; do
-            MESSAGE=secret-message seen mpirun $flag -n 2 --host node0:1,node1:1,node2:1 "$1"
+            MESSAGE=secret-message seen mpirun $flag -n 2 --host node0:1,node1:1,node2:1 \
+                env -u OMPI_MCA_btl_encrypt "$1"
         done
     "#;
     let job = Job::script(&[CAPTURE, script].concat())?;
@@ -80,4 +82,18 @@ fn an_encrypted_job_takes_no_verbs() -> Result<()> {
     let job = Job::mpirun(2)?.args(["--encrypt", "--mca", "btl", "openib,self"]);
     let outcome = job.arg(compile("c/groups.c", Abi::Mpich)?).isolated()?.run()?;
     outcome.failed_saying(&["no encrypted transport"])
+}
+
+/// `churn` runs until there is a file `stop`.
+fn a_restart_takes_new_parameters() -> Result<()> {
+    let script = r#"
+        mpirun -n 2 --mca btl tcp,self --checkpoint-dir saved --checkpoint-on-signal USR1 "$1" 2> err &
+        until [ -e running ]; do kill -0 $!; sleep 0.05; done
+        kill -USR1 $!; wait $! || [ $? = 75 ]
+        ompi-restart --mca btl_encrypt 1 --mca btl_tcp_ports 20000-20009 saved 2> err &
+        until ss -Htn state established 'sport >= :20000 and sport <= :20009' | grep -q .; do kill -0 $!; sleep 0.05; done
+        touch stop; wait $!
+    "#;
+    let job = Job::script(script)?.arg(compile("programs/churn.c", Abi::Mpich)?);
+    job.isolated()?.run()?.passed(2)
 }

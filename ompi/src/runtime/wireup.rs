@@ -36,6 +36,10 @@ fn numbers_by_rank(client: &Client) -> bool {
     client.checkpointer().is_some_and(Checkpointer::may_save_whole)
 }
 
+fn encrypts(client: &Client, settings: &Settings) -> bool {
+    settings.btl_encrypt || client.job().encrypts()
+}
+
 /// The first link that cannot be shared memory.
 pub(super) fn first_remote(client: &Client) -> LinkId {
     let job = client.job();
@@ -92,7 +96,7 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
             true => (format!("the {locals} ranks on {host}"), "sm"),
             false => (format!("{host} and the other hosts"), "tcp"),
         };
-        let sort = if settings.btl_encrypt { "encrypted " } else { "" };
+        let sort = if encrypts(client, settings) { "encrypted " } else { "" };
         return Err(failure(format_args!(
             "the btl parameter leaves no {sort}transport between {whom}; add {remedy} to it"
         )));
@@ -153,7 +157,7 @@ pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
     let network = net::Network::new(settings).map_err(|error| cannot(&error))?;
     let connector = Connector::open(&network, *job.key(), me, Duration::from_secs(patience.into()));
     let mut connector = connector.map_err(|error| cannot(&error))?;
-    if !settings.btl_encrypt {
+    if !encrypts(client, settings) {
         connector.allow_plaintext();
     }
     Tcp::open(connector, me, job.hostname(), numbering(client, Kind::Tcp))
@@ -164,7 +168,7 @@ pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
 fn open_network(client: &Client, settings: &Settings, needed: bool) -> Result<Network> {
     let wanted = |name| settings.btl.demands(name) || needed && settings.btl.allows(name);
     // Verbs cannot encrypt. Without our address there, no peer takes that way to us either.
-    let uses_verbs = wanted("openib") && !settings.btl_encrypt;
+    let uses_verbs = wanted("openib") && !encrypts(client, settings);
     let openib = if uses_verbs { open_openib(client, settings) } else { None };
     let tcp = wanted("tcp").then(|| open_tcp(client, settings)).transpose()?;
     Ok(if needed { Network::new(openib, tcp) } else { Network::default() })

@@ -135,14 +135,20 @@ impl Sources {
         Ok(sources)
     }
 
-    /// Under `pml ucx` or `cm`, Open MPI's messages pass no BTL, and scripts turn the BTLs off. Such
-    /// a list must not take our transports away. One that asks for a network still holds.
+    /// Under `pml ucx` or `cm`, or an MTL, Open MPI's messages pass no BTL, and scripts turn the BTLs
+    /// off. Such a list must not take our transports away. One that asks for a network holds.
     fn release_transports(&mut self) {
         let list = |found: &Assignment| Components::parse(&found.value).ok();
-        let (Some(pml), Some(btl)) = (self.strongest("pml"), self.strongest("btl")) else { return };
+        let bypasses = |name, usual| {
+            self.strongest(name).filter(|it| list(it).is_some_and(|list| !list.allows(usual)))
+        };
+        let bypass = match self.strongest("pml") {
+            Some(_) => bypasses("pml", "ob1"),
+            None => bypasses("mtl", "any"),
+        };
+        let (Some(pml), Some(btl)) = (bypass, self.strongest("btl")) else { return };
         let is_filed = |found: &Assignment| matches!(found.source, Source::File(..));
-        let is_moot = list(pml).is_some_and(|pml| !pml.allows("ob1"))
-            && list(btl).is_some_and(|btl| !btl.demands("tcp") && !btl.demands("openib"))
+        let is_moot = list(btl).is_some_and(|btl| !btl.demands("tcp") && !btl.demands("openib"))
             && (is_filed(btl) || !is_filed(pml));
         if is_moot && self.assignments[..self.overrides].iter().all(|fixed| fixed.name != "btl") {
             let default = Assignment { value: String::new(), ..btl.clone() };

@@ -11,7 +11,7 @@ use opal::mca::{Settings, Source};
 use super::directives::boolean;
 use super::options::{App, Options};
 use super::values::unsupported;
-use super::{apply_named, parse};
+use super::{apply_named, count, parse};
 use crate::{appfile, error};
 
 /// Reads a command line, after the flags in the configuration files of Hydra and Intel MPI.
@@ -85,7 +85,8 @@ const ROWS: &[Row] = &[
     ("I_MPI_HYDRA_HOSTS_GROUP", HOSTLESS, Value("-hosts-group")),
     ("rmaps_ppr_n_pernode rmaps_base_n_pernode", UNCOUNTED, Value("-N")),
     ("rmaps_ppr_pernode rmaps_base_pernode", UNCOUNTED, Switch("--pernode")),
-    ("I_MPI_PERHOST HYDRA_PPN", UNCOUNTED, Value("-ppn")),
+    ("I_MPI_PERHOST", |o, s| UNCOUNTED(o, s) && UNMAPPED(o, s), Value("-ppn")),
+    ("HYDRA_PPN", UNCOUNTED, Value("-ppn")),
     ("rmaps_ppr_n_persocket rmaps_base_n_persocket", UNMAPPED, Value("--npersocket")),
     ("rmaps_ppr_pattern rmaps_base_pattern", UNMAPPED, Value("--ppr")),
     ("rmaps_base_bynode", UNMAPPED, Switch("--bynode")),
@@ -108,6 +109,9 @@ const ROWS: &[Row] = &[
         Custom(|o, unit| match unit {
             "cores" => Ok(()),
             "hwthreads" => apply_named(o, "--use-hwthread-cpus", ""),
+            _ if unit.starts_with(char::is_numeric) => {
+                count(unit).map(|slots| o.default_slots = Some(slots))
+            }
             _ => refuse("give the hosts their slots in a hostfile"),
         }),
     ),
@@ -146,6 +150,7 @@ const ROWS: &[Row] = &[
         ALWAYS,
         Custom(|_, _| refuse("choose the ranks' cores with --cpu-set")),
     ),
+    ("I_MPI_GTOOL", ALWAYS, Custom(|_, _| refuse("put the tool before the program"))),
     ("HYDRA_TOPO_DEBUG", ALWAYS, Switch("--report-bindings")),
     ("rmaps_base_display_map rmaps_base_display_devel_map", ALWAYS, Switch("--display-map")),
     ("orte_display_alloc ras_base_display_alloc", ALWAYS, Switch("--display-allocation")),
@@ -173,7 +178,7 @@ const ROWS: &[Row] = &[
     ("I_MPI_JOB_TIMEOUT I_MPI_MPIEXEC_TIMEOUT", |o, _| o.timeout.is_none(), Value("--timeout")),
     ("MPIEXEC_UNIVERSE_SIZE", |o, _| o.universe_size.is_none(), Value("-usize")),
     (
-        "HYDRA_ENV",
+        "I_MPI_HYDRA_ENV HYDRA_ENV",
         |o, _| o.environment.only.is_none() && !o.inherits_all,
         Custom(|o, which| if which == "all" { Ok(()) } else { apply_named(o, "-genvnone", "") }),
     ),
@@ -195,7 +200,7 @@ const ROWS: &[Row] = &[
         Custom(|o, words| launcher_arguments(o, words, &["I_MPI_HYDRA_BOOTSTRAP"])),
     ),
     (
-        "HYDRA_LAUNCHER_EXTRA_ARGS",
+        "HYDRA_LAUNCHER_EXTRA_ARGS HYDRA_LAUNCH_EXTRA_ARGS",
         |_, s| is_unset(s, "plm_rsh_args") && is_unset(s, "plm_slurm_args"),
         Custom(|o, words| launcher_arguments(o, words, &["HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP"])),
     ),

@@ -41,6 +41,7 @@ pub struct Options {
     /// Each replaces what it mentions of those before it.
     pub map_by: Vec<String>,
     pub most_hosts: Option<u32>,
+    pub default_slots: Option<u32>,
     /// How hosts are sorted by their slots, if they are.
     pub largest_first: Option<bool>,
     pub rankfile: Option<PathBuf>,

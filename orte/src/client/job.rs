@@ -87,6 +87,11 @@ impl Job {
     pub fn oversubscribed(&self) -> bool {
         self.facts.oversubscribed
     }
+
+    /// Whether the launcher demands that traffic between hosts is encrypted.
+    pub fn encrypts(&self) -> bool {
+        self.facts.encrypts
+    }
 }
 
 impl std::fmt::Debug for Job {

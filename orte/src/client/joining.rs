@@ -87,6 +87,7 @@ pub(super) fn singleton() -> Result<Job> {
         hostname: crate::hostname(),
         nodes: Nodes::new(&[0]),
         oversubscribed: false,
+        encrypts: false,
     };
     Job::new(0, wire::random()?, facts)
 }

@@ -49,10 +49,7 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
         .ok_or_else(|| error!("a rank has started this process; run ompi-restart"))?;
     let client = Client::of(job, Launcher::Mpirun(link), None);
     let job = client.job();
-    let parameter = |(name, value): (String, &str)| {
-        Some((name.strip_prefix("OMPI_MCA_")?.to_owned(), value.to_owned()))
-    };
-    let parameters = settings.variables().filter_map(parameter).collect();
+    let parameters = settings.for_other_hosts(&[]);
     let variables = environment::for_whole_process(env::vars_os().collect());
     let (key, facts) = (*job.key(), job.facts().clone());
     let news = News { server, attempt, key, facts, parameters, variables };

@@ -50,6 +50,8 @@ pub struct Rules {
     pub may_restart: bool,
     /// In a job of more ranks, a fence delivers only the values of the same node's.
     pub direct_modex_cutoff: u32,
+    /// Whether the ranks must encrypt their traffic between hosts.
+    pub encrypts: bool,
 }
 
 /// What the ranks of one node are told about it.

@@ -17,6 +17,7 @@ fn job_on_hosts(size: usize, per_host: usize) -> Job {
         require_finalize: true,
         may_restart: false,
         direct_modex_cutoff: 128,
+        encrypts: false,
     };
     let mut job = Job::new(JobId(100), rules);
     let site = Site { hostname: "here".into(), oversubscribed: false };

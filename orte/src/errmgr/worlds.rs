@@ -241,6 +241,7 @@ impl Job {
             hostname,
             nodes: world.nodes.clone(),
             oversubscribed,
+            encrypts: self.rules.encrypts,
         })
     }
 

@@ -32,7 +32,7 @@ pub struct Child<'a> {
     pub terminal: Option<BorrowedFd<'a>>,
     /// The soft and hard limits on descriptors.
     pub descriptors: (u64, u64),
-    /// A signal that it starts with ignored.
+    /// A signal that it starts with ignored and blocked.
     pub ignored: Option<Signal>,
     /// What holds its changes to files until they are recorded.
     pub filter: Option<&'a Filter>,
@@ -103,7 +103,8 @@ impl Child<'_> {
         unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;
         // SAFETY: no handler is installed.
         self.ignored.map(|ignored| unsafe { signal(ignored, SigHandler::SigIgn) }).transpose()?;
-        SigSet::empty().thread_set_mask()?;
+        // Blocked too, or a handler would run only on the hosts where the scheduler reaches ranks.
+        SigSet::from_iter(self.ignored).thread_set_mask()?;
         // SAFETY: both arrays hold C strings that outlive the call, and end in a null pointer.
         unsafe { libc::execvpe(self.file.as_ptr(), argv.as_ptr(), environment.as_ptr()) };
         Err(Errno::last())

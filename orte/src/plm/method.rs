@@ -69,7 +69,8 @@ impl Method {
         scheduler: Option<Scheduler>,
         orted: &[OsString],
     ) -> Result<Vec<Self>> {
-        if let Some(extra) = slurm_arguments(settings, scheduler).transpose()? {
+        if uses_srun(settings, scheduler) {
+            let extra = slurm_arguments(settings)?;
             // Slurm refuses the first if some node has no GPU, or the job has only shares of one.
             let with_gpus = slurm::all_gpus().map(|gpus| [gpus, extra.clone()].concat());
             return Ok(with_gpus.into_iter().chain([extra]).map(Self::Slurm).collect());
@@ -77,7 +78,9 @@ impl Method {
         // Two names of one component: naming either chooses it, and excluding either rules it out.
         let names = ["rsh", "ssh"];
         let is_demanded = names.iter().any(|name| settings.plm.demands(name));
-        if !is_demanded && !names.iter().all(|name| settings.plm.allows(name)) {
+        // Open MPI's components for PBS and LSF ask for what is the default here.
+        let wants_native = ["tm", "lsf"].iter().any(|name| settings.plm.demands(name));
+        if !is_demanded && !wants_native && !names.iter().all(|name| settings.plm.allows(name)) {
             return Err(error!(
                 "plm allows no way to reach other hosts; use ssh, or slurm inside an allocation"
             ));
@@ -167,13 +170,14 @@ impl Method {
     }
 }
 
-/// The user's arguments for `srun`, if the job is to use it.
-pub fn slurm_arguments(
-    settings: &Settings,
-    scheduler: Option<Scheduler>,
-) -> Option<Result<Vec<String>>> {
-    (scheduler == Some(Scheduler::Slurm) && settings.plm.allows("slurm"))
-        .then(|| words("plm_slurm_args", &settings.plm_slurm_args))
+/// Whether `srun` starts the daemons.
+pub fn uses_srun(settings: &Settings, scheduler: Option<Scheduler>) -> bool {
+    scheduler == Some(Scheduler::Slurm) && settings.plm.allows("slurm")
+}
+
+/// The user's arguments for `srun`.
+pub fn slurm_arguments(settings: &Settings) -> Result<Vec<String>> {
+    words("plm_slurm_args", &settings.plm_slurm_args)
 }
 
 /// A remote shell's command line, up to the command that it is to run.

@@ -14,6 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::{LAST_LAUNCHER, Plan, method, sleep, slurm};
 use crate::host_variables::{self, Variables};
+use crate::ras::Scheduler;
 
 /// How long the launch waits for the step.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -45,11 +46,14 @@ impl Sentry {
         let is_set = |name| std::env::var_os(name).is_some();
         let is_batch = is_set("SLURMD_NODENAME");
         // Only `sbatch` and `salloc` name the partition, and a step's processes hear from Slurm.
-        if !is_set("SLURM_JOB_PARTITION") || is_set("SLURM_STEP_ID") || is_batch && has_daemons {
+        let is_outside_steps = is_set("SLURM_JOB_PARTITION") && !is_set("SLURM_STEP_ID");
+        let has_step = has_daemons && method::uses_srun(plan.settings, plan.allocation.scheduler);
+        let is_slurms = plan.allocation.scheduler == Some(Scheduler::Slurm);
+        if !is_slurms || !is_outside_steps || is_batch && has_step {
             return None;
         }
         let node = plan.allocation.nodes.iter().find(|node| node.here)?;
-        let extra = method::slurm_arguments(plan.settings, plan.allocation.scheduler)?.ok()?;
+        let extra = method::slurm_arguments(plan.settings).ok()?;
         let gres = if is_batch { Some(vec!["--gres=none".into()]) } else { slurm::all_gpus() };
         let mut srun = slurm::srun(&[&node.address], &[gres.unwrap_or_default(), extra].concat());
         let start = || {

@@ -70,6 +70,7 @@ pub(super) fn run_for(
         require_finalize: !settings.orte_allowed_exit_without_sync,
         may_restart: recovery.autor.may_restart(),
         direct_modex_cutoff: settings.orte_direct_modex_cutoff,
+        encrypts: settings.btl_encrypt,
     };
     let (id, key) = (JobId(u64::from_le_bytes(wire::random()?)), wire::random()?);
 

@@ -305,6 +305,7 @@ mod tests {
             hostname: "here".into(),
             nodes: Nodes::new(&[0, 0]),
             oversubscribed: false,
+            encrypts: false,
         };
         assert_eq!(clients.answer(&[0], &Reply::Welcome(facts)), [(0, response_to_init("0"))]);
         clients

@@ -13,7 +13,13 @@ const REMEDY: &str = "leave Slurm's variables as it set them, or add --mca ras ^
 pub fn allocate(job: &Context) -> Result<Option<Grant>> {
     // A login to one of a job's nodes has the job's id and nothing else.
     let Some((mut list, text)) = job.first(&["SLURM_NODELIST", "SLURM_JOB_NODELIST"]) else {
-        return Ok(None);
+        return match job.get("SLURM_JOB_NODELIST_HET_GROUP_0") {
+            Some(_) => Err(error!(
+                "this is a heterogeneous allocation; start the ranks with srun --mpi=pmix, or name \
+                 the hosts and add --mca ras ^slurm"
+            )),
+            None => Ok(None),
+        };
     };
     let unreadable = |variable: &str, why: Error| error!("{variable}: {why}; {REMEDY}");
     let mut hosts = nodelist::expand(&text).map_err(|why| unreadable(list, why))?;

@@ -59,8 +59,10 @@ impl<'a> Host<'a> {
         let host = |(index, node): (usize, &'a Node)| {
             let topology =
                 || hardware.of(index).map(|of| of.1).map_err(|error| error.at(&node.name));
-            let slots =
-                node.slots.map_or_else(|| topology().map(|t| t.slots(policy.unit())), Ok)?;
+            let slots = node
+                .slots
+                .or(policy.default_slots)
+                .map_or_else(|| topology().map(|t| t.slots(policy.unit())), Ok)?;
             let objects = match policy.counts_objects() {
                 true => topology()?.objects(policy.map_by.unwrap_or(Level::Node)).len() as u32,
                 false => 1,

@@ -72,6 +72,8 @@ pub struct Policy {
     pub per_node: Option<u32>,
     /// Whether that is the number of the node's cores.
     pub per_cpu: bool,
+    /// The slots of a node that has been given none, in place of one for each core.
+    pub default_slots: Option<u32>,
     /// How many nodes are used, from the first, and whether they are sorted by their slots.
     pub most_hosts: Option<u32>,
     pub largest_first: Option<bool>,
@@ -107,6 +109,7 @@ impl Policy {
             per_node: options.per_node,
             per_cpu: options.per_cpu,
             threads: options.variable(None, "OMP_NUM_THREADS"),
+            default_slots: options.default_slots,
             most_hosts: options.most_hosts,
             largest_first: options.largest_first,
             ..Self::default()

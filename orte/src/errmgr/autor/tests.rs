@@ -57,6 +57,7 @@ impl World {
             require_finalize: true,
             may_restart: true,
             direct_modex_cutoff: 128,
+            encrypts: false,
         };
         let mut world = Self {
             job: Job::new(JobId(0), rules),
