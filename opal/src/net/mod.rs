@@ -12,6 +12,8 @@ mod interfaces;
 mod mac;
 mod network;
 mod noise;
+#[cfg(test)]
+pub(crate) mod pipe;
 mod ports;
 mod records;
 mod sealed;

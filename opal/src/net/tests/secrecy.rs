@@ -1,12 +1,13 @@
 //! Encrypted streams and messages, through short reads and writes and through changed bytes.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{ErrorKind, IoSlice};
 
 use fastrand::Rng;
 
 use super::KEY;
 use crate::net::noise::{PAYLOAD_LIMIT, RECORD_LIMIT};
+use crate::net::pipe::Pipe;
 use crate::net::records::Records;
 use crate::net::{Cipher, Exchange, Forged};
 
@@ -15,35 +16,6 @@ fn ciphers() -> [Cipher; 2] {
     callee.read(&caller.write(&[])).unwrap();
     caller.read(&callee.write(&[])).unwrap();
     [caller.finish(), callee.finish()]
-}
-
-/// Takes and gives a random number of bytes at a time.
-struct Pipe(VecDeque<u8>, Rng);
-
-impl Pipe {
-    fn some_of(&mut self, len: usize) -> io::Result<usize> {
-        let most = [1, 50, 5000, 300_000][self.1.usize(..4)];
-        let len = self.1.usize(..=most).min(len);
-        if len == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(len) }
-    }
-}
-
-impl Write for Pipe {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let len = self.some_of(bytes.len())?;
-        self.0.write(&bytes[..len])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Read for Pipe {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let len = self.some_of(out.len().min(self.0.len()))?;
-        self.0.read(&mut out[..len])
-    }
 }
 
 #[test]
