@@ -333,6 +333,15 @@ contains
     ! Version 8 tells the size of a polymorphic element, so the call is not refused there.
     call send_anything(grid(1, :))
     CHECK(was_refused())
+#else
+    ! Version 8 passes components as a copy, which would be gone before the message comes.
+    block
+      type(particle), asynchronous :: into(4)
+      call MPI_Irecv(into%id, 4, MPI_INTEGER, right, 0, MPI_COMM_WORLD, request, ierr)
+      CHECK(was_refused())
+      call MPI_Win_create(into(2:3)%id, 8_ak, 4, MPI_INFO_NULL, MPI_COMM_WORLD, win, ierr)
+      CHECK(was_refused())
+    end block
 #endif
 #endif
   end subroutine

@@ -6,7 +6,7 @@
 mod callback;
 mod memory;
 mod pointer;
-mod section;
+pub(crate) mod section;
 mod status;
 mod text;
 mod value;

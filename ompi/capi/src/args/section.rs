@@ -15,6 +15,10 @@ const TAG: usize = 0x8f08;
 const ADDRESS_BITS: u32 = 48;
 const MAX_RANK: usize = 15;
 
+/// Ends the errors for which `from_gfortran_8` in `src/fortran/arrays.c` may be the cause.
+pub const GFORTRAN_8: &str = "under gfortran 8, components such as a%x need a later compiler, and \
+                              an array that starts at 0 must be passed by its first element";
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Axis {
@@ -93,7 +97,11 @@ pub(super) unsafe fn elements(
     let Some(element_bytes) = declared.or_else(inferred) else {
         let problem = "is an array of unknown layout; pass a polymorphic array inside SELECT TYPE, \
                        and rebuild a program that another compiler than gfortran built on mpi_f08";
-        return Err(invalid(ErrorClass::Buffer, base.name, problem));
+        return Err(invalid(
+            ErrorClass::Buffer,
+            base.name,
+            format_args!("{problem}; {GFORTRAN_8}"),
+        ));
     };
     let array = section.layout(element_bytes);
     if array.as_ref().is_ok_and(Datatype::is_dense) {

@@ -121,7 +121,8 @@ unsafe extern "C" fn skein_refuse_section(
     let [call, argument] =
         [call, argument].map(|it| unsafe { CStr::from_ptr(it) }.to_string_lossy());
     let problem = format_args!(
-        "argument `{argument}` is an array section with gaps; this call needs a contiguous array"
+        "argument `{argument}` is an array section with gaps; this call needs a contiguous array; {}",
+        crate::args::section::GFORTRAN_8
     );
     crate::raise::error(Abi::Mpich, &call, handle, Error::new(ErrorClass::Buffer, problem))
 }

@@ -71,9 +71,18 @@ static int is_polymorphic(const CfiArray *array) {
            (array->axes[0].extent > 1 && (size_t)labs(array->axes[0].stride) < array->element_bytes);
 }
 
+/* gfortran 8 passes components, such as a%x, as a copy that is gone when the call returns. The copy is
+ * contiguous and starts at 0 on every axis, and nothing tells it from such an array of the program's. */
+static void *from_gfortran_8(const GfortranArray *array, Section *section) {
+    void *buffer = from_gfortran(array, section);
+    int may_be_copy = array->rank > 0 && array->axes[0].stride == 1 && !is_section(buffer);
+    for (int i = 0; i < array->rank; i++) may_be_copy &= array->axes[i].lower == 0 && array->axes[i].upper >= 0;
+    return may_be_copy ? unknown(section) : buffer;
+}
+
 void *from_cfi(const CfiArray *array, Section *section) {
     if (!array->first) return NULL;
-    if (is_from_gfortran_8(array)) return from_gfortran((const GfortranArray *)array, section);
+    if (is_from_gfortran_8(array)) return from_gfortran_8((const GfortranArray *)array, section);
     if (array->rank == 0) return scalar_data(array);
     if (!array->element_bytes) return array->first;
     section->first = array->first;
