@@ -115,7 +115,7 @@ impl Inside<'_> {
             state.mtl.flush(&mut state.transports);
             at_rest && state.mtl.is_flushed()
         });
-        self.transports.network.release();
+        self.transports.network.flush();
         Ok(())
     }
 

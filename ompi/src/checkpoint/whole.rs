@@ -139,7 +139,7 @@ impl State {
                 state.mtl.flush(&mut state.transports);
                 at_rest && state.mtl.is_flushed()
             });
-            self.transports.network.release();
+            self.transports.network.flush();
             let is_quiet = was_still && self.news() == news;
             if !is_quiet && began.elapsed() > PATIENCE_FOR_REST {
                 stop.refuse(format!("has traffic that has not ended after {PATIENCE_FOR_REST:?}"));

@@ -184,7 +184,7 @@ impl State {
             sent,
             received,
         };
-        self.transports.network.tallies().into_iter().map(tally).collect()
+        self.transports.network.traffic().into_iter().map(tally).collect()
     }
 
     fn helpers(&mut self) -> Option<Vec<Ranks>> {

@@ -37,13 +37,13 @@ impl State {
             return;
         };
         match self.transports.network.kind(main) {
-            Some(Kind::Openib) => self.transports.network.give_up_verbs(main),
+            Some(Kind::Openib) => self.transports.network.force_failover(main),
             Some(Kind::Tcp) | None => self.forsake_on_second(peer),
         }
     }
 
     fn forsake_on_second(&mut self, peer: PeerId) {
-        self.channel.iter_mut().for_each(|channel| channel.transports.network.forsake(peer));
+        self.channel.iter_mut().for_each(|channel| channel.transports.network.abandon(peer));
     }
 
     /// `link` is now TCP's. If this end decided so, there is a reason.

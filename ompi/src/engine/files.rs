@@ -35,7 +35,7 @@ impl Inside<'_> {
         label: u64,
         file: Option<&File>,
     ) -> io::Result<()> {
-        self.persist(|state| state.transports.give(link, label, file))
+        self.persist(|state| state.transports.send_file(link, label, file))
     }
 
     /// Takes the file that a peer passes under `label`.

@@ -33,13 +33,13 @@ impl Sink for Receiver<'_> {
         }
     }
 
-    fn place(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
-        self.mtl.place(link, header)
+    fn destination(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
+        self.mtl.destination(link, header)
     }
 
-    fn placed(&mut self, link: LinkId, header: &Header, len: usize) {
+    fn on_placed(&mut self, link: LinkId, header: &Header, len: usize) {
         *self.arrivals += 1;
-        self.mtl.placed(link, header, len);
+        self.mtl.on_placed(link, header, len);
     }
 }
 
@@ -56,7 +56,7 @@ impl State {
         if let Some((link, fault)) = receiver.fault {
             self.give_up(link, fault);
         }
-        self.transports.network.attend();
+        self.transports.network.request_full_poll();
         received | self.poll_network()
     }
 
@@ -75,7 +75,7 @@ impl State {
         let moved =
             moved.is_some_and(|moved| moved | (self.channel.is_some() && self.poll_channel()));
         let moved = moved | self.mtl.flush(&mut self.transports) | self.flush_one_sided();
-        self.transports.network.release();
+        self.transports.network.flush();
         moved
     }
 
@@ -87,8 +87,8 @@ impl State {
         {
             let peer = channel.transports.network.peer(link);
             match (event, peer) {
-                (LinkEvent::Silent, Some((peer, _))) => self.on_second_silence(peer),
-                (LinkEvent::Silent | LinkEvent::Moved(_), _) => {}
+                (LinkEvent::Unreachable, Some((peer, _))) => self.on_second_silence(peer),
+                (LinkEvent::Unreachable | LinkEvent::FailedOver(_), _) => {}
                 (event, peer) => {
                     let main = peer.and_then(|(peer, _)| self.transports.network.link(peer));
                     self.on_event(main.unwrap_or(LinkId::NONE), event);
@@ -110,13 +110,13 @@ impl State {
                 return self.osc.on_transferred(token);
             }
             LinkEvent::Transferred(token) => return self.mtl.on_transferred(link, token),
-            LinkEvent::Met => return self.mtl.on_met(link),
-            LinkEvent::Silent => return self.on_silence(link),
-            LinkEvent::Moved(why) => return self.on_move(link, why),
-            LinkEvent::Returned(token) if Osc::owns_token(token) => {
+            LinkEvent::Ready => return self.mtl.on_met(link),
+            LinkEvent::Unreachable => return self.on_silence(link),
+            LinkEvent::FailedOver(why) => return self.on_move(link, why),
+            LinkEvent::TransferAborted(token) if Osc::owns_token(token) => {
                 return self.osc.on_returned(token);
             }
-            LinkEvent::Returned(token) => return self.mtl.on_returned(link, token),
+            LinkEvent::TransferAborted(token) => return self.mtl.on_returned(link, token),
             LinkEvent::Fetched(token, Some(old)) => return self.osc.on_fetched(token, old),
             LinkEvent::Fetched(_, None) => {
                 let peer = self.describe_peer(link);

@@ -116,7 +116,7 @@ impl State {
             self.mtl.flush(&mut self.transports);
             return false;
         }
-        self.transports.network.attend();
+        self.transports.network.request_full_poll();
         if pause != Pause::Yield && self.patience.nudged.elapsed() >= NUDGE_EVERY {
             self.nudge();
             self.sleepers.polled = Some((self.call.name, self.patience.nudged));
@@ -128,7 +128,7 @@ impl State {
     fn nudge(&mut self) {
         self.patience.nudged = Instant::now();
         for link in self.mtl.awaited_links() {
-            self.transports.nudge(link);
+            self.transports.wake_service_thread(link);
         }
         self.nudge_targets();
         self.transports.sm().nudge_backlogged();
@@ -207,7 +207,7 @@ impl Inside<'_> {
     fn give_way(&mut self) {
         self.mtl.use_spare_budget();
         let State { mtl, transports, .. } = &mut **self;
-        transports.network.attend();
+        transports.network.request_full_poll();
         if mtl.take_over(transports) {
             mtl.flush(transports);
         } else {
@@ -230,13 +230,13 @@ impl Inside<'_> {
         let sleeper = self.sleepers.add(call, awaited, has_slept);
         let door = self.transports.sm().door();
         self.transports.sm().doze();
-        self.transports.network.doze();
+        self.transports.network.prepare_to_sleep();
         let unwoken = self.patience.threaded
             || matches!(awaited, Awaited::Memory | Awaited::Outside)
             || self.tasks.must_be_polled();
         let since = Instant::now();
         loop {
-            self.transports.network.attend();
+            self.transports.network.request_full_poll();
             if self.poll() | self.turn_tasks() || done(self) {
                 idler.reset();
                 break;

@@ -1,7 +1,7 @@
 //! Messages under `--check`. Each of the program's own waits for its receive, whatever its length,
 //! and is announced with a label: the first of its types, which the receive's must match.
 
-use opal::btl::{LinkId, Wire};
+use opal::btl::{Btl, LinkId};
 use opal::buffer::Buffer;
 use opal::class::FastMap;
 use opal::datatype::Primitive;
@@ -95,7 +95,7 @@ impl Mtl {
     #[cold]
     pub(super) fn push_labelled(
         &mut self,
-        wire: &mut impl Wire,
+        btl: &mut impl Btl,
         link: LinkId,
         id: RequestId,
     ) -> Option<bool> {
@@ -108,7 +108,7 @@ impl Mtl {
         let payload = postcard::to_stdvec(&(label, request.blocking)).expect("a Vec has room");
         let header = Packet::Labelled { envelope, total, send: id.0 }.encode();
         // SAFETY: the send copies the bytes before it returns.
-        unsafe { Buffer::reading(&payload, |payload| wire.send(link, &header, payload, 0)) }?;
+        unsafe { Buffer::reading(&payload, |payload| btl.send(link, &header, payload, 0)) }?;
         self.requests[id].stage = Stage::Announced;
         self.requests[id].lent = false;
         self.endpoint(link).queued.pop_front();

@@ -4,7 +4,7 @@
 //! sender names its buffer when it announces the message, and the receiver reads it. Whichever side
 //! cannot register its memory, or gets its transfer back from the link, falls back on a stream.
 
-use opal::btl::{Abilities, Direction, LinkId, Loan, Wire};
+use opal::btl::{Btl, Direction, LinkId, MemoryHandle, RdmaOps};
 
 use super::endpoint::{Inbound, Sink};
 use super::{Fault, Mtl, Packet};
@@ -14,46 +14,56 @@ impl Mtl {
     /// Opens a send's buffer to its receiver, if the link is one that gets.
     pub(super) fn lend(
         &mut self,
-        wire: &mut impl Wire,
+        btl: &mut impl Btl,
         link: LinkId,
         id: RequestId,
-    ) -> Option<Loan> {
-        if wire.abilities(link) & (Abilities::PUT | Abilities::GET) != Abilities::GET {
+    ) -> Option<MemoryHandle> {
+        if btl.rdma_ops(link) & (RdmaOps::PUT | RdmaOps::GET) != RdmaOps::GET {
             return None;
         }
-        if !self.loans.contains_key(&id.0) {
-            self.loans.insert(id.0, wire.lend(link, &self.requests[id].buffer, Abilities::GET)?);
+        if !self.registrations.contains_key(&id.0) {
+            self.registrations.insert(
+                id.0,
+                btl.register_for_transfer(link, &self.requests[id].buffer, RdmaOps::GET)?,
+            );
         }
-        self.loans.get(&id.0).map(|(_, loan)| *loan)
+        self.registrations.get(&id.0).map(|(_, handle)| *handle)
     }
 
     /// Ends the loan of a request that is about to complete, if it has one.
     #[inline]
     pub(super) fn recall(&mut self, link: LinkId, id: RequestId) {
-        if !self.loans.is_empty()
-            && let Some((number, _)) = self.loans.remove(&id.0)
+        if !self.registrations.is_empty()
+            && let Some((number, _)) = self.registrations.remove(&id.0)
         {
             self.work_for(link).recalled.push(number);
         }
     }
 
     /// Starts a matched message on its way by put or get. False if that cannot be done.
-    pub(super) fn start_direct(&mut self, wire: &mut impl Wire, link: LinkId, it: Inbound) -> bool {
+    pub(super) fn start_direct(&mut self, btl: &mut impl Btl, link: LinkId, it: Inbound) -> bool {
         let (Sink::Receive(id), Some(address)) = (it.sink, it.address) else { return false };
         let buffer = self.requests[id].buffer.window(0, it.len);
-        let abilities = wire.abilities(link);
+        let abilities = btl.rdma_ops(link);
         match it.keys {
-            Some(keys) if abilities.contains(Abilities::GET) => {
-                if !wire.transfer(link, Direction::Get, &buffer, Loan { address, keys }, id.0) {
+            Some(keys) if abilities.contains(RdmaOps::GET) => {
+                if !btl.transfer(
+                    link,
+                    Direction::Get,
+                    &buffer,
+                    MemoryHandle { address, keys },
+                    id.0,
+                ) {
                     return false;
                 }
             }
-            _ if abilities.contains(Abilities::PUT) => {
-                let Some((number, loan)) = wire.lend(link, &buffer, Abilities::PUT) else {
+            _ if abilities.contains(RdmaOps::PUT) => {
+                let Some((number, handle)) = btl.register_for_transfer(link, &buffer, RdmaOps::PUT)
+                else {
                     return false;
                 };
-                self.loans.insert(id.0, (number, loan));
-                self.answer(link, Packet::Target { send: it.send, len: it.len, loan });
+                self.registrations.insert(id.0, (number, handle));
+                self.answer(link, Packet::Target { send: it.send, len: it.len, handle });
             }
             _ => return false,
         }
@@ -66,23 +76,23 @@ impl Mtl {
         link: LinkId,
         id: RequestId,
         len: usize,
-        loan: Loan,
+        handle: MemoryHandle,
     ) -> Result<(), Fault> {
         self.want(link, id, len)?.stage = Stage::Lent;
-        self.work_for(link).puts.push_back((id, loan));
+        self.work_for(link).puts.push_back((id, handle));
         Ok(())
     }
 
     pub(super) fn start_put(
         &mut self,
-        wire: &mut impl Wire,
+        btl: &mut impl Btl,
         link: LinkId,
         id: RequestId,
-        to: Loan,
+        to: MemoryHandle,
     ) {
         let request = &mut self.requests[id];
-        if !wire.abilities(link).contains(Abilities::PUT)
-            || !wire.transfer(
+        if !btl.rdma_ops(link).contains(RdmaOps::PUT)
+            || !btl.transfer(
                 link,
                 Direction::Put,
                 &request.buffer.window(0, request.wanted),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use opal::btl::{Keys, Kind, Loan};
+use opal::btl::{Kind, MemoryHandle, RemoteKey};
 
 use super::Packet;
 use super::flowctl::Machines;
@@ -28,7 +28,7 @@ pub(super) struct Inbound {
     pub sink: Sink,
     pub send: u32,
     pub address: Option<u64>,
-    pub keys: Option<Keys>,
+    pub keys: Option<RemoteKey>,
     pub arrived: usize,
     /// The message's length, or the buffer's if that is less.
     pub len: usize,
@@ -48,7 +48,7 @@ pub(super) struct Endpoint {
     /// Messages whose bytes are on their way, in the order of asking.
     pub inbound: VecDeque<Inbound>,
     /// Sends to be written to the peer's memory.
-    pub puts: VecDeque<(RequestId, Loan)>,
+    pub puts: VecDeque<(RequestId, MemoryHandle)>,
     /// The numbers of loans to withdraw.
     pub recalled: Vec<u32>,
     pub partial: Option<Partial>,

@@ -1,7 +1,7 @@
 //! The message protocol: matching, eager and rendezvous transfers, and cancellation.
 //!
 //! It is a state machine. Frames come in through [`Mtl::receive`], which only ever queues its
-//! answers, and go out through a [`Wire`] in [`Mtl::flush`]. It never waits, and knows neither
+//! answers, and go out through a [`Btl`] in [`Mtl::flush`]. It never waits, and knows neither
 //! communicators nor which transport a link is. Its only I/O is in [`spill`].
 
 mod checked;
@@ -19,7 +19,7 @@ mod spill;
 #[cfg(test)]
 mod tests;
 
-use opal::btl::{Frame, Kind, LinkId, Loan, Wire};
+use opal::btl::{Btl, Frame, Kind, LinkId, MemoryHandle};
 use opal::buffer::Buffer;
 use opal::class::{FastMap, Slab};
 
@@ -67,7 +67,7 @@ pub(crate) struct Mtl {
     /// The links that have something to flush.
     unflushed: Vec<LinkId>,
     /// By request, the buffers that peers may reach, with the numbers that withdraw them.
-    loans: FastMap<u32, (u32, Loan)>,
+    registrations: FastMap<u32, (u32, MemoryHandle)>,
     flow: Flow,
     spill: Option<Box<spill::Spill>>,
     tuning: Tuning,
@@ -85,7 +85,7 @@ impl Mtl {
             messages: Slab::new(),
             endpoints: std::iter::repeat_with(Endpoint::default).take(links).collect(),
             unflushed: Vec::new(),
-            loans: FastMap::default(),
+            registrations: FastMap::default(),
             flow: Flow::new(tuning.limits, place),
             spill: None,
             tuning,
@@ -273,8 +273,8 @@ impl Mtl {
                 self.on_reply(link, survey, Reply::Waited(waiting, lasted));
             }
             Packet::Clear { send, len } => self.on_clear(link, RequestId(send), len)?,
-            Packet::Target { send, len, loan } => {
-                self.on_target(link, RequestId(send), len, loan)?
+            Packet::Target { send, len, handle } => {
+                self.on_target(link, RequestId(send), len, handle)?
             }
             Packet::Written { send } => self.on_written(link, send)?,
             Packet::Rest { signal, epoch } => self.on_rest(signal, epoch),
@@ -290,19 +290,19 @@ impl Mtl {
 
     /// Sends what there is room for, and says whether anything moved.
     #[inline(always)]
-    pub fn flush(&mut self, wire: &mut impl Wire) -> bool {
-        !self.is_flushed() && self.flush_links(wire)
+    pub fn flush(&mut self, btl: &mut impl Btl) -> bool {
+        !self.is_flushed() && self.flush_links(btl)
     }
 
     #[inline(never)]
-    fn flush_links(&mut self, wire: &mut impl Wire) -> bool {
+    fn flush_links(&mut self, btl: &mut impl Btl) -> bool {
         let mut moved = false;
         for at in (0..self.unflushed.len()).rev() {
             let link = self.unflushed[at];
-            let blocked = self.flush_link(wire, link, &mut moved).is_none();
+            let blocked = self.flush_link(btl, link, &mut moved).is_none();
             let endpoint = self.endpoint(link);
             if std::mem::replace(&mut endpoint.blocked, blocked) != blocked {
-                wire.set_backlog(link, blocked);
+                btl.set_backlog(link, blocked);
             }
             if !blocked {
                 endpoint.listed = false;
@@ -313,18 +313,18 @@ impl Mtl {
     }
 
     /// `None` if the link ran out of room.
-    fn flush_link(&mut self, wire: &mut impl Wire, link: LinkId, moved: &mut bool) -> Option<()> {
+    fn flush_link(&mut self, btl: &mut impl Btl, link: LinkId, moved: &mut bool) -> Option<()> {
         while let Some(number) = self.endpoint(link).recalled.pop() {
-            wire.withdraw(number);
+            btl.deregister(number);
         }
-        while let Some((id, loan)) = self.endpoint(link).puts.pop_front() {
-            self.start_put(wire, link, id, loan);
+        while let Some((id, handle)) = self.endpoint(link).puts.pop_front() {
+            self.start_put(btl, link, id, handle);
             *moved = true;
         }
         while let Some(inbound) = self.endpoint(link).pulls.pop_front() {
-            let started = match wire.borrows(link) {
-                true => self.start_direct(wire, link, inbound),
-                false => self.pull(wire, link, inbound),
+            let started = match btl.reads_after_send(link) {
+                true => self.start_direct(btl, link, inbound),
+                false => self.pull(btl, link, inbound),
             };
             if !started {
                 self.ask_for(link, inbound);
@@ -333,19 +333,19 @@ impl Mtl {
         }
         loop {
             if self.endpoint(link).machines.is_some() {
-                self.step_floods(wire, link);
+                self.step_floods(btl, link);
             }
             while let Some(packet) = self.endpoint(link).answers.front() {
-                wire.send(link, &packet.encode(), &Buffer::EMPTY, 0)?;
+                btl.send(link, &packet.encode(), &Buffer::EMPTY, 0)?;
                 self.endpoint(link).answers.pop_front();
                 *moved = true;
             }
             let Some(&id) = self.endpoint(link).queued.front() else { break };
-            self.push_queued(wire, link, id)?;
+            self.push_queued(btl, link, id)?;
             *moved = true;
         }
         while let Some(&id) = self.endpoint(link).outbound.front() {
-            self.push_data(wire, link, id)?;
+            self.push_data(btl, link, id)?;
             *moved = true;
         }
         Some(())

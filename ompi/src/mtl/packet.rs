@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use opal::btl::{Header, Keys, Loan};
+use opal::btl::{Header, MemoryHandle, RemoteKey};
 use orte::name::JobId;
 
 use super::Envelope;
@@ -54,7 +54,7 @@ pub(crate) enum Packet {
     Target {
         send: u32,
         len: usize,
-        loan: Loan,
+        handle: MemoryHandle,
     },
     /// They have been written.
     Written {
@@ -140,7 +140,7 @@ impl Packet {
             Self::Alarm { epoch, closed } => header(11, None, closed.into(), 0, epoch),
             Self::FanIn { epoch } => header(12, None, 0, 0, epoch),
             Self::FanOut { epoch } => header(13, None, 0, 0, epoch),
-            Self::Target { send, len, loan: Loan { address, keys } } => {
+            Self::Target { send, len, handle: MemoryHandle { address, keys } } => {
                 let key = [0, 2].map(|at| u64::from(keys[at]) | u64::from(keys[at + 1]) << 32);
                 Header { key, ..header(14, None, send, len, address) }
             }
@@ -184,7 +184,7 @@ impl Packet {
             13 => Self::FanOut { epoch },
             14 => {
                 let keys = std::array::from_fn(|at| (header.key[at / 2] >> (at % 2 * 32)) as u32);
-                Self::Target { send, len, loan: Loan { address: address?, keys } }
+                Self::Target { send, len, handle: MemoryHandle { address: address?, keys } }
             }
             15 => Self::Written { send },
             16 => Self::Rest { signal: Rest::Alarm, epoch },
@@ -209,6 +209,6 @@ impl Packet {
 }
 
 /// The keys in the payload of a `Ready`, if it has any.
-pub(super) fn decode_keys(payload: &[u8]) -> Option<Keys> {
+pub(super) fn decode_keys(payload: &[u8]) -> Option<RemoteKey> {
     <[_; 4]>::try_from(payload.as_chunks().0).ok().map(|keys| keys.map(u32::from_le_bytes))
 }

@@ -287,7 +287,7 @@ impl Mtl {
     }
 
     /// Where the next bytes of the frame with this header go, if that is a receive's buffer.
-    pub fn place(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
+    pub fn destination(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
         let Endpoint { partial, inbound, .. } = self.endpoint(link);
         let (sink, arrived, len) = match Packet::decode(header)? {
             Packet::Eager { .. } | Packet::More => {
@@ -305,7 +305,7 @@ impl Mtl {
     }
 
     /// Notes that the first `len` bytes of that place have been filled.
-    pub fn placed(&mut self, link: LinkId, header: &Header, len: usize) {
+    pub fn on_placed(&mut self, link: LinkId, header: &Header, len: usize) {
         match Packet::decode(header) {
             Some(Packet::Data { send }) => self.advance_stream(link, send, len),
             _ => self.advance_partial(link, len),

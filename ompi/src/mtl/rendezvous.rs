@@ -4,7 +4,7 @@
 //! may go off to compute also lends its address. The receiver can then pull whatever has not come,
 //! and such a send completes only when the receiver says so.
 
-use opal::btl::{Header, Keys, LinkId, Wire};
+use opal::btl::{Btl, Header, LinkId, RemoteKey};
 use opal::buffer::Buffer;
 
 use super::endpoint::{Inbound, Sink};
@@ -21,7 +21,7 @@ pub(super) struct Announced {
     pub total: usize,
     pub send: u32,
     pub address: Option<u64>,
-    pub keys: Option<Keys>,
+    pub keys: Option<RemoteKey>,
     /// Whether it waits only for room in the budget, and not for its receive.
     pub withheld: bool,
 }
@@ -66,7 +66,7 @@ impl Mtl {
     }
 
     /// Fetches the rest of a message and completes it. False if that cannot be done.
-    pub(super) fn pull(&mut self, wire: &mut impl Wire, link: LinkId, inbound: Inbound) -> bool {
+    pub(super) fn pull(&mut self, btl: &mut impl Btl, link: LinkId, inbound: Inbound) -> bool {
         let Inbound { sink: Sink::Receive(receive), address: Some(address), arrived, len, .. } =
             inbound
         else {
@@ -75,7 +75,7 @@ impl Mtl {
         let rest = self.requests[receive].buffer.window(arrived, len - arrived);
         // It may have been announced over a network, before both ends were restored.
         let pulled =
-            address != BORROWED && wire.pull(link, address.wrapping_add(arrived as u64), &rest);
+            address != BORROWED && btl.pull(link, address.wrapping_add(arrived as u64), &rest);
         if pulled {
             self.release(link, inbound);
         }
@@ -83,7 +83,7 @@ impl Mtl {
     }
 
     /// Pulls the messages whose senders have stopped streaming, and says whether there were any.
-    pub fn take_over(&mut self, wire: &mut impl Wire) -> bool {
+    pub fn take_over(&mut self, btl: &mut impl Btl) -> bool {
         let pending = self.requests.pending();
         if pending == 0 {
             return false;
@@ -92,7 +92,7 @@ impl Mtl {
             let endpoint = self.endpoint(link);
             if !endpoint.inbound.is_empty() && endpoint.network.is_none() {
                 let mut streams = std::mem::take(&mut self.endpoint(link).inbound);
-                streams.retain(|&inbound| !self.pull(wire, link, inbound));
+                streams.retain(|&inbound| !self.pull(btl, link, inbound));
                 self.endpoint(link).inbound = streams;
             }
         }
@@ -161,7 +161,7 @@ impl Mtl {
     /// Sends the next frame of the link's first stream. `None` if there is no room.
     pub(super) fn push_data(
         &mut self,
-        wire: &mut impl Wire,
+        btl: &mut impl Btl,
         link: LinkId,
         id: RequestId,
     ) -> Option<()> {
@@ -171,10 +171,10 @@ impl Mtl {
         let wanted = request.buffer.window(0, request.wanted);
         match request.lent {
             true if is_local && request.detached && request.copy.is_none() => {
-                push_freed(wire, link, &header, request)?;
+                push_freed(btl, link, &header, request)?;
             }
-            true => request.moved += wire.stream(link, &header, &wanted, request.moved)?,
-            false => request.moved += wire.send(link, &header, &wanted, request.moved)?,
+            true => request.moved += btl.stream(link, &header, &wanted, request.moved)?,
+            false => request.moved += btl.send(link, &header, &wanted, request.moved)?,
         }
         if request.moved == request.wanted {
             match request.lent {
@@ -191,7 +191,7 @@ impl Mtl {
 /// pulled all of it and told the program so, which may then unmap the buffer at any moment.
 #[cold]
 fn push_freed(
-    wire: &mut impl Wire,
+    btl: &mut impl Btl,
     link: LinkId,
     header: &Header,
     request: &mut Request,
@@ -204,7 +204,7 @@ fn push_freed(
     let mut rest = &piece[..];
     while !rest.is_empty() {
         // SAFETY: the send copies the bytes before it returns.
-        let len = unsafe { Buffer::reading(rest, |rest| wire.send(link, header, rest, 0)) }?;
+        let len = unsafe { Buffer::reading(rest, |rest| btl.send(link, header, rest, 0)) }?;
         (rest, request.moved) = (&rest[len..], request.moved + len);
     }
     Some(())

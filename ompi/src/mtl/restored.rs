@@ -10,7 +10,7 @@ impl Mtl {
     /// before any frame has come, each of which must be added again.
     pub fn change_transports(&mut self, pull_first: bool) -> Vec<LinkId> {
         self.tuning.pull_first = pull_first;
-        self.loans.clear();
+        self.registrations.clear();
         self.forget_questions();
         let mut links = Vec::from_iter(self.messages.iter_mut().map(|(_, it)| it.forget_keys()));
         for (link, endpoint) in (0..).map(LinkId).zip(&mut self.endpoints) {

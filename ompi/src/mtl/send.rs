@@ -1,6 +1,6 @@
 //! The sender's side, up to the point where a message has left or has been announced.
 
-use opal::btl::{LinkId, SHORT_PAYLOAD, WHOLE_PAYLOAD, Wire};
+use opal::btl::{Btl, LinkId, SHORT_PAYLOAD, WHOLE_PAYLOAD};
 use opal::buffer::Buffer;
 
 use super::{Envelope, Fault, Mtl, Packet};
@@ -12,7 +12,7 @@ pub(super) const BORROWED: u64 = 1;
 /// Sends the fragment at `offset` of an eager message, and returns its length.
 #[inline(always)]
 fn push_eager(
-    wire: &mut impl Wire,
+    btl: &mut impl Btl,
     link: LinkId,
     envelope: Envelope,
     buffer: &Buffer,
@@ -20,10 +20,10 @@ fn push_eager(
 ) -> Option<usize> {
     let total = buffer.len();
     if total <= SHORT_PAYLOAD {
-        return wire.send_short(link, envelope.to_key(), buffer).then_some(total);
+        return btl.send_short(link, envelope.to_key(), buffer).then_some(total);
     }
     let packet = if offset == 0 { Packet::Eager { envelope, total } } else { Packet::More };
-    wire.send(link, &packet.encode(), buffer, offset)
+    btl.send(link, &packet.encode(), buffer, offset)
 }
 
 impl Mtl {
@@ -45,7 +45,7 @@ impl Mtl {
     #[inline]
     pub fn send_at_once(
         &self,
-        wire: &mut impl Wire,
+        btl: &mut impl Btl,
         link: LinkId,
         envelope: Envelope,
         buffer: &Buffer,
@@ -60,7 +60,7 @@ impl Mtl {
         }
         let mut sent = 0;
         loop {
-            sent += push_eager(wire, link, envelope, buffer, sent).ok_or(sent)?;
+            sent += push_eager(btl, link, envelope, buffer, sent).ok_or(sent)?;
             if sent == buffer.len() {
                 return Ok(());
             }
@@ -68,37 +68,37 @@ impl Mtl {
     }
 
     /// Starts an inactive send, of which `sent` bytes have left already.
-    pub fn start_send(&mut self, wire: &mut impl Wire, id: RequestId, sent: usize) {
+    pub fn start_send(&mut self, btl: &mut impl Btl, id: RequestId, sent: usize) {
         let request = self.requests.activate(id, Stage::Queued);
         request.moved = sent;
         let link = request.link;
         let endpoint = self.work_for(link);
         endpoint.sends += 1;
         endpoint.queued.push_back(id);
-        self.flush(wire);
+        self.flush(btl);
     }
 
     /// Starts a persistent send.
-    pub fn restart_send(&mut self, wire: &mut impl Wire, id: RequestId) {
+    pub fn restart_send(&mut self, btl: &mut impl Btl, id: RequestId) {
         let request = &self.requests[id];
         let attempt = match request.synchronous {
             true => Err(0),
-            false => self.send_at_once(wire, request.link, request.envelope, &request.buffer),
+            false => self.send_at_once(btl, request.link, request.envelope, &request.buffer),
         };
         match attempt {
             Ok(()) => self.requests.pass(id, Status::EMPTY),
-            Err(sent) => self.start_send(wire, id, sent),
+            Err(sent) => self.start_send(btl, id, sent),
         }
     }
 
     /// Sends the next frame of the link's first queued send. `None` if there is no room.
     pub(super) fn push_queued(
         &mut self,
-        wire: &mut impl Wire,
+        btl: &mut impl Btl,
         link: LinkId,
         id: RequestId,
     ) -> Option<()> {
-        if self.is_checking() && self.push_labelled(wire, link, id)? {
+        if self.is_checking() && self.push_labelled(btl, link, id)? {
             return Some(());
         }
         // A message that has begun goes on as it began, also if its link has changed transport.
@@ -108,7 +108,7 @@ impl Mtl {
         let request = &mut self.requests[id];
         let (envelope, total, send) = (request.envelope, request.buffer.len(), id.0);
         if eager && !request.synchronous && (!throttled || request.moved != 0) {
-            request.moved += push_eager(wire, link, envelope, &request.buffer, request.moved)?;
+            request.moved += push_eager(btl, link, envelope, &request.buffer, request.moved)?;
             if request.moved == total {
                 self.endpoint(link).queued.pop_front();
                 self.complete_send(link, id, false);
@@ -116,30 +116,30 @@ impl Mtl {
             return Some(());
         }
         if eager && !request.synchronous {
-            wire.send(
+            btl.send(
                 link,
                 &Packet::Withheld { envelope, total, send }.encode(),
                 &Buffer::EMPTY,
                 0,
             )?;
         } else if eager && total <= WHOLE_PAYLOAD && !throttled {
-            wire.send(link, &Packet::Synchronous { envelope, send }.encode(), &request.buffer, 0)?;
+            btl.send(link, &Packet::Synchronous { envelope, send }.encode(), &request.buffer, 0)?;
         } else {
             // A sender that waits in the library streams faster than the receiver could pull.
             let start = request.buffer.contiguous();
             let lent = start.filter(|_| !request.blocking || self.tuning.pull_first);
-            let address = match wire.borrows(link) {
+            let address = match btl.reads_after_send(link) {
                 true => start.map(|_| BORROWED),
                 false => lent.map(|start| start.expose_provenance() as u64).filter(|&at| at != 0),
             };
             request.lent = address.is_some();
-            let loan = address.and_then(|_| self.lend(wire, link, id));
-            let address = loan.map(|loan| loan.address).or(address);
-            let keys = loan.map(|loan| loan.keys.map(u32::to_le_bytes));
+            let handle = address.and_then(|_| self.lend(btl, link, id));
+            let address = handle.map(|handle| handle.address).or(address);
+            let keys = handle.map(|handle| handle.keys.map(u32::to_le_bytes));
             let ready = Packet::Ready { envelope, total, send, address }.encode();
             let keys = keys.as_ref().map_or(&[][..], |keys| keys.as_flattened());
             // SAFETY: the send copies the bytes before it returns.
-            unsafe { Buffer::reading(keys, |keys| wire.send(link, &ready, keys, 0)) }?;
+            unsafe { Buffer::reading(keys, |keys| btl.send(link, &ready, keys, 0)) }?;
         }
         self.requests[id].stage = Stage::Announced;
         self.endpoint(link).queued.pop_front();

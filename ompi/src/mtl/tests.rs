@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use opal::btl::{
-    Abilities, Atomic, Direction, FrameKey, Header, Rdma, Rejoin, Signal, WHOLE_PAYLOAD,
+    Atomic, Direction, FrameKey, Header, Rdma, RdmaOps, Reconnect, Signal, WHOLE_PAYLOAD,
 };
 
 use super::*;
@@ -32,8 +32,8 @@ struct Net {
     ends: [End; PROCESSES],
     depth: usize,
     pulls: bool,
-    abilities: Abilities,
-    loans: Slab<()>,
+    abilities: RdmaOps,
+    registrations: Slab<()>,
     /// Each with its link, its token, where the bytes come from and where they go.
     transfers: Vec<(LinkId, u32, Buffer, Buffer)>,
     random: fastrand::Rng,
@@ -53,7 +53,7 @@ impl Net {
     }
 }
 
-impl Rejoin for Net {
+impl Reconnect for Net {
     fn received(&mut self, link: LinkId) -> u64 {
         self.end(link).received
     }
@@ -71,17 +71,20 @@ impl Rejoin for Net {
 
 /// A fifth of all registrations fail.
 impl Rdma for Net {
-    fn abilities(&mut self, _: LinkId) -> Abilities {
+    fn rdma_ops(&mut self, _: LinkId) -> RdmaOps {
         self.abilities
     }
 
-    fn expose(&mut self, buffer: &Buffer, _: Abilities) -> Option<(u32, Loan)> {
+    fn register(&mut self, buffer: &Buffer, _: RdmaOps) -> Option<(u32, MemoryHandle)> {
         let address = buffer.contiguous().filter(|_| self.random.u8(..5) != 0)?.expose_provenance();
-        Some((self.loans.insert(()) as u32, Loan { address: address as u64, keys: [1, 2, 3, 4] }))
+        Some((
+            self.registrations.insert(()) as u32,
+            MemoryHandle { address: address as u64, keys: [1, 2, 3, 4] },
+        ))
     }
 
-    fn withdraw(&mut self, number: u32) {
-        self.loans.remove(number as usize);
+    fn deregister(&mut self, number: u32) {
+        self.registrations.remove(number as usize);
     }
 
     fn transfer(
@@ -89,7 +92,7 @@ impl Rdma for Net {
         link: LinkId,
         way: Direction,
         ours: &Buffer,
-        at: Loan,
+        at: MemoryHandle,
         token: u32,
     ) -> bool {
         assert_eq!(at.keys, [1, 2, 3, 4]);
@@ -102,12 +105,12 @@ impl Rdma for Net {
         registered
     }
 
-    fn atomic(&mut self, _: LinkId, _: Atomic, _: Loan, _: u32) -> bool {
+    fn atomic(&mut self, _: LinkId, _: Atomic, _: MemoryHandle, _: u32) -> bool {
         false
     }
 }
 
-impl Wire for Net {
+impl Btl for Net {
     fn send_short(&mut self, link: LinkId, key: FrameKey, payload: &Buffer) -> bool {
         self.push(link, Err(key), payload)
     }
@@ -123,7 +126,7 @@ impl Wire for Net {
         self.push(link, Ok(*header), &payload.window(at, len)).then_some(len)
     }
 
-    fn borrows(&mut self, _: LinkId) -> bool {
+    fn reads_after_send(&mut self, _: LinkId) -> bool {
         !self.pulls
     }
 
@@ -131,7 +134,7 @@ impl Wire for Net {
         self.send(link, head, data, at)
     }
 
-    fn call(&mut self, _: LinkId, _: bool) {}
+    fn request_polling(&mut self, _: LinkId, _: bool) {}
 
     fn pull(&mut self, _: LinkId, address: u64, into: &Buffer) -> bool {
         let start = std::ptr::with_exposed_provenance_mut(address as usize);
@@ -166,7 +169,7 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let (depth, pulls) = (random.usize(1..5), random.bool());
-        let abilities = Abilities::from_bits_truncate(if pulls { 0 } else { random.u8(..8) });
+        let abilities = RdmaOps::from_bits_truncate(if pulls { 0 } else { random.u8(..8) });
         let budget = [0, 3000, 20_000, 1 << 30][random.usize(..4)];
         let tuning = Tuning {
             eager_limit: EAGER_LIMIT,
@@ -181,7 +184,7 @@ impl World {
                 depth,
                 pulls,
                 abilities,
-                loans: Slab::new(),
+                registrations: Slab::new(),
                 transfers: Vec::new(),
                 random: random.fork(),
             };
@@ -299,7 +302,10 @@ impl World {
 
     /// Each receive, in posting order, got the oldest remaining message of its sender that fits.
     fn check(&self, seed: u64) {
-        assert!(self.processes[0].1.loans.is_empty(), "seed {seed}: a loan outlives its receive");
+        assert!(
+            self.processes[0].1.registrations.is_empty(),
+            "seed {seed}: a loan outlives its receive"
+        );
         let mut left: Vec<_> = self.sends.iter().filter(|send| !send.status.cancelled).collect();
         for receive in &self.receives {
             let fits = |send: &Operation| receive.envelope.accepts(&send.envelope);
@@ -434,7 +440,7 @@ fn a_frame_that_breaks_the_protocol_is_a_fault_and_no_panic() {
         world.start(0, Action::Send, envelope, 10_000);
         world.start(0, Action::Receive, envelope, 50);
         let (mtl, net) = &mut world.processes[0];
-        (net.pulls, net.abilities) = (false, Abilities::SEND);
+        (net.pulls, net.abilities) = (false, RdmaOps::SEND);
         for _ in 0..20 {
             let words = [0; 3].map(|_| [0, 1, 2, 60, 20_000, u64::MAX][random.usize(..6)]);
             let header = Header { kind: random.u8(1..22), key: envelope.to_key(), words };

@@ -32,7 +32,7 @@ impl State {
 
     /// Asks the service threads of our targets on this host to answer for them.
     pub(crate) fn nudge_targets(&mut self) {
-        self.osc.unsettled().iter().for_each(|&link| self.transports.nudge(link));
+        self.osc.unsettled().iter().for_each(|&link| self.transports.wake_service_thread(link));
     }
 
     fn link_to_place(&mut self, place: &Place) -> LinkId {
@@ -40,13 +40,13 @@ impl State {
     }
 
     fn spot(&mut self, link: LinkId, place: &Place) -> Spot {
-        let loan = place.loan.filter(|_| place.life == opal::sys::life::count());
-        let via = loan.and_then(|(_, second)| self.rdma_link(place.owner, link, second));
+        let handle = place.handle.filter(|_| place.life == opal::sys::life::count());
+        let via = handle.and_then(|(_, second)| self.rdma_link(place.owner, link, second));
         Spot {
             area: place.area,
             offset: place.offset,
             address: place.address,
-            loan: via.zip(loan.map(|(loan, _)| loan)),
+            handle: via.zip(handle.map(|(handle, _)| handle)),
         }
     }
 
@@ -82,7 +82,7 @@ impl Inside<'_> {
         let ticket = self.osc.submit(link, action);
         self.flush_one_sided();
         // Acknowledgements and the peers' own requests must not wait for a rank that only stores.
-        if self.transports.should_listen(link, len) {
+        if self.transports.should_poll(link, len) {
             self.drain();
         }
         ticket
@@ -126,7 +126,7 @@ impl Inside<'_> {
     /// Waits until the operations so far at `place` have left, and will arrive with no other call.
     pub(crate) fn send_off(&mut self, place: Place) {
         self.wait_for_backlog(place, 0);
-        self.transports.network.release();
+        self.transports.network.flush();
         self.deliver(place);
     }
 

@@ -19,11 +19,11 @@ struct Deaf;
 impl Sink for Deaf {
     fn frame(&mut self, _: LinkId, _: Frame<'_>) {}
 
-    fn place(&mut self, _: LinkId, _: &Header) -> Option<Buffer> {
+    fn destination(&mut self, _: LinkId, _: &Header) -> Option<Buffer> {
         None
     }
 
-    fn placed(&mut self, _: LinkId, _: &Header, _: usize) {}
+    fn on_placed(&mut self, _: LinkId, _: &Header, _: usize) {}
 }
 
 impl State {
@@ -47,12 +47,12 @@ impl Channel {
         loop {
             let (link, event) = self.transports.network.next_event()?;
             self.recovery.add_link(link, Some(Kind::Openib));
-            let wire = &mut self.transports;
+            let btl = &mut self.transports;
             let outcome = match event {
                 LinkEvent::Connected { epoch, leads } => {
-                    self.recovery.on_connected(wire, link, epoch, leads)
+                    self.recovery.on_connected(btl, link, epoch, leads)
                 }
-                LinkEvent::Signal(signal) => self.recovery.on_signal(wire, link, signal),
+                LinkEvent::Signal(signal) => self.recovery.on_signal(btl, link, signal),
                 other => return Some((link, other)),
             };
             if let Err(Fault(what)) = outcome {

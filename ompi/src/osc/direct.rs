@@ -1,6 +1,6 @@
 //! Operations that a device carries out, with no help from the target's processor.
 
-use opal::btl::{Abilities, Atomic, Direction, LinkId, Loan, Rdma};
+use opal::btl::{Atomic, Direction, LinkId, MemoryHandle, Rdma, RdmaOps};
 use opal::buffer::Buffer;
 use opal::class::Slab;
 use opal::datatype::Primitive;
@@ -77,11 +77,11 @@ impl Flights {
     pub fn put(
         &mut self,
         (rdma, link, origin): Way<'_>,
-        (via, to): (LinkId, Loan),
+        (via, to): (LinkId, MemoryHandle),
         (spot, from): (&Spot, &Buffer),
         ticket: Ticket,
     ) -> Launch {
-        if !rdma.abilities(via).contains(Abilities::PUT) || !suits_device(from) {
+        if !rdma.rdma_ops(via).contains(RdmaOps::PUT) || !suits_device(from) {
             return Some(None);
         }
         let (token, slot) = self.next(from.len())?;
@@ -96,11 +96,11 @@ impl Flights {
     pub fn get(
         &mut self,
         (rdma, link, origin): Way<'_>,
-        (via, from): (LinkId, Loan),
+        (via, from): (LinkId, MemoryHandle),
         (spot, into): (&Spot, &Buffer),
         ticket: Ticket,
     ) -> Launch {
-        if !rdma.abilities(via).contains(Abilities::GET) || !suits_device(into) {
+        if !rdma.rdma_ops(via).contains(RdmaOps::GET) || !suits_device(into) {
             return Some(None);
         }
         let (token, slot) = self.next(into.len())?;
@@ -114,11 +114,11 @@ impl Flights {
     pub fn atomic(
         &mut self,
         (rdma, link, origin): Way<'_>,
-        (via, word): (LinkId, Loan),
+        (via, word): (LinkId, MemoryHandle),
         update: &Update,
         ticket: Ticket,
     ) -> Launch {
-        let able = rdma.abilities(via).contains(Abilities::ATOMICS | Abilities::COHERENT);
+        let able = rdma.rdma_ops(via).contains(RdmaOps::ATOMICS | RdmaOps::COHERENT);
         let Some(atomic) = on_device(update).filter(|_| able && word.address.is_multiple_of(8))
         else {
             return Some(None);

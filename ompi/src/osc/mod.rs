@@ -18,7 +18,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use opal::btl::{Header, LinkId, Rdma, Wire};
+use opal::btl::{Btl, Header, LinkId, Rdma};
 use opal::class::FastMap;
 
 pub(crate) use area::{Area, Guard};
@@ -38,7 +38,7 @@ use target::Target;
 
 /// The ways out of a process.
 pub(crate) struct Paths<'a> {
-    pub main: &'a mut dyn Wire,
+    pub main: &'a mut dyn Btl,
     /// The second endpoint, if there is one.
     pub channel: Option<&'a mut dyn Rdma>,
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use opal::btl::{Direction, LinkId, Loan, WHOLE_PAYLOAD};
+use opal::btl::{Direction, LinkId, MemoryHandle, WHOLE_PAYLOAD};
 use opal::buffer::Buffer;
 
 use super::batch::Batch;
@@ -39,7 +39,7 @@ pub(super) struct Spot {
     /// For the kernel's copy between processes.
     pub address: Option<u64>,
     /// For a device, with the link of the endpoint that does RDMA.
-    pub loan: Option<(LinkId, Loan)>,
+    pub handle: Option<(LinkId, MemoryHandle)>,
 }
 
 impl Spot {
@@ -346,10 +346,10 @@ impl Osc {
                 {
                     return Some(Step::Complete);
                 }
-                if let Some(loan) = to.loan.filter(|_| fresh && flights.suits_put(from)) {
+                if let Some(handle) = to.handle.filter(|_| fresh && flights.suits_put(from)) {
                     origin.confirm(paths, link, origin.fenced)?;
                     if let Some(step) =
-                        flights.put((paths.rdma(), link, origin), loan, (to, from), ticket)?
+                        flights.put((paths.rdma(), link, origin), handle, (to, from), ticket)?
                     {
                         return Some(step);
                     }
@@ -362,9 +362,13 @@ impl Osc {
                     if from.address.is_some_and(|address| paths.main.pull(link, address, into)) {
                         return Some(Step::Complete);
                     }
-                    if let Some(loan) = from.loan
-                        && let Some(step) =
-                            flights.get((paths.rdma(), link, origin), loan, (from, into), ticket)?
+                    if let Some(handle) = from.handle
+                        && let Some(step) = flights.get(
+                            (paths.rdma(), link, origin),
+                            handle,
+                            (from, into),
+                            ticket,
+                        )?
                     {
                         return Some(step);
                     }
@@ -385,9 +389,9 @@ impl Osc {
             }
             Action::Update(at, update) => {
                 // The updates of one origin keep their order, whichever route each takes.
-                if let Some(loan) = at.loan.filter(|_| fresh && origin.is_confirmed())
+                if let Some(handle) = at.handle.filter(|_| fresh && origin.is_confirmed())
                     && let Some(step) =
-                        flights.atomic((paths.rdma(), link, origin), loan, update, ticket)?
+                        flights.atomic((paths.rdma(), link, origin), handle, update, ticket)?
                 {
                     return Some(step);
                 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ptr::NonNull;
 
 use bytemuck::cast_slice_mut;
-use opal::btl::{Abilities, LinkId, Loan};
+use opal::btl::{LinkId, MemoryHandle, RdmaOps};
 use opal::buffer::Buffer;
 use opal::sys::life;
 use opal::sys::memfd::Mapping;
@@ -25,7 +25,7 @@ struct Part {
     address: u64,
     len: usize,
     /// With whether it is on the owner's second endpoint.
-    loan: Option<(Loan, bool)>,
+    handle: Option<(MemoryHandle, bool)>,
     /// Where it lies in this process.
     here: Option<NonNull<u8>>,
     _mapping: Option<Mapping>,
@@ -54,7 +54,7 @@ pub struct Place {
     pub(super) area: u64,
     pub(super) offset: u64,
     pub(super) address: Option<u64>,
-    pub(super) loan: Option<(Loan, bool)>,
+    pub(super) handle: Option<(MemoryHandle, bool)>,
     /// As in its region.
     pub(super) life: u32,
 }
@@ -63,19 +63,20 @@ impl Place {
     /// The byte that many further on.
     pub(crate) fn moved(self, by: isize) -> Self {
         let moved = |at: u64| at.wrapping_add(by as u64);
-        let loan =
-            self.loan.map(|(it, second)| (Loan { address: moved(it.address), ..it }, second));
-        Self { offset: moved(self.offset), address: self.address.map(moved), loan, ..self }
+        let handle = self
+            .handle
+            .map(|(it, second)| (MemoryHandle { address: moved(it.address), ..it }, second));
+        Self { offset: moved(self.offset), address: self.address.map(moved), handle, ..self }
     }
 
     /// The same byte, reached only by asking its owner.
     pub(crate) fn by_request(self) -> Self {
-        Self { address: None, loan: None, ..self }
+        Self { address: None, handle: None, ..self }
     }
 
     /// The start of an area that belongs to no region, and that only requests reach.
     pub(crate) fn of_area(owner: Name, area: u64) -> Self {
-        Self { owner, area, offset: 0, address: None, loan: None, life: 0 }
+        Self { owner, area, offset: 0, address: None, handle: None, life: 0 }
     }
 }
 
@@ -101,13 +102,14 @@ impl Region {
     pub fn place(&self, rank: u32, offset: usize) -> Place {
         let (part, offset) = (&self.parts[rank as usize], offset as u64);
         let address = part.address.wrapping_add(offset);
-        let loan = part.loan.map(|(loan, second)| (Loan { address, ..loan }, second));
+        let handle =
+            part.handle.map(|(handle, second)| (MemoryHandle { address, ..handle }, second));
         Place {
             owner: part.owner,
             area: part.area,
             offset,
             address: Some(address),
-            loan,
+            handle,
             life: self.life,
         }
     }
@@ -134,10 +136,11 @@ impl Inside<'_> {
         let start = memory.contiguous().expect("a region's memory is contiguous");
         let file_len = file.and_then(|file| file.metadata().ok()).map_or(0, |about| about.len());
         let (osc, mut paths) = self.osc_with_paths();
-        let access = Abilities::PUT | Abilities::GET | Abilities::ATOMICS;
-        let exposed = (!memory.is_empty()).then(|| paths.rdma().expose(&memory, access)).flatten();
+        let access = RdmaOps::PUT | RdmaOps::GET | RdmaOps::ATOMICS;
+        let exposed =
+            (!memory.is_empty()).then(|| paths.rdma().register(&memory, access)).flatten();
         let own_area = osc.open_area(Area::of(memory.clone()));
-        let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, loan)| loan.keys));
+        let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, handle)| handle.keys));
         let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
         let endpoint = exposed.map_or(0, |_| 1 + u64::from(self.channel.is_some()));
         let life = life::count();
@@ -162,9 +165,17 @@ impl Inside<'_> {
                     Some(mapping) => Some(mapping.range(0, len)),
                     None => (len == 0).then(NonNull::dangling),
                 };
-                let loan = (endpoint != 0 && theirs == u64::from(life))
-                    .then(|| (Loan { address, keys: bytemuck::cast(keys) }, endpoint == 2));
-                Part { owner: group.name(rank), area, address, len, loan, here, _mapping: mapping }
+                let handle = (endpoint != 0 && theirs == u64::from(life))
+                    .then(|| (MemoryHandle { address, keys: bytemuck::cast(keys) }, endpoint == 2));
+                Part {
+                    owner: group.name(rank),
+                    area,
+                    address,
+                    len,
+                    handle,
+                    here,
+                    _mapping: mapping,
+                }
             };
             region.parts = (0..size).map(part).collect();
             let mapped = region.parts.iter().all(|part| part.here.is_some());
@@ -180,7 +191,7 @@ impl Inside<'_> {
         let (osc, mut paths) = self.osc_with_paths();
         osc.close_area(region.own_area);
         let exposed = region.exposed.filter(|_| region.life == life::count());
-        exposed.into_iter().for_each(|number| paths.rdma().withdraw(number));
+        exposed.into_iter().for_each(|number| paths.rdma().deregister(number));
     }
 
     pub(crate) fn gather_words<const N: usize>(

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{Ordering, fence};
 
-use opal::btl::{LinkId, Wire};
+use opal::btl::{Btl, LinkId};
 use opal::buffer::Buffer;
 use smallvec::SmallVec;
 
@@ -37,10 +37,10 @@ pub(super) struct Target {
 
 impl Target {
     /// `None` if the link ran out of room.
-    pub fn answer(&mut self, wire: &mut dyn Wire, link: LinkId, moved: &mut bool) -> Option<()> {
+    pub fn answer(&mut self, btl: &mut dyn Btl, link: LinkId, moved: &mut bool) -> Option<()> {
         while let Some(answer) = self.answers.front() {
             let mut send = |packet: Packet, all: &Buffer| {
-                Some((wire.send(link, &packet.encode(), all, self.answered)?, all.len()))
+                Some((btl.send(link, &packet.encode(), all, self.answered)?, all.len()))
             };
             let (sent, total) = match answer {
                 // SAFETY: the send copies the bytes before it returns.

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use opal::btl::{Abilities, Atomic, Direction, FrameKey, Loan, WHOLE_PAYLOAD};
+use opal::btl::{Atomic, Direction, FrameKey, MemoryHandle, RdmaOps, WHOLE_PAYLOAD};
 use opal::buffer::Buffer;
 use opal::datatype::Primitive;
 use opal::op::Op;
@@ -26,26 +26,33 @@ struct Net {
     /// By link.
     frames: [VecDeque<(Header, Vec<u8>)>; 2],
     errands: Vec<(u32, Errand)>,
-    abilities: Abilities,
+    abilities: RdmaOps,
     /// The target's memory. A loan's address is an offset in it.
     memory: Buffer,
     random: fastrand::Rng,
 }
 
 impl Rdma for Net {
-    fn abilities(&mut self, _: LinkId) -> Abilities {
+    fn rdma_ops(&mut self, _: LinkId) -> RdmaOps {
         self.abilities
     }
 
-    fn expose(&mut self, _: &Buffer, _: Abilities) -> Option<(u32, Loan)> {
+    fn register(&mut self, _: &Buffer, _: RdmaOps) -> Option<(u32, MemoryHandle)> {
         unreachable!()
     }
 
-    fn withdraw(&mut self, _: u32) {
+    fn deregister(&mut self, _: u32) {
         unreachable!()
     }
 
-    fn transfer(&mut self, _: LinkId, way: Direction, ours: &Buffer, at: Loan, token: u32) -> bool {
+    fn transfer(
+        &mut self,
+        _: LinkId,
+        way: Direction,
+        ours: &Buffer,
+        at: MemoryHandle,
+        token: u32,
+    ) -> bool {
         let (ours, theirs) = (ours.clone(), self.memory.window(at.address as usize, ours.len()));
         let (from, to) = if way == Direction::Put { (ours, theirs) } else { (theirs, ours) };
         let registered = self.random.u8(..5) != 0;
@@ -53,15 +60,15 @@ impl Rdma for Net {
         registered
     }
 
-    fn atomic(&mut self, _: LinkId, atomic: Atomic, word: Loan, token: u32) -> bool {
-        assert!(self.abilities.contains(Abilities::COHERENT));
+    fn atomic(&mut self, _: LinkId, atomic: Atomic, word: MemoryHandle, token: u32) -> bool {
+        assert!(self.abilities.contains(RdmaOps::COHERENT));
         let (room, word) = (self.random.bool(), self.memory.window(word.address as usize, 8));
         self.errands.extend(room.then_some((token, Errand::Atomic(atomic, word))));
         room
     }
 }
 
-impl Wire for Net {
+impl Btl for Net {
     fn send(&mut self, link: LinkId, header: &Header, all: &Buffer, at: usize) -> Option<usize> {
         let frames = Some(&mut self.frames[link.0 as usize]).filter(|frames| frames.len() < 3)?;
         let len = (all.len() - at).min(self.random.usize(WHOLE_PAYLOAD..2 * WHOLE_PAYLOAD));
@@ -77,7 +84,7 @@ impl Wire for Net {
         unreachable!()
     }
 
-    fn borrows(&mut self, _: LinkId) -> bool {
+    fn reads_after_send(&mut self, _: LinkId) -> bool {
         unreachable!()
     }
 
@@ -85,7 +92,7 @@ impl Wire for Net {
         unreachable!()
     }
 
-    fn call(&mut self, _: LinkId, _: bool) {}
+    fn request_polling(&mut self, _: LinkId, _: bool) {}
 
     fn set_backlog(&mut self, _: LinkId, _: bool) {}
 }
@@ -106,7 +113,7 @@ impl Job {
         let (memory, abilities) = (kept[0].window(0, 8 + 2 * BLOCK), random.u8(..));
         let mut processes = std::array::from_fn(|_| {
             let (frames, errands) = Default::default();
-            let (abilities, memory) = (Abilities::from_bits_truncate(abilities), memory.clone());
+            let (abilities, memory) = (RdmaOps::from_bits_truncate(abilities), memory.clone());
             (Osc::default(), Net { frames, errands, abilities, memory, random: random.fork() })
         });
         let area = processes[2].0.open_area(Area::of(memory.clone()));
@@ -123,8 +130,8 @@ impl Job {
     }
 
     fn spot(&self, offset: usize) -> Spot {
-        let loan = Some((LinkId(0), Loan { address: offset as u64, keys: [0; 4] }));
-        Spot { area: self.area, offset: offset as u64, address: None, loan }
+        let handle = Some((LinkId(0), MemoryHandle { address: offset as u64, keys: [0; 4] }));
+        Spot { area: self.area, offset: offset as u64, address: None, handle }
     }
 
     fn submit(&mut self, origin: usize, action: Action) -> Ticket {

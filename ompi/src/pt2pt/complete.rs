@@ -117,7 +117,7 @@ impl Inside<'_> {
     #[inline(always)]
     pub fn wait(&mut self, id: RequestId) -> Result<Status> {
         if id == RequestId::SENT {
-            self.transports.network.release();
+            self.transports.network.flush();
             return Ok(Status::EMPTY);
         }
         if self.request_state(id)? == RequestState::Pending {

@@ -270,7 +270,7 @@ impl State {
             }
         }
         if last {
-            self.transports.network.release();
+            self.transports.network.flush();
             self.wake_waiters();
         }
         Ok(())

@@ -94,7 +94,7 @@ impl State {
     /// Lets a process that only sends hear of a receiver's alarm.
     #[inline]
     pub(super) fn listen(&mut self, link: LinkId, len: usize) {
-        if self.transports.should_listen(link, len) {
+        if self.transports.should_poll(link, len) {
             self.drain();
         }
     }

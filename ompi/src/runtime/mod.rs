@@ -129,7 +129,7 @@ impl Engine {
         inside.wait_until(Awaited::Flush, |state| state.mtl.is_flushed() && state.osc.is_flushed());
         if inside.job_uses_network() {
             // What we have sent may yet need a replay, which the service thread sees to.
-            inside.transports.network.release();
+            inside.transports.network.flush();
             inside.outside(|| self.client.fence()).map_err(failure)?;
         }
         let dpm = std::mem::take(&mut inside.dpm);

@@ -72,7 +72,7 @@ pub(crate) fn watch_tcp(
     let (sockets, reminder) = tcp.watched();
     service.watch_with_rests(sockets, Event::Readable, attend(visitor.clone(), crowded))?;
     service.watch(Arc::clone(&reminder), Event::Readable, move || {
-        reminder.ring(|| visitor.visit(|state| state.transports.network.release()).is_some());
+        reminder.ring(|| visitor.visit(|state| state.transports.network.flush()).is_some());
     })?;
     Ok(())
 }

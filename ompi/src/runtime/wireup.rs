@@ -7,7 +7,7 @@ use std::time::Duration;
 use opal::btl::openib::{Openib, Unusable};
 use opal::btl::sm::{Address, Contact, Sm};
 use opal::btl::tcp::Tcp;
-use opal::btl::{Abilities, Kind, LinkId, Network, NoAddress, Numbering, Rdma, Transports};
+use opal::btl::{Kind, LinkId, Network, NoAddress, Numbering, Rdma, RdmaOps, Transports};
 use opal::mca::Settings;
 use opal::net::{self, Connector, PeerId};
 use opal::sys::postbox::Postbox;
@@ -141,7 +141,7 @@ fn open_second(client: &Client, settings: &Settings, main: &Network) -> Result<T
         failure(format_args!("cannot open the second endpoint: {why}; or turn hw_rdma_channel off"))
     })?;
     openib.share_devices(endpoints(job, settings));
-    let mut network = Network::beside(main, openib);
+    let mut network = Network::secondary(main, openib);
     publish(client, &mut network, Kind::Openib, SECOND_KEY)?;
     Ok(Transports::new(Sm::default(), network))
 }
@@ -263,7 +263,7 @@ impl State {
     /// The link on which a device reaches the memory of the peer behind `main`, if there is one.
     /// `second` says whether that memory was opened on the peer's second endpoint.
     pub(crate) fn rdma_link(&mut self, peer: Name, main: LinkId, second: bool) -> Option<LinkId> {
-        if self.transports.abilities(main) == Abilities::SEND || second != self.channel.is_some() {
+        if self.transports.rdma_ops(main) == RdmaOps::SEND || second != self.channel.is_some() {
             return None;
         }
         let Some(channel) = &mut self.channel else { return Some(main) };
@@ -302,7 +302,7 @@ impl State {
             if link.is_none() && network.address(kind, &mut []) != Err(NoAddress::Closed) {
                 let address = self.client.get(peer.rank, key(kind)).map_err(failure)?;
                 // That may have waited for the launcher, and a collective can need many in a row.
-                network.answer_callers();
+                network.serve_handshakes();
                 link = address.and_then(|address| network.add(kind, peer_id(peer), &address));
             }
         }

@@ -19,13 +19,13 @@ use std::io;
 pub use frame::{Frame, FrameKey, Header, MESSAGE_OVERHEAD, SHORT_PAYLOAD, WHOLE_PAYLOAD};
 pub use network::{Kind, Network, NoAddress};
 pub use numbering::Numbering;
-pub use rdma::{Abilities, Atomic, Direction, Keys, Loan, Rdma};
-pub use remote::{LinkEvent, Rejoin, Signal, Sink};
+pub use rdma::{Atomic, Direction, MemoryHandle, Rdma, RdmaOps, RemoteKey};
+pub use remote::{LinkEvent, Reconnect, Signal, Sink};
 
 use crate::buffer::Buffer;
 use loopback::Loopback;
 use network::with_link;
-use remote::Carrier;
+use remote::NetworkTransport;
 use sm::Sm;
 
 /// Names a link. The numbers are small, and stay the same if the transports are made anew.
@@ -53,7 +53,7 @@ impl LinkId {
 }
 
 /// The sending half of the transports, as the protocols above see it.
-pub trait Wire: Rdma {
+pub trait Btl: Rdma {
     /// Sends all of `payload`, at most [`SHORT_PAYLOAD`] bytes. False if there is no room.
     fn send_short(&mut self, link: LinkId, key: FrameKey, payload: &Buffer) -> bool;
 
@@ -68,9 +68,9 @@ pub trait Wire: Rdma {
     ) -> Option<usize>;
 
     /// Whether this link may go on reading a buffer after the call that gave it has returned.
-    fn borrows(&mut self, link: LinkId) -> bool;
+    fn reads_after_send(&mut self, link: LinkId) -> bool;
 
-    /// As [`Wire::send`], for a payload that stays as it is until the peer answers the last frame.
+    /// As [`Btl::send`], for a payload that stays as it is until the peer answers the last frame.
     fn stream(
         &mut self,
         link: LinkId,
@@ -80,7 +80,7 @@ pub trait Wire: Rdma {
     ) -> Option<usize>;
 
     /// Asks the peer to read what we send even if it is only sending, or stops asking.
-    fn call(&mut self, link: LinkId, calling: bool);
+    fn request_polling(&mut self, link: LinkId, calling: bool);
 
     /// Fills `into` from `address` in the peer, with no help from it. False if this link cannot.
     fn pull(&mut self, link: LinkId, address: u64, into: &Buffer) -> bool;
@@ -91,7 +91,7 @@ pub trait Wire: Rdma {
     /// The peer, which may be this process, must have opened that many bytes there to our writes.
     ///
     /// ```compile_fail,E0133
-    /// use opal::{btl::{LinkId, Transports, Wire}, buffer::Buffer};
+    /// use opal::{btl::{LinkId, Transports, Btl}, buffer::Buffer};
     /// Transports::default().push(LinkId::local(0), 0x1000, &Buffer::EMPTY);
     /// ```
     unsafe fn push(&mut self, _: LinkId, _address: u64, _: &Buffer) -> bool {
@@ -165,7 +165,7 @@ impl Transports {
     }
 
     /// Hands over what the network has brought and says whether anything moved, if it is its turn.
-    /// Follow it with [`Network::next_event`] and [`Network::release`].
+    /// Follow it with [`Network::next_event`] and [`Network::flush`].
     #[inline]
     pub fn poll_network(&mut self, sink: &mut impl Sink) -> Option<bool> {
         self.network.poll(self.sm.has_peers(), sink)
@@ -174,16 +174,16 @@ impl Transports {
     /// Whether a process that is about to send `len` bytes on `link` should poll first. One that
     /// only sends, to a peer that keeps up, would never hear it ask for less.
     #[inline]
-    pub fn should_listen(&mut self, link: LinkId, len: usize) -> bool {
+    pub fn should_poll(&mut self, link: LinkId, len: usize) -> bool {
         match self.route(link) {
             Route::Sm(port) => port.is_called(),
-            _ => self.network.should_listen(len),
+            _ => self.network.should_poll(len),
         }
     }
 
     /// Passes `file`, or word that there is none, to the peer behind a shared-memory link. The
     /// label must not be zero. It would block while the peer has no room.
-    pub fn give(&mut self, link: LinkId, label: u64, file: Option<&File>) -> io::Result<()> {
+    pub fn send_file(&mut self, link: LinkId, label: u64, file: Option<&File>) -> io::Result<()> {
         self.sm.give(link.local_index(), label, file)
     }
 
@@ -200,12 +200,12 @@ impl Transports {
     }
 
     /// Asks the service thread of the peer behind `link` to make progress for it.
-    pub fn nudge(&mut self, link: LinkId) {
+    pub fn wake_service_thread(&mut self, link: LinkId) {
         self.sm.nudge(link.local_index());
     }
 }
 
-impl Wire for Transports {
+impl Btl for Transports {
     #[inline(always)]
     fn send_short(&mut self, link: LinkId, key: FrameKey, payload: &Buffer) -> bool {
         match self.route(link) {
@@ -238,7 +238,7 @@ impl Wire for Transports {
         }
     }
 
-    fn borrows(&mut self, link: LinkId) -> bool {
+    fn reads_after_send(&mut self, link: LinkId) -> bool {
         matches!(self.route(link), Route::Network(_))
     }
 
@@ -261,7 +261,7 @@ impl Wire for Transports {
         }
     }
 
-    fn call(&mut self, link: LinkId, calling: bool) {
+    fn request_polling(&mut self, link: LinkId, calling: bool) {
         if let Some(port) = self.port(link) {
             port.set_calling(calling);
         }
@@ -283,37 +283,43 @@ impl Wire for Transports {
     }
 }
 
-impl Rejoin for Transports {
+impl Reconnect for Transports {
     fn received(&mut self, link: LinkId) -> u64 {
-        with_link!(self.network, link, |carrier, index| carrier.received(index)).unwrap_or(0)
+        with_link!(self.network, link, |transport, index| transport.received(index)).unwrap_or(0)
     }
 
     fn signal(&mut self, link: LinkId, signal: Signal) {
-        with_link!(self.network, link, |carrier, index| carrier.signal(index, signal));
+        with_link!(self.network, link, |transport, index| transport.signal(index, signal));
     }
 
     fn replay(&mut self, link: LinkId, number: u64) -> bool {
-        with_link!(self.network, link, |carrier, index| carrier.replay(index, number)) == Some(true)
+        with_link!(self.network, link, |transport, index| transport.replay(index, number))
+            == Some(true)
     }
 }
 
 impl Rdma for Transports {
     #[inline]
-    fn abilities(&mut self, link: LinkId) -> Abilities {
-        self.network.openib.as_mut().map_or(Abilities::SEND, |openib| openib.abilities(link))
+    fn rdma_ops(&mut self, link: LinkId) -> RdmaOps {
+        self.network.openib.as_mut().map_or(RdmaOps::SEND, |openib| openib.rdma_ops(link))
     }
 
-    fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
-        self.network.openib.as_mut()?.expose(buffer, to)
+    fn register(&mut self, buffer: &Buffer, to: RdmaOps) -> Option<(u32, MemoryHandle)> {
+        self.network.openib.as_mut()?.register(buffer, to)
     }
 
-    fn lend(&mut self, link: LinkId, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
-        self.network.openib.as_mut()?.lend(link, buffer, to)
+    fn register_for_transfer(
+        &mut self,
+        link: LinkId,
+        buffer: &Buffer,
+        to: RdmaOps,
+    ) -> Option<(u32, MemoryHandle)> {
+        self.network.openib.as_mut()?.register_for_transfer(link, buffer, to)
     }
 
-    fn withdraw(&mut self, number: u32) {
+    fn deregister(&mut self, number: u32) {
         if let Some(openib) = &mut self.network.openib {
-            openib.withdraw(number);
+            openib.deregister(number);
         }
     }
 
@@ -322,13 +328,13 @@ impl Rdma for Transports {
         link: LinkId,
         way: Direction,
         ours: &Buffer,
-        theirs: Loan,
+        theirs: MemoryHandle,
         token: u32,
     ) -> bool {
         self.network.openib.as_mut().is_some_and(|it| it.transfer(link, way, ours, theirs, token))
     }
 
-    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: Loan, token: u32) -> bool {
+    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: MemoryHandle, token: u32) -> bool {
         self.network.openib.as_mut().is_some_and(|it| it.atomic(link, atomic, word, token))
     }
 }

@@ -4,7 +4,7 @@
 //! lets it go, and until then TCP carries only the notes in which the two ends agree on that.
 
 use super::openib::Openib;
-use super::remote::Carrier;
+use super::remote::NetworkTransport;
 use super::tcp::Tcp;
 use super::{Frame, Header, LinkEvent, LinkId, MESSAGE_OVERHEAD, Sink};
 use crate::buffer::Buffer;
@@ -45,20 +45,21 @@ pub enum NoAddress {
 
 /// Evaluates `$body` with the transport of `$kind`, if that is open.
 macro_rules! with_kind {
-    ($network:expr, $kind:expr, |$carrier:ident| $body:expr) => {
+    ($network:expr, $kind:expr, |$transport:ident| $body:expr) => {
         match $kind {
-            Kind::Openib => $network.openib.as_mut().map(|$carrier| $body),
-            Kind::Tcp => $network.tcp.as_mut().map(|$carrier| $body),
+            Kind::Openib => $network.openib.as_mut().map(|$transport| $body),
+            Kind::Tcp => $network.tcp.as_mut().map(|$transport| $body),
         }
     };
 }
 
 /// Evaluates `$body` with the transport of `$link` and its index there, if it is on the network.
 macro_rules! with_link {
-    ($network:expr, $link:expr, |$carrier:ident, $index:ident| $body:expr) => {
-        if let Some(($index, $carrier)) = $network.openib.as_mut().and_then(|c| c.owning($link)) {
+    ($network:expr, $link:expr, |$transport:ident, $index:ident| $body:expr) => {
+        if let Some(($index, $transport)) = $network.openib.as_mut().and_then(|c| c.owning($link)) {
             Some($body)
-        } else if let Some(($index, $carrier)) = $network.tcp.as_mut().and_then(|c| c.owning($link))
+        } else if let Some(($index, $transport)) =
+            $network.tcp.as_mut().and_then(|c| c.owning($link))
         {
             Some($body)
         } else {
@@ -89,12 +90,12 @@ impl<S: Sink> Sink for Sorter<'_, S> {
         }
     }
 
-    fn place(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
-        (header.kind != Header::NOTE).then(|| self.sink.place(link, header))?
+    fn destination(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
+        (header.kind != Header::NOTE).then(|| self.sink.destination(link, header))?
     }
 
-    fn placed(&mut self, link: LinkId, header: &Header, len: usize) {
-        self.sink.placed(link, header, len);
+    fn on_placed(&mut self, link: LinkId, header: &Header, len: usize) {
+        self.sink.on_placed(link, header, len);
     }
 }
 
@@ -131,8 +132,8 @@ impl Network {
     }
 
     /// A second verbs endpoint. If the links of `main` can move to TCP, it reports those of its own
-    /// that are [silent](LinkEvent::Silent), and must [`forsake`](Network::forsake) those that move.
-    pub fn beside(main: &Self, mut openib: Openib) -> Self {
+    /// that are [silent](LinkEvent::Unreachable), and must [`abandon`](Network::abandon) those that move.
+    pub fn secondary(main: &Self, mut openib: Openib) -> Self {
         if main.tcp.is_some() {
             openib.allow_failover(true);
         }
@@ -147,7 +148,7 @@ impl Network {
 
     /// Writes the opaque address of an endpoint to `out`, and returns its length.
     pub fn address(&mut self, kind: Kind, out: &mut [u8]) -> Result<usize, NoAddress> {
-        let address = with_kind!(self, kind, |carrier| carrier.address());
+        let address = with_kind!(self, kind, |transport| transport.address());
         let address = address.ok_or(NoAddress::Closed)?;
         let out = out.get_mut(..address.len()).ok_or(NoAddress::Needs(address.len()))?;
         out.copy_from_slice(address);
@@ -165,7 +166,7 @@ impl Network {
 
     /// A link to the peer that published `address`, if that transport is open and can reach it.
     pub fn add(&mut self, kind: Kind, peer: PeerId, address: &[u8]) -> Option<LinkId> {
-        let link = with_kind!(self, kind, |carrier| carrier.add(peer, address)).flatten()?;
+        let link = with_kind!(self, kind, |transport| transport.add(peer, address)).flatten()?;
         if kind == Kind::Tcp && self.openib.is_some() {
             self.tcp_peers.insert(peer, ());
             self.uses_tcp = true;
@@ -173,7 +174,7 @@ impl Network {
         Some(link)
     }
 
-    /// Tries a [silent](LinkEvent::Silent) peer at its TCP address. If it answers there and stays
+    /// Tries a [silent](LinkEvent::Unreachable) peer at its TCP address. If it answers there and stays
     /// silent on verbs, its link moves.
     pub fn try_tcp(&mut self, peer: PeerId, address: &[u8]) {
         let (Some(openib), Some(tcp)) = (&mut self.openib, &mut self.tcp) else { return };
@@ -188,13 +189,13 @@ impl Network {
     }
 
     /// Has a link move to TCP, because a second endpoint cannot reach its peer.
-    pub fn give_up_verbs(&mut self, link: LinkId) {
+    pub fn force_failover(&mut self, link: LinkId) {
         self.openib.iter_mut().for_each(|openib| openib.give_up(link));
     }
 
     /// Has a second endpoint give up a peer whose main link has moved, and return its transfers.
-    pub fn forsake(&mut self, peer: PeerId) {
-        self.openib.iter_mut().for_each(|openib| openib.forsake(peer));
+    pub fn abandon(&mut self, peer: PeerId) {
+        self.openib.iter_mut().for_each(|openib| openib.abandon(peer));
     }
 
     /// The transport that has a link.
@@ -206,28 +207,28 @@ impl Network {
 
     /// Who is behind a link, and on which host if that is known.
     pub fn peer(&mut self, link: LinkId) -> Option<(PeerId, Option<String>)> {
-        with_link!(self, link, |carrier, index| carrier.peer(index))
+        with_link!(self, link, |transport, index| transport.peer(index))
     }
 
     /// Our interface, or the ports of our devices, through which a link is connected now.
     pub fn devices(&mut self, link: LinkId) -> Vec<String> {
-        with_link!(self, link, |carrier, index| carrier.devices(index)).unwrap_or_default()
+        with_link!(self, link, |transport, index| transport.devices(index)).unwrap_or_default()
     }
 
     /// Each peer, with how much has been sent to it and received from it. Nothing is on its way
     /// over a link whose two ends agree.
-    pub fn tallies(&mut self) -> Vec<(PeerId, u64, u64)> {
-        let of = |kind| with_kind!(self, kind, |carrier| carrier.tallies());
+    pub fn traffic(&mut self) -> Vec<(PeerId, u64, u64)> {
+        let of = |kind| with_kind!(self, kind, |transport| transport.traffic());
         Kind::ALL.into_iter().filter_map(of).flatten().collect()
     }
 
     /// Starts to connect a link that has not been used, and says whether it is open.
     pub fn connect(&mut self, link: LinkId) -> bool {
-        with_link!(self, link, |carrier, index| carrier.connect(index)).unwrap_or(true)
+        with_link!(self, link, |transport, index| transport.connect(index)).unwrap_or(true)
     }
 
     /// Keeps connections in the making from timing out, and delivers nothing.
-    pub fn answer_callers(&mut self) {
+    pub fn serve_handshakes(&mut self) {
         self.tcp.iter_mut().for_each(|tcp| tcp.serve_connector());
     }
 
@@ -239,22 +240,22 @@ impl Network {
 
     /// Has the next poll look at everything.
     #[inline]
-    pub fn attend(&mut self) {
+    pub fn request_full_poll(&mut self) {
         self.thorough = true;
     }
 
-    /// As [`Network::attend`], for the service thread, which will then sleep on the descriptors.
+    /// As [`Network::request_full_poll`], for the service thread, which will then sleep on the descriptors.
     pub fn rearm(&mut self) {
-        self.attend();
+        self.request_full_poll();
         if let Some(openib) = &mut self.openib {
             openib.rearm();
         }
     }
 
     /// Asks peers to send nothing that would not wake this process.
-    pub fn doze(&mut self) {
+    pub fn prepare_to_sleep(&mut self) {
         if let Some(openib) = &mut self.openib {
-            openib.doze();
+            openib.prepare_to_sleep();
         }
     }
 
@@ -301,7 +302,7 @@ impl Network {
     pub fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
         let Some(openib) = &mut self.openib else { return self.tcp.as_mut()?.next_event() };
         if let Some(event) = openib.next_event() {
-            self.uses_tcp |= matches!(event.1, LinkEvent::Moved(_));
+            self.uses_tcp |= matches!(event.1, LinkEvent::FailedOver(_));
             return Some(event);
         }
         let (link, event) = self.tcp.as_mut()?.next_event()?;
@@ -330,12 +331,12 @@ impl Network {
             LinkEvent::Failed(_) if openib.bear_loss_of_tcp(link) => {}
             other => return Some(other),
         }
-        Some(LinkEvent::Met)
+        Some(LinkEvent::Ready)
     }
 
     /// Sends the frames that wait for more to join them.
     #[inline(always)]
-    pub fn release(&mut self) {
+    pub fn flush(&mut self) {
         if let Some(tcp) = &mut self.tcp
             && tcp.is_holding()
         {
@@ -344,7 +345,7 @@ impl Network {
     }
 
     #[inline]
-    pub(super) fn should_listen(&mut self, len: usize) -> bool {
+    pub(super) fn should_poll(&mut self, len: usize) -> bool {
         self.unheard = self.unheard.saturating_add(len).saturating_add(MESSAGE_OVERHEAD);
         self.quiet = 0;
         let due = self.unheard > LISTEN_EVERY + len;

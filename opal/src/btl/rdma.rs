@@ -6,7 +6,7 @@ use crate::buffer::Buffer;
 bitflags::bitflags! {
     /// What a link can do.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Abilities: u8 {
+    pub struct RdmaOps: u8 {
         /// Carry frames.
         const SEND = 1;
         /// Write to the peer's memory.
@@ -21,15 +21,15 @@ bitflags::bitflags! {
 }
 
 /// The keys to some memory, one for each device of the process that owns it.
-pub type Keys = [u32; 4];
+pub type RemoteKey = [u32; 4];
 
 /// Memory that a process has opened to its peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Loan {
+pub struct MemoryHandle {
     /// Where it starts.
     pub address: u64,
     /// What opens it.
-    pub keys: Keys,
+    pub keys: RemoteKey,
 }
 
 /// Which way bytes move, as seen by the process that moves them.
@@ -53,20 +53,25 @@ pub enum Atomic {
 /// Transfers end in a [`LinkEvent`](super::LinkEvent) that carries the caller's token.
 pub trait Rdma {
     /// What `link` can do.
-    fn abilities(&mut self, link: LinkId) -> Abilities;
+    fn rdma_ops(&mut self, link: LinkId) -> RdmaOps;
 
     /// Opens a contiguous buffer to the peers' operations of these kinds, until the number that
     /// comes with the loan is withdrawn. `None` if the memory cannot be registered.
-    fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)>;
+    fn register(&mut self, buffer: &Buffer, to: RdmaOps) -> Option<(u32, MemoryHandle)>;
 
-    /// As [`Rdma::expose`], for one transfer of the whole buffer by the peer behind a link. What it
+    /// As [`Rdma::register`], for one transfer of the whole buffer by the peer behind a link. What it
     /// writes may be read only once it has said so, in a frame with a header and no payload.
-    fn lend(&mut self, _: LinkId, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
-        self.expose(buffer, to)
+    fn register_for_transfer(
+        &mut self,
+        _: LinkId,
+        buffer: &Buffer,
+        to: RdmaOps,
+    ) -> Option<(u32, MemoryHandle)> {
+        self.register(buffer, to)
     }
 
     /// Ends a loan.
-    fn withdraw(&mut self, number: u32);
+    fn deregister(&mut self, number: u32);
 
     /// Starts to move all of a contiguous buffer, and goes on through failures of the link, unless
     /// that moves to another transport. False if the memory cannot be registered.
@@ -75,10 +80,10 @@ pub trait Rdma {
         link: LinkId,
         way: Direction,
         ours: &Buffer,
-        theirs: Loan,
+        theirs: MemoryHandle,
         token: u32,
     ) -> bool;
 
     /// Starts an atomic operation, which is never done twice. False if there is no room for it now.
-    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: Loan, token: u32) -> bool;
+    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: MemoryHandle, token: u32) -> bool;
 }

@@ -31,18 +31,18 @@ pub enum LinkEvent {
     /// link broke, so that it is not known whether the operation was done.
     Fetched(u32, Option<u64>),
     /// It has a connection that needs no help, and frames may follow.
-    Met,
+    Ready,
     /// Verbs does not reach the peer. Answer with [`Network::try_tcp`](super::Network::try_tcp).
-    Silent,
+    Unreachable,
     /// It has left verbs for TCP, with its frames still in order. The end that decided says why.
-    Moved(Option<String>),
+    FailedOver(Option<String>),
     /// The transfer with this token must be done again with frames, since its link has moved. No
     /// device will touch its memory any more.
-    Returned(u32),
+    TransferAborted(u32),
 }
 
 /// The steps that bring a paused link back.
-pub trait Rejoin {
+pub trait Reconnect {
     /// The number of the last thing received. Nothing more comes over the old connection.
     fn received(&mut self, link: LinkId) -> u64;
 
@@ -53,21 +53,21 @@ pub trait Rejoin {
     fn replay(&mut self, link: LinkId, number: u64) -> bool;
 }
 
-/// Takes what arrives over a network. A frame whose payload is [streamed](super::Wire::stream), or
+/// Takes what arrives over a network. A frame whose payload is [streamed](super::Btl::stream), or
 /// longer than [`WHOLE_PAYLOAD`](super::WHOLE_PAYLOAD), may come in pieces, each under its header.
 pub trait Sink {
     /// Takes a frame.
     fn frame(&mut self, link: LinkId, frame: Frame<'_>);
 
     /// Where the next bytes of such a frame belong, if they may be put there directly.
-    fn place(&mut self, link: LinkId, header: &Header) -> Option<Buffer>;
+    fn destination(&mut self, link: LinkId, header: &Header) -> Option<Buffer>;
 
     /// Notes that the first `len` bytes of that place have been filled.
-    fn placed(&mut self, link: LinkId, header: &Header, len: usize);
+    fn on_placed(&mut self, link: LinkId, header: &Header, len: usize);
 }
 
 /// One transport over a network. It knows its links by their indices.
-pub(super) trait Carrier {
+pub(super) trait NetworkTransport {
     /// The index of `link`, if it is one of ours.
     fn index(&self, link: LinkId) -> Option<usize>;
 
@@ -110,7 +110,7 @@ pub(super) trait Carrier {
     ) -> Option<usize>;
 
     /// Each peer, with how much has been sent to it and received from it.
-    fn tallies(&self) -> Vec<(PeerId, u64, u64)>;
+    fn traffic(&self) -> Vec<(PeerId, u64, u64)>;
 
     fn received(&mut self, index: usize) -> u64;
 

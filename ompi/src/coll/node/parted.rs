@@ -73,7 +73,7 @@ impl State {
             })
         };
         sent.unwrap_or_else(|error| self.client.abort(1, &error.to_string()));
-        self.transports.network.release();
+        self.transports.network.flush();
     }
 }
 

@@ -41,7 +41,7 @@ impl<'i, 'e> Seat<'i, 'e> {
             // The others cannot tell that we are at the board until we have taken a step.
             inside.unsaved(Inside::turn_tasks);
         }
-        inside.transports.network.release();
+        inside.transports.network.flush();
         let board = &shared(inside, comm).board;
         let (me, size) = (board.me(), board.size());
         Self { inside, comm, mark: (kind as usize) << LENGTH_BITS, me, size }

@@ -6,7 +6,7 @@
 //! sooner, once it has received what that sender added, so that one rank's flood does not slow the
 //! others down.
 
-use opal::btl::{LinkId, Wire};
+use opal::btl::{Btl, LinkId};
 
 use super::recovery::Step;
 use super::{Budget, Growth, Machines};
@@ -171,7 +171,7 @@ impl Mtl {
 
     /// Queues the signals that are due on `link`.
     #[cold]
-    pub(in crate::mtl) fn step_floods(&mut self, wire: &mut impl Wire, link: LinkId) {
+    pub(in crate::mtl) fn step_floods(&mut self, btl: &mut impl Btl, link: LinkId) {
         let endpoint = &mut self.endpoints[link.0 as usize];
         let Some(machines) = &mut endpoint.machines else { return };
         let drained = endpoint.queued.front().is_none_or(|&id| self.requests[id].moved == 0);
@@ -180,14 +180,14 @@ impl Mtl {
         }
         if machines.ours.step(true).is_some() {
             endpoint.answers.push_back(Packet::FanOut { epoch: machines.ours.epoch() });
-            wire.call(link, false);
+            btl.request_polling(link, false);
         }
         if machines.closed != machines.told_closed
             && let Some(epoch) = machines.ours.raise()
         {
             machines.told_closed = machines.closed;
             endpoint.answers.push_back(Packet::Alarm { epoch, closed: machines.closed });
-            wire.call(link, true);
+            btl.request_polling(link, true);
         }
     }
 }

@@ -4,11 +4,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::Unusable;
-use crate::btl::remote::Carrier;
+use crate::btl::remote::NetworkTransport;
 use crate::btl::tcp::Tcp;
 use crate::btl::{
-    Abilities, Atomic, Direction, FrameKey, Header, LinkEvent, LinkId, Loan, Numbering, Signal,
-    Sink,
+    Atomic, Direction, FrameKey, Header, LinkEvent, LinkId, MemoryHandle, Numbering, RdmaOps,
+    Signal, Sink,
 };
 use crate::buffer::Buffer;
 use crate::help::Error;
@@ -61,19 +61,19 @@ impl Openib {
         pub(in crate::btl) fn hear(&mut; LinkId, &Header, &[u8], &mut dyn Sink);
         pub(in crate::btl) fn has_notes(&;) -> bool;
         pub(in crate::btl) fn send_notes(&mut; &mut Tcp) -> bool;
-        pub(in crate::btl) fn forsake(&mut; PeerId);
+        pub(in crate::btl) fn abandon(&mut; PeerId);
         pub(in crate::btl) fn rearm(&mut;);
-        pub(in crate::btl) fn doze(&mut;);
-        pub(in crate::btl) fn abilities(&; LinkId) -> Abilities;
-        pub(in crate::btl) fn expose(&mut; &Buffer, Abilities) -> Option<(u32, Loan)>;
-        pub(in crate::btl) fn lend(&mut; LinkId, &Buffer, Abilities) -> Option<(u32, Loan)>;
-        pub(in crate::btl) fn withdraw(&mut; u32);
-        pub(in crate::btl) fn transfer(&mut; LinkId, Direction, &Buffer, Loan, u32) -> bool;
-        pub(in crate::btl) fn atomic(&mut; LinkId, Atomic, Loan, u32) -> bool;
+        pub(in crate::btl) fn prepare_to_sleep(&mut;);
+        pub(in crate::btl) fn rdma_ops(&; LinkId) -> RdmaOps;
+        pub(in crate::btl) fn register(&mut; &Buffer, RdmaOps) -> Option<(u32, MemoryHandle)>;
+        pub(in crate::btl) fn register_for_transfer(&mut; LinkId, &Buffer, RdmaOps) -> Option<(u32, MemoryHandle)>;
+        pub(in crate::btl) fn deregister(&mut; u32);
+        pub(in crate::btl) fn transfer(&mut; LinkId, Direction, &Buffer, MemoryHandle, u32) -> bool;
+        pub(in crate::btl) fn atomic(&mut; LinkId, Atomic, MemoryHandle, u32) -> bool;
     }
 }
 
-impl Carrier for Openib {
+impl NetworkTransport for Openib {
     never! {
         fn index(&; LinkId) -> Option<usize>;
         fn address(&;) -> &[u8];
@@ -85,7 +85,7 @@ impl Carrier for Openib {
         fn next_event(&mut;) -> Option<(LinkId, LinkEvent)>;
         fn send_short(&mut; usize, FrameKey, &Buffer) -> bool;
         fn send(&mut; usize, &Header, (&Buffer, usize), bool) -> Option<usize>;
-        fn tallies(&;) -> Vec<(PeerId, u64, u64)>;
+        fn traffic(&;) -> Vec<(PeerId, u64, u64)>;
         fn received(&mut; usize) -> u64;
         fn signal(&mut; usize, Signal);
         fn replay(&mut; usize, u64) -> bool;

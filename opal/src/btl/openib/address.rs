@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::btl::Keys;
+use crate::btl::RemoteKey;
 
 /// The version of the address, and of all that travels on a queue pair.
 const VERSION: u8 = 2;
@@ -13,7 +13,7 @@ const VERSION: u8 = 2;
 /// The most ports that a process uses.
 pub(super) const MAX_RAILS: usize = 6;
 /// The most devices, since a loan has a key for each.
-pub(super) const MAX_DEVICES: usize = size_of::<Keys>() / size_of::<u32>();
+pub(super) const MAX_DEVICES: usize = size_of::<RemoteKey>() / size_of::<u32>();
 
 /// The bit of a P_Key that a full member of the partition has.
 pub(super) const FULL_MEMBER: u16 = 0x8000;
@@ -97,7 +97,7 @@ pub(super) fn is_link_local(gid: [u8; 16]) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Address {
     pub host: String,
-    /// The bits of its `Abilities`.
+    /// The bits of its `RdmaOps`.
     pub abilities: u8,
     /// A digest of its receive queues. Only processes with the same can be joined.
     pub queues: u64,

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 
 use super::receive;
 use super::transport::Openib;
-use crate::btl::remote::Carrier;
+use crate::btl::remote::NetworkTransport;
 use crate::btl::tcp::Tcp;
-use crate::btl::{Abilities, Header, LinkEvent, LinkId, Sink};
+use crate::btl::{Header, LinkEvent, LinkId, RdmaOps, Sink};
 use crate::buffer::Buffer;
 use crate::class::FastMap;
 use crate::net::PeerId;
@@ -97,13 +97,13 @@ pub(super) struct Fallback {
 }
 
 impl Openib {
-    /// From now on a link that stays down is reported as [`LinkEvent::Silent`], and can be moved. An
-    /// endpoint that `follows` another only reports it, and is then told to [`Openib::forsake`] it.
+    /// From now on a link that stays down is reported as [`LinkEvent::Unreachable`], and can be moved. An
+    /// endpoint that `follows` another only reports it, and is then told to [`Openib::abandon`] it.
     pub(in crate::btl) fn allow_failover(&mut self, follows: bool) {
         self.fallback = Some(Fallback { follows, ..Fallback::default() });
         // Nobody can tell whether a device did an atomic operation whose link has failed.
         if !self.config.flags_are_set {
-            self.own.abilities &= !Abilities::COHERENT.bits();
+            self.own.abilities &= !RdmaOps::COHERENT.bits();
         }
     }
 
@@ -167,7 +167,7 @@ impl Openib {
             Stage::Verbs if !failover.is_barred => {
                 if is_past(if fallback.follows { 2 * patience } else { patience }) {
                     failover.stage = Stage::Asked;
-                    self.events.push_back((self.numbering.link(index), LinkEvent::Silent));
+                    self.events.push_back((self.numbering.link(index), LinkEvent::Unreachable));
                 }
                 false
             }
@@ -358,7 +358,7 @@ impl Openib {
     }
 
     /// Gives up the link to `peer` for good, since that of the endpoint which we follow has moved.
-    pub(in crate::btl) fn forsake(&mut self, peer: PeerId) {
+    pub(in crate::btl) fn abandon(&mut self, peer: PeerId) {
         let index = self.indices.get(&peer).copied();
         if let Some(index) = index.filter(|&index| !self.links[index].failover.has_stopped()) {
             self.end_lanes(index);
@@ -372,9 +372,10 @@ impl Openib {
         link.failover.stage = Stage::Moved;
         self.numbering.disown(index);
         tracing::info!("the link to rank {} has left verbs", link.peer.1);
-        self.events.push_back((id, LinkEvent::Moved(link.failover.why.take())));
+        self.events.push_back((id, LinkEvent::FailedOver(link.failover.why.take())));
         for transfer in std::mem::take(&mut link.transfers) {
-            self.events.push_back((id, LinkEvent::Returned(self.transfers.remove(transfer).token)));
+            self.events
+                .push_back((id, LinkEvent::TransferAborted(self.transfers.remove(transfer).token)));
         }
     }
 }

@@ -9,8 +9,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use tempfile::TempDir;
 
 use super::tests::{End, Rig, one_port};
-use crate::btl::remote::Carrier;
-use crate::btl::{Abilities, Direction, Header, LinkEvent, Loan};
+use crate::btl::remote::NetworkTransport;
+use crate::btl::{Direction, Header, LinkEvent, MemoryHandle, RdmaOps};
 use crate::buffer::Buffer;
 use crate::verbs::sim::{Adapter, Counters, Fabric, Hardware};
 
@@ -58,8 +58,14 @@ impl Cluster {
         })
     }
 
-    fn transfer(&mut self, way: Direction, ours: &Buffer, loan: Loan, mut meddle: impl FnMut()) {
-        assert!(self.rig.0[0].openib.transfer(self.rig.1, way, ours, loan, 3));
+    fn transfer(
+        &mut self,
+        way: Direction,
+        ours: &Buffer,
+        handle: MemoryHandle,
+        mut meddle: impl FnMut(),
+    ) {
+        assert!(self.rig.0[0].openib.transfer(self.rig.1, way, ours, handle, 3));
         self.rig.run_until(|ends| (meddle(), !ends[0].news.is_empty()).1);
         assert_eq!(std::mem::take(&mut self.rig.0[0].news), [LinkEvent::Transferred(3)]);
     }
@@ -175,7 +181,7 @@ fn a_port_that_requires_a_route_header_gets_one_from_both_ends() {
             adapter.connections().into_iter().for_each(|pair| _ = adapter.migrate(pair));
         }
         assert_eq!(cluster.carriers(), [[0], [0]]);
-        assert!(cluster.rig.0[0].openib.abilities(cluster.rig.1).contains(Abilities::ATOMICS));
+        assert!(cluster.rig.0[0].openib.rdma_ops(cluster.rig.1).contains(RdmaOps::ATOMICS));
     }
 }
 
@@ -263,18 +269,19 @@ fn only_memory_that_nobody_polls_has_relaxed_ordering() {
 
         // A message is there when the word that it has been written is.
         let (link, buffer) = (cluster.rig.1, target.buffer());
-        let (number, loan) = cluster.rig.0[1].openib.lend(link, &buffer, Abilities::PUT).unwrap();
-        cluster.transfer(Direction::Put, &first.buffer(), loan, || {});
+        let (number, handle) =
+            cluster.rig.0[1].openib.register_for_transfer(link, &buffer, RdmaOps::PUT).unwrap();
+        cluster.transfer(Direction::Put, &first.buffer(), handle, || {});
         let (header, nothing) =
             (Header { kind: 1, key: [0; 2], words: [0; 3] }, buffer.window(0, 0));
         assert!(cluster.rig.0[0].openib.send(0, &header, (&nothing, 0), false).is_some());
         cluster.rig.run_until(|ends| !ends[1].frames.0.is_empty());
         assert!(target.holds(1, 0..LEN));
-        cluster.rig.0[1].openib.withdraw(number);
+        cluster.rig.0[1].openib.deregister(number);
 
         // In a window, which the cache must not serve from that, data is there before a later flag.
-        let (_, window) = cluster.rig.0[1].openib.expose(&buffer, Abilities::PUT).unwrap();
-        let flag = Loan { address: window.address + LEN as u64 - 16, ..window };
+        let (_, window) = cluster.rig.0[1].openib.register(&buffer, RdmaOps::PUT).unwrap();
+        let flag = MemoryHandle { address: window.address + LEN as u64 - 16, ..window };
         cluster.transfer(Direction::Put, &second.buffer().window(0, LEN - 16), window, || {});
         cluster.transfer(Direction::Put, &second.buffer().window(0, 16), flag, || {});
         assert!(target.holds(2, LEN - 16..LEN) && target.holds(2, 0..LEN - 16));
@@ -288,7 +295,7 @@ fn a_message_that_is_not_cached_is_registered_on_one_device_and_outlives_it() {
     const LEN: usize = 4 << 20;
     let short = Hardware { max_message: 1 << 16, ..one_port() };
     let host = ["mlx5_0", "mlx5_1", "mlx5_2"].map(|name| (name, short.clone()));
-    for (way, to) in [(Direction::Put, Abilities::PUT), (Direction::Get, Abilities::GET)] {
+    for (way, to) in [(Direction::Put, RdmaOps::PUT), (Direction::Get, RdmaOps::GET)] {
         let mut cluster = Cluster::new([&host, &host], &[("use_eager_rdma", "0")]);
         cluster.rig.trade(100, 40, |_| {});
         for (victim, registered) in
@@ -297,13 +304,14 @@ fn a_message_that_is_not_cached_is_registered_on_one_device_and_outlives_it() {
             let before = cluster.counts(|it| it.registrations);
             let [ours, theirs] = [1, 2].map(|byte| Memory::new(LEN, byte, MapFlags::MAP_SHARED));
             let link = cluster.rig.1;
-            let (number, loan) = cluster.rig.0[1].openib.lend(link, &theirs.buffer(), to).unwrap();
+            let (number, handle) =
+                cluster.rig.0[1].openib.register_for_transfer(link, &theirs.buffer(), to).unwrap();
             let mut victim =
                 victim.map(|(host, at): (usize, usize)| cluster.hosts[host][at].clone());
-            cluster.transfer(way, &ours.buffer(), loan, || {
+            cluster.transfer(way, &ours.buffer(), handle, || {
                 victim.take().iter().for_each(Adapter::kill)
             });
-            cluster.rig.0[1].openib.withdraw(number);
+            cluster.rig.0[1].openib.deregister(number);
             let byte = if way == Direction::Put { 1 } else { 2 };
             assert!(ours.holds(byte, 0..LEN) && theirs.holds(byte, 0..LEN));
             for (after, before) in cluster.counts(|it| it.registrations).iter().zip(before) {
@@ -323,10 +331,11 @@ fn a_message_that_cannot_move_to_another_device_is_reported() {
     let mut cluster = Cluster::new([&host, &host], &[]);
     cluster.rig.trade(100, 40, |_| {});
     let Rig([sender, receiver], link) = &mut cluster.rig;
-    let (_, loan) = receiver.openib.lend(*link, &theirs.buffer(), Abilities::PUT).unwrap();
+    let (_, handle) =
+        receiver.openib.register_for_transfer(*link, &theirs.buffer(), RdmaOps::PUT).unwrap();
     cluster.hosts[1][0].kill();
     cluster.hosts[1][1].limit_locked_memory(0);
-    assert!(sender.openib.transfer(*link, Direction::Put, &ours.buffer(), loan, 3));
+    assert!(sender.openib.transfer(*link, Direction::Put, &ours.buffer(), handle, 3));
     cluster.rig.run_until(|ends| !ends[0].news.is_empty());
     let news = &cluster.rig.0[0].news;
     assert!(matches!(&news[0], LinkEvent::Failed(why) if why.contains("ulimit -l")), "{news:?}");

@@ -12,8 +12,8 @@ use super::adapter::Adapter;
 use super::address::{Cost, MAX_DEVICES};
 use super::head::Control;
 use super::transport::Openib;
-use crate::btl::remote::Carrier;
-use crate::btl::{Abilities, LinkId, Loan};
+use crate::btl::remote::NetworkTransport;
+use crate::btl::{LinkId, MemoryHandle, RdmaOps};
 use crate::buffer::Buffer;
 use crate::rcache::Registration;
 use crate::verbs::Access;
@@ -95,12 +95,12 @@ impl Openib {
         all.iter().any(Option::is_some).then_some(all)
     }
 
-    fn access_for(&self, to: Abilities) -> Access {
+    fn access_for(&self, to: RdmaOps) -> Access {
         let mut access = Access::empty();
-        access.set(Access::REMOTE_WRITE, to.contains(Abilities::PUT));
-        access.set(Access::REMOTE_READ, to.contains(Abilities::GET));
-        let own = Abilities::from_bits_truncate(self.own.abilities);
-        access.set(Access::REMOTE_ATOMIC, (to & own).contains(Abilities::ATOMICS));
+        access.set(Access::REMOTE_WRITE, to.contains(RdmaOps::PUT));
+        access.set(Access::REMOTE_READ, to.contains(RdmaOps::GET));
+        let own = RdmaOps::from_bits_truncate(self.own.abilities);
+        access.set(Access::REMOTE_ATOMIC, (to & own).contains(RdmaOps::ATOMICS));
         access
     }
 
@@ -109,17 +109,21 @@ impl Openib {
         link: Option<usize>,
         (buffer, access): (&Buffer, Access),
         registrations: Registrations,
-    ) -> Option<(u32, Loan)> {
+    ) -> Option<(u32, MemoryHandle)> {
         let address = buffer.contiguous()?.expose_provenance() as u64;
         let keys = registrations.each_ref().map(|it| it.as_ref().map_or(0, Registration::rkey));
         let (buffer, later) = (buffer.clone(), Vec::new());
         let lent = Lent { buffer, access, link, _first: registrations, later };
-        Some((self.loans.insert(lent) as u32, Loan { address, keys }))
+        Some((self.loans.insert(lent) as u32, MemoryHandle { address, keys }))
     }
 
     /// Programs poll such memory, so its writes keep their order. And it is open on every device,
     /// since its owner need not be there to be asked.
-    pub(in crate::btl) fn expose(&mut self, buffer: &Buffer, to: Abilities) -> Option<(u32, Loan)> {
+    pub(in crate::btl) fn register(
+        &mut self,
+        buffer: &Buffer,
+        to: RdmaOps,
+    ) -> Option<(u32, MemoryHandle)> {
         buffer.contiguous().filter(|_| !buffer.is_empty())?;
         let (access, mut all) = (self.access_for(to), Registrations::default());
         for (device, registration) in all.iter_mut().enumerate().take(self.adapters.len()) {
@@ -128,12 +132,12 @@ impl Openib {
         self.record(None, (buffer, access), all)
     }
 
-    pub(in crate::btl) fn lend(
+    pub(in crate::btl) fn register_for_transfer(
         &mut self,
         link: LinkId,
         buffer: &Buffer,
-        to: Abilities,
-    ) -> Option<(u32, Loan)> {
+        to: RdmaOps,
+    ) -> Option<(u32, MemoryHandle)> {
         buffer.contiguous().filter(|_| !buffer.is_empty())?;
         let (link, access) = (self.index(link)?, self.access_for(to));
         let devices = self.devices_for(link);
@@ -144,7 +148,7 @@ impl Openib {
         self.record(Some(link), (buffer, access), registrations)
     }
 
-    pub(in crate::btl) fn withdraw(&mut self, number: u32) {
+    pub(in crate::btl) fn deregister(&mut self, number: u32) {
         self.loans.try_remove(number as usize);
     }
 

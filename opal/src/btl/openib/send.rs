@@ -181,7 +181,7 @@ impl Openib {
     }
 
     /// A write to a ring wakes nobody, so a process that is about to sleep closes its rings.
-    pub(in crate::btl) fn doze(&mut self) {
+    pub(in crate::btl) fn prepare_to_sleep(&mut self) {
         for index in self.ringed.clone() {
             if let Some(connection) = self.lanes[index].up()
                 && connection.inward.as_mut().is_some_and(|ring| std::mem::take(&mut ring.open))

@@ -7,7 +7,7 @@ mod failover;
 use std::time::{Duration, Instant};
 
 use super::Openib;
-use crate::btl::remote::Carrier;
+use crate::btl::remote::NetworkTransport;
 use crate::btl::*;
 use crate::buffer::Buffer;
 use crate::class::FastMap;
@@ -29,11 +29,11 @@ impl Sink for Frames {
         self.0.push((key[0], bytes.to_vec()));
     }
 
-    fn place(&mut self, _: LinkId, _: &Header) -> Option<Buffer> {
+    fn destination(&mut self, _: LinkId, _: &Header) -> Option<Buffer> {
         None
     }
 
-    fn placed(&mut self, _: LinkId, _: &Header, _: usize) {}
+    fn on_placed(&mut self, _: LinkId, _: &Header, _: usize) {}
 }
 
 pub(super) struct End {
@@ -156,7 +156,7 @@ impl Rig {
 
     /// Puts and then gets `len` bytes.
     pub fn transfer(&mut self, len: usize, mut meddle: impl FnMut()) {
-        for (way, to) in [(Direction::Put, Abilities::PUT), (Direction::Get, Abilities::GET)] {
+        for (way, to) in [(Direction::Put, RdmaOps::PUT), (Direction::Get, RdmaOps::GET)] {
             let mut memory = [1, 2].map(|seed| vec![seed; len]);
             let from = usize::from(way == Direction::Get);
             fastrand::Rng::with_seed(len as u64).fill(&mut memory[from]);
@@ -164,11 +164,11 @@ impl Rig {
             // SAFETY: the memory is left alone until the transfer is over.
             let [ours, theirs] =
                 memory.each_mut().map(|it| unsafe { Buffer::bytes(it.as_mut_ptr(), len) });
-            let (number, loan) = self.0[1].openib.expose(&theirs, to).unwrap();
-            assert!(self.0[0].openib.transfer(self.1, way, &ours, loan, 5));
+            let (number, handle) = self.0[1].openib.register(&theirs, to).unwrap();
+            assert!(self.0[0].openib.transfer(self.1, way, &ours, handle, 5));
             self.run_until(|ends| (meddle(), !ends[0].news.is_empty()).1);
             assert_eq!(std::mem::take(&mut self.0[0].news), [LinkEvent::Transferred(5)]);
-            self.0[1].openib.withdraw(number);
+            self.0[1].openib.deregister(number);
             assert!(memory.iter().all(|bytes| *bytes == expected));
         }
     }
@@ -180,15 +180,16 @@ impl Rig {
             let mut word = Box::new(40u64);
             // SAFETY: the word is left alone until the loan is withdrawn.
             let buffer = unsafe { Buffer::bytes((&raw mut *word).cast(), 8) };
-            let (number, loan) = self.0[owner].openib.expose(&buffer, Abilities::ATOMICS).unwrap();
+            let (number, handle) =
+                self.0[owner].openib.register(&buffer, RdmaOps::ATOMICS).unwrap();
             let steps =
                 [Atomic::FetchAdd(2), Atomic::CompareSwap(41, 0), Atomic::CompareSwap(42, 9)];
             for (atomic, old) in steps.into_iter().zip([40, 42, 42]) {
-                self.run_until(|ends| ends[0].openib.atomic(link, atomic, loan, 1));
+                self.run_until(|ends| ends[0].openib.atomic(link, atomic, handle, 1));
                 self.run_until(|ends| !ends[0].news.is_empty());
                 assert_eq!(std::mem::take(&mut self.0[0].news), [LinkEvent::Fetched(1, Some(old))]);
             }
-            self.0[owner].openib.withdraw(number);
+            self.0[owner].openib.deregister(number);
             assert_eq!(*word, 9);
         }
     }
@@ -248,9 +249,7 @@ fn a_link_has_the_abilities_and_the_mtu_that_both_ends_have() {
         End::open(&a, 0, &[("flags", "send,get,atomics"), ("mtu", "4096")]),
         End::open(&b, 1, &[]),
     ]);
-    assert!(
-        rig.0.iter().all(|end| end.openib.abilities(rig.1) == Abilities::SEND | Abilities::GET)
-    );
+    assert!(rig.0.iter().all(|end| end.openib.rdma_ops(rig.1) == RdmaOps::SEND | RdmaOps::GET));
     rig.trade(50, usize::MAX, |_| {});
     fabric.assert_no_misuse();
 }
@@ -354,9 +353,9 @@ fn a_short_send_is_one_inline_post_and_a_cached_buffer_is_registered_once() {
     // SAFETY: the memory is left alone until the transfers are over.
     let [ours, theirs] =
         memory.each_mut().map(|it| unsafe { Buffer::bytes(it.as_mut_ptr(), 1 << 20) });
-    let (_, loan) = rig.0[1].openib.expose(&theirs, Abilities::PUT).unwrap();
+    let (_, handle) = rig.0[1].openib.register(&theirs, RdmaOps::PUT).unwrap();
     for round in 1..=5 {
-        assert!(rig.0[0].openib.transfer(rig.1, Direction::Put, &ours, loan, 0));
+        assert!(rig.0[0].openib.transfer(rig.1, Direction::Put, &ours, handle, 0));
         rig.run_until(|ends| ends[0].news.len() == round);
     }
     let last = adapters[0].counters();
@@ -374,7 +373,7 @@ fn a_sleeping_process_is_sent_nothing_through_its_ring() {
     let (_fabric, adapters) = fabric(one_port(), 1);
     let mut rig = Rig::on(&adapters, &[]);
     rig.trade(100, 40, |_| {});
-    rig.0[1].openib.doze();
+    rig.0[1].openib.prepare_to_sleep();
     (0..50).for_each(|_| rig.0.iter_mut().for_each(End::poll));
     let written = adapters[0].counters().written_bytes;
     rig.trade(10, 40, |_| {});

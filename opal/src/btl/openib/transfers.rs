@@ -10,8 +10,8 @@ use super::head::Control;
 use super::loans::Registrations;
 use super::pairs::Posted;
 use super::transport::Openib;
-use crate::btl::remote::Carrier;
-use crate::btl::{Abilities, Atomic, Direction, LinkEvent, LinkId, Loan};
+use crate::btl::remote::NetworkTransport;
+use crate::btl::{Atomic, Direction, LinkEvent, LinkId, MemoryHandle, RdmaOps};
 use crate::buffer::Buffer;
 use crate::rcache::Registration;
 use crate::verbs::{Access, Operation, Remote, Span};
@@ -45,9 +45,9 @@ fn access_for(way: Direction) -> Access {
 
 impl Openib {
     #[inline]
-    pub(in crate::btl) fn abilities(&self, link: LinkId) -> Abilities {
+    pub(in crate::btl) fn rdma_ops(&self, link: LinkId) -> RdmaOps {
         let theirs = self.index(link).map_or(0, |index| self.links[index].address.abilities);
-        Abilities::from_bits_truncate(theirs & self.own.abilities) | Abilities::SEND
+        RdmaOps::from_bits_truncate(theirs & self.own.abilities) | RdmaOps::SEND
     }
 
     pub(in crate::btl) fn transfer(
@@ -55,7 +55,7 @@ impl Openib {
         link: LinkId,
         way: Direction,
         ours: &Buffer,
-        theirs: Loan,
+        theirs: MemoryHandle,
         token: u32,
     ) -> bool {
         let Some(index) = self.index(link) else { return false };
@@ -266,10 +266,10 @@ impl Openib {
         &mut self,
         link: LinkId,
         atomic: Atomic,
-        word: Loan,
+        word: MemoryHandle,
         token: u32,
     ) -> bool {
-        let able = self.abilities(link).contains(Abilities::ATOMICS);
+        let able = self.rdma_ops(link).contains(RdmaOps::ATOMICS);
         let Some(link) = self.index(link).filter(|_| able) else { return false };
         self.want(link);
         // Peers may use different devices of the target. Those are atomic against each other only

@@ -26,8 +26,8 @@ use super::sequence::{Arrivals, Departures};
 use super::transfers::Transfer;
 use super::udcm::Udcm;
 use super::{Unusable, receive};
-use crate::btl::remote::Carrier;
-use crate::btl::{Abilities, FrameKey, Header, LinkEvent, LinkId, Numbering, Signal, Sink};
+use crate::btl::remote::NetworkTransport;
+use crate::btl::{FrameKey, Header, LinkEvent, LinkId, Numbering, RdmaOps, Signal, Sink};
 use crate::buffer::Buffer;
 use crate::class::{FastMap, Slab};
 use crate::help::Error;
@@ -122,7 +122,7 @@ impl Openib {
     ///
     /// # Safety
     /// A device writes wherever its keys reach. So every process that has `key` must use a
-    /// [`Loan`](crate::btl::Loan) only within the memory that it was made for, until it is withdrawn.
+    /// [`MemoryHandle`](crate::btl::MemoryHandle) only within the memory that it was made for, until it is withdrawn.
     pub unsafe fn open(
         settings: &Settings,
         key: [u8; 16],
@@ -347,12 +347,12 @@ fn has_active_port(verbs: &Verbs) -> bool {
 
 fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -> Address {
     let has_atomics = adapters.iter().all(|adapter| adapter.swaps_atomics.is_some());
-    let mut abilities = Abilities::SEND;
-    abilities.set(Abilities::PUT, config.flags.contains(Flags::PUT));
-    abilities.set(Abilities::GET, config.flags.contains(Flags::GET));
-    abilities.set(Abilities::ATOMICS, config.flags.contains(Flags::ATOMICS) && has_atomics);
+    let mut abilities = RdmaOps::SEND;
+    abilities.set(RdmaOps::PUT, config.flags.contains(Flags::PUT));
+    abilities.set(RdmaOps::GET, config.flags.contains(Flags::GET));
+    abilities.set(RdmaOps::ATOMICS, config.flags.contains(Flags::ATOMICS) && has_atomics);
     let coherent = adapters.iter().all(|it| it.domain.device().attributes().global_atomics);
-    abilities.set(Abilities::COHERENT, coherent && abilities.contains(Abilities::ATOMICS));
+    abilities.set(RdmaOps::COHERENT, coherent && abilities.contains(RdmaOps::ATOMICS));
     let publish = |Rail { adapter, port, manager, .. }: &Rail| address::Rail {
         device: *adapter as u8,
         reads_served: adapters[*adapter].domain.device().attributes().max_reads_served,
@@ -368,7 +368,7 @@ fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -
     }
 }
 
-impl Carrier for Openib {
+impl NetworkTransport for Openib {
     #[inline(always)]
     fn index(&self, link: LinkId) -> Option<usize> {
         Some(self.numbering.index(link)).filter(|&index| index < self.links.len())
@@ -468,7 +468,7 @@ impl Carrier for Openib {
         self.send_frame(index, Body::Full(*header), &payload.window(at, len)).then_some(len)
     }
 
-    fn tallies(&self) -> Vec<(PeerId, u64, u64)> {
+    fn traffic(&self) -> Vec<(PeerId, u64, u64)> {
         self.links.iter().map(|it| (it.peer, it.departures.count, it.arrivals.count)).collect()
     }
 

@@ -67,7 +67,7 @@ pub struct Sm {
 
 impl Sm {
     /// Joins the ranks of this host, which all call this with the same addresses. The first makes
-    /// the memory and passes it on. `single_copy` allows [`Wire::pull`](super::Wire::pull).
+    /// the memory and passes it on. `single_copy` allows [`Btl::pull`](super::Btl::pull).
     /// The ranks' links are [`LinkId::local`](super::LinkId::local) of their `places`, which ascend.
     ///
     /// # Safety
@@ -250,7 +250,7 @@ impl Sm {
     }
 
     /// # Safety
-    /// As for [`Wire::push`](crate::btl::Wire::push).
+    /// As for [`Btl::push`](crate::btl::Btl::push).
     pub(super) unsafe fn push(&mut self, index: usize, address: u64, from: &Buffer) -> bool {
         self.open.as_ref().is_some_and(|open| open.single_copy)
             // SAFETY: the caller's promise.

@@ -76,8 +76,8 @@ impl Port {
         self.consumer.set_calling(calling);
     }
 
-    /// As [`Wire::send_short`](crate::btl::Wire::send_short), but it also fails once in each lap of
-    /// the ring, so that the caller's general path can [listen](crate::btl::Transports::should_listen).
+    /// As [`Btl::send_short`](crate::btl::Btl::send_short), but it also fails once in each lap of
+    /// the ring, so that the caller's general path can [listen](crate::btl::Transports::should_poll).
     #[inline(always)]
     pub fn send_short(&mut self, key: FrameKey, payload: &Buffer) -> bool {
         let sent = self.producer.push_short(key, payload);
@@ -87,7 +87,7 @@ impl Port {
         sent
     }
 
-    /// As [`Wire::send`](crate::btl::Wire::send), and failing as [`Port::send_short`] does.
+    /// As [`Btl::send`](crate::btl::Btl::send), and failing as [`Port::send_short`] does.
     #[inline(always)]
     pub fn send(&mut self, header: &Header, payload: &Buffer, at: usize) -> Option<usize> {
         self.producer.push(&mut self.shuttles, header, payload, at).inspect(|_| self.announce())
@@ -136,7 +136,7 @@ impl Port {
     }
 
     /// # Safety
-    /// As for [`Wire::push`](crate::btl::Wire::push).
+    /// As for [`Btl::push`](crate::btl::Btl::push).
     pub(super) unsafe fn push(&mut self, address: u64, from: &Buffer) -> bool {
         let (Some(bytes), Some(pid)) = (from.as_bytes(), self.process()) else { return false };
         // SAFETY: the caller's promise.

@@ -4,7 +4,7 @@
 //! only a send makes another.
 
 use super::link::Connection;
-use super::{Carrier, Tcp};
+use super::{NetworkTransport, Tcp};
 use crate::btl::LinkId;
 use crate::net::{Contact, PeerId};
 

@@ -52,7 +52,7 @@ impl Inbox {
         }
         let mut heard = Heard::default();
         let streaming = self.streaming.as_ref();
-        let mut place = streaming.and_then(|(header, _)| sink.place(link, header));
+        let mut place = streaming.and_then(|(header, _)| sink.destination(link, header));
         let place = place.as_mut().and_then(|buffer| buffer.as_bytes_mut());
         let len = match (place, self.streaming) {
             (Some(place), Some((header, left))) => {
@@ -61,7 +61,7 @@ impl Inbox {
                 let parts = [&mut place[..direct], &mut self.staging[..HEAD]];
                 let len = source.read_vectored(&mut parts.map(IoSliceMut::new))?;
                 let placed = len.min(direct);
-                sink.placed(link, &header, placed);
+                sink.on_placed(link, &header, placed);
                 self.advance_stream(placed, &mut heard);
                 (self.filled, self.placing) = (len - placed, true);
                 len

@@ -22,7 +22,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 pub use reminder::Reminder;
 
-use super::remote::Carrier;
+use super::remote::NetworkTransport;
 use super::{FrameKey, Header, LinkEvent, LinkId, Numbering, Signal, Sink};
 use crate::buffer::Buffer;
 use crate::class::FastMap;
@@ -326,7 +326,7 @@ impl Tcp {
     }
 }
 
-impl Carrier for Tcp {
+impl NetworkTransport for Tcp {
     #[inline(always)]
     fn index(&self, link: LinkId) -> Option<usize> {
         Some(self.numbering.index(link)).filter(|&index| index < self.links.len())
@@ -412,7 +412,7 @@ impl Carrier for Tcp {
         Some(len)
     }
 
-    fn tallies(&self) -> Vec<(PeerId, u64, u64)> {
+    fn traffic(&self) -> Vec<(PeerId, u64, u64)> {
         self.links
             .iter()
             .map(|it| (it.peer, it.stream.outbox.end(), it.stream.received()))

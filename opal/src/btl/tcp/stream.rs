@@ -187,14 +187,14 @@ mod tests {
             self.add(key[0], bytes);
         }
 
-        fn place(&mut self, _: LinkId, header: &Header) -> Option<Buffer> {
+        fn destination(&mut self, _: LinkId, header: &Header) -> Option<Buffer> {
             self.place.resize(40_000, 0);
             // SAFETY: the vector is left alone until `placed`.
             let buffer = unsafe { Buffer::bytes(self.place.as_mut_ptr(), self.place.len()) };
             header.key[0].is_multiple_of(2).then_some(buffer)
         }
 
-        fn placed(&mut self, _: LinkId, header: &Header, len: usize) {
+        fn on_placed(&mut self, _: LinkId, header: &Header, len: usize) {
             let place = std::mem::take(&mut self.place);
             self.add(header.key[0], &place[..len]);
         }

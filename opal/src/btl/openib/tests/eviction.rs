@@ -90,14 +90,14 @@ fn an_all_to_all_completes_within_the_queue_pairs_of_the_device() {
             let source = Buffer::bytes(source.as_ptr().cast_mut().cast(), 2048);
             (Vec::from_iter(memory.iter_mut().map(whole)), source)
         };
-        let expose = |(end, buffer): (&mut End, _)| end.openib.expose(buffer, Abilities::all());
+        let expose = |(end, buffer): (&mut End, _)| end.openib.register(buffer, RdmaOps::all());
         let loans = Vec::from_iter(crowd.ends.iter_mut().zip(&theirs).flat_map(expose));
         let mut atomics = Vec::new();
         for (from, to) in pairs {
-            let (link, loan) = (crowd.link(from, to), loans[to].1);
-            let half = Loan { address: loan.address + 2048, ..loan };
+            let (link, handle) = (crowd.link(from, to), loans[to].1);
+            let half = MemoryHandle { address: handle.address + 2048, ..handle };
             assert!(crowd.ends[from].openib.transfer(link, Direction::Put, &ours, half, 0));
-            atomics.push((from, link, loan));
+            atomics.push((from, link, handle));
             crowd.order(from, to, 8);
         }
         crowd.run_until(|ends| {

@@ -85,7 +85,7 @@ impl Job {
     /// Polls, and plays the part of the layer above.
     fn poll(&mut self, rank: usize) {
         let Rank { transports, frames, epochs, news, .. } = &mut self.ranks[rank];
-        transports.network.attend();
+        transports.network.request_full_poll();
         transports.poll_network(frames);
         while let Some((link, event)) = transports.network.next_event() {
             let received = transports.received(link);
@@ -103,16 +103,16 @@ impl Job {
                     }
                     assert!(transports.replay(link, theirs));
                 }
-                LinkEvent::Silent => {
+                LinkEvent::Unreachable => {
                     let (peer, _) = transports.network.peer(link).unwrap();
                     transports.network.try_tcp(peer, &self.tcp[peer.1 as usize]);
                 }
-                LinkEvent::Signal(_) | LinkEvent::Met => {}
+                LinkEvent::Signal(_) | LinkEvent::Ready => {}
                 LinkEvent::Failed(why) => panic!("{why}"),
                 other => news.push(other),
             }
         }
-        transports.network.release();
+        transports.network.flush();
     }
 
     fn run_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
@@ -149,8 +149,8 @@ fn peers_whose_active_ports_cannot_be_reached_get_their_frames_over_tcp() {
     let mut job = Job::on(&[&near, &far, &far, &near], &[HASTY]);
     job.stream(1, 20);
     let why = &job.ranks[0].news[..];
-    assert!(matches!(why, [LinkEvent::Moved(Some(why))] if why.contains("sim0:1")), "{why:?}");
-    assert_eq!(job.ranks[1].news, [LinkEvent::Moved(None)]);
+    assert!(matches!(why, [LinkEvent::FailedOver(Some(why))] if why.contains("sim0:1")), "{why:?}");
+    assert_eq!(job.ranks[1].news, [LinkEvent::FailedOver(None)]);
 
     // Another rank of that host is not even called, and one that can be reached stays on verbs.
     let datagrams = near.counters().datagrams;
@@ -177,7 +177,7 @@ fn a_link_whose_last_lane_dies_loses_and_doubles_nothing() {
         // SAFETY: the memory is left alone until the job has been dropped.
         let [ours, theirs] =
             memory.each_mut().map(|it| unsafe { Buffer::bytes(it.as_mut_ptr(), 1 << 20) });
-        let (_, loan) = job.ranks[1].transports.expose(&theirs, Abilities::PUT).unwrap();
+        let (_, handle) = job.ranks[1].transports.register(&theirs, RdmaOps::PUT).unwrap();
         let mut harm = Some(harm);
         job.run_until(|Job { ranks, .. }| {
             for (rank, link) in ranks.iter_mut().zip(links) {
@@ -186,14 +186,14 @@ fn a_link_whose_last_lane_dies_loses_and_doubles_nothing() {
             if let Some(harm) = harm.take_if(|_| ranks[0].sent > 60 + 7 * seed) {
                 // Some frames have been acknowledged by now, and not yet been seen.
                 (0..8).for_each(|_| fabric.step());
-                assert!(ranks[0].transports.transfer(links[0], Direction::Put, &ours, loan, 5));
+                assert!(ranks[0].transports.transfer(links[0], Direction::Put, &ours, handle, 5));
                 harm(&adapters[seed as usize % 2]);
             }
             ranks.iter_mut().all(|rank| rank.has_received(TOTAL) && !rank.news.is_empty())
         });
         assert_eq!([job.route(0, 1), job.route(1, 0)], ["tcp"; 2], "seed {seed}");
-        assert_eq!(job.ranks[0].transports.abilities(links[0]), Abilities::SEND);
-        assert_eq!(job.ranks[0].news[1..], [LinkEvent::Returned(5)], "seed {seed}");
+        assert_eq!(job.ranks[0].transports.rdma_ops(links[0]), RdmaOps::SEND);
+        assert_eq!(job.ranks[0].news[1..], [LinkEvent::TransferAborted(5)], "seed {seed}");
         drop(job);
         fabric.assert_clean();
     };
@@ -219,7 +219,7 @@ fn a_peer_that_is_only_late_stays_on_verbs() {
     }
     job.stream(1, 20);
     job.run_until(|job| {
-        job.ranks[0].transports.network.tallies().iter().all(|it| it.1 + it.2 != 0)
+        job.ranks[0].transports.network.traffic().iter().all(|it| it.1 + it.2 != 0)
     });
     assert_eq!([job.route(0, 1), job.route(1, 0)], ["openib"; 2]);
     assert!(
@@ -232,8 +232,8 @@ fn beside_tcp_a_device_does_atomics_only_if_the_user_asks() {
     let adapter = Fabric::manual().add(one_port());
     for (settings, expected) in [(&[][..], 0), (&[("flags", "send,atomics")], 1)] {
         let mut openib = End::open(&adapter.verbs(), 0, settings).openib;
-        openib.own.abilities |= Abilities::COHERENT.bits();
+        openib.own.abilities |= RdmaOps::COHERENT.bits();
         openib.allow_failover(false);
-        assert_eq!((openib.own.abilities & Abilities::COHERENT.bits()).count_ones(), expected);
+        assert_eq!((openib.own.abilities & RdmaOps::COHERENT.bits()).count_ones(), expected);
     }
 }
