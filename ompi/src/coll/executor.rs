@@ -9,7 +9,7 @@ use super::memory::Aligned;
 use super::plan::{Address, Schedule, Slot, Span, Step};
 use super::reduction::Reduction;
 use crate::engine::{CommId, Context, Inside, RequestId, State, Status};
-use crate::mtl::Envelope;
+use crate::request::Envelope;
 use crate::{Error, ErrorClass, Result};
 
 /// Scratch up to this size is kept for the next collective, which then takes no page faults.

@@ -8,8 +8,8 @@ use opal::op::{Kernel, Op};
 
 use super::memory::{Elements, apply_kernel};
 use super::plan::Operation;
-use crate::diagnosis::primitive_name;
 use crate::engine::Inside;
+use crate::mtl::primitive_name;
 use crate::{Error, ErrorClass, Result};
 
 /// About how much memory each copy of an operand for a user's function takes.

@@ -12,4 +12,4 @@ mod shaped;
 pub use from_group::Side;
 pub use hardware::Resource;
 pub use inter::Bridge;
-pub use record::{Comm, CommId};
+pub use record::Comm;

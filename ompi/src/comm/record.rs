@@ -8,23 +8,12 @@ use orte::name::Name;
 use crate::coll::{Kind, Node, Spread};
 use crate::engine::{CallName, State};
 use crate::group::Group;
-use crate::mtl::Context;
+use crate::request::{CommId, Context};
 use crate::topo::{Neighbors, Topology};
 use crate::{Error, ErrorClass, Result};
 
 /// The salt of a communicator's hidden one.
 const LOCAL_SALT: u64 = u64::MAX;
-
-/// Names a communicator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CommId(pub u32);
-
-impl CommId {
-    /// All ranks of the job.
-    pub const WORLD: Self = Self(0);
-    /// This rank alone.
-    pub const SELF: Self = Self(1);
-}
 
 /// A communicator.
 pub struct Comm {

@@ -5,13 +5,12 @@ use opal::buffer::Buffer;
 use opal::datatype::Primitive;
 use serde::{Deserialize, Serialize};
 
-use super::primitive_name;
 use crate::Result;
 use crate::engine::{
     Awaited, CommId, Deferred, Inside, Reduction, RequestId, Root, State, Status, Task,
 };
 use crate::group::Group;
-use crate::mtl::{Mismatch, Unmatched};
+use crate::mtl::{Mismatch, Unmatched, primitive_name};
 use crate::request::{Action, Stage};
 
 /// The room for what one member tells another.

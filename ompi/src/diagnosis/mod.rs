@@ -20,7 +20,6 @@ use opal::mca::Settings;
 
 pub(crate) use check::{Share, Terms};
 pub(crate) use standing::{Sleepers, answer_surveys};
-pub(crate) use words::primitive_name;
 
 use crate::Result;
 use crate::engine::{Engine, Inside, State};

@@ -19,8 +19,7 @@ use orte::name::{JobId, Name};
 
 use super::CallName;
 use crate::engine::{Awaited, Comm, RequestId, State};
-use crate::mtl::Envelope;
-use crate::request::Stage;
+use crate::request::{Envelope, Stage};
 
 /// A rank in which nothing has happened for this long says so.
 const STALL: Duration = Duration::from_secs(2);

@@ -1,45 +1,17 @@
 //! Waits, messages and communicators, as the user knows them. Ranks are those of the job.
 
 use opal::btl::LinkId;
-use opal::datatype::Primitive;
 use orte::diagnosis::note::Wait;
 use orte::name::Name;
 
 use crate::engine::{Awaited, CommId, Context, RequestId, State};
-use crate::mtl::{Envelope, Unmatched};
-use crate::request::{Action, Stage};
+use crate::mtl::Unmatched;
+use crate::request::{Action, Envelope, Stage};
 
 /// How many unmatched messages a rank names, and how many it compares with how many receives.
 const MOST_NAMED: usize = 3;
 const MOST_MESSAGES: usize = 4096;
 const MOST_RECEIVES: usize = 64;
-
-/// The name in C of a primitive that is no pair.
-pub(crate) fn primitive_name(primitive: Primitive) -> String {
-    use Primitive::*;
-    let name = match primitive {
-        Byte => "BYTE",
-        Char => "CHAR",
-        WChar => "WCHAR",
-        Bool => "C_BOOL",
-        I8 => "INT8_T",
-        U8 => "UINT8_T",
-        I16 => "SHORT",
-        U16 => "UNSIGNED_SHORT",
-        I32 => "INT",
-        U32 => "UNSIGNED",
-        I64 | Long => "LONG",
-        U64 | ULong => "UNSIGNED_LONG",
-        F32 => "FLOAT",
-        F64 => "DOUBLE",
-        LongDouble => "LONG_DOUBLE",
-        ComplexF32 => "C_FLOAT_COMPLEX",
-        ComplexF64 => "C_DOUBLE_COMPLEX",
-        Logical32 => "LOGICAL",
-        other => return format!("{other:?}"),
-    };
-    format!("MPI_{name}")
-}
 
 impl State {
     /// The communicator whose messages or collectives have this context.

@@ -22,11 +22,12 @@ use opal::progress::service::Service;
 use orte::client::{Client, Job};
 
 pub use crate::coll::{Blocking, Deferred, Form, Reduction, Root};
-pub use crate::comm::{Bridge, Comm, CommId, Resource, Side};
+pub use crate::comm::{Bridge, Comm, Resource, Side};
 pub use crate::diagnosis::{CallName, count_bytes, program_buffer};
-pub use crate::mtl::Context;
-pub use crate::pt2pt::{Attachment, Holder, Mode, Peer, TAG_UB, Tag};
-pub use crate::request::{MessageId, RequestId, RequestState, Status};
+pub use crate::pt2pt::{Attachment, Holder};
+pub use crate::request::{
+    CommId, Context, MessageId, Mode, Peer, RequestId, RequestState, Status, TAG_UB, Tag,
+};
 pub use opal::buffer::Buffer;
 
 pub use counters::{Counter, Measure};

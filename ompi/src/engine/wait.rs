@@ -6,8 +6,8 @@ use opal::btl::Frame;
 use opal::progress::idle::{self, Idler, Pause};
 
 use super::{CommId, Inside, RequestId, State};
-use crate::mtl::Envelope;
 use crate::osc::Osc;
+use crate::request::Envelope;
 
 /// The most polls in one call that must not block: enough to empty a ring.
 const BATCH: usize = 256;

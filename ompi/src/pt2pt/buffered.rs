@@ -10,7 +10,7 @@ use opal::buffer::Buffer;
 use opal::class::FastMap;
 
 use crate::engine::{Awaited, CommId, Context, Inside, RequestId, State, Status, Task};
-use crate::mtl::Envelope;
+use crate::request::{Charge, Envelope};
 use crate::{Error, ErrorClass, Result};
 
 /// What a buffer is attached to. A send uses the last of these that has one.
@@ -39,19 +39,6 @@ struct Pool {
     /// Shared by the messages since the last flush.
     batch: Arc<()>,
     earlier: Flush,
-}
-
-/// One message's claim on a buffer, which ends when it is dropped.
-pub(crate) struct Charge {
-    used: Arc<AtomicUsize>,
-    bytes: usize,
-    _batch: Arc<()>,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.used.fetch_sub(self.bytes, Relaxed);
-    }
 }
 
 /// Batches of messages that are to leave.

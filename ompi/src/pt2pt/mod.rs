@@ -8,61 +8,15 @@ mod probe;
 mod recv;
 mod send;
 
-use std::fmt;
-
 use opal::btl::LinkId;
 
 use crate::engine::{Comm, CommId, State};
-use crate::mtl::Envelope;
+use crate::request::{Charge, Envelope, Mode, Peer, TAG_UB, Tag};
 use crate::{Error, ErrorClass, Result};
 
+pub(crate) use buffered::Buffers;
 pub use buffered::{Attachment, Holder};
-pub(crate) use buffered::{Buffers, Charge};
 pub(crate) use partitioned::Pairings;
-
-/// The largest tag.
-pub const TAG_UB: u32 = i32::MAX as u32;
-
-/// The other end of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Peer {
-    /// This rank of the communicator, or of its remote group.
-    Rank(u32),
-    /// Whoever sends.
-    Any,
-    /// Nobody: the operation does nothing, and completes at once.
-    Null,
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Rank(rank) => write!(f, "rank {rank}"),
-            Self::Any => f.write_str("any rank"),
-            Self::Null => f.write_str("no rank"),
-        }
-    }
-}
-
-/// The tag of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tag {
-    /// This one, at most [`TAG_UB`].
-    Is(u32),
-    /// For a receive, any.
-    Any,
-}
-
-/// When a send may complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// When its buffer may be used again.
-    Standard,
-    /// Not before its receive has started.
-    Synchronous,
-    /// At once, its bytes being copied if need be.
-    Buffered,
-}
 
 #[cold]
 fn bad_rank(argument: &str, rank: u32, comm: &Comm) -> Error {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::{Peer, TAG_UB, Tag};
 use crate::engine::{CommId, Context, Inside, RequestId, RequestState, State, Status, Task};
-use crate::mtl::Envelope;
+use crate::request::Envelope;
 use crate::{Error, ErrorClass, Result};
 
 /// Sets these contexts apart from those of a communicator's children.

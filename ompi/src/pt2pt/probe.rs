@@ -5,8 +5,8 @@ use opal::buffer::Buffer;
 
 use super::{Peer, Tag};
 use crate::engine::{Awaited, CommId, Inside, MessageId, RequestId, State, Status};
-use crate::mtl::{Envelope, Mtl};
-use crate::request::{Action, Request};
+use crate::mtl::Mtl;
+use crate::request::{Action, Envelope, Request};
 use crate::{Error, ErrorClass, Result};
 
 const FROM_NOBODY: (MessageId, Status) = (MessageId::NO_PROC, Status::NULL);

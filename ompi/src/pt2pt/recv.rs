@@ -7,8 +7,8 @@ use opal::buffer::Buffer;
 use super::{Mode, Peer, TAG_UB, Tag};
 use crate::Result;
 use crate::engine::{CommId, Inside, RequestId, State, Status};
-use crate::mtl::{Envelope, Packet};
-use crate::request::{Action, Request};
+use crate::mtl::Packet;
+use crate::request::{Action, Envelope, Request};
 
 /// How often a blocking receive looks at its sender's ring alone: for a few microseconds.
 const DIRECT_POLLS: usize = 128;

@@ -7,8 +7,8 @@ use opal::buffer::Buffer;
 use super::{Charge, Mode, Peer, TAG_UB, Tag};
 use crate::Result;
 use crate::engine::{CommId, Inside, RequestId, State};
-use crate::mtl::{Envelope, Packet};
-use crate::request::{Action, Request, Spooled};
+use crate::mtl::Packet;
+use crate::request::{Action, Envelope, Request, Spooled};
 
 impl State {
     /// The ring and the envelope of a send that can overtake nothing, if all is in order.

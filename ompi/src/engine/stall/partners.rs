@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use orte::name::Name;
 
 use crate::engine::{Awaited, State};
-use crate::mtl::Envelope;
-use crate::request::Stage;
+use crate::request::{Envelope, Stage};
 
 /// The most patterns of probes that are remembered. More count as a wildcard.
 const MOST_PATTERNS: usize = 16;

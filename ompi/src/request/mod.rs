@@ -1,14 +1,19 @@
 //! Requests and statuses: the record of an operation from its start until its result is collected.
 
+mod envelope;
+mod status;
+
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
 
-use crate::comm::CommId;
-use crate::mtl::{Envelope, Label};
-use crate::pt2pt::{Charge, Peer, Tag};
-use crate::{Error, ErrorClass, Result};
+pub use envelope::Context;
+pub(crate) use envelope::Envelope;
+pub use status::{CommId, Mode, Peer, Status, TAG_UB, Tag};
 
 /// Names a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,60 +31,6 @@ pub struct MessageId(pub u32);
 impl MessageId {
     /// What a matched probe of [`Peer::Null`] finds.
     pub const NO_PROC: Self = Self(u32::MAX);
-}
-
-/// The outcome of an operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status {
-    /// Who sent the message.
-    pub source: Peer,
-    /// Its tag.
-    pub tag: Tag,
-    /// How many packed bytes were received, or for a probe, would be.
-    pub bytes: usize,
-    /// Whether the operation was taken back.
-    pub cancelled: bool,
-    /// Whether the message was longer than the buffer.
-    pub truncated: bool,
-    /// Whether a task failed. [`State::verdict`](crate::engine::State::verdict) says why.
-    pub failed: bool,
-}
-
-impl Status {
-    /// The status of a send, and of an inactive request.
-    pub const EMPTY: Self = Self {
-        source: Peer::Any,
-        tag: Tag::Any,
-        bytes: 0,
-        cancelled: false,
-        truncated: false,
-        failed: false,
-    };
-
-    /// The status of a receive from [`Peer::Null`].
-    pub const NULL: Self = Self { source: Peer::Null, ..Self::EMPTY };
-
-    /// The status of a message of `total` bytes in a buffer of `room` bytes.
-    #[inline(always)]
-    pub(crate) fn of(envelope: &Envelope, total: usize, room: usize) -> Self {
-        let (source, tag) = (Peer::Rank(envelope.source), Tag::Is(envelope.tag));
-        Self { source, tag, bytes: total.min(room), truncated: total > room, ..Self::EMPTY }
-    }
-
-    /// Makes an error of a truncation.
-    #[inline(always)]
-    pub fn check(self) -> Result<Self> {
-        if self.truncated { Err(truncation(self.source, self.bytes)) } else { Ok(self) }
-    }
-}
-
-#[cold]
-fn truncation(source: Peer, room: usize) -> Error {
-    let text = format!(
-        "the message from {source} is longer than the receive buffer's {room} bytes; \
-         raise the count"
-    );
-    Error::new(ErrorClass::Truncate, text)
 }
 
 /// How far a request has come, as a program sees it.
@@ -157,6 +108,22 @@ pub(crate) struct Spooled {
     pub _charge: Option<Charge>,
     /// The types of the original, if messages are checked.
     pub label: Option<Label>,
+}
+
+/// Runs of one type: its index in `Primitive::ALL`, and a count.
+pub(crate) type Label = Vec<(u8, usize)>;
+
+/// One message's claim on a buffer, which ends when it is dropped.
+pub(crate) struct Charge {
+    pub used: Arc<AtomicUsize>,
+    pub bytes: usize,
+    pub _batch: Arc<()>,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.bytes, Relaxed);
+    }
 }
 
 impl Request {
@@ -252,7 +219,7 @@ impl Requests {
     }
 
     /// Whether a send or a receive in this context is under way.
-    pub fn any_pending_in(&self, context: crate::mtl::Context) -> bool {
+    pub fn any_pending_in(&self, context: Context) -> bool {
         self.all[1..].iter().any(|request| {
             !matches!(
                 request.stage,

@@ -56,13 +56,13 @@ impl Mtl {
 
     pub(super) fn ask_for(&mut self, link: LinkId, inbound: Inbound) {
         self.endpoint(link).inbound.push_back(inbound);
-        self.answer(link, Packet::Clear { send: inbound.send, len: inbound.len });
+        self.answer(link, Packet::Cts { send: inbound.send, len: inbound.len });
     }
 
     /// Completes the receive, and lets the send complete.
     pub(super) fn release(&mut self, link: LinkId, inbound: Inbound) {
         self.complete_sink(link, inbound.sink);
-        self.answer(link, Packet::Done { send: inbound.send });
+        self.answer(link, Packet::Fin { send: inbound.send });
     }
 
     /// Fetches the rest of a message and completes it. False if that cannot be done.
@@ -130,12 +130,7 @@ impl Mtl {
         }
     }
 
-    pub(super) fn on_clear(
-        &mut self,
-        link: LinkId,
-        id: RequestId,
-        len: usize,
-    ) -> Result<(), Fault> {
+    pub(super) fn on_cts(&mut self, link: LinkId, id: RequestId, len: usize) -> Result<(), Fault> {
         self.want(link, id, len)?.stage = Stage::Streaming;
         self.work_for(link).outbound.push_back(id);
         Ok(())

@@ -10,7 +10,7 @@ use opal::btl::{Btl, LinkId};
 
 use super::recovery::Step;
 use super::{Budget, Growth, Machines};
-use crate::mtl::{Mtl, Packet};
+use crate::mtl::native::{Mtl, Packet};
 use crate::request::MessageId;
 
 impl Mtl {
@@ -20,7 +20,7 @@ impl Mtl {
 
     /// Counts an unexpected payload from `link`.
     #[inline]
-    pub(in crate::mtl) fn charge(&mut self, link: LinkId, len: usize) {
+    pub(in crate::mtl::native) fn charge(&mut self, link: LinkId, len: usize) {
         self.flow.budget.take(len);
         if self.flow.budget.is_spent() {
             self.charge_excess(link, len);
@@ -48,7 +48,7 @@ impl Mtl {
 
     /// Notes that an unexpected message from `link` is gone, with the payload that was counted.
     #[inline]
-    pub(in crate::mtl) fn discharge(&mut self, link: LinkId, len: Option<usize>) {
+    pub(in crate::mtl::native) fn discharge(&mut self, link: LinkId, len: Option<usize>) {
         if let Some(len) = len {
             self.flow.budget.give_back(len);
         }
@@ -85,7 +85,7 @@ impl Mtl {
         }
     }
 
-    pub(in crate::mtl) fn on_withheld(&mut self, id: MessageId) {
+    pub(in crate::mtl::native) fn on_withheld(&mut self, id: MessageId) {
         self.flow.withheld.push_back(id);
         self.flow.withheld_so_far += 1;
         if self.flow.overdrawn.is_empty() || self.flow.budget.is_ample() {
@@ -152,26 +152,26 @@ impl Mtl {
         self.flow.budget.limit()
     }
 
-    pub(in crate::mtl) fn on_alarm(&mut self, link: LinkId, epoch: u64, closed: bool) {
+    pub(in crate::mtl::native) fn on_alarm(&mut self, link: LinkId, epoch: u64, closed: bool) {
         if self.machines(link).theirs.alarm(epoch) {
             let was = std::mem::replace(&mut self.work_for(link).throttled, closed);
             self.flow.throttled = self.flow.throttled + usize::from(closed) - usize::from(was);
         }
     }
 
-    pub(in crate::mtl) fn on_fan_in(&mut self, link: LinkId, epoch: u64) {
+    pub(in crate::mtl::native) fn on_fan_in(&mut self, link: LinkId, epoch: u64) {
         self.machines(link).ours.fan_in(0, epoch);
         self.work_for(link);
     }
 
-    pub(in crate::mtl) fn on_fan_out(&mut self, link: LinkId, epoch: u64) {
+    pub(in crate::mtl::native) fn on_fan_out(&mut self, link: LinkId, epoch: u64) {
         self.machines(link).theirs.fan_out(epoch);
         self.work_for(link);
     }
 
     /// Queues the signals that are due on `link`.
     #[cold]
-    pub(in crate::mtl) fn step_floods(&mut self, btl: &mut impl Btl, link: LinkId) {
+    pub(in crate::mtl::native) fn step_floods(&mut self, btl: &mut impl Btl, link: LinkId) {
         let endpoint = &mut self.endpoints[link.0 as usize];
         let Some(machines) = &mut endpoint.machines else { return };
         let drained = endpoint.queued.front().is_none_or(|&id| self.requests[id].moved == 0);

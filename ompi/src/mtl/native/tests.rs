@@ -8,9 +8,7 @@ use opal::btl::{
 };
 
 use super::*;
-use crate::comm::CommId;
-use crate::pt2pt::{Peer, Tag};
-use crate::request::{Action, Request, RequestState, Status};
+use crate::request::{Action, CommId, Context, Peer, Request, RequestState, Status, Tag};
 
 const PROCESSES: usize = 3;
 const EAGER_LIMIT: usize = 6000;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use opal::class::{KeyedLists, Links, List};
 
 use super::SHALLOW;
-use crate::mtl::Envelope;
+use crate::request::Envelope;
 
 /// Envelopes with the ids of their messages, in order of arrival.
 #[derive(Default)]

@@ -8,15 +8,11 @@ use opal::datatype::Primitive;
 
 use super::rendezvous::Announced;
 use super::{Envelope, Mtl, Packet};
-use crate::diagnosis::primitive_name;
-use crate::request::{Action, RequestId, Stage};
+use crate::request::{Action, Label, RequestId, Stage};
 
 /// The most runs of one type in a label, and in a report.
 const LONGEST_LABEL: usize = 64;
 const LONGEST_TOLD: usize = 6;
-
-/// Runs of one type: its index in [`Primitive::ALL`], and a count.
-pub(crate) type Label = Vec<(u8, usize)>;
 
 #[derive(Default)]
 pub(super) struct Checks {
@@ -36,6 +32,33 @@ pub(crate) struct Mismatch {
 fn label(buffer: &Buffer) -> Label {
     let runs = buffer.datatype().map(|datatype| datatype.outline(buffer.len(), LONGEST_LABEL));
     runs.into_iter().flatten().map(|(primitive, count)| (primitive as u8, count)).collect()
+}
+
+/// The name in C of a primitive that is no pair.
+pub(crate) fn primitive_name(primitive: Primitive) -> String {
+    use Primitive::*;
+    let name = match primitive {
+        Byte => "BYTE",
+        Char => "CHAR",
+        WChar => "WCHAR",
+        Bool => "C_BOOL",
+        I8 => "INT8_T",
+        U8 => "UINT8_T",
+        I16 => "SHORT",
+        U16 => "UNSIGNED_SHORT",
+        I32 => "INT",
+        U32 => "UNSIGNED",
+        I64 | Long => "LONG",
+        U64 | ULong => "UNSIGNED_LONG",
+        F32 => "FLOAT",
+        F64 => "DOUBLE",
+        LongDouble => "LONG_DOUBLE",
+        ComplexF32 => "C_FLOAT_COMPLEX",
+        ComplexF64 => "C_DOUBLE_COMPLEX",
+        Logical32 => "LOGICAL",
+        other => return format!("{other:?}"),
+    };
+    format!("MPI_{name}")
 }
 
 fn name(index: u8) -> String {
@@ -126,7 +149,7 @@ impl Mtl {
         if let (Some(checks), Ok(label)) = (&mut self.checks, postcard::from_bytes(payload)) {
             checks.labels.insert((link.0, send), label);
         }
-        self.on_ready(
+        self.on_rts(
             link,
             envelope,
             Announced { total, send, address: None, keys: None, withheld: false },

@@ -4,7 +4,7 @@
 use opal::btl::{LinkId, Reconnect, Signal};
 
 use super::recovery::{Place, Recovery, Step};
-use crate::mtl::{Fault, Mtl};
+use crate::mtl::native::{Fault, Mtl};
 
 impl Mtl {
     /// `link` has a new connection, which is paused.

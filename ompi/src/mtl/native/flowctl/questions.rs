@@ -7,10 +7,10 @@ use opal::btl::LinkId;
 use orte::diagnosis::note::Ranks;
 
 use super::{Reply, Waiting};
-use crate::mtl::{Mtl, Packet};
+use crate::mtl::native::{Mtl, Packet};
 
 #[derive(Default)]
-pub(in crate::mtl) struct Questions {
+pub(in crate::mtl::native) struct Questions {
     /// The peers that have asked us, each with the number of its latest survey.
     open: Vec<(LinkId, u32)>,
     /// The number of our own latest survey, and the replies to it that have not been taken.
@@ -58,20 +58,20 @@ impl Mtl {
         }
     }
 
-    pub(in crate::mtl) fn on_question(&mut self, link: LinkId, survey: u32) {
+    pub(in crate::mtl::native) fn on_question(&mut self, link: LinkId, survey: u32) {
         let open = &mut self.flow.questions.open;
         open.retain(|&(asker, _)| asker != link);
         open.push((link, survey));
     }
 
-    pub(in crate::mtl) fn on_reply(&mut self, link: LinkId, survey: u32, reply: Reply) {
+    pub(in crate::mtl::native) fn on_reply(&mut self, link: LinkId, survey: u32, reply: Reply) {
         let questions = &mut self.flow.questions;
         questions.replies.extend((survey == questions.survey).then_some((link, reply)));
     }
 
     /// Forgets the questions, which a restored process could not answer over the same links. The
     /// askers start again too.
-    pub(in crate::mtl) fn forget_questions(&mut self) {
+    pub(in crate::mtl::native) fn forget_questions(&mut self) {
         self.flow.questions.open.clear();
         self.begin_survey();
     }

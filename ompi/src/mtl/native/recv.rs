@@ -8,8 +8,7 @@ use super::endpoint::{Endpoint, Inbound, Partial, Sink};
 use super::rendezvous::Announced;
 use super::spill::Run;
 use super::{Envelope, Fault, Mtl, Packet};
-use crate::comm::CommId;
-use crate::request::{MessageId, RequestId, Stage, Status};
+use crate::request::{CommId, MessageId, RequestId, Stage, Status};
 
 pub(super) type Bytes = SmallVec<[u8; SHORT_PAYLOAD.next_multiple_of(8)]>;
 
@@ -206,7 +205,7 @@ impl Mtl {
         self.requests[id].matched(envelope, bytes.len()).write_clipped(0, bytes);
         self.requests.complete(id);
         if let Some(send) = send {
-            self.answer(link, Packet::Done { send });
+            self.answer(link, Packet::Fin { send });
         }
     }
 
@@ -371,7 +370,7 @@ impl Mtl {
         if total == 0 { self.release(link, inbound) } else { self.ask_for(link, inbound) }
     }
 
-    pub(super) fn on_ready(&mut self, link: LinkId, envelope: Envelope, announced: Announced) {
+    pub(super) fn on_rts(&mut self, link: LinkId, envelope: Envelope, announced: Announced) {
         match self.posted.take(&envelope) {
             Some(id) => self.accept(link, &envelope, announced, RequestId(id)),
             None => {

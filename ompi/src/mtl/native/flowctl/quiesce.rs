@@ -5,7 +5,7 @@
 use opal::btl::LinkId;
 
 use super::recovery::{Place, Recovery, Step};
-use crate::mtl::{Mtl, Packet};
+use crate::mtl::native::{Mtl, Packet};
 
 const CHILDREN: u32 = 8;
 
@@ -29,7 +29,7 @@ pub(crate) enum Rest {
     FanOut,
 }
 
-pub(in crate::mtl) struct Quiesce {
+pub(in crate::mtl::native) struct Quiesce {
     recovery: Recovery,
     place: u32,
     /// The last epoch whose alarm we have passed on.
@@ -52,7 +52,7 @@ impl Quiesce {
 }
 
 impl Mtl {
-    pub(in crate::mtl) fn on_rest(&mut self, signal: Rest, epoch: u64) {
+    pub(in crate::mtl::native) fn on_rest(&mut self, signal: Rest, epoch: u64) {
         self.flow.quiesce.heard += 1;
         let recovery = &mut self.flow.quiesce.recovery;
         match signal {
@@ -62,7 +62,7 @@ impl Mtl {
         }
     }
 
-    pub(in crate::mtl) fn on_flush(&mut self, link: LinkId) {
+    pub(in crate::mtl::native) fn on_flush(&mut self, link: LinkId) {
         self.flow.quiesce.heard += 1;
         self.answer(link, Packet::Flushed);
     }
@@ -72,7 +72,7 @@ impl Mtl {
         self.flow.quiesce.heard
     }
 
-    pub(in crate::mtl) fn on_flushed(&mut self) {
+    pub(in crate::mtl::native) fn on_flushed(&mut self) {
         self.flow.quiesce.heard += 1;
         self.flow.quiesce.unanswered = self.flow.quiesce.unanswered.saturating_sub(1);
     }

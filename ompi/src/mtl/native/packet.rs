@@ -20,14 +20,14 @@ pub(crate) enum Packet {
     },
     /// Continues the link's eager message.
     More,
-    /// A whole message, whose match is answered with `Done`.
+    /// A whole message, whose match is answered with `Fin`.
     Synchronous {
         envelope: Envelope,
         send: u32,
     },
-    /// Announces a message. If the receiver may pull it from `address`, it ends with `Done`.
+    /// Announces a message. If the receiver may pull it from `address`, it ends with `Fin`.
     /// The payload, if there is one, is the keys to that memory.
-    Ready {
+    Rts {
         envelope: Envelope,
         total: usize,
         send: u32,
@@ -46,7 +46,7 @@ pub(crate) enum Packet {
         send: u32,
     },
     /// Asks for the first `len` bytes of an announced message.
-    Clear {
+    Cts {
         send: u32,
         len: usize,
     },
@@ -65,7 +65,7 @@ pub(crate) enum Packet {
         send: u32,
     },
     /// The receiver needs nothing more of this send.
-    Done {
+    Fin {
         send: u32,
     },
     /// Asks to take back a message that is not matched yet.
@@ -128,12 +128,12 @@ impl Packet {
             Self::Eager { envelope, total } => header(1, Some(envelope), 0, total, 0),
             Self::More => header(2, None, 0, 0, 0),
             Self::Synchronous { envelope, send } => header(3, Some(envelope), send, 0, 0),
-            Self::Ready { envelope, total, send, address } => {
+            Self::Rts { envelope, total, send, address } => {
                 header(4, Some(envelope), send, total, address.unwrap_or(0))
             }
-            Self::Clear { send, len } => header(5, None, send, len, 0),
+            Self::Cts { send, len } => header(5, None, send, len, 0),
             Self::Data { send } => header(6, None, send, 0, 0),
-            Self::Done { send } => header(7, None, send, 0, 0),
+            Self::Fin { send } => header(7, None, send, 0, 0),
             Self::Cancel { send } => header(8, None, send, 0, 0),
             Self::Cancelled { send } => header(9, None, send, 0, 0),
             Self::Withheld { envelope, total, send } => header(10, Some(envelope), send, total, 0),
@@ -172,10 +172,10 @@ impl Packet {
             1 => Self::Eager { envelope, total: len },
             2 => Self::More,
             3 => Self::Synchronous { envelope, send },
-            4 => Self::Ready { envelope, total: len, send, address },
-            5 => Self::Clear { send, len },
+            4 => Self::Rts { envelope, total: len, send, address },
+            5 => Self::Cts { send, len },
             6 => Self::Data { send },
-            7 => Self::Done { send },
+            7 => Self::Fin { send },
             8 => Self::Cancel { send },
             9 => Self::Cancelled { send },
             10 => Self::Withheld { envelope, total: len, send },
@@ -208,7 +208,7 @@ impl Packet {
     }
 }
 
-/// The keys in the payload of a `Ready`, if it has any.
+/// The keys in the payload of a `Rts`, if it has any.
 pub(super) fn decode_keys(payload: &[u8]) -> Option<RemoteKey> {
     <[_; 4]>::try_from(payload.as_chunks().0).ok().map(|keys| keys.map(u32::from_le_bytes))
 }

@@ -19,7 +19,7 @@ mod tests {
     use opal::class::Slab;
 
     use super::*;
-    use crate::mtl::{Context, Envelope};
+    use crate::request::{Context, Envelope};
 
     fn envelope(random: &mut fastrand::Rng, tags: u32) -> Envelope {
         let context = Context::from_bits(random.u64(..2) * 2);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use opal::class::KeyedLists;
 
 use super::SHALLOW;
-use crate::mtl::Envelope;
+use crate::request::Envelope;
 
 /// Patterns with the ids of their requests, in posting order.
 #[derive(Default)]

@@ -136,7 +136,7 @@ impl Mtl {
             let handle = address.and_then(|_| self.lend(btl, link, id));
             let address = handle.map(|handle| handle.address).or(address);
             let keys = handle.map(|handle| handle.keys.map(u32::to_le_bytes));
-            let ready = Packet::Ready { envelope, total, send, address }.encode();
+            let ready = Packet::Rts { envelope, total, send, address }.encode();
             let keys = keys.as_ref().map_or(&[][..], |keys| keys.as_flattened());
             // SAFETY: the send copies the bytes before it returns.
             unsafe { Buffer::reading(keys, |keys| btl.send(link, &ready, keys, 0)) }?;
@@ -160,7 +160,7 @@ impl Mtl {
         self.requests.get(id).filter(|request| request.link == link).map(|request| request.stage)
     }
 
-    pub(super) fn on_done(
+    pub(super) fn on_fin(
         &mut self,
         link: LinkId,
         id: RequestId,

@@ -1,0 +1,115 @@
+//! What a program says of a message, and what it learns: communicator, peer, tag, mode and status.
+
+use std::fmt;
+
+use super::Envelope;
+use crate::{Error, ErrorClass, Result};
+
+/// Names a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CommId(pub u32);
+
+impl CommId {
+    /// All ranks of the job.
+    pub const WORLD: Self = Self(0);
+    /// This rank alone.
+    pub const SELF: Self = Self(1);
+}
+
+/// The largest tag.
+pub const TAG_UB: u32 = i32::MAX as u32;
+
+/// The other end of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    /// This rank of the communicator, or of its remote group.
+    Rank(u32),
+    /// Whoever sends.
+    Any,
+    /// Nobody: the operation does nothing, and completes at once.
+    Null,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rank(rank) => write!(f, "rank {rank}"),
+            Self::Any => f.write_str("any rank"),
+            Self::Null => f.write_str("no rank"),
+        }
+    }
+}
+
+/// The tag of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    /// This one, at most [`TAG_UB`].
+    Is(u32),
+    /// For a receive, any.
+    Any,
+}
+
+/// When a send may complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// When its buffer may be used again.
+    Standard,
+    /// Not before its receive has started.
+    Synchronous,
+    /// At once, its bytes being copied if need be.
+    Buffered,
+}
+
+/// The outcome of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// Who sent the message.
+    pub source: Peer,
+    /// Its tag.
+    pub tag: Tag,
+    /// How many packed bytes were received, or for a probe, would be.
+    pub bytes: usize,
+    /// Whether the operation was taken back.
+    pub cancelled: bool,
+    /// Whether the message was longer than the buffer.
+    pub truncated: bool,
+    /// Whether a task failed. [`State::verdict`](crate::engine::State::verdict) says why.
+    pub failed: bool,
+}
+
+impl Status {
+    /// The status of a send, and of an inactive request.
+    pub const EMPTY: Self = Self {
+        source: Peer::Any,
+        tag: Tag::Any,
+        bytes: 0,
+        cancelled: false,
+        truncated: false,
+        failed: false,
+    };
+
+    /// The status of a receive from [`Peer::Null`].
+    pub const NULL: Self = Self { source: Peer::Null, ..Self::EMPTY };
+
+    /// The status of a message of `total` bytes in a buffer of `room` bytes.
+    #[inline(always)]
+    pub(crate) fn of(envelope: &Envelope, total: usize, room: usize) -> Self {
+        let (source, tag) = (Peer::Rank(envelope.source), Tag::Is(envelope.tag));
+        Self { source, tag, bytes: total.min(room), truncated: total > room, ..Self::EMPTY }
+    }
+
+    /// Makes an error of a truncation.
+    #[inline(always)]
+    pub fn check(self) -> Result<Self> {
+        if self.truncated { Err(truncation(self.source, self.bytes)) } else { Ok(self) }
+    }
+}
+
+#[cold]
+fn truncation(source: Peer, room: usize) -> Error {
+    let text = format!(
+        "the message from {source} is longer than the receive buffer's {room} bytes; \
+         raise the count"
+    );
+    Error::new(ErrorClass::Truncate, text)
+}
