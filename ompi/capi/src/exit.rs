@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use ompi::{Error, ErrorClass, Result};
-use opal::sys::life;
+use opal::sys::incarnation;
 
 /// The process that called [`watch`]. A child that it forks is no part of the job.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -17,7 +17,8 @@ unsafe extern "C" {
 
 /// A process that fails must end the job, and not wait for the others.
 extern "C" fn note_exit(status: c_int, _: *mut c_void) {
-    EXITS_WELL.store(status as u8 == 0 && PROCESS.load(Relaxed) == life::process_id(), Relaxed);
+    EXITS_WELL
+        .store(status as u8 == 0 && PROCESS.load(Relaxed) == incarnation::process_id(), Relaxed);
 }
 
 /// A library's destructor runs after the program's exit handlers, which may still make calls.
@@ -38,7 +39,7 @@ static FINALIZE_AT_EXIT: extern "C" fn() = {
 
 /// Has OpenSHMEM and the sessions finalised when this process exits with status 0.
 pub fn watch() -> Result<()> {
-    let first = PROCESS.swap(life::process_id(), Relaxed) == 0;
+    let first = PROCESS.swap(incarnation::process_id(), Relaxed) == 0;
     // SAFETY: the face keeps this library loaded.
     if first && unsafe { on_exit(note_exit, std::ptr::null_mut()) } != 0 {
         return Err(Error::new(ErrorClass::NoMem, "cannot register an exit handler"));

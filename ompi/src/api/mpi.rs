@@ -201,7 +201,7 @@ impl fmt::Debug for Mpi {
 
 /// Seconds since the first call in this process, on a clock that never goes back.
 pub fn wtime() -> f64 {
-    opal::sys::life::seconds()
+    opal::sys::incarnation::seconds()
 }
 
 /// The resolution of [`wtime`], in seconds.

@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use opal::progress::handover::Visitor;
+use opal::progress::handover::Borrower;
 use opal::progress::service::Service;
 use orte::client::{Checkpointer, Library, Resumed, Stop, Verdict};
 
@@ -24,18 +24,18 @@ const QUIET_POLLS: u32 = 16;
 const NAP: Duration = Duration::from_micros(20);
 
 struct Keeper {
-    visitor: Visitor<State>,
+    borrower: Borrower<State>,
     service: Arc<Mutex<Option<Service>>>,
 }
 
 impl Engine {
     /// From now on the runtime may save this process, if the job takes snapshots.
     pub(crate) fn offer_whole_snapshots(&self) {
-        let keeper = Keeper { visitor: self.state.visitor(), service: Arc::clone(&self.service) };
+        let keeper = Keeper { borrower: self.state.borrower(), service: Arc::clone(&self.service) };
         let take_part = move |stop: &mut Stop| {
-            keeper.visitor.insist(PATIENCE_FOR_CALL, |state| keeper.take_part(state, stop));
+            keeper.borrower.borrow_within(PATIENCE_FOR_CALL, |state| keeper.take_part(state, stop));
         };
-        // SAFETY: the keeper names only the rings, which it makes anew, and the boards.
+        // SAFETY: the keeper names only the rings, which it makes anew, and the segments.
         unsafe { self.client.offer_whole(take_part) };
     }
 }
@@ -59,7 +59,7 @@ impl Keeper {
             let rings = state.transports.sm().memory();
             let is_tied = state.knows_neighbours;
             let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
-            state.list_boards(&mut library);
+            state.list_segments(&mut library);
             if let Some(resumed) = stop.save(library) {
                 resumed.map_err(failure).and_then(|it| self.resume(state, it)).unwrap_or_else(
                     |error| {
@@ -72,29 +72,30 @@ impl Keeper {
         // A call that sleeps may have been completed.
         if state.news() != before {
             state.sleepers.stir();
-            state.transports.sm().door().inspect(|door| door.wake());
+            state.transports.sm().doorbell().inspect(|doorbell| doorbell.wake());
         }
     }
 
     fn resume(&self, state: &mut State, Resumed { settings, divided }: Resumed) -> Result<()> {
         let client = Arc::clone(&state.client);
-        let wireup::Opened { transports, second, bell } = wireup::open(&client, &settings)?;
+        let wireup::Opened { transports, second, wake_socket } = wireup::open(&client, &settings)?;
         let mut old = std::mem::replace(&mut state.transports, transports);
         // The devices are gone, and their library would wait for them.
         std::mem::forget((old.network.openib.take(), state.channel.take()));
-        let crowded = settings.mpi_yield_when_idle.unwrap_or(client.job().oversubscribed());
-        state.patience.renew(crowded);
+        let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(client.job().oversubscribed());
+        state.wait_policy.renew(oversubscribed);
         state.stall.forget_wait();
-        let links = state.mtl.change_transports(crowded);
+        let links = state.mtl.change_transports(oversubscribed);
         state.open_channel(second);
         for link in links {
             let peer = state.name_behind(link);
             state.link_to(peer)?;
         }
-        state.part_boards(&divided);
-        let service = service::start(&client, state, &self.visitor, bell).map_err(failure)?;
+        state.detach_segments(&divided);
+        let service =
+            service::start(&client, state, &self.borrower, wake_socket).map_err(failure)?;
         *self.service.lock().unwrap_or_else(PoisonError::into_inner) = service;
-        old.sm().door().inspect(|door| door.wake());
+        old.sm().doorbell().inspect(|doorbell| doorbell.wake());
         Ok(())
     }
 }

@@ -38,7 +38,7 @@ blocking! {
 }
 
 impl Inside<'_> {
-    /// A barrier of the whole job that makes no board.
+    /// A barrier of the whole job that makes no segment.
     pub(crate) fn last_barrier(&mut self) -> Result<()> {
         let members = self.members(CommId::WORLD)?;
         match self.hosts(CommId::WORLD)? {

@@ -18,16 +18,16 @@ pub enum Kind {
     Exscan,
     Neighbors,
     Finalize,
-    /// What the members of a board tell each other once they are parted.
-    BoardNews,
+    /// What the members of a segment tell each other once they are detached.
+    SegmentUpdate,
 }
 
 impl Kind {
     /// How many bits one takes.
     pub const BITS: u32 = 4;
 
-    /// Those that run on a board.
-    pub const ON_BOARDS: [Self; 6] = [
+    /// Those that run on a segment.
+    pub const ON_SEGMENTS: [Self; 6] = [
         Self::Barrier,
         Self::Bcast,
         Self::Allgather,

@@ -99,7 +99,7 @@ pub(crate) fn apply_kernel(kernel: Kernel, left: &Buffer, right: &Buffer, out: &
     }
 }
 
-/// A buffer, or bytes that a board lends.
+/// A buffer, or bytes that a segment lends.
 #[derive(Clone, Copy)]
 pub(super) enum Operand<'a> {
     Buffer(&'a Buffer),

@@ -27,5 +27,5 @@ pub(crate) use hosts::Spread;
 pub(crate) use kind::Kind;
 pub use members::Root;
 pub(crate) use memory::{Aligned, apply_kernel};
-pub(crate) use node::{Boards, Node};
+pub(crate) use node::{CollSegments, Node};
 pub use reduction::Reduction;

@@ -22,8 +22,8 @@ impl Inside<'_> {
         if F::BLOCKS && members.alone() {
             return Ok(DONE);
         }
-        if F::BLOCKS && self.wants_board(comm, members)? {
-            return self.barrier_on_board(comm).map(done);
+        if F::BLOCKS && self.wants_segment(comm, members)? {
+            return self.barrier_on_segment(comm).map(done);
         }
         if let Some(hosts) = self.hosts(comm)? {
             return hosts.barrier(self, form);
@@ -51,11 +51,11 @@ impl Inside<'_> {
         if F::BLOCKS
             && let Role::Member { root } = role
             && match data.len() >= node::LARGE {
-                true => self.wants_board(comm, members)?,
-                false => self.has_board(comm),
+                true => self.wants_segment(comm, members)?,
+                false => self.has_segment(comm),
             }
         {
-            return self.bcast_on_board(comm, &data, root).map(done);
+            return self.bcast_on_segment(comm, &data, root).map(done);
         }
         if let (Some(hosts), Role::Member { root }) = (self.hosts(comm)?, role) {
             return hosts.bcast(self, form, data, root);
@@ -209,8 +209,8 @@ impl Inside<'_> {
         if F::BLOCKS && members.alone() {
             return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
         }
-        if F::BLOCKS && !recv.is_empty() && self.wants_board(comm, members)? {
-            return self.allgather_on_board(comm, send, &recv).map(done);
+        if F::BLOCKS && !recv.is_empty() && self.wants_segment(comm, members)? {
+            return self.allgather_on_segment(comm, send, &recv).map(done);
         }
         if let Some(hosts) = self.hosts(comm)? {
             return hosts.allgather(self, form, send, recv);
@@ -292,9 +292,9 @@ impl Inside<'_> {
         }
         if F::BLOCKS
             && node::fits_alltoall(recv.len(), block_len)
-            && self.wants_board(comm, members)?
+            && self.wants_segment(comm, members)?
         {
-            return self.alltoall_on_board(comm, send, &recv).map(done);
+            return self.alltoall_on_segment(comm, send, &recv).map(done);
         }
         if let Some(hosts) = self.hosts(comm)?
             && across::relays_alltoall(&hosts.placement, block_len)

@@ -47,7 +47,7 @@ impl Inside<'_> {
         if F::BLOCKS
             && let Role::Member { root } = role
             && send.as_ref().unwrap_or(&recv).len() >= node::LARGE
-            && self.reduce_in_board_order(comm, &send, &recv, reduction, root)?
+            && self.reduce_in_segment_order(comm, &send, &recv, reduction, root)?
         {
             return Ok(DONE);
         }
@@ -86,13 +86,13 @@ impl Inside<'_> {
             && let Some(kernel) = reduction.kernel()
             && !recv.is_empty()
         {
-            if self.wants_board(comm, members)? {
-                return self.allreduce_on_board(comm, send, &recv, kernel).map(done);
+            if self.wants_segment(comm, members)? {
+                return self.allreduce_on_segment(comm, send, &recv, kernel).map(done);
             }
-            if self.keeps_board_order(comm) {
+            if self.keeps_segment_order(comm) {
                 let on = (comm, members);
                 return self
-                    .allreduce_in_board_order(on, send, recv, (reduction, kernel))
+                    .allreduce_in_segment_order(on, send, recv, (reduction, kernel))
                     .map(done);
             }
         }

@@ -98,7 +98,7 @@ impl Engine {
         if recorder.is_some() || settings.mpi_check {
             OBSERVED.store(true, Relaxed);
             CHECKED.store(settings.mpi_check, Relaxed);
-            self.state.close_short_way();
+            self.state.disable_fast_path();
             self.enter().observer = Some(Box::new(Observer { recorder, verdicts: 0 }));
         }
     }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use opal::class::Slab;
 use opal::net::PeerId;
-use opal::progress::handover::Visitor;
+use opal::progress::handover::Borrower;
 use opal::progress::service::{Event, Service};
-use opal::sys::postbox::Postbox;
+use opal::sys::job_socket::JobSocket;
 use opal::sys::threads;
 use orte::client::Client;
 use orte::diagnosis::note::{self, Activity, Blocked, Note, Ranks, Tally};
@@ -103,22 +103,23 @@ impl Sleepers {
 pub(crate) fn answer_surveys(
     service: &Service,
     client: &Arc<Client>,
-    visitor: Visitor<State>,
+    borrower: Borrower<State>,
 ) -> io::Result<()> {
-    let (postbox, client) = (Arc::new(Postbox::open(*client.job().key())?), Arc::clone(client));
-    client.note(Note::Reachable(postbox.address()));
-    service.watch(Arc::clone(&postbox), Event::Readable, move || {
-        while let Ok(Some(letter)) = postbox.receive() {
-            client.note(Note::Answer(letter.label, sample(&visitor)));
+    let (job_socket, client) =
+        (Arc::new(JobSocket::open(*client.job().key())?), Arc::clone(client));
+    client.note(Note::Reachable(job_socket.address()));
+    service.watch(Arc::clone(&job_socket), Event::Readable, move || {
+        while let Ok(Some(letter)) = job_socket.receive() {
+            client.note(Note::Answer(letter.label, sample(&borrower)));
         }
     })?;
     Ok(())
 }
 
-fn sample(visitor: &Visitor<State>) -> Activity {
+fn sample(borrower: &Borrower<State>) -> Activity {
     let mut found = Activity::Computing;
     for _ in 0..SAMPLES {
-        match visitor.visit(State::activity) {
+        match borrower.try_borrow(State::activity) {
             None => found = Activity::Communicating,
             Some(Activity::Computing) => {}
             Some(activity) => return activity,
@@ -208,8 +209,8 @@ impl State {
                 .requests
                 .iter()
                 .any(|(id, it)| it.stage == Stage::Working && !self.tasks.has(id));
-        if (self.patience.threaded || needs_no_call)
-            && threads::of_the_program() != Some(awaited.len())
+        if (self.wait_policy.threaded || needs_no_call)
+            && threads::program_thread_count() != Some(awaited.len())
         {
             return None;
         }

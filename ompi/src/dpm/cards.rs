@@ -55,12 +55,13 @@ impl State {
         }
         let tcp = wireup::open_tcp(&self.client, &settings)?;
         let system = |error| failure(format_args!("cannot prepare for other jobs: {error}"));
-        if self.transports.sm().door().is_none() {
+        if self.transports.sm().doorbell().is_none() {
             *self.transports.sm() = Sm::alone().map_err(system)?;
         }
-        let visitor = self.dpm.visitor.clone().expect("the engine has started");
+        let borrower = self.dpm.borrower.clone().expect("the engine has started");
         let watch = Service::start().map_err(system)?;
-        service::watch_tcp(&watch, &tcp, visitor, self.patience.crowded).map_err(system)?;
+        service::watch_tcp(&watch, &tcp, borrower, self.wait_policy.oversubscribed)
+            .map_err(system)?;
         self.dpm.service = Some(watch);
         self.dpm.has_opened_network = !self.transports.network.is_open();
         self.transports.network.tcp = Some(Box::new(tcp));

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use opal::btl::LinkId;
 use opal::class::FastMap;
-use opal::progress::handover::Visitor;
+use opal::progress::handover::Borrower;
 use opal::progress::service::Service;
 pub use orte::client::{Brood, INFINITE_UNIVERSE};
 use orte::name::Name;
@@ -28,7 +28,7 @@ use crate::{Error, ErrorClass, Result};
 #[derive(Default)]
 pub(crate) struct Dpm {
     /// For the service thread, should the network be opened later.
-    pub visitor: Option<Visitor<State>>,
+    pub borrower: Option<Borrower<State>>,
     /// Whether the network is open only for other jobs' sake.
     pub has_opened_network: bool,
     /// The key with which we admit their processes, once we do.

@@ -79,7 +79,7 @@ impl Counter {
             name: "btl_network_polls",
             measure: Measure::Count,
             help: "How often the network has been polled.",
-            read: |state| state.patience.network_polls as usize,
+            read: |state| state.wait_policy.network_polls as usize,
         },
     ];
 }
@@ -88,9 +88,9 @@ impl Engine {
     /// Reads a counter. Any thread may, at any thread level: it waits for a moment in which no
     /// call is at work, as the service thread does.
     pub fn read(&self, counter: &Counter) -> u64 {
-        let visitor = self.state.visitor();
+        let borrower = self.state.borrower();
         loop {
-            match visitor.visit(|state| (counter.read)(state)) {
+            match borrower.try_borrow(|state| (counter.read)(state)) {
                 Some(value) => return value as u64,
                 None => std::thread::yield_now(),
             }

@@ -34,7 +34,7 @@ pub use counters::{Counter, Measure};
 pub use tasks::Task;
 
 pub(crate) use tasks::Tasks;
-pub(crate) use wait::{Awaited, Patience};
+pub(crate) use wait::{Awaited, WaitPolicy};
 
 use crate::diagnosis::{Call, Observer, Sleepers};
 use crate::mtl::Mtl;
@@ -67,7 +67,7 @@ impl Engine {
     /// It must return before a second thread uses the engine.
     pub fn allow_threads(&self) {
         self.state.admit_threads();
-        self.enter().patience.threaded = true;
+        self.enter().wait_policy.threaded = true;
     }
 
     /// The job that this process belongs to.
@@ -99,7 +99,7 @@ pub struct State {
     pub(crate) dpm: Box<crate::dpm::Dpm>,
     pub(crate) transports: Transports,
     pub(crate) channel: Option<Box<Channel>>,
-    pub(crate) patience: Patience,
+    pub(crate) wait_policy: WaitPolicy,
     pub(crate) stall: stall::StallWatch,
     pub(crate) failover: failover::Reported,
     pub(crate) call: Call,
@@ -111,7 +111,7 @@ pub struct State {
     /// By the hash of its arguments, how often a communicator has been made from groups alone.
     pub(crate) made_from_groups: FastMap<Context, u64>,
     pub(crate) spares: crate::coll::Spares,
-    pub(crate) boards: crate::coll::Boards,
+    pub(crate) coll_segments: crate::coll::CollSegments,
     pub(crate) client: Arc<Client>,
     /// Counts the frames that come over the network, and during a stop all others too.
     pub(crate) arrivals: u64,
@@ -140,8 +140,8 @@ impl State {
     }
 
     /// Whether other ranks need our processor, so that spinning would delay them.
-    pub fn is_crowded(&self) -> bool {
-        self.patience.crowded
+    pub fn is_oversubscribed(&self) -> bool {
+        self.wait_policy.oversubscribed
     }
 }
 

@@ -68,7 +68,7 @@ impl State {
         if let Some((link, fault)) = receiver.fault {
             self.give_up(link, fault);
         }
-        self.patience.network_polls += u64::from(moved.is_some());
+        self.wait_policy.network_polls += u64::from(moved.is_some());
         while let Some((link, event)) = self.transports.network.next_event() {
             self.on_event(link, event);
         }

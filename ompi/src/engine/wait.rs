@@ -13,7 +13,7 @@ use crate::request::Envelope;
 const BATCH: usize = 256;
 
 /// How often a program that polls in vain has its peers nudged.
-const NUDGE_EVERY: Duration = Duration::from_millis(5);
+const WAKE_PEERS_EVERY: Duration = Duration::from_millis(5);
 
 /// What a blocked call waits for.
 #[derive(Clone, Copy, Debug)]
@@ -43,27 +43,27 @@ impl Awaited {
 }
 
 /// How this process passes idle time.
-pub(crate) struct Patience {
+pub(crate) struct WaitPolicy {
     /// Whether other ranks need our processor, so that we must not spin.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     /// Whether several threads may be in calls, so that one may complete what another waits for.
     pub threaded: bool,
     /// The idleness of a program that polls, which spans its calls.
     polling: Idler,
-    nudged: Instant,
+    peers_woken: Instant,
     /// Counts the polls of the network, by which the service thread sees that the program polls.
     pub network_polls: u64,
 }
 
-impl Patience {
-    pub fn new(crowded: bool) -> Self {
-        let (polling, nudged) = (Idler::new(crowded), Instant::now());
-        Self { crowded, threaded: false, polling, nudged, network_polls: 0 }
+impl WaitPolicy {
+    pub fn new(oversubscribed: bool) -> Self {
+        let (polling, peers_woken) = (Idler::new(oversubscribed), Instant::now());
+        Self { oversubscribed, threaded: false, polling, peers_woken, network_polls: 0 }
     }
 
     /// For a restored process, whose host has other neighbours and another clock.
-    pub fn renew(&mut self, crowded: bool) {
-        *self = Self { threaded: self.threaded, ..Self::new(crowded) };
+    pub fn renew(&mut self, oversubscribed: bool) {
+        *self = Self { threaded: self.threaded, ..Self::new(oversubscribed) };
     }
 }
 
@@ -109,29 +109,29 @@ impl State {
             self.watch_for_stall();
         }
         if self.transports.network.polls_sockets() {
-            self.patience.polling.spend();
+            self.wait_policy.polling.spend();
         }
-        let pause = self.patience.polling.pause(Instant::now);
+        let pause = self.wait_policy.polling.pause(Instant::now);
         if pause == Pause::Spin || self.mtl.take_over(&mut self.transports) {
             self.mtl.flush(&mut self.transports);
             return false;
         }
         self.transports.network.request_full_poll();
-        if pause != Pause::Yield && self.patience.nudged.elapsed() >= NUDGE_EVERY {
-            self.nudge();
-            self.sleepers.polled = Some((self.call.name, self.patience.nudged));
+        if pause != Pause::Yield && self.wait_policy.peers_woken.elapsed() >= WAKE_PEERS_EVERY {
+            self.wake_peers();
+            self.sleepers.polled = Some((self.call.name, self.wait_policy.peers_woken));
         }
-        self.patience.crowded || self.patience.threaded
+        self.wait_policy.oversubscribed || self.wait_policy.threaded
     }
 
     /// Asks the service threads of the peers that we depend on to make progress for them.
-    fn nudge(&mut self) {
-        self.patience.nudged = Instant::now();
+    fn wake_peers(&mut self) {
+        self.wait_policy.peers_woken = Instant::now();
         for link in self.mtl.awaited_links() {
             self.transports.wake_service_thread(link);
         }
-        self.nudge_targets();
-        self.transports.sm().nudge_backlogged();
+        self.wake_targets();
+        self.transports.sm().wake_backlogged();
         self.watch_for_stall();
     }
 }
@@ -139,11 +139,11 @@ impl State {
 impl Inside<'_> {
     /// Moves what can move without waiting. A program that calls only this still completes.
     pub fn progress(&mut self) {
-        if self.patience.threaded {
+        if self.wait_policy.threaded {
             self.pass();
         }
         if self.drain() | self.turn_tasks() {
-            self.patience.polling.reset();
+            self.wait_policy.polling.reset();
         } else if self.idle() {
             self.yield_processor();
         }
@@ -151,7 +151,7 @@ impl Inside<'_> {
 
     /// Another thread of ours that gets the processor, or takes a snapshot, must find the engine free.
     fn yield_processor(&mut self) {
-        match self.patience.threaded || self.0.is_wanted() {
+        match self.wait_policy.threaded || self.0.is_wanted() {
             true => self.outside(std::thread::yield_now),
             false => std::thread::yield_now(),
         }
@@ -174,20 +174,20 @@ impl Inside<'_> {
         if awaited.may_be_a_poll() && self.mtl.may_be_stalled() {
             self.note_remote_poll(awaited);
         }
-        let mut idler = Idler::new(self.patience.crowded);
+        let mut idler = Idler::new(self.wait_policy.oversubscribed);
         let mut has_slept = false;
         while !done(self) {
-            if self.patience.threaded && self.pass() && done(self) {
+            if self.wait_policy.threaded && self.pass() && done(self) {
                 break;
             }
-            let network_polls = self.patience.network_polls;
+            let network_polls = self.wait_policy.network_polls;
             if self.poll() | self.turn_tasks() {
                 idler.reset();
                 continue;
             }
             match idler.pause(Instant::now) {
                 Pause::Spin
-                    if self.patience.network_polls != network_polls
+                    if self.wait_policy.network_polls != network_polls
                         && self.transports.network.polls_sockets() =>
                 {
                     idler.spend()
@@ -228,10 +228,10 @@ impl Inside<'_> {
         let call = self.call.name;
         tracing::debug!("asleep in {call}, waiting for {awaited:?}");
         let sleeper = self.sleepers.add(call, awaited, has_slept);
-        let door = self.transports.sm().door();
-        self.transports.sm().doze();
+        let doorbell = self.transports.sm().doorbell();
+        self.transports.sm().prepare_to_sleep();
         self.transports.network.prepare_to_sleep();
-        let unwoken = self.patience.threaded
+        let unwoken = self.wait_policy.threaded
             || matches!(awaited, Awaited::Memory | Awaited::Outside)
             || self.tasks.must_be_polled();
         let since = Instant::now();
@@ -245,8 +245,8 @@ impl Inside<'_> {
             if unwoken {
                 timeout = idle::nap(since.elapsed());
             }
-            let woken = self.outside(|| match &door {
-                Some(door) => door.sleep(timeout),
+            let woken = self.outside(|| match &doorbell {
+                Some(doorbell) => doorbell.sleep(timeout),
                 None => {
                     std::thread::sleep(timeout);
                     false
@@ -256,14 +256,14 @@ impl Inside<'_> {
                 idler.reset();
                 break;
             }
-            if !unwoken || self.patience.nudged.elapsed() >= NUDGE_EVERY {
-                self.nudge();
+            if !unwoken || self.wait_policy.peers_woken.elapsed() >= WAKE_PEERS_EVERY {
+                self.wake_peers();
             }
             if let Pause::Sleep(longer) = idler.pause(Instant::now) {
                 timeout = longer;
             }
         }
         self.sleepers.remove(sleeper);
-        self.transports.sm().rise();
+        self.transports.sm().finish_sleep();
     }
 }

@@ -87,9 +87,9 @@ fn open_file(name: &Path, mode: Mode, permissions: u32) -> io::Result<(fs::File,
     options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
     // A patch and sieving need to read.
     let (file, is_readable) =
-        match opal::sys::open::promptly(options.mode(permissions).read(true), name) {
+        match opal::sys::open::without_blocking(options.mode(permissions).read(true), name) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !mode.read => {
-                (opal::sys::open::promptly(options.read(false), name)?, false)
+                (opal::sys::open::without_blocking(options.read(false), name)?, false)
             }
             file => (file?, true),
         };

@@ -103,7 +103,7 @@ impl File {
             return Err(Error::new(ErrorClass::Comm, why));
         }
         let comm = inside.dup_comm_locally(parent)?;
-        // Making a board would cost more than the rest of the open.
+        // Making a segment would cost more than the rest of the open.
         inside.comm_mut(comm)?.node = Node::Unavailable;
         let path = path_of(name);
         let opened = Self::open_on(inside, comm, path, mode.and_then(|it| it.check(path)), info);

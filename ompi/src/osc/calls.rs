@@ -12,7 +12,7 @@ use crate::engine::{Awaited, Inside, State};
 const LONGEST_BACKLOG: usize = 1024;
 
 /// After this many polls with no answer, a target on this host is taken to be computing.
-pub(crate) const POLLS_BEFORE_NUDGE: u32 = 256;
+pub(crate) const POLLS_BEFORE_WAKING: u32 = 256;
 
 impl State {
     /// The protocol, and what it sends on.
@@ -31,7 +31,7 @@ impl State {
     }
 
     /// Asks the service threads of our targets on this host to answer for them.
-    pub(crate) fn nudge_targets(&mut self) {
+    pub(crate) fn wake_targets(&mut self) {
         self.osc.unsettled().iter().for_each(|&link| self.transports.wake_service_thread(link));
     }
 
@@ -40,7 +40,7 @@ impl State {
     }
 
     fn spot(&mut self, link: LinkId, place: &Place) -> Spot {
-        let handle = place.handle.filter(|_| place.life == opal::sys::life::count());
+        let handle = place.handle.filter(|_| place.life == opal::sys::incarnation::count());
         let via = handle.and_then(|(_, second)| self.rdma_link(place.owner, link, second));
         Spot {
             area: place.area,
@@ -156,11 +156,11 @@ impl Inside<'_> {
     }
 
     fn wait_for_targets(&mut self, mut done: impl FnMut(&mut State) -> bool) {
-        let mut polls = if self.patience.crowded { POLLS_BEFORE_NUDGE - 4 } else { 0 };
+        let mut polls = if self.wait_policy.oversubscribed { POLLS_BEFORE_WAKING - 4 } else { 0 };
         self.wait_until(Awaited::Targets, |state| {
             polls = polls.saturating_add(1);
-            if polls == POLLS_BEFORE_NUDGE {
-                state.nudge_targets();
+            if polls == POLLS_BEFORE_WAKING {
+                state.wake_targets();
             }
             done(state)
         });

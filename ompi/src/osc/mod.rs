@@ -22,7 +22,7 @@ use opal::btl::{Btl, Header, LinkId, Rdma};
 use opal::class::FastMap;
 
 pub(crate) use area::{Area, Guard};
-pub(crate) use calls::POLLS_BEFORE_NUDGE;
+pub(crate) use calls::POLLS_BEFORE_WAKING;
 pub use change::Change;
 pub(crate) use change::copy;
 pub(crate) use channel::Channel;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use bytemuck::cast_slice_mut;
 use opal::btl::{LinkId, MemoryHandle, RdmaOps};
 use opal::buffer::Buffer;
-use opal::sys::life;
+use opal::sys::incarnation;
 use opal::sys::memfd::Mapping;
 use orte::name::Name;
 
@@ -143,7 +143,7 @@ impl Inside<'_> {
         let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, handle)| handle.keys));
         let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
         let endpoint = exposed.map_or(0, |_| 1 + u64::from(self.channel.is_some()));
-        let life = life::count();
+        let life = incarnation::count();
         let own: Card = [own_area, address, len, file_len, endpoint, keys[0], keys[1], life.into()];
         let mut region = Region {
             parts: Box::default(),
@@ -190,7 +190,7 @@ impl Inside<'_> {
     pub fn close_region(&mut self, region: &Region) {
         let (osc, mut paths) = self.osc_with_paths();
         osc.close_area(region.own_area);
-        let exposed = region.exposed.filter(|_| region.life == life::count());
+        let exposed = region.exposed.filter(|_| region.life == incarnation::count());
         exposed.into_iter().for_each(|number| paths.rdma().deregister(number));
     }
 

@@ -66,10 +66,10 @@ impl State {
 
     /// Ends the sleep of the threads that wait, since this one may have completed their requests.
     pub fn wake_waiters(&mut self) {
-        if self.patience.threaded
-            && let Some(door) = self.transports.sm().door()
+        if self.wait_policy.threaded
+            && let Some(doorbell) = self.transports.sm().doorbell()
         {
-            door.wake();
+            doorbell.wake();
         }
     }
 
@@ -137,7 +137,7 @@ impl Inside<'_> {
         self.wait_until(Awaited::AnyRequest, |state| {
             // A long list is searched again only when something has completed. The count shows that
             // unless tasks or threads start requests meanwhile.
-            let steady = state.tasks.are_idle() && !state.patience.threaded;
+            let steady = state.tasks.are_idle() && !state.wait_policy.threaded;
             let pending = steady.then(|| state.mtl.requests.pending());
             if std::mem::replace(&mut searched_at, pending) != pending || !steady {
                 index = ids.iter().position(|&id| !state.is_pending(id));

@@ -37,7 +37,7 @@ impl State {
 
     /// As [`State::recv_short`], for any message of one frame, and waiting briefly for it.
     fn recv_direct(&mut self, link: LinkId, pattern: &Envelope, buffer: &Buffer) -> Option<Status> {
-        let polls = if self.patience.crowded { 1 } else { DIRECT_POLLS };
+        let polls = if self.wait_policy.oversubscribed { 1 } else { DIRECT_POLLS };
         let port = self.transports.watched_port(link).filter(|_| self.mtl.is_empty())?;
         let mut status = None;
         for _ in 0..polls {

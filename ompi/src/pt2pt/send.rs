@@ -39,7 +39,7 @@ impl State {
     fn send_whole(&mut self, comm: CommId, to: Peer, tag: Tag, buffer: &Buffer) -> bool {
         let total = buffer.len();
         if total <= SHORT_PAYLOAD {
-            if self.patience.threaded
+            if self.wait_policy.threaded
                 && let Some((port, _)) = self.direct(comm, to, tag)
             {
                 port.claim_ahead();

@@ -15,7 +15,7 @@ use opal::sys::registry;
 use orte::client::Client;
 
 use crate::diagnosis::Call;
-use crate::engine::{Awaited, Context, Engine, Patience, State, Tasks};
+use crate::engine::{Awaited, Context, Engine, State, Tasks, WaitPolicy};
 use crate::group::Group;
 use crate::mtl::{Limits, Mtl, Tuning};
 use crate::osc::Osc;
@@ -42,9 +42,9 @@ impl Engine {
         opal::trace::init(&settings);
         let client = Arc::new(Client::start(&settings).map_err(failure)?);
         let job = client.job();
-        let wireup::Opened { transports, second, bell } = wireup::open(&client, &settings)?;
+        let wireup::Opened { transports, second, wake_socket } = wireup::open(&client, &settings)?;
 
-        let crowded = settings.mpi_yield_when_idle.unwrap_or(job.oversubscribed());
+        let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(job.oversubscribed());
         let tuning = Tuning {
             eager_limit: settings.btl_sm_eager_limit,
             remote_eager_limits: Kind::ALL.map(|kind| match kind {
@@ -57,7 +57,7 @@ impl Engine {
                 cap: (!settings.mtl_flowctl_strict).then_some(settings.mtl_flowctl_max_budget),
                 stall: Duration::from_secs(settings.mtl_flowctl_stall.into()),
             },
-            pull_first: crowded,
+            pull_first: oversubscribed,
         };
         let mut state = State {
             comms: Slab::new(),
@@ -69,7 +69,7 @@ impl Engine {
             dpm: Box::default(),
             transports,
             channel: None,
-            patience: Patience::new(crowded),
+            wait_policy: WaitPolicy::new(oversubscribed),
             call: Call::named(&"MPI_Init"),
             sleepers: Default::default(),
             observer: None,
@@ -78,7 +78,7 @@ impl Engine {
             outputs: Default::default(),
             made_from_groups: FastMap::default(),
             spares: Default::default(),
-            boards: crate::coll::Boards::new(settings.coll_sm_max_memory),
+            coll_segments: crate::coll::CollSegments::new(settings.coll_sm_max_memory),
             stall: Default::default(),
             failover: Default::default(),
             client: Arc::clone(&client),
@@ -98,8 +98,8 @@ impl Engine {
         state.add_comm(root.derive(1 + u64::from(me.rank)), Group::new(vec![me]), None)?;
 
         let state = Owner::new(state);
-        state.enter().dpm.visitor = Some(state.visitor());
-        let service = service::start(&client, &state.enter(), &state.visitor(), bell)
+        state.enter().dpm.borrower = Some(state.borrower());
+        let service = service::start(&client, &state.enter(), &state.borrower(), wake_socket)
             .map_err(|error| failure(format_args!("cannot start the service thread: {error}")))?;
         tracing::debug!("rank {} has started, and holds {}", me.rank, registry::inventory());
         let engine = Self { state, client, settings, service: Arc::new(Mutex::new(service)) };

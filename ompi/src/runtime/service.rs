@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use opal::btl::tcp::Tcp;
-use opal::progress::handover::Visitor;
+use opal::progress::handover::Borrower;
 use opal::progress::service::{Event, Service};
-use opal::sys::postbox::Postbox;
+use opal::sys::job_socket::JobSocket;
 use opal::sys::registry::Held;
 use orte::client::Client;
 
@@ -25,11 +25,11 @@ const LONGEST_REST: Duration = Duration::from_millis(4);
 pub(crate) fn start(
     client: &Arc<Client>,
     state: &State,
-    visitor: &Visitor<State>,
-    bell: Option<Arc<Postbox>>,
+    borrower: &Borrower<State>,
+    wake_socket: Option<Arc<JobSocket>>,
 ) -> io::Result<Option<Service>> {
-    let (network, crowded) = (&state.transports.network, state.patience.crowded);
-    if client.launcher().is_none() && bell.is_none() && !network.is_open() {
+    let (network, oversubscribed) = (&state.transports.network, state.wait_policy.oversubscribed);
+    if client.launcher().is_none() && wake_socket.is_none() && !network.is_open() {
         return Ok(None);
     }
     let service = Service::start()?;
@@ -42,22 +42,22 @@ pub(crate) fn start(
         service.watch(Held::new(launcher.try_clone_to_owned()?), Event::HangUp, leave)?;
     }
     if client.is_heard() {
-        crate::diagnosis::answer_surveys(&service, client, visitor.clone())?;
+        crate::diagnosis::answer_surveys(&service, client, borrower.clone())?;
     }
-    if let Some(bell) = bell {
-        let visitor = visitor.clone();
-        service.watch(Arc::clone(&bell), Event::Readable, move || {
-            while let Ok(Some(_nudge)) = bell.receive() {}
-            stand_in(&visitor);
+    if let Some(wake_socket) = wake_socket {
+        let borrower = borrower.clone();
+        service.watch(Arc::clone(&wake_socket), Event::Readable, move || {
+            while let Ok(Some(_wake_up)) = wake_socket.receive() {}
+            stand_in(&borrower);
         })?;
     }
     let second = state.channel.as_ref().map(|channel| &channel.transports.network);
     for openib in [network].into_iter().chain(second).flat_map(|network| &network.openib) {
-        let attend = attend(visitor.clone(), crowded);
-        service.watch_with_rests(openib.watched(), Event::Readable, attend)?;
+        let attend = attend(borrower.clone(), oversubscribed);
+        service.watch_with_pauses(openib.watched(), Event::Readable, attend)?;
     }
     if let Some(tcp) = &network.tcp {
-        watch_tcp(&service, tcp, visitor.clone(), crowded)?;
+        watch_tcp(&service, tcp, borrower.clone(), oversubscribed)?;
     }
     Ok(Some(service))
 }
@@ -66,13 +66,17 @@ pub(crate) fn start(
 pub(crate) fn watch_tcp(
     service: &Service,
     tcp: &Tcp,
-    visitor: Visitor<State>,
-    crowded: bool,
+    borrower: Borrower<State>,
+    oversubscribed: bool,
 ) -> io::Result<()> {
     let (sockets, reminder) = tcp.watched();
-    service.watch_with_rests(sockets, Event::Readable, attend(visitor.clone(), crowded))?;
+    service.watch_with_pauses(
+        sockets,
+        Event::Readable,
+        attend(borrower.clone(), oversubscribed),
+    )?;
     service.watch(Arc::clone(&reminder), Event::Readable, move || {
-        reminder.ring(|| visitor.visit(|state| state.transports.network.flush()).is_some());
+        reminder.ring(|| borrower.try_borrow(|state| state.transports.network.flush()).is_some());
     })?;
     Ok(())
 }
@@ -87,8 +91,8 @@ fn serve(state: &mut State) -> bool {
     if moved {
         // The application may be asleep in a call that this has just completed.
         state.sleepers.stir();
-        if let Some(door) = state.transports.sm().door() {
-            door.wake();
+        if let Some(doorbell) = state.transports.sm().doorbell() {
+            doorbell.wake();
         }
     }
     moved
@@ -96,14 +100,14 @@ fn serve(state: &mut State) -> bool {
 
 /// The handler of the network. While the application polls for itself, it rests for longer and
 /// longer, but not for as long as the application waits before it sleeps.
-fn attend(visitor: Visitor<State>, crowded: bool) -> impl FnMut() -> Duration {
-    let longest = if crowded { 2 * SHORTEST_REST } else { LONGEST_REST };
+fn attend(borrower: Borrower<State>, oversubscribed: bool) -> impl FnMut() -> Duration {
+    let longest = if oversubscribed { 2 * SHORTEST_REST } else { LONGEST_REST };
     let (mut polls, mut rest) = (0, Duration::ZERO);
     move || {
-        let absent = visitor.visit(|state| {
-            let absent = state.patience.network_polls == polls;
+        let absent = borrower.try_borrow(|state| {
+            let absent = state.wait_policy.network_polls == polls;
             serve(state);
-            polls = state.patience.network_polls;
+            polls = state.wait_policy.network_polls;
             absent
         });
         rest = match absent {
@@ -115,9 +119,9 @@ fn attend(visitor: Visitor<State>, crowded: bool) -> impl FnMut() -> Duration {
 }
 
 /// Makes progress for as long as there is any to make and the application stays away.
-fn stand_in(visitor: &Visitor<State>) {
+fn stand_in(borrower: &Borrower<State>) {
     let mut last_moved = None;
-    while let Some(moved) = visitor.visit(serve) {
+    while let Some(moved) = borrower.try_borrow(serve) {
         match last_moved {
             _ if moved => last_moved = Some(Instant::now()),
             Some(last) if last.elapsed() < LINGER => std::thread::sleep(LOOK_EVERY),

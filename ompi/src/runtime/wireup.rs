@@ -10,7 +10,7 @@ use opal::btl::tcp::Tcp;
 use opal::btl::{Kind, LinkId, Network, NoAddress, Numbering, Rdma, RdmaOps, Transports};
 use opal::mca::Settings;
 use opal::net::{self, Connector, PeerId};
-use opal::sys::postbox::Postbox;
+use opal::sys::job_socket::JobSocket;
 use opal::sys::{descriptors, registry};
 use orte::client::{Checkpointer, Client, Job};
 use orte::name::Name;
@@ -80,7 +80,7 @@ pub(crate) struct Opened {
     /// The endpoint that is kept for RDMA.
     pub second: Option<Transports>,
     /// The socket on which the ranks of this host nudge us.
-    pub bell: Option<Arc<Postbox>>,
+    pub wake_socket: Option<Arc<JobSocket>>,
 }
 
 /// Opens the transports that the job needs and the `btl` parameter allows.
@@ -113,16 +113,16 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     if job.size() > 1 {
         client.fence().map_err(failure)?;
     }
-    let mut bell = None;
+    let mut wake_socket = None;
     match contact {
         Some(contact) => {
             *transports.sm() = connect_sm(client, settings, contact)?;
-            bell = transports.sm().bell();
+            wake_socket = transports.sm().wake_socket();
         }
         None if needs_network => *transports.sm() = Sm::alone().map_err(|e| no_memory(job, e))?,
         None => {}
     }
-    Ok(Opened { transports, second, bell })
+    Ok(Opened { transports, second, wake_socket })
 }
 
 /// How many verbs endpoints of the job may share a device of this host.

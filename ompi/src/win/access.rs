@@ -8,7 +8,7 @@ use opal::op::Op;
 
 use super::{Change, Flavor, Operation, Target, Tickets, WindowId};
 use crate::engine::{Inside, Peer, RequestId, Status, Task};
-use crate::osc::{self, Guard, POLLS_BEFORE_NUDGE};
+use crate::osc::{self, Guard, POLLS_BEFORE_WAKING};
 use crate::{Error, ErrorClass, Result};
 
 /// The most bytes that are updated in one hold of a guard.
@@ -147,8 +147,8 @@ impl Task for Pending {
             self.tickets.pop();
         }
         self.polls = self.polls.saturating_add(1);
-        if self.polls == POLLS_BEFORE_NUDGE {
-            inside.nudge_targets();
+        if self.polls == POLLS_BEFORE_WAKING {
+            inside.wake_targets();
         }
         self.tickets.is_empty().then_some(Ok(Status::EMPTY))
     }

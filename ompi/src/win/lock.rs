@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use opal::progress::idle;
-use opal::sys::life;
+use opal::sys::incarnation;
 
 use super::Window;
 use super::control::{Count, Word};
@@ -57,16 +57,18 @@ impl Inside<'_> {
             }
             return;
         }
-        let (mut seen, mut looks, mut since) = (self.fetch_add(releases, 0), 0, life::elapsed());
+        let (mut seen, mut looks, mut since) =
+            (self.fetch_add(releases, 0), 0, incarnation::elapsed());
         while !lock.is_granted(ticket, seen) {
             looks += 1;
             if looks > EAGER_LOOKS {
-                let next = life::elapsed() + idle::nap(life::elapsed().saturating_sub(since));
-                self.wait_until(Awaited::Outside, |_| life::elapsed() >= next);
+                let next = incarnation::elapsed()
+                    + idle::nap(incarnation::elapsed().saturating_sub(since));
+                self.wait_until(Awaited::Outside, |_| incarnation::elapsed() >= next);
             }
             let now = self.fetch_add(releases, 0);
             if std::mem::replace(&mut seen, now) != now {
-                (looks, since) = (0, life::elapsed());
+                (looks, since) = (0, incarnation::elapsed());
             }
         }
     }

@@ -7,9 +7,9 @@ use crate::engine::{Inside, Peer};
 use crate::{Error, ErrorClass, Result};
 
 /// How many flushes of mapped memory pass between two turns of progress: in a window that gets no
-/// requests, on a crowded host, and in one that gets requests.
+/// requests, on an oversubscribed host, and in one that gets requests.
 const CREDIT: u32 = 1024;
-const CREDIT_CROWDED: u32 = 128;
+const CREDIT_OVERSUBSCRIBED: u32 = 128;
 const CREDIT_ASKED: u32 = 16;
 
 impl Window {
@@ -28,14 +28,14 @@ impl Window {
 impl Inside<'_> {
     /// Makes progress now and then, since a program may poll a window and call nothing else.
     fn tick(&mut self, id: WindowId) -> Result<()> {
-        let crowded = self.is_crowded();
+        let oversubscribed = self.is_oversubscribed();
         let window = self.window_mut(id)?;
         if window.credit > 0 {
             window.credit -= 1;
             return Ok(());
         }
         window.credit = match window.all_mapped {
-            true if crowded => CREDIT_CROWDED,
+            true if oversubscribed => CREDIT_OVERSUBSCRIBED,
             true => CREDIT,
             false => CREDIT_ASKED,
         };

@@ -136,7 +136,7 @@ impl Transports {
     }
 
     /// As [`Transports::port`], if polls look at that port. Reading any other ring behind their
-    /// back would leave its writer ringing the door for every frame.
+    /// back would leave its writer ringing the doorbell for every frame.
     #[inline(always)]
     pub fn watched_port(&mut self, link: LinkId) -> Option<&mut sm::Port> {
         self.port(link).filter(|port| port.active)
@@ -201,7 +201,7 @@ impl Transports {
 
     /// Asks the service thread of the peer behind `link` to make progress for it.
     pub fn wake_service_thread(&mut self, link: LinkId) {
-        self.sm.nudge(link.local_index());
+        self.sm.wake_service_thread(link.local_index());
     }
 }
 

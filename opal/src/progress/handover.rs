@@ -1,8 +1,8 @@
 //! A lock that costs its owner no atomic instruction.
 //!
 //! The application's thread enters the engine for every call, and the service thread visits it
-//! rarely. The owner stores "inside" and loads the gate; the visitor closes the gate and loads
-//! "inside". Each needs a fence between its store and its load, and the visitor runs both, with
+//! rarely. The owner stores "inside" and loads the gate; the borrower closes the gate and loads
+//! "inside". Each needs a fence between its store and its load, and the borrower runs both, with
 //! `membarrier`. Once threads are admitted, "inside" is an ordinary lock between them.
 
 use std::cell::{Cell, UnsafeCell};
@@ -21,11 +21,11 @@ bitflags::bitflags! {
     /// Reasons for the owner to take the slow way in.
     #[derive(Clone, Copy)]
     struct Gate: u8 {
-        /// A visitor has the value, or is about to look whether it may.
+        /// A borrower has the value, or is about to look whether it may.
         const VISITED = 1;
         /// The owner runs its own fence, as it must where there is no `membarrier`.
         const FENCED = 2;
-        /// A visitor waits for the value, and the owner is to let it in.
+        /// A borrower waits for the value, and the owner is to let it in.
         const WANTED = 4;
         /// This process is a forked child, in which the owner must not enter.
         const FORKED = 8;
@@ -177,7 +177,7 @@ impl<T> Owner<T> {
     }
 
     /// From now on [`Owner::try_enter`] always fails.
-    pub fn close_short_way(&self) {
+    pub fn disable_fast_path(&self) {
         self.shared.gate.fetch_or(Gate::FENCED.bits(), SeqCst);
     }
 
@@ -216,16 +216,16 @@ impl<T> Owner<T> {
     /// The value, in a child that is refused.
     ///
     /// # Safety
-    /// No guard may exist. A visitor may have been at work at the fork, so the caller must read
-    /// only what visitors leave alone.
+    /// No guard may exist. A borrower may have been at work at the fork, so the caller must read
+    /// only what borrowers leave alone.
     pub unsafe fn inherited(&self) -> &T {
-        // SAFETY: the caller's promise; the child has no visitor, and makes no new guard.
+        // SAFETY: the caller's promise; the child has no borrower, and makes no new guard.
         unsafe { &*self.shared.value.get() }
     }
 
     /// A handle for another thread.
-    pub fn visitor(&self) -> Visitor<T> {
-        Visitor(Arc::clone(&self.shared))
+    pub fn borrower(&self) -> Borrower<T> {
+        Borrower(Arc::clone(&self.shared))
     }
 }
 
@@ -248,7 +248,7 @@ impl<T> Guard<'_, T> {
         }
     }
 
-    /// Whether a visitor [insists](Visitor::insist). [`Guard::outside`] lets it in.
+    /// Whether a borrower [insists](Borrower::borrow_within). [`Guard::outside`] lets it in.
     #[inline]
     pub fn is_wanted(&self) -> bool {
         self.shared.gate.load(Relaxed) & Gate::WANTED.bits() != 0
@@ -277,7 +277,7 @@ impl<T> Deref for Guard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: the owner is inside, so no visitor has the value, and this is the only guard.
+        // SAFETY: the owner is inside, so no borrower has the value, and this is the only guard.
         unsafe { &*self.shared.value.get() }
     }
 }
@@ -298,18 +298,18 @@ impl<T> Drop for Guard<'_, T> {
 }
 
 /// The side that pays for the handover.
-pub struct Visitor<T>(Arc<Shared<T>>);
+pub struct Borrower<T>(Arc<Shared<T>>);
 
-impl<T> Clone for Visitor<T> {
+impl<T> Clone for Borrower<T> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
     }
 }
 
-impl<T> Visitor<T> {
-    /// Runs `work` on the value, unless the owner or another visitor has it. Keep it short: the
+impl<T> Borrower<T> {
+    /// Runs `work` on the value, unless the owner or another borrower has it. Keep it short: the
     /// owner may wait.
-    pub fn visit<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+    pub fn try_borrow<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         let shared = &*self.0;
         if shared.inside.load(Relaxed) {
             return None;
@@ -331,7 +331,11 @@ impl<T> Visitor<T> {
 
     /// Runs `work` on the value as soon as the owner is outside, unless that takes longer than
     /// `patience`. The owner then waits for as long as it takes.
-    pub fn insist<R>(&self, patience: Duration, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+    pub fn borrow_within<R>(
+        &self,
+        patience: Duration,
+        work: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
         let (shared, gate, began) = (&*self.0, Gate::VISITED | Gate::WANTED, Instant::now());
         let _visit = shared.visit.lock().unwrap_or_else(PoisonError::into_inner);
         shared.gate.fetch_or(gate.bits(), SeqCst);
@@ -367,12 +371,15 @@ mod tests {
     }
 
     #[test]
-    fn owner_and_visitor_never_lose_an_update() {
+    fn owner_and_borrower_never_lose_an_update() {
         for membarrier in [Membarrier::register(), None] {
             let owner = Owner::with(0, membarrier);
-            let visitor = owner.visitor();
+            let borrower = owner.borrower();
             let visits = std::thread::spawn(move || {
-                std::iter::repeat_with(|| visitor.visit(add_slowly)).flatten().take(2000).count()
+                std::iter::repeat_with(|| borrower.try_borrow(add_slowly))
+                    .flatten()
+                    .take(2000)
+                    .count()
             });
             let mut entries = 0;
             while !visits.is_finished() {
@@ -404,12 +411,13 @@ mod tests {
     }
 
     #[test]
-    fn a_visitor_that_insists_gets_in_whenever_the_owner_steps_out() {
+    fn a_borrower_that_insists_gets_in_whenever_the_owner_steps_out() {
         let owner = Owner::new(0);
-        let (visitor, mut guard, mut own) = (owner.visitor(), owner.enter(), 0);
-        assert_eq!(visitor.insist(Duration::ZERO, add_slowly), None);
+        let (borrower, mut guard, mut own) = (owner.borrower(), owner.enter(), 0);
+        assert_eq!(borrower.borrow_within(Duration::ZERO, add_slowly), None);
         let visits = std::thread::spawn(move || {
-            (0..200).for_each(|_| visitor.insist(Duration::from_secs(60), add_slowly).unwrap());
+            (0..200)
+                .for_each(|_| borrower.borrow_within(Duration::from_secs(60), add_slowly).unwrap());
         });
         while !visits.is_finished() {
             add_slowly(&mut guard);
@@ -425,10 +433,10 @@ mod tests {
     #[test]
     fn a_visit_succeeds_only_while_the_owner_is_outside() {
         let owner = Owner::new(1);
-        let visitor = owner.visitor();
+        let borrower = owner.borrower();
         let mut guard = owner.enter();
-        assert_eq!(visitor.visit(|value| *value), None);
-        assert_eq!(guard.outside(|| visitor.visit(|value| *value)), Some(1));
+        assert_eq!(borrower.try_borrow(|value| *value), None);
+        assert_eq!(guard.outside(|| borrower.try_borrow(|value| *value)), Some(1));
         assert_eq!(guard.outside(|| *owner.enter()), 1);
     }
 }

@@ -12,7 +12,7 @@ const SPINS: u32 = 1024;
 const AWAKE_ALONE: Duration = Duration::from_millis(5);
 
 /// How long a process that shares its processor goes on yielding.
-const AWAKE_CROWDED: Duration = Duration::from_micros(300);
+const AWAKE_OVERSUBSCRIBED: Duration = Duration::from_micros(300);
 
 /// A waker runs no fence, so it can miss a process that is just falling asleep. The first sleep is
 /// short for that reason; by its end the waker's stores are visible.
@@ -40,17 +40,22 @@ pub enum Pause {
 /// The course of one stretch of idleness.
 #[derive(Clone, Copy, Debug)]
 pub struct Idler {
-    crowded: bool,
+    oversubscribed: bool,
     polls: u32,
     since: Option<Instant>,
     sleep: Duration,
 }
 
 impl Idler {
-    /// `crowded` says that other ranks need this processor, so that spinning would delay them.
+    /// `oversubscribed` says that other ranks need this processor, so that spinning would delay them.
     #[inline]
-    pub fn new(crowded: bool) -> Self {
-        Self { crowded, polls: if crowded { SPINS } else { 0 }, since: None, sleep: FIRST_SLEEP }
+    pub fn new(oversubscribed: bool) -> Self {
+        Self {
+            oversubscribed,
+            polls: if oversubscribed { SPINS } else { 0 },
+            since: None,
+            sleep: FIRST_SLEEP,
+        }
     }
 
     /// Counts a poll that made a system call, which is as long as many spins.
@@ -62,7 +67,7 @@ impl Idler {
     /// Notes that a poll found work, or that a peer woke us.
     #[inline]
     pub fn reset(&mut self) {
-        *self = Self::new(self.crowded);
+        *self = Self::new(self.oversubscribed);
     }
 
     /// Notes a poll that found nothing. `now` is not called while spinning.
@@ -73,7 +78,7 @@ impl Idler {
             return Pause::Spin;
         }
         let now = now();
-        let awake = if self.crowded { AWAKE_CROWDED } else { AWAKE_ALONE };
+        let awake = if self.oversubscribed { AWAKE_OVERSUBSCRIBED } else { AWAKE_ALONE };
         // A restored process may have an earlier clock.
         let since = *self.since.insert(self.since.map_or(now, |since| since.min(now)));
         if now - since < awake {
@@ -104,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn a_crowded_process_never_spins() {
+    fn an_oversubscribed_process_never_spins() {
         assert_eq!(Idler::new(true).pause(Instant::now), Pause::Yield);
     }
 }

@@ -172,7 +172,7 @@ impl<D: Registrar> Cache<D> {
 
         // An unmapping is reported after it has happened. Until then another thread can map the same
         // addresses and bring them here, so unless there is no other thread, the kernel is asked.
-        let alone = threads::alone();
+        let alone = threads::is_only_thread();
         let mut asked = false;
         loop {
             self.sweep();
@@ -247,7 +247,7 @@ impl<D: Registrar> Cache<D> {
             }
             result => result,
         }?;
-        let made_alone = threads::alone();
+        let made_alone = threads::is_only_thread();
         self.table.insert(pages, Cached { region: Arc::clone(&region), access, made_alone });
         Ok(Registration(region))
     }

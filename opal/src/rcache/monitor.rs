@@ -22,7 +22,7 @@ use super::unreported::{self, DESCRIPTOR};
 use crate::sys::maps::{self, Placeholder};
 use crate::sys::registry::{Entry, Held, Resource};
 use crate::sys::userfaultfd::{Report, Userfaultfd};
-use crate::sys::{life, threads};
+use crate::sys::{incarnation, threads};
 
 /// Set in the child of a `fork`, which has neither the thread nor the watches.
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -76,7 +76,7 @@ impl Monitor {
         }
         let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
         match current.upgrade() {
-            Some(monitor) if monitor.life == life::count() => return Ok(monitor),
+            Some(monitor) if monitor.life == incarnation::count() => return Ok(monitor),
             // A restored process has the old thread, which has nothing to watch.
             Some(old) => _ = old.reader.shared.stop.write(1),
             None => {}
@@ -107,7 +107,7 @@ impl Monitor {
         let reader = Reader { shared, thread: Some(thread?) };
         DESCRIPTOR.store(descriptor, SeqCst);
         let _listed = Entry::new(Resource::Descriptor(descriptor));
-        let monitor = Self { probe, _listed, reports, reader, life: life::count() };
+        let monitor = Self { probe, _listed, reports, reader, life: incarnation::count() };
 
         // A thread allocates as it starts, so nothing is watched until it has.
         let Reader { shared, thread } = &monitor.reader;
@@ -171,7 +171,7 @@ fn run(reports: Arc<Userfaultfd>, shared: &Shared) {
         }
     };
     // SAFETY: the loop only reads reports into memory that exists already.
-    unsafe { threads::resting(watch) };
+    unsafe { threads::while_asleep(watch) };
     _ = DESCRIPTOR.compare_exchange(reports.as_fd().as_raw_fd(), -1, SeqCst, SeqCst);
     // This closes the descriptor before the thread frees anything.
     drop(reports);

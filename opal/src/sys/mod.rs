@@ -14,14 +14,14 @@ pub mod fork;
 pub mod futex;
 pub mod heap;
 #[doc(hidden)]
-pub mod life;
+pub mod incarnation;
+pub mod job_socket;
 pub mod maps;
 pub mod membarrier;
 pub mod memfd;
 pub mod netns;
 pub mod open;
 pub mod placed;
-pub mod postbox;
 #[doc(hidden)]
 pub mod rebind;
 pub mod registry;

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 /// Opens a file without waiting for the other end of a pipe.
-pub fn promptly(options: &OpenOptions, path: &Path) -> io::Result<File> {
+pub fn without_blocking(options: &OpenOptions, path: &Path) -> io::Result<File> {
     match options.clone().custom_flags(libc::O_NONBLOCK).open(path) {
         // Somebody, such as a file server, holds a lease. The kernel has asked for it back, and
         // takes it by force if that lasts too long.
@@ -19,7 +19,7 @@ pub fn promptly(options: &OpenOptions, path: &Path) -> io::Result<File> {
 
 /// The same, for reading.
 pub fn to_read(path: &Path) -> io::Result<File> {
-    promptly(File::options().read(true), path)
+    without_blocking(File::options().read(true), path)
 }
 
 #[cfg(test)]

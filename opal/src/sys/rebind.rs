@@ -60,7 +60,7 @@ fn of_the_c_library(name: &CStr) -> io::Result<Option<usize>> {
 
 /// The function `name` that calls reach, which may be that of a sanitizer or another library in
 /// front of the C library. It is an error if the program has its own, which it would call directly.
-pub fn foremost(name: &CStr) -> io::Result<Option<usize>> {
+pub fn first_definition(name: &CStr) -> io::Result<Option<usize>> {
     const WITH_SYMBOL: c_int = 1;
     let own = of_the_c_library(name)?;
     let first = look_up(libc::RTLD_DEFAULT, name);

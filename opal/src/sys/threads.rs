@@ -4,15 +4,15 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-/// The low half counts the threads inside [`resting`]. The high half counts entries to it.
+/// The low half counts the threads inside [`while_asleep`]. The high half counts entries to it.
 static RESTING: AtomicU64 = AtomicU64::new(0);
 
-/// Runs `sleep`, during which this thread does not count against [`alone`].
+/// Runs `sleep`, during which this thread does not count against [`is_only_thread`].
 ///
 /// # Safety
 /// `sleep` must leave the process's memory map and the program's variables alone, so it may not
 /// allocate or free. It must not panic or call this function.
-pub unsafe fn resting<T>(sleep: impl FnOnce() -> T) -> T {
+pub unsafe fn while_asleep<T>(sleep: impl FnOnce() -> T) -> T {
     RESTING.fetch_add(1 << 32 | 1, SeqCst);
     let result = sleep();
     RESTING.fetch_sub(1, SeqCst);
@@ -30,7 +30,7 @@ fn count() -> Option<&'static AtomicU32> {
 }
 
 /// How many threads the process has besides the library's own, if that can be told.
-pub fn of_the_program() -> Option<usize> {
+pub fn program_thread_count() -> Option<usize> {
     let mut count = 0;
     for thread in std::fs::read_dir("/proc/self/task").ok()? {
         let name = std::fs::read(thread.ok()?.path().join("comm")).ok()?;
@@ -39,8 +39,8 @@ pub fn of_the_program() -> Option<usize> {
     Some(count)
 }
 
-/// True if, at one moment during the call, every other thread was [`resting`]. False if unknown.
-pub fn alone() -> bool {
+/// True if, at one moment during the call, every other thread was [`while_asleep`]. False if unknown.
+pub fn is_only_thread() -> bool {
     let resting = RESTING.load(SeqCst);
     count().is_some_and(|count| count.load(SeqCst) == resting as u32 + 1)
         && RESTING.load(SeqCst) == resting

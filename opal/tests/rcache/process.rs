@@ -49,7 +49,7 @@ fn a_hit_makes_no_system_call_or_allocation() {
     let (mut cache, at) = (cache(), map(0, UNIT));
     let _service = Service::start().unwrap();
     for _ in 0..5000 {
-        if threads::alone() {
+        if threads::is_only_thread() {
             break;
         }
         sleep(Duration::from_millis(1));
@@ -72,7 +72,7 @@ fn the_thread_lasts_from_first_use_to_the_last_cache_and_takes_no_signal() {
     // All but SIGKILL, SIGSTOP and glibc's own two.
     assert!(u64::from_str_radix(blocked, 16).unwrap().count_zeros() <= 4, "{blocked}");
     drop(second);
-    assert!(threads::alone());
+    assert!(threads::is_only_thread());
     assert_eq!(registry::inventory().0, []);
     advise(at, UNIT, libc::MADV_DONTNEED);
     keep(&mut cache(), at, UNIT);

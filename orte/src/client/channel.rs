@@ -80,7 +80,9 @@ impl Orders<'_> {
                 return Some(order);
             }
             // SAFETY: the thread only reads into its own stack.
-            match unsafe { opal::sys::threads::resting(|| (&*self.line.stream).read(&mut chunk)) } {
+            match unsafe {
+                opal::sys::threads::while_asleep(|| (&*self.line.stream).read(&mut chunk))
+            } {
                 Ok(count @ 1..) => self.received.extend_from_slice(&chunk[..count]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 _ => return None,

@@ -42,7 +42,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opal::help::{Error, Result};
 use opal::mca::Settings;
-use opal::sys::life;
+use opal::sys::incarnation;
 
 pub use self::checkpointer::Checkpointer;
 pub use self::job::Job;
@@ -118,13 +118,13 @@ impl Client {
 
     fn of(job: Job, launcher: Launcher, checkpointer: Option<Checkpointer>) -> Self {
         let (moved, turn, store, spawners, names) = Default::default();
-        let process = life::process_id();
+        let process = incarnation::process_id();
         Self { job, moved, launcher, process, checkpointer, turn, store, spawners, names }
     }
 
     /// Whether this process is a forked copy of the one that joined, and so must not act as the rank.
     pub fn is_forked(&self) -> bool {
-        self.process != life::process_id()
+        self.process != incarnation::process_id()
     }
 
     /// The job that this process belongs to.

@@ -116,7 +116,7 @@ enum Outcome {
 pub struct Resumed {
     /// The parameters of the new launch.
     pub settings: Settings,
-    /// The addresses of the boards that it no longer shares.
+    /// The addresses of the segments that it no longer shares.
     pub divided: Vec<usize>,
 }
 

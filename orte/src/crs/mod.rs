@@ -32,7 +32,7 @@ pub struct Library {
     pub rings: Range<usize>,
     /// By its address, memory of which only these parts matter. Ranks that are parted each go on
     /// with a copy.
-    pub boards: BTreeMap<usize, Vec<Range<usize>>>,
+    pub coll_segments: BTreeMap<usize, Vec<Range<usize>>>,
     /// Whether the verbs devices that are open are the library's.
     pub has_verbs: bool,
     /// Whether the ranks of this host must stay together, even if they map no memory in common.
@@ -41,8 +41,8 @@ pub struct Library {
 
 impl Library {
     #[cfg(target_arch = "x86_64")]
-    fn board_at(&self, address: usize) -> Option<&[Range<usize>]> {
-        self.boards.get(&address).map(Vec::as_slice)
+    fn coll_segment_at(&self, address: usize) -> Option<&[Range<usize>]> {
+        self.coll_segments.get(&address).map(Vec::as_slice)
     }
 }
 
@@ -60,7 +60,7 @@ pub enum Capture {
 
 /// What a restored process learns from its restorer.
 pub struct Resumption {
-    /// The addresses of the boards that it no longer shares.
+    /// The addresses of the segments that it no longer shares.
     pub divided: Vec<usize>,
     pub news: Vec<u8>,
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use opal::sys::postbox::Address;
+use opal::sys::job_socket::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::name::{JobId, Name};

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use opal::sys::postbox::{Address, Postbox};
+use opal::sys::job_socket::{Address, JobSocket};
 
 use crate::ancestry;
 use crate::diagnosis::note::Note;
@@ -37,7 +37,7 @@ struct Connection {
     /// The rank whose connection for snapshots it is.
     attached: Option<u32>,
     /// Where its process is told of a survey.
-    postbox: Option<Address>,
+    job_socket: Option<Address>,
 }
 
 #[derive(Default)]
@@ -144,10 +144,10 @@ impl Server {
 
     /// A rank that cannot be told stays silent, which the survey allows for.
     pub fn survey(&self, ranks: &[u32], survey: u64) {
-        let address = |rank| self.connections.get(&self.seats.get(rank)?.token)?.postbox;
+        let address = |rank| self.connections.get(&self.seats.get(rank)?.token)?.job_socket;
         for ranks in ranks.chunks(LETTERS_PER_BOX) {
-            let Some(Ok(postbox)) = self.key.map(Postbox::open) else { return };
-            ranks.iter().filter_map(address).for_each(|to| _ = postbox.send(to, survey, None));
+            let Some(Ok(job_socket)) = self.key.map(JobSocket::open) else { return };
+            ranks.iter().filter_map(address).for_each(|to| _ = job_socket.send(to, survey, None));
         }
     }
 
@@ -173,7 +173,7 @@ impl Server {
                     sending: None,
                     rank: None,
                     attached: None,
-                    postbox: None,
+                    job_socket: None,
                 };
                 self.connections.insert(self.last_token, connection);
             }
@@ -214,7 +214,7 @@ impl Server {
                 continue;
             }
             if let Request::Note(Note::Reachable(address)) = request {
-                connection.postbox = Some(address);
+                connection.job_socket = Some(address);
                 continue;
             }
             match self.admit(token, joined, &request, &is_by_pmi) {

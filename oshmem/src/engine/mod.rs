@@ -36,8 +36,8 @@ pub struct Pe {
     segments: Segments,
     traffic: Traffic,
     /// Whether other PEs need our processor, so that we must not spin.
-    crowded: bool,
-    /// Counts the atomic operations that only looked, while `crowded`.
+    oversubscribed: bool,
+    /// Counts the atomic operations that only looked, while `oversubscribed`.
     polls: AtomicU32,
     /// Decides where the next search for any of several variables starts.
     dice: AtomicU32,

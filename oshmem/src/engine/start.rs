@@ -99,7 +99,7 @@ impl Pe {
         };
         let world = inside.dup_comm_locally(CommId::WORLD)?;
         let (rank, size) = (inside.comm(world)?.rank(), inside.comm(world)?.size());
-        let crowded = inside.is_crowded();
+        let oversubscribed = inside.is_oversubscribed();
         drop(inside);
 
         let company = Company { engine, world, rank, size };
@@ -120,7 +120,7 @@ impl Pe {
         let mut pe = Self {
             segments: Segments { constants, same_program, ..Segments::default() },
             traffic: Traffic::default(),
-            crowded,
+            oversubscribed,
             polls: AtomicU32::new(0),
             dice: AtomicU32::new(0),
             engine,

@@ -62,7 +62,7 @@ pub fn comm_size(abi: Abi, comm: CommId, size: Out<i32>) -> Result<()> {
 }
 
 pub fn wtime() -> f64 {
-    opal::sys::life::seconds()
+    opal::sys::incarnation::seconds()
 }
 
 pub fn wtick() -> f64 {

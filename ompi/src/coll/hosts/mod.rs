@@ -1,7 +1,7 @@
 //! Collectives on a communicator that spans hosts, with several ranks on some of them.
 //!
 //! Each is one schedule on the communicator itself, in which only leaders talk between hosts. Some
-//! blocking calls do their steps within a host apart from it, on a board (`stages`).
+//! blocking calls do their steps within a host apart from it, on a segment (`stages`).
 
 mod stages;
 
@@ -97,7 +97,7 @@ impl Hosts {
         self.barrier_by_messages(inside, form, Kind::Barrier)
     }
 
-    /// A barrier that makes no board.
+    /// A barrier that makes no segment.
     pub(super) fn barrier_by_messages(
         &self,
         inside: &mut Inside,

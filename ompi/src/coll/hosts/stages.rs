@@ -1,5 +1,5 @@
 //! The blocking calls whose steps within a host are collectives on a hidden communicator of its
-//! ranks, which has a board if they share memory.
+//! ranks, which has a segment if they share memory.
 //!
 //! An error in one stage skips no later one, as others wait for it.
 
@@ -13,10 +13,10 @@ use crate::coll::{Reduction, Root};
 use crate::engine::Inside;
 
 impl Hosts {
-    /// Whether this host has a board, after making one if it can. That waits for its other ranks.
-    fn wants_board(&self, inside: &mut Inside) -> Result<bool> {
+    /// Whether this host has a segment, after making one if it can. That waits for its other ranks.
+    fn wants_segment(&self, inside: &mut Inside) -> Result<bool> {
         let members = inside.members(self.here)?;
-        Ok(!members.alone() && inside.wants_board(self.here, members)?)
+        Ok(!members.alone() && inside.wants_segment(self.here, members)?)
     }
 
     #[inline(never)]
@@ -27,8 +27,8 @@ impl Hosts {
                 plan::barrier(&mut run.plan, leaders);
             }
         });
-        let released = match inside.has_board(self.here) {
-            true => inside.bcast_on_board(self.here, &Buffer::EMPTY, 0),
+        let released = match inside.has_segment(self.here) {
+            true => inside.bcast_on_segment(self.here, &Buffer::EMPTY, 0),
             false => inside.barrier(self.here),
         };
         arrived.and(met).and(released)
@@ -95,7 +95,7 @@ impl Hosts {
         let alone = at.host.size() == 1;
         let combined = match alone {
             true => Ok(true),
-            false => inside.reduce_in_board_order(self.here, &send, &recv, reduction, 0),
+            false => inside.reduce_in_segment_order(self.here, &send, &recv, reduction, 0),
         };
         let combined = match combined {
             Ok(false) => {
@@ -123,7 +123,7 @@ impl Hosts {
         recv: Buffer,
     ) -> Result<()> {
         let size = self.placement.size();
-        self.wants_board(inside)?;
+        self.wants_segment(inside)?;
         let crossed = inside.run_schedule(self.whole, Kind::Allgather, None, |run| {
             let whole = run.bind(recv.clone());
             let (own, sorted) =
@@ -144,7 +144,7 @@ impl Hosts {
         let size = self.placement.size();
         let blocks = (0..size).map(|place| block(self.placement.rank_at(place)));
         let cuts = plan::cuts(blocks.clone().map(|block| block.len()));
-        self.wants_board(inside)?;
+        self.wants_segment(inside)?;
         inside.with_staging(cuts[size as usize], |inside, staging| {
             let crossed = inside.run_schedule(self.whole, Kind::Allgather, None, |run| {
                 let own = run.bind(send.unwrap_or_else(|| block(self.rank)));

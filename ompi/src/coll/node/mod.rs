@@ -1,28 +1,28 @@
-//! Collectives among the ranks of one host, on a shared [`Board`] for each communicator.
+//! Collectives among the ranks of one host, on a shared [`CollSegment`] for each communicator.
 //!
 //! Which algorithm runs depends only on what all members share: the communicator, the operation,
-//! the length, and the collectives that went before. A communicator gets its board once it has been
+//! the length, and the collectives that went before. A communicator gets its segment once it has been
 //! used several times, if every member has memory to spare (`setup`).
 
+mod detached;
+mod member;
 mod movement;
-mod parted;
 mod reducing;
-mod seat;
 mod setup;
 
 use opal::btl::LinkId;
-use opal::btl::sm::board::{Board, CHUNK};
+use opal::btl::sm::coll_segment::{CHUNK, CollSegment};
 
 pub(super) use movement::{LARGE, fits_alltoall};
-pub(crate) use setup::Boards;
+pub(crate) use setup::CollSegments;
 
 use super::memory::Aligned;
-use super::plan::board_order::{RADIX, children};
+use super::plan::segment_order::{RADIX, children};
 
 /// Up to this many members all read each other. Beyond it, a tree has this many children a node.
 const FLAT: usize = RADIX;
 
-/// Whether a communicator has a board.
+/// Whether a communicator has a segment.
 #[derive(Default)]
 pub(crate) enum Node {
     /// No collective has asked for one yet.
@@ -32,32 +32,32 @@ pub(crate) enum Node {
     Unavailable,
     /// It may get one later. Until then its collectives go by messages.
     Counting {
-        /// The calls so far that could have used a board.
+        /// The calls so far that could have used a segment.
         calls: u64,
         /// The number of calls at which the members next try to make one.
         due: u64,
     },
     Ready(Box<Shared>),
-    /// Its members have been restored apart, and each has a copy of the board.
-    Parted(Box<Shared>),
+    /// Its members have been restored apart, and each has a copy of the segment.
+    Detached(Box<Shared>),
 }
 
-/// A communicator's board, and what goes with it.
+/// A communicator's segment, and what goes with it.
 pub(crate) struct Shared {
-    board: Board,
+    segment: CollSegment,
     /// The links to the other members, by which sleepers are woken.
     links: Vec<LinkId>,
     /// A partial result on its way up the tree.
     partial: Aligned,
     /// The furthest step of any member, when the process was last saved while they were together.
     furthest: u64,
-    /// Room for what another member says of its copy, once they are parted.
+    /// Room for what another member says of its copy, once they are detached.
     news: Aligned,
-    /// Counts the board among those of the process, until it is dropped.
+    /// Counts the segment among those of the process, until it is dropped.
     _reservation: setup::Reservation,
 }
 
-/// The pieces, as offset and length, in which `len` bytes pass over a board: at least one, whole
+/// The pieces, as offset and length, in which `len` bytes pass over a segment: at least one, whole
 /// elements of `width` bytes, and short enough that the readers' copies overlap the poster's.
 #[inline(always)]
 fn pieces(len: usize, width: usize) -> impl Iterator<Item = (usize, usize)> {

@@ -1,15 +1,15 @@
-//! The collectives on a board that only move data.
+//! The collectives on a segment that only move data.
 
-use opal::btl::sm::board::CHUNK;
+use opal::btl::sm::coll_segment::CHUNK;
 use opal::buffer::Buffer;
 
-use super::seat::{Seat, disagreement};
+use super::member::{Member, disagreement};
 use super::{FLAT, children, pieces};
 use crate::Result;
 use crate::coll::Kind;
 use crate::engine::{CommId, Inside};
 
-/// From this length on, a rooted collective is worth waiting for all members to make a board.
+/// From this length on, a rooted collective is worth waiting for all members to make a segment.
 pub(in crate::coll) const LARGE: usize = 128 << 10;
 
 /// Whether an all-to-all of `total` bytes in blocks of `block` takes one post from each member.
@@ -17,7 +17,7 @@ pub(in crate::coll) fn fits_alltoall(total: usize, block: usize) -> bool {
     total != 0 && total - block <= CHUNK
 }
 
-impl Seat<'_, '_> {
+impl Member<'_, '_> {
     /// Passes `data` from `root` to all. The readers follow the root's length, not their own.
     #[inline(always)]
     pub(super) fn bcast(&mut self, data: &Buffer, root: usize) -> Result<()> {
@@ -50,41 +50,41 @@ impl Seat<'_, '_> {
 
 impl Inside<'_> {
     #[inline]
-    pub(in crate::coll) fn barrier_on_board(&mut self, comm: CommId) -> Result<()> {
-        let mut seat = Seat::take(self, comm, Kind::Barrier);
-        if seat.size > FLAT {
-            return seat.tree_barrier();
+    pub(in crate::coll) fn barrier_on_segment(&mut self, comm: CommId) -> Result<()> {
+        let mut this = Member::take(self, comm, Kind::Barrier);
+        if this.size > FLAT {
+            return this.tree_barrier();
         }
-        seat.step_and_fill(0, 0, |_, _| {});
-        seat.others().try_for_each(|member| seat.read_part_of(member, 0).map(drop))
+        this.step_and_fill(0, 0, |_, _| {});
+        this.others().try_for_each(|member| this.read_part_of(member, 0).map(drop))
     }
 
     #[inline]
-    pub(in crate::coll) fn bcast_on_board(
+    pub(in crate::coll) fn bcast_on_segment(
         &mut self,
         comm: CommId,
         data: &Buffer,
         root: u32,
     ) -> Result<()> {
-        Seat::take(self, comm, Kind::Bcast).bcast(data, root as usize)
+        Member::take(self, comm, Kind::Bcast).bcast(data, root as usize)
     }
 
-    pub(in crate::coll) fn allgather_on_board(
+    pub(in crate::coll) fn allgather_on_segment(
         &mut self,
         comm: CommId,
         send: Option<Buffer>,
         recv: &Buffer,
     ) -> Result<()> {
-        let mut seat = Seat::take(self, comm, Kind::Allgather);
-        let block = recv.len() / seat.size;
-        let own = recv.window(seat.me * block, block);
+        let mut this = Member::take(self, comm, Kind::Allgather);
+        let block = recv.len() / this.size;
+        let own = recv.window(this.me * block, block);
         for (offset, len) in pieces(block, 1) {
-            seat.step_and_post(send.as_ref().unwrap_or(&own), offset, len);
+            this.step_and_post(send.as_ref().unwrap_or(&own), offset, len);
             if let Some(send) = &send {
                 own.window(offset, len).copy_from(&send.window(offset, len));
             }
-            for member in seat.others() {
-                recv.write(member * block + offset, seat.read_part_of(member, block)?);
+            for member in this.others() {
+                recv.write(member * block + offset, this.read_part_of(member, block)?);
             }
         }
         Ok(())
@@ -92,16 +92,16 @@ impl Inside<'_> {
 
     /// For lengths that [`fits_alltoall`] allows. A member posts all blocks but its own.
     #[inline]
-    pub(in crate::coll) fn alltoall_on_board(
+    pub(in crate::coll) fn alltoall_on_segment(
         &mut self,
         comm: CommId,
         send: Option<Buffer>,
         recv: &Buffer,
     ) -> Result<()> {
-        let mut seat = Seat::take(self, comm, Kind::Alltoall);
-        let (me, total, block) = (seat.me, recv.len(), recv.len() / seat.size);
+        let mut this = Member::take(self, comm, Kind::Alltoall);
+        let (me, total, block) = (this.me, recv.len(), recv.len() / this.size);
         let input = send.as_ref().unwrap_or(recv);
-        seat.step_and_fill(total, total - block, |out, store| {
+        this.step_and_fill(total, total - block, |out, store| {
             let (before, after) = out.split_at_mut(me * block);
             input.share(0, before, store);
             input.share((me + 1) * block, after, store);
@@ -109,9 +109,9 @@ impl Inside<'_> {
         if let Some(send) = &send {
             recv.window(me * block, block).copy_from(&send.window(me * block, block));
         }
-        for member in seat.others() {
+        for member in this.others() {
             let ours = (me - usize::from(me > member)) * block;
-            recv.write(member * block, &seat.read_part_of(member, total)?[ours..][..block]);
+            recv.write(member * block, &this.read_part_of(member, total)?[ours..][..block]);
         }
         Ok(())
     }

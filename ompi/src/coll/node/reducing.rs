@@ -1,17 +1,17 @@
-//! The reductions on a board, for predefined operations. The order in which operands are combined
-//! follows from the ranks and the length alone, so every run gives the same bits. `plan::board_order`
+//! The reductions on a segment, for predefined operations. The order in which operands are combined
+//! follows from the ranks and the length alone, so every run gives the same bits. `plan::segment_order`
 //! must keep the same order.
 
-use opal::btl::sm::board::CHUNK;
+use opal::btl::sm::coll_segment::CHUNK;
 use opal::buffer::Buffer;
 use opal::op::Kernel;
 
-use super::seat::Seat;
+use super::member::Member;
 use super::{FLAT, children, pieces};
 use crate::Result;
 use crate::coll::members::Members;
 use crate::coll::memory::{Operand, combine};
-use crate::coll::plan::board_order::{self, SLICED};
+use crate::coll::plan::segment_order::{self, SLICED};
 use crate::coll::{Kind, Reduction};
 use crate::engine::{CommId, Inside};
 
@@ -21,7 +21,7 @@ fn is_sliced(len: usize, size: usize, kernel: Kernel) -> bool {
     len >= SLICED && size * kernel.width() <= CHUNK
 }
 
-impl Seat<'_, '_> {
+impl Member<'_, '_> {
     /// `out = own op` the posts of `members` in this step, which are pieces of `total` bytes.
     fn fold_posts(
         &mut self,
@@ -60,10 +60,10 @@ impl Seat<'_, '_> {
             if member != me {
                 self.read_part_of(member, total)?;
             }
-            let board = &self.shared().board;
+            let segment = &self.shared().segment;
             let operand = |member| match member == me {
                 true => Operand::Buffer(own),
-                false => Operand::Bytes(&board.read(member).bytes[skip(member)..][..len]),
+                false => Operand::Bytes(&segment.read(member).bytes[skip(member)..][..len]),
             };
             let result_of = |member| if member < me { &lower } else { out };
             let left = match member {
@@ -86,13 +86,13 @@ impl Seat<'_, '_> {
         }
         // A reader may have taken our own post out of our cache, so we use the original if we can.
         let original = (self.me < 2 || !input.aliases(output)).then_some(self.me);
-        let board = &self.shared().board;
+        let segment = &self.shared().segment;
         let operand = |member| match original == Some(member) {
             true => Operand::Buffer(input),
-            false => Operand::Bytes(board.read(member).bytes),
+            false => Operand::Bytes(segment.read(member).bytes),
         };
         combine(kernel, operand(0), operand(1), output);
-        for member in 2..board.size() {
+        for member in 2..segment.size() {
             combine(kernel, Operand::Buffer(output), operand(member), output);
         }
         Ok(())
@@ -166,27 +166,27 @@ impl Seat<'_, '_> {
 
 impl Inside<'_> {
     #[inline]
-    pub(in crate::coll) fn allreduce_on_board(
+    pub(in crate::coll) fn allreduce_on_segment(
         &mut self,
         comm: CommId,
         send: Option<Buffer>,
         recv: &Buffer,
         kernel: Kernel,
     ) -> Result<()> {
-        let mut seat = Seat::take(self, comm, Kind::Allreduce);
+        let mut this = Member::take(self, comm, Kind::Allreduce);
         let input = send.as_ref().unwrap_or(recv);
-        if is_sliced(recv.len(), seat.size, kernel) {
-            seat.allreduce_sliced(kernel, input, recv)
-        } else if recv.len() < SLICED && seat.size <= FLAT {
-            seat.allreduce_flat(kernel, input, recv)
+        if is_sliced(recv.len(), this.size, kernel) {
+            this.allreduce_sliced(kernel, input, recv)
+        } else if recv.len() < SLICED && this.size <= FLAT {
+            this.allreduce_flat(kernel, input, recv)
         } else {
-            seat.reduce(kernel, input, recv, 0).and(seat.bcast(recv, 0))
+            this.reduce(kernel, input, recv, 0).and(this.bcast(recv, 0))
         }
     }
 
-    /// Gives the bits of [`Inside::allreduce_on_board`], by messages.
+    /// Gives the bits of [`Inside::allreduce_on_segment`], by messages.
     #[inline(never)]
-    pub(in crate::coll) fn allreduce_in_board_order(
+    pub(in crate::coll) fn allreduce_in_segment_order(
         &mut self,
         (comm, Members { team, .. }): (CommId, Members),
         send: Option<Buffer>,
@@ -197,15 +197,15 @@ impl Inside<'_> {
             let (output, op) = (run.bind(recv), reduction.operation());
             let (input, plan) = (run.bind_or(send, output), &mut run.plan);
             match is_sliced(output.len, team.size as usize, kernel) {
-                true => board_order::allreduce_by_slices(plan, team, input, output, op),
-                false => board_order::allreduce_by_tree(plan, team, input, output, op),
+                true => segment_order::allreduce_by_slices(plan, team, input, output, op),
+                false => segment_order::allreduce_by_tree(plan, team, input, output, op),
             }
         })
     }
 
-    /// Reduces on the communicator's board, or by messages in the same order if it has none at
-    /// present. Returns false, having done nothing, if the call can never use a board.
-    pub(in crate::coll) fn reduce_in_board_order(
+    /// Reduces on the communicator's segment, or by messages in the same order if it has none at
+    /// present. Returns false, having done nothing, if the call can never use a segment.
+    pub(in crate::coll) fn reduce_in_segment_order(
         &mut self,
         comm: CommId,
         send: &Option<Buffer>,
@@ -217,13 +217,13 @@ impl Inside<'_> {
             return Ok(false);
         };
         let input = send.as_ref().unwrap_or(recv);
-        if self.wants_board(comm, members)? {
-            Seat::take(self, comm, Kind::Reduce).reduce(kernel, input, recv, root as usize)?;
-        } else if self.keeps_board_order(comm) {
+        if self.wants_segment(comm, members)? {
+            Member::take(self, comm, Kind::Reduce).reduce(kernel, input, recv, root as usize)?;
+        } else if self.keeps_segment_order(comm) {
             self.run_schedule(comm, Kind::Reduce, Some(reduction), |run| {
                 let (output, op) = (run.bind(recv.clone()), reduction.operation());
                 let input = run.bind_or(send.clone(), output);
-                board_order::reduce(&mut run.plan, members.team, input, output, op, root);
+                segment_order::reduce(&mut run.plan, members.team, input, output, op, root);
             })?;
         } else {
             return Ok(false);

@@ -1,4 +1,4 @@
-//! When a communicator gets a board, and how its members make it.
+//! When a communicator gets a segment, and how its members make it.
 //!
 //! All members count the same calls, so they try at the same moment. If any of them lacks the memory,
 //! all go on with messages and try again later.
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit};
 use opal::btl::LinkId;
-use opal::btl::sm::board::Board;
+use opal::btl::sm::coll_segment::CollSegment;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 use opal::sys::memfd;
@@ -21,35 +21,35 @@ use crate::coll::memory::Aligned;
 use crate::coll::{Blocking, Reduction};
 use crate::engine::{CommId, Inside};
 
-/// The call at which a communicator gets its board. Making one takes as long as many calls by
+/// The call at which a communicator gets its segment. Making one takes as long as many calls by
 /// messages, and programs make many communicators that they use only once or twice.
 const FIRST_ATTEMPT: u64 = 8;
 
 /// The most calls between a refusal and the next attempt.
 const LONGEST_RETRY: u64 = 4096;
 
-/// Under a limit on the address space, boards may take this fraction of it.
+/// Under a limit on the address space, segments may take this fraction of it.
 const ADDRESS_SPACE_DIVISOR: u64 = 16;
 
-/// The boards of this process, and the cap on their memory.
-pub(crate) struct Boards {
+/// The segments of this process, and the cap on their memory.
+pub(crate) struct CollSegments {
     cap: usize,
-    /// Each board holds a clone, so the reference count is one more than their number.
+    /// Each segment holds a clone, so the reference count is one more than their number.
     count: Arc<()>,
 }
 
-/// One board's part of the cap.
+/// One segment's part of the cap.
 pub(super) type Reservation = Arc<()>;
 
-impl Boards {
-    /// `cap` is the most memory that this process contributes to all its boards.
+impl CollSegments {
+    /// `cap` is the most memory that this process contributes to all its segments.
     pub fn new(cap: usize) -> Self {
         Self { cap, count: Arc::default() }
     }
 
-    /// Counts one more board of `size` members, if there is room for it.
+    /// Counts one more segment of `size` members, if there is room for it.
     fn reserve(&self, size: usize) -> Option<Reservation> {
-        let mapped = Arc::strong_count(&self.count) * Board::len(size);
+        let mapped = Arc::strong_count(&self.count) * CollSegment::len(size);
         let address_space = getrlimit(Resource::RLIMIT_AS).map_or(u64::MAX, |(soft, _)| soft);
         (mapped / size <= self.cap && mapped as u64 <= address_space / ADDRESS_SPACE_DIVISOR)
             .then(|| Arc::clone(&self.count))
@@ -57,12 +57,12 @@ impl Boards {
 }
 
 impl Inside<'_> {
-    /// Whether a valid communicator has a board already. If it has none yet, this counts the call.
+    /// Whether a valid communicator has a segment already. If it has none yet, this counts the call.
     #[inline(always)]
-    pub(in crate::coll) fn has_board(&mut self, comm: CommId) -> bool {
+    pub(in crate::coll) fn has_segment(&mut self, comm: CommId) -> bool {
         self.comm_mut(comm).is_ok_and(|comm| match &mut comm.node {
             Node::Ready(_) => true,
-            Node::Parted(shared) => shared.is_needed(),
+            Node::Detached(shared) => shared.is_needed(),
             Node::Counting { calls, .. } => {
                 *calls += 1;
                 false
@@ -71,21 +71,25 @@ impl Inside<'_> {
         })
     }
 
-    /// Whether a communicator has a board, after making one if that is due. Making one waits for all
+    /// Whether a communicator has a segment, after making one if that is due. Making one waits for all
     /// members, so this is for collectives that would wait anyway.
     #[inline(always)]
-    pub(in crate::coll) fn wants_board(&mut self, comm: CommId, members: Members) -> Result<bool> {
+    pub(in crate::coll) fn wants_segment(
+        &mut self,
+        comm: CommId,
+        members: Members,
+    ) -> Result<bool> {
         match &self.comm(comm)?.node {
             Node::Ready(_) => Ok(true),
-            Node::Parted(shared) => Ok(shared.is_needed()),
+            Node::Detached(shared) => Ok(shared.is_needed()),
             Node::Unavailable => Ok(false),
             Node::Untried | Node::Counting { .. } => self.count_call(comm, members),
         }
     }
 
-    /// Whether reductions that go by messages must give the bits that a board would, since other
-    /// calls on this communicator may use one. It is known once [`Inside::wants_board`] has run.
-    pub(in crate::coll) fn keeps_board_order(&self, comm: CommId) -> bool {
+    /// Whether reductions that go by messages must give the bits that a segment would, since other
+    /// calls on this communicator may use one. It is known once [`Inside::wants_segment`] has run.
+    pub(in crate::coll) fn keeps_segment_order(&self, comm: CommId) -> bool {
         self.comm(comm).is_ok_and(|comm| !matches!(comm.node, Node::Unavailable))
     }
 
@@ -106,14 +110,14 @@ impl Inside<'_> {
         }
         let due = calls + (FIRST_ATTEMPT * calls).min(LONGEST_RETRY);
         self.comm_mut(comm)?.node = Node::Counting { calls, due };
-        let reservation = self.boards.reserve(members.team.size as usize);
+        let reservation = self.coll_segments.reserve(members.team.size as usize);
         // The wait for the memory has a time limit, so it starts after this vote, when all are here.
         let (true, Some(reservation)) =
             (self.all_agree(comm, members, reservation.is_some())?, reservation)
         else {
             return Ok(false);
         };
-        self.unsaved(|inside| inside.set_up_board(comm, members, reservation))
+        self.unsaved(|inside| inside.set_up_segment(comm, members, reservation))
     }
 
     /// Whether all members shared memory when the job first started. A restore does not change it.
@@ -127,8 +131,8 @@ impl Inside<'_> {
             && self.comm(comm)?.group().names().all(is_here))
     }
 
-    /// Says whether every member got the board.
-    fn set_up_board(
+    /// Says whether every member got the segment.
+    fn set_up_segment(
         &mut self,
         comm: CommId,
         members: Members,
@@ -138,25 +142,27 @@ impl Inside<'_> {
         let links = others.map(|rank| self.link(comm, rank)).collect::<Result<Vec<_>>>()?;
         let label = self.comm(comm)?.context().collective().to_bits();
         // A restore may have moved the members apart.
-        let board = match links.iter().all(|&link| self.transports.port(link).is_some()) {
+        let segment = match links.iter().all(|&link| self.transports.port(link).is_some()) {
             true => self.share(label, members, &links),
             false => Err(io::ErrorKind::NotConnected.into()),
         };
-        let board = board.inspect_err(|error| tracing::debug!("no board: {error}")).ok();
-        let (true, Some(board)) = (self.all_agree(comm, members, board.is_some())?, board) else {
+        let segment = segment.inspect_err(|error| tracing::debug!("no segment: {error}")).ok();
+        let (true, Some(segment)) = (self.all_agree(comm, members, segment.is_some())?, segment)
+        else {
             return Ok(false);
         };
         let (partial, news) = Default::default();
-        let shared = Shared { board, links, partial, furthest: 0, news, _reservation: reservation };
+        let shared =
+            Shared { segment, links, partial, furthest: 0, news, _reservation: reservation };
         self.comm_mut(comm)?.node = Node::Ready(Box::new(shared));
         Ok(true)
     }
 
     /// The first member makes the memory, and tells every other of it, or that there is none.
-    fn share(&mut self, label: u64, members: Members, links: &[LinkId]) -> io::Result<Board> {
+    fn share(&mut self, label: u64, members: Members, links: &[LinkId]) -> io::Result<CollSegment> {
         let (me, size) = (members.team.rank as usize, members.team.size as usize);
         let file = if me == 0 {
-            let file = memfd::create(Board::len(size));
+            let file = memfd::create(CollSegment::len(size));
             for &link in links {
                 // Too many descriptors may be in flight. The member must still be told.
                 self.give_file(link, label, file.as_deref().ok())
@@ -167,7 +173,7 @@ impl Inside<'_> {
             self.take_file(label)?
         };
         // SAFETY: the file was made for this communicator, whose members each map it once.
-        unsafe { Board::map(&file, size, me) }
+        unsafe { CollSegment::map(&file, size, me) }
     }
 
     fn all_agree(&mut self, comm: CommId, members: Members, yes: bool) -> Result<bool> {

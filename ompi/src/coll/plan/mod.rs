@@ -14,7 +14,6 @@ mod allgather;
 mod alltoall;
 mod barrier;
 mod bcast;
-pub(super) mod board_order;
 mod fold;
 mod gather;
 pub(super) mod inter;
@@ -24,6 +23,7 @@ mod reduce;
 mod reduce_scatter;
 mod scan;
 mod schedule;
+pub(super) mod segment_order;
 mod span;
 mod team;
 #[cfg(test)]

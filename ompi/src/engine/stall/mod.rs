@@ -82,7 +82,7 @@ impl State {
     pub(super) fn watch_for_stall(&mut self) {
         self.mtl.use_spare_budget();
         // Messages that complete nothing do not end the one blocked call of a single thread.
-        let is_blocked = !self.patience.threaded
+        let is_blocked = !self.wait_policy.threaded
             && self.sleepers.awaited().any(|awaited| !awaited.may_be_a_poll());
         let mark = (self.stall.long_waits, if is_blocked { 0 } else { self.mtl.activity() });
         let now = Instant::now();

@@ -15,8 +15,8 @@ use nix::unistd::{Pid, getpid};
 use super::rendezvous::{self, Directories};
 use crate::class::FastMap;
 use crate::sys::cma;
+use crate::sys::job_socket::{self, JobSocket, Key};
 use crate::sys::netns::Namespace;
-use crate::sys::postbox::{self, Key, Postbox};
 use crate::sys::registry::Held;
 
 /// The version of the address, and of the layout of all that is shared.
@@ -25,8 +25,8 @@ const VERSION: u8 = 2;
 /// What a rank publishes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
-    files: postbox::Address,
-    bell: postbox::Address,
+    files: job_socket::Address,
+    wake_socket: job_socket::Address,
     pid: i32,
     /// A random word and where it lies. Across pid namespaces a pid may name another process.
     proof: (u64, u64),
@@ -43,13 +43,13 @@ impl Address {
         let (pid, namespace) = (self.pid.to_le_bytes(), self.namespace.to_le_bytes());
         let directories = self.directories.map(u64::to_le_bytes);
         let surroundings = [&namespace, directories.as_flattened()].concat();
-        [&[VERSION][..], &self.files, &self.bell, &pid, &value, &at, &surroundings].concat()
+        [&[VERSION][..], &self.files, &self.wake_socket, &pid, &value, &at, &surroundings].concat()
     }
 
     /// Reads what [`Address::to_bytes`] wrote; `None` for anything else, or another version.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (&files, rest) = bytes.strip_prefix(&[VERSION])?.split_first_chunk()?;
-        let (&bell, rest) = rest.split_first_chunk()?;
+        let (&wake_socket, rest) = rest.split_first_chunk()?;
         let (&pid, rest) = rest.split_first_chunk()?;
         let (&[value, at, namespace, ref directories @ ..], []) = rest.as_chunks::<8>() else {
             return None;
@@ -57,7 +57,7 @@ impl Address {
         let directories = <[[u8; 8]; _]>::try_from(directories).ok()?.map(u64::from_le_bytes);
         let [value, at, namespace] = [value, at, namespace].map(u64::from_le_bytes);
         let (pid, proof) = (i32::from_le_bytes(pid), (value, at));
-        Some(Self { files, bell, pid, proof, namespace, directories })
+        Some(Self { files, wake_socket, pid, proof, namespace, directories })
     }
 
     /// The process, if the kernel lets us read it and it is the one that published this.
@@ -69,8 +69,8 @@ impl Address {
 
 /// This rank's sockets.
 pub struct Contact {
-    files: Postbox,
-    bell: Arc<Postbox>,
+    files: JobSocket,
+    wake_socket: Arc<JobSocket>,
     proof: Box<u64>,
     key: Key,
     namespace: Namespace,
@@ -81,12 +81,12 @@ pub struct Contact {
 impl Contact {
     /// Opens the sockets, for the job that has this key.
     pub fn open(key: Key) -> io::Result<Self> {
-        let (files, namespace) = Postbox::open_where(key)?;
+        let (files, namespace) = JobSocket::open_where(key)?;
         Ok(Self {
             files,
             key,
             namespace,
-            bell: Arc::new(Postbox::open(key)?),
+            wake_socket: Arc::new(JobSocket::open(key)?),
             proof: Box::new(RandomState::new().hash_one(getpid())),
             early: FastMap::default(),
         })
@@ -95,9 +95,9 @@ impl Contact {
     /// What to publish.
     pub fn address(&self) -> Address {
         let proof = (*self.proof, (&raw const *self.proof).expose_provenance() as u64);
-        let (files, bell) = (self.files.address(), self.bell.address());
+        let (files, wake_socket) = (self.files.address(), self.wake_socket.address());
         let (namespace, directories) = (self.namespace, rendezvous::directories());
-        Address { files, bell, pid: getpid().as_raw(), proof, namespace, directories }
+        Address { files, wake_socket, pid: getpid().as_raw(), proof, namespace, directories }
     }
 
     /// Gives addresses at which these ranks reach each other. If they are in several network
@@ -112,28 +112,28 @@ impl Contact {
         let seen = Vec::from_iter(published.iter().map(|it| it.directories));
         let place = rendezvous::place(&seen, first.proof.0)?;
         let table = if me == 0 {
-            rendezvous::host(&place, self.key, [first.files, first.bell], count)?
+            rendezvous::host(&place, self.key, [first.files, first.wake_socket], count)?
         } else {
-            let ([files, bell], table) = rendezvous::visit(&place, self.key, me, count)?;
-            (self.files, self.bell) = (files, Arc::new(bell));
+            let ([files, wake_socket], table) = rendezvous::visit(&place, self.key, me, count)?;
+            (self.files, self.wake_socket) = (files, Arc::new(wake_socket));
             table
         };
-        let moved = |(old, [files, bell]): (&Address, [postbox::Address; 2])| Address {
+        let moved = |(old, [files, wake_socket]): (&Address, [job_socket::Address; 2])| Address {
             files,
-            bell,
+            wake_socket,
             ..*old
         };
         Ok(published.iter().zip(table).map(moved).collect())
     }
 
     /// Where nudges arrive, for the service thread to watch.
-    pub fn bell(&self) -> Arc<Postbox> {
-        Arc::clone(&self.bell)
+    pub fn wake_socket(&self) -> Arc<JobSocket> {
+        Arc::clone(&self.wake_socket)
     }
 
     /// A lost nudge does no harm: the rank that waits sends another.
-    pub(super) fn nudge(&self, peer: &Address) {
-        let _ = self.files.send(peer.bell, 0, None);
+    pub(super) fn wake_service_thread(&self, peer: &Address) {
+        let _ = self.files.send(peer.wake_socket, 0, None);
     }
 
     /// Sends `file` to `peer` under `label`. It would block while the peer has no room.

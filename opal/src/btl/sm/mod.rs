@@ -1,15 +1,15 @@
 //! The shared-memory transport, between the ranks of one host.
 //!
 //! A rank polls only the rings that it watches, about [`MOST_WATCHED`] at most. The writer of any other
-//! ring rings the reader's door, which also wakes it; so a rank goes to sleep by watching none.
+//! ring rings the reader's doorbell, which also wakes it; so a rank goes to sleep by watching none.
 
-pub mod board;
+mod cells;
+pub mod coll_segment;
 mod contact;
 mod port;
 mod rendezvous;
 mod ring;
 mod segment;
-mod shuttles;
 mod stores;
 
 use std::fs::File;
@@ -22,11 +22,11 @@ use std::time::Duration;
 pub use contact::{Address, Contact};
 pub use port::Port;
 pub use ring::Offer;
-pub use segment::Door;
+pub use segment::Doorbell;
 
 use super::frame::Frame;
 use crate::buffer::Buffer;
-use crate::sys::postbox::Postbox;
+use crate::sys::job_socket::JobSocket;
 use crate::sys::registry::Held;
 use crate::sys::{cma, memfd};
 use segment::{Layout, Segment};
@@ -60,7 +60,7 @@ pub struct Sm {
     /// The place in `active` that was last considered for shedding.
     last_shed: usize,
     polls: u32,
-    door: Option<Door>,
+    doorbell: Option<Doorbell>,
     memory: Range<usize>,
     open: Option<Open>,
 }
@@ -105,25 +105,29 @@ impl Sm {
             ports,
             places,
             memory: segment.addresses(),
-            door: Some(segment.door(me)),
+            doorbell: Some(segment.doorbell(me)),
             open: Some(Open { contact, single_copy }),
             ..Self::default()
         })
     }
 
-    /// A transport with no peers, but with a door to sleep behind.
+    /// A transport with no peers, but with a doorbell to sleep behind.
     pub fn alone() -> io::Result<Self> {
         let layout = Layout::new(1);
         let segment = Segment::map(&*memfd::create(layout.len())?, layout)?;
-        Ok(Self { door: Some(segment.door(0)), memory: segment.addresses(), ..Self::default() })
+        Ok(Self {
+            doorbell: Some(segment.doorbell(0)),
+            memory: segment.addresses(),
+            ..Self::default()
+        })
     }
 
     /// Where nudges arrive, if there are peers, for the service thread to watch.
-    pub fn bell(&self) -> Option<Arc<Postbox>> {
-        self.open.as_ref().map(|open| open.contact.bell())
+    pub fn wake_socket(&self) -> Option<Arc<JobSocket>> {
+        self.open.as_ref().map(|open| open.contact.wake_socket())
     }
 
-    /// Where its rings and doors lie.
+    /// Where its rings and doorbells lie.
     pub fn memory(&self) -> Range<usize> {
         self.memory.clone()
     }
@@ -141,8 +145,8 @@ impl Sm {
 
     #[inline]
     pub(super) fn poll(&mut self, mut deliver: impl FnMut(usize, Frame<'_>)) -> bool {
-        if self.door.as_ref().is_some_and(Door::is_rung) {
-            self.answer_door();
+        if self.doorbell.as_ref().is_some_and(Doorbell::is_rung) {
+            self.answer_doorbell();
         }
         if self.active.len() >= MOST_WATCHED {
             self.polls += 1;
@@ -166,10 +170,10 @@ impl Sm {
     }
 
     #[cold]
-    fn answer_door(&mut self) {
-        if let Some(door) = self.door() {
+    fn answer_doorbell(&mut self) {
+        if let Some(doorbell) = self.doorbell() {
             self.shed();
-            door.answer(|caller| self.watch(self.places[caller] as usize));
+            doorbell.answer(|caller| self.watch(self.places[caller] as usize));
         }
     }
 
@@ -213,34 +217,34 @@ impl Sm {
         }
     }
 
-    /// This rank's own door.
-    pub fn door(&self) -> Option<Door> {
-        self.door.clone()
+    /// This rank's own doorbell.
+    pub fn doorbell(&self) -> Option<Doorbell> {
+        self.doorbell.clone()
     }
 
     fn set_asleep(&mut self, asleep: bool) {
-        if let Some(door) = &self.door {
-            door.set_asleep(asleep);
+        if let Some(doorbell) = &self.doorbell {
+            doorbell.set_asleep(asleep);
         }
         for port in self.active.iter().flat_map(|&index| &self.ports[index as usize]) {
             port.consumer.set_watched(!asleep);
         }
     }
 
-    /// Asks peers to wake this rank. Poll once more, then [`Door::sleep`], then [`Sm::rise`].
-    pub fn doze(&mut self) {
+    /// Asks peers to wake this rank. Poll once more, then [`Doorbell::sleep`], then [`Sm::finish_sleep`].
+    pub fn prepare_to_sleep(&mut self) {
         self.sweep();
         self.set_asleep(true);
         fence(Ordering::SeqCst);
     }
 
     /// Whether this rank has asked to be woken, and has not been yet.
-    pub fn is_dozing(&self) -> bool {
-        self.door.as_ref().is_some_and(Door::is_asleep)
+    pub fn is_about_to_sleep(&self) -> bool {
+        self.doorbell.as_ref().is_some_and(Doorbell::is_asleep)
     }
 
-    /// Undoes [`Sm::doze`].
-    pub fn rise(&mut self) {
+    /// Undoes [`Sm::prepare_to_sleep`].
+    pub fn finish_sleep(&mut self) {
         self.set_asleep(false);
     }
 
@@ -258,22 +262,22 @@ impl Sm {
     }
 
     /// A peer that sleeps in the library needs no nudge: frames and room wake it.
-    pub(super) fn nudge(&self, index: usize) {
+    pub(super) fn wake_service_thread(&self, index: usize) {
         if let (Some(open), Some(Some(port))) = (&self.open, self.ports.get(index))
-            && !port.door.is_asleep()
+            && !port.doorbell.is_asleep()
         {
-            open.contact.nudge(&port.address);
+            open.contact.wake_service_thread(&port.address);
         }
     }
 
     /// Nudges the peers that hold frames for us.
-    pub fn nudge_backlogged(&self) {
+    pub fn wake_backlogged(&self) {
         for index in self.places.iter().map(|&place| place as usize) {
             if self.ports[index]
                 .as_ref()
                 .is_some_and(|it| it.known && it.consumer.writer_has_backlog())
             {
-                self.nudge(index);
+                self.wake_service_thread(index);
             }
         }
     }

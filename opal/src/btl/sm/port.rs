@@ -2,10 +2,10 @@
 
 use nix::unistd::Pid;
 
+use super::cells::Cells;
 use super::contact::Address;
 use super::ring::{Consumer, Offer, Producer};
-use super::segment::{Door, Segment};
-use super::shuttles::Shuttles;
+use super::segment::{Doorbell, Segment};
 use crate::btl::frame::{Frame, FrameKey, Header};
 use crate::buffer::Buffer;
 use crate::sys::cma;
@@ -18,12 +18,12 @@ enum Pulling {
     Refused,
 }
 
-/// The two rings shared with a peer, and its door.
+/// The two rings shared with a peer, and its doorbell.
 pub struct Port {
     producer: Producer,
     pub(super) consumer: Consumer,
-    shuttles: Shuttles,
-    pub(super) door: Door,
+    cells: Cells,
+    pub(super) doorbell: Doorbell,
     /// Our own index, by which the peer knows us.
     me: usize,
     pub(super) address: Address,
@@ -38,12 +38,12 @@ pub struct Port {
 impl Port {
     pub(super) fn new(segment: &Segment, me: usize, peer: usize, address: Address) -> Self {
         let (producer, consumer) = segment.rings(me, peer);
-        let (door, pulling) = (segment.door(peer), Pulling::Untried);
+        let (doorbell, pulling) = (segment.doorbell(peer), Pulling::Untried);
         Self {
             producer,
             consumer,
-            shuttles: segment.shuttles(me, peer),
-            door,
+            cells: segment.cells(me, peer),
+            doorbell,
             me,
             address,
             pulling,
@@ -56,7 +56,7 @@ impl Port {
     #[inline(always)]
     fn announce(&self) {
         if !self.producer.is_watched() {
-            self.door.ring(self.me);
+            self.doorbell.ring(self.me);
         }
     }
 
@@ -90,7 +90,7 @@ impl Port {
     /// As [`Btl::send`](crate::btl::Btl::send), and failing as [`Port::send_short`] does.
     #[inline(always)]
     pub fn send(&mut self, header: &Header, payload: &Buffer, at: usize) -> Option<usize> {
-        self.producer.push(&mut self.shuttles, header, payload, at).inspect(|_| self.announce())
+        self.producer.push(&mut self.cells, header, payload, at).inspect(|_| self.announce())
     }
 
     /// Prepares for the sends after the next. It pays where each send ends in a locked instruction,
@@ -103,13 +103,13 @@ impl Port {
     /// Shows the peer's next frame to `take`, and moves past it if that returns true.
     #[inline(always)]
     pub fn offer(&mut self, take: impl FnOnce(Frame<'_>) -> bool) -> Offer {
-        self.consumer.offer(&mut self.shuttles, take, || self.door.wake())
+        self.consumer.offer(&mut self.cells, take, || self.doorbell.wake())
     }
 
     /// Stores the peer's next frame, if it is a short one with this key that fits, and gives its length.
     #[inline(always)]
     pub fn take_short(&mut self, key: FrameKey, into: &Buffer) -> Option<usize> {
-        self.consumer.take_short(key, into, || self.door.wake())
+        self.consumer.take_short(key, into, || self.doorbell.wake())
     }
 
     /// Whether the peer's next frame has arrived.
@@ -121,7 +121,7 @@ impl Port {
     /// Wakes the peer if it sleeps.
     #[inline(always)]
     pub fn wake(&self) {
-        self.door.wake();
+        self.doorbell.wake();
     }
 
     pub(crate) fn set_backlog(&self, backlog: bool) {

@@ -13,8 +13,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use super::PATIENCE;
+use crate::sys::job_socket::{Address, JobSocket, Key};
 use crate::sys::netns;
-use crate::sys::postbox::{Address, Key, Postbox};
 
 /// The directories that are tried, in order.
 const DIRECTORIES: [&str; 4] = ["/dev/shm", "/tmp", "/var/tmp", "."];
@@ -77,8 +77,8 @@ fn serve(
             && proof == key
             && let Some(entry) = table.get_mut(u64::from_le_bytes(index) as usize)
         {
-            let boxes = [Postbox::open(key)?, Postbox::open(key)?];
-            *entry = boxes.each_ref().map(Postbox::address);
+            let boxes = [JobSocket::open(key)?, JobSocket::open(key)?];
+            *entry = boxes.each_ref().map(JobSocket::address);
             netns::send(stream.as_fd(), &[0], &boxes.each_ref().map(AsFd::as_fd))?;
             guests.push(stream);
         }
@@ -94,7 +94,7 @@ pub fn visit(
     key: Key,
     index: usize,
     count: usize,
-) -> io::Result<([Postbox; 2], Vec<[Address; 2]>)> {
+) -> io::Result<([JobSocket; 2], Vec<[Address; 2]>)> {
     let until = Instant::now() + PATIENCE;
     let mut stream = loop {
         match UnixStream::connect(place) {
@@ -104,10 +104,10 @@ pub fn visit(
     };
     admit(&stream)?;
     stream.write_all(&[&key[..], &(index as u64).to_le_bytes()].concat())?;
-    let [files, bell] = netns::receive(stream.as_fd(), &mut [0])?;
+    let [files, wake_socket] = netns::receive(stream.as_fd(), &mut [0])?;
     let mut table = vec![[Address::default(); 2]; count];
     stream.read_exact(table.as_flattened_mut().as_flattened_mut())?;
-    Ok(([Postbox::adopt(files, key)?, Postbox::adopt(bell, key)?], table))
+    Ok(([JobSocket::adopt(files, key)?, JobSocket::adopt(wake_socket, key)?], table))
 }
 
 /// Fails unless the other end has our user.

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use super::cells::Cells;
 use super::segment::Apart;
-use super::shuttles::Shuttles;
 use super::stores::Stores;
 use crate::btl::frame::{Frame, FrameKey, Header, SHORT_PAYLOAD, WHOLE_PAYLOAD};
 use crate::buffer::Buffer;
@@ -29,8 +29,8 @@ const OVERHEAD: usize = 4 << 10;
 /// The longest payload that is fetched while its frame is awaited.
 const FETCHED_EARLY: u32 = 512;
 
-/// The longest payload that goes in shuttles. A longer one has pushed them out of the cache by its end.
-const SHUTTLED: usize = 128 << 10;
+/// The longest payload that goes in cells. A longer one has pushed them out of the cache by its end.
+const IN_CELL: usize = 128 << 10;
 
 /// The kind of a short frame.
 const SHORT: u8 = 0;
@@ -43,7 +43,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// The length of a shuttle.
+    /// The length of a cell.
     pub(super) fn cell(&self) -> usize {
         (self.data / 8).min(FRAGMENT)
     }
@@ -57,7 +57,7 @@ impl Shape {
 struct Control {
     /// The slots and the bytes of data that the reader is done with.
     read: Apart<[AtomicU32; 2]>,
-    /// Whether the reader polls this ring. If not, the writer rings its door.
+    /// Whether the reader polls this ring. If not, the writer rings its doorbell.
     watched: Apart<AtomicBool>,
     /// Whether the reader has sent something that a writer who only writes must stop to read.
     calling: Apart<AtomicBool>,
@@ -70,7 +70,7 @@ struct Control {
 struct Full {
     words: [[u8; 8]; 3],
     len: u32,
-    /// The shuttle that holds the payload, or [`IN_RING`].
+    /// The cell that holds the payload, or [`IN_RING`].
     cell: u8,
 }
 
@@ -253,7 +253,7 @@ impl Producer {
     #[inline(always)]
     pub(super) fn push(
         &mut self,
-        shuttles: &mut Shuttles,
+        cells: &mut Cells,
         header: &Header,
         payload: &Buffer,
         at: usize,
@@ -264,11 +264,11 @@ impl Producer {
         if !self.has_room(after) {
             return None;
         }
-        let may_shuttle = len > FETCHED_EARLY as usize
-            && payload.len() <= SHUTTLED
+        let may_use_cell = len > FETCHED_EARLY as usize
+            && payload.len() <= IN_CELL
             && (payload.len() <= OVERHEAD || self.stores.allows_cached());
-        let cell = may_shuttle.then(|| shuttles.take(len)).flatten();
-        let data = cell.map_or(data, |cell| shuttles.address(cell, len));
+        let cell = may_use_cell.then(|| cells.take(len)).flatten();
+        let data = cell.map_or(data, |cell| cells.address(cell, len));
         // SAFETY: the range is inside the data area or our cell, and the reader is done with it.
         let out = unsafe { slice::from_raw_parts_mut(data, len) };
         if cell.is_some() {
@@ -366,7 +366,7 @@ impl Consumer {
     #[inline(always)]
     pub(super) fn offer(
         &mut self,
-        shuttles: &mut Shuttles,
+        cells: &mut Cells,
         take: impl FnOnce(Frame<'_>) -> bool,
         made_room: impl FnOnce(),
     ) -> Offer {
@@ -390,7 +390,7 @@ impl Consumer {
                 assert!(len <= self.end.data_len / 4, "a shared ring has been overwritten");
                 let (data, after) = match cell {
                     IN_RING => self.end.place(len),
-                    cell => (shuttles.address(cell, len as usize), self.end.bytes),
+                    cell => (cells.address(cell, len as usize), self.end.bytes),
                 };
                 self.expected = if len <= FETCHED_EARLY { len.div_ceil(LINE as u32) } else { 0 };
                 // SAFETY: the range is inside the data area or the cell; the stamp covers it too.
@@ -403,7 +403,7 @@ impl Consumer {
             return Offer::Declined;
         }
         if cell != IN_RING {
-            shuttles.keep(cell);
+            cells.keep(cell);
         }
         self.end.frames = self.end.frames.wrapping_add(1);
         self.end.bytes = after;
@@ -440,12 +440,12 @@ impl Consumer {
 mod tests {
     use std::collections::VecDeque;
 
-    use super::super::shuttles::CELLS;
+    use super::super::cells::CELLS;
     use super::*;
     use crate::sys::memfd;
 
     /// One process's ends, and what it has yet to receive.
-    struct Side(Producer, Consumer, Shuttles, VecDeque<(Header, std::ops::Range<usize>)>);
+    struct Side(Producer, Consumer, Cells, VecDeque<(Header, std::ops::Range<usize>)>);
 
     #[test]
     fn frames_arrive_whole_and_in_order_and_a_drained_ring_has_room() {
@@ -454,9 +454,9 @@ mod tests {
         let len = cells + CELLS * shape.cell();
         let mapping = Arc::new(Mapping::new(&memfd::create(len).unwrap(), len).unwrap());
         let mut sides = [(0, second), (second, 0)].map(|(out, back)| {
-            let shuttles = Shuttles::new(&mapping, cells, shape.cell(), out == 0);
+            let cells = Cells::new(&mapping, cells, shape.cell(), out == 0);
             let producer = Producer::new(&mapping, out, shape);
-            Side(producer, Consumer::new(&mapping, back, shape), shuttles, VecDeque::new())
+            Side(producer, Consumer::new(&mapping, back, shape), cells, VecDeque::new())
         });
         let mut random = fastrand::Rng::with_seed(2);
         let mut source: Vec<u8> = (0..80_000).map(|_| random.u8(..)).collect();
@@ -465,7 +465,7 @@ mod tests {
             if random.bool() {
                 sides.swap(0, 1);
             }
-            let [Side(producer, consumer, shuttles, due), Side(.., in_flight)] = &mut sides;
+            let [Side(producer, consumer, cells, due), Side(.., in_flight)] = &mut sides;
             if random.bool() {
                 let len = random.usize(..=[SHORT_PAYLOAD, 3000, 70_000][step % 3]);
                 let from = random.usize(..10_000);
@@ -475,7 +475,7 @@ mod tests {
                 producer.refresh(len);
                 let sent = match len <= SHORT_PAYLOAD {
                     true => producer.push_short(header.key, &payload).then_some(len),
-                    false => producer.push(shuttles, &header, &payload, 0),
+                    false => producer.push(cells, &header, &payload, 0),
                 };
                 assert!(sent.is_some() || !in_flight.is_empty());
                 assert!(len > WHOLE_PAYLOAD || sent.is_none_or(|sent| sent == len));
@@ -490,7 +490,7 @@ mod tests {
                     }
                 };
                 let outcome = if expected.is_some() { Offer::Taken } else { Offer::Empty };
-                assert_eq!(consumer.offer(shuttles, check, || {}), outcome);
+                assert_eq!(consumer.offer(cells, check, || {}), outcome);
             }
         }
     }

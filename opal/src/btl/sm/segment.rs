@@ -1,5 +1,5 @@
-//! The layout of the memory that the ranks of one host share: a door for each, a ring for each
-//! ordered pair, and shuttles for each pair. Every process derives the same layout from the number of ranks.
+//! The layout of the memory that the ranks of one host share: a doorbell for each, a ring for each
+//! ordered pair, and cells for each pair. Every process derives the same layout from the number of ranks.
 
 use std::fs::File;
 use std::io;
@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::Duration;
 
+use super::cells::{CELLS, Cells};
 use super::ring::{Consumer, Producer, Shape};
-use super::shuttles::{CELLS, Shuttles};
 use crate::sys::futex;
 use crate::sys::maps::page_size;
 use crate::sys::memfd::Mapping;
@@ -42,22 +42,22 @@ impl Layout {
         Self { ranks, ring, page: page_size() }
     }
 
-    fn door_len(&self) -> usize {
+    fn doorbell_len(&self) -> usize {
         (size_of::<Flags>() + self.ranks.div_ceil(64) * 8).next_multiple_of(align_of::<Apart<()>>())
     }
 
     fn ring_offset(&self, from: usize, to: usize) -> usize {
-        let doors = (self.ranks * self.door_len()).next_multiple_of(self.page);
-        doors + (to * self.ranks + from) * self.ring.len().next_multiple_of(self.page)
+        let doorbells = (self.ranks * self.doorbell_len()).next_multiple_of(self.page);
+        doorbells + (to * self.ranks + from) * self.ring.len().next_multiple_of(self.page)
     }
 
-    fn shuttles_offset(&self, one: usize, other: usize) -> usize {
+    fn cells_offset(&self, one: usize, other: usize) -> usize {
         let (low, high) = (one.min(other), one.max(other));
         self.ring_offset(0, self.ranks) + (high * (high + 1) / 2 + low) * CELLS * self.ring.cell()
     }
 
     pub(super) fn len(&self) -> usize {
-        self.shuttles_offset(0, self.ranks)
+        self.cells_offset(0, self.ranks)
     }
 }
 
@@ -77,16 +77,20 @@ impl Segment {
         start..start + self.layout.len()
     }
 
-    pub(super) fn door(&self, rank: usize) -> Door {
-        let len = self.layout.door_len();
+    pub(super) fn doorbell(&self, rank: usize) -> Doorbell {
+        let len = self.layout.doorbell_len();
         let flags = self.mapping.range(rank * len, len).cast();
-        Door { flags, words: self.layout.ranks.div_ceil(64), _mapping: Arc::clone(&self.mapping) }
+        Doorbell {
+            flags,
+            words: self.layout.ranks.div_ceil(64),
+            _mapping: Arc::clone(&self.mapping),
+        }
     }
 
-    /// The shuttles of `me` and `peer`. Each rank asks once for each peer.
-    pub(super) fn shuttles(&self, me: usize, peer: usize) -> Shuttles {
-        let offset = self.layout.shuttles_offset(me, peer);
-        Shuttles::new(&self.mapping, offset, self.layout.ring.cell(), me < peer)
+    /// The cells of `me` and `peer`. Each rank asks once for each peer.
+    pub(super) fn cells(&self, me: usize, peer: usize) -> Cells {
+        let offset = self.layout.cells_offset(me, peer);
+        Cells::new(&self.mapping, offset, self.layout.ring.cell(), me < peer)
     }
 
     /// The two rings between `me` and `peer`. Each rank asks once for each peer.
@@ -107,28 +111,28 @@ struct Flags {
 
 /// Where a rank sleeps, and where peers whose rings it does not watch ring for it.
 #[derive(Clone)]
-pub struct Door {
+pub struct Doorbell {
     flags: NonNull<Flags>,
     words: usize,
     _mapping: Arc<Mapping>,
 }
 
-// SAFETY: all that a door points to is atomic.
-unsafe impl Send for Door {}
+// SAFETY: all that a doorbell points to is atomic.
+unsafe impl Send for Doorbell {}
 
-impl Door {
+impl Doorbell {
     #[inline(always)]
     fn flags(&self) -> &Flags {
-        // SAFETY: the pointer is aligned and inside the mapping that the door keeps.
+        // SAFETY: the pointer is aligned and inside the mapping that the doorbell keeps.
         unsafe { self.flags.as_ref() }
     }
 
     fn bitmap(&self) -> &[AtomicU64] {
-        // SAFETY: `Layout::door_len` leaves this many words after the flags.
+        // SAFETY: `Layout::doorbell_len` leaves this many words after the flags.
         unsafe { std::slice::from_raw_parts(self.flags.add(1).cast().as_ptr(), self.words) }
     }
 
-    /// Tells the door's owner to look at the ring from `caller`.
+    /// Tells the doorbell's owner to look at the ring from `caller`.
     #[cold]
     pub(super) fn ring(&self, caller: usize) {
         // Releases the frame to the acquire in `answer`.
@@ -155,7 +159,7 @@ impl Door {
         }
     }
 
-    /// Wakes the door's owner if it sleeps.
+    /// Wakes the doorbell's owner if it sleeps.
     #[inline(always)]
     pub fn wake(&self) {
         if self.is_asleep() {
@@ -179,7 +183,7 @@ impl Door {
         self.flags().asleep.store(asleep.into(), Relaxed);
     }
 
-    /// Sleeps, after [`Sm::doze`](super::Sm::doze), for at most `timeout`. True if it was woken.
+    /// Sleeps, after [`Sm::prepare_to_sleep`](super::Sm::prepare_to_sleep), for at most `timeout`. True if it was woken.
     pub fn sleep(&self, timeout: Duration) -> bool {
         futex::wait(&self.flags().asleep, 1, timeout);
         !self.is_asleep()
@@ -194,13 +198,13 @@ mod tests {
     fn each_ring_has_pages_of_its_own_whatever_their_size() {
         for (ranks, page) in [(3, 4 << 10), (3, 64 << 10), (130, 16 << 10), (130, 64 << 10)] {
             let layout = Layout { page, ..Layout::new(ranks) };
-            let mut end = ranks * layout.door_len();
+            let mut end = ranks * layout.doorbell_len();
             for ring in 0..ranks * ranks {
                 let start = layout.ring_offset(ring % ranks, ring / ranks);
                 assert!(start >= end && start.is_multiple_of(page));
                 end = start + layout.ring.len();
             }
-            assert!(layout.shuttles_offset(0, 0) >= end);
+            assert!(layout.cells_offset(0, 0) >= end);
         }
     }
 }

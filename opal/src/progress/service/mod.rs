@@ -25,7 +25,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::sys::membarrier::Membarrier;
 use crate::sys::registry::Held;
-use crate::sys::{life, threads};
+use crate::sys::{incarnation, threads};
 
 /// What about a descriptor calls for its handler.
 #[derive(Clone, Copy, Debug)]
@@ -103,14 +103,14 @@ impl Service {
         event: Event,
         mut handler: impl FnMut() + Send + 'static,
     ) -> io::Result<WatchId> {
-        self.watch_with_rests(source, event, move || {
+        self.watch_with_pauses(source, event, move || {
             handler();
             Duration::ZERO
         })
     }
 
     /// As [`Service::watch`], for a handler that says how long to ignore the descriptor afterwards.
-    pub fn watch_with_rests(
+    pub fn watch_with_pauses(
         &self,
         source: impl AsFd + Send + Sync + 'static,
         event: Event,
@@ -187,12 +187,12 @@ impl Thread {
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let thread = thread::Builder::new().name("skein".into()).spawn(move || shared.run(&inbox));
         mask.thread_set_mask()?;
-        Ok(Self { table, running: Some((requests, thread?)), process: life::process_id() })
+        Ok(Self { table, running: Some((requests, thread?)), process: incarnation::process_id() })
     }
 
     /// A forked child has the handles but not the thread.
     fn is_in_this_process(&self) -> bool {
-        self.process == life::process_id()
+        self.process == incarnation::process_id()
     }
 }
 
@@ -240,7 +240,7 @@ impl Table {
             .collect();
         // SAFETY: the thread only waits for its descriptors.
         unsafe {
-            threads::resting(|| {
+            threads::while_asleep(|| {
                 while ppoll(&mut descriptors, timeout.map(Into::into), None) == Err(Errno::EINTR) {}
             })
         };

@@ -92,8 +92,8 @@ fn commands_are_acknowledged_while_the_caller_is_inside_the_engine() {
     in_time(|| {
         let (service, engine) = (Service::start().unwrap(), Owner::new(0));
         for _ in 0..100 {
-            let visitor = engine.visitor();
-            let visit = move || _ = visitor.visit(|visits| *visits += 1);
+            let borrower = engine.borrower();
+            let visit = move || _ = borrower.try_borrow(|visits| *visits += 1);
             let id = service.watch(readable(), Event::Readable, visit).unwrap();
             service.acknowledged().unwrap();
             let _inside = engine.enter();
@@ -106,10 +106,10 @@ fn commands_are_acknowledged_while_the_caller_is_inside_the_engine() {
 fn a_visit_may_give_commands_and_drop_the_last_handle() {
     let service = Service { thread: Arc::new(Thread::spawn().unwrap()), handle: unique() };
     let engine = Owner::new(None::<(Service, WatchId)>);
-    let (visitor, (report, reports)) = (engine.visitor(), unbounded());
+    let (borrower, (report, reports)) = (engine.borrower(), unbounded());
     let (on_other, mut inside) = (report.clone(), engine.enter());
     let tear_down = move || {
-        visitor.visit(|state| {
+        borrower.try_borrow(|state| {
             let (service, other) = state.take().unwrap();
             service.unwatch(other).unwrap();
             drop(service);

@@ -101,7 +101,9 @@ impl Sharing {
             _ if area.name.ends_with(lease::SUFFIX.as_bytes()) => Self::Dropped,
             _ if is_verbs && library.has_verbs => Self::Dropped,
             _ if area.is_special() => Self::Special,
-            _ if library.board_at(area.range.start).is_some() => Self::Nameless(Kind::Divisible),
+            _ if library.coll_segment_at(area.range.start).is_some() => {
+                Self::Nameless(Kind::Divisible)
+            }
             Some(Maker::Another) => Self::Nameless(Kind::Borrowed),
             _ if maps::is_nameless(area.name) => Self::Nameless(Kind::Stored),
             // Its descriptor may allow the program to make it writable.
@@ -267,7 +269,7 @@ impl Evidence {
             match (Sharing::of(&area, library), open) {
                 (Sharing::Nameless(Kind::Divisible), _) => {
                     library
-                        .board_at(base)
+                        .coll_segment_at(base)
                         .unwrap_or_default()
                         .iter()
                         .cloned()

@@ -13,7 +13,7 @@ use crate::engine::misuse::{check_aligned, check_local};
 use crate::engine::segment::Route;
 use crate::engine::{Checked, Pe};
 
-/// How many operations that change nothing a PE on a crowded host makes before it yields.
+/// How many operations that change nothing a PE on an oversubscribed host makes before it yields.
 const POLLS_PER_YIELD: u32 = 16;
 
 /// An atomic operation on a word.
@@ -151,7 +151,7 @@ impl Pe {
             let mut old = W::default();
             // SAFETY: the caller's promise, and `old` outlives a blocking operation.
             unsafe { this.update(Some(&raw mut old), at, amo, pe, Completion::Blocking)? };
-            if this.crowded && amo.only_looked(old) {
+            if this.oversubscribed && amo.only_looked(old) {
                 this.polled();
             }
             Ok(old)
@@ -160,7 +160,7 @@ impl Pe {
         unsafe {
             let Some(there) = self.near_word(at, pe) else { return far(self, at, amo, pe) };
             let old = W::apply(there, amo);
-            if self.crowded && amo.only_looked(old) {
+            if self.oversubscribed && amo.only_looked(old) {
                 self.polled();
             }
             Ok(old)

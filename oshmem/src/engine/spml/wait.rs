@@ -17,7 +17,7 @@ fn check_len(argument: &'static str, len: usize, count: usize) -> Checked<()> {
 }
 
 impl Pe {
-    /// Serves other PEs without waiting, and yields if the host is crowded.
+    /// Serves other PEs without waiting, and yields if the host is oversubscribed.
     #[inline(never)]
     pub fn progress(&self) {
         self.engine.enter_as(&"shmem_test").progress();
@@ -26,7 +26,7 @@ impl Pe {
     /// Waits for `done`. Only if all PEs store straight into the memory is it worth spinning first.
     #[inline(always)]
     pub(super) fn wait(&self, mapped: bool, mut done: impl FnMut() -> bool) {
-        let spins = if mapped && !self.crowded { SPINS } else { 1 };
+        let spins = if mapped && !self.oversubscribed { SPINS } else { 1 };
         for _ in 0..spins {
             if done() {
                 return;
@@ -131,7 +131,7 @@ impl Pe {
     #[inline]
     pub fn signal_fetch(&self, signal: *const u64) -> Checked<u64> {
         let (value, mapped) = self.load("sig_addr", signal)?;
-        if self.crowded || !mapped {
+        if self.oversubscribed || !mapped {
             self.polled();
         }
         Ok(value)

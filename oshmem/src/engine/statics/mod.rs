@@ -62,7 +62,7 @@ pub(super) fn share(image: &Image, engine: &State) -> Result<(), String> {
             return Err("the library's threads use them".into());
         }
         let rested = || {
-            threads::alone() || {
+            threads::is_only_thread() || {
                 thread::sleep(Duration::from_millis(1));
                 false
             }

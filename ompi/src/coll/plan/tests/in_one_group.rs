@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::super::{self as plan, Blocks, Span, Whole, board_order, cuts};
+use super::super::{self as plan, Blocks, Span, Whole, cuts, segment_order};
 use super::sim::{Job, Op, Rank, WIDTH};
 use super::{OPS, ORDERED, bytes, compose, even, lookup, ragged, reduced};
 
@@ -228,15 +228,15 @@ fn allreduce_groups_operands_alike_on_every_rank_and_run() {
     });
 }
 
-/// What a board's tree gives at `member`.
+/// What a segment's tree gives at `member`.
 fn subtree_result(vectors: &[Vec<u8>], member: usize, root: usize) -> Vec<u8> {
-    let children = board_order::children(member, root, vectors.len());
+    let children = segment_order::children(member, root, vectors.len());
     let operands = children.map(|child| subtree_result(vectors, child, root));
     reduced(UNGROUPABLE, &Vec::from_iter([vectors[member].clone()].into_iter().chain(operands)))
 }
 
 #[test]
-fn reductions_in_board_order_group_operands_as_a_board_does() {
+fn reductions_in_segment_order_group_operands_as_a_segment_does() {
     each_case(true, |case| {
         let (vectors, root) = (case.vectors(), case.root);
         let result = subtree_result(&vectors, root as usize, root as usize);
@@ -244,7 +244,7 @@ fn reductions_in_board_order_group_operands_as_a_board_does() {
             let is_root = me == root as usize;
             let output = if is_root { rank.output(&result) } else { Span::EMPTY };
             let input = rank.input_or_at(case.in_place && is_root, output, &vectors[me]);
-            board_order::reduce(&mut rank.plan, team, input, output, ORDERED, root);
+            segment_order::reduce(&mut rank.plan, team, input, output, ORDERED, root);
         });
     });
     each_case(false, |case| {
@@ -256,8 +256,8 @@ fn reductions_in_board_order_group_operands_as_a_board_does() {
                 let input = rank.input_or_at(case.in_place, output, &vectors[me]);
                 let plan = &mut rank.plan;
                 match sliced {
-                    true => board_order::allreduce_by_slices(plan, team, input, output, ORDERED),
-                    false => board_order::allreduce_by_tree(plan, team, input, output, ORDERED),
+                    true => segment_order::allreduce_by_slices(plan, team, input, output, ORDERED),
+                    false => segment_order::allreduce_by_tree(plan, team, input, output, ORDERED),
                 }
             });
         }

@@ -81,7 +81,7 @@ impl Events {
         let mut watcher = Watcher::new(number, &self.shared, &health);
         let (source, device) = (Arc::clone(device), Arc::clone(device));
         let react = move || watcher.drain(&device);
-        let watch = self.service.watch_with_rests(source, Event::Readable, react)?;
+        let watch = self.service.watch_with_pauses(source, Event::Readable, react)?;
         self.devices.insert(number, (watch, health));
         self.service.acknowledged()
     }

@@ -9,7 +9,7 @@ use std::{io, mem};
 
 use super::reports::Repeats;
 use super::{Notice, Shared, lock};
-use crate::sys::life;
+use crate::sys::incarnation;
 use crate::verbs::{Device, Element, EventKind as Kind};
 
 /// The most events of one device before other descriptors have their turn.
@@ -47,14 +47,14 @@ impl Watcher {
             health,
             repeats: Repeats::default(),
             unreadable: false,
-            life: life::count(),
+            life: incarnation::count(),
         }
     }
 
     /// Handles the events that wait, and says how long to rest.
     pub(super) fn drain(&mut self, device: &Device) -> Duration {
         // A restored process has lost the descriptor, and its program may come to have the number.
-        if self.life != life::count() {
+        if self.life != incarnation::count() {
             return Duration::from_secs(u32::MAX.into());
         }
         for _ in 0..BATCH {

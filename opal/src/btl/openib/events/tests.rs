@@ -74,9 +74,9 @@ fn a_visit_may_tear_down_queue_pairs_and_devices() {
         let (pair, notices) = (rig.pair(None), rig.events.notices());
         let number = pair.number();
         let (service, engine) = (Service::start().unwrap(), Owner::new(Some((rig, pair))));
-        let visitor = engine.visitor();
+        let borrower = engine.borrower();
         let tear_down = move || {
-            visitor.visit(|state| {
+            borrower.try_borrow(|state| {
                 let (mut rig, pair) = state.take().unwrap();
                 let failed = Notice::QueuePairFailed { device: DEVICE, number };
                 assert_eq!(rig.events.next_notice(), Some(failed));

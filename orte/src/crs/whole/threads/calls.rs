@@ -8,7 +8,7 @@ use std::ptr;
 use std::time::Duration;
 
 use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
-use opal::sys::life;
+use opal::sys::incarnation;
 
 use super::super::maps::PAGE;
 use super::context::{self, STOPPED, syscall};
@@ -31,7 +31,7 @@ enum Limit {
 pub struct Interrupted {
     /// Its arguments, and last its number or `restart_syscall`.
     call: [usize; 7],
-    /// With when it ends at the latest, on the clock of [`life::elapsed`].
+    /// With when it ends at the latest, on the clock of [`incarnation::elapsed`].
     limit: Option<(Limit, Duration)>,
     /// The life in which the kernel knows exactly how to go on, if it does.
     restartable: Option<u32>,
@@ -92,7 +92,7 @@ impl Interrupted {
                 | (libc::SYS_poll | libc::SYS_futex, Some(_))
                 | (libc::SYS_nanosleep | libc::SYS_clock_nanosleep, Some((Limit::Span(_), _)))
         );
-        Some(Self { call, limit, restartable: restartable.then(life::count) })
+        Some(Self { call, limit, restartable: restartable.then(incarnation::count) })
     }
 
     /// Before release 2.30, glibc turns a deadline on the monotonic clock into a span of time.
@@ -107,7 +107,7 @@ impl Interrupted {
     pub fn finish(mut self, registers: &mut [libc::greg_t], mask: u64) {
         loop {
             let (mut call, mut time) = (self.call, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-            if self.restartable == Some(life::count()) {
+            if self.restartable == Some(incarnation::count()) {
                 // A handler of the program's that runs first makes this fail, as it should.
                 call[6] = libc::SYS_restart_syscall as usize;
             } else if call[6] == libc::SYS_restart_syscall as usize || awaits_handler(mask) {
@@ -116,7 +116,7 @@ impl Interrupted {
                 // glibc works out what is left, and calls again.
                 return;
             } else if let Some((limit, end)) = self.limit {
-                let left = end.saturating_sub(life::elapsed());
+                let left = end.saturating_sub(incarnation::elapsed());
                 let (at, span) = match limit {
                     Limit::Milliseconds(at) | Limit::Span(at) => (at, left),
                     Limit::Moment(at) => (at, monotonic().saturating_add(left)),
@@ -188,7 +188,7 @@ unsafe fn end_of(limit: Limit, call: &[usize; 7]) -> Option<Duration> {
         (Limit::Span(at), _) => time(at)?,
         (Limit::Moment(at), _) => time(at)?.saturating_sub(monotonic()),
     };
-    Some(life::elapsed().saturating_add(left))
+    Some(incarnation::elapsed().saturating_add(left))
 }
 
 /// Whether a signal has come that would have cut the call short in any case.

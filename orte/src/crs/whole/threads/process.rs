@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use opal::sys::life;
+use opal::sys::incarnation;
 use opal::sys::membarrier::Membarrier;
 
 use super::clocks::Readings;
@@ -66,7 +66,7 @@ pub fn save<'a>(
     }
     saved.actions = std::array::from_fn(|at| Action::of(at as i32 + 1));
     saved.limits = std::array::from_fn(|resource| limit(resource)[0]);
-    saved.id = life::process_id();
+    saved.id = incarnation::process_id();
     saved.time = Some((Readings::now(), Used::now(others.chain([own]))));
     // SAFETY: each call gets room for what it writes.
     unsafe {
@@ -82,7 +82,7 @@ pub fn restore() {
     let saved = &mut *saved();
     saved.time.iter().for_each(|(readings, _)| readings.go_on());
     // SAFETY: this is the restored process, and its other threads have not been started.
-    unsafe { life::begin_anew(saved.id) };
+    unsafe { incarnation::begin_next(saved.id) };
     // It is instant only now.
     let _ = Membarrier::register();
     // SAFETY: each call only reads what it is given, and the handlers are where they were.

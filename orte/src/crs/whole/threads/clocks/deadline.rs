@@ -148,7 +148,7 @@ pub unsafe fn set_timer(
     let mut old = old;
     in_one_life(|| {
         let mut ahead = 0;
-        if opal::sys::life::count() != 0 {
+        if opal::sys::incarnation::count() != 0 {
             let failure = set(address(&[[0; 2], [NEVER, 0]]), std::mem::take(&mut old));
             if failure as i32 != 0 {
                 return failure;

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, compiler_fence};
 
 use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, clockid_t};
-use opal::sys::life;
+use opal::sys::incarnation;
 
 use super::context::syscall;
 use super::parking::address;
@@ -77,11 +77,11 @@ pub fn shown(clock: clockid_t) -> i64 {
 #[inline]
 fn in_one_life<T>(mut work: impl FnMut() -> T) -> T {
     loop {
-        let life = life::count();
+        let life = incarnation::count();
         compiler_fence(SeqCst);
         let result = work();
         compiler_fence(SeqCst);
-        if life::count() == life {
+        if incarnation::count() == life {
             return result;
         }
     }

@@ -92,7 +92,7 @@ fn rebind_all() -> io::Result<()> {
         let original = match role {
             // Programs use these names for things of their own.
             Role::Clock | Role::Times => rebind::definition(name),
-            _ => rebind::foremost(name).unwrap_or_else(|error| {
+            _ => rebind::first_definition(name).unwrap_or_else(|error| {
                 outcome = Err(error);
                 None
             }),
@@ -191,7 +191,7 @@ unsafe fn play(role: Role, given: Arguments, call: &dyn Fn(Arguments) -> usize) 
             Role::Gettime => in_one_life(|| {
                 let clock = usage::renamed(first as clockid_t);
                 let result = with(0, clock as usize);
-                if result as c_int == 0 && opal::sys::life::count() != 0 {
+                if result as c_int == 0 && opal::sys::incarnation::count() != 0 {
                     amend(second, |time| *time = timespec(nanoseconds(*time) + offset(clock)));
                 }
                 result

@@ -1,6 +1,6 @@
-//! Reductions by messages that combine their operands in the order that a board uses.
+//! Reductions by messages that combine their operands in the order that a segment uses.
 //!
-//! A communicator gets its board only after some calls, and only if there is memory for one. With
+//! A communicator gets its segment only after some calls, and only if there is memory for one. With
 //! these algorithms the bits of a floating-point result do not depend on that.
 
 use std::ops::Range;
@@ -10,7 +10,7 @@ use super::schedule::Schedule;
 use super::span::Span;
 use super::team::Team;
 
-/// The number of children of a node in a board's tree.
+/// The number of children of a node in a segment's tree.
 pub(crate) const RADIX: usize = 8;
 
 /// From this many bytes on, each member of an allreduce reduces a slice of the vector.

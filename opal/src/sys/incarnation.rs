@@ -43,7 +43,7 @@ pub fn seconds() -> f64 {
 /// # Safety
 /// The caller must be the only thread of a process that has just been restored. The library takes
 /// the registrations of earlier lives for gone, and does not withdraw them.
-pub unsafe fn begin_anew(first_id: u32) {
+pub unsafe fn begin_next(first_id: u32) {
     FIRST_ID.store(first_id, Relaxed);
     PRESENT_ID.store(std::process::id(), Relaxed);
     LIVES.fetch_add(1, Relaxed);

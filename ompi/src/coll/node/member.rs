@@ -1,6 +1,6 @@
-//! A rank's place at a board during one collective: the board's steps, with waiting added.
+//! A rank's place at a segment during one collective: the segment's steps, with waiting added.
 
-use opal::btl::sm::board::{Board, Post};
+use opal::btl::sm::coll_segment::{CollSegment, Post};
 use opal::buffer::Buffer;
 use opal::sys::copy::Store;
 
@@ -9,7 +9,7 @@ use crate::coll::Kind;
 use crate::engine::{Awaited, CommId, Inside, State};
 use crate::{Error, ErrorClass, Result};
 
-/// How often a rank looks at the board alone, for a few microseconds, before it polls as well.
+/// How often a rank looks at the segment alone, for a few microseconds, before it polls as well.
 const DIRECT_POLLS: usize = 128;
 
 /// A post's total has the kind of its collective above this many bits.
@@ -18,12 +18,12 @@ const LENGTH_BITS: u32 = 52;
 #[inline(always)]
 pub(super) fn shared(state: &mut State, comm: CommId) -> &mut Shared {
     match &mut state.comms[comm.0 as usize].node {
-        Node::Ready(shared) | Node::Parted(shared) => shared,
-        _ => unreachable!("a seat is taken only at a board that is ready"),
+        Node::Ready(shared) | Node::Detached(shared) => shared,
+        _ => unreachable!("a member takes part only on a segment that is ready"),
     }
 }
 
-pub(super) struct Seat<'i, 'e> {
+pub(super) struct Member<'i, 'e> {
     inside: &'i mut Inside<'e>,
     comm: CommId,
     /// The kind, as it stands in a total.
@@ -32,18 +32,18 @@ pub(super) struct Seat<'i, 'e> {
     pub size: usize,
 }
 
-impl<'i, 'e> Seat<'i, 'e> {
+impl<'i, 'e> Member<'i, 'e> {
     #[inline(always)]
     pub fn take(inside: &'i mut Inside<'e>, comm: CommId, kind: Kind) -> Self {
         // A rank that is always the last to come never waits, and must still serve its requests.
         if !inside.mtl.is_idle() {
             inside.drain();
-            // The others cannot tell that we are at the board until we have taken a step.
+            // The others cannot tell that we are at the segment until we have taken a step.
             inside.unsaved(Inside::turn_tasks);
         }
         inside.transports.network.flush();
-        let board = &shared(inside, comm).board;
-        let (me, size) = (board.me(), board.size());
+        let segment = &shared(inside, comm).segment;
+        let (me, size) = (segment.me(), segment.size());
         Self { inside, comm, mark: (kind as usize) << LENGTH_BITS, me, size }
     }
 
@@ -62,9 +62,9 @@ impl<'i, 'e> Seat<'i, 'e> {
     /// Goes on to the next step, in which this rank only reads.
     #[inline(always)]
     pub fn step(&mut self) {
-        let board = &mut self.shared().board;
-        board.advance();
-        if board.take_awaited() {
+        let segment = &mut self.shared().segment;
+        segment.advance();
+        if segment.take_awaited() {
             self.wake_members();
         }
     }
@@ -72,7 +72,7 @@ impl<'i, 'e> Seat<'i, 'e> {
     /// Goes on to the next step, and posts the `len` bytes that `fill` writes.
     #[inline(always)]
     pub fn step_and_fill(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
-        self.shared().board.advance();
+        self.shared().segment.advance();
         self.fill(total, len, fill);
     }
 
@@ -80,13 +80,13 @@ impl<'i, 'e> Seat<'i, 'e> {
     #[inline(always)]
     pub fn fill(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
         let total = total | self.mark;
-        let mut board = &mut self.shared().board;
-        if board.laggard(len).is_some() {
-            self.wait(&mut |board| board.laggard(len));
-            board = &mut self.shared().board;
+        let mut segment = &mut self.shared().segment;
+        if segment.slow_reader(len).is_some() {
+            self.wait(&mut |segment| segment.slow_reader(len));
+            segment = &mut self.shared().segment;
         }
-        board.post(total, len, fill);
-        if board.take_awaited() {
+        segment.post(total, len, fill);
+        if segment.take_awaited() {
             self.wake_members();
         }
     }
@@ -99,8 +99,8 @@ impl<'i, 'e> Seat<'i, 'e> {
 
     #[cold]
     fn wake_members(&mut self) {
-        if self.inside.is_parted(self.comm) {
-            return self.inside.send_board_news(self.comm);
+        if self.inside.is_detached(self.comm) {
+            return self.inside.send_segment_update(self.comm);
         }
         for at in 0..self.size - 1 {
             let link = self.shared().links[at];
@@ -123,21 +123,21 @@ impl<'i, 'e> Seat<'i, 'e> {
 
     #[inline(always)]
     fn read_marked(&mut self, member: usize) -> Post<'_> {
-        let polls = if self.inside.patience.crowded { 1 } else { DIRECT_POLLS };
-        let board = &self.shared().board;
+        let polls = if self.inside.wait_policy.oversubscribed { 1 } else { DIRECT_POLLS };
+        let segment = &self.shared().segment;
         let arrived = (0..polls).any(|_| {
-            board.has_posted(member) || {
+            segment.has_posted(member) || {
                 std::hint::spin_loop();
                 false
             }
         });
         if !arrived {
-            self.wait(&mut |board| (!board.has_posted(member)).then_some(member));
+            self.wait(&mut |segment| (!segment.has_posted(member)).then_some(member));
         }
-        self.shared().board.read(member)
+        self.shared().segment.read(member)
     }
 
-    /// As [`Seat::read`], for a piece of a whole that must be `total` bytes long.
+    /// As [`Member::read`], for a piece of a whole that must be `total` bytes long.
     #[inline(always)]
     pub fn read_part_of(&mut self, member: usize, total: usize) -> Result<&[u8]> {
         let total = total | self.mark;
@@ -151,30 +151,30 @@ impl<'i, 'e> Seat<'i, 'e> {
 
     /// Makes progress for as long as `missing` names a member to wait for.
     #[inline(never)]
-    fn wait(&mut self, missing: &mut dyn FnMut(&mut Board) -> Option<usize>) {
+    fn wait(&mut self, missing: &mut dyn FnMut(&mut CollSegment) -> Option<usize>) {
         // Two members may wait for each other's step, so ours must be known before we sleep.
-        if self.shared().board.take_awaited() {
+        if self.shared().segment.take_awaited() {
             self.wake_members();
         }
         let comm = self.comm;
         self.inside.wait_until(Awaited::Collective(comm), |state| {
-            if state.is_parted(comm) {
+            if state.is_detached(comm) {
                 return true;
             }
-            let dozing = state.transports.sm().is_dozing();
-            let board = &mut shared(state, comm).board;
-            match missing(board) {
-                Some(member) if dozing => {
-                    board.await_member(member);
-                    missing(board).is_none()
+            let about_to_sleep = state.transports.sm().is_about_to_sleep();
+            let segment = &mut shared(state, comm).segment;
+            match missing(segment) {
+                Some(member) if about_to_sleep => {
+                    segment.await_member(member);
+                    missing(segment).is_none()
                 }
                 member => member.is_none(),
             }
         });
-        while self.inside.is_parted(comm)
-            && let Some(member) = missing(&mut self.shared().board)
+        while self.inside.is_detached(comm)
+            && let Some(member) = missing(&mut self.shared().segment)
         {
-            self.inside.receive_board_news(comm, member);
+            self.inside.receive_segment_update(comm, member);
         }
     }
 }
@@ -182,8 +182,9 @@ impl<'i, 'e> Seat<'i, 'e> {
 /// The error for two totals that differ, with or without their marks.
 #[cold]
 pub(super) fn disagreement(member: usize, theirs: usize, ours: usize) -> Error {
-    let kind =
-        |total: usize| Kind::ON_BOARDS.into_iter().find(|&it| it as usize == total >> LENGTH_BITS);
+    let kind = |total: usize| {
+        Kind::ON_SEGMENTS.into_iter().find(|&it| it as usize == total >> LENGTH_BITS)
+    };
     if let Some(other) = kind(theirs).filter(|&other| Some(other) != kind(ours)) {
         let text = format!(
             "rank {member} is in another collective, MPI_{other:?} or a call that uses it; all ranks \

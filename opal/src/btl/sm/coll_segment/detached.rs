@@ -1,17 +1,17 @@
-//! A board whose members have been restored on different hosts. Each has a copy, and tells the
+//! A segment whose members have been restored on different hosts. Each has a copy, and tells the
 //! others what it changes there.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::{Board, CHUNK, IN_CHUNK, LINES, Line, Member};
+use super::{CHUNK, CollSegment, IN_CHUNK, LINES, Line, Member};
 
 /// What comes before a post's chunk in a piece of news: the member's step and the line.
 const HEAD: usize = size_of::<u64>() + size_of::<Line>();
 
-impl Board {
+impl CollSegment {
     /// The longest piece of news.
-    pub const LONGEST_NEWS: usize = HEAD + CHUNK;
+    pub const LONGEST_UPDATE: usize = HEAD + CHUNK;
 
     /// Where its memory starts.
     pub fn address(&self) -> usize {
@@ -60,13 +60,13 @@ impl Board {
             .collect()
     }
 
-    /// Makes the next [`Board::take_awaited`] true.
-    pub fn expect_news(&self) {
+    /// Makes the next [`CollSegment::take_awaited`] true.
+    pub fn expect_update(&self) {
         self.awaited(self.me).store(true, Relaxed);
     }
 
     /// Our step, and our post in it if there is one.
-    pub fn news(&self) -> Vec<u8> {
+    pub fn update(&self) -> Vec<u8> {
         let mut news = self.step.to_le_bytes().to_vec();
         if self.posted == self.step {
             let line = self.line(self.me);
@@ -79,8 +79,8 @@ impl Board {
         news
     }
 
-    /// Changes our copy as the [`Board::news`] of another member says. False if it is no news.
-    pub fn learn(&mut self, member: usize, news: &[u8]) -> bool {
+    /// Changes our copy as the [`CollSegment::update`] of another member says. False if it is no news.
+    pub fn apply_update(&mut self, member: usize, news: &[u8]) -> bool {
         let Some((&step, post)) = news.split_first_chunk() else { return false };
         let step = u64::from_le_bytes(step);
         self.step_of(member).store(step, Relaxed);
@@ -112,55 +112,59 @@ mod tests {
     }
 
     /// The same view of new memory, which has only the live parts.
-    fn copy(board: &Board) -> Board {
-        let file = memfd::create(Board::len(SIZE)).unwrap();
+    fn copy(segment: &CollSegment) -> CollSegment {
+        let file = memfd::create(CollSegment::len(SIZE)).unwrap();
         // SAFETY: nothing else maps the new file.
-        let copy = unsafe { Board::map(&file, SIZE, board.me) }.unwrap();
-        for part in board.live_parts() {
-            let at = |it: &Board| {
-                it.members.as_ptr().cast::<u8>().wrapping_add(part.start - board.address())
+        let copy = unsafe { CollSegment::map(&file, SIZE, segment.me) }.unwrap();
+        for part in segment.live_parts() {
+            let at = |it: &CollSegment| {
+                it.members.as_ptr().cast::<u8>().wrapping_add(part.start - segment.address())
             };
             // SAFETY: the part lies inside both mappings.
-            unsafe { at(&copy).copy_from(at(board), part.len()) };
+            unsafe { at(&copy).copy_from(at(segment), part.len()) };
         }
-        let Board { step, posted, floor, chunk_steps, next_chunk, .. } = *board;
-        Board { step, posted, floor, chunk_steps, next_chunk, ..copy }
+        let CollSegment { step, posted, floor, chunk_steps, next_chunk, .. } = *segment;
+        CollSegment { step, posted, floor, chunk_steps, next_chunk, ..copy }
     }
 
     #[test]
-    fn members_that_are_parted_at_any_step_read_what_was_posted_however_late_the_news() {
+    fn members_that_are_detached_at_any_step_read_what_was_posted_however_late_the_news() {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let file = memfd::create(Board::len(SIZE)).unwrap();
+            let file = memfd::create(CollSegment::len(SIZE)).unwrap();
             // SAFETY: each member maps the new file once.
-            let mut boards = [0, 1, 2].map(|me| unsafe { Board::map(&file, SIZE, me) }.unwrap());
-            boards.iter_mut().for_each(Board::advance);
+            let mut segments =
+                [0, 1, 2].map(|me| unsafe { CollSegment::map(&file, SIZE, me) }.unwrap());
+            segments.iter_mut().for_each(CollSegment::advance);
             let mut wires: [[VecDeque<Vec<u8>>; SIZE]; SIZE] = Default::default();
             let parting = random.usize(..500);
             for turn in 0..6000 {
                 if turn == parting {
-                    boards = boards.each_ref().map(copy);
+                    segments = segments.each_ref().map(copy);
                 }
                 let (me, from) = (random.usize(..6).saturating_sub(3), random.usize(..SIZE));
-                let board = &mut boards[me];
+                let segment = &mut segments[me];
                 let late = random.usize(..=wires[me][from].len());
-                assert!(wires[me][from].drain(..late).all(|news| board.learn(from, &news)));
-                let (step, bytes) = (board.step, content(board.step, me));
+                assert!(
+                    wires[me][from].drain(..late).all(|news| segment.apply_update(from, &news))
+                );
+                let (step, bytes) = (segment.step, content(segment.step, me));
                 // Member 0 reads nothing, so it runs ahead as far as it may.
                 let posters = (0..SIZE).filter(|_| me != 0);
-                if board.posted < step && board.laggard(bytes.len()).is_none() {
-                    board.post(0, bytes.len(), |out, _| out.copy_from_slice(&bytes));
-                } else if board.posted == step && posters.clone().all(|it| board.has_posted(it)) {
-                    assert!(posters.clone().all(|it| board.read(it).bytes == content(step, it)));
-                    board.advance();
+                if segment.posted < step && segment.slow_reader(bytes.len()).is_none() {
+                    segment.post(0, bytes.len(), |out, _| out.copy_from_slice(&bytes));
+                } else if segment.posted == step && posters.clone().all(|it| segment.has_posted(it))
+                {
+                    assert!(posters.clone().all(|it| segment.read(it).bytes == content(step, it)));
+                    segment.advance();
                 } else {
                     continue;
                 }
                 for to in (0..SIZE).filter(|&to| to != me && turn >= parting) {
-                    wires[to][me].push_back(board.news());
+                    wires[to][me].push_back(segment.update());
                 }
             }
-            let steps = boards.map(|board| board.step);
+            let steps = segments.map(|segment| segment.step);
             assert!(steps.iter().all(|&step| step > 100), "seed {seed}: {steps:?}");
         }
     }

@@ -12,7 +12,7 @@ use crate::sys::memfd::Mapping;
 pub(super) const CELLS: usize = 8;
 
 /// One side's view of a pair's cells.
-pub(super) struct Shuttles {
+pub(super) struct Cells {
     start: NonNull<u8>,
     cell_len: usize,
     /// The first `count` are ours, the most recently read one last.
@@ -22,9 +22,9 @@ pub(super) struct Shuttles {
 }
 
 // SAFETY: a view is used by one thread at a time, and the frames that pass a cell order its uses.
-unsafe impl Send for Shuttles {}
+unsafe impl Send for Cells {}
 
-impl Shuttles {
+impl Cells {
     /// Each side starts with half of the cells at `offset`. Exactly one of the two is `first`.
     pub fn new(mapping: &Arc<Mapping>, offset: usize, cell_len: usize, first: bool) -> Self {
         let held = std::array::from_fn(|at| if first { at } else { CELLS - 1 - at } as u8);

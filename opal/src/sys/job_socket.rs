@@ -21,14 +21,14 @@ use super::registry::Held;
 /// The secret that the processes of a job share.
 pub type Key = [u8; 16];
 
-/// The name of a [`Postbox`], as the kernel chose it.
+/// The name of a [`JobSocket`], as the kernel chose it.
 pub type Address = [u8; 5];
 
 const LETTER_LEN: usize = size_of::<Key>() + size_of::<u64>();
 
-/// What a [`Postbox`] received.
+/// What a [`JobSocket`] received.
 #[derive(Debug)]
-pub struct Letter {
+pub struct Datagram {
     /// What the sender called it.
     pub label: u64,
     /// Its file; `None` if it had none, or if this process has no descriptor left for it.
@@ -37,13 +37,13 @@ pub struct Letter {
 
 /// A socket that never blocks.
 #[derive(Debug)]
-pub struct Postbox {
+pub struct JobSocket {
     socket: Held<OwnedFd>,
     address: Address,
     key: Key,
 }
 
-impl Postbox {
+impl JobSocket {
     /// Opens a box under a new name.
     pub fn open(key: Key) -> io::Result<Self> {
         Ok(Self::open_where(key)?.0)
@@ -85,7 +85,7 @@ impl Postbox {
     }
 
     /// Takes the next letter from a member of the job, and drops those of strangers on the way.
-    pub fn receive(&self) -> io::Result<Option<Letter>> {
+    pub fn receive(&self) -> io::Result<Option<Datagram>> {
         loop {
             let mut text = [0; LETTER_LEN + 1];
             let mut parts = [IoSliceMut::new(&mut text)];
@@ -119,13 +119,13 @@ impl Postbox {
                 && message.bytes == LETTER_LEN
                 && let Some(label) = text.strip_prefix(&self.key).and_then(<[u8]>::first_chunk)
             {
-                return Ok(Some(Letter { label: u64::from_le_bytes(*label), file }));
+                return Ok(Some(Datagram { label: u64::from_le_bytes(*label), file }));
             }
         }
     }
 }
 
-impl AsFd for Postbox {
+impl AsFd for JobSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn delivers_files_from_the_job_and_drops_strangers() {
-        let [member, stranger, receiver] = [1, 2, 1].map(|key| Postbox::open([key; 16]).unwrap());
+        let [member, stranger, receiver] = [1, 2, 1].map(|key| JobSocket::open([key; 16]).unwrap());
         let file = memfd::create(123).unwrap();
         stranger.send(receiver.address(), 5, Some(file.as_fd())).unwrap();
         member.send(receiver.address(), 7, Some(file.as_fd())).unwrap();

@@ -1,10 +1,10 @@
-//! A board: shared memory on which each member of a group posts bytes for all the others to read.
+//! A segment: shared memory on which each member of a group posts bytes for all the others to read.
 //!
 //! The members count steps alike. In a step a member may post once, and read what others posted in
 //! it. A post is one cache line, its stamp stored last; a longer one points to a chunk. Lines and
 //! chunks are used in turn, so a member can run some steps ahead of its slowest reader.
 
-mod parted;
+mod detached;
 
 use std::fs::File;
 use std::io;
@@ -61,8 +61,8 @@ pub struct Post<'a> {
     pub total: usize,
 }
 
-/// One member's view of a board.
-pub struct Board {
+/// One member's view of a segment.
+pub struct CollSegment {
     members: NonNull<Member>,
     chunks: NonNull<u8>,
     size: usize,
@@ -80,28 +80,28 @@ pub struct Board {
 }
 
 // SAFETY: a view is used by one thread at a time, and the stamps order it against the others.
-unsafe impl Send for Board {}
+unsafe impl Send for CollSegment {}
 
-impl Board {
+impl CollSegment {
     fn chunks_offset(size: usize) -> usize {
         (size * size_of::<Member>()).next_multiple_of(page_size())
     }
 
-    /// The bytes of a board for `size` members. Only those in use take memory.
+    /// The bytes of a segment for `size` members. Only those in use take memory.
     pub fn len(size: usize) -> usize {
         Self::chunks_offset(size) + size * CHUNKS * CHUNK
     }
 
-    /// Maps a new file of [`Board::len`] bytes, as member `me`.
+    /// Maps a new file of [`CollSegment::len`] bytes, as member `me`.
     ///
     /// # Safety
     /// Each member may map the file once, with the same `size`, and nothing else may write to it.
     /// Otherwise a post could change while it is borrowed.
     ///
     /// ```compile_fail,E0133
-    /// use opal::{btl::sm::board::Board, sys::memfd};
-    /// let file = memfd::create(Board::len(2)).unwrap();
-    /// let twice = [Board::map(&file, 2, 0), Board::map(&file, 2, 0)];
+    /// use opal::{btl::sm::coll_segment::CollSegment, sys::memfd};
+    /// let file = memfd::create(CollSegment::len(2)).unwrap();
+    /// let twice = [CollSegment::map(&file, 2, 0), CollSegment::map(&file, 2, 0)];
     /// ```
     pub unsafe fn map(file: &File, size: usize, me: usize) -> io::Result<Self> {
         assert!(me < size);
@@ -166,7 +166,7 @@ impl Board {
     #[inline(always)]
     pub fn advance(&mut self) {
         self.step += 1;
-        // Pairs with the acquire in `laggard`.
+        // Pairs with the acquire in `slow_reader`.
         self.step_of(self.me).store(self.step, Release);
     }
 
@@ -179,7 +179,7 @@ impl Board {
 
     /// A member that may still be reading what a post of `len` bytes would overwrite.
     #[inline(always)]
-    pub fn laggard(&mut self, len: usize) -> Option<usize> {
+    pub fn slow_reader(&mut self, len: usize) -> Option<usize> {
         let needed = self.needed(len);
         if self.floor >= needed { None } else { self.raise_floor(needed) }
     }
@@ -197,7 +197,7 @@ impl Board {
     }
 
     /// Posts the `len` bytes that `fill` writes, as a piece of `total` bytes. Panics if there is a
-    /// [`Board::laggard`], or if we have posted in this step.
+    /// [`CollSegment::slow_reader`], or if we have posted in this step.
     #[inline(always)]
     pub fn post(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
         assert!(self.posted < self.step && self.floor >= self.needed(len) && len <= CHUNK);
@@ -278,30 +278,31 @@ mod tests {
     #[test]
     fn a_post_lasts_until_its_slowest_reader_has_moved_on() {
         const SIZE: usize = 3;
-        let file = memfd::create(Board::len(SIZE)).unwrap();
+        let file = memfd::create(CollSegment::len(SIZE)).unwrap();
         // SAFETY: each member maps the new file once.
-        let mut boards = [0, 1, 2].map(|me| unsafe { Board::map(&file, SIZE, me) }.unwrap());
-        boards.iter_mut().for_each(Board::advance);
+        let mut segments =
+            [0, 1, 2].map(|me| unsafe { CollSegment::map(&file, SIZE, me) }.unwrap());
+        segments.iter_mut().for_each(CollSegment::advance);
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..20_000 {
-            let board = &mut boards[random.usize(..6).saturating_sub(3)];
-            let step = board.step;
-            if let Some(bytes) = content(step, board.me).filter(|_| board.posted < step) {
-                if board.laggard(bytes.len()).is_none() {
-                    board.post(step as usize, bytes.len(), |out, _| out.copy_from_slice(&bytes));
+            let segment = &mut segments[random.usize(..6).saturating_sub(3)];
+            let step = segment.step;
+            if let Some(bytes) = content(step, segment.me).filter(|_| segment.posted < step) {
+                if segment.slow_reader(bytes.len()).is_none() {
+                    segment.post(step as usize, bytes.len(), |out, _| out.copy_from_slice(&bytes));
                 }
                 continue;
             }
-            let posters = (0..SIZE).filter(|_| board.me != 0);
+            let posters = (0..SIZE).filter(|_| segment.me != 0);
             let posts: Vec<_> = posters.filter_map(|m| Some((m, content(step, m)?))).collect();
-            if posts.iter().all(|(member, _)| board.has_posted(*member)) {
+            if posts.iter().all(|(member, _)| segment.has_posted(*member)) {
                 for (member, bytes) in posts {
-                    assert_eq!(board.read(member).bytes, bytes);
-                    assert_eq!(board.read(member).total, step as usize);
+                    assert_eq!(segment.read(member).bytes, bytes);
+                    assert_eq!(segment.read(member).total, step as usize);
                 }
-                board.advance();
+                segment.advance();
             }
         }
-        assert!(boards.iter().all(|board| board.step > 1000));
+        assert!(segments.iter().all(|segment| segment.step > 1000));
     }
 }
