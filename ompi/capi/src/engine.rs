@@ -4,14 +4,12 @@
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ompi::engine::Engine;
 use ompi::{Error, ErrorClass, Result};
 use opal::sys::fork::Handler;
-
-use crate::fork;
 
 struct Shared {
     users: Mutex<u32>,
@@ -32,10 +30,12 @@ static SHARED: Shared = Shared {
 
 /// Becomes a user of the engine. The reference is good until the caller's [`release`].
 pub fn hold() -> Result<&'static Engine> {
-    if fork::is_child() {
+    if is_forked_child() {
         return Err(Error::forked());
     }
-    watch_forks()?;
+    static FORK_HANDLER: OnceLock<Option<Handler>> = OnceLock::new();
+    // SAFETY: the child's part takes no lock and does not panic.
+    unsafe { on_fork(&FORK_HANDLER, prepare_fork) }?;
     let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
     if *users == 0 {
         // SAFETY: a C program answers for following MPI's rules.
@@ -49,30 +49,59 @@ pub fn hold() -> Result<&'static Engine> {
     Ok(unsafe { held() })
 }
 
-fn watch_forks() -> Result<()> {
-    let prepare = || {
-        fork::prepare();
-        detach_child
-    };
-    static HANDLER: OnceLock<Option<Handler>> = OnceLock::new();
-    // SAFETY: the child's part takes no lock and does not panic.
-    let handler = HANDLER.get_or_init(|| unsafe { Handler::new(prepare) }.ok());
+/// Registers a fork handler, unless `slot` holds one already.
+///
+/// # Safety
+/// `prepare` must keep the rules of [`Handler::new`].
+pub unsafe fn on_fork(slot: &OnceLock<Option<Handler>>, prepare: fn() -> fn()) -> Result<()> {
+    // SAFETY: the caller guarantees what `Handler::new` asks for.
+    let handler = slot.get_or_init(|| unsafe { Handler::new(prepare) }.ok());
     let failed = || Error::new(ErrorClass::NoMem, "cannot register a fork handler");
     handler.as_ref().map(drop).ok_or_else(failed)
 }
 
-fn detach_child() {
-    if let Some(engine) = live() {
-        fork::become_child();
-        crate::library::close_to_child();
-        // SAFETY: this is the child's only thread, and `fork::admit` now guards every call.
-        unsafe { engine.detach_after_fork() };
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
+static IS_EXITING_CHILD: AtomicBool = AtomicBool::new(false);
+
+/// Notices that the process exits: `exit` drops the calling thread's variables before it runs any
+/// exit handler.
+struct ExitWatch;
+
+impl Drop for ExitWatch {
+    fn drop(&mut self) {
+        IS_EXITING_CHILD.store(is_forked_child(), Relaxed);
     }
+}
+
+/// Runs in the parent before each `fork`, and gives the child's part.
+fn prepare_fork() -> fn() {
+    thread_local! {
+        static EXIT_WATCH: ExitWatch = const { ExitWatch };
+    }
+    // The first use of the variable takes the loader's lock, so the child must not be the one to do it.
+    let _ = EXIT_WATCH.try_with(|_| ());
+    || {
+        if let Some(engine) = live() {
+            IS_CHILD.store(true, Relaxed);
+            // SAFETY: this is the child's only thread, and the `fork` module guards its later calls.
+            unsafe { engine.detach_after_fork() };
+        }
+    }
+}
+
+/// Whether this process was forked while the engine was running.
+pub fn is_forked_child() -> bool {
+    IS_CHILD.load(Relaxed)
+}
+
+/// Whether this is a forked child that has called `exit`.
+pub fn is_exiting_child() -> bool {
+    IS_EXITING_CHILD.load(Relaxed)
 }
 
 /// Undoes one [`hold`]. In a forked child it does nothing.
 pub fn release() -> Result<()> {
-    if fork::is_child() {
+    if is_forked_child() {
         return Ok(());
     }
     let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);

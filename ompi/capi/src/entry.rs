@@ -7,10 +7,14 @@
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ompi::engine::CallName;
+use ompi::engine::{Blocking, CallName, Deferred, Mode};
+use ompi::io::Direction;
 
+use crate::calls::buffers::Scope;
+use crate::calls::file::access::{Coordination, Position};
+use crate::calls::requests::Then;
 use crate::prelude::*;
-use crate::{args, calls, raise, shortcut};
+use crate::{args, calls, exit, fork, library, raise, shmem, shortcut};
 
 /// Runs a call and gives its error code. `comm` is the handle whose error handler applies, or 0.
 #[inline(always)]
@@ -41,7 +45,7 @@ fn run_entered(
         comm,
         #[inline(always)]
         || {
-            let mpi = &mut Mpi::enter_for(abi, name, comm)?;
+            let mpi = &mut fork::enter_for(abi, name, comm)?;
             mpi.begin_call(name);
             let outcome = call(mpi);
             mpi.end_call();
@@ -71,7 +75,7 @@ macro_rules! export {
      $name:literal ($($p:ident: $t:ty),*) -> $returns:ty, |$abi:ident| $body:expr) => {
         const _: () = {
             #[unsafe(export_name = concat!($prefix, $name))]
-            #[allow(unused_unsafe)]
+            #[allow(unused_unsafe, unused_variables)]
             unsafe extern "C-unwind" fn entry($($p: $t),*) -> $returns {
                 let $abi = Abi::$which;
                 // SAFETY: the arguments are what the MPI standard says; the program promises that.
@@ -86,7 +90,7 @@ macro_rules! shared {
     ($name:literal ($($p:ident: $t:ty),*), |$abi:ident| $body:expr) => {
         const _: () = {
             #[inline(never)]
-            #[allow(unused_unsafe, clippy::too_many_arguments)]
+            #[allow(unused_unsafe, unused_variables, clippy::too_many_arguments)]
             unsafe fn shared($($p: $t,)* $abi: Abi) -> i32 {
                 // SAFETY: as in `export`.
                 unsafe { $body }
@@ -141,3 +145,21 @@ include!("../generated/entries/mod.rs");
 export!("refuse" (name: *const c_char, comm: u32) -> i32, |abi| {
     raise::unsupported(abi, &CStr::from_ptr(name).to_string_lossy(), comm)
 });
+
+/// A library's destructor runs after the program's exit handlers, which may still make calls.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINALIZE_AT_EXIT: extern "C" fn() = {
+    extern "C" fn finalize_at_exit() {
+        if exit::is_clean() {
+            // Flushing first keeps the output if another process ends the job while this one waits.
+            // SAFETY: a null stream means all streams.
+            unsafe { libc::fflush(std::ptr::null_mut()) };
+            shmem::setup::finalize_at_exit();
+            if let Err(error) = library::finalize_at_exit() {
+                raise::abort(1, "leaving the job at exit failed", format_args!(": {error}"));
+            }
+        }
+    }
+    finalize_at_exit
+};

@@ -1,4 +1,5 @@
-//! What the library does when the process exits: it ends what the program has left for then.
+//! Notes how the process exits. The library's destructor, in `entry`, finalises what the program has
+//! left open only after a clean exit.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,21 +22,10 @@ extern "C" fn note_exit(status: c_int, _: *mut c_void) {
         .store(status as u8 == 0 && PROCESS.load(Relaxed) == incarnation::process_id(), Relaxed);
 }
 
-/// A library's destructor runs after the program's exit handlers, which may still make calls.
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static FINALIZE_AT_EXIT: extern "C" fn() = {
-    extern "C" fn finalize_at_exit() {
-        if EXITS_WELL.load(Relaxed) {
-            // What was printed is not lost if another process ends the job while this one waits.
-            // SAFETY: a null stream means all of them.
-            unsafe { libc::fflush(std::ptr::null_mut()) };
-            crate::shmem::setup::finalize_at_exit();
-            crate::library::finalize_at_exit();
-        }
-    }
-    finalize_at_exit
-};
+/// Whether the process that called [`watch`] is exiting with status 0.
+pub fn is_clean() -> bool {
+    EXITS_WELL.load(Relaxed)
+}
 
 /// Has OpenSHMEM and the sessions finalised when this process exits with status 0.
 pub fn watch() -> Result<()> {

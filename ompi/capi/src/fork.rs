@@ -6,11 +6,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::prelude::*;
-use crate::raise;
+use ompi::engine::CallName;
 
-static IS_CHILD: AtomicBool = AtomicBool::new(false);
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
+use crate::prelude::*;
+use crate::{engine, library, raise};
+
 /// Whether the child has made windows or files of its own, which it then really has to close.
 static HAS_WINDOWS: AtomicBool = AtomicBool::new(false);
 static HAS_FILES: AtomicBool = AtomicBool::new(false);
@@ -68,44 +68,31 @@ const NOT_LOCAL: &[&str] = &[
     "position_shared",
 ];
 
-/// `exit` drops the calling thread's variables before it runs any exit handler.
-struct ExitWatch;
-
-impl Drop for ExitWatch {
-    fn drop(&mut self) {
-        IS_EXITING.store(is_child(), Relaxed);
+/// Enters the engine for one of the program's calls, whose communicator, window or file is `handle`.
+#[inline(always)]
+pub fn enter_for(abi: Abi, call: CallName, handle: u32) -> Result<Mpi> {
+    if library::running().is_none() {
+        admit(abi, call, handle)?;
     }
+    // SAFETY: either MPI is usable, or this is a child that has inherited the engine and the objects.
+    Ok(unsafe { Mpi::new(engine::held().enter(), abi) })
 }
 
-thread_local! {
-    static EXIT_WATCH: ExitWatch = const { ExitWatch };
-}
-
-/// Runs in the parent, since the first use of the variable takes the loader's lock.
-pub fn prepare() {
-    let _ = EXIT_WATCH.try_with(|_| ());
-}
-
-/// Notes that this process was forked while the engine was running.
-pub fn become_child() {
-    IS_CHILD.store(true, Relaxed);
-}
-
-pub fn is_child() -> bool {
-    IS_CHILD.load(Relaxed)
-}
-
-/// Says whether a forked child may make `call` on the object `owner`. A call that is to have no
-/// effect gets an error that the program never sees.
-pub fn admit(mpi: &Mpi, call: &str, owner: Option<Owner>) -> Result<()> {
+/// Fails unless this is a forked child that may make `call` on the object `handle`. A call that is to
+/// have no effect gets an error that the program never sees.
+#[cold]
+#[inline(never)]
+fn admit(abi: Abi, call: CallName, handle: u32) -> Result<()> {
+    library::inherited()?;
+    let (mpi, call) = (&library::enter(abi)?, *call);
     let is_among = |parts: &[&str]| parts.iter().any(|part| call.contains(part));
-    let is_alone = is_alone_in(mpi, owner);
+    let is_alone = is_alone_in(mpi, Owner::from_raw(abi, handle));
     let has_no_effect = match call {
         "MPI_Comm_free" | "MPI_Comm_disconnect" | "MPI_Request_free" => true,
         "MPI_Close_port" | "MPI_Unpublish_name" => true,
         "MPI_Win_free" => !HAS_WINDOWS.load(Relaxed),
         "MPI_File_close" => !HAS_FILES.load(Relaxed),
-        "MPI_Barrier" => IS_EXITING.load(Relaxed),
+        "MPI_Barrier" => engine::is_exiting_child(),
         _ => false,
     };
     if has_no_effect {

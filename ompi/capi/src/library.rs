@@ -3,21 +3,18 @@
 //! MPI_Init and the sessions share one hold on the engine. Giving that up is collective, so only
 //! MPI_Finalize does, or else the process's exit.
 
-use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::ThreadId;
 
-use ompi::engine::{CallName, Engine, Inside};
+use ompi::engine::{Engine, Inside};
 use ompi::{Error, ErrorClass, Result};
+use opal::sys::fork::Handler;
 
 use crate::abi::Abi;
-use crate::objects::Objects;
-use crate::prelude::Owner;
-use crate::{fork, raise};
+use crate::objects::{Mpi, Objects};
+use crate::{engine, exit};
 
 /// How far the program has come with MPI_Init and MPI_Finalize. It only ever moves forward.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -42,20 +39,13 @@ struct Library {
     inherited: AtomicBool,
     /// Held while either changes.
     users: Mutex<Users>,
-    /// Written with each new hold, and never dropped.
-    /// Reached only through an `Mpi`, so whatever guards the engine guards these too.
-    objects: UnsafeCell<MaybeUninit<Objects>>,
 }
-
-// SAFETY: one thread at a time has an `Mpi`.
-unsafe impl Sync for Library {}
 
 static LIBRARY: Library = Library {
     phase: AtomicU8::new(Phase::Fresh as u8),
     usable: AtomicBool::new(false),
     inherited: AtomicBool::new(false),
     users: Mutex::new(Users { sessions: 0, holder: None }),
-    objects: UnsafeCell::new(MaybeUninit::uninit()),
 };
 
 pub fn phase() -> Phase {
@@ -75,26 +65,29 @@ fn users() -> MutexGuard<'static, Users> {
 impl Users {
     /// Makes MPI usable. Users in different threads take turns, whatever level each asks for.
     fn admit(&mut self, threaded: bool) -> Result<()> {
-        if fork::is_child() {
+        if engine::is_forked_child() {
             return Err(Error::forked());
         }
         let thread = std::thread::current().id();
         if self.holder.is_none() {
-            crate::engine::hold()?;
+            static FORK_HANDLER: OnceLock<Option<Handler>> = OnceLock::new();
+            // SAFETY: the child's part only stores two flags.
+            unsafe { engine::on_fork(&FORK_HANDLER, || close_to_child) }?;
+            engine::hold()?;
             // SAFETY: MPI is not usable, so nobody reads the objects, and the lock keeps writers away.
-            unsafe { LIBRARY.objects.get().write(MaybeUninit::new(Objects::new())) };
+            unsafe { Objects::reset() };
             self.holder = Some(thread);
         }
         if threaded || self.holder != Some(thread) {
             // SAFETY: MPI holds the engine.
-            unsafe { crate::engine::held() }.allow_threads();
+            unsafe { engine::held() }.allow_threads();
         }
         LIBRARY.usable.store(true, Release);
         Ok(())
     }
 
     fn release(&mut self) -> Result<()> {
-        crate::engine::release()?;
+        engine::release()?;
         LIBRARY.usable.store(false, Release);
         self.holder = None;
         Ok(())
@@ -131,7 +124,7 @@ pub fn finalize() -> Result<()> {
 pub fn open_session(threaded: bool) -> Result<()> {
     let mut users = users();
     users.admit(threaded)?;
-    crate::exit::watch()?;
+    exit::watch()?;
     users.sessions += 1;
     Ok(())
 }
@@ -140,34 +133,30 @@ pub fn close_session() {
     let mut users = users();
     users.sessions -= 1;
     let is_used = users.sessions > 0 || phase() == Phase::Running;
-    LIBRARY.usable.store(is_used && !fork::is_child(), Release);
+    LIBRARY.usable.store(is_used && !engine::is_forked_child(), Release);
 }
 
 /// Sends all calls of a forked child the slow way, where they are checked.
-pub fn close_to_child() {
+fn close_to_child() {
     LIBRARY.inherited.store(LIBRARY.usable.swap(false, Release), Release);
 }
 
 /// Gives up the hold that sessions have kept, unless the program has not finished with MPI.
-pub fn finalize_at_exit() {
+pub fn finalize_at_exit() -> Result<()> {
     let mut users = users();
     let finished = phase() == Phase::Finalized || phase() == Phase::Fresh && users.sessions == 0;
-    if finished
-        && users.holder.is_some()
-        && let Err(error) = users.release()
-    {
-        raise::abort(1, "leaving the job at exit failed", format_args!(": {error}"));
-    }
+    if finished && users.holder.is_some() { users.release() } else { Ok(()) }
 }
 
+/// The engine, while MPI is usable in this process.
 #[inline(always)]
-fn running() -> Option<&'static Engine> {
+pub fn running() -> Option<&'static Engine> {
     // Pairs with the release in `admit`.
     if !LIBRARY.usable.load(Acquire) {
         return None;
     }
     // SAFETY: MPI holds the engine while it is usable.
-    Some(unsafe { crate::engine::held() })
+    Some(unsafe { engine::held() })
 }
 
 #[cold]
@@ -180,16 +169,9 @@ fn not_running() -> Error {
 /// The engine of a forked child.
 #[cold]
 #[inline(never)]
-fn inherited() -> Result<&'static Engine> {
-    let engine = crate::engine::live().filter(|_| LIBRARY.inherited.load(Acquire));
+pub fn inherited() -> Result<&'static Engine> {
+    let engine = engine::live().filter(|_| LIBRARY.inherited.load(Acquire));
     engine.ok_or_else(not_running)
-}
-
-/// Fails unless this is a forked child that may make `call` on the object `handle`.
-#[cold]
-#[inline(never)]
-fn admit_child(abi: Abi, call: CallName, handle: u32) -> Result<()> {
-    fork::admit(&Mpi { inside: inherited()?.enter(), abi }, call, Owner::from_raw(abi, handle))
 }
 
 /// The engine, without entering it.
@@ -204,61 +186,10 @@ pub fn try_enter() -> Option<Inside<'static>> {
     running()?.try_enter()
 }
 
-/// A call's hold on the engine and on the objects.
-pub struct Mpi {
-    inside: Inside<'static>,
-    /// The ABI through which the call came.
-    pub abi: Abi,
-}
-
-impl Mpi {
-    /// Enters for one of the program's calls, whose communicator, window or file is `handle`.
-    #[inline(always)]
-    pub fn enter_for(abi: Abi, call: CallName, handle: u32) -> Result<Self> {
-        if running().is_none() {
-            admit_child(abi, call, handle)?;
-        }
-        // SAFETY: either MPI is usable or the child has inherited the engine.
-        Ok(Self { inside: unsafe { crate::engine::held() }.enter(), abi })
-    }
-
-    /// Enters for work that does not communicate, which a forked child may do too.
-    #[inline(always)]
-    pub fn enter(abi: Abi) -> Result<Self> {
-        Ok(Self { inside: engine()?.enter(), abi })
-    }
-
-    #[inline(always)]
-    fn objects_pointer(&self) -> *mut Objects {
-        LIBRARY.objects.get().cast()
-    }
-
-    #[inline(always)]
-    pub fn objects(&self) -> &Objects {
-        // SAFETY: they were set before any `Mpi` was made. Only one is inside at a time, and going
-        // outside needs it unborrowed.
-        unsafe { &*self.objects_pointer() }
-    }
-
-    #[inline(always)]
-    pub fn objects_mut(&mut self) -> &mut Objects {
-        // SAFETY: as in `objects`.
-        unsafe { &mut *self.objects_pointer() }
-    }
-}
-
-impl Deref for Mpi {
-    type Target = Inside<'static>;
-
-    #[inline(always)]
-    fn deref(&self) -> &Self::Target {
-        &self.inside
-    }
-}
-
-impl DerefMut for Mpi {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.inside
-    }
+/// Enters the engine for work that does not communicate, which a forked child may do too.
+#[inline(always)]
+pub fn enter(abi: Abi) -> Result<Mpi> {
+    let inside = engine()?.enter();
+    // SAFETY: MPI is usable, or was so when this process was forked, so `admit` has made the objects.
+    Ok(unsafe { Mpi::new(inside, abi) })
 }

@@ -10,5 +10,4 @@ pub use crate::abi::handles::{
 };
 pub use crate::abi::{Abi, Constant};
 pub use crate::args::*;
-pub use crate::library::Mpi;
 pub use crate::objects::*;

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::codes;
 use crate::abi::handles::Handle;
+use crate::library;
 use crate::prelude::*;
 
 /// What a failing call has said about its error, beyond the error itself.
@@ -24,19 +25,17 @@ thread_local! {
     static BLAME: Cell<Blame> = Cell::default();
 }
 
-impl Mpi {
-    /// Sends the error that this call is about to return to the handler of `owner`.
-    #[cold]
-    pub fn blame(&mut self, owner: impl Into<Owner>) {
-        BLAME.set(Blame { owner: Some(owner.into()), ..BLAME.take() });
-    }
+/// Sends the error that this call is about to return to the handler of `owner`.
+#[cold]
+pub fn blame(owner: impl Into<Owner>) {
+    BLAME.set(Blame { owner: Some(owner.into()), ..BLAME.take() });
+}
 
-    /// The error for a callback that returned `code`. The call will return that code.
-    #[cold]
-    pub fn callback_failed(&mut self, code: i32) -> Error {
-        blame_code(code);
-        callback_error(code)
-    }
+/// The error for a callback that returned `code`. The call will return that code.
+#[cold]
+pub fn callback_failed(code: i32) -> Error {
+    blame_code(code);
+    callback_error(code)
 }
 
 pub fn callback_error(code: i32) -> Error {
@@ -130,7 +129,8 @@ fn decide(abi: Abi, call: &str, handle: u32, error: Error) -> Outcome {
         let returned = BLAME.take().code.unwrap_or(MPI_T_ERR_INVALID.of(abi));
         return Outcome { handler: None, returned };
     }
-    let (class, blame, mpi) = (codes::of_class(error.class()), BLAME.take(), Mpi::enter(abi).ok());
+    let (class, blame, mpi) =
+        (codes::of_class(error.class()), BLAME.take(), library::enter(abi).ok());
     let handler = handler_for(mpi.as_ref(), call, blame.owner.or(Owner::from_raw(abi, handle)));
     drop(mpi);
     let Some((owner, handler)) = blame.handler.or(handler) else {

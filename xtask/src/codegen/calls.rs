@@ -57,6 +57,7 @@ impl Calls {
         const START: &str = "\npub fn ";
         for (at, _) in source.match_indices(START) {
             let Some((name, rest)) = source[at + START.len()..].split_once('(') else { continue };
+            let name = name.split('<').next().unwrap_or(name);
             let first = rest.split([',', ')']).next().unwrap_or_default().trim();
             let needs = match first.split_once(": ").map(|(_, rust_type)| rust_type) {
                 Some("&mut Mpi" | "&Mpi") => Needs::Engine,

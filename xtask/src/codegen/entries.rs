@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use super::NOTICE;
 use super::calls::{Call, Calls, Needs};
 use super::kinds::Family;
-use super::table::{Abi, Chapter, Direction, Function, Parameter, Shape, Table, Value};
+use super::table::{Abi, Argument, Chapter, Direction, Function, Parameter, Shape, Table, Value};
 
 /// The functions that `ompi/capi/src/shortcut.rs` has a shortcut for.
 const SHORTCUTS: [&str; 10] = [
@@ -53,8 +53,11 @@ pub fn missing(table: &Table, calls: &Calls) -> String {
     let has_own = |f: &&Function| f.name.to_lowercase().ends_with(&f.served_by);
     for function in table.functions(Abi::Mpich).filter(has_own) {
         if !calls.serve(function) && listed.insert(&function.served_by) {
-            let arguments = function.arguments().map(|p| format!(", {}: {}", p.name, rust_type(p)));
-            let arguments: String = arguments.collect();
+            let declare = |argument: &Argument| match argument {
+                Argument::Parameter(p) => format!(", {p}: {}", rust_type(function.parameter(p))),
+                Argument::Constant(path) | Argument::Wrapped(path, _) => format!(", /* {path} */"),
+            };
+            let arguments: String = function.arguments.iter().map(declare).collect();
             let name = &function.served_by;
             text += &format!("pub fn {name}(mpi: &mut Mpi{arguments}) -> Result<()>\n");
         }
@@ -95,10 +98,21 @@ fn entry(function: &Function, call: &Call) -> String {
         Needs::Nothing => ("anytime |abi|", None),
     };
     let comm = function.comm_position().map_or("0", |at| &function.parameters[at].name);
-    let arguments = function.arguments().map(|parameter| conversion(function, parameter));
+    let converted = |name: &str| conversion(function, function.parameter(name));
+    let arguments = function.arguments.iter().map(|argument| match argument {
+        Argument::Parameter(name) => converted(name),
+        Argument::Constant(path) => path.clone(),
+        Argument::Wrapped(variant, name) => format!("{variant}({})", converted(name)),
+    });
     let arguments = arguments.chain(call.asks_width.then(|| function.wide.to_string()));
     let arguments: Vec<_> = context.map(str::to_owned).into_iter().chain(arguments).collect();
-    let body = constructing(function, format!("{path}({})", arguments.join(", ")));
+    let call = format!("{path}({})", arguments.join(", "));
+    let body = match function.result.as_deref() {
+        None => constructing(function, call),
+        Some("_") => format!("{call}.map(drop)"),
+        // The output is checked first, so that a bad one is refused before anything has started.
+        Some(name) => format!("{{ let out = {}; {call}.map(|it| out.set(it)) }}", converted(name)),
+    };
     format!("\nentry!({head} on {comm}, {style}\n    {body});\n")
 }
 

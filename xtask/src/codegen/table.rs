@@ -33,10 +33,26 @@ pub struct Function {
     pub returns: Option<Kind>,
     /// The name of the hand-written Rust function that serves it.
     pub served_by: String,
+    /// What the hand-written function is given, in order.
+    pub arguments: Vec<Argument>,
+    /// The output parameter that gets the hand-written function's result, or `_` to drop the result.
+    pub result: Option<String>,
+    /// The set of `forms.txt` that this line asks for.
+    forms: Option<String>,
     /// Whether this is a generated `_c` twin.
     pub wide: bool,
     pub variadic: bool,
     pub mpich_only: bool,
+}
+
+#[derive(Clone)]
+pub enum Argument {
+    /// The converted value of a parameter.
+    Parameter(String),
+    /// A Rust constant, such as `Mode::Buffered`.
+    Constant(String),
+    /// A Rust variant and the parameter that it wraps, such as `Some(request)`.
+    Wrapped(String, String),
 }
 
 #[derive(Clone)]
@@ -82,9 +98,10 @@ pub enum Value {
 
 impl Table {
     pub fn load(directory: &Path) -> Result<Self> {
+        let forms = parse_lines(&directory.join("forms.txt"), Form::parse)?;
         Ok(Self {
-            chapters: read_chapters(&directory.join("functions"))?,
-            undeclared: read_chapters(&directory.join("undeclared"))?,
+            chapters: read_chapters(&directory.join("functions"), &forms)?,
+            undeclared: read_chapters(&directory.join("undeclared"), &forms)?,
             constants: parse_lines(&directory.join("constants.txt"), Constant::parse)?,
         })
     }
@@ -106,7 +123,7 @@ impl Table {
     }
 }
 
-fn read_chapters(directory: &Path) -> Result<Vec<Chapter>> {
+fn read_chapters(directory: &Path, forms: &[Form]) -> Result<Vec<Chapter>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(directory)? {
         paths.push(entry?.path());
@@ -115,20 +132,48 @@ fn read_chapters(directory: &Path) -> Result<Vec<Chapter>> {
     let mut chapters = Vec::new();
     for path in paths {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let listed = parse_lines(&path, Function::parse)?;
+        let mut listed =
+            parse_lines(&path, |line| Function::parse(line)?.in_forms(forms))?.concat();
+        listed.sort_by(|a, b| a.name.cmp(&b.name));
         let functions = listed.into_iter().flat_map(Function::with_twin).collect();
         chapters.push(Chapter { name, functions });
     }
     Ok(chapters)
 }
 
-fn parse_lines<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<Vec<T>> {
+fn parse_lines<T>(path: &Path, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
     let text = fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
     (1..)
         .zip(text.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
         .map(|(number, line)| parse(line).with_context(|| format!("{}:{number}", path.display())))
         .collect()
+}
+
+/// A line of `forms.txt`: what one form adds to each function that asks for the form's set.
+struct Form {
+    set: String,
+    /// Its name is a pattern, in which `{Name}` or `{name}` stands for the function's name.
+    additions: Function,
+}
+
+impl Form {
+    fn parse(line: &str) -> Result<Self> {
+        let (set, rest) = line.split_once(' ').context("no name after the set")?;
+        Ok(Self { set: set.to_owned(), additions: Function::parse(rest)? })
+    }
+
+    fn apply(&self, base: &Function) -> Function {
+        let Function { name, parameters, arguments, result, .. } = self.additions.clone();
+        let stem = base.name.trim_start_matches("MPI_");
+        let name = name.replace("{Name}", stem).replace("{name}", &stem.to_lowercase());
+        let mut function = Function { name, result, ..base.clone() };
+        function.parameters.extend(parameters);
+        // The hand-written function serves all forms, so it sees a form's parameters only wrapped.
+        let is_extra = |argument: &Argument| !matches!(argument, Argument::Parameter(_));
+        function.arguments.extend(arguments.into_iter().filter(is_extra));
+        function
+    }
 }
 
 impl Function {
@@ -141,24 +186,53 @@ impl Function {
             parameters: Vec::new(),
             returns: None,
             served_by: rust_name(name),
+            arguments: Vec::new(),
+            result: None,
+            forms: None,
             wide: false,
             variadic: false,
             mpich_only: false,
         };
+        let mut extras = None;
         while let Some(word) = words.next() {
             let mut operand = || words.next().with_context(|| format!("nothing after `{word}`"));
-            match word {
-                "..." => function.variadic = true,
-                "@mpich" => function.mpich_only = true,
-                "->" => function.returns = Some(Kind::named(operand()?)?),
-                "=" => function.served_by = rust_name(operand()?),
-                _ => function.parameters.push(Parameter::parse(word)?),
+            match (word, &mut extras) {
+                ("...", _) => function.variadic = true,
+                ("@mpich", _) => function.mpich_only = true,
+                ("->", _) => function.returns = Some(Kind::named(operand()?)?),
+                ("=", _) => function.served_by = rust_name(operand()?),
+                ("=>", _) => function.result = Some(operand()?.to_owned()),
+                ("with", _) => extras = Some(Vec::new()),
+                _ if word.starts_with('+') => function.forms = Some(word[1..].to_owned()),
+                (_, Some(extras)) => extras.push(Argument::parse(word)),
+                (_, None) => function.parameters.push(Parameter::parse(word)?),
             }
         }
-        for name in function.parameters.iter().flat_map(Parameter::described_by) {
-            ensure!(function.parameters.iter().any(|p| &p.name == name), "no parameter `{name}`");
-        }
+        function.arguments = function.arguments_before(extras.unwrap_or_default())?;
         Ok(function)
+    }
+
+    /// Lists the parameters that nothing else in the line names, and then `extras`.
+    fn arguments_before(&self, extras: Vec<Argument>) -> Result<Vec<Argument>> {
+        let mut named: Vec<_> = self.parameters.iter().flat_map(Parameter::described_by).collect();
+        named.extend(self.result.iter().filter(|name| *name != "_"));
+        for extra in &extras {
+            if let Argument::Wrapped(_, name) = extra {
+                named.push(name);
+            }
+        }
+        let names = || self.parameters.iter().map(|parameter| &parameter.name);
+        for name in &named {
+            ensure!(names().any(|known| known == *name), "no parameter `{name}`");
+        }
+        let own = names().filter(|name| !named.contains(name)).cloned().map(Argument::Parameter);
+        Ok(own.chain(extras.iter().cloned()).collect())
+    }
+
+    fn in_forms(self, forms: &[Form]) -> Result<Vec<Self>> {
+        let Some(set) = &self.forms else { return Ok(vec![self]) };
+        ensure!(forms.iter().any(|form| &form.set == set), "forms.txt has no set `{set}`");
+        Ok(forms.iter().filter(|form| &form.set == set).map(|form| form.apply(&self)).collect())
     }
 
     fn with_twin(self) -> Vec<Self> {
@@ -169,16 +243,9 @@ impl Function {
         vec![self, twin]
     }
 
-    /// The parameter that a shape names. Parsing has checked that it exists.
+    /// The parameter that another part of the line names. Parsing has checked that it exists.
     pub fn parameter(&self, name: &str) -> &Parameter {
         self.parameters.iter().find(|parameter| parameter.name == name).expect("checked by parse")
-    }
-
-    /// The parameters of the hand-written function: those that are not part of another.
-    pub fn arguments(&self) -> impl Iterator<Item = &Parameter> {
-        self.parameters.iter().filter(|parameter| {
-            !self.parameters.iter().any(|other| other.described_by().contains(&parameter.name))
-        })
     }
 
     /// The position of the object whose handler gets this function's errors.
@@ -198,6 +265,15 @@ impl Abi {
         match self {
             Self::Mpich => "skein_mpich_",
             Self::Standard => "skein_abi_",
+        }
+    }
+}
+
+impl Argument {
+    fn parse(word: &str) -> Self {
+        match word.trim_end_matches(')').split_once('(') {
+            Some((variant, parameter)) => Self::Wrapped(variant.to_owned(), parameter.to_owned()),
+            None => Self::Constant(word.to_owned()),
         }
     }
 }

@@ -40,16 +40,16 @@ entry!("MPI_Error_string" (errorcode: i32, string: *mut u8, resultlen: *mut u8) 
     calls::errors::error_string(abi, errorcode, Text::new(arg!(string)), Out::<i32>::new(abi, arg!(resultlen), 4)?));
 
 entry!("MPI_File_call_errhandler" (fh: u32, errorcode: i32) on fh, anytime |abi|
-    calls::errors::file_call_errhandler(args::nullable::<FileId>(abi, fh), errorcode));
+    calls::errors::call_errhandler(args::nullable::<FileId>(abi, fh), errorcode));
 
 entry!("MPI_File_create_errhandler" (file_errhandler_fn: usize, errhandler: *mut u8) on 0, anytime |abi|
     raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::comm_create_errhandler(ErrorFn::new(abi, file_errhandler_fn), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPI_File_get_errhandler" (file: u32, errhandler: *mut u8) on file, anytime |abi|
-    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::file_get_errhandler(args::nullable::<FileId>(abi, file), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::get_errhandler(args::nullable::<FileId>(abi, file), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPI_File_set_errhandler" (file: u32, errhandler: u32) on file, anytime |abi|
-    calls::errors::file_set_errhandler(args::nullable::<FileId>(abi, file), args::value::<ErrhandlerId>(abi, arg!(errhandler))?));
+    calls::errors::set_errhandler(args::nullable::<FileId>(abi, file), args::value::<ErrhandlerId>(abi, arg!(errhandler))?));
 
 entry!("MPI_Remove_error_class" (errorclass: i32) on 0, anytime |abi|
     calls::errors::remove_error_class(errorclass));
@@ -61,25 +61,25 @@ entry!("MPI_Remove_error_string" (errorcode: i32) on 0, anytime |abi|
     calls::errors::remove_error_string(abi, errorcode));
 
 entry!("MPI_Session_call_errhandler" (session: u32, errorcode: i32) on session, anytime |abi|
-    calls::errors::session_call_errhandler(args::value::<SessionId>(abi, arg!(session))?, errorcode));
+    calls::errors::call_errhandler(args::value::<SessionId>(abi, arg!(session))?, errorcode));
 
 entry!("MPI_Session_create_errhandler" (session_errhandler_fn: usize, errhandler: *mut u8) on 0, anytime |abi|
     raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::comm_create_errhandler(ErrorFn::new(abi, session_errhandler_fn), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPI_Session_get_errhandler" (session: u32, errhandler: *mut u8) on session, anytime |abi|
-    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::session_get_errhandler(args::value::<SessionId>(abi, arg!(session))?, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::get_errhandler(args::value::<SessionId>(abi, arg!(session))?, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPI_Session_set_errhandler" (session: u32, errhandler: u32) on session, anytime |abi|
-    calls::errors::session_set_errhandler(args::value::<SessionId>(abi, arg!(session))?, args::value::<ErrhandlerId>(abi, arg!(errhandler))?));
+    calls::errors::set_errhandler(args::value::<SessionId>(abi, arg!(session))?, args::value::<ErrhandlerId>(abi, arg!(errhandler))?));
 
 entry!("MPI_Win_call_errhandler" (win: u32, errorcode: i32) on win, anytime |abi|
-    calls::errors::win_call_errhandler(args::value::<WinId>(abi, arg!(win))?, errorcode));
+    calls::errors::call_errhandler(args::value::<WinId>(abi, arg!(win))?, errorcode));
 
 entry!("MPI_Win_create_errhandler" (win_errhandler_fn: usize, errhandler: *mut u8) on 0, anytime |abi|
     raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::comm_create_errhandler(ErrorFn::new(abi, win_errhandler_fn), Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPI_Win_get_errhandler" (win: u32, errhandler: *mut u8) on win, anytime |abi|
-    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::win_get_errhandler(args::value::<WinId>(abi, arg!(win))?, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::get_errhandler(args::value::<WinId>(abi, arg!(win))?, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPI_Win_set_errhandler" (win: u32, errhandler: u32) on win, anytime |abi|
-    calls::errors::win_set_errhandler(args::value::<WinId>(abi, arg!(win))?, args::value::<ErrhandlerId>(abi, arg!(errhandler))?));
+    calls::errors::set_errhandler(args::value::<WinId>(abi, arg!(win))?, args::value::<ErrhandlerId>(abi, arg!(errhandler))?));

@@ -40,64 +40,64 @@ entry!("MPI_File_get_view" (fh: u32, disp: *mut u8, etype: *mut u8, filetype: *m
     raise::constructing(abi, Out::<TypeId>::new(abi, arg!(etype), abi.handle_width()), None, || calls::file::view::file_get_view(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(disp), 8)?, Out::<TypeId>::new(abi, arg!(etype), abi.handle_width())?, Out::<TypeId>::new(abi, arg!(filetype), abi.handle_width())?, Text::new(arg!(datarep)))));
 
 entry!("MPI_File_iread" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
 
 entry!("MPI_File_iread_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
 
 entry!("MPI_File_iread_all" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
 
 entry!("MPI_File_iread_all_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
 
 entry!("MPI_File_iread_at" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iread_at_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iread_at_all" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iread_at_all_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iread_shared" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Shared));
 
 entry!("MPI_File_iread_shared_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iread_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Shared));
 
 entry!("MPI_File_iwrite" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
 
 entry!("MPI_File_iwrite_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
 
 entry!("MPI_File_iwrite_all" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
 
 entry!("MPI_File_iwrite_all_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
 
 entry!("MPI_File_iwrite_at" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iwrite_at_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iwrite_at_all" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iwrite_at_all_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
 
 entry!("MPI_File_iwrite_shared" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Shared));
 
 entry!("MPI_File_iwrite_shared_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iwrite_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Shared));
 
 entry!("MPI_File_open" (comm: u32, filename: *mut u8, amode: i32, info: u32, fh: *mut u8) on comm, entered |abi, mpi|
     raise::constructing(abi, Out::<FileId>::new(abi, arg!(fh), 8), None, || calls::file::file_open(mpi, args::value::<CommId>(abi, arg!(comm))?, args::string(arg!(filename))?, amode, args::nullable::<InfoId>(abi, info), Out::<FileId>::new(abi, arg!(fh), 8)?)));
@@ -106,67 +106,67 @@ entry!("MPI_File_preallocate" (fh: u32, size: i64) on fh, entered |abi, mpi|
     calls::file::file_preallocate(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(size))?));
 
 entry!("MPI_File_read" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Individual, Coordination::Independent));
 
 entry!("MPI_File_read_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Individual, Coordination::Independent));
 
 entry!("MPI_File_read_all" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_read_all_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_read_all_begin" (fh: u32, buf: *mut u8, count: i32, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_read_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Read, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_read_all_begin_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_read_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Read, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_read_all_end" (fh: u32, buf: usize, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_all_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_File_read_at" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Independent));
 
 entry!("MPI_File_read_at_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Independent));
 
 entry!("MPI_File_read_at_all" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_read_at_all_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_read_at_all_begin" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_read_at_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_read_at_all_begin_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_read_at_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_read_at_all_end" (fh: u32, buf: usize, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_at_all_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_File_read_ordered" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_ordered(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_read_ordered_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_ordered(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_read_ordered_begin" (fh: u32, buf: *mut u8, count: i32, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_read_ordered_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Read, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_read_ordered_begin_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_read_ordered_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Read, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_read_ordered_end" (fh: u32, buf: usize, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_ordered_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_File_read_shared" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Shared, Coordination::Independent));
 
 entry!("MPI_File_read_shared_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_read_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Read, Position::Shared, Coordination::Independent));
 
 entry!("MPI_File_seek" (fh: u32, offset: i64, whence: i32) on fh, entered |abi, mpi|
     calls::file::view::file_seek(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, whence));
@@ -190,67 +190,67 @@ entry!("MPI_File_sync" (fh: u32) on fh, entered |abi, mpi|
     calls::file::file_sync(mpi, args::value::<FileId>(abi, arg!(fh))?));
 
 entry!("MPI_File_write" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Individual, Coordination::Independent));
 
 entry!("MPI_File_write_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Individual, Coordination::Independent));
 
 entry!("MPI_File_write_all" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_write_all_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_write_all_begin" (fh: u32, buf: *mut u8, count: i32, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_write_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Write, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_write_all_begin_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_write_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Write, Position::Individual, Coordination::Collective));
 
 entry!("MPI_File_write_all_end" (fh: u32, buf: usize, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_all_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_File_write_at" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Independent));
 
 entry!("MPI_File_write_at_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_at(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Independent));
 
 entry!("MPI_File_write_at_all" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_write_at_all_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_at_all(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_write_at_all_begin" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_write_at_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_write_at_all_begin_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_write_at_all_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?), Coordination::Collective));
 
 entry!("MPI_File_write_at_all_end" (fh: u32, buf: usize, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_at_all_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_File_write_ordered" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_ordered(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_write_ordered_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_ordered(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_write_ordered_begin" (fh: u32, buf: *mut u8, count: i32, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_write_ordered_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Write, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_write_ordered_begin_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32) on fh, entered |abi, mpi|
-    calls::file::access::file_write_ordered_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype))));
+    calls::file::access::file_access_begin(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Direction::Write, Position::Shared, Coordination::Ordered));
 
 entry!("MPI_File_write_ordered_end" (fh: u32, buf: usize, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_ordered_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access_end(mpi, args::value::<FileId>(abi, arg!(fh))?, buf, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_File_write_shared" (fh: u32, buf: *mut u8, count: i32, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Shared, Coordination::Independent));
 
 entry!("MPI_File_write_shared_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, status: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_write_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?));
+    calls::file::access::file_access(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), StatusOut::new(abi, arg!(status))?, Direction::Write, Position::Shared, Coordination::Independent));
 
 entry!("MPI_Register_datarep" (datarep: *mut u8, read_conversion_fn: usize, write_conversion_fn: usize, dtype_file_extent_fn: usize, extra_state: usize) on 0, entered |abi, mpi|
     calls::file::datarep::register_datarep(mpi, args::string(arg!(datarep))?, DatarepFn::new(abi, read_conversion_fn), DatarepFn::new(abi, write_conversion_fn), DatarepFn::new(abi, dtype_file_extent_fn), extra_state, false));

@@ -12,31 +12,8 @@ entry!("MPII_Op_set_cxx" (op: u32, proxy: usize) on 0, entered |abi, mpi|
 entry!("MPIX_Comm_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
     raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
-entry!("MPIX_File_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
-    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
-
-entry!("MPIX_Op_create_x" (user_fn: usize, destructor_fn: usize, commute: i32, extra_state: usize, op: *mut u8) on 0, entered |abi, mpi|
-    raise::constructing(abi, Out::<OpId>::new(abi, arg!(op), abi.handle_width()), None, || calls::operations::mpix_op_create_x(mpi, UserFn::new(abi, user_fn), DestructorFn::new(abi, destructor_fn), args::value::<bool>(abi, arg!(commute))?, extra_state, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?)));
-
-entry!("MPIX_Session_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
-    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
-
-entry!("MPIX_Win_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
-    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
-
 entry!("MPIX_Comm_test_threadcomm" (comm: u32, flag: *mut u8) on comm, entered |abi, mpi|
     calls::communicators::mpix_comm_test_threadcomm(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<bool>::new(abi, arg!(flag), 4)?));
-
-entry!("MPIX_GPU_query_support" (gpu_type: i32, is_supported: *mut u8) on 0, anytime |abi|
-    calls::hardware::mpix_gpu_query_support(gpu_type, Out::<bool>::new(abi, arg!(is_supported), 4)?));
-
-entry!("MPIX_Query_cuda_support" () -> i32, calls::hardware::mpix_query_cuda_support());
-
-entry!("MPIX_Query_hip_support" () -> i32, calls::hardware::mpix_query_cuda_support());
-
-entry!("MPIX_Query_ze_support" () -> i32, calls::hardware::mpix_query_cuda_support());
-
-entry!("MPIX_Request_is_complete" (request: u32) -> i32, calls::requests::mpix_request_is_complete(request));
 
 entry!("MPIX_Delete_error_class" (errorclass: i32) on 0, anytime |abi|
     calls::errors::remove_error_class(errorclass));
@@ -46,3 +23,26 @@ entry!("MPIX_Delete_error_code" (errorcode: i32) on 0, anytime |abi|
 
 entry!("MPIX_Delete_error_string" (errorcode: i32) on 0, anytime |abi|
     calls::errors::remove_error_string(abi, errorcode));
+
+entry!("MPIX_File_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
+
+entry!("MPIX_GPU_query_support" (gpu_type: i32, is_supported: *mut u8) on 0, anytime |abi|
+    calls::hardware::mpix_gpu_query_support(gpu_type, Out::<bool>::new(abi, arg!(is_supported), 4)?));
+
+entry!("MPIX_Op_create_x" (user_fn: usize, destructor_fn: usize, commute: i32, extra_state: usize, op: *mut u8) on 0, entered |abi, mpi|
+    raise::constructing(abi, Out::<OpId>::new(abi, arg!(op), abi.handle_width()), None, || calls::operations::mpix_op_create_x(mpi, UserFn::new(abi, user_fn), DestructorFn::new(abi, destructor_fn), args::value::<bool>(abi, arg!(commute))?, extra_state, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?)));
+
+entry!("MPIX_Query_cuda_support" () -> i32, calls::hardware::mpix_query_cuda_support());
+
+entry!("MPIX_Query_hip_support" () -> i32, calls::hardware::mpix_query_cuda_support());
+
+entry!("MPIX_Query_ze_support" () -> i32, calls::hardware::mpix_query_cuda_support());
+
+entry!("MPIX_Request_is_complete" (request: u32) -> i32, calls::requests::mpix_request_is_complete(request));
+
+entry!("MPIX_Session_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
+
+entry!("MPIX_Win_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usize, extra_state: usize, errhandler: *mut u8) on 0, anytime |abi|
+    raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));

@@ -16,13 +16,13 @@ entry!("MPI_Request_get_status" (request: u32, flag: *mut u8, status: *mut u8) o
     calls::requests::request_get_status(mpi, args::nullable::<RequestId>(abi, request), Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_Request_get_status_all" (count: i32, array_of_requests: *mut u8, flag: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::request_get_status_all(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?));
+    calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?, Then::Keep));
 
 entry!("MPI_Request_get_status_any" (count: i32, array_of_requests: *mut u8, index: *mut u8, flag: *mut u8, status: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::request_get_status_any(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?));
+    calls::requests::testany(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?, Then::Keep));
 
 entry!("MPI_Request_get_status_some" (incount: i32, array_of_requests: *mut u8, outcount: *mut u8, array_of_indices: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::request_get_status_some(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?));
+    calls::requests::testsome(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?, Then::Keep));
 
 entry!("MPI_Start" (request: *mut u8) on 0, entered |abi, mpi|
     calls::requests::start(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
@@ -58,13 +58,13 @@ entry!("MPI_Test_cancelled" (status: *mut u8, flag: *mut u8) on 0, anytime |abi|
     calls::status::test_cancelled(CStatus::new(abi, arg!(status))?, Out::<bool>::new(abi, arg!(flag), 4)?));
 
 entry!("MPI_Testall" (count: i32, array_of_requests: *mut u8, flag: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?));
+    calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?, Then::Finish));
 
 entry!("MPI_Testany" (count: i32, array_of_requests: *mut u8, index: *mut u8, flag: *mut u8, status: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testany(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?));
+    calls::requests::testany(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?, Then::Finish));
 
 entry!("MPI_Testsome" (incount: i32, array_of_requests: *mut u8, outcount: *mut u8, array_of_indices: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testsome(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?));
+    calls::requests::testsome(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?, Then::Finish));
 
 entry!("MPI_Wait" (request: *mut u8, status: *mut u8) on 0, hot |abi, mpi|
     calls::requests::wait(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, StatusOut::new(abi, arg!(status))?));

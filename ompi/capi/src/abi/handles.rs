@@ -77,6 +77,14 @@ pub struct FileId(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SessionId(u32);
 
+impl TypeId {
+    /// The predefined datatype that a constant names.
+    pub fn named(constant: Constant) -> Self {
+        let index = predefined::TYPE_HANDLES.iter().position(|&handle| handle == constant);
+        Self::from_index(index.expect("the constant is a datatype") as u32)
+    }
+}
+
 impl GroupId {
     pub const EMPTY: Self = Self(0);
 }

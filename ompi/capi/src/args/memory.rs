@@ -12,8 +12,7 @@ use super::{Arg, Name, Unsized, invalid, section, size, value};
 use crate::abi::constants::MPI_IN_PLACE;
 use crate::abi::handles::{Handle, TypeId};
 use crate::abi::{Abi, predefined};
-use crate::library::Mpi;
-use crate::objects::Objects;
+use crate::objects::{Mpi, Objects};
 
 /// No memory lies this low. It is where null pointers and MPI's special addresses are.
 const FIRST_PAGE: usize = 4096;

@@ -3,7 +3,6 @@
 //! The unsafe constructors are for the generated entry points. Each takes the program's word that the
 //! argument is what the MPI standard says it is, for as long as the standard says.
 
-mod callback;
 mod memory;
 mod pointer;
 pub(crate) mod section;
@@ -15,7 +14,6 @@ use std::fmt::Display;
 
 use ompi::{Error, ErrorClass};
 
-pub use callback::*;
 pub use memory::*;
 pub use pointer::*;
 pub use status::*;

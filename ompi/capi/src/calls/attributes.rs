@@ -8,9 +8,10 @@ use ompi::attr::{Attribute, Keys};
 
 use crate::abi::handles::Handle;
 use crate::prelude::*;
+use crate::raise;
 
 /// A kind of object that holds attributes.
-pub(super) trait Holder: Handle {
+pub trait Holder: Handle {
     fn keys(mpi: &mut Mpi) -> &mut Keys<KeyCallbacks>;
     fn attributes(self, mpi: &mut Mpi) -> Result<&mut Attributes>;
 }
@@ -80,7 +81,7 @@ pub(super) fn copy_attributes<H: Holder>(mpi: &mut Mpi, from: H, to: H) -> Resul
                     let _ = mpi.outside(|| callbacks.delete.call(to, key, value, callbacks.extra));
                     detach(mpi, to, key)?;
                 }
-                return Err(mpi.callback_failed(code));
+                return Err(raise::callback_failed(code));
             }
         }
     }
@@ -102,7 +103,7 @@ fn discard<H: Holder>(
 ) -> Result<()> {
     let Attribute { key, callbacks, value } = attribute;
     let outcome = mpi.outside(|| callbacks.delete.call(object, key, value, callbacks.extra));
-    outcome.map_err(|code| mpi.callback_failed(code))?;
+    outcome.map_err(raise::callback_failed)?;
     detach(mpi, object, key)
 }
 
@@ -133,17 +134,17 @@ fn callbacks_of<H: Holder>(mpi: &mut Mpi, key: i32) -> Result<KeyCallbacks> {
     })
 }
 
-fn set<H: Holder>(mpi: &mut Mpi, object: H, key: i32, value: usize) -> Result<()> {
+pub fn set_attr<H: Holder>(mpi: &mut Mpi, object: H, key: i32, value: usize) -> Result<()> {
     let callbacks = callbacks_of::<H>(mpi, key)?;
     // A freed key must outlast the old attribute, which may be its last.
     H::keys(mpi).retain(key);
-    let outcome = delete(mpi, object, key)
+    let outcome = delete_attr(mpi, object, key)
         .and_then(|()| attach(mpi, object, Attribute { key, callbacks, value }));
     H::keys(mpi).release(key);
     outcome
 }
 
-fn delete<H: Holder>(mpi: &mut Mpi, object: H, key: i32) -> Result<()> {
+pub fn delete_attr<H: Holder>(mpi: &mut Mpi, object: H, key: i32) -> Result<()> {
     find(mpi, object, key)?.map_or(Ok(()), |attribute| discard(mpi, object, attribute))
 }
 
@@ -209,10 +210,6 @@ pub fn comm_free_keyval(mpi: &mut Mpi, keyval: Out<i32>) -> Result<()> {
     free_key::<CommId>(mpi, keyval)
 }
 
-pub fn comm_set_attr(mpi: &mut Mpi, comm: CommId, keyval: i32, value: usize) -> Result<()> {
-    set(mpi, comm, keyval, value)
-}
-
 pub fn comm_get_attr(
     mpi: &mut Mpi,
     comm: CommId,
@@ -230,10 +227,6 @@ pub fn comm_get_attr(
     answer(found, value, flag)
 }
 
-pub fn comm_delete_attr(mpi: &mut Mpi, comm: CommId, keyval: i32) -> Result<()> {
-    delete(mpi, comm, keyval)
-}
-
 pub fn type_create_keyval(
     mpi: &mut Mpi,
     copy: CopyFn,
@@ -249,10 +242,6 @@ pub fn type_free_keyval(mpi: &mut Mpi, keyval: Out<i32>) -> Result<()> {
     free_key::<TypeId>(mpi, keyval)
 }
 
-pub fn type_set_attr(mpi: &mut Mpi, datatype: TypeId, keyval: i32, value: usize) -> Result<()> {
-    set(mpi, datatype, keyval, value)
-}
-
 pub fn type_get_attr(
     mpi: &mut Mpi,
     datatype: TypeId,
@@ -261,10 +250,6 @@ pub fn type_get_attr(
     flag: Out<bool>,
 ) -> Result<()> {
     answer(find(mpi, datatype, keyval)?.map(|attribute| attribute.value), value, flag)
-}
-
-pub fn type_delete_attr(mpi: &mut Mpi, datatype: TypeId, keyval: i32) -> Result<()> {
-    delete(mpi, datatype, keyval)
 }
 
 pub fn win_create_keyval(
@@ -280,10 +265,6 @@ pub fn win_create_keyval(
 
 pub fn win_free_keyval(mpi: &mut Mpi, keyval: Out<i32>) -> Result<()> {
     free_key::<WinId>(mpi, keyval)
-}
-
-pub fn win_set_attr(mpi: &mut Mpi, win: WinId, keyval: i32, value: usize) -> Result<()> {
-    set(mpi, win, keyval, value)
 }
 
 pub fn win_get_attr(
@@ -308,8 +289,4 @@ pub fn win_get_attr(
         None => find(mpi, win, keyval)?.map(|attribute| attribute.value),
     };
     answer(found, value, flag)
-}
-
-pub fn win_delete_attr(mpi: &mut Mpi, win: WinId, keyval: i32) -> Result<()> {
-    delete(mpi, win, keyval)
 }

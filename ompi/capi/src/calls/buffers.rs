@@ -5,15 +5,30 @@ use ompi::engine::{Attachment, Holder};
 use crate::abi::handles::Handle;
 use crate::prelude::*;
 
-fn of_comm(mpi: &Mpi, comm: CommId) -> Result<Holder> {
-    Ok(Holder::Comm(mpi.comm(comm)?.context()))
+/// Whose buffer a call is about.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Process,
+    Session(SessionId),
+    Comm(CommId),
+}
+
+impl Scope {
+    fn holder(self, mpi: &Mpi) -> Result<Holder> {
+        match self {
+            Self::Process => Ok(Holder::Process),
+            Self::Session(session) => of_session(session),
+            Self::Comm(comm) => Ok(Holder::Comm(mpi.comm(comm)?.context())),
+        }
+    }
 }
 
 pub(super) fn of_session(session: SessionId) -> Result<Holder> {
     Owner::from(session).handler().map(|_| Holder::Session(session.index()))
 }
 
-fn attach(mpi: &mut Mpi, holder: Holder, address: usize, size: usize) -> Result<()> {
+pub fn buffer_attach(mpi: &mut Mpi, address: usize, size: usize, scope: Scope) -> Result<()> {
+    let holder = scope.holder(mpi)?;
     if address == 0 && size > 0 {
         return Err(Error::new(ErrorClass::Buffer, "argument `buffer` is a null pointer"));
     }
@@ -21,81 +36,30 @@ fn attach(mpi: &mut Mpi, holder: Holder, address: usize, size: usize) -> Result<
     mpi.attach_buffer(holder, Attachment { address, size })
 }
 
-/// With no buffer attached it gives a null pointer and 0, so that a library can save and restore.
-fn detach(mpi: &mut Mpi, holder: Holder, address: Out<usize>, size: Out<usize>) -> Result<()> {
+/// With no buffer attached this gives a null pointer and 0, so that a library can save and restore
+/// whatever the program has attached.
+pub fn buffer_detach(
+    mpi: &mut Mpi,
+    address: Out<usize>,
+    size: Out<usize>,
+    scope: Scope,
+) -> Result<()> {
+    let holder = scope.holder(mpi)?;
     let attachment = mpi.detach_buffer(holder);
     address.set(attachment.map_or(0, |attachment| attachment.address));
     size.set(attachment.and_then(|attachment| attachment.size).unwrap_or(0));
     Ok(())
 }
 
-pub fn buffer_attach(mpi: &mut Mpi, buffer: usize, size: usize) -> Result<()> {
-    attach(mpi, Holder::Process, buffer, size)
-}
-
-pub fn buffer_detach(mpi: &mut Mpi, buffer_addr: Out<usize>, size: Out<usize>) -> Result<()> {
-    detach(mpi, Holder::Process, buffer_addr, size)
-}
-
-pub fn buffer_flush(mpi: &mut Mpi) -> Result<()> {
-    mpi.flush_buffer(Holder::Process);
+pub fn buffer_flush(mpi: &mut Mpi, scope: Scope) -> Result<()> {
+    let holder = scope.holder(mpi)?;
+    mpi.flush_buffer(holder);
     Ok(())
 }
 
-pub fn buffer_iflush(mpi: &mut Mpi, request: Out<RequestId>) -> Result<()> {
-    request.set(mpi.iflush_buffer(Holder::Process, CommId::SELF));
-    Ok(())
-}
-
-pub fn comm_attach_buffer(mpi: &mut Mpi, comm: CommId, buffer: usize, size: usize) -> Result<()> {
-    attach(mpi, of_comm(mpi, comm)?, buffer, size)
-}
-
-pub fn comm_detach_buffer(
-    mpi: &mut Mpi,
-    comm: CommId,
-    buffer_addr: Out<usize>,
-    size: Out<usize>,
-) -> Result<()> {
-    detach(mpi, of_comm(mpi, comm)?, buffer_addr, size)
-}
-
-pub fn comm_flush_buffer(mpi: &mut Mpi, comm: CommId) -> Result<()> {
-    of_comm(mpi, comm).map(|holder| mpi.flush_buffer(holder))
-}
-
-pub fn comm_iflush_buffer(mpi: &mut Mpi, comm: CommId, request: Out<RequestId>) -> Result<()> {
-    of_comm(mpi, comm).map(|holder| request.set(mpi.iflush_buffer(holder, comm)))
-}
-
-pub fn session_attach_buffer(
-    mpi: &mut Mpi,
-    session: SessionId,
-    buffer: usize,
-    size: usize,
-) -> Result<()> {
-    attach(mpi, of_session(session)?, buffer, size)
-}
-
-pub fn session_detach_buffer(
-    mpi: &mut Mpi,
-    session: SessionId,
-    buffer_addr: Out<usize>,
-    size: Out<usize>,
-) -> Result<()> {
-    detach(mpi, of_session(session)?, buffer_addr, size)
-}
-
-pub fn session_flush_buffer(mpi: &mut Mpi, session: SessionId) -> Result<()> {
-    mpi.flush_buffer(of_session(session)?);
-    Ok(())
-}
-
-pub fn session_iflush_buffer(
-    mpi: &mut Mpi,
-    session: SessionId,
-    request: Out<RequestId>,
-) -> Result<()> {
-    request.set(mpi.iflush_buffer(of_session(session)?, CommId::SELF));
+pub fn buffer_iflush(mpi: &mut Mpi, request: Out<RequestId>, scope: Scope) -> Result<()> {
+    let holder = scope.holder(mpi)?;
+    let comm = if let Scope::Comm(comm) = scope { comm } else { CommId::SELF };
+    request.set(mpi.iflush_buffer(holder, comm));
     Ok(())
 }

@@ -8,6 +8,7 @@ use super::attributes::{copy_attributes, delete_attributes};
 use super::groups::{group_of, likeness_code, publish_group_of, unsigned};
 use super::info::hints;
 use crate::prelude::*;
+use crate::raise;
 
 /// Gives the program a new communicator, or MPI_COMM_NULL.
 pub(super) fn publish_comm(
@@ -203,7 +204,7 @@ pub fn intercomm_merge(
 
 pub fn comm_free(mpi: &mut Mpi, comm: Out<CommId>) -> Result<()> {
     let id = comm.get()?;
-    retire(mpi, id).inspect_err(|_| mpi.blame(id))?;
+    retire(mpi, id).inspect_err(|_| raise::blame(id))?;
     comm.set_null();
     Ok(())
 }

@@ -48,7 +48,7 @@ pub fn get_processor_name(abi: Abi, name: Text, resultlen: Out<i32>) -> Result<(
 pub fn comm_rank(abi: Abi, comm: CommId, rank: Out<i32>) -> Result<()> {
     rank.set(match comm {
         CommId::WORLD => library::engine()?.job().name().rank,
-        _ => Mpi::enter(abi)?.comm(comm)?.rank(),
+        _ => library::enter(abi)?.comm(comm)?.rank(),
     } as i32);
     Ok(())
 }
@@ -56,7 +56,7 @@ pub fn comm_rank(abi: Abi, comm: CommId, rank: Out<i32>) -> Result<()> {
 pub fn comm_size(abi: Abi, comm: CommId, size: Out<i32>) -> Result<()> {
     size.set(match comm {
         CommId::WORLD => library::engine()?.job().size(),
-        _ => Mpi::enter(abi)?.comm(comm)?.size(),
+        _ => library::enter(abi)?.comm(comm)?.size(),
     } as i32);
     Ok(())
 }

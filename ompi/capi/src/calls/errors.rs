@@ -1,6 +1,7 @@
 //! Error handlers, classes and strings.
 
 use crate::abi::codes;
+use crate::library;
 use crate::prelude::*;
 use crate::raise;
 
@@ -34,7 +35,7 @@ pub fn errhandler_free(abi: Abi, errhandler: Out<ErrhandlerId>) -> Result<()> {
     Errhandler::take_back(errhandler.get()?)?;
     errhandler.set_null();
     for id in Errhandler::abandoned() {
-        let on_a_comm = Mpi::enter(abi).is_ok_and(|mpi| mpi.objects().any_comm_has(id));
+        let on_a_comm = library::enter(abi).is_ok_and(|mpi| mpi.objects().any_comm_has(id));
         if !on_a_comm
             && !Owner::any_has(id)
             && let Some(state) = Errhandler::remove(id)
@@ -60,7 +61,7 @@ pub fn comm_get_errhandler(
     comm: CommId,
     errhandler: Out<ErrhandlerId>,
 ) -> Result<()> {
-    Errhandler::hand_out(handler_of(mpi, comm)?, errhandler)
+    Errhandler::hand_out(handler_of(mpi, comm)?).map(|id| errhandler.set(id))
 }
 
 /// Leaves the handler to the entry point, which runs it where it may throw a C++ exception.
@@ -73,42 +74,18 @@ pub fn comm_call_errhandler(mpi: &mut Mpi, comm: CommId, errorcode: i32) -> Resu
     call_handler(comm.into(), handler_of(mpi, comm)?, errorcode)
 }
 
-pub fn win_set_errhandler(win: WinId, errhandler: ErrhandlerId) -> Result<()> {
-    Owner::from(win).set_handler(errhandler)
+// These three serve windows, files and sessions, whose handlers are kept outside the engine.
+
+pub fn set_errhandler(owner: impl Into<Owner>, errhandler: ErrhandlerId) -> Result<()> {
+    owner.into().set_handler(errhandler)
 }
 
-pub fn win_get_errhandler(win: WinId, errhandler: Out<ErrhandlerId>) -> Result<()> {
-    Errhandler::hand_out(Owner::from(win).handler()?, errhandler)
+pub fn get_errhandler(owner: impl Into<Owner>, errhandler: Out<ErrhandlerId>) -> Result<()> {
+    Errhandler::hand_out(owner.into().handler()?).map(|id| errhandler.set(id))
 }
 
-pub fn win_call_errhandler(win: WinId, errorcode: i32) -> Result<()> {
-    let owner = Owner::from(win);
-    call_handler(owner, owner.handler()?, errorcode)
-}
-
-pub fn file_set_errhandler(file: Option<FileId>, errhandler: ErrhandlerId) -> Result<()> {
-    Owner::from(file).set_handler(errhandler)
-}
-
-pub fn file_get_errhandler(file: Option<FileId>, errhandler: Out<ErrhandlerId>) -> Result<()> {
-    Errhandler::hand_out(Owner::from(file).handler()?, errhandler)
-}
-
-pub fn file_call_errhandler(file: Option<FileId>, errorcode: i32) -> Result<()> {
-    let owner = Owner::from(file);
-    call_handler(owner, owner.handler()?, errorcode)
-}
-
-pub fn session_set_errhandler(session: SessionId, errhandler: ErrhandlerId) -> Result<()> {
-    Owner::from(session).set_handler(errhandler)
-}
-
-pub fn session_get_errhandler(session: SessionId, errhandler: Out<ErrhandlerId>) -> Result<()> {
-    Errhandler::hand_out(Owner::from(session).handler()?, errhandler)
-}
-
-pub fn session_call_errhandler(session: SessionId, errorcode: i32) -> Result<()> {
-    let owner = Owner::from(session);
+pub fn call_errhandler(owner: impl Into<Owner>, errorcode: i32) -> Result<()> {
+    let owner = owner.into();
     call_handler(owner, owner.handler()?, errorcode)
 }
 

@@ -6,22 +6,13 @@
 use ompi::engine::Status;
 
 use crate::prelude::*;
-
-#[derive(Clone, Copy)]
-pub struct Generalized {
-    query: GrequestFn,
-    free: GrequestFn,
-    cancel: GrequestFn,
-    extra: usize,
-    /// Whether MPI_Request_free has come before MPI_Grequest_complete.
-    abandoned: bool,
-}
+use crate::raise;
 
 /// Runs a callback, which may call MPI.
 fn call_back(mpi: &mut Mpi, callback: impl FnOnce() -> i32) -> Result<()> {
     match mpi.outside(callback) {
         0 => Ok(()),
-        code => Err(mpi.callback_failed(code)),
+        code => Err(raise::callback_failed(code)),
     }
 }
 

@@ -72,9 +72,9 @@ pub fn finalize(abi: Abi) -> Result<()> {
     library::check_world()?;
     // Libraries clean up in these delete callbacks, so all of MPI must still work in them. What
     // they clean up is not a forked child's.
-    if !crate::fork::is_child() {
+    if !crate::engine::is_forked_child() {
         for comm in [CommId::SELF, CommId::WORLD] {
-            delete_attributes(&mut Mpi::enter(abi)?, comm)?;
+            delete_attributes(&mut library::enter(abi)?, comm)?;
         }
     }
     library::finalize()

@@ -1,6 +1,6 @@
 //! What each call means, in safe code on converted arguments.
 //!
-//! `cargo xtask codegen` exports every `pub fn` here that is named after a function of the table;
+//! `cargo xtask codegen` exports every `pub fn` here that a function of the table names;
 //! `xtask/api/README.md` has the rules.
 
 // The standard fixes the parameters.

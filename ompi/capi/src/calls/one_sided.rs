@@ -18,8 +18,16 @@ fn access(mpi: &mut Mpi, win: WinId, target: Target, operation: Operation) -> Re
     mpi.access(win.into(), Section { rank, displacement, count, datatype }, operation)
 }
 
-fn publish(mpi: &mut Mpi, win: WinId, tickets: Tickets, request: Out<RequestId>) -> Result<()> {
-    request.set(mpi.request_for(win.into(), tickets)?);
+/// Gives the program a request for the operation, if the call is one such as MPI_Rput.
+fn publish(
+    mpi: &mut Mpi,
+    win: WinId,
+    tickets: Tickets,
+    request: Option<Out<RequestId>>,
+) -> Result<()> {
+    if let Some(request) = request {
+        request.set(mpi.request_for(win.into(), tickets)?);
+    }
     Ok(())
 }
 
@@ -80,20 +88,7 @@ pub fn put(
     target_count: usize,
     target_datatype: TypeId,
     win: WinId,
-) -> Result<()> {
-    let target = (target_rank, target_disp, target_count, target_datatype);
-    access(mpi, win, target, Operation::Put(origin_addr)).map(drop)
-}
-
-pub fn rput(
-    mpi: &mut Mpi,
-    origin_addr: Buffer,
-    target_rank: Peer,
-    target_disp: isize,
-    target_count: usize,
-    target_datatype: TypeId,
-    win: WinId,
-    request: Out<RequestId>,
+    request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
     let tickets = access(mpi, win, target, Operation::Put(origin_addr))?;
@@ -108,20 +103,7 @@ pub fn get(
     target_count: usize,
     target_datatype: TypeId,
     win: WinId,
-) -> Result<()> {
-    let target = (target_rank, target_disp, target_count, target_datatype);
-    access(mpi, win, target, Operation::Get(origin_addr)).map(drop)
-}
-
-pub fn rget(
-    mpi: &mut Mpi,
-    origin_addr: Buffer,
-    target_rank: Peer,
-    target_disp: isize,
-    target_count: usize,
-    target_datatype: TypeId,
-    win: WinId,
-    request: Out<RequestId>,
+    request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
     let tickets = access(mpi, win, target, Operation::Get(origin_addr))?;
@@ -137,21 +119,7 @@ pub fn accumulate(
     target_datatype: TypeId,
     op: OpId,
     win: WinId,
-) -> Result<()> {
-    let target = (target_rank, target_disp, target_count, target_datatype);
-    update(mpi, win, target, (op, origin_addr), None).map(drop)
-}
-
-pub fn raccumulate(
-    mpi: &mut Mpi,
-    origin_addr: Data,
-    target_rank: Peer,
-    target_disp: isize,
-    target_count: usize,
-    target_datatype: TypeId,
-    op: OpId,
-    win: WinId,
-    request: Out<RequestId>,
+    request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
     let tickets = update(mpi, win, target, (op, origin_addr), None)?;
@@ -168,22 +136,7 @@ pub fn get_accumulate(
     target_datatype: TypeId,
     op: OpId,
     win: WinId,
-) -> Result<()> {
-    let target = (target_rank, target_disp, target_count, target_datatype);
-    update(mpi, win, target, (op, origin_addr), Some(result_addr)).map(drop)
-}
-
-pub fn rget_accumulate(
-    mpi: &mut Mpi,
-    origin_addr: Data,
-    result_addr: Buffer,
-    target_rank: Peer,
-    target_disp: isize,
-    target_count: usize,
-    target_datatype: TypeId,
-    op: OpId,
-    win: WinId,
-    request: Out<RequestId>,
+    request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
     let tickets = update(mpi, win, target, (op, origin_addr), Some(result_addr))?;

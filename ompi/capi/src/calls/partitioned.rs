@@ -3,6 +3,7 @@
 use super::groups::unsigned;
 use super::info::hints;
 use crate::prelude::*;
+use crate::raise;
 
 pub fn psend_init(
     mpi: &mut Mpi,
@@ -43,7 +44,7 @@ fn index(partition: i32) -> Result<usize> {
 /// Runs a call whose errors belong to the communicator of `request`.
 fn on<T>(mpi: &mut Mpi, request: RequestId, call: impl FnOnce(&mut Mpi) -> Result<T>) -> Result<T> {
     let comm = mpi.request_state(request).map(|_| mpi.request_comm(request))?;
-    call(mpi).inspect_err(|_| mpi.blame(comm))
+    call(mpi).inspect_err(|_| raise::blame(comm))
 }
 
 pub fn pready(mpi: &mut Mpi, partition: i32, request: RequestId) -> Result<()> {

@@ -12,16 +12,15 @@ fn report(received: Status, status: StatusOut) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn send(mpi: &mut Mpi, buf: Buffer, dest: Peer, tag: Tag, comm: CommId) -> Result<()> {
-    mpi.send(comm, dest, tag, buf, Mode::Standard)
-}
-
-pub fn ssend(mpi: &mut Mpi, buf: Buffer, dest: Peer, tag: Tag, comm: CommId) -> Result<()> {
-    mpi.send(comm, dest, tag, buf, Mode::Synchronous)
-}
-
-pub fn bsend(mpi: &mut Mpi, buf: Buffer, dest: Peer, tag: Tag, comm: CommId) -> Result<()> {
-    mpi.send(comm, dest, tag, buf, Mode::Buffered)
+pub fn send(
+    mpi: &mut Mpi,
+    buf: Buffer,
+    dest: Peer,
+    tag: Tag,
+    comm: CommId,
+    mode: Mode,
+) -> Result<()> {
+    mpi.send(comm, dest, tag, buf, mode)
 }
 
 #[inline(always)]
@@ -32,32 +31,9 @@ pub fn isend(
     tag: Tag,
     comm: CommId,
     request: Out<RequestId>,
+    mode: Mode,
 ) -> Result<()> {
-    request.set(mpi.isend(comm, dest, tag, buf, Mode::Standard)?);
-    Ok(())
-}
-
-pub fn issend(
-    mpi: &mut Mpi,
-    buf: Buffer,
-    dest: Peer,
-    tag: Tag,
-    comm: CommId,
-    request: Out<RequestId>,
-) -> Result<()> {
-    request.set(mpi.isend(comm, dest, tag, buf, Mode::Synchronous)?);
-    Ok(())
-}
-
-pub fn ibsend(
-    mpi: &mut Mpi,
-    buf: Buffer,
-    dest: Peer,
-    tag: Tag,
-    comm: CommId,
-    request: Out<RequestId>,
-) -> Result<()> {
-    request.set(mpi.isend(comm, dest, tag, buf, Mode::Buffered)?);
+    request.set(mpi.isend(comm, dest, tag, buf, mode)?);
     Ok(())
 }
 
@@ -68,32 +44,9 @@ pub fn send_init(
     tag: Tag,
     comm: CommId,
     request: Out<RequestId>,
+    mode: Mode,
 ) -> Result<()> {
-    request.set(mpi.send_init(comm, dest, tag, buf, Mode::Standard)?);
-    Ok(())
-}
-
-pub fn ssend_init(
-    mpi: &mut Mpi,
-    buf: Buffer,
-    dest: Peer,
-    tag: Tag,
-    comm: CommId,
-    request: Out<RequestId>,
-) -> Result<()> {
-    request.set(mpi.send_init(comm, dest, tag, buf, Mode::Synchronous)?);
-    Ok(())
-}
-
-pub fn bsend_init(
-    mpi: &mut Mpi,
-    buf: Buffer,
-    dest: Peer,
-    tag: Tag,
-    comm: CommId,
-    request: Out<RequestId>,
-) -> Result<()> {
-    request.set(mpi.send_init(comm, dest, tag, buf, Mode::Buffered)?);
+    request.set(mpi.send_init(comm, dest, tag, buf, mode)?);
     Ok(())
 }
 

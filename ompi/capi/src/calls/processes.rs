@@ -13,6 +13,7 @@ use super::communicators::publish_comm;
 use super::info::hints;
 use crate::abi::codes;
 use crate::prelude::*;
+use crate::raise;
 
 thread_local! {
     /// Why this thread's last spawn failed. The causes lie outside the program, which could not guess them.
@@ -226,7 +227,7 @@ pub fn comm_join(mpi: &mut Mpi, fd: i32, intercomm: Out<CommId>) -> Result<()> {
 
 pub fn comm_disconnect(mpi: &mut Mpi, comm: Out<CommId>) -> Result<()> {
     let id = comm.get()?;
-    disconnect(mpi, id).inspect_err(|_| mpi.blame(id))?;
+    disconnect(mpi, id).inspect_err(|_| raise::blame(id))?;
     comm.set_null();
     Ok(())
 }

@@ -15,7 +15,7 @@ type Requests = Array<RequestId>;
 
 /// What a call does with a request that it finds complete.
 #[derive(Clone, Copy, PartialEq)]
-enum Then {
+pub enum Then {
     Finish,
     Keep,
 }
@@ -45,7 +45,7 @@ impl Outcome {
         if self.status.failed {
             return report_failure(mpi, self.id, self.comm, status);
         }
-        self.status.check().map(drop).inspect_err(|_| mpi.blame(self.comm))
+        self.status.check().map(drop).inspect_err(|_| raise::blame(self.comm))
     }
 }
 
@@ -73,7 +73,7 @@ fn coded(abi: Abi, error: Error) -> (Error, i32) {
 #[inline(never)]
 fn report_failure(mpi: &mut Mpi, id: RequestId, comm: CommId, status: StatusOut) -> Result<()> {
     let Some((error, code)) = failure(mpi, id, status) else { return Ok(()) };
-    mpi.blame(comm);
+    raise::blame(comm);
     raise::blame_code(code);
     Err(error)
 }
@@ -145,9 +145,9 @@ impl Reports {
     }
 
     #[inline(always)]
-    fn close(self, mpi: &mut Mpi) -> Result<()> {
+    fn close(self) -> Result<()> {
         let Some((error, comm)) = self.failure else { return Ok(()) };
-        mpi.blame(comm);
+        raise::blame(comm);
         Err(Error::new(ErrorClass::InStatus, error))
     }
 }
@@ -161,10 +161,10 @@ fn conclude_all(mpi: &mut Mpi, requests: Requests, statuses: Statuses, then: The
             None => reports.push_empty(),
         }
     }
-    reports.close(mpi)
+    reports.close()
 }
 
-fn poll_all(
+pub fn testall(
     mpi: &mut Mpi,
     requests: Requests,
     flag: Out<bool>,
@@ -208,7 +208,7 @@ fn conclude_any(
     Ok(!pending)
 }
 
-fn poll_any(
+pub fn testany(
     mpi: &mut Mpi,
     requests: Requests,
     index: Out<Option<usize>>,
@@ -223,7 +223,7 @@ fn poll_any(
 }
 
 /// Concludes every complete request.
-fn poll_some(
+pub fn testsome(
     mpi: &mut Mpi,
     requests: Requests,
     outcount: Out<i32>,
@@ -243,7 +243,7 @@ fn poll_some(
         }
     }
     outcount.set(if any_active { reports.len as i32 } else { MPI_UNDEFINED.of(mpi.abi) });
-    reports.close(mpi)
+    reports.close()
 }
 
 /// Blocks until some request is complete, or none is active.
@@ -299,7 +299,7 @@ pub fn waitsome(
     statuses: Statuses,
 ) -> Result<()> {
     await_any(mpi, requests)?;
-    poll_some(mpi, requests, outcount, indices, statuses, Then::Finish)
+    testsome(mpi, requests, outcount, indices, statuses, Then::Finish)
 }
 
 pub fn test(mpi: &mut Mpi, request: Request, flag: Out<bool>, status: StatusOut) -> Result<()> {
@@ -307,35 +307,6 @@ pub fn test(mpi: &mut Mpi, request: Request, flag: Out<bool>, status: StatusOut)
     let pending = matches!(active(mpi, request.get_option())?, Some((_, false)));
     flag.set(!pending);
     if pending { Ok(()) } else { wait(mpi, request, status) }
-}
-
-pub fn testall(
-    mpi: &mut Mpi,
-    requests: Requests,
-    flag: Out<bool>,
-    statuses: Statuses,
-) -> Result<()> {
-    poll_all(mpi, requests, flag, statuses, Then::Finish)
-}
-
-pub fn testany(
-    mpi: &mut Mpi,
-    requests: Requests,
-    index: Out<Option<usize>>,
-    flag: Out<bool>,
-    status: StatusOut,
-) -> Result<()> {
-    poll_any(mpi, requests, index, flag, status, Then::Finish)
-}
-
-pub fn testsome(
-    mpi: &mut Mpi,
-    requests: Requests,
-    outcount: Out<i32>,
-    indices: Array<Option<usize>>,
-    statuses: Statuses,
-) -> Result<()> {
-    poll_some(mpi, requests, outcount, indices, statuses, Then::Finish)
 }
 
 pub fn request_get_status(
@@ -360,7 +331,7 @@ pub fn request_get_status(
 pub fn mpix_request_is_complete(request: u32) -> i32 {
     let (abi, name) = (Abi::Mpich, &"MPIX_Request_is_complete");
     let state = std::panic::catch_unwind(|| {
-        let mpi = &mut Mpi::enter_for(abi, name, 0)?;
+        let mpi = &mut crate::fork::enter_for(abi, name, 0)?;
         mpi.progress();
         active(mpi, args::nullable(abi, request))
     });
@@ -373,42 +344,10 @@ pub fn mpix_request_is_complete(request: u32) -> i32 {
     1
 }
 
-pub fn request_get_status_all(
-    mpi: &mut Mpi,
-    requests: Requests,
-    flag: Out<bool>,
-    statuses: Statuses,
-) -> Result<()> {
-    poll_all(mpi, requests, flag, statuses, Then::Keep)
-}
-
-pub fn request_get_status_any(
-    mpi: &mut Mpi,
-    requests: Requests,
-    index: Out<Option<usize>>,
-    flag: Out<bool>,
-    status: StatusOut,
-) -> Result<()> {
-    poll_any(mpi, requests, index, flag, status, Then::Keep)
-}
-
-pub fn request_get_status_some(
-    mpi: &mut Mpi,
-    requests: Requests,
-    outcount: Out<i32>,
-    indices: Array<Option<usize>>,
-    statuses: Statuses,
-) -> Result<()> {
-    poll_some(mpi, requests, outcount, indices, statuses, Then::Keep)
-}
-
 pub fn start(mpi: &mut Mpi, request: Request) -> Result<()> {
     let id = request.get()?;
     mpi.request_state(id)?;
-    mpi.start(id).inspect_err(|_| {
-        let comm = mpi.request_comm(id);
-        mpi.blame(comm);
-    })
+    mpi.start(id).inspect_err(|_| raise::blame(mpi.request_comm(id)))
 }
 
 pub fn startall(mpi: &mut Mpi, requests: Requests) -> Result<()> {

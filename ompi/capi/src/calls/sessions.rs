@@ -80,8 +80,8 @@ pub fn session_init(
 pub fn session_finalize(abi: Abi, session: Out<SessionId>) -> Result<()> {
     let id = session.get()?;
     let holder = super::buffers::of_session(id)?;
-    if !crate::fork::is_child() {
-        Mpi::enter(abi)?.detach_buffer(holder);
+    if !crate::engine::is_forked_child() {
+        library::enter(abi)?.detach_buffer(holder);
     }
     Owner::from(id).forget();
     sessions().remove(id)?;

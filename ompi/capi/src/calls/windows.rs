@@ -7,6 +7,7 @@ use super::attributes::delete_attributes;
 use super::groups::{group_of, publish_group};
 use crate::abi::handles::Handle;
 use crate::prelude::*;
+use crate::raise;
 
 /// The hints that a window reports, with their defaults.
 const HINTS: [(&str, &str); 8] = [
@@ -145,7 +146,7 @@ pub fn win_create_dynamic(
 
 pub fn win_free(mpi: &mut Mpi, win: Out<WinId>) -> Result<()> {
     let id = win.get()?;
-    retire(mpi, id).inspect_err(|_| mpi.blame(id))?;
+    retire(mpi, id).inspect_err(|_| raise::blame(id))?;
     win.set_null();
     Ok(())
 }

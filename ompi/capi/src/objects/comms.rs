@@ -3,7 +3,7 @@
 use ompi::info::Info;
 
 use super::table::stale;
-use crate::prelude::*;
+use super::*;
 
 #[derive(Default)]
 pub struct CommRecord {

@@ -8,8 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use slab::Slab;
 
 use super::table::stale;
+use super::*;
 use crate::abi::handles::Handle;
-use crate::prelude::*;
 
 #[derive(Clone, Copy)]
 pub enum Errhandler {
@@ -68,11 +68,9 @@ impl Errhandler {
         Self::get(id).unwrap_or(Self::Fatal)
     }
 
-    /// Gives the program another handle of a handler.
-    pub fn hand_out(id: ErrhandlerId, handle: Out<ErrhandlerId>) -> Result<()> {
-        with_record(id, |record| record.handles += 1)?;
-        handle.set(id);
-        Ok(())
+    /// Counts another handle of a handler, which the program is about to get.
+    pub fn hand_out(id: ErrhandlerId) -> Result<ErrhandlerId> {
+        with_record(id, |record| record.handles += 1).map(|_| id)
     }
 
     /// Takes a handle back from the program.

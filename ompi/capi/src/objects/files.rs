@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ompi::io::File;
 
-use crate::prelude::*;
+use super::*;
 
 pub struct FileRecord {
     pub file: Arc<File>,

@@ -1,9 +1,12 @@
 //! The objects that handles stand for, where the engine does not keep them itself.
 //!
-//! Most are in [`Objects`], which a call reaches only while it is inside the engine. Info objects and
-//! error handlers exist before MPI_Init, so they have locks of their own.
+//! Most are in [`Objects`], which a call reaches only through an [`Mpi`], while it is inside the
+//! engine. Info objects and error handlers exist before MPI_Init, so they have locks of their own.
+//! Nothing here reads a C argument or knows whether MPI is running.
 
+mod callbacks;
 mod comms;
+mod context;
 mod errhandlers;
 mod files;
 mod infos;
@@ -19,15 +22,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ompi::attr::Keys;
+use ompi::engine::CommId;
 use ompi::group::Group;
+use ompi::{Error, ErrorClass, Result};
 use opal::buffer::Buffer;
 use opal::class::FastMap;
 
-use crate::abi::handles::{FileId, GroupId, OpId, TypeId, WinId};
-use crate::args::{CopyFn, DeleteFn, ExtraState};
-use crate::calls::generalized::Generalized;
+use crate::abi::constants::*;
+use crate::abi::handles::{ErrhandlerId, FileId, GroupId, OpId, SessionId, TypeId, WinId};
+use crate::abi::{Abi, Constant};
 
+pub use callbacks::*;
 pub use comms::CommRecord;
+pub use context::Mpi;
 pub use errhandlers::Errhandler;
 pub use files::{Datarep, FileRecord, UserDatarep};
 pub use infos::infos;
@@ -45,6 +52,17 @@ pub struct KeyCallbacks {
     pub copy: CopyFn,
     pub delete: DeleteFn,
     pub extra: usize,
+}
+
+/// The callbacks of a generalised request, and the state that they are given.
+#[derive(Clone, Copy)]
+pub struct Generalized {
+    pub query: GrequestFn,
+    pub free: GrequestFn,
+    pub cancel: GrequestFn,
+    pub extra: usize,
+    /// Whether MPI_Request_free has come before MPI_Grequest_complete.
+    pub abandoned: bool,
 }
 
 /// The attributes of one object.
@@ -78,7 +96,7 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self {
             types: Table::new(types::predefined()),
             fortran_kinds: Vec::new(),

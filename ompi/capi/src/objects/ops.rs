@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ompi::engine::Reduction;
 use opal::op::Op;
 
+use super::*;
 use crate::abi::predefined::OPS;
-use crate::prelude::*;
 
 pub enum OpRecord {
     Predefined(Op),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::prelude::*;
+use super::*;
 
 pub struct OwnCode {
     /// A class's is itself.

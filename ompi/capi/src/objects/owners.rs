@@ -5,8 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use opal::class::FastMap;
 
 use super::table::stale;
+use super::*;
 use crate::abi::handles::Handle;
-use crate::prelude::*;
 
 /// An object that has an error handler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

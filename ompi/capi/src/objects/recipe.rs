@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use opal::datatype::Datatype;
 
-use crate::prelude::*;
+use super::*;
 
 pub struct Recipe {
     pub combiner: Constant,

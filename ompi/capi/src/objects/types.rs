@@ -5,9 +5,8 @@ use std::sync::Arc;
 use opal::datatype::Datatype;
 
 use super::table::stale;
-use crate::abi::handles::Handle;
-use crate::abi::predefined::{TYPE_HANDLES, TYPES};
-use crate::prelude::*;
+use super::*;
+use crate::abi::predefined::TYPES;
 
 pub struct TypeRecord {
     pub datatype: Datatype,
@@ -41,14 +40,6 @@ pub(super) fn predefined() -> impl Iterator<Item = TypeRecord> {
         name: name.into(),
         ..TypeRecord::new(datatype)
     })
-}
-
-impl TypeId {
-    /// The predefined datatype that a constant names.
-    pub fn named(constant: Constant) -> Self {
-        let index = TYPE_HANDLES.iter().position(|&handle| handle == constant);
-        Self::from_index(index.expect("the constant is a datatype") as u32)
-    }
 }
 
 impl Mpi {

@@ -6,8 +6,8 @@ use ompi::info::Info;
 use ompi::win::WindowId;
 
 use super::table::stale;
+use super::*;
 use crate::abi::handles::Handle;
-use crate::prelude::*;
 
 /// It is boxed, since the program gets the addresses of its numbers.
 pub struct WinRecord {

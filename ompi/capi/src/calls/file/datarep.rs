@@ -9,6 +9,7 @@ use opal::datatype::{Datatype, Primitive};
 
 use crate::calls::datatype::remake::remake;
 use crate::prelude::*;
+use crate::raise;
 
 pub fn register_datarep(
     mpi: &mut Mpi,
@@ -31,7 +32,7 @@ pub fn register_datarep(
         mpi.objects_mut().datareps.push(Arc::new(user));
         return Ok(());
     };
-    mpi.blame(None);
+    raise::blame(None);
     Err(Error::new(class, problem))
 }
 

@@ -12,6 +12,7 @@ use ompi::io::{self, File, Mode};
 
 use super::groups::publish_group;
 use crate::prelude::*;
+use crate::raise;
 
 fn hints(info: Option<InfoId>) -> Result<ompi::info::Info> {
     info.map_or(Ok(Default::default()), |info| infos().get(info).cloned())
@@ -86,15 +87,15 @@ pub fn file_open(
 }
 
 pub fn file_close(mpi: &mut Mpi, fh: Out<FileId>) -> Result<()> {
-    let id = fh.get().inspect_err(|_| mpi.blame(None))?;
-    let closed = mpi.file(id).inspect_err(|_| mpi.blame(None))?.close(mpi);
+    let id = fh.get().inspect_err(|_| raise::blame(None))?;
+    let closed = mpi.file(id).inspect_err(|_| raise::blame(None))?.close(mpi);
     let (record, owner) = (mpi.objects_mut().files.remove(id)?, Owner::from(id));
     match closed {
         Ok(()) => owner.forget(),
         // The handler has yet to be called. The next file with this handle replaces it.
         Err(_) => {
             owner.adopt(owner.handler()?, None);
-            mpi.blame(id);
+            raise::blame(id);
         }
     }
     // The last close of a deleted file frees its blocks.

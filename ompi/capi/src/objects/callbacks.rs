@@ -8,10 +8,10 @@ use std::sync::Arc;
 use ompi::engine::Reduction;
 use opal::datatype::Datatype;
 
+use super::Owner;
 use crate::abi::Abi;
 use crate::abi::constants::MPI_COMM_DUP_FN;
 use crate::abi::handles::{Handle, TypeId};
-use crate::objects::Owner;
 
 /// How a callback is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
