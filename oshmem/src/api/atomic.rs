@@ -91,24 +91,25 @@ macro_rules! updates {
     )+};
 }
 
-/// Each of these acts on the element `index` of the copy on `pe`, atomically against the others.
-/// One that returns no value is a write, which has arrived after the next quiet.
+/// Each of these methods acts on the element `index` of the copy on `pe`, atomically with respect
+/// to the other methods. A method that returns no value counts as a write, which has arrived after
+/// the next quiet.
 impl<T: Integer> Symmetric<'_, T> {
-    /// Reads it.
+    /// Reads the element.
     #[inline]
     pub fn fetch(&self, index: usize, pe: u32) -> Result<T> {
         self.exchange(index, Amo::Fetch, pe)
     }
 
-    /// Sets it to `new` if it is `expected`, and returns the former value either way.
+    /// Sets the element to `new` if it equals `expected`, and returns the former value either way.
     #[inline]
     pub fn compare_swap(&self, index: usize, expected: T, new: T, pe: u32) -> Result<T> {
         self.exchange(index, Amo::CompareSwap(expected.to_word(), new.to_word()), pe)
     }
 
     updates! {
-        Swap, set, swap: "Sets it to `value`.";
-        Add, add, fetch_add: "Adds `value` to it, and wraps around.";
+        Swap, set, swap: "Sets the element to `value`.";
+        Add, add, fetch_add: "Adds `value` to the element, wrapping around on overflow.";
         And, and, fetch_and: "Clears the bits that `value` lacks.";
         Or, or, fetch_or: "Sets the bits that `value` has.";
         Xor, xor, fetch_xor: "Flips the bits that `value` has.";
@@ -122,7 +123,7 @@ impl<T: Integer> Symmetric<'_, T> {
     }
 }
 
-/// These watch this PE's copy, which others change with atomic operations or signals.
+/// These methods watch this PE's copy, which other PEs change with atomic operations or signals.
 impl<T: Integer> Symmetric<'_, T> {
     /// Waits until the element `index` compares with `value` as `comparison` says, and returns it.
     #[inline]
@@ -130,7 +131,8 @@ impl<T: Integer> Symmetric<'_, T> {
         Ok(self.shmem.pe.wait_until(self.address(index, 1)?, comparison, value)?)
     }
 
-    /// Whether it does so now.
+    /// Returns whether the element `index` compares with `value` as `comparison` says, without
+    /// waiting.
     #[inline]
     pub fn test(&self, index: usize, comparison: Comparison, value: T) -> Result<bool> {
         Ok(self.shmem.pe.test_one(self.address(index, 1)?, comparison, value)?)

@@ -1,7 +1,8 @@
-//! When the memory of symmetric arrays is taken and given back.
+//! Allocates and frees the memory of symmetric arrays.
 //!
-//! A drop only marks its block, so it never waits, and PEs may drop in any order. Each allocation
-//! first frees the blocks that all PEs have marked: by then none can still write to them.
+//! Dropping an array only marks its block, so a drop never waits and PEs may drop in any order.
+//! Each allocation first frees the blocks that all PEs have marked, since no PE can still write to
+//! those.
 
 use std::cell::RefCell;
 use std::ptr::NonNull;
@@ -14,7 +15,7 @@ use crate::{Error, ErrorClass, InPlace, Op, Result};
 pub(super) struct Blocks(RefCell<Vec<Block>>);
 
 struct Block {
-    /// Counts the allocations, so the list is sorted by it.
+    /// Grows with each allocation, so the list is sorted by it.
     serial: u64,
     at: NonNull<u8>,
     in_use: bool,
@@ -30,8 +31,8 @@ impl Blocks {
 }
 
 impl Shmem {
-    /// Zeroed memory for `len` elements on every PE, and its serial number. All PEs get the same
-    /// verdict.
+    /// Allocates zeroed memory for `len` elements on every PE, and returns it with the block's
+    /// serial number. The call succeeds on all PEs or fails on all.
     pub(super) fn allocate<T>(&self, len: usize) -> Result<(NonNull<T>, u64)> {
         let request = [len, size_of::<T>(), align_of::<T>()];
         // After a bitwise or, a word and its complement share a bit unless all PEs gave the same.

@@ -22,13 +22,13 @@ pub struct Lock<'shmem> {
     held: Cell<bool>,
 }
 
-/// This PE's hold on a [`Lock`]. Its drop completes the PE's writes, and then lets the next PE in.
+/// This PE's hold on a [`Lock`]. Dropping it completes the PE's writes, and then releases the lock.
 #[derive(Debug)]
 #[must_use = "dropping it releases the lock"]
 pub struct LockGuard<'lock>(&'lock Lock<'lock>);
 
 impl Shmem {
-    /// A lock that nobody holds. All PEs call it, as they do [`array`](Self::array).
+    /// Makes a lock that no PE holds. All PEs call it, as they do [`array`](Self::array).
     pub fn new_lock(&self) -> Result<Lock<'_>> {
         Ok(Lock { word: self.array(1)?, held: Cell::new(false) })
     }

@@ -1,9 +1,9 @@
 //! The safe Rust API: types and lifetimes over the engine. It holds no protocol.
 //!
-//! Three rules keep it sound, whatever the other PEs do. Symmetric memory is only ever copied,
-//! never lent, and any bytes make a valid `Element`, so a race gives a mixed value and no worse. The
-//! engine gets a pointer to the program's memory only for one blocking call or one `Scope`. And
-//! nothing but the heap is symmetric, so no PE can reach anything else.
+//! Three rules keep the API sound, whatever the other PEs do. First, symmetric memory is only ever
+//! copied, never borrowed, and any bytes make a valid `Element`, so the worst outcome of a race is
+//! a mixed value. Second, the engine gets a pointer to the program's memory only for one blocking
+//! call or one `Scope`. Third, only the heap is symmetric, so no PE can reach other memory.
 
 mod atomic;
 mod heap;

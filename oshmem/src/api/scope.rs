@@ -20,7 +20,7 @@ use crate::{Element, Error, ErrorClass, Result};
 /// }
 /// ```
 ///
-/// Nor can it end:
+/// Nor can a buffer go out of scope before then:
 ///
 /// ```compile_fail,E0597
 /// fn send(shmem: &oshmem::Shmem, array: &oshmem::Symmetric<u8>) -> oshmem::Result<()> {
@@ -33,7 +33,7 @@ use crate::{Element, Error, ErrorClass, Result};
 #[derive(Debug)]
 pub struct Scope<'env> {
     shmem: &'env Shmem,
-    /// Invariant, so that no shorter borrow passes for one of `'env`.
+    /// Invariant in `'env`, so that the compiler cannot substitute a shorter borrow.
     env: PhantomData<&'env mut &'env ()>,
 }
 
@@ -100,10 +100,8 @@ impl<'env> Scope<'env> {
     #[inline(always)]
     fn own<'a, 's, T>(&self, array: &'a Symmetric<'s, T>) -> Result<&'a Symmetric<'s, T>> {
         if !std::ptr::eq(array.shmem, self.shmem) {
-            return Err(Error::new(
-                ErrorClass::Arg,
-                "array and scope come from different `Shmem`s",
-            ));
+            let why = "array and scope come from different `Shmem`s";
+            return Err(Error::new(ErrorClass::Arg, why));
         }
         Ok(array)
     }

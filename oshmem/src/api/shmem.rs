@@ -10,9 +10,9 @@ use crate::{Error, ErrorClass, Result};
 
 /// This PE's part in the job. Everything that communicates borrows from it.
 ///
-/// Dropping it finalizes, which waits for every PE; dropping it in a panic ends the job. It may
-/// move to another thread, but threads cannot share it. A forked child has a private copy of
-/// this PE's arrays and reaches no other PE. Its drops leave the job alone.
+/// Dropping it finalizes OpenSHMEM, which waits for every PE; dropping it in a panic ends the job.
+/// It may move to another thread, but threads cannot share it. A forked child has a private copy of
+/// this PE's arrays and reaches no other PE, and whatever the child drops has no effect on the job.
 pub struct Shmem {
     pub(super) pe: Pe,
     pub(super) teams: Teams,
@@ -39,7 +39,8 @@ pub fn run<T>(program: impl FnOnce(&Shmem) -> Result<T, Box<dyn std::error::Erro
     ompi::run(|world| Ok(within(world.mpi(), program)?))
 }
 
-/// As [`run`], in a program that has started MPI. All ranks call it, and each is the PE of its rank.
+/// Does what [`run`] does, in a program that has started MPI. All ranks call it, and each becomes
+/// the PE whose number is its rank.
 ///
 /// ```
 /// ompi::run(|world| {

@@ -14,8 +14,8 @@ use crate::{Element, Error, ErrorClass, Result};
 /// atomic. A write returns when its source may be used again; it has arrived after
 /// [`Shmem::quiet`] or [`Shmem::barrier_all`].
 ///
-/// A drop waits for nobody, and the others may go on using this PE's copy. The memory is used again
-/// once all have dropped it. It cannot outlive OpenSHMEM:
+/// Dropping an array waits for no other PE, and the others may go on using this PE's copy. The
+/// memory is reused once all PEs have dropped the array. An array cannot outlive OpenSHMEM:
 ///
 /// ```compile_fail,E0505
 /// let shmem = oshmem::init().unwrap();
@@ -31,7 +31,8 @@ pub struct Symmetric<'shmem, T> {
 }
 
 impl Shmem {
-    /// An array of `len` zeroed elements on every PE. All PEs call it alike, and it is a barrier.
+    /// Makes an array of `len` zeroed elements on every PE. All PEs call it with the same type and
+    /// length, and it acts as a barrier.
     ///
     /// A struct must have no padding, because its bytes are copied whole.
     pub fn array<T: Element>(&self, len: usize) -> Result<Symmetric<'_, T>> {
@@ -145,7 +146,7 @@ impl<T: Element> Symmetric<'_, T> {
     }
 
     /// # Safety
-    /// As for [`write`](Self::write).
+    /// After a deferred call, `values` must stay borrowed until a quiet.
     #[inline(always)]
     pub(super) unsafe fn read(
         &self,

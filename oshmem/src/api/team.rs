@@ -64,7 +64,8 @@ impl<'shmem> Team<'shmem> {
         self.team.translate(member.try_into().ok()?, &other.team)
     }
 
-    /// The team of the `size` members `start`, `start + stride` and so on, or `None` for the rest.
+    /// Makes the team of the `size` members `start`, `start + stride` and so on. The other members
+    /// get `None`.
     pub fn split_strided(&self, start: u32, stride: i32, size: u32) -> Result<Option<Self>> {
         let (start, size) = (signed("start", start)?, signed("size", size)?);
         let part =
@@ -94,7 +95,7 @@ impl<'shmem> Team<'shmem> {
         self.comm.bcast(data, root)
     }
 
-    /// The members' `source`s, each of its own length, one after another.
+    /// Returns the concatenation of the members' `source`s, whose lengths may differ.
     pub fn collect<T: Element>(&self, source: &[T]) -> Result<Vec<T>> {
         let mut counts = vec![0; self.n_pes() as usize];
         self.comm.allgather(&source.len(), &mut counts)?;

@@ -1,4 +1,5 @@
-//! Communication contexts. All share the PE's routes, so a context only numbers the PEs.
+//! Communication contexts. All contexts share the PE's connections, so a context only translates
+//! its team's PE numbers to the world's.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use super::{Checked, Misuse};
 /// A context. Fence and quiet on any context are those of the [`Pe`](super::Pe).
 #[derive(Clone, Debug, Default)]
 pub struct Context {
-    /// The number in the world of each PE of the team, unless that is the world.
+    /// The world number of each PE of the team, or `None` for the world team.
     members: Option<Arc<[u32]>>,
 }
 

@@ -41,7 +41,7 @@ impl Variable {
     }
 }
 
-/// What the variables say.
+/// The values of the variables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Environment {
     pub symmetric_size: Option<usize>,
@@ -67,7 +67,7 @@ impl Environment {
         Ok(Self { symmetric_size: size.transpose()?, version, info, debug })
     }
 
-    /// What two PEs go by. The variables may have reached only one of them.
+    /// Combines the settings of two PEs, since the variables may have reached only one of them.
     pub fn merge(self, other: Self) -> Self {
         Self {
             symmetric_size: self.symmetric_size.max(other.symmetric_size),
@@ -82,8 +82,8 @@ impl Environment {
         self.symmetric_size.or_else(default).expect("the default is a size")
     }
 
-    /// What one PE prints at start-up.
-    pub fn greeting(&self) -> String {
+    /// The text that PE 0 prints at start-up.
+    pub fn banner(&self) -> String {
         let mut text = String::new();
         if self.version || self.info {
             let (ours, (major, minor)) = (env!("CARGO_PKG_VERSION"), VERSION);
@@ -182,8 +182,8 @@ mod tests {
     #[test]
     fn a_size_that_is_set_beats_the_default_of_another_pe() {
         let small = read(&[("SHMEM_SYMMETRIC_SIZE", "1M"), ("SHMEM_INFO", "1")]).unwrap();
-        let greeting = Environment::default().merge(small).greeting();
-        assert!(greeting.contains("SHMEM_SYMMETRIC_SIZE: 1 MiB (default: 256M)"), "{greeting}");
-        assert_eq!(Environment::default().greeting(), "");
+        let banner = Environment::default().merge(small).banner();
+        assert!(banner.contains("SHMEM_SYMMETRIC_SIZE: 1 MiB (default: 256M)"), "{banner}");
+        assert_eq!(Environment::default().banner(), "");
     }
 }

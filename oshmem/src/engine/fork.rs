@@ -1,5 +1,6 @@
-//! What a forked child gets of symmetric memory. That memory is shared, so without this a child
-//! would write to its parent's. It gets a private copy, as it does of all other memory.
+//! Gives a forked child a private copy of symmetric memory, like the copy that it gets of all other
+//! memory. Symmetric memory is a shared mapping, so the child would otherwise write to its
+//! parent's.
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -11,16 +12,16 @@ use std::{ptr, slice};
 use nix::errno::Errno;
 use opal::sys::placed::{Pages, touched};
 
-/// The contents of a shared mapping at a `fork`. The parent makes it, since the parent may have
-/// changed the memory again before the child runs.
+/// The contents of a shared mapping at the time of a `fork`. The parent makes the copy, since it
+/// may change the memory again before the child runs.
 pub(super) struct PrivateCopy {
     mapping: Range<usize>,
     used: io::Result<Option<Pages>>,
 }
 
 impl PrivateCopy {
-    /// Copies the first `used` bytes of `file`, which `mapping` maps. They are whole pages, and
-    /// those that were never touched stay so.
+    /// Copies the first `used` bytes of `file`, which is mapped at `mapping`. `used` is a whole
+    /// number of pages. Pages that were never touched stay untouched in the copy.
     pub fn of(file: &File, mapping: Range<usize>, used: usize) -> Self {
         let copy = || {
             let pages = Pages::private(used)?;
@@ -64,7 +65,7 @@ pub(super) unsafe fn protect(pages: Range<usize>, access: c_int) {
     }
 }
 
-/// Going on would write to the memory of a PE.
+/// Ends a forked child that cannot be given its copy, since it would write to the memory of a PE.
 fn end_child() -> ! {
     let message = b"Skein MPI: there is no memory for a forked child's copy of symmetric memory; \
                     start programs with posix_spawn or system, which need no copy\n";

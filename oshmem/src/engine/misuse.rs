@@ -1,11 +1,13 @@
-//! What a call says about an argument that it refuses.
+//! The errors for arguments that a call refuses.
 
 use std::fmt;
 
-/// The result of a call that checks its arguments. It travels in registers.
+/// The result of a call that checks its arguments. The error is boxed so that the result fits in
+/// registers.
 pub type Checked<T> = Result<T, Box<Misuse>>;
 
-/// A refused argument. It reads as one sentence, which the caller leads with the PE and the call.
+/// A refused argument. It prints as one sentence, before which the caller puts the PE's number and
+/// the call's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Misuse {
     /// The argument's name in the specification, or nothing if no argument is at fault.
@@ -34,16 +36,10 @@ impl fmt::Display for Misuse {
 
 impl std::error::Error for Misuse {}
 
-impl From<ompi::Error> for Misuse {
-    fn from(error: ompi::Error) -> Self {
-        Self { argument: "", problem: error.to_string() }
-    }
-}
-
 impl From<ompi::Error> for Box<Misuse> {
     #[cold]
     fn from(error: ompi::Error) -> Self {
-        Self::new(error.into())
+        Misuse::new("", error)
     }
 }
 

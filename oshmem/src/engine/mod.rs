@@ -1,8 +1,8 @@
 //! Untyped OpenSHMEM, which the C library and the Rust API both wrap.
 //!
 //! A symmetric address is a local pointer, and a `pe` is a number in the world team. Each operation
-//! first tries the target's memory as mapped here, and leaves all else to a cold function: the
-//! network, and saying what is wrong with the arguments.
+//! has an inlined fast path for a target whose memory is mapped into this process. A cold function
+//! does the rest: it uses the network, or reports what is wrong with the arguments.
 
 mod context;
 mod env;
@@ -35,12 +35,12 @@ use spml::Traffic;
 pub struct Pe {
     segments: Segments,
     traffic: Traffic,
-    /// Whether other PEs need our processor, so that we must not spin.
+    /// Whether PEs share processors, in which case a wait must not spin.
     oversubscribed: bool,
-    /// Counts the atomic operations that only looked, while `oversubscribed`.
+    /// Counts the atomic operations that changed nothing while the host is oversubscribed.
     polls: AtomicU32,
-    /// Decides where the next search for any of several variables starts.
-    dice: AtomicU32,
+    /// The state of the generator that picks where a search for any of several variables starts.
+    random_state: AtomicU32,
     engine: &'static Engine,
     world: CommId,
     rank: u32,
@@ -50,7 +50,7 @@ pub struct Pe {
 }
 
 impl Pe {
-    /// The engine that carries what is not mapped.
+    /// The MPI engine, which reaches the memory that is not mapped into this process.
     #[inline(always)]
     pub fn engine(&self) -> &'static Engine {
         self.engine
@@ -76,7 +76,7 @@ impl Pe {
 
     /// Refuses a PE that the job does not have.
     #[inline]
-    pub fn check_pe(&self, pe: i32) -> Checked<u32> {
+    fn check_pe(&self, pe: i32) -> Checked<u32> {
         if (pe as u32) < self.size {
             return Ok(pe as u32);
         }

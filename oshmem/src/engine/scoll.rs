@@ -1,7 +1,9 @@
-//! The collectives of teams and active sets: OpenSHMEM's checks over the communicator's algorithms.
+//! The collectives of teams and active sets. This module checks OpenSHMEM's arguments and calls the
+//! MPI collectives on the team's communicator.
 //!
-//! They need no `pSync` or `pWrk`, and write a PE's `dest` only while that PE is in the call. A
-//! count is in elements of `width` bytes. With no elements, the pointers may be anything.
+//! The collectives need no `pSync` or `pWrk`, and write to a PE's `dest` only while that PE is in
+//! the call. Counts are in elements of `width` bytes. If a count is zero, the pointers are not
+//! checked.
 //!
 //! # Safety
 //! In each unsafe call, nothing else may write to `source` or use `dest` until it returns.
@@ -72,7 +74,7 @@ impl Team {
         Ok(pe.engine().enter_as(&"shmem_broadcast").bcast(self.comm(), data, Root::Rank(root))?)
     }
 
-    /// Joins the members' `source`s, each of its own length, in every member's `dest`.
+    /// Concatenates the members' `source`s, whose lengths may differ, in every member's `dest`.
     pub unsafe fn collect(
         &self,
         pe: &Pe,
@@ -84,7 +86,7 @@ impl Team {
         // SAFETY: the caller's promise.
         let own = unsafe { symmetric(pe, Side::Source, source, width, count)? };
         let mut lens = vec![own.len() as u64; self.n_pes() as usize];
-        // SAFETY: the call that gets it blocks.
+        // SAFETY: the buffer is used only by the blocking call below.
         let all = unsafe { Buffer::bytes(lens.as_mut_ptr().cast(), size_of_val(&lens[..])) };
         pe.engine().enter_as(&"shmem_collect").allgather(self.comm(), None, all)?;
 
@@ -107,7 +109,7 @@ impl Team {
         Ok(pe.engine().enter_as(&"shmem_collect").allgatherv(self.comm(), Some(own), &blocks)?)
     }
 
-    /// Joins the members' `source`s, all of one length, in every member's `dest`.
+    /// Concatenates the members' `source`s, which are all of one length, in every member's `dest`.
     #[inline]
     pub unsafe fn fcollect(
         &self,
@@ -180,10 +182,8 @@ impl Team {
             (from, symmetric(pe, Side::Dest, dest, primitive.size(), count)?)
         };
         if (1..to.len()).contains(&dest.addr().abs_diff(source.addr())) {
-            return Err(Misuse::new(
-                "dest",
-                "overlaps source; they must be the same array, or apart",
-            ));
+            let problem = "overlaps source; they must be the same array, or apart";
+            return Err(Misuse::new("dest", problem));
         }
         Ok(pe.engine().enter_as(&"shmem_reduce").allreduce(
             self.comm(),
@@ -193,7 +193,8 @@ impl Team {
         )?)
     }
 
-    /// `count` for each member. If that overflows, it is still more than any array has.
+    /// Multiplies `count` by the number of members. The product saturates, so an overflow fails the
+    /// check of the array's bounds.
     #[inline(always)]
     fn for_all(&self, count: usize) -> usize {
         count.saturating_mul(self.n_pes() as usize)
@@ -205,7 +206,7 @@ impl Team {
     }
 }
 
-/// Which array of a call. Only a source may be a constant.
+/// Which of a call's two arrays an argument is. Only the source may be a constant.
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
     Source,
@@ -230,7 +231,7 @@ unsafe fn symmetric(
     Ok(unsafe { Buffer::bytes(at.cast_mut(), len) })
 }
 
-/// As [`symmetric`], for elements that lie `stride` apart.
+/// The `count` elements that lie `stride` elements apart from `at` on, if they are symmetric.
 #[inline(always)]
 unsafe fn strided(
     pe: &Pe,
@@ -242,10 +243,8 @@ unsafe fn strided(
 ) -> Checked<Buffer> {
     let stride_argument = if side == Side::Dest { "dst" } else { "sst" };
     if stride < 1 {
-        return Err(Misuse::new(
-            stride_argument,
-            format_args!("is {stride}; it must be at least 1"),
-        ));
+        let problem = format_args!("is {stride}; it must be at least 1");
+        return Err(Misuse::new(stride_argument, problem));
     }
     let span = count
         .checked_sub(1)

@@ -1,4 +1,4 @@
-//! Symmetric memory as segments, and the way from a local address to a PE's copy of it.
+//! The segments of symmetric memory, and the translation of a local address to another PE's copy.
 
 use std::io;
 use std::ops::Range;
@@ -13,20 +13,21 @@ use opal::sys::fork::Handler;
 
 use super::{Checked, Misuse, Pe, fork};
 
-/// A run of symmetric memory. Every PE has it at an address of its own.
+/// A contiguous range of symmetric memory. Its address may differ from PE to PE.
 #[derive(Default)]
 pub(super) struct Segment {
     start: usize,
     len: usize,
     /// Where each PE's copy is mapped here, or zero. Only a forked child changes it.
     mapped: Arc<[AtomicUsize]>,
-    /// It is dropped before the region's mappings are.
+    /// Declared before `region`, so that the handler is removed before the mappings are.
     _at_fork: Option<Handler>,
     region: Option<Region>,
 }
 
 impl Segment {
-    /// `memory` is our part of `region`. Only the PEs that are `alike` keep the same things in it.
+    /// `memory` is this PE's part of `region`. `alike` says, for each PE, whether its part holds
+    /// the same objects as ours; only such parts are accessed directly.
     pub fn new(
         memory: Range<usize>,
         region: Region,
@@ -64,12 +65,13 @@ impl Segment {
     }
 
     /// The number of PEs whose copies are mapped here.
-    pub fn reach(&self) -> usize {
+    pub fn mapped_count(&self) -> usize {
         self.mapped.iter().filter(|start| start.load(Relaxed) != 0).count()
     }
 }
 
-/// Keeps forked children from writing to the `others`' copies, by a call or through `shmem_ptr`.
+/// Keeps forked children from writing to the copies of the `others`, whether by an OpenSHMEM call
+/// or through a pointer from `shmem_ptr`.
 fn keep_from_children(
     mapped: Arc<[AtomicUsize]>,
     others: Arc<[(u32, Range<usize>)]>,
@@ -94,7 +96,7 @@ pub(super) struct Segments {
     pub heap: Segment,
     /// The program's variables.
     pub data: Segment,
-    /// More of them, as with `-mcmodel=medium`.
+    /// Further segments of variables, which a program built with `-mcmodel=medium` has.
     pub more_data: Vec<Segment>,
     /// The program's constants, of which every PE that runs it has an equal copy.
     pub constants: Vec<Range<usize>>,
@@ -127,7 +129,7 @@ impl Segments {
     }
 }
 
-/// The way to some bytes of a PE.
+/// How some bytes of a PE are reached.
 #[derive(Clone, Copy)]
 pub(super) enum Route<'a> {
     Mapped(*mut u8),
@@ -143,16 +145,17 @@ pub(super) struct Remote<'a> {
 }
 
 impl Remote<'_> {
-    /// The place that is `skip` bytes on.
+    /// The remote location `skip` bytes past the first of these bytes.
     pub fn place(self, skip: usize) -> Place {
         self.region.place(self.pe, self.offset + skip)
     }
 }
 
 impl Pe {
-    /// As [`Pe::direct`], but only for the segments that every program has.
+    /// The fast path of [`Pe::direct`], which tries only the heap and the first segment of
+    /// variables.
     #[inline(always)]
-    pub(super) fn near(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
+    pub(super) fn direct_fast(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
         let Segments { heap, data, .. } = &self.segments;
         match heap.offset(at, len) {
             Some(offset) => heap.at(offset, pe as u32),
@@ -160,26 +163,28 @@ impl Pe {
         }
     }
 
-    /// Where `pe`'s copy of the `len` bytes at `at` is, if they are symmetric and it is mapped.
+    /// The local address of `pe`'s copy of the `len` bytes at `at`, if the bytes are symmetric and
+    /// that copy is mapped into this process.
     #[inline(always)]
     pub fn direct(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
-        self.near(at, len, pe).or_else(|| self.further(at, len, pe))
+        self.direct_fast(at, len, pe).or_else(|| self.direct_slow(at, len, pe))
     }
 
     #[cold]
-    fn further(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
+    fn direct_slow(&self, at: *const u8, len: usize, pe: i32) -> Option<NonNull<u8>> {
         let (segment, offset) = self.segments.find(at, len)?;
         segment.at(offset, pe as u32)
     }
 
     /// Whether the `len` bytes at `at` lie in the heap, or among the program's variables.
     #[inline]
-    pub fn is_symmetric(&self, at: *const u8, len: usize) -> bool {
+    pub(super) fn is_symmetric(&self, at: *const u8, len: usize) -> bool {
         self.segments.find(at, len).is_some()
     }
 
-    /// A number for the symmetric byte at `at` that is the same on every PE, if there is one.
-    pub(super) fn common_name(&self, at: *const u8) -> Option<u64> {
+    /// A number that identifies the symmetric byte at `at` on every PE. A variable has none unless
+    /// all PEs run the same program.
+    pub(super) fn symmetric_id(&self, at: *const u8) -> Option<u64> {
         let Segments { same_program, .. } = &self.segments;
         let mut segments = (0..).zip(self.segments.all());
         let (index, offset) = segments.find_map(|(index, it)| Some((index, it.offset(at, 1)?)))?;
@@ -187,7 +192,7 @@ impl Pe {
     }
 
     /// Whether `pe`'s heap is mapped here.
-    pub fn is_mapped(&self, pe: u32) -> bool {
+    pub(super) fn is_mapped(&self, pe: u32) -> bool {
         self.segments.heap.at(0, pe).is_some()
     }
 
@@ -201,7 +206,7 @@ impl Pe {
         self.segments.same_program.get(pe as usize) == Some(&true)
     }
 
-    /// Refuses bytes that are not symmetric, and says why. No bytes are always symmetric.
+    /// Refuses bytes that are not symmetric, and says why. An empty range is always accepted.
     #[inline]
     pub fn check_symmetric(
         &self,
@@ -215,16 +220,22 @@ impl Pe {
         }
     }
 
-    /// As [`Pe::check_symmetric`], for bytes that are only read, and so may be constants.
+    /// Refuses bytes that are neither symmetric nor constants. It is for bytes that are only read.
     #[inline]
-    pub fn check_source(&self, argument: &'static str, at: *const u8, len: usize) -> Checked<()> {
+    pub(super) fn check_source(
+        &self,
+        argument: &'static str,
+        at: *const u8,
+        len: usize,
+    ) -> Checked<()> {
         match len == 0 || self.is_symmetric(at, len) || self.segments.is_constant(at, len) {
             true => Ok(()),
             false => Err(self.not_symmetric(argument, at, len)),
         }
     }
 
-    /// Whether all PEs reach the `len` bytes at `at` by loads and stores, and their offset.
+    /// Returns whether all PEs reach the `len` bytes at `at` by loads and stores, and the offset of
+    /// the bytes in their segment.
     #[inline]
     pub(super) fn locate(
         &self,
@@ -237,7 +248,7 @@ impl Pe {
         Ok((segment.region.as_ref().is_some_and(Region::all_mapped), offset))
     }
 
-    /// The way to `pe`'s copy of the `len` bytes at `at`.
+    /// Finds how to reach `pe`'s copy of the `len` bytes at `at`.
     pub(super) fn route(
         &self,
         argument: &'static str,
@@ -266,7 +277,8 @@ impl Pe {
         })
     }
 
-    /// As [`Pe::route`], for bytes that are only read. Our own constants stand for the PE's.
+    /// Like [`Pe::route`], for bytes that are only read. A constant is read from this PE's own
+    /// copy, which equals `pe`'s.
     pub(super) fn route_to_read(
         &self,
         argument: &'static str,

@@ -19,14 +19,14 @@ use super::{Pe, Traffic};
 
 /// What each PE tells the others at the start.
 #[derive(Clone, Copy)]
-struct Card {
+struct PeInfo {
     environment: Environment,
     program: u64,
-    /// The number of its segments of variables.
+    /// How many segments of variables the PE has.
     segments: usize,
 }
 
-impl Card {
+impl PeInfo {
     fn encode(self) -> [u64; 4] {
         let Environment { symmetric_size, version, info, debug } = self.environment;
         let flags = u64::from(version) | u64::from(info) << 1 | u64::from(debug) << 2;
@@ -46,15 +46,15 @@ impl Card {
     }
 }
 
-/// The PEs, while they start.
-struct Company {
+/// The communicator of all PEs, for the exchanges of start-up.
+struct Bootstrap {
     engine: &'static Engine,
     world: CommId,
     rank: u32,
     size: u32,
 }
 
-impl Company {
+impl Bootstrap {
     fn gather<const N: usize>(&self, own: [u64; N]) -> Result<Vec<[u64; N]>> {
         let mut all = vec![own; self.size as usize];
         // SAFETY: the words are left alone until the call returns.
@@ -63,8 +63,9 @@ impl Company {
         Ok(all)
     }
 
-    /// Gives every PE the error of the first that has one, so that none waits for the others.
-    fn together<T>(&self, outcome: Result<T, String>) -> Result<T> {
+    /// If any PE has an error, returns the error of the first such PE on all of them. Otherwise
+    /// some PEs would go on and wait for one that has given up.
+    fn share_error<T>(&self, outcome: Result<T, String>) -> Result<T> {
         let mut text = outcome.as_ref().err().cloned().unwrap_or_default().into_bytes();
         let lengths = self.gather([text.len() as u64])?;
         let Some((first, &[len])) = (0..).zip(&lengths).find(|&(_, &[len])| len != 0) else {
@@ -102,27 +103,28 @@ impl Pe {
         let oversubscribed = inside.is_oversubscribed();
         drop(inside);
 
-        let company = Company { engine, world, rank, size };
-        let environment = company.together(Environment::load())?;
-        let own = Card { environment, program: image.fingerprint(), segments: variables.len() };
-        let cards: Vec<_> = company.gather(own.encode())?.into_iter().map(Card::decode).collect();
-        let environment = cards.iter().fold(environment, |all, card| all.merge(card.environment));
-        if company.rank == 0 {
-            _ = std::io::stdout().write_all(environment.greeting().as_bytes());
+        let bootstrap = Bootstrap { engine, world, rank, size };
+        let environment = bootstrap.share_error(Environment::load())?;
+        let own = PeInfo { environment, program: image.fingerprint(), segments: variables.len() };
+        let peers: Vec<_> =
+            bootstrap.gather(own.encode())?.into_iter().map(PeInfo::decode).collect();
+        let environment = peers.iter().fold(environment, |all, peer| all.merge(peer.environment));
+        if bootstrap.rank == 0 {
+            _ = std::io::stdout().write_all(environment.banner().as_bytes());
         }
-        let heap = company.together(Heap::new(environment.heap_size()).map_err(|error| {
+        let heap = bootstrap.share_error(Heap::new(environment.heap_size()).map_err(|error| {
             let size = describe_size(environment.heap_size());
             format!("cannot make a symmetric heap of {size}: {error}; lower SHMEM_SYMMETRIC_SIZE")
         }))?;
 
-        let same = |card: &Card| (card.program, card.segments) == (own.program, own.segments);
-        let same_program = cards.iter().map(same).collect();
+        let same = |peer: &PeInfo| (peer.program, peer.segments) == (own.program, own.segments);
+        let same_program = peers.iter().map(same).collect();
         let mut pe = Self {
             segments: Segments { constants, same_program, ..Segments::default() },
             traffic: Traffic::default(),
             oversubscribed,
             polls: AtomicU32::new(0),
-            dice: AtomicU32::new(0),
+            random_state: AtomicU32::new(0),
             engine,
             world,
             rank,
@@ -131,12 +133,12 @@ impl Pe {
             closed: AtomicBool::new(false),
         };
         let region = pe.open(pe.heap.range(), Some(pe.heap.file()))?;
-        pe.segments.heap = Segment::new(pe.heap.range(), region, cards.iter().map(|_| true), rank)?;
-        for index in 0..cards.iter().map(|card| card.segments).max().unwrap_or(0) {
+        pe.segments.heap = Segment::new(pe.heap.range(), region, peers.iter().map(|_| true), rank)?;
+        for index in 0..peers.iter().map(|peer| peer.segments).max().unwrap_or(0) {
             let (range, pages) =
                 variables.get(index).map_or((0..0, 0..0), |v| (v.range.clone(), v.pages()));
             let region = pe.open(pages.clone(), statics::file(&pages))?;
-            let segment = Segment::new(range, region, cards.iter().map(same), rank)?;
+            let segment = Segment::new(range, region, peers.iter().map(same), rank)?;
             match index {
                 0 => pe.segments.data = segment,
                 _ => pe.segments.more_data.push(segment),
@@ -160,7 +162,7 @@ impl Pe {
         let variables = [data].into_iter().chain(more_data).map(|segment| ("variables", segment));
         let lead = format!("Skein MPI: PE {} on {}", self.rank, self.engine.job().hostname());
         for (name, segment) in [("heap", heap)].into_iter().chain(variables) {
-            let (range, reach, size) = (segment.range(), segment.reach(), self.size);
+            let (range, reach, size) = (segment.range(), segment.mapped_count(), self.size);
             if !range.is_empty() {
                 let (len, at) = (describe_size(range.len()), range.start);
                 eprintln!("{lead}: {name} of {len} at {at:#x}; maps that of {reach} of {size} PEs");
@@ -182,7 +184,7 @@ impl Pe {
         self.engine.enter().free_comm(self.world)
     }
 
-    /// Makes the drop of a forked child's copy leave the engine alone.
+    /// Marks the PE as closed, so that dropping it in a forked child does not call the engine.
     ///
     /// # Safety
     /// This must be a forked child. In the PE itself, peers could still write to the freed heap.

@@ -1,4 +1,4 @@
-//! Teams and active sets: who is in one, and the communicator that carries its collectives.
+//! Teams and active sets: their members, and the communicators that carry their collectives.
 //!
 //! A team never changes, so threads share it freely. No lock is held while a call blocks.
 
@@ -10,13 +10,14 @@ use ompi::group::Group;
 
 use super::{Checked, Misuse, Pe};
 
-/// Sets the contexts of active sets apart from those of the world's other children.
+/// A salt that keeps the contexts of active sets apart from those of other communicators that
+/// derive from the world's.
 const ACTIVE_SETS: u64 = 1 << 63;
 
-/// What a program says of a team when it makes one.
+/// The options with which a program makes a team.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TeamConfig {
-    /// How many contexts it means to make. It is only recorded: there is no limit.
+    /// How many contexts the program means to make. It is only recorded, as there is no limit.
     pub num_contexts: i32,
 }
 
@@ -35,7 +36,7 @@ impl Team {
         Ok(Self { comm, members: record.group().clone(), my_pe: record.rank(), config })
     }
 
-    /// The communicator of its collectives.
+    /// The communicator of the team's collectives.
     #[inline(always)]
     pub fn comm(&self) -> CommId {
         self.comm
@@ -58,7 +59,7 @@ impl Team {
         &self.members
     }
 
-    /// What it was made with.
+    /// The options with which the team was made.
     pub fn config(&self) -> TeamConfig {
         self.config
     }
@@ -80,9 +81,10 @@ impl Team {
         other.members.rank_of(self.members.name(self.member(member)?))
     }
 
-    /// The team of the `size` members `start`, `start + stride` and so on, for those in it.
+    /// Makes the team of the `size` members `start`, `start + stride` and so on. The other members
+    /// get `None`.
     ///
-    /// All members call it. They all get an error if the numbers leave the team or repeat.
+    /// All members call it. They all get an error if the numbers are out of range or repeat.
     pub fn split_strided(
         &self,
         pe: &Pe,
@@ -118,7 +120,8 @@ impl Team {
         Ok(pe.engine().enter().free_comm(self.comm)?)
     }
 
-    /// All members call it, with sets that are equal or disjoint.
+    /// Makes the team of `members`. All members of this team call it, with sets that are equal or
+    /// disjoint.
     fn part(
         &self,
         pe: &Pe,
@@ -137,10 +140,10 @@ impl Team {
 pub struct Teams {
     world: Team,
     shared: Team,
-    /// The commonest active set, which is found with no lock.
+    /// The active set of all PEs, which is the commonest and is found without taking the lock.
     everyone: OnceLock<&'static Team>,
-    /// By their members, and the name of their `pSync` if that matters. A program never says that
-    /// it is done with an active set, so these last for ever.
+    /// The active sets, keyed by their members and, where threads make it matter, by their `pSync`.
+    /// A program never frees an active set, so these last for ever.
     active: Mutex<HashMap<(Strided, Option<u64>), &'static Team>>,
 }
 
@@ -148,7 +151,8 @@ impl Teams {
     /// Makes the predefined teams. All PEs call it.
     pub fn new(pe: &Pe) -> ompi::Result<Self> {
         let job = pe.engine().first_job();
-        // A PE that cannot map all of its host is a team by itself, so that members agree.
+        // A PE that cannot map every PE of its host is a team by itself, so that all members of a
+        // team agree on who is in it.
         let color = match job.local_ranks().iter().all(|&rank| pe.is_mapped(rank)) {
             true => job.node_of(pe.rank()),
             false => pe.size() + pe.rank(),
@@ -186,15 +190,16 @@ impl Teams {
         self.find_active_set(pe, (start, log_stride, size), None)
     }
 
-    /// As [`Teams::active_set`], with a team of its own for each symmetric `pSync` array. Threads
-    /// may run collectives over one set at once, and only those arrays tell which calls match.
+    /// Like [`Teams::active_set`], but with a separate team for each symmetric `pSync` array.
+    /// Threads may run collectives over one set at once, and only those arrays tell which calls
+    /// match.
     pub fn active_set_with(
         &self,
         pe: &Pe,
         set: (i32, i32, i32),
         sync: *const u8,
     ) -> Checked<&Team> {
-        self.find_active_set(pe, set, pe.common_name(sync))
+        self.find_active_set(pe, set, pe.symmetric_id(sync))
     }
 
     fn find_active_set(
@@ -204,10 +209,8 @@ impl Teams {
         sync: Option<u64>,
     ) -> Checked<&Team> {
         if !(0..32).contains(&log_stride) {
-            return Err(Misuse::new(
-                "logPE_stride",
-                format!("is {log_stride}; it must be 0 to 31"),
-            ));
+            let problem = format_args!("is {log_stride}; it must be 0 to 31");
+            return Err(Misuse::new("logPE_stride", problem));
         }
         let set = Strided::new(start, 1 << log_stride, size, pe.size(), ACTIVE_SET_ARGUMENTS)?;
         let mut active = self.active.lock().unwrap_or_else(PoisonError::into_inner);
@@ -250,7 +253,8 @@ struct Strided {
 }
 
 impl Strided {
-    /// `names` are those of the first three arguments in the program's call.
+    /// `of` is the size of the parent team. `names` are what the program's call names `start`,
+    /// `stride` and `size`, for error messages.
     fn new(start: i32, stride: i64, size: i32, of: u32, names: [&'static str; 3]) -> Checked<Self> {
         let is_member = |number: i64| (0..i64::from(of)).contains(&number);
         let last = i64::from(start) + stride * (i64::from(size) - 1);

@@ -125,7 +125,7 @@ fn atomics_and_locks(shmem: &Shmem) -> Outcome {
     Ok(shmem.barrier_all()?)
 }
 
-/// The heap has 8 MiB.
+/// The test relies on a heap of 8 MiB, which holds only one of its large arrays.
 fn memory_is_reused_once_all_have_dropped_it(shmem: &Shmem) -> Outcome {
     const LEN: usize = 5 << 20;
     let [me, _, _, right] = ring(shmem);

@@ -105,7 +105,7 @@ fn give_up(how: fn() -> Outcome) {
     job.unwrap();
 }
 
-/// Each PE leaves a mark, later than the one before, and must find all of them afterwards.
+/// Each PE creates a file, later than the PE before it, and must find all the files afterwards.
 fn barrier_and_drop_wait_for_all() {
     let shmem = oshmem::init().unwrap();
     assert!(oshmem::init().is_err());

@@ -1,5 +1,5 @@
-//! Hands out offsets in a heap. The same calls give the same offsets on every PE, and the records
-//! are outside the heap, where no stray put reaches them.
+//! Allocates offsets in a heap. The same calls give the same offsets on every PE. The allocator's
+//! records are kept outside the heap, where a stray put cannot reach them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -34,7 +34,7 @@ impl Allocator {
 
     /// The block that holds the byte at `offset`.
     pub fn block(&self, offset: usize) -> Option<Range<usize>> {
-        holder(&self.blocks, offset)
+        range_containing(&self.blocks, offset)
     }
 
     /// Frees the block that starts at `offset`, and returns its length.
@@ -67,9 +67,11 @@ impl Allocator {
         self.by_len.last().map_or(0, |&(len, _)| len)
     }
 
-    /// Makes a block there, if that is free.
+    /// Makes a block of `len` bytes at `offset`, and returns whether those bytes were free.
     fn take(&mut self, offset: usize, len: usize) -> bool {
-        let Some(hole) = holder(&self.holes, offset).filter(|hole| len <= hole.end - offset) else {
+        let Some(hole) =
+            range_containing(&self.holes, offset).filter(|hole| len <= hole.end - offset)
+        else {
             return false;
         };
         self.remove_hole(offset);
@@ -87,14 +89,14 @@ impl Allocator {
     }
 
     fn remove_hole(&mut self, offset: usize) -> Option<Range<usize>> {
-        let hole = holder(&self.holes, offset)?;
+        let hole = range_containing(&self.holes, offset)?;
         self.holes.remove(&hole.start);
         self.by_len.remove(&(hole.len(), hole.start));
         Some(hole)
     }
 }
 
-fn holder(lengths: &BTreeMap<usize, usize>, offset: usize) -> Option<Range<usize>> {
+fn range_containing(lengths: &BTreeMap<usize, usize>, offset: usize) -> Option<Range<usize>> {
     let (&start, &len) = lengths.range(..=offset).next_back()?;
     (offset < start + len).then_some(start..start + len)
 }

@@ -1,4 +1,4 @@
-//! The symmetric heap: a memory file, of which every PE hands out the same offsets.
+//! The symmetric heap: one memory file for each PE, in which all PEs allocate the same offsets.
 
 mod allocator;
 
@@ -21,54 +21,61 @@ use super::fork::PrivateCopy;
 use super::{Checked, Misuse, Pe};
 use allocator::{Allocator, GRAIN};
 
-/// Every PE's heap starts at a multiple of its size as a power of two, up to this.
-const MOST_ALIGNED: usize = 1 << 30;
+/// Every PE's heap is aligned to its size, rounded up to a power of two, but to no more than this.
+const MAX_ALIGN: usize = 1 << 30;
 
-/// Up to this length, it is cheaper to write a block than to ask which pages exist.
+/// Up to this length, zeroing a whole block is cheaper than asking which of its pages exist.
 const SMALL: usize = 64 << 10;
 
 pub(super) struct Heap {
-    /// It is dropped before the mapping is.
+    /// Declared before `mapping`, so that the handler is removed before the memory is unmapped.
     _at_fork: Handler,
     file: Arc<Held<File>>,
     mapping: Aligned,
     len: usize,
     align: usize,
-    books: Arc<Mutex<Books>>,
+    usage: Arc<Mutex<Usage>>,
 }
 
-struct Books {
+struct Usage {
     allocator: Allocator,
-    /// No byte from here on was ever handed out.
+    /// No byte from this offset on has ever been allocated, so those bytes are still zero.
     fresh: usize,
     /// Whether the user has been told that the heap is too small.
     warned: bool,
 }
 
-fn lock(books: &Mutex<Books>) -> MutexGuard<'_, Books> {
-    books.lock().unwrap_or_else(PoisonError::into_inner)
+impl Usage {
+    /// Records that the `size` bytes at `offset` may no longer be zero.
+    fn mark_used(&mut self, offset: usize, size: usize) {
+        self.fresh = self.fresh.max((offset + size).next_multiple_of(GRAIN));
+    }
+}
+
+fn lock(usage: &Mutex<Usage>) -> MutexGuard<'_, Usage> {
+    usage.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Heap {
     pub fn new(size: usize) -> io::Result<Self> {
         let len = size.max(1).next_multiple_of(maps::page_size());
-        let align = len.next_power_of_two().min(MOST_ALIGNED);
+        let align = len.next_power_of_two().min(MAX_ALIGN);
         let file = Arc::new(memfd::create(len)?);
         let mapping = Aligned::new(&file, len, align)?;
-        let books = Books { allocator: Allocator::new(len), fresh: 0, warned: false };
-        let books = Arc::new(Mutex::new(books));
+        let usage = Usage { allocator: Allocator::new(len), fresh: 0, warned: false };
+        let usage = Arc::new(Mutex::new(usage));
 
-        let (start, shared) = (mapping.start().addr(), (Arc::clone(&file), Arc::clone(&books)));
+        let (start, shared) = (mapping.start().addr(), (Arc::clone(&file), Arc::clone(&usage)));
         let prepare = move || {
-            let (file, books) = &shared;
-            let used = lock(books).fresh.next_multiple_of(maps::page_size());
+            let (file, usage) = &shared;
+            let used = lock(usage).fresh.next_multiple_of(maps::page_size());
             let copy = PrivateCopy::of(file, start..start + len, used);
             // SAFETY: this runs in the child, and the handler is gone before the mapping is.
             move || unsafe { copy.install() }
         };
         // SAFETY: the child only makes system calls.
         let _at_fork = unsafe { Handler::new(prepare) }?;
-        Ok(Self { _at_fork, file, mapping, len, align, books })
+        Ok(Self { _at_fork, file, mapping, len, align, usage })
     }
 
     pub fn file(&self) -> &File {
@@ -83,14 +90,15 @@ impl Heap {
         self.mapping.start().wrapping_add(offset)
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
-        lock(&self.books)
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        lock(&self.usage)
     }
 
+    /// Records that the `size` bytes at `offset` have been allocated.
     /// The offsets of the block that starts at `at`.
     fn block(&self, at: *mut u8) -> Checked<Range<usize>> {
         let offset = at.addr().wrapping_sub(self.at(0).addr());
-        let problem = match self.books().allocator.block(offset) {
+        let problem = match self.usage().allocator.block(offset) {
             Some(block) if block.start == offset => return Ok(block),
             Some(block) => format!("is {} bytes into a block, not its start", offset - block.start),
             None if offset < self.len => "was freed already, or never allocated".into(),
@@ -99,8 +107,8 @@ impl Heap {
         Err(Misuse::new("ptr", format_args!("({at:p}) {problem}")))
     }
 
-    /// Zeroes a block without touching the pages that never were. Punching a hole would be quicker,
-    /// but a device that has the heap registered would keep the old pages.
+    /// Zeroes a block, skipping the pages that were never touched. Punching a hole in the file
+    /// would be quicker, but a device that has the heap registered would keep the old pages.
     fn zero(&self, block: Range<usize>) {
         // SAFETY: the bytes are in a block that is not handed out yet.
         let zero = |part: Range<usize>| unsafe { self.at(part.start).write_bytes(0, part.len()) };
@@ -114,8 +122,8 @@ impl Heap {
 impl Pe {
     /// Allocates on every PE, and returns when all have. `align` is a power of two.
     ///
-    /// It gives None on every PE if there is no room, and at once if `size` is zero. PEs that ask
-    /// for different sizes all get the largest, so that the heap stays symmetric.
+    /// Returns `None` on every PE if there is no room, and without waiting if `size` is zero. PEs
+    /// that ask for different sizes all get the largest, so that the heap stays symmetric.
     pub fn allocate(
         &self,
         size: usize,
@@ -129,15 +137,15 @@ impl Pe {
             return Ok(None);
         }
         let [size, align, zeroed] = self.agree(None, [size, align, zeroed.into()])?;
-        let mut books = self.heap.books();
+        let mut usage = self.heap.usage();
         let fits = align <= self.heap.align;
-        let Some(offset) = fits.then(|| books.allocator.allocate(size, align)).flatten() else {
-            self.warn(&mut books, size, align);
+        let Some(offset) = fits.then(|| usage.allocator.allocate(size, align)).flatten() else {
+            self.warn(&mut usage, size, align);
             return Ok(None);
         };
-        let used = offset..books.fresh.clamp(offset, offset + size);
-        books.fresh = books.fresh.max((offset + size).next_multiple_of(GRAIN));
-        drop(books);
+        let used = offset..usage.fresh.clamp(offset, offset + size);
+        usage.mark_used(offset, size);
+        drop(usage);
         if zeroed != 0 && !used.is_empty() {
             self.heap.zero(used);
             self.sync_all()?;
@@ -153,17 +161,17 @@ impl Pe {
         }
         let block = self.heap.block(old)?;
         let [size, ..] = self.agree(Some(block.start), [size, 0, 0])?;
-        let mut books = self.heap.books();
+        let mut usage = self.heap.usage();
         if size == 0 {
-            books.allocator.free(block.start);
+            usage.allocator.free(block.start);
             return Ok(None);
         }
-        let Some(offset) = books.allocator.resize(block.start, size) else {
-            self.warn(&mut books, size, 1);
+        let Some(offset) = usage.allocator.resize(block.start, size) else {
+            self.warn(&mut usage, size, 1);
             return Ok(None);
         };
-        books.fresh = books.fresh.max((offset + size).next_multiple_of(GRAIN));
-        drop(books);
+        usage.mark_used(offset, size);
+        drop(usage);
         if offset != block.start {
             // SAFETY: both blocks are in the heap, and no PE uses either before the barrier.
             unsafe {
@@ -174,12 +182,13 @@ impl Pe {
         Ok(NonNull::new(self.heap.at(offset)))
     }
 
-    /// Frees a block, once every PE has come to do so. A null pointer is ignored.
+    /// Frees a block, after every PE has made the call. A null pointer is ignored.
     pub fn free(&self, at: *mut u8) -> Checked<()> {
         if at.is_null() { Ok(()) } else { self.reallocate(at, 0).map(drop) }
     }
 
-    /// A barrier that checks that all PEs name the same block, and gives the greatest of each value.
+    /// Acts as a barrier, checks that all PEs name the same block, and returns the maximum of each
+    /// value over all PEs.
     fn agree(&self, block: Option<usize>, [a, b, c]: [usize; 3]) -> Checked<[usize; 3]> {
         let own = block.unwrap_or(usize::MAX);
         let mut words = [own, !own, a, b, c].map(|word| word as u64);
@@ -200,21 +209,22 @@ impl Pe {
         }
     }
 
-    /// Says why an allocation fails: once in the job, since programs probe for what fits.
+    /// Prints why an allocation failed. It does so only once in a job, since some programs try
+    /// sizes until one fits.
     #[cold]
-    fn warn(&self, books: &mut Books, size: usize, align: usize) {
-        if self.rank != 0 || std::mem::replace(&mut books.warned, true) {
+    fn warn(&self, usage: &mut Usage, size: usize, align: usize) {
+        if self.rank != 0 || std::mem::replace(&mut usage.warned, true) {
             return;
         }
         let [size, heap, free] =
-            [size, self.heap.len, books.allocator.largest_hole()].map(describe_size);
+            [size, self.heap.len, usage.allocator.largest_hole()].map(describe_size);
         let aligned = match align {
             ..=GRAIN => String::new(),
             _ => format!(" aligned to {}", describe_size(align)),
         };
         let remedy = match align {
-            ..=MOST_ALIGNED => "raise SHMEM_SYMMETRIC_SIZE".into(),
-            _ => format!("the greatest alignment is {}", describe_size(MOST_ALIGNED)),
+            ..=MAX_ALIGN => "raise SHMEM_SYMMETRIC_SIZE".into(),
+            _ => format!("the greatest alignment is {}", describe_size(MAX_ALIGN)),
         };
         eprintln!(
             "Skein MPI: cannot allocate {size}{aligned} in the symmetric heap of {heap}, whose \

@@ -1,4 +1,5 @@
-//! Atomic operations. Mapped memory gets the processor's, and so does all other at its owner.
+//! Atomic operations. Mapped memory is changed by this processor's atomic instructions. Other
+//! memory is changed by the same instructions on the PE that owns it.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -13,19 +14,20 @@ use crate::engine::misuse::{check_aligned, check_local};
 use crate::engine::segment::Route;
 use crate::engine::{Checked, Pe};
 
-/// How many operations that change nothing a PE on an oversubscribed host makes before it yields.
+/// How many atomic operations that change nothing a PE makes on an oversubscribed host before it
+/// yields the processor.
 const POLLS_PER_YIELD: u32 = 16;
 
 /// An atomic operation on a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amo<W> {
-    /// Reads it.
+    /// Reads the word.
     Fetch,
-    /// Replaces it.
+    /// Replaces the word.
     Swap(W),
-    /// Replaces it with the second value if it equals the first.
+    /// Replaces the word with the second value if it equals the first.
     CompareSwap(W, W),
-    /// Adds to it, and wraps around.
+    /// Adds to the word, wrapping around on overflow.
     Add(W),
     /// Bitwise and.
     And(W),
@@ -35,9 +37,9 @@ pub enum Amo<W> {
     Xor(W),
 }
 
-/// `u32` or `u64`. Signed and floating-point values go as their bits.
+/// `u32` or `u64`. Signed and floating-point values are passed as their bits.
 pub trait Word: Copy + Default + Eq {
-    /// What the network calls it.
+    /// The datatype by which a remote operation names this type.
     const PRIMITIVE: Primitive;
 
     /// Applies `amo` and returns the former value.
@@ -90,12 +92,12 @@ words! {
 }
 
 impl<W: Word> Amo<W> {
-    /// Applies the operation where nobody wants the former value.
+    /// Applies the operation without fetching the former value, so a swap is a plain store.
     ///
     /// # Safety
     /// As for [`Word::apply`].
     #[inline(always)]
-    pub(super) unsafe fn apply_blindly(self, at: *mut W) {
+    pub(super) unsafe fn apply_discarding(self, at: *mut W) {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
@@ -105,9 +107,9 @@ impl<W: Word> Amo<W> {
         }
     }
 
-    /// Whether the operation, which found `old`, is of the kind that a program repeats to wait.
+    /// Whether the operation, which found the value `old`, looks like one turn of a polling loop.
     #[inline(always)]
-    fn only_looked(self, old: W) -> bool {
+    fn is_poll(self, old: W) -> bool {
         match self {
             Self::Fetch => true,
             Self::Swap(new) => new == old,
@@ -117,7 +119,7 @@ impl<W: Word> Amo<W> {
         }
     }
 
-    /// The operation for the network, with its operands and how many of those count.
+    /// Returns the operation in the network's terms, its operands, and how many of those it uses.
     fn change(self) -> (Change, [W; 2], usize) {
         let apply = |op, value| (Change::Apply(op, W::PRIMITIVE), [value; 2], 1);
         match self {
@@ -134,8 +136,8 @@ impl<W: Word> Amo<W> {
 
 impl Pe {
     #[inline(always)]
-    fn near_word<W>(&self, at: *mut W, pe: i32) -> Option<*mut W> {
-        let there = self.near(at.cast(), size_of::<W>(), pe)?;
+    fn direct_word<W>(&self, at: *mut W, pe: i32) -> Option<*mut W> {
+        let there = self.direct_fast(at.cast(), size_of::<W>(), pe)?;
         at.addr().is_multiple_of(size_of::<W>()).then_some(there.as_ptr().cast())
     }
 
@@ -147,46 +149,47 @@ impl Pe {
     pub unsafe fn atomic<W: Word>(&self, at: *mut W, amo: Amo<W>, pe: i32) -> Checked<W> {
         #[cold]
         #[inline(never)]
-        unsafe fn far<W: Word>(this: &Pe, at: *mut W, amo: Amo<W>, pe: i32) -> Checked<W> {
+        unsafe fn slow<W: Word>(this: &Pe, at: *mut W, amo: Amo<W>, pe: i32) -> Checked<W> {
             let mut old = W::default();
             // SAFETY: the caller's promise, and `old` outlives a blocking operation.
             unsafe { this.update(Some(&raw mut old), at, amo, pe, Completion::Blocking)? };
-            if this.oversubscribed && amo.only_looked(old) {
-                this.polled();
+            if this.oversubscribed && amo.is_poll(old) {
+                this.count_poll();
             }
             Ok(old)
         }
         // SAFETY: the caller's promise, and `there` is mapped and aligned.
         unsafe {
-            let Some(there) = self.near_word(at, pe) else { return far(self, at, amo, pe) };
+            let Some(there) = self.direct_word(at, pe) else { return slow(self, at, amo, pe) };
             let old = W::apply(there, amo);
-            if self.oversubscribed && amo.only_looked(old) {
-                self.polled();
+            if self.oversubscribed && amo.is_poll(old) {
+                self.count_poll();
             }
             Ok(old)
         }
     }
 
-    /// As [`Pe::atomic`], without the former value. It is complete after the next quiet.
+    /// Applies `amo` to `pe`'s word at `at`. The operation is complete after the next quiet.
     ///
     /// # Safety
-    /// As for [`Pe::atomic`].
+    /// The program must allow for the write.
     #[inline(always)]
     pub unsafe fn atomic_discard<W: Word>(&self, at: *mut W, amo: Amo<W>, pe: i32) -> Checked<()> {
         // SAFETY: the caller's promise, and `there` is mapped and aligned.
         unsafe {
-            match self.near_word(at, pe) {
-                Some(there) => amo.apply_blindly(there),
+            match self.direct_word(at, pe) {
+                Some(there) => amo.apply_discarding(there),
                 None => return self.update(None, at, amo, pe, Completion::Deferred),
             }
         }
         Ok(())
     }
 
-    /// As [`Pe::atomic`], but `fetch` has the former value only after the next quiet.
+    /// Applies `amo` to `pe`'s word at `at`. The former value is in `fetch` after the next quiet.
     ///
     /// # Safety
-    /// As for [`Pe::atomic`], and `fetch` must be null, or writable and left alone until then.
+    /// The program must allow for the write. `fetch` must be null, or writable and left alone
+    /// until the quiet.
     #[inline(always)]
     pub unsafe fn atomic_deferred<W: Word>(
         &self,
@@ -197,7 +200,7 @@ impl Pe {
     ) -> Checked<()> {
         // SAFETY: the caller's promise, and `there` is mapped and aligned.
         unsafe {
-            match self.near_word(at, pe) {
+            match self.direct_word(at, pe) {
                 Some(there) if !fetch.is_null() => fetch.write_unaligned(W::apply(there, amo)),
                 _ => return self.update(Some(fetch), at, amo, pe, Completion::Deferred),
             }
@@ -227,11 +230,11 @@ impl Pe {
             (Route::Mapped(there), Some(fetch)) => unsafe {
                 fetch.write_unaligned(W::apply(there.cast(), amo))
             },
-            // SAFETY: as above.
-            (Route::Mapped(there), None) => unsafe { amo.apply_blindly(there.cast()) },
+            // SAFETY: the caller's promise, and `there` is mapped and aligned.
+            (Route::Mapped(there), None) => unsafe { amo.apply_discarding(there.cast()) },
             (Route::Network(remote), _) => {
                 let (change, mut operands, count) = amo.change();
-                // SAFETY: so short an operand is copied at once.
+                // SAFETY: the engine copies an operand of this size before it returns.
                 let operand = unsafe { Buffer::bytes(operands.as_mut_ptr().cast(), count * size) };
                 // SAFETY: the caller lends the word until `completion`.
                 let old = fetch.map(|fetch| unsafe { Buffer::bytes(fetch.cast(), size) });
@@ -246,10 +249,11 @@ impl Pe {
         Ok(())
     }
 
-    /// Now and then lets the PE run that this one may be waiting for.
+    /// Counts one turn of a polling loop, and now and then yields to the PE that this one may be
+    /// waiting for.
     #[cold]
     #[inline(never)]
-    pub(super) fn polled(&self) {
+    pub(super) fn count_poll(&self) {
         let polls = self.polls.load(Relaxed).wrapping_add(1);
         self.polls.store(polls, Relaxed);
         if polls.is_multiple_of(POLLS_PER_YIELD) {

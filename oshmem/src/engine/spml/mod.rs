@@ -1,4 +1,5 @@
-//! Operations on other PEs' memory, their order, and waiting for theirs on ours.
+//! Operations on other PEs' memory, the ordering of those operations, and waits for other PEs'
+//! operations on this PE's memory.
 
 mod atomic;
 mod lock;

@@ -8,12 +8,12 @@ use ompi::engine::Inside;
 use crate::engine::segment::Remote;
 use crate::engine::{Checked, Pe};
 
-/// Which routes have ever been taken. Nothing is reset, so one thread's quiet cannot hide another's
-/// operations.
+/// Which kinds of route this PE has ever used. The flags are never reset, so that one thread's
+/// quiet cannot hide another thread's operations.
 #[derive(Default)]
 pub(in crate::engine) struct Traffic {
     network: AtomicBool,
-    /// The network was taken to a PE that stores reach too, and those could overtake it.
+    /// The network was used to a PE that is also reached by stores, which could overtake it.
     mixed: AtomicBool,
 }
 
@@ -27,7 +27,7 @@ impl Pe {
         self.engine.enter_as(&"shmem_put, _get or _atomic")
     }
 
-    /// Each PE gets the operations before this call ahead of those after it.
+    /// Makes each PE get the operations that precede this call before those that follow it.
     #[inline(always)]
     pub fn fence(&self) {
         if self.traffic.network.load(Relaxed) {

@@ -16,7 +16,7 @@ use crate::engine::{Checked, Pe};
 /// From this length the C library copies, since it knows when to bypass the caches.
 const HUGE: usize = 8 << 20;
 
-/// When the local buffer of an operation is the program's again.
+/// When the program may use the local buffer of an operation again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Completion {
     /// On return.
@@ -28,9 +28,9 @@ pub enum Completion {
 /// What a put does to its signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SignalOp {
-    /// Replaces it.
+    /// Replaces the signal.
     Set,
-    /// Adds to it.
+    /// Adds to the signal.
     Add,
 }
 
@@ -98,9 +98,9 @@ impl Pe {
     ) -> Checked<()> {
         // SAFETY: the caller's promise, and `there` is mapped for `len` bytes.
         unsafe {
-            match self.near(dest, len, pe) {
+            match self.direct_fast(dest, len, pe) {
                 Some(there) if !source.is_null() => transfer(source, there.as_ptr(), len),
-                _ => return self.put_far(dest, source, len, pe, completion),
+                _ => return self.put_slow(dest, source, len, pe, completion),
             }
         }
         Ok(())
@@ -108,7 +108,7 @@ impl Pe {
 
     #[cold]
     #[inline(never)]
-    unsafe fn put_far(
+    unsafe fn put_slow(
         &self,
         dest: *mut u8,
         source: *const u8,
@@ -153,9 +153,9 @@ impl Pe {
     ) -> Checked<()> {
         // SAFETY: the caller's promise, and `there` is mapped for `len` bytes.
         unsafe {
-            match self.near(source, len, pe) {
+            match self.direct_fast(source, len, pe) {
                 Some(there) if !dest.is_null() => transfer(there.as_ptr(), dest, len),
-                _ => return self.get_far(dest, source, len, pe, completion),
+                _ => return self.get_slow(dest, source, len, pe, completion),
             }
         }
         loaded(Ok(()))
@@ -163,7 +163,7 @@ impl Pe {
 
     #[cold]
     #[inline(never)]
-    unsafe fn get_far(
+    unsafe fn get_slow(
         &self,
         dest: *mut u8,
         source: *const u8,
@@ -200,16 +200,16 @@ impl Pe {
     pub unsafe fn put_value<T: Copy>(&self, dest: *mut T, value: T, pe: i32) -> Checked<()> {
         #[cold]
         #[inline(never)]
-        unsafe fn far<T>(this: &Pe, dest: *mut T, value: T, pe: i32) -> Checked<()> {
+        unsafe fn slow<T>(this: &Pe, dest: *mut T, value: T, pe: i32) -> Checked<()> {
             let source = (&raw const value).cast();
             // SAFETY: the value outlives a blocking put.
-            unsafe { this.put_far(dest.cast(), source, size_of::<T>(), pe, Completion::Blocking) }
+            unsafe { this.put_slow(dest.cast(), source, size_of::<T>(), pe, Completion::Blocking) }
         }
         // SAFETY: the caller's promise. `there` is mapped for a `T`, and aligned as `dest` is.
         unsafe {
-            match self.near(dest.cast(), size_of::<T>(), pe) {
+            match self.direct_fast(dest.cast(), size_of::<T>(), pe) {
                 Some(there) if dest.is_aligned() => there.cast().write_volatile(value),
-                _ => return far(self, dest, value, pe),
+                _ => return slow(self, dest, value, pe),
             }
         }
         Ok(())
@@ -223,25 +223,25 @@ impl Pe {
     pub unsafe fn get_value<T: Copy>(&self, source: *const T, pe: i32) -> Checked<T> {
         #[cold]
         #[inline(never)]
-        unsafe fn far<T>(this: &Pe, source: *const T, pe: i32) -> Checked<T> {
+        unsafe fn slow<T>(this: &Pe, source: *const T, pe: i32) -> Checked<T> {
             let mut value = MaybeUninit::<T>::uninit();
             let dest = value.as_mut_ptr().cast();
             // SAFETY: the value outlives a blocking get, which fills it.
             unsafe {
-                this.get_far(dest, source.cast(), size_of::<T>(), pe, Completion::Blocking)?;
+                this.get_slow(dest, source.cast(), size_of::<T>(), pe, Completion::Blocking)?;
                 Ok(value.assume_init())
             }
         }
         // SAFETY: the caller's promise. `there` is mapped for a `T`, and aligned as `source` is.
         unsafe {
-            match self.near(source.cast(), size_of::<T>(), pe) {
+            match self.direct_fast(source.cast(), size_of::<T>(), pe) {
                 Some(there) if source.is_aligned() => loaded(Ok(there.cast().read_volatile())),
-                _ => far(self, source, pe),
+                _ => slow(self, source, pe),
             }
         }
     }
 
-    /// As [`Pe::put`], and changes `pe`'s `signal` atomically once the bytes are there.
+    /// Does a [`Pe::put`], and changes `pe`'s `signal` atomically once the bytes have arrived.
     ///
     /// # Safety
     /// As for [`Pe::put`].
@@ -265,20 +265,23 @@ impl Pe {
         check_aligned("sig_addr", signal)?;
         // SAFETY: the caller's promise. Both places are mapped, and the signal is aligned.
         unsafe {
-            match (self.near(dest, len, pe), self.near(signal.cast(), size_of::<u64>(), pe)) {
+            match (
+                self.direct_fast(dest, len, pe),
+                self.direct_fast(signal.cast(), size_of::<u64>(), pe),
+            ) {
                 (Some(there), Some(signal)) if !source.is_null() => {
                     transfer(source, there.as_ptr(), len);
-                    amo.apply_blindly(signal.as_ptr().cast());
+                    amo.apply_discarding(signal.as_ptr().cast());
                     Ok(())
                 }
-                _ => self.put_signal_far((dest, source, len), signal, amo, pe, completion),
+                _ => self.put_signal_slow((dest, source, len), signal, amo, pe, completion),
             }
         }
     }
 
     #[cold]
     #[inline(never)]
-    unsafe fn put_signal_far(
+    unsafe fn put_signal_slow(
         &self,
         (dest, source, len): (*mut u8, *const u8, usize),
         signal: *mut u64,
@@ -289,7 +292,7 @@ impl Pe {
         self.route("sig_addr", signal.cast(), size_of::<u64>(), pe)?;
         // SAFETY: the caller's promise.
         unsafe {
-            self.put_far(dest, source, len, pe, completion)?;
+            self.put_slow(dest, source, len, pe, completion)?;
             self.fence();
             self.atomic_discard(signal, amo, pe)
         }

@@ -9,12 +9,12 @@ use crate::engine::misuse::check_local;
 use crate::engine::segment::{Remote, Route};
 use crate::engine::{Checked, Misuse, Pe};
 
-/// How many elements are on the network at a time.
+/// The most elements that are in flight on the network at a time.
 const WINDOW: usize = 1024;
 
-/// Where the elements of one side lie.
+/// The layout of the elements on one side of a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Spread {
+struct Layout {
     /// The bytes from one element to the next.
     step: isize,
     /// The bytes from the lowest element to the first, which differ if the stride is negative.
@@ -23,16 +23,16 @@ struct Spread {
     len: usize,
 }
 
-impl Spread {
+impl Layout {
     /// `count` is at least 1.
     fn new(argument: &'static str, stride: isize, width: usize, count: usize) -> Checked<Self> {
-        let spread = || {
+        let layout = || {
             let step = stride.checked_mul(width.try_into().ok()?)?;
             let reach = step.checked_mul((count - 1).try_into().ok()?)?.unsigned_abs();
             let len = reach.checked_add(width)?;
             Some(Self { step, first: if step < 0 { reach } else { 0 }, len })
         };
-        spread().ok_or_else(|| {
+        layout().ok_or_else(|| {
             let problem = format_args!("is {stride}, so {count} elements do not fit in memory");
             Misuse::new(argument, problem)
         })
@@ -47,9 +47,9 @@ impl Spread {
 
 /// # Safety
 /// Each side must have `count` elements of `width` bytes, from the first at its pointer.
-unsafe fn copy(from: (*const u8, Spread), to: (*mut u8, Spread), width: usize, count: usize) {
+unsafe fn copy(from: (*const u8, Layout), to: (*mut u8, Layout), width: usize, count: usize) {
     #[inline(always)]
-    unsafe fn each<const N: usize>(from: (*const u8, Spread), to: (*mut u8, Spread), count: usize) {
+    unsafe fn each<const N: usize>(from: (*const u8, Layout), to: (*mut u8, Layout), count: usize) {
         for index in 0..count {
             // SAFETY: the caller's promise.
             unsafe {
@@ -92,8 +92,8 @@ impl Pe {
             // SAFETY: the caller's promise.
             return unsafe { self.put(dest, source, width.saturating_mul(count), pe, Blocking) };
         }
-        let to = Spread::new("dst", dst_stride, width, count)?;
-        let from = Spread::new("sst", src_stride, width, count)?;
+        let to = Layout::new("dst", dst_stride, width, count)?;
+        let from = Layout::new("sst", src_stride, width, count)?;
         let route = self.route("dest", dest.wrapping_sub(to.first), to.len, pe)?;
         check_local("source", source)?;
         // SAFETY: the caller's promise, and the route leads to all the elements.
@@ -133,8 +133,8 @@ impl Pe {
             // SAFETY: the caller's promise.
             return unsafe { self.get(dest, source, width.saturating_mul(count), pe, Blocking) };
         }
-        let to = Spread::new("dst", dst_stride, width, count)?;
-        let from = Spread::new("sst", src_stride, width, count)?;
+        let to = Layout::new("dst", dst_stride, width, count)?;
+        let from = Layout::new("sst", src_stride, width, count)?;
         let route = self.route_to_read("source", source.wrapping_sub(from.first), from.len, pe)?;
         check_local("dest", dest)?;
         // SAFETY: the caller's promise, and the route leads to all the elements.
@@ -151,14 +151,14 @@ impl Pe {
         Ok(())
     }
 
-    /// Starts `operation` for each element, and waits for all.
+    /// Starts `operation` for each element, and waits until all are complete.
     ///
     /// # Safety
     /// The local elements must be valid for the operation.
     unsafe fn exchange(
         &self,
-        (remote, there): (Remote<'_>, Spread),
-        (local, here): (*mut u8, Spread),
+        (remote, there): (Remote<'_>, Layout),
+        (local, here): (*mut u8, Layout),
         width: usize,
         count: usize,
         operation: impl Fn(&mut Inside<'static>, Place, Buffer) -> Ticket,
@@ -183,10 +183,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_spread_covers_exactly_its_elements() {
-        assert_eq!(Spread::new("dst", 3, 4, 5), Ok(Spread { step: 12, first: 0, len: 52 }));
-        assert_eq!(Spread::new("dst", -3, 4, 5), Ok(Spread { step: -12, first: 48, len: 52 }));
-        assert_eq!(Spread::new("dst", 0, 8, 5), Ok(Spread { step: 0, first: 0, len: 8 }));
-        assert_eq!(Spread::new("sst", isize::MAX / 8, 8, 3).unwrap_err().argument, "sst");
+    fn a_layout_covers_exactly_its_elements() {
+        assert_eq!(Layout::new("dst", 3, 4, 5), Ok(Layout { step: 12, first: 0, len: 52 }));
+        assert_eq!(Layout::new("dst", -3, 4, 5), Ok(Layout { step: -12, first: 48, len: 52 }));
+        assert_eq!(Layout::new("dst", 0, 8, 5), Ok(Layout { step: 0, first: 0, len: 8 }));
+        assert_eq!(Layout::new("sst", isize::MAX / 8, 8, 3).unwrap_err().argument, "sst");
     }
 }

@@ -6,7 +6,7 @@ use super::watch::{Comparison, Valid, Values, Watch, Watched};
 use crate::engine::misuse::check_aligned;
 use crate::engine::{Checked, Misuse, Pe};
 
-/// Looks at a variable before a wait enters the engine: some microseconds.
+/// How many times a wait polls its variable before it enters the engine: a few microseconds' worth.
 const SPINS: usize = 256;
 
 fn check_len(argument: &'static str, len: usize, count: usize) -> Checked<()> {
@@ -23,7 +23,8 @@ impl Pe {
         self.engine.enter_as(&"shmem_test").progress();
     }
 
-    /// Waits for `done`. Only if all PEs store straight into the memory is it worth spinning first.
+    /// Waits until `done` returns true. Spinning first pays only if the memory is `mapped` by all
+    /// PEs, since a change that comes by the network needs the engine to make progress.
     #[inline(always)]
     pub(super) fn wait(&self, mapped: bool, mut done: impl FnMut() -> bool) {
         let spins = if mapped && !self.oversubscribed { SPINS } else { 1 };
@@ -41,7 +42,7 @@ impl Pe {
         self.engine.enter_as(&"shmem_wait_until").wait_for_memory(done);
     }
 
-    /// Looks, and if that finds nothing makes progress and looks again.
+    /// Calls `look`, and if that finds nothing, makes progress and calls it once more.
     #[inline(always)]
     fn test<R>(&self, mut look: impl FnMut() -> Option<R>) -> Option<R> {
         look().or_else(|| {
@@ -50,7 +51,8 @@ impl Pe {
         })
     }
 
-    /// Refuses variables that nobody could change, and says if all PEs have them mapped.
+    /// Refuses variables that are not symmetric or not aligned, and returns whether all PEs have
+    /// them mapped.
     #[inline(always)]
     fn check_watched<T>(
         &self,
@@ -73,11 +75,13 @@ impl Pe {
         Ok((unsafe { Valid::new(watch) }, mapped))
     }
 
-    /// A pseudo-random number, so that a series of searches finds every variable that holds.
-    fn roll(&self) -> usize {
-        let dice = self.dice.load(Relaxed);
-        self.dice.store(dice.wrapping_mul(1_664_525).wrapping_add(1_013_904_223), Relaxed);
-        (dice ^ (dice >> 16)) as usize
+    /// Returns a pseudo-random start for a search, so that repeated searches find every variable
+    /// that meets its condition.
+    fn random_start(&self) -> usize {
+        let random_state = self.random_state.load(Relaxed);
+        self.random_state
+            .store(random_state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223), Relaxed);
+        (random_state ^ (random_state >> 16)) as usize
     }
 
     #[inline(always)]
@@ -98,7 +102,8 @@ impl Pe {
         Ok(seen)
     }
 
-    /// Waits until `ivar` compares so with `value`, and returns what it held then.
+    /// Waits until `ivar` compares with `value` as `comparison` says, and returns what it held
+    /// then.
     #[inline]
     pub fn wait_until<T: Watched>(
         &self,
@@ -109,7 +114,7 @@ impl Pe {
         self.wait_for_one("ivar", ivar, comparison, value)
     }
 
-    /// As [`Pe::wait_until`], for the signal of a put.
+    /// Waits until the signal of a put compares with `value` as `comparison` says, and returns it.
     #[inline]
     pub fn signal_wait_until(
         &self,
@@ -132,12 +137,12 @@ impl Pe {
     pub fn signal_fetch(&self, signal: *const u64) -> Checked<u64> {
         let (value, mapped) = self.load("sig_addr", signal)?;
         if self.oversubscribed || !mapped {
-            self.polled();
+            self.count_poll();
         }
         Ok(value)
     }
 
-    /// Whether `ivar` compares so with `value`.
+    /// Whether `ivar` compares with `value` as `comparison` says.
     #[inline]
     pub fn test_one<T: Watched>(
         &self,
@@ -160,10 +165,11 @@ impl Pe {
         Ok(())
     }
 
-    /// Waits for one to meet its condition, and returns its index. None if none is watched.
+    /// Waits until a watched variable meets its condition, and returns its index. Returns `None` if
+    /// no variable is watched.
     pub fn wait_any<T: Watched>(&self, watch: Watch<'_, T>) -> Checked<Option<usize>> {
         let (watch, mapped) = self.validate(watch)?;
-        let (start, mut found) = (self.roll(), None);
+        let (start, mut found) = (self.random_start(), None);
         if !watch.is_empty() {
             self.wait(mapped, || {
                 found = watch.any(start);
@@ -173,7 +179,8 @@ impl Pe {
         Ok(found)
     }
 
-    /// Waits for at least one, lists all that hold and returns their number. 0 if none is watched.
+    /// Waits until a watched variable meets its condition, lists all that do in `indices`, and
+    /// returns their number. Returns 0 if no variable is watched.
     pub fn wait_some<T: Watched>(
         &self,
         watch: Watch<'_, T>,
@@ -197,13 +204,14 @@ impl Pe {
         Ok(self.test(|| watch.all(&mut 0).then_some(())).is_some())
     }
 
-    /// The index of one that meets its condition.
+    /// The index of a watched variable that meets its condition, if there is one.
     pub fn test_any<T: Watched>(&self, watch: Watch<'_, T>) -> Checked<Option<usize>> {
         let (watch, _) = self.validate(watch)?;
-        Ok(self.test(|| watch.any(self.roll())))
+        Ok(self.test(|| watch.any(self.random_start())))
     }
 
-    /// Lists those that meet their conditions, and returns their number.
+    /// Lists the watched variables that meet their conditions in `indices`, and returns their
+    /// number.
     pub fn test_some<T: Watched>(
         &self,
         watch: Watch<'_, T>,

@@ -1,4 +1,5 @@
-//! Conditions on local variables that other PEs change. It only looks, and never waits.
+//! Conditions on local variables that other PEs change. This module evaluates them, and never
+//! waits.
 
 use std::ffi::c_int;
 use std::sync::atomic::{self, Ordering::Acquire};
@@ -36,7 +37,7 @@ impl Comparison {
 
 /// An integer that a PE can wait on.
 pub trait Watched: Copy + Ord {
-    /// Reads it, and after it whatever its writer stored before.
+    /// Reads the integer with acquire ordering, so that its writer's earlier stores are visible.
     ///
     /// # Safety
     /// `at` must be aligned and readable.
@@ -61,9 +62,9 @@ watched!(u8: AtomicU8, u16: AtomicU16, u32: AtomicU32, u64: AtomicU64, usize: At
 /// What the variables are compared with.
 #[derive(Clone, Copy, Debug)]
 pub enum Values<'a, T> {
-    /// The same for all.
+    /// One value for all variables.
     One(T),
-    /// One for each.
+    /// A value for each variable.
     Each(&'a [T]),
 }
 
@@ -74,11 +75,11 @@ pub struct Watch<'a, T> {
     pub ivars: *const T,
     /// The number of variables.
     pub count: usize,
-    /// Leaves out the variables for which it is not zero.
+    /// A variable whose entry here is not zero is left out.
     pub status: Option<&'a [c_int]>,
-    /// How each must compare.
+    /// How each variable must compare with its value.
     pub comparison: Comparison,
-    /// With what.
+    /// The values that the variables are compared with.
     pub values: Values<'a, T>,
 }
 
@@ -111,7 +112,8 @@ impl<'a, T: Watched> Valid<'a, T> {
         !(0..self.0.count).any(|index| self.includes(index))
     }
 
-    /// Whether all hold from `next` on. It moves past those that do, which need not hold again.
+    /// Whether all variables from index `next` on meet their conditions. It advances `next` past
+    /// those that do, since they need not meet them again.
     pub fn all(&self, next: &mut usize) -> bool {
         while *next < self.0.count && (!self.includes(*next) || self.holds(*next)) {
             *next += 1;
@@ -119,13 +121,14 @@ impl<'a, T: Watched> Valid<'a, T> {
         *next == self.0.count
     }
 
-    /// The first that holds, going round from `start` modulo the count.
+    /// The first variable that meets its condition, searching cyclically from `start` modulo the
+    /// count.
     pub fn any(&self, start: usize) -> Option<usize> {
         let start = start.checked_rem(self.0.count)?;
         (start..self.0.count).chain(0..start).find(|&at| self.includes(at) && self.holds(at))
     }
 
-    /// Lists those that hold in `indices`, and returns their number.
+    /// Lists the variables that meet their conditions in `indices`, and returns their number.
     pub fn some(&self, indices: &mut [usize]) -> usize {
         let holding = (0..self.0.count).filter(|&at| self.includes(at) && self.holds(at));
         holding.zip(indices).map(|(index, slot)| *slot = index).count()

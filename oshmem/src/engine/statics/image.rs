@@ -16,7 +16,7 @@ const NT_GNU_BUILD_ID: u32 = 3;
 pub struct Variables {
     /// From the start of the first page to the end of the last variable.
     pub range: Range<usize>,
-    /// From here on, the pages are zero until they are touched.
+    /// The pages from this address on are anonymous, and so are zero until they are touched.
     pub zeros: usize,
     pub executable: bool,
 }

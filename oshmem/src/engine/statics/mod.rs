@@ -1,7 +1,8 @@
 //! The global and static variables of the main program.
 //!
-//! They are moved onto memory files for the PEs of the host to map. A store by another thread
-//! during the move would be lost, so where one is possible they stay, and go by the network.
+//! The variables are moved onto memory files, which the other PEs of the host can map. A store by
+//! another thread during the move would be lost. So if such a store is possible, the variables are
+//! not moved, and other PEs reach them through the network.
 
 mod image;
 mod remap;
@@ -20,10 +21,10 @@ use super::fork::PrivateCopy;
 pub(super) use image::Image;
 use remap::Remapped;
 
-/// How many milliseconds the library's threads get to come to rest.
-const PATIENCE: u32 = 20;
+/// How many milliseconds to wait for the library's threads to go to sleep.
+const IDLE_WAIT_MS: u32 = 20;
 
-/// The most threads that the library has in a process, with the caller.
+/// The most threads that the library runs in a process, counting the caller's.
 const OWN_THREADS: usize = 4;
 
 static REMAPPED: OnceLock<Vec<Remapped>> = OnceLock::new();
@@ -31,14 +32,15 @@ static REMAPPED: OnceLock<Vec<Remapped>> = OnceLock::new();
 /// What becomes of the program's global and static variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Statics {
-    /// They are left alone, and no PE reaches them.
+    /// The variables are left alone, and no other PE reaches them.
     Private,
-    /// They are symmetric.
+    /// The variables are symmetric.
     Symmetric,
 }
 
-/// Moves the program's variables to where other PEs can map them, if this is the only thread.
-/// Call it only before the engine starts. Without it, the start of a PE has a second try.
+/// Moves the program's variables to where other PEs can map them, if this is the only thread. Call
+/// it only before the engine starts. If they have not been moved, [`Pe::start`](super::Pe::start)
+/// tries again.
 pub fn prepare() {
     if thread_count() == Some(1) {
         // SAFETY: there is no other thread.
@@ -46,8 +48,9 @@ pub fn prepare() {
     }
 }
 
-/// As [`prepare`], beside the library's threads. The caller holds the engine, so that they deliver
-/// no message. An error says why the variables stay where they are.
+/// Moves the program's variables as [`prepare`] does, but while the library's threads exist. The
+/// caller holds the engine, so those threads deliver no message meanwhile. An error says why the
+/// variables were not moved.
 pub(super) fn share(image: &Image, engine: &State) -> Result<(), String> {
     if REMAPPED.get().is_some() {
         return Ok(());
@@ -61,13 +64,13 @@ pub(super) fn share(image: &Image, engine: &State) -> Result<(), String> {
         if image.contains((&raw const REMAPPED).addr()) {
             return Err("the library's threads use them".into());
         }
-        let rested = || {
+        let idle = || {
             threads::is_only_thread() || {
                 thread::sleep(Duration::from_millis(1));
                 false
             }
         };
-        if count.is_some_and(|count| count > OWN_THREADS) || !(0..PATIENCE).any(|_| rested()) {
+        if count.is_some_and(|count| count > OWN_THREADS) || !(0..IDLE_WAIT_MS).any(|_| idle()) {
             return Err("the program had started threads".into());
         }
     }
@@ -94,7 +97,8 @@ unsafe fn remap(image: &Image) -> Result<(), String> {
     if REMAPPED.get().is_some() {
         return Ok(());
     }
-    // Such an allocator would also run in a forked child before our handler does.
+    // A `malloc` in the program keeps its state in these variables, and would run in a forked child
+    // before our fork handler does.
     if image.contains(libc::malloc as *const () as usize) {
         return Err("the program has its own malloc".into());
     }

@@ -1,7 +1,7 @@
 //! Moves memory that is in use onto a memory file.
 //!
-//! The kernel makes the copies, called directly: a sanitizer that watches `memcpy` and `write`
-//! would object to the gaps between the program's variables.
+//! The copies are made by raw system calls, because a sanitizer that intercepts `memcpy` and
+//! `write` would report the reading of the gaps between the program's variables.
 
 use std::fs::File;
 use std::io;
@@ -31,12 +31,13 @@ impl PageMap {
 
     fn open() -> Self {
         let map = Self(File::open("/proc/self/pagemap").ok());
-        // A sandbox's imitation of the file might deny even the stack.
+        // A sandbox may imitate the file and report no page as in use, so test it on the stack.
         let page = (&raw const map).addr() / page_size();
         if map.in_use(page)[0] { map } else { Self(None) }
     }
 
-    /// Whether each page from this number on is in memory or in swap. True if unknown.
+    /// For each page from the number `page` on, whether it is in memory or in swap. True if
+    /// unknown.
     fn in_use(&self, page: usize) -> [bool; Self::BATCH] {
         let mut entries = [[0; 8]; Self::BATCH];
         let read = |file: &File| file.read_exact_at(entries.as_flattened_mut(), page as u64 * 8);
@@ -96,7 +97,8 @@ unsafe fn save(pages: &Range<usize>, zeros: usize, file: &File, map: &PageMap) -
 }
 
 impl Remapped {
-    /// Keeps the contents of `pages`, which are anonymous from `zeros` on. A failure changes nothing.
+    /// Maps a memory file over `pages`, keeping their contents. The pages from the address `zeros`
+    /// on must be anonymous. A failure changes nothing.
     ///
     /// # Safety
     /// The pages must be readable and writable, and no other thread may write to them meanwhile.
