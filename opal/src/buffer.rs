@@ -5,7 +5,7 @@
 
 use std::ptr::null_mut;
 
-use crate::datatype::Datatype;
+use crate::datatype::{Datatype, Run};
 use crate::sys::cache;
 use crate::sys::copy::{self, Store};
 
@@ -228,6 +228,26 @@ impl Buffer {
                 }
             }
         }
+    }
+
+    /// Copies the start of `packed` to the blocks of `run` in this buffer. Panics unless both buffers
+    /// are contiguous and long enough.
+    pub fn scatter(&self, run: &Run, packed: &Self) {
+        self.copy_run::<false>(run, packed);
+    }
+
+    /// Copies the blocks of `run` in this buffer to the start of `packed`. Panics unless both buffers
+    /// are contiguous and long enough.
+    pub fn gather(&self, run: &Run, packed: &Self) {
+        self.copy_run::<true>(run, packed);
+    }
+
+    fn copy_run<const PACK: bool>(&self, run: &Run, packed: &Self) {
+        let bytes = run.len.checked_mul(run.count);
+        assert!(run.is_within(self.len) && bytes.is_some_and(|it| it <= packed.len));
+        let start = |buffer: &Self| buffer.contiguous().expect("the buffer is contiguous");
+        // SAFETY: the bytes lie inside the buffers, which their makers vouched for.
+        unsafe { run.copy::<PACK>(start(self), start(packed)) }
     }
 
     /// A copy of the bytes.

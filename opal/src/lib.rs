@@ -6,17 +6,19 @@ pub mod class;
 #[doc(hidden)]
 pub mod sys;
 
-// Parameters and messages to the user.
+// Parameters, what they configure, and messages to the user.
 pub mod cpus;
 pub mod help;
 pub mod mca;
+#[doc(hidden)]
+pub mod scratch;
 pub mod trace;
 
 // Data.
 pub mod datatype;
 pub mod op;
 
-// Moving it.
+// Moving data between processes.
 #[doc(hidden)]
 pub mod btl;
 #[doc(hidden)]

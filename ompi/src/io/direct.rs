@@ -144,7 +144,7 @@ pub(super) fn span_of(runs: &[Run]) -> Range<u64> {
 pub(super) fn gather(runs: &[Run], origin: isize, image: &Buffer, packed: &Buffer) -> usize {
     let mut done = 0;
     let mut copy = |run: Run| {
-        run.gather(image, &packed.window(done, run.bytes()));
+        image.gather(&run, &packed.window(done, run.bytes()));
         done += run.bytes();
     };
     for run in runs.iter().map(|run| Run { offset: run.offset - origin, ..*run }) {

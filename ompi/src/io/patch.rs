@@ -50,7 +50,7 @@ impl Patch {
 /// Copies each of `sources` to its run in `image`, which holds the file from `origin` on.
 pub(super) fn scatter(runs: &[Run], sources: &[Buffer], origin: u64, image: &Buffer) {
     for (run, packed) in runs.iter().zip(sources) {
-        Run { offset: run.offset - origin as isize, ..*run }.scatter(packed, image);
+        image.scatter(&Run { offset: run.offset - origin as isize, ..*run }, packed);
     }
 }
 

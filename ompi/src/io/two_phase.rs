@@ -185,7 +185,7 @@ impl Exchange<'_, '_> {
     fn store(&mut self, runs: &[Run], packed: &Buffer, image: &Buffer) {
         let mut done = 0;
         for run in runs {
-            run.scatter(&packed.window(done, run.bytes()), image);
+            image.scatter(run, &packed.window(done, run.bytes()));
             self.scratch.coverage.mark(run);
             done += run.bytes();
         }

@@ -99,7 +99,7 @@ impl Blocks {
     }
 
     fn scatter(&self, packed: &Buffer) {
-        self.each(packed, |run, memory, packed| run.scatter(packed, memory));
+        self.each(packed, |run, memory, packed| memory.scatter(run, packed));
     }
 
     /// Changes the `len` bytes of the blocks, and with `fetch` returns what they held.
@@ -111,7 +111,7 @@ impl Blocks {
         let mut bytes = vec![0; len];
         // SAFETY: the buffer is not used once the vector has moved.
         let packed = unsafe { Buffer::bytes(bytes.as_mut_ptr(), len) };
-        self.each(&packed, Run::gather);
+        self.each(&packed, |run, memory, packed| memory.gather(run, packed));
         if matches!(change, Change::Read(_)) {
             return bytes;
         }

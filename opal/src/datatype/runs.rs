@@ -7,7 +7,6 @@ use std::ops::ControlFlow::{self, Continue};
 use super::Datatype;
 use super::copy::Cursor;
 use super::layout::{Layout, Shape};
-use crate::buffer::Buffer;
 
 /// `count` blocks of `len` bytes, which start `stride` apart. Neither `count` nor `len` is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,24 +50,14 @@ impl Run {
         first.min(last) >= 0 && first.max(last) + self.len as i128 <= len as i128
     }
 
-    /// Copies the start of `packed` to the blocks in `memory`. Panics unless both are contiguous
-    /// and long enough.
-    pub fn scatter(&self, packed: &Buffer, memory: &Buffer) {
-        self.copy::<false>(memory, packed);
-    }
-
-    /// The reverse of [`Run::scatter`].
-    pub fn gather(&self, memory: &Buffer, packed: &Buffer) {
-        self.copy::<true>(memory, packed);
-    }
-
-    fn copy<const PACK: bool>(&self, memory: &Buffer, packed: &Buffer) {
-        let bytes = self.len.checked_mul(self.count);
-        assert!(self.is_within(memory.len()) && bytes.is_some_and(|it| it <= packed.len()));
-        let start = |buffer: &Buffer| buffer.contiguous().expect("the buffer is contiguous");
-        let at = Cursor::<PACK> { memory: start(memory), packed: start(packed) };
-        // SAFETY: the bytes lie inside the buffers, which their makers vouched for.
-        unsafe { at.advanced(self.offset, 0).strided(self.len, self.count, self.stride, self.len) }
+    /// Copies the blocks in `memory` to `packed` if `PACK`, and otherwise the other way.
+    ///
+    /// # Safety
+    /// The blocks and their packed bytes must be valid for that copy, and must not overlap.
+    pub(crate) unsafe fn copy<const PACK: bool>(&self, memory: *mut u8, packed: *mut u8) {
+        let at = Cursor::<PACK> { memory, packed }.advanced(self.offset, 0);
+        // SAFETY: the caller vouches for both sides.
+        unsafe { at.strided(self.len, self.count, self.stride, self.len) }
     }
 
     /// Takes in `next` if that merely lengthens the one block, or the loop.

@@ -25,7 +25,6 @@ pub mod placed;
 #[doc(hidden)]
 pub mod rebind;
 pub mod registry;
-pub mod scratch;
 pub mod socket;
 pub mod threads;
 pub mod userfaultfd;

@@ -142,10 +142,9 @@ impl Snapshots {
                 self.effects.extend(survey(&config.base).map(Effect::Say));
                 new(config.base.clone(), config.reference.clone())?
             }
-            None if recovers => new(
-                config::base(settings).unwrap_or(opal::sys::scratch::directory(settings)),
-                None,
-            )?,
+            None if recovers => {
+                new(config::base(settings).unwrap_or(opal::scratch::directory(settings)), None)?
+            }
             None => return Ok(()),
         };
         // The survey has told of a place that cannot be written, and so will each snapshot.

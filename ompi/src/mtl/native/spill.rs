@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Weak};
 
 use opal::btl::MESSAGE_OVERHEAD;
-use opal::sys::scratch;
+use opal::scratch;
 
 use super::recv::{Body, Bytes, Message};
 use super::{Envelope, Mtl};
