@@ -53,7 +53,7 @@ impl Console {
         file.map(|(file, appends)| (file, *appends))
     }
 
-    /// A name by which this process can open that file anew.
+    /// A path by which this process can reopen the regular file that a stream leads to.
     pub fn path(&self, stream: Stream) -> Option<PathBuf> {
         self.file(stream).map(|_| format!("/proc/self/fd/{}", self.fd(stream).as_raw_fd()).into())
     }
@@ -70,7 +70,7 @@ impl Console {
         self.backlog
     }
 
-    /// The descriptor that they wait for.
+    /// The descriptor that the queued bytes wait for.
     pub fn blocked(&self) -> Option<BorrowedFd<'_>> {
         self.queue.front().map(|(stream, _)| self.fd(*stream))
     }
@@ -80,8 +80,8 @@ impl Console {
         while let Some((stream, bytes)) = self.queue.front() {
             let (fd, mut rest) = (self.fd(*stream), &bytes[self.written..]);
             if self.file(*stream).is_none() {
-                // Other processes share the descriptor, so it must stay blocking. Once it polls
-                // as writable it takes this much.
+                // Other processes share the descriptor, so it must stay blocking. Once it polls as
+                // writable, it takes `PIPE_BUF` bytes without blocking.
                 if poll(&mut [PollFd::new(fd, PollFlags::POLLOUT)], PollTimeout::ZERO) != Ok(1) {
                     break;
                 }

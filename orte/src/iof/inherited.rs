@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error;
 
-/// One such descriptor, at some moment.
+/// The state of one inherited descriptor at some moment.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Inherited {
     number: RawFd,
@@ -23,12 +23,12 @@ pub struct Inherited {
     inode: u64,
     flags: i32,
     offset: u64,
-    /// Whether its offset has moved since the job began.
+    /// Whether the offset has moved since the job began.
     is_used: bool,
 }
 
-/// All of them, as they are now. Those that lead where our output does are left out, since their
-/// offsets follow that.
+/// The inherited descriptors as they are now. Those that lead to the same file as standard output
+/// or error are left out, since their offsets follow the output.
 pub fn list() -> Vec<Inherited> {
     let key = |number| fs::metadata(link(number)).ok().map(|it| (it.dev(), it.ino()));
     let is_apart = |&number: &RawFd| number > 2 && ![key(1), key(2)].contains(&key(number));
@@ -51,7 +51,8 @@ impl Inherited {
         Self { offset, is_used: self.is_used || offset != self.offset, ..self.clone() }
     }
 
-    /// Fails if the job has used it, and a new `mpirun` could not give it back. It changes nothing.
+    /// Fails if the job has used the descriptor and a new `mpirun` cannot provide it. Nothing is
+    /// changed.
     pub fn check(&self) -> Result<()> {
         let length = match Self::note(self.number) {
             Some(given) if self.is_like(&given) => fs::metadata(link(self.number)).ok(),
@@ -82,14 +83,15 @@ impl Inherited {
         }
     }
 
-    /// Gives the descriptor this offset, if it leads to this file, and says whether it does.
+    /// Restores the saved offset if the descriptor leads to the same file, and returns whether it
+    /// does.
     pub fn rewind(&self) -> io::Result<bool> {
         let is_there = Self::note(self.number).is_some_and(|given| self.is_like(&given));
         let file = duplicate(self.number).filter(|_| is_there);
         file.map_or(Ok(false), |mut file| file.seek(SeekFrom::Start(self.offset)).map(|_| true))
     }
 
-    /// Counts as used if it was so in an earlier run.
+    /// Marks the descriptor as used if it was in the earlier run that `saved` is from.
     pub fn adopt_use(&mut self, saved: &Self) {
         self.is_used |= saved.is_used;
     }
@@ -102,7 +104,7 @@ impl Inherited {
         self.inode == other.inode || self.path == other.path
     }
 
-    /// The very file, by its name.
+    /// Opens the file by its path, if that still leads to the same inode.
     fn open(&self) -> Option<File> {
         fs::metadata(&self.path).ok().filter(|it| it.is_file() && it.ino() == self.inode)?;
         let flags = OFlag::from_bits_retain(self.flags & (libc::O_ACCMODE | libc::O_APPEND));
@@ -110,7 +112,7 @@ impl Inherited {
     }
 }
 
-/// The descriptors that are open. One of them was that of the listing.
+/// The descriptors that are open. One of them was the listing's own, and is closed by now.
 pub(super) fn numbers() -> Vec<RawFd> {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -128,6 +130,6 @@ fn descriptor_flags(number: RawFd) -> nix::Result<i32> {
 /// A duplicate of the descriptor, if ranks inherit one with this number.
 pub(super) fn duplicate(number: RawFd) -> Option<File> {
     descriptor_flags(number).ok().filter(|&flags| flags == 0)?;
-    // SAFETY: it is open, and outlives `exec`, so it is none that a part of this program owns.
+    // SAFETY: the descriptor is open and lacks close-on-exec, so nothing in this program owns it.
     unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned().ok().map(File::from)
 }

@@ -1,6 +1,6 @@
-//! `mpirun`'s standard input, for ranks that cannot be given the descriptor itself. The next piece
-//! is sent only when every host has taken the last. Input that is spooled is read ahead of that, so
-//! that a restart seldom lacks its end.
+//! Forwards `mpirun`'s standard input to ranks that cannot be given the descriptor itself. The next
+//! piece is sent only when every host has taken the last. Spooled input is read ahead of what is
+//! sent, so that a restart seldom lacks the input's end.
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Stdin};
@@ -21,7 +21,7 @@ use crate::plm::message::Reading;
 const PIECE: usize = 256 << 10;
 /// How far the spool is filled beyond what the hosts have been sent.
 const READ_AHEAD: u64 = 64 << 20;
-/// How often a job in the background looks whether it has the terminal again.
+/// How often a job in the background checks whether it has the terminal again.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 pub struct Source {
@@ -34,11 +34,12 @@ pub struct Source {
     busy: BTreeSet<u32>,
     /// The offset of the next piece in the spool.
     next: u64,
-    /// A piece that is not in the spool, and comes after all that is. An empty one is the end.
-    loose: Option<Vec<u8>>,
-    /// After a restart, how much of our input has proved to be the spool's over again.
+    /// A piece that is not in the spool, and follows everything that is. An empty piece ends the
+    /// input.
+    unspooled: Option<Vec<u8>>,
+    /// After a restart, how many bytes of the new input have repeated the spool so far.
     repeated: Option<u64>,
-    /// Until some rank has read any, the input is left in its pipe.
+    /// Until a rank has read some input, the input is only copied and stays in its pipe.
     peek: Option<Peek>,
     notices: Vec<String>,
 }
@@ -52,17 +53,17 @@ impl Source {
             readers: BTreeSet::new(),
             busy: BTreeSet::new(),
             next: 0,
-            loose: None,
+            unspooled: None,
             repeated: None,
             peek: None,
             notices: Vec::new(),
         }
     }
 
-    /// From now on, the input can be read again.
+    /// Sets the origin from which a restart can read the input again.
     pub fn track(&mut self, origin: Origin) {
         let is_unfinished = matches!(&origin, Origin::Spool(spool)
-            if spool.len() > 0 && spool.state() == State::Open && !spool.is_typed);
+            if spool.len() > 0 && spool.state() == State::Open && !spool.is_terminal);
         self.repeated = (is_unfinished && !self.stdin.is_terminal()).then_some(0);
         let is_new = matches!(&origin, Origin::Spool(spool) if spool.len() == 0);
         self.peek = Peek::new(self.stdin.as_fd()).filter(|_| is_new && self.limit >= PIECE as u64);
@@ -74,13 +75,13 @@ impl Source {
         matches!(self.origin, Origin::Spool(_))
     }
 
-    /// What a snapshot is to know of the origin, and the file that must be durable for that.
+    /// What a snapshot stores of the origin, and the spool's file, which must be synced with it.
     pub fn saved(&self) -> (Saved, Option<&Path>) {
         let path = if let Origin::Spool(spool) = &self.origin { spool.path() } else { None };
         (self.origin.saved(), path)
     }
 
-    /// Fails unless all that has been read can be read again. It changes nothing.
+    /// Fails unless all input that has been read can be read again. Nothing is changed.
     pub fn check(&self) -> Result<()> {
         match &self.origin {
             Origin::Spool(spool) if spool.state() == State::Overrun => {
@@ -100,7 +101,7 @@ impl Source {
             lseek(&self.stdin, start as i64, Whence::SeekSet)
                 .map_err(|errno| error!("cannot go back in standard input: {}", errno.desc()))?;
         }
-        (self.next, self.loose) = (start, None);
+        (self.next, self.unspooled) = (start, None);
         Ok(Reading { start, offsets, is_named: mark.is_named })
     }
 
@@ -109,18 +110,18 @@ impl Source {
         (self.readers, self.busy) = (readers.into_iter().collect(), BTreeSet::new());
     }
 
-    /// The descriptor to wait on, if more is wanted from it.
+    /// The descriptor to wait on, if more input is wanted and may be read now.
     pub fn awaited(&self) -> Option<BorrowedFd<'_>> {
-        (self.is_hungry() && !self.is_in_background()).then(|| self.stdin.as_fd())
+        (self.wants_read() && !self.is_in_background()).then(|| self.stdin.as_fd())
     }
 
-    /// How long until there is something to do, if the descriptor stays silent.
+    /// How long the loop may sleep if the descriptor does not become readable.
     pub fn patience(&self) -> Option<Duration> {
         if self.is_wanted() && self.has_piece() {
             return Some(Duration::ZERO);
         }
         let pause = self.peek.as_ref().and_then(Peek::pause).filter(|_| self.is_expecting());
-        pause.or((self.is_hungry() && self.is_in_background()).then_some(LOOK_AGAIN))
+        pause.or((self.wants_read() && self.is_in_background()).then_some(LOOK_AGAIN))
     }
 
     /// While the input is left in its pipe, the nodes whose ranks may be the first to read it.
@@ -128,12 +129,13 @@ impl Source {
         self.peek.as_ref().map(|_| self.readers.iter().copied())
     }
 
-    /// The input is the job's, and need not be left in its pipe.
+    /// Takes the copied input out of its pipe, once a rank may have read some.
     pub fn claim(&mut self) -> Result<()> {
         self.peek.take().map_or(Ok(()), |peek| peek.consume(self.stdin.as_fd())).map_err(unpeekable)
     }
 
-    /// Reads once from the descriptor if it `is_ready`, or else looks into the pipe.
+    /// Reads once from the descriptor if it `is_ready`. Input that must stay in its pipe is only
+    /// copied.
     pub fn fill(&mut self, is_ready: bool) -> Result<()> {
         let is_expecting = self.is_expecting();
         if let Some(peek) = &mut self.peek {
@@ -142,8 +144,8 @@ impl Source {
                 let pieces = [Some(piece).filter(|it| !it.is_empty()), is_last.then(Vec::new)];
                 for piece in pieces.into_iter().flatten() {
                     self.keep(piece);
-                    // What cannot be spooled has no copy to stand for it.
-                    if self.loose.is_some() {
+                    // Input that could not be spooled has no lasting copy, so peeking must stop.
+                    if self.unspooled.is_some() {
                         return self.claim();
                     }
                 }
@@ -172,7 +174,7 @@ impl Source {
             Origin::Spool(spool) if self.next < spool.len() => {
                 spool.read(self.next, PIECE).map_err(unreadable)?
             }
-            _ => self.loose.take().unwrap_or_default(),
+            _ => self.unspooled.take().unwrap_or_default(),
         };
         self.next += piece.len() as u64;
         let nodes = self.readers.clone();
@@ -190,13 +192,13 @@ impl Source {
         }
     }
 
-    /// What the user is to be told.
+    /// Takes the messages for the user.
     pub fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notices)
     }
 
-    /// The input of a restart is either the job's from its beginning, or else the rest of it. This
-    /// gives what is new in `piece`, once it is known which.
+    /// The input of a restart either repeats the job's input from its beginning, or is only the
+    /// rest. Returns what is new in `piece`, or `None` while it only repeats the spool.
     fn without_repetition(&mut self, piece: Vec<u8>) -> io::Result<Option<Vec<u8>>> {
         let (Origin::Spool(spool), Some(repeated)) = (&self.origin, self.repeated.take()) else {
             return Ok(Some(piece));
@@ -231,7 +233,7 @@ impl Source {
             spool.close(State::Overrun);
             self.notices.push(format!("standard input {why}; the job can no longer be restarted"));
         }
-        self.loose = Some(piece);
+        self.unspooled = Some(piece);
     }
 
     fn is_wanted(&self) -> bool {
@@ -245,13 +247,13 @@ impl Source {
     }
 
     fn has_piece(&self) -> bool {
-        self.loose.is_some()
+        self.unspooled.is_some()
             || matches!(&self.origin, Origin::Spool(spool)
                 if self.next < spool.len() || spool.state() == State::Ended)
     }
 
     /// Whether the descriptor is to be read.
-    fn is_hungry(&self) -> bool {
+    fn wants_read(&self) -> bool {
         if let Some(peek) = &self.peek {
             return self.is_expecting() && peek.pause().is_none();
         }

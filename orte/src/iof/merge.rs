@@ -15,7 +15,8 @@ use crate::plm::message::Stream;
 const SHOW_PARTIAL: Duration = Duration::from_millis(100);
 /// How long whole lines wait behind another rank's unfinished one.
 const HOLD_LINES: Duration = Duration::from_secs(1);
-/// How long an unfinished line does. Showing it gains less, and splices as surely.
+/// How long an unfinished line waits behind another rank's. The wait is longer, since showing a
+/// fragment gains less than showing whole lines and splices them just as surely.
 const HOLD_PARTIAL: Duration = Duration::from_secs(3);
 /// The most bytes kept back for one stream.
 const PENDING_LIMIT: usize = 8 << 20;
@@ -28,7 +29,7 @@ pub struct Piece {
     pub bytes: Vec<u8>,
 }
 
-/// What a merger has been given and has not let go, and the ranks that hold its destinations.
+/// The output that a merger still holds back, and the ranks that hold its destinations.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Unwritten {
     pending: Vec<(u32, Stream, Vec<u8>)>,
@@ -38,9 +39,9 @@ pub struct Unwritten {
 #[derive(Debug, Default)]
 struct Pending {
     bytes: Vec<u8>,
-    /// How many of them are whole lines.
+    /// How many of the bytes make up whole lines.
     whole: usize,
-    /// Since when the whole lines have waited or, if there is none, the rest.
+    /// Since when the whole lines have waited or, if there are none, the unfinished line.
     since: Duration,
 }
 
@@ -69,7 +70,7 @@ impl Merger {
         Self { mode, destinations, holders: [None; 2], pending: BTreeMap::new() }
     }
 
-    /// There is more than one rank from now on.
+    /// Notes that there is more than one rank from now on.
     pub fn expect_several(&mut self) {
         if self.mode == Mode::Direct {
             self.mode = Mode::Plain;
@@ -88,7 +89,7 @@ impl Merger {
         pending.bytes.extend_from_slice(bytes);
     }
 
-    /// A stream has ended.
+    /// Notes the end of a stream.
     pub fn close(&mut self, rank: u32, stream: Stream, now: Duration) {
         let unfinished = self.pending.get(&(rank, stream)).is_some_and(|p| p.whole < p.bytes.len());
         if self.mode == Mode::Lines && unfinished {
@@ -108,7 +109,7 @@ impl Merger {
         pending.iter().for_each(|(rank, stream, bytes)| self.push(*rank, *stream, bytes, now));
     }
 
-    /// Someone else has ended the line where `stream` leads.
+    /// Notes that a message of `mpirun` has ended the unfinished line where `stream` leads.
     pub fn end_line(&mut self, stream: Stream) {
         self.holders[self.destinations[stream as usize]] = None;
     }
@@ -118,7 +119,7 @@ impl Merger {
         self.pending.iter().filter_map(|(&source, pending)| self.due(source, pending)).min()
     }
 
-    /// The piece that has been due longest, if any. At `Duration::MAX` all is due.
+    /// The piece that has been due longest, if any. At `Duration::MAX` everything is due.
     pub fn next(&mut self, now: Duration) -> Option<Piece> {
         let due = self.pending.iter().filter_map(|(&source, pending)| {
             let at = self.due(source, pending).filter(|&at| at <= now)?;

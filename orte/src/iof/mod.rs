@@ -1,24 +1,24 @@
-//! Output forwarding at the head: merges what the ranks write, tags it, and delivers it to the
-//! console and to files; and the input that is copied to ranks. Knows nothing of their pipes.
+//! I/O forwarding at the head: merges and tags the ranks' output, delivers it to the console and to
+//! files, and reads the input that is copied to ranks. Knows nothing of the ranks' pipes.
 //!
 //! A restart takes the streams back to their `position` at a snapshot's cut. Input is read again
-//! from its `origin`, which may be a `spool`. Output is recorded in a `ledger`, so that `rewind` can
-//! `excise` it from files. Descriptors that are `inherited` get their offsets back, and
-//! inherited `pipes` that have been read refuse the restart.
+//! from its `origin`, which may be a `spool`. Writes of output are recorded in a `write_log`, so that
+//! `rewind` can take them out of files by a `removal`. Files that are `inherited` as descriptors
+//! get their offsets back, and inherited `pipes` that have been read refuse the restart.
 
 mod console;
-mod excise;
 mod inherited;
 mod input;
-mod ledger;
 mod merge;
 mod origin;
 mod pattern;
 mod peek;
 mod pipes;
 mod position;
+mod removal;
 mod rewind;
 mod spool;
+mod write_log;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
@@ -33,13 +33,13 @@ use opal::help::{Error, Result};
 use self::console::Console;
 pub use self::inherited::{Inherited, list as inherited};
 pub use self::input::Source;
-pub use self::ledger::Ledger;
 use self::merge::{Merger, Mode, Piece};
 pub use self::origin::{InputMark, Origin, Resumption};
 use self::pattern::Writer;
 pub use self::pipes::{Pipe, watch as watch_pipes};
 pub use self::position::Position;
 use self::rewind::History;
+pub use self::write_log::WriteLog;
 use crate::cli::Output;
 use crate::error;
 use crate::plm::message::{Exit, Failure, Stream};
@@ -52,7 +52,7 @@ pub struct Forwarder {
     /// The name of each node, and the node of each rank.
     names: Vec<String>,
     nodes: Vec<u32>,
-    /// How many digits the number of the first job's ranks has.
+    /// How many digits the size of the first job has.
     digits: usize,
     pids: BTreeMap<u32, u32>,
     statuses: BTreeMap<u32, i32>,
@@ -65,8 +65,8 @@ pub struct Forwarder {
     clock_read: Instant,
     file_error: Option<Error>,
     history: History,
-    /// Lines of our own that can wait until no rank's line is unfinished.
-    remarks: Vec<String>,
+    /// Messages of `mpirun` that wait until no rank's line is unfinished.
+    deferred: Vec<String>,
 }
 
 impl Forwarder {
@@ -86,12 +86,12 @@ impl Forwarder {
             clock_read: Instant::now(),
             file_error: None,
             history: History::default(),
-            remarks: Vec::new(),
+            deferred: Vec::new(),
         }
     }
 
-    /// Prepares for ranks on these `nodes`, which index `names`. It creates the output files, if
-    /// any, so that a bad path shows before the ranks start.
+    /// Prepares for ranks on these `nodes`, which index `names`. Any output files are created now,
+    /// so that a bad path shows before the ranks start.
     pub fn expect(&mut self, names: Vec<String>, nodes: Vec<u32>, is_resumed: bool) -> Result<()> {
         let size = nodes.len() as u32;
         let mode = match size {
@@ -104,7 +104,7 @@ impl Forwarder {
         self.create_files(nodes, File::options().write(true).truncate(!is_resumed))
     }
 
-    /// The ranks start again, on these `nodes`. Their files keep what they hold.
+    /// Prepares for the ranks to start again on these `nodes`. Their files keep what they hold.
     pub fn expect_again(&mut self, nodes: Vec<u32>) -> Result<()> {
         self.release(Duration::MAX);
         self.create_files(nodes, File::options().append(true))
@@ -145,7 +145,7 @@ impl Forwarder {
         Ok(())
     }
 
-    /// Whether nobody could tell a rank's two streams apart in the end.
+    /// Whether a rank's two streams end up in one place with nothing to tell them apart.
     pub fn streams_are_alike(&self) -> bool {
         let Output { tag, files, .. } = &self.options;
         tag.is_none() && *files == [None, None] && self.console.is_one_destination()
@@ -176,7 +176,7 @@ impl Forwarder {
         self.statuses.insert(rank, status);
     }
 
-    /// Says how each rank has ended, if the user has asked.
+    /// Prints each rank's exit status, if the user has asked for that.
     pub fn report_exits(&mut self) {
         if !self.options.exit_codes {
             return;
@@ -189,22 +189,22 @@ impl Forwarder {
             format!(" [{}] {}", self.names[node as usize], all.join(","))
         };
         let line = format!("Exit codes:{}", String::from_iter(hosts.into_iter().map(part)));
-        self.speak(Stream::Stdout, &line);
+        self.print(Stream::Stdout, &line);
     }
 
     /// Writes what is due and can be written without waiting.
     pub fn write(&mut self) -> Result<(), Failure> {
         self.advance_clock();
         self.release(self.clock);
-        if let Some(error) = self.history.ledger.as_mut().and_then(|it| it.trouble.take()) {
-            self.remarks
+        if let Some(error) = self.history.write_log.as_mut().and_then(|it| it.unreported.take()) {
+            self.deferred
                 .push(format!("cannot record the output, so a restart may repeat some: {error}"));
         }
         if self.merger.holder(Stream::Stderr).is_none() {
-            self.make_remarks();
+            self.say_deferred();
         }
         match self.console.write() {
-            // As with any program before `| head`, this ends the job without a word.
+            // As with any program before `| head`, a closed pipe ends the job without a message.
             Err(Errno::EPIPE) => Err(Failure::new(128 + libc::SIGPIPE as u8, "")),
             Err(errno) => {
                 Err(Failure::new(1, format!("cannot write the job's output: {}", errno.desc())))
@@ -213,29 +213,30 @@ impl Forwarder {
         }
     }
 
-    /// Queues all that was kept back, and then `mpirun`'s last words on a line of their own.
+    /// Queues all output that was held back, and then `mpirun`'s last `message` on a line of its
+    /// own.
     pub fn finish(&mut self, message: &str) {
         self.release(Duration::MAX);
-        self.make_remarks();
+        self.say_deferred();
         self.say(message);
     }
 
-    /// Queues a line in `mpirun`'s own voice, unless it is empty.
+    /// Queues a message of `mpirun` for standard error, unless it is empty.
     pub fn say(&mut self, message: &str) {
         if !message.is_empty() {
-            self.speak(Stream::Stderr, message);
+            self.print(Stream::Stderr, message);
         }
     }
 
-    fn make_remarks(&mut self) {
-        std::mem::take(&mut self.remarks).iter().for_each(|line| self.say(line));
+    fn say_deferred(&mut self) {
+        std::mem::take(&mut self.deferred).iter().for_each(|line| self.say(line));
     }
 
-    /// Our own lines are not recorded, and so outlast a restart.
-    fn speak(&mut self, stream: Stream, message: &str) {
+    /// Prints a message of `mpirun`. Messages are not recorded, so a restart does not remove them.
+    fn print(&mut self, stream: Stream, message: &str) {
         let break_line = if self.merger.holder(stream).is_some() { "\n" } else { "" };
         let line = format!("{break_line}mpirun: {message}\n");
-        match self.console.file(stream).filter(|_| self.history.ledger.is_some()) {
+        match self.console.file(stream).filter(|_| self.history.write_log.is_some()) {
             Some((mut file, _)) => drop(file.write_all(line.as_bytes())),
             None => self.console.queue(stream, line.into()),
         }
@@ -256,7 +257,7 @@ impl Forwarder {
         self.console.blocked()
     }
 
-    /// Throws away the output that waits for that descriptor.
+    /// Throws away the output that waits for the [`blocked`](Self::blocked) descriptor.
     pub fn abandon_blocked(&mut self) {
         self.console.abandon_blocked();
     }
@@ -283,11 +284,13 @@ impl Forwarder {
         }
     }
 
-    /// Opening the file each time keeps a large job within the descriptor limit.
+    /// Appends to a rank's file. Opening it each time keeps a large job within the descriptor
+    /// limit.
     fn append(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let mut file = File::options().append(true).open(path)?;
-        let History { ledger, files, unsynced, .. } = &mut self.history;
-        let Some(ledger) = ledger.as_mut().filter(|_| file.metadata().is_ok_and(|it| it.is_file()))
+        let History { write_log, files, unsynced, .. } = &mut self.history;
+        let Some(write_log) =
+            write_log.as_mut().filter(|_| file.metadata().is_ok_and(|it| it.is_file()))
         else {
             return file.write_all(bytes);
         };
@@ -295,18 +298,19 @@ impl Forwarder {
             unsynced.insert(path.into());
             files.insert(path.into());
         }
-        ledger.write(&file, true, bytes)
+        write_log.write(&file, true, bytes)
     }
 
-    /// Output that is recorded is written at once, so that none from before a cut waits in a queue.
+    /// Sends output to the console. Recorded output is written at once, so that none from before a
+    /// cut waits in the queue.
     fn show(&mut self, stream: Stream, bytes: Vec<u8>) {
         self.history.shown[stream as usize] = Some(self.history.cut);
-        let Some((ledger, (file, appends))) =
-            self.history.ledger.as_mut().zip(self.console.file(stream))
+        let Some((write_log, (file, appends))) =
+            self.history.write_log.as_mut().zip(self.console.file(stream))
         else {
             return self.console.queue(stream, bytes);
         };
-        if let Err(error) = ledger.write(file, appends, &bytes) {
+        if let Err(error) = write_log.write(file, appends, &bytes) {
             self.console.abandon(stream);
             self.file_error = Some(error!("cannot write the job's output: {error}"));
         }

@@ -15,7 +15,7 @@ use super::spool::{Prefix, Spool, State};
 use crate::{error, samples};
 
 pub enum Origin {
-    /// No restart needs it again, or it is a device such as `/dev/null`.
+    /// No restart needs the input again, or it is a device such as `/dev/null`.
     Untracked,
     File(InputFile),
     Spool(Spool),
@@ -37,33 +37,34 @@ pub enum Saved {
     Untracked,
     File(InputFile),
     Spool(Prefix),
-    /// More had been read than the bytes, so many, that were kept.
+    /// The spool has kept only this many bytes, and more had been read.
     Overrun(u64),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct InputFile {
     path: OsString,
-    /// The offset at which the job was given it.
+    /// The file's offset when the job began.
     pub start: u64,
     len: u64,
     digest: u32,
 }
 
-/// How a new `mpirun` comes by the input of the job that it resumes.
+/// How a new `mpirun` gets the input of the job that it resumes.
 pub enum Resumption {
-    /// The job has had none, and takes ours.
+    /// The job has had no input yet, and takes the new `mpirun`'s.
     Anew,
-    /// For this reason, a program that names its state takes ours in place of its own.
+    /// The job's input is lost for this reason, so a program that names its state takes the new
+    /// one.
     Replaced(String),
-    /// It had read all of a file that is gone.
-    Spent,
+    /// The job had read all of a file that is gone now.
+    Consumed,
     File(File, InputFile),
     Spool(Spool),
 }
 
 impl Origin {
-    /// That of our own standard input. A spool goes in the `job`'s directory.
+    /// The origin of this process's standard input. A spool goes in the `job`'s directory.
     pub fn of_stdin(job: Option<&Path>) -> Self {
         if is_device() {
             return Self::Untracked;
@@ -74,11 +75,11 @@ impl Origin {
         }
     }
 
-    /// Makes the input that was found ours.
+    /// Makes the input that [`InputMark::find`] has found this process's standard input.
     pub fn resume(job: &Path, resumption: Resumption) -> io::Result<Self> {
         Ok(match resumption {
             Resumption::Anew | Resumption::Replaced(_) => Self::of_stdin(Some(job)),
-            Resumption::Spent => {
+            Resumption::Consumed => {
                 nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
                 Self::Untracked
             }
@@ -120,7 +121,9 @@ impl InputMark {
             &Saved::Spool(prefix) => match Spool::open(job, prefix)? {
                 None => Ok(Resumption::Anew),
                 Some(spool) if spool.state() == State::Overrun => Err(overrun(spool.len())),
-                Some(spool) if spool.state() == State::Open && !spool.is_typed && is_device() => {
+                Some(spool)
+                    if spool.state() == State::Open && !spool.is_terminal && is_device() =>
+                {
                     self.replace(error!(
                         "the job's standard input had not ended after {} bytes, and this command \
                          has none; give it that input again, or the rest of it, or an empty pipe \
@@ -139,7 +142,7 @@ impl InputMark {
     }
 
     fn find_file(&self, noted: &InputFile) -> Result<Resumption> {
-        // Opening a pipe that has taken the name would wait.
+        // A plain `open` would block if a named pipe has taken the file's name.
         let named = opal::sys::open::to_read(noted.path.as_ref());
         let is_same = |file: &File| {
             file.metadata().is_ok_and(|it| it.is_file())
@@ -148,7 +151,7 @@ impl InputMark {
         let offsets = || self.offsets.iter().map(|&(_, offset)| offset);
         match own().into_iter().chain(named.ok()).find(is_same) {
             Some(file) => Ok(Resumption::File(file, noted.clone())),
-            None if offsets().all(|offset| offset >= noted.len) => Ok(Resumption::Spent),
+            None if offsets().all(|offset| offset >= noted.len) => Ok(Resumption::Consumed),
             None if offsets().all(|offset| offset == noted.start) && own().is_some_and(is_file) => {
                 Ok(Resumption::Anew)
             }
@@ -162,7 +165,7 @@ impl InputMark {
 }
 
 impl InputFile {
-    /// `None` unless it is a regular file that still has a name.
+    /// Describes `file`, if it is a regular file that still has a name.
     fn note(mut file: File) -> Option<Self> {
         let status = file.metadata().ok().filter(|it| it.is_file() && it.nlink() > 0)?;
         let (path, len) = (std::fs::read_link("/proc/self/fd/0").ok()?.into(), status.len());
@@ -198,7 +201,7 @@ fn is_device() -> bool {
     !io::stdin().is_terminal() && kind.is_none_or(|kind| kind.is_char_device() || kind.is_dir())
 }
 
-/// One checksum of the blocks by which the first `len` bytes are known.
+/// One checksum over the sample blocks of the file's first `len` bytes.
 fn digest(file: &File, len: u64) -> io::Result<u32> {
     let mut hasher = crc32fast::Hasher::new();
     for block in samples::blocks(file, len) {

@@ -12,7 +12,7 @@ pub struct Writer<'a> {
     pub node: u32,
     pub host: &'a str,
     pub pid: u32,
-    /// Since the job began.
+    /// The time since the job began.
     pub seconds: f64,
 }
 

@@ -11,7 +11,7 @@ use nix::sys::stat::fstat;
 
 use crate::odls::unread;
 
-/// The pauses between two looks grow from the first to the second.
+/// The shortest and the longest pause between two looks into the pipe.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
 
 pub struct Peek {
@@ -21,13 +21,13 @@ pub struct Peek {
 }
 
 impl Peek {
-    /// `None` unless `input` is a pipe.
+    /// Returns `None` unless `input` is a pipe.
     pub fn new(input: BorrowedFd) -> Option<Self> {
         let is_pipe = fstat(input).is_ok_and(|it| it.st_mode & libc::S_IFMT == libc::S_IFIFO);
         is_pipe.then_some(Self { seen: 0, pause: PAUSES.0 })
     }
 
-    /// How long until the next look, once the pipe is always readable and so cannot be waited for.
+    /// The pause before the next look, once the pipe holds data and so is always readable.
     pub fn pause(&self) -> Option<Duration> {
         (self.seen > 0).then_some(self.pause)
     }

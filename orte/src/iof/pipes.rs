@@ -1,5 +1,6 @@
-//! The pipes that `mpirun` was given to read as descriptors above 2, as by the shell's `<(command)`.
-//! What a rank takes from one is gone, so this only learns when that happens, for a restart to refuse.
+//! The pipes that `mpirun` was given to read as descriptors above 2, as by the shell's
+//! `<(command)`. What a rank reads from one cannot be read again, so this only detects reads, and
+//! refuses a restart.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -18,11 +19,12 @@ pub struct Pipe {
     number: RawFd,
     /// An inotify instance, which is readable if the pipe has been read since the last cut.
     watch: File,
-    /// The first cut that came after the last read, of those that came after any.
+    /// The first cut after the latest read, if any cut has followed a read.
     read_before: Option<u64>,
 }
 
-/// Watches all of them. One that we can also write, such as `make`'s for its jobs, is no input.
+/// Watches all inherited input pipes. A pipe that we can also write, such as `make`'s jobserver, is
+/// no input.
 pub fn watch() -> Vec<Pipe> {
     let about = |number| {
         let file = duplicate(number)?;
@@ -48,7 +50,7 @@ impl Pipe {
         }
     }
 
-    /// Notes a cut. Gives the descriptor's number if some of its input has been read, and not all.
+    /// Notes a cut. Returns the descriptor's number if the pipe has been read in part.
     pub fn cut(&mut self, number: u64) -> Option<RawFd> {
         while self.watch.read(&mut [0; 4096]).is_ok_and(|count| count > 0) {
             self.read_before = Some(number);
@@ -57,7 +59,7 @@ impl Pipe {
         self.read_before.filter(|_| !is_spent).map(|_| self.number)
     }
 
-    /// Fails if it has been read since a cut. It changes nothing.
+    /// Fails if the pipe has been read since `cut`. Nothing is changed.
     pub fn check(&self, cut: u64) -> Result<()> {
         match self.read_before > Some(cut) || !state(&self.watch).is_empty() {
             true => Err(refusal(self.number)),

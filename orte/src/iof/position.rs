@@ -25,8 +25,8 @@ pub struct Position {
 }
 
 impl Position {
-    /// That of the snapshot in a sequence directory. In an earlier release's snapshot the streams
-    /// stand at their beginnings.
+    /// Reads the position of the snapshot in `sequence`. In a snapshot of an earlier release, the
+    /// streams stand at their beginnings.
     pub fn read(sequence: &Path) -> Result<Self> {
         Marks::read(sequence)?.map_or(Ok(Self::default()), |_| marks::read_streams(sequence))
     }

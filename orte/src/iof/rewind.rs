@@ -5,9 +5,9 @@ use std::io::Seek;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::excise::Excision;
-use super::ledger::{Ledger, Run};
 use super::merge::Unwritten;
+use super::removal::Removal;
+use super::write_log::{Run, WriteLog};
 use super::{Forwarder, Stream};
 use crate::sstore::marks;
 
@@ -17,7 +17,7 @@ const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 #[derive(Default)]
 pub struct History {
     /// `None` in a job that is never restarted, or that has no directory.
-    pub ledger: Option<Ledger>,
+    pub write_log: Option<WriteLog>,
     job: PathBuf,
     /// No output is taken out of the files at or under these paths.
     keep: Vec<PathBuf>,
@@ -25,7 +25,7 @@ pub struct History {
     pub cut: u64,
     /// For each of the console's streams, the cut that its last output came after.
     pub shown: [Option<u64>; 2],
-    /// The ranks' files that have been written, and those of them that were since the last cut.
+    /// The ranks' output files that have been written at all, and those written since the last cut.
     pub files: BTreeSet<PathBuf>,
     pub unsynced: BTreeSet<PathBuf>,
 }
@@ -34,57 +34,62 @@ impl Forwarder {
     /// From now on, what is written to regular files is recorded in the `job`'s directory.
     pub fn record_in(&mut self, job: &Path, keep: &[PathBuf]) {
         self.history.keep = keep.into();
-        (self.history.ledger, self.history.job) = (Some(Ledger::new(job)), job.into());
+        (self.history.write_log, self.history.job) = (Some(WriteLog::new(job)), job.into());
     }
 
     /// Closes the records, after the last output.
     pub fn stop_recording(&mut self) {
-        self.history.ledger = None;
+        self.history.write_log = None;
     }
 
-    /// All the output from before this cut has been pushed, and no other. Gives the part of it that
-    /// is not written yet, and the files that must be synced for the rest to be durable.
+    /// Begins the output after a cut; exactly the output from before it must have been pushed.
+    /// Returns the part of that which is not written yet, and the files to sync to make the rest
+    /// durable.
     pub fn cut(&mut self, number: u64) -> (Unwritten, BTreeSet<PathBuf>) {
         let mut files = std::mem::take(&mut self.history.unsynced);
         files.extend(STREAMS.iter().filter_map(|&stream| self.console.path(stream)));
         self.history.cut = number;
-        self.history.ledger.iter_mut().for_each(|ledger| ledger.turn(number));
+        self.history.write_log.iter_mut().for_each(|write_log| write_log.begin_cut(number));
         (self.merger.unwritten(), files)
     }
 
-    /// Takes the output since a cut out of the files, and marks where it repeats in all that cannot
-    /// be mended. `origin` names the cut for the user. This never keeps a job from restarting.
-    /// It says whether it has set anything aside in the directory `aside`.
+    /// Removes the output since a cut from the files. Where that is impossible, a message marks the
+    /// repetition, in which `origin` names the cut; no failure keeps the job from restarting.
+    /// Returns whether anything has been set aside in the directory `aside`.
     pub fn rewind(&mut self, cut: u64, unwritten: Unwritten, origin: &str, aside: &Path) -> bool {
         let mut repeats = STREAMS.map(|stream| {
-            let is_mendable = self.console.path(stream).is_some()
-                && self.history.ledger.as_ref().is_some_and(|ledger| !ledger.has_failed_since(cut));
-            self.history.shown[stream as usize] >= Some(cut) && !is_mendable
+            let is_removable = self.console.path(stream).is_some()
+                && self
+                    .history
+                    .write_log
+                    .as_ref()
+                    .is_some_and(|write_log| !write_log.has_failed_since(cut));
+            self.history.shown[stream as usize] >= Some(cut) && !is_removable
         });
         let (mut has_set_aside, mut lines) = (false, Vec::new());
         for (path, streams, runs) in self.written_since(cut, &mut lines) {
             let real = path.canonicalize().unwrap_or(path.clone());
             let is_kept = self.history.keep.iter().any(|kept| real.starts_with(kept));
-            let mended = Excision::find(&path, &runs).and_then(|excision| {
+            let removed = Removal::find(&path, &runs).and_then(|removal| {
                 if is_kept {
-                    return Ok(excision.is_empty());
+                    return Ok(removal.is_empty());
                 }
-                has_set_aside |=
-                    !excision.is_empty() && self.mend(&excision, &real, &streams, cut, aside)?;
-                Ok(!excision.is_partial && !runs.is_empty())
+                has_set_aside |= !removal.is_empty()
+                    && self.remove_output(&removal, &real, &streams, cut, aside)?;
+                Ok(!removal.is_partial && !runs.is_empty())
             });
-            let is_mended = mended.unwrap_or_else(|error| {
+            let is_removed = removed.unwrap_or_else(|error| {
                 let name = path.read_link().unwrap_or(path.clone());
                 lines.push(format!("cannot take output out of {}: {error}", name.display()));
                 false
             });
             match streams.first() {
-                Some(&stream) => repeats[stream as usize] |= !is_mended,
-                None if is_mended => {}
+                Some(&stream) => repeats[stream as usize] |= !is_removed,
+                None if is_removed => {}
                 None => lines.push(format!("{} repeats the output since {origin}", path.display())),
             }
         }
-        self.history.ledger.iter_mut().for_each(|ledger| ledger.rewind(cut));
+        self.history.write_log.iter_mut().for_each(|write_log| write_log.rewind(cut));
         self.history.cut = cut;
         self.history.shown = self.history.shown.map(|last| last.min(cut.checked_sub(1)));
 
@@ -93,17 +98,17 @@ impl Forwarder {
         }
         let marked = Vec::from_iter(STREAMS.into_iter().filter(|&it| repeats[it as usize]));
         for &stream in &marked {
-            self.speak(stream, &format!("the output since {origin} is repeated from here"));
+            self.print(stream, &format!("the output since {origin} is repeated from here"));
         }
         self.merger.restore(unwritten, self.clock);
         marked.into_iter().for_each(|stream| self.merger.end_line(stream));
-        self.remarks.extend(lines);
+        self.deferred.extend(lines);
         has_set_aside
     }
 
-    /// Says a line once the job has been restarted.
+    /// Queues a message until no rank's line is unfinished.
     pub fn remark(&mut self, line: String) {
-        self.remarks.push(line);
+        self.deferred.push(line);
     }
 
     /// Each of our files that has output from after a cut: its path, the console's streams that
@@ -114,7 +119,12 @@ impl Forwarder {
         lines: &mut Vec<String>,
     ) -> Vec<(PathBuf, Vec<Stream>, Vec<Run>)> {
         let mut runs = BTreeMap::<_, Vec<_>>::new();
-        match self.history.ledger.as_ref().map_or(Ok(Vec::new()), |ledger| ledger.since(cut)) {
+        match self
+            .history
+            .write_log
+            .as_ref()
+            .map_or(Ok(Vec::new()), |write_log| write_log.since(cut))
+        {
             Ok(all) => all.into_iter().for_each(|run| runs.entry(run.inode).or_default().push(run)),
             Err(error) => lines.push(format!("some output may be repeated: {error}")),
         }
@@ -143,11 +153,11 @@ impl Forwarder {
         written
     }
 
-    /// Takes the output since a cut out of a file, to which `streams` lead. It says whether any has
-    /// been set aside.
-    fn mend(
+    /// Removes the output since a cut from one file, to which the console's `streams` lead. Returns
+    /// whether any has been set aside.
+    fn remove_output(
         &self,
-        excision: &Excision,
+        removal: &Removal,
         path: &Path,
         streams: &[Stream],
         cut: u64,
@@ -161,9 +171,9 @@ impl Forwarder {
         let name = format!("output-{}", &name[..name.floor_char_boundary(200)]);
         marks::supersede(&self.history.job, cut, path)
             .map_err(|why| std::io::Error::other(why.to_string()))?;
-        let copy = excision.carry_out(aside, &name)?;
+        let copy = removal.carry_out(aside, &name)?;
         for ((mut file, _), offset) in files.into_iter().zip(offsets) {
-            file.seek(std::io::SeekFrom::Start(excision.shifted(offset)))?;
+            file.seek(std::io::SeekFrom::Start(removal.shifted(offset)))?;
         }
         Ok(copy.is_some())
     }

@@ -21,7 +21,7 @@ const HEADER: u64 = 24;
 pub enum State {
     Open,
     Ended,
-    /// More was read than is here.
+    /// More input was read than the spool holds.
     Overrun,
 }
 
@@ -33,25 +33,26 @@ pub struct Prefix {
 }
 
 pub struct Spool {
-    /// `None` if the job has no directory.
+    /// The spool's path, or `None` if the job has no directory.
     path: Option<PathBuf>,
-    /// It is made for the first byte.
+    /// The file is created for the first byte.
     file: Option<File>,
     len: u64,
     hasher: Hasher,
     state: State,
-    pub is_typed: bool,
+    pub is_terminal: bool,
 }
 
 impl Spool {
-    /// An empty one, which takes the place of any in the `job`'s directory.
-    pub fn new(job: Option<&Path>, is_typed: bool) -> Self {
+    /// An empty spool, which replaces any in the `job`'s directory.
+    pub fn new(job: Option<&Path>, is_terminal: bool) -> Self {
         let path = job.map(|job| job.join(NAME));
         path.iter().for_each(|path| drop(std::fs::remove_file(path)));
-        Self { path, file: None, len: 0, hasher: Hasher::new(), state: State::Open, is_typed }
+        Self { path, file: None, len: 0, hasher: Hasher::new(), state: State::Open, is_terminal }
     }
 
-    /// That of an earlier run, which must begin with `prefix`. `None` if that run had no input.
+    /// Opens an earlier run's spool, which must begin with `prefix`. Returns `None` if that run had
+    /// no input.
     pub fn open(job: &Path, prefix: Prefix) -> Result<Option<Self>> {
         let path = job.join(NAME);
         match Self::read_from(&path, prefix) {
@@ -74,7 +75,7 @@ impl Spool {
             return Err(ErrorKind::NotFound.into());
         }
         file.read_exact(&mut header)?;
-        let Some(&[state, is_typed, ref end @ ..]) = header.strip_prefix(MAGIC) else {
+        let Some(&[state, is_terminal, ref end @ ..]) = header.strip_prefix(MAGIC) else {
             return Err(damaged());
         };
         let mut hasher = Hasher::new();
@@ -92,7 +93,7 @@ impl Spool {
             _ => return Err(damaged()),
         };
         let (path, file) = (Some(path.into()), Some(file));
-        Ok(Self { path, file, len, hasher, state, is_typed: is_typed != 0 })
+        Ok(Self { path, file, len, hasher, state, is_terminal: is_terminal != 0 })
     }
 
     pub fn len(&self) -> u64 {
@@ -120,11 +121,11 @@ impl Spool {
         Ok(())
     }
 
-    /// Says why nothing more will be added.
+    /// Ends the spool, and stores the reason in its header.
     pub fn close(&mut self, state: State) {
         self.state = state;
         if self.len > 0 || state == State::Overrun {
-            // A restart that does not learn of this asks for the input again.
+            // If this write fails, a restart only asks for the input again.
             let header = self.header();
             let _ = self.file().and_then(|file| file.write_all_at(&header, 0));
         }
@@ -138,7 +139,7 @@ impl Spool {
     }
 
     fn header(&self) -> Vec<u8> {
-        [&MAGIC[..], &[self.state as u8, self.is_typed.into()], &self.len.to_le_bytes()].concat()
+        [&MAGIC[..], &[self.state as u8, self.is_terminal.into()], &self.len.to_le_bytes()].concat()
     }
 
     fn file(&mut self) -> io::Result<&File> {

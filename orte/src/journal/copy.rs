@@ -39,7 +39,7 @@ pub fn size(file: &File, range: Range<u64>) -> io::Result<u64> {
     Ok(data(file, range)?.iter().map(|part| part.end - part.start).sum())
 }
 
-/// Gives `to`, from `at` on, the contents of a range of `from`. It may lengthen `to`.
+/// Copies `range` of `from` to the offset `at` of `to`, which grows if need be.
 pub fn copy(mut from: &File, range: Range<u64>, mut to: &File, at: u64) -> io::Result<()> {
     let moved = |offset: u64| offset - range.start + at;
     let (len, mut done) = (to.metadata()?.len(), range.start);
@@ -66,7 +66,7 @@ fn chunks(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
     range.clone().step_by(CHUNK).map(move |at| (at, (range.end - at).min(CHUNK as u64) as usize))
 }
 
-/// Whether a range of `first` holds what `second` does from `at` on.
+/// Whether `range` of `first` equals the bytes of `second` from the offset `at` on.
 pub fn are_equal(first: &File, range: Range<u64>, second: &File, at: u64) -> io::Result<bool> {
     for (offset, len) in chunks(range.clone()) {
         let (mut one, mut other) = (vec![0; len], vec![0; len]);
@@ -90,7 +90,7 @@ pub fn count_nonzero(file: &File, range: Range<u64>) -> io::Result<u64> {
     Ok(count)
 }
 
-/// Makes these files and directories durable. Those that are gone need nothing.
+/// Makes these files and directories durable, and skips those that are gone.
 pub fn sync(paths: BTreeSet<PathBuf>) -> io::Result<()> {
     let mut systems = BTreeSet::new();
     for path in &paths {
@@ -100,7 +100,7 @@ pub fn sync(paths: BTreeSet<PathBuf>) -> io::Result<()> {
             _ => open(path).map(|file| Ok(syncfs(file)?)),
         };
         match synced {
-            // Some file systems have no such call for a directory, and need none.
+            // Some file systems cannot sync a directory, and do not need to.
             Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidInput => {
                 return Err(io::Error::other(format!("cannot sync {}: {error}", path.display())));
             }

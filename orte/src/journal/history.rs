@@ -1,23 +1,23 @@
-//! What the logs since a cut say of each name and each file. It reads no file.
+//! Merges the logs since a cut into what they say of each name and each file. It reads no file.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::heartbeat::last_change;
 use super::log::{Log, store_of};
-use super::pulse::last_change;
+use super::provenance::{Moment, Provenance};
+use super::range_set::RangeSet;
 use super::record::{Author, Node, Record, State, Volume};
-use super::spans::Spans;
-use super::trail::{Moment, Trail};
 use crate::inode::Identity;
 
 #[derive(Debug)]
 pub struct Name {
-    /// What it stood for at the cut.
+    /// What was under the name at the cut.
     pub before: Node,
-    /// False if the job's calls have all left it so.
+    /// False if none of the job's calls has left the name different from `before`.
     pub has_changed: bool,
-    pub trail: Trail<Node>,
+    pub provenance: Provenance<Node>,
 }
 
 /// The old contents of a range, which are at `at` in `store`.
@@ -30,35 +30,35 @@ pub struct Piece {
 
 #[derive(Debug, Default)]
 pub struct File {
-    /// Its state at the cut, unless it has been made since.
+    /// The file's state at the cut, unless the file has been created since.
     pub before: Option<State>,
     pub is_created: bool,
-    /// The names under which it has been changed.
+    /// The paths under which the file has been changed.
     pub paths: Vec<PathBuf>,
-    /// The links to it and the copies of it, and how many names it had before it last lost one.
+    /// The journal's links to the file and copies of it.
     pub stores: Vec<PathBuf>,
+    /// How many names the file had before it last lost one.
     pub links: u32,
-    /// Whether it has lost its last name.
     is_deleted: bool,
-    /// No two overlap.
+    /// The saved old contents. No two pieces overlap.
     pub pieces: Vec<Piece>,
-    pub saved: Spans,
+    pub saved: RangeSet,
     /// Where the job has written, and how many bytes it has appended.
-    pub written: Spans,
+    pub written: RangeSet,
     pub appended: u64,
-    /// Whether it may have written more than that.
+    /// Whether the job may have written more than `written` and `appended` show.
     pub has_lost_writes: bool,
-    /// The mode and the owner that it has last set, and whether it may have set others since.
+    /// The mode and owner that the job has last set, and whether it may have set others since.
     pub set: Option<(u32, (u32, u32))>,
     pub is_setting: bool,
-    /// Whether it has begun any change.
+    /// Whether the job has begun any change of the file.
     pub is_touched: bool,
-    /// It follows the length and the time of modification.
-    pub trail: Trail<(u64, i64)>,
+    /// Follows the file's length and modification time.
+    pub provenance: Provenance<(u64, i64)>,
 }
 
 impl File {
-    /// The length that it had at the cut.
+    /// The file's length at the cut.
     pub fn base(&self) -> u64 {
         self.before.filter(|_| !self.is_created).map_or(0, |state| state.len)
     }
@@ -85,13 +85,13 @@ pub struct History {
     pub files: BTreeMap<Identity, File>,
     /// The time after which neither the job nor an undo has changed anything.
     pub last_change: i64,
-    /// For the identity of a copy that stands for a file, or of a file as another host sees it,
-    /// the one under which it is listed here.
+    /// Maps the identity of an undo's copy, or of a file as another host sees it, to the identity
+    /// under which `files` lists the file.
     aliases: HashMap<Identity, Identity>,
     last_seen: HashMap<PathBuf, Identity>,
 }
 
-/// What one log has named on the volumes in question.
+/// The names and files that one log has changed on the chosen volumes.
 #[derive(Default)]
 struct Touched<'a> {
     names: HashSet<&'a Path>,
@@ -99,7 +99,7 @@ struct Touched<'a> {
 }
 
 impl History {
-    /// Of the volumes that `is_chosen` picks, as the host `here` reads them.
+    /// The history of the volumes that `is_chosen` picks, as the host `here` reads the logs.
     pub fn of(
         logs: &[Log],
         here: &Author,
@@ -124,18 +124,18 @@ impl History {
                 Some(Record::Naming { path, volume, before }) => {
                     if is_chosen(&log.author, *volume, Some(path.as_ref())) {
                         touched.names.insert(path.as_ref());
-                        this.naming(at, path.as_ref(), before);
+                        this.on_naming(at, path.as_ref(), before);
                     }
                 }
                 Some(Record::Changing { file, path, volume, before }) => {
                     let path = path.as_deref().map(Path::new);
                     if is_chosen(&log.author, *volume, path) {
                         touched.files.insert(*file);
-                        this.changing(at, *file, path, *before);
+                        this.on_changing(at, *file, path, *before);
                     }
                 }
-                Some(record) => this.apply(at, log, touched, record),
-                None => this.close(at, log, touched, log.may_be_short(here)),
+                Some(record) => this.on_record(at, log, touched, record),
+                None => this.on_end_of_log(at, log, touched, log.may_be_short(here)),
             }
         }
         this
@@ -167,7 +167,8 @@ impl History {
         *self.aliases.get(&file).or(seen).unwrap_or(&file)
     }
 
-    /// The same for any node.
+    /// Applies [`identify`](Self::identify) to a node that is a file, and returns any other
+    /// unchanged.
     pub fn normalize(&self, path: &Path, node: &Node) -> Node {
         match node {
             &Node::File(file) => Node::File(self.identify(path, file)),
@@ -183,29 +184,34 @@ impl History {
         self.files.entry(self.listed(file)).or_default()
     }
 
-    fn naming(&mut self, at: Moment, path: &Path, before: &Node) {
+    fn on_naming(&mut self, at: Moment, path: &Path, before: &Node) {
         let before = self.listed_node(before);
-        let first = || Name { before: before.clone(), has_changed: false, trail: Trail::default() };
+        let first = || Name {
+            before: before.clone(),
+            has_changed: false,
+            provenance: Provenance::default(),
+        };
         let name = self.names.entry(path.into()).or_insert_with(first);
-        name.trail.begin(at, &before);
+        name.provenance.begin(at, &before);
         name.has_changed |= before != name.before;
-        // Whoever has put it back has left nothing that an undo could destroy.
-        name.trail.is_broken &= before != name.before;
+        // If somebody else has restored the name, an undo destroys nothing of theirs.
+        name.provenance.is_broken &= before != name.before;
     }
 
-    fn changing(&mut self, at: Moment, file: Identity, path: Option<&Path>, before: State) {
+    fn on_changing(&mut self, at: Moment, file: Identity, path: Option<&Path>, before: State) {
         let file = self.file(file);
         file.paths
             .extend(path.filter(|it| !file.paths.iter().any(|old| old == it)).map(Into::into));
-        let was_broken = file.trail.is_broken;
-        file.trail.begin(at, &(before.len, before.modified));
-        // A deleted file's mappings are not followed past a cut, and nobody else can reach it.
-        file.trail.is_broken &= was_broken || path.is_some() && !file.is_deleted;
-        file.trail.is_broken &= *file.before.get_or_insert(before) != before;
+        let was_broken = file.provenance.is_broken;
+        file.provenance.begin(at, &(before.len, before.modified));
+        // A deleted file's mappings are not followed past a cut, so it may change unrecorded. But
+        // nobody other than the job can reach it.
+        file.provenance.is_broken &= was_broken || path.is_some() && !file.is_deleted;
+        file.provenance.is_broken &= *file.before.get_or_insert(before) != before;
         file.is_touched = true;
     }
 
-    fn apply(&mut self, at: Moment, log: &Log, touched: &mut Touched, record: &Record) {
+    fn on_record(&mut self, at: Moment, log: &Log, touched: &mut Touched, record: &Record) {
         let has = |file: &Identity| touched.files.contains(file);
         match record {
             Record::Named { path, after } if touched.names.contains(Path::new(path)) => {
@@ -215,7 +221,7 @@ impl History {
                 }
                 self.names.entry(path.into()).and_modify(|name| {
                     name.has_changed |= after != name.before;
-                    name.trail.end(at, after);
+                    name.provenance.end(at, after);
                 });
             }
             &Record::Created(file) => {
@@ -234,7 +240,7 @@ impl History {
                 if std::mem::take(&mut file.is_setting) {
                     file.set = Some((after.mode, after.owner));
                 }
-                file.trail.end(at, (after.len, after.modified));
+                file.provenance.end(at, (after.len, after.modified));
             }
             &Record::Saved { file, ref range, store, at } if has(&file) => {
                 let store = store_of(&log.path, store);
@@ -258,28 +264,30 @@ impl History {
             &Record::Sets(file) if has(&file) => self.file(file).is_setting = true,
             &Record::Replaced { file, .. } => {
                 let file = self.file(file);
-                (file.trail, file.links) = (Trail::default(), 1);
+                (file.provenance, file.links) = (Provenance::default(), 1);
             }
             _ => {}
         }
     }
 
-    /// Notes what a log has left unknown at its end.
-    fn close(&mut self, at: Moment, log: &Log, touched: &Touched, may_be_short: bool) {
+    /// Notes the changes whose outcome is unknown at the end of a log.
+    fn on_end_of_log(&mut self, at: Moment, log: &Log, touched: &Touched, may_be_short: bool) {
         let until = last_change(log, may_be_short);
         self.last_change = self.last_change.max(until);
         for &path in &touched.names {
-            let Some(Name { trail, has_changed, .. }) = self.names.get_mut(path) else { continue };
-            if may_be_short || trail.is_open_in(at.log) {
-                trail.lose(at.epoch, until);
+            let Some(Name { provenance, has_changed, .. }) = self.names.get_mut(path) else {
+                continue;
+            };
+            if may_be_short || provenance.is_open_in(at.log) {
+                provenance.lose_outcome(at.epoch, until);
                 *has_changed = true;
             }
         }
         for &file in &touched.files {
             let file = self.file(file);
-            let is_open = file.trail.is_open_in(at.log);
+            let is_open = file.provenance.is_open_in(at.log);
             if may_be_short || is_open {
-                file.trail.lose(at.epoch, until);
+                file.provenance.lose_outcome(at.epoch, until);
             }
             file.has_lost_writes |= may_be_short;
         }

@@ -1,4 +1,4 @@
-//! Where a journal keeps what, and the marks in it that are not logs.
+//! The layout of a journal's directory, and the marker files that it holds besides the logs.
 //!
 //! ```text
 //! journal/EPOCH/NAME.log     what one host has done to files between two cuts
@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::statfs;
 
-/// It stands ready to become a mark of a broken epoch, since a rename needs no room on the disk.
+/// An empty file that can be renamed to mark a broken epoch when the disk is full.
 const SPARE: &str = "spare";
 const BROKEN: &str = "broken.";
 const FENCE: &str = "fence";
@@ -59,12 +59,12 @@ const KERNEL_SYSTEMS: [u32; 9] = [
 pub enum System {
     Local,
     Network,
-    /// Its files are the kernel's controls, and hold no data.
+    /// Its files are the kernel's controls, as in `/proc`, and hold no data.
     Kernel,
 }
 
 impl System {
-    /// That of the nearest place above `path` that exists.
+    /// The kind of file system at `path`, or at its nearest ancestor that exists.
     pub fn around(path: &Path) -> Option<Self> {
         path.ancestors().find_map(|it| Self::of(it).ok())
     }
@@ -82,12 +82,12 @@ impl System {
     }
 }
 
-/// Makes a directory and those above it, for their owner alone.
+/// Creates a directory and its missing ancestors, accessible to the owner only.
 pub fn make_directories(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).recursive(true).create(path)
 }
 
-/// Opens a file, which is made for its owner alone if need be.
+/// Opens a marker file, and creates it for the owner only if it is missing.
 pub fn open_mark(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(path)
 }
@@ -104,14 +104,14 @@ impl Journal {
         Self { job: job.into(), path: job.join("journal") }
     }
 
-    /// Makes it, unless it is there. The job's directory must be.
+    /// Creates the journal if it is missing. The job's directory must exist.
     pub fn create(&self) -> io::Result<()> {
         self.job.metadata()?;
         make_directories(&self.leases())?;
         for name in [SPARE, FENCE] {
             open_mark(&self.path.join(name))?;
         }
-        // The fence takes its room on the disk now.
+        // Writing the fence now reserves its space, so that it can be raised on a full disk.
         self.raise_fence(self.fence()?).map(drop)
     }
 
@@ -127,12 +127,12 @@ impl Journal {
         self.path.join("leases")
     }
 
-    /// The file that hosts with one kernel lock, since they may have the same disks.
+    /// The file that an undo locks. Hosts that share a kernel share it, since they may share disks.
     pub fn lock(&self, boot: &str) -> PathBuf {
         self.path.join(format!("lock.{boot}"))
     }
 
-    /// The numbers in the names that begin with `prefix`, in order.
+    /// The numbers that follow `prefix` in the names of the journal's entries, ascending.
     fn numbered(&self, prefix: &str) -> io::Result<Vec<u64>> {
         let names = self.path.read_dir()?.collect::<io::Result<Vec<_>>>()?;
         let number = |it: fs::DirEntry| it.file_name().to_str()?.strip_prefix(prefix)?.parse().ok();
@@ -146,7 +146,7 @@ impl Journal {
         self.numbered("")
     }
 
-    /// The highest number that any part of the journal has used.
+    /// The highest epoch that a log, a mark or the fence has used.
     pub fn last_epoch(&self) -> u64 {
         let recorded = self.epochs().unwrap_or_default().pop();
         recorded.max(self.last_broken()).unwrap_or(0).max(self.fence().unwrap_or(0))
@@ -167,8 +167,8 @@ impl Journal {
         Ok(fs::read_to_string(self.path.join(FENCE))?.trim().parse().unwrap_or(0))
     }
 
-    /// Bars hosts that are still in an earlier epoch from changing files. It gives the file
-    /// system's time.
+    /// Forbids hosts that are still in an earlier epoch to change files. Returns the time of that
+    /// by the file system's clock.
     pub fn raise_fence(&self, epoch: u64) -> io::Result<i64> {
         use std::os::fd::AsFd;
         use std::os::unix::fs::FileExt;
@@ -177,7 +177,7 @@ impl Journal {
         Ok(crate::inode::Status::of(file.as_fd())?.stamp.modified)
     }
 
-    /// Removes what no undo back to `oldest` needs. What cannot be removed costs only space.
+    /// Removes the epochs before `oldest`. Errors are ignored, since leftovers only cost space.
     pub fn prune(&self, oldest: u64) {
         let is_old = |epoch: &u64| *epoch < oldest;
         for epoch in self.epochs().unwrap_or_default().into_iter().filter(is_old) {

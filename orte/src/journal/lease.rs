@@ -20,14 +20,14 @@ use nix::time::{ClockId, clock_gettime};
 
 /// A write with this sixth argument is not reported to the watcher.
 pub const PASS: u64 = 0x736b_6569_6e9d_c4a7;
-/// A write to this descriptor asks the watcher for a descriptor of a new table. Without a watcher
-/// it fails with `EBADF`.
+/// A write to this descriptor asks the watcher for the descriptor of a new table. Without a
+/// watcher, the write fails with `EBADF`.
 pub const ATTACH: i32 = -0x534b;
 
 /// Set for processes whose files are watched.
 pub const WATCHED_VARIABLE: &str = "SKEIN_CHECKPOINT_WATCHED";
 
-/// How long a lease lasts. A host that has been given up changes no file later than this.
+/// How long a lease lasts. A host that has been fenced off changes no file after this time.
 pub const TERM: Duration = Duration::from_secs(2);
 
 pub const SLOTS: usize = 256;
@@ -46,7 +46,8 @@ pub enum Kind {
     Window = 3,
 }
 
-/// A grant is a descriptor in the low half, then two bits of [`Kind`], and a serial number.
+/// Packs a grant: the descriptor in the low 32 bits, then two bits of [`Kind`], then a serial
+/// number.
 pub fn grant(descriptor: i32, kind: Kind, serial: u64) -> u64 {
     u64::from(descriptor as u32) | (kind as u64) << 32 | serial << 34
 }
@@ -59,7 +60,7 @@ pub fn kind_of(grant: u64) -> Option<Kind> {
     [None, Some(Kind::Free), Some(Kind::Append), Some(Kind::Window)][(grant >> 32 & 3) as usize]
 }
 
-/// The time by which leases end, in nanoseconds since 1970.
+/// The clock that leases expire by, in nanoseconds since 1970.
 pub fn now() -> u64 {
     let time = clock_gettime(ClockId::CLOCK_REALTIME_COARSE);
     time.map_or(u64::MAX, |time| Duration::from(time).as_nanos() as u64)
@@ -71,10 +72,10 @@ pub struct Slot {
     /// Zero if there is no lease.
     pub grant: AtomicU64,
     until: AtomicU64,
-    /// No write may end after the second offset. Before the first, each must continue those that
-    /// have been noted, so that the notes claim no old byte that the job has left alone.
+    /// No write may end after the second offset. A write that starts before the first offset must
+    /// continue the noted range, so that the notes claim no old byte that the job has left alone.
     window: [AtomicU64; 2],
-    /// The least range that holds all writes at an offset, and the sum of those that append.
+    /// The smallest range that holds all writes at an offset, and the total length of all appends.
     written: [AtomicU64; 2],
     appended: AtomicU64,
     /// How many writes are between [`enter`](Self::enter) and [`leave`](Self::leave).
@@ -83,7 +84,7 @@ pub struct Slot {
 
 impl Slot {
     /// Grants a lease, whose notes begin with `written`.
-    pub fn give(&self, grant: u64, window: Range<u64>, written: Range<u64>, until: u64) {
+    pub fn set_lease(&self, grant: u64, window: Range<u64>, written: Range<u64>, until: u64) {
         let values = [window.start, window.end, written.start, written.end, 0];
         let words = self.window.iter().chain(&self.written).chain([&self.appended]);
         words.zip(values).for_each(|(word, value)| word.store(value, Relaxed));
@@ -91,7 +92,7 @@ impl Slot {
         self.until.store(until, SeqCst);
     }
 
-    /// Lets no more writes begin. It says whether those that had begun are over.
+    /// Lets no more writes begin, and returns whether those that had begun are over.
     pub fn expire(&self) -> bool {
         self.until.store(0, SeqCst);
         self.writers.load(SeqCst) == 0
@@ -104,7 +105,7 @@ impl Slot {
         }
     }
 
-    /// Begins a write. It says whether another is under way.
+    /// Begins a write, and returns whether another is under way.
     pub fn enter(&self) -> bool {
         self.writers.fetch_add(1, SeqCst) != 0
     }
@@ -113,7 +114,7 @@ impl Slot {
         self.writers.fetch_sub(1, SeqCst);
     }
 
-    /// Notes a write, if the window allows it.
+    /// Notes a write if the window allows it, and returns whether it does.
     pub fn note_write(&self, range: Range<u64>) -> bool {
         let [scattered, last] = self.window.each_ref().map(|word| word.load(Relaxed));
         let [start, end] = self.written.each_ref().map(|word| word.load(Relaxed));
@@ -160,7 +161,7 @@ unsafe impl Send for Mapped {}
 impl Mapped {
     pub fn create(path: &Path) -> io::Result<(Self, File)> {
         let mut file = super::log::create(path)?;
-        // A page with no room on the disk would be a fault in the rank.
+        // Allocate the blocks now: on a full disk, a store to a sparse page would kill the rank.
         file.write_all(&[0; SIZE])?;
         Ok((Self::of(&file)?, file))
     }
@@ -173,7 +174,7 @@ impl Mapped {
         Ok(Self(unsafe { mmap(None, size, access, MapFlags::MAP_SHARED, file, 0) }?.cast()))
     }
 
-    /// Leaves it mapped for ever.
+    /// Leaves the table mapped for the life of the process.
     pub fn leak(self) -> NonNull<Table> {
         std::mem::ManuallyDrop::new(self).0
     }
@@ -183,19 +184,19 @@ impl std::ops::Deref for Mapped {
     type Target = Table;
 
     fn deref(&self) -> &Table {
-        // SAFETY: it is mapped until this is dropped.
+        // SAFETY: the table stays mapped until `self` is dropped.
         unsafe { self.0.as_ref() }
     }
 }
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        // SAFETY: no reference outlives this.
+        // SAFETY: every reference to the table borrows `self`, so none is left.
         let _ = unsafe { munmap(self.0.cast(), SIZE) };
     }
 }
 
-/// What has been noted under a grant in the table at `path`, unless its slot has another by now.
+/// Reads the notes of `grant` from the table at `path`, unless its slot has another grant by now.
 pub fn read_notes(path: &Path, grant: u64) -> Option<(Range<u64>, u64)> {
     let bytes = std::fs::read(path).ok()?;
     let slot = bytes.chunks(size_of::<Slot>()).nth(descriptor_of(grant) as usize % SLOTS)?;

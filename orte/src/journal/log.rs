@@ -13,12 +13,12 @@ use super::layout::{Journal, System, make_directories};
 use super::record::{Author, Entry, Record, VERSION, frame, unframe};
 use crate::inode::Status;
 
-/// On a local disk, syncs may take one part in this many of the time, after a first allowance. A
-/// program that changes files faster runs on unsynced, and the log says so.
+/// On a local disk, syncs may take 1/`SYNC_SHARE` of the time, after a first `SYNC_ALLOWANCE`. A
+/// program that changes files faster runs on without syncs, and the log says so.
 const SYNC_SHARE: u32 = 100;
 const SYNC_ALLOWANCE: Duration = Duration::from_millis(20);
 
-/// How far the clock of `mpirun`'s host is ahead of ours, in nanoseconds.
+/// How far the head's clock is ahead of this host's, in nanoseconds.
 pub static CLOCK_OFFSET: AtomicI64 = AtomicI64::new(0);
 
 /// This host's time in nanoseconds since 1970.
@@ -26,7 +26,7 @@ pub fn own_time() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64
 }
 
-/// Creates a file that must be new, for its owner alone.
+/// Creates a file that must not exist yet, accessible to the owner only.
 pub fn create(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
 }
@@ -41,17 +41,17 @@ pub fn path_of(journal: &Journal, epoch: u64, name: &str) -> PathBuf {
     journal.epoch(epoch).join(format!("{name}.log"))
 }
 
-/// The store with this number of the log at `log`.
+/// The path of a store: one of the numbered files beside a log that hold old contents.
 pub fn store_of(log: &Path, store: u32) -> PathBuf {
     log.with_extension(store.to_string())
 }
 
 pub struct Writer {
     pub path: PathBuf,
-    /// It is made for the first record, so that a job which changes nothing leaves no log.
+    /// The file is created for the first record, so that a job which changes nothing leaves no log.
     file: Option<File>,
     buffer: Vec<u8>,
-    /// That of the last record, or zero until the header has been written.
+    /// The time of the last record, or zero until the header has been written.
     last_time: i64,
     /// The stores and directories that have changed since the last sync.
     unsynced: Vec<PathBuf>,
@@ -59,12 +59,13 @@ pub struct Writer {
     owes_sync: bool,
     /// What the last [`Record::Synced`] has said.
     is_synced: bool,
-    /// When the next sync is within the share, or `None` if every announcement is synced.
+    /// The earliest time at which a sync fits [`SYNC_SHARE`], or `None` if syncs are not limited.
     next_sync: Option<Instant>,
 }
 
 impl Writer {
-    /// With `is_urgent`, a sync is skipped when it would slow the job down.
+    /// With `is_urgent`, syncs on a local disk are limited to [`SYNC_SHARE`], so as not to slow the
+    /// job.
     pub fn new(path: PathBuf, is_urgent: bool) -> Self {
         let next_sync = (is_urgent && System::is_local(&path)).then(Instant::now);
         let (file, buffer, unsynced) = Default::default();
@@ -80,12 +81,12 @@ impl Writer {
         }
     }
 
-    /// The writer of another epoch, which goes on with this one's share of syncs.
+    /// The writer for the next epoch, which inherits this writer's budget for syncs.
     pub fn next(&self, path: PathBuf) -> Self {
         Self { next_sync: self.next_sync, ..Self::new(path, false) }
     }
 
-    /// Goes on with a log that has been read.
+    /// Opens an existing log for appending, after its last whole frame.
     pub fn resume(log: &Log) -> io::Result<Self> {
         let file = File::options().append(true).open(&log.path)?;
         file.set_len(log.len)?;
@@ -105,19 +106,20 @@ impl Writer {
         frame(&Entry { time: self.last_time, record }, &mut self.buffer);
     }
 
-    /// Adds a record without which a change could not be undone.
+    /// Adds a record that an undo needs, so that the next [`flush`](Self::flush) syncs it.
     pub fn announce(&mut self, record: Record) {
         self.push(record);
         self.owes_sync = true;
     }
 
-    /// Shows other hosts, by the time of the log, that the job may still change files.
+    /// Updates the log's modification time, which tells other hosts that the job may still change
+    /// files.
     pub fn renew(&mut self) {
         self.push(Record::Renewed);
         self.owes_sync |= self.next_sync.is_none();
     }
 
-    /// The path of a store, whose contents are synced before the next announcement is.
+    /// Returns the path of a store, and has the store synced before the next announcement is.
     pub fn store(&mut self, store: u32) -> io::Result<PathBuf> {
         self.open()?;
         let path = store_of(&self.path, store);
@@ -141,7 +143,7 @@ impl Writer {
         }
     }
 
-    /// Hands the records to the kernel, and to the disk if they announce a change.
+    /// Writes the buffered records, and syncs them if they announce a change.
     pub fn flush(&mut self) -> io::Result<()> {
         let may_sync = self.next_sync.is_none_or(|at| at <= Instant::now());
         if self.owes_sync && self.is_synced {
@@ -154,7 +156,7 @@ impl Writer {
         self.write()
     }
 
-    /// Hands the records to the kernel, and gives the files that must yet be synced for them.
+    /// Writes the buffered records, and returns the paths that the caller must sync for them.
     pub fn write_for_later(&mut self) -> io::Result<Vec<PathBuf>> {
         if self.is_empty() {
             return Ok(Vec::new());
@@ -187,7 +189,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Makes a log that has run unsynced durable again, once that is within the share.
+    /// Syncs a log that has skipped syncs, as soon as the budget allows, and writes what is
+    /// buffered.
     pub fn catch_up(&mut self) -> io::Result<()> {
         if !self.is_synced && self.next_sync.is_none_or(|at| at <= Instant::now()) {
             self.sync()?;
@@ -201,7 +204,7 @@ impl Writer {
         self.is_synced
     }
 
-    /// Ends the log. It gives the files that must yet be synced.
+    /// Ends the log, and returns the paths that the caller must sync.
     pub fn seal(mut self) -> io::Result<Vec<PathBuf>> {
         if !self.is_empty() {
             self.push(Record::Sealed);
@@ -217,15 +220,15 @@ pub struct Log {
     pub epoch: u64,
     pub author: Author,
     pub entries: Vec<Entry>,
-    /// When it was last written, by its file system's clock.
+    /// When the log was last written, by its file system's clock.
     pub modified: i64,
     pub is_local: bool,
-    /// The length of its whole frames.
+    /// The length of the log without a torn last frame.
     len: u64,
 }
 
 impl Log {
-    /// It gives `None` for a log whose author was stopped before its first record.
+    /// Reads a log. Returns `None` if its author was stopped before the first record.
     pub fn read(path: &Path, epoch: u64) -> io::Result<Option<Self>> {
         let file = File::open(path)?;
         let modified = Status::of(file.as_fd())?.stamp.modified;
@@ -274,7 +277,7 @@ impl Log {
         self.entries.last().is_some_and(|entry| entry.record == Record::Sealed)
     }
 
-    /// Whether its last records may have been lost with the memory of its host.
+    /// Whether the log's last records may have been lost in a crash of its host.
     pub fn may_be_short(&self, here: &Author) -> bool {
         !self.is_sealed() && self.author.boot != here.boot
     }

@@ -1,27 +1,27 @@
 //! Records what a job does to files, so that a restart can undo all of it since its snapshot.
 //!
-//! Time is divided into *epochs* by *cuts*, at which no rank's program runs. A snapshot belongs to
-//! one cut. On each host a `watch` sees every change before the kernel makes it, and has the
-//! `recorder` save what it would destroy, in that host's `log` of the epoch. A `rollback` merges
-//! the logs into a `history`, compares that with the files in a `plan`, and has the `undo` carry
-//! that out. `docs/snapshot-format.md` describes what is stored.
+//! Time is divided into *epochs* by *cuts*, the moments at which no rank's program runs. A snapshot
+//! belongs to one cut. On each host, `watch` sees every change before the kernel makes it, and
+//! `recorder` saves what the change would destroy in that host's `log` of the epoch. To go back,
+//! `rollback` merges the logs into a `history`, `plan` compares that with the files, and `undo`
+//! carries the plan out. `docs/snapshot-format.md` describes what is stored.
 
 mod copy;
+mod heartbeat;
 mod history;
 mod layout;
 pub mod lease;
 mod log;
 mod plan;
-mod pulse;
+mod provenance;
+mod range_set;
 mod record;
 mod recorder;
 mod rollback;
 mod seal;
 mod search;
-mod spans;
 #[cfg(test)]
 mod tests;
-mod trail;
 mod undo;
 pub mod watch;
 

@@ -16,21 +16,21 @@ use crate::inode::{Identity, Stamp, Status};
 
 const FOREIGN: &str = "something other than the job has changed it too";
 
-/// Why the job's changes to a file cannot be undone. The root stands for any file.
+/// Why the job's changes to a file cannot be undone. The path `/` stands for any file.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Obstacle {
     pub path: PathBuf,
     pub why: String,
 }
 
-/// Where a file is to be had.
+/// Where the undo finds a file, and so how it brings the file back.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Source {
-    /// Under a name that it is to lose, or as a link in the journal.
+    /// The file is under a name that it is to lose, or is a link in the journal.
     Moved(PathBuf),
-    /// Under a name that it keeps.
+    /// The file is under a name that it keeps.
     Linked(PathBuf),
-    /// Only as a copy in the journal.
+    /// The journal has a copy, and the file itself is gone.
     Copied(PathBuf),
 }
 
@@ -45,28 +45,28 @@ impl Source {
 #[derive(Debug)]
 pub struct Repair {
     pub source: Source,
-    /// The name under which its present contents are set aside.
+    /// The name under which the file's present contents are set aside.
     pub name: PathBuf,
     pub state: State,
     pub pieces: Vec<Piece>,
 }
 
-/// A name that stands for something else than it did.
+/// What is under a changed name now, and what was there at the cut.
 #[derive(Debug)]
-pub struct Rename {
+pub struct ChangedName {
     pub now: Node,
     pub before: Node,
 }
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub names: BTreeMap<PathBuf, Rename>,
-    /// For each file that is to get a name back.
+    pub names: BTreeMap<PathBuf, ChangedName>,
+    /// The source of each file that is to get a name back.
     pub sources: BTreeMap<Identity, Source>,
     pub repairs: BTreeMap<Identity, Repair>,
-    /// The files that have a name afterwards, among those that lose one.
+    /// The files that still have some name after the undo.
     pub lasting: BTreeSet<Identity>,
-    /// The plan may be carried out only if there are none.
+    /// The plan may be carried out only if this is empty.
     pub obstacles: Vec<Obstacle>,
 }
 
@@ -80,7 +80,7 @@ struct Planner<'a> {
 }
 
 impl Plan {
-    /// It leaves alone what is at or under the paths in `keep`.
+    /// Makes the plan, which leaves alone what is at or under the paths in `keep`.
     pub fn of(history: &History, job: &Path, keep: &[PathBuf]) -> Self {
         let mut planner =
             Planner { history, job, keep, holders: BTreeMap::new(), plan: Self::default() };
@@ -110,7 +110,7 @@ fn refusal<T>(why: &str) -> io::Result<T> {
     Err(io::Error::other(why))
 }
 
-/// Fails unless we may write to it, or can give ourselves that right.
+/// Fails unless we may write to `path`, or own it and so can give ourselves that right.
 fn require_writable(path: &Path) -> io::Result<()> {
     match eaccess(path, AccessFlags::W_OK) {
         Err(nix::Error::EACCES) if Status::behind(path)?.owner.0 == geteuid().as_raw() => Ok(()),
@@ -132,7 +132,7 @@ impl Planner<'_> {
         outcome.ok()
     }
 
-    /// Notes whether a name must change. It says whether that is a directory's now.
+    /// Adds a name to the plan if it must change. Returns whether it is a directory now.
     fn observe(&mut self, path: &Path, name: &Name, is_gone: bool) -> io::Result<bool> {
         let (now, status) = if is_gone { (Node::Absent, None) } else { Node::at(path)? };
         let (now, before) = (self.history.normalize(path, &now), name.before.clone());
@@ -143,17 +143,18 @@ impl Planner<'_> {
         let holds_kept = is_directory && self.keep.iter().any(|kept| kept.starts_with(path));
         if now != before && name.has_changed && !self.keeps(path) && !holds_kept {
             let changed = status.filter(|_| !is_directory).map_or(0, |it| it.stamp.changed);
-            if !name.trail.explains(&now, changed) {
+            if !name.provenance.explains(&now, changed) {
                 self.or_obstacle::<()>(path, refusal(FOREIGN));
             }
-            self.plan.names.insert(path.into(), Rename { now, before });
+            self.plan.names.insert(path.into(), ChangedName { now, before });
         }
         Ok(is_directory)
     }
 
-    /// Fails unless the directory above a changed name is there, and one that must go can be emptied.
+    /// Fails unless the parent of a changed name is writable. Adds an obstacle for each foreign
+    /// entry in a directory that must go.
     fn check_directories(&mut self, path: &Path) -> io::Result<()> {
-        let Rename { now, before } = &self.plan.names[path];
+        let ChangedName { now, before } = &self.plan.names[path];
         let parent = path.parent().unwrap_or(path);
         if !self.plan.names.contains_key(parent) {
             let named = |error| io::Error::other(format!("its directory: {error}"));
@@ -175,7 +176,7 @@ impl Planner<'_> {
 
     fn plan_files(&mut self) {
         let mut wanted = BTreeMap::new();
-        for (path, Rename { before, .. }) in &self.plan.names {
+        for (path, ChangedName { before, .. }) in &self.plan.names {
             if let &Node::File(file) = before {
                 wanted.insert(file, path.clone());
             }
@@ -193,7 +194,7 @@ impl Planner<'_> {
         }
     }
 
-    /// The places that have the file itself, with those in the journal last.
+    /// The paths that lead to the file itself and not to a copy, with those in the journal last.
     fn find(&self, identity: Identity, file: &File) -> Vec<(PathBuf, Status)> {
         let named = self.holders.get(&identity).into_iter().flatten();
         let others = file.paths.iter().filter(|path| !self.history.names.contains_key(*path));
@@ -250,13 +251,13 @@ impl Planner<'_> {
         let now = Status::behind(source.path())?;
         // Nobody else can reach a file that is only in the journal.
         let is_named = places.iter().any(|(path, _)| !file.stores.contains(path));
-        // The time of its last change of any kind moves also when the job gives it or takes a name.
+        // A file's ctime also moves when the job links, unlinks or renames it.
         let Stamp { len, modified, changed, .. } = now.stamp;
         let is_early = changed <= self.history.last_change;
         let written = if is_early { modified.min(changed) } else { changed };
         let is_ours = match !is_named && !has_other_name {
-            true => !file.trail.is_broken,
-            false => file.trail.explains(&(len, modified), written),
+            true => !file.provenance.is_broken,
+            false => file.provenance.explains(&(len, modified), written),
         } && has_only_our_tail(file, source.path(), len)?;
         let Some(before) = file.before.filter(|_| stays) else {
             return if is_ours || !is_named { Ok(()) } else { refusal(FOREIGN) };
@@ -274,7 +275,7 @@ impl Planner<'_> {
         }
         if is_copy || is_ours && (has_changed || State::from(now) != state) {
             require_writable(source.path())?;
-            // What it holds now must be set aside.
+            // The present contents must be readable, since they are set aside.
             copy::open(source.path())?;
             self.plan.repairs.insert(identity, Repair { source, name: name.into(), state, pieces });
         }
@@ -295,7 +296,7 @@ fn has_only_our_tail(file: &File, path: &Path, len: u64) -> io::Result<bool> {
     Ok(counts.sum::<io::Result<u64>>()? <= file.appended)
 }
 
-/// The old contents of what the job has overwritten, where the file does not have them now.
+/// The saved pieces that the job has overwritten and that differ from the file's present contents.
 fn differing_pieces(file: &File, path: &Path, len: u64) -> io::Result<Vec<Piece>> {
     let mut wanted = if file.has_lost_writes { file.saved.clone() } else { file.written.clone() };
     wanted.truncate(file.base());

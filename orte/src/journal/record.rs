@@ -14,7 +14,7 @@ use crate::inode::{Identity, Status};
 /// The version of a log and of a table of leases.
 pub const VERSION: u32 = 1;
 
-/// Who has written a log. It follows the version.
+/// The host that has written a log. In the log's header, it follows the version.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Author {
     pub hostname: String,
@@ -45,7 +45,7 @@ pub enum Node {
 }
 
 impl Node {
-    /// What is at `path` now, and its status.
+    /// The node at `path` now, and its status if there is one.
     pub fn at(path: &Path) -> io::Result<(Self, Option<Status>)> {
         // An NFS client trusts what it knows of a name until it has seen the directory change.
         let _ = path.parent().map(Status::behind);
@@ -85,37 +85,38 @@ impl From<Status> for State {
 /// The device of a file system that only the author's host has, or `None` for a shared one.
 pub type Volume = Option<u64>;
 
-/// Those that announce a change are written before it, and the change may then fail or never come.
+/// One fact in a log. A record that announces a change is written before the change, which may then
+/// fail or never come.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     /// The job is about to change what this name stands for.
     Naming { path: OsString, volume: Volume, before: Node },
-    /// It has done so.
+    /// The job has changed the name.
     Named { path: OsString, after: Node },
-    /// It has made this file.
+    /// The job has created this file.
     Created(Identity),
-    /// It is about to delete a name of this file, which has so many. If that may be the last,
-    /// the log's store with this number is a link to it or a copy of it.
+    /// The job is about to delete one of this file's `links` names. If that may be the last,
+    /// `store` is the number of the log's store that is a link to the file or a copy of it.
     Kept { file: Identity, store: Option<u32>, state: State, links: u32 },
-    /// It is about to change this file, which has no path if it has been deleted.
+    /// The job is about to change this file, which has no path if it has been deleted.
     Changing { file: Identity, path: Option<OsString>, volume: Volume, before: State },
-    /// It has done so.
+    /// The job has changed the file.
     Changed { file: Identity, after: State },
     /// The old contents of a range are at `at` in the log's store with this number.
     Saved { file: Identity, range: Range<u64>, store: u32, at: u64 },
-    /// It sets the file's mode, owner or times.
+    /// The job sets the file's mode, owner or times.
     Sets(Identity),
-    /// It writes to this range, or this many bytes to the end.
+    /// The job writes to `range`, or appends `appended` bytes.
     Writes { file: Identity, range: Range<u64>, appended: u64 },
     /// An undo has cut the file to this length, so what was written beyond it is gone.
     Truncated { file: Identity, len: u64 },
-    /// What it writes under this grant is noted in the table of leases with this name.
+    /// The job's writes under this grant are noted in the table of leases with this name.
     Leased { file: Identity, table: String, grant: u64 },
     /// The undo has made a copy to stand for a file that was deleted.
     Replaced { file: Identity, copy: Identity },
     /// A change could not be recorded. Without a path, it may be of any file.
     Unrecorded { path: Option<OsString>, why: String },
-    /// Nothing is watched on this host, until [`Record::Still`] takes that back.
+    /// Changes are not watched on this host. A later [`Record::Still`] says that there were none.
     Unwatched { why: String },
     /// The ranks have ended without running since the cut.
     Still,
@@ -129,8 +130,8 @@ pub enum Record {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// In nanoseconds since 1970, by the clock of `mpirun`'s host. It is read after all that the
-    /// record says has been observed, so a record that shows a change is later than its announcement.
+    /// Nanoseconds since 1970, by the head's clock. The clock is read after the record's facts have
+    /// been observed, so a record that shows a change is later than the change's announcement.
     pub time: i64,
     pub record: Record,
 }
@@ -143,8 +144,8 @@ pub fn frame(value: &impl Serialize, out: &mut Vec<u8>) {
     out.extend(bytes);
 }
 
-/// Takes the first frame's contents from `rest`. It gives `None` at the end, and at a last frame
-/// that a crash has left unfinished.
+/// Takes the first frame off `rest` and returns its contents. Returns `None` at the end, and for a
+/// last frame that a crash has left unfinished.
 pub fn unframe<'a>(rest: &mut &'a [u8]) -> io::Result<Option<&'a [u8]>> {
     let Some((head, body)) = rest.split_first_chunk::<8>() else { return Ok(None) };
     let [len, sum] = [0, 4].map(|at| u32::from_le_bytes([0, 1, 2, 3].map(|byte| head[at + byte])));
@@ -182,7 +183,7 @@ mod tests {
         assert_eq!(count(&bytes), None);
     }
 
-    /// If this fails, the change needs a new [`VERSION`].
+    /// If this test fails, the format has changed and needs a new [`VERSION`].
     #[test]
     fn the_encoding_is_that_of_version_1() {
         let (file, path, volume) = (Identity { inode: 1, birth: -2 }, OsString::from("a"), Some(3));

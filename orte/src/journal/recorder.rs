@@ -1,5 +1,5 @@
 //! Records what a change of a file or a name would destroy, before the change is made. Knows
-//! nothing of system calls: the watcher tells it of the job's changes, and an undo of its own.
+//! nothing of system calls: the watcher reports the job's changes, and an undo reports its own.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
@@ -10,30 +10,31 @@ use std::path::{Path, PathBuf};
 use super::copy;
 use super::layout::{Journal, System};
 use super::log::{self, Writer};
+use super::range_set::RangeSet;
 use super::record::{Node, Record, Volume};
-use super::spans::Spans;
 use crate::inode::{Identity, Status};
 
-/// Old contents are saved in aligned pieces of this size, or of the least that a reflink takes.
+/// Old contents are saved in aligned pieces of `GRANULE` bytes, at multiples of `BLOCK` in the
+/// store, since a reflink needs that alignment.
 const GRANULE: u64 = 128 << 10;
 const BLOCK: u64 = 4096;
 /// The most that is saved ahead of a program that rewrites a file in sequence.
 const AHEAD: u64 = 8 << 20;
-/// The store that holds those pieces.
+/// The number of the store (a data file beside the log) that holds the saved pieces.
 const PIECES: u32 = 0;
 
 /// What is about to happen to a name.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Naming {
-    /// It gets a new, empty file.
+pub enum NameChange {
+    /// The name gets a new, empty file.
     Create,
-    /// What it stands for is deleted.
+    /// The file or directory under the name is deleted.
     Delete,
-    /// The same, to make way for something else.
+    /// The file under the name is deleted because a rename puts another in its place.
     Replace,
-    /// What it stands for moves to another name.
-    Vacate,
-    /// What it stands for gets one more name.
+    /// The file under the name moves to another name.
+    MoveAway,
+    /// The file under the name gets another hard link.
     Link,
     /// Any other change, which deletes nothing.
     Other,
@@ -42,11 +43,11 @@ pub enum Naming {
 /// A file that the job has changed in this epoch.
 struct Tracked {
     path: Option<PathBuf>,
-    /// Its length before the first change.
+    /// The file's length before its first change.
     len: u64,
     is_local: bool,
-    /// Where it may be written with no more saving.
-    free: Spans,
+    /// The ranges that may be written without saving anything more.
+    free: RangeSet,
     /// How many changes are under way, and whether the log shows it as changing.
     users: u32,
     is_changing: bool,
@@ -57,9 +58,9 @@ struct Tracked {
 struct Pending {
     users: u32,
     is_creating: bool,
-    /// The file that the last of them deletes.
+    /// The file that the latest change deletes.
     deleted: Option<Identity>,
-    /// If the last of them empties the name, what that stood for.
+    /// If the latest change empties the name, what was under the name before.
     emptied: Option<Node>,
 }
 
@@ -69,10 +70,10 @@ struct Epoch {
     /// The files that the log shows as changing, with no change under way.
     idle: HashSet<Identity>,
     names: HashMap<PathBuf, Pending>,
-    /// The files that need no keeping: they are new, or have been kept.
+    /// A deletion of a file in `created` or `kept` needs nothing more to be saved.
     created: HashSet<Identity>,
     kept: HashMap<Identity, (u32, PathBuf)>,
-    /// What must be durable before a later snapshot is.
+    /// The paths that must be synced before a later snapshot is committed.
     dirty: BTreeSet<PathBuf>,
     missed: HashSet<Option<PathBuf>>,
     stores: u32,
@@ -92,8 +93,9 @@ pub struct Recorder {
     pub limit: u64,
     /// The files that have lost a name and may have another, each with a path near that.
     pub unlinked: HashMap<Identity, PathBuf>,
-    /// How many names are left to those files on a network file system that have lost one of several.
-    /// Their counts of links do not tell, since NFS only hides a deleted name while it is in use.
+    /// For each file on a network file system that has lost one of several names, how many are
+    /// left. Its link count does not tell, since NFS only hides a deleted name while the file is in
+    /// use.
     names_left: HashMap<Identity, u32>,
     epoch: Epoch,
 }
@@ -117,10 +119,10 @@ impl Recorder {
     }
 
     /// Ends the epoch, and begins one with the log at `next`. A change that is under way stays open
-    /// in the old log, and the new one has it only if it is announced again. It gives the files that
-    /// must be synced before the old epoch's changes are durable, and whether its log could be sealed.
+    /// in the old log, and is in the new one only if it is announced again. Returns the files to
+    /// sync to make the old epoch's changes durable, and whether its log could be sealed.
     pub fn cut(&mut self, next: PathBuf) -> (BTreeSet<PathBuf>, io::Result<()>) {
-        self.settle_idle();
+        self.record_outcomes();
         let (next, mut epoch) = (self.log.next(next), std::mem::take(&mut self.epoch));
         epoch.dirty.extend(epoch.files.into_values().filter_map(|file| file.path));
         let sealed = std::mem::replace(&mut self.log, next).seal().map(|it| epoch.dirty.extend(it));
@@ -128,12 +130,12 @@ impl Recorder {
     }
 
     /// Leaves what has been copied so far out of the count towards the limit.
-    pub fn discount(&mut self) {
+    pub fn reset_copied(&mut self) {
         self.epoch.copied = 0;
     }
 
-    /// Notes that a change to this file, or to any, could not be recorded.
-    pub fn miss(&mut self, path: Option<PathBuf>, why: String) {
+    /// Notes that a change could not be recorded. Without a `path`, it may have been to any file.
+    pub fn note_unrecorded(&mut self, path: Option<PathBuf>, why: String) {
         if self.epoch.missed.insert(path.clone()) {
             self.log.announce(Record::Unrecorded { path: path.map(Into::into), why });
         }
@@ -144,8 +146,7 @@ impl Recorder {
         self.epoch.copied + self.epoch.linked > self.limit / 2
     }
 
-    /// The volume of what is reached by `handle` on this device, or `None` if nothing there is
-    /// recorded.
+    /// The volume of the file that `handle` leads to, or `None` if changes to it are not recorded.
     fn volume(&mut self, path: &Path, handle: &Path, device: u64) -> io::Result<Option<Volume>> {
         let system = match self.systems.get(&device) {
             Some(&system) => system,
@@ -157,24 +158,26 @@ impl Recorder {
         Ok((!is_exempt).then_some((!is_shared).then_some(device)))
     }
 
-    /// Announces a change of a name. If that is recorded, [`named`](Self::named) must follow.
-    pub fn naming(&mut self, path: &Path, how: Naming) -> io::Result<bool> {
+    /// Announces a change of a name. If this returns true, the change is recorded, and the caller
+    /// must call [`end_name_change`](Self::end_name_change) afterwards.
+    pub fn begin_name_change(&mut self, path: &Path, how: NameChange) -> io::Result<bool> {
         let above = |it| Some((it, Status::cached(it).ok()?));
         let Some((directory, status)) = path.ancestors().skip(1).find_map(above) else {
             return Ok(false);
         };
         let Some(volume) = self.volume(path, directory, status.system)? else { return Ok(false) };
         let (before, status) = Node::at(path)?;
-        self.learn(path, &before);
+        self.note_location(path, &before);
         let file = status.filter(Status::is_file).map(|status| self.count_names(status, how));
-        let deleted = file.filter(|_| matches!(how, Naming::Delete | Naming::Replace));
+        let deleted = file.filter(|_| matches!(how, NameChange::Delete | NameChange::Replace));
         deleted.map_or(Ok(()), |status| self.unlink(path, status))?;
         let pending = self.epoch.names.entry(path.into()).or_default();
         *pending = Pending {
             users: pending.users + 1,
-            is_creating: how == Naming::Create && before == Node::Absent,
+            is_creating: how == NameChange::Create && before == Node::Absent,
             deleted: deleted.map(|status| status.identity()),
-            emptied: (matches!(how, Naming::Delete | Naming::Vacate) && pending.users == 0)
+            emptied: (matches!(how, NameChange::Delete | NameChange::MoveAway)
+                && pending.users == 0)
                 .then(|| before.clone()),
         };
         self.epoch.dirty.insert(directory.into());
@@ -182,12 +185,12 @@ impl Recorder {
         Ok(true)
     }
 
-    /// The change of a name is over, whether it has succeeded or not.
-    pub fn named(&mut self, path: &Path) {
+    /// Records the outcome of a change of a name, whether the change has succeeded or not.
+    pub fn end_name_change(&mut self, path: &Path) {
         let Some(pending) = self.epoch.names.get_mut(path) else { return };
         pending.users -= 1;
         let (is_last, found) = (pending.users == 0, Node::at(path));
-        found.iter().for_each(|(node, _)| self.learn(path, node));
+        found.iter().for_each(|(node, _)| self.note_location(path, node));
         let pending = is_last.then(|| self.epoch.names.remove(path)).flatten();
         let (Some(Pending { deleted, emptied, .. }), Ok((found, status))) = (pending, found) else {
             return;
@@ -207,14 +210,14 @@ impl Recorder {
             }
             _ => {}
         }
-        // Whatever has taken an emptied name already is not the work of this change.
+        // If the emptied name is in use again already, that is the work of some other change.
         let after =
             if emptied.is_some_and(|before| before != found) { Node::Absent } else { found };
         self.log.push(Record::Named { path: path.into(), after });
     }
 
     /// Notes where a file is, and whether the job has just made it.
-    fn learn(&mut self, path: &Path, node: &Node) {
+    fn note_location(&mut self, path: &Path, node: &Node) {
         let &Node::File(file) = node else { return };
         if let Some(tracked) = self.epoch.files.get_mut(&file) {
             tracked.path = Some(path.into());
@@ -226,15 +229,16 @@ impl Recorder {
         }
     }
 
-    /// Notes the change in the number of a file's names, and gives its status with the number so far.
-    fn count_names(&mut self, status: Status, how: Naming) -> Status {
+    /// Updates `names_left` for a change, and returns `status` with the link count before the
+    /// change.
+    fn count_names(&mut self, status: Status, how: NameChange) -> Status {
         let (file, is_network) =
             (status.identity(), self.systems.get(&status.system) == Some(&System::Network));
         let known = self.names_left.get(&file).copied();
         let links = known.map_or(status.links, |left| left.min(status.links));
         match how {
-            Naming::Link if known.is_some() => self.names_left.insert(file, links + 1),
-            Naming::Delete | Naming::Replace if is_network && status.links > 1 => {
+            NameChange::Link if known.is_some() => self.names_left.insert(file, links + 1),
+            NameChange::Delete | NameChange::Replace if is_network && status.links > 1 => {
                 self.names_left.insert(file, links.saturating_sub(1))
             }
             _ => None,
@@ -242,8 +246,9 @@ impl Recorder {
         Status { links, ..status }
     }
 
-    /// Announces that a file loses a name. It is kept only if that may be its last, since a link in
-    /// the journal would show in its count of links, on which programs such as `gzip` act.
+    /// Announces that a file loses a name. The file is kept only if that may be its last name,
+    /// since a link in the journal would raise its link count, on which programs such as `gzip`
+    /// act.
     fn unlink(&mut self, path: &Path, status: Status) -> io::Result<()> {
         let (file, links) = (status.identity(), status.links);
         let mut under_way = 0;
@@ -255,18 +260,19 @@ impl Recorder {
         match self.has_created(file) {
             true => {}
             false if links as usize <= 1 + under_way => drop(self.keep(path, status)?),
-            false => self.leave(status),
+            false => self.note_unlinked(status),
         }
         Ok(())
     }
 
     /// Announces that a file loses a name, and has another by which it can be found.
-    pub fn leave(&mut self, status: Status) {
+    pub fn note_unlinked(&mut self, status: Status) {
         let (file, links) = (status.identity(), status.links);
         self.log.announce(Record::Kept { file, store: None, state: status.into(), links });
     }
 
-    /// Keeps a file that is about to lose a name, and gives the store.
+    /// Links or copies a file that is about to lose a name into a store, and returns the store's
+    /// path.
     pub fn keep(&mut self, path: &Path, status: Status) -> io::Result<PathBuf> {
         let file = status.identity();
         if !self.epoch.kept.contains_key(&file) {
@@ -275,7 +281,7 @@ impl Recorder {
                 self.epoch.linked += status.stamp.len;
             } else {
                 let (from, whole) = (copy::open(path)?, 0..status.stamp.len);
-                self.spend(copy::size(&from, whole.clone())?)?;
+                self.charge(copy::size(&from, whole.clone())?)?;
                 copy::copy(&from, whole, &log::create(&kept)?, 0)?;
             }
             self.epoch.kept.insert(file, (store, kept));
@@ -300,7 +306,7 @@ impl Recorder {
         self.epoch.files.get(&file).map_or((0, 0), |tracked| (tracked.len, tracked.users))
     }
 
-    /// The name under which a changing file was seen last, if it still has that.
+    /// The path at which a changing file was last seen, if the file is still there.
     pub fn path_of(&self, file: Identity) -> Option<PathBuf> {
         let path = self.epoch.files.get(&file)?.path.as_deref()?;
         find(file, [path]).map(|_| path.into())
@@ -311,7 +317,7 @@ impl Recorder {
         Ok((self.epoch.stores, self.log.store(self.epoch.stores)?))
     }
 
-    fn spend(&mut self, bytes: u64) -> io::Result<()> {
+    fn charge(&mut self, bytes: u64) -> io::Result<()> {
         if self.epoch.copied.saturating_add(bytes) > self.limit {
             // This makes a snapshot due, even if little has been copied.
             self.epoch.linked = self.limit;
@@ -323,9 +329,10 @@ impl Recorder {
         Ok(())
     }
 
-    /// Announces a change of the file that `handle` leads to, and whose name `path` finds. If that
-    /// is recorded, it gives the file's identity, and [`changed`](Self::changed) must follow.
-    pub fn changing(
+    /// Announces a change of the file that `handle` leads to; `path` finds the file's name. If this
+    /// returns an identity, the change is recorded, and the caller must call
+    /// [`end_change`](Self::end_change) afterwards.
+    pub fn begin_change(
         &mut self,
         handle: &Path,
         path: impl FnOnce() -> io::Result<Option<PathBuf>>,
@@ -343,26 +350,27 @@ impl Recorder {
             let before = if is_local { cached } else { Status::behind(handle)? };
             let is_known = self.epoch.files.get(&file).is_some_and(|it| it.path == path);
             let tracked = self.epoch.files.entry(file).or_insert_with(|| {
-                let (len, mut free) = (before.stamp.len, Spans::default());
+                let (len, mut free) = (before.stamp.len, RangeSet::default());
                 free.insert(len..u64::MAX);
                 Tracked { path: None, len, is_local, free, users: 0, is_changing: false }
             });
             (tracked.path, tracked.is_changing) = (path.clone(), true);
             let path = path.map(Into::into);
             let record = Record::Changing { file, path, volume, before: before.into() };
-            // If the host goes down, an undo needs only the first of these, and none for a new file.
+            // After a crash of the host, an undo needs only a file's first such record, and none
+            // for a new file. The others need no sync.
             match is_known || self.epoch.created.contains(&file) && before.stamp.len == 0 {
                 true => self.log.push(record),
                 false => self.log.announce(record),
             }
         }
         self.epoch.idle.remove(&file);
-        self.prolong(file);
+        self.add_change(file);
         Ok(Some(file))
     }
 
-    /// Saves what a write to `range` would destroy. It gives a range around that which may be
-    /// written too.
+    /// Saves what a write to `range` would destroy. Returns the surrounding range that may now be
+    /// written without saving more.
     pub fn save(
         &mut self,
         file: Identity,
@@ -387,7 +395,7 @@ impl Recorder {
     }
 
     fn save_piece(&mut self, file: Identity, from: &File, range: Range<u64>) -> io::Result<()> {
-        self.spend(copy::size(from, range.clone())?)?;
+        self.charge(copy::size(from, range.clone())?)?;
         let path = self.log.store(PIECES)?;
         let (to, end) = match &mut self.epoch.pieces {
             Some(pieces) => pieces,
@@ -399,12 +407,12 @@ impl Recorder {
         Ok(())
     }
 
-    /// Saves these parts of a file at their own offsets in a store of its own, and gives that.
+    /// Saves `parts` of a file at their own offsets in a new store, and returns the store's path.
     pub fn save_apart(
         &mut self,
         file: Identity,
         handle: &Path,
-        parts: &Spans,
+        parts: &RangeSet,
     ) -> io::Result<PathBuf> {
         let ((store, path), from) = (self.new_store()?, copy::open(handle)?);
         let to = log::create(&path)?;
@@ -416,18 +424,19 @@ impl Recorder {
         Ok(path)
     }
 
-    /// Whether a changing file's state can be had without sending its data to a server.
+    /// Whether a changing file is local, so that reading its status flushes no data to a server.
     pub fn is_local(&self, file: Identity) -> bool {
         self.epoch.files.get(&file).is_some_and(|tracked| tracked.is_local)
     }
 
-    /// Adds a change to those of a file that are under way.
-    pub fn prolong(&mut self, file: Identity) {
+    /// Counts one more change of `file` as under way.
+    pub fn add_change(&mut self, file: Identity) {
         self.epoch.files.entry(file).and_modify(|tracked| tracked.users += 1);
     }
 
-    /// One change of a file is over. Its state is recorded later, in case another follows.
-    pub fn changed(&mut self, file: Identity) {
+    /// Counts one change of `file` as over. The file's state is recorded later, in case more
+    /// follow.
+    pub fn end_change(&mut self, file: Identity) {
         if let Some(tracked) = self.epoch.files.get_mut(&file) {
             tracked.users -= 1;
             if tracked.users == 0 {
@@ -436,8 +445,9 @@ impl Recorder {
         }
     }
 
-    /// Records the state of a file with no change under way. `handle` leads to it, if it is given.
-    pub fn settle(&mut self, file: Identity, handle: Option<&Path>) {
+    /// Records the state of a file that has no change under way. `handle` is one more path to look
+    /// for it at.
+    pub fn record_outcome(&mut self, file: Identity, handle: Option<&Path>) {
         let Some(tracked) =
             self.epoch.files.get_mut(&file).filter(|_| self.epoch.idle.remove(&file))
         else {
@@ -451,9 +461,9 @@ impl Recorder {
         }
     }
 
-    pub fn settle_idle(&mut self) {
+    pub fn record_outcomes(&mut self) {
         for file in Vec::from_iter(self.epoch.idle.iter().copied()) {
-            self.settle(file, None);
+            self.record_outcome(file, None);
         }
     }
 
@@ -463,7 +473,7 @@ impl Recorder {
     }
 }
 
-/// The status of a file, if it is at one of these places.
+/// The status of `file`, if one of `places` leads to it.
 pub fn find<'a>(file: Identity, places: impl IntoIterator<Item = &'a Path>) -> Option<Status> {
     let mut found = places.into_iter().filter_map(|place| Status::behind(place).ok());
     found.find(|status| status.identity() == file)

@@ -1,5 +1,5 @@
-//! One host's part in bringing files back to a cut: which logs and volumes are its business, and
-//! whether the journal is complete.
+//! One host's part in bringing files back to a cut: it chooses the logs and volumes that this host
+//! is responsible for, and checks that the journal is complete.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::heartbeat::Heartbeat;
 use super::history::History;
 use super::layout::{Journal, open_mark};
 use super::log::{self, Log, Writer};
 use super::plan::{Obstacle, Plan};
-use super::pulse::Pulse;
 use super::record::{Author, Entry, Node, Record, Volume};
 use super::recorder::Recorder;
 use super::{copy, lease, seal, undo};
@@ -29,28 +29,29 @@ pub struct Rollback {
     pub job: OsString,
     /// Everything in this epoch and in later ones is undone.
     pub cut: u64,
-    /// Whether this is the one host that sees to the shared volumes.
+    /// Whether this is the one host that undoes the changes on shared volumes.
     pub takes_shared: bool,
-    /// The names of all hosts that take part, if this one is to look for changes on the others.
+    /// The names of all hosts that take part, if this host is to check for changes on any other.
     pub hosts: Option<Vec<String>>,
     /// What is at or under these paths is left as it is.
     pub keep: Vec<OsString>,
-    /// Whether a file that cannot be brought back is left too, instead of being a refusal.
+    /// Whether a file that cannot be brought back is left as it is, instead of refusing the
+    /// restart.
     pub is_lenient: bool,
     /// Whether the host itself knows of changes that it could not record.
     pub has_gap: bool,
 }
 
-/// A plan with nothing in its way.
+/// A plan that has no obstacle.
 pub struct Checked {
     plan: Plan,
-    /// The names that the job has changed, or has changed a file under, and those files.
+    /// The paths and the files that the job has changed.
     names: HashSet<PathBuf>,
     files: HashSet<Identity>,
     /// The directories that have lost an entry.
     emptied: HashSet<PathBuf>,
     keep: Vec<PathBuf>,
-    /// The lines that tell of the files which a lenient plan leaves.
+    /// A message for each file that a lenient plan leaves as it is.
     pub notices: Vec<String>,
 }
 
@@ -65,7 +66,7 @@ impl Checked {
             && !self.keep.iter().any(|kept| directory.starts_with(kept))
     }
 
-    /// Whether the journal answers for what is at `path`, or the user does.
+    /// Whether the journal has recorded the file at `path`, or the user has asked to keep it.
     pub fn covers(&self, path: &Path) -> bool {
         self.names.contains(path)
             || self.keep.iter().any(|kept| path.starts_with(kept))
@@ -96,7 +97,7 @@ impl Obstacle {
     }
 }
 
-/// The changes that a log shows to be missing from it.
+/// An obstacle for each sign in a log that some changes are missing from it.
 fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
     let (mut gaps, mut unwatched, mut is_synced) = (Vec::new(), None, true);
     let host = &log.author.hostname;
@@ -126,7 +127,7 @@ fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
     gaps
 }
 
-/// What the job has destroyed on the disks of a host that does not take part.
+/// An obstacle for each thing that the job has destroyed on the disks of an absent host.
 fn out_of_reach(history: &History, host: &str) -> Vec<Obstacle> {
     let names = history.names.iter().filter(|(_, name)| name.before != Node::Absent);
     let names = names.filter(|(_, name)| name.has_changed);
@@ -143,7 +144,8 @@ impl Rollback {
         Journal::of(self.job.as_ref())
     }
 
-    /// Bars the hosts of earlier epochs from changing files, and waits until none can be doing so.
+    /// Forbids the hosts of earlier epochs to change files, and waits until their leases have
+    /// ended.
     fn fence(&self, epoch: u64) -> io::Result<()> {
         let (journal, patience) = (self.journal(), lease::TERM + LAST_WRITE);
         if !journal.exists() {
@@ -170,8 +172,8 @@ impl Rollback {
             return Err(io::Error::other(format!("their record could not be written to {job}")));
         }
         if !journal.exists() {
-            // The first release kept none, and hosts need not share the directory of a job that
-            // takes no snapshots.
+            // The first release kept no journal, and hosts need not share the directory of a job
+            // that takes no snapshots.
             let why = format!("{} has no journal", journal.job.display());
             return if self.cut == 0 { Ok(Vec::new()) } else { Err(io::Error::other(why)) };
         }
@@ -184,13 +186,13 @@ impl Rollback {
         Ok(logs)
     }
 
-    /// Makes the plan, and touches nothing. A refusal names a file.
+    /// Makes the plan without changing anything. An error names the file that is in the way.
     pub fn check(&self) -> Result<Checked, String> {
         self.plan(Ok(()))
     }
 
-    /// The same, once the hosts of epochs before `epoch` can change no more files.
-    pub fn check_alone(&self, epoch: u64) -> Result<Checked, String> {
+    /// Fences off the hosts of the epochs before `epoch`, and then runs [`check`](Self::check).
+    pub fn fence_and_check(&self, epoch: u64) -> Result<Checked, String> {
         let job = self.job.display();
         self.plan(
             self.fence(epoch)
@@ -206,7 +208,7 @@ impl Rollback {
         };
         obstacles.extend(logs.iter().flat_map(|log| gaps(log, &here)));
 
-        // Containers and the like have their own names, and some of this host's disks.
+        // A container has its own host name, but may have some of this host's disks.
         let mut mounted = HashMap::new();
         let mut is_own = |author: &Author, device: u64, path: Option<&Path>| {
             let above = |path: &Path| path.ancestors().find_map(|it| Status::cached(it).ok());
@@ -265,7 +267,7 @@ impl Rollback {
         }
     }
 
-    /// Makes this host forget what it has cached of the shared files that another has undone.
+    /// Refreshes this host's cache of the shared files that another host has undone.
     pub fn refresh(&self) {
         let logs = Log::since(&self.journal(), self.cut).unwrap_or_default();
         let paths = logs.iter().flat_map(Log::records).filter_map(|record| match record {
@@ -273,12 +275,12 @@ impl Rollback {
             | Record::Changing { path: Some(path), volume: None, .. } => Some(Path::new(path)),
             _ => None,
         });
-        // A directory comes before what is in it.
+        // The set's order refreshes a directory before its entries.
         BTreeSet::from_iter(paths).into_iter().for_each(|path| drop(Node::at(path)));
     }
 
-    /// Undoes the changes, records that in `epoch`, and says whether anything has been set aside in
-    /// the directory `aside`.
+    /// Undoes the changes, and records the undo in `epoch`. Returns whether anything has been set
+    /// aside in the directory `aside`.
     pub fn undo(&self, epoch: u64, aside: &Path) -> Result<bool, String> {
         let journal = self.journal();
         let failed = |error| format!("the job's changes to files cannot be undone: {error}");
@@ -286,7 +288,7 @@ impl Rollback {
             return self.check().map(|_| false);
         }
         let lock = open_mark(&journal.lock(&Author::here().boot)).map_err(failed)?;
-        // Without locks in the file system, no two hosts of one kernel are likely to share it.
+        // A file system without locks is unlikely to be shared by two hosts of one kernel.
         let _ = lock.lock();
         let Checked { plan, .. } = self.check()?;
         if plan.is_empty() {
@@ -297,8 +299,10 @@ impl Rollback {
             let mut recorder = Recorder::new(journal.clone(), Writer::new(path, false), u64::MAX)?;
             let (log, (working, is_working)) = (recorder.log.path.clone(), channel::<()>());
             crate::snapc::spawn("skein-undo", move || {
-                let mut pulse = Pulse::new(&log);
-                while is_working.recv_timeout(pulse.beat(&log)) == Err(RecvTimeoutError::Timeout) {}
+                let mut heartbeat = Heartbeat::new(&log);
+                while is_working.recv_timeout(heartbeat.beat(&log))
+                    == Err(RecvTimeoutError::Timeout)
+                {}
             })?;
             let has_set_aside = undo::carry_out(&plan, &mut recorder, aside)?;
             drop(working);

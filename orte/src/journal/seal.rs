@@ -11,7 +11,7 @@ use super::log::{Log, Writer, path_of, store_of};
 use super::record::{Node, Record};
 use super::recorder::find;
 
-/// What the ranks have noted under the leases that an unsealed log has left open.
+/// The writes that ranks have noted under the leases that an unsealed log has left open.
 pub fn leased_writes(journal: &Journal, log: &Log) -> Vec<Record> {
     let noted = |record: &Record| {
         let &Record::Leased { file, ref table, grant } = record else { return None };
@@ -27,7 +27,7 @@ pub fn leased_writes(journal: &Journal, log: &Log) -> Vec<Record> {
     log.records().rev().filter(is_last).filter_map(noted).collect()
 }
 
-/// Seals the last log of this name. The processes that it is about must have ended.
+/// Seals the newest log called `name`. The processes that it records must have ended.
 pub fn seal(journal: &Journal, name: &str) -> io::Result<()> {
     let paths = journal.epochs()?.into_iter().map(|epoch| (epoch, path_of(journal, epoch, name)));
     let Some((epoch, path)) = paths.rev().find(|(_, path)| path.exists()) else { return Ok(()) };

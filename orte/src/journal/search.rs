@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use crate::inode::{Identity, Status};
 use crate::maps::is_nameless;
 
-/// How many names are looked at.
+/// The most directory entries that one search looks at.
 const SEARCHED: usize = 100_000;
 
-/// Looks for a file in ever larger trees around `near`, on its own file system and outside the
+/// Looks for `file` in ever larger trees around `near`, on the same file system and outside the
 /// `job`'s directory.
 pub fn search(file: Identity, near: &Path, job: &Path) -> Option<(PathBuf, Status)> {
     let system = near.ancestors().skip(1).find_map(|it| Status::cached(it).ok())?.system;

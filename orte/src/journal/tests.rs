@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::log::{self, Log, Writer};
 use super::record::{Author, Entry, Record, VERSION, frame};
-use super::recorder::{Naming, Recorder};
+use super::recorder::{NameChange, Recorder};
 use super::{Journal, Rollback};
 
 pub const OLD: &str = "old contents";
@@ -22,7 +22,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// One that has not yet changed its file, which holds [`OLD`].
+    /// A job that has not yet changed its file, which holds [`OLD`].
     pub fn idle() -> Self {
         let top = tempfile::tempdir().unwrap();
         let real = top.path().canonicalize().unwrap();
@@ -32,12 +32,13 @@ impl Job {
         Self { top, journal, file }
     }
 
-    /// One that has rewritten a file and added to it in epoch 1, and has not recorded the outcome.
+    /// A job that has overwritten and extended its file in epoch 1, and has not recorded the
+    /// outcome.
     fn new() -> Self {
         let this = Self::idle();
         let mut recorder = this.recorder(1);
         let identity =
-            recorder.changing(&this.file, || Ok(Some(this.file.clone()))).unwrap().unwrap();
+            recorder.begin_change(&this.file, || Ok(Some(this.file.clone()))).unwrap().unwrap();
         recorder.save(identity, &this.file, 0..3).unwrap();
         recorder.log.flush().unwrap();
         let opened = File::options().write(true).open(&this.file).unwrap();
@@ -53,8 +54,9 @@ impl Job {
         Recorder::new(self.journal.clone(), writer, u64::MAX).unwrap()
     }
 
-    /// Makes the log of epoch 1 that of another host, with each record changed and some added.
-    fn forge(&self, change: impl Fn(&mut Record), more: &[Record]) {
+    /// Rewrites the log of epoch 1 as another host's, with `more` added and `change` applied to
+    /// all.
+    fn rewrite_log(&self, change: impl Fn(&mut Record), more: &[Record]) {
         let path = log::path_of(&self.journal, 1, "host");
         let Log { mut entries, .. } = Log::read(&path, 1).unwrap().unwrap();
         let time = entries.last().unwrap().time;
@@ -98,7 +100,7 @@ impl Job {
 #[test]
 fn what_a_host_wrote_before_it_went_down_is_undone_without_its_notes() {
     let job = Job::new();
-    job.forge(|_| {}, &[]);
+    job.rewrite_log(|_| {}, &[]);
     assert_eq!(job.undo(2), Ok(true));
     assert_eq!(fs::read_to_string(&job.file).unwrap(), OLD);
     let aside = job.journal.job.join("undone/2").join(job.file.strip_prefix("/").unwrap());
@@ -109,7 +111,7 @@ fn what_a_host_wrote_before_it_went_down_is_undone_without_its_notes() {
 #[test]
 fn a_change_long_after_a_host_went_down_is_not_the_job_s() {
     let job = Job::new();
-    job.forge(|_| {}, &[]);
+    job.rewrite_log(|_| {}, &[]);
     let earlier = SystemTime::now() - Duration::from_secs(3600);
     File::open(log::path_of(&job.journal, 1, "host")).unwrap().set_modified(earlier).unwrap();
     job.refuses("something other than the job");
@@ -118,7 +120,7 @@ fn a_change_long_after_a_host_went_down_is_not_the_job_s() {
 #[test]
 fn a_host_that_went_down_with_an_unsynced_log_refuses() {
     let job = Job::new();
-    job.forge(|_| {}, &[Record::Synced(false)]);
+    job.rewrite_log(|_| {}, &[Record::Synced(false)]);
     job.refuses("far went down");
 }
 
@@ -130,7 +132,7 @@ fn a_change_on_the_own_disk_of_an_absent_host_refuses() {
             *volume = Some(1);
         }
     };
-    job.forge(make_local, &[Record::Sealed]);
+    job.rewrite_log(make_local, &[Record::Sealed]);
     job.refuses("file cannot be undone: it is on a disk of far");
     let kept = Rollback { keep: vec![job.file.clone().into()], ..job.rollback() };
     assert!(!kept.check().unwrap().has_changes());
@@ -139,7 +141,7 @@ fn a_change_on_the_own_disk_of_an_absent_host_refuses() {
 #[test]
 fn damage_to_the_journal_refuses() {
     let job = Job::new();
-    job.forge(|_| {}, &[]);
+    job.rewrite_log(|_| {}, &[]);
     let path = log::path_of(&job.journal, 1, "host");
     fs::write(log::store_of(&path, 0), "old").unwrap();
     job.refuses("host.0");
@@ -150,13 +152,13 @@ fn damage_to_the_journal_refuses() {
 }
 
 #[test]
-fn a_stranger_s_file_keeps_the_directory_that_the_job_made() {
+fn a_foreign_file_keeps_the_directory_that_the_job_made() {
     let job = Job::new();
-    job.forge(|_| {}, &[]);
+    job.rewrite_log(|_| {}, &[]);
     let (made, mut recorder) = (job.file.with_file_name("made"), job.recorder(2));
-    recorder.naming(&made, Naming::Other).unwrap();
+    recorder.begin_name_change(&made, NameChange::Other).unwrap();
     fs::create_dir(&made).unwrap();
-    recorder.named(&made);
+    recorder.end_name_change(&made);
     recorder.cut(PathBuf::new()).1.unwrap();
     fs::write(made.join("theirs"), "").unwrap();
     job.refuses("made/theirs cannot be undone");
@@ -171,17 +173,17 @@ fn a_stranger_s_file_keeps_the_directory_that_the_job_made() {
 #[test]
 fn a_file_whose_state_was_lost_may_get_another_name() {
     let job = Job::new();
-    job.forge(|_| {}, &[]);
+    job.rewrite_log(|_| {}, &[]);
     let ago = |seconds| SystemTime::now() - Duration::from_secs(seconds);
     File::open(&job.file).unwrap().set_modified(ago(200)).unwrap();
     File::open(log::path_of(&job.journal, 1, "host")).unwrap().set_modified(ago(100)).unwrap();
     job.refuses("something other than the job");
 
     let (other, mut recorder) = (job.file.with_file_name("other"), job.recorder(2));
-    recorder.naming(&job.file, Naming::Link).unwrap();
-    recorder.naming(&other, Naming::Other).unwrap();
+    recorder.begin_name_change(&job.file, NameChange::Link).unwrap();
+    recorder.begin_name_change(&other, NameChange::Other).unwrap();
     fs::hard_link(&job.file, &other).unwrap();
-    [&job.file, &other].into_iter().for_each(|path| recorder.named(path));
+    [&job.file, &other].into_iter().for_each(|path| recorder.end_name_change(path));
     recorder.cut(PathBuf::new()).1.unwrap();
     assert_eq!(job.undo(3), Ok(true));
     assert_eq!((fs::read_to_string(&job.file).unwrap(), other.exists()), (OLD.into(), false));

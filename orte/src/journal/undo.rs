@@ -1,5 +1,5 @@
-//! Carries out a plan. Its own changes are recorded like the job's, so that it may be killed at any
-//! step, and so that a newer snapshot can still be restored after an older one.
+//! Carries out a plan. The undo's own changes are recorded like the job's, so that it may be killed
+//! at any step, and so that a newer snapshot can still be restored after an older one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File, FileTimes, Permissions};
@@ -12,23 +12,25 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 use nix::unistd::{AccessFlags, eaccess};
 
 use super::layout::make_directories;
-use super::plan::{Plan, Rename, Repair, Source};
+use super::plan::{ChangedName, Plan, Repair, Source};
+use super::range_set::RangeSet;
 use super::record::{Node, Record};
-use super::recorder::{Naming, Recorder};
-use super::spans::Spans;
+use super::recorder::{NameChange, Recorder};
 use super::{copy, log};
 use crate::inode::{Identity, Status};
 
-/// Of a larger file, only the parts that the undo changes are set aside.
+/// A file up to this size is set aside whole. Of a larger one, only the parts that change are.
 const SET_ASIDE_WHOLE: u64 = 64 << 20;
 
 struct Undo<'a> {
     plan: &'a Plan,
     recorder: &'a mut Recorder,
-    /// The directory for what is set aside, and those in it that have been changed.
+    /// The directory that receives what the undo would destroy, and the paths in it that need a
+    /// sync.
     aside: &'a Path,
     unsynced: BTreeSet<PathBuf>,
-    /// For each name that is to get a file, the temporary name under which that waits.
+    /// For each name that is to get a file back, the file and the temporary name that it waits
+    /// under.
     staged: BTreeMap<&'a Path, (Identity, PathBuf)>,
     /// The names whose change has been announced.
     announced: Vec<PathBuf>,
@@ -44,16 +46,18 @@ fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
-/// It says whether anything has been set aside in `aside`. An error names the file.
+/// Carries out `plan`, and returns whether anything has been set aside in `aside`. An error names
+/// the file.
 pub fn carry_out(plan: &Plan, recorder: &mut Recorder, aside: &Path) -> io::Result<bool> {
     let (unsynced, staged, announced, modes) = Default::default();
     let mut undo = Undo { plan, recorder, aside, unsynced, staged, announced, modes };
     // All that needs room in the job's directory comes before the first change.
     let files = undo.prepare_repairs()?;
     undo.prepare_names()?;
-    // A link that keeps a file dates it, so the log must show this undo at work first.
+    // Linking a file into the journal updates its ctime, so the log must show the undo at work
+    // first.
     undo.recorder.log.flush()?;
-    for (path, Rename { now, .. }) in &plan.names {
+    for (path, ChangedName { now, .. }) in &plan.names {
         at(path, undo.preserve(path, now))?;
     }
     let has_set_aside = !undo.unsynced.is_empty();
@@ -63,13 +67,13 @@ pub fn carry_out(plan: &Plan, recorder: &mut Recorder, aside: &Path) -> io::Resu
     for (file, repair) in files {
         at(&repair.name, apply(repair, repair.source.path()))?;
         undo.recorder.log.push(Record::Truncated { file, len: repair.state.len });
-        undo.recorder.changed(file);
-        undo.recorder.settle(file, Some(repair.source.path()));
+        undo.recorder.end_change(file);
+        undo.recorder.record_outcome(file, Some(repair.source.path()));
     }
     undo.recorder.log.flush()?;
     undo.stage()?;
     undo.rename()?;
-    undo.announced.iter().for_each(|path| undo.recorder.named(path));
+    undo.announced.iter().for_each(|path| undo.recorder.end_name_change(path));
     Ok(has_set_aside)
 }
 
@@ -86,9 +90,9 @@ fn apply(Repair { state, pieces, .. }: &Repair, path: &Path) -> io::Result<()> {
         let len = piece.range.end - piece.range.start;
         copy::copy(&copy::open(&piece.store)?, piece.at..piece.at + len, &file, piece.range.start)?;
     }
-    // A file server would date the file again when it gets the data.
+    // A file server would set the modification time again when it gets the data, so sync first.
     file.sync_all()?;
-    // Only its owner may set these, and then the job cannot have changed them either.
+    // Only the file's owner may set these. If that fails, the job cannot have changed them either.
     if now.owner != state.owner {
         let _ = chown(path, Some(state.owner.0), Some(state.owner.1));
     }
@@ -99,7 +103,7 @@ fn apply(Repair { state, pieces, .. }: &Repair, path: &Path) -> io::Result<()> {
 }
 
 impl<'a> Undo<'a> {
-    /// The place at which what had this name is set aside.
+    /// Chooses the path at which the file called `name` is set aside, and creates its directory.
     fn place(&mut self, name: &Path) -> io::Result<PathBuf> {
         let mut place = self.aside.join(name.strip_prefix("/").unwrap_or(name));
         // Hosts may each have their own file of one name.
@@ -120,7 +124,7 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
-    /// Saves and sets aside what the repairs in place will destroy. It gives those repairs.
+    /// Saves and sets aside what the repairs in place will destroy, and returns those repairs.
     fn prepare_repairs(&mut self) -> io::Result<Vec<(Identity, &'a Repair)>> {
         let in_place =
             self.plan.repairs.values().filter(|it| !matches!(it.source, Source::Copied(_)));
@@ -131,11 +135,11 @@ impl<'a> Undo<'a> {
         let (handle, name) = (repair.source.path(), &repair.name);
         let is_in_journal = handle.starts_with(&self.recorder.journal.job);
         let path = if is_in_journal { name } else { handle };
-        let file = self.recorder.changing(handle, || Ok(Some(path.into())))?;
+        let file = self.recorder.begin_change(handle, || Ok(Some(path.into())))?;
         let file = file.ok_or_else(|| io::Error::other("it is no longer a file"))?;
         self.recorder.log.push(Record::Sets(file));
         let (len, old_len) = (Status::behind(handle)?.stamp.len, repair.state.len);
-        let mut changed = Spans::default();
+        let mut changed = RangeSet::default();
         repair.pieces.iter().for_each(|piece| changed.insert(piece.range.clone()));
         changed.insert(len.min(old_len)..len.max(old_len));
         let mut parts = changed.clone();
@@ -154,7 +158,7 @@ impl<'a> Undo<'a> {
     }
 
     fn announce(&mut self, path: &Path) -> io::Result<()> {
-        at(path, self.recorder.naming(path, Naming::Other))?;
+        at(path, self.recorder.begin_name_change(path, NameChange::Other))?;
         self.announced.push(path.into());
         Ok(())
     }
@@ -162,9 +166,9 @@ impl<'a> Undo<'a> {
     /// Announces every change of a name.
     fn prepare_names(&mut self) -> io::Result<()> {
         let (plan, unique) = (self.plan, log::new_name()?);
-        for (path, Rename { before, .. }) in &plan.names {
+        for (path, ChangedName { before, .. }) in &plan.names {
             self.announce(path)?;
-            // A directory that is there both now and afterwards.
+            // A lasting directory exists both now and after the undo.
             let is_lasting = |it: &&Path| {
                 plan.names
                     .get(*it)
@@ -199,7 +203,7 @@ impl<'a> Undo<'a> {
                 self.set_aside(&store, path)
             }
             Node::File(file) if !self.plan.sources.contains_key(file) => {
-                self.recorder.leave(Status::at(path)?);
+                self.recorder.note_unlinked(Status::at(path)?);
                 Ok(())
             }
             Node::Symlink(target) => symlink(target, self.place(path)?),
@@ -207,7 +211,7 @@ impl<'a> Undo<'a> {
         }
     }
 
-    /// Brings each file that is to get a name to its temporary one.
+    /// Moves, links or copies each file that is to get a name back to its temporary name.
     fn stage(&mut self) -> io::Result<()> {
         let going = self.plan.names.iter().filter(|(_, rename)| rename.now.is_directory());
         for path in going.map(|(path, _)| path).chain(self.modes.keys()) {
@@ -231,11 +235,11 @@ impl<'a> Undo<'a> {
         self.recorder.log.flush()
     }
 
-    /// Removes what the names stand for, and gives them what they stood for.
+    /// Removes what is under the changed names now, and puts back what was there at the cut.
     fn rename(&mut self) -> io::Result<()> {
-        let stays = |it: &Rename| it.now.is_directory() && it.before.is_directory();
+        let stays = |it: &ChangedName| it.now.is_directory() && it.before.is_directory();
         let names = || self.plan.names.iter().filter(|(_, rename)| !stays(rename));
-        for (path, Rename { now, .. }) in names().rev() {
+        for (path, ChangedName { now, .. }) in names().rev() {
             let removed = match now {
                 Node::Absent => Ok(()),
                 Node::Directory { .. } => fs::remove_dir(path),
@@ -246,7 +250,7 @@ impl<'a> Undo<'a> {
                 at(path, removed)?;
             }
         }
-        for (path, Rename { before, .. }) in names() {
+        for (path, ChangedName { before, .. }) in names() {
             let made = match *before {
                 Node::Absent => Ok(()),
                 Node::File(_) => fs::rename(&self.staged[path.as_path()].1, path),
@@ -263,7 +267,7 @@ impl<'a> Undo<'a> {
     }
 }
 
-/// Makes a new file at `path` that stands for one of which there is only a copy.
+/// Creates a file at `path` to replace a deleted one of which the journal has only a copy.
 fn replace(file: Identity, repair: &Repair, path: &Path, log: &mut log::Writer) -> io::Result<()> {
     let from = copy::open(repair.source.path())?;
     let len = from.metadata()?.len().min(repair.state.len);

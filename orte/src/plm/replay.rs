@@ -13,7 +13,7 @@ use super::message::{Command, Event, Failure, Input, Reading};
 use super::rollback::origin;
 use crate::cli::Options;
 use crate::error;
-use crate::iof::{self, Inherited, InputMark, Ledger, Origin, Pipe, Position, Resumption};
+use crate::iof::{self, Inherited, InputMark, Origin, Pipe, Position, Resumption, WriteLog};
 use crate::snapc::config::Load;
 use crate::snapc::message::{Note, Report};
 use crate::sstore::marks::{self, Marks};
@@ -236,7 +236,7 @@ fn store(position: &Position, files: &BTreeSet<PathBuf>, sequence: &Path) -> Res
         }
     }
     if let Some(job) = sequence.parent() {
-        Marks::first_cut(job).into_iter().for_each(|cut| Ledger::prune(job, cut));
+        Marks::first_cut(job).into_iter().for_each(|cut| WriteLog::prune(job, cut));
     }
     marks::write_streams(sequence, position)
 }

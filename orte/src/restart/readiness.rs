@@ -17,7 +17,7 @@ use crate::sstore::{Saved, Snapshot, local_directory, marks};
 pub fn on_this_host(Restore { rollback, epoch, step }: &Restore) -> Result<Findings, String> {
     match step {
         Step::Check { sequence, ranks } => {
-            let checked = rollback.check_alone(*epoch)?;
+            let checked = rollback.fence_and_check(*epoch)?;
             if let Some(sequence) = sequence {
                 let ranks = check_ranks(sequence.as_ref(), ranks.iter().copied(), &checked, true);
                 ranks.map_err(|why| why.to_string())?;

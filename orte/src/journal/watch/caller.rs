@@ -18,7 +18,7 @@ use crate::journal::layout::System;
 use crate::maps::is_nameless;
 
 const DELETED: &[u8] = b" (deleted)";
-/// A divisor of every size of page, so a read that ends at a multiple crosses into no other.
+/// A divisor of every page size, so a read that stops at a multiple of it stays within one page.
 const PAGE: usize = 4096;
 /// The kernel follows no more symbolic links than this.
 const LINKS: usize = 40;
@@ -47,28 +47,28 @@ impl Caller {
         format!("/proc/{}/{name}", self.0).into()
     }
 
-    /// A path that leads to the file behind one of its descriptors.
+    /// A path in `/proc` that leads to the file behind one of the thread's descriptors.
     pub fn handle(self, descriptor: RawFd) -> PathBuf {
         self.entry(format_args!("fd/{descriptor}"))
     }
 
-    /// The beginning of a file in its directory.
+    /// The first bytes of a file in the thread's `/proc` directory.
     fn text(self, name: impl std::fmt::Display) -> io::Result<String> {
         let mut bytes = [0; 256];
         let len = File::open(self.entry(name))?.read(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes[..len]).into())
     }
 
-    /// The first thread of its process.
+    /// The main thread of this thread's process.
     pub fn process(self) -> io::Result<Self> {
         let status = self.text("status")?;
         let id = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
         id.map(Self).ok_or(io::ErrorKind::InvalidData.into())
     }
 
-    /// Whether it has ended, or has been killed and is about to.
+    /// Whether the thread has ended, or has been killed and is about to.
     pub fn is_dead(self) -> bool {
-        // Its memory is the first thing to go.
+        // A dying process loses its memory first.
         self.text("statm").map_or(true, |sizes| sizes.starts_with("0 "))
     }
 
@@ -76,7 +76,8 @@ impl Caller {
         self == process || process.entry(format_args!("task/{}", self.0)).exists()
     }
 
-    /// Whether it is in the call with this number and first argument, or `None` if it is running.
+    /// Whether the thread is in the call with this number and first argument; `None` if it is
+    /// running.
     pub fn is_in(self, (number, first): (i32, u64)) -> Option<bool> {
         let text = self.text("syscall").unwrap_or_default();
         (text.trim() != "running").then(|| text.starts_with(&format!("{number} {first:#x} ")))
@@ -119,8 +120,9 @@ impl Caller {
         Err(Errno::EFAULT.into())
     }
 
-    /// The name that `path` stands for, from the directory with this descriptor, with no symbolic
-    /// link before its last part. With `follows`, that is none either, unless it is one of `/proc`.
+    /// Resolves `path` from the directory descriptor `from`, as the thread would. Symbolic links
+    /// are resolved in all but the last component, and with `follows` there too, except under
+    /// `/proc`.
     pub fn resolve(self, from: RawFd, path: &Path, follows: bool) -> io::Result<PathBuf> {
         let mut base = if from == libc::AT_FDCWD { self.entry("cwd") } else { self.handle(from) };
         if path.as_os_str().is_empty() {
@@ -151,7 +153,7 @@ impl Caller {
         Err(Errno::ELOOP.into())
     }
 
-    /// Whether its paths mean what ours do.
+    /// Whether the thread has our root and mount namespace, so that paths mean the same to both.
     pub fn shares_our_root(self) -> bool {
         let view = |process: &Path| ["ns/mnt", "root"].map(|it| process.join(it).read_link().ok());
         view(&self.entry("")) == view("/proc/self".as_ref())
@@ -180,7 +182,8 @@ pub fn name_behind(handle: &Path) -> io::Result<Option<PathBuf>> {
         return Ok(Some(handle.into()));
     }
     let name = match fs::read_link(handle) {
-        // It is no link. Any other error means that its process has died, and it is no name then.
+        // The handle is no link. Any other error means that its process has died and the handle is
+        // no name.
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => handle.into(),
         name => name?,
     };

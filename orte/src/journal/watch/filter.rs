@@ -6,12 +6,12 @@ use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W,
 
 use crate::journal::lease::PASS;
 
-/// The kernel's number for our own convention of calls.
+/// The kernel's `AUDIT_ARCH` number for the system calls of this architecture.
 pub const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
-/// Calls from this number on have another convention, x32.
+/// System calls from this number on belong to the x32 ABI.
 pub const FOREIGN_CALLS: u32 = 0x4000_0000;
 
-/// These have one number on all architectures.
+/// These newer calls have the same number on all architectures.
 pub const SYS_FCHMODAT2: c_long = 452;
 pub const SYS_SETXATTRAT: c_long = 463;
 pub const SYS_REMOVEXATTRAT: c_long = 466;
@@ -28,7 +28,7 @@ enum When {
     /// If the second argument is one of these.
     Request(&'static [u32]),
     SharedFile,
-    /// It fails instead, as on a kernel that lacks it, since its effects could not be seen.
+    /// The call is not held but fails with `ENOSYS`, since its effects could not be seen.
     Missing,
 }
 
@@ -115,7 +115,7 @@ impl When {
     }
 }
 
-/// Whether the filter holds a call. It allocates nothing.
+/// Whether the filter holds a call. This does not allocate.
 #[cfg(target_arch = "x86_64")]
 pub fn is_held(number: c_long, arguments: [u64; 6]) -> bool {
     let has = |index: u32, bits: u32| arguments[index as usize] as u32 & bits != 0;

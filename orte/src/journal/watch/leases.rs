@@ -18,7 +18,7 @@ use crate::journal::recorder::Recorder;
 /// What a lease allows, for a file that is recorded.
 pub struct Terms {
     pub file: Identity,
-    /// As a slot has it, or `None` for a descriptor that appends.
+    /// The window for the [`Slot`], or `None` for a descriptor that appends.
     pub window: Option<Range<u64>>,
     /// The write that the next ones continue.
     pub written: Range<u64>,
@@ -44,7 +44,7 @@ pub fn slot_of(descriptor: RawFd) -> usize {
 }
 
 impl Leases {
-    /// It gives the table's file too, for the process to map.
+    /// Creates a table, and also returns its file for the process to map.
     pub fn new(process: Caller, recorder: &Recorder) -> io::Result<(Self, File)> {
         let name = log::new_name()? + SUFFIX;
         let path = recorder.journal.leases().join(&name);
@@ -58,8 +58,8 @@ impl Leases {
         self.held.values().any(|(_, file)| file.is_some())
     }
 
-    /// Grants a lease, if the slot is vacant and that is likely to pay: a file must have been
-    /// written twice in a row. One with terms counts as a change of its file that is under way.
+    /// Grants a lease if the slot is free and the lease is likely to pay, for which a file must
+    /// have been written twice in a row. A lease with `terms` counts as a change that is under way.
     pub fn offer(
         &mut self,
         descriptor: RawFd,
@@ -74,21 +74,21 @@ impl Leases {
         self.held.insert(slot_of(descriptor), (descriptor, file));
         self.serial += 1;
         let Some(Terms { file, window, written, until }) = terms else {
-            slot.give(lease::grant(descriptor, Kind::Free, self.serial), 0..0, 0..0, u64::MAX);
+            slot.set_lease(lease::grant(descriptor, Kind::Free, self.serial), 0..0, 0..0, u64::MAX);
             return Ok(());
         };
         let kind = if window.is_some() { Kind::Window } else { Kind::Append };
         let grant = lease::grant(descriptor, kind, self.serial);
-        recorder.prolong(file);
+        recorder.add_change(file);
         recorder.log.push(Record::Leased { file, table: self.name.clone(), grant });
         let flushed = recorder.log.flush();
-        slot.give(grant, window.unwrap_or(0..0), written, until);
+        slot.set_lease(grant, window.unwrap_or(0..0), written, until);
         flushed
     }
 
-    /// Lets the leases expire under which nothing new has been noted since the last call. The sooner
-    /// a file's state is recorded, the fewer changes by others can pass for the job's. For a file on
-    /// a server that would take too long.
+    /// Expires the leases under which nothing new has been noted since the last call. The sooner a
+    /// file's state is recorded, the fewer changes by others can pass for the job's. Files on a
+    /// server are left out, since reading their state takes too long.
     pub fn expire_idle(&mut self, recorder: &Recorder) {
         let local =
             self.held.values().filter(|(_, file)| file.is_some_and(|it| recorder.is_local(it)));
@@ -100,7 +100,7 @@ impl Leases {
         }
     }
 
-    /// Ends the chosen leases. Unless that is `forced`, one with a write under way only expires.
+    /// Ends the chosen leases. Unless `forced` is set, a lease with a write under way only expires.
     pub fn end(
         &mut self,
         is_chosen: impl Fn(RawFd, &Slot) -> bool,
@@ -118,10 +118,11 @@ impl Leases {
         {
             let (range, appended) = self.table.slot(descriptor).notes();
             recorder.log.push(Record::Writes { file, range, appended });
-            recorder.changed(file);
+            recorder.end_change(file);
             has_notes = true;
         }
-        // Until the log has the notes, the table must.
+        // The grants are cleared only after the flush, so that the table or the log always has the
+        // notes.
         let flushed = if has_notes { recorder.log.flush() } else { Ok(()) };
         ended.iter().for_each(|lease| self.table.slot(lease.0).grant.store(0, SeqCst));
         flushed

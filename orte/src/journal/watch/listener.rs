@@ -29,7 +29,7 @@ pub enum Answer {
 /// Puts new processes under the filter.
 pub struct Filter {
     program: Vec<sock_filter>,
-    /// Each sends its listener through these.
+    /// Each new process sends its listener to us through this pair.
     sockets: (UnixDatagram, UnixDatagram),
 }
 
@@ -79,7 +79,8 @@ impl Filter {
         }
     }
 
-    /// For a new process, as its last step before `exec`. It allocates nothing.
+    /// Puts the calling process under the filter, as its last step before `exec`. This does not
+    /// allocate.
     pub fn enter(&self) -> Result<(), Errno> {
         #[repr(C)]
         struct Rights(libc::cmsghdr, c_int);
@@ -114,11 +115,11 @@ impl Filter {
     }
 }
 
-/// It receives the held calls of one process and all its descendants. Nothing here allocates.
+/// Receives the held calls of one process and all its descendants. No method allocates.
 pub struct Listener(OwnedFd);
 
 impl Listener {
-    /// Waits for a call. It gives `None` once no process is left.
+    /// Waits for a call. Returns `None` once no process is left.
     pub fn next(&self) -> Option<seccomp_notif> {
         loop {
             let events = self.wait(PollFlags::POLLIN, PollTimeout::NONE);
@@ -138,7 +139,7 @@ impl Listener {
         descriptors[0].revents().unwrap_or(PollFlags::empty())
     }
 
-    /// It gives `None` if a signal has taken the call back.
+    /// Takes a waiting call. Returns `None` if a signal has interrupted it meanwhile.
     fn receive(&self) -> Option<seccomp_notif> {
         // SAFETY: the request fills the structure, for which zeros are valid.
         unsafe {
@@ -148,8 +149,8 @@ impl Listener {
         }
     }
 
-    /// Waits at most so many milliseconds until no process is left, and says whether that is so.
-    pub fn is_deserted(&self, limit: u16) -> bool {
+    /// Waits at most `limit` milliseconds for all processes to end, and returns whether they have.
+    pub fn has_no_process(&self, limit: u16) -> bool {
         self.wait(PollFlags::empty(), limit.into()).contains(PollFlags::POLLHUP)
     }
 
@@ -166,12 +167,12 @@ impl Listener {
         Errno::result(sent).map(drop)
     }
 
-    /// A caller that has died meanwhile needs no answer.
+    /// Answers a call. Errors are ignored, since a caller that has died needs no answer.
     pub fn answer(&self, id: u64, answer: Answer) {
         while self.try_answer(id, answer) == Err(Errno::EINTR) {}
     }
 
-    /// Gives the maker of a held call a descriptor of `file`, and says its number.
+    /// Installs a descriptor of `file` in the caller of a held call, and returns its number there.
     pub fn pass(&self, id: u64, file: BorrowedFd) -> Result<RawFd, Errno> {
         let (srcfd, newfd_flags) = (file.as_raw_fd() as u32, libc::O_CLOEXEC as u32);
         let addition = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
@@ -182,7 +183,7 @@ impl Listener {
 
     /// Starts a process that lets all calls proceed until no process is left. Without a listener,
     /// what a rank has left in the background could no longer write.
-    pub fn outlive(&self) {
+    pub fn serve_in_background(&self) {
         let own = self.0.as_raw_fd();
         let others = Vec::from_iter(crate::open_numbers().into_iter().filter(|&it| it != own));
         // SAFETY: the child makes only system calls, and uses no descriptor that it closes.

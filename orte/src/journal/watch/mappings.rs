@@ -1,5 +1,5 @@
-//! The files that the job's processes have mapped for writing. No call tells of their changes, so
-//! each counts as changing for as long as it is mapped.
+//! The files that the job's processes have mapped for writing. No system call reveals a change
+//! through a mapping, so each file counts as changing for as long as it is mapped.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use crate::maps::{self, Area};
 #[derive(Default)]
 pub struct Mappings(HashMap<(Caller, Identity), u64>);
 
-/// The shared mappings of a file in a process, as `pick` sees them.
+/// Collects what `pick` makes of each shared mapping of `file` in `process`.
 fn scan<T>(process: Caller, file: Identity, pick: impl Fn(&Area) -> Option<T>) -> Vec<T> {
     let text = std::fs::read(process.entry("maps")).unwrap_or_default();
     let areas = maps::areas(&text).filter(|area| area.is_shared && area.inode == file.inode);
@@ -24,7 +24,7 @@ fn scan<T>(process: Caller, file: Identity, pick: impl Fn(&Area) -> Option<T>) -
 /// The files that have lost a name, each with one that it may still have.
 type Unlinked = HashMap<Identity, PathBuf>;
 
-/// The name of a mapped file, and the bytes that the mapping reaches with this length.
+/// The path of a mapped file, and the bytes of it that `area` covers if it is `len` long.
 fn reach(
     area: &Area,
     len: u64,
@@ -43,14 +43,14 @@ impl Mappings {
         self.0.is_empty()
     }
 
-    /// It says whether the process had not mapped the file before.
+    /// Notes a mapping, and returns whether it is the process's first of this file.
     pub fn add(&mut self, process: Caller, file: Identity, end: u64) -> bool {
         let known = self.0.get(&(process, file)).copied();
         self.0.insert((process, file), known.unwrap_or(0).max(end));
         known.is_none()
     }
 
-    /// What the mapping at an address reaches once it has a new length, if it is one of these.
+    /// The file and range that the mapping at `address` covers at its new length, if it is tracked.
     pub fn grown(
         &self,
         caller: Caller,
@@ -70,20 +70,20 @@ impl Mappings {
         self.0.keys().filter(|(process, _)| caller.belongs_to(*process)).flat_map(grown).collect()
     }
 
-    /// Drops those that have been unmapped, and gives their files.
+    /// Forgets the mappings that have been unmapped, and returns their files.
     pub fn take_unmapped(&mut self) -> Vec<Identity> {
         let is_gone =
             |&(process, file): &_, _: &mut u64| scan(process, file, |_| Some(())).is_empty();
         self.0.extract_if(is_gone).map(|((_, file), _)| file).collect()
     }
 
-    /// Drops all, and gives each one's file.
+    /// Forgets all mappings, and returns the file of each.
     pub fn take_all(&mut self) -> Vec<Identity> {
         self.0.drain().map(|((_, file), _)| file).collect()
     }
 
-    /// What each process can still write.
-    pub fn reached(&self, unlinked: &Unlinked) -> Vec<(Caller, PathBuf, Range<u64>)> {
+    /// The files and ranges that each process can still write through its mappings.
+    pub fn writable_ranges(&self, unlinked: &Unlinked) -> Vec<(Caller, PathBuf, Range<u64>)> {
         let reached = |(&(process, file), &end): (&(Caller, Identity), &u64)| {
             let len = |area: &Area| end.saturating_sub(area.offset).min(area.range.len() as u64);
             let found = scan(process, file, |area| reach(area, len(area), file, unlinked));

@@ -1,8 +1,9 @@
 //! Sees each change that one host's ranks and their descendants make to files, before it happens.
 //!
-//! Each rank starts under a seccomp `filter`. A thread for its `listener` works out the `effects`
-//! of each held call from what `/proc` shows of the `caller`, has the `tracker` record them, and
-//! lets the call go on. `leases` spare a rank that for most of its writes.
+//! Each rank starts under a seccomp `filter`, which holds its calls that may change files. One
+//! thread per rank takes the calls from the `listener`, works out their `effects` from what `/proc`
+//! shows of the `caller`, has the `tracker` record them, and lets each call go on. `leases` let
+//! most writes skip all that.
 
 mod aliases;
 mod caller;
@@ -57,25 +58,25 @@ pub struct Setup {
 
 enum State {
     Tracking(Box<Tracker>),
-    /// The launch is over, and this is the answer to whatever is left of it.
+    /// The launch is over, and every call of a remaining process gets this answer.
     Closed(Answer),
 }
 
 struct Shared {
     state: Mutex<State>,
-    /// Tells the thread that ticks that the tracker is no longer idle.
-    stirred: Condvar,
+    /// Wakes the thread that runs [`Shared::tick`] when the tracker is no longer idle.
+    became_busy: Condvar,
     alarm: Box<dyn Fn(Alarm) + Send + Sync>,
 }
 
 /// The watch of one launch on one host.
 pub struct Watch {
     shared: Arc<Shared>,
-    /// Or why there is none.
+    /// The filter, or the reason why files are not watched.
     filter: Result<Filter, String>,
     listeners: Vec<Arc<Listener>>,
     ranks: Vec<Caller>,
-    /// The name of its logs.
+    /// The name of this host's logs in the journal.
     pub name: String,
 }
 
@@ -84,7 +85,7 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Runs `work` on the tracker. It gives the answer to all calls instead if there is none.
+    /// Runs `work` on the tracker. Once the watch is closed, the error is the answer to all calls.
     fn track<T>(&self, work: impl FnOnce(&mut Tracker) -> T) -> Result<T, Answer> {
         match &mut *self.state() {
             State::Closed(answer) => Err(*answer),
@@ -92,7 +93,7 @@ impl Shared {
                 let (was_idle, outcome) = (tracker.is_idle(), work(tracker));
                 tracker.alarms.drain(..).for_each(&self.alarm);
                 if was_idle && !tracker.is_idle() {
-                    self.stirred.notify_one();
+                    self.became_busy.notify_one();
                 }
                 Ok(outcome)
             }
@@ -110,13 +111,13 @@ impl Shared {
                     Ok(passed.map_or(Answer::Fail(Errno::EBADF), |it| Answer::Return(it.into())))
                 }
                 effects => {
-                    self.track(|it| it.hold(number, caller, (data.nr, data.args[0]), effects))
+                    self.track(|it| it.on_call(number, caller, (data.nr, data.args[0]), effects))
                 }
             };
             // A call that is never answered would hang the job.
             let answer = catch_unwind(AssertUnwindSafe(answer)).unwrap_or_else(|_| {
                 let failure = Err(io::Error::other("the watcher has failed"));
-                self.track(|it| it.hold(number, caller, (data.nr, data.args[0]), failure))
+                self.track(|it| it.on_call(number, caller, (data.nr, data.args[0]), failure))
             });
             listener.answer(id, answer.unwrap_or_else(|answer| answer));
         }
@@ -125,7 +126,7 @@ impl Shared {
     fn tick(&self) {
         let is_idle = |state: &mut State| matches!(state, State::Tracking(it) if it.is_idle());
         loop {
-            drop(self.stirred.wait_while(self.state(), is_idle));
+            drop(self.became_busy.wait_while(self.state(), is_idle));
             std::thread::sleep(TICK);
             if self.track(Tracker::tick).is_err() {
                 return;
@@ -135,14 +136,15 @@ impl Shared {
 }
 
 impl Watch {
-    /// `alarm` is called from other threads.
+    /// Starts a watch, whose threads call `alarm`.
     pub fn new(setup: &Setup, alarm: impl Fn(Alarm) + Send + Sync + 'static) -> io::Result<Self> {
         let (journal, name) = (Journal::of(setup.job.as_ref()), log::new_name()?);
         let writer = Writer::new(log::path_of(&journal, setup.epoch, &name), true);
         let tracker =
             Tracker::new(Recorder::new(journal, writer, setup.limit)?, name.clone(), setup.epoch);
         let state = Mutex::new(State::Tracking(Box::new(tracker)));
-        let shared = Arc::new(Shared { state, stirred: Condvar::new(), alarm: Box::new(alarm) });
+        let shared =
+            Arc::new(Shared { state, became_busy: Condvar::new(), alarm: Box::new(alarm) });
         let filter = match setup.is_wanted {
             true => Filter::new().map_err(|error| error.to_string()),
             false => Err("sstore_base_watch_files is off".into()),
@@ -154,7 +156,7 @@ impl Watch {
         Ok(this)
     }
 
-    /// What each new process must enter, or why files are not watched.
+    /// The filter that each new process must enter, or the reason why files are not watched.
     pub fn filter(&self) -> Result<&Filter, &str> {
         self.filter.as_ref().map_err(String::as_str)
     }
@@ -175,7 +177,8 @@ impl Watch {
         self.note(|_| Record::Still);
     }
 
-    /// Takes charge of the process that has entered the filter last, if there is one.
+    /// Starts to serve the process that has entered the filter last. `process` is `None` if its
+    /// `exec` has failed.
     pub fn adopt(&mut self, process: Option<Pid>) -> io::Result<()> {
         self.ranks.extend(process.map(|pid| Caller(pid.as_raw())));
         let Ok(filter) = &self.filter else { return Ok(()) };
@@ -195,38 +198,39 @@ impl Watch {
         self.shared.track(check).unwrap_or(Ok(()))
     }
 
-    /// Begins an epoch. The result makes the last one's changes durable.
+    /// Begins an epoch. Calling the returned closure makes the last epoch's changes durable.
     pub fn cut(&self, epoch: u64) -> impl FnOnce() -> io::Result<()> + Send + use<> {
         let dirty = self.shared.track(|tracker| tracker.cut(epoch));
         self.note_unwatched();
         move || copy::sync(dirty.unwrap_or_default())
     }
 
-    /// Waits a little for killed processes to end. Some kernels count one until `reap` has got it.
+    /// Waits briefly for killed processes to end. Some kernels count a process until `reap` has
+    /// reaped it.
     pub fn await_end(&self, mut reap: impl FnMut()) {
         let deadline = Instant::now() + LAST_PROCESS;
         for listener in &self.listeners {
-            while !listener.is_deserted(1) && Instant::now() < deadline {
+            while !listener.has_no_process(1) && Instant::now() < deadline {
                 reap();
             }
         }
     }
 
-    /// Seals the log. If the processes have been killed, none of them changes a file after this.
-    /// Otherwise those that are left run on freely. False if the journal lacks changes, and could
-    /// not be marked so.
+    /// Seals the log. If the processes have been killed, none of them can change a file after this;
+    /// otherwise those that are left run on unwatched. Returns false if the journal has a gap that
+    /// could not be marked.
     pub fn close(self, are_killed: bool) -> bool {
         let answer = if are_killed { Answer::Fail(Errno::EROFS) } else { Answer::Proceed };
         let state = std::mem::replace(&mut *self.shared.state(), State::Closed(answer));
-        self.shared.stirred.notify_one();
+        self.shared.became_busy.notify_one();
         let is_complete = match state {
             State::Tracking(tracker) => tracker.close(),
             State::Closed(_) => true,
         };
         self.listeners
             .iter()
-            .filter(|it| !are_killed && !it.is_deserted(0))
-            .for_each(|it| it.outlive());
+            .filter(|it| !are_killed && !it.has_no_process(0))
+            .for_each(|it| it.serve_in_background());
         is_complete
     }
 }

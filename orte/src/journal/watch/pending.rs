@@ -1,4 +1,4 @@
-//! A call that has been let go on, and whose outcome has not been recorded.
+//! A call that has been allowed to proceed, and whose outcome has not been recorded yet.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use super::caller::Caller;
 use crate::inode::Identity;
-use crate::journal::recorder::{Naming, Recorder};
+use crate::journal::recorder::{NameChange, Recorder};
 
-/// A thread that has been running for this long since its call, and a second more for so many
-/// bytes, has left that call.
+/// A running thread is taken to have left its call after `LONGEST_CALL`, plus one second for each
+/// `SLOWEST_WRITE` bytes that the call writes.
 const LONGEST_CALL: Duration = Duration::from_secs(2);
 const SLOWEST_WRITE: u64 = 20 << 20;
 
 pub struct Pending {
-    /// Its number and first argument.
+    /// The call's number and first argument.
     pub call: (i32, u64),
     until: Instant,
-    /// What it has been announced to change.
+    /// The names and files whose change has been announced for the call.
     pub names: Vec<PathBuf>,
     pub files: Vec<Identity>,
 }
@@ -27,7 +27,7 @@ impl Pending {
         Self { call, until: Instant::now() + LONGEST_CALL, names: Vec::new(), files: Vec::new() }
     }
 
-    /// Gives it the time to write so many bytes.
+    /// Allows the call the extra time to write `len` bytes.
     pub fn allow_for(&mut self, len: u64) {
         self.until += Duration::from_secs(len / SLOWEST_WRITE);
     }
@@ -37,17 +37,19 @@ impl Pending {
     }
 
     pub fn complete(self, recorder: &mut Recorder) {
-        self.names.iter().for_each(|path| recorder.named(path));
-        self.files.into_iter().for_each(|file| recorder.changed(file));
+        self.names.iter().for_each(|path| recorder.end_name_change(path));
+        self.files.into_iter().for_each(|file| recorder.end_change(file));
     }
 
-    /// Announces it in a new epoch. The last one's log has what it destroys, and counts as ours any
-    /// name or file that cannot be announced here. `paths` are those of the files.
+    /// Announces the call again in a new epoch; `paths` locates its files. The old epoch's log has
+    /// saved what the call destroys, and attributes to the job any change that cannot be announced
+    /// here.
     pub fn announce_again(&mut self, paths: &HashMap<Identity, PathBuf>, recorder: &mut Recorder) {
-        self.names.retain(|path| recorder.naming(path, Naming::Other).unwrap_or(false));
+        self.names
+            .retain(|path| recorder.begin_name_change(path, NameChange::Other).unwrap_or(false));
         let changing = |file| {
             let path = paths.get(file)?;
-            recorder.changing(path, || Ok(Some(path.clone()))).ok()?
+            recorder.begin_change(path, || Ok(Some(path.clone()))).ok()?
         };
         self.files = self.files.iter().filter_map(changing).collect();
     }
@@ -81,7 +83,12 @@ mod tests {
         while caller.is_in(call) != Some(true) {
             assert!(began.elapsed() < Duration::from_secs(20));
         }
-        tracker.hold(0, caller, call, Ok(vec![Effect::Name(job.file.clone(), Naming::Delete)]));
+        tracker.on_call(
+            0,
+            caller,
+            call,
+            Ok(vec![Effect::Name(job.file.clone(), NameChange::Delete)]),
+        );
         tracker.cut(2);
         fs::remove_file(&job.file).unwrap();
         drop(output);

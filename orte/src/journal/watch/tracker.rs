@@ -1,5 +1,5 @@
-//! Has the recorder announce each change that a held call would make, and learns when it is over.
-//! The kernel does not tell that, so it is taken from what the caller does next.
+//! Has the recorder announce each change that a held call would make, and finds out when the change
+//! is over. The kernel does not report that, so it is inferred from what the caller does next.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -17,16 +17,16 @@ use super::listener::Answer;
 use super::mappings::Mappings;
 use super::pending::Pending;
 use crate::inode::{Identity, Status};
+use crate::journal::heartbeat::Heartbeat;
 use crate::journal::lease::{self, Slot};
 use crate::journal::log;
-use crate::journal::pulse::Pulse;
 use crate::journal::record::Record;
 use crate::journal::recorder::Recorder;
 
-/// What the host must learn.
+/// What the tracker reports to the host's loop.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Alarm {
-    /// A snapshot should end the epoch, for this reason if its record has a gap.
+    /// A snapshot should end the epoch: the journal is nearly full, or has a gap for this reason.
     Full(Option<String>),
     /// The job goes on elsewhere, so the processes here must end.
     Fenced,
@@ -37,28 +37,28 @@ pub struct Tracker {
     /// The name of this host's logs, and the epoch of the open one.
     name: String,
     epoch: u64,
-    /// That of the launch, which a higher fence ends.
+    /// The epoch in which the launch began. A fence above it ends the launch.
     first_epoch: u64,
     /// An epoch whose log has a gap, and which could not be marked so yet.
     unmarked: Option<u64>,
     pending: HashMap<Caller, Pending>,
-    /// By the number of the listener.
+    /// The table of leases of each listener, by the listener's number.
     leases: HashMap<usize, Leases>,
     mappings: Mappings,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     /// Until when files may be changed without another look at the fence, by [`lease::now`].
     until: u64,
     is_fenced: bool,
-    /// Whether the epoch has had an alarm of a gap, and one that it is full.
-    has_told: [bool; 2],
+    /// Whether this epoch has raised an alarm for a gap, and one for being nearly full.
+    has_alarmed: [bool; 2],
     pub alarms: Vec<Alarm>,
 }
 
 impl Tracker {
     pub fn new(recorder: Recorder, name: String, epoch: u64) -> Self {
-        let (pending, leases, mappings, has_told, alarms) = Default::default();
+        let (pending, leases, mappings, has_alarmed, alarms) = Default::default();
         Self {
-            pulse: Pulse::new(&recorder.log.path),
+            heartbeat: Heartbeat::new(&recorder.log.path),
             recorder,
             name,
             epoch,
@@ -69,13 +69,13 @@ impl Tracker {
             mappings,
             until: 0,
             is_fenced: false,
-            has_told,
+            has_alarmed,
             alarms,
         }
     }
 
     /// Records the effects of a call that this listener holds, and says how the call goes on.
-    pub fn hold(
+    pub fn on_call(
         &mut self,
         listener: usize,
         caller: Caller,
@@ -85,7 +85,9 @@ impl Tracker {
         self.complete(caller);
         let mut pending = Pending::new(call);
         let (mut answer, mut has_missed) = (Answer::Proceed, effects.is_err());
-        for effect in effects.inspect_err(|error| self.miss(None, error)).unwrap_or_default() {
+        for effect in
+            effects.inspect_err(|error| self.note_unrecorded(None, error)).unwrap_or_default()
+        {
             if let Effect::Fail(errno) = effect {
                 answer = Answer::Fail(errno);
             }
@@ -93,7 +95,7 @@ impl Tracker {
             if let Err(error) = self.record(listener, caller, &effect, &mut pending)
                 && !caller.is_dead()
             {
-                self.miss(subject(caller, effect), &error);
+                self.note_unrecorded(subject(caller, effect), &error);
                 has_missed = true;
             }
         }
@@ -104,31 +106,31 @@ impl Tracker {
         }
         self.renew();
         self.flush();
-        if self.recorder.is_nearly_full() && !std::mem::replace(&mut self.has_told[1], true) {
+        if self.recorder.is_nearly_full() && !std::mem::replace(&mut self.has_alarmed[1], true) {
             self.alarms.push(Alarm::Full(None));
         }
         if self.is_fenced { Answer::Fail(Errno::EROFS) } else { answer }
     }
 
     /// Notes a change that could not be recorded.
-    fn miss(&mut self, path: Option<PathBuf>, error: &io::Error) {
+    fn note_unrecorded(&mut self, path: Option<PathBuf>, error: &io::Error) {
         let what = path.as_ref().map_or("files".into(), |path| path.display().to_string());
-        self.tell_gap(format!("a change to {what} cannot be recorded: {error}"));
-        self.recorder.miss(path, error.to_string());
+        self.report_gap(format!("a change to {what} cannot be recorded: {error}"));
+        self.recorder.note_unrecorded(path, error.to_string());
     }
 
-    fn tell_gap(&mut self, why: String) {
-        if !std::mem::replace(&mut self.has_told[0], true) {
+    fn report_gap(&mut self, why: String) {
+        if !std::mem::replace(&mut self.has_alarmed[0], true) {
             self.alarms.push(Alarm::Full(Some(why)));
         }
     }
 
-    /// Marks the epoch if its log could not be written.
+    /// Marks the epoch as broken if `outcome` is a failure to write its log.
     fn check(&mut self, outcome: io::Result<()>) {
         if let Err(error) = outcome {
             self.unmarked = Some(self.epoch);
             let job = self.recorder.journal.job.display();
-            self.tell_gap(format!("changes to files cannot be recorded in {job}: {error}"));
+            self.report_gap(format!("changes to files cannot be recorded in {job}: {error}"));
         }
         self.unmarked.take_if(|epoch| self.recorder.journal.mark_broken(*epoch).is_ok());
     }
@@ -143,8 +145,9 @@ impl Tracker {
         self.check(flushed);
     }
 
-    /// Begins a new term if the last is over. The log shows that before the fence is read, and a
-    /// rollback raises the fence before it reads the logs, so one of the two sees the other.
+    /// Begins a new term of the leases if the last is over. This writes the log before it reads the
+    /// fence, and a rollback raises the fence before it reads the logs, so one of the two sees the
+    /// other.
     fn renew(&mut self) {
         let now = lease::now();
         if now >= self.until && !self.is_fenced {
@@ -166,7 +169,7 @@ impl Tracker {
     ) -> io::Result<()> {
         match effect {
             Effect::Name(path, how) => {
-                let is_recorded = self.recorder.naming(path, *how)?;
+                let is_recorded = self.recorder.begin_name_change(path, *how)?;
                 pending.names.extend(is_recorded.then(|| path.clone()));
             }
             Effect::Change(handle, range) => {
@@ -179,7 +182,7 @@ impl Tracker {
             }
             &Effect::Write { descriptor, place, len, may_lease } => {
                 pending.allow_for(len);
-                let may_lease = may_lease && self.vacate(listener, caller, descriptor);
+                let may_lease = may_lease && self.free_slot(listener, caller, descriptor);
                 let terms =
                     self.write(&caller.handle(descriptor), place, len, &mut pending.files)?;
                 if may_lease {
@@ -187,7 +190,7 @@ impl Tracker {
                 }
             }
             &Effect::Stream(descriptor) => {
-                if self.vacate(listener, caller, descriptor) {
+                if self.free_slot(listener, caller, descriptor) {
                     self.lease(listener, descriptor, None);
                 }
             }
@@ -202,17 +205,17 @@ impl Tracker {
                 }
             }
             Effect::Attributes(handle) => {
-                let file = self.recorder.changing(handle, || name_behind(handle))?;
+                let file = self.recorder.begin_change(handle, || name_behind(handle))?;
                 pending.files.extend(file);
                 if file.is_some_and(|file| !self.recorder.has_created(file)) {
                     return Err(io::Error::other("extended attributes and flags are not saved"));
                 }
             }
-            Effect::Forget(descriptors) => {
+            Effect::Invalidate(descriptors) => {
                 self.end_leases(listener, |it, _| descriptors.contains(&it))
             }
             Effect::Open => {
-                if let Some(process) = self.lessee(listener, caller) {
+                if let Some(process) = self.table_owner(listener, caller) {
                     self.end_leases(listener, |it, slot| {
                         slot.has_expired() || !process.handle(it).is_symlink()
                     });
@@ -223,8 +226,8 @@ impl Tracker {
         Ok(())
     }
 
-    /// Announces a change, and adds its file to `files`. It gives the file, if that is recorded, and
-    /// a range that may be written with no more saving.
+    /// Announces a change, and adds its file to `files`. If the file is recorded, returns it and a
+    /// range that may be written without saving more.
     fn change(
         &mut self,
         handle: &Path,
@@ -232,7 +235,7 @@ impl Tracker {
         appended: u64,
         files: &mut Vec<Identity>,
     ) -> io::Result<Option<(Identity, Range<u64>)>> {
-        let Some(file) = self.recorder.changing(handle, || name_behind(handle))? else {
+        let Some(file) = self.recorder.begin_change(handle, || name_behind(handle))? else {
             return Ok(None);
         };
         files.push(file);
@@ -243,7 +246,8 @@ impl Tracker {
         Ok(Some((file, free)))
     }
 
-    /// Announces a write. It gives the terms of a lease for more like it, if the file is recorded.
+    /// Announces a write. If the file is recorded, returns the terms of a lease for more such
+    /// writes.
     fn write(
         &mut self,
         handle: &Path,
@@ -268,14 +272,14 @@ impl Tracker {
         Ok(Some(Terms { file, window, written, until: 0 }))
     }
 
-    /// The caller's process, if that is the one with the listener's table of leases.
-    fn lessee(&self, listener: usize, caller: Caller) -> Option<Caller> {
+    /// The caller's process, if that process has the listener's table of leases.
+    fn table_owner(&self, listener: usize, caller: Caller) -> Option<Caller> {
         Some(self.leases.get(&listener)?.process).filter(|&process| caller.belongs_to(process))
     }
 
-    /// Ends the lease in a descriptor's slot. It says whether the caller can have one.
-    fn vacate(&mut self, listener: usize, caller: Caller, descriptor: RawFd) -> bool {
-        let is_lessee = self.lessee(listener, caller).is_some();
+    /// Ends the lease in a descriptor's slot, and returns whether the caller can get a new one.
+    fn free_slot(&mut self, listener: usize, caller: Caller, descriptor: RawFd) -> bool {
+        let is_lessee = self.table_owner(listener, caller).is_some();
         if is_lessee {
             self.end_leases(listener, |other, _| slot_of(other) == slot_of(descriptor));
         }
@@ -312,11 +316,12 @@ impl Tracker {
         let page_end = range.end.checked_next_multiple_of(page).unwrap_or(u64::MAX);
         let end = Status::behind(handle)?.stamp.len.clamp(range.end, page_end);
         let changed = self.change(handle, range.start..end, 0, files);
-        // One whose contents could not be saved must be tried again in the next epoch.
+        // The mapping is noted even if its contents could not be saved, so that the next epoch
+        // tries again.
         if let Some(&file) = files.last()
             && self.mappings.add(process, file, range.end)
         {
-            self.recorder.prolong(file);
+            self.recorder.add_change(file);
         }
         changed.map(drop)
     }
@@ -358,12 +363,12 @@ impl Tracker {
                 self.mappings
                     .take_unmapped()
                     .into_iter()
-                    .for_each(|file| self.recorder.changed(file));
+                    .for_each(|file| self.recorder.end_change(file));
             }
             self.renew();
         }
-        self.recorder.settle_idle();
-        self.pulse.beat(&self.recorder.log.path);
+        self.recorder.record_outcomes();
+        self.heartbeat.beat(&self.recorder.log.path);
         let written = self.recorder.log.catch_up();
         self.check(written);
     }
@@ -377,10 +382,10 @@ impl Tracker {
             && !self.leases.values().any(Leases::has_files)
     }
 
-    /// Ends the epoch, and begins another. It gives what must be synced to make the old one durable.
+    /// Ends the epoch and begins another. Returns the paths to sync to make the old epoch durable.
     ///
-    /// A call may be under way, since a snapshot stops no child, and no thread of a program that
-    /// names its state. Its outcome is left to the new epoch.
+    /// A call may be under way, since a snapshot stops neither a rank's children nor the other
+    /// threads of a program that names its state. The new epoch records the outcome of such a call.
     pub fn cut(&mut self, epoch: u64) -> BTreeSet<PathBuf> {
         self.complete_ended();
         let files = self.pending.values().flat_map(|pending| &pending.files);
@@ -389,35 +394,35 @@ impl Tracker {
         let end = |leases: &mut Leases| leases.end(|_, _| true, true, &mut self.recorder);
         let ended = Vec::from_iter(self.leases.values_mut().map(end));
         self.check(ended.into_iter().collect());
-        let mapped = self.mappings.reached(&self.recorder.unlinked);
-        self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
+        let mapped = self.mappings.writable_ranges(&self.recorder.unlinked);
+        self.mappings.take_all().into_iter().for_each(|file| self.recorder.end_change(file));
         let (mut dirty, sealed) =
             self.recorder.cut(log::path_of(&self.recorder.journal, epoch, &self.name));
         self.check(sealed);
 
-        (self.epoch, self.until, self.has_told) = (epoch, 0, [false; 2]);
+        (self.epoch, self.until, self.has_alarmed) = (epoch, 0, [false; 2]);
         self.pending.values_mut().for_each(|it| it.announce_again(&paths, &mut self.recorder));
-        // Another snapshot would not help with the mappings, so the limit is not for them.
+        // Mapped ranges are saved anew in every epoch, so they do not count towards the limit.
         let limit = std::mem::replace(&mut self.recorder.limit, u64::MAX);
         for (process, path, range) in mapped {
             let mut files = Vec::new();
             if let Err(error) = self.map(process, &path, range, &mut files) {
-                self.recorder.miss(Some(path), error.to_string());
+                self.recorder.note_unrecorded(Some(path), error.to_string());
             }
-            files.into_iter().for_each(|file| self.recorder.changed(file));
+            files.into_iter().for_each(|file| self.recorder.end_change(file));
         }
         self.recorder.limit = limit;
-        self.recorder.discount();
+        self.recorder.reset_copied();
         // Nothing needs these records before the snapshot is committed.
         let written = self.recorder.log.write_for_later().map(|paths| dirty.extend(paths));
         self.check(written);
         dirty
     }
 
-    /// Ends the epoch for good. False if a gap could not be marked.
+    /// Ends the last epoch. Returns false if a gap could not be marked.
     pub fn close(mut self) -> bool {
         self.pending.drain().for_each(|(_, pending)| pending.complete(&mut self.recorder));
-        self.mappings.take_all().into_iter().for_each(|file| self.recorder.changed(file));
+        self.mappings.take_all().into_iter().for_each(|file| self.recorder.end_change(file));
         self.cut(self.epoch);
         self.unmarked.is_none()
     }

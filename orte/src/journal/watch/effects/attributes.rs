@@ -1,5 +1,5 @@
-//! The effects of the calls that set a file's attributes. The journal saves only its mode, owner and
-//! time, so the others are read to tell whether a call changes them at all.
+//! The effects of the calls that set a file's attributes. The journal saves only the mode, owner
+//! and time, so any other attribute is read to tell whether a call changes it at all.
 
 use std::ffi::CStr;
 use std::io;
@@ -14,36 +14,42 @@ use super::super::caller::name_behind;
 use super::{Call, Effect};
 use crate::inode::Status;
 use crate::journal::copy;
-use crate::journal::recorder::Naming;
+use crate::journal::recorder::NameChange;
 
-/// The kernel takes no longer value.
+/// The kernel's limit on the value of an extended attribute.
 const LONGEST_VALUE: u64 = 64 << 10;
 /// The size of an access list that says no more than a mode does.
 const PLAIN_ACCESS_LIST: usize = 28;
 
 impl Call {
-    pub(super) fn touch_at(&mut self, from: RawFd, index: usize, follows: bool) -> io::Result<()> {
+    pub(super) fn set_metadata_at(
+        &mut self,
+        from: RawFd,
+        index: usize,
+        follows: bool,
+    ) -> io::Result<()> {
         let path = self.path(from, index, follows)?;
         match !path.starts_with("/proc") && path.is_symlink() {
             true => Ok(()),
-            false => self.touch(path),
+            false => self.set_metadata(path),
         }
     }
 
-    /// For a change of a mode, an owner or a time.
-    pub(super) fn touch(&mut self, handle: PathBuf) -> io::Result<()> {
+    /// Adds the effect of a change of a mode, an owner or a time.
+    pub(super) fn set_metadata(&mut self, handle: PathBuf) -> io::Result<()> {
         match Status::cached(&handle)?.kind {
             libc::S_IFREG => self.effects.push(Effect::Set(handle)),
             libc::S_IFDIR | libc::S_IFIFO | libc::S_IFSOCK => {
                 let name = name_behind(&handle)?.filter(|name| name.is_absolute());
-                self.effects.extend(name.map(|name| Effect::Name(name, Naming::Other)));
+                self.effects.extend(name.map(|name| Effect::Name(name, NameChange::Other)));
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// `value` is the address and the size of the new one, or `None` if the attribute is removed.
+    /// Adds the effect of setting an extended attribute. `value` is the address and size of the new
+    /// value, or `None` if the attribute is removed.
     pub(super) fn attribute(
         &mut self,
         handle: PathBuf,
@@ -55,13 +61,13 @@ impl Call {
             self.caller.bytes(address, size.min(LONGEST_VALUE) as usize)
         };
         let (new, old) = (value.map(read).transpose()?, stored(&handle, &name));
-        // Programs that copy a file's mode do it so.
+        // Programs such as `cp` copy a file's mode by setting a plain access list.
         let is_mode = name.as_os_str().as_bytes().starts_with(b"system.posix_acl_")
             && [&new, &old]
                 .iter()
                 .all(|list| list.as_ref().is_none_or(|it| it.len() <= PLAIN_ACCESS_LIST));
         if is_mode {
-            return self.touch(handle);
+            return self.set_metadata(handle);
         }
         self.effects.extend((new != old).then_some(Effect::Attributes(handle)));
         Ok(())
@@ -72,7 +78,7 @@ impl Call {
 fn stored(file: &Path, name: &Path) -> Option<Vec<u8>> {
     let mut value = vec![0u8; LONGEST_VALUE as usize];
     let room = value.as_mut_ptr().cast();
-    // SAFETY: the names are C strings, and the value has that much room.
+    // SAFETY: the names are C strings, and `value` has room for `LONGEST_VALUE` bytes.
     let get = |file: &_, name: &_| unsafe {
         libc::getxattr(CStr::as_ptr(file), CStr::as_ptr(name), room, LONGEST_VALUE as usize)
     };

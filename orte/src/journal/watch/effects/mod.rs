@@ -17,9 +17,9 @@ use super::filter::{
 };
 use crate::inode::Status;
 use crate::journal::lease::ATTACH;
-use crate::journal::recorder::Naming;
+use crate::journal::recorder::NameChange;
 
-/// The kernel writes no more in one call, and takes no more buffers.
+/// The kernel's limits on the bytes and on the buffers of one write.
 const LONGEST_WRITE: u64 = 0x7fff_f000;
 const BUFFERS: u64 = 1024;
 
@@ -29,17 +29,17 @@ const CWD: RawFd = libc::AT_FDCWD;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Place {
     At(u64),
-    /// At the descriptor's offset, which is this unless another write comes first.
+    /// At the descriptor's offset, which has this value unless another write comes first.
     Current(u64),
     End,
 }
 
 #[derive(Debug)]
 pub enum Effect {
-    Name(PathBuf, Naming),
-    /// The file behind this path changes, and so do these of its bytes.
+    Name(PathBuf, NameChange),
+    /// The file behind this path changes, in this range of its bytes.
     Change(PathBuf, Range<u64>),
-    /// Its mode, its owner or its times are set.
+    /// The mode, owner or times of the file behind this path are set.
     Set(PathBuf),
     /// With `may_lease`, later writes through the descriptor are like this one.
     Write {
@@ -48,7 +48,7 @@ pub enum Effect {
         len: u64,
         may_lease: bool,
     },
-    /// A write to what is not a file with a name.
+    /// A write to a pipe, a socket or anything else that is not a named regular file.
     Stream(RawFd),
     /// These bytes of the file behind this path may change until they are unmapped.
     Map(PathBuf, Range<u64>),
@@ -56,12 +56,13 @@ pub enum Effect {
     Remap(u64, u64),
     /// The extended attributes or the flags of the file behind this path change.
     Attributes(PathBuf),
-    /// These descriptors may no longer be what they were.
-    Forget(RangeInclusive<RawFd>),
-    /// A descriptor is made, under a number that may have been closed unseen.
+    /// These descriptors may now lead elsewhere or have other flags, so their leases must end.
+    Invalidate(RangeInclusive<RawFd>),
+    /// A descriptor is created. Closing is not watched, so its number may still have a lease.
     Open,
     Attach,
-    /// The call must fail so. Were it left to the kernel, it might succeed after all, unrecorded.
+    /// The call must fail with this error. Left to the kernel, it might succeed after all,
+    /// unrecorded.
     Fail(Errno),
 }
 
@@ -71,7 +72,7 @@ struct Call {
     effects: Vec<Effect>,
 }
 
-/// An error means that the effects cannot be known.
+/// The effects of a held call. An error means that they cannot be known.
 pub fn of(caller: Caller, data: &libc::seccomp_data) -> io::Result<Vec<Effect>> {
     use Errno::*;
     if data.arch != ARCHITECTURE || data.nr as u32 >= FOREIGN_CALLS {
@@ -79,7 +80,7 @@ pub fn of(caller: Caller, data: &libc::seccomp_data) -> io::Result<Vec<Effect>> 
     }
     let mut call = Call { caller, arguments: data.args, effects: Vec::new() };
     let Err(error) = call.decode(data.nr.into()) else { return Ok(call.effects) };
-    // The kernel will find the same, unless it sees other files than we do.
+    // The call will fail with the same error, unless the caller sees other files than we do.
     let fails_anyway = match error.raw_os_error().map(Errno::from_raw) {
         Some(EFAULT | ELOOP) => true,
         Some(ENOENT | ENOTDIR | ESTALE | EACCES | ENAMETOOLONG) => caller.shares_our_root(),
@@ -166,10 +167,12 @@ impl Call {
             libc::SYS_renameat => self.rename((first, 1), (self.int(2), 3), 0)?,
             libc::SYS_renameat2 => self.rename((first, 1), (self.int(2), 3), e as u32)?,
 
-            libc::SYS_fchmod | libc::SYS_fchown => self.touch(own)?,
-            libc::SYS_fchmodat => self.touch_at(first, 1, true)?,
-            SYS_FCHMODAT2 | libc::SYS_utimensat => self.touch_at(first, 1, self.follows(3))?,
-            libc::SYS_fchownat => self.touch_at(first, 1, self.follows(4))?,
+            libc::SYS_fchmod | libc::SYS_fchown => self.set_metadata(own)?,
+            libc::SYS_fchmodat => self.set_metadata_at(first, 1, true)?,
+            SYS_FCHMODAT2 | libc::SYS_utimensat => {
+                self.set_metadata_at(first, 1, self.follows(3))?
+            }
+            libc::SYS_fchownat => self.set_metadata_at(first, 1, self.follows(4))?,
             libc::SYS_fsetxattr => self.attribute(own, b, Some((c, d)))?,
             libc::SYS_fremovexattr => self.attribute(own, b, None)?,
             libc::SYS_setxattr
@@ -194,11 +197,11 @@ impl Call {
                 self.attribute(path, d, value.map(|words| (words[0], (words[1] as u32).into())))?;
             }
 
-            libc::SYS_fcntl if self.int(1) == libc::F_SETFL => self.forget(0..=RawFd::MAX),
+            libc::SYS_fcntl if self.int(1) == libc::F_SETFL => self.invalidate(0..=RawFd::MAX),
             libc::SYS_fcntl | libc::SYS_dup => self.effects.push(Effect::Open),
-            libc::SYS_dup3 => self.forget(self.int(1)..=self.int(1)),
+            libc::SYS_dup3 => self.invalidate(self.int(1)..=self.int(1)),
             libc::SYS_close_range => {
-                self.forget(first..=(b as u32).min(RawFd::MAX as u32) as RawFd)
+                self.invalidate(first..=(b as u32).min(RawFd::MAX as u32) as RawFd)
             }
             #[cfg(target_arch = "x86_64")]
             _ => self.decode_older(number)?,
@@ -220,24 +223,25 @@ impl Call {
             libc::SYS_unlink | libc::SYS_rmdir => self.delete(CWD, 0),
             libc::SYS_rename => self.rename((CWD, 0), (CWD, 1), 0),
             libc::SYS_chmod | libc::SYS_chown | libc::SYS_utime | libc::SYS_utimes => {
-                self.touch_at(CWD, 0, true)
+                self.set_metadata_at(CWD, 0, true)
             }
-            libc::SYS_lchown => self.touch_at(CWD, 0, false),
-            libc::SYS_futimesat => self.touch_at(self.int(0), 1, true),
+            libc::SYS_lchown => self.set_metadata_at(CWD, 0, false),
+            libc::SYS_futimesat => self.set_metadata_at(self.int(0), 1, true),
             libc::SYS_dup2 => self.decode(libc::SYS_dup3),
             _ => Ok(()),
         }
     }
 
-    fn forget(&mut self, descriptors: RangeInclusive<RawFd>) {
-        self.effects.push(Effect::Forget(descriptors));
+    fn invalidate(&mut self, descriptors: RangeInclusive<RawFd>) {
+        self.effects.push(Effect::Invalidate(descriptors));
     }
 
     fn change(&mut self, handle: PathBuf, range: Range<u64>) {
         self.effects.push(Effect::Change(handle, range));
     }
 
-    /// Ends the decoding of a call that must fail.
+    /// Makes the call fail with `errno`. The returned `EFAULT` ends the decoding without marking a
+    /// gap.
     fn fail<T>(&mut self, errno: Errno) -> io::Result<T> {
         if self.caller.shares_our_root() {
             self.effects = vec![Effect::Fail(errno)];
@@ -245,7 +249,7 @@ impl Call {
         Err(Errno::EFAULT.into())
     }
 
-    /// The name that the argument with this index stands for. A null pointer stands for `from`.
+    /// Resolves the path in the argument with this index. A null pointer stands for `from` itself.
     fn path(&mut self, from: RawFd, index: usize, follows: bool) -> io::Result<PathBuf> {
         let address = Some(self.arguments[index]).filter(|&it| it != 0);
         let path = address.map(|it| self.caller.string(it)).transpose()?.unwrap_or_default();
@@ -266,7 +270,8 @@ impl Call {
         Ok(words.iter().skip(1).step_by(2).fold(0, |sum, &len| len.saturating_add(sum)))
     }
 
-    /// `flags` are those of `pwritev2`, or `None` for a call that no lease covers.
+    /// Adds the effect of a write. `flags` are those of `pwritev2`, or `None` if no lease covers
+    /// the call.
     fn write(
         &mut self,
         descriptor: RawFd,
@@ -293,7 +298,7 @@ impl Call {
         Ok(())
     }
 
-    /// For an array of pointers to the requests of the kernel's asynchronous calls.
+    /// Adds the writes of an `io_submit`, whose array of pointers to requests is at `address`.
     fn submit(&mut self, count: u64, address: u64) -> io::Result<()> {
         const WRITE: u16 = 1;
         const GATHER: u16 = 8;
@@ -317,7 +322,8 @@ impl Call {
         Ok(())
     }
 
-    /// A mapping that is read only may be made writable, if its descriptor is.
+    /// Adds the effect of an `mmap`. Even a read-only mapping counts if its descriptor is writable,
+    /// since `mprotect` can change it unseen.
     fn map(&mut self) -> io::Result<()> {
         let ([_, len, .., offset], descriptor) = (self.arguments, self.int(4));
         if self.caller.description(descriptor)?.flags & libc::O_ACCMODE == libc::O_RDWR {

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use super::super::caller::name_behind;
 use super::{CWD, Call, Effect};
 use crate::journal::record::Node;
-use crate::journal::recorder::Naming;
+use crate::journal::recorder::NameChange;
 
 impl Call {
     pub(super) fn open(&mut self, from: RawFd, index: usize, flags: i32) -> io::Result<()> {
@@ -24,7 +24,7 @@ impl Call {
         let path = self.path(from, index, !is_exclusive && !has(libc::O_NOFOLLOW))?;
         match Node::at(&path)?.0 {
             Node::Absent if has(libc::O_CREAT) => {
-                self.effects.push(Effect::Name(path, Naming::Create))
+                self.effects.push(Effect::Name(path, NameChange::Create))
             }
             _ if is_exclusive => self.fail(Errno::EEXIST)?,
             _ if has(libc::O_TRUNC) => self.resize(path, 0)?,
@@ -38,7 +38,7 @@ impl Call {
         if Node::at(&path)?.0 != Node::Absent {
             return self.fail(Errno::EEXIST);
         }
-        self.effects.push(Effect::Name(path, Naming::Other));
+        self.effects.push(Effect::Name(path, NameChange::Other));
         Ok(())
     }
 
@@ -49,12 +49,12 @@ impl Call {
         let rest = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()).unwrap_or_default();
         if let Some(path) = rest.split(|&byte| byte == 0).next().filter(|it| !it.is_empty()) {
             let path = self.caller.resolve(CWD, OsStr::from_bytes(path).as_ref(), false)?;
-            self.effects.push(Effect::Name(path, Naming::Other));
+            self.effects.push(Effect::Name(path, NameChange::Other));
         }
         Ok(())
     }
 
-    /// The name that the argument stands for, which must exist.
+    /// Resolves a path argument that must exist, and returns what is there.
     fn existing(
         &mut self,
         (from, index): (RawFd, usize),
@@ -76,16 +76,16 @@ impl Call {
         let (old, _) = self.existing(old, follows)?;
         self.make(new.0, new.1)?;
         match name_behind(&old)? {
-            // The history needs it to find the file once the new name has gone.
-            Some(old) => self.effects.push(Effect::Name(old, Naming::Link)),
-            None => self.forget(0..=RawFd::MAX),
+            // The history needs the old name to find the file once the new name has gone.
+            Some(old) => self.effects.push(Effect::Name(old, NameChange::Link)),
+            None => self.invalidate(0..=RawFd::MAX),
         }
         Ok(())
     }
 
     pub(super) fn delete(&mut self, from: RawFd, index: usize) -> io::Result<()> {
         let (path, _) = self.existing((from, index), false)?;
-        self.effects.push(Effect::Name(path, Naming::Delete));
+        self.effects.push(Effect::Name(path, NameChange::Delete));
         Ok(())
     }
 
@@ -97,8 +97,8 @@ impl Call {
     ) -> io::Result<()> {
         let ((old, node), new) = (self.existing(old, false)?, self.path(new.0, new.1, false)?);
         let exchanges = flags & libc::RENAME_EXCHANGE != 0;
-        let how = if flags == 0 { Naming::Replace } else { Naming::Other };
-        let left = if exchanges { Naming::Other } else { Naming::Vacate };
+        let how = if flags == 0 { NameChange::Replace } else { NameChange::Other };
+        let left = if exchanges { NameChange::Other } else { NameChange::MoveAway };
         self.effects.extend([Effect::Name(old.clone(), left), Effect::Name(new.clone(), how)]);
         if node.is_directory() {
             self.rename_contents(&old, &new)?;
@@ -114,7 +114,8 @@ impl Call {
         for entry in old.read_dir().map_err(unlisted)? {
             let entry = entry.map_err(unlisted)?;
             let (old, new) = (entry.path(), new.join(entry.file_name()));
-            self.effects.extend([&old, &new].map(|path| Effect::Name(path.clone(), Naming::Other)));
+            self.effects
+                .extend([&old, &new].map(|path| Effect::Name(path.clone(), NameChange::Other)));
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 self.rename_contents(&old, &new)?;
             }

@@ -2,13 +2,14 @@
 //! changed it.
 
 /// Records of two hosts that are closer than this, in nanoseconds, may be in the wrong order. That
-/// holds across a cut too, since one host's ranks go on before another has ended its log.
+/// holds across a cut too, since one host's ranks go on before another host has ended its log.
 const SLACK: i64 = 1_000_000_000;
 
 /// Where and when a record was written.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
-    /// The index of its log, and that of its host's first one.
+    /// The index of the record's log, and the index of that host's first log, which identifies the
+    /// host.
     pub log: usize,
     pub host: usize,
     pub epoch: u64,
@@ -16,24 +17,25 @@ pub struct Moment {
 }
 
 #[derive(Debug)]
-pub struct Trail<T> {
+pub struct Provenance<T> {
     /// The changes that have been announced, and whose outcome has not been recorded.
     open: Vec<Moment>,
-    /// What each log that took part in the latest changes has seen last.
+    /// The last state that each log which took part in the latest changes has seen.
     outcomes: Vec<(Moment, T)>,
-    /// Until this time, the job may have made changes whose outcome is unknown.
+    /// The epoch and the time up to which the job may have made changes whose outcome is unknown.
     unknown_until: Option<(u64, i64)>,
-    /// Whether a change has begun from a state that the job had not left.
+    /// Whether a change has begun from a state that the job had not left, so somebody else has made
+    /// it.
     pub is_broken: bool,
 }
 
-impl<T> Default for Trail<T> {
+impl<T> Default for Provenance<T> {
     fn default() -> Self {
         Self { open: Vec::new(), outcomes: Vec::new(), unknown_until: None, is_broken: false }
     }
 }
 
-impl<T: PartialEq> Trail<T> {
+impl<T: PartialEq> Provenance<T> {
     pub fn begin(&mut self, at: Moment, before: &T) {
         let is_near =
             |(other, _): &(Moment, T)| other.host != at.host && at.time - other.time < SLACK;
@@ -58,7 +60,7 @@ impl<T: PartialEq> Trail<T> {
     }
 
     /// Notes that a log of this epoch has ended without the outcome of changes made up to `until`.
-    pub fn lose(&mut self, epoch: u64, until: i64) {
+    pub fn lose_outcome(&mut self, epoch: u64, until: i64) {
         self.unknown_until = self.unknown_until.max(Some((epoch, until)));
     }
 
@@ -66,7 +68,8 @@ impl<T: PartialEq> Trail<T> {
         self.outcomes.is_empty() || self.outcomes.iter().any(|(_, outcome)| outcome == state)
     }
 
-    /// Whether the job alone has led to `now`, which came about at the time `changed`.
+    /// Whether the job's changes alone explain the state `now`, which came about at the time
+    /// `changed`.
     pub fn explains(&self, now: &T, changed: i64) -> bool {
         let is_known = self.outcomes.iter().any(|(_, outcome)| outcome == now);
         !self.is_broken
@@ -85,44 +88,44 @@ mod tests {
     #[test]
     fn a_change_between_two_of_ours_is_noticed() {
         for (between, is_ours) in [('b', true), ('x', false)] {
-            let mut trail = Trail::default();
-            trail.begin(at(0, 1, 0), &'a');
-            trail.end(at(0, 1, 1), 'b');
-            trail.begin(at(1, 1, 5), &between);
-            trail.end(at(1, 1, 6), 'c');
-            assert_eq!(trail.explains(&'c', 0), is_ours);
-            assert!(!trail.explains(&'b', 0));
+            let mut provenance = Provenance::default();
+            provenance.begin(at(0, 1, 0), &'a');
+            provenance.end(at(0, 1, 1), 'b');
+            provenance.begin(at(1, 1, 5), &between);
+            provenance.end(at(1, 1, 6), 'c');
+            assert_eq!(provenance.explains(&'c', 0), is_ours);
+            assert!(!provenance.explains(&'b', 0));
         }
     }
 
     #[test]
     fn hosts_that_change_it_together_see_each_other() {
-        let mut trail = Trail::default();
-        trail.begin(at(0, 1, 0), &'a');
-        trail.begin(at(1, 1, 3), &'b');
-        trail.end(at(1, 1, 4), 'd');
-        trail.end(at(0, 1, 4), 'c');
-        assert!(trail.explains(&'d', 0) && !trail.explains(&'x', 0));
+        let mut provenance = Provenance::default();
+        provenance.begin(at(0, 1, 0), &'a');
+        provenance.begin(at(1, 1, 3), &'b');
+        provenance.end(at(1, 1, 4), 'd');
+        provenance.end(at(0, 1, 4), 'c');
+        assert!(provenance.explains(&'d', 0) && !provenance.explains(&'x', 0));
     }
 
     #[test]
     fn a_host_that_is_late_for_a_cut_sees_the_next_epoch_s_change() {
-        let mut trail = Trail::default();
-        trail.begin(at(0, 1, 0), &'a');
-        trail.end(at(0, 1, 6), 'c');
-        trail.begin(at(1, 2, 5), &'b');
-        trail.end(at(1, 2, 7), 'c');
-        assert!(trail.explains(&'c', 0));
+        let mut provenance = Provenance::default();
+        provenance.begin(at(0, 1, 0), &'a');
+        provenance.end(at(0, 1, 6), 'c');
+        provenance.begin(at(1, 2, 5), &'b');
+        provenance.end(at(1, 2, 7), 'c');
+        assert!(provenance.explains(&'c', 0));
     }
 
     #[test]
     fn a_lost_host_explains_only_what_is_older_than_its_loss() {
-        let mut trail = Trail::default();
-        trail.begin(at(0, 1, 0), &'a');
-        trail.lose(1, 10);
-        assert!(trail.explains(&'b', 10) && !trail.explains(&'b', 11));
-        trail.begin(at(1, 2, 20), &'b');
-        trail.end(at(1, 2, 21), 'a');
-        assert!(trail.explains(&'a', 0) && !trail.explains(&'b', 0));
+        let mut provenance = Provenance::default();
+        provenance.begin(at(0, 1, 0), &'a');
+        provenance.lose_outcome(1, 10);
+        assert!(provenance.explains(&'b', 10) && !provenance.explains(&'b', 11));
+        provenance.begin(at(1, 2, 20), &'b');
+        provenance.end(at(1, 2, 21), 'a');
+        assert!(provenance.explains(&'a', 0) && !provenance.explains(&'b', 0));
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// It maps the start of each range to its end. No two ranges touch.
+/// Maps the start of each range to its end. No two ranges touch.
 #[derive(Debug, Default, Clone, PartialEq)]
-pub struct Spans(BTreeMap<u64, u64>);
+pub struct RangeSet(BTreeMap<u64, u64>);
 
-impl Spans {
+impl RangeSet {
     pub fn insert(&mut self, Range { mut start, mut end }: Range<u64>) {
         if start >= end {
             return;
@@ -70,7 +70,7 @@ mod tests {
     fn it_agrees_with_a_list_of_flags() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut spans, mut flags) = (Spans::default(), [false; 40]);
+            let (mut spans, mut flags) = (RangeSet::default(), [false; 40]);
             for _ in 0..20 {
                 let (start, end) = (random.usize(..40), random.usize(..=40));
                 let gaps = spans.gaps(start as u64..end as u64);

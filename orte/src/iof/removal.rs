@@ -1,4 +1,4 @@
-//! Takes runs of the job's output out of a file, and keeps all else in it. Knows nothing of cuts.
+//! Removes runs of the job's output from a file, and keeps everything else. Knows nothing of cuts.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -7,45 +7,45 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::ledger::{Run, Stretch};
 use super::spool::hash;
+use super::write_log::{Checksummed, Run};
 
-/// No call shortens a file only if it has not grown. So one that others write is shortened only
-/// once they have left it alone for this long, which is tried so many times.
+/// No system call shortens a file only if it has not grown. So a file that others write to is
+/// shortened only after it has not grown for `QUIET`, which is waited for up to `TRIES` times.
 const QUIET: Duration = Duration::from_millis(10);
 const TRIES: u32 = 50;
 
-/// The parts of a file that are to go.
-pub struct Excision {
+/// The parts of a file that are to be removed.
+pub struct Removal {
     file: File,
-    /// Ascending and apart.
+    /// The ranges ascend and do not touch.
     ranges: Vec<Range<u64>>,
-    /// Whether someone has changed other output, which therefore stays.
+    /// Whether somebody has changed some of the job's output, which therefore stays in the file.
     pub is_partial: bool,
 }
 
-impl Excision {
+impl Removal {
     /// Finds those of the `runs` that the file still has. It changes nothing.
     pub fn find(path: &Path, runs: &[Run]) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(path)?;
         let (len, mut runs) = (file.metadata()?.len(), runs.to_vec());
         runs.sort_by_key(|run| run.offset);
         let (mut ranges, mut is_partial) = (Vec::<Range<u64>>::new(), false);
-        for Run { offset, meant, before, .. } in runs {
-            let holds = |(count, checksum): Stretch| -> io::Result<bool> {
+        for Run { offset, with_last, without_last, .. } in runs {
+            let holds = |(count, checksum): Checksummed| -> io::Result<bool> {
                 let mut hasher = crc32fast::Hasher::new();
                 (&file).seek(SeekFrom::Start(offset))?;
                 let found = hash((&file).take(count.into()), &mut hasher)?;
                 Ok(found == u64::from(count) && hasher.finalize() == checksum)
             };
             // A file that is too short for the run has been emptied since, as by the shell's `>`.
-            let is_within = offset + u64::from(meant.0) <= len;
+            let is_within = offset + u64::from(with_last.0) <= len;
             let count = match () {
-                () if holds(meant)? => meant.0,
-                () if before.0 > 0 && holds(before)? => before.0,
+                () if holds(with_last)? => with_last.0,
+                () if without_last.0 > 0 && holds(without_last)? => without_last.0,
                 () => 0,
             };
-            is_partial |= count < meant.0 && is_within;
+            is_partial |= count < with_last.0 && is_within;
             let end = offset + u64::from(count);
             match ranges.last_mut() {
                 Some(last) if offset <= last.end => last.end = last.end.max(end),
@@ -59,14 +59,15 @@ impl Excision {
         self.ranges.is_empty()
     }
 
-    /// Where the byte at `offset` will be afterwards.
+    /// Where the byte at `offset` will be after the removal.
     pub fn shifted(&self, offset: u64) -> u64 {
         let below = |range: &Range<u64>| range.end.min(offset).saturating_sub(range.start);
         offset - self.ranges.iter().map(below).sum::<u64>()
     }
 
-    /// Takes the parts out. First, all of the file from the first part on is copied to a new file in
-    /// `aside`, whose name begins with `name`, so that a kill loses nothing. Gives that file.
+    /// Removes the parts. So that a kill loses nothing, the file from the first part on is first
+    /// copied to a new file in `aside`, whose name begins with `name`. Returns the path of that
+    /// copy.
     pub fn carry_out(&self, aside: &Path, name: &str) -> io::Result<Option<PathBuf>> {
         let Some(first) = self.ranges.first() else { return Ok(None) };
         let copy = self.set_aside(first.start, aside, name)?;
@@ -140,7 +141,7 @@ mod tests {
     use std::fs;
     use std::io::Write;
 
-    use super::super::ledger::Ledger;
+    use super::super::write_log::WriteLog;
     use super::*;
 
     #[test]
@@ -149,15 +150,15 @@ mod tests {
             let (mut random, job) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
             let path = job.path().join("log");
             let mut file = File::options().append(true).create(true).open(&path).unwrap();
-            let (mut ledger, mut kept) = (Ledger::new(job.path()), String::new());
+            let (mut write_log, mut kept) = (WriteLog::new(job.path()), String::new());
             let target = random.u64(..4);
             for cut in 0..4 {
-                ledger.turn(cut);
+                write_log.begin_cut(cut);
                 for _ in 0..random.usize(..6) {
                     let text = "x".repeat(random.usize(..90_000)) + &format!("{cut}\n");
                     let is_ours = random.bool();
                     match is_ours {
-                        true => ledger.write(&file, true, text.as_bytes()).unwrap(),
+                        true => write_log.write(&file, true, text.as_bytes()).unwrap(),
                         false => file.write_all(text.as_bytes()).unwrap(),
                     }
                     if !is_ours || cut < target {
@@ -166,10 +167,10 @@ mod tests {
                 }
             }
             let before = fs::read(&path).unwrap();
-            let excision = Excision::find(&path, &ledger.since(target).unwrap()).unwrap();
-            let copy = excision.carry_out(&job.path().join("aside"), "log").unwrap();
-            assert!(fs::read_to_string(&path).unwrap() == kept && !excision.is_partial, "{seed}");
-            assert_eq!(excision.shifted(before.len() as u64), kept.len() as u64);
+            let removal = Removal::find(&path, &write_log.since(target).unwrap()).unwrap();
+            let copy = removal.carry_out(&job.path().join("aside"), "log").unwrap();
+            assert!(fs::read_to_string(&path).unwrap() == kept && !removal.is_partial, "{seed}");
+            assert_eq!(removal.shifted(before.len() as u64), kept.len() as u64);
             let copy = copy.map_or(Vec::new(), |copy| fs::read(copy).unwrap());
             assert!(before.ends_with(&copy) && copy.len() >= before.len() - kept.len(), "{seed}");
         }
@@ -184,15 +185,15 @@ mod tests {
             ("", "", false),
         ] {
             let job = tempfile::tempdir().unwrap();
-            let (path, mut ledger) = (job.path().join("log"), Ledger::new(job.path()));
+            let (path, mut write_log) = (job.path().join("log"), WriteLog::new(job.path()));
             let file = File::create(&path).unwrap();
-            ledger.write(&file, false, b"one\n").unwrap();
-            ledger.write(&file, false, b"two\n").unwrap();
+            write_log.write(&file, false, b"one\n").unwrap();
+            write_log.write(&file, false, b"two\n").unwrap();
             fs::write(&path, found).unwrap();
-            let excision = Excision::find(&path, &ledger.since(0).unwrap()).unwrap();
-            excision.carry_out(&job.path().join("aside"), "log").unwrap();
+            let removal = Removal::find(&path, &write_log.since(0).unwrap()).unwrap();
+            removal.carry_out(&job.path().join("aside"), "log").unwrap();
             assert_eq!(
-                (&*fs::read_to_string(&path).unwrap(), excision.is_partial),
+                (&*fs::read_to_string(&path).unwrap(), removal.is_partial),
                 (left, is_partial)
             );
         }

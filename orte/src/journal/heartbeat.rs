@@ -1,4 +1,5 @@
-//! The time of a log that was never sealed, which tells a later change of a file from its author's.
+//! The heartbeat of a log: its modification time, kept fresh while changes are under way. If the
+//! log is never sealed, that time tells the author's changes to files from later ones by others.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -10,25 +11,27 @@ use nix::sys::time::TimeSpec;
 use super::layout::System;
 use super::log::Log;
 
-/// While changes are under way, a log's time is kept this fresh: on a local disk, and on a server.
+/// How often the log is touched, on a local disk and on a network file system.
 const TOUCHED: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(1)];
-/// How long after that time its host may yet have changed a file, in each of the two cases.
+/// How long after the last touch the author may still have changed a file, on a local disk and on a
+/// network file system.
 const LAST_CHANGE: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(4)];
-/// The same for a host that has gone down. A server may have had its data much later.
+/// How long after the last touch a file server may still have got data from a host that has
+/// crashed.
 const LAST_DATA: Duration = Duration::from_secs(60);
 
-/// Keeps the time of a log fresh.
-pub struct Pulse {
+/// Keeps the modification time of a log fresh.
+pub struct Heartbeat {
     period: Duration,
     next: Instant,
 }
 
-impl Pulse {
+impl Heartbeat {
     pub fn new(log: &Path) -> Self {
         Self { period: TOUCHED[usize::from(!System::is_local(log))], next: Instant::now() }
     }
 
-    /// Touches the log if that is due, and says when it is due again.
+    /// Touches the log if that is due, and returns the period of the heartbeat.
     pub fn beat(&mut self, log: &Path) -> Duration {
         if self.next <= Instant::now() {
             let now = &TimeSpec::UTIME_NOW;
