@@ -74,6 +74,14 @@ impl Flights {
         origin.flying -= 1;
     }
 
+    /// Forgets the operations on a lost link, and returns their tickets.
+    pub fn abandon(&mut self, link: LinkId) -> Vec<Ticket> {
+        let of_link = self.all.iter().filter(|(_, flight)| flight.link == link);
+        let tickets = of_link.map(|(_, flight)| flight.ticket).collect();
+        self.all.retain(|_, flight| flight.link != link);
+        tickets
+    }
+
     pub fn put(
         &mut self,
         (rdma, link, origin): Way<'_>,

@@ -30,6 +30,7 @@ pub use origin::Ticket;
 pub use region::{Place, Region};
 pub use scattered::{Operation, Tickets};
 
+use crate::Error;
 use crate::mtl::Fault;
 use direct::Flights;
 use origin::Origin;
@@ -59,6 +60,8 @@ struct Peer {
     /// Whether the link is in each of the two lists.
     busy: bool,
     touched: bool,
+    /// Why the link was lost for good, if it was.
+    lost: Option<Error>,
 }
 
 #[derive(Default)]
@@ -78,6 +81,8 @@ pub(crate) struct Osc {
     areas_opened: u64,
     /// The labels of the areas that have refused a request of ours.
     refused: FastMap<u64, ()>,
+    /// The lost links on which an operation of ours has been dropped, each with its error.
+    failures: Vec<(LinkId, Error)>,
 }
 
 impl Osc {

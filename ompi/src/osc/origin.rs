@@ -11,6 +11,7 @@ use opal::buffer::Buffer;
 use super::batch::Batch;
 use super::packet::{Packet, Span};
 use super::{Change, Osc, Paths};
+use crate::Error;
 use crate::mtl::Fault;
 
 /// The most questions that may be open on a link.
@@ -250,6 +251,10 @@ impl Origin {
 impl Osc {
     /// Queues an operation. One whose buffers are not needed again is complete at once.
     pub(super) fn submit(&mut self, link: LinkId, action: Action) -> Ticket {
+        if self.peer(link).lost.is_some() {
+            self.note_failure(link);
+            return Ticket::DONE;
+        }
         let ticket = match action {
             Action::Fence
             | Action::Batch(Batch { old: None, .. })
@@ -267,6 +272,41 @@ impl Osc {
         }
         self.work_for(link).origin.queue.push_back((action, ticket));
         ticket
+    }
+
+    /// Ends every operation on `link`, and every later one, so that no wait for them lasts. A wait
+    /// learns from [`Osc::failures`] that they were dropped.
+    ///
+    /// From now on the caller must pass on no frame or event of that link, and its transport must
+    /// not touch the buffers of those operations.
+    #[cold]
+    #[allow(dead_code)]
+    pub fn on_link_lost(&mut self, link: LinkId, error: &Error) {
+        let peer = self.peer(link);
+        peer.lost.get_or_insert_with(|| error.clone());
+        peer.target = Default::default();
+        let origin = std::mem::take(&mut peer.origin);
+        if !origin.is_settled() {
+            self.note_failure(link);
+        }
+        let (queued, asked) = (origin.queue.iter(), origin.asked.iter());
+        let tickets = queued.map(|entry| entry.1).chain(asked.map(|asked| asked.ticket));
+        tickets.chain(self.flights.abandon(link)).for_each(|ticket| _ = self.open.remove(&ticket));
+    }
+
+    #[cold]
+    fn note_failure(&mut self, link: LinkId) {
+        if self.failures.iter().all(|failure| failure.0 != link) {
+            let error = self.peer(link).lost.clone();
+            self.failures.extend(error.map(|error| (link, error)));
+        }
+    }
+
+    /// The lost links on which an operation was dropped or may not have been applied, each with its
+    /// error. A link stays in this list, so that every wait that involves it can fail.
+    #[allow(dead_code)]
+    pub fn failures(&self) -> &[(LinkId, Error)] {
+        &self.failures
     }
 
     pub fn is_complete(&self, ticket: Ticket) -> bool {

@@ -235,6 +235,45 @@ fn fenced_operations_apply_in_order_and_atomics_exactly_once() {
 }
 
 #[test]
+fn a_link_that_is_lost_at_any_step_ends_its_operations_and_no_others() {
+    let error = Error::new(crate::ErrorClass::Other, "the link is lost");
+    let mut failures = 0;
+    for (seed, lost_at) in (0..16).flat_map(|seed| (0..200).map(move |step| (seed, step))) {
+        let mut job = Job::new(seed);
+        let tickets = [0, 1].map(|origin| {
+            let (spot, data) = (job.spot(8 + origin * BLOCK), job.buffer(&[1; BLOCK]));
+            let (operand, old) = (Operand::new(data.window(0, 8)), Some(job.buffer(&[0; 8])));
+            let update = Action::Update(job.spot(0), Update { change: ADD, len: 8, operand, old });
+            let get = Action::Get(spot, job.buffer(&[0; BLOCK]));
+            [Action::Put(spot, data), Action::Fence, get, update, Action::Settle]
+                .map(|action| job.submit(origin, action))
+        });
+        (0..lost_at).for_each(|_| job.step());
+        let was_applied = job.processes[0].0.is_idle(LinkId(0), true);
+        job.processes[0].1.errands.clear();
+        for (osc, net) in job.processes.iter_mut().step_by(2) {
+            net.frames[0].clear();
+            osc.on_link_lost(LinkId(0), &error);
+        }
+        let osc = &mut job.processes[0].0;
+        assert!(tickets[0].iter().all(|&ticket| osc.is_complete(ticket)), "seed {seed}");
+        assert!(osc.unsettled().is_empty() && osc.flights.abandon(LinkId(0)).is_empty());
+        assert_eq!(osc.failures().is_empty(), was_applied, "seed {seed}");
+        failures += usize::from(!was_applied);
+
+        assert_eq!(job.submit(0, Action::Settle), Ticket::DONE);
+        assert_eq!(job.processes[0].0.failures(), [(LinkId(0), error.clone())]);
+        job.complete(1, tickets[1][4]);
+        assert_eq!(job.memory.window(8 + BLOCK, BLOCK).to_vec(), [1; BLOCK]);
+        assert!(
+            job.processes[1].0.failures().is_empty() && job.processes[2].0.failures().is_empty()
+        );
+        assert!(job.processes[0].1.frames[0].is_empty() && job.processes[2].1.frames[0].is_empty());
+    }
+    assert!((1000..3200).contains(&failures), "{failures} of the cases lost an operation");
+}
+
+#[test]
 fn a_request_outside_the_open_memory_is_refused_and_changes_nothing() {
     let mut job = Job::new(0);
     let (area, end) = (job.area, job.memory.len() as u64);

@@ -10,10 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
+use opal::class::FastMap;
 
 pub use envelope::Context;
 pub(crate) use envelope::Envelope;
 pub use status::{CommId, Mode, Peer, Status, TAG_UB, Tag};
+
+use crate::Error;
 
 /// Names a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,13 +189,15 @@ pub(crate) struct Requests {
     pending: usize,
     /// How many have been completed so far.
     pub completions: u64,
+    /// By request, why it last failed.
+    errors: FastMap<u32, Error>,
 }
 
 impl Requests {
     pub fn new() -> Self {
         let sent = Request::with_nobody(Action::SendToNull, CommId::SELF);
         let all = vec![Request { stage: Stage::Complete, ..sent }];
-        Self { all, vacant: Vec::new(), pending: 0, completions: 0 }
+        Self { all, vacant: Vec::new(), pending: 0, completions: 0, errors: FastMap::default() }
     }
 
     /// How many are under way.
@@ -290,6 +295,23 @@ impl Requests {
     pub fn complete_cancelled(&mut self, id: RequestId) {
         self[id].status = Status { cancelled: true, ..Status::EMPTY };
         self.complete(id);
+    }
+
+    /// Completes a pending request as failed, and keeps `error` for [`Requests::error`].
+    #[cold]
+    pub fn fail(&mut self, id: RequestId, error: Error) {
+        let Status { source, tag, .. } = self[id].status;
+        self[id].status = Status { source, tag, failed: true, ..Status::EMPTY };
+        self.errors.insert(id.0, error);
+        self.complete(id);
+    }
+
+    /// The error of a request whose status says that it failed. The request may have been finished,
+    /// but no other request may have failed under its number since.
+    #[cold]
+    #[allow(dead_code)]
+    pub fn error(&self, id: RequestId) -> Error {
+        self.errors[&id.0].clone()
     }
 
     /// Forgets a request that is not pending.

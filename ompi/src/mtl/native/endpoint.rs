@@ -6,6 +6,7 @@ use opal::btl::{Kind, MemoryHandle, RemoteKey};
 
 use super::Packet;
 use super::flowctl::Machines;
+use crate::Error;
 use crate::request::{MessageId, RequestId};
 
 /// Where the rest of a message goes.
@@ -64,5 +65,7 @@ pub(super) struct Endpoint {
     pub network: Option<Kind>,
     /// Whether the peer wants envelopes only.
     pub throttled: bool,
+    /// Why the link was lost for good, if it was.
+    pub lost: Option<Error>,
     pub machines: Option<Box<Machines>>,
 }

@@ -8,6 +8,7 @@ mod checked;
 mod direct;
 mod endpoint;
 mod flowctl;
+mod lost;
 mod matching;
 mod packet;
 mod recv;
@@ -173,7 +174,7 @@ impl Mtl {
 
     /// How many peers want envelopes only from us.
     pub fn throttled(&self) -> usize {
-        self.flow.throttled
+        self.endpoints.iter().filter(|endpoint| endpoint.throttled).count()
     }
 
     /// Whether a new message may go straight to its link, whichever that is.
@@ -313,6 +314,10 @@ impl Mtl {
     fn flush_link(&mut self, btl: &mut impl Btl, link: LinkId, moved: &mut bool) -> Option<()> {
         while let Some(number) = self.endpoint(link).recalled.pop() {
             btl.deregister(number);
+        }
+        if self.endpoint(link).lost.is_some() {
+            self.endpoint(link).answers.clear();
+            return Some(());
         }
         while let Some((id, handle)) = self.endpoint(link).puts.pop_front() {
             self.start_put(btl, link, id, handle);

@@ -20,6 +20,9 @@ pub(super) enum Body {
     Announced(Announced),
     /// It is in a file, and so are any that follow it with the same envelope.
     Spilled(Run),
+    /// Its link was lost before all of this many bytes had arrived. It keeps its place in the queue
+    /// and fails its receive, which would otherwise take the sender's next message in its stead.
+    Lost(usize),
 }
 
 /// A message that came before its receive.
@@ -56,14 +59,24 @@ impl Message {
     fn total(&self) -> usize {
         match &self.body {
             Body::Whole(bytes, _) => bytes.len(),
-            Body::Partial(_, total) | Body::Announced(Announced { total, .. }) => *total,
+            Body::Partial(_, total) | Body::Lost(total) => *total,
+            Body::Announced(announced) => announced.total,
             Body::Spilled(run) => run.len,
         }
     }
 
     /// The payload that counts against the budget.
     fn charged(&self) -> Option<usize> {
-        (!matches!(self.body, Body::Announced(_))).then(|| self.total())
+        (!matches!(self.body, Body::Announced(_) | Body::Lost(_))).then(|| self.total())
+    }
+
+    /// Marks the message as lost unless all of it is here. If it does, it returns what was charged.
+    pub(super) fn mark_lost(&mut self) -> Option<Option<usize>> {
+        matches!(self.body, Body::Partial(..) | Body::Announced(_)).then(|| {
+            let charged = self.charged();
+            self.body = Body::Lost(self.total());
+            charged
+        })
     }
 
     /// Forgets the keys to its sender's memory, and gives its link.
@@ -78,7 +91,7 @@ impl Message {
     fn waiting_send(&self) -> Option<u32> {
         match self.body {
             Body::Whole(_, send) => send,
-            Body::Partial(..) | Body::Spilled(_) => None,
+            Body::Partial(..) | Body::Spilled(_) | Body::Lost(_) => None,
             Body::Announced(Announced { send, .. }) => Some(send),
         }
     }
@@ -188,6 +201,10 @@ impl Mtl {
                 *sink.expect("the rest of the message is on its way") = Sink::Receive(id);
             }
             Body::Announced(announced) => self.accept(link, &envelope, announced, id),
+            Body::Lost(total) => {
+                self.requests[id].matched(&envelope, total);
+                self.fail_on(link, id);
+            }
             Body::Spilled(_) => unreachable!("a message is read back when it leaves the queue"),
         }
         self.discharge(link, charged);

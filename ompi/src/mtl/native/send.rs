@@ -53,6 +53,7 @@ impl Mtl {
         let endpoint = &self.endpoints[link.0 as usize];
         if endpoint.listed
             || endpoint.throttled
+            || endpoint.lost.is_some()
             || !self.is_eager(link, buffer.len())
             || self.is_checked(&envelope, buffer)
         {
@@ -72,6 +73,9 @@ impl Mtl {
         let request = self.requests.activate(id, Stage::Queued);
         request.moved = sent;
         let link = request.link;
+        if self.endpoint(link).lost.is_some() {
+            return self.fail_on(link, id);
+        }
         let endpoint = self.work_for(link);
         endpoint.sends += 1;
         endpoint.queued.push_back(id);

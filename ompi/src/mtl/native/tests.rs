@@ -9,9 +9,14 @@ use opal::btl::{
 
 use super::*;
 use crate::request::{Action, CommId, Context, Peer, Request, RequestState, Status, Tag};
+use crate::{Error, ErrorClass};
 
 const PROCESSES: usize = 3;
 const EAGER_LIMIT: usize = 6000;
+
+fn loss() -> Error {
+    Error::new(ErrorClass::Other, "the link is lost")
+}
 
 /// One end of a link.
 #[derive(Default)]
@@ -160,6 +165,8 @@ struct World {
     processes: Vec<(Mtl, Net)>,
     sends: Vec<Operation>,
     receives: Vec<Operation>,
+    /// Whether the link between processes 0 and 1 is lost.
+    lost: bool,
     random: fastrand::Rng,
 }
 
@@ -193,7 +200,7 @@ impl World {
             (mtl, net)
         };
         let processes = (0..PROCESSES as u32).map(process).collect();
-        Self { processes, sends: Vec::new(), receives: Vec::new(), random }
+        Self { processes, sends: Vec::new(), receives: Vec::new(), lost: false, random }
     }
 
     /// Starts a send to process 0, or a receive there.
@@ -228,6 +235,18 @@ impl World {
             end.epoch += 1;
             let epoch = end.epoch;
             mtl.on_connected(net, LinkId::local(peer), epoch, me == 0).unwrap();
+        }
+    }
+
+    /// Loses the link between processes 0 and 1 for good, with all that is in flight on it.
+    fn lose_link(&mut self) {
+        self.lost = true;
+        for (me, peer) in [(0, 1), (1, 0)] {
+            let (mtl, net) = &mut self.processes[me];
+            net.ends[peer] = End::default();
+            net.transfers.retain(|transfer| transfer.0 != LinkId::local(peer));
+            mtl.on_link_lost(net, LinkId::local(peer), &loss());
+            mtl.fail_receives(&loss(), |receive| receive.envelope.source == peer as u32);
         }
     }
 
@@ -272,6 +291,9 @@ impl World {
             if mtl.requests[id].state() == RequestState::Complete {
                 let is_send = mtl.requests[id].action == Action::Send;
                 (operation.status, operation.request) = (mtl.requests.finish(id), None);
+                assert!(
+                    !operation.status.failed || (self.lost && mtl.requests.error(id) == loss())
+                );
                 if is_send {
                     operation.memory.fill(index as u8);
                 }
@@ -308,13 +330,22 @@ impl World {
         for receive in &self.receives {
             let fits = |send: &Operation| receive.envelope.accepts(&send.envelope);
             if receive.request.is_some() {
-                assert!(!left.iter().any(|send| fits(send)), "seed {seed}: a receive starves");
+                let is_due = |send: &&Operation| fits(send) && !(self.lost && send.process == 1);
+                assert!(!left.iter().any(is_due), "seed {seed}: a receive starves");
+                continue;
+            }
+            if receive.status.failed && receive.status.source == Peer::Any {
+                assert_eq!(receive.envelope.source, 1, "seed {seed}: the wrong receive failed");
                 continue;
             }
             let sender =
                 |send: &Operation| Peer::Rank(send.envelope.source) == receive.status.source;
             let send =
                 left.remove(left.iter().position(|send| fits(send) && sender(send)).unwrap());
+            if receive.status.failed {
+                assert_eq!(send.process, 1, "seed {seed}: the wrong receive failed");
+                continue;
+            }
             let len = send.original.len().min(receive.memory.len());
             assert_eq!(receive.status.tag, Tag::Is(send.envelope.tag), "seed {seed}");
             assert_eq!(receive.status.bytes, len, "seed {seed}");
@@ -354,6 +385,53 @@ fn messages_arrive_whole_and_in_mpi_order_whatever_the_timing() {
         cancelled += world.sends.iter().filter(|send| send.status.cancelled).count();
     }
     assert!(received > 2000 && cancelled > 200, "{received} received, {cancelled} cancelled");
+}
+
+#[test]
+fn a_link_that_is_lost_at_any_step_fails_its_requests_and_no_others() {
+    const STEPS: usize = 100;
+    let (mut failed, mut received_later) = (0, 0);
+    for (seed, lost_at) in (0..24).flat_map(|seed| (0..STEPS).map(move |step| (seed, step))) {
+        let mut world = World::new(seed);
+        let mut random = world.random.fork();
+        let context = Context::from_bits(2);
+        for step in 0..STEPS {
+            if step == lost_at {
+                world.lose_link();
+            }
+            let source = random.usize(1..=PROCESSES) / PROCESSES + 1;
+            let envelope = Envelope { context, source: source as u32, tag: random.u32(..2) };
+            let len = [0, 44, 2000, EAGER_LIMIT, 9000, 9000][random.usize(..6)];
+            match random.u8(..10) {
+                0..2 => world.start(source, Action::Send, envelope, len),
+                2 => world.start(0, Action::Receive, envelope.in_shape(random.usize(..4)), len),
+                _ => (0..3).for_each(|_| world.step()),
+            }
+        }
+        world.settle();
+        let before = world.receives.len();
+        while world.processes[0].0.unexpected_messages() != 0 {
+            let any = Envelope { context, source: Envelope::ANY, tag: Envelope::ANY };
+            world.start(0, Action::Receive, any, 9000);
+            world.settle();
+        }
+        world.check(seed);
+        for send in &world.sends {
+            assert!(send.request.is_none(), "seed {seed}, step {lost_at}: a send is stuck");
+            assert!(!send.status.failed || send.process == 1, "seed {seed}, step {lost_at}");
+        }
+        for (mtl, net) in &world.processes {
+            assert!(mtl.is_passive() && !mtl.may_be_stalled() && mtl.awaited_links().count() == 0);
+            assert!(mtl.unexpected_bytes() == 0 && net.registrations.is_empty(), "seed {seed}");
+        }
+        assert!(world.processes[0].1.ends[1].sent.is_empty(), "a frame went over the lost link");
+        assert!(world.processes[1].1.ends[0].sent.is_empty(), "a frame went over the lost link");
+        let of_lost = |receive: &&Operation| receive.status.source == Peer::Rank(1);
+        failed += world.receives.iter().filter(of_lost).filter(|it| it.status.failed).count();
+        let later = world.receives[before..].iter().filter(of_lost);
+        received_later += later.filter(|receive| !receive.status.failed).count();
+    }
+    assert!(failed > 500 && received_later > 100, "{failed} failed, {received_later} received");
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub(super) struct Flow {
     withheld: VecDeque<MessageId>,
     /// How many have been added to that list so far.
     withheld_so_far: u64,
-    /// How many peers want envelopes only from us.
+    /// How many peers want envelopes only from us, or are lost although their rings remain.
     pub throttled: usize,
     questions: Questions,
     quiesce: Quiesce,

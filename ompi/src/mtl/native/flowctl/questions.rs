@@ -59,9 +59,12 @@ impl Mtl {
     }
 
     pub(in crate::mtl::native) fn on_question(&mut self, link: LinkId, survey: u32) {
-        let open = &mut self.flow.questions.open;
-        open.retain(|&(asker, _)| asker != link);
-        open.push((link, survey));
+        self.forget_question(link);
+        self.flow.questions.open.push((link, survey));
+    }
+
+    pub(in crate::mtl::native) fn forget_question(&mut self, link: LinkId) {
+        self.flow.questions.open.retain(|&(asker, _)| asker != link);
     }
 
     pub(in crate::mtl::native) fn on_reply(&mut self, link: LinkId, survey: u32, reply: Reply) {
