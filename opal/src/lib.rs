@@ -32,6 +32,8 @@ pub mod progress;
 #[cfg(feature = "verbs")]
 #[doc(hidden)]
 pub mod rcache;
+#[doc(hidden)]
+pub mod replay;
 #[cfg(feature = "verbs")]
 #[doc(hidden)]
 pub mod verbs;

@@ -8,6 +8,7 @@ use super::Loss;
 use super::packet::{Kind, Packet};
 use super::transfer::{Delivery, Transfers};
 use super::window::Window;
+use crate::replay::{Arrival, ReceiveCounter};
 
 /// The most return addresses that are noted for a peer.
 const ADDRESSES: usize = 16;
@@ -36,7 +37,7 @@ pub struct Conversation<A> {
     window: Window,
     /// The first is where the peer last made progress from.
     addresses: Vec<A>,
-    expected: u64,
+    received: ReceiveCounter,
     answer: Option<Answer>,
 }
 
@@ -47,7 +48,7 @@ impl<A: Clone + Eq> Conversation<A> {
             transfers: Transfers::default(),
             window: Window::new(),
             addresses: Vec::new(),
-            expected: 0,
+            received: ReceiveCounter::default(),
             answer: None,
         }
     }
@@ -80,15 +81,14 @@ impl<A: Clone + Eq> Conversation<A> {
         } else {
             let answer = self.answer.get_or_insert_default();
             answer.stamp = answer.stamp.max(stamp);
-            if !for_us || kind == Kind::Hello || id < self.expected {
-                answer.everywhere = true;
-            } else if id > self.expected {
-                answer.gap = true;
-            } else {
-                (answer.gap, progress) = (false, true);
-                answer.farewell |= kind == Kind::End;
-                self.expected += 1;
-                delivery = self.transfers.accept(kind, body)?;
+            match (for_us && kind.is_numbered()).then(|| self.received.accept(id)) {
+                None | Some(Arrival::Duplicate) => answer.everywhere = true,
+                Some(Arrival::Early) => answer.gap = true,
+                Some(Arrival::Next) => {
+                    (answer.gap, progress) = (false, true);
+                    answer.farewell |= kind == Kind::End;
+                    delivery = self.transfers.accept(kind, body)?;
+                }
             }
         }
         self.note(source, progress);
@@ -126,7 +126,7 @@ impl<A: Clone + Eq> Conversation<A> {
         if let Some(answer) = self.answer.take() {
             let kind = if answer.gap { Kind::Nack } else { Kind::Ack };
             let to = if answer.everywhere { everywhere } else { to };
-            send(to, (kind, self.expected, answer.stamp, &[]));
+            send(to, (kind, self.received.count(), answer.stamp, &[]));
         }
         if !stranger {
             let fresh = || self.transfers.next(room);

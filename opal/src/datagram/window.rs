@@ -1,11 +1,11 @@
 //! The sending half of go-back-N: which datagrams are on their way, how many may be, and when to
 //! try again or give up. Knows nothing of what they hold.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::PATIENCE;
 use super::packet::Kind;
+use crate::replay::SendWindow;
 
 /// The most datagrams that are sent ahead of their acknowledgement.
 pub const WIDEST: usize = 32;
@@ -17,12 +17,9 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 /// The kind and the body of a numbered datagram.
 pub type Item = (Kind, Vec<u8>);
 
+#[derive(Default)]
 pub struct Window {
-    /// The items from id `acknowledged` on.
-    kept: VecDeque<Item>,
-    acknowledged: u64,
-    /// How many of those have been sent since the last rewind.
-    sent: usize,
+    items: SendWindow<Item>,
     rewound_at: Duration,
     width: usize,
     round_trip: Duration,
@@ -35,21 +32,11 @@ pub struct Window {
 
 impl Window {
     pub fn new() -> Self {
-        Self {
-            kept: VecDeque::new(),
-            acknowledged: 0,
-            sent: 0,
-            rewound_at: Duration::ZERO,
-            width: FIRST_WIDTH,
-            round_trip: Duration::ZERO,
-            tries: 0,
-            waited: Duration::ZERO,
-            deadline: None,
-        }
+        Self { width: FIRST_WIDTH, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.kept.is_empty()
+        self.items.is_empty()
     }
 
     pub fn tries(&self) -> u32 {
@@ -66,13 +53,13 @@ impl Window {
         mut fresh: impl FnMut() -> Option<Item>,
         mut send: impl FnMut(u64, &Item),
     ) {
-        while self.sent < self.width {
-            if self.sent == self.kept.len() {
-                self.kept.extend(fresh());
+        while self.items.cursor() - self.items.acknowledged() < self.width as u64 {
+            if self.items.unsent() == 0 {
+                let Some(item) = fresh() else { break };
+                self.items.push(1, item);
             }
-            let Some(item) = self.kept.get(self.sent) else { break };
-            send(self.acknowledged + self.sent as u64, item);
-            self.sent += 1;
+            self.items.pending().take(1).for_each(|(id, item)| send(id, item));
+            self.items.mark_sent(1);
         }
     }
 
@@ -84,17 +71,15 @@ impl Window {
         (next, gap, stamp): (u64, bool, Duration),
         done: impl FnMut(Item),
     ) {
-        let count = next.checked_sub(self.acknowledged).filter(|&n| n <= self.kept.len() as u64);
-        let Some(count) = count.map(|count| count as usize) else { return };
+        let before = self.items.acknowledged();
+        let Ok(()) = self.items.acknowledge(next, done) else { return };
+        let count = (next - before) as usize;
         // Answers that settle nothing must not keep alive a path that drops our larger datagrams.
-        if count > 0 || self.kept.is_empty() {
+        if count > 0 || self.items.is_empty() {
             let sample = now.saturating_sub(stamp).min(LONGEST_WAIT);
             self.round_trip = (self.round_trip * 3 + sample) / 4;
             (self.tries, self.waited, self.deadline) = (0, Duration::ZERO, None);
         }
-        self.kept.drain(..count).for_each(done);
-        self.acknowledged = next;
-        self.sent = self.sent.saturating_sub(count);
         if !gap {
             self.width = (self.width + count).min(WIDEST);
         } else if stamp >= self.rewound_at {
@@ -122,6 +107,7 @@ impl Window {
     }
 
     fn rewind(&mut self, now: Duration, width: usize) {
-        (self.sent, self.rewound_at, self.width) = (0, now, width.max(NARROWEST));
+        self.items.rewind();
+        (self.rewound_at, self.width) = (now, width.max(NARROWEST));
     }
 }

@@ -115,7 +115,7 @@ impl Openib {
         if !link.controls.is_empty() || all.any(Pairs::awaits_answer) {
             return false;
         }
-        link.controls.extend(link.departures.close(link.arrivals.count));
+        link.controls.extend(link.departures.close(link.arrivals.delivered.count()));
         if !link.controls.is_empty() || !link.departures.is_closed() {
             return false;
         }

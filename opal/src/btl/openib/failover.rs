@@ -270,7 +270,7 @@ impl Openib {
             }
             (Note::End, _) => {
                 receive::deliver_early(link, id, sink);
-                if link.arrivals.count != number {
+                if link.arrivals.delivered.count() != number {
                     let why = "a failed device has lost messages that it had acknowledged";
                     self.events.push_back((id, LinkEvent::Failed(why.into())));
                 }
@@ -318,10 +318,10 @@ impl Openib {
 
     fn replay_over_tcp(&mut self, index: usize) {
         self.links[index].failover.stage = Stage::Replaying;
-        for (number, frame) in std::mem::take(&mut self.links[index].departures.unsent) {
+        while let Some((number, frame)) = self.links[index].departures.window.take_restored() {
             self.say(index, Note::Frame, [number, frame.len() as u64], frame);
         }
-        self.say(index, Note::End, [self.links[index].departures.count, 0], Vec::new());
+        self.say(index, Note::End, [self.links[index].departures.window.end(), 0], Vec::new());
     }
 
     /// Whether [`Openib::send_notes`] has work.

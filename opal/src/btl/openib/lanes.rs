@@ -244,7 +244,7 @@ impl Openib {
             match posted {
                 Posted::Frame { mut slot, len, number, .. } => {
                     let frame = slots.bytes(&mut slot)[..len].to_vec();
-                    self.links[link].departures.unsent.insert(number, frame);
+                    self.links[link].departures.window.restore(number, frame);
                     slots.give_back(slot);
                 }
                 Posted::Control(slot) => slots.give_back(slot),
@@ -290,7 +290,7 @@ impl Openib {
         self.tear_down(index);
         // Datagrams may pass where the frames do not, as when a switch drops long packets.
         let it = &self.links[link];
-        if was_up && (!was_open || !it.departures.unsent.is_empty() || !it.transfers.is_empty()) {
+        if was_up && (!was_open || !it.departures.window.is_empty() || !it.transfers.is_empty()) {
             let activity = it.activity();
             if self.lanes[index].failed_at.replace(activity) == Some(activity) {
                 self.despair(link);

@@ -76,7 +76,7 @@ pub(super) struct Connection {
 impl Link {
     /// A number that grows whenever the link gets anything done.
     pub fn activity(&self) -> u64 {
-        self.arrivals.count + self.departures.count + self.completed
+        self.arrivals.delivered.count() + self.departures.window.end() + self.completed
     }
 }
 

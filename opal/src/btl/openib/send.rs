@@ -21,12 +21,12 @@ impl Openib {
             Body::Full(header) => !payload.is_empty() && !header.is_urgent(),
             _ => true,
         };
-        let (number, len) = (link.departures.count, body.len() + payload.len());
+        let (number, len) = (link.departures.window.end(), body.len() + payload.len());
         let sent = self.post_frame(index, number, len, may_ring, |out| {
             body.encode(number as u32, out);
             payload.read(0, &mut out[body.len()..]);
         });
-        self.links[index].departures.count += u64::from(sent);
+        self.links[index].departures.window.push_offloaded(sent.into());
         sent
     }
 
@@ -126,7 +126,7 @@ impl Openib {
         }
         if let Some((control, event)) = link.departures.alarm() {
             if link.peer == self.me {
-                link.departures.resume(link.arrivals.count);
+                link.departures.resume(link.arrivals.delivered.count());
             } else {
                 link.controls.push_back(control);
                 self.events.extend(event.map(|event| (self.numbering.link(index), event)));
@@ -141,12 +141,12 @@ impl Openib {
             }
         }
         while !self.links[index].departures.is_paused()
-            && let Some((number, frame)) = self.links[index].departures.unsent.pop_first()
+            && let Some((number, frame)) = self.links[index].departures.window.take_restored()
         {
             if !self
                 .post_frame(index, number, frame.len(), false, |out| out.copy_from_slice(&frame))
             {
-                self.links[index].departures.unsent.insert(number, frame);
+                self.links[index].departures.window.restore(number, frame);
                 return false;
             }
         }

@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 
 use super::head::Control;
 use crate::btl::LinkEvent;
+use crate::replay::{Arrival, BadAck, ReceiveCounter, SendWindow};
 
-/// Puts frames back in order, and drops those that a replay has doubled.
+/// The receiving side. It puts frames back in order, and drops those that a replay has doubled.
 #[derive(Default)]
 pub(super) struct Arrivals {
-    /// How many have been delivered.
-    pub count: u64,
+    pub delivered: ReceiveCounter,
     early: BTreeMap<u64, Vec<u8>>,
 }
 
 impl Arrivals {
-    /// Whether the frame is the next, which the caller must then deliver.
+    /// Whether the frame is the next in order, in which case the caller must deliver it.
     #[inline(always)]
     pub fn admit(&mut self, number: u32, frame: &[u8]) -> bool {
-        let is_next = number == self.count as u32;
+        let is_next = number == self.delivered.count() as u32;
         match is_next {
-            true => self.count += 1,
+            true => self.delivered.advance(1),
             false => self.keep(number, frame),
         }
         is_next
@@ -28,20 +28,18 @@ impl Arrivals {
 
     /// Keeps a frame for [`Arrivals::next_early`], unless it has been delivered.
     pub fn keep(&mut self, number: u32, frame: &[u8]) {
-        if let Ok(ahead) = u64::try_from(number.wrapping_sub(self.count as u32) as i32) {
-            self.early.insert(self.count + ahead, frame.to_vec());
-        }
+        self.early.extend(self.delivered.widen(number).map(|number| (number, frame.to_vec())));
     }
 
-    /// The next frame, if it came early. Call this until `None` after each delivery.
+    /// The next frame in order, if it came early. Call this until `None` after each delivery.
     #[inline(always)]
     pub fn next_early(&mut self) -> Option<Vec<u8>> {
         loop {
-            let (number, frame) =
-                self.early.first_entry().filter(|first| *first.key() <= self.count)?.remove_entry();
-            if number == self.count {
-                self.count += 1;
-                return Some(frame);
+            let first = self.early.first_entry()?;
+            match self.delivered.accept(*first.key()) {
+                Arrival::Duplicate => drop(first.remove()),
+                Arrival::Next => return Some(first.remove()),
+                Arrival::Early => return None,
             }
         }
     }
@@ -70,16 +68,15 @@ pub(super) struct Departures {
     closing: Option<Closing>,
     /// Whether frames have ever been free to go.
     pub has_opened: bool,
-    /// How many frames have been numbered.
-    pub count: u64,
-    /// Frames that a lost lane may not have delivered, by number.
-    pub unsent: BTreeMap<u64, Vec<u8>>,
+    /// Numbers the frames. A frame stays in its send slot until the device reports its arrival, so
+    /// the window holds only copies of those that a lost lane may not have delivered.
+    pub window: SendWindow<Vec<u8>>,
 }
 
 impl Departures {
     pub fn new(leads: bool) -> Self {
-        let (closing, has_opened, count, unsent) = Default::default();
-        Self { leads, epoch: 0, paused: true, alarming: leads, closing, has_opened, count, unsent }
+        let (closing, has_opened, window) = Default::default();
+        Self { leads, epoch: 0, paused: true, alarming: leads, closing, has_opened, window }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -89,7 +86,7 @@ impl Departures {
     /// Whether a new frame may go.
     #[inline(always)]
     pub fn is_open(&self) -> bool {
-        !self.paused && self.unsent.is_empty()
+        !self.paused && self.window.is_empty()
     }
 
     pub fn lose_lane(&mut self) {
@@ -117,11 +114,10 @@ impl Departures {
 
     /// Ends the pause, and forgets the first `number` frames. False if there were not so many.
     pub fn resume(&mut self, number: u64) -> bool {
-        self.unsent = self.unsent.split_off(&number);
         // The signal of an earlier epoch may have ended this pause already, and a closing begun.
         self.paused = self.closing.as_ref().is_some_and(|it| it.stopped);
         self.has_opened = true;
-        number <= self.count
+        self.window.acknowledge(number, drop) != Err(BadAck::NeverSent)
     }
 
     #[inline(always)]
@@ -143,7 +139,7 @@ impl Departures {
     }
 
     pub fn on_closed(&mut self, words: [u64; 2]) {
-        let is_current = words == [self.epoch, self.count];
+        let is_current = words == [self.epoch, self.window.end()];
         self.closing.iter_mut().for_each(|it| it.released |= it.stopped && is_current);
     }
 
@@ -153,7 +149,7 @@ impl Departures {
         let closing = self.closing.as_mut()?;
         if !closing.stopped {
             (closing.stopped, self.paused) = (may_stop, self.paused || may_stop);
-            return may_stop.then_some(Control::Close([self.epoch, self.count]));
+            return may_stop.then_some(Control::Close([self.epoch, self.window.end()]));
         }
         let is_due = !closing.confirmed && closing.theirs == Some(received);
         closing.confirmed |= is_due;
@@ -172,7 +168,7 @@ impl Departures {
     /// The connection has been closed, and all frames have arrived.
     pub fn rest(&mut self) {
         (self.paused, self.alarming, self.closing) = (true, self.leads, None);
-        self.unsent.clear();
+        _ = self.window.acknowledge(self.window.end(), drop);
     }
 }
 
@@ -199,7 +195,8 @@ mod tests {
     fn frames_come_out_once_and_in_order_across_the_wrap_of_their_numbers() {
         let mut random = fastrand::Rng::with_seed(1);
         let first = u64::from(u32::MAX) - 200;
-        let mut arrivals = Arrivals { count: first, ..Arrivals::default() };
+        let mut arrivals = Arrivals::default();
+        arrivals.delivered.advance(first);
         let mut numbers: Vec<u64> = (first..first + 500).flat_map(|n| [n, n]).collect();
         numbers.chunks_mut(60).for_each(|some| random.shuffle(some));
         let mut delivered = Vec::new();

@@ -469,11 +469,14 @@ impl NetworkTransport for Openib {
     }
 
     fn traffic(&self) -> Vec<(PeerId, u64, u64)> {
-        self.links.iter().map(|it| (it.peer, it.departures.count, it.arrivals.count)).collect()
+        self.links
+            .iter()
+            .map(|it| (it.peer, it.departures.window.end(), it.arrivals.delivered.count()))
+            .collect()
     }
 
     fn received(&mut self, index: usize) -> u64 {
-        self.links[index].arrivals.count
+        self.links[index].arrivals.delivered.count()
     }
 
     fn signal(&mut self, index: usize, signal: Signal) {

@@ -5,6 +5,7 @@ use std::io::{self, IoSliceMut, Read};
 
 use super::record::{Garbled, HEAD, Head};
 use crate::btl::{Frame, Header, LinkId, Sink};
+use crate::replay::ReceiveCounter;
 
 /// The staging area starts this small, and doubles when a read fills it with records
 /// that cannot go straight to their places.
@@ -32,8 +33,8 @@ pub(super) struct Inbox {
     lent: bool,
     /// Whether the last read went straight to its place, so that the next may start another such.
     placing: bool,
-    /// How many bytes have arrived in all.
-    pub received: u64,
+    /// Counts bytes.
+    pub received: ReceiveCounter,
     /// How many records have arrived since the owner last cleared this.
     pub records: usize,
 }
@@ -76,7 +77,7 @@ impl Inbox {
                 len
             }
         };
-        self.received += len as u64;
+        self.received.advance(len as u64);
         Ok((len != 0).then(|| self.deliver(link, sink, &mut heard).map(|()| heard)))
     }
 

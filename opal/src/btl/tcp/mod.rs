@@ -404,7 +404,9 @@ impl NetworkTransport for Tcp {
             return None;
         }
         let len = match connection {
-            _ if lend && payload.contiguous().is_some() => stream.lend(header, payload, at),
+            _ if lend && payload.contiguous().is_some() => {
+                stream.push_zero_copy(header, payload, at)
+            }
             Connection::Open(socket) => stream.push(header, payload, at, Some(socket)),
             _ => stream.push(header, payload, at, None::<&mut Socket>),
         };
@@ -415,7 +417,7 @@ impl NetworkTransport for Tcp {
     fn traffic(&self) -> Vec<(PeerId, u64, u64)> {
         self.links
             .iter()
-            .map(|it| (it.peer, it.stream.outbox.end(), it.stream.received()))
+            .map(|it| (it.peer, it.stream.outbox.window.end(), it.stream.received()))
             .collect()
     }
 
@@ -433,7 +435,7 @@ impl NetworkTransport for Tcp {
 
     fn replay(&mut self, index: usize, number: u64) -> bool {
         let link = &mut self.links[index];
-        if !link.stream.outbox.rewind(number) {
+        if !link.stream.outbox.resume_at(number) {
             return false;
         }
         link.connection = match std::mem::replace(&mut link.connection, Connection::Awaited) {

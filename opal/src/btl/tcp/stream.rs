@@ -33,8 +33,6 @@ pub(super) enum Input {
 pub(super) struct Stream {
     pub outbox: Outbox,
     inbox: Inbox,
-    /// What the peer has been told of `inbox.received`.
-    acknowledged: u64,
     /// Whether one end has said farewell and the other has heard it, so that the peer may be gone.
     pub is_loose: bool,
     /// Where our farewell ends, once we have said it.
@@ -43,23 +41,23 @@ pub(super) struct Stream {
 
 impl Stream {
     pub fn received(&self) -> u64 {
-        self.inbox.received
+        self.inbox.received.count()
     }
 
     pub fn greet(&mut self, address: &[u8]) {
         // SAFETY: the outbox copies the bytes before it returns.
         unsafe {
-            Buffer::reading(address, |bytes| self.outbox.copy(Head::Greeting(bytes.len()), bytes))
+            Buffer::reading(address, |bytes| self.outbox.push(Head::Greeting(bytes.len()), bytes))
         };
     }
 
     /// Says farewell, unless that has been done, and tells whether the peer has heard it.
     pub fn part(&mut self) -> bool {
         let end = *self.farewell.get_or_insert_with(|| {
-            self.outbox.copy(Head::Farewell, &Buffer::EMPTY);
-            self.outbox.end()
+            self.outbox.push(Head::Farewell, &Buffer::EMPTY);
+            self.outbox.window.end()
         });
-        self.outbox.has_delivered(end)
+        self.outbox.window.acknowledged() >= end
     }
 
     /// Takes back both ends' farewells.
@@ -75,7 +73,7 @@ impl Stream {
 
     #[inline]
     pub fn push_short(&mut self, key: FrameKey, payload: &Buffer) {
-        self.outbox.copy(Head::Short(key, payload.len()), payload);
+        self.outbox.push(Head::Short(key, payload.len()), payload);
     }
 
     /// Adds the next fragment of `payload`, and returns its length. A long one is written to
@@ -101,22 +99,22 @@ impl Stream {
             // An error shows again on the next use of the socket.
             written = socket.write_vectored(&parts).unwrap_or(0);
         }
-        self.outbox.copy(head, &fragment);
-        self.outbox.wrote(written);
+        self.outbox.push(head, &fragment);
+        self.outbox.window.mark_sent(written as u64);
         fragment.len()
     }
 
     /// As [`Stream::push`] with no copy, for a contiguous payload.
-    pub fn lend(&mut self, header: &Header, payload: &Buffer, at: usize) -> usize {
+    pub fn push_zero_copy(&mut self, header: &Header, payload: &Buffer, at: usize) -> usize {
         let len = STREAMED.min(payload.len() - at);
-        self.outbox.lend(Head::Streamed(*header, len), payload.window(at, len));
+        self.outbox.push_zero_copy(Head::Streamed(*header, len), payload.window(at, len));
         len
     }
 
     fn acknowledge_past(&mut self, threshold: u64) {
-        if self.inbox.received - self.acknowledged >= threshold {
-            (self.acknowledged, self.inbox.records) = (self.inbox.received, 0);
-            self.outbox.copy(Head::Acknowledge(self.acknowledged), &Buffer::EMPTY);
+        if let Some(count) = self.inbox.received.take_ack(threshold) {
+            self.inbox.records = 0;
+            self.outbox.push(Head::Acknowledge(count), &Buffer::EMPTY);
         }
     }
 
@@ -126,7 +124,7 @@ impl Stream {
         self.acknowledge_past(ACKNOWLEDGE_LAZILY);
         while self.outbox.unwritten() != 0 {
             let len = socket.write_vectored(&self.outbox.next_write())?;
-            self.outbox.wrote(len);
+            self.outbox.window.mark_sent(len as u64);
         }
         Ok(())
     }
@@ -220,7 +218,7 @@ mod tests {
                     let len = match len {
                         ..=44 => (end.push_short(header.key, &payload), len).1,
                         _ if random.bool() => end.push(&header, &payload, 0, Some(&mut *pipe)),
-                        _ => end.lend(&header, &payload, 0),
+                        _ => end.push_zero_copy(&header, &payload, 0),
                     };
                     sent[side].add(step, &bytes[..len]);
                 }
@@ -230,7 +228,7 @@ mod tests {
                 if !winding_down && random.u32(..100) < resets {
                     pipes.iter_mut().for_each(|pipe| pipe.0.clear());
                     let received = [ends[1].received(), ends[0].received()];
-                    assert!(ends.iter_mut().zip(received).all(|(end, n)| end.outbox.rewind(n)));
+                    assert!(ends.iter_mut().zip(received).all(|(end, n)| end.outbox.resume_at(n)));
                 }
                 let quiet =
                     |side: usize| pipes[side].0.is_empty() && ends[side].outbox.unwritten() == 0;
@@ -263,9 +261,9 @@ mod tests {
     fn a_peer_cannot_claim_bytes_that_were_never_written_or_take_an_acknowledgement_back() {
         let mut stream = Stream::default();
         stream.greet(&[0; 100]);
-        assert!(!stream.outbox.rewind(1));
+        assert!(!stream.outbox.resume_at(1));
         stream.write(Vec::new()).unwrap();
-        assert!(stream.outbox.acknowledge(50) && !stream.outbox.rewind(49));
-        assert!(stream.outbox.rewind(60) && stream.outbox.unwritten() == 43);
+        assert!(stream.outbox.acknowledge(50) && !stream.outbox.resume_at(49));
+        assert!(stream.outbox.resume_at(60) && stream.outbox.unwritten() == 43);
     }
 }

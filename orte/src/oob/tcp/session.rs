@@ -12,10 +12,10 @@
 //! | 8 | The piece's number; in an `Ack`, how many pieces have come |
 //! | to 64 Ki | The body |
 
-use std::collections::VecDeque;
 use std::mem;
 
 use opal::datagram::MESSAGE_LIMIT;
+use opal::replay::{Arrival, ReceiveCounter, SendWindow};
 
 const VERSION: u8 = 1;
 pub(super) const HEADER: usize = 14;
@@ -24,49 +24,44 @@ pub(super) const PIECE: usize = 64 << 10;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Ack = 0,
-    /// A piece of a message that goes on.
+    /// A piece of a message that more pieces follow.
     Part = 1,
     Last = 2,
-    /// The sender's last piece. It is answered with the receiver's own.
+    /// The sender has no more messages. The receiver answers with an `End` of its own.
     End = 3,
 }
 
 /// A kind, a number and a body.
 type Frame<'a> = (Kind, u64, &'a [u8]);
 
-/// What the peer said.
+/// What the peer has sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Delivery {
     Message(Vec<u8>),
     End,
 }
 
-/// One end of a conversation.
+/// One end of the control channel between two processes.
 #[derive(Default)]
 pub struct Session {
-    /// The pieces from number `acknowledged` on.
-    kept: VecDeque<(Kind, Vec<u8>)>,
-    acknowledged: u64,
-    /// How many pieces have been put on any connection.
-    offered: u64,
+    window: SendWindow<(Kind, Vec<u8>)>,
     unacknowledged_bytes: usize,
-    received: u64,
+    received: ReceiveCounter,
+    /// The pieces that have come of the present message.
     partial: Vec<u8>,
     closing: bool,
     peer_ended: bool,
-    line: Line,
+    connection: Connection,
 }
 
-/// What is lost with a connection.
+/// The state that belongs to one connection, and is lost with it.
 #[derive(Default)]
-struct Line {
+struct Connection {
     input: Vec<u8>,
     output: Vec<u8>,
     written: usize,
-    /// The piece to send next, unless it is acknowledged first.
-    next: u64,
-    /// The last acknowledgement sent. A connection always starts with one.
-    reported: Option<u64>,
+    /// Whether we have sent the acknowledgement with which every connection starts.
+    started: bool,
     heard: bool,
 }
 
@@ -80,24 +75,24 @@ impl Session {
         }
         self.unacknowledged_bytes += message.len().max(1);
         if message.len() <= PIECE {
-            self.kept.push_back((Kind::Last, message));
+            self.window.push(1, (Kind::Last, message));
         } else {
             let (parts, last) = message.split_at((message.len() - 1) / PIECE * PIECE);
-            self.kept.extend(parts.chunks(PIECE).map(|part| (Kind::Part, part.to_vec())));
-            self.kept.push_back((Kind::Last, last.to_vec()));
+            parts.chunks(PIECE).for_each(|part| self.window.push(1, (Kind::Part, part.to_vec())));
+            self.window.push(1, (Kind::Last, last.to_vec()));
         }
         Ok(())
     }
 
     pub fn close(&mut self) {
         if !mem::replace(&mut self.closing, true) {
-            self.kept.push_back((Kind::End, Vec::new()));
+            self.window.push(1, (Kind::End, Vec::new()));
         }
     }
 
     /// The bytes not yet acknowledged, and one for an end that the peer still has to learn of.
     pub fn backlog(&self) -> usize {
-        let ending = self.closing && !self.peer_ended && !self.kept.is_empty();
+        let ending = self.closing && !self.peer_ended && !self.window.is_empty();
         self.unacknowledged_bytes + usize::from(ending)
     }
 
@@ -106,55 +101,55 @@ impl Session {
         self.peer_ended
     }
 
-    /// Whether neither side has anything more to say.
+    /// Whether neither side has anything more to send.
     pub fn finished(&self) -> bool {
-        self.peer_ended && self.kept.is_empty()
+        self.peer_ended && self.window.is_empty()
     }
 
     /// Whether the peer has sent a frame on this connection.
     pub fn heard(&self) -> bool {
-        self.line.heard
+        self.connection.heard
     }
 
     /// Starts again on a new connection.
     pub fn reconnected(&mut self) {
-        self.line = Line::default();
+        self.connection = Connection::default();
+        self.window.rewind();
     }
 
-    /// The bytes to write next; none if there is nothing to say.
+    /// The bytes to write next; none if there is nothing to send.
     pub fn output(&mut self) -> &[u8] {
-        let line = &mut self.line;
-        if line.written == line.output.len() {
-            line.output.clear();
-            line.written = 0;
-            if line.reported.replace(self.received) != Some(self.received) {
-                encode(&mut line.output, Kind::Ack, self.received, &[]);
+        let connection = &mut self.connection;
+        if connection.written == connection.output.len() {
+            connection.output.clear();
+            connection.written = 0;
+            let threshold = u64::from(mem::replace(&mut connection.started, true));
+            if let Some(count) = self.received.take_ack(threshold) {
+                encode(&mut connection.output, Kind::Ack, count, &[]);
             }
-            line.next = line.next.max(self.acknowledged);
-            while line.output.len() < PIECE
-                && let Some((kind, body)) = self.kept.get((line.next - self.acknowledged) as usize)
-            {
-                encode(&mut line.output, *kind, line.next, body);
-                line.next += 1;
+            while connection.output.len() < PIECE && self.window.unsent() != 0 {
+                for (number, (kind, body)) in self.window.pending().take(1) {
+                    encode(&mut connection.output, *kind, number, body);
+                }
+                self.window.mark_sent(1);
             }
-            self.offered = self.offered.max(line.next);
         }
-        &line.output[line.written..]
+        &connection.output[connection.written..]
     }
 
     /// The connection took `count` bytes of [`output`](Self::output).
     pub fn wrote(&mut self, count: usize) {
-        self.line.written += count;
+        self.connection.written += count;
     }
 
     /// Takes bytes from the connection. After an error the session is of no more use.
     pub fn input(&mut self, bytes: &[u8], mut deliver: impl FnMut(Delivery)) -> Result<(), String> {
-        let mut input = mem::take(&mut self.line.input);
+        let mut input = mem::take(&mut self.connection.input);
         input.extend_from_slice(bytes);
         let mut used = 0;
         while let Some((kind, number, body)) = decode(&input[used..])? {
             used += HEADER + body.len();
-            self.line.heard = true;
+            self.connection.heard = true;
             if kind == Kind::Ack {
                 self.acknowledge(number)?;
             } else if let Some(delivery) = self.accept(kind, number, body)? {
@@ -162,35 +157,29 @@ impl Session {
             }
         }
         input.drain(..used);
-        self.line.input = input;
+        self.connection.input = input;
         Ok(())
     }
 
     fn acknowledge(&mut self, count: u64) -> Result<(), String> {
-        if !(self.acknowledged..=self.offered).contains(&count) {
-            return Err("its count of our messages is wrong, as after a restart".into());
-        }
-        for (kind, body) in self.kept.drain(..(count - self.acknowledged) as usize) {
-            if kind != Kind::End {
-                self.unacknowledged_bytes -= body.len().max(1);
-            }
-        }
-        self.acknowledged = count;
-        Ok(())
+        let outcome = self.window.acknowledge(count, |(kind, body)| {
+            self.unacknowledged_bytes -= if kind == Kind::End { 0 } else { body.len().max(1) };
+        });
+        outcome.map_err(|_| "its count of our messages is wrong, as after a restart".into())
     }
 
     fn accept(&mut self, kind: Kind, number: u64, body: &[u8]) -> Result<Option<Delivery>, String> {
-        if number < self.received {
+        let arrival = self.received.accept(number);
+        if arrival == Arrival::Duplicate {
             return Ok(None);
         }
         let cut_short = kind == Kind::End && !self.partial.is_empty();
-        if number > self.received || self.peer_ended || cut_short {
+        if arrival == Arrival::Early || self.peer_ended || cut_short {
             return Err("it sent a message out of turn".into());
         }
         if self.partial.len() + body.len() > MESSAGE_LIMIT {
             return Err("it sent a message longer than the limit of 256 MiB".into());
         }
-        self.received += 1;
         self.partial.extend_from_slice(body);
         if kind == Kind::End {
             self.peer_ended = true;
