@@ -12,71 +12,33 @@
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports))]
 
 pub mod client;
-#[doc(hidden)]
-pub mod diagnosis;
-#[doc(hidden)]
-pub mod mpirun;
-pub mod name;
-#[doc(hidden)]
-pub mod netcheck;
-#[doc(hidden)]
-pub mod orted;
-#[doc(hidden)]
-pub mod programs;
-#[doc(hidden)]
-pub mod restart;
+pub mod proto;
 #[doc(hidden)]
 pub mod sstore;
+#[doc(hidden)]
+pub mod sys;
+#[doc(hidden)]
+pub mod tools;
 
-mod ancestry;
-mod appfile;
-mod checkpoint;
 mod cli;
 mod crs;
-mod direct;
-mod doors;
+mod diagnosis;
 mod errmgr;
-mod host_variables;
-mod info;
-mod inode;
+mod head;
 mod iof;
 mod journal;
-mod manual;
-mod maps;
-mod nodes;
 mod odls;
 mod oob;
+mod orted;
 mod plm;
-mod pmi;
-mod pmix;
 mod pubsub;
 mod ras;
 mod rmaps;
-mod samples;
 mod snapc;
-mod wire;
-
-#[doc(hidden)]
-pub use rmaps::Level;
-
-/// The name that the kernel has for this host.
-fn hostname() -> String {
-    nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into())
-}
-
-/// This process's descriptors. One of them is that of the listing, and is closed by now.
-fn open_numbers() -> Vec<std::os::fd::RawFd> {
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
+mod util;
 
 /// An [`opal::help::Error`] with a formatted message.
 macro_rules! error {
     ($($message:tt)+) => { opal::help::Error::new(format_args!($($message)+)) };
 }
 use error;
-
-/// A count with its noun: "1 slot", "2 slots".
-fn counted(count: u32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -19,7 +19,8 @@ use opal::help::Result;
 use opal::sys::registry::Held;
 
 use crate::error;
-use crate::wire::{self, Reply, Service};
+use crate::proto::frame;
+use crate::proto::rank::{Reply, Service};
 
 /// The version of what a name's socket says, which is part of the socket's name.
 const VERSION: u32 = 1;
@@ -108,7 +109,7 @@ impl Directory {
             if let Some((stream, _)) = caller.filter(|(stream, _)| is_ours(stream)) {
                 // A new socket has room for it.
                 let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
-                let _ = socket::send(stream.as_raw_fd(), &wire::encode(&(name, port)), flags);
+                let _ = socket::send(stream.as_raw_fd(), &frame::encode(&(name, port)), flags);
             }
         }
     }
@@ -144,7 +145,7 @@ pub fn ask_host(name: &[u8]) -> Option<Vec<u8>> {
     stream.set_write_timeout(Some(PATIENCE)).and(stream.set_read_timeout(Some(PATIENCE))).ok()?;
     socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(alias(name).as_bytes()).ok()?)
         .ok()?;
-    let answer = is_ours(&stream).then(|| wire::receive::<(Vec<u8>, Vec<u8>)>(&stream));
+    let answer = is_ours(&stream).then(|| frame::receive::<(Vec<u8>, Vec<u8>)>(&stream));
     answer?.ok().filter(|(published, _)| published == name).map(|(_, port)| port)
 }
 

@@ -1,6 +1,6 @@
 //! Groups, which are plain values: nothing here enters the engine.
 
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use crate::Result;
 use crate::group::{self, Likeness};

@@ -56,7 +56,7 @@ macro_rules! tests {
 pub unsafe extern "C" fn become_launcher() {
     if env::var_os(ROLE).is_some_and(|role| role == "launcher") {
         // SAFETY: the caller's promise.
-        std::process::exit(i32::from(unsafe { orte::mpirun::main() } != ExitCode::SUCCESS));
+        std::process::exit(i32::from(unsafe { orte::tools::mpirun::main() } != ExitCode::SUCCESS));
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 use orte::client::{Checkpointer, Client};
-use orte::name::Name;
+use orte::proto::name::Name;
 use orte::sstore::Saved;
 
 use crate::engine::{Awaited, Buffer, CommId, Inside, Reduction, Root, State};

@@ -9,7 +9,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use crate::engine::{CommId, Context, Deferred, Inside, RequestId};
 use crate::group::{Group, Likeness};

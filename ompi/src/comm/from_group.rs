@@ -3,7 +3,7 @@
 //! Those who make the same call hash its arguments, and count how often they have made it. That
 //! gives them the same context without a message.
 
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use super::create::salted;
 use super::inter::{Bridge, decode, encode};

@@ -1,6 +1,6 @@
 //! Splitting a communicator by the hardware that its members are bound to.
 
-use orte::Level;
+use orte::sys::topology::Level;
 
 use crate::Result;
 use crate::engine::{CommId, Inside};

@@ -1,6 +1,6 @@
 //! Joining two groups in an intercommunicator, and merging one into a single group.
 
-use orte::name::{JobId, Name};
+use orte::proto::name::{JobId, Name};
 
 use crate::engine::{CommId, Context, Inside};
 use crate::group::Group;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use opal::btl::LinkId;
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use crate::coll::{Kind, Node, Spread};
 use crate::engine::{CallName, State};

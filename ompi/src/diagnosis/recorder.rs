@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use opal::class::FastMap;
 use opal::mca::Settings;
-use orte::diagnosis::note::{Note, Profile, Span, Totals};
+use orte::proto::note::{Note, Profile, Span, Totals};
 
 use super::CallName;
 use crate::engine::State;

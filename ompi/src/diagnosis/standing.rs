@@ -14,8 +14,8 @@ use opal::progress::service::{Event, Service};
 use opal::sys::job_socket::JobSocket;
 use opal::sys::threads;
 use orte::client::Client;
-use orte::diagnosis::note::{self, Activity, Blocked, Note, Ranks, Tally};
-use orte::name::{JobId, Name};
+use orte::proto::name::{JobId, Name};
+use orte::proto::note::{self, Activity, Blocked, Note, Ranks, Tally};
 
 use super::CallName;
 use crate::engine::{Awaited, Comm, RequestId, State};

@@ -1,8 +1,8 @@
 //! Waits, messages and communicators, as the user knows them. Ranks are those of the job.
 
 use opal::btl::LinkId;
-use orte::diagnosis::note::Wait;
-use orte::name::Name;
+use orte::proto::name::Name;
+use orte::proto::note::Wait;
 
 use crate::engine::{Awaited, CommId, Context, RequestId, State};
 use crate::mtl::Unmatched;

@@ -6,7 +6,7 @@
 use opal::btl::sm::Sm;
 use opal::mca::Settings;
 use opal::progress::service::Service;
-use orte::name::Name;
+use orte::proto::name::Name;
 use serde::{Deserialize, Serialize};
 
 use super::failure;
@@ -39,7 +39,7 @@ impl State {
         }
         let key = match self.dpm.guest_key {
             Some(key) => key,
-            None => *self.dpm.guest_key.insert(orte::client::random().map_err(failure)?),
+            None => *self.dpm.guest_key.insert(orte::sys::random().map_err(failure)?),
         };
         let tcp = self.transports.network.tcp.as_mut().expect("it has been opened");
         let address = tcp.admit_guests(key).to_vec();

@@ -11,9 +11,9 @@ use std::time::Duration;
 use opal::btl::LinkId;
 use opal::mca::Settings;
 use opal::net::Network;
-use orte::diagnosis::DEADLOCK_STATUS;
-use orte::diagnosis::note::{self, Ranks};
-use orte::name::Name;
+use orte::proto::name::Name;
+use orte::proto::note::DEADLOCK_STATUS;
+use orte::proto::note::{self, Ranks};
 
 use crate::engine::State;
 

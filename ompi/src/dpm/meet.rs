@@ -6,8 +6,8 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use orte::client::{Brood, Spawn};
-use orte::name::Name;
+use orte::client::{Spawn, SpawnApp};
+use orte::proto::name::Name;
 
 use super::failure;
 use super::line::{Lent, Line};
@@ -85,19 +85,19 @@ impl Inside<'_> {
         &mut self,
         comm: CommId,
         root: u32,
-        broods: impl FnOnce() -> Result<Vec<Brood>>,
+        apps: impl FnOnce() -> Result<Vec<SpawnApp>>,
     ) -> (usize, Result<CommId>) {
         let mut asked = Vec::new();
         let count = self.check_root(comm, root).and_then(|()| {
             self.at_root((comm, root), ErrorClass::Spawn, |_| {
-                asked = broods()?;
-                Ok(asked.iter().map(|brood| brood.count as usize).sum())
+                asked = apps()?;
+                Ok(asked.iter().map(|app| app.count as usize).sum())
             })
         });
         (*count.as_ref().unwrap_or(&0), count.and_then(|_| self.start_job(comm, root, asked)))
     }
 
-    fn start_job(&mut self, comm: CommId, root: u32, broods: Vec<Brood>) -> Result<CommId> {
+    fn start_job(&mut self, comm: CommId, root: u32, apps: Vec<SpawnApp>) -> Result<CommId> {
         let refused = |why: &dyn std::fmt::Display| Error::new(ErrorClass::Spawn, why);
         // Children that could not reach us would fail, and the whole job with them.
         self.cards(comm)?.map_err(|why| refused(&why))?;
@@ -105,7 +105,7 @@ impl Inside<'_> {
         let started = self.at_root((comm, root), ErrorClass::Spawn, |inside| {
             let parent = port.insert(inside.open_port().map_err(|why| refused(&why))?).clone();
             let client = Arc::clone(&inside.client);
-            inside.outside(|| client.spawn(Spawn { broods, parent })).map_err(|why| refused(&why))
+            inside.outside(|| client.spawn(Spawn { apps, parent })).map_err(|why| refused(&why))
         });
         let name = port.as_deref().map(str::as_bytes);
         let children =

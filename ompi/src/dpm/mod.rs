@@ -18,8 +18,8 @@ use opal::btl::LinkId;
 use opal::class::FastMap;
 use opal::progress::handover::Borrower;
 use opal::progress::service::Service;
-pub use orte::client::{Brood, INFINITE_UNIVERSE};
-use orte::name::Name;
+pub use orte::client::{INFINITE_UNIVERSE, SpawnApp};
+use orte::proto::name::Name;
 
 use crate::engine::{CommId, Context, Inside, State};
 use crate::{Error, ErrorClass, Result};

@@ -2,7 +2,7 @@
 
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use crate::Result;
 use crate::engine::{Awaited, Comm, CommId, Inside, State};

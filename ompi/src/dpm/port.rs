@@ -11,7 +11,7 @@ use opal::mca::Settings;
 use opal::net::{self, Connector, Contact, Network, PeerId};
 use opal::progress::service::{Event, Service};
 use opal::sys::registry::Held;
-use orte::client::random;
+use orte::sys::random;
 
 use crate::engine::Inside;
 use crate::{Error, ErrorClass, Result};

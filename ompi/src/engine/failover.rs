@@ -7,8 +7,8 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use opal::btl::{Kind, LinkId};
 use opal::net::PeerId;
 use opal::sys::registry::Held;
-use orte::diagnosis::note::Note;
-use orte::name::{JobId, Name};
+use orte::proto::name::{JobId, Name};
+use orte::proto::note::Note;
 
 use super::State;
 use crate::runtime::wireup;

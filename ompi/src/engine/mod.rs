@@ -122,7 +122,7 @@ pub struct State {
     /// How many calls are at a point where the process cannot be saved.
     pub(crate) unsavable: u32,
     /// If set, a peer that cannot be reached is noted here with the reason, and does not end the job.
-    pub(crate) lost_peers: Option<FastMap<orte::name::Name, String>>,
+    pub(crate) lost_peers: Option<FastMap<orte::proto::name::Name, String>>,
 }
 
 impl State {

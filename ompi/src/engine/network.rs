@@ -4,7 +4,7 @@
 use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
 use opal::buffer::Buffer;
 use opal::net::PeerId;
-use orte::name::{JobId, Name};
+use orte::proto::name::{JobId, Name};
 
 use super::State;
 use crate::mtl::{Fault, Mtl};

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use orte::name::{JobId, Name};
+use orte::proto::name::{JobId, Name};
 
 use crate::{Error, ErrorClass, Result};
 

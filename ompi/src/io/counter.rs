@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use opal::buffer::Buffer;
 use opal::datatype::Primitive;
 use opal::op::Op;
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use super::lend;
 use crate::engine::{Inside, State};

@@ -42,7 +42,7 @@ impl Hints {
         // All ranks must come to one answer, and none knows the hosts of another job.
         let is_one_job = group.names().all(|name| name.job == job.name().job);
         let mut seen: FastMap<u64, u32> = FastMap::default();
-        let turn = |(name, rank): (orte::name::Name, u32)| {
+        let turn = |(name, rank): (orte::proto::name::Name, u32)| {
             let host = if is_one_job { job.node_of(name.rank).into() } else { name.job.0 };
             (*seen.entry(host).and_modify(|count| *count += 1).or_default(), rank)
         };

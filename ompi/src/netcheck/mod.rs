@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use opal::help::Error;
-pub use orte::netcheck::Limits;
+pub use orte::tools::skein_check::Limits;
 
 use self::probe::Prober;
 use self::report::{Findings, Report};

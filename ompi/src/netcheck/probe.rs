@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use super::report::{Measures, Outcome};
 use crate::engine::Engine;

@@ -8,7 +8,7 @@ use opal::btl::{LinkId, MemoryHandle, RdmaOps};
 use opal::buffer::Buffer;
 use opal::sys::incarnation;
 use opal::sys::memfd::Mapping;
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use super::Area;
 use crate::Result;

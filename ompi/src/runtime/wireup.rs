@@ -13,7 +13,7 @@ use opal::net::{self, Connector, PeerId};
 use opal::sys::job_socket::JobSocket;
 use opal::sys::{descriptors, registry};
 use orte::client::{Checkpointer, Client, Job};
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use super::failure;
 use crate::engine::{Awaited, Inside, State};

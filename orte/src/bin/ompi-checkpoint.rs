@@ -1,5 +1,5 @@
 //! `ompi-checkpoint`: takes a snapshot of a running job.
 
 fn main() -> std::process::ExitCode {
-    orte::programs::checkpoint()
+    orte::tools::ompi_checkpoint::main()
 }

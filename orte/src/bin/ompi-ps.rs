@@ -1,5 +1,5 @@
 //! `ompi-ps`: lists running jobs, and what each rank is doing.
 
 fn main() -> std::process::ExitCode {
-    orte::programs::ps()
+    orte::tools::ompi_ps::main()
 }

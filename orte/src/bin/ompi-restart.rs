@@ -1,5 +1,5 @@
 //! `ompi-restart`: resumes a job from its snapshots.
 
 fn main() -> std::process::ExitCode {
-    orte::restart::tool::main()
+    orte::tools::ompi_restart::tool::main()
 }

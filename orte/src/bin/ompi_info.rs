@@ -1,5 +1,5 @@
 //! `ompi_info`: describes this installation.
 
 fn main() -> std::process::ExitCode {
-    orte::programs::info()
+    orte::tools::ompi_info::main()
 }

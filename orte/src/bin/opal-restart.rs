@@ -2,5 +2,5 @@
 
 fn main() -> std::process::ExitCode {
     // SAFETY: no thread has been started.
-    unsafe { orte::restart::rank::main() }
+    unsafe { orte::tools::opal_restart::main() }
 }

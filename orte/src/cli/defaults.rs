@@ -11,8 +11,9 @@ use opal::mca::{Settings, Source};
 use super::directives::boolean;
 use super::options::{App, Options};
 use super::values::unsupported;
-use super::{apply_named, count, parse};
-use crate::{appfile, error};
+use super::{appfile, apply_named, parse};
+use crate::error;
+use crate::util::count;
 
 /// Reads a command line, after the flags in the configuration files of Hydra and Intel MPI.
 pub fn parse_configured(words: Vec<OsString>) -> Result<Options> {

@@ -4,8 +4,8 @@
 use opal::help::Result;
 
 use super::options::{Dialect, Options, Query};
+use super::page::Entry;
 use super::values::{TAG, Values, seconds};
-use crate::manual::Entry;
 
 pub(super) struct Section {
     pub title: &'static str,
@@ -227,7 +227,7 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
         "--sstore-fall-back" "" "try older snapshots if that one cannot be restored"
             => o.falls_back = true;
         "--keep-file" "PATH" "undo no change to this file or directory at a restart"
-            => o.kept_files.push(crate::restart::kept_path(v.word().as_ref())?);
+            => o.kept_files.push(crate::cli::kept_path(v.word().as_ref())?);
     }
     "Diagnosis" {
         "--timeline" "FILE" "write every MPI call to FILE, for Perfetto"
@@ -304,3 +304,14 @@ pub(super) const SECTIONS: &[Section] = sections! { |o, v|
             => o.set("btl_tcp_if_include", v.text());
     }
 };
+
+/// The flags whose effect a snapshot holds elsewhere: in its programs, hosts and parameters.
+const HELD_ELSEWHERE: &str = "-n --hostfile --host -f -hosts --default-hostfile --wdir --path -x \
+    -genv -env -genvlist -envlist -genvnone -envnone -genvall -envall --mca -am --tune --app \
+    -genvexcl -envexcl --prepend-env --append-env -gwdir -gpath -hosts-group -machine \
+    --checkpoint-dir --sstore-load --sstore-fall-back";
+
+/// Whether a restart repeats the flag that has this usual spelling.
+pub fn is_repeated(flag: &str) -> bool {
+    !HELD_ELSEWHERE.split_whitespace().any(|held| held == flag)
+}

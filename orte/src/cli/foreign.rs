@@ -2,8 +2,8 @@
 //! says why, or what to do instead.
 
 use super::flags::{Flag, Section};
+use super::page::Entry;
 use super::values::unsupported;
-use crate::manual::Entry;
 
 const fn ignored(spellings: &'static str, takes: &'static str, why: &'static str) -> Flag {
     Flag { entry: Entry::new(spellings, takes, why), apply: |_, _| Ok(()) }

@@ -1,5 +1,6 @@
 //! The command line: its grammar, its flags and their help. Knows nothing of hosts or processes.
 
+pub mod appfile;
 mod defaults;
 mod directives;
 mod flags;
@@ -7,6 +8,7 @@ mod foreign;
 #[cfg(test)]
 mod manuals;
 mod options;
+pub mod page;
 mod values;
 
 use std::ffi::{OsStr, OsString};
@@ -18,12 +20,13 @@ use opal::help::Result;
 pub use self::defaults::{complete, is_pinning, parse_configured};
 pub use self::directives::{boolean, keyword};
 use self::flags::{Flag, Section};
-pub use self::options::{App, Dialect, Environment, Hosts, Options, Output, Query, split_file};
+pub use self::options::{
+    App, Dialect, Environment, Hosts, Load, Options, Output, Query, split_file,
+};
+use self::page::{Chapter, Page};
 use self::values::Values;
-pub use self::values::{RANK_LIMIT, count, seconds, unsupported};
+pub use self::values::{kept_path, seconds, unsupported};
 use crate::error;
-use crate::manual::{self, Chapter, Page};
-use crate::restart::record;
 
 pub const PAGE: Page = Page {
     name: "mpirun",
@@ -38,7 +41,7 @@ fn sections() -> impl Iterator<Item = &'static Section> + Clone {
 }
 
 fn find(name: &str) -> Result<&'static Flag> {
-    manual::find(PAGE.name, name, sections().flat_map(|section| section.flags), |flag| &flag.entry)
+    page::find(PAGE.name, name, sections().flat_map(|section| section.flags), |flag| &flag.entry)
 }
 
 /// Every flag, by topic.
@@ -141,7 +144,7 @@ fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsStrin
     if values.len() < wanted {
         return Err(error!("{name} lacks a value; write {name} {}", flag.entry.takes));
     }
-    if let Some(usual) = flag.entry.names().next().filter(|usual| record::is_repeated(usual)) {
+    if let Some(usual) = flag.entry.names().next().filter(|usual| flags::is_repeated(usual)) {
         options.repeated.push([&[usual.into()], &values[..]].concat().join("=".as_ref()));
     }
     let is_hydras = !name.starts_with("--") && name != "-H";
@@ -220,7 +223,7 @@ mod tests {
     fn a_flag_that_a_restart_repeats_fits_one_word() {
         let flags = chapters().into_iter().flat_map(|chapter| chapter.1);
         for name in flags.filter(|flag| flag.values().count() > 1).flat_map(|f| f.names().next()) {
-            assert!(!record::is_repeated(name), "{name}");
+            assert!(!flags::is_repeated(name), "{name}");
         }
         assert_eq!(
             parsed("-np 2 -binding none -q a").unwrap().repeated,

@@ -1,6 +1,9 @@
 //! What a command line asks for, before any of it is checked against a host.
 
+use std::ffi::OsStr;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,8 +11,8 @@ use opal::help::Result;
 use opal::mca::Settings;
 
 use crate::error;
-use crate::plm::message::Input;
-use crate::snapc::config::Load;
+use crate::proto::host::Input;
+use crate::sys::absolute;
 
 /// A question that is answered instead of running a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -204,5 +207,36 @@ impl Options {
             return Err(error!("no program is named; try mpirun -n 4 ./program, or mpirun --help"));
         }
         Ok(())
+    }
+}
+
+/// The value of `--sstore-load`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Load {
+    pub global: PathBuf,
+    pub seq: u64,
+}
+
+impl Load {
+    /// The snapshot's directory.
+    pub fn sequence(&self) -> PathBuf {
+        self.global.join(self.seq.to_string())
+    }
+
+    /// Reads `LOCATION:GLOBAL_REF:LOCAL_REF:COMPRESSOR:POSTFIX:SEQ`. The first two may hold colons.
+    pub fn parse(text: &OsStr) -> Result<Self> {
+        let form = || error!("write LOCATION:GLOBAL_REF:LOCAL_REF:::SEQ, or use ompi-restart");
+        let fields: Vec<_> = text.as_bytes().rsplitn(5, |&byte| byte == b':').collect();
+        let [seq, _, _, _, both] = fields[..] else { return Err(form()) };
+        let seq = String::from_utf8_lossy(seq).parse().map_err(|_| form())?;
+        let part = |bytes| Path::new(OsStr::from_bytes(bytes));
+        let colons = (0..both.len()).rev().filter(|&at| both[at] == b':');
+        let paths = Vec::from_iter(colons.map(|at| part(&both[..at]).join(part(&both[at + 1..]))));
+        let global = match &paths[..] {
+            [] => return Err(form()),
+            [only] => only,
+            [last, ..] => paths.iter().find(|path| path.is_dir()).unwrap_or(last),
+        };
+        Ok(Self { global: absolute(global)?, seq })
     }
 }

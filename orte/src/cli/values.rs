@@ -3,32 +3,24 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use opal::help::{Error, Result, read_text};
 
+use super::Load;
 use super::options::{Dialect, Hosts, Options};
+use super::page::Entry;
 use crate::error;
-use crate::manual::Entry;
-use crate::plm::message::Input;
-use crate::ras::expand_ranges;
-use crate::rmaps::parse_list;
-use crate::snapc::config::Load;
-use crate::wire::INFINITE_UNIVERSE;
-
-/// The most ranks in a job, and the most slots on a host.
-pub const RANK_LIMIT: u32 = 1 << 16;
+use crate::proto::host::Input;
+use crate::proto::rank::INFINITE_UNIVERSE;
+use crate::sys::topology::parse_list;
+use crate::util::count;
+use crate::util::nodelist;
 
 /// Open MPI's tag for a line of output.
 pub(super) const TAG: &str = "[1,%r]<%s>:";
-
-/// Reads a number of ranks, slots or CPUs.
-pub fn count(text: &str) -> Result<u32> {
-    let number = text.trim().parse().ok().filter(|number| (1..=RANK_LIMIT).contains(number));
-    number
-        .ok_or_else(|| error!("\"{text:.40}\" is no count; write a number from 1 to {RANK_LIMIT}"))
-}
 
 /// Reads a time limit in seconds or as `[[DAYS:]HOURS:]MINUTES:SECONDS`, where 0 means none.
 pub fn seconds(text: &str) -> Result<Option<Duration>> {
@@ -131,7 +123,7 @@ impl Values {
     }
 
     pub fn host_ranges(&self) -> Result<Hosts<String>> {
-        Ok(Hosts { given: expand_ranges(&self.text())?.join(","), dialect: Dialect::Hydra })
+        Ok(Hosts { given: nodelist::expand(&self.text())?.join(","), dialect: Dialect::Hydra })
     }
 
     pub fn hostfile(&self, dialect: Dialect) -> Hosts<PathBuf> {
@@ -272,4 +264,14 @@ impl Options {
         self.export(format!("{name}={}", items.join(separator)).into(), true);
         Ok(())
     }
+}
+
+/// The name under which the journal knows a path: absolute, and through no symbolic link.
+pub fn kept_path(path: &Path) -> Result<PathBuf> {
+    let absolute = std::path::absolute(path).map_err(|error| error!("{error}; name a file"))?;
+    // A name may be kept that is gone, or that is itself a link.
+    let real =
+        |above: &Path| Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?));
+    let real = absolute.ancestors().skip(usize::from(absolute.is_symlink())).find_map(real);
+    Ok(real.unwrap_or(absolute).components().collect())
 }

@@ -10,15 +10,14 @@ use std::thread::JoinHandle;
 
 use opal::help::Result;
 
-use super::Job;
-use super::channel::{self, Channel};
-use super::stdio;
+use super::snapc::{self, Channel};
 use super::stop::Subject;
+use super::{Job, stdio};
 use crate::crs::{Image, Named};
-use crate::name::Name;
-use crate::snapc::message::{ATTEMPT_VARIABLE, Order, RESTORE_VARIABLE, Report};
+use crate::proto::name::Name;
+use crate::proto::snapc::{ATTEMPT_VARIABLE, Order, RESTORE_VARIABLE, Report};
 use crate::sstore::{Saved, local_directory};
-use crate::{error, snapc};
+use crate::{error, sys};
 
 /// The longest reason for a refusal that is sent whole, in bytes.
 const REASON_LIMIT: usize = 4 << 10;
@@ -52,7 +51,7 @@ impl Checkpointer {
         let attempt = env::var(ATTEMPT_VARIABLE).ok().and_then(|text| text.parse().ok());
         let mut channel = None;
         if let Some((server, attempt)) = server.zip(attempt) {
-            let opened = Channel::new(channel::attach(server, job)?, attempt);
+            let opened = Channel::new(snapc::attach(server, job)?, attempt);
             let opened = opened.map_err(|error| error!("cannot prepare for snapshots: {error}"))?;
             opened.report(Report::Hello);
             match opened.answer() {
@@ -145,7 +144,7 @@ impl Checkpointer {
         let started = captured.and_then(|()| {
             let (mut image, name) = (std::mem::take(&mut stage.image), self.name);
             let channel = Arc::clone(channel);
-            snapc::spawn("skein-crs", move || {
+            sys::spawn_thread("skein-crs", move || {
                 channel.report(write(&mut image, directory.as_ref(), name));
                 image
             })
@@ -198,7 +197,7 @@ impl Checkpointer {
                 image
             };
             // Without the thread, the first snapshot takes the faults.
-            stage.writer = snapc::spawn("skein-crs", prepare).ok();
+            stage.writer = sys::spawn_thread("skein-crs", prepare).ok();
         }
     }
 
@@ -232,5 +231,5 @@ impl fmt::Debug for Checkpointer {
 
 pub(super) fn write(image: &mut impl Image, directory: &Path, name: Name) -> Report {
     let local = image.write(directory, name).map_err(|error| error.to_string());
-    Report::Written(local.map(|local| crate::plm::message::encode(&local)))
+    Report::Written(local.map(|local| crate::proto::to_bytes(&local)))
 }

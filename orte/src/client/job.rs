@@ -2,8 +2,9 @@
 
 use opal::help::{Error, Result};
 
-use crate::name::Name;
-use crate::wire::{Key, Welcome};
+use crate::proto::Key;
+use crate::proto::name::Name;
+use crate::proto::rank::Welcome;
 
 /// A job, as one of its ranks sees it.
 #[derive(Clone)]

@@ -12,17 +12,20 @@
 //! # Ok::<(), opal::help::Error>(())
 //! ```
 
-mod channel;
 mod checkpointer;
+mod direct;
 mod foreign;
 #[cfg(target_arch = "x86_64")]
 mod handlers;
 mod job;
-mod joining;
-mod link;
-mod offspring;
+mod join;
+mod names;
+mod native;
+mod pmi;
+mod pmix;
 mod resume;
-mod services;
+mod snapc;
+mod spawn;
 mod stdio;
 mod stop;
 mod store;
@@ -46,19 +49,19 @@ use opal::sys::incarnation;
 
 pub use self::checkpointer::Checkpointer;
 pub use self::job::Job;
-pub(crate) use self::joining::is_launched;
-use self::link::Link;
-use self::offspring::Spawner;
+pub(crate) use self::join::is_launched;
+use self::names::OwnNames;
+use self::native::Link;
 pub(crate) use self::resume::resume;
-use self::services::OwnNames;
+use self::spawn::Spawner;
 #[doc(hidden)]
 pub use self::stop::{Library, Resumed, Stop, Verdict};
 use self::store::Store;
-use crate::diagnosis::note::Note;
-use crate::direct;
 use crate::journal::lease::WATCHED_VARIABLE;
-use crate::wire::{self, Reply, Request};
-pub use crate::wire::{Brood, INFINITE_UNIVERSE, Spawn, random};
+use crate::proto::note::Note;
+use crate::proto::rank::abort_status;
+use crate::proto::rank::{self, Reply, Request};
+pub use crate::proto::rank::{INFINITE_UNIVERSE, Spawn, SpawnApp};
 
 /// The longest abort message that is sent whole, in bytes.
 const MESSAGE_LIMIT: usize = 64 << 10;
@@ -96,8 +99,8 @@ impl Client {
     ///
     /// Rank 0 prints what `mpi_show_mca_params` asks for, and without `mpirun` the warnings.
     pub fn start(settings: &Settings) -> Result<Self> {
-        let Some((job, launcher)) = joining::find_job(settings)? else {
-            return Ok(Self::of(joining::singleton()?, Launcher::Singleton, None));
+        let Some((job, launcher)) = join::find_job(settings)? else {
+            return Ok(Self::of(join::singleton()?, Launcher::Singleton, None));
         };
         if job.name().rank == 0 && !matches!(launcher, Launcher::Mpirun(_)) {
             for warning in settings.warnings() {
@@ -108,7 +111,7 @@ impl Client {
             let _ = io::stderr().write_all(settings.shown().as_bytes());
         }
         let is_heard = matches!(launcher, Launcher::Mpirun(_));
-        let server = env::var(wire::SERVER_VARIABLE).ok().filter(|_| is_heard);
+        let server = env::var(rank::SERVER_VARIABLE).ok().filter(|_| is_heard);
         if is_heard && env::var_os(WATCHED_VARIABLE).is_some() {
             writes::attach();
         }
@@ -152,7 +155,7 @@ impl Client {
         let mut store = self.store();
         // The encoding adds two lengths to each entry.
         let bytes = store.unsent_bytes + key.len() + value.len() + 2;
-        if bytes > wire::PUT_LIMIT {
+        if bytes > rank::PUT_LIMIT {
             return Err(Error::new(format_args!(
                 "\"{key:.60}\" takes this rank past the 1 MiB that it may put between two fences"
             )));
@@ -302,11 +305,6 @@ impl Client {
     fn store(&self) -> MutexGuard<'_, Store> {
         self.store.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// The exit status for an abort's code: its low byte, unless that would turn failure into success.
-pub(crate) fn abort_status(code: i32) -> u8 {
-    if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
 }
 
 /// Writes what Rust's and C's streams hold, before the process is ended.

@@ -11,17 +11,21 @@ use opal::help::Result;
 use opal::mca::Settings;
 use serde::{Deserialize, Serialize};
 
-use super::channel::{self, Orders};
-use super::link::Link;
+use super::native::Link;
+use super::snapc::{self, Orders};
 use super::store::Store;
-use super::{Client, Launcher, joining};
+use super::{Client, Launcher, join, pmi};
+use crate::crs::NewJob;
+use crate::crs::environment;
 use crate::crs::whole::restore;
-use crate::host_variables::Variables;
-use crate::restart::environment;
-use crate::snapc::message::{ATTEMPT_VARIABLE, Order, Report};
+use crate::error;
+use crate::proto;
+use crate::proto::Key;
+use crate::proto::rank::{self, Welcome};
+use crate::proto::snapc::{ATTEMPT_VARIABLE, Order, Report};
 use crate::sstore::Saved;
-use crate::wire::{self, Key, Welcome};
-use crate::{ancestry, error, pmi};
+use crate::sys::ancestry;
+use crate::sys::host_variables::Variables;
 
 /// It has the version of the launch protocol.
 #[derive(Serialize, Deserialize)]
@@ -38,14 +42,14 @@ struct News {
 /// Makes this process, which `mpirun` has started, the saved one. A refusal ends the job.
 pub fn resume(saved: &Saved) -> Result<Infallible> {
     let attempt = env::var(ATTEMPT_VARIABLE).ok().and_then(|text| text.parse().ok());
-    let (server, attempt) = env::var(wire::SERVER_VARIABLE)
+    let (server, attempt) = env::var(rank::SERVER_VARIABLE)
         .ok()
         .zip(attempt)
         .ok_or_else(|| error!("mpirun has no checkpoint directory; run ompi-restart"))?;
     let settings = Settings::load()?;
     let link = Link::connect(&server)?;
     pmi::decline_offer_of(ancestry::peer(&link));
-    let job = joining::join(&link)?
+    let job = join::join(&link)?
         .ok_or_else(|| error!("a rank has started this process; run ompi-restart"))?;
     let client = Client::of(job, Launcher::Mpirun(link), None);
     let job = client.job();
@@ -53,12 +57,21 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
     let variables = environment::for_whole_process(env::vars_os().collect());
     let (key, facts) = (*job.key(), job.facts().clone());
     let news = News { server, attempt, key, facts, parameters, variables };
-    let news = postcard::to_stdvec(&news).expect("a Vec has room");
+    let news = proto::to_bytes(&news);
+    let new_job = NewJob {
+        rank: job.name().rank,
+        key,
+        nodes: &job.facts().nodes,
+        launcher: client.launcher().expect("mpirun has started this process"),
+        put: &|key, value| client.put(key, value),
+        fence: &|| client.fence(),
+        get: &|rank, key| client.get(rank, key),
+    };
     let Err(why) = match saved.size() {
         size if size != job.size() => {
             Err(error!("it is one of {} ranks, and the snapshot is of {size}", job.size()))
         }
-        _ => restore::become_saved(saved, &client, settings.btl.allows("sm"), news),
+        _ => restore::become_saved(saved, &new_job, settings.btl.allows("sm"), news),
     };
     client.abort(1, &format!("rank {} cannot be restored: {why}", job.name().rank))
 }
@@ -77,7 +90,7 @@ impl Client {
         self.moved.store(job, Ordering::Release);
         super::writes::attach();
         *self.store() = Store::default();
-        let replaced = orders.replace(&channel::attach(&server, self.job())?, attempt);
+        let replaced = orders.replace(&snapc::attach(&server, self.job())?, attempt);
         replaced.map_err(|error| error!("cannot prepare for snapshots: {error}"))?;
         orders.line.report(Report::Hello);
         if orders.next() != Some(Order::Proceed) {

@@ -12,14 +12,14 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use opal::help::Result;
 use opal::mca::Settings;
 
-use super::channel::Orders;
+use super::snapc::Orders;
 use super::{Client, checkpointer};
 pub use crate::crs::Library;
 use crate::crs::whole::{Saver, Whole};
 use crate::crs::{Capture, Resumption};
-use crate::snapc;
-pub use crate::snapc::message::Verdict;
-use crate::snapc::message::{Order, Report, Vote};
+pub use crate::proto::snapc::Verdict;
+use crate::proto::snapc::{Order, Report, Vote};
+use crate::sys;
 
 /// How long a rank that waits for a verdict leaves its transports alone.
 const BETWEEN_POLLS: Duration = Duration::from_micros(200);
@@ -217,7 +217,7 @@ impl Stop<'_, '_> {
             line.report(report);
             saver
         };
-        match snapc::spawn("skein-crs", write) {
+        match sys::spawn_thread("skein-crs", write) {
             Ok(writer) => self.crs.writer = Some(writer),
             Err(error) => {
                 let why = format!("cannot start a thread: {error}");

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::wire::{Records, Values};
+use crate::proto::rank::{Records, Values};
 
 #[derive(Debug, Default)]
 pub(super) struct Store {

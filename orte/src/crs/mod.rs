@@ -3,12 +3,14 @@
 //!
 //! `named` saves the buffers that a program names, and `whole` the process of any other.
 
+pub mod environment;
 mod named;
 #[cfg_attr(not(target_arch = "x86_64"), path = "unsupported.rs")]
 pub mod whole;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use opal::help::Result;
@@ -16,7 +18,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::named::Named;
 use crate::error;
-use crate::name::Name;
+use crate::proto::Key;
+use crate::proto::name::Name;
+use crate::proto::nodes::Nodes;
 use crate::sstore::{Local, Snapshot};
 
 /// A rank's state at one moment, apart from the rank's own memory.
@@ -63,6 +67,19 @@ pub struct Resumption {
     /// The addresses of the segments that it no longer shares.
     pub divided: Vec<usize>,
     pub news: Vec<u8>,
+}
+
+/// The launch that a process has joined in order to be restored.
+pub struct NewJob<'a> {
+    pub rank: u32,
+    pub key: Key,
+    pub nodes: &'a Nodes,
+    /// The connection to `mpirun`, which the restored process takes over.
+    pub launcher: BorrowedFd<'a>,
+    /// Publishes a value under a key, for the other ranks to `get` after the next `fence`.
+    pub put: &'a dyn Fn(&str, &[u8]) -> Result<()>,
+    pub fence: &'a dyn Fn() -> Result<()>,
+    pub get: &'a dyn Fn(u32, &str) -> Result<Option<Vec<u8>>>,
 }
 
 /// With whom a saved process must be restored.

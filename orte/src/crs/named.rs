@@ -7,7 +7,7 @@ use opal::help::Result;
 
 use super::Image;
 use crate::error;
-use crate::name::Name;
+use crate::proto::name::Name;
 use crate::sstore::{self, Local};
 
 /// Its memory is kept from one snapshot to the next, since page faults cost several times the copy.

@@ -6,7 +6,7 @@ use std::path::Path;
 use opal::help::Result;
 
 use super::{Capture, Image, Library};
-use crate::name::Name;
+use crate::proto::name::Name;
 use crate::sstore::Local;
 
 pub const TIES: &str = "ties";
@@ -52,12 +52,12 @@ pub mod restore {
     use std::convert::Infallible;
     use std::path::Path;
 
-    use crate::client::Client;
+    use crate::crs::NewJob;
     use crate::sstore::Saved;
 
     const WHY: &str = "it was saved on x86-64; restart it there";
 
-    pub fn become_saved(_: &Saved, _: &Client, _: bool, _: Vec<u8>) -> super::Result<Infallible> {
+    pub fn become_saved(_: &Saved, _: &NewJob, _: bool, _: Vec<u8>) -> super::Result<Infallible> {
         Err(crate::error!("{WHY}"))
     }
 

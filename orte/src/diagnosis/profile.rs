@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::note::{Profile, Totals};
-use super::picture::{listed, named};
+use super::status::{listed, named};
 use super::text;
+use crate::proto::note::{Profile, Totals};
 
 const MOST_ROUTES: usize = 24;
 

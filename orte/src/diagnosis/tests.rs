@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::inquiry::{Finding, Inquiry};
-use super::knot::{self, Suspects};
-use super::note::{Activity, Blocked, Profile, Tally, Wait, runs};
-use super::picture::{Picture, Process, State};
+use super::deadlock::{self, Suspects};
 use super::profile::Profiles;
-use crate::name::{JobId, Name};
+use super::status::{Picture, Process, State};
+use super::survey::{Finding, Inquiry};
+use crate::proto::name::{JobId, Name};
+use crate::proto::note::{Activity, Blocked, Profile, Tally, Wait, runs};
 
 fn name(rank: u32) -> Name {
     Name { job: JobId(7), rank }
@@ -30,7 +30,7 @@ fn blocked(rank: u32, helpers: &[u32]) -> Blocked {
 fn knot_of(waits: &[(u32, &[u32])]) -> Vec<u32> {
     let mut suspects =
         waits.iter().map(|&(rank, helpers)| (rank, blocked(rank, helpers))).collect();
-    knot::tighten(&mut suspects);
+    deadlock::tighten(&mut suspects);
     suspects.into_keys().collect()
 }
 
@@ -66,7 +66,7 @@ fn a_proof_waits_for_a_snapshot_to_end_and_only_suspects_delay_the_next() {
 fn a_ring_of_a_hundred_thousand_is_judged_and_takes_one_line() {
     const SIZE: u32 = 100_000;
     let mut ring: Suspects = (0..SIZE).map(|it| (it, blocked(it, &[(it + 1) % SIZE]))).collect();
-    knot::tighten(&mut ring);
+    deadlock::tighten(&mut ring);
     let process = |(&rank, it): (&u32, &Blocked)| {
         let state = State::Joined(Activity::Blocked(it.clone()));
         Process { world: 0, rank, host: "a".into(), pid: None, state }
@@ -77,7 +77,7 @@ fn a_ring_of_a_hundred_thousand_is_judged_and_takes_one_line() {
     assert!(report.contains("\n  ranks 0-99999: each rank r in MPI_Recv from rank r+1, tag 0\n"));
     assert!(report.contains("rank 9 -> 99990 more -> rank 0") && report.lines().count() == 5);
     ring.remove(&(SIZE - 1));
-    knot::tighten(&mut ring);
+    deadlock::tighten(&mut ring);
     assert!(ring.is_empty());
 }
 

@@ -9,8 +9,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use miniserde::json;
 use opal::help::Result;
 
-use super::note::Span;
 use crate::error;
+use crate::proto::note::Span;
 
 pub struct Timeline {
     path: PathBuf,

@@ -23,10 +23,9 @@ use nix::sys::signal::Signal;
 use self::autor::Faults;
 use self::worlds::World;
 pub use self::worlds::{PATRON, Stage};
-use crate::client::abort_status;
-use crate::name::JobId;
-use crate::plm::message::{Command, Event, Exit, Failure, Kind};
-use crate::wire::{Reply, Request};
+use crate::proto::host::{Command, Event, Exit, Failure, Kind};
+use crate::proto::name::JobId;
+use crate::proto::rank::{Reply, Request, abort_status};
 
 /// After a rank fails, the others get this long to say their last words and go by themselves.
 const SETTLE: Duration = Duration::from_millis(200);

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::wire::{Records, Values};
+use crate::proto::rank::{Records, Values};
 
 #[derive(Debug, Default)]
 pub struct Store {

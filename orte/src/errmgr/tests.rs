@@ -1,5 +1,5 @@
 use super::*;
-use crate::wire;
+use crate::proto::frame;
 
 const NOW: Duration = Duration::ZERO;
 const JOIN: Request = Request::Join { version: 0, key: [0; 16], rank: 0 };
@@ -110,11 +110,11 @@ fn everyone_asks(job: &mut Job, request: impl Fn(u32) -> Request) -> usize {
     let (mut bytes, mut answered) = (0, 0);
     for rank in 0..job.ranks.len() as u32 {
         let event = Event::Request { rank, request: request(rank) };
-        bytes += wire::encode(&event).len();
+        bytes += frame::encode(&event).len();
         job.handle(event, NOW);
     }
     for command in job.take_commands() {
-        bytes += wire::encode(&command).len();
+        bytes += frame::encode(&command).len();
         let Command::Reply { ranks, reply } = command else { panic!("{command:?}") };
         assert!(request(ranks[0]).is_answered_by(&reply) && !matches!(reply, Reply::Refused(_)));
         answered += ranks.len();

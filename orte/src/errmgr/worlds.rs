@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use super::store::Store;
 use super::{Job, Phase, Rank, Site, signal_name};
-use crate::name::JobId;
-use crate::nodes::Nodes;
-use crate::plm::message::{Command, Event, Exit, Failure};
-use crate::wire::{Reply, Values, Welcome};
+use crate::proto::host::{Command, Event, Exit, Failure};
+use crate::proto::name::JobId;
+use crate::proto::nodes::Nodes;
+use crate::proto::rank::{Reply, Values, Welcome};
 
 /// The number of a process outside the job that has asked for a spawn.
 pub const PATRON: u32 = u32::MAX;

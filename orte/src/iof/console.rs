@@ -12,7 +12,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 
-use crate::plm::message::Stream;
+use crate::proto::host::Stream;
 
 pub struct Console {
     stdout: Stdout,

@@ -16,7 +16,7 @@ use super::origin::{self, InputMark, Origin, Saved};
 use super::peek::Peek;
 use super::spool::State;
 use crate::error;
-use crate::plm::message::Reading;
+use crate::proto::host::Reading;
 
 const PIECE: usize = 256 << 10;
 /// How far the spool is filled beyond what the hosts have been sent.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plm::message::Stream;
+use crate::proto::host::Stream;
 
 /// How long an unfinished line waits for its end.
 const SHOW_PARTIAL: Duration = Duration::from_millis(100);

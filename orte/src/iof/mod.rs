@@ -42,7 +42,7 @@ use self::rewind::History;
 pub use self::write_log::WriteLog;
 use crate::cli::Output;
 use crate::error;
-use crate::plm::message::{Exit, Failure, Stream};
+use crate::proto::host::{Exit, Failure, Stream};
 
 /// With more unwritten bytes than this, no more are read from the ranks.
 const BACKLOG_LIMIT: usize = 256 << 10;

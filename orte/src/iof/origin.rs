@@ -12,7 +12,8 @@ use opal::help::Result;
 use serde::{Deserialize, Serialize};
 
 use super::spool::{Prefix, Spool, State};
-use crate::{error, samples};
+use crate::error;
+use crate::util::samples;
 
 pub enum Origin {
     /// No restart needs the input again, or it is a device such as `/dev/null`.

@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::plm::message::Stream;
+use crate::proto::host::Stream;
 
 /// What a pattern may say of the process that wrote a line.
 pub struct Writer<'a> {

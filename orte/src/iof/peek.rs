@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 
-use crate::odls::unread;
+use crate::sys::unread_bytes;
 
 /// The shortest and the longest pause between two looks into the pipe.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
@@ -38,7 +38,7 @@ impl Peek {
         let mut state = [PollFd::new(pipe, PollFlags::POLLIN)];
         poll(&mut state, PollTimeout::ZERO)?;
         let has_no_writer = state[0].revents().is_some_and(|it| it.contains(PollFlags::POLLHUP));
-        let (held, mut bytes) = (unread(pipe)? as usize, Vec::new());
+        let (held, mut bytes) = (unread_bytes(pipe)? as usize, Vec::new());
         if held > self.seen {
             let (mut reader, writer) = io::pipe()?;
             let (from, to) = (pipe.as_raw_fd(), writer.as_raw_fd());
@@ -56,7 +56,7 @@ impl Peek {
 
     /// Takes what has been copied out of the pipe.
     pub fn consume(self, pipe: BorrowedFd) -> io::Result<()> {
-        let mut bytes = vec![0; self.seen.min(unread(pipe)? as usize)];
+        let mut bytes = vec![0; self.seen.min(unread_bytes(pipe)? as usize)];
         let mut rest = &mut bytes[..];
         while !rest.is_empty() {
             match nix::unistd::read(pipe, rest)? {

@@ -9,7 +9,7 @@ use super::log::{Log, store_of};
 use super::provenance::{Moment, Provenance};
 use super::range_set::RangeSet;
 use super::record::{Author, Node, Record, State, Volume};
-use crate::inode::Identity;
+use crate::sys::inode::Identity;
 
 #[derive(Debug)]
 pub struct Name {

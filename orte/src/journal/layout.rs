@@ -174,7 +174,7 @@ impl Journal {
         use std::os::unix::fs::FileExt;
         let file = File::options().write(true).open(self.path.join(FENCE))?;
         file.write_all_at(format!("{epoch:020}\n").as_bytes(), 0)?;
-        Ok(crate::inode::Status::of(file.as_fd())?.stamp.modified)
+        Ok(crate::sys::inode::Status::of(file.as_fd())?.stamp.modified)
     }
 
     /// Removes the epochs before `oldest`. Errors are ignored, since leftovers only cost space.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::layout::{Journal, System, make_directories};
 use super::record::{Author, Entry, Record, VERSION, frame, unframe};
-use crate::inode::Status;
+use crate::sys::inode::Status;
 
 /// On a local disk, syncs may take 1/`SYNC_SHARE` of the time, after a first `SYNC_ALLOWANCE`. A
 /// program that changes files faster runs on without syncs, and the log says so.
@@ -33,8 +33,8 @@ pub fn create(path: &Path) -> io::Result<File> {
 
 /// A name for the logs of one launch on this host.
 pub fn new_name() -> io::Result<String> {
-    let unique = u64::from_le_bytes(crate::wire::random().map_err(io::Error::other)?);
-    Ok(format!("{}-{unique:016x}", crate::hostname().replace(['/', '.'], "_")))
+    let unique = u64::from_le_bytes(crate::sys::random().map_err(io::Error::other)?);
+    Ok(format!("{}-{unique:016x}", crate::sys::hostname().replace(['/', '.'], "_")))
 }
 
 pub fn path_of(journal: &Journal, epoch: u64, name: &str) -> PathBuf {

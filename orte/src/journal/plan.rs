@@ -12,7 +12,7 @@ use super::copy;
 use super::history::{File, History, Name, Piece};
 use super::record::{Node, State};
 use super::search::search;
-use crate::inode::{Identity, Stamp, Status};
+use crate::sys::inode::{Identity, Stamp, Status};
 
 const FOREIGN: &str = "something other than the job has changed it too";
 
@@ -164,7 +164,7 @@ impl Planner<'_> {
             for entry in path.read_dir()? {
                 let entry = entry?;
                 // NFS gives such a name to a deleted file until it is closed.
-                let is_deleted = crate::maps::is_nameless(entry.file_name().as_bytes());
+                let is_deleted = crate::sys::maps::is_nameless(entry.file_name().as_bytes());
                 if !is_deleted && !self.plan.names.contains_key(&entry.path()) {
                     let why = "it is not the job's, and lies in a directory that the job has made";
                     self.or_obstacle::<()>(&entry.path(), refusal(why));

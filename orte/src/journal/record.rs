@@ -9,7 +9,8 @@ use std::path::Path;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::inode::{Identity, Status};
+use crate::proto;
+use crate::sys::inode::{Identity, Status};
 
 /// The version of a log and of a table of leases.
 pub const VERSION: u32 = 1;
@@ -25,7 +26,7 @@ pub struct Author {
 impl Author {
     pub fn here() -> Self {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        Self { hostname: crate::hostname(), boot: boot.trim().into() }
+        Self { hostname: crate::sys::hostname(), boot: boot.trim().into() }
     }
 }
 
@@ -138,7 +139,7 @@ pub struct Entry {
 
 /// Appends a frame: the length and the checksum of the value's encoding, and that encoding.
 pub fn frame(value: &impl Serialize, out: &mut Vec<u8>) {
-    let bytes = postcard::to_stdvec(value).expect("a Vec has room");
+    let bytes = proto::to_bytes(value);
     out.extend((bytes.len() as u32).to_le_bytes());
     out.extend(crc32fast::hash(&bytes).to_le_bytes());
     out.extend(bytes);

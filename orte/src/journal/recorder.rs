@@ -12,7 +12,7 @@ use super::layout::{Journal, System};
 use super::log::{self, Writer};
 use super::range_set::RangeSet;
 use super::record::{Node, Record, Volume};
-use crate::inode::{Identity, Status};
+use crate::sys::inode::{Identity, Status};
 
 /// Old contents are saved in aligned pieces of `GRANULE` bytes, at multiples of `BLOCK` in the
 /// store, since a reflink needs that alignment.

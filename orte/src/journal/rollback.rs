@@ -2,13 +2,10 @@
 //! is responsible for, and checks that the journal is complete.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use super::heartbeat::Heartbeat;
 use super::history::History;
@@ -18,29 +15,11 @@ use super::plan::{Obstacle, Plan};
 use super::record::{Author, Entry, Node, Record, Volume};
 use super::recorder::Recorder;
 use super::{copy, lease, seal, undo};
-use crate::inode::{Identity, Status};
+use crate::proto::host::RollbackSpec;
+use crate::sys::inode::{Identity, Status};
 
 /// How long after its lease has ended a host may still be sending what it has written.
 const LAST_WRITE: Duration = Duration::from_secs(1);
-
-/// What the head asks of a host.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Rollback {
-    pub job: OsString,
-    /// Everything in this epoch and in later ones is undone.
-    pub cut: u64,
-    /// Whether this is the one host that undoes the changes on shared volumes.
-    pub takes_shared: bool,
-    /// The names of all hosts that take part, if this host is to check for changes on any other.
-    pub hosts: Option<Vec<String>>,
-    /// What is at or under these paths is left as it is.
-    pub keep: Vec<OsString>,
-    /// Whether a file that cannot be brought back is left as it is, instead of refusing the
-    /// restart.
-    pub is_lenient: bool,
-    /// Whether the host itself knows of changes that it could not record.
-    pub has_gap: bool,
-}
 
 /// A plan that has no obstacle.
 pub struct Checked {
@@ -139,9 +118,14 @@ fn out_of_reach(history: &History, host: &str) -> Vec<Obstacle> {
     names.map(|(path, _)| path).chain(files).map(obstacle).collect()
 }
 
-impl Rollback {
+/// Carries out this host's part of a rollback.
+pub struct Rollback<'a> {
+    pub spec: &'a RollbackSpec,
+}
+
+impl Rollback<'_> {
     fn journal(&self) -> Journal {
-        Journal::of(self.job.as_ref())
+        Journal::of(self.spec.job.as_ref())
     }
 
     /// Forbids the hosts of earlier epochs to change files, and waits until their leases have
@@ -153,7 +137,7 @@ impl Rollback {
         }
         let (raised, began) = (journal.raise_fence(epoch)?, std::time::Instant::now());
         // A log that cannot be read is for the check to report.
-        let mut logs = Log::since(&journal, self.cut).unwrap_or_default();
+        let mut logs = Log::since(&journal, self.spec.cut).unwrap_or_default();
         loop {
             let lapsed = raised + began.elapsed().as_nanos() as i64 - patience.as_nanos() as i64;
             logs.retain(|log| !log.is_sealed() && log.modified > lapsed);
@@ -167,7 +151,7 @@ impl Rollback {
 
     fn logs(&self, here: &Author) -> io::Result<Vec<Log>> {
         let journal = self.journal();
-        if self.has_gap || journal.last_broken().is_some_and(|epoch| epoch >= self.cut) {
+        if self.spec.has_gap || journal.last_broken().is_some_and(|epoch| epoch >= self.spec.cut) {
             let job = journal.job.display();
             return Err(io::Error::other(format!("their record could not be written to {job}")));
         }
@@ -175,9 +159,9 @@ impl Rollback {
             // The first release kept no journal, and hosts need not share the directory of a job
             // that takes no snapshots.
             let why = format!("{} has no journal", journal.job.display());
-            return if self.cut == 0 { Ok(Vec::new()) } else { Err(io::Error::other(why)) };
+            return if self.spec.cut == 0 { Ok(Vec::new()) } else { Err(io::Error::other(why)) };
         }
-        let mut logs = Log::since(&journal, self.cut)?;
+        let mut logs = Log::since(&journal, self.spec.cut)?;
         for log in logs.iter_mut().filter(|log| !log.is_sealed() && !log.may_be_short(here)) {
             let time = log.entries.last().map_or(0, |entry| entry.time);
             let writes = seal::leased_writes(&journal, log);
@@ -193,7 +177,7 @@ impl Rollback {
 
     /// Fences off the hosts of the epochs before `epoch`, and then runs [`check`](Self::check).
     pub fn fence_and_check(&self, epoch: u64) -> Result<Checked, String> {
-        let job = self.job.display();
+        let job = self.spec.job.display();
         self.plan(
             self.fence(epoch)
                 .map_err(|error| io::Error::other(format!("cannot write to {job}: {error}"))),
@@ -217,7 +201,7 @@ impl Rollback {
                 || author.boot == here.boot && *mounted.entry(device).or_insert_with(is_mounted)
         };
         let history = History::of(&logs, &here, |author, volume: Volume, path| {
-            volume.map_or(self.takes_shared, |device| is_own(author, device, path))
+            volume.map_or(self.spec.takes_shared, |device| is_own(author, device, path))
         });
         let (mut names, mut files, mut emptied) = (HashSet::new(), HashSet::new(), HashSet::new());
         for (log, record) in logs.iter().flat_map(|log| log.records().map(move |it| (log, it))) {
@@ -236,7 +220,8 @@ impl Rollback {
                 files.extend(file);
             }
         }
-        let is_absent = |name: &&String| self.hosts.as_ref().is_some_and(|it| !it.contains(name));
+        let is_absent =
+            |name: &&String| self.spec.hosts.as_ref().is_some_and(|it| !it.contains(name));
         let absent = logs.iter().map(|log| &log.author.hostname).filter(is_absent);
         for host in BTreeSet::from_iter(absent) {
             let history = History::of(&logs, &here, |author, volume, path| {
@@ -246,15 +231,15 @@ impl Rollback {
         }
 
         let (mut keep, mut notices) =
-            (Vec::from_iter(self.keep.iter().map(PathBuf::from)), Vec::new());
+            (Vec::from_iter(self.spec.keep.iter().map(PathBuf::from)), Vec::new());
         loop {
-            let mut plan = Plan::of(&history, self.job.as_ref(), &keep);
+            let mut plan = Plan::of(&history, self.spec.job.as_ref(), &keep);
             obstacles.append(&mut plan.obstacles);
             let kept = keep.len();
             for obstacle in obstacles.drain(..) {
                 if keep.iter().any(|kept| obstacle.path.starts_with(kept)) {
                     continue;
-                } else if !self.is_lenient {
+                } else if !self.spec.is_lenient {
                     return Err(obstacle.refusal());
                 }
                 let (subject, why) = (obstacle.subject(), &obstacle.why);
@@ -269,7 +254,7 @@ impl Rollback {
 
     /// Refreshes this host's cache of the shared files that another host has undone.
     pub fn refresh(&self) {
-        let logs = Log::since(&self.journal(), self.cut).unwrap_or_default();
+        let logs = Log::since(&self.journal(), self.spec.cut).unwrap_or_default();
         let paths = logs.iter().flat_map(Log::records).filter_map(|record| match record {
             Record::Naming { path, volume: None, .. }
             | Record::Changing { path: Some(path), volume: None, .. } => Some(Path::new(path)),
@@ -298,7 +283,7 @@ impl Rollback {
             let path = log::path_of(&journal, epoch, &log::new_name()?);
             let mut recorder = Recorder::new(journal.clone(), Writer::new(path, false), u64::MAX)?;
             let (log, (working, is_working)) = (recorder.log.path.clone(), channel::<()>());
-            crate::snapc::spawn("skein-undo", move || {
+            crate::sys::spawn_thread("skein-undo", move || {
                 let mut heartbeat = Heartbeat::new(&log);
                 while is_working.recv_timeout(heartbeat.beat(&log))
                     == Err(RecvTimeoutError::Timeout)

@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
-use crate::inode::{Identity, Status};
-use crate::maps::is_nameless;
+use crate::sys::inode::{Identity, Status};
+use crate::sys::maps::is_nameless;
 
 /// The most directory entries that one search looks at.
 const SEARCHED: usize = 100_000;

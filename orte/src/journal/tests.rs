@@ -12,6 +12,7 @@ use super::log::{self, Log, Writer};
 use super::record::{Author, Entry, Record, VERSION, frame};
 use super::recorder::{NameChange, Recorder};
 use super::{Journal, Rollback};
+use crate::proto::host::RollbackSpec;
 
 pub const OLD: &str = "old contents";
 
@@ -70,9 +71,9 @@ impl Job {
         fs::write(path, bytes).unwrap();
     }
 
-    fn rollback(&self) -> Rollback {
-        let (job, hosts) = (self.journal.job.clone().into(), Some(vec![crate::hostname()]));
-        Rollback {
+    fn rollback(&self) -> RollbackSpec {
+        let (job, hosts) = (self.journal.job.clone().into(), Some(vec![crate::sys::hostname()]));
+        RollbackSpec {
             job,
             cut: 1,
             takes_shared: true,
@@ -84,7 +85,8 @@ impl Job {
     }
 
     pub fn undo(&self, epoch: u64) -> Result<bool, String> {
-        self.rollback().undo(epoch, &self.journal.job.join(format!("undone/{epoch}")))
+        Rollback { spec: &self.rollback() }
+            .undo(epoch, &self.journal.job.join(format!("undone/{epoch}")))
     }
 
     /// Asserts that an undo is refused with these words, and touches nothing.
@@ -134,7 +136,8 @@ fn a_change_on_the_own_disk_of_an_absent_host_refuses() {
     };
     job.rewrite_log(make_local, &[Record::Sealed]);
     job.refuses("file cannot be undone: it is on a disk of far");
-    let kept = Rollback { keep: vec![job.file.clone().into()], ..job.rollback() };
+    let kept =
+        Rollback { spec: &RollbackSpec { keep: vec![job.file.clone().into()], ..job.rollback() } };
     assert!(!kept.check().unwrap().has_changes());
 }
 
@@ -163,7 +166,7 @@ fn a_foreign_file_keeps_the_directory_that_the_job_made() {
     fs::write(made.join("theirs"), "").unwrap();
     job.refuses("made/theirs cannot be undone");
 
-    let lenient = Rollback { is_lenient: true, ..job.rollback() };
+    let lenient = Rollback { spec: &RollbackSpec { is_lenient: true, ..job.rollback() } };
     assert_eq!(lenient.check().unwrap().notices.len(), 1);
     lenient.undo(3, &job.journal.job.join("undone")).unwrap();
     assert!(made.join("theirs").exists());

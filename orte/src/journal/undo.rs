@@ -17,7 +17,7 @@ use super::range_set::RangeSet;
 use super::record::{Node, Record};
 use super::recorder::{NameChange, Recorder};
 use super::{copy, log};
-use crate::inode::{Identity, Status};
+use crate::sys::inode::{Identity, Status};
 
 /// A file up to this size is set aside whole. Of a larger one, only the parts that change are.
 const SET_ASIDE_WHOLE: u64 = 64 << 20;
@@ -108,7 +108,7 @@ impl<'a> Undo<'a> {
         let mut place = self.aside.join(name.strip_prefix("/").unwrap_or(name));
         // Hosts may each have their own file of one name.
         while place.is_symlink() || place.exists() {
-            place.as_mut_os_string().push(format!(".{}", crate::hostname()));
+            place.as_mut_os_string().push(format!(".{}", crate::sys::hostname()));
         }
         make_directories(place.parent().unwrap_or(self.aside))?;
         let made =

@@ -19,7 +19,7 @@ use nix::unistd::{ForkResult, Pid, fork, getpgid, getpid, setpgid};
 
 use super::witness::{self, Witness};
 use crate::journal::{self, Journal};
-use crate::plm::message::Exit;
+use crate::proto::host::Exit;
 
 /// How long the keeper waits for the processes that it has killed.
 const LAST_PROCESS: Duration = Duration::from_secs(2);

@@ -6,12 +6,12 @@ use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::unistd::{Whence, lseek};
 
-use crate::plm::message::{Event, Reading};
+use crate::proto::host::{Event, Reading};
+use crate::sys::unread_bytes;
 
 struct Pipe {
     rank: u32,
@@ -100,7 +100,7 @@ impl Feed {
             {
                 is_taken = false;
             } else {
-                pipe.end = End::Refused(unread(writer.as_fd()).unwrap_or(0));
+                pipe.end = End::Refused(unread_bytes(writer.as_fd()).unwrap_or(0));
             }
         }
         self.piece.take_if(|_| is_taken)?;
@@ -112,8 +112,8 @@ impl Feed {
     pub fn offsets(&self) -> io::Result<Vec<(u32, u64)>> {
         let of_pipe = |pipe: &Pipe| {
             let left = match &pipe.end {
-                End::Writing(writer) => unread(writer.as_fd())?,
-                End::Watching(Ok(reader)) => unread(reader.as_fd())?,
+                End::Writing(writer) => unread_bytes(writer.as_fd())?,
+                End::Watching(Ok(reader)) => unread_bytes(reader.as_fd())?,
                 End::Watching(Err(error)) => return Err(error.kind().into()),
                 End::Refused(left) => *left,
             };
@@ -140,12 +140,4 @@ impl AsFd for Feed {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.0.as_fd()
     }
-}
-
-/// The bytes in a pipe, given either end.
-pub fn unread(pipe: BorrowedFd) -> io::Result<u64> {
-    let mut count: libc::c_int = 0;
-    // SAFETY: the request writes one `int`.
-    Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &mut count) })?;
-    Ok(count as u64)
 }

@@ -8,9 +8,10 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::journal::watch::{Alarm, Setup, Watch};
-use crate::plm::message::{Event, Failure, Restore};
-use crate::{restart, snapc};
+use super::restore;
+use crate::journal::watch::{Alarm, Watch};
+use crate::proto::host::{Event, Failure, Restore, Setup};
+use crate::sys;
 
 type Task = Box<dyn FnOnce() -> Event + Send>;
 
@@ -94,7 +95,7 @@ impl Files {
         restore.rollback.has_gap = self.has_gap;
         self.assign(Box::new(move || Event::Restorable {
             epoch: restore.epoch,
-            result: restart::readiness::on_this_host(&restore),
+            result: restore::on_this_host(&restore),
         }))
     }
 
@@ -103,7 +104,7 @@ impl Files {
             Some(tasks) => tasks,
             None => {
                 let ((tasks, queue), outbox) = (channel::<Task>(), self.outbox.clone());
-                snapc::spawn("skein-files", move || {
+                sys::spawn_thread("skein-files", move || {
                     queue.into_iter().for_each(|task| outbox.post(task()))
                 })?;
                 self.tasks.insert(tasks)

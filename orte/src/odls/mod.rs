@@ -6,7 +6,9 @@ mod feed;
 mod files;
 pub mod limits;
 mod pmi;
+mod pmi_service;
 pub mod program;
+pub mod restore;
 mod server;
 mod spawn;
 mod stacks;
@@ -26,18 +28,18 @@ use nix::unistd::Pid;
 
 use self::family::Family;
 use self::feed::Feed;
-pub use self::feed::unread;
 use self::files::Files;
 use self::pmi::PmiSockets;
 use self::program::{Contacts, NOT_EXECUTABLE, Prepared};
 use self::server::Server;
 use self::spawn::Child;
 use self::streams::Streams;
-use crate::host_variables::HostVariables;
 use crate::journal::watch::Watch;
-use crate::plm::message::{Command, Event, Exit, Failure, Launch, Process, Started, Stream};
-use crate::snapc::message::{Note, Order, Report};
-use crate::wire::{self, Key};
+use crate::proto::host::{Command, Event, Exit, Failure, Launch, Process, Started, Stream};
+use crate::proto::snapc::{Note, Order, Report};
+use crate::proto::{Key, rank};
+use crate::sys;
+use crate::sys::host_variables::HostVariables;
 
 /// Descriptors that we need besides the ranks' own.
 const SPARE_DESCRIPTORS: u64 = 32;
@@ -78,11 +80,11 @@ struct Common {
 impl Host {
     /// Call this before any thread starts.
     pub fn new(key: Key, variables: HostVariables, is_scheduled: bool) -> io::Result<Self> {
-        let unique = u128::from_be_bytes(wire::random().map_err(io::Error::other)?);
+        let unique = u128::from_be_bytes(sys::random().map_err(io::Error::other)?);
         let server_name = format!("skein-{unique:032x}");
         Ok(Self {
             // First, so that the keeper inherits none of the descriptors below.
-            family: Family::new(format!("{}={server_name}", wire::SERVER_VARIABLE))?,
+            family: Family::new(format!("{}={server_name}", rank::SERVER_VARIABLE))?,
             server: Server::new(&server_name)?,
             pmi: PmiSockets::new()?,
             streams: Streams::new()?,

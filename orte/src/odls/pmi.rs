@@ -13,9 +13,9 @@ use nix::sys::socket::sockopt::PassCred;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, send, setsockopt};
 use opal::sys::netns;
 
-use crate::plm::message::Event;
-use crate::pmi::service::{Action, Clients};
-use crate::wire::Reply;
+use super::pmi_service::{Action, Clients};
+use crate::proto::host::Event;
+use crate::proto::rank::Reply;
 
 pub struct PmiSockets {
     epoll: Epoll,

@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use opal::mca::{PREFIX_VARIABLE, installed_prefix};
 
-use crate::host_variables::HostVariables;
 use crate::journal::lease::WATCHED_VARIABLE;
-use crate::plm::message::{Failure, Launch, Program};
-use crate::restart::RANK_PROGRAM;
+use crate::proto::host::{Failure, Launch, Program};
+use crate::proto::snapc::RANK_PROGRAM;
+use crate::proto::{Key, rank};
 use crate::sstore::carried;
-use crate::wire::{self, Key};
+use crate::sys::host_variables::HostVariables;
 
 /// The statuses that shells give.
 pub const NOT_EXECUTABLE: u8 = 126;
@@ -56,12 +56,12 @@ pub fn prepare(
 
     let mut variables = program.environment.clone();
     host.apply(&mut variables, &program.pinned);
-    for name in RANK_VARIABLES.iter().chain(&LOCAL_RANK_VARIABLES).chain(&[wire::RANK_VARIABLE]) {
+    for name in RANK_VARIABLES.iter().chain(&LOCAL_RANK_VARIABLES).chain(&[rank::RANK_VARIABLE]) {
         variables.remove(OsStr::new(name));
     }
     let mut set = |name: &str, value: OsString| variables.insert(name.into(), value);
-    set(wire::SERVER_VARIABLE, server.into());
-    set(wire::KEY_VARIABLE, format!("{:032x}", u128::from_be_bytes(key)).into());
+    set(rank::SERVER_VARIABLE, server.into());
+    set(rank::KEY_VARIABLE, format!("{:032x}", u128::from_be_bytes(key)).into());
     if launch.watch.is_some() {
         set(WATCHED_VARIABLE, "1".into());
     }
@@ -123,7 +123,7 @@ pub fn enter<'a>(
 pub fn rank_variables(number: u32, rank: u32, local_rank: usize) -> Vec<CString> {
     let global = RANK_VARIABLES.map(|name| format!("{name}={rank}"));
     let local = LOCAL_RANK_VARIABLES.map(|name| format!("{name}={local_rank}"));
-    let own = format!("{}={number}", wire::RANK_VARIABLE);
+    let own = format!("{}={number}", rank::RANK_VARIABLE);
     global.into_iter().chain(local).chain([own]).map(c_string).collect()
 }
 

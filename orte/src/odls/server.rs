@@ -15,11 +15,12 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use opal::sys::job_socket::{Address, JobSocket};
 
-use crate::ancestry;
-use crate::diagnosis::note::Note;
-use crate::plm::message::{Event, Failure};
-use crate::snapc::message::Order;
-use crate::wire::{self, Key, Reply, Request};
+use crate::proto::host::{Event, Failure};
+use crate::proto::note::Note;
+use crate::proto::rank::{self, Reply, Request};
+use crate::proto::snapc::Order;
+use crate::proto::{self, Key, frame};
+use crate::sys::ancestry;
 
 const LISTENER: u64 = 0;
 /// The longest frame that is read from a process before it has proved the key.
@@ -125,7 +126,7 @@ impl Server {
     }
 
     pub fn reply(&mut self, ranks: &[u32], reply: &Reply) {
-        let frame: Rc<[u8]> = wire::encode(reply).into();
+        let frame: Rc<[u8]> = frame::encode(reply).into();
         for rank in ranks {
             if let Some(seat) = self.seats.get(rank) {
                 self.send(seat.token, frame.clone());
@@ -134,7 +135,7 @@ impl Server {
     }
 
     pub fn order(&mut self, ranks: &[u32], order: &Order) {
-        let frame: Rc<[u8]> = wire::encode(order).into();
+        let frame: Rc<[u8]> = frame::encode(order).into();
         for rank in ranks {
             if let Some(&token) = self.attachments.get(rank) {
                 self.send(token, frame.clone());
@@ -197,13 +198,13 @@ impl Server {
         }
         while let Some(connection) = self.connections.get_mut(&token) {
             if let Some(rank) = connection.attached {
-                let note = wire::decode(&mut connection.received, wire::REQUEST_LIMIT)?;
+                let note = frame::decode(&mut connection.received, rank::REQUEST_LIMIT)?;
                 let Some(note) = note else { break };
                 events.push(Event::Snapc { rank, note });
                 continue;
             }
-            let limit = if connection.rank.is_some() { wire::REQUEST_LIMIT } else { JOIN_LIMIT };
-            let Some(mut request) = wire::decode(&mut connection.received, limit)? else { break };
+            let limit = if connection.rank.is_some() { rank::REQUEST_LIMIT } else { JOIN_LIMIT };
+            let Some(mut request) = frame::decode(&mut connection.received, limit)? else { break };
             let joined = connection.rank;
             if let (None, Request::Attach { key, rank }) = (joined, &request) {
                 if self.key != Some(*key) || !self.seats.get(rank).is_some_and(|seat| seat.taken) {
@@ -225,7 +226,7 @@ impl Server {
                     }
                     events.push(Event::Request { rank, request });
                 }
-                Err(reply) => self.send(token, wire::encode(&reply).into()),
+                Err(reply) => self.send(token, frame::encode(&reply).into()),
             }
         }
         Ok(())
@@ -268,10 +269,10 @@ impl Server {
             None => refused(
                 "mpirun does not know this key and rank; leave its SKEIN_ variables unchanged",
             ),
-            Some(_) if version != wire::VERSION => refused(format!(
+            Some(_) if version != proto::VERSION => refused(format!(
                 "this program speaks version {version} of the launch protocol and mpirun version {}; \
                  use an mpirun of the same release as the library",
-                wire::VERSION
+                proto::VERSION
             )),
             Some(seat) if self.descends(token, seat.token) => Err(Reply::Alone),
             Some(seat) if seat.taken || is_by_pmi => refused(format!(

@@ -8,7 +8,7 @@ use std::time::Instant;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, alarm};
 
-use crate::plm::message::TRACE_PATIENCE;
+use crate::proto::host::TRACE_PATIENCE;
 
 /// Each is followed by the process's id. The first that is installed is used.
 const DEBUGGERS: [&[&str]; 2] =

@@ -11,7 +11,7 @@ use nix::pty::{posix_openpt, unlockpt};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::plm::message::{Event, Stream};
+use crate::proto::host::{Event, Stream};
 
 const CHUNK: usize = 64 << 10;
 /// The most reads that empty a stream, should a process that is no rank keep filling it.

@@ -20,8 +20,8 @@ use self::tcp::Tcp;
 use self::ud::Ud;
 use self::ud::udp::Udp;
 use crate::error;
-use crate::name::JobId;
-use crate::wire::Key;
+use crate::proto::Key;
+use crate::proto::name::JobId;
 
 /// How a contact begins if its datagrams go over verbs.
 const UD_ON_VERBS: &str = "ud/verbs";
@@ -111,7 +111,7 @@ impl Oob {
 
     #[cfg(not(feature = "verbs"))]
     fn on_verbs(_: &Settings, _: Key, _: PeerId, _: Option<&str>) -> Result<Self> {
-        Err(error!("the installation on {} was built without verbs", crate::hostname()))
+        Err(error!("the installation on {} was built without verbs", crate::sys::hostname()))
     }
 
     /// Where others find us: one word that needs no quoting, and holds no secret.

@@ -20,17 +20,19 @@ use opal::mca::Settings;
 use self::clock::Clock;
 use self::outbox::Outbox;
 use crate::error;
-use crate::host_variables::HostVariables;
 use crate::journal::{CLOCK_OFFSET, own_time};
 use crate::odls::Host;
 use crate::oob::{self, Oob};
 use crate::plm::agents::Agents;
-use crate::plm::message::{Command, Event, Failure, Order, Report, encode};
-use crate::plm::pulse::{BEATS, Pulse};
+use crate::plm::heartbeat::{BEATS, Pulse};
+use crate::plm::method;
 use crate::plm::signals::{ENDING, Signals};
 use crate::plm::ticket::{self, Ticket};
 use crate::plm::{LAST_LAUNCHER, invitation, sleep};
-use crate::rmaps::Topology;
+use crate::proto::host::{Command, Event, Failure, Order, Report};
+use crate::proto::to_bytes;
+use crate::sys::host_variables::HostVariables;
+use crate::sys::topology::Topology;
 
 const HEAD: u32 = 0;
 /// How long the head's first answer is still awaited after the launcher has hung up.
@@ -113,7 +115,7 @@ impl Daemon {
 
     fn run(mut self) -> Result<()> {
         self.report(&Report::Hello {
-            hostname: crate::hostname(),
+            hostname: crate::sys::hostname(),
             topology: Topology::of_this_host(),
         });
         loop {
@@ -203,7 +205,8 @@ impl Daemon {
                 CLOCK_OFFSET.store(self.clock.offset(asked, head, own_time()), Relaxed);
             }
             Order::Start { method, logins } => {
-                for ending in self.agents.start(method.calls(&self.ticket, None, &logins)) {
+                for ending in self.agents.start(method::calls(&method, &self.ticket, None, &logins))
+                {
                     self.report(&Report::Ended(ending));
                 }
             }
@@ -253,7 +256,7 @@ impl Daemon {
 
     fn report(&mut self, report: &Report) {
         if !matches!(self.phase, Phase::Leaving(_)) {
-            self.oob.send(HEAD, encode(report));
+            self.oob.send(HEAD, to_bytes(report));
         }
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::plm::message::{Event, Stream};
+use crate::proto::host::{Event, Stream};
 
 /// With this many bytes sent and not credited, no more are read.
 const WINDOW: usize = 512 << 10;

@@ -14,9 +14,9 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
-use super::message::{Ending, Exit};
 use super::method::Call;
 use crate::odls::limits;
+use crate::proto::host::{Ending, Exit};
 
 /// How much of the end of a launcher's standard error is kept.
 const KEPT: usize = 16 << 10;

@@ -9,14 +9,14 @@ use std::time::Duration;
 use opal::help::Result;
 
 use super::Plan;
-use super::message::{Command, Event};
 use super::remote::Remote;
 use super::signals::Handling;
-use crate::host_variables::HostVariables;
-use crate::name::JobId;
 use crate::odls::Host;
+use crate::proto::Key;
+use crate::proto::host::{Command, Event};
+use crate::proto::name::JobId;
 use crate::ras::Allocation;
-use crate::wire::Key;
+use crate::sys::host_variables::HostVariables;
 
 pub struct Hosts<'a> {
     allocation: &'a Allocation,

@@ -21,13 +21,12 @@ use opal::mca::Settings;
 use opal::net::{KeyPair, PublicKey};
 use serde::{Deserialize, Serialize};
 
-use super::message::encode;
 use super::sleep;
 use super::ticket::{Ticket, from_word, to_word};
-use crate::error;
-use crate::name::JobId;
 use crate::oob::{self, Oob};
-use crate::wire::{self, Key};
+use crate::proto::name::JobId;
+use crate::proto::{Key, to_bytes};
+use crate::{error, sys};
 
 /// The argument of `orted` that the invitation follows.
 pub const FLAG: &str = "--invitation";
@@ -110,11 +109,12 @@ pub struct Dispenser {
 
 impl Dispenser {
     pub fn open(settings: &Settings, ticket: &Ticket) -> Result<Self> {
-        let (channel, keys) = (wire::random()?, KeyPair::generate());
+        let (channel, keys) = (sys::random()?, KeyPair::generate());
         let oob = Oob::open(settings, ticket.job, channel, DISPENSER, None)?;
         let mut parameters = ticket.parameters.clone();
         parameters.retain(|(name, _)| name.starts_with("oob") || name.starts_with("btl_"));
-        let places = std::env::var_os("HOME").into_iter().chain(super::working_directory().ok());
+        let places =
+            std::env::var_os("HOME").into_iter().chain(crate::sys::working_directory().ok());
         let (contact, head, places) = (oob.contact(), keys.public(), places.collect());
         let invitation = Invitation { job: ticket.job, contact, channel, head, parameters, places };
         Ok(Self { invitation, oob, keys, claims: BTreeMap::new() })
@@ -130,7 +130,7 @@ impl Dispenser {
                         granted.push((peer, claim));
                     }
                     Ok(claim) if self.claims.insert(peer, claim).is_none() => {
-                        self.oob.send(peer, encode(&Answer::Vouch));
+                        self.oob.send(peer, to_bytes(&Answer::Vouch));
                     }
                     _ => self.oob.close(peer),
                 },
@@ -142,8 +142,8 @@ impl Dispenser {
         let is_vouched = |claim: &Claim| has_said(claim.daemon, &self.invitation.voucher(claim));
         granted.extend(self.claims.extract_if(.., |_, claim| is_vouched(claim)));
         for (peer, claim) in granted {
-            match self.keys.seal(&claim.key, &encode(ticket)) {
-                Ok(sealed) => self.oob.send(peer, encode(&Answer::Ticket(sealed))),
+            match self.keys.seal(&claim.key, &to_bytes(ticket)) {
+                Ok(sealed) => self.oob.send(peer, to_bytes(&Answer::Ticket(sealed))),
                 Err(_) => self.oob.close(peer),
             }
         }
@@ -177,10 +177,10 @@ pub fn accept(number: u32, word: &str) -> Result<Ticket> {
 fn call(invitation: &Invitation, claim: &Claim, voucher: &str) -> Result<Vec<u8>> {
     let Invitation { job, contact, channel, parameters, .. } = invitation;
     // Nobody can take a number first that nobody can foresee.
-    let me = u32::from_le_bytes(wire::random()?).max(1);
+    let me = u32::from_le_bytes(sys::random()?).max(1);
     let mut oob = Oob::open(&Settings::load_with(parameters)?, *job, *channel, me, Some(contact))?;
     oob.connect(DISPENSER, contact)?;
-    oob.send(DISPENSER, encode(claim));
+    oob.send(DISPENSER, to_bytes(claim));
     let until = Instant::now() + PATIENCE;
     while let Some(left) = until.checked_duration_since(Instant::now()) {
         let _ = sleep(&mut [PollFd::new(oob.as_fd(), PollFlags::POLLIN)], Some(left));

@@ -4,17 +4,14 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use opal::help::Result;
 use opal::mca::Settings;
 
-use super::message::{Launch, Process, Program, Reading};
 use crate::cli::{App, Environment, Options};
-use crate::error;
-use crate::host_variables::{self, Variables};
+use crate::proto::host::{Launch, Process, Program, Reading};
 use crate::rmaps::Map;
+use crate::sys::host_variables::{self, Variables};
 
 /// What leads a process to the launcher that started `mpirun` itself.
 const OUTER_LAUNCHER: &[&str] =
@@ -87,18 +84,6 @@ pub fn shares(map: &Map, first: u32) -> BTreeMap<u32, Vec<Process>> {
         shares.entry(at.node).or_default().push(process);
     }
     shares
-}
-
-/// Our working directory, by the user's own path if that is known: where a link leads may differ
-/// from host to host.
-pub fn working_directory() -> Result<OsString> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let real = std::env::current_dir()
-        .map_err(|error| error!("cannot find the working directory: {error}; change to another"))?;
-    let typed = std::env::var_os("PWD").filter(|typed| {
-        Path::new(typed).is_absolute() && identity(typed.as_ref()) == identity(&real)
-    });
-    Ok(typed.unwrap_or(real.into()))
 }
 
 /// `mpirun`'s own variables, as the parameters, the job's flags and the program's change them.

@@ -8,39 +8,18 @@ use std::process::Command;
 
 use opal::help::Result;
 use opal::mca::{Settings, Source};
-use serde::{Deserialize, Serialize};
 
 use super::invitation::Invitation;
-use super::message::Exit;
 use super::slurm;
 use super::ticket::{Ticket, quoted};
 use crate::error;
+use crate::proto::host::Exit;
+use crate::proto::host::{Login, Method};
 use crate::ras::{Node, Scheduler};
 
 /// The remote shells of schedulers. None of them is sure to pass on standard input.
 const SCHEDULERS_AGENTS: [(Scheduler, &str); 3] =
     [(Scheduler::Pbs, "pbs_tmrsh"), (Scheduler::Lsf, "blaunch"), (Scheduler::Sge, "qrsh")];
-
-/// A launcher, with the words that the user gave it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Method {
-    /// A remote shell, run once for each host, with a script on its input.
-    Rsh(Vec<String>),
-    /// The same with an invitation on its command line, which only the head can give. Some agents
-    /// have a shell read that line, and some take its words as they are.
-    Invite { agent: Vec<String>, for_shell: bool },
-    /// `srun`, run once for all.
-    Slurm(Vec<String>),
-}
-
-/// Where a daemon is to run.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Login {
-    pub daemon: u32,
-    pub host: String,
-    pub user: Option<String>,
-    pub port: Option<u16>,
-}
 
 /// One run of a launcher.
 pub struct Call {
@@ -50,122 +29,117 @@ pub struct Call {
     pub script: Option<Vec<u8>>,
 }
 
-impl Login {
-    pub fn new(daemon: u32, node: &Node) -> Result<Self> {
-        let allowed = |c: char| c.is_alphanumeric() || "._-:%@\\".contains(c);
-        for name in [&node.address].into_iter().chain(&node.user) {
-            if name.starts_with('-') || !name.chars().all(allowed) {
-                return Err(error!("\"{name}\" cannot name a host or a user; check the host list"));
-            }
+pub fn login(daemon: u32, node: &Node) -> Result<Login> {
+    let allowed = |c: char| c.is_alphanumeric() || "._-:%@\\".contains(c);
+    for name in [&node.address].into_iter().chain(&node.user) {
+        if name.starts_with('-') || !name.chars().all(allowed) {
+            return Err(error!("\"{name}\" cannot name a host or a user; check the host list"));
         }
-        Ok(Self { daemon, host: node.address.clone(), user: node.user.clone(), port: node.port })
+    }
+    Ok(Login { daemon, host: node.address.clone(), user: node.user.clone(), port: node.port })
+}
+
+/// The methods to try for each host, in order. `orted` is the daemon's command.
+pub fn choose(
+    settings: &Settings,
+    scheduler: Option<Scheduler>,
+    orted: &[OsString],
+) -> Result<Vec<Method>> {
+    if uses_srun(settings, scheduler) {
+        let extra = slurm_arguments(settings)?;
+        // Slurm refuses the first if some node has no GPU, or the job has only shares of one.
+        let with_gpus = slurm::all_gpus().map(|gpus| [gpus, extra.clone()].concat());
+        return Ok(with_gpus.into_iter().chain([extra]).map(Method::Slurm).collect());
+    }
+    // Two names of one component: naming either chooses it, and excluding either rules it out.
+    let names = ["rsh", "ssh"];
+    let is_demanded = names.iter().any(|name| settings.plm.demands(name));
+    // Open MPI's components for PBS and LSF ask for what is the default here.
+    let wants_native = ["tm", "lsf"].iter().any(|name| settings.plm.demands(name));
+    if !is_demanded && !wants_native && !names.iter().all(|name| settings.plm.allows(name)) {
+        return Err(error!(
+            "plm allows no way to reach other hosts; use ssh, or slurm inside an allocation"
+        ));
+    }
+    let is_free = !is_demanded && matches!(settings.source("plm_rsh_agent"), Source::Default);
+    let native = SCHEDULERS_AGENTS
+        .iter()
+        .filter(|(of, name)| is_free && scheduler == Some(*of) && exists(name));
+    let mut agents = Vec::from_iter(native.map(|(_, name)| vec![name.to_string()]));
+    let choices = choices(words("plm_rsh_agent", &settings.plm_rsh_agent)?);
+    if let Some(agent) = choices.into_iter().find(|choice| exists(&choice[0])) {
+        agents.push([agent, words("plm_rsh_args", &settings.plm_rsh_args)?].concat());
+    }
+    if agents.is_empty() {
+        let given = settings.plm_rsh_agent.as_deref().unwrap_or_default();
+        return Err(error!(
+            "other hosts are reached with \"{given}\", which is not found; install it, or set \
+             plm_rsh_agent"
+        ));
+    }
+    let mut methods = Vec::new();
+    for agent in agents {
+        if !SCHEDULERS_AGENTS.iter().any(|(_, name)| Path::new(&agent[0]).ends_with(name)) {
+            methods.push(Method::Rsh(agent.clone()));
+        }
+        methods.push(Method::Invite { agent: agent.clone(), for_shell: true });
+        if !orted.iter().all(is_plain) {
+            methods.push(Method::Invite { agent, for_shell: false });
+        }
+    }
+    Ok(methods)
+}
+
+/// Whether the next method may start a daemon whose launcher has ended so without starting it.
+pub fn gives_way(method: &Method, exit: Exit) -> bool {
+    match method {
+        // That is how a shell ends that has been given no script.
+        Method::Rsh(_) => exit == Exit::Status(0),
+        Method::Invite { .. } | Method::Slurm(_) => true,
     }
 }
 
-impl Method {
-    /// The methods to try for each host, in order. `orted` is the daemon's command.
-    pub fn choose(
-        settings: &Settings,
-        scheduler: Option<Scheduler>,
-        orted: &[OsString],
-    ) -> Result<Vec<Self>> {
-        if uses_srun(settings, scheduler) {
-            let extra = slurm_arguments(settings)?;
-            // Slurm refuses the first if some node has no GPU, or the job has only shares of one.
-            let with_gpus = slurm::all_gpus().map(|gpus| [gpus, extra.clone()].concat());
-            return Ok(with_gpus.into_iter().chain([extra]).map(Self::Slurm).collect());
-        }
-        // Two names of one component: naming either chooses it, and excluding either rules it out.
-        let names = ["rsh", "ssh"];
-        let is_demanded = names.iter().any(|name| settings.plm.demands(name));
-        // Open MPI's components for PBS and LSF ask for what is the default here.
-        let wants_native = ["tm", "lsf"].iter().any(|name| settings.plm.demands(name));
-        if !is_demanded && !wants_native && !names.iter().all(|name| settings.plm.allows(name)) {
-            return Err(error!(
-                "plm allows no way to reach other hosts; use ssh, or slurm inside an allocation"
-            ));
-        }
-        let is_free = !is_demanded && matches!(settings.source("plm_rsh_agent"), Source::Default);
-        let native = SCHEDULERS_AGENTS
-            .iter()
-            .filter(|(of, name)| is_free && scheduler == Some(*of) && exists(name));
-        let mut agents = Vec::from_iter(native.map(|(_, name)| vec![name.to_string()]));
-        let choices = choices(words("plm_rsh_agent", &settings.plm_rsh_agent)?);
-        if let Some(agent) = choices.into_iter().find(|choice| exists(&choice[0])) {
-            agents.push([agent, words("plm_rsh_args", &settings.plm_rsh_args)?].concat());
-        }
-        if agents.is_empty() {
-            let given = settings.plm_rsh_agent.as_deref().unwrap_or_default();
-            return Err(error!(
-                "other hosts are reached with \"{given}\", which is not found; install it, or set \
-                 plm_rsh_agent"
-            ));
-        }
-        let mut methods = Vec::new();
-        for agent in agents {
-            if !SCHEDULERS_AGENTS.iter().any(|(_, name)| Path::new(&agent[0]).ends_with(name)) {
-                methods.push(Self::Rsh(agent.clone()));
-            }
-            methods.push(Self::Invite { agent: agent.clone(), for_shell: true });
-            if !orted.iter().all(is_plain) {
-                methods.push(Self::Invite { agent, for_shell: false });
-            }
-        }
-        Ok(methods)
-    }
+pub fn invites(method: &Method) -> bool {
+    matches!(method, Method::Invite { .. })
+}
 
-    /// Whether the next method may start a daemon whose launcher has ended so without starting it.
-    pub fn gives_way(&self, exit: Exit) -> bool {
-        match self {
-            // That is how a shell ends that has been given no script.
-            Self::Rsh(_) => exit == Exit::Status(0),
-            Self::Invite { .. } | Self::Slurm(_) => true,
-        }
-    }
-
-    pub fn invites(&self) -> bool {
-        matches!(self, Self::Invite { .. })
-    }
-
-    /// A method that [`invites`](Self::invites) makes no call without an `invitation`.
-    pub fn calls(
-        &self,
-        ticket: &Ticket,
-        invitation: Option<&Invitation>,
-        logins: &[Login],
-    ) -> Vec<Call> {
-        match self {
-            Self::Rsh(agent) => {
-                let call = |login: &Login| {
-                    let (mut command, script) =
-                        (rsh(agent, login), ticket.script_for(login.daemon));
-                    command.arg("/bin/sh");
-                    Call { daemons: vec![login.daemon], command, script: Some(script) }
-                };
-                logins.iter().map(call).collect()
-            }
-            Self::Invite { agent, for_shell } => {
-                let word = |word: &OsString| match *for_shell && !is_plain(word) {
-                    true => OsString::from_vec(quoted(word)),
-                    false => word.clone(),
-                };
-                let call = |login: &Login| {
-                    let mut command = rsh(agent, login);
-                    command.args(ticket.orted.iter().map(word));
-                    command.args(invitation?.arguments(login.daemon));
-                    Some(Call { daemons: vec![login.daemon], command, script: None })
-                };
-                logins.iter().filter_map(call).collect()
-            }
-            Self::Slurm(extra) => {
-                let hosts = Vec::from_iter(logins.iter().map(|login| login.host.as_str()));
-                let mut command = slurm::srun(&hosts, extra);
+/// A method that [`invites`] makes no call without an `invitation`.
+pub fn calls(
+    method: &Method,
+    ticket: &Ticket,
+    invitation: Option<&Invitation>,
+    logins: &[Login],
+) -> Vec<Call> {
+    match method {
+        Method::Rsh(agent) => {
+            let call = |login: &Login| {
+                let (mut command, script) = (rsh(agent, login), ticket.script_for(login.daemon));
                 command.arg("/bin/sh");
-                let daemons = Vec::from_iter(logins.iter().map(|login| login.daemon));
-                let members = daemons.iter().copied().zip(hosts);
-                let script = Some(ticket.script_by_name("SLURMD_NODENAME", members));
-                vec![Call { daemons, command, script }]
-            }
+                Call { daemons: vec![login.daemon], command, script: Some(script) }
+            };
+            logins.iter().map(call).collect()
+        }
+        Method::Invite { agent, for_shell } => {
+            let word = |word: &OsString| match *for_shell && !is_plain(word) {
+                true => OsString::from_vec(quoted(word)),
+                false => word.clone(),
+            };
+            let call = |login: &Login| {
+                let mut command = rsh(agent, login);
+                command.args(ticket.orted.iter().map(word));
+                command.args(invitation?.arguments(login.daemon));
+                Some(Call { daemons: vec![login.daemon], command, script: None })
+            };
+            logins.iter().filter_map(call).collect()
+        }
+        Method::Slurm(extra) => {
+            let hosts = Vec::from_iter(logins.iter().map(|login| login.host.as_str()));
+            let mut command = slurm::srun(&hosts, extra);
+            command.arg("/bin/sh");
+            let daemons = Vec::from_iter(logins.iter().map(|login| login.daemon));
+            let members = daemons.iter().copied().zip(hosts);
+            let script = Some(ticket.script_by_name("SLURMD_NODENAME", members));
+            vec![Call { daemons, command, script }]
         }
     }
 }

@@ -9,21 +9,20 @@ use nix::unistd::Pid;
 use opal::help::Result;
 use opal::mca::Settings;
 
-use super::Plan;
 use super::agents::Agents;
 use super::fleet::{Action, Fleet, Rules};
 use super::invitation::Dispenser;
-use super::message::{Command, Event, Exit, Order, Report, encode};
-use super::method::{self, Login, Method};
 use super::signals::Handling;
 use super::ticket::Ticket;
+use super::{Plan, method};
 use crate::error;
 use crate::journal::own_time;
-use crate::name::JobId;
 use crate::oob::{self, Oob};
+use crate::proto::host::{Command, Event, Exit, Login, Method, Order, Report};
+use crate::proto::name::JobId;
+use crate::proto::{Key, to_bytes};
 use crate::ras::Allocation;
-use crate::rmaps::Topology;
-use crate::wire::Key;
+use crate::sys::topology::Topology;
 
 pub struct Remote {
     pub fleet: Fleet,
@@ -40,7 +39,7 @@ impl Remote {
     pub fn open(plan: &Plan, job: JobId, key: Key, handling: &Handling) -> Result<Self> {
         let &Plan { options, settings, allocation, .. } = plan;
         let orted = method::orted(settings, options.prefix.as_deref())?;
-        let methods = Method::choose(settings, allocation.scheduler, &orted)?;
+        let methods = method::choose(settings, allocation.scheduler, &orted)?;
         let is_by_srun = matches!(methods[..], [Method::Slurm(_), ..]);
         let seconds = |count: u32| Duration::from_secs(count.max(1).into());
         let silence = seconds(settings.orte_heartbeat_timeout);
@@ -66,7 +65,7 @@ impl Remote {
 
     /// Starts the daemons of these nodes.
     pub fn enlist(&mut self, allocation: &Allocation, nodes: &[usize]) -> Result<()> {
-        let login = |&node: &usize| Login::new(node as u32 + 1, &allocation.nodes[node]);
+        let login = |&node: &usize| method::login(node as u32 + 1, &allocation.nodes[node]);
         self.fleet.enlist(nodes.iter().map(login).collect::<Result<_>>()?);
         Ok(())
     }
@@ -110,7 +109,7 @@ impl Remote {
             match event {
                 oob::Event::Message { peer, bytes } => match postcard::from_bytes(&bytes) {
                     Ok(Report::Time(asked)) => {
-                        self.oob.send(peer, encode(&Order::Time { asked, head: own_time() }));
+                        self.oob.send(peer, to_bytes(&Order::Time { asked, head: own_time() }));
                     }
                     Ok(report) => self.fleet.report(peer, report, now),
                     Err(_) => self.fleet.lose(peer, "its daemon sent a damaged message"),
@@ -134,7 +133,7 @@ impl Remote {
         while let Some(action) = self.fleet.next_action() {
             match action {
                 Action::Start(method, logins) => self.start(&method, &logins),
-                Action::Send(daemon, order) => self.oob.send(daemon, encode(&order)),
+                Action::Send(daemon, order) => self.oob.send(daemon, to_bytes(&order)),
                 Action::Deliver(daemon, event) => events.push((daemon - 1, event)),
             }
         }
@@ -142,7 +141,7 @@ impl Remote {
     }
 
     fn start(&mut self, method: &Method, logins: &[Login]) {
-        if method.invites() && self.dispenser.is_none() {
+        if method::invites(method) && self.dispenser.is_none() {
             match Dispenser::open(&self.settings, &self.ticket) {
                 Ok(dispenser) => self.dispenser = Some(dispenser),
                 Err(why) => {
@@ -151,7 +150,7 @@ impl Remote {
             }
         }
         let invitation = self.dispenser.as_ref().map(|dispenser| &dispenser.invitation);
-        let failed = self.agents.start(method.calls(&self.ticket, invitation, logins));
+        let failed = self.agents.start(method::calls(method, &self.ticket, invitation, logins));
         failed.iter().for_each(|ending| self.fleet.launcher_ended(ending));
     }
 

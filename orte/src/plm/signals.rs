@@ -21,7 +21,9 @@ use opal::help::Result;
 use opal::mca::Settings;
 
 use crate::diagnosis::mpir::{self, Table};
-use crate::{error, host_variables, snapc, wire};
+use crate::error;
+use crate::proto::frame;
+use crate::sys::{self, host_variables};
 
 /// Tells the front that there is a new table. Other processes ignore it.
 const NEW_TABLE: Signal = Signal::SIGURG;
@@ -79,7 +81,7 @@ fn forwarded(list: &str) -> Result<SigSet> {
     if list.trim().eq_ignore_ascii_case("none") {
         return Ok(SigSet::empty());
     }
-    let more = |word: &str| match named(word) {
+    let more = |word: &str| match sys::parse_signal(word) {
         Some(signal) if ENDING.contains(&signal) => {
             Err(error!("{signal} ends the job, and cannot be forwarded; leave it out"))
         }
@@ -94,15 +96,6 @@ fn forwarded(list: &str) -> Result<SigSet> {
     };
     let words = list.split(',').map(str::trim).filter(|word| !matches!(*word, "" | "all"));
     words.map(more).chain(USUAL.map(Ok)).collect()
-}
-
-/// Reads a signal's name, with or without SIG, or its number.
-pub fn named(text: &str) -> Option<Signal> {
-    let name = text.to_ascii_uppercase();
-    match name.parse::<i32>() {
-        Ok(number) => number.try_into().ok(),
-        Err(_) => format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse().ok(),
-    }
 }
 
 pub enum Signals {
@@ -177,8 +170,8 @@ impl Signals {
             Self::Relayed(_, socket, front) => {
                 if let (Ok(mut socket), true) = (socket.try_clone(), getppid() == *front) {
                     // A large table does not fit the socket, and the front may be stopped.
-                    let frame = wire::encode(table);
-                    let _ = snapc::spawn("skein-mpir", move || socket.write_all(&frame));
+                    let frame = frame::encode(table);
+                    let _ = sys::spawn_thread("skein-mpir", move || socket.write_all(&frame));
                     let _ = kill(*front, NEW_TABLE);
                 }
             }
@@ -217,7 +210,7 @@ fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) ->
             Signal::SIGCHLD => {}
             _ if is_own_affair(&about) => {}
             NEW_TABLE if about.ssi_pid == head.as_raw() as u32 => {
-                if let Ok(table) = wire::receive_exactly(tables, usize::MAX) {
+                if let Ok(table) = frame::receive_exactly(tables, usize::MAX) {
                     mpir::publish(&table);
                 }
             }
@@ -229,7 +222,7 @@ fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) ->
         match waitpid(head, Some(WaitPidFlag::WNOHANG))? {
             WaitStatus::Exited(_, status) => return Ok(status),
             WaitStatus::Signaled(_, signal, _) => {
-                crate::mpirun::say(format_args!("the job's head process was killed by {signal}"));
+                crate::util::say(format_args!("the job's head process was killed by {signal}"));
                 return Ok(128 + signal as i32);
             }
             _ => {}

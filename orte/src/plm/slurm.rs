@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use crate::host_variables::{SLURM_NODE, is_listed};
+use crate::sys::host_variables::{SLURM_NODE, is_listed};
 
 /// The job's options, as `sbatch` and `salloc` leave them for `srun`. They would give a step only
 /// a part of each node, or other nodes, or take its streams from us.

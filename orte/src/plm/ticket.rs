@@ -13,8 +13,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error;
-use crate::name::JobId;
-use crate::wire::Key;
+use crate::proto;
+use crate::proto::Key;
+use crate::proto::name::JobId;
 
 /// The release, and the version of the ticket and of the messages between head and daemon.
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/7");
@@ -86,7 +87,7 @@ impl Ticket {
 
 /// A value and our version, as one word that needs no quotes.
 pub fn to_word(value: &impl Serialize) -> String {
-    let bytes = postcard::to_stdvec(value).expect("a Vec has room");
+    let bytes = proto::to_bytes(value);
     format!("{VERSION}:{}", String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))))
 }
 

@@ -8,8 +8,8 @@ use opal::help::{Result, read_text};
 use super::pool::Pool;
 use super::select::{Context, Grant};
 use super::{Node, Scheduler};
-use crate::cli::count;
 use crate::error;
+use crate::util::count;
 
 const REMEDY: &str = "restore what the scheduler wrote, or add --mca ras hostfile";
 
@@ -149,8 +149,8 @@ fn agree(job: &Context, variable: &str, found: &[u64], source: &str) -> Result<(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ras::mutations;
     use crate::ras::select::try_with;
+    use crate::util::mutations;
 
     /// Every cut of `sample` is refused, and any other damage is refused or keeps the stated total.
     fn withstands_damage(

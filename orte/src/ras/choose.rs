@@ -13,7 +13,8 @@ use super::pool::Pool;
 use super::select::Grant;
 use super::view::{Offer, Reading, View};
 use super::{Allocation, Choice, Node, Seat};
-use crate::cli::{App, Dialect, Hosts, Options, RANK_LIMIT};
+use crate::cli::{App, Dialect, Hosts, Options};
+use crate::util::RANK_LIMIT;
 
 /// What errors call a host list.
 const LIST: &str = "--host";

@@ -7,8 +7,8 @@ use opal::help::{Result, nearest};
 use opal::mca::strip_comments;
 
 use super::names::Target;
-use crate::cli::count;
 use crate::error;
+use crate::util::count;
 
 /// One line of a file, or one item of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -193,7 +193,7 @@ mod tests {
     fn damaged_text_gives_plain_names_or_an_error() {
         let is_plain =
             |word: &str| !word.is_empty() && !word.starts_with('-') && !word.contains(' ');
-        for text in crate::ras::mutations(SAMPLE) {
+        for text in crate::util::mutations(SAMPLE) {
             for outcome in [parse(&text, "f"), parse_list(&text.replace(['\n', ' '], ","), "f")] {
                 match outcome {
                     Ok(all) => assert!(all.iter().all(|mention| {

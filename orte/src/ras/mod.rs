@@ -9,7 +9,6 @@ mod batch;
 mod choose;
 mod hostfile;
 mod names;
-mod nodelist;
 mod pool;
 mod select;
 mod slurm;
@@ -22,13 +21,9 @@ use opal::mca::Settings;
 
 pub use self::hostfile::{Mention, parse as parse_hostfile, parse_list as parse_hosts};
 pub use self::names::{Names, Target};
-pub use self::nodelist::expand as expand_ranges;
 use self::pool::Pool;
 use crate::cli::{Dialect, Options};
 use crate::error;
-
-/// The most hosts in an allocation.
-pub const NODE_LIMIT: usize = 1 << 16;
 
 /// A host that ranks can run on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -123,7 +118,7 @@ pub struct Seat {
 /// The hosts that the scheduler, the flags and the hostfiles describe.
 pub fn allocate(options: &Options, settings: &Settings) -> Result<Allocation> {
     let variable = |name: &str| std::env::var(name).ok();
-    let mut names = Names::new(&crate::hostname(), settings.orte_keep_fqdn_hostnames);
+    let mut names = Names::new(&crate::sys::hostname(), settings.orte_keep_fqdn_hostnames);
     // Slurm's name for a host need not be the kernel's.
     names.alias = variable("SLURMD_NODENAME");
     let granted = select::ask(&select::Context { variables: &variable, settings, names: &names })?;
@@ -139,24 +134,4 @@ impl Allocation {
             found.ok_or_else(|| error!("{target} is not among the job's hosts ({pool}); use those"))
         }
     }
-}
-
-/// Seeded damage to the input of parsers.
-#[cfg(test)]
-pub(crate) fn mutations(sample: &str) -> impl Iterator<Item = String> {
-    let mut random = fastrand::Rng::with_seed(sample.len() as u64);
-    let letters: Vec<char> = sample.chars().chain("é\0-09 \n".chars()).collect();
-    (0..1500).map(move |_| {
-        let mut text: Vec<char> = sample.chars().collect();
-        for _ in 0..random.usize(1..4) {
-            let at = random.usize(..=text.len());
-            match random.u8(..8) {
-                0 => text.truncate(at),
-                1 => drop(text.splice(at..at, "4294967295".chars())),
-                2..5 if at < text.len() => drop(text.remove(at)),
-                _ => text.insert(at, letters[random.usize(..letters.len())]),
-            }
-        }
-        text.into_iter().collect()
-    })
 }

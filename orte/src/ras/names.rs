@@ -7,8 +7,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use opal::help::Result;
 
 use super::Node;
-use crate::cli::count;
 use crate::error;
+use crate::util::count;
 
 /// What stands where a host is expected.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -5,10 +5,10 @@ use std::fmt::{self, Display};
 
 use opal::help::Result;
 
+use super::Node;
 use super::names::{Names, Target};
-use super::{NODE_LIMIT, Node};
-use crate::cli::RANK_LIMIT;
 use crate::error;
+use crate::util::{NODE_LIMIT, RANK_LIMIT};
 
 #[derive(Debug, Default, Clone)]
 pub struct Pool {

@@ -4,9 +4,9 @@ use opal::help::{Error, Result};
 
 use super::pool::Pool;
 use super::select::{Context, Grant};
-use super::{Node, Scheduler, nodelist};
-use crate::cli::count;
+use super::{Node, Scheduler};
 use crate::error;
+use crate::util::{count, nodelist};
 
 const REMEDY: &str = "leave Slurm's variables as it set them, or add --mca ras ^slurm";
 
@@ -55,8 +55,8 @@ pub fn allocate(job: &Context) -> Result<Option<Grant>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ras::mutations;
     use crate::ras::select::try_with;
+    use crate::util::mutations;
 
     #[test]
     fn damaged_variables_give_an_error_or_a_count_for_each_host() {

@@ -8,8 +8,9 @@ use super::Node;
 use super::hostfile::Mention;
 use super::names::{Names, Target};
 use super::pool::Pool;
-use crate::cli::{Dialect, RANK_LIMIT};
+use crate::cli::Dialect;
 use crate::error;
+use crate::util::RANK_LIMIT;
 
 /// The nodes that a file or a list chooses among.
 #[derive(Clone, Copy)]

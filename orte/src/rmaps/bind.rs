@@ -5,8 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use opal::help::Result;
 
 use super::policy::{Binding, Order, Policy};
-use super::topology::{Cpus, Level, Topology, format_list};
-use crate::{counted, error};
+use crate::error;
+use crate::sys::topology::{Cpus, Level, Topology, format_list};
+use crate::util::counted;
 
 /// The CPUs of each of `ranks` ranks; `None` leaves a rank with `mpirun`'s own mask.
 pub fn bind(ranks: usize, topology: &Topology, policy: &Policy) -> Result<Vec<Option<Cpus>>> {
@@ -199,7 +200,7 @@ mod tests {
     use opal::mca::Settings;
 
     use super::*;
-    use crate::rmaps::topology::{numbered, two_packages};
+    use crate::sys::topology::{numbered, two_packages};
 
     fn bound(ranks: usize, flags: &str, cpus: &[usize], usable: usize) -> String {
         bound_on(&two_packages(cpus, usable), ranks, flags)

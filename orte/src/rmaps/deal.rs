@@ -9,9 +9,10 @@ use opal::help::{Error, Result};
 
 use super::host::Host;
 use super::policy::{Order, Policy, Spread};
-use crate::cli::{Dialect, RANK_LIMIT};
+use crate::cli::Dialect;
+use crate::error;
 use crate::ras::{Choice, Seat};
-use crate::{counted, error};
+use crate::util::{RANK_LIMIT, counted};
 
 /// How full nodes may get. The next stage begins when all are that full.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,11 +4,11 @@ use std::io::{self, BufWriter, Write};
 
 use opal::mca::Settings;
 
-use super::topology::format_list;
 use super::{Load, Map, Placement};
 use crate::cli::{App, Options};
-use crate::counted;
 use crate::ras::Allocation;
+use crate::sys::topology::format_list;
+use crate::util::counted;
 
 impl Map {
     /// Prints what the user asked to see of the allocation, the map and the bindings.

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use opal::help::Result;
 
 use super::host::Hardware;
-use super::{Map, Policy, Topology, bind};
+use super::{Map, Policy, bind};
 use crate::error;
 use crate::ras::Allocation;
+use crate::sys::topology::Topology;
 
 /// `map` with no rank on a lost node, and each of the `ties` on one node. A rank, or such a set,
 /// takes free slots among its program's hosts, or else goes to the one with the fewest ranks for

@@ -6,23 +6,25 @@ use opal::help::Result;
 use super::deal::Dealer;
 use super::host::{Hardware, Host};
 use super::wishes::Wishes;
-use super::{Load, Map, Placement, Policy, Topology, bind};
-use crate::cli::{Dialect, RANK_LIMIT};
+use super::{Load, Map, Placement, Policy, bind};
+use crate::cli::Dialect;
 use crate::error;
+use crate::proto::rank::SpawnApp;
 use crate::ras::{Allocation, Choice, Seat};
-use crate::wire::Brood;
+use crate::sys::topology::Topology;
+use crate::util::RANK_LIMIT;
 
 /// The map of the new job alone. `busy` has the node of each process that runs.
 pub fn extend(
-    broods: &[Brood],
+    apps: &[SpawnApp],
     busy: &[u32],
     allocation: &Allocation,
     topologies: &[&Topology],
     policy: &Policy,
     is_lost: impl Fn(usize) -> bool,
 ) -> Result<Map> {
-    let total: u64 = broods.iter().map(|brood| u64::from(brood.count)).sum();
-    if !(1..=RANK_LIMIT.into()).contains(&total) || broods.iter().any(|it| it.argv.is_empty()) {
+    let total: u64 = apps.iter().map(|app| u64::from(app.count)).sum();
+    if !(1..=RANK_LIMIT.into()).contains(&total) || apps.iter().any(|it| it.argv.is_empty()) {
         return Err(error!("{total} processes are asked for; a job has from 1 to {RANK_LIMIT}"));
     }
     let hardware = Hardware::new(topologies.iter().copied(), policy);
@@ -31,8 +33,8 @@ pub fn extend(
     busy.iter().for_each(|&node| used[node as usize] += 1);
 
     let mut ranks = Vec::new();
-    for (app, brood) in (0..).zip(broods) {
-        let wishes = Wishes::of(brood)?;
+    for (number, app) in (0..).zip(apps) {
+        let wishes = Wishes::of(app)?;
         let is_open = |node: usize| {
             let is_barred = wishes.hosts.is_empty() && policy.no_local && hosts[node].node.here;
             !(is_lost(node) || is_barred)
@@ -54,9 +56,9 @@ pub fn extend(
         let is_counted = choice.seats.iter().any(|seat| seat.slots.is_some());
         let nodes = match wishes.policy.is_some() || is_counted || may_exceed {
             true => {
-                deal(brood.count, choice, &Host::all(allocation, &hardware, &own)?, &mut used, &own)
+                deal(app.count, choice, &Host::all(allocation, &hardware, &own)?, &mut used, &own)
             }
-            false => fill(brood.count, &choice, &hosts, &mut used),
+            false => fill(app.count, &choice, &hosts, &mut used),
         }?;
 
         let mut sets = vec![Vec::new().into_iter(); hosts.len()];
@@ -73,8 +75,11 @@ pub fn extend(
             };
             sets[node] = bound.map_err(|error| error.at(&hosts[node].node.name))?.into_iter();
         }
-        let placement =
-            |node: usize| Placement { app, node: node as u32, cpus: sets[node].next().flatten() };
+        let placement = |node: usize| Placement {
+            app: number,
+            node: node as u32,
+            cpus: sets[node].next().flatten(),
+        };
         ranks.extend(nodes.into_iter().map(placement));
     }
     let mut nodes: Vec<_> = (hosts.iter().zip(used).enumerate())

@@ -4,9 +4,10 @@
 use opal::help::Result;
 
 use super::policy::{Policy, Spread};
-use super::topology::{Level, Topology};
+use crate::error;
 use crate::ras::{Allocation, Node};
-use crate::{counted, error};
+use crate::sys::topology::{Level, Topology};
+use crate::util::counted;
 
 /// The topologies of all nodes, less the CPUs outside the policy's set. Neighbours that are alike
 /// share one.

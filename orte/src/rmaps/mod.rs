@@ -14,7 +14,6 @@ mod pinning;
 mod place;
 mod policy;
 mod rankfile;
-mod topology;
 mod wishes;
 
 use std::collections::{HashMap, HashSet};
@@ -25,10 +24,9 @@ pub use self::evacuate::evacuate;
 pub use self::extend::extend;
 use self::host::{Hardware, Host};
 pub use self::policy::{Policy, Spread};
-use self::topology::Cpus;
-pub use self::topology::{Level, Topology, parse_list};
 use crate::cli::App;
 use crate::ras::Allocation;
+use crate::sys::topology::{Cpus, Topology};
 
 /// Where every rank goes.
 #[derive(Debug, Clone)]
@@ -155,8 +153,8 @@ fn map_onto(
 mod tests {
     use opal::mca::Settings;
 
-    use super::topology::{format_list, two_packages};
     use super::*;
+    use crate::sys::topology::{format_list, two_packages};
 
     fn job(flags: &str) -> (Vec<App>, Allocation, Policy) {
         let options = crate::cli::parse(flags.split(' ').map(Into::into)).unwrap();
@@ -207,7 +205,7 @@ mod tests {
         let topologies = [&two_packages(&[0, 1, 2, 3], 4), &two_packages(&[0, 1], 2)];
         let spawned = |count, keys: &str, hostfile: &str| {
             let keys = keys.split(' ').filter_map(|pair| pair.split_once('='));
-            let brood = crate::wire::Brood {
+            let app = crate::proto::rank::SpawnApp {
                 argv: vec!["x".into()],
                 count,
                 directory: "/".into(),
@@ -219,7 +217,7 @@ mod tests {
                 let cpus = rank.cpus.as_deref().map(format_list).unwrap_or_default();
                 allocation.nodes[rank.node as usize].name.clone() + &cpus
             };
-            match extend(&[brood], &[0], &allocation, &topologies, &policy, |_| false) {
+            match extend(&[app], &[0], &allocation, &topologies, &policy, |_| false) {
                 Ok(map) => Vec::from_iter(map.ranks.iter().map(show)).join(" "),
                 Err(error) => error.to_string(),
             }

@@ -3,9 +3,10 @@
 
 use opal::help::Result;
 
-use super::topology::{Cpus, Level, Topology, parse_list, parse_sequence};
-use crate::cli::{boolean, count, unsupported};
+use crate::cli::{boolean, unsupported};
 use crate::error;
+use crate::sys::topology::{Cpus, Level, Topology, parse_list, parse_sequence};
+use crate::util::count;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Pinning {

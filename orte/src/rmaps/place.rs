@@ -6,9 +6,10 @@ use super::Placement;
 use super::deal::Dealer;
 use super::host::Host;
 use super::policy::Policy;
-use crate::cli::{App, RANK_LIMIT};
+use crate::cli::App;
 use crate::error;
 use crate::ras::Allocation;
+use crate::util::RANK_LIMIT;
 
 /// Every rank, in order and not yet bound.
 pub fn place(

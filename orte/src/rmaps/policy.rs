@@ -5,9 +5,10 @@ use opal::mca::Settings;
 
 use super::pinning::Pinning;
 use super::rankfile::Rankfile;
-use super::topology::{Level, parse_sequence};
-use crate::cli::{Options, RANK_LIMIT, count, is_pinning, keyword, split_file, unsupported};
+use crate::cli::{Options, is_pinning, keyword, split_file, unsupported};
 use crate::error;
+use crate::sys::topology::{Level, parse_sequence};
+use crate::util::{RANK_LIMIT, count};
 
 /// How ranks are dealt out to nodes.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use opal::help::Result;
 use opal::mca::strip_comments;
 
-use super::topology::{Cpus, Level, Topology, format_list, parse_ranges};
-use crate::cli::RANK_LIMIT;
 use crate::error;
 use crate::ras::Target;
+use crate::sys::topology::{Cpus, Level, Topology, format_list, parse_ranges};
+use crate::util::RANK_LIMIT;
 
 /// Indexes, by their first and last; `None` is `*`, for all.
 type Indexes = Option<Vec<(usize, usize)>>;
@@ -164,7 +164,7 @@ fn groups(list: &str) -> Option<Vec<Group>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rmaps::topology::two_packages;
+    use crate::sys::topology::two_packages;
 
     #[test]
     fn lists_count_cores_within_the_host_or_a_package() {
@@ -196,7 +196,8 @@ mod tests {
     fn damaged_text_gives_cpus_of_the_host_or_an_error() {
         let topology = two_packages(&[1, 2, 3], 3);
         let sample = "rank 0=me@a slot=1:0-1 # x\n/* y */ rank 1 = +n0 slots = 0,2;0:*\n";
-        for (text, physical) in crate::ras::mutations(sample).zip([false, true].into_iter().cycle())
+        for (text, physical) in
+            crate::util::mutations(sample).zip([false, true].into_iter().cycle())
         {
             let file = Rankfile::parse(&text, "f", physical);
             match file.and_then(|file| file.cpus(1, &topology, Level::Core)) {

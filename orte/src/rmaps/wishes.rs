@@ -5,8 +5,8 @@ use opal::mca::Settings;
 
 use super::policy::Policy;
 use crate::cli::{Options, apply_named, boolean, unsupported};
+use crate::proto::rank::SpawnApp;
 use crate::ras::{Mention, parse_hostfile, parse_hosts};
-use crate::wire::Brood;
 
 #[derive(Default)]
 pub struct Wishes {
@@ -19,16 +19,16 @@ pub struct Wishes {
 }
 
 impl Wishes {
-    pub fn of(brood: &Brood) -> Result<Self> {
+    pub fn of(app: &SpawnApp) -> Result<Self> {
         let (mut wishes, mut options, mut listed) = (Self::default(), Options::default(), None);
-        for (name, text) in &brood.hostfiles {
+        for (name, text) in &app.hostfiles {
             wishes.hosts.extend(parse_hostfile(text, name)?);
         }
-        for (key, value) in &brood.keys {
+        for (key, value) in &app.keys {
             let value = value.to_string_lossy();
             let value = value.trim();
             let mut flag = |flag, value: &str| apply_named(&mut options, flag, value);
-            let key_name = Brood::plain_key(key);
+            let key_name = SpawnApp::plain_key(key);
             wishes.adds_slots |= key_name.starts_with("add_host");
             let read = match key_name.as_str() {
                 _ if value.is_empty() => Ok(()),

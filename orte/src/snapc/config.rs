@@ -1,7 +1,5 @@
 //! What the flags and parameters ask of snapshots, checked before anything starts.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,8 +7,10 @@ use nix::sys::signal::Signal;
 use opal::help::Result;
 use opal::mca::Settings;
 
+use crate::cli::Load;
 use crate::cli::{self, Options};
 use crate::error;
+use crate::sys::absolute;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -22,13 +22,6 @@ pub struct Config {
     pub signal: Option<Signal>,
     /// The snapshot that a restarted job starts from.
     pub load: Option<Load>,
-}
-
-/// The value of `--sstore-load`.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Load {
-    pub global: PathBuf,
-    pub seq: u64,
 }
 
 impl Config {
@@ -65,7 +58,7 @@ impl Config {
                 return Err(error!(
                     "{at}: {} exists; choose another name, or resume that job with {}",
                     base.join(name).display(),
-                    super::restart_command(&base.join(name))
+                    super::restart::restart_command(&base.join(name))
                 ));
             }
         }
@@ -80,40 +73,12 @@ pub fn base(settings: &Settings) -> Result<PathBuf> {
     absolute(&path.ok_or_else(|| error!("there is no home directory; add --checkpoint-dir DIR"))?)
 }
 
-fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map_err(|error| error!("cannot find {}: {error}", path.display()))
-}
-
-impl Load {
-    /// The snapshot's directory.
-    pub fn sequence(&self) -> PathBuf {
-        self.global.join(self.seq.to_string())
-    }
-
-    /// Reads `LOCATION:GLOBAL_REF:LOCAL_REF:COMPRESSOR:POSTFIX:SEQ`. The first two may hold colons.
-    pub fn parse(text: &OsStr) -> Result<Self> {
-        let form = || error!("write LOCATION:GLOBAL_REF:LOCAL_REF:::SEQ, or use ompi-restart");
-        let fields: Vec<_> = text.as_bytes().rsplitn(5, |&byte| byte == b':').collect();
-        let [seq, _, _, _, both] = fields[..] else { return Err(form()) };
-        let seq = String::from_utf8_lossy(seq).parse().map_err(|_| form())?;
-        let part = |bytes| Path::new(OsStr::from_bytes(bytes));
-        let colons = (0..both.len()).rev().filter(|&at| both[at] == b':');
-        let paths = Vec::from_iter(colons.map(|at| part(&both[..at]).join(part(&both[at + 1..]))));
-        let global = match &paths[..] {
-            [] => return Err(form()),
-            [only] => only,
-            [last, ..] => paths.iter().find(|path| path.is_dir()).unwrap_or(last),
-        };
-        Ok(Self { global: absolute(global)?, seq })
-    }
-}
-
 /// Reads a signal's name, with or without SIG, or its number.
 fn signal(text: &str) -> Result<Signal> {
     use Signal::*;
     const USABLE: [Signal; 10] =
         [SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGALRM, SIGURG, SIGXCPU, SIGPWR];
-    crate::plm::signals::named(text).filter(|signal| USABLE.contains(signal)).ok_or_else(|| {
+    crate::sys::parse_signal(text).filter(|signal| USABLE.contains(signal)).ok_or_else(|| {
         let names = USABLE.map(|signal| &signal.as_str()[3..]).join(", ");
         error!("\"{text:.40}\" cannot ask for a snapshot; write one of {names}")
     })

@@ -2,35 +2,33 @@
 //! serves `ompi-checkpoint`; this file joins them to the head's loop. Knows nothing of how a rank
 //! is saved, or of how a job is recovered.
 
-mod clerk;
 pub mod config;
-mod describe;
-mod machine;
-pub mod message;
+mod coordinator;
+pub mod requests;
+pub mod restart;
+mod store_thread;
 #[cfg(test)]
 mod tests;
-pub mod tool;
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::Signal;
 use nix::unistd::{AccessFlags, access};
 use opal::help::Result;
 use opal::mca::Settings;
 
-use self::clerk::{Addition, Clerk, Place};
 pub use self::config::Config;
-pub use self::describe::describe;
-use self::machine::{Action, Coordinator, Outcome, Task};
-use self::message::{ATTEMPT_VARIABLE, Note, RESTORE_VARIABLE};
-use self::tool::{Answer, Desk, Question};
+use self::coordinator::{Action, Coordinator, Outcome, Task};
+use self::requests::Desk;
+use self::restart::restart_command;
+use self::store_thread::{Addition, Clerk, Place};
 use crate::error;
 use crate::journal::Journal;
-use crate::plm::message::{Command, Failure, Launch};
+use crate::proto::checkpoint::{Answer, Question};
+use crate::proto::host::{Command, Failure, Launch};
+use crate::proto::snapc::{ATTEMPT_VARIABLE, Note, RESTORE_VARIABLE};
 use crate::sstore::marks::Marks;
 use crate::sstore::{self, Description};
 
@@ -226,7 +224,7 @@ impl Snapshots {
     pub fn leave(&mut self, has_finished: bool) {
         // A store that is still at work has kept an interrupted job waiting long enough.
         if let Some(clerk) = self.clerk.take().filter(|_| self.is_settled()) {
-            clerk.close(has_finished && self.is_enabled()).unwrap_or_else(crate::mpirun::say);
+            clerk.close(has_finished && self.is_enabled()).unwrap_or_else(crate::util::say);
         }
     }
 
@@ -347,21 +345,4 @@ fn survey(base: &Path) -> Option<String> {
         "{} holds snapshots, and this is a new job beside them; to resume instead, run {resume}",
         base.display()
     ))
-}
-
-fn restart_command(global: &Path) -> String {
-    let path = global.to_string_lossy();
-    let flag = if sstore::finished::is_marked(global) { "--rerun " } else { "" };
-    format!("ompi-restart {flag}{}", shlex::try_quote(&path).unwrap_or_default())
-}
-
-/// Starts a thread that takes none of the process's signals.
-pub fn spawn<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = std::thread::Builder::new().name(name.into()).spawn(work);
-    mask.thread_set_mask()?;
-    thread
 }

@@ -269,7 +269,7 @@ impl Carried {
     fn write(&self, sources: &[&Source], site_files: &[Source]) -> Result<()> {
         let parent = self.top.parent().unwrap_or(&self.top);
         let draft =
-            &parent.join(format!("{DRAFT}{:08x}", u32::from_le_bytes(crate::wire::random()?)));
+            &parent.join(format!("{DRAFT}{:08x}", u32::from_le_bytes(crate::sys::random()?)));
         let directories = ["bin", "lib", "etc", ""].map(|name| draft.join(name));
         let fill = || {
             directories.iter().try_for_each(|it| disk::make_directories(it))?;

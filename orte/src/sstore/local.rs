@@ -13,7 +13,7 @@ use super::lines::{self, Reader, Writer};
 use super::manifest::{self, Manifest};
 use super::{CRS_SELF, CRS_WHOLE, IMAGE, LOCAL_METADATA, Local, local_directory, local_reference};
 use crate::error;
-use crate::name::Name;
+use crate::proto::name::Name;
 
 /// How much is copied and checksummed at a time: the second pass finds it in the cache.
 pub(super) const CHUNK: usize = 512 << 10;
@@ -181,7 +181,7 @@ impl Saved {
             return Err(error!(
                 "{} is not part of its snapshot, which has {}; restart with that many",
                 dir.display(),
-                crate::counted(size, "rank")
+                crate::util::counted(size, "rank")
             ));
         };
         Self::of(dir, local, size)

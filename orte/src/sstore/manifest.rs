@@ -8,7 +8,7 @@ use opal::help::Result;
 use super::lines::{self, Reader, Writer};
 use super::{Description, GLOBAL_METADATA, Local, MANIFEST, Program, Snapshot};
 use crate::error;
-use crate::name::{JobId, Name};
+use crate::proto::name::{JobId, Name};
 
 const LOCAL_FORMAT: &str = "opal_snapshot_%d.ckpt";
 

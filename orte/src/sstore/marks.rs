@@ -92,7 +92,7 @@ pub fn require_output(sequence: &Path, keep: &[PathBuf]) -> Result<()> {
 
 /// Writes where the streams stood. It is durable once the sequence directory is synced.
 pub fn write_streams(sequence: &Path, position: &impl Serialize) -> Result<()> {
-    let (path, body) = (sequence.join(STREAMS), crate::plm::message::encode(position));
+    let (path, body) = (sequence.join(STREAMS), crate::proto::to_bytes(position));
     let mut output = disk::Output::create(&path)?;
     output.write(&[STREAMS_MAGIC, &crc32fast::hash(&body).to_le_bytes(), &body].concat())?;
     output.finish()

@@ -32,7 +32,7 @@ pub use self::global::{Global, Pending};
 pub(crate) use self::lines::VERSION;
 pub(crate) use self::local::{LocalWriter, write_parts};
 pub use self::local::{Saved, write_local};
-use crate::name::{JobId, Name};
+use crate::proto::name::{JobId, Name};
 
 /// The file in a job's directory that describes the job and lists its snapshots.
 pub const GLOBAL_METADATA: &str = "global_snapshot_meta.data";

@@ -43,7 +43,7 @@ fn main() -> ExitCode {
     let cases = [api::CASES, children::CASES, scoll::CASES, OTHERS].concat();
     match env::var(ROLE).as_deref() {
         // SAFETY: no thread has been started.
-        Ok("launcher") => unsafe { orte::mpirun::main() },
+        Ok("launcher") => unsafe { orte::tools::mpirun::main() },
         Ok(name) => {
             let mut all = cases.into_iter().chain(FAILURES.iter().map(|failure| failure.0));
             all.find(|case| case.0 == name).unwrap().1();

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 use std::time::Duration;
 
-use ompi::dpm::Brood;
+use ompi::dpm::SpawnApp;
 
 use super::attributes::delete_attributes;
 use super::communicators::publish_comm;
@@ -33,7 +33,7 @@ fn rank_of(root: Root) -> Result<u32> {
     }
 }
 
-fn brood(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Result<Brood> {
+fn app(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Result<SpawnApp> {
     let count = u32::try_from(maxprocs).map_err(|_| {
         Error::new(
             ErrorClass::Arg,
@@ -44,7 +44,7 @@ fn brood(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Res
     let pair = |key| Some((String::from_utf8_lossy(key).into_owned(), info.get(key)?));
     let keys = Vec::from_iter((0..info.len()).filter_map(|n| pair(info.nth_key(n)?)));
     let hint = |name: &str| {
-        let found = keys.iter().find(|(key, _)| Brood::plain_key(key) == name);
+        let found = keys.iter().find(|(key, _)| SpawnApp::plain_key(key) == name);
         found.map(|(_, value)| OsStr::from_bytes(value))
     };
     let directory = path::absolute(hint("wdir").unwrap_or(".".as_ref())).map_err(|error| {
@@ -66,7 +66,7 @@ fn brood(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Res
         Ok((name.to_string_lossy().into(), text.map_err(|why| Error::new(ErrorClass::Spawn, why))?))
     };
     let hostfiles = ["hostfile", "add_hostfile"].into_iter().filter_map(hint).map(hostfile);
-    Ok(Brood {
+    Ok(SpawnApp {
         argv: [program.into()].into_iter().chain(arguments).collect(),
         count,
         directory: directory.into(),
@@ -81,14 +81,14 @@ fn brood(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Res
 
 fn spawn(
     mpi: &mut Mpi,
-    broods: impl FnOnce() -> Result<Vec<Brood>>,
+    apps: impl FnOnce() -> Result<Vec<SpawnApp>>,
     root: Root,
     comm: CommId,
     intercomm: Out<CommId>,
     errcodes: Unsized<i32>,
 ) -> Result<()> {
     intercomm.set_null();
-    let (count, children) = mpi.spawn(comm, rank_of(root)?, broods);
+    let (count, children) = mpi.spawn(comm, rank_of(root)?, apps);
     let _ = REFUSAL.try_with(|why| why.replace(children.as_ref().err().map(Error::to_string)));
     if !errcodes.is_null() {
         let code = if children.is_ok() { MPI_SUCCESS } else { codes::of_class(ErrorClass::Spawn) };
@@ -108,8 +108,8 @@ pub fn comm_spawn(
     intercomm: Out<CommId>,
     array_of_errcodes: Unsized<i32>,
 ) -> Result<()> {
-    let broods = || Ok(vec![brood(command.read()?, argv, maxprocs, info)?]);
-    spawn(mpi, broods, root, comm, intercomm, array_of_errcodes)
+    let apps = || Ok(vec![app(command.read()?, argv, maxprocs, info)?]);
+    spawn(mpi, apps, root, comm, intercomm, array_of_errcodes)
 }
 
 pub fn comm_spawn_multiple(
@@ -124,7 +124,7 @@ pub fn comm_spawn_multiple(
     intercomm: Out<CommId>,
     array_of_errcodes: Unsized<i32>,
 ) -> Result<()> {
-    let broods = || {
+    let apps = || {
         let len = usize::try_from(count).unwrap_or(0);
         let commands: Vec<_> = array_of_commands.strings().take(len).collect();
         if len == 0 || commands.len() < len {
@@ -134,11 +134,11 @@ pub fn comm_spawn_multiple(
         }
         let (counts, infos) = (array_of_maxprocs.with_len(len)?, array_of_info.with_len(len)?);
         let each = |at| {
-            brood(commands[at], array_of_argv.at(at), counts.get(at)?, infos.at(at).get_option())
+            app(commands[at], array_of_argv.at(at), counts.get(at)?, infos.at(at).get_option())
         };
         (0..len).map(each).collect()
     };
-    spawn(mpi, broods, root, comm, intercomm, array_of_errcodes)
+    spawn(mpi, apps, root, comm, intercomm, array_of_errcodes)
 }
 
 pub fn comm_get_parent(mpi: &mut Mpi, parent: Out<CommId>) -> Result<()> {

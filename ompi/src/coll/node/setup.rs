@@ -12,7 +12,7 @@ use opal::btl::sm::coll_segment::CollSegment;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 use opal::sys::memfd;
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use super::{Node, Shared};
 use crate::Result;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use opal::btl::LinkId;
-use orte::diagnosis::note::{self, Ranks};
-use orte::name::Name;
+use orte::proto::name::Name;
+use orte::proto::note::{self, Ranks};
 
 use super::{Awaited, State};
 use crate::mtl::{Finding, Growth, Reply, Survey, Waiting};

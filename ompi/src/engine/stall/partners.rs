@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orte::name::Name;
+use orte::proto::name::Name;
 
 use crate::engine::{Awaited, State};
 use crate::request::{Envelope, Stage};

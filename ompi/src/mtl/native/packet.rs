@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use opal::btl::{Header, MemoryHandle, RemoteKey};
-use orte::name::JobId;
+use orte::proto::name::JobId;
 
 use super::Envelope;
 use super::flowctl::{Rest, Waiting};

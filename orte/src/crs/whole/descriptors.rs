@@ -38,7 +38,7 @@ pub fn given() -> Given {
         };
         is_given.then_some((number, key))
     };
-    crate::open_numbers().into_iter().filter_map(given).collect()
+    crate::sys::open_numbers().into_iter().filter_map(given).collect()
 }
 
 /// Whose the descriptors are.

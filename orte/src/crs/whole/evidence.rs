@@ -22,8 +22,8 @@ use super::record::Kind;
 use super::scratch::{self, Scratch};
 use super::threads::{self, Signalled, Standstill};
 use crate::crs::Library;
-use crate::inode::Status;
 use crate::journal::lease;
+use crate::sys::inode::Status;
 
 /// Some bytes of a [`Scratch`].
 pub type Span = (usize, usize);

@@ -13,8 +13,8 @@ use opal::help::Result;
 
 use super::record::{Descriptor, Mapped, OpenFile, Source, Target};
 use crate::error;
-use crate::inode::{Stamp, Status};
 use crate::sstore::carried;
+use crate::sys::inode::{Stamp, Status};
 
 /// A larger mapped file is known by its length and time alone.
 const LARGEST_SUMMED: u64 = 1 << 30;
@@ -118,7 +118,7 @@ fn executable(mut file: File) -> io::Result<File> {
 
 /// The checksums of the blocks by which the first `len` bytes are known.
 fn samples(file: &File, len: u64) -> io::Result<Vec<u32>> {
-    crate::samples::blocks(file, len).map(|block| Ok(crc32fast::hash(&block?))).collect()
+    crate::util::samples::blocks(file, len).map(|block| Ok(crc32fast::hash(&block?))).collect()
 }
 
 /// How the program has a file open.

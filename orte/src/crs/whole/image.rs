@@ -16,9 +16,10 @@ use super::objects::Objects;
 use super::record::{self, Machine, Record, Vdso};
 use super::twin::Twin;
 use crate::crs::{Image, Library, Ties};
-use crate::name::Name;
+use crate::proto::name::Name;
+use crate::proto::to_bytes;
 use crate::sstore::{self, CRS_WHOLE, Local};
-use crate::{error, wire};
+use crate::{error, proto};
 
 /// The fields of `/proc/PID/stat`, counted from 1, that a `prctl_mm_map` has. The sixth is none.
 const BOUNDS: [usize; 11] = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51];
@@ -76,7 +77,7 @@ impl Whole {
         let program = fs::read_link(twin.path("exe")).ok().filter(|_| takes_auditor);
         let vdso = Vdso::here()?;
         let record = Record {
-            protocol: wire::VERSION,
+            protocol: proto::VERSION,
             machine: machine.get_or_insert_with(Machine::here).clone(),
             was_in_vdso: evidence.places.iter().any(|place| vdso.range().contains(place)),
             vdso,
@@ -119,14 +120,10 @@ impl Image for Whole {
             let objects = out.part(record::SHARED, |out| objects.write(evidence, out))?;
             let record =
                 Record { regions: layout.regions, files: layout.files, objects, owners, ..record };
-            out.part(record::PROCESS, |out| out.write(&encode(&(record::VERSION, record))))?;
-            out.part(record::TIES, |out| out.write(&encode(&ties)))
+            out.part(record::PROCESS, |out| out.write(&to_bytes(&(record::VERSION, record))))?;
+            out.part(record::TIES, |out| out.write(&to_bytes(&ties)))
         })
     }
-}
-
-pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("a Vec has room")
 }
 
 /// Runs `work` on a thread with a table of descriptors of its own. To close a file in the

@@ -19,8 +19,8 @@ use super::record::{Backing, Kind, Mapped, Region};
 use super::twin::Twin;
 use crate::crs::Library;
 use crate::error;
-use crate::inode::Identity;
 use crate::sstore::LocalWriter;
+use crate::sys::inode::Identity;
 
 /// How much is read at a time: it stays in the cache until it is written.
 const CHUNK: usize = 256 << 10;

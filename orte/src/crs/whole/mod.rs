@@ -35,7 +35,7 @@ pub use self::threads::just_made;
 use self::threads::{Standstill, Thread, Unstopped};
 use self::twin::Twin;
 use super::{Capture, Library, Resumption};
-use crate::maps;
+use crate::sys::maps;
 
 /// Saves this process, as often as it is asked to.
 pub struct Saver(Kept);

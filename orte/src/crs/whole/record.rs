@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::inode::{Identity, Stamp};
+use crate::sys::inode::{Identity, Stamp};
 
 /// The version of the record, and of the handover to the library inside the image.
 pub const VERSION: u32 = 1;

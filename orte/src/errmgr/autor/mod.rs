@@ -19,8 +19,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::counted;
-use crate::plm::message::{Failure, Kind};
+use crate::proto::host::{Failure, Kind};
+use crate::util::counted;
 
 /// More causes than this are counted, and not listed.
 const LISTED: usize = 3;

@@ -1,8 +1,8 @@
 use super::*;
 use crate::errmgr::{Job, Rules, Site};
-use crate::name::JobId;
-use crate::plm::message::{Event, Exit};
-use crate::wire::Request;
+use crate::proto::host::{Event, Exit};
+use crate::proto::name::JobId;
+use crate::proto::rank::Request;
 
 const NODES: u32 = 4;
 const LIMITS: Limits = Limits {

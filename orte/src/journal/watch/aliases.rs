@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::caller::Caller;
-use crate::inode::{Identity, Status};
 use crate::journal::search::search;
-use crate::maps::{areas, is_nameless};
+use crate::sys::inode::{Identity, Status};
+use crate::sys::maps::{areas, is_nameless};
 
 /// The inodes that a process has open or mapped under deleted names.
 fn deleted(process: Caller) -> Vec<u64> {

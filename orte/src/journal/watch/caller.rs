@@ -13,9 +13,9 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use crate::inode::Status;
 use crate::journal::layout::System;
-use crate::maps::is_nameless;
+use crate::sys::inode::Status;
+use crate::sys::maps::is_nameless;
 
 const DELETED: &[u8] = b" (deleted)";
 /// A divisor of every page size, so a read that stops at a multiple of it stays within one page.

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::caller::Caller;
-use crate::inode::Identity;
 use crate::journal::lease::{self, Kind, Mapped, SLOTS, SUFFIX, Slot};
 use crate::journal::log;
 use crate::journal::record::Record;
 use crate::journal::recorder::Recorder;
+use crate::sys::inode::Identity;
 
 /// What a lease allows, for a file that is recorded.
 pub struct Terms {

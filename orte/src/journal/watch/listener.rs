@@ -185,7 +185,7 @@ impl Listener {
     /// what a rank has left in the background could no longer write.
     pub fn serve_in_background(&self) {
         let own = self.0.as_raw_fd();
-        let others = Vec::from_iter(crate::open_numbers().into_iter().filter(|&it| it != own));
+        let others = Vec::from_iter(crate::sys::open_numbers().into_iter().filter(|&it| it != own));
         // SAFETY: the child makes only system calls, and uses no descriptor that it closes.
         unsafe {
             if let Ok(ForkResult::Child) = fork() {

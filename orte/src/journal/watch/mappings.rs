@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::caller::Caller;
-use crate::inode::Identity;
 use crate::journal::recorder::find;
-use crate::maps::{self, Area};
+use crate::sys::inode::Identity;
+use crate::sys::maps::{self, Area};
 
 /// For each process and file, the highest offset that has been asked for.
 #[derive(Default)]

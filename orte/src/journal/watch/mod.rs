@@ -15,7 +15,6 @@ mod mappings;
 mod pending;
 mod tracker;
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -24,7 +23,6 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 
 use self::caller::Caller;
 use self::effects::Effect;
@@ -39,22 +37,13 @@ use super::layout::Journal;
 use super::log::{self, Writer};
 use super::record::Record;
 use super::recorder::Recorder;
-use crate::snapc::spawn;
+use crate::proto::host::Setup;
+use crate::sys::spawn_thread;
 
 /// How often the outcome of changes is recorded, while there are any.
 const TICK: Duration = Duration::from_millis(50);
 /// How long killed processes may take to end.
 const LAST_PROCESS: Duration = Duration::from_secs(2);
-
-/// Where and how a launch is recorded.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Setup {
-    pub job: OsString,
-    pub epoch: u64,
-    /// The most bytes of old contents that are copied in one epoch.
-    pub limit: u64,
-    pub is_wanted: bool,
-}
 
 enum State {
     Tracking(Box<Tracker>),
@@ -150,7 +139,7 @@ impl Watch {
             false => Err("sstore_base_watch_files is off".into()),
         };
         let ticker = Arc::clone(&shared);
-        spawn("skein-journal", move || ticker.tick())?;
+        spawn_thread("skein-journal", move || ticker.tick())?;
         let this = Self { shared, filter, listeners: Vec::new(), ranks: Vec::new(), name };
         this.note_unwatched();
         Ok(this)
@@ -185,7 +174,7 @@ impl Watch {
         let (shared, number) = (Arc::clone(&self.shared), self.listeners.len());
         let listener = Arc::new(filter.listener()?);
         self.listeners.push(Arc::clone(&listener));
-        spawn("skein-watch", move || shared.serve(number, &listener)).map(drop)
+        spawn_thread("skein-watch", move || shared.serve(number, &listener)).map(drop)
     }
 
     /// Fails if the ranks hold files in a way that a snapshot of their processes cannot keep.

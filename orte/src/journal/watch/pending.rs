@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::caller::Caller;
-use crate::inode::Identity;
 use crate::journal::recorder::{NameChange, Recorder};
+use crate::sys::inode::Identity;
 
 /// A running thread is taken to have left its call after `LONGEST_CALL`, plus one second for each
 /// `SLOWEST_WRITE` bytes that the call writes.

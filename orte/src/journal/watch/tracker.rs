@@ -16,12 +16,12 @@ use super::leases::{Leases, Terms, slot_of};
 use super::listener::Answer;
 use super::mappings::Mappings;
 use super::pending::Pending;
-use crate::inode::{Identity, Status};
 use crate::journal::heartbeat::Heartbeat;
 use crate::journal::lease::{self, Slot};
 use crate::journal::log;
 use crate::journal::record::Record;
 use crate::journal::recorder::Recorder;
+use crate::sys::inode::{Identity, Status};
 
 /// What the tracker reports to the host's loop.
 #[derive(Debug, Clone, PartialEq)]

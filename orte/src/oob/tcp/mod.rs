@@ -19,7 +19,7 @@ use opal::net::{self, Connector, Contact, Network, PeerId, Socket};
 use self::session::{Delivery, Session};
 use super::waiter::Waiter;
 use super::{Event, Transport};
-use crate::wire::Key;
+use crate::proto::Key;
 
 const DIAL_PATIENCE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(250);

@@ -19,7 +19,7 @@ use opal::net::{Forged, PeerId};
 use self::secrecy::Secrecy;
 use super::waiter::Waiter;
 use super::{Event, Transport};
-use crate::wire::Key;
+use crate::proto::Key;
 
 /// The most datagrams that one poll takes.
 const BATCH: usize = 40;

@@ -8,7 +8,7 @@ use std::mem;
 
 use opal::net::{Cipher, Exchange, Forged, PeerId};
 
-use crate::wire::Key;
+use crate::proto::Key;
 
 const PURPOSE: &[u8] = b"oob/ud 1";
 

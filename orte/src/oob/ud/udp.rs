@@ -48,7 +48,7 @@ impl Carrier for Udp {
             return Err(error!(
                 "the other end of the control channel has no address that {} can use; \
                  check btl_tcp_if_include and btl_tcp_if_exclude",
-                crate::hostname()
+                crate::sys::hostname()
             ));
         }
         Ok(addresses)

@@ -22,7 +22,7 @@ impl Verbs {
     /// Opens the fastest of the ports that openib would use or, given a contact, the nearest to it.
     pub fn open(settings: &Settings, near: Option<&str>) -> Result<Self> {
         let near = near.map(str::parse::<Address>).transpose()?;
-        let (config, host) = (Config::new(settings)?, crate::hostname());
+        let (config, host) = (Config::new(settings)?, crate::sys::hostname());
         let devices = ports::select(&ports::load(&host)?, &config, &host)?;
         let (device, port) = (devices.iter())
             .flat_map(|one| one.ports.iter().map(move |port| (&one.device, port)))

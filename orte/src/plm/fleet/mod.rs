@@ -7,11 +7,11 @@ mod tests;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::message::{Command, Ending, Event, Exit, Failure, Order, Report};
-use super::method::{Login, Method};
-use super::pulse::{BEATS, Pulse};
+use super::heartbeat::{BEATS, Pulse};
+use super::method;
 use super::ticket::find_complaint;
-use crate::rmaps::Topology;
+use crate::proto::host::{Command, Ending, Event, Exit, Failure, Login, Method, Order, Report};
+use crate::sys::topology::Topology;
 
 /// How long a daemon that has reported all may take to say goodbye.
 const GOODBYE: Duration = Duration::from_secs(1);
@@ -175,7 +175,7 @@ impl Fleet {
                     (State::Up { missed: 0 }, Some((hostname, topology)));
                 self.actions.push_back(Action::Send(number, Order::Beat));
                 self.method = daemon.method;
-                match self.rules.tree && !self.rules.methods[self.method].invites() {
+                match self.rules.tree && !method::invites(&self.rules.methods[self.method]) {
                     true => self.start(Some(number), self.rules.fan_out),
                     false => self.start(None, 1),
                 }
@@ -214,9 +214,9 @@ impl Fleet {
             let Some(daemon) = self.daemons.get_mut(&number) else { continue };
             let State::Starting { .. } = daemon.state else { continue };
             let methods = &self.rules.methods[daemon.method..];
-            if methods.len() > 1 && methods[0].gives_way(ending.exit) {
+            if methods.len() > 1 && method::gives_way(&methods[0], ending.exit) {
                 tracing::info!("no daemon on {} yet: {why}", daemon.login.host);
-                daemon.failures.extend(methods[0].invites().then(|| why.clone()));
+                daemon.failures.extend(method::invites(&methods[0]).then(|| why.clone()));
                 daemon.method += 1;
                 next = daemon.method;
                 again.push(daemon.login.clone());

@@ -99,7 +99,7 @@ fn a_shell_without_a_script_has_the_head_invite_that_host_and_the_rest() {
     let mut fleet = fleet(3, 1, true);
     let invited = |fleet: &mut Fleet| {
         let daemon = |action| match action {
-            Action::Start(method, logins) if method.invites() => Some(logins[0].daemon),
+            Action::Start(method, logins) if method::invites(&method) => Some(logins[0].daemon),
             _ => None,
         };
         Vec::from_iter(std::iter::from_fn(|| fleet.next_action()).filter_map(daemon))

@@ -4,8 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::layout::Layout;
-use crate::cli::RANK_LIMIT;
-use crate::ras::NODE_LIMIT;
+use crate::util::{NODE_LIMIT, RANK_LIMIT};
 
 /// The slots of each node, by its id.
 pub type Places = BTreeMap<u32, u32>;
@@ -58,7 +57,7 @@ pub fn places(mut bytes: &[u8], layout: &Layout, reservation: u64) -> Result<Pla
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ras::mutations;
+    use crate::util::mutations;
 
     const LAYOUT: &str = "format = 1\nappinfo_version = 1\nheader = 4\nheader.apNum = 0 4\n\
         application = 12\napplication.resId = 0 4\napplication.numCmds = 4 4\n\

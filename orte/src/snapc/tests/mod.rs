@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::machine::{Action, Coordinator, Outcome, Task};
-use super::message::{Note, Order, Report};
-use super::tool::Answer;
+use super::coordinator::{Action, Coordinator, Outcome, Task};
+use crate::proto::checkpoint::Answer;
+use crate::proto::snapc::{Note, Order, Report};
 
 const STEPS: usize = 120;
 

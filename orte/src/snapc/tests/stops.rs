@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::snapc::machine::{Action, Coordinator, Outcome, Task};
-use crate::snapc::message::{Note, Order, Report, Verdict, Vote};
+use crate::proto::snapc::{Note, Order, Report, Verdict, Vote};
+use crate::snapc::coordinator::{Action, Coordinator, Outcome, Task};
 
 /// The steps that all must agree to before a rank enters.
 const STEPS: u32 = 3;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use opal::btl::LinkId;
-use orte::diagnosis::note::Ranks;
+use orte::proto::note::Ranks;
 
 use super::{Reply, Waiting};
 use crate::mtl::native::{Mtl, Packet};

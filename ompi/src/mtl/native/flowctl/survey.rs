@@ -9,8 +9,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use orte::diagnosis::note::Ranks;
-use orte::name::Name;
+use orte::proto::name::Name;
+use orte::proto::note::Ranks;
 
 /// The most questions that are open at once. Each may need a connection.
 const BATCH: usize = 16;
@@ -138,7 +138,7 @@ impl Survey {
 
 #[cfg(test)]
 mod tests {
-    use orte::name::JobId;
+    use orte::proto::name::JobId;
 
     use super::*;
 

@@ -10,12 +10,12 @@ use nix::sys::statfs::{EXT4_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, Pid, access};
 use opal::help::Result;
 
-use super::super::files::{self, DIRECTORY_END, Use};
-use super::super::record::{Kind, Machine, Record, Source, Target, Vdso};
 use super::{read, reopen, require_kernel, stand_in, takeover};
+use crate::crs::whole::files::{self, DIRECTORY_END, Use};
+use crate::crs::whole::record::{Kind, Machine, Record, Source, Target, Vdso};
 use crate::error;
-use crate::inode::Stamp;
 use crate::sstore::Saved;
+use crate::sys::inode::Stamp;
 
 pub struct Checker<'a> {
     /// Whether something else answers for the file at a path.

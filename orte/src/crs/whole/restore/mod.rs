@@ -25,12 +25,12 @@ use opal::help::Result;
 pub use self::check::Checker;
 use self::reopen::Reopened;
 use self::takeover::{Numbers, Takeover};
-use super::image::encode;
 use super::record::{self, Backing, Handover, Machine, Record, Vdso};
 use super::{descriptors, threads};
-use crate::client::Client;
+use crate::crs::NewJob;
+use crate::error;
+use crate::proto::{self, to_bytes};
 use crate::sstore::Saved;
-use crate::{error, wire};
 
 /// Fails unless a process may tell the kernel where its heap is.
 pub(super) fn require_kernel() -> Result<()> {
@@ -48,18 +48,18 @@ fn read(saved: &Saved) -> Result<Record> {
     let (version, rest) = postcard::take_from_bytes::<u32>(&bytes).map_err(damaged)?;
     let record = (version == record::VERSION).then(|| postcard::from_bytes::<Record>(rest));
     let record = record.transpose().map_err(damaged)?;
-    record.filter(|record| record.protocol == wire::VERSION).ok_or_else(|| {
+    record.filter(|record| record.protocol == proto::VERSION).ok_or_else(|| {
         error!(
             "it holds another release of the library; restart with the ompi-restart of that release"
         )
     })
 }
 
-/// Becomes the saved rank, which has joined its new job as `client`. It is collective, and returns
+/// Becomes the saved rank, which has joined its new job as `job`. It is collective, and returns
 /// only to refuse. `news` is for the library inside the image.
 pub fn become_saved(
     saved: &Saved,
-    client: &Client,
+    job: &NewJob,
     may_share: bool,
     news: Vec<u8>,
 ) -> Result<Infallible> {
@@ -71,25 +71,25 @@ pub fn become_saved(
     std::env::set_current_dir(&record.directory).map_err(|error| unenterable(&record, error))?;
     set_limits(&record)?;
 
-    let made = sharing::make(&record, client, may_share)?;
+    let made = sharing::make(&record, job, may_share)?;
     let is_divided = |region: &&record::Region| match region.backing {
         Backing::Object { index, .. } => made[index].as_ref().is_some_and(|it| it.is_divided),
         _ => false,
     };
     let divided = record.regions.iter().filter(is_divided).map(|it| it.range.start).collect();
     let memory = made.into_iter().map(|made| made.map(|it| it.file)).collect();
-    let link = client.launcher().ok_or_else(|| error!("mpirun must start it; use ompi-restart"))?;
-    let reopened = Reopened::new(&record, saved, memory, &given, link)?;
+    let reopened = Reopened::new(&record, saved, memory, &given, job.launcher)?;
     reopened.fill(&record, saved)?;
     // No rank resumes until all that they share is filled.
-    client.fence()?;
+    (job.fence)()?;
 
     let system = |errno: nix::Error| error!("cannot take on its memory: {}", errno.desc());
     let mut file = File::from(memfd_create(c"restorer", MFdFlags::MFD_CLOEXEC).map_err(system)?);
     let (image, offset) = saved.place(record::MEMORY)?;
     let numbers = pass_on(&record, &reopened, [file.as_fd(), image.as_fd()]).map_err(system)?;
-    let lead = format!("opal-restart: rank {}", client.job().name().rank);
-    let handover = encode(&Handover { home: takeover::script_place(&home), given, divided, news });
+    let lead = format!("opal-restart: rank {}", job.rank);
+    let handover =
+        to_bytes(&Handover { home: takeover::script_place(&home), given, divided, news });
     let script = Default::default();
     let script = Takeover { record: &record, numbers: &numbers, home, offset, lead, script };
     let written = file.write_all(&script.finish((&vdso, stand_in), &handover));
@@ -128,7 +128,7 @@ fn set_limits(record: &Record) -> Result<()> {
 
 /// Leaves open across `exec` only the standard streams and copies of what the script needs.
 fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::Result<Numbers> {
-    for number in crate::open_numbers().into_iter().filter(|&number| number > 2) {
+    for number in crate::sys::open_numbers().into_iter().filter(|&number| number > 2) {
         // SAFETY: the call takes no pointer, and fails harmlessly on a number that is closed.
         unsafe { libc::fcntl(number, libc::F_SETFD, FdFlag::FD_CLOEXEC.bits()) };
     }

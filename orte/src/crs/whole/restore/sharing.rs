@@ -14,10 +14,10 @@ use opal::btl::sm::{Address, Contact, PATIENCE};
 use opal::help::Result;
 use serde::{Deserialize, Serialize};
 
-use super::super::image::encode;
-use super::super::record::{Kind, Object, Record};
-use crate::client::Client;
+use crate::crs::NewJob;
+use crate::crs::whole::record::{Kind, Object, Record};
 use crate::error;
+use crate::proto::to_bytes;
 
 const KEY: &str = "crs.whole.1";
 
@@ -37,7 +37,7 @@ fn nameless_in(directory: &Path) -> io::Result<File> {
     options.read(true).write(true).mode(0o600);
     options.clone().custom_flags(libc::O_TMPFILE).open(directory).or_else(|_| {
         // Network file systems have no such files.
-        let unique = u64::from_le_bytes(crate::wire::random().map_err(io::Error::other)?);
+        let unique = u64::from_le_bytes(crate::sys::random().map_err(io::Error::other)?);
         let path = directory.join(format!(".skein-{unique:016x}"));
         let file = options.create_new(true).open(&path)?;
         std::fs::remove_file(path).map(|()| file)
@@ -85,16 +85,16 @@ pub struct Made {
 
 /// The memory for each object that has no name. It has one fence. Without `may_share`, what is
 /// divisible is divided.
-pub fn make(record: &Record, client: &Client, may_share: bool) -> Result<Vec<Option<Made>>> {
-    let (job, me) = (client.job(), client.job().name().rank);
+pub fn make(record: &Record, job: &NewJob, may_share: bool) -> Result<Vec<Option<Made>>> {
+    let me = job.rank;
     let failed = |error| error!("cannot share memory again: {error}; check ulimit -n and -f");
-    let mut contact = Contact::open(*job.key()).map_err(failed)?;
+    let mut contact = Contact::open(job.key).map_err(failed)?;
     let nameless = (0..).zip(&record.objects).filter(|(_, object)| is_nameless(object));
     let objects = nameless.map(|(at, it)| ((it.inode, it.name.clone()), (at, it.len))).collect();
-    client.put(KEY, &encode(&Card { address: contact.address().to_bytes(), objects }))?;
-    client.fence()?;
+    (job.put)(KEY, &to_bytes(&Card { address: contact.address().to_bytes(), objects }))?;
+    (job.fence)()?;
     let card = |&rank: &u32| {
-        let card = client.get(rank, KEY)?.and_then(|it| postcard::from_bytes::<Card>(&it).ok());
+        let card = (job.get)(rank, KEY)?.and_then(|it| postcard::from_bytes::<Card>(&it).ok());
         let card = card.and_then(|card| Some((rank, Address::from_bytes(&card.address)?, card)));
         card.ok_or_else(|| error!("rank {rank} does not restore a whole process"))
     };
@@ -106,7 +106,7 @@ pub fn make(record: &Record, client: &Client, may_share: bool) -> Result<Vec<Opt
         let holders =
             cards.iter().filter_map(|(rank, at, it)| Some((*rank, at, it.objects.get(&key)?)));
         let holders = Vec::from_iter(holders);
-        let absent = holders.iter().find(|(rank, ..)| job.node_of(*rank) != job.node_of(me));
+        let absent = holders.iter().find(|(rank, ..)| job.nodes.of(*rank) != job.nodes.of(me));
         let is_divided = object.kind == Kind::Divisible && (absent.is_some() || !may_share);
         if let Some((rank, ..)) = absent.filter(|_| !is_divided) {
             return Err(error!("it shares memory with rank {rank}; restart the two on one host"));

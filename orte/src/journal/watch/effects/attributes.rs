@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use nix::NixPath;
 use nix::errno::Errno;
 
-use super::super::caller::name_behind;
 use super::{Call, Effect};
-use crate::inode::Status;
 use crate::journal::copy;
 use crate::journal::recorder::NameChange;
+use crate::journal::watch::caller::name_behind;
+use crate::sys::inode::Status;
 
 /// The kernel's limit on the value of an extended attribute.
 const LONGEST_VALUE: u64 = 64 << 10;

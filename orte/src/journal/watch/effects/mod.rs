@@ -15,9 +15,9 @@ use super::caller::Caller;
 use super::filter::{
     ARCHITECTURE, FOREIGN_CALLS, SYS_FCHMODAT2, SYS_REMOVEXATTRAT, SYS_SETXATTRAT,
 };
-use crate::inode::Status;
 use crate::journal::lease::ATTACH;
 use crate::journal::recorder::NameChange;
+use crate::sys::inode::Status;
 
 /// The kernel's limits on the bytes and on the buffers of one write.
 const LONGEST_WRITE: u64 = 0x7fff_f000;

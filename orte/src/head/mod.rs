@@ -1,0 +1,334 @@
+//! The head's loop: it launches the job and carries events between the hosts, the job's state
+//! machine and the user's streams. It owns the clock and the one blocking wait, and decides nothing.
+//!
+//! Another host is served by a daemon. `method` says how one is started, `ticket` what it starts
+//! with, and `fleet` what becomes of it.
+
+mod describe;
+mod diagnose;
+mod prebuilt;
+mod recover;
+mod replay;
+mod rollback;
+mod signal_filter;
+mod signals;
+mod snapshot_search;
+pub mod spawner;
+mod spawning;
+mod start;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags};
+
+use self::diagnose::Diagnosis;
+use self::prebuilt::Prebuilt;
+use self::recover::Recovery;
+use self::replay::Replay;
+use self::rollback::Rollbacks;
+use self::signal_filter::{Receiver, Relay};
+use self::spawner::Patron;
+use self::spawning::Spawning;
+pub use self::start::run;
+use crate::errmgr::Job;
+use crate::iof::{Forwarder, Source};
+use crate::plm::hosts::Hosts;
+use crate::plm::local_step::Sentry;
+use crate::plm::remote::Remote;
+use crate::plm::signals::{Handling, Signals};
+use crate::plm::{LAST_LAUNCHER, Plan, sleep};
+use crate::proto::host::{Event, Failure};
+use crate::proto::rank::Request;
+use crate::proto::snapc::Report;
+use crate::pubsub::Directory;
+use crate::snapc::{Effect, Snapshots};
+
+/// How long the output of an interrupted job may wait for a reader that takes nothing.
+const LAST_WRITE: Duration = Duration::from_secs(1);
+/// How long the daemons of an interrupted job get to report their end.
+const LAST_REPORT: Duration = Duration::from_secs(3);
+
+struct Head<'a> {
+    job: Job,
+    recovery: Recovery,
+    hosts: Hosts<'a>,
+    input: Source,
+    output: Forwarder,
+    replay: Replay,
+    rollbacks: Rollbacks,
+    signals: Signals,
+    handling: Handling,
+    relay: Relay,
+    sentry: Option<Sentry>,
+    snapshots: Snapshots,
+    spawning: Spawning,
+    names: Directory,
+    diagnosis: Diagnosis,
+    prebuilt: Prebuilt,
+    patron: Option<&'a Patron>,
+    started: Instant,
+}
+
+impl Head<'_> {
+    /// Runs the job to its end. The ranks are launched once all their daemons are up.
+    fn run(&mut self, plan: &Plan) -> io::Result<u8> {
+        let mut launched = self.patron.is_some();
+        while !self.job.is_over() {
+            let is_ready = |remote: &Remote| remote.fleet.is_ready() && !remote.fleet.suspended;
+            let may_launch = |this: &Self| {
+                this.hosts.remote.as_ref().is_none_or(is_ready)
+                    && this.sentry.as_ref().and_then(Sentry::deadline).is_none()
+                    && !this.rollbacks.is_waiting()
+                    && !this.recovery.is_searching()
+            };
+            if !launched && may_launch(self) {
+                match self.map_and_launch(plan) {
+                    Ok(done) => launched = done,
+                    Err(error) => {
+                        self.job.interrupt(Failure::new(1, error), self.started.elapsed())
+                    }
+                }
+            }
+            self.exchange();
+            let has_news = self.rollbacks.has_answers() || self.recovery.fallback.is_some();
+            let is_due = !launched && has_news && may_launch(self);
+            if !self.job.is_over() && !is_due && !self.advance_spawns(plan) && !self.relaunch(plan)
+            {
+                self.wait(None)?;
+            }
+        }
+        self.exchange();
+        self.settle_snapshots()?;
+        self.see_daemons_off()?;
+        self.abandon_cut();
+        self.output.finish("");
+        self.output.report_exits();
+        self.report_profile();
+        self.output
+            .finish(&self.job.failure().map_or_else(String::new, |it| self.recovery.explain(it)));
+        if self.job.failure().is_some() {
+            self.output.say(self.prebuilt.explanation());
+        }
+        self.drain()?;
+        Ok(self.job.failure().map_or(0, |failure| failure.status))
+    }
+
+    /// Passes messages both ways until neither side has more to say.
+    fn exchange(&mut self) {
+        let now = self.started.elapsed();
+        self.diagnose(now);
+        self.job.tick(now);
+        self.job.take_notices().iter().for_each(|line| self.output.say(line));
+        loop {
+            self.coordinate(now);
+            let events = self.hosts.take_events();
+            let was_silent = events.is_empty();
+            for (node, event) in events {
+                match event {
+                    Event::Output { .. } | Event::Closed { .. } => self.take_output(node, event),
+                    Event::Snapc { rank, note } => {
+                        self.recovery.overhear(rank, &note, now);
+                        self.replay.overhear(rank, &note);
+                        self.rollbacks.is_named |= note.report == Report::Names;
+                        self.snapshots.report(rank, note, now);
+                    }
+                    Event::Drained { number, input } => self.drained(node, number, input),
+                    Event::Cut { number, result } => {
+                        self.snapshots.cut_answered(node, number, result, now)
+                    }
+                    Event::Restorable { epoch, result } => {
+                        self.rollbacks.answered(node, epoch, result)
+                    }
+                    Event::JournalFull { gap } => self.journal_is_full(gap),
+                    Event::Signalled(number) => {
+                        if let Ok(signal) = number.try_into() {
+                            self.take_signal(signal, Receiver::Step(Some(node)));
+                        }
+                    }
+                    Event::Unwatched(line) => self.tell_unwatched(&line),
+                    Event::InputTaken { wants_more } => self.input.taken(node, wants_more),
+                    Event::Request { rank, request: Request::Spawn(spawn) } => {
+                        self.spawning.push(rank, spawn, now)
+                    }
+                    Event::Request { rank, request: Request::Service(service) } => {
+                        self.serve_names(rank, service)
+                    }
+                    Event::Traced(stacks) => self.traced(node, stacks),
+                    Event::Started(processes) => self.note_started(processes),
+                    Event::Request { rank, request: Request::Note(note) } => self.hear(rank, note),
+                    event => {
+                        if let Event::Request { rank, request: Request::Finalize } = event {
+                            self.diagnosis.forget(rank);
+                        }
+                        if let Event::Exited { rank, exit } = event {
+                            self.output.note_exit(rank, exit);
+                        }
+                        if let (Event::JoinedByPmi { .. }, Some(why), Some(_)) =
+                            (&event, self.prebuilt.objection(), &self.hosts.remote)
+                        {
+                            self.job.interrupt(Failure::new(1, why), now);
+                        } else if let Event::JoinedByPmi { rank } = event
+                            && rank < self.job.first_size()
+                        {
+                            self.prebuilt.notice().iter().for_each(|line| self.output.say(line));
+                        }
+                        if let Some(event) = self.absorb(node, event)
+                            && let Some(event) = self.screen(node, event, now)
+                        {
+                            self.job.handle(event, now);
+                        }
+                    }
+                }
+            }
+            let was_silent = !self.recover(now) && was_silent;
+            if let Err(failure) = self.output.write() {
+                self.job.interrupt(failure, now);
+            }
+            self.pass_signals(now);
+            let commands = self.job.take_commands();
+            let mut is_quiet = was_silent && commands.is_empty();
+            commands.into_iter().for_each(|command| self.deliver(command));
+            let has_room = self.has_room();
+            if let Some(remote) = self.hosts.remote.as_mut().filter(|_| has_room) {
+                is_quiet &= !remote.fleet.give_credit();
+            }
+            if is_quiet {
+                return;
+            }
+        }
+    }
+
+    /// Whether more of the ranks' output may be read.
+    fn has_room(&self) -> bool {
+        // A cut that a lost host never answers must not keep the last output back.
+        !(self.output.is_congested() || self.replay.is_congested() && self.job.is_running())
+    }
+
+    /// Does what the coordinator of snapshots asks.
+    fn coordinate(&mut self, now: Duration) {
+        for effect in self.snapshots.act(now) {
+            match effect {
+                Effect::Send(command) => self.hosts.route(command),
+                Effect::Cut { nodes, number } => self.begin_cut(nodes, number),
+                Effect::Say(line) => self.output.say(&line),
+                Effect::End(failure) => self.job.interrupt(failure, now),
+            }
+        }
+    }
+
+    /// Commits a snapshot that all ranks have written, and removes any other that is under way.
+    fn settle_snapshots(&mut self) -> io::Result<()> {
+        self.snapshots.close();
+        self.input.serve([]);
+        self.copy_input(false);
+        let mut until = None;
+        loop {
+            self.exchange();
+            let now = self.started.elapsed();
+            if self.snapshots.is_settled()
+                || self.job.is_interrupted() && *until.get_or_insert(now + LAST_REPORT) <= now
+            {
+                return Ok(());
+            }
+            self.wait(until)?;
+        }
+    }
+
+    /// Sleeps until there is work or `until` has come, and takes in what has arrived.
+    fn wait(&mut self, until: Option<Duration>) -> io::Result<()> {
+        let reading = self.has_room();
+        let input = self.input.awaited().filter(|_| !self.job.is_over());
+        let has_input = input.is_some();
+        let sources = [self.signals.as_fd()].into_iter().chain(input);
+        let sources = sources.chain(self.hosts.descriptors(reading));
+        let sources = sources.chain(self.snapshots.descriptors()).chain(self.recovery.descriptor());
+        let patron = self.patron.filter(|_| !self.job.is_over()).map(AsFd::as_fd);
+        let sources = sources.chain(self.diagnosis.desk.descriptor());
+        let sources = sources.chain(self.sentry.as_ref().and_then(Sentry::descriptor));
+        let sources = sources.chain([self.names.as_fd()]).chain(patron);
+        let mut descriptors: Vec<_> =
+            sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let patron = patron.map(|_| descriptors.len() - 1);
+        descriptors.extend(self.output.blocked().map(|fd| PollFd::new(fd, PollFlags::POLLOUT)));
+
+        let deadline =
+            [until, self.job.deadline(), self.recovery.autor.deadline(), self.hosts.deadline()]
+                .into_iter()
+                .flatten()
+                .min();
+        let deadline = deadline.into_iter().chain(self.snapshots.deadline()).min();
+        let sentry = self.sentry.as_ref().and_then(Sentry::deadline);
+        let deadline = deadline.into_iter().chain(sentry).chain(self.relay.deadline()).min();
+        let spawns = self.spawning.deadline().filter(|_| self.job.is_running());
+        let deadline = deadline.into_iter().chain(spawns).chain(self.diagnosis_deadline()).min();
+        let left = deadline.map(|at| at.saturating_sub(self.started.elapsed()));
+        let limit =
+            [left, self.output.patience(), self.input.patience()].into_iter().flatten().min();
+        sleep(&mut descriptors, limit)?;
+        let is_ready = |index: usize| descriptors[index].any() == Some(true);
+        let (signalled, typed) = (is_ready(0), has_input && is_ready(1));
+        if patron.is_some_and(is_ready) {
+            self.job.orphaned();
+        }
+        self.names.poll();
+        self.snapshots.poll(self.started.elapsed());
+        if signalled {
+            self.take_signals();
+        }
+        self.hear_sentry();
+        self.copy_input(typed);
+        self.hosts.poll(reading, self.started.elapsed())
+    }
+
+    /// Takes the daemons' last output, and waits until they and their launchers have gone.
+    fn see_daemons_off(&mut self) -> io::Result<()> {
+        let mut until = None;
+        while self.hosts.remote.as_ref().is_some_and(|remote| !remote.fleet.is_gone()) {
+            let now = self.started.elapsed();
+            if self.job.is_interrupted() && *until.get_or_insert(now + LAST_REPORT) <= now {
+                break;
+            }
+            self.wait(until)?;
+            self.exchange();
+        }
+        self.hosts.remote.iter_mut().for_each(Remote::dismiss_launchers);
+        let until = self.started.elapsed() + LAST_LAUNCHER;
+        while self.hosts.remote.as_ref().is_some_and(Remote::has_launchers)
+            && self.started.elapsed() < until
+        {
+            self.wait(Some(until))?;
+            self.exchange();
+        }
+        self.hosts.remote = None;
+        Ok(())
+    }
+
+    /// Writes the last output. A slow reader such as a pager is waited for, unless the user or the
+    /// time limit has ended the job.
+    fn drain(&mut self) -> io::Result<()> {
+        loop {
+            let now = self.started.elapsed();
+            self.job.tick(now);
+            if let Err(failure) = self.output.write() {
+                if self.job.failure().is_none() {
+                    self.output.finish(&failure.message);
+                }
+                self.job.interrupt(failure, now);
+                continue;
+            }
+            let Some(blocked) = self.output.blocked() else { return Ok(()) };
+            let mut descriptors = [
+                PollFd::new(self.signals.as_fd(), PollFlags::POLLIN),
+                PollFd::new(blocked, PollFlags::POLLOUT),
+            ];
+            if !self.job.is_interrupted() {
+                sleep(&mut descriptors, self.job.deadline().map(|at| at.saturating_sub(now)))?;
+            } else if !sleep(&mut descriptors, Some(LAST_WRITE))? {
+                self.output.abandon_blocked();
+            }
+            self.take_signals();
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Chooses a snapshot on a thread of its own, since that reads all of it and the head's loop must
+//! not wait for a disk.
+
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, TryRecvError, channel};
+
+use opal::help::Result;
+
+use crate::sstore::{self, Snapshot};
+use crate::{crs, error, sys};
+
+/// A good snapshot, its tied ranks, and a sentence on each damaged one that was passed over.
+type Choice = Result<(Snapshot, Vec<Vec<u32>>, Vec<String>)>;
+
+pub struct Chooser {
+    choice: Receiver<Choice>,
+    /// Hangs up once the choice is sent.
+    bell: PipeReader,
+}
+
+impl Chooser {
+    /// Looks in a job's directory, at the snapshots up to `newest`.
+    pub fn start(global: PathBuf, newest: u64) -> io::Result<Self> {
+        let ((sender, choice), (bell, ringer)) = (channel(), io::pipe()?);
+        sys::spawn_thread("skein-choose", move || {
+            let choice = sstore::choose_up_to(&global, newest).and_then(|(snapshot, damaged)| {
+                crs::tied_ranks(&snapshot).map(|ties| (snapshot, ties, damaged))
+            });
+            let _ = sender.send(choice);
+            drop(ringer);
+        })?;
+        Ok(Self { choice, bell })
+    }
+
+    pub fn choice(&self) -> Option<Choice> {
+        match self.choice.try_recv() {
+            Ok(choice) => Some(choice),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => Some(Err(error!("the snapshots cannot be read"))),
+        }
+    }
+}
+
+impl AsFd for Chooser {
+    /// Readable when there is a choice.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}

@@ -1,0 +1,137 @@
+//! A Slurm step on `mpirun`'s own host. Slurm signals steps and not the batch script, and gives GPU
+//! variables to steps and not to `salloc`'s command. This host's ranks are in no step, so a shell in
+//! this one tells us both.
+
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::{SigSet, Signal};
+
+use super::{LAST_LAUNCHER, Plan, method, sleep, slurm};
+use crate::ras::Scheduler;
+use crate::sys::host_variables::{self, Variables};
+
+/// How long the launch waits for the step.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// What begins the shell's own lines. The first is empty but for this, and each later one has the
+/// number of a signal.
+const MARK: &str = "skein-sentry ";
+
+#[derive(Debug, PartialEq)]
+pub enum News {
+    /// The step's environment, if `mpirun`'s own does not describe the host.
+    Environment(Variables),
+    Signal(Signal),
+}
+
+pub struct Sentry {
+    /// Its end ends the step.
+    input: Option<PipeWriter>,
+    output: Option<PipeReader>,
+    received: Vec<u8>,
+    /// The lines of its environment, until they are complete.
+    environment: Option<Vec<u8>>,
+    is_awaited: bool,
+}
+
+impl Sentry {
+    /// Starts the step if the job needs it, to report these signals. A job runs without it too, as
+    /// in a container that has no `srun`.
+    pub fn start(plan: &Plan, has_daemons: bool, signals: &SigSet) -> Option<Self> {
+        let is_set = |name| std::env::var_os(name).is_some();
+        let is_batch = is_set("SLURMD_NODENAME");
+        // Only `sbatch` and `salloc` name the partition, and a step's processes hear from Slurm.
+        let is_outside_steps = is_set("SLURM_JOB_PARTITION") && !is_set("SLURM_STEP_ID");
+        let has_step = has_daemons && method::uses_srun(plan.settings, plan.allocation.scheduler);
+        let is_slurms = plan.allocation.scheduler == Some(Scheduler::Slurm);
+        if !is_slurms || !is_outside_steps || is_batch && has_step {
+            return None;
+        }
+        let node = plan.allocation.nodes.iter().find(|node| node.here)?;
+        let extra = method::slurm_arguments(plan.settings).ok()?;
+        let gres = if is_batch { Some(vec!["--gres=none".into()]) } else { slurm::all_gpus() };
+        let mut srun = slurm::srun(&[&node.address], &[gres.unwrap_or_default(), extra].concat());
+        let start = || {
+            let ((stdin, mut input), (output, stdout)) = (io::pipe()?, io::pipe()?);
+            fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            input.write_all(script(signals, !is_batch).as_bytes())?;
+            srun.arg("/bin/sh").stdin(stdin).stdout(stdout).stderr(Stdio::null());
+            let prepare = || {
+                // On this signal `srun` takes its step with it.
+                nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?;
+                Ok(SigSet::empty().thread_set_mask()?)
+            };
+            // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+            unsafe { srun.pre_exec(prepare) }.spawn()?;
+            let (input, output, environment) = (Some(input), Some(output), Some(Vec::new()));
+            Ok(Self { input, output, received: Vec::new(), environment, is_awaited: true })
+        };
+        let started: io::Result<_> = { start }();
+        started.inspect_err(|error| tracing::info!("no step on this host: {error}")).ok()
+    }
+
+    /// Until when the launch waits for the step, if it still does.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.is_awaited.then_some(PATIENCE)
+    }
+
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.output.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn poll(&mut self, now: Duration) -> Vec<News> {
+        if let Some(output) = &mut self.output {
+            match output.read_to_end(&mut self.received) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => self.output = None,
+            }
+        }
+        let mut news = Vec::new();
+        let whole = self.received.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        for line in Vec::from_iter(self.received.drain(..whole)).split_inclusive(|&b| b == b'\n') {
+            match line.strip_prefix(MARK.as_bytes()) {
+                Some(b"\n") => {
+                    let lines = self.environment.take().filter(|lines| !lines.is_empty());
+                    news.extend(
+                        lines.map(|it| News::Environment(host_variables::parse(&it, b'\n'))),
+                    );
+                }
+                Some(number) => {
+                    let number = String::from_utf8_lossy(number);
+                    news.extend(crate::sys::parse_signal(number.trim()).map(News::Signal));
+                }
+                None => self.environment.iter_mut().for_each(|lines| lines.extend(line)),
+            }
+        }
+        self.is_awaited &= self.output.is_some() && self.environment.is_some() && now < PATIENCE;
+        news
+    }
+}
+
+impl Drop for Sentry {
+    /// Waits for `srun`, since Slurm counts a step as cancelled if the script ends before it.
+    fn drop(&mut self) {
+        self.input = None;
+        if let (Some(output), None) = (&self.output, &self.environment) {
+            let _ =
+                sleep(&mut [PollFd::new(output.as_fd(), PollFlags::empty())], Some(LAST_LAUNCHER));
+        }
+    }
+}
+
+/// `cat` waits for the end of the input, and must outlast signals that reach the whole step.
+fn script(signals: &SigSet, shows_environment: bool) -> String {
+    let numbers =
+        Vec::from_iter(signals.iter().map(|signal| (signal as i32).to_string())).join(" ");
+    let show = if shows_environment { "command -p env" } else { ":" };
+    format!(
+        "{{ {show}; trap '' {numbers}; exec 3<&0; command -p cat <&3 >/dev/null &\n\
+         for n in {numbers}; do trap \"echo '{MARK}'$n\" $n; done; echo '{MARK}'\n\
+         while kill -0 $! 2>/dev/null; do wait $!; done; exit 0; }}\n"
+    )
+}

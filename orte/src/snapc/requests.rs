@@ -1,0 +1,87 @@
+//! How `ompi-checkpoint` reaches `mpirun`: one question, then answers until the last.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use crate::proto::checkpoint::{Answer, Question};
+use crate::proto::frame;
+use crate::sys::tool_socket::{self, is_ours};
+
+const DOOR: &str = "skein-mpirun";
+/// In every version it comes first in a question, and [`Answer::Failed`] keeps its place.
+const VERSION: u32 = 1;
+const QUESTION_LIMIT: usize = 256;
+
+/// Puts `question` to the `mpirun` with this process id, and gives the stream of its answers.
+pub fn ask(pid: u32, question: Question) -> io::Result<UnixStream> {
+    let mut stream = tool_socket::enter(DOOR, pid)?;
+    stream.write_all(&frame::encode(&(VERSION, question)))?;
+    Ok(stream)
+}
+
+/// `mpirun`'s end. It never waits.
+#[derive(Default)]
+pub struct Desk {
+    listener: Option<UnixListener>,
+    /// Tools whose questions have yet to arrive whole.
+    arriving: Vec<(UnixStream, Vec<u8>)>,
+    waiting: BTreeMap<u64, UnixStream>,
+    last_number: u64,
+}
+
+impl Desk {
+    pub fn open(pid: u32) -> io::Result<Self> {
+        Ok(Self { listener: Some(tool_socket::open(DOOR, pid)?), ..Self::default() })
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let arriving = self.arriving.iter().map(|(stream, _)| stream.as_fd());
+        self.listener.iter().map(AsFd::as_fd).chain(arriving)
+    }
+
+    /// The new questions, each with its tool's number.
+    pub fn poll(&mut self) -> Vec<(u64, Question)> {
+        match self.listener.as_ref().map(UnixListener::accept) {
+            Some(Ok((stream, _))) if is_ours(&stream) && stream.set_nonblocking(true).is_ok() => {
+                self.arriving.push((stream, Vec::new()));
+            }
+            // Out of descriptors, it would be readable for ever.
+            Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => self.listener = None,
+            _ => {}
+        }
+        let mut questions = Vec::new();
+        for (mut stream, mut received) in std::mem::take(&mut self.arriving) {
+            let mut chunk = [0; QUESTION_LIMIT];
+            match stream.read(&mut chunk) {
+                Ok(count @ 1..) => received.extend_from_slice(&chunk[..count]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => continue,
+            }
+            match frame::decode(&mut received, QUESTION_LIMIT) {
+                Ok(None) => self.arriving.push((stream, received)),
+                Ok(Some((VERSION, question))) => {
+                    self.last_number += 1;
+                    self.waiting.insert(self.last_number, stream);
+                    questions.push((self.last_number, question));
+                }
+                _ => {
+                    let why = "mpirun is of another release; use the ompi-checkpoint beside it";
+                    let _ = stream.write_all(&frame::encode(&Answer::Failed(why.into())));
+                }
+            }
+        }
+        questions
+    }
+
+    /// A tool gets a few short answers, which always fit its socket. It may have left.
+    pub fn answer(&mut self, tool: u64, answer: &Answer) {
+        let Some(stream) = self.waiting.get_mut(&tool) else { return };
+        if stream.write_all(&frame::encode(answer)).is_err()
+            || !matches!(answer, Answer::Reached(_))
+        {
+            self.waiting.remove(&tool);
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The runtime's programs as one binary that goes by the name it is started under. An installation
+//! links all the names to `mpirun`, so it is optimised, stored and paged in only once.
+
+mod manual;
+pub mod mpirun;
+pub mod ompi_checkpoint;
+pub mod ompi_info;
+pub mod ompi_ps;
+pub mod ompi_restart;
+pub mod opal_restart;
+pub mod skein_check;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+/// Runs the program that this process is named after; under any other name, `mpirun`.
+///
+/// # Safety
+/// The process must have no other thread, since some of the programs fork.
+pub unsafe fn main() -> ExitCode {
+    let started_as = std::env::args_os().next().unwrap_or_default();
+    match Path::new(&started_as).file_name().and_then(|name| name.to_str()) {
+        Some("ompi-checkpoint") => ompi_checkpoint::main(),
+        Some("ompi-ps") => ompi_ps::main(),
+        Some("ompi_info") => ompi_info::main(),
+        Some("skein-check") => skein_check::main(),
+        Some("ompi-restart") => ompi_restart::tool::main(),
+        // SAFETY: the caller's promise.
+        Some("opal-restart") => unsafe { opal_restart::main() },
+        // SAFETY: the caller's promise.
+        Some("orted") => unsafe { crate::orted::main() },
+        Some(crate::proto::rank::SPAWNER_PROGRAM) => crate::head::spawner::main(),
+        // SAFETY: the caller's promise.
+        _ => unsafe { mpirun::main() },
+    }
+}

@@ -1,0 +1,63 @@
+//! The `mpirun` program: the steps from a command line to an exit status, in order. Every check of
+//! the user's input comes before anything starts.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use opal::help::Result;
+
+use super::ompi_restart;
+use crate::cli::{self, Query, appfile};
+use crate::plm::Plan;
+use crate::sys::topology::Topology;
+use crate::util::say;
+use crate::{head, ras, rmaps, snapc};
+
+/// Runs `mpirun` with this process's arguments. It takes over the process's signals and children.
+///
+/// # Safety
+/// The process must have no other thread, since the program forks and goes on in the child.
+///
+/// ```compile_fail,E0133
+/// orte::tools::mpirun::main();
+/// ```
+pub unsafe fn main() -> ExitCode {
+    ExitCode::from(run().unwrap_or_else(|error| {
+        say(error);
+        1
+    }))
+}
+
+fn run() -> Result<u8> {
+    let mut options = cli::parse_configured(std::env::args_os().skip(1).collect())?;
+    if let Some(query) = options.query {
+        let answer = match query {
+            Query::Help => cli::help(false),
+            Query::FullHelp => cli::help(true),
+            Query::Version => format!("mpirun (Skein MPI) {}\n", env!("CARGO_PKG_VERSION")),
+        };
+        let _ = io::stdout().write_all(answer.as_bytes());
+        return Ok(0);
+    }
+    appfile::expand(&mut options)?;
+    options.require_programs()?;
+    ompi_restart::fold(&mut options)?;
+
+    let settings = cli::complete(&mut options)?;
+    opal::trace::init(&settings);
+    if !options.quiet {
+        settings.warnings().into_iter().for_each(say);
+    }
+
+    let snapshots = snapc::Config::new(&options, &settings)?;
+    let policy = rmaps::Policy::new(&options, &settings)?;
+    let allocation = ras::allocate(&options, &settings)?;
+    let topology = &Topology::of_this_host();
+    let (options, settings, allocation, policy) = (&options, &settings, &allocation, &policy);
+    if options.do_not_launch {
+        let map = rmaps::preview(&options.apps, allocation, topology, policy)?;
+        map.display(allocation, options, settings);
+        return Ok(0);
+    }
+    head::run(&Plan { options, settings, allocation, policy, topology }, snapshots)
+}

@@ -1,0 +1,217 @@
+//! The `ompi-checkpoint` program: it asks a running `mpirun` for a snapshot, and waits for it.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use opal::help::Result;
+use opal::mca::Settings;
+
+use crate::cli::page::{Entry, Page};
+use crate::proto::checkpoint::{Answer, Question, Stage};
+use crate::proto::{frame, rank};
+use crate::snapc::{config, requests};
+use crate::{error, sstore};
+
+pub const PAGE: Page = Page {
+    name: "ompi-checkpoint",
+    summary: "take a snapshot of a running job",
+    usage: "[FLAGS] PID",
+    about: "Takes a snapshot of the job that the mpirun with this process id runs on this host.",
+    flags: &[
+        Entry::new("--term", "", "end the job after the snapshot; mpirun exits with status 75"),
+        Entry::new("--status -s --verbose -v", "", "report each stage"),
+        Entry::new("--nowait -w", "", "return once mpirun has the request"),
+        Entry::new(
+            "--list -l",
+            "",
+            "list the job's snapshots; with no PID, the default directory's",
+        ),
+        Entry::new("--hnp-pid", "PID", "another way to give the process id"),
+        Entry::new("--mca --gmca", "NAME VALUE", "set a parameter"),
+        Entry::new("-V", "N", "as --status, unless N is 0"),
+        Entry::VERSION,
+        Entry::HELP,
+    ],
+};
+
+/// How long an `mpirun` that has only just been started gets to open its socket.
+const STARTUP: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Options {
+    pid: Option<u32>,
+    term: bool,
+    status: bool,
+    nowait: bool,
+    list: bool,
+    parameters: Vec<(String, String)>,
+}
+
+/// Runs `ompi-checkpoint` with this process's arguments.
+pub fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    let _ = writeln!(io::stderr(), "ompi-checkpoint: {error}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let Some(options) = parse(words)? else { return Ok(()) };
+    match options.pid {
+        Some(pid) => converse(pid, &options),
+        None if options.list => {
+            list_all(&config::base(&Settings::load_with(&options.parameters)?)?)
+        }
+        None => Err(error!("no job is named; give the process id of its mpirun")),
+    }
+}
+
+/// `None` if a flag such as `--help` has been answered.
+fn parse(mut words: impl Iterator<Item = String>) -> Result<Option<Options>> {
+    let mut options = Options::default();
+    while let Some(word) = words.next() {
+        let mut value = || words.next().ok_or_else(|| error!("{word} lacks a value; see --help"));
+        match word.strip_prefix('-').map(|name| name.trim_start_matches('-')) {
+            Some("stop") => {
+                return Err(error!("--stop is not supported; send mpirun SIGTSTP afterwards"));
+            }
+            Some("hnp-jobid" | "crdebug" | "attach" | "detach") => {
+                return Err(error!("{word} is not supported; leave it out"));
+            }
+            _ => {}
+        }
+        match PAGE.flag(&word)? {
+            None => options.name_job(&word)?,
+            Some("--hnp-pid") => options.name_job(&value()?)?,
+            Some("--term") => options.term = true,
+            Some("--status") => options.status = true,
+            Some("-V") => options.status |= value()? != "0",
+            Some("--nowait") => options.nowait = true,
+            Some("--list") => options.list = true,
+            Some("--mca") => options.parameters.push((value()?, value()?)),
+            Some(query) => {
+                PAGE.answer(query);
+                return Ok(None);
+            }
+        }
+    }
+    if options.list && options.term {
+        return Err(error!("--list takes no snapshot, so --term has no effect; give one of them"));
+    }
+    Ok(Some(options))
+}
+
+impl Options {
+    fn name_job(&mut self, word: &str) -> Result<()> {
+        let pid = word.trim().parse();
+        let pid =
+            pid.map_err(|_| error!("\"{word:.40}\" is no process id; give that of mpirun"))?;
+        match self.pid.replace(pid) {
+            Some(other) if other != pid => {
+                Err(error!("both {other} and {pid} are given; give one"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn converse(pid: u32, options: &Options) -> Result<()> {
+    let started = Instant::now();
+    let question =
+        if options.list { Question::Locate } else { Question::Take { term: options.term } };
+    let mut stream = loop {
+        match requests::ask(pid, question) {
+            Ok(stream) => break stream,
+            Err(error) if error.kind() != ErrorKind::ConnectionRefused => {
+                return Err(error!("cannot reach mpirun {pid}: {error}"));
+            }
+            Err(_) => {}
+        }
+        let Ok(name) = std::fs::read_to_string(format!("/proc/{pid}/comm")) else {
+            return Err(error!(
+                "there is no process {pid}; run this on the host of the job's mpirun"
+            ));
+        };
+        if started.elapsed() > STARTUP {
+            let name = name.trim_end();
+            return Err(error!(
+                "process {pid} ({name}) runs no job; give the process id of mpirun"
+            ));
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    };
+    let mut received = Vec::new();
+    loop {
+        match next_answer(&mut stream, &mut received)? {
+            Answer::Failed(why) => return Err(error!("{why}")),
+            Answer::Reached(stage) => {
+                if options.status {
+                    let stage = match stage {
+                        Stage::Requested => "Requested: waiting for the program to poll",
+                        Stage::Writing => "Running: the ranks write their state",
+                        Stage::Committing => "Written: committing the snapshot",
+                    };
+                    print(&format!("[{:7.2} s] {stage}", started.elapsed().as_secs_f64()));
+                }
+                if options.nowait {
+                    return Ok(());
+                }
+            }
+            Answer::Stable { global, seq } => {
+                if options.status {
+                    let (seconds, path) = (started.elapsed().as_secs_f64(), global.display());
+                    print(&format!("[{seconds:7.2} s] Finished: {path}"));
+                }
+                print(&format!("Snapshot Ref.: {seq:3} {}", reference(global.as_ref())));
+                return Ok(());
+            }
+            Answer::Located(Some(global)) => return list(global.as_ref()),
+            Answer::Located(None) => {
+                print("The job has no snapshots yet.");
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn next_answer(stream: &mut impl Read, received: &mut Vec<u8>) -> Result<Answer> {
+    let mut chunk = [0; 1024];
+    loop {
+        let answer = frame::decode(received, rank::REQUEST_LIMIT);
+        if let Some(answer) =
+            answer.map_err(|error| error!("mpirun's answer is damaged: {error}"))?
+        {
+            return Ok(answer);
+        }
+        match stream.read(&mut chunk) {
+            Ok(count @ 1..) => received.extend_from_slice(&chunk[..count]),
+            _ => return Err(error!("the job ended before it answered")),
+        }
+    }
+}
+
+fn list_all(base: &Path) -> Result<()> {
+    let jobs = sstore::jobs(base);
+    if jobs.is_empty() {
+        print(&format!("{} holds no snapshots.", base.display()));
+    }
+    jobs.iter().rev().try_for_each(|global| list(global))
+}
+
+fn list(global: &Path) -> Result<()> {
+    // One that is being written or pruned just now is no cause for alarm, so the bad go unnamed.
+    let good = sstore::list(global)?.into_iter().filter(|(_, snapshot)| snapshot.is_ok());
+    let numbers: Vec<_> = good.map(|(seq, _)| seq.to_string()).collect();
+    print(&format!("Snapshot Ref.: {}\t[{}]", reference(global), numbers.join(",")));
+    Ok(())
+}
+
+fn reference(global: &Path) -> impl std::fmt::Display {
+    global.file_name().unwrap_or_default().display()
+}
+
+fn print(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}

@@ -1,0 +1,152 @@
+//! The `ompi-ps` program: it asks the user's `mpirun`s on this host what their ranks are doing.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use miniserde::{Serialize, json};
+use opal::help::Result;
+
+use crate::cli::page::{Entry, Page};
+use crate::diagnosis::status::{Picture, Process, State, named};
+use crate::diagnosis::{requests, text};
+use crate::error;
+use crate::proto::note::Activity;
+use crate::util::counted;
+
+pub const PAGE: Page = Page {
+    name: "ompi-ps",
+    summary: "list running jobs, and what each rank is doing",
+    usage: "[FLAGS] [PID]...",
+    about: "Lists your jobs whose mpirun is on this host, or those whose mpirun has these process ids.",
+    flags: &[
+        Entry::new("--ranks -r", "", "give each rank a line, with its host and process id"),
+        Entry::new("--json", "", "print everything as JSON"),
+        Entry::VERSION,
+        Entry::HELP,
+    ],
+};
+
+/// Runs `ompi-ps` with this process's arguments.
+pub fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "ompi-ps: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    let (mut pids, mut each_rank, mut as_json) = (Vec::new(), false, false);
+    for word in std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()) {
+        match PAGE.flag(&word)? {
+            None => pids.push(word.parse().map_err(|_| {
+                error!("\"{word}\" is not a process id; give that of an mpirun, or none")
+            })?),
+            Some("--ranks") => each_rank = true,
+            Some("--json") => as_json = true,
+            Some(query) => return Ok(PAGE.answer(query)),
+        }
+    }
+    let is_listing = pids.is_empty();
+    if is_listing {
+        pids = requests::all().map_err(|error| error!("cannot read /proc/net/unix: {error}"))?;
+    }
+    // All are asked before any is heard, so that they survey their ranks at once.
+    let asked = Vec::from_iter(pids.into_iter().map(|pid| (pid, requests::ask(pid))));
+    let (mut jobs, mut status) = (Vec::new(), ExitCode::SUCCESS);
+    for (pid, stream) in asked {
+        let why = match stream.and_then(|stream| requests::answer(&stream)) {
+            Ok(picture) => {
+                jobs.push((pid, picture));
+                continue;
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                "it does not answer, and may be suspended".into()
+            }
+            // It is another user's, or has just ended.
+            Err(error) if is_listing && error.kind() != ErrorKind::Unsupported => continue,
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                "there is no such mpirun on this host; ompi-ps alone lists them".into()
+            }
+            Err(error) => error.to_string(),
+        };
+        let _ = writeln!(io::stderr(), "ompi-ps: process {pid}: {why}");
+        status = if is_listing { status } else { ExitCode::FAILURE };
+    }
+    let output = match as_json {
+        true => {
+            json::to_string(&Listing { version: 1, jobs: jobs.iter().map(job_value).collect() })
+                + "\n"
+        }
+        false if jobs.is_empty() && is_listing => {
+            "You have no job whose mpirun is on this host.\n".into()
+        }
+        false => jobs.iter().map(|(pid, picture)| job_text(*pid, picture, each_rank)).collect(),
+    };
+    let _ = io::stdout().write_all(output.as_bytes());
+    Ok(status)
+}
+
+fn job_text(pid: u32, picture: &Picture, each_rank: bool) -> String {
+    let row = |it: &Process| {
+        let pid = it.pid.map_or("-".into(), |pid| pid.to_string());
+        vec![named(it.world, &[it.rank]), it.host.clone(), pid, it.doing()]
+    };
+    let states = match each_rank {
+        true => text::table(&Vec::from_iter(picture.processes.iter().map(row))),
+        false => picture.states(),
+    };
+    let (size, command) =
+        (counted(picture.processes.len() as u32, "rank"), text::plain(&picture.command));
+    format!(
+        "mpirun {pid}: {command}, {size}, for {} s{states}{}\n",
+        picture.elapsed.as_secs(),
+        picture.hints()
+    )
+}
+
+#[derive(Serialize)]
+struct Listing {
+    version: u32,
+    jobs: Vec<Job>,
+}
+
+#[derive(Serialize)]
+struct Job {
+    pid: u32,
+    command: String,
+    seconds: f64,
+    ranks: Vec<Rank>,
+}
+
+#[derive(Serialize)]
+struct Rank {
+    rank: u32,
+    spawn: u32,
+    host: String,
+    pid: Option<u32>,
+    state: &'static str,
+    calls: Vec<String>,
+    blocked_seconds: Option<f64>,
+    doing: String,
+}
+
+fn job_value((pid, picture): &(u32, Picture)) -> Job {
+    let rank = |it: &Process| {
+        let (state, blocked_seconds) = match &it.state {
+            State::Unjoined => ("unjoined", None),
+            State::Silent => ("silent", None),
+            State::Joined(Activity::Computing) => ("computing", None),
+            State::Joined(Activity::Communicating) => ("communicating", None),
+            State::Joined(Activity::Polling(_)) => ("polling", None),
+            State::Joined(Activity::Blocked(it)) => ("blocked", Some(it.lasted.as_secs_f64())),
+            State::Finalized => ("finalized", None),
+            State::OtherLibrary => ("other-library", None),
+            State::Exited => ("exited", None),
+        };
+        let calls = it.waits().iter().map(|wait| wait.call.clone()).collect();
+        let (rank, spawn, host, pid) = (it.rank, it.world, it.host.clone(), it.pid);
+        Rank { rank, spawn, host, pid, state, calls, blocked_seconds, doing: it.doing() }
+    };
+    let (command, seconds) = (picture.command.clone(), picture.elapsed.as_secs_f64());
+    Job { pid: *pid, command, seconds, ranks: picture.processes.iter().map(rank).collect() }
+}
