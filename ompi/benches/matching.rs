@@ -3,22 +3,26 @@
 #![allow(missing_docs, reason = "criterion generates a public function")]
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use ompi::engine::{Buffer, CommId, Engine, Inside, Mode, Peer, RequestId, Tag};
+use ompi::core::CoreGuard;
+use ompi::engine::Engine;
+use ompi::pt2pt;
+use ompi::request::{CommId, Mode, Peer, RequestId, Tag};
+use opal::buffer::Buffer;
 
 const ME: Peer = Peer::Rank(0);
 
-fn send_all(mpi: &mut Inside<'_>, tags: &[u32]) {
+fn send_all(mpi: &mut CoreGuard<'_>, tags: &[u32]) {
     for &tag in tags {
-        mpi.send(CommId::SELF, ME, Tag::Is(tag), Buffer::EMPTY, Mode::Standard).unwrap();
+        pt2pt::send(mpi, CommId::SELF, ME, Tag::Is(tag), Buffer::EMPTY, Mode::Standard).unwrap();
     }
 }
 
-fn receive_all(mpi: &mut Inside<'_>, tags: &[u32]) -> Vec<RequestId> {
-    let receive = |&tag| mpi.irecv(CommId::SELF, ME, Tag::Is(tag), Buffer::EMPTY).unwrap();
+fn receive_all(mpi: &mut CoreGuard<'_>, tags: &[u32]) -> Vec<RequestId> {
+    let receive = |&tag| pt2pt::irecv(mpi, CommId::SELF, ME, Tag::Is(tag), Buffer::EMPTY).unwrap();
     tags.iter().map(receive).collect()
 }
 
-fn wait_all(mpi: &mut Inside<'_>, requests: Vec<RequestId>) {
+fn wait_all(mpi: &mut CoreGuard<'_>, requests: Vec<RequestId>) {
     requests.into_iter().for_each(|request| _ = mpi.wait(request).unwrap());
 }
 

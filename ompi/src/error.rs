@@ -161,3 +161,18 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl Error {
+    /// The error of whatever a forked child must not do.
+    #[doc(hidden)]
+    pub fn forked() -> Self {
+        let message = "a process that a rank has forked cannot reach other processes or the \
+                       launcher; make this call in the rank";
+        Self::new(ErrorClass::Other, message)
+    }
+}
+
+/// An error of no particular class.
+pub(crate) fn failure(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorClass::Other, cause)
+}

@@ -19,19 +19,27 @@
 mod api;
 #[doc(hidden)]
 pub mod attr;
-mod checkpoint;
-mod coll;
-mod comm;
-mod diagnosis;
+#[doc(hidden)]
+pub mod coll;
+#[doc(hidden)]
+pub mod comm;
+#[doc(hidden)]
+pub mod core;
+#[doc(hidden)]
+pub mod diagnosis;
 #[doc(hidden)]
 pub mod dpm;
 #[doc(hidden)]
 pub mod engine;
 mod error;
 #[doc(hidden)]
+pub mod ft;
+#[doc(hidden)]
 pub mod group;
 #[doc(hidden)]
 pub mod info;
+#[doc(hidden)]
+pub mod interjob;
 #[doc(hidden)]
 pub mod io;
 mod mtl;
@@ -39,20 +47,28 @@ mod mtl;
 pub mod netcheck;
 #[doc(hidden)]
 pub mod osc;
-mod pt2pt;
-mod request;
-mod runtime;
+#[doc(hidden)]
+pub mod pt2pt;
+#[doc(hidden)]
+pub mod request;
+#[doc(hidden)]
+pub mod rma;
+mod scratch;
+mod stall;
 #[doc(hidden)]
 pub mod topo;
 #[doc(hidden)]
 pub mod win;
+mod wireup;
 
 pub use api::*;
 #[doc(inline)]
-pub use engine::{Peer, Root, TAG_UB, Tag};
+pub use coll::Root;
 pub use error::{Error, ErrorClass, Result};
 #[doc(inline)]
 pub use group::Likeness;
+#[doc(inline)]
+pub use request::{Peer, TAG_UB, Tag};
 #[doc(inline)]
 pub use topo::{Axis, Cartesian, Graph, dims_create};
 #[doc(inline)]

@@ -7,14 +7,19 @@
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ompi::engine::{Blocking, CallName, Deferred, Mode};
+use ompi::coll::{Blocking, Deferred};
+
+use ompi::core::CallName;
+
 use ompi::io::Direction;
+use ompi::request::Mode;
 
 use crate::calls::buffers::Scope;
 use crate::calls::file::access::{Coordination, Position};
 use crate::calls::requests::Then;
 use crate::prelude::*;
 use crate::{args, calls, exit, fork, library, raise, shmem, shortcut};
+use ompi::diagnosis;
 
 /// Runs a call and gives its error code. `comm` is the handle whose error handler applies, or 0.
 #[inline(always)]
@@ -46,9 +51,9 @@ fn run_entered(
         #[inline(always)]
         || {
             let mpi = &mut fork::enter_for(abi, name, comm)?;
-            mpi.begin_call(name);
+            diagnosis::begin_call(mpi, name);
             let outcome = call(mpi);
-            mpi.end_call();
+            diagnosis::end_call(mpi);
             outcome
         },
     )

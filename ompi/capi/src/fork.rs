@@ -6,10 +6,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ompi::engine::CallName;
+use ompi::core::CallName;
 
 use crate::prelude::*;
 use crate::{engine, library, raise};
+use ompi::win;
 
 /// Whether the child has made windows or files of its own, which it then really has to close.
 static HAS_WINDOWS: AtomicBool = AtomicBool::new(false);
@@ -112,7 +113,7 @@ fn admit(abi: Abi, call: CallName, handle: u32) -> Result<()> {
 fn is_alone_in(mpi: &Mpi, owner: Option<Owner>) -> bool {
     let comm = match owner {
         Some(Owner::Comm(comm)) => Some(comm),
-        Some(Owner::Win(win)) => mpi.window(win.into()).ok().map(|window| window.comm()),
+        Some(Owner::Win(win)) => win::window(mpi, win.into()).ok().map(|window| window.comm()),
         Some(Owner::File(Some(file))) => mpi.file(file).ok().map(|file| file.comm()),
         _ => None,
     };

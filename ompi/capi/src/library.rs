@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::ThreadId;
 
-use ompi::engine::{Engine, Inside};
+use ompi::engine::Engine;
+
+use ompi::core::CoreGuard;
 use ompi::{Error, ErrorClass, Result};
 use opal::sys::fork::Handler;
 
@@ -182,14 +184,14 @@ pub fn engine() -> Result<&'static Engine> {
 
 /// The engine, if it can be entered at once.
 #[inline(always)]
-pub fn try_enter() -> Option<Inside<'static>> {
+pub fn try_enter() -> Option<CoreGuard<'static>> {
     running()?.try_enter()
 }
 
 /// Enters the engine for work that does not communicate, which a forked child may do too.
 #[inline(always)]
 pub fn enter(abi: Abi) -> Result<Mpi> {
-    let inside = engine()?.enter();
+    let core = engine()?.enter();
     // SAFETY: MPI is usable, or was so when this process was forked, so `admit` has made the objects.
-    Ok(unsafe { Mpi::new(inside, abi) })
+    Ok(unsafe { Mpi::new(core, abi) })
 }

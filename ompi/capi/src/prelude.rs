@@ -1,7 +1,9 @@
 //! The names that the calls and their entry points share.
 
-pub use ompi::engine::{CommId, MessageId, Peer, RequestId, Root, Tag};
-pub use ompi::{Error, ErrorClass, Result};
+pub use ompi::request::{CommId, MessageId, Peer, RequestId, Tag};
+
+pub use ompi::coll::{self, Root};
+pub use ompi::{Error, ErrorClass, Result, comm, dpm, ft, interjob, pt2pt, win};
 pub use opal::buffer::Buffer;
 
 pub use crate::abi::constants::*;

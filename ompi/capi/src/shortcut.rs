@@ -11,6 +11,7 @@ use crate::abi::handles::Handle;
 use crate::abi::predefined;
 use crate::library;
 use crate::prelude::*;
+use ompi::pt2pt;
 
 /// The arguments that a send and a receive share.
 struct Plain {
@@ -59,7 +60,8 @@ pub unsafe fn send(
 ) -> Option<()> {
     // SAFETY: the caller's promise.
     let it = unsafe { plain(abi, (buf, count, datatype), (dest, tag, comm)) }?;
-    library::try_enter()?.send_short(it.comm, it.peer, it.tag, &it.buffer).then_some(())
+    pt2pt::send_short(&mut *library::try_enter()?, it.comm, it.peer, it.tag, &it.buffer)
+        .then_some(())
 }
 
 #[inline(always)]
@@ -89,7 +91,13 @@ pub unsafe fn recv(
         let status = StatusOut::new(abi, Arg { raw: status, name: &"status" }).ok()?;
         (plain(abi, (buf, count, datatype), (source, tag, comm))?, status)
     };
-    status.set(&library::try_enter()?.recv_short(it.comm, it.peer, it.tag, &it.buffer)?);
+    status.set(&pt2pt::recv_short(
+        &mut *library::try_enter()?,
+        it.comm,
+        it.peer,
+        it.tag,
+        &it.buffer,
+    )?);
     Some(())
 }
 
@@ -101,6 +109,12 @@ pub unsafe fn irecv(
     // SAFETY: the caller's promise.
     let (it, request) =
         unsafe { (plain(abi, (buf, count, datatype), (source, tag, comm))?, out(abi, request)?) };
-    request.set(library::try_enter()?.irecv_exact(it.comm, it.peer, it.tag, it.buffer)?);
+    request.set(pt2pt::irecv_exact(
+        &mut *library::try_enter()?,
+        it.comm,
+        it.peer,
+        it.tag,
+        it.buffer,
+    )?);
     Some(())
 }

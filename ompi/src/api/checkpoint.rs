@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Mpi, value};
-use crate::Result;
+use crate::{Result, ft};
 
 /// The value's name in a snapshot.
 const NAME: &str = "value";
@@ -25,8 +25,8 @@ impl Mpi {
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn restore<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let bytes = self.call_as(&"MPIX_Checkpoint_restore", |engine| {
-            engine.restore(|saved| {
+        let bytes = self.call_as(&"MPIX_Checkpoint_restore", |core| {
+            ft::restore(core, |saved| {
                 let len = saved.len(NAME).ok_or("finds no Rust value in the snapshot")?;
                 let mut bytes = vec![0; len];
                 saved.read(NAME, &mut bytes).map_err(|error| format!("cannot read: {error}"))?;
@@ -39,17 +39,17 @@ impl Mpi {
     /// Takes a snapshot of `state` now, and says whether it did. An incomplete request or an
     /// unreceived message on any rank refuses it, and `mpirun` then says which.
     pub fn checkpoint(&self, state: &(impl Serialize + ?Sized)) -> Result<bool> {
-        if !self.call(|engine| engine.can_checkpoint()) {
+        if !self.call(|core| ft::can_checkpoint(core)) {
             return Ok(false);
         }
         // The other ranks are waiting for this one.
         let bytes = value::encode(state).unwrap_or_else(|error| self.abort(1, error));
-        self.call_as(&"MPIX_Checkpoint", |engine| engine.checkpoint(&[(NAME, &bytes)]))
+        self.call_as(&"MPIX_Checkpoint", |core| ft::checkpoint(core, &[(NAME, &bytes)]))
     }
 
     /// As [`Mpi::checkpoint`], if one is due or was asked for. Otherwise it costs about a barrier.
     pub fn checkpoint_poll(&self, state: &(impl Serialize + ?Sized)) -> Result<bool> {
-        Ok(self.call_as(&"MPIX_Checkpoint_poll", |engine| engine.is_checkpoint_due())?
+        Ok(self.call_as(&"MPIX_Checkpoint_poll", |core| ft::is_checkpoint_due(core))?
             && self.checkpoint(state)?)
     }
 }

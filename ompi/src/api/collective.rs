@@ -4,7 +4,7 @@ use opal::buffer::Buffer;
 
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Element, Mpi, Operation};
-use crate::engine::Root;
+use crate::coll::{self, Root};
 use crate::{Error, ErrorClass, Result};
 
 impl From<u32> for Root {
@@ -126,7 +126,7 @@ impl Comm<'_> {
     /// Returns once every member has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.call_as(&"MPI_Barrier", |engine, comm| engine.barrier(comm))
+        self.call_as(&"MPI_Barrier", |core, comm| coll::barrier(core, comm))
     }
 
     /// Copies the root's `data` to every other member's.
@@ -140,7 +140,7 @@ impl Comm<'_> {
     /// ```
     pub fn bcast(&self, data: &mut (impl DataMut + ?Sized), root: impl Into<Root>) -> Result<()> {
         let (data, root) = (sink(data), root.into());
-        self.call_as(&"MPI_Bcast", |engine, comm| engine.bcast(comm, data, root))
+        self.call_as(&"MPI_Bcast", |core, comm| coll::bcast(core, comm, data, root))
     }
 
     /// Collects every member's `send` in the root's `recv`, in rank order.
@@ -160,7 +160,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
-        self.call_as(&"MPI_Gather", |engine, comm| engine.gather(comm, send, recv, root))
+        self.call_as(&"MPI_Gather", |core, comm| coll::gather(core, comm, send, recv, root))
     }
 
     /// A gather in which rank `i` gives `counts[i]` elements.
@@ -173,7 +173,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (send.given().0, self.blocks_at_root::<T>(root, sink(recv), counts)?);
-        self.call_as(&"MPI_Gatherv", |engine, comm| engine.gatherv(comm, send, &recv, root))
+        self.call_as(&"MPI_Gatherv", |core, comm| coll::gatherv(core, comm, send, &recv, root))
     }
 
     /// Deals equal blocks of the root's `send` to the members, in rank order.
@@ -193,7 +193,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (self.at_root(root, source(send)), recv.given().0);
-        self.call_as(&"MPI_Scatter", |engine, comm| engine.scatter(comm, send, recv, root))
+        self.call_as(&"MPI_Scatter", |core, comm| coll::scatter(core, comm, send, recv, root))
     }
 
     /// A scatter in which rank `i` gets `counts[i]` elements.
@@ -206,7 +206,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let root = root.into();
         let (send, recv) = (self.blocks_at_root::<T>(root, source(send), counts)?, recv.given().0);
-        self.call_as(&"MPI_Scatterv", |engine, comm| engine.scatterv(comm, &send, recv, root))
+        self.call_as(&"MPI_Scatterv", |core, comm| coll::scatterv(core, comm, &send, recv, root))
     }
 
     /// Collects every member's `send` in every member's `recv`, in rank order.
@@ -216,7 +216,7 @@ impl Comm<'_> {
         recv: &mut (impl DataMut<Item = T> + ?Sized),
     ) -> Result<()> {
         let (send, recv) = (send.given().0, sink(recv));
-        self.call_as(&"MPI_Allgather", |engine, comm| engine.allgather(comm, send, recv))
+        self.call_as(&"MPI_Allgather", |core, comm| coll::allgather(core, comm, send, recv))
     }
 
     /// An allgather in which rank `i` gives `counts[i]` elements.
@@ -236,7 +236,7 @@ impl Comm<'_> {
         counts: &[usize],
     ) -> Result<()> {
         let (send, recv) = (send.given().0, blocks::<T>(&sink(recv), counts)?);
-        self.call_as(&"MPI_Allgatherv", |engine, comm| engine.allgatherv(comm, send, &recv))
+        self.call_as(&"MPI_Allgatherv", |core, comm| coll::allgatherv(core, comm, send, &recv))
     }
 
     /// Makes block `j` of rank `i`'s `send` block `i` of rank `j`'s `recv`.
@@ -254,7 +254,7 @@ impl Comm<'_> {
         recv: &mut (impl DataMut<Item = T> + ?Sized),
     ) -> Result<()> {
         let (send, recv) = (send.given().0, sink(recv));
-        self.call_as(&"MPI_Alltoall", |engine, comm| engine.alltoall(comm, send, recv))
+        self.call_as(&"MPI_Alltoall", |core, comm| coll::alltoall(core, comm, send, recv))
     }
 
     /// An all-to-all with a count for each block. In place, `send_counts` is ignored.
@@ -267,8 +267,8 @@ impl Comm<'_> {
     ) -> Result<()> {
         let send = send.given().0.map(|send| blocks::<T>(&send, send_counts)).transpose()?;
         let recv = blocks::<T>(&sink(recv), recv_counts)?;
-        self.call_as(&"MPI_Alltoallv", |engine, comm| {
-            engine.alltoallv(comm, send.as_deref(), &recv)
+        self.call_as(&"MPI_Alltoallv", |core, comm| {
+            coll::alltoallv(core, comm, send.as_deref(), &recv)
         })
     }
 
@@ -282,7 +282,7 @@ impl Comm<'_> {
     ) -> Result<()> {
         let (root, op) = (root.into(), op.reduction()?);
         let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
-        self.call_as(&"MPI_Reduce", |engine, comm| engine.reduce(comm, send, recv, &op, root))
+        self.call_as(&"MPI_Reduce", |core, comm| coll::reduce(core, comm, send, recv, &op, root))
     }
 
     /// A reduction whose result every member gets, bit for bit the same.
@@ -302,7 +302,7 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Allreduce", |engine, comm| engine.allreduce(comm, send, recv, &op))
+        self.call_as(&"MPI_Allreduce", |core, comm| coll::allreduce(core, comm, send, recv, &op))
     }
 
     /// A reduction of whose result rank `i` gets the next `counts[i]` elements. In place, `recv` is
@@ -316,8 +316,8 @@ impl Comm<'_> {
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
         let lens = lens::<T>(counts);
-        self.call_as(&"MPI_Reduce_scatter", |engine, comm| {
-            engine.reduce_scatter(comm, send, recv, &lens, &op)
+        self.call_as(&"MPI_Reduce_scatter", |core, comm| {
+            coll::reduce_scatter(core, comm, send, recv, &lens, &op)
         })
     }
 
@@ -329,8 +329,8 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Reduce_scatter_block", |engine, comm| {
-            engine.reduce_scatter_block(comm, send, recv, &op)
+        self.call_as(&"MPI_Reduce_scatter_block", |core, comm| {
+            coll::reduce_scatter_block(core, comm, send, recv, &op)
         })
     }
 
@@ -350,7 +350,7 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Scan", |engine, comm| engine.scan(comm, send, recv, &op))
+        self.call_as(&"MPI_Scan", |core, comm| coll::scan(core, comm, send, recv, &op))
     }
 
     /// Gives rank `i` the reduction over ranks `0..i`. Rank 0's `recv` is left as it is.
@@ -361,7 +361,7 @@ impl Comm<'_> {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Exscan", |engine, comm| engine.exscan(comm, send, recv, &op))
+        self.call_as(&"MPI_Exscan", |core, comm| coll::exscan(core, comm, send, recv, &op))
     }
 }
 
@@ -374,6 +374,6 @@ impl Mpi {
         op: impl Operation<T>,
     ) -> Result<()> {
         let (input, inout, op) = (source(input), sink(inout), op.reduction()?);
-        self.call_as(&"MPI_Reduce_local", |engine| engine.reduce_local(input, inout, &op))
+        self.call_as(&"MPI_Reduce_local", |core| coll::reduce_local(core, input, inout, &op))
     }
 }

@@ -1,10 +1,12 @@
 //! Communicators: what they tell, and how one makes another.
 
 use super::{Group, Mpi};
-use crate::Result;
-use crate::engine::{self, Bridge, CallName, CommId, Inside};
+use crate::coll::Bridge;
+use crate::core::{CallName, CoreGuard};
 use crate::group::Likeness;
+use crate::request::CommId;
 use crate::topo::{Cartesian, Graph, Topology};
+use crate::{Result, comm};
 
 /// A communicator, of one group or between two. Dropping it frees it and sends nothing; its
 /// requests go on.
@@ -29,21 +31,21 @@ impl<'mpi> Comm<'mpi> {
     }
 
     #[inline(always)]
-    pub(super) fn call<R>(&self, work: impl FnOnce(&mut Inside, CommId) -> R) -> R {
-        self.mpi.call(|engine| work(engine, self.id))
+    pub(super) fn call<R>(&self, work: impl FnOnce(&mut CoreGuard, CommId) -> R) -> R {
+        self.mpi.call(|core| work(core, self.id))
     }
 
     #[inline(always)]
     pub(super) fn call_as<R>(
         &self,
         name: CallName,
-        work: impl FnOnce(&mut Inside, CommId) -> R,
+        work: impl FnOnce(&mut CoreGuard, CommId) -> R,
     ) -> R {
-        self.mpi.call_as(name, |engine| work(engine, self.id))
+        self.mpi.call_as(name, |core| work(core, self.id))
     }
 
     #[inline]
-    fn read<R>(&self, read: impl FnOnce(&engine::Comm) -> R) -> R {
+    fn read<R>(&self, read: impl FnOnce(&crate::core::Comm) -> R) -> R {
         self.mpi.read_comm(self.id, read)
     }
 
@@ -52,7 +54,7 @@ impl<'mpi> Comm<'mpi> {
     }
 
     fn group_of(&self, members: crate::group::Group) -> Group {
-        Group { members, me: self.call(|engine, _| engine.job().name()) }
+        Group { members, me: self.call(|core, _| core.job().name()) }
     }
 
     /// The MPI that it belongs to.
@@ -64,13 +66,13 @@ impl<'mpi> Comm<'mpi> {
     /// This process's rank in the local group.
     #[inline]
     pub fn rank(&self) -> u32 {
-        self.read(engine::Comm::rank)
+        self.read(crate::core::Comm::rank)
     }
 
     /// The size of the local group.
     #[inline]
     pub fn size(&self) -> u32 {
-        self.read(engine::Comm::size)
+        self.read(crate::core::Comm::size)
     }
 
     /// The size of the other group, if this is an intercommunicator.
@@ -90,17 +92,17 @@ impl<'mpi> Comm<'mpi> {
 
     /// How alike two communicators are.
     pub fn compare(&self, other: &Comm) -> Result<Likeness> {
-        self.call(|engine, comm| engine.compare_comms(comm, other.id))
+        self.call(|core, comm| comm::compare(core, comm, other.id))
     }
 
     /// The grid, if it has a Cartesian topology.
     pub fn cartesian(&self) -> Option<Cartesian> {
-        self.call(|engine, comm| engine.cartesian(comm).ok().cloned())
+        self.call(|core, comm| comm::cartesian(core, comm).ok().cloned())
     }
 
     /// The graph, if it has a graph topology.
     pub fn graph(&self) -> Option<Graph> {
-        self.call(|engine, comm| engine.graph(comm).ok().cloned())
+        self.call(|core, comm| comm::graph(core, comm).ok().cloned())
     }
 }
 
@@ -108,7 +110,7 @@ impl<'mpi> Comm<'mpi> {
 impl Comm<'_> {
     /// A communicator with the same groups and topology, whose messages are apart from this one's.
     pub fn dup(&self) -> Result<Self> {
-        Ok(self.own(self.call_as(&"MPI_Comm_dup", |engine, comm| engine.dup_comm(comm))?))
+        Ok(self.own(self.call_as(&"MPI_Comm_dup", |core, comm| comm::dup(core, comm))?))
     }
 
     /// One communicator for each colour, ordered by key and then by rank.
@@ -121,14 +123,14 @@ impl Comm<'_> {
     /// ```
     pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
         Ok(self
-            .call_as(&"MPI_Comm_split", |engine, comm| engine.split_comm(comm, color, key))?
+            .call_as(&"MPI_Comm_split", |core, comm| comm::split(core, comm, color, key))?
             .map(|id| self.own(id)))
     }
 
     /// One communicator for each set of ranks that can share memory.
     pub fn split_shared(&self, key: i64) -> Result<Option<Self>> {
-        let made = self.call_as(&"MPI_Comm_split_type", |engine, comm| {
-            engine.split_comm_by_node(comm, true, key)
+        let made = self.call_as(&"MPI_Comm_split_type", |core, comm| {
+            comm::split_by_host(core, comm, true, key)
         })?;
         Ok(made.map(|id| self.own(id)))
     }
@@ -136,15 +138,15 @@ impl Comm<'_> {
     /// A communicator of `group`.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
         let made = self
-            .call_as(&"MPI_Comm_create", |engine, comm| engine.create_comm(comm, &group.members))?;
+            .call_as(&"MPI_Comm_create", |core, comm| comm::create(core, comm, &group.members))?;
         Ok(made.map(|id| self.own(id)))
     }
 
     /// A communicator of `group`, for which only the group's members call.
     pub fn create_group(&self, group: &Group, tag: u32) -> Result<Option<Self>> {
         let tag = checked(tag)?;
-        let made = self.call_as(&"MPI_Comm_create_group", |engine, comm| {
-            engine.create_comm_among(comm, &group.members, tag)
+        let made = self.call_as(&"MPI_Comm_create_group", |core, comm| {
+            comm::create_among(core, comm, &group.members, tag)
         })?;
         Ok(made.map(|id| self.own(id)))
     }
@@ -159,18 +161,16 @@ impl Comm<'_> {
         tag: u32,
     ) -> Result<Self> {
         let bridge = checked(tag).map(|tag| Bridge { comm: bridge.id, leader: remote_leader, tag });
-        Ok(self.own(self.call_as(&"MPI_Intercomm_create", |engine, comm| {
-            engine.create_intercomm(comm, leader, bridge)
+        Ok(self.own(self.call_as(&"MPI_Intercomm_create", |core, comm| {
+            comm::create_intercomm(core, comm, leader, bridge)
         })?))
     }
 
     /// Both groups of an intercommunicator as one. The group that says `high` comes second.
     pub fn merge(&self, high: bool) -> Result<Self> {
-        Ok(self.own(
-            self.call_as(&"MPI_Intercomm_merge", |engine, comm| {
-                engine.merge_intercomm(comm, high)
-            })?,
-        ))
+        Ok(self.own(self.call_as(&"MPI_Intercomm_merge", |core, comm| {
+            comm::merge_intercomm(core, comm, high)
+        })?))
     }
 
     /// A communicator of the first ranks, laid out on `grid`.
@@ -185,20 +185,21 @@ impl Comm<'_> {
 
     /// The slice of a Cartesian communicator through this rank, along the axes to `keep`.
     pub fn slice(&self, keep: &[bool]) -> Result<Self> {
-        Ok(self
-            .own(self.call_as(&"MPI_Cart_sub", |engine, comm| engine.slice_cartesian(comm, keep))?))
+        Ok(self.own(
+            self.call_as(&"MPI_Cart_sub", |core, comm| comm::slice_cartesian(core, comm, keep))?,
+        ))
     }
 
     fn create_topology(&self, name: CallName, topology: Topology) -> Result<Option<Self>> {
         Ok(self
-            .call_as(name, |engine, comm| engine.create_topology(comm, topology))?
+            .call_as(name, |core, comm| comm::create_topology(core, comm, topology))?
             .map(|id| self.own(id)))
     }
 }
 
 fn checked(tag: u32) -> Result<u32> {
-    if tag > engine::TAG_UB {
-        let why = format!("tag is {tag}, above {}", engine::TAG_UB);
+    if tag > crate::TAG_UB {
+        let why = format!("tag is {tag}, above {}", crate::TAG_UB);
         return Err(crate::Error::new(crate::ErrorClass::Tag, why));
     }
     Ok(tag)
@@ -207,7 +208,7 @@ fn checked(tag: u32) -> Result<u32> {
 impl Drop for Comm<'_> {
     fn drop(&mut self) {
         if self.id != CommId::WORLD && self.id != CommId::SELF && !self.mpi.is_forked() {
-            self.call(|engine, comm| engine.free_comm(comm)).expect("only a drop frees it");
+            self.call(|core, comm| core.free_comm(comm)).expect("only a drop frees it");
         }
     }
 }

@@ -84,7 +84,7 @@ impl<T: Element> Place<T> {
     fn new(items: *mut [T], selection: Option<(&opal::datatype::Datatype, usize)>) -> Self {
         let (datatype, count) = selection.unwrap_or_else(|| (T::datatype(), items.len()));
         // SAFETY: a view has checked its bounds and size, any bytes make valid elements, and the
-        // maker of a place keeps the memory for the engine.
+        // maker of a place keeps the memory for the core.
         Self { items, buffer: unsafe { program_buffer(items.cast(), count, datatype) } }
     }
 }

@@ -9,10 +9,11 @@ use opal::buffer::Buffer;
 
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Datatype, Element, Mpi, Request, Stable, StableMut, Status};
-use crate::engine::{CallName, Inside, RequestId};
+use crate::core::{CallName, CoreGuard};
 use crate::info::Info;
 use crate::io::Direction::{self, Read, Write};
 use crate::io::{self, Access, Start, Whence};
+use crate::request::RequestId;
 use crate::{ErrorClass, Result};
 
 /// How to open a [`File`]. All ranks must give the same options.
@@ -76,8 +77,8 @@ impl FileOptions {
     /// Opens the file on every rank of `comm`, or on none.
     pub fn open<'mpi>(&self, comm: &Comm<'mpi>, path: impl AsRef<Path>) -> Result<File<'mpi>> {
         let name = path.as_ref().as_os_str().as_bytes();
-        let file = comm.call_as(&"MPI_File_open", |engine, comm| {
-            io::File::open(engine, comm, name, Ok(self.mode), &self.hints)
+        let file = comm.call_as(&"MPI_File_open", |core, comm| {
+            io::File::open(core, comm, name, Ok(self.mode), &self.hints)
         })?;
         Ok(File { mpi: comm.mpi(), file, is_closed: false })
     }
@@ -146,13 +147,13 @@ impl<'mpi> File<'mpi> {
         data: &mut (impl DataMut + ?Sized),
     ) -> Result<Status> {
         let access = access(Read, at.into(), sink(data));
-        self.mpi.call_as(&"MPI_File_read", |engine| self.file.access(engine, access)).map(Status)
+        self.mpi.call_as(&"MPI_File_read", |core| self.file.access(core, access)).map(Status)
     }
 
     /// Writes `data`.
     pub fn write(&self, at: impl Into<Position>, data: &(impl Data + ?Sized)) -> Result<()> {
         let access = access(Write, at.into(), source(data));
-        self.mpi.call_as(&"MPI_File_write", |engine| self.file.access(engine, access)).map(drop)
+        self.mpi.call_as(&"MPI_File_write", |core| self.file.access(core, access)).map(drop)
     }
 
     /// Starts a [`read`](Self::read). Only the request's `wait` reports a failure of the disk.
@@ -162,22 +163,22 @@ impl<'mpi> File<'mpi> {
         data: B,
     ) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(&"MPI_File_iread", self.mpi, data, |engine, data| {
-            self.file.start(engine, access(Read, at, data))
+        Request::new(&"MPI_File_iread", self.mpi, data, |core, data| {
+            self.file.start(core, access(Read, at, data))
         })
     }
 
     /// Starts a [`write`](Self::write). Only the request's `wait` reports a failure of the disk.
     pub fn iwrite<B: Stable>(&self, at: impl Into<Position>, data: B) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(&"MPI_File_iwrite", self.mpi, data, |engine, data| {
-            self.file.start(engine, access(Write, at, data))
+        Request::new(&"MPI_File_iwrite", self.mpi, data, |core, data| {
+            self.file.start(core, access(Write, at, data))
         })
     }
 
     /// Its length in bytes.
     pub fn size(&self) -> Result<u64> {
-        self.mpi.call_as(&"MPI_File_get_size", |engine| self.file.size(engine))
+        self.mpi.call_as(&"MPI_File_get_size", |core| self.file.size(core))
     }
 
     /// This rank's pointer.
@@ -187,14 +188,13 @@ impl<'mpi> File<'mpi> {
 
     /// The shared pointer.
     pub fn shared_position(&self) -> u64 {
-        self.mpi
-            .call_as(&"MPI_File_get_position_shared", |engine| self.file.shared_position(engine))
+        self.mpi.call_as(&"MPI_File_get_position_shared", |core| self.file.shared_position(core))
     }
 
     /// Moves this rank's pointer, in elements of the view.
     pub fn seek(&self, to: SeekFrom) -> Result<()> {
         let (offset, whence) = self.target(to)?;
-        self.mpi.call_as(&"MPI_File_seek", |engine| self.file.seek(engine, offset, whence))
+        self.mpi.call_as(&"MPI_File_seek", |core| self.file.seek(core, offset, whence))
     }
 
     /// Whether accesses that overlap exclude each other.
@@ -227,7 +227,7 @@ impl<'mpi> File<'mpi> {
         let view = self.checked("the displacement", displacement).and_then(|displacement| {
             Ok((Some(displacement), io::View::new(T::datatype(), &pattern.pattern)?))
         });
-        self.mpi.call_as(&"MPI_File_set_view", |engine| self.file.set_view(engine, view))
+        self.mpi.call_as(&"MPI_File_set_view", |core| self.file.set_view(core, view))
     }
 
     /// As [`read`](Self::read), with the ranks' small pieces gathered into large ones. At
@@ -252,8 +252,8 @@ impl<'mpi> File<'mpi> {
         data: B,
     ) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(&"MPI_File_iread_all", self.mpi, data, |engine, data| {
-            self.start_all(engine, access(Read, at, data))
+        Request::new(&"MPI_File_iread_all", self.mpi, data, |core, data| {
+            self.start_all(core, access(Read, at, data))
         })
     }
 
@@ -264,61 +264,60 @@ impl<'mpi> File<'mpi> {
         data: B,
     ) -> Result<Request<'mpi, B>> {
         let at = at.into();
-        Request::new(&"MPI_File_iwrite_all", self.mpi, data, |engine, data| {
-            self.start_all(engine, access(Write, at, data))
+        Request::new(&"MPI_File_iwrite_all", self.mpi, data, |core, data| {
+            self.start_all(core, access(Write, at, data))
         })
     }
 
     /// Moves the shared pointer, in elements of the view.
     pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
-        self.mpi.call_as(&"MPI_File_seek_shared", |engine| {
-            self.file.seek_shared(engine, self.target(to))
-        })
+        self.mpi
+            .call_as(&"MPI_File_seek_shared", |core| self.file.seek_shared(core, self.target(to)))
     }
 
     /// Cuts or extends it to this many bytes.
     pub fn set_size(&self, size: u64) -> Result<()> {
-        self.mpi.call_as(&"MPI_File_set_size", |engine| {
-            self.file.set_size(engine, self.checked("the size", size))
+        self.mpi.call_as(&"MPI_File_set_size", |core| {
+            self.file.set_size(core, self.checked("the size", size))
         })
     }
 
     /// Reserves room for its first `size` bytes, and extends it if need be.
     pub fn preallocate(&self, size: u64) -> Result<()> {
-        self.mpi.call_as(&"MPI_File_preallocate", |engine| {
-            self.file.preallocate(engine, self.checked("the size", size))
+        self.mpi.call_as(&"MPI_File_preallocate", |core| {
+            self.file.preallocate(core, self.checked("the size", size))
         })
     }
 
     /// Sets whether accesses that overlap exclude each other.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
-        self.mpi.call_as(&"MPI_File_set_atomicity", |engine| self.file.set_atomic(engine, atomic))
+        self.mpi.call_as(&"MPI_File_set_atomicity", |core| self.file.set_atomic(core, atomic))
     }
 
     /// Puts every rank's completed writes on the device, where all ranks then see them.
     pub fn sync(&self) -> Result<()> {
-        self.mpi.call_as(&"MPI_File_sync", |engine| self.file.sync(engine))
+        self.mpi.call_as(&"MPI_File_sync", |core| self.file.sync(core))
     }
 
     /// Closes it, once every rank's reads and writes are over.
     pub fn close(mut self) -> Result<()> {
         self.is_closed = true;
-        self.mpi.call_as(&"MPI_File_close", |engine| self.file.close(engine))
+        self.mpi.call_as(&"MPI_File_close", |core| self.file.close(core))
     }
 
     fn access_all(&self, name: CallName, access: Access) -> Result<Status> {
         let is_ordered = access.start == Start::Shared;
         let form = if is_ordered { io::File::access_ordered } else { io::File::access_all };
-        self.mpi.call_as(name, |engine| form(&self.file, engine, Ok(access))).map(Status)
+        self.mpi.call_as(name, |core| form(&self.file, core, Ok(access))).map(Status)
     }
 
-    fn start_all(&self, engine: &mut Inside, access: Access) -> Result<RequestId> {
+    fn start_all(&self, core: &mut CoreGuard, access: Access) -> Result<RequestId> {
         let why = "a non-blocking collective cannot use the shared pointer; use the blocking one";
         let access = match access.start {
             Start::Shared => Err(self.file.error(ErrorClass::UnsupportedOperation, why)),
             _ => Ok(access),
         };
-        self.file.start_all(engine, access)
+        self.file.start_all(core, access)
     }
 }
 
@@ -327,8 +326,7 @@ impl Drop for File<'_> {
         // A collective close would hang a rank that leaves through `?`.
         if !self.is_closed
             && !self.mpi.is_forked()
-            && let Err(error) =
-                self.mpi.call_as(&"MPI_File_close", |engine| self.file.abandon(engine))
+            && let Err(error) = self.mpi.call_as(&"MPI_File_close", |core| self.file.abandon(core))
         {
             self.mpi.abort(1, format_args!("a file that was dropped has lost data: {error}"));
         }

@@ -1,4 +1,4 @@
-//! Groups, which are plain values: nothing here enters the engine.
+//! Groups, which are plain values: nothing here enters the core.
 
 use orte::proto::name::Name;
 

@@ -6,8 +6,10 @@ use super::{
     Comm, Element, Held, Operation, Request, Stable, StableInput, StableMut, StableOutput,
 };
 use crate::Result;
-use crate::engine::Deferred::Immediate;
-use crate::engine::{CallName, CommId, Inside, RequestId, Root};
+use crate::coll::Deferred::Immediate;
+use crate::coll::{self, Root};
+use crate::core::{CallName, CoreGuard};
+use crate::request::{CommId, RequestId};
 
 /// Each starts the collective whose name lacks the `i`, and counts in the same order. Its request
 /// gives the buffers back, as `(send, recv)` if there are two. An operation must borrow nothing.
@@ -39,21 +41,21 @@ impl<'mpi> Comm<'mpi> {
         &self,
         name: CallName,
         held: B,
-        start: impl FnOnce(&mut Inside, CommId) -> Result<RequestId>,
+        start: impl FnOnce(&mut CoreGuard, CommId) -> Result<RequestId>,
     ) -> Result<Request<'mpi, B>> {
         Ok(Request::holding(self.mpi(), self.call_as(name, start)?, (), held))
     }
 
     /// Starts a [`barrier`](Self::barrier).
     pub fn ibarrier(&self) -> Result<Request<'mpi, ()>> {
-        self.begin(&"MPI_Ibarrier", (), |engine, comm| engine.barrier_as(Immediate, comm))
+        self.begin(&"MPI_Ibarrier", (), |core, comm| coll::barrier_as(core, Immediate, comm))
     }
 
     /// Starts a [`bcast`](Self::bcast).
     pub fn ibcast<B: StableMut>(&self, data: B, root: impl Into<Root>) -> Result<Request<'mpi, B>> {
         let root = root.into();
-        Request::new(&"MPI_Ibcast", self.mpi(), data, |engine, data| {
-            engine.bcast_as(Immediate, self.id, data, root)
+        Request::new(&"MPI_Ibcast", self.mpi(), data, |core, data| {
+            coll::bcast_as(core, Immediate, self.id, data, root)
         })
     }
 
@@ -66,8 +68,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let root = root.into();
         let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
-        self.begin(&"MPI_Igather", (send, recv), |engine, comm| {
-            engine.gather_as(Immediate, comm, input, output, root)
+        self.begin(&"MPI_Igather", (send, recv), |core, comm| {
+            coll::gather_as(core, Immediate, comm, input, output, root)
         })
     }
 
@@ -82,8 +84,8 @@ impl<'mpi> Comm<'mpi> {
         let root = root.into();
         let input = unless_in_place(&mut send);
         let output = self.blocks_at_root::<T>(root, recv.place().buffer, counts)?;
-        self.begin(&"MPI_Igatherv", (send, recv), |engine, comm| {
-            engine.gatherv_as(Immediate, comm, input, &output, root)
+        self.begin(&"MPI_Igatherv", (send, recv), |core, comm| {
+            coll::gatherv_as(core, Immediate, comm, input, &output, root)
         })
     }
 
@@ -96,8 +98,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let root = root.into();
         let (input, output) = (self.at_root(root, send.place().buffer), unless_in_place(&mut recv));
-        self.begin(&"MPI_Iscatter", (send, recv), |engine, comm| {
-            engine.scatter_as(Immediate, comm, input, output, root)
+        self.begin(&"MPI_Iscatter", (send, recv), |core, comm| {
+            coll::scatter_as(core, Immediate, comm, input, output, root)
         })
     }
 
@@ -112,8 +114,8 @@ impl<'mpi> Comm<'mpi> {
         let root = root.into();
         let input = self.blocks_at_root::<T>(root, send.place().buffer, counts)?;
         let output = unless_in_place(&mut recv);
-        self.begin(&"MPI_Iscatterv", (send, recv), |engine, comm| {
-            engine.scatterv_as(Immediate, comm, &input, output, root)
+        self.begin(&"MPI_Iscatterv", (send, recv), |core, comm| {
+            coll::scatterv_as(core, Immediate, comm, &input, output, root)
         })
     }
 
@@ -124,8 +126,8 @@ impl<'mpi> Comm<'mpi> {
         mut recv: R,
     ) -> Result<Request<'mpi, (S, R)>> {
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iallgather", (send, recv), |engine, comm| {
-            engine.allgather_as(Immediate, comm, input, output)
+        self.begin(&"MPI_Iallgather", (send, recv), |core, comm| {
+            coll::allgather_as(core, Immediate, comm, input, output)
         })
     }
 
@@ -138,8 +140,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let (input, output) =
             (unless_in_place(&mut send), blocks::<T>(&recv.place().buffer, counts)?);
-        self.begin(&"MPI_Iallgatherv", (send, recv), |engine, comm| {
-            engine.allgatherv_as(Immediate, comm, input, &output)
+        self.begin(&"MPI_Iallgatherv", (send, recv), |core, comm| {
+            coll::allgatherv_as(core, Immediate, comm, input, &output)
         })
     }
 
@@ -150,8 +152,8 @@ impl<'mpi> Comm<'mpi> {
         mut recv: R,
     ) -> Result<Request<'mpi, (S, R)>> {
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Ialltoall", (send, recv), |engine, comm| {
-            engine.alltoall_as(Immediate, comm, input, output)
+        self.begin(&"MPI_Ialltoall", (send, recv), |core, comm| {
+            coll::alltoall_as(core, Immediate, comm, input, output)
         })
     }
 
@@ -166,8 +168,8 @@ impl<'mpi> Comm<'mpi> {
         let input =
             unless_in_place(&mut send).map(|send| blocks::<T>(&send, send_counts)).transpose()?;
         let output = blocks::<T>(&recv.place().buffer, recv_counts)?;
-        self.begin(&"MPI_Ialltoallv", (send, recv), |engine, comm| {
-            engine.alltoallv_as(Immediate, comm, input.as_deref(), &output)
+        self.begin(&"MPI_Ialltoallv", (send, recv), |core, comm| {
+            coll::alltoallv_as(core, Immediate, comm, input.as_deref(), &output)
         })
     }
 
@@ -181,8 +183,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let (root, op) = (root.into(), op.reduction()?);
         let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
-        self.begin(&"MPI_Ireduce", (send, recv), |engine, comm| {
-            engine.reduce_as(Immediate, comm, input, output, &op, root)
+        self.begin(&"MPI_Ireduce", (send, recv), |core, comm| {
+            coll::reduce_as(core, Immediate, comm, input, output, &op, root)
         })
     }
 
@@ -195,8 +197,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iallreduce", (send, recv), |engine, comm| {
-            engine.allreduce_as(Immediate, comm, input, output, &op)
+        self.begin(&"MPI_Iallreduce", (send, recv), |core, comm| {
+            coll::allreduce_as(core, Immediate, comm, input, output, &op)
         })
     }
 
@@ -210,8 +212,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let (lens, op) = (lens::<T>(counts), op.reduction()?);
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Ireduce_scatter", (send, recv), |engine, comm| {
-            engine.reduce_scatter_as(Immediate, comm, input, output, &lens, &op)
+        self.begin(&"MPI_Ireduce_scatter", (send, recv), |core, comm| {
+            coll::reduce_scatter_as(core, Immediate, comm, input, output, &lens, &op)
         })
     }
 
@@ -224,8 +226,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Ireduce_scatter_block", (send, recv), |engine, comm| {
-            engine.reduce_scatter_block_as(Immediate, comm, input, output, &op)
+        self.begin(&"MPI_Ireduce_scatter_block", (send, recv), |core, comm| {
+            coll::reduce_scatter_block_as(core, Immediate, comm, input, output, &op)
         })
     }
 
@@ -238,8 +240,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iscan", (send, recv), |engine, comm| {
-            engine.scan_as(Immediate, comm, input, output, &op)
+        self.begin(&"MPI_Iscan", (send, recv), |core, comm| {
+            coll::scan_as(core, Immediate, comm, input, output, &op)
         })
     }
 
@@ -252,8 +254,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let op = op.reduction()?;
         let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iexscan", (send, recv), |engine, comm| {
-            engine.exscan_as(Immediate, comm, input, output, &op)
+        self.begin(&"MPI_Iexscan", (send, recv), |core, comm| {
+            coll::exscan_as(core, Immediate, comm, input, output, &op)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The safe Rust API: types and lifetimes over the engine. It holds no protocol and no algorithm.
+//! The safe Rust API: types and lifetimes over the core. It holds no protocol and no algorithm.
 //!
 //! Three rules keep it sound. Any bytes make a valid `Element`, so no peer can forge a value. The
 //! engine gets a pointer only for one blocking call, or from a `Stable` buffer. And every way into

@@ -7,8 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::Comm;
-use crate::engine::{self, Attachment, CallName, CommId, Engine, Holder, Inside, State};
-use crate::{Error, ErrorClass, Result};
+use crate::core::{CallName, Core, CoreGuard};
+use crate::engine::Engine;
+use crate::pt2pt::{self, Attachment, Holder};
+use crate::request::CommId;
+use crate::{Error, ErrorClass, Result, diagnosis};
 
 /// The status with which Rust ends a program that panics.
 pub(super) const PANICKED: i32 = 101;
@@ -48,10 +51,14 @@ pub fn init() -> Result<Mpi> {
     }
     // SAFETY: the types and checks of this API keep the engine's rules.
     let engine = &*Box::leak(Box::new(unsafe { Engine::start() }?));
-    engine.state.refuse_forked_children().map_err(|error| {
+    engine.core.refuse_forked_children().map_err(|error| {
         Error::new(ErrorClass::NoMem, format_args!("cannot register a fork handler: {error}"))
     })?;
-    engine.enter().attach_buffer(Holder::Process, Attachment { address: 0, size: None })?;
+    pt2pt::attach_buffer(
+        &mut engine.enter(),
+        Holder::Process,
+        Attachment { address: 0, size: None },
+    )?;
     Ok(Mpi { engine, in_call: Cell::new(false), finalized: false })
 }
 
@@ -102,7 +109,7 @@ impl Mpi {
     ///
     /// A panic ends the job, since unwinding would free buffers that peers are still copying.
     #[inline(always)]
-    pub(super) fn call<R>(&self, work: impl FnOnce(&mut Inside) -> R) -> R {
+    pub(super) fn call<R>(&self, work: impl FnOnce(&mut CoreGuard) -> R) -> R {
         struct Unwinding<'a>(&'a Mpi);
         impl Drop for Unwinding<'_> {
             fn drop(&mut self) {
@@ -121,25 +128,25 @@ impl Mpi {
 
     /// Reads a communicator's record, which a forked child may do too.
     #[inline(always)]
-    pub(super) fn read_comm<R>(&self, id: CommId, read: impl FnOnce(&engine::Comm) -> R) -> R {
-        let read = |state: &State| read(state.comm(id).expect("only a drop frees it"));
+    pub(super) fn read_comm<R>(&self, id: CommId, read: impl FnOnce(&crate::core::Comm) -> R) -> R {
+        let read = |core: &Core| read(core.comm(id).expect("only a drop frees it"));
         match self.is_forked() {
             // SAFETY: the program's code never runs inside the engine, and only this thread's
             // calls change communicators.
-            true => read(unsafe { self.engine.state.inherited() }),
-            false => self.call(|engine| read(engine)),
+            true => read(unsafe { self.engine.core.inherited() }),
+            false => self.call(|core| read(core)),
         }
     }
 
     /// As [`Mpi::call`], for what may communicate or wait. Reports give it this name.
     #[inline(always)]
-    pub(super) fn call_as<R>(&self, name: CallName, work: impl FnOnce(&mut Inside) -> R) -> R {
+    pub(super) fn call_as<R>(&self, name: CallName, work: impl FnOnce(&mut CoreGuard) -> R) -> R {
         self.call(
             #[inline(always)]
-            |engine| {
-                engine.begin_call(name);
-                let result = work(engine);
-                engine.end_call();
+            |core| {
+                diagnosis::begin_call(core, name);
+                let result = work(core);
+                diagnosis::end_call(core);
                 result
             },
         )
@@ -152,7 +159,7 @@ impl Mpi {
     /// Whether this process is a forked child of the rank. A drop there must do nothing.
     #[inline(always)]
     pub fn is_forked(&self) -> bool {
-        self.engine.state.is_refused()
+        self.engine.core.is_refused()
     }
 
     /// # Safety

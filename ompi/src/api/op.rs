@@ -2,7 +2,7 @@
 
 use super::Element;
 use crate::Result;
-use crate::engine::Reduction;
+use crate::coll::Reduction;
 
 /// An [`Op`] or a [`UserOp`] on elements of `T`.
 ///
@@ -12,7 +12,7 @@ use crate::engine::Reduction;
 /// #[derive(Clone, Copy, ompi::Element)]
 /// struct Cell(u8);
 /// impl ompi::Operation<Cell> for Cell {
-///     fn reduction<'a>(self) -> ompi::Result<ompi::engine::Reduction<'a>> where Self: 'a {
+///     fn reduction<'a>(self) -> ompi::Result<ompi::coll::Reduction<'a>> where Self: 'a {
 ///         <ompi::Op as ompi::Operation<u64>>::reduction(ompi::Op::Sum)
 ///     }
 /// }

@@ -2,8 +2,9 @@
 
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Persistent, Request, Stable, StableMut, Status};
-use crate::Result;
-use crate::engine::{self, CallName, Peer, Tag};
+use crate::core::CallName;
+use crate::request::{self, Peer, Tag};
+use crate::{Result, pt2pt};
 
 impl From<u32> for Peer {
     #[inline(always)]
@@ -50,16 +51,16 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug)]
 pub struct Sender<'comm, 'mpi> {
     comm: &'comm Comm<'mpi>,
-    mode: engine::Mode,
+    mode: request::Mode,
 }
 
 impl<'mpi> Sender<'_, 'mpi> {
     #[inline(always)]
     fn name(self, [standard, synchronous, buffered]: [CallName; 3]) -> CallName {
         match self.mode {
-            engine::Mode::Standard => standard,
-            engine::Mode::Synchronous => synchronous,
-            engine::Mode::Buffered => buffered,
+            request::Mode::Standard => standard,
+            request::Mode::Synchronous => synchronous,
+            request::Mode::Buffered => buffered,
         }
     }
 
@@ -67,8 +68,8 @@ impl<'mpi> Sender<'_, 'mpi> {
     #[inline]
     pub fn send(self, data: &(impl Data + ?Sized), to: impl Into<Peer>, tag: u32) -> Result<()> {
         let (data, to) = (source(data), to.into());
-        self.comm.call_as(self.name([&"MPI_Send", &"MPI_Ssend", &"MPI_Bsend"]), |engine, comm| {
-            engine.send(comm, to, Tag::Is(tag), data, self.mode)
+        self.comm.call_as(self.name([&"MPI_Send", &"MPI_Ssend", &"MPI_Bsend"]), |core, comm| {
+            pt2pt::send(core, comm, to, Tag::Is(tag), data, self.mode)
         })
     }
 
@@ -85,7 +86,7 @@ impl<'mpi> Sender<'_, 'mpi> {
             self.name([&"MPI_Isend", &"MPI_Issend", &"MPI_Ibsend"]),
             self.comm.mpi(),
             data,
-            |engine, data| engine.isend(self.comm.id, to, Tag::Is(tag), data, self.mode),
+            |core, data| pt2pt::isend(core, self.comm.id, to, Tag::Is(tag), data, self.mode),
         )
     }
 
@@ -101,7 +102,7 @@ impl<'mpi> Sender<'_, 'mpi> {
             self.name([&"MPI_Send_init", &"MPI_Ssend_init", &"MPI_Bsend_init"]),
             self.comm.mpi(),
             data,
-            |engine, data| engine.send_init(self.comm.id, to, Tag::Is(tag), data, self.mode),
+            |core, data| pt2pt::send_init(core, self.comm.id, to, Tag::Is(tag), data, self.mode),
         )
         .map(Persistent)
     }
@@ -112,9 +113,9 @@ impl<'mpi> Comm<'mpi> {
     #[inline]
     pub fn mode(&self, mode: Mode) -> Sender<'_, 'mpi> {
         let mode = match mode {
-            Mode::Standard => engine::Mode::Standard,
-            Mode::Synchronous => engine::Mode::Synchronous,
-            Mode::Buffered => engine::Mode::Buffered,
+            Mode::Standard => request::Mode::Standard,
+            Mode::Synchronous => request::Mode::Synchronous,
+            Mode::Buffered => request::Mode::Buffered,
         };
         Sender { comm: self, mode }
     }
@@ -167,7 +168,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Status> {
         let (data, from, tag) = (sink(data), from.into(), tag.into());
         Status::checked(
-            self.call_as(&"MPI_Recv", |engine, comm| engine.recv(comm, from, tag, data))?,
+            self.call_as(&"MPI_Recv", |core, comm| pt2pt::recv(core, comm, from, tag, data))?,
         )
     }
 
@@ -180,8 +181,8 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Request<'mpi, B>> {
         let (from, tag) = (from.into(), tag.into());
-        Request::new(&"MPI_Irecv", self.mpi(), data, |engine, data| {
-            engine.irecv(self.id, from, tag, data)
+        Request::new(&"MPI_Irecv", self.mpi(), data, |core, data| {
+            pt2pt::irecv(core, self.id, from, tag, data)
         })
     }
 
@@ -193,8 +194,8 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Persistent<'mpi, B>> {
         let (from, tag) = (from.into(), tag.into());
-        Request::new(&"MPI_Recv_init", self.mpi(), data, |engine, data| {
-            engine.recv_init(self.id, from, tag, data)
+        Request::new(&"MPI_Recv_init", self.mpi(), data, |core, data| {
+            pt2pt::recv_init(core, self.id, from, tag, data)
         })
         .map(Persistent)
     }
@@ -220,8 +221,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Status> {
         let (send, to, send_tag) = (source(send), to.into(), Tag::Is(send_tag));
         let (recv, from, recv_tag) = (sink(recv), from.into(), recv_tag.into());
-        Status::checked(self.call_as(&"MPI_Sendrecv", |engine, comm| {
-            engine.sendrecv(comm, to, send_tag, send, from, recv_tag, recv)
+        Status::checked(self.call_as(&"MPI_Sendrecv", |core, comm| {
+            pt2pt::sendrecv(core, comm, to, send_tag, send, from, recv_tag, recv)
         })?)
     }
 
@@ -236,8 +237,8 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Status> {
         let (data, to, send_tag) = (sink(data), to.into(), Tag::Is(send_tag));
         let (from, recv_tag) = (from.into(), recv_tag.into());
-        Status::checked(self.call_as(&"MPI_Sendrecv_replace", |engine, comm| {
-            engine.sendrecv_replace(comm, data, to, send_tag, from, recv_tag)
+        Status::checked(self.call_as(&"MPI_Sendrecv_replace", |core, comm| {
+            pt2pt::sendrecv_replace(core, comm, data, to, send_tag, from, recv_tag)
         })?)
     }
 }

@@ -6,8 +6,8 @@ use opal::buffer::Buffer;
 
 use super::data::sink;
 use super::{Comm, DataMut, Element, Mpi, Request, StableMut, Status};
-use crate::engine::{self, MessageId, Peer, Tag};
-use crate::{Error, ErrorClass, Result};
+use crate::request::{self, MessageId, Peer, Tag};
+use crate::{Error, ErrorClass, Result, pt2pt};
 
 /// A message that a matched probe has set aside. Dropping it discards the message.
 ///
@@ -32,20 +32,23 @@ impl<'mpi> Comm<'mpi> {
     /// Waits for a message that such a receive would get, and leaves it there.
     pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
         let (from, tag) = (from.into(), tag.into());
-        self.call_as(&"MPI_Probe", |engine, comm| engine.probe(comm, from, tag)).map(Status)
+        self.call_as(&"MPI_Probe", |core, comm| pt2pt::probe(core, comm, from, tag)).map(Status)
     }
 
     /// As [`probe`](Self::probe), without waiting.
     pub fn iprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         let (from, tag) = (from.into(), tag.into());
-        Ok(self.call_as(&"MPI_Iprobe", |engine, comm| engine.iprobe(comm, from, tag))?.map(Status))
+        Ok(self
+            .call_as(&"MPI_Iprobe", |core, comm| pt2pt::iprobe(core, comm, from, tag))?
+            .map(Status))
     }
 
     /// Waits for a message, and sets it aside so that no other receive gets it.
     pub fn mprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Message<'mpi>> {
         let (from, tag) = (from.into(), tag.into());
-        Ok(self
-            .message(self.call_as(&"MPI_Mprobe", |engine, comm| engine.mprobe(comm, from, tag))?))
+        Ok(self.message(
+            self.call_as(&"MPI_Mprobe", |core, comm| pt2pt::mprobe(core, comm, from, tag))?,
+        ))
     }
 
     /// As [`mprobe`](Self::mprobe), without waiting.
@@ -55,7 +58,8 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Option<Message<'mpi>>> {
         let (from, tag) = (from.into(), tag.into());
-        let found = self.call_as(&"MPI_Improbe", |engine, comm| engine.improbe(comm, from, tag))?;
+        let found =
+            self.call_as(&"MPI_Improbe", |core, comm| pt2pt::improbe(core, comm, from, tag))?;
         Ok(found.map(|found| self.message(found)))
     }
 
@@ -68,7 +72,7 @@ impl<'mpi> Comm<'mpi> {
         self.mprobe(from, tag)?.recv_vec()
     }
 
-    fn message(&self, (id, status): (MessageId, engine::Status)) -> Message<'mpi> {
+    fn message(&self, (id, status): (MessageId, request::Status)) -> Message<'mpi> {
         Message { mpi: self.mpi(), id, status: Status(status) }
     }
 }
@@ -88,8 +92,8 @@ impl<'mpi> Message<'mpi> {
     /// As [`Comm::irecv`].
     pub fn irecv<B: StableMut>(self, data: B) -> Result<Request<'mpi, B>> {
         let message = ManuallyDrop::new(self);
-        Request::new(&"MPI_Imrecv", message.mpi, data, |engine, data| {
-            engine.imrecv(message.id, data)
+        Request::new(&"MPI_Imrecv", message.mpi, data, |core, data| {
+            pt2pt::imrecv(core, message.id, data)
         })
     }
 
@@ -105,9 +109,9 @@ impl<'mpi> Message<'mpi> {
         self.recv(&mut items).map(|status| (items, status))
     }
 
-    fn take(&self, buffer: Buffer) -> Result<engine::Status> {
-        self.mpi.call_as(&"MPI_Mrecv", |engine| {
-            engine.imrecv(self.id, buffer).and_then(|id| engine.wait(id))
+    fn take(&self, buffer: Buffer) -> Result<request::Status> {
+        self.mpi.call_as(&"MPI_Mrecv", |core| {
+            pt2pt::imrecv(core, self.id, buffer).and_then(|id| core.wait(id))
         })
     }
 }

@@ -6,9 +6,9 @@ use opal::buffer::Buffer;
 
 use super::mpi::PANICKED;
 use super::{Held, Mpi, Stable, StableMut, Status};
-use crate::engine::{CallName, Inside, RequestId, RequestState};
-use crate::request::Action;
-use crate::{Error, ErrorClass, Result};
+use crate::core::{CallName, CoreGuard};
+use crate::request::{Action, RequestId, RequestState};
+use crate::{Error, ErrorClass, Result, pt2pt};
 
 /// Waits for a request and frees it. In a panic its match may never come, so it is cancelled first.
 /// A collective cannot be, and ends the job. So does a failure, which nobody else would hear of.
@@ -16,21 +16,21 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
     if mpi.is_forked() {
         return;
     }
-    mpi.call_as(&"MPI_Wait", |engine| {
+    mpi.call_as(&"MPI_Wait", |core| {
         if std::thread::panicking() {
-            engine.cancel(id)?;
-            if engine.is_pending(id) && engine.mtl.requests[id].action == Action::Task {
+            core.cancel(id)?;
+            if core.is_pending(id) && core.mtl.requests[id].action == Action::Task {
                 mpi.abort(PANICKED, "it panicked during a collective");
             }
         }
-        let persistent = engine.is_persistent(id);
-        let status = engine.wait(id)?;
-        if let Err(error) = engine.verdict(id, status)
+        let persistent = core.is_persistent(id);
+        let status = core.wait(id)?;
+        if let Err(error) = core.verdict(id, status)
             && !std::thread::panicking()
         {
             mpi.abort(1, format_args!("a request that was dropped has failed: {error}"));
         }
-        if persistent { engine.free_request(id) } else { Ok(()) }
+        if persistent { core.free_request(id) } else { Ok(()) }
     })
     .expect("a request is valid until it is retired");
 }
@@ -38,7 +38,7 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
 /// Waits for a request, and gives its outcome.
 #[inline]
 fn complete(mpi: &Mpi, id: RequestId) -> Result<Status> {
-    mpi.call_as(&"MPI_Wait", |engine| engine.wait(id).and_then(|status| engine.verdict(id, status)))
+    mpi.call_as(&"MPI_Wait", |core| core.wait(id).and_then(|status| core.verdict(id, status)))
         .map(Status)
 }
 
@@ -80,10 +80,10 @@ impl<'mpi, B: Stable> Request<'mpi, B> {
         name: CallName,
         mpi: &'mpi Mpi,
         mut buffer: B,
-        make: impl FnOnce(&mut Inside, Buffer) -> Result<RequestId>,
+        make: impl FnOnce(&mut CoreGuard, Buffer) -> Result<RequestId>,
     ) -> Result<Self> {
         let place = buffer.place();
-        let id = mpi.call_as(name, |engine| make(engine, place.buffer))?;
+        let id = mpi.call_as(name, |core| make(core, place.buffer))?;
         Ok(Self::holding(mpi, id, place.items, buffer))
     }
 }
@@ -111,18 +111,18 @@ impl<'mpi, B: Held> Request<'mpi, B> {
 
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> bool {
-        self.mpi.call_as(&"MPI_Test", |engine| {
-            if engine.is_pending(self.id) {
-                engine.progress();
+        self.mpi.call_as(&"MPI_Test", |core| {
+            if core.is_pending(self.id) {
+                core.progress();
             }
-            !engine.is_pending(self.id)
+            !core.is_pending(self.id)
         })
     }
 
     /// Takes the operation back unless it is too late; [`Status::cancelled`] tells which. For a
     /// collective it always is.
     pub fn cancel(&self) -> Result<()> {
-        self.mpi.call_as(&"MPI_Cancel", |engine| engine.cancel(self.id))
+        self.mpi.call_as(&"MPI_Cancel", |core| core.cancel(self.id))
     }
 
     /// Waits for all, and gives their results in order, or the first error.
@@ -135,7 +135,7 @@ impl<'mpi, B: Held> Request<'mpi, B> {
     /// Waits until one is complete, and gives its index; `None` if there are none.
     pub fn wait_any(requests: &[Self]) -> Option<usize> {
         let ids: Vec<RequestId> = requests.iter().map(|request| request.id).collect();
-        Some(requests.first()?.mpi.call_as(&"MPI_Waitany", |engine| engine.wait_any(&ids)))
+        Some(requests.first()?.mpi.call_as(&"MPI_Waitany", |core| core.wait_any(&ids)))
     }
 }
 
@@ -166,7 +166,7 @@ pub struct Persistent<'mpi, B: Stable>(pub(super) Request<'mpi, B>);
 impl<B: Stable> Persistent<'_, B> {
     /// Starts the operation. The last start must have been waited for.
     pub fn start(&mut self) -> Result<()> {
-        self.0.mpi.call_as(&"MPI_Start", |engine| engine.start(self.0.id))
+        self.0.mpi.call_as(&"MPI_Start", |core| pt2pt::start(core, self.0.id))
     }
 
     /// Waits for the last start.
@@ -200,7 +200,7 @@ impl<B: Stable> Persistent<'_, B> {
     }
 
     fn idle_items(&self) -> Result<*mut [B::Item]> {
-        match self.0.mpi.call(|engine| engine.request_state(self.0.id))? {
+        match self.0.mpi.call(|core| core.request_state(self.0.id))? {
             RequestState::Inactive => Ok(self.0.items),
             _ => Err(Error::new(ErrorClass::Request, "the buffer is in use; wait for the request")),
         }

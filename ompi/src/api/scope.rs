@@ -11,7 +11,7 @@ use self::sealed::Sealed;
 use super::data::Place;
 use super::request::retire;
 use super::{Comm, Data, DataMut, Element, Mpi};
-use crate::engine::RequestId;
+use crate::request::RequestId;
 
 /// It is not the seal of [`Data`], which every element type of another crate has.
 mod sealed {

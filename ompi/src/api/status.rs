@@ -2,7 +2,7 @@
 
 use super::Element;
 use crate::Result;
-use crate::engine::{self, Peer, Tag};
+use crate::request::{self, Peer, Tag};
 
 /// The outcome of an operation.
 ///
@@ -14,12 +14,12 @@ use crate::engine::{self, Peer, Tag};
 /// # Ok(()) }).unwrap();
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub(super) engine::Status);
+pub struct Status(pub(super) request::Status);
 
 impl Status {
     /// Makes an error of a truncation.
     #[inline(always)]
-    pub(super) fn checked(status: engine::Status) -> Result<Self> {
+    pub(super) fn checked(status: request::Status) -> Result<Self> {
         status.check().map(Self)
     }
 

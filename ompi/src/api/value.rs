@@ -5,7 +5,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Comm, Message, Status};
-use crate::engine::{Peer, Root, Tag};
+use crate::coll::Root;
+use crate::request::{Peer, Tag};
 use crate::{Error, ErrorClass, Result};
 
 const VERSION: u8 = 1;

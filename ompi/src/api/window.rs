@@ -8,9 +8,10 @@ use opal::buffer::Buffer;
 
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Element, Group, Mpi, Op, Request, Stable, StableMut};
-use crate::engine::{CallName, Inside, Peer};
-use crate::win::{Change, Lock, Memory, Operation, Section, WindowId};
-use crate::{Error, ErrorClass, Result};
+use crate::core::{CallName, CoreGuard};
+use crate::request::Peer;
+use crate::win::{self, Change, Lock, Memory, Operation, Section, WindowId};
+use crate::{Error, ErrorClass, Result, osc};
 
 /// An array on each rank of a communicator, which the others read and write during an epoch.
 ///
@@ -46,9 +47,9 @@ impl<'mpi> Comm<'mpi> {
             return Err(Error::new(ErrorClass::Type, why));
         }
         let memory = Memory::Allocated(len.saturating_mul(size_of::<T>()));
-        let id = self.call_as(&"MPI_Win_allocate", |engine, comm| {
-            let made = engine.create_window(comm, memory, size_of::<T>());
-            engine.free_deserted_windows().and(made)
+        let id = self.call_as(&"MPI_Win_allocate", |core, comm| {
+            let made = win::create(core, comm, memory, size_of::<T>());
+            win::free_deserted_windows(core).and(made)
         })?;
         Ok(Window { mpi: self.mpi(), id, rank: self.rank(), len, item: PhantomData })
     }
@@ -76,14 +77,14 @@ impl<T: Element> Window<'_, T> {
     pub fn read(&self, data: &mut (impl DataMut<Item = T> + ?Sized), index: usize) -> Result<()> {
         let into = sink(data);
         let section = section::<T>(self.rank.into(), index, &into);
-        self.mpi.call(|engine| engine.access_own(self.id, section, &Operation::Get(into)))
+        self.mpi.call(|core| win::access_own(core, self.id, section, &Operation::Get(into)))
     }
 
     /// Stores `data` from `index` on.
     pub fn write(&self, data: &(impl Data<Item = T> + ?Sized), index: usize) -> Result<()> {
         let from = source(data);
         let section = section::<T>(self.rank.into(), index, &from);
-        self.mpi.call(|engine| engine.access_own(self.id, section, &Operation::Put(from)))
+        self.mpi.call(|core| win::access_own(core, self.id, section, &Operation::Put(from)))
     }
 
     /// A copy of all its elements.
@@ -101,9 +102,9 @@ impl<T: Element> Window<'_, T> {
 impl<'mpi, T: Element> Window<'mpi, T> {
     /// Returns once the engine has finished with the operation's buffers.
     fn operate(&self, name: CallName, section: Section<'_>, operation: Operation) -> Result<()> {
-        self.mpi.call_as(name, |engine| {
-            let tickets = engine.access(self.id, section, operation)?;
-            tickets.into_iter().for_each(|ticket| engine.complete(ticket));
+        self.mpi.call_as(name, |core| {
+            let tickets = win::access(core, self.id, section, operation)?;
+            tickets.into_iter().for_each(|ticket| osc::complete(core, ticket));
             Ok(())
         })
     }
@@ -115,10 +116,10 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         (rank, index): (Peer, usize),
         operation: fn(Buffer) -> Operation,
     ) -> Result<Request<'mpi, B>> {
-        Request::new(name, self.mpi, data, |engine, ours| {
+        Request::new(name, self.mpi, data, |core, ours| {
             let tickets =
-                engine.access(self.id, section::<T>(rank, index, &ours), operation(ours))?;
-            engine.request_for(self.id, tickets)
+                win::access(core, self.id, section::<T>(rank, index, &ours), operation(ours))?;
+            win::request_for(core, self.id, tickets)
         })
     }
 
@@ -219,7 +220,7 @@ impl<T> Window<'_, T> {
         &self,
         name: CallName,
         kind: Kind,
-        begin: impl FnOnce(&mut Inside) -> Result<()>,
+        begin: impl FnOnce(&mut CoreGuard) -> Result<()>,
     ) -> Result<Epoch<'_>> {
         self.mpi.call_as(name, begin).map(|()| Epoch {
             mpi: self.mpi,
@@ -231,45 +232,46 @@ impl<T> Window<'_, T> {
     /// Completes all ranks' operations since the last fence, and begins an epoch that includes every
     /// rank. Every member calls it.
     pub fn fence(&self) -> Result<()> {
-        self.mpi.call_as(&"MPI_Win_fence", |engine| engine.fence(self.id, true))
+        self.mpi.call_as(&"MPI_Win_fence", |core| win::fence(core, self.id, true))
     }
 
     /// Waits for a lock on the part of `rank`, which need not be in a call. Several ranks may be
     /// locked at once.
     pub fn lock(&self, rank: u32, lock: Lock) -> Result<Epoch<'_>> {
-        self.open(&"MPI_Win_lock", Kind::Lock(rank), |engine| {
-            engine.lock(self.id, rank.into(), lock, true)
+        self.open(&"MPI_Win_lock", Kind::Lock(rank), |core| {
+            win::lock(core, self.id, rank.into(), lock, true)
         })
     }
 
     /// Waits for a shared lock on every part.
     pub fn lock_all(&self) -> Result<Epoch<'_>> {
-        self.open(&"MPI_Win_lock_all", Kind::AllLocks, |engine| engine.lock_all(self.id, true))
+        self.open(&"MPI_Win_lock_all", Kind::AllLocks, |core| win::lock_all(core, self.id, true))
     }
 
     /// Opens this rank's part to `origins`. The epoch's end waits until each has ended its own.
     pub fn post(&self, origins: &Group) -> Result<Epoch<'_>> {
-        self.open(&"MPI_Win_post", Kind::Exposure, |engine| engine.post(self.id, &origins.members))
+        self.open(&"MPI_Win_post", Kind::Exposure, |core| {
+            win::post(core, self.id, &origins.members)
+        })
     }
 
     /// Begins an epoch on `targets`. An operation on one, and the epoch's end, wait for its
     /// [`post`](Self::post).
     pub fn start(&self, targets: &Group) -> Result<Epoch<'_>> {
-        self.open(&"MPI_Win_start", Kind::Access, |engine| {
-            engine.start_access(self.id, &targets.members, false)
+        self.open(&"MPI_Win_start", Kind::Access, |core| {
+            win::start_access(core, self.id, &targets.members, false)
         })
     }
 
     /// Waits until the operations so far on `rank`, which is locked, are complete there.
     pub fn flush(&self, rank: u32) -> Result<()> {
-        self.mpi.call_as(&"MPI_Win_flush", |engine| {
-            engine.flush_window(self.id, Some(rank.into()), true)
-        })
+        self.mpi
+            .call_as(&"MPI_Win_flush", |core| win::flush(core, self.id, Some(rank.into()), true))
     }
 
     /// A [`flush`](Self::flush) of every rank that is locked.
     pub fn flush_all(&self) -> Result<()> {
-        self.mpi.call_as(&"MPI_Win_flush_all", |engine| engine.flush_window(self.id, None, true))
+        self.mpi.call_as(&"MPI_Win_flush_all", |core| win::flush(core, self.id, None, true))
     }
 }
 
@@ -279,7 +281,7 @@ impl<T> Drop for Window<'_, T> {
             return;
         }
         self.mpi
-            .call_as(&"MPI_Win_free", |engine| engine.abandon_window(self.id))
+            .call_as(&"MPI_Win_free", |core| win::abandon(core, self.id))
             .expect("only a drop frees it");
     }
 }
@@ -333,11 +335,11 @@ impl Epoch<'_> {
             Kind::Access => &"MPI_Win_complete",
             Kind::Exposure => &"MPI_Win_wait",
         };
-        self.mpi.call_as(name, |engine| match kind {
-            Kind::Lock(rank) => engine.unlock(self.id, rank.into()),
-            Kind::AllLocks => engine.unlock_all(self.id),
-            Kind::Access => engine.complete_access(self.id),
-            Kind::Exposure => engine.end_exposure(self.id, true).map(drop),
+        self.mpi.call_as(name, |core| match kind {
+            Kind::Lock(rank) => win::unlock(core, self.id, rank.into()),
+            Kind::AllLocks => win::unlock_all(core, self.id),
+            Kind::Access => win::complete_access(core, self.id),
+            Kind::Exposure => win::end_exposure(core, self.id, true).map(drop),
         })
     }
 }

@@ -2,19 +2,18 @@
 
 use opal::buffer::Buffer;
 
-use super::{Blocking, Kind, Reduction, Root};
+use super::{Blocking, Kind, Reduction, Root, flat, hier, members};
 use crate::Result;
-use crate::engine::{CommId, Inside};
+use crate::core::CoreGuard;
+use crate::request::CommId;
 
 macro_rules! blocking {
     ($($name:ident = $general:ident($($argument:ident: $type:ty),*);)+) => {
-        impl Inside<'_> {$(
-            #[doc = concat!("The blocking form of [`Inside::", stringify!($general), "`].")]
-            #[inline(always)]
-            pub fn $name(&mut self, comm: CommId, $($argument: $type),*) -> Result<()> {
-                self.$general(Blocking, comm, $($argument),*).map(drop)
-            }
-        )+}
+        $(#[doc = concat!("The blocking form of [`super::", stringify!($general), "`].")]
+        #[inline(always)]
+        pub fn $name(core: &mut CoreGuard, comm: CommId, $($argument: $type),*) -> Result<()> {
+            super::$general(core, Blocking, comm, $($argument),*).map(drop)
+        })+
     };
 }
 
@@ -37,15 +36,12 @@ blocking! {
     exscan = exscan_as(send: Option<Buffer>, recv: Buffer, op: &Reduction);
 }
 
-impl Inside<'_> {
-    /// A barrier of the whole job that makes no segment.
-    pub(crate) fn last_barrier(&mut self) -> Result<()> {
-        let members = self.members(CommId::WORLD)?;
-        match self.hosts(CommId::WORLD)? {
-            Some(hosts) => hosts.barrier_by_messages(self, Blocking, Kind::Finalize).map(drop),
-            None => {
-                self.barrier_by_messages(Blocking, CommId::WORLD, members, Kind::Finalize).map(drop)
-            }
-        }
+/// A barrier of the whole job that makes no segment.
+pub(crate) fn last_barrier(core: &mut CoreGuard) -> Result<()> {
+    let members = members::members(core, CommId::WORLD)?;
+    match hier::hosts(core, CommId::WORLD)? {
+        Some(hosts) => hosts.barrier_by_messages(core, Blocking, Kind::Finalize).map(drop),
+        None => flat::barrier_by_messages(core, Blocking, CommId::WORLD, members, Kind::Finalize)
+            .map(drop),
     }
 }

@@ -3,14 +3,14 @@
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
 
-use super::kind::Kind;
+use super::kind::{self, Kind};
 use super::members::copy_own;
-use super::memory::Aligned;
 use super::plan::{Address, Schedule, Slot, Span, Step};
 use super::reduction::Reduction;
-use crate::engine::{CommId, Context, Inside, RequestId, State, Status};
-use crate::request::Envelope;
-use crate::{Error, ErrorClass, Result};
+use crate::core::{Core, CoreGuard};
+use crate::request::{CommId, Context, Envelope, RequestId, Status};
+use crate::scratch::Aligned;
+use crate::{Error, ErrorClass, Result, pt2pt};
 
 /// Scratch up to this size is kept for the next collective, which then takes no page faults.
 const KEPT_SCRATCH: usize = 16 << 20;
@@ -55,12 +55,16 @@ struct Channel {
 impl Channel {
     /// The channel of a communicator's next collective.
     #[inline(always)]
-    fn next(state: &mut State, comm: CommId, kind: Kind, blocking: bool) -> Result<Channel> {
-        let record = state.comm(comm)?;
+    fn next(core: &mut Core, comm: CommId, kind: Kind, blocking: bool) -> Result<Channel> {
+        let record = core.comm(comm)?;
         let (context, source) = (record.context().collective(), record.rank());
         Ok(Channel {
             comm,
-            envelope: Envelope { context, source, tag: state.next_coll_tag(comm, kind, blocking) },
+            envelope: Envelope {
+                context,
+                source,
+                tag: kind::next_coll_tag(core, comm, kind, blocking),
+            },
         })
     }
 }
@@ -78,7 +82,7 @@ pub(crate) struct Spares {
     executors: Vec<Box<Executor>>,
     /// The bytes of their scratch.
     scratch: usize,
-    /// Kept for [`Inside::with_staging`].
+    /// Kept for [`CoreGuard::with_staging`].
     staging: Aligned,
 }
 
@@ -111,21 +115,19 @@ impl Spares {
     }
 }
 
-impl Inside<'_> {
-    /// Lends `work` a buffer of `len` bytes that outlasts the schedules it runs.
-    pub(super) fn with_staging<R>(
-        &mut self,
-        len: usize,
-        work: impl FnOnce(&mut Self, Buffer) -> R,
-    ) -> R {
-        let mut staging = std::mem::take(&mut self.spares.staging);
-        staging.grow_to(len);
-        let outcome = work(self, staging.window(0, len));
-        if staging.len() <= KEPT_SCRATCH {
-            self.spares.staging = staging;
-        }
-        outcome
+/// Lends `work` a buffer of `len` bytes that outlasts the schedules it runs.
+pub(super) fn with_staging<R>(
+    core: &mut CoreGuard,
+    len: usize,
+    work: impl FnOnce(&mut CoreGuard, Buffer) -> R,
+) -> R {
+    let mut staging = std::mem::take(&mut core.upper.get_mut::<Spares>().staging);
+    staging.grow_to(len);
+    let outcome = work(core, staging.window(0, len));
+    if staging.len() <= KEPT_SCRATCH {
+        core.upper.get_mut::<Spares>().staging = staging;
     }
+    outcome
 }
 
 impl Executor {
@@ -152,22 +154,22 @@ impl Executor {
     #[inline]
     pub(super) fn prepare(
         &mut self,
-        state: &mut State,
+        core: &mut Core,
         comm: CommId,
         kind: Kind,
         blocking: bool,
     ) -> Result<()> {
-        self.local = Channel::next(state, comm, kind, blocking)?;
-        if state.comm(comm)?.is_inter() {
-            let local = state.local_comm(comm)?;
-            (self.remote, self.local) = (self.local, Channel::next(state, local, kind, blocking)?);
+        self.local = Channel::next(core, comm, kind, blocking)?;
+        if core.comm(comm)?.is_inter() {
+            let local = core.local_comm(comm)?;
+            (self.remote, self.local) = (self.local, Channel::next(core, local, kind, blocking)?);
         }
         self.blocking = blocking;
         self.scratch.grow_to(self.plan.scratch_len());
         for step in self.plan.steps() {
             if let Step::Send(to, _) = *step {
                 let (channel, rank) = self.route(to);
-                self.links.push(state.link(channel.comm, rank).unwrap_or_else(|error| {
+                self.links.push(core.link(channel.comm, rank).unwrap_or_else(|error| {
                     self.error.get_or_insert(error);
                     LinkId::NONE
                 }));
@@ -194,7 +196,7 @@ impl Executor {
     /// Does every step that can be done now. Returns a request that it needs next, unless done.
     pub(super) fn advance(
         &mut self,
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         reduction: Option<&Reduction>,
     ) -> Option<RequestId> {
         while let Some(&step) = self.plan.steps().get(self.next) {
@@ -205,24 +207,26 @@ impl Executor {
                         (self.links[self.sent], self.buffer(span), self.blocking);
                     self.sent += 1;
                     if link != LinkId::NONE {
-                        self.track(inside.post_send(comm, link, envelope, data, false, blocking));
+                        self.track(pt2pt::post_send(
+                            core, comm, link, envelope, data, false, blocking,
+                        ));
                     }
                     Ok(())
                 }
                 Step::Recv(from, span) | Step::RecvUpTo(from, span) => {
                     let (Channel { comm, envelope }, source) = self.route(from);
                     let pattern = Envelope { source, ..envelope };
-                    self.track(inside.post_receive(comm, pattern, self.buffer(span)));
+                    self.track(pt2pt::post_receive(core, comm, pattern, self.buffer(span)));
                     Ok(())
                 }
                 Step::Copy { from, to } => copy_own(&self.buffer(from), &self.buffer(to)),
                 Step::Reduce { left, right, out } => {
                     let [left, right, out] = [left, right, out].map(|span| self.buffer(span));
                     let reduction = reduction.expect("a schedule that reduces has a reduction");
-                    reduction.apply(inside, &left, &right, &out);
+                    reduction.apply(core, &left, &right, &out);
                     Ok(())
                 }
-                Step::Wait => match self.reap(inside) {
+                Step::Wait => match self.reap(core) {
                     Some(pending) => return Some(pending),
                     None => Ok(()),
                 },
@@ -240,13 +244,13 @@ impl Executor {
     }
 
     /// Finishes the requests in flight, up to one that is still pending.
-    fn reap(&mut self, inside: &mut Inside) -> Option<RequestId> {
+    fn reap(&mut self, core: &mut CoreGuard) -> Option<RequestId> {
         while let Some(&(request, step)) = self.in_flight.last() {
-            if inside.is_pending(request) {
+            if core.is_pending(request) {
                 return Some(request);
             }
             self.in_flight.pop();
-            let status = inside.finish(request);
+            let status = core.finish(request);
             self.note(check_length(self.plan.steps()[step], status));
         }
         None

@@ -1,10 +1,11 @@
 //! The forms of a collective: blocking, non-blocking and persistent. All run the same schedules.
 
-use super::executor::Executor;
+use super::executor::{Executor, Spares};
 use super::kind::Kind;
 use super::reduction::Reduction;
 use crate::Result;
-use crate::engine::{Awaited, CommId, Inside, RequestId, State, Status, Task};
+use crate::core::{Awaited, Core, CoreGuard, Task};
+use crate::request::{CommId, RequestId, Status};
 
 /// The request of a collective that is complete when its call returns.
 pub(super) const DONE: RequestId = RequestId::SENT;
@@ -23,7 +24,7 @@ pub trait Form<'r>: Copy {
     /// nothing to do, so that all go on counting tags alike.
     fn run(
         self,
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         comm: CommId,
         kind: Kind,
         reduction: Option<&Reduction<'r>>,
@@ -51,13 +52,13 @@ impl Form<'_> for Blocking {
     #[inline(always)]
     fn run(
         self,
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         comm: CommId,
         kind: Kind,
         reduction: Option<&Reduction>,
         build: impl FnOnce(&mut Executor),
     ) -> Result<RequestId> {
-        inside.run_schedule(comm, kind, reduction, build).map(done)
+        run_schedule(core, comm, kind, reduction, build).map(done)
     }
 }
 
@@ -67,82 +68,83 @@ impl Form<'static> for Deferred {
     #[inline(always)]
     fn run(
         self,
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         comm: CommId,
         kind: Kind,
         reduction: Option<&Reduction<'static>>,
         build: impl FnOnce(&mut Executor),
     ) -> Result<RequestId> {
         // A persistent request would hold on to more scratch than it needs.
-        let mut executor =
-            if self == Self::Immediate { inside.spares.take() } else { Box::default() };
+        let mut executor = if self == Self::Immediate {
+            core.upper.get_mut::<Spares>().take()
+        } else {
+            Box::default()
+        };
         build(&mut executor);
         match self {
-            Self::Immediate => inside.start_schedule(comm, kind, reduction, executor),
-            Self::Persistent => inside.keep_schedule(comm, kind, reduction, executor),
+            Self::Immediate => start_schedule(core, comm, kind, reduction, executor),
+            Self::Persistent => keep_schedule(core, comm, kind, reduction, executor),
         }
     }
 }
 
-impl Inside<'_> {
-    /// Runs the schedule that `build` writes to its end.
-    #[inline]
-    pub(super) fn run_schedule(
-        &mut self,
-        comm: CommId,
-        kind: Kind,
-        reduction: Option<&Reduction>,
-        build: impl FnOnce(&mut Executor),
-    ) -> Result<()> {
-        let mut executor = self.spares.take();
-        build(&mut executor);
-        self.complete_schedule(comm, kind, reduction, executor)
-    }
+/// Runs the schedule that `build` writes to its end.
+#[inline]
+pub(super) fn run_schedule(
+    core: &mut CoreGuard,
+    comm: CommId,
+    kind: Kind,
+    reduction: Option<&Reduction>,
+    build: impl FnOnce(&mut Executor),
+) -> Result<()> {
+    let mut executor = core.upper.get_mut::<Spares>().take();
+    build(&mut executor);
+    complete_schedule(core, comm, kind, reduction, executor)
+}
 
-    fn complete_schedule(
-        &mut self,
-        comm: CommId,
-        kind: Kind,
-        reduction: Option<&Reduction>,
-        mut executor: Box<Executor>,
-    ) -> Result<()> {
-        executor.prepare(self, comm, kind, true)?;
-        while let Some(request) = executor.advance(self, reduction) {
-            self.wait_until(Awaited::Request(request), |state| !state.is_pending(request));
-        }
-        let outcome = executor.conclude();
-        self.spares.give(executor);
-        outcome
+fn complete_schedule(
+    core: &mut CoreGuard,
+    comm: CommId,
+    kind: Kind,
+    reduction: Option<&Reduction>,
+    mut executor: Box<Executor>,
+) -> Result<()> {
+    executor.prepare(core, comm, kind, true)?;
+    while let Some(request) = executor.advance(core, reduction) {
+        core.wait_until(Awaited::Request(request), |core| !core.is_pending(request));
     }
+    let outcome = executor.conclude();
+    core.upper.get_mut::<Spares>().give(executor);
+    outcome
+}
 
-    /// The first messages leave before the request is made, which many calls then do not need.
-    fn start_schedule(
-        &mut self,
-        comm: CommId,
-        kind: Kind,
-        reduction: Option<&Reduction<'static>>,
-        mut executor: Box<Executor>,
-    ) -> Result<RequestId> {
-        executor.prepare(self, comm, kind, false)?;
-        if executor.advance(self, reduction).is_some() {
-            return Ok(self.start_task(comm, Collective::new(executor, reduction)));
-        }
-        let outcome = executor.conclude();
-        self.spares.give(executor);
-        Ok(outcome.map_or_else(|error| self.closed_request(comm, Err(error)), done))
+/// The first messages leave before the request is made, which many calls then do not need.
+fn start_schedule(
+    core: &mut CoreGuard,
+    comm: CommId,
+    kind: Kind,
+    reduction: Option<&Reduction<'static>>,
+    mut executor: Box<Executor>,
+) -> Result<RequestId> {
+    executor.prepare(core, comm, kind, false)?;
+    if executor.advance(core, reduction).is_some() {
+        return Ok(core.start_task(comm, Collective::new(executor, reduction)));
     }
+    let outcome = executor.conclude();
+    core.upper.get_mut::<Spares>().give(executor);
+    Ok(outcome.map_or_else(|error| core.closed_request(comm, Err(error)), done))
+}
 
-    fn keep_schedule(
-        &mut self,
-        comm: CommId,
-        kind: Kind,
-        reduction: Option<&Reduction<'static>>,
-        mut executor: Box<Executor>,
-    ) -> Result<RequestId> {
-        executor.prepare(self, comm, kind, false)?;
-        executor.isolate(self.next_context(comm)?)?;
-        Ok(self.persistent_task(comm, Collective::new(executor, reduction)))
-    }
+fn keep_schedule(
+    core: &mut CoreGuard,
+    comm: CommId,
+    kind: Kind,
+    reduction: Option<&Reduction<'static>>,
+    mut executor: Box<Executor>,
+) -> Result<RequestId> {
+    executor.prepare(core, comm, kind, false)?;
+    executor.isolate(core.next_context(comm)?)?;
+    Ok(core.persistent_task(comm, Collective::new(executor, reduction)))
 }
 
 /// The work behind a collective's request.
@@ -159,15 +161,15 @@ impl Collective {
 }
 
 impl Task for Collective {
-    fn advance(&mut self, inside: &mut Inside) -> Option<Result<Status>> {
+    fn advance(&mut self, core: &mut CoreGuard) -> Option<Result<Status>> {
         let executor = self.executor.as_mut().expect("a task is released last");
-        let needed = executor.advance(inside, self.reduction.as_ref());
+        let needed = executor.advance(core, self.reduction.as_ref());
         needed.is_none().then(|| executor.conclude().map(|()| Status::EMPTY))
     }
 
-    fn release(&mut self, state: &mut State) {
+    fn release(&mut self, core: &mut Core) {
         if let Some(executor) = self.executor.take() {
-            state.spares.give(executor);
+            core.upper.get_mut::<Spares>().give(executor);
         }
     }
 }

@@ -3,8 +3,9 @@
 use opal::buffer::Buffer;
 
 use super::plan::Whole;
-use crate::diagnosis::{Share, Terms};
-use crate::engine::{CommId, Inside};
+use crate::coll::check::{Share, Terms};
+use crate::core::Core;
+use crate::request::CommId;
 use crate::{Error, ErrorClass, Result};
 
 /// The root argument of a collective.
@@ -39,13 +40,11 @@ pub(super) struct Members {
     pub remote: Option<u32>,
 }
 
-impl Inside<'_> {
-    #[inline(always)]
-    pub(super) fn members(&self, comm: CommId) -> Result<Members> {
-        let comm = self.comm(comm)?;
-        let team = Whole { rank: comm.rank(), size: comm.size() };
-        Ok(Members { team, remote: comm.is_inter().then(|| comm.peers()) })
-    }
+#[inline(always)]
+pub(super) fn members(core: &Core, comm: CommId) -> Result<Members> {
+    let comm = core.comm(comm)?;
+    let team = Whole { rank: comm.rank(), size: comm.size() };
+    Ok(Members { team, remote: comm.is_inter().then(|| comm.peers()) })
 }
 
 impl Members {

@@ -2,30 +2,36 @@
 //!
 //! A call checks its arguments (`movement`, `reducing`, `neighbors`), has an algorithm write this
 //! rank's steps (`plan`), and carries them out (`executor`), at once or behind a request (`form`).
-//! Between hosts most calls go through leaders (`hosts`), and the others do not (`flat`). Ranks that
-//! share memory use it for the commonest blocking calls instead (`node`). In every call, a buffer of
+//! Between hosts most calls go through leaders (`hier`), and the others do not (`flat`). Ranks that
+//! share memory use it for the commonest blocking calls instead (`shm`). In every call, a buffer of
 //! `None` means "in place", and a buffer that does not matter on this rank is never touched.
 
 mod blocking;
+pub(crate) mod check;
 mod executor;
 mod flat;
 mod form;
-mod hosts;
+mod hier;
 mod kind;
 mod members;
-mod memory;
 mod movement;
 mod neighbors;
-mod node;
 mod plan;
 mod reducing;
 mod reduction;
+pub(crate) mod serialized;
+mod shm;
+mod values;
 
+pub use blocking::*;
 pub(crate) use executor::Spares;
 pub use form::{Blocking, Deferred, Form};
-pub(crate) use hosts::Spread;
-pub(crate) use kind::Kind;
+pub(crate) use hier::Spread;
+pub(crate) use kind::{Kind, TagCounts};
 pub use members::Root;
-pub(crate) use memory::{Aligned, apply_kernel};
-pub(crate) use node::{CollSegments, Node};
+pub use movement::*;
+pub use neighbors::*;
+pub use reducing::*;
 pub use reduction::Reduction;
+pub(crate) use shm::{CollSegments, Node, detach_segments, list_segments};
+pub use values::*;

@@ -6,87 +6,86 @@ use opal::buffer::Buffer;
 
 use super::form::Form;
 use super::plan::{self, Blocks};
-use crate::coll::Kind;
-use crate::diagnosis::Terms;
-use crate::engine::{CommId, Inside, RequestId};
+use super::{Kind, check};
+use crate::coll::check::Terms;
+use crate::core::CoreGuard;
+use crate::request::{CommId, RequestId};
 use crate::topo::Neighbors;
 use crate::{Error, ErrorClass, Result};
 
-impl Inside<'_> {
-    /// Only the call is checked here. Its schedule checks the amounts.
-    fn checked_neighbors(&mut self, comm: CommId, blocks: bool) -> Result<Arc<Neighbors>> {
-        let neighbors = self.neighbors(comm)?.clone();
-        if self.must_agree() {
-            self.agree(comm, blocks, Terms::default())?;
-        }
-        Ok(neighbors)
+/// Only the call is checked here. Its schedule checks the amounts.
+fn checked_neighbors(core: &mut CoreGuard, comm: CommId, blocks: bool) -> Result<Arc<Neighbors>> {
+    let neighbors = core.neighbors(comm)?.clone();
+    if check::is_due(core) {
+        check::compare_arguments(core, comm, blocks, Terms::default())?;
     }
+    Ok(neighbors)
+}
 
-    /// Gives every destination `send`, and collects an equal block from each source in `recv`.
-    pub fn neighbor_allgather_as<F: Form<'static>>(
-        &mut self,
-        form: F,
-        comm: CommId,
-        send: Buffer,
-        recv: Buffer,
-    ) -> Result<RequestId> {
-        let neighbors = self.checked_neighbors(comm, F::BLOCKS)?;
-        let sources = even(&recv, neighbors.indegree())?;
-        form.run(self, comm, Kind::Neighbors, None, |run| {
-            let (own, incoming) = (run.bind(send), Blocks::even(run.bind(recv), sources));
-            plan::neighbor_alltoallv(&mut run.plan, &neighbors, |_| own, |at| incoming.block(at));
-        })
-    }
+/// Gives every destination `send`, and collects an equal block from each source in `recv`.
+pub fn neighbor_allgather_as<F: Form<'static>>(
+    core: &mut CoreGuard,
+    form: F,
+    comm: CommId,
+    send: Buffer,
+    recv: Buffer,
+) -> Result<RequestId> {
+    let neighbors = checked_neighbors(core, comm, F::BLOCKS)?;
+    let sources = even(&recv, neighbors.indegree())?;
+    form.run(core, comm, Kind::Neighbors, None, |run| {
+        let (own, incoming) = (run.bind(send), Blocks::even(run.bind(recv), sources));
+        plan::neighbor_alltoallv(&mut run.plan, &neighbors, |_| own, |at| incoming.block(at));
+    })
+}
 
-    /// Gives every destination `send`, and collects each source's block in its own one of `recv`.
-    pub fn neighbor_allgatherv_as<F: Form<'static>>(
-        &mut self,
-        form: F,
-        comm: CommId,
-        send: Buffer,
-        recv: &[Buffer],
-    ) -> Result<RequestId> {
-        let neighbors = self.checked_neighbors(comm, F::BLOCKS)?;
-        check_blocks(recv, neighbors.indegree())?;
-        form.run(self, comm, Kind::Neighbors, None, |run| {
-            let (own, incoming) = (run.bind(send), run.bind_each(recv));
-            plan::neighbor_alltoallv(&mut run.plan, &neighbors, |_| own, incoming);
-        })
-    }
+/// Gives every destination `send`, and collects each source's block in its own one of `recv`.
+pub fn neighbor_allgatherv_as<F: Form<'static>>(
+    core: &mut CoreGuard,
+    form: F,
+    comm: CommId,
+    send: Buffer,
+    recv: &[Buffer],
+) -> Result<RequestId> {
+    let neighbors = checked_neighbors(core, comm, F::BLOCKS)?;
+    check_blocks(recv, neighbors.indegree())?;
+    form.run(core, comm, Kind::Neighbors, None, |run| {
+        let (own, incoming) = (run.bind(send), run.bind_each(recv));
+        plan::neighbor_alltoallv(&mut run.plan, &neighbors, |_| own, incoming);
+    })
+}
 
-    /// Deals equal blocks of `send` to the destinations, and collects those of the sources in `recv`.
-    pub fn neighbor_alltoall_as<F: Form<'static>>(
-        &mut self,
-        form: F,
-        comm: CommId,
-        send: Buffer,
-        recv: Buffer,
-    ) -> Result<RequestId> {
-        let neighbors = self.checked_neighbors(comm, F::BLOCKS)?;
-        let (to, from) = (even(&send, neighbors.outdegree())?, even(&recv, neighbors.indegree())?);
-        form.run(self, comm, Kind::Neighbors, None, |run| {
-            let blocks = |whole, count| move |at| Blocks::even(whole, count).block(at);
-            let (outgoing, incoming) = (blocks(run.bind(send), to), blocks(run.bind(recv), from));
-            plan::neighbor_alltoallv(&mut run.plan, &neighbors, outgoing, incoming);
-        })
-    }
+/// Deals equal blocks of `send` to the destinations, and collects those of the sources in `recv`.
+pub fn neighbor_alltoall_as<F: Form<'static>>(
+    core: &mut CoreGuard,
+    form: F,
+    comm: CommId,
+    send: Buffer,
+    recv: Buffer,
+) -> Result<RequestId> {
+    let neighbors = checked_neighbors(core, comm, F::BLOCKS)?;
+    let (to, from) = (even(&send, neighbors.outdegree())?, even(&recv, neighbors.indegree())?);
+    form.run(core, comm, Kind::Neighbors, None, |run| {
+        let blocks = |whole, count| move |at| Blocks::even(whole, count).block(at);
+        let (outgoing, incoming) = (blocks(run.bind(send), to), blocks(run.bind(recv), from));
+        plan::neighbor_alltoallv(&mut run.plan, &neighbors, outgoing, incoming);
+    })
+}
 
-    /// A neighbourhood all-to-all in which each block has its own length, place and datatype.
-    pub fn neighbor_alltoallv_as<F: Form<'static>>(
-        &mut self,
-        form: F,
-        comm: CommId,
-        send: &[Buffer],
-        recv: &[Buffer],
-    ) -> Result<RequestId> {
-        let neighbors = self.checked_neighbors(comm, F::BLOCKS)?;
-        check_blocks(send, neighbors.outdegree())?;
-        check_blocks(recv, neighbors.indegree())?;
-        form.run(self, comm, Kind::Neighbors, None, |run| {
-            let (outgoing, incoming) = (run.bind_each(send), run.bind_each(recv));
-            plan::neighbor_alltoallv(&mut run.plan, &neighbors, outgoing, incoming);
-        })
-    }
+/// A neighbourhood all-to-all in which each block has its own length, place and datatype.
+pub fn neighbor_alltoallv_as<F: Form<'static>>(
+    core: &mut CoreGuard,
+    form: F,
+    comm: CommId,
+    send: &[Buffer],
+    recv: &[Buffer],
+) -> Result<RequestId> {
+    let neighbors = checked_neighbors(core, comm, F::BLOCKS)?;
+    check_blocks(send, neighbors.outdegree())?;
+    check_blocks(recv, neighbors.indegree())?;
+    form.run(core, comm, Kind::Neighbors, None, |run| {
+        let (outgoing, incoming) = (run.bind_each(send), run.bind_each(recv));
+        plan::neighbor_alltoallv(&mut run.plan, &neighbors, outgoing, incoming);
+    })
 }
 
 /// Checks that `whole` holds an equal block for each neighbour, and gives the number to cut it into.

@@ -6,10 +6,10 @@ use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::{Kernel, Op};
 
-use super::memory::{Elements, apply_kernel};
 use super::plan::Operation;
-use crate::engine::Inside;
+use crate::core::CoreGuard;
 use crate::mtl::primitive_name;
+use crate::scratch::{Elements, apply_kernel};
 use crate::{Error, ErrorClass, Result};
 
 /// About how much memory each copy of an operand for a user's function takes.
@@ -87,10 +87,10 @@ impl<'a> Reduction<'a> {
     }
 
     /// `out = left op right`, where `out` is one of the operands or apart from both.
-    pub(super) fn apply(&self, inside: &mut Inside, left: &Buffer, right: &Buffer, out: &Buffer) {
+    pub(super) fn apply(&self, core: &mut CoreGuard, left: &Buffer, right: &Buffer, out: &Buffer) {
         match &self.0 {
             Kind::Predefined(kernel, ..) => apply_kernel(*kernel, left, right, out),
-            Kind::User(user) => inside.outside(|| user.apply(left, right, out)),
+            Kind::User(user) => core.unlocked(|| user.apply(left, right, out)),
         }
     }
 }

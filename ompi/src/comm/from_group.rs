@@ -6,10 +6,12 @@
 use orte::proto::name::Name;
 
 use super::create::salted;
-use super::inter::{Bridge, decode, encode};
-use crate::engine::{CommId, Context, Inside, State};
+use super::inter::{self, decode, encode};
+use crate::coll::{self, Bridge};
+use crate::core::{Core, CoreGuard};
 use crate::group::Group;
-use crate::{Error, ErrorClass, Result};
+use crate::request::{CommId, Context};
+use crate::{Error, ErrorClass, Result, interjob};
 
 /// What a context is for.
 #[derive(Clone, Copy)]
@@ -43,69 +45,71 @@ fn hash(purpose: Purpose, tag: &[u8], names: impl Iterator<Item = Name>) -> Cont
     names.fold(tag.iter().fold(start, |context, &byte| context.derive(byte.into())), salted)
 }
 
-impl State {
-    fn next_context_of(&mut self, call: Context) -> Context {
-        let made = self.made_from_groups.entry(call).or_default();
-        *made += 1;
-        call.derive(*made)
-    }
-
-    fn comm_of(&mut self, purpose: Purpose, group: &Group, tag: &[u8]) -> Result<CommId> {
-        let context = self.next_context_of(hash(purpose, tag, group.names()));
-        self.add_comm(context, group.clone(), None)
-    }
-
-    /// A communicator of the two leaders of the intercommunicator with this `context`.
-    fn bridge_to(&mut self, other: Name, context: Context) -> Result<Bridge> {
-        let me = self.job().name();
-        let leaders = Group::new(vec![me.min(other), me.max(other)]);
-        let comm = self.add_comm(salted(context, me.min(other)), leaders, None)?;
-        Ok(Bridge { comm, leader: (me < other).into(), tag: 0 })
-    }
-
-    /// What a leader tells its group: the context, then the remote members.
-    fn news_of(&mut self, local: &Side, remote: &Side, tag: &[u8]) -> Result<Vec<u64>> {
-        if local.group.intersection(&remote.group).size() > 0 {
-            return Err(Error::new(ErrorClass::Group, "the two groups must not overlap"));
-        }
-        let sides = if local.leader < remote.leader { [local, remote] } else { [remote, local] };
-        let names = sides.iter().flat_map(|side| side.group.names().chain([side.leader]));
-        let context = self.next_context_of(hash(Purpose::Inter, tag, names));
-        Ok([vec![context.to_bits()], encode(&remote.group)].concat())
-    }
+fn next_context_of(core: &mut Core, call: Context) -> Context {
+    let made = core.upper.get_mut::<super::History>().made_from_groups.entry(call).or_default();
+    *made += 1;
+    call.derive(*made)
 }
 
-impl Inside<'_> {
-    /// A communicator of `group`, called by its members with the same `tag`.
-    pub fn create_comm_from_group(&mut self, group: &Group, tag: &[u8]) -> Result<CommId> {
-        let comm = self.comm_of(Purpose::Intra, group, tag)?;
-        let comm = self.reunite(comm)?;
-        self.barrier(comm).map(|()| comm)
-    }
+fn comm_of(core: &mut Core, purpose: Purpose, group: &Group, tag: &[u8]) -> Result<CommId> {
+    let context = next_context_of(core, hash(purpose, tag, group.names()));
+    core.add_comm(context, group.clone(), None)
+}
 
-    /// An intercommunicator, called by the members of both sides with the same `tag`. Only the
-    /// leaders look at `remote`, and they tell their groups if it is an error.
-    pub fn create_intercomm_from_groups(
-        &mut self,
-        local: Side,
-        remote: Result<Side>,
-        tag: &[u8],
-    ) -> Result<CommId> {
-        let near = self.comm_of(Purpose::Briefing, &local.group, tag)?;
-        let is_leader = local.leader == self.job().name();
-        let other = remote.as_ref().ok().filter(|_| is_leader).map(|remote| remote.leader);
-        let news = match is_leader {
-            true => remote.and_then(|remote| self.news_of(&local, &remote, tag)),
-            false => Ok(Vec::new()),
-        };
-        let leader = local.group.rank_of(local.leader).expect("a side holds its leader");
-        let inter = self.brief(near, leader, news).and_then(|words| {
-            let context = Context::from_bits(words[0]);
-            let bridge = other.map(|other| self.bridge_to(other, context)).transpose()?;
-            let inter = self.introduce_over(context, (near, leader), decode(&words[1..]), bridge);
-            bridge.map_or(Ok(()), |bridge| self.free_comm(bridge.comm)).and(inter)
-        });
-        let inter = self.free_comm(near).and(inter)?;
-        self.barrier(inter).map(|()| inter)
+/// A communicator of the two leaders of the intercommunicator with this `context`.
+fn bridge_to(core: &mut Core, other: Name, context: Context) -> Result<Bridge> {
+    let me = core.job().name();
+    let leaders = Group::new(vec![me.min(other), me.max(other)]);
+    let comm = core.add_comm(salted(context, me.min(other)), leaders, None)?;
+    Ok(Bridge { comm, leader: (me < other).into(), tag: 0 })
+}
+
+/// What a leader tells its group: the context, then the remote members.
+fn news_of(core: &mut Core, local: &Side, remote: &Side, tag: &[u8]) -> Result<Vec<u64>> {
+    if local.group.intersection(&remote.group).size() > 0 {
+        return Err(Error::new(ErrorClass::Group, "the two groups must not overlap"));
     }
+    let sides = if local.leader < remote.leader { [local, remote] } else { [remote, local] };
+    let names = sides.iter().flat_map(|side| side.group.names().chain([side.leader]));
+    let context = next_context_of(core, hash(Purpose::Inter, tag, names));
+    Ok([vec![context.to_bits()], encode(&remote.group)].concat())
+}
+
+/// A communicator of `group`, called by its members with the same `tag`.
+pub fn create_from_group(core: &mut CoreGuard, group: &Group, tag: &[u8]) -> Result<CommId> {
+    let comm = comm_of(core, Purpose::Intra, group, tag)?;
+    let comm = interjob::reconnect(core, comm)?;
+    coll::barrier(core, comm).map(|()| comm)
+}
+
+/// An intercommunicator, called by the members of both sides with the same `tag`. Only the
+/// leaders look at `remote`, and they tell their groups if it is an error.
+pub fn create_intercomm_from_groups(
+    core: &mut CoreGuard,
+    local: Side,
+    remote: Result<Side>,
+    tag: &[u8],
+) -> Result<CommId> {
+    let near = comm_of(core, Purpose::Briefing, &local.group, tag)?;
+    let is_leader = local.leader == core.job().name();
+    let other = remote.as_ref().ok().filter(|_| is_leader).map(|remote| remote.leader);
+    let news = match is_leader {
+        true => remote.and_then(|remote| news_of(core, &local, &remote, tag)),
+        false => Ok(Vec::new()),
+    };
+    let leader = local.group.rank_of(local.leader).expect("a side holds its leader");
+    let inter = inter::brief(core, near, leader, news).and_then(|words| {
+        let context = Context::from_bits(words[0]);
+        let bridge = other.map(|other| bridge_to(core, other, context)).transpose()?;
+        let inter = interjob::add_intercomm_over(
+            core,
+            context,
+            (near, leader),
+            decode(&words[1..]),
+            bridge,
+        );
+        bridge.map_or(Ok(()), |bridge| core.free_comm(bridge.comm)).and(inter)
+    });
+    let inter = core.free_comm(near).and(inter)?;
+    coll::barrier(core, inter).map(|()| inter)
 }

@@ -2,8 +2,10 @@
 
 use orte::sys::topology::Level;
 
-use crate::Result;
-use crate::engine::{CommId, Inside};
+use super::create;
+use crate::core::CoreGuard;
+use crate::request::CommId;
+use crate::{Result, coll};
 
 /// Each kind of resource under the name that hwloc has made usual, the largest first.
 const KINDS: [(Level, &str); 8] = [
@@ -49,49 +51,48 @@ impl Resource {
     }
 }
 
-impl Inside<'_> {
-    /// One communicator for each instance of `resource`, of the ranks that are confined to it.
-    /// A rank that joins none may call [`Inside::split_comm_by_node`] instead.
-    pub fn split_comm_by_resource(
-        &mut self,
-        parent: CommId,
-        resource: Resource,
-        key: i64,
-    ) -> Result<Option<CommId>> {
-        match self.split_comm_by_node(parent, true, key)? {
-            Some(node) if resource != Resource::NODE => self.narrow(node, resource.instance()),
-            node => Ok(node),
-        }
+/// One communicator for each instance of `resource`, of the ranks that are confined to it.
+/// A rank that joins none may call [`CoreGuard::split_comm_by_node`] instead.
+pub fn split_by_resource(
+    core: &mut CoreGuard,
+    parent: CommId,
+    resource: Resource,
+    key: i64,
+) -> Result<Option<CommId>> {
+    match create::split_by_host(core, parent, true, key)? {
+        Some(node) if resource != Resource::NODE => narrow(core, node, resource.instance()),
+        node => Ok(node),
     }
+}
 
-    /// As that, for the largest resource that does not hold all of `parent`.
-    pub fn split_comm_by_hardware(
-        &mut self,
-        parent: CommId,
-        key: i64,
-    ) -> Result<Option<(CommId, Resource)>> {
-        let Some(node) = self.split_comm_by_node(parent, true, key)? else { return Ok(None) };
-        let members = |comm| self.groups(comm).map(|(a, b)| a.size() + b.map_or(0, |b| b.size()));
-        if members(node)? < members(parent)? {
-            return Ok(Some((node, Resource::NODE)));
-        }
-        let ours: [_; KINDS.len()] = std::array::from_fn(|kind| Resource(kind).instance());
-        let words = ours.map(|instance| instance.unwrap_or(u32::MAX));
-        let mut all = self.collect(node, words)?;
-        if self.comm(node)?.is_inter() {
-            let near = self.local_comm(node)?;
-            all.extend(self.collect(near, words)?);
-        }
-        match Resource::all().find(|kind| all.iter().any(|its| its[kind.0] != words[kind.0])) {
-            Some(kind) => Ok(self.narrow(node, ours[kind.0])?.map(|part| (part, kind))),
-            None => self.free_comm(node).map(|()| None),
-        }
+/// As that, for the largest resource that does not hold all of `parent`.
+pub fn split_by_hardware(
+    core: &mut CoreGuard,
+    parent: CommId,
+    key: i64,
+) -> Result<Option<(CommId, Resource)>> {
+    let Some(node) = create::split_by_host(core, parent, true, key)? else { return Ok(None) };
+    let members =
+        |comm| create::groups(core, comm).map(|(a, b)| a.size() + b.map_or(0, |b| b.size()));
+    if members(node)? < members(parent)? {
+        return Ok(Some((node, Resource::NODE)));
     }
+    let ours: [_; KINDS.len()] = std::array::from_fn(|kind| Resource(kind).instance());
+    let words = ours.map(|instance| instance.unwrap_or(u32::MAX));
+    let mut all = coll::allgather_value(core, node, words)?;
+    if core.comm(node)?.is_inter() {
+        let near = core.local_comm(node)?;
+        all.extend(coll::allgather_value(core, near, words)?);
+    }
+    match Resource::all().find(|kind| all.iter().any(|its| its[kind.0] != words[kind.0])) {
+        Some(kind) => Ok(narrow(core, node, ours[kind.0])?.map(|part| (part, kind))),
+        None => core.free_comm(node).map(|()| None),
+    }
+}
 
-    /// Splits a communicator of one host, in its own order, and frees it.
-    fn narrow(&mut self, node: CommId, instance: Option<u32>) -> Result<Option<CommId>> {
-        let part = self.split_comm(node, instance, 0);
-        self.free_comm(node)?;
-        part
-    }
+/// Splits a communicator of one host, in its own order, and frees it.
+fn narrow(core: &mut CoreGuard, node: CommId, instance: Option<u32>) -> Result<Option<CommId>> {
+    let part = create::split(core, node, instance, 0);
+    core.free_comm(node)?;
+    part
 }

@@ -1,15 +1,28 @@
-//! Communicators: their records in the engine, and the collective calls that make them.
+//! The collective calls that make communicators. The records of communicators are the core's.
 
 mod create;
 mod distributed;
-mod exchange;
 mod from_group;
 mod hardware;
 mod inter;
-mod record;
-mod shaped;
+mod topology;
 
-pub use from_group::Side;
-pub use hardware::Resource;
-pub use inter::Bridge;
-pub use record::Comm;
+use opal::class::FastMap;
+
+pub use create::*;
+pub use distributed::*;
+pub use from_group::*;
+pub use hardware::*;
+pub use inter::*;
+pub use topology::*;
+
+use crate::request::Context;
+
+/// What earlier constructors have left behind.
+#[derive(Default)]
+pub(crate) struct History {
+    /// By the hash of its arguments, how often a communicator has been made from groups alone.
+    made_from_groups: FastMap<Context, u64>,
+    /// Whether the program has asked which ranks share its host, and so may count on the answer.
+    pub has_split_by_host: bool,
+}

@@ -1,13 +1,13 @@
-//! A rank's part in explaining its job: which call it is in, what it waits for (`standing`,
-//! `words`), where its time goes (`recorder`), and whether it uses MPI rightly (`check`).
+//! A rank's part in explaining its job: which call it is in, what it waits for (`status`,
+//! `describe`), where its time goes (`recorder`), and whether it uses MPI rightly (`check`).
 //!
 //! Only the call's name is always kept. The rest costs nothing until a call sleeps, or `mpirun`
 //! was given `--check`, `--profile` or `--timeline`.
 
 mod check;
+mod describe;
 mod recorder;
-mod standing;
-mod words;
+mod status;
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
@@ -18,37 +18,22 @@ use opal::buffer::Buffer;
 use opal::datatype::Datatype;
 use opal::mca::Settings;
 
-pub(crate) use check::{Share, Terms};
-pub(crate) use standing::{Sleepers, answer_surveys};
+pub(crate) use status::*;
 
 use crate::Result;
-use crate::engine::{Engine, Inside, State};
+use crate::coll::check::{CheckDue, is_collective};
+use crate::core::{CallName, Core, CoreGuard};
 use recorder::Recorder;
 
-/// A call's name in the standard. It is one word wide, so that keeping it takes one store.
-pub type CallName = &'static &'static str;
+/// When the present call began, if calls are observed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CallStart(Option<Instant>);
 
-/// The call that has the engine.
-#[derive(Clone, Copy)]
-pub(crate) struct Call {
-    pub name: CallName,
-    /// When it began, if calls are recorded.
-    began: Option<Instant>,
-    /// Whether it is a collective that has yet to be checked against the other members' calls.
-    unchecked: bool,
-}
-
-impl Call {
-    pub fn named(name: CallName) -> Self {
-        Self { name, began: None, unchecked: false }
-    }
-}
-
-/// What a process keeps if its calls are observed.
+/// Whether this process's calls are observed, and their record.
+#[derive(Default)]
 pub(crate) struct Observer {
-    recorder: Option<Recorder>,
-    /// How many checks of collectives are under way.
-    verdicts: usize,
+    is_active: bool,
+    recorder: Option<Box<Recorder>>,
 }
 
 // Buffers are made outside the engine too.
@@ -91,77 +76,62 @@ pub(crate) fn forget_bytes() {
     BYTES.take();
 }
 
-impl Engine {
-    /// From now on, observes what the parameters ask for.
-    pub(crate) fn observe(&self, settings: &Settings) {
-        let recorder = self.client.is_heard().then(|| Recorder::new(settings)).flatten();
-        if recorder.is_some() || settings.mpi_check {
-            OBSERVED.store(true, Relaxed);
-            CHECKED.store(settings.mpi_check, Relaxed);
-            self.state.disable_fast_path();
-            self.enter().observer = Some(Box::new(Observer { recorder, verdicts: 0 }));
-        }
-    }
+/// From now on, observes what the parameters ask for. Says whether they ask for anything.
+pub(crate) fn observe(core: &mut Core, settings: &Settings) -> bool {
+    let recorder = core.client.is_heard().then(|| Recorder::new(settings)).flatten();
+    let is_active = recorder.is_some() || settings.mpi_check;
+    OBSERVED.fetch_or(is_active, Relaxed);
+    CHECKED.fetch_or(settings.mpi_check, Relaxed);
+    *core.upper.get_mut() = Observer { is_active, recorder: recorder.map(Box::new) };
+    is_active
+}
 
-    /// As [`Engine::enter`], for a call that is named in reports but is not observed.
-    #[inline(always)]
-    pub fn enter_as(&self, name: CallName) -> Inside<'_> {
-        let mut inside = self.enter();
-        inside.call.name = name;
-        inside
+/// Whether buffers must be made by [`program_buffer`].
+#[inline(always)]
+pub fn is_observed(core: &Core) -> bool {
+    core.upper.get::<Observer>().is_active
+}
+
+/// Notes that the program has made this call. [`Core::end_call`] must follow.
+#[inline(always)]
+pub fn begin_call(core: &mut Core, name: CallName) {
+    core.call.name = name;
+    if is_observed(core) {
+        begin_observed_call(core);
     }
 }
 
-impl State {
-    /// Whether buffers must be made by [`program_buffer`].
-    #[inline(always)]
-    pub fn is_observed(&self) -> bool {
-        self.observer.is_some()
-    }
-
-    /// Notes that the program has made this call. [`State::end_call`] must follow.
-    #[inline(always)]
-    pub fn begin_call(&mut self, name: CallName) {
-        self.call.name = name;
-        if self.is_observed() {
-            self.begin_observed_call();
-        }
-    }
-
-    /// Notes that the call returns.
-    #[inline(always)]
-    pub fn end_call(&mut self) {
-        if self.is_observed() {
-            self.end_observed_call();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn begin_observed_call(&mut self) {
-        self.call.unchecked = self.mtl.is_checking() && check::is_collective(self.call.name);
-        self.call.began = Some(Instant::now());
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn end_observed_call(&mut self) {
-        let (Call { name, began, .. }, bytes) = (self.call, BYTES.take());
-        self.call = Call::named(name);
-        let recorder = self.observer.as_mut().and_then(|observer| observer.recorder.as_mut());
-        if let Some(full) = recorder.zip(began).and_then(|(it, began)| it.add(name, began, bytes)) {
-            self.client.note(full);
-        }
-        self.check_types();
+/// Notes that the call returns.
+#[inline(always)]
+pub fn end_call(core: &mut Core) {
+    if is_observed(core) {
+        end_observed_call(core);
     }
 }
 
-impl Inside<'_> {
-    /// The last checks and the last notes, as the process leaves the job.
-    pub(crate) fn end_observation(&mut self) -> Result<()> {
-        if let Some(recorder) = self.observer.as_mut().and_then(|it| it.recorder.take()) {
-            recorder.finish(self.routes()).for_each(|note| self.client.note(note));
-        }
-        if self.mtl.is_checking() { self.check_leftovers() } else { Ok(()) }
+#[cold]
+#[inline(never)]
+fn begin_observed_call(core: &mut Core) {
+    *core.call.upper.get_mut() = CheckDue(core.mtl.is_checking() && is_collective(core.call.name));
+    *core.call.upper.get_mut() = CallStart(Some(Instant::now()));
+}
+
+#[cold]
+#[inline(never)]
+fn end_observed_call(core: &mut Core) {
+    let CallStart(began) = *std::mem::take(&mut core.call.upper).get();
+    let (name, bytes) = (core.call.name, BYTES.take());
+    let recorder = core.upper.get_mut::<Observer>().recorder.as_mut();
+    if let Some(full) = recorder.zip(began).and_then(|(it, began)| it.add(name, began, bytes)) {
+        core.client.note(full);
     }
+    check::check_types(core);
+}
+
+/// The last checks and the last notes, as the process leaves the job.
+pub(crate) fn end_observation(core: &mut CoreGuard) -> Result<()> {
+    if let Some(recorder) = core.upper.get_mut::<Observer>().recorder.take() {
+        recorder.finish(recorder::routes(core)).for_each(|note| core.client.note(note));
+    }
+    if core.mtl.is_checking() { check::check_leftovers(core) } else { Ok(()) }
 }

@@ -9,8 +9,7 @@ use opal::class::FastMap;
 use opal::mca::Settings;
 use orte::proto::note::{Note, Profile, Span, Totals};
 
-use super::CallName;
-use crate::engine::State;
+use crate::core::{CallName, Core};
 
 /// How many calls of the timeline go to `mpirun` at once.
 const BATCH: usize = 4096;
@@ -92,16 +91,14 @@ impl Recorder {
     }
 }
 
-impl State {
-    /// Each transport, with the other ranks of this job for which it has been chosen.
-    pub(super) fn routes(&mut self) -> Vec<(String, Vec<u32>)> {
-        let (me, mut routes) = (self.job().name(), BTreeMap::<_, Vec<_>>::new());
-        for link in Vec::from_iter(self.mtl.used_links()) {
-            let peer = self.name_behind(link);
-            if peer.job == me.job && peer != me {
-                routes.entry(self.transports.name_of(link).into()).or_default().push(peer.rank);
-            }
+/// Each transport, with the other ranks of this job for which it has been chosen.
+pub(super) fn routes(core: &mut Core) -> Vec<(String, Vec<u32>)> {
+    let (me, mut routes) = (core.job().name(), BTreeMap::<_, Vec<_>>::new());
+    for link in Vec::from_iter(core.mtl.used_links()) {
+        let peer = core.name_behind(link);
+        if peer.job == me.job && peer != me {
+            routes.entry(core.transports.name_of(link).into()).or_default().push(peer.rank);
         }
-        routes.into_iter().collect()
     }
+    routes.into_iter().collect()
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use nix::sys::socket::{MsgFlags, recv, send};
 
-use crate::engine::{Awaited, Inside};
+use crate::core::{Awaited, CoreGuard};
 
 const MARK: &[u8; 8] = b"SKEINdp\x01";
 const HEAD: usize = MARK.len() + 4;
@@ -78,36 +78,34 @@ impl Transfer<'_> {
     }
 }
 
-impl Inside<'_> {
-    /// Makes progress until `attempt` gives something, or the deadline has come.
-    pub(super) fn keep_trying<T>(
-        &mut self,
-        deadline: Option<Instant>,
-        mut attempt: impl FnMut() -> Option<T>,
-    ) -> Option<T> {
-        let mut outcome = None;
-        self.wait_until(Awaited::Outside, |_| {
-            outcome = outcome.take().or_else(&mut attempt);
-            outcome.is_some() || deadline.is_some_and(|deadline| deadline <= Instant::now())
-        });
-        outcome
-    }
+/// Makes progress until `attempt` gives something, or the deadline has come.
+pub(super) fn keep_trying<T>(
+    core: &mut CoreGuard,
+    deadline: Option<Instant>,
+    mut attempt: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    let mut outcome = None;
+    core.wait_until(Awaited::Outside, |_| {
+        outcome = outcome.take().or_else(&mut attempt);
+        outcome.is_some() || deadline.is_some_and(|deadline| deadline <= Instant::now())
+    });
+    outcome
+}
 
-    /// Sends a message if there is one, and receives one if it is `expected`.
-    pub(super) fn converse(
-        &mut self,
-        line: &mut dyn Line,
-        body: Option<&[u8]>,
-        expected: bool,
-        deadline: Option<Instant>,
-    ) -> Result<Vec<u8>, String> {
-        let frame = |body: &[u8]| [&MARK[..], &(body.len() as u32).to_le_bytes(), body].concat();
-        let outgoing = body.map(frame).unwrap_or_default();
-        let mut transfer = Transfer { line, outgoing, incoming: expected.then(Vec::new) };
-        let outcome = self.keep_trying(deadline, || {
-            transfer.advance().map(|done| done.then_some(())).transpose()
-        });
-        outcome.ok_or("the timeout has passed; the info key timeout sets it")??;
-        Ok(transfer.incoming.map(|mut bytes| bytes.split_off(HEAD)).unwrap_or_default())
-    }
+/// Sends a message if there is one, and receives one if it is `expected`.
+pub(super) fn converse(
+    core: &mut CoreGuard,
+    line: &mut dyn Line,
+    body: Option<&[u8]>,
+    expected: bool,
+    deadline: Option<Instant>,
+) -> Result<Vec<u8>, String> {
+    let frame = |body: &[u8]| [&MARK[..], &(body.len() as u32).to_le_bytes(), body].concat();
+    let outgoing = body.map(frame).unwrap_or_default();
+    let mut transfer = Transfer { line, outgoing, incoming: expected.then(Vec::new) };
+    let outcome = keep_trying(core, deadline, || {
+        transfer.advance().map(|done| done.then_some(())).transpose()
+    });
+    outcome.ok_or("the timeout has passed; the info key timeout sets it")??;
+    Ok(transfer.incoming.map(|mut bytes| bytes.split_off(HEAD)).unwrap_or_default())
 }

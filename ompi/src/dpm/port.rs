@@ -13,7 +13,8 @@ use opal::progress::service::{Event, Service};
 use opal::sys::registry::Held;
 use orte::sys::random;
 
-use crate::engine::Inside;
+use super::{Dpm, line};
+use crate::core::{Core, CoreGuard};
 use crate::{Error, ErrorClass, Result};
 
 /// The start of a name, with its version. The secret and the contact follow, in hexadecimal.
@@ -101,58 +102,60 @@ impl Port {
     }
 }
 
-impl Inside<'_> {
-    /// Opens a port, and gives its name.
-    pub fn open_port(&mut self) -> Result<String> {
-        let port = Port::open()
-            .map_err(|why| super::failure(format_args!("cannot open a port: {why}")))?;
-        let name = port.name.clone();
-        self.dpm.ports.push(port);
-        Ok(name)
-    }
+/// Opens a port, and gives its name.
+pub fn open_port(core: &mut CoreGuard) -> Result<String> {
+    let port = Port::open()
+        .map_err(|why| crate::error::failure(format_args!("cannot open a port: {why}")))?;
+    let name = port.name.clone();
+    core.upper.get_mut::<Dpm>().ports.push(port);
+    Ok(name)
+}
 
-    /// Closes a port. Callers that wait there fail.
-    pub fn close_port(&mut self, name: &[u8]) -> Result<()> {
-        let index = self.find_port(name)?;
-        let port = self.dpm.ports.remove(index);
-        self.outside(|| drop(port));
-        Ok(())
-    }
+/// Closes a port. Callers that wait there fail.
+pub fn close_port(core: &mut CoreGuard, name: &[u8]) -> Result<()> {
+    let index = find_port(core, name)?;
+    let port = core.upper.get_mut::<Dpm>().ports.remove(index);
+    core.unlocked(|| drop(port));
+    Ok(())
+}
 
-    fn find_port(&self, name: &[u8]) -> Result<usize> {
-        self.dpm
-            .ports
-            .iter()
-            .position(|port| port.name.as_bytes() == name.trim_ascii())
-            .ok_or_else(not_ours)
-    }
+fn find_port(core: &Core, name: &[u8]) -> Result<usize> {
+    core.upper
+        .get::<Dpm>()
+        .ports
+        .iter()
+        .position(|port| port.name.as_bytes() == name.trim_ascii())
+        .ok_or_else(not_ours)
+}
 
-    /// Waits for the next caller at a port of ours.
-    pub(super) fn answer(&mut self, name: &[u8], deadline: Option<Instant>) -> Result<Caller> {
-        let lobby = Arc::clone(&self.dpm.ports[self.find_port(name)?].lobby);
-        let caller = self.keep_trying(deadline, || match &mut lock(&lobby).callers {
-            Some(callers) => callers.pop_front().map(Ok),
-            None => Some(Err(bad_port("the port has been closed meanwhile"))),
-        });
-        caller.unwrap_or_else(|| Err(bad_port("nobody has connected within the timeout")))
-    }
+/// Waits for the next caller at a port of ours.
+pub(super) fn answer(
+    core: &mut CoreGuard,
+    name: &[u8],
+    deadline: Option<Instant>,
+) -> Result<Caller> {
+    let lobby = Arc::clone(&core.upper.get::<Dpm>().ports[find_port(core, name)?].lobby);
+    let caller = line::keep_trying(core, deadline, || match &mut lock(&lobby).callers {
+        Some(callers) => callers.pop_front().map(Ok),
+        None => Some(Err(bad_port("the port has been closed meanwhile"))),
+    });
+    caller.unwrap_or_else(|| Err(bad_port("nobody has connected within the timeout")))
+}
 
-    /// Connects to a port.
-    pub(super) fn call(&mut self, name: &[u8], deadline: Option<Instant>) -> Result<Caller> {
-        let (secret, contact) = parse(name).ok_or_else(|| {
-            bad_port("port_name is no port's name; pass all that MPI_Open_port of Skein MPI gave")
-        })?;
-        let (network, patience) = network().map_err(bad_port)?;
-        let me = PeerId(1, u64::from_le_bytes(random().map_err(bad_port)?));
-        let mut connector =
-            Connector::for_calling(&network, secret, me, patience).map_err(bad_port)?;
-        connector.dial(HOST, &contact, 0);
-        match self.keep_trying(deadline, || connector.poll().pop()) {
-            Some(net::Event::Connected { stream, .. }) => Ok(stream),
-            Some(net::Event::Failed { tried, .. }) => Err(bad_port(format_args!(
-                "the port is closed or out of reach: {tried}; check that its process still has it open"
-            ))),
-            None => Err(bad_port("the port has not answered within the timeout")),
-        }
+/// Connects to a port.
+pub(super) fn call(core: &mut CoreGuard, name: &[u8], deadline: Option<Instant>) -> Result<Caller> {
+    let (secret, contact) = parse(name).ok_or_else(|| {
+        bad_port("port_name is no port's name; pass all that MPI_Open_port of Skein MPI gave")
+    })?;
+    let (network, patience) = network().map_err(bad_port)?;
+    let me = PeerId(1, u64::from_le_bytes(random().map_err(bad_port)?));
+    let mut connector = Connector::for_calling(&network, secret, me, patience).map_err(bad_port)?;
+    connector.dial(HOST, &contact, 0);
+    match line::keep_trying(core, deadline, || connector.poll().pop()) {
+        Some(net::Event::Connected { stream, .. }) => Ok(stream),
+        Some(net::Event::Failed { tried, .. }) => Err(bad_port(format_args!(
+            "the port is closed or out of reach: {tried}; check that its process still has it open"
+        ))),
+        None => Err(bad_port("the port has not answered within the timeout")),
     }
 }

@@ -1,6 +1,8 @@
 //! Numbers that tools may watch. Each is read from state that the engine keeps anyway.
 
-use super::{Engine, State};
+use super::Engine;
+use crate::core::Core;
+use crate::pt2pt::Buffers;
 
 /// How a number moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +23,7 @@ pub struct Counter {
     pub measure: Measure,
     /// What it is.
     pub help: &'static str,
-    read: fn(&State) -> usize,
+    read: fn(&Core) -> usize,
 }
 
 impl Counter {
@@ -31,55 +33,55 @@ impl Counter {
             name: "mtl_posted_receives",
             measure: Measure::Level,
             help: "Receives that no message has matched.",
-            read: |state| state.mtl.requests.posted(),
+            read: |core| core.mtl.requests.posted(),
         },
         Self {
             name: "mtl_unexpected_messages",
             measure: Measure::Level,
             help: "Messages that have been taken in before their receives.",
-            read: |state| state.mtl.unexpected_messages(),
+            read: |core| core.mtl.unexpected_messages(),
         },
         Self {
             name: "mtl_unexpected_bytes",
             measure: Measure::Level,
             help: "The bytes that unexpected messages take, in memory or in temporary files.",
-            read: |state| state.mtl.unexpected_bytes(),
+            read: |core| core.mtl.unexpected_bytes(),
         },
         Self {
             name: "mtl_unexpected_limit",
             measure: Measure::Size,
             help: "The bytes that unexpected messages may take: mtl_flowctl_budget, as it has grown.",
-            read: |state| state.mtl.budget(),
+            read: |core| core.mtl.budget(),
         },
         Self {
             name: "mtl_throttled_peers",
             measure: Measure::Level,
             help: "Peers that have asked this rank to keep its messages, for lack of memory.",
-            read: |state| state.mtl.throttled(),
+            read: |core| core.mtl.throttled(),
         },
         Self {
             name: "mpi_pending_requests",
             measure: Measure::Level,
             help: "Operations under way, the library's own among them.",
-            read: |state| state.mtl.requests.pending(),
+            read: |core| core.mtl.requests.pending(),
         },
         Self {
             name: "mpi_buffered_bytes",
             measure: Measure::Level,
             help: "The bytes of buffered sends that have not left.",
-            read: |state| state.buffers.used(),
+            read: |core| core.upper.get::<Buffers>().used(),
         },
         Self {
             name: "mpi_communicators",
             measure: Measure::Level,
             help: "Communicators that exist, the library's own among them.",
-            read: |state| state.comms.len(),
+            read: |core| core.comms.len(),
         },
         Self {
             name: "btl_network_polls",
             measure: Measure::Count,
             help: "How often the network has been polled.",
-            read: |state| state.wait_policy.network_polls as usize,
+            read: |core| core.wait_policy.network_polls as usize,
         },
     ];
 }
@@ -88,9 +90,9 @@ impl Engine {
     /// Reads a counter. Any thread may, at any thread level: it waits for a moment in which no
     /// call is at work, as the service thread does.
     pub fn read(&self, counter: &Counter) -> u64 {
-        let borrower = self.state.borrower();
+        let borrower = self.core.borrower();
         loop {
-            match borrower.try_borrow(|state| (counter.read)(state)) {
+            match borrower.try_borrow(|core| (counter.read)(core)) {
                 Some(value) => return value as u64,
                 None => std::thread::yield_now(),
             }

@@ -8,7 +8,8 @@ use opal::buffer::Buffer;
 use super::background::{LONG, Pending, Worker};
 use super::direct::{Room, Transfer};
 use super::{Conversion, File, View};
-use crate::engine::{Inside, RequestId, Status};
+use crate::core::CoreGuard;
+use crate::request::{RequestId, Status};
 use crate::{ErrorClass, Result};
 
 /// About how many bytes are converted at a time.
@@ -113,11 +114,11 @@ impl<'a> Course<'a> {
     }
 
     /// Starts it where the call says, and moves that pointer past it.
-    pub fn claim(&mut self, inside: &mut Inside) -> Result<()> {
+    pub fn claim(&mut self, core: &mut CoreGuard) -> Result<()> {
         match self.access.start {
             Start::At(offset) => self.place(self.view.bytes(offset)?),
             Start::Shared if self.len == 0 => Ok(()),
-            Start::Shared => self.place(self.file.shared.advance(inside, self.len)),
+            Start::Shared => self.place(self.file.shared.advance(core, self.len)),
             Start::Own => {
                 let mut changing = self.file.changing();
                 self.place(changing.pointer)?;
@@ -188,8 +189,8 @@ impl<'a> Course<'a> {
         outcome.map(|()| Status { bytes: self.packed, ..Status::EMPTY })
     }
 
-    pub fn run_alone(mut self, inside: &mut Inside) -> Result<Status> {
-        let outcome = self.file.in_turn(inside, self.atomic, || {
+    pub fn run_alone(mut self, core: &mut CoreGuard) -> Result<Status> {
+        let outcome = self.file.in_turn(core, self.atomic, || {
             while !self.is_over {
                 let transfer = self.next()?;
                 let moved = transfer.run()?;
@@ -202,47 +203,47 @@ impl<'a> Course<'a> {
 }
 
 impl File {
-    pub(super) fn claimed(&self, inside: &mut Inside, access: Access) -> Result<Course<'_>> {
+    pub(super) fn claimed(&self, core: &mut CoreGuard, access: Access) -> Result<Course<'_>> {
         let mut course = Course::new(self, access)?;
-        course.claim(inside)?;
+        course.claim(core)?;
         Ok(course)
     }
 
     /// Reads or writes. Only a read that meets the end of the file moves less than was asked for.
-    pub fn access(&self, inside: &mut Inside, access: Access) -> Result<Status> {
-        let course = self.claimed(inside, access)?;
+    pub fn access(&self, core: &mut CoreGuard, access: Access) -> Result<Status> {
+        let course = self.claimed(core, access)?;
         // MPICH makes this exception to the standard's rule, so that a program can follow a file
         // that grows.
-        Course { stops_at_end: course.view.is_contiguous(), ..course }.run_alone(inside)
+        Course { stops_at_end: course.view.is_contiguous(), ..course }.run_alone(core)
     }
 
     /// Starts to read or write. A failure of the disk is the request's.
-    pub fn start(&self, inside: &mut Inside, access: Access) -> Result<RequestId> {
-        let course = self.claimed(inside, access)?;
-        Ok(self.launch(inside, Ok(course), false))
+    pub fn start(&self, core: &mut CoreGuard, access: Access) -> Result<RequestId> {
+        let course = self.claimed(core, access)?;
+        Ok(self.launch(core, Ok(course), false))
     }
 
     /// As [`File::start`], on every rank. Each moves its own bytes, and none waits for another.
     /// A failure is that of every rank's request, except that a rank with a bad argument has none.
-    pub fn start_all(&self, inside: &mut Inside, access: Result<Access>) -> Result<RequestId> {
-        let course = access.and_then(|access| self.claimed(inside, access));
+    pub fn start_all(&self, core: &mut CoreGuard, access: Result<Access>) -> Result<RequestId> {
+        let course = access.and_then(|access| self.claimed(core, access));
         let refusal = course.as_ref().err().cloned();
-        let request = self.launch(inside, course, true);
-        refusal.map_or(Ok(request), |error| inside.free_request(request).and(Err(error)))
+        let request = self.launch(core, course, true);
+        refusal.map_or(Ok(request), |error| core.free_request(request).and(Err(error)))
     }
 
-    fn launch(&self, inside: &mut Inside, course: Result<Course>, collective: bool) -> RequestId {
+    fn launch(&self, core: &mut CoreGuard, course: Result<Course>, collective: bool) -> RequestId {
         let agreement = collective.then(|| self.next_agreement());
         let own = match course {
             Ok(mut course) => match self.hand_over(&mut course) {
-                None => course.run_alone(inside),
-                outcome => return inside.start_task(self.comm, Pending { outcome, agreement }),
+                None => course.run_alone(core),
+                outcome => return core.start_task(self.comm, Pending { outcome, agreement }),
             },
             Err(error) => Err(error),
         };
-        let Some(mut agreement) = agreement else { return inside.closed_request(self.comm, own) };
+        let Some(mut agreement) = agreement else { return core.closed_request(self.comm, own) };
         agreement.bring(own);
-        inside.start_task(self.comm, agreement)
+        core.start_task(self.comm, agreement)
     }
 
     /// Gives a long access to the file's thread, if there can be one and it can do all the work.

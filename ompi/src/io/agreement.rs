@@ -12,9 +12,10 @@ use opal::buffer::Buffer;
 use smallvec::SmallVec;
 
 use super::{File, two_phase};
-use crate::coll::Aligned;
-use crate::engine::{CommId, Inside, Peer, RequestId, Status, TAG_UB, Tag, Task};
-use crate::{Error, ErrorClass, Result};
+use crate::core::{CoreGuard, Task};
+use crate::request::{CommId, Peer, RequestId, Status, TAG_UB, Tag};
+use crate::scratch::Aligned;
+use crate::{Error, ErrorClass, Result, pt2pt};
 
 /// The longest message. The text of a longer one is cut.
 const LONGEST: usize = 1000;
@@ -76,8 +77,8 @@ impl Agreement {
         self.own = own;
     }
 
-    fn step(&mut self, inside: &mut Inside) -> Result<Option<Status>> {
-        let (rank, size) = inside.comm(self.comm).map(|comm| (comm.rank(), comm.size()))?;
+    fn step(&mut self, core: &mut CoreGuard) -> Result<Option<Status>> {
+        let (rank, size) = core.comm(self.comm).map(|comm| (comm.rank(), comm.size()))?;
         if let (Err(error), true) = (&self.own, self.report.is_empty()) {
             let class = CLASSES.iter().position(|&class| class == error.class()).unwrap_or(0);
             self.report = [&rank.to_be_bytes()[..], &[class as u8]].concat();
@@ -92,18 +93,18 @@ impl Agreement {
                 // SAFETY: the send copies the bytes before it returns.
                 unsafe {
                     Buffer::reading(&message, |report| {
-                        inside.send_detached(self.comm, above, self.tag, report)
+                        pt2pt::send_detached(core, self.comm, above, self.tag, report)
                     })
                 }?;
                 self.inbox.grow_to(LONGEST);
                 let inbox = self.inbox.window(0, LONGEST);
-                self.receive = Some(inside.irecv(self.comm, below, self.tag, inbox)?);
+                self.receive = Some(pt2pt::irecv(core, self.comm, below, self.tag, inbox)?);
                 continue;
             };
-            if inside.is_pending(receive) {
+            if core.is_pending(receive) {
                 return Ok(None);
             }
-            let heard = self.inbox.window(0, inside.finish(receive).bytes).to_vec();
+            let heard = self.inbox.window(0, core.finish(receive).bytes).to_vec();
             if let Some((flags, report)) = heard.split_first() {
                 self.flags |= flags;
                 if !report.is_empty() && (self.report.is_empty() || *report < *self.report) {
@@ -122,30 +123,30 @@ impl Agreement {
         }
     }
 
-    fn reach<T>(&mut self, inside: &mut Inside, own: Result<T>) -> Result<T> {
+    fn reach<T>(&mut self, core: &mut CoreGuard, own: Result<T>) -> Result<T> {
         self.bring(own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone));
-        while self.step(inside)?.is_none() {
-            inside.wait_any(self.receive.as_slice());
+        while self.step(core)?.is_none() {
+            core.wait_any(self.receive.as_slice());
         }
         own
     }
 }
 
 impl Task for Agreement {
-    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
-        self.step(inside).transpose()
+    fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
+        self.step(core).transpose()
     }
 }
 
 /// The agreement that comes before there is a file. It also gives the flags that any rank has set.
 pub(super) fn agree_first<T>(
-    inside: &mut Inside,
+    core: &mut CoreGuard,
     comm: CommId,
     own: Result<T>,
     flags: u8,
 ) -> Result<(T, u8)> {
     let mut agreement = Agreement { flags, ..Agreement::new(comm, &Arc::default()) };
-    Ok((agreement.reach(inside, own)?, agreement.flags))
+    Ok((agreement.reach(core, own)?, agreement.flags))
 }
 
 impl File {
@@ -155,7 +156,7 @@ impl File {
     }
 
     /// `own` if it is good on every rank, and else the same error on all.
-    pub(super) fn agree<T>(&self, inside: &mut Inside, own: Result<T>) -> Result<T> {
-        self.next_agreement().reach(inside, own)
+    pub(super) fn agree<T>(&self, core: &mut CoreGuard, own: Result<T>) -> Result<T> {
+        self.next_agreement().reach(core, own)
     }
 }

@@ -9,7 +9,8 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::agreement::Agreement;
 use super::direct::Transfer;
-use crate::engine::{Inside, Status, Task};
+use crate::core::{CoreGuard, Task};
+use crate::request::Status;
 use crate::{Error, ErrorClass, Result};
 
 /// A shorter transfer is over before a thread has woken and reported.
@@ -52,7 +53,7 @@ pub(super) struct Pending {
 }
 
 impl Task for Pending {
-    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
+    fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
         if let Some(outcome) = &self.outcome {
             let own = match outcome.try_recv() {
                 Ok(moved) => moved.map(|bytes| Status { bytes, ..Status::EMPTY }),
@@ -67,7 +68,7 @@ impl Task for Pending {
             let Some(agreement) = &mut self.agreement else { return Some(own) };
             agreement.bring(own);
         }
-        self.agreement.as_mut()?.advance(inside)
+        self.agreement.as_mut()?.advance(core)
     }
 
     fn must_be_polled(&self) -> bool {

@@ -6,8 +6,9 @@ use super::direct::Transfer;
 use super::hints::LONGEST_STRIPE;
 use super::plan::{Plan, Summary};
 use super::{Access, File, Start, from_first, lend};
-use crate::engine::{Inside, Status};
-use crate::{ErrorClass, Result};
+use crate::core::CoreGuard;
+use crate::request::Status;
+use crate::{ErrorClass, Result, coll};
 
 /// What a rank tells the others before each transfer: its flags, its summary, and its hints.
 type Card = [u64; 7];
@@ -19,13 +20,13 @@ const FORCED: u64 = 8;
 
 impl File {
     /// As [`File::access`], on every rank.
-    pub fn access_all(&self, inside: &mut Inside, access: Result<Access>) -> Result<Status> {
+    pub fn access_all(&self, core: &mut CoreGuard, access: Result<Access>) -> Result<Status> {
         if self.size == 1 {
-            return self.claimed(inside, access?)?.run_alone(inside);
+            return self.claimed(core, access?)?.run_alone(core);
         }
-        let mut course = access.and_then(|access| self.claimed(inside, access));
-        let outcome = self.run_together(inside, &mut course);
-        let outcome = self.agree(inside, course.as_ref().map_err(Clone::clone).and(outcome));
+        let mut course = access.and_then(|access| self.claimed(core, access));
+        let outcome = self.run_together(core, &mut course);
+        let outcome = self.agree(core, course.as_ref().map_err(Clone::clone).and(outcome));
         match course {
             Ok(course) => course.conclude(outcome),
             Err(own) => Err(outcome.err().unwrap_or(own)),
@@ -33,16 +34,16 @@ impl File {
     }
 
     /// An access at the shared pointer by every rank, in the order of their numbers.
-    pub fn access_ordered(&self, inside: &mut Inside, access: Result<Access>) -> Result<Status> {
+    pub fn access_ordered(&self, core: &mut CoreGuard, access: Result<Access>) -> Result<Status> {
         let course = access.and_then(|it| Course::new(self, Access { start: Start::Shared, ..it }));
-        let mut course = self.agree(inside, course)?;
-        let lens = self.gather(inside, [course.len])?;
+        let mut course = self.agree(core, course)?;
+        let lens = self.gather(core, [course.len])?;
         let total = |lens: &[[u64; 1]]| lens.iter().fold(0, |sum, [len]| len.saturating_add(sum));
-        let base = if self.rank == 0 { self.shared.advance(inside, total(&lens)) } else { 0 };
-        let base = from_first(inside, self.comm, base)?;
+        let base = if self.rank == 0 { self.shared.advance(core, total(&lens)) } else { 0 };
+        let base = from_first(core, self.comm, base)?;
         let placed = course.place(base.saturating_add(total(&lens[..self.rank as usize])));
-        let outcome = placed.and_then(|()| course.run_alone(inside));
-        self.agree(inside, outcome)
+        let outcome = placed.and_then(|()| course.run_alone(core));
+        self.agree(core, outcome)
     }
 
     /// Begins a split access, all of which `access` carries out at once.
@@ -61,32 +62,32 @@ impl File {
         split.ok_or_else(|| self.error(ErrorClass::Io, "no split access has begun"))
     }
 
-    fn gather<const N: usize>(&self, inside: &mut Inside, own: [u64; N]) -> Result<Vec<[u64; N]>> {
+    fn gather<const N: usize>(&self, core: &mut CoreGuard, own: [u64; N]) -> Result<Vec<[u64; N]>> {
         let mut all = vec![own; self.size as usize];
         // SAFETY: the call blocks.
-        inside.allgather(self.comm, None, unsafe { lend(all.as_flattened_mut()) })?;
+        coll::allgather(core, self.comm, None, unsafe { lend(all.as_flattened_mut()) })?;
         Ok(all)
     }
 
     /// Carries out transfers until no rank has another, or one has failed.
-    fn run_together(&self, inside: &mut Inside, course: &mut Result<Course>) -> Result<()> {
+    fn run_together(&self, core: &mut CoreGuard, course: &mut Result<Course>) -> Result<()> {
         let Ok(course) = course else {
-            return self.gather(inside, failed()).map(drop);
+            return self.gather(core, failed()).map(drop);
         };
         let mut outcome = Ok(());
         loop {
-            let next = outcome.and_then(|()| inside.outside(|| course.next()));
+            let next = outcome.and_then(|()| core.unlocked(|| course.next()));
             let card = next.as_ref().map_or(failed(), |transfer| self.card(course, transfer));
-            let cards = self.gather(inside, card)?;
+            let cards = self.gather(core, card)?;
             let (transfer, flags) = (next?, cards.iter().fold(0, |flags, card| flags | card[0]));
             if flags & FAILED != 0 {
                 return Ok(());
             }
             let moved = match self.plan(&cards, flags) {
-                Some(plan) => self.exchange(inside, &plan, &transfer),
-                None => self.in_turn(inside, transfer.atomic, || transfer.run()),
+                Some(plan) => self.exchange(core, &plan, &transfer),
+                None => self.in_turn(core, transfer.atomic, || transfer.run()),
             };
-            outcome = moved.and_then(|moved| inside.outside(|| course.record(transfer, moved)));
+            outcome = moved.and_then(|moved| core.unlocked(|| course.record(transfer, moved)));
             if flags & GOES_ON == 0 {
                 return outcome;
             }

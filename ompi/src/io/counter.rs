@@ -10,8 +10,9 @@ use opal::op::Op;
 use orte::proto::name::Name;
 
 use super::lend;
-use crate::engine::{Inside, State};
-use crate::osc::{Area, Change, Place};
+use crate::core::{Core, CoreGuard};
+use crate::osc::{self, Place};
+use crate::rma::{Area, Change};
 
 pub(super) enum Counter {
     /// With the number under which the others know it.
@@ -20,11 +21,11 @@ pub(super) enum Counter {
 }
 
 impl Counter {
-    pub fn open(state: &mut State, value: u64) -> Self {
+    pub fn open(core: &mut Core, value: u64) -> Self {
         let word = Arc::new(AtomicU64::new(value));
         // SAFETY: `close` or `leave_open` comes before the drop, and the word changes only atomically.
         let memory = unsafe { Buffer::bytes(word.as_ptr().cast(), size_of::<u64>()) };
-        Self::Here(word, state.osc.open_area(Area::of(memory)))
+        Self::Here(word, core.rma.open_area(Area::of(memory)))
     }
 
     pub fn area(&self) -> u64 {
@@ -36,9 +37,9 @@ impl Counter {
     }
 
     /// No rank may use it any more.
-    pub fn close(&self, state: &mut State) {
+    pub fn close(&self, core: &mut Core) {
         if let Self::Here(_, area) = self {
-            state.osc.close_area(*area);
+            core.rma.close_area(*area);
         }
     }
 
@@ -56,7 +57,7 @@ impl Counter {
     }
 
     /// Moves it on, and gives what it was.
-    pub fn advance(&self, inside: &mut Inside, by: u64) -> u64 {
+    pub fn advance(&self, core: &mut CoreGuard, by: u64) -> u64 {
         let place = match self {
             Self::Here(word, _) => return word.fetch_add(by, SeqCst),
             Self::There(place) => *place,
@@ -65,8 +66,8 @@ impl Counter {
         // SAFETY: the wait follows at once.
         let (operand, into) = unsafe { (lend(&mut by), lend(&mut old)) };
         let ticket =
-            inside.update(place, Change::Apply(Op::Sum, Primitive::U64), operand, Some(into));
-        inside.complete(ticket);
+            osc::update(core, place, Change::Apply(Op::Sum, Primitive::U64), operand, Some(into));
+        osc::complete(core, ticket);
         old[0]
     }
 }

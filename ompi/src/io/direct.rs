@@ -15,7 +15,7 @@ use super::lock::Lock;
 use super::patch::scatter;
 use super::{Direction, View, locked};
 use crate::Result;
-use crate::coll::Aligned;
+use crate::scratch::Aligned;
 
 /// The widest gap that costs less to pass over than another system call does.
 pub(super) const GAP: usize = 4096;

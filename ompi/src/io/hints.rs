@@ -5,7 +5,7 @@ use std::sync::Arc;
 use opal::class::FastMap;
 
 use super::Direction;
-use crate::engine::State;
+use crate::core::Core;
 use crate::group::Group;
 use crate::info::{Info, MEMORY_KINDS};
 
@@ -36,9 +36,9 @@ pub(super) struct Hints {
 const GATHERING_KEYS: [&str; 2] = ["romio_cb_read", "romio_cb_write"];
 
 impl Hints {
-    pub fn new(state: &State, group: &Group) -> Self {
+    pub fn new(core: &Core, group: &Group) -> Self {
         // Ranks may come here on either side of a restore.
-        let job = state.client.first_job();
+        let job = core.client.first_job();
         // All ranks must come to one answer, and none knows the hosts of another job.
         let is_one_job = group.names().all(|name| name.job == job.name().job);
         let mut seen: FastMap<u64, u32> = FastMap::default();

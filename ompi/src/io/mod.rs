@@ -39,11 +39,13 @@ use opal::buffer::Buffer;
 pub use access::{Access, Direction, Start};
 pub use conversion::{Conversion, External32, external_width};
 pub use open::{Mode, delete};
-pub(crate) use outputs::Outputs;
+pub(crate) use outputs::{Outputs, sync_outputs};
 pub use view::View;
 
-use crate::engine::{CommId, Inside, Root, Status};
+use crate::coll::{self, Root};
+use crate::core::CoreGuard;
 use crate::info::Info;
+use crate::request::{CommId, Status};
 use crate::{Error, ErrorClass, Result};
 use background::Worker;
 use counter::Counter;
@@ -142,8 +144,8 @@ impl File {
     }
 
     /// Fails on every rank unless each has a `value`, and all are equal. It is collective.
-    fn agree_on(&self, inside: &mut Inside, what: &str, value: Result<u64>) -> Result<u64> {
-        let first = from_first(inside, self.comm, value.clone().unwrap_or(0))?;
+    fn agree_on(&self, core: &mut CoreGuard, what: &str, value: Result<u64>) -> Result<u64> {
+        let first = from_first(core, self.comm, value.clone().unwrap_or(0))?;
         let checked = value.and_then(|value| match value == first {
             true => Ok(value),
             false => Err(self.error(
@@ -151,41 +153,41 @@ impl File {
                 format_args!("{what} is {value} here, but {first} on rank 0; make them equal"),
             )),
         });
-        self.agree(inside, checked)
+        self.agree(core, checked)
     }
 
     /// Has rank 0 do `work`, and tells all how it went.
-    fn on_first(&self, inside: &mut Inside, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let outcome = if self.rank == 0 { inside.outside(work) } else { Ok(()) };
-        self.agree(inside, outcome)
+    fn on_first(&self, core: &mut CoreGuard, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let outcome = if self.rank == 0 { core.unlocked(work) } else { Ok(()) };
+        self.agree(core, outcome)
     }
 
     /// Its length in bytes.
-    pub fn size(&self, inside: &mut Inside) -> Result<u64> {
-        inside.outside(|| self.disk.size())
+    pub fn size(&self, core: &mut CoreGuard) -> Result<u64> {
+        core.unlocked(|| self.disk.size())
     }
 
     /// Cuts or extends it. It is collective.
-    pub fn set_size(&self, inside: &mut Inside, size: Result<u64>) -> Result<()> {
-        let size = self.agree_on_size(inside, self.check_not_sequential().and(size))?;
-        self.on_first(inside, || self.disk.set_size(size))
+    pub fn set_size(&self, core: &mut CoreGuard, size: Result<u64>) -> Result<()> {
+        let size = self.agree_on_size(core, self.check_not_sequential().and(size))?;
+        self.on_first(core, || self.disk.set_size(size))
     }
 
     /// Reserves room for its first `size` bytes, and extends it if need be. It is collective.
-    pub fn preallocate(&self, inside: &mut Inside, size: Result<u64>) -> Result<()> {
-        let size = self.agree_on_size(inside, size)?;
-        self.on_first(inside, || self.disk.preallocate(size))
+    pub fn preallocate(&self, core: &mut CoreGuard, size: Result<u64>) -> Result<()> {
+        let size = self.agree_on_size(core, size)?;
+        self.on_first(core, || self.disk.preallocate(size))
     }
 
-    fn agree_on_size(&self, inside: &mut Inside, size: Result<u64>) -> Result<u64> {
-        self.agree_on(inside, "the size", self.check_allows(Direction::Write).and(size))
+    fn agree_on_size(&self, core: &mut CoreGuard, size: Result<u64>) -> Result<u64> {
+        self.agree_on(core, "the size", self.check_allows(Direction::Write).and(size))
     }
 
     /// Puts every rank's writes on the device, where all ranks then see them. It is collective.
-    pub fn sync(&self, inside: &mut Inside) -> Result<()> {
-        let synced = inside.outside(|| self.disk.sync());
-        self.agree(inside, synced)?;
-        inside.outside(|| self.disk.revalidate());
+    pub fn sync(&self, core: &mut CoreGuard) -> Result<()> {
+        let synced = core.unlocked(|| self.disk.sync());
+        self.agree(core, synced)?;
+        core.unlocked(|| self.disk.revalidate());
         Ok(())
     }
 
@@ -195,10 +197,10 @@ impl File {
     }
 
     /// It is collective.
-    pub fn set_atomic(&self, inside: &mut Inside, atomic: bool) -> Result<()> {
-        self.agree_on(inside, "the flag", Ok(atomic.into()))?;
+    pub fn set_atomic(&self, core: &mut CoreGuard, atomic: bool) -> Result<()> {
+        self.agree_on(core, "the flag", Ok(atomic.into()))?;
         if atomic {
-            self.prepare_turns(inside)?;
+            self.prepare_turns(core)?;
         }
         self.changing().atomic = atomic;
         Ok(())
@@ -227,7 +229,7 @@ impl File {
 
     /// Changes the view, and sets both pointers to its start. It is collective. Without a
     /// displacement, it starts where the shared pointer is.
-    pub fn set_view(&self, inside: &mut Inside, view: Result<(Option<u64>, View)>) -> Result<()> {
+    pub fn set_view(&self, core: &mut CoreGuard, view: Result<(Option<u64>, View)>) -> Result<()> {
         let checked = view.and_then(|(displacement, view)| {
             if displacement.is_none() != self.mode.sequential {
                 let why = "the displacement must be MPI_DISPLACEMENT_CURRENT if the file was \
@@ -238,9 +240,9 @@ impl File {
             usable.map_err(|error| self.error(error.class(), error))?;
             Ok((displacement, view))
         });
-        let (displacement, mut view) = self.agree(inside, checked)?;
+        let (displacement, mut view) = self.agree(core, checked)?;
         let pointer = if self.rank == 0 { self.shared.replace(0) } else { 0 };
-        let pointer = from_first(inside, self.comm, pointer)?;
+        let pointer = from_first(core, self.comm, pointer)?;
         view.displacement = displacement.map_or_else(|| self.view().byte_offset(pointer), Ok)?;
         let mut changing = self.changing();
         (changing.view, changing.pointer) = (Arc::new(view), 0);
@@ -261,9 +263,9 @@ impl File {
     }
 
     /// Moves the individual pointer.
-    pub fn seek(&self, inside: &mut Inside, offset: i64, whence: Whence) -> Result<()> {
+    pub fn seek(&self, core: &mut CoreGuard, offset: i64, whence: Whence) -> Result<()> {
         let pointer = self.changing().pointer;
-        let pointer = inside.outside(|| self.sought(pointer, offset, whence))?;
+        let pointer = core.unlocked(|| self.sought(pointer, offset, whence))?;
         self.changing().pointer = pointer;
         Ok(())
     }
@@ -291,9 +293,9 @@ unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer {
 }
 
 /// Rank 0's `value`.
-fn from_first<T: Pod>(inside: &mut Inside, comm: CommId, value: T) -> Result<T> {
+fn from_first<T: Pod>(core: &mut CoreGuard, comm: CommId, value: T) -> Result<T> {
     let mut value = [value];
     // SAFETY: the call blocks.
-    inside.bcast(comm, unsafe { lend(&mut value) }, Root::Rank(0))?;
+    coll::bcast(core, comm, unsafe { lend(&mut value) }, Root::Rank(0))?;
     Ok(value[0])
 }

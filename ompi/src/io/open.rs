@@ -13,9 +13,10 @@ use super::hints::Hints;
 use super::network::despite_stale_names;
 use super::{Changing, File, View, from_first};
 use crate::coll::Node;
-use crate::engine::{Awaited, CommId, Inside};
+use crate::core::{Awaited, CoreGuard};
 use crate::info::Info;
-use crate::{Error, ErrorClass, Result};
+use crate::request::CommId;
+use crate::{Error, ErrorClass, Result, comm, ft};
 
 /// With one of these and a colon, programs tell ROMIO the kind of file system.
 const PREFIXES: [&str; 10] =
@@ -92,40 +93,40 @@ fn remove(path: &Path) -> Result<()> {
 impl File {
     /// Opens a file on every rank of `parent`, or on none.
     pub fn open(
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         parent: CommId,
         name: &[u8],
         mode: Result<Mode>,
         info: &Info,
     ) -> Result<Self> {
-        if inside.comm(parent)?.is_inter() {
+        if core.comm(parent)?.is_inter() {
             let why = "a file cannot be opened on an intercommunicator; merge it first";
             return Err(Error::new(ErrorClass::Comm, why));
         }
-        let comm = inside.dup_comm_locally(parent)?;
+        let comm = comm::dup_locally(core, parent)?;
         // Making a segment would cost more than the rest of the open.
-        inside.comm_mut(comm)?.node = Node::Unavailable;
+        *core.comm_mut(comm)?.upper.get_mut() = Node::Unavailable;
         let path = path_of(name);
-        let opened = Self::open_on(inside, comm, path, mode.and_then(|it| it.check(path)), info);
-        opened.inspect_err(|_| _ = inside.free_comm(comm))
+        let opened = Self::open_on(core, comm, path, mode.and_then(|it| it.check(path)), info);
+        opened.inspect_err(|_| _ = core.free_comm(comm))
     }
 
     /// Rank 0 goes first, and alone creates the file.
     fn open_on(
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         comm: CommId,
         path: &Path,
         mode: Result<Mode>,
         info: &Info,
     ) -> Result<Self> {
-        let record = inside.comm(comm)?;
+        let record = core.comm(comm)?;
         let (rank, size, owner) = (record.rank(), record.size(), record.group().name(0));
-        let mut hints = Hints::new(inside, record.group());
+        let mut hints = Hints::new(core, record.group());
         hints.update(info);
         let permissions = hints.permissions.unwrap_or(0o666);
-        let open = |inside: &mut Inside, mode: Mode| {
+        let open = |core: &mut CoreGuard, mode: Mode| {
             let (mut disk, length) =
-                inside.outside(|| Disk::open(path, mode, permissions, hints.sieves))?;
+                core.unlocked(|| Disk::open(path, mode, permissions, hints.sieves))?;
             disk.forbids_cache = mode.write && hints.spans_hosts;
             if disk.has_unsafe_cache && disk.forbids_cache {
                 return Err(disk.error(ErrorClass::UnsupportedOperation, UNSAFE_CACHE));
@@ -133,17 +134,17 @@ impl File {
             Ok((disk, length))
         };
 
-        let first = (rank == 0).then(|| open(inside, mode.clone()?));
+        let first = (rank == 0).then(|| open(core, mode.clone()?));
         let length = first.iter().flatten().map(|(_, length)| *length).next();
         let start = length.filter(|_| mode.as_ref().is_ok_and(|mode| mode.append)).unwrap_or(0);
-        let here = (rank == 0).then(|| Counter::open(inside, start));
+        let here = (rank == 0).then(|| Counter::open(core, start));
         let bits = mode.as_ref().map_or(0, |mode| mode.bits());
         let news = [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, Counter::area)];
-        let [first_bits, start, area] = from_first(inside, comm, news)?;
+        let [first_bits, start, area] = from_first(core, comm, news)?;
         let shared = here.unwrap_or_else(|| Counter::at(owner, area));
 
         let opened = first.unwrap_or_else(|| match mode.clone()? {
-            mode if bits == first_bits => open(inside, Mode { create: false, ..mode }),
+            mode if bits == first_bits => open(core, Mode { create: false, ..mode }),
             // If rank 0 has failed, its error is the one that counts.
             _ => Err(Error::new(
                 ErrorClass::NotSame,
@@ -154,8 +155,8 @@ impl File {
             (u8::from(!disk.has_locks()) * LACKS_LOCKS)
                 | (u8::from(!disk.locks_writes()) * WRITES_UNLOCKED)
         });
-        let agreed = agree_first(inside, comm, opened, flags);
-        let ((mut disk, _), flags) = agreed.inspect_err(|_| shared.close(inside))?;
+        let agreed = agree_first(core, comm, opened, flags);
+        let ((mut disk, _), flags) = agreed.inspect_err(|_| shared.close(core))?;
         if flags & WRITES_UNLOCKED == 0 {
             disk.allow_sieving();
         }
@@ -166,8 +167,8 @@ impl File {
         let changing =
             Changing { view, pointer: start, atomic: false, hints, split: None, worker: None };
         let disk = Arc::new(disk);
-        if mode.write && inside.can_checkpoint() {
-            inside.outputs.add(&disk);
+        if mode.write && ft::can_checkpoint(core) {
+            core.upper.get_mut::<super::Outputs>().add(&disk);
         }
         Ok(Self {
             comm,
@@ -185,10 +186,10 @@ impl File {
     }
 
     /// Ends this rank's writes. A later snapshot counts on them, so then they go to the device.
-    fn settle(&self, inside: &mut Inside) -> Result<()> {
+    fn settle(&self, core: &mut CoreGuard) -> Result<()> {
         let worker = self.changing().worker.take();
-        let must_last = inside.can_checkpoint() && !self.mode.delete_on_close;
-        inside.outside(|| {
+        let must_last = ft::can_checkpoint(core) && !self.mode.delete_on_close;
+        core.unlocked(|| {
             worker.into_iter().for_each(|worker| worker.finish());
             if must_last {
                 self.disk.sync()?;
@@ -199,34 +200,34 @@ impl File {
 
     /// Gives it up with no word to the other ranks, which may go on using it but cannot close it.
     /// Like [`File::close`], it must be the last call.
-    pub(crate) fn abandon(&self, inside: &mut Inside) -> Result<()> {
-        self.settle(inside)?;
-        inside.outputs.remove(&self.disk);
+    pub(crate) fn abandon(&self, core: &mut CoreGuard) -> Result<()> {
+        self.settle(core)?;
+        core.upper.get_mut::<super::Outputs>().remove(&self.disk);
         self.counters().for_each(Counter::leave_open);
-        let _ = inside.outside(|| self.doomed.as_deref().map(remove));
+        let _ = core.unlocked(|| self.doomed.as_deref().map(remove));
         // Requests that are still pending need the communicator.
         if Arc::strong_count(&self.agreements) == 1 {
-            let _ = inside.free_comm(self.comm);
+            let _ = core.free_comm(self.comm);
         }
         Ok(())
     }
 
     /// Closes it, even if it fails. It is collective, and must be the last call.
-    pub fn close(&self, inside: &mut Inside) -> Result<()> {
-        let flushed = self.settle(inside);
-        inside.outputs.remove(&self.disk);
+    pub fn close(&self, core: &mut CoreGuard) -> Result<()> {
+        let flushed = self.settle(core);
+        core.upper.get_mut::<super::Outputs>().remove(&self.disk);
         // Requests that the program has freed still need the communicator.
-        inside.wait_until(Awaited::AnyRequest, |_| Arc::strong_count(&self.agreements) == 1);
-        let mut outcome = self.agree(inside, flushed);
-        self.counters().for_each(|counter| counter.close(inside));
+        core.wait_until(Awaited::AnyRequest, |_| Arc::strong_count(&self.agreements) == 1);
+        let mut outcome = self.agree(core, flushed);
+        self.counters().for_each(|counter| counter.close(core));
         if self.mode.delete_on_close {
             let delete = || match self.doomed.as_deref().map_or(Ok(()), remove) {
                 // Another handle has deleted it first.
                 Err(error) if error.class() == ErrorClass::NoSuchFile => Ok(()),
                 outcome => outcome,
             };
-            outcome = outcome.and(self.on_first(inside, delete));
+            outcome = outcome.and(self.on_first(core, delete));
         }
-        outcome.and(inside.free_comm(self.comm))
+        outcome.and(core.free_comm(self.comm))
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::disk::Disk;
-use crate::engine::Inside;
+use crate::core::CoreGuard;
 
 #[derive(Default)]
 pub(crate) struct Outputs(Vec<Arc<Disk>>);
@@ -21,11 +21,9 @@ impl Outputs {
     }
 }
 
-impl Inside<'_> {
-    /// Syncs them all, or says why no snapshot can be taken.
-    pub(crate) fn sync_outputs(&mut self) -> Option<String> {
-        let disks = self.outputs.0.clone();
-        let error = self.outside(|| disks.into_iter().try_for_each(|disk| disk.sync())).err()?;
-        Some(format!("may have lost what it wrote to a file: {error}"))
-    }
+/// Syncs them all, or says why no snapshot can be taken.
+pub(crate) fn sync_outputs(core: &mut CoreGuard) -> Option<String> {
+    let disks = core.upper.get::<Outputs>().0.clone();
+    let error = core.unlocked(|| disks.into_iter().try_for_each(|disk| disk.sync())).err()?;
+    Some(format!("may have lost what it wrote to a file: {error}"))
 }

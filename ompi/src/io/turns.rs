@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::counter::Counter;
 use super::{File, from_first};
 use crate::Result;
-use crate::engine::{Awaited, Inside};
+use crate::core::{Awaited, CoreGuard};
 
 /// How long a waiting rank leaves rank 0 in peace, for each rank that is before it.
 const PAUSE: Duration = Duration::from_micros(50);
@@ -18,14 +18,14 @@ pub(super) struct Turns {
 
 impl File {
     /// Makes the ticket lock, if atomic mode needs it. It is collective.
-    pub(super) fn prepare_turns(&self, inside: &mut Inside) -> Result<()> {
+    pub(super) fn prepare_turns(&self, core: &mut CoreGuard) -> Result<()> {
         if self.all_have_locks || !self.mode.write || self.turns.get().is_some() {
             return Ok(());
         }
-        let owner = inside.comm(self.comm)?.group().name(0);
+        let owner = core.comm(self.comm)?.group().name(0);
         let mut counter = || {
-            let here = (self.rank == 0).then(|| Counter::open(inside, 0));
-            let area = from_first(inside, self.comm, here.as_ref().map_or(0, Counter::area));
+            let here = (self.rank == 0).then(|| Counter::open(core, 0));
+            let area = from_first(core, self.comm, here.as_ref().map_or(0, Counter::area));
             area.map(|area| here.unwrap_or_else(|| Counter::at(owner, area)))
         };
         let _ = self.turns.set(Turns { next_ticket: counter()?, now_serving: counter()? });
@@ -46,18 +46,18 @@ impl File {
     /// Runs `work` outside the engine, once it is this rank's turn. It must not wait for a rank.
     pub(super) fn in_turn<T>(
         &self,
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         atomic: bool,
         work: impl FnOnce() -> T,
     ) -> T {
-        let Some(turns) = self.turns.get().filter(|_| atomic) else { return inside.outside(work) };
-        let ticket = turns.next_ticket.advance(inside, 1);
-        while let before @ 1.. = ticket - turns.now_serving.advance(inside, 0) {
+        let Some(turns) = self.turns.get().filter(|_| atomic) else { return core.unlocked(work) };
+        let ticket = turns.next_ticket.advance(core, 1);
+        while let before @ 1.. = ticket - turns.now_serving.advance(core, 0) {
             let until = Instant::now() + PAUSE * before as u32;
-            inside.wait_until(Awaited::Outside, |_| Instant::now() >= until);
+            core.wait_until(Awaited::Outside, |_| Instant::now() >= until);
         }
-        let outcome = inside.outside(work);
-        turns.now_serving.advance(inside, 1);
+        let outcome = core.unlocked(work);
+        turns.now_serving.advance(core, 1);
         outcome
     }
 }

@@ -14,8 +14,9 @@ use opal::datatype::Run;
 use super::direct::{Batcher, Scratch, Transfer, gather, span_of};
 use super::plan::Plan;
 use super::{Direction, File, lend};
-use crate::engine::{Inside, Mode, Peer, RequestId, Tag};
-use crate::{Error, ErrorClass, Result};
+use crate::core::CoreGuard;
+use crate::request::{Mode, Peer, RequestId, Tag};
+use crate::{Error, ErrorClass, Result, pt2pt};
 
 const RUNS: Tag = Tag::Is(0);
 const BYTES: Tag = Tag::Is(1);
@@ -45,7 +46,7 @@ fn decode(wire: &[WireRun], stripe: usize) -> Option<Vec<Run>> {
 
 struct Exchange<'a, 'e> {
     file: &'a File,
-    inside: &'a mut Inside<'e>,
+    core: &'a mut CoreGuard<'e>,
     plan: &'a Plan,
     transfer: &'a Transfer,
     scratch: &'a mut Scratch,
@@ -66,12 +67,12 @@ impl File {
     /// As [`Transfer::run`], together with the other ranks. A failure is only this rank's.
     pub(super) fn exchange(
         &self,
-        inside: &mut Inside,
+        core: &mut CoreGuard,
         plan: &Plan,
         transfer: &Transfer,
     ) -> Result<usize> {
         self.disk.with_scratch(|scratch| {
-            Exchange { file: self, inside, plan, transfer, scratch, read: 0, failure: None }.run()
+            Exchange { file: self, core, plan, transfer, scratch, read: 0, failure: None }.run()
         })
     }
 }
@@ -91,7 +92,7 @@ impl Exchange<'_, '_> {
                 None => {}
             }
             for request in posted {
-                self.read += self.inside.wait(request)?.bytes;
+                self.read += self.core.wait(request)?.bytes;
             }
         }
         self.failure.map_or(Ok(if writes { self.transfer.memory.len() } else { self.read }), Err)
@@ -125,13 +126,15 @@ impl Exchange<'_, '_> {
             // SAFETY: the send copies the bytes before it returns.
             unsafe {
                 Buffer::reading(bytemuck::cast_slice(&wire), |wire| {
-                    self.inside.send_detached(*comm, peer, RUNS, wire)
+                    pt2pt::send_detached(self.core, *comm, peer, RUNS, wire)
                 })
             }?;
             requests.push(match self.transfer.direction {
                 _ if bytes.is_empty() => continue,
-                Direction::Read => self.inside.irecv(*comm, peer, BYTES, bytes)?,
-                Direction::Write => self.inside.isend(*comm, peer, BYTES, bytes, Mode::Standard)?,
+                Direction::Read => pt2pt::irecv(self.core, *comm, peer, BYTES, bytes)?,
+                Direction::Write => {
+                    pt2pt::isend(self.core, *comm, peer, BYTES, bytes, Mode::Standard)?
+                }
             });
         }
         Ok(requests)
@@ -143,20 +146,20 @@ impl Exchange<'_, '_> {
         &mut self,
         stripe: &Range<u64>,
         image: &Buffer,
-        mut start: impl FnMut(&mut Inside, Peer, &[Run], Buffer) -> Result<RequestId>,
+        mut start: impl FnMut(&mut CoreGuard, Peer, &[Run], Buffer) -> Result<RequestId>,
     ) -> Result<()> {
         let (File { comm, rank: me, size, .. }, plan) = (self.file, self.plan);
         let len = (stripe.end - stripe.start) as usize;
         let mut tray = Tray { memory: self.scratch.packed.of(len), used: 0, pending: Vec::new() };
         for rank in (me + 1..*size).chain(0..*me).filter(|&rank| plan.meets(rank, stripe)) {
             let peer = Peer::Rank(rank);
-            let length = self.inside.probe(*comm, peer, RUNS)?.bytes;
+            let length = pt2pt::probe(self.core, *comm, peer, RUNS)?.bytes;
             let mut wire = vec![WireRun::default(); (length / size_of::<WireRun>()).min(len)];
             // SAFETY: the call blocks.
-            self.inside.recv(*comm, peer, RUNS, unsafe { lend(&mut wire) })?;
+            pt2pt::recv(self.core, *comm, peer, RUNS, unsafe { lend(&mut wire) })?;
             let Some(runs) = decode(&wire, len) else {
                 let why = format_args!("rank {rank} is in another collective call");
-                self.inside.client.abort(1, &self.file.error(ErrorClass::Io, why).to_string());
+                self.core.client.abort(1, &self.file.error(ErrorClass::Io, why).to_string());
             };
             let bytes: usize = runs.iter().map(Run::bytes).sum();
             if tray.used + bytes > len {
@@ -165,7 +168,7 @@ impl Exchange<'_, '_> {
             if bytes > 0 {
                 let room = tray.memory.window(tray.used, bytes);
                 tray.used += bytes;
-                tray.pending.push((start(self.inside, peer, &runs, room.clone())?, runs, room));
+                tray.pending.push((start(self.core, peer, &runs, room.clone())?, runs, room));
             }
         }
         self.empty(&mut tray, image)
@@ -174,7 +177,7 @@ impl Exchange<'_, '_> {
     fn empty(&mut self, tray: &mut Tray, image: &Buffer) -> Result<()> {
         tray.used = 0;
         for (request, runs, bytes) in tray.pending.drain(..) {
-            self.inside.wait(request)?;
+            self.core.wait(request)?;
             if self.transfer.direction == Direction::Write {
                 self.store(&runs, &bytes, image);
             }
@@ -195,7 +198,9 @@ impl Exchange<'_, '_> {
         let (comm, disk) = (self.file.comm, &self.file.disk);
         let image = self.scratch.image.of((stripe.end - stripe.start) as usize);
         self.scratch.coverage.reset(image.len());
-        self.serve(&stripe, &image, |inside, peer, _, room| inside.irecv(comm, peer, BYTES, room))?;
+        self.serve(&stripe, &image, |core, peer, _, room| {
+            pt2pt::irecv(core, comm, peer, BYTES, room)
+        })?;
         let (runs, own) = self.share(&stripe);
         let own = self.scratch.packed.packing(own);
         self.store(&runs, &own, &image);
@@ -210,7 +215,7 @@ impl Exchange<'_, '_> {
             let written = lock.and_then(|lock| disk.write_batch(runs, lock.as_ref(), room, source));
             written.map_or_else(Break, Continue)
         });
-        let ending = self.inside.outside(|| {
+        let ending = self.core.unlocked(|| {
             for stretch in coverage.stretches() {
                 batcher.push(Run::block(origin + stretch.start as isize, stretch.len()))?;
             }
@@ -224,12 +229,12 @@ impl Exchange<'_, '_> {
     fn read_stripe(&mut self, stripe: Range<u64>) -> Result<()> {
         let (comm, disk) = (self.file.comm, &self.file.disk);
         let image = self.scratch.image.of((stripe.end - stripe.start) as usize);
-        let read = self.inside.outside(|| disk.read(stripe.start, image.clone()));
+        let read = self.core.unlocked(|| disk.read(stripe.start, image.clone()));
         let image = image.window(0, *read.as_ref().unwrap_or(&0));
         self.failure = self.failure.take().or(read.err());
-        self.serve(&stripe, &image, |inside, peer, runs, room| {
+        self.serve(&stripe, &image, |core, peer, runs, room| {
             let bytes = room.window(0, gather(runs, 0, &image, &room));
-            inside.isend(comm, peer, BYTES, bytes, Mode::Standard)
+            pt2pt::isend(core, comm, peer, BYTES, bytes, Mode::Standard)
         })?;
         let (runs, own) = self.share(&stripe);
         self.read +=

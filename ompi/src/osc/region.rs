@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::ptr::NonNull;
 
-use bytemuck::cast_slice_mut;
 use opal::btl::{LinkId, MemoryHandle, RdmaOps};
 use opal::buffer::Buffer;
 use opal::sys::incarnation;
 use opal::sys::memfd::Mapping;
 use orte::proto::name::Name;
 
-use super::Area;
-use crate::Result;
-use crate::engine::{CommId, Inside};
+use crate::core::CoreGuard;
+use crate::request::CommId;
+use crate::rma::Area;
+use crate::{Result, coll};
 
 /// What each rank tells the others of its part: the area's number, the address, the length, the
 /// length of the file behind it or zero, the endpoint that has the keys (1 or 2) or zero, the
@@ -121,125 +121,100 @@ impl Region {
     }
 }
 
-impl Inside<'_> {
-    /// Opens each rank's contiguous `memory` to the others. It is collective.
-    ///
-    /// If the memory is a shared mapping of `file` from its start, the ranks that we share memory
-    /// with map it too. Whoever cannot takes another route.
-    pub fn open_region(
-        &mut self,
-        comm: CommId,
-        memory: Buffer,
-        file: Option<&File>,
-    ) -> Result<Region> {
-        let (me, size) = (self.comm(comm)?.rank(), self.comm(comm)?.size());
-        let start = memory.contiguous().expect("a region's memory is contiguous");
-        let file_len = file.and_then(|file| file.metadata().ok()).map_or(0, |about| about.len());
-        let (osc, mut paths) = self.osc_with_paths();
-        let access = RdmaOps::PUT | RdmaOps::GET | RdmaOps::ATOMICS;
-        let exposed =
-            (!memory.is_empty()).then(|| paths.rdma().register(&memory, access)).flatten();
-        let own_area = osc.open_area(Area::of(memory.clone()));
-        let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, handle)| handle.keys));
-        let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
-        let endpoint = exposed.map_or(0, |_| 1 + u64::from(self.channel.is_some()));
-        let life = incarnation::count();
-        let own: Card = [own_area, address, len, file_len, endpoint, keys[0], keys[1], life.into()];
-        let mut region = Region {
-            parts: Box::default(),
-            own_area,
-            exposed: exposed.map(|(number, _)| number),
-            life,
-            all_mapped: false,
-        };
-        let cards = self.gather_words(comm, own);
-        self.unsavable += 1;
-        let gathered = cards.and_then(|cards| {
-            let mut mappings = self.trade_files(comm, &cards, file)?;
-            let group = self.comm(comm)?.group();
-            let part = |rank: u32| {
-                let [area, address, len, _, endpoint, keys @ .., theirs] = cards[rank as usize];
-                let (len, mapping) = (len as usize, mappings[rank as usize].take());
-                let here = match &mapping {
-                    _ if rank == me => NonNull::new(start).or(Some(NonNull::dangling())),
-                    Some(mapping) => Some(mapping.range(0, len)),
-                    None => (len == 0).then(NonNull::dangling),
-                };
-                let handle = (endpoint != 0 && theirs == u64::from(life))
-                    .then(|| (MemoryHandle { address, keys: bytemuck::cast(keys) }, endpoint == 2));
-                Part {
-                    owner: group.name(rank),
-                    area,
-                    address,
-                    len,
-                    handle,
-                    here,
-                    _mapping: mapping,
-                }
+/// Opens each rank's contiguous `memory` to the others. It is collective.
+///
+/// If the memory is a shared mapping of `file` from its start, the ranks that we share memory
+/// with map it too. Whoever cannot takes another route.
+pub fn open_region(
+    core: &mut CoreGuard,
+    comm: CommId,
+    memory: Buffer,
+    file: Option<&File>,
+) -> Result<Region> {
+    let (me, size) = (core.comm(comm)?.rank(), core.comm(comm)?.size());
+    let start = memory.contiguous().expect("a region's memory is contiguous");
+    let file_len = file.and_then(|file| file.metadata().ok()).map_or(0, |about| about.len());
+    let (rma, mut paths) = core.rma_with_paths();
+    let access = RdmaOps::PUT | RdmaOps::GET | RdmaOps::ATOMICS;
+    let exposed = (!memory.is_empty()).then(|| paths.rdma().register(&memory, access)).flatten();
+    let own_area = rma.open_area(Area::of(memory.clone()));
+    let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, handle)| handle.keys));
+    let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
+    let endpoint = exposed.map_or(0, |_| 1 + u64::from(core.rdma_endpoint.is_some()));
+    let life = incarnation::count();
+    let own: Card = [own_area, address, len, file_len, endpoint, keys[0], keys[1], life.into()];
+    let mut region = Region {
+        parts: Box::default(),
+        own_area,
+        exposed: exposed.map(|(number, _)| number),
+        life,
+        all_mapped: false,
+    };
+    let cards = coll::allgather_value(core, comm, own);
+    let gathered = core.uninterrupted(|core| {
+        let cards = cards?;
+        let mut mappings = trade_files(core, comm, &cards, file)?;
+        let group = core.comm(comm)?.group();
+        let part = |rank: u32| {
+            let [area, address, len, _, endpoint, keys @ .., theirs] = cards[rank as usize];
+            let (len, mapping) = (len as usize, mappings[rank as usize].take());
+            let here = match &mapping {
+                _ if rank == me => NonNull::new(start).or(Some(NonNull::dangling())),
+                Some(mapping) => Some(mapping.range(0, len)),
+                None => (len == 0).then(NonNull::dangling),
             };
-            region.parts = (0..size).map(part).collect();
-            let mapped = region.parts.iter().all(|part| part.here.is_some());
-            Ok(self.gather_words(comm, [mapped.into()])?.iter().all(|&[yes]| yes != 0))
-        });
-        self.unsavable -= 1;
-        region.all_mapped = gathered.inspect_err(|_| self.close_region(&region))?;
-        Ok(region)
-    }
+            let handle = (endpoint != 0 && theirs == u64::from(life))
+                .then(|| (MemoryHandle { address, keys: bytemuck::cast(keys) }, endpoint == 2));
+            Part { owner: group.name(rank), area, address, len, handle, here, _mapping: mapping }
+        };
+        region.parts = (0..size).map(part).collect();
+        let mapped = region.parts.iter().all(|part| part.here.is_some());
+        Ok(coll::allgather_value(core, comm, u8::from(mapped))?.iter().all(|&yes| yes != 0))
+    });
+    region.all_mapped = gathered.inspect_err(|_| close_region(core, &region))?;
+    Ok(region)
+}
 
-    /// Closes our part. No operation of any rank may still be under way there.
-    pub fn close_region(&mut self, region: &Region) {
-        let (osc, mut paths) = self.osc_with_paths();
-        osc.close_area(region.own_area);
-        let exposed = region.exposed.filter(|_| region.life == incarnation::count());
-        exposed.into_iter().for_each(|number| paths.rdma().deregister(number));
-    }
+/// Closes our part. No operation of any rank may still be under way there.
+pub fn close_region(core: &mut CoreGuard, region: &Region) {
+    let (rma, mut paths) = core.rma_with_paths();
+    rma.close_area(region.own_area);
+    let exposed = region.exposed.filter(|_| region.life == incarnation::count());
+    exposed.into_iter().for_each(|number| paths.rdma().deregister(number));
+}
 
-    pub(crate) fn gather_words<const N: usize>(
-        &mut self,
-        comm: CommId,
-        own: [u64; N],
-    ) -> Result<Vec<[u64; N]>> {
-        let mut all = vec![own; self.comm(comm)?.size() as usize];
-        let bytes: &mut [u8] = cast_slice_mut(all.as_flattened_mut());
-        // SAFETY: the words are left alone until the call returns.
-        self.allgather(comm, None, unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) })?;
-        Ok(all)
+/// Passes our file to the ranks that we share memory with, and maps theirs. Each rank starts
+/// with the next above it, so that none is everybody's first.
+fn trade_files(
+    core: &mut CoreGuard,
+    comm: CommId,
+    cards: &[Card],
+    file: Option<&File>,
+) -> Result<Vec<Option<Mapping>>> {
+    let (me, labels) = (core.comm(comm)?.rank(), core.next_context(comm)?);
+    let label = |rank: u32| labels.derive(rank.into()).to_bits();
+    let file_len = |rank: u32| cards[rank as usize][3] as usize;
+    let mut neighbours: Vec<(u32, LinkId)> = Vec::new();
+    for rank in (me + 1..cards.len() as u32).chain(0..me) {
+        let name = core.comm(comm)?.group().name(rank);
+        neighbours.extend(core.shared_link(name).map(|link| (rank, link)));
     }
-
-    /// Passes our file to the ranks that we share memory with, and maps theirs. Each rank starts
-    /// with the next above it, so that none is everybody's first.
-    fn trade_files(
-        &mut self,
-        comm: CommId,
-        cards: &[Card],
-        file: Option<&File>,
-    ) -> Result<Vec<Option<Mapping>>> {
-        let (me, labels) = (self.comm(comm)?.rank(), self.next_context(comm)?);
-        let label = |rank: u32| labels.derive(rank.into()).to_bits();
-        let file_len = |rank: u32| cards[rank as usize][3] as usize;
-        let mut neighbours: Vec<(u32, LinkId)> = Vec::new();
-        for rank in (me + 1..cards.len() as u32).chain(0..me) {
-            let name = self.comm(comm)?.group().name(rank);
-            neighbours.extend(self.shared_link(name).map(|link| (rank, link)));
+    let mut mappings: Vec<_> = cards.iter().map(|_| None).collect();
+    for (&(_, to), &(from, _)) in neighbours.iter().zip(neighbours.iter().rev()) {
+        if file_len(me) != 0
+            && let Err(error) = core.give_file(to, label(me), file)
+        {
+            tracing::info!("cannot pass our memory on: {error}");
         }
-        let mut mappings: Vec<_> = cards.iter().map(|_| None).collect();
-        for (&(_, to), &(from, _)) in neighbours.iter().zip(neighbours.iter().rev()) {
-            if file_len(me) != 0
-                && let Err(error) = self.give_file(to, label(me), file)
-            {
-                tracing::info!("cannot pass our memory on: {error}");
-            }
-            if file_len(from) != 0 {
-                let mapping = self
-                    .take_file(label(from))
-                    .and_then(|file| Mapping::new(&file, file_len(from)));
-                mappings[from as usize] = mapping
-                    .inspect_err(|error| {
-                        tracing::info!("cannot map the memory of rank {from}: {error}")
-                    })
-                    .ok();
-            }
+        if file_len(from) != 0 {
+            let mapping =
+                core.take_file(label(from)).and_then(|file| Mapping::new(&file, file_len(from)));
+            mappings[from as usize] = mapping
+                .inspect_err(|error| {
+                    tracing::info!("cannot map the memory of rank {from}: {error}")
+                })
+                .ok();
         }
-        Ok(mappings)
     }
+    Ok(mappings)
 }

@@ -5,10 +5,11 @@ use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 use smallvec::SmallVec;
 
-use super::batch::{self, Batch, MOST_DATA};
-use super::origin::Action;
-use super::{Change, Place, Ticket};
-use crate::engine::Inside;
+use super::{Place, calls};
+use crate::core::CoreGuard;
+use crate::rma::batch::{self, Batch, MOST_DATA};
+use crate::rma::origin::Action;
+use crate::rma::{Change, Ticket};
 
 /// Blocks this long on average are worth an operation each, which a device or the kernel can do.
 const LONG_BLOCK: usize = 16 << 10;
@@ -36,70 +37,67 @@ pub enum Operation {
 /// The parts of an operation that were not complete at once.
 pub type Tickets = SmallVec<[Ticket; 2]>;
 
-impl Inside<'_> {
-    /// Starts an operation on the first `len` packed bytes, at least one, of an array at `base`.
-    pub(crate) fn operate_on_array(
-        &mut self,
-        (base, datatype, len): (Place, &Datatype, usize),
-        operation: Operation,
-    ) -> Tickets {
-        let seamless = datatype.blocks() == 1 && datatype.extent() == datatype.size() as isize;
-        let elements = if seamless { 1 } else { len.div_ceil(datatype.size()) };
-        let (blocks, first) = (datatype.blocks() * elements, base.moved(datatype.true_lb()));
-        let mut tickets = Tickets::new();
-        match operation {
-            Operation::Put(from) if blocks == 1 => tickets.push(self.put(first, from)),
-            Operation::Get(into) if blocks == 1 => tickets.push(self.get(first, into)),
-            Operation::Put(ref ours) | Operation::Get(ref ours) if len / blocks >= LONG_BLOCK => {
-                let mut done = 0;
-                datatype.for_each_block(0, len, |start, len| {
-                    let (place, piece) = (base.moved(start), ours.window(done, len));
-                    tickets.push(match operation {
-                        Operation::Put(_) => self.put(place, piece),
-                        _ => self.get(place, piece),
-                    });
-                    done += len;
+/// Starts an operation on the first `len` packed bytes, at least one, of an array at `base`.
+pub(crate) fn operate_on_array(
+    core: &mut CoreGuard,
+    (base, datatype, len): (Place, &Datatype, usize),
+    operation: Operation,
+) -> Tickets {
+    let seamless = datatype.blocks() == 1 && datatype.extent() == datatype.size() as isize;
+    let elements = if seamless { 1 } else { len.div_ceil(datatype.size()) };
+    let (blocks, first) = (datatype.blocks() * elements, base.moved(datatype.true_lb()));
+    let mut tickets = Tickets::new();
+    match operation {
+        Operation::Put(from) if blocks == 1 => tickets.push(calls::put(core, first, from)),
+        Operation::Get(into) if blocks == 1 => tickets.push(calls::get(core, first, into)),
+        Operation::Put(ref ours) | Operation::Get(ref ours) if len / blocks >= LONG_BLOCK => {
+            let mut done = 0;
+            datatype.for_each_block(0, len, |start, len| {
+                let (place, piece) = (base.moved(start), ours.window(done, len));
+                tickets.push(match operation {
+                    Operation::Put(_) => calls::put(core, place, piece),
+                    _ => calls::get(core, place, piece),
                 });
-            }
-            // An update is cut into short frames, which only shared memory carries cheaply.
-            Operation::Update { change, operand, old }
-                if blocks == 1
-                    && (len <= WHOLE_PAYLOAD || self.shared_link(base.owner).is_some()) =>
-            {
-                // A device would not take the target's guard.
-                tickets.push(self.update(first.by_request(), change, operand, old));
-            }
-            _ => tickets = self.send_batches((base, datatype, len), operation),
+                done += len;
+            });
         }
-        tickets.retain(|ticket| !self.is_complete(*ticket));
-        tickets
+        // An update is cut into short frames, which only shared memory carries cheaply.
+        Operation::Update { change, operand, old }
+            if blocks == 1 && (len <= WHOLE_PAYLOAD || core.shared_link(base.owner).is_some()) =>
+        {
+            // A device would not take the target's guard.
+            tickets.push(calls::update(core, first.by_request(), change, operand, old));
+        }
+        _ => tickets = send_batches(core, (base, datatype, len), operation),
     }
+    tickets.retain(|ticket| !calls::is_complete(core, *ticket));
+    tickets
+}
 
-    fn send_batches(
-        &mut self,
-        (base, datatype, total): (Place, &Datatype, usize),
-        operation: Operation,
-    ) -> Tickets {
-        let (change, operand, old) = match operation {
-            Operation::Put(from) => (Change::Replace(Primitive::Byte), from, None),
-            Operation::Get(into) => (Change::Read(Primitive::Byte), Buffer::EMPTY, Some(into)),
-            Operation::Update { change, operand, old } => (change, operand, old),
-        };
-        let step = MOST_DATA - MOST_DATA % change.primitive().size();
-        let send = |from: usize| {
-            let len = step.min(total - from);
-            let mut payload = batch::records(base.offset, datatype, from, len);
-            let records = payload.len();
-            if !operand.is_empty() {
-                operand.window(from, len).append_to(&mut payload);
-            }
-            if payload.len() > WHOLE_PAYLOAD {
-                self.wait_for_backlog(base, BATCHES_AHEAD);
-            }
-            let old = old.as_ref().map(|old| old.window(from, len));
-            let batch = Batch { area: base.area, change, records, payload, old };
-            self.operate(base, len, |_| Action::Batch(batch))
-        };
-        (0..total).step_by(step).map(send).collect()
-    }
+fn send_batches(
+    core: &mut CoreGuard,
+    (base, datatype, total): (Place, &Datatype, usize),
+    operation: Operation,
+) -> Tickets {
+    let (change, operand, old) = match operation {
+        Operation::Put(from) => (Change::Replace(Primitive::Byte), from, None),
+        Operation::Get(into) => (Change::Read(Primitive::Byte), Buffer::EMPTY, Some(into)),
+        Operation::Update { change, operand, old } => (change, operand, old),
+    };
+    let step = MOST_DATA - MOST_DATA % change.primitive().size();
+    let send = |from: usize| {
+        let len = step.min(total - from);
+        let mut payload = batch::records(base.offset, datatype, from, len);
+        let records = payload.len();
+        if !operand.is_empty() {
+            operand.window(from, len).append_to(&mut payload);
+        }
+        if payload.len() > WHOLE_PAYLOAD {
+            calls::wait_for_backlog(core, base, BATCHES_AHEAD);
+        }
+        let old = old.as_ref().map(|old| old.window(from, len));
+        let batch = Batch { area: base.area, change, records, payload, old };
+        calls::operate(core, base, len, |_| Action::Batch(batch))
+    };
+    (0..total).step_by(step).map(send).collect()
 }

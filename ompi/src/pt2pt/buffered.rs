@@ -9,8 +9,9 @@ use opal::btl::LinkId;
 use opal::buffer::Buffer;
 use opal::class::FastMap;
 
-use crate::engine::{Awaited, CommId, Context, Inside, RequestId, State, Status, Task};
-use crate::request::{Charge, Envelope};
+use super::send;
+use crate::core::{Awaited, Core, CoreGuard, Task};
+use crate::request::{Charge, CommId, Context, Envelope, RequestId, Status};
 use crate::{Error, ErrorClass, Result};
 
 /// What a buffer is attached to. A send uses the last of these that has one.
@@ -18,7 +19,7 @@ use crate::{Error, ErrorClass, Result};
 pub enum Holder {
     /// The whole process.
     Process,
-    /// The communicators that [`State::set_session`] gave this number.
+    /// The communicators that [`Core::set_session`] gave this number.
     Session(u32),
     /// The communicator with this context.
     Comm(Context),
@@ -53,7 +54,7 @@ impl Flush {
 }
 
 impl Task for Flush {
-    fn advance(&mut self, _: &mut Inside<'_>) -> Option<Result<Status>> {
+    fn advance(&mut self, _: &mut CoreGuard<'_>) -> Option<Result<Status>> {
         self.is_done().then_some(Ok(Status::EMPTY))
     }
 }
@@ -96,73 +97,68 @@ impl Buffers {
     }
 }
 
-impl State {
-    /// Allows buffered sends.
-    pub fn attach_buffer(&mut self, holder: Holder, attachment: Attachment) -> Result<()> {
-        if self.buffers.pools.contains_key(&holder) {
-            let text = "a buffer is attached already; detach it first";
-            return Err(Error::new(ErrorClass::Buffer, text));
-        }
-        let (used, batch, earlier) = Default::default();
-        self.buffers.pools.insert(holder, Pool { attachment, used, batch, earlier });
-        Ok(())
+/// Allows buffered sends.
+pub fn attach_buffer(core: &mut Core, holder: Holder, attachment: Attachment) -> Result<()> {
+    if core.upper.get::<Buffers>().pools.contains_key(&holder) {
+        let text = "a buffer is attached already; detach it first";
+        return Err(Error::new(ErrorClass::Buffer, text));
     }
+    let (used, batch, earlier) = Default::default();
+    core.upper.get_mut::<Buffers>().pools.insert(holder, Pool { attachment, used, batch, earlier });
+    Ok(())
+}
 
-    /// Notes which session a communicator comes from, if any.
-    pub fn set_session(&mut self, comm: CommId, session: Option<u32>) {
-        if let (Ok(context), Some(session)) = (self.comm(comm).map(|comm| comm.context()), session)
-        {
-            self.buffers.sessions.insert(context, session);
-        }
-    }
-
-    /// What [`State::set_session`] noted.
-    pub fn session_of(&self, comm: CommId) -> Option<u32> {
-        self.buffers.sessions.get(&self.comm(comm).ok()?.context()).copied()
-    }
-
-    pub(super) fn send_buffered(
-        &mut self,
-        comm: CommId,
-        link: LinkId,
-        envelope: Envelope,
-        buffer: &Buffer,
-    ) -> Result<()> {
-        let (context, bytes) = (envelope.context, buffer.len());
-        while self.buffers.room(context) < bytes && self.drain() {}
-        let room = self.buffers.room(context);
-        if room < bytes {
-            let text = format!(
-                "a buffered send of {bytes} bytes finds {room} bytes free in the attached buffer; \
-                 attach a larger one"
-            );
-            return Err(Error::new(ErrorClass::Buffer, text));
-        }
-        let charge = self.buffers.pool_for(context).map(|pool| {
-            pool.used.fetch_add(bytes, Relaxed);
-            Charge { used: Arc::clone(&pool.used), bytes, _batch: Arc::clone(&pool.batch) }
-        });
-        self.send_copy(comm, link, envelope, buffer, charge);
-        Ok(())
+/// Notes which session a communicator comes from, if any.
+pub fn set_session(core: &mut Core, comm: CommId, session: Option<u32>) {
+    if let (Ok(context), Some(session)) = (core.comm(comm).map(|comm| comm.context()), session) {
+        core.upper.get_mut::<Buffers>().sessions.insert(context, session);
     }
 }
 
-impl Inside<'_> {
-    /// Waits for the messages that are in a buffer to leave.
-    pub fn flush_buffer(&mut self, holder: Holder) {
-        let mut flush = self.buffers.flush(holder);
-        self.wait_until(Awaited::BufferedSends, |_| flush.is_done());
-    }
+/// What [`Core::set_session`] noted.
+pub fn session_of(core: &Core, comm: CommId) -> Option<u32> {
+    core.upper.get::<Buffers>().sessions.get(&core.comm(comm).ok()?.context()).copied()
+}
 
-    /// A request on `comm` that is complete when those messages have left.
-    pub fn iflush_buffer(&mut self, holder: Holder, comm: CommId) -> RequestId {
-        let flush = self.buffers.flush(holder);
-        self.start_task(comm, flush)
+pub(super) fn send_buffered(
+    core: &mut Core,
+    comm: CommId,
+    link: LinkId,
+    envelope: Envelope,
+    buffer: &Buffer,
+) -> Result<()> {
+    let (context, bytes) = (envelope.context, buffer.len());
+    while core.upper.get_mut::<Buffers>().room(context) < bytes && core.drain() {}
+    let room = core.upper.get_mut::<Buffers>().room(context);
+    if room < bytes {
+        let text = format!(
+            "a buffered send of {bytes} bytes finds {room} bytes free in the attached buffer; \
+             attach a larger one"
+        );
+        return Err(Error::new(ErrorClass::Buffer, text));
     }
+    let charge = core.upper.get_mut::<Buffers>().pool_for(context).map(|pool| {
+        pool.used.fetch_add(bytes, Relaxed);
+        Charge { used: Arc::clone(&pool.used), bytes, _batch: Arc::clone(&pool.batch) }
+    });
+    send::send_copy(core, comm, link, envelope, buffer, charge);
+    Ok(())
+}
 
-    /// Flushes a buffer, and gives it back if there was one.
-    pub fn detach_buffer(&mut self, holder: Holder) -> Option<Attachment> {
-        self.flush_buffer(holder);
-        self.buffers.pools.remove(&holder).map(|pool| pool.attachment)
-    }
+/// Waits for the messages that are in a buffer to leave.
+pub fn flush_buffer(core: &mut CoreGuard, holder: Holder) {
+    let mut flush = core.upper.get_mut::<Buffers>().flush(holder);
+    core.wait_until(Awaited::BufferedSends, |_| flush.is_done());
+}
+
+/// A request on `comm` that is complete when those messages have left.
+pub fn iflush_buffer(core: &mut CoreGuard, holder: Holder, comm: CommId) -> RequestId {
+    let flush = core.upper.get_mut::<Buffers>().flush(holder);
+    core.start_task(comm, flush)
+}
+
+/// Flushes a buffer, and gives it back if there was one.
+pub fn detach_buffer(core: &mut CoreGuard, holder: Holder) -> Option<Attachment> {
+    flush_buffer(core, holder);
+    core.upper.get_mut::<Buffers>().pools.remove(&holder).map(|pool| pool.attachment)
 }

@@ -11,9 +11,9 @@ use opal::buffer::Buffer;
 use opal::class::FastMap;
 use smallvec::SmallVec;
 
-use super::{Peer, TAG_UB, Tag};
-use crate::engine::{CommId, Context, Inside, RequestId, RequestState, State, Status, Task};
-use crate::request::Envelope;
+use super::{Peer, TAG_UB, Tag, recv, send};
+use crate::core::{Core, CoreGuard, Task};
+use crate::request::{CommId, Context, Envelope, RequestId, RequestState, Status};
 use crate::{Error, ErrorClass, Result};
 
 /// Sets these contexts apart from those of a communicator's children.
@@ -54,13 +54,13 @@ struct Sender {
 }
 
 impl Task for Sender {
-    fn restart(&mut self, state: &mut State) -> Result<()> {
+    fn restart(&mut self, core: &mut Core) -> Result<()> {
         if let Some((link, envelope)) = self.route.filter(|_| !self.announced) {
             let division = [self.ready.len(), self.buffer.len()].map(|n| (n as u64).to_le_bytes());
             // SAFETY: the send copies the bytes before it returns.
             unsafe {
                 Buffer::reading(division.as_flattened(), |division| {
-                    state.send_copy(self.comm, link, envelope, division, None);
+                    send::send_copy(core, self.comm, link, envelope, division, None);
                 })
             };
             self.announced = true;
@@ -70,9 +70,9 @@ impl Task for Sender {
         Ok(())
     }
 
-    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
-        while let Some(send) = self.sends.pop_if(|send| !inside.is_pending(*send)) {
-            inside.finish(send);
+    fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
+        while let Some(send) = self.sends.pop_if(|send| !core.is_pending(*send)) {
+            core.finish(send);
         }
         (self.unready == 0 && self.sends.is_empty()).then_some(Ok(Status::EMPTY))
     }
@@ -126,18 +126,18 @@ struct Receiver {
 }
 
 impl Receiver {
-    fn learn_division(&mut self, state: &mut State, pattern: Envelope) -> Option<Division> {
+    fn learn_division(&mut self, core: &mut Core, pattern: Envelope) -> Option<Division> {
         if self.division.is_none() {
             let (receive, words) = self.expected.get_or_insert_with(|| {
                 let mut words = vec![[0; 8]; 2];
                 // SAFETY: the task keeps the words until the receive is complete, and outlives it.
                 let buffer = unsafe { Buffer::bytes(words.as_mut_ptr().cast(), 16) };
-                (state.post_receive(self.comm, pattern, buffer), words)
+                (recv::post_receive(core, self.comm, pattern, buffer), words)
             });
-            if state.is_pending(*receive) {
+            if core.is_pending(*receive) {
                 return None;
             }
-            state.finish(*receive);
+            core.finish(*receive);
             let [partitions, bytes] = [0, 1].map(|at| u64::from_le_bytes(words[at]) as usize);
             self.division = Some(Division { partitions: partitions.min(DIVISION as usize), bytes });
         }
@@ -155,27 +155,27 @@ impl Receiver {
 }
 
 impl Task for Receiver {
-    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
+    fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
         let Some(pattern) = self.pattern else { return Some(Ok(Status::NULL)) };
-        let Division { partitions, bytes } = self.learn_division(inside, pattern)?;
+        let Division { partitions, bytes } = self.learn_division(core, pattern)?;
         let room = self.buffer.len();
         let receives = self.receives.get_or_insert_with(|| {
             let post = |partition: usize| {
                 let each = bytes / partitions;
                 let [start, end] = [partition, partition + 1].map(|at| room.min(at * each));
                 let pattern = Envelope { tag: partition as u32, ..pattern };
-                inside.post_receive(self.comm, pattern, self.buffer.window(start, end - start))
+                recv::post_receive(core, self.comm, pattern, self.buffer.window(start, end - start))
             };
             (0..partitions).map(post).collect()
         });
         while let Some(&receive) = receives.get(self.complete) {
-            if inside.is_pending(receive) {
+            if core.is_pending(receive) {
                 return None;
             }
             self.complete += 1;
         }
         self.complete = 0;
-        self.receives.take()?.into_iter().for_each(|receive| _ = inside.finish(receive));
+        self.receives.take()?.into_iter().for_each(|receive| _ = core.finish(receive));
         Some(Ok(Status { tag: self.tag, ..Status::of(&pattern, bytes, room) }))
     }
 }
@@ -189,109 +189,101 @@ fn not_from(call: &str) -> Error {
     Error::new(ErrorClass::Request, format_args!("the request is not from {call}"))
 }
 
-impl State {
-    /// Makes an inactive send of `buffer`, in fewer than 2^31 `partitions` of equal length.
-    pub fn psend_init(
-        &mut self,
-        comm: CommId,
-        to: Peer,
-        tag: Tag,
-        buffer: Buffer,
-        partitions: usize,
-    ) -> Result<RequestId> {
-        let route = match (self.address(comm, to, tag)?, to) {
-            (Some((link, plain)), Peer::Rank(to)) => {
-                Some((link, self.pairings.next(plain, true, to)))
-            }
-            _ => None,
-        };
-        let (ready, sends) = (vec![false; partitions], Vec::new());
-        let sender = Sender { comm, route, buffer, ready, unready: 0, sends, announced: false };
-        Ok(self.persistent_task(comm, sender))
-    }
-
-    /// Makes the receive for a [`State::psend_init`], whose number of partitions may differ.
-    pub fn precv_init(
-        &mut self,
-        comm: CommId,
-        from: Peer,
-        tag: Tag,
-        buffer: Buffer,
-        partitions: usize,
-    ) -> Result<RequestId> {
-        if from == Peer::Any || tag == Tag::Any {
-            let class = if from == Peer::Any { ErrorClass::Rank } else { ErrorClass::Tag };
-            return Err(Error::new(class, "a partitioned receive takes no wildcard"));
+/// Makes an inactive send of `buffer`, in fewer than 2^31 `partitions` of equal length.
+pub fn psend_init(
+    core: &mut Core,
+    comm: CommId,
+    to: Peer,
+    tag: Tag,
+    buffer: Buffer,
+    partitions: usize,
+) -> Result<RequestId> {
+    let route = match (super::address(core, comm, to, tag)?, to) {
+        (Some((link, plain)), Peer::Rank(to)) => {
+            Some((link, core.upper.get_mut::<Pairings>().next(plain, true, to)))
         }
-        let plain = self.pattern(comm, from, tag)?;
-        let receiver = Receiver {
-            comm,
-            pattern: plain.map(|plain| self.pairings.next(plain, false, plain.source)),
-            tag,
-            buffer,
-            partitions,
-            expected: None,
-            division: None,
-            receives: None,
-            complete: 0,
-        };
-        Ok(self.persistent_task(comm, receiver))
-    }
-
-    fn sender(&mut self, id: RequestId) -> Result<&mut Sender> {
-        self.task_mut(id).ok_or_else(|| not_from("MPI_Psend_init"))
-    }
-
-    /// Sends these partitions of an active send, or none if one is wrong.
-    pub fn pready(
-        &mut self,
-        id: RequestId,
-        partitions: impl Iterator<Item = usize> + Clone,
-    ) -> Result<()> {
-        let inactive = self.request_state(id)? == RequestState::Inactive;
-        let sender = self.sender(id)?;
-        if inactive {
-            return Err(Error::new(
-                ErrorClass::Request,
-                "the request is not active; start it first",
-            ));
-        }
-        sender.mark(partitions.clone())?;
-        let (comm, buffer, last) = (sender.comm, sender.buffer.clone(), sender.unready == 0);
-        let each = buffer.len() / sender.ready.len().max(1);
-        if let Some((link, envelope)) = sender.route {
-            for partition in partitions {
-                let envelope = Envelope { tag: partition as u32, ..envelope };
-                let part = buffer.window(partition * each, each);
-                match self.post_send(comm, link, envelope, part, false, false) {
-                    RequestId::SENT => {}
-                    send => self.sender(id)?.sends.push(send),
-                }
-            }
-        }
-        if last {
-            self.transports.network.flush();
-            self.wake_waiters();
-        }
-        Ok(())
-    }
+        _ => None,
+    };
+    let (ready, sends) = (vec![false; partitions], Vec::new());
+    let sender = Sender { comm, route, buffer, ready, unready: 0, sends, announced: false };
+    Ok(core.persistent_task(comm, sender))
 }
 
-impl Inside<'_> {
-    /// Whether a partition of a receive has come. All of an inactive one's have.
-    pub fn parrived(&mut self, id: RequestId, partition: usize) -> Result<bool> {
-        self.progress();
-        let pending = self.request_state(id)? == RequestState::Pending;
-        let receiver: &mut Receiver =
-            self.task_mut(id).ok_or_else(|| not_from("MPI_Precv_init"))?;
-        if partition >= receiver.partitions {
-            return Err(no_partition(partition, receiver.partitions));
-        }
-        let (Some(division), Some(receives)) = (receiver.division, &receiver.receives) else {
-            return Ok(!pending);
-        };
-        let sources =
-            SmallVec::<[_; 8]>::from_slice(&receives[receiver.sources(partition, division)]);
-        Ok(sources.iter().all(|&receive| !self.is_pending(receive)))
+/// Makes the receive for a [`Core::psend_init`], whose number of partitions may differ.
+pub fn precv_init(
+    core: &mut Core,
+    comm: CommId,
+    from: Peer,
+    tag: Tag,
+    buffer: Buffer,
+    partitions: usize,
+) -> Result<RequestId> {
+    if from == Peer::Any || tag == Tag::Any {
+        let class = if from == Peer::Any { ErrorClass::Rank } else { ErrorClass::Tag };
+        return Err(Error::new(class, "a partitioned receive takes no wildcard"));
     }
+    let plain = super::pattern(core, comm, from, tag)?;
+    let receiver = Receiver {
+        comm,
+        pattern: plain
+            .map(|plain| core.upper.get_mut::<Pairings>().next(plain, false, plain.source)),
+        tag,
+        buffer,
+        partitions,
+        expected: None,
+        division: None,
+        receives: None,
+        complete: 0,
+    };
+    Ok(core.persistent_task(comm, receiver))
+}
+
+fn sender_of(core: &mut Core, id: RequestId) -> Result<&mut Sender> {
+    core.task_mut(id).ok_or_else(|| not_from("MPI_Psend_init"))
+}
+
+/// Sends these partitions of an active send, or none if one is wrong.
+pub fn pready(
+    core: &mut Core,
+    id: RequestId,
+    partitions: impl Iterator<Item = usize> + Clone,
+) -> Result<()> {
+    let inactive = core.request_state(id)? == RequestState::Inactive;
+    let sender = sender_of(core, id)?;
+    if inactive {
+        return Err(Error::new(ErrorClass::Request, "the request is not active; start it first"));
+    }
+    sender.mark(partitions.clone())?;
+    let (comm, buffer, last) = (sender.comm, sender.buffer.clone(), sender.unready == 0);
+    let each = buffer.len() / sender.ready.len().max(1);
+    if let Some((link, envelope)) = sender.route {
+        for partition in partitions {
+            let envelope = Envelope { tag: partition as u32, ..envelope };
+            let part = buffer.window(partition * each, each);
+            match send::post_send(core, comm, link, envelope, part, false, false) {
+                RequestId::SENT => {}
+                send => sender_of(core, id)?.sends.push(send),
+            }
+        }
+    }
+    if last {
+        core.transports.network.flush();
+        core.wake_waiters();
+    }
+    Ok(())
+}
+
+/// Whether a partition of a receive has come. All of an inactive one's have.
+pub fn parrived(core: &mut CoreGuard, id: RequestId, partition: usize) -> Result<bool> {
+    core.progress();
+    let pending = core.request_state(id)? == RequestState::Pending;
+    let receiver: &mut Receiver = core.task_mut(id).ok_or_else(|| not_from("MPI_Precv_init"))?;
+    if partition >= receiver.partitions {
+        return Err(no_partition(partition, receiver.partitions));
+    }
+    let (Some(division), Some(receives)) = (receiver.division, &receiver.receives) else {
+        return Ok(!pending);
+    };
+    let sources = SmallVec::<[_; 8]>::from_slice(&receives[receiver.sources(partition, division)]);
+    Ok(sources.iter().all(|&receive| !core.is_pending(receive)))
 }

@@ -6,9 +6,11 @@ use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 
-use super::{Change, Flavor, Operation, Target, Tickets, WindowId};
-use crate::engine::{Inside, Peer, RequestId, Status, Task};
-use crate::osc::{self, Guard, POLLS_BEFORE_WAKING};
+use super::{Change, Flavor, Operation, Target, Tickets, WindowId, active, passive};
+use crate::core::{CoreGuard, Task};
+use crate::osc::{self, POLLS_BEFORE_WAKING};
+use crate::request::{Peer, RequestId, Status};
+use crate::rma::Guard;
 use crate::{Error, ErrorClass, Result};
 
 /// The most bytes that are updated in one hold of a guard.
@@ -117,8 +119,8 @@ fn fit(operation: &mut Operation, theirs: usize) -> Result<usize> {
 
 fn operate_directly(memory: &Buffer, guard: Guard, operation: &Operation) {
     let (change, operand, old) = match operation {
-        Operation::Put(from) => return osc::copy(from, memory),
-        Operation::Get(into) => return osc::copy(memory, into),
+        Operation::Put(from) => return crate::rma::copy(from, memory),
+        Operation::Get(into) => return crate::rma::copy(memory, into),
         Operation::Update { change, operand, old } => (*change, operand, old),
     };
     let (total, step) = (memory.len(), TURN - TURN % change.primitive().size());
@@ -129,7 +131,7 @@ fn operate_directly(memory: &Buffer, guard: Guard, operation: &Operation) {
         };
         let (memory, operand, old) = (piece(memory), piece(operand), old.as_ref().map(piece));
         guard.with(|| {
-            old.iter().for_each(|old| osc::copy(&memory, old));
+            old.iter().for_each(|old| crate::rma::copy(&memory, old));
             change.apply_guarded(&memory, &operand);
         });
     }
@@ -142,86 +144,84 @@ struct Pending {
 }
 
 impl Task for Pending {
-    fn advance(&mut self, inside: &mut Inside<'_>) -> Option<Result<Status>> {
-        while self.tickets.last().is_some_and(|&ticket| inside.is_complete(ticket)) {
+    fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
+        while self.tickets.last().is_some_and(|&ticket| osc::is_complete(core, ticket)) {
             self.tickets.pop();
         }
         self.polls = self.polls.saturating_add(1);
         if self.polls == POLLS_BEFORE_WAKING {
-            inside.wake_targets();
+            core.wake_targets();
         }
         self.tickets.is_empty().then_some(Ok(Status::EMPTY))
     }
 }
 
-impl Inside<'_> {
-    /// Starts an operation. Its buffers are free once its tickets are complete, or after a flush.
-    pub fn access(
-        &mut self,
-        id: WindowId,
-        section: Section<'_>,
-        mut operation: Operation,
-    ) -> Result<Tickets> {
-        let window = self.window(id)?;
-        let Some(rank) = window.rank_of(section.rank)? else { return Ok(Tickets::new()) };
-        if !(window.all_open || window.targets[rank as usize].open) {
-            self.await_post(id, rank)?;
-        }
-        let Section { count, datatype, .. } = section;
-        let theirs = count.checked_mul(datatype.size()).filter(|&len| isize::try_from(len).is_ok());
-        let why = "the target's count describes more memory than there can be";
-        let len = fit(&mut operation, theirs.ok_or_else(|| Error::new(ErrorClass::Count, why))?)?;
-        if len == 0 {
-            return Ok(Tickets::new());
-        }
-        let window = self.window_mut(id)?;
-        let (target, start) = (&window.targets[rank as usize], || window.data.place(rank, 0));
-        let base = if window.flavor == Flavor::Dynamic {
-            start().by_request().moved(section.displacement)
-        } else if let Some(mapped) = target.mapped {
-            let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
-            // SAFETY: the elements lie in the part, which its owner has opened to us.
-            let memory = unsafe { Buffer::typed(base, count, datatype) };
-            operate_directly(&memory.window(0, len), mapped.guard, &operation);
-            window.stored |= !matches!(operation, Operation::Get(_));
-            window.used = true;
-            return Ok(Tickets::new());
-        } else {
-            start().moved(section.offset_in(target)?)
-        };
+/// Starts an operation. Its buffers are free once its tickets are complete, or after a flush.
+pub fn access(
+    core: &mut CoreGuard,
+    id: WindowId,
+    section: Section<'_>,
+    mut operation: Operation,
+) -> Result<Tickets> {
+    let window = super::window(core, id)?;
+    let Some(rank) = window.rank_of(section.rank)? else { return Ok(Tickets::new()) };
+    if !(window.all_open || window.targets[rank as usize].open) {
+        active::await_post(core, id, rank)?;
+    }
+    let Section { count, datatype, .. } = section;
+    let theirs = count.checked_mul(datatype.size()).filter(|&len| isize::try_from(len).is_ok());
+    let why = "the target's count describes more memory than there can be";
+    let len = fit(&mut operation, theirs.ok_or_else(|| Error::new(ErrorClass::Count, why))?)?;
+    if len == 0 {
+        return Ok(Tickets::new());
+    }
+    let window = super::window_mut(core, id)?;
+    let (target, start) = (&window.targets[rank as usize], || window.data.place(rank, 0));
+    let base = if window.flavor == Flavor::Dynamic {
+        start().by_request().moved(section.displacement)
+    } else if let Some(mapped) = target.mapped {
+        let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
+        // SAFETY: the elements lie in the part, which its owner has opened to us.
+        let memory = unsafe { Buffer::typed(base, count, datatype) };
+        operate_directly(&memory.window(0, len), mapped.guard, &operation);
+        window.stored |= !matches!(operation, Operation::Get(_));
         window.used = true;
-        Ok(self.operate_on_array((base, datatype, len), operation))
-    }
+        return Ok(Tickets::new());
+    } else {
+        start().moved(section.offset_in(target)?)
+    };
+    window.used = true;
+    Ok(osc::operate_on_array(core, (base, datatype, len), operation))
+}
 
-    /// Does an operation on this rank's part, in any epoch or none. Its buffers must be as long as
-    /// the section.
-    pub(crate) fn access_own(
-        &mut self,
-        id: WindowId,
-        section: Section<'_>,
-        operation: &Operation,
-    ) -> Result<()> {
-        self.sync_window(id)?;
-        let window = self.window(id)?;
-        let target = &window.targets[window.rank as usize];
-        if let Some(mapped) = target.mapped.filter(|_| section.count > 0) {
-            let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
-            // SAFETY: the elements lie in the part.
-            let memory = unsafe { Buffer::typed(base, section.count, section.datatype) };
-            operate_directly(&memory, mapped.guard, operation);
-            fence(Ordering::SeqCst);
-        }
-        Ok(())
+/// Does an operation on this rank's part, in any epoch or none. Its buffers must be as long as
+/// the section.
+pub(crate) fn access_own(
+    core: &mut CoreGuard,
+    id: WindowId,
+    section: Section<'_>,
+    operation: &Operation,
+) -> Result<()> {
+    passive::sync(core, id)?;
+    let window = super::window(core, id)?;
+    let target = &window.targets[window.rank as usize];
+    if let Some(mapped) = target.mapped.filter(|_| section.count > 0) {
+        let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
+        // SAFETY: the elements lie in the part.
+        let memory = unsafe { Buffer::typed(base, section.count, section.datatype) };
+        operate_directly(&memory, mapped.guard, operation);
+        fence(Ordering::SeqCst);
     }
+    Ok(())
+}
 
-    /// A request that is complete when the tickets are.
-    pub fn request_for(&mut self, id: WindowId, tickets: Tickets) -> Result<RequestId> {
-        if tickets.is_empty() {
-            // A get from a mapped part is complete, so no later access may overtake its loads.
-            fence(Ordering::Acquire);
-            return Ok(RequestId::SENT);
-        }
-        let comm = self.window(id)?.comm;
-        Ok(self.start_task(comm, Pending { tickets, polls: 0 }))
+/// A request that is complete when the tickets are.
+pub fn request_for(core: &mut CoreGuard, id: WindowId, tickets: Tickets) -> Result<RequestId> {
+    if tickets.is_empty() {
+        // A get from a mapped part is complete, so no later access may overtake its loads.
+        fence(Ordering::Acquire);
+        return Ok(RequestId::SENT);
     }
+    let comm = super::window(core, id)?.comm;
+    Ok(core.start_task(comm, Pending { tickets, polls: 0 }))
 }

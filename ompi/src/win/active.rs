@@ -4,129 +4,129 @@
 
 use opal::buffer::Buffer;
 
-use super::{Epoch, WindowId, unsynchronised};
-use crate::engine::{Awaited, CommId, Inside, Mode, Peer, RequestId, State, Tag};
+use super::{Epoch, WindowId, passive, unsynchronised};
+use crate::core::{Awaited, Core, CoreGuard};
 use crate::group::Group;
-use crate::{Error, ErrorClass, Result};
+use crate::request::{CommId, Mode, Peer, RequestId, Tag};
+use crate::{Error, ErrorClass, Result, coll, pt2pt};
 
 const POSTED: Tag = Tag::Is(1);
 const COMPLETED: Tag = Tag::Is(2);
 
-impl State {
-    /// The ranks in `comm` of a group's members.
-    fn ranks_in(&self, comm: CommId, group: &Group) -> Result<Vec<u32>> {
-        let members = self.comm(comm)?.group();
-        let outside =
-            || Error::new(ErrorClass::Group, "a member of the group is not in the window");
-        group.names().map(|name| members.rank_of(name).ok_or_else(outside)).collect()
-    }
-
-    fn expect_word(&mut self, comm: CommId, ranks: &[u32], tag: Tag) -> Result<Vec<RequestId>> {
-        ranks.iter().map(|&rank| self.irecv(comm, Peer::Rank(rank), tag, Buffer::EMPTY)).collect()
-    }
+/// The ranks in `comm` of a group's members.
+fn ranks_in(core: &Core, comm: CommId, group: &Group) -> Result<Vec<u32>> {
+    let members = core.comm(comm)?.group();
+    let outside = || Error::new(ErrorClass::Group, "a member of the group is not in the window");
+    group.names().map(|name| members.rank_of(name).ok_or_else(outside)).collect()
 }
 
-impl Inside<'_> {
-    fn send_word(&mut self, comm: CommId, ranks: &[u32], tag: Tag) -> Result<()> {
-        let send = |&rank| self.isend(comm, Peer::Rank(rank), tag, Buffer::EMPTY, Mode::Standard);
-        let sends: Vec<_> = ranks.iter().map(send).collect::<Result<_>>()?;
-        self.wait_for_all(sends)
-    }
+fn expect_word(core: &mut Core, comm: CommId, ranks: &[u32], tag: Tag) -> Result<Vec<RequestId>> {
+    ranks
+        .iter()
+        .map(|&rank| pt2pt::irecv(core, comm, Peer::Rank(rank), tag, Buffer::EMPTY))
+        .collect()
+}
 
-    fn wait_for_all(&mut self, requests: Vec<RequestId>) -> Result<()> {
-        requests.into_iter().try_for_each(|request| self.wait(request).map(|_| ()))
-    }
+fn send_word(core: &mut CoreGuard, comm: CommId, ranks: &[u32], tag: Tag) -> Result<()> {
+    let send =
+        |&rank| pt2pt::isend(core, comm, Peer::Rank(rank), tag, Buffer::EMPTY, Mode::Standard);
+    let sends: Vec<_> = ranks.iter().map(send).collect::<Result<_>>()?;
+    wait_for_all(core, sends)
+}
 
-    /// Completes everybody's operations, and with `again` begins an epoch. It is collective.
-    pub fn fence(&mut self, id: WindowId, again: bool) -> Result<()> {
-        let window = self.window_mut(id)?;
-        if !matches!(window.epoch, Epoch::Fence) {
-            window.check_no_epoch()?;
-        }
-        window.check_not_exposed()?;
-        // The barrier publishes our stores.
-        window.stored = false;
-        let comm = window.comm;
-        let finished = self.finish_access(id, None, true);
-        self.barrier(comm)?;
-        self.window_mut(id)?.enter(if again { Epoch::Fence } else { Epoch::None });
-        finished
-    }
+fn wait_for_all(core: &mut CoreGuard, requests: Vec<RequestId>) -> Result<()> {
+    requests.into_iter().try_for_each(|request| core.wait(request).map(|_| ()))
+}
 
-    /// Opens our part to the members of `group`.
-    pub fn post(&mut self, id: WindowId, group: &Group) -> Result<()> {
-        let window = self.window(id)?;
-        window.check_not_exposed()?;
-        let (comm, ranks) = (window.comm, self.ranks_in(window.comm, group)?);
-        self.window_mut(id)?.exposure = Some(self.expect_word(comm, &ranks, COMPLETED)?);
-        self.send_word(comm, &ranks, POSTED)
-    }
-
-    /// Begins an epoch on the members of `group`. It does not wait: the first operation on each
-    /// waits for its post, unless the program vouches that all have `posted`.
-    pub fn start_access(&mut self, id: WindowId, group: &Group, posted: bool) -> Result<()> {
-        let window = self.window(id)?;
+/// Completes everybody's operations, and with `again` begins an epoch. It is collective.
+pub fn fence(core: &mut CoreGuard, id: WindowId, again: bool) -> Result<()> {
+    let window = super::window_mut(core, id)?;
+    if !matches!(window.epoch, Epoch::Fence) {
         window.check_no_epoch()?;
-        let (comm, ranks) = (window.comm, self.ranks_in(window.comm, group)?);
-        let posts = self.expect_word(comm, &ranks, POSTED)?;
-        let window = self.window_mut(id)?;
-        for (&rank, post) in ranks.iter().zip(posts) {
-            let target = &mut window.targets[rank as usize];
-            (target.open, target.post) = (posted, Some(post));
-        }
-        window.enter(Epoch::Started(ranks));
-        Ok(())
     }
+    window.check_not_exposed()?;
+    // The barrier publishes our stores.
+    window.stored = false;
+    let comm = window.comm;
+    let finished = passive::finish_access(core, id, None, true);
+    coll::barrier(core, comm)?;
+    super::window_mut(core, id)?.enter(if again { Epoch::Fence } else { Epoch::None });
+    finished
+}
 
-    /// Waits until every target of the epoch that [`Inside::start_access`] began has posted.
-    pub fn await_posts(&mut self, id: WindowId) -> Result<()> {
-        let Epoch::Started(ranks) = &self.window(id)?.epoch else { return Ok(()) };
-        ranks.clone().into_iter().try_for_each(|rank| self.await_post(id, rank))
-    }
+/// Opens our part to the members of `group`.
+pub fn post(core: &mut CoreGuard, id: WindowId, group: &Group) -> Result<()> {
+    let window = super::window(core, id)?;
+    window.check_not_exposed()?;
+    let (comm, ranks) = (window.comm, ranks_in(core, window.comm, group)?);
+    super::window_mut(core, id)?.exposure = Some(expect_word(core, comm, &ranks, COMPLETED)?);
+    send_word(core, comm, &ranks, POSTED)
+}
 
-    /// Opens a target that is closed, once it has posted, or fails if no epoch includes it.
-    #[cold]
-    pub(super) fn await_post(&mut self, id: WindowId, rank: u32) -> Result<()> {
-        let Some(post) = self.window(id)?.targets[rank as usize].post else {
-            let why = format_args!("no epoch is open on rank {rank}; fence, start or lock first");
-            return Err(unsynchronised(why));
-        };
-        self.wait_until(Awaited::Request(post), |state| !state.is_pending(post));
-        self.window_mut(id)?.targets[rank as usize].open = true;
-        Ok(())
+/// Begins an epoch on the members of `group`. It does not wait: the first operation on each
+/// waits for its post, unless the program vouches that all have `posted`.
+pub fn start_access(core: &mut CoreGuard, id: WindowId, group: &Group, posted: bool) -> Result<()> {
+    let window = super::window(core, id)?;
+    window.check_no_epoch()?;
+    let (comm, ranks) = (window.comm, ranks_in(core, window.comm, group)?);
+    let posts = expect_word(core, comm, &ranks, POSTED)?;
+    let window = super::window_mut(core, id)?;
+    for (&rank, post) in ranks.iter().zip(posts) {
+        let target = &mut window.targets[rank as usize];
+        (target.open, target.post) = (posted, Some(post));
     }
+    window.enter(Epoch::Started(ranks));
+    Ok(())
+}
 
-    /// Completes the operations of the epoch that [`Inside::start_access`] began, and ends it.
-    pub fn complete_access(&mut self, id: WindowId) -> Result<()> {
-        let window = self.window_mut(id)?;
-        let Epoch::Started(ranks) = &mut window.epoch else {
-            return Err(unsynchronised("no access epoch has been started"));
-        };
-        let (comm, ranks) = (window.comm, std::mem::take(ranks));
-        let close = |&rank: &u32| {
-            window.targets[rank as usize].open = false;
-            window.targets[rank as usize].post.take()
-        };
-        let posts = ranks.iter().filter_map(close).collect();
-        window.enter(Epoch::None);
-        let finished = self.finish_access(id, None, true);
-        self.send_word(comm, &ranks, COMPLETED)?;
-        self.wait_for_all(posts).and(finished)
-    }
+/// Waits until every target of the epoch that [`CoreGuard::start_access`] began has posted.
+pub fn await_posts(core: &mut CoreGuard, id: WindowId) -> Result<()> {
+    let Epoch::Started(ranks) = &super::window(core, id)?.epoch else { return Ok(()) };
+    ranks.clone().into_iter().try_for_each(|rank| await_post(core, id, rank))
+}
 
-    /// Ends the exposure epoch if every origin has completed, and says whether they had. With
-    /// `block` it waits for that.
-    pub fn end_exposure(&mut self, id: WindowId, block: bool) -> Result<bool> {
-        if !block {
-            self.progress();
-        }
-        let Some(awaited) = &self.window(id)?.exposure else {
-            return Err(unsynchronised("no exposure epoch has been posted"));
-        };
-        if !block && awaited.iter().any(|&request| self.is_pending(request)) {
-            return Ok(false);
-        }
-        let awaited = self.window_mut(id)?.exposure.take().unwrap_or_default();
-        self.wait_for_all(awaited).map(|()| true)
+/// Opens a target that is closed, once it has posted, or fails if no epoch includes it.
+#[cold]
+pub(super) fn await_post(core: &mut CoreGuard, id: WindowId, rank: u32) -> Result<()> {
+    let Some(post) = super::window(core, id)?.targets[rank as usize].post else {
+        let why = format_args!("no epoch is open on rank {rank}; fence, start or lock first");
+        return Err(unsynchronised(why));
+    };
+    core.wait_until(Awaited::Request(post), |core| !core.is_pending(post));
+    super::window_mut(core, id)?.targets[rank as usize].open = true;
+    Ok(())
+}
+
+/// Completes the operations of the epoch that [`CoreGuard::start_access`] began, and ends it.
+pub fn complete_access(core: &mut CoreGuard, id: WindowId) -> Result<()> {
+    let window = super::window_mut(core, id)?;
+    let Epoch::Started(ranks) = &mut window.epoch else {
+        return Err(unsynchronised("no access epoch has been started"));
+    };
+    let (comm, ranks) = (window.comm, std::mem::take(ranks));
+    let close = |&rank: &u32| {
+        window.targets[rank as usize].open = false;
+        window.targets[rank as usize].post.take()
+    };
+    let posts = ranks.iter().filter_map(close).collect();
+    window.enter(Epoch::None);
+    let finished = passive::finish_access(core, id, None, true);
+    send_word(core, comm, &ranks, COMPLETED)?;
+    wait_for_all(core, posts).and(finished)
+}
+
+/// Ends the exposure epoch if every origin has completed, and says whether they had. With
+/// `block` it waits for that.
+pub fn end_exposure(core: &mut CoreGuard, id: WindowId, block: bool) -> Result<bool> {
+    if !block {
+        core.progress();
     }
+    let Some(awaited) = &super::window(core, id)?.exposure else {
+        return Err(unsynchronised("no exposure epoch has been posted"));
+    };
+    if !block && awaited.iter().any(|&request| core.is_pending(request)) {
+        return Ok(false);
+    }
+    let awaited = super::window_mut(core, id)?.exposure.take().unwrap_or_default();
+    wait_for_all(core, awaited).map(|()| true)
 }

@@ -9,8 +9,8 @@ use opal::datatype::Primitive;
 use opal::op::Op;
 
 use super::{Change, Window};
-use crate::engine::Inside;
-use crate::osc::Place;
+use crate::core::CoreGuard;
+use crate::osc::{self, Place};
 
 /// The guard has the first cache line to itself.
 pub(super) const CONTROL_LEN: usize = 128;
@@ -44,37 +44,35 @@ impl Window {
     }
 }
 
-impl Inside<'_> {
-    /// Starts an addition, and with `old` waits for what the word held.
-    fn add_remotely(&mut self, place: Place, amount: u64, old: Option<&mut u64>) {
-        // SAFETY: the operation is complete before the borrow ends.
-        let old = old.map(|old| unsafe { Buffer::bytes(std::ptr::from_mut(old).cast(), 8) });
-        let add = Change::Apply(Op::Sum, Primitive::U64);
-        let start = |amount: &Buffer| self.update(place, add, amount.clone(), old);
-        // SAFETY: an operand is only read, and one this short is copied before the call returns.
-        let ticket = unsafe { Buffer::reading(&amount.to_ne_bytes(), start) };
-        self.complete(ticket);
-    }
+/// Starts an addition, and with `old` waits for what the word held.
+fn add_remotely(core: &mut CoreGuard, place: Place, amount: u64, old: Option<&mut u64>) {
+    // SAFETY: the operation is complete before the borrow ends.
+    let old = old.map(|old| unsafe { Buffer::bytes(std::ptr::from_mut(old).cast(), 8) });
+    let add = Change::Apply(Op::Sum, Primitive::U64);
+    let start = |amount: &Buffer| osc::update(core, place, add, amount.clone(), old);
+    // SAFETY: an operand is only read, and one this short is copied before the call returns.
+    let ticket = unsafe { Buffer::reading(&amount.to_ne_bytes(), start) };
+    osc::complete(core, ticket);
+}
 
-    #[inline]
-    pub(super) fn fetch_add(&mut self, word: Word, amount: u64) -> u64 {
-        let mut old = 0;
-        match word {
-            Word::Mapped(word) => old = word.fetch_add(amount, SeqCst),
-            Word::Remote(place) => self.add_remotely(place, amount, Some(&mut old)),
-        }
-        old
+#[inline]
+pub(super) fn fetch_add(core: &mut CoreGuard, word: Word, amount: u64) -> u64 {
+    let mut old = 0;
+    match word {
+        Word::Mapped(word) => old = word.fetch_add(amount, SeqCst),
+        Word::Remote(place) => add_remotely(core, place, amount, Some(&mut old)),
     }
+    old
+}
 
-    /// An addition that arrives with no further call of ours. Its answer is not awaited.
-    #[inline]
-    pub(super) fn add(&mut self, word: Word, amount: u64) {
-        match word {
-            Word::Mapped(word) => _ = word.fetch_add(amount, SeqCst),
-            Word::Remote(place) => {
-                self.add_remotely(place, amount, None);
-                self.send_off(place);
-            }
+/// An addition that arrives with no further call of ours. Its answer is not awaited.
+#[inline]
+pub(super) fn add(core: &mut CoreGuard, word: Word, amount: u64) {
+    match word {
+        Word::Mapped(word) => _ = word.fetch_add(amount, SeqCst),
+        Word::Remote(place) => {
+            add_remotely(core, place, amount, None);
+            osc::send_off(core, place);
         }
     }
 }

@@ -10,10 +10,12 @@ use opal::sys::memfd::{self, Mapping};
 use opal::sys::registry::Held;
 
 use super::control::CONTROL_LEN;
-use super::{Epoch, Flavor, Mapped, Target, Window, WindowId};
-use crate::engine::{CommId, Inside};
-use crate::osc::{Area, Guard, Region};
-use crate::{Error, ErrorClass, Result};
+use super::{Epoch, Flavor, Mapped, Target, Window, WindowId, Windows};
+use crate::core::{Core, CoreGuard};
+use crate::osc::{self, Region};
+use crate::request::CommId;
+use crate::rma::{Area, Guard};
+use crate::{Error, ErrorClass, Result, coll, comm};
 
 /// A part of this size is worth a descriptor.
 const LARGE: usize = 1 << 20;
@@ -81,167 +83,165 @@ fn agree(mut all: impl Iterator<Item = u64>, ours: Option<&io::Error>) -> Result
     Err(Error::new(ErrorClass::NoMem, why))
 }
 
-impl Inside<'_> {
-    /// Makes a window whose displacements here count `unit` bytes. It is collective.
-    pub fn create_window(
-        &mut self,
-        parent: CommId,
-        memory: Memory,
-        unit: usize,
-    ) -> Result<WindowId> {
-        if self.comm(parent)?.is_inter() {
-            return Err(Error::new(ErrorClass::Comm, "an intercommunicator can have no window"));
-        }
-        let comm = self.dup_comm_locally(parent)?;
-        match self.build_window(comm, memory, unit) {
-            Ok(window) => Ok(WindowId(self.windows.insert(window) as u32)),
-            Err(error) => self.free_comm(comm).and(Err(error)),
-        }
+/// Makes a window whose displacements here count `unit` bytes. It is collective.
+pub fn create(
+    core: &mut CoreGuard,
+    parent: CommId,
+    memory: Memory,
+    unit: usize,
+) -> Result<WindowId> {
+    if core.comm(parent)?.is_inter() {
+        return Err(Error::new(ErrorClass::Comm, "an intercommunicator can have no window"));
     }
-
-    fn build_window(&mut self, comm: CommId, memory: Memory, unit: usize) -> Result<Window> {
-        let (flavor, len, padded) = match memory {
-            Memory::Given(ref buffer) => (Flavor::Created, buffer.len(), false),
-            Memory::Allocated(len) => (Flavor::Allocated, len, false),
-            Memory::Shared { len, padded } => (Flavor::Shared, len, padded),
-            Memory::Dynamic => (Flavor::Dynamic, 0, false),
-        };
-        let own = Fresh::new(if flavor == Flavor::Allocated { len } else { 0 });
-        let made = own.and_then(|own| Ok((own, Fresh::new(CONTROL_LEN)?)));
-        let card: Card = [len as u64, unit as u64, padded.into(), made.is_ok().into()];
-        let cards = self.gather_words(comm, card)?;
-        agree(cards.iter().map(|card| card[3]), made.as_ref().err())?;
-        let made = made.expect("the ranks have agreed");
-        self.unsaved(|inside| inside.open_window(comm, (memory, flavor), made, &cards))
+    let comm = comm::dup_locally(core, parent)?;
+    match build_window(core, comm, memory, unit) {
+        Ok(window) => Ok(WindowId(core.upper.get_mut::<Windows>().insert(window) as u32)),
+        Err(error) => core.free_comm(comm).and(Err(error)),
     }
+}
 
-    /// `own` is this rank's part, if it was allocated, and `block` its control block.
-    fn open_window(
-        &mut self,
-        comm: CommId,
-        (memory, flavor): (Memory, Flavor),
-        (mut own, block): (Fresh, Fresh),
-        cards: &[Card],
-    ) -> Result<Window> {
-        let control = self.open_region(comm, block.buffer(), block.file())?;
-        let mut offsets = Vec::new();
-        let data = match memory {
-            Memory::Given(buffer) => self.open_region(comm, buffer, None),
-            Memory::Shared { .. } => self.share_block(comm, cards, &control).and_then(|shared| {
-                (own, offsets) = shared;
-                self.open_region(comm, Buffer::EMPTY, None)
-            }),
-            _ => self.open_region(comm, own.buffer(), own.file()),
-        };
-        let data = data.inspect_err(|_| self.close_region(&control))?;
+fn build_window(core: &mut CoreGuard, comm: CommId, memory: Memory, unit: usize) -> Result<Window> {
+    let (flavor, len, padded) = match memory {
+        Memory::Given(ref buffer) => (Flavor::Created, buffer.len(), false),
+        Memory::Allocated(len) => (Flavor::Allocated, len, false),
+        Memory::Shared { len, padded } => (Flavor::Shared, len, padded),
+        Memory::Dynamic => (Flavor::Dynamic, 0, false),
+    };
+    let own = Fresh::new(if flavor == Flavor::Allocated { len } else { 0 });
+    let made = own.and_then(|own| Ok((own, Fresh::new(CONTROL_LEN)?)));
+    let card: Card = [len as u64, unit as u64, padded.into(), made.is_ok().into()];
+    let cards = coll::allgather_value(core, comm, card)?;
+    agree(cards.iter().map(|card| card[3]), made.as_ref().err())?;
+    let made = made.expect("the ranks have agreed");
+    core.uninterrupted(|core| open_window(core, comm, (memory, flavor), made, &cards))
+}
 
-        // SAFETY: a control block starts with its guard, and the window keeps the region.
-        let guard = |rank| control.mapped(rank).map(|block| unsafe { Guard::new(block) });
-        let target = |(rank, card): (u32, &Card)| {
-            let start = match flavor {
-                Flavor::Dynamic => None,
-                Flavor::Shared => Some(own.at(offsets[rank as usize])),
-                Flavor::Created | Flavor::Allocated => data.mapped(rank),
-            };
-            let mapped = start.zip(guard(rank)).map(|(start, guard)| Mapped { start, guard });
-            let (len, unit) = (card[0] as usize, card[1] as usize);
-            Target { mapped, len, unit, open: false, held: None, post: None }
+/// `own` is this rank's part, if it was allocated, and `block` its control block.
+fn open_window(
+    core: &mut CoreGuard,
+    comm: CommId,
+    (memory, flavor): (Memory, Flavor),
+    (mut own, block): (Fresh, Fresh),
+    cards: &[Card],
+) -> Result<Window> {
+    let control = osc::open_region(core, comm, block.buffer(), block.file())?;
+    let mut offsets = Vec::new();
+    let data = match memory {
+        Memory::Given(buffer) => osc::open_region(core, comm, buffer, None),
+        Memory::Shared { .. } => share_block(core, comm, cards, &control).and_then(|shared| {
+            (own, offsets) = shared;
+            osc::open_region(core, comm, Buffer::EMPTY, None)
+        }),
+        _ => osc::open_region(core, comm, own.buffer(), own.file()),
+    };
+    let data = data.inspect_err(|_| osc::close_region(core, &control))?;
+
+    // SAFETY: a control block starts with its guard, and the window keeps the region.
+    let guard = |rank| control.mapped(rank).map(|block| unsafe { Guard::new(block) });
+    let target = |(rank, card): (u32, &Card)| {
+        let start = match flavor {
+            Flavor::Dynamic => None,
+            Flavor::Shared => Some(own.at(offsets[rank as usize])),
+            Flavor::Created | Flavor::Allocated => data.mapped(rank),
         };
-        let targets: Box<[_]> = (0..).zip(cards).map(target).collect();
-        let (rank, label) = (self.comm(comm)?.rank(), self.comm(comm)?.context().to_bits());
-        let area = self.osc.area_mut(data.own_area());
-        if flavor == Flavor::Dynamic {
-            *area = Area::default();
-        }
-        (area.guard, area.label) = (guard(rank), Some(label));
-        // No request may come before the area has its guard.
-        self.barrier(comm)?;
-        // A snapshot of the whole process asks the file which pages are in use.
-        let is_saved = self.client.checkpointer().is_some_and(|it| it.may_save_whole());
-        let is_maker = flavor == Flavor::Allocated || rank == 0;
-        let keeps_file = is_saved && is_maker && own.1 >= LARGE;
-        let (file, memory) = own.0.unzip();
-        Ok(Window {
-            all_mapped: targets.iter().all(|target| target.mapped.is_some()),
-            targets,
-            all_open: false,
-            passive: false,
-            used: false,
-            stored: false,
-            credit: 0,
-            epoch: Epoch::None,
-            exposure: None,
-            flavor,
-            comm,
-            rank,
-            label,
-            data,
-            control,
-            _memory: [memory, block.keep()],
-            _file: file.filter(|_| keeps_file),
-        })
+        let mapped = start.zip(guard(rank)).map(|(start, guard)| Mapped { start, guard });
+        let (len, unit) = (card[0] as usize, card[1] as usize);
+        Target { mapped, len, unit, open: false, held: None, post: None }
+    };
+    let targets: Box<[_]> = (0..).zip(cards).map(target).collect();
+    let (rank, label) = (core.comm(comm)?.rank(), core.comm(comm)?.context().to_bits());
+    let area = core.rma.area_mut(data.own_area());
+    if flavor == Flavor::Dynamic {
+        *area = Area::default();
     }
+    (area.guard, area.label) = (guard(rank), Some(label));
+    // No request may come before the area has its guard.
+    coll::barrier(core, comm)?;
+    // A snapshot of the whole process asks the file which pages are in use.
+    let is_saved = core.client.checkpointer().is_some_and(|it| it.may_save_whole());
+    let is_maker = flavor == Flavor::Allocated || rank == 0;
+    let keeps_file = is_saved && is_maker && own.1 >= LARGE;
+    let (file, memory) = own.0.unzip();
+    Ok(Window {
+        all_mapped: targets.iter().all(|target| target.mapped.is_some()),
+        targets,
+        all_open: false,
+        passive: false,
+        used: false,
+        stored: false,
+        credit: 0,
+        epoch: Epoch::None,
+        exposure: None,
+        flavor,
+        comm,
+        rank,
+        label,
+        data,
+        control,
+        _memory: [memory, block.keep()],
+        _file: file.filter(|_| keeps_file),
+    })
+}
 
-    /// One block that rank 0 makes and all map, and the offset of each part in it.
-    fn share_block(
-        &mut self,
-        comm: CommId,
-        cards: &[Card],
-        control: &Region,
-    ) -> Result<(Fresh, Vec<usize>)> {
-        if !control.all_mapped() {
-            let why = "the ranks do not all share memory; split the communicator with \
-                       MPI_COMM_TYPE_SHARED, and keep sm in the btl list";
-            return Err(Error::new(ErrorClass::RmaShared, why));
-        }
-        let align = if cards.iter().all(|card| card[2] != 0) { page_size() } else { 1 };
-        let mut total = 0usize;
-        let mut place = |card: &Card| {
-            let end = total.saturating_add((card[0] as usize).next_multiple_of(align));
-            std::mem::replace(&mut total, end)
-        };
-        let offsets = cards.iter().map(&mut place).collect();
-        let (label, total) = (self.next_context(comm)?.to_bits(), total.max(1));
-        let block = if self.comm(comm)?.rank() == 0 {
-            let (block, group) = (Fresh::new(total), self.comm(comm)?.group().clone());
-            for name in group.names() {
-                let file = block.as_ref().ok().and_then(Fresh::file);
-                if let Some(link) = self.shared_link(name)
-                    && let Err(error) = self.give_file(link, label, file)
-                {
-                    tracing::info!("cannot pass the window's memory on: {error}");
-                }
+/// One block that rank 0 makes and all map, and the offset of each part in it.
+fn share_block(
+    core: &mut CoreGuard,
+    comm: CommId,
+    cards: &[Card],
+    control: &Region,
+) -> Result<(Fresh, Vec<usize>)> {
+    if !control.all_mapped() {
+        let why = "the ranks do not all share memory; split the communicator with \
+                   MPI_COMM_TYPE_SHARED, and keep sm in the btl list";
+        return Err(Error::new(ErrorClass::RmaShared, why));
+    }
+    let align = if cards.iter().all(|card| card[2] != 0) { page_size() } else { 1 };
+    let mut total = 0usize;
+    let mut place = |card: &Card| {
+        let end = total.saturating_add((card[0] as usize).next_multiple_of(align));
+        std::mem::replace(&mut total, end)
+    };
+    let offsets = cards.iter().map(&mut place).collect();
+    let (label, total) = (core.next_context(comm)?.to_bits(), total.max(1));
+    let block = if core.comm(comm)?.rank() == 0 {
+        let (block, group) = (Fresh::new(total), core.comm(comm)?.group().clone());
+        for name in group.names() {
+            let file = block.as_ref().ok().and_then(Fresh::file);
+            if let Some(link) = core.shared_link(name)
+                && let Err(error) = core.give_file(link, label, file)
+            {
+                tracing::info!("cannot pass the window's memory on: {error}");
             }
-            block
-        } else {
-            self.take_file(label).and_then(|file| Fresh::map(file, total))
-        };
-        let all = self.gather_words(comm, [block.is_ok().into()])?;
-        agree(all.into_iter().flatten(), block.as_ref().err())?;
-        Ok((block.expect("the ranks have agreed"), offsets))
-    }
-
-    fn attachments(&mut self, id: WindowId) -> Result<&mut Area> {
-        let window = self.window(id)?;
-        if window.flavor != Flavor::Dynamic {
-            return Err(Error::new(ErrorClass::RmaFlavor, "the window is not a dynamic one"));
         }
-        let area = window.data.own_area();
-        Ok(self.osc.area_mut(area))
-    }
+        block
+    } else {
+        core.take_file(label).and_then(|file| Fresh::map(file, total))
+    };
+    let all = coll::allgather_value(core, comm, [block.is_ok().into()])?;
+    agree(all.into_iter().flatten(), block.as_ref().err())?;
+    Ok((block.expect("the ranks have agreed"), offsets))
+}
 
-    /// Adds contiguous memory to a dynamic window. Origins name it by its addresses.
-    pub fn attach(&mut self, id: WindowId, memory: Buffer) -> Result<()> {
-        let start = memory.contiguous().expect("attached memory is contiguous").addr() as u64;
-        let why = "the memory overlaps some that is attached to the window; detach that first";
-        let attached = self.attachments(id)?.attach(start, memory);
-        if attached { Ok(()) } else { Err(Error::new(ErrorClass::RmaAttach, why)) }
+fn attachments(core: &mut Core, id: WindowId) -> Result<&mut Area> {
+    let window = super::window(core, id)?;
+    if window.flavor != Flavor::Dynamic {
+        return Err(Error::new(ErrorClass::RmaFlavor, "the window is not a dynamic one"));
     }
+    let area = window.data.own_area();
+    Ok(core.rma.area_mut(area))
+}
 
-    /// Takes the memory that starts at `address` out of a dynamic window.
-    pub fn detach(&mut self, id: WindowId, address: usize) -> Result<()> {
-        let why = format_args!("no memory that is attached to the window starts at {address:#x}");
-        let detached = self.attachments(id)?.detach(address as u64);
-        if detached { Ok(()) } else { Err(Error::new(ErrorClass::Base, why)) }
-    }
+/// Adds contiguous memory to a dynamic window. Origins name it by its addresses.
+pub fn attach(core: &mut CoreGuard, id: WindowId, memory: Buffer) -> Result<()> {
+    let start = memory.contiguous().expect("attached memory is contiguous").addr() as u64;
+    let why = "the memory overlaps some that is attached to the window; detach that first";
+    let attached = attachments(core, id)?.attach(start, memory);
+    if attached { Ok(()) } else { Err(Error::new(ErrorClass::RmaAttach, why)) }
+}
+
+/// Takes the memory that starts at `address` out of a dynamic window.
+pub fn detach(core: &mut CoreGuard, id: WindowId, address: usize) -> Result<()> {
+    let why = format_args!("no memory that is attached to the window starts at {address:#x}");
+    let detached = attachments(core, id)?.detach(address as u64);
+    if detached { Ok(()) } else { Err(Error::new(ErrorClass::Base, why)) }
 }

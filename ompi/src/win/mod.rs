@@ -19,14 +19,22 @@ use std::ptr::NonNull;
 use opal::sys::memfd::Mapping;
 use opal::sys::registry::Held;
 
-pub use crate::osc::{Change, Operation, Tickets};
-pub use access::{Section, WIDEST_SWAP};
-pub use create::Memory;
-pub use lock::Lock;
-pub use short::Spot;
+pub use crate::rma::Change;
 
-use crate::engine::{CommId, Peer, RequestId, State};
-use crate::osc::{Guard, Region};
+pub use crate::osc::{Operation, Tickets};
+pub use lock::Lock;
+
+pub use access::*;
+pub use active::*;
+pub use create::*;
+pub use free::*;
+pub use passive::*;
+pub use short::*;
+
+use crate::core::Core;
+use crate::osc::Region;
+use crate::request::{CommId, Peer, RequestId};
+use crate::rma::Guard;
 use crate::{Error, ErrorClass, Result};
 
 /// Names a window.
@@ -200,15 +208,22 @@ fn unknown() -> Error {
     Error::new(ErrorClass::Win, "the window is not valid, or has been freed")
 }
 
-impl State {
-    /// The record of a window.
-    #[inline]
-    pub fn window(&self, id: WindowId) -> Result<&Window> {
-        self.windows.get(id.0 as usize).ok_or_else(unknown)
-    }
+/// The windows of a process, by [`WindowId`].
+pub(crate) type Windows = opal::class::Slab<Window>;
 
-    #[inline]
-    fn window_mut(&mut self, id: WindowId) -> Result<&mut Window> {
-        self.windows.get_mut(id.0 as usize).ok_or_else(unknown)
-    }
+/// Whether peers may access memory that the program owns.
+pub(crate) fn exposes_program_memory(core: &Core) -> bool {
+    let mut windows = core.upper.get::<Windows>().iter();
+    windows.any(|(_, window)| matches!(window.flavor(), Flavor::Created | Flavor::Dynamic))
+}
+
+/// The record of a window.
+#[inline]
+pub fn window(core: &Core, id: WindowId) -> Result<&Window> {
+    core.upper.get::<Windows>().get(id.0 as usize).ok_or_else(unknown)
+}
+
+#[inline]
+fn window_mut(core: &mut Core, id: WindowId) -> Result<&mut Window> {
+    core.upper.get_mut::<Windows>().get_mut(id.0 as usize).ok_or_else(unknown)
 }

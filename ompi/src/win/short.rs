@@ -6,9 +6,9 @@ use opal::buffer::Buffer;
 use opal::datatype::Primitive;
 use opal::op::Op;
 
-use super::{Window, WindowId};
-use crate::engine::State;
-use crate::osc::{self, Guard};
+use super::{Window, WindowId, Windows};
+use crate::core::Core;
+use crate::rma::Guard;
 
 /// Where an operation starts: a window, a rank and a displacement, none of them checked.
 pub type Spot = (WindowId, u32, usize);
@@ -49,7 +49,7 @@ unsafe fn fold(op: Op, primitive: Primitive, from: *mut u8, into: *mut u8, len: 
     unsafe {
         match op {
             Op::NoOp => {}
-            Op::Replace => osc::copy(&Buffer::bytes(from, len), &Buffer::bytes(into, len)),
+            Op::Replace => crate::rma::copy(&Buffer::bytes(from, len), &Buffer::bytes(into, len)),
             _ => match op.kernel(primitive) {
                 Some(kernel) => kernel.apply(from, into, into, len),
                 None => return false,
@@ -62,7 +62,7 @@ unsafe fn fold(op: Op, primitive: Primitive, from: *mut u8, into: *mut u8, len: 
 #[inline(never)]
 unsafe fn copy_any(from: *mut u8, to: *mut u8, len: usize) {
     // SAFETY: the caller vouches for `len` bytes of each.
-    unsafe { osc::copy(&Buffer::bytes(from, len), &Buffer::bytes(to, len)) }
+    unsafe { crate::rma::copy(&Buffer::bytes(from, len), &Buffer::bytes(to, len)) }
 }
 
 #[inline(always)]
@@ -76,89 +76,87 @@ unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
     }
 }
 
-impl State {
-    /// The address of the `len` bytes at a spot, and their guard. The window counts as used.
-    #[inline(always)]
-    fn reach(
-        &mut self,
-        (id, rank, at): Spot,
-        len: usize,
-        stores: bool,
-    ) -> Option<(*mut u8, Guard)> {
-        let window: &mut Window = self.windows.get_mut(id.0 as usize)?;
-        let target = window.targets.get(rank as usize)?;
-        let (mapped, offset) = (target.mapped?, at.checked_mul(target.unit)?);
-        if !(window.all_open | target.open) || len == 0 || len > target.len.checked_sub(offset)? {
-            return None;
-        }
-        window.used = true;
-        window.stored |= stores;
-        Some((mapped.start.as_ptr().wrapping_add(offset), mapped.guard))
+/// The address of the `len` bytes at a spot, and their guard. The window counts as used.
+#[inline(always)]
+fn reach(
+    core: &mut Core,
+    (id, rank, at): Spot,
+    len: usize,
+    stores: bool,
+) -> Option<(*mut u8, Guard)> {
+    let window: &mut Window = core.upper.get_mut::<Windows>().get_mut(id.0 as usize)?;
+    let target = window.targets.get(rank as usize)?;
+    let (mapped, offset) = (target.mapped?, at.checked_mul(target.unit)?);
+    if !(window.all_open | target.open) || len == 0 || len > target.len.checked_sub(offset)? {
+        return None;
     }
+    window.used = true;
+    window.stored |= stores;
+    Some((mapped.start.as_ptr().wrapping_add(offset), mapped.guard))
+}
 
-    /// Stores a buffer.
-    #[inline(always)]
-    pub fn put_short(&mut self, to: Spot, from: &Buffer) -> Option<()> {
-        let (ours, (theirs, _)) = (from.contiguous()?, self.reach(to, from.len(), true)?);
-        // SAFETY: the buffer's maker vouched for it, and that many bytes lie in the part.
-        unsafe { copy(ours, theirs, from.len()) };
-        Some(())
-    }
+/// Stores a buffer.
+#[inline(always)]
+pub fn put_short(core: &mut Core, to: Spot, from: &Buffer) -> Option<()> {
+    let (ours, (theirs, _)) = (from.contiguous()?, reach(core, to, from.len(), true)?);
+    // SAFETY: the buffer's maker vouched for it, and that many bytes lie in the part.
+    unsafe { copy(ours, theirs, from.len()) };
+    Some(())
+}
 
-    /// Fills a buffer.
-    #[inline(always)]
-    pub fn get_short(&mut self, from: Spot, into: &Buffer) -> Option<()> {
-        let (ours, (theirs, _)) = (into.contiguous()?, self.reach(from, into.len(), false)?);
-        // SAFETY: as in `put_short`.
-        unsafe { copy(theirs, ours, into.len()) };
-        Some(())
-    }
+/// Fills a buffer.
+#[inline(always)]
+pub fn get_short(core: &mut Core, from: Spot, into: &Buffer) -> Option<()> {
+    let (ours, (theirs, _)) = (into.contiguous()?, reach(core, from, into.len(), false)?);
+    // SAFETY: as in `put_short`.
+    unsafe { copy(theirs, ours, into.len()) };
+    Some(())
+}
 
-    /// Folds in elements of `primitive`. `old` gets what the target
-    /// held, and may be the operand if that is one word.
-    #[inline(always)]
-    pub fn update_short(
-        &mut self,
-        at: Spot,
-        (op, primitive): (Op, Primitive),
-        operand: &Buffer,
-        old: Option<&Buffer>,
-    ) -> Option<()> {
-        let (ours, len) = (operand.contiguous()?, operand.len());
-        if len > LONGEST_UPDATE || old.is_some_and(|old| old.len() != len || len > 8) {
-            return None;
-        }
-        let old = if let Some(old) = old { Some(old.contiguous()?) } else { None };
-        let ((theirs, guard), mut held) = (self.reach(at, len, true)?, [0u8; 8]);
-        // SAFETY: as in `put_short`; `held` is long enough if it is used.
-        unsafe {
-            let done = guard.try_with(
-                #[inline(always)]
-                || {
-                    if old.is_some() {
-                        copy(theirs, held.as_mut_ptr(), len);
-                    }
-                    fold_word(op, primitive, ours, theirs, len)
-                        || fold(op, primitive, ours, theirs, len)
-                },
-            )?;
-            if let Some(old) = old.filter(|_| done) {
-                copy(held.as_mut_ptr(), old, len);
-            }
-            done.then_some(())
-        }
+/// Folds in elements of `primitive`. `old` gets what the target
+/// held, and may be the operand if that is one word.
+#[inline(always)]
+pub fn update_short(
+    core: &mut Core,
+    at: Spot,
+    (op, primitive): (Op, Primitive),
+    operand: &Buffer,
+    old: Option<&Buffer>,
+) -> Option<()> {
+    let (ours, len) = (operand.contiguous()?, operand.len());
+    if len > LONGEST_UPDATE || old.is_some_and(|old| old.len() != len || len > 8) {
+        return None;
     }
+    let old = if let Some(old) = old { Some(old.contiguous()?) } else { None };
+    let ((theirs, guard), mut held) = (reach(core, at, len, true)?, [0u8; 8]);
+    // SAFETY: as in `put_short`; `held` is long enough if it is used.
+    unsafe {
+        let done = guard.try_with(
+            #[inline(always)]
+            || {
+                if old.is_some() {
+                    copy(theirs, held.as_mut_ptr(), len);
+                }
+                fold_word(op, primitive, ours, theirs, len)
+                    || fold(op, primitive, ours, theirs, len)
+            },
+        )?;
+        if let Some(old) = old.filter(|_| done) {
+            copy(held.as_mut_ptr(), old, len);
+        }
+        done.then_some(())
+    }
+}
 
-    /// Completes the operations on a locked rank: here, or with `remotely` there too.
-    #[inline(always)]
-    pub fn flush_short(&mut self, id: WindowId, rank: u32, remotely: bool) -> Option<()> {
-        let window = self.windows.get_mut(id.0 as usize)?;
-        let target = window.targets.get(rank as usize)?;
-        if !(window.passive & (window.all_open | target.open)) || target.mapped.is_none() {
-            return None;
-        }
-        window.credit = window.credit.checked_sub(1)?;
-        window.finish_mapped(remotely);
-        Some(())
+/// Completes the operations on a locked rank: here, or with `remotely` there too.
+#[inline(always)]
+pub fn flush_short(core: &mut Core, id: WindowId, rank: u32, remotely: bool) -> Option<()> {
+    let window = core.upper.get_mut::<Windows>().get_mut(id.0 as usize)?;
+    let target = window.targets.get(rank as usize)?;
+    if !(window.passive & (window.all_open | target.open)) || target.mapped.is_none() {
+        return None;
     }
+    window.credit = window.credit.checked_sub(1)?;
+    window.finish_mapped(remotely);
+    Some(())
 }

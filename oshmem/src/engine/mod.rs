@@ -18,7 +18,9 @@ mod team;
 
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use ompi::engine::{CommId, Engine};
+use ompi::request::CommId;
+
+use ompi::engine::Engine;
 
 pub use context::Context;
 pub use env::{VENDOR, VERSION};

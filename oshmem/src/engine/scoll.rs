@@ -10,7 +10,9 @@
 
 #![allow(clippy::missing_safety_doc, reason = "all have the one condition above")]
 
-use ompi::engine::{Buffer, Reduction, Root};
+use opal::buffer::Buffer;
+
+use ompi::coll::{self, Reduction, Root};
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 
@@ -20,7 +22,7 @@ impl Team {
     /// Returns once every member has called it. It completes no put.
     #[inline]
     pub fn sync(&self, pe: &Pe) -> Checked<()> {
-        Ok(pe.engine().enter_as(&"shmem_sync").barrier(self.comm())?)
+        Ok(coll::barrier(&mut pe.engine().enter_as(&"shmem_sync"), self.comm())?)
     }
 
     /// Completes this PE's operations, and returns once every member has done so.
@@ -71,7 +73,12 @@ impl Team {
         };
         // SAFETY: the caller's promise.
         let data = unsafe { symmetric(pe, side, at, width, count)? };
-        Ok(pe.engine().enter_as(&"shmem_broadcast").bcast(self.comm(), data, Root::Rank(root))?)
+        Ok(coll::bcast(
+            &mut pe.engine().enter_as(&"shmem_broadcast"),
+            self.comm(),
+            data,
+            Root::Rank(root),
+        )?)
     }
 
     /// Concatenates the members' `source`s, whose lengths may differ, in every member's `dest`.
@@ -88,13 +95,14 @@ impl Team {
         let mut lens = vec![own.len() as u64; self.n_pes() as usize];
         // SAFETY: the buffer is used only by the blocking call below.
         let all = unsafe { Buffer::bytes(lens.as_mut_ptr().cast(), size_of_val(&lens[..])) };
-        pe.engine().enter_as(&"shmem_collect").allgather(self.comm(), None, all)?;
+        coll::allgather(&mut pe.engine().enter_as(&"shmem_collect"), self.comm(), None, all)?;
 
         let total = lens.iter().fold(0usize, |total, &len| total.saturating_add(len as usize));
         // SAFETY: the caller's promise.
         let whole = unsafe { symmetric(pe, Side::Dest, dest, 1, total)? };
         if lens.iter().all(|&len| len == lens[0]) {
-            return Ok(pe.engine().enter_as(&"shmem_collect").allgather(
+            return Ok(coll::allgather(
+                &mut pe.engine().enter_as(&"shmem_collect"),
                 self.comm(),
                 Some(own),
                 whole,
@@ -106,7 +114,12 @@ impl Team {
             whole.window(end - len as usize, len as usize)
         };
         let blocks: Vec<_> = lens.iter().map(block).collect();
-        Ok(pe.engine().enter_as(&"shmem_collect").allgatherv(self.comm(), Some(own), &blocks)?)
+        Ok(coll::allgatherv(
+            &mut pe.engine().enter_as(&"shmem_collect"),
+            self.comm(),
+            Some(own),
+            &blocks,
+        )?)
     }
 
     /// Concatenates the members' `source`s, which are all of one length, in every member's `dest`.
@@ -124,7 +137,12 @@ impl Team {
             let own = symmetric(pe, Side::Source, source, width, count)?;
             (own, symmetric(pe, Side::Dest, dest, width, self.for_all(count))?)
         };
-        Ok(pe.engine().enter_as(&"shmem_fcollect").allgather(self.comm(), Some(own), whole)?)
+        Ok(coll::allgather(
+            &mut pe.engine().enter_as(&"shmem_fcollect"),
+            self.comm(),
+            Some(own),
+            whole,
+        )?)
     }
 
     /// Makes block `j` of member `i`'s `source` block `i` of member `j`'s `dest`. A block has
@@ -160,7 +178,7 @@ impl Team {
             (from, strided(pe, Side::Dest, dest, dst, width, count)?)
         };
         let from = (dest.cast_const() != source || dst != sst).then_some(from);
-        Ok(pe.engine().enter_as(&"shmem_alltoall").alltoall(self.comm(), from, to)?)
+        Ok(coll::alltoall(&mut pe.engine().enter_as(&"shmem_alltoall"), self.comm(), from, to)?)
     }
 
     /// Combines the members' `source`s, element by element, in every member's `dest`. The two may
@@ -185,7 +203,8 @@ impl Team {
             let problem = "overlaps source; they must be the same array, or apart";
             return Err(Misuse::new("dest", problem));
         }
-        Ok(pe.engine().enter_as(&"shmem_reduce").allreduce(
+        Ok(coll::allreduce(
+            &mut pe.engine().enter_as(&"shmem_reduce"),
             self.comm(),
             Some(from),
             to,

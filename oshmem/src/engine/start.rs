@@ -7,8 +7,14 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use ompi::engine::{Buffer, CommId, Engine, Root};
-use ompi::osc::Region;
+use opal::buffer::Buffer;
+
+use ompi::request::CommId;
+
+use ompi::engine::Engine;
+
+use ompi::coll::{self, Root};
+use ompi::osc::{self, Region};
 use ompi::{Error, ErrorClass, Result};
 
 use super::env::{Environment, describe_size};
@@ -16,6 +22,7 @@ use super::memheap::Heap;
 use super::segment::{Segment, Segments};
 use super::statics::{self, Image, Statics};
 use super::{Pe, Traffic};
+use ompi::comm;
 
 /// What each PE tells the others at the start.
 #[derive(Clone, Copy)]
@@ -59,7 +66,7 @@ impl Bootstrap {
         let mut all = vec![own; self.size as usize];
         // SAFETY: the words are left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(all.as_mut_ptr().cast(), size_of_val(&all[..])) };
-        self.engine.enter_as(&"shmem_init").allgather(self.world, None, buffer)?;
+        coll::allgather(&mut self.engine.enter_as(&"shmem_init"), self.world, None, buffer)?;
         Ok(all)
     }
 
@@ -74,7 +81,12 @@ impl Bootstrap {
         text.resize(len as usize, 0);
         // SAFETY: the text is left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(text.as_mut_ptr(), text.len()) };
-        self.engine.enter_as(&"shmem_init").bcast(self.world, buffer, Root::Rank(first))?;
+        coll::bcast(
+            &mut self.engine.enter_as(&"shmem_init"),
+            self.world,
+            buffer,
+            Root::Rank(first),
+        )?;
         let text = String::from_utf8_lossy(&text);
         Err(match lengths.contains(&[0]) {
             true => Error::new(ErrorClass::Other, format_args!("on PE {first}, {text}")),
@@ -91,17 +103,17 @@ impl Pe {
     /// it. With [`Statics::Symmetric`], that includes every static variable of the main program.
     pub unsafe fn start(engine: &'static Engine, statics: Statics) -> Result<Self> {
         let image = Image::main();
-        let mut inside = engine.enter_as(&"shmem_init");
+        let mut core = engine.enter_as(&"shmem_init");
         let (variables, constants, shared) = match statics {
             Statics::Private => (Vec::new(), Vec::new(), Ok(())),
             Statics::Symmetric => {
-                (image.variables(), image.constants().collect(), statics::share(&image, &inside))
+                (image.variables(), image.constants().collect(), statics::share(&image, &core))
             }
         };
-        let world = inside.dup_comm_locally(CommId::WORLD)?;
-        let (rank, size) = (inside.comm(world)?.rank(), inside.comm(world)?.size());
-        let oversubscribed = inside.is_oversubscribed();
-        drop(inside);
+        let world = comm::dup_locally(&mut core, CommId::WORLD)?;
+        let (rank, size) = (core.comm(world)?.rank(), core.comm(world)?.size());
+        let oversubscribed = core.is_oversubscribed();
+        drop(core);
 
         let bootstrap = Bootstrap { engine, world, rank, size };
         let environment = bootstrap.share_error(Environment::load())?;
@@ -154,7 +166,7 @@ impl Pe {
         let start = ptr::with_exposed_provenance_mut(memory.start);
         // SAFETY: the program gives symmetric memory up to other PEs, and it outlives the region.
         let memory = unsafe { Buffer::bytes(start, memory.len()) };
-        self.engine.enter_as(&"shmem_init").open_region(self.world, memory, file)
+        osc::open_region(&mut self.engine.enter_as(&"shmem_init"), self.world, memory, file)
     }
 
     fn describe(&self, shared: Result<(), String>) {
@@ -194,8 +206,8 @@ impl Pe {
 
     fn close(&self) {
         if !self.closed.swap(true, Relaxed) {
-            let mut inside = self.engine.enter_as(&"shmem_finalize");
-            self.segments.regions().for_each(|region| inside.close_region(region));
+            let mut core = self.engine.enter_as(&"shmem_finalize");
+            self.segments.regions().for_each(|region| osc::close_region(&mut core, region));
         }
     }
 }

@@ -5,10 +5,13 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use ompi::engine::{CommId, Inside};
+use ompi::request::CommId;
+
+use ompi::core::CoreGuard;
 use ompi::group::Group;
 
 use super::{Checked, Misuse, Pe};
+use ompi::comm;
 
 /// A salt that keeps the contexts of active sets apart from those of other communicators that
 /// derive from the world's.
@@ -31,8 +34,8 @@ pub struct Team {
 }
 
 impl Team {
-    fn over(inside: &Inside, comm: CommId, config: TeamConfig) -> ompi::Result<Self> {
-        let record = inside.comm(comm)?;
+    fn over(core: &CoreGuard, comm: CommId, config: TeamConfig) -> ompi::Result<Self> {
+        let record = core.comm(comm)?;
         Ok(Self { comm, members: record.group().clone(), my_pe: record.rank(), config })
     }
 
@@ -129,9 +132,9 @@ impl Team {
         config: TeamConfig,
     ) -> Checked<Option<Team>> {
         let group = Group::new(members.map(|member| self.members.name(member)).collect());
-        let mut inside = pe.engine().enter_as(&"shmem_team_split");
-        let Some(comm) = inside.create_comm(self.comm, &group)? else { return Ok(None) };
-        Ok(Some(Team::over(&inside, comm, config)?))
+        let mut core = pe.engine().enter_as(&"shmem_team_split");
+        let Some(comm) = comm::create(&mut core, self.comm, &group)? else { return Ok(None) };
+        Ok(Some(Team::over(&core, comm, config)?))
     }
 }
 
@@ -157,11 +160,11 @@ impl Teams {
             true => job.node_of(pe.rank()),
             false => pe.size() + pe.rank(),
         };
-        let mut inside = pe.engine().enter_as(&"shmem_init");
-        let shared = inside.split_comm(pe.world(), Some(color), 0)?.expect("it gave a colour");
+        let mut core = pe.engine().enter_as(&"shmem_init");
+        let shared = comm::split(&mut core, pe.world(), Some(color), 0)?.expect("it gave a colour");
         Ok(Self {
-            world: Team::over(&inside, pe.world(), TeamConfig::default())?,
-            shared: Team::over(&inside, shared, TeamConfig::default())?,
+            world: Team::over(&core, pe.world(), TeamConfig::default())?,
+            shared: Team::over(&core, shared, TeamConfig::default())?,
             everyone: OnceLock::new(),
             active: Mutex::default(),
         })
@@ -226,13 +229,13 @@ impl Teams {
             return Err(Misuse::new("PE_start", problem));
         }
         let group = Group::new(set.members().map(|rank| self.world.members.name(rank)).collect());
-        let mut inside = pe.engine().enter_as(&"shmem_sync");
+        let mut core = pe.engine().enter_as(&"shmem_sync");
         let context = [ACTIVE_SETS, set.start.into(), set.stride as u64, set.size.into()]
             .into_iter()
             .chain(sync)
-            .fold(inside.comm(self.world.comm)?.context(), |context, salt| context.derive(salt));
-        let comm = inside.add_comm(context, group, None)?;
-        let team = &*Box::leak(Box::new(Team::over(&inside, comm, TeamConfig::default())?));
+            .fold(core.comm(self.world.comm)?.context(), |context, salt| context.derive(salt));
+        let comm = core.add_comm(context, group, None)?;
+        let team = &*Box::leak(Box::new(Team::over(&core, comm, TeamConfig::default())?));
         active.insert((set, sync), team);
         if set.size == pe.size() && sync.is_none() {
             self.everyone.get_or_init(|| team);

@@ -4,7 +4,7 @@
 //! the index, in both ABIs, so it fits an `int` and a handle of one kind never passes for another.
 
 use ompi::ErrorClass;
-use ompi::engine::{CommId, MessageId, RequestId};
+use ompi::request::{CommId, MessageId, RequestId};
 
 use super::constants::*;
 use super::{Abi, Constant, predefined};

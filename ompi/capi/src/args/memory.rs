@@ -3,7 +3,7 @@
 //! Nothing is checked until a call asks for a [`Buffer`], because in a collective an argument that does
 //! not matter on this rank may be garbage.
 
-use ompi::engine::{count_bytes, program_buffer};
+use ompi::diagnosis::{self, count_bytes, program_buffer};
 use ompi::{Error, ErrorClass, Result};
 use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
@@ -110,7 +110,7 @@ impl Data {
         if let Some(dense) = predefined::dense(mpi.abi, self.datatype.raw)
             && (self.count.raw as u64) < SAFE_COUNT
             && is_ordinary(self.base.raw)
-            && !mpi.is_observed()
+            && !diagnosis::is_observed(mpi)
         {
             let len = self.count.raw as usize * usize::from(dense.size);
             // SAFETY: the promise made to `new`.

@@ -4,7 +4,7 @@
 //! in its top bits. No memory has such an address, so only the slow paths need to look for it. The
 //! other side is `src/fortran/arrays.h`.
 
-use ompi::engine::program_buffer;
+use ompi::diagnosis::program_buffer;
 use ompi::{ErrorClass, Result};
 use opal::buffer::Buffer;
 use opal::datatype::{self, Datatype, Primitive};

@@ -1,7 +1,7 @@
 //! MPI_Status in both layouts. A Fortran status has the same layout as a C one.
 
 use ompi::Result;
-use ompi::engine::Status;
+use ompi::request::Status;
 
 use super::{Arg, Encode, null_pointer};
 use crate::abi::Abi;

@@ -1,6 +1,8 @@
 //! Converts numbers and handles between C and the engine. Nothing here follows a pointer.
 
-use ompi::engine::{Peer, Root, Tag};
+use ompi::request::{Peer, Tag};
+
+use ompi::coll::Root;
 use ompi::{Error, ErrorClass, Result};
 
 use super::{Arg, Name, invalid};

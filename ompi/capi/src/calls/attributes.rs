@@ -71,14 +71,14 @@ pub(super) fn copy_attributes<H: Holder>(mpi: &mut Mpi, from: H, to: H) -> Resul
         let Some(&Attribute { callbacks, value, .. }) = from.attributes(mpi)?.get(key) else {
             continue;
         };
-        match mpi.outside(|| callbacks.copy.call(from, key, callbacks.extra, value)) {
+        match mpi.unlocked(|| callbacks.copy.call(from, key, callbacks.extra, value)) {
             Ok(Some(value)) => attach(mpi, to, Attribute { key, callbacks, value })?,
             Ok(None) => {}
             Err(code) => {
                 // The copy's failure is the one to report, whatever the delete callbacks say.
                 while let Some(&attribute) = to.attributes(mpi)?.all().last() {
                     let Attribute { key, callbacks, value } = attribute;
-                    let _ = mpi.outside(|| callbacks.delete.call(to, key, value, callbacks.extra));
+                    let _ = mpi.unlocked(|| callbacks.delete.call(to, key, value, callbacks.extra));
                     detach(mpi, to, key)?;
                 }
                 return Err(raise::callback_failed(code));
@@ -102,7 +102,7 @@ fn discard<H: Holder>(
     attribute: Attribute<KeyCallbacks, usize>,
 ) -> Result<()> {
     let Attribute { key, callbacks, value } = attribute;
-    let outcome = mpi.outside(|| callbacks.delete.call(object, key, value, callbacks.extra));
+    let outcome = mpi.unlocked(|| callbacks.delete.call(object, key, value, callbacks.extra));
     outcome.map_err(raise::callback_failed)?;
     detach(mpi, object, key)
 }

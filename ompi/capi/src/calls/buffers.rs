@@ -1,6 +1,6 @@
 //! The buffers of buffered sends: the process's, a session's and a communicator's.
 
-use ompi::engine::{Attachment, Holder};
+use ompi::pt2pt::{Attachment, Holder};
 
 use crate::abi::handles::Handle;
 use crate::prelude::*;
@@ -33,7 +33,7 @@ pub fn buffer_attach(mpi: &mut Mpi, address: usize, size: usize, scope: Scope) -
         return Err(Error::new(ErrorClass::Buffer, "argument `buffer` is a null pointer"));
     }
     let size = (address != MPI_BUFFER_AUTOMATIC.address(mpi.abi)).then_some(size);
-    mpi.attach_buffer(holder, Attachment { address, size })
+    pt2pt::attach_buffer(mpi, holder, Attachment { address, size })
 }
 
 /// With no buffer attached this gives a null pointer and 0, so that a library can save and restore
@@ -45,7 +45,7 @@ pub fn buffer_detach(
     scope: Scope,
 ) -> Result<()> {
     let holder = scope.holder(mpi)?;
-    let attachment = mpi.detach_buffer(holder);
+    let attachment = pt2pt::detach_buffer(mpi, holder);
     address.set(attachment.map_or(0, |attachment| attachment.address));
     size.set(attachment.and_then(|attachment| attachment.size).unwrap_or(0));
     Ok(())
@@ -53,13 +53,13 @@ pub fn buffer_detach(
 
 pub fn buffer_flush(mpi: &mut Mpi, scope: Scope) -> Result<()> {
     let holder = scope.holder(mpi)?;
-    mpi.flush_buffer(holder);
+    pt2pt::flush_buffer(mpi, holder);
     Ok(())
 }
 
 pub fn buffer_iflush(mpi: &mut Mpi, request: Out<RequestId>, scope: Scope) -> Result<()> {
     let holder = scope.holder(mpi)?;
     let comm = if let Scope::Comm(comm) = scope { comm } else { CommId::SELF };
-    request.set(mpi.iflush_buffer(holder, comm));
+    request.set(pt2pt::iflush_buffer(mpi, holder, comm));
     Ok(())
 }

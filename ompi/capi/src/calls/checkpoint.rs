@@ -13,13 +13,13 @@ pub fn mpix_checkpoint_protect(mpi: &mut Mpi, name: &[u8], buffer: Buffer) -> Re
     let protected = &mut mpi.objects_mut().protected;
     protected.insert(name.into(), buffer);
     let bytes = protected.values().map(Buffer::len).sum();
-    mpi.expect_checkpoint(bytes);
+    ft::expect_checkpoint(mpi, bytes);
     Ok(())
 }
 
 pub fn mpix_checkpoint_restore(mpi: &mut Mpi, restored: Out<bool>) -> Result<()> {
     let mut protected = mpi.objects().protected.clone();
-    let done = mpi.restore(|saved| {
+    let done = ft::restore(mpi, |saved| {
         for (name, buffer) in &protected {
             match saved.len(name) {
                 Some(len) if len == buffer.len() => {}
@@ -44,7 +44,7 @@ pub fn mpix_checkpoint_restore(mpi: &mut Mpi, restored: Out<bool>) -> Result<()>
 fn take(mpi: &mut Mpi) -> Result<bool> {
     let protected = mpi.objects().protected.clone();
     let parts = protected.iter().map(|(name, it)| (&**name, it.as_bytes().unwrap_or_default()));
-    mpi.checkpoint(&parts.collect::<Vec<_>>())
+    ft::checkpoint(mpi, &parts.collect::<Vec<_>>())
 }
 
 pub fn mpix_checkpoint(mpi: &mut Mpi) -> Result<()> {
@@ -52,6 +52,6 @@ pub fn mpix_checkpoint(mpi: &mut Mpi) -> Result<()> {
 }
 
 pub fn mpix_checkpoint_poll(mpi: &mut Mpi, taken: Out<bool>) -> Result<()> {
-    taken.set(mpi.is_checkpoint_due()? && take(mpi)?);
+    taken.set(ft::is_checkpoint_due(mpi)? && take(mpi)?);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Communicators and intercommunicators: queries, construction, freeing and hints.
 
-use ompi::engine::Bridge;
+use ompi::coll::Bridge;
 use ompi::group::Group;
 use ompi::info::{Info, MEMORY_KINDS};
 
@@ -50,7 +50,7 @@ fn exact_tag(tag: Tag) -> Result<u32> {
 
 pub fn comm_group(mpi: &mut Mpi, comm: CommId, group: Out<GroupId>) -> Result<()> {
     let members = mpi.comm(comm)?.group().clone();
-    publish_group_of(mpi, mpi.session_of(comm), members, group)
+    publish_group_of(mpi, pt2pt::session_of(mpi, comm), members, group)
 }
 
 pub fn comm_test_inter(mpi: &mut Mpi, comm: CommId, flag: Out<bool>) -> Result<()> {
@@ -65,11 +65,11 @@ pub fn comm_remote_size(mpi: &mut Mpi, comm: CommId, size: Out<i32>) -> Result<(
 
 pub fn comm_remote_group(mpi: &mut Mpi, comm: CommId, group: Out<GroupId>) -> Result<()> {
     let members = remote_group_of(mpi, comm)?;
-    publish_group_of(mpi, mpi.session_of(comm), members, group)
+    publish_group_of(mpi, pt2pt::session_of(mpi, comm), members, group)
 }
 
 pub fn comm_compare(mpi: &mut Mpi, comm1: CommId, comm2: CommId, result: Out<i32>) -> Result<()> {
-    result.set(likeness_code(mpi.abi, mpi.compare_comms(comm1, comm2)?));
+    result.set(likeness_code(mpi.abi, comm::compare(mpi, comm1, comm2)?));
     Ok(())
 }
 
@@ -84,7 +84,7 @@ pub fn comm_dup_with_info(
     newcomm: Out<CommId>,
 ) -> Result<()> {
     let info = hints(info)?;
-    let copy = mpi.dup_comm(comm)?;
+    let copy = comm::dup(mpi, comm)?;
     publish_copy(mpi, comm, copy, info, newcomm)
 }
 
@@ -124,7 +124,7 @@ pub fn comm_idup_with_info(
     request: Out<RequestId>,
 ) -> Result<()> {
     let info = hints(info)?;
-    let (copy, arrival) = mpi.idup_comm(comm)?;
+    let (copy, arrival) = comm::idup(mpi, comm)?;
     if let Err(error) = publish_copy(mpi, comm, copy, info, newcomm) {
         mpi.free_request(arrival)?;
         return Err(error);
@@ -142,7 +142,7 @@ pub fn comm_split(
 ) -> Result<()> {
     let joins = color != MPI_UNDEFINED.of(mpi.abi);
     let color = joins.then(|| unsigned(color, ErrorClass::Arg, "color")).transpose()?;
-    let part = mpi.split_comm(comm, color, key.into())?;
+    let part = comm::split(mpi, comm, color, key.into())?;
     publish_comm(mpi, part, comm, newcomm)
 }
 
@@ -153,7 +153,7 @@ pub fn comm_create(
     newcomm: Out<CommId>,
 ) -> Result<()> {
     let group = group_of(mpi, group)?;
-    let part = mpi.create_comm(comm, &group)?;
+    let part = comm::create(mpi, comm, &group)?;
     publish_comm(mpi, part, comm, newcomm)
 }
 
@@ -165,7 +165,7 @@ pub fn comm_create_group(
     newcomm: Out<CommId>,
 ) -> Result<()> {
     let group = group_of(mpi, group)?;
-    let part = mpi.create_comm_among(comm, &group, exact_tag(tag)?)?;
+    let part = comm::create_among(mpi, comm, &group, exact_tag(tag)?)?;
     publish_comm(mpi, part, comm, newcomm)
 }
 
@@ -188,7 +188,7 @@ pub fn intercomm_create(
             "peer_comm is not a valid communicator at the local leader",
         )),
     };
-    let inter = mpi.create_intercomm(local_comm, local_leader, bridge)?;
+    let inter = comm::create_intercomm(mpi, local_comm, local_leader, bridge)?;
     publish_comm(mpi, Some(inter), local_comm, newintercomm)
 }
 
@@ -198,7 +198,7 @@ pub fn intercomm_merge(
     high: bool,
     newintracomm: Out<CommId>,
 ) -> Result<()> {
-    let merged = mpi.merge_intercomm(intercomm, high)?;
+    let merged = comm::merge_intercomm(mpi, intercomm, high)?;
     publish_comm(mpi, Some(merged), intercomm, newintracomm)
 }
 

@@ -58,7 +58,7 @@ pub fn dist_graph_create_adjacent(
     let from = read_edges(indegree, (sources, "sources"), (sourceweights, "sourceweights"))?;
     let to = read_edges(outdegree, (destinations, "destinations"), (destweights, "destweights"))?;
     let info = hints(info)?;
-    let comm = mpi.create_adjacent_graph(comm_old, from, to, weighted)?;
+    let comm = comm::create_adjacent_graph(mpi, comm_old, from, to, weighted)?;
     publish_comm_with_info(mpi, Some(comm), comm_old, info, comm_dist_graph)
 }
 
@@ -84,7 +84,7 @@ pub fn dist_graph_create(
     let ends = read_edges(starts.len(), (destinations, "destinations"), (weights, "weights"))?;
     let edges: Vec<_> = starts.into_iter().zip(ends).collect();
     let info = hints(info)?;
-    let comm = mpi.create_dist_graph(comm_old, &edges, !weights.is(MPI_UNWEIGHTED))?;
+    let comm = comm::create_dist_graph(mpi, comm_old, &edges, !weights.is(MPI_UNWEIGHTED))?;
     publish_comm_with_info(mpi, Some(comm), comm_old, info, comm_dist_graph)
 }
 
@@ -95,7 +95,7 @@ pub fn dist_graph_neighbors_count(
     outdegree: Out<i32>,
     weighted: Out<bool>,
 ) -> Result<()> {
-    let graph = mpi.dist_graph(comm)?;
+    let graph = comm::dist_graph(mpi, comm)?;
     indegree.set(graph.sources.len() as i32);
     outdegree.set(graph.destinations.len() as i32);
     weighted.set(graph.weighted);
@@ -112,7 +112,7 @@ pub fn dist_graph_neighbors(
     destinations: Unsized<i32>,
     destweights: Unsized<i32>,
 ) -> Result<()> {
-    let graph = mpi.dist_graph(comm)?;
+    let graph = comm::dist_graph(mpi, comm)?;
     for (edges, room, ranks, weights, name) in [
         (&graph.sources, maxindegree, sources, sourceweights, "sourceweights"),
         (&graph.destinations, maxoutdegree, destinations, destweights, "destweights"),

@@ -3,14 +3,14 @@
 //! To the engine each ends as a failed task. So the calls that complete requests come here from
 //! their error path, and other requests pay nothing.
 
-use ompi::engine::Status;
+use ompi::request::Status;
 
 use crate::prelude::*;
 use crate::raise;
 
 /// Runs a callback, which may call MPI.
 fn call_back(mpi: &mut Mpi, callback: impl FnOnce() -> i32) -> Result<()> {
-    match mpi.outside(callback) {
+    match mpi.unlocked(callback) {
         0 => Ok(()),
         code => Err(raise::callback_failed(code)),
     }
@@ -61,7 +61,7 @@ pub(super) fn collect(mpi: &mut Mpi, id: RequestId, status: StatusOut) -> Option
     if finished {
         forget(mpi, id);
     }
-    Some(mpi.outside(|| {
+    Some(mpi.unlocked(|| {
         let queried = status.lend(abi, |status| query.query(extra, status));
         let freed = if finished { free.free(extra) } else { 0 };
         if freed != 0 { freed } else { queried }

@@ -1,6 +1,6 @@
 //! The hardware that a process is bound to, and the splitting of communicators by resource.
 
-use ompi::engine::Resource;
+use ompi::comm::Resource;
 use ompi::info::Info;
 
 use super::communicators::publish_comm_with_info;
@@ -24,7 +24,7 @@ fn split_unguided(
     key: i64,
     info: Option<InfoId>,
 ) -> Result<Option<CommId>> {
-    let Some((part, resource)) = mpi.split_comm_by_hardware(comm, key)? else { return Ok(None) };
+    let Some((part, resource)) = comm::split_by_hardware(mpi, comm, key)? else { return Ok(None) };
     if let Some(info) = info.filter(|&info| info != InfoId::ENV) {
         infos().get_mut(info)?.set(RESOURCE_KEY, resource.name());
     }
@@ -45,16 +45,16 @@ pub fn comm_split_type(
     let resource = given.get(RESOURCE_KEY).and_then(Resource::named).filter(|_| guided);
     let set = given.get("mpi_pset_name").and_then(|name| ProcessSet::named(name).ok());
     let part = if let Some(resource) = resource {
-        mpi.split_comm_by_resource(comm, resource, key)?
+        comm::split_by_resource(mpi, comm, resource, key)?
     } else if let Some(set) = set.filter(|_| is(MPI_COMM_TYPE_RESOURCE_GUIDED)) {
         // Each process has its own set of that name. Those that have the same share its first member.
         let first = set.group(mpi).name(0);
-        mpi.split_comm(comm, Some(first.job.0 as u32 ^ first.rank), key)?
+        comm::split(mpi, comm, Some(first.job.0 as u32 ^ first.rank), key)?
     } else if is(MPI_COMM_TYPE_HW_UNGUIDED) {
         split_unguided(mpi, comm, key, info)?
     } else if guided || is(MPI_COMM_TYPE_SHARED) || is(MPI_UNDEFINED) {
         // The standard answers a request for an unknown resource with MPI_COMM_NULL.
-        mpi.split_comm_by_node(comm, is(MPI_COMM_TYPE_SHARED), key)?
+        comm::split_by_host(mpi, comm, is(MPI_COMM_TYPE_SHARED), key)?
     } else {
         return Err(Error::new(
             ErrorClass::Arg,

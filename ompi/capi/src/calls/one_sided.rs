@@ -15,7 +15,7 @@ type Target = (Peer, isize, usize, TypeId);
 fn access(mpi: &mut Mpi, win: WinId, target: Target, operation: Operation) -> Result<Tickets> {
     let (rank, displacement, count, datatype) = target;
     let datatype = &committed(mpi.objects(), datatype, &"target_datatype")?.clone();
-    mpi.access(win.into(), Section { rank, displacement, count, datatype }, operation)
+    win::access(mpi, win.into(), Section { rank, displacement, count, datatype }, operation)
 }
 
 /// Gives the program a request for the operation, if the call is one such as MPI_Rput.
@@ -26,7 +26,7 @@ fn publish(
     request: Option<Out<RequestId>>,
 ) -> Result<()> {
     if let Some(request) = request {
-        request.set(mpi.request_for(win.into(), tickets)?);
+        request.set(win::request_for(mpi, win.into(), tickets)?);
     }
     Ok(())
 }
@@ -154,7 +154,7 @@ pub fn fetch_and_op(
     win: WinId,
 ) -> Result<()> {
     if target_rank == Peer::Null {
-        return mpi.window(win.into()).map(drop);
+        return win::window(mpi, win.into()).map(drop);
     }
     let origin = element(mpi, origin_addr, &"origin_addr", datatype);
     let old = element(mpi, result_addr, &"result_addr", datatype).buffer(mpi)?;
@@ -172,7 +172,7 @@ pub fn compare_and_swap(
     win: WinId,
 ) -> Result<()> {
     if target_rank == Peer::Null {
-        return mpi.window(win.into()).map(drop);
+        return win::window(mpi, win.into()).map(drop);
     }
     let change = Change::compare_swap(mpi.datatype(datatype)?)?;
     if matches!(

@@ -53,7 +53,7 @@ pub fn op_free(mpi: &mut Mpi, op: Out<OpId>) -> Result<()> {
     op.set_null();
     let unused = lingering_states.extract_if(.., |state| Arc::strong_count(state) == 1);
     for state in unused.filter_map(Arc::into_inner).collect::<Vec<_>>() {
-        mpi.outside(|| state.release());
+        mpi.unlocked(|| state.release());
     }
     Ok(())
 }

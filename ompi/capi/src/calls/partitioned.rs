@@ -17,7 +17,7 @@ pub fn psend_init(
 ) -> Result<()> {
     hints(info)?;
     let buffer = buf.repeated(mpi, partitions)?;
-    request.set(mpi.psend_init(comm, dest, tag, buffer, partitions)?);
+    request.set(pt2pt::psend_init(mpi, comm, dest, tag, buffer, partitions)?);
     Ok(())
 }
 
@@ -33,7 +33,7 @@ pub fn precv_init(
 ) -> Result<()> {
     hints(info)?;
     let buffer = buf.repeated(mpi, partitions)?;
-    request.set(mpi.precv_init(comm, source, tag, buffer, partitions)?);
+    request.set(pt2pt::precv_init(mpi, comm, source, tag, buffer, partitions)?);
     Ok(())
 }
 
@@ -57,14 +57,14 @@ pub fn pready_range(mpi: &mut Mpi, low: i32, high: i32, request: RequestId) -> R
             let text = format_args!("partition_low is {low}, above partition_high, {high}");
             return Err(Error::new(ErrorClass::Arg, text));
         }
-        mpi.pready(request, index(low)?..=index(high)?)
+        pt2pt::pready(mpi, request, index(low)?..=index(high)?)
     })
 }
 
 pub fn pready_list(mpi: &mut Mpi, partitions: &[i32], request: RequestId) -> Result<()> {
     on(mpi, request, |mpi| {
         let partitions = partitions.iter().copied().map(index).collect::<Result<Vec<_>>>()?;
-        mpi.pready(request, partitions.iter().copied())
+        pt2pt::pready(mpi, request, partitions.iter().copied())
     })
 }
 
@@ -75,7 +75,7 @@ pub fn parrived(
     flag: Out<bool>,
 ) -> Result<()> {
     flag.set(match request {
-        Some(request) => on(mpi, request, |mpi| mpi.parrived(request, index(partition)?))?,
+        Some(request) => on(mpi, request, |mpi| pt2pt::parrived(mpi, request, index(partition)?))?,
         None => true,
     });
     Ok(())

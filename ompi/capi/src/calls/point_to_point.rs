@@ -1,6 +1,6 @@
 //! Sends and receives in every mode: blocking, non-blocking and persistent.
 
-use ompi::engine::{Mode, Status};
+use ompi::request::{Mode, Status};
 
 use crate::prelude::*;
 
@@ -20,7 +20,7 @@ pub fn send(
     comm: CommId,
     mode: Mode,
 ) -> Result<()> {
-    mpi.send(comm, dest, tag, buf, mode)
+    pt2pt::send(mpi, comm, dest, tag, buf, mode)
 }
 
 #[inline(always)]
@@ -33,7 +33,7 @@ pub fn isend(
     request: Out<RequestId>,
     mode: Mode,
 ) -> Result<()> {
-    request.set(mpi.isend(comm, dest, tag, buf, mode)?);
+    request.set(pt2pt::isend(mpi, comm, dest, tag, buf, mode)?);
     Ok(())
 }
 
@@ -46,7 +46,7 @@ pub fn send_init(
     request: Out<RequestId>,
     mode: Mode,
 ) -> Result<()> {
-    request.set(mpi.send_init(comm, dest, tag, buf, mode)?);
+    request.set(pt2pt::send_init(mpi, comm, dest, tag, buf, mode)?);
     Ok(())
 }
 
@@ -59,7 +59,7 @@ pub fn recv(
     comm: CommId,
     status: StatusOut,
 ) -> Result<()> {
-    report(mpi.recv(comm, source, tag, buf)?, status)
+    report(pt2pt::recv(mpi, comm, source, tag, buf)?, status)
 }
 
 #[inline(always)]
@@ -71,7 +71,7 @@ pub fn irecv(
     comm: CommId,
     request: Out<RequestId>,
 ) -> Result<()> {
-    request.set(mpi.irecv(comm, source, tag, buf)?);
+    request.set(pt2pt::irecv(mpi, comm, source, tag, buf)?);
     Ok(())
 }
 
@@ -83,7 +83,7 @@ pub fn recv_init(
     comm: CommId,
     request: Out<RequestId>,
 ) -> Result<()> {
-    request.set(mpi.recv_init(comm, source, tag, buf)?);
+    request.set(pt2pt::recv_init(mpi, comm, source, tag, buf)?);
     Ok(())
 }
 
@@ -99,7 +99,7 @@ pub fn sendrecv(
     comm: CommId,
     status: StatusOut,
 ) -> Result<()> {
-    report(mpi.sendrecv(comm, dest, sendtag, sendbuf, source, recvtag, recvbuf)?, status)
+    report(pt2pt::sendrecv(mpi, comm, dest, sendtag, sendbuf, source, recvtag, recvbuf)?, status)
 }
 
 pub fn sendrecv_replace(
@@ -112,7 +112,7 @@ pub fn sendrecv_replace(
     comm: CommId,
     status: StatusOut,
 ) -> Result<()> {
-    report(mpi.sendrecv_replace(comm, buf, dest, sendtag, source, recvtag)?, status)
+    report(pt2pt::sendrecv_replace(mpi, comm, buf, dest, sendtag, source, recvtag)?, status)
 }
 
 /// The send goes from a copy if it cannot go at once, so the request is simply the receive's.
@@ -128,8 +128,8 @@ pub fn isendrecv(
     request: Out<RequestId>,
 ) -> Result<()> {
     // The probe checks the receive's arguments, before the send makes it too late to fail.
-    mpi.iprobe(comm, source, recvtag)?;
-    mpi.send_detached(comm, dest, sendtag, &sendbuf)?;
+    pt2pt::iprobe(mpi, comm, source, recvtag)?;
+    pt2pt::send_detached(mpi, comm, dest, sendtag, &sendbuf)?;
     irecv(mpi, recvbuf, source, recvtag, comm, request)
 }
 

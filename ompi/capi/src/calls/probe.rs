@@ -4,7 +4,7 @@ use super::requests;
 use crate::prelude::*;
 
 pub fn probe(mpi: &mut Mpi, source: Peer, tag: Tag, comm: CommId, status: StatusOut) -> Result<()> {
-    status.set(&mpi.probe(comm, source, tag)?);
+    status.set(&pt2pt::probe(mpi, comm, source, tag)?);
     Ok(())
 }
 
@@ -16,7 +16,7 @@ pub fn iprobe(
     flag: Out<bool>,
     status: StatusOut,
 ) -> Result<()> {
-    let found = mpi.iprobe(comm, source, tag)?;
+    let found = pt2pt::iprobe(mpi, comm, source, tag)?;
     flag.set(found.is_some());
     if let Some(found) = found {
         status.set(&found);
@@ -32,7 +32,7 @@ pub fn mprobe(
     message: Out<MessageId>,
     status: StatusOut,
 ) -> Result<()> {
-    let (id, found) = mpi.mprobe(comm, source, tag)?;
+    let (id, found) = pt2pt::mprobe(mpi, comm, source, tag)?;
     message.set(id);
     status.set(&found);
     Ok(())
@@ -47,7 +47,7 @@ pub fn improbe(
     message: Out<MessageId>,
     status: StatusOut,
 ) -> Result<()> {
-    let found = mpi.improbe(comm, source, tag)?;
+    let found = pt2pt::improbe(mpi, comm, source, tag)?;
     flag.set(found.is_some());
     match found {
         Some((id, found)) => {
@@ -60,7 +60,7 @@ pub fn improbe(
 }
 
 fn start_receive(mpi: &mut Mpi, buf: Buffer, message: Out<MessageId>) -> Result<RequestId> {
-    let request = mpi.imrecv(message.get()?, buf)?;
+    let request = pt2pt::imrecv(mpi, message.get()?, buf)?;
     message.set_null();
     Ok(request)
 }

@@ -88,7 +88,7 @@ fn spawn(
     errcodes: Unsized<i32>,
 ) -> Result<()> {
     intercomm.set_null();
-    let (count, children) = mpi.spawn(comm, rank_of(root)?, apps);
+    let (count, children) = dpm::spawn(mpi, comm, rank_of(root)?, apps);
     let _ = REFUSAL.try_with(|why| why.replace(children.as_ref().err().map(Error::to_string)));
     if !errcodes.is_null() {
         let code = if children.is_ok() { MPI_SUCCESS } else { codes::of_class(ErrorClass::Spawn) };
@@ -142,7 +142,7 @@ pub fn comm_spawn_multiple(
 }
 
 pub fn comm_get_parent(mpi: &mut Mpi, parent: Out<CommId>) -> Result<()> {
-    let comm = mpi.parent_comm();
+    let comm = dpm::parent_comm(mpi);
     if let Some(comm) = comm.filter(|&comm| mpi.comm_record(comm).is_err()) {
         mpi.adopt_comm(comm, comm);
         mpi.comm_record(comm)?.name = "MPI_COMM_PARENT".into();
@@ -154,7 +154,7 @@ pub fn comm_get_parent(mpi: &mut Mpi, parent: Out<CommId>) -> Result<()> {
 pub fn open_port(mpi: &mut Mpi, info: Option<InfoId>, port_name: Text) -> Result<()> {
     hints(info)?;
     write_port(mpi, &port_name, b"")?;
-    let name = mpi.open_port()?;
+    let name = dpm::open_port(mpi)?;
     write_port(mpi, &port_name, name.as_bytes())
 }
 
@@ -163,7 +163,7 @@ fn write_port(mpi: &Mpi, port_name: &Text, name: &[u8]) -> Result<()> {
 }
 
 pub fn close_port(mpi: &mut Mpi, port_name: &[u8]) -> Result<()> {
-    mpi.close_port(port_name)
+    dpm::close_port(mpi, port_name)
 }
 
 fn seconds(name: &str, text: &[u8]) -> Result<Duration> {
@@ -201,7 +201,8 @@ pub fn comm_accept(
     newcomm: Out<CommId>,
 ) -> Result<()> {
     newcomm.set_null();
-    let clients = mpi.accept(comm, rank_of(root)?, || Ok((port_name.read()?, timeout(info)?)))?;
+    let clients =
+        dpm::accept(mpi, comm, rank_of(root)?, || Ok((port_name.read()?, timeout(info)?)))?;
     publish_comm(mpi, Some(clients), comm, newcomm)
 }
 
@@ -215,13 +216,13 @@ pub fn comm_connect(
 ) -> Result<()> {
     newcomm.set_null();
     let appointment = || Ok((port_name.read()?, connect_timeout(info)?));
-    let servers = mpi.connect(comm, rank_of(root)?, appointment)?;
+    let servers = dpm::connect(mpi, comm, rank_of(root)?, appointment)?;
     publish_comm(mpi, Some(servers), comm, newcomm)
 }
 
 pub fn comm_join(mpi: &mut Mpi, fd: i32, intercomm: Out<CommId>) -> Result<()> {
     intercomm.set_null();
-    let pair = mpi.join(fd)?;
+    let pair = dpm::join(mpi, fd)?;
     publish_comm(mpi, Some(pair), CommId::SELF, intercomm)
 }
 
@@ -238,9 +239,9 @@ fn disconnect(mpi: &mut Mpi, comm: CommId) -> Result<()> {
         return Err(Error::new(ErrorClass::Comm, message));
     }
     delete_attributes(mpi, comm)?;
-    let partings = mpi.disconnect_comm(comm)?;
+    let partings = interjob::disconnect_comm(mpi, comm)?;
     mpi.forget_comm(comm);
-    mpi.part(partings);
+    interjob::close_links(mpi, partings);
     Ok(())
 }
 
@@ -251,7 +252,7 @@ pub fn publish_name(
     port_name: &[u8],
 ) -> Result<()> {
     hints(info)?;
-    mpi.publish_name(service_name, port_name)
+    dpm::publish_name(mpi, service_name, port_name)
 }
 
 pub fn unpublish_name(
@@ -261,7 +262,7 @@ pub fn unpublish_name(
     port_name: &[u8],
 ) -> Result<()> {
     hints(info)?;
-    mpi.unpublish_name(service_name, port_name)
+    dpm::unpublish_name(mpi, service_name, port_name)
 }
 
 pub fn lookup_name(
@@ -271,6 +272,6 @@ pub fn lookup_name(
     port_name: Text,
 ) -> Result<()> {
     hints(info)?;
-    let name = mpi.lookup_name(service_name)?;
+    let name = dpm::lookup_name(mpi, service_name)?;
     write_port(mpi, &port_name, &name)
 }

@@ -2,7 +2,7 @@
 //!
 //! The MPI_Request_get_status calls are the MPI_Test calls, except that they leave requests as they are.
 
-use ompi::engine::{RequestState, Status};
+use ompi::request::{RequestState, Status};
 use smallvec::SmallVec;
 
 use super::generalized;
@@ -347,7 +347,7 @@ pub fn mpix_request_is_complete(request: u32) -> i32 {
 pub fn start(mpi: &mut Mpi, request: Request) -> Result<()> {
     let id = request.get()?;
     mpi.request_state(id)?;
-    mpi.start(id).inspect_err(|_| raise::blame(mpi.request_comm(id)))
+    pt2pt::start(mpi, id).inspect_err(|_| raise::blame(mpi.request_comm(id)))
 }
 
 pub fn startall(mpi: &mut Mpi, requests: Requests) -> Result<()> {

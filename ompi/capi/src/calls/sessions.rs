@@ -2,7 +2,7 @@
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use ompi::engine::Side;
+use ompi::comm::Side;
 use ompi::group::Group;
 use ompi::info::{Info, MEMORY_KINDS};
 
@@ -81,7 +81,7 @@ pub fn session_finalize(abi: Abi, session: Out<SessionId>) -> Result<()> {
     let id = session.get()?;
     let holder = super::buffers::of_session(id)?;
     if !crate::engine::is_forked_child() {
-        library::enter(abi)?.detach_buffer(holder);
+        pt2pt::detach_buffer(&mut *library::enter(abi)?, holder);
     }
     Owner::from(id).forget();
     sessions().remove(id)?;
@@ -171,7 +171,7 @@ fn publish(
     }
     let (session, comm) = (session_of(mpi, group), make(mpi, members)?);
     mpi.adopt_comm(comm, CommId::SELF);
-    mpi.set_session(comm, session);
+    pt2pt::set_session(mpi, comm, session);
     let record = mpi.comm_record(comm)?;
     (record.errhandler, record.info) = (Some(errhandler), info);
     newcomm.set(comm);
@@ -187,7 +187,7 @@ pub fn comm_create_from_group(
     newcomm: Out<CommId>,
 ) -> Result<()> {
     publish(mpi, (group, stringtag), (info, errhandler), newcomm, |mpi, group| {
-        mpi.create_comm_from_group(&group, stringtag)
+        comm::create_from_group(mpi, &group, stringtag)
     })
 }
 
@@ -206,7 +206,8 @@ pub fn intercomm_create_from_groups(
         let null = || Error::new(ErrorClass::Group, "remote_group is null at the local leader");
         let remote = remote_group.ok_or_else(null).and_then(|remote| group_of(mpi, remote));
         let remote = remote.and_then(|remote| Side::new(remote, remote_leader, "remote"));
-        mpi.create_intercomm_from_groups(
+        comm::create_intercomm_from_groups(
+            mpi,
             Side::new(group, local_leader, "local")?,
             remote,
             stringtag,

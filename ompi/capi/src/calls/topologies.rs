@@ -66,7 +66,7 @@ pub fn cart_create(
     _reorder: bool,
     comm_cart: Out<CommId>,
 ) -> Result<()> {
-    let comm = mpi.create_topology(comm_old, grid_from(dims, periods)?)?;
+    let comm = comm::create_topology(mpi, comm_old, grid_from(dims, periods)?)?;
     publish_comm(mpi, comm, comm_old, comm_cart)
 }
 
@@ -77,8 +77,10 @@ pub fn cart_map(
     periods: &[bool],
     newrank: Out<i32>,
 ) -> Result<()> {
-    newrank
-        .set(rank_or_undefined(mpi.abi, mpi.rank_in_topology(comm, &grid_from(dims, periods)?)?));
+    newrank.set(rank_or_undefined(
+        mpi.abi,
+        comm::rank_in_topology(mpi, comm, &grid_from(dims, periods)?)?,
+    ));
     Ok(())
 }
 
@@ -88,13 +90,13 @@ pub fn cart_sub(
     remain_dims: Unsized<bool>,
     newcomm: Out<CommId>,
 ) -> Result<()> {
-    let keep = remain_dims.with_len(mpi.cartesian(comm)?.axes().len())?.to_vec()?;
-    let slice = mpi.slice_cartesian(comm, &keep)?;
+    let keep = remain_dims.with_len(comm::cartesian(mpi, comm)?.axes().len())?.to_vec()?;
+    let slice = comm::slice_cartesian(mpi, comm, &keep)?;
     publish_comm(mpi, Some(slice), comm, newcomm)
 }
 
 pub fn cartdim_get(mpi: &mut Mpi, comm: CommId, ndims: Out<i32>) -> Result<()> {
-    ndims.set(mpi.cartesian(comm)?.axes().len() as i32);
+    ndims.set(comm::cartesian(mpi, comm)?.axes().len() as i32);
     Ok(())
 }
 
@@ -105,7 +107,7 @@ pub fn cart_get(
     periods: Array<bool>,
     coords: Array<i32>,
 ) -> Result<()> {
-    let grid = mpi.cartesian(comm)?;
+    let grid = comm::cartesian(mpi, comm)?;
     write_coords(grid, mpi.comm(comm)?.rank(), coords)?;
     dims.fill(grid.axes().iter().map(|axis| axis.len as i32));
     periods.fill(grid.axes().iter().map(|axis| axis.periodic));
@@ -113,11 +115,11 @@ pub fn cart_get(
 }
 
 pub fn cart_coords(mpi: &mut Mpi, comm: CommId, rank: i32, coords: Array<i32>) -> Result<()> {
-    write_coords(mpi.cartesian(comm)?, unsigned(rank, ErrorClass::Rank, "rank")?, coords)
+    write_coords(comm::cartesian(mpi, comm)?, unsigned(rank, ErrorClass::Rank, "rank")?, coords)
 }
 
 pub fn cart_rank(mpi: &mut Mpi, comm: CommId, coords: Unsized<i32>, rank: Out<i32>) -> Result<()> {
-    let grid = mpi.cartesian(comm)?;
+    let grid = comm::cartesian(mpi, comm)?;
     let coords: Vec<_> =
         coords.with_len(grid.axes().len())?.to_vec()?.into_iter().map(i64::from).collect();
     rank.set(grid.rank(&coords)? as i32);
@@ -133,7 +135,7 @@ pub fn cart_shift(
     rank_dest: Out<Peer>,
 ) -> Result<()> {
     let axis = unsigned(direction, ErrorClass::Arg, "direction")? as usize;
-    let (source, dest) = mpi.cartesian(comm)?.shift(mpi.comm(comm)?.rank(), axis, disp)?;
+    let (source, dest) = comm::cartesian(mpi, comm)?.shift(mpi.comm(comm)?.rank(), axis, disp)?;
     rank_source.set(source.map_or(Peer::Null, Peer::Rank));
     rank_dest.set(dest.map_or(Peer::Null, Peer::Rank));
     Ok(())
@@ -147,7 +149,7 @@ pub fn graph_create(
     _reorder: bool,
     comm_graph: Out<CommId>,
 ) -> Result<()> {
-    let comm = mpi.create_topology(comm_old, graph_from(index, edges)?)?;
+    let comm = comm::create_topology(mpi, comm_old, graph_from(index, edges)?)?;
     publish_comm(mpi, comm, comm_old, comm_graph)
 }
 
@@ -158,8 +160,10 @@ pub fn graph_map(
     edges: Unsized<i32>,
     newrank: Out<i32>,
 ) -> Result<()> {
-    newrank
-        .set(rank_or_undefined(mpi.abi, mpi.rank_in_topology(comm, &graph_from(index, edges)?)?));
+    newrank.set(rank_or_undefined(
+        mpi.abi,
+        comm::rank_in_topology(mpi, comm, &graph_from(index, edges)?)?,
+    ));
     Ok(())
 }
 
@@ -169,14 +173,14 @@ pub fn graphdims_get(
     nnodes: Out<i32>,
     nedges: Out<i32>,
 ) -> Result<()> {
-    let graph = mpi.graph(comm)?;
+    let graph = comm::graph(mpi, comm)?;
     nnodes.set(graph.size() as i32);
     nedges.set(graph.edges().len() as i32);
     Ok(())
 }
 
 pub fn graph_get(mpi: &mut Mpi, comm: CommId, index: Array<i32>, edges: Array<i32>) -> Result<()> {
-    let graph = mpi.graph(comm)?;
+    let graph = comm::graph(mpi, comm)?;
     index.fill(signed(graph.ends()));
     edges.fill(signed(graph.edges()));
     Ok(())
@@ -189,7 +193,8 @@ pub fn graph_neighbors_count(
     nneighbors: Out<i32>,
 ) -> Result<()> {
     nneighbors
-        .set(mpi.graph(comm)?.neighbors(unsigned(rank, ErrorClass::Rank, "rank")?)?.len() as i32);
+        .set(comm::graph(mpi, comm)?.neighbors(unsigned(rank, ErrorClass::Rank, "rank")?)?.len()
+            as i32);
     Ok(())
 }
 
@@ -199,7 +204,7 @@ pub fn graph_neighbors(
     rank: i32,
     neighbors: Array<i32>,
 ) -> Result<()> {
-    neighbors.fill(signed(mpi.graph(comm)?.neighbors(unsigned(
+    neighbors.fill(signed(comm::graph(mpi, comm)?.neighbors(unsigned(
         rank,
         ErrorClass::Rank,
         "rank",

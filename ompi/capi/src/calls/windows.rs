@@ -65,8 +65,8 @@ fn create(
         return Err(Error::new(ErrorClass::Disp, why));
     }
     let given = if let Memory::Given(buffer) = &memory { buffer.contiguous() } else { None };
-    let id = mpi.create_window(comm, memory, unit as usize)?;
-    let window = mpi.window(id)?;
+    let id = win::create(mpi, comm, memory, unit as usize)?;
+    let window = win::window(mpi, id)?;
     let part = window.shared_part(Peer::Rank(window.rank())).ok();
     let base = given.map(<*mut u8>::expose_provenance);
     let base = base.or(part.map(|(start, len, _)| address_of_part(&info, start, len))).unwrap_or(0);
@@ -152,9 +152,9 @@ pub fn win_free(mpi: &mut Mpi, win: Out<WinId>) -> Result<()> {
 }
 
 fn retire(mpi: &mut Mpi, win: WinId) -> Result<()> {
-    mpi.check_window_is_idle(win.into())?;
+    win::check_is_idle(mpi, win.into())?;
     delete_attributes(mpi, win)?;
-    mpi.free_window(win.into())?;
+    win::free(mpi, win.into())?;
     mpi.objects_mut().windows.remove(&win);
     Owner::from(win).forget();
     Ok(())
@@ -162,11 +162,11 @@ fn retire(mpi: &mut Mpi, win: WinId) -> Result<()> {
 
 pub fn win_attach(mpi: &mut Mpi, win: WinId, base: usize, size: isize) -> Result<()> {
     let memory = given(mpi, base, size)?;
-    mpi.attach(win.into(), memory)
+    win::attach(mpi, win.into(), memory)
 }
 
 pub fn win_detach(mpi: &mut Mpi, win: WinId, base: usize) -> Result<()> {
-    mpi.detach(win.into(), base)
+    win::detach(mpi, win.into(), base)
 }
 
 pub fn win_shared_query(
@@ -177,14 +177,14 @@ pub fn win_shared_query(
     disp_unit: Out<isize>,
     baseptr: Out<usize>,
 ) -> Result<()> {
-    let (base, len, unit) = mpi.window(win.into())?.shared_part(rank)?;
+    let (base, len, unit) = win::window(mpi, win.into())?.shared_part(rank)?;
     size.set(len as isize);
     baseptr.set(address_of_part(&mpi.win_record(win)?.info, base, len));
     disp_unit.set_exact(unit as isize)
 }
 
 pub fn win_get_group(mpi: &mut Mpi, win: WinId, group: Out<GroupId>) -> Result<()> {
-    let members = mpi.comm(mpi.window(win.into())?.comm())?.group().clone();
+    let members = mpi.comm(win::window(mpi, win.into())?.comm())?.group().clone();
     publish_group(mpi, members, group)
 }
 
@@ -219,32 +219,32 @@ fn asserts(abi: Abi, assert: i32, wanted: Constant) -> Result<bool> {
 
 pub fn win_fence(mpi: &mut Mpi, assert: i32, win: WinId) -> Result<()> {
     let last = asserts(mpi.abi, assert, MPI_MODE_NOSUCCEED)?;
-    mpi.fence(win.into(), !last)
+    win::fence(mpi, win.into(), !last)
 }
 
 pub fn win_post(mpi: &mut Mpi, group: GroupId, assert: i32, win: WinId) -> Result<()> {
     asserts(mpi.abi, assert, MPI_MODE_NOCHECK)?;
     let group = group_of(mpi, group)?;
-    mpi.post(win.into(), &group)
+    win::post(mpi, win.into(), &group)
 }
 
 pub fn win_start(mpi: &mut Mpi, group: GroupId, assert: i32, win: WinId) -> Result<()> {
     let (group, posted) = (group_of(mpi, group)?, asserts(mpi.abi, assert, MPI_MODE_NOCHECK)?);
-    mpi.start_access(win.into(), &group, posted)?;
+    win::start_access(mpi, win.into(), &group, posted)?;
     // Open MPI, MPICH and Intel MPI wait here, so programs go on to load what a target has stored.
-    if posted { Ok(()) } else { mpi.await_posts(win.into()) }
+    if posted { Ok(()) } else { win::await_posts(mpi, win.into()) }
 }
 
 pub fn win_complete(mpi: &mut Mpi, win: WinId) -> Result<()> {
-    mpi.complete_access(win.into())
+    win::complete_access(mpi, win.into())
 }
 
 pub fn win_wait(mpi: &mut Mpi, win: WinId) -> Result<()> {
-    mpi.end_exposure(win.into(), true).map(|_| ())
+    win::end_exposure(mpi, win.into(), true).map(|_| ())
 }
 
 pub fn win_test(mpi: &mut Mpi, win: WinId, flag: Out<bool>) -> Result<()> {
-    flag.set(mpi.end_exposure(win.into(), false)?);
+    flag.set(win::end_exposure(mpi, win.into(), false)?);
     Ok(())
 }
 
@@ -258,38 +258,38 @@ pub fn win_lock(mpi: &mut Mpi, lock_type: i32, rank: Peer, assert: i32, win: Win
         }
     };
     let take = !asserts(mpi.abi, assert, MPI_MODE_NOCHECK)?;
-    mpi.lock(win.into(), rank, lock, take)
+    win::lock(mpi, win.into(), rank, lock, take)
 }
 
 pub fn win_unlock(mpi: &mut Mpi, rank: Peer, win: WinId) -> Result<()> {
-    mpi.unlock(win.into(), rank)
+    win::unlock(mpi, win.into(), rank)
 }
 
 pub fn win_lock_all(mpi: &mut Mpi, assert: i32, win: WinId) -> Result<()> {
     let take = !asserts(mpi.abi, assert, MPI_MODE_NOCHECK)?;
-    mpi.lock_all(win.into(), take)
+    win::lock_all(mpi, win.into(), take)
 }
 
 pub fn win_unlock_all(mpi: &mut Mpi, win: WinId) -> Result<()> {
-    mpi.unlock_all(win.into())
+    win::unlock_all(mpi, win.into())
 }
 
 pub fn win_flush(mpi: &mut Mpi, rank: Peer, win: WinId) -> Result<()> {
-    mpi.flush_window(win.into(), Some(rank), true)
+    win::flush(mpi, win.into(), Some(rank), true)
 }
 
 pub fn win_flush_local(mpi: &mut Mpi, rank: Peer, win: WinId) -> Result<()> {
-    mpi.flush_window(win.into(), Some(rank), false)
+    win::flush(mpi, win.into(), Some(rank), false)
 }
 
 pub fn win_flush_all(mpi: &mut Mpi, win: WinId) -> Result<()> {
-    mpi.flush_window(win.into(), None, true)
+    win::flush(mpi, win.into(), None, true)
 }
 
 pub fn win_flush_local_all(mpi: &mut Mpi, win: WinId) -> Result<()> {
-    mpi.flush_window(win.into(), None, false)
+    win::flush(mpi, win.into(), None, false)
 }
 
 pub fn win_sync(mpi: &mut Mpi, win: WinId) -> Result<()> {
-    mpi.sync_window(win.into())
+    win::sync(mpi, win.into())
 }

@@ -5,7 +5,7 @@
 use std::mem::transmute;
 use std::sync::Arc;
 
-use ompi::engine::Reduction;
+use ompi::coll::Reduction;
 use opal::datatype::Datatype;
 
 use super::Owner;

@@ -4,6 +4,7 @@ use ompi::info::Info;
 
 use super::table::stale;
 use super::*;
+use ompi::pt2pt;
 
 #[derive(Default)]
 pub struct CommRecord {
@@ -51,8 +52,8 @@ impl Mpi {
 
     /// Makes the record of a new communicator, which inherits its parent's error handler and session.
     pub fn adopt_comm(&mut self, comm: CommId, parent: CommId) {
-        let session = self.session_of(parent);
-        self.set_session(comm, session);
+        let session = pt2pt::session_of(self, parent);
+        pt2pt::set_session(self, comm, session);
         let objects = self.objects_mut();
         let errhandler = objects.comm(parent).and_then(|parent| parent.errhandler);
         let index = comm.0 as usize;

@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
-use ompi::engine::Inside;
+use ompi::core::CoreGuard;
 
 use super::Objects;
 use crate::abi::Abi;
@@ -31,7 +31,7 @@ impl Objects {
 
 /// A call's hold on the engine and on the objects.
 pub struct Mpi {
-    inside: Inside<'static>,
+    core: CoreGuard<'static>,
     /// The ABI through which the call came.
     pub abi: Abi,
 }
@@ -40,8 +40,8 @@ impl Mpi {
     /// # Safety
     /// [`Objects::reset`] must have run, and `inside` must belong to the process's one engine.
     #[inline(always)]
-    pub unsafe fn new(inside: Inside<'static>, abi: Abi) -> Self {
-        Self { inside, abi }
+    pub unsafe fn new(core: CoreGuard<'static>, abi: Abi) -> Self {
+        Self { core, abi }
     }
 
     #[inline(always)]
@@ -59,17 +59,17 @@ impl Mpi {
 }
 
 impl Deref for Mpi {
-    type Target = Inside<'static>;
+    type Target = CoreGuard<'static>;
 
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
-        &self.inside
+        &self.core
     }
 }
 
 impl DerefMut for Mpi {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.inside
+        &mut self.core
     }
 }

@@ -22,8 +22,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ompi::attr::Keys;
-use ompi::engine::CommId;
 use ompi::group::Group;
+use ompi::request::CommId;
 use ompi::{Error, ErrorClass, Result};
 use opal::buffer::Buffer;
 use opal::class::FastMap;

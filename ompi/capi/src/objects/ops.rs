@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ompi::engine::Reduction;
+use ompi::coll::Reduction;
 use opal::op::Op;
 
 use super::*;

@@ -2,7 +2,7 @@
 //!
 //! The arguments of each must be what the MPI standard says.
 
-use ompi::win::{Spot, WindowId};
+use ompi::win::{self, Spot, WindowId};
 use opal::op::Op;
 
 use crate::abi::handles::Handle;
@@ -48,14 +48,14 @@ fn operation(abi: Abi, op: u32) -> Option<Op> {
 pub unsafe fn put(abi: Abi, arguments: Transfer) -> Option<()> {
     // SAFETY: the caller's promise.
     let (spot, buffer, _) = unsafe { plain(abi, arguments) }?;
-    library::try_enter()?.put_short(spot, &buffer)
+    win::put_short(&mut *library::try_enter()?, spot, &buffer)
 }
 
 #[inline(always)]
 pub unsafe fn get(abi: Abi, arguments: Transfer) -> Option<()> {
     // SAFETY: the caller's promise.
     let (spot, buffer, _) = unsafe { plain(abi, arguments) }?;
-    library::try_enter()?.get_short(spot, &buffer)
+    win::get_short(&mut *library::try_enter()?, spot, &buffer)
 }
 
 #[inline(always)]
@@ -68,7 +68,7 @@ pub unsafe fn accumulate(
     // SAFETY: the caller's promise.
     let (spot, buffer, dense) = unsafe { plain(abi, transfer) }?;
     let op = operation(abi, op).filter(|&op| op != Op::NoOp)?;
-    library::try_enter()?.update_short(spot, (op, dense.primitive), &buffer, None)
+    win::update_short(&mut *library::try_enter()?, spot, (op, dense.primitive), &buffer, None)
 }
 
 #[inline(always)]
@@ -84,15 +84,21 @@ pub unsafe fn fetch_and_op(
         unsafe { plain(abi, (base, 1, datatype, rank, at, 1, datatype, win)) }
     };
     let ((spot, operand, dense), (_, old, _)) = (element(origin)?, element(result)?);
-    library::try_enter()?.update_short(spot, (op, dense.primitive), &operand, Some(&old))
+    win::update_short(
+        &mut *library::try_enter()?,
+        spot,
+        (op, dense.primitive),
+        &operand,
+        Some(&old),
+    )
 }
 
 #[inline(always)]
 pub fn win_flush(_: Abi, (rank, win): (i32, u32)) -> Option<()> {
-    library::try_enter()?.flush_short(window(win), rank as u32, true)
+    win::flush_short(&mut *library::try_enter()?, window(win), rank as u32, true)
 }
 
 #[inline(always)]
 pub fn win_flush_local(_: Abi, (rank, win): (i32, u32)) -> Option<()> {
-    library::try_enter()?.flush_short(window(win), rank as u32, false)
+    win::flush_short(&mut *library::try_enter()?, window(win), rank as u32, false)
 }

@@ -8,7 +8,9 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ompi::engine::{Buffer, Reduction};
+use opal::buffer::Buffer;
+
+use ompi::coll::{self, Reduction};
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 use opal::sys::fork::Handler;
@@ -196,9 +198,13 @@ impl Pe {
         self.quiet();
         // SAFETY: the words are left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(words.as_mut_ptr().cast(), size_of_val(&words)) };
-        self.engine
-            .enter_as(&"shmem_malloc or _free")
-            .allreduce(self.world, None, buffer, &greatest)?;
+        coll::allreduce(
+            &mut self.engine.enter_as(&"shmem_malloc or _free"),
+            self.world,
+            None,
+            buffer,
+            &greatest,
+        )?;
         let [highest, lowest, values @ ..] = words.map(|word| word as usize);
         match (highest == !lowest, block) {
             (true, _) => Ok(values),

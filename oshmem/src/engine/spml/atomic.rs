@@ -4,8 +4,8 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use ompi::engine::Buffer;
-use ompi::osc::Change;
+use ompi::rma::Change;
+use opal::buffer::Buffer;
 use opal::datatype::Primitive;
 use opal::op::Op;
 
@@ -13,6 +13,7 @@ use super::Completion;
 use crate::engine::misuse::{check_aligned, check_local};
 use crate::engine::segment::Route;
 use crate::engine::{Checked, Pe};
+use ompi::osc;
 
 /// How many atomic operations that change nothing a PE makes on an oversubscribed host before it
 /// yields the processor.
@@ -238,11 +239,11 @@ impl Pe {
                 let operand = unsafe { Buffer::bytes(operands.as_mut_ptr().cast(), count * size) };
                 // SAFETY: the caller lends the word until `completion`.
                 let old = fetch.map(|fetch| unsafe { Buffer::bytes(fetch.cast(), size) });
-                let mut inside = self.network(remote);
-                let ticket = inside.update(remote.place(0), change, operand, old);
-                inside.deliver(remote.place(0));
+                let mut core = self.network(remote);
+                let ticket = osc::update(&mut core, remote.place(0), change, operand, old);
+                osc::deliver(&mut core, remote.place(0));
                 if completion == Completion::Blocking {
-                    inside.complete(ticket);
+                    osc::complete(&mut core, ticket);
                 }
             }
         }

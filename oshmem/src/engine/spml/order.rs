@@ -3,10 +3,12 @@
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
-use ompi::engine::Inside;
+use ompi::core::CoreGuard;
 
 use crate::engine::segment::Remote;
 use crate::engine::{Checked, Pe};
+use ompi::coll;
+use ompi::osc;
 
 /// Which kinds of route this PE has ever used. The flags are never reset, so that one thread's
 /// quiet cannot hide another thread's operations.
@@ -19,7 +21,7 @@ pub(in crate::engine) struct Traffic {
 
 impl Pe {
     /// Enters the engine for an operation on `remote`.
-    pub(super) fn network(&self, remote: Remote<'_>) -> Inside<'static> {
+    pub(super) fn network(&self, remote: Remote<'_>) -> CoreGuard<'static> {
         self.traffic.network.store(true, Relaxed);
         if self.segments.maps(remote.pe) {
             self.traffic.mixed.store(true, Relaxed);
@@ -38,8 +40,12 @@ impl Pe {
 
     #[cold]
     fn order_network(&self) {
-        let mut inside = self.engine.enter_as(&"shmem_fence");
-        if self.traffic.mixed.load(Relaxed) { inside.settle() } else { inside.order() }
+        let mut core = self.engine.enter_as(&"shmem_fence");
+        if self.traffic.mixed.load(Relaxed) {
+            osc::flush_all(&mut core)
+        } else {
+            osc::order(&mut core)
+        }
     }
 
     /// Completes all operations so far, here and at their targets.
@@ -53,7 +59,7 @@ impl Pe {
 
     #[cold]
     fn settle_network(&self) {
-        self.engine.enter_as(&"shmem_quiet").settle();
+        osc::flush_all(&mut self.engine.enter_as(&"shmem_quiet"));
     }
 
     /// Returns once every PE has called it, with all their earlier operations complete.
@@ -69,6 +75,6 @@ impl Pe {
     /// Returns once every PE has called it, with their earlier stores visible.
     #[inline]
     pub fn sync_all(&self) -> Checked<()> {
-        Ok(self.engine.enter_as(&"shmem_barrier_all").barrier(self.world)?)
+        Ok(coll::barrier(&mut self.engine.enter_as(&"shmem_barrier_all"), self.world)?)
     }
 }

@@ -5,13 +5,14 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
-use ompi::engine::Buffer;
+use opal::buffer::Buffer;
 use opal::sys::copy;
 
 use super::Amo;
 use crate::engine::misuse::{check_aligned, check_local};
 use crate::engine::segment::Route;
 use crate::engine::{Checked, Pe};
+use ompi::osc;
 
 /// From this length the C library copies, since it knows when to bypass the caches.
 const HUGE: usize = 8 << 20;
@@ -127,11 +128,11 @@ impl Pe {
             Route::Network(remote) => {
                 // SAFETY: the caller lends the bytes until `completion`.
                 let from = unsafe { Buffer::bytes(source.cast_mut(), len) };
-                let mut inside = self.network(remote);
-                let ticket = inside.put(remote.place(0), from);
-                inside.deliver(remote.place(0));
+                let mut core = self.network(remote);
+                let ticket = osc::put(&mut core, remote.place(0), from);
+                osc::deliver(&mut core, remote.place(0));
                 if completion == Completion::Blocking {
-                    inside.complete(ticket);
+                    osc::complete(&mut core, ticket);
                 }
             }
         }
@@ -182,10 +183,10 @@ impl Pe {
             Route::Network(remote) => {
                 // SAFETY: the caller lends the bytes until `completion`.
                 let into = unsafe { Buffer::bytes(dest, len) };
-                let mut inside = self.network(remote);
-                let ticket = inside.get(remote.place(0), into);
+                let mut core = self.network(remote);
+                let ticket = osc::get(&mut core, remote.place(0), into);
                 if completion == Completion::Blocking {
-                    inside.complete(ticket);
+                    osc::complete(&mut core, ticket);
                 }
             }
         }

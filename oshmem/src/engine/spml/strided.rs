@@ -1,7 +1,10 @@
 //! Puts and gets of evenly spaced elements.
 
-use ompi::engine::{Buffer, Inside};
-use ompi::osc::{Place, Ticket};
+use opal::buffer::Buffer;
+
+use ompi::core::CoreGuard;
+use ompi::osc::{self, Place};
+use ompi::rma::Ticket;
 
 use super::Completion::Blocking;
 use super::rma::transfer;
@@ -102,13 +105,9 @@ impl Pe {
                 Route::Mapped(there) => {
                     copy((source, from), (there.add(to.first), to), width, count)
                 }
-                Route::Network(remote) => self.exchange(
-                    (remote, to),
-                    (source.cast_mut(), from),
-                    width,
-                    count,
-                    Inside::put,
-                ),
+                Route::Network(remote) => {
+                    self.exchange((remote, to), (source.cast_mut(), from), width, count, osc::put)
+                }
             }
         }
         Ok(())
@@ -144,7 +143,7 @@ impl Pe {
                     copy((there.add(from.first), from), (dest, to), width, count)
                 }
                 Route::Network(remote) => {
-                    self.exchange((remote, from), (dest, to), width, count, Inside::get)
+                    self.exchange((remote, from), (dest, to), width, count, osc::get)
                 }
             }
         }
@@ -161,20 +160,20 @@ impl Pe {
         (local, here): (*mut u8, Layout),
         width: usize,
         count: usize,
-        operation: impl Fn(&mut Inside<'static>, Place, Buffer) -> Ticket,
+        operation: impl Fn(&mut CoreGuard<'static>, Place, Buffer) -> Ticket,
     ) {
-        let mut inside = self.network(remote);
+        let mut core = self.network(remote);
         let mut tickets = Vec::with_capacity(count.min(WINDOW));
         for index in 0..count {
             let place = remote.place(there.first.wrapping_add_signed(there.to(index)));
             // SAFETY: the caller's promise, and the ticket is complete before we return.
             let element = unsafe { Buffer::bytes(local.offset(here.to(index)), width) };
-            tickets.push(operation(&mut inside, place, element));
+            tickets.push(operation(&mut core, place, element));
             if tickets.len() == WINDOW || index + 1 == count {
-                tickets.drain(..).for_each(|ticket| inside.complete(ticket));
+                tickets.drain(..).for_each(|ticket| osc::complete(&mut core, ticket));
             }
         }
-        inside.deliver(remote.place(0));
+        osc::deliver(&mut core, remote.place(0));
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::watch::{Comparison, Valid, Values, Watch, Watched};
 use crate::engine::misuse::check_aligned;
 use crate::engine::{Checked, Misuse, Pe};
+use ompi::osc;
 
 /// How many times a wait polls its variable before it enters the engine: a few microseconds' worth.
 const SPINS: usize = 256;
@@ -39,7 +40,7 @@ impl Pe {
 
     #[inline(never)]
     fn wait_inside(&self, done: &mut dyn FnMut() -> bool) {
-        self.engine.enter_as(&"shmem_wait_until").wait_for_memory(done);
+        osc::wait_for_memory(&mut self.engine.enter_as(&"shmem_wait_until"), done);
     }
 
     /// Calls `look`, and if that finds nothing, makes progress and calls it once more.

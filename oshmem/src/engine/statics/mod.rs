@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
-use ompi::engine::State;
+use ompi::core::Core;
 use opal::sys::fork::Handler;
 use opal::sys::threads;
 
@@ -51,12 +51,12 @@ pub fn prepare() {
 /// Moves the program's variables as [`prepare`] does, but while the library's threads exist. The
 /// caller holds the engine, so those threads deliver no message meanwhile. An error says why the
 /// variables were not moved.
-pub(super) fn share(image: &Image, engine: &State) -> Result<(), String> {
+pub(super) fn share(image: &Image, engine: &Core) -> Result<(), String> {
     if REMAPPED.get().is_some() {
         return Ok(());
     }
     // A peer's store during the move would be lost, and a device would go on using the old pages.
-    if engine.may_use_program_memory() {
+    if ompi::engine::may_use_program_memory(engine) {
         return Err("MPI had a transfer under way, or a window over the program's memory".into());
     }
     let count = thread_count();

@@ -6,7 +6,7 @@
 
 mod aliasing;
 
-use ompi::engine::Form;
+use ompi::coll::Form;
 
 use crate::prelude::*;
 
@@ -74,7 +74,7 @@ fn check_own_varying_block(
 
 #[inline(always)]
 pub fn barrier(mpi: &mut Mpi, comm: CommId, form: impl Form<'static>) -> Result<RequestId> {
-    mpi.barrier_as(form, comm)
+    coll::barrier_as(mpi, form, comm)
 }
 
 #[inline(always)]
@@ -86,7 +86,7 @@ pub fn bcast(
     form: impl Form<'static>,
 ) -> Result<RequestId> {
     let data = if root == Root::Null { Buffer::EMPTY } else { buffer.buffer(mpi)? };
-    mpi.bcast_as(form, comm, data, root)
+    coll::bcast_as(mpi, form, comm, data, root)
 }
 
 pub fn gather(
@@ -100,7 +100,7 @@ pub fn gather(
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.own(mpi, sendbuf)?, part.whole(mpi, recvbuf)?);
     check_own_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
-    mpi.gather_as(form, comm, send, recv, root)
+    coll::gather_as(mpi, form, comm, send, recv, root)
 }
 
 pub fn gatherv(
@@ -114,7 +114,7 @@ pub fn gatherv(
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.own(mpi, sendbuf)?, part.blocks(mpi, recvbuf)?);
     check_own_varying_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
-    mpi.gatherv_as(form, comm, send, &recv, root)
+    coll::gatherv_as(mpi, form, comm, send, &recv, root)
 }
 
 pub fn scatter(
@@ -128,7 +128,7 @@ pub fn scatter(
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.whole(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
     check_own_block(mpi, comm, (recvbuf, &recv), (sendbuf, &send))?;
-    mpi.scatter_as(form, comm, send, recv, root)
+    coll::scatter_as(mpi, form, comm, send, recv, root)
 }
 
 pub fn scatterv(
@@ -142,7 +142,7 @@ pub fn scatterv(
     let part = Part::new(mpi, comm, root)?;
     let (send, recv) = (part.blocks(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
     check_own_varying_block(mpi, comm, (recvbuf, &recv), (sendbuf, &send))?;
-    mpi.scatterv_as(form, comm, &send, recv, root)
+    coll::scatterv_as(mpi, form, comm, &send, recv, root)
 }
 
 pub fn allgather(
@@ -155,7 +155,7 @@ pub fn allgather(
     let peers = peers(mpi, comm)?;
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.repeated(mpi, peers)?);
     check_own_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
-    mpi.allgather_as(form, comm, send, recv)
+    coll::allgather_as(mpi, form, comm, send, recv)
 }
 
 pub fn allgatherv(
@@ -168,7 +168,7 @@ pub fn allgatherv(
     let peers = peers(mpi, comm)?;
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffers(mpi, peers)?);
     check_own_varying_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
-    mpi.allgatherv_as(form, comm, send, &recv)
+    coll::allgatherv_as(mpi, form, comm, send, &recv)
 }
 
 pub fn alltoall(
@@ -183,7 +183,7 @@ pub fn alltoall(
     if sendbuf.has_type_of(&recvbuf) {
         aliasing::check(send.as_ref(), &recv)?;
     }
-    mpi.alltoall_as(form, comm, send, recv)
+    coll::alltoall_as(mpi, form, comm, send, recv)
 }
 
 pub fn alltoallv(
@@ -199,7 +199,7 @@ pub fn alltoallv(
         let mut pairs = send.iter().flatten().zip(&recv);
         pairs.try_for_each(|(from, to)| aliasing::check(Some(from), to))?;
     }
-    mpi.alltoallv_as(form, comm, send.as_deref(), &recv)
+    coll::alltoallv_as(mpi, form, comm, send.as_deref(), &recv)
 }
 
 pub fn reduce(
@@ -213,14 +213,14 @@ pub fn reduce(
 ) -> Result<RequestId> {
     if root == Root::Null {
         // Not even the datatype matters here, and a bystander's part is the same in every call.
-        return mpi.bcast_as(form, comm, Buffer::EMPTY, root);
+        return coll::bcast_as(mpi, form, comm, Buffer::EMPTY, root);
     }
     let part = Part::new(mpi, comm, root)?;
     let send = part.own(mpi, sendbuf)?;
     let recv = if part.root { recvbuf.buffer(mpi)? } else { Buffer::EMPTY };
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
     aliasing::check(send.as_ref(), &recv)?;
-    mpi.reduce_as(form, comm, send, recv, &reduction, root)
+    coll::reduce_as(mpi, form, comm, send, recv, &reduction, root)
 }
 
 #[inline(always)]
@@ -235,7 +235,7 @@ pub fn allreduce(
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffer(mpi)?);
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
     aliasing::check(send.as_ref(), &recv)?;
-    mpi.allreduce_as(form, comm, send, recv, &reduction)
+    coll::allreduce_as(mpi, form, comm, send, recv, &reduction)
 }
 
 pub fn reduce_scatter(
@@ -259,7 +259,7 @@ pub fn reduce_scatter(
     shares.iter_mut().for_each(|share| *share *= element);
     let reduction = mpi.reduction(op, datatype)?;
     aliasing::check(send.as_ref(), &recv)?;
-    mpi.reduce_scatter_as(form, comm, send, recv, &shares, &reduction)
+    coll::reduce_scatter_as(mpi, form, comm, send, recv, &shares, &reduction)
 }
 
 pub fn reduce_scatter_block(
@@ -275,7 +275,7 @@ pub fn reduce_scatter_block(
     let recv = recvbuf.repeated(mpi, if send.is_some() { 1 } else { size })?;
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
     aliasing::check(send.as_ref(), &recv)?;
-    mpi.reduce_scatter_block_as(form, comm, send, recv, &reduction)
+    coll::reduce_scatter_block_as(mpi, form, comm, send, recv, &reduction)
 }
 
 pub fn scan(
@@ -289,7 +289,7 @@ pub fn scan(
     let (send, recv) = (sendbuf.or_in_place(mpi)?, recvbuf.buffer(mpi)?);
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
     aliasing::check(send.as_ref(), &recv)?;
-    mpi.scan_as(form, comm, send, recv, &reduction)
+    coll::scan_as(mpi, form, comm, send, recv, &reduction)
 }
 
 pub fn exscan(
@@ -307,7 +307,7 @@ pub fn exscan(
     let is_same = first && sendbuf.address() == recvbuf.address();
     aliasing::check(send.as_ref(), send.as_ref().filter(|_| is_same).unwrap_or(&recv))?;
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
-    mpi.exscan_as(form, comm, send, recv, &reduction)
+    coll::exscan_as(mpi, form, comm, send, recv, &reduction)
 }
 
 /// The numbers of this rank's sources and destinations.
@@ -329,7 +329,7 @@ pub fn neighbor_allgather(
 ) -> Result<RequestId> {
     let (from, to) = degrees(mpi, comm)?;
     let (send, recv) = (unless_empty(mpi, sendbuf, to.min(1))?, unless_empty(mpi, recvbuf, from)?);
-    mpi.neighbor_allgather_as(form, comm, send, recv)
+    coll::neighbor_allgather_as(mpi, form, comm, send, recv)
 }
 
 pub fn neighbor_allgatherv(
@@ -341,7 +341,7 @@ pub fn neighbor_allgatherv(
 ) -> Result<RequestId> {
     let (from, to) = degrees(mpi, comm)?;
     let (send, recv) = (unless_empty(mpi, sendbuf, to.min(1))?, recvbuf.buffers(mpi, from)?);
-    mpi.neighbor_allgatherv_as(form, comm, send, &recv)
+    coll::neighbor_allgatherv_as(mpi, form, comm, send, &recv)
 }
 
 pub fn neighbor_alltoall(
@@ -353,7 +353,7 @@ pub fn neighbor_alltoall(
 ) -> Result<RequestId> {
     let (from, to) = degrees(mpi, comm)?;
     let (send, recv) = (unless_empty(mpi, sendbuf, to)?, unless_empty(mpi, recvbuf, from)?);
-    mpi.neighbor_alltoall_as(form, comm, send, recv)
+    coll::neighbor_alltoall_as(mpi, form, comm, send, recv)
 }
 
 pub fn neighbor_alltoallv(
@@ -365,12 +365,12 @@ pub fn neighbor_alltoallv(
 ) -> Result<RequestId> {
     let (from, to) = degrees(mpi, comm)?;
     let (send, recv) = (sendbuf.buffers(mpi, to)?, recvbuf.buffers(mpi, from)?);
-    mpi.neighbor_alltoallv_as(form, comm, &send, &recv)
+    coll::neighbor_alltoallv_as(mpi, form, comm, &send, &recv)
 }
 
 pub fn reduce_local(mpi: &mut Mpi, inbuf: Data, inoutbuf: Data, op: OpId) -> Result<()> {
     let (input, inout) = (inbuf.buffer(mpi)?, inoutbuf.buffer(mpi)?);
     let reduction = mpi.reduction(op, inoutbuf.type_id(mpi.abi)?)?;
     aliasing::check(Some(&input), &inout)?;
-    mpi.reduce_local(input, inout, &reduction)
+    coll::reduce_local(mpi, input, inout, &reduction)
 }

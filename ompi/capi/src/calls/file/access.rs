@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ompi::engine::Status;
 use ompi::io::{Access, Direction, File, Start};
+use ompi::request::Status;
 
 use super::datarep::conversion;
 use super::natural;

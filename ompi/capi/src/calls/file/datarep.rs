@@ -75,7 +75,7 @@ fn measure(
             return Ok(native);
         };
         let width = match datarep {
-            Datarep::User(user) => mpi.outside(|| user.width(abi, id))?,
+            Datarep::User(user) => mpi.unlocked(|| user.width(abi, id))?,
             _ => external_width(primitive),
         };
         widths.insert(primitive, width);

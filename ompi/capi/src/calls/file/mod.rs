@@ -99,14 +99,14 @@ pub fn file_close(mpi: &mut Mpi, fh: Out<FileId>) -> Result<()> {
         }
     }
     // The last close of a deleted file frees its blocks.
-    mpi.outside(|| drop(record));
+    mpi.unlocked(|| drop(record));
     fh.set_null();
     closed
 }
 
 pub fn file_delete(mpi: &mut Mpi, filename: &[u8], info: Option<InfoId>) -> Result<()> {
     hints(info)?;
-    mpi.outside(|| io::delete(filename))
+    mpi.unlocked(|| io::delete(filename))
 }
 
 pub fn file_get_amode(mpi: &mut Mpi, fh: FileId, amode: Out<i32>) -> Result<()> {
@@ -144,7 +144,7 @@ pub fn file_set_info(mpi: &mut Mpi, fh: FileId, info: Option<InfoId>) -> Result<
     let file = mpi.file(fh)?;
     let outcome = hints(info).map(|hints| file.set_hints(&hints));
     // Other libraries wait for all ranks here, and programs order their accesses by that.
-    mpi.barrier(file.comm())?;
+    coll::barrier(mpi, file.comm())?;
     outcome
 }
 

@@ -1,0 +1,117 @@
+//! The collectives on a segment that only move data.
+
+use opal::btl::sm::coll_segment::CHUNK;
+use opal::buffer::Buffer;
+
+use super::member::{Member, disagreement};
+use super::{FLAT, children, pieces};
+use crate::Result;
+use crate::coll::Kind;
+use crate::core::CoreGuard;
+use crate::request::CommId;
+
+/// From this length on, a rooted collective is worth waiting for all members to make a segment.
+pub(in crate::coll) const LARGE: usize = 128 << 10;
+
+/// Whether an all-to-all of `total` bytes in blocks of `block` takes one post from each member.
+pub(in crate::coll) fn fits_alltoall(total: usize, block: usize) -> bool {
+    total != 0 && total - block <= CHUNK
+}
+
+impl Member<'_, '_> {
+    /// Passes `data` from `root` to all. The readers follow the root's length, not their own.
+    #[inline(always)]
+    pub(super) fn bcast(&mut self, data: &Buffer, root: usize) -> Result<()> {
+        if self.me == root {
+            pieces(data.len(), 1).for_each(|(offset, len)| self.step_and_post(data, offset, len));
+            return Ok(());
+        }
+        let mut offset = 0;
+        loop {
+            self.step();
+            let post = self.read(root)?;
+            data.write_clipped(offset, post.bytes);
+            offset += post.bytes.len();
+            if offset >= post.total {
+                let fits = post.total <= data.len();
+                return if fits { Ok(()) } else { Err(disagreement(root, post.total, data.len())) };
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn tree_barrier(&mut self) -> Result<()> {
+        self.step();
+        children(self.me, 0, self.size)
+            .try_for_each(|child| self.read_part_of(child, 0).map(drop))?;
+        self.fill(0, 0, |_, _| {});
+        self.bcast(&Buffer::EMPTY, 0)
+    }
+}
+
+#[inline]
+pub(in crate::coll) fn barrier_on_segment(core: &mut CoreGuard, comm: CommId) -> Result<()> {
+    let mut this = Member::take(core, comm, Kind::Barrier);
+    if this.size > FLAT {
+        return this.tree_barrier();
+    }
+    this.step_and_fill(0, 0, |_, _| {});
+    this.others().try_for_each(|member| this.read_part_of(member, 0).map(drop))
+}
+
+#[inline]
+pub(in crate::coll) fn bcast_on_segment(
+    core: &mut CoreGuard,
+    comm: CommId,
+    data: &Buffer,
+    root: u32,
+) -> Result<()> {
+    Member::take(core, comm, Kind::Bcast).bcast(data, root as usize)
+}
+
+pub(in crate::coll) fn allgather_on_segment(
+    core: &mut CoreGuard,
+    comm: CommId,
+    send: Option<Buffer>,
+    recv: &Buffer,
+) -> Result<()> {
+    let mut this = Member::take(core, comm, Kind::Allgather);
+    let block = recv.len() / this.size;
+    let own = recv.window(this.me * block, block);
+    for (offset, len) in pieces(block, 1) {
+        this.step_and_post(send.as_ref().unwrap_or(&own), offset, len);
+        if let Some(send) = &send {
+            own.window(offset, len).copy_from(&send.window(offset, len));
+        }
+        for member in this.others() {
+            recv.write(member * block + offset, this.read_part_of(member, block)?);
+        }
+    }
+    Ok(())
+}
+
+/// For lengths that [`fits_alltoall`] allows. A member posts all blocks but its own.
+#[inline]
+pub(in crate::coll) fn alltoall_on_segment(
+    core: &mut CoreGuard,
+    comm: CommId,
+    send: Option<Buffer>,
+    recv: &Buffer,
+) -> Result<()> {
+    let mut this = Member::take(core, comm, Kind::Alltoall);
+    let (me, total, block) = (this.me, recv.len(), recv.len() / this.size);
+    let input = send.as_ref().unwrap_or(recv);
+    this.step_and_fill(total, total - block, |out, store| {
+        let (before, after) = out.split_at_mut(me * block);
+        input.share(0, before, store);
+        input.share((me + 1) * block, after, store);
+    });
+    if let Some(send) = &send {
+        recv.window(me * block, block).copy_from(&send.window(me * block, block));
+    }
+    for member in this.others() {
+        let ours = (me - usize::from(me > member)) * block;
+        recv.write(member * block, &this.read_part_of(member, total)?[ours..][..block]);
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Collectives on plain values, for the layers that make communicators, windows and files. All of
+//! them block, and they travel on the communicator's collective context, where no receive of the program's can match them.
+
+use bytemuck::Pod;
+use opal::buffer::Buffer;
+use opal::datatype::{Datatype, Primitive};
+use opal::op::Op;
+
+use super::{Reduction, Root};
+use crate::core::CoreGuard;
+use crate::group::Group;
+use crate::request::CommId;
+use crate::{Result, pt2pt};
+
+/// Sets a program's tag apart from those of collectives.
+const CONSTRUCTION: u32 = 1 << 31;
+
+/// How one group's leader reaches the other's. Only the leaders look at it.
+#[derive(Clone, Copy, Debug)]
+pub struct Bridge {
+    /// A communicator that holds both leaders.
+    pub comm: CommId,
+    /// The other leader's rank there.
+    pub leader: u32,
+    /// A tag that both leaders give.
+    pub tag: u32,
+}
+
+/// # Safety
+/// The operation that gets the buffer must complete while `values` is still borrowed.
+unsafe fn buffer<T: Pod>(values: &mut [T]) -> Buffer {
+    // SAFETY: the caller's promise; any bytes make a valid `T`.
+    unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
+}
+
+/// Every peer's `value`, in rank order.
+pub(crate) fn allgather_value<T: Pod>(
+    core: &mut CoreGuard,
+    comm: CommId,
+    value: T,
+) -> Result<Vec<T>> {
+    let mut own = [value];
+    let mut all = vec![T::zeroed(); core.comm(comm)?.peers() as usize];
+    // SAFETY: the call blocks.
+    unsafe { super::allgather(core, comm, Some(buffer(&mut own)), buffer(&mut all))? };
+    Ok(all)
+}
+
+/// Gives each rank its one of `lists`, and returns those given to this one, joined in rank order.
+pub(crate) fn alltoall_lists<T: Pod>(
+    core: &mut CoreGuard,
+    comm: CommId,
+    mut lists: Vec<Vec<T>>,
+) -> Result<Vec<T>> {
+    let mut lens: Vec<u64> = lists.iter().map(|list| list.len() as u64).collect();
+    // SAFETY: the call blocks.
+    super::alltoall(core, comm, None, unsafe { buffer(&mut lens) })?;
+    let mut given: Vec<_> = lens.iter().map(|&len| vec![T::zeroed(); len as usize]).collect();
+    let blocks = |lists: &mut [Vec<T>]| -> Vec<_> {
+        // SAFETY: the call that gets them blocks.
+        lists.iter_mut().map(|list| unsafe { buffer(list) }).collect()
+    };
+    super::alltoallv(core, comm, Some(&blocks(&mut lists)), &blocks(&mut given))?;
+    Ok(given.concat())
+}
+
+/// Gives every rank the root's `words`.
+pub(crate) fn bcast_words(
+    core: &mut CoreGuard,
+    comm: CommId,
+    root: u32,
+    words: &mut [u64],
+) -> Result<()> {
+    // SAFETY: the call blocks.
+    super::bcast(core, comm, unsafe { buffer(words) }, Root::Rank(root))
+}
+
+/// Gives every member of `group`, a part of `comm`, the words of its rank 0. The members first
+/// report up a binary tree, so that none returns before all have entered.
+pub(crate) fn bcast_in_group(
+    core: &mut CoreGuard,
+    comm: CommId,
+    group: &Group,
+    rank: u32,
+    tag: u32,
+    words: &mut [u64],
+) -> Result<()> {
+    let whole = core.comm(comm)?.group().clone();
+    let address =
+        |rank| whole.rank_of(group.name(rank)).expect("the group is part of the communicator");
+    let children = (2 * rank + 1..group.size()).take(2).map(address);
+    for child in children.clone() {
+        let report = pt2pt::coll_irecv(core, comm, child, CONSTRUCTION | tag, Buffer::EMPTY)?;
+        core.wait(report)?;
+    }
+    if rank > 0 {
+        let answer =
+            sendrecv_words(core, comm, address((rank - 1) / 2), tag, &mut [], words.len())?;
+        words.copy_from_slice(&answer);
+    }
+    for child in children {
+        // SAFETY: the wait follows at once.
+        let request =
+            pt2pt::coll_isend(core, comm, child, CONSTRUCTION | tag, unsafe { buffer(words) })?;
+        core.wait(request)?;
+    }
+    Ok(())
+}
+
+/// Sends `words` to a peer that does the same, and returns its `expected` words.
+pub(crate) fn sendrecv_words(
+    core: &mut CoreGuard,
+    comm: CommId,
+    peer: u32,
+    tag: u32,
+    words: &mut [u64],
+    expected: usize,
+) -> Result<Vec<u64>> {
+    let mut answer = vec![0; expected];
+    // SAFETY: both requests are waited for before anything returns.
+    let (outgoing, incoming) = unsafe { (buffer(words), buffer(&mut answer)) };
+    let send = pt2pt::coll_isend(core, comm, peer, CONSTRUCTION | tag, outgoing)?;
+    let received = pt2pt::coll_irecv(core, comm, peer, CONSTRUCTION | tag, incoming)
+        .and_then(|request| core.wait(request));
+    core.wait(send)?;
+    received?.check()?;
+    Ok(answer)
+}
+
+/// The least of all ranks' values.
+pub(crate) fn world_min(core: &mut CoreGuard, mut value: u32) -> Result<u32> {
+    let min = Reduction::predefined(Op::Min, Datatype::of(Primitive::U32))?;
+    // SAFETY: the call blocks.
+    let buffer = unsafe { buffer(std::slice::from_mut(&mut value)) };
+    super::allreduce(core, CommId::WORLD, None, buffer, &min)?;
+    Ok(value)
+}

@@ -1,0 +1,42 @@
+//! The passing of shared memory to the ranks of this host, with progress meanwhile.
+
+use std::fs::File;
+use std::io;
+use std::time::Instant;
+
+use opal::btl::LinkId;
+use opal::btl::sm::PATIENCE;
+use opal::sys::registry::Held;
+
+use super::{Awaited, Core, CoreGuard};
+
+impl CoreGuard<'_> {
+    fn persist<T>(&mut self, mut attempt: impl FnMut(&mut Core) -> io::Result<T>) -> io::Result<T> {
+        let (deadline, mut outcome) = (Instant::now() + PATIENCE, None);
+        self.wait_until(Awaited::Outside, |core| {
+            outcome = outcome.take().or_else(|| match attempt(core) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    (Instant::now() > deadline).then(|| Err(io::ErrorKind::TimedOut.into()))
+                }
+                done => Some(done),
+            });
+            outcome.is_some()
+        });
+        outcome.expect("the wait has ended")
+    }
+
+    /// Passes `file`, or word that there is none, over a shared-memory link.
+    pub(crate) fn give_file(
+        &mut self,
+        link: LinkId,
+        label: u64,
+        file: Option<&File>,
+    ) -> io::Result<()> {
+        self.persist(|core| core.transports.send_file(link, label, file))
+    }
+
+    /// Takes the file that a peer passes under `label`.
+    pub(crate) fn take_file(&mut self, label: u64) -> io::Result<Held<File>> {
+        self.persist(|core| core.transports.sm().take(label))
+    }
+}

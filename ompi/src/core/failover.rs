@@ -1,0 +1,74 @@
+//! The engine's part when a link moves from verbs to TCP: finding the peer's address, keeping the
+//! second endpoint in step, and telling the user once.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use opal::btl::{Kind, LinkId};
+use opal::net::PeerId;
+use opal::sys::registry::Held;
+use orte::proto::name::{JobId, Name};
+use orte::proto::note::Note;
+
+use super::Core;
+use crate::wireup;
+
+/// Whether this process has had a move to report.
+#[derive(Default)]
+pub(crate) struct Reported {
+    is_done: bool,
+    /// Without `mpirun`, the rank that binds this name first speaks for its host.
+    _claim: Option<Held<UnixDatagram>>,
+}
+
+impl Core {
+    /// Verbs has not reached the peer behind `link` for a while.
+    #[cold]
+    pub(super) fn on_silence(&mut self, link: LinkId) {
+        let peer = self.name_behind(link);
+        let address = self.client.get(peer.rank, wireup::key(Kind::Tcp)).ok().flatten();
+        self.transports.network.try_tcp(wireup::peer_id(peer), &address.unwrap_or_default());
+    }
+
+    /// The same on the second endpoint, which does as the first does.
+    #[cold]
+    pub(super) fn on_second_silence(&mut self, peer: PeerId) {
+        let Ok(main) = self.link_to(Name { job: JobId(peer.0), rank: peer.1 as u32 }) else {
+            return;
+        };
+        match self.transports.network.kind(main) {
+            Some(Kind::Openib) => self.transports.network.force_failover(main),
+            Some(Kind::Tcp) | None => self.forsake_on_second(peer),
+        }
+    }
+
+    fn forsake_on_second(&mut self, peer: PeerId) {
+        self.rdma_endpoint.iter_mut().for_each(|channel| channel.transports.network.abandon(peer));
+    }
+
+    /// `link` is now TCP's. If this end decided so, there is a reason.
+    #[cold]
+    pub(super) fn on_move(&mut self, link: LinkId, why: Option<String>) {
+        let peer = wireup::peer_id(self.name_behind(link));
+        self.forsake_on_second(peer);
+        let Some(why) = why.filter(|_| !self.failover.is_done) else { return };
+        self.failover.is_done = true;
+        let line = format!(
+            "{} cannot reach {} over verbs ({why}), so they and any other such ranks go on over \
+             TCP, which is slower; check the fabric, or set the btl parameter to ^openib",
+            self.describe_self(),
+            self.describe_peer(link)
+        );
+        if self.client.is_heard() {
+            return self.client.note(Note::Failover(line));
+        }
+        let name = SocketAddr::from_abstract_name(format!("skein-mpi.failover.{}", peer.0));
+        match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
+            Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {}
+            claim => {
+                self.failover._claim = claim.ok().map(Held::new);
+                eprintln!("Skein MPI: {line}");
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Quiescing: waiting until nothing that any rank of the job has sent is still on its way.
+
+use orte::proto::name::Name;
+
+use super::{Awaited, Core, CoreGuard};
+use crate::Result;
+use crate::mtl::{Tree, neighbours};
+use crate::request::CommId;
+
+impl Core {
+    /// The links to this rank's neighbours in the tree over which the job comes to rest.
+    pub(crate) fn tree(&mut self) -> Result<Tree> {
+        let me = self.job().name();
+        let (parent, children) = neighbours(me.rank, self.job().size());
+        let mut link = |rank| self.link_to(Name { rank, ..me });
+        let parent = parent.map(&mut link).transpose()?;
+        Ok(Tree { parent, children: children.map(link).collect::<Result<_>>()? })
+    }
+
+    /// Counts the frames that have come, but for those that only serve to come to rest.
+    pub(crate) fn news(&self) -> u64 {
+        self.arrivals.wrapping_sub(self.mtl.frames_of_rest())
+    }
+}
+
+impl CoreGuard<'_> {
+    /// Waits until nothing that any rank has sent is on its way. It is collective.
+    pub(crate) fn quiesce(&mut self) -> Result<()> {
+        let (tree, mut at_rest) = (self.tree()?, false);
+        self.wait_until(Awaited::Collective(CommId::WORLD), |core| {
+            at_rest = at_rest || core.mtl.come_to_rest(&tree);
+            core.mtl.flush(&mut core.transports);
+            at_rest && core.mtl.is_flushed()
+        });
+        self.transports.network.flush();
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! What the service thread does for a rank that is busy computing.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use opal::btl::tcp::Tcp;
+use opal::progress::handover::Borrower;
+use opal::progress::service::{Event, Service};
+use opal::sys::job_socket::JobSocket;
+use opal::sys::registry::Held;
+
+use super::Core;
+
+/// How long the thread stays after the last frame moved, and how often it looks in that time.
+const LINGER: Duration = Duration::from_millis(2);
+const LOOK_EVERY: Duration = Duration::from_micros(50);
+
+/// How long the thread leaves the network to an application that polls it.
+const SHORTEST_REST: Duration = Duration::from_micros(250);
+const LONGEST_REST: Duration = Duration::from_millis(4);
+
+/// Starts the thread, unless there is nobody to answer.
+pub(crate) fn start(
+    core: &Core,
+    borrower: &Borrower<Core>,
+    wake_socket: Option<Arc<JobSocket>>,
+) -> io::Result<Option<Service>> {
+    let client = &core.client;
+    let (network, oversubscribed) = (&core.transports.network, core.wait_policy.oversubscribed);
+    if client.launcher().is_none() && wake_socket.is_none() && !network.is_open() {
+        return Ok(None);
+    }
+    let service = Service::start()?;
+    if let Some(launcher) = client.launcher() {
+        let client = Arc::clone(client);
+        let leave = move || {
+            client
+                .abort(1, &format!("rank {} ends: its launcher is gone", client.job().name().rank))
+        };
+        service.watch(Held::new(launcher.try_clone_to_owned()?), Event::HangUp, leave)?;
+    }
+    if let Some(wake_socket) = wake_socket {
+        let borrower = borrower.clone();
+        service.watch(Arc::clone(&wake_socket), Event::Readable, move || {
+            while let Ok(Some(_wake_up)) = wake_socket.receive() {}
+            stand_in(&borrower);
+        })?;
+    }
+    let second = core.rdma_endpoint.as_ref().map(|channel| &channel.transports.network);
+    for openib in [network].into_iter().chain(second).flat_map(|network| &network.openib) {
+        let attend = attend(borrower.clone(), oversubscribed);
+        service.watch_with_pauses(openib.watched(), Event::Readable, attend)?;
+    }
+    if let Some(tcp) = &network.tcp {
+        watch_tcp(&service, tcp, borrower.clone(), oversubscribed)?;
+    }
+    Ok(Some(service))
+}
+
+/// Has the thread serve the TCP transport.
+pub(crate) fn watch_tcp(
+    service: &Service,
+    tcp: &Tcp,
+    borrower: Borrower<Core>,
+    oversubscribed: bool,
+) -> io::Result<()> {
+    let (sockets, reminder) = tcp.watched();
+    service.watch_with_pauses(
+        sockets,
+        Event::Readable,
+        attend(borrower.clone(), oversubscribed),
+    )?;
+    service.watch(Arc::clone(&reminder), Event::Readable, move || {
+        reminder.ring(|| borrower.try_borrow(|core| core.transports.network.flush()).is_some());
+    })?;
+    Ok(())
+}
+
+/// Makes progress in the application's place, and says if there was any.
+fn serve(core: &mut Core) -> bool {
+    core.transports.network.rearm();
+    if let Some(channel) = &mut core.rdma_endpoint {
+        channel.transports.network.rearm();
+    }
+    let moved = core.drain();
+    if moved {
+        // The application may be asleep in a call that this has just completed.
+        core.sleepers.stir();
+        if let Some(doorbell) = core.transports.sm().doorbell() {
+            doorbell.wake();
+        }
+    }
+    moved
+}
+
+/// The handler of the network. While the application polls for itself, it rests for longer and
+/// longer, but not for as long as the application waits before it sleeps.
+fn attend(borrower: Borrower<Core>, oversubscribed: bool) -> impl FnMut() -> Duration {
+    let longest = if oversubscribed { 2 * SHORTEST_REST } else { LONGEST_REST };
+    let (mut polls, mut rest) = (0, Duration::ZERO);
+    move || {
+        let absent = borrower.try_borrow(|core| {
+            let absent = core.wait_policy.network_polls == polls;
+            serve(core);
+            polls = core.wait_policy.network_polls;
+            absent
+        });
+        rest = match absent {
+            Some(true) => Duration::ZERO,
+            Some(false) | None => (2 * rest).clamp(SHORTEST_REST, longest),
+        };
+        rest
+    }
+}
+
+/// Makes progress for as long as there is any to make and the application stays away.
+fn stand_in(borrower: &Borrower<Core>) {
+    let mut last_moved = None;
+    while let Some(moved) = borrower.try_borrow(serve) {
+        match last_moved {
+            _ if moved => last_moved = Some(Instant::now()),
+            Some(last) if last.elapsed() < LINGER => std::thread::sleep(LOOK_EVERY),
+            _ => return,
+        }
+    }
+}

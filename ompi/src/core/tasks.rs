@@ -1,0 +1,168 @@
+//! Requests that are more than one message: non-blocking collectives and their like.
+//!
+//! A task moves on whenever the program waits or tests for anything. The service thread leaves
+//! tasks alone, since they may call the program's own functions.
+
+use std::any::Any;
+use std::collections::VecDeque;
+
+use opal::class::FastMap;
+
+use super::{Core, CoreGuard};
+use crate::request::{Action, CommId, Request, RequestId, Stage, Status};
+use crate::{Error, Result};
+
+/// The work behind a request.
+pub trait Task: Any + Send {
+    /// Does what can be done without waiting. It gives the outcome once all is done.
+    fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>>;
+
+    /// Begins each round of a persistent request.
+    fn restart(&mut self, _: &mut Core) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives back what the task holds in the engine, once no round will follow.
+    fn release(&mut self, _: &mut Core) {}
+
+    /// Whether it waits for something that is no frame, and so wakes no sleeping process.
+    fn must_be_polled(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tasks {
+    /// By request. A task is missing while it advances.
+    all: FastMap<u32, Box<dyn Task>>,
+    running: VecDeque<RequestId>,
+    /// By request, why it last failed.
+    failures: FastMap<u32, Error>,
+}
+
+impl Tasks {
+    #[inline(always)]
+    pub fn are_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Whether a task stands behind this request.
+    pub fn has(&self, id: RequestId) -> bool {
+        self.all.contains_key(&id.0)
+    }
+
+    pub fn must_be_polled(&self) -> bool {
+        self.running.iter().filter_map(|id| self.all.get(&id.0)).any(|task| task.must_be_polled())
+    }
+}
+
+impl Core {
+    fn insert_task_request(&mut self, comm: CommId, persistent: bool) -> RequestId {
+        self.mtl.requests.insert(Request { persistent, ..Request::with_nobody(Action::Task, comm) })
+    }
+
+    /// A request that is pending until [`Core::close_request`]. Its errors are those of `comm`.
+    pub fn open_request(&mut self, comm: CommId) -> RequestId {
+        let id = self.insert_task_request(comm, false);
+        self.mtl.requests.activate(id, Stage::Working);
+        id
+    }
+
+    /// Completes a request that [`Core::open_request`] made.
+    pub fn close_request(&mut self, id: RequestId, outcome: Result<Status>) {
+        assert_eq!(self.mtl.requests[id].stage, Stage::Working);
+        self.mtl.requests[id].status = outcome.unwrap_or_else(|error| {
+            self.tasks.failures.insert(id.0, error);
+            Status { failed: true, ..Status::EMPTY }
+        });
+        self.mtl.requests.complete(id);
+    }
+
+    /// A request that is complete already.
+    pub fn closed_request(&mut self, comm: CommId, outcome: Result<Status>) -> RequestId {
+        let id = self.open_request(comm);
+        self.close_request(id, outcome);
+        id
+    }
+
+    /// An inactive persistent request, each start of which runs `task` again.
+    pub fn persistent_task(&mut self, comm: CommId, task: impl Task) -> RequestId {
+        let id = self.insert_task_request(comm, true);
+        self.tasks.all.insert(id.0, Box::new(task));
+        id
+    }
+
+    /// The task behind a request, if it is of this type.
+    pub fn task_mut<T: Task>(&mut self, id: RequestId) -> Option<&mut T> {
+        (self.tasks.all.get_mut(&id.0)?.as_mut() as &mut dyn Any).downcast_mut()
+    }
+
+    /// As [`Status::check`], with the cause if a task failed. Ask before making another request.
+    #[inline(always)]
+    pub fn verdict(&self, id: RequestId, status: Status) -> Result<Status> {
+        if status.failed { Err(self.failure(id)) } else { status.check() }
+    }
+
+    #[cold]
+    fn failure(&self, id: RequestId) -> Error {
+        self.tasks.failures[&id.0].clone()
+    }
+
+    /// Releases the task of a request that is being freed. A round under way is finished first.
+    pub(crate) fn free_task(&mut self, id: RequestId) {
+        self.mtl.requests[id].persistent = false;
+        if !self.is_pending(id)
+            && let Some(mut task) = self.tasks.all.remove(&id.0)
+        {
+            task.release(self);
+        }
+    }
+}
+
+impl CoreGuard<'_> {
+    /// Starts `task`, behind a new request whose errors are those of `comm`.
+    pub fn start_task(&mut self, comm: CommId, task: impl Task) -> RequestId {
+        let id = self.open_request(comm);
+        self.advance_task(id, Box::new(task));
+        id
+    }
+
+    /// Starts a round of an inactive persistent task.
+    pub(crate) fn restart_task(&mut self, id: RequestId) -> Result<()> {
+        let mut task = self.tasks.all.remove(&id.0).expect("a persistent request keeps its task");
+        if let Err(error) = task.restart(self) {
+            self.tasks.all.insert(id.0, task);
+            return Err(error);
+        }
+        self.mtl.requests.activate(id, Stage::Working);
+        self.advance_task(id, task);
+        Ok(())
+    }
+
+    /// Says whether the task is done.
+    fn advance_task(&mut self, id: RequestId, mut task: Box<dyn Task>) -> bool {
+        let Some(outcome) = task.advance(self) else {
+            self.tasks.all.insert(id.0, task);
+            self.tasks.running.push_back(id);
+            return false;
+        };
+        match self.mtl.requests[id].persistent {
+            true => _ = self.tasks.all.insert(id.0, task),
+            false => task.release(self),
+        }
+        self.close_request(id, outcome);
+        true
+    }
+
+    /// Gives each task a turn, and says whether any was completed.
+    #[inline(never)]
+    pub(crate) fn advance_tasks(&mut self) -> bool {
+        let mut completed = false;
+        for _ in 0..self.tasks.running.len() {
+            let Some(id) = self.tasks.running.pop_front() else { break };
+            let task = self.tasks.all.remove(&id.0).expect("a running request has its task");
+            completed |= self.advance_task(id, task);
+        }
+        completed
+    }
+}

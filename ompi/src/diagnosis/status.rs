@@ -1,0 +1,218 @@
+//! What a rank tells `mpirun` of its state, and above all which ranks could end its wait.
+//!
+//! A deadlock is declared on the strength of that list, so it must never be too short. Where in
+//! doubt it is everybody, or there is none.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use opal::net::PeerId;
+use opal::progress::handover::Borrower;
+use opal::progress::service::{Event, Service};
+use opal::sys::job_socket::JobSocket;
+use opal::sys::threads;
+use orte::client::Client;
+use orte::proto::name::{JobId, Name};
+use orte::proto::note::{self, Activity, Blocked, Note, Ranks, Tally};
+
+use super::describe;
+use crate::core::{Awaited, Comm, Core, service};
+use crate::interjob;
+use crate::request::{Envelope, RequestId, Stage};
+
+/// A rank in which nothing has happened for this long says so.
+const STALL: Duration = Duration::from_secs(2);
+
+/// A program that polled in vain this recently is still at it.
+const STILL_POLLING: Duration = Duration::from_millis(100);
+
+/// How often the service thread looks at the engine to answer a survey, and the time in between.
+const SAMPLES: usize = 8;
+const BETWEEN_SAMPLES: Duration = Duration::from_micros(250);
+
+/// Starts the service thread, if there is anybody to answer, and has it answer `mpirun`'s surveys.
+pub(crate) fn start_service(
+    core: &Core,
+    borrower: &Borrower<Core>,
+    wake_socket: Option<Arc<JobSocket>>,
+) -> io::Result<Option<Service>> {
+    let service = service::start(core, borrower, wake_socket)?;
+    if let Some(service) = service.as_ref().filter(|_| core.client.is_heard()) {
+        answer_surveys(service, &core.client, borrower.clone())?;
+    }
+    Ok(service)
+}
+
+fn answer_surveys(
+    service: &Service,
+    client: &Arc<Client>,
+    borrower: Borrower<Core>,
+) -> io::Result<()> {
+    let (job_socket, client) =
+        (Arc::new(JobSocket::open(*client.job().key())?), Arc::clone(client));
+    client.note(Note::Reachable(job_socket.address()));
+    service.watch(Arc::clone(&job_socket), Event::Readable, move || {
+        while let Ok(Some(letter)) = job_socket.receive() {
+            client.note(Note::Answer(letter.label, sample(&borrower)));
+        }
+    })?;
+    Ok(())
+}
+
+fn sample(borrower: &Borrower<Core>) -> Activity {
+    let mut found = Activity::Computing;
+    for _ in 0..SAMPLES {
+        match borrower.try_borrow(activity) {
+            None => found = Activity::Communicating,
+            Some(Activity::Computing) => {}
+            Some(activity) => return activity,
+        }
+        std::thread::sleep(BETWEEN_SAMPLES);
+    }
+    found
+}
+
+/// Notes that a sleeper has polled, and found its wait not over.
+pub(crate) fn on_sleeper_polled(core: &mut Core, key: usize) {
+    core.sleepers.all[key].looks += 1;
+    if core.sleepers.all[key].looks == 1 {
+        let news = core.news();
+        core.sleepers.carry_over(news);
+    }
+    if core.sleepers.timed_from.is_none_or(|from| from.elapsed() < STALL) {
+        return;
+    }
+    core.sleepers.timed_from = Some(Instant::now());
+    if let stalled @ Blocked { helpers: Some(_), looks: 1.., .. } = blocked(core)
+        && core.client.can_note()
+    {
+        core.client.note(Note::Stalled(stalled));
+        // A process of another job may depart without a word, so this rank looks again.
+        core.sleepers.timed_from = interjob::knows_other_jobs(core).then(Instant::now);
+    }
+}
+
+fn activity(core: &mut Core) -> Activity {
+    if core.sleepers.all.is_empty() {
+        let polled = core.sleepers.polled.filter(|(_, when)| when.elapsed() < STILL_POLLING);
+        return polled.map_or(Activity::Computing, |(call, _)| Activity::Polling((*call).into()));
+    }
+    // `mpirun` forgets the stalls of those that it surveys.
+    core.sleepers.timed_from.get_or_insert_with(Instant::now);
+    let (waits, hints, tallies) = (describe::waits(core), describe::hints(core), tallies(core));
+    Activity::Blocked(Blocked { waits, hints, tallies, ..blocked(core) })
+}
+
+/// The short form, which is all that a stall needs.
+fn blocked(core: &mut Core) -> Blocked {
+    let sleepers = || core.sleepers.all.iter().map(|(_, sleeper)| sleeper);
+    let call = sleepers().next().map_or("a call", |it| it.call);
+    Blocked {
+        name: core.job().name(),
+        stint: core.sleepers.stint,
+        looks: sleepers().map(|it| it.looks).min().unwrap_or(0),
+        lasted: sleepers().map(|it| it.since.elapsed()).min().unwrap_or_default(),
+        waits: Vec::new(),
+        tallies: Vec::new(),
+        hints: Vec::new(),
+        helpers: helpers(core).map(|all| interjob::without_departed(core, call, all)),
+    }
+}
+
+fn tallies(core: &mut Core) -> Vec<Tally> {
+    let tally = |(PeerId(job, rank), sent, received)| Tally {
+        peer: Name { job: JobId(job), rank: rank as u32 },
+        sent,
+        received,
+    };
+    core.transports.network.traffic().into_iter().map(tally).collect()
+}
+
+fn helpers(core: &mut Core) -> Option<Vec<Ranks>> {
+    core.mtl.is_passive().then(|| releasers(core)).flatten()
+}
+
+/// The ranks whose calls could end the sleep of this rank's calls, once its messages have stopped
+/// moving. `None` if something else could end it too.
+pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
+    let unsettled = core.rma.unsettled().to_vec();
+    if !core.rma.is_flushed()
+        || !unsettled.into_iter().all(|link| core.rma.is_idle(link, false))
+        || core.tasks.must_be_polled()
+    {
+        return None;
+    }
+    let awaited = Vec::from_iter(core.sleepers.awaited());
+    // Any thread can store to memory or complete a generalised request, whatever the level.
+    let needs_no_call = awaited.iter().any(|it| matches!(it, Awaited::Memory))
+        || core
+            .mtl
+            .requests
+            .iter()
+            .any(|(id, it)| it.stage == Stage::Working && !core.tasks.has(id));
+    if (core.wait_policy.threaded || needs_no_call)
+        && threads::program_thread_count() != Some(awaited.len())
+    {
+        return None;
+    }
+    // A task may send when any of its members does.
+    let mut names = core.tasks.are_idle().then(Vec::new);
+    for awaited in awaited {
+        let more = match awaited {
+            Awaited::Request(id) => partners(core, id),
+            Awaited::Probe(pattern) => senders(core, pattern),
+            Awaited::Collective(comm) => core.comm(comm).ok().map(members),
+            Awaited::AnyRequest | Awaited::BufferedSends => all_partners(core),
+            // What is on its way over the second endpoint is in no tally.
+            Awaited::Memory if core.rdma_endpoint.is_none() => None,
+            Awaited::Memory
+            | Awaited::Outside
+            | Awaited::Connections
+            | Awaited::Targets
+            | Awaited::Flush => return None,
+        };
+        names = names.zip(more).map(|(names, more)| [names, more].concat());
+    }
+    Some(names.filter(|names| !names.is_empty()).map_or_else(|| everybody(core), note::runs))
+}
+
+/// Those that can complete a request, if they are known.
+fn partners(core: &mut Core, id: RequestId) -> Option<Vec<Name>> {
+    let request = core.mtl.requests.get(id)?;
+    match (request.stage, request.link) {
+        (Stage::Posted, _) => senders(core, request.envelope),
+        (Stage::Announced, link) => Some(vec![core.name_behind(link)]),
+        _ => None,
+    }
+}
+
+fn all_partners(core: &mut Core) -> Option<Vec<Name>> {
+    let ids = core.mtl.requests.iter().map(|(id, _)| id);
+    let mut names = std::collections::BTreeSet::new();
+    for id in Vec::from_iter(ids.filter(|&id| core.is_pending(id))) {
+        names.extend(partners(core, id)?);
+    }
+    Some(names.into_iter().collect())
+}
+
+/// The ranks whose messages a pattern takes, unless its communicator has been freed.
+pub(crate) fn senders(core: &Core, pattern: Envelope) -> Option<Vec<Name>> {
+    let comm = core.comm(core.comm_with(pattern.context)?).ok()?;
+    Some(match pattern.source {
+        Envelope::ANY => (0..comm.peers()).map(|rank| comm.peer(rank)).collect(),
+        source => vec![comm.peer(source)],
+    })
+}
+
+/// All ranks of this job, and those of other jobs that this rank knows.
+pub(crate) fn everybody(core: &mut Core) -> Vec<Ranks> {
+    let (job, size, tallies) = (core.job().name().job, core.job().size(), tallies(core));
+    let known = core.comms.iter().flat_map(|(_, comm)| members(comm));
+    let known = known.chain(tallies.iter().map(|tally| tally.peer));
+    [note::runs(known.filter(|name| name.job != job)), vec![(job, 0..size)]].concat()
+}
+
+fn members(comm: &Comm) -> Vec<Name> {
+    [comm.group()].into_iter().chain(comm.remote_group()).flat_map(|group| group.names()).collect()
+}

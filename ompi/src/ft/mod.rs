@@ -1,0 +1,114 @@
+//! Snapshots of the state that a program names: agreeing that one is due, bringing the job to rest,
+//! and agreeing on how it went. Saving and storing are the runtime's.
+//!
+//! Nothing of MPI's own is saved. So a snapshot is refused if anything is under way at that point.
+//! Any other program is saved `whole`.
+
+mod whole;
+
+pub(crate) use whole::offer_whole_snapshots;
+
+use std::sync::Arc;
+
+use orte::client::{Checkpointer, Client};
+use orte::sstore::Saved;
+
+use opal::buffer::Buffer;
+
+use crate::coll::{self, Root};
+use crate::core::{Core, CoreGuard};
+use crate::request::CommId;
+use crate::{Error, ErrorClass, Result, dpm, io, osc};
+
+/// The runtime's part, for a program that has just shown that it names its state.
+fn named(client: &Client) -> Option<&Checkpointer> {
+    client.checkpointer().inspect(|checkpointer| checkpointer.choose_named())
+}
+
+/// Whether this job takes snapshots.
+pub fn can_checkpoint(core: &Core) -> bool {
+    core.client.checkpointer().is_some_and(|it| it.can_save())
+}
+
+/// Lets the runtime get ready for snapshots of about this many bytes.
+pub fn expect_checkpoint(core: &Core, bytes: usize) {
+    if let Some(checkpointer) = named(&core.client) {
+        checkpointer.prepare(bytes);
+    }
+}
+
+/// Whether a snapshot is due or has been asked for. It is collective.
+pub fn is_checkpoint_due(core: &mut CoreGuard) -> Result<bool> {
+    let Some(checkpointer) = named(&core.client).filter(|it| it.can_save()) else {
+        return Ok(false);
+    };
+    // The others must not run far ahead of rank 0, or it would answer for calls long past.
+    let due = core.job().name().rank == 0 && checkpointer.is_due();
+    Ok(coll::world_min(core, u32::from(!due))? == 0)
+}
+
+/// Takes a snapshot of `parts`. False if it was refused or failed, which the user is told.
+pub fn checkpoint(core: &mut CoreGuard, parts: &[(&str, &[u8])]) -> Result<bool> {
+    let client = Arc::clone(&core.client);
+    let Some(checkpointer) = named(&client).filter(|it| it.can_save()) else {
+        return Ok(false);
+    };
+    // This comes first, since the links to other jobs cannot be brought to rest.
+    let mut refusal = first_objection(core, dpm::obstacle_to_snapshot(core))?;
+    if refusal.is_none() {
+        // One-sided operations need no call of their targets, so they can be completed here.
+        osc::flush_all(core);
+        core.quiesce()?;
+        let obstacle = core.mtl.obstacle_to_snapshot().or_else(|| io::sync_outputs(core));
+        refusal = first_objection(core, obstacle)?;
+    }
+    if let Some(why) = refusal {
+        if core.job().name().rank == 0 {
+            core.unlocked(|| checkpointer.refuse(&why));
+        }
+        return Ok(false);
+    }
+    let saved = core.unlocked(|| checkpointer.save(parts));
+    Ok(coll::world_min(core, saved.into())? == 1)
+}
+
+/// If this run is a restart, has `fill` read the snapshot. A failure on any rank is the same
+/// error on all.
+pub fn restore<T>(
+    core: &mut CoreGuard,
+    fill: impl FnOnce(&Saved) -> Result<T, String>,
+) -> Result<Option<T>> {
+    let (client, size) = (Arc::clone(&core.client), core.job().size());
+    let Some(checkpointer) = named(&client) else { return Ok(None) };
+    let outcome =
+        core.unlocked(|| match checkpointer.saved().map_err(|error| error.to_string())? {
+            Some(saved) if saved.size() != size => {
+                Err(format!("is one of {size} ranks, but the snapshot is of {}", saved.size()))
+            }
+            saved => saved.as_ref().map(fill).transpose(),
+        });
+    if let Some(why) = first_objection(core, outcome.as_ref().err().cloned())? {
+        return Err(Error::new(ErrorClass::Other, format_args!("cannot restore: {why}")));
+    }
+    let value = outcome.ok().flatten();
+    if value.is_some() {
+        core.unlocked(|| checkpointer.restored());
+    }
+    Ok(value)
+}
+
+/// What the lowest rank that has a complaint says, after its number.
+fn first_objection(core: &mut CoreGuard, own: Option<String>) -> Result<Option<String>> {
+    let rank = core.job().name().rank;
+    let first = coll::world_min(core, own.as_ref().map_or(u32::MAX, |_| rank))?;
+    if first == u32::MAX {
+        return Ok(None);
+    }
+    let mut text = own.unwrap_or_default().into_bytes();
+    let len = coll::world_min(core, if rank == first { text.len() as u32 } else { u32::MAX })?;
+    text.resize(len as usize, 0);
+    // SAFETY: the text is left alone until the call returns.
+    let buffer = unsafe { Buffer::bytes(text.as_mut_ptr(), text.len()) };
+    coll::bcast(core, CommId::WORLD, buffer, Root::Rank(first))?;
+    Ok(Some(format!("rank {first} {}", String::from_utf8_lossy(&text))))
+}

@@ -1,0 +1,150 @@
+//! The engine's part in a snapshot of the whole process, on the runtime's thread: it takes the
+//! engine from the program, lets all traffic end, and after a restore makes the transports anew.
+//!
+//! The program's threads may be anywhere outside the engine, or in a wait. Links keep their
+//! numbers, and shared memory its addresses, so whatever those threads hold stays valid.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use opal::progress::handover::Borrower;
+use opal::progress::service::Service;
+use orte::client::{Checkpointer, Client, Library, Resumed, Stop, Verdict};
+
+use crate::comm::History;
+use crate::core::Core;
+use crate::error::failure;
+use crate::stall::StallWatch;
+use crate::{Result, coll, diagnosis, dpm, wireup};
+
+/// How long a call may keep the engine, and traffic may go on, before a snapshot is given up.
+const PATIENCE_FOR_CALL: Duration = Duration::from_secs(5);
+const PATIENCE_FOR_REST: Duration = Duration::from_secs(60);
+
+/// A round of the way to rest starts after so many polls in vain, and a longer wait naps.
+const QUIET_POLLS: u32 = 16;
+const NAP: Duration = Duration::from_micros(20);
+
+struct Keeper {
+    borrower: Borrower<Core>,
+    service: Arc<Mutex<Option<Service>>>,
+}
+
+/// From now on the runtime may save this process, if the job takes snapshots.
+pub(crate) fn offer_whole_snapshots(
+    client: &Arc<Client>,
+    borrower: Borrower<Core>,
+    service: Arc<Mutex<Option<Service>>>,
+) {
+    let keeper = Keeper { borrower, service };
+    let take_part = move |stop: &mut Stop| {
+        keeper.borrower.borrow_within(PATIENCE_FOR_CALL, |core| keeper.take_part(core, stop));
+    };
+    // SAFETY: the keeper names only the rings, which it makes anew, and the segments.
+    unsafe { client.offer_whole(take_part) };
+}
+
+impl Keeper {
+    /// A rank that returns before it has agreed or refused counts as busy.
+    fn take_part(&self, core: &mut Core, stop: &mut Stop) {
+        if core.client.checkpointer().is_some_and(Checkpointer::names_state) {
+            return;
+        }
+        if let Some(why) = dpm::obstacle_to_snapshot(core) {
+            return stop.refuse(why);
+        }
+        if core.uninterrupted_calls != 0 {
+            return;
+        }
+        let before = core.news();
+        core.sleepers.disturb(before);
+        if quiesce_whole_job(core, stop) {
+            let has_verbs = core.transports.network.openib.is_some();
+            let rings = core.transports.sm().memory();
+            let is_tied = core.upper.get::<History>().has_split_by_host;
+            let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
+            coll::list_segments(core, &mut library);
+            if let Some(resumed) = stop.save(library) {
+                resumed.map_err(failure).and_then(|it| self.resume(core, it)).unwrap_or_else(
+                    |error| {
+                        let rank = core.job().name().rank;
+                        core.client.abort(1, &format!("rank {rank} cannot resume: {error}"))
+                    },
+                );
+            }
+        }
+        // A call that sleeps may have been completed.
+        if core.news() != before {
+            core.sleepers.stir();
+            core.transports.sm().doorbell().inspect(|doorbell| doorbell.wake());
+        }
+    }
+
+    fn resume(&self, core: &mut Core, Resumed { settings, divided }: Resumed) -> Result<()> {
+        let client = Arc::clone(&core.client);
+        let wireup::Opened { transports, second, wake_socket } = wireup::open(&client, &settings)?;
+        let mut old = std::mem::replace(&mut core.transports, transports);
+        // The devices are gone, and their library would wait for them.
+        std::mem::forget((old.network.openib.take(), core.rdma_endpoint.take()));
+        let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(client.job().oversubscribed());
+        core.wait_policy.renew(oversubscribed);
+        core.upper.get_mut::<StallWatch>().forget_wait();
+        let links = core.mtl.change_transports(oversubscribed);
+        core.open_rdma_endpoint(second);
+        for link in links {
+            let peer = core.name_behind(link);
+            core.link_to(peer)?;
+        }
+        coll::detach_segments(core, &divided);
+        let service =
+            diagnosis::start_service(core, &self.borrower, wake_socket).map_err(failure)?;
+        *self.service.lock().unwrap_or_else(PoisonError::into_inner) = service;
+        old.sm().doorbell().inspect(|doorbell| doorbell.wake());
+        Ok(())
+    }
+}
+
+/// Polls until `done`, which is told how many polls in a row have been in vain.
+fn poll_until(core: &mut Core, mut done: impl FnMut(&mut Core, u32) -> bool) {
+    let mut idle = 0;
+    while !done(core, idle) {
+        idle = if core.poll_and_count() { 0 } else { idle + 1 };
+        if idle > QUIET_POLLS {
+            std::thread::sleep(NAP);
+        }
+    }
+}
+
+/// Waits until nothing is on its way, or will be before some program goes on. It is collective.
+///
+/// One round leaves nothing in flight that was sent before it, but what arrives may call for an
+/// answer. So rounds follow each other until one has brought nothing to any rank.
+fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
+    let tree = match core.tree() {
+        Ok(tree) => tree,
+        Err(error) => {
+            stop.refuse(error.to_string());
+            return false;
+        }
+    };
+    let began = Instant::now();
+    let mut verdict = stop.vote(false, &mut || core.poll_and_count());
+    while verdict == Verdict::Again {
+        poll_until(core, |_, idle| idle > 0);
+        let (was_still, news) = (core.mtl.is_still() && core.rma.is_still(), core.news());
+        let mut at_rest = false;
+        poll_until(core, |core, _| {
+            at_rest = at_rest || core.mtl.come_to_rest(&tree);
+            core.mtl.flush(&mut core.transports);
+            at_rest && core.mtl.is_flushed()
+        });
+        core.transports.network.flush();
+        let is_quiet = was_still && core.news() == news;
+        if !is_quiet && began.elapsed() > PATIENCE_FOR_REST {
+            stop.refuse(format!("has traffic that has not ended after {PATIENCE_FOR_REST:?}"));
+            return false;
+        }
+        verdict = stop.vote(is_quiet, &mut || core.poll_and_count());
+    }
+    verdict == Verdict::Go
+}

@@ -1,0 +1,88 @@
+//! Notices that processes of other jobs have finalized or ended while this one still waits for them.
+//!
+//! A process that finalizes delivers all that it has sent, says farewell on its connections, and
+//! then stops listening. So a peer has departed if its connection ended after a farewell, or if it has
+//! none and all its addresses refuse a call.
+
+use std::io::ErrorKind;
+use std::net::TcpStream;
+use std::time::Duration;
+
+use opal::btl::LinkId;
+use opal::mca::Settings;
+use opal::net::Network;
+use orte::proto::name::Name;
+use orte::proto::note::DEADLOCK_STATUS;
+use orte::proto::note::{self, Ranks};
+
+use super::OtherJobs;
+use crate::core::Core;
+
+/// How long an address gets to refuse a call.
+const PROBE_PATIENCE: Duration = Duration::from_millis(100);
+
+/// Whether this process has met processes of other jobs.
+pub(crate) fn knows_other_jobs(core: &Core) -> bool {
+    !core.upper.get::<OtherJobs>().links.is_empty()
+}
+
+/// Why a link has failed, if it led to a process of another job that has departed.
+pub(crate) fn explain_lost_link(core: &Core, link: LinkId) -> Option<&'static str> {
+    let is_known = core.upper.get::<OtherJobs>().links.values().any(|&known| known == link);
+    (is_known && has_departed(core, link))
+        .then_some("it has called MPI_Finalize or has ended, and takes no more messages")
+}
+
+/// Takes those that have departed out of the processes that could end this one's wait. If nobody
+/// is left, the wait can never end, and the job is ended with a report.
+pub(crate) fn without_departed(core: &Core, call: &str, helpers: Vec<Ranks>) -> Vec<Ranks> {
+    if !knows_other_jobs(core) {
+        return helpers;
+    }
+    let names = |(job, ranks): Ranks| ranks.map(move |rank| Name { job, rank });
+    let (mut departed, mut others, mut is_probing) = (Vec::new(), Vec::new(), true);
+    for name in helpers.into_iter().flat_map(names) {
+        // One live guest is reason enough to wait, so the others need not be called.
+        let link = core.upper.get::<OtherJobs>().links.get(&name).copied().filter(|_| is_probing);
+        if link.is_some_and(|link| has_departed(core, link)) {
+            departed.push(name);
+        } else {
+            is_probing &= link.is_none();
+            others.push(name);
+        }
+    }
+    let me = core.job().name();
+    if let [first, rest @ ..] = &departed[..]
+        && others.iter().all(|&name| name == me)
+        && Settings::load().is_ok_and(|settings| settings.errmgr_detect_deadlock)
+    {
+        let peer = core.rank_words(*first);
+        let (more, have) = match rest.len() {
+            0 => (String::new(), "has"),
+            more => (format!(" and {more} more"), "have"),
+        };
+        let report = format!(
+            "deadlock: rank {} waits in {call} for {peer}{more}, which {have} called \
+             MPI_Finalize or ended; both sides must finish their messages before either does",
+            me.rank
+        );
+        core.client.abort(DEADLOCK_STATUS.into(), &report);
+    }
+    note::runs(others)
+}
+
+fn has_departed(core: &Core, link: LinkId) -> bool {
+    core.has_left(link) || refuses_calls(core, link)
+}
+
+fn refuses_calls(core: &Core, link: LinkId) -> bool {
+    let tcp = core.transports.network.tcp.as_ref();
+    let Some(contact) = tcp.and_then(|tcp| tcp.unconnected_contact(link)) else { return false };
+    let network = Settings::load().and_then(|settings| Network::new(&settings));
+    let addresses = network.map(|network| network.candidates(contact)).unwrap_or_default();
+    let refuses = |address| {
+        let call = TcpStream::connect_timeout(address, PROBE_PATIENCE);
+        call.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    };
+    !addresses.is_empty() && addresses.iter().all(refuses)
+}

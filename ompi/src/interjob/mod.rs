@@ -1,0 +1,32 @@
+//! The processes of other jobs as peers: exchanging addresses with them, disconnecting from them,
+//! and noticing that they have ended. Messages between jobs travel over TCP. This layer does not
+//! know how two jobs find each other.
+
+mod addresses;
+mod departed;
+mod disconnect;
+
+use opal::btl::LinkId;
+use opal::class::FastMap;
+use opal::progress::handover::Borrower;
+use opal::progress::service::Service;
+use orte::proto::name::Name;
+
+pub(crate) use addresses::*;
+pub(crate) use departed::*;
+pub use disconnect::*;
+
+use crate::core::Core;
+
+#[derive(Default)]
+pub(crate) struct OtherJobs {
+    /// For the service thread, should the network be opened later.
+    pub borrower: Option<Borrower<Core>>,
+    /// Whether the network is open only for other jobs' sake.
+    pub has_opened_network: bool,
+    /// The key with which this process admits their processes, once it does.
+    pub key: Option<[u8; 16]>,
+    service: Option<Service>,
+    /// The link to each of their processes whose address is known.
+    links: FastMap<Name, LinkId>,
+}

@@ -1,0 +1,485 @@
+//! The origin's half of the protocol: each link's operations in order, and the frames for them.
+//!
+//! Frames are applied in the order of sending, and exactly once. Nothing orders them against the
+//! transfers of a device, or those against each other, except waiting for one to be over.
+
+use std::collections::VecDeque;
+
+use opal::btl::{Direction, LinkId, MemoryHandle, WHOLE_PAYLOAD};
+use opal::buffer::Buffer;
+
+use super::batch::Batch;
+use super::packet::{Packet, Span};
+use super::{Change, Paths, Rma};
+use crate::Error;
+use crate::mtl::Fault;
+
+/// The most questions that may be open on a link.
+const MOST_ASKED: usize = 256;
+
+/// An operand of at most this many bytes is copied.
+const SHORT_OPERAND: usize = 32;
+
+/// From this length on, the kernel's copy beats frames.
+const SHORTEST_PUSH: usize = 4096;
+
+/// Names an operation until it is complete. It need not be waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket(u64);
+
+impl Ticket {
+    /// Of an operation that was complete at once.
+    pub const DONE: Self = Self(0);
+}
+
+/// Where an operation starts, by each route that leads there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spot {
+    pub area: u64,
+    pub offset: u64,
+    /// For the kernel's copy between processes.
+    pub address: Option<u64>,
+    /// For a device, with the link of the endpoint that does RDMA.
+    pub handle: Option<(LinkId, MemoryHandle)>,
+}
+
+impl Spot {
+    fn span(&self, from: usize, len: usize) -> Span {
+        Span { area: self.area, offset: self.offset + from as u64, len }
+    }
+}
+
+pub(crate) enum Operand {
+    Copied([u8; SHORT_OPERAND], usize),
+    Lent(Buffer),
+}
+
+impl Operand {
+    pub fn new(buffer: Buffer) -> Self {
+        let mut bytes = [0; SHORT_OPERAND];
+        let Some(room) = bytes.get_mut(..buffer.len()) else { return Self::Lent(buffer) };
+        buffer.read(0, room);
+        Self::Copied(bytes, buffer.len())
+    }
+
+    fn with<R>(&self, read: impl FnOnce(&Buffer) -> R) -> R {
+        match self {
+            // SAFETY: every caller only copies from the operand, and keeps nothing.
+            Self::Copied(bytes, len) => unsafe { Buffer::reading(&bytes[..*len], read) },
+            Self::Lent(buffer) => read(buffer),
+        }
+    }
+}
+
+pub(crate) struct Update {
+    pub change: Change,
+    /// The bytes of the elements that change.
+    pub len: usize,
+    pub operand: Operand,
+    pub old: Option<Buffer>,
+}
+
+pub(crate) enum Action {
+    Put(Spot, Buffer),
+    Get(Spot, Buffer),
+    Update(Spot, Update),
+    Batch(Batch),
+    /// The transfer with this token, which its link has given back.
+    Repeat(u32),
+    /// What follows is applied after what came before.
+    Fence,
+    /// Is complete when all before it is complete at the target.
+    Settle,
+    /// Is complete when all before it is complete here.
+    Drain,
+}
+
+/// A question whose answer has not come in full.
+struct Asked {
+    into: Buffer,
+    arrived: usize,
+    /// What the answer completes, and how many stores it confirms.
+    ticket: Ticket,
+    confirms: u64,
+}
+
+/// How far a link's first operation has come.
+pub(crate) enum Step {
+    /// Some of it has gone.
+    Partly,
+    /// All of it has gone. An answer or a device will complete it.
+    Issued,
+    Complete,
+}
+
+#[derive(Default)]
+pub(crate) struct Origin {
+    queue: VecDeque<(Action, Ticket)>,
+    /// How many bytes of the first have gone.
+    gone: usize,
+    asked: VecDeque<Asked>,
+    /// The transfers that a device has, and how many of those are atomic operations.
+    pub flying: usize,
+    pub flying_atomics: usize,
+    /// Counts of the frames that store: all that were sent, those known to be applied, and those
+    /// before the last fence.
+    stores: u64,
+    confirmed: u64,
+    fenced: u64,
+}
+
+impl Origin {
+    /// Queues a transfer again, ahead of the fences that wait for it.
+    pub fn repeat(&mut self, token: u32, ticket: Ticket) {
+        self.queue.insert(usize::from(self.gone != 0), (Action::Repeat(token), ticket));
+    }
+
+    fn is_settled(&self) -> bool {
+        self.is_drained() && self.is_confirmed()
+    }
+
+    fn is_drained(&self) -> bool {
+        self.queue.is_empty() && self.asked.is_empty() && self.flying == 0
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.confirmed == self.stores
+    }
+
+    /// Sends a frame that the target answers into `into`.
+    fn ask(
+        &mut self,
+        send: impl FnOnce() -> Option<usize>,
+        into: Buffer,
+        ticket: Ticket,
+    ) -> Option<()> {
+        (self.asked.len() < MOST_ASKED).then(send)??;
+        self.asked.push_back(Asked { into, arrived: 0, ticket, confirms: self.stores });
+        Some(())
+    }
+
+    /// `None` until the first `stores` frames that store are known to be applied.
+    fn confirm(&mut self, paths: &mut Paths<'_>, link: LinkId, stores: u64) -> Option<()> {
+        if self.asked.back().map_or(self.confirmed, |last| last.confirms) < stores {
+            let send = || paths.main.send(link, &Packet::Flush.encode(), &Buffer::EMPTY, 0);
+            self.ask(send, Buffer::EMPTY, Ticket::DONE);
+        }
+        (self.confirmed >= stores).then_some(())
+    }
+
+    fn put(
+        &mut self,
+        paths: &mut Paths<'_>,
+        link: LinkId,
+        to: &Spot,
+        from: &Buffer,
+    ) -> Option<Step> {
+        let header = Packet::Put(to.span(0, from.len())).encode();
+        self.gone += paths.main.send(link, &header, from, self.gone)?;
+        self.stores += 1;
+        Some(if self.gone == from.len() { Step::Complete } else { Step::Partly })
+    }
+
+    fn get(
+        &mut self,
+        (paths, link): (&mut Paths<'_>, LinkId),
+        from: &Spot,
+        into: &Buffer,
+        ticket: Ticket,
+    ) -> Option<Step> {
+        let header = Packet::Get(from.span(0, into.len())).encode();
+        let send = || paths.main.send(link, &header, &Buffer::EMPTY, 0);
+        self.ask(send, into.clone(), ticket).map(|()| Step::Issued)
+    }
+
+    fn batch(
+        &mut self,
+        (paths, link): (&mut Paths<'_>, LinkId),
+        Batch { area, change, records, payload, old }: &Batch,
+        ticket: Ticket,
+    ) -> Option<Step> {
+        let span = Span { area: *area, offset: *records as u64, len: payload.len() };
+        let header = Packet::Batch { span, change: *change, fetch: old.is_some() }.encode();
+        let send = |all: &Buffer| paths.main.send(link, &header, all, self.gone);
+        // SAFETY: the send copies the bytes before it returns.
+        self.gone += (self.asked.len() < MOST_ASKED)
+            .then(|| unsafe { Buffer::reading(payload, send) })??;
+        if self.gone < payload.len() {
+            return Some(Step::Partly);
+        }
+        self.stores += 1;
+        let Some(into) = old.clone() else { return Some(Step::Complete) };
+        self.asked.push_back(Asked { into, arrived: 0, ticket, confirms: self.stores });
+        Some(Step::Issued)
+    }
+
+    /// Sends the next elements that fit in one frame.
+    fn update(
+        &mut self,
+        (paths, link): (&mut Paths<'_>, LinkId),
+        at: &Spot,
+        Update { change, len: total, operand, old }: &Update,
+        ticket: Ticket,
+    ) -> Option<Step> {
+        let (from, width) = (self.gone, change.primitive().size());
+        let len = (total - from).min(WHOLE_PAYLOAD - WHOLE_PAYLOAD % width);
+        let packet =
+            Packet::Update { span: at.span(from, len), change: *change, fetch: old.is_some() };
+        let mut send = || {
+            operand.with(|all| {
+                let piece = if all.len() == *total { &all.window(from, len) } else { all };
+                paths.main.send(link, &packet.encode(), piece, 0)
+            })
+        };
+        let is_last = from + len == *total;
+        match old {
+            Some(old) => {
+                self.ask(send, old.window(from, len), if is_last { ticket } else { Ticket::DONE })?;
+                self.asked.back_mut()?.confirms += 1;
+            }
+            None => _ = send()?,
+        }
+        (self.gone, self.stores) = (from + len, self.stores + 1);
+        Some(match old {
+            _ if !is_last => Step::Partly,
+            Some(_) => Step::Issued,
+            None => Step::Complete,
+        })
+    }
+}
+
+impl Rma {
+    /// Queues an operation. One whose buffers are not needed again is complete at once.
+    pub(crate) fn submit(&mut self, link: LinkId, action: Action) -> Ticket {
+        if self.peer(link).lost.is_some() {
+            self.note_failure(link);
+            return Ticket::DONE;
+        }
+        let ticket = match action {
+            Action::Fence
+            | Action::Batch(Batch { old: None, .. })
+            | Action::Update(_, Update { operand: Operand::Copied(..), old: None, .. }) => {
+                Ticket::DONE
+            }
+            _ => {
+                self.tickets += 1;
+                self.open.insert(Ticket(self.tickets), ());
+                Ticket(self.tickets)
+            }
+        };
+        if !std::mem::replace(&mut self.peer(link).touched, true) {
+            self.touched.push(link);
+        }
+        self.work_for(link).origin.queue.push_back((action, ticket));
+        ticket
+    }
+
+    /// Ends every operation on `link`, and every later one, so that no wait for them lasts. A wait
+    /// learns from [`Rma::failures`] that they were dropped.
+    ///
+    /// From now on the caller must pass on no frame or event of that link, and its transport must
+    /// not touch the buffers of those operations.
+    #[cold]
+    #[allow(dead_code)]
+    pub fn on_link_lost(&mut self, link: LinkId, error: &Error) {
+        let peer = self.peer(link);
+        peer.lost.get_or_insert_with(|| error.clone());
+        peer.target = Default::default();
+        let origin = std::mem::take(&mut peer.origin);
+        if !origin.is_settled() {
+            self.note_failure(link);
+        }
+        let (queued, asked) = (origin.queue.iter(), origin.asked.iter());
+        let tickets = queued.map(|entry| entry.1).chain(asked.map(|asked| asked.ticket));
+        tickets.chain(self.flights.abandon(link)).for_each(|ticket| _ = self.open.remove(&ticket));
+    }
+
+    #[cold]
+    fn note_failure(&mut self, link: LinkId) {
+        if self.failures.iter().all(|failure| failure.0 != link) {
+            let error = self.peer(link).lost.clone();
+            self.failures.extend(error.map(|error| (link, error)));
+        }
+    }
+
+    /// The lost links on which an operation was dropped or may not have been applied, each with its
+    /// error. A link stays in this list, so that every wait that involves it can fail.
+    #[allow(dead_code)]
+    pub fn failures(&self) -> &[(LinkId, Error)] {
+        &self.failures
+    }
+
+    pub fn is_complete(&self, ticket: Ticket) -> bool {
+        !self.open.contains_key(&ticket)
+    }
+
+    /// How many operations wait for their turn on a link.
+    pub fn backlog(&self, link: LinkId) -> usize {
+        self.peers.get(link.0 as usize).map_or(0, |peer| peer.origin.queue.len())
+    }
+
+    /// Whether all operations on a link are complete here, or with `remotely` at their target too.
+    pub fn is_idle(&self, link: LinkId, remotely: bool) -> bool {
+        let origin = self.peers.get(link.0 as usize).map(|peer| &peer.origin);
+        origin.is_none_or(|it| if remotely { it.is_settled() } else { it.is_drained() })
+    }
+
+    /// Whether nothing waits to be sent, or for an answer.
+    pub fn is_still(&self) -> bool {
+        self.is_flushed() && self.touched.iter().all(|&link| self.is_idle(link, false))
+    }
+
+    /// Whether an area with this label has refused a request since the last call.
+    pub fn take_refusal(&mut self, label: u64) -> bool {
+        self.refused.remove(&label).is_some()
+    }
+
+    /// The links on which an operation of ours is not known to be complete at its target.
+    pub fn unsettled(&mut self) -> &[LinkId] {
+        self.touched.retain(|link| {
+            let peer = &mut self.peers[link.0 as usize];
+            peer.touched = !peer.origin.is_settled();
+            peer.touched
+        });
+        &self.touched
+    }
+
+    /// Issues a link's operations. `None` if one has to wait.
+    pub(crate) fn issue(
+        &mut self,
+        paths: &mut Paths<'_>,
+        link: LinkId,
+        moved: &mut bool,
+    ) -> Option<()> {
+        while let Some((action, ticket)) = self.peer(link).origin.queue.pop_front() {
+            let step = self.step(paths, link, &action, ticket);
+            let origin = &mut self.peer(link).origin;
+            match step {
+                None | Some(Step::Partly) => origin.queue.push_front((action, ticket)),
+                Some(Step::Issued | Step::Complete) => origin.gone = 0,
+            }
+            if let Step::Complete = step? {
+                self.open.remove(&ticket);
+            }
+            *moved = true;
+        }
+        Some(())
+    }
+
+    fn step(
+        &mut self,
+        paths: &mut Paths<'_>,
+        link: LinkId,
+        action: &Action,
+        ticket: Ticket,
+    ) -> Option<Step> {
+        let Self { peers, flights, .. } = self;
+        let origin = &mut peers[link.0 as usize].origin;
+        let fresh = origin.gone == 0;
+        match action {
+            Action::Put(to, from) => {
+                if let Some(address) = to.address.filter(|_| fresh && from.len() >= SHORTEST_PUSH)
+                    && origin.confirmed >= origin.fenced
+                    // SAFETY: the address comes from a region that the target has opened, and
+                    // windows and PEs check that an operation stays inside it.
+                    && unsafe { paths.main.push(link, address, from) }
+                {
+                    return Some(Step::Complete);
+                }
+                if let Some(handle) = to.handle.filter(|_| fresh && flights.suits_put(from)) {
+                    origin.confirm(paths, link, origin.fenced)?;
+                    if let Some(step) =
+                        flights.put((paths.rdma(), link, origin), handle, (to, from), ticket)?
+                    {
+                        return Some(step);
+                    }
+                }
+                origin.put(paths, link, to, from)
+            }
+            Action::Get(from, into) => {
+                // Behind stores that may not have been applied, it asks, and so sees them.
+                if origin.is_confirmed() {
+                    if from.address.is_some_and(|address| paths.main.pull(link, address, into)) {
+                        return Some(Step::Complete);
+                    }
+                    if let Some(handle) = from.handle
+                        && let Some(step) = flights.get(
+                            (paths.rdma(), link, origin),
+                            handle,
+                            (from, into),
+                            ticket,
+                        )?
+                    {
+                        return Some(step);
+                    }
+                }
+                origin.get((paths, link), from, into, ticket)
+            }
+            Action::Repeat(token) => {
+                let step = match flights.errand(*token) {
+                    (Direction::Put, to, from) => origin.put(paths, link, to, from)?,
+                    (Direction::Get, from, into) => {
+                        origin.get((paths, link), from, into, ticket)?
+                    }
+                };
+                if !matches!(step, Step::Partly) {
+                    flights.forget(origin, *token);
+                }
+                Some(step)
+            }
+            Action::Update(at, update) => {
+                // The updates of one origin keep their order, whichever route each takes.
+                if let Some(handle) = at.handle.filter(|_| fresh && origin.is_confirmed())
+                    && let Some(step) =
+                        flights.atomic((paths.rdma(), link, origin), handle, update, ticket)?
+                {
+                    return Some(step);
+                }
+                (origin.flying_atomics == 0)
+                    .then(|| origin.update((paths, link), at, update, ticket))?
+            }
+            Action::Batch(batch) => origin.batch((paths, link), batch, ticket),
+            Action::Drain => {
+                (origin.asked.is_empty() && origin.flying == 0).then_some(Step::Complete)
+            }
+            Action::Fence => (origin.flying == 0).then(|| {
+                origin.fenced = origin.stores;
+                Step::Complete
+            }),
+            Action::Settle => {
+                origin.confirm(paths, link, origin.stores)?;
+                (origin.asked.is_empty() && origin.flying == 0).then_some(Step::Complete)
+            }
+        }
+    }
+
+    pub(crate) fn on_refusal(
+        &mut self,
+        link: LinkId,
+        label: u64,
+        answers: bool,
+    ) -> Result<(), Fault> {
+        self.refused.insert(label, ());
+        if !answers {
+            return Ok(());
+        }
+        if let Some(asked) = self.peer(link).origin.asked.front_mut() {
+            asked.arrived = asked.into.len();
+        }
+        self.on_answer(link, &[])
+    }
+
+    pub(crate) fn on_answer(&mut self, link: LinkId, bytes: &[u8]) -> Result<(), Fault> {
+        let origin = &mut self.peer(link).origin;
+        let fits = |asked: &&mut Asked| bytes.len() <= asked.into.len() - asked.arrived;
+        let asked = origin.asked.front_mut().filter(fits);
+        let asked = asked.ok_or(Fault("an answer that nobody asked for"))?;
+        asked.into.write(asked.arrived, bytes);
+        asked.arrived += bytes.len();
+        if let Some(done) = origin.asked.pop_front_if(|asked| asked.arrived == asked.into.len()) {
+            origin.confirmed = done.confirms;
+            self.open.remove(&done.ticket);
+        }
+        Ok(())
+    }
+}

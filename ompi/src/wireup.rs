@@ -1,0 +1,240 @@
+//! The opening of the transports, the exchange of their addresses through the runtime, and the
+//! numbering of links.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use opal::btl::openib::{Openib, Unusable};
+use opal::btl::sm::{Address, Contact, Sm};
+use opal::btl::tcp::Tcp;
+use opal::btl::{Kind, LinkId, Network, NoAddress, Numbering, Transports};
+use opal::mca::Settings;
+use opal::net::{self, Connector, PeerId};
+use opal::sys::job_socket::JobSocket;
+use opal::sys::{descriptors, registry};
+use orte::client::{Checkpointer, Client, Job};
+use orte::proto::name::Name;
+
+use crate::error::failure;
+use crate::{Error, Result};
+
+/// Each component's name and version, under which its addresses are published.
+const SM_KEY: &str = "btl.sm.2";
+pub(crate) const SECOND_KEY: &str = "btl.openib.rdma.1";
+
+pub(crate) fn key(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Openib => "btl.openib.1",
+        Kind::Tcp => "btl.tcp.1",
+    }
+}
+
+/// Whether a rank's link has the same number on any transport and from any host, as it must if
+/// the process may be restored elsewhere. Otherwise only the links in use take numbers.
+fn numbers_by_rank(client: &Client) -> bool {
+    client.checkpointer().is_some_and(Checkpointer::may_save_whole)
+}
+
+fn encrypts(client: &Client, settings: &Settings) -> bool {
+    settings.btl_encrypt || client.job().encrypts()
+}
+
+/// The first link that cannot be shared memory.
+pub(crate) fn first_remote(client: &Client) -> LinkId {
+    let job = client.job();
+    LinkId::local(if numbers_by_rank(client) {
+        job.size() as usize
+    } else {
+        job.local_ranks().len()
+    })
+}
+
+fn numbering(client: &Client, kind: Kind) -> Numbering {
+    match numbers_by_rank(client) {
+        true => Numbering::by_rank(client.job().name().job.0, client.job().size(), kind),
+        false => Numbering::new(first_remote(client), kind),
+    }
+}
+
+/// The place, for [`LinkId::local`], of a rank of this host.
+pub(crate) fn place_of(client: &Client, rank: u32) -> Option<usize> {
+    let index = client.job().local_ranks().binary_search(&rank).ok()?;
+    Some(if numbers_by_rank(client) { rank as usize } else { index })
+}
+
+/// The rank that has a place.
+pub(crate) fn rank_at(client: &Client, place: usize) -> Option<u32> {
+    match numbers_by_rank(client) {
+        true => u32::try_from(place).ok().filter(|&rank| rank < client.job().size()),
+        false => client.job().local_ranks().get(place).copied(),
+    }
+}
+
+pub(crate) fn peer_id(name: Name) -> PeerId {
+    PeerId(name.job.0, name.rank.into())
+}
+
+pub(crate) struct Opened {
+    pub transports: Transports,
+    /// The endpoint that is kept for RDMA.
+    pub second: Option<Transports>,
+    /// The socket on which the ranks of this host nudge us.
+    pub wake_socket: Option<Arc<JobSocket>>,
+}
+
+/// Opens the transports that the job needs and the `btl` parameter allows.
+pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
+    let job = client.job();
+    let (locals, host) = (job.local_ranks().len(), job.hostname());
+    let shares_memory = locals > 1 && settings.btl.allows("sm");
+    let reached = if shares_memory { locals } else { 1 };
+    let needs_network = reached < job.size() as usize;
+    let mut network = open_network(client, settings, needs_network)?;
+    if needs_network && !network.is_open() {
+        let (whom, remedy) = match reached < locals {
+            true => (format!("the {locals} ranks on {host}"), "sm"),
+            false => (format!("{host} and the other hosts"), "tcp"),
+        };
+        let sort = if encrypts(client, settings) { "encrypted " } else { "" };
+        return Err(failure(format_args!(
+            "the btl parameter leaves no {sort}transport between {whom}; add {remedy} to it"
+        )));
+    }
+    Kind::ALL.into_iter().try_for_each(|kind| publish(client, &mut network, kind, key(kind)))?;
+    let wants_second = settings.hw_rdma_channel && network.openib.is_some();
+    let second = wants_second.then(|| open_second(client, settings, &network)).transpose()?;
+    let mut transports = Transports::new(Sm::default(), network);
+    let contact = shares_memory.then(|| Contact::open(*job.key())).transpose();
+    let contact = contact.map_err(|error| no_memory(job, error))?;
+    if let Some(contact) = &contact {
+        client.put(SM_KEY, &contact.address().to_bytes()).map_err(failure)?;
+    }
+    if job.size() > 1 {
+        client.fence().map_err(failure)?;
+    }
+    let mut wake_socket = None;
+    match contact {
+        Some(contact) => {
+            *transports.sm() = connect_sm(client, settings, contact)?;
+            wake_socket = transports.sm().wake_socket();
+        }
+        None if needs_network => *transports.sm() = Sm::alone().map_err(|e| no_memory(job, e))?,
+        None => {}
+    }
+    Ok(Opened { transports, second, wake_socket })
+}
+
+/// How many verbs endpoints of the job may share a device of this host.
+fn endpoints(job: &Job, settings: &Settings) -> u32 {
+    job.local_ranks().len() as u32 * (1 + u32::from(settings.hw_rdma_channel))
+}
+
+fn open_second(client: &Client, settings: &Settings, main: &Network) -> Result<Transports> {
+    let job = client.job();
+    let numbering = numbering(client, Kind::Openib);
+    // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
+    let openib = unsafe {
+        Openib::open(settings, *job.key(), peer_id(job.name()), job.hostname(), numbering)
+    };
+    let mut openib = openib.map_err(|(Unusable::Absent(why) | Unusable::Failed(why))| {
+        failure(format_args!("cannot open the second endpoint: {why}; or turn hw_rdma_channel off"))
+    })?;
+    openib.share_devices(endpoints(job, settings));
+    let mut network = Network::secondary(main, openib);
+    publish(client, &mut network, Kind::Openib, SECOND_KEY)?;
+    Ok(Transports::new(Sm::default(), network))
+}
+
+pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
+    let job = client.job();
+    let cannot = |error: &dyn std::fmt::Display| {
+        failure(format_args!("cannot open the TCP transport on {}: {error}", job.hostname()))
+    };
+    // A connection takes two while it is made, since both ends may dial.
+    descriptors::reserve(2 * u64::from(job.size()));
+    let (me, patience) = (peer_id(job.name()), settings.btl_tcp_connect_timeout);
+    let network = net::Network::new(settings).map_err(|error| cannot(&error))?;
+    let connector = Connector::open(&network, *job.key(), me, Duration::from_secs(patience.into()));
+    let mut connector = connector.map_err(|error| cannot(&error))?;
+    if !encrypts(client, settings) {
+        connector.allow_plaintext();
+    }
+    Tcp::open(connector, me, job.hostname(), numbering(client, Kind::Tcp))
+        .map_err(|error| cannot(&error))
+}
+
+/// A transport that was demanded must open, even if it then has nothing to carry.
+fn open_network(client: &Client, settings: &Settings, needed: bool) -> Result<Network> {
+    let wanted = |name| settings.btl.demands(name) || needed && settings.btl.allows(name);
+    // Verbs cannot encrypt. Without our address there, no peer takes that way to us either.
+    let uses_verbs = wanted("openib") && !encrypts(client, settings);
+    let openib = if uses_verbs { open_openib(client, settings) } else { None };
+    let tcp = wanted("tcp").then(|| open_tcp(client, settings)).transpose()?;
+    Ok(if needed { Network::new(openib, tcp) } else { Network::default() })
+}
+
+fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
+    let job = client.job();
+    let (me, numbering) = (job.name(), numbering(client, Kind::Openib));
+    // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
+    match unsafe { Openib::open(settings, *job.key(), peer_id(me), job.hostname(), numbering) } {
+        Ok(mut openib) => {
+            openib.share_devices(endpoints(job, settings));
+            if job.local_ranks()[0] == me.rank {
+                openib.warnings().iter().for_each(|warning| eprintln!("Skein MPI: {warning}"));
+            }
+            return Some(openib);
+        }
+        Err(Unusable::Absent(why) | Unusable::Failed(why)) if settings.btl.demands("openib") => {
+            // Every rank is likely to fail alike, and the launcher shows only the first.
+            client.abort(1, &why.to_string());
+        }
+        Err(Unusable::Failed(why)) if job.local_ranks()[0] == me.rank => {
+            eprintln!("Skein MPI: {why}. Going on without verbs.");
+        }
+        Err(Unusable::Absent(why) | Unusable::Failed(why)) => tracing::info!("no verbs: {why}"),
+    }
+    None
+}
+
+fn publish(client: &Client, network: &mut Network, kind: Kind, key: &str) -> Result<()> {
+    let mut address = Vec::new();
+    loop {
+        match network.address(kind, &mut address) {
+            Ok(len) => return client.put(key, &address[..len]).map_err(failure),
+            Err(NoAddress::Needs(len)) => address.resize(len, 0),
+            Err(NoAddress::Closed) => return Ok(()),
+        }
+    }
+}
+
+fn no_memory(job: &Job, error: std::io::Error) -> Error {
+    failure(format_args!(
+        "cannot share memory with the other ranks on {}: {error} (the library holds {}); \
+         check ulimit -n, -v and -f",
+        job.hostname(),
+        registry::inventory()
+    ))
+}
+
+pub(crate) fn no_address(rank: u32, transport: &str) -> Error {
+    failure(format_args!(
+        "rank {rank} has no {transport} address that this rank can use; \
+         run all ranks with the same version of Skein MPI and the same btl and btl_openib_receive_queues, on one fabric"
+    ))
+}
+
+fn connect_sm(client: &Client, settings: &Settings, contact: Contact) -> Result<Sm> {
+    let job = client.job();
+    let address = |&rank: &u32| {
+        let bytes = client.get(rank, SM_KEY).map_err(failure)?;
+        let address = bytes.as_deref().and_then(Address::from_bytes);
+        address.ok_or_else(|| no_address(rank, "shared-memory"))
+    };
+    let addresses = job.local_ranks().iter().map(address).collect::<Result<Vec<_>>>()?;
+    let me = job.local_ranks().partition_point(|&rank| rank < job.name().rank);
+    let places = job.local_ranks().iter().filter_map(|&rank| Some(place_of(client, rank)? as u32));
+    // SAFETY: the addresses are those of this host's ranks, which each connect once.
+    unsafe { Sm::connect(contact, me, &addresses, places.collect(), settings.btl_sm_single_copy) }
+        .map_err(|error| no_memory(job, error))
+}
