@@ -1,5 +1,5 @@
-//! Appfiles: one program on each line, after its flags. Owns their quoting and comments; what the
-//! flags mean is `cli`'s business.
+//! Appfiles, which have one program on each line, after its flags. This module owns their quoting
+//! and comments, and does not know what the flags mean.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -57,7 +57,7 @@ fn add(options: &mut Options, shared: &mut App, words: Vec<Word>) -> Result<()> 
     if options.query.is_some() {
         return Err(error!("an appfile cannot ask for help or the version; remove that flag"));
     }
-    // Hydra's flags for hosts hold for all programs, and may have the first lines to themselves.
+    // Hydra's host flags apply to all programs, and may stand on the first lines with no program.
     if options.apps.is_empty() {
         (shared.hosts, shared.hostfile) =
             (options.next.hosts.clone(), options.next.hostfile.clone());
@@ -171,7 +171,8 @@ fn needs_quoting(text: &[u8], start: &[u8]) -> bool {
     }
 }
 
-/// A word as an appfile, or bash, reads it back. The result is text on one line.
+/// Quotes a word so that an appfile, or bash, reads it back unchanged. The result is valid UTF-8 on
+/// one line.
 pub fn quote(word: &OsStr) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,=+@%".contains(c);
     if let Some(text) = word.to_str()

@@ -1,7 +1,9 @@
-//! How a rank is saved. A component captures an [`Image`] while the rank is at rest, and the image
-//! is written while the rank runs on. Knows nothing of when, or of other ranks.
+//! Checkpoint and restart of one rank. A component captures an [`Image`] while the rank is
+//! quiesced, and the image is written while the rank runs on. This module does not know when
+//! snapshots are taken, or how the ranks agree on one.
 //!
-//! `named` saves the buffers that a program names, and `whole` the process of any other.
+//! The component `named` saves the buffers that a program has named. The component `whole` saves
+//! the whole process of any other program.
 
 pub mod environment;
 mod named;
@@ -23,19 +25,20 @@ use crate::proto::name::Name;
 use crate::proto::nodes::Nodes;
 use crate::sstore::{Local, Snapshot};
 
-/// A rank's state at one moment, apart from the rank's own memory.
+/// A copy of a rank's state at one moment, which the running rank can no longer change.
 pub trait Image: Send {
     /// Writes the local snapshot of the process `name` into a pending snapshot's `directory`.
     fn write(&mut self, directory: &Path, name: Name) -> Result<Local>;
 }
 
-/// What the library says of its own shared memory and devices, when a whole process is saved.
+/// What the MPI library reports about its own shared memory and devices when a whole process is
+/// saved.
 #[derive(Debug, Default)]
 pub struct Library {
-    /// Memory that holds nothing while the job is at rest, and is made anew.
+    /// The memory of the message rings. It is empty while the job is quiesced, so it is not saved.
     pub rings: Range<usize>,
-    /// By its address, memory of which only these parts matter. Ranks that are parted each go on
-    /// with a copy.
+    /// For each collective segment, by its address, the parts that hold live data. Ranks that are
+    /// restored on different hosts each go on with a private copy.
     pub coll_segments: BTreeMap<usize, Vec<Range<usize>>>,
     /// Whether the verbs devices that are open are the library's.
     pub has_verbs: bool,
@@ -43,29 +46,23 @@ pub struct Library {
     pub is_tied: bool,
 }
 
-impl Library {
-    #[cfg(target_arch = "x86_64")]
-    fn coll_segment_at(&self, address: usize) -> Option<&[Range<usize>]> {
-        self.coll_segments.get(&address).map(Vec::as_slice)
-    }
-}
-
-/// What has come of saving a whole process.
+/// The outcome of saving a whole process.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum Capture {
     Taken(Box<whole::Whole>),
-    /// Another rank has failed, or the image has been dealt with.
+    /// There is nothing to write: another rank has failed, or the image has been written already.
     Over,
-    /// Why this one has, to follow its number.
+    /// This rank has failed. The text says why, and is printed after the rank's number.
     Failed(String),
-    /// This is another process, which has been restored from the image.
+    /// The call has returned in a new process, which has been restored from the image.
     Resumed(Resumption),
 }
 
 /// What a restored process learns from its restorer.
 pub struct Resumption {
-    /// The addresses of the segments that it no longer shares.
+    /// The addresses of the collective segments that the process no longer shares with others.
     pub divided: Vec<usize>,
+    /// The bytes that the restorer's caller has passed for the library inside the image.
     pub news: Vec<u8>,
 }
 
@@ -82,16 +79,17 @@ pub struct NewJob<'a> {
     pub get: &'a dyn Fn(u32, &str) -> Result<Option<Vec<u8>>>,
 }
 
-/// With whom a saved process must be restored.
+/// Which other ranks a saved process must be restored with.
 #[derive(Debug, Serialize, Deserialize)]
 struct Ties {
-    /// The first rank of its host.
+    /// The first rank on the host where the process was saved.
     first: u32,
-    /// Whether the ranks of that host must have one host again.
+    /// Whether the ranks of that host must be restored on one host.
     is_tied: bool,
 }
 
-/// The sets of a snapshot's ranks that share memory which cannot be divided.
+/// The sets of a snapshot's ranks that must each be restored on one host, because they share memory
+/// that cannot be divided.
 pub fn tied_ranks(snapshot: &Snapshot) -> Result<Vec<Vec<u32>>> {
     let mut hosts = BTreeMap::<u32, (Vec<u32>, bool)>::new();
     for local in snapshot.locals.iter().filter(|_| snapshot.is_whole()) {

@@ -10,7 +10,8 @@ use crate::error;
 use crate::proto::name::Name;
 use crate::sstore::{self, Local};
 
-/// Its memory is kept from one snapshot to the next, since page faults cost several times the copy.
+/// A copy of a rank's named buffers. The memory is kept from one snapshot to the next, since
+/// faulting in new pages costs several times as much as the copy.
 #[derive(Default)]
 pub struct Named {
     memory: Vec<u8>,
@@ -22,7 +23,7 @@ impl Named {
     pub fn prepare(&mut self, bytes: usize) {
         let held = self.memory.len();
         if bytes > held && self.memory.try_reserve_exact(bytes - held).is_ok() {
-            // Zeroes might be left to the kernel.
+            // Fill with ones, since an allocation of zeros might leave the pages untouched.
             self.memory.resize(bytes, 1);
         }
     }

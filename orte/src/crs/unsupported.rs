@@ -1,4 +1,4 @@
-//! Stands in for the component that saves whole processes, where that does not work.
+//! Replaces the component `whole` on architectures where it does not work, and refuses every call.
 
 use std::os::fd::RawFd;
 use std::path::Path;

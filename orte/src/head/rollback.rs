@@ -13,7 +13,7 @@ use crate::plm::Plan;
 use crate::proto::host::RollbackSpec;
 use crate::proto::host::{Command, Findings, Restore, Setup, Step};
 use crate::rmaps::Map;
-use crate::sstore::marks::{self, Marks};
+use crate::sstore::marks;
 use crate::sstore::{self, UNDONE};
 
 /// A job that leaves a gap in every epoch must not do nothing but take snapshots.
@@ -196,7 +196,7 @@ impl Head<'_> {
         let sites = self.sites(map);
         let rollback = RollbackSpec {
             job: job.into(),
-            cut: sequence.map(Marks::read).transpose()?.flatten().unwrap_or_default().cut,
+            cut: sequence.map(marks::read).transpose()?.flatten().unwrap_or(0),
             takes_shared: false,
             hosts: Some(goal.0.keys().map(|&node| sites[node as usize].hostname.clone()).collect()),
             keep: keep.iter().map(Into::into).collect(),

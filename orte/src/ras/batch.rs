@@ -99,7 +99,7 @@ pub fn cobalt(job: &Context) -> Result<Option<Grant>> {
     Ok(Some(Grant::new(Scheduler::Cobalt, host_on_each_line(job, file.as_ref(), None)?)))
 }
 
-/// Reads a file in which each line gives a host `slots` more.
+/// Reads a file that has one host on each line. Each line adds `slots` to its host.
 fn host_on_each_line(job: &Context, file: &Path, slots: Option<u32>) -> Result<Pool> {
     let mut pool = Pool::default();
     each_line(file, |words, place| match words {
@@ -109,7 +109,7 @@ fn host_on_each_line(job: &Context, file: &Path, slots: Option<u32>) -> Result<P
     not_empty(pool, file)
 }
 
-/// Visits the words and the place of each line that has any.
+/// Calls `visit` with the words of each line that has any, and the line's `file:number`.
 fn each_line(file: &Path, mut visit: impl FnMut(&[&str], &str) -> Result<()>) -> Result<()> {
     for (number, line) in (1..).zip(read_text(file)?.split_inclusive('\n')) {
         let words: Vec<_> = line.split('#').next().unwrap_or(line).split_whitespace().collect();
@@ -117,7 +117,7 @@ fn each_line(file: &Path, mut visit: impl FnMut(&[&str], &str) -> Result<()>) ->
             continue;
         }
         let place = format!("{}:{number}", file.display());
-        // Schedulers end every line, and what is left of node12 may be another job's node1.
+        // Schedulers end every line. A cut-off "node12" could read "node1", another job's host.
         if !line.ends_with('\n') {
             return Err(error!(
                 "{place}: the file seems cut off; if it is whole, end its last line"

@@ -1,4 +1,5 @@
-//! Which hostfiles and host lists hold for which program, and the allocation that they add up to.
+//! Decides which hostfiles and host lists apply to which program, and builds the allocation that
+//! they add up to.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -41,7 +42,7 @@ pub fn apply(
         let names_hosts = apps.iter().any(|app| file_of(app).is_some() || !app.hosts.is_empty());
         if let Some(given) = rankfile.filter(|_| default.is_none() && !names_hosts) {
             let mut nodes = file_view(&open_mpis(given), nothing, &names)?.pool.nodes;
-            // This keeps the meaning of +n0.
+            // Put this host first, so that `+n0` means what it does without a rankfile.
             nodes.sort_by_key(|node| !node.here);
             default = Some(View { pool: nodes.into_iter().collect(), ..View::default() });
         }
@@ -54,7 +55,7 @@ pub fn apply(
         (None, None) => nothing,
     };
 
-    // Programs that name different files bring the slots of each.
+    // If programs name different files, the slots of all those files add up.
     let mut files: HashMap<Hosts<PathBuf>, View> = HashMap::new();
     let mut filed = Pool::default();
     for file in apps.iter().filter_map(file_of) {
@@ -64,7 +65,7 @@ pub fn apply(
             entry.insert(view);
         }
     }
-    // What is on offer to a program that has no file of its own.
+    // The nodes that are available to a program that has no file of its own.
     let common = match grant.is_none() && !files.is_empty() {
         true => Offer { pool: &filed, described: true, ..nothing },
         false => Offer { described: base.described || default.is_some(), ..base },
@@ -93,7 +94,7 @@ pub fn apply(
             programs.push(index);
             continue;
         }
-        // The lines of a file of programs repeat the list that Hydra has once for all.
+        // In a file of programs, each line repeats the one host list that Hydra has for them all.
         if let Some(&last) = programs.last().filter(|_| is_hydra(app))
             && (&apps[programs.len() - 1].hosts, file_of(&apps[programs.len() - 1]))
                 == (&app.hosts, file.clone())
@@ -132,8 +133,7 @@ pub fn apply(
         let seats = (0..nodes.len()).map(|node| Seat { node, slots: None, spare: false });
         choices[free].seats = seats.collect();
         // The default file's nodes came first, so their indexes hold.
-        if let Some(View { sequence, counts, dialect, .. }) = default.filter(|_| files.is_empty()) {
-            choices[free].rounds = sequence.iter().copied().zip(counts).collect();
+        if let Some(View { sequence, dialect, .. }) = default.filter(|_| files.is_empty()) {
             (choices[free].sequence, choices[free].dialect) = (sequence, dialect);
         }
     }
@@ -197,7 +197,8 @@ struct Total {
     pool: Pool,
     /// For each node, the slots that lists give it, and those from elsewhere (`None` for its cores).
     slots: Vec<(u32, Option<u32>)>,
-    /// A line of a file gives its slots once, however many programs come by it.
+    /// The lines of files that have been counted: each gives its slots once, however many programs
+    /// use it.
     counted: HashSet<(usize, String)>,
 }
 
@@ -221,9 +222,8 @@ impl Total {
             old.binding = old.binding.take().or(new.binding.clone());
             seats.push(Seat { node, slots: new.slots, spare: view.spare.contains(&index) });
         }
-        let sequence = Vec::from_iter(view.sequence.iter().map(|&index| seats[index].node));
-        let rounds = sequence.iter().copied().zip(view.counts.iter().copied()).collect();
-        Ok(Choice { seats, spares: view.spares, sequence, rounds, dialect: view.dialect })
+        let sequence = view.sequence.iter().map(|&(at, count)| (seats[at].node, count)).collect();
+        Ok(Choice { seats, spares: view.spares, sequence, dialect: view.dialect })
     }
 
     fn finish(self, grant: Option<&Grant>) -> Vec<Node> {

@@ -19,14 +19,14 @@ pub struct Mention {
     pub user: Option<String>,
     pub port: Option<u16>,
     pub slots: Option<u32>,
-    /// Whether its count is `*` or `auto`, for a slot on each core.
+    /// Whether the count is `*` or `auto`, which gives a slot for each core.
     pub all_cores: bool,
     pub binding: Option<String>,
     /// Whether `slots=` gave the count.
     pub fixed: bool,
     /// The most ranks, even when oversubscribed.
     pub most: Option<u32>,
-    /// Whether it is written `^host`.
+    /// Whether the host is written `^host`, or has `slots=0`.
     pub excluded: bool,
 }
 
@@ -53,7 +53,7 @@ pub fn parse_list(list: &str, flag: &str) -> Result<Vec<Mention>> {
 }
 
 fn parse_line(line: &str) -> Result<Option<Mention>> {
-    // Intel's bindings have more of `=` in them.
+    // Set Intel's `binding=` words aside, since their values contain `=` too.
     let is_binding =
         |word: &&str| word.len() > 8 && word.to_ascii_lowercase().starts_with("binding=");
     let (bindings, others): (Vec<_>, Vec<_>) = line.split_whitespace().partition(is_binding);
@@ -123,7 +123,7 @@ fn set(mention: &mut Mention, key: &str, value: &str) -> Result<()> {
     Ok(())
 }
 
-/// A user's name that no login program can take for a flag, and no shell for a command.
+/// Checks that no login program can take a user's name for a flag, and no shell for a command.
 fn user(name: &str) -> Result<String> {
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c));
     if !is_plain || name.is_empty() || name.starts_with('-') {

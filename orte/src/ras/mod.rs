@@ -28,7 +28,7 @@ use crate::error;
 /// A host that ranks can run on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Node {
-    /// What it is called in messages: without its domain, unless a parameter keeps that.
+    /// The host's name in messages: without its domain, unless a parameter keeps that.
     pub name: String,
     /// What to log in to: the name in full, as it was given.
     pub address: String,
@@ -40,15 +40,15 @@ pub struct Node {
     pub port: Option<u16>,
     /// `None` gives it a slot for each of its cores.
     pub slots: Option<u32>,
-    /// Where the slot count came from, to follow "2 slots".
+    /// Where the slot count came from, as words that follow "2 slots" in a message.
     pub origin: String,
-    /// Whether more ranks than slots need the user's consent.
+    /// Whether running more ranks than slots needs `--oversubscribe`.
     pub limited: bool,
-    /// The most ranks, even with that consent.
+    /// The most ranks, even with `--oversubscribe`.
     pub most: Option<u32>,
     /// The CPUs that the scheduler has set aside for each slot, if it says.
     pub affinity: Vec<Vec<usize>>,
-    /// What its line in a hostfile has in the place of `--bind-to`.
+    /// The `binding=` of the host's line in a hostfile, which takes the place of `--bind-to`.
     pub binding: Option<String>,
 }
 
@@ -81,7 +81,7 @@ impl Display for Scheduler {
 /// The hosts that a job may use.
 #[derive(Debug)]
 pub struct Allocation {
-    /// At least one, and each host once.
+    /// There is at least one node, and no host appears twice.
     pub nodes: Vec<Node>,
     pub scheduler: Option<Scheduler>,
     /// How many CPUs the scheduler gives each slot.
@@ -96,22 +96,21 @@ pub struct Allocation {
 #[derive(Debug, Default)]
 pub struct Choice {
     pub seats: Vec<Seat>,
-    /// How many of the spare seats it takes; `None` is all that are empty.
+    /// How many of the candidates for `+e` the program takes; `None` is all that are empty.
     pub spares: Option<u32>,
-    /// The node of each line or mention, in order. Empty if no file or list named any.
-    pub sequence: Vec<usize>,
-    /// The same with their counts, which Hydra deals out over and over.
-    pub rounds: Vec<(usize, u32)>,
+    /// The node and the count of each line or list item, in order, or nothing if no file or list
+    /// named any. Hydra gives the nodes these counts of ranks in turn, over and over.
+    pub sequence: Vec<(usize, u32)>,
     pub dialect: Dialect,
 }
 
-/// A program's part of a node.
+/// A node that a program may use, and how much of it.
 #[derive(Debug, Clone, Copy)]
 pub struct Seat {
     pub node: usize,
     /// `None` is all of the node's slots.
     pub slots: Option<u32>,
-    /// Whether it is there for `+e`, and counts only if no earlier program runs on it.
+    /// Whether the node is a candidate only for `+e`, and so only if no earlier program runs on it.
     pub spare: bool,
 }
 

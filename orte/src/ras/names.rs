@@ -10,7 +10,7 @@ use super::Node;
 use crate::error;
 use crate::util::count;
 
-/// What stands where a host is expected.
+/// A word that stands for a host in a hostfile, a host list or a rankfile.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
     Named(String),
@@ -47,7 +47,8 @@ impl Display for Target {
     }
 }
 
-/// A name or an address, less an IPv6 address's brackets. No login program can take it for a flag.
+/// Checks that a word is a name or an address, which no login program can take for a flag. Returns
+/// it without an IPv6 address's brackets.
 fn checked(word: &str) -> Result<&str> {
     let bare = word.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(word);
     if bare.parse::<Ipv6Addr>().is_ok() {

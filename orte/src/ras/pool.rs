@@ -50,7 +50,7 @@ impl Pool {
         Ok(self.nodes.len() - 1)
     }
 
-    /// Adds a node, or its slots to those that its host has. Tells whether the host is new.
+    /// Adds a node, or adds its slots to those that its host has. Returns whether the host is new.
     pub fn add(&mut self, node: &Node) -> Result<bool> {
         let known = self.nodes.len();
         let at = self.include(node)?;
@@ -65,7 +65,7 @@ impl Pool {
         Ok(at == known)
     }
 
-    /// The sum of the counts.
+    /// The sum of the nodes' slot counts.
     pub fn slots(&self) -> u64 {
         self.nodes.iter().filter_map(|node| node.slots).map(u64::from).sum()
     }

@@ -48,16 +48,17 @@ impl Grant {
 }
 
 struct Component {
-    /// Its names in the `ras` parameter, the usual one first.
+    /// The component's names in the `ras` parameter, the usual one first.
     names: &'static [&'static str],
     priority: fn(&Settings) -> u32,
-    /// Whether it applies, and if not, why.
+    /// Whether the component applies to this job, and if not, why.
     query: fn(&Context) -> Result<(), String>,
     /// `None` leaves the job to the next component.
     allocate: fn(&Context) -> Result<Option<Grant>>,
 }
 
-/// It grants nothing, which leaves the hostfiles to supply the nodes and not just filter them.
+/// The component that grants nothing, so that the hostfiles supply the nodes and do not just filter
+/// them.
 const HOSTFILE: &str = "hostfile";
 
 const COMPONENTS: &[Component] = &[

@@ -1,4 +1,4 @@
-//! What one hostfile or host list selects from the nodes that are on offer.
+//! What one hostfile or host list selects from the nodes that are available.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,11 +16,12 @@ use crate::util::RANK_LIMIT;
 #[derive(Clone, Copy)]
 pub struct Offer<'a> {
     pub pool: &'a Pool,
-    /// Who offers them, if no others may be named.
+    /// If no other nodes may be named, what error messages call the source of these.
     pub closed_by: Option<&'a str>,
-    /// Whether their slots are a scheduler's, which no count can raise.
+    /// Whether the nodes' slots come from a scheduler, so that no count can raise them.
     pub granted: bool,
-    /// Whether they say anything of a host that is named. If not, they serve only `+nK` and `+e`.
+    /// Whether a host that is named takes its slots and other details from these nodes. If not, the
+    /// nodes serve only `+nK` and `+e`.
     pub described: bool,
 }
 
@@ -28,7 +29,8 @@ pub struct Offer<'a> {
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub dialect: Dialect,
-    /// A bare host that is not on offer has one slot, and not one for each core.
+    /// Whether the text is a host list, where a bare host that is not among the available nodes has
+    /// one slot, and not one for each core.
     pub list: bool,
 }
 
@@ -39,10 +41,8 @@ pub struct View {
     pub spare: HashSet<usize>,
     /// How many of those are wanted; `None` is all.
     pub spares: Option<u32>,
-    /// The node of each mention, by index.
-    pub sequence: Vec<usize>,
-    /// The count that each mention has for Hydra.
-    pub counts: Vec<u32>,
+    /// The index of each entry's node, and the count that the entry has for Hydra.
+    pub sequence: Vec<(usize, u32)>,
     pub dialect: Dialect,
 }
 
@@ -64,7 +64,7 @@ impl View {
         let resolve = |mention: &Mention| offer.resolve(mention, reading, names);
         let mut excluded = HashSet::new();
         for mention in mentions.iter().filter(|mention| mention.excluded) {
-            // What is not on offer is left out already.
+            // Excluding a host that is not available is no error.
             let node = Offer { closed_by: None, ..offer }.resolve(mention, reading, names)?;
             excluded.insert(node.name.to_ascii_lowercase());
         }
@@ -79,8 +79,7 @@ impl View {
             let node = resolve(mention)?;
             if is_wanted(&node) {
                 let at = view.pool.include(&node)?;
-                view.sequence.push(at);
-                view.counts.push(mention.slots.unwrap_or(1));
+                view.sequence.push((at, mention.slots.unwrap_or(1)));
                 let merged =
                     said.remove(&at).map_or(Ok(mention.clone()), |old| merge(old, mention));
                 said.insert(at, merged.map_err(|error| error.at(&mention.place))?);
@@ -132,7 +131,7 @@ impl Offer<'_> {
     }
 }
 
-/// What two mentions of one host say together.
+/// Merges two entries for the same host.
 fn merge(old: Mention, new: &Mention) -> Result<Mention> {
     let first = &old.place;
     if old.fixed && new.fixed {

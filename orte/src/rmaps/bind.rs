@@ -18,7 +18,8 @@ pub fn bind(ranks: usize, topology: &Topology, policy: &Policy) -> Result<Vec<Op
     Ok(sets)
 }
 
-/// The same for ranks of these `programs`, which are pinned in different ways.
+/// Binds the ranks of one host when their programs are pinned in different ways. `programs` has the
+/// index of each rank's program.
 pub fn bind_each(
     programs: &[u32],
     topology: &Topology,
@@ -51,8 +52,8 @@ fn choose(ranks: usize, topology: &Topology, policy: &Policy) -> Result<Vec<Opti
         (None, Some(_), _) => Some(unit),
         _ if ranks > topology.usable => None,
         (None, None, Some(level)) if level != Level::Node => Some(level),
-        // Unasked, bind only a job that fills the host. A smaller one may have threads, or
-        // neighbours that would choose the same cores.
+        // By default, bind only a job that fills the host. A smaller job may have threads, or share
+        // the host with other jobs that would choose the same cores.
         _ if ranks == topology.objects(unit).len() => Some(unit),
         _ if ranks == topology.cpus().len() => {
             unit = Level::Hwthread;
@@ -60,9 +61,7 @@ fn choose(ranks: usize, topology: &Topology, policy: &Policy) -> Result<Vec<Opti
         }
         _ => None,
     };
-    let Some(level) = level else {
-        return Ok(vec![policy.cpu_set.is_some().then(|| topology.cpus().clone()); ranks]);
-    };
+    let Some(level) = level else { return Ok(unbound(ranks, topology, policy)) };
 
     if policy.map_width.or(policy.bind_width).is_some() {
         return Ok(by_groups(ranks, level, topology, policy));
@@ -80,8 +79,13 @@ fn choose(ranks: usize, topology: &Topology, policy: &Policy) -> Result<Vec<Opti
     Ok(place(ranks, map_by, unit, topology, policy)?.into_iter().map(widen).collect())
 }
 
-/// The CPUs that a scheduler has `set_aside` for each slot, if they serve and the user asks for no
-/// others.
+/// The CPUs of ranks that are not bound: they are only kept within the policy's CPU set, if any.
+pub fn unbound(ranks: usize, topology: &Topology, policy: &Policy) -> Vec<Option<Cpus>> {
+    vec![policy.cpu_set.is_some().then(|| topology.cpus().clone()); ranks]
+}
+
+/// The CPUs that a scheduler has `set_aside` for each slot, if there are enough, the job may use
+/// them, and the user asks for no other binding.
 pub fn reserved(
     ranks: usize,
     set_aside: &[Cpus],
@@ -92,7 +96,7 @@ pub fn reserved(
     listed(ranks, set_aside.get(..ranks).filter(|_| !is_asked)?, topology).ok()
 }
 
-/// Whether ranks that are bound so outnumber the CPUs that they can use.
+/// Whether ranks that are bound to these `sets` outnumber the CPUs that they can use.
 pub fn is_crowded(sets: &[Option<Cpus>], topology: &Topology) -> bool {
     let in_use = || match sets.contains(&None) {
         true => topology.cpus().len(),
@@ -101,7 +105,8 @@ pub fn is_crowded(sets: &[Option<Cpus>], topology: &Topology) -> bool {
     sets.len() > topology.usable || sets.len() > in_use()
 }
 
-/// Deals ranks out to objects, and gives each the next free units of its object, wrapping around.
+/// Assigns ranks to objects in turn, and gives each rank the next free units of its object,
+/// wrapping around.
 fn place(
     ranks: usize,
     map_by: Level,
@@ -149,8 +154,9 @@ fn place(
     Ok(seats.into_iter().map(cpus_of).collect())
 }
 
-/// Hydra's `-map-by OBJECT:M -bind-to OBJECT:N`. Groups of M objects take the ranks in turn, and a
-/// rank gets the next N objects in its group or, if that has no more than N, from its start.
+/// Hydra's `-map-by OBJECT:M -bind-to OBJECT:N`. Groups of M objects take the ranks in turn. A rank
+/// gets the next N objects in its group, or, if the group has no more than N, the N objects from
+/// the group's start.
 fn by_groups(
     ranks: usize,
     level: Level,

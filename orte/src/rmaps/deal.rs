@@ -1,5 +1,5 @@
-//! Deals ranks out to a program's nodes, one at a time, and numbers them. Programs with the same
-//! hosts share a dealer, and each goes on where the last one stopped.
+//! Assigns a program's ranks to its nodes, one at a time, and numbers them. Programs with the same
+//! hosts share a mapper, and each goes on where the last one stopped.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
@@ -14,11 +14,13 @@ use crate::error;
 use crate::ras::{Choice, Seat};
 use crate::util::{RANK_LIMIT, counted};
 
-/// How full nodes may get. The next stage begins when all are that full.
+/// How full nodes may get. The next stage begins when all nodes are that full.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
+    /// Up to the ranks that each node would get without `-n`.
     Shares,
     Slots,
+    /// Past the slots, on the nodes that may be oversubscribed.
     Beyond,
 }
 
@@ -26,16 +28,16 @@ pub struct Dealer<'a> {
     hosts: &'a [Host<'a>],
     policy: &'a Policy,
     seats: Vec<Seat>,
-    /// The ranks that each seat has had from us.
+    /// How many ranks this mapper has assigned to each candidate.
     taken: Vec<u32>,
     /// Whether nodes take their counts in turn, round after round, as under Hydra.
     wraps: bool,
     stage: Stage,
-    /// The seats that may have room; it is the first one's turn.
+    /// The candidates that may have room. It is the first one's turn.
     ring: VecDeque<usize>,
-    /// The ranks that it has had in this turn.
+    /// How many ranks the first candidate has had in this turn.
     run: u32,
-    /// The seats still to come, if the user has listed one for each rank.
+    /// The candidates still to come, if the user has listed one for each rank.
     listed: Option<VecDeque<usize>>,
 }
 
@@ -77,8 +79,9 @@ impl<'a> Dealer<'a> {
             }
             _ => seats.iter().all(|seat| !hosts[seat.node].node.limited),
         };
-        // Hydra follows the lines, also where they come back to a host.
-        let comes_back = choice.sequence.chunk_by(|a, b| a == b).count() > choice.seats.len();
+        // Hydra follows the hostfile's lines, even where a later line names a host again.
+        let runs = choice.sequence.chunk_by(|a, b| a.0 == b.0).count();
+        let comes_back = runs > choice.seats.len();
         let is_plain = !(policy.is_counted() || policy.span || policy.largest_first.is_some());
         let follows_lines =
             is_hydras && is_plain && (comes_back || choice.dialect == Dialect::Either);
@@ -87,11 +90,11 @@ impl<'a> Dealer<'a> {
             Spread::Slot if follows_lines => {
                 let line = |&(node, count)| Some(repeat_n(*seat_of.get(&node)?, count as usize));
                 let turns =
-                    choice.rounds.iter().filter_map(line).flatten().take(RANK_LIMIT as usize);
+                    choice.sequence.iter().filter_map(line).flatten().take(RANK_LIMIT as usize);
                 Some(turns.collect()).filter(|turns: &VecDeque<_>| !turns.is_empty())
             }
             Spread::Sequence if !choice.sequence.is_empty() => {
-                let lines = choice.sequence.iter().filter_map(|node| seat_of.get(node).copied());
+                let lines = choice.sequence.iter().filter_map(|it| seat_of.get(&it.0).copied());
                 Some(lines.chain(named..seats.len()).collect())
             }
             Spread::Vector(nodes) => {
@@ -127,7 +130,7 @@ impl<'a> Dealer<'a> {
 
     /// The nodes of a program's ranks, in rank order.
     pub fn deal(&mut self, count: u32, used: &mut [u32]) -> Result<Vec<usize>> {
-        // Each rank's seat, and how many of the program's ranks came there before it.
+        // Each rank's candidate, and how many of the program's ranks came there before it.
         let mut ranks: Vec<(usize, u32)> = Vec::new();
         let mut turns: HashMap<usize, u32> = HashMap::new();
         for dealt in 0..count {
@@ -152,7 +155,7 @@ impl<'a> Dealer<'a> {
         &self.hosts[self.seats[seat].node]
     }
 
-    /// How many more ranks a seat takes in a stage.
+    /// How many more ranks a candidate takes in a stage.
     fn free(&self, seat: usize, stage: Stage, used: &[u32]) -> u32 {
         let (Seat { node, slots, .. }, host) = (self.seats[seat], self.host(seat));
         let own = slots.map_or(u32::MAX, |slots| slots.saturating_sub(self.taken[seat]));
@@ -160,17 +163,18 @@ impl<'a> Dealer<'a> {
         let most = up_to(host.node.most.unwrap_or(RANK_LIMIT));
         let is_counted = self.policy.is_counted();
         match stage {
-            // A count for each node is kept to, and refused afterwards if it does not fit.
+            // A count that the user gives for each node is obeyed here, and refused later if it
+            // does not fit.
             Stage::Shares if is_counted => up_to(host.share),
             Stage::Shares => up_to(host.share).min(own).min(most),
             Stage::Slots if is_counted => 0,
-            Stage::Beyond if self.policy.per_object.or(self.policy.per_host).is_some() => 0,
+            Stage::Beyond if self.policy.is_capped() => 0,
             Stage::Beyond if host.elastic => most,
             Stage::Slots | Stage::Beyond => up_to(host.slots).min(own).min(most),
         }
     }
 
-    /// How many ranks a seat gets before it is the next one's turn.
+    /// How many ranks a candidate gets before it is the next one's turn.
     fn turn(&self, seat: usize) -> u32 {
         match self.stage {
             _ if self.policy.spread == Spread::Node => 1,
@@ -223,7 +227,7 @@ impl<'a> Dealer<'a> {
                  few; list more, or leave out -n"
             );
         }
-        if self.policy.per_object.or(self.policy.per_host).is_some() {
+        if self.policy.is_capped() {
             return error!(
                 "{asked}, but the count for each host or object (-N, ppr) places only {placed}; \
                  raise it, or leave out -n"

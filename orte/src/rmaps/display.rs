@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use opal::mca::Settings;
 
-use super::{Load, Map, Placement};
+use super::{Load, Map, Placement, ranks_by_node};
 use crate::cli::{App, Options};
 use crate::ras::Allocation;
 use crate::sys::topology::format_list;
@@ -13,7 +13,7 @@ use crate::util::counted;
 impl Map {
     /// Prints what the user asked to see of the allocation, the map and the bindings.
     pub fn display(&self, allocation: &Allocation, options: &Options, settings: &Settings) {
-        // A reader that has seen enough is no reason to stop the job.
+        // Write errors are ignored: a reader that closes the pipe is no reason to stop the job.
         if options.display_allocation {
             let _ = self.write_allocation(allocation, BufWriter::new(io::stdout()));
         }
@@ -49,12 +49,11 @@ impl Map {
     }
 
     fn write_map(&self, apps: &[App], mut out: impl Write) -> io::Result<()> {
-        let mut ranks: Vec<_> = self.ranks.iter().enumerate().collect();
-        ranks.sort_by_key(|(_, placement)| placement.node);
-        for local in ranks.chunk_by(|a, b| a.1.node == b.1.node) {
-            let Load { name, slots, ranks, .. } = &self.nodes[local[0].1.node as usize];
+        let by_node = self.nodes.iter().zip(ranks_by_node(&self.ranks, self.nodes.len()));
+        for (Load { name, slots, ranks, .. }, local) in by_node.filter(|it| !it.1.is_empty()) {
             writeln!(out, "{name}: {} on {}", counted(*ranks, "rank"), counted(*slots, "slot"))?;
-            for (rank, placement) in local {
+            for rank in local {
+                let placement = &self.ranks[rank];
                 let argv = &apps[placement.app as usize].argv;
                 writeln!(out, "  rank {rank}, {}: {argv:?}", placement.binding())?;
             }
@@ -62,13 +61,11 @@ impl Map {
         out.flush()
     }
 
-    /// Intel's `(host:0,1)`.
+    /// Writes the map in Intel's form, `(host:0,1)`.
     fn write_ranks(&self, mut out: impl Write) -> io::Result<()> {
-        let mut residents = vec![Vec::new(); self.nodes.len()];
-        for (rank, placement) in self.ranks.iter().enumerate() {
-            residents[placement.node as usize].push(rank.to_string());
-        }
-        for (node, ranks) in self.nodes.iter().zip(residents).filter(|(node, _)| node.ranks > 0) {
+        let by_node = self.nodes.iter().zip(ranks_by_node(&self.ranks, self.nodes.len()));
+        for (node, local) in by_node.filter(|it| !it.1.is_empty()) {
+            let ranks = Vec::from_iter(local.iter().map(usize::to_string));
             writeln!(out, "({}:{})", node.name, ranks.join(","))?;
         }
         writeln!(out).and_then(|()| out.flush())

@@ -1,4 +1,5 @@
-//! Moves ranks off lost hosts, and to those that they are tied to. The others stay where they are.
+//! Moves ranks off lost hosts, and brings together ranks that must share a host. All other ranks
+//! stay where they are.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -11,9 +12,9 @@ use crate::error;
 use crate::ras::Allocation;
 use crate::sys::topology::Topology;
 
-/// `map` with no rank on a lost node, and each of the `ties` on one node. A rank, or such a set,
-/// takes free slots among its program's hosts, or else goes to the one with the fewest ranks for
-/// its slots. A node that gains ranks is bound anew.
+/// Returns `map` with no rank on a lost node, and each set of `ties` on one node. A rank or a set
+/// that moves takes free slots among its program's hosts, or else goes to the host with the fewest
+/// ranks for its slots. A node that gains ranks is bound anew.
 pub fn evacuate(
     map: &Map,
     ties: &[Vec<u32>],
@@ -41,7 +42,7 @@ pub fn evacuate(
                 && node.most.is_none_or(|most| load.ranks + count <= most)
                 && (load.ranks + count <= load.slots || policy.oversubscribe != Some(false))
         };
-        // A free slot on a host that is in use needs no login.
+        // Prefer a free slot on a host that is in use, since that needs no new daemon.
         let cost = |&at: &usize| match &nodes[at] {
             load if load.ranks + count <= load.slots => (0, Reverse(load.ranks.min(1))),
             load => {
@@ -66,10 +67,10 @@ pub fn evacuate(
     for node in grown {
         let (count, name) = (nodes[node].ranks as usize, &nodes[node].name);
         let (_, topology) = hardware.of(node).map_err(|error| error.at(name))?;
-        // A binding that was asked for may not suit so many ranks. They had better run unbound.
+        // A binding that was asked for may not suit so many ranks. Running unbound is better than
+        // failing.
         let sets = bind::bind(count, topology, policy).ok().filter(|_| policy.rankfile.is_none());
-        let unbound = || vec![policy.cpu_set.is_some().then(|| topology.cpus().clone()); count];
-        let sets = sets.unwrap_or_else(unbound);
+        let sets = sets.unwrap_or_else(|| bind::unbound(count, topology, policy));
         nodes[node].oversubscribed = bind::is_crowded(&sets, topology);
         let residents = ranks.iter_mut().filter(|at| at.node as usize == node);
         residents.zip(sets).for_each(|(at, cpus)| at.cpus = cpus);

@@ -65,7 +65,7 @@ pub fn extend(
         for node in (0..hosts.len()).filter(|&node| used[node] > before[node]) {
             let (running, new) = (before[node] as usize, (used[node] - before[node]) as usize);
             let bound = match hardware.of(node) {
-                // They go on from where the processes that run would be.
+                // Bind the new processes as if they came after those that run already.
                 Ok((_, topology)) if own.binds() => {
                     let skipped = if own.per_object.is_some() { 0 } else { running };
                     bind::bind(skipped + new, topology, &own).map(|mut all| all.split_off(skipped))
@@ -128,8 +128,7 @@ fn choose(wishes: &Wishes, all: &Allocation, is_open: impl Fn(usize) -> bool) ->
         }
     }
     if is_listed {
-        choice.sequence = named.iter().map(|&(node, _)| node).collect();
-        choice.rounds = named.iter().map(|&(node, slots)| (node, slots.unwrap_or(1))).collect();
+        choice.sequence = named.iter().map(|&(node, slots)| (node, slots.unwrap_or(1))).collect();
     }
     Ok(choice)
 }

@@ -1,5 +1,5 @@
-//! What the allocation, the hardware and the policy together make of each node: how many ranks it
-//! takes. Knows nothing of programs.
+//! Works out how many ranks each node takes, from the allocation, the hardware and the policy.
+//! Knows nothing of programs.
 
 use opal::help::Result;
 
@@ -9,8 +9,8 @@ use crate::ras::{Allocation, Node};
 use crate::sys::topology::{Level, Topology};
 use crate::util::counted;
 
-/// The topologies of all nodes, less the CPUs outside the policy's set. Neighbours that are alike
-/// share one.
+/// The topologies of all nodes, less the CPUs outside the policy's set. Consecutive nodes with
+/// equal topologies share one entry, which is their *kind*.
 pub struct Hardware {
     /// An error matters only if such a node is used.
     kinds: Vec<Result<Topology>>,
@@ -43,11 +43,12 @@ impl Hardware {
 pub struct Host<'a> {
     pub node: &'a Node,
     pub slots: u32,
-    /// The ranks that it gets when no `-n` is given.
+    /// How many ranks the node gets when no `-n` is given.
     pub share: u32,
-    /// How many objects it has of the kind that ranks are mapped to, if that matters.
+    /// How many objects the node has of the kind that ranks are mapped to, or 1 if that does not
+    /// matter.
     pub objects: u32,
-    /// Whether it may run more ranks than it has slots.
+    /// Whether the node may run more ranks than it has slots.
     pub elastic: bool,
 }
 
@@ -79,7 +80,7 @@ impl<'a> Host<'a> {
                 (None, Some(each)) => each,
                 (None, None) => (cpus / policy.cpus_per_rank.unwrap_or(1)).clamp(1, slots.max(1)),
             };
-            // Hydra's ways to place ranks know no slots.
+            // Hydra's ways of placing ranks ignore slots.
             let is_hydra = policy.takes_turns() || matches!(policy.spread, Spread::Vector(_));
             let elastic = policy.oversubscribe.unwrap_or(!node.limited || is_hydra);
             Ok(Self { node, slots, share, objects, elastic })
@@ -92,7 +93,7 @@ impl<'a> Host<'a> {
         self.node.most.is_none_or(|most| ranks <= most) && (ranks <= self.slots || self.elastic)
     }
 
-    /// Fails unless it may run so many ranks.
+    /// Fails unless the node may run this many ranks.
     pub fn admit(&self, ranks: u32) -> Result<()> {
         let Node { name, origin, most, .. } = self.node;
         if let Some(most) = most.filter(|&most| ranks > most) {

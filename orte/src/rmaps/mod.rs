@@ -1,8 +1,8 @@
 //! Mapping: how many ranks each program gets, on which nodes, whether they fit, and where each is
 //! bound. Starts nothing.
 //!
-//! `place` gives each rank its node, with the help of `deal`. `bind` then works on one node at a
-//! time. A `rankfile` does the work of both.
+//! `place` gives each rank its node, with the help of `round_robin`. `bind` then works on one node
+//! at a time. A `rankfile` does the work of both.
 
 mod bind;
 mod deal;
@@ -44,7 +44,7 @@ pub struct Load {
     pub slots: u32,
     /// How many ranks run there, which may be none.
     pub ranks: u32,
-    /// Whether they outnumber the CPUs that they can use.
+    /// Whether the node's ranks outnumber the CPUs that they can use.
     pub oversubscribed: bool,
 }
 
@@ -62,6 +62,15 @@ impl Map {
     pub fn slots(&self) -> u32 {
         self.nodes.iter().map(|node| node.slots).fold(0, u32::saturating_add)
     }
+}
+
+/// The ranks on each of the `nodes`, in order.
+fn ranks_by_node(ranks: &[Placement], nodes: usize) -> Vec<Vec<usize>> {
+    let mut by_node = vec![Vec::new(); nodes];
+    for (rank, placement) in ranks.iter().enumerate() {
+        by_node[placement.node as usize].push(rank);
+    }
+    by_node
 }
 
 /// Checks a job before anything starts, and gives the nodes whose topology [`map`] needs: those
@@ -112,15 +121,12 @@ fn map_onto(
 ) -> Result<Map> {
     let hosts = Host::all(allocation, hardware, policy)?;
     let mut ranks = place::place(apps, allocation, &hosts, policy)?;
-    let mut residents = vec![Vec::new(); hosts.len()];
-    for (rank, placement) in ranks.iter().enumerate() {
-        residents[placement.node as usize].push(rank);
-    }
+    let by_node = ranks_by_node(&ranks, hosts.len());
 
-    // Nodes of one kind with as many ranks are bound alike.
+    // Nodes of one kind that have the same number of ranks are bound alike, so cache the result.
     let mut known = HashMap::new();
     let mut nodes = Vec::new();
-    for (index, (Host { node, slots, .. }, local)) in hosts.iter().zip(residents).enumerate() {
+    for (index, (Host { node, slots, .. }, local)) in hosts.iter().zip(by_node).enumerate() {
         let mut bind = || -> Result<bool> {
             let (kind, topology) = hardware.of(index)?;
             let sets = if let Some(file) = &policy.rankfile {

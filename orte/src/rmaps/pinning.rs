@@ -53,7 +53,7 @@ enum Size {
 enum Layout {
     Compact,
     Scatter,
-    /// Those whose numbers follow each other.
+    /// CPUs whose numbers are consecutive.
     Platform,
 }
 
@@ -62,7 +62,7 @@ enum Order {
     Compact,
     /// By the kernel's numbers.
     Range,
-    /// Neighbouring ranks share as little as can be.
+    /// Neighbouring ranks share as little hardware as possible.
     Scatter,
     /// In order, with even gaps.
     Spread,
@@ -89,7 +89,7 @@ impl Pinning {
             ("order", value) => self.order = Some(order(value)?),
             ("offset", value) => self.offset = number(value)?,
             ("exclude", list) => self.excluded = parse_list(list).ok_or_else(no_list)?,
-            // Of nested teams, the outer one counts.
+            // `OMP_NUM_THREADS` may list the sizes of nested teams; the outermost one counts.
             ("threads", list) => {
                 self.threads = Some(count(list.split(',').next().unwrap_or(list))? as usize)
             }
@@ -133,8 +133,8 @@ impl Pinning {
         Ok(())
     }
 
-    /// The CPUs of the first `ranks` of `sharers` ranks. Domains keep off the `taken` CPUs, if
-    /// others are left.
+    /// The CPUs of the first `ranks` of the `sharers` ranks that divide the host among them.
+    /// Domains avoid the `taken` CPUs, unless no others are left.
     pub fn pin(
         &self,
         ranks: usize,
@@ -221,7 +221,7 @@ fn arrange(mut domains: Vec<Cpus>, order: Order, ranks: usize, topology: &Topolo
     domains
 }
 
-/// The sets of CPUs, by the object that each begins in.
+/// Groups sets of CPUs by the object of `level` that holds the first CPU of each.
 fn grouped(sets: Vec<Cpus>, topology: &Topology, level: Level) -> Vec<Vec<Cpus>> {
     let within = |object: &Cpus| {
         Vec::from_iter(sets.iter().filter(|set| object.binary_search(&set[0]).is_ok()).cloned())
@@ -229,7 +229,8 @@ fn grouped(sets: Vec<Cpus>, topology: &Topology, level: Level) -> Vec<Vec<Cpus>>
     topology.objects(level).iter().map(within).filter(|group| !group.is_empty()).collect()
 }
 
-/// One set of each object in turn, and so on within each.
+/// Orders sets of CPUs so that the objects of the first of `levels` take turns, and within each
+/// object those of the next level, and so on.
 fn scattered(sets: Vec<Cpus>, topology: &Topology, levels: &[Level]) -> Vec<Cpus> {
     let Some((&level, inner)) = levels.split_first().filter(|_| sets.len() > 1) else {
         return sets;

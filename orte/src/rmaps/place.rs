@@ -76,8 +76,8 @@ impl Demand {
         }
     }
 
-    /// The ranks of the next program, which follow `placed` others. Programs without `-n` share the
-    /// room that the rest leave, and get at least one rank each.
+    /// The number of ranks of the next program, which follow `placed` other ranks. Programs without
+    /// `-n` share the room that the rest leave, and get at least one rank each.
     fn take(&mut self, app: &App, placed: usize, room: impl FnOnce() -> u32) -> Result<u32> {
         let count = app.count.map_or_else(
             || (u64::from(room()).saturating_sub(self.ranks) / self.uncounted).max(1),

@@ -1,4 +1,4 @@
-//! The words of `--map-by`, `--rank-by` and `--bind-to`. Knows no host.
+//! Parses `--map-by`, `--rank-by`, `--bind-to` and their relatives into a policy. Knows no host.
 
 use opal::help::{Result, read_text};
 use opal::mca::Settings;
@@ -10,7 +10,7 @@ use crate::error;
 use crate::sys::topology::{Level, parse_sequence};
 use crate::util::{RANK_LIMIT, count};
 
-/// How ranks are dealt out to nodes.
+/// How ranks are distributed over nodes.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub enum Spread {
     /// Each node is filled before the next.
@@ -27,15 +27,15 @@ pub enum Spread {
 /// How ranks are numbered once they are mapped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Order {
-    /// All those of the first node, then those of the second.
+    /// All ranks of the first node, then those of the second.
     Slot,
-    /// One of each node in turn.
+    /// One rank of each node in turn.
     Node,
-    /// All those of the first object, then those of the second.
+    /// All ranks of the first object, then those of the second.
     Fill,
-    /// One of each object in turn, node after node.
+    /// One rank of each object in turn, node after node.
     Objects,
-    /// One of each object of all nodes in turn.
+    /// One rank of each object of all nodes in turn.
     Span,
 }
 
@@ -54,7 +54,7 @@ pub enum Binding {
 #[derive(Debug, Default, Clone)]
 pub struct Policy {
     pub spread: Spread,
-    /// It overrides all else that places or binds.
+    /// A rankfile overrides everything else that places or binds ranks.
     pub rankfile: Option<Rankfile>,
     /// Whether objects take turns across all nodes, and not within each.
     pub span: bool,
@@ -63,7 +63,7 @@ pub struct Policy {
     pub map_by: Option<Level>,
     /// The N of Hydra's `-map-by OBJECT:N`.
     pub map_width: Option<u32>,
-    /// The N of its `-bind-to OBJECT:N`, for objects that are larger than a core.
+    /// The N of Hydra's `-bind-to OBJECT:N`, for objects that are larger than a core.
     pub bind_width: Option<u32>,
     /// The N of `-N` beside a mapping by objects.
     pub per_host: Option<u32>,
@@ -71,7 +71,7 @@ pub struct Policy {
     pub per_object: Option<u32>,
     /// Hydra's `-ppn`, which stands in for the slot count.
     pub per_node: Option<u32>,
-    /// Whether that is the number of the node's cores.
+    /// Whether `-ppn` asks for as many ranks as the node has cores.
     pub per_cpu: bool,
     /// The slots of a node that has been given none, in place of one for each core.
     pub default_slots: Option<u32>,
@@ -88,7 +88,7 @@ pub struct Policy {
     pub no_overload: bool,
     pub cpus_per_rank: Option<u32>,
     pub cpu_set: Option<Vec<usize>>,
-    /// Whether that set is `pe-list`, which also says how many ranks a node gets.
+    /// Whether `cpu_set` comes from `pe-list`, which also says how many ranks a node gets.
     pub is_cpu_list: bool,
     /// Whether each rank takes the next core of the set as it was written.
     pub is_ordered: bool,
@@ -179,7 +179,7 @@ impl Policy {
         Ok(policy)
     }
 
-    /// The same with a hostfile's `binding=` in the place of the job's.
+    /// This policy, with a hostfile's `binding=` in the place of the job's binding.
     pub fn with_binding(&self, text: &str) -> Result<Self> {
         let mut policy = Self { bind_width: None, pinnings: Vec::new(), ..self.clone() };
         let text = match self.threads.as_ref().filter(|_| text.contains("=omp")) {
@@ -200,7 +200,12 @@ impl Policy {
 
     /// Whether the user has said how many ranks a node gets.
     pub fn is_counted(&self) -> bool {
-        self.per_object.or(self.per_host).is_some() || self.takes_turns()
+        self.is_capped() || self.takes_turns()
+    }
+
+    /// Whether `-N` or `ppr` fixes the ranks of each node, so that no node may take more.
+    pub fn is_capped(&self) -> bool {
+        self.per_object.or(self.per_host).is_some()
     }
 
     /// Whether nodes take a count of ranks in turn, whatever their slots, as with Hydra's `-ppn`.
@@ -329,7 +334,8 @@ impl Policy {
             match (keyword(modifier, MODIFIERS), count(modifier), &self.binding) {
                 (Some("ordered"), ..) => self.is_ordered = true,
                 (Some("no-overload"), ..) => self.no_overload = true,
-                // We wrap around, and bind wherever the system lets us.
+                // These need no action: we always wrap around, and bind wherever the system lets
+                // us.
                 (Some(_), ..) => {}
                 (None, Ok(cpus), Some(Binding::To(Level::Core | Level::Hwthread))) => {
                     self.cpus_per_rank = Some(cpus)
@@ -405,7 +411,7 @@ fn vector(text: &str) -> Option<Vec<usize>> {
     Some(nodes)
 }
 
-/// Hydra's `0+1,2-3x2`.
+/// Parses the CPU sets of Hydra's `-bind-to user:0+1,2-3x2`.
 fn user_sets(text: &str) -> Result<Vec<Vec<usize>>> {
     let mut sets = Vec::new();
     for item in text.split(',') {

@@ -10,13 +10,13 @@ use crate::ras::Target;
 use crate::sys::topology::{Cpus, Level, Topology, format_list, parse_ranges};
 use crate::util::RANK_LIMIT;
 
-/// Indexes, by their first and last; `None` is `*`, for all.
+/// Ranges of indexes, each as its first and last. `None` is `*`, which means all.
 type Indexes = Option<Vec<(usize, usize)>>;
 
 #[derive(Debug, Clone)]
 pub struct Rankfile {
     file: String,
-    /// Whether its numbers are the kernel's numbers of CPUs, and not indexes of cores.
+    /// Whether the file's numbers are the kernel's numbers of CPUs, and not indexes of cores.
     physical: bool,
     lines: BTreeMap<usize, Line>,
 }
@@ -51,7 +51,7 @@ impl Rankfile {
         Ok(Self { file: file.into(), physical, lines })
     }
 
-    /// The size of the job that it describes.
+    /// The number of ranks in the job that the file describes.
     pub fn ranks(&self) -> usize {
         self.lines.last_key_value().map_or(0, |(last, _)| last + 1)
     }
@@ -144,7 +144,8 @@ fn parse_line(number: usize, text: &str, physical: bool) -> Result<(usize, Line)
     Ok((rank, Line { number, host, groups }))
 }
 
-/// A package holds until the next one, or a semicolon: `0:0,2,1:3;5`.
+/// Parses a list of cores such as `0:0,2,1:3;5`. A package applies until the next package or
+/// semicolon.
 fn groups(list: &str) -> Option<Vec<Group>> {
     let indexes =
         |text: &str| if text.trim() == "*" { Some(None) } else { parse_ranges(text).map(Some) };

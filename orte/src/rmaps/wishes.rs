@@ -1,4 +1,4 @@
-//! What the info keys of a spawn ask of its placement. Knows no host.
+//! The placement that the info keys of a spawn ask for. Knows no host.
 
 use opal::help::Result;
 use opal::mca::Settings;
@@ -10,9 +10,9 @@ use crate::ras::{Mention, parse_hostfile, parse_hosts};
 
 #[derive(Default)]
 pub struct Wishes {
-    /// The hosts that it may use. With none, all of the job's.
+    /// The hosts that the spawn may use. If there are none, it may use all of the job's.
     pub hosts: Vec<Mention>,
-    /// Whether their counts add to the hosts' slots.
+    /// Whether the counts in `hosts` add to those hosts' slots.
     pub adds_slots: bool,
     /// Set if a key maps, ranks or binds.
     pub policy: Option<Policy>,

@@ -1,9 +1,9 @@
-//! The copy of Skein MPI that a job's directory carries for its whole processes, whose images hold
-//! the library's state and so fit no other build.
+//! The copy of the Skein MPI installation that a job's directory keeps for its whole-process
+//! snapshots. Their images hold the library's state, and so work with no other build.
 //!
-//! The head holds its installation's files open from the launch on, so it has them even if they
-//! are replaced. It copies them when the first such snapshot is committed, and each such snapshot
-//! has a list that names the copy.
+//! The head holds its installation's files open from the launch on, so it can read them even if
+//! they are replaced. It copies them when the first whole-process snapshot is committed, and each
+//! such snapshot has a list that names the copy.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -18,16 +18,16 @@ use super::disk::{self, Output};
 use super::lines::{self, Writer};
 use crate::error;
 
-/// The directory of the copies, in a job's.
+/// The subdirectory of a job's directory that holds the copies.
 const COPIES: &str = "skein";
-/// How the name of an unfinished copy begins.
+/// The prefix of the name of an unfinished copy.
 const DRAFT: &str = "new-";
-/// The list, in a sequence directory.
+/// The file in a sequence directory that names the copy and lists its files.
 const LIST: &str = "installation.data";
 
 /// The file of the running program, even if it has lost its name.
 pub const RUNNING: &str = "/proc/self/exe";
-/// The one program, and the other names that it goes by.
+/// The one executable, and the names of the links to it.
 const LAUNCHER: &str = "bin/mpirun";
 const OTHER_NAMES: [&str; 5] =
     ["orted", "opal-restart", "ompi-restart", "ompi-checkpoint", "ompi-ps"];
@@ -55,13 +55,15 @@ pub struct Digest {
 
 impl Digest {
     pub fn of(path: &Path) -> Result<Self> {
-        disk::inspect(path)?;
-        let file = File::open(path).map_err(|error| disk::unreadable(path, &error))?;
-        Self::read(&file, path, |_| Ok(()))
+        Self::read(&disk::open_to_read(path)?, path, |_| Ok(()))
     }
 
-    /// Shows each piece of the file to `take`.
-    fn read(file: &File, path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<Self> {
+    /// Reads an open file from its start, and passes each chunk to `take`.
+    pub fn read(
+        file: &File,
+        path: &Path,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<Self> {
         let (mut hasher, mut chunk, mut bytes) = (crc32fast::Hasher::new(), vec![0; 256 << 10], 0);
         loop {
             let count =
@@ -81,7 +83,7 @@ type Stamp = (u64, i64, i64);
 
 /// An open file of an installation.
 struct Source {
-    /// From the installation's top.
+    /// The path relative to the installation's prefix.
     name: String,
     path: PathBuf,
     file: File,
@@ -89,9 +91,7 @@ struct Source {
 
 impl Source {
     fn open(name: &str, path: &Path) -> Result<Self> {
-        disk::inspect(path)?;
-        let file = File::open(path).map_err(|error| disk::unreadable(path, &error))?;
-        Ok(Self { name: name.into(), path: path.into(), file })
+        Ok(Self { name: name.into(), path: path.into(), file: disk::open_to_read(path)? })
     }
 
     fn stamp(&self) -> io::Result<Stamp> {
@@ -109,15 +109,15 @@ impl Source {
 /// The installation that this process was started from.
 pub struct Installation {
     launcher: Result<Source>,
-    /// Each with its stamp at the launch.
+    /// Each library, with the stamp that it had at the launch.
     libraries: Vec<(Source, Option<Stamp>)>,
     site_files: Vec<Source>,
-    /// Its copy, once that is on disk.
+    /// The installation's copy, once that is on disk.
     carried: Option<Carried>,
 }
 
 impl Installation {
-    /// Opens its files, and reads none.
+    /// Opens the installation's files, but reads none of them yet.
     pub fn hold() -> Self {
         let prefix = opal::mca::installed_prefix();
         let open = |name: &str| Source::open(name, &prefix.as_ref()?.join(name)).ok();
@@ -164,7 +164,8 @@ impl Installation {
         let launcher = self.launcher.as_ref().map_err(|why| {
             error!("mpirun cannot copy itself into the job's directory: {why}; make it readable")
         })?;
-        // One that has been overwritten is no longer of this build, and no live rank has it mapped.
+        // A library that has been overwritten is no longer of this build, and no live rank has it
+        // mapped.
         let unchanged = self.libraries.iter().filter(|(it, then)| it.stamp().ok() == *then);
         let sources = Vec::from_iter([launcher].into_iter().chain(unchanged.map(|(it, _)| it)));
         let (mut files, mut build) = (Vec::new(), crc32fast::Hasher::new());
@@ -178,7 +179,7 @@ impl Installation {
         let top = copies.join(format!("{release}-{:08x}", build.finalize()));
         let carried = Carried { top, release, files };
         if carried.verify().is_err() {
-            // A head that was killed while it copied has left its draft.
+            // A head that was killed while it copied may have left an unfinished copy.
             let entries = copies.read_dir().into_iter().flatten().flatten();
             let drafts = entries.filter(|it| it.file_name().to_string_lossy().starts_with(DRAFT));
             drafts.for_each(|draft| disk::remove_tree(&draft.path()));
@@ -191,7 +192,7 @@ impl Installation {
 /// The copy that a snapshot names.
 #[derive(Debug, Clone)]
 pub struct Carried {
-    /// It is laid out as an installation.
+    /// The copy's directory, which is laid out like an installation.
     pub top: PathBuf,
     pub release: String,
     /// The launcher, then the libraries.
@@ -199,7 +200,7 @@ pub struct Carried {
 }
 
 impl Carried {
-    /// `None` if the snapshot in `sequence` names none.
+    /// The copy that the snapshot in `sequence` names, if it names one.
     pub fn of(sequence: &Path) -> Result<Option<Self>> {
         let list = &sequence.join(LIST);
         if disk::is_absent(list) {
@@ -224,12 +225,12 @@ impl Carried {
         })
     }
 
-    /// Whether this `mpirun` is of the same build.
+    /// Whether the executable `mpirun` is of the same build as this copy.
     pub fn has_launcher(&self, mpirun: &Path) -> bool {
         Digest::of(mpirun).is_ok_and(|digest| digest == self.files[0].1)
     }
 
-    /// Checks every byte.
+    /// Checks every byte of the copy.
     pub fn verify(&self) -> Result<()> {
         self.files.iter().try_for_each(|(name, digest)| {
             let path = self.top.join(name);
@@ -244,14 +245,16 @@ impl Carried {
         })
     }
 
-    /// Whether it can run where it is. A file system may forbid programs, a copy of the job's
-    /// directory may have lost its modes or links, and `LD_AUDIT` cannot hold a colon.
+    /// Whether the copy can run where it is. A file system may forbid executables, a job's
+    /// directory may have lost its modes or links in being copied, and `LD_AUDIT` cannot hold a
+    /// colon.
     pub fn can_run(&self) -> bool {
         let runs = |name| access(&self.top.join("bin").join(name), AccessFlags::X_OK).is_ok();
         !self.top.to_string_lossy().contains(':') && OTHER_NAMES.into_iter().all(runs)
     }
 
-    /// The same build in the directory `parent`, to which it is copied unless it is there.
+    /// Returns the same build in the directory `parent`, and copies it there if it is not there
+    /// yet.
     pub fn unpack(&self, parent: &Path) -> Result<Self> {
         let there =
             Self { top: parent.join(self.top.file_name().unwrap_or_default()), ..self.clone() };
@@ -265,7 +268,7 @@ impl Carried {
         Ok(there)
     }
 
-    /// The copy arrives whole, by a rename, and takes the place of a damaged one.
+    /// Writes the copy. It appears atomically, by a rename, and replaces a damaged one.
     fn write(&self, sources: &[&Source], site_files: &[Source]) -> Result<()> {
         let parent = self.top.parent().unwrap_or(&self.top);
         let draft =
@@ -306,8 +309,8 @@ pub fn libraries(sequence: &Path, path: &Path) -> Vec<PathBuf> {
     copies.map(|copy| copy.path().join("lib").join(name)).collect()
 }
 
-/// Makes a daemon's command start the copy that the snapshot in `sequence` names, if the `orted`
-/// that it has is no longer this program.
+/// Changes a daemon's command to start the `orted` of the copy that the snapshot in `sequence`
+/// names, if the `orted` in the command is no longer the running executable.
 pub fn redirect_daemon(command: &mut [std::ffi::OsString], sequence: &Path) {
     let is_stale = |word: &Path| word.is_absolute() && word.ends_with("orted") && !is_running(word);
     for word in command.iter_mut().filter(|word| is_stale(word.as_ref())) {

@@ -46,8 +46,8 @@ pub fn any_taken(global: &Path) -> bool {
         || Manifest::index(global).map_or(!present.is_empty(), |index| !index.entries.is_empty())
 }
 
-/// The snapshot numbered `seq`, or else the newest good one, with every checksum verified; and
-/// a sentence on each damaged thing that was passed over.
+/// Returns the snapshot numbered `seq`, or else the newest good one, with every checksum verified.
+/// Also returns a sentence about each damaged snapshot or index that was passed over.
 pub fn choose(global: &Path, seq: Option<u64>) -> Result<(Snapshot, Vec<String>)> {
     let Some(seq) = seq else { return choose_up_to(global, u64::MAX) };
     let global = &disk::absolute(global)?;
@@ -62,7 +62,8 @@ pub fn choose(global: &Path, seq: Option<u64>) -> Result<(Snapshot, Vec<String>)
     Ok((snapshot, notes))
 }
 
-/// Like [`choose`] without a number, but blind to the snapshots after `newest`.
+/// Returns the newest good snapshot whose number is at most `newest`, with notes as from
+/// [`choose`].
 pub fn choose_up_to(global: &Path, newest: u64) -> Result<(Snapshot, Vec<String>)> {
     let global = &disk::absolute(global)?;
     let (known, mut notes) = known(global)?;
@@ -136,7 +137,8 @@ fn all_jobs(base: &Path) -> Result<Vec<PathBuf>> {
     Ok(jobs)
 }
 
-/// A file's own times change when it is copied, so they count only if no metadata can be read.
+/// When a job started, in nanoseconds since 1970. A directory's own time changes when it is copied,
+/// so that is used only if no metadata can be read.
 fn started(job: &Path) -> Option<u128> {
     describe(job).map(|job| job.started).ok().or_else(|| {
         let changed = job.metadata().ok()?.modified().ok()?;

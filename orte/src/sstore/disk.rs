@@ -1,5 +1,5 @@
-//! Every change that the store makes to a file system: private to its owner, durable where it
-//! says so, and with errors that name the path and the remedy.
+//! Every change that the store makes to a file system. Files are private to their owner, changes
+//! are durable where a function says so, and errors name the path and the remedy.
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -11,7 +11,7 @@ use opal::help::{Error, Result};
 
 use crate::error;
 
-/// Makes one change. Tests fail each in turn.
+/// Makes one change to the file system. Tests make each such step fail in turn.
 fn step<T>(verb: &str, path: &Path, change: impl FnOnce() -> io::Result<T>) -> Result<T> {
     #[cfg(test)]
     super::tests::fault().map_err(|error| failure(verb, path, &error))?;
@@ -41,12 +41,19 @@ pub fn inspect(path: &Path) -> Result<Metadata> {
     status.is_file().then_some(status).ok_or_else(|| error!("{} is not a file", path.display()))
 }
 
+/// Opens what must be a plain file, for reading.
+pub fn open_to_read(path: &Path) -> Result<File> {
+    inspect(path)?;
+    File::open(path).map_err(|error| unreadable(path, &error))
+}
+
 /// Whether the path is known not to exist, as opposed to being unreadable for now.
 pub fn is_absent(path: &Path) -> bool {
     matches!(path.try_exists(), Ok(false))
 }
 
-/// A directory's absolute path, ending in its name. Links stay, since hosts may differ in them.
+/// A directory's absolute path, ending in its name. Symbolic links are not resolved, since they may
+/// lead to different places on different hosts.
 pub fn absolute(path: &Path) -> Result<PathBuf> {
     let whole = std::path::absolute(path).and_then(|whole| match whole.file_name() {
         Some(_) => Ok(whole.components().collect()),
@@ -59,12 +66,13 @@ pub fn absolute(path: &Path) -> Result<PathBuf> {
 pub fn make_directories(path: &Path) -> Result<()> {
     let new = path.ancestors().take_while(|above| is_absent(above)).count();
     step("create", path, || DirBuilder::new().mode(0o700).recursive(true).create(path))?;
-    // One that was there may be writable and yet not readable, and then cannot be synced.
+    // A parent that existed already may be writable but not readable, and then cannot be synced.
     path.ancestors().skip(1).take(new).for_each(|above| drop(sync_directory(above)));
     Ok(())
 }
 
-/// Makes a directory. False if the name is taken: of those who race for one, exactly one wins.
+/// Makes a directory, or returns false if the name is taken. Of the processes that race for one
+/// name, exactly one succeeds.
 pub fn claim_directory(path: &Path) -> Result<bool> {
     step("create", path, || match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
@@ -103,7 +111,8 @@ impl<'a> Output<'a> {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         step("write", self.path, || self.file.write_all(bytes))?;
         self.written += bytes.len() as u64;
-        // The disk works while the rest is copied. Its errors are reported by `finish`.
+        // Start the write-back early, so that the disk works while the rest is copied. `finish`
+        // reports any error.
         if self.written - self.flushed >= 8 << 20 {
             let (start, length) = (self.flushed as _, (self.written - self.flushed) as _);
             let file = self.file.as_raw_fd();
@@ -126,7 +135,7 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
     output.finish()
 }
 
-/// Gives `path` all of the text or none. The change is durable once its directory is synced.
+/// Replaces the file at `path` atomically. The change is durable once its directory is synced.
 pub fn replace(path: &Path, text: &str) -> Result<()> {
     let draft = path.with_extension("new");
     write(&draft, text).and_then(|()| rename(&draft, path)).inspect_err(|_| remove_file(&draft))
@@ -136,8 +145,8 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
     step("replace", to, || fs::rename(from, to))
 }
 
-/// Lets a file's owner run it, also under other names in its directory. Where the file system has
-/// no modes or no links, that is left undone, and the file is still good to be copied from.
+/// Makes a file executable for its owner, and links other `names` in its directory to it. On a file
+/// system without modes or links that fails silently, since the file can still be copied elsewhere.
 pub fn make_program(path: &Path, names: &[&str]) {
     let _ = step("change", path, || fs::set_permissions(path, fs::Permissions::from_mode(0o700)));
     for link in names.iter().map(|name| path.with_file_name(name)) {
@@ -149,7 +158,7 @@ pub fn remove(path: &Path) -> Result<()> {
     step("remove", path, || fs::remove_file(path))
 }
 
-/// What cannot be removed costs only space, so that is no failure.
+/// Removes a file, ignoring failure: a file that stays costs only space.
 pub fn remove_file(path: &Path) {
     let _ = remove(path);
 }

@@ -1,4 +1,5 @@
-//! The mark of a job that has run to its end. Its presence is what counts, and it says when.
+//! The file that marks a job as having run to its end. Only its presence counts; its text says when
+//! the job finished.
 
 use std::path::Path;
 
@@ -18,7 +19,7 @@ pub fn mark(global: &Path) -> Result<()> {
     disk::sync_directory(global)
 }
 
-/// Takes the mark from a job that runs again, durably.
+/// Removes the mark from a job that runs again, durably.
 pub fn clear(global: &Path) -> Result<()> {
     if !is_marked(global) {
         return Ok(());

@@ -1,7 +1,8 @@
 //! A job's directory as its head sees it: the lock, the numbering, commits and pruning.
 //!
-//! The order of a commit is what survives a kill: the ranks' files are synced, the manifest
-//! arrives by a rename, the directories are synced, and only then is anything removed.
+//! The order of a commit makes it safe against a kill at any point: the ranks' files are synced,
+//! the manifest is renamed into place, the directories are synced, and only then is anything
+//! removed.
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
@@ -28,13 +29,13 @@ const LOCK_WAIT: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Global {
     path: PathBuf,
-    /// None if the file system cannot give one.
+    /// The locked file, or `None` if the file system gives no locks.
     lock: Option<File>,
     index: Manifest,
     next: u64,
     /// The snapshots that this head began.
     own: Vec<u64>,
-    /// The fingerprints of snapshots from when they were written or verified.
+    /// By sequence number, the fingerprint that a snapshot had when it was written or verified.
     trusted: BTreeMap<u64, u64>,
     stable: Option<Snapshot>,
     /// How many directories were made for this job: its own, and those above it. A resumed job has 0.
@@ -83,7 +84,7 @@ impl Global {
     /// than any that is there.
     pub fn resume(path: &Path) -> Result<Self> {
         let path = disk::absolute(path)?;
-        // Once before the lock, so as to leave no file in what is not a job's directory.
+        // Check once before taking the lock, so as to leave no lock file in some other directory.
         choose::describe(&path)?;
         let lock = lock(&path)?;
         let index = choose::describe(&path)?;
@@ -137,8 +138,8 @@ impl Global {
         self.stable.as_ref()
     }
 
-    /// Records the snapshot, just verified by [`choose`](choose::choose), that the job goes on
-    /// from. Pruning then need not verify it again, and takes no later one on trust.
+    /// Records the snapshot that the job goes on from, which [`choose`](choose::choose) has just
+    /// verified. Pruning then need not verify it again, but must verify any later snapshot.
     pub fn adopt(&mut self, snapshot: &Snapshot) {
         self.trusted.retain(|&seq, _| seq < snapshot.seq);
         if let Ok(fingerprint) = self.fingerprint(snapshot.seq) {
@@ -216,7 +217,8 @@ impl Global {
                 good += 1;
             }
         }
-        // Without a lock, the others may be those of a job that still runs.
+        // Without a lock, snapshots that this head did not begin may belong to a job that still
+        // runs.
         doomed.retain(|seq| self.lock.is_some() || self.own.contains(seq));
         let entries = &mut self.index.entries;
         entries.retain(|entry| present.contains(&entry.seq) && !doomed.contains(&entry.seq));
@@ -245,7 +247,8 @@ impl Global {
         Ok(hasher.finish())
     }
 
-    /// The manifest goes first, so that what a kill leaves is plainly incomplete.
+    /// Removes a snapshot. The manifest goes first, so that whatever a kill leaves is plainly
+    /// incomplete.
     fn remove(&mut self, seq: u64) {
         let directory = sequence_directory(&self.path, seq);
         disk::remove_file(&directory.join(MANIFEST));
@@ -255,7 +258,7 @@ impl Global {
     }
 }
 
-/// Makes a job's directory. Another job, on any host, may have had our process id.
+/// Makes a job's directory under a new name. Another job, on any host, may have had our process id.
 fn claim(base: &Path, reference: Option<&str>) -> Result<PathBuf> {
     let (pid, mut attempt) = (std::process::id(), 1);
     loop {
@@ -278,7 +281,8 @@ fn claim(base: &Path, reference: Option<&str>) -> Result<PathBuf> {
     }
 }
 
-/// The kernel holds the lock, so it ends with its holder, and a copy of the file is not locked.
+/// Locks a job's directory. The kernel holds the lock, so it ends with its holder, and a copy of
+/// the directory is not locked.
 fn lock(global: &Path) -> Result<Option<File>> {
     // A directory that cannot be written can still be restarted from.
     let path = &global.join(LOCK);

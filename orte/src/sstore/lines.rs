@@ -32,7 +32,7 @@ impl Writer {
         self.put_bytes(key, value.to_string());
     }
 
-    /// A value that the format fixes, and that is not escaped.
+    /// Writes a value that the format fixes, without escaping it.
     pub fn put_literal(&mut self, key: &str, value: &str) {
         let _ = writeln!(self.0, "# {key}: {value}");
     }
@@ -71,7 +71,7 @@ impl Writer {
 
 /// The lines of a file whose version and checksum are right, to be taken in order.
 pub struct Reader<'a> {
-    /// Those not yet taken, with their numbers; the next one is last.
+    /// The lines not yet taken, with their numbers, in reverse order.
     lines: Vec<(usize, &'a str)>,
     /// The number of the line last looked at.
     number: usize,

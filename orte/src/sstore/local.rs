@@ -15,7 +15,8 @@ use super::{CRS_SELF, CRS_WHOLE, IMAGE, LOCAL_METADATA, Local, local_directory, 
 use crate::error;
 use crate::proto::name::Name;
 
-/// How much is copied and checksummed at a time: the second pass finds it in the cache.
+/// How many bytes are checksummed and written at a time: few enough that the write finds them in
+/// the cache.
 pub(super) const CHUNK: usize = 512 << 10;
 
 /// Writes a rank's files into a pending snapshot's directory, and waits until they are on the
@@ -31,7 +32,8 @@ pub fn write_local(dir: &Path, name: Name, parts: &[(&str, &[u8])]) -> Result<Lo
     })
 }
 
-/// The same for the component `crs`, with parts that `fill` makes as it writes them.
+/// Writes a rank's files durably for the component `crs`, with the parts that `fill` writes one
+/// after another. A failure leaves none of the files.
 pub fn write_parts(
     dir: &Path,
     name: Name,
@@ -200,19 +202,20 @@ impl Saved {
         Ok(Self { file: image.open()?, image, size, is_whole: local.crs == CRS_WHOLE })
     }
 
-    /// Whether it holds a whole process, and not named state.
+    /// Whether the image is of a whole process, and not of named state.
     pub(crate) fn is_whole(&self) -> bool {
         self.is_whole
     }
 
-    /// The image, and where a part starts in it. Nothing checks what is read from there.
+    /// The image's file, and the offset at which a part starts in it. Reads from there bypass the
+    /// checksum.
     #[cfg(target_arch = "x86_64")]
     pub(crate) fn place(&self, name: &str) -> Result<(&File, u64)> {
         let part = self.image.parts.get(name).ok_or_else(|| self.image.damaged(name))?;
         Ok((&self.file, part.offset))
     }
 
-    /// The sequence directory that it is in.
+    /// The sequence directory that holds the image.
     #[cfg(target_arch = "x86_64")]
     pub(crate) fn sequence(&self) -> &Path {
         self.image.path.ancestors().nth(2).unwrap_or(&self.image.path)

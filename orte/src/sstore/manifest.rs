@@ -30,7 +30,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Fails unless it has each of the job's ranks once, in order.
+    /// Fails unless the entry has each of the job's ranks once, in order.
     pub fn require_ranks(&self, size: u32) -> Result<()> {
         let count = self.locals.len();
         if count != size as usize {

@@ -1,5 +1,6 @@
-//! The files that tie a snapshot to its cut, which is the moment at which no rank's program ran:
-//! the cut's number, and where the job's streams stood then.
+//! The files that tie a snapshot to its cut, which is the moment at which all ranks were stopped:
+//! the cut's number, and the positions of the job's streams at that moment. Cuts are numbered from
+//! 1, through the whole life of a job's directory.
 
 use std::path::{Path, PathBuf};
 
@@ -18,65 +19,54 @@ const STREAMS_MAGIC: &[u8] = b"Skein streams 1\n";
 const SUPERSEDED: &str = "superseded";
 const SUPERSEDED_MAGIC: &str = "Skein superseded 1\n";
 
-#[derive(Debug, Default, Clone, PartialEq)]
-pub struct Marks {
-    /// Cuts are numbered from 1, through the whole life of a job's directory.
-    pub cut: u64,
+/// The cut of the snapshot in a sequence directory. An earlier release's snapshot has none.
+pub fn read(sequence: &Path) -> Result<Option<u64>> {
+    let path = sequence.join(MARKS);
+    if disk::is_absent(&path) {
+        return Ok(None);
+    }
+    lines::read(&path, |lines| {
+        lines.literal(VERSION_KEY, VERSION)?;
+        lines.get("Cut").map(Some)
+    })
 }
 
-impl Marks {
-    /// Those of the snapshot in a sequence directory. An earlier release's snapshot has none.
-    pub fn read(sequence: &Path) -> Result<Option<Self>> {
-        let path = sequence.join(MARKS);
-        if disk::is_absent(&path) {
-            return Ok(None);
-        }
-        lines::read(&path, |lines| {
-            lines.literal(VERSION_KEY, VERSION)?;
-            Ok(Some(Self { cut: lines.get("Cut")? }))
-        })
-    }
-
-    /// The highest cut of any snapshot in a job's directory, or 0.
-    pub fn last_cut(global: &Path) -> u64 {
-        let present = choose::sequences(global).unwrap_or_default().into_iter();
-        let marks = present.filter_map(|seq| Self::read(&sequence_directory(global, seq)).ok()?);
-        marks.map(|marks| marks.cut).max().unwrap_or(0)
-    }
-
-    /// The lowest cut that a snapshot in a job's directory may have, if there is any snapshot.
-    pub fn first_cut(global: &Path) -> Option<u64> {
-        let present = choose::sequences(global).ok()?.into_iter();
-        let present = present.map(|seq| sequence_directory(global, seq));
-        let committed = present.filter(|sequence| !disk::is_absent(&sequence.join(MANIFEST)));
-        committed.map(|sequence| Self::read(&sequence).ok().flatten().unwrap_or_default().cut).min()
-    }
-
-    /// Writes them durably into a sequence directory that has no manifest yet.
-    pub fn write(&self, sequence: &Path) -> Result<()> {
-        let mut lines = lines::Writer::new();
-        lines.put_literal(VERSION_KEY, VERSION);
-        lines.put("Cut", self.cut);
-        disk::write(&sequence.join(MARKS), &lines.finish()?.0)?;
-        disk::sync_directory(sequence)
-    }
+/// Writes the cut's number durably into a sequence directory that has no manifest yet.
+pub fn write(sequence: &Path, cut: u64) -> Result<()> {
+    let mut lines = lines::Writer::new();
+    lines.put_literal(VERSION_KEY, VERSION);
+    lines.put("Cut", cut);
+    disk::write(&sequence.join(MARKS), &lines.finish()?.0)?;
+    disk::sync_directory(sequence)
 }
 
-/// Notes in each snapshot after a cut that output from before it is being taken out of `file`.
+/// Each sequence directory of a job, with its cut, or with 0 if that cannot be read.
+fn all(global: &Path) -> Result<impl Iterator<Item = (u64, PathBuf)>> {
+    let present = choose::sequences(global)?.into_iter().map(|seq| sequence_directory(global, seq));
+    Ok(present.map(|sequence| (read(&sequence).ok().flatten().unwrap_or(0), sequence)))
+}
+
+/// The highest cut of any snapshot in a job's directory, or 0.
+pub fn last(global: &Path) -> u64 {
+    all(global).into_iter().flatten().map(|(cut, _)| cut).max().unwrap_or(0)
+}
+
+/// The lowest cut that a committed snapshot in a job's directory may have, if there is one.
+pub fn first(global: &Path) -> Option<u64> {
+    let committed = all(global).ok()?.filter(|(_, it)| !disk::is_absent(&it.join(MANIFEST)));
+    committed.map(|(cut, _)| cut).min()
+}
+
+/// Notes, in each snapshot later than `cut`, that a restart is removing from `file` output that
+/// the snapshot builds on.
 pub fn supersede(global: &Path, cut: u64, file: &Path) -> Result<()> {
-    let sequences =
-        choose::sequences(global)?.into_iter().map(|seq| sequence_directory(global, seq));
-    let is_later = |sequence: &PathBuf| {
-        Marks::read(sequence).is_ok_and(|it| it.is_some_and(|it| it.cut > cut))
-    };
     let mark = format!("{SUPERSEDED_MAGIC}{}", file.display());
-    sequences
-        .filter(is_later)
-        .try_for_each(|sequence| disk::replace(&sequence.join(SUPERSEDED), &mark))
+    let mut later = all(global)?.filter(|&(other, _)| other > cut);
+    later.try_for_each(|(_, sequence)| disk::replace(&sequence.join(SUPERSEDED), &mark))
 }
 
-/// Fails if a restart from an older snapshot has taken output that this one builds on out of a
-/// file, unless that file is among those to `keep`.
+/// Fails if a restart from an older snapshot has removed, from a file, output that this snapshot
+/// builds on, unless that file is among those to `keep`.
 pub fn require_output(sequence: &Path, keep: &[PathBuf]) -> Result<()> {
     let Ok(mark) = std::fs::read_to_string(sequence.join(SUPERSEDED)) else { return Ok(()) };
     let file = Path::new(mark.strip_prefix(SUPERSEDED_MAGIC).unwrap_or("/"));
@@ -90,7 +80,7 @@ pub fn require_output(sequence: &Path, keep: &[PathBuf]) -> Result<()> {
     }
 }
 
-/// Writes where the streams stood. It is durable once the sequence directory is synced.
+/// Writes the positions of the streams. The file is durable once the sequence directory is synced.
 pub fn write_streams(sequence: &Path, position: &impl Serialize) -> Result<()> {
     let (path, body) = (sequence.join(STREAMS), crate::proto::to_bytes(position));
     let mut output = disk::Output::create(&path)?;

@@ -2,10 +2,10 @@
 //! snapshot is taken or how ranks are reached. `docs/snapshot-format.md` describes the files.
 //!
 //! The head owns a job's directory (`global`), each rank writes and reads its own part of a
-//! snapshot (`local`), and anyone may look for one that restarts (`choose`, `verify`). The job's
-//! directory also has the copy of Skein MPI that its images need (`carried`), and says whether the
-//! job has `finished`. Below them are the metadata (`manifest`, `lines`) and the durable
-//! operations (`disk`).
+//! snapshot (`local`), and any process may look for a snapshot to restart from (`choose`,
+//! `verify`). The job's directory also has the copy of Skein MPI that its images need
+//! (`installation`), each snapshot's `cut`, and a mark if the job has `finished`. Below these
+//! modules are the metadata (`manifest`, `lines`) and the durable operations (`disk`).
 
 pub(crate) mod carried;
 mod choose;
@@ -42,7 +42,7 @@ pub const LOCAL_METADATA: &str = "snapshot_meta.data";
 pub const UNDONE: &str = "undone";
 /// The crs component of programs that name their own state.
 pub const CRS_SELF: &str = "self";
-/// That of all others.
+/// The crs component of all other programs, whose whole processes are saved.
 pub const CRS_WHOLE: &str = "whole";
 /// The file in a sequence directory whose arrival commits the snapshot.
 pub(crate) const MANIFEST: &str = "manifest.data";
@@ -53,7 +53,7 @@ const IMAGE: &str = "image";
 pub struct Description {
     /// The job as it was first started.
     pub job: JobId,
-    /// In the order of their ranks.
+    /// The job's programs, in the order of their ranks.
     pub programs: Vec<Program>,
     /// The job's `--mca` settings.
     pub parameters: Vec<(String, String)>,
@@ -75,9 +75,9 @@ pub struct Program {
     pub directory: PathBuf,
     /// Directories searched before `PATH`.
     pub path: Option<OsString>,
-    /// How many ranks run it.
+    /// How many ranks run the program.
     pub count: u32,
-    /// Its hosts, as the lines of a hostfile. Without any, it shares the first program's.
+    /// The program's hosts, as the lines of a hostfile. Without any, it shares the first program's.
     pub hosts: Vec<String>,
 }
 
@@ -103,9 +103,9 @@ pub struct Local {
     pub name: Name,
     /// How the rank was saved.
     pub crs: String,
-    /// The size of its image.
+    /// The size of the rank's image.
     pub bytes: u64,
-    /// The checksum of its metadata, which holds those of its image.
+    /// The checksum of the rank's metadata, which holds the checksums of its image.
     pub checksum: u32,
 }
 
@@ -138,7 +138,7 @@ impl Snapshot {
         sequence_directory(&self.global, self.seq)
     }
 
-    /// The file that it was read from.
+    /// The path of the snapshot's manifest.
     pub fn metadata(&self) -> PathBuf {
         self.directory().join(MANIFEST)
     }

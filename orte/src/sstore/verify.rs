@@ -13,7 +13,8 @@ use super::manifest::{Entry, Manifest};
 use super::{MANIFEST, local_directory, sequence_directory};
 use crate::error;
 
-/// A thread's share of a part at one time, so that even one large buffer is checked in parallel.
+/// How many bytes of a part one thread checks at a time, so that even one large buffer is checked
+/// in parallel.
 pub const SPAN: u64 = 8 << 20;
 
 /// A snapshot's metadata, if all of its files are as they were written.

@@ -69,7 +69,8 @@ impl Topology {
 
     /// `root` is the directory of `cpu0`, `cpu1` and so on.
     fn read(root: &Path, cpus: &[usize], usable: usize) -> Self {
-        // Each object, after the first of all its CPUs, whether the job may use that or not.
+        // Finds the objects of a level. Each comes with its lowest CPU, even if the job may not use
+        // that CPU.
         let group = |level| {
             let mut objects = Vec::new();
             let mut left = cpus.to_vec();
@@ -97,7 +98,8 @@ impl Topology {
         Self { levels: levels.map(in_order), usable }
     }
 
-    /// The same host with only the `chosen` objects of the kind `unit`. They count in that order.
+    /// This topology with only the `chosen` objects of the kind `unit`, which are renumbered in
+    /// that order.
     pub fn only(&self, chosen: &[usize], unit: Level) -> Result<Self> {
         let units = self.objects(unit);
         let missing = |index| {
@@ -112,7 +114,7 @@ impl Topology {
         Ok(narrow)
     }
 
-    /// The same host with only some of its CPUs, unless that leaves none.
+    /// This topology with only the CPUs that are kept, or `None` if no CPU is.
     pub fn retain(&self, is_kept: impl Fn(usize) -> bool) -> Option<Self> {
         let narrow = |level| {
             let mut objects = self.objects(level).to_vec();
@@ -146,8 +148,8 @@ impl Topology {
     }
 }
 
-/// The CPUs that share an object with the one at `directory`; `None` means all. Where the system
-/// does not say, a CPU is a core of its own and shares all that is larger.
+/// The CPUs that share an object with the CPU whose `/sys` directory is given; `None` means all.
+/// Where the system does not say, a CPU is a core of its own and shares every larger object.
 fn siblings(directory: &Path, level: Level) -> Option<Cpus> {
     let list = |path: PathBuf| parse_list(&fs::read_to_string(path).ok()?);
     let cache = |wanted: usize| {
@@ -189,7 +191,7 @@ pub(crate) fn parse_list(text: &str) -> Option<Cpus> {
     Some(cpus)
 }
 
-/// The same in the order in which it is written, each number once.
+/// Reads a list such as `8,0-3` in the order in which it is written, keeping each number once.
 pub(crate) fn parse_sequence(text: &str) -> Option<Vec<usize>> {
     let mut seen = HashSet::new();
     let numbers = parse_ranges(text)?.into_iter().flat_map(|(first, last)| first..=last);

@@ -1,5 +1,5 @@
-//! Slurm's compressed lists: of nodes (`rack[0-1]_n[01-04,9]`) and of counts (`2(x3),1`). Sizes are
-//! worked out before anything is expanded.
+//! Slurm's compressed lists of nodes (`rack[0-1]_n[01-04,9]`) and of counts (`2(x3),1`). A list's
+//! size is checked before anything is expanded.
 
 use std::ops::RangeInclusive;
 

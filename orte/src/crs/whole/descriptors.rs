@@ -1,4 +1,4 @@
-//! Decides how each descriptor comes back, or why it cannot.
+//! Decides how each open descriptor is to be restored, or says why it cannot be.
 
 use std::ffi::OsStr;
 use std::os::fd::RawFd;
@@ -23,7 +23,8 @@ const STATELESS: [(u32, u32); 5] = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9)];
 /// The descriptors that the launcher has passed down, each with its device and inode.
 pub type Given = Vec<(RawFd, (u64, u64))>;
 
-/// The standard streams, unless they are files, and what else this process has from its parent.
+/// Lists the descriptors that this process has inherited from its parent. The standard streams
+/// count as inherited unless they are regular files.
 pub fn given() -> Given {
     let parent = nix::unistd::getppid();
     let given = |number: RawFd| {
@@ -32,7 +33,7 @@ pub fn given() -> Given {
         let key = (ours.dev(), ours.ino());
         let is_given = match number {
             ..3 => !ours.is_file(),
-            // All descriptors of events and timers have one inode.
+            // All eventfds, timerfds and the like have one inode, so they cannot be compared.
             _ if ours.mode() & libc::S_IFMT == 0 => false,
             _ => about(&parent.to_string()).is_ok_and(|it| (it.dev(), it.ino()) == key),
         };
@@ -41,11 +42,12 @@ pub fn given() -> Given {
     crate::sys::open_numbers().into_iter().filter_map(given).collect()
 }
 
-/// Whose the descriptors are.
+/// What is needed to tell the library's and the launcher's descriptors from the program's.
 pub struct Owners<'a> {
     pub library: &'a Library,
-    /// What the library holds, and besides that its connection to the launcher.
+    /// The descriptors and mappings in the library's registry.
     pub held: &'a [Resource],
+    /// The library's connection to the launcher.
     pub link: RawFd,
     pub given: &'a Given,
 }
@@ -91,7 +93,8 @@ pub fn describe(
     Ok(all)
 }
 
-/// The source of a descriptor that need not be opened.
+/// The source of a descriptor that a restore does not open by name: one that belongs to the library
+/// or the launcher, or that duplicates another.
 fn of_others(found: &Found, owners: &Owners) -> Option<Source> {
     let Found { number, status, .. } = *found;
     let is_stateless = status.kind == libc::S_IFCHR && STATELESS.contains(&status.device);
@@ -143,7 +146,7 @@ fn target(
     Err(unrestorable(format_args!("has {what} open as descriptor {number}")))
 }
 
-/// What the kernel's name for a device or the like stands for.
+/// Describes, for an error message, the device or kernel object that has this name in `/proc`.
 pub fn thing(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(name);
     let gpus = ["/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/accel/", "/dev/dxg"];
@@ -155,15 +158,23 @@ pub fn thing(name: &[u8]) -> String {
     }
 }
 
-/// The error for a rank that does what `deed` says.
-pub fn unrestorable(deed: impl std::fmt::Display) -> Error {
+/// The error for a rank that cannot be restored. `reason` completes a sentence that starts "it".
+pub fn unrestorable(reason: impl std::fmt::Display) -> Error {
     error!(
-        "it {deed}, which a restart cannot bring back; a program that needs that must name its \
+        "it {reason}, which a restart cannot bring back; a program that needs that must name its \
          state with MPIX_Checkpoint_protect"
     )
 }
 
-/// From a line such as `lock: 1: POSIX ADVISORY WRITE 812 08:01:77 0 EOF`.
+/// Whether the process holds a POSIX record lock, which closing any descriptor of the file releases.
+pub fn has_posix_lock(evidence: &Evidence) -> bool {
+    evidence.descriptors.iter().any(|found| {
+        let info = String::from_utf8_lossy(evidence.text(found.info));
+        info.lines().filter_map(lock).any(|lock| lock.command == Some(libc::F_SETLK))
+    })
+}
+
+/// Parses a line of `fdinfo` such as `lock: 1: POSIX ADVISORY WRITE 812 08:01:77 0 EOF`.
 fn lock(line: &str) -> Option<Lock> {
     let words = Vec::from_iter(line.strip_prefix("lock:")?.split_whitespace());
     let [_, kind, _, mode, _, _, start, last] = words[..] else { return None };

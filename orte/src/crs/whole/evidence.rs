@@ -1,6 +1,6 @@
-//! What the twin does not keep: the state of descriptors, and the contents of shared memory and of
-//! nameless files. It is gathered while every rank stands still, with no allocation, and is
-//! interpreted later.
+//! Gathers the state that the forked copy does not preserve: the state of descriptors, and the
+//! contents of shared memory and of nameless files. It runs while every rank is stopped, so it must
+//! not allocate. The state is interpreted later.
 
 use std::fs::File;
 use std::mem::ManuallyDrop;
@@ -25,7 +25,7 @@ use crate::crs::Library;
 use crate::journal::lease;
 use crate::sys::inode::Status;
 
-/// Some bytes of a [`Scratch`].
+/// The start and the end of some bytes in a [`Scratch`].
 pub type Span = (usize, usize);
 
 fn span(range: Range<usize>) -> Span {
@@ -37,10 +37,10 @@ fn span(range: Range<usize>) -> Span {
 pub struct Found {
     pub number: RawFd,
     pub status: Status,
-    /// What its link in `/proc` says, and its `fdinfo`.
+    /// The target of the descriptor's link in `/proc`, and the text of its `fdinfo`.
     pub name: Span,
     pub info: Span,
-    /// A lower number that has the same offset and flags.
+    /// A lower descriptor of which this one is a duplicate, sharing its offset and flags.
     pub original: Option<RawFd>,
     pub closes_on_exec: bool,
     /// Whether it is a directory that has been read to its end.
@@ -56,6 +56,7 @@ pub struct Piece {
     pub contents: Span,
 }
 
+/// The state that has been gathered. The vectors' memory is kept from one snapshot to the next.
 #[derive(Default)]
 pub struct Evidence {
     pub signalled: Scratch<Signalled>,
@@ -64,30 +65,30 @@ pub struct Evidence {
     pub places: Scratch<usize>,
     pub descriptors: Scratch<Found>,
     pub pieces: Scratch<Piece>,
-    pub contents: Scratch<u8>,
+    contents: Scratch<u8>,
     text: Scratch<u8>,
-    /// The process's own list of mappings, and where the fields above lay then.
+    /// The text of `/proc/self/maps`, and the memory that the vectors above took when it was read.
     pub maps: Span,
     pub own: [Range<usize>; 7],
     /// The name of the file that was being looked at when the gathering failed.
     pub at_hand: Option<Span>,
-    /// How much more of the program's files and shared memory may be copied.
+    /// How many more bytes of the program's files and shared memory may be copied.
     budget: u64,
     pub has_child: bool,
     pub heap_end: usize,
-    /// As in the record.
+    /// The first thread's next instruction, stack pointer and thread pointer.
     pub entry: [usize; 3],
 }
 
-/// What becomes of a shared mapping.
+/// How a shared mapping is treated in a snapshot.
 pub enum Sharing {
-    /// It is the library's, and is made anew.
+    /// The mapping is the library's, and is not saved since a restore makes it anew.
     Dropped,
-    /// It cannot be restored.
+    /// The mapping is of a device or the like, and cannot be restored.
     Special,
-    /// It is read only, from a file that has a name.
+    /// The mapping is read-only, and its file has a name.
     Constant,
-    /// It is written, and its file has a name.
+    /// The mapping can be written, and its file has a name.
     Named,
     Nameless(Kind),
 }
@@ -101,7 +102,7 @@ impl Sharing {
             _ if area.name.ends_with(lease::SUFFIX.as_bytes()) => Self::Dropped,
             _ if is_verbs && library.has_verbs => Self::Dropped,
             _ if area.is_special() => Self::Special,
-            _ if library.coll_segment_at(area.range.start).is_some() => {
+            _ if library.coll_segments.contains_key(&area.range.start) => {
                 Self::Nameless(Kind::Divisible)
             }
             Some(Maker::Another) => Self::Nameless(Kind::Borrowed),
@@ -118,8 +119,12 @@ impl Evidence {
         &self.text[start..end]
     }
 
-    /// `twin` is the descriptor that the twin has added. It fails with `EFBIG` if the copies of
-    /// the host's `ranks` might take over a third of its memory.
+    pub fn contents(&self, piece: &Piece) -> &[u8] {
+        &self.contents[piece.contents.0..piece.contents.1]
+    }
+
+    /// `child` is the descriptor that the forked copy has added to this process. The call fails
+    /// with `EFBIG` if the copies made by the host's `ranks` might take over a third of its memory.
     pub fn gather(
         &mut self,
         standstill: &Standstill,
@@ -134,7 +139,7 @@ impl Evidence {
         for thread in standstill.threads() {
             self.threads.push(thread.id)?;
             self.places.push(thread.place)?;
-            if thread.is_first() {
+            if thread.is_first {
                 let stack = thread.stack.load(std::sync::atomic::Ordering::SeqCst);
                 self.entry = [threads::entry(), stack, thread.storage];
             }
@@ -143,6 +148,7 @@ impl Evidence {
         self.has_child = waitid(Id::All, flags) != Err(Errno::ECHILD);
         // SAFETY: with no address, the call only asks.
         self.heap_end = unsafe { libc::syscall(libc::SYS_brk, 0) } as usize;
+        // Reading the list may grow `text` and so move it, in which case the list is out of date.
         while {
             self.text.clear();
             self.own = self.extents();
@@ -204,7 +210,7 @@ impl Evidence {
             closes_on_exec,
             is_exhausted,
         })?;
-        // The library's own are mapped, and are copied faster from there.
+        // The library's own memory files are mapped, and are copied faster from their mappings.
         let is_the_programs = memfd::maker(self.text(name)).is_none();
         if status.is_file() && maps::is_nameless(self.text(name)) && is_first && is_the_programs {
             let (file, inode) = (borrow(number), status.stamp.identity.inode);
@@ -221,7 +227,7 @@ impl Evidence {
         Ok(())
     }
 
-    /// Copies all but the holes.
+    /// Copies the contents of a file, skipping its holes.
     fn copy_file(&mut self, file: BorrowedFd, inode: u64, name: Span) -> nix::Result<()> {
         let mut end = 0;
         loop {
@@ -268,12 +274,8 @@ impl Evidence {
             };
             match (Sharing::of(&area, library), open) {
                 (Sharing::Nameless(Kind::Divisible), _) => {
-                    library
-                        .coll_segment_at(base)
-                        .unwrap_or_default()
-                        .iter()
-                        .cloned()
-                        .try_for_each(copy)?;
+                    let parts = library.coll_segments.get(&base);
+                    parts.into_iter().flatten().cloned().try_for_each(copy)?;
                 }
                 (Sharing::Nameless(Kind::Stored), Some(open)) if is_the_librarys => {
                     // SAFETY: it is open, and is not closed here.
@@ -297,10 +299,10 @@ impl Evidence {
 fn is_at_end(directory: BorrowedFd) -> nix::Result<bool> {
     let own = scratch::open(format_args!("/proc/self/fd/{}", directory.as_raw_fd()))?;
     lseek(&own, lseek(directory, 0, Whence::SeekCur)?, Whence::SeekSet)?;
-    Ok(!super::files::skip_entries(own.as_fd())?)
+    Ok(scratch::read_entries(own.as_fd(), &mut [0; 1024])?.is_empty())
 }
 
-/// Reads until `room` is full or there is no more, and says how much that was.
+/// Reads from `start` until `room` is full or the file ends, and returns the number of bytes read.
 fn read_most(file: BorrowedFd, start: i64, room: &mut [u8]) -> nix::Result<usize> {
     let mut done = 0;
     while done < room.len() {
@@ -318,7 +320,8 @@ fn is_memory(file: BorrowedFd) -> bool {
     fstatfs(file).is_ok_and(|system| system.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
-/// Whether two descriptors come from one `open`: a flag that is changed on one shows on the other.
+/// Whether two descriptors come from one `open`. If they do, a flag that is changed on one changes
+/// on the other too.
 fn are_one(first: BorrowedFd, second: BorrowedFd) -> bool {
     let flags = |file| fcntl(file, FcntlArg::F_GETFL).map(OFlag::from_bits_retain);
     let Ok(before) = flags(first) else { return false };

@@ -1,9 +1,9 @@
-//! How a file is known again: what a snapshot notes of it, and what a restore concludes.
+//! How a restore recognises a file: what a snapshot records about it, and the check against that.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -13,10 +13,11 @@ use opal::help::Result;
 
 use super::record::{Descriptor, Mapped, OpenFile, Source, Target};
 use crate::error;
-use crate::sstore::carried;
+use crate::sstore::carried::{self, Digest};
 use crate::sys::inode::{Stamp, Status};
 
-/// A larger mapped file is known by its length and time alone.
+/// A mapped file that is larger than this gets no checksum, and is recognised by its length and
+/// modification time.
 const LARGEST_SUMMED: u64 = 1 << 30;
 
 /// Opens what must be a plain file, for reading.
@@ -30,52 +31,30 @@ pub fn open(path: &Path) -> io::Result<(File, Stamp)> {
 /// The offset that stands for the end of a directory, wherever that is.
 pub const DIRECTORY_END: u64 = u64::MAX;
 
-/// Reads some of a directory's entries, and says whether there were any. It allocates nothing.
-pub fn skip_entries(directory: BorrowedFd) -> nix::Result<bool> {
-    let mut room = [0u64; 128];
-    // SAFETY: the call gets that much room.
-    let read = unsafe {
-        libc::syscall(
-            libc::SYS_getdents64,
-            directory.as_raw_fd(),
-            &raw mut room,
-            size_of_val(&room),
-        )
-    };
-    nix::Error::result(read).map(|read| read > 0)
-}
-
-/// The checksums of mapped files, which are read only once.
+/// A cache of the checksums of mapped files, so that each file is read only once.
 #[derive(Default)]
 pub struct Checksums(HashMap<Stamp, Option<u32>>);
 
-fn checksum(mut file: &File, len: u64) -> io::Result<Option<u32>> {
-    if len > LARGEST_SUMMED {
-        return Ok(None);
-    }
-    let (mut hasher, mut chunk) = (crc32fast::Hasher::new(), vec![0; 64 << 10]);
-    loop {
-        match file.read(&mut chunk)? {
-            0 => return Ok(Some(hasher.finalize())),
-            read => hasher.update(&chunk[..read]),
-        }
-    }
+fn checksum(file: &File, path: &Path, len: u64) -> Result<Option<u32>> {
+    let read = || Digest::read(file, path, |_| Ok(())).map(|digest| digest.checksum);
+    (len <= LARGEST_SUMMED).then(read).transpose()
 }
 
 impl Mapped {
-    /// `None` unless the file with this inode is at `path`, and can be read.
+    /// Records a mapped file. Returns `None` unless the file at `path` has this inode and can be
+    /// read.
     pub fn note(path: &Path, inode: u64, known: &mut Checksums) -> Option<Self> {
         let (file, stamp) = open(path).ok().filter(|(_, stamp)| stamp.identity.inode == inode)?;
         let checksum = match known.0.get(&stamp) {
             Some(&checksum) => checksum,
-            None => checksum(&file, stamp.len).ok()?,
+            None => checksum(&file, path, stamp.len).ok()?,
         };
         known.0.insert(stamp, checksum);
         Some(Self { path: path.into(), stamp, checksum })
     }
 
-    /// Opens the file, if it has the contents that it had. For a library of ours, a copy that the
-    /// job of the snapshot in `sequence` carries does as well.
+    /// Opens the file, if its contents are unchanged. If it is one of our libraries, an unchanged
+    /// copy that is bundled with the snapshots of `sequence`'s job is accepted too.
     pub fn reopen(&self, sequence: &Path) -> Result<File> {
         let path = Path::new(&self.path);
         let copy =
@@ -99,7 +78,7 @@ impl Mapped {
         let is_same = now == self.stamp
             || now.len == self.stamp.len
                 && match self.checksum {
-                    Some(_) => checksum(&file, now.len).ok() == Some(self.checksum),
+                    Some(_) => checksum(&file, path, now.len) == Ok(self.checksum),
                     None => now.modified == self.stamp.modified,
                 };
         if is_same { Ok(file) } else { Err(refusal("has changed since the snapshot".into())) }
@@ -112,11 +91,10 @@ fn executable(mut file: File) -> io::Result<File> {
         return Ok(file);
     }
     let mut copy = File::from(memfd_create(c"skein-library", MFdFlags::MFD_CLOEXEC)?);
-    file.rewind()?;
     io::copy(&mut file, &mut copy).map(|_| copy)
 }
 
-/// The checksums of the blocks by which the first `len` bytes are known.
+/// The checksums of the sampled blocks among the first `len` bytes of a file.
 fn samples(file: &File, len: u64) -> io::Result<Vec<u32>> {
     crate::util::samples::blocks(file, len).map(|block| Ok(crc32fast::hash(&block?))).collect()
 }
@@ -125,7 +103,7 @@ fn samples(file: &File, len: u64) -> io::Result<Vec<u32>> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
     Reading,
-    /// It writes at the end, or has come to that.
+    /// The program appends to the file, or its offset is at the end.
     Extending,
     Rewriting,
 }
@@ -141,7 +119,8 @@ impl Use {
 }
 
 impl Descriptor {
-    /// A copy of the file that this had as standard input, if one is needed and `launcher` has it.
+    /// If this descriptor is standard input from a file that is no longer at its path, and
+    /// `launcher` has an equal file as its own standard input, returns a path to that one.
     pub fn input_copy(&self, launcher: Pid) -> Option<PathBuf> {
         match &self.source {
             Source::Opened { target: Target::File(file), flags, .. }
@@ -155,10 +134,11 @@ impl Descriptor {
 }
 
 impl OpenFile {
-    /// `then` is from the moment of the snapshot. What has been written is made durable.
+    /// Records an open file, whose stamp at the moment of the snapshot was `then`, and flushes what
+    /// the program has written to it.
     ///
-    /// A file that has been replaced or cut since gets no samples. Either the job has done that,
-    /// and the journal answers for the file, or it will be found to differ.
+    /// A file that has been replaced or truncated since that moment gets no samples. If the job
+    /// itself changed it, the journal restores it; otherwise a restore finds that it differs.
     pub fn note(path: &Path, then: Stamp, how: Use) -> io::Result<Self> {
         let Stamp { identity, len, .. } = then;
         let file = open(path).ok().filter(|(_, now)| now.identity == identity).map(|it| it.0);
@@ -167,13 +147,14 @@ impl OpenFile {
         Ok(Self { path: path.into(), identity, len, samples })
     }
 
-    /// For a file that the job has not changed since the snapshot. It fails if others have changed
-    /// it so that the program cannot go on with it.
+    /// Checks a file that the job has not changed since the snapshot. It fails if something else
+    /// has changed the file so that the program cannot go on with it.
     pub fn judge(&self, how: Use) -> Result<()> {
         self.judge_at(self.path.as_ref(), how)
     }
 
-    /// A path of the standard input of `launcher`, if that is like this file and its own path is not.
+    /// A path to the standard input of `launcher`, if that matches this record and the file at the
+    /// recorded path does not.
     fn copy_given_to(&self, launcher: Pid) -> Option<PathBuf> {
         let copy = PathBuf::from(format!("/proc/{launcher}/fd/0"));
         let is_file = copy.metadata().is_ok_and(|it| it.is_file());
@@ -198,7 +179,7 @@ impl OpenFile {
         let is_same = now.identity == self.identity || now.identity.is_other_view_of(self.identity);
         match how {
             _ if is_equal && (is_same || now.len == self.len) => Ok(()),
-            // Others may have their own parts of it.
+            // Other processes may be writing to their own parts of the file.
             Use::Rewriting if is_same => Ok(()),
             _ if is_same => Err(refusal("has been rewritten since the snapshot")),
             _ => Err(refusal("is not the file that was saved")),

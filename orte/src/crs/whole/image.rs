@@ -1,4 +1,4 @@
-//! A process as it was at one moment, and the writing of that, while the process runs on.
+//! The image of a whole process, and the writing of that image while the process runs on.
 
 use std::fs;
 use std::os::fd::RawFd;
@@ -21,7 +21,8 @@ use crate::proto::to_bytes;
 use crate::sstore::{self, CRS_WHOLE, Local};
 use crate::{error, proto};
 
-/// The fields of `/proc/PID/stat`, counted from 1, that a `prctl_mm_map` has. The sixth is none.
+/// The fields of `/proc/PID/stat`, counted from 1, that make up a `prctl_mm_map`. The sixth entry,
+/// the end of the heap, is not in that file and is only a placeholder.
 const BOUNDS: [usize; 11] = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51];
 
 /// What is kept from one snapshot to the next.
@@ -40,7 +41,7 @@ pub struct Whole {
     pub(super) held: Vec<Resource>,
     pub(super) link: RawFd,
     pub(super) neighbours: Vec<u32>,
-    /// Whether the program stays stopped while this is written.
+    /// Whether the program's threads stay stopped while the image is written.
     pub(super) is_still: bool,
 }
 
@@ -100,13 +101,9 @@ impl Whole {
 impl Image for Whole {
     fn write(&mut self, directory: &Path, name: Name) -> Result<Local> {
         let mut objects = Objects::default();
-        let evidence = &self.kept.evidence;
-        let has_locks = evidence
-            .descriptors
-            .iter()
-            .any(|it| evidence.text(it.info).windows(5).any(|it| it == b"POSIX"));
+        let has_locks = descriptors::has_posix_lock(&self.kept.evidence);
         let (record, mut layout) = match self.is_still && !has_locks {
-            // To wait for a thread would pass for waiting for a lock.
+            // The watchdog would take a wait for another thread to be a wait for a lock.
             true => self.describe(&mut objects)?,
             false => with_own_descriptors(|| self.describe(&mut objects))?,
         };
@@ -126,13 +123,13 @@ impl Image for Whole {
     }
 }
 
-/// Runs `work` on a thread with a table of descriptors of its own. To close a file in the
-/// program's table would release the program's locks on that file.
+/// Runs `work` on a thread that has its own table of descriptors. Closing a file in the program's
+/// table would release the program's POSIX locks on that file.
 fn with_own_descriptors<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread =
             std::thread::Builder::new().name("skein-crs".into()).spawn_scoped(scope, || {
-                // SAFETY: this thread uses none of the descriptors that it has had.
+                // SAFETY: this thread uses none of the descriptors that it has inherited.
                 unsafe {
                     if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE)
                         != 0

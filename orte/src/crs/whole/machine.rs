@@ -1,4 +1,5 @@
-//! What a running process has learnt of its processor, and so needs again.
+//! The processor features that a running process may rely on, and the check that a new host has
+//! them.
 
 use std::arch::x86_64::{__cpuid_count, CpuidResult};
 
@@ -7,8 +8,8 @@ use opal::help::Result;
 use super::record::Machine;
 use crate::error;
 
-/// A leaf, a subleaf and a register of `cpuid`, and the instruction sets among its bits. Libraries
-/// choose their code by these when they start.
+/// Each entry is a leaf, a subleaf and a register of `cpuid`, and the bit and name of each
+/// instruction set in that register. Libraries choose their code by these bits when they start.
 const FEATURES: [(u32, u32, usize, &str); 7] = [
     (
         1,
@@ -37,7 +38,7 @@ const FEATURES: [(u32, u32, usize, &str); 7] = [
     (0x8000_0001, 0, 2, "5 abm 6 sse4a 11 xop 16 fma4"),
 ];
 
-/// The kinds of register in a signal's frame past the first two, as `cpuid` numbers them.
+/// The XSAVE state components in a signal's frame, after the first two, as `cpuid` numbers them.
 const REGISTER_KINDS: std::ops::Range<u32> = 2..20;
 
 fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
@@ -79,7 +80,8 @@ impl Machine {
                 lacking.join(", ")
             ));
         }
-        // The kernel would take a frame of another shape, and silently clear the vector registers.
+        // The kernel would accept a signal frame of another layout, and silently clear the vector
+        // registers.
         let mut offsets = self.register_offsets.iter().zip(&here.register_offsets);
         if offsets.any(|(&saved, &now)| saved != now && saved != 0) {
             return Err(error!(

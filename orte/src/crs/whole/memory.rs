@@ -1,4 +1,4 @@
-//! Describes the twin's mappings, and stores those of its pages that no file has.
+//! Describes the mappings of the forked copy, and stores the pages that cannot be read from a file.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -22,7 +22,7 @@ use crate::error;
 use crate::sstore::LocalWriter;
 use crate::sys::inode::Identity;
 
-/// How much is read at a time: it stays in the cache until it is written.
+/// How many bytes are read at a time: few enough to stay in the cache until they are written.
 const CHUNK: usize = 256 << 10;
 
 /// The flags of `smaps` that `madvise` has set.
@@ -38,7 +38,7 @@ const ADVICE: [(&str, i32); 4] = [
 enum Pages {
     None,
     Written,
-    /// Its file is gone.
+    /// All pages are stored, because the region's file is gone.
     All,
 }
 
@@ -56,7 +56,8 @@ pub fn is_zero(bytes: &[u8]) -> bool {
 }
 
 impl Layout {
-    /// `smaps` is the twin's, and `maps` is from the cut.
+    /// `smaps` is read from the forked copy. `maps` was read from this process while it was
+    /// stopped.
     pub fn of(
         smaps: &[u8],
         maps: &[u8],
@@ -126,7 +127,7 @@ impl Layout {
                 return Ok(file.map_or((Backing::Zeros, Pages::All), |it| (it, Pages::None)));
             }
             Sharing::Named => {
-                // If it has moved since the cut, the journal answers for it.
+                // If the file has moved since the snapshot's moment, the journal puts it back.
                 let stamp = files::open(&maps::path_of(name)).ok().map(|(_, stamp)| stamp);
                 let identity = stamp.map(|it| it.identity).filter(|it| it.inode == inode);
                 objects.reach(
@@ -158,7 +159,8 @@ impl Layout {
         self.files.iter().rposition(|file| file.path == path)
     }
 
-    /// Writes the pages as one part. Gives the words that name one of `threads` as a lock's owner.
+    /// Writes the pages as one part of the image. Returns the addresses of the words that name one
+    /// of `threads` as a lock's owner.
     pub fn write(
         &mut self,
         twin: &Twin,
@@ -202,7 +204,7 @@ fn mapped(area: &Area) -> opal::help::Error {
     unrestorable(format_args!("has {} mapped at {:#x}", thing(area.name), area.range.start))
 }
 
-/// Fails if the twin lacks memory that the process has, besides what the library `held`.
+/// Fails if the forked copy lacks memory that the process has, apart from what the library `held`.
 pub fn require_whole(
     smaps: &[u8],
     evidence: &Evidence,
@@ -238,7 +240,8 @@ pub fn require_whole(
     Ok(())
 }
 
-/// The runs of pages that are in use and are not a file's. All of them, if the kernel does not say.
+/// The runs of pages that are in use and not backed by a file. If the kernel does not say which
+/// those are, all pages count.
 fn written(table: Option<&File>, range: &Range<usize>) -> Vec<Range<usize>> {
     const IN_MEMORY_OR_SWAP: u64 = 3 << 62;
     const OF_A_FILE: u64 = 1 << 61;
@@ -283,7 +286,7 @@ fn read(twin: &Twin, start: usize, bytes: &mut [u8], pages: Pages) -> Result<()>
     }
 }
 
-/// Writes the pages at `start`, but for those that a restore gets as zeros anyway.
+/// Writes the pages at `start`, except those that a restore gets as zeros anyway.
 fn store(region: &mut Region, start: usize, bytes: &[u8], out: &mut LocalWriter) -> Result<()> {
     let mut runs = Vec::new();
     for (at, page) in (0..).step_by(PAGE).zip(bytes.chunks(PAGE)) {

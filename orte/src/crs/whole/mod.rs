@@ -1,10 +1,11 @@
 //! The component for programs that were not written for snapshots: an image is the whole process.
 //!
-//! To save it, one thread stops the others (`threads`), forks a `twin` that keeps the memory, and
-//! gathers the `evidence` that a twin cannot keep. The `image` is written from both while the
-//! program runs on: `memory`, shared `objects`, `descriptors`, and a `record` of it all. To
-//! `restore` it, a new process takes on that memory, and the thread that saved it finds itself
-//! returning from the fork.
+//! To save the process, one thread stops the others (`threads`), forks a child whose copy-on-write
+//! memory preserves that moment (`forked_copy`), and copies the state that a fork does not preserve
+//! (`gather`). The `image` is written from both while the program runs on. It has the `memory`, the
+//! shared `objects`, the `descriptors`, and a `record` that describes them all. To `restore` the
+//! image, a new process takes on that memory, and the thread that saved it returns a second time
+//! from the call that forked.
 
 mod descriptors;
 mod evidence;
@@ -41,7 +42,8 @@ use crate::sys::maps;
 pub struct Saver(Kept);
 
 impl Saver {
-    /// The process must have started a thread before.
+    /// The process must have started a thread before, so that glibc has installed its handler for
+    /// the signal that stops threads.
     pub fn new() -> Self {
         threads::prepare();
         Self(Kept { given: descriptors::given(), ..Kept::default() })
@@ -49,10 +51,10 @@ impl Saver {
 
     /// Copies the process. No thread but the caller may be at work in the library.
     ///
-    /// `together` must return once every rank has called it, with false if one has failed instead,
-    /// and must not allocate. It is told whether the copy is complete, which makes the cut.
-    /// `link` is the connection to the launcher. If there is a `last` thing to
-    /// do with the image, the program stands still for that too, so that it changes no more files.
+    /// `barrier` must return once every rank has called it, or return false if a rank has failed,
+    /// and must not allocate. Its argument says whether the copy is complete; that call marks the
+    /// moment of the snapshot. `link` is the connection to the launcher. If `last` is given, it is
+    /// run on the image while the program is still stopped, so that no more files are changed.
     pub fn capture(
         &mut self,
         library: Library,
@@ -86,45 +88,42 @@ impl Saver {
             // SAFETY: that is what the restorer passes, and nothing has been released.
             return Capture::Resumed(unsafe { self.resume(standstill, handover) });
         }
-        let gathered = twin.and_then(|twin| {
+        let copied = twin.and_then(|twin| {
             if !together(false) {
                 return Ok(None);
             }
             self.0.evidence.gather(&standstill, &library, twin.descriptor(), neighbours.len())?;
             Ok(together(true).then_some(twin))
         });
-        let gathered = match (gathered, last) {
-            (Ok(Some(twin)), Some(last)) => {
-                standstill.end_after(|| {
-                    let mut image = self.lend(twin, library, held, (link, neighbours));
-                    image.is_still = true;
-                    last(&mut image);
-                    *self = Self::reclaim(image);
-                });
-                return Capture::Over;
-            }
-            (gathered, _) => gathered,
+        // What follows allocates, so the threads are released first, or else the watchdog runs.
+        let Ok(Some(twin)) = copied else {
+            drop(standstill);
+            return copied.map_or_else(|errno| self.copy_failure(errno), |_| Capture::Over);
         };
-        drop(standstill);
-        match gathered {
-            Ok(Some(twin)) => {
-                Capture::Taken(Box::new(self.lend(twin, library, held, (link, neighbours))))
+        let Some(last) = last else {
+            drop(standstill);
+            return Capture::Taken(Box::new(self.lend(twin, library, held, (link, neighbours))));
+        };
+        standstill.end_after(|| {
+            let mut image = self.lend(twin, library, held, (link, neighbours));
+            image.is_still = true;
+            last(&mut image);
+            *self = Self::reclaim(image);
+        });
+        Capture::Over
+    }
+
+    fn copy_failure(&mut self, errno: nix::Error) -> Capture {
+        let evidence = &mut self.0.evidence;
+        let file = evidence.at_hand.take().map(|it| String::from_utf8_lossy(evidence.text(it)));
+        let what = file.map_or("its process".into(), |name| format!("its file {name}"));
+        let why = match errno {
+            nix::Error::EFBIG => {
+                "its deleted files and shared mappings exceed its share of a third of the host's memory"
             }
-            Ok(None) => Capture::Over,
-            Err(errno) => {
-                let evidence = &mut self.0.evidence;
-                let file =
-                    evidence.at_hand.take().map(|it| String::from_utf8_lossy(evidence.text(it)));
-                let what = file.map_or("its process".into(), |name| format!("its file {name}"));
-                let why = match errno {
-                    nix::Error::EFBIG => {
-                        "its deleted files and shared mappings exceed its share of a third of the host's memory"
-                    }
-                    errno => errno.desc(),
-                };
-                Capture::Failed(format!("cannot copy {what}: {why}"))
-            }
-        }
+            errno => errno.desc(),
+        };
+        Capture::Failed(format!("cannot copy {what}: {why}"))
     }
 
     fn lend(
@@ -134,22 +133,26 @@ impl Saver {
         held: Vec<Resource>,
         (link, neighbours): (RawFd, &[u32]),
     ) -> Whole {
-        // The image may never come back.
+        // The image may never be reclaimed, so the saver keeps its own list of inherited
+        // descriptors.
         let spare = Kept { given: self.0.given.clone(), ..Kept::default() };
         let (kept, neighbours) = (std::mem::replace(&mut self.0, spare), neighbours.into());
         Whole { twin, kept, library, held, link, neighbours, is_still: false }
     }
 
-    /// Whether the program's threads have been let go since the last copy.
+    /// Whether the program's threads have been released since the last copy.
     pub fn has_run_on() -> bool {
         threads::are_released()
     }
 
-    /// Takes back what an image has borrowed, and ends its twin.
+    /// Takes back the buffers and caches that an image has borrowed, and ends its forked copy.
     pub fn reclaim(image: Whole) -> Self {
         Self(image.kept)
     }
 
+    /// Finishes a restore: gives held locks their owners' new thread ids, releases the threads, and
+    /// unmaps the restorer.
+    ///
     /// # Safety
     /// `handover` must be the address that the restorer has passed.
     unsafe fn resume(&mut self, standstill: Standstill, handover: usize) -> Resumption {

@@ -1,5 +1,5 @@
-//! The list of a process's shared memory and nameless files, as its mappings and descriptors name
-//! them, and the storing of their contents.
+//! The objects of a process, which are its shared memory and its nameless files, and the storing of
+//! their contents. Mappings and descriptors refer to an object by its index in this list.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -16,9 +16,10 @@ use crate::sstore::LocalWriter;
 #[derive(Default)]
 pub struct Objects {
     all: Vec<Object>,
-    /// How many of the first are open files.
+    /// How many objects at the start of the list are open files, whose lengths are known.
     open: usize,
-    /// The inode and the name of each further link by which one of those is open, and its index.
+    /// Each further name under which one of the open files is open: its inode, that name, and the
+    /// object's index.
     links: Vec<(u64, Vec<u8>, usize)>,
 }
 
@@ -45,8 +46,9 @@ impl Objects {
         })
     }
 
-    /// The same for a mapping that ends at `end`, which is all that tells the length of an object
-    /// that is not open. Descriptors come first.
+    /// The index of the object behind a mapping that ends at the offset `end`; the object is added
+    /// if it is new. An object that is not open is taken to be as long as its mappings reach, so
+    /// all descriptors must be added first.
     pub fn reach(&mut self, inode: u64, name: &[u8], end: u64, kind: Kind) -> usize {
         let index = self.add(inode, name, end, kind);
         if index >= self.open {
@@ -55,12 +57,12 @@ impl Objects {
         index
     }
 
-    /// Notes that the descriptors have been added.
+    /// Notes that the objects of all descriptors have been added.
     pub fn close(&mut self) {
         self.open = self.all.len();
     }
 
-    /// Whether another process may have one of them, and could not do without ours.
+    /// Whether another process may share this object, and so must be restored on the same host.
     pub fn may_be_needed(&self, index: usize) -> bool {
         let is_the_librarys = opal::sys::memfd::maker(self.all[index].name.as_bytes()).is_some();
         match self.all[index].kind {
@@ -70,8 +72,8 @@ impl Objects {
         }
     }
 
-    /// The words in them that name one of the process's threads as a lock's owner. OpenSHMEM makes
-    /// a program's variables such an object.
+    /// The addresses of the words in the objects that name one of the process's threads as a lock's
+    /// owner. Such locks are common since OpenSHMEM moves a program's variables to shared memory.
     pub fn lock_owners(&self, evidence: &Evidence, regions: &[Region]) -> Vec<usize> {
         let mut found = Vec::new();
         for region in regions.iter().filter(|region| region.protection & libc::PROT_WRITE != 0) {
@@ -79,7 +81,7 @@ impl Objects {
             let is_its =
                 |it: &&Piece| self.position(it.inode, evidence.text(it.name)) == Some(index);
             for piece in evidence.pieces.iter().filter(is_its) {
-                let contents = &evidence.contents[piece.contents.0..piece.contents.1];
+                let contents = evidence.contents(piece);
                 let start =
                     region.range.start.wrapping_add(piece.offset.wrapping_sub(offset) as usize);
                 if region.range.contains(&start) && self.all[index].kind == Kind::Stored {
@@ -91,7 +93,8 @@ impl Objects {
         found
     }
 
-    /// Writes their contents as one part. Zeros are left out, and so are files that have a name.
+    /// Writes the objects' contents as one part of the image, leaving out pages of zeros and files
+    /// that have a name.
     pub fn write(mut self, evidence: &Evidence, out: &mut LocalWriter) -> Result<Vec<Object>> {
         let mut written = 0;
         for piece in evidence.pieces.iter() {
@@ -102,7 +105,7 @@ impl Objects {
             if matches!(object.kind, Kind::Named(_)) {
                 continue;
             }
-            let contents = &evidence.contents[piece.contents.0..piece.contents.1];
+            let contents = evidence.contents(piece);
             let room = object.len.saturating_sub(piece.offset) as usize;
             let pages = Vec::from_iter(
                 contents[..contents.len().min(room)]

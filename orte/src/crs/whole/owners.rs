@@ -1,11 +1,13 @@
-//! Finds the locks of glibc that name the thread which holds them: recursive, checking, robust and
-//! priority-inheriting mutexes, and write locks. A restored thread has a new id, and could not
-//! release them. Each is known by all the words of its structure.
+//! Finds the glibc locks that record the id of the thread that holds them: recursive,
+//! error-checking, robust and priority-inheriting mutexes, and write locks. A restored thread has a
+//! new id, and could not release them unless the ids were changed. A lock is recognised by checking
+//! every word of its structure.
 
 /// How many bytes of a lock are looked at. The first four are not zero while it is held.
 pub const REACH: usize = 40;
 
-/// Adds to `found` the address of each such word. `bytes` lie at `start`, which is aligned.
+/// Adds to `found` the address of each word in `bytes` that names one of `threads` as a lock's
+/// owner. `start` is the address of `bytes`, and is aligned.
 pub fn find(bytes: &[u8], start: usize, threads: &[i32], found: &mut Vec<usize>) {
     let (Some(&least), Some(&most)) = (threads.iter().min(), threads.iter().max()) else { return };
     let span = (most - least) as u32;
@@ -27,7 +29,7 @@ pub fn find(bytes: &[u8], start: usize, threads: &[i32], found: &mut Vec<usize>)
     }
 }
 
-/// The offsets of the words that hold the owner, if this is such a mutex.
+/// The offsets of the words that hold the owner's id, if these words are a mutex that records one.
 fn mutex_owners(
     [lock, count, owner, users, kind, spins, list @ ..]: [u32; 10],
 ) -> &'static [usize] {

@@ -1,5 +1,6 @@
-//! All that a restore needs besides the bytes, as it is stored: in postcard's encoding, so the
-//! order of fields and variants is the format. `docs/snapshot-format.md` describes it.
+//! The stored record of a process: everything that a restore needs besides the memory's contents.
+//! It is in postcard's encoding, so the order of fields and variants is the format.
+//! `docs/snapshot-format.md` describes it.
 
 use std::ffi::OsString;
 use std::ops::Range;
@@ -23,14 +24,15 @@ pub struct Record {
     pub protocol: u32,
     pub machine: Machine,
     pub vdso: Vdso,
-    /// Whether a thread was stopped in it.
+    /// Whether a thread was stopped inside the vDSO.
     pub was_in_vdso: bool,
     /// The first thread's next instruction, stack pointer and thread pointer.
     pub entry: [usize; 3],
     /// The first eleven fields of a `prctl_mm_map`: where code, data, heap and arguments lie.
     pub bounds: [usize; 11],
     pub stack_limit: u64,
-    /// Among `files`, if the loader can start it and would take an auditor.
+    /// The index in `files` of the executable, if the dynamic loader starts it and accepts an
+    /// auditor.
     pub program: Option<usize>,
     pub directory: OsString,
     /// The ranks of the same host.
@@ -63,12 +65,12 @@ pub struct Vdso {
 pub struct Region {
     pub range: Range<usize>,
     pub protection: i32,
-    /// For `mmap`.
+    /// The flags for `mmap`.
     pub flags: i32,
-    /// For `madvise`.
+    /// The advice to give with `madvise`.
     pub advice: Vec<i32>,
     pub backing: Backing,
-    /// The addresses whose contents are next in the part `memory`.
+    /// The address ranges whose contents come next in the part `memory`.
     pub stored: Vec<Range<usize>>,
 }
 
@@ -84,31 +86,32 @@ pub enum Backing {
 pub struct Mapped {
     pub path: OsString,
     pub stamp: Stamp,
-    /// Of all its bytes, unless it is very large.
+    /// The checksum of all the file's bytes, unless the file is very large.
     pub checksum: Option<u32>,
 }
 
 /// Memory that other processes can reach too, or a file that has no name.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Object {
-    /// With the name, the same in all ranks of a host that have it.
+    /// The inode and the name together identify the object among the ranks of a host.
     pub inode: u64,
     pub name: OsString,
     pub len: u64,
     pub kind: Kind,
-    /// Offsets in it, and where in the part `shared` their contents are.
+    /// Each stored piece: its offset in the object, and where its contents are in the part
+    /// `shared`.
     pub pieces: Vec<(u64, Range<u64>)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
-    /// This rank has stored it.
+    /// This rank has stored the object.
     Stored,
-    /// The rank that made it has.
+    /// The rank that made the object has stored it.
     Borrowed,
-    /// Every rank that has it has stored all of it, and can go on with a copy of its own.
+    /// Every rank that maps the object has stored all of it, and can go on with a copy of its own.
     Divisible,
-    /// It is the file of its name, which the journal brings back.
+    /// The object is a file that has a name, and the journal restores its contents.
     Named(Identity),
 }
 
@@ -125,9 +128,9 @@ pub enum Source {
     Launcher(i32),
     /// The connection to the launcher.
     Link,
-    /// Another of the library's, which is replaced by one that is never ready.
+    /// Any other descriptor of the library's. A restore replaces it by one that is never ready.
     Library,
-    /// A duplicate of the one with this number.
+    /// A duplicate of the descriptor with this number.
     Duplicate(i32),
     Opened {
         target: Target,
@@ -156,15 +159,15 @@ pub struct OpenFile {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lock {
-    /// The command of `fcntl` that takes it, or `None` for `flock`.
+    /// The `fcntl` command that takes the lock, or `None` for `flock`.
     pub command: Option<i32>,
     pub is_exclusive: bool,
     pub start: i64,
-    /// Zero reaches past the end.
+    /// Zero means that the lock extends to the end of the file and beyond.
     pub len: i64,
 }
 
-/// What the restorer tells the library inside the image. In memory it follows the number of
+/// What the restorer tells the library inside the image. In memory it is preceded by the number of
 /// [`Record::owners`], those addresses, and its own length.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Handover {
@@ -174,7 +177,7 @@ pub struct Handover {
     pub given: Vec<(i32, (u64, u64))>,
     /// The addresses of divisible memory that is now this rank's alone.
     pub divided: Vec<usize>,
-    /// What the caller of the restorer has to say.
+    /// The bytes that the restorer's caller passes to the library.
     pub news: Vec<u8>,
 }
 

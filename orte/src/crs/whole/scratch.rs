@@ -3,9 +3,8 @@
 use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::io::Write;
-use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 
 use nix::errno::Errno;
@@ -14,20 +13,19 @@ use nix::sys::stat::Mode;
 
 const SMALLEST: usize = 64 << 10;
 
-/// A vector that takes its memory from the kernel. It is kept from one snapshot to the next, and a
-/// copy of the process lacks it, so a restored process must forget it.
+/// A vector that takes its memory from `mmap`. By default a forked copy of the process, and so an
+/// image, lacks that memory, and a restored process must forget the vector and not drop it.
 pub struct Scratch<T> {
     start: NonNull<T>,
     len: usize,
-    /// In bytes.
+    /// The length of the mapping, in bytes.
     mapped: usize,
     is_inherited: bool,
-    _items: PhantomData<T>,
 }
 
-// SAFETY: it owns its items.
+// SAFETY: the vector owns its items.
 unsafe impl<T: Send> Send for Scratch<T> {}
-// SAFETY: as above.
+// SAFETY: a shared reference to the vector gives only shared references to its items.
 unsafe impl<T: Sync> Sync for Scratch<T> {}
 
 impl<T> Default for Scratch<T> {
@@ -39,10 +37,10 @@ impl<T> Default for Scratch<T> {
 }
 
 impl<T> Scratch<T> {
-    /// One that a copy of the process does have.
+    /// An empty vector whose memory a forked copy of the process does inherit.
     pub const fn inherited() -> Self {
         let start = NonNull::dangling();
-        Self { start, len: 0, mapped: 0, is_inherited: true, _items: PhantomData }
+        Self { start, len: 0, mapped: 0, is_inherited: true }
     }
 }
 
@@ -51,7 +49,7 @@ impl<T: Copy> Scratch<T> {
         self.len = 0;
     }
 
-    /// The addresses that it takes.
+    /// The addresses of the vector's mapping.
     pub fn extent(&self) -> Range<usize> {
         self.start.addr().get()..self.start.addr().get() + self.mapped
     }
@@ -90,7 +88,8 @@ impl<T: Copy> Scratch<T> {
 }
 
 impl Scratch<u8> {
-    /// Adds what `fill` writes to `room` bytes, of which it gives the number. Says where that is.
+    /// Offers `room` bytes to `fill`, which returns how many it has written, and appends those.
+    /// Returns their range in the vector.
     pub fn append(
         &mut self,
         room: usize,
@@ -126,14 +125,14 @@ impl<T> Deref for Scratch<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: so many have been written.
+        // SAFETY: the first `len` items have been written.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }
 
 impl<T> DerefMut for Scratch<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above.
+        // SAFETY: the first `len` items have been written.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }
@@ -147,7 +146,7 @@ impl<T> Drop for Scratch<T> {
     }
 }
 
-/// For a short path, such as one in `/proc`.
+/// Formats a short path, such as one in `/proc`, on the stack, and passes it to `work`.
 fn with_path<T>(path: fmt::Arguments<'_>, work: impl FnOnce(&CStr) -> T) -> T {
     let mut text = [0; 64];
     let _ = (&mut text[..63]).write_fmt(path);
@@ -160,7 +159,15 @@ pub fn open(path: fmt::Arguments<'_>) -> nix::Result<OwnedFd> {
     with_path(path, |path| nix::fcntl::open(path, flags, Mode::empty()))
 }
 
-/// Gives `visit` each name in a directory that is a number, and the directory's own descriptor.
+/// Reads the next entries of a directory into `room`, and returns them. At the end there are none.
+pub fn read_entries<'a>(directory: BorrowedFd, room: &'a mut [u8]) -> nix::Result<&'a [u8]> {
+    let (number, start) = (directory.as_raw_fd(), room.as_mut_ptr());
+    // SAFETY: the room has that length.
+    let len = unsafe { libc::syscall(libc::SYS_getdents64, number, start, room.len()) };
+    Ok(&room[..Errno::result(len)? as usize])
+}
+
+/// Calls `visit` with each name in a directory that is a number, and the directory's own descriptor.
 pub fn each_number(
     path: fmt::Arguments<'_>,
     mut visit: impl FnMut(i32, RawFd) -> nix::Result<()>,
@@ -171,9 +178,7 @@ pub fn each_number(
     let (directory, mut room) = (open(path)?, [0u8; 4096]);
     let number = directory.as_raw_fd();
     loop {
-        // SAFETY: the room has that length.
-        let len = unsafe { libc::syscall(libc::SYS_getdents64, number, &raw mut room, room.len()) };
-        let mut entries = &room[..Errno::result(len)? as usize];
+        let mut entries = read_entries(directory.as_fd(), &mut room)?;
         if entries.is_empty() {
             return Ok(());
         }
@@ -181,10 +186,9 @@ pub fn each_number(
             let entry;
             (entry, entries) = entries.split_at(u16::from_ne_bytes([low, high]).into());
             let name = CStr::from_bytes_until_nul(&entry[NAME..]).unwrap_or_default();
-            name.to_str()
-                .ok()
-                .and_then(|it| it.parse().ok())
-                .map_or(Ok(()), |it| visit(it, number))?;
+            if let Some(name) = name.to_str().ok().and_then(|it| it.parse().ok()) {
+                visit(name, number)?;
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
-//! A copy of this process that only sleeps. The kernel copies a page when either side writes it, so
-//! the twin keeps the memory of one moment, to be read at leisure.
+//! A forked copy of this process that only sleeps. The kernel copies a page when either process
+//! writes to it, so the child keeps the memory as it was at the fork, for as long as the writing of
+//! the image takes.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
@@ -16,19 +17,20 @@ use nix::unistd::{Pid, getpid, getppid};
 
 use super::scratch;
 
-/// A byte that every twin has.
+/// A byte that every forked copy has, which is read to see whether the copy still lives.
 static PRESENT: u8 = 1;
 
-/// Dropping it ends the process.
+/// The forked process. Dropping this value ends it.
 pub struct Twin {
     pid: Pid,
-    /// The twin's own `/proc/self/mem`, which no ptrace policy keeps from it.
+    /// The child's own `/proc/self/mem`, which the child opens since no ptrace policy forbids that.
     memory: File,
 }
 
 impl Twin {
-    /// Allocates nothing. The twin ends with the calling thread, and sends no signal when it does.
-    /// It shares our descriptors, so that it keeps no file open which the program has closed.
+    /// Forks the child, without allocating. The child ends with the calling thread, and sends no
+    /// signal when it does. It shares our table of descriptors, so that it keeps no file open which
+    /// the program has closed.
     pub fn make() -> nix::Result<Self> {
         let ready = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
         let (memory, parent) = (scratch::open(format_args!("/proc/self"))?, getpid());
@@ -53,7 +55,8 @@ impl Twin {
             unsafe { libc::_exit(0) };
         }
         let twin = Self { pid: Pid::from_raw(pid as i32), memory: memory.into() };
-        // Until then it opens descriptors, which would pass for the program's.
+        // Wait until the child is ready, since the descriptors that it opens before then would be
+        // taken for the program's.
         let mut waited = [PollFd::new(ready.as_fd(), PollFlags::POLLIN)];
         let patience = super::threads::PATIENCE.as_millis() as u16;
         loop {
@@ -65,12 +68,12 @@ impl Twin {
         }
     }
 
-    /// The number of the descriptor that it holds in this process.
+    /// The number of the descriptor that this value holds in our process.
     pub fn descriptor(&self) -> i32 {
         self.memory.as_raw_fd()
     }
 
-    /// The path of one of its files in `/proc`.
+    /// The path of one of the child's files in `/proc`.
     pub fn path(&self, file: &str) -> String {
         format!("/proc/{}/{file}", self.pid)
     }
@@ -79,7 +82,7 @@ impl Twin {
         self.read((&raw const PRESENT).addr(), &mut [0]).is_ok()
     }
 
-    /// Fills `into` from its memory, whatever that memory's protection.
+    /// Fills `into` from the child's memory, whatever that memory's protection.
     pub fn read(&self, address: usize, into: &mut [u8]) -> io::Result<()> {
         let theirs = RemoteIoVec { base: address, len: into.len() };
         let done = process_vm_readv(self.pid, &mut [IoSliceMut::new(into)], &[theirs]).unwrap_or(0);

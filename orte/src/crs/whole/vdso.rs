@@ -1,7 +1,9 @@
-//! The code that the kernel puts into each process, whose addresses glibc keeps.
+//! Restores the vDSO, the code that the kernel maps into each process and whose addresses glibc
+//! keeps.
 //!
-//! Under the same kernel it is moved to where it was. Under another, a copy of the old one stands
-//! there, and each of its functions is a jump to the new one's.
+//! Under the same kernel, the new process's vDSO is moved to the saved address. Under another
+//! kernel, a copy of the saved vDSO is put at that address, with each function patched to jump to
+//! the new one's.
 
 use std::ops::Range;
 use std::ptr;
@@ -12,7 +14,7 @@ use super::maps;
 use super::record::Vdso;
 use crate::error;
 
-/// The bytes that begin a function of the copy.
+/// The length of the jump that is patched over the start of each function of the copy.
 const JUMP_LEN: usize = 12;
 
 impl Vdso {
@@ -34,7 +36,7 @@ impl Vdso {
         Ok(this)
     }
 
-    /// Its code and its data, from the code's start.
+    /// The offset from the start of the code, and the length, of each mapping of code or data.
     pub fn layout(&self) -> impl Iterator<Item = (usize, usize)> {
         self.areas.iter().map(|area| (area.start.wrapping_sub(self.start), area.len()))
     }
@@ -43,15 +45,15 @@ impl Vdso {
         self.start..self.start + self.code.len()
     }
 
-    /// Whether `here` can take its place. Its bytes may differ with the processor, which matters
-    /// only to a thread that was inside.
+    /// Whether the vDSO `here` can take this one's place. Their bytes may differ with the
+    /// processor, which matters only if a thread `was_running` inside.
     pub fn is_like(&self, here: &Self, was_running: bool) -> bool {
         self.layout().eq(here.layout())
             && functions(&self.code) == functions(&here.code)
             && (!was_running || self.code == here.code)
     }
 
-    /// The copy that leads to `here`, once that is at `address`.
+    /// A copy of this vDSO whose functions jump to those of `here`, once that is at `address`.
     pub fn stand_in(&self, here: &Self, address: usize) -> Option<Vec<u8>> {
         let (old, new) = (functions(&self.code)?, functions(&here.code).unwrap_or_default());
         let mut copy = self.code.clone();

@@ -1,5 +1,5 @@
-//! The bytes of an `appinfo` file: a header, then for each application its record, its commands and
-//! its places. Does no I/O.
+//! Parses an `appinfo` file: a header, then for each application its record, its commands and its
+//! places. Does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ pub type Places = BTreeMap<u32, u32>;
 
 #[derive(Debug, PartialEq)]
 pub enum Fault {
-    /// Reading the file again may cure it.
+    /// A fault that may be gone when the file is read again.
     Passing(String),
     Lasting(String),
 }

@@ -28,7 +28,7 @@ impl Field {
     }
 }
 
-/// Sizes are in bytes, and above 0.
+/// The sizes of the records, in bytes and above 0, and the fields that we read from them.
 #[derive(Debug)]
 pub struct Layout {
     pub header: usize,

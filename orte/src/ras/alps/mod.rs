@@ -32,7 +32,7 @@ const CONFIGURATIONS: [(&str, &str); 3] = [
 /// The size of the largest `appinfo` file.
 const FILE_LIMIT: u64 = 256 << 20;
 
-/// The wait after the first attempt to read it, and how much longer each further wait is.
+/// The wait after the first attempt to read the file, and how much longer each further wait is.
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub fn query(job: &Context) -> Result<(), String> {
@@ -122,7 +122,8 @@ fn read(file: &Path, layout: &Layout, reservation: u64) -> Result<Places, Fault>
     appinfo::places(&bytes, layout, reservation)
 }
 
-/// ALPS rewrites the file while jobs read it, so one that is missing or short is read again.
+/// Calls `read` until it succeeds, at most `attempts` times. ALPS rewrites the file while jobs read
+/// it, so a file that is missing or short is read again.
 fn persist(
     attempts: u32,
     mut sleep: impl FnMut(Duration),

@@ -76,7 +76,7 @@ fn metadata_too_large_to_read_is_not_written() {
     refused(Global::create(base.path(), None, &job), "limit of 16 MiB");
 }
 
-/// With right checksums, so that the nonsense reaches the parsers.
+/// The damaged files get right checksums, so that the nonsense reaches the parsers.
 #[test]
 fn fuzzed_metadata_never_panics_or_gives_wrong_bytes() {
     const VALUES: [&str; 11] =

@@ -36,7 +36,7 @@ fn failing<T>(steps: Range<u32>, work: impl FnOnce() -> T) -> Option<T> {
     (STEPS.get() > steps.start).then_some(result)
 }
 
-/// In memory if possible, since these tests sync thousands of times.
+/// A temporary directory, in memory if possible, since these tests sync thousands of times.
 fn scratch() -> TempDir {
     let mut builder = tempfile::Builder::new();
     builder.prefix("skein store: é ");

@@ -1,5 +1,5 @@
-//! Finds what would keep a saved process from being restored on this host. It changes nothing, so
-//! all ranks can be checked before any file is taken back to the snapshot.
+//! Finds anything that would keep a saved process from being restored on this host. It changes
+//! nothing, so all ranks can be checked before any file is rolled back to the snapshot.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -10,15 +10,16 @@ use nix::sys::statfs::{EXT4_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, Pid, access};
 use opal::help::Result;
 
-use super::{read, reopen, require_kernel, stand_in, takeover};
+use super::{plan_memory, read, reopen, require_kernel};
 use crate::crs::whole::files::{self, DIRECTORY_END, Use};
-use crate::crs::whole::record::{Kind, Machine, Record, Source, Target, Vdso};
+use crate::crs::whole::record::{Kind, Record, Source, Target};
 use crate::error;
 use crate::sstore::Saved;
 use crate::sys::inode::Stamp;
 
 pub struct Checker<'a> {
-    /// Whether something else answers for the file at a path.
+    /// Whether the file at a path need not be checked, since the undo restores it or the user keeps
+    /// it.
     is_exempt: &'a dyn Fn(&Path) -> bool,
     /// Whether the undo may put entries into the directory at a path.
     is_refilled: &'a dyn Fn(&Path) -> bool,
@@ -41,10 +42,7 @@ impl<'a> Checker<'a> {
         let record = read(saved)?;
         if self.runs_here {
             require_kernel().map_err(|error| error!("it {error}"))?;
-            record.machine.check(&Machine::here())?;
-            let home =
-                takeover::home(&record).ok_or_else(|| error!("its memory leaves no room"))?;
-            stand_in(&record, &Vdso::here()?, takeover::spare_place(&home))?;
+            plan_memory(&record)?;
         }
         let directory = Path::new(&record.directory);
         if let Err(errno) = access(&directory.join("."), AccessFlags::X_OK)
@@ -54,10 +52,8 @@ impl<'a> Checker<'a> {
         }
         for mapped in &record.files {
             if self.unchanged.insert((mapped.path.clone(), mapped.stamp)) {
-                self.unless_exempt(
-                    mapped.path.as_ref(),
-                    mapped.reopen(saved.sequence()).map(drop),
-                )?;
+                let reopened = mapped.reopen(saved.sequence());
+                self.unless_exempt(mapped.path.as_ref(), reopened.map(drop))?;
             }
         }
         self.check_open_files(&record)
@@ -67,8 +63,9 @@ impl<'a> Checker<'a> {
         outcome.or_else(|why| if (self.is_exempt)(path) { Ok(()) } else { Err(why) })
     }
 
-    /// For a directory that the program has read in part. Only ext4 gives an entry that is made
-    /// again the offset that it had, which is a hash of its name.
+    /// Checks a directory that the program has read in part, whose saved offset is valid only if
+    /// the entries keep their order. Only ext4 gives an entry that is made again the offset that it
+    /// had, since that is a hash of its name.
     fn check_listing(&self, directory: &Path) -> Result<()> {
         let system =
             directory.ancestors().find_map(|it| statfs(it).ok()).map(|it| it.filesystem_type());
@@ -97,10 +94,8 @@ impl<'a> Checker<'a> {
             let path = match target {
                 _ if descriptor.input_copy(Pid::this()).is_some() => continue,
                 Target::File(file) => {
-                    self.unless_exempt(
-                        file.path.as_ref(),
-                        file.judge(Use::of(*flags, *offset, file.len)),
-                    )?;
+                    let judged = file.judge(Use::of(*flags, *offset, file.len));
+                    self.unless_exempt(file.path.as_ref(), judged)?;
                     &file.path
                 }
                 Target::Path(path) if [0, DIRECTORY_END].contains(offset) => path,
@@ -108,7 +103,7 @@ impl<'a> Checker<'a> {
                 Target::Object(_) => continue,
             };
             match reopen::open(path, *flags, 0) {
-                // Closing the file lets go of the locks again.
+                // Closing the file releases the locks again.
                 Ok(opened) => reopen::take_locks(opened.as_fd(), locks, path)?,
                 Err(error) => {
                     let why = reopen::unopenable(descriptor.number, path, &error);

@@ -1,8 +1,9 @@
 //! Turns this process into a saved one.
 //!
-//! The launcher has made the `check` for every rank, and has taken the files back. This process
-//! sets up its `sharing` with the others, and has its files to `reopen`. Last, the saved program's file is started with a
-//! `script` as its auditor, which carries out the `takeover` before any code of the program runs.
+//! The launcher has run the `check` for every rank, and has rolled the files back. This process
+//! makes the memory that it shares with other ranks (`sharing`) and opens its files (`reopen`).
+//! Last, it executes the saved program with a `script` of system calls as the loader's auditor. The
+//! script, which `script_builder` writes, replaces the memory before any code of the program runs.
 
 mod check;
 mod reopen;
@@ -14,6 +15,7 @@ use std::convert::Infallible;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 
@@ -55,8 +57,8 @@ fn read(saved: &Saved) -> Result<Record> {
     })
 }
 
-/// Becomes the saved rank, which has joined its new job as `job`. It is collective, and returns
-/// only to refuse. `news` is for the library inside the image.
+/// Becomes the saved rank, which has joined its new `job`. The call is collective, and
+/// returns only on failure. `news` is passed to the library inside the image.
 pub fn become_saved(
     saved: &Saved,
     job: &NewJob,
@@ -64,10 +66,7 @@ pub fn become_saved(
     news: Vec<u8>,
 ) -> Result<Infallible> {
     let (record, given) = (read(saved)?, descriptors::given());
-    record.machine.check(&Machine::here())?;
-    let home = takeover::home(&record).ok_or_else(|| error!("its memory leaves no room"))?;
-    let vdso = Vdso::here()?;
-    let stand_in = stand_in(&record, &vdso, takeover::spare_place(&home))?;
+    let (home, vdso, stand_in) = plan_memory(&record)?;
     std::env::set_current_dir(&record.directory).map_err(|error| unenterable(&record, error))?;
     set_limits(&record)?;
 
@@ -101,21 +100,27 @@ fn unenterable(record: &Record, error: std::io::Error) -> opal::help::Error {
     error!("cannot enter {}, where it worked: {error}; make it again", record.directory.display())
 }
 
-/// What is to stand where the vDSO was, if ours cannot. Ours then goes to `place`.
-fn stand_in(record: &Record, ours: &Vdso, place: usize) -> Result<Option<Vec<u8>>> {
-    if record.vdso.is_like(ours, record.was_in_vdso) || record.vdso.code.is_empty() {
-        return Ok(None);
+/// Checks that the process can run on this host's processor and kernel. Returns free addresses for
+/// the script, this host's vDSO, and, if that cannot take the saved one's place, a copy of the saved
+/// one that forwards to it.
+fn plan_memory(record: &Record) -> Result<(Range<usize>, Vdso, Option<Vec<u8>>)> {
+    record.machine.check(&Machine::here())?;
+    let home = takeover::home(record).ok_or_else(|| error!("its memory leaves no room"))?;
+    let ours = Vdso::here()?;
+    if record.vdso.is_like(&ours, record.was_in_vdso) || record.vdso.code.is_empty() {
+        return Ok((home, ours, None));
     }
-    let copy = record.vdso.stand_in(ours, place).filter(|_| !record.was_in_vdso);
-    copy.map(Some).ok_or_else(|| {
-        error!(
+    match record.vdso.stand_in(&ours, takeover::spare_place(&home)) {
+        Some(copy) if !record.was_in_vdso => Ok((home, ours, Some(copy))),
+        _ => Err(error!(
             "it was using code that the kernel provides (the vDSO), and this host's is another; \
              choose another snapshot with --seq, or restart on a host like the one that it ran on"
-        )
-    })
+        )),
+    }
 }
 
-/// The stack's limit decides where a new process has room for it.
+/// Sets the limits that must hold before `exec`. The stack's limit decides how much room the kernel
+/// leaves for the stack in the new process.
 fn set_limits(record: &Record) -> Result<()> {
     let set = |resource, wanted: u64| {
         let (_, hard) = getrlimit(resource)?;
@@ -144,12 +149,13 @@ fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::R
     })
 }
 
-/// Starts the saved program's file, so that the kernel and debuggers know the process by it, or
-/// else our own.
+/// Executes the saved program's file, so that the kernel and debuggers know the process by it. If
+/// that fails, executes our own.
 fn start(record: &Record, script: RawFd) -> nix::Result<Infallible> {
     let environment = [
         format!("LD_AUDIT=/proc/self/fd/{script}"),
-        // The kernel would go on writing to the loader's memory.
+        // The kernel would go on writing to a registered `rseq` area after the script has replaced
+        // it.
         "GLIBC_TUNABLES=glibc.pthread.rseq=0".into(),
         // Should the loader refuse the script, it must not run the program from its beginning.
         "LD_TRACE_LOADED_OBJECTS=1".into(),

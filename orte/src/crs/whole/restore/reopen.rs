@@ -1,4 +1,5 @@
-//! Opens all that a saved process had open or mapped. The files are as they were by now.
+//! Opens every file that a saved process had open or mapped. The files have been rolled back
+//! already.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,26 +14,27 @@ use nix::unistd::Pid;
 use opal::help::{Error, Result};
 
 use super::super::descriptors::Given;
-use super::super::files::{DIRECTORY_END, skip_entries};
+use super::super::files::DIRECTORY_END;
 use super::super::record::{Lock, Mapped, Object, Record, SHARED, Source, Target};
+use crate::crs::whole::scratch::read_entries;
 use crate::error;
 use crate::sstore::Saved;
 
 pub struct Reopened {
-    /// In the order of the record's lists. A duplicate has none of its own.
+    /// Each list is in the order of the record's. A descriptor that is a duplicate has `None`.
     pub files: Vec<OwnedFd>,
     pub objects: Vec<OwnedFd>,
     pub descriptors: Vec<Option<OwnedFd>>,
 }
 
 pub fn open(path: &OsStr, flags: i32, offset: u64) -> io::Result<OwnedFd> {
-    // These say only how the file was found or made.
+    // These flags only say how the file was first found or made, and must not be used again.
     let spent = libc::O_NOFOLLOW | libc::O_TMPFILE | libc::O_ASYNC;
     let flags = OFlag::from_bits_retain(flags & !spent) | OFlag::O_CLOEXEC;
     let mut file = File::from(nix::fcntl::open(path, flags, Mode::empty())?);
     match offset {
         0 => {}
-        DIRECTORY_END => while skip_entries(file.as_fd())? {},
+        DIRECTORY_END => while !read_entries(file.as_fd(), &mut [0; 1024])?.is_empty() {},
         _ => file.seek(SeekFrom::Start(offset)).map(drop)?,
     }
     Ok(file.into())
@@ -66,8 +68,8 @@ impl Reopened {
         given: &Given,
         link: BorrowedFd,
     ) -> Result<Self> {
-        // The check has let a file differ only if the journal has brought it back, or the user keeps
-        // it. Its checksum may be from after the cut.
+        // The check has let a file differ only if the journal has restored it or the user keeps it.
+        // The recorded checksum of such a file may have been taken after the snapshot's moment.
         let as_it_is = |it: &Mapped, why| open(&it.path, libc::O_RDONLY, 0).map_err(|_| why);
         let files = record
             .files
@@ -83,6 +85,7 @@ impl Reopened {
             descriptors: Vec::new(),
         };
         for descriptor in &record.descriptors {
+            let (mut name, mut locks) = (OsStr::new("a file without a name"), &[][..]);
             let opened = match &descriptor.source {
                 Source::Duplicate(_) => {
                     this.descriptors.push(None);
@@ -91,24 +94,19 @@ impl Reopened {
                 Source::Link => link.try_clone_to_owned(),
                 Source::Library => idle(),
                 &Source::Launcher(number) => from_launcher(number, given),
-                &Source::Opened { target: Target::File(ref file), flags, offset, .. } => {
+                Source::Opened { target: Target::File(file), flags, offset, locks: held } => {
+                    (name, locks) = (&file.path, held);
                     let copy = descriptor.input_copy(Pid::parent());
-                    open(copy.as_ref().map_or(&file.path, |it| it.as_os_str()), flags, offset)
+                    open(copy.as_ref().map_or(name, |it| it.as_os_str()), *flags, *offset)
                 }
-                Source::Opened { target: Target::Path(path), flags, offset, .. } => {
+                Source::Opened { target: Target::Path(path), flags, offset, locks: held } => {
+                    (name, locks) = (path, held);
                     open(path, *flags, *offset)
                 }
                 Source::Opened { target: Target::Object(index), flags, offset, .. } => {
                     let path = format!("/proc/self/fd/{}", this.objects[*index].as_raw_fd());
                     open(path.as_ref(), flags & !libc::O_DIRECT, *offset)
                 }
-            };
-            let (name, locks) = match &descriptor.source {
-                Source::Opened { target: Target::File(file), locks, .. } => {
-                    (&*file.path, &locks[..])
-                }
-                Source::Opened { target: Target::Path(path), locks, .. } => (&**path, &locks[..]),
-                _ => (OsStr::new("a file without a name"), &[][..]),
             };
             let opened = opened.map_err(|error| unopenable(descriptor.number, name, &error))?;
             take_locks(opened.as_fd(), locks, name)?;
@@ -136,7 +134,8 @@ impl Reopened {
     }
 }
 
-/// Whether the lock can be had. A POSIX one is lost again at `exec`, and the script takes it anew.
+/// Takes a lock, and returns whether it could. A POSIX lock is lost again at `exec`, so the script
+/// takes it once more.
 fn take(file: BorrowedFd, lock: &Lock) -> bool {
     // SAFETY: the words are a `flock`.
     unsafe {
@@ -148,12 +147,12 @@ fn take(file: BorrowedFd, lock: &Lock) -> bool {
 }
 
 impl Lock {
-    /// For `flock`.
+    /// The operation with which `flock` takes the lock.
     pub fn operation(&self) -> i32 {
         libc::LOCK_NB | if self.is_exclusive { libc::LOCK_EX } else { libc::LOCK_SH }
     }
 
-    /// For `fcntl`.
+    /// The `struct flock` with which `fcntl` takes the lock.
     pub fn words(&self) -> [usize; 4] {
         let kind = if self.is_exclusive { libc::F_WRLCK } else { libc::F_RDLCK };
         [kind as usize, self.start as usize, self.len as usize, 0]
@@ -165,7 +164,8 @@ fn idle() -> io::Result<OwnedFd> {
     Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?.into())
 }
 
-/// What the launcher gives under this number, or else something whose every use fails.
+/// A copy of the descriptor that the launcher has passed under this number, or else a descriptor
+/// whose every use fails.
 fn from_launcher(number: RawFd, given: &Given) -> io::Result<OwnedFd> {
     if number > 2 && !given.iter().any(|(it, _)| *it == number) {
         return open("/dev/null".as_ref(), libc::O_PATH, 0);

@@ -1,7 +1,8 @@
-//! A list of system calls, with the few instructions that run it, as a shared object.
+//! A script: a list of system calls and the few instructions that run it, packaged as a shared
+//! object.
 //!
-//! The calls replace all of a process's memory, so they need no stack and no library. The dynamic
-//! loader starts the object as an auditor, before it has run or loaded anything else.
+//! The calls replace all of a process's memory, so the script must need no stack and no library.
+//! The dynamic loader starts the object as an auditor, before it has run or loaded anything else.
 
 use std::arch::global_asm;
 use std::ffi::c_long;
@@ -9,23 +10,25 @@ use std::ops::Range;
 
 use super::super::maps::PAGE;
 
-/// Where things lie in the object. The data follow the calls.
+/// The offsets of the object's parts. The data follow the calls.
 const DYNAMIC: usize = 0x120;
 const TABLES: usize = 0x180;
 const SETTINGS: usize = 0x1c0;
 const CODE: usize = 0x200;
 const CALLS: usize = PAGE;
 
-/// Added to a call's number: its first argument counts from the vDSO, wherever that is at first.
+/// Added to a call's number to say that its first argument is an offset from the vDSO's first
+/// address.
 pub const FROM_VDSO: c_long = 1 << 32;
-/// In place of a number: load the stack pointer and `rax`, and jump.
+/// Given in place of a call's number to load the stack pointer and `rax`, and jump.
 pub const JUMP: c_long = -1;
-/// In place of the result that a call must give: any but a failure, and any at all.
+/// Given in place of the result that a call must have: any result but a failure, and any at all.
 pub const SUCCESS: usize = usize::MAX;
 pub const ANYTHING: usize = usize::MAX - 1;
 
-// The settings are the object's descriptor, its length and its home. A call is its number, six
-// arguments, its result, and the address and length of a message for when it gives another.
+// The settings are the object's descriptor, its length, and the address at which it runs. Each call
+// is its number, six arguments, the expected result, and the address and length of the message to
+// print if the result differs.
 global_asm!(
     ".pushsection .rodata.skein_script, \"a\"",
     ".globl skein_script_start, skein_script_end",
@@ -85,7 +88,7 @@ pub enum Argument {
     Number(usize),
     /// The address of what [`Script::add`] has added.
     Data(usize),
-    /// Its offset in the script's file.
+    /// The offset in the script's file of what [`Script::add`] has added.
     Stored(usize),
 }
 
@@ -129,7 +132,7 @@ impl Script {
         Argument::Data(start)
     }
 
-    /// What is printed if one of the calls that follow fails.
+    /// Sets the line that is printed if one of the calls that follow fails.
     pub fn on_failure(&mut self, line: &str) {
         self.add(line.as_bytes());
         self.message = self.data.len() - line.len()..self.data.len();
@@ -145,7 +148,8 @@ impl Script {
         ]);
     }
 
-    /// The object, for a file that is open as `descriptor`. It runs at `home`.
+    /// Returns the bytes of the shared object, for a file that will be open as `descriptor`. The
+    /// script maps itself at the address `home` and runs there.
     pub fn finish(self, descriptor: usize, home: usize) -> Vec<u8> {
         let data = CALLS + 8 * self.calls.len();
         let len = data + self.data.len();

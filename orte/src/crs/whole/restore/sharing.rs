@@ -21,7 +21,8 @@ use crate::proto::to_bytes;
 
 const KEY: &str = "crs.whole.1";
 
-/// What a rank tells the others: its address, and the inode, name and length of each object.
+/// What a rank publishes: its socket's address, and by the inode and name of each object, the
+/// object's index and length.
 #[derive(Serialize, Deserialize)]
 struct Card {
     address: Vec<u8>,
@@ -36,7 +37,7 @@ fn nameless_in(directory: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).mode(0o600);
     options.clone().custom_flags(libc::O_TMPFILE).open(directory).or_else(|_| {
-        // Network file systems have no such files.
+        // Network file systems lack `O_TMPFILE`.
         let unique = u64::from_le_bytes(crate::sys::random().map_err(io::Error::other)?);
         let path = directory.join(format!(".skein-{unique:016x}"));
         let file = options.create_new(true).open(&path)?;
@@ -47,7 +48,7 @@ fn nameless_in(directory: &Path) -> io::Result<File> {
 fn create(object: &Object, len: u64) -> io::Result<File> {
     let name = object.name.as_bytes();
     let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
-    // A deleted file goes back to its file system, if it can: it may grow beyond the memory.
+    // A deleted file is made again on its own file system if possible, since it may outgrow memory.
     let directory = Path::new(OsStr::from_bytes(name)).ancestors().skip(1).find(|it| it.is_dir());
     let directory =
         directory.filter(|it| !["/", "/dev", ""].iter().any(|not| *it == Path::new(not)));
@@ -79,12 +80,12 @@ fn persist<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
 /// An object's new memory, which is still empty.
 pub struct Made {
     pub file: File,
-    /// Whether others had it too, and now have their own.
+    /// Whether other ranks shared the object, and now each have a copy of their own.
     pub is_divided: bool,
 }
 
-/// The memory for each object that has no name. It has one fence. Without `may_share`, what is
-/// divisible is divided.
+/// Makes or receives the memory for each object that has no name. The call is collective, with one
+/// fence. Unless `may_share` is set, each rank gets its own copy of a divisible object.
 pub fn make(record: &Record, job: &NewJob, may_share: bool) -> Result<Vec<Option<Made>>> {
     let me = job.rank;
     let failed = |error| error!("cannot share memory again: {error}; check ulimit -n and -f");

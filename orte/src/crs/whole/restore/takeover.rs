@@ -1,4 +1,5 @@
-//! The calls by which a new process takes on the memory and descriptors of a saved one.
+//! Builds the script of system calls by which a new process takes on the memory and descriptors of
+//! a saved one.
 
 use std::ops::Range;
 use std::os::fd::RawFd;
@@ -9,7 +10,8 @@ use super::script::{ANYTHING, FROM_VDSO, JUMP, SUCCESS, Script, call};
 
 /// The end of a process's addresses.
 const TOP: usize = (1 << 47) - PAGE;
-/// A script's room, and the first place that is tried for it, far from all that a new process has.
+/// The size of the address range for the script, and the first address that is tried for it, which
+/// is far from everything that a new process has mapped.
 const ROOM: usize = 1 << 32;
 const FIRST_HOME: usize = 1 << 46;
 
@@ -28,18 +30,19 @@ pub struct Numbers {
     pub descriptors: Vec<Option<RawFd>>,
 }
 
-/// Addresses that the saved process does not use.
+/// Finds a range of addresses for the script that the saved process does not use.
 pub fn home(record: &Record) -> Option<Range<usize>> {
     let used = record.vdso.areas.iter().chain(record.regions.iter().map(|region| &region.range));
     let mut homes = (FIRST_HOME..TOP).step_by(ROOM).map(|start| start..start + ROOM);
     homes.find(|home| used.clone().all(|it| it.end <= home.start || home.end <= it.start))
 }
 
-/// The part of a home that the script may take, and where the vDSO waits or stays in the rest.
+/// The part of the range `home` that the script itself may take.
 pub fn script_place(home: &Range<usize>) -> Range<usize> {
     home.start..home.end - 2 * HUGE_PAGE
 }
 
+/// The address in the rest of `home` to which the vDSO is moved, for a time or for good.
 pub fn spare_place(home: &Range<usize>) -> usize {
     home.end - HUGE_PAGE
 }
@@ -54,14 +57,14 @@ pub struct Takeover<'a> {
     pub home: Range<usize>,
     /// Where the pages start in the image.
     pub offset: u64,
-    /// What begins a message.
+    /// The prefix of each error message.
     pub lead: String,
     pub script: Script,
 }
 
 impl Takeover<'_> {
-    /// The whole script. `vdso` is this host's, with what stands in for the old one if it cannot.
-    /// `handover` is for the library inside the image.
+    /// Returns the whole script. `vdso` is this host's, with the forwarding copy of the saved one
+    /// if that is needed. `handover` is for the library inside the image.
     pub fn finish(mut self, vdso: (&Vdso, Option<Vec<u8>>), handover: &[u8]) -> Vec<u8> {
         let record = self.record;
         self.clear(vdso.0);
@@ -129,7 +132,7 @@ impl Takeover<'_> {
         let first = if stored.is_empty() { protection } else { libc::PROT_READ | libc::PROT_WRITE };
         let (script, flags) = (&mut self.script, flags | libc::MAP_FIXED_NOREPLACE);
         call!(script, libc::SYS_mmap, [start, len, first, flags, file, offset] => start);
-        // Page faults take longer than the read itself.
+        // Dense regions get huge pages, since page faults take longer than the read itself.
         let is_dense =
             len >= 2 * HUGE_PAGE && stored.iter().map(Range::len).sum::<usize>() > len / 8 * 7;
         for &advice in is_dense.then_some(&libc::MADV_HUGEPAGE).into_iter().chain(&region.advice) {
@@ -168,7 +171,8 @@ impl Takeover<'_> {
         for number in opened.copied().chain([numbers.script, numbers.image]).chain(streams) {
             call!(self.script, libc::SYS_close, [number] => ANYTHING);
         }
-        // Only now, since closing any descriptor of a file releases some kinds of lock.
+        // The locks are taken last, since closing any descriptor of a file releases its POSIX
+        // locks.
         for descriptor in all {
             if let Source::Opened { locks, .. } = &descriptor.source {
                 locks.iter().for_each(|lock| self.lock(descriptor.number, lock));

@@ -1,6 +1,7 @@
-//! Finishes the system call that a stop has cut short, so that the program does not notice.
+//! Finishes the system call that stopping a thread has interrupted, so that the program does not
+//! notice the stop.
 //!
-//! The kernel starts most calls again by itself. Those that wait for a time, a signal or several
+//! The kernel restarts most calls by itself. Those that wait for a time, a signal or several
 //! descriptors fail with `EINTR` instead, and their number is gone from the registers.
 
 use std::ffi::c_long;
@@ -23,17 +24,18 @@ const SYSCALL: [u8; 2] = [0x0f, 0x05];
 enum Limit {
     Milliseconds(usize),
     Span(usize),
-    /// A time on the kernel's monotonic clock, which is another on another host.
+    /// An absolute time on the kernel's monotonic clock, which reads differently on another host.
     Moment(usize),
 }
 
 /// A call that has failed only because its thread was stopped.
 pub struct Interrupted {
-    /// Its arguments, and last its number or `restart_syscall`.
+    /// The call's six arguments, followed by its number or by that of `restart_syscall`.
     call: [usize; 7],
-    /// With when it ends at the latest, on the clock of [`incarnation::elapsed`].
+    /// The call's timeout, and when that expires on the clock of [`incarnation::elapsed`].
     limit: Option<(Limit, Duration)>,
-    /// The life in which the kernel knows exactly how to go on, if it does.
+    /// If `restart_syscall` can continue the call, the [`incarnation::count`] for which that holds. The
+    /// kernel's state for it is lost in a restore.
     restartable: Option<u32>,
 }
 
@@ -42,14 +44,16 @@ pub fn is_at_call(registers: &[libc::greg_t]) -> bool {
     matches!(registers[REG_RCX as usize].wrapping_sub(registers[REG_RIP as usize]), 0 | 2)
 }
 
-/// The system call that a thread is returning from, if any: `restart_syscall` if that cannot be
-/// told. `seen` is its number, if the thread was seen in it just before.
+/// The number of the system call that a thread is returning from, if any. It is that of
+/// `restart_syscall` if the real one cannot be found. `seen` is the number that `/proc` showed for
+/// the thread just before the signal, if it showed one.
 ///
 /// # Safety
 /// The registers must be those of this thread, as a signal found them.
 pub unsafe fn just_made(registers: &[libc::greg_t], seen: Option<c_long>) -> Option<c_long> {
     let end = registers[REG_RIP as usize] as usize;
-    // The instruction leaves its end in that register. It starts on the page before hardly ever.
+    // The `syscall` instruction leaves the address of its end in `rcx`. It hardly ever starts on
+    // the page before, which may be unmapped, so that page is read only if the call was seen.
     if registers[REG_RCX as usize] as usize != end || (end % PAGE < SYSCALL.len() && seen.is_none())
     {
         return None;
@@ -77,7 +81,7 @@ impl Interrupted {
             return None;
         }
         let number = number?;
-        // These have had their effect.
+        // These calls take effect even if they fail with `EINTR`, so they must not be repeated.
         if matches!(number, libc::SYS_close | libc::SYS_connect) {
             return None;
         }
@@ -95,7 +99,8 @@ impl Interrupted {
         Some(Self { call, limit, restartable: restartable.then(incarnation::count) })
     }
 
-    /// Before release 2.30, glibc turns a deadline on the monotonic clock into a span of time.
+    /// Whether this is a futex wait whose relative timeout stands for a deadline. Before release
+    /// 2.30, glibc turns a deadline on the monotonic clock into such a timeout.
     fn stands_for_deadline(&self) -> bool {
         self.call[6] == libc::SYS_futex as usize
             && matches!(self.limit, Some((Limit::Span(_), _)))
@@ -133,7 +138,7 @@ impl Interrupted {
                 registers[REG_RIP as usize] -= SYSCALL.len() as libc::greg_t;
                 return;
             }
-            // SAFETY: these are the program's own arguments, but for the time that is left.
+            // SAFETY: these are the program's own arguments, except for the time that is left.
             let result = unsafe { context::call_exposed(&call, &mask) };
             if result != STOPPED {
                 registers[REG_RAX as usize] = result as _;
@@ -148,7 +153,8 @@ fn monotonic() -> Duration {
     Duration::from_nanos(clocks::host(libc::CLOCK_MONOTONIC) as u64)
 }
 
-/// `select` and `ppoll` are not here, since the kernel has written back the time that is left.
+/// The timeout of a call. `select` and `ppoll` need none here, since the kernel has written the
+/// time that is left back to their argument.
 fn limit_of(number: c_long, call: &[usize; 7]) -> Option<Limit> {
     let is_absolute = call[1] as i32 & libc::TIMER_ABSTIME != 0;
     Some(match number {
@@ -191,7 +197,7 @@ unsafe fn end_of(limit: Limit, call: &[usize; 7]) -> Option<Duration> {
     Some(incarnation::elapsed().saturating_add(left))
 }
 
-/// Whether a signal has come that would have cut the call short in any case.
+/// Whether a signal with a handler is pending, which would have interrupted the call in any case.
 pub fn awaits_handler(mask: u64) -> bool {
     let mut pending = 0u64;
     // SAFETY: the set has eight bytes.

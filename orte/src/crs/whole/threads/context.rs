@@ -1,4 +1,5 @@
-//! The instructions that leave a thread's registers in its memory, and take them up again.
+//! The assembly that saves a thread's registers on its stack, and that resumes the thread from
+//! there.
 
 use std::arch::{asm, naked_asm};
 use std::ffi::c_long;
@@ -21,8 +22,9 @@ pub unsafe fn syscall<const N: usize>(number: c_long, given: [usize; N]) -> isiz
     result
 }
 
-/// Stores in `stack` what [`resume`] needs, and runs `work`. It returns zero. In a process that is
-/// restored from a copy made meanwhile, it returns what `resume` is given, and `work` never ends.
+/// Stores in `stack` what [`resume`] needs, runs `work`, and returns zero. In a process that is
+/// restored from a copy made during `work`, it returns the value that `resume` is given, and `work`
+/// never ends.
 pub fn suspend(stack: &AtomicUsize, mut work: &mut dyn FnMut()) -> usize {
     extern "C" fn call(work: &mut &mut dyn FnMut()) {
         work();
@@ -64,10 +66,11 @@ pub unsafe extern "C" fn resume() {
     )
 }
 
-/// Starts a thread that returns 1 from [`suspend`]. Gives its id, or a negated error number.
+/// Starts a thread that returns 1 from [`suspend`]. Returns its id, or a negated error number.
 ///
 /// # Safety
-/// `stack` and `storage` must be the stack and thread pointers of one that is suspended and gone.
+/// `stack` and `storage` must be the stack pointer and the thread pointer of a thread that was
+/// suspended in the saved process.
 #[unsafe(naked)]
 pub unsafe extern "C" fn revive(storage: usize, stack: usize) -> isize {
     naked_asm!(
@@ -81,7 +84,7 @@ pub unsafe extern "C" fn revive(storage: usize, stack: usize) -> isize {
     )
 }
 
-/// What [`call_exposed`] gives if another stop has cut it short.
+/// What [`call_exposed`] returns if another stop has interrupted it.
 pub const STOPPED: isize = -4096;
 
 /// The offset in [`call_exposed`] of the instruction after its second system call.
@@ -89,7 +92,7 @@ const CALL_END: usize = 48;
 
 /// Sets the signal mask, and makes the call whose six arguments and number are in `call`.
 ///
-/// It uses no register that its caller keeps and no stack, so [`abandon`] can return for it.
+/// It uses no callee-saved register and no stack, so that [`abandon`] can return in its place.
 ///
 /// # Safety
 /// The arguments must suit the call.
@@ -112,20 +115,20 @@ pub unsafe extern "C-unwind" fn call_exposed(call: &[usize; 7], mask: &u64) -> i
     )
 }
 
-/// Whether a thread at `address`, with this in `rax`, is in a [`call_exposed`] that is not over.
-/// Signals are blocked until its first system call.
+/// Whether a thread at `address`, with `result` in `rax`, is in a [`call_exposed`] that has not
+/// finished. Signals are blocked until that function's first system call.
 pub fn is_exposed(address: usize, result: isize) -> bool {
     let offset = address.wrapping_sub(call_exposed as *const () as usize);
     offset < CALL_END || (offset == CALL_END && result == -libc::EINTR as isize)
 }
 
-/// Returns [`STOPPED`] from the [`call_exposed`] that a signal has interrupted, with no
-/// `sigreturn`: that would make the kernel forget when the call is to end.
+/// Returns [`STOPPED`] from the [`call_exposed`] that a signal has interrupted. It avoids
+/// `sigreturn`, which would make the kernel forget when the call is to end.
 ///
 /// # Safety
 /// The registers must be those of such a call, and no frame since may have anything to drop.
 pub unsafe fn abandon(registers: &[libc::greg_t]) -> ! {
-    // SAFETY: the caller's promise. These are all that the call's caller keeps.
+    // SAFETY: the caller's promise. These are all the callee-saved registers.
     unsafe {
         asm!(
             "mov rbx, [rdi + 8 * {rbx}]", "mov rbp, [rdi + 8 * {rbp}]",

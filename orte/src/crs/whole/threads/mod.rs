@@ -1,8 +1,8 @@
-//! Stops every other thread of this process, wherever it is, and lets them go on.
+//! Stops every other thread of this process, wherever it is, and later releases them all.
 //!
-//! The signal is the one that glibc keeps for `setuid`. A program can neither catch nor block it,
-//! and no batch system sends it. A stopped thread may hold any lock, `malloc`'s too, so the thread
-//! that has stopped it must take none.
+//! Threads are stopped by the signal that glibc reserves for `setuid`. A program can neither catch
+//! nor block it, and no batch system sends it. A stopped thread may hold any lock, including
+//! `malloc`'s, so the thread that has stopped it must take none.
 
 mod calls;
 mod clocks;
@@ -37,15 +37,16 @@ const SIGNAL: c_int = 33;
 
 /// How long a thread may take to stop.
 pub const PATIENCE: Duration = Duration::from_secs(10);
-/// How often a thread is let go on a little, because it has its own id in a register.
+/// How many times a thread may defer its stop because it has its own id in a register.
 const REPRIEVES: u32 = 8;
 
-/// The library's thread that others wait for, deaf to signals, when they unmap registered memory.
+/// The name of the registration cache's monitor thread. A thread that unmaps registered memory
+/// waits for the monitor and takes no signal meanwhile, so the monitor is stopped last.
 const MONITOR: &[u8] = b"skein-rcache";
 
-/// What glibc does on the signal.
+/// glibc's own action for the signal.
 static FORMER: OnceLock<Action> = OnceLock::new();
-/// A thread that wants the signal again.
+/// The id of a thread that has deferred its stop and needs the signal again, or zero.
 static DECLINED: AtomicI32 = AtomicI32::new(0);
 
 /// A `sigaction` as the kernel has it.
@@ -76,7 +77,7 @@ impl Action {
     }
 }
 
-/// The `siginfo_t` of a stop.
+/// The `siginfo_t` that is sent with the signal to stop a thread.
 #[repr(C)]
 struct Request {
     signal: c_int,
@@ -85,9 +86,10 @@ struct Request {
     code: c_int,
     _padding: c_int,
     _sender: u32,
-    /// How often the thread may still decline.
+    /// How many more times the thread may defer its stop.
     reprieves: u32,
-    /// Where it was seen: the call's arguments, its stack pointer and its next instruction, mixed.
+    /// A hash of where the thread was seen: the call's arguments, the stack pointer and the next
+    /// instruction.
     place: usize,
     _rest: [usize; 12],
 }
@@ -105,11 +107,19 @@ impl Request {
     };
 }
 
-/// Blocks every signal for this thread, glibc's own too.
+/// Sets this thread's signal mask, glibc's own signals included, and returns the former one.
+fn set_signal_mask(mask: u64) -> u64 {
+    let (how, mut former) = (libc::SIG_SETMASK as usize, 0u64);
+    // SAFETY: the sets have eight bytes.
+    unsafe {
+        syscall(libc::SYS_rt_sigprocmask, [how, address(&mask), address(&raw mut former), 8])
+    };
+    former
+}
+
+/// Blocks every signal for this thread.
 pub fn block_signals() {
-    let (how, all) = (libc::SIG_SETMASK as usize, u64::MAX);
-    // SAFETY: the set has eight bytes.
-    unsafe { syscall(libc::SYS_rt_sigprocmask, [how, address(&all), 0, 8]) };
+    set_signal_mask(u64::MAX);
 }
 
 /// Where the first thread of a restored process starts, with the address of the handover in `rax`.
@@ -117,7 +127,8 @@ pub fn entry() -> usize {
     context::resume as *const () as usize
 }
 
-/// Takes the signal. glibc has taken it before, when the process got its second thread.
+/// Installs our handler for the signal, in front of the one that glibc installed when the process
+/// got its second thread.
 pub fn prepare() {
     parking::prepare();
     let former = *FORMER.get_or_init(|| Action::of(SIGNAL));
@@ -131,7 +142,8 @@ pub fn prepare() {
     let _ = clocks::rebound::start();
 }
 
-/// A cancelled thread unwinds through this, if that finds it in a call that is being finished.
+/// The signal's handler. A thread that is cancelled while this finishes its call unwinds through
+/// it.
 unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, context: *mut c_void) {
     type Handler = unsafe extern "C" fn(c_int, *mut Request, *mut c_void);
     // SAFETY: the kernel passes both, and glibc's handler has that form.
@@ -156,7 +168,8 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     let (at, result) = (register(libc::REG_RIP), register(libc::REG_RAX));
     let arguments = calls::ARGUMENTS.into_iter().chain([libc::REG_RSP, libc::REG_RIP]);
     let place = arguments.map(register).fold(0, mix);
-    // The cut ends all leases, so a write that is about to be made under one must be held.
+    // A snapshot ends all of the journal's leases, so a write that is about to be made under one
+    // must lose its pass and be intercepted.
     if register(libc::REG_R9) as u64 == lease::PASS {
         registers[libc::REG_R9 as usize] = 0;
     }
@@ -166,7 +179,8 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
         // SAFETY: those are the call's registers, and this frame has nothing to drop.
         unsafe { context::abandon(registers) };
     }
-    // It may be about to compare its id with a lock's owner, and a restore changes both in memory.
+    // A thread with its id in a register may be about to compare that with a lock's owner. A
+    // restore changes ids only in memory, so the thread defers its stop.
     let holds_id = registers[..libc::REG_RSP as usize].contains(&thread.id.into());
     if holds_id
         && request.reprieves > 0
@@ -203,10 +217,11 @@ pub enum Unstopped {
     System(Errno),
 }
 
-/// Why the state of the process cannot be saved. Its text follows a rank's number.
+/// Why the state of the process cannot be saved. The text is printed after a rank's number.
 #[derive(Debug, Clone, Copy)]
 pub enum Unsaved {
-    /// The kernel does not say which thread's clock it is.
+    /// A timer counts the CPU time of a thread or another process, and the kernel does not say
+    /// whose.
     Timer,
     Clocks(&'static str),
     System(Errno),
@@ -244,7 +259,7 @@ pub struct Signalled {
 }
 
 impl Signalled {
-    /// A thread that has ended is no failure.
+    /// Sends the signal. It is no failure if the thread has ended.
     fn send(self) -> nix::Result<()> {
         let mut request = Request { reprieves: self.reprieves, ..Request::STOP };
         (request.number, request.place) = self.whereabouts().unwrap_or_default();
@@ -258,7 +273,8 @@ impl Signalled {
         }
     }
 
-    /// The number and the place of the system call that it sleeps in, if it does.
+    /// If the thread sleeps in a system call, the call's number and the hash for
+    /// [`Request::place`].
     fn whereabouts(self) -> Option<(c_int, usize)> {
         let mut line = [0; 256];
         let file = scratch::open(format_args!("/proc/self/task/{}/syscall", self.id)).ok()?;
@@ -276,18 +292,19 @@ fn is_monitor(id: i32) -> bool {
     file.and_then(|file| nix::unistd::read(file, &mut name)).is_ok() && name.starts_with(MONITOR)
 }
 
-/// While it lives, the other threads stand still.
+/// While this value lives, all other threads of the process are stopped.
 pub struct Standstill<'a> {
     own: &'a Thread,
 }
 
 impl<'a> Standstill<'a> {
-    /// `own` is the calling thread.
+    /// Stops all threads except `own`, which is the calling thread.
     pub fn begin(own: &'a Thread, signalled: &mut Scratch<Signalled>) -> Result<Self, Unstopped> {
         parking::open();
         let (this, began) = (Self { own }, Instant::now());
         signalled.clear();
-        // A thread can start another until it has stopped, so only a later list is complete.
+        // A thread can start another until it has stopped, so the list of threads is complete only
+        // if it is read after all of them have stopped.
         let (mut were_all_stopped, mut is_monitors_turn) = (false, false);
         loop {
             let (news, mut missing, mut awaits_others) = (NEWS.load(SeqCst), None, false);
@@ -335,18 +352,20 @@ impl<'a> Standstill<'a> {
         process::save(self.own, self.threads())
     }
 
-    /// Runs `copy`, once. In a process that is restored from a copy of the memory made meanwhile,
-    /// this returns too, with the address of the restorer's handover.
+    /// Runs `copy` once, and returns `None`. In a process that is restored from a copy of the
+    /// memory made during `copy`, the call returns again, with the address of the restorer's
+    /// handover.
     pub fn copy(&mut self, copy: &mut dyn FnMut()) -> Option<usize> {
         // SAFETY: the list is open, and the thread's record is borrowed until it is closed.
         unsafe { self.own.lead(copy) }
     }
 
-    /// Ends it after `work`, which may take locks, or sooner if that needs one of theirs.
+    /// Runs `work`, which may take locks, and then releases the threads. They are released sooner
+    /// if `work` waits for a lock that one of them holds.
     pub fn end_after(self, work: impl FnOnce()) {
         // SAFETY: the list is open, and nothing borrows from it.
         unsafe { parking::release_named(MONITOR) };
-        // The threads stay stopped only if something can release them.
+        // The threads stay stopped only if the watchdog, which can release them, has started.
         let _until_done = Watchdog::start().map(|watchdog| (watchdog, self));
         work();
     }

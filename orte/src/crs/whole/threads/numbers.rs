@@ -1,9 +1,10 @@
 //! Finds the number of the system call that a signal has interrupted, which its frame lacks.
 //!
-//! The code before the call usually shows it, but not if many calls share one instruction. glibc
-//! 2.41 makes all its cancellable calls so, from a function that has the number on its stack. Where
-//! exactly is learnt by interrupting two known calls. `syscall` keeps the number nowhere, so the
-//! calls of it that a signal can cut short are made here instead.
+//! The code before the call usually shows the number, but not if many calls share one `syscall`
+//! instruction. glibc 2.41 makes all its cancellable calls that way, from a function that has the
+//! number on its stack. The exact slot is learnt by interrupting two known calls. glibc's `syscall`
+//! function keeps the number nowhere, so those of its calls that a signal can interrupt are made by
+//! this module instead.
 
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_long};
@@ -14,7 +15,7 @@ use nix::errno::Errno;
 
 use super::context::syscall;
 use super::parking::{address, own_id};
-use super::{Request, SIGNAL};
+use super::{Request, SIGNAL, set_signal_mask};
 
 /// The `si_code` of the signal that asks for a [`Sample`].
 pub const SAMPLE: c_int = -99;
@@ -28,7 +29,7 @@ const NUMBERS: usize = 512;
 /// A word that is this close to an instruction is taken for an address in the same library.
 const NEAR: usize = 4 << 20;
 
-/// Where glibc has the number: when the thread can be cancelled, and when it cannot.
+/// Where glibc keeps the number: first with cancellation enabled, and then with it disabled.
 static SHARED: OnceLock<[Option<Shared>; 2]> = OnceLock::new();
 
 /// The number that `code` leaves in `eax`, if it ends in one of glibc's ways to load that.
@@ -72,40 +73,39 @@ impl Sample {
         self.stack = unsafe { ptr::read_volatile(top) };
     }
 
-    /// `wait` gets a signal mask to wait under, and a limit.
+    /// Samples this thread inside `wait`, which is given the signal mask to wait under and a
+    /// timeout.
     fn of(wait: impl FnOnce(*const libc::sigset_t, *const libc::timespec)) -> Self {
-        let (mut sample, mut former) = (Self::default(), 0u64);
+        let mut sample = Self::default();
         let request = Request { code: SAMPLE, place: address(&raw mut sample), ..Request::STOP };
-        let (set, process) = (libc::SIG_SETMASK as usize, std::process::id() as usize);
         let mask = [!(1u64 << (SIGNAL - 1)); 16];
-        // SAFETY: the sets have eight bytes, and the request is a `siginfo_t`. The signal is taken
-        // by the last call at the latest, while the sample is still there.
+        let sent = [std::process::id() as _, own_id() as _, SIGNAL as usize, address(&request)];
+        let former = set_signal_mask(u64::MAX);
+        // SAFETY: the request is a `siginfo_t`. The signal is handled at the latest when `mask`
+        // unblocks it below, while the sample still exists.
         unsafe {
-            let blocked = [set, address(&u64::MAX), address(&raw mut former), 8];
-            syscall(libc::SYS_rt_sigprocmask, blocked);
-            let sent = [process, own_id() as usize, SIGNAL as usize, address(&request)];
             if syscall(libc::SYS_rt_tgsigqueueinfo, sent) == 0 {
                 wait(mask.as_ptr().cast(), &libc::timespec { tv_sec: 1, tv_nsec: 0 });
             }
-            syscall(libc::SYS_rt_sigprocmask, [set, address(&mask), 0, 8]);
-            syscall(libc::SYS_rt_sigprocmask, [set, address(&former), 0, 8]);
+            set_signal_mask(mask[0]);
+            set_signal_mask(former);
             ptr::read_volatile(&raw const sample)
         }
     }
 }
 
-/// A shared instruction.
+/// A `syscall` instruction that many calls share, and where to find the number of the call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Shared {
     end: usize,
     /// Which word of the stack is the number.
     index: usize,
-    /// The return address, if that is on top. Another caller might have another frame.
+    /// The return address, if that is on top of the stack. Another caller might have another frame.
     caller: Option<usize>,
 }
 
 impl Shared {
-    /// From samples of `ppoll` and `pselect6`.
+    /// Finds the slot from samples of `ppoll` and `pselect6`.
     fn learn([first, second]: [Sample; 2]) -> Option<Self> {
         let known = (libc::SYS_ppoll as usize, libc::SYS_pselect6 as usize);
         let index = first.stack.into_iter().zip(second.stack).position(|pair| pair == known)?;
@@ -115,7 +115,7 @@ impl Shared {
     }
 }
 
-/// The stop's handler must be installed.
+/// Learns where glibc keeps the number. The handler that stops threads must be installed.
 pub fn prepare() {
     const CANCELLABLE: [c_int; 2] = [0, 1];
     unsafe extern "C" {
@@ -151,7 +151,8 @@ pub unsafe fn find(registers: &[libc::greg_t]) -> Option<c_long> {
     (number < NUMBERS).then_some(number as c_long)
 }
 
-/// Does the work of `syscall`, if a signal can cut this call short. The number is last.
+/// Does the work of glibc's `syscall` if a signal can interrupt this call, and otherwise returns
+/// `None`. The call's number is the last word of `call`.
 ///
 /// # Safety
 /// The arguments must suit the call.

@@ -1,5 +1,5 @@
-//! What a stopped thread leaves of itself, the list of such threads, and their revival in a
-//! restored process. Nothing here allocates or takes a lock.
+//! The record that a stopped thread leaves of itself, the list of those records, and the restart of
+//! the threads in a restored process. Nothing here allocates or takes a lock.
 
 use std::ptr;
 use std::sync::OnceLock;
@@ -16,7 +16,7 @@ const GET_GS: usize = 0x1004;
 const SET_GS: usize = 0x1001;
 const RSEQ_SIGNATURE: usize = 0x5305_3053;
 
-/// What a parked thread is to do.
+/// The commands for a parked thread.
 const STAY: u32 = 0;
 const GO: u32 = 1;
 const SAVE_SIGNALS: u32 = 2;
@@ -25,34 +25,37 @@ const SAVE_SIGNALS: u32 = 2;
 static LIST: AtomicPtr<Thread> = AtomicPtr::new(CLOSED);
 const CLOSED: *mut Thread = ptr::without_provenance_mut(1);
 
-/// Counts the threads that have parked, declined or been revived, for the one that waits for them.
+/// Counts the threads that have parked, deferred or been restarted. The thread that stops the
+/// others sleeps on it.
 pub static NEWS: AtomicU32 = AtomicU32::new(0);
-/// What the restorer has left for a restored process.
+/// The address of the restorer's handover, in a restored process.
 static HANDOVER: AtomicUsize = AtomicUsize::new(0);
-/// Where glibc keeps a thread's `rseq` area, from its thread pointer, and the area's size.
+/// The offset of glibc's `rseq` area from the thread pointer, and the area's size.
 static RSEQ: OnceLock<Option<(isize, usize)>> = OnceLock::new();
 
 /// A set of processors, as the kernel takes it.
 type Cpus = [u64; 16];
 
-/// What the kernel knows of a thread. It lies on the thread's own stack. The other registers, the
-/// signal mask and the signal stack are in the frame of the signal that stopped it.
+/// The kernel's state of one thread. The record lies on that thread's own stack. The other
+/// registers, the signal mask and the signal stack are in the frame of the signal that stopped it.
 pub struct Thread {
     next: AtomicPtr<Thread>,
     order: AtomicU32,
     pub id: i32,
-    /// The instruction at which it was stopped.
+    /// The instruction at which the thread was stopped.
     pub place: usize,
-    /// Its id in a restored process, once it runs there.
+    /// The thread's id in a restored process, once it runs there.
     pub new_id: AtomicI32,
     pub stack: AtomicUsize,
     pub storage: usize,
-    /// What it has used, and its processor time once all have stopped.
+    /// The resources that the thread has used, and its CPU time once all threads have stopped.
     pub rusage: Rusage,
     pub time: AtomicI64,
-    is_first: bool,
+    /// Whether this is the process's main thread.
+    pub is_first: bool,
     other_base: usize,
-    /// The word in which glibc keeps its id, and which the kernel clears at its end.
+    /// The address of the word in which glibc keeps the thread's id, and which the kernel clears
+    /// when the thread ends.
     id_word: usize,
     robust_list: [usize; 2],
     name: [u8; 16],
@@ -63,8 +66,8 @@ pub fn address<T>(value: *const T) -> usize {
     value.expose_provenance()
 }
 
-/// Sleeps while `word` holds `value`. Without a limit, it leaves alone what the kernel remembers
-/// of an interrupted call.
+/// Sleeps while `word` holds `value`. Unlike `opal::sys::futex`, it can run in a signal handler: it
+/// leaves `errno` alone and, without a `limit`, the kernel's state for `restart_syscall` too.
 pub fn wait(word: &AtomicU32, value: u32, limit: Option<Duration>) {
     let limit = limit.map(|it| libc::timespec { tv_sec: 0, tv_nsec: it.subsec_nanos().into() });
     let limit = limit.as_ref().map_or(0, |limit| address(limit));
@@ -135,10 +138,6 @@ impl Thread {
         }
     }
 
-    pub fn is_first(&self) -> bool {
-        self.is_first
-    }
-
     /// Joins the list, unless no stop is under way.
     fn enlist(&self) -> bool {
         let own = ptr::from_ref(self).cast_mut();
@@ -146,7 +145,7 @@ impl Thread {
         LIST.fetch_update(SeqCst, SeqCst, link).is_ok()
     }
 
-    /// Stands still until [`release`], here or in a restored process.
+    /// Sleeps until [`release`], in this process or in a restored one.
     pub fn park(&self) {
         let until_released = || {
             loop {
@@ -183,14 +182,14 @@ impl Thread {
         }
     }
 
-    /// Runs `copy`, for the thread that has stopped the others. In a process that is restored from
-    /// a copy made meanwhile, it gives the handover's address once every thread is back.
+    /// Runs `copy` on the thread that has stopped the others. In a process that is restored from a
+    /// copy made meanwhile, it returns the handover's address once every thread has been restarted.
     ///
     /// # Safety
     /// The list must be open, and `self` must stay where it is until [`release`].
     pub unsafe fn lead(&self, copy: &mut dyn FnMut()) -> Option<usize> {
         self.enlist();
-        // No signal's frame holds this thread's mask.
+        // This thread was not stopped by a signal, so no signal frame holds its mask.
         let (mut mask, set) = (0u64, libc::SIG_SETMASK as usize);
         // SAFETY: the set has eight bytes.
         unsafe { syscall(libc::SYS_rt_sigprocmask, [set, 0, address(&raw mut mask), 8]) };
@@ -199,8 +198,7 @@ impl Thread {
             return None;
         }
         self.come_back(handover);
-        // SAFETY: as above.
-        unsafe { syscall(libc::SYS_rt_sigprocmask, [set, address(&mask), 0, 8]) };
+        super::set_signal_mask(mask);
         loop {
             let news = NEWS.load(SeqCst);
             // SAFETY: no thread has been released.
@@ -213,7 +211,8 @@ impl Thread {
         }
     }
 
-    /// Tells a new kernel thread what the old one knew. The first one starts the others.
+    /// Gives this new kernel thread the state of the saved one. The main thread also starts the
+    /// others.
     fn come_back(&self, handover: usize) {
         // SAFETY: all these addresses are in this thread's restored memory, as they were.
         unsafe {
@@ -245,7 +244,8 @@ impl Thread {
         announce();
     }
 
-    /// Whether the threads had chosen their own processors, all of which the process may use now.
+    /// Whether to restore this thread's affinity: the threads had different ones, and the process
+    /// may still use all of their processors.
     ///
     /// # Safety
     /// The list must be open.
@@ -269,7 +269,7 @@ fn thread_pointer() -> usize {
     pointer
 }
 
-/// Lets threads park.
+/// Opens the list, so that threads can park.
 pub fn open() {
     LIST.store(ptr::null_mut(), SeqCst);
 }
@@ -282,7 +282,7 @@ pub unsafe fn parked<'a>() -> impl Iterator<Item = &'a Thread> + Clone {
     std::iter::successors(follow(&LIST), move |thread| follow(&thread.next))
 }
 
-/// Lets all go on, and lets no other park.
+/// Releases all parked threads and closes the list, so that no more can park.
 pub fn release() {
     let mut next = LIST.swap(CLOSED, SeqCst);
     while !next.is_null() && next != CLOSED {
@@ -295,12 +295,12 @@ pub fn are_released() -> bool {
     LIST.load(SeqCst) == CLOSED
 }
 
-/// Lets those of this name go on, unless one has parked last.
+/// Releases the threads whose names start with `name`, except one that is at the head of the list.
 ///
 /// # Safety
 /// The list must be open, and no item of [`parked`] may be in use.
 pub unsafe fn release_named(name: &[u8]) {
-    // SAFETY: a thread is taken out of the list before it is let go.
+    // SAFETY: a thread is taken out of the list before it is released.
     unsafe {
         let mut before = LIST.load(SeqCst).as_ref();
         while let Some(link) = before.map(|thread| &thread.next) {
@@ -314,10 +314,10 @@ pub unsafe fn release_named(name: &[u8]) {
     }
 }
 
-/// Gives the thread that was after it.
+/// Releases a thread, and returns the next one in the list.
 ///
 /// # Safety
-/// It must be parked, and is not to be touched again.
+/// The thread must be parked, and its record must not be used again.
 unsafe fn let_go(thread: *mut Thread) -> *mut Thread {
     // SAFETY: the thread stays until the store.
     unsafe {

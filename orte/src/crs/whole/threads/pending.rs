@@ -11,12 +11,13 @@ use super::super::scratch::Scratch;
 use super::context::syscall;
 use super::parking::{Thread, address, own_id};
 
-/// The signals that are kept. Those of job control belong to the launch that has sent them.
+/// The signals that are saved. The signals of job control are not, since they were meant for the
+/// launch in which they were sent.
 const KEPT: u64 =
     !(bit(libc::SIGTSTP) | bit(libc::SIGTTIN) | bit(libc::SIGTTOU) | bit(libc::SIGCONT));
 /// The first signal that can be pending more than once.
 const FIRST_QUEUED: i32 = 32;
-/// In place of a thread's id.
+/// Given in place of a thread's id to mean the whole process.
 pub const PROCESS: i32 = 0;
 
 const fn bit(signal: i32) -> u64 {
@@ -33,7 +34,7 @@ struct Info {
     _padding: i32,
     /// A process id, or that of a timer.
     sender: i32,
-    /// Of a timer, the expirations that have had no signal of their own.
+    /// For a timer, the number of expirations that have had no signal of their own.
     overruns: i32,
     _rest: [u64; 13],
 }
@@ -110,7 +111,7 @@ impl Noted {
     }
 }
 
-/// No thread is stopped while it holds this.
+/// No thread is stopped while it holds this lock.
 static NOTED: Mutex<Noted> = Mutex::new(Noted {
     all: Scratch::inherited(),
     process: 0,
@@ -122,7 +123,7 @@ fn noted() -> MutexGuard<'static, Noted> {
     NOTED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For the thread that has stopped these others.
+/// Saves the pending signals of the process and of the `others`, which the caller has stopped.
 pub fn save<'a>(others: impl Iterator<Item = &'a Thread>) -> nix::Result<()> {
     {
         let noted = &mut *noted();
@@ -138,7 +139,8 @@ pub fn save<'a>(others: impl Iterator<Item = &'a Thread>) -> nix::Result<()> {
     noted().outcome
 }
 
-/// `receiver` is the process, or this thread.
+/// Saves the pending signals of `receiver`, which is the process or this thread, and queues them
+/// again.
 pub fn save_for(receiver: i32) {
     {
         let noted = &mut *noted();
@@ -157,7 +159,8 @@ pub fn queue(receiver: i32) {
             info.sender = process;
         }
         let (signal, info) = (info.signal as usize, address(&info));
-        // SAFETY: it is a `siginfo_t`. The kernel takes any from a thread that names itself.
+        // SAFETY: `info` is a `siginfo_t`. The kernel accepts any from a thread that signals
+        // itself.
         unsafe {
             match receiver {
                 PROCESS => syscall(libc::SYS_rt_sigqueueinfo, [own, signal, info]),

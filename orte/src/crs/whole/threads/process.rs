@@ -1,4 +1,5 @@
-//! What the kernel knows of a process as a whole, kept in the process's own memory for a copy.
+//! The kernel's state of the process as a whole. It is copied to a static variable, so that it is
+//! saved with the process's memory.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -20,15 +21,16 @@ struct Saved {
     actions: [Action; 64],
     timers: Timers,
     umask: usize,
-    /// The kinds of register that it may use. It has to ask for some, such as the matrix tiles.
+    /// The XSAVE components that the process may use. It has to ask for some, such as the AMX
+    /// tiles.
     registers: u64,
-    /// The soft ones.
+    /// The soft resource limits.
     limits: [u64; 16],
     id: u32,
     time: Option<(Readings, Used)>,
 }
 
-/// No thread is stopped while it holds this.
+/// No thread is stopped while it holds this lock.
 static SAVED: Mutex<Saved> = Mutex::new(Saved {
     actions: [Action::DEFAULT; 64],
     timers: Timers::new(),
@@ -50,7 +52,7 @@ fn limit(resource: usize) -> [u64; 2] {
     limit
 }
 
-/// For the thread `own`, which has stopped the `others`.
+/// Saves the state. The caller is the thread `own`, which has stopped the `others`.
 pub fn save<'a>(
     own: &'a Thread,
     others: impl Iterator<Item = &'a Thread> + Clone,
@@ -77,13 +79,14 @@ pub fn save<'a>(
     Ok(())
 }
 
-/// For the only thread of a restored process, with all signals blocked.
+/// Restores the state that does not name threads. The caller is the only thread of the restored
+/// process, and has all signals blocked.
 pub fn restore() {
     let saved = &mut *saved();
     saved.time.iter().for_each(|(readings, _)| readings.go_on());
     // SAFETY: this is the restored process, and its other threads have not been started.
     unsafe { incarnation::begin_next(saved.id) };
-    // It is instant only now.
+    // Registration is quick only now, while the process has one thread.
     let _ = Membarrier::register();
     // SAFETY: each call only reads what it is given, and the handlers are where they were.
     unsafe {
@@ -108,7 +111,7 @@ pub fn restore() {
     }
 }
 
-/// Restores what names threads. They all have their new ids, and none has been released.
+/// Restores the state that names threads. They all have their new ids, and none has been released.
 pub fn complete<'a>(threads: impl Iterator<Item = &'a Thread> + Clone) {
     let saved = saved();
     if saved.time.iter().any(|(_, used)| used.go_on(threads.clone()).is_err()) {

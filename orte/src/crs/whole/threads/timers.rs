@@ -35,7 +35,7 @@ struct Timer {
 }
 
 impl Timer {
-    /// From its four lines in `/proc/self/timers`.
+    /// Parses a timer's four lines in `/proc/self/timers`.
     fn parse(text: &str) -> Option<Self> {
         let field = |name| text.lines().find_map(|line| line.strip_prefix(name));
         let (signal, value) = field("signal: ")?.split_once('/')?;
@@ -62,8 +62,9 @@ impl Timer {
         setting
     }
 
-    /// Makes it again, `down` nanoseconds after it was saved. The program holds its id, and the
-    /// kernel gives those out in order, so timers are made and deleted until it is that one's turn.
+    /// Creates the timer again, `down` nanoseconds after it was saved. The program holds the
+    /// timer's id, and the kernel gives ids out in order, so timers are created and deleted until
+    /// one gets it.
     fn make(&self, down: i64) -> nix::Result<()> {
         let check =
             |result: isize| if result < 0 { Err(Errno::from_raw(-result as i32)) } else { Ok(()) };
@@ -83,7 +84,7 @@ impl Timer {
             if left == ZERO {
                 return Ok(());
             }
-            // If that has passed, the timer expires at once, and keeps its phase.
+            // If that time has passed, the timer expires at once, and keeps its phase.
             let end = nanoseconds(left).saturating_add(clocks::host(self.clock) - down).max(1);
             let (setting, flags) = ([period, timespec(end)], libc::TIMER_ABSTIME as usize);
             check(syscall(libc::SYS_timer_settime, [id as usize, flags, address(&setting), 0]))
@@ -100,9 +101,10 @@ fn interval_timers() -> [Setting; 3] {
     })
 }
 
-/// The setting of `ITIMER_VIRTUAL` or `ITIMER_PROF`, if it repeats and shows no time left. It is
-/// then either stopped, or due within a microsecond. Once its clock has moved on, `setitimer` tells
-/// which, since unlike `getitimer` it gives a timer that is due some time.
+/// Finds the true setting of `ITIMER_VIRTUAL` or `ITIMER_PROF` when the timer repeats and shows no
+/// time left. Such a timer is either stopped, or due within a microsecond. Once its clock has moved
+/// on, `setitimer` tells which: unlike `getitimer`, it reports some time left for a timer that is
+/// due.
 fn stopped_or_due(which: usize, shown: Setting) -> Setting {
     // The kernel's numbers for the clocks of the calling process that these timers count.
     let clock = if which == libc::ITIMER_VIRTUAL as usize { -7 } else { -8 };
@@ -121,10 +123,10 @@ fn stopped_or_due(which: usize, shown: Setting) -> Setting {
 
 pub struct Timers {
     interval: [Setting; 3],
-    /// By their ids.
+    /// The timers of `timer_create`, sorted by their ids.
     created: Scratch<Timer>,
     text: Scratch<u8>,
-    /// On the program's monotonic clock.
+    /// When the timers were saved, on the program's monotonic clock.
     saved_at: i64,
 }
 
@@ -138,7 +140,7 @@ impl Timers {
         }
     }
 
-    /// The other threads must be stopped.
+    /// Reads all timers. The other threads must be stopped.
     pub fn save(&mut self) -> Result<(), Unsaved> {
         self.text.clear();
         self.created.clear();
@@ -148,7 +150,7 @@ impl Timers {
             Err(errno) => return Err(errno.into()),
         }
         let text = str::from_utf8(&self.text).map_err(|_| Errno::EILSEQ)?;
-        // The key of the first line is also the end of another.
+        // "ID: " starts a timer's first line, but is also the end of "ClockID: ".
         for lines in text.strip_prefix("ID: ").into_iter().flat_map(|it| it.split("\nID: ")) {
             let timer = Timer::parse(lines).ok_or(Errno::EILSEQ)?;
             if timer.clock < 0 || timer.clock == libc::CLOCK_THREAD_CPUTIME_ID {
@@ -168,7 +170,7 @@ impl Timers {
         Ok(())
     }
 
-    /// Whether one that does not repeat has expired since it was saved.
+    /// Whether a timer that does not repeat has expired since it was saved.
     pub fn are_outdated(&self) -> bool {
         let has_ended = |[period, left]: Setting, now: Setting| {
             period == ZERO && left != ZERO && now[1] == ZERO
@@ -177,7 +179,7 @@ impl Timers {
             || self.created.iter().any(|timer| has_ended(timer.setting, timer.setting_now()))
     }
 
-    /// The `threads` have their new ids.
+    /// Creates and sets all timers again. The `threads` must have their new ids.
     pub fn restore<'a>(
         &self,
         threads: impl Iterator<Item = &'a Thread> + Clone,
@@ -192,7 +194,7 @@ impl Timers {
             timer.make(clocks::shown(CLOCK_MONOTONIC) - self.saved_at)?;
         }
         for (which, [period, left]) in self.interval.into_iter().enumerate() {
-            // The kernel starts this one's next period only when its signal is taken.
+            // The kernel starts the next period of `ITIMER_REAL` only when its signal is taken.
             let is_between = which == libc::ITIMER_REAL as usize && left == ZERO;
             let setting = [period, if is_between { period } else { left }];
             // SAFETY: the array is an `itimerval`.

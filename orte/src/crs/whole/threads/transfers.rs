@@ -1,4 +1,5 @@
-//! Moves the rest of the bytes, if a stop has ended a transfer half way that is otherwise whole.
+//! Finishes a read or a write that stopping its thread has cut short, where the program could
+//! otherwise count on the whole transfer.
 
 use std::ffi::{c_int, c_long};
 use std::{ptr, slice};
@@ -13,13 +14,14 @@ use super::parking::address;
 /// A buffer, as in an `iovec`.
 type Piece = [usize; 2];
 
-/// `number` is that of the call which the thread is returning from, and `mask` its own signal mask.
+/// Transfers the rest of the bytes. `number` is that of the call which the thread is returning
+/// from, and `mask` is the thread's own signal mask.
 ///
 /// # Safety
 /// The registers must be those of this thread, as a signal found them.
 pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) {
     let [a, b, c, d, e, f] = ARGUMENTS.map(|name| registers[name as usize] as usize);
-    // One that is being finished already goes on by itself.
+    // If the thread was already finishing a transfer for an earlier stop, that goes on by itself.
     let is_ours = context::is_exposed(registers[REG_RIP as usize] as usize - 1, 0);
     let done = &mut registers[REG_RAX as usize];
     if *done <= 0 || is_ours {
@@ -68,7 +70,8 @@ pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) 
     }
 }
 
-/// Transfers what follows the first `done` bytes of `pieces`, and counts it, until a call fails.
+/// Transfers what follows the first `done` bytes of `pieces`, adding to `done`, until all is
+/// transferred or a call fails.
 ///
 /// # Safety
 /// `call` must give valid arguments, and last the number, for any part of a piece.
@@ -105,7 +108,7 @@ fn kind(file: usize) -> (libc::mode_t, libc::dev_t) {
     (status.st_mode & libc::S_IFMT, status.st_rdev)
 }
 
-/// Whether it is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.
+/// Whether a descriptor is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.
 fn is_endless(file: usize) -> bool {
     let (kind, device) = kind(file);
     kind == libc::S_IFCHR && libc::major(device) == 1 && matches!(libc::minor(device), 5 | 7..=9)

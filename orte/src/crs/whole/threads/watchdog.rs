@@ -1,5 +1,5 @@
-//! Lets the thread that has stopped the others run ordinary code meanwhile. If it comes to wait for
-//! a lock, which one of them must hold, they are released.
+//! Lets the thread that has stopped the others run ordinary code meanwhile. If that thread comes to
+//! wait for a lock, one of the stopped threads must hold it, so the watchdog releases them.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,10 +8,11 @@ use super::context::syscall;
 use super::parking::{self, address};
 use super::{SIGNAL, calls};
 
-const BETWEEN_LOOKS: i64 = 20_000_000;
-/// The suspicion at which the threads are released. A look that finds the thread waiting for a lock
-/// adds `WAITS`, one that finds it perhaps spinning adds 1, and any other call clears it.
-const ENOUGH: u32 = 50;
+const PERIOD_NS: i64 = 20_000_000;
+/// The threads are released when [`SUSPICION`] reaches `THRESHOLD`. A tick that finds the thread
+/// waiting for a lock adds `WAITS`, one that finds it perhaps spinning adds 1, and one that finds it
+/// in any other system call clears the count.
+const THRESHOLD: u32 = 50;
 const WAITS: u32 = 10;
 
 static SUSPICION: AtomicU32 = AtomicU32::new(0);
@@ -25,8 +26,7 @@ impl Watchdog {
         // A `sigevent`: its value, the signal, how that is sent, and to whom.
         let (mut event, mut timer) = ([0; 16], 0i32);
         event[2..5].copy_from_slice(&[SIGNAL, libc::SIGEV_THREAD_ID, parking::own_id()]);
-        let (clock, period) =
-            (libc::CLOCK_MONOTONIC as usize, [0, BETWEEN_LOOKS, 0, BETWEEN_LOOKS]);
+        let (clock, period) = (libc::CLOCK_MONOTONIC as usize, [0, PERIOD_NS, 0, PERIOD_NS]);
         // SAFETY: each call gets the structures that it documents.
         unsafe {
             let made =
@@ -45,7 +45,7 @@ impl Drop for Watchdog {
     }
 }
 
-/// For the timer's signal, with the registers that it has found.
+/// Handles the timer's signal, given the registers at which it interrupted the thread.
 pub fn look(registers: &[libc::greg_t]) {
     const CUT_SHORT: i64 = -libc::EINTR as i64;
     let register = |name: i32| registers[name as usize];
@@ -54,11 +54,11 @@ pub fn look(registers: &[libc::greg_t]) {
         _ if !calls::is_at_call(registers) => 1,
         libc::SYS_futex if is_restarted => WAITS,
         CUT_SHORT => WAITS,
-        // As from `sched_yield`.
+        // The call may be `sched_yield`, in a spin loop.
         0 if !is_restarted => 1,
         _ => return SUSPICION.store(0, Relaxed),
     };
-    if SUSPICION.fetch_add(more, Relaxed) + more >= ENOUGH {
+    if SUSPICION.fetch_add(more, Relaxed) + more >= THRESHOLD {
         parking::release();
     }
 }

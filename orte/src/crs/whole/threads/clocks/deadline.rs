@@ -1,8 +1,8 @@
-//! A time on a program's clock at which a wait ends, as the same moment on the kernel's clock.
+//! Converts the deadline of a wait from the program's clock to the kernel's.
 //!
-//! The C library may read a deadline at any time during a call, so a restore must correct it where
-//! it lies. Each thread therefore keeps a list of its deadlines, on its stack. The list is found
-//! by a key, since the first use of a thread-local variable may allocate.
+//! The C library may read a deadline at any time during a call, so a restore must correct it in
+//! place. Each thread therefore keeps a list of its deadlines on its stack. The list is found
+//! through a pthread key, since the first use of a thread-local variable may allocate.
 
 use std::io;
 use std::ptr;
@@ -15,7 +15,7 @@ use super::super::mix;
 use super::super::parking::address;
 use super::{SECOND, host, in_one_life, nanoseconds, offset, timespec};
 
-/// Any time from here on stands for never, in seconds. Sums of earlier ones cannot overflow.
+/// A time of this many seconds or more stands for never. Sums of earlier times cannot overflow.
 const NEVER: i64 = 1 << 32;
 
 /// The clocks that a timer may have. The first has no offset.
@@ -37,8 +37,8 @@ struct Deadline {
     clock: isize,
     /// The deadline of the call that a signal handler has interrupted for this one.
     outer: usize,
-    /// A hash of the rest. `longjmp` and cancellation leave dead entries in the list, and their
-    /// memory may have been used again.
+    /// A hash of the other fields, which shows that the entry is live. `longjmp` and cancellation
+    /// leave dead entries in the list, and their memory may have been reused.
     seal: AtomicUsize,
 }
 
@@ -56,7 +56,7 @@ impl Deadline {
     }
 }
 
-/// It must have succeeded before anything else here is used.
+/// Creates the key. This must have succeeded before anything else in the module is used.
 pub fn prepare() -> io::Result<()> {
     // SAFETY: the call writes the key, which no other thread uses yet.
     match unsafe { libc::pthread_key_create(KEY.as_ptr(), None) } {
@@ -124,9 +124,9 @@ pub fn renew() {
     listed().for_each(Deadline::convert);
 }
 
-/// Sets a timer to expire at a time on the program's clock. `set` is given the addresses of the
-/// new `itimerspec` and of room for the old one, and gives zero if it succeeds. `left` tells how
-/// long the timer has to run.
+/// Sets a timer to expire at a time on the program's clock. `set` is called with the addresses of
+/// the new `itimerspec` and of room for the old one, and returns zero on success. `left` returns
+/// how long the timer has left to run.
 ///
 /// The kernel does not say which clock a timer has. So the timer is first set to a known, distant
 /// time, and what is left until then shows its clock's reading.

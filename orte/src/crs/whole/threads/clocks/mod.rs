@@ -1,9 +1,10 @@
-//! The clocks that a program reads, which go on from life to life although the host's do not.
+//! The clocks that a program reads, which keep running forward across a restore although the host's
+//! may not. A *life* is the time from a start or a restore to the next restore.
 //!
-//! Each is the host's clock and an offset. The monotonic ones count the time for which the job was
-//! down, and keep their offsets on a host that has not booted since. The functions of the C library
-//! that read them, or that wait until a time on them, are `rebound`. Nothing here allocates or takes
-//! a lock, so all of it may run in a signal handler.
+//! Each clock is the host's plus an offset. The monotonic clocks count the time for which the job
+//! was down, and keep their offsets on a host that has not rebooted since. The C library's
+//! functions that read the clocks, or wait until a time on them, are replaced by `wrappers`.
+//! Nothing here allocates or takes a lock, so all of it may run in a signal handler.
 
 pub mod deadline;
 pub mod rebound;
@@ -22,13 +23,13 @@ use super::parking::address;
 pub const SECOND: i64 = 1_000_000_000;
 /// The unit of `times`.
 const TICK: i64 = SECOND / 100;
-/// Stands for the clock whose reading `times` returns. It is the id of no other clock.
+/// A made-up id for the clock whose reading `times` returns. No real clock has it.
 const TICKS: clockid_t = clockid_t::MAX;
 
 const MONOTONIC: [clockid_t; 4] = [CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_BOOTTIME, TICKS];
 static OFFSETS: [AtomicI64; MONOTONIC.len()] = [const { AtomicI64::new(0) }; _];
 
-/// The least time that passes between two lives. A coarse clock lags by less than that.
+/// The least time by which a clock advances in a restore. A coarse clock lags by less than that.
 const LEAST_GAP: i64 = 2 * TICK;
 /// An offset stays as it is if it is right to within this.
 const TOLERANCE: i64 = SECOND;
@@ -55,7 +56,7 @@ pub fn host(clock: clockid_t) -> i64 {
     nanoseconds(time)
 }
 
-/// What the program's clock is ahead of the kernel's.
+/// How far the program's clock is ahead of the kernel's.
 pub fn offset(clock: clockid_t) -> i64 {
     let clock = match clock {
         libc::CLOCK_MONOTONIC_COARSE => CLOCK_MONOTONIC,

@@ -1,7 +1,8 @@
-//! What takes the place of the C library's functions that read a clock or wait until a time.
+//! The wrappers that replace the C library's functions that read a clock or wait until a time.
 //!
-//! Each calls the original, and adds or takes away the offsets. They are rebound before the first
-//! snapshot, since that takes the loader's locks, which a restored thread may hold.
+//! Each wrapper calls the original, and adds or subtracts the clock's offset. The functions are
+//! rebound before the first snapshot, since rebinding takes the loader's locks, which a restored
+//! thread may hold.
 
 use std::ffi::{CStr, c_int, c_long};
 use std::sync::OnceLock;
@@ -17,8 +18,9 @@ use super::super::parking::address;
 use super::usage::{self, Rusage};
 use super::{TICK, TICKS, deadline, in_one_life, nanoseconds, offset, timespec};
 
-/// Every function here takes at most seven integers, and gives one. Those that the caller has not
-/// passed hold arbitrary values, which the original ignores. A cancelled thread unwinds through it.
+/// Every wrapped function takes at most seven integers, and returns one. Arguments that the caller
+/// has not passed hold arbitrary values, which the original ignores. A cancelled thread unwinds
+/// through the wrapper.
 type Function =
     unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, usize) -> usize;
 type Arguments = [usize; 7];
@@ -31,12 +33,12 @@ enum Role {
     Times,
     Getrusage,
     Nanosleep,
-    /// It waits on a condition variable, which has a clock of its own.
+    /// The call waits on a condition variable, which has a clock of its own.
     Condition,
-    /// It waits, and these arguments are its clock and its deadline.
+    /// The call waits, and the arguments at these indices are its clock and its deadline.
     Wait(usize, usize),
     Futex,
-    /// It sets a timer that is read thus.
+    /// The call sets a timer, whose remaining time is read in this way.
     Settime(Reader),
     Syscall,
 }
@@ -73,7 +75,8 @@ functions! {
 
 static ORIGINALS: [AtomicUsize; FUNCTIONS.len()] = [const { AtomicUsize::new(0) }; _];
 
-/// The byte of a condition variable that tells its clock, and the bit that is set for the monotonic.
+/// The index of the byte in a condition variable that tells its clock, and the bit of that byte
+/// that is set for the monotonic clock.
 static CLOCK_BIT: OnceLock<(usize, u8)> = OnceLock::new();
 
 /// Rebinds the functions, once, for as long as the process lasts. Says why if that has failed.
@@ -101,14 +104,16 @@ fn rebind_all() -> io::Result<()> {
         kept.store(original, SeqCst);
         bindings.push(Binding { name, original, replacement: replacement as usize });
     }
-    // A snapshot that is refused for the clocks stops the threads too, and must cut no call short.
+    // If the clocks cannot be wrapped, `syscall` still is: a snapshot that is refused for that
+    // reason stops the threads too, and must not interrupt their calls.
     bindings.retain(|binding| outcome.is_ok() || binding.name == c"syscall");
     // SAFETY: each replacement calls its original, and this library is never unloaded. It is only
     // rebound while the library starts.
     unsafe { rebind::rebind(&bindings) }.and(outcome)
 }
 
-/// The layout differs between releases of glibc, so two variables are compared.
+/// Finds the value of [`CLOCK_BIT`] by comparing two condition variables, since their layout
+/// differs between releases of glibc.
 fn clock_bit() -> Option<(usize, u8)> {
     // SAFETY: zeros are valid for both types, and the calls get what they document.
     let [date, monotonic] = [CLOCK_REALTIME, CLOCK_MONOTONIC].map(|clock| unsafe {
@@ -159,7 +164,7 @@ fn role_of(number: c_long) -> Option<Role> {
 /// Changes what a call has written at `at`, unless that is null.
 ///
 /// # Safety
-/// It must have written a `T` there.
+/// The call must have written a `T` there.
 unsafe fn amend<T>(at: usize, change: impl FnOnce(&mut T)) {
     let place = ptr::with_exposed_provenance_mut::<T>(at);
     if !place.is_null() {
@@ -172,7 +177,7 @@ unsafe fn amend<T>(at: usize, change: impl FnOnce(&mut T)) {
     }
 }
 
-/// Makes the `call` that has this role.
+/// Makes a `call` that has this role, converting the times in its arguments and its result.
 ///
 /// # Safety
 /// The arguments must suit the call.

@@ -28,7 +28,7 @@ pub struct Rusage {
 }
 
 impl Rusage {
-    /// What `getrusage` tells the program.
+    /// What `getrusage` returns to the program: the use in this life and in all earlier ones.
     pub fn shown(who: c_int) -> Self {
         let mut this = Self::default();
         // SAFETY: the structure has the kernel's layout.
@@ -65,7 +65,7 @@ enum Owner {
     /// The process or its children, as in `getrusage`.
     Process(c_int),
     Thread(i32),
-    /// An id from an earlier life, which a clock's id may still hold.
+    /// A thread's id in an earlier life, which the program may still have inside a clock's id.
     Former(i32),
 }
 
@@ -78,8 +78,8 @@ struct Account {
     rusage: Rusage,
 }
 
-/// The accounts, which end with `None`. The first is the process's. They are never freed, since a
-/// thread may be saved while it reads them.
+/// A list of accounts that ends with `None`. The first account is the process's. A list is never
+/// freed, since a thread may be saved while it is reading one.
 static ACCOUNTS: AtomicPtr<Option<Account>> = AtomicPtr::new(ptr::null_mut());
 
 fn accounts() -> impl Iterator<Item = &'static Account> + Clone {
@@ -88,7 +88,7 @@ fn accounts() -> impl Iterator<Item = &'static Account> + Clone {
     (0..).map_while(move |at| unsafe { first.as_ref().and_then(|_| (*first.add(at)).as_ref()) })
 }
 
-/// A forked child starts from nothing.
+/// Finds an owner's account. A forked child has none, since its use starts from zero.
 fn find(owner: Owner) -> Option<&'static Account> {
     let mut all = accounts().peekable();
     all.peek().filter(|process| process.id == std::process::id() as i32)?;
@@ -105,7 +105,7 @@ pub fn is_of_process(clock: clockid_t) -> bool {
     clock == CLOCK_PROCESS_CPUTIME_ID || clock < 0 && (own(0) || own(std::process::id() as i32))
 }
 
-/// The time of earlier lives, if this is a CPU-time clock.
+/// The CPU time used in earlier lives, if this is a CPU-time clock, and otherwise zero.
 pub fn offset(clock: clockid_t) -> i64 {
     let owner = match clock {
         _ if is_of_process(clock) => Owner::Process(RUSAGE_SELF),
@@ -142,14 +142,15 @@ pub struct Used {
 }
 
 impl Used {
-    /// Each of the stopped `threads` is left with its own time.
+    /// Reads what the process has used, and stores each stopped thread's CPU time in its record.
     pub fn now<'a>(threads: impl Iterator<Item = &'a Thread>) -> Self {
         threads.for_each(|it| it.time.store(shown(clock_of(it.id, OF_THREAD)), SeqCst));
         let (own, children) = (Rusage::shown(RUSAGE_SELF), Rusage::shown(RUSAGE_CHILDREN));
         Self { time: shown(CLOCK_PROCESS_CPUTIME_ID), own, children }
     }
 
-    /// Counts on from here. The `threads` have their new ids, and none of them runs.
+    /// Makes the restored process count on from these amounts. The `threads` must have their new
+    /// ids, and none of them may be running.
     pub fn go_on<'a>(&self, threads: impl Iterator<Item = &'a Thread>) -> nix::Result<()> {
         let (mut all, id) = (Scratch::inherited(), std::process::id() as i32);
         for (who, rusage) in [(RUSAGE_SELF, self.own), (RUSAGE_CHILDREN, self.children)] {
