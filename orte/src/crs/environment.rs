@@ -7,16 +7,16 @@ use crate::sys::host_variables::{
     ADJUSTED, DEVICES, GIVEN_VARIABLE, Variables, describes_node, given, is_job, is_listed,
 };
 
-// In these lists, a name that ends in `*` stands for all that begin so.
+// In these lists, a name that ends in `*` stands for all names with that prefix.
 
-/// The new launch's value is the stronger, and the saved one holds where it has none.
+/// MCA parameters. The new launch's value wins, and the saved one is used if it has none.
 const SETTINGS: &str = "OMPI_MCA_* PRTE_MCA_* PMIX_MCA_*";
-/// What a launcher tells a rank, and what dies with a login.
+/// The variables that a launcher gives a rank, and those that are valid for only one login.
 const LAUNCH: &str = "OMPI_COMM_WORLD_* OMPI_UNIVERSE_SIZE PMI_* PMIX_* HYDRA_* MPI_LOCALRANKID \
     MPI_LOCALNRANKS SKEIN_SERVER SKEIN_JOB_KEY SKEIN_RANK SKEIN_PREFIX SKEIN_RESTORE \
     SKEIN_CHECKPOINT_* SKEIN_HOST_DEVICES HOSTNAME DISPLAY XAUTHORITY KRB5CCNAME XDG_RUNTIME_DIR \
     XDG_SESSION_* DBUS_SESSION_BUS_ADDRESS SSH_*";
-/// What a scheduler sets for a job. Without one, some of these names are the user's own.
+/// What a scheduler sets for a job. Without a scheduler, some of these names are the user's own.
 const SCHEDULER: &str = "SLURM_* SLURMD_* SRUN_* PBS_* LSB_* LSF_* SGE_* FLUX_* ALPS_* BASIL_* \
     LOADL_* COBALT_* BATCH_PARTITION_ID PE PE_HOSTFILE JOB_ID JOB_NAME QUEUE ARC NHOSTS NSLOTS TMP \
     TMPDIR";
@@ -31,8 +31,8 @@ pub fn for_whole_process(mut now: Variables) -> Variables {
     now
 }
 
-/// The variables of a restored process that had its `own`. It keeps GPUs that it or a wrapper has
-/// chosen, and a `TMPDIR` that may hold its files.
+/// Merges a restored process's `own` variables with the new launch's. The process keeps the GPUs
+/// that it or a wrapper has chosen, and its `TMPDIR`, which may hold its files.
 pub fn update(own: &Variables, now: &Variables) -> Variables {
     let (had, has, is_scheduled) = (given(own), given(now), is_job(own) || is_job(now));
     let source = |name: &OsString| match is_listed(DEVICES, name) {
@@ -46,7 +46,7 @@ pub fn update(own: &Variables, now: &Variables) -> Variables {
     own.keys().chain(now.keys()).filter_map(entry).collect()
 }
 
-/// The `saved` variables, but for those that are the launcher's or the scheduler's to give.
+/// The `saved` variables, with those that belong to the launcher or the scheduler taken from `now`.
 pub fn restore(saved: &Variables, now: &Variables) -> Variables {
     let (was_scheduled, is_scheduled, devices) = (is_job(saved), is_job(now), given(now));
     let mut variables = saved.clone();

@@ -15,7 +15,7 @@ use crate::error;
 use crate::iof::{self, Inherited, InputMark, Origin, Pipe, Position, Resumption, WriteLog};
 use crate::proto::host::{Command, Event, Failure, Input, Reading};
 use crate::proto::snapc::{Note, Report};
-use crate::sstore::marks;
+use crate::sstore::cut;
 
 pub struct Replay {
     /// The descriptors that the ranks inherit, as they were at the first launch.
@@ -235,7 +235,7 @@ fn store(position: &Position, files: &BTreeSet<PathBuf>, sequence: &Path) -> Res
         }
     }
     if let Some(job) = sequence.parent() {
-        marks::first(job).into_iter().for_each(|cut| WriteLog::prune(job, cut));
+        cut::first(job).into_iter().for_each(|cut| WriteLog::prune(job, cut));
     }
-    marks::write_streams(sequence, position)
+    cut::write_streams(sequence, position)
 }

@@ -13,7 +13,7 @@ use crate::plm::Plan;
 use crate::proto::host::RollbackSpec;
 use crate::proto::host::{Command, Findings, Restore, Setup, Step};
 use crate::rmaps::Map;
-use crate::sstore::marks;
+use crate::sstore::cut;
 use crate::sstore::{self, UNDONE};
 
 /// A job that leaves a gap in every epoch must not do nothing but take snapshots.
@@ -188,7 +188,7 @@ impl Head<'_> {
             return gap.map_or(Ok(Stage::Done), |why| Err(error!("{why}")));
         };
         let keep = &plan.options.kept_files;
-        sequence.filter(|_| !is_lenient).map_or(Ok(()), |it| marks::require_output(it, keep))?;
+        sequence.filter(|_| !is_lenient).map_or(Ok(()), |it| cut::require_output(it, keep))?;
         if !self.rollbacks.aside.1 {
             let mut numbered = (1u32..).map(|number| job.join(UNDONE).join(number.to_string()));
             self.rollbacks.aside.0 = numbered.find(|it| !it.exists()).unwrap_or_default();
@@ -196,7 +196,7 @@ impl Head<'_> {
         let sites = self.sites(map);
         let rollback = RollbackSpec {
             job: job.into(),
-            cut: sequence.map(marks::read).transpose()?.flatten().unwrap_or(0),
+            cut: sequence.map(cut::read).transpose()?.flatten().unwrap_or(0),
             takes_shared: false,
             hosts: Some(goal.0.keys().map(|&node| sites[node as usize].hostname.clone()).collect()),
             keep: keep.iter().map(Into::into).collect(),

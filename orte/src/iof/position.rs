@@ -11,7 +11,7 @@ use super::inherited::Inherited;
 use super::merge::Unwritten;
 use super::origin::{InputMark, Resumption};
 use super::pipes;
-use crate::sstore::marks;
+use crate::sstore::cut;
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Position {
@@ -28,7 +28,7 @@ impl Position {
     /// Reads the position of the snapshot in `sequence`. In a snapshot of an earlier release, the
     /// streams stand at their beginnings.
     pub fn read(sequence: &Path) -> Result<Self> {
-        marks::read(sequence)?.map_or(Ok(Self::default()), |_| marks::read_streams(sequence))
+        cut::read(sequence)?.map_or(Ok(Self::default()), |_| cut::read_streams(sequence))
     }
 
     /// Fails unless this process, with the descriptors that it was given, could resume the stopped

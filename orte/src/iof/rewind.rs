@@ -9,7 +9,7 @@ use super::merge::Unwritten;
 use super::removal::Removal;
 use super::write_log::{Run, WriteLog};
 use super::{Forwarder, Stream};
-use crate::sstore::marks;
+use crate::sstore::cut;
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
@@ -169,7 +169,7 @@ impl Forwarder {
             files.iter().map(|&(mut file, _)| file.stream_position()).collect::<Result<_, _>>()?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = format!("output-{}", &name[..name.floor_char_boundary(200)]);
-        marks::supersede(&self.history.job, cut, path)
+        cut::supersede(&self.history.job, cut, path)
             .map_err(|why| std::io::Error::other(why.to_string()))?;
         let copy = removal.carry_out(aside, &name)?;
         for ((mut file, _), offset) in files.into_iter().zip(offsets) {

@@ -14,7 +14,7 @@ use crate::journal::lease::WATCHED_VARIABLE;
 use crate::proto::host::{Failure, Launch, Program};
 use crate::proto::snapc::RANK_PROGRAM;
 use crate::proto::{Key, rank};
-use crate::sstore::carried;
+use crate::sstore::installation;
 use crate::sys::host_variables::HostVariables;
 
 /// The statuses that shells give.
@@ -156,9 +156,9 @@ pub fn locate(program: &Program, directory: Option<&Path>) -> Result<PathBuf, Fa
     let searched = program.path.iter().chain([&path]).flat_map(split_paths).filter(|_| is_bare);
     // A restart's appfile names no installation, since each host may have its own.
     let ours = (name == RANK_PROGRAM).then(std::env::current_exe).and_then(Result::ok);
-    if ours.as_ref().is_some_and(|ours| !carried::is_running(&ours.with_file_name(name))) {
+    if ours.as_ref().is_some_and(|ours| !installation::is_running(&ours.with_file_name(name))) {
         // The installation may have been replaced, and only this build can resume the job's ranks.
-        return Ok(carried::RUNNING.into());
+        return Ok(installation::RUNNING.into());
     }
     let searched =
         ours.as_deref().and_then(Path::parent).map(Into::into).into_iter().chain(searched);

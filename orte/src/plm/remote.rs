@@ -72,7 +72,7 @@ impl Remote {
 
     /// Daemons that start from now on are to be of the build that the snapshot in `sequence` holds.
     pub fn suit(&mut self, sequence: &std::path::Path) {
-        crate::sstore::carried::redirect_daemon(&mut self.ticket.orted, sequence);
+        crate::sstore::installation::redirect_daemon(&mut self.ticket.orted, sequence);
     }
 
     /// A node's own name and its CPUs, once its daemon has answered.

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use opal::help::{Result, read_text};
 use opal::mca::{Settings, installed_prefix};
 
-use super::hostfile::{self, Mention};
+use super::hostfile::{self, HostEntry};
 use super::names::Names;
 use super::pool::Pool;
 use super::select::Grant;
-use super::view::{Offer, Reading, View};
-use super::{Allocation, Choice, Node, Seat};
+use super::view::{Available, Syntax, View};
+use super::{Allocation, Candidate, Choice, Node};
 use crate::cli::{App, Dialect, Hosts, Options};
 use crate::util::RANK_LIMIT;
 
@@ -35,7 +35,7 @@ pub fn apply(
 
     let alone = Node { limited: false, ..names.node("localhost", "its cores")? };
     let alone: Pool = [alone].into_iter().collect();
-    let nothing = Offer { pool: &alone, closed_by: None, granted: false, described: false };
+    let nothing = Available { pool: &alone, closed_by: None, granted: false, described: false };
     let mut default = None;
     if grant.is_none() {
         default = default_file(options, settings, nothing, &names)?;
@@ -48,27 +48,30 @@ pub fn apply(
         }
     }
     let base = match (&grant, &default) {
-        (Some(Grant { pool, .. }), _) => {
-            Offer { pool, closed_by: Some("the job's allocation"), granted: true, described: true }
-        }
-        (None, Some(View { pool, .. })) => Offer { pool, ..nothing },
+        (Some(Grant { pool, .. }), _) => Available {
+            pool,
+            closed_by: Some("the job's allocation"),
+            granted: true,
+            described: true,
+        },
+        (None, Some(View { pool, .. })) => Available { pool, ..nothing },
         (None, None) => nothing,
     };
 
     // If programs name different files, the slots of all those files add up.
     let mut files: HashMap<Hosts<PathBuf>, View> = HashMap::new();
-    let mut filed = Pool::default();
+    let mut from_files = Pool::default();
     for file in apps.iter().filter_map(file_of) {
         if let Entry::Vacant(entry) = files.entry(file) {
             let view = file_view(entry.key(), base, &names)?;
-            view.pool.nodes.iter().try_for_each(|node| filed.add(node).map(drop))?;
+            view.pool.nodes.iter().try_for_each(|node| from_files.add(node).map(drop))?;
             entry.insert(view);
         }
     }
     // The nodes that are available to a program that has no file of its own.
     let common = match grant.is_none() && !files.is_empty() {
-        true => Offer { pool: &filed, described: true, ..nothing },
-        false => Offer { described: base.described || default.is_some(), ..base },
+        true => Available { pool: &from_files, described: true, ..nothing },
+        false => Available { described: base.described || default.is_some(), ..base },
     };
 
     let mut total = Total::default();
@@ -103,26 +106,28 @@ pub fn apply(
             continue;
         }
         let path = file.as_ref().map(|file| file.given.to_string_lossy());
-        let offer = file.as_ref().map_or(common, |file| Offer {
+        let available = file.as_ref().map_or(common, |file| Available {
             pool: &files[file].pool,
             closed_by: path.as_deref(),
             described: true,
             ..base
         });
         let lists = app.hosts.iter().map(|list| hostfile::parse_list(&list.given, LIST));
-        let mentions = lists.collect::<Result<Vec<_>>>()?.concat();
+        let entries = lists.collect::<Result<Vec<_>>>()?.concat();
         let dialect = if is_hydra(app) { Dialect::Hydra } else { app.hosts[0].dialect };
-        let reading = Reading { dialect, list: true };
+        let syntax = Syntax { dialect, list: true };
         programs.push(choices.len());
-        choices.push(total.add(&View::select(&mentions, LIST, reading, offer, &names)?)?);
+        choices.push(total.add(&View::select(&entries, LIST, syntax, available, &names)?)?);
     }
 
     let nodes = total.finish(grant.as_ref());
     if let Some(&free) = shared.get(&None) {
         // Hosts that are named once for the whole job are shared by all its programs.
-        let is_whole = |Choice { seats, .. }: &Choice| {
-            let has_all = |seat: &Seat| !seat.spare && seat.slots == nodes[seat.node].slots;
-            seats.len() == nodes.len() && seats.iter().all(has_all)
+        let is_whole = |Choice { candidates, .. }: &Choice| {
+            let has_all = |candidate: &Candidate| {
+                !candidate.if_empty && candidate.slots == nodes[candidate.node].slots
+            };
+            candidates.len() == nodes.len() && candidates.iter().all(has_all)
         };
         if let Some(whole) = choices.iter().position(is_whole) {
             programs
@@ -130,8 +135,9 @@ pub fn apply(
                 .filter(|choice| **choice == free)
                 .for_each(|choice| *choice = whole);
         }
-        let seats = (0..nodes.len()).map(|node| Seat { node, slots: None, spare: false });
-        choices[free].seats = seats.collect();
+        let candidates =
+            (0..nodes.len()).map(|node| Candidate { node, slots: None, if_empty: false });
+        choices[free].candidates = candidates.collect();
         // The default file's nodes came first, so their indexes hold.
         if let Some(View { sequence, dialect, .. }) = default.filter(|_| files.is_empty()) {
             (choices[free].sequence, choices[free].dialect) = (sequence, dialect);
@@ -147,13 +153,13 @@ pub fn apply(
     })
 }
 
-fn read(path: &Path) -> Result<Vec<Mention>> {
+fn read(path: &Path) -> Result<Vec<HostEntry>> {
     hostfile::parse(&read_text(path)?, &path.to_string_lossy())
 }
 
-fn file_view(file: &Hosts<PathBuf>, offer: Offer, names: &Names) -> Result<View> {
-    let reading = Reading { dialect: file.dialect, list: false };
-    View::select(&read(&file.given)?, &file.given.to_string_lossy(), reading, offer, names)
+fn file_view(file: &Hosts<PathBuf>, available: Available, names: &Names) -> Result<View> {
+    let syntax = Syntax { dialect: file.dialect, list: false };
+    View::select(&read(&file.given)?, &file.given.to_string_lossy(), syntax, available, names)
 }
 
 /// The hostfile that a variable of Hydra's or Intel's names.
@@ -167,7 +173,7 @@ fn hydras_file(options: &Options) -> Option<Hosts<PathBuf>> {
 fn default_file(
     options: &Options,
     settings: &Settings,
-    offer: Offer,
+    available: Available,
     names: &Names,
 ) -> Result<Option<View>> {
     let installed = || {
@@ -181,9 +187,9 @@ fn default_file(
         None => hydras_file(options).or_else(installed),
     };
     let Some(Hosts { given, dialect }) = file else { return Ok(None) };
-    let (mentions, reading) = (read(&given)?, Reading { dialect, list: false });
-    (!mentions.is_empty())
-        .then(|| View::select(&mentions, &given.to_string_lossy(), reading, offer, names))
+    let (entries, syntax) = (read(&given)?, Syntax { dialect, list: false });
+    (!entries.is_empty())
+        .then(|| View::select(&entries, &given.to_string_lossy(), syntax, available, names))
         .transpose()
 }
 
@@ -204,7 +210,7 @@ struct Total {
 
 impl Total {
     fn add(&mut self, view: &View) -> Result<Choice> {
-        let mut seats = Vec::new();
+        let mut candidates = Vec::new();
         for (index, new) in view.pool.nodes.iter().enumerate() {
             let node = self.pool.include(new)?;
             self.slots.resize(self.pool.nodes.len(), (0, Some(0)));
@@ -216,24 +222,29 @@ impl Total {
                 *other = other.zip(new.slots).map(|(old, new)| old.saturating_add(new));
             }
             let old = &mut self.pool.nodes[node];
-            old.most = old.most.into_iter().chain(new.most).max();
+            old.max_slots = old.max_slots.into_iter().chain(new.max_slots).max();
             old.user = old.user.take().or(new.user.clone());
             old.port = old.port.or(new.port);
             old.binding = old.binding.take().or(new.binding.clone());
-            seats.push(Seat { node, slots: new.slots, spare: view.spare.contains(&index) });
+            candidates.push(Candidate {
+                node,
+                slots: new.slots,
+                if_empty: view.if_empty.contains(&index),
+            });
         }
-        let sequence = view.sequence.iter().map(|&(at, count)| (seats[at].node, count)).collect();
-        Ok(Choice { seats, spares: view.spares, sequence, dialect: view.dialect })
+        let sequence =
+            view.sequence.iter().map(|&(at, count)| (candidates[at].node, count)).collect();
+        Ok(Choice { candidates, empty_wanted: view.empty_wanted, sequence, dialect: view.dialect })
     }
 
     fn finish(self, grant: Option<&Grant>) -> Vec<Node> {
-        let settle = |(node, (listed, other)): (Node, (u32, Option<u32>))| {
+        let with_slots = |(node, (listed, other)): (Node, (u32, Option<u32>))| {
             let granted = grant.and_then(|Grant { pool, .. }| {
                 pool.position(&node.name).and_then(|at| pool.nodes[at].slots)
             });
             let slots = other.map(|other| other.max(listed).min(granted.unwrap_or(RANK_LIMIT)));
             Node { slots, ..node }
         };
-        self.pool.nodes.into_iter().zip(self.slots).map(settle).collect()
+        self.pool.nodes.into_iter().zip(self.slots).map(with_slots).collect()
     }
 }

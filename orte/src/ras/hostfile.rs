@@ -12,7 +12,7 @@ use crate::util::count;
 
 /// One line of a file, or one item of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mention {
+pub struct HostEntry {
     pub target: Target,
     /// The file and line, or the flag.
     pub place: String,
@@ -25,34 +25,34 @@ pub struct Mention {
     /// Whether `slots=` gave the count.
     pub fixed: bool,
     /// The most ranks, even when oversubscribed.
-    pub most: Option<u32>,
+    pub max_slots: Option<u32>,
     /// Whether the host is written `^host`, or has `slots=0`.
     pub excluded: bool,
 }
 
-pub fn parse(text: &str, file: &str) -> Result<Vec<Mention>> {
-    let mut mentions = Vec::new();
+pub fn parse(text: &str, file: &str) -> Result<Vec<HostEntry>> {
+    let mut entries = Vec::new();
     for (number, line) in (1..).zip(strip_comments(text, file, true)?.lines()) {
         let place = format!("{file}:{number}");
-        let mention = parse_line(line).map_err(|error| error.at(&place))?;
-        mentions.extend(mention.map(|mention| Mention { place, ..mention }));
+        let entry = parse_line(line).map_err(|error| error.at(&place))?;
+        entries.extend(entry.map(|entry| HostEntry { place, ..entry }));
     }
-    Ok(mentions)
+    Ok(entries)
 }
 
 /// Reads a list such as `a,b:4`. A `^` before the first host excludes them all.
-pub fn parse_list(list: &str, flag: &str) -> Result<Vec<Mention>> {
+pub fn parse_list(list: &str, flag: &str) -> Result<Vec<HostEntry>> {
     let list = list.trim().trim_start_matches('!');
     let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
     let read = |item| {
-        let mention = parse_host(item).map_err(|error| error.at(flag))?;
-        let excluded = mention.excluded || list.starts_with('^');
-        Ok(Mention { place: flag.into(), excluded, ..mention })
+        let entry = parse_host(item).map_err(|error| error.at(flag))?;
+        let excluded = entry.excluded || list.starts_with('^');
+        Ok(HostEntry { place: flag.into(), excluded, ..entry })
     };
     items.map(read).collect()
 }
 
-fn parse_line(line: &str) -> Result<Option<Mention>> {
+fn parse_line(line: &str) -> Result<Option<HostEntry>> {
     // Set Intel's `binding=` words aside, since their values contain `=` too.
     let is_binding =
         |word: &&str| word.len() > 8 && word.to_ascii_lowercase().starts_with("binding=");
@@ -60,13 +60,13 @@ fn parse_line(line: &str) -> Result<Option<Mention>> {
     let spaced = others.join(" ").replace('=', " = ");
     let mut words: Vec<_> = spaced.split_whitespace().collect();
     words.extend(bindings.iter().flat_map(|word| ["binding", "=", &word[8..]]));
-    let (mut mention, mut rest) = match words[..] {
+    let (mut entry, mut rest) = match words[..] {
         [] => return Ok(None),
         // A rankfile's line counts as one slot.
         [rank, number, "=", host, ..]
             if rank.eq_ignore_ascii_case("rank") && number.parse::<u32>().is_ok() =>
         {
-            return Ok(Some(Mention { slots: Some(1), ..parse_host(host)? }));
+            return Ok(Some(HostEntry { slots: Some(1), ..parse_host(host)? }));
         }
         [key, "=", ..] => {
             return Err(error!("\"{key:.40}=\" has no host; start the line with one"));
@@ -79,39 +79,39 @@ fn parse_line(line: &str) -> Result<Option<Mention>> {
             return Err(error!("cannot read \"{word:.40}\"; write HOST slots=N or HOST:N"));
         };
         let name = key.to_ascii_lowercase().replace('-', "_");
-        set(&mut mention, &name, value)?;
+        set(&mut entry, &name, value)?;
         if seen.contains(&name) {
             return Err(error!("{key}= is given twice; keep one"));
         }
         seen.push(name);
         rest = after;
     }
-    match (mention.slots, mention.most) {
-        (Some(slots), Some(most)) if most < slots => {
-            Err(error!("max_slots={most} is less than the {slots} slots; raise it"))
+    match (entry.slots, entry.max_slots) {
+        (Some(slots), Some(max_slots)) if max_slots < slots => {
+            Err(error!("max_slots={max_slots} is less than the {slots} slots; raise it"))
         }
-        _ => Ok(Some(Mention { slots: mention.slots.or(mention.most), ..mention })),
+        _ => Ok(Some(HostEntry { slots: entry.slots.or(entry.max_slots), ..entry })),
     }
 }
 
-fn set(mention: &mut Mention, key: &str, value: &str) -> Result<()> {
+fn set(entry: &mut HostEntry, key: &str, value: &str) -> Result<()> {
     let maximum = key.strip_prefix("max_").or(key.strip_suffix("_max"));
     match (maximum.unwrap_or(key), maximum.is_some()) {
-        ("slots" | "count" | "cpu", true) => mention.most = Some(count(value)?),
-        ("slots" | "count" | "cpu", false) if mention.slots.is_some() => {
+        ("slots" | "count" | "cpu", true) => entry.max_slots = Some(count(value)?),
+        ("slots" | "count" | "cpu", false) if entry.slots.is_some() => {
             return Err(error!("the slots are given twice; keep one count"));
         }
-        ("slots" | "count" | "cpu", false) if value == "0" => mention.excluded = true,
+        ("slots" | "count" | "cpu", false) if value == "0" => entry.excluded = true,
         ("slots" | "count" | "cpu", false) => {
-            (mention.slots, mention.fixed) = (Some(count(value)?), true)
+            (entry.slots, entry.fixed) = (Some(count(value)?), true)
         }
-        ("username" | "user_name" | "user", false) => mention.user = Some(user(value)?),
+        ("username" | "user_name" | "user", false) => entry.user = Some(user(value)?),
         ("port", false) => {
             let port = value.parse().ok().filter(|&port| port > 0);
             let wrong = || error!("\"{value:.40}\" is no port; write a number from 1 to 65535");
-            mention.port = Some(port.ok_or_else(wrong)?);
+            entry.port = Some(port.ok_or_else(wrong)?);
         }
-        ("binding", false) => mention.binding = Some(value.trim_matches(['"', '\'']).into()),
+        ("binding", false) => entry.binding = Some(value.trim_matches(['"', '\'']).into()),
         // The host itself reports its hardware and addresses.
         ("boards" | "sockets" | "cores" | "ifhn", false) => {}
         ("sockets_per_board" | "cores_per_socket", false) => {}
@@ -133,7 +133,7 @@ fn user(name: &str) -> Result<String> {
 }
 
 /// Reads `[^][user@]host[:N]`. An IPv6 address takes a count only in brackets.
-fn parse_host(word: &str) -> Result<Mention> {
+fn parse_host(word: &str) -> Result<HostEntry> {
     let included = word.strip_prefix('^').unwrap_or(word);
     let (user, host) = match included.rsplit_once('@') {
         Some((name, host)) => (Some(user(name)?), host),
@@ -148,7 +148,7 @@ fn parse_host(word: &str) -> Result<Mention> {
         }
         _ => (host, None),
     };
-    Ok(Mention {
+    Ok(HostEntry {
         target: Target::parse(name)?,
         place: String::new(),
         user,
@@ -157,7 +157,7 @@ fn parse_host(word: &str) -> Result<Mention> {
         all_cores: slots.is_none() && name != host,
         binding: None,
         fixed: false,
-        most: None,
+        max_slots: None,
         excluded: included != word,
     })
 }
@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn the_dialects_mix() {
-        let show = |m: &Mention| format!("{} {}", m.target, m.slots.unwrap_or(0));
+        let show = |m: &HostEntry| format!("{} {}", m.target, m.slots.unwrap_or(0));
         let read: Vec<_> = parse(SAMPLE, "f").unwrap().iter().map(show).collect();
         assert_eq!(
             read,
@@ -196,9 +196,9 @@ mod tests {
         for text in crate::util::mutations(SAMPLE) {
             for outcome in [parse(&text, "f"), parse_list(&text.replace(['\n', ' '], ","), "f")] {
                 match outcome {
-                    Ok(all) => assert!(all.iter().all(|mention| {
-                        is_plain(&mention.target.to_string())
-                            && mention.user.as_deref().is_none_or(is_plain)
+                    Ok(all) => assert!(all.iter().all(|entry| {
+                        is_plain(&entry.target.to_string())
+                            && entry.user.as_deref().is_none_or(is_plain)
                     })),
                     Err(error) => assert!(error.to_string().starts_with("f:")),
                 }

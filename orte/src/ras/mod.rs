@@ -19,7 +19,7 @@ use std::fmt::{self, Display};
 use opal::help::Result;
 use opal::mca::Settings;
 
-pub use self::hostfile::{Mention, parse as parse_hostfile, parse_list as parse_hosts};
+pub use self::hostfile::{HostEntry, parse as parse_hostfile, parse_list as parse_hosts};
 pub use self::names::{Names, Target};
 use self::pool::Pool;
 use crate::cli::{Dialect, Options};
@@ -45,7 +45,7 @@ pub struct Node {
     /// Whether running more ranks than slots needs `--oversubscribe`.
     pub limited: bool,
     /// The most ranks, even with `--oversubscribe`.
-    pub most: Option<u32>,
+    pub max_slots: Option<u32>,
     /// The CPUs that the scheduler has set aside for each slot, if it says.
     pub affinity: Vec<Vec<usize>>,
     /// The `binding=` of the host's line in a hostfile, which takes the place of `--bind-to`.
@@ -95,9 +95,9 @@ pub struct Allocation {
 /// The nodes that a program may use.
 #[derive(Debug, Default)]
 pub struct Choice {
-    pub seats: Vec<Seat>,
+    pub candidates: Vec<Candidate>,
     /// How many of the candidates for `+e` the program takes; `None` is all that are empty.
-    pub spares: Option<u32>,
+    pub empty_wanted: Option<u32>,
     /// The node and the count of each line or list item, in order, or nothing if no file or list
     /// named any. Hydra gives the nodes these counts of ranks in turn, over and over.
     pub sequence: Vec<(usize, u32)>,
@@ -106,12 +106,12 @@ pub struct Choice {
 
 /// A node that a program may use, and how much of it.
 #[derive(Debug, Clone, Copy)]
-pub struct Seat {
+pub struct Candidate {
     pub node: usize,
     /// `None` is all of the node's slots.
     pub slots: Option<u32>,
     /// Whether the node is a candidate only for `+e`, and so only if no earlier program runs on it.
-    pub spare: bool,
+    pub if_empty: bool,
 }
 
 /// The hosts that the scheduler, the flags and the hostfiles describe.

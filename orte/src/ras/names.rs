@@ -91,7 +91,7 @@ impl Names {
             slots: None,
             origin: format!("from {place}"),
             limited: true,
-            most: None,
+            max_slots: None,
             affinity: Vec::new(),
             binding: None,
         })

@@ -115,7 +115,7 @@ pub fn ask(job: &Context) -> Result<Option<Grant>> {
         }
     };
     let list = &job.settings.ras;
-    let mut willing = Vec::new();
+    let mut applicable = Vec::new();
     for component @ Component { names, .. } in COMPONENTS {
         let allowed = names[0] == HOSTFILE
             || names.iter().any(|name| list.demands(name))
@@ -126,12 +126,12 @@ pub fn ask(job: &Context) -> Result<Option<Grant>> {
             Some(Err(why)) => report(names[0], &format!("does not apply, as {why}")),
             Some(Ok(())) => {
                 report(names[0], &format!("applies, with priority {priority}"));
-                willing.push((priority, component));
+                applicable.push((priority, component));
             }
         }
     }
-    willing.sort_by_key(|&(priority, _)| Reverse(priority));
-    for (_, Component { names, allocate, .. }) in willing {
+    applicable.sort_by_key(|&(priority, _)| Reverse(priority));
+    for (_, Component { names, allocate, .. }) in applicable {
         match allocate(job)? {
             Some(grant) => {
                 report(names[0], &format!("chosen, and gives {}", grant.pool));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use opal::help::Result;
 
 use super::Node;
-use super::hostfile::Mention;
+use super::hostfile::HostEntry;
 use super::names::{Names, Target};
 use super::pool::Pool;
 use crate::cli::Dialect;
@@ -14,7 +14,7 @@ use crate::util::RANK_LIMIT;
 
 /// The nodes that a file or a list chooses among.
 #[derive(Clone, Copy)]
-pub struct Offer<'a> {
+pub struct Available<'a> {
     pub pool: &'a Pool,
     /// If no other nodes may be named, what error messages call the source of these.
     pub closed_by: Option<&'a str>,
@@ -27,7 +27,7 @@ pub struct Offer<'a> {
 
 /// How a file or a list is read.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct Syntax {
     pub dialect: Dialect,
     /// Whether the text is a host list, where a bare host that is not among the available nodes has
     /// one slot, and not one for each core.
@@ -38,69 +38,69 @@ pub struct Reading {
 pub struct View {
     pub pool: Pool,
     /// The nodes, by index, that are there only for `+e`.
-    pub spare: HashSet<usize>,
+    pub if_empty: HashSet<usize>,
     /// How many of those are wanted; `None` is all.
-    pub spares: Option<u32>,
+    pub empty_wanted: Option<u32>,
     /// The index of each entry's node, and the count that the entry has for Hydra.
     pub sequence: Vec<(usize, u32)>,
     pub dialect: Dialect,
 }
 
 impl View {
-    /// `source` is the file or flag that `mentions` come from.
+    /// `source` is the file or flag that `entries` come from.
     pub fn select(
-        mentions: &[Mention],
+        entries: &[HostEntry],
         source: &str,
-        mut reading: Reading,
-        offer: Offer,
+        mut syntax: Syntax,
+        available: Available,
         names: &Names,
     ) -> Result<Self> {
         // Hydra would refuse these words, so the file is Open MPI's.
-        if reading.dialect == Dialect::Either
-            && mentions.iter().any(|it| it.fixed || it.most.is_some())
+        if syntax.dialect == Dialect::Either
+            && entries.iter().any(|it| it.fixed || it.max_slots.is_some())
         {
-            reading.dialect = Dialect::OpenMpi;
+            syntax.dialect = Dialect::OpenMpi;
         }
-        let resolve = |mention: &Mention| offer.resolve(mention, reading, names);
+        let resolve = |entry: &HostEntry| available.resolve(entry, syntax, names);
         let mut excluded = HashSet::new();
-        for mention in mentions.iter().filter(|mention| mention.excluded) {
+        for entry in entries.iter().filter(|entry| entry.excluded) {
             // Excluding a host that is not available is no error.
-            let node = Offer { closed_by: None, ..offer }.resolve(mention, reading, names)?;
+            let node = Available { closed_by: None, ..available }.resolve(entry, syntax, names)?;
             excluded.insert(node.name.to_ascii_lowercase());
         }
         let is_wanted = |node: &Node| !excluded.contains(&node.name.to_ascii_lowercase());
-        let (empty, named): (Vec<_>, Vec<_>) = (mentions.iter())
-            .filter(|mention| !mention.excluded)
-            .partition(|mention| matches!(mention.target, Target::Empty(_)));
+        let (empty, named): (Vec<_>, Vec<_>) = (entries.iter())
+            .filter(|entry| !entry.excluded)
+            .partition(|entry| matches!(entry.target, Target::Empty(_)));
 
-        let mut view = Self { dialect: reading.dialect, ..Self::default() };
-        let mut said: HashMap<usize, Mention> = HashMap::new();
-        for &mention in &named {
-            let node = resolve(mention)?;
+        let mut view = Self { dialect: syntax.dialect, ..Self::default() };
+        let mut entry_of: HashMap<usize, HostEntry> = HashMap::new();
+        for &entry in &named {
+            let node = resolve(entry)?;
             if is_wanted(&node) {
                 let at = view.pool.include(&node)?;
-                view.sequence.push((at, mention.slots.unwrap_or(1)));
+                view.sequence.push((at, entry.slots.unwrap_or(1)));
                 let merged =
-                    said.remove(&at).map_or(Ok(mention.clone()), |old| merge(old, mention));
-                said.insert(at, merged.map_err(|error| error.at(&mention.place))?);
+                    entry_of.remove(&at).map_or(Ok(entry.clone()), |old| merge(old, entry));
+                entry_of.insert(at, merged.map_err(|error| error.at(&entry.place))?);
             }
         }
         let only_excludes = named.is_empty() && !excluded.is_empty();
         if only_excludes || !empty.is_empty() {
-            for node in offer.pool.nodes.iter().filter(|node| is_wanted(node)) {
+            for node in available.pool.nodes.iter().filter(|node| is_wanted(node)) {
                 let at = view.pool.include(node)?;
-                if let Some(&mention) = empty.first().filter(|_| !said.contains_key(&at)) {
-                    said.insert(at, mention.clone());
-                    view.spare.insert(at);
+                if let Some(&entry) = empty.first().filter(|_| !entry_of.contains_key(&at)) {
+                    entry_of.insert(at, entry.clone());
+                    view.if_empty.insert(at);
                 }
             }
-            view.spares = empty.iter().try_fold(0u32, |sum, mention| match mention.target {
+            view.empty_wanted = empty.iter().try_fold(0u32, |sum, entry| match entry.target {
                 Target::Empty(Some(count)) => Some(sum.saturating_add(count)),
                 _ => None,
             });
         }
-        for (at, mention) in said {
-            amend(&mut view.pool.nodes[at], mention, reading.dialect, offer.granted);
+        for (at, entry) in entry_of {
+            amend(&mut view.pool.nodes[at], entry, syntax.dialect, available.granted);
         }
         if view.pool.nodes.is_empty() {
             return Err(error!(
@@ -111,9 +111,9 @@ impl View {
     }
 }
 
-impl Offer<'_> {
-    fn resolve(&self, mention: &Mention, reading: Reading, names: &Names) -> Result<Node> {
-        let Mention { target, place, .. } = mention;
+impl Available<'_> {
+    fn resolve(&self, entry: &HostEntry, syntax: Syntax, names: &Names) -> Result<Node> {
+        let HostEntry { target, place, .. } = entry;
         let found = self.pool.find(target, names).map_err(|error| error.at(place))?;
         match (found, self.closed_by) {
             (Some(at), _) if self.described || !matches!(target, Target::Named(_)) => {
@@ -124,7 +124,7 @@ impl Offer<'_> {
                 self.pool
             )),
             _ => Ok(Node {
-                slots: (reading.list && !mention.all_cores).then_some(1),
+                slots: (syntax.list && !entry.all_cores).then_some(1),
                 ..names.node(&target.to_string(), place)?
             }),
         }
@@ -132,7 +132,7 @@ impl Offer<'_> {
 }
 
 /// Merges two entries for the same host.
-fn merge(old: Mention, new: &Mention) -> Result<Mention> {
+fn merge(old: HostEntry, new: &HostEntry) -> Result<HostEntry> {
     let first = &old.place;
     if old.fixed && new.fixed {
         return Err(error!("this host's slots are set at {first} already; keep one line"));
@@ -142,17 +142,17 @@ fn merge(old: Mention, new: &Mention) -> Result<Mention> {
         return Err(error!("this host has another user or port at {first}; give it one of each"));
     }
     let slots = old.slots.unwrap_or(1) + new.slots.unwrap_or(1);
-    let most = old.most.into_iter().chain(new.most).max();
-    let limit = most.unwrap_or(RANK_LIMIT);
+    let max_slots = old.max_slots.into_iter().chain(new.max_slots).max();
+    let limit = max_slots.unwrap_or(RANK_LIMIT);
     if slots > limit {
         return Err(error!(
             "this gives the host {slots} slots, over its limit of {limit}; give fewer"
         ));
     }
-    Ok(Mention {
+    Ok(HostEntry {
         slots: Some(slots),
         fixed: old.fixed || new.fixed,
-        most,
+        max_slots,
         user: old.user.or(new.user.clone()),
         port: old.port.or(new.port),
         binding: old.binding.or(new.binding.clone()),
@@ -161,15 +161,16 @@ fn merge(old: Mention, new: &Mention) -> Result<Mention> {
 }
 
 /// Applies what a file or a list says of a node.
-fn amend(node: &mut Node, said: Mention, dialect: Dialect, granted: bool) {
-    if let Some(slots) = said.slots.or((dialect == Dialect::Hydra && !said.all_cores).then_some(1))
+fn amend(node: &mut Node, entry: HostEntry, dialect: Dialect, granted: bool) {
+    if let Some(slots) =
+        entry.slots.or((dialect == Dialect::Hydra && !entry.all_cores).then_some(1))
         && !(granted && node.slots.is_some_and(|given| given < slots))
     {
-        (node.slots, node.origin) = (Some(slots), format!("from {}", said.place));
+        (node.slots, node.origin) = (Some(slots), format!("from {}", entry.place));
     }
-    node.limited = said.fixed || dialect == Dialect::OpenMpi;
-    node.binding = said.binding.or(node.binding.take());
-    node.most = node.most.into_iter().chain(said.most).min();
-    node.user = said.user.or(node.user.take());
-    node.port = said.port.or(node.port);
+    node.limited = entry.fixed || dialect == Dialect::OpenMpi;
+    node.binding = entry.binding.or(node.binding.take());
+    node.max_slots = node.max_slots.into_iter().chain(entry.max_slots).min();
+    node.user = entry.user.or(node.user.take());
+    node.port = entry.port.or(node.port);
 }

@@ -12,7 +12,7 @@ use crate::util::counted;
 /// The CPUs of each of `ranks` ranks; `None` leaves a rank with `mpirun`'s own mask.
 pub fn bind(ranks: usize, topology: &Topology, policy: &Policy) -> Result<Vec<Option<Cpus>>> {
     let sets = choose(ranks, topology, policy)?;
-    if policy.no_overload && is_crowded(&sets, topology) {
+    if policy.no_overload && is_oversubscribed(&sets, topology) {
         return Err(error!("--bind-to: {ranks} ranks would overload their CPUs; ask for fewer"));
     }
     Ok(sets)
@@ -97,7 +97,7 @@ pub fn reserved(
 }
 
 /// Whether ranks that are bound to these `sets` outnumber the CPUs that they can use.
-pub fn is_crowded(sets: &[Option<Cpus>], topology: &Topology) -> bool {
+pub fn is_oversubscribed(sets: &[Option<Cpus>], topology: &Topology) -> bool {
     let in_use = || match sets.contains(&None) {
         true => topology.cpus().len(),
         false => sets.iter().flatten().flatten().collect::<HashSet<_>>().len(),
@@ -134,16 +134,16 @@ fn place(
     }
 
     // Each rank's object, and how many ranks came to that object before it.
-    let mut seats: Vec<(usize, usize)> = (0..ranks)
+    let mut places: Vec<(usize, usize)> = (0..ranks)
         .map(|rank| match policy.per_object.map(|each| each as usize) {
             Some(each) => (rank / each % objects.len(), rank % each),
             None => (rank % objects.len(), rank / objects.len()),
         })
         .collect();
     match policy.order {
-        Some(Order::Fill) => seats.sort_unstable(),
+        Some(Order::Fill) => places.sort_unstable(),
         Some(Order::Objects | Order::Span) => {
-            seats.sort_unstable_by_key(|&(object, turn)| (turn, object))
+            places.sort_unstable_by_key(|&(object, turn)| (turn, object))
         }
         Some(Order::Slot | Order::Node) | None => {}
     }
@@ -151,7 +151,7 @@ fn place(
         let units = &objects[object];
         (0..width).flat_map(|at| units[(turn * width + at) % units.len()]).copied().collect()
     };
-    Ok(seats.into_iter().map(cpus_of).collect())
+    Ok(places.into_iter().map(cpus_of).collect())
 }
 
 /// Hydra's `-map-by OBJECT:M -bind-to OBJECT:N`. Groups of M objects take the ranks in turn. A rank

@@ -36,7 +36,7 @@ impl Map {
         for (node, load) in allocation.nodes.iter().zip(&self.nodes) {
             write!(out, "  {}: {} ({})", node.name, counted(load.slots, "slot"), node.origin)?;
             let notes = [
-                node.most.map(|most| format!("at most {most}")),
+                node.max_slots.map(|max_slots| format!("at most {max_slots}")),
                 node.user.as_ref().map(|user| format!("user {user}")),
                 node.port.map(|port| format!("port {port}")),
                 (!node.here && node.address != node.name).then(|| format!("at {}", node.address)),

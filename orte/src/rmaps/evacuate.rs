@@ -26,20 +26,20 @@ pub fn evacuate(
     let Map { mut nodes, mut ranks } = map.clone();
     let node_of = |&rank: &u32| map.ranks[rank as usize].node;
     let ties = ties.iter().filter(|set| set.iter().all(|&rank| (rank as usize) < ranks.len()));
-    let mut movers = Vec::from_iter(ties.cloned());
-    let tied = BTreeSet::from_iter(movers.iter().flatten().copied());
-    movers.extend((0..ranks.len() as u32).filter(|it| !tied.contains(it)).map(|rank| vec![rank]));
-    movers.retain(|set| set.iter().map(node_of).any(|it| is_lost(it) || it != node_of(&set[0])));
-    movers.iter().flatten().for_each(|rank| nodes[node_of(rank) as usize].ranks -= 1);
+    let mut moving = Vec::from_iter(ties.cloned());
+    let tied = BTreeSet::from_iter(moving.iter().flatten().copied());
+    moving.extend((0..ranks.len() as u32).filter(|it| !tied.contains(it)).map(|rank| vec![rank]));
+    moving.retain(|set| set.iter().map(node_of).any(|it| is_lost(it) || it != node_of(&set[0])));
+    moving.iter().flatten().for_each(|rank| nodes[node_of(rank) as usize].ranks -= 1);
 
     let mut grown = BTreeSet::new();
-    for set in movers {
+    for set in moving {
         let (first, count) = (set[0], set.len() as u32);
         let choice = &allocation.choices[allocation.programs[ranks[first as usize].app as usize]];
         let has_room = |&at: &usize| {
             let (node, load) = (&allocation.nodes[at], &nodes[at]);
             !(is_lost(at as u32) || policy.no_local && node.here)
-                && node.most.is_none_or(|most| load.ranks + count <= most)
+                && node.max_slots.is_none_or(|max_slots| load.ranks + count <= max_slots)
                 && (load.ranks + count <= load.slots || policy.oversubscribe != Some(false))
         };
         // Prefer a free slot on a host that is in use, since that needs no new daemon.
@@ -49,8 +49,8 @@ pub fn evacuate(
                 ((u64::from(load.ranks + count) << 16) / u64::from(load.slots.max(1)), Reverse(0))
             }
         };
-        let seats = choice.seats.iter().map(|seat| seat.node);
-        let to = seats.filter(has_room).min_by_key(cost).ok_or_else(|| match count {
+        let candidates = choice.candidates.iter().map(|candidate| candidate.node);
+        let to = candidates.filter(has_room).min_by_key(cost).ok_or_else(|| match count {
             1 => error!("no host that is left may take rank {first}; give the job a spare host"),
             _ => error!(
                 "no host may take rank {first} and the {} that share memory with it; give the job \
@@ -71,9 +71,9 @@ pub fn evacuate(
         // failing.
         let sets = bind::bind(count, topology, policy).ok().filter(|_| policy.rankfile.is_none());
         let sets = sets.unwrap_or_else(|| bind::unbound(count, topology, policy));
-        nodes[node].oversubscribed = bind::is_crowded(&sets, topology);
-        let residents = ranks.iter_mut().filter(|at| at.node as usize == node);
-        residents.zip(sets).for_each(|(at, cpus)| at.cpus = cpus);
+        nodes[node].oversubscribed = bind::is_oversubscribed(&sets, topology);
+        let local = ranks.iter_mut().filter(|at| at.node as usize == node);
+        local.zip(sets).for_each(|(at, cpus)| at.cpus = cpus);
     }
     Ok(Map { nodes, ranks })
 }

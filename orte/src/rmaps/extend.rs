@@ -3,14 +3,14 @@
 
 use opal::help::Result;
 
-use super::deal::Dealer;
 use super::host::{Hardware, Host};
-use super::wishes::Wishes;
+use super::round_robin::Mapper;
+use super::spawn_keys::SpawnKeys;
 use super::{Load, Map, Placement, Policy, bind};
 use crate::cli::Dialect;
 use crate::error;
 use crate::proto::rank::SpawnApp;
-use crate::ras::{Allocation, Choice, Seat};
+use crate::ras::{Allocation, Candidate, Choice};
 use crate::sys::topology::Topology;
 use crate::util::RANK_LIMIT;
 
@@ -34,14 +34,14 @@ pub fn extend(
 
     let mut ranks = Vec::new();
     for (number, app) in (0..).zip(apps) {
-        let wishes = Wishes::of(app)?;
+        let keys = SpawnKeys::of(app)?;
         let is_open = |node: usize| {
-            let is_barred = wishes.hosts.is_empty() && policy.no_local && hosts[node].node.here;
+            let is_barred = keys.hosts.is_empty() && policy.no_local && hosts[node].node.here;
             !(is_lost(node) || is_barred)
         };
-        let choice = choose(&wishes, allocation, is_open)?;
-        let own = wishes.policy.clone().unwrap_or_default();
-        let may_exceed = wishes.adds_slots || own.oversubscribe == Some(true);
+        let choice = choose(&keys, allocation, is_open)?;
+        let own = keys.policy.clone().unwrap_or_default();
+        let may_exceed = keys.adds_slots || own.oversubscribe == Some(true);
         let own = Policy {
             oversubscribe: may_exceed
                 .then_some(true)
@@ -53,10 +53,10 @@ pub fn extend(
         };
         let hardware = Hardware::new(topologies.iter().copied(), &own);
         let before = used.clone();
-        let is_counted = choice.seats.iter().any(|seat| seat.slots.is_some());
-        let nodes = match wishes.policy.is_some() || is_counted || may_exceed {
+        let is_counted = choice.candidates.iter().any(|candidate| candidate.slots.is_some());
+        let nodes = match keys.policy.is_some() || is_counted || may_exceed {
             true => {
-                deal(app.count, choice, &Host::all(allocation, &hardware, &own)?, &mut used, &own)
+                assign(app.count, choice, &Host::all(allocation, &hardware, &own)?, &mut used, &own)
             }
             false => fill(app.count, &choice, &hosts, &mut used),
         }?;
@@ -97,12 +97,12 @@ pub fn extend(
 }
 
 /// The nodes that a spawn names, or else all, with the counts that it gives them.
-fn choose(wishes: &Wishes, all: &Allocation, is_open: impl Fn(usize) -> bool) -> Result<Choice> {
+fn choose(keys: &SpawnKeys, all: &Allocation, is_open: impl Fn(usize) -> bool) -> Result<Choice> {
     let (find, mut named, mut excluded) = (all.finder(), Vec::new(), Vec::new());
-    for mention in &wishes.hosts {
-        match find(&mention.target) {
-            found if mention.excluded => excluded.extend(found),
-            found => named.push((found.map_err(|error| error.at(&mention.place))?, mention.slots)),
+    for entry in &keys.hosts {
+        match find(&entry.target) {
+            found if entry.excluded => excluded.extend(found),
+            found => named.push((found.map_err(|error| error.at(&entry.place))?, entry.slots)),
         }
     }
     let is_listed = !named.is_empty();
@@ -114,16 +114,16 @@ fn choose(wishes: &Wishes, all: &Allocation, is_open: impl Fn(usize) -> bool) ->
         return Err(error!("each host that it may use is lost; name another"));
     }
     let mut choice = Choice { dialect: Dialect::Either, ..Choice::default() };
-    let mut seat_of = vec![None; all.nodes.len()];
+    let mut candidate_of = vec![None; all.nodes.len()];
     for &(node, slots) in &named {
-        match seat_of[node] {
+        match candidate_of[node] {
             Some(at) => {
-                let Seat { slots: old, .. } = &mut choice.seats[at];
+                let Candidate { slots: old, .. } = &mut choice.candidates[at];
                 *old = Some(old.unwrap_or(1).saturating_add(slots.unwrap_or(1)));
             }
             None => {
-                seat_of[node] = Some(choice.seats.len());
-                choice.seats.push(Seat { node, slots, spare: false });
+                candidate_of[node] = Some(choice.candidates.len());
+                choice.candidates.push(Candidate { node, slots, if_empty: false });
             }
         }
     }
@@ -142,7 +142,7 @@ fn fill(count: u32, choice: &Choice, hosts: &[Host], used: &mut [u32]) -> Result
             let load = if is_free { 0 } else { (u64::from(ranks) << 16) / u64::from(slots.max(1)) };
             (!hosts[at].has_room_for(ranks), load)
         };
-        let node = choice.seats.iter().map(|seat| seat.node).min_by_key(cost);
+        let node = choice.candidates.iter().map(|candidate| candidate.node).min_by_key(cost);
         let node = node.expect("a choice has a seat");
         used[node] += 1;
         hosts[node].admit(used[node]).map(|()| node)
@@ -151,19 +151,19 @@ fn fill(count: u32, choice: &Choice, hosts: &[Host], used: &mut [u32]) -> Result
 }
 
 /// Maps the processes as a command line would, onto the slots that are free.
-fn deal(
+fn assign(
     count: u32,
     mut choice: Choice,
     hosts: &[Host],
     used: &mut [u32],
     policy: &Policy,
 ) -> Result<Vec<usize>> {
-    for Seat { node, slots, .. } in &mut choice.seats {
+    for Candidate { node, slots, .. } in &mut choice.candidates {
         slots.get_or_insert(hosts[*node].slots.saturating_sub(used[*node]));
     }
     // Counts for each host or object are those of the new job alone.
     let mut new = vec![0; hosts.len()];
-    let nodes = Dealer::new(&choice, hosts, &new, policy, count.into())?.deal(count, &mut new)?;
+    let nodes = Mapper::new(&choice, hosts, &new, policy, count.into())?.assign(count, &mut new)?;
     for &node in &nodes {
         used[node] += 1;
         hosts[node].admit(used[node])?;

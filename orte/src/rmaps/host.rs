@@ -49,7 +49,7 @@ pub struct Host<'a> {
     /// matter.
     pub objects: u32,
     /// Whether the node may run more ranks than it has slots.
-    pub elastic: bool,
+    pub may_oversubscribe: bool,
 }
 
 impl<'a> Host<'a> {
@@ -82,27 +82,28 @@ impl<'a> Host<'a> {
             };
             // Hydra's ways of placing ranks ignore slots.
             let is_hydra = policy.takes_turns() || matches!(policy.spread, Spread::Vector(_));
-            let elastic = policy.oversubscribe.unwrap_or(!node.limited || is_hydra);
-            Ok(Self { node, slots, share, objects, elastic })
+            let may_oversubscribe = policy.oversubscribe.unwrap_or(!node.limited || is_hydra);
+            Ok(Self { node, slots, share, objects, may_oversubscribe })
         };
         allocation.nodes.iter().enumerate().map(host).collect()
     }
 
     /// Whether [`admit`](Self::admit) would succeed.
     pub fn has_room_for(&self, ranks: u32) -> bool {
-        self.node.most.is_none_or(|most| ranks <= most) && (ranks <= self.slots || self.elastic)
+        self.node.max_slots.is_none_or(|max_slots| ranks <= max_slots)
+            && (ranks <= self.slots || self.may_oversubscribe)
     }
 
     /// Fails unless the node may run this many ranks.
     pub fn admit(&self, ranks: u32) -> Result<()> {
-        let Node { name, origin, most, .. } = self.node;
-        if let Some(most) = most.filter(|&most| ranks > most) {
+        let Node { name, origin, max_slots, .. } = self.node;
+        if let Some(max_slots) = max_slots.filter(|&max_slots| ranks > max_slots) {
             return Err(error!(
-                "{ranks} ranks are asked for, but {name} has max_slots={most} ({origin}); raise \
+                "{ranks} ranks are asked for, but {name} has max_slots={max_slots} ({origin}); raise \
                  that, or ask for fewer"
             ));
         }
-        if ranks > self.slots && !self.elastic {
+        if ranks > self.slots && !self.may_oversubscribe {
             return Err(error!(
                 "{ranks} ranks are asked for, but {name} has {} ({origin}); add --oversubscribe to \
                  run them anyway",

@@ -5,7 +5,6 @@
 //! at a time. A `rankfile` does the work of both.
 
 mod bind;
-mod deal;
 mod display;
 mod evacuate;
 mod extend;
@@ -14,7 +13,8 @@ mod pinning;
 mod place;
 mod policy;
 mod rankfile;
-mod wishes;
+mod round_robin;
+mod spawn_keys;
 
 use std::collections::{HashMap, HashSet};
 
@@ -144,7 +144,7 @@ fn map_onto(
                 let bound = known.entry((kind, local.len()));
                 bound.or_insert_with(|| bind::bind(local.len(), topology, policy)).clone()?
             };
-            let oversubscribed = bind::is_crowded(&sets, topology);
+            let oversubscribed = bind::is_oversubscribed(&sets, topology);
             local.iter().zip(sets).for_each(|(&rank, cpus)| ranks[rank].cpus = cpus);
             Ok(oversubscribed)
         };

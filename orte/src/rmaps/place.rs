@@ -3,9 +3,9 @@
 use opal::help::Result;
 
 use super::Placement;
-use super::deal::Dealer;
 use super::host::Host;
 use super::policy::Policy;
+use super::round_robin::Mapper;
 use crate::cli::App;
 use crate::error;
 use crate::ras::Allocation;
@@ -25,7 +25,7 @@ pub fn place(
     for (index, app) in apps.iter().enumerate() {
         demands[choice_of(index)].add(app);
     }
-    let mut dealers: Vec<Option<Dealer>> = demands.iter().map(|_| None).collect();
+    let mut mappers: Vec<Option<Mapper>> = demands.iter().map(|_| None).collect();
     let rankfile = policy.rankfile.as_ref().map(|file| (file, allocation.finder()));
     let mut used = vec![0; hosts.len()];
     let mut ranks = Vec::new();
@@ -43,15 +43,15 @@ pub fn place(
             nodes.iter().for_each(|&node| used[node] += 1);
             nodes
         } else {
-            let dealer = match &mut dealers[choice] {
-                Some(dealer) => dealer,
+            let mapper = match &mut mappers[choice] {
+                Some(mapper) => mapper,
                 none => {
-                    let (seats, demand) = (&allocation.choices[choice], demands[choice].ranks);
-                    none.insert(Dealer::new(seats, hosts, &used, policy, demand)?)
+                    let (candidates, demand) = (&allocation.choices[choice], demands[choice].ranks);
+                    none.insert(Mapper::new(candidates, hosts, &used, policy, demand)?)
                 }
             };
-            let count = demands[choice].take(app, first, || dealer.room(&used))?;
-            dealer.deal(count, &mut used)?
+            let count = demands[choice].take(app, first, || mapper.room(&used))?;
+            mapper.assign(count, &mut used)?
         };
         let placement = |node| Placement { app: index as u32, node: node as u32, cpus: None };
         ranks.extend(nodes.into_iter().map(placement));

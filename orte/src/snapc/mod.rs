@@ -29,7 +29,7 @@ use crate::journal::Journal;
 use crate::proto::checkpoint::{Answer, Question};
 use crate::proto::host::{Command, Failure, Launch};
 use crate::proto::snapc::{ATTEMPT_VARIABLE, Note, RESTORE_VARIABLE};
-use crate::sstore::marks;
+use crate::sstore::cut;
 use crate::sstore::{self, Description};
 
 /// `mpirun`'s status when it ends a job after a snapshot: `EX_TEMPFAIL`, "try again later".
@@ -152,7 +152,7 @@ impl Snapshots {
             Clerk::start(place).map_err(|error| error!("cannot take snapshots: {error}"))?;
         self.clerk = Some(clerk);
         // A launch in which nothing was recorded has had the number after its fence.
-        let used = |job| marks::last(job).max(Journal::of(job).last_epoch()) + 1;
+        let used = |job| cut::last(job).max(Journal::of(job).last_epoch()) + 1;
         let resumed = self.global.as_deref().filter(|_| self.newest.is_some());
         self.machine.number_cuts_after(resumed.map_or(0, used));
         Ok(())
@@ -300,7 +300,7 @@ impl Snapshots {
                     self.effects.push(Effect::Send(Command::Snapc { ranks, order }));
                 }
                 Action::Cut(nodes, number) => {
-                    self.additions = vec![Box::new(move |sequence| marks::write(sequence, number))];
+                    self.additions = vec![Box::new(move |sequence| cut::write(sequence, number))];
                     self.effects.push(Effect::Cut { nodes, number });
                 }
                 Action::Store(task) => {

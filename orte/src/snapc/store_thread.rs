@@ -11,8 +11,8 @@ use opal::help::Result;
 use super::coordinator::{Outcome, Task};
 use crate::error;
 use crate::journal::Journal;
-use crate::sstore::carried::Installation;
-use crate::sstore::marks;
+use crate::sstore::cut;
+use crate::sstore::installation::Installation;
 use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapshot, finished};
 
 /// Where a job's snapshots go.
@@ -37,7 +37,7 @@ impl Place {
         let (store, journal) = (Global::resume(path)?, Journal::of(path));
         // A directory that cannot be written is for the check to refuse.
         if !journal.exists() && journal.create().is_ok() {
-            let cuts = Some(marks::last(path)).filter(|&last| last > 0);
+            let cuts = Some(cut::last(path)).filter(|&last| last > 0);
             let marked = cuts.map_or(Ok(()), |last| journal.mark_broken(last));
             marked.map_err(|error| error!("cannot write to {}: {error}", path.display()))?;
         }
@@ -196,13 +196,13 @@ fn perform(
                 return Err(error);
             }
             if locals.iter().any(|local| local.crs == CRS_WHOLE)
-                && let Err(why) = installation.carry(&pending.directory)
+                && let Err(why) = installation.copy_for(&pending.directory)
             {
                 store.abandon(pending);
                 return Err(why);
             }
             let seq = store.commit(pending, locals)?.seq;
-            marks::first(&global).into_iter().for_each(|cut| Journal::of(&global).prune(cut));
+            cut::first(&global).into_iter().for_each(|cut| Journal::of(&global).prune(cut));
             Ok(Outcome::Stable { global, seq })
         }
         (_, pending) => {

@@ -69,14 +69,14 @@ impl Global {
         let make = || disk::make_directories(base).and_then(|()| claim(base, reference));
         // A job that ends just now may have removed the base again.
         let path = make().or_else(|why| if disk::is_absent(base) { make() } else { Err(why) })?;
-        let furnish = || {
+        let initialize = || {
             let lock = lock(&path)?;
             disk::replace(&path.join(GLOBAL_METADATA), &text)?;
             disk::sync_directory(&path)?;
             disk::sync_directory(base)?;
             Ok(lock)
         };
-        let lock = furnish().inspect_err(|_| disk::remove_tree(&path))?;
+        let lock = initialize().inspect_err(|_| disk::remove_tree(&path))?;
         Ok(Self { made, ..Self::new(path, lock, index, 0) })
     }
 
@@ -170,7 +170,7 @@ impl Global {
         locals.sort_unstable_by_key(|local| local.name.rank);
         let (begun, finished) = (pending.begun.clone(), lines::timestamp(lines::now()));
         let entry = Entry { seq: pending.seq, begun, finished, locals };
-        if let Err(error) = self.seal(&pending.directory, &entry) {
+        if let Err(error) = self.write_manifest(&pending.directory, &entry) {
             self.abandon(pending);
             return Err(error);
         }
@@ -186,7 +186,7 @@ impl Global {
         self.remove(pending.seq);
     }
 
-    fn seal(&mut self, directory: &Path, entry: &Entry) -> Result<()> {
+    fn write_manifest(&mut self, directory: &Path, entry: &Entry) -> Result<()> {
         entry.require_ranks(self.description().size())?;
         for local in &entry.locals {
             let dir = local_directory(directory, local.name.rank);
@@ -208,24 +208,24 @@ impl Global {
     /// fails here is tried again at the next commit.
     fn prune(&mut self, newest: u64) {
         let Ok(present) = choose::sequences(&self.path) else { return };
-        let (mut good, mut doomed) = (1, Vec::new());
+        let (mut good, mut obsolete) = (1, Vec::new());
         for &seq in present.range(..newest).rev() {
             let manifest = sequence_directory(&self.path, seq).join(MANIFEST);
             if good >= KEEP || disk::is_absent(&manifest) {
-                doomed.push(seq);
+                obsolete.push(seq);
             } else if present.first() != Some(&seq) && self.is_good(seq) {
                 good += 1;
             }
         }
         // Without a lock, snapshots that this head did not begin may belong to a job that still
         // runs.
-        doomed.retain(|seq| self.lock.is_some() || self.own.contains(seq));
+        obsolete.retain(|seq| self.lock.is_some() || self.own.contains(seq));
         let entries = &mut self.index.entries;
-        entries.retain(|entry| present.contains(&entry.seq) && !doomed.contains(&entry.seq));
+        entries.retain(|entry| present.contains(&entry.seq) && !obsolete.contains(&entry.seq));
         if let Ok(text) = self.index.text(&self.index.entries) {
             let _ = disk::replace(&self.path.join(GLOBAL_METADATA), &text);
         }
-        doomed.into_iter().for_each(|seq| self.remove(seq));
+        obsolete.into_iter().for_each(|seq| self.remove(seq));
     }
 
     /// Reads a snapshot again only if its files have been touched since it was known to be good.

@@ -7,15 +7,15 @@
 //! (`installation`), each snapshot's `cut`, and a mark if the job has `finished`. Below these
 //! modules are the metadata (`manifest`, `lines`) and the durable operations (`disk`).
 
-pub(crate) mod carried;
 mod choose;
+pub mod cut;
 mod disk;
 pub(crate) mod finished;
 mod global;
+pub(crate) mod installation;
 mod lines;
 mod local;
 mod manifest;
-pub mod marks;
 #[cfg(test)]
 mod tests;
 mod verify;

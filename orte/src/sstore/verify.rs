@@ -7,7 +7,7 @@ use std::thread;
 use crc32fast::Hasher;
 use opal::help::Result;
 
-use super::carried::Carried;
+use super::installation::InstallationCopy;
 use super::local::{CHUNK, Image};
 use super::manifest::{Entry, Manifest};
 use super::{MANIFEST, local_directory, sequence_directory};
@@ -24,7 +24,7 @@ pub fn verify(global: &Path, seq: u64) -> Result<(Manifest, Entry)> {
     if entry.seq != seq {
         return Err(error!("{} is that of snapshot {}", dir.join(MANIFEST).display(), entry.seq));
     }
-    Carried::of(dir)?;
+    InstallationCopy::of(dir)?;
     let images = in_parallel(&entry.locals, |local| {
         Image::of(&local_directory(dir, local.name.rank), local)
     })?;

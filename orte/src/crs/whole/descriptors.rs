@@ -9,8 +9,8 @@ use std::path::Path;
 use opal::help::{Error, Result};
 use opal::sys::registry::Resource;
 
-use super::evidence::{Evidence, Found};
 use super::files::{DIRECTORY_END, Use};
+use super::gather::{Gathered, OpenDescriptor};
 use super::maps;
 use super::objects::Objects;
 use super::record::{Descriptor, Kind, Lock, OpenFile, Source, Target};
@@ -21,11 +21,11 @@ use crate::error;
 const STATELESS: [(u32, u32); 5] = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9)];
 
 /// The descriptors that the launcher has passed down, each with its device and inode.
-pub type Given = Vec<(RawFd, (u64, u64))>;
+pub type Inherited = Vec<(RawFd, (u64, u64))>;
 
 /// Lists the descriptors that this process has inherited from its parent. The standard streams
 /// count as inherited unless they are regular files.
-pub fn given() -> Given {
+pub fn inherited() -> Inherited {
     let parent = nix::unistd::getppid();
     let given = |number: RawFd| {
         let about = |process: &str| Path::new(&format!("/proc/{process}/fd/{number}")).metadata();
@@ -49,26 +49,27 @@ pub struct Owners<'a> {
     pub held: &'a [Resource],
     /// The library's connection to the launcher.
     pub link: RawFd,
-    pub given: &'a Given,
+    pub given: &'a Inherited,
 }
 
 pub fn describe(
-    evidence: &Evidence,
+    gathered: &Gathered,
     owners: &Owners,
     objects: &mut Objects,
 ) -> Result<Vec<Descriptor>> {
     let mut all = Vec::new();
-    for found in evidence.descriptors.iter() {
-        let info = String::from_utf8_lossy(evidence.text(found.info));
-        let name = evidence.text(found.name);
+    for found in gathered.descriptors.iter() {
+        let info = String::from_utf8_lossy(gathered.text(found.info));
+        let name = gathered.text(found.name);
         let is_verbs =
             name.starts_with(b"/dev/infiniband/") || name.ends_with(b"[infinibandevent]");
         if is_verbs && owners.library.has_verbs {
             continue;
         }
         // A deleted file may be open under several of the names that it had.
-        let is_alike = |it: &&Found| it.status.key() == found.status.key() && it.status.is_file();
-        let first = evidence.descriptors.iter().find(is_alike).map(|it| evidence.text(it.name));
+        let is_alike =
+            |it: &&OpenDescriptor| it.status.key() == found.status.key() && it.status.is_file();
+        let first = gathered.descriptors.iter().find(is_alike).map(|it| gathered.text(it.name));
         if let Some(first) = first.filter(|&first| first != name && maps::is_nameless(name)) {
             objects.link(found.status.identity().inode, first, name);
         }
@@ -76,7 +77,7 @@ pub fn describe(
         let flags = field("flags:").and_then(|it| i32::from_str_radix(it, 8).ok()).unwrap_or(0);
         let offset = field("pos:").and_then(|it| it.parse().ok()).unwrap_or(0);
         let offset = if found.is_exhausted { DIRECTORY_END } else { offset };
-        let source = match of_others(found, owners) {
+        let source = match unopened_source(found, owners) {
             Some(source) => source,
             None if maps::is_name_cache(name) => Source::Library,
             None => Source::Opened {
@@ -89,14 +90,14 @@ pub fn describe(
         let closes_on_exec = found.closes_on_exec;
         all.push(Descriptor { number: found.number, closes_on_exec, source });
     }
-    objects.close();
+    objects.end_descriptors();
     Ok(all)
 }
 
 /// The source of a descriptor that a restore does not open by name: one that belongs to the library
 /// or the launcher, or that duplicates another.
-fn of_others(found: &Found, owners: &Owners) -> Option<Source> {
-    let Found { number, status, .. } = *found;
+fn unopened_source(found: &OpenDescriptor, owners: &Owners) -> Option<Source> {
+    let OpenDescriptor { number, status, .. } = *found;
     let is_stateless = status.kind == libc::S_IFCHR && STATELESS.contains(&status.device);
     let mut given = owners.given.iter().filter(|(_, key)| *key == status.key()).map(|it| it.0);
     Some(match () {
@@ -114,12 +115,12 @@ fn of_others(found: &Found, owners: &Owners) -> Option<Source> {
 }
 
 fn target(
-    found: &Found,
+    found: &OpenDescriptor,
     name: &[u8],
     (flags, offset): (i32, u64),
     objects: &mut Objects,
 ) -> Result<Target> {
-    let Found { number, status, .. } = *found;
+    let OpenDescriptor { number, status, .. } = *found;
     let path = Path::new(OsStr::from_bytes(name));
     let is_special = !path.is_absolute() || path.starts_with("/proc") || path.starts_with("/sys");
     let what = match status.kind {
@@ -141,13 +142,13 @@ fn target(
         }
         libc::S_IFSOCK => "a socket".into(),
         libc::S_IFIFO => "a pipe".into(),
-        _ => thing(name),
+        _ => describe_device(name),
     };
     Err(unrestorable(format_args!("has {what} open as descriptor {number}")))
 }
 
 /// Describes, for an error message, the device or kernel object that has this name in `/proc`.
-pub fn thing(name: &[u8]) -> String {
+pub fn describe_device(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(name);
     let gpus = ["/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/accel/", "/dev/dxg"];
     match name.strip_prefix("anon_inode:") {
@@ -167,9 +168,9 @@ pub fn unrestorable(reason: impl std::fmt::Display) -> Error {
 }
 
 /// Whether the process holds a POSIX record lock, which closing any descriptor of the file releases.
-pub fn has_posix_lock(evidence: &Evidence) -> bool {
-    evidence.descriptors.iter().any(|found| {
-        let info = String::from_utf8_lossy(evidence.text(found.info));
+pub fn has_posix_lock(gathered: &Gathered) -> bool {
+    gathered.descriptors.iter().any(|found| {
+        let info = String::from_utf8_lossy(gathered.text(found.info));
         info.lines().filter_map(lock).any(|lock| lock.command == Some(libc::F_SETLK))
     })
 }
@@ -195,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_gpu_is_called_one() {
-        assert_eq!(thing(b"/dev/nvidia0"), "a GPU, /dev/nvidia0,");
-        assert_eq!(thing(b"anon_inode:[eventpoll]"), "the kernel's eventpoll");
+        assert_eq!(describe_device(b"/dev/nvidia0"), "a GPU, /dev/nvidia0,");
+        assert_eq!(describe_device(b"anon_inode:[eventpoll]"), "the kernel's eventpoll");
     }
 }

@@ -13,7 +13,7 @@ use opal::help::Result;
 
 use super::record::{Descriptor, Mapped, OpenFile, Source, Target};
 use crate::error;
-use crate::sstore::carried::{self, Digest};
+use crate::sstore::installation::{self, Digest};
 use crate::sys::inode::{Stamp, Status};
 
 /// A mapped file that is larger than this gets no checksum, and is recognised by its length and
@@ -58,9 +58,9 @@ impl Mapped {
     pub fn reopen(&self, sequence: &Path) -> Result<File> {
         let path = Path::new(&self.path);
         let copy =
-            || carried::libraries(sequence, path).iter().find_map(|it| self.open_at(it).ok());
+            || installation::libraries(sequence, path).iter().find_map(|it| self.open_at(it).ok());
         let file = self.open_at(path).or_else(|refusal| copy().ok_or(refusal))?;
-        if !path.file_name().is_some_and(carried::is_library) {
+        if !path.file_name().is_some_and(installation::is_library) {
             return Ok(file);
         }
         executable(file).map_err(|error| error!("cannot load {}: {error}", path.display()))
@@ -149,8 +149,8 @@ impl OpenFile {
 
     /// Checks a file that the job has not changed since the snapshot. It fails if something else
     /// has changed the file so that the program cannot go on with it.
-    pub fn judge(&self, how: Use) -> Result<()> {
-        self.judge_at(self.path.as_ref(), how)
+    pub fn check_unchanged(&self, how: Use) -> Result<()> {
+        self.check_unchanged_at(self.path.as_ref(), how)
     }
 
     /// A path to the standard input of `launcher`, if that matches this record and the file at the
@@ -158,11 +158,11 @@ impl OpenFile {
     fn copy_given_to(&self, launcher: Pid) -> Option<PathBuf> {
         let copy = PathBuf::from(format!("/proc/{launcher}/fd/0"));
         let is_file = copy.metadata().is_ok_and(|it| it.is_file());
-        let stands_in = || self.judge_at(&copy, Use::Reading).is_ok();
-        (is_file && self.judge(Use::Reading).is_err() && stands_in()).then_some(copy)
+        let stands_in = || self.check_unchanged_at(&copy, Use::Reading).is_ok();
+        (is_file && self.check_unchanged(Use::Reading).is_err() && stands_in()).then_some(copy)
     }
 
-    fn judge_at(&self, path: &Path, how: Use) -> Result<()> {
+    fn check_unchanged_at(&self, path: &Path, how: Use) -> Result<()> {
         let refusal = |what: &str| {
             error!(
                 "{}, which the program has open, {what}; put back the file that it had, or name \
@@ -203,7 +203,7 @@ mod tests {
         if replaced {
             fs::rename(other, &path).unwrap();
         }
-        saved.judge(how).is_ok()
+        saved.check_unchanged(how).is_ok()
     }
 
     #[test]

@@ -8,13 +8,13 @@ use nix::sys::resource::{Resource::RLIMIT_STACK, getrlimit};
 use opal::help::Result;
 use opal::sys::registry::Resource;
 
-use super::descriptors::{self, Given, Owners, unrestorable};
-use super::evidence::Evidence;
+use super::descriptors::{self, Inherited, Owners, unrestorable};
 use super::files::Checksums;
+use super::forked_copy::ForkedCopy;
+use super::gather::Gathered;
 use super::memory::{self, Layout};
 use super::objects::Objects;
 use super::record::{self, Machine, Record, Vdso};
-use super::twin::Twin;
 use crate::crs::{Image, Library, Ties};
 use crate::proto::name::Name;
 use crate::proto::to_bytes;
@@ -27,45 +27,46 @@ const BOUNDS: [usize; 11] = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51];
 
 /// What is kept from one snapshot to the next.
 #[derive(Default)]
-pub struct Kept {
-    pub evidence: Evidence,
+pub struct Reused {
+    pub gathered: Gathered,
     pub checksums: Checksums,
     pub machine: Option<Machine>,
-    pub given: Given,
+    pub given: Inherited,
 }
 
 pub struct Whole {
-    pub(super) twin: Twin,
-    pub(super) kept: Kept,
+    pub(super) child: ForkedCopy,
+    pub(super) reused: Reused,
     pub(super) library: Library,
     pub(super) held: Vec<Resource>,
     pub(super) link: RawFd,
     pub(super) neighbours: Vec<u32>,
     /// Whether the program's threads stay stopped while the image is written.
-    pub(super) is_still: bool,
+    pub(super) stays_stopped: bool,
 }
 
 impl Whole {
     fn describe(&mut self, objects: &mut Objects) -> Result<(Record, Layout)> {
-        let Self { twin, kept: Kept { evidence, checksums, machine, given }, library, .. } = self;
+        let Self { child, reused: Reused { gathered, checksums, machine, given }, library, .. } =
+            self;
         let lost = |error| error!("cannot look at the copy of its process: {error}");
-        if evidence.has_child {
+        if gathered.has_child {
             return Err(unrestorable("has a child process"));
         }
         let owners = Owners { library, held: &self.held, link: self.link, given };
-        let descriptors = descriptors::describe(evidence, &owners, objects)?;
-        let smaps = fs::read(twin.path("smaps")).map_err(lost)?;
-        let layout = Layout::of(&smaps, evidence.text(evidence.maps), library, objects, checksums)?;
-        memory::require_whole(&smaps, evidence, library, &self.held)?;
+        let descriptors = descriptors::describe(gathered, &owners, objects)?;
+        let smaps = fs::read(child.path("smaps")).map_err(lost)?;
+        let layout = Layout::of(&smaps, gathered.text(gathered.maps), library, objects, checksums)?;
+        memory::require_all_memory(&smaps, gathered, library, &self.held)?;
 
-        let status = fs::read(twin.path("stat")).map_err(lost)?;
+        let status = fs::read(child.path("stat")).map_err(lost)?;
         let status = String::from_utf8_lossy(&status);
         // The second field is a name, which may hold anything.
         let fields = Vec::from_iter(status.rsplit(") ").next().unwrap_or_default().split(' '));
         let mut bounds =
             BOUNDS.map(|at| fields.get(at - 3).and_then(|it| it.parse().ok()).unwrap_or(0));
-        bounds[5] = evidence.heap_end;
-        let directory = fs::read_link(twin.path("cwd")).map_err(lost)?;
+        bounds[5] = gathered.heap_end;
+        let directory = fs::read_link(child.path("cwd")).map_err(lost)?;
         if bounds.contains(&0) || layout.regions.is_empty() {
             return Err(lost(std::io::Error::other("it has ended, or /proc hides it")));
         }
@@ -75,14 +76,14 @@ impl Whole {
         // SAFETY: the calls take no pointer.
         let takes_auditor =
             unsafe { libc::getauxval(libc::AT_BASE) != 0 && libc::getauxval(libc::AT_SECURE) == 0 };
-        let program = fs::read_link(twin.path("exe")).ok().filter(|_| takes_auditor);
+        let program = fs::read_link(child.path("exe")).ok().filter(|_| takes_auditor);
         let vdso = Vdso::here()?;
         let record = Record {
             protocol: proto::VERSION,
             machine: machine.get_or_insert_with(Machine::here).clone(),
-            was_in_vdso: evidence.places.iter().any(|place| vdso.range().contains(place)),
+            was_in_vdso: gathered.places.iter().any(|place| vdso.range().contains(place)),
             vdso,
-            entry: evidence.entry,
+            entry: gathered.entry,
             bounds,
             stack_limit: getrlimit(RLIMIT_STACK).map_or(0, |(soft, _)| soft),
             program: program.and_then(|path| layout.index_of(&path)),
@@ -101,20 +102,20 @@ impl Whole {
 impl Image for Whole {
     fn write(&mut self, directory: &Path, name: Name) -> Result<Local> {
         let mut objects = Objects::default();
-        let has_locks = descriptors::has_posix_lock(&self.kept.evidence);
-        let (record, mut layout) = match self.is_still && !has_locks {
+        let has_locks = descriptors::has_posix_lock(&self.reused.gathered);
+        let (record, mut layout) = match self.stays_stopped && !has_locks {
             // The watchdog would take a wait for another thread to be a wait for a lock.
             true => self.describe(&mut objects)?,
             false => with_own_descriptors(|| self.describe(&mut objects))?,
         };
-        let (twin, evidence) = (&self.twin, &self.kept.evidence);
+        let (child, gathered) = (&self.child, &self.reused.gathered);
         let ties =
             Ties { first: self.neighbours[0], is_tied: layout.is_tied || self.library.is_tied };
         sstore::write_parts(directory, name, CRS_WHOLE, |out| {
             let mut owners =
-                out.part(record::MEMORY, |out| layout.write(twin, &evidence.threads, out))?;
-            owners.extend(objects.lock_owners(evidence, &layout.regions));
-            let objects = out.part(record::SHARED, |out| objects.write(evidence, out))?;
+                out.part(record::MEMORY, |out| layout.write(child, &gathered.threads, out))?;
+            owners.extend(objects.lock_owners(gathered, &layout.regions));
+            let objects = out.part(record::SHARED, |out| objects.write(gathered, out))?;
             let record =
                 Record { regions: layout.regions, files: layout.files, objects, owners, ..record };
             out.part(record::PROCESS, |out| out.write(&to_bytes(&(record::VERSION, record))))?;

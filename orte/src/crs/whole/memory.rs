@@ -9,14 +9,14 @@ use std::path::Path;
 use opal::help::Result;
 use opal::sys::registry::Resource;
 
-use super::descriptors::{thing, unrestorable};
-use super::evidence::{Evidence, Sharing};
+use super::descriptors::{describe_device, unrestorable};
 use super::files::{self, Checksums};
+use super::forked_copy::ForkedCopy;
+use super::gather::{Gathered, Sharing};
+use super::lock_owners::{self, REACH};
 use super::maps::{self, Area, PAGE};
 use super::objects::Objects;
-use super::owners::{self, REACH};
 use super::record::{Backing, Kind, Mapped, Region};
-use super::twin::Twin;
 use crate::crs::Library;
 use crate::error;
 use crate::sstore::LocalWriter;
@@ -130,14 +130,14 @@ impl Layout {
                 // If the file has moved since the snapshot's moment, the journal puts it back.
                 let stamp = files::open(&maps::path_of(name)).ok().map(|(_, stamp)| stamp);
                 let identity = stamp.map(|it| it.identity).filter(|it| it.inode == inode);
-                objects.reach(
+                objects.add_mapped(
                     inode,
                     name,
                     end,
                     Kind::Named(identity.unwrap_or(Identity { inode, birth: 0 })),
                 )
             }
-            Sharing::Nameless(kind) => objects.reach(inode, name, end, kind),
+            Sharing::Nameless(kind) => objects.add_mapped(inode, name, end, kind),
         };
         self.is_tied |= objects.may_be_needed(index);
         Ok((Backing::Object { index, offset }, Pages::None))
@@ -163,11 +163,11 @@ impl Layout {
     /// of `threads` as a lock's owner.
     pub fn write(
         &mut self,
-        twin: &Twin,
+        child: &ForkedCopy,
         threads: &[i32],
         out: &mut LocalWriter,
     ) -> Result<Vec<usize>> {
-        let table = File::open(twin.path("pagemap")).ok();
+        let table = File::open(child.path("pagemap")).ok();
         let (mut chunk, mut found) = (vec![0; CHUNK], Vec::new());
         for (region, &pages) in self.regions.iter_mut().zip(&self.pages) {
             let runs = match pages {
@@ -180,15 +180,15 @@ impl Layout {
             };
             for piece in runs.into_iter().flat_map(pieces) {
                 let bytes = &mut chunk[..piece.len()];
-                read(twin, piece.start, bytes, pages)?;
+                read(child, piece.start, bytes, pages)?;
                 if region.protection & libc::PROT_WRITE != 0 {
-                    owners::find(bytes, piece.start, threads, &mut found);
+                    lock_owners::find(bytes, piece.start, threads, &mut found);
                     // A lock may lie across the end of a piece.
                     let (mut seam, start) = ([0; 2 * REACH], piece.end - REACH);
                     if !is_zero(&bytes[piece.len() - REACH..])
-                        && twin.read(start, &mut seam).is_ok()
+                        && child.read(start, &mut seam).is_ok()
                     {
-                        owners::find(&seam, start, threads, &mut found);
+                        lock_owners::find(&seam, start, threads, &mut found);
                     }
                 }
                 store(region, piece.start, bytes, out)?;
@@ -201,18 +201,22 @@ impl Layout {
 }
 
 fn mapped(area: &Area) -> opal::help::Error {
-    unrestorable(format_args!("has {} mapped at {:#x}", thing(area.name), area.range.start))
+    unrestorable(format_args!(
+        "has {} mapped at {:#x}",
+        describe_device(area.name),
+        area.range.start
+    ))
 }
 
 /// Fails if the forked copy lacks memory that the process has, apart from what the library `held`.
-pub fn require_whole(
+pub fn require_all_memory(
     smaps: &[u8],
-    evidence: &Evidence,
+    gathered: &Gathered,
     library: &Library,
     held: &[Resource],
 ) -> Result<()> {
     let mut present = Vec::from_iter(maps::areas(smaps).map(|area| area.range));
-    present.extend(evidence.own.clone());
+    present.extend(gathered.own.clone());
     present.extend(held.iter().filter_map(|resource| match *resource {
         Resource::Mapping { address, len } => Some(address..address + len.next_multiple_of(PAGE)),
         Resource::Descriptor(_) => None,
@@ -224,7 +228,7 @@ pub fn require_whole(
         last.end = if is_joined { last.end.max(next.end) } else { last.end };
         is_joined
     });
-    for area in maps::areas(evidence.text(evidence.maps)) {
+    for area in maps::areas(gathered.text(gathered.maps)) {
         let around = present.get(present.partition_point(|range| range.end < area.range.end));
         let is_whole = around.is_some_and(|range| range.start <= area.range.start);
         if !is_whole && !matches!(Sharing::of(&area, library), Sharing::Dropped) {
@@ -271,12 +275,12 @@ fn extend(runs: &mut Vec<Range<usize>>, next: Range<usize>) {
     }
 }
 
-fn read(twin: &Twin, start: usize, bytes: &mut [u8], pages: Pages) -> Result<()> {
-    match twin.read(start, bytes) {
+fn read(child: &ForkedCopy, start: usize, bytes: &mut [u8], pages: Pages) -> Result<()> {
+    match child.read(start, bytes) {
         // The mapping may reach past the end of its file.
-        Err(_) if pages == Pages::All && twin.is_alive() => {
+        Err(_) if pages == Pages::All && child.is_alive() => {
             for (at, page) in (start..).step_by(PAGE).zip(bytes.chunks_mut(PAGE)) {
-                twin.read(at, page).unwrap_or_else(|_| page.fill(0));
+                child.read(at, page).unwrap_or_else(|_| page.fill(0));
             }
             Ok(())
         }

@@ -8,18 +8,18 @@
 //! from the call that forked.
 
 mod descriptors;
-mod evidence;
 mod files;
+mod forked_copy;
+mod gather;
 mod image;
+mod lock_owners;
 mod machine;
 mod memory;
+mod no_malloc;
 mod objects;
-mod owners;
 mod record;
 pub mod restore;
-mod scratch;
 mod threads;
-mod twin;
 mod vdso;
 
 use std::os::fd::RawFd;
@@ -28,25 +28,25 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use opal::sys::registry::{self, Resource};
 
-use self::image::Kept;
+use self::forked_copy::ForkedCopy;
+use self::image::Reused;
 pub use self::image::Whole;
 use self::record::Handover;
 pub use self::record::TIES;
 pub use self::threads::just_made;
-use self::threads::{Standstill, Thread, Unstopped};
-use self::twin::Twin;
+use self::threads::{StopError, StoppedThreads, Thread};
 use super::{Capture, Library, Resumption};
 use crate::sys::maps;
 
 /// Saves this process, as often as it is asked to.
-pub struct Saver(Kept);
+pub struct Saver(Reused);
 
 impl Saver {
     /// The process must have started a thread before, so that glibc has installed its handler for
     /// the signal that stops threads.
     pub fn new() -> Self {
         threads::prepare();
-        Self(Kept { given: descriptors::given(), ..Kept::default() })
+        Self(Reused { given: descriptors::inherited(), ..Reused::default() })
     }
 
     /// Copies the process. No thread but the caller may be at work in the library.
@@ -59,54 +59,59 @@ impl Saver {
         &mut self,
         library: Library,
         (link, neighbours): (RawFd, &[u32]),
-        together: &mut dyn FnMut(bool) -> bool,
+        barrier: &mut dyn FnMut(bool) -> bool,
         last: Option<&mut dyn FnMut(&mut Whole)>,
     ) -> Capture {
         if let Err(why) = restore::require_kernel() {
             return Capture::Failed(why.to_string());
         }
         let (held, own) = (registry::inventory().0, Thread::current(0));
-        let mut standstill = match Standstill::begin(&own, &mut self.0.evidence.signalled) {
-            Ok(standstill) => standstill,
-            Err(Unstopped::System(errno)) => {
+        let mut stopped = match StoppedThreads::begin(&own, &mut self.0.gathered.signalled) {
+            Ok(stopped) => stopped,
+            Err(StopError::System(errno)) => {
                 return Capture::Failed(format!("cannot stop its threads: {}", errno.desc()));
             }
-            Err(Unstopped::Deaf(id)) => {
-                let seconds = threads::PATIENCE.as_secs();
+            Err(StopError::Unresponsive(id)) => {
+                let seconds = threads::STOP_TIMEOUT.as_secs();
                 return Capture::Failed(format!(
                     "has a thread, {id}, that did not stop within {seconds} s; it has ended, waits \
                      for a device, or has blocked signal 33"
                 ));
             }
         };
-        if let Err(why) = standstill.save() {
-            drop(standstill);
+        if let Err(why) = stopped.save() {
+            drop(stopped);
             return Capture::Failed(why.to_string());
         }
-        let mut twin = Err(nix::errno::Errno::UnknownErrno);
-        if let Some(handover) = standstill.copy(&mut || twin = Twin::make()) {
+        let mut child = Err(nix::errno::Errno::UnknownErrno);
+        if let Some(handover) = stopped.copy(&mut || child = ForkedCopy::make()) {
             // SAFETY: that is what the restorer passes, and nothing has been released.
-            return Capture::Resumed(unsafe { self.resume(standstill, handover) });
+            return Capture::Resumed(unsafe { self.resume(stopped, handover) });
         }
-        let copied = twin.and_then(|twin| {
-            if !together(false) {
+        let copied = child.and_then(|child| {
+            if !barrier(false) {
                 return Ok(None);
             }
-            self.0.evidence.gather(&standstill, &library, twin.descriptor(), neighbours.len())?;
-            Ok(together(true).then_some(twin))
+            self.0.gathered.gather(&stopped, &library, child.descriptor(), neighbours.len())?;
+            Ok(barrier(true).then_some(child))
         });
         // What follows allocates, so the threads are released first, or else the watchdog runs.
-        let Ok(Some(twin)) = copied else {
-            drop(standstill);
+        let Ok(Some(child)) = copied else {
+            drop(stopped);
             return copied.map_or_else(|errno| self.copy_failure(errno), |_| Capture::Over);
         };
         let Some(last) = last else {
-            drop(standstill);
-            return Capture::Taken(Box::new(self.lend(twin, library, held, (link, neighbours))));
+            drop(stopped);
+            return Capture::Taken(Box::new(self.make_image(
+                child,
+                library,
+                held,
+                (link, neighbours),
+            )));
         };
-        standstill.end_after(|| {
-            let mut image = self.lend(twin, library, held, (link, neighbours));
-            image.is_still = true;
+        stopped.end_after(|| {
+            let mut image = self.make_image(child, library, held, (link, neighbours));
+            image.stays_stopped = true;
             last(&mut image);
             *self = Self::reclaim(image);
         });
@@ -114,8 +119,9 @@ impl Saver {
     }
 
     fn copy_failure(&mut self, errno: nix::Error) -> Capture {
-        let evidence = &mut self.0.evidence;
-        let file = evidence.at_hand.take().map(|it| String::from_utf8_lossy(evidence.text(it)));
+        let gathered = &mut self.0.gathered;
+        let file =
+            gathered.current_file.take().map(|it| String::from_utf8_lossy(gathered.text(it)));
         let what = file.map_or("its process".into(), |name| format!("its file {name}"));
         let why = match errno {
             nix::Error::EFBIG => {
@@ -126,18 +132,18 @@ impl Saver {
         Capture::Failed(format!("cannot copy {what}: {why}"))
     }
 
-    fn lend(
+    fn make_image(
         &mut self,
-        twin: Twin,
+        child: ForkedCopy,
         library: Library,
         held: Vec<Resource>,
         (link, neighbours): (RawFd, &[u32]),
     ) -> Whole {
         // The image may never be reclaimed, so the saver keeps its own list of inherited
         // descriptors.
-        let spare = Kept { given: self.0.given.clone(), ..Kept::default() };
-        let (kept, neighbours) = (std::mem::replace(&mut self.0, spare), neighbours.into());
-        Whole { twin, kept, library, held, link, neighbours, is_still: false }
+        let spare = Reused { given: self.0.given.clone(), ..Reused::default() };
+        let (reused, neighbours) = (std::mem::replace(&mut self.0, spare), neighbours.into());
+        Whole { child, reused, library, held, link, neighbours, stays_stopped: false }
     }
 
     /// Whether the program's threads have been released since the last copy.
@@ -147,7 +153,7 @@ impl Saver {
 
     /// Takes back the buffers and caches that an image has borrowed, and ends its forked copy.
     pub fn reclaim(image: Whole) -> Self {
-        Self(image.kept)
+        Self(image.reused)
     }
 
     /// Finishes a restore: gives held locks their owners' new thread ids, releases the threads, and
@@ -155,7 +161,7 @@ impl Saver {
     ///
     /// # Safety
     /// `handover` must be the address that the restorer has passed.
-    unsafe fn resume(&mut self, standstill: Standstill, handover: usize) -> Resumption {
+    unsafe fn resume(&mut self, stopped: StoppedThreads, handover: usize) -> Resumption {
         // SAFETY: the caller's promise; `Handover` describes the layout. The addresses are those
         // of words in writable memory, and no other thread runs.
         let encoded = unsafe {
@@ -163,19 +169,19 @@ impl Saver {
             let (count, len) = (*words, words.add(1 + *words));
             for &at in std::slice::from_raw_parts(words.add(1), count) {
                 let word = &mut *ptr::with_exposed_provenance_mut::<u32>(at);
-                let id = (*word & owners::OWNER_BITS) as i32;
-                if let Some(thread) = standstill.threads().find(|thread| thread.id == id) {
-                    *word = *word & !owners::OWNER_BITS | thread.new_id.load(SeqCst) as u32;
+                let id = (*word & lock_owners::OWNER_BITS) as i32;
+                if let Some(thread) = stopped.threads().find(|thread| thread.id == id) {
+                    *word = *word & !lock_owners::OWNER_BITS | thread.new_id.load(SeqCst) as u32;
                 }
             }
             std::slice::from_raw_parts(len.add(1).cast::<u8>(), *len)
         };
-        drop(standstill);
+        drop(stopped);
         let Handover { home, given, divided, news } =
             postcard::from_bytes(encoded).expect("the restorer has checked the version");
         // SAFETY: the restorer's code and data are not used again.
         unsafe { libc::munmap(ptr::with_exposed_provenance_mut(home.start), home.len()) };
-        std::mem::forget(std::mem::take(&mut self.0.evidence));
+        std::mem::forget(std::mem::take(&mut self.0.gathered));
         (self.0.given, self.0.machine) = (given, None);
         Resumption { divided, news }
     }

@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use opal::help::Result;
 
-use super::evidence::{Evidence, Piece};
+use super::gather::{Gathered, Piece};
+use super::lock_owners;
 use super::maps::PAGE;
 use super::memory::is_zero;
-use super::owners;
 use super::record::{Backing, Kind, Object, Region};
 use crate::sstore::LocalWriter;
 
@@ -49,7 +49,7 @@ impl Objects {
     /// The index of the object behind a mapping that ends at the offset `end`; the object is added
     /// if it is new. An object that is not open is taken to be as long as its mappings reach, so
     /// all descriptors must be added first.
-    pub fn reach(&mut self, inode: u64, name: &[u8], end: u64, kind: Kind) -> usize {
+    pub fn add_mapped(&mut self, inode: u64, name: &[u8], end: u64, kind: Kind) -> usize {
         let index = self.add(inode, name, end, kind);
         if index >= self.open {
             self.all[index].len = self.all[index].len.max(end);
@@ -58,7 +58,7 @@ impl Objects {
     }
 
     /// Notes that the objects of all descriptors have been added.
-    pub fn close(&mut self) {
+    pub fn end_descriptors(&mut self) {
         self.open = self.all.len();
     }
 
@@ -74,19 +74,19 @@ impl Objects {
 
     /// The addresses of the words in the objects that name one of the process's threads as a lock's
     /// owner. Such locks are common since OpenSHMEM moves a program's variables to shared memory.
-    pub fn lock_owners(&self, evidence: &Evidence, regions: &[Region]) -> Vec<usize> {
+    pub fn lock_owners(&self, gathered: &Gathered, regions: &[Region]) -> Vec<usize> {
         let mut found = Vec::new();
         for region in regions.iter().filter(|region| region.protection & libc::PROT_WRITE != 0) {
             let Backing::Object { index, offset } = region.backing else { continue };
             let is_its =
-                |it: &&Piece| self.position(it.inode, evidence.text(it.name)) == Some(index);
-            for piece in evidence.pieces.iter().filter(is_its) {
-                let contents = evidence.contents(piece);
+                |it: &&Piece| self.position(it.inode, gathered.text(it.name)) == Some(index);
+            for piece in gathered.pieces.iter().filter(is_its) {
+                let contents = gathered.contents(piece);
                 let start =
                     region.range.start.wrapping_add(piece.offset.wrapping_sub(offset) as usize);
                 if region.range.contains(&start) && self.all[index].kind == Kind::Stored {
                     let len = contents.len().min(region.range.end - start);
-                    owners::find(&contents[..len], start, &evidence.threads, &mut found);
+                    lock_owners::find(&contents[..len], start, &gathered.threads, &mut found);
                 }
             }
         }
@@ -95,17 +95,17 @@ impl Objects {
 
     /// Writes the objects' contents as one part of the image, leaving out pages of zeros and files
     /// that have a name.
-    pub fn write(mut self, evidence: &Evidence, out: &mut LocalWriter) -> Result<Vec<Object>> {
+    pub fn write(mut self, gathered: &Gathered, out: &mut LocalWriter) -> Result<Vec<Object>> {
         let mut written = 0;
-        for piece in evidence.pieces.iter() {
-            let Some(index) = self.position(piece.inode, evidence.text(piece.name)) else {
+        for piece in gathered.pieces.iter() {
+            let Some(index) = self.position(piece.inode, gathered.text(piece.name)) else {
                 continue;
             };
             let object = &mut self.all[index];
             if matches!(object.kind, Kind::Named(_)) {
                 continue;
             }
-            let contents = evidence.contents(piece);
+            let contents = gathered.contents(piece);
             let room = object.len.saturating_sub(piece.offset) as usize;
             let pages = Vec::from_iter(
                 contents[..contents.len().min(room)]

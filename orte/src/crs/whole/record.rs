@@ -173,7 +173,7 @@ pub struct Lock {
 pub struct Handover {
     /// The restorer's memory, which is to be unmapped.
     pub home: Range<usize>,
-    /// The launcher's descriptors, as `descriptors::Given` has them.
+    /// The launcher's descriptors, as `descriptors::Inherited` has them.
     pub given: Vec<(i32, (u64, u64))>,
     /// The addresses of divisible memory that is now this rank's alone.
     pub divided: Vec<usize>,

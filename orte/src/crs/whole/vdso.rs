@@ -54,7 +54,7 @@ impl Vdso {
     }
 
     /// A copy of this vDSO whose functions jump to those of `here`, once that is at `address`.
-    pub fn stand_in(&self, here: &Self, address: usize) -> Option<Vec<u8>> {
+    pub fn forwarding_copy(&self, here: &Self, address: usize) -> Option<Vec<u8>> {
         let (old, new) = (functions(&self.code)?, functions(&here.code).unwrap_or_default());
         let mut copy = self.code.clone();
         for (name, offset) in &old {
@@ -109,7 +109,7 @@ mod tests {
         let found = functions(&here.code).unwrap();
         let (_, offset) = found.iter().find(|(name, _)| name == "__vdso_time").unwrap();
         older.code[*offset..][..JUMP_LEN + 4].fill(0xcc);
-        let copy = older.stand_in(&here, here.start).unwrap();
+        let copy = older.forwarding_copy(&here, here.start).unwrap();
         // SAFETY: the new mapping has room for the copy, which has that function there.
         let told = unsafe {
             let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE | ProtFlags::PROT_EXEC;

@@ -12,8 +12,8 @@ pub type Places = BTreeMap<u32, u32>;
 #[derive(Debug, PartialEq)]
 pub enum Fault {
     /// A fault that may be gone when the file is read again.
-    Passing(String),
-    Lasting(String),
+    Transient(String),
+    Permanent(String),
 }
 
 /// The places of the first application in `reservation`. All records must lie within `bytes`.
@@ -21,7 +21,7 @@ pub fn places(mut bytes: &[u8], layout: &Layout, reservation: u64) -> Result<Pla
     let mut take = |count: u64, size: usize| {
         let length = usize::try_from(count).ok().and_then(|count| count.checked_mul(size));
         let taken = length.and_then(|length| bytes.split_off(..length));
-        taken.ok_or_else(|| Fault::Passing("it is shorter than its counts say".into()))
+        taken.ok_or_else(|| Fault::Transient("it is shorter than its counts say".into()))
     };
     let mut ours = None;
     for _ in 0..layout.applications.read(take(1, layout.header)?) {
@@ -32,7 +32,7 @@ pub fn places(mut bytes: &[u8], layout: &Layout, reservation: u64) -> Result<Pla
             ours.get_or_insert(places);
         }
     }
-    let fault = |what: &str| Fault::Lasting(format!("reservation {reservation} {what}"));
+    let fault = |what: &str| Fault::Permanent(format!("reservation {reservation} {what}"));
     let mut nodes = Places::new();
     for place in ours.ok_or_else(|| fault("is not in it"))?.chunks_exact(layout.place) {
         let id =
@@ -80,7 +80,7 @@ mod tests {
         let (layout, bytes) = (Layout::parse(LAYOUT, "f").unwrap(), sample());
         assert_eq!(places(&bytes, &layout, 7), Ok([(9, 2), (30, 4)].into()));
         for end in 0..bytes.len() {
-            assert!(matches!(places(&bytes[..end], &layout, 7), Err(Fault::Passing(_))), "{end}");
+            assert!(matches!(places(&bytes[..end], &layout, 7), Err(Fault::Transient(_))), "{end}");
         }
     }
 
@@ -89,7 +89,7 @@ mod tests {
         let layout = Layout::parse(LAYOUT, "f").unwrap();
         for words in [&[0][..], &[1, 3, 0], &[1, 3, !0], &[1, !0, 1], &[2, 3, 1, 3, 1]] {
             let bytes = file(&[&[1, 7, 0], words].concat());
-            assert!(matches!(places(&bytes, &layout, 7), Err(Fault::Lasting(_))), "{words:?}");
+            assert!(matches!(places(&bytes, &layout, 7), Err(Fault::Permanent(_))), "{words:?}");
         }
     }
 

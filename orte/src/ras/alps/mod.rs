@@ -58,7 +58,7 @@ pub fn allocate(job: &Context) -> Result<Option<Grant>> {
     }
     let layout = Layout::parse(&read_text(&layout)?, &layout.to_string_lossy())?;
     let attempts = job.settings.ras_alps_appinfo_read_attempts;
-    let places = persist(attempts, std::thread::sleep, || read(&file, &layout, reservation));
+    let places = retry(attempts, std::thread::sleep, || read(&file, &layout, reservation));
 
     let mut pool = Pool::default();
     let place = format!("ALPS reservation {reservation}");
@@ -115,16 +115,16 @@ fn read(file: &Path, layout: &Layout, reservation: u64) -> Result<Places, Fault>
     let mut bytes = Vec::new();
     File::open(file)
         .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
-        .map_err(|error| Fault::Passing(format!("cannot read it: {error}")))?;
+        .map_err(|error| Fault::Transient(format!("cannot read it: {error}")))?;
     if bytes.len() as u64 > FILE_LIMIT {
-        return Err(Fault::Lasting("it is larger than the limit of 256 MiB".into()));
+        return Err(Fault::Permanent("it is larger than the limit of 256 MiB".into()));
     }
     appinfo::places(&bytes, layout, reservation)
 }
 
 /// Calls `read` until it succeeds, at most `attempts` times. ALPS rewrites the file while jobs read
 /// it, so a file that is missing or short is read again.
-fn persist(
+fn retry(
     attempts: u32,
     mut sleep: impl FnMut(Duration),
     mut read: impl FnMut() -> Result<Places, Fault>,
@@ -134,11 +134,11 @@ fn persist(
     loop {
         match read() {
             Ok(places) => return Ok(places),
-            Err(Fault::Passing(_)) if attempt < attempts => sleep(PAUSE * attempt),
-            Err(Fault::Passing(why)) => {
+            Err(Fault::Transient(_)) if attempt < attempts => sleep(PAUSE * attempt),
+            Err(Fault::Transient(why)) => {
                 return Err(error!("{why}, at attempt {attempt}; {REMEDY}"));
             }
-            Err(Fault::Lasting(why)) => return Err(error!("{why}; {REMEDY}")),
+            Err(Fault::Permanent(why)) => return Err(error!("{why}; {REMEDY}")),
         }
         attempt += 1;
     }
@@ -149,16 +149,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_pause_is_longer_and_only_passing_faults_are_retried() {
+    fn each_pause_is_longer_and_only_transient_faults_are_retried() {
         let pauses = |fault: fn(String) -> Fault| {
             let mut pauses = Vec::new();
             let outcome =
-                persist(4, |pause| pauses.push(pause.as_millis()), || Err(fault("".into())));
+                retry(4, |pause| pauses.push(pause.as_millis()), || Err(fault("".into())));
             assert!(outcome.is_err());
             pauses
         };
-        assert_eq!(pauses(Fault::Passing), [50, 100, 150]);
-        assert_eq!(pauses(Fault::Lasting), []);
+        assert_eq!(pauses(Fault::Transient), [50, 100, 150]);
+        assert_eq!(pauses(Fault::Permanent), []);
     }
 
     #[test]

@@ -11,7 +11,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     fs::write(path, bytes).unwrap();
 }
 
-const HARMS: [fn(&Path); 6] = [
+const DAMAGES: [fn(&Path); 6] = [
     |path| edit(path, |bytes| bytes.truncate(bytes.len() / 2)),
     |path| edit(path, Vec::clear),
     |path| edit(path, |bytes| bytes.push(b'x')),
@@ -32,8 +32,8 @@ fn damage_to_any_file_is_named_and_costs_at_most_one_snapshot() {
     assert_eq!(files.len(), 11);
     for path in &files {
         let original = fs::read(path).unwrap();
-        let check = |harm: &dyn Fn(&Path)| {
-            harm(path);
+        let check = |damage: &dyn Fn(&Path)| {
+            damage(path);
             let (seq, notes) = restart(base.path()).unwrap();
             assert_eq!(seq, u64::from(!path.starts_with(global.join("1"))), "{path:?}");
             let notes = match path.starts_with(global.join("0")) {
@@ -47,7 +47,7 @@ fn damage_to_any_file_is_named_and_costs_at_most_one_snapshot() {
             let _ = fs::remove_file(path);
             fs::write(path, &original).unwrap();
         };
-        HARMS.iter().for_each(|harm| check(harm));
+        DAMAGES.iter().for_each(|damage| check(damage));
         for at in (0..original.len()).step_by(original.len().div_ceil(20)) {
             check(&|path| edit(path, |bytes| bytes[at] ^= 1 << (at % 8)));
         }

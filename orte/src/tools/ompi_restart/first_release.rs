@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::request::PAGE;
 use crate::error;
 use crate::sstore::Snapshot;
-use crate::sstore::carried::{Digest, is_library};
+use crate::sstore::installation::{Digest, is_library};
 
 /// The version of that release's records, and of its launch protocol.
 const VERSIONS: (u32, u32) = (1, 6);

@@ -14,12 +14,12 @@ use super::first_release;
 use super::request::{PAGE, Request};
 use crate::error;
 use crate::sstore::Snapshot;
-use crate::sstore::carried::Carried;
+use crate::sstore::installation::InstallationCopy;
 
 /// Becomes the `ompi-restart` that `snapshot` needs, unless ours will do.
 pub fn if_needed(snapshot: &Snapshot, request: &Request, mpirun: &Path) -> Result<()> {
     let mut request = Request { directory: snapshot.global.clone(), ..request.clone() };
-    let (program, site) = match Carried::of(&snapshot.directory()) {
+    let (program, site) = match InstallationCopy::of(&snapshot.directory()) {
         Ok(Some(carried)) if !carried.has_launcher(mpirun) => {
             let top = runnable(carried, snapshot)?;
             // The job's own --prefix would start another build's daemons.
@@ -51,7 +51,7 @@ fn run(program: &Path, site: Option<PathBuf>, request: &Request) -> Result<Infal
 }
 
 /// The top of the copy, or of a second one if that cannot run where it is.
-fn runnable(carried: Carried, snapshot: &Snapshot) -> Result<PathBuf> {
+fn runnable(carried: InstallationCopy, snapshot: &Snapshot) -> Result<PathBuf> {
     carried.verify().map_err(|why| {
         error!(
             "snapshot {} needs the job's copy of Skein MPI {}, and {why}; put back {}, or use the \

@@ -11,7 +11,7 @@ use crate::journal::Rollback;
 use crate::odls::restore::check_ranks;
 use crate::proto::host::RollbackSpec;
 use crate::ras::Names;
-use crate::sstore::{Snapshot, marks};
+use crate::sstore::{Snapshot, cut};
 
 /// Whether all the job's ranks ran on this host.
 fn has_run_here(snapshot: &Snapshot) -> bool {
@@ -28,7 +28,7 @@ pub fn from_here(snapshot: &Snapshot, keep: &[PathBuf]) -> Result<Vec<String>> {
     position.inherited.iter().for_each(Inherited::reopen);
     position.check_resumable(&snapshot.global)?;
     if snapshot.is_whole() {
-        marks::require_output(&sequence, keep)?;
+        cut::require_output(&sequence, keep)?;
     }
     let spec = &RollbackSpec {
         job: snapshot.global.clone().into(),

@@ -94,8 +94,8 @@ impl<'a> Checker<'a> {
             let path = match target {
                 _ if descriptor.input_copy(Pid::this()).is_some() => continue,
                 Target::File(file) => {
-                    let judged = file.judge(Use::of(*flags, *offset, file.len));
-                    self.unless_exempt(file.path.as_ref(), judged)?;
+                    let checked = file.check_unchanged(Use::of(*flags, *offset, file.len));
+                    self.unless_exempt(file.path.as_ref(), checked)?;
                     &file.path
                 }
                 Target::Path(path) if [0, DIRECTORY_END].contains(offset) => path,

@@ -8,8 +8,8 @@
 mod check;
 mod reopen;
 mod script;
+mod script_builder;
 mod sharing;
-mod takeover;
 
 use std::convert::Infallible;
 use std::ffi::CString;
@@ -26,7 +26,7 @@ use opal::help::Result;
 
 pub use self::check::Checker;
 use self::reopen::Reopened;
-use self::takeover::{Numbers, Takeover};
+use self::script_builder::{Descriptors, ScriptBuilder};
 use super::record::{self, Backing, Handover, Machine, Record, Vdso};
 use super::{descriptors, threads};
 use crate::crs::NewJob;
@@ -65,8 +65,8 @@ pub fn become_saved(
     may_share: bool,
     news: Vec<u8>,
 ) -> Result<Infallible> {
-    let (record, given) = (read(saved)?, descriptors::given());
-    let (home, vdso, stand_in) = plan_memory(&record)?;
+    let (record, given) = (read(saved)?, descriptors::inherited());
+    let (home, vdso, forwarding_copy) = plan_memory(&record)?;
     std::env::set_current_dir(&record.directory).map_err(|error| unenterable(&record, error))?;
     set_limits(&record)?;
 
@@ -86,12 +86,12 @@ pub fn become_saved(
     let mut file = File::from(memfd_create(c"restorer", MFdFlags::MFD_CLOEXEC).map_err(system)?);
     let (image, offset) = saved.place(record::MEMORY)?;
     let numbers = pass_on(&record, &reopened, [file.as_fd(), image.as_fd()]).map_err(system)?;
-    let lead = format!("opal-restart: rank {}", job.rank);
+    let prefix = format!("opal-restart: rank {}", job.rank);
     let handover =
-        to_bytes(&Handover { home: takeover::script_place(&home), given, divided, news });
+        to_bytes(&Handover { home: script_builder::script_place(&home), given, divided, news });
     let script = Default::default();
-    let script = Takeover { record: &record, numbers: &numbers, home, offset, lead, script };
-    let written = file.write_all(&script.finish((&vdso, stand_in), &handover));
+    let script = ScriptBuilder { record: &record, numbers: &numbers, home, offset, prefix, script };
+    let written = file.write_all(&script.finish((&vdso, forwarding_copy), &handover));
     written.map_err(|error| error!("cannot take on its memory: {error}"))?;
     start(&record, numbers.script).map_err(system)
 }
@@ -105,12 +105,12 @@ fn unenterable(record: &Record, error: std::io::Error) -> opal::help::Error {
 /// one that forwards to it.
 fn plan_memory(record: &Record) -> Result<(Range<usize>, Vdso, Option<Vec<u8>>)> {
     record.machine.check(&Machine::here())?;
-    let home = takeover::home(record).ok_or_else(|| error!("its memory leaves no room"))?;
+    let home = script_builder::home(record).ok_or_else(|| error!("its memory leaves no room"))?;
     let ours = Vdso::here()?;
     if record.vdso.is_like(&ours, record.was_in_vdso) || record.vdso.code.is_empty() {
         return Ok((home, ours, None));
     }
-    match record.vdso.stand_in(&ours, takeover::spare_place(&home)) {
+    match record.vdso.forwarding_copy(&ours, script_builder::spare_place(&home)) {
         Some(copy) if !record.was_in_vdso => Ok((home, ours, Some(copy))),
         _ => Err(error!(
             "it was using code that the kernel provides (the vDSO), and this host's is another; \
@@ -132,7 +132,7 @@ fn set_limits(record: &Record) -> Result<()> {
 }
 
 /// Leaves open across `exec` only the standard streams and copies of what the script needs.
-fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::Result<Numbers> {
+fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::Result<Descriptors> {
     for number in crate::sys::open_numbers().into_iter().filter(|&number| number > 2) {
         // SAFETY: the call takes no pointer, and fails harmlessly on a number that is closed.
         unsafe { libc::fcntl(number, libc::F_SETFD, FdFlag::FD_CLOEXEC.bits()) };
@@ -140,7 +140,7 @@ fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::R
     let first = record.descriptors.iter().map(|it| it.number + 1).fold(3, RawFd::max);
     let pass = |file: BorrowedFd| fcntl(file, FcntlArg::F_DUPFD(first));
     let descriptors = reopened.descriptors.iter().map(|it| it.as_ref().map(|it| pass(it.as_fd())));
-    Ok(Numbers {
+    Ok(Descriptors {
         script: pass(own[0])?,
         image: pass(own[1])?,
         files: reopened.files.iter().map(|it| pass(it.as_fd())).collect::<nix::Result<_>>()?,

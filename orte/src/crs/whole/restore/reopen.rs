@@ -13,10 +13,10 @@ use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use opal::help::{Error, Result};
 
-use super::super::descriptors::Given;
+use super::super::descriptors::Inherited;
 use super::super::files::DIRECTORY_END;
 use super::super::record::{Lock, Mapped, Object, Record, SHARED, Source, Target};
-use crate::crs::whole::scratch::read_entries;
+use crate::crs::whole::no_malloc::read_entries;
 use crate::error;
 use crate::sstore::Saved;
 
@@ -65,7 +65,7 @@ impl Reopened {
         record: &Record,
         saved: &Saved,
         memory: Vec<Option<File>>,
-        given: &Given,
+        given: &Inherited,
         link: BorrowedFd,
     ) -> Result<Self> {
         // The check has let a file differ only if the journal has restored it or the user keeps it.
@@ -166,7 +166,7 @@ fn idle() -> io::Result<OwnedFd> {
 
 /// A copy of the descriptor that the launcher has passed under this number, or else a descriptor
 /// whose every use fails.
-fn from_launcher(number: RawFd, given: &Given) -> io::Result<OwnedFd> {
+fn from_launcher(number: RawFd, given: &Inherited) -> io::Result<OwnedFd> {
     if number > 2 && !given.iter().any(|(it, _)| *it == number) {
         return open("/dev/null".as_ref(), libc::O_PATH, 0);
     }

@@ -24,7 +24,7 @@ const KEY: &str = "crs.whole.1";
 /// What a rank publishes: its socket's address, and by the inode and name of each object, the
 /// object's index and length.
 #[derive(Serialize, Deserialize)]
-struct Card {
+struct RankInfo {
     address: Vec<u8>,
     objects: BTreeMap<(u64, OsString), (u64, u64)>,
 }
@@ -63,7 +63,7 @@ fn create(object: &Object, len: u64) -> io::Result<File> {
     file.set_len(len).map(|()| file)
 }
 
-fn persist<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+fn retry_while_blocked<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let began = Instant::now();
     loop {
         match attempt() {
@@ -92,20 +92,20 @@ pub fn make(record: &Record, job: &NewJob, may_share: bool) -> Result<Vec<Option
     let mut contact = Contact::open(job.key).map_err(failed)?;
     let nameless = (0..).zip(&record.objects).filter(|(_, object)| is_nameless(object));
     let objects = nameless.map(|(at, it)| ((it.inode, it.name.clone()), (at, it.len))).collect();
-    (job.put)(KEY, &to_bytes(&Card { address: contact.address().to_bytes(), objects }))?;
+    (job.put)(KEY, &to_bytes(&RankInfo { address: contact.address().to_bytes(), objects }))?;
     (job.fence)()?;
-    let card = |&rank: &u32| {
-        let card = (job.get)(rank, KEY)?.and_then(|it| postcard::from_bytes::<Card>(&it).ok());
-        let card = card.and_then(|card| Some((rank, Address::from_bytes(&card.address)?, card)));
-        card.ok_or_else(|| error!("rank {rank} does not restore a whole process"))
+    let info = |&rank: &u32| {
+        let info = (job.get)(rank, KEY)?.and_then(|it| postcard::from_bytes::<RankInfo>(&it).ok());
+        let info = info.and_then(|info| Some((rank, Address::from_bytes(&info.address)?, info)));
+        info.ok_or_else(|| error!("rank {rank} does not restore a whole process"))
     };
-    let cards = record.neighbours.iter().map(card).collect::<Result<Vec<_>>>()?;
+    let infos = record.neighbours.iter().map(info).collect::<Result<Vec<_>>>()?;
 
     let mut made = Vec::new();
     for object in &record.objects {
         let key = (object.inode, object.name.clone());
         let holders =
-            cards.iter().filter_map(|(rank, at, it)| Some((*rank, at, it.objects.get(&key)?)));
+            infos.iter().filter_map(|(rank, at, it)| Some((*rank, at, it.objects.get(&key)?)));
         let holders = Vec::from_iter(holders);
         let absent = holders.iter().find(|(rank, ..)| job.nodes.of(*rank) != job.nodes.of(me));
         let is_divided = object.kind == Kind::Divisible && (absent.is_some() || !may_share);
@@ -119,13 +119,14 @@ pub fn make(record: &Record, job: &NewJob, may_share: bool) -> Result<Vec<Option
         let len = holders.iter().map(|(.., (_, len))| *len).max().unwrap_or(0);
         let file = create(object, len).map_err(failed)?;
         for (_, address, (index, _)) in holders.iter().skip(1).filter(|_| !is_divided) {
-            persist(|| contact.give(address, *index, Some(&file))).map_err(failed)?;
+            retry_while_blocked(|| contact.give(address, *index, Some(&file))).map_err(failed)?;
         }
         made.push(Some(Made { file, is_divided }));
     }
     for (index, (object, made)) in (0..).zip(record.objects.iter().zip(&mut made)) {
         if made.is_none() && is_nameless(object) {
-            let file = persist(|| contact.take(index)).and_then(|file| file.try_clone());
+            let file =
+                retry_while_blocked(|| contact.take(index)).and_then(|file| file.try_clone());
             *made = Some(Made { file: file.map_err(failed)?, is_divided: false });
         }
     }

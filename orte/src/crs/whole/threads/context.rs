@@ -69,10 +69,10 @@ pub unsafe extern "C" fn resume() {
 /// Starts a thread that returns 1 from [`suspend`]. Returns its id, or a negated error number.
 ///
 /// # Safety
-/// `stack` and `storage` must be the stack pointer and the thread pointer of a thread that was
+/// `stack` and `thread_pointer` must be the stack pointer and the thread pointer of a thread that was
 /// suspended in the saved process.
 #[unsafe(naked)]
-pub unsafe extern "C" fn revive(storage: usize, stack: usize) -> isize {
+pub unsafe extern "C" fn respawn(thread_pointer: usize, stack: usize) -> isize {
     naked_asm!(
         "mov r8, rdi", "mov edi, {flags}", "mov eax, {clone}", "syscall",
         "test rax, rax", "jz 2f", "ret",
@@ -84,10 +84,10 @@ pub unsafe extern "C" fn revive(storage: usize, stack: usize) -> isize {
     )
 }
 
-/// What [`call_exposed`] returns if another stop has interrupted it.
+/// What [`call_unmasked`] returns if another stop has interrupted it.
 pub const STOPPED: isize = -4096;
 
-/// The offset in [`call_exposed`] of the instruction after its second system call.
+/// The offset in [`call_unmasked`] of the instruction after its second system call.
 const CALL_END: usize = 48;
 
 /// Sets the signal mask, and makes the call whose six arguments and number are in `call`.
@@ -97,7 +97,7 @@ const CALL_END: usize = 48;
 /// # Safety
 /// The arguments must suit the call.
 #[unsafe(naked)]
-pub unsafe extern "C-unwind" fn call_exposed(call: &[usize; 7], mask: &u64) -> isize {
+pub unsafe extern "C-unwind" fn call_unmasked(call: &[usize; 7], mask: &u64) -> isize {
     naked_asm!(
         ".cfi_startproc",
         "2:", "mov r9, rdi",
@@ -115,14 +115,14 @@ pub unsafe extern "C-unwind" fn call_exposed(call: &[usize; 7], mask: &u64) -> i
     )
 }
 
-/// Whether a thread at `address`, with `result` in `rax`, is in a [`call_exposed`] that has not
+/// Whether a thread at `address`, with `result` in `rax`, is in a [`call_unmasked`] that has not
 /// finished. Signals are blocked until that function's first system call.
-pub fn is_exposed(address: usize, result: isize) -> bool {
-    let offset = address.wrapping_sub(call_exposed as *const () as usize);
+pub fn is_in_unmasked_call(address: usize, result: isize) -> bool {
+    let offset = address.wrapping_sub(call_unmasked as *const () as usize);
     offset < CALL_END || (offset == CALL_END && result == -libc::EINTR as isize)
 }
 
-/// Returns [`STOPPED`] from the [`call_exposed`] that a signal has interrupted. It avoids
+/// Returns [`STOPPED`] from the [`call_unmasked`] that a signal has interrupted. It avoids
 /// `sigreturn`, which would make the kernel forget when the call is to end.
 ///
 /// # Safety

@@ -4,13 +4,13 @@
 //! nor block it, and no batch system sends it. A stopped thread may hold any lock, including
 //! `malloc`'s, so the thread that has stopped it must take none.
 
-mod calls;
 mod clocks;
 mod context;
-mod numbers;
+mod interrupted;
 mod parking;
 mod pending;
 mod process;
+mod syscall_numbers;
 mod timers;
 mod transfers;
 mod watchdog;
@@ -24,30 +24,30 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use self::calls::Interrupted;
-pub use self::calls::just_made;
 use self::context::syscall;
-use self::parking::{NEWS, address};
+use self::interrupted::Interrupted;
+pub use self::interrupted::just_made;
+use self::parking::{EVENTS, address};
 pub use self::parking::{Thread, are_released};
 use self::watchdog::Watchdog;
-use super::scratch::{self, Scratch};
+use super::no_malloc::{self, MmapVec};
 use crate::journal::lease;
 
 const SIGNAL: c_int = 33;
 
 /// How long a thread may take to stop.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many times a thread may defer its stop because it has its own id in a register.
-const REPRIEVES: u32 = 8;
+const MAX_DEFERRALS: u32 = 8;
 
 /// The name of the registration cache's monitor thread. A thread that unmaps registered memory
 /// waits for the monitor and takes no signal meanwhile, so the monitor is stopped last.
 const MONITOR: &[u8] = b"skein-rcache";
 
 /// glibc's own action for the signal.
-static FORMER: OnceLock<Action> = OnceLock::new();
+static GLIBC_ACTION: OnceLock<Action> = OnceLock::new();
 /// The id of a thread that has deferred its stop and needs the signal again, or zero.
-static DECLINED: AtomicI32 = AtomicI32::new(0);
+static DEFERRED: AtomicI32 = AtomicI32::new(0);
 
 /// A `sigaction` as the kernel has it.
 #[derive(Clone, Copy)]
@@ -87,7 +87,7 @@ struct Request {
     _padding: c_int,
     _sender: u32,
     /// How many more times the thread may defer its stop.
-    reprieves: u32,
+    deferrals: u32,
     /// A hash of where the thread was seen: the call's arguments, the stack pointer and the next
     /// instruction.
     place: usize,
@@ -101,7 +101,7 @@ impl Request {
         code: libc::SI_QUEUE,
         _padding: 0,
         _sender: 0,
-        reprieves: 0,
+        deferrals: 0,
         place: 0,
         _rest: [0; 12],
     };
@@ -131,15 +131,15 @@ pub fn entry() -> usize {
 /// got its second thread.
 pub fn prepare() {
     parking::prepare();
-    let former = *FORMER.get_or_init(|| Action::of(SIGNAL));
+    let former = *GLIBC_ACTION.get_or_init(|| Action::of(SIGNAL));
     // A handler that finishes a call must not sit on a small signal stack meanwhile.
     let flags = former.flags & !(libc::SA_ONSTACK as u64);
     let ours = Action { handler: on_signal as *const () as usize, flags, mask: u64::MAX, ..former };
     // SAFETY: the handler has the form that glibc's flags announce.
     unsafe { ours.install(SIGNAL) };
-    numbers::prepare();
+    syscall_numbers::prepare();
     // A failure is reported when a snapshot is taken.
-    let _ = clocks::rebound::start();
+    let _ = clocks::wrappers::start();
 }
 
 /// The signal's handler. A thread that is cancelled while this finishes its call unwinds through
@@ -149,14 +149,15 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     // SAFETY: the kernel passes both, and glibc's handler has that form.
     let (request, context) = unsafe {
         if (*request).code == libc::SI_TIMER {
-            return watchdog::look(&(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs);
+            return watchdog::on_tick(&(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs);
         }
-        if (*request).code == numbers::SAMPLE {
-            let sample = std::ptr::with_exposed_provenance_mut::<numbers::Sample>((*request).place);
+        if (*request).code == syscall_numbers::SAMPLE {
+            let sample =
+                std::ptr::with_exposed_provenance_mut::<syscall_numbers::Sample>((*request).place);
             return (*sample).take(&(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs);
         }
         if (*request).code != libc::SI_QUEUE {
-            if let Some(former) = FORMER.get().filter(|it| it.handler > libc::SIG_IGN) {
+            if let Some(former) = GLIBC_ACTION.get().filter(|it| it.handler > libc::SIG_IGN) {
                 std::mem::transmute::<usize, Handler>(former.handler)(signal, request, context);
             }
             return;
@@ -166,7 +167,7 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     let registers = &mut context.uc_mcontext.gregs;
     let register = |name: c_int| registers[name as usize] as usize;
     let (at, result) = (register(libc::REG_RIP), register(libc::REG_RAX));
-    let arguments = calls::ARGUMENTS.into_iter().chain([libc::REG_RSP, libc::REG_RIP]);
+    let arguments = interrupted::ARGUMENTS.into_iter().chain([libc::REG_RSP, libc::REG_RIP]);
     let place = arguments.map(register).fold(0, mix);
     // A snapshot ends all of the journal's leases, so a write that is about to be made under one
     // must lose its pass and be intercepted.
@@ -174,7 +175,7 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
         registers[libc::REG_R9 as usize] = 0;
     }
     let thread = Thread::current(at);
-    if context::is_exposed(at, result as isize) {
+    if context::is_in_unmasked_call(at, result as isize) {
         thread.park();
         // SAFETY: those are the call's registers, and this frame has nothing to drop.
         unsafe { context::abandon(registers) };
@@ -183,16 +184,16 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     // restore changes ids only in memory, so the thread defers its stop.
     let holds_id = registers[..libc::REG_RSP as usize].contains(&thread.id.into());
     if holds_id
-        && request.reprieves > 0
-        && !calls::is_at_call(registers)
-        && DECLINED.compare_exchange(0, thread.id, SeqCst, SeqCst).is_ok()
+        && request.deferrals > 0
+        && !interrupted::is_at_call(registers)
+        && DEFERRED.compare_exchange(0, thread.id, SeqCst, SeqCst).is_ok()
     {
-        return parking::announce();
+        return parking::notify();
     }
     let seen = (request.place == place).then_some(c_long::from(request.number));
     // SAFETY: the registers are this thread's.
     let (number, interrupted) = unsafe {
-        let number = calls::just_made(registers, seen);
+        let number = interrupted::just_made(registers, seen);
         (number, Interrupted::find(registers, number))
     };
     thread.park();
@@ -212,14 +213,14 @@ fn mix(so_far: usize, next: usize) -> usize {
 
 /// Why the threads are not all stopped.
 #[derive(Debug, Clone, Copy)]
-pub enum Unstopped {
-    Deaf(i32),
+pub enum StopError {
+    Unresponsive(i32),
     System(Errno),
 }
 
 /// Why the state of the process cannot be saved. The text is printed after a rank's number.
 #[derive(Debug, Clone, Copy)]
-pub enum Unsaved {
+pub enum SaveError {
     /// A timer counts the CPU time of a thread or another process, and the kernel does not say
     /// whose.
     Timer,
@@ -227,13 +228,13 @@ pub enum Unsaved {
     System(Errno),
 }
 
-impl From<Errno> for Unsaved {
+impl From<Errno> for SaveError {
     fn from(errno: Errno) -> Self {
         Self::System(errno)
     }
 }
 
-impl fmt::Display for Unsaved {
+impl fmt::Display for SaveError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Timer => f.write_str(
@@ -255,14 +256,14 @@ impl fmt::Display for Unsaved {
 #[derive(Clone, Copy)]
 pub struct Signalled {
     id: i32,
-    reprieves: u32,
+    deferrals: u32,
 }
 
 impl Signalled {
     /// Sends the signal. It is no failure if the thread has ended.
     fn send(self) -> nix::Result<()> {
-        let mut request = Request { reprieves: self.reprieves, ..Request::STOP };
-        (request.number, request.place) = self.whereabouts().unwrap_or_default();
+        let mut request = Request { deferrals: self.deferrals, ..Request::STOP };
+        (request.number, request.place) = self.current_syscall().unwrap_or_default();
         let arguments = [std::process::id() as _, self.id as _, SIGNAL as _, address(&request)];
         // SAFETY: the request has the size of a `siginfo_t`.
         match unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) } {
@@ -275,9 +276,9 @@ impl Signalled {
 
     /// If the thread sleeps in a system call, the call's number and the hash for
     /// [`Request::place`].
-    fn whereabouts(self) -> Option<(c_int, usize)> {
+    fn current_syscall(self) -> Option<(c_int, usize)> {
         let mut line = [0; 256];
-        let file = scratch::open(format_args!("/proc/self/task/{}/syscall", self.id)).ok()?;
+        let file = no_malloc::open(format_args!("/proc/self/task/{}/syscall", self.id)).ok()?;
         let len = nix::unistd::read(file, &mut line).ok()?;
         let mut words = str::from_utf8(&line[..len]).ok()?.split_whitespace();
         let number = words.next()?.parse().ok().filter(|&number| number >= 0)?;
@@ -288,18 +289,18 @@ impl Signalled {
 
 fn is_monitor(id: i32) -> bool {
     let mut name = [0; 16];
-    let file = scratch::open(format_args!("/proc/self/task/{id}/comm"));
+    let file = no_malloc::open(format_args!("/proc/self/task/{id}/comm"));
     file.and_then(|file| nix::unistd::read(file, &mut name)).is_ok() && name.starts_with(MONITOR)
 }
 
 /// While this value lives, all other threads of the process are stopped.
-pub struct Standstill<'a> {
+pub struct StoppedThreads<'a> {
     own: &'a Thread,
 }
 
-impl<'a> Standstill<'a> {
+impl<'a> StoppedThreads<'a> {
     /// Stops all threads except `own`, which is the calling thread.
-    pub fn begin(own: &'a Thread, signalled: &mut Scratch<Signalled>) -> Result<Self, Unstopped> {
+    pub fn begin(own: &'a Thread, signalled: &mut MmapVec<Signalled>) -> Result<Self, StopError> {
         parking::open();
         let (this, began) = (Self { own }, Instant::now());
         signalled.clear();
@@ -307,14 +308,14 @@ impl<'a> Standstill<'a> {
         // if it is read after all of them have stopped.
         let (mut were_all_stopped, mut is_monitors_turn) = (false, false);
         loop {
-            let (news, mut missing, mut awaits_others) = (NEWS.load(SeqCst), None, false);
-            let declined = DECLINED.swap(0, SeqCst);
-            if let Some(thread) = signalled.iter_mut().find(|thread| thread.id == declined) {
+            let (events, mut missing, mut awaits_others) = (EVENTS.load(SeqCst), None, false);
+            let deferred = DEFERRED.swap(0, SeqCst);
+            if let Some(thread) = signalled.iter_mut().find(|thread| thread.id == deferred) {
                 std::thread::sleep(Duration::from_micros(20));
-                thread.reprieves = thread.reprieves.saturating_sub(1);
-                thread.send().map_err(Unstopped::System)?;
+                thread.deferrals = thread.deferrals.saturating_sub(1);
+                thread.send().map_err(StopError::System)?;
             }
-            let listed = scratch::each_number(format_args!("/proc/self/task"), |id, _| {
+            let listed = no_malloc::each_number(format_args!("/proc/self/task"), |id, _| {
                 if id != own.id && !this.threads().any(|thread| thread.id == id) {
                     missing = Some(id);
                     let is_new = !signalled.iter().any(|thread| thread.id == id);
@@ -323,32 +324,34 @@ impl<'a> Standstill<'a> {
                     }
                     awaits_others = true;
                     if is_new {
-                        let thread = Signalled { id, reprieves: REPRIEVES };
+                        let thread = Signalled { id, deferrals: MAX_DEFERRALS };
                         signalled.push(thread).and_then(|()| thread.send())?;
                     }
                 }
                 Ok(())
             });
-            listed.map_err(Unstopped::System)?;
+            listed.map_err(StopError::System)?;
             match missing {
                 None if were_all_stopped => return Ok(this),
                 None => {}
-                Some(id) if began.elapsed() > PATIENCE => return Err(Unstopped::Deaf(id)),
-                Some(_) => parking::wait(&NEWS, news, Some(Duration::from_millis(1))),
+                Some(id) if began.elapsed() > STOP_TIMEOUT => {
+                    return Err(StopError::Unresponsive(id));
+                }
+                Some(_) => parking::wait(&EVENTS, events, Some(Duration::from_millis(1))),
             }
             (were_all_stopped, is_monitors_turn) = (missing.is_none(), !awaits_others);
         }
     }
 
-    /// The threads that are stopped, and after [`Standstill::copy`] the calling one too.
+    /// The threads that are stopped, and after [`StoppedThreads::copy`] the calling one too.
     pub fn threads(&self) -> impl Iterator<Item = &Thread> + Clone {
         // SAFETY: the list is open until this value is dropped.
         unsafe { parking::parked() }
     }
 
-    /// Notes what only the kernel knows of the process, for [`Standstill::copy`].
-    pub fn save(&self) -> Result<(), Unsaved> {
-        clocks::rebound::start().map_err(Unsaved::Clocks)?;
+    /// Notes what only the kernel knows of the process, for [`StoppedThreads::copy`].
+    pub fn save(&self) -> Result<(), SaveError> {
+        clocks::wrappers::start().map_err(SaveError::Clocks)?;
         process::save(self.own, self.threads())
     }
 
@@ -357,7 +360,7 @@ impl<'a> Standstill<'a> {
     /// handover.
     pub fn copy(&mut self, copy: &mut dyn FnMut()) -> Option<usize> {
         // SAFETY: the list is open, and the thread's record is borrowed until it is closed.
-        unsafe { self.own.lead(copy) }
+        unsafe { self.own.run_as_leader(copy) }
     }
 
     /// Runs `work`, which may take locks, and then releases the threads. They are released sooner
@@ -371,7 +374,7 @@ impl<'a> Standstill<'a> {
     }
 }
 
-impl Drop for Standstill<'_> {
+impl Drop for StoppedThreads<'_> {
     fn drop(&mut self) {
         parking::release();
     }

@@ -27,7 +27,7 @@ const CLOSED: *mut Thread = ptr::without_provenance_mut(1);
 
 /// Counts the threads that have parked, deferred or been restarted. The thread that stops the
 /// others sleeps on it.
-pub static NEWS: AtomicU32 = AtomicU32::new(0);
+pub static EVENTS: AtomicU32 = AtomicU32::new(0);
 /// The address of the restorer's handover, in a restored process.
 static HANDOVER: AtomicUsize = AtomicUsize::new(0);
 /// The offset of glibc's `rseq` area from the thread pointer, and the area's size.
@@ -40,20 +40,20 @@ type Cpus = [u64; 16];
 /// registers, the signal mask and the signal stack are in the frame of the signal that stopped it.
 pub struct Thread {
     next: AtomicPtr<Thread>,
-    order: AtomicU32,
+    command: AtomicU32,
     pub id: i32,
     /// The instruction at which the thread was stopped.
     pub place: usize,
     /// The thread's id in a restored process, once it runs there.
     pub new_id: AtomicI32,
     pub stack: AtomicUsize,
-    pub storage: usize,
+    pub thread_pointer: usize,
     /// The resources that the thread has used, and its CPU time once all threads have stopped.
     pub rusage: Rusage,
     pub time: AtomicI64,
     /// Whether this is the process's main thread.
     pub is_first: bool,
-    other_base: usize,
+    gs_base: usize,
     /// The address of the word in which glibc keeps the thread's id, and which the kernel clears
     /// when the thread ends.
     id_word: usize,
@@ -82,9 +82,9 @@ fn wake(word: *const AtomicU32) {
     unsafe { syscall(libc::SYS_futex, [address(word), request, 1]) };
 }
 
-pub fn announce() {
-    NEWS.fetch_add(1, SeqCst);
-    wake(&NEWS);
+pub fn notify() {
+    EVENTS.fetch_add(1, SeqCst);
+    wake(&EVENTS);
 }
 
 pub fn own_id() -> i32 {
@@ -105,12 +105,12 @@ pub fn prepare() {
 
 impl Thread {
     pub fn current(place: usize) -> Self {
-        let (id, storage) = (own_id(), thread_pointer());
-        let (mut other_base, mut id_word, mut robust_list) = (0usize, 0usize, [0usize; 2]);
+        let (id, thread_pointer) = (own_id(), thread_pointer());
+        let (mut gs_base, mut id_word, mut robust_list) = (0usize, 0usize, [0usize; 2]);
         let (mut name, mut cpus) = ([0u8; 16], Cpus::default());
         // SAFETY: each call gets room for what it writes.
         let is_first = unsafe {
-            syscall(libc::SYS_arch_prctl, [GET_GS, address(&raw mut other_base)]);
+            syscall(libc::SYS_arch_prctl, [GET_GS, address(&raw mut gs_base)]);
             syscall(libc::SYS_prctl, [libc::PR_GET_TID_ADDRESS as _, address(&raw mut id_word)]);
             let list = address(&raw mut robust_list);
             syscall(libc::SYS_get_robust_list, [0, list, list + size_of::<usize>()]);
@@ -118,19 +118,19 @@ impl Thread {
             syscall(libc::SYS_sched_getaffinity, [0, size_of::<Cpus>(), address(&raw mut cpus)]);
             syscall(libc::SYS_getpid, []) == id as isize
         };
-        let (next, order, new_id, stack, time) = Default::default();
+        let (next, command, new_id, stack, time) = Default::default();
         Self {
             next,
-            order,
+            command,
             id,
             place,
             new_id,
             stack,
-            storage,
-            rusage: Rusage::shown(libc::RUSAGE_THREAD),
+            thread_pointer,
+            rusage: Rusage::total(libc::RUSAGE_THREAD),
             time,
             is_first,
-            other_base,
+            gs_base,
             id_word,
             robust_list,
             name,
@@ -139,7 +139,7 @@ impl Thread {
     }
 
     /// Joins the list, unless no stop is under way.
-    fn enlist(&self) -> bool {
+    fn join_list(&self) -> bool {
         let own = ptr::from_ref(self).cast_mut();
         let link = |last| (last != CLOSED).then(|| self.next.store(last, SeqCst)).map(|()| own);
         LIST.fetch_update(SeqCst, SeqCst, link).is_ok()
@@ -149,25 +149,25 @@ impl Thread {
     pub fn park(&self) {
         let until_released = || {
             loop {
-                match self.order.load(SeqCst) {
-                    STAY => wait(&self.order, STAY, None),
+                match self.command.load(SeqCst) {
+                    STAY => wait(&self.command, STAY, None),
                     SAVE_SIGNALS => {
                         pending::save_for(own_id());
-                        self.order.store(STAY, SeqCst);
-                        wake(&self.order);
+                        self.command.store(STAY, SeqCst);
+                        wake(&self.command);
                     }
                     _ => return,
                 }
             }
         };
         let handover = context::suspend(&self.stack, &mut || {
-            if self.enlist() {
-                announce();
+            if self.join_list() {
+                notify();
                 until_released();
             }
         });
         if handover != 0 {
-            self.come_back(handover);
+            self.reinitialize(handover);
             until_released();
             deadline::renew();
         }
@@ -175,10 +175,10 @@ impl Thread {
 
     /// Has this parked thread save the signals that are pending for it, and waits for that.
     pub fn ask_for_signals(&self) {
-        self.order.store(SAVE_SIGNALS, SeqCst);
-        wake(&self.order);
-        while self.order.load(SeqCst) == SAVE_SIGNALS {
-            wait(&self.order, SAVE_SIGNALS, None);
+        self.command.store(SAVE_SIGNALS, SeqCst);
+        wake(&self.command);
+        while self.command.load(SeqCst) == SAVE_SIGNALS {
+            wait(&self.command, SAVE_SIGNALS, None);
         }
     }
 
@@ -187,8 +187,8 @@ impl Thread {
     ///
     /// # Safety
     /// The list must be open, and `self` must stay where it is until [`release`].
-    pub unsafe fn lead(&self, copy: &mut dyn FnMut()) -> Option<usize> {
-        self.enlist();
+    pub unsafe fn run_as_leader(&self, copy: &mut dyn FnMut()) -> Option<usize> {
+        self.join_list();
         // This thread was not stopped by a signal, so no signal frame holds its mask.
         let (mut mask, set) = (0u64, libc::SIG_SETMASK as usize);
         // SAFETY: the set has eight bytes.
@@ -197,30 +197,30 @@ impl Thread {
         if handover == 0 {
             return None;
         }
-        self.come_back(handover);
+        self.reinitialize(handover);
         super::set_signal_mask(mask);
         loop {
-            let news = NEWS.load(SeqCst);
+            let events = EVENTS.load(SeqCst);
             // SAFETY: no thread has been released.
             let threads = unsafe { parked() };
             if threads.clone().all(|thread| thread.new_id.load(SeqCst) != 0) {
                 process::complete(threads);
                 return Some(HANDOVER.load(SeqCst));
             }
-            wait(&NEWS, news, None);
+            wait(&EVENTS, events, None);
         }
     }
 
     /// Gives this new kernel thread the state of the saved one. The main thread also starts the
     /// others.
-    fn come_back(&self, handover: usize) {
+    fn reinitialize(&self, handover: usize) {
         // SAFETY: all these addresses are in this thread's restored memory, as they were.
         unsafe {
             if self.is_first {
                 HANDOVER.store(handover, SeqCst);
                 process::restore();
                 for other in parked().filter(|thread| !thread.is_first) {
-                    if context::revive(other.storage, other.stack.load(SeqCst)) < 0 {
+                    if context::respawn(other.thread_pointer, other.stack.load(SeqCst)) < 0 {
                         process::give_up(b"opal-restart: cannot start a thread; check ulimit -u\n");
                     }
                 }
@@ -229,10 +229,10 @@ impl Thread {
             let word = ptr::with_exposed_provenance_mut::<i32>(self.id_word).as_mut();
             word.into_iter().filter(|word| **word == self.id).for_each(|word| *word = id);
             syscall(libc::SYS_set_robust_list, self.robust_list);
-            syscall(libc::SYS_arch_prctl, [SET_GS, self.other_base]);
+            syscall(libc::SYS_arch_prctl, [SET_GS, self.gs_base]);
             syscall(libc::SYS_prctl, [libc::PR_SET_NAME as _, address(&self.name)]);
             if let Some(&Some((offset, size))) = RSEQ.get() {
-                let area = self.storage.wrapping_add_signed(offset);
+                let area = self.thread_pointer.wrapping_add_signed(offset);
                 syscall(libc::SYS_rseq, [area, size, 0, RSEQ_SIGNATURE]);
             }
             if self.may_bind() {
@@ -241,7 +241,7 @@ impl Thread {
             pending::queue(self.id);
             self.new_id.store(id, SeqCst);
         }
-        announce();
+        notify();
     }
 
     /// Whether to restore this thread's affinity: the threads had different ones, and the process
@@ -287,7 +287,7 @@ pub fn release() {
     let mut next = LIST.swap(CLOSED, SeqCst);
     while !next.is_null() && next != CLOSED {
         // SAFETY: it is parked, and is in no list any more.
-        next = unsafe { let_go(next) };
+        next = unsafe { unpark(next) };
     }
 }
 
@@ -306,7 +306,7 @@ pub unsafe fn release_named(name: &[u8]) {
         while let Some(link) = before.map(|thread| &thread.next) {
             match link.load(SeqCst).as_ref() {
                 Some(thread) if thread.name.starts_with(name) => {
-                    let_go(link.swap(thread.next.load(SeqCst), SeqCst));
+                    unpark(link.swap(thread.next.load(SeqCst), SeqCst));
                 }
                 next => before = next,
             }
@@ -318,12 +318,12 @@ pub unsafe fn release_named(name: &[u8]) {
 ///
 /// # Safety
 /// The thread must be parked, and its record must not be used again.
-unsafe fn let_go(thread: *mut Thread) -> *mut Thread {
+unsafe fn unpark(thread: *mut Thread) -> *mut Thread {
     // SAFETY: the thread stays until the store.
     unsafe {
-        let (order, next) = (&raw const (*thread).order, (*thread).next.load(SeqCst));
-        (*order).store(GO, SeqCst);
-        wake(order);
+        let (command, next) = (&raw const (*thread).command, (*thread).next.load(SeqCst));
+        (*command).store(GO, SeqCst);
+        wake(command);
         next
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 
-use super::super::scratch::Scratch;
+use super::super::no_malloc::MmapVec;
 use super::context::syscall;
 use super::parking::{Thread, address, own_id};
 
@@ -46,12 +46,12 @@ struct Pending {
 }
 
 struct Noted {
-    all: Scratch<Pending>,
+    all: MmapVec<Pending>,
     /// The id of the process that has noted them.
     process: i32,
     /// The first failure of any thread.
     outcome: nix::Result<()>,
-    text: Scratch<u8>,
+    text: MmapVec<u8>,
 }
 
 impl Noted {
@@ -113,10 +113,10 @@ impl Noted {
 
 /// No thread is stopped while it holds this lock.
 static NOTED: Mutex<Noted> = Mutex::new(Noted {
-    all: Scratch::inherited(),
+    all: MmapVec::inherited(),
     process: 0,
     outcome: Ok(()),
-    text: Scratch::inherited(),
+    text: MmapVec::inherited(),
 });
 
 fn noted() -> MutexGuard<'static, Noted> {

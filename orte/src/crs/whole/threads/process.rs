@@ -11,7 +11,7 @@ use super::clocks::usage::Used;
 use super::context::syscall;
 use super::parking::{Thread, address};
 use super::timers::Timers;
-use super::{Action, Unsaved, pending};
+use super::{Action, SaveError, pending};
 
 const GET_REGISTERS: usize = 0x1022;
 const ASK_REGISTERS: usize = 0x1023;
@@ -56,7 +56,7 @@ fn limit(resource: usize) -> [u64; 2] {
 pub fn save<'a>(
     own: &'a Thread,
     others: impl Iterator<Item = &'a Thread> + Clone,
-) -> Result<(), Unsaved> {
+) -> Result<(), SaveError> {
     let saved = &mut *saved();
     // A timer that expires meanwhile must be in the copy once: as a timer, or as a signal.
     loop {
@@ -83,7 +83,7 @@ pub fn save<'a>(
 /// process, and has all signals blocked.
 pub fn restore() {
     let saved = &mut *saved();
-    saved.time.iter().for_each(|(readings, _)| readings.go_on());
+    saved.time.iter().for_each(|(readings, _)| readings.continue_clocks());
     // SAFETY: this is the restored process, and its other threads have not been started.
     unsafe { incarnation::begin_next(saved.id) };
     // Registration is quick only now, while the process has one thread.
@@ -114,7 +114,7 @@ pub fn restore() {
 /// Restores the state that names threads. They all have their new ids, and none has been released.
 pub fn complete<'a>(threads: impl Iterator<Item = &'a Thread> + Clone) {
     let saved = saved();
-    if saved.time.iter().any(|(_, used)| used.go_on(threads.clone()).is_err()) {
+    if saved.time.iter().any(|(_, used)| used.continue_clocks(threads.clone()).is_err()) {
         give_up(b"opal-restart: no memory is left for its clocks; check ulimit -v\n");
     }
     if saved.timers.restore(threads).is_err() {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use libc::{CLOCK_MONOTONIC, CLOCK_PROCESS_CPUTIME_ID, SIGEV_NONE, SIGEV_THREAD_ID, clockid_t};
 use nix::errno::Errno;
 
-use super::super::scratch::Scratch;
-use super::Unsaved;
+use super::super::no_malloc::MmapVec;
+use super::SaveError;
 use super::clocks::{self, nanoseconds, timespec, usage};
 use super::context::syscall;
 use super::parking::{Thread, address};
@@ -124,8 +124,8 @@ fn stopped_or_due(which: usize, shown: Setting) -> Setting {
 pub struct Timers {
     interval: [Setting; 3],
     /// The timers of `timer_create`, sorted by their ids.
-    created: Scratch<Timer>,
-    text: Scratch<u8>,
+    created: MmapVec<Timer>,
+    text: MmapVec<u8>,
     /// When the timers were saved, on the program's monotonic clock.
     saved_at: i64,
 }
@@ -134,14 +134,14 @@ impl Timers {
     pub const fn new() -> Self {
         Self {
             interval: [[ZERO; 2]; 3],
-            created: Scratch::inherited(),
-            text: Scratch::inherited(),
+            created: MmapVec::inherited(),
+            text: MmapVec::inherited(),
             saved_at: 0,
         }
     }
 
     /// Reads all timers. The other threads must be stopped.
-    pub fn save(&mut self) -> Result<(), Unsaved> {
+    pub fn save(&mut self) -> Result<(), SaveError> {
         self.text.clear();
         self.created.clear();
         match self.text.append_file(format_args!("/proc/self/timers")) {
@@ -154,7 +154,7 @@ impl Timers {
         for lines in text.strip_prefix("ID: ").into_iter().flat_map(|it| it.split("\nID: ")) {
             let timer = Timer::parse(lines).ok_or(Errno::EILSEQ)?;
             if timer.clock < 0 || timer.clock == libc::CLOCK_THREAD_CPUTIME_ID {
-                return Err(Unsaved::Timer);
+                return Err(SaveError::Timer);
             }
             self.created.push(Timer { setting: timer.setting_now(), ..timer })?;
         }
@@ -166,7 +166,7 @@ impl Timers {
                 self.interval[which] = stopped_or_due(which, shown);
             }
         }
-        self.saved_at = clocks::shown(CLOCK_MONOTONIC);
+        self.saved_at = clocks::program_time(CLOCK_MONOTONIC);
         Ok(())
     }
 
@@ -191,7 +191,7 @@ impl Timers {
                     None => timer.event.how = SIGEV_NONE,
                 }
             }
-            timer.make(clocks::shown(CLOCK_MONOTONIC) - self.saved_at)?;
+            timer.make(clocks::program_time(CLOCK_MONOTONIC) - self.saved_at)?;
         }
         for (which, [period, left]) in self.interval.into_iter().enumerate() {
             // The kernel starts the next period of `ITIMER_REAL` only when its signal is taken.

@@ -7,8 +7,8 @@ use std::{ptr, slice};
 use libc::{REG_RAX, REG_RIP};
 
 use super::block_signals;
-use super::calls::{ARGUMENTS, awaits_handler};
 use super::context::{self, STOPPED, syscall};
+use super::interrupted::{ARGUMENTS, awaits_handler};
 use super::parking::address;
 
 /// A buffer, as in an `iovec`.
@@ -22,7 +22,7 @@ type Piece = [usize; 2];
 pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) {
     let [a, b, c, d, e, f] = ARGUMENTS.map(|name| registers[name as usize] as usize);
     // If the thread was already finishing a transfer for an earlier stop, that goes on by itself.
-    let is_ours = context::is_exposed(registers[REG_RIP as usize] as usize - 1, 0);
+    let is_ours = context::is_in_unmasked_call(registers[REG_RIP as usize] as usize - 1, 0);
     let done = &mut registers[REG_RAX as usize];
     if *done <= 0 || is_ours {
         return;
@@ -39,7 +39,7 @@ pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) 
             pieces(address(message.msg_iov), message.msg_iovlen)
         };
         let mut rest = |pieces: &[Piece], call: &dyn Fn(Piece) -> [usize; 7]| {
-            go_on(done, pieces, call, mask);
+            transfer_rest(done, pieces, call, mask);
         };
         match number {
             libc::SYS_write => rest(&[[b, c]], &writing),
@@ -47,8 +47,8 @@ pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) 
             libc::SYS_pwritev2 if d == usize::MAX && f as c_int == 0 => {
                 rest(pieces(b, c as u32 as usize), &writing)
             }
-            libc::SYS_read | libc::SYS_pread64 if is_endless(a) => rest(&[[b, c]], &reading),
-            libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 if is_endless(a) => {
+            libc::SYS_read | libc::SYS_pread64 if is_generator(a) => rest(&[[b, c]], &reading),
+            libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 if is_generator(a) => {
                 rest(pieces(b, c as u32 as usize), &reading)
             }
             libc::SYS_getrandom => rest(&[[a, b]], &|[at, len]| [at, len, c, 0, 0, 0, same]),
@@ -75,7 +75,12 @@ pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) 
 ///
 /// # Safety
 /// `call` must give valid arguments, and last the number, for any part of a piece.
-unsafe fn go_on(done: &mut i64, pieces: &[Piece], call: &dyn Fn(Piece) -> [usize; 7], mask: u64) {
+unsafe fn transfer_rest(
+    done: &mut i64,
+    pieces: &[Piece],
+    call: &dyn Fn(Piece) -> [usize; 7],
+    mask: u64,
+) {
     let mut before = 0;
     for &[start, len] in pieces {
         while let at = *done as usize - before
@@ -85,7 +90,7 @@ unsafe fn go_on(done: &mut i64, pieces: &[Piece], call: &dyn Fn(Piece) -> [usize
                 return;
             }
             // SAFETY: the caller's promise.
-            let result = unsafe { context::call_exposed(&call([start + at, len - at]), &mask) };
+            let result = unsafe { context::call_unmasked(&call([start + at, len - at]), &mask) };
             block_signals();
             match result {
                 STOPPED => {}
@@ -109,7 +114,7 @@ fn kind(file: usize) -> (libc::mode_t, libc::dev_t) {
 }
 
 /// Whether a descriptor is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.
-fn is_endless(file: usize) -> bool {
+fn is_generator(file: usize) -> bool {
     let (kind, device) = kind(file);
     kind == libc::S_IFCHR && libc::major(device) == 1 && matches!(libc::minor(device), 5 | 7..=9)
 }

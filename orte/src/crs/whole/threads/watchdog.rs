@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::syscall;
 use super::parking::{self, address};
-use super::{SIGNAL, calls};
+use super::{SIGNAL, interrupted};
 
 const PERIOD_NS: i64 = 20_000_000;
 /// The threads are released when [`SUSPICION`] reaches `THRESHOLD`. A tick that finds the thread
@@ -46,12 +46,12 @@ impl Drop for Watchdog {
 }
 
 /// Handles the timer's signal, given the registers at which it interrupted the thread.
-pub fn look(registers: &[libc::greg_t]) {
+pub fn on_tick(registers: &[libc::greg_t]) {
     const CUT_SHORT: i64 = -libc::EINTR as i64;
     let register = |name: i32| registers[name as usize];
     let is_restarted = register(libc::REG_RCX) == register(libc::REG_RIP) + 2;
     let more = match register(libc::REG_RAX) {
-        _ if !calls::is_at_call(registers) => 1,
+        _ if !interrupted::is_at_call(registers) => 1,
         libc::SYS_futex if is_restarted => WAITS,
         CUT_SHORT => WAITS,
         // The call may be `sched_yield`, in a spin loop.

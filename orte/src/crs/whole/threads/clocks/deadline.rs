@@ -13,7 +13,7 @@ use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, clockid_t};
 
 use super::super::mix;
 use super::super::parking::address;
-use super::{SECOND, host, in_one_life, nanoseconds, offset, timespec};
+use super::{SECOND, host, in_one_incarnation, nanoseconds, offset, timespec};
 
 /// A time of this many seconds or more stands for never. Sums of earlier times cannot overflow.
 const NEVER: i64 = 1 << 32;
@@ -96,7 +96,7 @@ pub unsafe fn until(clock: clockid_t, given: usize, wait: impl Fn(usize) -> usiz
     let (on_host, seal) = Default::default();
     let deadline = Deadline { on_host, wanted, clock: clock as isize, outer: innermost(), seal };
     set_innermost(address(&deadline));
-    in_one_life(|| deadline.convert());
+    in_one_incarnation(|| deadline.convert());
     let result = wait(address(&deadline));
     set_innermost(deadline.outer);
     result
@@ -146,7 +146,7 @@ pub unsafe fn set_timer(
         return set(given, old);
     };
     let mut old = old;
-    in_one_life(|| {
+    in_one_incarnation(|| {
         let mut ahead = 0;
         if opal::sys::incarnation::count() != 0 {
             let failure = set(address(&[[0; 2], [NEVER, 0]]), std::mem::take(&mut old));

@@ -1,5 +1,5 @@
 //! The clocks that a program reads, which keep running forward across a restore although the host's
-//! may not. A *life* is the time from a start or a restore to the next restore.
+//! may not. An *incarnation* is the time from a start or a restore to the next restore.
 //!
 //! Each clock is the host's plus an offset. The monotonic clocks count the time for which the job
 //! was down, and keep their offsets on a host that has not rebooted since. The C library's
@@ -7,8 +7,8 @@
 //! Nothing here allocates or takes a lock, so all of it may run in a signal handler.
 
 pub mod deadline;
-pub mod rebound;
 pub mod usage;
+pub mod wrappers;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, compiler_fence};
@@ -70,19 +70,19 @@ pub fn offset(clock: clockid_t) -> i64 {
 }
 
 /// What the program's clock reads.
-pub fn shown(clock: clockid_t) -> i64 {
+pub fn program_time(clock: clockid_t) -> i64 {
     host(clock) + offset(clock)
 }
 
 /// Repeats `work` if a restore has come in the middle of it.
 #[inline]
-fn in_one_life<T>(mut work: impl FnMut() -> T) -> T {
+fn in_one_incarnation<T>(mut work: impl FnMut() -> T) -> T {
     loop {
-        let life = incarnation::count();
+        let before = incarnation::count();
         compiler_fence(SeqCst);
         let result = work();
         compiler_fence(SeqCst);
-        if incarnation::count() == life {
+        if incarnation::count() == before {
             return result;
         }
     }
@@ -97,14 +97,14 @@ pub struct Readings {
 
 impl Readings {
     pub fn now() -> Self {
-        Self { monotonic: MONOTONIC.map(shown), date: host(CLOCK_REALTIME) }
+        Self { monotonic: MONOTONIC.map(program_time), date: host(CLOCK_REALTIME) }
     }
 
     /// Makes the clocks go on from these readings. No other thread may run.
-    pub fn go_on(&self) {
+    pub fn continue_clocks(&self) {
         let down = host(CLOCK_REALTIME) - self.date;
         for ((clock, offset), saved) in MONOTONIC.into_iter().zip(&OFFSETS).zip(self.monotonic) {
-            offset.fetch_add(correction(shown(clock) - saved, down), SeqCst);
+            offset.fetch_add(correction(program_time(clock) - saved, down), SeqCst);
         }
     }
 }

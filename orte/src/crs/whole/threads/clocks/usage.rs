@@ -1,4 +1,4 @@
-//! The processor time and other resources that a process and its threads have used in earlier lives.
+//! The processor time and other resources that a process and its threads have used in earlier incarnations.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use libc::{CLOCK_PROCESS_CPUTIME_ID, CLOCK_THREAD_CPUTIME_ID, clockid_t};
 use libc::{RUSAGE_CHILDREN, RUSAGE_SELF, RUSAGE_THREAD};
 
-use super::super::super::scratch::Scratch;
+use super::super::super::no_malloc::MmapVec;
 use super::super::context::syscall;
 use super::super::parking::{Thread, address, own_id};
-use super::shown;
+use super::program_time;
 
 /// The low bits of the id of a process's CPU-time clock, and of a thread's.
 const OF_PROCESS: clockid_t = 2;
@@ -28,8 +28,8 @@ pub struct Rusage {
 }
 
 impl Rusage {
-    /// What `getrusage` returns to the program: the use in this life and in all earlier ones.
-    pub fn shown(who: c_int) -> Self {
+    /// What `getrusage` returns to the program: the use in this incarnation and in all earlier ones.
+    pub fn total(who: c_int) -> Self {
         let mut this = Self::default();
         // SAFETY: the structure has the kernel's layout.
         unsafe { syscall(libc::SYS_getrusage, [who as usize, address(&raw mut this)]) };
@@ -37,7 +37,7 @@ impl Rusage {
         this
     }
 
-    /// What `who`, as in `getrusage`, has used before this life.
+    /// What `who`, as in `getrusage`, has used before this incarnation.
     pub fn earlier(who: c_int) -> Self {
         let account = match who {
             RUSAGE_SELF | RUSAGE_CHILDREN => find(Owner::Process(who)),
@@ -65,14 +65,14 @@ enum Owner {
     /// The process or its children, as in `getrusage`.
     Process(c_int),
     Thread(i32),
-    /// A thread's id in an earlier life, which the program may still have inside a clock's id.
+    /// A thread's id in an earlier incarnation, which the program may still have inside a clock's id.
     Former(i32),
 }
 
 #[derive(Clone, Copy)]
 struct Account {
     owner: Owner,
-    /// The id that the thread or the process has in this life.
+    /// The id that the thread or the process has in this incarnation.
     id: i32,
     time: i64,
     rusage: Rusage,
@@ -105,7 +105,7 @@ pub fn is_of_process(clock: clockid_t) -> bool {
     clock == CLOCK_PROCESS_CPUTIME_ID || clock < 0 && (own(0) || own(std::process::id() as i32))
 }
 
-/// The CPU time used in earlier lives, if this is a CPU-time clock, and otherwise zero.
+/// The CPU time used in earlier incarnations, if this is a CPU-time clock, and otherwise zero.
 pub fn offset(clock: clockid_t) -> i64 {
     let owner = match clock {
         _ if is_of_process(clock) => Owner::Process(RUSAGE_SELF),
@@ -119,7 +119,7 @@ pub fn offset(clock: clockid_t) -> i64 {
 }
 
 /// The present id of a clock that `pthread_getcpuclockid` or `clock_getcpuclockid` has named in an
-/// earlier life. Any other is returned as it is.
+/// earlier incarnation. Any other is returned as it is.
 #[inline]
 pub fn renamed(clock: clockid_t) -> clockid_t {
     let (id, kind) = (!(clock >> 3), clock & 7);
@@ -144,15 +144,15 @@ pub struct Used {
 impl Used {
     /// Reads what the process has used, and stores each stopped thread's CPU time in its record.
     pub fn now<'a>(threads: impl Iterator<Item = &'a Thread>) -> Self {
-        threads.for_each(|it| it.time.store(shown(clock_of(it.id, OF_THREAD)), SeqCst));
-        let (own, children) = (Rusage::shown(RUSAGE_SELF), Rusage::shown(RUSAGE_CHILDREN));
-        Self { time: shown(CLOCK_PROCESS_CPUTIME_ID), own, children }
+        threads.for_each(|it| it.time.store(program_time(clock_of(it.id, OF_THREAD)), SeqCst));
+        let (own, children) = (Rusage::total(RUSAGE_SELF), Rusage::total(RUSAGE_CHILDREN));
+        Self { time: program_time(CLOCK_PROCESS_CPUTIME_ID), own, children }
     }
 
     /// Makes the restored process count on from these amounts. The `threads` must have their new
     /// ids, and none of them may be running.
-    pub fn go_on<'a>(&self, threads: impl Iterator<Item = &'a Thread>) -> nix::Result<()> {
-        let (mut all, id) = (Scratch::inherited(), std::process::id() as i32);
+    pub fn resume<'a>(&self, threads: impl Iterator<Item = &'a Thread>) -> nix::Result<()> {
+        let (mut all, id) = (MmapVec::inherited(), std::process::id() as i32);
         for (who, rusage) in [(RUSAGE_SELF, self.own), (RUSAGE_CHILDREN, self.children)] {
             all.push(Some(Account { owner: Owner::Process(who), id, time: self.time, rusage }))?;
         }

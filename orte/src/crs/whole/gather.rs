@@ -18,14 +18,14 @@ use opal::sys::memfd::{self, Maker};
 use opal::sys::placed::touched;
 
 use super::maps::{self, Area};
+use super::no_malloc::{self, MmapVec};
 use super::record::Kind;
-use super::scratch::{self, Scratch};
-use super::threads::{self, Signalled, Standstill};
+use super::threads::{self, Signalled, StoppedThreads};
 use crate::crs::Library;
 use crate::journal::lease;
 use crate::sys::inode::Status;
 
-/// The start and the end of some bytes in a [`Scratch`].
+/// The start and the end of some bytes in a [`MmapVec`].
 pub type Span = (usize, usize);
 
 fn span(range: Range<usize>) -> Span {
@@ -34,7 +34,7 @@ fn span(range: Range<usize>) -> Span {
 
 /// An open descriptor.
 #[derive(Clone, Copy)]
-pub struct Found {
+pub struct OpenDescriptor {
     pub number: RawFd,
     pub status: Status,
     /// The target of the descriptor's link in `/proc`, and the text of its `fdinfo`.
@@ -58,20 +58,20 @@ pub struct Piece {
 
 /// The state that has been gathered. The vectors' memory is kept from one snapshot to the next.
 #[derive(Default)]
-pub struct Evidence {
-    pub signalled: Scratch<Signalled>,
+pub struct Gathered {
+    pub signalled: MmapVec<Signalled>,
     /// The threads' ids, and the instructions at which they were stopped.
-    pub threads: Scratch<i32>,
-    pub places: Scratch<usize>,
-    pub descriptors: Scratch<Found>,
-    pub pieces: Scratch<Piece>,
-    contents: Scratch<u8>,
-    text: Scratch<u8>,
+    pub threads: MmapVec<i32>,
+    pub places: MmapVec<usize>,
+    pub descriptors: MmapVec<OpenDescriptor>,
+    pub pieces: MmapVec<Piece>,
+    contents: MmapVec<u8>,
+    text: MmapVec<u8>,
     /// The text of `/proc/self/maps`, and the memory that the vectors above took when it was read.
     pub maps: Span,
     pub own: [Range<usize>; 7],
     /// The name of the file that was being looked at when the gathering failed.
-    pub at_hand: Option<Span>,
+    pub current_file: Option<Span>,
     /// How many more bytes of the program's files and shared memory may be copied.
     budget: u64,
     pub has_child: bool,
@@ -114,7 +114,7 @@ impl Sharing {
     }
 }
 
-impl Evidence {
+impl Gathered {
     pub fn text(&self, (start, end): Span) -> &[u8] {
         &self.text[start..end]
     }
@@ -127,21 +127,21 @@ impl Evidence {
     /// with `EFBIG` if the copies made by the host's `ranks` might take over a third of its memory.
     pub fn gather(
         &mut self,
-        standstill: &Standstill,
+        stopped: &StoppedThreads,
         library: &Library,
-        twin: RawFd,
+        child: RawFd,
         ranks: usize,
     ) -> nix::Result<()> {
-        self.at_hand = None;
+        self.current_file = None;
         self.budget = sysinfo()?.ram_total() / 3 / ranks as u64;
         self.threads.clear();
         self.places.clear();
-        for thread in standstill.threads() {
+        for thread in stopped.threads() {
             self.threads.push(thread.id)?;
             self.places.push(thread.place)?;
             if thread.is_first {
                 let stack = thread.stack.load(std::sync::atomic::Ordering::SeqCst);
-                self.entry = [threads::entry(), stack, thread.storage];
+                self.entry = [threads::entry(), stack, thread.thread_pointer];
             }
         }
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
@@ -159,16 +159,16 @@ impl Evidence {
         self.descriptors.clear();
         self.pieces.clear();
         self.contents.clear();
-        scratch::each_number(format_args!("/proc/self/fd"), |number, directory| {
-            if number == twin || number == directory {
+        no_malloc::each_number(format_args!("/proc/self/fd"), |number, directory| {
+            if number == child || number == directory {
                 Ok(())
             } else {
                 self.note_descriptor(number)
             }
         })?;
-        self.at_hand = None;
+        self.current_file = None;
         self.copy_shared_memory(library)?;
-        self.at_hand = None;
+        self.current_file = None;
         Ok(())
     }
 
@@ -189,19 +189,19 @@ impl Evidence {
         // SAFETY: it is open, and no thread that could close it runs.
         let borrow = |number| unsafe { BorrowedFd::borrow_raw(number) };
         let name = span(self.text.append_link(format_args!("/proc/self/fd/{number}"))?);
-        self.at_hand = Some(name);
+        self.current_file = Some(name);
         let status = Status::of(borrow(number))?;
         let info = span(self.text.append_file(format_args!("/proc/self/fdinfo/{number}"))?);
         let alike = self.descriptors.iter().filter(|it| it.status.key() == status.key());
         let (mut alike, is_first) = (alike.clone(), alike.count() == 0);
         let original =
-            alike.find(|it| status.is_file() && are_one(borrow(it.number), borrow(number)));
+            alike.find(|it| status.is_file() && are_duplicates(borrow(it.number), borrow(number)));
         let original = original.map(|it| it.number);
         // The flags in `fdinfo` may also show how the file was first opened.
         let closes_on_exec = fcntl(borrow(number), FcntlArg::F_GETFD)? & libc::FD_CLOEXEC != 0;
         let is_exhausted =
             status.kind == libc::S_IFDIR && is_at_end(borrow(number)).unwrap_or(false);
-        self.descriptors.push(Found {
+        self.descriptors.push(OpenDescriptor {
             number,
             status,
             name,
@@ -220,7 +220,7 @@ impl Evidence {
                 let copied = self.copy_file(file, inode, name);
                 lseek(file, offset, Whence::SeekSet).and(copied)?;
             } else {
-                let own = scratch::open(format_args!("/proc/self/fd/{number}"))?;
+                let own = no_malloc::open(format_args!("/proc/self/fd/{number}"))?;
                 self.copy_file(own.as_fd(), inode, name)?;
             }
         }
@@ -244,8 +244,8 @@ impl Evidence {
     }
 
     fn copy_shared_memory(&mut self, library: &Library) -> nix::Result<()> {
-        let Self { text, descriptors, pieces, contents, budget, at_hand, .. } = self;
-        let memory = scratch::open(format_args!("/proc/self/mem"))?;
+        let Self { text, descriptors, pieces, contents, budget, current_file, .. } = self;
+        let memory = no_malloc::open(format_args!("/proc/self/mem"))?;
         for area in maps::areas(&text[self.maps.0..self.maps.1]).filter(|area| area.is_shared) {
             let open = descriptors.iter().find(|it| {
                 it.status.stamp.identity.inode == area.inode
@@ -256,7 +256,7 @@ impl Evidence {
             let (name, base) = ((start, start + area.name.len()), area.range.start);
             let mut copy = |part: Range<usize>| {
                 if !is_the_librarys {
-                    *at_hand = Some(name);
+                    *current_file = Some(name);
                     *budget = budget.checked_sub(part.len() as u64).ok_or(Errno::EFBIG)?;
                 }
                 let copied = contents.append(part.len(), |room| {
@@ -297,9 +297,9 @@ impl Evidence {
 
 /// Whether a directory has no entry left to read. It allocates nothing, and leaves the offset alone.
 fn is_at_end(directory: BorrowedFd) -> nix::Result<bool> {
-    let own = scratch::open(format_args!("/proc/self/fd/{}", directory.as_raw_fd()))?;
+    let own = no_malloc::open(format_args!("/proc/self/fd/{}", directory.as_raw_fd()))?;
     lseek(&own, lseek(directory, 0, Whence::SeekCur)?, Whence::SeekSet)?;
-    Ok(scratch::read_entries(own.as_fd(), &mut [0; 1024])?.is_empty())
+    Ok(no_malloc::read_entries(own.as_fd(), &mut [0; 1024])?.is_empty())
 }
 
 /// Reads from `start` until `room` is full or the file ends, and returns the number of bytes read.
@@ -322,7 +322,7 @@ fn is_memory(file: BorrowedFd) -> bool {
 
 /// Whether two descriptors come from one `open`. If they do, a flag that is changed on one changes
 /// on the other too.
-fn are_one(first: BorrowedFd, second: BorrowedFd) -> bool {
+fn are_duplicates(first: BorrowedFd, second: BorrowedFd) -> bool {
     let flags = |file| fcntl(file, FcntlArg::F_GETFL).map(OFlag::from_bits_retain);
     let Ok(before) = flags(first) else { return false };
     if flags(second) != Ok(before) {

@@ -22,7 +22,7 @@ const HUGE_PAGE: usize = 2 << 20;
 const LONGEST_READ: usize = 1 << 30;
 
 /// The descriptors that the script works with, which are all higher than the program's.
-pub struct Numbers {
+pub struct Descriptors {
     pub script: RawFd,
     pub image: RawFd,
     pub files: Vec<RawFd>,
@@ -51,18 +51,18 @@ fn words(words: impl IntoIterator<Item = usize>) -> Vec<u8> {
     words.into_iter().flat_map(usize::to_ne_bytes).collect()
 }
 
-pub struct Takeover<'a> {
+pub struct ScriptBuilder<'a> {
     pub record: &'a Record,
-    pub numbers: &'a Numbers,
+    pub numbers: &'a Descriptors,
     pub home: Range<usize>,
     /// Where the pages start in the image.
     pub offset: u64,
     /// The prefix of each error message.
-    pub lead: String,
+    pub prefix: String,
     pub script: Script,
 }
 
-impl Takeover<'_> {
+impl ScriptBuilder<'_> {
     /// Returns the whole script. `vdso` is this host's, with the forwarding copy of the saved one
     /// if that is needed. `handover` is for the library inside the image.
     pub fn finish(mut self, vdso: (&Vdso, Option<Vec<u8>>), handover: &[u8]) -> Vec<u8> {
@@ -79,14 +79,14 @@ impl Takeover<'_> {
 
         let owners = [record.owners.len()].into_iter().chain(record.owners.iter().copied());
         let handover = [&words(owners.chain([handover.len()])), handover].concat();
-        let ([entry, stack, storage], handover) = (record.entry, self.script.add(&handover));
-        call!(self.script, libc::SYS_arch_prctl, [SET_FS, storage] => 0);
+        let ([entry, stack, thread_pointer], handover) = (record.entry, self.script.add(&handover));
+        call!(self.script, libc::SYS_arch_prctl, [SET_FS, thread_pointer] => 0);
         call!(self.script, JUMP, [stack, handover, entry] => ANYTHING);
         self.script.finish(self.numbers.script as usize, self.home.start)
     }
 
     fn explain(&mut self, failure: &str) {
-        self.script.on_failure(&format!("{} {failure}\n", self.lead));
+        self.script.on_failure(&format!("{} {failure}\n", self.prefix));
     }
 
     /// Unmaps all but the script and the vDSO.
@@ -101,9 +101,9 @@ impl Takeover<'_> {
         call!(script, libc::SYS_munmap, [end, TOP - end] => 0);
     }
 
-    fn place_vdso(&mut self, (vdso, stand_in): (&Vdso, Option<Vec<u8>>)) {
+    fn place_vdso(&mut self, (vdso, forwarding_copy): (&Vdso, Option<Vec<u8>>)) {
         let (script, old) = (&mut self.script, &self.record.vdso);
-        let Some(copy) = stand_in else {
+        let Some(copy) = forwarding_copy else {
             for (offset, len) in vdso.layout().filter(|_| !old.code.is_empty()) {
                 let [from, to] =
                     [spare_place(&self.home), old.start].map(|it| it.wrapping_add(offset));

@@ -13,10 +13,10 @@ use std::{io, ptr};
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, clockid_t, pthread_cond_t};
 use opal::sys::rebind::{self, Binding};
 
-use super::super::numbers;
 use super::super::parking::address;
+use super::super::syscall_numbers;
 use super::usage::{self, Rusage};
-use super::{TICK, TICKS, deadline, in_one_life, nanoseconds, offset, timespec};
+use super::{TICK, TICKS, deadline, in_one_incarnation, nanoseconds, offset, timespec};
 
 /// Every wrapped function takes at most seven integers, and returns one. Arguments that the caller
 /// has not passed hold arbitrary values, which the original ignores. A cancelled thread unwinds
@@ -91,7 +91,7 @@ fn rebind_all() -> io::Result<()> {
     let bit = clock_bit().ok_or_else(|| io::Error::other("a condition variable shows no clock"))?;
     CLOCK_BIT.get_or_init(|| bit);
     let (mut bindings, mut outcome) = (Vec::new(), Ok(()));
-    for (&(name, role, replacement), kept) in FUNCTIONS.iter().zip(&ORIGINALS) {
+    for (&(name, role, replacement), stored) in FUNCTIONS.iter().zip(&ORIGINALS) {
         let original = match role {
             // Programs use these names for things of their own.
             Role::Clock | Role::Times => rebind::definition(name),
@@ -101,7 +101,7 @@ fn rebind_all() -> io::Result<()> {
             }),
         };
         let Some(original) = original else { continue };
-        kept.store(original, SeqCst);
+        stored.store(original, SeqCst);
         bindings.push(Binding { name, original, replacement: replacement as usize });
     }
     // If the clocks cannot be wrapped, `syscall` still is: a snapshot that is refused for that
@@ -141,7 +141,7 @@ unsafe extern "C-unwind" fn replacement<const INDEX: usize>(
     unsafe {
         let original = std::mem::transmute::<usize, Function>(ORIGINALS[INDEX].load(Relaxed));
         let call = |[a, b, c, d, e, f, g]: Arguments| original(a, b, c, d, e, f, g);
-        play(const { FUNCTIONS[INDEX].1 }, [a, b, c, d, e, f, g], &call)
+        dispatch(const { FUNCTIONS[INDEX].1 }, [a, b, c, d, e, f, g], &call)
     }
 }
 
@@ -182,7 +182,7 @@ unsafe fn amend<T>(at: usize, change: impl FnOnce(&mut T)) {
 /// # Safety
 /// The arguments must suit the call.
 #[inline]
-unsafe fn play(role: Role, given: Arguments, call: &dyn Fn(Arguments) -> usize) -> usize {
+unsafe fn dispatch(role: Role, given: Arguments, call: &dyn Fn(Arguments) -> usize) -> usize {
     const LOCK_PI2: c_int = 13;
     let with =
         |at: usize, value| call(std::array::from_fn(|it| [given[it], value][(it == at) as usize]));
@@ -193,7 +193,7 @@ unsafe fn play(role: Role, given: Arguments, call: &dyn Fn(Arguments) -> usize) 
     unsafe {
         let until = |clock, at: usize| deadline::until(clock, given[at], |time| with(at, time));
         match role {
-            Role::Gettime => in_one_life(|| {
+            Role::Gettime => in_one_incarnation(|| {
                 let clock = usage::renamed(first as clockid_t);
                 let result = with(0, clock as usize);
                 if result as c_int == 0 && opal::sys::incarnation::count() != 0 {
@@ -201,11 +201,11 @@ unsafe fn play(role: Role, given: Arguments, call: &dyn Fn(Arguments) -> usize) 
                 }
                 result
             }),
-            Role::Clock => in_one_life(|| match call(given) as i64 {
+            Role::Clock => in_one_incarnation(|| match call(given) as i64 {
                 -1 => usize::MAX,
                 time => (time + offset(libc::CLOCK_PROCESS_CPUTIME_ID) / 1000) as usize,
             }),
-            Role::Times => in_one_life(|| {
+            Role::Times => in_one_incarnation(|| {
                 let ticks = call(given) as i64;
                 if ticks == -1 {
                     return usize::MAX;
@@ -218,7 +218,7 @@ unsafe fn play(role: Role, given: Arguments, call: &dyn Fn(Arguments) -> usize) 
                 });
                 (ticks + offset(TICKS).div_euclid(TICK)) as usize
             }),
-            Role::Getrusage => in_one_life(|| {
+            Role::Getrusage => in_one_incarnation(|| {
                 let result = call(given);
                 if result as c_int == 0 {
                     amend(second, |it: &mut Rusage| it.add(&Rusage::earlier(first as c_int)));
@@ -245,11 +245,11 @@ unsafe fn play(role: Role, given: Arguments, call: &dyn Fn(Arguments) -> usize) 
             Role::Nanosleep | Role::Settime(_) => call(given),
             Role::Syscall => {
                 let call = |[a, b, c, d, e, f, _]: Arguments| {
-                    numbers::make(&[a, b, c, d, e, f, first])
+                    syscall_numbers::make(&[a, b, c, d, e, f, first])
                         .unwrap_or_else(|| call([first, a, b, c, d, e, f]))
                 };
                 let rest = std::array::from_fn(|at| given[(at + 1) % given.len()]);
-                role_of(first as c_long).map_or_else(|| call(rest), |it| play(it, rest, &call))
+                role_of(first as c_long).map_or_else(|| call(rest), |it| dispatch(it, rest, &call))
             }
         }
     }

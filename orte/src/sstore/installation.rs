@@ -113,7 +113,7 @@ pub struct Installation {
     libraries: Vec<(Source, Option<Stamp>)>,
     site_files: Vec<Source>,
     /// The installation's copy, once that is on disk.
-    carried: Option<Carried>,
+    copied: Option<InstallationCopy>,
 }
 
 impl Installation {
@@ -136,31 +136,31 @@ impl Installation {
             launcher: Source::open(LAUNCHER, RUNNING.as_ref()),
             libraries: names.iter().filter_map(|name| open(name)).map(stamped).collect(),
             site_files: SITE_FILES.into_iter().filter_map(open).collect(),
-            carried: None,
+            copied: None,
         }
     }
 
     /// Makes sure that the job's directory has a durable copy, and names it in the snapshot that
     /// is about to be committed in `sequence`.
-    pub fn carry(&mut self, sequence: &Path) -> Result<()> {
-        let carried = match self.carried.take().filter(Carried::is_present) {
-            Some(carried) => carried,
+    pub fn copy_for(&mut self, sequence: &Path) -> Result<()> {
+        let copied = match self.copied.take().filter(InstallationCopy::is_present) {
+            Some(copied) => copied,
             None => self.copy(&copies(sequence))?,
         };
         let mut out = Writer::new();
-        out.put_bytes("Installation", carried.top.file_name().unwrap_or_default());
-        out.put("Release", &carried.release);
-        for (name, digest) in &carried.files {
+        out.put_bytes("Installation", copied.top.file_name().unwrap_or_default());
+        out.put("Release", &copied.release);
+        for (name, digest) in &copied.files {
             out.put("File", name);
             out.put("Bytes", digest.bytes);
             out.put_hex("File Checksum", digest.checksum);
         }
-        self.carried = Some(carried);
+        self.copied = Some(copied);
         disk::write(&sequence.join(LIST), &out.finish()?.0)?;
         disk::sync_directory(sequence)
     }
 
-    fn copy(&self, copies: &Path) -> Result<Carried> {
+    fn copy(&self, copies: &Path) -> Result<InstallationCopy> {
         let launcher = self.launcher.as_ref().map_err(|why| {
             error!("mpirun cannot copy itself into the job's directory: {why}; make it readable")
         })?;
@@ -177,21 +177,21 @@ impl Installation {
         }
         let release = String::from(env!("CARGO_PKG_VERSION"));
         let top = copies.join(format!("{release}-{:08x}", build.finalize()));
-        let carried = Carried { top, release, files };
-        if carried.verify().is_err() {
+        let copied = InstallationCopy { top, release, files };
+        if copied.verify().is_err() {
             // A head that was killed while it copied may have left an unfinished copy.
             let entries = copies.read_dir().into_iter().flatten().flatten();
             let drafts = entries.filter(|it| it.file_name().to_string_lossy().starts_with(DRAFT));
             drafts.for_each(|draft| disk::remove_tree(&draft.path()));
-            carried.write(&sources, &self.site_files)?;
+            copied.write(&sources, &self.site_files)?;
         }
-        Ok(carried)
+        Ok(copied)
     }
 }
 
 /// The copy that a snapshot names.
 #[derive(Debug, Clone)]
-pub struct Carried {
+pub struct InstallationCopy {
     /// The copy's directory, which is laid out like an installation.
     pub top: PathBuf,
     pub release: String,
@@ -199,7 +199,7 @@ pub struct Carried {
     files: Vec<(String, Digest)>,
 }
 
-impl Carried {
+impl InstallationCopy {
     /// The copy that the snapshot in `sequence` names, if it names one.
     pub fn of(sequence: &Path) -> Result<Option<Self>> {
         let list = &sequence.join(LIST);
@@ -314,8 +314,10 @@ pub fn libraries(sequence: &Path, path: &Path) -> Vec<PathBuf> {
 pub fn redirect_daemon(command: &mut [std::ffi::OsString], sequence: &Path) {
     let is_stale = |word: &Path| word.is_absolute() && word.ends_with("orted") && !is_running(word);
     for word in command.iter_mut().filter(|word| is_stale(word.as_ref())) {
-        if let Some(carried) = Carried::of(sequence).ok().flatten().filter(Carried::can_run) {
-            *word = carried.top.join("bin/orted").into();
+        if let Some(copied) =
+            InstallationCopy::of(sequence).ok().flatten().filter(InstallationCopy::can_run)
+        {
+            *word = copied.top.join("bin/orted").into();
         }
     }
 }

@@ -11,7 +11,7 @@ use super::host::Host;
 use super::policy::{Order, Policy, Spread};
 use crate::cli::Dialect;
 use crate::error;
-use crate::ras::{Choice, Seat};
+use crate::ras::{Candidate, Choice};
 use crate::util::{RANK_LIMIT, counted};
 
 /// How full nodes may get. The next stage begins when all nodes are that full.
@@ -24,10 +24,10 @@ enum Stage {
     Beyond,
 }
 
-pub struct Dealer<'a> {
+pub struct Mapper<'a> {
     hosts: &'a [Host<'a>],
     policy: &'a Policy,
-    seats: Vec<Seat>,
+    candidates: Vec<Candidate>,
     /// How many ranks this mapper has assigned to each candidate.
     taken: Vec<u32>,
     /// Whether nodes take their counts in turn, round after round, as under Hydra.
@@ -41,7 +41,7 @@ pub struct Dealer<'a> {
     listed: Option<VecDeque<usize>>,
 }
 
-impl<'a> Dealer<'a> {
+impl<'a> Mapper<'a> {
     /// `used` has the ranks that each node runs already, and `demand` is how many are to come.
     pub fn new(
         choice: &Choice,
@@ -50,56 +50,63 @@ impl<'a> Dealer<'a> {
         policy: &'a Policy,
         demand: u64,
     ) -> Result<Self> {
-        let allowed = choice.seats.iter().filter(|s| !(policy.no_local && hosts[s.node].node.here));
-        let (mut empty, mut seats): (Vec<Seat>, Vec<Seat>) = allowed.partition(|seat| seat.spare);
-        empty.retain(|seat| used[seat.node] == 0);
-        let wanted = choice.spares.map_or(empty.len(), |wanted| wanted as usize);
+        let allowed =
+            choice.candidates.iter().filter(|s| !(policy.no_local && hosts[s.node].node.here));
+        let (mut empty, mut candidates): (Vec<Candidate>, Vec<Candidate>) =
+            allowed.partition(|candidate| candidate.if_empty);
+        empty.retain(|candidate| used[candidate.node] == 0);
+        let wanted = choice.empty_wanted.map_or(empty.len(), |wanted| wanted as usize);
         if wanted > empty.len() {
             let left = counted(empty.len() as u32, "empty host");
             return Err(error!("+e asks for {wanted}, but the job has {left}; ask for fewer"));
         }
         match policy.largest_first {
-            Some(true) => seats.sort_by_key(|seat| Reverse(hosts[seat.node].slots)),
-            Some(false) => seats.sort_by_key(|seat| hosts[seat.node].slots),
+            Some(true) => candidates.sort_by_key(|candidate| Reverse(hosts[candidate.node].slots)),
+            Some(false) => candidates.sort_by_key(|candidate| hosts[candidate.node].slots),
             None => {}
         }
-        seats.truncate(policy.most_hosts.unwrap_or(u32::MAX) as usize);
-        let named = seats.len();
-        seats.extend(&empty[..wanted]);
-        if seats.is_empty() {
+        candidates.truncate(policy.most_hosts.unwrap_or(u32::MAX) as usize);
+        let named = candidates.len();
+        candidates.extend(&empty[..wanted]);
+        if candidates.is_empty() {
             let cause = if policy.no_local { "--nolocal" } else { "+e" };
             return Err(error!("{cause} leaves no host to run on; give the job another"));
         }
 
-        let seat_of: HashMap<_, _> = seats.iter().map(|seat| seat.node).zip(0..).collect();
-        let slots = |seat: &Seat| u64::from(seat.slots.unwrap_or(hosts[seat.node].slots));
+        let candidate_of: HashMap<_, _> =
+            candidates.iter().map(|candidate| candidate.node).zip(0..).collect();
+        let slots = |candidate: &Candidate| {
+            u64::from(candidate.slots.unwrap_or(hosts[candidate.node].slots))
+        };
         let is_hydras = match choice.dialect {
             Dialect::Either => {
-                policy.oversubscribe.is_none() && demand > seats.iter().map(slots).sum()
+                policy.oversubscribe.is_none() && demand > candidates.iter().map(slots).sum()
             }
-            _ => seats.iter().all(|seat| !hosts[seat.node].node.limited),
+            _ => candidates.iter().all(|candidate| !hosts[candidate.node].node.limited),
         };
         // Hydra follows the hostfile's lines, even where a later line names a host again.
         let runs = choice.sequence.chunk_by(|a, b| a.0 == b.0).count();
-        let comes_back = runs > choice.seats.len();
+        let comes_back = runs > choice.candidates.len();
         let is_plain = !(policy.is_counted() || policy.span || policy.largest_first.is_some());
         let follows_lines =
             is_hydras && is_plain && (comes_back || choice.dialect == Dialect::Either);
 
         let listed = match &policy.spread {
             Spread::Slot if follows_lines => {
-                let line = |&(node, count)| Some(repeat_n(*seat_of.get(&node)?, count as usize));
+                let line =
+                    |&(node, count)| Some(repeat_n(*candidate_of.get(&node)?, count as usize));
                 let turns =
                     choice.sequence.iter().filter_map(line).flatten().take(RANK_LIMIT as usize);
                 Some(turns.collect()).filter(|turns: &VecDeque<_>| !turns.is_empty())
             }
             Spread::Sequence if !choice.sequence.is_empty() => {
-                let lines = choice.sequence.iter().filter_map(|it| seat_of.get(&it.0).copied());
-                Some(lines.chain(named..seats.len()).collect())
+                let lines =
+                    choice.sequence.iter().filter_map(|it| candidate_of.get(&it.0).copied());
+                Some(lines.chain(named..candidates.len()).collect())
             }
             Spread::Vector(nodes) => {
-                if let Some(node) = nodes.iter().find(|&&node| node >= seats.len()) {
-                    let last = seats.len() - 1;
+                if let Some(node) = nodes.iter().find(|&&node| node >= candidates.len()) {
+                    let last = candidates.len() - 1;
                     return Err(error!(
                         "-rankmap: there is no host {node}; choose from 0 to {last}"
                     ));
@@ -111,115 +118,120 @@ impl<'a> Dealer<'a> {
         Ok(Self {
             hosts,
             policy,
-            taken: vec![0; seats.len()],
+            taken: vec![0; candidates.len()],
             wraps: policy.takes_turns() || is_hydras,
             stage: Stage::Shares,
-            ring: (0..seats.len()).collect(),
+            ring: (0..candidates.len()).collect(),
             run: 0,
             listed,
-            seats,
+            candidates,
         })
     }
 
     /// The ranks that a program without `-n` would get if it were the only one left.
     pub fn room(&self, used: &[u32]) -> u32 {
-        let free = (0..self.seats.len()).map(|seat| self.free(seat, Stage::Shares, used));
+        let free =
+            (0..self.candidates.len()).map(|candidate| self.free(candidate, Stage::Shares, used));
         let listed = self.listed.as_ref().map(|listed| listed.len() as u32);
         listed.unwrap_or_else(|| free.fold(0, u32::saturating_add))
     }
 
     /// The nodes of a program's ranks, in rank order.
-    pub fn deal(&mut self, count: u32, used: &mut [u32]) -> Result<Vec<usize>> {
+    pub fn assign(&mut self, count: u32, used: &mut [u32]) -> Result<Vec<usize>> {
         // Each rank's candidate, and how many of the program's ranks came there before it.
         let mut ranks: Vec<(usize, u32)> = Vec::new();
         let mut turns: HashMap<usize, u32> = HashMap::new();
-        for dealt in 0..count {
-            let seat = self.next(used).ok_or_else(|| self.refusal(count - dealt, used))?;
-            self.taken[seat] += 1;
-            used[self.seats[seat].node] += 1;
-            ranks.push((seat, *turns.entry(seat).and_modify(|turn| *turn += 1).or_default()));
+        for assigned in 0..count {
+            let candidate = self.next(used).ok_or_else(|| self.refusal(count - assigned, used))?;
+            self.taken[candidate] += 1;
+            used[self.candidates[candidate].node] += 1;
+            ranks.push((
+                candidate,
+                *turns.entry(candidate).and_modify(|turn| *turn += 1).or_default(),
+            ));
         }
         let keeps_order = self.wraps || self.listed.is_some() || self.policy.spread == Spread::Node;
         match self.policy.order {
             None if keeps_order && !self.policy.span => {}
-            Some(Order::Node) => ranks.sort_unstable_by_key(|&(seat, turn)| (turn, seat)),
-            Some(Order::Span) => {
-                ranks.sort_unstable_by_key(|&(seat, turn)| (turn / self.host(seat).objects, seat))
-            }
+            Some(Order::Node) => ranks.sort_unstable_by_key(|&(candidate, turn)| (turn, candidate)),
+            Some(Order::Span) => ranks.sort_unstable_by_key(|&(candidate, turn)| {
+                (turn / self.host(candidate).objects, candidate)
+            }),
             _ => ranks.sort_unstable(),
         }
-        Ok(ranks.into_iter().map(|(seat, _)| self.seats[seat].node).collect())
+        Ok(ranks.into_iter().map(|(candidate, _)| self.candidates[candidate].node).collect())
     }
 
-    fn host(&self, seat: usize) -> &Host<'a> {
-        &self.hosts[self.seats[seat].node]
+    fn host(&self, candidate: usize) -> &Host<'a> {
+        &self.hosts[self.candidates[candidate].node]
     }
 
     /// How many more ranks a candidate takes in a stage.
-    fn free(&self, seat: usize, stage: Stage, used: &[u32]) -> u32 {
-        let (Seat { node, slots, .. }, host) = (self.seats[seat], self.host(seat));
-        let own = slots.map_or(u32::MAX, |slots| slots.saturating_sub(self.taken[seat]));
+    fn free(&self, candidate: usize, stage: Stage, used: &[u32]) -> u32 {
+        let (Candidate { node, slots, .. }, host) =
+            (self.candidates[candidate], self.host(candidate));
+        let own = slots.map_or(u32::MAX, |slots| slots.saturating_sub(self.taken[candidate]));
         let up_to = |limit: u32| limit.saturating_sub(used[node]);
-        let most = up_to(host.node.most.unwrap_or(RANK_LIMIT));
+        let max_slots = up_to(host.node.max_slots.unwrap_or(RANK_LIMIT));
         let is_counted = self.policy.is_counted();
         match stage {
             // A count that the user gives for each node is obeyed here, and refused later if it
             // does not fit.
             Stage::Shares if is_counted => up_to(host.share),
-            Stage::Shares => up_to(host.share).min(own).min(most),
+            Stage::Shares => up_to(host.share).min(own).min(max_slots),
             Stage::Slots if is_counted => 0,
             Stage::Beyond if self.policy.is_capped() => 0,
-            Stage::Beyond if host.elastic => most,
-            Stage::Slots | Stage::Beyond => up_to(host.slots).min(own).min(most),
+            Stage::Beyond if host.may_oversubscribe => max_slots,
+            Stage::Slots | Stage::Beyond => up_to(host.slots).min(own).min(max_slots),
         }
     }
 
     /// How many ranks a candidate gets before it is the next one's turn.
-    fn turn(&self, seat: usize) -> u32 {
+    fn turn(&self, candidate: usize) -> u32 {
         match self.stage {
             _ if self.policy.spread == Spread::Node => 1,
-            _ if self.policy.span => self.host(seat).objects,
+            _ if self.policy.span => self.host(candidate).objects,
             Stage::Shares => u32::MAX,
-            Stage::Beyond if self.wraps => self.host(seat).share,
+            Stage::Beyond if self.wraps => self.host(candidate).share,
             Stage::Slots | Stage::Beyond => 1,
         }
     }
 
     fn next(&mut self, used: &[u32]) -> Option<usize> {
         if let Some(listed) = &mut self.listed {
-            let seat = listed.pop_front()?;
+            let candidate = listed.pop_front()?;
             if self.policy.spread != Spread::Sequence {
-                listed.push_back(seat);
+                listed.push_back(candidate);
             }
-            return Some(seat);
+            return Some(candidate);
         }
         loop {
-            let Some(&seat) = self.ring.front() else {
+            let Some(&candidate) = self.ring.front() else {
                 self.stage = match self.stage {
                     Stage::Shares => Stage::Slots,
                     Stage::Slots => Stage::Beyond,
                     Stage::Beyond => return None,
                 };
-                self.ring.extend(0..self.seats.len());
+                self.ring.extend(0..self.candidates.len());
                 continue;
             };
-            if self.free(seat, self.stage, used) == 0 {
+            if self.free(candidate, self.stage, used) == 0 {
                 self.ring.pop_front();
                 self.run = 0;
                 continue;
             }
             self.run += 1;
-            if self.run == self.turn(seat) {
+            if self.run == self.turn(candidate) {
                 self.ring.rotate_left(1);
                 self.run = 0;
             }
-            return Some(seat);
+            return Some(candidate);
         }
     }
 
     /// Why the last `missing` ranks have no place.
     fn refusal(&self, missing: u32, used: &[u32]) -> Error {
-        let placed: u32 = self.seats.iter().map(|seat| used[seat.node]).sum();
+        let placed: u32 = self.candidates.iter().map(|candidate| used[candidate.node]).sum();
         let asked = format!("{} ranks are asked for", placed + missing);
         if self.listed.is_some() {
             return error!(
@@ -234,15 +246,16 @@ impl<'a> Dealer<'a> {
             );
         }
         let first = self.host(0).node;
-        let (who, origin) = match self.seats.len() {
+        let (who, origin) = match self.candidates.len() {
             1 => (format!("{} has", first.name), first.origin.clone()),
             hosts => {
                 (format!("the {hosts} hosts have"), format!("{}'s {}", first.name, first.origin))
             }
         };
-        let is_capped =
-            |seat: &Seat| self.hosts[seat.node].node.most.is_some_and(|m| used[seat.node] >= m);
-        if self.seats.iter().all(is_capped) {
+        let is_capped = |candidate: &Candidate| {
+            self.hosts[candidate.node].node.max_slots.is_some_and(|m| used[candidate.node] >= m)
+        };
+        if self.candidates.iter().all(is_capped) {
             return error!(
                 "{asked}, but {who} max_slots={placed} ({origin}); raise that, or ask for fewer"
             );

@@ -15,25 +15,25 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid, getppid};
 
-use super::scratch;
+use super::no_malloc;
 
 /// A byte that every forked copy has, which is read to see whether the copy still lives.
 static PRESENT: u8 = 1;
 
 /// The forked process. Dropping this value ends it.
-pub struct Twin {
+pub struct ForkedCopy {
     pid: Pid,
     /// The child's own `/proc/self/mem`, which the child opens since no ptrace policy forbids that.
     memory: File,
 }
 
-impl Twin {
+impl ForkedCopy {
     /// Forks the child, without allocating. The child ends with the calling thread, and sends no
     /// signal when it does. It shares our table of descriptors, so that it keeps no file open which
     /// the program has closed.
     pub fn make() -> nix::Result<Self> {
         let ready = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-        let (memory, parent) = (scratch::open(format_args!("/proc/self"))?, getpid());
+        let (memory, parent) = (no_malloc::open(format_args!("/proc/self"))?, getpid());
         // SAFETY: the child has its own memory and only makes system calls. It changes nothing but
         // the stack below its caller, and `errno`.
         let pid = Errno::result(unsafe {
@@ -43,7 +43,7 @@ impl Twin {
             super::threads::block_signals();
             let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
             let _ = nix::sys::prctl::set_name(c"skein-snapshot");
-            if let Ok(own) = scratch::open(format_args!("/proc/self/mem")) {
+            if let Ok(own) = no_malloc::open(format_args!("/proc/self/mem")) {
                 // SAFETY: the target is the descriptor that was made for this.
                 unsafe { libc::dup3(own.as_raw_fd(), memory.as_raw_fd(), libc::O_CLOEXEC) };
             }
@@ -54,16 +54,16 @@ impl Twin {
             // SAFETY: it has no precondition.
             unsafe { libc::_exit(0) };
         }
-        let twin = Self { pid: Pid::from_raw(pid as i32), memory: memory.into() };
+        let child = Self { pid: Pid::from_raw(pid as i32), memory: memory.into() };
         // Wait until the child is ready, since the descriptors that it opens before then would be
         // taken for the program's.
         let mut waited = [PollFd::new(ready.as_fd(), PollFlags::POLLIN)];
-        let patience = super::threads::PATIENCE.as_millis() as u16;
+        let timeout = super::threads::STOP_TIMEOUT.as_millis() as u16;
         loop {
-            match poll(&mut waited, patience) {
+            match poll(&mut waited, timeout) {
                 Err(Errno::EINTR) => {}
                 Ok(0) => return Err(Errno::ETIMEDOUT),
-                outcome => return outcome.map(|_| twin),
+                outcome => return outcome.map(|_| child),
             }
         }
     }
@@ -90,7 +90,7 @@ impl Twin {
     }
 }
 
-impl Drop for Twin {
+impl Drop for ForkedCopy {
     fn drop(&mut self) {
         let _ = kill(self.pid, Signal::SIGKILL);
         while waitpid(self.pid, Some(WaitPidFlag::__WALL)) == Err(Errno::EINTR) {}

@@ -15,7 +15,7 @@ const SMALLEST: usize = 64 << 10;
 
 /// A vector that takes its memory from `mmap`. By default a forked copy of the process, and so an
 /// image, lacks that memory, and a restored process must forget the vector and not drop it.
-pub struct Scratch<T> {
+pub struct MmapVec<T> {
     start: NonNull<T>,
     len: usize,
     /// The length of the mapping, in bytes.
@@ -24,11 +24,11 @@ pub struct Scratch<T> {
 }
 
 // SAFETY: the vector owns its items.
-unsafe impl<T: Send> Send for Scratch<T> {}
+unsafe impl<T: Send> Send for MmapVec<T> {}
 // SAFETY: a shared reference to the vector gives only shared references to its items.
-unsafe impl<T: Sync> Sync for Scratch<T> {}
+unsafe impl<T: Sync> Sync for MmapVec<T> {}
 
-impl<T> Default for Scratch<T> {
+impl<T> Default for MmapVec<T> {
     fn default() -> Self {
         let mut this = Self::inherited();
         this.is_inherited = false;
@@ -36,7 +36,7 @@ impl<T> Default for Scratch<T> {
     }
 }
 
-impl<T> Scratch<T> {
+impl<T> MmapVec<T> {
     /// An empty vector whose memory a forked copy of the process does inherit.
     pub const fn inherited() -> Self {
         let start = NonNull::dangling();
@@ -44,7 +44,7 @@ impl<T> Scratch<T> {
     }
 }
 
-impl<T: Copy> Scratch<T> {
+impl<T: Copy> MmapVec<T> {
     pub fn clear(&mut self) {
         self.len = 0;
     }
@@ -87,7 +87,7 @@ impl<T: Copy> Scratch<T> {
     }
 }
 
-impl Scratch<u8> {
+impl MmapVec<u8> {
     /// Offers `room` bytes to `fill`, which returns how many it has written, and appends those.
     /// Returns their range in the vector.
     pub fn append(
@@ -121,7 +121,7 @@ impl Scratch<u8> {
     }
 }
 
-impl<T> Deref for Scratch<T> {
+impl<T> Deref for MmapVec<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -130,14 +130,14 @@ impl<T> Deref for Scratch<T> {
     }
 }
 
-impl<T> DerefMut for Scratch<T> {
+impl<T> DerefMut for MmapVec<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: the first `len` items have been written.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }
 
-impl<T> Drop for Scratch<T> {
+impl<T> Drop for MmapVec<T> {
     fn drop(&mut self) {
         if self.mapped != 0 {
             // SAFETY: the mapping is ours.

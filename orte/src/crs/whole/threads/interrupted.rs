@@ -13,7 +13,7 @@ use opal::sys::incarnation;
 
 use super::super::maps::PAGE;
 use super::context::{self, STOPPED, syscall};
-use super::{Action, block_signals, clocks, numbers};
+use super::{Action, block_signals, clocks, syscall_numbers};
 
 pub const ARGUMENTS: [i32; 6] = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9];
 
@@ -58,15 +58,16 @@ pub unsafe fn just_made(registers: &[libc::greg_t], seen: Option<c_long>) -> Opt
     {
         return None;
     }
-    let start = (end - SYSCALL.len() - numbers::REACH).max((end - SYSCALL.len()) / PAGE * PAGE);
+    let start =
+        (end - SYSCALL.len() - syscall_numbers::REACH).max((end - SYSCALL.len()) / PAGE * PAGE);
     // SAFETY: that page has the thread's next instruction, or the call that it was seen in.
     let code =
         unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(start), end - start) };
-    let loaded = numbers::loaded(code.strip_suffix(&SYSCALL)?);
+    let loaded = syscall_numbers::loaded(code.strip_suffix(&SYSCALL)?);
     // After `SIGSTOP` or a debugger, a thread is seen in `restart_syscall`, whatever its call.
     let seen = seen.filter(|&number| number != libc::SYS_restart_syscall);
     // SAFETY: the caller's promise.
-    let shared = unsafe { numbers::find(registers) };
+    let shared = unsafe { syscall_numbers::find(registers) };
     Some(seen.or(shared).or(loaded).unwrap_or(libc::SYS_restart_syscall))
 }
 
@@ -139,7 +140,7 @@ impl Interrupted {
                 return;
             }
             // SAFETY: these are the program's own arguments, except for the time that is left.
-            let result = unsafe { context::call_exposed(&call, &mask) };
+            let result = unsafe { context::call_unmasked(&call, &mask) };
             if result != STOPPED {
                 registers[REG_RAX as usize] = result as _;
                 block_signals();

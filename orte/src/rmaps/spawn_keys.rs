@@ -6,30 +6,30 @@ use opal::mca::Settings;
 use super::policy::Policy;
 use crate::cli::{Options, apply_named, boolean, unsupported};
 use crate::proto::rank::SpawnApp;
-use crate::ras::{Mention, parse_hostfile, parse_hosts};
+use crate::ras::{HostEntry, parse_hostfile, parse_hosts};
 
 #[derive(Default)]
-pub struct Wishes {
+pub struct SpawnKeys {
     /// The hosts that the spawn may use. If there are none, it may use all of the job's.
-    pub hosts: Vec<Mention>,
+    pub hosts: Vec<HostEntry>,
     /// Whether the counts in `hosts` add to those hosts' slots.
     pub adds_slots: bool,
     /// Set if a key maps, ranks or binds.
     pub policy: Option<Policy>,
 }
 
-impl Wishes {
+impl SpawnKeys {
     pub fn of(app: &SpawnApp) -> Result<Self> {
-        let (mut wishes, mut options, mut listed) = (Self::default(), Options::default(), None);
+        let (mut keys, mut options, mut listed) = (Self::default(), Options::default(), None);
         for (name, text) in &app.hostfiles {
-            wishes.hosts.extend(parse_hostfile(text, name)?);
+            keys.hosts.extend(parse_hostfile(text, name)?);
         }
         for (key, value) in &app.keys {
             let value = value.to_string_lossy();
             let value = value.trim();
             let mut flag = |flag, value: &str| apply_named(&mut options, flag, value);
             let key_name = SpawnApp::plain_key(key);
-            wishes.adds_slots |= key_name.starts_with("add_host");
+            keys.adds_slots |= key_name.starts_with("add_host");
             let read = match key_name.as_str() {
                 _ if value.is_empty() => Ok(()),
                 "host" | "hosts" | "add_host" => {
@@ -59,14 +59,14 @@ impl Wishes {
             read.map_err(|error| error.at(format_args!("the info key {key}")))?;
         }
         // As on the command line, a list chooses among the hosts of a file.
-        wishes.hosts = listed.unwrap_or(wishes.hosts);
+        keys.hosts = listed.unwrap_or(keys.hosts);
         if !options.repeated.is_empty() {
             let policy = Policy::new(&options, &Settings::default())?;
             if policy.rankfile.is_some() || options.sequence_file(&Settings::default()).is_some() {
                 return Err(unsupported("use the key hostfile").at("a file in the info key map_by"));
             }
-            wishes.policy = Some(policy);
+            keys.policy = Some(policy);
         }
-        Ok(wishes)
+        Ok(keys)
     }
 }
