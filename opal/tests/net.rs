@@ -15,7 +15,7 @@ use opal::sys::registry::{Resource, inventory};
 use socket2::{Domain, SockRef, Socket, Type};
 
 const KEY: [u8; 16] = [7; 16];
-const PATIENT: Duration = Duration::from_secs(60);
+const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn id(rank: usize) -> PeerId {
     PeerId(1, rank as u64)
@@ -27,15 +27,15 @@ fn loopback() -> Settings {
     settings
 }
 
-fn open(rank: usize, patience: Duration) -> Connector {
-    Connector::open(&Network::new(&loopback()).unwrap(), KEY, id(rank), patience).unwrap()
+fn open(rank: usize, timeout: Duration) -> Connector {
+    Connector::open(&Network::new(&loopback()).unwrap(), KEY, id(rank), timeout).unwrap()
 }
 
 /// Polls the connectors whose descriptors ask for it, until there are `count` events.
 fn events(ends: &mut [Connector], count: usize) -> Vec<(usize, Event)> {
     let (start, mut events) = (Instant::now(), Vec::new());
     while events.len() < count {
-        assert!(start.elapsed() < PATIENT, "only {events:?}");
+        assert!(start.elapsed() < LONG_TIMEOUT, "only {events:?}");
         let mut fds: Vec<_> =
             ends.iter().map(|end| PollFd::new(end.as_fd(), PollFlags::POLLIN)).collect();
         let _ = poll(&mut fds, 1000u16);
@@ -70,7 +70,7 @@ fn connection(ends: &mut [Connector], expected: u64) -> Vec<opal::net::Socket> {
 
 #[test]
 fn either_end_replaces_a_connection_that_the_other_thinks_sound() {
-    let mut ends = [open(0, PATIENT), open(1, PATIENT)];
+    let mut ends = [open(0, LONG_TIMEOUT), open(1, LONG_TIMEOUT)];
     let mut kept = Vec::new();
     for (caller, after) in [0, 1, 1, 0].into_iter().zip(0..) {
         let contact = ends[1 - caller].contact().to_string().parse().unwrap();
@@ -100,7 +100,7 @@ fn readable(end: &impl AsFd, milliseconds: u16) -> bool {
 }
 
 /// Runs the calling test again in a process of its own, and is true only there.
-fn alone(variables: &[(&str, &str)]) -> bool {
+fn in_own_process(variables: &[(&str, &str)]) -> bool {
     if std::env::var_os("SKEIN_TEST_ALONE").is_some() {
         return true;
     }
@@ -123,7 +123,7 @@ fn every_loopback_address_carries_tcp_and_udp() {
         settings.btl_tcp_if_include = Some(only.to_string());
         let network = Network::new(&settings).unwrap();
         let mut ends =
-            [0, 1].map(|rank| Connector::open(&network, KEY, id(rank), PATIENT).unwrap());
+            [0, 1].map(|rank| Connector::open(&network, KEY, id(rank), LONG_TIMEOUT).unwrap());
         dial(&mut ends, 1, 0);
         assert_eq!(connection(&mut ends, 1)[1].peer_address().unwrap().ip(), only);
 
@@ -137,7 +137,7 @@ fn every_loopback_address_carries_tcp_and_udp() {
 
 #[test]
 fn a_connection_is_ready_for_use_and_leaves_the_connector_asleep() {
-    let ends = std::thread::spawn(|| [open(0, PATIENT), open(1, PATIENT)]);
+    let ends = std::thread::spawn(|| [open(0, LONG_TIMEOUT), open(1, LONG_TIMEOUT)]);
     let mut ends = ends.join().unwrap();
     dial(&mut ends, 0, 1);
     let mut streams = connection(&mut ends, 1);
@@ -146,7 +146,7 @@ fn a_connection_is_ready_for_use_and_leaves_the_connector_asleep() {
         let socket = SockRef::from(&*stream);
         assert!(socket.nonblocking().unwrap() && socket.tcp_nodelay().unwrap());
         assert!(socket.keepalive().unwrap());
-        assert_eq!(socket.tcp_user_timeout().unwrap(), Some(PATIENT));
+        assert_eq!(socket.tcp_user_timeout().unwrap(), Some(LONG_TIMEOUT));
         for fd in [stream.as_fd(), end.as_fd()] {
             assert_eq!(fcntl(fd, FcntlArg::F_GETFD), Ok(libc::FD_CLOEXEC));
             assert!(inventory().0.contains(&Resource::Descriptor(fd.as_raw_fd())));
@@ -159,13 +159,13 @@ fn a_connection_is_ready_for_use_and_leaves_the_connector_asleep() {
 #[test]
 fn hundreds_of_peers_dial_one_listener_at_once() {
     const PEERS: usize = 400;
-    if !alone(&[]) {
+    if !in_own_process(&[]) {
         return;
     }
     let (_, most) = getrlimit(RLIMIT_NOFILE).unwrap();
     setrlimit(RLIMIT_NOFILE, most, most).unwrap();
-    let mut ends: Vec<_> = (0..=PEERS).map(|rank| open(rank, PATIENT)).collect();
-    // The listener judges half of the connections.
+    let mut ends: Vec<_> = (0..=PEERS).map(|rank| open(rank, LONG_TIMEOUT)).collect();
+    // The listener is the leader of half of the connections.
     let hub = PEERS / 2;
     let callers = (0..=PEERS).filter(|&rank| rank != hub);
     callers.clone().for_each(|rank| dial(&mut ends, rank, hub));
@@ -182,32 +182,32 @@ fn hundreds_of_peers_dial_one_listener_at_once() {
 
 #[test]
 fn garbage_and_silence_neither_block_a_peer_nor_are_reported() {
-    let mut ends = [open(0, PATIENT), open(1, PATIENT)];
+    let mut ends = [open(0, LONG_TIMEOUT), open(1, LONG_TIMEOUT)];
     let (target, mut rng) = (address(&ends[0]), fastrand::Rng::with_seed(1));
-    let mut strangers = Vec::new();
+    let mut outsiders = Vec::new();
     for n in 0..200 {
         let mut stream = TcpStream::connect(target).unwrap();
         if n % 10 == 9 {
             stream.write_all(&(0..n).map(|_| rng.u8(..)).collect::<Vec<_>>()).unwrap();
         }
-        strangers.push(stream);
+        outsiders.push(stream);
         assert!(ends[0].poll().is_empty());
     }
     dial(&mut ends, 1, 0);
     connection(&mut ends, 1);
     for dropped in [0, 9, 199] {
-        assert!(readable(&strangers[dropped], 60_000));
-        assert!(!matches!(strangers[dropped].read(&mut [0]), Ok(1)));
+        assert!(readable(&outsiders[dropped], 60_000));
+        assert!(!matches!(outsiders[dropped].read(&mut [0]), Ok(1)));
     }
 }
 
 #[test]
 fn a_failed_dial_says_why_and_releases_everything() {
-    if !alone(&[]) {
+    if !in_own_process(&[]) {
         return;
     }
     let (brief, network) = (Duration::from_millis(600), Network::new(&loopback()).unwrap());
-    let other_job = Connector::open(&network, [8; 16], id(1), PATIENT).unwrap();
+    let other_job = Connector::open(&network, [8; 16], id(1), LONG_TIMEOUT).unwrap();
     let target = address(&other_job);
     let mut ends = [open(0, brief), other_job];
     let held = inventory().0.len();
@@ -235,7 +235,7 @@ fn a_failed_dial_says_why_and_releases_everything() {
 
 #[test]
 fn time_in_which_the_process_did_not_run_is_not_counted() {
-    let mut ends = [open(0, Duration::from_secs(3)), open(1, PATIENT)];
+    let mut ends = [open(0, Duration::from_secs(3)), open(1, LONG_TIMEOUT)];
     dial(&mut ends, 0, 1);
     std::thread::sleep(Duration::from_millis(3200));
     assert!(ends[0].poll().is_empty());
@@ -243,11 +243,11 @@ fn time_in_which_the_process_did_not_run_is_not_counted() {
 }
 
 #[test]
-fn a_listener_without_descriptors_rests_and_then_recovers() {
-    if !alone(&[]) {
+fn a_listener_without_descriptors_pauses_and_then_recovers() {
+    if !in_own_process(&[]) {
         return;
     }
-    let mut ends = [open(0, PATIENT), open(1, PATIENT)];
+    let mut ends = [open(0, LONG_TIMEOUT), open(1, LONG_TIMEOUT)];
     dial(&mut ends, 1, 0);
     setrlimit(RLIMIT_NOFILE, 64, 64).unwrap();
     let hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
@@ -263,7 +263,7 @@ fn a_listener_without_descriptors_rests_and_then_recovers() {
 
 #[test]
 fn a_full_port_range_is_named() {
-    let first = open(0, PATIENT);
+    let first = open(0, LONG_TIMEOUT);
     let udp = Network::new(&loopback()).unwrap().bind_udp().unwrap();
     let network = |port: u16| {
         let mut settings = loopback();
@@ -272,7 +272,8 @@ fn a_full_port_range_is_named() {
         Network::new(&settings).unwrap()
     };
     let port = first.contact().port();
-    let error = Connector::open(&network(port), KEY, id(1), PATIENT).err().unwrap().to_string();
+    let error =
+        Connector::open(&network(port), KEY, id(1), LONG_TIMEOUT).err().unwrap().to_string();
     assert!(error.contains(&format!("no TCP port in {port}-{port} is free")), "{error}");
     let error = network(udp.local_addr().unwrap().port()).bind_udp().unwrap_err().to_string();
     assert!(error.contains("no UDP port in") && error.contains("btl_tcp_ports"), "{error}");
@@ -280,7 +281,7 @@ fn a_full_port_range_is_named() {
 
 #[test]
 fn hydras_variables_are_read_and_passed_on_but_ours_are_stronger() {
-    if !alone(&[("HYDRA_IFACE", "absent0"), ("MPIEXEC_PORT_RANGE", "50000:50100")]) {
+    if !in_own_process(&[("HYDRA_IFACE", "absent0"), ("MPIEXEC_PORT_RANGE", "50000:50100")]) {
         return;
     }
     let settings = Settings::load().unwrap();
@@ -290,6 +291,6 @@ fn hydras_variables_are_read_and_passed_on_but_ours_are_stronger() {
 
     let settings = Settings::load_with(&[("oob_tcp_if_include".into(), "lo".into())]).unwrap();
     let network = Network::new(&settings).unwrap();
-    let ends = [0, 1].map(|rank| Connector::open(&network, KEY, id(rank), PATIENT).unwrap());
+    let ends = [0, 1].map(|rank| Connector::open(&network, KEY, id(rank), LONG_TIMEOUT).unwrap());
     assert!(ends.iter().all(|end| (50000..=50100).contains(&end.contact().port())));
 }

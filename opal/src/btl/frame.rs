@@ -28,7 +28,7 @@ impl Header {
     pub const URGENT: u8 = 0x40;
 
     /// The kind that the transports keep for their own notes. No protocol above uses it.
-    pub(super) const NOTE: u8 = 0x3f;
+    pub(super) const FAILOVER: u8 = 0x3f;
 
     /// Whether the kind has that bit.
     #[inline(always)]

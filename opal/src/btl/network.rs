@@ -80,8 +80,8 @@ impl<S: Sink> Sink for Sorter<'_, S> {
     #[inline]
     fn frame(&mut self, link: LinkId, frame: Frame<'_>) {
         match frame {
-            Frame::Full(header, bytes) if header.kind == Header::NOTE => {
-                self.openib.hear(link, &header, bytes, self.sink)
+            Frame::Full(header, bytes) if header.kind == Header::FAILOVER => {
+                self.openib.on_failover_message(link, &header, bytes, self.sink)
             }
             _ => {
                 *self.uses_tcp = true;
@@ -91,7 +91,7 @@ impl<S: Sink> Sink for Sorter<'_, S> {
     }
 
     fn destination(&mut self, link: LinkId, header: &Header) -> Option<Buffer> {
-        (header.kind != Header::NOTE).then(|| self.sink.destination(link, header))?
+        (header.kind != Header::FAILOVER).then(|| self.sink.destination(link, header))?
     }
 
     fn on_placed(&mut self, link: LinkId, header: &Header, len: usize) {
@@ -181,16 +181,16 @@ impl Network {
         let Some(link) = openib.link(peer) else { return };
         if tcp.add(peer, address).is_some() {
             self.alert = WARM_POLLS;
-            openib.ask(link);
-            openib.send_notes(tcp);
+            openib.probe(link);
+            openib.send_failover_messages(tcp);
         } else {
-            openib.bear_loss_of_tcp(link);
+            openib.on_tcp_failure(link);
         }
     }
 
     /// Has a link move to TCP, because a second endpoint cannot reach its peer.
     pub fn force_failover(&mut self, link: LinkId) {
-        self.openib.iter_mut().for_each(|openib| openib.give_up(link));
+        self.openib.iter_mut().for_each(|openib| openib.force_failover(link));
     }
 
     /// Has a second endpoint give up a peer whose main link has moved, and return its transfers.
@@ -287,9 +287,9 @@ impl Network {
             };
         }
         if let (Some(openib), Some(tcp)) = (&mut self.openib, &mut self.tcp)
-            && openib.has_notes()
+            && openib.has_failover_messages()
         {
-            moved |= openib.send_notes(tcp);
+            moved |= openib.send_failover_messages(tcp);
         }
         if moved {
             self.quiet = 0;
@@ -328,7 +328,7 @@ impl Network {
             LinkEvent::Signal(_) => {
                 return Some(LinkEvent::Failed("it asked for bytes that were never sent".into()));
             }
-            LinkEvent::Failed(_) if openib.bear_loss_of_tcp(link) => {}
+            LinkEvent::Failed(_) if openib.on_tcp_failure(link) => {}
             other => return Some(other),
         }
         Some(LinkEvent::Ready)

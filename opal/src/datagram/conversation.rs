@@ -14,28 +14,29 @@ use crate::replay::{Arrival, ReceiveCounter};
 const ADDRESSES: usize = 16;
 /// After this many timeouts, all of a peer's addresses are tried.
 const TRIES_AT_ONE_ADDRESS: u32 = 2;
-/// We may exit on getting the peer's `End`, so what we say to it is said this many times.
-const FAREWELLS: usize = 3;
+/// This process may exit on getting the peer's `End`, so its last datagrams are sent this many
+/// times.
+const FINAL_COPIES: usize = 3;
 
 /// The one answer to a batch of datagrams.
 #[derive(Default)]
 struct Answer {
     gap: bool,
     stamp: Duration,
-    /// The peer has not been hearing us.
+    /// Whether to answer at all of the peer's addresses, because our datagrams are not reaching it.
     everywhere: bool,
-    farewell: bool,
+    is_final: bool,
 }
 
 /// A datagram that lacks only its names: kind, id, stamp and body.
 pub type Unsigned<'a> = (Kind, u64, Duration, &'a [u8]);
 
 pub struct Conversation<A> {
-    /// The peer's, or 0 until we have heard it.
+    /// The peer's incarnation, or 0 until a datagram has come from it.
     pub incarnation: u64,
     pub transfers: Transfers,
     window: Window,
-    /// The first is where the peer last made progress from.
+    /// The peer's return addresses. The first is the one from which it last made progress.
     addresses: Vec<A>,
     received: ReceiveCounter,
     answer: Option<Answer>,
@@ -75,7 +76,7 @@ impl<A: Clone + Eq> Conversation<A> {
             if for_us {
                 self.window.acknowledge(now, (id, kind == Kind::Nack, stamp), |item| {
                     progress = true;
-                    self.transfers.settled(item);
+                    self.transfers.on_acknowledged(item);
                 });
             }
         } else {
@@ -86,17 +87,18 @@ impl<A: Clone + Eq> Conversation<A> {
                 Some(Arrival::Early) => answer.gap = true,
                 Some(Arrival::Next) => {
                     (answer.gap, progress) = (false, true);
-                    answer.farewell |= kind == Kind::End;
+                    answer.is_final |= kind == Kind::End;
                     delivery = self.transfers.accept(kind, body)?;
                 }
             }
         }
-        self.note(source, progress);
+        self.record_address(source, progress);
         Ok(delivery)
     }
 
-    /// Only a datagram that makes progress moves the conversation: a copy of an old one cannot.
-    fn note(&mut self, source: A, progress: bool) {
+    /// Records a return address. Only a datagram that makes progress changes the preferred address,
+    /// so that a copy of an old datagram cannot redirect the conversation.
+    fn record_address(&mut self, source: A, progress: bool) {
         match self.addresses.iter().position(|known| *known == source) {
             Some(index) if progress => self.addresses.swap(0, index),
             None if progress => {
@@ -108,7 +110,7 @@ impl<A: Clone + Eq> Conversation<A> {
         }
     }
 
-    /// The deadline has passed.
+    /// Handles a timeout, once the deadline has passed.
     pub fn expire(&mut self, now: Duration) -> Result<(), Loss> {
         if self.window.expire(now) { Ok(()) } else { Err(Loss::Silent) }
     }
@@ -117,24 +119,25 @@ impl<A: Clone + Eq> Conversation<A> {
     pub fn transmit(&mut self, now: Duration, room: usize, mut send: impl FnMut(&[A], Unsigned)) {
         let everywhere = &self.addresses[..];
         let Some(first) = everywhere.get(..1) else { return };
-        let stranger = self.incarnation == 0;
-        let searching = stranger || self.window.tries() >= TRIES_AT_ONE_ADDRESS;
+        let needs_hello = self.incarnation == 0;
+        let searching = needs_hello || self.window.tries() >= TRIES_AT_ONE_ADDRESS;
         let to = if searching { everywhere } else { first };
-        let farewell = self.answer.as_ref().is_some_and(|answer| answer.farewell);
-        let copies = if farewell { FAREWELLS } else { 1 };
+        let is_final = self.answer.as_ref().is_some_and(|answer| answer.is_final);
+        let copies = if is_final { FINAL_COPIES } else { 1 };
         let mut send = |to: &[A], datagram: Unsigned| (0..copies).for_each(|_| send(to, datagram));
         if let Some(answer) = self.answer.take() {
             let kind = if answer.gap { Kind::Nack } else { Kind::Ack };
             let to = if answer.everywhere { everywhere } else { to };
             send(to, (kind, self.received.count(), answer.stamp, &[]));
         }
-        if !stranger {
+        if !needs_hello {
             let fresh = || self.transfers.next(room);
             self.window.fill(fresh, |id, (kind, body)| send(to, (*kind, id, now, body)));
         }
-        // With nothing of ours on its way, only a question shows whether the peer is there.
-        let asking = self.window.is_empty() && (stranger || self.transfers.awaiting());
-        if asking && self.window.deadline().is_none() && (stranger || self.window.tries() > 0) {
+        // With none of our datagrams in flight, only a `Hello` shows whether the peer is still
+        // there.
+        let asking = self.window.is_empty() && (needs_hello || self.transfers.awaiting());
+        if asking && self.window.deadline().is_none() && (needs_hello || self.window.tries() > 0) {
             send(to, (Kind::Hello, 0, now, &[]));
         }
         self.window.set_timer(now, asking || !self.window.is_empty());

@@ -2,7 +2,7 @@
 //! or clock: datagrams and the time go in, and datagrams, events and a deadline come out.
 //!
 //! - Each datagram is signed with the job's key, and names its sender. The first one makes a record
-//!   of the sender; a stranger's is dropped unanswered. Encrypting messages is left to the user.
+//!   of the sender; one with a bad signature is dropped unanswered. Encryption is left to the user.
 //! - Each start of a process has a higher *incarnation*. Only a datagram that names the receiver's
 //!   is acted on, so two processes first exchange a `Hello` and an `Ack`, and nothing that was meant
 //!   for an earlier incarnation is delivered to a later one.
@@ -30,8 +30,8 @@ use crate::net::PeerId;
 
 /// The length of the longest message.
 pub const MESSAGE_LIMIT: usize = 256 << 20;
-/// For how long a peer is tried before it is lost.
-const PATIENCE: Duration = Duration::from_secs(25);
+/// For how long datagrams are sent again before their peer counts as lost.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(25);
 
 /// Who we are, and what carries our datagrams.
 #[derive(Clone, Copy)]
@@ -46,34 +46,35 @@ pub struct Config {
     pub datagram_size: usize,
 }
 
-/// News of a peer. Each incarnation has at most one `Closed` or `Lost`, and no event after that.
+/// What has happened with a peer. Each incarnation has at most one `Closed` or `Lost`, and no event
+/// after that.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
-    /// Its next message.
+    /// The peer's next message.
     Message(Vec<u8>),
     /// One of the two ends has closed, and the peer's last message has been delivered.
     Closed,
-    /// What was queued for it is dropped.
+    /// The peer is lost, and what was queued for it is dropped.
     Lost(Loss),
 }
 
 /// Why a peer is lost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Loss {
-    /// It left every try unanswered.
+    /// The peer answered none of our retransmissions.
     Silent,
-    /// A later incarnation has spoken, with which a new conversation begins.
+    /// A later incarnation of the peer has sent a datagram, which begins a new conversation.
     Restarted,
-    /// A message to or from it is longer than [`MESSAGE_LIMIT`].
+    /// A message to or from the peer is longer than [`MESSAGE_LIMIT`].
     TooLong,
-    /// It broke the protocol.
+    /// The peer broke the protocol.
     OutOfTurn,
 }
 
 impl Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Silent => write!(f, "it acknowledged no datagram for {PATIENCE:?}"),
+            Self::Silent => write!(f, "it acknowledged no datagram for {GIVE_UP_AFTER:?}"),
             Self::Restarted => f.write_str("it was restarted"),
             Self::TooLong => f.write_str("a message is longer than the limit of 256 MiB"),
             Self::OutOfTurn => f.write_str("it sent a message out of turn"),
@@ -83,7 +84,7 @@ impl Display for Loss {
 
 /// One process's end of the protocol. An `A` is a return address, which it only compares.
 ///
-/// Times count from any one moment. Follow calls that take `&mut self` with
+/// Times count from any fixed moment. After each call that takes `&mut self`, call
 /// [`transmit`](Self::transmit).
 pub struct Endpoint<A> {
     config: Config,
@@ -218,7 +219,8 @@ impl<A: Clone + Eq> Endpoint<A> {
         self.lost.insert(peer, u64::MAX);
     }
 
-    /// The conversation with a peer that is not lost, begun if need be, and about to change.
+    /// The conversation with a peer that is not lost, begun if need be. It is marked as changed, so
+    /// that the next `transmit` looks at it and sets its timer again.
     fn touch(&mut self, peer: PeerId) -> Option<&mut Conversation<A>> {
         if self.lost.contains_key(&peer) {
             return None;

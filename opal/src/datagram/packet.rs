@@ -28,7 +28,7 @@ pub enum Kind {
     Hello,
     /// Every id below this one has come.
     Ack,
-    /// As `Ack`, and so has one past it.
+    /// Every id below this one has come, and so has a later one, but this one is missing.
     Nack,
     // The others take an id each, and are sent until it is acknowledged.
     /// A whole message.
@@ -78,7 +78,7 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    /// Replaces what `datagram` holds.
+    /// Writes the signed datagram for `to` over the contents of `datagram`.
     pub fn encode(&self, key: &[u8; 16], to: PeerId, datagram: &mut Vec<u8>) {
         let Self { kind, from, from_incarnation, to_incarnation, id, stamp, body } = *self;
         datagram.clear();

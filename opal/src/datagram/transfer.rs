@@ -10,7 +10,7 @@ use super::packet::Kind;
 use super::window::Item;
 use super::{Loss, MESSAGE_LIMIT};
 
-/// What the peer said.
+/// What the peer has sent.
 pub enum Delivery {
     Message(Vec<u8>),
     End,
@@ -44,7 +44,8 @@ enum Ending {
 pub struct Transfers {
     queue: VecDeque<Vec<u8>>,
     large: Large,
-    /// What the peer's large message is owed. It passes our queue, which may be waiting likewise.
+    /// Our answers to the steps of the peer's large message. They go ahead of `queue`, which may
+    /// itself be waiting for the peer's answers.
     answers: VecDeque<Kind>,
     unacknowledged_bytes: usize,
     ending: Ending,
@@ -117,7 +118,7 @@ impl Transfers {
     }
 
     /// The peer has acknowledged an item of ours.
-    pub fn settled(&mut self, (kind, body): Item) {
+    pub fn on_acknowledged(&mut self, (kind, body): Item) {
         match kind {
             Kind::Message => self.unacknowledged_bytes -= body.len().max(1),
             Kind::End => self.ending = Ending::Acknowledged,

@@ -1,16 +1,16 @@
-//! The sending half of go-back-N: which datagrams are on their way, how many may be, and when to
-//! try again or give up. Knows nothing of what they hold.
+//! The sending half of go-back-N: how many datagrams may be in flight, and when to retransmit or
+//! give up. It knows nothing of what the datagrams hold.
 
 use std::time::Duration;
 
-use super::PATIENCE;
+use super::GIVE_UP_AFTER;
 use super::packet::Kind;
 use crate::replay::SendWindow;
 
 /// The most datagrams that are sent ahead of their acknowledgement.
-pub const WIDEST: usize = 32;
+pub const MAX_WIDTH: usize = 32;
 const FIRST_WIDTH: usize = 8;
-const NARROWEST: usize = 2;
+const MIN_WIDTH: usize = 2;
 const SHORTEST_WAIT: Duration = Duration::from_millis(20);
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
@@ -81,9 +81,10 @@ impl Window {
             (self.tries, self.waited, self.deadline) = (0, Duration::ZERO, None);
         }
         if !gap {
-            self.width = (self.width + count).min(WIDEST);
+            self.width = (self.width + count).min(MAX_WIDTH);
         } else if stamp >= self.rewound_at {
-            // What was sent before the last rewind brings no news of a gap.
+            // A gap that is reported for a datagram sent before the last rewind is already being
+            // repaired.
             self.rewind(now, self.width / 2);
         }
     }
@@ -93,13 +94,13 @@ impl Window {
         self.deadline = expected.then(|| self.deadline.unwrap_or(now + self.timeout()));
     }
 
-    /// The deadline has passed. Returns whether to try again.
+    /// Handles a timeout, once the deadline has passed. Returns whether to try again.
     pub fn expire(&mut self, now: Duration) -> bool {
         self.waited += self.timeout();
         self.tries += 1;
         self.deadline = None;
-        self.rewind(now, NARROWEST);
-        self.waited < PATIENCE
+        self.rewind(now, MIN_WIDTH);
+        self.waited < GIVE_UP_AFTER
     }
 
     fn timeout(&self) -> Duration {
@@ -108,6 +109,6 @@ impl Window {
 
     fn rewind(&mut self, now: Duration, width: usize) {
         self.items.rewind();
-        (self.rewound_at, self.width) = (now, width.max(NARROWEST));
+        (self.rewound_at, self.width) = (now, width.max(MIN_WIDTH));
     }
 }

@@ -1,5 +1,5 @@
-//! Runs the switchboard on real sockets and a real clock, behind one descriptor. Decides nothing
-//! about which connection is kept.
+//! Runs the connection manager on real sockets and a real clock, behind one descriptor. It decides
+//! nothing about which connection is kept.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -11,10 +11,10 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use rustc_hash::FxHashMap;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::dial::LineId;
+use super::dial::AttemptId;
 use super::handshake::LONGEST;
+use super::manager::{Action, ConnectionManager};
 use super::ports::{cannot_open, explain, out_of_descriptors};
-use super::switchboard::{Action, Switchboard};
 use super::{Contact, Network, PeerId};
 use crate::help::Result;
 use crate::sys::registry::Held;
@@ -26,11 +26,11 @@ const TIMER: u64 = u64::MAX - 1;
 /// means that the process was not running, and the excess is not counted as time.
 const TICK: Duration = Duration::from_millis(250);
 /// How long the listener is left alone when no caller can be taken.
-const REST: Duration = Duration::from_millis(20);
+const LISTENER_PAUSE: Duration = Duration::from_millis(20);
 /// The most callers that one poll accepts, so that a flood cannot hold it.
 const ACCEPT_BATCH: usize = 32;
-/// Patience without end.
-const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
+/// Stands for no timeout.
+const NO_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// What became of a dial, ours or a peer's.
 #[derive(Debug)]
@@ -41,11 +41,11 @@ pub enum Event {
         peer: PeerId,
         /// Above that of every earlier connection with this peer.
         generation: u64,
-        /// It has no Nagle delay, and has keep-alive and a user timeout set. Nothing past the
-        /// handshake has been read.
+        /// The socket has no Nagle delay, and has keep-alive and a user timeout set. Nothing past
+        /// the handshake has been read from it.
         stream: super::Socket,
     },
-    /// Patience ran out. The peer may be dialled again.
+    /// The dial timed out. The peer may be dialled again.
     Failed {
         /// Who was dialled.
         peer: PeerId,
@@ -62,7 +62,7 @@ impl AsFd for Poller {
     }
 }
 
-struct Wire {
+struct Pending {
     stream: Held<TcpStream>,
     connecting: bool,
 }
@@ -73,26 +73,26 @@ pub struct Connector {
     network: Network,
     me: PeerId,
     contact: Contact,
-    patience: Duration,
-    board: Switchboard,
+    timeout: Duration,
+    manager: ConnectionManager,
     poller: Held<Poller>,
     listener: Option<Held<TcpListener>>,
-    /// When a resting listener is watched again.
+    /// When a paused listener is watched again.
     resume: Option<Duration>,
     timer: Held<TimerFd>,
     armed: bool,
-    /// For how long the process has run, as of `looked`.
+    /// For how long the process has run, as of `clock_read_at`.
     now: Duration,
-    looked: Instant,
-    wires: FxHashMap<LineId, Wire>,
+    clock_read_at: Instant,
+    sockets: FxHashMap<AttemptId, Pending>,
     events: Vec<Event>,
 }
 
 impl Connector {
-    /// Listens for peers that hold `key`. A dial lasts for `patience`, and a connection ends when
-    /// what was sent on it has made no headway for that long. Zero means no limit.
-    pub fn open(network: &Network, key: [u8; 16], me: PeerId, patience: Duration) -> Result<Self> {
-        Self::with(network, Some(Held::new(network.listen()?)), key, me, patience)
+    /// Listens for peers that hold `key`. A dial lasts for `timeout`, and a connection ends when
+    /// data sent on it has made no progress for that long. Zero means no limit.
+    pub fn open(network: &Network, key: [u8; 16], me: PeerId, timeout: Duration) -> Result<Self> {
+        Self::with(network, Some(Held::new(network.listen()?)), key, me, timeout)
     }
 
     /// A connector that opens no port, and whose dials fail as soon as each address has.
@@ -100,10 +100,10 @@ impl Connector {
         network: &Network,
         key: [u8; 16],
         me: PeerId,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
-        let mut connector = Self::with(network, None, key, me, patience)?;
-        connector.board.retries = false;
+        let mut connector = Self::with(network, None, key, me, timeout)?;
+        connector.manager.retries = false;
         Ok(connector)
     }
 
@@ -112,9 +112,9 @@ impl Connector {
         listener: Option<Held<TcpListener>>,
         key: [u8; 16],
         me: PeerId,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
-        let patience = if patience.is_zero() { FOR_EVER } else { patience.min(FOR_EVER) };
+        let timeout = if timeout.is_zero() { NO_TIMEOUT } else { timeout.min(NO_TIMEOUT) };
         let assemble = || -> io::Result<Self> {
             let poller = Held::new(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?));
             let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
@@ -129,16 +129,16 @@ impl Connector {
                 network: network.clone(),
                 me,
                 contact: network.contact(port),
-                patience,
-                board: Switchboard::new(key, me, patience),
+                timeout,
+                manager: ConnectionManager::new(key, me, timeout),
                 poller,
                 listener,
                 resume: None,
                 timer,
                 armed: false,
                 now: Duration::ZERO,
-                looked: Instant::now(),
-                wires: FxHashMap::default(),
+                clock_read_at: Instant::now(),
+                sockets: FxHashMap::default(),
                 events: Vec::new(),
             })
         };
@@ -152,17 +152,17 @@ impl Connector {
 
     /// From now on, what follows a handshake is encrypted only if the other end asks for that.
     pub fn allow_plaintext(&mut self) {
-        self.board.encrypts = false;
+        self.manager.encrypts = false;
     }
 
     /// From now on, callers of other jobs are admitted if they hold `key`.
-    pub fn admit_guests(&mut self, key: [u8; 16]) {
-        self.board.guest_key = Some(key);
+    pub fn accept_other_jobs(&mut self, key: [u8; 16]) {
+        self.manager.inter_job_key = Some(key);
     }
 
     /// Notes the key with which a peer of another job admits us.
     pub fn learn_key(&mut self, peer: PeerId, key: [u8; 16]) {
-        self.board.peer_keys.insert(peer, key);
+        self.manager.peer_keys.insert(peer, key);
     }
 
     /// Refuses all callers from now on, even if a forked child holds the listener too.
@@ -176,25 +176,25 @@ impl Connector {
     /// Asks for a connection newer than generation `after`, which is 0 at first. Does nothing if
     /// one is being made or has been made already.
     pub fn dial(&mut self, peer: PeerId, contact: &Contact, after: u64) {
-        self.look_at_clock();
+        self.update_clock();
         let addresses = self.network.candidates(contact);
         if peer == self.me {
             self.events.push(Event::Failed { peer, tried: "nothing: it is this process".into() });
         } else {
             tracing::debug!("dialling {peer:?} at {addresses:?}, of {:?}", contact.addresses);
-            self.board.dial(peer, &addresses, after);
+            self.manager.dial(peer, &addresses, after);
         }
-        self.act();
+        self.run_actions();
         self.arm();
     }
 
     /// Does what can be done without waiting.
     pub fn poll(&mut self) -> Vec<Event> {
-        self.look_at_clock();
+        self.update_clock();
         let mut ready = [EpollEvent::empty(); 256];
         let count = self.poller.0.wait(&mut ready, EpollTimeout::ZERO).unwrap_or(0);
         let ready = ready[..count].iter().map(EpollEvent::data);
-        // Callers are heard before new ones can push them out.
+        // Existing callers are served first, so that new ones cannot push them out.
         ready.clone().for_each(|id| self.serve(id));
         if ready.clone().any(|id| id == LISTENER) {
             self.accept();
@@ -202,23 +202,23 @@ impl Connector {
         if self.resume.take_if(|resume| *resume <= self.now).is_some() {
             self.watch_listener(EpollFlags::EPOLLIN);
         }
-        self.board.tick();
-        self.act();
+        self.manager.tick();
+        self.run_actions();
         let events = std::mem::take(&mut self.events);
         self.arm();
         events
     }
 
-    fn look_at_clock(&mut self) {
-        let before = std::mem::replace(&mut self.looked, Instant::now());
-        self.now += (self.looked - before).min(2 * TICK);
-        self.board.set_time(self.now);
+    fn update_clock(&mut self) {
+        let before = std::mem::replace(&mut self.clock_read_at, Instant::now());
+        self.now += (self.clock_read_at - before).min(2 * TICK);
+        self.manager.set_time(self.now);
     }
 
     /// Sets the timer, which also clears its readiness.
     fn arm(&mut self) {
         let at_once = (!self.events.is_empty()).then_some(self.now);
-        let due = [self.board.due(), self.resume, at_once].into_iter().flatten().min();
+        let due = [self.manager.due(), self.resume, at_once].into_iter().flatten().min();
         // Neither call can fail on a valid timer.
         if let Some(due) = due {
             let wait = due.saturating_sub(self.now).clamp(Duration::from_nanos(1), TICK);
@@ -231,19 +231,21 @@ impl Connector {
 
     fn accept(&mut self) {
         for taken in 0..ACCEPT_BATCH {
-            if !self.board.admits() {
-                return self.rest();
+            if !self.manager.can_accept() {
+                return self.pause_listener();
             }
             let Some(listener) = &self.listener else { return };
             match listener.accept() {
                 Ok((stream, _)) => self.admit(Held::new(stream)),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                // A lack of descriptors is reported even if nobody is waiting.
+                // The kernel reports a lack of descriptors even if no caller is waiting.
                 Err(error) if error.kind() == ErrorKind::WouldBlock || taken > 0 => return,
-                Err(error) if out_of_descriptors(&error) && self.board.shed() => return,
+                Err(error) if out_of_descriptors(&error) && self.manager.free_descriptor() => {
+                    return;
+                }
                 Err(error) => {
                     tracing::debug!("cannot accept a connection: {}", explain(&error));
-                    return self.rest();
+                    return self.pause_listener();
                 }
             }
         }
@@ -253,16 +255,16 @@ impl Connector {
         if !stream.local_addr().is_ok_and(|local| self.network.allows(local.ip())) {
             return;
         }
-        let id = self.board.accepted();
-        if let Err(error) = self.add_wire(id, Wire { stream, connecting: false }) {
-            self.board.broken(id, &explain(&error));
+        let id = self.manager.on_accepted();
+        if let Err(error) = self.add_socket(id, Pending { stream, connecting: false }) {
+            self.manager.on_failed(id, &explain(&error));
         }
         self.serve(id);
-        self.act();
+        self.run_actions();
     }
 
-    fn rest(&mut self) {
-        self.resume = Some(self.now + REST);
+    fn pause_listener(&mut self) {
+        self.resume = Some(self.now + LISTENER_PAUSE);
         self.watch_listener(EpollFlags::empty());
     }
 
@@ -272,50 +274,50 @@ impl Connector {
         let _ = self.poller.0.modify(listener, &mut EpollEvent::new(flags, LISTENER));
     }
 
-    fn connect(&mut self, id: LineId, address: SocketAddr) -> io::Result<()> {
+    fn connect(&mut self, id: AttemptId, address: SocketAddr) -> io::Result<()> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
-        self.add_wire(id, Wire { stream: Held::new(socket.into()), connecting: true })?;
+        self.add_socket(id, Pending { stream: Held::new(socket.into()), connecting: true })?;
         // On one host the connection is complete already.
         self.advance(id)
     }
 
-    fn add_wire(&mut self, id: LineId, wire: Wire) -> io::Result<()> {
-        let socket = SockRef::from(&wire.stream);
+    fn add_socket(&mut self, id: AttemptId, pending: Pending) -> io::Result<()> {
+        let socket = SockRef::from(&pending.stream);
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
-        let idle = (self.patience / 3).clamp(Duration::from_secs(1), Duration::from_secs(60));
+        let idle = (self.timeout / 3).clamp(Duration::from_secs(1), Duration::from_secs(60));
         let interval = Duration::from_secs(1).max(idle / 3);
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle).with_interval(interval))?;
         // The kernel takes milliseconds in an `int`.
-        let limit = self.patience.max(Duration::from_secs(1));
+        let limit = self.timeout.max(Duration::from_secs(1));
         socket.set_tcp_user_timeout((limit.as_millis() <= i32::MAX as u128).then_some(limit))?;
-        let flags = if wire.connecting { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
-        self.poller.0.add(&wire.stream, EpollEvent::new(flags, id))?;
-        self.wires.insert(id, wire);
+        let flags = if pending.connecting { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
+        self.poller.0.add(&pending.stream, EpollEvent::new(flags, id))?;
+        self.sockets.insert(id, pending);
         Ok(())
     }
 
-    fn remove_wire(&mut self, id: LineId) -> Option<Held<TcpStream>> {
-        let Wire { stream, .. } = self.wires.remove(&id)?;
-        // Closing would not remove it while a forked child holds a copy.
+    fn remove_socket(&mut self, id: AttemptId) -> Option<Held<TcpStream>> {
+        let Pending { stream, .. } = self.sockets.remove(&id)?;
+        // Closing the socket would not remove it from the set while a forked child holds a copy.
         let _ = self.poller.0.delete(&stream);
         Some(stream)
     }
 
-    fn serve(&mut self, id: LineId) {
+    fn serve(&mut self, id: AttemptId) {
         if let Err(error) = self.advance(id) {
-            self.board.broken(id, &explain(&error));
+            self.manager.on_failed(id, &explain(&error));
         }
-        self.act();
+        self.run_actions();
     }
 
-    /// Tells the switchboard what has happened on a line, if anything.
-    fn advance(&mut self, id: LineId) -> io::Result<()> {
-        let Some(Wire { stream, connecting }) = self.wires.get_mut(&id) else { return Ok(()) };
+    /// Tells the manager what has happened on an attempt's socket, if anything.
+    fn advance(&mut self, id: AttemptId) -> io::Result<()> {
+        let Some(Pending { stream, connecting }) = self.sockets.get_mut(&id) else { return Ok(()) };
         if *connecting {
             if let Some(error) = stream.take_error()? {
                 return Err(error);
@@ -323,45 +325,44 @@ impl Connector {
             if stream.peer_addr().is_ok() {
                 *connecting = false;
                 self.poller.0.modify(stream, &mut EpollEvent::new(EpollFlags::EPOLLIN, id))?;
-                self.board.established(id);
+                self.manager.on_connected(id);
             }
             return Ok(());
         }
         let mut bytes = [0; LONGEST];
-        match (&**stream).read(&mut bytes[..self.board.wanted(id)]) {
-            Ok(0) => self.board.broken(id, "closed in the handshake; it may be another job's"),
-            Ok(count) => self.board.received(id, &bytes[..count]),
+        match (&**stream).read(&mut bytes[..self.manager.wanted(id)]) {
+            Ok(0) => self.manager.on_failed(id, "closed in the handshake; it may be another job's"),
+            Ok(count) => self.manager.on_received(id, &bytes[..count]),
             Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    fn act(&mut self) {
-        while let Some(action) = self.board.next_action() {
+    fn run_actions(&mut self) {
+        while let Some(action) = self.manager.next_action() {
             match action {
                 Action::Open(id, address) => {
                     if let Err(error) = self.connect(id, address) {
                         if out_of_descriptors(&error) {
-                            self.board.shed();
+                            self.manager.free_descriptor();
                         }
-                        self.board.broken(id, &explain(&error));
+                        self.manager.on_failed(id, &explain(&error));
                     }
                 }
                 Action::Send(id, bytes) => {
                     // A new socket has room for a whole handshake. If it has failed instead,
                     // whoever reads it next finds out.
-                    if let Some(Wire { stream, .. }) = self.wires.get(&id)
+                    if let Some(Pending { stream, .. }) = self.sockets.get(&id)
                         && SockRef::from(stream).send_with_flags(&bytes, libc::MSG_NOSIGNAL).ok()
                             != Some(bytes.len())
                     {
                         let _ = stream.shutdown(Shutdown::Both);
                     }
                 }
-                Action::Close(id) => drop(self.remove_wire(id)),
-                Action::Adopt { line, peer, generation } => {
-                    let cipher = self.board.take_cipher(line);
-                    if let Some(stream) = self.remove_wire(line) {
+                Action::Close(id) => drop(self.remove_socket(id)),
+                Action::Adopt { attempt, peer, generation, cipher } => {
+                    if let Some(stream) = self.remove_socket(attempt) {
                         let stream = super::Socket::new(stream, cipher);
                         tracing::debug!("connection {generation} with {peer:?}: {stream:?}");
                         self.events.push(Event::Connected { peer, generation, stream });

@@ -27,7 +27,7 @@ impl Contact {
     }
 
     /// Drops addresses until [`to_bytes`](Self::to_bytes) gives at most `len` bytes. The worst go
-    /// first, but the best of the loopback device's last.
+    /// first, but the best loopback address is kept to the end.
     pub fn shorten(&mut self, len: usize) {
         while self.to_bytes().len() > len && !self.addresses.is_empty() {
             let kept = self.addresses.iter().position(IpAddr::is_loopback);

@@ -5,12 +5,12 @@
 //! |---|---|---|
 //! | hello | caller | `SKEINet`, the version, the caller's and the callee's name; then the first message of the key exchange, which covers those |
 //! | challenge | callee | The second message of the key exchange |
-//! | proof | caller | A record, which a recording of a hello cannot be followed with |
-//! | verdict | callee, if it is the judge | A record |
+//! | proof | caller | A record, which someone who replays a recorded hello cannot make |
+//! | confirmation | callee, if it is the leader | A record |
 //!
-//! Each carries a generation, and a byte that says whether its sender wants the connection
-//! encrypted. The judge's last message numbers the connection; the challenge or the proof of the
-//! other end gives the newest generation that it knows.
+//! Each message carries a generation, and a byte that says whether its sender wants the connection
+//! encrypted. The leader's last message numbers the connection. The other end's challenge or proof
+//! gives the newest generation that it knows.
 
 use std::mem;
 
@@ -25,28 +25,28 @@ const PAYLOAD: usize = 8 + 1;
 /// The length of the longest message, which is the hello.
 pub(super) const LONGEST: usize = NAMES + EXCHANGE_OVERHEAD + PAYLOAD;
 
-/// The next message, and what makes or reads it.
+/// The next message of the handshake, with the cryptographic state that writes or reads it.
 enum Next {
     Hello,
     Challenge(Exchange),
     Proof(Cipher),
-    Verdict(Cipher),
+    Confirmation(Cipher),
 }
 
 /// A whole, authentic message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Heard {
+pub(super) enum Message {
     Hello(PeerId),
     Challenge(u64),
     Proof(u64),
-    Verdict(u64),
+    Confirmation(u64),
 }
 
 /// One end of one handshake.
 pub(super) struct Handshake {
     key: [u8; 16],
     /// The key that a caller of another job holds instead, if such callers are admitted.
-    guest_key: Option<[u8; 16]>,
+    inter_job_key: Option<[u8; 16]>,
     me: PeerId,
     /// Whether we, or the other end in what it has said so far, want the connection encrypted.
     encrypts: bool,
@@ -55,14 +55,15 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    /// An end that goes on with [`hello`](Self::hello) if it calls, and by receiving if not.
+    /// A new handshake. The caller continues with [`hello`](Self::hello), and the callee by
+    /// receiving.
     pub fn new(key: [u8; 16], me: PeerId, encrypts: bool) -> Self {
-        Self { key, guest_key: None, me, encrypts, next: Next::Hello, partial: Vec::new() }
+        Self { key, inter_job_key: None, me, encrypts, next: Next::Hello, partial: Vec::new() }
     }
 
-    /// The same end, for which a caller of another job must have this key.
-    pub fn with_guests(self, guest_key: Option<[u8; 16]>) -> Self {
-        Self { guest_key, ..self }
+    /// Sets the key that a caller from another job must hold.
+    pub fn with_inter_job_key(self, inter_job_key: Option<[u8; 16]>) -> Self {
+        Self { inter_job_key, ..self }
     }
 
     /// The caller's first message.
@@ -74,17 +75,17 @@ impl Handshake {
         message
     }
 
-    /// The answer to the message just heard.
+    /// The answer to the message that was last received.
     pub fn answer(&mut self, generation: u64) -> Vec<u8> {
         let payload = self.payload(generation);
         let message;
         (message, self.next) = match mem::replace(&mut self.next, Next::Hello) {
-            Next::Hello => unreachable!("a message has been heard"),
+            Next::Hello => unreachable!("a message has been received"),
             Next::Challenge(mut exchange) => {
                 (exchange.write(&payload), Next::Proof(exchange.finish()))
             }
-            Next::Proof(mut cipher) | Next::Verdict(mut cipher) => {
-                (cipher.encrypt(&payload), Next::Verdict(cipher))
+            Next::Proof(mut cipher) | Next::Confirmation(mut cipher) => {
+                (cipher.encrypt(&payload), Next::Confirmation(cipher))
             }
         };
         message
@@ -99,14 +100,14 @@ impl Handshake {
         let length = match self.next {
             Next::Hello => LONGEST,
             Next::Challenge(_) => EXCHANGE_OVERHEAD + PAYLOAD,
-            Next::Proof(_) | Next::Verdict(_) => TAG + PAYLOAD,
+            Next::Proof(_) | Next::Confirmation(_) => TAG + PAYLOAD,
         };
         length - self.partial.len()
     }
 
     /// Takes at most [`wanted`](Self::wanted) bytes. An error means that the other end lacks the
     /// key, wants another peer, or speaks something else.
-    pub fn receive(&mut self, bytes: &[u8]) -> Result<Option<Heard>, Forged> {
+    pub fn receive(&mut self, bytes: &[u8]) -> Result<Option<Message>, Forged> {
         let missing = self.wanted().checked_sub(bytes.len()).ok_or(Forged)?;
         self.partial.extend(bytes);
         if matches!(self.next, Next::Hello) && self.partial.iter().zip(MAGIC).any(|(a, b)| a != b) {
@@ -116,45 +117,47 @@ impl Handshake {
             return Ok(None);
         }
         let message = mem::take(&mut self.partial);
-        let heard;
-        (heard, self.next) = match mem::replace(&mut self.next, Next::Hello) {
+        let decoded;
+        (decoded, self.next) = match mem::replace(&mut self.next, Next::Hello) {
             Next::Hello => self.receive_hello(&message)?,
             Next::Challenge(mut exchange) => {
-                let generation = self.note(&exchange.read(&message)?);
-                (Heard::Challenge(generation), Next::Proof(exchange.finish()))
+                let generation = self.read_payload(&exchange.read(&message)?);
+                (Message::Challenge(generation), Next::Proof(exchange.finish()))
             }
-            Next::Proof(mut cipher) => {
-                (Heard::Proof(self.note(&cipher.decrypt(&message)?)), Next::Verdict(cipher))
-            }
-            Next::Verdict(mut cipher) => {
-                (Heard::Verdict(self.note(&cipher.decrypt(&message)?)), Next::Verdict(cipher))
-            }
+            Next::Proof(mut cipher) => (
+                Message::Proof(self.read_payload(&cipher.decrypt(&message)?)),
+                Next::Confirmation(cipher),
+            ),
+            Next::Confirmation(mut cipher) => (
+                Message::Confirmation(self.read_payload(&cipher.decrypt(&message)?)),
+                Next::Confirmation(cipher),
+            ),
         };
-        Ok(Some(heard))
+        Ok(Some(decoded))
     }
 
-    fn receive_hello(&mut self, message: &[u8]) -> Result<(Heard, Next), Forged> {
+    fn receive_hello(&mut self, message: &[u8]) -> Result<(Message, Next), Forged> {
         let (names, rest) = message.split_at(NAMES);
         let (caller, callee) =
             (PeerId(word(names, 1), word(names, 2)), PeerId(word(names, 3), word(names, 4)));
         if callee != self.me || caller == self.me {
             return Err(Forged);
         }
-        let key = self.guest_key.filter(|_| caller.0 != self.me.0).unwrap_or(self.key);
+        let key = self.inter_job_key.filter(|_| caller.0 != self.me.0).unwrap_or(self.key);
         let mut exchange = Exchange::new(&key, names, false);
-        self.note(&exchange.read(rest)?);
-        Ok((Heard::Hello(caller), Next::Challenge(exchange)))
+        self.read_payload(&exchange.read(rest)?);
+        Ok((Message::Hello(caller), Next::Challenge(exchange)))
     }
 
-    /// Takes a message's payload, and gives its generation.
-    fn note(&mut self, payload: &[u8]) -> u64 {
+    /// Notes whether a payload asks for encryption, and returns its generation.
+    fn read_payload(&mut self, payload: &[u8]) -> u64 {
         self.encrypts |= payload[PAYLOAD - 1] != 0;
         word(payload, 0)
     }
 
     /// After the last message, the cipher of the connection, if either end wants one.
     pub fn finish(self) -> Option<Cipher> {
-        let Next::Verdict(cipher) = self.next else { unreachable!("the proof has passed") };
+        let Next::Confirmation(cipher) = self.next else { unreachable!("the proof has passed") };
         self.encrypts.then_some(cipher)
     }
 }

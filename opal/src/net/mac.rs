@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-/// The code of `parts` under `key`. It covers where each part ends, too.
+/// The signature of `parts` under `key`. It also covers where each part ends.
 pub fn sign(key: &[u8; 16], parts: &[&[u8]]) -> [u8; 16] {
     let mut hasher = SipHasher24::new_with_key(key);
     for part in parts {
@@ -14,7 +14,7 @@ pub fn sign(key: &[u8; 16], parts: &[&[u8]]) -> [u8; 16] {
     hasher.finish128().as_bytes()
 }
 
-/// Whether `mac` is the code of `parts`. The time taken does not show where the two differ.
+/// Whether `mac` is the signature of `parts`. The time taken does not show where the two differ.
 pub fn verify(key: &[u8; 16], parts: &[&[u8]], mac: &[u8]) -> bool {
     let expected = u128::from_le_bytes(sign(key, parts));
     mac.try_into().is_ok_and(|mac| std::hint::black_box(expected ^ u128::from_le_bytes(mac)) == 0)

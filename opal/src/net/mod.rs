@@ -1,8 +1,8 @@
 //! IP networking, for data and control alike. Owns the choice of interfaces and ports, and the
 //! making of authenticated and encrypted connections; knows nothing of what they carry.
 //!
-//! `handshake`, `dial` and `switchboard` are the protocol, with no socket or clock. `connector`
-//! runs them on real ones.
+//! `handshake`, `dial` and `manager` are the protocol, and have no socket or clock. `connector`
+//! runs them on real sockets.
 
 mod connector;
 mod contact;
@@ -10,6 +10,7 @@ mod dial;
 mod handshake;
 mod interfaces;
 mod mac;
+mod manager;
 mod network;
 mod noise;
 #[cfg(test)]
@@ -18,7 +19,6 @@ mod ports;
 mod records;
 mod sealed;
 mod socket;
-mod switchboard;
 #[cfg(test)]
 mod tests;
 
@@ -34,7 +34,8 @@ pub use socket::Socket;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(pub u64, pub u64);
 
-/// This host's addresses: each one's interface, itself with its prefix, and whether it is up.
+/// This host's addresses. Each comes as its interface, the address with its prefix length, and
+/// whether the interface is up.
 pub fn addresses() -> crate::help::Result<Vec<(String, String, bool)>> {
     let described = |it: interfaces::Interface| {
         (it.name, format!("{}/{}", it.subnet.address, it.subnet.prefix), it.up && it.carrier)

@@ -87,7 +87,8 @@ impl Network {
             IpAddr::V6(_) if !self.ipv6 => false,
             _ if address.is_loopback() => same_host && self.allows(address),
             _ if self.ours.contains(&address) => same_host && !looped,
-            // Also for "our" host, since clones of one running virtual machine look alike.
+            // Other addresses are kept even if the host seems to be ours, since clones of one
+            // running virtual machine have the same identity.
             _ => true,
         });
         addresses.sort_by_key(|&address| {

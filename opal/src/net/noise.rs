@@ -1,7 +1,8 @@
 //! The cryptography of a connection, all of which is the crate `snow`'s: a key exchange that only
 //! holders of a shared key can complete, and the cipher that it leaves. Owns no socket.
 //!
-//! Each exchange draws new X25519 keys, so the shared key does not open a recording.
+//! Each exchange draws new X25519 keys, so learning the shared key does not decrypt recorded
+//! traffic.
 
 use snow::resolvers::{DefaultResolver, FallbackResolver, RingResolver};
 use snow::{Builder, HandshakeState, TransportState};
@@ -16,7 +17,7 @@ pub(super) const EXCHANGE_OVERHEAD: usize = 32 + TAG;
 pub(super) const RECORD_LIMIT: usize = u16::MAX as usize;
 /// The most bytes that a record carries.
 pub(super) const PAYLOAD_LIMIT: usize = RECORD_LIMIT - TAG;
-/// The records after which a direction changes its key, well within what AES-GCM can bear.
+/// After this many records a direction changes its key, well within the limits of AES-GCM.
 const REKEY_EVERY: u64 = if cfg!(test) { 50 } else { 1 << 20 };
 
 /// The bytes were not made by the other end, or not for this place in the conversation.

@@ -1,7 +1,8 @@
 //! An encrypted byte stream, as records. It reads and writes whatever it is given, and owns no socket.
 //!
-//! Each record follows its length and the complement of that, in two little-endian bytes each. So a
-//! damaged length is noticed at once, and does not leave the reader waiting for bytes that never come.
+//! Each record is preceded by its length and by the complement of that length, two little-endian
+//! bytes each. A damaged length is thus noticed at once, and does not leave the reader waiting for
+//! bytes that never come.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::ops::Range;
@@ -82,7 +83,7 @@ impl Records {
         !self.unread.is_empty() || self.next_len().is_some_and(|len| len <= self.undecrypted.len())
     }
 
-    /// The length of the next record together with its length, if that is known. A damaged length
+    /// The size of the next record including its length field, if that is known. A damaged length
     /// gives a record that is too short to be decrypted.
     fn next_len(&self) -> Option<usize> {
         let &[a, b, c, d] = self.input[self.undecrypted.clone()].first_chunk()?;

@@ -20,16 +20,16 @@ pub struct Socket {
     records: Option<Box<Records>>,
 }
 
-/// The bytes as they are on the network.
-struct Wire<'a>(BorrowedFd<'a>);
+/// Reads and writes the socket's bytes as they are, with no encryption.
+struct Raw<'a>(BorrowedFd<'a>);
 
-impl Read for Wire<'_> {
+impl Read for Raw<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         socket::receive(self.0, out)
     }
 }
 
-impl Write for Wire<'_> {
+impl Write for Raw<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         socket::send(self.0, bytes)
     }
@@ -62,7 +62,7 @@ impl Socket {
         interfaces.find(|it| it.subnet.address == ours).map(|it| it.name)
     }
 
-    /// Ends the connection. Dropping it does not, while a forked child holds it too.
+    /// Ends the connection. Dropping the socket is not enough while a forked child holds it too.
     pub fn shut_down(&self) {
         let _ = self.stream.shutdown(Shutdown::Both);
     }
@@ -71,10 +71,10 @@ impl Socket {
 impl Read for Socket {
     #[inline]
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let mut wire = Wire(self.stream.as_fd());
+        let mut raw = Raw(self.stream.as_fd());
         match &mut self.records {
-            None => wire.read(out),
-            Some(records) => records.read(wire, out),
+            None => raw.read(out),
+            Some(records) => records.read(raw, out),
         }
     }
 
@@ -95,8 +95,8 @@ impl Write for Socket {
     fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         let fd = self.stream.as_fd();
         match (&mut self.records, parts) {
-            (Some(records), _) => records.write(Wire(fd), parts),
-            (None, [only]) => Wire(fd).write(only),
+            (Some(records), _) => records.write(Raw(fd), parts),
+            (None, [only]) => Raw(fd).write(only),
             (None, _) => {
                 Ok(sendmsg::<()>(fd.as_raw_fd(), parts, &[], MsgFlags::MSG_NOSIGNAL, None)?)
             }

@@ -55,12 +55,12 @@ impl Openib {
         pub(in crate::btl) fn job(&;) -> u64;
         pub(in crate::btl) fn numbering(&mut;) -> &mut Numbering;
         pub(in crate::btl) fn allow_failover(&mut; bool);
-        pub(in crate::btl) fn give_up(&mut; LinkId);
-        pub(in crate::btl) fn bear_loss_of_tcp(&mut; LinkId) -> bool;
-        pub(in crate::btl) fn ask(&mut; LinkId);
-        pub(in crate::btl) fn hear(&mut; LinkId, &Header, &[u8], &mut dyn Sink);
-        pub(in crate::btl) fn has_notes(&;) -> bool;
-        pub(in crate::btl) fn send_notes(&mut; &mut Tcp) -> bool;
+        pub(in crate::btl) fn force_failover(&mut; LinkId);
+        pub(in crate::btl) fn on_tcp_failure(&mut; LinkId) -> bool;
+        pub(in crate::btl) fn probe(&mut; LinkId);
+        pub(in crate::btl) fn on_failover_message(&mut; LinkId, &Header, &[u8], &mut dyn Sink);
+        pub(in crate::btl) fn has_failover_messages(&;) -> bool;
+        pub(in crate::btl) fn send_failover_messages(&mut; &mut Tcp) -> bool;
         pub(in crate::btl) fn abandon(&mut; PeerId);
         pub(in crate::btl) fn rearm(&mut;);
         pub(in crate::btl) fn prepare_to_sleep(&mut;);

@@ -25,12 +25,12 @@ const MOST_CHUNKS: u32 = 1024;
 /// The fields are dropped in this order.
 pub(super) struct Adapter {
     pub queues: Vec<Queue>,
-    /// By queue, if it is a shared one.
+    /// The buffers of each shared queue, by the queue's index.
     receives: Vec<Option<Receives>>,
     pub slots: Slots,
     cache: Cache,
-    /// The first takes all but the receives of per-peer queues. Each of the others has a count of
-    /// the queues that share it, and all of those are of one size.
+    /// The completion queues. The first takes everything but the receives of per-peer queues. Each
+    /// other one serves per-peer queues of one depth, and has that depth and a count of its users.
     completions: Vec<(Arc<CompletionQueue>, u32, Arc<()>)>,
     pub channel: Arc<Channel>,
     pub xrc: Option<Arc<XrcDomain>>,
@@ -38,7 +38,7 @@ pub(super) struct Adapter {
     cq_size: u32,
     pub max_inline: u32,
     pub eager_rdma: bool,
-    /// What a registration goes without, whoever asks for it.
+    /// The access flags that are removed from every registration.
     withheld: Access,
     /// How many more chunks may be under way.
     pub chunks_free: u32,
@@ -48,7 +48,7 @@ pub(super) struct Adapter {
 }
 
 impl Adapter {
-    /// The memory that it registers at first.
+    /// How many bytes an adapter registers when it is made.
     pub fn bytes_needed(selected: &Selected, config: &Config) -> usize {
         let at_first = |queue: &Queue| match queue.kind {
             Kind::Shared(sharing) | Kind::Xrc(sharing) => queue.size * sharing.initial as usize,
@@ -65,7 +65,8 @@ impl Adapter {
         let (device, queues) = (&selected.device, selected.queues.clone());
         let (domain, channel) = (Domain::new(device)?, Channel::new(device)?);
         let is_shared = |queue: &&Queue| !matches!(queue.kind, Kind::PerPeer { .. });
-        // A connection that fails completes every post, when its slots are already in use again.
+        // A failed connection completes all its posts, by which time their slots may be posted
+        // again.
         let posts = 2 * (Slots::count(config) as u32 + MOST_CHUNKS);
         let depth = queues.iter().filter(is_shared).map(|queue| queue.count).sum::<u32>() + posts;
         let completions = CompletionQueue::new(device, depth.max(config.cq_size), Some(&channel))?;
@@ -77,7 +78,7 @@ impl Adapter {
             is_shared(&queue).then(|| Receives::new(events, queue, &domain, tag, xrc)).transpose()
         });
         let receives = receives.collect::<io::Result<_>>()?;
-        // A limited member of a partition does not hear itself.
+        // A limited member of a partition cannot send to itself, so the probe needs a full member.
         let port = selected.ports.iter().find(|port| port.pkey & FULL_MEMBER != 0);
         let atomics =
             port.filter(|_| device.attributes().atomics).map(|port| probe_atomics(&domain, port));
@@ -122,7 +123,8 @@ impl Adapter {
     #[inline]
     pub fn refill(&mut self) {
         for receives in self.receives.iter_mut().flatten() {
-            // It goes on with the buffers that it has, and tries again.
+            // The queue goes on with the buffers that it has, and tries again once memory is
+            // unpinned.
             if receives.refill().is_err() {
                 self.cache.evict(usize::MAX);
             }
@@ -177,7 +179,7 @@ impl Adapter {
         (!self.dead).then(|| self.cache.register(buffer, access - self.withheld)).transpose()
     }
 
-    /// False where the kernel does not report unmapping.
+    /// Whether the cache holds anything. It never does where the kernel does not report unmapping.
     #[cfg(test)]
     pub fn is_caching(&self) -> bool {
         self.cache.counts().entries != 0

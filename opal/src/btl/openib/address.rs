@@ -12,7 +12,7 @@ const VERSION: u8 = 2;
 
 /// The most ports that a process uses.
 pub(super) const MAX_RAILS: usize = 6;
-/// The most devices, since a loan has a key for each.
+/// The most devices that a process uses, since a remote key holds one rkey for each.
 pub(super) const MAX_DEVICES: usize = size_of::<RemoteKey>() / size_of::<u32>();
 
 /// The bit of a P_Key that a full member of the partition has.
@@ -21,7 +21,8 @@ pub(super) const FULL_MEMBER: u16 = 0x8000;
 /// One port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Rail {
-    /// Which of the process's devices has it, and so which of a loan's keys opens memory to it.
+    /// Which of the process's devices has the port, and so which rkey of a remote key applies to
+    /// it.
     pub device: u8,
     pub ethernet: bool,
     pub lid: u16,
@@ -51,7 +52,7 @@ pub(super) struct Cost {
 }
 
 impl Cost {
-    /// What it is for every process of the host.
+    /// The cost without the distance, which is then the same for every process of the host.
     pub fn anywhere(self) -> Self {
         Self { distance: 0, ..self }
     }
@@ -62,12 +63,13 @@ impl Rail {
         Ipv6Addr::from(self.gid).to_ipv4_mapped().is_some()
     }
 
-    /// An Ethernet port has such an address as soon as it is up, whatever it is plugged into.
+    /// Whether the port has only a link-local address. An Ethernet port has one as soon as it is
+    /// up, whatever it is plugged into.
     pub fn is_link_local(&self) -> bool {
         self.ethernet && is_link_local(self.gid)
     }
 
-    /// On InfiniBand the subnet. On Ethernet a guess at it, since a GID has no prefix length.
+    /// The port's subnet. On Ethernet this is a guess, since a GID has no prefix length.
     pub fn subnet(&self) -> (bool, &[u8]) {
         (self.ethernet, &self.gid[..if self.is_ipv4() { 15 } else { 8 }])
     }
@@ -97,8 +99,8 @@ pub(super) fn is_link_local(gid: [u8; 16]) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Address {
     pub host: String,
-    /// The bits of its `RdmaOps`.
-    pub abilities: u8,
+    /// The bits of the process's `RdmaOps`.
+    pub rdma_ops: u8,
     /// A digest of its receive queues. Only processes with the same can be joined.
     pub queues: u64,
     pub rails: Vec<Rail>,
@@ -116,8 +118,8 @@ impl Address {
         (address.rails.len() <= MAX_RAILS && address.rails.iter().all(is_sound)).then_some(address)
     }
 
-    /// The lanes between this process and `other`, as the indices of a port of each, cheapest first.
-    /// Both must ask with the same one as `self`.
+    /// The lanes between this process and `other`, each as the indices of its two ports, cheapest
+    /// first. To get the same list, both processes must pass the same address as `self`.
     pub fn lanes(&self, other: &Self) -> Vec<(usize, usize)> {
         if self.queues != other.queues {
             return Vec::new();
@@ -145,10 +147,11 @@ impl Address {
         self.rails[ours].cost(&other.rails[theirs])
     }
 
-    /// Joins the ports of each class in order, and the best of each side too if that is cheaper.
+    /// Pairs the two sides' ports in order, within each class of ports that are `alike`. It also
+    /// pairs the best ports of each side, if that gives a cheaper lane.
     ///
-    /// Separate fabrics often have one prefix. The second kind of lane then never connects, and the
-    /// first kind does.
+    /// Separate fabrics often share one prefix. A lane between the best ports may then never
+    /// connect, but the lanes that are paired in order do.
     fn join(&self, other: &Self, alike: impl Fn(&Rail, &Rail) -> bool) -> Vec<(usize, usize)> {
         let alike = |a: &Rail, b: &Rail| alike(a, b) && (a.pkey ^ b.pkey) & !FULL_MEMBER == 0;
         let best = |rails: &[Rail], class: &[usize]| -> Vec<usize> {

@@ -14,10 +14,10 @@ const SPARED: u32 = 8;
 enum Claim {
     None,
     /// We want a connection, and wait for queue pairs.
-    Wished,
+    Requested,
     /// The peer has called, and we wait for queue pairs.
     Called,
-    /// We hold them, and the peer has not answered.
+    /// We hold queue pairs and have called, and the peer has not answered.
     Calling,
     Held,
 }
@@ -33,7 +33,7 @@ pub(super) struct Grant {
 /// The links that wait, oldest first, and the queue pairs that they need. The entry of a link that
 /// has stopped waiting stays until it is the first.
 #[derive(Default)]
-struct Line {
+struct WaitQueue {
     links: VecDeque<usize>,
     need: u32,
 }
@@ -41,16 +41,16 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Budget {
     limit: u32,
-    /// By link, with the queue pairs that it needs.
+    /// Each link's claim, with the number of queue pairs that it needs.
     claims: Vec<(Claim, u32)>,
-    dearest: u32,
+    max_cost: u32,
     holders: Vec<usize>,
     held: u32,
     calling: u32,
-    wished: Line,
-    called: Line,
-    /// Whether our own wishes go next. The two lines take turns.
-    wish_first: bool,
+    requested: WaitQueue,
+    called: WaitQueue,
+    /// Whether our own requests go next. The two queues take turns.
+    request_first: bool,
 }
 
 /// What each of `sharers` processes may take of a device that has so many queue pairs.
@@ -63,15 +63,15 @@ impl Budget {
         self.limit = limit;
     }
 
-    /// There is always room for one call of ours and one of a peer's.
+    /// The limit in force. It always has room for one call of ours and one of a peer's.
     fn limit(&self) -> u32 {
-        self.limit.max(2 * self.dearest)
+        self.limit.max(2 * self.max_cost)
     }
 
     /// Adds the next link, which needs `cost` queue pairs.
     pub fn add(&mut self, cost: u32) {
         self.claims.push((Claim::None, cost));
-        self.dearest = self.dearest.max(cost);
+        self.max_cost = self.max_cost.max(cost);
     }
 
     pub fn cost(&self, link: usize) -> u32 {
@@ -92,22 +92,22 @@ impl Budget {
         &self.holders
     }
 
-    /// Whether the holders may make theirs while so many queue pairs wait to be destroyed.
+    /// Whether the holders may make their queue pairs while `failed` others wait to be destroyed.
     pub fn has_room_beside(&self, failed: u32) -> bool {
         failed == 0 || self.held + failed <= self.limit()
     }
 
-    /// We want a connection.
-    pub fn wish(&mut self, link: usize) {
+    /// Notes that we want a connection.
+    pub fn request(&mut self, link: usize) {
         if !self.is_claimed(link) {
-            self.change(link, Claim::Wished);
+            self.change(link, Claim::Requested);
         }
     }
 
-    /// The peer has made its queue pairs.
-    pub fn hear(&mut self, link: usize) {
+    /// Notes that the peer has called or answered, and so has made its queue pairs.
+    pub fn on_peer_call(&mut self, link: usize) {
         match self.claims[link].0 {
-            Claim::None | Claim::Wished => self.change(link, Claim::Called),
+            Claim::None | Claim::Requested => self.change(link, Claim::Called),
             Claim::Calling => self.change(link, Claim::Held),
             Claim::Called | Claim::Held => {}
         }
@@ -122,16 +122,17 @@ impl Budget {
         let (old, cost) = self.claims[link];
         self.claims[link].0 = new;
         match old {
-            Claim::Wished => self.wished.need -= cost,
+            Claim::Requested => self.requested.need -= cost,
             Claim::Called => self.called.need -= cost,
             Claim::Calling => self.calling -= cost,
             Claim::None | Claim::Held => {}
         }
         match new {
-            Claim::Wished | Claim::Called => {
-                let line = if new == Claim::Wished { &mut self.wished } else { &mut self.called };
-                line.links.push_back(link);
-                line.need += cost;
+            Claim::Requested | Claim::Called => {
+                let queue =
+                    if new == Claim::Requested { &mut self.requested } else { &mut self.called };
+                queue.links.push_back(link);
+                queue.need += cost;
             }
             Claim::Calling => self.calling += cost,
             Claim::None | Claim::Held => {}
@@ -146,32 +147,32 @@ impl Budget {
     }
 
     fn first(&mut self, claim: Claim) -> Option<usize> {
-        let line = if claim == Claim::Wished { &mut self.wished } else { &mut self.called };
-        while line.links.pop_front_if(|link| self.claims[*link].0 != claim).is_some() {}
-        line.links.front().copied()
+        let queue = if claim == Claim::Requested { &mut self.requested } else { &mut self.called };
+        while queue.links.pop_front_if(|link| self.claims[*link].0 != claim).is_some() {}
+        queue.links.front().copied()
     }
 
-    /// The first of our own wishes, if calls have not used up their half.
+    /// The first of our own requests, if calls have not used up their half of the budget.
     fn next_call(&mut self) -> Option<usize> {
-        let link = self.first(Claim::Wished)?;
+        let link = self.first(Claim::Requested)?;
         (self.calling + self.cost(link) <= self.limit() / 2).then_some(link)
     }
 
     /// The next link whose turn it is, if there is room for it.
     pub fn grant(&mut self) -> Option<Grant> {
-        let wished = self.next_call().map(|link| Grant { link, calls: true });
+        let requested = self.next_call().map(|link| Grant { link, calls: true });
         let called = self.first(Claim::Called).map(|link| Grant { link, calls: false });
-        let next = if self.wish_first { wished.or(called) } else { called.or(wished) };
+        let next = if self.request_first { requested.or(called) } else { called.or(requested) };
         let grant = next.filter(|it| self.held + self.cost(it.link) <= self.limit())?;
         self.change(grant.link, if grant.calls { Claim::Calling } else { Claim::Held });
-        self.wish_first = !grant.calls;
+        self.request_first = !grant.calls;
         Some(grant)
     }
 
     /// How many queue pairs the holders should give back. Half of the budget is enough at a time.
-    pub fn shortage(&mut self) -> u32 {
+    pub fn deficit(&mut self) -> u32 {
         let half = self.limit() / 2;
-        let calls = self.next_call().map_or(0, |_| self.wished.need.min(half - self.calling));
+        let calls = self.next_call().map_or(0, |_| self.requested.need.min(half - self.calling));
         (self.held + (calls + self.called.need).min(half)).saturating_sub(self.limit())
     }
 }
@@ -191,7 +192,7 @@ mod tests {
             for (me, budget) in all.iter_mut().enumerate() {
                 budget.set_limit(random.u32(..40));
                 (0..size).for_each(|peer| budget.add(cost(me, peer)));
-                (1..size).for_each(|step| budget.wish((me + step) % size));
+                (1..size).for_each(|step| budget.request((me + step) % size));
             }
             let (mut calls, mut joined, mut met) = (Vec::new(), Vec::new(), 0);
             for _ in 0..100_000 {
@@ -200,16 +201,16 @@ mod tests {
                 assert!(all[me].held <= all[me].limit(), "seed {seed}");
                 if !calls.is_empty() && random.bool() {
                     let (from, to) = calls.swap_remove(random.usize(..calls.len()));
-                    all[to].hear(from);
+                    all[to].on_peer_call(from);
                     if all[from].claims[to].0 == Claim::Held && all[to].is_held(from) {
                         calls.retain(|&call| call != (to, from));
-                        all[from].hear(to);
+                        all[from].on_peer_call(to);
                         joined.push([from, to]);
                         met += 2;
                     }
                 }
                 let ours = joined.iter().position(|ends| ends.contains(&me));
-                if let Some(at) = ours.filter(|_| all[me].shortage() != 0) {
+                if let Some(at) = ours.filter(|_| all[me].deficit() != 0) {
                     let [a, b] = joined.swap_remove(at);
                     all[a].release(b);
                     all[b].release(a);

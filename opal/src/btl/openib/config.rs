@@ -63,7 +63,7 @@ pub struct Config {
     pub receive_queues: Option<Vec<Queue>>,
     pub eager_limit: usize,
     pub max_send_size: usize,
-    /// In bytes.
+    /// The MTU in bytes.
     pub mtu: Option<u32>,
     pub max_inline_data: Option<u32>,
     pub use_eager_rdma: Option<bool>,
@@ -80,7 +80,7 @@ pub struct Config {
     pub ib_service_level: u8,
     pub traffic_class: Option<u8>,
     pub relaxed_ordering: Option<bool>,
-    /// Without its membership bit.
+    /// The partition key, without its membership bit.
     pub pkey: Option<u16>,
     pub cq_size: u32,
     pub free_list_max: Option<u32>,
@@ -188,7 +188,7 @@ where
     }
 }
 
-/// As [`within`], and -1 is `None`.
+/// Accepts a value within `range`, and reads -1 as `None`.
 fn limit<U: TryFrom<i32>>(range: RangeInclusive<i32>) -> impl Fn(i32) -> Result<Option<U>, String> {
     let read = optional(within(range));
     move |value| read(Some(value).filter(|&value| value != -1)).map_err(|why| why + ", or -1")

@@ -27,14 +27,14 @@ fn stamp(head: u64) -> u16 {
     head.wrapping_add(1) as u16
 }
 
-/// It covers the head index and the length, so that nothing of another lap can pass.
+/// The checksum covers the head index and the length, so that no frame of another lap can pass.
 #[inline]
 fn checksum(head: u64, frame: &[u8]) -> [u8; CHECKSUM] {
     SipHasher13::new_with_keys(head, 0).hash(frame).to_le_bytes()
 }
 
 /// The end that reads.
-pub(super) struct Inward {
+pub(super) struct RingReader {
     pool: Pool,
     head: u64,
     reported: u64,
@@ -42,7 +42,7 @@ pub(super) struct Inward {
     pub open: bool,
 }
 
-impl Inward {
+impl RingReader {
     pub fn new(domain: &Arc<Domain>, slots: u32) -> io::Result<(Self, Control)> {
         let pool = Pool::new(domain, slots as usize, SMALL, Access::REMOTE_WRITE)?;
         let (address, rkey) = (pool.region().address() as u64, pool.region().rkey());
@@ -84,7 +84,7 @@ impl Inward {
         self.head as u16
     }
 
-    /// Whether the slot just read is the one that calls for a report of its own.
+    /// Whether the slot just read leaves half the ring unreported, which calls for a `RingRead`.
     #[inline]
     pub fn is_report_due(&self) -> bool {
         self.head - self.reported == self.pool.slots() as u64 / 2
@@ -92,7 +92,7 @@ impl Inward {
 }
 
 /// The end that writes.
-pub(super) struct Outward {
+pub(super) struct RingWriter {
     start: Remote,
     slots: u64,
     head: u64,
@@ -100,7 +100,7 @@ pub(super) struct Outward {
     pub open: bool,
 }
 
-impl Outward {
+impl RingWriter {
     pub fn new(start: Remote, slots: u32) -> Self {
         Self { start, slots: u64::from(slots).min(1 << 15), head: 0, read: 0, open: true }
     }

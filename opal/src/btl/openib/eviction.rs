@@ -9,29 +9,30 @@ use super::transport::Openib;
 use crate::btl::Sink;
 
 /// A new connection is left alone for this long, and idle ones are looked for this often.
-const TENURE: Duration = Duration::from_millis(2);
+const MIN_LIFETIME: Duration = Duration::from_millis(2);
 
 /// A peer that has not agreed to close by then may be stopped, and another link is closed too.
 const OVERDUE: Duration = Duration::from_millis(250);
 
-/// When a link was last seen to be used. Nothing on the path of a message keeps this.
+/// When a link was last seen to be used. It is sampled during eviction, and costs messages nothing.
 pub(super) struct Usage {
     activity: u64,
     /// When `activity` was found to have grown, and by how much.
     last: (Instant, u64),
-    risen: Instant,
+    connected_at: Instant,
     /// When we began to close it.
     evicted: Option<Instant>,
 }
 
 impl Usage {
     pub fn new(activity: u64, now: Instant) -> Self {
-        Self { activity, last: (now, 0), risen: now, evicted: None }
+        Self { activity, last: (now, 0), connected_at: now, evicted: None }
     }
 }
 
 impl Openib {
-    /// Keeps to a fair part of each device's queue pairs, which this many endpoints of the job share.
+    /// Limits this endpoint to a fair share of each device's queue pairs. `endpoints` is how many
+    /// share them.
     pub fn share_devices(&mut self, endpoints: u32) {
         let share = |(index, adapter): (usize, &super::adapter::Adapter)| {
             let most = adapter.domain.device().attributes().max_queue_pairs;
@@ -52,16 +53,15 @@ impl Openib {
         self.adapters.iter().enumerate().map(on).max().unwrap_or(0)
     }
 
-    /// Starts the links for which there is room. The manager's orders must be obeyed afterwards.
+    /// Starts the links for which there is room. Run the connection manager's actions afterwards.
     pub(super) fn admit(&mut self) {
         while let Some(Grant { link, calls }) = self.budget.grant() {
-            let now = Instant::now();
             self.links[link].down_for = Duration::ZERO;
             self.down.push(link);
             for lane in self.links[link].lanes.clone() {
                 self.udcm.resume(self.name(lane));
                 if calls {
-                    self.udcm.connect(self.name(lane), now);
+                    self.udcm.connect(self.name(lane));
                 }
             }
         }
@@ -69,13 +69,13 @@ impl Openib {
 
     /// When [`Openib::evict`] is next due, if links wait for room.
     pub(super) fn eviction_deadline(&mut self) -> Option<Instant> {
-        (self.budget.shortage() != 0).then_some(self.next_eviction)
+        (self.budget.deficit() != 0).then_some(self.next_eviction)
     }
 
-    /// Begins to close as many links as those that wait need.
+    /// Begins to close enough idle links to make room for the links that wait.
     pub(super) fn evict(&mut self, now: Instant) {
-        let mut shortage = self.budget.shortage();
-        if shortage == 0 || now < self.next_eviction {
+        let mut deficit = self.budget.deficit();
+        if deficit == 0 || now < self.next_eviction {
             return;
         }
         let mut idle = Vec::new();
@@ -85,25 +85,25 @@ impl Openib {
             if activity != usage.activity {
                 (usage.last, usage.activity) = ((now, activity - usage.activity), activity);
             }
-            if link.departures.is_closing() {
+            if link.tx.is_closing() {
                 if now - *usage.evicted.get_or_insert(now) < OVERDUE {
-                    shortage = shortage.saturating_sub(self.budget.cost(index));
+                    deficit = deficit.saturating_sub(self.budget.cost(index));
                 }
-            } else if link.departures.is_open() && link.peer != self.me {
+            } else if link.tx.is_open() && link.peer != self.me {
                 idle.push((usage.last, index));
             }
         }
         idle.sort_unstable();
         for (_, index) in idle {
-            if shortage == 0 || now - self.links[index].usage.risen < TENURE {
+            if deficit == 0 || now - self.links[index].usage.connected_at < MIN_LIFETIME {
                 break;
             }
-            shortage = shortage.saturating_sub(self.budget.cost(index));
+            deficit = deficit.saturating_sub(self.budget.cost(index));
             self.links[index].usage.evicted = Some(now);
-            self.links[index].departures.begin_closing();
-            self.list(index);
+            self.links[index].tx.begin_closing();
+            self.schedule(index);
         }
-        self.next_eviction = now + if shortage == 0 { OVERDUE } else { TENURE };
+        self.next_eviction = now + if deficit == 0 { OVERDUE } else { MIN_LIFETIME };
     }
 
     /// Takes the next step with a link that either end has begun to close, and says if it is over.
@@ -115,22 +115,22 @@ impl Openib {
         if !link.controls.is_empty() || all.any(Pairs::awaits_answer) {
             return false;
         }
-        link.controls.extend(link.departures.close(link.arrivals.delivered.count()));
-        if !link.controls.is_empty() || !link.departures.is_closed() {
+        link.controls.extend(link.tx.close(link.rx.delivered.count()));
+        if !link.controls.is_empty() || !link.tx.is_closed() {
             return false;
         }
         tracing::info!("the connection to rank {} is closed to make room", link.peer.1);
         let ended = self.disconnect(index);
-        self.links[index].departures.rest();
+        self.links[index].tx.on_disconnected();
         // Destroying a queue pair may drop its completions, and with them buffers of a shared queue.
         self.drain(sink);
         drop(ended);
         if !self.links[index].transfers.is_empty() {
-            self.budget.wish(index);
+            self.budget.request(index);
         }
-        self.next_eviction = self.next_eviction.min(Instant::now() + TENURE);
+        self.next_eviction = self.next_eviction.min(Instant::now() + MIN_LIFETIME);
         self.admit();
-        self.obey(None);
+        self.run_udcm(None);
         true
     }
 }

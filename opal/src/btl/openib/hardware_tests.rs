@@ -63,11 +63,11 @@ impl Cluster {
         way: Direction,
         ours: &Buffer,
         handle: MemoryHandle,
-        mut meddle: impl FnMut(),
+        mut interfere: impl FnMut(),
     ) {
         assert!(self.rig.0[0].openib.transfer(self.rig.1, way, ours, handle, 3));
-        self.rig.run_until(|ends| (meddle(), !ends[0].news.is_empty()).1);
-        assert_eq!(std::mem::take(&mut self.rig.0[0].news), [LinkEvent::Transferred(3)]);
+        self.rig.run_until(|ends| (interfere(), !ends[0].events.is_empty()).1);
+        assert_eq!(std::mem::take(&mut self.rig.0[0].events), [LinkEvent::Transferred(3)]);
     }
 }
 
@@ -336,7 +336,10 @@ fn a_message_that_cannot_move_to_another_device_is_reported() {
     cluster.hosts[1][0].kill();
     cluster.hosts[1][1].limit_locked_memory(0);
     assert!(sender.openib.transfer(*link, Direction::Put, &ours.buffer(), handle, 3));
-    cluster.rig.run_until(|ends| !ends[0].news.is_empty());
-    let news = &cluster.rig.0[0].news;
-    assert!(matches!(&news[0], LinkEvent::Failed(why) if why.contains("ulimit -l")), "{news:?}");
+    cluster.rig.run_until(|ends| !ends[0].events.is_empty());
+    let events = &cluster.rig.0[0].events;
+    assert!(
+        matches!(&events[0], LinkEvent::Failed(why) if why.contains("ulimit -l")),
+        "{events:?}"
+    );
 }

@@ -6,7 +6,7 @@ use crate::btl::{FrameKey, Header, SHORT_PAYLOAD, Signal};
 pub(super) const SHORT_HEAD: usize = 28;
 pub(super) const FULL_HEAD: usize = 52;
 
-/// What two ends say of their own affairs. It has no number, and dies with its lane.
+/// A message between the two transports themselves. It has no number, and is lost with its lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Control {
     /// How many buffers of a per-peer queue have been used and posted again, in all.
@@ -22,26 +22,28 @@ pub(super) enum Control {
     },
     /// Whether the ring is being polled.
     RingOpen(bool),
-    /// Nothing but the `ring_read` that every head has.
+    /// Carries only the `ring_read` count that every head has.
     RingRead,
     /// From the end that leads: the link is paused for this epoch.
-    Alarm(u64),
-    /// From the other: it has lost a lane, and needs an alarm.
-    Plea,
+    Pause(u64),
+    /// From the end that does not lead: it has lost a lane, and needs a `Pause`.
+    PauseRequest,
     Signal(Signal),
-    /// Asks for the key that opens a loan on this lane's device.
+    /// Asks for the key to the memory at `address` on this lane's device.
     KeyWanted {
         request: u32,
         address: u64,
     },
-    /// The answer, with no key if the memory cannot be registered.
+    /// Answers `KeyWanted`. There is no key if the memory cannot be registered.
     Key {
         request: u32,
         key: Option<u32>,
     },
-    /// In this epoch the sender has stopped, after so many frames, and wants the connection closed.
+    /// The sender has stopped and wants the connection closed. The words are the epoch, and how
+    /// many frames it has sent.
     Close([u64; 2]),
-    /// In this epoch the sender has stopped too, and has all of the peer's frames, so many.
+    /// The sender has stopped and has all of the peer's frames. The words are the epoch, and how
+    /// many frames it has received.
     Closed([u64; 2]),
 }
 
@@ -89,8 +91,8 @@ impl Body {
                 }
                 Control::RingOpen(open) => (5, open.into(), [0; 2]),
                 Control::RingRead => (6, 0, [0; 2]),
-                Control::Alarm(epoch) => (7, 0, [epoch, 0]),
-                Control::Plea => (8, 0, [0; 2]),
+                Control::Pause(epoch) => (7, 0, [epoch, 0]),
+                Control::PauseRequest => (8, 0, [0; 2]),
                 Control::Signal(signal) => (9, 0, signal),
                 Control::KeyWanted { request, address } => (16, 0, [request.into(), address]),
                 Control::Key { request, key } => {
@@ -135,8 +137,8 @@ pub(super) fn decode(bytes: &[u8]) -> Option<(Route, u32, Body, &[u8])> {
             }
             5 => Control::RingOpen(small != 0),
             6 => Control::RingRead,
-            7 => Control::Alarm(key[0]),
-            8 => Control::Plea,
+            7 => Control::Pause(key[0]),
+            8 => Control::PauseRequest,
             9 => Control::Signal(key),
             16 => Control::KeyWanted { request: key[0] as u32, address: key[1] },
             17 => {

@@ -184,7 +184,7 @@ struct Section {
 }
 
 impl Section {
-    /// False if there is no such key.
+    /// Sets a key of the section. False if there is no such key.
     fn set(&mut self, key: &str, value: &str, place: &str) -> Result<bool, String> {
         let unquoted = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
         let value = unquoted('"').or(unquoted('\'')).unwrap_or(value).trim();

@@ -1,4 +1,5 @@
-//! The life of lanes: the connection manager's orders, device events, failures and deadlines.
+//! Connecting and ending lanes: the connection manager's actions, device events, failures and
+//! deadlines.
 
 use std::fmt::Display;
 use std::io;
@@ -22,7 +23,7 @@ use crate::verbs::{Mtu, Receiving, Sending};
 
 /// How long failed queue pairs are kept. Destroying one may drop the completions that it has left,
 /// and not every device says when the last has come.
-const MOURNING: Duration = Duration::from_secs(1);
+const DESTROY_DELAY: Duration = Duration::from_secs(1);
 
 /// How often the deadline of a link that is down is looked at. A gap of more than two of these
 /// means that the process was stopped, and does not count.
@@ -33,13 +34,14 @@ const TICK: Duration = Duration::from_millis(250);
 const QUEUED_SLOWDOWN: u32 = 4;
 
 impl Openib {
-    /// Has a link connect when there is room for it, unless either end has seen to that.
+    /// Has a link connect when there are queue pairs for it, unless either end has already asked
+    /// for that.
     #[inline]
-    pub(super) fn want(&mut self, index: usize) {
+    pub(super) fn request_connection(&mut self, index: usize) {
         if !self.budget.is_claimed(index) && self.is_worth_calling(index) {
-            self.budget.wish(index);
+            self.budget.request(index);
             self.admit();
-            self.obey(None);
+            self.run_udcm(None);
         }
     }
 
@@ -52,13 +54,14 @@ impl Openib {
         self.links[*self.indices.get(&name.peer)?].lanes.clone().nth(name.number.into())
     }
 
-    /// Carries out the manager's orders. `caller` is the port and the sender of the last datagram.
-    pub(super) fn obey(&mut self, caller: Option<(usize, Address)>) {
+    /// Carries out the connection manager's actions. `caller` is the port and the sender of the
+    /// last datagram.
+    pub(super) fn run_udcm(&mut self, caller: Option<(usize, Address)>) {
         while let Some(action) = self.udcm.next_action() {
             match action {
                 Action::Address { peer, address } => {
                     if let Some(index) = self.link_for(peer, &address) {
-                        self.budget.hear(index);
+                        self.budget.on_peer_call(index);
                         self.admit();
                     }
                 }
@@ -75,12 +78,14 @@ impl Openib {
                 }
                 Action::Join { lane, theirs } => {
                     let joined = self.find(lane).is_some_and(|index| {
-                        self.join_lane(index, &theirs).inspect_err(|e| self.note(index, e)).is_ok()
+                        self.join_lane(index, &theirs)
+                            .inspect_err(|e| self.record_error(index, e))
+                            .is_ok()
                     });
                     self.udcm.joined(lane, joined, Instant::now());
                 }
                 Action::Connected { lane } => {
-                    self.find(lane).into_iter().for_each(|it| self.rise(it))
+                    self.find(lane).into_iter().for_each(|it| self.on_lane_up(it))
                 }
                 Action::Send { lane, datagram } => {
                     let Some(lane) = self.find(lane).map(|index| &self.lanes[index]) else {
@@ -97,7 +102,7 @@ impl Openib {
                         .for_each(|(rail, to)| self.rails[*rail].manager.send(to, &datagram));
                 }
                 Action::Rejected { lane, why } => {
-                    self.find(lane).into_iter().for_each(|index| self.note(index, &why));
+                    self.find(lane).into_iter().for_each(|index| self.record_error(index, &why));
                 }
             }
         }
@@ -108,18 +113,18 @@ impl Openib {
         self.indices.get(&lane.peer).is_some_and(|&index| !self.budget.is_held(index))
     }
 
-    fn note(&mut self, index: usize, trouble: impl Display) {
+    fn record_error(&mut self, index: usize, last_error: impl Display) {
         let lane = &self.lanes[index];
         let (link, port) = (&mut self.links[lane.link], &self.rails[lane.rail].name);
-        tracing::info!("the lane from {port} to rank {}: {trouble}", link.peer.1);
-        link.trouble = Some(format!("{port}: {trouble}"));
+        tracing::info!("the lane from {port} to rank {}: {last_error}", link.peer.1);
+        link.last_error = Some(format!("{port}: {last_error}"));
     }
 
     fn open_lane(&mut self, index: usize) -> Option<Vec<u8>> {
         self.tear_down(index);
         if !self
             .budget
-            .has_room_beside(self.graves.iter().map(|it| it.1.pairs.all().count() as u32).sum())
+            .has_room_beside(self.retired.iter().map(|it| it.1.pairs.all().count() as u32).sum())
         {
             return None;
         }
@@ -135,7 +140,10 @@ impl Openib {
                 Some(lane.connection.insert(Connection::new(pairs)).pairs.describe(adapter))
             }
             Err(error) => {
-                self.note(index, format_args!("cannot make queue pairs: {error}; check ulimit -l"));
+                self.record_error(
+                    index,
+                    format_args!("cannot make queue pairs: {error}; check ulimit -l"),
+                );
                 None
             }
         }
@@ -173,11 +181,11 @@ impl Openib {
             peer_ports: published.collect(),
         };
         let armed = connection.pairs.all().filter_map(|pair| apm::arm(&self.watcher, pair, &plan));
-        connection.listings = armed.collect();
+        connection.subscriptions = armed.collect();
         Ok(())
     }
 
-    fn rise(&mut self, index: usize) {
+    fn on_lane_up(&mut self, index: usize) {
         let Some(connection) = &mut self.lanes[index].connection else { return };
         connection.up = true;
         let (lane, name) = (&self.lanes[index], self.name(index));
@@ -192,7 +200,7 @@ impl Openib {
             link.usage = Usage::new(link.activity(), Instant::now());
             link.is_queued_at_peer = false;
         }
-        self.reassure(index);
+        self.cancel_failover(index);
         self.choose_lane(index);
     }
 
@@ -204,17 +212,17 @@ impl Openib {
             link.down_for = Duration::ZERO;
             self.down.push(index);
         }
-        self.list(index);
+        self.schedule(index);
     }
 
     fn tear_down(&mut self, index: usize) {
         if let Some(connection) = self.end_connection(index) {
-            self.bury(connection);
+            self.retire(connection);
         }
     }
 
-    pub(super) fn bury(&mut self, connection: Connection) {
-        self.graves.push_back((Instant::now() + MOURNING, connection));
+    pub(super) fn retire(&mut self, connection: Connection) {
+        self.retired.push_back((Instant::now() + DESTROY_DELAY, connection));
     }
 
     /// Ends all of a link's connections, attempts and recovery, and gives up its claim on queue pairs.
@@ -237,14 +245,14 @@ impl Openib {
         let lane = &mut self.lanes[index];
         let mut connection = lane.connection.take()?;
         let (link, adapter) = (lane.link, lane.adapter);
-        connection.listings =
+        connection.subscriptions =
             connection.pairs.all().map(|pair| self.watcher.ignore(pair)).collect();
         for posted in connection.pairs.stop() {
             let slots = &mut self.adapters[adapter].slots;
             match posted {
                 Posted::Frame { mut slot, len, number, .. } => {
                     let frame = slots.bytes(&mut slot)[..len].to_vec();
-                    self.links[link].departures.window.restore(number, frame);
+                    self.links[link].tx.window.restore(number, frame);
                     slots.give_back(slot);
                 }
                 Posted::Control(slot) => slots.give_back(slot),
@@ -259,15 +267,15 @@ impl Openib {
                 }
             }
         }
-        if let Some(mut ring) = connection.inward.take() {
+        if let Some(mut ring) = connection.ring_in.take() {
             self.ringed.retain(|&other| other != index);
             while let Some(frame) = ring.take(&mut [0; LONGEST]) {
                 let number = head::decode(frame).map(|(_, number, ..)| number);
-                number.into_iter().for_each(|number| self.links[link].arrivals.keep(number, frame));
+                number.into_iter().for_each(|number| self.links[link].rx.keep(number, frame));
             }
         }
         if connection.up {
-            self.links[link].departures.lose_lane();
+            self.links[link].tx.lose_lane();
             self.links[link].controls.clear();
             self.choose_lane(link);
         }
@@ -276,31 +284,32 @@ impl Openib {
 
     #[cold]
     pub(super) fn fail_lane(&mut self, index: usize, why: impl Display) {
-        self.note(index, why);
+        self.record_error(index, why);
         let link = &self.links[self.lanes[index].link];
         // A peer that has closed its end would not hear of the recovery on any lane that is left.
-        let lanes =
-            if link.departures.has_confirmed() { link.lanes.clone() } else { index..index + 1 };
+        let lanes = if link.tx.has_confirmed() { link.lanes.clone() } else { index..index + 1 };
         lanes.for_each(|lane| self.restart_lane(lane));
     }
 
     fn restart_lane(&mut self, index: usize) {
         let (link, was_up) = (self.lanes[index].link, self.lanes[index].up().is_some());
-        let was_open = self.links[link].departures.is_open();
+        let was_open = self.links[link].tx.is_open();
         self.tear_down(index);
-        // Datagrams may pass where the frames do not, as when a switch drops long packets.
+        // A lane that fails twice with no progress in between is given up. Datagrams may pass where
+        // frames do not, as when a switch drops long packets.
         let it = &self.links[link];
-        if was_up && (!was_open || !it.departures.window.is_empty() || !it.transfers.is_empty()) {
+        if was_up && (!was_open || !it.tx.window.is_empty() || !it.transfers.is_empty()) {
             let activity = it.activity();
             if self.lanes[index].failed_at.replace(activity) == Some(activity) {
-                self.despair(link);
+                self.skip_verbs(link);
             }
         }
         match self.adapters[self.lanes[index].adapter].dead {
             true => self.udcm.abandon(self.name(index)),
-            false => self.udcm.connect(self.name(index), Instant::now()),
+            false => self.udcm.connect(self.name(index)),
         }
-        // The application may be on its way out, and the service thread must then go on.
+        // The application may be about to leave the library, so the timer wakes the service thread
+        // to continue.
         self.set_timer(Some(Instant::now()));
     }
 
@@ -327,8 +336,8 @@ impl Openib {
     pub(super) fn lose_adapter(&mut self, adapter: usize) {
         let queues = self.adapters[adapter].completion_queues();
         if !std::mem::replace(&mut self.adapters[adapter].dead, true) {
-            self.dying.push((adapter, queues));
-            self.is_troubled = true;
+            self.newly_dead.push((adapter, queues));
+            self.needs_recovery = true;
             self.unwatch(adapter);
             self.fail_lanes("the device has failed", |all, index, _| {
                 all.lanes[index].adapter == adapter
@@ -348,7 +357,7 @@ impl Openib {
                     let rail = &all.rails[all.lanes[index].rail];
                     (rail.adapter, rail.port.number) == (device, port)
                         && connection.up
-                        && connection.listings.is_empty()
+                        && connection.subscriptions.is_empty()
                 });
             }
             Notice::PortUp { .. } => {}
@@ -361,7 +370,7 @@ impl Openib {
 
     /// Takes the manager's datagrams, and does what is due.
     #[cold]
-    pub(super) fn keep_house(&mut self) {
+    pub(super) fn do_housekeeping(&mut self) {
         let now = Instant::now();
         for rail in 0..self.rails.len() {
             let mut datagrams = Vec::new();
@@ -372,22 +381,22 @@ impl Openib {
             }
             for (from, datagram) in datagrams {
                 let has_left = |&index: &usize| self.links[index].failover.has_stopped();
-                self.udcm.receive(&datagram, now, |peer| {
+                self.udcm.receive(&datagram, |peer| {
                     peer.0 == self.me.0 && !self.indices.get(&peer).is_some_and(has_left)
                 });
-                self.obey(Some((rail, from)));
+                self.run_udcm(Some((rail, from)));
             }
         }
-        while self.graves.pop_front_if(|(due, _)| *due <= now && !self.lagging).is_some() {}
-        self.count_down(now);
+        while self.retired.pop_front_if(|(due, _)| *due <= now && !self.lagging).is_some() {}
+        self.check_timeouts(now);
         self.evict(now);
         self.udcm.tick(now);
         self.due = None;
         let _ = self.timer.unset();
-        self.obey(None);
+        self.run_udcm(None);
     }
 
-    fn count_down(&mut self, now: Instant) {
+    fn check_timeouts(&mut self, now: Instant) {
         let passed = (now - std::mem::replace(&mut self.counted, now)).min(2 * TICK);
         self.down.sort_unstable();
         self.down.dedup();
@@ -399,11 +408,11 @@ impl Openib {
             let ticks = link.down_for.div_duration_f32(TICK) as u32;
             link.down_for += passed / if link.is_queued_at_peer { QUEUED_SLOWDOWN } else { 1 };
             let has_ticked = link.down_for.div_duration_f32(TICK) as u32 != ticks;
-            // TCP began later, and has a timeout of its own.
-            let spans = if link.failover.is_asking() { 2 } else { 1 };
+            // A probe over TCP began later, and is given the time for a timeout of its own.
+            let spans = if link.failover.is_probing() { 2 } else { 1 };
             let limit = self.config.connect_timeout.map(|limit| spans * limit);
             let limit = limit.filter(|limit| link.down_for > *limit);
-            let will_move = self.weigh(index);
+            let will_move = self.advance_failover(index);
             if let Some(limit) = limit.filter(|_| !will_move) {
                 self.report_loss(index, limit);
                 continue;
@@ -412,7 +421,7 @@ impl Openib {
             // The peer may have refused a call that crossed its closing of the last connection.
             for lane in self.links[index].lanes.clone() {
                 if has_ticked && !self.adapters[self.lanes[lane].adapter].dead {
-                    self.udcm.connect_if_resting(self.name(lane), now);
+                    self.udcm.connect_if_idle(self.name(lane));
                 }
             }
         }
@@ -427,9 +436,9 @@ impl Openib {
     }
 
     /// The last thing that went wrong on a link, with the port.
-    pub(super) fn describe_trouble(&self, index: usize) -> String {
-        let trouble = self.links[index].trouble.clone();
-        trouble.unwrap_or_else(|| format!("{}: no answer", self.ports(index)))
+    pub(super) fn describe_error(&self, index: usize) -> String {
+        let last_error = self.links[index].last_error.clone();
+        last_error.unwrap_or_else(|| format!("{}: no answer", self.ports(index)))
     }
 
     fn report_loss(&mut self, index: usize, limit: Duration) {
@@ -438,7 +447,7 @@ impl Openib {
              subnet manager, or {}",
             self.ports(index),
             limit.as_secs(),
-            self.links[index].trouble.as_deref().unwrap_or("no answer"),
+            self.links[index].last_error.as_deref().unwrap_or("no answer"),
             match self.fallback {
                 Some(_) => "whether that rank is stopped, since TCP has not reached it either",
                 None => "leave openib out of the btl list",
@@ -451,8 +460,8 @@ impl Openib {
     pub(super) fn set_timer(&mut self, also: Option<Instant>) {
         let now = Instant::now();
         let tick = (!self.down.is_empty()).then_some(now + TICK);
-        let grave = self.graves.front().map(|(due, _)| *due);
-        let due = [self.udcm.deadline(), tick, grave, self.eviction_deadline(), also]
+        let destroy = self.retired.front().map(|(due, _)| *due);
+        let due = [self.udcm.deadline(), tick, destroy, self.eviction_deadline(), also]
             .into_iter()
             .flatten()
             .min();

@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::address::Address;
-use super::eager_rdma::{Inward, Outward};
-use super::events::Listing;
+use super::eager_rdma::{RingReader, RingWriter};
+use super::events::Subscription;
 use super::eviction::Usage;
 use super::failover::Failover;
 use super::head::{Control, Route};
-use super::loans::KeyExchange;
+use super::memory::KeyExchange;
 use super::pairs::Pairs;
-use super::sequence::{Arrivals, Departures};
+use super::sequence::{ReceiveState, SendState};
 use crate::net::PeerId;
 
 /// The most lanes of a process, so that a token fits its place in a work request's id.
@@ -23,11 +23,11 @@ pub(super) struct Link {
     pub address: Address,
     /// The indices of its lanes.
     pub lanes: Range<usize>,
-    /// The first of them that is up, which carries the frames.
+    /// The first lane that is up, which carries the frames.
     pub current: Option<usize>,
-    pub arrivals: Arrivals,
-    pub departures: Departures,
-    /// Alarms and signals that wait for a lane.
+    pub rx: ReceiveState,
+    pub tx: SendState,
+    /// The control frames that wait for any lane.
     pub controls: VecDeque<Control>,
     /// The transfers that have chunks to post, and the lane that took the last.
     pub transfers: VecDeque<usize>,
@@ -39,11 +39,11 @@ pub(super) struct Link {
     pub failover: Failover,
     /// Whether the peer has answered our call with word that it is short of queue pairs.
     pub is_queued_at_peer: bool,
-    /// For how long it has been connecting with no lane up, and the last thing that went wrong.
+    /// For how long the link has been connecting with no lane up.
     pub down_for: Duration,
-    pub trouble: Option<String>,
-    /// Whether it is in the list of those with something to do.
-    pub listed: bool,
+    pub last_error: Option<String>,
+    /// Whether the link is in the transport's list of links with work to do.
+    pub scheduled: bool,
 }
 
 /// A port of ours and a port of a peer, and the connection between them if there is one.
@@ -62,21 +62,22 @@ pub(super) struct Lane {
 
 pub(super) struct Connection {
     pub pairs: Pairs,
-    /// What the service thread does about its events: migrate it, or once it has ended, nothing.
-    pub listings: Vec<Listing>,
+    /// Has the service thread migrate the queue pairs or, once the connection has ended, ignore
+    /// their events.
+    pub subscriptions: Vec<Subscription>,
     /// Whether both ends have joined.
     pub up: bool,
     pub controls: VecDeque<Control>,
-    pub inward: Option<Inward>,
-    pub outward: Option<Outward>,
-    /// The frames that have come by send since the ring was last open.
-    pub heard: u32,
+    pub ring_in: Option<RingReader>,
+    pub ring_out: Option<RingWriter>,
+    /// How many frames have come by send since the ring was last open.
+    pub sends_received: u32,
 }
 
 impl Link {
     /// A number that grows whenever the link gets anything done.
     pub fn activity(&self) -> u64 {
-        self.arrivals.delivered.count() + self.departures.window.end() + self.completed
+        self.rx.delivered.count() + self.tx.window.end() + self.completed
     }
 }
 
@@ -101,14 +102,22 @@ impl Lane {
 
 impl Connection {
     pub fn new(pairs: Pairs) -> Self {
-        let (listings, controls) = Default::default();
-        Self { pairs, listings, up: false, controls, inward: None, outward: None, heard: 0 }
+        let (subscriptions, controls) = Default::default();
+        Self {
+            pairs,
+            subscriptions,
+            up: false,
+            controls,
+            ring_in: None,
+            ring_out: None,
+            sends_received: 0,
+        }
     }
 
     /// The route of a frame that is about to be posted.
     #[inline(always)]
     pub fn route(&mut self) -> Route {
-        let ring_read = self.inward.as_mut().map_or(0, Inward::report);
+        let ring_read = self.ring_in.as_mut().map_or(0, RingReader::report);
         Route { token: self.pairs.peer_token, ring_read }
     }
 }

@@ -5,7 +5,7 @@
 //! its slot until the device says that it has arrived, so that a lane which fails costs only a replay.
 //! `eviction` closes idle links when queue pairs are short, and `failover` moves a link to TCP.
 //!
-//! A frame's path is `transport`, `send`, `pairs`, and at the other end `receive`.
+//! A frame passes through `transport`, `send` and `pairs`, and at the other end through `receive`.
 
 pub mod config;
 pub mod ini;
@@ -39,7 +39,7 @@ mod lanes;
 #[cfg(feature = "verbs")]
 mod link;
 #[cfg(feature = "verbs")]
-mod loans;
+mod memory;
 #[cfg(feature = "verbs")]
 mod pairs;
 #[cfg(feature = "verbs")]
@@ -71,8 +71,8 @@ use crate::help::Error;
 /// Why the transport did not open.
 #[derive(Debug)]
 pub enum Unusable {
-    /// This host has no active port, which surprises nobody who did not ask for them.
+    /// This host has no active port. That is reported only to a user who asked for verbs.
     Absent(Error),
-    /// It has, or the parameters are wrong.
+    /// The host has an active port that cannot be used, or the parameters are wrong.
     Failed(Error),
 }

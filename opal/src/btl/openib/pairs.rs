@@ -28,12 +28,12 @@ const SIGNAL_EVERY: u32 = 16;
 pub(super) enum WorkId {
     Shared(usize),
     /// A buffer of a per-peer queue.
-    Own {
+    PerPeer {
         token: u32,
         queue: usize,
         buffer: usize,
     },
-    /// The last of the posts that have completed.
+    /// A signalled post, whose completion also stands for the earlier posts on its queue pair.
     Posted {
         token: u32,
         pair: usize,
@@ -42,7 +42,7 @@ pub(super) enum WorkId {
 }
 
 impl WorkId {
-    const OWN: u64 = 0x100;
+    const PER_PEER: u64 = 0x100;
     const POSTED: u64 = 0x200;
 
     /// A token has 28 bits.
@@ -56,7 +56,7 @@ impl WorkId {
         let (tag, token) = (wr_id >> 48, (wr_id >> 20) as u32 & 0xfff_ffff);
         let (queue, low) = (tag as u8 as usize, wr_id as usize & 0xf_ffff);
         match tag & !0xff {
-            Self::OWN => Self::Own { token, queue, buffer: low },
+            Self::PER_PEER => Self::PerPeer { token, queue, buffer: low },
             Self::POSTED => Self::Posted { token, pair: queue, count: low as u16 },
             _ => Self::Shared(queue),
         }
@@ -81,7 +81,7 @@ struct Sender {
 }
 
 /// The buffers of a per-peer queue, and the credits for the peer's. All counts are totals.
-struct Own {
+struct PerPeer {
     buffers: Arc<Pool>,
     count: u32,
     window: u32,
@@ -97,14 +97,15 @@ struct Flow {
     most: u32,
     under_way: u32,
     remote_srq: u32,
-    own: Option<Own>,
+    per_peer: Option<PerPeer>,
 }
 
 pub(super) struct Pairs {
     /// Our name for this connection, and the peer's.
     pub token: u32,
     pub peer_token: u32,
-    /// They are dropped before the buffers that they may fill.
+    /// The queue pairs come before `flows`, so that they are dropped before the buffers that they
+    /// may fill.
     senders: Vec<Sender>,
     /// With XRC, the end that receives.
     target: Option<Arc<QueuePair>>,
@@ -122,12 +123,12 @@ fn most_frames(queue: &Queue) -> u32 {
 }
 
 impl Pairs {
-    /// How many a connection has on this device.
+    /// How many queue pairs a connection has on this device.
     pub fn count(adapter: &Adapter) -> u32 {
         if adapter.xrc.is_some() { 2 } else { adapter.queues.len() as u32 }
     }
 
-    /// Makes them, in the state INIT and with their own receives posted.
+    /// Makes the queue pairs, in the state INIT and with the receives of per-peer queues posted.
     pub fn new(adapter: &mut Adapter, port: u8, pkey_index: u16, token: u32) -> io::Result<Self> {
         let mut pairs = Self {
             token,
@@ -148,7 +149,7 @@ impl Pairs {
         }
         for (index, queue) in queues.iter().enumerate() {
             let most = most_frames(queue);
-            let mut own = None;
+            let mut per_peer = None;
             let mut add = |receives, to: &Arc<CompletionQueue>, shared| {
                 pairs
                     .add_sender(most, receives, |it| QueuePair::rc(&domain, &sends, to, shared, it))
@@ -162,7 +163,7 @@ impl Pairs {
                     add(total, &completions, None)?;
                     let buffers =
                         Pool::new(&domain, total as usize, queue.size, Access::LOCAL_WRITE);
-                    own = Some(Own {
+                    per_peer = Some(PerPeer {
                         buffers: Arc::new(buffers?),
                         count: queue.count,
                         window: window.min(queue.count),
@@ -174,7 +175,7 @@ impl Pairs {
                     });
                 }
             }
-            pairs.flows.push(Flow { most, under_way: 0, remote_srq: 0, own });
+            pairs.flows.push(Flow { most, under_way: 0, remote_srq: 0, per_peer });
         }
         let mut access = Access::REMOTE_READ | Access::REMOTE_WRITE;
         access.set(Access::REMOTE_ATOMIC, domain.device().attributes().atomics);
@@ -186,8 +187,8 @@ impl Pairs {
         Ok(pairs)
     }
 
-    /// No verb says how much a device can inline, and no errno that it was too much. So the size
-    /// is halved after any refusal.
+    /// Adds a queue pair that sends. No verb says how much a device can inline, and no errno says
+    /// that the size was too large, so the size is halved after any refusal.
     fn add_sender(
         &mut self,
         frames: u32,
@@ -217,7 +218,7 @@ impl Pairs {
         numbers.chain(shared).flat_map(u32::to_le_bytes).collect()
     }
 
-    /// Brings them to RTS, towards those that the peer has described.
+    /// Brings the queue pairs to RTS, connected to those that the peer has described.
     pub fn join(
         &mut self,
         theirs: &[u8],
@@ -250,8 +251,10 @@ impl Pairs {
     #[inline]
     pub fn has_room(&self, queue: usize, needs_buffer: bool) -> bool {
         let flow = &self.flows[queue];
-        let has_credit = |own: &Own| own.spent.wrapping_sub(own.granted) < own.count;
-        flow.under_way < flow.most && (!needs_buffer || flow.own.as_ref().is_none_or(has_credit))
+        let has_credit =
+            |per_peer: &PerPeer| per_peer.spent.wrapping_sub(per_peer.granted) < per_peer.count;
+        flow.under_way < flow.most
+            && (!needs_buffer || flow.per_peer.as_ref().is_none_or(has_credit))
     }
 
     pub fn has_room_for_control(&self) -> bool {
@@ -283,8 +286,8 @@ impl Pairs {
             Posted::Frame { queue, .. } => {
                 let flow = &mut self.flows[queue];
                 flow.under_way += 1;
-                if let (Some(own), Operation::Send) = (&mut flow.own, &operation) {
-                    own.spent = own.spent.wrapping_add(1);
+                if let (Some(per_peer), Operation::Send) = (&mut flow.per_peer, &operation) {
+                    per_peer.spent = per_peer.spent.wrapping_add(1);
                 }
                 (queue, !spare || 2 * flow.under_way >= flow.most)
             }
@@ -292,7 +295,8 @@ impl Pairs {
                 self.controls += 1;
                 (0, true)
             }
-            // Away from the small frames, which a long transfer would hold up.
+            // RDMA takes the last queue pair, so that a long transfer does not hold up small
+            // frames.
             Posted::Chunk { .. } | Posted::Atomic { .. } => {
                 self.rdma += 1;
                 (self.flows.len() - 1, true)
@@ -305,9 +309,9 @@ impl Pairs {
         sender.posted.push_back(what);
         let count = sender.done.wrapping_add(sender.posted.len() as u16);
 
-        let outward = matches!(operation, Operation::Send | Operation::Write(_));
+        let is_outbound = matches!(operation, Operation::Send | Operation::Write(_));
         let mut flags = if signalled { Flags::SIGNALLED } else { Flags::empty() };
-        flags.set(Flags::INLINE, outward && span.len <= self.inline);
+        flags.set(Flags::INLINE, is_outbound && span.len <= self.inline);
         let wr_id = WorkId::pack(WorkId::POSTED, pair, self.token, count.into());
         let work = Work { wr_id, operation, span, flags, remote_srq: self.flows[queue].remote_srq };
         // SAFETY: `what` keeps the span registered and unused until it completes, or is stopped.
@@ -337,35 +341,35 @@ impl Pairs {
     }
 
     pub fn buffers(&self, queue: usize) -> Option<&Arc<Pool>> {
-        Some(&self.flows.get(queue)?.own.as_ref()?.buffers)
+        Some(&self.flows.get(queue)?.per_peer.as_ref()?.buffers)
     }
 
     /// Posts a buffer of a per-peer queue, which nothing is reading.
     pub fn receive(&mut self, queue: usize, buffer: usize) -> io::Result<()> {
         let Some(pool) = self.buffers(queue) else { return Ok(()) };
-        let wr_id = WorkId::pack(WorkId::OWN, queue, self.token, buffer as u64);
+        let wr_id = WorkId::pack(WorkId::PER_PEER, queue, self.token, buffer as u64);
         // SAFETY: the pool outlives the queue pair, and the buffer is next read when it completes.
         unsafe { self.senders[queue].pair.receive(wr_id, pool.span(buffer, pool.slot_size())) }
     }
 
     /// Notes that a frame has used a buffer of a per-peer queue, and gives the credits that are due.
     pub fn use_buffer(&mut self, queue: usize) -> Option<Control> {
-        let own = self.flows[queue].own.as_mut()?;
-        own.used = own.used.wrapping_add(1);
-        (own.used.wrapping_sub(own.reported) >= own.window).then(|| {
-            own.reported = own.used;
-            Control::Credits { queue: queue as u8, total: own.used }
+        let per_peer = self.flows[queue].per_peer.as_mut()?;
+        per_peer.used = per_peer.used.wrapping_add(1);
+        (per_peer.used.wrapping_sub(per_peer.reported) >= per_peer.window).then(|| {
+            per_peer.reported = per_peer.used;
+            Control::Credits { queue: queue as u8, total: per_peer.used }
         })
     }
 
     pub fn grant(&mut self, queue: usize, total: u32) {
-        if let Some(own) = self.flows.get_mut(queue).and_then(|flow| flow.own.as_mut()) {
-            own.granted = total;
+        if let Some(per_peer) = self.flows.get_mut(queue).and_then(|flow| flow.per_peer.as_mut()) {
+            per_peer.granted = total;
         }
     }
 }
 
-/// Lends what a completed receive has put in a buffer of a per-peer queue.
+/// The bytes that a completed receive has put in a buffer of a per-peer queue.
 pub(super) fn received(buffers: &Pool, buffer: usize, len: u32) -> &[u8] {
     // SAFETY: the device is done with the buffer until it is posted again.
     let bytes = unsafe { buffers.bytes(buffer) };

@@ -23,9 +23,9 @@ pub struct Queue {
     pub size: usize,
     /// How many buffers it has when it is full. Above `low`.
     pub count: u32,
-    /// It is refilled when this few are left.
+    /// The queue is refilled when this few buffers are left.
     pub low: u32,
-    /// Whose it is.
+    /// Whether the queue serves one peer or all.
     pub kind: Kind,
 }
 
@@ -52,7 +52,7 @@ pub struct Sharing {
     pub max_sends: u32,
     /// The buffers posted at first, from 1 to `count`.
     pub initial: u32,
-    /// It grows when fewer than this are left.
+    /// The queue grows when fewer buffers than this are left.
     pub limit: u32,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::eager_rdma::{self, Outward};
+use super::eager_rdma::{self, RingWriter};
 use super::head::{self, Body, Control};
 use super::link::{Lane, Link};
 use super::pairs::{self, Posted, WorkId};
@@ -31,7 +31,7 @@ struct Received {
     link: usize,
     is_control: bool,
     /// Whether the link may now have something to post.
-    stirred: bool,
+    has_work: bool,
 }
 
 #[inline(always)]
@@ -46,7 +46,7 @@ fn deliver(sink: &mut impl Sink, link: LinkId, body: Body, payload: &[u8]) {
 /// Delivers the frames that were waiting for an earlier one.
 #[inline]
 pub(super) fn deliver_early(link: &mut Link, id: LinkId, sink: &mut impl Sink) {
-    while let Some(frame) = link.arrivals.next_early() {
+    while let Some(frame) = link.rx.next_early() {
         if let Some((_, _, body, payload)) = head::decode(&frame) {
             deliver(sink, id, body, payload);
         }
@@ -54,7 +54,8 @@ pub(super) fn deliver_early(link: &mut Link, id: LinkId, sink: &mut impl Sink) {
 }
 
 impl<S: Sink> Reception<'_, S> {
-    /// A numbered frame counts even if it came on a connection that is gone.
+    /// Handles a frame. A numbered frame is delivered even if it came on a connection that has
+    /// ended.
     #[inline(always)]
     fn frame(&mut self, bytes: &[u8], by_send: bool) -> Option<Received> {
         let (route, number, body, payload) = head::decode(bytes)?;
@@ -62,43 +63,43 @@ impl<S: Sink> Reception<'_, S> {
         let (index, id) = (lane.link, self.numbering.link(lane.link));
         let link = &mut self.links[index];
         let mut connection = lane.named(route.token);
-        if let Some(ring) = connection.as_mut().and_then(|it| it.outward.as_mut()) {
+        if let Some(ring) = connection.as_mut().and_then(|it| it.ring_out.as_mut()) {
             ring.note_read(route.ring_read);
         }
         let Body::Control(control) = body else {
-            if link.arrivals.admit(number, bytes) {
+            if link.rx.admit(number, bytes) {
                 deliver(self.sink, id, body, payload);
                 deliver_early(link, id, self.sink);
             }
-            let stirred = connection.filter(|_| by_send).is_some_and(|connection| {
-                connection.heard = connection.heard.saturating_add(1);
-                connection.heard >= self.threshold
+            let has_work = connection.filter(|_| by_send).is_some_and(|connection| {
+                connection.sends_received = connection.sends_received.saturating_add(1);
+                connection.sends_received >= self.threshold
             });
-            return Some(Received { link: index, is_control: false, stirred });
+            return Some(Received { link: index, is_control: false, has_work });
         };
         match (control, connection) {
             (_, None) | (Control::RingRead, _) => {}
             (Control::Credits { queue, total }, Some(it)) => it.pairs.grant(queue.into(), total),
             (Control::Ring { address, rkey, slots }, Some(it)) => {
-                it.outward = Some(Outward::new(Remote { address, rkey }, slots));
+                it.ring_out = Some(RingWriter::new(Remote { address, rkey }, slots));
             }
             (Control::RingOpen(open), Some(it)) => {
-                it.outward.iter_mut().for_each(|r| r.open = open)
+                it.ring_out.iter_mut().for_each(|r| r.open = open)
             }
-            (Control::Alarm(epoch), _) => {
-                self.events.extend(link.departures.on_alarm(epoch).map(|event| (id, event)));
+            (Control::Pause(epoch), _) => {
+                self.events.extend(link.tx.on_pause(epoch).map(|event| (id, event)));
             }
             (Control::KeyWanted { .. } | Control::Key { .. }, _) => {
-                link.keys.heard.push_back((Lane::index_of(route.token), control));
+                link.keys.pending.push_back((Lane::index_of(route.token), control));
             }
-            (Control::Plea, _) => link.departures.on_plea(),
+            (Control::PauseRequest, _) => link.tx.on_pause_request(),
             (Control::Close(words), _) => {
-                self.events.extend(link.departures.on_close(words).map(|event| (id, event)));
+                self.events.extend(link.tx.on_close(words).map(|event| (id, event)));
             }
-            (Control::Closed(words), _) => link.departures.on_closed(words),
+            (Control::Closed(words), _) => link.tx.on_closed(words),
             (Control::Signal(signal), _) => self.events.push_back((id, LinkEvent::Signal(signal))),
         }
-        Some(Received { link: index, is_control: true, stirred: true })
+        Some(Received { link: index, is_control: true, has_work: true })
     }
 }
 
@@ -118,9 +119,9 @@ macro_rules! reception {
 
 impl Openib {
     #[inline]
-    fn follow(&mut self, received: Option<Received>) {
-        if let Some(Received { link, stirred: true, .. }) = received {
-            self.list(link);
+    fn schedule_if_needed(&mut self, received: Option<Received>) {
+        if let Some(Received { link, has_work: true, .. }) = received {
+            self.schedule(link);
         }
     }
 
@@ -130,12 +131,12 @@ impl Openib {
         for at in 0..self.ringed.len() {
             let lane = &mut self.lanes[self.ringed[at]];
             let Some(connection) = &mut lane.connection else { continue };
-            let Some(ring) = &mut connection.inward else { continue };
+            let Some(ring) = &mut connection.ring_in else { continue };
             let Some(frame) = ring.take(&mut copy) else { continue };
             if ring.is_report_due() {
                 connection.controls.push_back(Control::RingRead);
                 let link = lane.link;
-                self.list(link);
+                self.schedule(link);
             }
             reception!(self, sink).frame(frame, false);
             any = true;
@@ -164,7 +165,7 @@ impl Openib {
     /// Takes all that the devices have received so far.
     #[cold]
     pub(super) fn drain(&mut self, sink: &mut impl Sink) {
-        self.salvage(sink);
+        self.drain_dead_devices(sink);
         for adapter in 0..self.adapters.len() {
             self.drain_queues(adapter, self.adapters[adapter].completion_queues(), sink);
             if !self.adapters[adapter].dead {
@@ -173,11 +174,11 @@ impl Openib {
         }
     }
 
-    /// Takes the frames that devices received before they died, which their senders have forgotten.
-    /// Their word on our own posts counts for nothing, since those connections have been ended.
+    /// Takes the frames that devices received before they died, which their senders no longer keep.
+    /// The completions of our own posts are ignored, since those connections have been ended.
     #[cold]
-    pub(super) fn salvage(&mut self, sink: &mut impl Sink) {
-        while let Some((adapter, queues)) = self.dying.pop() {
+    pub(super) fn drain_dead_devices(&mut self, sink: &mut impl Sink) {
+        while let Some((adapter, queues)) = self.newly_dead.pop() {
             self.drain_queues(adapter, queues, sink);
         }
     }
@@ -207,17 +208,17 @@ impl Openib {
                 let received = bytes.map(|bytes| reception!(self, sink).frame(bytes, true));
                 receives.give_back(wr_id);
                 match received {
-                    Some(received) => self.follow(received),
+                    Some(received) => self.schedule_if_needed(received),
                     None => self.fail_pair(adapter, qp_num, status),
                 }
             }
-            WorkId::Own { token, .. } | WorkId::Posted { token, .. } if !completion.is_ok() => {
+            WorkId::PerPeer { token, .. } | WorkId::Posted { token, .. } if !completion.is_ok() => {
                 if self.lanes[Lane::index_of(token)].named(token).is_some() {
                     self.fail_lane(Lane::index_of(token), status);
                 }
             }
-            WorkId::Own { token, queue, buffer } => {
-                self.on_own_buffer(token, (queue, buffer), byte_len, sink);
+            WorkId::PerPeer { token, queue, buffer } => {
+                self.on_per_peer_buffer(token, (queue, buffer), byte_len, sink);
             }
             WorkId::Posted { token, pair, count } => {
                 let index = Lane::index_of(token);
@@ -230,7 +231,7 @@ impl Openib {
         }
     }
 
-    fn on_own_buffer(
+    fn on_per_peer_buffer(
         &mut self,
         token: u32,
         (queue, buffer): (usize, usize),
@@ -238,7 +239,7 @@ impl Openib {
         sink: &mut impl Sink,
     ) {
         let index = Lane::index_of(token);
-        let old = self.graves.iter().map(|(_, it)| it).filter(|it| it.pairs.token == token);
+        let old = self.retired.iter().map(|(_, it)| it).filter(|it| it.pairs.token == token);
         let connection =
             self.lanes[index].named(token).map(|it| &*it).into_iter().chain(old).next();
         let Some(buffers) = connection.and_then(|it| it.pairs.buffers(queue)).map(Arc::clone)
@@ -255,10 +256,10 @@ impl Openib {
                 && let Some(credits) = connection.pairs.use_buffer(queue)
             {
                 connection.controls.push_back(credits);
-                received.stirred = true;
+                received.has_work = true;
             }
         }
-        self.follow(received);
+        self.schedule_if_needed(received);
     }
 
     #[inline]

@@ -1,6 +1,6 @@
-//! Posting frames: new ones, replayed ones, and the two ends' own.
+//! Posting frames: new ones, replayed ones, and control frames.
 
-use super::eager_rdma::{self, Inward, TRAILER};
+use super::eager_rdma::{self, RingReader, TRAILER};
 use super::head::{Body, Control, SHORT_HEAD};
 use super::pairs::Posted;
 use super::transport::Openib;
@@ -12,8 +12,8 @@ impl Openib {
     #[inline]
     pub(super) fn send_frame(&mut self, index: usize, body: Body, payload: &Buffer) -> bool {
         let link = &mut self.links[index];
-        if !link.departures.is_open() {
-            self.want(index);
+        if !link.tx.is_open() {
+            self.request_connection(index);
             return false;
         }
         // A ring is read only when its owner polls, so it gets nothing that asks for an answer.
@@ -21,16 +21,17 @@ impl Openib {
             Body::Full(header) => !payload.is_empty() && !header.is_urgent(),
             _ => true,
         };
-        let (number, len) = (link.departures.window.end(), body.len() + payload.len());
+        let (number, len) = (link.tx.window.end(), body.len() + payload.len());
         let sent = self.post_frame(index, number, len, may_ring, |out| {
             body.encode(number as u32, out);
             payload.read(0, &mut out[body.len()..]);
         });
-        self.links[index].departures.window.push_offloaded(sent.into());
+        self.links[index].tx.window.push_offloaded(sent.into());
         sent
     }
 
-    /// True if the link has taken the frame, which it then keeps until it has arrived.
+    /// Posts a frame that `fill` writes. True if the link has taken it, and will keep it until it
+    /// has arrived.
     #[inline(always)]
     fn post_frame(
         &mut self,
@@ -46,7 +47,7 @@ impl Openib {
         let Some(connection) = &mut lane.connection else { return false };
         let ringed = may_ring
             && len <= eager_rdma::LONGEST
-            && connection.outward.as_ref().is_some_and(|ring| ring.has_room());
+            && connection.ring_out.as_ref().is_some_and(|ring| ring.has_room());
         let queue = if ringed { 0 } else { adapter.queue_for(len) };
         if !connection.pairs.has_room(queue, !ringed) {
             return false;
@@ -56,7 +57,7 @@ impl Openib {
         let bytes = adapter.slots.bytes(&mut slot);
         fill(&mut bytes[..len]);
         connection.route().stamp(bytes);
-        let operation = match &mut connection.outward {
+        let operation = match &mut connection.ring_out {
             Some(ring) if ringed => Operation::Write(ring.seal(bytes, len)),
             _ => Operation::Send,
         };
@@ -89,24 +90,25 @@ impl Openib {
 
     /// Has the next poll look at a link.
     #[inline]
-    pub(super) fn list(&mut self, index: usize) {
-        if !std::mem::replace(&mut self.links[index].listed, true) {
+    pub(super) fn schedule(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.links[index].scheduled, true) {
             self.busy.push_back(index);
         }
     }
 
-    /// Posts what waits on a link, and lists it again if there was no room for all of that.
+    /// Posts what waits on a link, and schedules the link again if there was no room for all of
+    /// that.
     pub(super) fn pump(&mut self, index: usize) {
         let controlled =
             self.links[index].lanes.clone().filter(|&lane| !self.pump_lane(lane)).count();
         let done = self.pump_recovery(index) & self.pump_transfers(index);
-        if controlled != 0 || !done || self.links[index].departures.is_closing() {
-            self.list(index);
+        if controlled != 0 || !done || self.links[index].tx.is_closing() {
+            self.schedule(index);
         }
     }
 
     pub(super) fn pump_lane(&mut self, index: usize) -> bool {
-        if self.links[self.lanes[index].link].departures.has_confirmed() {
+        if self.links[self.lanes[index].link].tx.has_confirmed() {
             return true;
         }
         self.offer_ring(index);
@@ -124,9 +126,9 @@ impl Openib {
         if link.current.is_none() {
             return true;
         }
-        if let Some((control, event)) = link.departures.alarm() {
+        if let Some((control, event)) = link.tx.take_pause() {
             if link.peer == self.me {
-                link.departures.resume(link.arrivals.delivered.count());
+                link.tx.resume(link.rx.delivered.count());
             } else {
                 link.controls.push_back(control);
                 self.events.extend(event.map(|event| (self.numbering.link(index), event)));
@@ -140,13 +142,13 @@ impl Openib {
                 return false;
             }
         }
-        while !self.links[index].departures.is_paused()
-            && let Some((number, frame)) = self.links[index].departures.window.take_restored()
+        while !self.links[index].tx.is_paused()
+            && let Some((number, frame)) = self.links[index].tx.window.take_restored()
         {
             if !self
                 .post_frame(index, number, frame.len(), false, |out| out.copy_from_slice(&frame))
             {
-                self.links[index].departures.window.restore(number, frame);
+                self.links[index].tx.window.restore(number, frame);
                 return false;
             }
         }
@@ -157,21 +159,22 @@ impl Openib {
     fn offer_ring(&mut self, index: usize) {
         let lane = &mut self.lanes[index];
         let (adapter, config) = (&self.adapters[lane.adapter], &self.config);
-        let Some(connection) = lane.up().filter(|it| it.heard >= config.eager_rdma_threshold)
+        let Some(connection) =
+            lane.up().filter(|it| it.sends_received >= config.eager_rdma_threshold)
         else {
             return;
         };
-        connection.heard = 0;
-        match &mut connection.inward {
+        connection.sends_received = 0;
+        match &mut connection.ring_in {
             Some(ring) if ring.open => {}
             Some(ring) => {
                 ring.open = true;
                 connection.controls.push_back(Control::RingOpen(true));
             }
             None if adapter.eager_rdma && self.ringed.len() < config.max_eager_rdma as usize => {
-                // Without the memory for it, sends go on working.
-                if let Ok((ring, offer)) = Inward::new(&adapter.domain, config.eager_rdma_num) {
-                    connection.inward = Some(ring);
+                // If the ring cannot be allocated, ordinary sends go on working.
+                if let Ok((ring, offer)) = RingReader::new(&adapter.domain, config.eager_rdma_num) {
+                    connection.ring_in = Some(ring);
                     connection.controls.push_back(offer);
                     self.ringed.push(index);
                 }
@@ -184,9 +187,9 @@ impl Openib {
     pub(in crate::btl) fn prepare_to_sleep(&mut self) {
         for index in self.ringed.clone() {
             if let Some(connection) = self.lanes[index].up()
-                && connection.inward.as_mut().is_some_and(|ring| std::mem::take(&mut ring.open))
+                && connection.ring_in.as_mut().is_some_and(|ring| std::mem::take(&mut ring.open))
             {
-                connection.heard = 0;
+                connection.sends_received = 0;
                 connection.controls.push_back(Control::RingOpen(false));
                 self.pump(self.lanes[index].link);
             }

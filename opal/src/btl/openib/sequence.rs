@@ -1,5 +1,6 @@
-//! The order of a link's frames, which several queue pairs and a ring carry side by side, the
-//! pause in which they are replayed, and the closing of a connection. It owns no queue pair or clock.
+//! The order of a link's frames, which several queue pairs and a ring carry side by side. This also
+//! owns the pause in which frames are replayed, and the handshake that closes a connection. It owns
+//! no queue pair or clock.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +10,12 @@ use crate::replay::{Arrival, BadAck, ReceiveCounter, SendWindow};
 
 /// The receiving side. It puts frames back in order, and drops those that a replay has doubled.
 #[derive(Default)]
-pub(super) struct Arrivals {
+pub(super) struct ReceiveState {
     pub delivered: ReceiveCounter,
     early: BTreeMap<u64, Vec<u8>>,
 }
 
-impl Arrivals {
+impl ReceiveState {
     /// Whether the frame is the next in order, in which case the caller must deliver it.
     #[inline(always)]
     pub fn admit(&mut self, number: u32, frame: &[u8]) -> bool {
@@ -26,7 +27,7 @@ impl Arrivals {
         is_next
     }
 
-    /// Keeps a frame for [`Arrivals::next_early`], unless it has been delivered.
+    /// Keeps a frame for [`ReceiveState::next_early`], unless it has been delivered.
     pub fn keep(&mut self, number: u32, frame: &[u8]) {
         self.early.extend(self.delivered.widen(number).map(|number| (number, frame.to_vec())));
     }
@@ -57,14 +58,14 @@ struct Closing {
     released: bool,
 }
 
-/// The sending side, and its pauses. A lane that is lost may take an alarm or a signal with it, so
-/// each loss starts the recovery again in a new epoch.
-pub(super) struct Departures {
+/// The sending side, and its pauses. A lost lane may take a `Pause` or a signal with it, so each
+/// loss starts the recovery again in a new epoch.
+pub(super) struct SendState {
     leads: bool,
     epoch: u64,
     paused: bool,
-    /// Whether an alarm, or a plea for one, must go out on the next lane that is up.
-    alarming: bool,
+    /// Whether a `Pause`, or a request for one, must go out on the next lane that is up.
+    pause_due: bool,
     closing: Option<Closing>,
     /// Whether frames have ever been free to go.
     pub has_opened: bool,
@@ -73,10 +74,10 @@ pub(super) struct Departures {
     pub window: SendWindow<Vec<u8>>,
 }
 
-impl Departures {
+impl SendState {
     pub fn new(leads: bool) -> Self {
         let (closing, has_opened, window) = Default::default();
-        Self { leads, epoch: 0, paused: true, alarming: leads, closing, has_opened, window }
+        Self { leads, epoch: 0, paused: true, pause_due: leads, closing, has_opened, window }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -90,26 +91,26 @@ impl Departures {
     }
 
     pub fn lose_lane(&mut self) {
-        (self.paused, self.alarming, self.closing) = (true, true, None);
+        (self.paused, self.pause_due, self.closing) = (true, true, None);
     }
 
-    /// What to say, and to report, now that a lane is up.
-    pub fn alarm(&mut self) -> Option<(Control, Option<LinkEvent>)> {
-        std::mem::take(&mut self.alarming).then(|| match self.leads {
-            true => (Control::Alarm(self.epoch + 1), self.on_alarm(self.epoch + 1)),
-            false => (Control::Plea, None),
+    /// The control frame to send and the event to report, if a pause is due now that a lane is up.
+    pub fn take_pause(&mut self) -> Option<(Control, Option<LinkEvent>)> {
+        std::mem::take(&mut self.pause_due).then(|| match self.leads {
+            true => (Control::Pause(self.epoch + 1), self.on_pause(self.epoch + 1)),
+            false => (Control::PauseRequest, None),
         })
     }
 
-    pub fn on_alarm(&mut self, epoch: u64) -> Option<LinkEvent> {
+    pub fn on_pause(&mut self, epoch: u64) -> Option<LinkEvent> {
         (epoch > self.epoch).then(|| {
             (self.epoch, self.paused, self.closing) = (epoch, true, None);
             LinkEvent::Connected { epoch, leads: self.leads }
         })
     }
 
-    pub fn on_plea(&mut self) {
-        self.alarming |= self.leads;
+    pub fn on_pause_request(&mut self) {
+        self.pause_due |= self.leads;
     }
 
     /// Ends the pause, and forgets the first `number` frames. False if there were not so many.
@@ -129,9 +130,10 @@ impl Departures {
         self.closing.get_or_insert_default();
     }
 
-    /// It stands for its epoch's alarm too, which it may have overtaken on another lane.
+    /// Handles the peer's `Close`. It implies its epoch's `Pause`, which it may have overtaken on
+    /// another lane.
     pub fn on_close(&mut self, [epoch, sent]: [u64; 2]) -> Option<LinkEvent> {
-        let event = self.on_alarm(epoch);
+        let event = self.on_pause(epoch);
         if epoch == self.epoch {
             self.closing.get_or_insert_default().theirs = Some(sent);
         }
@@ -143,9 +145,9 @@ impl Departures {
         self.closing.iter_mut().for_each(|it| it.released |= it.stopped && is_current);
     }
 
-    /// What to say next in a closing, now that so many frames have been `received`.
+    /// The next control frame of the closing handshake, given that `received` frames have arrived.
     pub fn close(&mut self, received: u64) -> Option<Control> {
-        let may_stop = self.is_open() && !self.alarming;
+        let may_stop = self.is_open() && !self.pause_due;
         let closing = self.closing.as_mut()?;
         if !closing.stopped {
             (closing.stopped, self.paused) = (may_stop, self.paused || may_stop);
@@ -165,9 +167,9 @@ impl Departures {
         self.closing.as_ref().is_some_and(|it| it.confirmed && it.released)
     }
 
-    /// The connection has been closed, and all frames have arrived.
-    pub fn rest(&mut self) {
-        (self.paused, self.alarming, self.closing) = (true, self.leads, None);
+    /// Notes that the connection has been closed, after all frames have arrived.
+    pub fn on_disconnected(&mut self) {
+        (self.paused, self.pause_due, self.closing) = (true, self.leads, None);
         _ = self.window.acknowledge(self.window.end(), drop);
     }
 }
@@ -178,15 +180,15 @@ mod tests {
 
     #[test]
     fn an_end_that_has_stopped_stays_so_whatever_signals_are_late() {
-        let (mut leader, mut other) = (Departures::new(true), Departures::new(false));
-        assert_eq!(leader.alarm().map(|(control, _)| control), Some(Control::Alarm(1)));
+        let (mut leader, mut other) = (SendState::new(true), SendState::new(false));
+        assert_eq!(leader.take_pause().map(|(control, _)| control), Some(Control::Pause(1)));
         leader.resume(0);
         leader.begin_closing();
         assert_eq!(leader.close(0), Some(Control::Close([1, 0])));
         assert!(leader.resume(0) && !leader.is_open());
 
         assert_eq!(other.on_close([1, 0]), Some(LinkEvent::Connected { epoch: 1, leads: false }));
-        assert!(other.on_alarm(1).is_none() && other.close(0).is_none() && other.resume(0));
+        assert!(other.on_pause(1).is_none() && other.close(0).is_none() && other.resume(0));
         let said = [other.close(0), other.close(0)];
         assert_eq!(said, [Control::Close([1, 0]), Control::Closed([1, 0])].map(Some));
     }
@@ -195,18 +197,18 @@ mod tests {
     fn frames_come_out_once_and_in_order_across_the_wrap_of_their_numbers() {
         let mut random = fastrand::Rng::with_seed(1);
         let first = u64::from(u32::MAX) - 200;
-        let mut arrivals = Arrivals::default();
-        arrivals.delivered.advance(first);
+        let mut rx = ReceiveState::default();
+        rx.delivered.advance(first);
         let mut numbers: Vec<u64> = (first..first + 500).flat_map(|n| [n, n]).collect();
         numbers.chunks_mut(60).for_each(|some| random.shuffle(some));
         let mut delivered = Vec::new();
         for number in numbers {
-            if arrivals.admit(number as u32, &number.to_le_bytes()) {
+            if rx.admit(number as u32, &number.to_le_bytes()) {
                 delivered.push(number.to_le_bytes().to_vec());
-                delivered.extend(std::iter::from_fn(|| arrivals.next_early()));
+                delivered.extend(std::iter::from_fn(|| rx.next_early()));
             }
         }
         assert!(delivered.into_iter().eq((first..first + 500).map(|n| n.to_le_bytes().to_vec())));
-        assert!(arrivals.early.is_empty());
+        assert!(rx.early.is_empty());
     }
 }

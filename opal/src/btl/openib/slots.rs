@@ -63,7 +63,7 @@ impl Slots {
         self.classes[usize::from(slot.class)].1.push(slot.index);
     }
 
-    /// Whether we can afford not to hear soon that the device is done with this slot.
+    /// Whether enough slots are free that the post of this one need not be signalled.
     #[inline]
     pub fn can_spare(&self, slot: &Slot) -> bool {
         let (pool, free) = &self.classes[0];

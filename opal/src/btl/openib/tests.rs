@@ -40,11 +40,11 @@ pub(super) struct End {
     pub openib: Openib,
     pub frames: Frames,
     sent: u64,
-    /// The latest epoch, and whether this end leads; and the same by link.
+    /// The latest epoch and whether this end leads it: of any link, and then of each link.
     epoch: (u64, bool),
     epochs: FastMap<usize, (u64, bool)>,
     /// The events that are not the recovery's.
-    pub news: Vec<LinkEvent>,
+    pub events: Vec<LinkEvent>,
 }
 
 fn payload(number: u64, longest: usize) -> Vec<u8> {
@@ -63,8 +63,8 @@ impl End {
         let (settings, me) = (Settings::load_with(&settings).unwrap(), PeerId(7, rank));
         let numbering = Numbering::new(LinkId::local(1), Kind::Openib);
         let openib = Openib::open_on(verbs, &settings, [9; 16], me, "host", numbering).unwrap();
-        let (frames, sent, epoch, epochs, news) = Default::default();
-        Self { openib, frames, sent, epoch, epochs, news }
+        let (frames, sent, epoch, epochs, events) = Default::default();
+        Self { openib, frames, sent, epoch, epochs, events }
     }
 
     fn meet(&mut self, rank: u64, address: &[u8]) -> LinkId {
@@ -92,7 +92,7 @@ impl End {
                     assert!(self.openib.replay(index, theirs));
                 }
                 LinkEvent::Signal(_) => {}
-                other => self.news.push(other),
+                other => self.events.push(other),
             }
         }
     }
@@ -132,30 +132,30 @@ impl Rig {
     pub fn run_until(&mut self, mut done: impl FnMut(&mut [End; 2]) -> bool) {
         let started = Instant::now();
         while !done(&mut self.0) {
-            assert!(started.elapsed() < Duration::from_secs(60), "stuck: {:?}", self.0[0].news);
+            assert!(started.elapsed() < Duration::from_secs(60), "stuck: {:?}", self.0[0].events);
             self.0.iter_mut().for_each(End::poll);
         }
     }
 
-    /// Each end sends `more` frames, with `meddle` run between polls, and all must come in order.
-    pub fn trade(&mut self, more: u64, longest: usize, mut meddle: impl FnMut(u64)) {
+    /// Each end sends `more` frames, with `interfere` run between polls, and all must come in order.
+    pub fn trade(&mut self, more: u64, longest: usize, mut interfere: impl FnMut(u64)) {
         let (first, total) = (self.0[0].sent, self.0[0].sent + more);
         self.run_until(|ends| {
             for end in &mut *ends {
                 (0..5).find(|_| end.sent == total || !end.send(0, longest));
             }
-            meddle(ends[0].sent - first);
+            interfere(ends[0].sent - first);
             ends.iter().all(|end| end.frames.0.len() as u64 >= more)
         });
         for end in &mut self.0 {
             let expected = (first..total).map(|number| (number, payload(number, longest)));
             assert!(end.frames.0.drain(..).eq(expected));
-            assert_eq!(end.news, []);
+            assert_eq!(end.events, []);
         }
     }
 
     /// Puts and then gets `len` bytes.
-    pub fn transfer(&mut self, len: usize, mut meddle: impl FnMut()) {
+    pub fn transfer(&mut self, len: usize, mut interfere: impl FnMut()) {
         for (way, to) in [(Direction::Put, RdmaOps::PUT), (Direction::Get, RdmaOps::GET)] {
             let mut memory = [1, 2].map(|seed| vec![seed; len]);
             let from = usize::from(way == Direction::Get);
@@ -166,19 +166,19 @@ impl Rig {
                 memory.each_mut().map(|it| unsafe { Buffer::bytes(it.as_mut_ptr(), len) });
             let (number, handle) = self.0[1].openib.register(&theirs, to).unwrap();
             assert!(self.0[0].openib.transfer(self.1, way, &ours, handle, 5));
-            self.run_until(|ends| (meddle(), !ends[0].news.is_empty()).1);
-            assert_eq!(std::mem::take(&mut self.0[0].news), [LinkEvent::Transferred(5)]);
+            self.run_until(|ends| (interfere(), !ends[0].events.is_empty()).1);
+            assert_eq!(std::mem::take(&mut self.0[0].events), [LinkEvent::Transferred(5)]);
             self.0[1].openib.deregister(number);
             assert!(memory.iter().all(|bytes| *bytes == expected));
         }
     }
 
-    /// On the peer's word, and on one of the end's own, through a link to itself.
+    /// Runs atomics on a word of the peer, and on one of the end's own through a link to itself.
     fn count_atomically(&mut self) {
         let own = self.0[0].openib.address().to_vec();
         for (link, owner) in [(self.1, 1), (self.0[0].meet(0, &own), 0)] {
             let mut word = Box::new(40u64);
-            // SAFETY: the word is left alone until the loan is withdrawn.
+            // SAFETY: the word is left alone until it is deregistered.
             let buffer = unsafe { Buffer::bytes((&raw mut *word).cast(), 8) };
             let (number, handle) =
                 self.0[owner].openib.register(&buffer, RdmaOps::ATOMICS).unwrap();
@@ -186,8 +186,11 @@ impl Rig {
                 [Atomic::FetchAdd(2), Atomic::CompareSwap(41, 0), Atomic::CompareSwap(42, 9)];
             for (atomic, old) in steps.into_iter().zip([40, 42, 42]) {
                 self.run_until(|ends| ends[0].openib.atomic(link, atomic, handle, 1));
-                self.run_until(|ends| !ends[0].news.is_empty());
-                assert_eq!(std::mem::take(&mut self.0[0].news), [LinkEvent::Fetched(1, Some(old))]);
+                self.run_until(|ends| !ends[0].events.is_empty());
+                assert_eq!(
+                    std::mem::take(&mut self.0[0].events),
+                    [LinkEvent::Fetched(1, Some(old))]
+                );
             }
             self.0[owner].openib.deregister(number);
             assert_eq!(*word, 9);
@@ -241,7 +244,7 @@ fn frames_transfers_and_atomics_cross_every_kind_of_queue() {
 }
 
 #[test]
-fn a_link_has_the_abilities_and_the_mtu_that_both_ends_have() {
+fn a_link_has_the_rdma_operations_and_the_mtu_that_both_ends_have() {
     let fabric = Fabric::manual();
     let lesser = Hardware { atomics: Atomics::None, mtu: 1024, ..one_port() };
     let [a, b] = [one_port(), lesser].map(|hardware| fabric.add(hardware).verbs());
@@ -326,8 +329,8 @@ fn a_link_that_stays_down_is_reported_with_its_port() {
     let mut rig = Rig::on(&adapters, &[("connect_timeout", "2")]);
     rig.trade(10, 40, |_| {});
     adapters[0].set_port(1, false);
-    rig.run_until(|ends| !ends[0].news.is_empty());
-    assert!(matches!(&rig.0[0].news[0], LinkEvent::Failed(why) if why.contains("sim0:1")));
+    rig.run_until(|ends| !ends[0].events.is_empty());
+    assert!(matches!(&rig.0[0].events[0], LinkEvent::Failed(why) if why.contains("sim0:1")));
 }
 
 #[test]
@@ -356,7 +359,7 @@ fn a_short_send_is_one_inline_post_and_a_cached_buffer_is_registered_once() {
     let (_, handle) = rig.0[1].openib.register(&theirs, RdmaOps::PUT).unwrap();
     for round in 1..=5 {
         assert!(rig.0[0].openib.transfer(rig.1, Direction::Put, &ours, handle, 0));
-        rig.run_until(|ends| ends[0].news.len() == round);
+        rig.run_until(|ends| ends[0].events.len() == round);
     }
     let last = adapters[0].counters();
     assert_eq!(

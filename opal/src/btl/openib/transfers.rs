@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::address::MAX_DEVICES;
 use super::head::Control;
-use super::loans::Registrations;
+use super::memory::Registrations;
 use super::pairs::Posted;
 use super::transport::Openib;
 use crate::btl::remote::NetworkTransport;
@@ -26,7 +26,6 @@ pub(super) struct Transfer {
     ours: Buffer,
     registrations: Registrations,
     theirs: u64,
-    /// By the peer's device.
     keys: [Option<u32>; MAX_DEVICES],
     /// Its last request for a key: the token of the connection, and the request's number.
     asked: Option<(u32, u32)>,
@@ -37,7 +36,8 @@ pub(super) struct Transfer {
     left: usize,
 }
 
-/// Only a completion tells of what a transfer has read, so the order of its bytes does not matter.
+/// The access that a transfer needs to our memory. Nothing reads that memory before the completion,
+/// so the order of its bytes does not matter.
 fn access_for(way: Direction) -> Access {
     let access = if way == Direction::Get { Access::LOCAL_WRITE } else { Access::empty() };
     access | Access::RELAXED_ORDERING
@@ -46,8 +46,8 @@ fn access_for(way: Direction) -> Access {
 impl Openib {
     #[inline]
     pub(in crate::btl) fn rdma_ops(&self, link: LinkId) -> RdmaOps {
-        let theirs = self.index(link).map_or(0, |index| self.links[index].address.abilities);
-        RdmaOps::from_bits_truncate(theirs & self.own.abilities) | RdmaOps::SEND
+        let theirs = self.index(link).map_or(0, |index| self.links[index].address.rdma_ops);
+        RdmaOps::from_bits_truncate(theirs & self.own.rdma_ops) | RdmaOps::SEND
     }
 
     pub(in crate::btl) fn transfer(
@@ -88,7 +88,7 @@ impl Openib {
             }
         }
         self.links[index].transfers.push_back(id);
-        self.want(index);
+        self.request_connection(index);
         self.pump(index);
         true
     }
@@ -111,8 +111,7 @@ impl Openib {
 
     /// The next lane in turn that has room for a transfer, and is as good as `best`.
     fn lane_for_rdma(&mut self, best: usize, id: usize) -> Option<usize> {
-        let link =
-            Some(self.lanes[best].link).filter(|&it| !self.links[it].departures.is_closing())?;
+        let link = Some(self.lanes[best].link).filter(|&it| !self.links[it].tx.is_closing())?;
         let (lanes, last) = (self.links[link].lanes.clone(), self.links[link].last_lane);
         let suits = |&at: &usize| {
             let lane = &self.lanes[at];
@@ -125,9 +124,9 @@ impl Openib {
         Some(index)
     }
 
-    /// False if chunks wait for room.
+    /// Posts the chunks of a link's transfers. False if some still wait for room.
     pub(super) fn pump_transfers(&mut self, link: usize) -> bool {
-        while let Some((lane, control)) = self.links[link].keys.heard.pop_front() {
+        while let Some((lane, control)) = self.links[link].keys.pending.pop_front() {
             self.on_key_control(lane, control);
         }
         while let Some(&id) = self.links[link].transfers.front() {
@@ -167,7 +166,8 @@ impl Openib {
         true
     }
 
-    /// Opens a transfer's memory to a lane, when none that it was open to is up. True if that is done.
+    /// Gets both keys of a transfer for a lane, when no lane that has them is up. True once it has
+    /// both.
     #[cold]
     fn seek_keys(&mut self, index: usize, id: usize) -> bool {
         let (link, device) = (self.lanes[index].link, self.lanes[index].adapter);
@@ -177,7 +177,7 @@ impl Openib {
             transfer.registrations = Registrations::default();
             let (ours, access) = (transfer.ours.clone(), access_for(transfer.way));
             let Ok(registration @ Some(_)) = self.register_on(device, &ours, access) else {
-                self.strand(index, id, "this rank");
+                self.fail_transfer(index, id, "this rank");
                 return false;
             };
             self.transfers[id].registrations[device] = registration;
@@ -192,17 +192,18 @@ impl Openib {
             exchange.requests = exchange.requests.wrapping_add(1);
             let (request, address) = (exchange.requests, transfer.theirs);
             transfer.asked = Some((connection.pairs.token, request));
-            self.tell(index, Control::KeyWanted { request, address });
+            self.send_control(index, Control::KeyWanted { request, address });
         }
         false
     }
 
-    /// Posts it now if it can, since the process may be about to sleep.
-    fn tell(&mut self, lane: usize, control: Control) {
+    /// Queues a control frame, and posts it at once if it can, since the process may be about to
+    /// sleep.
+    fn send_control(&mut self, lane: usize, control: Control) {
         // The peer may know that the lane is up before we do.
         self.lanes[lane].connection.iter_mut().for_each(|it| it.controls.push_back(control));
         if !self.pump_lane(lane) {
-            self.list(self.lanes[lane].link);
+            self.schedule(self.lanes[lane].link);
         }
     }
 
@@ -211,8 +212,8 @@ impl Openib {
         let (link, device) = (self.lanes[index].link, self.lanes[index].adapter);
         match control {
             Control::KeyWanted { request, address } => {
-                let key = self.extend_loans(link, address, device);
-                self.tell(index, Control::Key { request, key });
+                let key = self.register_on_another_device(link, address, device);
+                self.send_control(index, Control::Key { request, key });
             }
             Control::Key { request, key } => {
                 let has_asked = |it: &Transfer| it.asked.is_some_and(|(_, own)| own == request);
@@ -221,15 +222,16 @@ impl Openib {
                 let far = self.far_device(index);
                 match key {
                     Some(_) => self.transfers[id].keys[far] = key,
-                    None => self.strand(index, id, "the peer"),
+                    None => self.fail_transfer(index, id, "the peer"),
                 }
             }
             _ => {}
         }
     }
 
-    /// Fails the link of a transfer whose memory `whose` device cannot register for a lane.
-    fn strand(&mut self, lane: usize, id: usize, whose: &str) {
+    /// Fails a link because a transfer's memory cannot be registered for a lane. `whose` names the
+    /// end.
+    fn fail_transfer(&mut self, lane: usize, id: usize, whose: &str) {
         let (link, port) = (self.lanes[lane].link, &self.rails[self.lanes[lane].rail].name);
         let why = format!(
             "a message of {} bytes has to go on through {port}, for which {whose} cannot register \
@@ -271,10 +273,10 @@ impl Openib {
     ) -> bool {
         let able = self.rdma_ops(link).contains(RdmaOps::ATOMICS);
         let Some(link) = self.index(link).filter(|_| able) else { return false };
-        self.want(link);
+        self.request_connection(link);
         // Peers may use different devices of the target. Those are atomic against each other only
         // if the link is coherent.
-        let is_open = !self.links[link].departures.is_closing();
+        let is_open = !self.links[link].tx.is_closing();
         let Some(index) = self.links[link].current.filter(|_| is_open) else { return false };
         let lane = &mut self.lanes[index];
         let device = self.links[link].address.rails[lane.theirs].device;

@@ -20,9 +20,9 @@ use super::eviction::Usage;
 use super::failover::{Failover, Fallback};
 use super::head::{Body, Control, FULL_HEAD};
 use super::link::{Connection, Lane, Link, MAX_LANES};
-use super::loans::{KeyExchange, Lent};
+use super::memory::{KeyExchange, Registered};
 use super::ports::{self, Selected, SelectedPort};
-use super::sequence::{Arrivals, Departures};
+use super::sequence::{ReceiveState, SendState};
 use super::transfers::Transfer;
 use super::udcm::Udcm;
 use super::{Unusable, receive};
@@ -72,9 +72,9 @@ pub(super) struct Rail {
 pub struct Openib {
     pub(super) lanes: Vec<Lane>,
     /// Connections that have ended, with the time when each may be destroyed.
-    pub(super) graves: VecDeque<(Instant, Connection)>,
+    pub(super) retired: VecDeque<(Instant, Connection)>,
     pub(super) transfers: Slab<Transfer>,
-    pub(super) loans: Slab<Lent>,
+    pub(super) registered: Slab<Registered>,
     pub(super) rails: Vec<Rail>,
     pub(super) adapters: Vec<Adapter>,
     pub(super) watcher: Events,
@@ -85,12 +85,12 @@ pub struct Openib {
     pub(super) down: Vec<usize>,
     pub(super) budget: Budget,
     pub(super) next_eviction: Instant,
-    /// It is there if links may move to TCP.
+    /// Present if links may move to TCP.
     pub(super) fallback: Option<Fallback>,
     /// The devices that have died since the last poll, each with its number of completion queues.
-    pub(super) dying: Vec<(usize, usize)>,
-    /// Whether there are such, or links that are to leave verbs.
-    pub(super) is_troubled: bool,
+    pub(super) newly_dead: Vec<(usize, usize)>,
+    /// Whether a device has died or a link is due to move to TCP, which the next poll must handle.
+    pub(super) needs_recovery: bool,
     /// The lanes that have a ring to poll.
     pub(super) ringed: Vec<usize>,
     pub(super) events: VecDeque<(LinkId, LinkEvent)>,
@@ -99,8 +99,9 @@ pub struct Openib {
     /// When the timer runs out, and when the links that are down were last counted.
     pub(super) due: Option<Instant>,
     pub(super) counted: Instant,
-    /// The timer and the managers' datagrams; and all that the service thread watches.
-    chores: Held<Descriptors>,
+    /// The timer, and the descriptors of the connection managers' datagrams.
+    housekeeping: Held<Descriptors>,
+    /// All that the service thread watches.
     watched: Arc<Held<Descriptors>>,
     polls: u32,
     /// Whether this poll may have left completions behind.
@@ -122,7 +123,8 @@ impl Openib {
     ///
     /// # Safety
     /// A device writes wherever its keys reach. So every process that has `key` must use a
-    /// [`MemoryHandle`](crate::btl::MemoryHandle) only within the memory that it was made for, until it is withdrawn.
+    /// [`MemoryHandle`](crate::btl::MemoryHandle) only within the memory that it was made for, and
+    /// only until that is deregistered.
     pub unsafe fn open(
         settings: &Settings,
         key: [u8; 16],
@@ -141,7 +143,7 @@ impl Openib {
         )
     }
 
-    /// As [`Openib::open`], with this library.
+    /// Opens the transport through `verbs`, which may be the simulator.
     pub(super) fn open_on(
         verbs: &Verbs,
         settings: &Settings,
@@ -176,9 +178,9 @@ impl Openib {
         let mut watcher = Events::start(host, events::standard_error())?;
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
-        let (chores, watched) = (Descriptors::new()?, Descriptors::new()?);
-        chores.add(&timer)?;
-        watched.add(&chores)?;
+        let (housekeeping, watched) = (Descriptors::new()?, Descriptors::new()?);
+        housekeeping.add(&timer)?;
+        watched.add(&housekeeping)?;
         watched.add(&watcher)?;
         let (mut adapters, mut rails, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for (index, device) in selected.into_iter().enumerate() {
@@ -187,7 +189,7 @@ impl Openib {
             watched.add(&adapter.channel)?;
             for port in device.ports {
                 let manager = port.open_datagrams(&adapter.domain, config.ib_service_level)?;
-                chores.add(&manager)?;
+                housekeeping.add(&manager)?;
                 let name = format!("{}:{}", device.device.name(), port.number);
                 rails.push(Rail { name, adapter: index, port, manager });
             }
@@ -198,9 +200,9 @@ impl Openib {
         let largest = adapters[0].queues.last().map_or(0, |queue| queue.size);
         let mut openib = Self {
             lanes: Vec::new(),
-            graves: VecDeque::new(),
+            retired: VecDeque::new(),
             transfers: Slab::new(),
-            loans: Slab::new(),
+            registered: Slab::new(),
             rails,
             adapters,
             watcher,
@@ -211,15 +213,15 @@ impl Openib {
             budget: Budget::default(),
             next_eviction: Instant::now(),
             fallback: None,
-            dying: Vec::new(),
-            is_troubled: false,
+            newly_dead: Vec::new(),
+            needs_recovery: false,
             ringed: Vec::new(),
             events: VecDeque::new(),
             udcm: Udcm::new(key, me, own.to_bytes()),
             timer,
             due: None,
             counted: Instant::now(),
-            chores,
+            housekeeping,
             watched: Arc::new(watched),
             polls: 0,
             lagging: false,
@@ -262,9 +264,10 @@ impl Openib {
         }
     }
 
-    /// A dead device's word that a post has arrived cannot be trusted, so this comes before polling them.
+    /// Gives up the devices that have died. This comes before polling, since a dead device's report
+    /// that a post has arrived cannot be trusted.
     #[cold]
-    fn shun_dead_devices(&mut self) {
+    fn drop_dead_devices(&mut self) {
         self.errors = self.watcher.errors();
         for index in 0..self.adapters.len() {
             if self.watcher.is_dead(index) {
@@ -273,16 +276,16 @@ impl Openib {
         }
     }
 
-    /// A dead device's descriptors may stay readable for ever.
+    /// Stops watching a dead device, whose descriptors may stay readable for ever.
     pub(super) fn unwatch(&mut self, adapter: usize) {
         let _ = self.watched.0.delete(&self.adapters[adapter].channel);
         for rail in self.rails.iter().filter(|rail| rail.adapter == adapter) {
-            let _ = self.chores.0.delete(&rail.manager);
+            let _ = self.housekeeping.0.delete(&rail.manager);
         }
         let _ = self.watcher.unwatch(adapter);
     }
 
-    /// The record of a peer, which is made in one step, lanes and all.
+    /// The index of the link to a peer. A new link is made here, with all its lanes.
     pub(super) fn link_for(&mut self, peer: PeerId, address: &[u8]) -> Option<usize> {
         if let Some(&index) = self.indices.get(&peer) {
             return Some(index);
@@ -316,8 +319,8 @@ impl Openib {
             address,
             lanes: first..self.lanes.len(),
             current: None,
-            arrivals: Arrivals::default(),
-            departures: Departures::new(leads),
+            rx: ReceiveState::default(),
+            tx: SendState::new(leads),
             controls: VecDeque::new(),
             transfers: VecDeque::new(),
             last_lane: 0,
@@ -327,8 +330,8 @@ impl Openib {
             failover: Failover::default(),
             is_queued_at_peer: false,
             down_for: Duration::ZERO,
-            trouble: None,
-            listed: false,
+            last_error: None,
+            scheduled: false,
         });
         self.indices.insert(peer, index);
         self.numbering.add(peer);
@@ -347,12 +350,12 @@ fn has_active_port(verbs: &Verbs) -> bool {
 
 fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -> Address {
     let has_atomics = adapters.iter().all(|adapter| adapter.swaps_atomics.is_some());
-    let mut abilities = RdmaOps::SEND;
-    abilities.set(RdmaOps::PUT, config.flags.contains(Flags::PUT));
-    abilities.set(RdmaOps::GET, config.flags.contains(Flags::GET));
-    abilities.set(RdmaOps::ATOMICS, config.flags.contains(Flags::ATOMICS) && has_atomics);
+    let mut rdma_ops = RdmaOps::SEND;
+    rdma_ops.set(RdmaOps::PUT, config.flags.contains(Flags::PUT));
+    rdma_ops.set(RdmaOps::GET, config.flags.contains(Flags::GET));
+    rdma_ops.set(RdmaOps::ATOMICS, config.flags.contains(Flags::ATOMICS) && has_atomics);
     let coherent = adapters.iter().all(|it| it.domain.device().attributes().global_atomics);
-    abilities.set(RdmaOps::COHERENT, coherent && abilities.contains(RdmaOps::ATOMICS));
+    rdma_ops.set(RdmaOps::COHERENT, coherent && rdma_ops.contains(RdmaOps::ATOMICS));
     let publish = |Rail { adapter, port, manager, .. }: &Rail| address::Rail {
         device: *adapter as u8,
         reads_served: adapters[*adapter].domain.device().attributes().max_reads_served,
@@ -362,7 +365,7 @@ fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -
     let queues: Vec<_> = adapters[0].queues.iter().map(ToString::to_string).collect();
     Address {
         host: host[..host.floor_char_boundary(64)].into(),
-        abilities: abilities.bits(),
+        rdma_ops: rdma_ops.bits(),
         queues: rustc_hash::FxBuildHasher.hash_one(queues),
         rails: rails.iter().map(publish).collect(),
     }
@@ -398,17 +401,18 @@ impl NetworkTransport for Openib {
     }
 
     fn connect(&mut self, index: usize) -> bool {
-        // It may have been closed again, if there is no room for all links at once.
-        if !self.links[index].departures.has_opened {
-            self.want(index);
+        // A link that has opened once counts as open, since it may be closed again when there are
+        // not enough queue pairs for all links at once.
+        if !self.links[index].tx.has_opened {
+            self.request_connection(index);
         }
-        self.links[index].departures.has_opened
+        self.links[index].tx.has_opened
     }
 
     #[inline]
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> bool {
         if self.watcher.errors() != self.errors {
-            self.shun_dead_devices();
+            self.drop_dead_devices();
         }
         self.lagging = false;
         let mut moved = self.poll_rings(sink);
@@ -422,23 +426,24 @@ impl NetworkTransport for Openib {
         self.polls = self.polls.wrapping_add(1);
         if thorough || self.polls.is_multiple_of(HOUSEKEEPING_EVERY) {
             self.adapters.iter_mut().for_each(Adapter::sweep);
-            if self.chores.0.wait(&mut [EpollEvent::empty()], PollTimeout::ZERO) == Ok(1) {
-                self.keep_house();
+            if self.housekeeping.0.wait(&mut [EpollEvent::empty()], PollTimeout::ZERO) == Ok(1) {
+                self.do_housekeeping();
                 moved = true;
             }
         }
-        if self.is_troubled {
-            (self.is_troubled, moved) = (false, true);
-            self.salvage(sink);
+        if self.needs_recovery {
+            (self.needs_recovery, moved) = (false, true);
+            self.drain_dead_devices(sink);
             self.stop_overdue(sink);
         }
         for _ in 0..self.busy.len() {
             let Some(index) = self.busy.pop_front() else { break };
             let link = &mut self.links[index];
-            link.listed = false;
+            link.scheduled = false;
             receive::deliver_early(link, self.numbering.link(index), sink);
-            // Only here, so that the layer above has had its turn at a link that has just opened.
-            if link.departures.is_closing() {
+            // A link is closed only here, so that the layer above has had a turn to send on a link
+            // that has just opened.
+            if link.tx.is_closing() {
                 moved |= self.close(index, sink);
             }
             self.pump(index);
@@ -469,14 +474,11 @@ impl NetworkTransport for Openib {
     }
 
     fn traffic(&self) -> Vec<(PeerId, u64, u64)> {
-        self.links
-            .iter()
-            .map(|it| (it.peer, it.departures.window.end(), it.arrivals.delivered.count()))
-            .collect()
+        self.links.iter().map(|it| (it.peer, it.tx.window.end(), it.rx.delivered.count())).collect()
     }
 
     fn received(&mut self, index: usize) -> u64 {
-        self.links[index].arrivals.delivered.count()
+        self.links[index].rx.delivered.count()
     }
 
     fn signal(&mut self, index: usize, signal: Signal) {
@@ -485,7 +487,7 @@ impl NetworkTransport for Openib {
     }
 
     fn replay(&mut self, index: usize, number: u64) -> bool {
-        let possible = self.links[index].departures.resume(number);
+        let possible = self.links[index].tx.resume(number);
         self.pump(index);
         possible
     }

@@ -3,7 +3,7 @@
 
 use std::io::{self, IoSliceMut, Read};
 
-use super::record::{Garbled, HEAD, Head};
+use super::record::{HEAD, Head, Malformed};
 use crate::btl::{Frame, Header, LinkId, Sink};
 use crate::replay::ReceiveCounter;
 
@@ -12,26 +12,27 @@ use crate::replay::ReceiveCounter;
 const SMALLEST: usize = 8 << 10;
 const LARGEST: usize = 128 << 10;
 
-/// What the records said to the link itself.
+/// The records of one read that are meant for the link itself, and not for the layer above.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Heard {
+pub(super) struct ControlRecords {
     pub acknowledged: Option<u64>,
     pub greeting: Option<Vec<u8>>,
     /// Whether a streamed frame has ended, whose memory the peer wants back.
     pub streamed: bool,
-    pub farewell: bool,
+    pub goodbye: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Inbox {
     staging: Vec<u8>,
-    /// How much of it is filled. That is less than one record.
+    /// How many bytes of `staging` are filled. Between reads that is less than one record.
     filled: usize,
     /// A frame that comes in pieces, and how many of its bytes are still to come.
     streaming: Option<(Header, usize)>,
-    /// Whether that is a streamed one.
-    lent: bool,
-    /// Whether the last read went straight to its place, so that the next may start another such.
+    /// Whether the frame in `streaming` was sent without a copy.
+    is_zero_copy: bool,
+    /// Whether the last read went straight into the receiver's buffer. The staging area does not
+    /// grow then, since the next record is likely to do the same.
     placing: bool,
     /// Counts bytes.
     pub received: ReceiveCounter,
@@ -47,11 +48,11 @@ impl Inbox {
         mut source: impl Read,
         link: LinkId,
         sink: &mut impl Sink,
-    ) -> io::Result<Option<Result<Heard, Garbled>>> {
+    ) -> io::Result<Option<Result<ControlRecords, Malformed>>> {
         if self.staging.is_empty() {
             self.staging.resize(SMALLEST, 0);
         }
-        let mut heard = Heard::default();
+        let mut control = ControlRecords::default();
         let streaming = self.streaming.as_ref();
         let mut place = streaming.and_then(|(header, _)| sink.destination(link, header));
         let place = place.as_mut().and_then(|buffer| buffer.as_bytes_mut());
@@ -63,7 +64,7 @@ impl Inbox {
                 let len = source.read_vectored(&mut parts.map(IoSliceMut::new))?;
                 let placed = len.min(direct);
                 sink.on_placed(link, &header, placed);
-                self.advance_stream(placed, &mut heard);
+                self.advance_stream(placed, &mut control);
                 (self.filled, self.placing) = (len - placed, true);
                 len
             }
@@ -78,7 +79,7 @@ impl Inbox {
             }
         };
         self.received.advance(len as u64);
-        Ok((len != 0).then(|| self.deliver(link, sink, &mut heard).map(|()| heard)))
+        Ok((len != 0).then(|| self.deliver(link, sink, &mut control).map(|()| control)))
     }
 
     /// Frees the staging area, unless it holds something.
@@ -88,10 +89,11 @@ impl Inbox {
         }
     }
 
-    fn advance_stream(&mut self, len: usize, heard: &mut Heard) {
+    fn advance_stream(&mut self, len: usize, control: &mut ControlRecords) {
         if let Some((_, left)) = &mut self.streaming {
             *left -= len;
-            heard.streamed |= self.streaming.take_if(|(_, left)| *left == 0).is_some() && self.lent;
+            control.streamed |=
+                self.streaming.take_if(|(_, left)| *left == 0).is_some() && self.is_zero_copy;
         }
     }
 
@@ -100,15 +102,15 @@ impl Inbox {
         &mut self,
         link: LinkId,
         sink: &mut impl Sink,
-        heard: &mut Heard,
-    ) -> Result<(), Garbled> {
+        control: &mut ControlRecords,
+    ) -> Result<(), Malformed> {
         let mut at = 0;
         while at < self.filled {
             let rest = &self.staging[at..self.filled];
             if let Some((header, left)) = self.streaming {
                 let len = left.min(rest.len());
                 sink.frame(link, Frame::Full(header, &rest[..len]));
-                self.advance_stream(len, heard);
+                self.advance_stream(len, control);
                 at += len;
                 continue;
             }
@@ -121,11 +123,11 @@ impl Inbox {
                 }
                 Head::Full(header, len) | Head::Streamed(header, len) => {
                     self.streaming = Some((header, len));
-                    self.lent = matches!(head, Head::Streamed(..));
+                    self.is_zero_copy = matches!(head, Head::Streamed(..));
                 }
-                Head::Acknowledge(number) => heard.acknowledged = Some(number),
-                Head::Greeting(_) => heard.greeting = Some(payload.to_vec()),
-                Head::Farewell => heard.farewell = true,
+                Head::Acknowledge(number) => control.acknowledged = Some(number),
+                Head::Greeting(_) => control.greeting = Some(payload.to_vec()),
+                Head::Goodbye => control.goodbye = true,
             }
             at += len + payload.len();
             self.records += 1;

@@ -9,17 +9,19 @@ use crate::net::{Contact, PeerId, Socket};
 
 /// The first frames of a burst are written one by one, since a program often waits on them.
 const WRITTEN_SINGLY: u32 = 4;
-/// A frame is held only this soon after the last write, and only while few bytes are.
+/// A frame is held back only this soon after the last write, and only while few bytes are waiting.
 const HOLD_TIME: Duration = Duration::from_micros(100);
 const HOLD_BYTES: u64 = 32 << 10;
 
 const SIGNAL: usize = size_of::<Signal>();
 
 pub(super) enum Connection {
-    /// Nothing needs one yet, or any more.
+    /// No connection is needed yet, or any more.
     Unused,
-    Awaited,
-    /// It waits for the peer's signal, of which these bytes have come, and then for the replay.
+    /// A connection is being made.
+    Connecting,
+    /// The new connection waits for the peer's signal, of which these bytes have come, and then for
+    /// the replay to start.
     Paused(Socket, Vec<u8>),
     Open(Socket),
 }
@@ -29,29 +31,29 @@ pub(super) struct Link {
     /// The peer's host and how to dial it, once known.
     pub address: Option<(String, Contact)>,
     /// Whether we hold the key that the peer asks for.
-    pub admits_us: bool,
+    pub has_key: bool,
     pub stream: Stream,
     pub connection: Connection,
     pub generation: u64,
     /// Whether the socket has refused bytes, and is watched for room.
     pub congested: bool,
-    /// Whether the link is in the list of those that hold frames.
-    pub listed: bool,
+    /// Whether the link is in the transport's list of links to flush.
+    pub flush_queued: bool,
     /// The poll after which the present burst of writes began, its length, and its last write.
     burst: (u64, u32, Instant),
 }
 
 impl Link {
-    pub fn new(peer: PeerId, admits_us: bool) -> Self {
+    pub fn new(peer: PeerId, has_key: bool) -> Self {
         Self {
             peer,
             address: None,
-            admits_us,
+            has_key,
             stream: Stream::default(),
             connection: Connection::Unused,
             generation: 0,
             congested: false,
-            listed: false,
+            flush_queued: false,
             burst: (0, 0, Instant::now()),
         }
     }
@@ -59,7 +61,7 @@ impl Link {
     pub fn socket(&self) -> Option<&Socket> {
         match &self.connection {
             Connection::Paused(socket, _) | Connection::Open(socket) => Some(socket),
-            Connection::Unused | Connection::Awaited => None,
+            Connection::Unused | Connection::Connecting => None,
         }
     }
 
@@ -85,20 +87,23 @@ impl Link {
     }
 }
 
-/// Sends a signal. A new connection has room for it.
+/// Sends a signal. This cannot block, since the socket of a new connection is empty.
 pub(super) fn write_signal(socket: &mut Socket, signal: Signal) -> io::Result<()> {
     socket.write_all(signal.map(u64::to_le_bytes).as_flattened())
 }
 
-/// Reads more of the peer's signal into `heard`, and nothing past it. Returns it once it is whole.
-pub(super) fn read_signal(socket: &mut Socket, heard: &mut Vec<u8>) -> io::Result<Option<Signal>> {
-    if heard.len() == SIGNAL {
+/// Reads more of the peer's signal into `partial`, and nothing past it. Returns it once it is whole.
+pub(super) fn read_signal(
+    socket: &mut Socket,
+    partial: &mut Vec<u8>,
+) -> io::Result<Option<Signal>> {
+    if partial.len() == SIGNAL {
         return Ok(None);
     }
     let mut bytes = [0; SIGNAL];
-    match socket.read(&mut bytes[heard.len()..])? {
+    match socket.read(&mut bytes[partial.len()..])? {
         0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-        len => heard.extend_from_slice(&bytes[heard.len()..][..len]),
+        len => partial.extend_from_slice(&bytes[partial.len()..][..len]),
     }
-    Ok(<[_; 2]>::try_from(heard.as_chunks().0).ok().map(|words| words.map(u64::from_le_bytes)))
+    Ok(<[_; 2]>::try_from(partial.as_chunks().0).ok().map(|words| words.map(u64::from_le_bytes)))
 }

@@ -3,13 +3,13 @@
 //! One descriptor is readable whenever any socket needs attention, so the service thread can watch
 //! the transport while the application is away. A burst of small frames goes out in one write.
 
-mod guests;
+mod file_limit;
 mod inbox;
+mod inter_job;
 mod link;
 mod outbox;
 mod record;
 mod reminder;
-mod shortage;
 mod stream;
 
 use std::collections::VecDeque;
@@ -34,12 +34,13 @@ use stream::Input;
 /// The version of the address, and of the stream's records.
 const VERSION: u8 = 3;
 
-/// Of this many polls, one asks about all sockets. The others just read the one that was last used.
-const SURVEY_EVERY: u64 = 4;
-/// The same once that one has had all the traffic for so many messages.
-const SURVEY_SELDOM: u64 = 32;
+/// One poll in this many checks all sockets. The others only read the socket that was last used.
+const POLL_ALL_EVERY: u64 = 4;
+/// Once one link has carried this many messages in a row, only one poll in this many checks all
+/// sockets.
+const POLL_ALL_SELDOM: u64 = 32;
 
-/// The connector's token among the links' indices.
+/// The connector's token in the epoll set. A link's token is its index.
 const CONNECTOR: u64 = u64::MAX;
 
 /// Readable while a poll has work.
@@ -56,16 +57,16 @@ pub struct Tcp {
     me: PeerId,
     address: Vec<u8>,
     connector: Connector,
-    shortage: shortage::Shortage,
+    file_limit: file_limit::FileLimit,
     sockets: Arc<Held<Sockets>>,
     reminder: Arc<Reminder>,
     pub(super) numbering: Numbering,
     links: Vec<Link>,
     indices: FastMap<PeerId, usize>,
     /// The links that have bytes to write at the end of this poll, or at the start of the next.
-    held: Vec<usize>,
+    to_flush: Vec<usize>,
     last_used: Option<usize>,
-    /// How often in a row it has been used.
+    /// How many times in a row the link `last_used` has been used.
     streak: u64,
     polls: u64,
     events: VecDeque<(LinkId, LinkEvent)>,
@@ -92,13 +93,13 @@ impl Tcp {
             me,
             address: [&[VERSION, host.len() as u8], host, &connector.contact().to_bytes()].concat(),
             connector,
-            shortage: Default::default(),
+            file_limit: Default::default(),
             sockets: Arc::new(Held::new(sockets)),
             reminder: Arc::new(Reminder::new()?),
             numbering,
             links: Vec::new(),
             indices: FastMap::default(),
-            held: Vec::new(),
+            to_flush: Vec::new(),
             last_used: None,
             streak: 0,
             polls: 0,
@@ -128,10 +129,11 @@ impl Tcp {
     /// Closes the link's connection, if it has one, and asks for another.
     #[cold]
     fn dial(&mut self, index: usize) {
-        self.replace_connection(index, Connection::Awaited);
+        self.replace_connection(index, Connection::Connecting);
         let link = &self.links[index];
-        // A peer whose greeting we lack has our address, and will notice that its bytes are lost.
-        if let Some((_, contact)) = link.address.as_ref().filter(|_| link.admits_us) {
+        // If the peer's greeting has not come, we cannot dial it. But it has our address, and will
+        // dial when it notices that its bytes are lost.
+        if let Some((_, contact)) = link.address.as_ref().filter(|_| link.has_key) {
             self.connector.dial(link.peer, contact, link.generation);
         }
     }
@@ -147,15 +149,15 @@ impl Tcp {
     }
 
     #[cold]
-    fn broke(&mut self, index: usize, why: impl std::fmt::Display) {
+    fn on_connection_lost(&mut self, index: usize, why: impl std::fmt::Display) {
         tracing::info!("the connection to rank {} broke: {why}", self.links[index].peer.1);
-        match self.links[index].stream.is_loose {
-            true => self.retire(index),
+        match self.links[index].stream.may_close {
+            true => self.close_connection(index),
             false => self.dial(index),
         }
     }
 
-    fn adopt(&mut self, peer: PeerId, generation: u64, stream: Socket) {
+    fn on_connected(&mut self, peer: PeerId, generation: u64, stream: Socket) {
         let index = self.index_of(peer);
         let watch = EpollEvent::new(EpollFlags::EPOLLIN, index as u64);
         let event = match self.sockets.0.add(&stream, watch) {
@@ -165,7 +167,8 @@ impl Tcp {
         tracing::info!("connection {generation} to rank {}: {stream:?}", peer.1);
         self.replace_connection(index, Connection::Paused(stream, Vec::new()));
         self.links[index].generation = generation;
-        // What was to be said on an earlier connection must not be said on this one.
+        // Events of an earlier connection are dropped, so that their answers do not go out on this
+        // one.
         let id = self.id(index);
         self.events.retain(|(link, event)| *link != id || matches!(event, LinkEvent::Failed(_)));
         self.events.push_back((id, event));
@@ -173,19 +176,19 @@ impl Tcp {
 
     #[cold]
     pub(super) fn serve_connector(&mut self) {
-        self.shortage.relieve(self.connector.as_fd(), self.me);
+        self.file_limit.ensure_spare(self.connector.as_fd(), self.me);
         for event in self.connector.poll() {
             match event {
                 net::Event::Connected { peer, generation, stream } => {
-                    self.adopt(peer, generation, stream);
+                    self.on_connected(peer, generation, stream);
                 }
                 net::Event::Failed { peer, tried } => {
                     let index = self.index_of(peer);
-                    if self.links[index].stream.is_loose {
-                        self.retire(index);
+                    if self.links[index].stream.may_close {
+                        self.close_connection(index);
                     }
-                    let why = match self.shortage.explanation() {
-                        Some(shortage) => format!("{tried}; {shortage}"),
+                    let why = match self.file_limit.explanation() {
+                        Some(file_limit) => format!("{tried}; {file_limit}"),
                         None => format!(
                             "{tried}; check that host and the firewalls between, or set \
                              btl_tcp_if_include and btl_tcp_ports"
@@ -204,18 +207,18 @@ impl Tcp {
         let congested = match link.stream.write(&mut *socket) {
             Ok(()) => false,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => true,
-            Err(error) => return self.broke(index, error),
+            Err(error) => return self.on_connection_lost(index, error),
         };
         if std::mem::replace(&mut link.congested, congested) != congested {
             let room = if congested { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
             let mut watch = EpollEvent::new(EpollFlags::EPOLLIN | room, index as u64);
             if let Err(error) = self.sockets.0.modify(&*socket, &mut watch) {
-                self.broke(index, error);
+                self.on_connection_lost(index, error);
             }
         }
     }
 
-    /// Asks the kernel once, and says whether anything came.
+    /// Reads a link's socket once, and then whatever is left decrypted. Says whether anything came.
     #[inline]
     fn read(&mut self, index: usize, sink: &mut impl Sink) -> bool {
         let mut came = false;
@@ -234,17 +237,19 @@ impl Tcp {
         let link = &mut self.links[index];
         let input = match &mut link.connection {
             Connection::Open(socket) => link.stream.read(socket, id, sink),
-            Connection::Paused(socket, heard) => link::read_signal(socket, heard).map(|signal| {
-                self.events.extend(signal.map(|signal| (id, LinkEvent::Signal(signal))));
-                Input::Some(None)
-            }),
-            Connection::Unused | Connection::Awaited => return false,
+            Connection::Paused(socket, partial) => {
+                link::read_signal(socket, partial).map(|signal| {
+                    self.events.extend(signal.map(|signal| (id, LinkEvent::Signal(signal))));
+                    Input::Some(None)
+                })
+            }
+            Connection::Unused | Connection::Connecting => return false,
         };
         match input {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
-            Err(error) => self.broke(index, error),
-            Ok(Input::End) => self.broke(index, "the peer closed it"),
-            Ok(Input::Garbled) => {
+            Err(error) => self.on_connection_lost(index, error),
+            Ok(Input::End) => self.on_connection_lost(index, "the peer closed it"),
+            Ok(Input::Malformed) => {
                 self.events.push_back((id, LinkEvent::Failed("it sent a damaged record".into())));
             }
             Ok(Input::Some(greeting)) => {
@@ -252,7 +257,7 @@ impl Tcp {
                     link.address = Some(address);
                 }
                 if link.stream.outbox.unwritten() != 0 && !link.congested {
-                    self.list(index);
+                    self.queue_flush(index);
                 }
                 self.note_use(index);
             }
@@ -260,7 +265,7 @@ impl Tcp {
         true
     }
 
-    fn survey(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll_all(&mut self, sink: &mut impl Sink) -> bool {
         let mut ready = [EpollEvent::empty(); 16];
         let count = self.sockets.0.wait(&mut ready, PollTimeout::ZERO).unwrap_or(0);
         for event in &ready[..count] {
@@ -284,25 +289,25 @@ impl Tcp {
             if self.last_used.replace(index) == Some(index) { self.streak + 1 } else { 0 };
     }
 
-    fn list(&mut self, index: usize) {
-        if !std::mem::replace(&mut self.links[index].listed, true) {
-            self.held.push(index);
+    fn queue_flush(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.links[index].flush_queued, true) {
+            self.to_flush.push(index);
         }
     }
 
-    /// Whether frames wait for more to join them.
+    /// Whether frames are being held back to be written together with later ones.
     #[inline(always)]
     pub(super) fn is_holding(&self) -> bool {
-        !self.held.is_empty()
+        !self.to_flush.is_empty()
     }
 
-    /// Writes every frame that waits for more to join it.
+    /// Writes every frame that is being held back.
     #[inline]
     pub(super) fn release(&mut self) {
         if self.is_holding() {
             self.reminder.set_holding(false);
-            while let Some(index) = self.held.pop() {
-                self.links[index].listed = false;
+            while let Some(index) = self.to_flush.pop() {
+                self.links[index].flush_queued = false;
                 self.write(index);
             }
         }
@@ -316,11 +321,11 @@ impl Tcp {
         if let Connection::Unused = link.connection {
             self.dial(index);
         } else if link.congested || link.stream.outbox.unwritten() == 0 {
-            // Room in the socket will have it written, or it has been already.
+            // The frame is written already, or will be when the socket has room.
         } else if !small || !link.should_hold(self.polls) {
             self.write(index);
-        } else if !link.listed {
-            self.list(index);
+        } else if !link.flush_queued {
+            self.queue_flush(index);
             self.reminder.set_holding(true);
         }
     }
@@ -368,10 +373,10 @@ impl NetworkTransport for Tcp {
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> bool {
         self.release();
         self.polls += 1;
-        let every = if self.streak < SURVEY_SELDOM { SURVEY_EVERY } else { SURVEY_SELDOM };
+        let every = if self.streak < POLL_ALL_SELDOM { POLL_ALL_EVERY } else { POLL_ALL_SELDOM };
         match self.last_used {
             Some(index) if !thorough && self.polls & (every - 1) != 0 => self.read(index, sink),
-            _ => self.survey(sink),
+            _ => self.poll_all(sink),
         }
     }
 
@@ -397,14 +402,14 @@ impl NetworkTransport for Tcp {
         index: usize,
         header: &Header,
         (payload, at): (&Buffer, usize),
-        lend: bool,
+        zero_copy: bool,
     ) -> Option<usize> {
         let Link { stream, connection, .. } = &mut self.links[index];
         if !stream.outbox.has_room() {
             return None;
         }
         let len = match connection {
-            _ if lend && payload.contiguous().is_some() => {
+            _ if zero_copy && payload.contiguous().is_some() => {
                 stream.push_zero_copy(header, payload, at)
             }
             Connection::Open(socket) => stream.push(header, payload, at, Some(socket)),
@@ -429,7 +434,7 @@ impl NetworkTransport for Tcp {
         if let Connection::Paused(socket, _) = &mut self.links[index].connection
             && let Err(error) = link::write_signal(socket, signal)
         {
-            self.broke(index, error);
+            self.on_connection_lost(index, error);
         }
     }
 
@@ -438,9 +443,9 @@ impl NetworkTransport for Tcp {
         if !link.stream.outbox.resume_at(number) {
             return false;
         }
-        link.connection = match std::mem::replace(&mut link.connection, Connection::Awaited) {
+        link.connection = match std::mem::replace(&mut link.connection, Connection::Connecting) {
             Connection::Paused(socket, _) => Connection::Open(socket),
-            // It has broken again, and the next one will replay.
+            // The connection has broken again, and the next one will replay.
             other => other,
         };
         self.write(index);

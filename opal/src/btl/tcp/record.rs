@@ -9,21 +9,22 @@ pub(super) const HEAD: usize = 46;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Head {
     Short(FrameKey, usize),
-    /// One that is longer than [`WHOLE_PAYLOAD`] may be taken in pieces.
+    /// A frame with a header. One that is longer than [`WHOLE_PAYLOAD`] may be delivered in pieces.
     Full(Header, usize),
-    /// As a long `Full`, and its sender waits to hear that it has arrived.
+    /// A frame that is sent without a copy. It may be delivered in pieces, and is acknowledged as
+    /// soon as it is complete, so that its sender can reuse the memory.
     Streamed(Header, usize),
     /// How many bytes of the other direction have arrived.
     Acknowledge(u64),
     /// The sender's address, by which a broken link can be dialled.
     Greeting(usize),
     /// The sender needs the link no more, and may end once this is acknowledged.
-    Farewell,
+    Goodbye,
 }
 
 /// The bytes are no record.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Garbled;
+pub(super) struct Malformed;
 
 impl Head {
     /// The bytes of payload that must be there before the record is taken.
@@ -31,7 +32,7 @@ impl Head {
         match *self {
             Self::Short(_, len) | Self::Full(_, len @ ..=WHOLE_PAYLOAD) => len,
             Self::Greeting(len) => len,
-            Self::Full(..) | Self::Streamed(..) | Self::Acknowledge(_) | Self::Farewell => 0,
+            Self::Full(..) | Self::Streamed(..) | Self::Acknowledge(_) | Self::Goodbye => 0,
         }
     }
 
@@ -60,16 +61,16 @@ impl Head {
                 put(&[5]);
                 put(&(payload as u16).to_le_bytes());
             }
-            Self::Farewell => put(&[6]),
+            Self::Goodbye => put(&[6]),
         }
         &out[..len]
     }
 
     /// The head at the start of `bytes` and its length, if all of it is there.
     #[inline]
-    pub fn decode(bytes: &[u8]) -> Result<Option<(Self, usize)>, Garbled> {
+    pub fn decode(bytes: &[u8]) -> Result<Option<(Self, usize)>, Malformed> {
         let Some(&sort) = bytes.first() else { return Ok(None) };
-        let len = *[0, 18, HEAD, HEAD, 9, 3, 1].get(usize::from(sort)).ok_or(Garbled)?;
+        let len = *[0, 18, HEAD, HEAD, 9, 3, 1].get(usize::from(sort)).ok_or(Malformed)?;
         let Some(bytes) = bytes.get(..len) else { return Ok(None) };
         let number = |at: usize, width: usize| {
             let mut word = [0; 8];
@@ -89,8 +90,8 @@ impl Head {
             3 if full().1 != 0 => Self::Streamed(full().0, full().1),
             4 => Self::Acknowledge(word(1)),
             5 => Self::Greeting(number(1, 2) as usize),
-            6 => Self::Farewell,
-            _ => return Err(Garbled),
+            6 => Self::Goodbye,
+            _ => return Err(Malformed),
         };
         Ok(Some((head, len)))
     }

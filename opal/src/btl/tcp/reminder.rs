@@ -1,4 +1,4 @@
-//! The timer that has the service thread write what a burst of sends has left behind.
+//! The timer that has the service thread write the frames that a burst of sends has left held back.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,7 +10,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 
 use crate::sys::registry::Held;
 
-/// The first reminder leaves time for several more within a millisecond.
+/// The first delay leaves time for several retries within a millisecond.
 const FIRST: Duration = Duration::from_micros(400);
 const AGAIN: Duration = Duration::from_micros(60);
 
@@ -43,7 +43,8 @@ impl Reminder {
         }
     }
 
-    /// Runs `release` if frames are held. If that says false, the reminder comes again soon.
+    /// Handles the timer's expiry by running `flush` if frames are held back. If `flush` returns
+    /// false, the timer is set to try again soon.
     pub fn ring(&self, release: impl FnOnce() -> bool) {
         let _ = nix::unistd::read(&self.timer, &mut [0; 8]);
         self.armed.store(false, SeqCst);

@@ -5,16 +5,17 @@ use std::io::{self, IoSlice, Read, Write};
 
 use super::inbox::Inbox;
 use super::outbox::{Outbox, WINDOW};
-use super::record::{Garbled, HEAD, Head};
+use super::record::{HEAD, Head, Malformed};
 use crate::btl::{FrameKey, Header, LinkId, MESSAGE_OVERHEAD, Sink};
 use crate::buffer::Buffer;
 
-/// The longest frame that is lent, that is copied, and that is packed from a datatype's pieces.
+/// The longest frame that is sent without a copy, that is copied, and that is packed from a
+/// datatype's pieces.
 const STREAMED: usize = 4 << 20;
 const COPIED: usize = 256 << 10;
 const PACKED: usize = 60 << 10;
 
-/// An acknowledgement rides on a write once this much has come.
+/// An acknowledgement is added to a write once this many bytes have arrived since the last one.
 const ACKNOWLEDGE_LAZILY: u64 = 32 << 10;
 
 /// From this length on, a payload is written first and copied for replay afterwards.
@@ -26,17 +27,17 @@ pub(super) enum Input {
     /// Some bytes, and perhaps the peer's greeting.
     Some(Option<Vec<u8>>),
     End,
-    Garbled,
+    Malformed,
 }
 
 #[derive(Default)]
 pub(super) struct Stream {
     pub outbox: Outbox,
     inbox: Inbox,
-    /// Whether one end has said farewell and the other has heard it, so that the peer may be gone.
-    pub is_loose: bool,
-    /// Where our farewell ends, once we have said it.
-    farewell: Option<u64>,
+    /// Whether one end's goodbye has reached the other, so that the peer may be gone.
+    pub may_close: bool,
+    /// The position in the stream at which our goodbye ends, once it has been queued.
+    goodbye: Option<u64>,
 }
 
 impl Stream {
@@ -51,18 +52,18 @@ impl Stream {
         };
     }
 
-    /// Says farewell, unless that has been done, and tells whether the peer has heard it.
-    pub fn part(&mut self) -> bool {
-        let end = *self.farewell.get_or_insert_with(|| {
-            self.outbox.push(Head::Farewell, &Buffer::EMPTY);
+    /// Queues our goodbye unless that has been done, and says whether the peer has acknowledged it.
+    pub fn say_goodbye(&mut self) -> bool {
+        let end = *self.goodbye.get_or_insert_with(|| {
+            self.outbox.push(Head::Goodbye, &Buffer::EMPTY);
             self.outbox.window.end()
         });
         self.outbox.window.acknowledged() >= end
     }
 
-    /// Takes back both ends' farewells.
-    pub fn tie(&mut self) {
-        (self.is_loose, self.farewell) = (false, None);
+    /// Cancels the goodbyes of both ends.
+    pub fn cancel_goodbyes(&mut self) {
+        (self.may_close, self.goodbye) = (false, None);
     }
 
     /// Frees what memory it can.
@@ -104,7 +105,7 @@ impl Stream {
         fragment.len()
     }
 
-    /// As [`Stream::push`] with no copy, for a contiguous payload.
+    /// Adds the next fragment of a contiguous payload without copying it, and returns its length.
     pub fn push_zero_copy(&mut self, header: &Header, payload: &Buffer, at: usize) -> usize {
         let len = STREAMED.min(payload.len() - at);
         self.outbox.push_zero_copy(Head::Streamed(*header, len), payload.window(at, len));
@@ -137,20 +138,20 @@ impl Stream {
         link: LinkId,
         sink: &mut impl Sink,
     ) -> io::Result<Input> {
-        let heard = match self.inbox.take(socket, link, sink)? {
+        let control = match self.inbox.take(socket, link, sink)? {
             None => return Ok(Input::End),
-            Some(Err(Garbled)) => return Ok(Input::Garbled),
-            Some(Ok(heard)) => heard,
+            Some(Err(Malformed)) => return Ok(Input::Malformed),
+            Some(Ok(control)) => control,
         };
-        if heard.acknowledged.is_some_and(|number| !self.outbox.acknowledge(number)) {
-            return Ok(Input::Garbled);
+        if control.acknowledged.is_some_and(|number| !self.outbox.acknowledge(number)) {
+            return Ok(Input::Malformed);
         }
-        // Lent memory is acknowledged ahead of any answer to its frame, so that the sender's outbox
-        // has forgotten it by the time the program has it back.
-        self.is_loose |= heard.farewell;
+        // A streamed frame is acknowledged ahead of any answer to it, so that the sender's outbox
+        // no longer refers to the memory by the time the program has it back.
+        self.may_close |= control.goodbye;
         let due = (WINDOW / 4).saturating_sub(self.inbox.records * MESSAGE_OVERHEAD);
-        self.acknowledge_past(if heard.streamed | heard.farewell { 0 } else { due as u64 });
-        Ok(Input::Some(heard.greeting))
+        self.acknowledge_past(if control.streamed | control.goodbye { 0 } else { due as u64 });
+        Ok(Input::Some(control.greeting))
     }
 }
 
@@ -187,7 +188,7 @@ mod tests {
 
         fn destination(&mut self, _: LinkId, header: &Header) -> Option<Buffer> {
             self.place.resize(40_000, 0);
-            // SAFETY: the vector is left alone until `placed`.
+            // SAFETY: the vector is left alone until `on_placed`.
             let buffer = unsafe { Buffer::bytes(self.place.as_mut_ptr(), self.place.len()) };
             header.key[0].is_multiple_of(2).then_some(buffer)
         }
@@ -252,7 +253,7 @@ mod tests {
             let byte = |_| if random.bool() { random.u8(..6) } else { 0 };
             let bytes: Vec<u8> = (0..300).map(byte).collect();
             let input = Stream::default().read(&bytes[..], LinkId::NONE, &mut Record::default());
-            refused += usize::from(input.unwrap() == Input::Garbled);
+            refused += usize::from(input.unwrap() == Input::Malformed);
         }
         assert!(refused > 1000);
     }

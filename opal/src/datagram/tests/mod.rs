@@ -1,7 +1,7 @@
 //! Endpoints on a simulated network with virtual time.
 
+mod faults;
 mod rules;
-mod weather;
 
 use fastrand::Rng;
 
@@ -28,10 +28,10 @@ struct Sim {
     hosts: Vec<Endpoint<usize>>,
     /// What each host has been told.
     events: Vec<Vec<(PeerId, Event)>>,
-    /// Arrival, source, destination and bytes.
-    air: Vec<(Duration, usize, usize, Vec<u8>)>,
-    /// The percentage of datagrams that are lost, and also that of those doubled and held up.
-    trouble: u8,
+    /// Each datagram in flight: its time of arrival, source, destination and bytes.
+    in_flight: Vec<(Duration, usize, usize, Vec<u8>)>,
+    /// The percentage of datagrams that are lost. The same percentages are doubled and delayed.
+    fault_rate: u8,
     /// Longer datagrams vanish.
     mtu: usize,
     sent: usize,
@@ -39,7 +39,7 @@ struct Sim {
 
 impl Sim {
     /// Every other host looks for host 0, also at an address that leads nowhere.
-    fn new(seed: u64, hosts: usize, trouble: u8) -> Self {
+    fn new(seed: u64, hosts: usize, fault_rate: u8) -> Self {
         let mut hosts: Vec<_> = (0..hosts).map(|host| endpoint(host, 1)).collect();
         hosts[1..].iter_mut().for_each(|host| host.connect(name(0), vec![99, 0]));
         Self {
@@ -47,8 +47,8 @@ impl Sim {
             now: Duration::ZERO,
             events: vec![Vec::new(); hosts.len()],
             hosts,
-            air: Vec::new(),
-            trouble,
+            in_flight: Vec::new(),
+            fault_rate,
             mtu: usize::MAX,
             sent: 0,
         }
@@ -58,7 +58,7 @@ impl Sim {
     fn step(&mut self) -> bool {
         let now = self.now;
         for (index, host) in self.hosts.iter_mut().enumerate() {
-            let due = self.air.extract_if(.., |(at, _, to, _)| *to == index && *at <= now);
+            let due = self.in_flight.extract_if(.., |(at, _, to, _)| *to == index && *at <= now);
             let batch: Vec<_> = due.collect();
             host.receive(now, batch.iter().map(|(_, from, _, bytes)| (*from, &bytes[..])));
             host.expire(now);
@@ -66,18 +66,18 @@ impl Sim {
             host.transmit(now, |&to, bytes| {
                 assert!(bytes.len() <= OVERHEAD + ROOM);
                 self.sent += 1;
-                let mut unlucky = || self.random.u8(..100) < self.trouble;
+                let mut unlucky = || self.random.u8(..100) < self.fault_rate;
                 let (lost, doubled, late) = (unlucky(), unlucky(), unlucky());
                 if !lost && to < self.events.len() && bytes.len() <= self.mtu {
                     for _ in 0..=usize::from(doubled) {
                         let delay = if late { self.random.u32(1..80) } else { 1 };
-                        self.air.push((now + MS * delay, index, to, bytes.to_vec()));
+                        self.in_flight.push((now + MS * delay, index, to, bytes.to_vec()));
                     }
                 }
             });
         }
         let deadlines = self.hosts.iter().filter_map(Endpoint::deadline);
-        let next = self.air.iter().map(|(at, ..)| *at).chain(deadlines).min();
+        let next = self.in_flight.iter().map(|(at, ..)| *at).chain(deadlines).min();
         self.now = next.unwrap_or(now);
         assert!(self.now < Duration::from_secs(600), "the hosts never fall silent");
         next.is_some()
@@ -88,7 +88,7 @@ impl Sim {
     }
 
     /// What `host` has been told of `peer`.
-    fn heard(&self, host: usize, peer: usize) -> Vec<Event> {
+    fn events_from(&self, host: usize, peer: usize) -> Vec<Event> {
         let about = self.events[host].iter().filter(|(from, _)| *from == name(peer));
         about.map(|(_, event)| event.clone()).collect()
     }

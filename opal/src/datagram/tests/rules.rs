@@ -1,7 +1,7 @@
 //! One endpoint, host 0, and datagrams made by hand in the name of host 1.
 
 use super::super::packet::{Kind, seal};
-use super::super::window::WIDEST;
+use super::super::window::MAX_WIDTH;
 use super::*;
 
 fn packet(kind: Kind, id: u64, body: &[u8]) -> Packet<'_> {
@@ -53,9 +53,9 @@ fn the_window_opens_to_its_limit_and_a_gap_is_sent_again_once() {
     for _ in 0..4 {
         sent = answers(&mut host, &[datagram(Kind::Ack, sent.last().unwrap().1 + 1, &[])]);
     }
-    assert_eq!(sent.len(), WIDEST);
+    assert_eq!(sent.len(), MAX_WIDTH);
     let nack = [datagram(Kind::Nack, sent[3].1, &[])];
-    assert_eq!(answers(&mut host, &nack), sent[3..][..WIDEST / 2]);
+    assert_eq!(answers(&mut host, &nack), sent[3..][..MAX_WIDTH / 2]);
     assert_eq!(answers(&mut host, &nack), []);
     assert_eq!(answers(&mut host, &[datagram(Kind::Ack, 499, &[])]), [], "that was never sent");
 }
@@ -88,7 +88,7 @@ fn no_length_is_trusted() {
 }
 
 #[test]
-fn strangers_and_damage_leave_no_trace() {
+fn unsigned_and_damaged_datagrams_leave_no_trace() {
     let sound = packet(Kind::Message, 0, b"hello");
     let (mut wrong_key, mut wrong_host) = (Vec::new(), Vec::new());
     sound.encode(&[8; 16], name(0), &mut wrong_key);

@@ -1,4 +1,4 @@
-//! Two switchboards and their users on a simulated network, with seeded order and faults.
+//! Two connection managers and their users on a simulated network, with seeded order and faults.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{ENDS, KEY};
-use crate::net::dial::LineId;
-use crate::net::switchboard::{Action, Switchboard};
+use crate::net::dial::AttemptId;
+use crate::net::manager::{Action, ConnectionManager};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Owner {
-    Connecting(LineId),
+    Connecting(AttemptId),
     Backlog,
-    Board(LineId),
+    Manager(AttemptId),
     User,
     Closed,
 }
@@ -30,25 +30,25 @@ struct Socket {
 struct World {
     rng: Rng,
     now: Duration,
-    boards: [Switchboard; 2],
+    managers: [ConnectionManager; 2],
     pipes: Vec<[Socket; 2]>,
     /// The generation and the pipe that each user was last given.
     held: [Option<(u64, usize)>; 2],
     /// The pipes and ends that are not told when the other end closes.
-    deaf: Vec<(usize, usize)>,
+    half_open_ends: Vec<(usize, usize)>,
     failures: usize,
 }
 
 impl World {
     fn new(seed: u64) -> Self {
-        let board = |end| Switchboard::new(KEY, ENDS[end], Duration::from_secs(15));
+        let manager = |end| ConnectionManager::new(KEY, ENDS[end], Duration::from_secs(15));
         Self {
             rng: Rng::with_seed(seed),
             now: Duration::ZERO,
-            boards: [board(0), board(1)],
+            managers: [manager(0), manager(1)],
             pipes: Vec::new(),
             held: [None; 2],
-            deaf: Vec::new(),
+            half_open_ends: Vec::new(),
             failures: 0,
         }
     }
@@ -60,38 +60,38 @@ impl World {
     fn dial(&mut self, end: usize) {
         let addresses = [1, 2, 3].map(|n| SocketAddr::from(([192, 0, 2, n], 9)));
         let after = self.generation(end);
-        self.boards[end].dial(ENDS[1 - end], &addresses, after);
-        self.act(end);
+        self.managers[end].dial(ENDS[1 - end], &addresses, after);
+        self.run_actions(end);
     }
 
     fn close(&mut self, pipe: usize, end: usize) {
         self.pipes[pipe][end].owner = Owner::Closed;
-        self.pipes[pipe][1 - end].ended |= !self.deaf.contains(&(pipe, 1 - end));
+        self.pipes[pipe][1 - end].ended |= !self.half_open_ends.contains(&(pipe, 1 - end));
     }
 
-    fn pipe(&self, end: usize, line: LineId) -> usize {
-        let owners = [Owner::Connecting(line), Owner::Board(line)];
+    fn pipe(&self, end: usize, attempt: AttemptId) -> usize {
+        let owners = [Owner::Connecting(attempt), Owner::Manager(attempt)];
         self.pipes.iter().rposition(|pipe| owners.contains(&pipe[end].owner)).unwrap()
     }
 
-    fn act(&mut self, end: usize) {
-        while let Some(action) = self.boards[end].next_action() {
+    fn run_actions(&mut self, end: usize) {
+        while let Some(action) = self.managers[end].next_action() {
             match action {
-                Action::Open(line, _) => self.pipes.push([0, 1].map(|side| Socket {
-                    owner: if side == end { Owner::Connecting(line) } else { Owner::Backlog },
+                Action::Open(attempt, _) => self.pipes.push([0, 1].map(|side| Socket {
+                    owner: if side == end { Owner::Connecting(attempt) } else { Owner::Backlog },
                     incoming: VecDeque::new(),
                     ended: false,
                 })),
-                Action::Send(line, bytes) => {
-                    let pipe = self.pipe(end, line);
+                Action::Send(attempt, bytes) => {
+                    let pipe = self.pipe(end, attempt);
                     if self.pipes[pipe].iter().all(|socket| !socket.ended) {
                         self.pipes[pipe][1 - end].incoming.extend(bytes);
                     }
                 }
-                Action::Close(line) => self.close(self.pipe(end, line), end),
-                Action::Adopt { line, peer, generation } => {
+                Action::Close(attempt) => self.close(self.pipe(end, attempt), end),
+                Action::Adopt { attempt, peer, generation, .. } => {
                     assert!(peer == ENDS[1 - end] && generation > self.generation(end));
-                    let pipe = self.pipe(end, line);
+                    let pipe = self.pipe(end, attempt);
                     if let Some((theirs, their_pipe)) = self.held[1 - end] {
                         assert_eq!(theirs == generation, their_pipe == pipe);
                     }
@@ -115,35 +115,37 @@ impl World {
             let Socket { owner, incoming, ended } = &self.pipes[pipe][end];
             match owner {
                 Owner::Connecting(_) | Owner::Backlog => true,
-                Owner::Board(_) => *ended || !incoming.is_empty(),
+                Owner::Manager(_) => *ended || !incoming.is_empty(),
                 Owner::User => *ended,
                 Owner::Closed => false,
             }
         });
         let ready: Vec<_> = ready.collect();
         let Some((pipe, end)) = self.rng.choice(ready) else {
-            let due = self.boards.iter().filter_map(Switchboard::due).min();
+            let due = self.managers.iter().filter_map(ConnectionManager::due).min();
             return due.map(|due| self.pass(due.saturating_sub(self.now))).is_some();
         };
-        let (socket, board) = (&mut self.pipes[pipe][end], &mut self.boards[end]);
+        let (socket, manager) = (&mut self.pipes[pipe][end], &mut self.managers[end]);
         match socket.owner {
-            Owner::Connecting(line) => {
-                socket.owner = Owner::Board(line);
-                board.established(line);
+            Owner::Connecting(attempt) => {
+                socket.owner = Owner::Manager(attempt);
+                manager.on_connected(attempt);
             }
-            Owner::Backlog => socket.owner = Owner::Board(board.accepted()),
-            Owner::Board(line) if socket.incoming.is_empty() => board.broken(line, "reset"),
-            Owner::Board(line) => {
+            Owner::Backlog => socket.owner = Owner::Manager(manager.on_accepted()),
+            Owner::Manager(attempt) if socket.incoming.is_empty() => {
+                manager.on_failed(attempt, "reset")
+            }
+            Owner::Manager(attempt) => {
                 let count =
-                    self.rng.usize(1..200).min(board.wanted(line)).min(socket.incoming.len());
-                board.received(line, &socket.incoming.drain(..count).collect::<Vec<_>>());
+                    self.rng.usize(1..200).min(manager.wanted(attempt)).min(socket.incoming.len());
+                manager.on_received(attempt, &socket.incoming.drain(..count).collect::<Vec<_>>());
             }
             Owner::User | Owner::Closed => {
                 self.close(pipe, end);
                 self.dial(end);
             }
         }
-        self.act(end);
+        self.run_actions(end);
         let pause = Duration::from_millis(self.rng.u64(..60));
         self.pass(pause);
         true
@@ -152,9 +154,9 @@ impl World {
     fn pass(&mut self, time: Duration) {
         self.now += time;
         for end in 0..2 {
-            self.boards[end].set_time(self.now);
-            self.boards[end].tick();
-            self.act(end);
+            self.managers[end].set_time(self.now);
+            self.managers[end].tick();
+            self.run_actions(end);
         }
     }
 
@@ -165,7 +167,7 @@ impl World {
         self.pipes[pipe][end].incoming.clear();
         self.pipes[pipe][end].ended = true;
         if half_open {
-            self.deaf.push((pipe, 1 - end));
+            self.half_open_ends.push((pipe, 1 - end));
         } else {
             self.pipes[pipe][1 - end].ended = true;
         }
@@ -175,7 +177,7 @@ impl World {
     fn settle(&mut self) -> u64 {
         assert!((0..2000).any(|_| !self.step()), "livelock");
         // Keep-alive at last tells a user whose connection is dead.
-        for (pipe, end) in std::mem::take(&mut self.deaf) {
+        for (pipe, end) in std::mem::take(&mut self.half_open_ends) {
             self.pipes[pipe][end].ended = true;
         }
         assert!((0..2000).any(|_| !self.step()), "livelock");
@@ -232,8 +234,8 @@ fn an_end_that_is_opened_anew_is_still_given_a_newer_generation() {
         let mut world = World::new(1);
         world.dial(0);
         assert_eq!(world.settle(), 1);
-        world.boards[end] = Switchboard::new(KEY, me, Duration::from_secs(15));
-        world.boards[end].set_time(world.now);
+        world.managers[end] = ConnectionManager::new(KEY, me, Duration::from_secs(15));
+        world.managers[end].set_time(world.now);
         let (_, pipe) = world.held[end].take().unwrap();
         world.pipes[pipe][end].owner = Owner::Closed;
         world.dial(end);

@@ -5,19 +5,19 @@ use std::net::IpAddr;
 use fastrand::Rng;
 
 use super::{ENDS, KEY};
-use crate::net::handshake::{Handshake, Heard};
+use crate::net::handshake::{Handshake, Message};
 use crate::net::interfaces::Selection;
 use crate::net::ports::Ports;
 use crate::net::{Contact, Forged, PeerId};
 
 /// Runs a handshake in random pieces, letting `alter` change each message by its number.
-fn shake(
+fn run_handshake(
     rng: &mut Rng,
     callee: Handshake,
     mut alter: impl FnMut(usize, &mut Vec<u8>),
-) -> Vec<Heard> {
+) -> Vec<Message> {
     let mut ends = [Handshake::new(KEY, ENDS[0], true), callee];
-    let (mut message, mut heard) = (ends[0].hello(ENDS[1]), Vec::new());
+    let (mut message, mut decoded) = (ends[0].hello(ENDS[1]), Vec::new());
     for step in 0..4 {
         let end = &mut ends[1 - step % 2];
         assert_eq!(end.wanted(), message.len());
@@ -26,13 +26,13 @@ fn shake(
         while !message.is_empty() {
             let piece: Vec<_> = message.drain(..rng.usize(1..=message.len())).collect();
             match end.receive(&piece) {
-                Ok(whole) => heard.extend(whole),
-                Err(Forged) => return heard,
+                Ok(whole) => decoded.extend(whole),
+                Err(Forged) => return decoded,
             }
         }
         message = end.answer(10 + step as u64);
     }
-    heard
+    decoded
 }
 
 fn callee() -> Handshake {
@@ -41,9 +41,14 @@ fn callee() -> Handshake {
 
 #[test]
 fn a_handshake_arrives_whole_however_it_is_cut() {
-    let all = [Heard::Hello(ENDS[0]), Heard::Challenge(10), Heard::Proof(11), Heard::Verdict(12)];
+    let all = [
+        Message::Hello(ENDS[0]),
+        Message::Challenge(10),
+        Message::Proof(11),
+        Message::Confirmation(12),
+    ];
     for seed in 0..50 {
-        assert_eq!(shake(&mut Rng::with_seed(seed), callee(), |_, _| ()), all);
+        assert_eq!(run_handshake(&mut Rng::with_seed(seed), callee(), |_, _| ()), all);
     }
 }
 
@@ -57,13 +62,13 @@ fn a_message_with_any_bit_flipped_or_of_noise_is_refused() {
                     bytes[bit / 8] ^= 1 << (bit % 8);
                 }
             };
-            assert_eq!(shake(&mut rng, callee(), flip).len(), step);
+            assert_eq!(run_handshake(&mut rng, callee(), flip).len(), step);
             let replace = |at, bytes: &mut Vec<u8>| {
                 if at == step {
                     noise.fill(&mut bytes[bit % 9..]);
                 }
             };
-            assert_eq!(shake(&mut rng, callee(), replace).len(), step);
+            assert_eq!(run_handshake(&mut rng, callee(), replace).len(), step);
         }
     }
 }
@@ -71,16 +76,19 @@ fn a_message_with_any_bit_flipped_or_of_noise_is_refused() {
 #[test]
 fn the_wrong_key_job_or_rank_is_refused() {
     for (key, me) in [([8; 16], ENDS[1]), (KEY, PeerId(2, 1)), (KEY, PeerId(1, 2))] {
-        assert_eq!(shake(&mut Rng::with_seed(1), Handshake::new(key, me, true), |_, _| ()), []);
+        assert_eq!(
+            run_handshake(&mut Rng::with_seed(1), Handshake::new(key, me, true), |_, _| ()),
+            []
+        );
     }
 }
 
 #[test]
 fn a_recording_gets_no_further_than_a_challenge() {
     let mut recording = Vec::new();
-    shake(&mut Rng::with_seed(1), callee(), |_, bytes| recording.push(bytes.clone()));
+    run_handshake(&mut Rng::with_seed(1), callee(), |_, bytes| recording.push(bytes.clone()));
     let mut later = callee();
-    assert_eq!(later.receive(&recording[0]), Ok(Some(Heard::Hello(ENDS[0]))));
+    assert_eq!(later.receive(&recording[0]), Ok(Some(Message::Hello(ENDS[0]))));
     later.answer(10);
     assert_eq!(later.receive(&recording[2]), Err(Forged));
 

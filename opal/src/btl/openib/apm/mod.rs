@@ -12,17 +12,17 @@ use std::{fmt, io};
 use path::{Exhausted, Hop};
 pub use path::{PeerPort, Plan};
 
-use super::events::{Events, Listing};
+use super::events::{Events, Subscription};
 use crate::verbs::{Alternate, Kind, Migration, Path, QueuePair};
 
 /// Loads the first alternate path of a queue pair in RTS, and has the service thread load the next
-/// after each migration. The listing holds the queue pair, so drop it at tear-down. There is none,
-/// and nothing is reported, if the plan has no path or the device refuses it.
-pub fn arm(events: &Events, pair: &Arc<QueuePair>, plan: &Plan) -> Option<Listing> {
+/// after each migration. The subscription holds the queue pair, so drop it at tear-down. If the
+/// plan has no path or the device refuses it, this returns `None` and reports nothing.
+pub fn arm(events: &Events, pair: &Arc<QueuePair>, plan: &Plan) -> Option<Subscription> {
     if !plan.is_enabled() || !pair.device().attributes().migration {
         return None;
     }
-    // Listed first, since a path may fail as soon as its alternate is loaded.
+    // Subscribe first, since a path may fail as soon as its alternate is loaded.
     let (held, kept) = (Arc::clone(pair), plan.clone());
     let migrated = move || match load_next(&held, &kept) {
         Ok(Hop { port, destination, .. }) => {
@@ -30,11 +30,11 @@ pub fn arm(events: &Events, pair: &Arc<QueuePair>, plan: &Plan) -> Option<Listin
         }
         Err(failure) => format!("{failure}; if this one fails, the connection will be made again"),
     };
-    let listing = events.on_migration(pair.id(), Box::new(migrated));
+    let subscription = events.on_migration(pair.id(), Box::new(migrated));
     load_next(pair, plan)
         .inspect_err(|failure| tracing::debug!("queue pair {}: {failure}", pair.number()))
         .ok()
-        .map(|_| listing)
+        .map(|_| subscription)
 }
 
 enum Failure {

@@ -1,7 +1,8 @@
 //! The devices' asynchronous events, read on the service thread.
 //!
-//! This is the engine's side: it gives the commands and collects the notices. The thread never
-//! enters the engine from here, so a command may be given from anywhere, a visit included.
+//! This is the engine's side: it gives the commands and collects the notices. The service thread
+//! never enters the engine from here, so a command may be given from anywhere, even from that
+//! thread.
 
 mod notices;
 mod reactions;
@@ -22,7 +23,7 @@ pub use notices::{Notice, Notices};
 use reactions::{Health, Watcher};
 use reports::Reporter;
 pub use reports::{Sink, standard_error};
-pub use table::Listing;
+pub use table::Subscription;
 use table::Table;
 
 use crate::class::FastMap;
@@ -94,13 +95,13 @@ impl Events {
         self.service.unwatch(watch)
     }
 
-    /// Silences QP_FATAL on a queue pair that is about to be torn down. Drop the listing just after
-    /// the queue pair.
-    pub fn ignore(&self, pair: &QueuePair) -> Listing {
-        let listing = self.shared.ignored.list(pair.id(), ());
+    /// Silences QP_FATAL on a queue pair that is about to be torn down. Drop the subscription just
+    /// after the queue pair.
+    pub fn ignore(&self, pair: &QueuePair) -> Subscription {
+        let subscription = self.shared.ignored.subscribe(pair.id(), ());
         // A thread that has ended reports nothing either.
         let _ = self.service.acknowledged();
-        listing
+        subscription
     }
 
     /// How many times a device has died or a port has gone down.
@@ -131,13 +132,13 @@ impl Events {
     }
 
     /// Has each SRQ_LIMIT_REACHED of a queue add one to `doublings`, and leave a notice with `tag`.
-    pub(super) fn on_limit(&self, queue: Id, tag: u16, doublings: Arc<AtomicU32>) -> Listing {
-        self.shared.queues.list(queue, (tag, doublings))
+    pub(super) fn on_limit(&self, queue: Id, tag: u16, doublings: Arc<AtomicU32>) -> Subscription {
+        self.shared.queues.subscribe(queue, (tag, doublings))
     }
 
     /// Has each PATH_MIG of a queue pair run `migrated`.
-    pub(super) fn on_migration(&self, pair: Id, migrated: Migrated) -> Listing {
-        self.shared.migrating.list(pair, migrated)
+    pub(super) fn on_migration(&self, pair: Id, migrated: Migrated) -> Subscription {
+        self.shared.migrating.subscribe(pair, migrated)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::verbs::{Device, Element, EventKind as Kind};
 /// The most events of one device before other descriptors have their turn.
 const BATCH: usize = 64;
 /// How long a descriptor that cannot be read is left alone.
-const REST: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 const RECONNECTS: &str = "the connection will be made again";
 const ELSEWHERE: &str = "it has failed, and its traffic moves to another device if there is one";
@@ -51,7 +51,7 @@ impl Watcher {
         }
     }
 
-    /// Handles the events that wait, and says how long to rest.
+    /// Handles the events that wait, and says for how long to leave the descriptor alone.
     pub(super) fn drain(&mut self, device: &Device) -> Duration {
         // A restored process has lost the descriptor, and its program may come to have the number.
         if self.life != incarnation::count() {
@@ -59,18 +59,19 @@ impl Watcher {
         }
         for _ in 0..BATCH {
             match device.next_event() {
-                // It is acknowledged when dropped, so its queue lasts until we are done.
+                // An event is acknowledged when it is dropped, so its queue exists until we are
+                // done.
                 Ok(Some(event)) => {
                     let (kind, element) = (event.kind(), event.element());
                     tracing::debug!("{}: {kind} on {element:?}", device.name());
-                    if let Some(sequel) = self.react(kind, element) {
-                        self.report(device, kind, element, &sequel);
+                    if let Some(consequence) = self.react(kind, element) {
+                        self.report(device, kind, element, &consequence);
                     }
                 }
                 Ok(None) => break,
                 Err(error) => {
                     self.cannot_read(device, &error);
-                    return REST;
+                    return RETRY_DELAY;
                 }
             }
         }
@@ -80,9 +81,9 @@ impl Watcher {
     /// Acts on an event. If the user is to hear of it, says what follows from it.
     fn react(&self, kind: Kind, element: Element) -> Option<String> {
         let (device, shared) = (self.device, &*self.shared);
-        let sequel = match (kind, element) {
+        let consequence = match (kind, element) {
             (Kind::DEVICE_FATAL, _) => {
-                self.bury();
+                self.mark_dead();
                 ELSEWHERE
             }
             (Kind::PORT_ERR, Element::Port(port)) => {
@@ -136,16 +137,16 @@ impl Watcher {
             ) => return None,
             _ => "nothing is done about it",
         };
-        Some(sequel.into())
+        Some(consequence.into())
     }
 
-    fn bury(&self) {
+    fn mark_dead(&self) {
         lock(&self.health).dead = true;
         self.shared.errors.fetch_add(1, Relaxed);
         self.shared.notices.push(Notice::DeviceDead { device: self.device });
     }
 
-    fn report(&mut self, device: &Device, kind: Kind, element: Element, sequel: &str) {
+    fn report(&mut self, device: &Device, kind: Kind, element: Element, consequence: &str) {
         let (port, xrc, place) = match element {
             Element::Port(port) => (port, false, format!(" on port {port}")),
             Element::QueuePair { number, xrc, .. } => (0, xrc, format!(" on queue pair {number}")),
@@ -159,7 +160,7 @@ impl Watcher {
         if let Some(note) = note {
             let (number, name) = (kind.0, kind.name().unwrap_or("unknown"));
             let xrc = if xrc { "XRC" } else { "not XRC" };
-            let text = format_args!("event {number} ({name}, {xrc}){place}: {sequel}{note}");
+            let text = format_args!("event {number} ({name}, {xrc}){place}: {consequence}{note}");
             self.shared.reporter.say(device.name(), text);
         }
     }
@@ -169,15 +170,15 @@ impl Watcher {
             return;
         }
         // This is how the kernel says that a device has been removed.
-        let sequel = if matches!(error.raw_os_error(), Some(libc::EIO | libc::ENODEV)) {
-            self.bury();
+        let consequence = if matches!(error.raw_os_error(), Some(libc::EIO | libc::ENODEV)) {
+            self.mark_dead();
             ELSEWHERE
         } else if mem::replace(&mut self.unreadable, true) {
             return;
         } else {
             "trying again every second"
         };
-        let text = format_args!("cannot read its events: {error}: {sequel}");
+        let text = format_args!("cannot read its events: {error}: {consequence}");
         self.shared.reporter.say(device.name(), text);
     }
 }

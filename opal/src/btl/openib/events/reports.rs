@@ -15,7 +15,7 @@ pub fn standard_error() -> Sink {
     Box::new(|line| _ = std::io::stderr().write_all(format!("{line}\n").as_bytes()))
 }
 
-/// Says who is speaking.
+/// Writes reports, each of which names the host, the process and the device.
 pub(super) struct Reporter {
     pub host: String,
     pub sink: Sink,

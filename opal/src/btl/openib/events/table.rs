@@ -15,12 +15,13 @@ impl<V> Default for Table<V> {
 }
 
 impl<V: Send + 'static> Table<V> {
-    pub(super) fn list(&self, id: Id, value: V) -> Listing {
+    pub(super) fn subscribe(&self, id: Id, value: V) -> Subscription {
         let _replaced = lock(&self.0).insert(id, value);
         let table = Arc::clone(&self.0);
-        Listing(Box::new(move || {
-            // Dropped after the lock: it may own a queue pair, whose destruction waits for the
-            // acknowledgement of an event, whose handler waits for the lock.
+        Subscription(Box::new(move || {
+            // The entry is dropped after the lock is released. It may own a queue pair, whose
+            // destruction waits for an event to be acknowledged, and that event's handler waits for
+            // the lock.
             let _removed = lock(&table).remove(&id);
         }))
     }
@@ -33,9 +34,9 @@ impl<V: Send + 'static> Table<V> {
 
 /// Keeps a queue in one of the service thread's tables until it is dropped.
 #[must_use]
-pub struct Listing(Box<dyn Fn() + Send + Sync>);
+pub struct Subscription(Box<dyn Fn() + Send + Sync>);
 
-impl Drop for Listing {
+impl Drop for Subscription {
     fn drop(&mut self) {
         (self.0)();
     }

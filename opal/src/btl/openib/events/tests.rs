@@ -211,7 +211,7 @@ fn failed_queues_are_left_to_the_engine() {
 }
 
 #[test]
-fn an_ignored_queue_pair_fails_silently_until_it_is_struck_off() {
+fn an_ignored_queue_pair_fails_silently_until_its_subscription_ends() {
     on_rig(|rig| {
         let (pair, other) = (rig.pair(None), rig.pair(None));
         let ignored = rig.events.ignore(&pair);

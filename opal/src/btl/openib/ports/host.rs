@@ -27,7 +27,7 @@ fn distance_from(device: &Path, cpus: &[usize]) -> Option<u8> {
         let digits: Vec<u32> = mask.chars().rev().filter_map(|digit| digit.to_digit(16)).collect();
         cpus.iter().any(|cpu| digits.get(cpu / 4).is_some_and(|bits| bits >> (cpu % 4) & 1 == 1))
     };
-    // It has a number for each node, in their order.
+    // The row has a distance for each node, in the order of the nodes.
     let row = read(all.join(format!("node{home}/distance")))?;
     let ours = nodes.iter().zip(row.split_whitespace()).filter(|(node, _)| is_ours(node));
     ours.filter_map(|(_, distance)| distance.parse().ok()).min()

@@ -68,13 +68,13 @@ pub struct SelectedPort {
 const LOSSLESS_CLASS: u8 = 106;
 
 impl SelectedPort {
-    /// Opens an end for datagrams on it, in its partition and its traffic class.
+    /// Opens a datagram endpoint on the port, in its partition and its traffic class.
     pub fn open_datagrams(&self, domain: &Arc<Domain>, service_level: u8) -> io::Result<Datagrams> {
         let Self { number, gid, pkey_index, traffic_class, .. } = *self;
         Datagrams::open(domain, number, gid.index, pkey_index, service_level, traffic_class)
     }
 
-    /// What peers are told of it, less what depends on the transport.
+    /// What peers are told of the port. The transport fills in the remaining fields.
     pub(super) fn rail(&self) -> Rail {
         Rail {
             ethernet: self.attributes.link_layer == LinkLayer::Ethernet,
@@ -170,37 +170,37 @@ fn choose(verbs: &Verbs, config: &Config) -> Result<Vec<Selected>> {
     listed.sort_by_cached_key(|device| (place(device.name()), device.name().to_owned()));
 
     let files = DeviceFiles::load(&config.device_param_files)?;
-    let mut survey = Survey { config, files, passed_over: Vec::new(), ports: Vec::new() };
-    let mut usable: Vec<_> = listed.iter().filter_map(|device| survey.device(device)).collect();
-    let strays = survey.stray_names(&listed);
+    let mut scan = Scan { config, files, skipped: Vec::new(), ports: Vec::new() };
+    let mut usable: Vec<_> = listed.iter().filter_map(|device| scan.device(device)).collect();
+    let unmatched = scan.unmatched_names(&listed);
     if usable.is_empty() {
-        return Err(survey.nothing_usable(strays));
+        return Err(scan.nothing_usable(unmatched));
     }
     // An iWARP device would impose its queues on the others, so beside them it must be asked for.
     let iwarp = |(one, _): &(Selected, Values)| one.device.transport() == Transport::Iwarp;
     if config.if_include.is_empty() && !usable.iter().all(iwarp) {
         usable.retain(|one| !iwarp(one));
     }
-    survey.passed_over.extend(ranking::keep_best(&mut usable, config));
+    scan.skipped.extend(ranking::keep_best(&mut usable, config));
     if config.verbose {
-        survey.passed_over.iter().for_each(|why| tracing::info!("not used: {why}"));
+        scan.skipped.iter().for_each(|why| tracing::info!("not used: {why}"));
     }
 
     let (queues, of_queues) = choose_queues(config, &usable)?;
-    usable[0].0.warnings.extend([survey.files.warnings, strays, of_queues].concat());
+    usable[0].0.warnings.extend([scan.files.warnings, unmatched, of_queues].concat());
     Ok(usable.into_iter().map(|(one, _)| Selected { queues: queues.clone(), ..one }).collect())
 }
 
 /// A look at each device, with the reasons for what is left out.
-struct Survey<'a> {
+struct Scan<'a> {
     config: &'a Config,
     files: DeviceFiles,
-    passed_over: Vec<String>,
+    skipped: Vec<String>,
     /// The devices that were opened, and how many ports each has.
     ports: Vec<(String, u8)>,
 }
 
-impl Survey<'_> {
+impl Scan<'_> {
     fn device(&mut self, listed: &Listed) -> Option<(Selected, Values)> {
         let (config, name) = (self.config, listed.name());
         let included = |wanted: &PortName| wanted.device == name;
@@ -208,17 +208,17 @@ impl Survey<'_> {
             return None;
         }
         let (device, values) =
-            self.open(listed).map_err(|why| self.passed_over.push(format!("{name} {why}"))).ok()?;
+            self.open(listed).map_err(|why| self.skipped.push(format!("{name} {why}"))).ok()?;
 
         let mut ports = Vec::new();
         for number in 1..=device.attributes().ports {
             let names = |list: &[PortName]| list.iter().any(|item| item.matches(name, number));
             if names(&config.if_exclude) {
-                self.passed_over.push(format!("{name}:{number} is in btl_openib_if_exclude"));
+                self.skipped.push(format!("{name}:{number} is in btl_openib_if_exclude"));
             } else if config.if_include.is_empty() || names(&config.if_include) {
                 match examine(&device, number, config, config.mtu.unwrap_or(values.mtu)) {
                     Ok(port) => ports.push(port),
-                    Err(why) => self.passed_over.push(format!("{name}:{number} {why}")),
+                    Err(why) => self.skipped.push(format!("{name}:{number} {why}")),
                 }
             }
         }
@@ -269,9 +269,9 @@ impl Survey<'_> {
     }
 
     /// A sentence for each name in the two lists that matches nothing.
-    fn stray_names(&self, listed: &[Listed]) -> Vec<String> {
+    fn unmatched_names(&self, listed: &[Listed]) -> Vec<String> {
         let present = listed.iter().map(Listed::name).collect::<Vec<_>>().join(", ");
-        let stray = |list: &str, name: &PortName| {
+        let unmatched = |list: &str, name: &PortName| {
             let why = match self.ports.iter().find(|(device, _)| *device == name.device) {
                 Some(&(_, last)) if name.port > Some(last) => format!("its last port is {last}"),
                 _ if listed.iter().any(|device| device.name() == name.device) => return None,
@@ -279,24 +279,25 @@ impl Survey<'_> {
             };
             Some(format!("btl_openib_if_{list} names {name}, but {why}; correct the name"))
         };
-        let included = self.config.if_include.iter().filter_map(|name| stray("include", name));
-        let excluded = self.config.if_exclude.iter().filter_map(|name| stray("exclude", name));
+        let included = self.config.if_include.iter().filter_map(|name| unmatched("include", name));
+        let excluded = self.config.if_exclude.iter().filter_map(|name| unmatched("exclude", name));
         included.chain(excluded).collect()
     }
 
     fn nothing_usable(&self, mut causes: Vec<String>) -> Error {
-        if !self.passed_over.is_empty() || causes.is_empty() {
+        if !self.skipped.is_empty() || causes.is_empty() {
             causes.push(format!(
                 "no active port can be used: {}; bring one up or change those settings (ibv_devinfo \
                  shows the ports)",
-                self.passed_over.join(", ")
+                self.skipped.join(", ")
             ));
         }
         Error::new(format_args!("{}, {OR_TCP}", causes.join("; ")))
     }
 }
 
-/// The error completes a sentence that begins with the port's name.
+/// Checks a port and chooses its values. The error completes a sentence that begins with the port's
+/// name.
 fn examine(device: &Device, number: u8, config: &Config, mtu: u32) -> Result<SelectedPort, String> {
     let unanswered = |error| format!("cannot be queried ({error})");
     let attributes = device.port(number).map_err(unanswered)?;

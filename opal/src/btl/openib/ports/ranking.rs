@@ -35,16 +35,16 @@ pub(super) fn keep_best<T>(usable: &mut Vec<(Selected, T)>, config: &Config) -> 
             kept.push((device, port));
         }
     }
-    let mut passed_over = Vec::new();
+    let mut skipped = Vec::new();
     for (index, (Selected { device, ports, .. }, _)) in usable.iter_mut().enumerate() {
         for port in ports.extract_if(.., |port| !kept.contains(&(index, port.number))) {
             let why = match drops_idle && port.rail().is_link_local() {
                 true => "has only a link-local address",
                 false => "is not among the fastest and nearest",
             };
-            passed_over.push(format!("{}:{} {why}", device.name(), port.number));
+            skipped.push(format!("{}:{} {why}", device.name(), port.number));
         }
     }
     usable.retain(|(one, _)| !one.ports.is_empty());
-    passed_over
+    skipped
 }

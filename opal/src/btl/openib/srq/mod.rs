@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use targets::Growth;
 pub use targets::Targets;
 
-use super::events::{Events, Listing};
+use super::events::{Events, Subscription};
 use super::queues::Queue;
 use crate::verbs::{Access, CompletionQueue, Domain, Pool, SharedQueue, XrcDomain};
 
@@ -30,14 +30,14 @@ fn place(wr_id: u64) -> (usize, usize) {
 
 /// One shared receive queue. Drop it after the queue pairs that draw on it.
 pub struct Receives {
-    // First, so that the service thread never finds a queue that has gone.
-    _listing: Listing,
+    // This field is dropped first, so that the service thread never finds a queue that has gone.
+    _subscription: Subscription,
     queue: Arc<SharedQueue>,
-    /// One for each time that it has grown.
+    /// The buffers. A pool is added each time that the queue grows.
     pools: Vec<Pool>,
     /// The `wr_id` of each buffer that waits to be posted.
     free: Vec<u64>,
-    /// How many of those bring the queue down to its low watermark.
+    /// How many free buffers mean that the queue is down to its low watermark.
     batch: usize,
     size: usize,
     tag: u16,
@@ -69,7 +69,7 @@ impl Receives {
         };
         let doublings = Arc::default();
         let mut receives = Self {
-            _listing: events.on_limit(queue.id(), tag, Arc::clone(&doublings)),
+            _subscription: events.on_limit(queue.id(), tag, Arc::clone(&doublings)),
             queue,
             pools: Vec::new(),
             free: Vec::new(),
@@ -92,7 +92,7 @@ impl Receives {
         &self.queue
     }
 
-    /// How full it is kept at present.
+    /// How full the queue is kept at present.
     pub fn targets(&self) -> Targets {
         self.targets
     }
@@ -140,7 +140,7 @@ impl Receives {
         Ok(())
     }
 
-    /// Without the memory, the queue works on at its present size, and senders wait more.
+    /// Grows the queue. If memory is short, it keeps its present size and senders wait more.
     #[cold]
     fn grow(&mut self, targets: Targets) {
         let (count, size) = (self.targets.posted, self.size);

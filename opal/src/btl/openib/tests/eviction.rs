@@ -6,7 +6,7 @@ use nix::sys::resource::{getrlimit, setrlimit};
 use super::*;
 
 /// The ranks of a job, of which each knows those that it has been introduced to.
-struct Crowd {
+struct Job {
     ends: Vec<End>,
     /// What is still to be sent: from whom, on which of its links, and the frames' numbers.
     errands: Vec<(usize, usize, std::ops::Range<u64>)>,
@@ -14,7 +14,7 @@ struct Crowd {
     is_awake: fn(&[End], usize) -> bool,
 }
 
-impl Crowd {
+impl Job {
     fn new(ends: Vec<End>) -> Self {
         Self { ends, errands: Vec::new(), is_awake: |_, _| true }
     }
@@ -79,7 +79,7 @@ fn an_all_to_all_completes_within_the_queue_pairs_of_the_device() {
             end.openib.share_devices(RANKS as u32 / 2);
             end
         };
-        let mut crowd = Crowd::new((0..RANKS).map(open).collect());
+        let mut job = Job::new((0..RANKS).map(open).collect());
         let pairs =
             (0..RANKS).flat_map(|from| (1..RANKS).map(move |by| (from, (from + by) % RANKS)));
         let mut memory = vec![[0u64; 512]; RANKS];
@@ -91,26 +91,26 @@ fn an_all_to_all_completes_within_the_queue_pairs_of_the_device() {
             (Vec::from_iter(memory.iter_mut().map(whole)), source)
         };
         let expose = |(end, buffer): (&mut End, _)| end.openib.register(buffer, RdmaOps::all());
-        let loans = Vec::from_iter(crowd.ends.iter_mut().zip(&theirs).flat_map(expose));
+        let registered = Vec::from_iter(job.ends.iter_mut().zip(&theirs).flat_map(expose));
         let mut atomics = Vec::new();
         for (from, to) in pairs {
-            let (link, handle) = (crowd.link(from, to), loans[to].1);
+            let (link, handle) = (job.link(from, to), registered[to].1);
             let half = MemoryHandle { address: handle.address + 2048, ..handle };
-            assert!(crowd.ends[from].openib.transfer(link, Direction::Put, &ours, half, 0));
+            assert!(job.ends[from].openib.transfer(link, Direction::Put, &ours, half, 0));
             atomics.push((from, link, handle));
-            crowd.order(from, to, 8);
+            job.order(from, to, 8);
         }
-        crowd.run_until(|ends| {
+        job.run_until(|ends| {
             atomics.retain(|&(from, link, word)| {
                 !ends[from].openib.atomic(link, Atomic::FetchAdd(1), word, 0)
             });
-            ends.iter().all(|end| end.news.len() >= 2 * (RANKS - 1))
+            ends.iter().all(|end| end.events.len() >= 2 * (RANKS - 1))
         });
-        crowd.deliver(8 * RANKS * (RANKS - 1));
+        job.deliver(8 * RANKS * (RANKS - 1));
         let is_good =
             |it: &_| matches!(it, LinkEvent::Transferred(_) | LinkEvent::Fetched(_, Some(_)));
-        assert!(crowd.ends.iter().all(|end| end.news.iter().all(is_good)), "seed {seed}");
-        drop(crowd);
+        assert!(job.ends.iter().all(|end| end.events.iter().all(is_good)), "seed {seed}");
+        drop(job);
         assert!(memory.iter().all(|it| it[0] == RANKS as u64 - 1 && it[256..] == source));
         let most = adapters.each_ref().map(|adapter| adapter.counters().most_pairs as u32);
         assert!(most.iter().all(|&most| most <= max_pairs - max_pairs / 8), "{most:?}");
@@ -132,30 +132,28 @@ fn a_rank_among_128_on_each_of_1000_hosts_keeps_to_its_share_of_the_queue_pairs(
         let theirs = fabric.add(one_port());
         let few = [("receive_queues", "S,256,8,4:S,2048,8,4:S,12288,8,4:S,65536,8,4")];
         let open = |rank| End::open(&[&theirs, &ours][usize::from(rank == 0)].verbs(), rank, &few);
-        let mut crowd = Crowd::new((0..=peers as u64).map(open).collect());
-        crowd.ends[0].openib.share_devices(128);
+        let mut job = Job::new((0..=peers as u64).map(open).collect());
+        job.ends[0].openib.share_devices(128);
         // Each poll takes a step of the whole fabric, so peers with nothing to do are left out.
-        crowd.is_awake = |ends, rank| {
+        job.is_awake = |ends, rank| {
             let links = &ends[0].openib.links;
             rank == 0
-                || links
-                    .get(rank - 1)
-                    .is_some_and(|it| rank == links.len() || it.departures.is_closing())
+                || links.get(rank - 1).is_some_and(|it| rank == links.len() || it.tx.is_closing())
         };
         for peer in 1..=peers {
-            crowd.order(0, peer, 1);
-            crowd.run_until(|ends| !ends[peer].frames.0.is_empty());
+            job.order(0, peer, 1);
+            job.run_until(|ends| !ends[peer].frames.0.is_empty());
         }
-        crowd.deliver(peers);
+        job.deliver(peers);
 
-        let absent = crowd.ends[1].openib.address().to_vec();
+        let absent = job.ends[1].openib.address().to_vec();
         for rank in 1000..1000 + 127_872 - peers as u64 {
-            let link = crowd.ends[0].meet(rank, &absent);
-            let index = crowd.ends[0].openib.index(link).unwrap();
-            assert!(!crowd.ends[0].openib.connect(index));
+            let link = job.ends[0].meet(rank, &absent);
+            let index = job.ends[0].openib.index(link).unwrap();
+            assert!(!job.ends[0].openib.connect(index));
         }
         let mut rounds = 0..6;
-        crowd.run_until(|_| rounds.next().is_none());
+        job.run_until(|_| rounds.next().is_none());
         let most = ours.counters().most_pairs;
         println!(
             "{device}: {most} queue pairs for a rank, and {} of {max_pairs} for 128",
@@ -172,16 +170,16 @@ fn a_neighbour_keeps_its_connection_while_other_peers_come_and_go() {
     fabric.set_faults(Faults::default());
     let open =
         |rank| End::open(&adapters[rank as usize % 2].verbs(), rank, &[("max_queue_pairs", "17")]);
-    let mut crowd = Crowd::new((0..12).map(open).collect());
+    let mut job = Job::new((0..12).map(open).collect());
     for stranger in 2..12 {
         for (peer, frames) in [(1, 5), (stranger, 1)] {
-            crowd.order(0, peer, frames);
-            crowd.deliver(frames as usize);
+            job.order(0, peer, frames);
+            job.deliver(frames as usize);
         }
     }
     let is_connected = |end: &&End| end.openib.links[0].current.is_some();
-    assert!(crowd.ends[1..].iter().filter(is_connected).count() <= 5);
-    assert_eq!(crowd.ends[1].epoch.0, 1);
+    assert!(job.ends[1..].iter().filter(is_connected).count() <= 5);
+    assert_eq!(job.ends[1].epoch.0, 1);
 }
 
 #[test]
@@ -193,15 +191,15 @@ fn queue_pairs_that_fail_while_a_connection_is_being_closed_lose_nothing() {
         fabric.set_faults(Faults { seed, delay: 3, loss: 0.0, duplication: 0.2 });
         let few = [("max_queue_pairs", "9")];
         let open = |rank: usize| End::open(&adapters[rank % 2].verbs(), rank as u64, &few);
-        let mut crowd = Crowd::new((0..RANKS).map(open).collect());
+        let mut job = Job::new((0..RANKS).map(open).collect());
         for from in 0..RANKS {
-            (1..RANKS).for_each(|by| crowd.order(from, (from + by) % RANKS, 8));
+            (1..RANKS).for_each(|by| job.order(from, (from + by) % RANKS, 8));
         }
         let (mut random, mut failures) = (fastrand::Rng::with_seed(seed), 0);
-        crowd.run_until(|ends| {
+        job.run_until(|ends| {
             let rank = random.usize(..RANKS);
             let openib = &ends[rank].openib;
-            let closing = openib.links.iter().filter(|link| link.departures.is_closing());
+            let closing = openib.links.iter().filter(|link| link.tx.is_closing());
             let lanes = closing.flat_map(|link| &openib.lanes[link.lanes.clone()]);
             let pairs = lanes.flat_map(|lane| &lane.connection).flat_map(|it| it.pairs.all());
             if let Some(pair) = random.choice(Vec::from_iter(pairs)).filter(|_| failures < 6) {
@@ -210,9 +208,9 @@ fn queue_pairs_that_fail_while_a_connection_is_being_closed_lose_nothing() {
             std::thread::sleep(Duration::from_millis(1));
             ends.iter().all(|end| end.frames.0.len() >= 8 * (RANKS - 1))
         });
-        crowd.deliver(8 * RANKS * (RANKS - 1));
-        assert!(failures > 1 && crowd.ends.iter().all(|end| end.news.is_empty()), "seed {seed}");
-        drop(crowd);
+        job.deliver(8 * RANKS * (RANKS - 1));
+        assert!(failures > 1 && job.ends.iter().all(|end| end.events.is_empty()), "seed {seed}");
+        drop(job);
         fabric.assert_clean();
     };
     std::thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || run(seed))));

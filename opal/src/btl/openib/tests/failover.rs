@@ -5,14 +5,14 @@ use crate::btl::tcp::Tcp;
 use crate::net::{self, Connector};
 
 /// Lanes are given up after about a second.
-const HASTY: (&str, &str) = ("connect_timeout", "5");
+const SHORT_TIMEOUT: (&str, &str) = ("connect_timeout", "5");
 
 struct Rank {
     transports: Transports,
     frames: Frames,
     sent: u64,
     epochs: FastMap<u32, (u64, bool)>,
-    news: Vec<LinkEvent>,
+    events: Vec<LinkEvent>,
 }
 
 impl Rank {
@@ -23,13 +23,13 @@ impl Rank {
         let tcp = Tcp::open(connector, me, "host", Numbering::new(LinkId::local(1), Kind::Tcp));
         let openib = End::open(&adapter.verbs(), rank, settings).openib;
         let network = Network::new(Some(openib), Some(tcp.unwrap()));
-        let (frames, sent, epochs, news) = Default::default();
+        let (frames, sent, epochs, events) = Default::default();
         Self {
             transports: Transports::new(Default::default(), network),
             frames,
             sent,
             epochs,
-            news,
+            events,
         }
     }
 
@@ -84,7 +84,7 @@ impl Job {
 
     /// Polls, and plays the part of the layer above.
     fn poll(&mut self, rank: usize) {
-        let Rank { transports, frames, epochs, news, .. } = &mut self.ranks[rank];
+        let Rank { transports, frames, epochs, events, .. } = &mut self.ranks[rank];
         transports.network.request_full_poll();
         transports.poll_network(frames);
         while let Some((link, event)) = transports.network.next_event() {
@@ -109,7 +109,7 @@ impl Job {
                 }
                 LinkEvent::Signal(_) | LinkEvent::Ready => {}
                 LinkEvent::Failed(why) => panic!("{why}"),
-                other => news.push(other),
+                other => events.push(other),
             }
         }
         transports.network.flush();
@@ -118,7 +118,11 @@ impl Job {
     fn run_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
         let started = Instant::now();
         while !done(self) {
-            assert!(started.elapsed() < Duration::from_secs(60), "stuck: {:?}", self.ranks[0].news);
+            assert!(
+                started.elapsed() < Duration::from_secs(60),
+                "stuck: {:?}",
+                self.ranks[0].events
+            );
             (0..self.ranks.len()).for_each(|rank| self.poll(rank));
             std::thread::sleep(Duration::from_micros(200));
         }
@@ -146,11 +150,11 @@ fn peers_whose_active_ports_cannot_be_reached_get_their_frames_over_tcp() {
     let fabric = Fabric::manual();
     let [near, far] =
         [0, 1].map(|at| fabric.add(Hardware { subnets: [at; 2], ..Hardware::roce() }));
-    let mut job = Job::on(&[&near, &far, &far, &near], &[HASTY]);
+    let mut job = Job::on(&[&near, &far, &far, &near], &[SHORT_TIMEOUT]);
     job.stream(1, 20);
-    let why = &job.ranks[0].news[..];
+    let why = &job.ranks[0].events[..];
     assert!(matches!(why, [LinkEvent::FailedOver(Some(why))] if why.contains("sim0:1")), "{why:?}");
-    assert_eq!(job.ranks[1].news, [LinkEvent::FailedOver(None)]);
+    assert_eq!(job.ranks[1].events, [LinkEvent::FailedOver(None)]);
 
     // Another rank of that host is not even called, and one that can be reached stays on verbs.
     let datagrams = near.counters().datagrams;
@@ -167,11 +171,11 @@ fn peers_whose_active_ports_cannot_be_reached_get_their_frames_over_tcp() {
 fn a_link_whose_last_lane_dies_loses_and_doubles_nothing() {
     const TOTAL: u64 = 300;
     let cut: fn(&Adapter) = |adapter| adapter.set_port(1, false);
-    let deafen: fn(&Adapter) = |adapter| adapter.lose_acknowledgements(true);
+    let lose_acks: fn(&Adapter) = |adapter| adapter.lose_acknowledgements(true);
     let run = |seed: u64, harm: fn(&Adapter), queues| {
         let (fabric, adapters) = fabric(one_port(), seed);
         fabric.set_faults(Faults { seed, delay: 3, loss: 0.0, duplication: 0.2 });
-        let mut job = Job::on(&adapters.each_ref(), &[HASTY, ("receive_queues", queues)]);
+        let mut job = Job::on(&adapters.each_ref(), &[SHORT_TIMEOUT, ("receive_queues", queues)]);
         let links = [job.link(0, 1), job.link(1, 0)];
         let mut memory = [vec![1; 1 << 20], vec![2; 1 << 20]];
         // SAFETY: the memory is left alone until the job has been dropped.
@@ -189,16 +193,16 @@ fn a_link_whose_last_lane_dies_loses_and_doubles_nothing() {
                 assert!(ranks[0].transports.transfer(links[0], Direction::Put, &ours, handle, 5));
                 harm(&adapters[seed as usize % 2]);
             }
-            ranks.iter_mut().all(|rank| rank.has_received(TOTAL) && !rank.news.is_empty())
+            ranks.iter_mut().all(|rank| rank.has_received(TOTAL) && !rank.events.is_empty())
         });
         assert_eq!([job.route(0, 1), job.route(1, 0)], ["tcp"; 2], "seed {seed}");
         assert_eq!(job.ranks[0].transports.rdma_ops(links[0]), RdmaOps::SEND);
-        assert_eq!(job.ranks[0].news[1..], [LinkEvent::TransferAborted(5)], "seed {seed}");
+        assert_eq!(job.ranks[0].events[1..], [LinkEvent::TransferAborted(5)], "seed {seed}");
         drop(job);
         fabric.assert_clean();
     };
     let cases =
-        [(cut, ""), (cut, PER_PEER), (Adapter::kill, XRC), (Adapter::kill, ""), (deafen, "")];
+        [(cut, ""), (cut, PER_PEER), (Adapter::kill, XRC), (Adapter::kill, ""), (lose_acks, "")];
     std::thread::scope(|scope| {
         for (seed, (harm, queues)) in (0..).zip(cases) {
             scope.spawn(move || run(seed, harm, queues));
@@ -223,7 +227,7 @@ fn a_peer_that_is_only_late_stays_on_verbs() {
     });
     assert_eq!([job.route(0, 1), job.route(1, 0)], ["openib"; 2]);
     assert!(
-        job.ranks.iter().all(|it| it.news.is_empty() && !it.transports.network.polls_sockets())
+        job.ranks.iter().all(|it| it.events.is_empty() && !it.transports.network.polls_sockets())
     );
 }
 
@@ -232,8 +236,8 @@ fn beside_tcp_a_device_does_atomics_only_if_the_user_asks() {
     let adapter = Fabric::manual().add(one_port());
     for (settings, expected) in [(&[][..], 0), (&[("flags", "send,atomics")], 1)] {
         let mut openib = End::open(&adapter.verbs(), 0, settings).openib;
-        openib.own.abilities |= RdmaOps::COHERENT.bits();
+        openib.own.rdma_ops |= RdmaOps::COHERENT.bits();
         openib.allow_failover(false);
-        assert_eq!((openib.own.abilities & RdmaOps::COHERENT.bits()).count_ones(), expected);
+        assert_eq!((openib.own.rdma_ops & RdmaOps::COHERENT.bits()).count_ones(), expected);
     }
 }

@@ -66,14 +66,14 @@ pub enum Action {
     Refuse { datagram: Vec<u8> },
     /// The peer is there, and will answer when it has room for the lane.
     Deferred { lane: Lane },
-    /// The attempt is over. The lane rests until either end starts another.
+    /// The attempt is over. The lane is idle until either end starts another.
     Rejected { lane: Lane, why: String },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Phase {
     #[default]
-    Resting,
+    Idle,
     Opening,
     OpenFailed,
     /// The owner has no room for the queue pairs yet.
@@ -90,7 +90,7 @@ enum Phase {
 struct End {
     attempt: u64,
     /// The last attempt in which we took the peer's CONNECT.
-    met: u64,
+    accepted: u64,
     /// Opens and joins that failed since the lane was last connected.
     failures: u32,
     timer: Option<Instant>,
@@ -120,12 +120,14 @@ pub struct Udcm {
     address: Vec<u8>,
     ends: FxHashMap<Lane, End>,
     timers: BTreeSet<(Instant, Lane)>,
-    /// Each with the attempt that it belongs to, if it lapses with that.
+    /// The pending actions. One that names a lane and an attempt is dropped when that attempt is
+    /// given up.
     actions: VecDeque<(Option<(Lane, u64)>, Action)>,
 }
 
 impl Udcm {
-    /// `address` rides in every CONNECT, and has at most [`MAX_ADDRESS`] bytes.
+    /// A manager for the process `me`. `address` is sent in every CONNECT, and has at most
+    /// [`MAX_ADDRESS`] bytes.
     pub fn new(key: [u8; 16], me: PeerId, address: Vec<u8>) -> Self {
         assert!(address.len() <= MAX_ADDRESS, "the address does not fit in a datagram");
         let (ends, timers, actions) = Default::default();
@@ -134,19 +136,19 @@ impl Udcm {
 
     /// Gives up the lane's connection or attempt, if it has one, and starts a new attempt. That
     /// goes on until it succeeds or is rejected.
-    pub fn connect(&mut self, lane: Lane, _now: Instant) {
+    pub fn connect(&mut self, lane: Lane) {
         let next = self.end(lane).attempt.saturating_add(1);
         self.begin(lane, next);
     }
 
     /// Starts an attempt, unless the lane has a connection or an attempt.
-    pub fn connect_if_resting(&mut self, lane: Lane, now: Instant) {
-        if self.end(lane).progress.phase == Phase::Resting {
-            self.connect(lane, now);
+    pub fn connect_if_idle(&mut self, lane: Lane) {
+        if self.end(lane).progress.phase == Phase::Idle {
+            self.connect(lane);
         }
     }
 
-    /// Gives up the lane's connection or attempt. It rests until either end starts another.
+    /// Gives up the lane's connection or attempt. The lane is idle until either end starts another.
     pub fn abandon(&mut self, lane: Lane) {
         self.end(lane).progress = Progress::default();
         self.set_timer(lane, None);
@@ -155,22 +157,22 @@ impl Udcm {
 
     /// Takes a datagram. One that is malformed or not signed with our key is dropped, and a CONNECT
     /// from a peer that is not `known` is refused.
-    pub fn receive(&mut self, datagram: &[u8], _now: Instant, known: impl Fn(PeerId) -> bool) {
+    pub fn receive(&mut self, datagram: &[u8], known: impl Fn(PeerId) -> bool) {
         let Some(message) = Message::decode(&self.key, datagram) else { return };
         let Message { from, to, attempt, lane: number, body } = message;
         let lane = Lane { peer: from, number };
-        let resting = self.ends.get(&lane).filter(|end| end.progress.phase == Phase::Resting);
+        let idle = self.ends.get(&lane).filter(|end| end.progress.phase == Phase::Idle);
         let answer = match body {
             Body::Foreign => Body::Reject(WRONG_VERSION),
             Body::Connect { .. } if to != self.me => Body::Reject(WRONG_PROCESS),
             Body::Connect { .. } if !known(from) => Body::Reject(UNKNOWN_PEER),
             _ if to != self.me || from == self.me => return,
             // No later attempt of ours will stop the peer from repeating these.
-            Body::Connect { .. } if resting.is_some_and(|end| attempt <= end.met) => {
+            Body::Connect { .. } if idle.is_some_and(|end| attempt <= end.accepted) => {
                 Body::Reject(GAVE_UP)
             }
-            Body::Complete if resting.is_some() => Body::Ack,
-            _ => return self.hear(lane, attempt, body),
+            Body::Complete if idle.is_some() => Body::Ack,
+            _ => return self.on_message(lane, attempt, body),
         };
         let refusal = Message { from: to, to: from, body: answer, ..message };
         self.actions.push_back((None, Action::Refuse { datagram: refusal.encode(&self.key) }));
@@ -188,7 +190,7 @@ impl Udcm {
         (progress.phase, progress.ours) = (Phase::Offered, ours.clone());
         if lane.peer == self.me {
             let (attempt, address) = (self.end(lane).attempt, self.address.clone());
-            self.hear_connect(lane, attempt, &address, &ours);
+            self.on_connect(lane, attempt, &address, &ours);
             let progress = &mut self.end(lane).progress;
             (progress.completed, progress.acknowledged) = (true, true);
         } else {
@@ -244,7 +246,7 @@ impl Udcm {
                     progress.phase = Phase::Opening;
                     self.act(lane, Action::Open { lane });
                 }
-                Phase::JoinFailed => self.connect(lane, now),
+                Phase::JoinFailed => self.connect(lane),
                 _ => self.repeat(lane, now),
             }
         }
@@ -305,9 +307,9 @@ impl Udcm {
         self.set_timer(lane, Some(due));
     }
 
-    fn hear(&mut self, lane: Lane, attempt: u64, body: Body<'_>) {
+    fn on_message(&mut self, lane: Lane, attempt: u64, body: Body<'_>) {
         if let Body::Connect { address, queue_pairs } = body {
-            return self.hear_connect(lane, attempt, address, queue_pairs);
+            return self.on_connect(lane, attempt, address, queue_pairs);
         }
         let Some(end) = self.ends.get_mut(&lane).filter(|end| end.attempt == attempt) else {
             return;
@@ -338,26 +340,26 @@ impl Udcm {
         }
     }
 
-    fn hear_connect(&mut self, lane: Lane, attempt: u64, address: &[u8], queue_pairs: &[u8]) {
+    fn on_connect(&mut self, lane: Lane, attempt: u64, address: &[u8], queue_pairs: &[u8]) {
         let end = self.end(lane);
-        let (ours, resting) = (end.attempt, end.progress.phase == Phase::Resting);
+        let (ours, idle) = (end.attempt, end.progress.phase == Phase::Idle);
         if end.progress.phase == Phase::Deferred && attempt == ours {
             return self.send(lane, Body::Wait);
         }
         // An end that is behind catches up when our CONNECT reaches it.
-        if attempt <= end.met || (attempt < ours && !resting) {
+        if attempt <= end.accepted || (attempt < ours && !idle) {
             return;
         }
-        let news = Action::Address { peer: lane.peer, address: address.into() };
-        self.actions.push_back((None, news));
+        let events = Action::Address { peer: lane.peer, address: address.into() };
+        self.actions.push_back((None, events));
         if attempt > ours {
             self.begin(lane, attempt);
-        } else if resting {
+        } else if idle {
             // We have spent that attempt, and no CONNECT of ours is out to say so.
             return self.begin(lane, ours.saturating_add(1));
         }
         let end = self.end(lane);
-        (end.met, end.progress.theirs) = (attempt, Some(queue_pairs.into()));
+        (end.accepted, end.progress.theirs) = (attempt, Some(queue_pairs.into()));
         self.join_if_ready(lane);
     }
 

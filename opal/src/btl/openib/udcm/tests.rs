@@ -59,7 +59,7 @@ impl World {
     }
 
     fn connect(&mut self, side: usize, number: u8) {
-        self.ends[side].connect(lane(side, number), self.now);
+        self.ends[side].connect(lane(side, number));
         self.addressed[side] = true;
     }
 
@@ -112,7 +112,7 @@ impl World {
     }
 
     fn deliver(&mut self, (side, datagram): (usize, Vec<u8>)) {
-        self.ends[side].receive(&datagram, self.now, |_| self.knows[side]);
+        self.ends[side].receive(&datagram, |_| self.knows[side]);
     }
 
     /// Moves to the next deadline, if there is one.
@@ -291,7 +291,7 @@ fn a_lane_to_oneself_joins_its_own_queue_pairs() {
     let (me, now) = (NAMES[0], Instant::now());
     let (mut udcm, lane) = (Udcm::new(KEY, me, vec![5]), Lane { peer: me, number: 3 });
     for ours in [vec![1], vec![2]] {
-        udcm.connect(lane, now);
+        udcm.connect(lane);
         assert_eq!(udcm.next_action(), Some(Action::Open { lane }));
         udcm.opened(lane, Some(ours.clone()), now);
         assert_eq!(udcm.next_action(), Some(Action::Address { peer: me, address: vec![5] }));
@@ -306,9 +306,9 @@ fn a_lane_to_oneself_joins_its_own_queue_pairs() {
 fn an_answer_to_an_earlier_attempt_is_ignored() {
     let World { ends: [mut udcm, _], now, .. } = World::new(0);
     let lane = lane(0, 0);
-    udcm.connect(lane, now);
+    udcm.connect(lane);
     assert_eq!(udcm.next_action(), Some(Action::Open { lane }));
-    udcm.connect(lane, now);
+    udcm.connect(lane);
     udcm.opened(lane, Some(vec![1]), now);
     assert_eq!((udcm.next_action(), udcm.next_action()), (Some(Action::Open { lane }), None));
 }

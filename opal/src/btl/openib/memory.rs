@@ -18,11 +18,11 @@ use crate::buffer::Buffer;
 use crate::rcache::Registration;
 use crate::verbs::Access;
 
-/// By device.
+/// The registrations of one buffer, by device.
 pub(super) type Registrations = [Option<Registration>; MAX_DEVICES];
 
 /// Memory that is open to peers.
-pub(super) struct Lent {
+pub(super) struct Registered {
     buffer: Buffer,
     access: Access,
     /// The link whose peer may ask for more keys.
@@ -34,8 +34,8 @@ pub(super) struct Lent {
 /// A link's requests for keys. They die with their connection, and are then made again.
 #[derive(Default)]
 pub(super) struct KeyExchange {
-    /// Requests and answers that have come, each with its lane.
-    pub heard: VecDeque<(usize, Control)>,
+    /// The requests and answers that have arrived, each with its lane.
+    pub pending: VecDeque<(usize, Control)>,
     /// The number of our last request.
     pub requests: u32,
 }
@@ -62,7 +62,7 @@ impl Openib {
         devices
     }
 
-    /// `None` if the device is dead.
+    /// Registers a buffer on one device. `None` if the device is dead.
     pub(super) fn register_on(
         &mut self,
         device: usize,
@@ -78,7 +78,8 @@ impl Openib {
             .inspect_err(|error| tracing::info!("cannot register {} bytes: {error}", buffer.len()))
     }
 
-    /// Registers a message on the first of `devices`, and on the rest if that is done only once.
+    /// Registers a message on the first of `devices`, and on the rest too if the cache keeps the
+    /// registrations, so that their cost is paid only once.
     pub(super) fn register_message(
         &mut self,
         devices: &[usize],
@@ -99,7 +100,7 @@ impl Openib {
         let mut access = Access::empty();
         access.set(Access::REMOTE_WRITE, to.contains(RdmaOps::PUT));
         access.set(Access::REMOTE_READ, to.contains(RdmaOps::GET));
-        let own = RdmaOps::from_bits_truncate(self.own.abilities);
+        let own = RdmaOps::from_bits_truncate(self.own.rdma_ops);
         access.set(Access::REMOTE_ATOMIC, (to & own).contains(RdmaOps::ATOMICS));
         access
     }
@@ -113,12 +114,13 @@ impl Openib {
         let address = buffer.contiguous()?.expose_provenance() as u64;
         let keys = registrations.each_ref().map(|it| it.as_ref().map_or(0, Registration::rkey));
         let (buffer, later) = (buffer.clone(), Vec::new());
-        let lent = Lent { buffer, access, link, _first: registrations, later };
-        Some((self.loans.insert(lent) as u32, MemoryHandle { address, keys }))
+        let entry = Registered { buffer, access, link, _first: registrations, later };
+        Some((self.registered.insert(entry) as u32, MemoryHandle { address, keys }))
     }
 
-    /// Programs poll such memory, so its writes keep their order. And it is open on every device,
-    /// since its owner need not be there to be asked.
+    /// Registers memory for any peer, such as a window. Programs poll such memory, so its writes
+    /// keep their order. It is registered on every device, since its owner may be away when a peer
+    /// needs a key.
     pub(in crate::btl) fn register(
         &mut self,
         buffer: &Buffer,
@@ -141,30 +143,38 @@ impl Openib {
         buffer.contiguous().filter(|_| !buffer.is_empty())?;
         let (link, access) = (self.index(link)?, self.access_for(to));
         let devices = self.devices_for(link);
-        // The peer's word that it has written is a send. Its completion puts the writes of the same
-        // device in memory, and no other's.
+        // The peer reports its writes with a send. The completion of that send makes only the same
+        // device's writes visible, so relaxed ordering is safe with one device only.
         let relaxed = if devices.len() == 1 { Access::RELAXED_ORDERING } else { Access::empty() };
         let registrations = self.register_message(&devices, buffer, access | relaxed)?;
         self.record(Some(link), (buffer, access), registrations)
     }
 
     pub(in crate::btl) fn deregister(&mut self, number: u32) {
-        self.loans.try_remove(number as usize);
+        self.registered.try_remove(number as usize);
     }
 
-    /// Opens on another device what a link's peer has been lent at `address`. That may be several
-    /// loans, of which any may be the last to end.
+    /// Registers on another device the memory at `address` that is open to a link's peer. Several
+    /// handles may cover that address, and each keeps the registration, since any may be the last
+    /// to end.
     #[cold]
-    pub(super) fn extend_loans(&mut self, link: usize, address: u64, device: usize) -> Option<u32> {
-        let is_meant = |lent: &Lent| {
-            lent.link == Some(link) && lent.buffer.contiguous().map(|it| it as u64) == Some(address)
+    pub(super) fn register_on_another_device(
+        &mut self,
+        link: usize,
+        address: u64,
+        device: usize,
+    ) -> Option<u32> {
+        let is_meant = |entry: &Registered| {
+            entry.link == Some(link)
+                && entry.buffer.contiguous().map(|it| it as u64) == Some(address)
         };
-        let meant = || self.loans.iter().map(|(_, lent)| lent).filter(|lent| is_meant(lent));
-        let longest = meant().max_by_key(|lent| lent.buffer.len())?.buffer.clone();
-        let access = meant().map(|lent| lent.access).collect();
+        let meant =
+            || self.registered.iter().map(|(_, entry)| entry).filter(|entry| is_meant(entry));
+        let longest = meant().max_by_key(|entry| entry.buffer.len())?.buffer.clone();
+        let access = meant().map(|entry| entry.access).collect();
         let registration = self.register_on(device, &longest, access).ok()??;
-        for (_, lent) in self.loans.iter_mut().filter(|(_, lent)| is_meant(lent)) {
-            lent.later.push(registration.clone());
+        for (_, entry) in self.registered.iter_mut().filter(|(_, entry)| is_meant(entry)) {
+            entry.later.push(registration.clone());
         }
         Some(registration.rkey())
     }

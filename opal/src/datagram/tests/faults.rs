@@ -20,7 +20,7 @@ fn every_message_arrives_once_and_in_order_and_then_the_end() {
         sim.run();
         for ((host, peer), mut said) in pairs.into_iter().zip(said) {
             said.push(Event::Closed);
-            assert_eq!(sim.heard(peer, host), said, "seed {seed}");
+            assert_eq!(sim.events_from(peer, host), said, "seed {seed}");
             assert_eq!(sim.hosts[host].backlog(name(peer)), 0);
         }
     }
@@ -36,10 +36,10 @@ fn a_process_may_exit_once_its_backlog_is_empty() {
             sim.step();
         }
         sim.mtu = 0;
-        sim.air.clear();
+        sim.in_flight.clear();
         sim.run();
         said.push(Event::Closed);
-        assert_eq!(sim.heard(0, 1), said, "seed {seed}");
+        assert_eq!(sim.events_from(0, 1), said, "seed {seed}");
     }
 }
 
@@ -62,14 +62,15 @@ fn a_restart_at_any_step_never_mixes_two_incarnations() {
             sim.run();
 
             let place = format!("seed {seed}, step {steps}");
-            let (heard, heard_by_new) = (sim.heard(other, restarted), sim.heard(restarted, other));
-            let before = heard.strip_suffix(&new[..]).expect(&place);
+            let (events_from, seen_by_new) =
+                (sim.events_from(other, restarted), sim.events_from(restarted, other));
+            let before = events_from.strip_suffix(&new[..]).expect(&place);
             if let Some(before) = before.strip_suffix(&[Event::Lost(Loss::Restarted)]) {
-                assert!(old.starts_with(before) && heard_by_new.is_empty(), "{place}");
+                assert!(old.starts_with(before) && seen_by_new.is_empty(), "{place}");
             } else {
                 // The two had not met, so the queue goes to the only incarnation that was ever seen.
                 assert!(!known && before.is_empty() && delivered_to_old == 0, "{place}");
-                assert_eq!(heard_by_new, for_old, "{place}");
+                assert_eq!(seen_by_new, for_old, "{place}");
             }
             if !more {
                 break;
@@ -89,9 +90,9 @@ fn silence_at_any_step_loses_the_peer_after_25_seconds_of_spaced_tries() {
         }
         let (cut, sent) = (sim.now, sim.sent);
         sim.mtu = 0;
-        sim.air.clear();
+        sim.in_flight.clear();
         sim.run();
-        assert_eq!(sim.heard(1, 0), [Event::Lost(Loss::Silent)], "step {steps}");
+        assert_eq!(sim.events_from(1, 0), [Event::Lost(Loss::Silent)], "step {steps}");
         assert!((24_900..26_000).contains(&(sim.now - cut).as_millis()));
         assert!((50..400).contains(&(sim.sent - sent)), "{} tries", sim.sent - sent);
         assert_eq!(sim.hosts[1].backlog(name(0)), 0);
@@ -104,7 +105,7 @@ fn a_path_that_drops_only_long_datagrams_loses_the_peer() {
     sim.mtu = OVERHEAD + ROOM - 1;
     sim.say(1, 0, &[ROOM, 1, 1]);
     sim.run();
-    assert_eq!(sim.heard(1, 0), [Event::Lost(Loss::Silent)]);
+    assert_eq!(sim.events_from(1, 0), [Event::Lost(Loss::Silent)]);
 }
 
 #[test]
@@ -114,11 +115,11 @@ fn time_spent_stopped_does_not_count() {
     sim.mtu = 0;
     for _ in 0..5 {
         sim.step();
-        sim.now += 4 * PATIENCE;
+        sim.now += 4 * GIVE_UP_AFTER;
     }
     sim.mtu = usize::MAX;
     sim.run();
-    assert_eq!((sim.heard(0, 1), sim.heard(1, 0)), (said, vec![]));
+    assert_eq!((sim.events_from(0, 1), sim.events_from(1, 0)), (said, vec![]));
 }
 
 #[test]
@@ -126,6 +127,6 @@ fn a_clear_network_carries_nothing_twice() {
     let mut sim = Sim::new(0, 2, 0);
     let said = sim.say(1, 0, &[1000 * ROOM]);
     sim.run();
-    assert_eq!(sim.heard(0, 1), said);
+    assert_eq!(sim.events_from(0, 1), said);
     assert!(sim.sent < 1060, "{} datagrams", sim.sent);
 }

@@ -1,5 +1,5 @@
-//! A lack of descriptors. A rank that has none cannot take a call, which to the caller looks like a
-//! fault of the network, so that rank must say it itself.
+//! The limit on open files. A rank that has reached it cannot accept a connection. To the caller
+//! that looks like a network fault, so the rank must report the cause itself.
 
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
@@ -9,11 +9,12 @@ use crate::sys::descriptors;
 
 /// The hard limit, once it has been reached.
 #[derive(Default)]
-pub(super) struct Shortage(Option<u64>);
+pub(super) struct FileLimit(Option<u64>);
 
-impl Shortage {
-    /// Makes room for another connection, or says once that there is none. `any` is an open descriptor.
-    pub fn relieve(&mut self, any: BorrowedFd<'_>, me: PeerId) {
+impl FileLimit {
+    /// Raises the soft limit if no descriptor is free, or reports once that the hard limit is
+    /// reached. `any` is any open descriptor.
+    pub fn ensure_spare(&mut self, any: BorrowedFd<'_>, me: PeerId) {
         let Err(limit) = descriptors::ensure_one(any) else { return };
         if self.0.replace(limit).is_none() {
             let why = self.explanation().unwrap_or_default();
