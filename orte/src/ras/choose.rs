@@ -124,9 +124,7 @@ pub fn apply(
     if let Some(&free) = shared.get(&None) {
         // Hosts that are named once for the whole job are shared by all its programs.
         let is_whole = |Choice { candidates, .. }: &Choice| {
-            let has_all = |candidate: &Candidate| {
-                !candidate.if_empty && candidate.slots == nodes[candidate.node].slots
-            };
+            let has_all = |it: &Candidate| !it.if_empty && it.slots == nodes[it.node].slots;
             candidates.len() == nodes.len() && candidates.iter().all(has_all)
         };
         if let Some(whole) = choices.iter().position(is_whole) {
@@ -201,7 +199,8 @@ fn open_mpis(given: PathBuf) -> Hosts<PathBuf> {
 #[derive(Default)]
 struct Total {
     pool: Pool,
-    /// For each node, the slots that lists give it, and those from elsewhere (`None` for its cores).
+    /// For each node, the slots that lists give it, and those from elsewhere (`None` for its
+    /// cores).
     slots: Vec<(u32, Option<u32>)>,
     /// The lines of files that have been counted: each gives its slots once, however many programs
     /// use it.
@@ -226,11 +225,8 @@ impl Total {
             old.user = old.user.take().or(new.user.clone());
             old.port = old.port.or(new.port);
             old.binding = old.binding.take().or(new.binding.clone());
-            candidates.push(Candidate {
-                node,
-                slots: new.slots,
-                if_empty: view.if_empty.contains(&index),
-            });
+            let if_empty = view.if_empty.contains(&index);
+            candidates.push(Candidate { node, slots: new.slots, if_empty });
         }
         let sequence =
             view.sequence.iter().map(|&(at, count)| (candidates[at].node, count)).collect();

@@ -53,16 +53,16 @@ impl<'a> Mapper<'a> {
         let allowed =
             choice.candidates.iter().filter(|s| !(policy.no_local && hosts[s.node].node.here));
         let (mut empty, mut candidates): (Vec<Candidate>, Vec<Candidate>) =
-            allowed.partition(|candidate| candidate.if_empty);
-        empty.retain(|candidate| used[candidate.node] == 0);
+            allowed.partition(|it| it.if_empty);
+        empty.retain(|it| used[it.node] == 0);
         let wanted = choice.empty_wanted.map_or(empty.len(), |wanted| wanted as usize);
         if wanted > empty.len() {
             let left = counted(empty.len() as u32, "empty host");
             return Err(error!("+e asks for {wanted}, but the job has {left}; ask for fewer"));
         }
         match policy.largest_first {
-            Some(true) => candidates.sort_by_key(|candidate| Reverse(hosts[candidate.node].slots)),
-            Some(false) => candidates.sort_by_key(|candidate| hosts[candidate.node].slots),
+            Some(true) => candidates.sort_by_key(|it| Reverse(hosts[it.node].slots)),
+            Some(false) => candidates.sort_by_key(|it| hosts[it.node].slots),
             None => {}
         }
         candidates.truncate(policy.most_hosts.unwrap_or(u32::MAX) as usize);
@@ -73,16 +73,13 @@ impl<'a> Mapper<'a> {
             return Err(error!("{cause} leaves no host to run on; give the job another"));
         }
 
-        let candidate_of: HashMap<_, _> =
-            candidates.iter().map(|candidate| candidate.node).zip(0..).collect();
-        let slots = |candidate: &Candidate| {
-            u64::from(candidate.slots.unwrap_or(hosts[candidate.node].slots))
-        };
+        let candidate_of: HashMap<_, _> = candidates.iter().map(|it| it.node).zip(0..).collect();
+        let slots = |it: &Candidate| u64::from(it.slots.unwrap_or(hosts[it.node].slots));
         let is_hydras = match choice.dialect {
             Dialect::Either => {
                 policy.oversubscribe.is_none() && demand > candidates.iter().map(slots).sum()
             }
-            _ => candidates.iter().all(|candidate| !hosts[candidate.node].node.limited),
+            _ => candidates.iter().all(|it| !hosts[it.node].node.limited),
         };
         // Hydra follows the hostfile's lines, even where a later line names a host again.
         let runs = choice.sequence.chunk_by(|a, b| a.0 == b.0).count();
@@ -145,10 +142,8 @@ impl<'a> Mapper<'a> {
             let candidate = self.next(used).ok_or_else(|| self.refusal(count - assigned, used))?;
             self.taken[candidate] += 1;
             used[self.candidates[candidate].node] += 1;
-            ranks.push((
-                candidate,
-                *turns.entry(candidate).and_modify(|turn| *turn += 1).or_default(),
-            ));
+            let turn = turns.entry(candidate).and_modify(|turn| *turn += 1).or_default();
+            ranks.push((candidate, *turn));
         }
         let keeps_order = self.wraps || self.listed.is_some() || self.policy.spread == Spread::Node;
         match self.policy.order {
@@ -231,7 +226,7 @@ impl<'a> Mapper<'a> {
 
     /// Why the last `missing` ranks have no place.
     fn refusal(&self, missing: u32, used: &[u32]) -> Error {
-        let placed: u32 = self.candidates.iter().map(|candidate| used[candidate.node]).sum();
+        let placed: u32 = self.candidates.iter().map(|it| used[it.node]).sum();
         let asked = format!("{} ranks are asked for", placed + missing);
         if self.listed.is_some() {
             return error!(
@@ -252,9 +247,8 @@ impl<'a> Mapper<'a> {
                 (format!("the {hosts} hosts have"), format!("{}'s {}", first.name, first.origin))
             }
         };
-        let is_capped = |candidate: &Candidate| {
-            self.hosts[candidate.node].node.max_slots.is_some_and(|m| used[candidate.node] >= m)
-        };
+        let is_capped =
+            |it: &Candidate| self.hosts[it.node].node.max_slots.is_some_and(|m| used[it.node] >= m);
         if self.candidates.iter().all(is_capped) {
             return error!(
                 "{asked}, but {who} max_slots={placed} ({origin}); raise that, or ask for fewer"

@@ -38,7 +38,8 @@ pub struct Global {
     /// By sequence number, the fingerprint that a snapshot had when it was written or verified.
     trusted: BTreeMap<u64, u64>,
     stable: Option<Snapshot>,
-    /// How many directories were made for this job: its own, and those above it. A resumed job has 0.
+    /// How many directories were made for this job: its own, and those above it. A resumed job has
+    /// 0.
     made: usize,
 }
 

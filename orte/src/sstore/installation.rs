@@ -314,9 +314,8 @@ pub fn libraries(sequence: &Path, path: &Path) -> Vec<PathBuf> {
 pub fn redirect_daemon(command: &mut [std::ffi::OsString], sequence: &Path) {
     let is_stale = |word: &Path| word.is_absolute() && word.ends_with("orted") && !is_running(word);
     for word in command.iter_mut().filter(|word| is_stale(word.as_ref())) {
-        if let Some(copied) =
-            InstallationCopy::of(sequence).ok().flatten().filter(InstallationCopy::can_run)
-        {
+        let copied = InstallationCopy::of(sequence).ok().flatten();
+        if let Some(copied) = copied.filter(InstallationCopy::can_run) {
             *word = copied.top.join("bin/orted").into();
         }
     }

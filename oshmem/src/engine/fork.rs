@@ -59,7 +59,8 @@ pub(super) unsafe fn protect(pages: Range<usize>, access: c_int) {
     let start = ptr::with_exposed_provenance_mut(pages.start);
     // SAFETY: the caller's promise.
     let outcome = Errno::result(unsafe { libc::mprotect(start, pages.len(), access) });
-    // ENOMEM says that the child lacks the pages, as it does if libibverbs keeps them from children.
+    // ENOMEM says that the child lacks the pages, as it does if libibverbs keeps them from
+    // children.
     if !matches!(outcome, Ok(_) | Err(Errno::ENOMEM)) {
         end_child();
     }

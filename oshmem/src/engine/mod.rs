@@ -18,9 +18,8 @@ mod team;
 
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use ompi::request::CommId;
-
 use ompi::engine::Engine;
+use ompi::request::CommId;
 
 pub use context::Context;
 pub use env::{VENDOR, VERSION};

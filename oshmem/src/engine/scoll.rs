@@ -10,9 +10,8 @@
 
 #![allow(clippy::missing_safety_doc, reason = "all have the one condition above")]
 
-use opal::buffer::Buffer;
-
 use ompi::coll::{self, Reduction, Root};
+use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 
@@ -73,12 +72,8 @@ impl Team {
         };
         // SAFETY: the caller's promise.
         let data = unsafe { symmetric(pe, side, at, width, count)? };
-        Ok(coll::bcast(
-            &mut pe.engine().enter_as(&"shmem_broadcast"),
-            self.comm(),
-            data,
-            Root::Rank(root),
-        )?)
+        let mut core = pe.engine().enter_as(&"shmem_broadcast");
+        Ok(coll::bcast(&mut core, self.comm(), data, Root::Rank(root))?)
     }
 
     /// Concatenates the members' `source`s, whose lengths may differ, in every member's `dest`.
@@ -101,12 +96,8 @@ impl Team {
         // SAFETY: the caller's promise.
         let whole = unsafe { symmetric(pe, Side::Dest, dest, 1, total)? };
         if lens.iter().all(|&len| len == lens[0]) {
-            return Ok(coll::allgather(
-                &mut pe.engine().enter_as(&"shmem_collect"),
-                self.comm(),
-                Some(own),
-                whole,
-            )?);
+            let mut core = pe.engine().enter_as(&"shmem_collect");
+            return Ok(coll::allgather(&mut core, self.comm(), Some(own), whole)?);
         }
         let mut end = 0;
         let block = |&len: &u64| {
@@ -114,12 +105,8 @@ impl Team {
             whole.window(end - len as usize, len as usize)
         };
         let blocks: Vec<_> = lens.iter().map(block).collect();
-        Ok(coll::allgatherv(
-            &mut pe.engine().enter_as(&"shmem_collect"),
-            self.comm(),
-            Some(own),
-            &blocks,
-        )?)
+        let mut core = pe.engine().enter_as(&"shmem_collect");
+        Ok(coll::allgatherv(&mut core, self.comm(), Some(own), &blocks)?)
     }
 
     /// Concatenates the members' `source`s, which are all of one length, in every member's `dest`.
@@ -137,12 +124,8 @@ impl Team {
             let own = symmetric(pe, Side::Source, source, width, count)?;
             (own, symmetric(pe, Side::Dest, dest, width, self.for_all(count))?)
         };
-        Ok(coll::allgather(
-            &mut pe.engine().enter_as(&"shmem_fcollect"),
-            self.comm(),
-            Some(own),
-            whole,
-        )?)
+        let mut core = pe.engine().enter_as(&"shmem_fcollect");
+        Ok(coll::allgather(&mut core, self.comm(), Some(own), whole)?)
     }
 
     /// Makes block `j` of member `i`'s `source` block `i` of member `j`'s `dest`. A block has
@@ -203,13 +186,8 @@ impl Team {
             let problem = "overlaps source; they must be the same array, or apart";
             return Err(Misuse::new("dest", problem));
         }
-        Ok(coll::allreduce(
-            &mut pe.engine().enter_as(&"shmem_reduce"),
-            self.comm(),
-            Some(from),
-            to,
-            &reduction,
-        )?)
+        let mut core = pe.engine().enter_as(&"shmem_reduce");
+        Ok(coll::allreduce(&mut core, self.comm(), Some(from), to, &reduction)?)
     }
 
     /// Multiplies `count` by the number of members. The product saturates, so an overflow fails the

@@ -7,22 +7,18 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use opal::buffer::Buffer;
-
-use ompi::request::CommId;
-
-use ompi::engine::Engine;
-
 use ompi::coll::{self, Root};
+use ompi::engine::Engine;
 use ompi::osc::{self, Region};
-use ompi::{Error, ErrorClass, Result};
+use ompi::request::CommId;
+use ompi::{Error, ErrorClass, Result, comm};
+use opal::buffer::Buffer;
 
 use super::env::{Environment, describe_size};
 use super::memheap::Heap;
 use super::segment::{Segment, Segments};
 use super::statics::{self, Image, Statics};
 use super::{Pe, Traffic};
-use ompi::comm;
 
 /// What each PE tells the others at the start.
 #[derive(Clone, Copy)]
@@ -81,12 +77,8 @@ impl Bootstrap {
         text.resize(len as usize, 0);
         // SAFETY: the text is left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(text.as_mut_ptr(), text.len()) };
-        coll::bcast(
-            &mut self.engine.enter_as(&"shmem_init"),
-            self.world,
-            buffer,
-            Root::Rank(first),
-        )?;
+        let mut core = self.engine.enter_as(&"shmem_init");
+        coll::bcast(&mut core, self.world, buffer, Root::Rank(first))?;
         let text = String::from_utf8_lossy(&text);
         Err(match lengths.contains(&[0]) {
             true => Error::new(ErrorClass::Other, format_args!("on PE {first}, {text}")),

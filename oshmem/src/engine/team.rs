@@ -5,13 +5,12 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use ompi::request::CommId;
-
+use ompi::comm;
 use ompi::core::CoreGuard;
 use ompi::group::Group;
+use ompi::request::CommId;
 
 use super::{Checked, Misuse, Pe};
-use ompi::comm;
 
 /// A salt that keeps the contexts of active sets apart from those of other communicators that
 /// derive from the world's.

@@ -193,7 +193,8 @@ mod tests {
 
     use super::*;
 
-    /// Whether a restore takes a file that held `before`, and was rewritten or replaced with `after`.
+    /// Whether a restore takes a file that held `before`, and was rewritten or replaced with
+    /// `after`.
     fn is_taken(how: Use, before: &str, after: &str, replaced: bool) -> bool {
         let dir = tempfile::tempdir().unwrap();
         let (path, other) = (dir.path().join("file"), dir.path().join("other"));

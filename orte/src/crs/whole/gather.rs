@@ -295,7 +295,8 @@ impl Gathered {
     }
 }
 
-/// Whether a directory has no entry left to read. It allocates nothing, and leaves the offset alone.
+/// Whether a directory has no entry left to read. It allocates nothing, and leaves the offset
+/// alone.
 fn is_at_end(directory: BorrowedFd) -> nix::Result<bool> {
     let own = no_malloc::open(format_args!("/proc/self/fd/{}", directory.as_raw_fd()))?;
     lseek(&own, lseek(directory, 0, Whence::SeekCur)?, Whence::SeekSet)?;

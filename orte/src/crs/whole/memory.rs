@@ -201,11 +201,8 @@ impl Layout {
 }
 
 fn mapped(area: &Area) -> opal::help::Error {
-    unrestorable(format_args!(
-        "has {} mapped at {:#x}",
-        describe_device(area.name),
-        area.range.start
-    ))
+    let (what, start) = (describe_device(area.name), area.range.start);
+    unrestorable(format_args!("has {what} mapped at {start:#x}"))
 }
 
 /// Fails if the forked copy lacks memory that the process has, apart from what the library `held`.

@@ -26,7 +26,7 @@ use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 
-use opal::sys::registry::{self, Resource};
+use opal::sys::registry;
 
 use self::forked_copy::ForkedCopy;
 use self::image::Reused;
@@ -100,18 +100,18 @@ impl Saver {
             drop(stopped);
             return copied.map_or_else(|errno| self.copy_failure(errno), |_| Capture::Over);
         };
+        let make_image = |this: &mut Self, stays_stopped| {
+            // The image may never be reclaimed, so the saver keeps its own inherited descriptors.
+            let spare = Reused { given: this.0.given.clone(), ..Reused::default() };
+            let (reused, neighbours) = (std::mem::replace(&mut this.0, spare), neighbours.into());
+            Whole { child, reused, library, held, link, neighbours, stays_stopped }
+        };
         let Some(last) = last else {
             drop(stopped);
-            return Capture::Taken(Box::new(self.make_image(
-                child,
-                library,
-                held,
-                (link, neighbours),
-            )));
+            return Capture::Taken(Box::new(make_image(self, false)));
         };
         stopped.end_after(|| {
-            let mut image = self.make_image(child, library, held, (link, neighbours));
-            image.stays_stopped = true;
+            let mut image = make_image(self, true);
             last(&mut image);
             *self = Self::reclaim(image);
         });
@@ -130,20 +130,6 @@ impl Saver {
             errno => errno.desc(),
         };
         Capture::Failed(format!("cannot copy {what}: {why}"))
-    }
-
-    fn make_image(
-        &mut self,
-        child: ForkedCopy,
-        library: Library,
-        held: Vec<Resource>,
-        (link, neighbours): (RawFd, &[u32]),
-    ) -> Whole {
-        // The image may never be reclaimed, so the saver keeps its own list of inherited
-        // descriptors.
-        let spare = Reused { given: self.0.given.clone(), ..Reused::default() };
-        let (reused, neighbours) = (std::mem::replace(&mut self.0, spare), neighbours.into());
-        Whole { child, reused, library, held, link, neighbours, stays_stopped: false }
     }
 
     /// Whether the program's threads have been released since the last copy.

@@ -8,9 +8,8 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use opal::buffer::Buffer;
-
 use ompi::coll::{self, Reduction};
+use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 use opal::sys::fork::Handler;
@@ -198,13 +197,8 @@ impl Pe {
         self.quiet();
         // SAFETY: the words are left alone until the call returns.
         let buffer = unsafe { Buffer::bytes(words.as_mut_ptr().cast(), size_of_val(&words)) };
-        coll::allreduce(
-            &mut self.engine.enter_as(&"shmem_malloc or _free"),
-            self.world,
-            None,
-            buffer,
-            &greatest,
-        )?;
+        let mut core = self.engine.enter_as(&"shmem_malloc or _free");
+        coll::allreduce(&mut core, self.world, None, buffer, &greatest)?;
         let [highest, lowest, values @ ..] = words.map(|word| word as usize);
         match (highest == !lowest, block) {
             (true, _) => Ok(values),

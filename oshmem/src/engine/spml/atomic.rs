@@ -4,6 +4,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use ompi::osc;
 use ompi::rma::Change;
 use opal::buffer::Buffer;
 use opal::datatype::Primitive;
@@ -13,7 +14,6 @@ use super::Completion;
 use crate::engine::misuse::{check_aligned, check_local};
 use crate::engine::segment::Route;
 use crate::engine::{Checked, Pe};
-use ompi::osc;
 
 /// How many atomic operations that change nothing a PE makes on an oversubscribed host before it
 /// yields the processor.

@@ -4,11 +4,10 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
 use ompi::core::CoreGuard;
+use ompi::{coll, osc};
 
 use crate::engine::segment::Remote;
 use crate::engine::{Checked, Pe};
-use ompi::coll;
-use ompi::osc;
 
 /// Which kinds of route this PE has ever used. The flags are never reset, so that one thread's
 /// quiet cannot hide another thread's operations.
@@ -53,12 +52,12 @@ impl Pe {
     pub fn quiet(&self) {
         fence(SeqCst);
         if self.traffic.network.load(Relaxed) {
-            self.settle_network();
+            self.flush_network();
         }
     }
 
     #[cold]
-    fn settle_network(&self) {
+    fn flush_network(&self) {
         osc::flush_all(&mut self.engine.enter_as(&"shmem_quiet"));
     }
 
@@ -67,7 +66,7 @@ impl Pe {
     pub fn barrier_all(&self) -> Checked<()> {
         // The barrier itself publishes our stores.
         if self.traffic.network.load(Relaxed) {
-            self.settle_network();
+            self.flush_network();
         }
         self.sync_all()
     }

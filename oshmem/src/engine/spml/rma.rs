@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
+use ompi::osc;
 use opal::buffer::Buffer;
 use opal::sys::copy;
 
@@ -12,7 +13,6 @@ use super::Amo;
 use crate::engine::misuse::{check_aligned, check_local};
 use crate::engine::segment::Route;
 use crate::engine::{Checked, Pe};
-use ompi::osc;
 
 /// From this length the C library copies, since it knows when to bypass the caches.
 const HUGE: usize = 8 << 20;

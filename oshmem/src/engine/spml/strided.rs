@@ -1,10 +1,9 @@
 //! Puts and gets of evenly spaced elements.
 
-use opal::buffer::Buffer;
-
 use ompi::core::CoreGuard;
 use ompi::osc::{self, Place};
 use ompi::rma::Ticket;
+use opal::buffer::Buffer;
 
 use super::Completion::Blocking;
 use super::rma::transfer;
@@ -105,9 +104,13 @@ impl Pe {
                 Route::Mapped(there) => {
                     copy((source, from), (there.add(to.first), to), width, count)
                 }
-                Route::Network(remote) => {
-                    self.exchange((remote, to), (source.cast_mut(), from), width, count, osc::put)
-                }
+                Route::Network(remote) => self.transfer_each(
+                    (remote, to),
+                    (source.cast_mut(), from),
+                    width,
+                    count,
+                    osc::put,
+                ),
             }
         }
         Ok(())
@@ -143,7 +146,7 @@ impl Pe {
                     copy((there.add(from.first), from), (dest, to), width, count)
                 }
                 Route::Network(remote) => {
-                    self.exchange((remote, from), (dest, to), width, count, osc::get)
+                    self.transfer_each((remote, from), (dest, to), width, count, osc::get)
                 }
             }
         }
@@ -154,7 +157,7 @@ impl Pe {
     ///
     /// # Safety
     /// The local elements must be valid for the operation.
-    unsafe fn exchange(
+    unsafe fn transfer_each(
         &self,
         (remote, there): (Remote<'_>, Layout),
         (local, here): (*mut u8, Layout),

@@ -35,11 +35,11 @@ impl Pe {
             }
             std::hint::spin_loop();
         }
-        self.wait_inside(&mut done);
+        self.wait_in_engine(&mut done);
     }
 
     #[inline(never)]
-    fn wait_inside(&self, done: &mut dyn FnMut() -> bool) {
+    fn wait_in_engine(&self, done: &mut dyn FnMut() -> bool) {
         osc::wait_for_memory(&mut self.engine.enter_as(&"shmem_wait_until"), done);
     }
 

@@ -101,8 +101,8 @@ fn unenterable(record: &Record, error: std::io::Error) -> opal::help::Error {
 }
 
 /// Checks that the process can run on this host's processor and kernel. Returns free addresses for
-/// the script, this host's vDSO, and, if that cannot take the saved one's place, a copy of the saved
-/// one that forwards to it.
+/// the script, this host's vDSO, and, if that cannot take the saved one's place, a copy of the
+/// saved one that forwards to it.
 fn plan_memory(record: &Record) -> Result<(Range<usize>, Vdso, Option<Vec<u8>>)> {
     record.machine.check(&Machine::here())?;
     let home = script_builder::home(record).ok_or_else(|| error!("its memory leaves no room"))?;

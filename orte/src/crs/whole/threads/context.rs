@@ -69,8 +69,8 @@ pub unsafe extern "C" fn resume() {
 /// Starts a thread that returns 1 from [`suspend`]. Returns its id, or a negated error number.
 ///
 /// # Safety
-/// `stack` and `thread_pointer` must be the stack pointer and the thread pointer of a thread that was
-/// suspended in the saved process.
+/// `stack` and `thread_pointer` must be the stack pointer and the thread pointer of a thread that
+/// was suspended in the saved process.
 #[unsafe(naked)]
 pub unsafe extern "C" fn respawn(thread_pointer: usize, stack: usize) -> isize {
     naked_asm!(

@@ -34,8 +34,8 @@ pub struct Interrupted {
     call: [usize; 7],
     /// The call's timeout, and when that expires on the clock of [`incarnation::elapsed`].
     limit: Option<(Limit, Duration)>,
-    /// If `restart_syscall` can continue the call, the [`incarnation::count`] for which that holds. The
-    /// kernel's state for it is lost in a restore.
+    /// If `restart_syscall` can continue the call, the [`incarnation::count`] for which that holds.
+    /// The kernel's state for it is lost in a restore.
     restartable: Option<u32>,
 }
 

@@ -13,6 +13,8 @@ use super::parking::address;
 
 /// A buffer, as in an `iovec`.
 type Piece = [usize; 2];
+/// Gives the arguments and the number of the system call that transfers a piece.
+type Call<'a> = &'a dyn Fn(Piece) -> [usize; 7];
 
 /// Transfers the rest of the bytes. `number` is that of the call which the thread is returning
 /// from, and `mask` is the thread's own signal mask.
@@ -38,7 +40,7 @@ pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) 
             let message = ptr::with_exposed_provenance::<libc::msghdr>(b).read_unaligned();
             pieces(address(message.msg_iov), message.msg_iovlen)
         };
-        let mut rest = |pieces: &[Piece], call: &dyn Fn(Piece) -> [usize; 7]| {
+        let mut rest = |pieces: &[Piece], call: Call| {
             transfer_rest(done, pieces, call, mask);
         };
         match number {
@@ -75,12 +77,7 @@ pub unsafe fn finish(registers: &mut [libc::greg_t], number: c_long, mask: u64) 
 ///
 /// # Safety
 /// `call` must give valid arguments, and last the number, for any part of a piece.
-unsafe fn transfer_rest(
-    done: &mut i64,
-    pieces: &[Piece],
-    call: &dyn Fn(Piece) -> [usize; 7],
-    mask: u64,
-) {
+unsafe fn transfer_rest(done: &mut i64, pieces: &[Piece], call: Call, mask: u64) {
     let mut before = 0;
     for &[start, len] in pieces {
         while let at = *done as usize - before

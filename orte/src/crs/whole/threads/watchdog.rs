@@ -10,8 +10,8 @@ use super::{SIGNAL, interrupted};
 
 const PERIOD_NS: i64 = 20_000_000;
 /// The threads are released when [`SUSPICION`] reaches `THRESHOLD`. A tick that finds the thread
-/// waiting for a lock adds `WAITS`, one that finds it perhaps spinning adds 1, and one that finds it
-/// in any other system call clears the count.
+/// waiting for a lock adds `WAITS`, one that finds it perhaps spinning adds 1, and one that finds
+/// it in any other system call clears the count.
 const THRESHOLD: u32 = 50;
 const WAITS: u32 = 10;
 

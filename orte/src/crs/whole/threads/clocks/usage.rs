@@ -1,4 +1,5 @@
-//! The processor time and other resources that a process and its threads have used in earlier incarnations.
+//! The processor time and other resources that a process and its threads have used in earlier
+//! incarnations.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -28,7 +29,8 @@ pub struct Rusage {
 }
 
 impl Rusage {
-    /// What `getrusage` returns to the program: the use in this incarnation and in all earlier ones.
+    /// What `getrusage` returns to the program: the use in this incarnation and in all earlier
+    /// ones.
     pub fn total(who: c_int) -> Self {
         let mut this = Self::default();
         // SAFETY: the structure has the kernel's layout.
@@ -65,7 +67,8 @@ enum Owner {
     /// The process or its children, as in `getrusage`.
     Process(c_int),
     Thread(i32),
-    /// A thread's id in an earlier incarnation, which the program may still have inside a clock's id.
+    /// A thread's id in an earlier incarnation, which the program may still have inside a clock's
+    /// id.
     Former(i32),
 }
 
