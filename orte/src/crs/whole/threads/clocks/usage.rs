@@ -154,7 +154,10 @@ impl Used {
 
     /// Makes the restored process count on from these amounts. The `threads` must have their new
     /// ids, and none of them may be running.
-    pub fn resume<'a>(&self, threads: impl Iterator<Item = &'a Thread>) -> nix::Result<()> {
+    pub fn continue_clocks<'a>(
+        &self,
+        threads: impl Iterator<Item = &'a Thread>,
+    ) -> nix::Result<()> {
         let (mut all, id) = (MmapVec::inherited(), std::process::id() as i32);
         for (who, rusage) in [(RUSAGE_SELF, self.own), (RUSAGE_CHILDREN, self.children)] {
             all.push(Some(Account { owner: Owner::Process(who), id, time: self.time, rusage }))?;
