@@ -1,4 +1,4 @@
-//! Puts the version in the core library's soname, so that a face loads only the core it was linked to.
+//! Puts the version in the core library's soname, so that a shim loads only the core it was linked to.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

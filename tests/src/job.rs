@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{Outcome, lab, missing, prefix, processes, vm};
+use crate::{Outcome, lab, missing, prefix, processes, tree, vm};
 
 /// Variables of the person running the tests that would change what a job does.
 const UNSET: [&str; 12] = [
@@ -87,7 +87,7 @@ impl Job {
         self
     }
 
-    /// Replaces the limit of two minutes.
+    /// Sets the time limit, which is two minutes by default.
     pub fn timeout(mut self, seconds: u64) -> Job {
         self.timeout = Duration::from_secs(seconds);
         self
@@ -121,7 +121,7 @@ impl Job {
         Ok(Job { in_lab: true, ..self.under([lab::cluster()?]) })
     }
 
-    /// Like [`Job::on_cluster`], and the hosts are also a Slurm cluster with two CPUs each.
+    /// Runs the job on `node0` of three private hosts that are a Slurm cluster with two CPUs each.
     pub fn on_slurm_cluster(self) -> Result<Job> {
         lab::require_slurm()?;
         Ok(self.on_cluster()?.env("SLURM", "1"))
@@ -133,6 +133,14 @@ impl Job {
     pub fn in_verbs_vm(self) -> Result<Job> {
         let job = self.under(vm::words()?).env("XDG_CACHE_HOME", vm::cache_home()?);
         Ok(Job { in_vm: true, ..job })
+    }
+
+    /// Runs the job in the virtual machine, with the mounts that `tests/labs/nfs` lists.
+    pub fn in_nfs_lab(self) -> Result<Job> {
+        // Emulation needs both CPUs, and is several times slower beside another test's ranks.
+        const SECONDS: u64 = 1200;
+        let job = self.under(vm::nfs_words()?).env("XDG_CACHE_HOME", vm::cache_home()?);
+        Ok(job.env("VERBS_VM_TIMEOUT", SECONDS.to_string()).timeout(SECONDS + 120))
     }
 
     /// Runs to the end. Fails on a timeout or leftovers, but not on the exit status.
@@ -240,8 +248,11 @@ impl Running {
             loader_traces: traces.map(|entry| read(&entry.path())).collect(),
         };
         ensure!(in_time, "no end after {:?}: {outcome}", self.timeout);
-        ensure!(!(self.in_lab && lab::complained(&outcome.stderr)), "the lab objects: {outcome}");
-        ensure!(!(self.in_vm && vm::complained(&outcome.stderr)), "the VM objects: {outcome}");
+        ensure!(
+            !(self.in_lab && lab::reported_fault(&outcome.stderr)),
+            "the lab objects: {outcome}"
+        );
+        ensure!(!(self.in_vm && vm::reported_fault(&outcome.stderr)), "the VM objects: {outcome}");
         ensure!(all_gone, "processes {:?} were left: {outcome}", self.processes());
         let files: Vec<_> = fs::read_dir(self.dir.join("tmp"))?.flatten().collect();
         ensure!(files.is_empty(), "files {files:?} were left: {outcome}");
@@ -251,11 +262,24 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Both do nothing to a child that has been waited for.
+        // `kill` and `wait` do nothing to a child that has been waited for.
         let _ = self.child.kill();
         let _ = self.child.wait();
         processes::kill_all_in(&self.dir.join("work"));
     }
+}
+
+/// Runs opal's own tests inside the VM, one at a time and `#[ignore]`d ones too.
+///
+/// `program` is `opal` for its unit tests, or the name of one in `opal/tests`. It is built
+/// with the feature `verbs`. At least one test must match `filters`.
+pub fn crate_tests_in_verbs_vm(program: &str, filters: &[&str]) -> Result<()> {
+    vm::words()?;
+    let job =
+        Job::new(tree::test_program(program)?).args(["--include-ignored", "--test-threads=1"]);
+    let outcome = job.args(filters).timeout(300).in_verbs_vm()?.run()?;
+    outcome.exited(0)?;
+    outcome.check(!outcome.stdout.contains("ok. 0 passed"), "a test that matches")
 }
 
 fn read(path: &Path) -> String {

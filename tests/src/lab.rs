@@ -23,7 +23,7 @@ pub fn cluster() -> Result<PathBuf> {
     Ok(source_dir().join("labs/cluster"))
 }
 
-/// The error that skips the test, unless Slurm is installed.
+/// Skips the test unless Slurm is installed.
 pub fn require_slurm() -> Result<()> {
     require_programs(&[
         ("slurmctld", "slurmctld"),
@@ -34,11 +34,12 @@ pub fn require_slurm() -> Result<()> {
 }
 
 /// Whether the lab said that it did not come up, was misused, or found something left on a host.
-pub fn complained(stderr: &str) -> bool {
+pub fn reported_fault(stderr: &str) -> bool {
     stderr.lines().any(|line| line.starts_with("cluster: "))
 }
 
-/// The error that skips the test, unless each program is installed. Its package follows its name.
+/// Skips the test unless each program is installed. Each pair is a program and the package that has
+/// it.
 pub fn require_programs(programs: &[(&str, &str)]) -> Result<()> {
     let installed = |program| {
         ["/usr/bin", "/usr/sbin", "/bin"].iter().any(|dir| Path::new(dir).join(program).exists())

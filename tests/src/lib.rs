@@ -11,7 +11,7 @@ mod tree;
 mod trial;
 mod vm;
 
-pub use job::{Job, Running};
+pub use job::{Job, Running, crate_tests_in_verbs_vm};
 pub use lab::require_programs;
 pub use libtest_mimic::Trial;
 pub use outcome::Outcome;
@@ -20,4 +20,3 @@ pub use tree::{
     prefix, rust_example, scratch_dir, source_dir, toolchain,
 };
 pub use trial::{missing, skip, trial};
-pub use vm::crate_tests_in_verbs_vm;

@@ -59,7 +59,8 @@ impl Outcome {
         self.check(cores == ranks, format_args!("{ranks} processes on our library, not {cores}"))
     }
 
-    /// As [`Outcome::loaded_skein`], but returns the number, for a job that starts more processes.
+    /// Counts the processes that loaded our core library, and asserts that none loaded an MPI
+    /// library from elsewhere. It serves jobs that start more processes than their ranks.
     pub fn processes_on_skein(&self) -> Result<usize> {
         let ours = prefix()?.join("lib");
         let lines = self.loader_traces.iter().flat_map(|trace| trace.lines());

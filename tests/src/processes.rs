@@ -1,7 +1,7 @@
 //! Finds the processes of a test job by their working directory, which is the job's alone.
 //!
-//! That holds for orphans and for processes in sessions of their own, which a walk from the parent
-//! or a process group would miss.
+//! This also finds orphans and processes in sessions of their own, which a walk from the parent or
+//! a process group would miss.
 
 use std::fs;
 use std::path::Path;
@@ -25,7 +25,7 @@ pub fn kill_all_in(dir: &Path) {
     wait_until(Duration::from_secs(5), || {
         let left = working_in(dir);
         for &pid in &left {
-            // It may have just ended by itself.
+            // The process may have just ended by itself.
             let _ = kill(pid, Signal::SIGKILL);
         }
         left.is_empty()

@@ -20,7 +20,7 @@ pub enum Abi {
 }
 
 impl Abi {
-    /// Both of them.
+    /// Every ABI that the tests run through.
     pub const ALL: [Abi; 2] = [Abi::Mpich, Abi::Standard];
 
     /// Its name in the names of tests.
@@ -118,7 +118,7 @@ pub fn install_command(prefix: &Path) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(source_dir()).args(["xtask", "install", "--prefix"]).arg(prefix);
     cargo.args(debug().then_some("--debug"));
-    // An optimised build is dear, so the tests share the one that `dist` packs.
+    // An optimised build is slow to make, so the tests share the one that `dist` packs.
     cargo.args((!debug() && toolchain().is_ok()).then_some("--portable"));
     cargo
 }
@@ -162,7 +162,8 @@ pub fn rust_example(name: &str) -> Result<PathBuf> {
     })
 }
 
-/// Cargo's words for what `test-all` has just built, so that nothing is built again, or else `own`.
+/// The cargo arguments that select what `test-all` has just built, so that nothing is built again.
+/// Outside `test-all` they are `own`.
 fn selection(own: &[&str]) -> Vec<String> {
     match env::var("SKEIN_TEST_FEATURES") {
         Ok(features) => vec!["--workspace".into(), features],

@@ -9,10 +9,10 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::{Job, missing, outside, prefix, scratch_dir, source_dir, tree};
+use crate::{missing, outside, prefix, scratch_dir, source_dir};
 
-/// Runs inside. The VM empties `/tmp`, where the checkout or a cache may be, so the directories
-/// before `--` are brought back.
+/// The script that runs inside the VM. The VM empties `/tmp`, where the checkout or a cache may be,
+/// so the directories before `--` are brought back.
 pub(crate) const INSIDE: &str = r#"
     PATH=$1:$PATH:/usr/sbin:/sbin
     export TMPDIR=/tmp/job SKEIN_TEST_VERBS_VM=1
@@ -30,7 +30,7 @@ fn script() -> PathBuf {
     source_dir().join("labs/verbs-vm")
 }
 
-/// The error that skips the test, unless the machine starts.
+/// Skips the test unless the virtual machine starts.
 fn require_vm() -> Result<()> {
     static BOOTED: OnceLock<Result<(), String>> = OnceLock::new();
     // The first start ever makes the snapshot, which no job's time limit should have to allow for.
@@ -54,18 +54,13 @@ pub(crate) fn words() -> Result<Vec<OsString>> {
     with_inside(vec![script().into()])
 }
 
-impl Job {
-    /// Runs the job in the virtual machine, with the mounts that `tests/labs/nfs` lists.
-    pub fn in_nfs_lab(self) -> Result<Job> {
-        // Emulation needs both CPUs, and is several times slower beside another test's ranks.
-        const SECONDS: u64 = 1200;
-        require_vm()?;
-        // The namespace hides the server's processes from the search for leftovers.
-        let mut words = vec![source_dir().join("labs/nfs").into()];
-        words.extend(["unshare", "--pid", "--fork", "--mount-proc"].map(OsString::from));
-        let job = self.under(with_inside(words)?).env("XDG_CACHE_HOME", cache_home()?);
-        Ok(job.env("VERBS_VM_TIMEOUT", SECONDS.to_string()).timeout(SECONDS + 120))
-    }
+/// The words to put before a command that is to run in the NFS lab, or the error that skips the test.
+pub(crate) fn nfs_words() -> Result<Vec<OsString>> {
+    require_vm()?;
+    // The namespace hides the server's processes from the search for leftovers.
+    let mut words = vec![source_dir().join("labs/nfs").into()];
+    words.extend(["unshare", "--pid", "--fork", "--mount-proc"].map(OsString::from));
+    with_inside(words)
 }
 
 /// Adds [`INSIDE`] and its arguments to the words that start a lab.
@@ -88,19 +83,6 @@ pub(crate) fn cache_home() -> Result<PathBuf> {
 }
 
 /// Whether the VM said that it failed, ran out of time, or found something left.
-pub(crate) fn complained(stderr: &str) -> bool {
+pub(crate) fn reported_fault(stderr: &str) -> bool {
     stderr.lines().any(|line| line.starts_with("verbs-vm: "))
-}
-
-/// Runs opal's own tests inside the VM, one at a time and `#[ignore]`d ones too.
-///
-/// `program` is `opal` for its unit tests, or the name of one in `opal/tests`. It is built
-/// with the feature `verbs`. At least one test must match `filters`.
-pub fn crate_tests_in_verbs_vm(program: &str, filters: &[&str]) -> Result<()> {
-    words()?;
-    let job =
-        Job::new(tree::test_program(program)?).args(["--include-ignored", "--test-threads=1"]);
-    let outcome = job.args(filters).timeout(300).in_verbs_vm()?.run()?;
-    outcome.exited(0)?;
-    outcome.check(!outcome.stdout.contains("ok. 0 passed"), "a test that matches")
 }

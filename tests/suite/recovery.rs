@@ -1,6 +1,6 @@
 //! Snapshots, automatic recovery and restart, in whole jobs.
 //!
-//! The example solvers are killed at random moments by `storm`. The scripts make their own
+//! The example solvers are killed at random moments by `kill_solver`. The scripts make their own
 //! assertions about `tests/programs/snapshots.c`, whose arguments are a list of things to do.
 
 use std::env;
@@ -80,8 +80,8 @@ fn c_solver(abi: Abi) -> Result<PathBuf> {
 
 const EXEC: &str = r#"exec "$@""#;
 
-/// `storm` on a solver, from a script that ends in [`EXEC`]. `cargo xtask soak` sets the variables.
-pub fn storm(
+/// `kill_solver` on a solver, from a script that ends in [`EXEC`]. `cargo xtask soak` sets the variables.
+pub fn kill_solver(
     text: &str,
     solver: PathBuf,
     btl: &str,
@@ -91,13 +91,13 @@ pub fn storm(
 ) -> Result<Job> {
     let number = |name, default| env::var(name).map_or(Ok(default), |value| value.parse());
     let (kills, seed) = (number("SKEIN_TEST_KILLS", kills)?, number("SKEIN_TEST_SEED", 0)?);
-    let job = Job::script(text)?.arg(env!("CARGO_BIN_EXE_storm"));
+    let job = Job::script(text)?.arg(env!("CARGO_BIN_EXE_kill_solver"));
     let job = job.args([kills, seed * 16 + salt].map(|number| number.to_string())).arg(solver);
     Ok(job.args(launcher.split(' ')).env("OMPI_MCA_btl", btl).timeout(300 + kills))
 }
 
-pub fn weather(storm: Job) -> Result<()> {
-    let outcome = storm.run()?;
+pub fn run_kills(kill_solver: Job) -> Result<()> {
+    let outcome = kill_solver.run()?;
     outcome.exited(0)?;
     if env::var_os("SKEIN_TEST_KILLS").is_some() {
         print!("{}", outcome.stdout);
@@ -106,24 +106,24 @@ pub fn weather(storm: Job) -> Result<()> {
 }
 
 fn kills_in_c() -> Result<()> {
-    weather(storm(EXEC, c_solver(Abi::Mpich)?, "^tcp,openib", 24, 0, "mpirun -n 4")?)
+    run_kills(kill_solver(EXEC, c_solver(Abi::Mpich)?, "^tcp,openib", 24, 0, "mpirun -n 4")?)
 }
 
 fn kills_in_c_over_tcp() -> Result<()> {
-    weather(storm(EXEC, c_solver(Abi::Standard)?, "tcp,self", 24, 1, "mpirun -n 3")?)
+    run_kills(kill_solver(EXEC, c_solver(Abi::Standard)?, "tcp,self", 24, 1, "mpirun -n 3")?)
 }
 
 fn kills_in_rust() -> Result<()> {
-    weather(storm(EXEC, rust_example("wave")?, "^tcp,openib", 24, 2, "mpirun -n 3")?)
+    run_kills(kill_solver(EXEC, rust_example("wave")?, "^tcp,openib", 24, 2, "mpirun -n 3")?)
 }
 
 fn kills_in_rust_over_tcp() -> Result<()> {
-    weather(storm(EXEC, rust_example("wave")?, "tcp,self", 24, 3, "mpirun -n 2")?)
+    run_kills(kill_solver(EXEC, rust_example("wave")?, "tcp,self", 24, 3, "mpirun -n 2")?)
 }
 
 fn kills_in_c_over_verbs() -> Result<()> {
-    let storm = storm(EXEC, c_solver(Abi::Mpich)?, "openib,self", 2, 4, "across 1 1")?;
-    weather(storm.timeout(900).in_verbs_vm()?)
+    let kill_solver = kill_solver(EXEC, c_solver(Abi::Mpich)?, "openib,self", 2, 4, "across 1 1")?;
+    run_kills(kill_solver.timeout(900).in_verbs_vm()?)
 }
 
 fn both_solvers_agree_and_need_no_directory() -> Result<()> {

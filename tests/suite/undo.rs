@@ -1,6 +1,6 @@
 //! A recovery or restart undoes what the job has done to files since its snapshot, or is refused.
 //!
-//! `havoc` kills `programs/undo/shuffle.c` at random moments. The other programs there wait after
+//! `kill_file_job` kills `programs/undo/shuffle.c` at random moments. The other programs there wait after
 //! chosen steps, so that a script can take a snapshot, change a file or kill at a known point.
 
 use std::env;
@@ -10,7 +10,7 @@ use anyhow::Result;
 use skein_tests::outside::Package;
 use skein_tests::{Abi, Job, Trial, compile, compile_with, prefix, source_dir, trial, trials};
 
-use crate::recovery::{script, weather};
+use crate::recovery::{run_kills, script};
 
 pub fn trials() -> Vec<Trial> {
     if !cfg!(target_arch = "x86_64") {
@@ -58,37 +58,40 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-/// A script in which `havoc FILES SNAPSHOTS FLAG...` runs the tester. `cargo xtask soak` sets the
+/// A script in which `kill_file_job FILES SNAPSHOTS FLAG...` runs the tester. `cargo xtask soak` sets the
 /// variables.
-fn havoc(text: &str, kills: u64, salt: u64) -> Result<Job> {
+fn kill_file_job(text: &str, kills: u64, salt: u64) -> Result<Job> {
     const PRELUDE: &str = r#"
         tester=("$@")
-        havoc() { "${tester[@]}" "$1" "$2" mpirun --oversubscribe "${@:3}"; }
+        kill_file_job() { "${tester[@]}" "$1" "$2" mpirun --oversubscribe "${@:3}"; }
     "#;
     let number = |name, default| env::var(name).map_or(Ok(default), |value| value.parse());
     let (kills, seed) = (number("SKEIN_TEST_KILLS", kills)?, number("SKEIN_TEST_SEED", 0)?);
-    let job = Job::script(&[PRELUDE, text].concat())?.arg(env!("CARGO_BIN_EXE_havoc"));
+    let job = Job::script(&[PRELUDE, text].concat())?.arg(env!("CARGO_BIN_EXE_kill_file_job"));
     let job = job.args([kills, seed * 16 + salt].map(|number| number.to_string()));
     Ok(job.arg(compile("programs/undo/shuffle.c", Abi::Mpich)?).timeout(300 + 3 * kills))
 }
 
 /// This also shows that the tester's program leaves the same files and lines in every run.
 fn watching_changes_no_result() -> Result<()> {
-    weather(havoc("havoc files 'snap shots'", 0, 0)?)
+    run_kills(kill_file_job("kill_file_job files 'snap shots'", 0, 0)?)
 }
 
 fn kills_on_one_host() -> Result<()> {
-    weather(havoc("havoc files 'snap shots'", 30, 1)?)
+    run_kills(kill_file_job("kill_file_job files 'snap shots'", 30, 1)?)
 }
 
 /// Nothing can be saved there by a link or a rename.
 fn kills_with_snapshots_on_another_file_system() -> Result<()> {
-    let text = "mkdir other; mount -t tmpfs tmpfs other; havoc files other/snapshots";
-    weather(havoc(text, 16, 2)?.isolated()?)
+    let text = "mkdir other; mount -t tmpfs tmpfs other; kill_file_job files other/snapshots";
+    run_kills(kill_file_job(text, 16, 2)?.isolated()?)
 }
 
 fn kills_on_three_hosts() -> Result<()> {
-    weather(havoc("havoc files snapshots --host node1,node0,node2", 16, 3)?.on_cluster()?)
+    run_kills(
+        kill_file_job("kill_file_job files snapshots --host node1,node0,node2", 16, 3)?
+            .on_cluster()?,
+    )
 }
 
 /// Two hosts see the files and the snapshots at one path, each through a client of its own.
@@ -100,10 +103,10 @@ exec unshare --uts --mount sh -ec 'echo far > /proc/sys/kernel/hostname
     mount --bind /run/client1 /run/client0; exec sh'
 END
         chmod +x login
-        SERVER_VIEW=/run/export/files havoc /run/client0/files /run/client0/snapshots \
+        SERVER_VIEW=/run/export/files kill_file_job /run/client0/files /run/client0/snapshots \
             --host localhost:2,far:1 --mca plm_rsh_agent "$PWD/login" --mca btl_tcp_if_include lo
     "#;
-    weather(havoc(text, 24, 4)?.in_nfs_lab()?)
+    run_kills(kill_file_job(text, 24, 4)?.in_nfs_lab()?)
 }
 
 /// For a job of two ranks that works in the directory `w`. The one in the background is `$!`.

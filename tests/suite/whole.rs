@@ -7,7 +7,7 @@ use anyhow::Result;
 use skein_tests::outside::Package;
 use skein_tests::{Abi, Job, Trial, compile, compile_with, prefix, source_dir, trials};
 
-use crate::recovery::{self, script, weather};
+use crate::recovery::{self, run_kills, script};
 
 pub fn trials() -> Vec<Trial> {
     if !cfg!(target_arch = "x86_64") {
@@ -55,9 +55,9 @@ fn built(wrapper: &str, source: &str, flags: &[&str]) -> Result<PathBuf> {
     compile_with(&prefix()?.join("bin").join(wrapper), "whole", &source, flags)
 }
 
-/// `storm` on a program that `launch` starts with `$steps`, behind a wrapper that says when it
+/// `kill_solver` on a program that `launch` starts with `$steps`, behind a wrapper that says when it
 /// begins. `result` prints what must be the same after any kills, besides the digest.
-fn storm(launch: &str, result: &str, (btl, ranks): (&str, &str), salt: u64) -> Result<Job> {
+fn kill_solver(launch: &str, result: &str, (btl, ranks): (&str, &str), salt: u64) -> Result<Job> {
     let text = format!(
         r#"
         cat > solver << 'END'
@@ -74,14 +74,14 @@ END
         chmod +x solver result
         exec "$@""#
     );
-    recovery::storm(&text, "solver".into(), btl, 10, salt, ranks)
+    recovery::kill_solver(&text, "solver".into(), btl, 10, salt, ranks)
 }
 
 const SHARED: &str = "^tcp,openib";
 const RUN: &str = r#"exec "$PROGRAM" $steps"#;
 
 fn kills(program: PathBuf, result: &str, route: (&str, &str), salt: u64) -> Result<()> {
-    weather(storm(RUN, result, route, salt)?.env("PROGRAM", program))
+    run_kills(kill_solver(RUN, result, route, salt)?.env("PROGRAM", program))
 }
 
 fn kills_in_a_stencil() -> Result<()> {
@@ -99,8 +99,9 @@ fn kills_in_fortran() -> Result<()> {
 }
 
 fn kills_in_an_openmp_hybrid() -> Result<()> {
-    let storm = storm(RUN, "", (SHARED, "mpirun -n 2"), 9)?.env("OMP_WAIT_POLICY", "passive");
-    weather(storm.env("PROGRAM", built("mpicc", "hybrid.c", &["-fopenmp"])?))
+    let kill_solver =
+        kill_solver(RUN, "", (SHARED, "mpirun -n 2"), 9)?.env("OMP_WAIT_POLICY", "passive");
+    run_kills(kill_solver.env("PROGRAM", built("mpicc", "hybrid.c", &["-fopenmp"])?))
 }
 
 fn kills_in_cpp_with_logs() -> Result<()> {
@@ -132,22 +133,28 @@ fn kills_in_xdlu() -> Result<()> {
     let libraries =
         Package::Scalapack.prefix()?.join(format!("usr/lib/{}-linux-gnu", env::consts::ARCH));
     let search = env::join_paths(["", "blas", "lapack"].map(|dir| libraries.join(dir)))?;
-    let storm = storm(launch, result, (SHARED, "mpirun -n 4"), 13)?.env("LD_LIBRARY_PATH", search);
-    weather(storm.env("PROGRAM", libraries.join("scalapack/mpich-tests/xdlu")))
+    let kill_solver =
+        kill_solver(launch, result, (SHARED, "mpirun -n 4"), 13)?.env("LD_LIBRARY_PATH", search);
+    run_kills(kill_solver.env("PROGRAM", libraries.join("scalapack/mpich-tests/xdlu")))
 }
 
 fn kills_in_python() -> Result<()> {
     let packages = Package::Mpi4py.prefix()?;
     let search = env::join_paths(["wheel", "packages"].map(|dir| packages.join(dir)))?;
-    let storm =
-        storm(r#"exec "$PYTHON" "$PROGRAM" $steps"#, "cksum log*", (SHARED, "mpirun -n 2"), 14)?;
+    let kill_solver = kill_solver(
+        r#"exec "$PYTHON" "$PROGRAM" $steps"#,
+        "cksum log*",
+        (SHARED, "mpirun -n 2"),
+        14,
+    )?;
     // `python3` may be a slow script. OpenBLAS keeps a pool of threads, which would spin.
     let python = Job::new("python3").args(["-c", "import sys; print(sys.executable)"]);
     let python = python.env("HOME", env::var_os("HOME").unwrap_or_default()).run()?.stdout;
-    let storm = storm.env("PYTHON", python.trim_end()).env("PYTHONPATH", search);
-    let storm = storm.env("OPENBLAS_NUM_THREADS", "2").env("OPENBLAS_THREAD_TIMEOUT", "4");
-    let storm = storm.env("OMPI_MCA_hwloc_base_binding_policy", "none");
-    weather(storm.env("PROGRAM", source_dir().join("programs/whole/power.py")))
+    let kill_solver = kill_solver.env("PYTHON", python.trim_end()).env("PYTHONPATH", search);
+    let kill_solver =
+        kill_solver.env("OPENBLAS_NUM_THREADS", "2").env("OPENBLAS_THREAD_TIMEOUT", "4");
+    let kill_solver = kill_solver.env("OMPI_MCA_hwloc_base_binding_policy", "none");
+    run_kills(kill_solver.env("PROGRAM", source_dir().join("programs/whole/power.py")))
 }
 
 const PRELUDE: &str = r#"

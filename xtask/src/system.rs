@@ -49,7 +49,7 @@ pub const IBVERBS: Need =
 /// Headers that rdma-sys reads too, though we use none of them.
 pub const RDMACM: Need =
     Need { program: "librdmacm", apt: "librdmacm-dev", dnf: "librdmacm-devel" };
-/// Reads those headers.
+/// Lets bindgen read the headers of verbs.
 pub const LIBCLANG: Need = Need { program: "libclang", apt: "libclang-dev", dnf: "clang-devel" };
 
 /// Confines a benchmark to two CPUs.
@@ -66,7 +66,7 @@ pub fn require(needs: &[Need]) -> Result<()> {
     bail!("not on PATH: {}", remedy(&missing))
 }
 
-/// Their names, and on a second line the command that installs them.
+/// The names of what is missing, and on a second line the command that installs them.
 pub fn remedy(missing: &[&Need]) -> String {
     let list = |field: fn(&Need) -> &'static str| {
         missing.iter().map(|need| field(need)).collect::<Vec<_>>().join(" ")

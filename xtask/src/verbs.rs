@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 
 use crate::system::{self, Need};
 
-/// Set to 0, it leaves verbs out. Set to 1, it builds them without looking.
+/// If this variable is 0 the build leaves verbs out. If it is 1 the build includes them without
+/// checking for their headers.
 pub const VARIABLE: &str = "SKEIN_BUILD_VERBS";
 
 /// Whether a build has InfiniBand and RoCE.
@@ -16,7 +17,7 @@ pub enum Support {
     On,
     /// Turned off by [`VARIABLE`].
     Declined,
-    /// With what is missing, and how to get it.
+    /// Verbs cannot be built. The text says what is missing, and how to get it.
     Missing(String),
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::shell;
 
-/// Becomes the VM's script, so that its exit status is ours.
+/// Replaces this process with the VM's script, so that its exit status is ours.
 pub fn run(command: &[&str]) -> Result<()> {
     let labs = shell::root().join("tests/labs");
     let inherited = env::var_os("PATH").unwrap_or_default();

@@ -38,6 +38,6 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     if listed.status.success() && listed.stdout.is_empty() {
         bail!("no test's name starts with `{name}`\n\n{USAGE}");
     }
-    // One at a time, since each job has several ranks.
+    // The tests run one at a time, since each job has several ranks.
     shell::run(&mut suite("--test-threads=1"))
 }

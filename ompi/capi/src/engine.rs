@@ -1,5 +1,6 @@
-//! The one engine of a C program, which MPI and OpenSHMEM share. The first of them to be initialised
-//! starts it, and the last to be finalised ends it.
+//! The one engine of a C program, which MPI and OpenSHMEM share. The first of them to be
+//! initialised starts the engine, and the last to be finalised ends it. This module also detaches
+//! the engine in a forked child. It knows no ABI, handle or call.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -14,7 +15,7 @@ use opal::sys::fork::Handler;
 struct Shared {
     users: Mutex<u32>,
     is_live: AtomicBool,
-    /// Written only while it has no users, and never dropped.
+    /// The engine is written only while it has no users, and is never dropped.
     engine: UnsafeCell<MaybeUninit<Engine>>,
 }
 
@@ -38,9 +39,9 @@ pub fn hold() -> Result<&'static Engine> {
     unsafe { on_fork(&FORK_HANDLER, prepare_fork) }?;
     let mut users = SHARED.users.lock().unwrap_or_else(PoisonError::into_inner);
     if *users == 0 {
-        // SAFETY: a C program answers for following MPI's rules.
+        // SAFETY: a C program is responsible for following MPI's rules.
         let engine = MaybeUninit::new(unsafe { Engine::start() }?);
-        // SAFETY: it has no users, and the lock keeps new ones away.
+        // SAFETY: the engine has no users, and the lock keeps new ones away.
         unsafe { SHARED.engine.get().write(engine) };
         SHARED.is_live.store(true, Release);
     }
@@ -99,7 +100,7 @@ pub fn is_exiting_child() -> bool {
     IS_EXITING_CHILD.load(Relaxed)
 }
 
-/// Undoes one [`hold`]. In a forked child it does nothing.
+/// Undoes one [`hold`]. In a forked child this does nothing.
 pub fn release() -> Result<()> {
     if is_forked_child() {
         return Ok(());
@@ -114,15 +115,16 @@ pub fn release() -> Result<()> {
 }
 
 /// # Safety
-/// The engine has a user.
+/// The engine must have a user.
 #[inline(always)]
 pub unsafe fn held() -> &'static Engine {
-    // SAFETY: the first user wrote it.
+    // SAFETY: the first user wrote the engine.
     unsafe { (*SHARED.engine.get()).assume_init_ref() }
 }
 
 /// The engine, if it has a user.
 pub fn live() -> Option<&'static Engine> {
-    // SAFETY: that is what the flag says. It pairs with the release in `hold`.
+    // SAFETY: the flag is set only while the engine has a user. This load pairs with the release in
+    // `hold`.
     SHARED.is_live.load(Acquire).then(|| unsafe { held() })
 }

@@ -1,5 +1,6 @@
-//! The symbols that the faces jump to. No error or panic gets past them unhandled. They may
-//! unwind only so that an error handler can throw a C++ exception.
+//! The symbols that the shims jump to, and the library's destructor. No error or panic gets past an
+//! entry point unhandled. An entry point may unwind only so that an error handler can throw a C++
+//! exception.
 //!
 //! A handle that is passed by value is taken as 32 bits in both ABIs: that is the low half of its
 //! register or stack slot, and the standard ABI's handles use no more.
@@ -16,7 +17,7 @@ use ompi::request::Mode;
 
 use crate::calls::buffers::Scope;
 use crate::calls::file::access::{Coordination, Position};
-use crate::calls::requests::Then;
+use crate::calls::requests::OnComplete;
 use crate::prelude::*;
 use crate::{args, calls, exit, fork, library, raise, shmem, shortcut};
 use ompi::diagnosis;
@@ -36,7 +37,7 @@ fn anytime(abi: Abi, name: &'static str, comm: u32, call: &dyn Fn() -> Result<()
     run(abi, name, comm, call)
 }
 
-/// As [`run`], for a call that needs the engine.
+/// Enters the engine, runs a call there, and gives its error code.
 #[inline(always)]
 fn run_entered(
     abi: Abi,
@@ -70,7 +71,7 @@ macro_rules! arg {
     };
 }
 
-/// Exports `$body` once for each ABI, with `$abi` set.
+/// Exports `$body` once for each ABI, with `$abi` and the constant `ABI` set to that ABI.
 macro_rules! export {
     ($name:literal $parameters:tt -> $returns:ty, |$abi:ident| $body:expr) => {
         export!("skein_mpich_", Mpich, $name $parameters -> $returns, |$abi| $body);
@@ -79,10 +80,11 @@ macro_rules! export {
     ($prefix:literal, $which:ident,
      $name:literal ($($p:ident: $t:ty),*) -> $returns:ty, |$abi:ident| $body:expr) => {
         const _: () = {
+            const ABI: Abi = Abi::$which;
             #[unsafe(export_name = concat!($prefix, $name))]
             #[allow(unused_unsafe, unused_variables)]
             unsafe extern "C-unwind" fn entry($($p: $t),*) -> $returns {
-                let $abi = Abi::$which;
+                let $abi = ABI;
                 // SAFETY: the arguments are what the MPI standard says; the program promises that.
                 unsafe { $body }
             }
@@ -90,14 +92,14 @@ macro_rules! export {
     };
 }
 
-/// Exports a function that both ABIs' symbols share.
+/// Exports `$body` for each ABI, but compiles it only once, with the ABI as an argument.
 macro_rules! shared {
     ($name:literal ($($p:ident: $t:ty),*), |$abi:ident| $body:expr) => {
         const _: () = {
             #[inline(never)]
             #[allow(unused_unsafe, unused_variables, clippy::too_many_arguments)]
             unsafe fn shared($($p: $t,)* $abi: Abi) -> i32 {
-                // SAFETY: as in `export`.
+                // SAFETY: the program promises that the arguments are what the standard says.
                 unsafe { $body }
             }
             export!($name ($($p: $t),*) -> i32, |abi| shared($($p,)* abi));
@@ -125,20 +127,20 @@ macro_rules! entry {
      |$abi:ident, $mpi:ident| $call:expr) => {
         export!($name ($($p: $t),*) -> i32, |$abi| {
             #[inline(never)]
-            unsafe extern "C-unwind" fn general<const MPICH: bool>($($p: $t),*) -> i32 {
-                let $abi = if MPICH { Abi::Mpich } else { Abi::Standard };
+            unsafe extern "C-unwind" fn general($($p: $t),*) -> i32 {
+                let $abi = ABI;
                 run_entered($abi, &$name, $comm, #[inline(always)] |$mpi| {
-                    // SAFETY: as in `export`.
+                    // SAFETY: the program promises that the arguments are what the standard says.
                     unsafe { $call }
                 })
             }
-            // Nothing that needs dropping may outlive this, or the calls below are no tail calls.
+            // Nothing that needs dropping may outlive this statement, or the call of `general`
+            // would not be a tail call.
             let done = catch_unwind(#[inline(always)] || shortcut::$shortcut($abi, ($($p),*)))
                 .unwrap_or_else(|_| raise::panicked($name));
             match done {
                 Some(()) => 0,
-                None if $abi == Abi::Mpich => general::<true>($($p),*),
-                None => general::<false>($($p),*),
+                None => general($($p),*),
             }
         });
     };
@@ -146,7 +148,7 @@ macro_rules! entry {
 
 include!("../generated/entries/mod.rs");
 
-// The faces send every function that is not implemented here, with its name.
+// The shims send every function that is not implemented here, with its name.
 export!("refuse" (name: *const c_char, comm: u32) -> i32, |abi| {
     raise::unsupported(abi, &CStr::from_ptr(name).to_string_lossy(), comm)
 });

@@ -16,7 +16,8 @@ unsafe extern "C" {
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// A process that fails must end the job, and not wait for the others.
+/// Records the exit status. A process that fails must end the job, and not wait for the others to
+/// finalise.
 extern "C" fn note_exit(status: c_int, _: *mut c_void) {
     EXITS_WELL
         .store(status as u8 == 0 && PROCESS.load(Relaxed) == incarnation::process_id(), Relaxed);
@@ -27,10 +28,10 @@ pub fn is_clean() -> bool {
     EXITS_WELL.load(Relaxed)
 }
 
-/// Has OpenSHMEM and the sessions finalised when this process exits with status 0.
+/// Arranges for OpenSHMEM and the sessions to be finalised if this process exits with status 0.
 pub fn watch() -> Result<()> {
     let first = PROCESS.swap(incarnation::process_id(), Relaxed) == 0;
-    // SAFETY: the face keeps this library loaded.
+    // SAFETY: the shim keeps this library loaded.
     if first && unsafe { on_exit(note_exit, std::ptr::null_mut()) } != 0 {
         return Err(Error::new(ErrorClass::NoMem, "cannot register an exit handler"));
     }

@@ -1,7 +1,8 @@
-//! Which calls a child that a rank has forked may make. It must never act as the rank.
+//! Decides which calls a rank's forked child may make. The child must never act as the rank.
 //!
-//! As with other MPI libraries, it can look things up, and use communicators that hold only itself.
-//! Exit handlers and destructors that it has inherited can end MPI and free objects, with no effect.
+//! As with other MPI libraries, the child can look things up, and use communicators that hold only
+//! itself. Exit handlers and destructors that it has inherited can end MPI and free objects, with
+//! no effect.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,9 +17,9 @@ use ompi::win;
 static HAS_WINDOWS: AtomicBool = AtomicBool::new(false);
 static HAS_FILES: AtomicBool = AtomicBool::new(false);
 
-// Each list has parts of the names of calls.
+// A call is in one of these lists if its name contains one of the list's strings.
 
-/// Calls that need the launcher or a stranger, whatever their communicator.
+/// Calls that need the launcher or another job, whatever their communicator.
 const OUTWARD: &[&str] = &[
     "_spawn",
     "_accept",
@@ -58,7 +59,7 @@ const LOCAL: &[&str] = &[
     "File_write",
     "File_seek",
 ];
-/// Calls whose names match those, and that involve the other members after all.
+/// Calls whose names match [`LOCAL`], and that involve the other members after all.
 const NOT_LOCAL: &[&str] = &[
     "_create_group",
     "_all",

@@ -1,4 +1,4 @@
-//! MPI's use of the engine, and the objects that go with it. It knows no call.
+//! Tracks whether MPI is running, and holds the engine while it is. It knows no particular call.
 //!
 //! MPI_Init and the sessions share one hold on the engine. Giving that up is collective, so only
 //! MPI_Finalize does, or else the process's exit.
@@ -39,7 +39,7 @@ struct Library {
     usable: AtomicBool,
     /// Whether this is a forked child of a process in which MPI was usable.
     inherited: AtomicBool,
-    /// Held while either changes.
+    /// This lock is held while the phase or the number of sessions changes.
     users: Mutex<Users>,
 }
 
@@ -66,7 +66,7 @@ fn users() -> MutexGuard<'static, Users> {
 
 impl Users {
     /// Makes MPI usable. Users in different threads take turns, whatever level each asks for.
-    fn admit(&mut self, threaded: bool) -> Result<()> {
+    fn add_user(&mut self, threaded: bool) -> Result<()> {
         if engine::is_forked_child() {
             return Err(Error::forked());
         }
@@ -96,14 +96,14 @@ impl Users {
     }
 }
 
-/// Does MPI_Init. This can be tried only once.
+/// Starts MPI for MPI_Init, which a process can try only once.
 pub fn start(threaded: bool) -> Result<()> {
     let (fresh, starting) = (Phase::Fresh as u8, Phase::Starting as u8);
     if LIBRARY.phase.compare_exchange(fresh, starting, Acquire, Acquire).is_err() {
         return Err(Error::new(ErrorClass::Other, "MPI can be initialised only once"));
     }
     let mut users = users();
-    users.admit(threaded)?;
+    users.add_user(threaded)?;
     LIBRARY.phase.store(Phase::Running as u8, Release);
     Ok(())
 }
@@ -125,7 +125,7 @@ pub fn finalize() -> Result<()> {
 
 pub fn open_session(threaded: bool) -> Result<()> {
     let mut users = users();
-    users.admit(threaded)?;
+    users.add_user(threaded)?;
     exit::watch()?;
     users.sessions += 1;
     Ok(())
@@ -138,7 +138,7 @@ pub fn close_session() {
     LIBRARY.usable.store(is_used && !engine::is_forked_child(), Release);
 }
 
-/// Sends all calls of a forked child the slow way, where they are checked.
+/// Makes every call of a forked child take the slow path, where `fork` checks it.
 fn close_to_child() {
     LIBRARY.inherited.store(LIBRARY.usable.swap(false, Release), Release);
 }
@@ -153,7 +153,7 @@ pub fn finalize_at_exit() -> Result<()> {
 /// The engine, while MPI is usable in this process.
 #[inline(always)]
 pub fn running() -> Option<&'static Engine> {
-    // Pairs with the release in `admit`.
+    // Pairs with the release in `add_user`.
     if !LIBRARY.usable.load(Acquire) {
         return None;
     }
@@ -168,7 +168,7 @@ fn not_running() -> Error {
     Error::new(ErrorClass::Other, format_args!("called {when}"))
 }
 
-/// The engine of a forked child.
+/// The engine that a forked child has inherited. In any other process this fails.
 #[cold]
 #[inline(never)]
 pub fn inherited() -> Result<&'static Engine> {
@@ -192,6 +192,6 @@ pub fn try_enter() -> Option<CoreGuard<'static>> {
 #[inline(always)]
 pub fn enter(abi: Abi) -> Result<Mpi> {
     let core = engine()?.enter();
-    // SAFETY: MPI is usable, or was so when this process was forked, so `admit` has made the objects.
+    // SAFETY: MPI is usable, or was so when this process was forked, so `add_user` has made the objects.
     Ok(unsafe { Mpi::new(core, abi) })
 }

@@ -1,4 +1,4 @@
-//! The entry through which the `skein-check` program becomes a rank. No face leads to it.
+//! The entry through which the `skein-check` program becomes a rank. No shim leads to it.
 
 use ompi::netcheck::{self, Limits};
 

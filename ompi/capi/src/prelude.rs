@@ -1,4 +1,4 @@
-//! The names that the calls and their entry points share.
+//! Re-exports the names that the calls and their entry points share. It defines nothing.
 
 pub use ompi::request::{CommId, MessageId, Peer, RequestId, Tag};
 

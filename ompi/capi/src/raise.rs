@@ -1,4 +1,5 @@
-//! Delivers an error to its handler, or ends the job with it.
+//! Delivers an error to its handler, or ends the job with it. It does not know what the failed call
+//! was doing.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -10,9 +11,10 @@ use crate::abi::handles::Handle;
 use crate::library;
 use crate::prelude::*;
 
-/// What a failing call has said about its error, beyond the error itself.
+/// Which handler gets a failing call's error, and with which code, where the call overrides the
+/// default.
 #[derive(Default)]
-struct Blame {
+struct Routing {
     owner: Option<Owner>,
     handler: Option<(Owner, ErrhandlerId)>,
     code: Option<i32>,
@@ -21,20 +23,21 @@ struct Blame {
 }
 
 thread_local! {
-    /// A call leaves the engine before its error is raised, so another thread may get in between.
-    static BLAME: Cell<Blame> = Cell::default();
+    /// Each thread has its own, because a call leaves the engine before its error is raised, and
+    /// another thread may fail in between.
+    static ROUTING: Cell<Routing> = Cell::default();
 }
 
 /// Sends the error that this call is about to return to the handler of `owner`.
 #[cold]
-pub fn blame(owner: impl Into<Owner>) {
-    BLAME.set(Blame { owner: Some(owner.into()), ..BLAME.take() });
+pub fn route_to(owner: impl Into<Owner>) {
+    ROUTING.set(Routing { owner: Some(owner.into()), ..ROUTING.take() });
 }
 
 /// The error for a callback that returned `code`. The call will return that code.
 #[cold]
 pub fn callback_failed(code: i32) -> Error {
-    blame_code(code);
+    set_code(code);
     callback_error(code)
 }
 
@@ -42,9 +45,9 @@ pub fn callback_error(code: i32) -> Error {
     Error::new(ErrorClass::Other, format_args!("a callback returned error code {code}"))
 }
 
-/// Has this call return `code` for the error that it is about to return.
-pub fn blame_code(code: i32) {
-    BLAME.set(Blame { code: Some(code), ..BLAME.take() });
+/// Makes this call return `code` for the error that it is about to return.
+pub fn set_code(code: i32) {
+    ROUTING.set(Routing { code: Some(code), ..ROUTING.take() });
 }
 
 /// Runs a call that makes an object. If it fails, `made` becomes the null handle, and the error goes
@@ -62,14 +65,16 @@ pub fn constructing<H: Handle>(
         }
         let handler = handler.and_then(|raw| ErrhandlerId::from_raw(abi, raw));
         if let Some(handler) = handler.filter(|&id| Errhandler::get(id).is_ok()) {
-            BLAME.set(Blame { handler: Some((Owner::Null(H::NULL), handler)), ..BLAME.take() });
+            ROUTING
+                .set(Routing { handler: Some((Owner::Null(H::NULL), handler)), ..ROUTING.take() });
         }
     })
 }
 
-/// Has this call run `handler` with `code` for the error that it is about to return, and then succeed.
+/// Makes this call run `handler` with `code` for the error that it is about to return, and then
+/// succeed.
 pub fn on_request(owner: Owner, handler: ErrhandlerId, code: i32) {
-    BLAME.set(Blame {
+    ROUTING.set(Routing {
         owner: None,
         handler: Some((owner, handler)),
         code: Some(code),
@@ -79,11 +84,12 @@ pub fn on_request(owner: Owner, handler: ErrhandlerId, code: i32) {
 
 /// An error of the tool interface. The call will return `code`.
 pub fn tool_error(abi: Abi, code: Constant) -> Error {
-    blame_code(code.of(abi));
+    set_code(code.of(abi));
     Error::new(ErrorClass::Other, "")
 }
 
-/// Who handles an error of `call`, which is about `owner` if that is valid.
+/// Finds the handler for an error of `call`: that of `owner` if it is a valid object, or else the
+/// default one.
 fn handler_for(
     mpi: Option<&Mpi>,
     call: &str,
@@ -116,7 +122,7 @@ pub fn error(abi: Abi, call: &str, handle: u32, error: Error) -> i32 {
     if left == code || returned == 0 { returned } else { left }
 }
 
-/// What becomes of an error that does not end the job.
+/// What is still to be done about an error that does not end the job.
 struct Outcome {
     /// The program's handler, with its arguments.
     handler: Option<(ErrorFn, Owner, i32)>,
@@ -126,24 +132,24 @@ struct Outcome {
 fn decide(abi: Abi, call: &str, handle: u32, error: Error) -> Outcome {
     // The tool interface has no error handlers.
     if call.starts_with("MPI_T_") {
-        let returned = BLAME.take().code.unwrap_or(MPI_T_ERR_INVALID.of(abi));
+        let returned = ROUTING.take().code.unwrap_or(MPI_T_ERR_INVALID.of(abi));
         return Outcome { handler: None, returned };
     }
-    let (class, blame, mpi) =
-        (codes::of_class(error.class()), BLAME.take(), library::enter(abi).ok());
-    let handler = handler_for(mpi.as_ref(), call, blame.owner.or(Owner::from_raw(abi, handle)));
+    let (class, routing, mpi) =
+        (codes::of_class(error.class()), ROUTING.take(), library::enter(abi).ok());
+    let handler = handler_for(mpi.as_ref(), call, routing.owner.or(Owner::from_raw(abi, handle)));
     drop(mpi);
-    let Some((owner, handler)) = blame.handler.or(handler) else {
+    let Some((owner, handler)) = routing.handler.or(handler) else {
         fatal(abi, call, class.of(abi), error)
     };
 
-    let code = |abi| blame.code.unwrap_or(class.of(abi));
+    let code = |abi| routing.code.unwrap_or(class.of(abi));
     let function = match Errhandler::of(handler) {
         Errhandler::Return => None,
         Errhandler::Fatal => fatal(abi, call, code(abi), error),
         Errhandler::User(function) => Some(function),
     };
-    let succeeds = blame.requested || function.is_some_and(ErrorFn::clears_the_error);
+    let succeeds = routing.requested || function.is_some_and(ErrorFn::clears_the_error);
     Outcome {
         handler: function.map(|function| (function, owner, code(function.abi()))),
         returned: if succeeds { 0 } else { code(abi) },
@@ -164,7 +170,7 @@ pub fn panicked(call: &str) -> ! {
     fatal(abi, call, MPI_ERR_INTERN.of(abi), "the library panicked")
 }
 
-/// What MPI_ERRORS_ARE_FATAL does.
+/// Ends the job with a call's error, as MPI_ERRORS_ARE_FATAL does.
 pub fn fatal(abi: Abi, call: &str, code: i32, reason: impl Display) -> ! {
     let name = codes::identify(abi, code).map_or(format!("error {code}"), |(_, name)| name.into());
     let status = if (1..=255).contains(&code) { code } else { 1 };
@@ -181,7 +187,7 @@ pub fn abort(status: i32, what: impl Display, details: impl Display) -> ! {
 
 /// Ends the job. `message` gets this process's rank, if that is known.
 pub fn abort_saying(status: i32, message: impl FnOnce(Option<u32>) -> String) -> ! {
-    // SAFETY: a null stream means all of them. The program's last words often explain the error.
+    // SAFETY: a null stream means all streams. The program's last output often explains the error.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     if let Some(engine) = crate::engine::live() {
         engine.abort(status, &message(Some(engine.job().name().rank)));
@@ -190,6 +196,6 @@ pub fn abort_saying(status: i32, message: impl FnOnce(Option<u32>) -> String) ->
     let line = format!("skein: {}\n", message(rank));
     // There is nobody to tell if this fails.
     let _ = std::io::stderr().write_all(line.as_bytes());
-    // SAFETY: it has no preconditions. Exit handlers are skipped, because they may call MPI.
+    // SAFETY: `_exit` has no preconditions. Exit handlers are skipped, because they may call MPI.
     unsafe { libc::_exit(status) }
 }

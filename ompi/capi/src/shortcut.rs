@@ -1,7 +1,9 @@
-//! The commonest calls, for the commonest arguments. An entry point tries its shortcut first.
+//! The fast paths of the commonest calls, for predefined datatypes and explicit ranks and tags. An
+//! entry point tries its shortcut first, and then the general function in `calls`.
 //!
 //! A shortcut either does the whole call and returns `Some`, or does nothing. It reports no error,
-//! which lets the compiler keep its arguments in registers.
+//! which lets the compiler keep its arguments in registers. The caller of each `unsafe` function
+//! here must pass arguments that are what the MPI standard says.
 
 mod one_sided;
 
@@ -14,7 +16,7 @@ use crate::prelude::*;
 use ompi::pt2pt;
 
 /// The arguments that a send and a receive share.
-struct Plain {
+struct Short {
     comm: CommId,
     peer: Peer,
     tag: Tag,
@@ -24,32 +26,32 @@ struct Plain {
 /// # Safety
 /// The arguments must be what the MPI standard says.
 #[inline(always)]
-unsafe fn plain(
+unsafe fn short_arguments(
     abi: Abi,
     (base, count, datatype): (*mut u8, i32, u32),
     (peer, tag, comm): (i32, i32, u32),
-) -> Option<Plain> {
+) -> Option<Short> {
     let size = predefined::dense(abi, datatype)?.size;
     let comm = CommId::from_raw(abi, comm)?;
     let len = count as u32 as usize * usize::from(size);
-    (is_ordinary(base) && count >= 0).then(|| Plain {
+    (is_ordinary(base) && count >= 0).then(|| Short {
         comm,
-        // The engine declines the huge numbers that negative ones turn into.
+        // A negative rank or tag becomes a huge number here, which the engine declines.
         peer: Peer::Rank(peer as u32),
         tag: Tag::Is(tag as u32),
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes valid MPI arguments.
         buffer: unsafe { Buffer::bytes(base, len) },
     })
 }
 
 /// # Safety
-/// As for [`plain`], here and below.
+/// `request` must be null, or point to a request handle.
 #[inline(always)]
 unsafe fn out(abi: Abi, request: *mut u8) -> Option<Out<RequestId>> {
     if request.is_null() {
         return None;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes valid MPI arguments.
     unsafe { Out::new(abi, Arg { raw: request, name: &"request" }, abi.handle_width()) }.ok()
 }
 
@@ -58,8 +60,8 @@ pub unsafe fn send(
     abi: Abi,
     (buf, count, datatype, dest, tag, comm): (*mut u8, i32, u32, i32, i32, u32),
 ) -> Option<()> {
-    // SAFETY: the caller's promise.
-    let it = unsafe { plain(abi, (buf, count, datatype), (dest, tag, comm)) }?;
+    // SAFETY: the caller passes valid MPI arguments.
+    let it = unsafe { short_arguments(abi, (buf, count, datatype), (dest, tag, comm)) }?;
     pt2pt::send_short(&mut *library::try_enter()?, it.comm, it.peer, it.tag, &it.buffer)
         .then_some(())
 }
@@ -69,7 +71,7 @@ pub unsafe fn isend(
     abi: Abi,
     (buf, count, datatype, dest, tag, comm, request): (*mut u8, i32, u32, i32, i32, u32, *mut u8),
 ) -> Option<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes valid MPI arguments.
     unsafe {
         let request = out(abi, request)?;
         send(abi, (buf, count, datatype, dest, tag, comm))?;
@@ -86,10 +88,10 @@ pub unsafe fn recv(
     if status.addr() <= 1 && status.addr() != MPI_STATUS_IGNORE.address(abi) {
         return None;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes valid MPI arguments.
     let (it, status) = unsafe {
         let status = StatusOut::new(abi, Arg { raw: status, name: &"status" }).ok()?;
-        (plain(abi, (buf, count, datatype), (source, tag, comm))?, status)
+        (short_arguments(abi, (buf, count, datatype), (source, tag, comm))?, status)
     };
     status.set(&pt2pt::recv_short(
         &mut *library::try_enter()?,
@@ -106,9 +108,10 @@ pub unsafe fn irecv(
     abi: Abi,
     (buf, count, datatype, source, tag, comm, request): (*mut u8, i32, u32, i32, i32, u32, *mut u8),
 ) -> Option<()> {
-    // SAFETY: the caller's promise.
-    let (it, request) =
-        unsafe { (plain(abi, (buf, count, datatype), (source, tag, comm))?, out(abi, request)?) };
+    // SAFETY: the caller passes valid MPI arguments.
+    let (it, request) = unsafe {
+        (short_arguments(abi, (buf, count, datatype), (source, tag, comm))?, out(abi, request)?)
+    };
     request.set(pt2pt::irecv_exact(
         &mut *library::try_enter()?,
         it.comm,

@@ -5,23 +5,23 @@
 pub enum Shape {
     /// Two ranks, a CPU each.
     Pair,
-    /// The same, over TCP on loopback.
+    /// Two ranks with a CPU each, over TCP on loopback.
     Tcp,
     /// Two ranks with `MPI_THREAD_MULTIPLE`, whose threads share their rank's CPU.
     Threads,
-    /// Eight ranks that share them.
-    Crowd,
+    /// Eight ranks that share the two CPUs.
+    Oversubscribed,
     /// Sixteen ranks, timed from outside.
     Launch,
 }
 
 impl Shape {
     pub const ALL: [Shape; 5] =
-        [Shape::Pair, Shape::Tcp, Shape::Threads, Shape::Crowd, Shape::Launch];
+        [Shape::Pair, Shape::Tcp, Shape::Threads, Shape::Oversubscribed, Shape::Launch];
 
     pub fn of(case: &str) -> Shape {
         match case.split('-').next() {
-            Some("crowded") => Shape::Crowd,
+            Some("crowded") => Shape::Oversubscribed,
             Some("tcp") => Shape::Tcp,
             Some("threads") => Shape::Threads,
             Some("launch") => Shape::Launch,
@@ -32,7 +32,7 @@ impl Shape {
     pub fn ranks(self) -> u32 {
         match self {
             Shape::Pair | Shape::Tcp | Shape::Threads => 2,
-            Shape::Crowd => 8,
+            Shape::Oversubscribed => 8,
             Shape::Launch => 16,
         }
     }
@@ -84,7 +84,7 @@ pub const CHAPTERS: &[&str] = &[
     "threads-rate",
 ];
 
-/// The OpenSHMEM cases, likewise.
+/// The OpenSHMEM cases, which have a table and a mean of their own.
 pub const SHMEM: &[&str] = &[
     "shmem-put-8",
     "shmem-get-8",

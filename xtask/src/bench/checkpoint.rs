@@ -66,7 +66,7 @@ pub fn measure(
                 "PROGRAM" => program.as_os_str(),
                 word => OsStr::new(word),
             });
-            // An interrupted run may have left it.
+            // An interrupted run may have left the directory.
             let _ = fs::remove_dir_all(&dir);
             fs::create_dir(&dir)?;
             let job = runner.with_snapshots(skein, &Vec::from_iter(words));
@@ -78,7 +78,7 @@ pub fn measure(
                     .extend(messages.lines().filter_map(restore_time).map(|it| (case.into(), it)));
             }
         }
-        // Neither of two jobs that are compared is always the first.
+        // The order alternates, so that neither of two compared jobs always runs first.
         jobs.reverse();
     }
 
@@ -94,7 +94,8 @@ pub fn measure(
     Ok(report::beside_baselines(&rows))
 }
 
-/// From the relaunch until every rank runs again, by the line of `errmgr_autor_timing`.
+/// The time from the relaunch until every rank runs again, read from the line of
+/// `errmgr_autor_timing`.
 fn restore_time(line: &str) -> Option<f64> {
     let phase = |name| line.split_once(name)?.1.split(' ').next()?.parse::<f64>().ok();
     Some(phase(", restart ")? + phase(", finish ")?)

@@ -8,7 +8,7 @@ use super::library::Library;
 use super::report;
 use crate::shell;
 
-/// Each is the case of TCP whose name has the same ending.
+/// Each of these runs the TCP case whose name has the same ending.
 pub const CASES: [&str; 5] = [
     "encrypt-latency-8",
     "encrypt-latency-4k",

@@ -16,7 +16,7 @@ use super::route::Route;
 use crate::shell;
 
 const TIME_LIMIT: &str = "30";
-/// For jobs that wait for a network or a disk.
+/// The time limit for jobs that wait for a network or a disk.
 const LONG_TIME_LIMIT: &str = "300";
 
 /// What a job printed. A peer that failed may have given only some of its results.
@@ -50,7 +50,7 @@ impl Runner {
         let mut command = self.command(Shape::Pair);
         let run = self.finish(command.arg(&library.program).arg("flag"))?;
         let flag = parse(&run.stdout).results.get("bare:flag").copied();
-        // Across hosts it is not taken, and says nothing.
+        // Across hosts the flag's time means nothing, so it is not measured.
         let flag = flag.or(self.route.spans_hosts().then_some(f64::NAN));
         flag.with_context(|| format!("`{}` gave no result", shell::show(&command)))
     }
@@ -122,7 +122,7 @@ impl Runner {
         command.stdin(Stdio::null()).env_remove("LD_LIBRARY_PATH");
         command.env_remove("BENCH_CPUS").env_remove("BENCH_FLAG");
         if self.route.spans_hosts() {
-            // Our CPUs' numbers mean nothing there, so each launcher binds its own ranks.
+            // Our CPUs' numbers mean nothing on other hosts, so each launcher binds its own ranks.
             return command;
         }
         command.env("BENCH_DIR", &self.work);

@@ -114,7 +114,7 @@ impl Library {
             Kind::OpenMpi => {
                 command.env("OMPI_ALLOW_RUN_AS_ROOT", "1");
                 command.env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
-                // Without this its gets are ten times slower.
+                // Without this setting Open MPI's OpenSHMEM gets are ten times slower.
                 command.envs(self.shmem.then_some(("UCX_ZCOPY_THRESH", "inf")));
                 if shared {
                     command.args(["--oversubscribe", "--bind-to", "none"]);

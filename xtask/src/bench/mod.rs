@@ -231,7 +231,7 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Every round. `bare` is the program that has the flag and the socket.
+/// Times every round. `bare` is the program that times a bare shared flag and a bare socket.
 fn time_rounds(
     runner: &Runner,
     bare: &Library,

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 
 use super::report::{self, Round};
 
-/// In units of the time that a tenth of the flags stay below, those of the nearer placement. Slower
-/// ones mark the other. Faster ones are too rare to compare, as when the CPUs share a core.
+/// The range of the flag's times that counts as the nearer placement, as multiples of their tenth
+/// percentile. Slower times mark the farther placement. Faster ones, as when the CPUs share a core,
+/// are too rare to compare.
 const NEAR: [f64; 2] = [0.7, 2.0];
 
 type Times = BTreeMap<String, f64>;

@@ -22,18 +22,19 @@ enum Program {
     Xdlu,
     Petsc,
     Imb,
-    /// The next two are not timed, but report the latencies of [`SIZES`].
+    /// This program and the next are not timed from outside, but themselves report the latencies of
+    /// [`SIZES`].
     PingPong,
     Netpipe,
 }
 
 const CASES: [(&str, Program, Shape); 8] = [
     ("xdlu-2", Program::Xdlu, Shape::Pair),
-    ("xdlu-8", Program::Xdlu, Shape::Crowd),
+    ("xdlu-8", Program::Xdlu, Shape::Oversubscribed),
     ("petsc-2", Program::Petsc, Shape::Pair),
-    ("petsc-8", Program::Petsc, Shape::Crowd),
+    ("petsc-8", Program::Petsc, Shape::Oversubscribed),
     ("imb-2", Program::Imb, Shape::Pair),
-    ("imb-8", Program::Imb, Shape::Crowd),
+    ("imb-8", Program::Imb, Shape::Oversubscribed),
     ("imb-pingpong", Program::PingPong, Shape::Pair),
     ("netpipe", Program::Netpipe, Shape::Pair),
 ];
@@ -58,7 +59,7 @@ pub fn measure(
     shell::run(fetch.args(has_open_mpi.then_some("for-openmpi")))?;
     let outside = env::var_os("SKEIN_TEST_CACHE").map(PathBuf::from);
     let outside = outside.map_or_else(|| library::cache().map(|it| it.join("tests")), Ok)?;
-    let site = Site { outside, work: work.to_owned() };
+    let directories = Directories { outside, work: work.to_owned() };
 
     let (mut results, mut names, mut hopeless) = (Vec::new(), Vec::new(), Vec::new());
     for number in 0..rounds {
@@ -70,7 +71,7 @@ pub fn measure(
                     continue;
                 }
                 let before = runner.flag(&libraries[0])?;
-                let times = site.time(runner, &libraries[index], case, program, shape)?;
+                let times = directories.time(runner, &libraries[index], case, program, shape)?;
                 if matches!(program, Program::PingPong | Program::Netpipe) {
                     let flags = [before, runner.flag(&libraries[0])?];
                     times
@@ -96,12 +97,12 @@ pub fn measure(
 }
 
 /// Where the programs are, and where they may write.
-struct Site {
+struct Directories {
     outside: PathBuf,
     work: PathBuf,
 }
 
-impl Site {
+impl Directories {
     /// Seconds by the name of a row. None if there is no build for this peer, or it fails.
     fn time(
         &self,
@@ -127,7 +128,8 @@ impl Site {
         }
         let latencies = match program {
             Program::PingPong => rows(&run.stdout, |row| Some(row.get(2)? * 1e-6)),
-            // Its times have too few digits, so they are taken from its mebibits a second.
+            // NetPIPE prints its times with too few digits, so they are computed from its mebibits
+            // a second.
             Program::Netpipe => rows(&fs::read_to_string(self.work.join("np.out"))?, |row| {
                 Some(row[0] * 8.0 / (row.get(1)? * f64::from(1 << 20)))
             }),
@@ -143,7 +145,8 @@ impl Site {
         self.outside.join(package).join(format!("usr/lib/{}-linux-gnu", env::consts::ARCH))
     }
 
-    /// Debian's programs name no directory, so they can only load the library that this leads to.
+    /// The library search path for a peer. Debian's programs have no run path, so they load the
+    /// library that this path leads to.
     fn search_path(&self, library: &Library) -> Result<OsString> {
         let (names, lib) = (self.work.join("debian-names"), library.prefix.join("lib"));
         let _ = fs::remove_dir_all(&names);

@@ -123,7 +123,7 @@ pub struct BaselineRow {
     pub plain: f64,
 }
 
-/// The table of such cases.
+/// The table of the cases that only we can run, each beside its baseline.
 pub fn beside_baselines(rows: &[BaselineRow]) -> String {
     let mut text = header(&["Case", "Skein MPI", "Baseline", "Its time", "Ours over it"]);
     for &BaselineRow { case, ours, baseline, plain } in rows {
@@ -180,7 +180,7 @@ pub fn bytes(count: f64) -> String {
 pub fn beside_baseline(rounds: usize, time: impl Fn(bool) -> Result<f64>) -> Result<[String; 4]> {
     let mut pairs = vec![[0.0; 2]; rounds];
     for (number, pair) in pairs.iter_mut().enumerate() {
-        // Neither job is always the first.
+        // The order alternates, so that neither job always runs first.
         for side in [number % 2, 1 - number % 2] {
             pair[side] = time(side == 1)?;
         }

@@ -86,7 +86,8 @@ pub fn measure(
     Ok(summary)
 }
 
-/// A step is our time at one byte past a power of two, over that at the power.
+/// Summarises one sweep. A step is our time at one byte past a power of two, divided by our time at
+/// the power itself.
 fn summarise(ratios: &[(u64, f64)], ours: &Curve) -> Vec<String> {
     let by_value = |a: &(u64, f64), b: &(u64, f64)| a.1.total_cmp(&b.1);
     let pairs = ours.points.windows(2).filter(|pair| pair[0].0 + 1 == pair[1].0);

@@ -11,7 +11,7 @@ use super::job::Runner;
 use super::library::Library;
 use super::report;
 
-/// Each case, and what its time is of.
+/// Each case, and the operation that it times.
 pub const CASES: [(&str, &str); 7] = [
     ("undo-none", "a short step, with no file"),
     ("undo-log", "the step, and a flushed line in an open log"),
@@ -22,7 +22,7 @@ pub const CASES: [(&str, &str); 7] = [
     (PAUSE, "a snapshot's pause, with an appended file of 2 GiB"),
 ];
 
-/// Its baseline has a checkpoint directory too, and a file of 1 MiB.
+/// The one case whose baseline has a checkpoint directory too, and a file of 1 MiB.
 const PAUSE: &str = "undo-pause";
 
 /// Runs each case beside its baseline in every round, with files under `work`, and returns the table.
@@ -36,7 +36,7 @@ pub fn measure(
     let (program, scratch) = (work.join("undo"), work.join("undo-files"));
     skein.compile("undo.c", &program)?;
     let time = |case, is_baseline| {
-        // An interrupted run may have left it.
+        // An interrupted run may have left the directory.
         let _ = fs::remove_dir_all(&scratch);
         let seconds = time(runner, skein, &program, &scratch, case, is_baseline);
         let _ = fs::remove_dir_all(&scratch);

@@ -14,7 +14,7 @@ pub struct Call {
     /// Its path below `calls`, such as `send::isend`.
     pub path: String,
     pub needs: Needs,
-    /// Whether it is marked `#[inline(always)]`.
+    /// Whether the function is marked `#[inline(always)]`.
     pub hot: bool,
     /// Whether its last parameter is `wide: bool`.
     pub asks_width: bool,

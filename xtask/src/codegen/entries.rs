@@ -152,7 +152,7 @@ fn rust_type(parameter: &Parameter) -> String {
         (Family::Status, Shape::Array(_)) => "Statuses".to_owned(),
         (Family::Status, _) if is_optional_status(parameter) => "StatusOut".to_owned(),
         (Family::String, _) if parameter.is_written() => "Text".to_owned(),
-        (Family::String, Shape::Nullable) => "Unread".to_owned(),
+        (Family::String, Shape::Nullable) => "RootString".to_owned(),
         (Family::Status | Family::Memory | Family::Address, _) => one.to_owned(),
         (_, Shape::Array(None)) => format!("Unsized<{one}>"),
         (_, Shape::Array(_)) if is_slice(parameter) => format!("&[{one}]"),
@@ -180,7 +180,7 @@ fn conversion(function: &Function, parameter: &Parameter) -> String {
         (Family::Address, _) => name.clone(),
         (Family::Callback, _) => format!("{one}::new(abi, {name})"),
         (Family::String, _) if parameter.is_written() => format!("Text::new({argument})"),
-        (Family::String, Shape::Nullable) => format!("Unread::new({argument})"),
+        (Family::String, Shape::Nullable) => format!("RootString::new({argument})"),
         (Family::String, _) => format!("args::string({argument})?"),
         (Family::Status, Shape::Array(Some(count))) => {
             format!("Statuses::new(abi, {argument}, {})?", length(count))

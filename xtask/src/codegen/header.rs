@@ -63,7 +63,8 @@ fn definition(constant: &Constant, abi: Abi) -> Option<String> {
         _ if ENUMERATIONS.contains(&c_type.as_str()) => return None,
         Value::Absent => return None,
         Value::Variable => return Some(format!("extern {c_type} const {name};\n")),
-        // The detour keeps compilers from warning about a cast between function types.
+        // Casting through `void (*)(void)` keeps compilers from warning about a cast between
+        // function types.
         Value::Function(function) => format!("(({c_type})(void (*)(void)){function})"),
         Value::Number(number @ 0..) if c_type == "int" => number.to_string(),
         Value::Number(number) if c_type == "int" => format!("({number})"),

@@ -1,13 +1,13 @@
-//! `cargo xtask codegen`: makes the headers, the faces, the Rust entry points and the coverage page
+//! `cargo xtask codegen`: makes the headers, the shims, the Rust entry points and the coverage page
 //! from the table in `xtask/api`. It reads text only, so it works while the product does not build.
 
 mod calls;
 mod coverage;
 mod entries;
-mod face;
 mod fortran;
 mod header;
 mod kinds;
+mod shim;
 mod shmem;
 mod table;
 
@@ -50,8 +50,8 @@ fn outputs(root: &Path, table: &Table, calls: &Calls) -> Result<Vec<(String, Str
     let mut files = vec![
         ("include/mpi.h".to_owned(), header::render(table, Abi::Mpich)),
         ("include/mpi_abi/mpi.h".to_owned(), header::render(table, Abi::Standard)),
-        ("face_mpich.S".to_owned(), face::render(table, calls, Abi::Mpich)),
-        ("face_abi.S".to_owned(), face::render(table, calls, Abi::Standard)),
+        ("shim_mpich.S".to_owned(), shim::render(table, calls, Abi::Mpich)),
+        ("shim_abi.S".to_owned(), shim::render(table, calls, Abi::Standard)),
         ("constants.rs".to_owned(), entries::constants(table)),
         ("entries/mod.rs".to_owned(), entries::index(table, calls)),
         ("missing.txt".to_owned(), entries::missing(table, calls)),

@@ -76,9 +76,9 @@ pub enum Direction {
 pub enum Shape {
     One,
     Nullable,
-    /// With the parameter that holds its length, if there is one.
+    /// An array, with the parameter that holds its length if there is one.
     Array(Option<String>),
-    /// With the parameters that describe it.
+    /// Memory, with the parameters that describe it.
     Memory(Vec<String>),
 }
 

@@ -60,7 +60,7 @@ pub fn run(options: &[&str]) -> Result<()> {
     install::report(&toolchain)
 }
 
-/// Makes a file that is never seen in part.
+/// Writes a file under a temporary name and renames it, so that nobody sees a partial file.
 fn publish(out: &Path, name: &str, write: impl FnOnce(File) -> Result<()>) -> Result<PathBuf> {
     let (path, partial) = (out.join(name), out.join(format!(".{name}.partial")));
     let written = File::create(&partial).map_err(Into::into).and_then(write);

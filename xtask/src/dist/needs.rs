@@ -24,14 +24,15 @@ const LIBRARIES: [&str; 9] = [
 /// The newest version of each library's symbols.
 const VERSIONS: [(&str, (u32, u32)); 2] = [("GLIBC_", GLIBC), ("GCC_", (7, 0))];
 
-/// What one binary has and wants.
+/// The libraries and symbols that one binary provides and needs.
 #[derive(Default)]
 struct Binary {
     libraries: Vec<String>,
     run_path: Vec<String>,
     versions: Vec<String>,
     exports: Vec<String>,
-    /// With their versions, as in `gettid@GLIBC_2.30`. Weak ones that have none are left out.
+    /// The imported symbols with their versions, as in `gettid@GLIBC_2.30`. Weak symbols without a
+    /// version are left out.
     imports: Vec<String>,
 }
 
@@ -69,7 +70,7 @@ fn is_promised(version: &str) -> bool {
     })
 }
 
-/// Fails, naming all that is too much, unless the binaries among `files` need only each other and
+/// Fails, and names each excess need, unless the binaries among `files` need only each other and
 /// what every system with that glibc has.
 pub fn check(files: &[PathBuf]) -> Result<()> {
     let mut binaries = Vec::new();

@@ -56,7 +56,7 @@ impl<'a> Build<'a> {
     }
 
     /// Links a public library: a table of jumps into the core, which it finds beside itself.
-    pub fn face(&self, soname: &str, sources: &[PathBuf]) -> Result<PathBuf> {
+    pub fn shim(&self, soname: &str, sources: &[PathBuf]) -> Result<PathBuf> {
         self.link(soname, soname, sources, &self.core())
     }
 

@@ -15,7 +15,7 @@ use crate::{shell, system};
 
 const INTERFACE: Abi = Abi {
     title: "MPICH ABI",
-    face: &[
+    shim: &[
         "generated/fortran/entries.c",
         "generated/fortran/mpich.c",
         "src/fortran/arrays.c",
@@ -47,7 +47,7 @@ const HEADERS: [&str; 5] = [
 /// The first gfortran whose array descriptors the library can read.
 const OLDEST: u32 = 8;
 
-/// Each comes after those that it uses.
+/// The Fortran modules, each after those that it uses.
 const MODULES: [&str; 3] = ["skein_mpi_types", "mpi", "mpi_f08"];
 
 const VARIABLE: &str = "SKEIN_FC";
@@ -56,7 +56,7 @@ const VARIABLE: &str = "SKEIN_FC";
 struct Compiler(Vec<OsString>);
 
 impl Compiler {
-    /// The one whose modules are installed.
+    /// Finds the compiler whose modules are installed.
     fn find(toolchain: &Toolchain) -> Compiler {
         let named = env::var(VARIABLE).unwrap_or_default();
         let mut words: Vec<OsString> = named.split_whitespace().map(OsString::from).collect();
@@ -94,12 +94,13 @@ pub fn report(toolchain: &Toolchain) -> String {
     }
 }
 
-/// `faces` are the C libraries that the Fortran ones call, in the order of their names.
-pub fn install(tree: &Tree, build: &Build, faces: &[PathBuf]) -> Result<()> {
+/// Installs the Fortran libraries, headers and modules. `shims` are the C libraries that the
+/// Fortran ones call, in the order of their names.
+pub fn install(tree: &Tree, build: &Build, shims: &[PathBuf]) -> Result<()> {
     let capi = shell::root().join("ompi/capi");
     let headers = HEADERS.map(|header| capi.join(header));
     let mut objects = Vec::new();
-    for source in INTERFACE.face {
+    for source in INTERFACE.shim {
         objects.push(c_object(build, &capi.join(source), &headers)?);
     }
     let compiler = Compiler::find(build.toolchain);
@@ -118,9 +119,9 @@ pub fn install(tree: &Tree, build: &Build, faces: &[PathBuf]) -> Result<()> {
         });
     }
     objects.push(build.core());
-    for (library, face) in INTERFACE.libraries.iter().zip(faces) {
+    for (library, shim) in INTERFACE.libraries.iter().zip(shims) {
         install_library(tree, &INTERFACE, library, |soname| {
-            build.link(&format!("{stage}/{soname}"), soname, &objects, face)
+            build.link(&format!("{stage}/{soname}"), soname, &objects, shim)
         })?;
     }
     install_headers(tree, &INTERFACE)?;

@@ -29,12 +29,13 @@ pub fn install(tree: &Tree, toolchain: &Toolchain) -> Result<()> {
             (format!("zsh/site-functions/_{tool}"), &["--completions", "zsh"]),
             (format!("fish/vendor_completions.d/{tool}.fish"), &["--completions", "fish"]),
         ] {
-            let text = said(toolchain.command(&tree.path("bin/ompi_info")).args(flags).arg(tool))?;
+            let text =
+                printed(toolchain.command(&tree.path("bin/ompi_info")).args(flags).arg(tool))?;
             tree.write(&format!("share/{path}"), text.as_bytes(), Mode::Data)?;
         }
     }
     for wrapper in WRAPPERS {
-        let help = said(Command::new(tree.path(&format!("bin/{wrapper}"))).arg("-help"))?;
+        let help = printed(Command::new(tree.path(&format!("bin/{wrapper}"))).arg("-help"))?;
         let page = format!(
             ".TH {} 1 \"\" \"Skein MPI {VERSION}\" \"Skein MPI\"\n.SH NAME\n\
              {wrapper} \\- compile and link with Skein MPI\n.SH DESCRIPTION\n.nf\n{}.fi\n\
@@ -47,7 +48,7 @@ pub fn install(tree: &Tree, toolchain: &Toolchain) -> Result<()> {
     Ok(())
 }
 
-fn said(command: &mut Command) -> Result<String> {
+fn printed(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)

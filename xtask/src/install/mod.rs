@@ -45,17 +45,17 @@ pub enum Profile {
     Debug,
 }
 
-/// One of the interfaces.
+/// One of the interfaces that the tree offers, with its libraries, headers and compiler wrappers.
 struct Abi {
     title: &'static str,
     /// The sources of its libraries, under `ompi/capi`.
-    face: &'static [&'static str],
+    shim: &'static [&'static str],
     /// The directory of its headers, under the prefix and under `generated/` alike.
     include: &'static str,
     headers: &'static [&'static str],
     /// Library names without `lib` and `.so`.
     libraries: &'static [&'static str],
-    /// Those that the wrappers link.
+    /// The libraries that the wrappers link.
     linked: &'static [&'static str],
     so_version: u32,
     /// Wrapper names, each with its language.
@@ -66,7 +66,7 @@ struct Abi {
 const ABIS: [Abi; 3] = [
     Abi {
         title: "MPICH ABI",
-        face: &["generated/face_mpich.S"],
+        shim: &["generated/shim_mpich.S"],
         include: "include",
         headers: &["mpi.h"],
         libraries: &["mpi", "mpich"],
@@ -77,7 +77,7 @@ const ABIS: [Abi; 3] = [
     },
     Abi {
         title: "MPI standard ABI",
-        face: &["generated/face_abi.S"],
+        shim: &["generated/shim_abi.S"],
         include: "include/mpi_abi",
         headers: &["mpi.h"],
         libraries: &["mpi_abi"],
@@ -88,7 +88,7 @@ const ABIS: [Abi; 3] = [
     },
     Abi {
         title: "OpenSHMEM interface",
-        face: &["generated/face_shmem.S", "src/shmem/long_double.c"],
+        shim: &["generated/shim_shmem.S", "src/shmem/long_double.c"],
         include: "include",
         headers: &[
             "shmem.h",
@@ -159,7 +159,7 @@ pub fn install(prefix: &Path, profile: Profile) -> Result<()> {
     install_with(&Toolchain::default(), prefix, profile)
 }
 
-/// As [`install`], with any compilers.
+/// Builds with `toolchain`, and brings the tree at `prefix` up to date.
 pub fn install_with(toolchain: &Toolchain, prefix: &Path, profile: Profile) -> Result<()> {
     system::require(&[system::C])?;
     let verbs = Support::find()?;
@@ -187,13 +187,13 @@ pub fn install_with(toolchain: &Toolchain, prefix: &Path, profile: Profile) -> R
     tree.copy("share/doc/skein/LICENSE", &shell::root().join("LICENSE"), Mode::Data)
 }
 
-/// Gives its libraries, as they are in the stage.
+/// Installs one interface, and gives the paths of its libraries in the staging directory.
 fn install_abi(tree: &Tree, build: &Build, abi: &Abi) -> Result<Vec<PathBuf>> {
     install_headers(tree, abi)?;
     install_scripts(tree, abi)?;
     let capi = shell::root().join("ompi/capi");
-    let sources: Vec<_> = abi.face.iter().map(|source| capi.join(source)).collect();
-    let link = |soname: &str| build.face(soname, &sources);
+    let sources: Vec<_> = abi.shim.iter().map(|source| capi.join(source)).collect();
+    let link = |soname: &str| build.shim(soname, &sources);
     abi.libraries.iter().map(|library| install_library(tree, abi, library, link)).collect()
 }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::GLIBC;
 use crate::{shell, system};
 
-/// Programs that make an environment. They take the same words.
+/// Programs that make an environment. They all take the same arguments.
 const MANAGERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
 const REMEDY: &str = "\
@@ -35,7 +35,8 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Makes it, unless it is there with the same packages. `gcc` narrows down that one's version.
+    /// Makes the environment, unless it exists with the same packages. `gcc` restricts the version
+    /// of GCC.
     pub fn fetch(arch: &'static str, gcc: &str, others: &[String]) -> Result<Environment> {
         let platform = if arch == "x86_64" { "64" } else { arch };
         let mut packages = vec![format!("sysroot_linux-{platform}={}.{}", GLIBC.0, GLIBC.1)];
@@ -72,14 +73,14 @@ impl Environment {
         Ok(environment)
     }
 
-    /// Where GCC has one of its own files, if it has.
+    /// The path of one of GCC's own files, if GCC has that file.
     fn gcc_file(&self, name: &str) -> Result<Option<PathBuf>> {
         let path =
             shell::output(Command::new(self.tool("gcc")).arg(format!("-print-file-name={name}")))?;
         Ok(Some(PathBuf::from(path)).filter(|path| path.is_absolute()))
     }
 
-    /// conda's GCC would record the environment in all that it links.
+    /// Stops conda's GCC from adding the environment to the run path of everything that it links.
     fn drop_run_path(&self) -> Result<()> {
         let Some(specs) = self.gcc_file("specs")? else { return Ok(()) };
         let flag = format!("-rpath {}/lib", self.prefix.display());

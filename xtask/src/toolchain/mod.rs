@@ -119,12 +119,12 @@ impl Toolchain {
         self.0.as_ref()?.cross.as_ref()
     }
 
-    /// The architecture that it builds for.
+    /// The architecture that this toolchain builds for.
     pub fn arch(&self) -> &'static str {
         self.0.as_ref().map_or(ARCH, |it| it.target().arch)
     }
 
-    /// The directory that has one of cargo's for each profile.
+    /// The directory that holds cargo's output directory for each profile.
     pub fn target_dir(&self) -> PathBuf {
         shell::target_dir().join(self.0.as_ref().map(Portable::triple).unwrap_or_default())
     }
@@ -152,7 +152,7 @@ impl Toolchain {
         self.cross().map(|cross| (&*cross.emulator, cross.compilers.system_root()))
     }
 
-    /// Runs a program that it has built.
+    /// The command that runs a program which this toolchain has built.
     pub fn command(&self, program: &Path) -> Command {
         let Some((emulator, root)) = self.emulation() else { return Command::new(program) };
         let mut command = Command::new(emulator);
@@ -169,7 +169,8 @@ impl Toolchain {
         rustc
     }
 
-    /// Makes a cargo command use it, also for the C in crates. `verbs` says if rdma-sys is built.
+    /// Makes a cargo command use this toolchain, also for the C in crates. `verbs` says if rdma-sys
+    /// is built.
     pub fn configure(&self, cargo: &mut Command, verbs: bool) -> Result<()> {
         let Some(portable) = &self.0 else { return Ok(()) };
         let (triple, target) = (portable.triple(), portable.target());
@@ -208,7 +209,7 @@ fn verbs_headers(prefix: &Path) -> Result<PathBuf> {
         let text =
             format!("Name: {name}\nDescription: headers\nVersion: {version}\nCflags: {flags}\n");
         let path = dir.join(format!("{name}.pc"));
-        // Another build may be reading it.
+        // Another build may be reading the file, so it is written only if it has changed.
         if !fs::read_to_string(&path).is_ok_and(|old| old == text) {
             fs::write(path, text)?;
         }
@@ -216,7 +217,8 @@ fn verbs_headers(prefix: &Path) -> Result<PathBuf> {
     Ok(dir)
 }
 
-/// A static one, since the variables that a job sets for the loader must reach only its programs.
+/// Finds a statically linked QEMU, since the variables that a job sets for the loader must reach
+/// only its programs.
 fn emulator(arch: &str) -> Result<PathBuf> {
     system::find(&format!("qemu-{arch}-static")).with_context(|| {
         format!("programs for {arch} need {}", system::remedy(&[&system::QEMU_USER]))

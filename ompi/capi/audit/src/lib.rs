@@ -14,7 +14,7 @@ mod system;
 use core::ffi::{CStr, c_char, c_int, c_long, c_uint};
 use core::ptr;
 
-use names::Verdict;
+use names::Action;
 use static_tls::Budget;
 
 const PATH_MAX: usize = 4096;
@@ -44,13 +44,14 @@ struct State {
     directory_len: usize,
     /// Whether our `mpirun` has started this process. A module sets LD_AUDIT for all others too.
     is_rank: bool,
-    /// Present until the program's own libraries are loaded.
+    /// The count of static TLS, which is kept only until the program's own libraries are loaded.
     budget: Option<Budget>,
 }
 
 impl State {
     /// # Safety
-    /// Only for the hooks, once each: the loader calls them one at a time, under its lock.
+    /// Only a hook may call this, and only once: the loader calls the hooks one at a time, under
+    /// its lock.
     unsafe fn get<'a>() -> &'a mut State {
         static mut STATE: State =
             State { path: [0; PATH_MAX], directory_len: 0, is_rank: false, budget: None };
@@ -84,7 +85,7 @@ unsafe extern "C" fn start(_count: c_int, arguments: Strings, environment: Strin
     }
 }
 
-/// Agrees on the version of the auditing interface. Both so far have all that we use.
+/// Agrees on the version of the auditing interface. Versions 1 and 2 both have all that we use.
 #[unsafe(no_mangle)]
 extern "C" fn la_version(offered: c_uint) -> c_uint {
     offered.min(2)
@@ -102,12 +103,12 @@ unsafe extern "C" fn la_objsearch(
     if stage != LA_SER_ORIG || state.directory_len == 0 {
         return name;
     }
-    match names::judge(text.to_bytes()) {
-        Verdict::Keep => name,
-        Verdict::Redirect(file) => state.path_with(file).unwrap_or(name),
-        Verdict::OpenMpi if !state.is_rank => name,
-        Verdict::OpenMpi => {
-            system::complain(
+    match names::classify(text.to_bytes()) {
+        Action::Keep => name,
+        Action::Redirect(file) => state.path_with(file).unwrap_or(name),
+        Action::OpenMpi if !state.is_rank => name,
+        Action::OpenMpi => {
+            system::print_error(
                 "Skein MPI: this program was built for Open MPI (libmpi.so.40), whose binary \
                  interface is different. Rebuild it with Skein MPI's mpicc, or use its MPICH build.\n",
             );
@@ -116,7 +117,8 @@ unsafe extern "C" fn la_objsearch(
     }
 }
 
-/// Sees each object once it is mapped. Zero says that we do not follow its symbols.
+/// Sees each object once it is mapped. Returning zero tells the loader not to report the object's
+/// symbol bindings.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn la_objopen(object: &elf::Object, _namespace: c_long, _: *mut usize) -> c_uint {
     // SAFETY: this is a hook.

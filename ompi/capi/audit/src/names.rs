@@ -1,4 +1,4 @@
-//! Decisions about names. Knows nothing of the loader.
+//! Decides which library names are redirected. It knows nothing of the loader.
 
 const OURS: [&[u8]; 5] = [
     b"libmpi.so.12",
@@ -12,22 +12,22 @@ const OWN_FILE: &[u8] = b"libskein_audit.so";
 
 /// What to do about a library that a program asks for.
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Action {
     Keep,
     /// Load this file from our directory instead.
     Redirect(&'static [u8]),
     OpenMpi,
 }
 
-/// Judges a library by the last part of its path.
-pub fn judge(path: &[u8]) -> Verdict {
+/// Classifies a library by the last part of its path.
+pub fn classify(path: &[u8]) -> Action {
     let (_, file) = split(path);
     // `libmpi.so.12.5.1` is a version of `libmpi.so.12`, and `libmpi.so.120` is not.
     let is = |soname: &[u8]| matches!(file.strip_prefix(soname), Some([] | [b'.', ..]));
     match OURS.into_iter().find(|soname| is(soname)) {
-        Some(soname) => Verdict::Redirect(soname),
-        None if is(OPEN_MPI) => Verdict::OpenMpi,
-        None => Verdict::Keep,
+        Some(soname) => Action::Redirect(soname),
+        None if is(OPEN_MPI) => Action::OpenMpi,
+        None => Action::Keep,
     }
 }
 
@@ -47,12 +47,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn libraries_are_judged_by_file_name() {
-        assert_eq!(judge(b"libmpich.so.12"), Verdict::Redirect(b"libmpich.so.12"));
-        assert_eq!(judge(b"/a b/libmpi.so.12.5.1"), Verdict::Redirect(b"libmpi.so.12"));
-        assert_eq!(judge(b"../libmpi.so.40"), Verdict::OpenMpi);
+    fn libraries_are_classified_by_file_name() {
+        assert_eq!(classify(b"libmpich.so.12"), Action::Redirect(b"libmpich.so.12"));
+        assert_eq!(classify(b"/a b/libmpi.so.12.5.1"), Action::Redirect(b"libmpi.so.12"));
+        assert_eq!(classify(b"../libmpi.so.40"), Action::OpenMpi);
         for other in ["", "libmpi.so.120", "xlibmpi.so.12", "/libmpi.so.12/libc.so.6"] {
-            assert_eq!(judge(other.as_bytes()), Verdict::Keep, "{other}");
+            assert_eq!(classify(other.as_bytes()), Action::Keep, "{other}");
         }
     }
 

@@ -16,7 +16,8 @@ const VARIABLE: &[u8] = b"GLIBC_TUNABLES=";
 const TUNABLE: &[u8] = b"glibc.rtld.optional_static_tls=";
 /// The tunable's default, and also what glibc is sure to have spare beyond the tunable.
 const SPARE: usize = 512;
-/// Saves starting again for each small library that is still to come.
+/// Extra room, so that the process need not start again for each small library that is still to
+/// come.
 const MARGIN: usize = 4096;
 const MOST_VARIABLES: usize = 4096;
 const AT_BASE: usize = 7;
@@ -50,7 +51,8 @@ impl Budget {
         }
     }
 
-    /// False under `ld.so PROGRAM`, where the arguments no longer fit the executable.
+    /// Whether the kernel started the program itself. That is false under `ld.so PROGRAM`, where
+    /// the arguments no longer fit the executable.
     fn has_interpreter(&self) -> bool {
         let end = self.environment.iter().count();
         // SAFETY: the auxiliary vector follows the environment, and we stop at its zero tag.

@@ -27,7 +27,7 @@ unsafe fn syscall(call: Call, [a, b, c, d]: [usize; 4]) -> Option<usize> {
         core::arch::asm!("syscall", inout("rax") number => result, in("rdi") a, in("rsi") b,
             in("rdx") c, in("r10") d, out("rcx") _, out("r11") _);
     }
-    // SAFETY: as above.
+    // SAFETY: the caller vouches for the arguments, and the call changes only `x0`.
     #[cfg(target_arch = "aarch64")]
     unsafe {
         core::arch::asm!("svc 0", in("x8") number, inout("x0") a => result, in("x1") b,
@@ -42,7 +42,7 @@ unsafe fn syscall(call: Call, [a, b, c, d]: [usize; 4]) -> Option<usize> {
 }
 
 /// Writes to standard error.
-pub fn complain(message: &str) {
+pub fn print_error(message: &str) {
     // SAFETY: the kernel reads only the message.
     unsafe { syscall(WRITE, [2, message.as_ptr() as usize, message.len(), 0]) };
 }

@@ -4,10 +4,10 @@ entry!("MPI_Close_port" (port_name: *mut u8) on 0, entered |abi, mpi|
     calls::processes::close_port(mpi, args::string(arg!(port_name))?));
 
 entry!("MPI_Comm_accept" (port_name: *mut u8, info: u32, root: i32, comm: u32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::processes::comm_accept(mpi, Unread::new(arg!(port_name)), args::nullable::<InfoId>(abi, info), args::value::<Root>(abi, arg!(root))?, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::processes::comm_accept(mpi, RootString::new(arg!(port_name)), args::nullable::<InfoId>(abi, info), args::value::<Root>(abi, arg!(root))?, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_connect" (port_name: *mut u8, info: u32, root: i32, comm: u32, newcomm: *mut u8) on comm, entered |abi, mpi|
-    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::processes::comm_connect(mpi, Unread::new(arg!(port_name)), args::nullable::<InfoId>(abi, info), args::value::<Root>(abi, arg!(root))?, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::processes::comm_connect(mpi, RootString::new(arg!(port_name)), args::nullable::<InfoId>(abi, info), args::value::<Root>(abi, arg!(root))?, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_disconnect" (comm: *mut u8) on 0, entered |abi, mpi|
     calls::processes::comm_disconnect(mpi, Out::<CommId>::new(abi, arg!(comm), abi.handle_width())?));
@@ -19,7 +19,7 @@ entry!("MPI_Comm_join" (fd: i32, intercomm: *mut u8) on 0, entered |abi, mpi|
     raise::constructing(abi, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width()), None, || calls::processes::comm_join(mpi, fd, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width())?)));
 
 entry!("MPI_Comm_spawn" (command: *mut u8, argv: usize, maxprocs: i32, info: u32, root: i32, comm: u32, intercomm: *mut u8, array_of_errcodes: *mut u8) on comm, entered |abi, mpi|
-    raise::constructing(abi, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width()), None, || calls::processes::comm_spawn(mpi, Unread::new(arg!(command)), Argv::new(argv), maxprocs, args::nullable::<InfoId>(abi, info), args::value::<Root>(abi, arg!(root))?, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width())?, Unsized::<i32>::new(abi, arg!(array_of_errcodes), 4))));
+    raise::constructing(abi, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width()), None, || calls::processes::comm_spawn(mpi, RootString::new(arg!(command)), Argv::new(argv), maxprocs, args::nullable::<InfoId>(abi, info), args::value::<Root>(abi, arg!(root))?, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width())?, Unsized::<i32>::new(abi, arg!(array_of_errcodes), 4))));
 
 entry!("MPI_Comm_spawn_multiple" (count: i32, array_of_commands: usize, array_of_argv: usize, array_of_maxprocs: *mut u8, array_of_info: *mut u8, root: i32, comm: u32, intercomm: *mut u8, array_of_errcodes: *mut u8) on comm, entered |abi, mpi|
     raise::constructing(abi, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width()), None, || calls::processes::comm_spawn_multiple(mpi, count, Argv::new(array_of_commands), Argvs::new(array_of_argv), Unsized::<i32>::new(abi, arg!(array_of_maxprocs), 4), Unsized::<InfoId>::new(abi, arg!(array_of_info), abi.handle_width()), args::value::<Root>(abi, arg!(root))?, args::value::<CommId>(abi, arg!(comm))?, Out::<CommId>::new(abi, arg!(intercomm), abi.handle_width())?, Unsized::<i32>::new(abi, arg!(array_of_errcodes), 4))));

@@ -16,13 +16,13 @@ entry!("MPI_Request_get_status" (request: u32, flag: *mut u8, status: *mut u8) o
     calls::requests::request_get_status(mpi, args::nullable::<RequestId>(abi, request), Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_Request_get_status_all" (count: i32, array_of_requests: *mut u8, flag: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?, Then::Keep));
+    calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?, OnComplete::Keep));
 
 entry!("MPI_Request_get_status_any" (count: i32, array_of_requests: *mut u8, index: *mut u8, flag: *mut u8, status: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testany(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?, Then::Keep));
+    calls::requests::testany(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?, OnComplete::Keep));
 
 entry!("MPI_Request_get_status_some" (incount: i32, array_of_requests: *mut u8, outcount: *mut u8, array_of_indices: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testsome(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?, Then::Keep));
+    calls::requests::testsome(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?, OnComplete::Keep));
 
 entry!("MPI_Start" (request: *mut u8) on 0, entered |abi, mpi|
     calls::requests::start(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
@@ -31,25 +31,25 @@ entry!("MPI_Startall" (count: i32, array_of_requests: *mut u8) on 0, entered |ab
     calls::requests::startall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?));
 
 entry!("MPI_Status_get_error" (status: *mut u8, error: *mut u8) on 0, anytime |abi|
-    calls::status::status_get_error(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(error), 4)?));
+    calls::status::status_get(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(error), 4)?, Field::Error));
 
 entry!("MPI_Status_get_source" (status: *mut u8, source: *mut u8) on 0, anytime |abi|
-    calls::status::status_get_source(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(source), 4)?));
+    calls::status::status_get(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(source), 4)?, Field::Source));
 
 entry!("MPI_Status_get_tag" (status: *mut u8, tag: *mut u8) on 0, anytime |abi|
-    calls::status::status_get_tag(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(tag), 4)?));
+    calls::status::status_get(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(tag), 4)?, Field::Tag));
 
 entry!("MPI_Status_set_cancelled" (status: *mut u8, flag: i32) on 0, anytime |abi|
     calls::status::status_set_cancelled(CStatus::new(abi, arg!(status))?, args::value::<bool>(abi, arg!(flag))?));
 
 entry!("MPI_Status_set_error" (status: *mut u8, error: i32) on 0, anytime |abi|
-    calls::status::status_set_error(CStatus::new(abi, arg!(status))?, error));
+    calls::status::status_set(CStatus::new(abi, arg!(status))?, error, Field::Error));
 
 entry!("MPI_Status_set_source" (status: *mut u8, source: i32) on 0, anytime |abi|
-    calls::status::status_set_source(CStatus::new(abi, arg!(status))?, source));
+    calls::status::status_set(CStatus::new(abi, arg!(status))?, source, Field::Source));
 
 entry!("MPI_Status_set_tag" (status: *mut u8, tag: i32) on 0, anytime |abi|
-    calls::status::status_set_tag(CStatus::new(abi, arg!(status))?, tag));
+    calls::status::status_set(CStatus::new(abi, arg!(status))?, tag, Field::Tag));
 
 entry!("MPI_Test" (request: *mut u8, flag: *mut u8, status: *mut u8) on 0, entered |abi, mpi|
     calls::requests::test(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?));
@@ -58,13 +58,13 @@ entry!("MPI_Test_cancelled" (status: *mut u8, flag: *mut u8) on 0, anytime |abi|
     calls::status::test_cancelled(CStatus::new(abi, arg!(status))?, Out::<bool>::new(abi, arg!(flag), 4)?));
 
 entry!("MPI_Testall" (count: i32, array_of_requests: *mut u8, flag: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?, Then::Finish));
+    calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?, OnComplete::Finish));
 
 entry!("MPI_Testany" (count: i32, array_of_requests: *mut u8, index: *mut u8, flag: *mut u8, status: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testany(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?, Then::Finish));
+    calls::requests::testany(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<Option<usize>>::new(abi, arg!(index), 4)?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?, OnComplete::Finish));
 
 entry!("MPI_Testsome" (incount: i32, array_of_requests: *mut u8, outcount: *mut u8, array_of_indices: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
-    calls::requests::testsome(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?, Then::Finish));
+    calls::requests::testsome(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Out::<i32>::new(abi, arg!(outcount), 4)?, Unsized::<Option<usize>>::new(abi, arg!(array_of_indices), 4).with_len(args::size(arg!(incount), ErrorClass::Count)?)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(incount), ErrorClass::Count)?)?, OnComplete::Finish));
 
 entry!("MPI_Wait" (request: *mut u8, status: *mut u8) on 0, hot |abi, mpi|
     calls::requests::wait(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, StatusOut::new(abi, arg!(status))?));

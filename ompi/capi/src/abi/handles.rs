@@ -14,7 +14,7 @@ pub const CAPACITY: u32 = 1 << 26;
 
 /// A kind of object that C refers to by handle.
 pub trait Handle: Copy + PartialEq {
-    /// What messages call it.
+    /// What error messages call this kind of object.
     const NOUN: &str;
     /// The error class for a bad handle.
     const CLASS: ErrorClass;
@@ -124,7 +124,8 @@ macro_rules! handle {
 const HANDLERS: &[Constant] =
     &[MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN, MPI_ERRORS_ABORT, MPIR_ERRORS_THROW_EXCEPTIONS];
 
-// The communicators' base is the MPICH ABI's MPI_COMM_WORLD, so there one subtraction serves all.
+// The communicators' base is the MPICH ABI's MPI_COMM_WORLD, so in that ABI one subtraction decodes
+// the predefined communicators too.
 handle!(CommId, "communicator", Comm, 0x4400_0000, MPI_COMM_NULL, &[MPI_COMM_WORLD, MPI_COMM_SELF]);
 handle!(GroupId, "group", Group, 0x4800_0000, MPI_GROUP_NULL, &[MPI_GROUP_EMPTY]);
 handle!(RequestId, "request", Request, 0x7000_0000, MPI_REQUEST_NULL, &[]);
@@ -136,7 +137,8 @@ handle!(WinId, "window", Win, 0xa000_0000, MPI_WIN_NULL, &[]);
 handle!(FileId, "file", File, 0x5000_0000, MPI_FILE_NULL, &[]);
 handle!(SessionId, "session", Session, 0xb800_0000, MPI_SESSION_NULL, &[]);
 
-/// The engine's number for MPI_MESSAGE_NO_PROC is the one before its first message's.
+/// The engine numbers messages from 0 and gives MPI_MESSAGE_NO_PROC `u32::MAX`. Adding 1 makes that
+/// predefined handle the first index.
 impl Handle for MessageId {
     const NOUN: &str = "message";
     const CLASS: ErrorClass = ErrorClass::Request;

@@ -16,13 +16,13 @@ pub mod constants {
 
 /// The binary interface through which a call came.
 ///
-/// It is a value, so that most calls are compiled once. The calls on the message path are inlined
-/// into one entry point per ABI, where it folds away.
+/// The ABI is a value and not a type, so that most calls are compiled once. The calls on the
+/// message path are inlined into one entry point per ABI, where the value is a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
-    /// That of `libmpi.so.12`.
+    /// MPICH's ABI, in `libmpi.so.12`.
     Mpich,
-    /// That of MPI 5.0, in `libmpi_abi.so.1`.
+    /// The standard ABI of MPI 5.0, in `libmpi_abi.so.1`.
     Standard,
 }
 
@@ -42,7 +42,7 @@ impl Abi {
 pub struct Constant(i32, i32);
 
 impl Constant {
-    /// Stands in where an ABI has no such constant, or no number for it.
+    /// The value in an ABI that lacks the constant, or in which the constant is not a number.
     const NONE: i32 = i32::MIN;
 
     #[inline(always)]

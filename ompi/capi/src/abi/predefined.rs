@@ -8,10 +8,11 @@ use super::{Abi, Constant};
 
 macro_rules! types {
     ($($name:ident: $primitive:ident,)+) => {
-        /// The name and the representation of every predefined datatype but the two markers.
+        /// The name and the representation of every predefined datatype except the markers MPI_LB
+        /// and MPI_UB.
         pub const TYPES: &[(&str, Primitive)] = &[$((stringify!($name), Primitive::$primitive)),+];
 
-        /// The handles of [`TYPES`], followed by the markers'.
+        /// The handles of [`TYPES`], followed by MPI_LB and MPI_UB.
         pub const TYPE_HANDLES: [Constant; TYPES.len() + 2] = [$($name,)+ MPI_LB, MPI_UB];
     };
 }
@@ -71,7 +72,8 @@ pub fn dense(abi: Abi, handle: u32) -> Option<&'static Dense> {
 }
 
 const fn dense_table(abi: Abi) -> [Dense; 256] {
-    // An unused place holds a handle that could never lead to it.
+    // An unused entry holds a handle whose low byte is not the entry's index, so no look-up matches
+    // it.
     let mut table = [Dense { handle: 0, size: 0, index: 0, primitive: Primitive::Byte }; 256];
     table[0].handle = 1;
     let mut index = 0;

@@ -14,7 +14,7 @@ use crate::abi::handles::{Handle, TypeId};
 use crate::abi::{Abi, predefined};
 use crate::objects::{Mpi, Objects};
 
-/// No memory lies this low. It is where null pointers and MPI's special addresses are.
+/// No memory lies below this address. Null pointers and MPI's special addresses do.
 const FIRST_PAGE: usize = 4096;
 
 /// A count that cannot overflow when it is multiplied by the size of a predefined datatype.
@@ -41,7 +41,7 @@ pub unsafe fn bytes(abi: Abi, base: Arg<*mut u8>, len: Arg<impl Into<i64>>) -> R
     if section::is_section(base.raw) {
         return elements(abi, base, 0, len, Datatype::of(Primitive::Byte));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees `len` bytes at this address.
     Ok(unsafe { Buffer::bytes(base.raw, len) })
 }
 
@@ -77,7 +77,7 @@ impl Data {
         is_in_place(abi, self.base)
     }
 
-    /// Whether it is a Fortran array section that is not contiguous, and so has no address.
+    /// Whether the buffer is a Fortran array section that is not contiguous, and so has no address.
     pub fn is_section(&self) -> bool {
         section::is_section(self.base.raw)
     }
@@ -113,14 +113,14 @@ impl Data {
             && !diagnosis::is_observed(mpi)
         {
             let len = self.count.raw as usize * usize::from(dense.size);
-            // SAFETY: the promise made to `new`.
+            // SAFETY: the caller of `new` guarantees the memory.
             return Ok(unsafe { Buffer::bytes(self.base.raw, len) });
         }
         std::hint::cold_path();
         self.repeated(mpi, 1)
     }
 
-    /// `None` for MPI_IN_PLACE.
+    /// Converts the memory, or gives `None` if the argument is MPI_IN_PLACE.
     #[inline(always)]
     pub fn or_in_place(&self, mpi: &Mpi) -> Result<Option<Buffer>> {
         if self.is_in_place(mpi.abi) { Ok(None) } else { self.buffer(mpi).map(Some) }
@@ -134,7 +134,7 @@ impl Data {
         Self { base, count, datatype }.checked(mpi.abi, mpi.objects(), times)
     }
 
-    /// `None` for MPI_IN_PLACE.
+    /// Converts the memory, or gives `None` if the argument is MPI_IN_PLACE.
     pub fn repeated_or_in_place(&self, mpi: &Mpi, times: usize) -> Result<Option<Buffer>> {
         if self.is_in_place(mpi.abi) { Ok(None) } else { self.repeated(mpi, times).map(Some) }
     }
@@ -165,7 +165,8 @@ fn nothing() -> Buffer {
     unsafe { program_buffer(std::ptr::null_mut(), 0, Datatype::of(Primitive::Byte)) }
 }
 
-/// `count` elements that start `offset` bytes from `base`, all of which a constructor vouched for.
+/// `count` elements that start `offset` bytes from `base`, which must lie in memory that was
+/// guaranteed to [`Data::new`] or [`Blocks::new`].
 fn elements(
     abi: Abi,
     base: Arg<*mut u8>,
@@ -178,7 +179,7 @@ fn elements(
         return Ok(nothing());
     }
     if section::is_section(base.raw) {
-        // SAFETY: the promise made to the constructor.
+        // SAFETY: the constructor's caller guarantees the memory.
         return unsafe { section::elements(base, offset, count, datatype) };
     }
     let start = base.raw.wrapping_offset(offset);
@@ -187,16 +188,16 @@ fn elements(
     if is_in_place(abi, base) || base.raw.is_null() && lowest < FIRST_PAGE {
         return Err(no_memory(abi, base));
     }
-    // SAFETY: the promise made to the constructor; the size does not overflow.
+    // SAFETY: the constructor's caller guarantees the memory, and the size does not overflow.
     Ok(unsafe { program_buffer(start, count, datatype) })
 }
 
 /// The datatypes of [`Blocks`].
 #[derive(Clone, Copy)]
 pub enum BlockTypes {
-    /// One for all blocks. Displacements count its extents.
+    /// All blocks have this datatype, and displacements count its extents.
     Same(Arg<u32>),
-    /// One for each block. Displacements count bytes.
+    /// Each block has its own datatype, and displacements count bytes.
     Each(Unsized<TypeId>),
 }
 
@@ -211,7 +212,8 @@ pub struct Blocks {
 
 impl Blocks {
     /// # Safety
-    /// As for [`Data::new`].
+    /// Where they matter, the arguments must describe memory that lasts until the operation
+    /// completes.
     pub unsafe fn new(
         base: Arg<*mut u8>,
         counts: Unsized<usize>,
@@ -256,7 +258,7 @@ impl Blocks {
         Ok(blocks)
     }
 
-    /// `None` for MPI_IN_PLACE.
+    /// Converts the memory, or gives `None` if the argument is MPI_IN_PLACE.
     pub fn or_in_place(&self, mpi: &Mpi, ranks: usize) -> Result<Option<Vec<Buffer>>> {
         if is_in_place(mpi.abi, self.base) { Ok(None) } else { self.buffers(mpi, ranks).map(Some) }
     }
@@ -272,7 +274,8 @@ pub struct Shares {
 
 impl Shares {
     /// # Safety
-    /// As for [`Data::new`].
+    /// Where they matter, the arguments must describe memory that lasts until the operation
+    /// completes.
     pub unsafe fn new(base: Arg<*mut u8>, counts: Unsized<usize>, datatype: Arg<u32>) -> Self {
         Self { base, counts, datatype }
     }

@@ -1,6 +1,6 @@
 //! C arguments as safe types. All reading and writing of a program's memory is here.
 //!
-//! The unsafe constructors are for the generated entry points. Each takes the program's word that the
+//! The unsafe constructors are for the generated entry points. Each trusts the program that the
 //! argument is what the MPI standard says it is, for as long as the standard says.
 
 mod memory;

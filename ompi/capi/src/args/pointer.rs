@@ -49,7 +49,7 @@ impl<T> Out<T> {
 
     #[inline(always)]
     fn store(&self, raw: i64) {
-        // SAFETY: as in `load`.
+        // SAFETY: the constructor's caller guarantees that the address is valid for the width.
         unsafe {
             match self.is_wide() {
                 true => self.address.cast::<i64>().write_unaligned(raw),
@@ -118,7 +118,8 @@ impl<H: Handle> Out<H> {
     }
 }
 
-/// An array whose length the call has yet to work out. It may be garbage if the call never does.
+/// An array whose length the call has yet to work out. The pointer may be garbage if the call never
+/// reads the array.
 #[derive(Clone, Copy)]
 pub struct Unsized<T>(Out<T>);
 
@@ -135,8 +136,8 @@ impl<T> Unsized<T> {
         self.0.name
     }
 
-    /// Whether the pointer is a constant such as MPI_UNWEIGHTED. Where the MPICH ABI has a variable
-    /// for one, that holds the standard ABI's value.
+    /// Whether the pointer is a constant such as MPI_UNWEIGHTED. In the MPICH ABI such a constant
+    /// is an exported variable, which holds the standard ABI's value.
     pub fn is(&self, constant: Constant) -> bool {
         self.0.address.addr() == constant.address(Abi::Standard)
     }

@@ -15,7 +15,8 @@ const TAG: usize = 0x8f08;
 const ADDRESS_BITS: u32 = 48;
 const MAX_RANK: usize = 15;
 
-/// Ends the errors for which `from_gfortran_8` in `src/fortran/arrays.c` may be the cause.
+/// The end of each error message for which `from_gfortran_8` in `src/fortran/arrays.c` may be the
+/// cause.
 pub const GFORTRAN_8: &str = "under gfortran 8, components such as a%x need a later compiler, and \
                               an array that starts at 0 must be passed by its first element";
 
@@ -48,7 +49,7 @@ pub fn is_section(base: *mut u8) -> bool {
 
 impl Section {
     fn axes(&self) -> impl Iterator<Item = Axis> {
-        // SAFETY: it is one of the first `rank`.
+        // SAFETY: the first `rank` axes are initialised.
         self.axes[..self.rank].iter().map(|axis| unsafe { axis.assume_init() })
     }
 

@@ -22,7 +22,8 @@ pub struct CStatus {
     abi: Abi,
 }
 
-/// The bit of the hidden members that says "cancelled", where the MPICH ABI has it.
+/// The bit of the hidden members that says "cancelled". Both ABIs use the position that MPICH gives
+/// it.
 const CANCELLED: u64 = 1 << 32;
 
 #[inline(always)]
@@ -102,13 +103,13 @@ pub struct StatusOut(Option<CStatus>);
 
 impl StatusOut {
     /// # Safety
-    /// As for [`CStatus::new`].
+    /// The pointer must be null, MPI_STATUS_IGNORE, or a status that lasts for the call.
     #[inline(always)]
     pub unsafe fn new(abi: Abi, arg: Arg<*mut u8>) -> Result<Self> {
         if arg.raw.addr() == MPI_STATUS_IGNORE.address(abi) {
             return Ok(Self(None));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees what the inner constructor asks for.
         Ok(Self(Some(unsafe { CStatus::new(abi, arg) }?)))
     }
 
@@ -133,8 +134,8 @@ impl StatusOut {
         }
     }
 
-    /// Has `fill` change an empty status, and stores all of that but MPI_ERROR.
-    pub fn lend<R>(self, abi: Abi, fill: impl FnOnce(&mut [i32]) -> R) -> R {
+    /// Lets `fill` change an empty temporary status, and then stores all its members but MPI_ERROR.
+    pub fn fill_with<R>(self, abi: Abi, fill: impl FnOnce(&mut [i32]) -> R) -> R {
         let mut ints = vec![0; ints_in_status(abi)];
         Self(Some(CStatus { ints: ints.as_mut_ptr(), abi })).set_empty();
         let result = fill(&mut ints);
@@ -166,7 +167,7 @@ impl Statuses {
     /// The pointer must be null, MPI_STATUSES_IGNORE, or `len` statuses that last for the call.
     #[inline(always)]
     pub unsafe fn new(abi: Abi, arg: Arg<*mut u8>, len: usize) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees what the inner constructor asks for.
         let first = if len == 0 { StatusOut(None) } else { unsafe { StatusOut::new(abi, arg) }? };
         Ok(Self { first, len })
     }

@@ -12,15 +12,15 @@ pub unsafe fn string<'call>(arg: Arg<*mut u8>) -> Result<&'call [u8]> {
     if arg.raw.is_null() {
         return Err(null_pointer(arg.name));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees a string.
     Ok(unsafe { CStr::from_ptr(arg.raw.cast()) }.to_bytes())
 }
 
 /// A string that matters only at the root, and may be garbage elsewhere.
 #[derive(Clone, Copy)]
-pub struct Unread(Arg<*mut u8>);
+pub struct RootString(Arg<*mut u8>);
 
-impl Unread {
+impl RootString {
     /// # Safety
     /// Where it matters, the pointer must be as [`string`] asks.
     pub unsafe fn new(arg: Arg<*mut u8>) -> Self {
@@ -28,7 +28,7 @@ impl Unread {
     }
 
     pub fn read(&self) -> Result<&[u8]> {
-        // SAFETY: the promise to the constructor.
+        // SAFETY: the constructor's caller guarantees that the pointer is valid where it matters.
         unsafe { string(self.0) }
     }
 }
@@ -47,9 +47,9 @@ impl Argv {
     /// The strings before the first null pointer. No more must be taken than the standard promises.
     pub fn strings(&self) -> impl Iterator<Item = &[u8]> {
         (0..).map_while(|index| {
-            // SAFETY: the promise to the constructor; the array has not ended yet.
+            // SAFETY: the constructor's caller guarantees the array, which has not ended yet.
             let start = (!self.0.is_null()).then(|| unsafe { self.0.add(index).read() })?;
-            // SAFETY: as above.
+            // SAFETY: each entry before the null pointer is a string.
             (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_bytes())
         })
     }
@@ -61,14 +61,14 @@ pub struct Argvs(*const *const *const c_char);
 
 impl Argvs {
     /// # Safety
-    /// As for [`Argv::new`].
+    /// Where it matters, the address must be null or such an array, which lasts for the call.
     pub unsafe fn new(address: usize) -> Self {
         Self(std::ptr::with_exposed_provenance(address))
     }
 
     /// `index` must be within the length that the standard gives this array.
     pub fn at(&self, index: usize) -> Argv {
-        // SAFETY: the promise to the constructor.
+        // SAFETY: the constructor's caller guarantees that the pointer is valid where it matters.
         Argv(if self.0.is_null() { std::ptr::null() } else { unsafe { self.0.add(index).read() } })
     }
 }

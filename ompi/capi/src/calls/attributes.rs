@@ -88,7 +88,8 @@ pub(super) fn copy_attributes<H: Holder>(mpi: &mut Mpi, from: H, to: H) -> Resul
     Ok(())
 }
 
-/// Deletes an object's attributes, newest first. One whose callback fails stays, as do older ones.
+/// Deletes an object's attributes, newest first. If a callback fails, its attribute and all older
+/// ones stay.
 pub(super) fn delete_attributes<H: Holder>(mpi: &mut Mpi, object: H) -> Result<()> {
     while let Some(&attribute) = object.attributes(mpi)?.all().last() {
         discard(mpi, object, attribute)?;
@@ -136,7 +137,8 @@ fn callbacks_of<H: Holder>(mpi: &mut Mpi, key: i32) -> Result<KeyCallbacks> {
 
 pub fn set_attr<H: Holder>(mpi: &mut Mpi, object: H, key: i32, value: usize) -> Result<()> {
     let callbacks = callbacks_of::<H>(mpi, key)?;
-    // A freed key must outlast the old attribute, which may be its last.
+    // If the program has freed the key, deleting the old attribute could drop the key's last
+    // reference.
     H::keys(mpi).retain(key);
     let outcome = delete_attr(mpi, object, key)
         .and_then(|()| attach(mpi, object, Attribute { key, callbacks, value }));
@@ -177,7 +179,7 @@ fn predefined(mpi: &Mpi, key: i32) -> Option<usize> {
         (MPI_WTIME_IS_GLOBAL, 0),
         (MPI_APPNUM, mpi.job().appnum() as i32),
         (MPI_UNIVERSE_SIZE, mpi.job().universe_size() as i32),
-        (MPI_LASTUSEDCODE, own_codes().last_class(abi)),
+        (MPI_LASTUSEDCODE, user_codes().last_class(abi)),
     ];
     let at = values.iter().position(|(name, _)| name.of(abi) == key)?;
     let cell = &CELLS[abi as usize][at];

@@ -20,7 +20,7 @@ pub(super) fn publish_comm(
     publish_comm_with_info(mpi, comm, parent, Info::new(), handle)
 }
 
-/// As [`publish_comm`], for a constructor that takes hints.
+/// Gives the program a new communicator with the hints `info`, or MPI_COMM_NULL.
 pub(super) fn publish_comm_with_info(
     mpi: &mut Mpi,
     comm: Option<CommId>,
@@ -204,12 +204,12 @@ pub fn intercomm_merge(
 
 pub fn comm_free(mpi: &mut Mpi, comm: Out<CommId>) -> Result<()> {
     let id = comm.get()?;
-    retire(mpi, id).inspect_err(|_| raise::blame(id))?;
+    free(mpi, id).inspect_err(|_| raise::route_to(id))?;
     comm.set_null();
     Ok(())
 }
 
-fn retire(mpi: &mut Mpi, comm: CommId) -> Result<()> {
+fn free(mpi: &mut Mpi, comm: CommId) -> Result<()> {
     if comm == CommId::WORLD || comm == CommId::SELF {
         let message = "MPI_COMM_WORLD and MPI_COMM_SELF cannot be freed";
         return Err(Error::new(ErrorClass::Comm, message));
@@ -240,7 +240,8 @@ const ASSERTIONS: [&str; 5] = [
 ];
 const OTHER_HINTS: [&str; 2] = ["mpi_assert_memory_alloc_kinds", "mpi_hw_resource_type"];
 
-/// Leaves out the keys that the library does not know, which is how a program learns of that.
+/// Leaves out the keys that the library does not know, which is how a program learns that they are
+/// ignored.
 pub fn comm_get_info(mpi: &mut Mpi, comm: CommId, info_used: Out<InfoId>) -> Result<()> {
     let (given, mut used) = (&mpi.comm_record(comm)?.info, Info::new());
     for key in ASSERTIONS {

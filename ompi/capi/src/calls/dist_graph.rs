@@ -1,4 +1,4 @@
-//! Distributed graph topologies. No new order is chosen.
+//! Distributed graph topologies. The ranks are never reordered.
 
 use ompi::topo::Edge;
 
@@ -16,7 +16,7 @@ fn weight_array(weights: Unsized<i32>, len: usize, name: &str) -> Result<Option<
     (!weights.is(MPI_UNWEIGHTED)).then(|| weights.with_len(len)).transpose()
 }
 
-/// Each array comes with its name.
+/// Reads `len` edges. Each array comes with its argument's name, for error messages.
 fn read_edges(
     len: usize,
     (ranks, ranks_name): (Unsized<i32>, &str),
@@ -45,7 +45,8 @@ pub fn dist_graph_create_adjacent(
     _reorder: bool,
     comm_dist_graph: Out<CommId>,
 ) -> Result<()> {
-    // Programs pass anything for the weights of no edges, so the other array decides then.
+    // Programs pass anything for the weights of no edges, so in that case the other array decides
+    // whether the graph is weighted.
     let weighted = match [sourceweights, destweights].map(|weights| !weights.is(MPI_UNWEIGHTED)) {
         [incoming, outgoing] if incoming == outgoing || outdegree == 0 => incoming,
         [_, outgoing] if indegree == 0 => outgoing,

@@ -71,7 +71,7 @@ pub fn wtick() -> f64 {
     resolution.map_or(1e-9, |tick| std::time::Duration::from(tick).as_secs_f64())
 }
 
-/// It exists for profilers to intercept.
+/// MPI_Pcontrol does nothing. It exists for profilers to intercept.
 pub fn pcontrol(_level: i32) -> Result<()> {
     Ok(())
 }

@@ -30,7 +30,7 @@ pub fn mpii_errhandler_set_cxx(errhandler: ErrhandlerId, proxy: Proxy) -> Result
     Errhandler::set_proxy(errhandler, proxy)
 }
 
-/// Also releases the extra state of every handler that is no longer in use.
+/// Frees a handle, and then releases the extra state of every handler that is no longer in use.
 pub fn errhandler_free(abi: Abi, errhandler: Out<ErrhandlerId>) -> Result<()> {
     Errhandler::take_back(errhandler.get()?)?;
     errhandler.set_null();
@@ -96,7 +96,7 @@ fn unknown(errorcode: i32) -> Error {
 
 fn class_of(abi: Abi, code: i32) -> Result<i32> {
     let predefined = codes::identify(abi, code).map(|_| code);
-    predefined.or_else(|| Some(own_codes().all.get(&code)?.class)).ok_or_else(|| unknown(code))
+    predefined.or_else(|| Some(user_codes().all.get(&code)?.class)).ok_or_else(|| unknown(code))
 }
 
 pub fn error_class(abi: Abi, errorcode: i32, errorclass: Out<i32>) -> Result<()> {
@@ -109,14 +109,14 @@ pub fn error_string(abi: Abi, errorcode: i32, string: Text, resultlen: Out<i32>)
     if let Some(text) = text.as_mut().filter(|_| errorcode == MPI_ERR_SPAWN.of(abi)) {
         text.extend(super::processes::last_refusal().bytes());
     }
-    let text = text.or_else(|| Some(own_codes().all.get(&errorcode)?.text.clone()));
+    let text = text.or_else(|| Some(user_codes().all.get(&errorcode)?.text.clone()));
     let text = text.ok_or_else(|| unknown(errorcode))?;
     resultlen.set(string.write(&text, MPI_MAX_ERROR_STRING.of(abi) as usize)? as i32);
     Ok(())
 }
 
 pub fn add_error_class(errorclass: Out<i32>) -> Result<()> {
-    errorclass.set(own_codes().add(None));
+    errorclass.set(user_codes().add(None));
     Ok(())
 }
 
@@ -125,7 +125,7 @@ pub fn add_error_code(abi: Abi, errorclass: i32, errorcode: Out<i32>) -> Result<
         let message = format_args!("argument `errorclass` is {errorclass}, which is no class");
         return Err(Error::new(ErrorClass::Arg, message));
     }
-    errorcode.set(own_codes().add(Some(errorclass)));
+    errorcode.set(user_codes().add(Some(errorclass)));
     Ok(())
 }
 
@@ -137,7 +137,7 @@ pub fn add_error_string(abi: Abi, errorcode: i32, string: &[u8]) -> Result<()> {
     if string.len() >= MPI_MAX_ERROR_STRING.of(abi) as usize {
         return Err(Error::new(ErrorClass::Arg, "argument `string` exceeds MPI_MAX_ERROR_STRING"));
     }
-    let mut codes = own_codes();
+    let mut codes = user_codes();
     let own = codes.all.get_mut(&errorcode).ok_or_else(|| not_added(errorcode, "error code"))?;
     own.text = string.to_vec();
     Ok(())
@@ -148,7 +148,7 @@ pub fn remove_error_string(abi: Abi, errorcode: i32) -> Result<()> {
 }
 
 pub fn remove_error_code(errorcode: i32) -> Result<()> {
-    let mut codes = own_codes();
+    let mut codes = user_codes();
     if codes.all.get(&errorcode).is_none_or(|own| own.class == errorcode) {
         return Err(not_added(errorcode, "error code"));
     }
@@ -156,7 +156,7 @@ pub fn remove_error_code(errorcode: i32) -> Result<()> {
 }
 
 pub fn remove_error_class(errorclass: i32) -> Result<()> {
-    let mut codes = own_codes();
+    let mut codes = user_codes();
     if codes.all.get(&errorclass).is_none_or(|own| own.class != errorclass) {
         return Err(not_added(errorclass, "error class"));
     }

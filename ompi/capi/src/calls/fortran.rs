@@ -32,8 +32,8 @@ fn refusal(reason: impl std::fmt::Display) -> Error {
     Error::new(ErrorClass::Abi, format_args!("{reason}"))
 }
 
-/// The MPICH ABI leaves it to each header which optional types exist, so there the answer waits
-/// until a binding has set it.
+/// The MPICH ABI leaves it to each header which optional types exist, so in that ABI the answer is
+/// MPI_INFO_NULL until a binding has set the information.
 pub fn abi_get_fortran_info(abi: Abi, info: Out<InfoId>) -> Result<()> {
     let is_known = abi == Abi::Standard || INFO_IS_SET.load(Ordering::Relaxed);
     info.set_option(is_known.then(|| {
@@ -94,7 +94,7 @@ pub fn abi_get_fortran_booleans(
 }
 
 pub fn abi_set_fortran_booleans(logical_true: Buffer, logical_false: Buffer) -> Result<()> {
-    // Each size is a bit of its own.
+    // The sizes that have been set. Each is a power of two, and so has a bit of its own.
     static SET: AtomicU8 = AtomicU8::new(0);
     let size = logical_true.len();
     if booleans(size)? != [logical_true.to_vec(), logical_false.to_vec()] {
@@ -117,7 +117,7 @@ unsafe extern "C" fn skein_refuse_section(
     argument: *const c_char,
     handle: u32,
 ) -> i32 {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees two C strings.
     let [call, argument] =
         [call, argument].map(|it| unsafe { CStr::from_ptr(it) }.to_string_lossy());
     let problem = format_args!(

@@ -1,7 +1,7 @@
 //! Generalised requests, whose work and status are the program's.
 //!
-//! To the engine each ends as a failed task. So the calls that complete requests come here from
-//! their error path, and other requests pay nothing.
+//! The engine sees each of them end as a failed request. So the calls that complete requests come
+//! here from their error path, and other requests pay nothing.
 
 use ompi::request::Status;
 
@@ -53,8 +53,9 @@ pub fn grequest_complete(mpi: &mut Mpi, request: RequestId) -> Result<()> {
     call_back(mpi, || record.free.free(record.extra))
 }
 
-/// Has the program fill in the status of a complete request, and free one that the engine has
-/// finished. It gives the callbacks' error code, or `None` if the request is of another kind.
+/// Runs the query callback of a complete request, and also its free callback if the engine has
+/// released the request. Gives the callbacks' error code, or `None` if the request is not a
+/// generalised one.
 pub(super) fn collect(mpi: &mut Mpi, id: RequestId, status: StatusOut) -> Option<i32> {
     let (Generalized { query, free, extra, .. }, abi) = (find(mpi, id)?, mpi.abi);
     let finished = mpi.request_state(id).is_err();
@@ -62,20 +63,22 @@ pub(super) fn collect(mpi: &mut Mpi, id: RequestId, status: StatusOut) -> Option
         forget(mpi, id);
     }
     Some(mpi.unlocked(|| {
-        let queried = status.lend(abi, |status| query.query(extra, status));
+        let queried = status.fill_with(abi, |status| query.query(extra, status));
         let freed = if finished { free.free(extra) } else { 0 };
         if freed != 0 { freed } else { queried }
     }))
 }
 
-/// Follows the engine's cancel of any request.
+/// Runs the cancel callback, if the request that the engine has just cancelled is a generalised
+/// one.
 pub(super) fn on_cancel(mpi: &mut Mpi, id: RequestId) -> Result<()> {
     let Some(record) = find(mpi, id) else { return Ok(()) };
     let complete = !mpi.is_pending(id);
     call_back(mpi, || record.cancel.cancel(record.extra, complete))
 }
 
-/// Follows the engine's free of any request.
+/// Runs or defers the free callback, if the request that the engine has just freed is a generalised
+/// one.
 pub(super) fn on_free(mpi: &mut Mpi, id: RequestId) -> Result<()> {
     let Some(record) = find(mpi, id) else { return Ok(()) };
     if mpi.is_pending(id) {

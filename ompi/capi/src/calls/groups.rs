@@ -12,7 +12,8 @@ pub(super) fn publish_group(mpi: &mut Mpi, group: Group, handle: Out<GroupId>) -
     Ok(())
 }
 
-/// As [`publish_group`], for a group that may come from a session.
+/// Gives the program a handle for `group`, and records the session that the group comes from, if
+/// any.
 pub(super) fn publish_group_of(
     mpi: &mut Mpi,
     session: Option<u32>,

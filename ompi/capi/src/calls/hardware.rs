@@ -47,7 +47,8 @@ pub fn comm_split_type(
     let part = if let Some(resource) = resource {
         comm::split_by_resource(mpi, comm, resource, key)?
     } else if let Some(set) = set.filter(|_| is(MPI_COMM_TYPE_RESOURCE_GUIDED)) {
-        // Each process has its own set of that name. Those that have the same share its first member.
+        // The name may stand for a different set in each process. Processes with the same set have
+        // the same first member, so that member gives the colour.
         let first = set.group(mpi).name(0);
         comm::split(mpi, comm, Some(first.job.0 as u32 ^ first.rank), key)?
     } else if is(MPI_COMM_TYPE_HW_UNGUIDED) {
@@ -63,7 +64,7 @@ pub fn comm_split_type(
             ),
         ));
     };
-    // An unguided split has added the resource that it chose.
+    // The hints are read again, because an unguided split has added the resource that it chose.
     publish_comm_with_info(mpi, part, comm, hints(info)?, newcomm)
 }
 

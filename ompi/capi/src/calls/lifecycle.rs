@@ -19,7 +19,8 @@ struct Threads {
     main: std::thread::ThreadId,
 }
 
-/// Those of MPI_Init, and of the first session, which stand in for them.
+/// The thread level and main thread of MPI_Init. Until MPI_Init is called, those of the first
+/// session answer in their place.
 static THREADS: OnceLock<Threads> = OnceLock::new();
 static SESSION_THREADS: OnceLock<Threads> = OnceLock::new();
 
@@ -70,8 +71,8 @@ pub fn init_thread(
 
 pub fn finalize(abi: Abi) -> Result<()> {
     library::check_world()?;
-    // Libraries clean up in these delete callbacks, so all of MPI must still work in them. What
-    // they clean up is not a forked child's.
+    // Libraries clean up in these delete callbacks, so all of MPI must still work in them. A forked
+    // child skips the callbacks, because what they clean up belongs to its parent.
     if !crate::engine::is_forked_child() {
         for comm in [CommId::SELF, CommId::WORLD] {
             delete_attributes(&mut library::enter(abi)?, comm)?;

@@ -31,7 +31,8 @@ fn publish(
     Ok(())
 }
 
-/// Whether elements of the two are alike in memory. Bytes may stand for anything.
+/// Whether the origin's and the target's elements are alike in memory. MPI_BYTE agrees with any
+/// type.
 fn agree(ours: Option<Primitive>, theirs: Option<Primitive>) -> bool {
     let plain = |primitive| match primitive {
         Some(Primitive::Long) => Some(Primitive::I64),

@@ -43,15 +43,15 @@ pub fn mpii_op_set_cxx(mpi: &mut Mpi, op: OpId, proxy: Proxy) -> Result<()> {
     Ok(())
 }
 
-/// A pending reduction has its own copy of the function, so it is not affected. The extra state that
-/// it uses is released by a later call.
+/// A pending reduction has its own copy of the function, so freeing the operation does not affect
+/// it. An extra state that such a reduction still uses is released by a later MPI_Op_free.
 pub fn op_free(mpi: &mut Mpi, op: Out<OpId>) -> Result<()> {
-    let Objects { ops, lingering_states, .. } = mpi.objects_mut();
+    let Objects { ops, freed_states, .. } = mpi.objects_mut();
     if let OpRecord::User { state, .. } = ops.remove(op.get()?)? {
-        lingering_states.extend(state);
+        freed_states.extend(state);
     }
     op.set_null();
-    let unused = lingering_states.extract_if(.., |state| Arc::strong_count(state) == 1);
+    let unused = freed_states.extract_if(.., |state| Arc::strong_count(state) == 1);
     for state in unused.filter_map(Arc::into_inner).collect::<Vec<_>>() {
         mpi.unlocked(|| state.release());
     }

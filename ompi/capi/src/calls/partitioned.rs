@@ -44,7 +44,7 @@ fn index(partition: i32) -> Result<usize> {
 /// Runs a call whose errors belong to the communicator of `request`.
 fn on<T>(mpi: &mut Mpi, request: RequestId, call: impl FnOnce(&mut Mpi) -> Result<T>) -> Result<T> {
     let comm = mpi.request_state(request).map(|_| mpi.request_comm(request))?;
-    call(mpi).inspect_err(|_| raise::blame(comm))
+    call(mpi).inspect_err(|_| raise::route_to(comm))
 }
 
 pub fn pready(mpi: &mut Mpi, partition: i32, request: RequestId) -> Result<()> {

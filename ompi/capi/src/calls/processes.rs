@@ -60,7 +60,7 @@ fn app(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Resul
         std::env::join_paths(places).unwrap_or(list.into())
     });
     let arguments = argv.strings().map(|word| OsStr::from_bytes(word).into());
-    // The program may have written them on its own host.
+    // The hostfiles are read here, because the program may have written them on its own host.
     let hostfile = |name: &OsStr| {
         let text = opal::help::read_text(name.as_ref());
         Ok((name.to_string_lossy().into(), text.map_err(|why| Error::new(ErrorClass::Spawn, why))?))
@@ -99,7 +99,7 @@ fn spawn(
 
 pub fn comm_spawn(
     mpi: &mut Mpi,
-    command: Unread,
+    command: RootString,
     argv: Argv,
     maxprocs: i32,
     info: Option<InfoId>,
@@ -194,7 +194,7 @@ fn connect_timeout(info: Option<InfoId>) -> Result<Option<Duration>> {
 
 pub fn comm_accept(
     mpi: &mut Mpi,
-    port_name: Unread,
+    port_name: RootString,
     info: Option<InfoId>,
     root: Root,
     comm: CommId,
@@ -208,15 +208,15 @@ pub fn comm_accept(
 
 pub fn comm_connect(
     mpi: &mut Mpi,
-    port_name: Unread,
+    port_name: RootString,
     info: Option<InfoId>,
     root: Root,
     comm: CommId,
     newcomm: Out<CommId>,
 ) -> Result<()> {
     newcomm.set_null();
-    let appointment = || Ok((port_name.read()?, connect_timeout(info)?));
-    let servers = dpm::connect(mpi, comm, rank_of(root)?, appointment)?;
+    let port_and_timeout = || Ok((port_name.read()?, connect_timeout(info)?));
+    let servers = dpm::connect(mpi, comm, rank_of(root)?, port_and_timeout)?;
     publish_comm(mpi, Some(servers), comm, newcomm)
 }
 
@@ -228,7 +228,7 @@ pub fn comm_join(mpi: &mut Mpi, fd: i32, intercomm: Out<CommId>) -> Result<()> {
 
 pub fn comm_disconnect(mpi: &mut Mpi, comm: Out<CommId>) -> Result<()> {
     let id = comm.get()?;
-    disconnect(mpi, id).inspect_err(|_| raise::blame(id))?;
+    disconnect(mpi, id).inspect_err(|_| raise::route_to(id))?;
     comm.set_null();
     Ok(())
 }

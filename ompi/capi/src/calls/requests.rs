@@ -15,7 +15,7 @@ type Requests = Array<RequestId>;
 
 /// What a call does with a request that it finds complete.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Then {
+pub enum OnComplete {
     Finish,
     Keep,
 }
@@ -38,18 +38,19 @@ impl Outcome {
         Ok(Self { id, status: mpi.wait(id)?, comm })
     }
 
-    /// Reports it for a call that completes one request.
+    /// Stores the status and returns the error, for a call that completes one request.
     #[inline(always)]
     pub(super) fn report(self, mpi: &mut Mpi, status: StatusOut) -> Result<()> {
         status.set(&self.status);
         if self.status.failed {
             return report_failure(mpi, self.id, self.comm, status);
         }
-        self.status.check().map(drop).inspect_err(|_| raise::blame(self.comm))
+        self.status.check().map(drop).inspect_err(|_| raise::route_to(self.comm))
     }
 }
 
-/// The error of a request that the engine calls failed, and its code. A generalised one may have none.
+/// The error of a request that the engine calls failed, and its code. A generalised request always
+/// counts as failed there, and may have no error.
 #[cold]
 #[inline(never)]
 fn failure(mpi: &mut Mpi, id: RequestId, status: StatusOut) -> Option<(Error, i32)> {
@@ -73,8 +74,8 @@ fn coded(abi: Abi, error: Error) -> (Error, i32) {
 #[inline(never)]
 fn report_failure(mpi: &mut Mpi, id: RequestId, comm: CommId, status: StatusOut) -> Result<()> {
     let Some((error, code)) = failure(mpi, id, status) else { return Ok(()) };
-    raise::blame(comm);
-    raise::blame_code(code);
+    raise::route_to(comm);
+    raise::set_code(code);
     Err(error)
 }
 
@@ -89,10 +90,10 @@ fn active(mpi: &Mpi, request: Option<RequestId>) -> Result<Option<(RequestId, bo
     })
 }
 
-/// Takes the outcome of an active request. `Then::Finish` waits for it if it must.
+/// Takes the outcome of an active request. `OnComplete::Finish` waits for it if it must.
 #[inline(always)]
-fn conclude(mpi: &mut Mpi, request: Request, id: RequestId, then: Then) -> Result<Outcome> {
-    if then == Then::Keep {
+fn conclude(mpi: &mut Mpi, request: Request, id: RequestId, then: OnComplete) -> Result<Outcome> {
+    if then == OnComplete::Keep {
         return Ok(Outcome::peek(mpi, id));
     }
     if !mpi.is_persistent(id) {
@@ -147,13 +148,18 @@ impl Reports {
     #[inline(always)]
     fn close(self) -> Result<()> {
         let Some((error, comm)) = self.failure else { return Ok(()) };
-        raise::blame(comm);
+        raise::route_to(comm);
         Err(Error::new(ErrorClass::InStatus, error))
     }
 }
 
 #[inline(always)]
-fn conclude_all(mpi: &mut Mpi, requests: Requests, statuses: Statuses, then: Then) -> Result<()> {
+fn conclude_all(
+    mpi: &mut Mpi,
+    requests: Requests,
+    statuses: Statuses,
+    then: OnComplete,
+) -> Result<()> {
     let mut reports = Reports::new(statuses);
     for request in requests.iter() {
         match active(mpi, request.get_option())? {
@@ -169,7 +175,7 @@ pub fn testall(
     requests: Requests,
     flag: Out<bool>,
     statuses: Statuses,
-    then: Then,
+    then: OnComplete,
 ) -> Result<()> {
     mpi.progress();
     for request in requests.iter() {
@@ -182,13 +188,14 @@ pub fn testall(
     conclude_all(mpi, requests, statuses, then)
 }
 
-/// Concludes the first complete request. It is false if there is none but one is pending.
+/// Concludes the first complete request. Gives false if none is complete and at least one is
+/// pending.
 fn conclude_any(
     mpi: &mut Mpi,
     requests: Requests,
     index: Out<Option<usize>>,
     status: StatusOut,
-    then: Then,
+    then: OnComplete,
 ) -> Result<bool> {
     let mut pending = false;
     for (at, request) in requests.iter().enumerate() {
@@ -214,7 +221,7 @@ pub fn testany(
     index: Out<Option<usize>>,
     flag: Out<bool>,
     status: StatusOut,
-    then: Then,
+    then: OnComplete,
 ) -> Result<()> {
     mpi.progress();
     let done = conclude_any(mpi, requests, index, status, then);
@@ -229,7 +236,7 @@ pub fn testsome(
     outcount: Out<i32>,
     indices: Array<Option<usize>>,
     statuses: Statuses,
-    then: Then,
+    then: OnComplete,
 ) -> Result<()> {
     mpi.progress();
     let mut reports = Reports::new(statuses);
@@ -265,7 +272,7 @@ fn await_any(mpi: &mut Mpi, requests: Requests) -> Result<()> {
 #[inline(always)]
 pub fn wait(mpi: &mut Mpi, request: Request, status: StatusOut) -> Result<()> {
     match active(mpi, request.get_option())? {
-        Some((id, _)) => conclude(mpi, request, id, Then::Finish)?.report(mpi, status),
+        Some((id, _)) => conclude(mpi, request, id, OnComplete::Finish)?.report(mpi, status),
         None => {
             status.set_empty();
             Ok(())
@@ -275,7 +282,7 @@ pub fn wait(mpi: &mut Mpi, request: Request, status: StatusOut) -> Result<()> {
 
 #[inline(always)]
 pub fn waitall(mpi: &mut Mpi, requests: Requests, statuses: Statuses) -> Result<()> {
-    conclude_all(mpi, requests, statuses, Then::Finish)?;
+    conclude_all(mpi, requests, statuses, OnComplete::Finish)?;
     // The standard does not ask for this, but Open MPI, MPICH and Intel MPI do it, and programs look.
     statuses.clear_errors();
     Ok(())
@@ -288,7 +295,7 @@ pub fn waitany(
     status: StatusOut,
 ) -> Result<()> {
     await_any(mpi, requests)?;
-    conclude_any(mpi, requests, index, status, Then::Finish).map(drop)
+    conclude_any(mpi, requests, index, status, OnComplete::Finish).map(drop)
 }
 
 pub fn waitsome(
@@ -299,7 +306,7 @@ pub fn waitsome(
     statuses: Statuses,
 ) -> Result<()> {
     await_any(mpi, requests)?;
-    testsome(mpi, requests, outcount, indices, statuses, Then::Finish)
+    testsome(mpi, requests, outcount, indices, statuses, OnComplete::Finish)
 }
 
 pub fn test(mpi: &mut Mpi, request: Request, flag: Out<bool>, status: StatusOut) -> Result<()> {
@@ -347,7 +354,7 @@ pub fn mpix_request_is_complete(request: u32) -> i32 {
 pub fn start(mpi: &mut Mpi, request: Request) -> Result<()> {
     let id = request.get()?;
     mpi.request_state(id)?;
-    pt2pt::start(mpi, id).inspect_err(|_| raise::blame(mpi.request_comm(id)))
+    pt2pt::start(mpi, id).inspect_err(|_| raise::route_to(mpi.request_comm(id)))
 }
 
 pub fn startall(mpi: &mut Mpi, requests: Requests) -> Result<()> {

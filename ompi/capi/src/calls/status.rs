@@ -1,39 +1,20 @@
-//! Reading, setting and converting a status. Its counts are with the datatype calls.
+//! Reading, setting and converting a status. The calls for a status's counts are in
+//! `datatype::size`.
 
 use crate::prelude::*;
 
-pub fn status_get_source(status: CStatus, source: Out<i32>) -> Result<()> {
-    source.set(status.get(Field::Source));
+pub fn status_get(status: CStatus, value: Out<i32>, field: Field) -> Result<()> {
+    value.set(status.get(field));
     Ok(())
 }
 
-pub fn status_get_tag(status: CStatus, tag: Out<i32>) -> Result<()> {
-    tag.set(status.get(Field::Tag));
-    Ok(())
-}
-
-pub fn status_get_error(status: CStatus, error: Out<i32>) -> Result<()> {
-    error.set(status.get(Field::Error));
+pub fn status_set(status: CStatus, value: i32, field: Field) -> Result<()> {
+    status.set(field, value);
     Ok(())
 }
 
 pub fn test_cancelled(status: CStatus, flag: Out<bool>) -> Result<()> {
     flag.set(status.cancelled());
-    Ok(())
-}
-
-pub fn status_set_source(status: CStatus, source: i32) -> Result<()> {
-    status.set(Field::Source, source);
-    Ok(())
-}
-
-pub fn status_set_tag(status: CStatus, tag: i32) -> Result<()> {
-    status.set(Field::Tag, tag);
-    Ok(())
-}
-
-pub fn status_set_error(status: CStatus, error: i32) -> Result<()> {
-    status.set(Field::Error, error);
     Ok(())
 }
 

@@ -1,4 +1,5 @@
-//! Cartesian and graph topologies. `reorder` only permits a new order, and none is chosen.
+//! Cartesian and graph topologies. The ranks are never reordered, since `reorder` only permits
+//! that.
 
 use ompi::topo::{self, Axis, Cartesian, Graph, Topology};
 

@@ -22,11 +22,12 @@ const HINTS: [(&str, &str); 8] = [
 ];
 const PADDED: &str = "alloc_shared_noncontig";
 
-/// `held`, with the values that `info` has for its keys.
+/// Updates a window's hints `held` with the values in `info`, and fills in the defaults.
 fn hints(mut held: Info, info: Option<InfoId>) -> Result<Info> {
-    let given = info.map_or(Ok(Info::new()), |info| infos().get(info).cloned())?;
+    let given = super::info::hints(info)?;
     for (key, default) in HINTS {
-        // The kinds of memory are ours to say, and a block cannot be laid out again.
+        // The program cannot choose the kinds of memory, or change the padding once the memory is
+        // allocated.
         let fixed = key == MEMORY_KINDS.0 || (key == PADDED && held.get(key).is_some());
         match given.get(key).filter(|_| !fixed) {
             Some(value) => held.set(key, value),
@@ -146,12 +147,12 @@ pub fn win_create_dynamic(
 
 pub fn win_free(mpi: &mut Mpi, win: Out<WinId>) -> Result<()> {
     let id = win.get()?;
-    retire(mpi, id).inspect_err(|_| raise::blame(id))?;
+    free(mpi, id).inspect_err(|_| raise::route_to(id))?;
     win.set_null();
     Ok(())
 }
 
-fn retire(mpi: &mut Mpi, win: WinId) -> Result<()> {
+fn free(mpi: &mut Mpi, win: WinId) -> Result<()> {
     win::check_is_idle(mpi, win.into())?;
     delete_attributes(mpi, win)?;
     win::free(mpi, win.into())?;
@@ -200,7 +201,8 @@ pub fn win_get_info(mpi: &mut Mpi, win: WinId, info_used: Out<InfoId>) -> Result
     Ok(())
 }
 
-/// Whether `assert` has the bit `wanted`. It may have any of the standard's.
+/// Whether `assert` has the bit `wanted`. Fails if it has a bit that is none of the standard's
+/// assertions.
 #[inline]
 fn asserts(abi: Abi, assert: i32, wanted: Constant) -> Result<bool> {
     let known = [

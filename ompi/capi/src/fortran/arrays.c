@@ -25,7 +25,7 @@ static void *tagged(Section *section) {
     return (void *)((uintptr_t)section | SECTION_TAG << ADDRESS_BITS);
 }
 
-/* The core library refuses this one. */
+/* Marks a section as unreadable, so that the core library refuses it. */
 static void *unknown(Section *section) {
     section->element_bytes = section->rank = 0;
     return tagged(section);

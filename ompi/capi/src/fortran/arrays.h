@@ -74,7 +74,7 @@ static inline int is_section(const void *buffer) {
 int skein_refuse_section(const char *call, const char *argument, int handle);
 
 #pragma GCC visibility push(hidden)
-/* These give the buffer for C, which may refer to `section`. */
+/* These functions give the buffer for C, which may refer to `section`. */
 void *from_gfortran(const GfortranArray *array, Section *section);
 void *from_cfi(const CfiArray *array, Section *section);
 /* Takes a polymorphic array for contiguous if it may be, for a call that allows no other. */

@@ -42,7 +42,7 @@ static int by_callbacks(const void *a, const void *b) {
     return memcmp(a, b, sizeof(Callbacks));
 }
 
-/* The tree's lasting copy of `item`. The caller holds the lock. */
+/* Gives the tree's permanent copy of `item`, and makes one if there is none. The caller holds the lock. */
 static void *kept(void **tree, Order *order, const void *item, size_t size) {
     void **node = tfind(item, tree, order);
     if (!node) node = tsearch(memcpy(allocate(1, size), item, size), tree, order);
@@ -101,7 +101,7 @@ static int copy_attribute(int object, int keyval, void *state, void *value, void
     ((Copy *)key->given.copy)(&object, &keyval, &extra, &in, &out, flag, &code);
     keep_extra(key, before, extra);
     if (key->given.narrow) original = (int)original, out = (int)out;
-    /* An unchanged value keeps its language. */
+    /* An unchanged value is passed on as it was, so it still counts as set by C or by Fortran. */
     if (code == MPI_SUCCESS && *flag) *(void **)copy = out == original ? value : c_attribute(out);
     return code;
 }
@@ -171,7 +171,8 @@ SPELLINGS(pmpi_null_copy_fn_, mpi_null_copy_fn, MPI_NULL_COPY_FN)
 SPELLINGS(pmpi_dup_fn_, mpi_dup_fn, MPI_DUP_FN)
 SPELLINGS(pmpi_null_delete_fn_, mpi_null_delete_fn, MPI_NULL_DELETE_FN)
 
-/* Those that mpi_f08 has too. In MPICH's they belong to a module. Their names are macros in mpi.h. */
+/* The predefined callbacks that mpi_f08 has too. In MPICH's mpi_f08 they belong to a module. Their
+ * names are macros in mpi.h. */
 #undef MPI_COMM_NULL_COPY_FN
 #undef MPI_TYPE_NULL_COPY_FN
 #undef MPI_WIN_NULL_COPY_FN

@@ -74,7 +74,7 @@ static int file_extent(MPI_Datatype type, MPI_Aint *extent, void *state) {
     return code;
 }
 
-/* Only its address matters. */
+/* MPI_CONVERSION_FN_NULL is never called, and only its address matters. */
 void pmpi_conversion_fn_null_(void) {}
 SPELLINGS(pmpi_conversion_fn_null_, mpi_conversion_fn_null, MPI_CONVERSION_FN_NULL)
 ALIAS(pmpi_conversion_fn_null_, mpi_conversion_fn_null_c_)
@@ -92,7 +92,7 @@ static Convert *conversion(Procedure *procedure) {
     return is_null ? NULL : (Convert *)procedure;
 }
 
-/* A representation stays registered for good. */
+/* A representation can never be unregistered, so its state is never freed. */
 #define REGISTER(function, c_function, reader, writer) \
     int function(char *name, Procedure *read, Procedure *write, Procedure *extent, MPI_Aint *extra, size_t length) { \
         SCRATCH char *text = c_word(name, length); \

@@ -47,7 +47,7 @@ static inline void free_scratch(void *variable) {
     free(*(void **)variable);
 }
 
-/* It exists so that the compiler must assume that the buffer changes. */
+/* MPI_F_sync_reg does nothing. It exists so that the compiler must assume that the buffer changes. */
 static inline void fortran_f_sync_reg(void *buffer) {
     (void)buffer;
 }

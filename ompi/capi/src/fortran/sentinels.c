@@ -77,7 +77,8 @@ static void add(Table *table, void *library, const char *symbol, size_t offset, 
     table->entries[table->count++] = (Entry){address, sentinel};
 }
 
-/* A library with any of the blocks has the first. Most libraries have none. */
+/* A library that has any of the common blocks has the first one, so one look-up tells. Most libraries
+ * have none. */
 static int has_blocks(void *library) {
     for (size_t i = 0; i < LENGTH(PLACES->block); i++)
         if (dlsym(library, PLACES->block[i])) return 1;

@@ -17,14 +17,14 @@ void *allocate(size_t count, size_t size) {
     return memory;
 }
 
-/* A negative count is for the call to refuse. */
+/* Copies integers into an array of addresses. A negative count is left for the C function to refuse. */
 MPI_Aint *widened(const int *values, int count) {
     MPI_Aint *wide = allocate(count < 0 ? 0 : count, sizeof *wide);
     for (int i = 0; i < count; i++) wide[i] = values[i];
     return wide;
 }
 
-/* Converts the indices that MPI_Waitsome or one of its kin gave, if `code` says that it gave any. */
+/* Converts the indices that MPI_Waitsome or a call like it gave, if `code` says that it gave any. */
 void count_from_one(int *indices, int count, int code) {
     if (code != MPI_SUCCESS && code != MPI_ERR_IN_STATUS) return;
     for (int i = 0; i < count; i++) indices[i]++;

@@ -1,6 +1,7 @@
 //! The program's callbacks. Each remembers the ABI through which it came.
 //!
-//! A handle is passed as a word, or as a pointer to one. A callee of the MPICH ABI reads its low half.
+//! A handle is passed as a word, or as a pointer to one. A callback of the MPICH ABI reads only the
+//! word's low half.
 
 use std::mem::transmute;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use crate::abi::handles::{Handle, TypeId};
 enum Convention {
     /// As the standard says.
     Standard,
-    /// Through a function of MPICH's C++ bindings, which turns handles into C++ objects.
+    /// ContextView a function of MPICH's C++ bindings, which turns handles into C++ objects.
     Proxied(usize),
     /// With arguments by value and this extra state, as MPICH's `MPIX_*_x` calls say.
     Stateful(usize),
@@ -74,7 +75,7 @@ callbacks! {
     DestructorFn;
     /// Copies an attribute when its object is duplicated.
     CopyFn;
-    /// Told when an attribute is deleted.
+    /// Is called when an attribute is deleted.
     DeleteFn;
     /// Converts to or from a file's representation, or tells a datatype's extent there.
     DatarepFn;
@@ -87,7 +88,8 @@ callbacks! {
 }
 
 impl CopyFn {
-    /// The copy's value if it is to have the attribute, or else the callback's error code.
+    /// Gives the duplicate's value, or `None` if the duplicate is not to have the attribute. Fails
+    /// with the callback's error code.
     pub fn call(
         self,
         object: impl Handle,
@@ -105,11 +107,11 @@ impl CopyFn {
         }
         let (handle, mut copy, mut keep) = (object.to_raw(self.abi), 0, 0);
         let code = if let Convention::Proxied(proxy) = self.convention {
-            // SAFETY: the promise made to `Proxy::new`.
+            // SAFETY: the caller of `Proxy::new` guarantees the function's type.
             let proxy = unsafe { transmute::<usize, Proxy>(proxy) };
             proxy(self.address, handle, key, extra, POINTER_ATTRIBUTE, value, &mut copy, &mut keep)
         } else {
-            // SAFETY: the promise made to `new`.
+            // SAFETY: the caller of `new` guarantees the function's type.
             let function = unsafe { transmute::<usize, Function>(self.address) };
             function(handle as usize, key, extra, value, &mut copy, &mut keep)
         };
@@ -120,7 +122,7 @@ impl CopyFn {
     }
 }
 
-/// MPI_COMM_DUP_FN and its kin, which in the MPICH ABI are a real function.
+/// MPI_COMM_DUP_FN, MPI_TYPE_DUP_FN and MPI_WIN_DUP_FN, which in the MPICH ABI are a real function.
 #[unsafe(no_mangle)]
 extern "C" fn skein_copy_attribute(
     _object: u32,
@@ -150,11 +152,11 @@ impl DeleteFn {
         }
         let handle = object.to_raw(self.abi);
         let code = if let Convention::Proxied(proxy) = self.convention {
-            // SAFETY: the promise made to `Proxy::new`.
+            // SAFETY: the caller of `Proxy::new` guarantees the function's type.
             let proxy = unsafe { transmute::<usize, Proxy>(proxy) };
             proxy(self.address, handle, key, POINTER_ATTRIBUTE, value, extra)
         } else {
-            // SAFETY: the promise made to `new`.
+            // SAFETY: the caller of `new` guarantees the function's type.
             let function = unsafe { transmute::<usize, Function>(self.address) };
             function(handle as usize, key, value, extra)
         };
@@ -177,7 +179,7 @@ impl DatarepFn {
     ) -> Result<(), i32> {
         type Function = extern "C" fn(usize, usize, usize, *mut u8, usize, usize) -> i32;
         assert!(!self.is_null());
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the caller of `new` guarantees the function's type.
         let function = unsafe { transmute::<usize, Function>(self.address) };
         let handle = datatype.to_raw(self.abi) as usize;
         match function(memory, handle, count, stored.as_mut_ptr(), position, extra) {
@@ -190,7 +192,7 @@ impl DatarepFn {
     pub fn extent(self, datatype: TypeId, extra: usize) -> Result<isize, i32> {
         type Function = extern "C" fn(usize, &mut isize, usize) -> i32;
         assert!(!self.is_null());
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the caller of `new` guarantees the function's type.
         let (function, mut extent) = (unsafe { transmute::<usize, Function>(self.address) }, 0);
         match function(datatype.to_raw(self.abi) as usize, &mut extent, extra) {
             0 => Ok(extent),
@@ -231,7 +233,8 @@ impl ErrorFn {
             Owner::Win(_) => 2,
             _ => 0,
         };
-        // SAFETY: the promises made to `new`. A handler is never made from a null pointer.
+        // SAFETY: the callers of `new` guarantee the functions' types. A handler is never made from
+        // a null pointer.
         unsafe {
             match self.convention {
                 Convention::Standard => {
@@ -260,20 +263,20 @@ impl ExtraState {
     pub fn release(self) {
         type Function = extern "C" fn(usize);
         if !self.destructor.is_null() {
-            // SAFETY: the promise made to `DestructorFn::new`.
+            // SAFETY: the caller of `DestructorFn::new` guarantees the function's type.
             unsafe { transmute::<usize, Function>(self.destructor.address)(self.address) }
         }
     }
 }
 
-/// Each gives the callback's error code. A null callback does nothing.
+/// Each method gives the callback's error code. A null callback does nothing.
 impl GrequestFn {
     pub fn query(self, extra: usize, status: &mut [i32]) -> i32 {
         type Function = extern "C" fn(usize, *mut i32) -> i32;
         if self.is_null() {
             return 0;
         }
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the caller of `new` guarantees the function's type.
         unsafe { transmute::<usize, Function>(self.address)(extra, status.as_mut_ptr()) }
     }
 
@@ -282,7 +285,7 @@ impl GrequestFn {
         if self.is_null() {
             return 0;
         }
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the caller of `new` guarantees the function's type.
         unsafe { transmute::<usize, Function>(self.address)(extra) }
     }
 
@@ -291,7 +294,7 @@ impl GrequestFn {
         if self.is_null() {
             return 0;
         }
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the caller of `new` guarantees the function's type.
         unsafe { transmute::<usize, Function>(self.address)(extra, complete.into()) }
     }
 }
@@ -301,13 +304,13 @@ impl UserFn {
         Self { convention: Convention::Stateful(state), ..self }
     }
 
-    /// The function as an operation on `datatype`. The reduction holds `leases`, which keep the handle
-    /// `id` and the function's extra state valid.
+    /// The function as an operation on `datatype`. The reduction holds `keep_alive`, which keeps the
+    /// handle `id` and the function's extra state valid.
     pub fn reduction(
         self,
         commutes: bool,
         id: TypeId,
-        leases: (Arc<()>, Option<Arc<ExtraState>>),
+        keep_alive: (Arc<()>, Option<Arc<ExtraState>>),
         datatype: &Datatype,
     ) -> Reduction<'static> {
         type Function = unsafe extern "C" fn(*const u8, *mut u8, *mut usize, *mut usize);
@@ -315,10 +318,11 @@ impl UserFn {
         type ByValue = unsafe extern "C" fn(*const u8, *mut u8, usize, usize, usize);
         assert!(!self.is_null());
         let apply = move |from, into, mut count| {
-            let _held = &leases;
+            let _held = &keep_alive;
             let (function, mut handle) = (self.address, id.to_raw(self.abi) as usize);
-            // SAFETY: the promises made to `new`. A reduction passes `count` elements of the datatype,
-            // and a count that fits an `int`, which is a word's low half.
+            // SAFETY: the callers of `new` guarantee the functions' types. A reduction passes
+            // `count` elements of the datatype, and a count that fits an `int`, which is a word's
+            // low half.
             unsafe {
                 match self.convention {
                     Convention::Standard => {

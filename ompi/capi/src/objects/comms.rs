@@ -8,7 +8,7 @@ use ompi::pt2pt;
 
 #[derive(Default)]
 pub struct CommRecord {
-    /// `None` until the program sets one; errors are fatal then.
+    /// Errors are fatal while this is `None`, which it is until the program sets a handler.
     pub errhandler: Option<ErrhandlerId>,
     pub name: Vec<u8>,
     pub info: Info,
@@ -29,10 +29,11 @@ impl Objects {
         self.comms.iter().flatten().any(|record| record.errhandler == Some(handler))
     }
 
-    /// Where an error on `comm` goes.
+    /// The communicator and the handler that get an error on `comm`.
     ///
     /// An error without a valid communicator belongs to MPI_COMM_SELF. Before MPI 4 it belonged to
-    /// MPI_COMM_WORLD, and programs rely on that, so it goes there while SELF's is the default.
+    /// MPI_COMM_WORLD, and programs rely on that, so such an error goes to MPI_COMM_WORLD while
+    /// MPI_COMM_SELF has the default handler.
     pub fn handler_for(&self, comm: Option<CommId>) -> (CommId, ErrhandlerId) {
         let handler = |comm| self.comm(comm).and_then(|record| record.errhandler);
         let comm = match comm {

@@ -1,7 +1,8 @@
 //! Error handlers.
 //!
 //! A handler is mostly just its function, and a program has few of those. So each function gets one
-//! handle for good. Only a handler with an extra state is ever removed, since that must be released.
+//! handle for the life of the process. Only a handler with an extra state is ever removed, since
+//! that must be released.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

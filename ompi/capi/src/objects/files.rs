@@ -9,8 +9,8 @@ use super::*;
 pub struct FileRecord {
     pub file: Arc<File>,
     /// The view's datatypes as the program gave them.
-    pub etype: Ingredient,
-    pub filetype: Ingredient,
+    pub etype: TypeRef,
+    pub filetype: TypeRef,
     pub datarep: Datarep,
 }
 
@@ -31,6 +31,25 @@ pub struct UserDatarep {
     pub extra: usize,
     /// Whether the conversion functions take a large count.
     pub wide: bool,
+}
+
+impl UserDatarep {
+    pub fn failure(&self, problem: impl std::fmt::Display) -> Error {
+        let name = self.name.escape_ascii();
+        Error::new(ErrorClass::Conversion, format_args!("representation \"{name}\": {problem}"))
+    }
+
+    /// Asks the program for the size of a predefined datatype in the file.
+    pub fn width(&self, abi: Abi, id: TypeId) -> Result<usize> {
+        match self.extent.extent(id, self.extra) {
+            Ok(width @ 1..) => Ok(width as usize),
+            Ok(width) if width == MPI_UNDEFINED.of(abi) as isize => {
+                Err(Error::new(ErrorClass::ValueTooLarge, "an extent in the file is too large"))
+            }
+            Ok(width) => Err(self.failure(format_args!("its extent function gave {width}"))),
+            Err(code) => Err(self.failure(format_args!("its extent function returned {code}"))),
+        }
+    }
 }
 
 impl Datarep {
@@ -54,7 +73,7 @@ impl Objects {
 }
 
 impl Mpi {
-    /// An open file, which lasts across waits.
+    /// A counted reference to an open file, which stays valid while the call waits.
     pub fn file(&self, id: FileId) -> Result<Arc<File>> {
         Ok(Arc::clone(&self.objects().files.get(id)?.file))
     }

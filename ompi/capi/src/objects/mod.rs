@@ -6,16 +6,16 @@
 
 mod callbacks;
 mod comms;
+mod contents;
 mod context;
 mod errhandlers;
 mod files;
 mod infos;
 mod ops;
-mod own_codes;
 mod owners;
-mod recipe;
 mod table;
 mod types;
+mod user_codes;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -34,16 +34,16 @@ use crate::abi::{Abi, Constant};
 
 pub use callbacks::*;
 pub use comms::CommRecord;
+pub use contents::{Contents, TypeRef};
 pub use context::Mpi;
 pub use errhandlers::Errhandler;
 pub use files::{Datarep, FileRecord, UserDatarep};
 pub use infos::infos;
 pub use ops::OpRecord;
-pub use own_codes::own_codes;
 pub use owners::Owner;
-pub use recipe::{Ingredient, Recipe};
 pub use table::Table;
 pub use types::TypeRecord;
+pub use user_codes::user_codes;
 pub use windows::WinRecord;
 
 /// The callbacks of an attribute key, and the state that they are given.
@@ -73,21 +73,21 @@ pub struct Objects {
     /// The datatypes that MPI_Type_create_f90_* have made. They count as predefined.
     pub fortran_kinds: Vec<TypeId>,
     /// Freed datatypes whose handles a pending reduction may still pass to the program's function.
-    lingering_types: Vec<TypeId>,
+    freed_types: Vec<TypeId>,
     pub ops: Table<OpId, OpRecord>,
     /// The extra states of freed operations that pending reductions still use.
-    pub lingering_states: Vec<Arc<ExtraState>>,
+    pub freed_states: Vec<Arc<ExtraState>>,
     pub groups: Table<GroupId, Group>,
-    /// By the engine's index of the communicator.
+    /// The communicators' records, by the engine's index of the communicator.
     comms: Vec<Option<CommRecord>>,
     pub files: Table<FileId, FileRecord>,
     /// What MPI_Register_datarep has added.
     pub datareps: Vec<Arc<UserDatarep>>,
     pub comm_keys: Keys<KeyCallbacks>,
     pub type_keys: Keys<KeyCallbacks>,
-    /// By the engine's index of the request.
+    /// The generalised requests, by the engine's index of the request.
     pub generalized: FastMap<u32, Generalized>,
-    /// By the index of a group that comes from a session, the index of that.
+    /// Maps the index of each group that comes from a session to the index of that session.
     pub group_sessions: FastMap<u32, u32>,
     pub win_keys: Keys<KeyCallbacks>,
     pub windows: FastMap<WinId, Box<WinRecord>>,
@@ -100,14 +100,15 @@ impl Objects {
         Self {
             types: Table::new(types::predefined()),
             fortran_kinds: Vec::new(),
-            lingering_types: Vec::new(),
+            freed_types: Vec::new(),
             ops: Table::new(ops::predefined()),
-            lingering_states: Vec::new(),
+            freed_states: Vec::new(),
             groups: Table::new([Group::EMPTY]),
             comms: comms::predefined(),
             files: Table::new([]),
             datareps: Vec::new(),
-            // Apart from each other, and from the predefined keys of both ABIs.
+            // The three ranges of keys overlap neither each other nor the predefined keys of any
+            // ABI.
             comm_keys: Keys::new(0x1000_0000..0x1800_0000),
             type_keys: Keys::new(0x1800_0000..0x2000_0000),
             generalized: FastMap::default(),

@@ -20,11 +20,11 @@ pub(super) fn predefined() -> impl Iterator<Item = OpRecord> {
 impl Mpi {
     #[inline(always)]
     pub fn reduction(&self, op: OpId, id: TypeId) -> Result<Reduction<'static>> {
-        let TypeRecord { datatype, lease, .. } = self.objects().types.get(id)?;
+        let TypeRecord { datatype, keep_alive, .. } = self.objects().types.get(id)?;
         match *self.objects().ops.get(op)? {
             OpRecord::Predefined(op) => Reduction::predefined(op, datatype),
             OpRecord::User { function, commutes, ref state } => {
-                Ok(function.reduction(commutes, id, (lease.clone(), state.clone()), datatype))
+                Ok(function.reduction(commutes, id, (keep_alive.clone(), state.clone()), datatype))
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The error handlers of windows, files and sessions. Some are needed while there is no engine.
+//! The error handlers of windows, files and sessions. They have a lock of their own, because some
+//! are needed while there is no engine.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

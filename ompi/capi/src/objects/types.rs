@@ -11,9 +11,9 @@ use crate::abi::predefined::TYPES;
 pub struct TypeRecord {
     pub datatype: Datatype,
     /// `None` for a named predefined datatype.
-    pub recipe: Option<Arc<Recipe>>,
+    pub contents: Option<Arc<Contents>>,
     /// Whoever holds a clone keeps the handle valid, even past MPI_Type_free.
-    pub(super) lease: Arc<()>,
+    pub(super) keep_alive: Arc<()>,
     pub committed: bool,
     pub name: Vec<u8>,
     pub attributes: Attributes,
@@ -23,8 +23,8 @@ impl TypeRecord {
     pub fn new(datatype: Datatype) -> Self {
         Self {
             datatype,
-            recipe: None,
-            lease: Arc::default(),
+            contents: None,
+            keep_alive: Arc::default(),
             committed: false,
             name: Vec::new(),
             attributes: Attributes::default(),
@@ -61,22 +61,24 @@ impl Objects {
         if self.is_predefined_type(id) {
             return Err(Error::new(ErrorClass::Type, "a predefined datatype cannot be freed"));
         }
-        if self.lingering_types.contains(&id) {
+        if self.freed_types.contains(&id) {
             return Err(stale::<TypeId>());
         }
         self.types.get(id).map(|_| ())
     }
 
-    /// Drops a freed datatype's record, or leaves that to a later call while its handle is leased.
+    /// Drops a freed datatype's record, or leaves that to a later call while a pending reduction
+    /// still needs its handle.
     pub fn release_type(&mut self, id: TypeId) {
-        let Self { types, lingering_types, .. } = self;
-        lingering_types.push(id);
-        lingering_types.retain(|&id| {
-            let leased = types.get(id).is_ok_and(|record| Arc::strong_count(&record.lease) > 1);
-            if !leased {
+        let Self { types, freed_types, .. } = self;
+        freed_types.push(id);
+        freed_types.retain(|&id| {
+            let is_in_use =
+                types.get(id).is_ok_and(|record| Arc::strong_count(&record.keep_alive) > 1);
+            if !is_in_use {
                 let _ = types.remove(id);
             }
-            leased
+            is_in_use
         });
     }
 }

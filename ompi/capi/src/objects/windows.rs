@@ -9,7 +9,8 @@ use super::table::stale;
 use super::*;
 use crate::abi::handles::Handle;
 
-/// It is boxed, since the program gets the addresses of its numbers.
+/// A record is kept in a box, because the predefined attributes give the program the addresses of
+/// its numbers.
 pub struct WinRecord {
     pub base: usize,
     pub size: AtomicIsize,

@@ -2,7 +2,7 @@
 
 use oshmem::engine::{Amo, Checked, Word};
 
-use super::contexts::Through;
+use super::contexts::ContextView;
 
 /// A number that is as wide as a word.
 pub trait Bits: Copy {
@@ -34,25 +34,35 @@ macro_rules! bits {
 bits!(u32: u32, f32: u32, u64: u64, i64: u64, f64: u64);
 
 #[inline(always)]
-pub unsafe fn fetch<T: Bits>(on: Through, at: *const T, amo: Amo<T::Word>, pe: i32) -> Checked<T> {
-    // SAFETY: the program's promise.
+pub unsafe fn fetch<T: Bits>(
+    on: ContextView,
+    at: *const T,
+    amo: Amo<T::Word>,
+    pe: i32,
+) -> Checked<T> {
+    // SAFETY: the program guarantees that its local pointers are valid.
     unsafe { on.pe.atomic(at.cast_mut().cast(), amo, on.target(pe)?) }.map(T::from_word)
 }
 
 #[inline(always)]
-pub unsafe fn apply<T: Bits>(on: Through, at: *mut T, amo: Amo<T::Word>, pe: i32) -> Checked<()> {
-    // SAFETY: the program's promise.
+pub unsafe fn apply<T: Bits>(
+    on: ContextView,
+    at: *mut T,
+    amo: Amo<T::Word>,
+    pe: i32,
+) -> Checked<()> {
+    // SAFETY: the program guarantees that its local pointers are valid.
     unsafe { on.pe.atomic_discard(at.cast(), amo, on.target(pe)?) }
 }
 
 #[inline(always)]
 pub unsafe fn defer<T: Bits>(
-    on: Through,
+    on: ContextView,
     fetch: *mut T,
     at: *const T,
     amo: Amo<T::Word>,
     pe: i32,
 ) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its local pointers are valid.
     unsafe { on.pe.atomic_deferred(fetch.cast(), at.cast_mut().cast(), amo, on.target(pe)?) }
 }

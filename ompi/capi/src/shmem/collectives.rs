@@ -10,13 +10,13 @@ use super::state::Shmem;
 
 /// The PEs that make a call.
 #[derive(Clone, Copy)]
-pub enum Among {
+pub enum Participants {
     Team(Handle),
     /// `PE_start`, `logPE_stride`, `PE_size` and `pSync`.
     Set(i32, i32, i32, *mut i64),
 }
 
-impl Among {
+impl Participants {
     #[inline(always)]
     fn team(self, shmem: &Shmem) -> Checked<&Team> {
         match self {
@@ -69,22 +69,27 @@ macro_rules! numbers {
 numbers!(i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64);
 numbers!(f32: F32, f64: F64, LongDouble: LongDouble, ComplexF32: ComplexF32, ComplexF64: ComplexF64);
 
-pub fn sync(shmem: &Shmem, among: Among) -> Checked<i32> {
-    among.team(shmem)?.sync(&shmem.pe).map(|()| 0)
+pub fn sync(shmem: &Shmem, participants: Participants) -> Checked<i32> {
+    participants.team(shmem)?.sync(&shmem.pe).map(|()| 0)
 }
 
-pub fn barrier(shmem: &Shmem, among: Among) -> Checked<i32> {
-    among.team(shmem)?.barrier(&shmem.pe).map(|()| 0)
+pub fn barrier(shmem: &Shmem, participants: Participants) -> Checked<i32> {
+    participants.team(shmem)?.barrier(&shmem.pe).map(|()| 0)
 }
 
 #[inline(never)]
-pub unsafe fn broadcast(shmem: &Shmem, among: Among, data: Data, root: i32) -> Checked<i32> {
-    let (team, Data { dest, source, width, count }) = (among.team(shmem)?, data);
-    // SAFETY: the program's promise.
+pub unsafe fn broadcast(
+    shmem: &Shmem,
+    participants: Participants,
+    data: Data,
+    root: i32,
+) -> Checked<i32> {
+    let (team, Data { dest, source, width, count }) = (participants.team(shmem)?, data);
+    // SAFETY: the program guarantees room for the elements in both arrays.
     unsafe {
-        match among {
-            Among::Team(_) => team.broadcast(&shmem.pe, dest, source, width, count, root)?,
-            Among::Set(..) => {
+        match participants {
+            Participants::Team(_) => team.broadcast(&shmem.pe, dest, source, width, count, root)?,
+            Participants::Set(..) => {
                 team.broadcast_to_others(&shmem.pe, dest, source, width, count, root)?
             }
         }
@@ -93,35 +98,35 @@ pub unsafe fn broadcast(shmem: &Shmem, among: Among, data: Data, root: i32) -> C
 }
 
 #[inline(never)]
-pub unsafe fn collect(shmem: &Shmem, among: Among, data: Data) -> Checked<i32> {
-    let (team, Data { dest, source, width, count }) = (among.team(shmem)?, data);
-    // SAFETY: the program's promise.
+pub unsafe fn collect(shmem: &Shmem, participants: Participants, data: Data) -> Checked<i32> {
+    let (team, Data { dest, source, width, count }) = (participants.team(shmem)?, data);
+    // SAFETY: the program guarantees room for the elements in both arrays.
     unsafe { team.collect(&shmem.pe, dest, source, width, count) }.map(|()| 0)
 }
 
 #[inline(never)]
-pub unsafe fn fcollect(shmem: &Shmem, among: Among, data: Data) -> Checked<i32> {
-    let (team, Data { dest, source, width, count }) = (among.team(shmem)?, data);
-    // SAFETY: the program's promise.
+pub unsafe fn fcollect(shmem: &Shmem, participants: Participants, data: Data) -> Checked<i32> {
+    let (team, Data { dest, source, width, count }) = (participants.team(shmem)?, data);
+    // SAFETY: the program guarantees room for the elements in both arrays.
     unsafe { team.fcollect(&shmem.pe, dest, source, width, count) }.map(|()| 0)
 }
 
 #[inline(always)]
-pub unsafe fn alltoall(shmem: &Shmem, among: Among, data: Data) -> Checked<i32> {
-    // SAFETY: the program's promise.
-    unsafe { alltoalls(shmem, among, data, 1, 1) }
+pub unsafe fn alltoall(shmem: &Shmem, participants: Participants, data: Data) -> Checked<i32> {
+    // SAFETY: the program guarantees room for the elements in both arrays.
+    unsafe { alltoalls(shmem, participants, data, 1, 1) }
 }
 
 #[inline(never)]
 pub unsafe fn alltoalls(
     shmem: &Shmem,
-    among: Among,
+    participants: Participants,
     data: Data,
     dst: isize,
     sst: isize,
 ) -> Checked<i32> {
-    let (team, Data { dest, source, width, count }) = (among.team(shmem)?, data);
-    // SAFETY: the program's promise.
+    let (team, Data { dest, source, width, count }) = (participants.team(shmem)?, data);
+    // SAFETY: the program guarantees room for the elements in both arrays.
     unsafe { team.alltoalls(&shmem.pe, dest, source, [dst, sst], width, count) }.map(|()| 0)
 }
 
@@ -134,22 +139,24 @@ pub unsafe fn reduce<T: Number>(
     count: usize,
     op: Op,
 ) -> Checked<i32> {
-    // SAFETY: the program's promise.
-    unsafe { combine(shmem, Among::Team(team), Data::of(dest, source, count), op, T::PRIMITIVE) }
+    // SAFETY: the program guarantees room for the elements in both arrays.
+    unsafe {
+        combine(shmem, Participants::Team(team), Data::of(dest, source, count), op, T::PRIMITIVE)
+    }
 }
 
 #[inline(always)]
 pub unsafe fn to_all<T: Number>(
     shmem: &Shmem,
-    among: Among,
+    participants: Participants,
     dest: *mut T,
     source: *const T,
     count: i32,
     op: Op,
 ) -> Checked<i32> {
     let count = usize::try_from(count).map_err(|_| negative(count))?;
-    // SAFETY: the program's promise.
-    unsafe { combine(shmem, among, Data::of(dest, source, count), op, T::PRIMITIVE) }
+    // SAFETY: the program guarantees room for the elements in both arrays.
+    unsafe { combine(shmem, participants, Data::of(dest, source, count), op, T::PRIMITIVE) }
 }
 
 #[cold]
@@ -160,12 +167,12 @@ fn negative(count: i32) -> Box<Misuse> {
 #[inline(never)]
 unsafe fn combine(
     shmem: &Shmem,
-    among: Among,
+    participants: Participants,
     data: Data,
     op: Op,
     primitive: Primitive,
 ) -> Checked<i32> {
-    let (team, Data { dest, source, count, .. }) = (among.team(shmem)?, data);
-    // SAFETY: the program's promise.
+    let (team, Data { dest, source, count, .. }) = (participants.team(shmem)?, data);
+    // SAFETY: the program guarantees room for the elements in both arrays.
     unsafe { team.reduce(&shmem.pe, dest, source, count, op, primitive) }.map(|()| 0)
 }

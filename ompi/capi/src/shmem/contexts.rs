@@ -1,4 +1,5 @@
-//! Communication contexts. All share the PE's routes, so a context only numbers the PEs.
+//! Communication contexts. All contexts share the PE's connections, so a context only decides how
+//! the PEs are numbered.
 
 use oshmem::engine::{Checked, Context, Misuse, Pe};
 
@@ -17,12 +18,12 @@ pub struct Ctx {
 
 /// The PE, as a call with some context sees it.
 #[derive(Clone, Copy)]
-pub struct Through<'a> {
+pub struct ContextView<'a> {
     pub pe: &'a Pe,
     numbering: Option<&'a Context>,
 }
 
-impl Through<'_> {
+impl ContextView<'_> {
     /// The number in the world of the context's PE `pe`.
     #[inline(always)]
     pub fn target(self, pe: i32) -> Checked<i32> {
@@ -35,9 +36,9 @@ impl Through<'_> {
 
 impl Shmem {
     #[inline(always)]
-    pub fn through(&self, ctx: Handle) -> Checked<Through<'_>> {
+    pub fn view(&self, ctx: Handle) -> Checked<ContextView<'_>> {
         let numbering = if ctx == CTX_DEFAULT { None } else { Some(&self.ctx(ctx)?.numbering) };
-        Ok(Through { pe: &self.pe, numbering })
+        Ok(ContextView { pe: &self.pe, numbering })
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-//! The symbols that the face jumps to. No error or panic gets past them.
+//! The symbols that the shim jumps to. No error or panic gets past them.
 
 use std::ffi::{CStr, c_char};
 use std::fmt::Display;
@@ -10,17 +10,17 @@ use oshmem::engine::Completion::{Blocking, Deferred};
 use oshmem::engine::{Checked, Misuse};
 
 use super::atomics::Bits;
-use super::collectives::{Among, ComplexF32, ComplexF64, Data, LongDouble};
+use super::collectives::{ComplexF32, ComplexF64, Data, LongDouble, Participants};
 use super::constants::SHMEM_CMP_NE;
 use super::handles::{CTX_DEFAULT, Handle, TEAM_WORLD};
 use super::teams::TeamConfig;
-use super::waits::Against::{Each, One};
+use super::waits::CmpValues::{Each, One};
 use super::waits::Mode::{Test, Wait};
 use super::{atomics, collectives, contexts, memory, ordering, rma, setup, state, teams, waits};
 use crate::raise;
 
-/// The name of the call that the program made: the address of a C string, which the face passes as
-/// a floating-point argument because one of those registers is always free.
+/// The name of the call that the program made: the address of a C string, which the shim passes as
+/// a floating-point argument because one floating-point register is always free.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Call(f64);
@@ -50,7 +50,7 @@ impl Call {
     #[inline(never)]
     fn fail(self, reason: &dyn Display) -> ! {
         let name = std::ptr::with_exposed_provenance(self.0.to_bits() as usize);
-        // SAFETY: only the face and `named` make a `Call`.
+        // SAFETY: only the shim and `named` make a `Call`.
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
         end_job(1, format_args!("{name}: {reason}"))
     }

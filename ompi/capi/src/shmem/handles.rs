@@ -40,7 +40,7 @@ impl<T> Handles<T> {
         self.taken.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// None if there is no room.
+    /// Stores an object and gives its handle, or `None` if all slots are taken.
     pub fn insert(&self, object: T) -> Option<Handle> {
         let mut taken = self.taken();
         let slot = self.slots.get(taken.vacant_key())?;

@@ -1,10 +1,10 @@
-/* The part of the OpenSHMEM face that passes a long double by value, which Rust cannot do. */
+/* The part of the OpenSHMEM shim that passes a long double by value, which Rust cannot do. */
 
 #include <string.h>
 
 #include "../../generated/include/pshmem.h"
 
-/* The last argument is the name of the call, as in the rest of the face. */
+/* The last argument is the name of the call, as in the rest of the shim. */
 void skein_shmem_ctx_put_u128(shmem_ctx_t, void *, const void *, size_t, int, double);
 void skein_shmem_ctx_get_u128(shmem_ctx_t, void *, const void *, size_t, int, double);
 

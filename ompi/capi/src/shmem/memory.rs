@@ -7,7 +7,7 @@ use oshmem::engine::Checked;
 use super::handles::Handle;
 use super::state::{self, Shmem};
 
-/// What `malloc` gives, which suits any C type.
+/// The alignment that `malloc` gives, which suits any C type.
 const ALIGNMENT: usize = 16;
 
 fn or_null(at: Option<NonNull<u8>>) -> *mut u8 {
@@ -43,7 +43,7 @@ pub fn pointer(shmem: &Shmem, at: *const u8, pe: i32) -> Checked<*mut u8> {
     Ok(or_null(shmem.pe.direct(at, 1, pe)))
 }
 
-/// As [`pointer()`], for a member of a team.
+/// The address at which a team member's copy of `at` can be accessed directly, or null.
 pub fn team_pointer(shmem: &Shmem, team: Handle, at: *const u8, member: i32) -> Checked<*mut u8> {
     let pe = shmem.team_or_none("team", team)?.and_then(|team| team.world_pe(member));
     pe.map_or(Ok(ptr::null_mut()), |pe| pointer(shmem, at, pe as i32))

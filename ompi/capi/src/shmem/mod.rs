@@ -1,6 +1,6 @@
 //! OpenSHMEM's C interface, over `oshmem::engine`. It owns the handles and the numbers of `shmem.h`.
 //!
-//! A call passes through the face, an entry point that is generated for each representation of its
+//! A call passes through the shim, an entry point that is generated for each representation of its
 //! type, and one of the functions here. Any error ends the job.
 //!
 //! An `unsafe` function here needs what the specification makes the program promise: that a non-null

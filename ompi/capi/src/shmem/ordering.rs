@@ -8,7 +8,7 @@ use super::state::Shmem;
 #[inline(always)]
 pub fn fence(shmem: &Shmem, ctx: Handle) -> Checked<()> {
     if ctx != INVALID {
-        shmem.through(ctx)?.pe.fence();
+        shmem.view(ctx)?.pe.fence();
     }
     Ok(())
 }
@@ -16,7 +16,7 @@ pub fn fence(shmem: &Shmem, ctx: Handle) -> Checked<()> {
 #[inline(always)]
 pub fn quiet(shmem: &Shmem, ctx: Handle) -> Checked<()> {
     if ctx != INVALID {
-        shmem.through(ctx)?.pe.quiet();
+        shmem.view(ctx)?.pe.quiet();
     }
     Ok(())
 }
@@ -32,17 +32,17 @@ pub fn sync_all(shmem: &Shmem) -> Checked<()> {
 }
 
 pub unsafe fn set_lock(shmem: &Shmem, lock: *mut i64) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that `lock` is a lock variable.
     unsafe { shmem.pe.set_lock(lock) }
 }
 
-/// 0 means that it got the lock.
+/// Gives 0 if this PE has got the lock, and 1 if another holds it.
 pub unsafe fn test_lock(shmem: &Shmem, lock: *mut i64) -> Checked<i32> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that `lock` is a lock variable.
     unsafe { shmem.pe.test_lock(lock) }.map(|got| (!got).into())
 }
 
 pub unsafe fn clear_lock(shmem: &Shmem, lock: *mut i64) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that `lock` is a lock variable.
     unsafe { shmem.pe.clear_lock(lock) }
 }

@@ -3,7 +3,7 @@
 use oshmem::engine::{Checked, Completion, Misuse, SignalOp};
 
 use super::constants::{SHMEM_SIGNAL_ADD, SHMEM_SIGNAL_SET};
-use super::contexts::Through;
+use super::contexts::ContextView;
 
 #[inline(always)]
 fn bytes<T>(count: usize) -> usize {
@@ -12,45 +12,45 @@ fn bytes<T>(count: usize) -> usize {
 
 #[inline(always)]
 pub unsafe fn put<T>(
-    on: Through,
+    on: ContextView,
     dest: *mut T,
     source: *const T,
     count: usize,
     pe: i32,
     completion: Completion,
 ) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its local pointers have room for the elements.
     unsafe { on.pe.put(dest.cast(), source.cast(), bytes::<T>(count), on.target(pe)?, completion) }
 }
 
 #[inline(always)]
 pub unsafe fn get<T>(
-    on: Through,
+    on: ContextView,
     dest: *mut T,
     source: *const T,
     count: usize,
     pe: i32,
     completion: Completion,
 ) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its local pointers have room for the elements.
     unsafe { on.pe.get(dest.cast(), source.cast(), bytes::<T>(count), on.target(pe)?, completion) }
 }
 
 #[inline(always)]
-pub unsafe fn p<T: Copy>(on: Through, dest: *mut T, value: T, pe: i32) -> Checked<()> {
-    // SAFETY: the program's promise.
+pub unsafe fn p<T: Copy>(on: ContextView, dest: *mut T, value: T, pe: i32) -> Checked<()> {
+    // SAFETY: the program guarantees that its local pointers have room for the elements.
     unsafe { on.pe.put_value(dest, value, on.target(pe)?) }
 }
 
 #[inline(always)]
-pub unsafe fn g<T: Copy>(on: Through, source: *const T, pe: i32) -> Checked<T> {
+pub unsafe fn g<T: Copy>(on: ContextView, source: *const T, pe: i32) -> Checked<T> {
     // SAFETY: `T` is a number.
     unsafe { on.pe.get_value(source, on.target(pe)?) }
 }
 
 #[inline(always)]
 pub unsafe fn iput<T>(
-    on: Through,
+    on: ContextView,
     dest: *mut T,
     source: *const T,
     dst: isize,
@@ -59,13 +59,13 @@ pub unsafe fn iput<T>(
     pe: i32,
 ) -> Checked<()> {
     let pe = on.target(pe)?;
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its local pointers have room for the elements.
     unsafe { on.pe.put_strided(dest.cast(), source.cast(), dst, sst, size_of::<T>(), count, pe) }
 }
 
 #[inline(always)]
 pub unsafe fn iget<T>(
-    on: Through,
+    on: ContextView,
     dest: *mut T,
     source: *const T,
     dst: isize,
@@ -74,13 +74,13 @@ pub unsafe fn iget<T>(
     pe: i32,
 ) -> Checked<()> {
     let pe = on.target(pe)?;
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its local pointers have room for the elements.
     unsafe { on.pe.get_strided(dest.cast(), source.cast(), dst, sst, size_of::<T>(), count, pe) }
 }
 
 #[inline(always)]
 pub unsafe fn put_signal<T>(
-    on: Through,
+    on: ContextView,
     dest: *mut T,
     source: *const T,
     count: usize,
@@ -94,7 +94,7 @@ pub unsafe fn put_signal<T>(
         _ => return Err(no_signal_op(op)),
     };
     let (len, pe) = (bytes::<T>(count), on.target(pe)?);
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its local pointers have room for the elements.
     unsafe { on.pe.put_signal(dest.cast(), source.cast(), len, signal, value, op, pe, completion) }
 }
 

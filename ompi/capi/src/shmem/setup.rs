@@ -25,7 +25,7 @@ fn start(thread_level: i32) -> Checked<&'static Shmem> {
 }
 
 pub fn init() -> Checked<()> {
-    // It costs nothing more than a single thread does.
+    // SHMEM_THREAD_SERIALIZED costs no more than SHMEM_THREAD_SINGLE does.
     start(SHMEM_THREAD_SERIALIZED).map(drop)
 }
 
@@ -37,19 +37,19 @@ pub unsafe fn init_thread(requested: i32, provided: *mut i32) -> Checked<i32> {
         ));
     }
     required("provided", provided)?;
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that a pointer which is not null is valid.
     unsafe { query_thread(start(requested)?, provided)? };
     Ok(0)
 }
 
 pub fn finalize() -> Checked<()> {
-    // What a PE printed is not lost if another ends the job while this one waits.
-    // SAFETY: a null stream means all of them.
+    // Flushing first keeps this PE's output if another PE ends the job while this one waits.
+    // SAFETY: a null stream means all streams.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     state::finalize()
 }
 
-/// It does not enter the engine, because programs call it from any thread.
+/// Ends the job without entering the engine, because programs call it from any thread.
 pub fn global_exit(status: i32) -> Checked<()> {
     end_job(status, format_args!("shmem_global_exit was called with status {status}"))
 }
@@ -60,7 +60,7 @@ pub fn nothing() -> Checked<()> {
 }
 
 pub unsafe fn version(major: *mut i32, minor: *mut i32) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that a pointer which is not null is valid.
     unsafe {
         required("major", major)?.write(SHMEM_MAJOR_VERSION);
         required("minor", minor)?.write(SHMEM_MINOR_VERSION);
@@ -79,7 +79,7 @@ pub unsafe fn name(name: *mut c_char) -> Checked<()> {
 }
 
 pub unsafe fn query_thread(shmem: &Shmem, provided: *mut i32) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that a pointer which is not null is valid.
     unsafe { required("provided", provided)?.write(shmem.thread_level) };
     Ok(())
 }

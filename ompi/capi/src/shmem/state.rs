@@ -29,7 +29,7 @@ const FINALIZED: u8 = 3;
 const FORKED: u8 = 4;
 
 struct Library {
-    /// It only ever moves forward.
+    /// The phase only ever moves forward.
     phase: AtomicU8,
     /// Written once, while the phase is `STARTING`. It is never dropped, so the heap stays readable.
     shmem: UnsafeCell<MaybeUninit<Shmem>>,
@@ -90,7 +90,8 @@ pub fn release(free: impl FnOnce(&Shmem) -> Checked<()>) -> Checked<()> {
     if LIBRARY.phase.load(Relaxed) == FORKED { Ok(()) } else { free(running()?) }
 }
 
-/// For questions that programs also ask after `shmem_finalize`, and in forked children.
+/// The state, for the queries that programs also ask after `shmem_finalize`, and in forked
+/// children.
 #[inline(always)]
 pub fn started() -> Checked<&'static Shmem> {
     up_to(FORKED)

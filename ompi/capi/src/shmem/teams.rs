@@ -14,7 +14,7 @@ pub struct TeamConfig {
 }
 
 /// A new team's configuration, the mask of the fields that count, and the place for its handle.
-type Wanted = (*const TeamConfig, i64, *mut Handle);
+type NewTeam = (*const TeamConfig, i64, *mut Handle);
 
 impl Shmem {
     #[inline(always)]
@@ -26,7 +26,7 @@ impl Shmem {
         }
     }
 
-    /// For the calls that allow `SHMEM_TEAM_INVALID`.
+    /// Looks up a team, and gives `None` for `SHMEM_TEAM_INVALID`, which some calls allow.
     pub fn team_or_none(&self, argument: &'static str, team: Handle) -> Checked<Option<&Team>> {
         (team != INVALID).then(|| self.team(argument, team)).transpose()
     }
@@ -71,7 +71,7 @@ pub unsafe fn get_config(
     let Some(team) = shmem.team_or_none("team", team)? else { return Ok(1) };
     if mask & SHMEM_TEAM_NUM_CONTEXTS != 0 {
         let num_contexts = team.config().num_contexts;
-        // SAFETY: the program's promise.
+        // SAFETY: the program guarantees that its pointers and handles are valid.
         unsafe { required("config", config)?.write(TeamConfig { num_contexts }) };
     }
     Ok(0)
@@ -80,9 +80,9 @@ pub unsafe fn get_config(
 /// Reads the configuration, and makes the handle invalid until there is a team.
 unsafe fn begin(
     names: [&'static str; 2],
-    (config, mask, team): Wanted,
+    (config, mask, team): NewTeam,
 ) -> Checked<engine::TeamConfig> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its pointers and handles are valid.
     unsafe {
         required(names[1], team)?.write(INVALID);
         let num_contexts = match mask & SHMEM_TEAM_NUM_CONTEXTS {
@@ -93,7 +93,8 @@ unsafe fn begin(
     }
 }
 
-/// Numbers that name no team make a split fail on all PEs, which the program can handle.
+/// Turns a split's bad argument into `None`. Such a split fails on all PEs alike, so the program
+/// can handle it and the job need not end.
 fn or_failure<T>(split: Checked<T>) -> Checked<Option<T>> {
     match split {
         Err(misuse) if !misuse.argument.is_empty() => Ok(None),
@@ -105,16 +106,16 @@ pub unsafe fn split_strided(
     shmem: &Shmem,
     parent: Handle,
     (start, stride, size): (i32, i32, i32),
-    wanted: Wanted,
+    new: NewTeam,
 ) -> Checked<i32> {
-    // SAFETY: the program's promise.
-    let config = unsafe { begin(["config", "new_team"], wanted)? };
+    // SAFETY: the program guarantees that its pointers and handles are valid.
+    let config = unsafe { begin(["config", "new_team"], new)? };
     let Some(parent) = shmem.team_or_none("parent_team", parent)? else { return Ok(1) };
     let split = parent.split_strided(&shmem.pe, start, stride, size, config);
     let Some(ours) = or_failure(split)? else { return Ok(1) };
     if let Some(team) = ours {
-        // SAFETY: `begin` wrote there.
-        unsafe { wanted.2.write(shmem.adopt(team)?) };
+        // SAFETY: `begin` has checked this pointer, and written through it.
+        unsafe { new.2.write(shmem.adopt(team)?) };
     }
     Ok(0)
 }
@@ -123,17 +124,17 @@ pub unsafe fn split_2d(
     shmem: &Shmem,
     parent: Handle,
     xrange: i32,
-    x: Wanted,
-    y: Wanted,
+    x: NewTeam,
+    y: NewTeam,
 ) -> Checked<i32> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its pointers and handles are valid.
     let (x_config, y_config) = unsafe {
         (begin(["xaxis_config", "xaxis_team"], x)?, begin(["yaxis_config", "yaxis_team"], y)?)
     };
     let Some(parent) = shmem.team_or_none("parent_team", parent)? else { return Ok(1) };
     let split = parent.split_2d(&shmem.pe, xrange, x_config, y_config);
     let Some((row, column)) = or_failure(split)? else { return Ok(1) };
-    // SAFETY: `begin` wrote to both.
+    // SAFETY: `begin` has checked both pointers, and written through them.
     unsafe {
         x.2.write(shmem.adopt(row)?);
         y.2.write(shmem.adopt(column)?);
@@ -146,7 +147,7 @@ pub unsafe fn destroy(handle: Handle) -> Checked<()> {
         if handle == INVALID {
             return Ok(());
         }
-        // SAFETY: the program's promise.
+        // SAFETY: the program guarantees that its pointers and handles are valid.
         unsafe {
             let team = shmem.teams.remove(handle).ok_or_else(|| no_team("team", handle))?;
             contexts::destroy_shareable(shmem, handle)?;

@@ -16,13 +16,13 @@ pub enum Mode {
 }
 
 /// The value for all variables, or an array with one for each.
-pub enum Against<T> {
+pub enum CmpValues<T> {
     One(T),
     Each(*mut T),
 }
 
 /// The arguments `ivars`, `nelems`, `status` and `cmp`, and the values.
-type Condition<T> = (*mut T, usize, *const i32, i32, Against<T>);
+type Condition<T> = (*mut T, usize, *const i32, i32, CmpValues<T>);
 
 #[inline(always)]
 fn comparison(cmp: i32) -> Checked<Comparison> {
@@ -50,14 +50,14 @@ fn array<T>(argument: &'static str, at: *mut T, count: usize) -> Checked<NonNull
 
 unsafe fn watch<'a, T>(shmem: &Shmem, condition: Condition<T>) -> Checked<Watch<'a, T>> {
     let (ivars, count, status, cmp, against) = condition;
-    // A wild count must be refused before it is the length of a slice.
+    // A count that is too large must be refused before it becomes the length of a slice.
     shmem.pe.check_symmetric("ivars", ivars.cast(), count.saturating_mul(size_of::<T>()))?;
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees an element in each array for each variable.
     let status = (!status.is_null()).then(|| unsafe { slice::from_raw_parts(status, count) });
     let values = match against {
-        Against::One(value) => Values::One(value),
-        Against::Each(values) => {
-            // SAFETY: the program's promise.
+        CmpValues::One(value) => Values::One(value),
+        CmpValues::Each(values) => {
+            // SAFETY: the program guarantees an element in each array for each variable.
             Values::Each(unsafe { array("cmp_values", values, count)?.as_ref() })
         }
     };
@@ -86,7 +86,7 @@ pub fn signal_fetch(shmem: &Shmem, signal: *const u64) -> Checked<u64> {
 
 #[inline(never)]
 pub unsafe fn all<T: Watched>(shmem: &Shmem, mode: Mode, condition: Condition<T>) -> Checked<i32> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees an element in each array for each variable.
     let watch = unsafe { watch(shmem, condition)? };
     match mode {
         Mode::Wait => shmem.pe.wait_all(watch).map(|()| 1),
@@ -100,7 +100,7 @@ pub unsafe fn any<T: Watched>(
     mode: Mode,
     condition: Condition<T>,
 ) -> Checked<usize> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees an element in each array for each variable.
     let watch = unsafe { watch(shmem, condition)? };
     let found = match mode {
         Mode::Wait => shmem.pe.wait_any(watch)?,
@@ -116,9 +116,9 @@ pub unsafe fn some<T: Watched>(
     condition: Condition<T>,
     indices: *mut usize,
 ) -> Checked<usize> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees an element in each array for each variable.
     let watch = unsafe { watch(shmem, condition)? };
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees an element in each array for each variable.
     let indices = unsafe { array("indices", indices, watch.count)?.as_mut() };
     match mode {
         Mode::Wait => shmem.pe.wait_some(watch, indices),

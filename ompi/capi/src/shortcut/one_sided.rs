@@ -1,4 +1,5 @@
-//! The shortcuts of the one-sided calls: one predefined datatype on both sides, and a mapped target.
+//! The shortcuts of the one-sided calls: they apply when both sides have the same predefined
+//! datatype, and the target's memory is mapped into this process.
 //!
 //! The arguments of each must be what the MPI standard says.
 
@@ -14,14 +15,15 @@ use crate::prelude::*;
 /// target; and the window.
 type Transfer = (*mut u8, i32, u32, i32, i64, i32, u32, u32);
 
-/// The engine declines the huge numbers that a bad handle or a negative number turns into.
+/// A bad handle becomes a huge index here, which the engine declines. It declines a negative rank
+/// or displacement in the same way.
 #[inline(always)]
 fn window(win: u32) -> WindowId {
     WindowId(win.wrapping_sub(WinId::BASE))
 }
 
 #[inline(always)]
-unsafe fn plain(
+unsafe fn short_arguments(
     abi: Abi,
     (base, count, datatype, rank, displacement, their_count, their_datatype, win): Transfer,
 ) -> Option<(Spot, Buffer, &'static Dense)> {
@@ -29,7 +31,7 @@ unsafe fn plain(
     let len = count as u32 as usize * usize::from(dense.size);
     (is_ordinary(base) && count >= 0 && (count, datatype) == (their_count, their_datatype)).then(
         || {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller passes valid MPI arguments.
             (
                 (window(win), rank as u32, displacement as usize),
                 unsafe { Buffer::bytes(base, len) },
@@ -46,15 +48,15 @@ fn operation(abi: Abi, op: u32) -> Option<Op> {
 
 #[inline(always)]
 pub unsafe fn put(abi: Abi, arguments: Transfer) -> Option<()> {
-    // SAFETY: the caller's promise.
-    let (spot, buffer, _) = unsafe { plain(abi, arguments) }?;
+    // SAFETY: the caller passes valid MPI arguments.
+    let (spot, buffer, _) = unsafe { short_arguments(abi, arguments) }?;
     win::put_short(&mut *library::try_enter()?, spot, &buffer)
 }
 
 #[inline(always)]
 pub unsafe fn get(abi: Abi, arguments: Transfer) -> Option<()> {
-    // SAFETY: the caller's promise.
-    let (spot, buffer, _) = unsafe { plain(abi, arguments) }?;
+    // SAFETY: the caller passes valid MPI arguments.
+    let (spot, buffer, _) = unsafe { short_arguments(abi, arguments) }?;
     win::get_short(&mut *library::try_enter()?, spot, &buffer)
 }
 
@@ -65,8 +67,8 @@ pub unsafe fn accumulate(
 ) -> Option<()> {
     let (base, count, datatype, rank, at, their_count, their_datatype, op, win) = arguments;
     let transfer = (base, count, datatype, rank, at, their_count, their_datatype, win);
-    // SAFETY: the caller's promise.
-    let (spot, buffer, dense) = unsafe { plain(abi, transfer) }?;
+    // SAFETY: the caller passes valid MPI arguments.
+    let (spot, buffer, dense) = unsafe { short_arguments(abi, transfer) }?;
     let op = operation(abi, op).filter(|&op| op != Op::NoOp)?;
     win::update_short(&mut *library::try_enter()?, spot, (op, dense.primitive), &buffer, None)
 }
@@ -80,8 +82,8 @@ pub unsafe fn fetch_and_op(
     let origin = if op == Op::NoOp { result } else { origin };
     let element = |address: usize| {
         let base = std::ptr::with_exposed_provenance_mut(address);
-        // SAFETY: the caller's promise.
-        unsafe { plain(abi, (base, 1, datatype, rank, at, 1, datatype, win)) }
+        // SAFETY: the caller passes valid MPI arguments.
+        unsafe { short_arguments(abi, (base, 1, datatype, rank, at, 1, datatype, win)) }
     };
     let ((spot, operand, dense), (_, old, _)) = (element(origin)?, element(result)?);
     win::update_short(

@@ -21,7 +21,7 @@ pub const BY_HAND: [&str; 12] = [
     SYNC_REG,
 ];
 
-/// The strings whose leading blanks count.
+/// The string parameters whose leading blanks are kept.
 const INDENTABLE: [&str; 4] = ["comm_name", "type_name", "win_name", "string"];
 
 /// The end of the names of the C functions that read this kind of descriptor.
@@ -47,7 +47,7 @@ pub fn sentinel_context(routine: &Routine, buffer: &Parameter) -> String {
 /// What the buffers of a call may be.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Buffers {
-    /// Contiguous, and no sentinels.
+    /// Every buffer is contiguous, and none is a sentinel such as MPI_IN_PLACE.
     Plain,
     Any,
 }
@@ -65,7 +65,8 @@ impl Body {
         Self { passing, buffers, before: Vec::new(), after: Vec::new() }
     }
 
-    /// All of them, with the call. `lengths` names the hidden lengths of the strings.
+    /// All the statements of an entry point, with the call itself. `lengths` names the hidden
+    /// lengths of the strings.
     pub fn statements(
         mut self,
         routine: &Routine,
@@ -150,7 +151,8 @@ impl Body {
             Role::Word => format!("c_attribute(*{name})"),
             Role::Detached => {
                 match style {
-                    // There it is the buffer itself, which must not be written.
+                    // In `mpif.h` and `use mpi` the argument is the buffer itself, which must not
+                    // be written.
                     Style::Classic => self.before.push(format!("(void){name};")),
                     Style::F08 => {
                         self.on_success(format!("*(void **){name} = fortran_location(c_{name});"))

@@ -51,7 +51,7 @@ pub fn declarations(table: &Table, style: Style, in_module: bool) -> String {
     format!("{text}\n{statuses}\n{}", include_str!("../../../api/fragments/addresses.f"))
 }
 
-/// Its value in Fortran, if it is a named constant there.
+/// A constant's value in Fortran, if Fortran has it as a named constant.
 pub fn value(constant: &Constant) -> Option<i32> {
     let Constant { name, c_type, .. } = constant;
     let &Value::Number(number) = constant.value(Abi::Mpich) else { return None };

@@ -23,7 +23,8 @@ const F08_SIZES: [(&str, u32); 12] = [
     ("xcomplex128", 32),
 ];
 
-/// The same in `mpi`, with the names of both versions. Each has a twin for arrays that ends in `v`.
+/// MPI_Sizeof in the module `mpi`, with the names of both versions. Each has a twin for arrays that
+/// ends in `v`.
 const CLASSIC_SIZES: [(&[&str], u32); 5] = [
     (&["ch", "ch1", "i1"], 1),
     (&["i2"], 2),

@@ -45,11 +45,11 @@ pub struct Routine {
 /// What a call does with a choice argument.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
-    /// It moves data to or from it, so any section will do.
+    /// The call moves data to or from the argument, so any section will do.
     Data,
-    /// It keeps it as a range of bytes, so it must be contiguous.
+    /// The call keeps the argument as a range of bytes, so the argument must be contiguous.
     Range,
-    /// It needs only the address of the first element.
+    /// The call needs only the address of the first element.
     Location,
 }
 
@@ -120,7 +120,7 @@ impl Routine {
         self.function.returns.is_none() && !self.function.variadic && self.name() != SYNC_REG
     }
 
-    /// Whether Fortran passes it. The command line it does not.
+    /// Whether Fortran passes this parameter. It does not pass the command line.
     pub fn passes(&self, parameter: &Parameter) -> bool {
         self.name() == "MPI_Comm_spawn" || !matches!(&*parameter.name, "argc" | "argv")
     }
@@ -180,7 +180,7 @@ impl Routine {
             && self.parameters().any(|p| p.name == "source" || p.kind.name == "message")
     }
 
-    /// Whether it moves data and is called so often that a few instructions matter.
+    /// Whether the routine moves data and is called so often that a few instructions matter.
     pub fn is_frequent(&self) -> bool {
         let name = self.stem();
         let is_rare =

@@ -1,4 +1,4 @@
-//! Writes the Rust entry points, and the face that leads each public name to one of them.
+//! Writes the Rust entry points, and the shim that leads each public name to one of them.
 
 use std::collections::HashMap;
 
@@ -16,16 +16,17 @@ pub fn constants(table: &Table) -> String {
     text
 }
 
-/// The entry points and the face. Functions whose entry points would be alike share one.
+/// The entry points and the shim. Functions whose entry points would be alike share one.
 pub fn render(table: &Table) -> Result<(String, String)> {
     let mut entries = format!("// {NOTICE}\n\n");
-    let mut face =
-        format!("/* {NOTICE} */\n\n{}\n", include_str!("../../../api/fragments/face_shmem.S"));
+    let mut shim =
+        format!("/* {NOTICE} */\n\n{}\n", include_str!("../../../api/fragments/shim_shmem.S"));
     let mut symbols = HashMap::new();
     for function in table.functions() {
         let element = element(&function)?;
         if element == "LongDouble" && by_value(&function) {
-            // It is in `long_double.c`.
+            // A function that passes a `long double` by value is written by hand, in
+            // `long_double.c`.
             continue;
         }
         let symbol = symbols.entry(entry(&function, element)?).or_insert_with_key(|entry| {
@@ -35,9 +36,9 @@ pub fn render(table: &Table) -> Result<(String, String)> {
         });
         let is_float = matches!(element, "f32" | "f64");
         let floats = function.parameters().iter().filter(|p| is_float && p.c == "T").count();
-        face += &format!("FORWARD({}, {symbol}, {floats})\n", function.name());
+        shim += &format!("FORWARD({}, {symbol}, {floats})\n", function.name());
     }
-    Ok((entries, face))
+    Ok((entries, shim))
 }
 
 fn symbol(function: &Function, element: &str) -> String {
@@ -107,10 +108,10 @@ fn entry(function: &Function, element: &str) -> Result<String> {
     let arguments = arguments.replace("..", &all.join(", "));
     let (mode, first) = match function.with_ctx {
         _ if family.anytime => ("anytime", ""),
-        true => ("running |shmem|", "shmem.through(ctx)?, "),
+        true => ("running |shmem|", "shmem.view(ctx)?, "),
         // The deprecated atomic operations have no form with a context, but take the same route.
         false if family.has_ctx || path.starts_with("atomics") => {
-            ("running |shmem|", "shmem.through(CTX_DEFAULT)?, ")
+            ("running |shmem|", "shmem.view(CTX_DEFAULT)?, ")
         }
         false => ("running |shmem|", "shmem, "),
     };

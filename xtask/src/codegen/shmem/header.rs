@@ -1,4 +1,4 @@
-//! Writes OpenSHMEM's headers, but for the generic forms.
+//! Writes OpenSHMEM's headers, except the generic forms.
 
 use super::table::Table;
 use crate::codegen::NOTICE;

@@ -1,4 +1,4 @@
-//! Makes OpenSHMEM's headers, face and entry points from the table in `xtask/api/shmem`.
+//! Makes OpenSHMEM's headers, shim and entry points from the table in `xtask/api/shmem`.
 
 mod entries;
 mod generic;
@@ -14,13 +14,13 @@ use table::Table;
 /// Every file: its path under the generated directory, and its text.
 pub fn outputs(api: &Path) -> Result<Vec<(String, String)>> {
     let table = Table::load(&api.join("shmem"))?;
-    let (entries, face) = entries::render(&table)?;
+    let (entries, shim) = entries::render(&table)?;
     let mut files = vec![
         ("include/shmem.h".to_owned(), header::shmem(&table)),
         ("include/shmem_generic.h".to_owned(), generic::render(&table)),
         ("include/pshmem.h".to_owned(), header::pshmem(&table)),
         ("include/shmemx.h".to_owned(), header::shmemx()),
-        ("face_shmem.S".to_owned(), face),
+        ("shim_shmem.S".to_owned(), shim),
         ("shmem/constants.rs".to_owned(), entries::constants(&table)),
         ("shmem/entries.rs".to_owned(), entries),
     ];

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 /// What `ACTIVE_SET` stands for, among the parameters and in the call.
 const ACTIVE_SET: (&str, &str) = (
     "int PE_start, int logPE_stride, int PE_size",
-    "Among::Set(pe_start, logpe_stride, pe_size, psync)",
+    "Participants::Set(pe_start, logpe_stride, pe_size, psync)",
 );
 
 pub struct Table {
@@ -29,7 +29,7 @@ pub struct Type {
     pub name: String,
     pub c: String,
     pub rust: String,
-    /// The name of the type that C takes it for.
+    /// The name of the type that this one is an alias of in C.
     pub base: String,
 }
 
@@ -221,7 +221,7 @@ impl Function<'_> {
         self.with_ctx.then_some(ctx).into_iter().chain(self.family.parameters.clone()).collect()
     }
 
-    /// A type of the family's, as it is in this member.
+    /// One of the family's C types, with `T` replaced by this member's type.
     pub fn c_type(&self, c: &str) -> String {
         match (c, self.of) {
             ("noreturn", _) => "SKEIN_SHMEM_NORETURN void".into(),

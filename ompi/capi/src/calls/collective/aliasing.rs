@@ -17,7 +17,8 @@ pub(super) fn check(own: Option<&Buffer>, other: &Buffer) -> Result<()> {
     }
 }
 
-/// As [`check`], against the block of `rank` in a buffer of `ranks` equal blocks.
+/// Fails if this rank's `own` data starts at the block of `rank` in a buffer of `ranks` equal
+/// blocks.
 pub(super) fn check_block(
     own: Option<&Buffer>,
     whole: &Buffer,

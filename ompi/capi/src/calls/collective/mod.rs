@@ -11,21 +11,21 @@ use ompi::coll::Form;
 use crate::prelude::*;
 
 /// Which arguments of a rooted collective matter on this rank.
-struct Part {
-    /// Those of the root.
+struct Role {
+    /// Whether the root's arguments matter, because this rank is the root.
     root: bool,
-    /// Those of a rank that has a block or a vector of its own.
+    /// Whether this rank sends or receives a block or a vector of its own.
     member: bool,
     /// The number of blocks that the root has.
     peers: usize,
 }
 
-impl Part {
-    fn new(mpi: &Mpi, comm: CommId, root: Root) -> Result<Part> {
+impl Role {
+    fn new(mpi: &Mpi, comm: CommId, root: Root) -> Result<Role> {
         let comm = mpi.comm(comm)?;
         let at_root = if comm.is_inter() { Root::Here } else { Root::Rank(comm.rank()) };
         let member = matches!(root, Root::Rank(_));
-        Ok(Part { root: root == at_root, member, peers: comm.peers() as usize })
+        Ok(Role { root: root == at_root, member, peers: comm.peers() as usize })
     }
 
     fn own(&self, mpi: &Mpi, data: Data) -> Result<Option<Buffer>> {
@@ -45,7 +45,8 @@ fn peers(mpi: &Mpi, comm: CommId) -> Result<usize> {
     Ok(mpi.comm(comm)?.peers() as usize)
 }
 
-/// Checks this rank's own data against its block of `whole`. In an intercommunicator it has none.
+/// Checks this rank's own data against its block of `whole`. In an intercommunicator a rank has no
+/// block of its own.
 fn check_own_block(
     mpi: &Mpi,
     comm: CommId,
@@ -59,7 +60,7 @@ fn check_own_block(
     aliasing::check_block(own.as_ref(), whole, comm.rank() as usize, comm.size() as usize)
 }
 
-/// As [`check_own_block`], for blocks that differ in length.
+/// Checks this rank's own data against its entry in `blocks`, which may differ in length.
 fn check_own_varying_block(
     mpi: &Mpi,
     comm: CommId,
@@ -97,8 +98,8 @@ pub fn gather(
     comm: CommId,
     form: impl Form<'static>,
 ) -> Result<RequestId> {
-    let part = Part::new(mpi, comm, root)?;
-    let (send, recv) = (part.own(mpi, sendbuf)?, part.whole(mpi, recvbuf)?);
+    let role = Role::new(mpi, comm, root)?;
+    let (send, recv) = (role.own(mpi, sendbuf)?, role.whole(mpi, recvbuf)?);
     check_own_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
     coll::gather_as(mpi, form, comm, send, recv, root)
 }
@@ -111,8 +112,8 @@ pub fn gatherv(
     comm: CommId,
     form: impl Form<'static>,
 ) -> Result<RequestId> {
-    let part = Part::new(mpi, comm, root)?;
-    let (send, recv) = (part.own(mpi, sendbuf)?, part.blocks(mpi, recvbuf)?);
+    let role = Role::new(mpi, comm, root)?;
+    let (send, recv) = (role.own(mpi, sendbuf)?, role.blocks(mpi, recvbuf)?);
     check_own_varying_block(mpi, comm, (sendbuf, &send), (recvbuf, &recv))?;
     coll::gatherv_as(mpi, form, comm, send, &recv, root)
 }
@@ -125,8 +126,8 @@ pub fn scatter(
     comm: CommId,
     form: impl Form<'static>,
 ) -> Result<RequestId> {
-    let part = Part::new(mpi, comm, root)?;
-    let (send, recv) = (part.whole(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
+    let role = Role::new(mpi, comm, root)?;
+    let (send, recv) = (role.whole(mpi, sendbuf)?, role.own(mpi, recvbuf)?);
     check_own_block(mpi, comm, (recvbuf, &recv), (sendbuf, &send))?;
     coll::scatter_as(mpi, form, comm, send, recv, root)
 }
@@ -139,8 +140,8 @@ pub fn scatterv(
     comm: CommId,
     form: impl Form<'static>,
 ) -> Result<RequestId> {
-    let part = Part::new(mpi, comm, root)?;
-    let (send, recv) = (part.blocks(mpi, sendbuf)?, part.own(mpi, recvbuf)?);
+    let role = Role::new(mpi, comm, root)?;
+    let (send, recv) = (role.blocks(mpi, sendbuf)?, role.own(mpi, recvbuf)?);
     check_own_varying_block(mpi, comm, (recvbuf, &recv), (sendbuf, &send))?;
     coll::scatterv_as(mpi, form, comm, &send, recv, root)
 }
@@ -212,12 +213,13 @@ pub fn reduce(
     form: impl Form<'static>,
 ) -> Result<RequestId> {
     if root == Root::Null {
-        // Not even the datatype matters here, and a bystander's part is the same in every call.
+        // A rank that passes MPI_PROC_NULL moves no data, and not even its datatype matters. It
+        // does the same in every rooted collective, so a broadcast serves.
         return coll::bcast_as(mpi, form, comm, Buffer::EMPTY, root);
     }
-    let part = Part::new(mpi, comm, root)?;
-    let send = part.own(mpi, sendbuf)?;
-    let recv = if part.root { recvbuf.buffer(mpi)? } else { Buffer::EMPTY };
+    let role = Role::new(mpi, comm, root)?;
+    let send = role.own(mpi, sendbuf)?;
+    let recv = if role.root { recvbuf.buffer(mpi)? } else { Buffer::EMPTY };
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;
     aliasing::check(send.as_ref(), &recv)?;
     coll::reduce_as(mpi, form, comm, send, recv, &reduction, root)
@@ -303,7 +305,8 @@ pub fn exscan(
     let first = mpi.comm(comm)?.rank() == 0;
     let send = sendbuf.or_in_place(mpi)?;
     let recv = if first && send.is_some() { Buffer::EMPTY } else { recvbuf.buffer(mpi)? };
-    // The first rank receives nothing, but must not go on alone when the others are refused.
+    // The first rank receives nothing, but it checks for aliasing too, or it would go on alone when
+    // the others are refused.
     let is_same = first && sendbuf.address() == recvbuf.address();
     aliasing::check(send.as_ref(), send.as_ref().filter(|_| is_same).unwrap_or(&recv))?;
     let reduction = mpi.reduction(op, recvbuf.type_id(mpi.abi)?)?;

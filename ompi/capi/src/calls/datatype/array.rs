@@ -19,13 +19,13 @@ pub fn type_create_subarray(
         |at: usize| SubarrayAxis { size: sizes[at], subsize: subsizes[at], start: starts[at] };
     let axes: Vec<_> = (0..sizes.len()).map(axis).collect();
     let made = Datatype::subarray(&axes, storage_order(mpi.abi, order)?, mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_SUBARRAY, wide)
+    let contents = Contents::new(MPI_COMBINER_SUBARRAY, wide)
         .ints(&[axes.len() as i32])
         .counts(sizes)
         .counts(subsizes)
         .counts(starts)
         .ints(&[order]);
-    new.set(register(mpi, made, recipe, &[old])?);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -44,25 +44,25 @@ pub fn type_create_darray(
 ) -> Result<()> {
     let axis = |at: usize| {
         let distribution = distribution(mpi.abi, distribs[at], dargs[at])?;
-        let processes = natural("array_of_psizes", psizes[at])?;
+        let processes = non_negative("array_of_psizes", psizes[at])?;
         Ok(GridAxis { size: sizes[at], distribution, processes })
     };
     let axes: Vec<_> = (0..sizes.len()).map(axis).collect::<Result<_>>()?;
-    let (processes, me) = (natural("size", size)?, natural("rank", rank)?);
+    let (processes, me) = (non_negative("size", size)?, non_negative("rank", rank)?);
     let made =
         Datatype::darray(processes, me, &axes, storage_order(mpi.abi, order)?, mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_DARRAY, wide)
+    let contents = Contents::new(MPI_COMBINER_DARRAY, wide)
         .ints(&[size, rank, axes.len() as i32])
         .counts(sizes)
         .ints(distribs)
         .ints(dargs)
         .ints(psizes)
         .ints(&[order]);
-    new.set(register(mpi, made, recipe, &[old])?);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
-fn natural(name: &str, value: i32) -> Result<usize> {
+fn non_negative(name: &str, value: i32) -> Result<usize> {
     usize::try_from(value).map_err(|_| {
         bad_argument(format_args!("argument `{name}` has {value}, but must not be negative"))
     })
@@ -80,7 +80,7 @@ pub(super) fn storage_order(abi: Abi, order: i32) -> Result<Order> {
 
 pub(super) fn distribution(abi: Abi, kind: i32, argument: i32) -> Result<Distribution> {
     let given = argument != MPI_DISTRIBUTE_DFLT_DARG.of(abi);
-    let length = || given.then(|| natural("array_of_dargs", argument)).transpose();
+    let length = || given.then(|| non_negative("array_of_dargs", argument)).transpose();
     match kind {
         _ if kind == MPI_DISTRIBUTE_BLOCK.of(abi) => Ok(Distribution::Block(length()?)),
         _ if kind == MPI_DISTRIBUTE_CYCLIC.of(abi) => Ok(Distribution::Cyclic(length()?)),

@@ -15,8 +15,8 @@ pub fn type_contiguous(
     wide: bool,
 ) -> Result<()> {
     let made = Datatype::contiguous(count, mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_CONTIGUOUS, wide).counts(&[count]);
-    new.set(register(mpi, made, recipe, &[old])?);
+    let contents = Contents::new(MPI_COMBINER_CONTIGUOUS, wide).counts(&[count]);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -30,8 +30,9 @@ pub fn type_vector(
     wide: bool,
 ) -> Result<()> {
     let made = Datatype::vector(count, length, stride, mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_VECTOR, wide).counts(&[count, length]).strides(&[stride]);
-    new.set(register(mpi, made, recipe, &[old])?);
+    let contents =
+        Contents::new(MPI_COMBINER_VECTOR, wide).counts(&[count, length]).strides(&[stride]);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -45,8 +46,9 @@ pub fn type_create_hvector(
     wide: bool,
 ) -> Result<()> {
     let made = Datatype::hvector(count, length, stride, mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_HVECTOR, wide).counts(&[count, length]).spans(&[stride]);
-    new.set(register(mpi, made, recipe, &[old])?);
+    let contents =
+        Contents::new(MPI_COMBINER_HVECTOR, wide).counts(&[count, length]).spans(&[stride]);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -59,11 +61,11 @@ pub fn type_indexed(
     wide: bool,
 ) -> Result<()> {
     let made = Datatype::indexed(blocks(lengths, displacements), mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_INDEXED, wide)
+    let contents = Contents::new(MPI_COMBINER_INDEXED, wide)
         .counts(&[lengths.len()])
         .counts(lengths)
         .strides(displacements);
-    new.set(register(mpi, made, recipe, &[old])?);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -76,11 +78,11 @@ pub fn type_create_hindexed(
     wide: bool,
 ) -> Result<()> {
     let made = Datatype::hindexed(blocks(lengths, displacements), mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_HINDEXED, wide)
+    let contents = Contents::new(MPI_COMBINER_HINDEXED, wide)
         .counts(&[lengths.len()])
         .counts(lengths)
         .spans(displacements);
-    new.set(register(mpi, made, recipe, &[old])?);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -93,10 +95,10 @@ pub fn type_create_indexed_block(
     wide: bool,
 ) -> Result<()> {
     let made = Datatype::indexed_block(length, displacements.iter().copied(), mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_INDEXED_BLOCK, wide)
+    let contents = Contents::new(MPI_COMBINER_INDEXED_BLOCK, wide)
         .counts(&[displacements.len(), length])
         .strides(displacements);
-    new.set(register(mpi, made, recipe, &[old])?);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -109,10 +111,10 @@ pub fn type_create_hindexed_block(
     wide: bool,
 ) -> Result<()> {
     let made = Datatype::hindexed_block(length, displacements.iter().copied(), mpi.datatype(old)?);
-    let recipe = Recipe::new(MPI_COMBINER_HINDEXED_BLOCK, wide)
+    let contents = Contents::new(MPI_COMBINER_HINDEXED_BLOCK, wide)
         .counts(&[displacements.len(), length])
         .spans(displacements);
-    new.set(register(mpi, made, recipe, &[old])?);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -125,8 +127,8 @@ pub fn type_create_resized(
     wide: bool,
 ) -> Result<()> {
     let made = mpi.datatype(old)?.resized(lb, extent);
-    let recipe = Recipe::new(MPI_COMBINER_RESIZED, wide).spans(&[lb, extent]);
-    new.set(register(mpi, made, recipe, &[old])?);
+    let contents = Contents::new(MPI_COMBINER_RESIZED, wide).spans(&[lb, extent]);
+    new.set(register(mpi, made, contents, &[old])?);
     Ok(())
 }
 
@@ -141,11 +143,11 @@ pub fn type_create_struct(
     let members: Vec<_> = types.iter().map(|&id| mpi.datatype(id)).collect::<Result<_>>()?;
     let fields = zip(blocks(lengths, displacements), members);
     let made = Datatype::structure(fields.map(|((length, at), member)| (length, at, member)));
-    let recipe = Recipe::new(MPI_COMBINER_STRUCT, wide)
+    let contents = Contents::new(MPI_COMBINER_STRUCT, wide)
         .counts(&[lengths.len()])
         .counts(lengths)
         .spans(displacements);
-    new.set(register(mpi, made, recipe, types)?);
+    new.set(register(mpi, made, contents, types)?);
     Ok(())
 }
 

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use super::bad_argument;
 use crate::prelude::*;
 
-fn recipe(mpi: &Mpi, id: TypeId, wide: bool) -> Result<Option<Arc<Recipe>>> {
-    let recipe = mpi.objects().types.get(id)?.recipe.clone();
-    if !wide && recipe.as_ref().is_some_and(|recipe| !recipe.large_counts.is_empty()) {
+fn contents_of(mpi: &Mpi, id: TypeId, wide: bool) -> Result<Option<Arc<Contents>>> {
+    let contents = mpi.objects().types.get(id)?.contents.clone();
+    if !wide && contents.as_ref().is_some_and(|contents| !contents.large_counts.is_empty()) {
         let message = "the datatype was made with large counts; use this call's `_c` form";
         return Err(Error::new(ErrorClass::Type, message));
     }
-    Ok(recipe)
+    Ok(contents)
 }
 
 /// The combiner, and the numbers of integers, addresses, large counts and datatypes.
 fn envelope(mpi: &Mpi, id: TypeId, wide: bool) -> Result<(Constant, [usize; 4])> {
-    Ok(recipe(mpi, id, wide)?.map_or((MPI_COMBINER_NAMED, [0; 4]), |recipe| {
-        let Recipe { integers, addresses, large_counts, ingredients, .. } = &*recipe;
-        (recipe.combiner, [integers.len(), addresses.len(), large_counts.len(), ingredients.len()])
+    Ok(contents_of(mpi, id, wide)?.map_or((MPI_COMBINER_NAMED, [0; 4]), |contents| {
+        let Contents { integers, addresses, large_counts, old_types, .. } = &*contents;
+        (contents.combiner, [integers.len(), addresses.len(), large_counts.len(), old_types.len()])
     }))
 }
 
@@ -62,7 +62,7 @@ pub fn type_get_contents(
     addresses: Array<isize>,
     datatypes: Array<TypeId>,
 ) -> Result<()> {
-    contents(mpi, id, integers, addresses, None, datatypes)
+    store_contents(mpi, id, integers, addresses, None, datatypes)
 }
 
 pub fn type_get_contents_c(
@@ -73,10 +73,10 @@ pub fn type_get_contents_c(
     large_counts: Array<isize>,
     datatypes: Array<TypeId>,
 ) -> Result<()> {
-    contents(mpi, id, integers, addresses, Some(large_counts), datatypes)
+    store_contents(mpi, id, integers, addresses, Some(large_counts), datatypes)
 }
 
-fn contents(
+fn store_contents(
     mpi: &mut Mpi,
     id: TypeId,
     integers: Array<i32>,
@@ -84,14 +84,14 @@ fn contents(
     large_counts: Option<Array<isize>>,
     datatypes: Array<TypeId>,
 ) -> Result<()> {
-    let Some(recipe) = recipe(mpi, id, large_counts.is_some())? else {
+    let Some(contents) = contents_of(mpi, id, large_counts.is_some())? else {
         return Err(Error::new(ErrorClass::Type, "a named predefined datatype has no contents"));
     };
     for (name, room, needed) in [
-        ("max_integers", integers.len(), recipe.integers.len()),
-        ("max_addresses", addresses.len(), recipe.addresses.len()),
-        ("max_large_counts", large_counts.map_or(0, |all| all.len()), recipe.large_counts.len()),
-        ("max_datatypes", datatypes.len(), recipe.ingredients.len()),
+        ("max_integers", integers.len(), contents.integers.len()),
+        ("max_addresses", addresses.len(), contents.addresses.len()),
+        ("max_large_counts", large_counts.map_or(0, |all| all.len()), contents.large_counts.len()),
+        ("max_datatypes", datatypes.len(), contents.old_types.len()),
     ] {
         if room < needed {
             return Err(bad_argument(format_args!(
@@ -99,11 +99,11 @@ fn contents(
             )));
         }
     }
-    integers.fill(recipe.integers.iter().copied());
-    addresses.fill(recipe.addresses.iter().copied());
+    integers.fill(contents.integers.iter().copied());
+    addresses.fill(contents.addresses.iter().copied());
     if let Some(large_counts) = large_counts {
-        large_counts.fill(recipe.large_counts.iter().copied());
+        large_counts.fill(contents.large_counts.iter().copied());
     }
-    datatypes.fill(recipe.ingredients.iter().map(|it| mpi.objects_mut().handle_of(it)));
+    datatypes.fill(contents.old_types.iter().map(|it| mpi.objects_mut().handle_of(it)));
     Ok(())
 }

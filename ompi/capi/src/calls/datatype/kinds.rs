@@ -56,7 +56,8 @@ fn floating(abi: Abi, p: i32, r: i32) -> Result<(Primitive, Primitive)> {
     }
 }
 
-/// The program cannot free these, so equal arguments give the same handle.
+/// Gives the datatype for a Fortran kind. The program cannot free such a datatype, so equal
+/// arguments give the same handle.
 fn kind(
     mpi: &mut Mpi,
     primitive: Primitive,
@@ -64,13 +65,13 @@ fn kind(
     arguments: &[i32],
 ) -> Result<TypeId> {
     for &id in &mpi.objects().fortran_kinds {
-        let recipe = mpi.objects().types.get(id)?.recipe.as_ref();
-        if recipe.is_some_and(|it| it.combiner == combiner && it.integers == arguments) {
+        let contents = mpi.objects().types.get(id)?.contents.as_ref();
+        if contents.is_some_and(|it| it.combiner == combiner && it.integers == arguments) {
             return Ok(id);
         }
     }
-    let recipe = Recipe::new(combiner, false).ints(arguments);
-    let id = register(mpi, Ok(Datatype::of(primitive).clone()), recipe, &[])?;
+    let contents = Contents::new(combiner, false).ints(arguments);
+    let id = register(mpi, Ok(Datatype::of(primitive).clone()), contents, &[])?;
     mpi.objects_mut().types.get_mut(id)?.committed = true;
     mpi.objects_mut().fortran_kinds.push(id);
     Ok(id)

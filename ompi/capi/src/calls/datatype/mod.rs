@@ -32,13 +32,13 @@ fn addressable(bytes: Option<usize>, name: &str) -> Result<usize> {
 fn register(
     mpi: &mut Mpi,
     made: Result<Datatype, datatype::Error>,
-    mut recipe: Recipe,
+    mut contents: Contents,
     from: &[TypeId],
 ) -> Result<TypeId> {
     let mut record = TypeRecord::new(made.map_err(bad_argument)?);
     let objects = mpi.objects_mut();
-    recipe.ingredients = from.iter().map(|&id| objects.ingredient(id)).collect::<Result<_>>()?;
-    record.recipe = Some(Arc::new(recipe));
+    contents.old_types = from.iter().map(|&id| objects.type_ref(id)).collect::<Result<_>>()?;
+    record.contents = Some(Arc::new(contents));
     Ok(objects.types.insert(record))
 }
 
@@ -50,7 +50,7 @@ pub fn type_commit(mpi: &mut Mpi, datatype: Out<TypeId>) -> Result<()> {
 pub fn type_dup(mpi: &mut Mpi, old: TypeId, new: Out<TypeId>) -> Result<()> {
     let record = mpi.objects().types.get(old)?;
     let (datatype, committed) = (record.datatype.clone(), record.committed);
-    let id = register(mpi, Ok(datatype), Recipe::new(MPI_COMBINER_DUP, false), &[old])?;
+    let id = register(mpi, Ok(datatype), Contents::new(MPI_COMBINER_DUP, false), &[old])?;
     mpi.objects_mut().types.get_mut(id)?.committed = committed;
     copy_attributes(mpi, old, id).inspect_err(|_| mpi.objects_mut().release_type(id))?;
     new.set(id);

@@ -1,5 +1,6 @@
-//! Makes a datatype again from its recipe, with other types for the predefined ones. That is how a
-//! type lies in a file whose representation has other sizes: counts scale, and bytes do not.
+//! Builds a datatype again from its constructor's arguments, with other types for the predefined
+//! ones. That is how a type lies in a file whose representation has other sizes: displacements that
+//! count elements scale with those sizes, and those that count bytes do not.
 
 use std::iter::zip;
 use std::sync::Arc;
@@ -13,43 +14,43 @@ use crate::prelude::*;
 
 pub(in crate::calls) fn remake(
     abi: Abi,
-    ingredient: &Ingredient,
+    type_ref: &TypeRef,
     leaf: &mut dyn FnMut(TypeId) -> Result<Datatype>,
 ) -> Result<Datatype> {
-    Remaking { abi, leaf, made: FastMap::default() }.of(ingredient, 0)
+    Remaking { abi, leaf, made: FastMap::default() }.of(type_ref, 0)
 }
 
 struct Remaking<'a> {
     abi: Abi,
     leaf: &'a mut dyn FnMut(TypeId) -> Result<Datatype>,
-    /// By recipe, since one may be an ingredient many times over.
-    made: FastMap<*const Recipe, Datatype>,
+    /// The datatypes that have been rebuilt already, since one may be used many times in another.
+    made: FastMap<*const Contents, Datatype>,
 }
 
 impl Remaking<'_> {
-    fn of(&mut self, ingredient: &Ingredient, depth: usize) -> Result<Datatype> {
-        let recipe = match ingredient {
-            Ingredient::Predefined(id) => return (self.leaf)(*id),
-            Ingredient::Derived(datatype, None) => return Ok(datatype.clone()),
-            Ingredient::Derived(..) if depth > MAX_DEPTH => {
+    fn of(&mut self, type_ref: &TypeRef, depth: usize) -> Result<Datatype> {
+        let contents = match type_ref {
+            TypeRef::Predefined(id) => return (self.leaf)(*id),
+            TypeRef::Derived(datatype, None) => return Ok(datatype.clone()),
+            TypeRef::Derived(..) if depth > MAX_DEPTH => {
                 return Err(bad_argument(datatype::Error::TooDeep));
             }
-            Ingredient::Derived(_, Some(recipe)) => recipe,
+            TypeRef::Derived(_, Some(contents)) => contents,
         };
-        if let Some(made) = self.made.get(&Arc::as_ptr(recipe)) {
+        if let Some(made) = self.made.get(&Arc::as_ptr(contents)) {
             return Ok(made.clone());
         }
         let mut olds = Vec::new();
-        for ingredient in &recipe.ingredients {
-            olds.push(self.of(ingredient, depth + 1)?);
+        for type_ref in &contents.old_types {
+            olds.push(self.of(type_ref, depth + 1)?);
         }
-        let made = follow(self.abi, recipe, &olds)?;
-        self.made.insert(Arc::as_ptr(recipe), made.clone());
+        let made = follow(self.abi, contents, &olds)?;
+        self.made.insert(Arc::as_ptr(contents), made.clone());
         Ok(made)
     }
 }
 
-/// A recipe's arguments, to be taken in the order in which its constructor gave them.
+/// A datatype's recorded arguments, to be taken in the order in which its constructor gave them.
 struct Arguments<'a> {
     integers: &'a [i32],
     addresses: &'a [isize],
@@ -58,7 +59,7 @@ struct Arguments<'a> {
 }
 
 fn take<'a, T>(from: &mut &'a [T], count: usize) -> &'a [T] {
-    from.split_off(..count).expect("a recipe has all its constructor's arguments")
+    from.split_off(..count).expect("the contents have all the constructor's arguments")
 }
 
 impl<'a> Arguments<'a> {
@@ -87,8 +88,8 @@ impl<'a> Arguments<'a> {
 }
 
 #[inline(never)]
-fn follow(abi: Abi, recipe: &Recipe, olds: &[Datatype]) -> Result<Datatype> {
-    let Recipe { combiner, integers, addresses, large_counts, .. } = recipe;
+fn follow(abi: Abi, contents: &Contents, olds: &[Datatype]) -> Result<Datatype> {
+    let Contents { combiner, integers, addresses, large_counts, .. } = contents;
     let mut it = Arguments { integers, addresses, large_counts, wide: !large_counts.is_empty() };
     let made = match *combiner {
         MPI_COMBINER_CONTIGUOUS => Datatype::contiguous(it.count(), &olds[0]),

@@ -6,7 +6,7 @@ use ompi::io::{Access, Direction, File, Start};
 use ompi::request::Status;
 
 use super::datarep::conversion;
-use super::natural;
+use super::non_negative;
 use crate::prelude::*;
 
 /// Where an access starts: at an explicit offset, or at one of the two file pointers.
@@ -44,7 +44,7 @@ fn checked(
 ) -> Result<(Arc<File>, Result<Access>)> {
     let file = mpi.file(fh)?;
     let start = match position {
-        Position::At(offset) => natural(&file, "offset", offset).map(Start::At),
+        Position::At(offset) => non_negative(&file, "offset", offset).map(Start::At),
         Position::Individual => Ok(Start::Own),
         Position::Shared => Ok(Start::Shared),
     };

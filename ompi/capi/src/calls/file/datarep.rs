@@ -32,26 +32,8 @@ pub fn register_datarep(
         mpi.objects_mut().datareps.push(Arc::new(user));
         return Ok(());
     };
-    raise::blame(None);
+    raise::route_to(None);
     Err(Error::new(class, problem))
-}
-
-impl UserDatarep {
-    fn failure(&self, problem: impl std::fmt::Display) -> Error {
-        let name = self.name.escape_ascii();
-        Error::new(ErrorClass::Conversion, format_args!("representation \"{name}\": {problem}"))
-    }
-
-    fn width(&self, abi: Abi, id: TypeId) -> Result<usize> {
-        match self.extent.extent(id, self.extra) {
-            Ok(width @ 1..) => Ok(width as usize),
-            Ok(width) if width == MPI_UNDEFINED.of(abi) as isize => {
-                Err(Error::new(ErrorClass::ValueTooLarge, "an extent in the file is too large"))
-            }
-            Ok(width) => Err(self.failure(format_args!("its extent function gave {width}"))),
-            Err(code) => Err(self.failure(format_args!("its extent function returned {code}"))),
-        }
-    }
 }
 
 /// A datatype as it lies in a file.
@@ -59,7 +41,7 @@ pub(super) fn stored(mpi: &mut Mpi, datarep: &Datarep, id: TypeId) -> Result<Dat
     measure(mpi, datarep, id).map(|(stored, _)| stored)
 }
 
-/// As [`stored`], with the width of each of its primitives.
+/// Gives a datatype as it lies in a file, and the width there of each of its primitives.
 fn measure(
     mpi: &mut Mpi,
     datarep: &Datarep,
@@ -69,7 +51,7 @@ fn measure(
     if matches!(datarep, Datarep::Native | Datarep::Internal) {
         return Ok((mpi.datatype(id)?.clone(), widths));
     }
-    let stored = remake(abi, &mpi.objects().ingredient(id)?, &mut |id| {
+    let stored = remake(abi, &mpi.objects().type_ref(id)?, &mut |id| {
         let native = mpi.datatype(id)?.clone();
         let Some(primitive) = native.primitive().filter(|_| native.size() > 0) else {
             return Ok(native);
@@ -120,7 +102,8 @@ struct UserConversion {
 }
 
 impl UserConversion {
-    /// False if there is no function, and the bytes are to be copied.
+    /// Runs a conversion function. Gives false if there is none, and the caller must then copy the
+    /// bytes.
     fn convert(&self, by: DatarepFn, packed: &Range<usize>, stored: &mut [u8]) -> Result<bool> {
         let user = &self.user;
         if by.is_null() && self.stored_size != self.datatype.size() {

@@ -11,14 +11,11 @@ use std::sync::Arc;
 use ompi::io::{self, File, Mode};
 
 use super::groups::publish_group;
+use super::info::hints;
 use crate::prelude::*;
 use crate::raise;
 
-fn hints(info: Option<InfoId>) -> Result<ompi::info::Info> {
-    info.map_or(Ok(Default::default()), |info| infos().get(info).cloned())
-}
-
-fn natural(file: &File, name: &str, value: isize) -> Result<u64> {
+fn non_negative(file: &File, name: &str, value: isize) -> Result<u64> {
     u64::try_from(value).map_err(|_| {
         let problem = format_args!("argument `{name}` is {value}, but must not be negative");
         file.error(ErrorClass::Arg, problem)
@@ -78,7 +75,7 @@ pub fn file_open(
     let (info, mode) = (hints(info), mode_of(mpi.abi, amode, filename));
     let mode = info.as_ref().map_err(Error::clone).and(mode);
     let file = Arc::new(File::open(mpi, comm, filename, mode, &info.unwrap_or_default())?);
-    let (hidden, byte) = (file.comm(), Ingredient::Predefined(TypeId::named(MPI_BYTE)));
+    let (hidden, byte) = (file.comm(), TypeRef::Predefined(TypeId::named(MPI_BYTE)));
     let record = FileRecord { file, etype: byte.clone(), filetype: byte, datarep: Datarep::Native };
     let id = mpi.objects_mut().files.insert(record);
     Owner::from(id).adopt(Owner::File(None).handler()?, Some(hidden));
@@ -87,18 +84,20 @@ pub fn file_open(
 }
 
 pub fn file_close(mpi: &mut Mpi, fh: Out<FileId>) -> Result<()> {
-    let id = fh.get().inspect_err(|_| raise::blame(None))?;
-    let closed = mpi.file(id).inspect_err(|_| raise::blame(None))?.close(mpi);
+    let id = fh.get().inspect_err(|_| raise::route_to(None))?;
+    let closed = mpi.file(id).inspect_err(|_| raise::route_to(None))?.close(mpi);
     let (record, owner) = (mpi.objects_mut().files.remove(id)?, Owner::from(id));
     match closed {
         Ok(()) => owner.forget(),
-        // The handler has yet to be called. The next file with this handle replaces it.
+        // The file's error handler has yet to be called, so its entry stays until the next file
+        // gets this handle.
         Err(_) => {
             owner.adopt(owner.handler()?, None);
-            raise::blame(id);
+            raise::route_to(id);
         }
     }
-    // The last close of a deleted file frees its blocks.
+    // The last close of a deleted file frees its blocks, which can be slow, so it runs outside the
+    // engine.
     mpi.unlocked(|| drop(record));
     fh.set_null();
     closed
@@ -126,12 +125,12 @@ pub fn file_get_size(mpi: &mut Mpi, fh: FileId, size: Out<isize>) -> Result<()> 
 
 pub fn file_set_size(mpi: &mut Mpi, fh: FileId, size: isize) -> Result<()> {
     let file = mpi.file(fh)?;
-    file.set_size(mpi, natural(&file, "size", size))
+    file.set_size(mpi, non_negative(&file, "size", size))
 }
 
 pub fn file_preallocate(mpi: &mut Mpi, fh: FileId, size: isize) -> Result<()> {
     let file = mpi.file(fh)?;
-    file.preallocate(mpi, natural(&file, "size", size))
+    file.preallocate(mpi, non_negative(&file, "size", size))
 }
 
 pub fn file_get_info(mpi: &mut Mpi, fh: FileId, info_used: Out<InfoId>) -> Result<()> {

@@ -3,7 +3,7 @@
 use ompi::io::{File, View, Whence};
 
 use super::datarep::stored;
-use super::{hints, natural};
+use super::{hints, non_negative};
 use crate::prelude::*;
 
 pub fn file_set_view(
@@ -18,7 +18,7 @@ pub fn file_set_view(
     let (file, mut accepted) = (mpi.file(fh)?, None);
     let view = (|| {
         let is_current = disp == MPI_DISPLACEMENT_CURRENT.of(mpi.abi) as isize;
-        let displacement = (!is_current).then(|| natural(&file, "disp", disp)).transpose()?;
+        let displacement = (!is_current).then(|| non_negative(&file, "disp", disp)).transpose()?;
         let datarep = mpi.objects().datarep(datarep).ok_or_else(|| {
             let problem = format!(
                 "argument `datarep` is \"{}\"; use \"native\", \"internal\", \"external32\" or a \
@@ -37,12 +37,8 @@ pub fn file_set_view(
         let view = View::new(&stored(mpi, &datarep, etype)?, &stored(mpi, &datarep, filetype)?);
         let view = view.map_err(|error| file.error(error.class(), error))?;
         let objects = mpi.objects();
-        accepted = Some((
-            objects.ingredient(etype)?,
-            objects.ingredient(filetype)?,
-            datarep,
-            hints(info)?,
-        ));
+        accepted =
+            Some((objects.type_ref(etype)?, objects.type_ref(filetype)?, datarep, hints(info)?));
         Ok((displacement, view))
     })();
     file.set_view(mpi, view)?;
@@ -63,8 +59,8 @@ pub fn file_get_view(
     let record = mpi.objects().files.get(fh)?;
     datarep.write(record.datarep.name(), MPI_MAX_DATAREP_STRING.of(mpi.abi) as usize)?;
     disp.set(record.file.displacement() as isize);
-    for (out, ingredient) in [(etype, record.etype.clone()), (filetype, record.filetype.clone())] {
-        out.set(mpi.objects_mut().handle_of(&ingredient));
+    for (out, type_ref) in [(etype, record.etype.clone()), (filetype, record.filetype.clone())] {
+        out.set(mpi.objects_mut().handle_of(&type_ref));
     }
     Ok(())
 }
@@ -87,7 +83,7 @@ pub fn file_get_byte_offset(
     disp: Out<isize>,
 ) -> Result<()> {
     let file = mpi.file(fh)?;
-    disp.set(file.byte_offset(natural(&file, "offset", offset)?)? as isize);
+    disp.set(file.byte_offset(non_negative(&file, "offset", offset)?)? as isize);
     Ok(())
 }
 

@@ -1,4 +1,5 @@
-//! Categories: one for each framework, which is the first word of a variable's name. None holds another.
+//! Categories: one for each framework, which is the first word of a variable's name. No category
+//! holds another.
 
 use std::sync::LazyLock;
 
@@ -46,7 +47,7 @@ pub fn t_category_get_num(abi: Abi, num_cat: Out<i32>) -> Result<()> {
     give_count(abi, num_cat, CATEGORIES.len())
 }
 
-/// They never change.
+/// The categories never change, so the update number is always 0.
 pub fn t_category_changed(abi: Abi, update_number: Out<i32>) -> Result<()> {
     give_count(abi, update_number, 0)
 }
@@ -59,12 +60,12 @@ pub fn t_category_get_info(
     abi: Abi,
     cat_index: i32,
     name: Text,
-    name_len: Wanted<i32>,
+    name_len: OptionalOut<i32>,
     desc: Text,
-    desc_len: Wanted<i32>,
-    num_cvars: Wanted<i32>,
-    num_pvars: Wanted<i32>,
-    num_categories: Wanted<i32>,
+    desc_len: OptionalOut<i32>,
+    num_cvars: OptionalOut<i32>,
+    num_pvars: OptionalOut<i32>,
+    num_categories: OptionalOut<i32>,
 ) -> Result<()> {
     let category = category(abi, cat_index)?;
     give(num_cvars, category.controls.len() as i32);

@@ -7,10 +7,11 @@ use super::*;
 /// The least room that a program must give a text.
 const TEXT_ROOM: usize = 2048;
 
-/// An integer or a boolean that has no value.
+/// What an integer or boolean parameter reads as when it has no value.
 const UNSET: i32 = -1;
 
-/// By handle, from 1: the name and the items. An item's value is its index, but for `unset`.
+/// The name and the items of each enumeration, whose handle is its index plus 1. An item's value is
+/// its index, except that `unset` is [`UNSET`].
 const ENUMERATIONS: [(&str, &[&str]); 2] =
     [("boolean", &["false", "true"]), ("optional_boolean", &["false", "true", "unset"])];
 
@@ -61,14 +62,14 @@ pub fn t_cvar_get_info(
     abi: Abi,
     cvar_index: i32,
     name: Text,
-    name_len: Wanted<i32>,
-    verbosity: Wanted<i32>,
-    datatype: Wanted<TypeId>,
-    enumtype: Wanted<usize>,
+    name_len: OptionalOut<i32>,
+    verbosity: OptionalOut<i32>,
+    datatype: OptionalOut<TypeId>,
+    enumtype: OptionalOut<usize>,
     desc: Text,
-    desc_len: Wanted<i32>,
-    bind: Wanted<i32>,
-    scope: Wanted<i32>,
+    desc_len: OptionalOut<i32>,
+    bind: OptionalOut<i32>,
+    scope: OptionalOut<i32>,
 ) -> Result<()> {
     let parameter = entry(abi, Parameter::all(), cvar_index)?;
     let passed_as = match form(parameter) {
@@ -79,7 +80,7 @@ pub fn t_cvar_get_info(
     let optional = usize::from(parameter.default.is_empty());
     let reach = if parameter.is_for_ranks() { MPI_T_SCOPE_ALL_EQ } else { MPI_T_SCOPE_READONLY };
     give(verbosity, MPI_T_VERBOSITY_USER_BASIC.of(abi));
-    give_type(abi, datatype, passed_as);
+    give(datatype, TypeId::named(passed_as));
     give(enumtype, if parameter.kind == "boolean" { 1 + optional } else { 0 });
     give(bind, MPI_T_BIND_NO_OBJECT.of(abi));
     give(scope, reach.of(abi));
@@ -170,9 +171,9 @@ fn enumeration(abi: Abi, handle: usize) -> Result<(&'static str, &'static [&'sta
 pub fn t_enum_get_info(
     abi: Abi,
     enumtype: usize,
-    num: Wanted<i32>,
+    num: OptionalOut<i32>,
     name: Text,
-    name_len: Wanted<i32>,
+    name_len: OptionalOut<i32>,
 ) -> Result<()> {
     let (title, items) = enumeration(abi, enumtype)?;
     give(num, items.len() as i32);
@@ -183,9 +184,9 @@ pub fn t_enum_get_item(
     abi: Abi,
     enumtype: usize,
     index: i32,
-    value: Wanted<i32>,
+    value: OptionalOut<i32>,
     name: Text,
-    name_len: Wanted<i32>,
+    name_len: OptionalOut<i32>,
 ) -> Result<()> {
     let item = *entry(abi, enumeration(abi, enumtype)?.1, index)?;
     give(value, if item == "unset" { UNSET } else { index });

@@ -45,16 +45,16 @@ pub fn t_event_get_info(
     abi: Abi,
     _event_index: i32,
     _name: Text,
-    _name_len: Wanted<i32>,
-    _verbosity: Wanted<i32>,
+    _name_len: OptionalOut<i32>,
+    _verbosity: OptionalOut<i32>,
     _array_of_datatypes: Unsized<TypeId>,
     _array_of_displacements: Unsized<isize>,
-    _num_elements: Wanted<i32>,
-    _enumtype: Wanted<usize>,
-    _info: Wanted<InfoId>,
+    _num_elements: OptionalOut<i32>,
+    _enumtype: OptionalOut<usize>,
+    _info: OptionalOut<InfoId>,
     _desc: Text,
-    _desc_len: Wanted<i32>,
-    _bind: Wanted<i32>,
+    _desc_len: OptionalOut<i32>,
+    _bind: OptionalOut<i32>,
 ) -> Result<()> {
     refuse(abi, MPI_T_ERR_INVALID_INDEX)
 }
@@ -138,13 +138,13 @@ pub fn t_source_get_info(
     abi: Abi,
     _source_index: i32,
     _name: Text,
-    _name_len: Wanted<i32>,
+    _name_len: OptionalOut<i32>,
     _desc: Text,
-    _desc_len: Wanted<i32>,
-    _ordering: Wanted<usize>,
-    _ticks_per_second: Wanted<usize>,
-    _max_ticks: Wanted<usize>,
-    _info: Wanted<InfoId>,
+    _desc_len: OptionalOut<i32>,
+    _ordering: OptionalOut<usize>,
+    _ticks_per_second: OptionalOut<usize>,
+    _max_ticks: OptionalOut<usize>,
+    _info: OptionalOut<InfoId>,
 ) -> Result<()> {
     refuse(abi, MPI_T_ERR_INVALID_INDEX)
 }

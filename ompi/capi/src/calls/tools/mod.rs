@@ -9,20 +9,19 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::lifecycle::THREAD_LEVELS;
-use crate::abi::handles::Handle;
 use crate::prelude::*;
 use crate::raise::tool_error;
 
 /// An output that the program may leave out.
-type Wanted<T> = Option<Out<T>>;
+type OptionalOut<T> = Option<Out<T>>;
 
 struct Tools {
-    /// How often it has been initialised and not finalised.
+    /// How often MPI_T has been initialised and not finalised.
     users: usize,
     /// Handles of all kinds count up from here, and are never used again.
     last_handle: usize,
     controls: BTreeMap<usize, control::Control>,
-    sessions: BTreeMap<usize, BTreeMap<usize, performance::Watch>>,
+    sessions: BTreeMap<usize, BTreeMap<usize, performance::Pvar>>,
 }
 
 fn lock() -> MutexGuard<'static, Tools> {
@@ -78,19 +77,15 @@ fn give_index(abi: Abi, out: Out<i32>, index: Option<usize>) -> Result<()> {
     index.or_code(abi, MPI_T_ERR_INVALID_NAME).map(|index| out.set(index as i32))
 }
 
-fn give<T: Encode>(out: Wanted<T>, value: T) {
+fn give<T: Encode>(out: OptionalOut<T>, value: T) {
     if let Some(out) = out {
         out.set(value);
     }
 }
 
-fn give_type(abi: Abi, out: Wanted<TypeId>, datatype: Constant) {
-    give(out, TypeId::from_raw(abi, datatype.handle(abi)).expect("it is predefined"));
-}
-
-/// Stores as much of `text` as `length` has room for, and there its length with the terminator.
-/// With no room or no buffer, that is the length of all of it.
-fn give_text(buffer: Text, length: Wanted<i32>, text: &str) -> Result<()> {
+/// Stores as much of `text` as `length` has room for, and sets `length` to the stored length with
+/// the terminator. If there is no room or no buffer, `length` gets the length of the whole text.
+fn give_text(buffer: Text, length: OptionalOut<i32>, text: &str) -> Result<()> {
     let Some(length) = length else { return Ok(()) };
     let stored = match usize::try_from(length.get()?) {
         Ok(room @ 1..) => buffer.write(text.as_bytes(), room).ok(),

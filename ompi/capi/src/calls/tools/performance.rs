@@ -7,15 +7,15 @@ use ompi::engine::{Counter, Measure};
 use super::*;
 
 /// One handle's view of a counter.
-pub(super) struct Watch {
+pub(super) struct Pvar {
     counter: &'static Counter,
     /// What a count had come to when it was last stopped or set.
     total: u64,
-    /// The engine's number when a count that is running was last started or set.
+    /// The engine's counter when a count that is running was last started or set.
     since: Option<u64>,
 }
 
-impl Watch {
+impl Pvar {
     fn is_count(&self) -> bool {
         self.counter.measure == Measure::Count
     }
@@ -42,40 +42,42 @@ fn class(abi: Abi, counter: &Counter) -> i32 {
     }
 }
 
-fn now(watch: &Watch) -> u64 {
-    crate::engine::live().map_or(0, |engine| engine.read(watch.counter))
+fn now(pvar: &Pvar) -> u64 {
+    crate::engine::live().map_or(0, |engine| engine.read(pvar.counter))
 }
 
 impl Tools {
-    fn session(&mut self, abi: Abi, session: usize) -> Result<&mut BTreeMap<usize, Watch>> {
+    fn session(&mut self, abi: Abi, session: usize) -> Result<&mut BTreeMap<usize, Pvar>> {
         self.sessions.get_mut(&session).or_code(abi, MPI_T_ERR_INVALID_SESSION)
     }
 
-    fn watch(&mut self, abi: Abi, session: usize, handle: usize) -> Result<&mut Watch> {
+    fn pvar(&mut self, abi: Abi, session: usize, handle: usize) -> Result<&mut Pvar> {
         self.session(abi, session)?.get_mut(&handle).or_code(abi, MPI_T_ERR_INVALID_HANDLE)
     }
 
-    /// A handle that must be a count's, or else gives `refusal`.
+    /// Looks up the handle of a count. The handle of a level or a size fails with the code
+    /// `refusal`.
     fn count(
         &mut self,
         abi: Abi,
         session: usize,
         handle: usize,
         refusal: Constant,
-    ) -> Result<&mut Watch> {
-        Some(self.watch(abi, session, handle)?).filter(|it| it.is_count()).or_code(abi, refusal)
+    ) -> Result<&mut Pvar> {
+        Some(self.pvar(abi, session, handle)?).filter(|it| it.is_count()).or_code(abi, refusal)
     }
 }
 
-/// Changes one count, or all of a session's. `change` gets the engine's number.
+/// Changes one count, or all of a session's. `change` also gets the present value of the engine's
+/// counter.
 fn change_counts(
     abi: Abi,
     session: usize,
     handle: usize,
     refusal: Constant,
-    change: impl Fn(&mut Watch, u64),
+    change: impl Fn(&mut Pvar, u64),
 ) -> Result<()> {
-    let (mut tools, apply) = (tools(abi)?, |watch: &mut Watch| change(watch, now(watch)));
+    let (mut tools, apply) = (tools(abi)?, |pvar: &mut Pvar| change(pvar, now(pvar)));
     // The MPICH ABI's variable holds the standard ABI's number.
     match handle == MPI_T_PVAR_ALL_HANDLES.address(Abi::Standard) {
         true => {
@@ -99,23 +101,23 @@ pub fn t_pvar_get_info(
     abi: Abi,
     pvar_index: i32,
     name: Text,
-    name_len: Wanted<i32>,
-    verbosity: Wanted<i32>,
-    var_class: Wanted<i32>,
-    datatype: Wanted<TypeId>,
-    enumtype: Wanted<usize>,
+    name_len: OptionalOut<i32>,
+    verbosity: OptionalOut<i32>,
+    var_class: OptionalOut<i32>,
+    datatype: OptionalOut<TypeId>,
+    enumtype: OptionalOut<usize>,
     desc: Text,
-    desc_len: Wanted<i32>,
-    bind: Wanted<i32>,
-    readonly: Wanted<i32>,
-    continuous: Wanted<i32>,
-    atomic: Wanted<i32>,
+    desc_len: OptionalOut<i32>,
+    bind: OptionalOut<i32>,
+    readonly: OptionalOut<i32>,
+    continuous: OptionalOut<i32>,
+    atomic: OptionalOut<i32>,
 ) -> Result<()> {
     let counter = entry(abi, Counter::ALL, pvar_index)?;
     let is_count = counter.measure == Measure::Count;
     give(verbosity, MPI_T_VERBOSITY_USER_BASIC.of(abi));
     give(var_class, class(abi, counter));
-    give_type(abi, datatype, MPI_UNSIGNED_LONG_LONG);
+    give(datatype, TypeId::named(MPI_UNSIGNED_LONG_LONG));
     give(enumtype, 0);
     give(bind, MPI_T_BIND_NO_OBJECT.of(abi));
     give(readonly, (!is_count).into());
@@ -150,7 +152,7 @@ pub fn t_pvar_handle_alloc(
     let counter = entry(abi, Counter::ALL, pvar_index)?;
     let mut tools = tools(abi)?;
     let new = tools.new_handle();
-    tools.session(abi, session)?.insert(new, Watch { counter, total: 0, since: None });
+    tools.session(abi, session)?.insert(new, Pvar { counter, total: 0, since: None });
     handle.set(new);
     count.set(1);
     Ok(())
@@ -162,41 +164,41 @@ pub fn t_pvar_handle_free(abi: Abi, session: usize, handle: Out<usize>) -> Resul
 }
 
 pub fn t_pvar_start(abi: Abi, session: usize, handle: usize) -> Result<()> {
-    change_counts(abi, session, handle, MPI_T_ERR_PVAR_NO_STARTSTOP, |watch, now| {
-        watch.since.get_or_insert(now);
+    change_counts(abi, session, handle, MPI_T_ERR_PVAR_NO_STARTSTOP, |pvar, now| {
+        pvar.since.get_or_insert(now);
     })
 }
 
 pub fn t_pvar_stop(abi: Abi, session: usize, handle: usize) -> Result<()> {
-    change_counts(abi, session, handle, MPI_T_ERR_PVAR_NO_STARTSTOP, |watch, now| {
-        (watch.total, watch.since) = (watch.value(now), None);
+    change_counts(abi, session, handle, MPI_T_ERR_PVAR_NO_STARTSTOP, |pvar, now| {
+        (pvar.total, pvar.since) = (pvar.value(now), None);
     })
 }
 
 pub fn t_pvar_reset(abi: Abi, session: usize, handle: usize) -> Result<()> {
-    change_counts(abi, session, handle, MPI_T_ERR_PVAR_NO_WRITE, |watch, now| watch.set(now, 0))
+    change_counts(abi, session, handle, MPI_T_ERR_PVAR_NO_WRITE, |pvar, now| pvar.set(now, 0))
 }
 
 pub fn t_pvar_read(abi: Abi, session: usize, handle: usize, buf: usize) -> Result<()> {
     let mut tools = tools(abi)?;
-    let watch = tools.watch(abi, session, handle)?;
-    value_at(abi, buf, size_of::<u64>())?.write(0, &watch.value(now(watch)).to_ne_bytes());
+    let pvar = tools.pvar(abi, session, handle)?;
+    value_at(abi, buf, size_of::<u64>())?.write(0, &pvar.value(now(pvar)).to_ne_bytes());
     Ok(())
 }
 
 pub fn t_pvar_readreset(abi: Abi, session: usize, handle: usize, buf: usize) -> Result<()> {
     let mut tools = tools(abi)?;
-    let watch = tools.count(abi, session, handle, MPI_T_ERR_PVAR_NO_WRITE)?;
-    let now = now(watch);
-    value_at(abi, buf, size_of::<u64>())?.write(0, &watch.value(now).to_ne_bytes());
-    watch.set(now, 0);
+    let pvar = tools.count(abi, session, handle, MPI_T_ERR_PVAR_NO_WRITE)?;
+    let now = now(pvar);
+    value_at(abi, buf, size_of::<u64>())?.write(0, &pvar.value(now).to_ne_bytes());
+    pvar.set(now, 0);
     Ok(())
 }
 
 pub fn t_pvar_write(abi: Abi, session: usize, handle: usize, buf: usize) -> Result<()> {
     let (mut tools, mut total) = (tools(abi)?, [0; 8]);
-    let watch = tools.count(abi, session, handle, MPI_T_ERR_PVAR_NO_WRITE)?;
+    let pvar = tools.count(abi, session, handle, MPI_T_ERR_PVAR_NO_WRITE)?;
     value_at(abi, buf, total.len())?.read(0, &mut total);
-    watch.set(now(watch), u64::from_ne_bytes(total));
+    pvar.set(now(pvar), u64::from_ne_bytes(total));
     Ok(())
 }

@@ -6,28 +6,28 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::*;
 
-pub struct OwnCode {
-    /// A class's is itself.
+pub struct UserCode {
+    /// The code's error class. The class of a class is the class itself.
     pub class: i32,
     pub text: Vec<u8>,
 }
 
-pub struct OwnCodes {
-    pub all: BTreeMap<i32, OwnCode>,
+pub struct UserCodes {
+    pub all: BTreeMap<i32, UserCode>,
     added: i32,
 }
 
-pub fn own_codes() -> MutexGuard<'static, OwnCodes> {
-    static CODES: Mutex<OwnCodes> = Mutex::new(OwnCodes { all: BTreeMap::new(), added: 0 });
+pub fn user_codes() -> MutexGuard<'static, UserCodes> {
+    static CODES: Mutex<UserCodes> = Mutex::new(UserCodes { all: BTreeMap::new(), added: 0 });
     CODES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl OwnCodes {
+impl UserCodes {
     /// Adds a code of `class`, or with `None` a class.
     pub fn add(&mut self, class: Option<i32>) -> i32 {
         self.added += 1;
         let code = MPI_ERR_LASTCODE.of(Abi::Mpich) + self.added;
-        self.all.insert(code, OwnCode { class: class.unwrap_or(code), text: Vec::new() });
+        self.all.insert(code, UserCode { class: class.unwrap_or(code), text: Vec::new() });
         code
     }
 

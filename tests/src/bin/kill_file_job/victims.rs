@@ -42,12 +42,12 @@ pub fn children(ranks: &[Pid]) -> Vec<Pid> {
     all.filter(|&pid| is_alive(pid) && !is_copy(pid)).collect()
 }
 
-/// A zombie has no directory.
+/// Whether a process is alive. A zombie has no working directory, so it counts as dead.
 pub fn is_alive(pid: Pid) -> bool {
     fs::read_link(format!("/proc/{pid}/cwd")).is_ok()
 }
 
-/// Whether it is the copy from which a rank's image is written.
+/// Whether a process is the copy from which a rank's image is written.
 fn is_copy(pid: Pid) -> bool {
     read(pid, "comm").starts_with("skein-")
 }

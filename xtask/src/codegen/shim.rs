@@ -1,4 +1,5 @@
-//! Writes the assembly source of one ABI's public library.
+//! Writes the assembly source of one ABI's shim: its public library, in which each function is a
+//! jump into the core library.
 
 use super::NOTICE;
 use super::calls::Calls;
@@ -14,7 +15,7 @@ VARIABLE(MPI_F08_STATUSES_IGNORE)
 ";
 
 pub fn render(table: &Table, calls: &Calls, abi: Abi) -> String {
-    let macros = include_str!("../../api/fragments/face.S");
+    let macros = include_str!("../../api/fragments/shim.S");
     let mut text =
         format!("/* {NOTICE} */\n\n{macros}\n#define REFUSE {}refuse\n\n", abi.core_prefix());
     if abi == Abi::Mpich {

@@ -1,4 +1,4 @@
-//! `havoc KILLS SEED SHUFFLE FILES SNAPSHOTS LAUNCHER...`: runs `programs/undo/shuffle.c` with one
+//! `kill_file_job KILLS SEED SHUFFLE FILES SNAPSHOTS LAUNCHER...`: runs `programs/undo/shuffle.c` with one
 //! seed after another, kills parts of each job at random moments, and fails unless the job leaves the
 //! files and the output of an undisturbed one.
 //!
@@ -25,7 +25,7 @@ use files::Listing;
 use run::Run;
 
 const RANKS: usize = 3;
-/// After so many a job is left to finish, so that a wrong file is near its cause.
+/// After this many kills a job is left to finish, so that a wrong file is near its cause.
 const KILLS_IN_A_JOB: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,14 +40,14 @@ enum Victim {
     Undo,
 }
 
-/// What a job has come to.
+/// The files and the output that a job has left.
 struct Results {
     files: Listing,
     /// Each rank's lines in their order, one rank after another.
     lines: Vec<String>,
 }
 
-struct Havoc {
+struct Tester {
     program: PathBuf,
     files: PathBuf,
     server_view: Option<PathBuf>,
@@ -61,16 +61,16 @@ struct Havoc {
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
-    eprintln!("havoc: {error:#}");
+    eprintln!("kill_file_job: {error:#}");
     ExitCode::FAILURE
 }
 
 fn run() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [kills, seed, program, files, snapshots, _, ..] = &arguments[..] else {
-        bail!("usage: havoc KILLS SEED SHUFFLE FILES SNAPSHOTS LAUNCHER...");
+        bail!("usage: kill_file_job KILLS SEED SHUFFLE FILES SNAPSHOTS LAUNCHER...");
     };
-    let mut havoc = Havoc {
+    let mut tester = Tester {
         program: program.into(),
         files: files.into(),
         server_view: env::var_os("SERVER_VIEW").map(PathBuf::from),
@@ -81,22 +81,22 @@ fn run() -> Result<()> {
         kills: BTreeMap::new(),
         resumptions: 0,
     };
-    let (kills, first_seed, mut jobs) = (kills.parse()?, havoc.rng.u32(..), 0);
-    while jobs == 0 || kills > 0 && !havoc.has_done(kills) {
-        ensure!(jobs < 20 + kills, "the kills miss, or no job resumes: {:?}", havoc.kills);
+    let (kills, first_seed, mut jobs) = (kills.parse()?, tester.rng.u32(..), 0);
+    while jobs == 0 || kills > 0 && !tester.has_done(kills) {
+        ensure!(jobs < 20 + kills, "the kills miss, or no job resumes: {:?}", tester.kills);
         let seed = u64::from(first_seed) + u64::from(jobs);
         let share = if kills == 0 { 0 } else { KILLS_IN_A_JOB };
-        havoc.compare(seed, share).with_context(|| format!("job {jobs}, `shuffle {seed}`"))?;
+        tester.compare(seed, share).with_context(|| format!("job {jobs}, `shuffle {seed}`"))?;
         jobs += 1;
     }
     println!(
         "Kills: {:?}; {} starts from a snapshot; {jobs} of {jobs} jobs gave the right files and output",
-        havoc.kills, havoc.resumptions
+        tester.kills, tester.resumptions
     );
     Ok(())
 }
 
-impl Havoc {
+impl Tester {
     fn has_done(&self, kills: u32) -> bool {
         let mut wanted = vec![Victim::FirstRank, Victim::Mpirun];
         // An emulated job is too slow to be run until the rarer kills have hit.
@@ -115,10 +115,10 @@ impl Havoc {
         let input = (0..steps).map(|_| format!("{:100}\n", self.rng.u32(..)));
         fs::write(run::INPUT, String::from_iter(input))?;
 
-        let mut calm = self.start(seed, &[], false)?;
-        calm.await_progress()?;
+        let mut undisturbed = self.start(seed, &[], false)?;
+        undisturbed.await_progress()?;
         let started = Instant::now();
-        calm.finish().with_context(|| format!("undisturbed\n{}", calm.diary()))?;
+        undisturbed.finish().with_context(|| format!("undisturbed\n{}", undisturbed.log()))?;
         let pace = started.elapsed() / (2 * KILLS_IN_A_JOB);
         let expected = self.results()?;
         ensure!(expected.lines.len() == RANKS * (steps + 1), "an undisturbed job lost lines");
@@ -134,17 +134,17 @@ impl Havoc {
         let mut job = self.start(seed, &flags, is_piped)?;
         let verdict = self.disturb(&mut job, kills, pace, is_piped).and_then(|()| job.finish());
         let verdict = verdict.and_then(|()| self.results()?.check(&expected));
-        let diary = job.diary();
+        let log = job.log();
         // An older snapshot would hide a refusal that has no cause.
         let verdict = verdict.and_then(|()| {
-            ensure!(!diary.contains("is passed over"), "a snapshot was refused");
+            ensure!(!log.contains("is passed over"), "a snapshot was refused");
             Ok(())
         });
         if verdict.is_err() {
-            eprint!("{diary}");
+            eprint!("{log}");
         }
         verdict?;
-        self.resumptions += diary.matches(" from snapshot ").count();
+        self.resumptions += log.matches(" from snapshot ").count();
         if self.snapshots.exists() {
             fs::remove_dir_all(&self.snapshots)?;
         }
@@ -177,7 +177,8 @@ impl Havoc {
     /// Snapshots and kills come up to `pace` apart. Input in a pipe would be lost with `mpirun`.
     fn disturb(&mut self, job: &mut Run, kills: u32, pace: Duration, is_piped: bool) -> Result<()> {
         for turn in 0..kills {
-            // One kill in four aims at the recovery from the last. The others let the job resume.
+            // One kill in four aims at the recovery from the previous kill. The others first let
+            // the job resume.
             let is_early = turn > 0 && self.rng.u8(..4) == 0;
             if !is_early {
                 job.await_progress()?;
@@ -200,15 +201,15 @@ impl Havoc {
                 6 | 7 if !is_early && self.server_view.is_none() => Victim::Daemon,
                 _ => Victim::Rank,
             };
-            if !self.strike(job, victim, pace)? && victim != Victim::Rank {
-                self.strike(job, Victim::Rank, pace)?;
+            if !self.kill_victim(job, victim, pace)? && victim != Victim::Rank {
+                self.kill_victim(job, Victim::Rank, pace)?;
             }
         }
         Ok(())
     }
 
     /// Returns whether there was such a process to kill.
-    fn strike(&mut self, job: &mut Run, mut victim: Victim, pace: Duration) -> Result<bool> {
+    fn kill_victim(&mut self, job: &mut Run, mut victim: Victim, pace: Duration) -> Result<bool> {
         let is_hit = match victim {
             Victim::Rank | Victim::FirstRank => {
                 victim = if job.has_snapshot() { Victim::Rank } else { Victim::FirstRank };
@@ -227,10 +228,10 @@ impl Havoc {
             Victim::Undo => {
                 let before = job.undoings();
                 let first = if self.rng.bool() { Victim::Mpirun } else { Victim::Rank };
-                let is_struck = self.strike(job, first, pace)?;
+                let is_killed = self.kill_victim(job, first, pace)?;
                 let has_begun = || job.undoings().iter().any(|dir| !before.contains(dir));
-                if !is_struck || !watch(10 * pace, has_begun) {
-                    return Ok(is_struck);
+                if !is_killed || !watch(10 * pace, has_begun) {
+                    return Ok(is_killed);
                 }
                 thread::sleep(pace.mul_f64(self.rng.f64() / 20.0));
                 job.note("killing Undo");
@@ -288,6 +289,6 @@ fn is_emulated() -> bool {
 }
 
 /// The longest wait for a job.
-fn patience() -> Duration {
+fn time_limit() -> Duration {
     Duration::from_secs(if is_emulated() { 300 } else { 60 })
 }

@@ -1,4 +1,4 @@
-/* A face holds no logic: each function is a jump into the core library. */
+/* A shim holds no logic: each function is a jump into the core library. */
 
 /* Starts PMPI_X and, at the same address, a weak MPI_X that a profiler may replace. */
 #define BEGIN(name) \
@@ -21,7 +21,7 @@
 #define HOLDING(name, value) \
     .data; .p2align 3; .globl name; .type name, %object; .size name, 8; name: .quad value
 
-/* One whose value is the address of memory that nothing else uses. */
+/* A pointer variable whose value is the address of memory that nothing else uses. */
 #define VARIABLE(name) .bss; .p2align 3; 1: .zero 32; HOLDING(name, 1b)
 
 #if defined(__x86_64__)

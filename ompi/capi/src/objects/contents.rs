@@ -6,24 +6,25 @@ use opal::datatype::Datatype;
 
 use super::*;
 
-pub struct Recipe {
+pub struct Contents {
     pub combiner: Constant,
     /// Whether a `_c` constructor was called, whose counts and addresses are all large counts.
     wide: bool,
     pub integers: Vec<i32>,
     pub addresses: Vec<isize>,
     pub large_counts: Vec<isize>,
-    pub ingredients: Vec<Ingredient>,
+    pub old_types: Vec<TypeRef>,
 }
 
-/// A datatype that another was made from. The program may have freed its handle since.
+/// A datatype that a derived datatype or a file's view refers to. It stays valid after the program
+/// has freed its handle.
 #[derive(Clone)]
-pub enum Ingredient {
+pub enum TypeRef {
     Predefined(TypeId),
-    Derived(Datatype, Option<Arc<Recipe>>),
+    Derived(Datatype, Option<Arc<Contents>>),
 }
 
-impl Recipe {
+impl Contents {
     pub fn new(combiner: Constant, wide: bool) -> Self {
         Self {
             combiner,
@@ -31,7 +32,7 @@ impl Recipe {
             integers: Vec::new(),
             addresses: Vec::new(),
             large_counts: Vec::new(),
-            ingredients: Vec::new(),
+            old_types: Vec::new(),
         }
     }
 
@@ -66,35 +67,36 @@ impl Recipe {
     }
 }
 
-/// Duplicating and resizing can chain recipes without limit, so this must not recurse.
-impl Drop for Recipe {
+/// Duplicating and resizing can chain datatypes without limit, so a recursive drop could overflow
+/// the stack.
+impl Drop for Contents {
     fn drop(&mut self) {
-        while let Some(ingredient) = self.ingredients.pop() {
-            if let Ingredient::Derived(_, Some(recipe)) = ingredient
-                && let Some(mut last_use) = Arc::into_inner(recipe)
+        while let Some(type_ref) = self.old_types.pop() {
+            if let TypeRef::Derived(_, Some(contents)) = type_ref
+                && let Some(mut last_use) = Arc::into_inner(contents)
             {
-                self.ingredients.append(&mut last_use.ingredients);
+                self.old_types.append(&mut last_use.old_types);
             }
         }
     }
 }
 
 impl Objects {
-    pub fn ingredient(&self, id: TypeId) -> Result<Ingredient> {
+    pub fn type_ref(&self, id: TypeId) -> Result<TypeRef> {
         if self.is_predefined_type(id) {
-            return Ok(Ingredient::Predefined(id));
+            return Ok(TypeRef::Predefined(id));
         }
         let record = self.types.get(id)?;
-        Ok(Ingredient::Derived(record.datatype.clone(), record.recipe.clone()))
+        Ok(TypeRef::Derived(record.datatype.clone(), record.contents.clone()))
     }
 
-    /// The handle of a predefined ingredient, or a new one for a derived ingredient.
-    pub fn handle_of(&mut self, ingredient: &Ingredient) -> TypeId {
-        match ingredient.clone() {
-            Ingredient::Predefined(id) => id,
-            Ingredient::Derived(datatype, recipe) => {
+    /// The handle of a predefined datatype, or a new handle for a derived one.
+    pub fn handle_of(&mut self, type_ref: &TypeRef) -> TypeId {
+        match type_ref.clone() {
+            TypeRef::Predefined(id) => id,
+            TypeRef::Derived(datatype, contents) => {
                 let mut record = TypeRecord::new(datatype);
-                (record.recipe, record.committed) = (recipe, true);
+                (record.contents, record.committed) = (contents, true);
                 self.types.insert(record)
             }
         }

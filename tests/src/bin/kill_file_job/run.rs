@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use skein_tests::processes::wait_until;
 
-use crate::{patience, victims};
+use crate::{time_limit, victims};
 
 pub const INPUT: &str = "in";
 pub const OUTPUT: &str = "out";
@@ -22,14 +22,14 @@ pub struct Run {
     snapshots: PathBuf,
     /// Standard error is a pipe, since a recovery may take lines back from a file.
     errors: PipeWriter,
-    diary: Arc<Mutex<String>>,
+    log: Arc<Mutex<String>>,
 }
 
 impl Run {
     /// Starts `mpirun` as with `< in > out`, or else with its input in a pipe.
     pub fn start(command: &mut Command, snapshots: &Path, is_piped: bool) -> Result<Run> {
-        let ((reader, errors), diary) = (io::pipe()?, Arc::<Mutex<String>>::default());
-        let shared = diary.clone();
+        let ((reader, errors), log) = (io::pipe()?, Arc::<Mutex<String>>::default());
+        let shared = log.clone();
         thread::spawn(move || {
             for line in BufReader::new(reader).lines().map_while(Result::ok) {
                 *shared.lock().expect("never poisoned") += &(line + "\n");
@@ -41,7 +41,7 @@ impl Run {
         if let Some(mut pipe) = mpirun.stdin.take() {
             pipe.write_all(&fs::read(INPUT)?)?;
         }
-        Ok(Run { mpirun, snapshots: snapshots.into(), errors, diary })
+        Ok(Run { mpirun, snapshots: snapshots.into(), errors, log })
     }
 
     pub fn pid(&self) -> Pid {
@@ -55,12 +55,12 @@ impl Run {
     /// Adds a line of our own to what the job has said.
     pub fn note(&self, line: &str) {
         // The reader lives as long as this end does.
-        let _ = (&self.errors).write_all(format!("havoc: {line}\n").as_bytes());
+        let _ = (&self.errors).write_all(format!("kill_file_job: {line}\n").as_bytes());
     }
 
     /// The job's standard error so far, with our notes.
-    pub fn diary(&self) -> String {
-        self.diary.lock().expect("never poisoned").clone()
+    pub fn log(&self) -> String {
+        self.log.lock().expect("never poisoned").clone()
     }
 
     /// Waits until the job prints something new, or ends.
@@ -72,7 +72,7 @@ impl Run {
             shortest = shortest.min(now);
             now > shortest || self.has_ended()
         };
-        ensure!(wait_until(patience(), has_grown), "the job does not go on");
+        ensure!(wait_until(time_limit(), has_grown), "the job does not go on");
         Ok(())
     }
 
@@ -111,7 +111,7 @@ impl Run {
         self.mpirun.wait()?;
         let are_gone =
             || victims::of_the_job().is_empty() && !helpers.iter().copied().any(victims::is_alive);
-        ensure!(wait_until(patience(), are_gone), "the job's processes outlive mpirun");
+        ensure!(wait_until(time_limit(), are_gone), "the job's processes outlive mpirun");
         let mut command = Command::new("ompi-restart");
         command.arg(&self.snapshots).stdin(File::open(INPUT)?).stderr(self.errors.try_clone()?);
         self.mpirun = command.stdout(File::options().append(true).open(OUTPUT)?).spawn()?;
@@ -123,9 +123,9 @@ impl Run {
         const ENDED: &str = "the job has ended";
         let status = end_of(&mut self.mpirun)?;
         self.note(ENDED);
-        wait_until(Duration::from_secs(10), || self.diary().contains(ENDED));
+        wait_until(Duration::from_secs(10), || self.log().contains(ENDED));
         // A kill can meet an `mpirun` that has just marked its job as finished.
-        let had_finished = self.diary().contains("--rerun");
+        let had_finished = self.log().contains("--rerun");
         ensure!(status.success() || had_finished, "the job ended with {status}");
         Ok(())
     }
@@ -133,14 +133,14 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        // Both do nothing to a child that has been waited for.
+        // `kill` and `wait` do nothing to a child that has been waited for.
         let _ = self.mpirun.kill();
         let _ = self.mpirun.wait();
     }
 }
 
 fn end_of(child: &mut Child) -> Result<ExitStatus> {
-    let in_time = wait_until(patience(), || !matches!(child.try_wait(), Ok(None)));
+    let in_time = wait_until(time_limit(), || !matches!(child.try_wait(), Ok(None)));
     child.kill()?;
     let status = child.wait()?;
     ensure!(in_time, "the job hangs");

@@ -1,12 +1,12 @@
-//! `storm KILLS SEED SOLVER LAUNCHER...`: kills a solver's ranks, and its `mpirun`, at random
+//! `kill_solver KILLS SEED SOLVER LAUNCHER...`: kills a solver's ranks, and its `mpirun`, at random
 //! moments, and fails unless every job still ends with the digest of an undisturbed one.
 //!
-//! A solver that names its state prints the step at which it starts, each time. Any other has a
-//! program `result` beside it, which prints all that must be the same, and it says that it starts
-//! only when it runs from its beginning.
+//! A solver that names its state prints the step at which it starts, each time. A solver that is
+//! saved whole prints that line only when it runs from its beginning. It needs a program `result`
+//! in the working directory, which prints everything that must be the same in each job.
 //!
-//! It is a program so that it can run inside the verbs VM. Its working directory must be its own,
-//! since that is how it tells its jobs' processes from all others.
+//! This tester is a program so that it can run inside the verbs VM. Its working directory must be
+//! its own, since that is how it tells its jobs' processes from all others.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -25,7 +25,7 @@ const SNAPSHOTS: &str = "snap shots";
 /// Snapshots follow each other so closely that one is nearly always being written.
 const FLAGS: [&str; 6] =
     ["--checkpoint-dir", SNAPSHOTS, "--checkpoint-every", "0.005", "--max-restarts", "1000000"];
-/// After so many a job is left to finish, so that a wrong digest is near its cause.
+/// After this many kills a job is left to finish, so that a wrong digest is near its cause.
 const KILLS_IN_A_JOB: u32 = 60;
 const START: &str = "starting at step ";
 const RESULT: &str = "./result";
@@ -40,7 +40,7 @@ struct Tally {
     most_snapshots: usize,
 }
 
-struct Storm {
+struct Tester {
     solver: PathBuf,
     launcher: Vec<String>,
     /// Whether the solver is saved whole.
@@ -52,16 +52,16 @@ struct Storm {
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
-    eprintln!("{}{}storm: {error:#}", read("out"), read("err"));
+    eprintln!("{}{}kill_solver: {error:#}", read("out"), read("err"));
     ExitCode::FAILURE
 }
 
 fn run() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [kills, seed, solver, _, ..] = &arguments[..] else {
-        bail!("usage: storm KILLS SEED SOLVER LAUNCHER...");
+        bail!("usage: kill_solver KILLS SEED SOLVER LAUNCHER...");
     };
-    let mut storm = Storm {
+    let mut tester = Tester {
         solver: fs::canonicalize(solver)?,
         launcher: arguments[3..].to_vec(),
         is_whole: Path::new(RESULT).exists(),
@@ -69,8 +69,8 @@ fn run() -> Result<()> {
         rng: Rng::with_seed(seed.parse()?),
         tally: Tally::default(),
     };
-    storm.run(kills.parse()?)?;
-    let Tally { jobs, ranks, launchers, resumptions, .. } = storm.tally;
+    tester.run(kills.parse()?)?;
+    let Tally { jobs, ranks, launchers, resumptions, .. } = tester.tally;
     println!(
         "{ranks} kills of a rank and {launchers} of mpirun; {resumptions} starts from a snapshot; \
          {jobs} of {jobs} jobs gave the right digest"
@@ -78,7 +78,7 @@ fn run() -> Result<()> {
     Ok(())
 }
 
-impl Storm {
+impl Tester {
     fn run(&mut self, kills: u32) -> Result<()> {
         // The pace follows the machine: some are emulated, and some are busy.
         let launch = self.undisturbed(0)?.min(self.undisturbed(0)?);
@@ -103,9 +103,9 @@ impl Storm {
             self.disturbed(steps, share, pace, &digest)?;
             if self.tally.resumptions == resumptions {
                 pace *= 2;
-                ensure!(pace < patience(), "no job ever starts from a snapshot");
+                ensure!(pace < time_limit(), "no job ever starts from a snapshot");
                 // The job must outlast its first commit, which also copies the installation.
-                if self.is_whole && 10 * pace < patience() {
+                if self.is_whole && 10 * pace < time_limit() {
                     steps *= 2;
                     self.undisturbed(steps)?;
                     digest = self.digest()?;
@@ -140,10 +140,11 @@ impl Storm {
         let mut mpirun = self.launch(&[&FLAGS[..], &["--keep-file", "out"]].concat(), steps)?;
         let (mut done, mut started, mut beginnings) = (0, 0, None);
         while done < kills {
-            // One kill in four aims at the recovery from the last. The others let the job resume.
+            // One kill in four aims at the recovery from the previous kill. The others first let
+            // the job resume.
             let is_early = self.rng.u8(..4) == 0;
             let is_on = || self.progress() > started || !matches!(mpirun.try_wait(), Ok(None));
-            ensure!(is_early || wait_until(patience(), is_on), "the job does not resume");
+            ensure!(is_early || wait_until(time_limit(), is_on), "the job does not resume");
             let longest = if is_early { pace / 2 } else { pace };
             thread::sleep(longest.mul_f64(self.rng.f64()));
             let (at_launcher, choice) = (self.rng.u8(..5) == 0, self.rng.usize(..));
@@ -157,7 +158,10 @@ impl Storm {
             if at_launcher && has_snapshot {
                 mpirun.kill()?;
                 mpirun.wait()?;
-                ensure!(wait_until(patience(), || self.ranks().is_empty()), "ranks outlive mpirun");
+                ensure!(
+                    wait_until(time_limit(), || self.ranks().is_empty()),
+                    "ranks outlive mpirun"
+                );
                 // The kill may have come just after the job was marked as finished.
                 mpirun = spawn(Command::new("ompi-restart").args(["--rerun", SNAPSHOTS]))?;
                 self.tally.launchers += 1;
@@ -194,7 +198,8 @@ impl Storm {
         Ok(fs::remove_dir_all(SNAPSHOTS)?)
     }
 
-    /// What the job has come to. A kill after the last step makes it print its digest again.
+    /// The digest of the job's results. A kill after the last step makes the job print its digest
+    /// again.
     fn digest(&self) -> Result<String> {
         if self.is_whole {
             return Ok(String::from_utf8(Command::new(RESULT).output()?.stdout)?);
@@ -241,7 +246,7 @@ fn is_emulated() -> bool {
 
 /// The longest wait for a job. The verbs VM is emulated and shares its cores with other tests, so
 /// it can slow down tenfold in mid-job.
-fn patience() -> Duration {
+fn time_limit() -> Duration {
     Duration::from_secs(if is_emulated() { 300 } else { 60 })
 }
 
@@ -252,7 +257,7 @@ fn spawn(command: &mut Command) -> Result<Child> {
 }
 
 fn finish(mpirun: &mut Child) -> Result<ExitStatus> {
-    if !wait_until(patience(), || !matches!(mpirun.try_wait(), Ok(None))) {
+    if !wait_until(time_limit(), || !matches!(mpirun.try_wait(), Ok(None))) {
         mpirun.kill()?;
         bail!("the job hangs");
     }
