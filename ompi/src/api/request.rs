@@ -7,6 +7,7 @@ use opal::buffer::Buffer;
 use super::mpi::PANICKED;
 use super::{Held, Mpi, Stable, StableMut, Status};
 use crate::core::{CallName, CoreGuard};
+use crate::mtl::Mtl;
 use crate::request::{Action, RequestId, RequestState};
 use crate::{Error, ErrorClass, Result, pt2pt};
 
@@ -19,7 +20,7 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
     mpi.call_as(&"MPI_Wait", |core| {
         if std::thread::panicking() {
             core.cancel(id)?;
-            if core.is_pending(id) && core.mtl.requests[id].action == Action::Task {
+            if core.is_pending(id) && core.mtl.requests()[id].action == Action::Task {
                 mpi.abort(PANICKED, "it panicked during a collective");
             }
         }

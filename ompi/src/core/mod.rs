@@ -33,7 +33,7 @@ pub(crate) use communicator::bad_rank;
 pub use tasks::Task;
 pub(crate) use wait::Awaited;
 
-use crate::mtl::{Mtl, Tuning};
+use crate::mtl::{Component, Tuning};
 use crate::request::Context;
 use crate::rma::Rma;
 use hooks::{CallState, ProcessState};
@@ -57,7 +57,7 @@ pub struct Core {
     pub(crate) comms: Slab<Comm>,
     /// The contexts of the communicators, so that a collision is an error and no wrong match.
     contexts: FastMap<Context, ()>,
-    pub(crate) mtl: Mtl,
+    pub(crate) mtl: Component,
     pub(crate) rma: Rma,
     pub(crate) tasks: Tasks,
     pub(crate) transports: Transports,
@@ -88,7 +88,7 @@ impl Core {
         Self {
             comms: Slab::new(),
             contexts: FastMap::default(),
-            mtl: Mtl::new(tuning, (client.job().name().rank, client.job().size())),
+            mtl: Component::new(tuning, (client.job().name().rank, client.job().size())),
             rma: Rma::default(),
             tasks: Tasks::default(),
             transports,

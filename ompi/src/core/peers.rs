@@ -6,6 +6,7 @@ use orte::proto::name::{JobId, Name};
 
 use super::{Awaited, Core, CoreGuard, bad_rank};
 use crate::error::failure;
+use crate::mtl::Mtl;
 use crate::request::CommId;
 use crate::wireup::{self, SECOND_KEY, key, no_address, peer_id, place_of};
 use crate::{Error, Result};

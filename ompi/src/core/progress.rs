@@ -6,7 +6,7 @@ use opal::buffer::Buffer;
 
 use super::Core;
 use super::hooks::{Hooks, Upper};
-use crate::mtl::{Fault, Mtl};
+use crate::mtl::{BtlEvents, Component, Fault, Mtl};
 use crate::rma::{Paths, Rma};
 
 /// The most polls in one call that must not block: enough to empty a ring.
@@ -14,15 +14,20 @@ const BATCH: usize = 256;
 
 /// Hands a frame to the protocol that it belongs to.
 #[inline(always)]
-fn dispatch(mtl: &mut Mtl, rma: &mut Rma, link: LinkId, frame: Frame<'_>) -> Result<(), Fault> {
+fn dispatch(
+    mtl: &mut Component,
+    rma: &mut Rma,
+    link: LinkId,
+    frame: Frame<'_>,
+) -> Result<(), Fault> {
     match frame {
         Frame::Full(header, bytes) if Rma::owns(&header) => rma.receive(link, &header, bytes),
-        _ => mtl.receive(link, frame),
+        _ => mtl.on_frame(link, frame),
     }
 }
 
 struct Receiver<'a> {
-    mtl: &'a mut Mtl,
+    mtl: &'a mut Component,
     rma: &'a mut Rma,
     fault: Option<(LinkId, Fault)>,
     arrivals: &'a mut u64,
@@ -155,21 +160,14 @@ impl Core {
     fn on_event(&mut self, link: LinkId, event: LinkEvent) {
         self.mtl.add_link(link, self.transports.network.kind(link));
         let outcome = match event {
-            LinkEvent::Connected { epoch, leads } => {
-                self.mtl.on_connected(&mut self.transports, link, epoch, leads)
-            }
-            LinkEvent::Signal(signal) => self.mtl.on_signal(&mut self.transports, link, signal),
             LinkEvent::Transferred(token) if Rma::owns_token(token) => {
                 return self.rma.on_transferred(token);
             }
-            LinkEvent::Transferred(token) => return self.mtl.on_transferred(link, token),
-            LinkEvent::Ready => return self.mtl.on_met(link),
             LinkEvent::Unreachable => return self.on_silence(link),
             LinkEvent::FailedOver(why) => return self.on_move(link, why),
             LinkEvent::TransferAborted(token) if Rma::owns_token(token) => {
-                return self.rma.on_returned(token);
+                return self.rma.on_transfer_aborted(token);
             }
-            LinkEvent::TransferAborted(token) => return self.mtl.on_returned(link, token),
             LinkEvent::Fetched(token, Some(old)) => return self.rma.on_fetched(token, old),
             LinkEvent::Fetched(_, None) => {
                 let peer = self.describe_peer(link);
@@ -188,6 +186,7 @@ impl Core {
                 let (own, peer) = (self.describe_self(), self.describe_peer(link));
                 self.client.abort_stranded(&format!("{own} cannot reach {peer}: {why}"))
             }
+            _ => self.mtl.on_link_event(&mut self.transports, link, &event),
         };
         if let Err(fault) = outcome {
             self.give_up(link, fault);

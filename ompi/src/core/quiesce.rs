@@ -4,7 +4,7 @@ use orte::proto::name::Name;
 
 use super::{Awaited, Core, CoreGuard};
 use crate::Result;
-use crate::mtl::{Tree, neighbours};
+use crate::mtl::{Mtl, Quiesce, Tree, neighbours};
 use crate::request::CommId;
 
 impl Core {
@@ -19,7 +19,7 @@ impl Core {
 
     /// Counts the frames that have come, but for those that only serve to come to rest.
     pub(crate) fn news(&self) -> u64 {
-        self.arrivals.wrapping_sub(self.mtl.frames_of_rest())
+        self.arrivals.wrapping_sub(self.mtl.quiesce_frames())
     }
 }
 
@@ -28,7 +28,7 @@ impl CoreGuard<'_> {
     pub(crate) fn quiesce(&mut self) -> Result<()> {
         let (tree, mut at_rest) = (self.tree()?, false);
         self.wait_until(Awaited::Collective(CommId::WORLD), |core| {
-            at_rest = at_rest || core.mtl.come_to_rest(&tree);
+            at_rest = at_rest || core.mtl.quiesce(&tree);
             core.mtl.flush(&mut core.transports);
             at_rest && core.mtl.is_flushed()
         });

@@ -1,16 +1,15 @@
 //! The second endpoint, `hw_rdma_channel`. It has its own address and connections, and carries
 //! only what a device does alone, which then never waits behind a message.
 
-use opal::btl::{Frame, Header, Kind, LinkEvent, LinkId, Sink, Transports};
+use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
 use opal::buffer::Buffer;
 
 use super::Core;
-use crate::mtl::{Fault, Mtl};
+use crate::mtl::{Fault, Reconnects};
 
 pub(crate) struct RdmaEndpoint {
     pub transports: Transports,
-    /// It has no messages, and serves to join broken links again.
-    recovery: Mtl,
+    reconnects: Reconnects,
 }
 
 /// Nobody sends frames here.
@@ -29,10 +28,8 @@ impl Sink for Deaf {
 impl Core {
     /// Makes `transports` the second endpoint, if there are any.
     pub(crate) fn open_rdma_endpoint(&mut self, transports: Option<Transports>) {
-        let place = (self.job().name().rank, self.job().size());
-        let channel =
-            |transports| RdmaEndpoint { transports, recovery: Mtl::new(self.mtl.tuning(), place) };
-        self.rdma_endpoint = transports.map(channel).map(Box::new);
+        let endpoint = |transports| RdmaEndpoint { transports, reconnects: Reconnects::default() };
+        self.rdma_endpoint = transports.map(endpoint).map(Box::new);
     }
 }
 
@@ -46,15 +43,10 @@ impl RdmaEndpoint {
     pub fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
         loop {
             let (link, event) = self.transports.network.next_event()?;
-            self.recovery.add_link(link, Some(Kind::Openib));
-            let btl = &mut self.transports;
-            let outcome = match event {
-                LinkEvent::Connected { epoch, leads } => {
-                    self.recovery.on_connected(btl, link, epoch, leads)
-                }
-                LinkEvent::Signal(signal) => self.recovery.on_signal(btl, link, signal),
-                other => return Some((link, other)),
-            };
+            if !matches!(event, LinkEvent::Connected { .. } | LinkEvent::Signal(_)) {
+                return Some((link, event));
+            }
+            let outcome = self.reconnects.on_link_event(&mut self.transports, link, &event);
             if let Err(Fault(what)) = outcome {
                 return Some((link, LinkEvent::Failed(format!("it sent {what}"))));
             }

@@ -1,6 +1,7 @@
 //! Testing, waiting for, cancelling and freeing requests.
 
 use super::{Awaited, Core, CoreGuard};
+use crate::mtl::Mtl;
 use crate::request::{Action, CommId, Request, RequestId, RequestState, Status};
 use crate::{Error, ErrorClass, Result};
 
@@ -12,7 +13,7 @@ fn unknown() -> Error {
 impl Core {
     #[inline(always)]
     pub(crate) fn request(&self, id: RequestId) -> Result<&Request> {
-        self.mtl.requests.get(id).filter(|request| !request.detached).ok_or_else(unknown)
+        self.mtl.requests().get(id).filter(|request| !request.detached).ok_or_else(unknown)
     }
 
     /// How far a request has come. This makes no progress.
@@ -23,25 +24,25 @@ impl Core {
 
     /// The communicator that a request was made on, which may have been freed since.
     pub fn request_comm(&self, id: RequestId) -> CommId {
-        self.mtl.requests.get(id).map_or(CommId::SELF, |request| request.comm)
+        self.mtl.requests().get(id).map_or(CommId::SELF, |request| request.comm)
     }
 
     /// Whether a request outlives its completion.
     #[inline(always)]
     pub fn is_persistent(&self, id: RequestId) -> bool {
-        self.mtl.requests.get(id).is_some_and(|request| request.persistent)
+        self.mtl.requests().get(id).is_some_and(|request| request.persistent)
     }
 
     /// The status of a valid request that is not pending.
     #[inline(always)]
     pub fn peek(&self, id: RequestId) -> Status {
-        self.mtl.requests[id].status
+        self.mtl.requests()[id].status
     }
 
     /// As [`Core::peek`], and frees the request, or makes a persistent one inactive.
     #[inline(always)]
     pub fn finish(&mut self, id: RequestId) -> Status {
-        self.mtl.requests.finish(id)
+        self.mtl.requests_mut().finish(id)
     }
 
     /// Takes an operation back if it is not too late. It must still be completed.
@@ -58,8 +59,8 @@ impl Core {
             self.free_task(id);
         }
         match self.request_state(id)? {
-            RequestState::Pending => self.mtl.requests[id].detached = true,
-            _ => self.mtl.requests.discard(id),
+            RequestState::Pending => self.mtl.requests_mut()[id].detached = true,
+            _ => self.mtl.requests_mut().discard(id),
         }
         Ok(())
     }
@@ -76,7 +77,7 @@ impl Core {
     /// Whether a request is valid and under way.
     #[inline(always)]
     pub fn is_pending(&self, id: RequestId) -> bool {
-        self.mtl.requests.get(id).is_some_and(|request| request.state() == RequestState::Pending)
+        self.mtl.requests().get(id).is_some_and(|request| request.state() == RequestState::Pending)
     }
 }
 
@@ -106,7 +107,7 @@ impl CoreGuard<'_> {
             // A long list is searched again only when something has completed. The count shows that
             // unless tasks or threads start requests meanwhile.
             let steady = core.tasks.are_idle() && !core.wait_policy.threaded;
-            let pending = steady.then(|| core.mtl.requests.pending());
+            let pending = steady.then(|| core.mtl.requests().pending());
             if std::mem::replace(&mut searched_at, pending) != pending || !steady {
                 index = ids.iter().position(|&id| !core.is_pending(id));
             }

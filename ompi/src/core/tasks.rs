@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use opal::class::FastMap;
 
 use super::{Core, CoreGuard};
+use crate::mtl::Mtl;
 use crate::request::{Action, CommId, Request, RequestId, Stage, Status};
 use crate::{Error, Result};
 
@@ -58,24 +59,26 @@ impl Tasks {
 
 impl Core {
     fn insert_task_request(&mut self, comm: CommId, persistent: bool) -> RequestId {
-        self.mtl.requests.insert(Request { persistent, ..Request::with_nobody(Action::Task, comm) })
+        self.mtl
+            .requests_mut()
+            .insert(Request { persistent, ..Request::without_peer(Action::Task, comm) })
     }
 
     /// A request that is pending until [`Core::close_request`]. Its errors are those of `comm`.
     pub fn open_request(&mut self, comm: CommId) -> RequestId {
         let id = self.insert_task_request(comm, false);
-        self.mtl.requests.activate(id, Stage::Working);
+        self.mtl.requests_mut().activate(id, Stage::Working);
         id
     }
 
     /// Completes a request that [`Core::open_request`] made.
     pub fn close_request(&mut self, id: RequestId, outcome: Result<Status>) {
-        assert_eq!(self.mtl.requests[id].stage, Stage::Working);
-        self.mtl.requests[id].status = outcome.unwrap_or_else(|error| {
+        assert_eq!(self.mtl.requests()[id].stage, Stage::Working);
+        self.mtl.requests_mut()[id].status = outcome.unwrap_or_else(|error| {
             self.tasks.failures.insert(id.0, error);
             Status { failed: true, ..Status::EMPTY }
         });
-        self.mtl.requests.complete(id);
+        self.mtl.requests_mut().complete(id);
     }
 
     /// A request that is complete already.
@@ -110,7 +113,7 @@ impl Core {
 
     /// Releases the task of a request that is being freed. A round under way is finished first.
     pub(crate) fn free_task(&mut self, id: RequestId) {
-        self.mtl.requests[id].persistent = false;
+        self.mtl.requests_mut()[id].persistent = false;
         if !self.is_pending(id)
             && let Some(mut task) = self.tasks.all.remove(&id.0)
         {
@@ -134,7 +137,7 @@ impl CoreGuard<'_> {
             self.tasks.all.insert(id.0, task);
             return Err(error);
         }
-        self.mtl.requests.activate(id, Stage::Working);
+        self.mtl.requests_mut().activate(id, Stage::Working);
         self.advance_task(id, task);
         Ok(())
     }
@@ -146,7 +149,7 @@ impl CoreGuard<'_> {
             self.tasks.running.push_back(id);
             return false;
         };
-        match self.mtl.requests[id].persistent {
+        match self.mtl.requests()[id].persistent {
             true => _ = self.tasks.all.insert(id.0, task),
             false => task.release(self),
         }

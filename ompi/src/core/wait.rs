@@ -6,6 +6,7 @@ use opal::progress::idle::{self, Idler, Pause};
 
 use super::hooks::{Hooks, Upper};
 use super::{Core, CoreGuard};
+use crate::mtl::{FlowControl, Mtl, Surveys};
 use crate::request::{CommId, Envelope, RequestId};
 
 /// How often a program that polls in vain has its peers nudged.
@@ -75,7 +76,7 @@ impl Core {
             self.wait_policy.polling.spend();
         }
         let pause = self.wait_policy.polling.pause(Instant::now);
-        if pause == Pause::Spin || self.mtl.take_over(&mut self.transports) {
+        if pause == Pause::Spin || self.mtl.pull_stalled(&mut self.transports) {
             self.mtl.flush(&mut self.transports);
             return false;
         }
@@ -167,7 +168,7 @@ impl CoreGuard<'_> {
         self.mtl.use_spare_budget();
         let Core { mtl, transports, .. } = &mut **self;
         transports.network.request_full_poll();
-        if mtl.take_over(transports) {
+        if mtl.pull_stalled(transports) {
             mtl.flush(transports);
         } else {
             self.yield_processor();

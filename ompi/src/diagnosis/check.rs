@@ -7,7 +7,7 @@ use crate::coll::{
     check::{PendingChecks, Terms, report},
 };
 use crate::core::{Awaited, Core, CoreGuard};
-use crate::mtl::{Mismatch, Unmatched};
+use crate::mtl::{Checking, Mismatch, Mtl, Unmatched};
 use crate::request::{Action, CommId, Stage};
 use crate::{Result, dpm};
 
@@ -39,7 +39,7 @@ fn check_messages_left(core: &mut Core, is_final: impl Fn(&Unmatched) -> bool) {
 }
 
 fn check_requests_left(core: &mut Core) {
-    let left = core.mtl.requests.iter().filter(|(_, request)| {
+    let left = core.mtl.requests().iter().filter(|(_, request)| {
         let is_own = request.action == Action::Task
             || core.mtl.is_checked(&request.envelope, &request.buffer);
         is_own && !request.detached && request.stage != Stage::Inactive

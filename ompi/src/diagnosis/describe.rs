@@ -5,7 +5,7 @@ use orte::proto::name::Name;
 use orte::proto::note::Wait;
 
 use crate::core::{Awaited, Core};
-use crate::mtl::Unmatched;
+use crate::mtl::{Checking, Mtl, Unmatched};
 use crate::request::{Action, Envelope, RequestId, Stage};
 
 /// How many unmatched messages a rank names, and how many it compares with how many receives.
@@ -47,7 +47,7 @@ fn receive_words(core: &Core, noun: &str, pattern: Envelope) -> Wait {
 
 /// A request in words. With a `lead`, they start with that and the kind of request.
 pub(super) fn request_words(core: &mut Core, id: RequestId, lead: Option<&str>) -> Wait {
-    let request = &core.mtl.requests[id];
+    let request = &core.mtl.requests()[id];
     let (envelope, link, len) = (request.envelope, request.link, request.buffer.len());
     let noun = |kind: &str| lead.map_or(String::new(), |lead| format!("{lead} {kind}"));
     match request.action {
@@ -70,7 +70,7 @@ pub(super) fn waits(core: &mut Core) -> Vec<Wait> {
                 request_words(core, id, call.starts_with("MPI_Wait").then_some(" for"))
             }
             Awaited::AnyRequest | Awaited::BufferedSends => {
-                let mut ids = core.mtl.requests.iter().map(|(id, _)| id);
+                let mut ids = core.mtl.requests().iter().map(|(id, _)| id);
                 let first = ids.find(|&id| core.is_pending(id));
                 drop(ids);
                 let lead = Some(" for requests such as");
@@ -109,7 +109,7 @@ pub(super) fn hints(core: &mut Core) -> Vec<String> {
     let awaited = || core.sleepers.all.iter().map(|(_, sleeper)| sleeper.awaited);
     let probes =
         awaited().filter_map(|it| if let Awaited::Probe(it) = it { Some(it) } else { None });
-    let posted = core.mtl.requests.iter().filter(|(_, request)| request.stage == Stage::Posted);
+    let posted = core.mtl.requests().iter().filter(|(_, request)| request.stage == Stage::Posted);
     let patterns = probes.chain(posted.map(|(_, request)| request.envelope));
     let patterns = patterns.filter(|pattern| !pattern.context.is_collective());
     let patterns = Vec::from_iter(patterns.take(MOST_RECEIVES));

@@ -23,6 +23,7 @@ pub(crate) use status::*;
 use crate::Result;
 use crate::coll::check::{CheckDue, is_collective};
 use crate::core::{CallName, Core, CoreGuard};
+use crate::mtl::Checking;
 use recorder::Recorder;
 
 /// When the present call began, if calls are observed.

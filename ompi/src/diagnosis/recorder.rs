@@ -10,6 +10,7 @@ use opal::mca::Settings;
 use orte::proto::note::{Note, Profile, Span, Totals};
 
 use crate::core::{CallName, Core};
+use crate::mtl::Mtl;
 
 /// How many calls of the timeline go to `mpirun` at once.
 const BATCH: usize = 4096;

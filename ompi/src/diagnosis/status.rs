@@ -19,6 +19,7 @@ use orte::proto::note::{self, Activity, Blocked, Note, Ranks, Tally};
 use super::describe;
 use crate::core::{Awaited, Comm, Core, service};
 use crate::interjob;
+use crate::mtl::Mtl;
 use crate::request::{Envelope, RequestId, Stage};
 
 /// A rank in which nothing has happened for this long says so.
@@ -130,7 +131,7 @@ fn tallies(core: &mut Core) -> Vec<Tally> {
 }
 
 fn helpers(core: &mut Core) -> Option<Vec<Ranks>> {
-    core.mtl.is_passive().then(|| releasers(core)).flatten()
+    core.mtl.waits_for_input().then(|| releasers(core)).flatten()
 }
 
 /// The ranks whose calls could end the sleep of this rank's calls, once its messages have stopped
@@ -148,7 +149,7 @@ pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
     let needs_no_call = awaited.iter().any(|it| matches!(it, Awaited::Memory))
         || core
             .mtl
-            .requests
+            .requests()
             .iter()
             .any(|(id, it)| it.stage == Stage::Working && !core.tasks.has(id));
     if (core.wait_policy.threaded || needs_no_call)
@@ -179,7 +180,7 @@ pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
 
 /// Those that can complete a request, if they are known.
 fn partners(core: &mut Core, id: RequestId) -> Option<Vec<Name>> {
-    let request = core.mtl.requests.get(id)?;
+    let request = core.mtl.requests().get(id)?;
     match (request.stage, request.link) {
         (Stage::Posted, _) => senders(core, request.envelope),
         (Stage::Announced, link) => Some(vec![core.name_behind(link)]),
@@ -188,7 +189,7 @@ fn partners(core: &mut Core, id: RequestId) -> Option<Vec<Name>> {
 }
 
 fn all_partners(core: &mut Core) -> Option<Vec<Name>> {
-    let ids = core.mtl.requests.iter().map(|(id, _)| id);
+    let ids = core.mtl.requests().iter().map(|(id, _)| id);
     let mut names = std::collections::BTreeSet::new();
     for id in Vec::from_iter(ids.filter(|&id| core.is_pending(id))) {
         names.extend(partners(core, id)?);

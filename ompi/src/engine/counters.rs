@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::core::Core;
+use crate::mtl::{FlowControl, Mtl};
 use crate::pt2pt::Buffers;
 
 /// How a number moves.
@@ -33,7 +34,7 @@ impl Counter {
             name: "mtl_posted_receives",
             measure: Measure::Level,
             help: "Receives that no message has matched.",
-            read: |core| core.mtl.requests.posted(),
+            read: |core| core.mtl.requests().posted(),
         },
         Self {
             name: "mtl_unexpected_messages",
@@ -51,19 +52,19 @@ impl Counter {
             name: "mtl_unexpected_limit",
             measure: Measure::Size,
             help: "The bytes that unexpected messages may take: mtl_flowctl_budget, as it has grown.",
-            read: |core| core.mtl.budget(),
+            read: |core| core.mtl.limits().budget,
         },
         Self {
             name: "mtl_throttled_peers",
             measure: Measure::Level,
             help: "Peers that have asked this rank to keep its messages, for lack of memory.",
-            read: |core| core.mtl.throttled(),
+            read: |core| core.mtl.throttled_links(),
         },
         Self {
             name: "mpi_pending_requests",
             measure: Measure::Level,
             help: "Operations under way, the library's own among them.",
-            read: |core| core.mtl.requests.pending(),
+            read: |core| core.mtl.requests().pending(),
         },
         Self {
             name: "mpi_buffered_bytes",

@@ -35,7 +35,7 @@ impl Engine {
 
 /// Nothing is dropped, since that would shut down sockets and write to shared memory.
 fn forget_others(core: &mut Core) {
-    let mtl = Mtl::new(core.mtl.tuning(), (core.job().name().rank, core.job().size()));
+    let mtl = core.mtl.fresh((core.job().name().rank, core.job().size()));
     forget((take(&mut core.transports), core.rdma_endpoint.take(), replace(&mut core.mtl, mtl)));
     forget((
         take(&mut core.tasks),

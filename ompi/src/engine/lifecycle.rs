@@ -17,7 +17,7 @@ use crate::dpm::{self, Dpm};
 use crate::error::failure;
 use crate::group::Group;
 use crate::interjob::{self, OtherJobs};
-use crate::mtl::{Limits, Tuning};
+use crate::mtl::{Checking, Limits, Mtl, Tuning};
 use crate::request::Context;
 use crate::{Result, diagnosis, ft, wireup};
 

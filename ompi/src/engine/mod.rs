@@ -17,6 +17,7 @@ use orte::client::{Client, Job};
 pub use counters::{Counter, Measure};
 
 use crate::core::{CallName, Core, CoreGuard};
+use crate::mtl::Mtl;
 
 /// One process's part in a job. It may move between threads, but only one may use it at a time,
 /// unless [`Engine::allow_threads`] has been called.
@@ -76,7 +77,7 @@ impl Engine {
 
 /// Whether a peer or a device may be using memory that the program has lent to MPI.
 pub fn may_use_program_memory(core: &Core) -> bool {
-    core.mtl.requests.pending() != 0
+    core.mtl.requests().pending() != 0
         || !core.rma.is_still()
         || crate::win::exposes_program_memory(core)
 }

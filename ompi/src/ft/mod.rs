@@ -17,7 +17,8 @@ use opal::buffer::Buffer;
 
 use crate::coll::{self, Root};
 use crate::core::{Core, CoreGuard};
-use crate::request::CommId;
+use crate::mtl::Mtl;
+use crate::request::{Action, CommId, Envelope};
 use crate::{Error, ErrorClass, Result, dpm, io, osc};
 
 /// The runtime's part, for a program that has just shown that it names its state.
@@ -47,6 +48,26 @@ pub fn is_checkpoint_due(core: &mut CoreGuard) -> Result<bool> {
     Ok(coll::world_min(core, u32::from(!due))? == 0)
 }
 
+/// Describes a request or a message that a restart from a snapshot taken now would lose. Messages of
+/// collectives do not count, since they are the checkpoint call's own, from ranks that are further on.
+fn unfinished_message(core: &Core) -> Option<String> {
+    if let Some(request) = core.mtl.requests().first_active() {
+        let kind = match request.action {
+            Action::Receive | Action::ReceiveFromNull => "receive",
+            Action::Send | Action::SendCopy | Action::SendToNull => "send",
+            Action::Task => "non-blocking operation",
+        };
+        return Some(format!(
+            "has a pending request, a {kind}; complete it before the checkpoint call"
+        ));
+    }
+    let Envelope { source, tag, .. } = core.mtl.unmatched().next()?.envelope;
+    Some(format!(
+        "has an unreceived message from rank {source} with tag {tag}; receive it before the \
+         checkpoint call"
+    ))
+}
+
 /// Takes a snapshot of `parts`. False if it was refused or failed, which the user is told.
 pub fn checkpoint(core: &mut CoreGuard, parts: &[(&str, &[u8])]) -> Result<bool> {
     let client = Arc::clone(&core.client);
@@ -59,7 +80,7 @@ pub fn checkpoint(core: &mut CoreGuard, parts: &[(&str, &[u8])]) -> Result<bool>
         // One-sided operations need no call of their targets, so they can be completed here.
         osc::flush_all(core);
         core.quiesce()?;
-        let obstacle = core.mtl.obstacle_to_snapshot().or_else(|| io::sync_outputs(core));
+        let obstacle = unfinished_message(core).or_else(|| io::sync_outputs(core));
         refusal = first_objection(core, obstacle)?;
     }
     if let Some(why) = refusal {

@@ -14,6 +14,7 @@ use orte::client::{Checkpointer, Client, Library, Resumed, Stop, Verdict};
 use crate::comm::History;
 use crate::core::Core;
 use crate::error::failure;
+use crate::mtl::{Mtl, Quiesce};
 use crate::stall::StallWatch;
 use crate::{Result, coll, diagnosis, dpm, wireup};
 
@@ -89,7 +90,7 @@ impl Keeper {
         let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(client.job().oversubscribed());
         core.wait_policy.renew(oversubscribed);
         core.upper.get_mut::<StallWatch>().forget_wait();
-        let links = core.mtl.change_transports(oversubscribed);
+        let links = core.mtl.on_restore(oversubscribed);
         core.open_rdma_endpoint(second);
         for link in links {
             let peer = core.name_behind(link);
@@ -131,10 +132,10 @@ fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
     let mut verdict = stop.vote(false, &mut || core.poll_and_count());
     while verdict == Verdict::Again {
         poll_until(core, |_, idle| idle > 0);
-        let (was_still, news) = (core.mtl.is_still() && core.rma.is_still(), core.news());
+        let (was_still, news) = (core.mtl.has_no_transfers() && core.rma.is_still(), core.news());
         let mut at_rest = false;
         poll_until(core, |core, _| {
-            at_rest = at_rest || core.mtl.come_to_rest(&tree);
+            at_rest = at_rest || core.mtl.quiesce(&tree);
             core.mtl.flush(&mut core.transports);
             at_rest && core.mtl.is_flushed()
         });

@@ -15,6 +15,7 @@ use crate::coll::{self, Bridge};
 use crate::core::{Core, CoreGuard, service};
 use crate::error::failure;
 use crate::group::Group;
+use crate::mtl::BtlEvents;
 use crate::request::{CommId, Context};
 use crate::{ErrorClass, Result, wireup};
 
@@ -76,7 +77,7 @@ fn add_peer(core: &mut Core, Card { name, address, key }: Card) -> Result<()> {
                 "the other job's addresses cannot be read; run both with one release of Skein MPI",
             )
         })?;
-        core.mtl.add_link(link, Some(opal::btl::Kind::Tcp));
+        core.mtl.add_link(link, core.transports.network.kind(link));
         core.upper.get_mut::<OtherJobs>().links.insert(name, link);
     }
     Ok(())

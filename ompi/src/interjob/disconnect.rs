@@ -6,6 +6,7 @@ use orte::proto::name::Name;
 
 use super::OtherJobs;
 use crate::core::{Awaited, Comm, Core, CoreGuard};
+use crate::mtl::Mtl;
 use crate::request::CommId;
 use crate::{Result, coll, pt2pt};
 
@@ -26,7 +27,7 @@ pub fn disconnect_comm(core: &mut CoreGuard, id: CommId) -> Result<Vec<LinkId>> 
     let comm = core.comm(id)?;
     let context = comm.context();
     let members: Vec<_> = groups(comm).flat_map(|group| group.names()).collect();
-    core.wait_until(Awaited::AnyRequest, |core| !core.mtl.requests.any_pending_in(context));
+    core.wait_until(Awaited::AnyRequest, |core| !core.mtl.requests().any_pending_in(context));
     meet_to_disconnect(core, id)?;
     core.free_comm(id)?;
     let link = |name| {

@@ -11,7 +11,7 @@ use opal::class::FastMap;
 
 use super::send;
 use crate::core::{Awaited, Core, CoreGuard, Task};
-use crate::request::{Charge, CommId, Context, Envelope, RequestId, Status};
+use crate::request::{BufferClaim, CommId, Context, Envelope, RequestId, Status};
 use crate::{Error, ErrorClass, Result};
 
 /// What a buffer is attached to. A send uses the last of these that has one.
@@ -139,7 +139,7 @@ pub(super) fn send_buffered(
     }
     let charge = core.upper.get_mut::<Buffers>().pool_for(context).map(|pool| {
         pool.used.fetch_add(bytes, Relaxed);
-        Charge { used: Arc::clone(&pool.used), bytes, _batch: Arc::clone(&pool.batch) }
+        BufferClaim { used: Arc::clone(&pool.used), bytes, _batch: Arc::clone(&pool.batch) }
     });
     send::send_copy(core, comm, link, envelope, buffer, charge);
     Ok(())

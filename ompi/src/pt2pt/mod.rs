@@ -11,7 +11,7 @@ mod send;
 use opal::btl::LinkId;
 
 use crate::core::{Core, bad_rank};
-use crate::request::{Charge, CommId, Envelope, Mode, Peer, TAG_UB, Tag};
+use crate::request::{BufferClaim, CommId, Envelope, Mode, Peer, TAG_UB, Tag};
 use crate::{Error, ErrorClass, Result};
 
 pub use buffered::*;

@@ -2,6 +2,7 @@
 
 use super::{buffered, send};
 use crate::core::CoreGuard;
+use crate::mtl::Mtl;
 use crate::request::{Action, Request, RequestId, RequestState, Status};
 use crate::{Error, ErrorClass, Result};
 
@@ -27,10 +28,10 @@ pub fn start(core: &mut CoreGuard, id: RequestId) -> Result<()> {
             let Request { comm, link, envelope, .. } = *request;
             let buffer = request.buffer.clone();
             buffered::send_buffered(core, comm, link, envelope, &buffer)?;
-            core.mtl.requests.pass(id, Status::EMPTY);
+            core.mtl.requests_mut().complete_at_once(id, Status::EMPTY);
         }
-        Action::SendToNull => core.mtl.requests.pass(id, Status::EMPTY),
-        Action::ReceiveFromNull => core.mtl.requests.pass(id, Status::NULL),
+        Action::SendToNull => core.mtl.requests_mut().complete_at_once(id, Status::EMPTY),
+        Action::ReceiveFromNull => core.mtl.requests_mut().complete_at_once(id, Status::NULL),
         Action::Task => core.restart_task(id)?,
     }
     Ok(())

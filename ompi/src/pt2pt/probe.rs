@@ -6,7 +6,7 @@ use opal::buffer::Buffer;
 use super::{Peer, Tag, recv};
 use crate::core::hooks::{Hooks, Upper};
 use crate::core::{Awaited, Core, CoreGuard};
-use crate::mtl::Mtl;
+use crate::mtl::{Component, Mtl, Surveys};
 use crate::request::{Action, CommId, Envelope, MessageId, Request, RequestId, Status};
 use crate::{Error, ErrorClass, Result};
 
@@ -18,10 +18,10 @@ pub fn imrecv(core: &mut Core, message: MessageId, buffer: Buffer) -> Result<Req
         return Ok(recv::received_nothing(core, CommId::SELF));
     }
     let unknown = || Error::new(ErrorClass::Request, "message is not from a matched probe");
-    let (comm, envelope) = core.mtl.claimed(message).ok_or_else(unknown)?;
+    let (comm, envelope) = core.mtl.matched_message(message).ok_or_else(unknown)?;
     let request = Request::new(Action::Receive, comm, LinkId::NONE, envelope, buffer);
-    let id = core.mtl.requests.insert(request);
-    core.mtl.start_claimed(message, id);
+    let id = core.mtl.requests_mut().insert(request);
+    core.mtl.receive_matched(message, id);
     core.mtl.flush(&mut core.transports);
     Ok(id)
 }
@@ -30,7 +30,7 @@ pub fn imrecv(core: &mut Core, message: MessageId, buffer: Buffer) -> Result<Req
 fn poll_for<T>(
     core: &mut CoreGuard,
     pattern: Envelope,
-    mut look: impl FnMut(&mut Mtl) -> Option<T>,
+    mut look: impl FnMut(&mut Component) -> Option<T>,
 ) -> Option<T> {
     look(&mut core.mtl).or_else(|| {
         if core.mtl.may_be_stalled() {
@@ -59,13 +59,13 @@ pub fn improbe(
     let Some(pattern) = super::pattern(core, comm, from, tag)? else {
         return Ok(Some(FROM_NOBODY));
     };
-    Ok(poll_for(core, pattern, |mtl| mtl.claim(&pattern, comm)))
+    Ok(poll_for(core, pattern, |mtl| mtl.matched_probe(&pattern, comm)))
 }
 
 fn watch_for<T>(
     core: &mut CoreGuard,
     pattern: Envelope,
-    mut look: impl FnMut(&mut Mtl) -> Option<T>,
+    mut look: impl FnMut(&mut Component) -> Option<T>,
 ) -> T {
     let mut found = None;
     core.wait_until(Awaited::Probe(pattern), |core| {
@@ -89,5 +89,5 @@ pub fn mprobe(
     tag: Tag,
 ) -> Result<(MessageId, Status)> {
     let Some(pattern) = super::pattern(core, comm, from, tag)? else { return Ok(FROM_NOBODY) };
-    Ok(watch_for(core, pattern, |mtl| mtl.claim(&pattern, comm)))
+    Ok(watch_for(core, pattern, |mtl| mtl.matched_probe(&pattern, comm)))
 }

@@ -1,13 +1,13 @@
 //! Receives, and the calls that send and receive at once.
 
+use opal::btl::LinkId;
 use opal::btl::sm::Offer;
-use opal::btl::{Frame, LinkId};
 use opal::buffer::Buffer;
 
 use super::{Mode, Peer, TAG_UB, Tag, send};
 use crate::Result;
 use crate::core::{Core, CoreGuard};
-use crate::mtl::Packet;
+use crate::mtl::{Component, Mtl, ShortPath};
 use crate::request::{Action, CommId, Envelope, Request, RequestId, Status};
 
 /// How often a blocking receive looks at its sender's ring alone: for a few microseconds.
@@ -24,7 +24,7 @@ pub fn recv_short(
     buffer: &Buffer,
 ) -> Option<Status> {
     let (Peer::Rank(source), Tag::Is(tag @ ..=TAG_UB)) = (from, tag) else { return None };
-    if !core.mtl.is_empty() || buffer.contiguous().is_none() {
+    if !core.mtl.may_receive_directly() || buffer.contiguous().is_none() {
         return None;
     }
     let comm = core.comms.get(comm.0 as usize)?;
@@ -42,19 +42,11 @@ fn recv_direct(
     buffer: &Buffer,
 ) -> Option<Status> {
     let polls = if core.wait_policy.oversubscribed { 1 } else { DIRECT_POLLS };
-    let port = core.transports.watched_port(link).filter(|_| core.mtl.is_empty())?;
+    let port = core.transports.watched_port(link).filter(|_| core.mtl.may_receive_directly())?;
     let mut status = None;
     for _ in 0..polls {
         let offer = port.offer(|frame| {
-            let (envelope, bytes) = match frame {
-                Frame::Short(key, bytes) => (Envelope::from_key(key), bytes),
-                Frame::Full(header, bytes) => match Packet::decode(&header) {
-                    Some(Packet::Eager { envelope, total }) if total == bytes.len() => {
-                        (envelope, bytes)
-                    }
-                    _ => return false,
-                },
-            };
+            let Some((envelope, bytes)) = Component::decode_whole(frame) else { return false };
             if pattern.accepts(&envelope) {
                 buffer.write_clipped(0, bytes);
                 status = Some(Status::of(&envelope, bytes.len(), buffer.len()));
@@ -82,8 +74,8 @@ pub(crate) fn post_receive(
     buffer: Buffer,
 ) -> RequestId {
     let request = Request::new(Action::Receive, comm, LinkId::NONE, pattern, buffer);
-    let id = core.mtl.requests.insert(request);
-    core.mtl.post(id, pattern);
+    let id = core.mtl.requests_mut().insert(request);
+    core.mtl.post_receive(id, pattern);
     flush(core);
     id
 }
@@ -105,8 +97,8 @@ pub fn irecv_exact(
 
 /// A receive from nobody, which is complete.
 pub(super) fn received_nothing(core: &mut Core, comm: CommId) -> RequestId {
-    let id = core.mtl.requests.insert(Request::with_nobody(Action::ReceiveFromNull, comm));
-    core.mtl.requests.pass(id, Status::NULL);
+    let id = core.mtl.requests_mut().insert(Request::without_peer(Action::ReceiveFromNull, comm));
+    core.mtl.requests_mut().complete_at_once(id, Status::NULL);
     id
 }
 
@@ -147,9 +139,9 @@ pub fn recv_init(
 ) -> Result<RequestId> {
     let request = match super::pattern(core, comm, from, tag)? {
         Some(pattern) => Request::new(Action::Receive, comm, LinkId::NONE, pattern, buffer),
-        None => Request::with_nobody(Action::ReceiveFromNull, comm),
+        None => Request::without_peer(Action::ReceiveFromNull, comm),
     };
-    Ok(core.mtl.requests.insert(Request { persistent: true, ..request }))
+    Ok(core.mtl.requests_mut().insert(Request { persistent: true, ..request }))
 }
 
 /// Receives. A truncation is reported in the status, for [`Status::check`].
@@ -176,15 +168,15 @@ fn recv_and_wait(
     buffer: Buffer,
 ) -> Result<Status> {
     let Some(pattern) = super::pattern(core, comm, from, tag)? else { return Ok(Status::NULL) };
-    match core.mtl.receive_waiting(&pattern, &buffer) {
+    match core.mtl.try_receive(&pattern, &buffer) {
         Some(Ok(status)) => {
             flush(core);
             return Ok(status);
         }
         Some(Err(message)) => {
             let request = Request::new(Action::Receive, comm, LinkId::NONE, pattern, buffer);
-            let id = core.mtl.requests.insert(request);
-            core.mtl.start_claimed(message, id);
+            let id = core.mtl.requests_mut().insert(request);
+            core.mtl.receive_matched(message, id);
             flush(core);
             return core.wait(id);
         }

@@ -1,19 +1,19 @@
 //! Sends, in every mode.
 
 use opal::btl::sm::Port;
-use opal::btl::{LinkId, SHORT_PAYLOAD, WHOLE_PAYLOAD};
+use opal::btl::{LinkId, SHORT_PAYLOAD};
 use opal::buffer::Buffer;
 
-use super::{Charge, Mode, Peer, TAG_UB, Tag, buffered};
+use super::{BufferClaim, Mode, Peer, TAG_UB, Tag, buffered};
 use crate::Result;
 use crate::core::{Core, CoreGuard};
-use crate::mtl::Packet;
-use crate::request::{Action, CommId, Envelope, Request, RequestId, Spooled};
+use crate::mtl::{Checking, Component, Mtl, ShortPath};
+use crate::request::{Action, CommId, Envelope, OwnedCopy, Request, RequestId};
 
 /// The ring and the envelope of a send that can overtake nothing, if all is in order.
 #[inline(always)]
 fn direct(core: &mut Core, comm: CommId, to: Peer, tag: Tag) -> Option<(&mut Port, Envelope)> {
-    let (Peer::Rank(rank), true) = (to, core.mtl.is_clear()) else { return None };
+    let (Peer::Rank(rank), true) = (to, core.mtl.may_send_directly()) else { return None };
     let comm = core.comms.get(comm.0 as usize)?;
     let Tag::Is(tag @ ..=TAG_UB) = tag else { return None };
     let port = core.transports.port(LinkId(*comm.links.get(rank as usize)?))?;
@@ -45,12 +45,10 @@ fn send_whole(core: &mut Core, comm: CommId, to: Peer, tag: Tag, buffer: &Buffer
         }
         return send_short(core, comm, to, tag, buffer);
     }
-    if total <= WHOLE_PAYLOAD
-        && core.mtl.is_eager_locally(total)
-        && !core.mtl.is_checking()
+    if core.mtl.fits_one_frame(total)
         && let Some((port, envelope)) = direct(core, comm, to, tag)
     {
-        return port.send(&Packet::Eager { envelope, total }.encode(), buffer, 0).is_some();
+        return port.send(&Component::encode_whole(envelope, total), buffer, 0).is_some();
     }
     false
 }
@@ -112,11 +110,11 @@ pub(crate) fn post_send(
     poll_if_due(core, link, buffer.len());
     let attempt = match synchronous {
         true => Err(0),
-        false => core.mtl.send_at_once(&mut core.transports, link, envelope, &buffer),
+        false => core.mtl.try_send(&mut core.transports, link, envelope, &buffer),
     };
     let Err(sent) = attempt else { return RequestId::SENT };
     let request = Request::new(Action::Send, comm, link, envelope, buffer);
-    let id = core.mtl.requests.insert(Request { synchronous, blocking, ..request });
+    let id = core.mtl.requests_mut().insert(Request { synchronous, blocking, ..request });
     core.mtl.start_send(&mut core.transports, id, sent);
     id
 }
@@ -169,18 +167,18 @@ pub(super) fn send_copy(
     link: LinkId,
     envelope: Envelope,
     buffer: &Buffer,
-    charge: Option<Charge>,
+    charge: Option<BufferClaim>,
 ) {
     poll_if_due(core, link, buffer.len());
-    let Err(sent) = core.mtl.send_at_once(&mut core.transports, link, envelope, buffer) else {
+    let Err(sent) = core.mtl.try_send(&mut core.transports, link, envelope, buffer) else {
         return;
     };
-    let label = core.mtl.label_for(&envelope, buffer);
-    let mut copy = Box::new(Spooled { bytes: buffer.to_vec(), _charge: charge, label });
+    let signature = core.mtl.signature_for(&envelope, buffer);
+    let mut copy = Box::new(OwnedCopy { bytes: buffer.to_vec(), _claim: charge, signature });
     // SAFETY: the request owns these bytes, and nothing else touches them until it is gone.
     let bytes = unsafe { Buffer::bytes(copy.bytes.as_mut_ptr(), copy.bytes.len()) };
     let request = Request::new(Action::Send, comm, link, envelope, bytes);
-    let id = core.mtl.requests.insert_copy(request, copy);
+    let id = core.mtl.requests_mut().insert_copy(request, copy);
     core.mtl.start_send(&mut core.transports, id, sent);
 }
 
@@ -196,10 +194,10 @@ pub fn send_init(
     let action = if mode == Mode::Buffered { Action::SendCopy } else { Action::Send };
     let request = match super::address(core, comm, to, tag)? {
         Some((link, envelope)) => Request::new(action, comm, link, envelope, buffer),
-        None => Request::with_nobody(Action::SendToNull, comm),
+        None => Request::without_peer(Action::SendToNull, comm),
     };
     let synchronous = mode == Mode::Synchronous;
-    Ok(core.mtl.requests.insert(Request { synchronous, persistent: true, ..request }))
+    Ok(core.mtl.requests_mut().insert(Request { synchronous, persistent: true, ..request }))
 }
 
 /// Sends, and returns when `mode` allows.

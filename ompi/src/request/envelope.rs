@@ -1,4 +1,4 @@
-//! What a message is matched by.
+//! What a message is matched by: its context, source and tag.
 
 use opal::btl::FrameKey;
 
@@ -10,7 +10,7 @@ use opal::btl::FrameKey;
 pub struct Context(u64);
 
 impl Context {
-    /// Another context, the same for the same salt.
+    /// Derives another context. The same salt always gives the same one.
     pub fn derive(self, salt: u64) -> Self {
         // A bijective mixer, applied to the salt first so that the two inputs cannot cancel.
         let mix = |mut bits: u64| {
@@ -38,7 +38,7 @@ impl Context {
         Self(self.0 | 1)
     }
 
-    /// Whether it is such a twin.
+    /// Whether this context carries a communicator's collectives.
     #[inline(always)]
     pub(crate) fn is_collective(self) -> bool {
         self.0 & 1 != 0
@@ -58,10 +58,10 @@ impl Envelope {
     /// In a pattern, any source or any tag.
     pub const ANY: u32 = u32::MAX;
 
-    /// The ways to put wildcards into a pattern.
+    /// A pattern's shape says which wildcards it has: none, the source, the tag, or both.
     pub const SHAPES: usize = 4;
 
-    /// Whether this pattern takes `message`.
+    /// Whether this pattern matches `message`.
     #[inline(always)]
     pub fn accepts(&self, message: &Self) -> bool {
         self.context == message.context
@@ -74,7 +74,7 @@ impl Envelope {
         usize::from(self.source == Self::ANY) | usize::from(self.tag == Self::ANY) << 1
     }
 
-    /// The one pattern of that shape which takes this message.
+    /// The one pattern of the given shape that matches this message.
     pub fn in_shape(&self, shape: usize) -> Self {
         let source = if shape & 1 == 0 { self.source } else { Self::ANY };
         Self { source, tag: if shape & 2 == 0 { self.tag } else { Self::ANY }, ..*self }

@@ -1,4 +1,5 @@
-//! Requests and statuses: the record of an operation from its start until its result is collected.
+//! The table of requests: the record of each operation from its start until its result is
+//! collected. It is plain data, and knows nothing of how a message travels or how a call waits.
 
 mod envelope;
 mod status;
@@ -39,18 +40,18 @@ impl MessageId {
 /// How far a request has come, as a program sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestState {
-    /// Persistent, and not started.
+    /// The request is persistent, and has not been started.
     Inactive,
-    /// Under way.
+    /// The operation is under way.
     Pending,
-    /// Done, with its result not yet collected.
+    /// The operation has ended, and its result has not been collected.
     Complete,
 }
 
 /// How far a request has come, as the protocol sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// No request: the place is on the free list.
+    /// There is no request: the entry is on the free list.
     Vacant,
     Inactive,
     Complete,
@@ -60,12 +61,12 @@ pub(crate) enum Stage {
     Receiving,
     /// A send that waits for room on its link.
     Queued,
-    /// A send that waits for its match.
+    /// A send whose envelope has left, and that waits for the receiver's CTS or FIN.
     Announced,
-    /// A send whose bytes were asked for.
+    /// A send whose bytes the receiver has asked for.
     Streaming,
-    /// A send whose buffer the receiver may still read.
-    Lent,
+    /// A send whose buffer the receiver or a device may still read.
+    AwaitingFin,
     /// A task that is not done.
     Working,
 }
@@ -90,7 +91,7 @@ pub(crate) struct Request {
     pub moved: usize,
     pub wanted: usize,
     /// The memory behind `buffer`, if the engine sends a copy.
-    pub copy: Option<Box<Spooled>>,
+    pub copy: Option<Box<OwnedCopy>>,
     pub comm: CommId,
     pub link: LinkId,
     pub action: Action,
@@ -98,32 +99,32 @@ pub(crate) struct Request {
     pub synchronous: bool,
     /// Whether the caller stays in the library until the request is complete.
     pub blocking: bool,
-    pub lent: bool,
+    pub awaits_fin: bool,
     pub persistent: bool,
-    /// Whether nobody will collect the result.
+    /// Whether nobody will collect the result, so that completion frees the request.
     pub detached: bool,
 }
 
-/// A copy of a message.
-pub(crate) struct Spooled {
+/// The library's own copy of a message that could not leave at once.
+pub(crate) struct OwnedCopy {
     pub bytes: Vec<u8>,
-    /// Its place in a buffer for buffered sends.
-    pub _charge: Option<Charge>,
-    /// The types of the original, if messages are checked.
-    pub label: Option<Label>,
+    /// The copy's claim on a buffer for buffered sends.
+    pub _claim: Option<BufferClaim>,
+    /// The type signature of the original, if messages are checked.
+    pub signature: Option<Signature>,
 }
 
-/// Runs of one type: its index in `Primitive::ALL`, and a count.
-pub(crate) type Label = Vec<(u8, usize)>;
+/// The start of a type signature, as runs of one type: its index in `Primitive::ALL`, and a count.
+pub(crate) type Signature = Vec<(u8, usize)>;
 
 /// One message's claim on a buffer, which ends when it is dropped.
-pub(crate) struct Charge {
+pub(crate) struct BufferClaim {
     pub used: Arc<AtomicUsize>,
     pub bytes: usize,
     pub _batch: Arc<()>,
 }
 
-impl Drop for Charge {
+impl Drop for BufferClaim {
     fn drop(&mut self) {
         self.used.fetch_sub(self.bytes, Relaxed);
     }
@@ -152,14 +153,14 @@ impl Request {
             stage: Stage::Inactive,
             synchronous: false,
             blocking: false,
-            lent: false,
+            awaits_fin: false,
             persistent: false,
             detached: false,
         }
     }
 
     /// An inactive request whose peer is [`Peer::Null`].
-    pub fn with_nobody(action: Action, comm: CommId) -> Self {
+    pub fn without_peer(action: Action, comm: CommId) -> Self {
         Self::new(action, comm, LinkId::NONE, Envelope::from_key([0; 2]), Buffer::EMPTY)
     }
 
@@ -172,7 +173,7 @@ impl Request {
         }
     }
 
-    /// Notes which message this receive got, and returns where it goes.
+    /// Notes which message this receive has matched, and returns the receive buffer.
     #[inline(always)]
     pub fn matched(&mut self, envelope: &Envelope, total: usize) -> &Buffer {
         self.stage = Stage::Receiving;
@@ -183,11 +184,11 @@ impl Request {
 
 /// Every request of a process.
 pub(crate) struct Requests {
-    /// Not a slab, which would build each request on the stack and stall on copying it.
+    /// This is not a slab, which would build each request on the stack and stall on copying it.
     all: Vec<Request>,
     vacant: Vec<u32>,
     pending: usize,
-    /// How many have been completed so far.
+    /// How many requests have been completed so far.
     pub completions: u64,
     /// By request, why it last failed.
     errors: FastMap<u32, Error>,
@@ -195,12 +196,12 @@ pub(crate) struct Requests {
 
 impl Requests {
     pub fn new() -> Self {
-        let sent = Request::with_nobody(Action::SendToNull, CommId::SELF);
+        let sent = Request::without_peer(Action::SendToNull, CommId::SELF);
         let all = vec![Request { stage: Stage::Complete, ..sent }];
         Self { all, vacant: Vec::new(), pending: 0, completions: 0, errors: FastMap::default() }
     }
 
-    /// How many are under way.
+    /// How many requests are under way.
     #[inline(always)]
     pub fn pending(&self) -> usize {
         self.pending
@@ -213,7 +214,7 @@ impl Requests {
             .find(|request| !matches!(request.stage, Stage::Vacant | Stage::Inactive))
     }
 
-    /// All that exist.
+    /// All requests that exist.
     pub fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
         (0..).map(RequestId).zip(&self.all).skip(1).filter(|(_, it)| it.stage != Stage::Vacant)
     }
@@ -241,14 +242,14 @@ impl Requests {
     #[inline(always)]
     pub fn insert(&mut self, request: Request) -> RequestId {
         let id = RequestId(self.vacant.pop().unwrap_or_else(|| self.grow()));
-        // What is there owns nothing.
+        // A vacant entry owns nothing, so it need not be dropped.
         std::mem::forget(std::mem::replace(&mut self[id], request));
         id
     }
 
     #[cold]
     fn grow(&mut self) -> u32 {
-        self.all.push(Request::with_nobody(Action::SendToNull, CommId::SELF));
+        self.all.push(Request::without_peer(Action::SendToNull, CommId::SELF));
         self.all.len() as u32 - 1
     }
 
@@ -263,12 +264,12 @@ impl Requests {
     }
 
     /// Adds a send that owns its bytes, and that nobody will wait for.
-    pub fn insert_copy(&mut self, request: Request, copy: Box<Spooled>) -> RequestId {
+    pub fn insert_copy(&mut self, request: Request, copy: Box<OwnedCopy>) -> RequestId {
         self.insert(Request { copy: Some(copy), detached: true, ..request })
     }
 
     /// Completes an inactive request that has nothing to wait for.
-    pub fn pass(&mut self, id: RequestId, status: Status) {
+    pub fn complete_at_once(&mut self, id: RequestId, status: Status) {
         let request = &mut self[id];
         (request.stage, request.status) = (Stage::Complete, status);
     }

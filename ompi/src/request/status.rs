@@ -24,7 +24,7 @@ pub const TAG_UB: u32 = i32::MAX as u32;
 pub enum Peer {
     /// This rank of the communicator, or of its remote group.
     Rank(u32),
-    /// Whoever sends.
+    /// Any sender, as `MPI_ANY_SOURCE`.
     Any,
     /// Nobody: the operation does nothing, and completes at once.
     Null,
@@ -43,20 +43,20 @@ impl fmt::Display for Peer {
 /// The tag of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
-    /// This one, at most [`TAG_UB`].
+    /// This tag, which is at most [`TAG_UB`].
     Is(u32),
-    /// For a receive, any.
+    /// Any tag, as `MPI_ANY_TAG`. Only a receive may use it.
     Any,
 }
 
 /// When a send may complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// When its buffer may be used again.
+    /// The send completes when its buffer may be used again.
     Standard,
-    /// Not before its receive has started.
+    /// The send does not complete before its receive has started.
     Synchronous,
-    /// At once, its bytes being copied if need be.
+    /// The send completes at once, and its bytes are copied if need be.
     Buffered,
 }
 
@@ -65,15 +65,15 @@ pub enum Mode {
 pub struct Status {
     /// Who sent the message.
     pub source: Peer,
-    /// Its tag.
+    /// The message's tag.
     pub tag: Tag,
     /// How many packed bytes were received, or for a probe, would be.
     pub bytes: usize,
-    /// Whether the operation was taken back.
+    /// Whether the operation was cancelled.
     pub cancelled: bool,
     /// Whether the message was longer than the buffer.
     pub truncated: bool,
-    /// Whether a task failed. [`State::verdict`](crate::engine::State::verdict) says why.
+    /// Whether the operation ended in an error, which the table of requests keeps.
     pub failed: bool,
 }
 
@@ -98,7 +98,7 @@ impl Status {
         Self { source, tag, bytes: total.min(room), truncated: total > room, ..Self::EMPTY }
     }
 
-    /// Makes an error of a truncation.
+    /// Returns an error if the message was truncated.
     #[inline(always)]
     pub fn check(self) -> Result<Self> {
         if self.truncated { Err(truncation(self.source, self.bytes)) } else { Ok(self) }

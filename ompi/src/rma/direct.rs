@@ -181,7 +181,7 @@ impl Rma {
 
     /// The link has given back the transfer with this token. It keeps its slot, and counts as flying,
     /// until it has gone as frames.
-    pub fn on_returned(&mut self, token: u32) {
+    pub fn on_transfer_aborted(&mut self, token: u32) {
         let Flight { link, ticket, .. } = self.flights.all[(token & !OURS) as usize];
         self.work_for(link).origin.repeat(token, ticket);
     }

@@ -145,7 +145,9 @@ impl Job {
             0 => _ = osc.flush(&mut Paths { main: net, channel: None }),
             1 if !net.errands.is_empty() => {
                 match net.errands.swap_remove(self.random.usize(..net.errands.len())) {
-                    (token, Errand::Copy(..)) if self.random.u8(..3) == 0 => osc.on_returned(token),
+                    (token, Errand::Copy(..)) if self.random.u8(..3) == 0 => {
+                        osc.on_transfer_aborted(token)
+                    }
                     (token, Errand::Copy(from, to)) => {
                         to.copy_from(&from);
                         osc.on_transferred(token);

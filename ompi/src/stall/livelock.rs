@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::partners::{self, Partners};
 use super::{EXAMINE_EVERY, watch};
 use crate::core::Core;
-use crate::mtl::Waiting;
+use crate::mtl::{FlowControl, Waiting};
 
 /// The unit of the times below is `mtl_flowctl_stall`, but at least this.
 const SHORTEST_UNIT: Duration = Duration::from_secs(1);
@@ -32,11 +32,11 @@ pub(super) struct HoldUp {
 
 /// Notes that the program waits, in a wait that has `lasted` so long.
 pub(super) fn watch_for_livelock(core: &mut Core, lasted: Duration, now: Instant) {
-    if core.mtl.starved().is_none() {
+    if core.mtl.oldest_deferred_link().is_none() {
         return;
     }
-    let unit = core.mtl.tuning().limits.stall.max(SHORTEST_UNIT);
-    let mark = core.mtl.withheld_so_far();
+    let unit = core.mtl.limits().stall.max(SHORTEST_UNIT);
+    let mark = core.mtl.deferred_so_far();
     let Some(hold_up) = watch(core).hold_up.as_mut().filter(|it| it.mark == mark) else {
         let [waited, by_name, by_wildcard] = [Duration::ZERO; 3];
         watch(core).hold_up = Some(HoldUp { mark, looked: now, waited, by_name, by_wildcard });

@@ -13,7 +13,7 @@ use orte::proto::note::{self, Ranks};
 
 use crate::core::{Awaited, Core};
 use crate::diagnosis;
-use crate::mtl::{Finding, Growth, Reply, Survey, Waiting};
+use crate::mtl::{Finding, FlowControl, Growth, Mtl, Reply, Survey, Surveys, Waiting};
 use crate::request::Envelope;
 use livelock::HoldUp;
 use partners::Polls;
@@ -126,24 +126,24 @@ pub(crate) fn on_remote_poll(core: &mut Core, awaited: Awaited) {
 
 /// The ranks that wait for our budget.
 fn held_up_senders(core: &mut Core) -> Vec<Name> {
-    core.mtl.starved_links().into_iter().map(|link| core.name_behind(link)).collect()
+    core.mtl.deferred_links().into_iter().map(|link| core.name_behind(link)).collect()
 }
 
 /// Answers the open questions and starts a survey, if the wait has lasted long enough.
 fn examine(core: &mut Core, wait: &mut Wait, now: Instant) {
-    let (stall, lasted) = (core.mtl.tuning().limits.stall, now - wait.since);
+    let (stall, lasted) = (core.mtl.limits().stall, now - wait.since);
     // With a fixed budget there is nothing to find out after the warning.
     let may_survey = wait.survey.is_none()
         && now >= wait.survey_at
         && watch(core).told != Some(Some(Growth::Fixed))
-        && core.mtl.starved().is_some();
+        && core.mtl.oldest_deferred_link().is_some();
     if lasted < stall || !(may_survey || core.mtl.is_asked()) {
         return;
     }
     let Some((waiting, releasers)) = classify(core, wait, now) else { return };
     // A late rank often listens for any message meanwhile. A receiver is judged by its senders.
     let told = match (waiting, &releasers) {
-        (Waiting::Idle, None) if core.mtl.starved().is_none() => Waiting::Uncertain,
+        (Waiting::Idle, None) if core.mtl.oldest_deferred_link().is_none() => Waiting::Uncertain,
         _ => waiting,
     };
     let releasers = releasers.filter(|runs| runs.len() <= MOST_RUNS);
@@ -160,7 +160,7 @@ fn examine(core: &mut Core, wait: &mut Wait, now: Instant) {
 /// How this rank waits, and the ranks that could release it if it has named them. `None` if it is
 /// not waiting.
 fn classify(core: &mut Core, wait: &Wait, now: Instant) -> Option<(Waiting, Option<Vec<Ranks>>)> {
-    if !core.mtl.is_still() {
+    if !core.mtl.has_no_transfers() {
         return None;
     }
     let (then, used, polls) = wait.baseline?;
@@ -194,7 +194,7 @@ fn advance_survey(core: &mut Core, wait: &mut Wait, now: Instant) {
     let questions = survey.next_questions();
     for name in survey.unanswered().to_vec() {
         match link_to_ask(core, name) {
-            Ok(link) if questions.contains(&name) => core.mtl.ask(link),
+            Ok(link) if questions.contains(&name) => core.mtl.ask_peer(link),
             Ok(_) => {}
             Err(waiting) => survey.on_reply(name, Reply::Waited(waiting, Duration::MAX), now),
         }
@@ -206,7 +206,7 @@ fn advance_survey(core: &mut Core, wait: &mut Wait, now: Instant) {
         || held_up_senders(core).into_iter().any(|name| survey.has_reached(name));
     wait.survey = None;
     let Finding::Stalled(waiting) = finding else { return };
-    let stall = core.mtl.tuning().limits.stall;
+    let stall = core.mtl.limits().stall;
     wait.survey_at = now + stall;
     if would_help && now - wait.timed_from >= waiting.threshold(stall) {
         wait.timed_from = now;
@@ -228,10 +228,8 @@ fn link_to_ask(core: &mut Core, name: Name) -> Result<LinkId, Waiting> {
 fn grow_budget(core: &mut Core, waiting: Waiting) {
     const REMEDY: &str = "receive them sooner, or raise mtl_flowctl_max_budget";
     let Some(flood) = describe_flood(core) else { return };
-    if waiting != Waiting::Blocked && core.mtl.tuning().limits.cap.is_some() {
-        core.mtl.start_spilling();
-    }
-    let growth = core.mtl.grow_budget();
+    let spill = waiting != Waiting::Blocked && core.mtl.limits().cap.is_some();
+    let growth = core.mtl.grow_budget(spill);
     let outlook = match growth {
         Growth::Grown => "its budget for them now grows, up to mtl_flowctl_max_budget",
         Growth::Fixed => "mtl_flowctl_strict keeps it waiting",
@@ -245,8 +243,9 @@ fn grow_budget(core: &mut Core, waiting: Waiting) {
 }
 
 fn describe_flood(core: &mut Core) -> Option<String> {
-    let link = core.mtl.starved()?;
-    let (held, sender) = (core.mtl.budget() as f64 / f64::from(1 << 20), core.describe_peer(link));
+    let link = core.mtl.oldest_deferred_link()?;
+    let (held, sender) =
+        (core.mtl.limits().budget as f64 / f64::from(1 << 20), core.describe_peer(link));
     Some(format!(
         "holds {held} MiB of messages that it has not received, and {sender} waits to send more"
     ))

@@ -7,6 +7,7 @@ use orte::proto::name::Name;
 use super::watch;
 use crate::core::{Awaited, Core};
 use crate::diagnosis;
+use crate::mtl::Mtl;
 use crate::request::{Envelope, Stage};
 
 /// The most patterns of probes that are remembered. More count as a wildcard.
@@ -48,7 +49,7 @@ pub(super) struct Partners {
 pub(super) fn current_partners(core: &mut Core) -> Partners {
     let mut partners = Partners { anybody: watch(core).polls.for_anybody, ..Partners::default() };
     let (mut patterns, mut links) = (watch(core).polls.patterns.clone(), Vec::new());
-    for (_, request) in core.mtl.requests.iter() {
+    for (_, request) in core.mtl.requests().iter() {
         match request.stage {
             Stage::Posted => patterns.push(request.envelope),
             Stage::Announced => links.push(request.link),

@@ -7,6 +7,7 @@ use opal::sys::copy::Store;
 use super::{Node, Shared, detached};
 use crate::coll::Kind;
 use crate::core::{Awaited, Core, CoreGuard};
+use crate::mtl::Mtl;
 use crate::request::CommId;
 use crate::{Error, ErrorClass, Result};
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use opal::btl::{Kind, MemoryHandle, RemoteKey};
 
 use super::Packet;
-use super::flowctl::Machines;
+use super::flowctl::PeerFlow;
 use crate::Error;
 use crate::request::{MessageId, RequestId};
 
@@ -23,7 +23,7 @@ pub(super) struct Partial {
     pub total: usize,
 }
 
-/// An announced message that has found its receive, or room in the budget.
+/// An announced message whose bytes are wanted, for its receive or because the budget has room.
 #[derive(Clone, Copy)]
 pub(super) struct Inbound {
     pub sink: Sink,
@@ -37,21 +37,22 @@ pub(super) struct Inbound {
 
 #[derive(Default)]
 pub(super) struct Endpoint {
-    /// Answers that wait for room. They go first, and always find room in the end, because
+    /// Control packets that wait for room. They go first, and always find room in the end, because
     /// receiving never waits for sending.
-    pub answers: VecDeque<Packet>,
+    pub control: VecDeque<Packet>,
     /// Sends whose envelope or eager bytes wait for room, in the order in which they must match.
     pub queued: VecDeque<RequestId>,
-    /// Sends that were asked for their bytes, in the order of asking.
+    /// Sends that have received a CTS, in the order of those.
     pub outbound: VecDeque<RequestId>,
-    /// Messages to fetch without the sender's help.
+    /// Matched messages for which the next flush tries a single copy or RDMA, before it sends a
+    /// CTS.
     pub pulls: VecDeque<Inbound>,
-    /// Messages whose bytes are on their way, in the order of asking.
+    /// Messages whose bytes are on their way, in the order in which they were asked for.
     pub inbound: VecDeque<Inbound>,
     /// Sends to be written to the peer's memory.
     pub puts: VecDeque<(RequestId, MemoryHandle)>,
-    /// The numbers of loans to withdraw.
-    pub recalled: Vec<u32>,
+    /// The numbers of the registrations that the next flush ends.
+    pub to_deregister: Vec<u32>,
     pub partial: Option<Partial>,
     /// How many sends to this peer are not complete.
     pub sends: usize,
@@ -61,11 +62,13 @@ pub(super) struct Endpoint {
     pub blocked: bool,
     /// Whether we may have sent to the peer.
     pub used: bool,
-    /// The transport of its link, if that is on the network.
+    /// Whether the link has had a connection, so that the peer may need answers.
+    pub connected: bool,
+    /// The transport of the link, if the link is on the network.
     pub network: Option<Kind>,
-    /// Whether the peer wants envelopes only.
+    /// Whether the peer's budget is spent, so that it wants envelopes without payloads.
     pub throttled: bool,
     /// Why the link was lost for good, if it was.
     pub lost: Option<Error>,
-    pub machines: Option<Box<Machines>>,
+    pub flow: Option<Box<PeerFlow>>,
 }

@@ -1,30 +1,26 @@
 //! A link that is lost for good: every request that depends on it ends in an error.
 
-use opal::btl::{Btl, LinkId};
+use opal::btl::LinkId;
 
-use super::Mtl;
+use super::Native;
 use super::endpoint::{Endpoint, Sink};
 use crate::Error;
-use crate::request::{Request, RequestId, Stage};
+use crate::mtl::Mtl;
+use crate::request::{RequestId, Stage};
 
-#[allow(dead_code)]
-impl Mtl {
-    /// Fails every request that depends on `link`, and every later send on it, with `error`.
-    /// Messages that have arrived whole can still be received.
-    ///
-    /// From now on the caller must pass on no frame or event of that link, and its transport must
-    /// not touch the buffers of those requests.
+impl Native {
+    /// Fails what depends on `link`, and leaves its registrations for the next flush to end.
     #[cold]
-    pub fn on_link_lost(&mut self, btl: &mut impl Btl, link: LinkId, error: &Error) {
-        let endpoint = self.work_for(link);
+    pub(super) fn fail_link(&mut self, link: LinkId, error: &Error) {
+        let endpoint = self.schedule_flush(link);
         if endpoint.lost.is_some() {
             return;
         }
         let fresh = Endpoint {
             lost: Some(error.clone()),
             listed: true,
-            recalled: std::mem::take(&mut endpoint.recalled),
-            machines: endpoint.machines.take(),
+            to_deregister: std::mem::take(&mut endpoint.to_deregister),
+            flow: endpoint.flow.take(),
             blocked: endpoint.blocked,
             network: endpoint.network,
             ..Endpoint::default()
@@ -36,7 +32,7 @@ impl Mtl {
         let sends = self.requests.iter().filter(|(_, request)| {
             let is_sending = matches!(
                 request.stage,
-                Stage::Queued | Stage::Announced | Stage::Streaming | Stage::Lent
+                Stage::Queued | Stage::Announced | Stage::Streaming | Stage::AwaitingFin
             );
             is_sending && request.link == link
         });
@@ -46,7 +42,7 @@ impl Mtl {
             Sink::Unexpected(_) => None,
         });
         for id in Vec::from_iter(sends.map(|(id, _)| id).chain(receives)) {
-            self.recall(link, id);
+            self.release_registration(link, id);
             self.requests.fail(id, error.clone());
         }
 
@@ -56,22 +52,6 @@ impl Mtl {
             self.discharge(link, charged);
         }
         self.forget_question(link);
-        self.flush(btl);
-    }
-
-    /// Why `link` was lost, if it was.
-    #[inline]
-    pub fn link_error(&self, link: LinkId) -> Option<&Error> {
-        self.endpoints.get(link.0 as usize)?.lost.as_ref()
-    }
-
-    /// Fails, with `error`, each receive that no message has matched and that `picks` accepts.
-    pub fn fail_receives(&mut self, error: &Error, mut picks: impl FnMut(&Request) -> bool) {
-        let posted = self.requests.iter().filter(|(_, it)| it.stage == Stage::Posted && picks(it));
-        for (id, pattern) in Vec::from_iter(posted.map(|(id, request)| (id, request.envelope))) {
-            self.posted.remove(pattern, id.0);
-            self.requests.fail(id, error.clone());
-        }
     }
 
     /// Fails a pending request with the error of its lost link.

@@ -1,34 +1,43 @@
 //! Long messages, which stay in the sender's buffer until their receive is posted.
 //!
-//! The receiver asks for the bytes and the sender streams them, so both copy at once. A sender that
-//! may go off to compute also lends its address. The receiver can then pull whatever has not come,
-//! and such a send completes only when the receiver says so.
+//! The sender announces a message with an RTS, the receiver asks for the bytes with a CTS, and the
+//! sender streams them, so that both copy at once. A sender that may go off to compute also puts
+//! its buffer's address in the RTS. The receiver can then pull whatever has not come, and such a
+//! send completes only with the receiver's FIN.
 
 use opal::btl::{Btl, Header, LinkId, RemoteKey};
 use opal::buffer::Buffer;
 
 use super::endpoint::{Inbound, Sink};
-use super::send::BORROWED;
-use super::{Envelope, Fault, Mtl, Packet};
+use super::send::NO_ADDRESS;
+use super::{Envelope, Fault, Native, Packet};
+use crate::mtl::Checking;
 use crate::request::{Request, RequestId, Stage};
 
 /// How much of a freed send is read at a time.
 const FREED_PIECE: usize = 32 << 10;
 
-/// What a sender says of a long message.
+/// What an RTS says of a message.
 #[derive(Clone, Copy)]
 pub(super) struct Announced {
     pub total: usize,
     pub send: u32,
     pub address: Option<u64>,
     pub keys: Option<RemoteKey>,
-    /// Whether it waits only for room in the budget, and not for its receive.
-    pub withheld: bool,
+    /// Whether the payload waits only for room in the budget, and not for its receive.
+    pub deferred: bool,
 }
 
-impl Mtl {
+impl Announced {
+    /// A message that can only be streamed.
+    pub fn new(total: usize, send: u32) -> Self {
+        Self { total, send, address: None, keys: None, deferred: false }
+    }
+}
+
+impl Native {
     /// Joins an announced message to its receive.
-    pub(super) fn accept(
+    pub(super) fn on_rts_matched(
         &mut self,
         link: LinkId,
         envelope: &Envelope,
@@ -36,7 +45,7 @@ impl Mtl {
         receive: RequestId,
     ) {
         if self.is_checking() {
-            self.compare(link, *envelope, send, receive);
+            self.compare_signatures(link, *envelope, send, receive);
         }
         let len = self.requests[receive].matched(envelope, total).len().min(total);
         let inbound =
@@ -46,26 +55,27 @@ impl Mtl {
                 let source = self.requests[RequestId(send)].buffer.window(0, len);
                 self.requests[receive].buffer.copy_from(&source);
             }
-            self.release(link, inbound);
+            self.complete_with_fin(link, inbound);
         } else if self.tuning.pull_first || self.endpoint(link).network.is_some() {
-            self.work_for(link).pulls.push_back(inbound);
+            self.schedule_flush(link).pulls.push_back(inbound);
         } else {
-            self.ask_for(link, inbound);
+            self.send_cts(link, inbound);
         }
     }
 
-    pub(super) fn ask_for(&mut self, link: LinkId, inbound: Inbound) {
+    pub(super) fn send_cts(&mut self, link: LinkId, inbound: Inbound) {
         self.endpoint(link).inbound.push_back(inbound);
-        self.answer(link, Packet::Cts { send: inbound.send, len: inbound.len });
+        self.queue_control(link, Packet::Cts { send: inbound.send, len: inbound.len });
     }
 
-    /// Completes the receive, and lets the send complete.
-    pub(super) fn release(&mut self, link: LinkId, inbound: Inbound) {
+    /// Completes the receive, and sends the FIN that completes the send.
+    pub(super) fn complete_with_fin(&mut self, link: LinkId, inbound: Inbound) {
         self.complete_sink(link, inbound.sink);
-        self.answer(link, Packet::Fin { send: inbound.send });
+        self.queue_control(link, Packet::Fin { send: inbound.send });
     }
 
-    /// Fetches the rest of a message and completes it. False if that cannot be done.
+    /// Copies the rest of a message from the sender's memory, and completes the receive. Returns
+    /// false if that cannot be done.
     pub(super) fn pull(&mut self, btl: &mut impl Btl, link: LinkId, inbound: Inbound) -> bool {
         let Inbound { sink: Sink::Receive(receive), address: Some(address), arrived, len, .. } =
             inbound
@@ -73,36 +83,21 @@ impl Mtl {
             return false;
         };
         let rest = self.requests[receive].buffer.window(arrived, len - arrived);
-        // It may have been announced over a network, before both ends were restored.
+        // The message may have been announced over a network, before both ends were restored on one
+        // host.
         let pulled =
-            address != BORROWED && btl.pull(link, address.wrapping_add(arrived as u64), &rest);
+            address != NO_ADDRESS && btl.pull(link, address.wrapping_add(arrived as u64), &rest);
         if pulled {
-            self.release(link, inbound);
+            self.complete_with_fin(link, inbound);
         }
         pulled
     }
 
-    /// Pulls the messages whose senders have stopped streaming, and says whether there were any.
-    pub fn take_over(&mut self, btl: &mut impl Btl) -> bool {
-        let pending = self.requests.pending();
-        if pending == 0 {
-            return false;
-        }
-        for link in (0..self.tuning.first_remote.0).map(LinkId) {
-            let endpoint = self.endpoint(link);
-            if !endpoint.inbound.is_empty() && endpoint.network.is_none() {
-                let mut streams = std::mem::take(&mut self.endpoint(link).inbound);
-                streams.retain(|&inbound| !self.pull(btl, link, inbound));
-                self.endpoint(link).inbound = streams;
-            }
-        }
-        self.requests.pending() != pending
-    }
-
     pub(super) fn on_data(&mut self, link: LinkId, send: u32, payload: &[u8]) -> Result<(), Fault> {
         let streams = &mut self.endpoints[link.0 as usize].inbound;
-        // Bytes of a message that was pulled meanwhile. Its id cannot be in use again yet: the
-        // sender announces the next owner of the id behind these bytes.
+        // With no such stream, these are bytes of a message that was pulled meanwhile. Its id
+        // cannot be in use again yet, since the sender announces the id's next owner behind these
+        // bytes.
         let Some(inbound) = streams.iter().find(|inbound| inbound.send == send) else {
             return Ok(());
         };
@@ -124,20 +119,20 @@ impl Mtl {
         if inbound.arrived == inbound.len {
             streams.remove(at);
             match inbound.address {
-                Some(_) => self.release(link, inbound),
+                Some(_) => self.complete_with_fin(link, inbound),
                 None => self.complete_sink(link, inbound.sink),
             }
         }
     }
 
     pub(super) fn on_cts(&mut self, link: LinkId, id: RequestId, len: usize) -> Result<(), Fault> {
-        self.want(link, id, len)?.stage = Stage::Streaming;
-        self.work_for(link).outbound.push_back(id);
+        self.accept_cts(link, id, len)?.stage = Stage::Streaming;
+        self.schedule_flush(link).outbound.push_back(id);
         Ok(())
     }
 
     /// Notes how much the receiver wants of an announced message.
-    pub(super) fn want(
+    pub(super) fn accept_cts(
         &mut self,
         link: LinkId,
         id: RequestId,
@@ -153,7 +148,7 @@ impl Mtl {
         Ok(request)
     }
 
-    /// Sends the next frame of the link's first stream. `None` if there is no room.
+    /// Sends the next frame of the link's first stream. Returns `None` if there is no room.
     pub(super) fn push_data(
         &mut self,
         btl: &mut impl Btl,
@@ -164,7 +159,7 @@ impl Mtl {
         let request = &mut self.requests[id];
         let header = Packet::Data { send: id.0 }.encode();
         let wanted = request.buffer.window(0, request.wanted);
-        match request.lent {
+        match request.awaits_fin {
             true if is_local && request.detached && request.copy.is_none() => {
                 push_freed(btl, link, &header, request)?;
             }
@@ -172,8 +167,8 @@ impl Mtl {
             false => request.moved += btl.send(link, &header, &wanted, request.moved)?,
         }
         if request.moved == request.wanted {
-            match request.lent {
-                true => request.stage = Stage::Lent,
+            match request.awaits_fin {
+                true => request.stage = Stage::AwaitingFin,
                 false => self.complete_send(link, id, false),
             }
             self.endpoint(link).outbound.pop_front();
@@ -182,8 +177,9 @@ impl Mtl {
     }
 }
 
-/// Sends a piece of a lent message whose request the program has freed. The receiver may have
-/// pulled all of it and told the program so, which may then unmap the buffer at any moment.
+/// Sends a piece of a message that the receiver may pull, and whose request the program has freed.
+/// The receiver may have pulled all of it and told the program so, which may then unmap the buffer
+/// at any moment.
 #[cold]
 fn push_freed(
     btl: &mut impl Btl,

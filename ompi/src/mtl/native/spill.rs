@@ -13,17 +13,19 @@ use std::sync::{Arc, Weak};
 use opal::btl::MESSAGE_OVERHEAD;
 use opal::scratch;
 
+use super::Native;
 use super::recv::{Body, Bytes, Message};
-use super::{Envelope, Mtl};
+use crate::request::Envelope;
 
-/// With this many files open, messages stay in memory. It is enough for the default cap.
+/// With this many files open, further messages stay in memory. That many suffice for the default
+/// cap.
 const MOST_FILES: usize = 64;
 
 /// In a file, each payload stands behind its length, which has this many bytes.
 const PREFIX: usize = size_of::<usize>();
 
 pub(super) struct Spill {
-    /// The messages in memory are written out each time that this many bytes have arrived.
+    /// The messages in memory are written out each time this many bytes have arrived.
     period: usize,
     arrived: usize,
     /// A file is written once, and closed when its last message has been received.
@@ -33,14 +35,14 @@ pub(super) struct Spill {
 /// Messages that follow each other in a file.
 pub(super) struct Run {
     file: Arc<File>,
-    /// The place and the length of the first one's payload.
+    /// The offset and the length of the first message's payload.
     offset: u64,
     pub len: usize,
     pub count: usize,
 }
 
 impl Run {
-    /// Removes the first message.
+    /// Reads the first message back, and removes it from the run.
     fn pop(&mut self) -> io::Result<Bytes> {
         self.count -= 1;
         let len = self.len;
@@ -53,11 +55,11 @@ impl Run {
     }
 }
 
-impl Mtl {
+impl Native {
     /// From now on, keeps less in memory than the present budget, however that grows.
-    pub fn start_spilling(&mut self) {
+    pub(super) fn start_spilling(&mut self) {
         if self.spill.is_none() {
-            let period = self.budget() / 2;
+            let period = self.flow.budget.limits().budget / 2;
             self.spill = Some(Box::new(Spill { period, arrived: period, files: Vec::new() }));
             self.spill_if_due(0);
         }
@@ -65,7 +67,7 @@ impl Mtl {
 
     /// Notes that all of an unexpected payload has arrived.
     #[inline(always)]
-    pub(super) fn note_kept(&mut self, len: usize) {
+    pub(super) fn on_payload_kept(&mut self, len: usize) {
         if self.spill.is_some() {
             self.spill_if_due(len);
         }

@@ -1,14 +1,18 @@
-//! The protocol between three processes, on a wire whose room, fragments, timing and resets are
+//! The protocol between three processes, on links whose room, fragments, timing and resets are
 //! random.
 
 use std::time::Duration;
 
 use opal::btl::{
-    Atomic, Direction, FrameKey, Header, Rdma, RdmaOps, Reconnect, Signal, WHOLE_PAYLOAD,
+    Atomic, Direction, Frame, FrameKey, Header, LinkEvent, Rdma, RdmaOps, Reconnect, Signal,
+    WHOLE_PAYLOAD,
 };
 
 use super::*;
-use crate::request::{Action, CommId, Context, Peer, Request, RequestState, Status, Tag};
+use crate::mtl::*;
+use crate::request::{
+    Action, CommId, Context, Peer, Request, RequestId, RequestState, Status, Tag,
+};
 use crate::{Error, ErrorClass};
 
 const PROCESSES: usize = 3;
@@ -22,7 +26,7 @@ fn loss() -> Error {
 #[derive(Default)]
 struct End {
     sent: Vec<(Result<Header, FrameKey>, Vec<u8>)>,
-    /// The next of those to arrive. A reset spoils it, until a replay.
+    /// The index of the next frame to arrive. After a reset it is meaningless until the replay.
     next: usize,
     paused: bool,
     epoch: u64,
@@ -31,13 +35,13 @@ struct End {
 }
 
 struct Net {
-    /// By the peer's index.
+    /// This process's end of each link, by the peer's index.
     ends: [End; PROCESSES],
     depth: usize,
     pulls: bool,
-    abilities: RdmaOps,
+    rdma_ops: RdmaOps,
     registrations: Slab<()>,
-    /// Each with its link, its token, where the bytes come from and where they go.
+    /// The RDMA transfers under way, each with its link, its token, its source and its destination.
     transfers: Vec<(LinkId, u32, Buffer, Buffer)>,
     random: fastrand::Rng,
 }
@@ -75,7 +79,7 @@ impl Reconnect for Net {
 /// A fifth of all registrations fail.
 impl Rdma for Net {
     fn rdma_ops(&mut self, _: LinkId) -> RdmaOps {
-        self.abilities
+        self.rdma_ops
     }
 
     fn register(&mut self, buffer: &Buffer, _: RdmaOps) -> Option<(u32, MemoryHandle)> {
@@ -162,7 +166,7 @@ struct Operation {
 }
 
 struct World {
-    processes: Vec<(Mtl, Net)>,
+    processes: Vec<(Native, Net)>,
     sends: Vec<Operation>,
     receives: Vec<Operation>,
     /// Whether the link between processes 0 and 1 is lost.
@@ -174,7 +178,7 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let (depth, pulls) = (random.usize(1..5), random.bool());
-        let abilities = RdmaOps::from_bits_truncate(if pulls { 0 } else { random.u8(..8) });
+        let rdma_ops = RdmaOps::from_bits_truncate(if pulls { 0 } else { random.u8(..8) });
         let budget = [0, 3000, 20_000, 1 << 30][random.usize(..4)];
         let tuning = Tuning {
             eager_limit: EAGER_LIMIT,
@@ -188,12 +192,12 @@ impl World {
                 ends: Default::default(),
                 depth,
                 pulls,
-                abilities,
+                rdma_ops,
                 registrations: Slab::new(),
                 transfers: Vec::new(),
                 random: random.fork(),
             };
-            let mut mtl = Mtl::new(tuning, (rank, PROCESSES as u32));
+            let mut mtl = Native::new(tuning, (rank, PROCESSES as u32));
             let network = (!pulls).then_some(opal::btl::Kind::Openib);
             mtl.add_link(LinkId::local(PROCESSES), network);
             (0..PROCESSES).for_each(|peer| mtl.use_link(LinkId::local(peer), network));
@@ -234,7 +238,12 @@ impl World {
             (end.next, end.paused, end.signal) = (end.sent.len(), true, None);
             end.epoch += 1;
             let epoch = end.epoch;
-            mtl.on_connected(net, LinkId::local(peer), epoch, me == 0).unwrap();
+            mtl.on_link_event(
+                net,
+                LinkId::local(peer),
+                &LinkEvent::Connected { epoch, leads: me == 0 },
+            )
+            .unwrap();
         }
     }
 
@@ -250,12 +259,12 @@ impl World {
         }
     }
 
-    fn carry(&mut self, from: usize, to: usize) {
+    fn deliver(&mut self, from: usize, to: usize) {
         let listening = !self.processes[to].1.ends[from].paused;
         let end = &mut self.processes[from].1.ends[to];
         if let Some(signal) = end.signal.take() {
             let (mtl, net) = &mut self.processes[to];
-            mtl.on_signal(net, LinkId::local(from), signal).unwrap();
+            mtl.on_link_event(net, LinkId::local(from), &LinkEvent::Signal(signal)).unwrap();
         } else if let Some((head, payload)) = end.sent.get(end.next).cloned()
             && listening
             && !end.paused
@@ -265,26 +274,26 @@ impl World {
                 head.map_or_else(|k| Frame::Short(k, &payload), |h| Frame::Full(h, &payload));
             let (mtl, net) = &mut self.processes[to];
             net.ends[from].received += 1;
-            mtl.receive(LinkId::local(from), frame).unwrap();
+            mtl.on_frame(LinkId::local(from), frame).unwrap();
         }
     }
 
     fn step(&mut self) {
         let (from, to) = (self.random.usize(..PROCESSES), self.random.usize(..PROCESSES));
-        self.carry(from, to);
+        self.deliver(from, to);
         let (mtl, net) = &mut self.processes[self.random.usize(..PROCESSES)];
         if !net.transfers.is_empty() && self.random.bool() {
             let next = self.random.usize(..net.transfers.len());
             let (link, token, from, to) = net.transfers.swap_remove(next);
             if self.random.u8(..4) == 0 {
                 to.window(0, to.len() / 2).copy_from(&from.window(0, to.len() / 2));
-                mtl.on_returned(link, token);
+                mtl.on_transfer_aborted(link, token);
             } else {
                 to.copy_from(&from);
                 mtl.on_transferred(link, token);
             }
         }
-        _ = if self.random.u8(..20) == 0 { mtl.take_over(net) } else { mtl.flush(net) };
+        _ = if self.random.u8(..20) == 0 { mtl.pull_stalled(net) } else { mtl.flush(net) };
         for (index, operation) in self.sends.iter_mut().chain(&mut self.receives).enumerate() {
             let mtl = &mut self.processes[operation.process].0;
             let Some(id) = operation.request else { continue };
@@ -308,8 +317,8 @@ impl World {
         }
     }
 
-    fn settle(&mut self) {
-        let busy = |(mtl, net): &(Mtl, Net)| {
+    fn run_until_idle(&mut self) {
+        let busy = |(mtl, net): &(Native, Net)| {
             !mtl.is_flushed()
                 || !net.transfers.is_empty()
                 || net.ends.iter().any(|end| end.paused || end.next < end.sent.len())
@@ -320,7 +329,8 @@ impl World {
         self.step();
     }
 
-    /// Each receive, in posting order, got the oldest remaining message of its sender that fits.
+    /// Checks that each receive, in posting order, got its sender's oldest remaining message that
+    /// matches.
     fn check(&self, seed: u64) {
         assert!(
             self.processes[0].1.registrations.is_empty(),
@@ -379,7 +389,7 @@ fn messages_arrive_whole_and_in_mpi_order_whatever_the_timing() {
                 world.reset(source);
             }
         }
-        world.settle();
+        world.run_until_idle();
         world.check(seed);
         received += world.receives.iter().filter(|receive| receive.request.is_none()).count();
         cancelled += world.sends.iter().filter(|send| send.status.cancelled).count();
@@ -408,12 +418,12 @@ fn a_link_that_is_lost_at_any_step_fails_its_requests_and_no_others() {
                 _ => (0..3).for_each(|_| world.step()),
             }
         }
-        world.settle();
+        world.run_until_idle();
         let before = world.receives.len();
         while world.processes[0].0.unexpected_messages() != 0 {
             let any = Envelope { context, source: Envelope::ANY, tag: Envelope::ANY };
             world.start(0, Action::Receive, any, 9000);
-            world.settle();
+            world.run_until_idle();
         }
         world.check(seed);
         for send in &world.sends {
@@ -421,7 +431,9 @@ fn a_link_that_is_lost_at_any_step_fails_its_requests_and_no_others() {
             assert!(!send.status.failed || send.process == 1, "seed {seed}, step {lost_at}");
         }
         for (mtl, net) in &world.processes {
-            assert!(mtl.is_passive() && !mtl.may_be_stalled() && mtl.awaited_links().count() == 0);
+            assert!(
+                mtl.waits_for_input() && !mtl.may_be_stalled() && mtl.awaited_links().count() == 0
+            );
             assert!(mtl.unexpected_bytes() == 0 && net.registrations.is_empty(), "seed {seed}");
         }
         assert!(world.processes[0].1.ends[1].sent.is_empty(), "a frame went over the lost link");
@@ -461,7 +473,7 @@ fn the_buffer_of_a_freed_send_may_be_unmapped_once_it_is_received() {
         }
         // SAFETY: the message has been received, so the memory is ours again.
         unsafe { mprotect(memory, LEN, ProtFlags::PROT_NONE) }.unwrap();
-        world.settle();
+        world.run_until_idle();
         assert!(world.receives[0].memory == message);
         assert_eq!(world.processes[1].0.requests.pending(), 0);
     }
@@ -489,12 +501,11 @@ fn spilled_messages_arrive_whole_and_in_mpi_order() {
             }
             let receiver = &mut world.processes[0].0;
             if round % 100 == 99 {
-                receiver.start_spilling();
-                receiver.grow_budget();
+                receiver.grow_budget(true);
                 merged += receiver.unexpected_messages() - receiver.messages.len();
             }
         }
-        world.settle();
+        world.run_until_idle();
         world.check(seed);
         let receiver = &world.processes[0].0;
         let sent = world.sends.iter().filter(|send| !send.status.cancelled).count();
@@ -516,12 +527,12 @@ fn a_frame_that_breaks_the_protocol_is_a_fault_and_no_panic() {
         world.start(0, Action::Send, envelope, 10_000);
         world.start(0, Action::Receive, envelope, 50);
         let (mtl, net) = &mut world.processes[0];
-        (net.pulls, net.abilities) = (false, RdmaOps::SEND);
+        (net.pulls, net.rdma_ops) = (false, RdmaOps::SEND);
         for _ in 0..20 {
             let words = [0; 3].map(|_| [0, 1, 2, 60, 20_000, u64::MAX][random.usize(..6)]);
             let header = Header { kind: random.u8(1..22), key: envelope.to_key(), words };
             let frame = Frame::Full(header, &[0; 100][..random.usize(..100)]);
-            if mtl.receive(LinkId::local(0), frame).is_err() {
+            if mtl.on_frame(LinkId::local(0), frame).is_err() {
                 faults += 1;
                 break;
             }
@@ -541,18 +552,18 @@ fn a_flood_stays_in_the_budget_and_is_received_last_first() {
         for tag in 0..MESSAGES {
             world.start(1, Action::Send, envelope(tag), 1000);
         }
-        world.settle();
-        let (budget, depth) = (world.processes[0].0.budget(), world.processes[0].1.depth);
+        world.run_until_idle();
+        let (budget, depth) = (world.processes[0].0.limits().budget, world.processes[0].1.depth);
         let buffered = world.sends.iter().filter(|send| send.request.is_none()).count();
         assert!(buffered <= budget / 1000 + 20 + 2 * depth, "seed {seed}: {buffered} buffered");
         if budget < 100_000 {
             throttled += 1;
-            assert!(world.processes[0].0.starved().is_some());
+            assert!(world.processes[0].0.oldest_deferred_link().is_some());
             assert_eq!(world.processes[1].0.flow.throttled, 1);
         }
         for tag in (0..MESSAGES).rev() {
             world.start(0, Action::Receive, envelope(tag), 1000);
-            world.settle();
+            world.run_until_idle();
             assert!(world.receives.last().unwrap().request.is_none(), "seed {seed}: tag {tag}");
         }
         world.check(seed);
@@ -562,7 +573,7 @@ fn a_flood_stays_in_the_budget_and_is_received_last_first() {
 }
 
 #[test]
-fn at_rest_every_message_has_come_to_its_receiver_even_through_resets() {
+fn quiescing_brings_every_message_to_its_receiver_even_through_resets() {
     for seed in 0..60 {
         let mut world = World::new(seed);
         let mut random = world.random.fork();
@@ -577,18 +588,18 @@ fn at_rest_every_message_has_come_to_its_receiver_even_through_resets() {
                 let envelope = Envelope { context: Context::from_bits(2), source, tag };
                 world.start(source as usize, Action::Send, envelope, random.usize(..9000));
             }
-            let mut at_rest = [false; PROCESSES];
-            while at_rest != [true; PROCESSES] {
+            let mut quiesced = [false; PROCESSES];
+            while quiesced != [true; PROCESSES] {
                 let rank = random.usize(..PROCESSES);
-                at_rest[rank] = at_rest[rank] || world.processes[rank].0.come_to_rest(&trees[rank]);
+                quiesced[rank] = quiesced[rank] || world.processes[rank].0.quiesce(&trees[rank]);
                 let arrived = world.processes[0].0.messages.len();
-                assert!(!at_rest.contains(&true) || arrived == 10 * round, "seed {seed}");
+                assert!(!quiesced.contains(&true) || arrived == 10 * round, "seed {seed}");
                 world.step();
                 if random.u8(..100) == 0 {
                     world.reset(random.usize(1..PROCESSES));
                 }
             }
-            assert!(world.processes[0].0.obstacle_to_snapshot().unwrap().contains("unreceived"));
+            assert_eq!(world.processes[0].0.unmatched().count(), 10 * round, "seed {seed}");
         }
     }
 }

@@ -1,32 +1,12 @@
 //! The memory that a receiver gives to messages which come before their receives, and how that
 //! grows when a program turns out to rely on it.
 
-use std::time::Duration;
-
 use opal::btl::MESSAGE_OVERHEAD;
+
+use crate::mtl::{Growth, Limits};
 
 /// The most that one sender may add to a spent budget.
 const LARGEST_ALLOWANCE: usize = 128 << 10;
-
-/// The user's choices.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub budget: usize,
-    /// The most that the budget grows to; `None` if it stays fixed.
-    pub cap: Option<usize>,
-    /// How long blocked ranks must have waited before that counts as a stall.
-    pub stall: Duration,
-}
-
-/// What came of an attempt to grow the budget.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Growth {
-    Grown,
-    /// The budget is fixed, and the senders go on waiting.
-    Fixed,
-    /// The budget is at its cap.
-    Exhausted,
-}
 
 pub(crate) struct Budget {
     limits: Limits,
@@ -42,7 +22,7 @@ impl Budget {
         Self { limits, used: 0, payloads: 0, allowance }
     }
 
-    /// What a message with this payload counts for.
+    /// The bytes for which a message with a payload of this length counts.
     #[inline]
     pub fn cost(payload: usize) -> usize {
         payload + MESSAGE_OVERHEAD
@@ -63,8 +43,8 @@ impl Budget {
         self.used
     }
 
-    pub fn limit(&self) -> usize {
-        self.limits.budget
+    pub fn limits(&self) -> Limits {
+        self.limits
     }
 
     #[inline]
@@ -85,7 +65,7 @@ impl Budget {
 
     /// Whether enough is free that senders would not be stopped again at once.
     #[inline]
-    pub fn is_ample(&self) -> bool {
+    pub fn is_half_free(&self) -> bool {
         self.used <= self.limits.budget / 2
     }
 
@@ -105,12 +85,14 @@ impl Budget {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::Growth::{Exhausted, Fixed, Grown};
     use super::*;
 
     fn growths(cap: Option<usize>) -> [(Growth, usize); 3] {
         let mut budget = Budget::new(Limits { budget: 1000, cap, stall: Duration::ZERO }, 2);
-        [(); 3].map(|()| (budget.grow(), budget.limit()))
+        [(); 3].map(|()| (budget.grow(), budget.limits().budget))
     }
 
     #[test]

@@ -1,24 +1,82 @@
-//! Recovery from a flood. A receiver whose budget is spent raises an alarm with each sender that
-//! adds more than its allowance. The sender finishes the message that it is in, reports, and from
-//! then on sends envelopes only, until a later epoch says otherwise. Envelopes never stop, so every
-//! receive still finds its message. When there is room again the receiver fetches what was
-//! withheld, which lets blocked senders go on, and then opens to them. It opens to a single sender
-//! sooner, once it has received what that sender added, so that one rank's flood does not slow the
-//! others down.
+//! Recovery from a flood of unexpected messages.
+//!
+//! A receiver whose budget is spent raises an alarm with each sender that adds more than its
+//! allowance. The sender finishes its current message, reports, and from then on defers payloads
+//! and sends only envelopes, until a later epoch says otherwise. Envelopes never stop, so every
+//! receive still finds its message.
+//!
+//! When there is room again, the receiver fetches the deferred payloads, which lets blocked senders
+//! go on, and then lifts the alarms. It lifts a single sender's alarm sooner, once it has received
+//! what that sender added, so that one rank's flood does not slow the others down.
 
 use opal::btl::{Btl, LinkId};
 
 use super::recovery::Step;
-use super::{Budget, Growth, Machines};
-use crate::mtl::native::{Mtl, Packet};
+use super::{Budget, PeerFlow};
+use crate::mtl::native::{Native, Packet};
+use crate::mtl::{FlowControl, Growth, Limits};
 use crate::request::MessageId;
 
-impl Mtl {
-    pub(super) fn machines(&mut self, link: LinkId) -> &mut Machines {
-        self.endpoint(link).machines.get_or_insert_default()
+impl FlowControl for Native {
+    fn limits(&self) -> Limits {
+        self.flow.budget.limits()
     }
 
-    /// Counts an unexpected payload from `link`.
+    fn unexpected_bytes(&self) -> usize {
+        self.flow.budget.used()
+    }
+
+    fn throttled_links(&self) -> usize {
+        self.endpoints.iter().filter(|endpoint| endpoint.throttled).count()
+    }
+
+    fn activity(&self) -> u64 {
+        self.requests.completions + self.flow.budget.payloads()
+    }
+
+    fn deferred_so_far(&self) -> u64 {
+        self.flow.deferred_so_far
+    }
+
+    fn deferred_links(&self) -> Vec<LinkId> {
+        let mut links =
+            Vec::from_iter(self.flow.deferred.iter().filter_map(|&id| self.deferred_link(id)));
+        links.sort_unstable_by_key(|link| link.0);
+        links.dedup();
+        links
+    }
+
+    fn oldest_deferred_link(&mut self) -> Option<LinkId> {
+        loop {
+            match self.deferred_link(*self.flow.deferred.front()?) {
+                None => self.flow.deferred.pop_front(),
+                link => return link,
+            };
+        }
+    }
+
+    fn use_spare_budget(&mut self) {
+        if self.oldest_deferred_link().is_some() && !self.flow.budget.is_spent() {
+            self.fetch_deferred();
+        }
+    }
+
+    fn grow_budget(&mut self, spill: bool) -> Growth {
+        if spill {
+            self.start_spilling();
+        }
+        let growth = self.flow.budget.grow();
+        self.use_spare_budget();
+        growth
+    }
+}
+
+impl Native {
+    fn peer_flow(&mut self, link: LinkId) -> &mut PeerFlow {
+        self.endpoint(link).flow.get_or_insert_default()
+    }
+
+    /// Counts an unexpected payload from `link` against the budget.
     #[inline]
     pub(in crate::mtl::native) fn charge(&mut self, link: LinkId, len: usize) {
         self.flow.budget.take(len);
@@ -29,11 +87,11 @@ impl Mtl {
 
     #[cold]
     fn charge_excess(&mut self, link: LinkId, len: usize) {
-        if self.machines(link).excess.is_none() {
+        if self.peer_flow(link).excess.is_none() {
             self.flow.overdrawn.push(link);
         }
         let allowance = self.flow.budget.allowance();
-        let excess = self.machines(link).excess.get_or_insert(0);
+        let excess = self.peer_flow(link).excess.get_or_insert(0);
         *excess += Budget::cost(len);
         if *excess > allowance {
             self.set_closed(link, true);
@@ -41,8 +99,8 @@ impl Mtl {
     }
 
     fn set_closed(&mut self, link: LinkId, closed: bool) {
-        if std::mem::replace(&mut self.machines(link).closed, closed) != closed {
-            self.work_for(link);
+        if std::mem::replace(&mut self.peer_flow(link).closed, closed) != closed {
+            self.schedule_flush(link);
         }
     }
 
@@ -52,15 +110,15 @@ impl Mtl {
         if let Some(len) = len {
             self.flow.budget.give_back(len);
         }
-        if self.flow.overdrawn.len() | self.flow.withheld.len() != 0 {
+        if self.flow.overdrawn.len() | self.flow.deferred.len() != 0 {
             self.discharge_excess(link, len.map_or(0, Budget::cost));
         }
     }
 
     #[inline(never)]
     fn discharge_excess(&mut self, link: LinkId, cost: usize) {
-        let machines = self.endpoint(link).machines.as_mut();
-        if let Some(excess) = machines.and_then(|machines| machines.excess.as_mut()) {
+        let flow = self.endpoint(link).flow.as_mut();
+        if let Some(excess) = flow.and_then(|flow| flow.excess.as_mut()) {
             *excess = excess.saturating_sub(cost);
             if *excess == 0 {
                 self.set_closed(link, false);
@@ -68,125 +126,82 @@ impl Mtl {
         }
         self.release_drained_memory(cost);
         // This drops the messages that have been received from the front of the list.
-        self.starved();
-        if self.flow.budget.is_ample() {
-            self.relieve();
+        self.oldest_deferred_link();
+        if self.flow.budget.is_half_free() {
+            self.fetch_deferred();
         }
     }
 
+    /// Returns free memory to the system, each time a quarter of the budget has been received.
     /// Another thread may have taken in the flood, and its arena is not used for the messages that
-    /// follow. So that the process does not hold two budgets, each quarter is released once it is free.
+    /// follow, so the process would otherwise hold two budgets.
     fn release_drained_memory(&mut self, cost: usize) {
         let (before, quarter) =
-            (self.flow.drained, self.flow.budget.limit().div_ceil(4).max(1 << 20));
+            (self.flow.drained, self.flow.budget.limits().budget.div_ceil(4).max(1 << 20));
         self.flow.drained = before.saturating_add(cost);
         if before < 4 * quarter && self.flow.drained / quarter != before / quarter {
             opal::sys::heap::release_free_pages();
         }
     }
 
-    pub(in crate::mtl::native) fn on_withheld(&mut self, id: MessageId) {
-        self.flow.withheld.push_back(id);
-        self.flow.withheld_so_far += 1;
-        if self.flow.overdrawn.is_empty() || self.flow.budget.is_ample() {
-            self.relieve();
-        }
-    }
-
-    /// How many messages senders have had to keep so far.
-    pub fn withheld_so_far(&self) -> u64 {
-        self.flow.withheld_so_far
-    }
-
-    /// The links whose senders keep messages for lack of our budget.
-    pub fn starved_links(&self) -> Vec<LinkId> {
-        let mut links =
-            Vec::from_iter(self.flow.withheld.iter().filter_map(|&id| self.withheld_on(id)));
-        links.sort_unstable_by_key(|link| link.0);
-        links.dedup();
-        links
-    }
-
-    /// The link of the oldest message that is still withheld.
-    pub fn starved(&mut self) -> Option<LinkId> {
-        loop {
-            match self.withheld_on(*self.flow.withheld.front()?) {
-                None => self.flow.withheld.pop_front(),
-                link => return link,
-            };
+    pub(in crate::mtl::native) fn on_deferred(&mut self, id: MessageId) {
+        self.flow.deferred.push_back(id);
+        self.flow.deferred_so_far += 1;
+        if self.flow.overdrawn.is_empty() || self.flow.budget.is_half_free() {
+            self.fetch_deferred();
         }
     }
 
     #[cold]
-    fn relieve(&mut self) {
+    fn fetch_deferred(&mut self) {
         while !self.flow.budget.is_spent() {
-            let Some(id) = self.flow.withheld.pop_front() else {
+            let Some(id) = self.flow.deferred.pop_front() else {
                 while let Some(link) = self.flow.overdrawn.pop() {
-                    self.machines(link).excess = None;
+                    self.peer_flow(link).excess = None;
                     self.set_closed(link, false);
                 }
                 self.flow.drained = 0;
                 return;
             };
-            self.fetch(id);
+            self.fetch_payload(id);
         }
-    }
-
-    /// Fetches withheld payloads if any of the budget is free. This is for a program that waits, which
-    /// will free no more of it.
-    pub fn use_spare_budget(&mut self) {
-        if self.starved().is_some() && !self.flow.budget.is_spent() {
-            self.relieve();
-        }
-    }
-
-    /// Doubles the budget if the limits allow, and lets senders go on.
-    pub fn grow_budget(&mut self) -> Growth {
-        let growth = self.flow.budget.grow();
-        self.use_spare_budget();
-        growth
-    }
-
-    /// The bytes that unexpected messages may take now.
-    pub fn budget(&self) -> usize {
-        self.flow.budget.limit()
     }
 
     pub(in crate::mtl::native) fn on_alarm(&mut self, link: LinkId, epoch: u64, closed: bool) {
-        if self.machines(link).theirs.alarm(epoch) {
-            let was = std::mem::replace(&mut self.work_for(link).throttled, closed);
+        if self.peer_flow(link).theirs.alarm(epoch) {
+            let was = std::mem::replace(&mut self.schedule_flush(link).throttled, closed);
             self.flow.throttled = self.flow.throttled + usize::from(closed) - usize::from(was);
         }
     }
 
     pub(in crate::mtl::native) fn on_fan_in(&mut self, link: LinkId, epoch: u64) {
-        self.machines(link).ours.fan_in(0, epoch);
-        self.work_for(link);
+        self.peer_flow(link).ours.fan_in(0, epoch);
+        self.schedule_flush(link);
     }
 
     pub(in crate::mtl::native) fn on_fan_out(&mut self, link: LinkId, epoch: u64) {
-        self.machines(link).theirs.fan_out(epoch);
-        self.work_for(link);
+        self.peer_flow(link).theirs.fan_out(epoch);
+        self.schedule_flush(link);
     }
 
-    /// Queues the signals that are due on `link`.
+    /// Queues the flow-control packets that are due on `link`.
     #[cold]
-    pub(in crate::mtl::native) fn step_floods(&mut self, btl: &mut impl Btl, link: LinkId) {
+    pub(in crate::mtl::native) fn step_flow_control(&mut self, btl: &mut impl Btl, link: LinkId) {
         let endpoint = &mut self.endpoints[link.0 as usize];
-        let Some(machines) = &mut endpoint.machines else { return };
+        let Some(flow) = &mut endpoint.flow else { return };
         let drained = endpoint.queued.front().is_none_or(|&id| self.requests[id].moved == 0);
-        if machines.theirs.step(drained) == Some(Step::Report) {
-            endpoint.answers.push_back(Packet::FanIn { epoch: machines.theirs.epoch() });
+        if flow.theirs.step(drained) == Some(Step::Report) {
+            endpoint.control.push_back(Packet::FanIn { epoch: flow.theirs.epoch() });
         }
-        if machines.ours.step(true).is_some() {
-            endpoint.answers.push_back(Packet::FanOut { epoch: machines.ours.epoch() });
+        if flow.ours.step(true).is_some() {
+            endpoint.control.push_back(Packet::FanOut { epoch: flow.ours.epoch() });
             btl.request_polling(link, false);
         }
-        if machines.closed != machines.told_closed
-            && let Some(epoch) = machines.ours.raise()
+        if flow.closed != flow.told_closed
+            && let Some(epoch) = flow.ours.raise()
         {
-            machines.told_closed = machines.closed;
-            endpoint.answers.push_back(Packet::Alarm { epoch, closed: machines.closed });
+            flow.told_closed = flow.closed;
+            endpoint.control.push_back(Packet::Alarm { epoch, closed: flow.closed });
             btl.request_polling(link, true);
         }
     }

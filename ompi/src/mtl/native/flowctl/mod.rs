@@ -1,96 +1,88 @@
-//! Flow-control recovery: one machine ([`recovery`]), and what sets it off.
+//! Flow control and recovery. One state machine, [`recovery`], serves three events:
 //!
-//! - [`flood`]: a receiver's unexpected messages pass its [`budget`]. A [`survey`] tells whether
-//!   that budget must grow.
-//! - [`relink`]: a link has broken, and has a new connection.
-//! - [`quiesce`]: the job takes a checkpoint. This one involves all ranks, and the others two.
+//! - [`flood`]: a receiver's unexpected messages exceed its [`budget`]. The [`questions`] of a
+//!   survey tell whether that budget must grow.
+//! - [`reconnect`]: a link has broken, and has a new connection.
+//! - [`quiesce`]: the job takes a snapshot. This involves all ranks, and the other events only two.
 
 mod budget;
 mod flood;
 mod questions;
 mod quiesce;
+mod reconnect;
 mod recovery;
-mod relink;
-mod survey;
 
 use std::collections::VecDeque;
 
 use opal::btl::LinkId;
 
-pub(crate) use budget::{Growth, Limits};
-pub(crate) use quiesce::{Rest, Tree, neighbours};
-pub(crate) use survey::{Finding, Reply, Survey, Waiting};
+pub(super) use quiesce::Signal;
+pub(crate) use reconnect::Reconnects;
 
+use crate::mtl::Limits;
 use crate::request::MessageId;
 use budget::Budget;
 use questions::Questions;
-use quiesce::Quiesce;
+use quiesce::Quiescing;
 use recovery::{Place, Recovery};
 
 /// A process's flow control.
 pub(super) struct Flow {
     pub budget: Budget,
-    /// The peers that have added to the budget since it was spent.
+    /// The peers that have sent unexpected payloads since the budget was spent.
     overdrawn: Vec<LinkId>,
-    /// The bytes that have been received since then.
+    /// The bytes of unexpected messages that have been received since the budget was spent.
     drained: usize,
-    /// Messages whose senders were told to keep their payloads, oldest first. Some of them may
-    /// have been received since.
-    withheld: VecDeque<MessageId>,
-    /// How many have been added to that list so far.
-    withheld_so_far: u64,
-    /// How many peers want envelopes only from us, or are lost although their rings remain.
+    /// The messages whose senders defer their payloads, oldest first. Some of them may have been
+    /// received since.
+    deferred: VecDeque<MessageId>,
+    /// How many messages have been added to `deferred` so far.
+    deferred_so_far: u64,
+    /// How many peers want envelopes only from us, plus the lost peers on this host. While there
+    /// are any, no send may go straight to a ring.
     pub throttled: usize,
     questions: Questions,
-    quiesce: Quiesce,
+    quiesce: Quiescing,
 }
 
 impl Flow {
     pub fn new(limits: Limits, (rank, size): (u32, u32)) -> Self {
-        let (overdrawn, withheld) = Default::default();
+        let (overdrawn, deferred) = Default::default();
         Self {
             budget: Budget::new(limits, size),
             overdrawn,
             drained: 0,
-            withheld,
-            withheld_so_far: 0,
+            deferred,
+            deferred_so_far: 0,
             throttled: 0,
             questions: Questions::default(),
-            quiesce: Quiesce::new(rank, size),
+            quiesce: Quiescing::new(rank, size),
         }
     }
 
     /// Whether a sender may be waiting for our budget.
-    pub fn withholds(&self) -> bool {
-        !self.withheld.is_empty()
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
     }
 }
 
-/// The machines that we share with one peer. Most peers never need them.
-pub(super) struct Machines {
-    /// For our budget; we are its root.
+/// The flow control between this process and one peer. Most peers never need any.
+pub(super) struct PeerFlow {
+    /// The recovery machine for our budget, of which this process is the root.
     ours: Recovery,
     /// Whether the peer is to send envelopes only, and whether our last alarm said so.
     closed: bool,
     told_closed: bool,
-    /// If it is overdrawn, what it has added to the spent budget, less what we have received since.
+    /// If the peer is overdrawn, the bytes that it has added to the spent budget, less those that
+    /// have been received since.
     excess: Option<usize>,
-    /// For the peer's budget.
+    /// The recovery machine for the peer's budget.
     theirs: Recovery,
-    /// For the link, once it has had a connection, with the last number that the peer received.
-    link: Option<(Recovery, u64)>,
 }
 
-impl Machines {
-    /// The link is a new one, whose connections count from the start.
-    pub fn forget_connections(&mut self) {
-        self.link = None;
-    }
-}
-
-impl Default for Machines {
+impl Default for PeerFlow {
     fn default() -> Self {
         let [ours, theirs] = [true, false].map(|is_root| Recovery::new(Place::of_pair(is_root)));
-        Self { ours, closed: false, told_closed: false, excess: None, theirs, link: None }
+        Self { ours, closed: false, told_closed: false, excess: None, theirs }
     }
 }

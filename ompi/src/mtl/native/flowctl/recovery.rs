@@ -1,4 +1,4 @@
-//! The recovery machine: one participant's part in bringing traffic to rest, and starting it again.
+//! The recovery machine: one participant's part in draining traffic and starting it again.
 //!
 //! The participants form a tree, which for two peers is one root and one child. An alarm opens an
 //! epoch. Each participant drains, waits for its children's fan-in and reports; the root then sends
@@ -26,12 +26,12 @@ enum Phase {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
     pub is_root: bool,
-    /// At most 32.
+    /// How many children the participant has, which is at most 32.
     pub children: u32,
 }
 
 impl Place {
-    /// One of two peers.
+    /// The place of one of two peers.
     pub fn of_pair(is_root: bool) -> Self {
         Self { is_root, children: is_root.into() }
     }
@@ -63,7 +63,8 @@ impl Recovery {
         self.phase != Phase::Idle
     }
 
-    /// Opens `epoch`, in place of any earlier one. False, with no effect, if it is not new.
+    /// Opens `epoch` in place of any earlier one. If the epoch is not new, it does nothing and
+    /// returns false.
     pub fn alarm(&mut self, epoch: u64) -> bool {
         let new = epoch > self.epoch;
         if new {
@@ -93,7 +94,7 @@ impl Recovery {
         }
     }
 
-    /// What is due now. `drained` says whether our own traffic is at rest.
+    /// The step that is due now, if any. `drained` says whether our own traffic has ended.
     pub fn step(&mut self, drained: bool) -> Option<Step> {
         let reports = if self.fan_in.0 == self.epoch { self.fan_in.1.count_ones() } else { 0 };
         let ready = self.phase == Phase::Draining && drained && reports == self.place.children;

@@ -14,7 +14,8 @@ pub struct Posted {
     hashed: KeyedLists<Envelope>,
     /// How many hashed patterns have each shape. A shape that has none costs no look-up.
     shapes: [u32; Envelope::SHAPES],
-    /// By id, the posting order of the hashed receives, by which the shapes' lists merge.
+    /// By id, the posting order of the hashed receives. It decides between matches of different
+    /// shapes.
     order: Vec<u64>,
     next_order: u64,
 }
@@ -25,7 +26,7 @@ impl Posted {
         self.recent.push_back((pattern, id));
     }
 
-    /// Removes the oldest receive that takes `message`.
+    /// Removes the oldest receive that matches `message`.
     #[inline(always)]
     pub fn take(&mut self, message: &Envelope) -> Option<u32> {
         if self.shapes == [0; Envelope::SHAPES] {

@@ -35,13 +35,13 @@ impl Unexpected {
         self.hashed.iter(&self.links).chain(self.recent.iter().map(|entry| entry.1))
     }
 
-    /// The oldest message that `pattern` takes.
+    /// The oldest message that `pattern` matches.
     pub fn find(&mut self, pattern: &Envelope) -> Option<u32> {
         let hashed = self.hashed.front().and_then(|_| self.table(pattern.shape()).front(pattern));
         hashed.or_else(|| self.search(pattern).map(|at| self.recent[at].1))
     }
 
-    /// Removes the oldest message that `pattern` takes.
+    /// Removes the oldest message that `pattern` matches.
     #[inline]
     pub fn take(&mut self, pattern: &Envelope) -> Option<u32> {
         if self.hashed.front().is_some()
@@ -55,7 +55,7 @@ impl Unexpected {
         entry.map(|entry| entry.1)
     }
 
-    /// The place in `recent` of the oldest message there that `pattern` takes.
+    /// The index in `recent` of the oldest message there that `pattern` matches.
     fn search(&mut self, pattern: &Envelope) -> Option<usize> {
         let at = self.recent.iter().take(SHALLOW).position(|entry| pattern.accepts(&entry.0));
         if at.is_some() || self.recent.len() <= SHALLOW {
@@ -92,7 +92,7 @@ impl Unexpected {
         }
     }
 
-    /// `done` is the shape of a table that has let go of it already.
+    /// Removes a hashed message. `done` is the shape of a table from which it is gone already.
     #[inline]
     fn unhash(&mut self, id: u32, done: Option<usize>) {
         self.hashed.remove(&mut self.links, id);

@@ -18,12 +18,12 @@ const BATCH: usize = 16;
 /// How a rank waits, from the strongest sign of a deadlock to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Waiting {
-    /// It is blocked in a call that only another rank's call can end.
+    /// The rank is blocked in a call that only another rank's call can end.
     Blocked,
-    /// It polls in vain or has other threads, and does nothing else.
+    /// The rank polls in vain or has other threads, and does nothing else.
     Idle,
-    /// It polls in vain or has other threads, and may well be late: it computes meanwhile, or only
-    /// listens for any message.
+    /// The rank polls in vain or has other threads, and may well be late: it computes meanwhile, or
+    /// only listens for any message.
     Uncertain,
 }
 
@@ -43,16 +43,17 @@ impl Waiting {
 /// A part of a rank's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Reply {
-    /// These ranks could end its wait.
+    /// These ranks could end the answering rank's wait.
     WaitsFor(Ranks),
-    /// Ends the answer: it has waited in this way for this long.
+    /// Ends the answer: the rank has waited in this way for this long.
     Waited(Waiting, Duration),
 }
 
 /// The result of a survey in which everybody has answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Finding {
-    /// All were waiting when the survey began, and this is the weakest of their ways.
+    /// All ranks were waiting when the survey began. This is the weakest sign of a deadlock among
+    /// them.
     Stalled(Waiting),
     /// A rank began to wait during the survey, and may have released one that had answered before.
     Outdated,
@@ -62,7 +63,8 @@ pub(crate) struct Survey {
     began: Instant,
     /// Every rank that has been named, and the surveyor.
     seen: BTreeSet<Name>,
-    /// The runs that have been named. The members of a collective all name the same ones.
+    /// The long runs of ranks that have been named. The members of a collective all name the same
+    /// ones.
     runs: Vec<Ranks>,
     unasked: Vec<Name>,
     unanswered: Vec<Name>,

@@ -1,18 +1,18 @@
-//! Long messages on a link that can reach the peer's memory, so that no processor copies them.
+//! Long messages by RDMA, so that no processor copies them.
 //!
-//! With put, the receiver names its buffer, and the sender writes to it and says so. With get, the
-//! sender names its buffer when it announces the message, and the receiver reads it. Whichever side
-//! cannot register its memory, or gets its transfer back from the link, falls back on a stream.
+//! With put, the receiver names its buffer in the CTS, and the sender writes to it and says so.
+//! With get, the sender names its buffer in the RTS, and the receiver reads it. A side that cannot
+//! register its memory, or whose transfer is aborted, falls back on a stream of frames.
 
 use opal::btl::{Btl, Direction, LinkId, MemoryHandle, RdmaOps};
 
 use super::endpoint::{Inbound, Sink};
-use super::{Fault, Mtl, Packet};
+use super::{Fault, Native, Packet};
 use crate::request::{Action, RequestId, Stage};
 
-impl Mtl {
-    /// Opens a send's buffer to its receiver, if the link is one that gets.
-    pub(super) fn lend(
+impl Native {
+    /// Registers a send's buffer for the receiver to read, if the link has get and no put.
+    pub(super) fn register_for_get(
         &mut self,
         btl: &mut impl Btl,
         link: LinkId,
@@ -30,23 +30,24 @@ impl Mtl {
         self.registrations.get(&id.0).map(|(_, handle)| *handle)
     }
 
-    /// Ends the loan of a request that is about to complete, if it has one.
+    /// Has the next flush end the registration of a request that is about to complete, if it has
+    /// one.
     #[inline]
-    pub(super) fn recall(&mut self, link: LinkId, id: RequestId) {
+    pub(super) fn release_registration(&mut self, link: LinkId, id: RequestId) {
         if !self.registrations.is_empty()
             && let Some((number, _)) = self.registrations.remove(&id.0)
         {
-            self.work_for(link).recalled.push(number);
+            self.schedule_flush(link).to_deregister.push(number);
         }
     }
 
-    /// Starts a matched message on its way by put or get. False if that cannot be done.
-    pub(super) fn start_direct(&mut self, btl: &mut impl Btl, link: LinkId, it: Inbound) -> bool {
+    /// Starts to move a matched message by put or get. Returns false if that cannot be done.
+    pub(super) fn start_rdma(&mut self, btl: &mut impl Btl, link: LinkId, it: Inbound) -> bool {
         let (Sink::Receive(id), Some(address)) = (it.sink, it.address) else { return false };
         let buffer = self.requests[id].buffer.window(0, it.len);
-        let abilities = btl.rdma_ops(link);
+        let rdma_ops = btl.rdma_ops(link);
         match it.keys {
-            Some(keys) if abilities.contains(RdmaOps::GET) => {
+            Some(keys) if rdma_ops.contains(RdmaOps::GET) => {
                 if !btl.transfer(
                     link,
                     Direction::Get,
@@ -57,13 +58,13 @@ impl Mtl {
                     return false;
                 }
             }
-            _ if abilities.contains(RdmaOps::PUT) => {
+            _ if rdma_ops.contains(RdmaOps::PUT) => {
                 let Some((number, handle)) = btl.register_for_transfer(link, &buffer, RdmaOps::PUT)
                 else {
                     return false;
                 };
                 self.registrations.insert(id.0, (number, handle));
-                self.answer(link, Packet::Target { send: it.send, len: it.len, handle });
+                self.queue_control(link, Packet::RdmaCts { send: it.send, len: it.len, handle });
             }
             _ => return false,
         }
@@ -71,15 +72,15 @@ impl Mtl {
         true
     }
 
-    pub(super) fn on_target(
+    pub(super) fn on_rdma_cts(
         &mut self,
         link: LinkId,
         id: RequestId,
         len: usize,
         handle: MemoryHandle,
     ) -> Result<(), Fault> {
-        self.want(link, id, len)?.stage = Stage::Lent;
-        self.work_for(link).puts.push_back((id, handle));
+        self.accept_cts(link, id, len)?.stage = Stage::AwaitingFin;
+        self.schedule_flush(link).puts.push_back((id, handle));
         Ok(())
     }
 
@@ -106,28 +107,29 @@ impl Mtl {
     }
 
     /// The transfer that was started with this token is over.
-    pub fn on_transferred(&mut self, link: LinkId, token: u32) {
+    pub(super) fn on_transferred(&mut self, link: LinkId, token: u32) {
         let id = RequestId(token);
         if self.requests[id].action != Action::Receive {
-            self.answer(link, Packet::Written { send: token });
+            self.queue_control(link, Packet::RdmaFin { send: token });
             self.complete_send(link, id, false);
         } else if let Some(inbound) = self.take_inbound(link, |it| it.sink == Sink::Receive(id)) {
-            self.release(link, inbound);
+            self.complete_with_fin(link, inbound);
         }
     }
 
-    /// The link has given back the transfer with this token, of which any part may have been done.
-    pub fn on_returned(&mut self, link: LinkId, token: u32) {
+    /// The transfer with this token was aborted after any part of it, so it is done again as a
+    /// stream.
+    pub(super) fn on_transfer_aborted(&mut self, link: LinkId, token: u32) {
         let id = RequestId(token);
         if self.requests[id].action != Action::Receive {
             self.requests[id].stage = Stage::Streaming;
-            self.work_for(link).outbound.push_back(id);
+            self.schedule_flush(link).outbound.push_back(id);
         } else if let Some(inbound) = self.take_inbound(link, |it| it.sink == Sink::Receive(id)) {
-            self.ask_for(link, inbound);
+            self.send_cts(link, inbound);
         }
     }
 
-    pub(super) fn on_written(&mut self, link: LinkId, send: u32) -> Result<(), Fault> {
+    pub(super) fn on_rdma_fin(&mut self, link: LinkId, send: u32) -> Result<(), Fault> {
         let inbound = self.take_inbound(link, |it| it.send == send && it.address.is_some());
         self.complete_sink(
             link,
