@@ -14,7 +14,7 @@ enum { UPDATES_PER_WORD = 4 };
 /* Globals are symmetric, so they can take part in a reduction. */
 static long wrong, all_wrong;
 
-/* The number for update `i` of the whole job (SplitMix64). */
+/* Returns the random number for update `i` of the whole job (SplitMix64). */
 static uint64_t draw(uint64_t i)
 {
     uint64_t z = (i + 1) * 0x9e3779b97f4a7c15u;
@@ -23,7 +23,7 @@ static uint64_t draw(uint64_t i)
     return z ^ z >> 31;
 }
 
-/* The high half of a number picks the PE, and the low bits the word. */
+/* The high half of a random number picks the PE, and its low bits pick the word. */
 static int owner(uint64_t number, int pes)
 {
     return (number >> 32) * pes >> 32;
@@ -64,7 +64,7 @@ int main(int argc, char **argv)
     shmem_barrier_all();
     double seconds = now() - start;
 
-    /* Doing every update again, with plain stores, must bring back the first values. */
+    /* XOR is its own inverse, so repeating every update locally must restore the initial values. */
     for (uint64_t i = 0; i < pes * updates; i++) {
         uint64_t number = draw(i);
         if (owner(number, pes) == me)

@@ -1,4 +1,4 @@
-/* Integrates 4 / (1 + x^2) from 0 to 1, with the intervals dealt out among the ranks. */
+/* Integrates 4 / (1 + x^2) from 0 to 1, with the intervals distributed cyclically among the ranks. */
 #include <mpi.h>
 #include <stdio.h>
 

@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ROWS = 32, COLUMNS = 128 }; /* of each rank's strip */
+enum { ROWS = 32, COLUMNS = 128 }; /* the size of each rank's strip */
 
-/* All that a restart needs. Rows 0 and ROWS + 1 of a level are copies of the neighbours' edges. */
+/* Holds all that a restart needs. Rows 0 and ROWS + 1 of a time level are halo rows. */
 static struct {
     uint64_t step;
     double levels[2][ROWS + 2][COLUMNS];
@@ -26,7 +26,7 @@ static void pluck(int rank)
         }
 }
 
-/* Overwrites the previous level with the next. */
+/* Advances by one step, which overwrites the previous time level with the next. */
 static void advance(int above, int below)
 {
     double(*now)[COLUMNS] = state.levels[state.step % 2];
@@ -83,7 +83,7 @@ int main(int argc, char **argv)
 
     while (state.step < steps) {
         advance((rank + size - 1) % size, (rank + 1) % size);
-        MPIX_Checkpoint_poll(&taken); /* no message is under way here */
+        MPIX_Checkpoint_poll(&taken); /* no message is in flight here */
     }
 
     mine = digest(rank);
