@@ -76,8 +76,11 @@ pub struct NewJob<'a> {
     /// Publishes a value under a key, for the other ranks to `get` after the next `fence`.
     pub put: &'a dyn Fn(&str, &[u8]) -> Result<()>,
     pub fence: &'a dyn Fn() -> Result<()>,
-    pub get: &'a dyn Fn(u32, &str) -> Result<Option<Vec<u8>>>,
+    pub get: Get<'a>,
 }
+
+/// Looks up the value that a rank has published under a key.
+type Get<'a> = &'a dyn Fn(u32, &str) -> Result<Option<Vec<u8>>>;
 
 /// Which other ranks a saved process must be restored with.
 #[derive(Debug, Serialize, Deserialize)]
