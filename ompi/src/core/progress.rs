@@ -21,7 +21,7 @@ fn dispatch(
     frame: Frame<'_>,
 ) -> Result<(), Fault> {
     match frame {
-        Frame::Full(header, bytes) if Rma::owns(&header) => rma.receive(link, &header, bytes),
+        Frame::Full(header, bytes) if Rma::owns(&header) => rma.on_frame(link, &header, bytes),
         _ => mtl.on_frame(link, frame),
     }
 }
@@ -98,7 +98,7 @@ impl Core {
 
     /// Asks the service threads of our targets on this host to answer for them.
     pub(crate) fn wake_targets(&mut self) {
-        self.rma.unsettled().iter().for_each(|&link| self.transports.wake_service_thread(link));
+        self.rma.active_links().iter().for_each(|&link| self.transports.wake_service_thread(link));
     }
 
     fn receiver(&mut self) -> (Receiver<'_>, &mut Transports) {

@@ -137,7 +137,7 @@ fn helpers(core: &mut Core) -> Option<Vec<Ranks>> {
 /// The ranks whose calls could end the sleep of this rank's calls, once its messages have stopped
 /// moving. `None` if something else could end it too.
 pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
-    let unsettled = core.rma.unsettled().to_vec();
+    let unsettled = core.rma.active_links().to_vec();
     if !core.rma.is_flushed()
         || !unsettled.into_iter().all(|link| core.rma.is_idle(link, false))
         || core.tasks.must_be_polled()

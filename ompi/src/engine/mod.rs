@@ -78,6 +78,6 @@ impl Engine {
 /// Whether a peer or a device may be using memory that the program has lent to MPI.
 pub fn may_use_program_memory(core: &Core) -> bool {
     core.mtl.requests().pending() != 0
-        || !core.rma.is_still()
+        || !core.rma.has_no_transfers()
         || crate::win::exposes_program_memory(core)
 }

@@ -132,7 +132,8 @@ fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
     let mut verdict = stop.vote(false, &mut || core.poll_and_count());
     while verdict == Verdict::Again {
         poll_until(core, |_, idle| idle > 0);
-        let (was_still, news) = (core.mtl.has_no_transfers() && core.rma.is_still(), core.news());
+        let (was_still, news) =
+            (core.mtl.has_no_transfers() && core.rma.has_no_transfers(), core.news());
         let mut at_rest = false;
         poll_until(core, |core, _| {
             at_rest = at_rest || core.mtl.quiesce(&tree);

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Place;
 use crate::core::{Awaited, Core, CoreGuard};
-use crate::rma::origin::{Action, Operand, Spot, Update};
+use crate::rma::origin::{Action, Operand, RemoteAddress, Update};
 use crate::rma::{Change, Ticket};
 
 /// The most operations that wait for their turn on a link, before the next call waits too.
@@ -19,10 +19,10 @@ fn link_to_place(core: &mut Core, place: &Place) -> LinkId {
     core.link_to(place.owner).unwrap_or_else(|error| core.client.abort(1, &error.to_string()))
 }
 
-fn spot(core: &mut Core, link: LinkId, place: &Place) -> Spot {
+fn spot(core: &mut Core, link: LinkId, place: &Place) -> RemoteAddress {
     let handle = place.handle.filter(|_| place.life == opal::sys::incarnation::count());
     let via = handle.and_then(|(_, second)| core.rdma_link(place.owner, link, second));
-    Spot {
+    RemoteAddress {
         area: place.area,
         offset: place.offset,
         address: place.address,
@@ -37,7 +37,7 @@ pub fn is_complete(core: &Core, ticket: Ticket) -> bool {
 
 /// Has each target apply the operations so far before any that follow.
 pub fn order(core: &mut Core) {
-    for link in SmallVec::<[_; 8]>::from_slice(core.rma.unsettled()) {
+    for link in SmallVec::<[_; 8]>::from_slice(core.rma.active_links()) {
         core.rma.submit(link, Action::Fence);
     }
     core.flush_one_sided();
@@ -47,7 +47,7 @@ pub(super) fn operate(
     core: &mut CoreGuard,
     place: Place,
     len: usize,
-    action: impl FnOnce(Spot) -> Action,
+    action: impl FnOnce(RemoteAddress) -> Action,
 ) -> Ticket {
     if len == 0 {
         return Ticket::DONE;
@@ -117,7 +117,7 @@ pub(crate) fn finish_with(core: &mut CoreGuard, place: Place, remotely: bool) {
 
 /// As [`CoreGuard::finish_with`], for all targets.
 pub(crate) fn finish_with_all(core: &mut CoreGuard, remotely: bool) {
-    let links = SmallVec::<[_; 8]>::from_slice(core.rma.unsettled());
+    let links = SmallVec::<[_; 8]>::from_slice(core.rma.active_links());
     finish_on(core, &links, remotely);
 }
 
@@ -125,7 +125,7 @@ fn finish_on(core: &mut CoreGuard, links: &[LinkId], remotely: bool) {
     let mut tickets = SmallVec::<[_; 8]>::new();
     for &link in links {
         if !core.rma.is_idle(link, remotely) {
-            let action = if remotely { Action::Settle } else { Action::Drain };
+            let action = if remotely { Action::Flush } else { Action::FlushLocal };
             tickets.push(core.rma.submit(link, action));
         }
     }
@@ -153,7 +153,7 @@ pub fn complete(core: &mut CoreGuard, ticket: Ticket) {
 /// network wakes the target's service thread by itself; shared memory only while we wait.
 pub fn deliver(core: &mut CoreGuard, place: Place) {
     if let Some(link) = core.shared_link(place.owner) {
-        let ticket = core.rma.submit(link, Action::Settle);
+        let ticket = core.rma.submit(link, Action::Flush);
         complete(core, ticket);
     }
 }

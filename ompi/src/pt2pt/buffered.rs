@@ -1,5 +1,5 @@
-//! The buffers of buffered sends. The engine keeps its copies on its own heap, so a buffer is only
-//! a limit on the bytes that have not left.
+//! The buffers of buffered sends. The library keeps its copies on its own heap, so an attached
+//! buffer is only a limit on the bytes that have not left.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,7 +19,7 @@ use crate::{Error, ErrorClass, Result};
 pub enum Holder {
     /// The whole process.
     Process,
-    /// The communicators that [`Core::set_session`] gave this number.
+    /// The communicators to which [`set_session`] gave this number.
     Session(u32),
     /// The communicator with this context.
     Comm(Context),
@@ -28,21 +28,21 @@ pub enum Holder {
 /// A buffer as the program gave it.
 #[derive(Clone, Copy, Debug)]
 pub struct Attachment {
-    /// It is only handed back.
+    /// The buffer's address, which is never used, and only returned when the buffer is detached.
     pub address: usize,
-    /// `None` for no limit.
+    /// The buffer's size, or `None` for no limit.
     pub size: Option<usize>,
 }
 
 struct Pool {
     attachment: Attachment,
     used: Arc<AtomicUsize>,
-    /// Shared by the messages since the last flush.
+    /// Each message since the last flush holds a reference to this, until it has left.
     batch: Arc<()>,
     earlier: Flush,
 }
 
-/// Batches of messages that are to leave.
+/// The batches of messages that a flush waits for.
 #[derive(Clone, Default)]
 struct Flush(Vec<Weak<()>>);
 
@@ -88,7 +88,7 @@ impl Buffers {
         self.pool_for(comm).map_or(0, room)
     }
 
-    /// The messages that are in a buffer now.
+    /// Starts a flush of the messages that are in a buffer now.
     fn flush(&mut self, holder: Holder) -> Flush {
         let Some(pool) = self.pools.get_mut(&holder) else { return Flush::default() };
         pool.earlier.0.push(Arc::downgrade(&std::mem::take(&mut pool.batch)));
@@ -97,7 +97,7 @@ impl Buffers {
     }
 }
 
-/// Allows buffered sends.
+/// Attaches a buffer, which allows buffered sends.
 pub fn attach_buffer(core: &mut Core, holder: Holder, attachment: Attachment) -> Result<()> {
     if core.upper.get::<Buffers>().pools.contains_key(&holder) {
         let text = "a buffer is attached already; detach it first";
@@ -115,7 +115,7 @@ pub fn set_session(core: &mut Core, comm: CommId, session: Option<u32>) {
     }
 }
 
-/// What [`Core::set_session`] noted.
+/// The session that [`set_session`] noted for a communicator.
 pub fn session_of(core: &Core, comm: CommId) -> Option<u32> {
     core.upper.get::<Buffers>().sessions.get(&core.comm(comm).ok()?.context()).copied()
 }
@@ -151,7 +151,7 @@ pub fn flush_buffer(core: &mut CoreGuard, holder: Holder) {
     core.wait_until(Awaited::BufferedSends, |_| flush.is_done());
 }
 
-/// A request on `comm` that is complete when those messages have left.
+/// A request on `comm` that completes when the messages that are in a buffer now have left.
 pub fn iflush_buffer(core: &mut CoreGuard, holder: Holder, comm: CommId) -> RequestId {
     let flush = core.upper.get_mut::<Buffers>().flush(holder);
     core.start_task(comm, flush)

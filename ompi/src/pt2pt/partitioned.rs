@@ -1,8 +1,8 @@
 //! Partitioned transfers: a persistent message whose parts leave as each becomes ready.
 //!
 //! The n-th send and the n-th receive between two ranks with one tag derive the same context, so
-//! matching them takes no message. There each of the sender's partitions is a message whose tag is
-//! its index. Before the first, the sender says how it has divided its buffer.
+//! matching them takes no message. In that context, each of the sender's partitions is a message
+//! whose tag is its index. Before the first one, the sender says how it has divided its buffer.
 
 use std::ops::Range;
 
@@ -27,7 +27,8 @@ const DIVISION: u32 = TAG_UB;
 pub(crate) struct Pairings(FastMap<Context, FastMap<(bool, u32, u32), u64>>);
 
 impl Pairings {
-    /// The envelope of the next transfer that is like `plain`.
+    /// The envelope of the next partitioned transfer with this direction, peer and `plain`
+    /// envelope.
     fn next(&mut self, plain: Envelope, sends: bool, peer: u32) -> Envelope {
         let made = self.0.entry(plain.context).or_default();
         let made = made.entry((sends, peer, plain.tag)).or_default();
@@ -43,10 +44,10 @@ impl Pairings {
 
 struct Sender {
     comm: CommId,
-    /// `None` if it goes to nobody.
+    /// The link and the envelope, or `None` if the peer is [`Peer::Null`].
     route: Option<(LinkId, Envelope)>,
     buffer: Buffer,
-    /// By partition.
+    /// Whether each partition has been marked ready in this round.
     ready: Vec<bool>,
     unready: usize,
     sends: Vec<RequestId>,
@@ -111,7 +112,7 @@ struct Division {
 
 struct Receiver {
     comm: CommId,
-    /// `None` if it comes from nobody.
+    /// The pattern of the division's message, or `None` if the peer is [`Peer::Null`].
     pattern: Option<Envelope>,
     tag: Tag,
     buffer: Buffer,
@@ -119,9 +120,9 @@ struct Receiver {
     /// The receive of the division, and its memory.
     expected: Option<(RequestId, Vec<[u8; 8]>)>,
     division: Option<Division>,
-    /// This round's, by the sender's partition, once they are posted.
+    /// This round's receives, one for each of the sender's partitions, once they are posted.
     receives: Option<Vec<RequestId>>,
-    /// How many of the first of those are known to be complete.
+    /// How many of the first `receives` are known to be complete.
     complete: usize,
 }
 
@@ -144,7 +145,7 @@ impl Receiver {
         self.division
     }
 
-    /// The sender's partitions that hold one of ours.
+    /// The sender's partitions that overlap this partition of the receiver's.
     fn sources(&self, partition: usize, division: Division) -> Range<usize> {
         let (ours, theirs) = (self.partitions, division.partitions);
         match division.bytes == self.buffer.len() {
@@ -209,7 +210,7 @@ pub fn psend_init(
     Ok(core.persistent_task(comm, sender))
 }
 
-/// Makes the receive for a [`Core::psend_init`], whose number of partitions may differ.
+/// Makes the receive for a [`psend_init`], whose number of partitions may differ.
 pub fn precv_init(
     core: &mut Core,
     comm: CommId,
@@ -273,7 +274,7 @@ pub fn pready(
     Ok(())
 }
 
-/// Whether a partition of a receive has come. All of an inactive one's have.
+/// Whether a partition of a receive has arrived. For an inactive receive that is always true.
 pub fn parrived(core: &mut CoreGuard, id: RequestId, partition: usize) -> Result<bool> {
     core.progress();
     let pending = core.request_state(id)? == RequestState::Pending;

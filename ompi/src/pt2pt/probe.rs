@@ -26,7 +26,7 @@ pub fn imrecv(core: &mut Core, message: MessageId, buffer: Buffer) -> Result<Req
     Ok(id)
 }
 
-/// Looks, and if there is nothing yet, looks again after some progress.
+/// Calls `look`, and if it finds nothing, makes some progress and calls it again.
 fn poll_for<T>(
     core: &mut CoreGuard,
     pattern: Envelope,
@@ -41,7 +41,7 @@ fn poll_for<T>(
     })
 }
 
-/// The status of the message that such a receive would get, if one has come.
+/// The status of the message that a receive with these arguments would get, if one has come.
 pub fn iprobe(core: &mut CoreGuard, comm: CommId, from: Peer, tag: Tag) -> Result<Option<Status>> {
     let Some(pattern) = super::pattern(core, comm, from, tag)? else {
         return Ok(Some(Status::NULL));
@@ -49,7 +49,7 @@ pub fn iprobe(core: &mut CoreGuard, comm: CommId, from: Peer, tag: Tag) -> Resul
     Ok(poll_for(core, pattern, |mtl| mtl.probe(&pattern)))
 }
 
-/// As [`CoreGuard::iprobe`], and sets the message aside for [`Core::imrecv`].
+/// Probes without waiting, and sets the message aside for [`imrecv`] if one has come.
 pub fn improbe(
     core: &mut CoreGuard,
     comm: CommId,
@@ -75,13 +75,13 @@ fn watch_for<T>(
     found.expect("the wait ends only when something was found")
 }
 
-/// Waits for a message that such a receive would get.
+/// Waits for a message that a receive with these arguments would get.
 pub fn probe(core: &mut CoreGuard, comm: CommId, from: Peer, tag: Tag) -> Result<Status> {
     let Some(pattern) = super::pattern(core, comm, from, tag)? else { return Ok(Status::NULL) };
     Ok(watch_for(core, pattern, |mtl| mtl.probe(&pattern)))
 }
 
-/// As [`CoreGuard::probe`], and sets the message aside for [`Core::imrecv`].
+/// Waits for a matching message, and sets it aside for [`imrecv`].
 pub fn mprobe(
     core: &mut CoreGuard,
     comm: CommId,

@@ -10,11 +10,11 @@ use crate::core::{Core, CoreGuard};
 use crate::mtl::{Component, Mtl, ShortPath};
 use crate::request::{Action, CommId, Envelope, Request, RequestId, Status};
 
-/// How often a blocking receive looks at its sender's ring alone: for a few microseconds.
+/// How often a blocking receive polls only its sender's ring. That lasts a few microseconds.
 const DIRECT_POLLS: usize = 128;
 
-/// The whole of the common receive: a short message that is next in its ring, with nothing
-/// posted or waiting ahead. `None` if anything is otherwise, and then nothing has been done.
+/// The short path of a receive: takes a short message that is next in its ring, if nothing is
+/// posted or unexpected. In any other case it does nothing and returns `None`.
 #[inline(always)]
 pub fn recv_short(
     core: &mut Core,
@@ -34,7 +34,7 @@ pub fn recv_short(
     Some(Status::of(&envelope, len, len))
 }
 
-/// As [`Core::recv_short`], for any message of one frame, and waiting briefly for it.
+/// Receives a message of one frame straight from its ring, and waits briefly for one to come.
 fn recv_direct(
     core: &mut Core,
     link: LinkId,
@@ -80,8 +80,8 @@ pub(crate) fn post_receive(
     id
 }
 
-/// As [`Core::irecv`] from a given rank with a given tag. `None` if anything is otherwise,
-/// errors included, and then nothing has been done.
+/// Starts a receive from a given rank with a given tag. With a wildcard or a bad argument it does
+/// nothing and returns `None`.
 #[inline(always)]
 pub fn irecv_exact(
     core: &mut Core,
@@ -95,7 +95,7 @@ pub fn irecv_exact(
     Some(post_receive(core, comm, Envelope { context: record.context(), source, tag }, buffer))
 }
 
-/// A receive from nobody, which is complete.
+/// Makes a receive from [`Peer::Null`], which is complete at once.
 pub(super) fn received_nothing(core: &mut Core, comm: CommId) -> RequestId {
     let id = core.mtl.requests_mut().insert(Request::without_peer(Action::ReceiveFromNull, comm));
     core.mtl.requests_mut().complete_at_once(id, Status::NULL);
@@ -117,7 +117,7 @@ pub fn irecv(
     })
 }
 
-/// Starts the receive for a [`Core::coll_isend`].
+/// Starts the receive for a [`coll_isend`](send::coll_isend).
 pub fn coll_irecv(
     core: &mut Core,
     comm: CommId,

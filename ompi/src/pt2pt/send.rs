@@ -10,7 +10,7 @@ use crate::core::{Core, CoreGuard};
 use crate::mtl::{Checking, Component, Mtl, ShortPath};
 use crate::request::{Action, CommId, Envelope, OwnedCopy, Request, RequestId};
 
-/// The ring and the envelope of a send that can overtake nothing, if all is in order.
+/// The ring and the envelope of a send whose arguments are valid and that can overtake nothing.
 #[inline(always)]
 fn direct(core: &mut Core, comm: CommId, to: Peer, tag: Tag) -> Option<(&mut Port, Envelope)> {
     let (Peer::Rank(rank), true) = (to, core.mtl.may_send_directly()) else { return None };
@@ -20,8 +20,8 @@ fn direct(core: &mut Core, comm: CommId, to: Peer, tag: Tag) -> Option<(&mut Por
     Some((port, Envelope { context: comm.context(), source: comm.rank(), tag }))
 }
 
-/// The whole of the common send: one slot of a ring. False if anything is out of the ordinary,
-/// errors included, and then nothing has been done.
+/// The short path of a send: writes the message to one slot of a ring. If anything is out of the
+/// ordinary, errors included, it does nothing and returns false.
 #[inline(always)]
 pub fn send_short(core: &mut Core, comm: CommId, to: Peer, tag: Tag, buffer: &Buffer) -> bool {
     if buffer.len() <= SHORT_PAYLOAD
@@ -33,7 +33,7 @@ pub fn send_short(core: &mut Core, comm: CommId, to: Peer, tag: Tag, buffer: &Bu
     false
 }
 
-/// As [`Core::send_short`], for any message of one frame.
+/// Writes a message of one frame straight to its ring, or does nothing and returns false.
 #[inline(always)]
 fn send_whole(core: &mut Core, comm: CommId, to: Peer, tag: Tag, buffer: &Buffer) -> bool {
     let total = buffer.len();
@@ -89,7 +89,8 @@ pub(super) fn begin_send(
     Ok(post_send(core, comm, link, envelope, buffer, mode == Mode::Synchronous, blocking))
 }
 
-/// Lets a process that only sends hear of a receiver's alarm.
+/// Polls when that is due, so that a process that only sends still sees a receiver's flow-control
+/// alarm.
 #[inline]
 pub(super) fn poll_if_due(core: &mut Core, link: LinkId, len: usize) {
     if core.transports.should_poll(link, len) {
@@ -133,7 +134,7 @@ pub fn coll_isend(
     Ok(post_send(core, comm, link, envelope, buffer, false, true))
 }
 
-/// As [`Core::send_detached`], on the collective twin of `comm`.
+/// Sends on the collective twin of `comm` without waiting. What cannot go at once goes from a copy.
 pub(crate) fn coll_send_detached(
     core: &mut Core,
     comm: CommId,
@@ -147,7 +148,7 @@ pub(crate) fn coll_send_detached(
     Ok(())
 }
 
-/// A send that needs no wait, and no attached buffer: what cannot go at once goes from a copy.
+/// Sends without waiting and without an attached buffer. What cannot go at once goes from a copy.
 pub fn send_detached(
     core: &mut Core,
     comm: CommId,

@@ -1,4 +1,4 @@
-//! The memory that a target has opened to requests, and the guard of its elements.
+//! The memory that a target has opened to requests, and the lock that makes updates to it atomic.
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -10,7 +10,7 @@ use opal::buffer::Buffer;
 /// A process that finds the guard taken spins this often before it yields.
 const SPINS: u32 = 128;
 
-/// A word that everybody who updates some memory holds meanwhile, so that elements of any size
+/// A spin lock that every process holds while it updates an area, so that elements of any size
 /// change atomically, and many at a time. Nobody waits for anything while holding it.
 #[derive(Clone, Copy)]
 pub(crate) struct Guard(NonNull<AtomicU32>);
@@ -25,7 +25,7 @@ impl Guard {
         Self(word.cast())
     }
 
-    /// Runs `work` with the guard, unless somebody has it.
+    /// Runs `work` while holding the guard, unless somebody else holds it.
     #[inline(always)]
     pub fn try_with<R>(self, work: impl FnOnce() -> R) -> Option<R> {
         (self.word().swap(1, Acquire) == 0).then(
@@ -58,14 +58,14 @@ impl Guard {
     }
 }
 
-/// What a rank opens under one number.
+/// The memory that a rank opens to its peers under one number.
 #[derive(Default)]
 pub(crate) struct Area {
     /// Contiguous memory, by the offset at which requests find it. Pieces do not overlap.
     pieces: BTreeMap<u64, Buffer>,
-    /// Without one, updates use the processor's atomic operations.
+    /// The lock for updates. If there is none, updates use the processor's atomic operations.
     pub guard: Option<Guard>,
-    /// With one, a request outside the pieces is refused under this label, and is no fault.
+    /// If set, a request outside the pieces is refused under this label, and does not end the job.
     pub label: Option<u64>,
 }
 
@@ -85,7 +85,7 @@ impl Area {
         apart
     }
 
-    /// Says whether a piece started at `offset`.
+    /// Removes the piece that starts at `offset`, and returns whether there was one.
     pub fn detach(&mut self, offset: u64) -> bool {
         self.pieces.remove(&offset).is_some()
     }
@@ -101,7 +101,7 @@ impl Area {
         self.across_pieces(*start, skip.checked_add(len)?).map(|all| all.window(skip, len))
     }
 
-    /// At least `len` bytes, from the piece at `start` and those that adjoin it.
+    /// Joins the piece at `start` with those that adjoin it, until they have at least `len` bytes.
     #[cold]
     fn across_pieces(&self, start: u64, len: usize) -> Option<Buffer> {
         let (first, mut found) = (self.pieces[&start].contiguous()?.addr(), 0);

@@ -14,7 +14,8 @@ use super::area::Area;
 /// The most bytes of elements in a batch. A record's length and count have 16 bits.
 pub(crate) const MOST_DATA: usize = 32 << 10;
 
-/// The offset in 8 bytes, the stride in 4, and the length and the count in 2 each.
+/// The size of a record: 8 bytes for the offset, 4 for the stride, and 2 each for the length and
+/// the count.
 const RECORD: usize = 16;
 
 pub(crate) const LONGEST_PAYLOAD: usize = (RECORD + 1) * MOST_DATA;
@@ -28,7 +29,7 @@ pub(crate) struct Batch {
     pub old: Option<Buffer>,
 }
 
-/// The records of some packed bytes of an array at `base`.
+/// The records that describe `len` packed bytes, from `offset` on, of an array at `base`.
 pub(crate) fn records(base: u64, datatype: &Datatype, offset: usize, len: usize) -> Vec<u8> {
     assert!(len <= MOST_DATA);
     let mut bytes = Vec::new();
@@ -58,7 +59,7 @@ fn decode(record: &[u8; RECORD]) -> Run {
     Run { offset: bits as isize, stride: (bits >> 64) as i32 as isize, len, count }
 }
 
-/// The bytes that some records describe, unless they are malformed or too many.
+/// How many bytes the records describe. Returns `None` if they are malformed or describe too many.
 pub(crate) fn data_len(records: &[u8]) -> Option<usize> {
     let (records, []) = records.as_chunks() else { return None };
     records.iter().map(decode).try_fold(0, |total, run| {
@@ -66,11 +67,13 @@ pub(crate) fn data_len(records: &[u8]) -> Option<usize> {
     })
 }
 
-/// The blocks of a batch: runs, each within the memory beside it.
+/// The blocks of a batch, as runs. Each run's offsets are relative to the memory that it is paired
+/// with.
 pub(crate) struct Blocks(Vec<(Buffer, Run)>);
 
 impl Blocks {
-    /// `None` if any block is outside the area. The records must have a [`data_len`].
+    /// Finds the blocks of records that [`data_len`] accepts. Returns `None` if any is outside the
+    /// area.
     pub fn locate(area: &Area, records: &[u8]) -> Option<Self> {
         let mut found = Vec::with_capacity(records.len() / RECORD);
         for run in records.as_chunks().0.iter().map(decode) {

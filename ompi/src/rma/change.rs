@@ -15,17 +15,17 @@ const OPS: [Op; 14] = {
     [Max, Min, Sum, Prod, Land, Band, Lor, Bor, Lxor, Bxor, MaxLoc, MinLoc, Replace, NoOp]
 };
 
-/// The longest primitive.
+/// The size of the widest primitive.
 const WIDEST: usize = 32;
 
 /// What happens to each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Nothing. There is no operand.
+    /// The element is only read. There is no operand.
     Read(Primitive),
-    /// It becomes the operand's.
+    /// The element is replaced by the operand's element.
     Replace(Primitive),
-    /// The operand's is folded into it.
+    /// The operand's element is combined with the element by this operation.
     Apply(Op, Primitive),
     /// The operand is two values. If the one element equals the first, it becomes the second.
     CompareSwap(Primitive),
@@ -39,7 +39,8 @@ impl Change {
         }
     }
 
-    /// The length of the operand for `len` bytes of elements, if that many can be changed so.
+    /// The length of the operand for `len` bytes of elements, or `None` if this change does not
+    /// apply to that many.
     pub(crate) fn operand_len(self, len: usize) -> Option<usize> {
         let width = self.primitive().size();
         match self {
@@ -71,8 +72,9 @@ impl Change {
         })
     }
 
-    /// Changes the packed elements of `memory`, and shows `old` what each held. Aligned elements of
-    /// 1, 2, 4 or 8 bytes change atomically. Panics if the operand does not suit.
+    /// Changes the packed elements of `memory`, and passes each one's earlier value to `old`.
+    /// Aligned elements of 1, 2, 4 or 8 bytes change atomically. Panics if the operand has the
+    /// wrong length.
     pub fn apply(self, memory: &Buffer, operand: &[u8], mut old: impl FnMut(&[u8])) {
         assert_eq!(self.operand_len(memory.len()), Some(operand.len()));
         let width = self.primitive().size();
@@ -91,7 +93,7 @@ impl Change {
     }
 
     /// Changes the elements of `memory` all at once, for a caller that holds its guard. The operand
-    /// must suit.
+    /// must have the length that [`Change::operand_len`] gives.
     pub(crate) fn apply_guarded(self, memory: &Buffer, operand: &Buffer) {
         match self {
             Self::Read(_) => {}
@@ -150,7 +152,7 @@ pub(super) fn store(memory: &Buffer, bytes: &[u8]) {
     }
 }
 
-/// As [`Buffer::copy_from`], but a word is loaded and stored once and whole.
+/// Copies a buffer. A word of 2, 4 or 8 bytes is loaded and stored once and whole.
 #[inline(always)]
 pub(crate) fn copy(from: &Buffer, to: &Buffer) {
     #[inline(always)]

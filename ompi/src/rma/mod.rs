@@ -6,9 +6,9 @@
 mod area;
 pub(crate) mod batch;
 mod change;
-mod direct;
 pub(crate) mod origin;
 mod packet;
+mod rdma;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -23,12 +23,12 @@ pub use origin::Ticket;
 
 use crate::Error;
 use crate::mtl::Fault;
-use direct::Flights;
 use origin::Origin;
 use packet::Packet;
+use rdma::InFlight;
 use target::Target;
 
-/// The ways out of a process.
+/// The endpoints through which operations leave this process.
 pub(crate) struct Paths<'a> {
     pub main: &'a mut dyn Btl,
     /// The second endpoint, if there is one.
@@ -48,25 +48,25 @@ impl Paths<'_> {
 struct Peer {
     origin: Origin,
     target: Target,
-    /// Whether the link is in each of the two lists.
-    busy: bool,
-    touched: bool,
+    /// Whether the link is in [`Rma::unflushed`], and whether it is in [`Rma::active`].
+    unflushed: bool,
+    active: bool,
     /// Why the link was lost for good, if it was.
     lost: Option<Error>,
 }
 
 #[derive(Default)]
 pub(crate) struct Rma {
-    /// By link.
+    /// The state for each peer, indexed by link.
     peers: Vec<Peer>,
     /// The links that have something to send.
-    busy: Vec<LinkId>,
+    unflushed: Vec<LinkId>,
     /// The links on which an operation of ours may not be complete at its target.
-    touched: Vec<LinkId>,
+    active: Vec<LinkId>,
     /// The tickets that are not complete.
     open: FastMap<Ticket, ()>,
     tickets: u64,
-    flights: Flights,
+    in_flight: InFlight,
     /// Our memory that peers may ask for, by the number under which they know it.
     areas: FastMap<u64, Area>,
     areas_opened: u64,
@@ -91,17 +91,17 @@ impl Rma {
         &mut self.peers[index]
     }
 
-    /// The peer behind `link`, to which the caller adds something to send.
-    fn work_for(&mut self, link: LinkId) -> &mut Peer {
-        if !std::mem::replace(&mut self.peer(link).busy, true) {
-            self.busy.push(link);
+    /// Lists `link` for the next flush, and returns its peer so that the caller can add the work.
+    fn schedule_flush(&mut self, link: LinkId) -> &mut Peer {
+        if !std::mem::replace(&mut self.peer(link).unflushed, true) {
+            self.unflushed.push(link);
         }
         self.peer(link)
     }
 
     /// Takes in a frame that arrived on `link`.
     #[inline(never)]
-    pub fn receive(&mut self, link: LinkId, header: &Header, payload: &[u8]) -> Result<(), Fault> {
+    pub fn on_frame(&mut self, link: LinkId, header: &Header, payload: &[u8]) -> Result<(), Fault> {
         match Packet::decode(header).ok_or(Fault("a one-sided request of an unknown kind"))? {
             Packet::Put(span) => self.on_put(link, span, payload),
             Packet::Get(span) => self.on_get(link, span),
@@ -123,19 +123,19 @@ impl Rma {
     /// Whether nothing waits to be sent.
     #[inline(always)]
     pub fn is_flushed(&self) -> bool {
-        self.busy.is_empty()
+        self.unflushed.is_empty()
     }
 
     /// Sends what can go, and says whether anything moved.
     #[inline(never)]
     pub fn flush(&mut self, paths: &mut Paths<'_>) -> bool {
         let mut moved = false;
-        for at in (0..self.busy.len()).rev() {
-            let link = self.busy[at];
+        for at in (0..self.unflushed.len()).rev() {
+            let link = self.unflushed[at];
             let answered = self.peer(link).target.answer(paths.main, link, &mut moved);
             if answered.and(self.issue(paths, link, &mut moved)).is_some() {
-                self.peer(link).busy = false;
-                self.busy.swap_remove(at);
+                self.peer(link).unflushed = false;
+                self.unflushed.swap_remove(at);
             }
         }
         moved

@@ -14,36 +14,36 @@ use super::{Change, Paths, Rma};
 use crate::Error;
 use crate::mtl::Fault;
 
-/// The most questions that may be open on a link.
-const MOST_ASKED: usize = 256;
+/// The most requests on one link that may wait for an answer.
+const MOST_PENDING: usize = 256;
 
 /// An operand of at most this many bytes is copied.
 const SHORT_OPERAND: usize = 32;
 
-/// From this length on, the kernel's copy beats frames.
+/// From this length on, the kernel's copy between processes is faster than frames.
 const SHORTEST_PUSH: usize = 4096;
 
-/// Names an operation until it is complete. It need not be waited for.
+/// Names an operation until it is complete. Nobody has to wait for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket(u64);
 
 impl Ticket {
-    /// Of an operation that was complete at once.
+    /// The ticket of an operation that was complete at once.
     pub const DONE: Self = Self(0);
 }
 
-/// Where an operation starts, by each route that leads there.
+/// Where an operation starts in the target's memory, in the terms of each route that leads there.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spot {
+pub(crate) struct RemoteAddress {
     pub area: u64,
     pub offset: u64,
-    /// For the kernel's copy between processes.
+    /// The address in the target process, for the kernel's copy between processes.
     pub address: Option<u64>,
-    /// For a device, with the link of the endpoint that does RDMA.
+    /// The memory handle for a device, with the link of the endpoint that does RDMA.
     pub handle: Option<(LinkId, MemoryHandle)>,
 }
 
-impl Spot {
+impl RemoteAddress {
     fn span(&self, from: usize, len: usize) -> Span {
         Span { area: self.area, offset: self.offset + from as u64, len }
     }
@@ -51,13 +51,13 @@ impl Spot {
 
 pub(crate) enum Operand {
     Copied([u8; SHORT_OPERAND], usize),
-    Lent(Buffer),
+    Borrowed(Buffer),
 }
 
 impl Operand {
     pub fn new(buffer: Buffer) -> Self {
         let mut bytes = [0; SHORT_OPERAND];
-        let Some(room) = bytes.get_mut(..buffer.len()) else { return Self::Lent(buffer) };
+        let Some(room) = bytes.get_mut(..buffer.len()) else { return Self::Borrowed(buffer) };
         buffer.read(0, room);
         Self::Copied(bytes, buffer.len())
     }
@@ -66,7 +66,7 @@ impl Operand {
         match self {
             // SAFETY: every caller only copies from the operand, and keeps nothing.
             Self::Copied(bytes, len) => unsafe { Buffer::reading(&bytes[..*len], read) },
-            Self::Lent(buffer) => read(buffer),
+            Self::Borrowed(buffer) => read(buffer),
         }
     }
 }
@@ -80,22 +80,22 @@ pub(crate) struct Update {
 }
 
 pub(crate) enum Action {
-    Put(Spot, Buffer),
-    Get(Spot, Buffer),
-    Update(Spot, Update),
+    Put(RemoteAddress, Buffer),
+    Get(RemoteAddress, Buffer),
+    Update(RemoteAddress, Update),
     Batch(Batch),
-    /// The transfer with this token, which its link has given back.
+    /// Repeats as frames the RDMA transfer with this token, which was aborted.
     Repeat(u32),
-    /// What follows is applied after what came before.
+    /// Has the target apply all earlier operations before any later one.
     Fence,
-    /// Is complete when all before it is complete at the target.
-    Settle,
-    /// Is complete when all before it is complete here.
-    Drain,
+    /// Completes when all earlier operations are complete at the target.
+    Flush,
+    /// Completes when all earlier operations are complete at the origin.
+    FlushLocal,
 }
 
-/// A question whose answer has not come in full.
-struct Asked {
+/// A request whose answer has not arrived in full.
+struct PendingAnswer {
     into: Buffer,
     arrived: usize,
     /// What the answer completes, and how many stores it confirms.
@@ -105,9 +105,9 @@ struct Asked {
 
 /// How far a link's first operation has come.
 pub(crate) enum Step {
-    /// Some of it has gone.
+    /// A part of the operation has been sent.
     Partly,
-    /// All of it has gone. An answer or a device will complete it.
+    /// All of the operation has been sent. An answer or a device will complete it.
     Issued,
     Complete,
 }
@@ -115,12 +115,12 @@ pub(crate) enum Step {
 #[derive(Default)]
 pub(crate) struct Origin {
     queue: VecDeque<(Action, Ticket)>,
-    /// How many bytes of the first have gone.
-    gone: usize,
-    asked: VecDeque<Asked>,
-    /// The transfers that a device has, and how many of those are atomic operations.
-    pub flying: usize,
-    pub flying_atomics: usize,
+    /// How many bytes of the first queued operation have been sent.
+    sent: usize,
+    pending: VecDeque<PendingAnswer>,
+    /// How many RDMA operations are under way, and how many of those are atomic operations.
+    pub rdma_pending: usize,
+    pub atomics_pending: usize,
     /// Counts of the frames that store: all that were sent, those known to be applied, and those
     /// before the last fence.
     stores: u64,
@@ -131,15 +131,15 @@ pub(crate) struct Origin {
 impl Origin {
     /// Queues a transfer again, ahead of the fences that wait for it.
     pub fn repeat(&mut self, token: u32, ticket: Ticket) {
-        self.queue.insert(usize::from(self.gone != 0), (Action::Repeat(token), ticket));
+        self.queue.insert(usize::from(self.sent != 0), (Action::Repeat(token), ticket));
     }
 
-    fn is_settled(&self) -> bool {
-        self.is_drained() && self.is_confirmed()
+    fn is_remotely_complete(&self) -> bool {
+        self.is_locally_complete() && self.is_confirmed()
     }
 
-    fn is_drained(&self) -> bool {
-        self.queue.is_empty() && self.asked.is_empty() && self.flying == 0
+    fn is_locally_complete(&self) -> bool {
+        self.queue.is_empty() && self.pending.is_empty() && self.rdma_pending == 0
     }
 
     fn is_confirmed(&self) -> bool {
@@ -153,14 +153,15 @@ impl Origin {
         into: Buffer,
         ticket: Ticket,
     ) -> Option<()> {
-        (self.asked.len() < MOST_ASKED).then(send)??;
-        self.asked.push_back(Asked { into, arrived: 0, ticket, confirms: self.stores });
+        (self.pending.len() < MOST_PENDING).then(send)??;
+        self.pending.push_back(PendingAnswer { into, arrived: 0, ticket, confirms: self.stores });
         Some(())
     }
 
-    /// `None` until the first `stores` frames that store are known to be applied.
+    /// Returns `None` until the first `stores` frames that store are known to be applied, and asks
+    /// the target to confirm them if no answer is due that would.
     fn confirm(&mut self, paths: &mut Paths<'_>, link: LinkId, stores: u64) -> Option<()> {
-        if self.asked.back().map_or(self.confirmed, |last| last.confirms) < stores {
+        if self.pending.back().map_or(self.confirmed, |last| last.confirms) < stores {
             let send = || paths.main.send(link, &Packet::Flush.encode(), &Buffer::EMPTY, 0);
             self.ask(send, Buffer::EMPTY, Ticket::DONE);
         }
@@ -171,19 +172,19 @@ impl Origin {
         &mut self,
         paths: &mut Paths<'_>,
         link: LinkId,
-        to: &Spot,
+        to: &RemoteAddress,
         from: &Buffer,
     ) -> Option<Step> {
         let header = Packet::Put(to.span(0, from.len())).encode();
-        self.gone += paths.main.send(link, &header, from, self.gone)?;
+        self.sent += paths.main.send(link, &header, from, self.sent)?;
         self.stores += 1;
-        Some(if self.gone == from.len() { Step::Complete } else { Step::Partly })
+        Some(if self.sent == from.len() { Step::Complete } else { Step::Partly })
     }
 
     fn get(
         &mut self,
         (paths, link): (&mut Paths<'_>, LinkId),
-        from: &Spot,
+        from: &RemoteAddress,
         into: &Buffer,
         ticket: Ticket,
     ) -> Option<Step> {
@@ -200,16 +201,16 @@ impl Origin {
     ) -> Option<Step> {
         let span = Span { area: *area, offset: *records as u64, len: payload.len() };
         let header = Packet::Batch { span, change: *change, fetch: old.is_some() }.encode();
-        let send = |all: &Buffer| paths.main.send(link, &header, all, self.gone);
+        let send = |all: &Buffer| paths.main.send(link, &header, all, self.sent);
         // SAFETY: the send copies the bytes before it returns.
-        self.gone += (self.asked.len() < MOST_ASKED)
+        self.sent += (self.pending.len() < MOST_PENDING)
             .then(|| unsafe { Buffer::reading(payload, send) })??;
-        if self.gone < payload.len() {
+        if self.sent < payload.len() {
             return Some(Step::Partly);
         }
         self.stores += 1;
         let Some(into) = old.clone() else { return Some(Step::Complete) };
-        self.asked.push_back(Asked { into, arrived: 0, ticket, confirms: self.stores });
+        self.pending.push_back(PendingAnswer { into, arrived: 0, ticket, confirms: self.stores });
         Some(Step::Issued)
     }
 
@@ -217,11 +218,11 @@ impl Origin {
     fn update(
         &mut self,
         (paths, link): (&mut Paths<'_>, LinkId),
-        at: &Spot,
+        at: &RemoteAddress,
         Update { change, len: total, operand, old }: &Update,
         ticket: Ticket,
     ) -> Option<Step> {
-        let (from, width) = (self.gone, change.primitive().size());
+        let (from, width) = (self.sent, change.primitive().size());
         let len = (total - from).min(WHOLE_PAYLOAD - WHOLE_PAYLOAD % width);
         let packet =
             Packet::Update { span: at.span(from, len), change: *change, fetch: old.is_some() };
@@ -235,11 +236,11 @@ impl Origin {
         match old {
             Some(old) => {
                 self.ask(send, old.window(from, len), if is_last { ticket } else { Ticket::DONE })?;
-                self.asked.back_mut()?.confirms += 1;
+                self.pending.back_mut()?.confirms += 1;
             }
             None => _ = send()?,
         }
-        (self.gone, self.stores) = (from + len, self.stores + 1);
+        (self.sent, self.stores) = (from + len, self.stores + 1);
         Some(match old {
             _ if !is_last => Step::Partly,
             Some(_) => Step::Issued,
@@ -267,10 +268,10 @@ impl Rma {
                 Ticket(self.tickets)
             }
         };
-        if !std::mem::replace(&mut self.peer(link).touched, true) {
-            self.touched.push(link);
+        if !std::mem::replace(&mut self.peer(link).active, true) {
+            self.active.push(link);
         }
-        self.work_for(link).origin.queue.push_back((action, ticket));
+        self.schedule_flush(link).origin.queue.push_back((action, ticket));
         ticket
     }
 
@@ -286,12 +287,14 @@ impl Rma {
         peer.lost.get_or_insert_with(|| error.clone());
         peer.target = Default::default();
         let origin = std::mem::take(&mut peer.origin);
-        if !origin.is_settled() {
+        if !origin.is_remotely_complete() {
             self.note_failure(link);
         }
-        let (queued, asked) = (origin.queue.iter(), origin.asked.iter());
-        let tickets = queued.map(|entry| entry.1).chain(asked.map(|asked| asked.ticket));
-        tickets.chain(self.flights.abandon(link)).for_each(|ticket| _ = self.open.remove(&ticket));
+        let (queued, pending) = (origin.queue.iter(), origin.pending.iter());
+        let tickets = queued.map(|entry| entry.1).chain(pending.map(|pending| pending.ticket));
+        tickets
+            .chain(self.in_flight.abandon(link))
+            .for_each(|ticket| _ = self.open.remove(&ticket));
     }
 
     #[cold]
@@ -321,12 +324,14 @@ impl Rma {
     /// Whether all operations on a link are complete here, or with `remotely` at their target too.
     pub fn is_idle(&self, link: LinkId, remotely: bool) -> bool {
         let origin = self.peers.get(link.0 as usize).map(|peer| &peer.origin);
-        origin.is_none_or(|it| if remotely { it.is_settled() } else { it.is_drained() })
+        origin.is_none_or(|it| {
+            if remotely { it.is_remotely_complete() } else { it.is_locally_complete() }
+        })
     }
 
     /// Whether nothing waits to be sent, or for an answer.
-    pub fn is_still(&self) -> bool {
-        self.is_flushed() && self.touched.iter().all(|&link| self.is_idle(link, false))
+    pub fn has_no_transfers(&self) -> bool {
+        self.is_flushed() && self.active.iter().all(|&link| self.is_idle(link, false))
     }
 
     /// Whether an area with this label has refused a request since the last call.
@@ -335,16 +340,16 @@ impl Rma {
     }
 
     /// The links on which an operation of ours is not known to be complete at its target.
-    pub fn unsettled(&mut self) -> &[LinkId] {
-        self.touched.retain(|link| {
+    pub fn active_links(&mut self) -> &[LinkId] {
+        self.active.retain(|link| {
             let peer = &mut self.peers[link.0 as usize];
-            peer.touched = !peer.origin.is_settled();
-            peer.touched
+            peer.active = !peer.origin.is_remotely_complete();
+            peer.active
         });
-        &self.touched
+        &self.active
     }
 
-    /// Issues a link's operations. `None` if one has to wait.
+    /// Issues a link's queued operations. Returns `None` if one has to wait.
     pub(crate) fn issue(
         &mut self,
         paths: &mut Paths<'_>,
@@ -356,7 +361,7 @@ impl Rma {
             let origin = &mut self.peer(link).origin;
             match step {
                 None | Some(Step::Partly) => origin.queue.push_front((action, ticket)),
-                Some(Step::Issued | Step::Complete) => origin.gone = 0,
+                Some(Step::Issued | Step::Complete) => origin.sent = 0,
             }
             if let Step::Complete = step? {
                 self.open.remove(&ticket);
@@ -373,9 +378,9 @@ impl Rma {
         action: &Action,
         ticket: Ticket,
     ) -> Option<Step> {
-        let Self { peers, flights, .. } = self;
+        let Self { peers, in_flight, .. } = self;
         let origin = &mut peers[link.0 as usize].origin;
-        let fresh = origin.gone == 0;
+        let fresh = origin.sent == 0;
         match action {
             Action::Put(to, from) => {
                 if let Some(address) = to.address.filter(|_| fresh && from.len() >= SHORTEST_PUSH)
@@ -386,10 +391,10 @@ impl Rma {
                 {
                     return Some(Step::Complete);
                 }
-                if let Some(handle) = to.handle.filter(|_| fresh && flights.suits_put(from)) {
+                if let Some(handle) = to.handle.filter(|_| fresh && in_flight.may_put(from)) {
                     origin.confirm(paths, link, origin.fenced)?;
                     if let Some(step) =
-                        flights.put((paths.rdma(), link, origin), handle, (to, from), ticket)?
+                        in_flight.put((paths.rdma(), link, origin), handle, (to, from), ticket)?
                     {
                         return Some(step);
                     }
@@ -397,13 +402,14 @@ impl Rma {
                 origin.put(paths, link, to, from)
             }
             Action::Get(from, into) => {
-                // Behind stores that may not have been applied, it asks, and so sees them.
+                // While earlier stores may not have been applied, a get goes as a frame, so that it
+                // sees them.
                 if origin.is_confirmed() {
                     if from.address.is_some_and(|address| paths.main.pull(link, address, into)) {
                         return Some(Step::Complete);
                     }
                     if let Some(handle) = from.handle
-                        && let Some(step) = flights.get(
+                        && let Some(step) = in_flight.get(
                             (paths.rdma(), link, origin),
                             handle,
                             (from, into),
@@ -416,14 +422,14 @@ impl Rma {
                 origin.get((paths, link), from, into, ticket)
             }
             Action::Repeat(token) => {
-                let step = match flights.errand(*token) {
+                let step = match in_flight.fallback(*token) {
                     (Direction::Put, to, from) => origin.put(paths, link, to, from)?,
                     (Direction::Get, from, into) => {
                         origin.get((paths, link), from, into, ticket)?
                     }
                 };
                 if !matches!(step, Step::Partly) {
-                    flights.forget(origin, *token);
+                    in_flight.forget(origin, *token);
                 }
                 Some(step)
             }
@@ -431,24 +437,24 @@ impl Rma {
                 // The updates of one origin keep their order, whichever route each takes.
                 if let Some(handle) = at.handle.filter(|_| fresh && origin.is_confirmed())
                     && let Some(step) =
-                        flights.atomic((paths.rdma(), link, origin), handle, update, ticket)?
+                        in_flight.atomic((paths.rdma(), link, origin), handle, update, ticket)?
                 {
                     return Some(step);
                 }
-                (origin.flying_atomics == 0)
+                (origin.atomics_pending == 0)
                     .then(|| origin.update((paths, link), at, update, ticket))?
             }
             Action::Batch(batch) => origin.batch((paths, link), batch, ticket),
-            Action::Drain => {
-                (origin.asked.is_empty() && origin.flying == 0).then_some(Step::Complete)
+            Action::FlushLocal => {
+                (origin.pending.is_empty() && origin.rdma_pending == 0).then_some(Step::Complete)
             }
-            Action::Fence => (origin.flying == 0).then(|| {
+            Action::Fence => (origin.rdma_pending == 0).then(|| {
                 origin.fenced = origin.stores;
                 Step::Complete
             }),
-            Action::Settle => {
+            Action::Flush => {
                 origin.confirm(paths, link, origin.stores)?;
-                (origin.asked.is_empty() && origin.flying == 0).then_some(Step::Complete)
+                (origin.pending.is_empty() && origin.rdma_pending == 0).then_some(Step::Complete)
             }
         }
     }
@@ -463,20 +469,23 @@ impl Rma {
         if !answers {
             return Ok(());
         }
-        if let Some(asked) = self.peer(link).origin.asked.front_mut() {
-            asked.arrived = asked.into.len();
+        if let Some(pending) = self.peer(link).origin.pending.front_mut() {
+            pending.arrived = pending.into.len();
         }
         self.on_answer(link, &[])
     }
 
     pub(crate) fn on_answer(&mut self, link: LinkId, bytes: &[u8]) -> Result<(), Fault> {
         let origin = &mut self.peer(link).origin;
-        let fits = |asked: &&mut Asked| bytes.len() <= asked.into.len() - asked.arrived;
-        let asked = origin.asked.front_mut().filter(fits);
-        let asked = asked.ok_or(Fault("an answer that nobody asked for"))?;
-        asked.into.write(asked.arrived, bytes);
-        asked.arrived += bytes.len();
-        if let Some(done) = origin.asked.pop_front_if(|asked| asked.arrived == asked.into.len()) {
+        let fits =
+            |pending: &&mut PendingAnswer| bytes.len() <= pending.into.len() - pending.arrived;
+        let pending = origin.pending.front_mut().filter(fits);
+        let pending = pending.ok_or(Fault("an answer that nobody pending for"))?;
+        pending.into.write(pending.arrived, bytes);
+        pending.arrived += bytes.len();
+        if let Some(done) =
+            origin.pending.pop_front_if(|pending| pending.arrived == pending.into.len())
+        {
             origin.confirmed = done.confirms;
             self.open.remove(&done.ticket);
         }

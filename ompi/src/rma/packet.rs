@@ -21,7 +21,7 @@ pub(super) enum Packet {
     Get(Span),
     /// Carries a whole operand. With `fetch` it asks for what the span held.
     Update { span: Span, change: Change, fetch: bool },
-    /// Asks for an answer of no bytes.
+    /// Asks for an empty answer, which shows that all earlier requests have been applied.
     Flush,
     /// Carries the next bytes that were asked for. All requests before that one have been applied.
     Answer,

@@ -16,7 +16,7 @@ use crate::mtl::Fault;
 /// A get of at most this many bytes is read when it arrives, before any later request is applied.
 const READ_AT_ONCE: usize = 64;
 
-const UNSUITED: Fault = Fault("an atomic operation that does not suit its operand");
+const BAD_OPERAND: Fault = Fault("an atomic operation that does not suit its operand");
 
 enum Answer {
     Bytes(SmallVec<[u8; 32]>),
@@ -26,17 +26,18 @@ enum Answer {
 
 #[derive(Default)]
 pub(super) struct Target {
-    /// An origin leaves a bounded number of questions open.
+    /// The answers that wait for room. The origin bounds their number.
     answers: VecDeque<Answer>,
-    /// How much of the first answer has gone, and how much of a put has come.
+    /// How many bytes of the first answer have been sent, and how many of the current put have
+    /// arrived.
     answered: usize,
     arrived: usize,
-    /// What has come of a batch.
+    /// The part of the current batch that has arrived.
     batch: Vec<u8>,
 }
 
 impl Target {
-    /// `None` if the link ran out of room.
+    /// Sends the answers that wait. Returns `None` if the link ran out of room.
     pub fn answer(&mut self, btl: &mut dyn Btl, link: LinkId, moved: &mut bool) -> Option<()> {
         while let Some(answer) = self.answers.front() {
             let mut send = |packet: Packet, all: &Buffer| {
@@ -86,10 +87,11 @@ impl Rma {
     }
 
     fn reply(&mut self, link: LinkId, answer: Answer) {
-        self.work_for(link).target.answers.push_back(answer);
+        self.schedule_flush(link).target.answers.push_back(answer);
     }
 
-    /// Turns down a request outside the area. `answers` says whether it was a question.
+    /// Refuses a request outside the area. `answers` says whether the origin waits for an answer to
+    /// it.
     #[cold]
     fn refuse(&mut self, link: LinkId, area: u64, answers: bool) -> Result<(), Fault> {
         let label = self.area(area)?.label;
@@ -141,7 +143,7 @@ impl Rma {
     ) -> Result<(), Fault> {
         let Some(memory) = self.locate(span)? else { return self.refuse(link, span.area, fetch) };
         if change.operand_len(span.len) != Some(operand.len()) {
-            return Err(UNSUITED);
+            return Err(BAD_OPERAND);
         }
         let mut old = SmallVec::new();
         match self.area(span.area)?.guard {
@@ -188,7 +190,7 @@ impl Rma {
         let (records, operand) = payload.split_at_checked(records as usize).ok_or(MALFORMED)?;
         let len = batch::data_len(records).ok_or(MALFORMED)?;
         if change.operand_len(len) != Some(operand.len()) {
-            return Err(UNSUITED);
+            return Err(BAD_OPERAND);
         }
         let open = self.area(area)?;
         let Some(blocks) = Blocks::locate(open, records) else {

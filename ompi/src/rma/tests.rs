@@ -8,7 +8,7 @@ use opal::buffer::Buffer;
 use opal::datatype::Primitive;
 use opal::op::Op;
 
-use super::origin::{Action, Operand, Spot, Update};
+use super::origin::{Action, Operand, RemoteAddress, Update};
 use super::packet::Span;
 use super::*;
 use crate::scratch::Aligned;
@@ -17,7 +17,7 @@ const ADD: Change = Change::Apply(Op::Sum, Primitive::U64);
 /// The target's memory: a counter that both origins share, and a block for each.
 const BLOCK: usize = 6000;
 
-enum Errand {
+enum DeviceWork {
     Copy(Buffer, Buffer),
     Atomic(Atomic, Buffer),
 }
@@ -25,9 +25,9 @@ enum Errand {
 struct Net {
     /// By link.
     frames: [VecDeque<(Header, Vec<u8>)>; 2],
-    errands: Vec<(u32, Errand)>,
+    device_work: Vec<(u32, DeviceWork)>,
     abilities: RdmaOps,
-    /// The target's memory. A loan's address is an offset in it.
+    /// The target's memory. A memory handle's address is an offset in it.
     memory: Buffer,
     random: fastrand::Rng,
 }
@@ -56,14 +56,14 @@ impl Rdma for Net {
         let (ours, theirs) = (ours.clone(), self.memory.window(at.address as usize, ours.len()));
         let (from, to) = if way == Direction::Put { (ours, theirs) } else { (theirs, ours) };
         let registered = self.random.u8(..5) != 0;
-        self.errands.extend(registered.then_some((token, Errand::Copy(from, to))));
+        self.device_work.extend(registered.then_some((token, DeviceWork::Copy(from, to))));
         registered
     }
 
     fn atomic(&mut self, _: LinkId, atomic: Atomic, word: MemoryHandle, token: u32) -> bool {
         assert!(self.abilities.contains(RdmaOps::COHERENT));
         let (room, word) = (self.random.bool(), self.memory.window(word.address as usize, 8));
-        self.errands.extend(room.then_some((token, Errand::Atomic(atomic, word))));
+        self.device_work.extend(room.then_some((token, DeviceWork::Atomic(atomic, word))));
         room
     }
 }
@@ -112,9 +112,9 @@ impl Job {
         kept[0].grow_to(8 + 2 * BLOCK);
         let (memory, abilities) = (kept[0].window(0, 8 + 2 * BLOCK), random.u8(..));
         let mut processes = std::array::from_fn(|_| {
-            let (frames, errands) = Default::default();
+            let (frames, device_work) = Default::default();
             let (abilities, memory) = (RdmaOps::from_bits_truncate(abilities), memory.clone());
-            (Rma::default(), Net { frames, errands, abilities, memory, random: random.fork() })
+            (Rma::default(), Net { frames, device_work, abilities, memory, random: random.fork() })
         });
         let area = processes[2].0.open_area(Area::of(memory.clone()));
         Self { processes, memory, area, kept, random }
@@ -129,9 +129,9 @@ impl Job {
         buffer
     }
 
-    fn spot(&self, offset: usize) -> Spot {
+    fn place(&self, offset: usize) -> RemoteAddress {
         let handle = Some((LinkId(0), MemoryHandle { address: offset as u64, keys: [0; 4] }));
-        Spot { area: self.area, offset: offset as u64, address: None, handle }
+        RemoteAddress { area: self.area, offset: offset as u64, address: None, handle }
     }
 
     fn submit(&mut self, origin: usize, action: Action) -> Ticket {
@@ -143,27 +143,27 @@ impl Job {
         let (osc, net) = &mut self.processes[who];
         match self.random.u8(..3) {
             0 => _ = osc.flush(&mut Paths { main: net, channel: None }),
-            1 if !net.errands.is_empty() => {
-                match net.errands.swap_remove(self.random.usize(..net.errands.len())) {
-                    (token, Errand::Copy(..)) if self.random.u8(..3) == 0 => {
+            1 if !net.device_work.is_empty() => {
+                match net.device_work.swap_remove(self.random.usize(..net.device_work.len())) {
+                    (token, DeviceWork::Copy(..)) if self.random.u8(..3) == 0 => {
                         osc.on_transfer_aborted(token)
                     }
-                    (token, Errand::Copy(from, to)) => {
+                    (token, DeviceWork::Copy(from, to)) => {
                         to.copy_from(&from);
                         osc.on_transferred(token);
                     }
-                    (token, Errand::Atomic(Atomic::FetchAdd(add), word)) => {
+                    (token, DeviceWork::Atomic(Atomic::FetchAdd(add), word)) => {
                         let old = word_of(&word);
                         word.write(0, &(old + add).to_ne_bytes());
                         osc.on_fetched(token, old);
                     }
-                    (_, Errand::Atomic(..)) => unreachable!(),
+                    (_, DeviceWork::Atomic(..)) => unreachable!(),
                 }
             }
             _ => {
                 let (out, to, link) = if who == 2 { (origin, origin, 0) } else { (0, 2, who) };
                 if let Some((header, bytes)) = net.frames[out].pop_front() {
-                    self.processes[to].0.receive(LinkId(link as u32), &header, &bytes).unwrap();
+                    self.processes[to].0.on_frame(LinkId(link as u32), &header, &bytes).unwrap();
                 }
             }
         }
@@ -190,17 +190,17 @@ fn fenced_operations_apply_in_order_and_atomics_exactly_once() {
         for _ in 0..60 {
             let origin = job.random.usize(..2);
             let len = 8 * job.random.choice([1, 2, 40, 300, BLOCK / 8]).unwrap();
-            let (spot, block) = (job.spot(8 + origin * BLOCK), &mut blocks[origin][..len]);
+            let (place, block) = (job.place(8 + origin * BLOCK), &mut blocks[origin][..len]);
             let data = job.buffer(&vec![job.random.clone().u8(..2); len]);
             match job.random.u8(..4) {
                 0 => {
                     job.random.fill(block);
                     block.iter_mut().for_each(|byte| *byte /= 2);
                     data.write(0, block);
-                    job.submit(origin, Action::Put(spot, data));
+                    job.submit(origin, Action::Put(place, data));
                 }
                 1 => {
-                    let ticket = job.submit(origin, Action::Get(spot, data.clone()));
+                    let ticket = job.submit(origin, Action::Get(place, data.clone()));
                     job.complete(origin, ticket);
                     assert_eq!(data.to_vec(), block, "seed {seed}");
                 }
@@ -208,14 +208,14 @@ fn fenced_operations_apply_in_order_and_atomics_exactly_once() {
                     block.iter_mut().zip(data.to_vec()).for_each(|(sum, add)| *sum += add);
                     let update =
                         Update { change: ADD, len, operand: Operand::new(data), old: None };
-                    job.submit(origin, Action::Update(spot, update));
+                    job.submit(origin, Action::Update(place, update));
                 }
                 _ => {
                     let (one, old) = (job.buffer(&1u64.to_ne_bytes()), job.buffer(&[0xff; 8]));
                     let old = job.random.bool().then_some(old);
                     fetched.extend(old.clone());
                     let update = Update { change: ADD, len: 8, operand: Operand::new(one), old };
-                    job.submit(origin, Action::Update(job.spot(0), update));
+                    job.submit(origin, Action::Update(job.place(0), update));
                     total += 1;
                     continue;
                 }
@@ -224,10 +224,10 @@ fn fenced_operations_apply_in_order_and_atomics_exactly_once() {
             (0..job.random.u8(..20)).for_each(|_| job.step());
         }
         for (origin, block) in blocks.iter().enumerate() {
-            let ticket = job.submit(origin, Action::Settle);
+            let ticket = job.submit(origin, Action::Flush);
             job.complete(origin, ticket);
             assert_eq!(job.memory.window(8 + origin * BLOCK, BLOCK).to_vec(), block);
-            assert!(job.processes[origin].0.unsettled().is_empty());
+            assert!(job.processes[origin].0.active_links().is_empty());
         }
         assert_eq!(word_of(&job.memory), total, "seed {seed}");
         let mut seen: Vec<_> = fetched.iter().map(word_of).collect();
@@ -243,27 +243,27 @@ fn a_link_that_is_lost_at_any_step_ends_its_operations_and_no_others() {
     for (seed, lost_at) in (0..16).flat_map(|seed| (0..200).map(move |step| (seed, step))) {
         let mut job = Job::new(seed);
         let tickets = [0, 1].map(|origin| {
-            let (spot, data) = (job.spot(8 + origin * BLOCK), job.buffer(&[1; BLOCK]));
+            let (place, data) = (job.place(8 + origin * BLOCK), job.buffer(&[1; BLOCK]));
             let (operand, old) = (Operand::new(data.window(0, 8)), Some(job.buffer(&[0; 8])));
-            let update = Action::Update(job.spot(0), Update { change: ADD, len: 8, operand, old });
-            let get = Action::Get(spot, job.buffer(&[0; BLOCK]));
-            [Action::Put(spot, data), Action::Fence, get, update, Action::Settle]
+            let update = Action::Update(job.place(0), Update { change: ADD, len: 8, operand, old });
+            let get = Action::Get(place, job.buffer(&[0; BLOCK]));
+            [Action::Put(place, data), Action::Fence, get, update, Action::Flush]
                 .map(|action| job.submit(origin, action))
         });
         (0..lost_at).for_each(|_| job.step());
         let was_applied = job.processes[0].0.is_idle(LinkId(0), true);
-        job.processes[0].1.errands.clear();
+        job.processes[0].1.device_work.clear();
         for (osc, net) in job.processes.iter_mut().step_by(2) {
             net.frames[0].clear();
             osc.on_link_lost(LinkId(0), &error);
         }
         let osc = &mut job.processes[0].0;
         assert!(tickets[0].iter().all(|&ticket| osc.is_complete(ticket)), "seed {seed}");
-        assert!(osc.unsettled().is_empty() && osc.flights.abandon(LinkId(0)).is_empty());
+        assert!(osc.active_links().is_empty() && osc.in_flight.abandon(LinkId(0)).is_empty());
         assert_eq!(osc.failures().is_empty(), was_applied, "seed {seed}");
         failures += usize::from(!was_applied);
 
-        assert_eq!(job.submit(0, Action::Settle), Ticket::DONE);
+        assert_eq!(job.submit(0, Action::Flush), Ticket::DONE);
         assert_eq!(job.processes[0].0.failures(), [(LinkId(0), error.clone())]);
         job.complete(1, tickets[1][4]);
         assert_eq!(job.memory.window(8 + BLOCK, BLOCK).to_vec(), [1; BLOCK]);
@@ -283,12 +283,12 @@ fn a_request_outside_the_open_memory_is_refused_and_changes_nothing() {
     for span in [span(area + 1, 0), span(area, end - 7), span(area, u64::MAX - 3)] {
         let update = Packet::Update { span, change: ADD, fetch: false };
         for packet in [Packet::Put(span), Packet::Get(span), update] {
-            assert!(job.processes[2].0.receive(LinkId(0), &packet.encode(), &[1; 8]).is_err());
+            assert!(job.processes[2].0.on_frame(LinkId(0), &packet.encode(), &[1; 8]).is_err());
         }
     }
     let short = Packet::Update { span: span(area, 0), change: ADD, fetch: true };
     for (packet, len) in [(Packet::Put(span(area, 0)), 9), (short, 4), (Packet::Answer, 0)] {
-        assert!(job.processes[2].0.receive(LinkId(0), &packet.encode(), &vec![1; len]).is_err());
+        assert!(job.processes[2].0.on_frame(LinkId(0), &packet.encode(), &vec![1; len]).is_err());
     }
     assert!(job.memory.to_vec().iter().all(|&byte| byte == 0));
 }

@@ -1,6 +1,6 @@
 //! Lets the budget grow for a receiver that never waits for long, because other messages keep
-//! coming, while it asks in vain for a later message of a sender that it holds up. No survey can find
-//! that stall, since the job is never at rest.
+//! coming, while it asks in vain for a later message of a sender that it holds up. No survey can
+//! find that stall, since the job's traffic never stops.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,8 @@ use crate::mtl::{FlowControl, Waiting};
 /// The unit of the times below is `mtl_flowctl_stall`, but at least this.
 const SHORTEST_UNIT: Duration = Duration::from_secs(1);
 
-/// How long the receiver must ask for that sender by name, or else for any sender.
+/// How long the receiver must ask for a held-up sender by name, or else for any sender, before its
+/// budget grows.
 const UNITS_BY_NAME: u32 = 10;
 const UNITS_BY_WILDCARD: u32 = 120;
 
@@ -21,7 +22,7 @@ const UNITS_TO_NOTICE: u32 = 600;
 
 /// A stretch of time in which no sender that we hold up has got any further.
 pub(super) struct HoldUp {
-    /// The count of withheld messages, which changes when such a sender does get further.
+    /// The count of deferred payloads, which changes when such a sender does get further.
     mark: u64,
     looked: Instant,
     /// The time that the program has spent waiting, and the parts of it spent asking in each way.
@@ -48,7 +49,7 @@ pub(super) fn watch_for_livelock(core: &mut Core, lasted: Duration, now: Instant
         return;
     }
     hold_up.looked = now;
-    // A wait that has lasted is left to the survey.
+    // A long wait is left to the survey.
     let partners =
         if lasted < unit { partners::current_partners(core) } else { Partners::default() };
     let is_named = super::holds_up_one_of(core, &partners);

@@ -38,7 +38,7 @@ pub(crate) struct StallWatch {
     polls: Polls,
     wait: Option<Wait>,
     hold_up: Option<HoldUp>,
-    /// What the user has been told last, if anything: the outcome of a stall, or only of a hold-up.
+    /// The last warning, if any: the outcome of a stall, or `Some(None)` for a long hold-up.
     told: Option<Option<Growth>>,
 }
 
@@ -65,7 +65,7 @@ impl Wait {
 }
 
 impl StallWatch {
-    /// For a restored process, which has other clocks.
+    /// Forgets the times of the present wait, since a restored process has other clocks.
     pub fn forget_wait(&mut self) {
         (self.wait, self.hold_up) = (None, None);
     }
@@ -141,7 +141,8 @@ fn examine(core: &mut Core, wait: &mut Wait, now: Instant) {
         return;
     }
     let Some((waiting, releasers)) = classify(core, wait, now) else { return };
-    // A late rank often listens for any message meanwhile. A receiver is judged by its senders.
+    // A late rank often listens for any message meanwhile, so that is weak evidence of a deadlock.
+    // It counts in full only for a rank that holds up senders itself.
     let told = match (waiting, &releasers) {
         (Waiting::Idle, None) if core.mtl.oldest_deferred_link().is_none() => Waiting::Uncertain,
         _ => waiting,
@@ -157,8 +158,8 @@ fn examine(core: &mut Core, wait: &mut Wait, now: Instant) {
     }
 }
 
-/// How this rank waits, and the ranks that could release it if it has named them. `None` if it is
-/// not waiting.
+/// How this rank waits, and the ranks that could release it if it has named them. Returns `None` if
+/// the rank is not waiting.
 fn classify(core: &mut Core, wait: &Wait, now: Instant) -> Option<(Waiting, Option<Vec<Ranks>>)> {
     if !core.mtl.has_no_transfers() {
         return None;
@@ -175,7 +176,8 @@ fn classify(core: &mut Core, wait: &Wait, now: Instant) -> Option<(Waiting, Opti
     let idle = IDLE_POLL.saturating_mul(polls.try_into().unwrap_or(u32::MAX));
     let is_idle = processor_time().saturating_sub(used) <= idle + (now - then) / IDLE_DIVISOR;
     let partners = partners::current_partners(core);
-    // Computing explains nothing for a receiver that asks for a sender which it holds up.
+    // A receiver that asks for a sender which it holds up counts as idle, even if it computes
+    // meanwhile.
     let is_idle = is_idle || holds_up_one_of(core, &partners);
     let named = (!partners.anybody && !partners.named.is_empty()).then_some(partners.named);
     Some((if is_idle { Waiting::Idle } else { Waiting::Uncertain }, named.map(note::runs)))
@@ -200,8 +202,9 @@ fn advance_survey(core: &mut Core, wait: &mut Wait, now: Instant) {
         }
     }
     let Some(finding) = survey.finding() else { return };
-    // A larger budget cannot help a wait that depends on none of the senders. If all are blocked
-    // it grows all the same, since the senders must come to rest for a deadlock report.
+    // A larger budget cannot help a wait that depends on none of the senders. If all ranks are
+    // blocked the budget grows all the same, since no deadlock is reported while a sender may still
+    // go on.
     let would_help = finding == Finding::Stalled(Waiting::Blocked)
         || held_up_senders(core).into_iter().any(|name| survey.has_reached(name));
     wait.survey = None;
@@ -217,7 +220,7 @@ fn advance_survey(core: &mut Core, wait: &mut Wait, now: Instant) {
 /// The link to a rank, or else what to assume of it. Only a rank of another job can lack one.
 fn link_to_ask(core: &mut Core, name: Name) -> Result<LinkId, Waiting> {
     match core.link_to(name) {
-        // It will release nobody any more.
+        // A rank that has left will release nobody any more.
         Ok(link) if core.has_left(link) => Err(Waiting::Blocked),
         Ok(link) => Ok(link),
         Err(_) => Err(Waiting::Uncertain),

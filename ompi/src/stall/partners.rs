@@ -17,7 +17,7 @@ const MOST_PATTERNS: usize = 16;
 #[derive(Default)]
 pub(crate) struct Polls {
     patterns: Vec<Envelope>,
-    /// Whether it has polled for something that any rank may bring about.
+    /// Whether the program has polled for something that any rank may bring about.
     pub(super) for_anybody: bool,
 }
 
@@ -40,9 +40,9 @@ impl Polls {
 /// The ranks behind the program's pending requests, sleeping calls and recent probes.
 #[derive(Default)]
 pub(super) struct Partners {
-    /// Those that it has named.
+    /// The ranks that the program has named.
     pub named: BTreeSet<Name>,
-    /// Whether it also waits for something that any rank may bring about.
+    /// Whether the program also waits for something that any rank may bring about.
     pub anybody: bool,
 }
 

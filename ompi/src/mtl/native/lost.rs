@@ -46,7 +46,8 @@ impl Native {
             self.requests.fail(id, error.clone());
         }
 
-        // All are marked before any budget is freed, since that would fetch the withheld ones.
+        // All messages are marked before any budget is freed, since that would fetch the deferred
+        // ones.
         let messages = self.messages.iter_mut().filter(|(_, message)| message.link == link);
         for charged in Vec::from_iter(messages.filter_map(|(_, message)| message.mark_lost())) {
             self.discharge(link, charged);

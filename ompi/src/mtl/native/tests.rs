@@ -334,7 +334,7 @@ impl World {
     fn check(&self, seed: u64) {
         assert!(
             self.processes[0].1.registrations.is_empty(),
-            "seed {seed}: a loan outlives its receive"
+            "seed {seed}: a registration outlives its receive"
         );
         let mut left: Vec<_> = self.sends.iter().filter(|send| !send.status.cancelled).collect();
         for receive in &self.receives {
