@@ -7,7 +7,7 @@ use std::time::Duration;
 use opal::btl::openib::{Openib, Unusable};
 use opal::btl::sm::{Address, Contact, Sm};
 use opal::btl::tcp::Tcp;
-use opal::btl::{Kind, LinkId, Network, NoAddress, Numbering, Transports};
+use opal::btl::{Components, Kind, LinkId, Network, Numbering, Transports};
 use opal::mca::Settings;
 use opal::net::{self, Connector, PeerId};
 use opal::sys::job_socket::JobSocket;
@@ -21,13 +21,8 @@ use crate::{Error, Result};
 /// Each component's name and version, under which its addresses are published.
 const SM_KEY: &str = "btl.sm.2";
 pub(crate) const SECOND_KEY: &str = "btl.openib.rdma.1";
-
-pub(crate) fn key(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Openib => "btl.openib.1",
-        Kind::Tcp => "btl.tcp.1",
-    }
-}
+/// The transport of the second endpoint.
+pub(crate) const SECOND_KIND: Kind = Kind::Openib;
 
 /// Whether a rank's link has the same number on any transport and from any host, as it must if
 /// the process may be restored elsewhere. Otherwise only the links in use take numbers.
@@ -89,7 +84,7 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     let shares_memory = locals > 1 && settings.btl.allows("sm");
     let reached = if shares_memory { locals } else { 1 };
     let needs_network = reached < job.size() as usize;
-    let mut network = open_network(client, settings, needs_network)?;
+    let network = open_network(client, settings, needs_network)?;
     if needs_network && !network.is_open() {
         let (whom, remedy) = match reached < locals {
             true => (format!("the {locals} ranks on {host}"), "sm"),
@@ -100,8 +95,10 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
             "the btl parameter leaves no {sort}transport between {whom}; add {remedy} to it"
         )));
     }
-    Kind::ALL.into_iter().try_for_each(|kind| publish(client, &mut network, kind, key(kind)))?;
-    let wants_second = settings.hw_rdma_channel && network.openib.is_some();
+    Kind::ALL
+        .into_iter()
+        .try_for_each(|kind| publish(client, &network, kind, kind.address_key()))?;
+    let wants_second = settings.hw_rdma_channel && network.address(SECOND_KIND).is_some();
     let second = wants_second.then(|| open_second(client, settings, &network)).transpose()?;
     let mut transports = Transports::new(Sm::default(), network);
     let contact = shares_memory.then(|| Contact::open(*job.key())).transpose();
@@ -132,7 +129,7 @@ fn endpoints(job: &Job, settings: &Settings) -> u32 {
 fn open_second(client: &Client, settings: &Settings, main: &Network) -> Result<Transports> {
     let job = client.job();
     let numbering = numbering(client, Kind::Openib);
-    // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
+    // SAFETY: the ranks use a memory handle only for the transfer or the region that it came with.
     let openib = unsafe {
         Openib::open(settings, *job.key(), peer_id(job.name()), job.hostname(), numbering)
     };
@@ -140,8 +137,8 @@ fn open_second(client: &Client, settings: &Settings, main: &Network) -> Result<T
         failure(format_args!("cannot open the second endpoint: {why}; or turn hw_rdma_channel off"))
     })?;
     openib.share_devices(endpoints(job, settings));
-    let mut network = Network::secondary(main, openib);
-    publish(client, &mut network, Kind::Openib, SECOND_KEY)?;
+    let network = Network::secondary(main, openib);
+    publish(client, &network, SECOND_KIND, SECOND_KEY)?;
     Ok(Transports::new(Sm::default(), network))
 }
 
@@ -159,7 +156,8 @@ pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
     if !encrypts(client, settings) {
         connector.allow_plaintext();
     }
-    Tcp::open(connector, me, job.hostname(), numbering(client, Kind::Tcp))
+    let numbering = numbering(client, Kind::Tcp);
+    Tcp::open(connector, me, job.hostname(), numbering, settings.btl_tcp_eager_limit)
         .map_err(|error| cannot(&error))
 }
 
@@ -170,13 +168,14 @@ fn open_network(client: &Client, settings: &Settings, needed: bool) -> Result<Ne
     let uses_verbs = wanted("openib") && !encrypts(client, settings);
     let openib = if uses_verbs { open_openib(client, settings) } else { None };
     let tcp = wanted("tcp").then(|| open_tcp(client, settings)).transpose()?;
-    Ok(if needed { Network::new(openib, tcp) } else { Network::default() })
+    let open = Components { openib: openib.map(Box::new), tcp: tcp.map(Box::new) };
+    Ok(if needed { Network::new(open) } else { Network::default() })
 }
 
 fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
     let job = client.job();
     let (me, numbering) = (job.name(), numbering(client, Kind::Openib));
-    // SAFETY: the ranks use a loan only for the transfer or the region that it came with.
+    // SAFETY: the ranks use a memory handle only for the transfer or the region that it came with.
     match unsafe { Openib::open(settings, *job.key(), peer_id(me), job.hostname(), numbering) } {
         Ok(mut openib) => {
             openib.share_devices(endpoints(job, settings));
@@ -197,15 +196,8 @@ fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
     None
 }
 
-fn publish(client: &Client, network: &mut Network, kind: Kind, key: &str) -> Result<()> {
-    let mut address = Vec::new();
-    loop {
-        match network.address(kind, &mut address) {
-            Ok(len) => return client.put(key, &address[..len]).map_err(failure),
-            Err(NoAddress::Needs(len)) => address.resize(len, 0),
-            Err(NoAddress::Closed) => return Ok(()),
-        }
-    }
+fn publish(client: &Client, network: &Network, kind: Kind, key: &str) -> Result<()> {
+    network.address(kind).map_or(Ok(()), |address| client.put(key, address).map_err(failure))
 }
 
 fn no_memory(job: &Job, error: std::io::Error) -> Error {

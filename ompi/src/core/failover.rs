@@ -4,7 +4,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use opal::btl::{Kind, LinkId};
+use opal::btl::{LinkId, Network};
 use opal::net::PeerId;
 use opal::sys::registry::Held;
 use orte::proto::name::{JobId, Name};
@@ -26,8 +26,8 @@ impl Core {
     #[cold]
     pub(super) fn on_silence(&mut self, link: LinkId) {
         let peer = self.name_behind(link);
-        let address = self.client.get(peer.rank, wireup::key(Kind::Tcp)).ok().flatten();
-        self.transports.network.try_tcp(wireup::peer_id(peer), &address.unwrap_or_default());
+        let address = self.client.get(peer.rank, Network::FALLBACK.address_key()).ok().flatten();
+        self.transports.network.try_fallback(wireup::peer_id(peer), &address.unwrap_or_default());
     }
 
     /// The same on the second endpoint, which does as the first does.
@@ -36,9 +36,8 @@ impl Core {
         let Ok(main) = self.link_to(Name { job: JobId(peer.0), rank: peer.1 as u32 }) else {
             return;
         };
-        match self.transports.network.kind(main) {
-            Some(Kind::Openib) => self.transports.network.force_failover(main),
-            Some(Kind::Tcp) | None => self.forsake_on_second(peer),
+        if !self.transports.network.force_failover(main) {
+            self.forsake_on_second(peer);
         }
     }
 

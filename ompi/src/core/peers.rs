@@ -1,6 +1,6 @@
 //! Which link leads to a process, and which process is behind a link.
 
-use opal::btl::{Kind, LinkId, NoAddress, Rdma, RdmaOps};
+use opal::btl::{Kind, LinkId, Rdma};
 use opal::net::PeerId;
 use orte::proto::name::{JobId, Name};
 
@@ -8,14 +8,14 @@ use super::{Awaited, Core, CoreGuard, bad_rank};
 use crate::error::failure;
 use crate::mtl::Mtl;
 use crate::request::CommId;
-use crate::wireup::{self, SECOND_KEY, key, no_address, peer_id, place_of};
+use crate::wireup::{self, SECOND_KEY, SECOND_KIND, no_address, peer_id, place_of};
 use crate::{Error, Result};
 
 impl Core {
     /// The link to a process. One on the network connects when it is first sent on.
     pub(crate) fn link_to(&mut self, peer: Name) -> Result<LinkId> {
         let link = self.find_link(peer)?;
-        self.mtl.use_link(link, self.transports.network.kind(link));
+        self.mtl.use_link(link, self.transports.network.capabilities(link));
         Ok(link)
     }
 
@@ -29,14 +29,13 @@ impl Core {
     /// The link on which a device reaches the memory of the peer behind `main`, if there is one.
     /// `second` says whether that memory was opened on the peer's second endpoint.
     pub(crate) fn rdma_link(&mut self, peer: Name, main: LinkId, second: bool) -> Option<LinkId> {
-        if self.transports.rdma_ops(main) == RdmaOps::SEND || second != self.rdma_endpoint.is_some()
-        {
+        if self.transports.rdma_ops(main).is_empty() || second != self.rdma_endpoint.is_some() {
             return None;
         }
         let Some(channel) = &mut self.rdma_endpoint else { return Some(main) };
         let network = &mut channel.transports.network;
         network.link(peer_id(peer)).or_else(|| {
-            network.add(Kind::Openib, peer_id(peer), &self.client.get(peer.rank, SECOND_KEY).ok()??)
+            network.add(SECOND_KIND, peer_id(peer), &self.client.get(peer.rank, SECOND_KEY).ok()??)
         })
     }
 
@@ -66,8 +65,8 @@ impl Core {
         let mut link = network.link(peer_id(peer));
         // Both ends choose alike, from the same two addresses.
         for kind in Kind::ALL {
-            if link.is_none() && network.address(kind, &mut []) != Err(NoAddress::Closed) {
-                let address = self.client.get(peer.rank, key(kind)).map_err(failure)?;
+            if link.is_none() && network.address(kind).is_some() {
+                let address = self.client.get(peer.rank, kind.address_key()).map_err(failure)?;
                 // That may have waited for the launcher, and a collective can need many in a row.
                 network.serve_handshakes();
                 link = address.and_then(|address| network.add(kind, peer_id(peer), &address));
@@ -105,7 +104,7 @@ impl Core {
 
     /// Whether the peer behind a link has parted from us, and may have ended.
     pub(crate) fn has_left(&self, link: LinkId) -> bool {
-        self.transports.network.tcp.as_ref().is_some_and(|tcp| tcp.has_left(link))
+        self.transports.network.inter_job().is_some_and(|tcp| tcp.has_left(link))
     }
 }
 

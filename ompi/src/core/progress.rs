@@ -158,7 +158,7 @@ impl Core {
 
     #[inline(never)]
     fn on_event(&mut self, link: LinkId, event: LinkEvent) {
-        self.mtl.add_link(link, self.transports.network.kind(link));
+        self.mtl.add_link(link, self.transports.network.capabilities(link));
         let outcome = match event {
             LinkEvent::Transferred(token) if Rma::owns_token(token) => {
                 return self.rma.on_transferred(token);

@@ -1,8 +1,7 @@
 //! The second endpoint, `hw_rdma_channel`. It has its own address and connections, and carries
 //! only what a device does alone, which then never waits behind a message.
 
-use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
-use opal::buffer::Buffer;
+use opal::btl::{Frame, LinkEvent, LinkId, Sink, Transports};
 
 use super::Core;
 use crate::mtl::{Fault, Reconnects};
@@ -17,12 +16,6 @@ struct Deaf;
 
 impl Sink for Deaf {
     fn frame(&mut self, _: LinkId, _: Frame<'_>) {}
-
-    fn destination(&mut self, _: LinkId, _: &Header) -> Option<Buffer> {
-        None
-    }
-
-    fn on_placed(&mut self, _: LinkId, _: &Header, _: usize) {}
 }
 
 impl Core {

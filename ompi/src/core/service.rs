@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use opal::btl::tcp::Tcp;
+use opal::btl::Watched;
 use opal::progress::handover::Borrower;
 use opal::progress::service::{Event, Service};
 use opal::sys::job_socket::JobSocket;
@@ -48,31 +48,23 @@ pub(crate) fn start(
         })?;
     }
     let second = core.rdma_endpoint.as_ref().map(|channel| &channel.transports.network);
-    for openib in [network].into_iter().chain(second).flat_map(|network| &network.openib) {
-        let attend = attend(borrower.clone(), oversubscribed);
-        service.watch_with_pauses(openib.watched(), Event::Readable, attend)?;
-    }
-    if let Some(tcp) = &network.tcp {
-        watch_tcp(&service, tcp, borrower.clone(), oversubscribed)?;
+    for watched in [network].into_iter().chain(second).flat_map(|network| network.watched()) {
+        watch_transport(&service, watched, borrower.clone(), oversubscribed)?;
     }
     Ok(Some(service))
 }
 
-/// Has the thread serve the TCP transport.
-pub(crate) fn watch_tcp(
+/// Has the thread serve a network transport.
+pub(crate) fn watch_transport(
     service: &Service,
-    tcp: &Tcp,
+    Watched { ready, flush_timer }: Watched,
     borrower: Borrower<Core>,
     oversubscribed: bool,
 ) -> io::Result<()> {
-    let (sockets, reminder) = tcp.watched();
-    service.watch_with_pauses(
-        sockets,
-        Event::Readable,
-        attend(borrower.clone(), oversubscribed),
-    )?;
-    service.watch(Arc::clone(&reminder), Event::Readable, move || {
-        reminder.ring(|| borrower.try_borrow(|core| core.transports.network.flush()).is_some());
+    service.watch_with_pauses(ready, Event::Readable, attend(borrower.clone(), oversubscribed))?;
+    let Some(timer) = flush_timer else { return Ok(()) };
+    service.watch(Arc::clone(&timer), Event::Readable, move || {
+        timer.on_expiry(|| borrower.try_borrow(|core| core.transports.network.flush()).is_some());
     })?;
     Ok(())
 }

@@ -72,7 +72,7 @@ impl Core {
         if self.mtl.may_be_stalled() {
             Upper::on_long_wait(self);
         }
-        if self.transports.network.polls_sockets() {
+        if self.transports.network.poll_is_syscall() {
             self.wait_policy.polling.spend();
         }
         let pause = self.wait_policy.polling.pause(Instant::now);
@@ -148,7 +148,7 @@ impl CoreGuard<'_> {
             match idler.pause(Instant::now) {
                 Pause::Spin
                     if self.wait_policy.network_polls != network_polls
-                        && self.transports.network.polls_sockets() =>
+                        && self.transports.network.poll_is_syscall() =>
                 {
                     idler.spend()
                 }

@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use opal::btl::{Kind, Transports};
+use opal::btl::Transports;
 use opal::mca::Settings;
 use opal::progress::handover::Owner;
 use opal::sys::registry;
@@ -43,10 +43,6 @@ impl Engine {
         let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(job.oversubscribed());
         let tuning = Tuning {
             eager_limit: settings.btl_sm_eager_limit,
-            remote_eager_limits: Kind::ALL.map(|kind| match kind {
-                Kind::Openib => settings.btl_openib_eager_limit,
-                Kind::Tcp => settings.btl_tcp_eager_limit,
-            }),
             first_remote: wireup::first_remote(&client),
             limits: Limits {
                 budget: settings.mtl_flowctl_budget,

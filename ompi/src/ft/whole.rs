@@ -60,7 +60,7 @@ impl Keeper {
         let before = core.news();
         core.sleepers.disturb(before);
         if quiesce_whole_job(core, stop) {
-            let has_verbs = core.transports.network.openib.is_some();
+            let has_verbs = core.transports.network.uses_device();
             let rings = core.transports.sm().memory();
             let is_tied = core.upper.get::<History>().has_split_by_host;
             let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
@@ -86,7 +86,8 @@ impl Keeper {
         let wireup::Opened { transports, second, wake_socket } = wireup::open(&client, &settings)?;
         let mut old = std::mem::replace(&mut core.transports, transports);
         // The devices are gone, and their library would wait for them.
-        std::mem::forget((old.network.openib.take(), core.rdma_endpoint.take()));
+        old.network.leak_devices();
+        std::mem::forget(core.rdma_endpoint.take());
         let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(client.job().oversubscribed());
         core.wait_policy.renew(oversubscribed);
         core.upper.get_mut::<StallWatch>().forget_wait();

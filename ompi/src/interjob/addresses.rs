@@ -36,7 +36,7 @@ fn spans_jobs(core: &Core, group: &Group) -> bool {
 }
 
 fn own_address(core: &mut Core) -> Result<Card> {
-    if core.transports.network.tcp.is_none() {
+    if core.transports.network.inter_job().is_none() {
         open_tcp_for_other_jobs(core)?;
     }
     let key = match core.upper.get::<OtherJobs>().key {
@@ -45,8 +45,8 @@ fn own_address(core: &mut Core) -> Result<Card> {
             *core.upper.get_mut::<OtherJobs>().key.insert(orte::sys::random().map_err(failure)?)
         }
     };
-    let tcp = core.transports.network.tcp.as_mut().expect("it has been opened");
-    let address = tcp.admit_guests(key).to_vec();
+    let tcp = core.transports.network.inter_job_mut().as_mut().expect("it has been opened");
+    let address = tcp.accept_other_jobs(key).to_vec();
     Ok(Card { name: core.job().name(), address, key })
 }
 
@@ -62,22 +62,24 @@ fn open_tcp_for_other_jobs(core: &mut Core) -> Result<()> {
     }
     let borrower = core.upper.get::<OtherJobs>().borrower.clone().expect("the engine has started");
     let watch = Service::start().map_err(system)?;
-    service::watch_tcp(&watch, &tcp, borrower, core.wait_policy.oversubscribed).map_err(system)?;
+    service::watch_transport(&watch, tcp.watched(), borrower, core.wait_policy.oversubscribed)
+        .map_err(system)?;
     core.upper.get_mut::<OtherJobs>().service = Some(watch);
     core.upper.get_mut::<OtherJobs>().has_opened_network = !core.transports.network.is_open();
-    core.transports.network.tcp = Some(Box::new(tcp));
+    *core.transports.network.inter_job_mut() = Some(Box::new(tcp));
     Ok(())
 }
 
 fn add_peer(core: &mut Core, Card { name, address, key }: Card) -> Result<()> {
     if name.job != core.job().name().job {
-        let tcp = core.transports.network.tcp.as_mut().expect("we have a card of our own");
-        let link = tcp.add_guest(wireup::peer_id(name), &address, key).ok_or_else(|| {
+        let tcp =
+            core.transports.network.inter_job_mut().as_mut().expect("we have a card of our own");
+        let link = tcp.add_inter_job_peer(wireup::peer_id(name), &address, key).ok_or_else(|| {
             failure(
                 "the other job's addresses cannot be read; run both with one release of Skein MPI",
             )
         })?;
-        core.mtl.add_link(link, core.transports.network.kind(link));
+        core.mtl.add_link(link, core.transports.network.capabilities(link));
         core.upper.get_mut::<OtherJobs>().links.insert(name, link);
     }
     Ok(())

@@ -76,7 +76,7 @@ fn has_departed(core: &Core, link: LinkId) -> bool {
 }
 
 fn refuses_calls(core: &Core, link: LinkId) -> bool {
-    let tcp = core.transports.network.tcp.as_ref();
+    let tcp = core.transports.network.inter_job();
     let Some(contact) = tcp.and_then(|tcp| tcp.unconnected_contact(link)) else { return false };
     let network = Settings::load().and_then(|settings| Network::new(&settings));
     let addresses = network.map(|network| network.candidates(contact)).unwrap_or_default();

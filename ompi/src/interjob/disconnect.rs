@@ -74,9 +74,9 @@ pub(crate) fn disconnect_all(core: &mut CoreGuard) {
 /// Waits until each peer has all that was sent to it, and has heard that we need it no more.
 pub fn close_links(core: &mut CoreGuard, mut links: Vec<LinkId>) {
     core.wait_until(Awaited::Flush, |core| {
-        if let Some(tcp) = &mut core.transports.network.tcp {
+        if let Some(tcp) = core.transports.network.inter_job_mut() {
             links.retain(|&link| {
-                !tcp.has_left(link) && (core.mtl.has_sends(link) || !tcp.part(link))
+                !tcp.has_left(link) && (core.mtl.has_sends(link) || !tcp.say_goodbye(link))
             });
         }
         links.is_empty()

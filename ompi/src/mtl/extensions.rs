@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use opal::btl::{Frame, Header, Kind, LinkEvent, LinkId, Reconnect};
+use opal::btl::{Capabilities, Frame, Header, LinkEvent, LinkId, Reconnect};
 use opal::buffer::Buffer;
 use orte::proto::note::Ranks;
 
@@ -30,8 +30,8 @@ pub(crate) trait ShortPath {
 
 /// For progress, which polls the btl and passes on what is not the one-sided protocol's.
 pub(crate) trait BtlEvents {
-    /// Prepares for frames from `link`. `network` is its transport, unless the peer is on this host.
-    fn add_link(&mut self, link: LinkId, network: Option<Kind>);
+    /// Prepares for frames from `link`. `network` describes its transport, if it is on the network.
+    fn add_link(&mut self, link: LinkId, network: Option<Capabilities>);
 
     /// Takes in a frame that arrived on `link`.
     fn on_frame(&mut self, link: LinkId, frame: Frame<'_>) -> Result<(), Fault>;

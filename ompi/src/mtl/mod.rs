@@ -9,7 +9,7 @@ mod native;
 mod signature;
 mod survey;
 
-use opal::btl::{Btl, Kind, LinkId};
+use opal::btl::{Btl, Capabilities, LinkId};
 use opal::buffer::Buffer;
 
 pub(crate) use extensions::*;
@@ -58,8 +58,8 @@ pub(crate) trait Mtl: Sized {
     fn requests(&self) -> &Requests;
     fn requests_mut(&mut self) -> &mut Requests;
 
-    /// Prepares for sends on `link`. `network` is its transport, unless the peer is on this host.
-    fn use_link(&mut self, link: LinkId, network: Option<Kind>);
+    /// Prepares for sends on `link`. `network` describes its transport, if it is on the network.
+    fn use_link(&mut self, link: LinkId, network: Option<Capabilities>);
 
     /// The links that were passed to [`Mtl::use_link`] and are not lost.
     fn used_links(&self) -> impl Iterator<Item = LinkId>;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::ptr::NonNull;
 
-use opal::btl::{LinkId, MemoryHandle, RdmaOps};
+use opal::btl::{LinkId, MemoryHandle, RdmaOps, RemoteKey};
 use opal::buffer::Buffer;
 use opal::sys::incarnation;
 use opal::sys::memfd::Mapping;
@@ -138,11 +138,11 @@ pub fn open_region(
     let access = RdmaOps::PUT | RdmaOps::GET | RdmaOps::ATOMICS;
     let exposed = (!memory.is_empty()).then(|| paths.rdma().register(&memory, access)).flatten();
     let own_area = rma.open_area(Area::of(memory.clone()));
-    let keys: [u64; 2] = bytemuck::cast(exposed.map_or([0; 4], |(_, handle)| handle.keys));
+    let key = exposed.map_or([0; 2], |(_, handle)| handle.key.to_words());
     let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
     let endpoint = exposed.map_or(0, |_| 1 + u64::from(core.rdma_endpoint.is_some()));
     let life = incarnation::count();
-    let own: Card = [own_area, address, len, file_len, endpoint, keys[0], keys[1], life.into()];
+    let own: Card = [own_area, address, len, file_len, endpoint, key[0], key[1], life.into()];
     let mut region = Region {
         parts: Box::default(),
         own_area,
@@ -156,15 +156,16 @@ pub fn open_region(
         let mut mappings = trade_files(core, comm, &cards, file)?;
         let group = core.comm(comm)?.group();
         let part = |rank: u32| {
-            let [area, address, len, _, endpoint, keys @ .., theirs] = cards[rank as usize];
+            let [area, address, len, _, endpoint, key @ .., theirs] = cards[rank as usize];
             let (len, mapping) = (len as usize, mappings[rank as usize].take());
             let here = match &mapping {
                 _ if rank == me => NonNull::new(start).or(Some(NonNull::dangling())),
                 Some(mapping) => Some(mapping.range(0, len)),
                 None => (len == 0).then(NonNull::dangling),
             };
-            let handle = (endpoint != 0 && theirs == u64::from(life))
-                .then(|| (MemoryHandle { address, keys: bytemuck::cast(keys) }, endpoint == 2));
+            let handle = (endpoint != 0 && theirs == u64::from(life)).then(|| {
+                (MemoryHandle { address, key: RemoteKey::from_words(key) }, endpoint == 2)
+            });
             Part { owner: group.name(rank), area, address, len, handle, here, _mapping: mapping }
         };
         region.parts = (0..size).map(part).collect();

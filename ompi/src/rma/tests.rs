@@ -33,7 +33,7 @@ struct Net {
 }
 
 impl Rdma for Net {
-    fn rdma_ops(&mut self, _: LinkId) -> RdmaOps {
+    fn rdma_ops(&self, _: LinkId) -> RdmaOps {
         self.abilities
     }
 
@@ -130,7 +130,8 @@ impl Job {
     }
 
     fn place(&self, offset: usize) -> RemoteAddress {
-        let handle = Some((LinkId(0), MemoryHandle { address: offset as u64, keys: [0; 4] }));
+        let handle =
+            Some((LinkId(0), MemoryHandle { address: offset as u64, key: Default::default() }));
         RemoteAddress { area: self.area, offset: offset as u64, address: None, handle }
     }
 

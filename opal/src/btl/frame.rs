@@ -17,9 +17,9 @@ pub type FrameKey = [u64; 2];
 pub struct Header {
     /// Which sort of frame this is. Never zero.
     pub kind: u8,
-    /// As in a short frame.
+    /// The words that a short frame has too.
     pub key: FrameKey,
-    /// Room for more.
+    /// Further words, which only a full frame has.
     pub words: [u64; 3],
 }
 
@@ -27,17 +27,17 @@ impl Header {
     /// The bit of a kind which says that the peer must see the frame even if it is not polling.
     pub const URGENT: u8 = 0x40;
 
-    /// The kind that the transports keep for their own notes. No protocol above uses it.
+    /// The kind that the transports keep for their failover messages. No protocol above uses it.
     pub(super) const FAILOVER: u8 = 0x3f;
 
-    /// Whether the kind has that bit.
+    /// Whether the kind has the bit [`Header::URGENT`].
     #[inline(always)]
     pub fn is_urgent(&self) -> bool {
         self.kind & Self::URGENT != 0
     }
 }
 
-/// A frame that has arrived. Its payload is lent by the transport.
+/// A frame that has arrived. Its payload is borrowed from the transport.
 #[derive(Clone, Copy, Debug)]
 pub enum Frame<'a> {
     /// A key and at most [`SHORT_PAYLOAD`] bytes.

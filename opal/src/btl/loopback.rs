@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 
 const FRAGMENT: usize = 32 << 10;
 
-/// The frames that may wait. It keeps the copy of a long message in the cache.
+/// The most frames that may wait. A short queue keeps the copy of a long message in the cache.
 const DEPTH: usize = 16;
 
 enum Head {

@@ -1,32 +1,37 @@
 //! The transports: links that carry frames to one peer each, reliably and in order.
 //!
 //! Nothing here blocks, calls progress or knows what a frame means. A send that finds no room says
-//! so, and the caller tries again.
+//! so, and the caller tries again. Shared memory and the loopback are called directly. The network
+//! transports are listed in `components`, implement the trait in `transport`, and are joined in
+//! `network`.
 
+mod components;
+mod failover;
 mod frame;
 mod loopback;
 mod network;
 mod numbering;
 pub mod openib;
 mod rdma;
-mod remote;
 pub mod sm;
 pub mod tcp;
+mod transport;
 
 use std::fs::File;
 use std::io;
 
+pub use components::{Components, Kind};
 pub use frame::{Frame, FrameKey, Header, MESSAGE_OVERHEAD, SHORT_PAYLOAD, WHOLE_PAYLOAD};
-pub use network::{Kind, Network, NoAddress};
+pub use network::Network;
 pub use numbering::Numbering;
 pub use rdma::{Atomic, Direction, MemoryHandle, Rdma, RdmaOps, RemoteKey};
-pub use remote::{LinkEvent, Reconnect, Signal, Sink};
+pub use transport::{Capabilities, LinkEvent, Reconnect, Signal, Sink, Watched};
 
 use crate::buffer::Buffer;
+use components::with_link;
 use loopback::Loopback;
-use network::with_link;
-use remote::NetworkTransport;
 use sm::Sm;
+use transport::NetworkTransport;
 
 /// Names a link. The numbers are small, and stay the same if the transports are made anew.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +40,11 @@ pub struct LinkId(pub u32);
 impl LinkId {
     /// No link. Every send on it finds no room.
     pub const NONE: Self = Self(0);
-    /// From this process to itself.
+    /// The link from this process to itself.
     pub const LOOPBACK: Self = Self(1);
 
-    /// To the process that has this place: its index among those that share memory, or its rank if
-    /// links are numbered [by rank](Numbering::by_rank).
+    /// The link to the process with this index: its index among those that share memory, or its
+    /// rank if links are numbered [by rank](Numbering::by_rank).
     #[inline(always)]
     pub fn local(index: usize) -> Self {
         Self(index as u32 + 2)
@@ -70,7 +75,8 @@ pub trait Btl: Rdma {
     /// Whether this link may go on reading a buffer after the call that gave it has returned.
     fn reads_after_send(&mut self, link: LinkId) -> bool;
 
-    /// As [`Btl::send`], for a payload that stays as it is until the peer answers the last frame.
+    /// Sends the next fragment of a payload that stays as it is until the peer answers the last
+    /// frame, so that the transport need not copy it.
     fn stream(
         &mut self,
         link: LinkId,
@@ -105,7 +111,7 @@ pub trait Btl: Rdma {
 enum Route<'a> {
     Sm(&'a mut sm::Port),
     Loopback(&'a mut Loopback),
-    Network(&'a mut Network),
+    Network(&'a mut Components),
 }
 
 /// Every transport of a process.
@@ -135,8 +141,8 @@ impl Transports {
         self.sm.port(link.local_index())
     }
 
-    /// As [`Transports::port`], if polls look at that port. Reading any other ring behind their
-    /// back would leave its writer ringing the doorbell for every frame.
+    /// The shared-memory port behind `link`, if polls look at that port. Reading a ring that polls
+    /// skip would leave its writer ringing the doorbell for every frame.
     #[inline(always)]
     pub fn watched_port(&mut self, link: LinkId) -> Option<&mut sm::Port> {
         self.port(link).filter(|port| port.active)
@@ -147,7 +153,7 @@ impl Transports {
         match self.sm.port(link.local_index()) {
             Some(port) => Route::Sm(port),
             None if link == LinkId::LOOPBACK => Route::Loopback(&mut self.loopback),
-            None => Route::Network(&mut self.network),
+            None => Route::Network(&mut self.network.open),
         }
     }
 
@@ -164,15 +170,15 @@ impl Transports {
         shared | self.loopback.poll(|frame| deliver(LinkId::LOOPBACK, frame))
     }
 
-    /// Hands over what the network has brought and says whether anything moved, if it is its turn.
-    /// Follow it with [`Network::next_event`] and [`Network::flush`].
+    /// Polls the network if it is its turn, and says whether anything moved. Follow this with
+    /// [`Network::next_event`] and [`Network::flush`].
     #[inline]
     pub fn poll_network(&mut self, sink: &mut impl Sink) -> Option<bool> {
         self.network.poll(self.sm.has_peers(), sink)
     }
 
-    /// Whether a process that is about to send `len` bytes on `link` should poll first. One that
-    /// only sends, to a peer that keeps up, would never hear it ask for less.
+    /// Whether a process that is about to send `len` bytes on `link` should poll first. Otherwise a
+    /// process that only sends, and always finds room, would never see its peer's flow control.
     #[inline]
     pub fn should_poll(&mut self, link: LinkId, len: usize) -> bool {
         match self.route(link) {
@@ -181,8 +187,8 @@ impl Transports {
         }
     }
 
-    /// Passes `file`, or word that there is none, to the peer behind a shared-memory link. The
-    /// label must not be zero. It would block while the peer has no room.
+    /// Passes `file`, or a notice that there is none, to the peer behind a shared-memory link. The
+    /// label must not be zero. Fails with `WouldBlock` while the peer has no room.
     pub fn send_file(&mut self, link: LinkId, label: u64, file: Option<&File>) -> io::Result<()> {
         self.sm.give(link.local_index(), label, file)
     }
@@ -192,10 +198,7 @@ impl Transports {
         match self.route(link) {
             Route::Sm(_) => "sm",
             Route::Loopback(_) => "self",
-            Route::Network(network) => match network.kind(link) {
-                Some(Kind::Tcp) => "tcp",
-                Some(Kind::Openib) | None => "openib",
-            },
+            Route::Network(_) => self.network.capabilities(link).map_or("none", |it| it.name),
         }
     }
 
@@ -211,9 +214,8 @@ impl Btl for Transports {
         match self.route(link) {
             Route::Sm(port) => port.refreshed(0).send_short(key, payload),
             Route::Loopback(loopback) => loopback.send_short(key, payload),
-            Route::Network(network) => {
-                with_link!(network, link, |it, index| it.send_short(index, key, payload))
-                    == Some(true)
+            Route::Network(open) => {
+                with_link!(open, link, |it, at| it.send_short(at, key, payload)) == Some(true)
             }
         }
     }
@@ -229,17 +231,15 @@ impl Btl for Transports {
         match self.route(link) {
             Route::Sm(port) => port.refreshed(payload.len()).send(header, payload, offset),
             Route::Loopback(loopback) => loopback.send(header, payload, offset),
-            Route::Network(network) => with_link!(network, link, |it, index| it.send(
-                index,
-                header,
-                (payload, offset),
-                false
-            ))?,
+            Route::Network(open) => {
+                with_link!(open, link, |it, at| it.send(at, header, (payload, offset), false))?
+            }
         }
     }
 
     fn reads_after_send(&mut self, link: LinkId) -> bool {
         matches!(self.route(link), Route::Network(_))
+            && self.network.capabilities(link).is_none_or(|it| it.reads_after_send)
     }
 
     #[inline]
@@ -251,12 +251,9 @@ impl Btl for Transports {
         offset: usize,
     ) -> Option<usize> {
         match self.route(link) {
-            Route::Network(network) => with_link!(network, link, |it, index| it.send(
-                index,
-                header,
-                (payload, offset),
-                true
-            ))?,
+            Route::Network(open) => {
+                with_link!(open, link, |it, at| it.send(at, header, (payload, offset), true))?
+            }
             _ => self.send(link, header, payload, offset),
         }
     }
@@ -285,56 +282,14 @@ impl Btl for Transports {
 
 impl Reconnect for Transports {
     fn received(&mut self, link: LinkId) -> u64 {
-        with_link!(self.network, link, |transport, index| transport.received(index)).unwrap_or(0)
+        with_link!(&mut self.network.open, link, |it, index| it.received(index)).unwrap_or(0)
     }
 
     fn signal(&mut self, link: LinkId, signal: Signal) {
-        with_link!(self.network, link, |transport, index| transport.signal(index, signal));
+        with_link!(&mut self.network.open, link, |it, index| it.signal(index, signal));
     }
 
     fn replay(&mut self, link: LinkId, number: u64) -> bool {
-        with_link!(self.network, link, |transport, index| transport.replay(index, number))
-            == Some(true)
-    }
-}
-
-impl Rdma for Transports {
-    #[inline]
-    fn rdma_ops(&mut self, link: LinkId) -> RdmaOps {
-        self.network.openib.as_mut().map_or(RdmaOps::SEND, |openib| openib.rdma_ops(link))
-    }
-
-    fn register(&mut self, buffer: &Buffer, to: RdmaOps) -> Option<(u32, MemoryHandle)> {
-        self.network.openib.as_mut()?.register(buffer, to)
-    }
-
-    fn register_for_transfer(
-        &mut self,
-        link: LinkId,
-        buffer: &Buffer,
-        to: RdmaOps,
-    ) -> Option<(u32, MemoryHandle)> {
-        self.network.openib.as_mut()?.register_for_transfer(link, buffer, to)
-    }
-
-    fn deregister(&mut self, number: u32) {
-        if let Some(openib) = &mut self.network.openib {
-            openib.deregister(number);
-        }
-    }
-
-    fn transfer(
-        &mut self,
-        link: LinkId,
-        way: Direction,
-        ours: &Buffer,
-        theirs: MemoryHandle,
-        token: u32,
-    ) -> bool {
-        self.network.openib.as_mut().is_some_and(|it| it.transfer(link, way, ours, theirs, token))
-    }
-
-    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: MemoryHandle, token: u32) -> bool {
-        self.network.openib.as_mut().is_some_and(|it| it.atomic(link, atomic, word, token))
+        with_link!(&mut self.network.open, link, |it, index| it.replay(index, number)) == Some(true)
     }
 }

@@ -17,20 +17,20 @@ pub struct Numbering {
     job: Option<(u64, u32)>,
     /// The index of each link, by its [`LinkId::local_index`].
     indices: Vec<u32>,
-    /// By index.
+    /// The number of each link, by its index.
     links: Vec<LinkId>,
     /// Each peer's number, if two transports must agree on it.
     agreed: Option<Arc<Mutex<FastMap<PeerId, LinkId>>>>,
 }
 
 impl Numbering {
-    /// The numbers of the transport of this kind.
+    /// Numbers the links of the transport `kind`, from `first` on.
     pub fn new(first: LinkId, kind: Kind) -> Self {
         let (indices, links) = Default::default();
         Self { first: first.0 + kind as u32, job: None, indices, links, agreed: None }
     }
 
-    /// The same, but rank `r` of `job` is [`LinkId::local`] of `r`, whichever transport reaches it.
+    /// Gives rank `r` of `job` the number [`LinkId::local`] of `r`, whichever transport reaches it.
     pub fn by_rank(job: u64, size: u32, kind: Kind) -> Self {
         Self { job: Some((job, size)), ..Self::new(LinkId::local(size as usize), kind) }
     }
@@ -47,7 +47,7 @@ impl Numbering {
             Some((job, size)) if job == peer.0 && peer.1 < size.into() => {
                 LinkId::local(peer.1 as usize)
             }
-            _ => LinkId(self.first + 2 * index),
+            _ => LinkId(self.first + Kind::ALL.len() as u32 * index),
         };
         if let Some(agreed) = &self.agreed {
             link =
@@ -69,7 +69,8 @@ impl Numbering {
         self.links[index]
     }
 
-    /// The inverse of [`Numbering::link`]. For another's link it is too large to be an index.
+    /// The inverse of [`Numbering::link`]. For another transport's link it is too large to be an
+    /// index.
     #[inline(always)]
     pub(super) fn index(&self, link: LinkId) -> usize {
         self.indices.get(link.local_index()).copied().unwrap_or(ABSENT) as usize
@@ -81,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rank_has_one_number_on_any_transport_and_strangers_have_others() {
+    fn a_rank_has_one_number_on_any_transport_and_other_jobs_have_others() {
         let [mut verbs, mut tcp] = Kind::ALL.map(|kind| Numbering::by_rank(7, 4, kind));
         [PeerId(7, 3), PeerId(8, 0)].into_iter().for_each(|peer| tcp.add(peer));
         [PeerId(8, 1), PeerId(7, 0)].into_iter().for_each(|peer| verbs.add(peer));

@@ -6,8 +6,8 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::timerfd::TimerFd;
 use rustc_hash::FxHashMap;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
@@ -17,6 +17,7 @@ use super::manager::{Action, ConnectionManager};
 use super::ports::{cannot_open, explain, out_of_descriptors};
 use super::{Contact, Network, PeerId};
 use crate::help::Result;
+use crate::sys::poll::{self, PollSet};
 use crate::sys::registry::Held;
 
 const LISTENER: u64 = u64::MAX;
@@ -54,14 +55,6 @@ pub enum Event {
     },
 }
 
-struct Poller(Epoll);
-
-impl AsFd for Poller {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.0.as_fd()
-    }
-}
-
 struct Pending {
     stream: Held<TcpStream>,
     connecting: bool,
@@ -75,7 +68,7 @@ pub struct Connector {
     contact: Contact,
     timeout: Duration,
     manager: ConnectionManager,
-    poller: Held<Poller>,
+    poller: Held<PollSet>,
     listener: Option<Held<TcpListener>>,
     /// When a paused listener is watched again.
     resume: Option<Duration>,
@@ -116,15 +109,13 @@ impl Connector {
     ) -> Result<Self> {
         let timeout = if timeout.is_zero() { NO_TIMEOUT } else { timeout.min(NO_TIMEOUT) };
         let assemble = || -> io::Result<Self> {
-            let poller = Held::new(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?));
-            let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
-            let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
+            let (poller, timer) = (PollSet::new()?, poll::timer()?);
             let mut port = 0;
             if let Some(listener) = &listener {
-                poller.0.add(listener, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER))?;
+                poller.watch(listener, LISTENER)?;
                 port = listener.local_addr()?.port();
             }
-            poller.0.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN, TIMER))?;
+            poller.watch(&timer, TIMER)?;
             Ok(Self {
                 network: network.clone(),
                 me,
@@ -168,7 +159,7 @@ impl Connector {
     /// Refuses all callers from now on, even if a forked child holds the listener too.
     pub fn stop_listening(&mut self) {
         if let Some(listener) = self.listener.take() {
-            let _ = self.poller.0.delete(&listener);
+            let _ = self.poller.delete(&listener);
             let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
         }
     }
@@ -192,7 +183,7 @@ impl Connector {
     pub fn poll(&mut self) -> Vec<Event> {
         self.update_clock();
         let mut ready = [EpollEvent::empty(); 256];
-        let count = self.poller.0.wait(&mut ready, EpollTimeout::ZERO).unwrap_or(0);
+        let count = self.poller.wait(&mut ready, EpollTimeout::ZERO).unwrap_or(0);
         let ready = ready[..count].iter().map(EpollEvent::data);
         // Existing callers are served first, so that new ones cannot push them out.
         ready.clone().for_each(|id| self.serve(id));
@@ -221,8 +212,7 @@ impl Connector {
         let due = [self.manager.due(), self.resume, at_once].into_iter().flatten().min();
         // Neither call can fail on a valid timer.
         if let Some(due) = due {
-            let wait = due.saturating_sub(self.now).clamp(Duration::from_nanos(1), TICK);
-            let _ = self.timer.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty());
+            let _ = poll::expire_after(&self.timer, due.saturating_sub(self.now).min(TICK));
         } else if self.armed {
             let _ = self.timer.unset();
         }
@@ -271,7 +261,7 @@ impl Connector {
     fn watch_listener(&self, flags: EpollFlags) {
         let Some(listener) = &self.listener else { return };
         // Changing an entry allocates nothing, so it cannot fail.
-        let _ = self.poller.0.modify(listener, &mut EpollEvent::new(flags, LISTENER));
+        let _ = self.poller.modify(listener, &mut EpollEvent::new(flags, LISTENER));
     }
 
     fn connect(&mut self, id: AttemptId, address: SocketAddr) -> io::Result<()> {
@@ -296,7 +286,7 @@ impl Connector {
         let limit = self.timeout.max(Duration::from_secs(1));
         socket.set_tcp_user_timeout((limit.as_millis() <= i32::MAX as u128).then_some(limit))?;
         let flags = if pending.connecting { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
-        self.poller.0.add(&pending.stream, EpollEvent::new(flags, id))?;
+        self.poller.add(&pending.stream, EpollEvent::new(flags, id))?;
         self.sockets.insert(id, pending);
         Ok(())
     }
@@ -304,7 +294,7 @@ impl Connector {
     fn remove_socket(&mut self, id: AttemptId) -> Option<Held<TcpStream>> {
         let Pending { stream, .. } = self.sockets.remove(&id)?;
         // Closing the socket would not remove it from the set while a forked child holds a copy.
-        let _ = self.poller.0.delete(&stream);
+        let _ = self.poller.delete(&stream);
         Some(stream)
     }
 
@@ -324,7 +314,7 @@ impl Connector {
             }
             if stream.peer_addr().is_ok() {
                 *connecting = false;
-                self.poller.0.modify(stream, &mut EpollEvent::new(EpollFlags::EPOLLIN, id))?;
+                self.poller.modify(stream, &mut EpollEvent::new(EpollFlags::EPOLLIN, id))?;
                 self.manager.on_connected(id);
             }
             return Ok(());

@@ -23,6 +23,7 @@ pub mod netns;
 pub mod open;
 pub mod placed;
 #[doc(hidden)]
+pub mod poll;
 pub mod rebind;
 pub mod registry;
 pub mod socket;

@@ -1,6 +1,6 @@
 //! The calls that the layers above make on the native component. [`Mtl`] documents them.
 
-use opal::btl::{Btl, Frame, Header, Kind, LinkId, WHOLE_PAYLOAD};
+use opal::btl::{Btl, Capabilities, Frame, Header, LinkId, WHOLE_PAYLOAD};
 use opal::buffer::Buffer;
 
 use super::recv::{Body, Message};
@@ -25,7 +25,7 @@ impl Mtl for Native {
         &mut self.requests
     }
 
-    fn use_link(&mut self, link: LinkId, network: Option<Kind>) {
+    fn use_link(&mut self, link: LinkId, network: Option<Capabilities>) {
         self.add_link(link, network);
         self.endpoint(link).used = true;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use opal::btl::{Kind, MemoryHandle, RemoteKey};
+use opal::btl::{Capabilities, MemoryHandle, RemoteKey};
 
 use super::Packet;
 use super::flowctl::PeerFlow;
@@ -29,7 +29,7 @@ pub(super) struct Inbound {
     pub sink: Sink,
     pub send: u32,
     pub address: Option<u64>,
-    pub keys: Option<RemoteKey>,
+    pub key: Option<RemoteKey>,
     pub arrived: usize,
     /// The message's length, or the buffer's if that is less.
     pub len: usize,
@@ -64,8 +64,8 @@ pub(super) struct Endpoint {
     pub used: bool,
     /// Whether the link has had a connection, so that the peer may need answers.
     pub connected: bool,
-    /// The transport of the link, if the link is on the network.
-    pub network: Option<Kind>,
+    /// The capabilities of the link's transport, if the link is on the network.
+    pub network: Option<Capabilities>,
     /// Whether the peer's budget is spent, so that it wants envelopes without payloads.
     pub throttled: bool,
     /// Why the link was lost for good, if it was.

@@ -1,17 +1,16 @@
 //! What the btl brings to the native component: each frame and link event goes to its handler.
 
-use opal::btl::{Frame, Header, Kind, LinkEvent, LinkId, Reconnect};
+use opal::btl::{Capabilities, Frame, Header, LinkEvent, LinkId, Reconnect, RemoteKey};
 use opal::buffer::Buffer;
 
 use super::endpoint::{Endpoint, Sink};
-use super::packet::decode_keys;
 use super::rendezvous::Announced;
 use super::{Native, Packet};
 use crate::mtl::{BtlEvents, Fault, Reply};
 use crate::request::{Envelope, RequestId};
 
 impl BtlEvents for Native {
-    fn add_link(&mut self, link: LinkId, network: Option<Kind>) {
+    fn add_link(&mut self, link: LinkId, network: Option<Capabilities>) {
         let links = self.endpoints.len().max(link.0 as usize + 1);
         self.endpoints.resize_with(links, Endpoint::default);
         self.endpoint(link).network = network;
@@ -86,11 +85,11 @@ impl Native {
                 self.on_whole(link, envelope, payload, Some(send));
             }
             Packet::Rts { envelope, total, send, address } => {
-                let keys = decode_keys(payload);
+                let key = payload.try_into().ok().map(RemoteKey);
                 self.on_rts(
                     link,
                     envelope,
-                    Announced { address, keys, ..Announced::new(total, send) },
+                    Announced { address, key, ..Announced::new(total, send) },
                 );
             }
             Packet::DeferredRts { envelope, total, send } => {

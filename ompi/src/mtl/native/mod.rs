@@ -40,8 +40,6 @@ use recv::Message;
 pub(crate) struct Tuning {
     /// On one host, a message that is longer than this waits for its receive.
     pub eager_limit: usize,
-    /// The eager limits on the network, by the kind of transport.
-    pub remote_eager_limits: [usize; 2],
     /// This link and those with higher numbers never use shared memory.
     pub first_remote: LinkId,
     pub limits: Limits,

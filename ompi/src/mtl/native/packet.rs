@@ -84,9 +84,8 @@ impl Packet {
             Self::Alarm { epoch, closed } => header(11, None, closed.into(), 0, epoch),
             Self::FanIn { epoch } => header(12, None, 0, 0, epoch),
             Self::FanOut { epoch } => header(13, None, 0, 0, epoch),
-            Self::RdmaCts { send, len, handle: MemoryHandle { address, keys } } => {
-                let key = [0, 2].map(|at| u64::from(keys[at]) | u64::from(keys[at + 1]) << 32);
-                Header { key, ..header(14, None, send, len, address) }
+            Self::RdmaCts { send, len, handle: MemoryHandle { address, key } } => {
+                Header { key: key.to_words(), ..header(14, None, send, len, address) }
             }
             Self::RdmaFin { send } => header(15, None, send, 0, 0),
             Self::Quiesce { signal: Signal::Alarm, epoch } => header(16, None, 0, 0, epoch),
@@ -131,8 +130,8 @@ impl Packet {
             12 => Self::FanIn { epoch },
             13 => Self::FanOut { epoch },
             14 => {
-                let keys = std::array::from_fn(|at| (header.key[at / 2] >> (at % 2 * 32)) as u32);
-                Self::RdmaCts { send, len, handle: MemoryHandle { address: address?, keys } }
+                let key = RemoteKey::from_words(header.key);
+                Self::RdmaCts { send, len, handle: MemoryHandle { address: address?, key } }
             }
             15 => Self::RdmaFin { send },
             16 => Self::Quiesce { signal: Signal::Alarm, epoch },
@@ -154,9 +153,4 @@ impl Packet {
             _ => return None,
         })
     }
-}
-
-/// The keys in the payload of a `Rts`, if it has any.
-pub(super) fn decode_keys(payload: &[u8]) -> Option<RemoteKey> {
-    <[_; 4]>::try_from(payload.as_chunks().0).ok().map(|keys| keys.map(u32::from_le_bytes))
 }

@@ -46,15 +46,10 @@ impl Native {
         let (Sink::Receive(id), Some(address)) = (it.sink, it.address) else { return false };
         let buffer = self.requests[id].buffer.window(0, it.len);
         let rdma_ops = btl.rdma_ops(link);
-        match it.keys {
-            Some(keys) if rdma_ops.contains(RdmaOps::GET) => {
-                if !btl.transfer(
-                    link,
-                    Direction::Get,
-                    &buffer,
-                    MemoryHandle { address, keys },
-                    id.0,
-                ) {
+        match it.key {
+            Some(key) if rdma_ops.contains(RdmaOps::GET) => {
+                if !btl.transfer(link, Direction::Get, &buffer, MemoryHandle { address, key }, id.0)
+                {
                     return false;
                 }
             }

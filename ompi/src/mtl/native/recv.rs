@@ -70,7 +70,7 @@ impl Message {
     /// Forgets the remote key of the sender's memory, and returns the message's link.
     pub fn forget_keys(&mut self) -> LinkId {
         if let Body::Announced(announced) = &mut self.body {
-            announced.keys = None;
+            announced.key = None;
         }
         self.link
     }
@@ -264,7 +264,7 @@ impl Native {
         *body = Body::Partial(bytes, total);
         self.charge(link, total);
         let sink = Sink::Unexpected(id);
-        let inbound = Inbound { sink, send, address: None, keys: None, arrived: 0, len: total };
+        let inbound = Inbound { sink, send, address: None, key: None, arrived: 0, len: total };
         if total == 0 {
             self.complete_with_fin(link, inbound)
         } else {

@@ -23,7 +23,7 @@ pub(super) struct Announced {
     pub total: usize,
     pub send: u32,
     pub address: Option<u64>,
-    pub keys: Option<RemoteKey>,
+    pub key: Option<RemoteKey>,
     /// Whether the payload waits only for room in the budget, and not for its receive.
     pub deferred: bool,
 }
@@ -31,7 +31,7 @@ pub(super) struct Announced {
 impl Announced {
     /// A message that can only be streamed.
     pub fn new(total: usize, send: u32) -> Self {
-        Self { total, send, address: None, keys: None, deferred: false }
+        Self { total, send, address: None, key: None, deferred: false }
     }
 }
 
@@ -41,15 +41,14 @@ impl Native {
         &mut self,
         link: LinkId,
         envelope: &Envelope,
-        Announced { total, send, address, keys, .. }: Announced,
+        Announced { total, send, address, key, .. }: Announced,
         receive: RequestId,
     ) {
         if self.is_checking() {
             self.compare_signatures(link, *envelope, send, receive);
         }
         let len = self.requests[receive].matched(envelope, total).len().min(total);
-        let inbound =
-            Inbound { sink: Sink::Receive(receive), send, address, keys, arrived: 0, len };
+        let inbound = Inbound { sink: Sink::Receive(receive), send, address, key, arrived: 0, len };
         if len == 0 || link == LinkId::LOOPBACK {
             if len != 0 {
                 let source = self.requests[RequestId(send)].buffer.window(0, len);

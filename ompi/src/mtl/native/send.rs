@@ -31,9 +31,8 @@ pub(super) fn push_eager(
 impl Native {
     #[inline(always)]
     pub(super) fn is_eager(&self, link: LinkId, len: usize) -> bool {
-        let network = self.endpoints[link.0 as usize].network;
-        let remote = network.map(|kind| self.tuning.remote_eager_limits[kind as usize]);
-        len <= remote.unwrap_or(self.tuning.eager_limit).max(SHORT_PAYLOAD)
+        let network = self.endpoints[link.0 as usize].network.as_ref();
+        len <= network.map_or(self.tuning.eager_limit, |it| it.eager_limit).max(SHORT_PAYLOAD)
     }
 
     /// Sends the next frame of the link's first queued send. Returns `None` if there is no room.
@@ -82,11 +81,10 @@ impl Native {
             request.awaits_fin = address.is_some();
             let handle = address.and_then(|_| self.register_for_get(btl, link, id));
             let address = handle.map(|handle| handle.address).or(address);
-            let keys = handle.map(|handle| handle.keys.map(u32::to_le_bytes));
             let rts = Packet::Rts { envelope, total, send, address }.encode();
-            let keys = keys.as_ref().map_or(&[][..], |keys| keys.as_flattened());
+            let key = handle.as_ref().map_or(&[][..], |handle| &handle.key.0);
             // SAFETY: the send copies the bytes before it returns.
-            unsafe { Buffer::reading(keys, |keys| btl.send(link, &rts, keys, 0)) }?;
+            unsafe { Buffer::reading(key, |key| btl.send(link, &rts, key, 0)) }?;
         }
         self.requests[id].stage = Stage::Announced;
         self.endpoint(link).queued.pop_front();

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use opal::btl::{
-    Atomic, Direction, Frame, FrameKey, Header, LinkEvent, Rdma, RdmaOps, Reconnect, Signal,
-    WHOLE_PAYLOAD,
+    Capabilities, Direction, Frame, FrameKey, Header, LinkEvent, Rdma, RdmaOps, Reconnect,
+    RemoteKey, Signal, WHOLE_PAYLOAD,
 };
 
 use super::*;
@@ -16,6 +16,16 @@ use crate::request::{
 use crate::{Error, ErrorClass};
 
 const PROCESSES: usize = 3;
+const KEY: RemoteKey = RemoteKey(*b"0123456789abcdef");
+const NETWORK: Capabilities = Capabilities {
+    name: "simulated",
+    eager_limit: EAGER_LIMIT,
+    rdma: RdmaOps::PUT.union(RdmaOps::GET),
+    reads_after_send: true,
+    needs_replay: true,
+    poll_is_syscall: false,
+    uses_device: false,
+};
 const EAGER_LIMIT: usize = 6000;
 
 fn loss() -> Error {
@@ -78,7 +88,7 @@ impl Reconnect for Net {
 
 /// A fifth of all registrations fail.
 impl Rdma for Net {
-    fn rdma_ops(&mut self, _: LinkId) -> RdmaOps {
+    fn rdma_ops(&self, _: LinkId) -> RdmaOps {
         self.rdma_ops
     }
 
@@ -86,7 +96,7 @@ impl Rdma for Net {
         let address = buffer.contiguous().filter(|_| self.random.u8(..5) != 0)?.expose_provenance();
         Some((
             self.registrations.insert(()) as u32,
-            MemoryHandle { address: address as u64, keys: [1, 2, 3, 4] },
+            MemoryHandle { address: address as u64, key: KEY },
         ))
     }
 
@@ -102,7 +112,7 @@ impl Rdma for Net {
         at: MemoryHandle,
         token: u32,
     ) -> bool {
-        assert_eq!(at.keys, [1, 2, 3, 4]);
+        assert_eq!(at.key, KEY);
         let start = std::ptr::with_exposed_provenance_mut(at.address as usize);
         // SAFETY: every operation's memory lives until the end of the test.
         let (ours, theirs) = (ours.clone(), unsafe { Buffer::bytes(start, ours.len()) });
@@ -110,10 +120,6 @@ impl Rdma for Net {
         let registered = self.random.u8(..5) != 0;
         self.transfers.extend(registered.then_some((link, token, from, to)));
         registered
-    }
-
-    fn atomic(&mut self, _: LinkId, _: Atomic, _: MemoryHandle, _: u32) -> bool {
-        false
     }
 }
 
@@ -182,7 +188,6 @@ impl World {
         let budget = [0, 3000, 20_000, 1 << 30][random.usize(..4)];
         let tuning = Tuning {
             eager_limit: EAGER_LIMIT,
-            remote_eager_limits: [EAGER_LIMIT; 2],
             first_remote: LinkId::local(if pulls { PROCESSES } else { 0 }),
             limits: Limits { budget, cap: None, stall: Duration::MAX },
             pull_first: random.bool(),
@@ -198,7 +203,7 @@ impl World {
                 random: random.fork(),
             };
             let mut mtl = Native::new(tuning, (rank, PROCESSES as u32));
-            let network = (!pulls).then_some(opal::btl::Kind::Openib);
+            let network = (!pulls).then_some(NETWORK);
             mtl.add_link(LinkId::local(PROCESSES), network);
             (0..PROCESSES).for_each(|peer| mtl.use_link(LinkId::local(peer), network));
             (mtl, net)
@@ -527,7 +532,7 @@ fn a_frame_that_breaks_the_protocol_is_a_fault_and_no_panic() {
         world.start(0, Action::Send, envelope, 10_000);
         world.start(0, Action::Receive, envelope, 50);
         let (mtl, net) = &mut world.processes[0];
-        (net.pulls, net.rdma_ops) = (false, RdmaOps::SEND);
+        (net.pulls, net.rdma_ops) = (false, RdmaOps::empty());
         for _ in 0..20 {
             let words = [0; 3].map(|_| [0, 1, 2, 60, 20_000, u64::MAX][random.usize(..6)]);
             let header = Header { kind: random.u8(1..22), key: envelope.to_key(), words };

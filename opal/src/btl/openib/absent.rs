@@ -1,15 +1,10 @@
 //! What stands for the transport in a build without the `verbs` feature: a type with no values.
 
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
-
 use super::Unusable;
-use crate::btl::remote::NetworkTransport;
 use crate::btl::tcp::Tcp;
-use crate::btl::{
-    Atomic, Direction, FrameKey, Header, LinkEvent, LinkId, MemoryHandle, Numbering, RdmaOps,
-    Signal, Sink,
-};
+use crate::btl::transport::NetworkTransport;
+use crate::btl::{Capabilities, FrameKey, Header, LinkEvent, LinkId, Numbering, Rdma};
+use crate::btl::{Signal, Sink, Watched};
 use crate::buffer::Buffer;
 use crate::help::Error;
 use crate::mca::Settings;
@@ -50,31 +45,25 @@ impl Openib {
 
     never! {
         pub fn warnings(&;) -> &[String];
-        pub fn watched(&;) -> Arc<OwnedFd>;
         pub fn share_devices(&mut; u32);
-        pub(in crate::btl) fn job(&;) -> u64;
         pub(in crate::btl) fn numbering(&mut;) -> &mut Numbering;
         pub(in crate::btl) fn allow_failover(&mut; bool);
-        pub(in crate::btl) fn force_failover(&mut; LinkId);
+        pub(in crate::btl) fn force_failover(&mut; LinkId) -> bool;
         pub(in crate::btl) fn on_tcp_failure(&mut; LinkId) -> bool;
         pub(in crate::btl) fn probe(&mut; LinkId);
         pub(in crate::btl) fn on_failover_message(&mut; LinkId, &Header, &[u8], &mut dyn Sink);
         pub(in crate::btl) fn has_failover_messages(&;) -> bool;
         pub(in crate::btl) fn send_failover_messages(&mut; &mut Tcp) -> bool;
         pub(in crate::btl) fn abandon(&mut; PeerId);
-        pub(in crate::btl) fn rearm(&mut;);
-        pub(in crate::btl) fn prepare_to_sleep(&mut;);
-        pub(in crate::btl) fn rdma_ops(&; LinkId) -> RdmaOps;
-        pub(in crate::btl) fn register(&mut; &Buffer, RdmaOps) -> Option<(u32, MemoryHandle)>;
-        pub(in crate::btl) fn register_for_transfer(&mut; LinkId, &Buffer, RdmaOps) -> Option<(u32, MemoryHandle)>;
-        pub(in crate::btl) fn deregister(&mut; u32);
-        pub(in crate::btl) fn transfer(&mut; LinkId, Direction, &Buffer, MemoryHandle, u32) -> bool;
-        pub(in crate::btl) fn atomic(&mut; LinkId, Atomic, MemoryHandle, u32) -> bool;
     }
 }
 
+impl Rdma for Openib {}
+
 impl NetworkTransport for Openib {
     never! {
+        fn capabilities(&;) -> Capabilities;
+        fn watched(&;) -> Watched;
         fn index(&; LinkId) -> Option<usize>;
         fn address(&;) -> &[u8];
         fn link(&; PeerId) -> Option<LinkId>;

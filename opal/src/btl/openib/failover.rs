@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use super::receive;
 use super::transport::Openib;
-use crate::btl::remote::NetworkTransport;
 use crate::btl::tcp::Tcp;
+use crate::btl::transport::NetworkTransport;
 use crate::btl::{Header, LinkEvent, LinkId, RdmaOps, Sink};
 use crate::buffer::Buffer;
 use crate::class::FastMap;
@@ -154,12 +154,13 @@ impl Openib {
         }
     }
 
-    /// Has a link move to TCP because the secondary endpoint cannot reach its peer.
-    pub(in crate::btl) fn force_failover(&mut self, link: LinkId) {
-        if let Some(index) = self.index(link) {
-            self.links[index].last_error = Some("the second endpoint has no answer".into());
-            self.skip_verbs(index);
-        }
+    /// Has a link move to TCP because the secondary endpoint cannot reach its peer. False if
+    /// verbs does not own the link.
+    pub(in crate::btl) fn force_failover(&mut self, link: LinkId) -> bool {
+        let Some(index) = self.index(link) else { return false };
+        self.links[index].last_error = Some("the second endpoint has no answer".into());
+        self.skip_verbs(index);
+        true
     }
 
     /// Takes the step that is due for a link which is down or forced to move. Says whether the link

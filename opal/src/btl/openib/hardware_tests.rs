@@ -9,8 +9,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use tempfile::TempDir;
 
 use super::tests::{End, Rig, one_port};
-use crate::btl::remote::NetworkTransport;
-use crate::btl::{Direction, Header, LinkEvent, MemoryHandle, RdmaOps};
+use crate::btl::transport::NetworkTransport;
+use crate::btl::{Direction, Header, LinkEvent, MemoryHandle, Rdma, RdmaOps};
 use crate::buffer::Buffer;
 use crate::verbs::sim::{Adapter, Counters, Fabric, Hardware};
 

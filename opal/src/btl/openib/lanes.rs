@@ -5,8 +5,6 @@ use std::fmt::Display;
 use std::io;
 use std::time::{Duration, Instant};
 
-use nix::sys::timerfd::{Expiration, TimerSetTimeFlags};
-
 use super::adapter;
 use super::apm::{self, PeerPort, Plan};
 use super::eager_rdma::LONGEST;
@@ -18,6 +16,7 @@ use super::pairs::{Pairs, Posted};
 use super::transport::Openib;
 use super::udcm::{self, Action};
 use crate::btl::LinkEvent;
+use crate::sys::poll;
 use crate::verbs::datagrams::Address;
 use crate::verbs::{Mtu, Receiving, Sending};
 
@@ -467,9 +466,8 @@ impl Openib {
             .min();
         if let Some(due) = due.filter(|due| self.due.is_none_or(|set| *due < set)) {
             self.due = Some(due);
-            let wait = due.saturating_duration_since(now).max(Duration::from_nanos(1));
-            let once = Expiration::OneShot(wait.into());
-            self.timer.set(once, TimerSetTimeFlags::empty()).expect("the timer is valid");
+            poll::expire_after(&self.timer, due.saturating_duration_since(now))
+                .expect("the timer is valid");
         }
     }
 }

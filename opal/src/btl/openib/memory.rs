@@ -12,14 +12,19 @@ use super::adapter::Adapter;
 use super::address::{Cost, MAX_DEVICES};
 use super::head::Control;
 use super::transport::Openib;
-use crate::btl::remote::NetworkTransport;
-use crate::btl::{LinkId, MemoryHandle, RdmaOps};
+use crate::btl::{MemoryHandle, RdmaOps, RemoteKey};
 use crate::buffer::Buffer;
 use crate::rcache::Registration;
 use crate::verbs::Access;
 
 /// The registrations of one buffer, by device.
 pub(super) type Registrations = [Option<Registration>; MAX_DEVICES];
+
+/// What a remote key holds: the rkey on each of its owner's devices, or zero.
+#[inline]
+pub(super) fn rkeys(key: RemoteKey) -> [u32; MAX_DEVICES] {
+    std::array::from_fn(|device| u32::from_le_bytes(key.0.as_chunks().0[device]))
+}
 
 /// Memory that is open to peers.
 pub(super) struct Registered {
@@ -96,7 +101,7 @@ impl Openib {
         all.iter().any(Option::is_some).then_some(all)
     }
 
-    fn access_for(&self, to: RdmaOps) -> Access {
+    pub(super) fn remote_access(&self, to: RdmaOps) -> Access {
         let mut access = Access::empty();
         access.set(Access::REMOTE_WRITE, to.contains(RdmaOps::PUT));
         access.set(Access::REMOTE_READ, to.contains(RdmaOps::GET));
@@ -105,7 +110,7 @@ impl Openib {
         access
     }
 
-    fn record(
+    pub(super) fn make_handle(
         &mut self,
         link: Option<usize>,
         (buffer, access): (&Buffer, Access),
@@ -113,45 +118,11 @@ impl Openib {
     ) -> Option<(u32, MemoryHandle)> {
         let address = buffer.contiguous()?.expose_provenance() as u64;
         let keys = registrations.each_ref().map(|it| it.as_ref().map_or(0, Registration::rkey));
+        let mut key = RemoteKey::default();
+        key.0.copy_from_slice(keys.map(u32::to_le_bytes).as_flattened());
         let (buffer, later) = (buffer.clone(), Vec::new());
         let entry = Registered { buffer, access, link, _first: registrations, later };
-        Some((self.registered.insert(entry) as u32, MemoryHandle { address, keys }))
-    }
-
-    /// Registers memory for any peer, such as a window. Programs poll such memory, so its writes
-    /// keep their order. It is registered on every device, since its owner may be away when a peer
-    /// needs a key.
-    pub(in crate::btl) fn register(
-        &mut self,
-        buffer: &Buffer,
-        to: RdmaOps,
-    ) -> Option<(u32, MemoryHandle)> {
-        buffer.contiguous().filter(|_| !buffer.is_empty())?;
-        let (access, mut all) = (self.access_for(to), Registrations::default());
-        for (device, registration) in all.iter_mut().enumerate().take(self.adapters.len()) {
-            *registration = self.register_on(device, buffer, access).ok()?;
-        }
-        self.record(None, (buffer, access), all)
-    }
-
-    pub(in crate::btl) fn register_for_transfer(
-        &mut self,
-        link: LinkId,
-        buffer: &Buffer,
-        to: RdmaOps,
-    ) -> Option<(u32, MemoryHandle)> {
-        buffer.contiguous().filter(|_| !buffer.is_empty())?;
-        let (link, access) = (self.index(link)?, self.access_for(to));
-        let devices = self.devices_for(link);
-        // The peer reports its writes with a send. The completion of that send makes only the same
-        // device's writes visible, so relaxed ordering is safe with one device only.
-        let relaxed = if devices.len() == 1 { Access::RELAXED_ORDERING } else { Access::empty() };
-        let registrations = self.register_message(&devices, buffer, access | relaxed)?;
-        self.record(Some(link), (buffer, access), registrations)
-    }
-
-    pub(in crate::btl) fn deregister(&mut self, number: u32) {
-        self.registered.try_remove(number as usize);
+        Some((self.registered.insert(entry) as u32, MemoryHandle { address, key }))
     }
 
     /// Registers on another device the memory at `address` that is open to a link's peer. Several

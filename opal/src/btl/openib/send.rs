@@ -182,17 +182,4 @@ impl Openib {
             None => {}
         }
     }
-
-    /// A write to a ring wakes nobody, so a process that is about to sleep closes its rings.
-    pub(in crate::btl) fn prepare_to_sleep(&mut self) {
-        for index in self.ringed.clone() {
-            if let Some(connection) = self.lanes[index].up()
-                && connection.ring_in.as_mut().is_some_and(|ring| std::mem::take(&mut ring.open))
-            {
-                connection.sends_received = 0;
-                connection.controls.push_back(Control::RingOpen(false));
-                self.pump(self.lanes[index].link);
-            }
-        }
-    }
 }

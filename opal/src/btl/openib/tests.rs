@@ -7,7 +7,7 @@ mod failover;
 use std::time::{Duration, Instant};
 
 use super::Openib;
-use crate::btl::remote::NetworkTransport;
+use crate::btl::transport::NetworkTransport;
 use crate::btl::*;
 use crate::buffer::Buffer;
 use crate::class::FastMap;
@@ -28,12 +28,6 @@ impl Sink for Frames {
         let (Frame::Short(key, bytes) | Frame::Full(Header { key, .. }, bytes)) = frame;
         self.0.push((key[0], bytes.to_vec()));
     }
-
-    fn destination(&mut self, _: LinkId, _: &Header) -> Option<Buffer> {
-        None
-    }
-
-    fn on_placed(&mut self, _: LinkId, _: &Header, _: usize) {}
 }
 
 pub(super) struct End {
@@ -252,7 +246,7 @@ fn a_link_has_the_rdma_operations_and_the_mtu_that_both_ends_have() {
         End::open(&a, 0, &[("flags", "send,get,atomics"), ("mtu", "4096")]),
         End::open(&b, 1, &[]),
     ]);
-    assert!(rig.0.iter().all(|end| end.openib.rdma_ops(rig.1) == RdmaOps::SEND | RdmaOps::GET));
+    assert!(rig.0.iter().all(|end| end.openib.rdma_ops(rig.1) == RdmaOps::GET));
     rig.trade(50, usize::MAX, |_| {});
     fabric.assert_no_misuse();
 }

@@ -7,11 +7,11 @@ use smallvec::SmallVec;
 
 use super::address::MAX_DEVICES;
 use super::head::Control;
-use super::memory::Registrations;
+use super::memory::{Registrations, rkeys};
 use super::pairs::Posted;
 use super::transport::Openib;
-use crate::btl::remote::NetworkTransport;
-use crate::btl::{Atomic, Direction, LinkEvent, LinkId, MemoryHandle, RdmaOps};
+use crate::btl::transport::NetworkTransport;
+use crate::btl::{Atomic, Direction, LinkEvent, LinkId, MemoryHandle, Rdma, RdmaOps};
 use crate::buffer::Buffer;
 use crate::rcache::Registration;
 use crate::verbs::{Access, Operation, Remote, Span};
@@ -43,14 +43,46 @@ fn access_for(way: Direction) -> Access {
     access | Access::RELAXED_ORDERING
 }
 
-impl Openib {
+impl Rdma for Openib {
     #[inline]
-    pub(in crate::btl) fn rdma_ops(&self, link: LinkId) -> RdmaOps {
+    fn rdma_ops(&self, link: LinkId) -> RdmaOps {
         let theirs = self.index(link).map_or(0, |index| self.links[index].address.rdma_ops);
-        RdmaOps::from_bits_truncate(theirs & self.own.rdma_ops) | RdmaOps::SEND
+        RdmaOps::from_bits_truncate(theirs & self.own.rdma_ops)
     }
 
-    pub(in crate::btl) fn transfer(
+    /// Registers memory for any peer, such as a window. Programs poll such memory, so its writes
+    /// keep their order. It is registered on every device, since its owner may be away when a peer
+    /// needs a key.
+    fn register(&mut self, buffer: &Buffer, to: RdmaOps) -> Option<(u32, MemoryHandle)> {
+        buffer.contiguous().filter(|_| !buffer.is_empty())?;
+        let (access, mut all) = (self.remote_access(to), Registrations::default());
+        for (device, registration) in all.iter_mut().enumerate().take(self.adapters.len()) {
+            *registration = self.register_on(device, buffer, access).ok()?;
+        }
+        self.make_handle(None, (buffer, access), all)
+    }
+
+    fn register_for_transfer(
+        &mut self,
+        link: LinkId,
+        buffer: &Buffer,
+        to: RdmaOps,
+    ) -> Option<(u32, MemoryHandle)> {
+        buffer.contiguous().filter(|_| !buffer.is_empty())?;
+        let (link, access) = (self.index(link)?, self.remote_access(to));
+        let devices = self.devices_for(link);
+        // The peer reports its writes with a send. The completion of that send makes only the same
+        // device's writes visible, so relaxed ordering is safe with one device only.
+        let relaxed = if devices.len() == 1 { Access::RELAXED_ORDERING } else { Access::empty() };
+        let registrations = self.register_message(&devices, buffer, access | relaxed)?;
+        self.make_handle(Some(link), (buffer, access), registrations)
+    }
+
+    fn deregister(&mut self, number: u32) {
+        self.registered.try_remove(number as usize);
+    }
+
+    fn transfer(
         &mut self,
         link: LinkId,
         way: Direction,
@@ -73,7 +105,7 @@ impl Openib {
             ours: ours.clone(),
             registrations,
             theirs: theirs.address,
-            keys: theirs.keys.map(|key| (key != 0).then_some(key)),
+            keys: rkeys(theirs.key).map(|key| (key != 0).then_some(key)),
             asked: None,
             stripe: usize::MAX,
             todo: std::iter::once(0..left).collect(),
@@ -93,6 +125,31 @@ impl Openib {
         true
     }
 
+    fn atomic(&mut self, link: LinkId, atomic: Atomic, word: MemoryHandle, token: u32) -> bool {
+        let able = self.rdma_ops(link).contains(RdmaOps::ATOMICS);
+        let Some(link) = self.index(link).filter(|_| able) else { return false };
+        self.request_connection(link);
+        // Peers may use different devices of the target. Those are atomic against each other only
+        // if the link is coherent.
+        let is_open = !self.links[link].tx.is_closing();
+        let Some(index) = self.links[link].current.filter(|_| is_open) else { return false };
+        let lane = &mut self.lanes[index];
+        let device = self.links[link].address.rails[lane.theirs].device;
+        let slots = &mut self.adapters[lane.adapter].slots;
+        let has_room = lane.up().is_some_and(|connection| connection.pairs.has_room_for_rdma());
+        let Some(slot) = has_room.then(|| slots.take(8, false)).flatten() else { return false };
+        let at = Remote { address: word.address, rkey: rkeys(word.key)[usize::from(device)] };
+        let operation = match atomic {
+            Atomic::FetchAdd(add) => Operation::FetchAdd { at, add },
+            Atomic::CompareSwap(compare, swap) => Operation::CompareSwap { at, compare, swap },
+        };
+        let span = slots.span(&slot, 8);
+        self.post_rdma(index, Posted::Atomic { token, slot }, operation, span);
+        true
+    }
+}
+
+impl Openib {
     fn is_up(&self, lane: usize) -> bool {
         self.lanes[lane].connection.as_ref().is_some_and(|connection| connection.up)
     }
@@ -262,34 +319,5 @@ impl Openib {
             self.links[link].transfers.push_front(id);
         }
         self.transfers[id].todo.push(range);
-    }
-
-    pub(in crate::btl) fn atomic(
-        &mut self,
-        link: LinkId,
-        atomic: Atomic,
-        word: MemoryHandle,
-        token: u32,
-    ) -> bool {
-        let able = self.rdma_ops(link).contains(RdmaOps::ATOMICS);
-        let Some(link) = self.index(link).filter(|_| able) else { return false };
-        self.request_connection(link);
-        // Peers may use different devices of the target. Those are atomic against each other only
-        // if the link is coherent.
-        let is_open = !self.links[link].tx.is_closing();
-        let Some(index) = self.links[link].current.filter(|_| is_open) else { return false };
-        let lane = &mut self.lanes[index];
-        let device = self.links[link].address.rails[lane.theirs].device;
-        let slots = &mut self.adapters[lane.adapter].slots;
-        let has_room = lane.up().is_some_and(|connection| connection.pairs.has_room_for_rdma());
-        let Some(slot) = has_room.then(|| slots.take(8, false)).flatten() else { return false };
-        let at = Remote { address: word.address, rkey: word.keys[usize::from(device)] };
-        let operation = match atomic {
-            Atomic::FetchAdd(add) => Operation::FetchAdd { at, add },
-            Atomic::CompareSwap(compare, swap) => Operation::CompareSwap { at, compare, swap },
-        };
-        let span = slots.span(&slot, 8);
-        self.post_rdma(index, Posted::Atomic { token, slot }, operation, span);
-        true
     }
 }

@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollTimeout;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::timerfd::{ClockId, TimerFd, TimerFlags};
+use nix::sys::epoll::EpollEvent;
+use nix::sys::timerfd::TimerFd;
 
 use super::adapter::Adapter;
 use super::address::{self, Address};
@@ -26,39 +25,22 @@ use super::sequence::{ReceiveState, SendState};
 use super::transfers::Transfer;
 use super::udcm::Udcm;
 use super::{Unusable, receive};
-use crate::btl::remote::NetworkTransport;
-use crate::btl::{FrameKey, Header, LinkEvent, LinkId, Numbering, RdmaOps, Signal, Sink};
+use crate::btl::transport::NetworkTransport;
+use crate::btl::{Capabilities, FrameKey, Header, LinkEvent, LinkId, Numbering, RdmaOps};
+use crate::btl::{Signal, Sink, Watched};
 use crate::buffer::Buffer;
 use crate::class::{FastMap, Slab};
 use crate::help::Error;
 use crate::mca::Settings;
 use crate::net::PeerId;
 use crate::rcache::check_memlock;
+use crate::sys::poll::{self, PollSet};
 use crate::sys::registry::Held;
 use crate::verbs::Verbs;
 use crate::verbs::datagrams::Datagrams;
 
 /// One poll in this many looks for datagrams and deadlines, which takes a system call.
 const HOUSEKEEPING_EVERY: u32 = 1024;
-
-/// Readable while any of a set of descriptors is.
-pub struct Descriptors(Epoll);
-
-impl Descriptors {
-    fn new() -> io::Result<Held<Self>> {
-        Ok(Held::new(Self(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)))
-    }
-
-    fn add(&self, source: impl AsFd) -> io::Result<()> {
-        Ok(self.0.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))?)
-    }
-}
-
-impl AsFd for Descriptors {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.0.as_fd()
-    }
-}
 
 /// One of our ports.
 pub(super) struct Rail {
@@ -100,9 +82,9 @@ pub struct Openib {
     pub(super) due: Option<Instant>,
     pub(super) counted: Instant,
     /// The timer, and the descriptors of the connection managers' datagrams.
-    housekeeping: Held<Descriptors>,
+    housekeeping: Held<PollSet>,
     /// All that the service thread watches.
-    watched: Arc<Held<Descriptors>>,
+    watched: Arc<Held<PollSet>>,
     polls: u32,
     /// Whether this poll may have left completions behind.
     pub(super) lagging: bool,
@@ -133,14 +115,8 @@ impl Openib {
         numbering: Numbering,
     ) -> Result<Self, Unusable> {
         configure(settings, host)?;
-        Self::open_on(
-            &ports::load(host).map_err(Unusable::Absent)?,
-            settings,
-            key,
-            me,
-            host,
-            numbering,
-        )
+        let verbs = ports::load(host).map_err(Unusable::Absent)?;
+        Self::open_on(&verbs, settings, key, me, host, numbering)
     }
 
     /// Opens the transport through `verbs`, which may be the simulator.
@@ -176,20 +152,19 @@ impl Openib {
         numbering: Numbering,
     ) -> io::Result<Self> {
         let mut watcher = Events::start(host, events::standard_error())?;
-        let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
-        let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
-        let (housekeeping, watched) = (Descriptors::new()?, Descriptors::new()?);
-        housekeeping.add(&timer)?;
-        watched.add(&housekeeping)?;
-        watched.add(&watcher)?;
+        let timer = poll::timer()?;
+        let (housekeeping, watched) = (PollSet::new()?, PollSet::new()?);
+        housekeeping.watch(&timer, 0)?;
+        watched.watch(&housekeeping, 0)?;
+        watched.watch(&watcher, 0)?;
         let (mut adapters, mut rails, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for (index, device) in selected.into_iter().enumerate() {
             watcher.watch(index, &device.device)?;
             let adapter = Adapter::new(&device, (settings, &config), &watcher)?;
-            watched.add(&adapter.channel)?;
+            watched.watch(&adapter.channel, 0)?;
             for port in device.ports {
                 let manager = port.open_datagrams(&adapter.domain, config.ib_service_level)?;
-                housekeeping.add(&manager)?;
+                housekeeping.watch(&manager, 0)?;
                 let name = format!("{}:{}", device.device.name(), port.number);
                 rails.push(Rail { name, adapter: index, port, manager });
             }
@@ -238,10 +213,6 @@ impl Openib {
         Ok(openib)
     }
 
-    pub(in crate::btl) fn job(&self) -> u64 {
-        self.me.0
-    }
-
     pub(in crate::btl) fn numbering(&mut self) -> &mut Numbering {
         &mut self.numbering
     }
@@ -249,19 +220,6 @@ impl Openib {
     /// What the user should be told once on each host.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
-    }
-
-    /// What the service thread watches. It is readable when a poll has work, after a `rearm`.
-    pub fn watched(&self) -> Arc<Held<Descriptors>> {
-        Arc::clone(&self.watched)
-    }
-
-    pub(in crate::btl) fn rearm(&mut self) {
-        for index in 0..self.adapters.len() {
-            if !self.adapters[index].dead && self.adapters[index].rearm().is_err() {
-                self.lose_adapter(index);
-            }
-        }
     }
 
     /// Gives up the devices that have died. This comes before polling, since a dead device's report
@@ -278,9 +236,9 @@ impl Openib {
 
     /// Stops watching a dead device, whose descriptors may stay readable for ever.
     pub(super) fn unwatch(&mut self, adapter: usize) {
-        let _ = self.watched.0.delete(&self.adapters[adapter].channel);
+        let _ = self.watched.delete(&self.adapters[adapter].channel);
         for rail in self.rails.iter().filter(|rail| rail.adapter == adapter) {
-            let _ = self.housekeeping.0.delete(&rail.manager);
+            let _ = self.housekeeping.delete(&rail.manager);
         }
         let _ = self.watcher.unwatch(adapter);
     }
@@ -350,7 +308,7 @@ fn has_active_port(verbs: &Verbs) -> bool {
 
 fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -> Address {
     let has_atomics = adapters.iter().all(|adapter| adapter.swaps_atomics.is_some());
-    let mut rdma_ops = RdmaOps::SEND;
+    let mut rdma_ops = RdmaOps::empty();
     rdma_ops.set(RdmaOps::PUT, config.flags.contains(Flags::PUT));
     rdma_ops.set(RdmaOps::GET, config.flags.contains(Flags::GET));
     rdma_ops.set(RdmaOps::ATOMICS, config.flags.contains(Flags::ATOMICS) && has_atomics);
@@ -372,6 +330,44 @@ fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -
 }
 
 impl NetworkTransport for Openib {
+    #[inline(always)]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            name: "openib",
+            eager_limit: self.config.eager_limit,
+            rdma: RdmaOps::from_bits_truncate(self.own.rdma_ops),
+            reads_after_send: true,
+            needs_replay: true,
+            poll_is_syscall: false,
+            uses_device: true,
+        }
+    }
+
+    fn watched(&self) -> Watched {
+        Watched { ready: self.watched.clone(), flush_timer: None }
+    }
+
+    fn rearm(&mut self) {
+        for index in 0..self.adapters.len() {
+            if !self.adapters[index].dead && self.adapters[index].rearm().is_err() {
+                self.lose_adapter(index);
+            }
+        }
+    }
+
+    /// A write to a ring wakes nobody, so a process that is about to sleep closes its rings.
+    fn prepare_to_sleep(&mut self) {
+        for index in self.ringed.clone() {
+            if let Some(connection) = self.lanes[index].up()
+                && connection.ring_in.as_mut().is_some_and(|ring| std::mem::take(&mut ring.open))
+            {
+                connection.sends_received = 0;
+                connection.controls.push_back(Control::RingOpen(false));
+                self.pump(self.lanes[index].link);
+            }
+        }
+    }
+
     #[inline(always)]
     fn index(&self, link: LinkId) -> Option<usize> {
         Some(self.numbering.index(link)).filter(|&index| index < self.links.len())
@@ -410,7 +406,7 @@ impl NetworkTransport for Openib {
     }
 
     #[inline]
-    fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, full: bool, sink: &mut impl Sink) -> bool {
         if self.watcher.errors() != self.errors {
             self.drop_dead_devices();
         }
@@ -424,9 +420,9 @@ impl NetworkTransport for Openib {
             moved = true;
         }
         self.polls = self.polls.wrapping_add(1);
-        if thorough || self.polls.is_multiple_of(HOUSEKEEPING_EVERY) {
+        if full || self.polls.is_multiple_of(HOUSEKEEPING_EVERY) {
             self.adapters.iter_mut().for_each(Adapter::sweep);
-            if self.housekeeping.0.wait(&mut [EpollEvent::empty()], PollTimeout::ZERO) == Ok(1) {
+            if self.housekeeping.wait(&mut [EpollEvent::empty()], PollTimeout::ZERO) == Ok(1) {
                 self.do_housekeeping();
                 moved = true;
             }

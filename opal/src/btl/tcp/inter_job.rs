@@ -11,14 +11,19 @@ use crate::net::{Contact, PeerId};
 
 impl Tcp {
     /// Accepts connections from processes of other jobs that hold `key`, and returns our address.
-    pub fn admit_guests(&mut self, key: [u8; 16]) -> &[u8] {
+    pub fn accept_other_jobs(&mut self, key: [u8; 16]) -> &[u8] {
         self.connector.accept_other_jobs(key);
         &self.address
     }
 
     /// The link to a process of another job, if we can use its address. Earlier goodbyes are
     /// cancelled.
-    pub fn add_guest(&mut self, peer: PeerId, address: &[u8], key: [u8; 16]) -> Option<LinkId> {
+    pub fn add_inter_job_peer(
+        &mut self,
+        peer: PeerId,
+        address: &[u8],
+        key: [u8; 16],
+    ) -> Option<LinkId> {
         let id = self.add(peer, address)?;
         self.connector.learn_key(peer, key);
         let index = self.index_of(peer);
@@ -46,7 +51,7 @@ impl Tcp {
     }
 
     /// Says goodbye. True once the peer has received all that was sent, or has left.
-    pub fn part(&mut self, link: LinkId) -> bool {
+    pub fn say_goodbye(&mut self, link: LinkId) -> bool {
         let Some(index) = self.index(link) else { return true };
         // A peer that has said goodbye and closed its connection takes nothing more.
         let link = &self.links[index];

@@ -4,29 +4,31 @@
 //! the transport while the application is away. A burst of small frames goes out in one write.
 
 mod file_limit;
+mod flush_timer;
 mod inbox;
 mod inter_job;
 mod link;
 mod outbox;
 mod record;
-mod reminder;
 mod stream;
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use nix::poll::PollTimeout;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{EpollEvent, EpollFlags};
 
-pub use reminder::Reminder;
+pub use flush_timer::FlushTimer;
 
-use super::remote::NetworkTransport;
-use super::{FrameKey, Header, LinkEvent, LinkId, Numbering, Signal, Sink};
+use super::transport::NetworkTransport;
+use super::{Capabilities, FrameKey, Header, LinkEvent, LinkId, Numbering, Rdma, RdmaOps};
+use super::{Signal, Sink, Watched};
 use crate::buffer::Buffer;
 use crate::class::FastMap;
 use crate::net::{self, Connector, Contact, PeerId, Socket};
+use crate::sys::poll::PollSet;
 use crate::sys::registry::Held;
 use link::{Connection, Link};
 use stream::Input;
@@ -43,23 +45,15 @@ const POLL_ALL_SELDOM: u64 = 32;
 /// The connector's token in the epoll set. A link's token is its index.
 const CONNECTOR: u64 = u64::MAX;
 
-/// Readable while a poll has work.
-pub struct Sockets(Epoll);
-
-impl AsFd for Sockets {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.0.as_fd()
-    }
-}
-
 /// The transport. Its links are numbered in the order in which they are made.
 pub struct Tcp {
-    me: PeerId,
+    pub(super) me: PeerId,
+    eager_limit: usize,
     address: Vec<u8>,
     connector: Connector,
     file_limit: file_limit::FileLimit,
-    sockets: Arc<Held<Sockets>>,
-    reminder: Arc<Reminder>,
+    sockets: Arc<Held<PollSet>>,
+    flush_timer: Arc<FlushTimer>,
     pub(super) numbering: Numbering,
     links: Vec<Link>,
     indices: FastMap<PeerId, usize>,
@@ -85,17 +79,19 @@ impl Tcp {
         me: PeerId,
         host: &str,
         numbering: Numbering,
+        eager_limit: usize,
     ) -> io::Result<Self> {
-        let sockets = Sockets(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
-        sockets.0.add(&connector, EpollEvent::new(EpollFlags::EPOLLIN, CONNECTOR))?;
+        let sockets = PollSet::new()?;
+        sockets.watch(&connector, CONNECTOR)?;
         let host = &host.as_bytes()[..host.len().min(u8::MAX.into())];
         Ok(Self {
             me,
+            eager_limit,
             address: [&[VERSION, host.len() as u8], host, &connector.contact().to_bytes()].concat(),
             connector,
             file_limit: Default::default(),
-            sockets: Arc::new(Held::new(sockets)),
-            reminder: Arc::new(Reminder::new()?),
+            sockets: Arc::new(sockets),
+            flush_timer: Arc::new(FlushTimer::new()?),
             numbering,
             links: Vec::new(),
             indices: FastMap::default(),
@@ -108,8 +104,8 @@ impl Tcp {
     }
 
     /// What the service thread watches.
-    pub fn watched(&self) -> (Arc<Held<Sockets>>, Arc<Reminder>) {
-        (Arc::clone(&self.sockets), Arc::clone(&self.reminder))
+    pub fn watched(&self) -> Watched {
+        Watched { ready: self.sockets.clone(), flush_timer: Some(self.flush_timer.clone()) }
     }
 
     fn id(&self, index: usize) -> LinkId {
@@ -142,7 +138,7 @@ impl Tcp {
         let link = &mut self.links[index];
         // Closing is not enough while a child that the program has forked holds the socket too.
         if let Some(old) = link.socket() {
-            let _ = self.sockets.0.delete(old);
+            let _ = self.sockets.delete(old);
             old.shut_down();
         }
         (link.connection, link.congested) = (connection, false);
@@ -159,8 +155,7 @@ impl Tcp {
 
     fn on_connected(&mut self, peer: PeerId, generation: u64, stream: Socket) {
         let index = self.index_of(peer);
-        let watch = EpollEvent::new(EpollFlags::EPOLLIN, index as u64);
-        let event = match self.sockets.0.add(&stream, watch) {
+        let event = match self.sockets.watch(&stream, index as u64) {
             Ok(()) => LinkEvent::Connected { epoch: generation, leads: self.me < peer },
             Err(error) => LinkEvent::Failed(format!("cannot watch its socket: {error}")),
         };
@@ -172,32 +167,6 @@ impl Tcp {
         let id = self.id(index);
         self.events.retain(|(link, event)| *link != id || matches!(event, LinkEvent::Failed(_)));
         self.events.push_back((id, event));
-    }
-
-    #[cold]
-    pub(super) fn serve_connector(&mut self) {
-        self.file_limit.ensure_spare(self.connector.as_fd(), self.me);
-        for event in self.connector.poll() {
-            match event {
-                net::Event::Connected { peer, generation, stream } => {
-                    self.on_connected(peer, generation, stream);
-                }
-                net::Event::Failed { peer, tried } => {
-                    let index = self.index_of(peer);
-                    if self.links[index].stream.may_close {
-                        self.close_connection(index);
-                    }
-                    let why = match self.file_limit.explanation() {
-                        Some(file_limit) => format!("{tried}; {file_limit}"),
-                        None => format!(
-                            "{tried}; check that host and the firewalls between, or set \
-                             btl_tcp_if_include and btl_tcp_ports"
-                        ),
-                    };
-                    self.events.push_back((self.id(index), LinkEvent::Failed(why)));
-                }
-            }
-        }
     }
 
     #[inline]
@@ -212,7 +181,7 @@ impl Tcp {
         if std::mem::replace(&mut link.congested, congested) != congested {
             let room = if congested { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
             let mut watch = EpollEvent::new(EpollFlags::EPOLLIN | room, index as u64);
-            if let Err(error) = self.sockets.0.modify(&*socket, &mut watch) {
+            if let Err(error) = self.sockets.modify(&*socket, &mut watch) {
                 self.on_connection_lost(index, error);
             }
         }
@@ -267,10 +236,10 @@ impl Tcp {
 
     fn poll_all(&mut self, sink: &mut impl Sink) -> bool {
         let mut ready = [EpollEvent::empty(); 16];
-        let count = self.sockets.0.wait(&mut ready, PollTimeout::ZERO).unwrap_or(0);
+        let count = self.sockets.wait(&mut ready, PollTimeout::ZERO).unwrap_or(0);
         for event in &ready[..count] {
             if event.data() == CONNECTOR {
-                self.serve_connector();
+                self.serve_handshakes();
                 continue;
             }
             if event.events().contains(EpollFlags::EPOLLOUT) {
@@ -295,21 +264,13 @@ impl Tcp {
         }
     }
 
-    /// Whether frames are being held back to be written together with later ones.
-    #[inline(always)]
-    pub(super) fn is_holding(&self) -> bool {
-        !self.to_flush.is_empty()
-    }
-
     /// Writes every frame that is being held back.
     #[inline]
-    pub(super) fn release(&mut self) {
-        if self.is_holding() {
-            self.reminder.set_holding(false);
-            while let Some(index) = self.to_flush.pop() {
-                self.links[index].flush_queued = false;
-                self.write(index);
-            }
+    fn write_held_frames(&mut self) {
+        self.flush_timer.set_holding(false);
+        while let Some(index) = self.to_flush.pop() {
+            self.links[index].flush_queued = false;
+            self.write(index);
         }
     }
 
@@ -326,12 +287,64 @@ impl Tcp {
             self.write(index);
         } else if !link.flush_queued {
             self.queue_flush(index);
-            self.reminder.set_holding(true);
+            self.flush_timer.set_holding(true);
         }
     }
 }
 
+impl Rdma for Tcp {}
+
 impl NetworkTransport for Tcp {
+    #[inline(always)]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            name: "tcp",
+            eager_limit: self.eager_limit,
+            rdma: RdmaOps::empty(),
+            reads_after_send: true,
+            needs_replay: true,
+            poll_is_syscall: true,
+            uses_device: false,
+        }
+    }
+
+    fn watched(&self) -> Watched {
+        Tcp::watched(self)
+    }
+
+    #[inline(always)]
+    fn flush(&mut self) {
+        if !self.to_flush.is_empty() {
+            self.write_held_frames();
+        }
+    }
+
+    #[cold]
+    fn serve_handshakes(&mut self) {
+        self.file_limit.ensure_spare(self.connector.as_fd(), self.me);
+        for event in self.connector.poll() {
+            match event {
+                net::Event::Connected { peer, generation, stream } => {
+                    self.on_connected(peer, generation, stream);
+                }
+                net::Event::Failed { peer, tried } => {
+                    let index = self.index_of(peer);
+                    if self.links[index].stream.may_close {
+                        self.close_connection(index);
+                    }
+                    let why = match self.file_limit.explanation() {
+                        Some(file_limit) => format!("{tried}; {file_limit}"),
+                        None => format!(
+                            "{tried}; check that host and the firewalls between, or set \
+                             btl_tcp_if_include and btl_tcp_ports"
+                        ),
+                    };
+                    self.events.push_back((self.id(index), LinkEvent::Failed(why)));
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     fn index(&self, link: LinkId) -> Option<usize> {
         Some(self.numbering.index(link)).filter(|&index| index < self.links.len())
@@ -370,12 +383,12 @@ impl NetworkTransport for Tcp {
     }
 
     #[inline]
-    fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> bool {
-        self.release();
+    fn poll(&mut self, full: bool, sink: &mut impl Sink) -> bool {
+        self.flush();
         self.polls += 1;
         let every = if self.streak < POLL_ALL_SELDOM { POLL_ALL_EVERY } else { POLL_ALL_SELDOM };
         match self.last_used {
-            Some(index) if !thorough && self.polls & (every - 1) != 0 => self.read(index, sink),
+            Some(index) if !full && self.polls & (every - 1) != 0 => self.read(index, sink),
             _ => self.poll_all(sink),
         }
     }

@@ -7,6 +7,8 @@ use crate::net::{self, Connector};
 /// Lanes are given up after about a second.
 const SHORT_TIMEOUT: (&str, &str) = ("connect_timeout", "5");
 
+const TCP_EAGER_LIMIT: usize = 1000;
+
 struct Rank {
     transports: Transports,
     frames: Frames,
@@ -20,9 +22,11 @@ impl Rank {
         let local = Settings::load_with(&[("btl_tcp_if_include".into(), "lo".into())]).unwrap();
         let (network, me) = (net::Network::new(&local).unwrap(), PeerId(7, rank));
         let connector = Connector::open(&network, [9; 16], me, Duration::from_secs(60)).unwrap();
-        let tcp = Tcp::open(connector, me, "host", Numbering::new(LinkId::local(1), Kind::Tcp));
+        let numbering = Numbering::new(LinkId::local(1), Kind::Tcp);
+        let tcp = Tcp::open(connector, me, "host", numbering, TCP_EAGER_LIMIT).unwrap();
         let openib = End::open(&adapter.verbs(), rank, settings).openib;
-        let network = Network::new(Some(openib), Some(tcp.unwrap()));
+        let network =
+            Network::new(Components { openib: Some(openib.into()), tcp: Some(tcp.into()) });
         let (frames, sent, epochs, events) = Default::default();
         Self {
             transports: Transports::new(Default::default(), network),
@@ -34,9 +38,7 @@ impl Rank {
     }
 
     fn address(&mut self, kind: Kind) -> Vec<u8> {
-        let mut address = vec![0; 1024];
-        let len = self.transports.network.address(kind, &mut address).unwrap();
-        address[..len].to_vec()
+        self.transports.network.address(kind).unwrap().to_vec()
     }
 
     fn send(&mut self, link: LinkId) -> bool {
@@ -105,7 +107,7 @@ impl Job {
                 }
                 LinkEvent::Unreachable => {
                     let (peer, _) = transports.network.peer(link).unwrap();
-                    transports.network.try_tcp(peer, &self.tcp[peer.1 as usize]);
+                    transports.network.try_fallback(peer, &self.tcp[peer.1 as usize]);
                 }
                 LinkEvent::Signal(_) | LinkEvent::Ready => {}
                 LinkEvent::Failed(why) => panic!("{why}"),
@@ -161,6 +163,11 @@ fn peers_whose_active_ports_cannot_be_reached_get_their_frames_over_tcp() {
     job.stream(2, 20);
     assert_eq!(near.counters().datagrams, datagrams);
     job.stream(3, 20);
+    let [moved, kept] = [1, 3].map(|peer| job.link(0, peer));
+    let network = &job.ranks[0].transports.network;
+    let [moved, kept] = [moved, kept].map(|link| network.capabilities(link).unwrap());
+    assert!(moved.rdma.is_empty() && moved.eager_limit == TCP_EAGER_LIMIT);
+    assert!(kept.rdma.contains(RdmaOps::PUT) && network.poll_is_syscall());
     let routes = [1, 2, 3].map(|peer| [job.route(0, peer), job.route(peer, 0)]);
     assert_eq!(routes, [["tcp"; 2], ["tcp"; 2], ["openib"; 2]]);
     drop(job);
@@ -196,7 +203,7 @@ fn a_link_whose_last_lane_dies_loses_and_doubles_nothing() {
             ranks.iter_mut().all(|rank| rank.has_received(TOTAL) && !rank.events.is_empty())
         });
         assert_eq!([job.route(0, 1), job.route(1, 0)], ["tcp"; 2], "seed {seed}");
-        assert_eq!(job.ranks[0].transports.rdma_ops(links[0]), RdmaOps::SEND);
+        assert_eq!(job.ranks[0].transports.rdma_ops(links[0]), RdmaOps::empty());
         assert_eq!(job.ranks[0].events[1..], [LinkEvent::TransferAborted(5)], "seed {seed}");
         drop(job);
         fabric.assert_clean();
@@ -227,7 +234,7 @@ fn a_peer_that_is_only_late_stays_on_verbs() {
     });
     assert_eq!([job.route(0, 1), job.route(1, 0)], ["openib"; 2]);
     assert!(
-        job.ranks.iter().all(|it| it.events.is_empty() && !it.transports.network.polls_sockets())
+        job.ranks.iter().all(|it| it.events.is_empty() && !it.transports.network.poll_is_syscall())
     );
 }
 

@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::sys::timerfd::TimerFd;
 
+use crate::sys::poll;
 use crate::sys::registry::Held;
 
 /// The first delay leaves time for several retries within a millisecond.
@@ -15,23 +16,21 @@ const FIRST: Duration = Duration::from_micros(400);
 const AGAIN: Duration = Duration::from_micros(60);
 
 /// Readable when held frames may be due.
-pub struct Reminder {
+pub struct FlushTimer {
     timer: Held<TimerFd>,
     armed: AtomicBool,
     holding: AtomicBool,
 }
 
-impl Reminder {
+impl FlushTimer {
     pub(super) fn new() -> io::Result<Self> {
-        let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
-        let timer = Held::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
+        let timer = poll::timer()?;
         Ok(Self { timer, armed: AtomicBool::new(false), holding: AtomicBool::new(false) })
     }
 
     fn arm(&self, after: Duration) {
         if !self.armed.swap(true, SeqCst) {
-            let once = Expiration::OneShot(after.into());
-            self.timer.set(once, TimerSetTimeFlags::empty()).expect("the timer is valid");
+            poll::expire_after(&self.timer, after).expect("the timer is valid");
         }
     }
 
@@ -45,16 +44,16 @@ impl Reminder {
 
     /// Handles the timer's expiry by running `flush` if frames are held back. If `flush` returns
     /// false, the timer is set to try again soon.
-    pub fn ring(&self, release: impl FnOnce() -> bool) {
+    pub fn on_expiry(&self, flush: impl FnOnce() -> bool) {
         let _ = nix::unistd::read(&self.timer, &mut [0; 8]);
         self.armed.store(false, SeqCst);
-        if self.holding.load(SeqCst) && !release() {
+        if self.holding.load(SeqCst) && !flush() {
             self.arm(AGAIN);
         }
     }
 }
 
-impl AsFd for Reminder {
+impl AsFd for FlushTimer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.timer.as_fd()
     }
