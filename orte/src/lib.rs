@@ -33,6 +33,7 @@ mod orted;
 mod plm;
 mod pubsub;
 mod ras;
+mod reactor;
 mod rmaps;
 mod snapc;
 mod util;

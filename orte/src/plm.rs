@@ -17,11 +17,8 @@ pub mod signals;
 mod slurm;
 pub mod ticket;
 
-use std::io;
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollTimeout, poll};
 use opal::mca::Settings;
 
 use crate::cli::Options;
@@ -40,16 +37,4 @@ pub struct Plan<'a> {
     pub policy: &'a Policy,
     /// This host's.
     pub topology: &'a Topology,
-}
-
-/// Waits for a descriptor; false if the time ran out.
-pub fn sleep(descriptors: &mut [PollFd], limit: Option<Duration>) -> io::Result<bool> {
-    let rounded_up = limit.map(|limit| limit + Duration::from_micros(999));
-    let timeout =
-        rounded_up.map_or(PollTimeout::NONE, |limit| limit.try_into().unwrap_or(PollTimeout::MAX));
-    match poll(descriptors, timeout) {
-        Ok(ready) => Ok(ready > 0),
-        Err(Errno::EINTR) => Ok(true),
-        Err(errno) => Err(errno.into()),
-    }
 }

@@ -9,11 +9,10 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::socket::sockopt::PeerCredentials;
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, getsockopt};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
 use nix::unistd::geteuid;
 use opal::help::Result;
 use opal::sys::registry::Held;
@@ -21,6 +20,7 @@ use opal::sys::registry::Held;
 use crate::error;
 use crate::proto::frame;
 use crate::proto::rank::{Reply, Service};
+use crate::sys::is_own_user;
 
 /// The version of what a name's socket says, which is part of the socket's name.
 const VERSION: u32 = 1;
@@ -37,24 +37,62 @@ pub enum Scope {
     Host,
 }
 
-struct Entry {
-    port: Vec<u8>,
-    listener: Option<Held<UnixListener>>,
+/// The socket on which the host's other jobs look up one name.
+pub struct Listener {
+    socket: Held<UnixListener>,
+    /// The frame with the name and its port.
+    answer: Vec<u8>,
 }
 
-pub struct Directory {
-    scope: Scope,
-    epoll: Epoll,
-    entries: HashMap<Vec<u8>, Entry>,
-}
-
-impl Directory {
-    pub fn new(scope: Scope) -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        Ok(Self { scope, epoll, entries: HashMap::new() })
+impl Listener {
+    fn open(name: &[u8], port: &[u8]) -> io::Result<Arc<Self>> {
+        let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(alias(name))?)?;
+        socket.set_nonblocking(true)?;
+        Ok(Arc::new(Self { socket: Held::new(socket), answer: frame::encode(&(name, port)) }))
     }
 
-    pub fn serve(&mut self, service: Service) -> Reply {
+    /// Answers one lookup. The owner of the directory calls this when the socket is readable.
+    pub fn answer(&self) {
+        if let Some((stream, _)) = self.socket.accept().ok().filter(|(it, _)| is_own_user(it)) {
+            // A new socket has room for the whole answer.
+            let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
+            let _ = socket::send(stream.as_raw_fd(), &self.answer, flags);
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+struct Entry<W> {
+    port: Vec<u8>,
+    listener: Option<(W, Arc<Listener>)>,
+}
+
+/// A table of names. A `W` keeps a name's [`Listener`] watched: by the reactor in the head, and by
+/// the service thread in a rank.
+pub struct Directory<W> {
+    scope: Scope,
+    entries: HashMap<Vec<u8>, Entry<W>>,
+}
+
+impl<W> Directory<W> {
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, entries: HashMap::new() }
+    }
+
+    /// Carries out a request. `watch` gets the listener of a name that is published.
+    pub fn serve(
+        &mut self,
+        service: Service,
+        watch: impl FnOnce(Arc<Listener>) -> io::Result<W>,
+    ) -> Reply {
+        let listen = |name: &[u8], port: &[u8]| {
+            Listener::open(name, port).and_then(|it| Ok((watch(it.clone())?, it)))
+        };
         let refuse = |name: &[u8], why: &str| Reply::Refused(about(name, why));
         match service {
             Service::Lookup { name } => {
@@ -63,7 +101,7 @@ impl Directory {
             Service::Publish { name, .. } if self.entries.contains_key(&name) => {
                 Reply::Refused(taken(&name))
             }
-            Service::Publish { name, port } => match self.listen(&name) {
+            Service::Publish { name, port } => match listen(&name, &port) {
                 Err(error) if self.scope == Scope::Host => match error.kind() {
                     ErrorKind::AddrInUse => Reply::Refused(taken(&name)),
                     _ => refuse(&name, &format!("cannot be published: {error}")),
@@ -77,10 +115,12 @@ impl Directory {
                 if self.entries.get(&name).is_none_or(|entry| entry.port != port) {
                     return refuse(&name, "has not been published here with that port");
                 }
-                if let Some(listener) = self.entries.remove(&name).and_then(|it| it.listener) {
+                if let Some((watch, listener)) =
+                    self.entries.remove(&name).and_then(|it| it.listener)
+                {
+                    drop(watch);
                     // Closing is not enough while a forked child holds the socket too.
-                    let _ = self.epoll.delete(&*listener);
-                    let _ = socket::shutdown(listener.as_raw_fd(), socket::Shutdown::Both);
+                    let _ = socket::shutdown(listener.socket.as_raw_fd(), socket::Shutdown::Both);
                 }
                 Reply::Done
             }
@@ -92,33 +132,8 @@ impl Directory {
         self.entries.clear();
     }
 
-    fn listen(&self, name: &[u8]) -> io::Result<Held<UnixListener>> {
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(alias(name))?)?;
-        listener.set_nonblocking(true)?;
-        self.epoll.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        Ok(Held::new(listener))
-    }
-
-    /// Answers the other jobs that have called.
-    pub fn poll(&self) {
-        if self.entries.is_empty() || self.epoll.wait(&mut [EpollEvent::empty()], 0_u8) != Ok(1) {
-            return;
-        }
-        for (name, Entry { port, listener }) in &self.entries {
-            let caller = listener.as_ref().and_then(|listener| listener.accept().ok());
-            if let Some((stream, _)) = caller.filter(|(stream, _)| is_ours(stream)) {
-                // A new socket has room for it.
-                let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
-                let _ = socket::send(stream.as_raw_fd(), &frame::encode(&(name, port)), flags);
-            }
-        }
-    }
-}
-
-impl AsFd for Directory {
-    /// Readable when [`Directory::poll`] has work.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
+    pub fn watches(&self) -> impl Iterator<Item = &W> {
+        self.entries.values().filter_map(|entry| Some(&entry.listener.as_ref()?.0))
     }
 }
 
@@ -145,7 +160,7 @@ pub fn ask_host(name: &[u8]) -> Option<Vec<u8>> {
     stream.set_write_timeout(Some(PATIENCE)).and(stream.set_read_timeout(Some(PATIENCE))).ok()?;
     socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(alias(name).as_bytes()).ok()?)
         .ok()?;
-    let answer = is_ours(&stream).then(|| frame::receive::<(Vec<u8>, Vec<u8>)>(&stream));
+    let answer = is_own_user(&stream).then(|| frame::receive::<(Vec<u8>, Vec<u8>)>(&stream));
     answer?.ok().filter(|(published, _)| published == name).map(|(_, port)| port)
 }
 
@@ -162,8 +177,4 @@ pub fn taken(name: &[u8]) -> String {
 
 fn about(name: &[u8], what: &str) -> String {
     format!("\"{:.60}\" {what}", String::from_utf8_lossy(name))
-}
-
-fn is_ours(stream: &UnixStream) -> bool {
-    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }

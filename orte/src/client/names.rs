@@ -2,23 +2,17 @@
 //! In a job that another launcher has started on several hosts, that launcher keeps them too.
 
 use std::io;
-use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use opal::help::{Error, Result};
 use opal::progress::service::{self, Event};
-use opal::sys::registry::Held;
 
 use super::{Client, Launcher, direct};
-use crate::error;
 use crate::proto::rank::{Reply, Request, Service};
-use crate::pubsub::{self, Directory, Scope};
+use crate::pubsub::{self, Directory, Listener, Scope};
 
 /// A directory that the service thread serves.
-pub(super) struct OwnNames {
-    directory: Arc<Mutex<Directory>>,
-    _watch: service::Service,
-}
+pub(super) struct OwnNames(Directory<service::Service>);
 
 impl std::fmt::Debug for OwnNames {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -26,16 +20,11 @@ impl std::fmt::Debug for OwnNames {
     }
 }
 
-impl OwnNames {
-    fn open() -> io::Result<Self> {
-        let directory = Directory::new(Scope::Host)?;
-        let callers = Held::new(directory.as_fd().try_clone_to_owned()?);
-        let (directory, watch) = (Arc::new(Mutex::new(directory)), service::Service::start()?);
-        let served = Arc::clone(&directory);
-        let serve = move || served.lock().unwrap_or_else(PoisonError::into_inner).poll();
-        watch.watch(callers, Event::Readable, serve)?;
-        Ok(Self { directory, _watch: watch })
-    }
+/// Has the service thread answer lookups until the result is dropped.
+fn watch(listener: Arc<Listener>) -> io::Result<service::Service> {
+    let service = service::Service::start()?;
+    service.watch(listener.clone(), Event::Readable, move || listener.answer())?;
+    Ok(service)
 }
 
 impl Client {
@@ -86,14 +75,9 @@ impl Client {
             return link.ask(&Request::Service(service));
         }
         let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
-        let names = match &mut *names {
-            Some(names) => names,
-            None if matches!(service, Service::Lookup { .. }) => return Ok(Reply::Found(None)),
-            none => {
-                none.insert(OwnNames::open().map_err(|error| error!("cannot keep names: {error}"))?)
-            }
-        };
-        match names.directory.lock().unwrap_or_else(PoisonError::into_inner).serve(service) {
+        let OwnNames(directory) =
+            names.get_or_insert_with(|| OwnNames(Directory::new(Scope::Host)));
+        match directory.serve(service, watch) {
             Reply::Refused(why) => Err(Error::new(why)),
             reply => Ok(reply),
         }

@@ -1,12 +1,12 @@
 //! How `ompi-ps` reaches `mpirun`. To connect is to ask, and the answer is one [`Picture`].
 
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use super::status::Picture;
 use crate::proto::frame;
+use crate::reactor::{Interest, Reactor, Watched};
 use crate::sys::{self, tool_socket};
 
 const DOOR: &str = "skein-ps";
@@ -38,21 +38,17 @@ pub fn answer(stream: &UnixStream) -> io::Result<Picture> {
 }
 
 /// `mpirun`'s end. It never waits. A job without one runs all the same.
-pub struct Desk(Option<UnixListener>);
+pub struct Desk(Option<Watched<UnixListener>>);
 
 impl Desk {
-    pub fn open(pid: u32) -> Self {
-        Self(tool_socket::open(DOOR, pid).ok())
-    }
-
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.0.as_ref().map(AsFd::as_fd)
+    pub fn open(reactor: &Reactor, pid: u32) -> Self {
+        Self(tool_socket::open(DOOR, pid).and_then(|it| reactor.watch(it, Interest::Read)).ok())
     }
 
     /// A tool that has just asked.
     pub fn poll(&mut self) -> Option<UnixStream> {
-        match self.0.as_ref()?.accept() {
-            Ok((stream, _)) => return Some(stream).filter(tool_socket::is_ours),
+        match self.0.as_ref().filter(|listener| listener.take_ready())?.accept() {
+            Ok((stream, _)) => return Some(stream).filter(sys::is_own_user),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             // Out of descriptors, it would be readable for ever.
             Err(_) => self.0 = None,

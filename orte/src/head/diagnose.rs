@@ -17,6 +17,7 @@ use crate::errmgr::Stage;
 use crate::plm::Plan;
 use crate::proto::host::{Command, Failure, Started, TRACE_PATIENCE};
 use crate::proto::note::{DEADLOCK_STATUS, Note};
+use crate::reactor::Reactor;
 
 /// The ranks are surveyed this long before a time limit, so that it still ends the job on time.
 const LAST_LOOK: Duration = Duration::from_millis(400);
@@ -33,7 +34,7 @@ enum LastLook {
 }
 
 pub struct Diagnosis {
-    pub desk: Desk,
+    desk: Desk,
     inquiry: Inquiry,
     finds_deadlocks: bool,
     has_shown_failover: bool,
@@ -51,11 +52,15 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    pub fn new(&Plan { options, settings, .. }: &Plan, pid: u32) -> Result<Self> {
+    pub fn new(
+        reactor: &Reactor,
+        &Plan { options, settings, .. }: &Plan,
+        pid: u32,
+    ) -> Result<Self> {
         let programs = options.apps.iter().map(|app| app.argv.join(" ".as_ref()));
         let timeline = settings.mpi_timeline.as_ref().map(|path| Timeline::create(path.as_ref()));
         Ok(Self {
-            desk: Desk::open(pid),
+            desk: Desk::open(reactor, pid),
             inquiry: Inquiry::default(),
             finds_deadlocks: settings.errmgr_detect_deadlock,
             has_shown_failover: false,

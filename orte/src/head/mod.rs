@@ -18,7 +18,8 @@ mod spawning;
 mod start;
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
@@ -38,11 +39,12 @@ use crate::plm::hosts::Hosts;
 use crate::plm::local_step::Sentry;
 use crate::plm::remote::Remote;
 use crate::plm::signals::{Handling, Signals};
-use crate::plm::{LAST_LAUNCHER, Plan, sleep};
+use crate::plm::{LAST_LAUNCHER, Plan};
 use crate::proto::host::{Event, Failure};
 use crate::proto::rank::Request;
 use crate::proto::snapc::Report;
-use crate::pubsub::Directory;
+use crate::pubsub::{Directory, Listener};
+use crate::reactor::{Interest, Reactor, Watched, sleep_on};
 use crate::snapc::{Effect, Snapshots};
 
 /// How long the output of an interrupted job may wait for a reader that takes nothing.
@@ -64,10 +66,11 @@ struct Head<'a> {
     sentry: Option<Sentry>,
     snapshots: Snapshots,
     spawning: Spawning,
-    names: Directory,
+    names: Directory<Watched<Arc<Listener>>>,
     diagnosis: Diagnosis,
     prebuilt: Prebuilt,
     patron: Option<&'a Patron>,
+    reactor: Reactor,
     started: Instant,
 }
 
@@ -239,40 +242,26 @@ impl Head<'_> {
     /// Sleeps until there is work or `until` has come, and takes in what has arrived.
     fn wait(&mut self, until: Option<Duration>) -> io::Result<()> {
         let reading = self.has_room();
-        let input = self.input.awaited().filter(|_| !self.job.is_over());
-        let has_input = input.is_some();
-        let sources = [self.signals.as_fd()].into_iter().chain(input);
-        let sources = sources.chain(self.hosts.descriptors(reading));
-        let sources = sources.chain(self.snapshots.descriptors()).chain(self.recovery.descriptor());
-        let patron = self.patron.filter(|_| !self.job.is_over()).map(AsFd::as_fd);
-        let sources = sources.chain(self.diagnosis.desk.descriptor());
-        let sources = sources.chain(self.sentry.as_ref().and_then(Sentry::descriptor));
-        let sources = sources.chain([self.names.as_fd()]).chain(patron);
-        let mut descriptors: Vec<_> =
-            sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let patron = patron.map(|_| descriptors.len() - 1);
-        descriptors.extend(self.output.blocked().map(|fd| PollFd::new(fd, PollFlags::POLLOUT)));
-
-        let deadline =
-            [until, self.job.deadline(), self.recovery.autor.deadline(), self.hosts.deadline()]
-                .into_iter()
-                .flatten()
-                .min();
-        let deadline = deadline.into_iter().chain(self.snapshots.deadline()).min();
-        let sentry = self.sentry.as_ref().and_then(Sentry::deadline);
-        let deadline = deadline.into_iter().chain(sentry).chain(self.relay.deadline()).min();
-        let spawns = self.spawning.deadline().filter(|_| self.job.is_running());
-        let deadline = deadline.into_iter().chain(spawns).chain(self.diagnosis_deadline()).min();
-        let left = deadline.map(|at| at.saturating_sub(self.started.elapsed()));
-        let limit =
-            [left, self.output.patience(), self.input.patience()].into_iter().flatten().min();
-        sleep(&mut descriptors, limit)?;
-        let is_ready = |index: usize| descriptors[index].any() == Some(true);
-        let (signalled, typed) = (is_ready(0), has_input && is_ready(1));
-        if patron.is_some_and(is_ready) {
+        let (signalled, typed, is_orphaned) = {
+            // These are watched for one wait at a time. Their descriptors change, or must not wake
+            // the loop at other times, and input blocks unless this very wait has found it ready.
+            let watch = |fd, interest| self.reactor.watch::<BorrowedFd>(fd, interest);
+            let until_over = |fd: Option<_>| {
+                fd.filter(|_| !self.job.is_over()).map(|fd| watch(fd, Interest::Read)).transpose()
+            };
+            let signals = watch(self.signals.as_fd(), Interest::Read)?;
+            let input = until_over(self.input.awaited())?;
+            let patron = until_over(self.patron.map(AsFd::as_fd))?;
+            let _console =
+                self.output.blocked().map(|fd| watch(fd, Interest::Write)).transpose()?;
+            self.reactor.wait(self.timeout(until, reading))?;
+            let is_ready = |it: Option<Watched<BorrowedFd>>| it.is_some_and(|it| it.take_ready());
+            (signals.take_ready(), is_ready(input), is_ready(patron))
+        };
+        if is_orphaned {
             self.job.orphaned();
         }
-        self.names.poll();
+        self.names.watches().filter(|it| it.take_ready()).for_each(|it| it.answer());
         self.snapshots.poll(self.started.elapsed());
         if signalled {
             self.take_signals();
@@ -280,6 +269,24 @@ impl Head<'_> {
         self.hear_sentry();
         self.copy_input(typed);
         self.hosts.poll(reading, self.started.elapsed())
+    }
+
+    /// How long the loop may sleep: until the first deadline of any component, or `until`.
+    fn timeout(&self, until: Option<Duration>, reading: bool) -> Option<Duration> {
+        let now = self.started.elapsed();
+        let deadlines = [
+            until,
+            self.job.deadline(),
+            self.recovery.autor.deadline(),
+            self.snapshots.deadline(),
+            self.sentry.as_ref().and_then(Sentry::deadline),
+            self.relay.deadline(),
+            self.spawning.deadline().filter(|_| self.job.is_running()),
+            self.diagnosis_deadline(),
+        ];
+        let left = deadlines.into_iter().flatten().min().map(|at| at.saturating_sub(now));
+        let hosts = self.hosts.timeout(reading, now);
+        [left, hosts, self.output.patience(), self.input.patience()].into_iter().flatten().min()
     }
 
     /// Takes the daemons' last output, and waits until they and their launchers have gone.
@@ -324,8 +331,8 @@ impl Head<'_> {
                 PollFd::new(blocked, PollFlags::POLLOUT),
             ];
             if !self.job.is_interrupted() {
-                sleep(&mut descriptors, self.job.deadline().map(|at| at.saturating_sub(now)))?;
-            } else if !sleep(&mut descriptors, Some(LAST_WRITE))? {
+                sleep_on(&mut descriptors, self.job.deadline().map(|at| at.saturating_sub(now)))?;
+            } else if !sleep_on(&mut descriptors, Some(LAST_WRITE))? {
                 self.output.abandon_blocked();
             }
             self.take_signals();

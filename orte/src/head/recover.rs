@@ -1,7 +1,6 @@
 //! Carries out what [`Autor`] decides: it clears the hosts, has a snapshot chosen, and launches the
 //! job again.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use opal::help::Result;
@@ -56,11 +55,6 @@ impl Recovery {
 
     pub fn is_searching(&self) -> bool {
         self.search.is_some()
-    }
-
-    /// Readable when a snapshot has been chosen.
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.search.as_ref()?.1.as_ref()?.as_fd())
     }
 
     /// Learns from what a rank tells the coordinator of snapshots whether it is at work again.
@@ -156,13 +150,15 @@ impl Head<'_> {
             // The last snapshot may yet be committed.
             (None, _) if !self.snapshots.is_settled() => return false,
             (None, None) => Ok(None),
-            (None, Some((global, newest))) => match Chooser::start(global.into(), newest) {
-                Ok(started) => {
-                    *chooser = Some(started);
-                    return false;
+            (None, Some((global, newest))) => {
+                match Chooser::start(&self.reactor, global.into(), newest) {
+                    Ok(started) => {
+                        *chooser = Some(started);
+                        return false;
+                    }
+                    Err(error) => Err(format!("the snapshots cannot be read: {error}")),
                 }
-                Err(error) => Err(format!("the snapshots cannot be read: {error}")),
-            },
+            }
             (Some(chooser), _) => match chooser.choice() {
                 None => return false,
                 Some(Ok((snapshot, ties, damaged))) => {

@@ -2,12 +2,12 @@
 //! not wait for a disk.
 
 use std::io::{self, PipeReader};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
 use opal::help::Result;
 
+use crate::reactor::{Interest, Reactor, Watched};
 use crate::sstore::{self, Snapshot};
 use crate::{crs, error, sys};
 
@@ -17,12 +17,12 @@ type Choice = Result<(Snapshot, Vec<Vec<u32>>, Vec<String>)>;
 pub struct Chooser {
     choice: Receiver<Choice>,
     /// Hangs up once the choice is sent.
-    bell: PipeReader,
+    _bell: Watched<PipeReader>,
 }
 
 impl Chooser {
     /// Looks in a job's directory, at the snapshots up to `newest`.
-    pub fn start(global: PathBuf, newest: u64) -> io::Result<Self> {
+    pub fn start(reactor: &Reactor, global: PathBuf, newest: u64) -> io::Result<Self> {
         let ((sender, choice), (bell, ringer)) = (channel(), io::pipe()?);
         sys::spawn_thread("skein-choose", move || {
             let choice = sstore::choose_up_to(&global, newest).and_then(|(snapshot, damaged)| {
@@ -31,7 +31,7 @@ impl Chooser {
             let _ = sender.send(choice);
             drop(ringer);
         })?;
-        Ok(Self { choice, bell })
+        Ok(Self { choice, _bell: reactor.watch(bell, Interest::Read)? })
     }
 
     pub fn choice(&self) -> Option<Choice> {
@@ -40,12 +40,5 @@ impl Chooser {
             Err(TryRecvError::Empty) => None,
             Err(TryRecvError::Disconnected) => Some(Err(error!("the snapshots cannot be read"))),
         }
-    }
-}
-
-impl AsFd for Chooser {
-    /// Readable when there is a choice.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
     }
 }

@@ -15,6 +15,7 @@ use crate::proto::host::{Command, Event, Input, Launch};
 use crate::proto::name::JobId;
 use crate::proto::rank::{self, Spawn, SpawnApp};
 use crate::proto::snapc::{ATTEMPT_VARIABLE, RESTORE_VARIABLE};
+use crate::reactor::Interest;
 use crate::rmaps::{self, Map};
 use crate::{error, sys};
 
@@ -202,7 +203,7 @@ impl Head<'_> {
     }
 
     pub(super) fn serve_names(&mut self, rank: u32, service: rank::Service) {
-        let reply = self.names.serve(service);
+        let reply = self.names.serve(service, |it| self.reactor.watch(it, Interest::Read));
         self.hosts.route(Command::Reply { ranks: vec![rank], reply });
     }
 }

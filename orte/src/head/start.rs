@@ -30,6 +30,7 @@ use crate::proto::name::JobId;
 use crate::proto::rank::Spawn;
 use crate::proto::snapc::RESTORE_VARIABLE;
 use crate::pubsub::{Directory, Scope};
+use crate::reactor::Reactor;
 use crate::rmaps::{self, Load, Map};
 use crate::snapc::{self, Snapshots, restart};
 use crate::sys::topology::Topology;
@@ -78,10 +79,12 @@ pub(super) fn run_for(
         report_pid(path, pid)
             .map_err(|error| error!("--report-pid {}: {error}", path.display()))?;
     }
-    let mut hosts = Hosts::new(allocation, key, handling).map_err(system)?;
-    let diagnosis = Diagnosis::new(plan, pid)?;
+    // The front must not share the reactor, so this comes after the fork.
+    let reactor = Reactor::new().map_err(system)?;
+    let mut hosts = Hosts::new(&reactor, allocation, key, handling).map_err(system)?;
+    let diagnosis = Diagnosis::new(&reactor, plan, pid)?;
     let reported = handling.of_daemons().iter().chain(ENDING).collect();
-    let sentry = Sentry::start(plan, !others.is_empty(), &reported);
+    let sentry = Sentry::start(&reactor, plan, !others.is_empty(), &reported);
     if !others.is_empty() {
         hosts.enlist(plan, id, &others)?;
     }
@@ -97,12 +100,13 @@ pub(super) fn run_for(
         handling,
         relay: Relay::default(),
         sentry,
-        snapshots: Snapshots::new(snapshots, pid),
+        snapshots: Snapshots::new(&reactor, snapshots, pid),
         spawning: Spawning::default(),
-        names: Directory::new(Scope::Directory).map_err(system)?,
+        names: Directory::new(Scope::Directory),
         diagnosis,
         prebuilt: Prebuilt::new(options, settings.btl_encrypt),
         patron: patron.as_ref().map(|(patron, _)| *patron),
+        reactor,
         started: Instant::now(),
     };
     if let Some((_, spawn)) = patron {

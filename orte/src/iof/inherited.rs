@@ -32,7 +32,7 @@ pub struct Inherited {
 pub fn list() -> Vec<Inherited> {
     let key = |number| fs::metadata(link(number)).ok().map(|it| (it.dev(), it.ino()));
     let is_apart = |&number: &RawFd| number > 2 && ![key(1), key(2)].contains(&key(number));
-    numbers().into_iter().filter(is_apart).filter_map(Inherited::note).collect()
+    crate::sys::open_numbers().into_iter().filter(is_apart).filter_map(Inherited::note).collect()
 }
 
 impl Inherited {
@@ -110,12 +110,6 @@ impl Inherited {
         let flags = OFlag::from_bits_retain(self.flags & (libc::O_ACCMODE | libc::O_APPEND));
         nix::fcntl::open(&*self.path, flags | OFlag::O_CLOEXEC, Mode::empty()).ok().map(File::from)
     }
-}
-
-/// The descriptors that are open. One of them was the listing's own, and is closed by now.
-pub(super) fn numbers() -> Vec<RawFd> {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 pub(super) fn link(number: RawFd) -> String {

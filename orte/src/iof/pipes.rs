@@ -12,7 +12,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use opal::help::{Error, Result};
 
-use super::inherited::{duplicate, link, numbers};
+use super::inherited::{duplicate, link};
 use crate::error;
 
 pub struct Pipe {
@@ -32,7 +32,7 @@ pub fn watch() -> Vec<Pipe> {
         let mode = fcntl(&file, FcntlArg::F_GETFL).ok()? & libc::O_ACCMODE;
         Some((number, inode, mode == libc::O_RDONLY))
     };
-    let all = Vec::from_iter(numbers().into_iter().filter_map(about));
+    let all = Vec::from_iter(crate::sys::open_numbers().into_iter().filter_map(about));
     // Standard input has its own record.
     let is_input = |inode| all.iter().all(|it| it.1 != inode || it.0 > 2 && it.2);
     all.iter().filter(|it| is_input(it.1)).filter_map(|it| Pipe::new(it.0)).collect()

@@ -8,11 +8,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io::{self, PipeWriter, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpid, setpgid};
@@ -20,6 +20,7 @@ use nix::unistd::{ForkResult, Pid, fork, getpgid, getpid, setpgid};
 use super::witness::{self, Witness};
 use crate::journal::{self, Journal};
 use crate::proto::host::Exit;
+use crate::reactor::{Interest, Reactor, Watched, sleep_on};
 
 /// How long the keeper waits for the processes that it has killed.
 const LAST_PROCESS: Duration = Duration::from_secs(2);
@@ -33,14 +34,14 @@ pub struct Family {
     /// An entry of the environment that all descendants inherit, and no other process has.
     mark: String,
     ranks: HashMap<Pid, u32>,
-    exits: SignalFd,
+    exits: Watched<SignalFd>,
     /// Children that have been reaped and were not ranks.
     pub others: Vec<(Pid, Exit)>,
 }
 
 impl Family {
     /// Call this before any thread starts.
-    pub fn new(mark: String) -> io::Result<Self> {
+    pub fn new(reactor: &Reactor, mark: String) -> io::Result<Self> {
         // SAFETY: no handler is installed. Were SIGCHLD left ignored, exit statuses would be lost.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let child_ended = SigSet::from(Signal::SIGCHLD);
@@ -70,7 +71,7 @@ impl Family {
             witness,
             mark,
             ranks: HashMap::new(),
-            exits,
+            exits: reactor.watch(exits, Interest::Read)?,
             others: Vec::new(),
         })
     }
@@ -188,15 +189,8 @@ impl Family {
                 return;
             }
             let mut exits = [PollFd::new(self.exits.as_fd(), PollFlags::POLLIN)];
-            let _ = poll(&mut exits, left.as_millis() as u16 + 1);
+            let _ = sleep_on(&mut exits, Some(left));
         }
-    }
-}
-
-impl AsFd for Family {
-    /// Readable when there is something to reap.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.exits.as_fd()
     }
 }
 

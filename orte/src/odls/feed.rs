@@ -3,14 +3,14 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::unistd::{Whence, lseek};
 
 use crate::proto::host::{Event, Reading};
+use crate::reactor::{Interest, Reactor, Watched};
 use crate::sys::unread_bytes;
 
 struct Pipe {
@@ -21,7 +21,8 @@ struct Pipe {
 }
 
 enum End {
-    Writing(PipeWriter),
+    /// The reactor watches the pipe only while it is full.
+    Writing(Watched<PipeWriter>),
     /// The input has ended. This reads nothing, and shows what is left in the pipe.
     Watching(io::Result<File>),
     /// The rank has closed its input, and left so many bytes.
@@ -29,8 +30,6 @@ enum End {
 }
 
 pub struct Feed {
-    /// Holds the pipes that are full.
-    epoll: Epoll,
     pipes: Vec<Pipe>,
     /// The rank that has our own descriptor.
     heir: Option<u32>,
@@ -41,15 +40,16 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(reading: Reading) -> io::Result<Self> {
-        let (epoll, end) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, reading.start);
-        Ok(Self { epoll, pipes: Vec::new(), heir: None, reading, piece: None, end })
+    pub fn new(reading: Reading) -> Self {
+        Self { pipes: Vec::new(), heir: None, end: reading.start, reading, piece: None }
     }
 
     /// Adds a pipe, and gives the rank's end.
-    pub fn open(&mut self, rank: u32) -> io::Result<PipeReader> {
+    pub fn open(&mut self, reactor: &Reactor, rank: u32) -> io::Result<PipeReader> {
         let (reader, writer) = io::pipe()?;
         fcntl(&writer, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let mut writer = reactor.watch(writer, Interest::Write)?;
+        writer.ignore();
         let next = self.saved(rank).filter(|_| !self.reading.is_named).unwrap_or(self.end);
         self.pipes.push(Pipe { rank, next, end: End::Writing(writer) });
         Ok(reader)
@@ -84,7 +84,6 @@ impl Feed {
         let mut is_taken = true;
         for pipe in self.pipes.iter_mut().filter(|pipe| pipe.next < self.end) {
             let End::Writing(writer) = &mut pipe.end else { continue };
-            let _ = self.epoll.delete(&*writer);
             let is_open =
                 match writer.write(&piece[piece.len() - (self.end - pipe.next) as usize..]) {
                     Ok(count) => {
@@ -94,10 +93,8 @@ impl Feed {
                     Err(error) => error.kind() == ErrorKind::WouldBlock,
                 };
             if is_open && pipe.next == self.end {
-                continue;
-            }
-            if is_open && self.epoll.add(&*writer, EpollEvent::new(EpollFlags::EPOLLOUT, 0)).is_ok()
-            {
+                writer.ignore();
+            } else if is_open && writer.set_interest(Interest::Write).is_ok() {
                 is_taken = false;
             } else {
                 pipe.end = End::Refused(unread_bytes(writer.as_fd()).unwrap_or(0));
@@ -132,12 +129,5 @@ impl Feed {
 
     fn saved(&self, rank: u32) -> Option<u64> {
         self.reading.offsets.iter().find(|&&(it, _)| it == rank).map(|&(_, offset)| offset)
-    }
-}
-
-impl AsFd for Feed {
-    /// Readable when a full pipe has room again.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
     }
 }

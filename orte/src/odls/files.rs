@@ -2,7 +2,6 @@
 //! work that waits for disks.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
@@ -11,6 +10,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use super::restore;
 use crate::journal::watch::{Alarm, Watch};
 use crate::proto::host::{Event, Failure, Restore, Setup};
+use crate::reactor::{Interest, Reactor, Watched};
 use crate::sys;
 
 type Task = Box<dyn FnOnce() -> Event + Send>;
@@ -33,19 +33,22 @@ pub struct Files {
     has_gap: bool,
     outbox: Outbox,
     inbox: Receiver<Event>,
+    doorbell: Watched<Arc<EventFd>>,
     tasks: Option<Sender<Task>>,
 }
 
 impl Files {
-    pub fn new() -> io::Result<Self> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+    pub fn new(reactor: &Reactor) -> io::Result<Self> {
+        let doorbell =
+            Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         let (sender, inbox) = channel();
         Ok(Self {
             watch: None,
             has_run_on: false,
             has_gap: false,
-            outbox: Outbox(sender, bell.into()),
+            outbox: Outbox(sender, doorbell.clone()),
             inbox,
+            doorbell: reactor.watch(doorbell, Interest::Read)?,
             tasks: None,
         })
     }
@@ -122,14 +125,8 @@ impl Files {
     }
 
     pub fn poll(&self, events: &mut Vec<Event>) {
-        // Until there is a thread, this costs no system call.
-        if (self.watch.is_some() || self.tasks.is_some()) && self.outbox.1.read().is_ok() {
+        if self.doorbell.take_ready() && self.doorbell.read().is_ok() {
             events.extend(self.inbox.try_iter());
         }
-    }
-
-    /// Readable when [`poll`](Self::poll) has events.
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        (self.watch.is_some() || self.tasks.is_some()).then(|| self.outbox.1.as_fd())
     }
 }

@@ -21,6 +21,7 @@ use std::fs::File;
 use std::io;
 use std::iter::repeat_n;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
@@ -38,6 +39,7 @@ use crate::journal::watch::Watch;
 use crate::proto::host::{Command, Event, Exit, Failure, Launch, Process, Started, Stream};
 use crate::proto::snapc::{Note, Order, Report};
 use crate::proto::{Key, rank};
+use crate::reactor::Reactor;
 use crate::sys;
 use crate::sys::host_variables::HostVariables;
 
@@ -45,6 +47,7 @@ use crate::sys::host_variables::HostVariables;
 const SPARE_DESCRIPTORS: u64 = 32;
 
 pub struct Host {
+    reactor: Reactor,
     /// No command carries it, since commands may cross the network in the clear.
     key: Key,
     server_name: String,
@@ -79,16 +82,22 @@ struct Common {
 
 impl Host {
     /// Call this before any thread starts.
-    pub fn new(key: Key, variables: HostVariables, is_scheduled: bool) -> io::Result<Self> {
+    pub fn new(
+        reactor: &Reactor,
+        key: Key,
+        variables: HostVariables,
+        is_scheduled: bool,
+    ) -> io::Result<Self> {
         let unique = u128::from_be_bytes(sys::random().map_err(io::Error::other)?);
         let server_name = format!("skein-{unique:032x}");
         Ok(Self {
             // First, so that the keeper inherits none of the descriptors below.
-            family: Family::new(format!("{}={server_name}", rank::SERVER_VARIABLE))?,
-            server: Server::new(&server_name)?,
-            pmi: PmiSockets::new()?,
-            streams: Streams::new()?,
-            files: Files::new()?,
+            family: Family::new(reactor, format!("{}={server_name}", rank::SERVER_VARIABLE))?,
+            server: Server::new(reactor, &server_name)?,
+            pmi: PmiSockets::new(reactor),
+            streams: Streams::new(reactor),
+            files: Files::new(reactor)?,
+            reactor: reactor.clone(),
             key,
             feed: None,
             server_name,
@@ -100,21 +109,23 @@ impl Host {
         })
     }
 
-    /// Descriptors that are readable when [`poll`](Self::poll) has work.
-    pub fn descriptors(&self, read_output: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let control = [self.server.as_fd(), self.pmi.as_fd(), self.family.as_fd()].into_iter();
-        control
-            .chain(self.feed.as_ref().map(Feed::as_fd))
-            .chain(self.files.descriptor())
-            .chain(read_output.then(|| self.streams.as_fd()))
+    /// How long the loop may sleep before it calls [`poll`](Self::poll) with this `read_output`.
+    pub fn timeout(&self, read_output: bool) -> Option<Duration> {
+        (read_output && self.streams.has_ready()).then_some(Duration::ZERO)
     }
 
-    /// Does what can be done without waiting.
+    /// Serves what the reactor has found ready. Without `read_output`, output stays in the ranks'
+    /// pipes and slows them down.
     pub fn poll(&mut self, read_output: bool) -> io::Result<()> {
+        let exits = Vec::from_iter(std::iter::from_fn(|| self.family.reap()));
+        if !exits.is_empty() {
+            // A rank may have sent a last request since the wait, which must precede its exit.
+            self.reactor.wait(Some(Duration::ZERO))?;
+        }
         if read_output {
             self.streams.poll(&mut self.events)?;
         }
-        self.pmi.poll(|rank| self.server.is_taken(rank), &mut self.events)?;
+        self.pmi.poll(|rank| self.server.is_taken(rank), &mut self.events);
         let known = self.events.len();
         self.server.poll(|rank| self.pmi.is_member(rank), &mut self.events)?;
         self.files.poll(&mut self.events);
@@ -133,9 +144,7 @@ impl Host {
             }
         }
         self.events.extend(self.feed.as_mut().and_then(Feed::write));
-        while let Some((rank, exit)) = self.family.reap() {
-            self.events.push(Event::Exited { rank, exit });
-        }
+        self.events.extend(exits.into_iter().map(|(rank, exit)| Event::Exited { rank, exit }));
         self.report_end();
         Ok(())
     }
@@ -289,14 +298,14 @@ impl Host {
         self.server.expect(key, launch.processes.iter().map(|process| process.rank));
 
         if launch.first.is_none() {
-            self.feed = Some(Feed::new(launch.reading.clone()).map_err(system)?);
+            self.feed = Some(Feed::new(launch.reading.clone()));
         }
         for (local_rank, process) in launch.processes.iter().enumerate() {
             let reads = launch.input.reaches(process.rank);
             let mut pipe = None;
             match self.feed.as_mut().filter(|_| reads) {
                 Some(feed) if launch.copied_input => {
-                    pipe = Some(feed.open(process.rank).map_err(system)?)
+                    pipe = Some(feed.open(&self.reactor, process.rank).map_err(system)?)
                 }
                 Some(feed) => feed.bequeath(process.rank),
                 None => {}

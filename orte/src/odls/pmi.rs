@@ -4,11 +4,10 @@
 
 use std::collections::HashMap;
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::sockopt::PassCred;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, send, setsockopt};
 use opal::sys::netns;
@@ -16,25 +15,24 @@ use opal::sys::netns;
 use super::pmi_service::{Action, Clients};
 use crate::proto::host::Event;
 use crate::proto::rank::Reply;
+use crate::reactor::{Group, Interest, Reactor, Watched};
 
 pub struct PmiSockets {
-    epoll: Epoll,
-    streams: HashMap<u32, UnixStream>,
+    group: Group<u32>,
+    streams: HashMap<u32, Watched<UnixStream>>,
     clients: Clients,
 }
 
 impl PmiSockets {
-    pub fn new() -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        Ok(Self { epoll, streams: HashMap::new(), clients: Clients::default() })
+    pub fn new(reactor: &Reactor) -> Self {
+        Self { group: reactor.group(), streams: HashMap::new(), clients: Clients::default() }
     }
 
     /// Makes the socket of a rank, and gives the rank's end.
     pub fn open(&mut self, rank: u32) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         setsockopt(&ours, PassCred, &true)?;
-        self.epoll.add(&ours, EpollEvent::new(EpollFlags::EPOLLIN, rank.into()))?;
-        self.streams.insert(rank, ours);
+        self.streams.insert(rank, self.group.watch(ours, rank, Interest::Read)?);
         Ok(theirs)
     }
 
@@ -45,19 +43,13 @@ impl PmiSockets {
 
     /// Hangs up on everyone.
     pub fn clear(&mut self) {
-        self.streams.drain().for_each(|(_, stream)| _ = self.epoll.delete(&stream));
+        self.streams.clear();
         self.clients = Clients::default();
     }
 
     /// Serves the sockets that are ready. `is_taken` tells if a process on our library is a rank now.
-    pub fn poll(
-        &mut self,
-        is_taken: impl Fn(u32) -> bool,
-        events: &mut Vec<Event>,
-    ) -> io::Result<()> {
-        let mut ready = [EpollEvent::empty(); 256];
-        let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
-        for rank in ready[..count].iter().map(|event| event.data() as u32) {
+    pub fn poll(&mut self, is_taken: impl Fn(u32) -> bool, events: &mut Vec<Event>) {
+        while let Some(rank) = self.group.next_ready() {
             let Some(stream) = self.streams.get(&rank) else { continue };
             let mut chunk = [0; 4096];
             let actions = match read(stream, &mut chunk) {
@@ -75,7 +67,6 @@ impl PmiSockets {
                 None => self.close(rank, events),
             }
         }
-        Ok(())
     }
 
     pub fn reply(&mut self, ranks: &[u32], reply: &Reply, events: &mut Vec<Event>) {
@@ -100,7 +91,7 @@ impl PmiSockets {
     }
 
     fn close(&mut self, rank: u32, events: &mut Vec<Event>) {
-        self.streams.remove(&rank).iter().for_each(|stream| _ = self.epoll.delete(stream));
+        self.streams.remove(&rank);
         if self.clients.is_member(rank) {
             events.push(Event::Vanished { rank });
         }
@@ -118,10 +109,4 @@ fn read(stream: &UnixStream, chunk: &mut [u8]) -> nix::Result<(usize, i32)> {
         _ => None,
     });
     Ok((message.bytes, sender.unwrap_or(0)))
-}
-
-impl AsFd for PmiSockets {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
-    }
 }

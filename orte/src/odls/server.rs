@@ -6,13 +6,10 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::rc::Rc;
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use opal::sys::job_socket::{Address, JobSocket};
 
 use crate::proto::host::{Event, Failure};
@@ -20,16 +17,16 @@ use crate::proto::note::Note;
 use crate::proto::rank::{self, Reply, Request};
 use crate::proto::snapc::Order;
 use crate::proto::{self, Key, frame};
-use crate::sys::ancestry;
+use crate::reactor::{Group, Interest, Reactor, Watched};
+use crate::sys::{self, ancestry};
 
-const LISTENER: u64 = 0;
 /// The longest frame that is read from a process before it has proved the key.
 const JOIN_LIMIT: usize = 256;
 /// How many letters one box sends. The kernel counts the unread ones against it.
 const LETTERS_PER_BOX: usize = 64;
 
 struct Connection {
-    stream: UnixStream,
+    stream: Watched<UnixStream>,
     received: Vec<u8>,
     /// The frames that are being written, and how much of them has been.
     sending: Option<(Rc<[u8]>, usize)>,
@@ -54,8 +51,8 @@ fn refused<T>(why: impl Into<String>) -> Result<T, Reply> {
 }
 
 pub struct Server {
-    epoll: Epoll,
-    listener: UnixListener,
+    listener: Watched<UnixListener>,
+    group: Group<u64>,
     key: Option<Key>,
     seats: HashMap<u32, Seat>,
     connections: HashMap<u64, Connection>,
@@ -65,21 +62,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(name: &str) -> io::Result<Self> {
+    pub fn new(reactor: &Reactor, name: &str) -> io::Result<Self> {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        epoll.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER))?;
+        let (listener, group) = (reactor.watch(listener, Interest::Read)?, reactor.group());
         let (seats, connections, attachments) = Default::default();
-        Ok(Self {
-            epoll,
-            listener,
-            key: None,
-            seats,
-            connections,
-            attachments,
-            last_token: LISTENER,
-        })
+        Ok(Self { listener, group, key: None, seats, connections, attachments, last_token: 0 })
     }
 
     /// From now on, these ranks may join with this key.
@@ -93,9 +81,7 @@ impl Server {
         self.key = None;
         self.seats.clear();
         self.attachments.clear();
-        for (_, connection) in self.connections.drain() {
-            let _ = self.epoll.delete(&connection.stream);
-        }
+        self.connections.clear();
     }
 
     /// Whether a process has joined as this rank, and has not finalized.
@@ -109,20 +95,12 @@ impl Server {
         is_by_pmi: impl Fn(u32) -> bool,
         events: &mut Vec<Event>,
     ) -> io::Result<()> {
-        let mut ready = [EpollEvent::empty(); 64];
-        let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
-        for token in ready[..count].iter().map(EpollEvent::data) {
-            if token == LISTENER {
-                self.accept(events)?;
-            } else if self
-                .flush(token)
-                .and_then(|()| self.receive(token, &is_by_pmi, events))
-                .is_err()
-            {
+        while let Some(token) = self.group.next_ready() {
+            if self.flush(token).and_then(|()| self.receive(token, &is_by_pmi, events)).is_err() {
                 self.close(token, events);
             }
         }
-        Ok(())
+        if self.listener.take_ready() { self.accept(events) } else { Ok(()) }
     }
 
     pub fn reply(&mut self, ranks: &[u32], reply: &Reply) {
@@ -160,16 +138,15 @@ impl Server {
                 Err(error) => {
                     let message = format!("cannot connect to every rank: {error}; raise ulimit -n");
                     events.push(Event::Failed(Failure::new(1, message)));
-                    return Ok(self.epoll.delete(&self.listener)?);
+                    self.listener.ignore();
+                    return Ok(());
                 }
             };
-            let user = getsockopt(&stream, PeerCredentials).map(|peer| peer.uid());
-            if user == Ok(nix::unistd::geteuid().as_raw()) {
+            if sys::is_own_user(&stream) {
                 self.last_token += 1;
                 stream.set_nonblocking(true)?;
-                self.epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, self.last_token))?;
                 let connection = Connection {
-                    stream,
+                    stream: self.group.watch(stream, self.last_token, Interest::Read)?,
                     received: Vec::new(),
                     sending: None,
                     rank: None,
@@ -287,7 +264,7 @@ impl Server {
     /// that does not even descend from us has lost its parents, and is taken for a descendant too.
     /// A rank keeps its connection after it has finalized, so its children are known then as well.
     fn descends(&self, child: u64, elder: u64) -> bool {
-        let process = |token| ancestry::peer(&self.connections.get(&token)?.stream);
+        let process = |token| ancestry::peer(&*self.connections.get(&token)?.stream);
         let ancestors = |pid| Vec::from_iter(ancestry::ancestors(pid));
         let Some(elder) = process(elder) else { return false };
         let (line, us) = (process(child).map(ancestors).unwrap_or_default(), std::process::id());
@@ -314,27 +291,16 @@ impl Server {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
-        let mut interest = EpollFlags::EPOLLIN;
-        if *sent < frame.len() {
-            interest |= EpollFlags::EPOLLOUT;
-        } else {
-            connection.sending = None;
-        }
-        Ok(self.epoll.modify(&connection.stream, &mut EpollEvent::new(interest, token))?)
+        let is_sent = *sent == frame.len();
+        connection.sending.take_if(|_| is_sent);
+        connection.stream.set_interest(if is_sent { Interest::Read } else { Interest::ReadWrite })
     }
 
     fn close(&mut self, token: u64, events: &mut Vec<Event>) {
         let Some(connection) = self.connections.remove(&token) else { return };
-        let _ = self.epoll.delete(&connection.stream);
         if let Some(rank) = connection.rank {
             self.seats.insert(rank, Seat::default());
             events.push(Event::Vanished { rank });
         }
-    }
-}
-
-impl AsFd for Server {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
     }
 }

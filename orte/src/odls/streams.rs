@@ -1,38 +1,36 @@
 //! The ranks' standard streams on this host. Knows nothing of lines or tags.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::pty::{posix_openpt, unlockpt};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
 use crate::proto::host::{Event, Stream};
+use crate::reactor::{Group, Interest, Reactor, Watched};
 
 const CHUNK: usize = 64 << 10;
+/// The most reads in one turn of the loop, which bounds the output that the turn has to hold.
+const READS_PER_TURN: usize = 64;
 /// The most reads that empty a stream, should a process that is no rank keep filling it.
 const LAST_READS: usize = 64;
 
-struct Reader {
-    rank: u32,
-    stream: Stream,
-    file: File,
-}
+/// A rank and one of its streams.
+type Source = (u32, Stream);
 
 pub struct Streams {
-    epoll: Epoll,
-    readers: HashMap<u64, Reader>,
+    group: Group<Source>,
+    readers: BTreeMap<Source, Watched<File>>,
     buffer: Vec<u8>,
 }
 
 impl Streams {
-    pub fn new() -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        Ok(Self { epoll, readers: HashMap::new(), buffer: vec![0; CHUNK] })
+    pub fn new(reactor: &Reactor) -> Self {
+        Self { group: reactor.group(), readers: BTreeMap::new(), buffer: vec![0; CHUNK] }
     }
 
     /// Opens a stream, and gives the rank's end. With `terminal` that is a terminal if one can be
@@ -43,9 +41,8 @@ impl Streams {
             _ => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
         };
         fcntl(&ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let token = u64::from(rank) * 2 + stream as u64;
-        self.epoll.add(&ours, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
-        self.readers.insert(token, Reader { rank, stream, file: ours.into() });
+        let reader = self.group.watch(ours.into(), (rank, stream), Interest::ReadOnce)?;
+        self.readers.insert((rank, stream), reader);
         Ok(theirs)
     }
 
@@ -53,70 +50,54 @@ impl Streams {
         self.readers.is_empty()
     }
 
+    /// Whether a stream waits to be read. The reactor does not report it again until it has been.
+    pub fn has_ready(&self) -> bool {
+        self.group.has_ready()
+    }
+
     /// Reads once from some of the streams that are ready; those left out come first next time.
     pub fn poll(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
-        let mut ready = [EpollEvent::empty(); 64];
-        let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
-        for event in &ready[..count] {
-            self.read(event.data(), events);
+        for _ in 0..READS_PER_TURN {
+            let Some(source) = self.group.next_ready() else { break };
+            self.read(source, events);
+            if let Some(reader) = self.readers.get_mut(&source) {
+                reader.set_interest(Interest::ReadOnce)?;
+            }
         }
         Ok(())
     }
 
-    /// Reads all that has been written. A terminal passes its bytes on in the background, but a read
-    /// waits for that before it finds nothing, which `epoll_wait` does not.
+    /// Reads all that has been written, without asking the reactor. A terminal passes its bytes on
+    /// in the background, and a read waits for that, whereas the reactor would miss them.
     pub fn drain(&mut self, events: &mut Vec<Event>) {
-        for token in self.tokens() {
-            let _ = (0..LAST_READS).all(|_| self.read(token, events));
+        for source in Vec::from_iter(self.readers.keys().copied()) {
+            let _ = (0..LAST_READS).all(|_| self.read(source, events));
         }
     }
 
     /// Reads what is left, and closes every stream.
     pub fn finish(&mut self, events: &mut Vec<Event>) {
-        for token in self.tokens() {
-            let _ = (0..LAST_READS).all(|_| self.read(token, events));
-            self.close(token, events);
-        }
+        self.drain(events);
+        let open = std::mem::take(&mut self.readers).into_keys();
+        events.extend(open.map(|(rank, stream)| Event::Closed { rank, stream }));
     }
 
-    fn tokens(&self) -> Vec<u64> {
-        let mut tokens: Vec<_> = self.readers.keys().copied().collect();
-        tokens.sort_unstable();
-        tokens
-    }
-
-    /// Whether there was anything to read.
-    fn read(&mut self, token: u64, events: &mut Vec<Event>) -> bool {
-        let Some(Reader { rank, stream, file }) = self.readers.get_mut(&token) else {
-            return false;
-        };
-        match file.read(&mut self.buffer) {
+    /// Reads once from a stream, and returns whether it had any bytes.
+    fn read(&mut self, (rank, stream): Source, events: &mut Vec<Event>) -> bool {
+        let Some(reader) = self.readers.get_mut(&(rank, stream)) else { return false };
+        match reader.read(&mut self.buffer) {
             Ok(count @ 1..) => {
-                events.push(Event::Output {
-                    rank: *rank,
-                    stream: *stream,
-                    bytes: self.buffer[..count].into(),
-                });
+                events.push(Event::Output { rank, stream, bytes: self.buffer[..count].into() });
                 return true;
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // A terminal reports its end as an error.
-            Ok(0) | Err(_) => self.close(token, events),
+            Ok(0) | Err(_) => {
+                self.readers.remove(&(rank, stream));
+                events.push(Event::Closed { rank, stream });
+            }
         }
         false
-    }
-
-    fn close(&mut self, token: u64, events: &mut Vec<Event>) {
-        if let Some(Reader { rank, stream, file }) = self.readers.remove(&token) {
-            let _ = self.epoll.delete(file);
-            events.push(Event::Closed { rank, stream });
-        }
-    }
-}
-
-impl AsFd for Streams {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
     }
 }
 

@@ -8,9 +8,8 @@ mod tcp;
 #[cfg(test)]
 mod tests;
 mod ud;
-mod waiter;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use opal::help::Result;
 use opal::mca::Settings;
@@ -22,6 +21,7 @@ use self::ud::udp::Udp;
 use crate::error;
 use crate::proto::Key;
 use crate::proto::name::JobId;
+use crate::reactor::Reactor;
 
 /// How a contact begins if its datagrams go over verbs.
 const UD_ON_VERBS: &str = "ud/verbs";
@@ -43,20 +43,21 @@ pub enum Event {
     },
 }
 
-/// One process's end of the channel. It never blocks, and its descriptor is readable whenever
-/// [`poll`](Self::poll) has work.
+/// One process's end of the channel. It never blocks. Its owner calls [`poll`](Self::poll) after
+/// each wait of the reactor, and sleeps no longer than [`timeout`](Self::timeout).
 pub struct Oob {
     name: &'static str,
     transport: Box<dyn Transport>,
 }
 
 /// What [`Oob`] does, by one protocol.
-trait Transport: AsFd + Send {
+trait Transport {
     fn contact(&self) -> String;
     fn connect(&mut self, peer: u32, contact: &str) -> Result<()>;
     fn send(&mut self, peer: u32, message: Vec<u8>);
     fn backlog(&self, peer: u32) -> usize;
     fn close(&mut self, peer: u32);
+    fn timeout(&self) -> Option<Duration>;
     fn poll(&mut self) -> Vec<Event>;
 }
 
@@ -64,6 +65,7 @@ impl Oob {
     /// Starts to listen, as number `me` of `job`. A daemon gives the contact of its `head`, whose
     /// choice of datagrams it follows.
     pub fn open(
+        reactor: &Reactor,
         settings: &Settings,
         job: JobId,
         key: Key,
@@ -71,14 +73,16 @@ impl Oob {
         head: Option<&str>,
     ) -> Result<Self> {
         let me = PeerId(job.0, me.into());
-        let udp = || Ok(Self::new("ud", Ud::open(Udp::open(Network::new(settings)?)?, key, me)?));
+        let udp = || {
+            Ok(Self::new("ud", Ud::open(reactor, Udp::open(Network::new(settings)?)?, key, me)?))
+        };
         let verbs = |near| {
-            Self::on_verbs(settings, key, me, near).map_err(|why| {
+            Self::on_verbs(reactor, settings, key, me, near).map_err(|why| {
                 error!("{why}; for the control channel, --mca oob_ud_carrier udp needs no verbs")
             })
         };
         if settings.oob.allows("tcp") {
-            return Ok(Self::new("tcp", Tcp::open(&Network::new(settings)?, key, me)?));
+            return Ok(Self::new("tcp", Tcp::open(reactor, &Network::new(settings)?, key, me)?));
         } else if !settings.oob.allows("ud") {
             let error = error!("oob allows no control channel; write tcp or ud");
             return Err(error.at(settings.source("oob")));
@@ -89,7 +93,7 @@ impl Oob {
             None => {}
         }
         match ["verbs", "udp"].map(|name| settings.oob_ud_carrier.allows(name)) {
-            [true, true] => Self::on_verbs(settings, key, me, None).or_else(|why| {
+            [true, true] => Self::on_verbs(reactor, settings, key, me, None).or_else(|why| {
                 tracing::debug!("control channel: using UDP, since {why}");
                 udp()
             }),
@@ -105,12 +109,21 @@ impl Oob {
     }
 
     #[cfg(feature = "verbs")]
-    fn on_verbs(settings: &Settings, key: Key, me: PeerId, near: Option<&str>) -> Result<Self> {
-        Ok(Self::new(UD_ON_VERBS, Ud::open(ud::verbs::Verbs::open(settings, near)?, key, me)?))
+    fn on_verbs(
+        reactor: &Reactor,
+        settings: &Settings,
+        key: Key,
+        me: PeerId,
+        near: Option<&str>,
+    ) -> Result<Self> {
+        Ok(Self::new(
+            UD_ON_VERBS,
+            Ud::open(reactor, ud::verbs::Verbs::open(settings, near)?, key, me)?,
+        ))
     }
 
     #[cfg(not(feature = "verbs"))]
-    fn on_verbs(_: &Settings, _: Key, _: PeerId, _: Option<&str>) -> Result<Self> {
+    fn on_verbs(_: &Reactor, _: &Settings, _: Key, _: PeerId, _: Option<&str>) -> Result<Self> {
         Err(error!("the installation on {} was built without verbs", crate::sys::hostname()))
     }
 
@@ -148,14 +161,17 @@ impl Oob {
         self.transport.close(peer);
     }
 
+    /// How long until [`poll`](Self::poll) has work, even if no socket becomes ready.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.transport.timeout()
+    }
+
     /// Does a bounded amount of the work that is ready.
     pub fn poll(&mut self) -> Vec<Event> {
         self.transport.poll()
     }
 }
 
-impl AsFd for Oob {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.transport.as_fd()
-    }
+fn cannot_watch(why: std::io::Error) -> opal::help::Error {
+    error!("cannot open the control channel: {why}; check `ulimit -n`")
 }

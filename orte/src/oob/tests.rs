@@ -1,9 +1,11 @@
-//! Both transports over loopback sockets. An end is polled only when its descriptor is readable.
+//! Both transports over loopback sockets. An end is polled only when its own reactor or
+//! timeout calls for that, so that a missing wake-up shows.
 
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpStream, UdpSocket};
+use std::os::fd::AsFd;
 
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags};
 use opal::net::Contact;
 
 use super::*;
@@ -26,27 +28,59 @@ pub fn message(seed: usize, length: usize) -> Vec<u8> {
     bytes
 }
 
-fn readable(ends: &[impl AsFd], milliseconds: u16) -> Vec<usize> {
+/// An end of a channel, with the reactor of its process.
+pub struct End<T>(Reactor, T, fn(&T) -> Option<Duration>);
+
+impl<T> End<T> {
+    pub fn new(open: impl FnOnce(&Reactor) -> T, timeout: fn(&T) -> Option<Duration>) -> Self {
+        let reactor = Reactor::new().unwrap();
+        Self(reactor.clone(), open(&reactor), timeout)
+    }
+}
+
+impl<T> std::ops::Deref for End<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.1
+    }
+}
+
+impl<T> std::ops::DerefMut for End<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.1
+    }
+}
+
+/// The indices of the ends that wake up within the time limit.
+fn woken<T>(ends: &[End<T>], milliseconds: u64) -> Vec<usize> {
+    let timeout = |End(_, end, timeout): &End<T>| timeout(end);
+    let limit = ends.iter().filter_map(timeout).fold(Duration::from_millis(milliseconds), Ord::min);
     let mut fds: Vec<_> =
-        ends.iter().map(|end| PollFd::new(end.as_fd(), PollFlags::POLLIN)).collect();
-    poll(&mut fds, milliseconds).unwrap();
-    (0..ends.len()).filter(|&index| fds[index].any() == Some(true)).collect()
+        ends.iter().map(|end| PollFd::new(end.0.as_fd(), PollFlags::POLLIN)).collect();
+    crate::reactor::sleep_on(&mut fds, Some(limit)).unwrap();
+    let is_due = |&index: &usize| {
+        fds[index].any() == Some(true) || timeout(&ends[index]) == Some(Duration::ZERO)
+    };
+    let woken = Vec::from_iter((0..ends.len()).filter(is_due));
+    woken.iter().for_each(|&index| ends[index].0.wait(Some(Duration::ZERO)).unwrap());
+    woken
 }
 
 /// Blocks until some ends have work, and returns their indices.
-pub fn wait(ends: &[impl AsFd]) -> Vec<usize> {
-    let ready = readable(ends, 20_000);
+pub fn wait<T>(ends: &[End<T>]) -> Vec<usize> {
+    let ready = woken(ends, 20_000);
     assert!(!ready.is_empty(), "nothing happens");
     ready
 }
 
-fn open(oob: &str, key: Key, me: u32) -> Oob {
-    Oob::open(&settings(oob), JobId(1), key, me, None).unwrap()
+fn open(oob: &str, key: Key, me: u32) -> End<Oob> {
+    End::new(|it| Oob::open(it, &settings(oob), JobId(1), key, me, None).unwrap(), Oob::timeout)
 }
 
 /// A head and its daemons, and what each has been told.
 struct Job {
-    ends: Vec<Oob>,
+    ends: Vec<End<Oob>>,
     events: Vec<Vec<Event>>,
 }
 
@@ -110,7 +144,7 @@ fn an_idle_channel_sleeps() {
         job.ends[1].send(0, vec![1]);
         job.run_until(|job| job.ends[1].backlog(0) == 0);
         let sleeps = (0..20).any(|_| {
-            let ready = readable(&job.ends, 600);
+            let ready = woken(&job.ends, 600);
             ready.iter().for_each(|&index| assert_eq!(job.ends[index].poll(), []));
             ready.is_empty()
         });
@@ -166,7 +200,8 @@ fn the_parameter_chooses_the_transport_and_both_ends_must_agree() {
     for (oob, name) in [("", "tcp-"), ("UD", "ud-"), ("^tcp", "ud-"), ("^ud", "tcp-")] {
         assert!(open(oob, KEY, 0).contact().starts_with(name), "{oob}");
     }
-    let error = Oob::open(&settings("udp"), JobId(1), KEY, 0, None).err().unwrap();
+    let reactor = Reactor::new().unwrap();
+    let error = Oob::open(&reactor, &settings("udp"), JobId(1), KEY, 0, None).err().unwrap();
     assert!(error.to_string().contains("write tcp or ud"));
     let error = open("tcp", KEY, 1).connect(0, &open("ud", KEY, 0).contact()).unwrap_err();
     assert!(error.to_string().contains("the same value on every host"));

@@ -7,12 +7,10 @@ mod clock;
 mod outbox;
 
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{SigSet, Signal};
 use opal::help::Result;
 use opal::mca::Settings;
@@ -28,9 +26,10 @@ use crate::plm::heartbeat::{BEATS, Pulse};
 use crate::plm::method;
 use crate::plm::signals::{ENDING, Signals};
 use crate::plm::ticket::{self, Ticket};
-use crate::plm::{LAST_LAUNCHER, invitation, sleep};
+use crate::plm::{LAST_LAUNCHER, invitation};
 use crate::proto::host::{Command, Event, Failure, Order, Report};
 use crate::proto::to_bytes;
+use crate::reactor::{Interest, Reactor, Watched};
 use crate::sys::host_variables::HostVariables;
 use crate::sys::topology::Topology;
 
@@ -72,13 +71,14 @@ enum Phase {
 struct Daemon {
     ticket: Ticket,
     host: Host,
-    signals: Signals,
+    reactor: Reactor,
+    signals: Watched<Signals>,
     oob: Oob,
     agents: Agents,
     outbox: Outbox,
     phase: Phase,
-    /// Whether our standard input is the launcher's.
-    has_input: bool,
+    /// Our standard input, while its end would mean that the launch agent has hung up.
+    agent_input: Option<Watched<io::Stdin>>,
     pulse: Pulse,
     clock: Clock,
     /// Beats since the head was last heard.
@@ -93,18 +93,24 @@ impl Daemon {
         let _ = nix::unistd::setsid();
         let reported = ticket.signals.iter().filter_map(|&number| Signal::try_from(number).ok());
         let signals = Signals::catch(SigSet::from_iter(reported)).map_err(system)?;
+        let reactor = Reactor::new().map_err(system)?;
+        let signals = reactor.watch(signals, Interest::Read).map_err(system)?;
+        let agent_input = has_input.then(|| reactor.watch(io::stdin(), Interest::Read));
         let variables = HostVariables::of_daemon(ticket.is_scheduled);
-        let host = Host::new(ticket.key, variables, ticket.is_scheduled).map_err(system)?;
-        let mut oob = Oob::open(&settings, ticket.job, ticket.key, number, Some(&ticket.head))?;
+        let host =
+            Host::new(&reactor, ticket.key, variables, ticket.is_scheduled).map_err(system)?;
+        let mut oob =
+            Oob::open(&reactor, &settings, ticket.job, ticket.key, number, Some(&ticket.head))?;
         oob.connect(HEAD, &ticket.head)?;
         Ok(Self {
             host,
             signals,
             oob,
-            agents: Agents::new().map_err(system)?,
+            agents: Agents::new(&reactor),
+            reactor,
             outbox: Outbox::default(),
             phase: Phase::Calling(None),
-            has_input,
+            agent_input: agent_input.transpose().map_err(system)?,
             pulse: Pulse::new(ticket.silence),
             clock: Clock::default(),
             missed: 0,
@@ -140,7 +146,7 @@ impl Daemon {
         self.take_signals();
         self.host.poll(reading).map_err(system)?;
         self.pass_events(reading);
-        for ending in self.agents.poll(self.host.take_other_children()).map_err(system)? {
+        for ending in self.agents.poll(self.host.take_other_children()) {
             self.report(&Report::Ended(ending));
         }
         for event in self.oob.poll() {
@@ -171,13 +177,6 @@ impl Daemon {
     }
 
     fn wait(&mut self, reading: bool) -> io::Result<()> {
-        let stdin = io::stdin();
-        let launcher =
-            (self.has_input && self.phase == Phase::Calling(None)).then(|| stdin.as_fd());
-        let sources = [self.signals.as_fd(), self.oob.as_fd(), self.agents.as_fd()];
-        let sources = launcher.into_iter().chain(sources).chain(self.host.descriptors(reading));
-        let mut descriptors: Vec<_> =
-            sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let phase_end = match self.phase {
             Phase::Calling(until) => until,
             Phase::Serving => None,
@@ -185,9 +184,11 @@ impl Daemon {
         };
         let deadline = phase_end.into_iter().chain(self.outbox.deadline());
         let deadline = deadline.fold(self.pulse.deadline(), Duration::min);
-        sleep(&mut descriptors, Some(deadline.saturating_sub(self.started.elapsed())))?;
-        // Nothing follows the script, so this can only be the end.
-        if launcher.is_some() && descriptors[0].any() == Some(true) {
+        let left = deadline.saturating_sub(self.started.elapsed());
+        let timeouts = [self.oob.timeout(), self.host.timeout(reading)].into_iter().flatten();
+        self.reactor.wait(Some(timeouts.fold(left, Duration::min)))?;
+        // No input follows the script, so the descriptor can only be ready because it has ended.
+        if self.agent_input.take_if(|input| input.take_ready()).is_some() {
             self.phase = Phase::Calling(Some(self.started.elapsed() + LAST_CHANCE));
         }
         Ok(())
@@ -196,7 +197,7 @@ impl Daemon {
     fn obey(&mut self, order: Order) {
         self.missed = 0;
         if let Phase::Calling(_) = self.phase {
-            self.phase = Phase::Serving;
+            (self.phase, self.agent_input) = (Phase::Serving, None);
             self.report(&Report::Time(own_time()));
         }
         match order {

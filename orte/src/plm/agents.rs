@@ -3,13 +3,11 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
@@ -17,6 +15,7 @@ use nix::unistd::Pid;
 use super::method::Call;
 use crate::odls::limits;
 use crate::proto::host::{Ending, Exit};
+use crate::reactor::{Group, Interest, Reactor, Watched};
 
 /// How much of the end of a launcher's standard error is kept.
 const KEPT: usize = 16 << 10;
@@ -26,19 +25,18 @@ struct Agent {
     program: String,
     /// Held open: its end tells a daemon that has not reached the head yet to give up.
     input: Option<Arc<PipeWriter>>,
-    errors: Option<PipeReader>,
+    errors: Option<Watched<PipeReader>>,
     said: Vec<u8>,
 }
 
 pub struct Agents {
-    epoll: Epoll,
+    group: Group<Pid>,
     running: HashMap<Pid, Agent>,
 }
 
 impl Agents {
-    pub fn new() -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        Ok(Self { epoll, running: HashMap::new() })
+    pub fn new(reactor: &Reactor) -> Self {
+        Self { group: reactor.group(), running: HashMap::new() }
     }
 
     /// Starts these launchers, and gives those that could not be run.
@@ -71,39 +69,34 @@ impl Agents {
             Ok(SigSet::empty().thread_set_mask()?)
         };
         // SAFETY: the closure makes three system calls, and neither allocates nor locks.
-        let pid = unsafe { command.pre_exec(prepare) }.spawn()?.id();
+        let pid = Pid::from_raw(unsafe { command.pre_exec(prepare) }.spawn()?.id() as i32);
         tracing::info!("started {:?} {:?}", command.get_program(), command.get_args());
-        self.epoll.add(&errors, EpollEvent::new(EpollFlags::EPOLLIN, pid.into()))?;
+        let errors = Some(self.group.watch(errors, pid, Interest::Read)?);
 
         // The script may be more than a pipe holds. If it is not taken, the launcher's end says why.
         let input = script.is_some().then(|| Arc::new(input));
         if let Some((writer, script)) = input.clone().zip(script) {
             std::thread::Builder::new().spawn(move || (&*writer).write_all(&script))?;
         }
-        let errors = Some(errors);
         let agent = Agent { daemons, program: program.into(), input, errors, said: Vec::new() };
-        self.running.insert(Pid::from_raw(pid as i32), agent);
+        self.running.insert(pid, agent);
         Ok(())
     }
 
     /// Reads what the launchers say, and gives those that have ended. `reaped` are the children of
     /// ours, other than ranks, that have.
-    pub fn poll(&mut self, reaped: Vec<(Pid, Exit)>) -> io::Result<Vec<Ending>> {
-        let mut ready = [EpollEvent::empty(); 64];
-        let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO)?;
-        for event in &ready[..count] {
-            if let Some(agent) = self.running.get_mut(&Pid::from_raw(event.data() as i32)) {
-                agent.listen(&self.epoll);
-            }
+    pub fn poll(&mut self, reaped: Vec<(Pid, Exit)>) -> Vec<Ending> {
+        while let Some(pid) = self.group.next_ready() {
+            self.running.entry(pid).and_modify(Agent::listen);
         }
         let mut endings = Vec::new();
         for (pid, exit) in reaped {
             let Some(mut agent) = self.running.remove(&pid) else { continue };
-            agent.listen(&self.epoll);
+            agent.listen();
             let said = String::from_utf8_lossy(&agent.said).into();
             endings.push(Ending { daemons: agent.daemons, program: agent.program, exit, said });
         }
-        Ok(endings)
+        endings
     }
 
     /// Whether the launcher of this daemon has written `line`.
@@ -136,7 +129,7 @@ impl Agents {
 }
 
 impl Agent {
-    fn listen(&mut self, epoll: &Epoll) {
+    fn listen(&mut self) {
         let Some(errors) = &mut self.errors else { return };
         let mut chunk = vec![0; 64 << 10];
         match errors.read(&mut chunk) {
@@ -145,10 +138,7 @@ impl Agent {
                 self.said.drain(..self.said.len().saturating_sub(KEPT));
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Ok(0) | Err(_) => {
-                let _ = epoll.delete(errors);
-                self.errors = None;
-            }
+            Ok(0) | Err(_) => self.errors = None,
         }
     }
 }
@@ -159,12 +149,5 @@ impl Drop for Agents {
         for &pid in self.running.keys() {
             let _ = nix::sys::wait::waitpid(pid, None);
         }
-    }
-}
-
-impl AsFd for Agents {
-    /// Readable when a launcher has said something.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
     }
 }

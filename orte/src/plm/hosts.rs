@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use opal::help::Result;
@@ -16,9 +15,11 @@ use crate::proto::Key;
 use crate::proto::host::{Command, Event};
 use crate::proto::name::JobId;
 use crate::ras::Allocation;
+use crate::reactor::Reactor;
 use crate::sys::host_variables::HostVariables;
 
 pub struct Hosts<'a> {
+    reactor: Reactor,
     allocation: &'a Allocation,
     /// It exists even if this host is not in the job, since it reaps all our children.
     local: Host,
@@ -32,10 +33,25 @@ pub struct Hosts<'a> {
 
 impl<'a> Hosts<'a> {
     /// Call this before any thread starts.
-    pub fn new(allocation: &'a Allocation, key: Key, handling: Handling) -> io::Result<Self> {
+    pub fn new(
+        reactor: &Reactor,
+        allocation: &'a Allocation,
+        key: Key,
+        handling: Handling,
+    ) -> io::Result<Self> {
         let here = allocation.nodes.iter().position(|node| node.here).map(|node| node as u32);
-        let local = Host::new(key, HostVariables::of_head(), handling.is_scheduled)?;
-        Ok(Self { allocation, local, here, key, handling, remote: None, nodes: Vec::new() })
+        let local = Host::new(reactor, key, HostVariables::of_head(), handling.is_scheduled)?;
+        let reactor = reactor.clone();
+        Ok(Self {
+            reactor,
+            allocation,
+            local,
+            here,
+            key,
+            handling,
+            remote: None,
+            nodes: Vec::new(),
+        })
     }
 
     /// Replaces what this host's ranks are told of it.
@@ -47,7 +63,7 @@ impl<'a> Hosts<'a> {
     pub fn enlist(&mut self, plan: &Plan, job: JobId, nodes: &[usize]) -> Result<()> {
         let remote = match &mut self.remote {
             Some(remote) => remote,
-            none => none.insert(Remote::open(plan, job, self.key, &self.handling)?),
+            none => none.insert(Remote::open(&self.reactor, plan, job, self.key, &self.handling)?),
         };
         remote.enlist(plan.allocation, nodes)
     }
@@ -106,24 +122,25 @@ impl<'a> Hosts<'a> {
         events
     }
 
-    /// What to wait on. Without `reading`, output stays in the ranks' pipes and slows them down.
-    pub fn descriptors(&self, reading: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.local.descriptors(reading).chain(self.remote.iter().flat_map(Remote::descriptors))
-    }
-
     /// Whether a rank may have read some of the input that is sent to these nodes.
     pub fn may_have_read(&self, mut nodes: impl Iterator<Item = u32>) -> bool {
         nodes.any(|node| Some(node) != self.here) || self.local.has_read_input()
     }
 
-    pub fn deadline(&self) -> Option<Duration> {
-        self.remote.as_ref().map(|remote| remote.fleet.deadline())
+    /// How long the loop may sleep before it calls [`poll`](Self::poll) with this `reading`.
+    pub fn timeout(&self, reading: bool, now: Duration) -> Option<Duration> {
+        let remote = self.remote.as_ref().map(|remote| remote.timeout(now));
+        remote.into_iter().chain(self.local.timeout(reading)).min()
     }
 
+    /// Takes in what has arrived. Without `reading`, this host's output stays in the ranks' pipes.
     pub fn poll(&mut self, reading: bool, now: Duration) -> io::Result<()> {
         self.local.poll(reading)?;
         let reaped = self.local.take_other_children();
-        self.remote.as_mut().map_or(Ok(()), |remote| remote.poll(reaped, now))
+        if let Some(remote) = &mut self.remote {
+            remote.poll(reaped, now);
+        }
+        Ok(())
     }
 }
 

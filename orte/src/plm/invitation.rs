@@ -10,22 +10,20 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags};
 use opal::help::Result;
 use opal::mca::Settings;
 use opal::net::{KeyPair, PublicKey};
 use serde::{Deserialize, Serialize};
 
-use super::sleep;
 use super::ticket::{Ticket, from_word, to_word};
 use crate::oob::{self, Oob};
 use crate::proto::name::JobId;
 use crate::proto::{Key, to_bytes};
+use crate::reactor::Reactor;
 use crate::{error, sys};
 
 /// The argument of `orted` that the invitation follows.
@@ -108,9 +106,9 @@ pub struct Dispenser {
 }
 
 impl Dispenser {
-    pub fn open(settings: &Settings, ticket: &Ticket) -> Result<Self> {
+    pub fn open(reactor: &Reactor, settings: &Settings, ticket: &Ticket) -> Result<Self> {
         let (channel, keys) = (sys::random()?, KeyPair::generate());
-        let oob = Oob::open(settings, ticket.job, channel, DISPENSER, None)?;
+        let oob = Oob::open(reactor, settings, ticket.job, channel, DISPENSER, None)?;
         let mut parameters = ticket.parameters.clone();
         parameters.retain(|(name, _)| name.starts_with("oob") || name.starts_with("btl_"));
         let places =
@@ -118,6 +116,10 @@ impl Dispenser {
         let (contact, head, places) = (oob.contact(), keys.public(), places.collect());
         let invitation = Invitation { job: ticket.job, contact, channel, head, parameters, places };
         Ok(Self { invitation, oob, keys, claims: BTreeMap::new() })
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.oob.timeout()
     }
 
     /// Serves the callers. `has_said` tells whether the launcher of a daemon has written a line.
@@ -150,12 +152,6 @@ impl Dispenser {
     }
 }
 
-impl AsFd for Dispenser {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.oob.as_fd()
-    }
-}
-
 /// Fetches the ticket of daemon `number`, whose invitation is `word`.
 pub fn accept(number: u32, word: &str) -> Result<Ticket> {
     let invitation: Invitation = from_word(word, "the daemon's command line")?;
@@ -178,12 +174,15 @@ fn call(invitation: &Invitation, claim: &Claim, voucher: &str) -> Result<Vec<u8>
     let Invitation { job, contact, channel, parameters, .. } = invitation;
     // Nobody can take a number first that nobody can foresee.
     let me = u32::from_le_bytes(sys::random()?).max(1);
-    let mut oob = Oob::open(&Settings::load_with(parameters)?, *job, *channel, me, Some(contact))?;
+    let system = |error| error!("the daemon cannot go on: {error}");
+    let reactor = Reactor::new().map_err(system)?;
+    let mut oob =
+        Oob::open(&reactor, &Settings::load_with(parameters)?, *job, *channel, me, Some(contact))?;
     oob.connect(DISPENSER, contact)?;
     oob.send(DISPENSER, to_bytes(claim));
     let until = Instant::now() + PATIENCE;
     while let Some(left) = until.checked_duration_since(Instant::now()) {
-        let _ = sleep(&mut [PollFd::new(oob.as_fd(), PollFlags::POLLIN)], Some(left));
+        reactor.wait(Some(oob.timeout().map_or(left, |it| it.min(left)))).map_err(system)?;
         for event in oob.poll() {
             match event {
                 oob::Event::Message { bytes, .. } => match postcard::from_bytes(&bytes) {
@@ -218,8 +217,9 @@ mod tests {
         let (orted, signals) = Default::default();
         let ticket =
             Ticket { job, key, head, silence, parameters, orted, signals, is_scheduled: false };
+        let reactor = Reactor::new().unwrap();
         let (mut dispenser, home) =
-            (Dispenser::open(&settings, &ticket).unwrap(), tempfile::tempdir().unwrap());
+            (Dispenser::open(&reactor, &settings, &ticket).unwrap(), tempfile::tempdir().unwrap());
         dispenser.invitation.places = vec![home.path().into()];
         let invitation = dispenser.invitation.clone();
         let claim = Claim { daemon: 1, key: KeyPair::generate().public() };
@@ -236,8 +236,7 @@ mod tests {
 
         let caller = std::thread::spawn(move || call(&invitation, &claim, ""));
         let mut serve = |is_vouched: bool| {
-            sleep(&mut [PollFd::new(dispenser.as_fd(), PollFlags::POLLIN)], Some(PATIENCE / 3000))
-                .unwrap();
+            reactor.wait(Some(PATIENCE / 3000)).unwrap();
             dispenser.poll(&ticket, |_, _| is_vouched);
             dispenser.claims.len()
         };

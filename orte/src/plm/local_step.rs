@@ -3,7 +3,7 @@
 //! this one tells us both.
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,8 +12,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{SigSet, Signal};
 
-use super::{LAST_LAUNCHER, Plan, method, sleep, slurm};
+use super::{LAST_LAUNCHER, Plan, method, slurm};
 use crate::ras::Scheduler;
+use crate::reactor::{Interest, Reactor, Watched, sleep_on};
 use crate::sys::host_variables::{self, Variables};
 
 /// How long the launch waits for the step.
@@ -32,7 +33,7 @@ pub enum News {
 pub struct Sentry {
     /// Its end ends the step.
     input: Option<PipeWriter>,
-    output: Option<PipeReader>,
+    output: Option<Watched<PipeReader>>,
     received: Vec<u8>,
     /// The lines of its environment, until they are complete.
     environment: Option<Vec<u8>>,
@@ -42,7 +43,12 @@ pub struct Sentry {
 impl Sentry {
     /// Starts the step if the job needs it, to report these signals. A job runs without it too, as
     /// in a container that has no `srun`.
-    pub fn start(plan: &Plan, has_daemons: bool, signals: &SigSet) -> Option<Self> {
+    pub fn start(
+        reactor: &Reactor,
+        plan: &Plan,
+        has_daemons: bool,
+        signals: &SigSet,
+    ) -> Option<Self> {
         let is_set = |name| std::env::var_os(name).is_some();
         let is_batch = is_set("SLURMD_NODENAME");
         // Only `sbatch` and `salloc` name the partition, and a step's processes hear from Slurm.
@@ -59,6 +65,7 @@ impl Sentry {
         let start = || {
             let ((stdin, mut input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            let output = reactor.watch(output, Interest::Read)?;
             input.write_all(script(signals, !is_batch).as_bytes())?;
             srun.arg("/bin/sh").stdin(stdin).stdout(stdout).stderr(Stdio::null());
             let prepare = || {
@@ -78,10 +85,6 @@ impl Sentry {
     /// Until when the launch waits for the step, if it still does.
     pub fn deadline(&self) -> Option<Duration> {
         self.is_awaited.then_some(PATIENCE)
-    }
-
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.output.as_ref().map(AsFd::as_fd)
     }
 
     pub fn poll(&mut self, now: Duration) -> Vec<News> {
@@ -118,8 +121,10 @@ impl Drop for Sentry {
     fn drop(&mut self) {
         self.input = None;
         if let (Some(output), None) = (&self.output, &self.environment) {
-            let _ =
-                sleep(&mut [PollFd::new(output.as_fd(), PollFlags::empty())], Some(LAST_LAUNCHER));
+            let _ = sleep_on(
+                &mut [PollFd::new(output.as_fd(), PollFlags::empty())],
+                Some(LAST_LAUNCHER),
+            );
         }
     }
 }

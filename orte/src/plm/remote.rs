@@ -1,8 +1,6 @@
 //! The head's side of the other hosts: it carries out what the [`Fleet`] decides, over the control
 //! channel and with launcher processes. The daemon of node N has the number N + 1.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use nix::unistd::Pid;
@@ -15,13 +13,13 @@ use super::invitation::Dispenser;
 use super::signals::Handling;
 use super::ticket::Ticket;
 use super::{Plan, method};
-use crate::error;
 use crate::journal::own_time;
 use crate::oob::{self, Oob};
 use crate::proto::host::{Command, Event, Exit, Login, Method, Order, Report};
 use crate::proto::name::JobId;
 use crate::proto::{Key, to_bytes};
 use crate::ras::Allocation;
+use crate::reactor::Reactor;
 use crate::sys::topology::Topology;
 
 pub struct Remote {
@@ -33,10 +31,17 @@ pub struct Remote {
     dispenser: Option<Dispenser>,
     /// What a dispenser is opened with.
     settings: Settings,
+    reactor: Reactor,
 }
 
 impl Remote {
-    pub fn open(plan: &Plan, job: JobId, key: Key, handling: &Handling) -> Result<Self> {
+    pub fn open(
+        reactor: &Reactor,
+        plan: &Plan,
+        job: JobId,
+        key: Key,
+        handling: &Handling,
+    ) -> Result<Self> {
         let &Plan { options, settings, allocation, .. } = plan;
         let orted = method::orted(settings, options.prefix.as_deref())?;
         let methods = method::choose(settings, allocation.scheduler, &orted)?;
@@ -53,14 +58,13 @@ impl Remote {
             startup: seconds(settings.orte_startup_timeout),
             silence,
         });
-        let oob = Oob::open(settings, job, key, 0, None)?;
+        let oob = Oob::open(reactor, settings, job, key, 0, None)?;
         let parameters = settings.for_other_hosts(&["oob"]);
         let signals = handling.of_daemons().iter().map(|signal| signal as i32).collect();
         let (head, is_scheduled) = (oob.contact(), handling.is_scheduled);
         let ticket = Ticket { job, key, head, silence, parameters, orted, signals, is_scheduled };
-        let agents = Agents::new().map_err(|error| error!("cannot start daemons: {error}"))?;
-        let settings = settings.clone();
-        Ok(Self { fleet, oob, agents, is_by_srun, ticket, dispenser: None, settings })
+        let (agents, settings, reactor) = (Agents::new(reactor), settings.clone(), reactor.clone());
+        Ok(Self { fleet, oob, agents, is_by_srun, ticket, dispenser: None, settings, reactor })
     }
 
     /// Starts the daemons of these nodes.
@@ -97,14 +101,14 @@ impl Remote {
         self.fleet.command(node + 1, command);
     }
 
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [self.oob.as_fd(), self.agents.as_fd()]
-            .into_iter()
-            .chain(self.dispenser.iter().map(AsFd::as_fd))
+    /// How long the loop may sleep before it calls [`poll`](Self::poll).
+    pub fn timeout(&self, now: Duration) -> Duration {
+        let channels = [self.oob.timeout(), self.dispenser.as_ref().and_then(Dispenser::timeout)];
+        channels.into_iter().flatten().fold(self.fleet.deadline().saturating_sub(now), Ord::min)
     }
 
     /// Takes in what has arrived. `reaped` are our children, other than ranks, that have ended.
-    pub fn poll(&mut self, reaped: Vec<(Pid, Exit)>, now: Duration) -> io::Result<()> {
+    pub fn poll(&mut self, reaped: Vec<(Pid, Exit)>, now: Duration) {
         for event in self.oob.poll() {
             match event {
                 oob::Event::Message { peer, bytes } => match postcard::from_bytes(&bytes) {
@@ -118,13 +122,12 @@ impl Remote {
                 oob::Event::Lost { peer, why } => self.fleet.lose(peer, &why),
             }
         }
-        self.agents.poll(reaped)?.iter().for_each(|ending| self.fleet.launcher_ended(ending));
+        self.agents.poll(reaped).iter().for_each(|ending| self.fleet.launcher_ended(ending));
         self.fleet.tick(now);
         self.dispenser.take_if(|_| !self.fleet.is_starting());
         if let Some(dispenser) = &mut self.dispenser {
             dispenser.poll(&self.ticket, |daemon, line| self.agents.has_said(daemon, line));
         }
-        Ok(())
     }
 
     /// Carries out the fleet's decisions, and gives the events of each node.
@@ -142,7 +145,7 @@ impl Remote {
 
     fn start(&mut self, method: &Method, logins: &[Login]) {
         if method::invites(method) && self.dispenser.is_none() {
-            match Dispenser::open(&self.settings, &self.ticket) {
+            match Dispenser::open(&self.reactor, &self.settings, &self.ticket) {
                 Ok(dispenser) => self.dispenser = Some(dispenser),
                 Err(why) => {
                     logins.iter().for_each(|it| self.fleet.lose(it.daemon, &why.to_string()))

@@ -10,7 +10,6 @@ mod store_thread;
 #[cfg(test)]
 mod tests;
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -29,6 +28,7 @@ use crate::journal::Journal;
 use crate::proto::checkpoint::{Answer, Question};
 use crate::proto::host::{Command, Failure, Launch};
 use crate::proto::snapc::{ATTEMPT_VARIABLE, Note, RESTORE_VARIABLE};
+use crate::reactor::Reactor;
 use crate::sstore::cut;
 use crate::sstore::{self, Description};
 
@@ -49,6 +49,7 @@ pub enum Effect {
 
 /// A job's snapshots. Without a checkpoint directory it only tells tools so.
 pub struct Snapshots {
+    reactor: Reactor,
     config: Option<Config>,
     /// The process id that the user sees.
     pid: u32,
@@ -66,15 +67,16 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    pub fn new(config: Option<Config>, pid: u32) -> Self {
+    pub fn new(reactor: &Reactor, config: Option<Config>, pid: u32) -> Self {
         let mut effects = Vec::new();
-        let desk = Desk::open(pid).unwrap_or_else(|error| {
+        let desk = Desk::open(reactor, pid).unwrap_or_else(|error| {
             let warning = format!("ompi-checkpoint will not reach this job: {error}");
             effects.extend(config.as_ref().map(|_| Effect::Say(warning)));
             Desk::default()
         });
         let machine = Coordinator::new(config.as_ref().and_then(|config| config.period));
         Self {
+            reactor: reactor.clone(),
             config,
             pid,
             machine,
@@ -148,8 +150,8 @@ impl Snapshots {
         // The survey has told of a place that cannot be written, and so will each snapshot.
         self.global = place.open().ok().map(|store| store.path().to_owned());
         self.intended = Some(place.fix());
-        let clerk =
-            Clerk::start(place).map_err(|error| error!("cannot take snapshots: {error}"))?;
+        let clerk = Clerk::start(&self.reactor, place)
+            .map_err(|error| error!("cannot take snapshots: {error}"))?;
         self.clerk = Some(clerk);
         // A launch in which nothing was recorded has had the number after its fence.
         let used = |job| cut::last(job).max(Journal::of(job).last_epoch()) + 1;
@@ -245,11 +247,6 @@ impl Snapshots {
         let insists = matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT);
         self.config.as_ref().is_some_and(|config| config.signal == Some(signal))
             && (self.machine.signalled(signal as i32) || !insists)
-    }
-
-    /// Descriptors that are readable when [`poll`](Self::poll) has work.
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.desk.descriptors().chain(self.clerk.iter().map(AsFd::as_fd))
     }
 
     /// Makes periodic snapshots so much later, until this is called again.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use crate::proto::checkpoint::{Answer, Question};
 use crate::proto::frame;
-use crate::sys::tool_socket::{self, is_ours};
+use crate::reactor::{Interest, Reactor, Watched};
+use crate::sys::{is_own_user, tool_socket};
 
 const DOOR: &str = "skein-mpirun";
 /// In every version it comes first in a question, and [`Answer::Failed`] keeps its place.
@@ -24,31 +24,31 @@ pub fn ask(pid: u32, question: Question) -> io::Result<UnixStream> {
 /// `mpirun`'s end. It never waits.
 #[derive(Default)]
 pub struct Desk {
-    listener: Option<UnixListener>,
+    listener: Option<Watched<UnixListener>>,
     /// Tools whose questions have yet to arrive whole.
-    arriving: Vec<(UnixStream, Vec<u8>)>,
-    waiting: BTreeMap<u64, UnixStream>,
+    arriving: Vec<(Watched<UnixStream>, Vec<u8>)>,
+    waiting: BTreeMap<u64, Watched<UnixStream>>,
     last_number: u64,
 }
 
 impl Desk {
-    pub fn open(pid: u32) -> io::Result<Self> {
-        Ok(Self { listener: Some(tool_socket::open(DOOR, pid)?), ..Self::default() })
-    }
-
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let arriving = self.arriving.iter().map(|(stream, _)| stream.as_fd());
-        self.listener.iter().map(AsFd::as_fd).chain(arriving)
+    pub fn open(reactor: &Reactor, pid: u32) -> io::Result<Self> {
+        let listener = reactor.watch(tool_socket::open(DOOR, pid)?, Interest::Read)?;
+        Ok(Self { listener: Some(listener), ..Self::default() })
     }
 
     /// The new questions, each with its tool's number.
     pub fn poll(&mut self) -> Vec<(u64, Question)> {
-        match self.listener.as_ref().map(UnixListener::accept) {
-            Some(Ok((stream, _))) if is_ours(&stream) && stream.set_nonblocking(true).is_ok() => {
-                self.arriving.push((stream, Vec::new()));
+        let listener = self.listener.as_ref().filter(|listener| listener.take_ready());
+        match listener.map(|listener| (listener.accept(), listener.reactor())) {
+            Some((Ok((stream, _)), reactor)) if is_own_user(&stream) => {
+                let watched = stream
+                    .set_nonblocking(true)
+                    .and_then(|()| reactor.watch(stream, Interest::Read));
+                self.arriving.extend(watched.map(|stream| (stream, Vec::new())));
             }
             // Out of descriptors, it would be readable for ever.
-            Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => self.listener = None,
+            Some((Err(error), _)) if error.kind() != ErrorKind::WouldBlock => self.listener = None,
             _ => {}
         }
         let mut questions = Vec::new();
@@ -62,6 +62,7 @@ impl Desk {
             match frame::decode(&mut received, QUESTION_LIMIT) {
                 Ok(None) => self.arriving.push((stream, received)),
                 Ok(Some((VERSION, question))) => {
+                    stream.ignore();
                     self.last_number += 1;
                     self.waiting.insert(self.last_number, stream);
                     questions.push((self.last_number, question));

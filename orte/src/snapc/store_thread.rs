@@ -1,7 +1,6 @@
 //! The thread that does the store's work for the head, whose loop must never wait for a disk.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -11,6 +10,7 @@ use opal::help::Result;
 use super::coordinator::{Outcome, Task};
 use crate::error;
 use crate::journal::Journal;
+use crate::reactor::{Interest, Reactor, Watched};
 use crate::sstore::cut;
 use crate::sstore::installation::Installation;
 use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapshot, finished};
@@ -101,14 +101,15 @@ pub struct Clerk {
     tasks: Sender<Work>,
     outcomes: Receiver<Outcome>,
     /// Has a byte for each outcome.
-    bell: UnixStream,
+    bell: Watched<UnixStream>,
 }
 
 impl Clerk {
-    pub fn start(mut place: Place) -> io::Result<Self> {
+    pub fn start(reactor: &Reactor, mut place: Place) -> io::Result<Self> {
         let ((tasks, inbox), (outbox, outcomes)) = (channel(), channel());
         let (bell, mut ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
+        let bell = reactor.watch(bell, Interest::Read)?;
         let mut installation = Installation::hold();
         crate::sys::spawn_thread("skein-sstore", move || {
             let (mut pending, mut addition) = (None, None);
@@ -162,12 +163,6 @@ impl Clerk {
     pub fn outcome(&mut self) -> Option<Outcome> {
         self.bell.read_exact(&mut [0]).ok()?;
         Some(self.outcomes.recv().expect("the store's thread lives as long as its clerk"))
-    }
-}
-
-impl AsFd for Clerk {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
     }
 }
 

@@ -12,11 +12,14 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::geteuid;
 use opal::help::{Error, Result};
 
 use crate::error;
@@ -61,6 +64,11 @@ pub fn spawn_thread<T: Send + 'static>(
     let thread = std::thread::Builder::new().name(name.into()).spawn(work);
     mask.thread_set_mask()?;
     thread
+}
+
+/// Whether the process at the other end of `stream` belongs to our user.
+pub fn is_own_user(stream: &UnixStream) -> bool {
+    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }
 
 /// The bytes in a pipe, given either end.

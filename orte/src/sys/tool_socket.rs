@@ -6,8 +6,6 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-
 /// Containers may share a network namespace and still number their processes alike.
 fn stem(door: &str) -> String {
     let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
@@ -18,10 +16,6 @@ fn address(door: &str, pid: u32) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("{}{pid}", stem(door)))
 }
 
-pub fn is_ours(stream: &UnixStream) -> bool {
-    getsockopt(stream, PeerCredentials).is_ok_and(|p| p.uid() == nix::unistd::geteuid().as_raw())
-}
-
 /// Opens a door that never blocks.
 pub fn open(door: &str, pid: u32) -> io::Result<UnixListener> {
     let listener = UnixListener::bind_addr(&address(door, pid)?)?;
@@ -30,7 +24,7 @@ pub fn open(door: &str, pid: u32) -> io::Result<UnixListener> {
 
 pub fn enter(door: &str, pid: u32) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&address(door, pid)?)?;
-    if !is_ours(&stream) {
+    if !super::is_own_user(&stream) {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "it belongs to another user"));
     }
     Ok(stream)

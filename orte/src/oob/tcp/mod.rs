@@ -10,16 +10,15 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use opal::help::Result;
 use opal::net::{self, Connector, Contact, Network, PeerId, Socket};
 
 use self::session::{Delivery, Session};
-use super::waiter::Waiter;
-use super::{Event, Transport};
+use super::{Event, Transport, cannot_watch};
 use crate::proto::Key;
+use crate::reactor::{Group, Interest, Reactor, Watched};
 
 const DIAL_PATIENCE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(250);
@@ -32,8 +31,9 @@ const READS_PER_POLL: usize = 16;
 
 pub struct Tcp {
     job: u64,
-    connector: Connector,
-    waiter: Waiter,
+    connector: Watched<Connector>,
+    /// The connections, by the numbers of their peers.
+    group: Group<u32>,
     peers: BTreeMap<u32, Peer>,
     /// Those that are closed or lost, for good.
     gone: BTreeSet<u32>,
@@ -48,9 +48,7 @@ struct Peer {
     /// Set if it is we who dial.
     contact: Option<Contact>,
     generation: u64,
-    stream: Option<Socket>,
-    /// Whether the waiter watches the stream for room to write, if it watches it at all.
-    watched: Option<bool>,
+    stream: Option<Watched<Socket>>,
     /// Lasts until the peer is heard on a new connection.
     outage: Option<Outage>,
 }
@@ -68,12 +66,12 @@ enum Break {
 }
 
 impl Tcp {
-    pub fn open(network: &Network, key: Key, me: PeerId) -> Result<Self> {
+    pub fn open(reactor: &Reactor, network: &Network, key: Key, me: PeerId) -> Result<Self> {
         let connector = Connector::open(network, key, me, DIAL_PATIENCE)?;
         Ok(Self {
             job: me.0,
-            waiter: Waiter::new(connector.as_fd())?,
-            connector,
+            connector: reactor.watch(connector, Interest::Read).map_err(cannot_watch)?,
+            group: reactor.group(),
             peers: BTreeMap::new(),
             gone: BTreeSet::new(),
             next_tick: None,
@@ -105,9 +103,12 @@ impl Tcp {
         }
         tracing::debug!("control channel: connection {generation} with {number}");
         let peer = self.peers.entry(number).or_default();
-        peer.hang_up(&self.waiter);
         peer.session.reconnected();
-        (peer.generation, peer.stream) = (generation, Some(stream));
+        peer.generation = generation;
+        match self.group.watch(stream, number, Interest::Read) {
+            Ok(stream) => peer.stream = Some(stream),
+            Err(error) => return self.broken(number, Break::Reset(error)),
+        }
         self.serve(number);
     }
 
@@ -144,7 +145,7 @@ impl Tcp {
 
     fn write(&mut self, number: u32) {
         if let Some(peer) = self.peers.get_mut(&number)
-            && let Err(error) = peer.write(&self.waiter, number)
+            && let Err(error) = peer.write()
         {
             // The peer's last words may still wait to be read.
             match self.read(number) {
@@ -158,7 +159,7 @@ impl Tcp {
 
     fn broken(&mut self, number: u32, cause: Break) {
         let Some(peer) = self.peers.get_mut(&number) else { return };
-        peer.hang_up(&self.waiter);
+        peer.stream = None;
         let (ticks_left, why) = match cause {
             Break::Fatal(why) => return self.retire(number, why),
             Break::Exit => (TICKS_AFTER_EXIT, "it closed its connection without a word".into()),
@@ -180,8 +181,7 @@ impl Tcp {
 
     /// Forgets a peer, which is lost unless it has closed.
     fn retire(&mut self, number: u32, why: String) {
-        let Some(mut peer) = self.peers.remove(&number) else { return };
-        peer.hang_up(&self.waiter);
+        let Some(peer) = self.peers.remove(&number) else { return };
         self.gone.insert(number);
         if !peer.session.peer_ended() {
             self.events.push(Event::Lost { peer: number, why });
@@ -204,11 +204,6 @@ impl Tcp {
             }
         }
     }
-
-    fn set_timer(&self) {
-        let tick = self.next_tick.map(|tick| tick.saturating_duration_since(Instant::now()));
-        self.waiter.wake_in(if self.events.is_empty() { tick } else { Some(Duration::ZERO) });
-    }
 }
 
 impl Transport for Tcp {
@@ -230,7 +225,6 @@ impl Transport for Tcp {
             Ok(()) => self.write(number),
             Err(why) => self.retire(number, why),
         }
-        self.set_timer();
     }
 
     fn backlog(&self, number: u32) -> usize {
@@ -241,7 +235,11 @@ impl Transport for Tcp {
         let Some(peer) = self.peer(number) else { return };
         peer.session.close();
         self.write(number);
-        self.set_timer();
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        let tick = self.next_tick.map(|tick| tick.saturating_duration_since(Instant::now()));
+        if self.events.is_empty() { tick } else { Some(Duration::ZERO) }
     }
 
     fn poll(&mut self) -> Vec<Event> {
@@ -255,21 +253,13 @@ impl Transport for Tcp {
                 net::Event::Failed { tried, .. } => self.dial_failed(number, &tried),
             }
         }
-        for number in self.waiter.ready() {
+        while let Some(number) = self.group.next_ready() {
             self.serve(number);
         }
         if self.next_tick.is_some_and(|tick| tick <= Instant::now()) {
             self.tick();
         }
-        let events = std::mem::take(&mut self.events);
-        self.set_timer();
-        events
-    }
-}
-
-impl AsFd for Tcp {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.waiter.as_fd()
+        std::mem::take(&mut self.events)
     }
 }
 
@@ -289,7 +279,7 @@ impl Peer {
         Ok(())
     }
 
-    fn write(&mut self, waiter: &Waiter, number: u32) -> io::Result<()> {
+    fn write(&mut self) -> io::Result<()> {
         let Some(stream) = &mut self.stream else { return Ok(()) };
         let full = loop {
             let output = self.session.output();
@@ -302,16 +292,6 @@ impl Peer {
                 Err(error) => return Err(error),
             }
         };
-        if self.watched.replace(full) != Some(full) {
-            waiter.watch(stream.as_fd(), number, full)?;
-        }
-        Ok(())
-    }
-
-    fn hang_up(&mut self, waiter: &Waiter) {
-        if let Some(stream) = self.stream.take() {
-            waiter.unwatch(stream.as_fd());
-        }
-        self.watched = None;
+        stream.set_interest(if full { Interest::ReadWrite } else { Interest::Read })
     }
 }

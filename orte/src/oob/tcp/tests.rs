@@ -1,12 +1,12 @@
 //! Resets: of simulated connections at every step, and of real ones.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use fastrand::Rng;
 
 use super::session::{HEADER, PIECE};
 use super::*;
-use crate::oob::tests::{KEY, message, settings, wait};
+use crate::oob::tests::{End, KEY, message, settings, wait};
 
 /// Two sessions, and the bytes on their way from each.
 struct Pair {
@@ -131,9 +131,11 @@ fn reset(end: &Tcp) {
     }
 }
 
-fn ends() -> [Tcp; 2] {
+fn ends() -> [End<Tcp>; 2] {
     let network = Network::new(&settings("tcp")).unwrap();
-    let [head, mut daemon] = [0, 1].map(|me| Tcp::open(&network, KEY, PeerId(1, me)).unwrap());
+    let [head, mut daemon] = [0, 1].map(|me| {
+        End::new(|it| Tcp::open(it, &network, KEY, PeerId(1, me)).unwrap(), Tcp::timeout)
+    });
     daemon.connect(0, &head.contact()).unwrap();
     [head, daemon]
 }

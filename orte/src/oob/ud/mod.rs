@@ -9,25 +9,25 @@ pub mod verbs;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::num::NonZeroU64;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Instant, SystemTime};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant, SystemTime};
 
 use opal::datagram::{self, Config, Endpoint, Loss};
 use opal::help::Result;
 use opal::net::{Forged, PeerId};
 
 use self::secrecy::Secrecy;
-use super::waiter::Waiter;
-use super::{Event, Transport};
+use super::{Event, Transport, cannot_watch};
 use crate::proto::Key;
+use crate::reactor::{Interest, Reactor, Watched};
 
 /// The most datagrams that one poll takes.
 const BATCH: usize = 40;
 
 /// Moves datagrams, and may drop any. Its descriptor is readable for as long as one waits, so that
 /// none is stranded behind a full batch.
-pub trait Carrier: AsFd + Send {
-    type Address: Clone + Display + Eq + Send;
+pub trait Carrier: AsFd {
+    type Address: Clone + Display + Eq;
     /// The length of the longest datagram.
     const DATAGRAM_SIZE: usize;
 
@@ -44,26 +44,24 @@ pub trait Carrier: AsFd + Send {
 pub struct Ud<C: Carrier> {
     me: PeerId,
     key: Key,
-    carrier: C,
+    carrier: Watched<C>,
     endpoint: Endpoint<C::Address>,
     /// `None` for a peer that is closed or lost.
     peers: BTreeMap<u32, Option<Secrecy>>,
     /// Where each peer that we called was looked for.
     tried: BTreeMap<u32, String>,
-    waiter: Waiter,
     started: Instant,
 }
 
 impl<C: Carrier> Ud<C> {
-    pub fn open(carrier: C, key: Key, me: PeerId) -> Result<Self> {
+    pub fn open(reactor: &Reactor, carrier: C, key: Key, me: PeerId) -> Result<Self> {
         let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let incarnation = NonZeroU64::MIN.saturating_add(date.as_nanos() as u64);
         let config = Config { key, me, incarnation, datagram_size: C::DATAGRAM_SIZE };
         Ok(Self {
             me,
             key,
-            waiter: Waiter::new(carrier.as_fd())?,
-            carrier,
+            carrier: reactor.watch(carrier, Interest::Read).map_err(cannot_watch)?,
             endpoint: Endpoint::new(config),
             peers: BTreeMap::new(),
             tried: BTreeMap::new(),
@@ -90,7 +88,6 @@ impl<C: Carrier> Ud<C> {
     fn flush(&mut self) {
         let now = self.started.elapsed();
         self.endpoint.transmit(now, |to, datagram| self.carrier.send(to, datagram));
-        self.waiter.wake_in(self.endpoint.deadline().map(|deadline| deadline.saturating_sub(now)));
     }
 
     fn translate(&mut self, name: PeerId, event: datagram::Event) -> Option<Event> {
@@ -150,6 +147,10 @@ impl<C: Carrier> Transport for Ud<C> {
         self.flush();
     }
 
+    fn timeout(&self) -> Option<Duration> {
+        self.endpoint.deadline().map(|deadline| deadline.saturating_sub(self.started.elapsed()))
+    }
+
     fn poll(&mut self) -> Vec<Event> {
         let now = self.started.elapsed();
         self.carrier.receive(|batch| self.endpoint.receive(now, batch));
@@ -158,11 +159,5 @@ impl<C: Carrier> Transport for Ud<C> {
         let events = events.filter_map(|(name, event)| self.translate(name, event)).collect();
         self.flush();
         events
-    }
-}
-
-impl<C: Carrier> AsFd for Ud<C> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.waiter.as_fd()
     }
 }
