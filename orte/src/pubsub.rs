@@ -1,8 +1,8 @@
-//! Published names. Knows nothing of what is published under them.
+//! The names that `MPI_Publish_name` has published. Knows nothing of what is published under them.
 //!
 //! A directory also offers each name to the user's other jobs on its host, on an abstract Unix
-//! socket that is called after the name. So no file is made, and a name goes with its process. Both
-//! ends check the other's user.
+//! socket that is called after the name. So no file is made, and a name disappears with its
+//! process. Each end checks the other's user.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -22,17 +22,18 @@ use crate::proto::frame;
 use crate::proto::rank::{Reply, Service};
 use crate::sys::is_own_user;
 
-/// The version of what a name's socket says, which is part of the socket's name.
+/// The version of the protocol on a name's socket. It is part of the socket's name.
 const VERSION: u32 = 1;
 /// The longest name, and the longest value.
 const LIMIT: usize = 4 << 10;
 /// How long another job gets to answer.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Among whom a name must be new.
+/// Where a name must be unique.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
-    /// The directory's own users. The host's other jobs find whichever directory had it first.
+    /// Only within the directory. The host's other jobs find whichever directory published it
+    /// first.
     Directory,
     Host,
 }
@@ -157,7 +158,10 @@ pub fn ask_host(name: &[u8]) -> Option<Vec<u8>> {
     let stream =
         UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None).ok()?);
     // The time limit on writing is also that on connecting.
-    stream.set_write_timeout(Some(PATIENCE)).and(stream.set_read_timeout(Some(PATIENCE))).ok()?;
+    stream
+        .set_write_timeout(Some(LOOKUP_TIMEOUT))
+        .and(stream.set_read_timeout(Some(LOOKUP_TIMEOUT)))
+        .ok()?;
     socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(alias(name).as_bytes()).ok()?)
         .ok()?;
     let answer = is_own_user(&stream).then(|| frame::receive::<(Vec<u8>, Vec<u8>)>(&stream));
@@ -170,7 +174,7 @@ pub fn alias(name: &[u8]) -> String {
     format!("skein-name-{VERSION}-{}-{hash:032x}", geteuid())
 }
 
-/// Why `name` cannot be published again.
+/// The message for a `name` that is published already.
 pub fn taken(name: &[u8]) -> String {
     about(name, "is published already; unpublish it first, or choose another name")
 }

@@ -22,7 +22,7 @@ pub fn all() -> io::Result<Vec<u32>> {
 
 /// Asks the `mpirun` with this process id.
 pub fn ask(pid: u32) -> io::Result<UnixStream> {
-    tool_socket::enter(DOOR, pid)
+    tool_socket::connect(DOOR, pid)
 }
 
 /// Waits for its answer.
@@ -42,7 +42,7 @@ pub struct Desk(Option<Watched<UnixListener>>);
 
 impl Desk {
     pub fn open(reactor: &Reactor, pid: u32) -> Self {
-        Self(tool_socket::open(DOOR, pid).and_then(|it| reactor.watch(it, Interest::Read)).ok())
+        Self(tool_socket::listen(DOOR, pid).and_then(|it| reactor.watch(it, Interest::Read)).ok())
     }
 
     /// A tool that has just asked.

@@ -8,7 +8,7 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 
-use super::layout::System;
+use super::layout::FileSystem;
 use super::log::Log;
 
 /// How often the log is touched, on a local disk and on a network file system.
@@ -28,7 +28,7 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     pub fn new(log: &Path) -> Self {
-        Self { period: TOUCHED[usize::from(!System::is_local(log))], next: Instant::now() }
+        Self { period: TOUCHED[usize::from(!FileSystem::is_local(log))], next: Instant::now() }
     }
 
     /// Touches the log if that is due, and returns the period of the heartbeat.

@@ -56,14 +56,14 @@ const KERNEL_SYSTEMS: [u32; 9] = [
 
 /// What kind of file system holds a file.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum System {
+pub enum FileSystem {
     Local,
     Network,
     /// Its files are the kernel's controls, as in `/proc`, and hold no data.
     Kernel,
 }
 
-impl System {
+impl FileSystem {
     /// The kind of file system at `path`, or at its nearest ancestor that exists.
     pub fn around(path: &Path) -> Option<Self> {
         path.ancestors().find_map(|it| Self::of(it).ok())

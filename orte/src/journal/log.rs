@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::layout::{Journal, System, make_directories};
+use super::layout::{FileSystem, Journal, make_directories};
 use super::record::{Author, Entry, Record, VERSION, frame, unframe};
 use crate::sys::inode::Status;
 
@@ -67,7 +67,7 @@ impl Writer {
     /// With `is_urgent`, syncs on a local disk are limited to [`SYNC_SHARE`], so as not to slow the
     /// job.
     pub fn new(path: PathBuf, is_urgent: bool) -> Self {
-        let next_sync = (is_urgent && System::is_local(&path)).then(Instant::now);
+        let next_sync = (is_urgent && FileSystem::is_local(&path)).then(Instant::now);
         let (file, buffer, unsynced) = Default::default();
         Self {
             path,
@@ -252,7 +252,7 @@ impl Log {
             author,
             entries,
             modified,
-            is_local: System::is_local(path),
+            is_local: FileSystem::is_local(path),
 
             len,
         }))

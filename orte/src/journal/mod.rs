@@ -25,7 +25,7 @@ mod tests;
 mod undo;
 pub mod watch;
 
-pub use self::layout::{Journal, System};
+pub use self::layout::{FileSystem, Journal};
 pub use self::log::{CLOCK_OFFSET, own_time};
 pub use self::rollback::{Checked, Rollback};
 pub use self::seal::seal;

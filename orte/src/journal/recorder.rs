@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::copy;
-use super::layout::{Journal, System};
+use super::layout::{FileSystem, Journal};
 use super::log::{self, Writer};
 use super::range_set::RangeSet;
 use super::record::{Node, Record, Volume};
@@ -88,7 +88,7 @@ pub struct Recorder {
     pub log: Writer,
     /// The job's directory, with no symbolic link in its path, and the device that holds it.
     own: (PathBuf, u64),
-    systems: HashMap<u64, System>,
+    systems: HashMap<u64, FileSystem>,
     /// The most bytes that are copied in one epoch.
     pub limit: u64,
     /// The files that have lost a name and may have another, each with a path near that.
@@ -150,11 +150,11 @@ impl Recorder {
     fn volume(&mut self, path: &Path, handle: &Path, device: u64) -> io::Result<Option<Volume>> {
         let system = match self.systems.get(&device) {
             Some(&system) => system,
-            None => *self.systems.entry(device).or_insert(System::of(handle)?),
+            None => *self.systems.entry(device).or_insert(FileSystem::of(handle)?),
         };
-        let is_exempt = system == System::Kernel || path.starts_with(&self.own.0);
+        let is_exempt = system == FileSystem::Kernel || path.starts_with(&self.own.0);
         // All hosts share the job's directory, whatever serves it.
-        let is_shared = system == System::Network || device == self.own.1;
+        let is_shared = system == FileSystem::Network || device == self.own.1;
         Ok((!is_exempt).then_some((!is_shared).then_some(device)))
     }
 
@@ -233,7 +233,7 @@ impl Recorder {
     /// change.
     fn count_names(&mut self, status: Status, how: NameChange) -> Status {
         let (file, is_network) =
-            (status.identity(), self.systems.get(&status.system) == Some(&System::Network));
+            (status.identity(), self.systems.get(&status.system) == Some(&FileSystem::Network));
         let known = self.names_left.get(&file).copied();
         let links = known.map_or(status.links, |left| left.min(status.links));
         match how {
@@ -346,7 +346,7 @@ impl Recorder {
             let path = path()?;
             let name = path.as_deref().unwrap_or(handle);
             let Some(volume) = self.volume(name, handle, cached.system)? else { return Ok(None) };
-            let is_local = self.systems[&cached.system] == System::Local;
+            let is_local = self.systems[&cached.system] == FileSystem::Local;
             let before = if is_local { cached } else { Status::behind(handle)? };
             let is_known = self.epoch.files.get(&file).is_some_and(|it| it.path == path);
             let tracked = self.epoch.files.entry(file).or_insert_with(|| {

@@ -1,19 +1,20 @@
 //! One host's part of a job: it starts the processes, reads their output, serves their requests and
-//! reports their ends. It obeys [`Command`]s and tells [`Event`]s, and decides nothing.
+//! reports their exits. It carries out the head's [`Command`]s, reports [`Event`]s, and decides
+//! nothing.
 
-mod family;
-mod feed;
-mod files;
+mod input;
+mod journaling;
 pub mod limits;
 mod pmi;
 mod pmi_service;
+mod process_group;
 pub mod program;
 pub mod restore;
+mod seen_signals;
 mod server;
 mod spawn;
 mod stacks;
 mod streams;
-mod witness;
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -27,10 +28,10 @@ use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use self::family::Family;
-use self::feed::Feed;
-use self::files::Files;
+use self::input::RankInput;
+use self::journaling::Journaling;
 use self::pmi::PmiSockets;
+use self::process_group::ProcessGroup;
 use self::program::{Contacts, NOT_EXECUTABLE, Prepared};
 use self::server::Server;
 use self::spawn::Child;
@@ -48,19 +49,20 @@ const SPARE_DESCRIPTORS: u64 = 32;
 
 pub struct Host {
     reactor: Reactor,
-    /// No command carries it, since commands may cross the network in the clear.
+    /// The job's key. No command carries it, since commands may cross the network in the clear.
     key: Key,
     server_name: String,
-    family: Family,
+    processes: ProcessGroup,
     server: Server,
     pmi: PmiSockets,
     streams: Streams,
-    feed: Option<Feed>,
-    files: Files,
+    input: Option<RankInput>,
+    journaling: Journaling,
     events: Vec<Event>,
-    /// How often the head is still to be told [`Event::AllExited`], and [`Event::Quiet`].
-    owes: [usize; 2],
-    /// The attempt that waits for the ranks to be gone.
+    /// Each launch owes the head one [`Event::AllExited`] and one [`Event::Quiet`]. These count
+    /// them.
+    owed: [usize; 2],
+    /// The attempt whose [`Command::Clear`] waits for the ranks to be gone.
     clearing: Option<u32>,
     pub variables: HostVariables,
     /// Whether a scheduler may send the ranks the same signals as the head does.
@@ -69,14 +71,14 @@ pub struct Host {
 
 /// What all the ranks of a launch start with.
 struct Common {
-    /// Only those that run here, since the others may not exist here.
+    /// Only the programs that run on this host, since the others may not exist here.
     programs: BTreeMap<u32, Prepared>,
-    nothing: File,
+    dev_null: File,
     terminal: Option<File>,
     descriptors: (u64, u64),
-    /// The number that each rank has its PMI socket under.
+    /// The descriptor number of each rank's PMI socket.
     pmi_number: RawFd,
-    /// Whether there are descriptors to spare for those sockets.
+    /// Whether the limit on descriptors leaves room for the PMI sockets.
     serves_pmi: bool,
 }
 
@@ -91,18 +93,21 @@ impl Host {
         let unique = u128::from_be_bytes(sys::random().map_err(io::Error::other)?);
         let server_name = format!("skein-{unique:032x}");
         Ok(Self {
-            // First, so that the keeper inherits none of the descriptors below.
-            family: Family::new(reactor, format!("{}={server_name}", rank::SERVER_VARIABLE))?,
+            // This forks the keeper, which must inherit none of the descriptors that follow.
+            processes: ProcessGroup::new(
+                reactor,
+                format!("{}={server_name}", rank::SERVER_VARIABLE),
+            )?,
             server: Server::new(reactor, &server_name)?,
             pmi: PmiSockets::new(reactor),
             streams: Streams::new(reactor),
-            files: Files::new(reactor)?,
+            journaling: Journaling::new(reactor)?,
             reactor: reactor.clone(),
             key,
-            feed: None,
+            input: None,
             server_name,
             events: Vec::new(),
-            owes: [0; 2],
+            owed: [0; 2],
             clearing: None,
             variables,
             is_scheduled,
@@ -117,7 +122,7 @@ impl Host {
     /// Serves what the reactor has found ready. Without `read_output`, output stays in the ranks'
     /// pipes and slows them down.
     pub fn poll(&mut self, read_output: bool) -> io::Result<()> {
-        let exits = Vec::from_iter(std::iter::from_fn(|| self.family.reap()));
+        let exits = Vec::from_iter(std::iter::from_fn(|| self.processes.reap()));
         if !exits.is_empty() {
             // A rank may have sent a last request since the wait, which must precede its exit.
             self.reactor.wait(Some(Duration::ZERO))?;
@@ -128,22 +133,23 @@ impl Host {
         self.pmi.poll(|rank| self.server.is_taken(rank), &mut self.events);
         let known = self.events.len();
         self.server.poll(|rank| self.pmi.is_member(rank), &mut self.events)?;
-        self.files.poll(&mut self.events);
+        self.journaling.poll(&mut self.events);
         for event in &self.events[known..] {
             match *event {
                 Event::Snapc { rank, note: Note { report: Report::AskLag, .. } } => {
-                    let lag = self.feed.as_ref().and_then(|feed| feed.lag(rank));
+                    let lag = self.input.as_ref().and_then(|input| input.lag(rank));
                     self.server.order(&[rank], &Order::Lag(lag));
                 }
                 Event::Snapc { note: Note { report: Report::RanOn, .. }, .. } => {
-                    self.files.has_run_on = true;
+                    self.journaling.has_run_on = true;
                 }
-                // Only the fence leads to this, and then the head may be out of reach.
-                Event::Failed(_) => self.family.clear(),
+                // Here a failure means that the journal's fence has been raised. The head may be
+                // out of reach then, so the host ends its processes by itself.
+                Event::Failed(_) => self.processes.clear(),
                 _ => {}
             }
         }
-        self.events.extend(self.feed.as_mut().and_then(Feed::write));
+        self.events.extend(self.input.as_mut().and_then(RankInput::write));
         self.events.extend(exits.into_iter().map(|(rank, exit)| Event::Exited { rank, exit }));
         self.report_end();
         Ok(())
@@ -151,13 +157,13 @@ impl Host {
 
     /// Whether some rank is past the first byte of its input.
     pub fn has_read_input(&self) -> bool {
-        let offsets = self.feed.as_ref().map_or(Ok(Vec::new()), Feed::offsets);
+        let offsets = self.input.as_ref().map_or(Ok(Vec::new()), RankInput::offsets);
         !offsets.is_ok_and(|all| all.iter().all(|&(_, offset)| offset == 0))
     }
 
     /// Whether the processes' changes to files are being recorded.
     pub fn is_watching(&self) -> bool {
-        self.files.watch.is_some()
+        self.journaling.watch.is_some()
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -166,10 +172,10 @@ impl Host {
 
     /// The children of this process that have ended and were not ranks.
     pub fn take_other_children(&mut self) -> Vec<(Pid, Exit)> {
-        std::mem::take(&mut self.family.others)
+        std::mem::take(&mut self.processes.others)
     }
 
-    pub fn obey(&mut self, command: Command) {
+    pub fn on_command(&mut self, command: Command) {
         match command {
             Command::Launch(launch) => {
                 let mut started = Vec::new();
@@ -185,7 +191,7 @@ impl Host {
                     }
                 }
                 self.events.push(Event::Started(started));
-                self.owes = self.owes.map(|count| count + 1);
+                self.owed = self.owed.map(|count| count + 1);
                 self.report_end();
             }
             Command::Reply { ranks, reply } => {
@@ -195,14 +201,15 @@ impl Host {
                 self.pmi.reply(&by_pmi, &reply, &mut self.events);
             }
             Command::Snapc { ranks, order } => {
-                if order == Order::Exit && !self.files.has_run_on {
-                    self.files.watch.iter().for_each(Watch::note_still);
+                if order == Order::Exit && !self.journaling.has_run_on {
+                    self.journaling.watch.iter().for_each(Watch::note_still);
                 }
                 self.server.order(&ranks, &order);
             }
             Command::Cut { number, is_whole } => {
                 self.streams.drain(&mut self.events);
-                let (input, result) = match self.feed.as_ref().map(Feed::offsets).transpose() {
+                let (input, result) = match self.input.as_ref().map(RankInput::offsets).transpose()
+                {
                     Ok(input) => (input.unwrap_or_default(), Ok(())),
                     Err(error) => {
                         (Vec::new(), Err(format!("cannot tell how much input was read: {error}")))
@@ -210,59 +217,61 @@ impl Host {
                 };
                 self.events.push(Event::Drained { number, input });
                 let result =
-                    if is_whole { result.and(self.family.require_no_orphan()) } else { result };
-                if let Err(error) = self.files.cut(number, is_whole, result) {
+                    if is_whole { result.and(self.processes.require_no_orphan()) } else { result };
+                if let Err(error) = self.journaling.cut(number, is_whole, result) {
                     self.events.push(Event::Cut { number, result: Err(error.to_string()) });
                 }
             }
             Command::Restore(restore) => {
                 let epoch = restore.epoch;
-                if let Err(error) = self.files.restore(restore) {
+                if let Err(error) = self.journaling.restore(restore) {
                     self.events.push(Event::Restorable { epoch, result: Err(error.to_string()) });
                 }
             }
             Command::Trace { ranks } => {
-                let running = ranks.into_iter().filter_map(|it| Some((it, self.family.pid(it)?)));
+                let running =
+                    ranks.into_iter().filter_map(|it| Some((it, self.processes.pid(it)?)));
                 self.events.push(Event::Traced(stacks::trace(&Vec::from_iter(running))));
             }
             Command::Survey { ranks, survey } => self.server.survey(&ranks, survey),
             Command::Input(bytes) => {
-                self.events.extend(self.feed.as_mut().and_then(|feed| feed.offer(bytes)));
+                self.events.extend(self.input.as_mut().and_then(|input| input.offer(bytes)));
             }
             Command::Signal(number) => {
                 if let Ok(signal) = Signal::try_from(number)
-                    && !(self.is_scheduled && self.family.has_got(signal))
+                    && !(self.is_scheduled && self.processes.has_received(signal))
                 {
-                    self.family.signal(signal);
+                    self.processes.signal(signal);
                 }
             }
-            Command::Kill { ranks } => self.family.kill_ranks(|rank| ranks.contains(&rank)),
+            Command::Kill { ranks } => self.processes.kill_ranks(|rank| ranks.contains(&rank)),
             Command::Finish { strays } => {
-                self.family.kill(strays);
-                self.files.close(strays.then_some(|| while self.family.reap().is_some() {}));
+                self.processes.kill(strays);
+                self.journaling
+                    .close(strays.then_some(|| while self.processes.reap().is_some() {}));
                 self.streams.finish(&mut self.events);
             }
             Command::Clear { attempt } => {
-                self.family.clear();
+                self.processes.clear();
                 self.server.clear();
                 self.pmi.clear();
-                (self.feed, self.owes, self.clearing) = (None, [0; 2], Some(attempt));
+                (self.input, self.owed, self.clearing) = (None, [0; 2], Some(attempt));
                 self.report_end();
             }
         }
     }
 
     fn report_end(&mut self) {
-        if let Some(attempt) = self.clearing.take_if(|_| self.family.is_empty()) {
-            self.files.close(Some(|| while self.family.reap().is_some() {}));
+        if let Some(attempt) = self.clearing.take_if(|_| self.processes.is_empty()) {
+            self.journaling.close(Some(|| while self.processes.reap().is_some() {}));
             self.streams.finish(&mut self.events);
             self.events.push(Event::Cleared { attempt });
         }
-        if self.family.is_empty() {
-            self.events.extend(repeat_n(Event::AllExited, std::mem::take(&mut self.owes[0])));
+        if self.processes.is_empty() {
+            self.events.extend(repeat_n(Event::AllExited, std::mem::take(&mut self.owed[0])));
         }
-        if self.family.is_empty() && self.streams.is_empty() {
-            self.events.extend(repeat_n(Event::Quiet, std::mem::take(&mut self.owes[1])));
+        if self.processes.is_empty() && self.streams.is_empty() {
+            self.events.extend(repeat_n(Event::Quiet, std::mem::take(&mut self.owed[1])));
         }
     }
 
@@ -278,10 +287,13 @@ impl Host {
         let listeners = launch.watch.as_ref().map_or(0, |_| launch.processes.len() as u64);
         let descriptors = raise_descriptor_limit(launch.processes.len() as u64, listeners)?;
         if let Some(setup) = &launch.watch {
-            self.events.extend(self.files.open(setup).map_err(system)?.map(Event::Unwatched));
-            self.files.watch.iter().for_each(|it| self.family.entrust(&setup.job, &it.name));
+            self.events.extend(self.journaling.open(setup).map_err(system)?.map(Event::Unwatched));
+            self.journaling
+                .watch
+                .iter()
+                .for_each(|it| self.processes.set_journal(&setup.job, &it.name));
         }
-        let nothing = File::open("/dev/null").map_err(system)?;
+        let dev_null = File::open("/dev/null").map_err(system)?;
         let pmi_number = pmi_number(descriptors.0);
         let contacts = Contacts { server: &self.server_name, key, pmi: pmi_number };
         let prepare =
@@ -289,7 +301,7 @@ impl Host {
         let common = Common {
             programs: used.into_iter().map(prepare).collect::<Result<_, _>>()?,
             descriptors,
-            nothing,
+            dev_null,
             pmi_number,
             serves_pmi: 4 * launch.processes.len() as u64 + listeners + SPARE_DESCRIPTORS
                 <= descriptors.1,
@@ -298,23 +310,24 @@ impl Host {
         self.server.expect(key, launch.processes.iter().map(|process| process.rank));
 
         if launch.first.is_none() {
-            self.feed = Some(Feed::new(launch.reading.clone()));
+            self.input = Some(RankInput::new(launch.reading.clone()));
         }
         for (local_rank, process) in launch.processes.iter().enumerate() {
             let reads = launch.input.reaches(process.rank);
             let mut pipe = None;
-            match self.feed.as_mut().filter(|_| reads) {
-                Some(feed) if launch.copied_input => {
-                    pipe = Some(feed.open(&self.reactor, process.rank).map_err(system)?)
+            match self.input.as_mut().filter(|_| reads) {
+                Some(input) if launch.copied_input => {
+                    pipe = Some(input.open(&self.reactor, process.rank).map_err(system)?)
                 }
-                Some(feed) => feed.bequeath(process.rank),
+                Some(input) => input.note_inherited(process.rank),
                 None => {}
             }
             let stdin = match &pipe {
                 Some(reader) => Some(reader.as_fd()),
-                // The descriptor itself, so that input which the rank does not read stays there.
+                // The rank inherits our own descriptor, so that input which it does not read stays
+                // there.
                 None if reads => None,
-                None => Some(common.nothing.as_fd()),
+                None => Some(common.dev_null.as_fd()),
             };
             let running = self.start(launch, &common, local_rank, stdin).map_err(|error| {
                 let name = launch.programs[process.program as usize].argv[0].display();
@@ -362,27 +375,28 @@ impl Host {
             stderr: stderr.as_ref().unwrap_or(&stdout).as_fd(),
             socket: pmi.as_ref().map(|socket| (socket.as_fd(), common.pmi_number)),
             cpus: process.cpus.as_deref().map(cpu_set),
-            group: self.family.group(),
+            group: self.processes.group(),
             terminal: common.terminal.as_ref().map(File::as_fd),
             descriptors: common.descriptors,
             ignored: launch.ignored_signal.and_then(|number| number.try_into().ok()),
-            filter: self.files.watch.as_ref().and_then(|watch| watch.filter().ok()),
+            filter: self.journaling.watch.as_ref().and_then(|watch| watch.filter().ok()),
         };
         let spawned = child.spawn();
-        // A process that has failed in `exec` has sent its listener too.
-        let adopted = self.files.watch.as_mut().map_or(Ok(()), |it| it.adopt(spawned.ok()));
+        // A process whose `exec` has failed has sent its seccomp listener too, which must be taken.
+        let adopted = self.journaling.watch.as_mut().map_or(Ok(()), |it| it.adopt(spawned.ok()));
         let pid = spawned?;
         tracing::info!("rank {rank} is process {pid}");
-        self.family.adopt(pid, rank);
+        self.processes.adopt(pid, rank);
         adopted?;
         Ok(Started { rank, pid: pid.as_raw() as u32, file: program.file.as_bytes().into() })
     }
 }
 
-/// The number that ranks have their PMI socket under, given their soft `limit` on descriptors.
+/// The descriptor number for the ranks' PMI socket, given their soft `limit` on descriptors.
 ///
-/// A descendant may inherit `PMI_FD` without the socket, and other MPI libraries write to that number
-/// unchecked. Files get the lowest free number, so this is the highest that ranks do not inherit.
+/// A descendant may inherit `PMI_FD` without the socket, and other MPI libraries write to that
+/// number unchecked. Files get the lowest free number, so we take the highest that ranks do not
+/// inherit.
 fn pmi_number(limit: u64) -> RawFd {
     // Shell scripts use low numbers, and the kernel's table of descriptors grows with the highest.
     let (lowest, end) = (20, limit.min(4096) as RawFd);
@@ -394,17 +408,17 @@ fn pmi_number(limit: u64) -> RawFd {
 fn cpu_set(cpus: &[usize]) -> CpuSet {
     let mut set = CpuSet::new();
     for &cpu in cpus {
-        // Only numbers past the size of a mask fail, and those came from a mask.
+        // This fails only for a number too large for a mask, and these numbers came from a mask.
         let _ = set.set(cpu);
     }
     set
 }
 
-/// Takes all the descriptors that we may have, and gives the limits as they were, for the ranks.
+/// Raises our limit on descriptors to the hard one, and returns the original limits for the ranks.
 fn raise_descriptor_limit(ranks: u64, listeners: u64) -> Result<(u64, u64), Failure> {
     let failed = |errno| Failure::new(1, format!("cannot raise the limit on open files: {errno}"));
     let (soft, hard) = limits::raise().map_err(failed)?;
-    // A rank that does not use MPI needs only two.
+    // A rank that does not use MPI costs only two descriptors, for its output.
     if 2 * ranks + listeners + SPARE_DESCRIPTORS > hard {
         let wanted = 3 * ranks + listeners + SPARE_DESCRIPTORS;
         let message = format!(

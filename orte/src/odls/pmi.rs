@@ -1,6 +1,6 @@
-//! The sockets on which this host's ranks can speak PMI-1. Each rank inherits one, so no port is
-//! opened and no key is needed. What is said on them is the business of `pmi::service`.
-//! A rank in another network namespace also borrows sockets here, to reach us.
+//! The sockets on which this host's ranks can speak PMI-1; `pmi_service` has the protocol. Each
+//! rank inherits one, so no port is opened and no key is needed. A rank in another network
+//! namespace also uses its socket to ask for sockets in ours.
 
 use std::collections::HashMap;
 use std::io::{self, IoSliceMut};
@@ -41,7 +41,7 @@ impl PmiSockets {
         self.clients.is_member(rank)
     }
 
-    /// Hangs up on everyone.
+    /// Closes all the sockets.
     pub fn clear(&mut self) {
         self.streams.clear();
         self.clients = Clients::default();

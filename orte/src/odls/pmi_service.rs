@@ -15,7 +15,8 @@ use crate::{error, pubsub};
 /// The lengths that MPICH's own launcher allows, each with its closing zero.
 const MAXES: [(&str, &str); 3] =
     [("kvsname_max", "256"), ("keylen_max", "64"), ("vallen_max", "1024")];
-/// A longer mapping would not fit the line that older clients read. They then compare host names.
+/// The longest `PMI_process_mapping` that fits the line which older clients read. Without a
+/// mapping, they compare host names.
 const MAPPING_LIMIT: usize = 900;
 /// The longest line of a request to spawn.
 const LINE_LIMIT: usize = 64 << 10;
@@ -48,8 +49,8 @@ struct Client {
     received: Vec<u8>,
     /// The process that last joined. Its children inherit its socket, and must not speak for it.
     process: i32,
-    /// What it learnt when it joined, until it finalizes.
-    facts: Option<Welcome>,
+    /// What the rank was told when it joined, until it finalizes.
+    welcome: Option<Welcome>,
     pending: Option<Pending>,
     unsent: Values,
     unsent_bytes: usize,
@@ -84,7 +85,7 @@ fn response_to_init(rc: &str) -> Action {
 impl Clients {
     /// Whether the rank has joined through PMI, or is about to, and has not finalized.
     pub fn is_member(&self, rank: u32) -> bool {
-        self.clients.get(&rank).is_some_and(|it| it.facts.is_some() || it.pending.is_some())
+        self.clients.get(&rank).is_some_and(|it| it.welcome.is_some() || it.pending.is_some())
     }
 
     /// Forgets a rank whose connection has ended.
@@ -103,8 +104,8 @@ impl Clients {
                     break;
                 }
             } else if let Some(request) = codec::decode(Version::One, &mut client.received)? {
-                if client.facts.is_some() && client.process != process {
-                    actions.extend(turn_away(&request.command));
+                if client.welcome.is_some() && client.process != process {
+                    actions.extend(refuse_child(&request.command));
                 } else {
                     client.process = process;
                     actions.push(client.serve(&request, &mut self.spaces));
@@ -121,16 +122,17 @@ impl Clients {
         let (mut actions, mut is_stored) = (Vec::new(), false);
         for &rank in ranks {
             let Some(client) = self.clients.get_mut(&rank) else { continue };
-            if let (Reply::Fenced(records), Some(facts), false) = (reply, &client.facts, is_stored)
+            if let (Reply::Fenced(records), Some(welcome), false) =
+                (reply, &client.welcome, is_stored)
             {
                 let values = records.iter().flat_map(|(_, values)| values.clone());
-                self.spaces.entry(facts.job).or_default().extend(values);
+                self.spaces.entry(welcome.job).or_default().extend(values);
                 is_stored = true;
             }
             actions.extend(client.answer(reply).map(|action| (rank, action)));
         }
         if *reply == Reply::Done {
-            let jobs = || self.clients.values().filter_map(|it| Some(it.facts.as_ref()?.job));
+            let jobs = || self.clients.values().filter_map(|it| Some(it.welcome.as_ref()?.job));
             self.spaces.retain(|job, _| jobs().any(|used| used == *job));
         }
         actions
@@ -150,21 +152,21 @@ impl Client {
             if !is_idle || field("pmi_version") != "1" {
                 return response_to_init("-1");
             }
-            // MPICH says this again for a session that follows the end of all others.
-            if self.facts.is_some() {
+            // MPICH sends `init` again for a session that follows the end of all others.
+            if self.welcome.is_some() {
                 return response_to_init("0");
             }
             self.pending = Some(Pending::Init);
             return Action::Join;
         }
         let unserved = |why| refusal(&format!("{command}_result"), why);
-        let Some(facts) = &self.facts else { return unserved("init_must_come_first") };
+        let Some(welcome) = &self.welcome else { return unserved("init_must_come_first") };
         let name = || field("service").as_bytes().to_vec();
         let (pending, request) = match command {
             "get_maxes" => return success("maxes", &MAXES),
-            "get_appnum" => return success("appnum", &[("appnum", &facts.appnum.to_string())]),
+            "get_appnum" => return success("appnum", &[("appnum", &welcome.appnum.to_string())]),
             "get_universe_size" => {
-                let size = Some(facts.universe_size)
+                let size = Some(welcome.universe_size)
                     .filter(|&it| it != crate::proto::rank::INFINITE_UNIVERSE);
                 return success(
                     "universe_size",
@@ -172,7 +174,7 @@ impl Client {
                 );
             }
             "get_my_kvsname" => {
-                return success("my_kvsname", &[("kvsname", &format!("kvs_{}", facts.job))]);
+                return success("my_kvsname", &[("kvsname", &format!("kvs_{}", welcome.job))]);
             }
             "put" => {
                 let (key, value) = (field("key"), field("value").as_bytes());
@@ -181,10 +183,10 @@ impl Client {
                     return unserved("too_much_between_two_barriers");
                 }
                 self.unsent.insert(key.into(), value.into());
-                spaces.entry(facts.job).or_default().insert(key.into(), value.into());
+                spaces.entry(welcome.job).or_default().insert(key.into(), value.into());
                 return success("put_result", &[]);
             }
-            "get" => return get(facts, spaces.get(&facts.job), field("key")),
+            "get" => return get(welcome, spaces.get(&welcome.job), field("key")),
             _ if !is_idle => return unserved("another_request_is_waiting"),
             "barrier_in" => {
                 self.unsent_bytes = 0;
@@ -210,8 +212,8 @@ impl Client {
 
     fn answer(&mut self, reply: &Reply) -> Option<Action> {
         Some(match (self.pending.take()?, reply) {
-            (Pending::Init, Reply::Welcome(facts)) => {
-                self.facts = Some(facts.clone());
+            (Pending::Init, Reply::Welcome(welcome)) => {
+                self.welcome = Some(welcome.clone());
                 response_to_init("0")
             }
             (Pending::Init, _) => response_to_init("-1"),
@@ -264,7 +266,7 @@ impl Client {
 }
 
 /// The answer to a process that is not the one which has joined as the rank.
-fn turn_away(command: &str) -> Option<Action> {
+fn refuse_child(command: &str) -> Option<Action> {
     match command {
         "abort" => None,
         "finalize" => Some(line("finalize_ack", &[])),
@@ -273,10 +275,10 @@ fn turn_away(command: &str) -> Option<Action> {
     }
 }
 
-fn get(facts: &Welcome, space: Option<&Values>, key: &str) -> Action {
+fn get(welcome: &Welcome, space: Option<&Values>, key: &str) -> Action {
     let value = match key {
         "PMI_process_mapping" => {
-            let nodes = (0..).map_while(|rank| facts.nodes.of(rank));
+            let nodes = (0..).map_while(|rank| welcome.nodes.of(rank));
             Some(layout::write_mapping(nodes)).filter(|text| text.len() <= MAPPING_LIMIT)
         }
         _ => space.and_then(|it| it.get(key)).map(|value| String::from_utf8_lossy(value).into()),
@@ -296,7 +298,7 @@ mod tests {
         let mut clients = Clients::default();
         let actions = clients.receive(0, 7, b"cmd=init pmi_version=1 pmi_subversion=2\n").unwrap();
         assert_eq!(actions, [Action::Join]);
-        let facts = Welcome {
+        let welcome = Welcome {
             job: JobId(1),
             first: 0,
             parent: None,
@@ -307,7 +309,7 @@ mod tests {
             oversubscribed: false,
             encrypts: false,
         };
-        assert_eq!(clients.answer(&[0], &Reply::Welcome(facts)), [(0, response_to_init("0"))]);
+        assert_eq!(clients.answer(&[0], &Reply::Welcome(welcome)), [(0, response_to_init("0"))]);
         clients
     }
 

@@ -17,7 +17,7 @@ use crate::proto::{Key, rank};
 use crate::sstore::installation;
 use crate::sys::host_variables::HostVariables;
 
-/// The statuses that shells give.
+/// The exit statuses that shells use for a program that cannot be run, and for one that is missing.
 pub const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -31,7 +31,7 @@ const LOCAL_RANK_VARIABLES: [&str; 3] =
 pub struct Prepared {
     pub file: CString,
     pub argv: Vec<CString>,
-    /// All but the [`rank_variables`].
+    /// Every variable except the [`rank_variables`].
     pub environment: Vec<CString>,
     pub directory: Option<CString>,
 }
@@ -74,7 +74,7 @@ pub fn prepare(
     if !launch.redirect
         && let Some(list) = program.environment.get(OsStr::new("LD_AUDIT"))
     {
-        // A module has set it.
+        // An environment module may have put our library in the list.
         let others = split_paths(list).filter(|other| !other.ends_with(AUDIT_LIBRARY));
         set("LD_AUDIT", std::env::join_paths(others).unwrap_or_default());
     }
@@ -102,7 +102,7 @@ pub fn prepare(
     })
 }
 
-/// Makes `mpirun`'s working directory ours. It may be missing if no program starts from it.
+/// Changes to `mpirun`'s working directory, which may be missing here if no program starts in it.
 pub fn enter<'a>(
     directory: &Path,
     mut programs: impl Iterator<Item = &'a Program>,
@@ -138,15 +138,15 @@ fn audit_list(library: &Path, others: Option<&OsString>) -> Result<OsString, Fai
 
 fn working_directory(given: &OsStr) -> Result<PathBuf, Failure> {
     let path = Path::new(given);
-    // Looking up `.` in it fails unless it is a directory that we may enter.
+    // Looking up `.` under the path fails unless it is a directory that we may enter.
     let entered = access(&path.join("."), AccessFlags::X_OK).map_err(Into::into);
     entered.and_then(|()| std::path::absolute(path)).map_err(|error| {
         Failure::new(1, format!("--wdir: cannot enter {}: {error}; check the path", path.display()))
     })
 }
 
-/// A bare name is looked for in `--path` and `PATH`. Then any name is tried in the rank's working
-/// directory, and in ours.
+/// Finds a program's file. A bare name is looked for in `--path` and `PATH`. Then any name is tried
+/// in the rank's working directory, and in ours.
 pub fn locate(program: &Program, directory: Option<&Path>) -> Result<PathBuf, Failure> {
     let name = Path::new(&program.argv[0]);
     let is_bare = !name.as_os_str().as_bytes().contains(&b'/');

@@ -1,5 +1,5 @@
-//! Whether a job can go back to a snapshot, as far as one host can tell, and that host's part in
-//! taking the files back.
+//! Checks whether a job can go back to a snapshot, as far as one host can tell, and carries out
+//! that host's part in taking the files back.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use opal::help::Result;
 
 use crate::crs::whole::restore;
 use crate::error;
-use crate::journal::{Checked, Rollback, System};
+use crate::journal::{Checked, FileSystem, Rollback};
 use crate::proto::host::{Findings, Restore, Step};
 use crate::sstore::{Saved, local_directory};
 
@@ -41,7 +41,7 @@ pub fn check_ranks(
     checked: &Checked,
     runs_here: bool,
 ) -> Result<()> {
-    let is_shared = |path: &Path| System::around(path) == Some(System::Network);
+    let is_shared = |path: &Path| FileSystem::around(path) == Some(FileSystem::Network);
     let is_exempt = |path: &Path| checked.covers(path) || !runs_here && !is_shared(path);
     let is_refilled = |path: &Path| checked.refills(path);
     let mut checker = restore::Checker::new(&is_exempt, &is_refilled, runs_here);

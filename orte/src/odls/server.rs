@@ -1,5 +1,5 @@
 //! The socket through which this host's ranks reach the head. It admits only our own user with the
-//! job's key, and knows of a request only whether it begins or ends a membership.
+//! job's key. Of a request it knows only whether the rank joins or leaves the job with it.
 //!
 //! The socket has an abstract name, which ranks find in their environment: it needs no port and no
 //! file, and survives a script that closes descriptors.
@@ -22,30 +22,30 @@ use crate::sys::{self, ancestry};
 
 /// The longest frame that is read from a process before it has proved the key.
 const JOIN_LIMIT: usize = 256;
-/// How many letters one box sends. The kernel counts the unread ones against it.
-const LETTERS_PER_BOX: usize = 64;
+/// How many datagrams of a survey one socket sends. The kernel charges unread ones to the sender.
+const DATAGRAMS_PER_SOCKET: usize = 64;
 
 struct Connection {
     stream: Watched<UnixStream>,
     received: Vec<u8>,
-    /// The frames that are being written, and how much of them has been.
+    /// The frames that are being written, and how many of their bytes have been.
     sending: Option<(Rc<[u8]>, usize)>,
-    /// The rank that it has joined as, until it finalizes.
+    /// The rank that the process has joined as, until it finalizes.
     rank: Option<u32>,
-    /// The rank whose connection for snapshots it is.
+    /// If this is a rank's second connection, the one for snapshots, that rank.
     attached: Option<u32>,
-    /// Where its process is told of a survey.
+    /// The address at which the process is told of a survey.
     job_socket: Option<Address>,
 }
 
 #[derive(Default)]
-struct Seat {
+struct Member {
     /// The connection that replies go to.
     token: u64,
     taken: bool,
 }
 
-/// Why a request is not passed to the head.
+/// The reply to a request that is not passed on to the head.
 fn refused<T>(why: impl Into<String>) -> Result<T, Reply> {
     Err(Reply::Refused(why.into()))
 }
@@ -54,7 +54,7 @@ pub struct Server {
     listener: Watched<UnixListener>,
     group: Group<u64>,
     key: Option<Key>,
-    seats: HashMap<u32, Seat>,
+    members: HashMap<u32, Member>,
     connections: HashMap<u64, Connection>,
     /// Each rank's connection for snapshots.
     attachments: HashMap<u32, u64>,
@@ -66,27 +66,27 @@ impl Server {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
         let (listener, group) = (reactor.watch(listener, Interest::Read)?, reactor.group());
-        let (seats, connections, attachments) = Default::default();
-        Ok(Self { listener, group, key: None, seats, connections, attachments, last_token: 0 })
+        let (members, connections, attachments) = Default::default();
+        Ok(Self { listener, group, key: None, members, connections, attachments, last_token: 0 })
     }
 
     /// From now on, these ranks may join with this key.
     pub fn expect(&mut self, key: Key, ranks: impl Iterator<Item = u32>) {
         self.key = Some(key);
-        self.seats.extend(ranks.map(|rank| (rank, Seat::default())));
+        self.members.extend(ranks.map(|rank| (rank, Member::default())));
     }
 
-    /// Hangs up on everyone, and admits nobody until told to [`expect`](Self::expect) them.
+    /// Closes all connections, and admits nobody until the next [`expect`](Self::expect).
     pub fn clear(&mut self) {
         self.key = None;
-        self.seats.clear();
+        self.members.clear();
         self.attachments.clear();
         self.connections.clear();
     }
 
     /// Whether a process has joined as this rank, and has not finalized.
     pub fn is_taken(&self, rank: u32) -> bool {
-        self.seats.get(&rank).is_some_and(|seat| seat.taken)
+        self.members.get(&rank).is_some_and(|member| member.taken)
     }
 
     /// Serves the connections that are ready. `is_by_pmi` tells if a rank has joined through PMI.
@@ -106,8 +106,8 @@ impl Server {
     pub fn reply(&mut self, ranks: &[u32], reply: &Reply) {
         let frame: Rc<[u8]> = frame::encode(reply).into();
         for rank in ranks {
-            if let Some(seat) = self.seats.get(rank) {
-                self.send(seat.token, frame.clone());
+            if let Some(member) = self.members.get(rank) {
+                self.send(member.token, frame.clone());
             }
         }
     }
@@ -121,10 +121,11 @@ impl Server {
         }
     }
 
-    /// A rank that cannot be told stays silent, which the survey allows for.
+    /// Tells these ranks of a survey. A rank that cannot be reached stays silent, which surveys
+    /// allow for.
     pub fn survey(&self, ranks: &[u32], survey: u64) {
-        let address = |rank| self.connections.get(&self.seats.get(rank)?.token)?.job_socket;
-        for ranks in ranks.chunks(LETTERS_PER_BOX) {
+        let address = |rank| self.connections.get(&self.members.get(rank)?.token)?.job_socket;
+        for ranks in ranks.chunks(DATAGRAMS_PER_SOCKET) {
             let Some(Ok(job_socket)) = self.key.map(JobSocket::open) else { return };
             ranks.iter().filter_map(address).for_each(|to| _ = job_socket.send(to, survey, None));
         }
@@ -158,7 +159,8 @@ impl Server {
         }
     }
 
-    /// An error means that the connection has ended, or deserves to.
+    /// Reads and handles a connection's requests. An error means that it has ended or must be
+    /// closed.
     fn receive(
         &mut self,
         token: u64,
@@ -184,7 +186,9 @@ impl Server {
             let Some(mut request) = frame::decode(&mut connection.received, limit)? else { break };
             let joined = connection.rank;
             if let (None, Request::Attach { key, rank }) = (joined, &request) {
-                if self.key != Some(*key) || !self.seats.get(rank).is_some_and(|seat| seat.taken) {
+                if self.key != Some(*key)
+                    || !self.members.get(rank).is_some_and(|member| member.taken)
+                {
                     return Err(ErrorKind::PermissionDenied.into());
                 }
                 connection.attached = Some(*rank);
@@ -197,7 +201,7 @@ impl Server {
             }
             match self.admit(token, joined, &request, &is_by_pmi) {
                 Ok(rank) => {
-                    // The event may cross the network in the clear.
+                    // The event may cross the network in the clear, so it must not carry the key.
                     if let Request::Join { key, .. } = &mut request {
                         *key = Key::default();
                     }
@@ -229,7 +233,7 @@ impl Server {
             (Some(rank), request) => (rank, *request != Request::Finalize),
         };
         // A finalized process keeps its connection, since a hang-up tells it that we are gone.
-        self.seats.insert(rank, Seat { token, taken: stays });
+        self.members.insert(rank, Member { token, taken: stays });
         self.connections
             .entry(token)
             .and_modify(|connection| connection.rank = stays.then_some(rank));
@@ -242,7 +246,7 @@ impl Server {
         (version, key, rank): (u32, Key, u32),
         is_by_pmi: bool,
     ) -> Result<(), Reply> {
-        match self.seats.get(&rank).filter(|_| self.key == Some(key)) {
+        match self.members.get(&rank).filter(|_| self.key == Some(key)) {
             None => refused(
                 "mpirun does not know this key and rank; leave its SKEIN_ variables unchanged",
             ),
@@ -251,8 +255,8 @@ impl Server {
                  use an mpirun of the same release as the library",
                 proto::VERSION
             )),
-            Some(seat) if self.descends(token, seat.token) => Err(Reply::Alone),
-            Some(seat) if seat.taken || is_by_pmi => refused(format!(
+            Some(member) if self.descends(token, member.token) => Err(Reply::Alone),
+            Some(member) if member.taken || is_by_pmi => refused(format!(
                 "another process is rank {rank} of this job and has not finalized; a rank runs one \
                  MPI program at a time"
             )),
@@ -260,16 +264,18 @@ impl Server {
         }
     }
 
-    /// Whether the process behind one connection descends from the live process behind another. One
-    /// that does not even descend from us has lost its parents, and is taken for a descendant too.
-    /// A rank keeps its connection after it has finalized, so its children are known then as well.
-    fn descends(&self, child: u64, elder: u64) -> bool {
+    /// Whether the process behind the connection `child` descends from the live one behind `ancestor`.
+    /// A process that does not even descend from us has been orphaned, and counts as a descendant
+    /// too. A rank keeps its connection after it has finalized, so its children are recognized then
+    /// as well.
+    fn descends(&self, child: u64, ancestor: u64) -> bool {
         let process = |token| ancestry::peer(&*self.connections.get(&token)?.stream);
         let ancestors = |pid| Vec::from_iter(ancestry::ancestors(pid));
-        let Some(elder) = process(elder) else { return false };
+        let Some(ancestor) = process(ancestor) else { return false };
         let (line, us) = (process(child).map(ancestors).unwrap_or_default(), std::process::id());
-        let is_orphan = !line.is_empty() && !line.contains(&us) && ancestors(elder).contains(&us);
-        line.contains(&elder) || is_orphan
+        let is_orphan =
+            !line.is_empty() && !line.contains(&us) && ancestors(ancestor).contains(&us);
+        line.contains(&ancestor) || is_orphan
     }
 
     fn send(&mut self, token: u64, frame: Rc<[u8]>) {
@@ -279,7 +285,7 @@ impl Server {
             None => frame,
         };
         connection.sending = Some((frames, 0));
-        // The next poll finds a broken connection.
+        // If the connection is broken, the next poll finds that out.
         let _ = self.flush(token);
     }
 
@@ -299,7 +305,7 @@ impl Server {
     fn close(&mut self, token: u64, events: &mut Vec<Event>) {
         let Some(connection) = self.connections.remove(&token) else { return };
         if let Some(rank) = connection.rank {
-            self.seats.insert(rank, Seat::default());
+            self.members.insert(rank, Member::default());
             events.push(Event::Vanished { rank });
         }
     }

@@ -14,17 +14,17 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, getppid, se
 
 use crate::journal::watch::Filter;
 
-/// All that is set for a new process.
+/// Everything that is set up for a new process.
 pub struct Child<'a> {
     pub file: &'a CStr,
     pub argv: &'a [CString],
     pub environment: Vec<&'a CStr>,
     pub directory: Option<&'a CStr>,
-    /// `None` keeps ours.
+    /// With `None`, the process inherits our standard input.
     pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
-    /// A socket that it inherits, and the number that it has it under.
+    /// A socket for the process to inherit, and the descriptor number that it gets there.
     pub socket: Option<(BorrowedFd<'a>, RawFd)>,
     pub cpus: Option<CpuSet>,
     pub group: Pid,
@@ -32,14 +32,15 @@ pub struct Child<'a> {
     pub terminal: Option<BorrowedFd<'a>>,
     /// The soft and hard limits on descriptors.
     pub descriptors: (u64, u64),
-    /// A signal that it starts with ignored and blocked.
+    /// A signal that is ignored and blocked when the process starts.
     pub ignored: Option<Signal>,
-    /// What holds its changes to files until they are recorded.
+    /// The seccomp filter that holds the process's changes to files until they are recorded.
     pub filter: Option<&'a Filter>,
 }
 
 impl Child<'_> {
-    /// Returns once the program runs. It is killed when the calling thread ends.
+    /// Starts the process, and returns once its program runs. It is killed when the calling thread
+    /// ends.
     pub fn spawn(&self) -> Result<Pid, Errno> {
         let argv = pointers(self.argv.iter().map(CString::as_c_str));
         let environment = pointers(self.environment.iter().copied());
@@ -85,7 +86,8 @@ impl Child<'_> {
         if let Some((socket, number)) = self.socket {
             // SAFETY: the child has its own table of descriptors, and needs none under this number.
             Errno::result(unsafe { libc::dup2(socket.as_raw_fd(), number) })?;
-            // SAFETY: as above. If the socket had this number already, `dup2` has kept its flag.
+            // SAFETY: this touches no memory. It is needed if the socket had this number already,
+            // since `dup2` then leaves close-on-exec set.
             Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, 0) })?;
         }
         if let Some(directory) = self.directory {
@@ -96,14 +98,16 @@ impl Child<'_> {
             // Where binding is forbidden, an unbound rank is better than none.
             let _ = sched_setaffinity(myself, cpus);
         }
-        // Nothing answers held calls yet, so none may follow. The listener needs our limit.
+        // Nothing answers held calls yet, so no call that the filter holds may follow. The filter
+        // comes before `setrlimit`, since its listener needs a descriptor within our own limit.
         self.filter.map(Filter::enter).transpose()?;
         setrlimit(Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1)?;
         // SAFETY: no handler is installed. Rust ignores SIGPIPE, and exec would pass that on.
         unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;
         // SAFETY: no handler is installed.
         self.ignored.map(|ignored| unsafe { signal(ignored, SigHandler::SigIgn) }).transpose()?;
-        // Blocked too, or a handler would run only on the hosts where the scheduler reaches ranks.
+        // The signal is blocked too, or a handler that the program installs would run only on the
+        // hosts where the scheduler signals the ranks.
         SigSet::from_iter(self.ignored).thread_set_mask()?;
         // SAFETY: both arrays hold C strings that outlive the call, and end in a null pointer.
         unsafe { libc::execvpe(self.file.as_ptr(), argv.as_ptr(), environment.as_ptr()) };

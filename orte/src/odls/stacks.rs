@@ -10,11 +10,12 @@ use nix::unistd::{Pid, alarm};
 
 use crate::proto::host::TRACE_PATIENCE;
 
-/// Each is followed by the process's id. The first that is installed is used.
+/// The debuggers' commands, to which the process's id is added. The first that is installed is
+/// used.
 const DEBUGGERS: [&[&str]; 2] =
     [&["eu-stack", "-p"], &["gdb", "-batch", "-nx", "-ex", "thread apply all backtrace", "-p"]];
 
-/// The text for each rank. It takes at most [`TRACE_PATIENCE`], and no child may be reaped meanwhile.
+/// Returns each rank's stack as text, within [`TRACE_PATIENCE`]. No child may be reaped meanwhile.
 pub fn trace(ranks: &[(u32, Pid)]) -> Vec<(u32, String)> {
     let end = Instant::now() + TRACE_PATIENCE;
     let share = ranks.len().div_ceil(opal::cpus::usable()).max(1);
@@ -36,7 +37,7 @@ fn stack(pid: Pid, end: Instant) -> String {
     for words in DEBUGGERS {
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).arg(pid.to_string()).stdin(Stdio::null());
-        // With this, it would fetch symbols over the network.
+        // With this variable, the debugger would fetch symbols over the network.
         command.env_remove("DEBUGINFOD_URLS");
         let limit = move || {
             alarm::set(seconds);

@@ -16,7 +16,7 @@ use crate::reactor::{Group, Interest, Reactor, Watched};
 const CHUNK: usize = 64 << 10;
 /// The most reads in one turn of the loop, which bounds the output that the turn has to hold.
 const READS_PER_TURN: usize = 64;
-/// The most reads that empty a stream, should a process that is no rank keep filling it.
+/// The most reads with which a stream is emptied, in case some other process keeps filling it.
 const LAST_READS: usize = 64;
 
 /// A rank and one of its streams.
@@ -33,8 +33,8 @@ impl Streams {
         Self { group: reactor.group(), readers: BTreeMap::new(), buffer: vec![0; CHUNK] }
     }
 
-    /// Opens a stream, and gives the rank's end. With `terminal` that is a terminal if one can be
-    /// had, because C's `stdout` then writes each line as it is printed.
+    /// Opens a stream, and returns the rank's end. With `terminal`, that is a pseudo-terminal if
+    /// one is available, because C's `stdout` then writes each line as it is printed.
     pub fn open(&mut self, rank: u32, stream: Stream, terminal: bool) -> io::Result<OwnedFd> {
         let (ours, theirs) = match terminal.then(open_terminal) {
             Some(Ok(ends)) => ends,
@@ -101,7 +101,7 @@ impl Streams {
     }
 }
 
-/// Both ends of a terminal that changes no byte, and is as large as ours if we have one.
+/// Opens both ends of a raw pseudo-terminal, which has the size of our own terminal if we have one.
 fn open_terminal() -> Result<(OwnedFd, OwnedFd), Errno> {
     let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
     let ours = posix_openpt(flags)?;

@@ -1,8 +1,8 @@
 //! The control channel: reliable, ordered, encrypted messages between the head, number 0, and its
 //! daemons. Owns the choice of a transport; knows nothing of what a message means.
 //!
-//! Resets, loss and reordering cannot be seen from above. A peer that says nothing while nothing is
-//! sent to it is not noticed here.
+//! Users of the channel never see resets, loss or reordering. A silent peer is noticed here only
+//! while something is being sent to it.
 
 mod tcp;
 #[cfg(test)]
@@ -26,7 +26,7 @@ use crate::reactor::Reactor;
 /// How a contact begins if its datagrams go over verbs.
 const UD_ON_VERBS: &str = "ud/verbs";
 
-/// What became of a peer. It has at most one `Closed` or `Lost`, and no event after that.
+/// News of a peer. Each peer has at most one `Closed` or `Lost`, and no event after that.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     Message {
@@ -50,7 +50,7 @@ pub struct Oob {
     transport: Box<dyn Transport>,
 }
 
-/// What [`Oob`] does, by one protocol.
+/// One protocol's implementation of the methods of [`Oob`].
 trait Transport {
     fn contact(&self) -> String;
     fn connect(&mut self, peer: u32, contact: &str) -> Result<()>;
@@ -62,8 +62,8 @@ trait Transport {
 }
 
 impl Oob {
-    /// Starts to listen, as number `me` of `job`. A daemon gives the contact of its `head`, whose
-    /// choice of datagrams it follows.
+    /// Starts to listen, as number `me` of `job`. A daemon passes the contact of its `head`, so
+    /// that both choose the same carrier for datagrams.
     pub fn open(
         reactor: &Reactor,
         settings: &Settings,
@@ -127,12 +127,13 @@ impl Oob {
         Err(error!("the installation on {} was built without verbs", crate::sys::hostname()))
     }
 
-    /// Where others find us: one word that needs no quoting, and holds no secret.
+    /// This end's address: one word that needs no quoting, and holds no secret.
     pub fn contact(&self) -> String {
         format!("{}-{}", self.name, self.transport.contact())
     }
 
-    /// Starts to reach `peer`, which learns of us from our first message and must not call us too.
+    /// Starts to connect to `peer`, which learns of us from our first message and must not connect
+    /// too.
     pub fn connect(&mut self, peer: u32, contact: &str) -> Result<()> {
         match contact.split_once('-') {
             Some((name, address)) if name == self.name => self.transport.connect(peer, address),
@@ -144,8 +145,8 @@ impl Oob {
         }
     }
 
-    /// Queues a message. One for a peer that is closed or lost is dropped, and one that is longer
-    /// than about 256 MiB loses the peer.
+    /// Queues a message. A message for a closed or lost peer is dropped, and one longer than about
+    /// 256 MiB makes the peer count as lost.
     pub fn send(&mut self, peer: u32, message: Vec<u8>) {
         self.transport.send(peer, message);
     }

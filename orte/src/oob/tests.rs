@@ -153,7 +153,7 @@ fn an_idle_channel_sleeps() {
 }
 
 #[test]
-fn strangers_and_garbage_do_not_disturb_a_job() {
+fn other_jobs_and_garbage_do_not_disturb_a_job() {
     for oob in ["tcp", "ud"] {
         let mut job = Job::new(oob, 1);
         let contact = job.ends[0].contact();
@@ -170,10 +170,10 @@ fn strangers_and_garbage_do_not_disturb_a_job() {
                 callers[index].write_all(&garbage).unwrap();
             }
         }
-        let mut stranger = open(oob, [4; 16], 1);
-        stranger.connect(0, &contact).unwrap();
-        stranger.send(0, b"another job".into());
-        job.ends.push(stranger);
+        let mut other_job = open(oob, [4; 16], 1);
+        other_job.connect(0, &contact).unwrap();
+        other_job.send(0, b"another job".into());
+        job.ends.push(other_job);
         job.events.push(Vec::new());
 
         for round in 0..10 {

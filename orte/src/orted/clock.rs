@@ -7,8 +7,9 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Takes in an exchange: we asked, the head read its clock, and we had the answer. The estimate
-    /// moves only as far as that proves it wrong, so a slow answer does no harm.
+    /// Updates the estimate from the times at which we asked, the head read its clock, and the
+    /// answer came. The estimate moves only as far as these prove it wrong, so a slow answer does
+    /// no harm.
     pub fn offset(&mut self, asked: i64, head: i64, answered: i64) -> i64 {
         self.offset = self.offset.clamp(head - answered.max(asked), head - asked);
         self.offset

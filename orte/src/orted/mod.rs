@@ -1,5 +1,5 @@
-//! The `orted` program: one host's part of a job, at the far end of the control channel. It obeys
-//! the head, and decides only when the head is gone.
+//! The `orted` program: one host's part of a job, at the far end of the control channel. It follows
+//! the head's orders, and acts on its own only when the head is gone.
 //!
 //! Once the head has answered, nothing here depends on the session that started it.
 
@@ -34,8 +34,8 @@ use crate::sys::host_variables::HostVariables;
 use crate::sys::topology::Topology;
 
 const HEAD: u32 = 0;
-/// How long the head's first answer is still awaited after the launcher has hung up.
-const LAST_CHANCE: Duration = Duration::from_millis(500);
+/// How long the daemon still waits for the head's first answer after its launch agent has hung up.
+const GRACE_AFTER_HANG_UP: Duration = Duration::from_millis(500);
 
 /// Runs the daemon that this process's environment describes.
 ///
@@ -62,8 +62,8 @@ pub unsafe fn main() -> ExitCode {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    /// The head has not answered yet. If the launcher has hung up, this is how long it still may.
-    Calling(Option<Duration>),
+    /// The head has not answered yet. Once the launch agent has hung up, this holds the deadline.
+    Connecting(Option<Duration>),
     Serving,
     Leaving(Duration),
 }
@@ -81,7 +81,7 @@ struct Daemon {
     agent_input: Option<Watched<io::Stdin>>,
     pulse: Pulse,
     clock: Clock,
-    /// Beats since the head was last heard.
+    /// The number of heartbeats since the head's last message.
     missed: u32,
     started: Instant,
 }
@@ -89,7 +89,7 @@ struct Daemon {
 impl Daemon {
     fn new(number: u32, ticket: Ticket, has_input: bool) -> Result<Self> {
         let settings = Settings::load_with(&ticket.parameters)?;
-        // This fails if we lead a group already, as under Slurm, which is as good.
+        // This fails if we lead a process group already, as under Slurm, which serves as well.
         let _ = nix::unistd::setsid();
         let reported = ticket.signals.iter().filter_map(|&number| Signal::try_from(number).ok());
         let signals = Signals::catch(SigSet::from_iter(reported)).map_err(system)?;
@@ -109,7 +109,7 @@ impl Daemon {
             agents: Agents::new(&reactor),
             reactor,
             outbox: Outbox::default(),
-            phase: Phase::Calling(None),
+            phase: Phase::Connecting(None),
             agent_input: agent_input.transpose().map_err(system)?,
             pulse: Pulse::new(ticket.silence),
             clock: Clock::default(),
@@ -132,7 +132,7 @@ impl Daemon {
                 (_, Phase::Leaving(_)) => return Ok(()),
                 (Ok(()), _) => {}
                 (Err(error), _) => {
-                    self.host.obey(Command::Finish { strays: true });
+                    self.host.on_command(Command::Finish { strays: true });
                     return Err(error);
                 }
             }
@@ -142,7 +142,8 @@ impl Daemon {
     fn step(&mut self) -> Result<()> {
         let reading = self.outbox.has_room();
         self.wait(reading).map_err(system)?;
-        // First, so that the head knows of a signal before it hears that a rank has died of it.
+        // Signals come first, so that the head knows of one before it learns that a rank has died
+        // of it.
         self.take_signals();
         self.host.poll(reading).map_err(system)?;
         self.pass_events(reading);
@@ -153,14 +154,14 @@ impl Daemon {
             match event {
                 oob::Event::Message { bytes, .. } => {
                     let order = postcard::from_bytes(&bytes);
-                    self.obey(order.map_err(|_| error!("mpirun sent a damaged message"))?);
+                    self.on_order(order.map_err(|_| error!("mpirun sent a damaged message"))?);
                 }
                 _ if matches!(self.phase, Phase::Leaving(_)) => {}
                 oob::Event::Closed { .. } => return Err(error!("mpirun has left")),
                 oob::Event::Lost { why, .. } => return Err(unreachable(&why)),
             }
         }
-        self.keep_time()
+        self.on_tick()
     }
 
     fn take_signals(&mut self) {
@@ -178,7 +179,7 @@ impl Daemon {
 
     fn wait(&mut self, reading: bool) -> io::Result<()> {
         let phase_end = match self.phase {
-            Phase::Calling(until) => until,
+            Phase::Connecting(until) => until,
             Phase::Serving => None,
             Phase::Leaving(until) => Some(until),
         };
@@ -189,14 +190,14 @@ impl Daemon {
         self.reactor.wait(Some(timeouts.fold(left, Duration::min)))?;
         // No input follows the script, so the descriptor can only be ready because it has ended.
         if self.agent_input.take_if(|input| input.take_ready()).is_some() {
-            self.phase = Phase::Calling(Some(self.started.elapsed() + LAST_CHANCE));
+            self.phase = Phase::Connecting(Some(self.started.elapsed() + GRACE_AFTER_HANG_UP));
         }
         Ok(())
     }
 
-    fn obey(&mut self, order: Order) {
+    fn on_order(&mut self, order: Order) {
         self.missed = 0;
-        if let Phase::Calling(_) = self.phase {
+        if let Phase::Connecting(_) = self.phase {
             (self.phase, self.agent_input) = (Phase::Serving, None);
             self.report(&Report::Time(own_time()));
         }
@@ -213,7 +214,7 @@ impl Daemon {
             }
             Order::Host(command) => {
                 let is_last = matches!(command, Command::Finish { .. });
-                self.host.obey(command);
+                self.host.on_command(command);
                 self.pass_events(false);
                 if is_last {
                     self.report(&Report::Finished);
@@ -228,12 +229,13 @@ impl Daemon {
         }
     }
 
-    fn keep_time(&mut self) -> Result<()> {
+    fn on_tick(&mut self) -> Result<()> {
         let now = self.started.elapsed();
-        if matches!(self.phase, Phase::Calling(Some(until)) if until <= now) {
+        if matches!(self.phase, Phase::Connecting(Some(until)) if until <= now) {
             return Err(error!("its standard input ended early; the launcher must keep that open"));
         }
-        // Until the head has answered, the channel's own patience rules, for it can say what it tried.
+        // Until the head has answered, only the channel's own timeout applies, since its error says
+        // which addresses were tried.
         if self.pulse.beats(now) && self.phase == Phase::Serving {
             self.missed += 1;
             self.report(&Report::Beat);

@@ -1,4 +1,4 @@
-//! What a daemon passes on of its host's events, and when. A state machine with no clock or
+//! Decides when a daemon passes its host's events on to the head. A state machine with no clock or
 //! descriptor.
 //!
 //! Output is read only while the head has given credit for it. The unfinished end of a read waits a
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::proto::host::{Event, Stream};
 
-/// With this many bytes sent and not credited, no more are read.
+/// With this many bytes sent and not yet credited by the head, no more output is read.
 const WINDOW: usize = 512 << 10;
 const HOLD: Duration = Duration::from_millis(20);
 const HOLD_LIMIT: usize = 64 << 10;
@@ -35,8 +35,8 @@ impl Outbox {
         self.held.values().map(|(_, since)| *since + HOLD).min().filter(|_| self.has_room())
     }
 
-    /// The events to send now. `was_read` tells whether the ranks' output has just been looked at;
-    /// if not, the rest of a line may well be there.
+    /// Returns the events to send now. `was_read` tells whether the ranks' output has just been
+    /// read. If not, no unfinished line is released, since its rest may be waiting in the pipe.
     pub fn pass(&mut self, events: Vec<Event>, was_read: bool, now: Duration) -> Vec<Event> {
         let mut passed = Vec::new();
         for event in events {

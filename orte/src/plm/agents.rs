@@ -1,5 +1,5 @@
-//! The launcher processes, ssh or `srun`, that this process has started: their input, their last
-//! words and their end. Knows nothing of what an end means for the job.
+//! The launch agents, such as ssh or `srun`, that this process has started: their input, their
+//! error output and their exits. Knows nothing of what an exit means for the job.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
@@ -17,13 +17,14 @@ use crate::odls::limits;
 use crate::proto::host::{Ending, Exit};
 use crate::reactor::{Group, Interest, Reactor, Watched};
 
-/// How much of the end of a launcher's standard error is kept.
-const KEPT: usize = 16 << 10;
+/// How much of the end of an agent's standard error is kept.
+const KEPT_ERROR_BYTES: usize = 16 << 10;
 
 struct Agent {
     daemons: Vec<u32>,
     program: String,
-    /// Held open: its end tells a daemon that has not reached the head yet to give up.
+    /// This stays open, since its closing tells a daemon that has not reached the head yet to give
+    /// up.
     input: Option<Arc<PipeWriter>>,
     errors: Option<Watched<PipeReader>>,
     said: Vec<u8>,
@@ -39,7 +40,7 @@ impl Agents {
         Self { group: reactor.group(), running: HashMap::new() }
     }
 
-    /// Starts these launchers, and gives those that could not be run.
+    /// Starts these agents, and returns an [`Ending`] for each that could not be run.
     pub fn start(&mut self, calls: Vec<Call>) -> Vec<Ending> {
         let mut endings = Vec::new();
         for call in calls {
@@ -73,7 +74,8 @@ impl Agents {
         tracing::info!("started {:?} {:?}", command.get_program(), command.get_args());
         let errors = Some(self.group.watch(errors, pid, Interest::Read)?);
 
-        // The script may be more than a pipe holds. If it is not taken, the launcher's end says why.
+        // A thread writes the script, which may be more than a pipe holds. If the agent does not
+        // read it, the agent's exit says why.
         let input = script.is_some().then(|| Arc::new(input));
         if let Some((writer, script)) = input.clone().zip(script) {
             std::thread::Builder::new().spawn(move || (&*writer).write_all(&script))?;
@@ -83,35 +85,35 @@ impl Agents {
         Ok(())
     }
 
-    /// Reads what the launchers say, and gives those that have ended. `reaped` are the children of
-    /// ours, other than ranks, that have.
+    /// Reads the agents' error output, and returns those that have ended. `reaped` lists the
+    /// children other than ranks that have exited.
     pub fn poll(&mut self, reaped: Vec<(Pid, Exit)>) -> Vec<Ending> {
         while let Some(pid) = self.group.next_ready() {
-            self.running.entry(pid).and_modify(Agent::listen);
+            self.running.entry(pid).and_modify(Agent::read_errors);
         }
         let mut endings = Vec::new();
         for (pid, exit) in reaped {
             let Some(mut agent) = self.running.remove(&pid) else { continue };
-            agent.listen();
+            agent.read_errors();
             let said = String::from_utf8_lossy(&agent.said).into();
             endings.push(Ending { daemons: agent.daemons, program: agent.program, exit, said });
         }
         endings
     }
 
-    /// Whether the launcher of this daemon has written `line`.
+    /// Whether the agent of this daemon has written `line`.
     pub fn has_said(&self, daemon: u32, line: &str) -> bool {
         let mut agents = self.running.values().filter(|agent| agent.daemons == [daemon]);
         // A terminal may have changed the line's end.
         agents.any(|agent| memchr::memmem::find(&agent.said, line.trim_end().as_bytes()).is_some())
     }
 
-    /// Stops the launchers until they are dismissed.
+    /// Stops the agents until they are dismissed.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);
     }
 
-    /// Lets the launchers go. Each ends when its daemons have.
+    /// Closes the agents' input and continues them. Each then ends when its daemons have.
     pub fn dismiss(&mut self) {
         self.running.values_mut().for_each(|agent| agent.input = None);
         self.signal(Signal::SIGCONT);
@@ -129,13 +131,13 @@ impl Agents {
 }
 
 impl Agent {
-    fn listen(&mut self) {
+    fn read_errors(&mut self) {
         let Some(errors) = &mut self.errors else { return };
         let mut chunk = vec![0; 64 << 10];
         match errors.read(&mut chunk) {
             Ok(count @ 1..) => {
                 self.said.extend_from_slice(&chunk[..count]);
-                self.said.drain(..self.said.len().saturating_sub(KEPT));
+                self.said.drain(..self.said.len().saturating_sub(KEPT_ERROR_BYTES));
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Ok(0) | Err(_) => self.errors = None,

@@ -79,7 +79,7 @@ impl<'a> Hosts<'a> {
     pub fn send(&mut self, node: u32, command: Command) {
         match &mut self.remote {
             Some(remote) if Some(node) != self.here => remote.command(node, command),
-            _ => self.local.obey(command),
+            _ => self.local.on_command(command),
         }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Hosts<'a> {
             }
             remote.fleet.broadcast(&command);
         }
-        self.local.obey(command);
+        self.local.on_command(command);
     }
 
     /// What the nodes have said. In a job with other hosts, a failure names its node.

@@ -16,7 +16,7 @@ const QUESTION_LIMIT: usize = 256;
 
 /// Puts `question` to the `mpirun` with this process id, and gives the stream of its answers.
 pub fn ask(pid: u32, question: Question) -> io::Result<UnixStream> {
-    let mut stream = tool_socket::enter(DOOR, pid)?;
+    let mut stream = tool_socket::connect(DOOR, pid)?;
     stream.write_all(&frame::encode(&(VERSION, question)))?;
     Ok(stream)
 }
@@ -33,7 +33,7 @@ pub struct Desk {
 
 impl Desk {
     pub fn open(reactor: &Reactor, pid: u32) -> io::Result<Self> {
-        let listener = reactor.watch(tool_socket::open(DOOR, pid)?, Interest::Read)?;
+        let listener = reactor.watch(tool_socket::listen(DOOR, pid)?, Interest::Read)?;
         Ok(Self { listener: Some(listener), ..Self::default() })
     }
 

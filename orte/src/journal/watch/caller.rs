@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use crate::journal::layout::System;
+use crate::journal::layout::FileSystem;
 use crate::sys::inode::Status;
 use crate::sys::maps::is_nameless;
 
@@ -193,6 +193,6 @@ pub fn name_behind(handle: &Path) -> io::Result<Option<PathBuf>> {
     }
     // A file that another host has renamed looks deleted.
     let former = bytes.strip_suffix(DELETED).filter(|former| !is_nameless(former));
-    let is_shared = System::of(handle)? == System::Network;
+    let is_shared = FileSystem::of(handle)? == FileSystem::Network;
     Ok(former.filter(|_| is_shared).map(|former| OsStr::from_bytes(former).into()))
 }

@@ -1,8 +1,8 @@
 //! The control channel over TCP: moves each peer's [`Session`] over whichever connection there is.
 //!
 //! The side that was given the other's contact dials again when a connection breaks, and the other
-//! side waits for it. Waiting is counted in ticks of a timer, so a process that was stopped has
-//! used up at most one.
+//! side waits for that. The wait is counted in ticks and not in elapsed time, so a process that was
+//! stopped for long has used up only one tick.
 
 mod session;
 #[cfg(test)]
@@ -20,11 +20,11 @@ use super::{Event, Transport, cannot_watch};
 use crate::proto::Key;
 use crate::reactor::{Group, Interest, Reactor, Watched};
 
-const DIAL_PATIENCE: Duration = Duration::from_secs(10);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(250);
-/// How long a broken connection has to be replaced.
+/// How many ticks a connection that was reset has in which to be replaced.
 const TICKS_AFTER_RESET: u32 = 80;
-/// A peer closes a sound connection only by exiting, or when it has the next one already.
+/// The wait after an orderly close is short: the peer has exited, or has a new connection already.
 const TICKS_AFTER_EXIT: u32 = 4;
 /// How much is read from one peer before the others get a turn.
 const READS_PER_POLL: usize = 16;
@@ -35,7 +35,7 @@ pub struct Tcp {
     /// The connections, by the numbers of their peers.
     group: Group<u32>,
     peers: BTreeMap<u32, Peer>,
-    /// Those that are closed or lost, for good.
+    /// The peers that are closed or lost for good.
     gone: BTreeSet<u32>,
     next_tick: Option<Instant>,
     buffer: Box<[u8]>,
@@ -45,11 +45,11 @@ pub struct Tcp {
 #[derive(Default)]
 struct Peer {
     session: Session,
-    /// Set if it is we who dial.
+    /// The peer's contact, if this side is the one that dials.
     contact: Option<Contact>,
     generation: u64,
     stream: Option<Watched<Socket>>,
-    /// Lasts until the peer is heard on a new connection.
+    /// Set from a break until the peer has sent something on a new connection.
     outage: Option<Outage>,
 }
 
@@ -67,7 +67,7 @@ enum Break {
 
 impl Tcp {
     pub fn open(reactor: &Reactor, network: &Network, key: Key, me: PeerId) -> Result<Self> {
-        let connector = Connector::open(network, key, me, DIAL_PATIENCE)?;
+        let connector = Connector::open(network, key, me, DIAL_TIMEOUT)?;
         Ok(Self {
             job: me.0,
             connector: reactor.watch(connector, Interest::Read).map_err(cannot_watch)?,
@@ -147,7 +147,7 @@ impl Tcp {
         if let Some(peer) = self.peers.get_mut(&number)
             && let Err(error) = peer.write()
         {
-            // The peer's last words may still wait to be read.
+            // The peer's last messages may still be waiting to be read.
             match self.read(number) {
                 Err(fatal @ Break::Fatal(_)) => self.broken(number, fatal),
                 // This is a reset that came after the peer had closed.
@@ -171,7 +171,7 @@ impl Tcp {
             return self.retire(number, why);
         }
         tracing::debug!("control channel: connection {} with {number} ended", peer.generation);
-        // If the last new connection came to nothing, the next waits for a tick.
+        // Only the first break dials at once. During an outage, the next attempt waits for a tick.
         if peer.outage.is_none() {
             peer.outage = Some(Outage { ticks_left, why });
             self.next_tick.get_or_insert_with(|| Instant::now() + TICK);

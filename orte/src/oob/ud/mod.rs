@@ -1,7 +1,7 @@
 //! The control channel over datagrams: gives [`opal::datagram`] a clock and a [`Carrier`], and
 //! encrypts its messages.
 
-mod secrecy;
+mod encryption;
 pub mod udp;
 #[cfg(feature = "verbs")]
 pub mod verbs;
@@ -16,7 +16,7 @@ use opal::datagram::{self, Config, Endpoint, Loss};
 use opal::help::Result;
 use opal::net::{Forged, PeerId};
 
-use self::secrecy::Secrecy;
+use self::encryption::Encryption;
 use super::{Event, Transport, cannot_watch};
 use crate::proto::Key;
 use crate::reactor::{Interest, Reactor, Watched};
@@ -31,13 +31,13 @@ pub trait Carrier: AsFd {
     /// The length of the longest datagram.
     const DATAGRAM_SIZE: usize;
 
-    /// Where we are, as one word.
+    /// This carrier's address, as one word.
     fn contact(&self) -> String;
     /// The addresses to try for another carrier's contact; at least one.
     fn resolve(&self, contact: &str) -> Result<Vec<Self::Address>>;
     fn send(&mut self, to: &Self::Address, datagram: &[u8]);
-    /// Lends `take` up to [`BATCH`] datagrams with their return addresses, less those that failed.
-    /// All their buffers can be used again afterwards.
+    /// Lends `take` up to [`BATCH`] datagrams with their senders' addresses, and leaves out any
+    /// whose receipt failed. All the buffers can be used again afterwards.
     fn receive(&mut self, take: impl FnOnce(Vec<(Self::Address, &[u8])>));
 }
 
@@ -46,9 +46,9 @@ pub struct Ud<C: Carrier> {
     key: Key,
     carrier: Watched<C>,
     endpoint: Endpoint<C::Address>,
-    /// `None` for a peer that is closed or lost.
-    peers: BTreeMap<u32, Option<Secrecy>>,
-    /// Where each peer that we called was looked for.
+    /// Each peer's encryption, or `None` for a peer that is closed or lost.
+    peers: BTreeMap<u32, Option<Encryption>>,
+    /// For each peer that we have connected to, the addresses that were tried.
     tried: BTreeMap<u32, String>,
     started: Instant,
 }
@@ -74,12 +74,12 @@ impl<C: Carrier> Ud<C> {
     }
 
     /// Runs `change` for a peer that is not gone, and then passes on what may be sent to it.
-    fn with_peer<T>(&mut self, peer: u32, change: impl FnOnce(&mut Secrecy) -> T) -> Option<T> {
+    fn with_peer<T>(&mut self, peer: u32, change: impl FnOnce(&mut Encryption) -> T) -> Option<T> {
         let name = self.name(peer);
-        let secrecy =
-            self.peers.entry(peer).or_insert_with(|| Some(Secrecy::default())).as_mut()?;
-        let outcome = change(secrecy);
-        if secrecy.transmit(|bytes| self.endpoint.send(name, bytes)) {
+        let encryption =
+            self.peers.entry(peer).or_insert_with(|| Some(Encryption::default())).as_mut()?;
+        let outcome = change(encryption);
+        if encryption.transmit(|bytes| self.endpoint.send(name, bytes)) {
             self.endpoint.close(name);
         }
         Some(outcome)
@@ -95,7 +95,7 @@ impl<C: Carrier> Ud<C> {
         let (key, names) = (self.key, (self.me, name));
         let why = match event {
             datagram::Event::Message(bytes) => {
-                match self.with_peer(peer, |secrecy| secrecy.receive(&key, names, &bytes))? {
+                match self.with_peer(peer, |encryption| encryption.receive(&key, names, &bytes))? {
                     Ok(message) => return message.map(|bytes| Event::Message { peer, bytes }),
                     Err(Forged) => "it sent a message that cannot be decrypted".into(),
                 }
@@ -110,7 +110,7 @@ impl<C: Carrier> Ud<C> {
         self.retire(peer, Event::Lost { peer, why })
     }
 
-    /// Forgets a peer's keys, and gives its `last` event unless it has had one.
+    /// Forgets a peer's keys, and returns its `last` event unless it has been retired before.
     fn retire(&mut self, peer: u32, last: Event) -> Option<Event> {
         (!matches!(self.peers.insert(peer, None), Some(None))).then_some(last)
     }
@@ -127,23 +127,23 @@ impl<C: Carrier> Transport for Ud<C> {
             .insert(peer, Vec::from_iter(addresses.iter().map(ToString::to_string)).join(", "));
         let (key, me, name) = (self.key, self.me, self.name(peer));
         self.endpoint.connect(name, addresses);
-        self.with_peer(peer, |secrecy| secrecy.call(&key, me, name));
+        self.with_peer(peer, |encryption| encryption.call(&key, me, name));
         self.flush();
         Ok(())
     }
 
     fn send(&mut self, peer: u32, message: Vec<u8>) {
-        self.with_peer(peer, |secrecy| secrecy.send(message));
+        self.with_peer(peer, |encryption| encryption.send(message));
         self.flush();
     }
 
     fn backlog(&self, peer: u32) -> usize {
-        let waiting = self.peers.get(&peer).and_then(Option::as_ref).map_or(0, Secrecy::backlog);
+        let waiting = self.peers.get(&peer).and_then(Option::as_ref).map_or(0, Encryption::backlog);
         waiting + self.endpoint.backlog(self.name(peer))
     }
 
     fn close(&mut self, peer: u32) {
-        self.with_peer(peer, Secrecy::close);
+        self.with_peer(peer, Encryption::close);
         self.flush();
     }
 

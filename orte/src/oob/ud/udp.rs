@@ -27,7 +27,7 @@ impl Udp {
     pub fn open(network: Network) -> Result<Self> {
         let socket = network.bind_udp()?;
         let local = socket.local_addr().map_err(|why| error!("a UDP socket has no port: {why}"))?;
-        // A smaller buffer only drops more.
+        // If this fails, the smaller buffer only drops more datagrams.
         let _ = setsockopt(&socket, sockopt::RcvBuf, &SOCKET_BUFFER);
         let (contact, buffers) = (network.contact(local.port()), vec![[0; _]; BATCH]);
         Ok(Self { network, socket, contact, buffers })
@@ -66,7 +66,7 @@ impl Carrier for Udp {
         for buffer in &mut self.buffers {
             match self.socket.recv_from(buffer) {
                 Ok((length, mut source)) => {
-                    // The form that contacts have, so that one address is not taken for two.
+                    // Contacts have plain IPv4 addresses, and one peer must not appear under two.
                     if let ip @ IpAddr::V4(_) = source.ip().to_canonical() {
                         source.set_ip(ip);
                     }

@@ -19,7 +19,8 @@ const _: () = assert!(datagrams::BATCH == BATCH);
 pub struct Verbs(Datagrams);
 
 impl Verbs {
-    /// Opens the fastest of the ports that openib would use or, given a contact, the nearest to it.
+    /// Opens the fastest of the ports that openib would use or, given a contact, the port nearest
+    /// to it.
     pub fn open(settings: &Settings, near: Option<&str>) -> Result<Self> {
         let near = near.map(str::parse::<Address>).transpose()?;
         let (config, host) = (Config::new(settings)?, crate::sys::hostname());
@@ -42,8 +43,8 @@ impl Verbs {
     }
 }
 
-/// A GID begins with its InfiniBand subnet or its IP network, so more bits in common are nearer.
-/// Except in IPv4, its second half is a serial number, which says nothing.
+/// How near two GIDs are. A GID begins with its InfiniBand subnet or IP network, so a longer common
+/// prefix is nearer. Except in IPv4, its second half is a serial number and is ignored.
 fn common_bits(one: Gid, other: Gid) -> u32 {
     let bits = (u128::from_be_bytes(one.0) ^ u128::from_be_bytes(other.0)).leading_zeros();
     if std::net::Ipv6Addr::from(one.0).to_ipv4_mapped().is_some() { bits } else { bits.min(64) }

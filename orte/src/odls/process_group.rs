@@ -1,9 +1,9 @@
 //! The processes of a job on this host, descendants included: signalling them, reaping them, and
 //! making sure that none outlives a job that fails.
 //!
-//! They share a process group, led by a *keeper*: a process that sleeps on a pipe from us, and
-//! kills the group if that closes because we were killed. It then seals our log of their changes
-//! to files.
+//! The processes share a process group, led by a *keeper*. The keeper is a child that sleeps on a
+//! pipe from us, the *lifeline*. If that closes because we were killed, the keeper kills the group
+//! and seals our log in the journal.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -17,7 +17,7 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, sig
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpid, setpgid};
 
-use super::witness::{self, Witness};
+use super::seen_signals::{self, SeenSignals};
 use crate::journal::{self, Journal};
 use crate::proto::host::Exit;
 use crate::reactor::{Interest, Reactor, Watched, sleep_on};
@@ -25,12 +25,12 @@ use crate::reactor::{Interest, Reactor, Watched, sleep_on};
 /// How long the keeper waits for the processes that it has killed.
 const LAST_PROCESS: Duration = Duration::from_secs(2);
 
-pub struct Family {
+pub struct ProcessGroup {
     keeper: Pid,
     /// Until the keeper is reaped, no other group can have its number.
-    keeper_is_ours: bool,
+    has_keeper: bool,
     lifeline: PipeWriter,
-    witness: Witness,
+    seen: SeenSignals,
     /// An entry of the environment that all descendants inherit, and no other process has.
     mark: String,
     ranks: HashMap<Pid, u32>,
@@ -39,7 +39,7 @@ pub struct Family {
     pub others: Vec<(Pid, Exit)>,
 }
 
-impl Family {
+impl ProcessGroup {
     /// Call this before any thread starts.
     pub fn new(reactor: &Reactor, mark: String) -> io::Result<Self> {
         // SAFETY: no handler is installed. Were SIGCHLD left ignored, exit statuses would be lost.
@@ -47,17 +47,18 @@ impl Family {
         let child_ended = SigSet::from(Signal::SIGCHLD);
         child_ended.thread_block()?;
 
-        let ((watched, lifeline), (witness, watch)) = (io::pipe()?, witness::pair()?);
-        // The keeper is born deaf, since signals for the ranks go to its whole group.
+        let ((watched, lifeline), (seen, reporter)) = (io::pipe()?, seen_signals::pair()?);
+        // The keeper starts with all signals blocked, since signals for the ranks go to its whole
+        // group.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: there is no other thread, so the child may do anything.
         let keeper = match unsafe { fork() }? {
             ForkResult::Parent { child } => child,
             ForkResult::Child => {
                 drop(lifeline);
-                // Under another name it survives a user who kills every `mpirun`.
+                // Under another name, the keeper survives a user who kills every `mpirun`.
                 let _ = nix::sys::prctl::set_name(c"skein-keeper");
-                keep(&watch.read_to_end(watched), &mark)
+                run_keeper(&reporter.read_to_end(watched), &mark)
             }
         };
         mask.thread_set_mask()?;
@@ -66,9 +67,9 @@ impl Family {
             SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self {
             keeper,
-            keeper_is_ours: true,
+            has_keeper: true,
             lifeline,
-            witness,
+            seen,
             mark,
             ranks: HashMap::new(),
             exits: reactor.watch(exits, Interest::Read)?,
@@ -76,12 +77,12 @@ impl Family {
         })
     }
 
-    /// The process group for new ranks. If the keeper was killed, each starts its own.
+    /// The process group for new ranks. If the keeper was killed, each rank starts its own.
     pub fn group(&self) -> Pid {
-        if self.keeper_is_ours { self.keeper } else { Pid::from_raw(0) }
+        if self.has_keeper { self.keeper } else { Pid::from_raw(0) }
     }
 
-    /// Fails if a process runs that a rank has started and that is no longer its child.
+    /// Fails if a process that a rank has started is running and has been orphaned.
     pub fn require_no_orphan(&self) -> Result<(), String> {
         let children = std::fs::read_to_string(format!("/proc/self/task/{}/children", getpid()));
         let children = children.unwrap_or_default();
@@ -99,9 +100,9 @@ impl Family {
         ))
     }
 
-    /// Tells the keeper the job's directory, and the name of our logs in its journal. From now on
-    /// the ranks' orphans become our children, so that we may still look into them.
-    pub fn entrust(&self, job: &OsStr, name: &str) {
+    /// Tells the keeper the job's directory and the name of our logs in its journal. From now on
+    /// the ranks' orphans become our children, so that the watcher may still read their memory.
+    pub fn set_journal(&self, job: &OsStr, name: &str) {
         let _ = nix::sys::prctl::set_child_subreaper(true);
         let _ =
             (&self.lifeline).write_all(&[job.as_bytes(), b"\0", name.as_bytes(), b"\0"].concat());
@@ -115,12 +116,12 @@ impl Family {
         self.ranks.is_empty()
     }
 
-    /// The next rank that has exited.
+    /// Reaps children until one is a rank, and returns that. Call it until it returns `None`.
     pub fn reap(&mut self) -> Option<(u32, Exit)> {
         let _ = self.exits.read_signal();
         loop {
             let (pid, exit) = next_exit()?;
-            self.keeper_is_ours &= pid != self.keeper;
+            self.has_keeper &= pid != self.keeper;
             if let Some(rank) = self.ranks.remove(&pid) {
                 return Some((rank, exit));
             }
@@ -128,10 +129,10 @@ impl Family {
         }
     }
 
-    /// Whether somebody else has just sent `signal` to all the processes. They may have been stopped
-    /// since, so a SIGCONT never counts.
-    pub fn has_got(&mut self, signal: Signal) -> bool {
-        self.witness.has_seen(signal) && signal != Signal::SIGCONT
+    /// Whether somebody else has just sent `signal` to all the processes. A SIGCONT never counts,
+    /// since they may have been stopped again.
+    pub fn has_received(&mut self, signal: Signal) -> bool {
+        self.seen.has_seen(signal) && signal != Signal::SIGCONT
     }
 
     /// Sends `signal` to every process once.
@@ -139,12 +140,12 @@ impl Family {
         for &pid in self.ranks.keys() {
             // Programs such as `timeout` start a group of their own.
             let _ = match getpgid(Some(pid)) {
-                Ok(group) if group == self.keeper && self.keeper_is_ours => continue,
+                Ok(group) if group == self.keeper && self.has_keeper => continue,
                 Ok(group) if group == pid => killpg(group, signal),
                 _ => kill(pid, signal),
             };
         }
-        if self.keeper_is_ours {
+        if self.has_keeper {
             let _ = killpg(self.keeper, signal);
         }
     }
@@ -161,11 +162,12 @@ impl Family {
         }
     }
 
-    /// Kills all but the keeper, which could not be forked again now that there are threads.
+    /// Kills every process except the keeper, which could not be forked again now that there are
+    /// threads.
     pub fn clear(&mut self) {
         self.kill_ranks(|_| true);
-        if self.keeper_is_ours {
-            kill_followers(self.keeper);
+        if self.has_keeper {
+            kill_group_members(self.keeper);
         }
         kill_marked(&self.mark);
     }
@@ -177,15 +179,15 @@ impl Family {
             self.signal(Signal::SIGKILL);
         } else {
             self.kill_ranks(|_| true);
-            let _ = self.keeper_is_ours.then(|| kill(self.keeper, Signal::SIGKILL));
+            let _ = self.has_keeper.then(|| kill(self.keeper, Signal::SIGKILL));
         }
-        // The ranks are reaped so that their memory is free when the next job starts. One that is
-        // stuck in the kernel must not keep us for ever.
+        // The ranks are reaped so that their memory is free when the next job starts. A rank that
+        // is stuck in the kernel must not keep us for ever.
         let deadline = Instant::now() + Duration::from_secs(5);
         loop {
             while self.reap().is_some() {}
             let left = deadline.saturating_duration_since(Instant::now());
-            if (self.is_empty() && !self.keeper_is_ours) || left.is_zero() {
+            if (self.is_empty() && !self.has_keeper) || left.is_zero() {
                 return;
             }
             let mut exits = [PollFd::new(self.exits.as_fd(), PollFlags::POLLIN)];
@@ -206,11 +208,11 @@ fn next_exit() -> Option<(Pid, Exit)> {
     (pid > 0).then_some((Pid::from_raw(pid), exit))
 }
 
-/// The keeper's work once we are gone. `told` is what it was entrusted with.
-fn keep(told: &[u8], mark: &str) -> ! {
+/// The keeper's work once the launcher is gone. `received` is all that came through the lifeline.
+fn run_keeper(received: &[u8], mark: &str) -> ! {
     let mut killed = kill_marked(mark);
-    if let [.., job, name, _] = Vec::from_iter(told.split(|&byte| byte == 0))[..] {
-        killed.extend(kill_followers(getpid()));
+    if let [.., job, name, _] = Vec::from_iter(received.split(|&byte| byte == 0))[..] {
+        killed.extend(kill_group_members(getpid()));
         let deadline = Instant::now() + LAST_PROCESS;
         while killed.iter().copied().any(is_alive) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
@@ -223,17 +225,17 @@ fn keep(told: &[u8], mark: &str) -> ! {
     unsafe { libc::_exit(0) }
 }
 
-fn processes() -> impl Iterator<Item = Pid> {
+fn all_processes() -> impl Iterator<Item = Pid> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
-/// Kills all in the keeper's group but the keeper, and gives them.
-fn kill_followers(keeper: Pid) -> HashSet<Pid> {
-    // A process may have forked while the list was read.
+/// Kills every process in the keeper's group except the keeper, and returns their ids.
+fn kill_group_members(keeper: Pid) -> HashSet<Pid> {
+    // A process may fork while the list is read, so this repeats until it finds no new one.
     let mut seen = HashSet::new();
     let follows = |pid: &Pid| *pid != keeper && getpgid(Some(*pid)) == Ok(keeper);
-    while processes()
+    while all_processes()
         .filter(|pid| follows(pid) && seen.insert(*pid))
         .map(|pid| kill(pid, Signal::SIGKILL))
         .fold(false, |any, sent| any | sent.is_ok())
@@ -241,7 +243,7 @@ fn kill_followers(keeper: Pid) -> HashSet<Pid> {
     seen
 }
 
-/// A process has lost its directory by the time that it has closed its files.
+/// Whether a process can still write files. A dying one closes its files before it loses its `cwd`.
 fn is_alive(pid: Pid) -> bool {
     std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok()
 }
@@ -252,7 +254,9 @@ fn is_marked(pid: Pid, mark: &str) -> bool {
     environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes())
 }
 
-/// Kills every such process, and gives them.
+/// Kills every process that has `mark` in its environment, and returns their ids.
 fn kill_marked(mark: &str) -> HashSet<Pid> {
-    processes().filter(|&pid| is_marked(pid, mark) && kill(pid, Signal::SIGKILL).is_ok()).collect()
+    all_processes()
+        .filter(|&pid| is_marked(pid, mark) && kill(pid, Signal::SIGKILL).is_ok())
+        .collect()
 }

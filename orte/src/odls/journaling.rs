@@ -1,5 +1,5 @@
-//! A host's part in undoing changes to files: it keeps the launch's watch, and has a thread do the
-//! work that waits for disks.
+//! A host's part in recording and undoing changes to files. It owns the launch's [`Watch`], and a
+//! thread for the work that waits for disks.
 
 use std::io;
 use std::sync::Arc;
@@ -25,9 +25,9 @@ impl Outbox {
     }
 }
 
-pub struct Files {
+pub struct Journaling {
     pub watch: Option<Watch>,
-    /// Whether the ranks have run since the last cut, although their snapshot was the last.
+    /// Whether the ranks have run on after a snapshot that was to end the job.
     pub has_run_on: bool,
     /// Whether the last launch has made changes of which the journal shows nothing.
     has_gap: bool,
@@ -37,7 +37,7 @@ pub struct Files {
     tasks: Option<Sender<Task>>,
 }
 
-impl Files {
+impl Journaling {
     pub fn new(reactor: &Reactor) -> io::Result<Self> {
         let doorbell =
             Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
@@ -53,7 +53,7 @@ impl Files {
         })
     }
 
-    /// Makes ready to watch the processes of a launch. It gives a line if they cannot be watched.
+    /// Prepares to watch the processes of a launch. Returns a warning if they cannot be watched.
     pub fn open(&mut self, setup: &Setup) -> io::Result<Option<String>> {
         if self.watch.is_some() {
             return Ok(None);
@@ -93,7 +93,7 @@ impl Files {
         }))
     }
 
-    /// Answers with [`Event::Restorable`].
+    /// Carries out a step of a restore on the thread, which answers with [`Event::Restorable`].
     pub fn restore(&mut self, mut restore: Restore) -> io::Result<()> {
         restore.rollback.has_gap = self.has_gap;
         self.assign(Box::new(move || Event::Restorable {

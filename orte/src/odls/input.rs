@@ -1,5 +1,6 @@
-//! Gives input to this host's ranks, and knows how much of it each has read. A copy goes through
-//! pipes, one piece at a time and without blocking. Otherwise a rank has our own descriptor.
+//! Gives standard input to this host's ranks, and knows how much of it each has read. Forwarded
+//! input goes through pipes, one piece at a time and without blocking. Otherwise a rank inherits
+//! our descriptor.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
@@ -15,7 +16,7 @@ use crate::sys::unread_bytes;
 
 struct Pipe {
     rank: u32,
-    /// The offset in the input of the next byte that it is to get.
+    /// The offset in the input of the next byte to write to this pipe.
     next: u64,
     end: End,
 }
@@ -23,25 +24,25 @@ struct Pipe {
 enum End {
     /// The reactor watches the pipe only while it is full.
     Writing(Watched<PipeWriter>),
-    /// The input has ended. This reads nothing, and shows what is left in the pipe.
-    Watching(io::Result<File>),
-    /// The rank has closed its input, and left so many bytes.
-    Refused(u64),
+    /// The input has ended. We keep a read end, only to count the bytes that are left in the pipe.
+    Ended(io::Result<File>),
+    /// The rank has closed its input, and left this many bytes unread.
+    Closed(u64),
 }
 
-pub struct Feed {
+pub struct RankInput {
     pipes: Vec<Pipe>,
-    /// The rank that has our own descriptor.
-    heir: Option<u32>,
+    /// The rank that has inherited our own standard input.
+    inherited_by: Option<u32>,
     reading: Reading,
-    /// The piece under way, and the offset of the byte after it.
+    /// The piece that is being written, and the offset of the byte after it.
     piece: Option<Vec<u8>>,
     end: u64,
 }
 
-impl Feed {
+impl RankInput {
     pub fn new(reading: Reading) -> Self {
-        Self { pipes: Vec::new(), heir: None, end: reading.start, reading, piece: None }
+        Self { pipes: Vec::new(), inherited_by: None, end: reading.start, reading, piece: None }
     }
 
     /// Adds a pipe, and gives the rank's end.
@@ -56,11 +57,11 @@ impl Feed {
     }
 
     /// Notes that this rank reads our own descriptor.
-    pub fn bequeath(&mut self, rank: u32) {
-        self.heir = Some(rank);
+    pub fn note_inherited(&mut self, rank: u32) {
+        self.inherited_by = Some(rank);
     }
 
-    /// Takes the next piece, or if that is empty ends the input.
+    /// Takes the next piece of input. An empty piece ends the input.
     pub fn offer(&mut self, piece: Vec<u8>) -> Option<Event> {
         if piece.is_empty() {
             for pipe in &mut self.pipes {
@@ -68,7 +69,7 @@ impl Feed {
                     let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
                     let mut options = File::options();
                     pipe.end =
-                        End::Watching(options.read(true).custom_flags(libc::O_NONBLOCK).open(path));
+                        End::Ended(options.read(true).custom_flags(libc::O_NONBLOCK).open(path));
                 }
             }
             return None;
@@ -78,7 +79,7 @@ impl Feed {
         self.write()
     }
 
-    /// Writes what the pipes take, and tells once all have the whole piece.
+    /// Writes what the pipes have room for, and returns an event once all have the whole piece.
     pub fn write(&mut self) -> Option<Event> {
         let piece = self.piece.as_ref()?;
         let mut is_taken = true;
@@ -97,7 +98,7 @@ impl Feed {
             } else if is_open && writer.set_interest(Interest::Write).is_ok() {
                 is_taken = false;
             } else {
-                pipe.end = End::Refused(unread_bytes(writer.as_fd()).unwrap_or(0));
+                pipe.end = End::Closed(unread_bytes(writer.as_fd()).unwrap_or(0));
             }
         }
         self.piece.take_if(|_| is_taken)?;
@@ -110,17 +111,17 @@ impl Feed {
         let of_pipe = |pipe: &Pipe| {
             let left = match &pipe.end {
                 End::Writing(writer) => unread_bytes(writer.as_fd())?,
-                End::Watching(Ok(reader)) => unread_bytes(reader.as_fd())?,
-                End::Watching(Err(error)) => return Err(error.kind().into()),
-                End::Refused(left) => *left,
+                End::Ended(Ok(reader)) => unread_bytes(reader.as_fd())?,
+                End::Ended(Err(error)) => return Err(error.kind().into()),
+                End::Closed(left) => *left,
             };
             Ok((pipe.rank, pipe.next.saturating_sub(left)))
         };
         let own = lseek(io::stdin(), 0, Whence::SeekCur).ok().map(|offset| offset as u64);
-        self.pipes.iter().map(of_pipe).chain(self.heir.zip(own).map(Ok)).collect()
+        self.pipes.iter().map(of_pipe).chain(self.inherited_by.zip(own).map(Ok)).collect()
     }
 
-    /// How far the rank had come at its snapshot beyond where it is now.
+    /// How many more bytes the rank had read at its snapshot than it has read now.
     pub fn lag(&self, rank: u32) -> Option<i64> {
         let saved = self.saved(rank)?;
         let (_, now) = self.offsets().ok()?.into_iter().find(|&(it, _)| it == rank)?;

@@ -1,5 +1,6 @@
-//! Which signals a host's ranks have got from somebody else. Some schedulers signal only the daemon,
-//! and others every process of the job. The keeper is one of those, so it can tell which it was.
+//! Finds out which signals a host's ranks have got from somebody else, so that none is delivered
+//! twice. Some schedulers signal only the daemon, and others every process of the job. In the
+//! second case the keeper gets the signal too, and reports it through a pipe.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
@@ -10,34 +11,34 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::time::{ClockId, clock_gettime};
 
-/// For how many seconds a signal that the ranks have got stands for the head's copy.
+/// For how many seconds a signal that the ranks have got makes the head's copy of it redundant.
 const VALID: i64 = 3;
 
-/// The host's end.
-pub struct Witness {
+/// The end in the launcher, which collects the keeper's reports.
+pub struct SeenSignals {
     pipe: PipeReader,
-    /// Each signal, and the second in which it came.
+    /// Each signal's number, and the second in which it came.
     seen: Vec<[i64; 2]>,
 }
 
-/// The keeper's end.
-pub struct Watch {
+/// The end in the keeper.
+pub struct SignalReporter {
     pipe: PipeWriter,
     host: u32,
 }
 
-pub fn pair() -> io::Result<(Witness, Watch)> {
+pub fn pair() -> io::Result<(SeenSignals, SignalReporter)> {
     let (reader, writer) = io::pipe()?;
     fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     fcntl(&writer, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     Ok((
-        Witness { pipe: reader, seen: Vec::new() },
-        Watch { pipe: writer, host: std::process::id() },
+        SeenSignals { pipe: reader, seen: Vec::new() },
+        SignalReporter { pipe: writer, host: std::process::id() },
     ))
 }
 
-impl Witness {
-    /// Whether the ranks have just got this signal. Each that they got is told once.
+impl SeenSignals {
+    /// Whether the ranks have just got this signal. Each delivery makes this true once.
     pub fn has_seen(&mut self, signal: Signal) -> bool {
         let mut record = [[0; 8]; 2];
         while self.pipe.read_exact(record.as_flattened_mut()).is_ok() {
@@ -50,10 +51,10 @@ impl Witness {
     }
 }
 
-impl Watch {
-    /// Reads `lifeline` to its end, and reports signals meanwhile. All must be blocked.
+impl SignalReporter {
+    /// Reads `lifeline` to its end, and reports signals meanwhile. All signals must be blocked.
     pub fn read_to_end(mut self, mut lifeline: PipeReader) -> Vec<u8> {
-        let (mut told, mut chunk) = (Vec::new(), [0; 4096]);
+        let (mut received, mut chunk) = (Vec::new(), [0; 4096]);
         if let Ok(signals) = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK) {
             loop {
                 let sources = [lifeline.as_fd(), signals.as_fd()];
@@ -61,7 +62,7 @@ impl Watch {
                 let _ = poll(&mut ready, PollTimeout::NONE);
                 if ready[0].any() == Some(true) {
                     let Ok(count @ 1..) = lifeline.read(&mut chunk) else { break };
-                    told.extend(&chunk[..count]);
+                    received.extend(&chunk[..count]);
                 }
                 while let Ok(Some(signal)) = signals.read_signal() {
                     if signal.ssi_pid != self.host {
@@ -71,8 +72,8 @@ impl Watch {
                 }
             }
         }
-        let _ = lifeline.read_to_end(&mut told);
-        told
+        let _ = lifeline.read_to_end(&mut received);
+        received
     }
 }
 

@@ -21,9 +21,9 @@ enum Stage {
 }
 
 #[derive(Default)]
-pub struct Secrecy {
+pub struct Encryption {
     stage: Stage,
-    /// Our part of the exchange, until it is taken.
+    /// Our message of the key exchange, until it is sent.
     opening: Option<Vec<u8>>,
     waiting: Vec<Vec<u8>>,
     closing: bool,
@@ -34,7 +34,7 @@ fn exchange(key: &Key, caller: PeerId, callee: PeerId, is_caller: bool) -> Excha
     Exchange::new(key, &[PURPOSE, names.as_flattened()].concat(), is_caller)
 }
 
-impl Secrecy {
+impl Encryption {
     /// Begins the exchange, unless it has begun.
     pub fn call(&mut self, key: &Key, me: PeerId, peer: PeerId) {
         if let Stage::Listening = self.stage {
@@ -55,7 +55,8 @@ impl Secrecy {
         self.closing = true;
     }
 
-    /// What waits for the exchange, counted as in [`Oob::backlog`](crate::oob::Oob::backlog).
+    /// The bytes that wait for the key exchange, counted as in
+    /// [`Oob::backlog`](crate::oob::Oob::backlog).
     pub fn backlog(&self) -> usize {
         let ending = self.closing && !self.is_open();
         self.waiting.iter().map(|message| message.len().max(1)).sum::<usize>() + usize::from(ending)
@@ -65,7 +66,8 @@ impl Secrecy {
         matches!(self.stage, Stage::Open(_))
     }
 
-    /// Gives `send` what may go now, and says whether the end of the conversation follows it.
+    /// Passes what may be sent now to `send`, and returns whether the channel is to be closed after
+    /// it.
     pub fn transmit(&mut self, mut send: impl FnMut(Vec<u8>)) -> bool {
         self.opening.take().into_iter().for_each(&mut send);
         if let Stage::Open(cipher) = &mut self.stage {
@@ -74,7 +76,7 @@ impl Secrecy {
         self.closing && self.is_open()
     }
 
-    /// Takes the peer's next message, and gives what it holds unless it belongs to the exchange.
+    /// Decrypts the peer's next message. Returns `None` for a message of the key exchange.
     pub fn receive(
         &mut self,
         key: &Key,
