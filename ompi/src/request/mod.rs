@@ -71,6 +71,18 @@ pub(crate) enum Stage {
     Working,
 }
 
+impl Stage {
+    /// Whether the request is a send that is under way.
+    pub fn is_sending(self) -> bool {
+        matches!(self, Self::Queued | Self::Announced | Self::Streaming | Self::AwaitingFin)
+    }
+
+    /// Whether the request is a message that moves with no further match.
+    pub fn is_transferring(self) -> bool {
+        matches!(self, Self::Receiving | Self::Queued | Self::Streaming | Self::AwaitingFin)
+    }
+}
+
 /// What starting a request does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -209,9 +221,7 @@ impl Requests {
 
     /// A request that is under way, or whose result has not been collected.
     pub fn first_active(&self) -> Option<&Request> {
-        self.all[1..]
-            .iter()
-            .find(|request| !matches!(request.stage, Stage::Vacant | Stage::Inactive))
+        self.iter().map(|(_, request)| request).find(|request| request.stage != Stage::Inactive)
     }
 
     /// All requests that exist.
@@ -226,12 +236,9 @@ impl Requests {
 
     /// Whether a send or a receive in this context is under way.
     pub fn any_pending_in(&self, context: Context) -> bool {
-        self.all[1..].iter().any(|request| {
-            !matches!(
-                request.stage,
-                Stage::Vacant | Stage::Inactive | Stage::Complete | Stage::Working
-            ) && request.envelope.context == context
-        })
+        let mut stages =
+            self.iter().filter(|(_, it)| it.envelope.context == context).map(|it| it.1.stage);
+        stages.any(|it| it == Stage::Posted || it == Stage::Receiving || it.is_sending())
     }
 
     #[inline(always)]

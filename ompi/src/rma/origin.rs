@@ -139,7 +139,11 @@ impl Origin {
     }
 
     fn is_locally_complete(&self) -> bool {
-        self.queue.is_empty() && self.pending.is_empty() && self.rdma_pending == 0
+        self.queue.is_empty() && self.awaits_nothing()
+    }
+
+    fn awaits_nothing(&self) -> bool {
+        self.pending.is_empty() && self.rdma_pending == 0
     }
 
     fn is_confirmed(&self) -> bool {
@@ -408,13 +412,9 @@ impl Rma {
                     if from.address.is_some_and(|address| paths.main.pull(link, address, into)) {
                         return Some(Step::Complete);
                     }
+                    let route = (paths.rdma(), link, &mut *origin);
                     if let Some(handle) = from.handle
-                        && let Some(step) = in_flight.get(
-                            (paths.rdma(), link, origin),
-                            handle,
-                            (from, into),
-                            ticket,
-                        )?
+                        && let Some(step) = in_flight.get(route, handle, (from, into), ticket)?
                     {
                         return Some(step);
                     }
@@ -445,16 +445,14 @@ impl Rma {
                     .then(|| origin.update((paths, link), at, update, ticket))?
             }
             Action::Batch(batch) => origin.batch((paths, link), batch, ticket),
-            Action::FlushLocal => {
-                (origin.pending.is_empty() && origin.rdma_pending == 0).then_some(Step::Complete)
-            }
+            Action::FlushLocal => origin.awaits_nothing().then_some(Step::Complete),
             Action::Fence => (origin.rdma_pending == 0).then(|| {
                 origin.fenced = origin.stores;
                 Step::Complete
             }),
             Action::Flush => {
                 origin.confirm(paths, link, origin.stores)?;
-                (origin.pending.is_empty() && origin.rdma_pending == 0).then_some(Step::Complete)
+                origin.awaits_nothing().then_some(Step::Complete)
             }
         }
     }
@@ -477,15 +475,12 @@ impl Rma {
 
     pub(crate) fn on_answer(&mut self, link: LinkId, bytes: &[u8]) -> Result<(), Fault> {
         let origin = &mut self.peer(link).origin;
-        let fits =
-            |pending: &&mut PendingAnswer| bytes.len() <= pending.into.len() - pending.arrived;
-        let pending = origin.pending.front_mut().filter(fits);
-        let pending = pending.ok_or(Fault("an answer that nobody pending for"))?;
+        let pending =
+            origin.pending.front_mut().filter(|it| bytes.len() <= it.into.len() - it.arrived);
+        let pending = pending.ok_or(Fault("an answer that nobody asked for"))?;
         pending.into.write(pending.arrived, bytes);
         pending.arrived += bytes.len();
-        if let Some(done) =
-            origin.pending.pop_front_if(|pending| pending.arrived == pending.into.len())
-        {
+        if let Some(done) = origin.pending.pop_front_if(|it| it.arrived == it.into.len()) {
             origin.confirmed = done.confirms;
             self.open.remove(&done.ticket);
         }

@@ -55,10 +55,8 @@ impl InFlight {
     fn next(&mut self, len: usize) -> Option<(u32, Option<Buffer>)> {
         let number = Some(self.all.vacant_key()).filter(|&number| number < MOST_IN_FLIGHT)?;
         self.slots.grow_to(MOST_IN_FLIGHT * SLOT);
-        Some((
-            TOKEN_BIT | number as u32,
-            (len <= SLOT).then(|| self.slots.window(number * SLOT, len)),
-        ))
+        let slot = (len <= SLOT).then(|| self.slots.window(number * SLOT, len));
+        Some((TOKEN_BIT | number as u32, slot))
     }
 
     fn add(&mut self, origin: &mut Origin, operation: RdmaOperation) -> Step {
@@ -70,15 +68,12 @@ impl InFlight {
 
     /// What the transfer with this token was to do.
     pub fn fallback(&self, token: u32) -> &Fallback {
-        self.all[(token & !TOKEN_BIT) as usize]
-            .fallback
-            .as_ref()
-            .expect("only transfers are aborted")
+        self.all[index_of(token)].fallback.as_ref().expect("only transfers are aborted")
     }
 
     /// Forgets a transfer that has gone as frames instead.
     pub fn forget(&mut self, origin: &mut Origin, token: u32) {
-        self.all.remove((token & !TOKEN_BIT) as usize);
+        self.all.remove(index_of(token));
         origin.rdma_pending -= 1;
     }
 
@@ -106,10 +101,8 @@ impl InFlight {
         let from = slot.unwrap_or_else(|| from.clone());
         let started = rdma.transfer(via, Direction::Put, &from, to, token);
         let fallback = Some((Direction::Put, *place, from));
-        Some(
-            started
-                .then(|| self.add(origin, RdmaOperation { link, ticket, result: None, fallback })),
-        )
+        let put = RdmaOperation { link, ticket, result: None, fallback };
+        Some(started.then(|| self.add(origin, put)))
     }
 
     pub fn get(
@@ -145,12 +138,15 @@ impl InFlight {
         let (token, _) = self.next(0)?;
         rdma.atomic(via, atomic, word, token).then(|| {
             origin.atomics_pending += 1;
-            Some(self.add(
-                origin,
-                RdmaOperation { link, ticket, result: update.old.clone(), fallback: None },
-            ))
+            let operation =
+                RdmaOperation { link, ticket, result: update.old.clone(), fallback: None };
+            Some(self.add(origin, operation))
         })
     }
+}
+
+fn index_of(token: u32) -> usize {
+    (token & !TOKEN_BIT) as usize
 }
 
 fn is_usable_by_device(ours: &Buffer) -> bool {
@@ -178,7 +174,7 @@ impl Rma {
     }
 
     fn complete_rdma(&mut self, token: u32) -> RdmaOperation {
-        let operation = self.in_flight.all.remove((token & !TOKEN_BIT) as usize);
+        let operation = self.in_flight.all.remove(index_of(token));
         self.peer(operation.link).origin.rdma_pending -= 1;
         self.open.remove(&operation.ticket);
         operation
@@ -187,16 +183,14 @@ impl Rma {
     /// The transfer with this token is over.
     pub fn on_transferred(&mut self, token: u32) {
         if let Some(into) = self.complete_rdma(token).result {
-            into.copy_from(
-                &self.in_flight.slots.window((token & !TOKEN_BIT) as usize * SLOT, into.len()),
-            );
+            into.copy_from(&self.in_flight.slots.window(index_of(token) * SLOT, into.len()));
         }
     }
 
     /// The transfer with this token was aborted. It keeps its bounce buffer, and counts as under
     /// way, until it has been sent as frames.
     pub fn on_transfer_aborted(&mut self, token: u32) {
-        let RdmaOperation { link, ticket, .. } = self.in_flight.all[(token & !TOKEN_BIT) as usize];
+        let RdmaOperation { link, ticket, .. } = self.in_flight.all[index_of(token)];
         self.schedule_flush(link).origin.repeat(token, ticket);
     }
 

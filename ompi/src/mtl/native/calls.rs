@@ -172,14 +172,8 @@ impl Mtl for Native {
     }
 
     fn has_no_transfers(&self) -> bool {
-        let is_moving = |stage| {
-            matches!(
-                stage,
-                Stage::Receiving | Stage::Queued | Stage::Streaming | Stage::AwaitingFin
-            )
-        };
         self.is_flushed()
-            && !self.requests.iter().any(|(_, request)| is_moving(request.stage))
+            && !self.requests.iter().any(|(_, request)| request.stage.is_transferring())
             && self.endpoints.iter().all(|it| it.inbound.is_empty() && it.partial.is_none())
     }
 

@@ -116,9 +116,7 @@ impl Native {
     }
 
     pub(super) fn is_of_blocking_send(&self, link: LinkId, send: u32) -> bool {
-        self.checks
-            .as_ref()
-            .and_then(|it| it.signatures.get(&(link.0, send)))
-            .is_some_and(|it| it.1)
+        let sent = self.checks.as_ref().and_then(|it| it.signatures.get(&(link.0, send)));
+        sent.is_some_and(|&(_, is_blocking)| is_blocking)
     }
 }

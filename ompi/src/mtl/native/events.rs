@@ -86,18 +86,12 @@ impl Native {
             }
             Packet::Rts { envelope, total, send, address } => {
                 let key = payload.try_into().ok().map(RemoteKey);
-                self.on_rts(
-                    link,
-                    envelope,
-                    Announced { address, key, ..Announced::new(total, send) },
-                );
+                let announced = Announced { address, key, ..Announced::new(total, send) };
+                self.on_rts(link, envelope, announced);
             }
             Packet::DeferredRts { envelope, total, send } => {
-                self.on_rts(
-                    link,
-                    envelope,
-                    Announced { deferred: true, ..Announced::new(total, send) },
-                );
+                let announced = Announced { deferred: true, ..Announced::new(total, send) };
+                self.on_rts(link, envelope, announced);
             }
             Packet::CheckedRts { envelope, total, send } => {
                 self.keep_signature(link, send, payload);

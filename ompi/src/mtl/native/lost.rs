@@ -6,7 +6,7 @@ use super::Native;
 use super::endpoint::{Endpoint, Sink};
 use crate::Error;
 use crate::mtl::Mtl;
-use crate::request::{RequestId, Stage};
+use crate::request::RequestId;
 
 impl Native {
     /// Fails what depends on `link`, and leaves its registrations for the next flush to end.
@@ -29,13 +29,7 @@ impl Native {
         self.flow.throttled -= usize::from(old.throttled);
         self.flow.throttled += usize::from(old.network.is_none());
 
-        let sends = self.requests.iter().filter(|(_, request)| {
-            let is_sending = matches!(
-                request.stage,
-                Stage::Queued | Stage::Announced | Stage::Streaming | Stage::AwaitingFin
-            );
-            is_sending && request.link == link
-        });
+        let sends = self.requests.iter().filter(|(_, it)| it.link == link && it.stage.is_sending());
         let streams = old.inbound.iter().chain(&old.pulls).map(|inbound| inbound.sink);
         let receives = streams.chain(old.partial.map(|it| it.sink)).filter_map(|sink| match sink {
             Sink::Receive(id) => Some(id),

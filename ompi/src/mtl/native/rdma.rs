@@ -22,10 +22,8 @@ impl Native {
             return None;
         }
         if !self.registrations.contains_key(&id.0) {
-            self.registrations.insert(
-                id.0,
-                btl.register_for_transfer(link, &self.requests[id].buffer, RdmaOps::GET)?,
-            );
+            let new = btl.register_for_transfer(link, &self.requests[id].buffer, RdmaOps::GET)?;
+            self.registrations.insert(id.0, new);
         }
         self.registrations.get(&id.0).map(|(_, handle)| *handle)
     }
@@ -48,8 +46,8 @@ impl Native {
         let rdma_ops = btl.rdma_ops(link);
         match it.key {
             Some(key) if rdma_ops.contains(RdmaOps::GET) => {
-                if !btl.transfer(link, Direction::Get, &buffer, MemoryHandle { address, key }, id.0)
-                {
+                let source = MemoryHandle { address, key };
+                if !btl.transfer(link, Direction::Get, &buffer, source, id.0) {
                     return false;
                 }
             }
@@ -87,14 +85,9 @@ impl Native {
         to: MemoryHandle,
     ) {
         let request = &mut self.requests[id];
+        let wanted = request.buffer.window(0, request.wanted);
         if !btl.rdma_ops(link).contains(RdmaOps::PUT)
-            || !btl.transfer(
-                link,
-                Direction::Put,
-                &request.buffer.window(0, request.wanted),
-                to,
-                id.0,
-            )
+            || !btl.transfer(link, Direction::Put, &wanted, to, id.0)
         {
             request.stage = Stage::Streaming;
             self.endpoint(link).outbound.push_back(id);
@@ -126,10 +119,8 @@ impl Native {
 
     pub(super) fn on_rdma_fin(&mut self, link: LinkId, send: u32) -> Result<(), Fault> {
         let inbound = self.take_inbound(link, |it| it.send == send && it.address.is_some());
-        self.complete_sink(
-            link,
-            inbound.ok_or(Fault("word of a write that nobody asked for"))?.sink,
-        );
+        let sink = inbound.ok_or(Fault("word of a write that nobody asked for"))?.sink;
+        self.complete_sink(link, sink);
         Ok(())
     }
 

@@ -60,12 +60,8 @@ impl Native {
             return Some(());
         }
         if eager && !request.synchronous {
-            btl.send(
-                link,
-                &Packet::DeferredRts { envelope, total, send }.encode(),
-                &Buffer::EMPTY,
-                0,
-            )?;
+            let header = Packet::DeferredRts { envelope, total, send }.encode();
+            btl.send(link, &header, &Buffer::EMPTY, 0)?;
         } else if eager && total <= WHOLE_PAYLOAD && !throttled {
             btl.send(link, &Packet::Synchronous { envelope, send }.encode(), &request.buffer, 0)?;
         } else {

@@ -52,9 +52,8 @@ impl Quiesce for Native {
         }
         let epoch = quiesce.recovery.epoch();
         let tell_children = |mtl: &mut Self, signal| {
-            tree.children
-                .iter()
-                .for_each(|&link| mtl.queue_control(link, Packet::Quiesce { signal, epoch }));
+            let packet = Packet::Quiesce { signal, epoch };
+            tree.children.iter().for_each(|&link| mtl.queue_control(link, packet));
         };
         if std::mem::replace(&mut quiesce.entered, epoch) != epoch {
             self.flow.quiesce.unflushed = self.used_links().collect();
