@@ -123,6 +123,8 @@ pub enum ErrorClass {
     UnsupportedDatarep,
     /// An invalid window.
     Win,
+    /// The link to a process that the operation needs is lost for good.
+    ProcAborted,
     /// A language binding does not fit the library.
     Abi,
 }

@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         resets_and_lost_packets_change_no_answer,
         a_job_outlives_a_killed_rank_and_a_silent_host,
         a_blocked_data_port_names_both_ranks_and_each_address,
+        a_lost_link_is_an_error_that_ends_in_no_hang,
         a_shared_docker_address_is_skipped_and_ipv6_alone_will_do,
         a_btl_list_that_reaches_no_other_host_is_refused,
     ]
@@ -105,6 +106,27 @@ fn a_blocked_data_port_names_both_ranks_and_each_address() -> Result<()> {
             --mca btl_tcp_connect_timeout 3 "$churn"
     "#;
     on_cluster(text)?.failed_saying(&["rank 0 on node1", "rank 1 on node2", "10.77.0.", ":5000"])
+}
+
+fn a_lost_link_is_an_error_that_ends_in_no_hang() -> Result<()> {
+    let text = r#"
+        count() { until [ $(ls | grep -c "$1") = $2 ]; do kill -0 ${jobs[0]}; sleep 0.05; done; }
+        for mode in errors collective fatal; do
+            "$mpirun" --host node1:2,node2:2 --mca btl_tcp_connect_timeout 2 "$lost" $mode \
+                2> $mode.log & jobs+=($!)
+        done
+        trap 'cat *.log >&2' ERR
+        count ready 12
+        on node1 nft "add table inet wall
+            add chain inet wall in { type filter hook input priority 0; }
+            add rule inet wall in ip saddr $(getent ahostsv4 node2 | head -1 | cut -d' ' -f1) drop"
+        touch cut; count errors.done 4; touch finish
+        for job in ${jobs[@]}; do wait $job || status=$?; [ $status = 1 ]; status=0; done
+        for log in *.log; do grep -Eq '^(mpirun: )?rank . on node. cannot reach rank . on node.' $log; done
+        [ "$(echo collective.done.*)" = 'collective.done.0 collective.done.2' ]
+    "#;
+    let job = script(text)?.env("lost", compile("programs/lost_link.c", Abi::Mpich)?);
+    job.on_cluster()?.run()?.exited(0)
 }
 
 fn a_shared_docker_address_is_skipped_and_ipv6_alone_will_do() -> Result<()> {

@@ -20,6 +20,8 @@ struct Routing {
     code: Option<i32>,
     /// Whether the program asked for the handler to be run, so that the call itself succeeds.
     requested: bool,
+    /// The error of the first failed request, of a call that returns MPI_ERR_IN_STATUS.
+    cause: Option<Error>,
 }
 
 thread_local! {
@@ -32,6 +34,14 @@ thread_local! {
 #[cold]
 pub fn route_to(owner: impl Into<Owner>) {
     ROUTING.set(Routing { owner: Some(owner.into()), ..ROUTING.take() });
+}
+
+/// The error of a call that completes several requests, of which the first failed with `cause`.
+#[cold]
+pub fn in_status(cause: Error) -> Error {
+    let error = Error::new(ErrorClass::InStatus, &cause);
+    ROUTING.set(Routing { cause: Some(cause), ..ROUTING.take() });
+    error
 }
 
 /// The error for a callback that returned `code`. The call will return that code.
@@ -79,6 +89,7 @@ pub fn on_request(owner: Owner, handler: ErrhandlerId, code: i32) {
         handler: Some((owner, handler)),
         code: Some(code),
         requested: true,
+        cause: None,
     });
 }
 
@@ -139,14 +150,19 @@ fn decide(abi: Abi, call: &str, handle: u32, error: Error) -> Outcome {
         (codes::of_class(error.class()), ROUTING.take(), library::enter(abi).ok());
     let handler = handler_for(mpi.as_ref(), call, routing.owner.or(Owner::from_raw(abi, handle)));
     drop(mpi);
-    let Some((owner, handler)) = routing.handler.or(handler) else {
-        fatal(abi, call, class.of(abi), error)
+    let end_job = |code| -> ! {
+        // A lost link is no fault of this call's, and `mpirun` may recover from it.
+        match (routing.cause.as_ref().unwrap_or(&error), crate::engine::live()) {
+            (lost, Some(engine)) if lost.class() == ErrorClass::ProcAborted => engine.end_job(lost),
+            _ => fatal(abi, call, code, &error),
+        }
     };
+    let Some((owner, handler)) = routing.handler.or(handler) else { end_job(class.of(abi)) };
 
     let code = |abi| routing.code.unwrap_or(class.of(abi));
     let function = match Errhandler::of(handler) {
         Errhandler::Return => None,
-        Errhandler::Fatal => fatal(abi, call, code(abi), error),
+        Errhandler::Fatal => end_job(code(abi)),
         Errhandler::User(function) => Some(function),
     };
     let succeeds = routing.requested || function.is_some_and(ErrorFn::clears_the_error);

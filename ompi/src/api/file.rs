@@ -188,7 +188,9 @@ impl<'mpi> File<'mpi> {
 
     /// The shared pointer.
     pub fn shared_position(&self) -> u64 {
-        self.mpi.call_as(&"MPI_File_get_position_shared", |core| self.file.shared_position(core))
+        self.mpi
+            .call_as(&"MPI_File_get_position_shared", |core| self.file.shared_position(core))
+            .unwrap_or_else(|error| self.mpi.end_job(&error))
     }
 
     /// Moves this rank's pointer, in elements of the view.

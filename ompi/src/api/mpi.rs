@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::Comm;
-use crate::core::{CallName, Core, CoreGuard};
+use crate::core::{CallName, Core, CoreGuard, OnLostLink};
 use crate::engine::Engine;
 use crate::pt2pt::{self, Attachment, Holder};
 use crate::request::CommId;
@@ -59,6 +59,7 @@ pub fn init() -> Result<Mpi> {
         Holder::Process,
         Attachment { address: 0, size: None },
     )?;
+    engine.enter().on_lost_link(OnLostLink::ReturnErrors);
     Ok(Mpi { engine, in_call: Cell::new(false), finalized: false })
 }
 
@@ -73,7 +74,10 @@ pub fn init() -> Result<Mpi> {
 /// ```
 pub fn run<T>(program: impl FnOnce(&Comm) -> Result<T, Box<dyn std::error::Error>>) -> Result<T> {
     let mpi = init()?;
-    let value = program(&mpi.world()).unwrap_or_else(|error| mpi.abort(1, error));
+    let value = program(&mpi.world()).unwrap_or_else(|error| match error.downcast_ref::<Error>() {
+        Some(lost) if lost.class() == ErrorClass::ProcAborted => mpi.end_job(lost),
+        _ => mpi.abort(1, error),
+    });
     mpi.finalize().map(|()| value)
 }
 
@@ -97,6 +101,11 @@ impl Mpi {
     pub fn abort(&self, code: i32, cause: impl fmt::Display) -> ! {
         let rank = self.engine.job().name().rank;
         self.engine.abort(code, &format!("rank {rank} ends the job: {cause}"))
+    }
+
+    /// Ends the job because of an error that cannot be returned.
+    pub(super) fn end_job(&self, error: &Error) -> ! {
+        self.engine.end_job(error)
     }
 
     /// Leaves the job once every rank has come here, and unlike a drop reports a failure.

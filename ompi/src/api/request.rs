@@ -25,8 +25,7 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
             }
         }
         let persistent = core.is_persistent(id);
-        let status = core.wait(id)?;
-        if let Err(error) = core.verdict(id, status)
+        if let Err(error) = core.wait(id).and_then(|status| status.check())
             && !std::thread::panicking()
         {
             mpi.abort(1, format_args!("a request that was dropped has failed: {error}"));
@@ -39,8 +38,7 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
 /// Waits for a request, and gives its outcome.
 #[inline]
 fn complete(mpi: &Mpi, id: RequestId) -> Result<Status> {
-    mpi.call_as(&"MPI_Wait", |core| core.wait(id).and_then(|status| core.verdict(id, status)))
-        .map(Status)
+    mpi.call_as(&"MPI_Wait", |core| core.wait(id).and_then(|status| status.check())).map(Status)
 }
 
 /// An operation under way, which holds its buffer. Dropping it waits, and ends the job if the
@@ -136,7 +134,9 @@ impl<'mpi, B: Held> Request<'mpi, B> {
     /// Waits until one is complete, and gives its index; `None` if there are none.
     pub fn wait_any(requests: &[Self]) -> Option<usize> {
         let ids: Vec<RequestId> = requests.iter().map(|request| request.id).collect();
-        Some(requests.first()?.mpi.call_as(&"MPI_Waitany", |core| core.wait_any(&ids)))
+        let mpi = requests.first()?.mpi;
+        let index = mpi.call_as(&"MPI_Waitany", |core| core.wait_any(&ids));
+        Some(index.unwrap_or_else(|error| mpi.end_job(&error)))
     }
 }
 

@@ -104,8 +104,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
     fn operate(&self, name: CallName, section: Section<'_>, operation: Operation) -> Result<()> {
         self.mpi.call_as(name, |core| {
             let tickets = win::access(core, self.id, section, operation)?;
-            tickets.into_iter().for_each(|ticket| osc::complete(core, ticket));
-            Ok(())
+            osc::complete_all(core, &tickets)
         })
     }
 
@@ -282,7 +281,7 @@ impl<T> Drop for Window<'_, T> {
         }
         self.mpi
             .call_as(&"MPI_Win_free", |core| win::abandon(core, self.id))
-            .expect("only a drop frees it");
+            .unwrap_or_else(|error| self.mpi.end_job(&error));
     }
 }
 

@@ -205,7 +205,10 @@ impl Task for Verdict {
         if core.is_pending(self.exchange) {
             return None;
         }
-        core.finish(self.exchange);
+        core.upper.get_mut::<PendingChecks>().0 -= 1;
+        if let Err(error) = core.take_outcome(self.exchange) {
+            return Some(Err(error));
+        }
         for (peer, slot) in (0..).zip(self.incoming.chunks(SLOT)) {
             if let Some((subject, ours, theirs)) = self.dispute(peer, slot) {
                 let [me, peer] =
@@ -219,7 +222,6 @@ impl Task for Verdict {
                 );
             }
         }
-        core.upper.get_mut::<PendingChecks>().0 -= 1;
         Some(Ok(Status::EMPTY))
     }
 }

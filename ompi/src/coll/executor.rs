@@ -5,7 +5,7 @@ use opal::buffer::Buffer;
 
 use super::kind::{self, Kind};
 use super::members::copy_own;
-use super::plan::{Address, Schedule, Slot, Span, Step};
+use super::plan::{Address, HostStep, Schedule, Slot, Span, Step};
 use super::reduction::Reduction;
 use crate::core::{Core, CoreGuard};
 use crate::request::{CommId, Context, Envelope, RequestId, Status};
@@ -21,7 +21,8 @@ const KEPT_EXECUTORS: usize = 32;
 /// One collective in progress. It never blocks, and it keeps its memory from one to the next.
 ///
 /// An error does not stop it: the other ranks still need this one's messages, and its receives
-/// must finish before their memory is given back. The first error is reported at the end.
+/// must finish before their memory is given back. The first error is reported at the end. Only a lost
+/// link stops it, since what it would send after that is not the collective's data.
 ///
 /// Once it is prepared it needs nothing of its communicator, which may then be freed.
 #[derive(Default)]
@@ -42,6 +43,14 @@ pub struct Executor {
     /// Each request in flight, with the index of the step that made it.
     in_flight: Vec<(RequestId, usize)>,
     error: Option<Error>,
+}
+
+/// What an executor needs before it can go on.
+pub(super) enum Needs {
+    /// This request must complete.
+    Request(RequestId),
+    /// The caller must carry this step out, and pass its outcome to [`Executor::note`].
+    Host(HostStep),
 }
 
 /// Where the messages to one group go.
@@ -82,8 +91,6 @@ pub(crate) struct Spares {
     executors: Vec<Box<Executor>>,
     /// The bytes of their scratch.
     scratch: usize,
-    /// Kept for [`CoreGuard::with_staging`].
-    staging: Aligned,
 }
 
 impl Spares {
@@ -115,21 +122,6 @@ impl Spares {
     }
 }
 
-/// Lends `work` a buffer of `len` bytes that outlasts the schedules it runs.
-pub(super) fn with_staging<R>(
-    core: &mut CoreGuard,
-    len: usize,
-    work: impl FnOnce(&mut CoreGuard, Buffer) -> R,
-) -> R {
-    let mut staging = std::mem::take(&mut core.upper.get_mut::<Spares>().staging);
-    staging.grow_to(len);
-    let outcome = work(core, staging.window(0, len));
-    if staging.len() <= KEPT_SCRATCH {
-        core.upper.get_mut::<Spares>().staging = staging;
-    }
-    outcome
-}
-
 impl Executor {
     /// Names one of the caller's buffers for the schedule.
     pub(super) fn bind(&mut self, buffer: Buffer) -> Span {
@@ -159,6 +151,7 @@ impl Executor {
         kind: Kind,
         blocking: bool,
     ) -> Result<()> {
+        core.check_members(comm)?;
         self.local = Channel::next(core, comm, kind, blocking)?;
         if core.comm(comm)?.is_inter() {
             let local = core.local_comm(comm)?;
@@ -193,13 +186,16 @@ impl Executor {
         self.error.take().map_or(Ok(()), Err)
     }
 
-    /// Does every step that can be done now. Returns a request that it needs next, unless done.
+    /// Does every step that can be done now. Returns what it needs next, unless it is done.
     pub(super) fn advance(
         &mut self,
         core: &mut CoreGuard,
         reduction: Option<&Reduction>,
-    ) -> Option<RequestId> {
+    ) -> Option<Needs> {
         while let Some(&step) = self.plan.steps().get(self.next) {
+            if self.error.is_some() && self.is_stopped() {
+                return self.reap(core).map(Needs::Request);
+            }
             let outcome = match step {
                 Step::Send(to, span) => {
                     let (Channel { comm, envelope }, _) = self.route(to);
@@ -226,8 +222,12 @@ impl Executor {
                     reduction.apply(core, &left, &right, &out);
                     Ok(())
                 }
+                Step::OnHost(step) => {
+                    self.next += 1;
+                    return Some(Needs::Host(step));
+                }
                 Step::Wait => match self.reap(core) {
-                    Some(pending) => return Some(pending),
+                    Some(pending) => return Some(Needs::Request(pending)),
                     None => Ok(()),
                 },
             };
@@ -250,16 +250,24 @@ impl Executor {
                 return Some(request);
             }
             self.in_flight.pop();
-            let status = core.finish(request);
-            self.note(check_length(self.plan.steps()[step], status));
+            let outcome = core.take_outcome(request);
+            self.note(outcome.and_then(|status| check_length(self.plan.steps()[step], status)));
         }
         None
     }
 
-    fn note(&mut self, outcome: Result<()>) {
-        if let Err(error) = outcome {
-            self.error.get_or_insert(error);
+    /// Keeps the first error, unless a later one is that of a lost link.
+    #[inline]
+    pub(super) fn note(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome
+            && (self.error.is_none() || error.class() == ErrorClass::ProcAborted)
+        {
+            self.error = Some(error);
         }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.class() == ErrorClass::ProcAborted)
     }
 
     fn route(&self, address: Address) -> (Channel, u32) {
@@ -270,7 +278,7 @@ impl Executor {
     }
 
     #[inline]
-    fn buffer(&self, span: Span) -> Buffer {
+    pub(super) fn buffer(&self, span: Span) -> Buffer {
         match span.slot {
             Slot::Given(index) => self.given[index as usize].window(span.offset, span.len),
             Slot::Scratch => self.scratch.window(span.offset, span.len),

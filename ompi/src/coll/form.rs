@@ -1,7 +1,8 @@
 //! The forms of a collective: blocking, non-blocking and persistent. All run the same schedules.
 
-use super::executor::{Executor, Spares};
+use super::executor::{Executor, Needs, Spares};
 use super::kind::Kind;
+use super::plan::HostStep;
 use super::reduction::Reduction;
 use crate::Result;
 use crate::core::{Awaited, Core, CoreGuard, Task};
@@ -99,19 +100,33 @@ pub(super) fn run_schedule(
 ) -> Result<()> {
     let mut executor = core.upper.get_mut::<Spares>().take();
     build(&mut executor);
-    complete_schedule(core, comm, kind, reduction, executor)
+    complete_schedule(core, comm, kind, reduction, executor, None)
 }
 
-fn complete_schedule(
+/// Carries out a step that a schedule leaves to its caller.
+pub(super) type OnHost<'a> = &'a dyn Fn(&mut CoreGuard, &Executor, HostStep) -> Result<()>;
+
+/// Runs a schedule that has been written to its end.
+pub(super) fn complete_schedule(
     core: &mut CoreGuard,
     comm: CommId,
     kind: Kind,
     reduction: Option<&Reduction>,
     mut executor: Box<Executor>,
+    on_host: Option<OnHost>,
 ) -> Result<()> {
     executor.prepare(core, comm, kind, true)?;
-    while let Some(request) = executor.advance(core, reduction) {
-        core.wait_until(Awaited::Request(request), |core| !core.is_pending(request));
+    while let Some(needs) = executor.advance(core, reduction) {
+        let outcome = match (needs, on_host) {
+            (Needs::Request(request), _) => {
+                core.wait_until(Awaited::Request(request), |core| !core.is_pending(request))
+            }
+            (Needs::Host(step), Some(on_host)) => on_host(core, &executor, step),
+            (Needs::Host(_), None) => {
+                unreachable!("only a caller that asks for it gets such a step")
+            }
+        };
+        executor.note(outcome);
     }
     let outcome = executor.conclude();
     core.upper.get_mut::<Spares>().give(executor);

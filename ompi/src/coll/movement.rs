@@ -59,10 +59,7 @@ pub fn bcast_as<F: Form<'static>>(
     }
     if F::BLOCKS
         && let Role::Member { root } = role
-        && match data.len() >= shm::LARGE {
-            true => shm::wants_segment(core, comm, members)?,
-            false => shm::has_segment(core, comm),
-        }
+        && shm::suits_bcast(core, comm, members, data.len())?
     {
         return shm::bcast_on_segment(core, comm, &data, root).map(done);
     }

@@ -80,6 +80,16 @@ impl Comm {
         self.context
     }
 
+    /// Whether a process is in either of its groups.
+    pub(crate) fn contains(&self, name: Name) -> bool {
+        self.group.contains(name) || self.remote.as_ref().is_some_and(|it| it.contains(name))
+    }
+
+    /// The members of both its groups.
+    pub(crate) fn members(&self) -> impl Iterator<Item = Name> {
+        self.group.names().chain(self.remote.iter().flat_map(Group::names))
+    }
+
     /// The process that a send to `rank` reaches.
     pub(crate) fn peer(&self, rank: u32) -> Name {
         self.remote.as_ref().unwrap_or(&self.group).name(rank)
@@ -155,6 +165,11 @@ impl Core {
         self.contexts.remove(&comm.context);
         Upper::on_comm_freed(self, comm.context);
         comm.local.map_or(Ok(()), |local| self.free_comm(local))
+    }
+
+    /// Whether a process is a member of any of this one's communicators.
+    pub(crate) fn shares_comm_with(&self, name: Name) -> bool {
+        self.comms.iter().any(|(_, comm)| comm.contains(name))
     }
 
     /// Whether this is `MPI_COMM_WORLD`, or the hidden communicator of its ranks on this host.

@@ -21,7 +21,8 @@ impl CoreGuard<'_> {
                 done => Some(done),
             });
             outcome.is_some()
-        });
+        })
+        .map_err(io::Error::other)?;
         outcome.expect("the wait has ended")
     }
 

@@ -10,6 +10,7 @@ mod describe;
 mod descriptors;
 mod failover;
 pub(crate) mod hooks;
+mod lost;
 mod peers;
 mod progress;
 mod quiesce;
@@ -30,6 +31,8 @@ use orte::client::{Client, Job};
 
 pub use communicator::Comm;
 pub(crate) use communicator::bad_rank;
+pub use lost::OnLostLink;
+pub(crate) use lost::end_job;
 pub use tasks::Task;
 pub(crate) use wait::Awaited;
 
@@ -37,6 +40,7 @@ use crate::mtl::{Component, Tuning};
 use crate::request::Context;
 use crate::rma::Rma;
 use hooks::{CallState, ProcessState};
+use lost::LostPeers;
 use rdma_endpoint::RdmaEndpoint;
 use sleepers::Sleepers;
 use tasks::Tasks;
@@ -71,8 +75,7 @@ pub struct Core {
     arrivals: u64,
     /// How many calls are inside [`CoreGuard::uninterrupted`].
     pub(crate) uninterrupted_calls: u32,
-    /// If set, a peer that cannot be reached is noted here with the reason, and does not end the job.
-    pub(crate) lost_peers: Option<FastMap<orte::proto::name::Name, String>>,
+    lost: LostPeers,
     /// What the layers above keep for the whole process.
     pub(crate) upper: ProcessState,
 }
@@ -100,7 +103,7 @@ impl Core {
             client,
             arrivals: 0,
             uninterrupted_calls: 0,
-            lost_peers: None,
+            lost: LostPeers::default(),
             upper: Default::default(),
         }
     }

@@ -14,6 +14,9 @@ use crate::{Error, Result};
 impl Core {
     /// The link to a process. One on the network connects when it is first sent on.
     pub(crate) fn link_to(&mut self, peer: Name) -> Result<LinkId> {
+        if let Some(link) = self.lost.link_to(peer) {
+            return Ok(link);
+        }
         let link = self.find_link(peer)?;
         self.mtl.use_link(link, self.transports.network.capabilities(link));
         Ok(link)
@@ -123,7 +126,7 @@ impl CoreGuard<'_> {
         for links in links.collect::<Result<Vec<_>>>()?.chunks(AT_ONCE) {
             self.wait_until(Awaited::Connections, |core| {
                 links.iter().filter(|&&link| !core.transports.network.connect(link)).count() == 0
-            });
+            })?;
         }
         Ok(())
     }

@@ -5,7 +5,6 @@ use opal::btl::{Frame, Header, LinkEvent, LinkId, Sink, Transports};
 use opal::buffer::Buffer;
 
 use super::Core;
-use super::hooks::{Hooks, Upper};
 use crate::mtl::{BtlEvents, Component, Fault, Mtl};
 use crate::rma::{Paths, Rma};
 
@@ -158,6 +157,9 @@ impl Core {
 
     #[inline(never)]
     fn on_event(&mut self, link: LinkId, event: LinkEvent) {
+        if self.mtl.link_error(link).is_some() {
+            return;
+        }
         self.mtl.add_link(link, self.transports.network.capabilities(link));
         let outcome = match event {
             LinkEvent::Transferred(token) if Rma::owns_token(token) => {
@@ -177,15 +179,7 @@ impl Core {
                 ))
             }
             LinkEvent::Failed(_) if self.has_left(link) && !self.mtl.has_sends(link) => return,
-            LinkEvent::Failed(why) if self.lost_peers.is_some() => {
-                let peer = self.name_behind(link);
-                return self.lost_peers.iter_mut().for_each(|it| _ = it.insert(peer, why.clone()));
-            }
-            LinkEvent::Failed(why) => {
-                let why = Upper::explain_lost_link(self, link).unwrap_or(&why);
-                let (own, peer) = (self.describe_self(), self.describe_peer(link));
-                self.client.abort_stranded(&format!("{own} cannot reach {peer}: {why}"))
-            }
+            LinkEvent::Failed(why) => return self.lose_link(link, why),
             _ => self.mtl.on_link_event(&mut self.transports, link, &event),
         };
         if let Err(fault) = outcome {

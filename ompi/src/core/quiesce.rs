@@ -31,7 +31,7 @@ impl CoreGuard<'_> {
             at_rest = at_rest || core.mtl.quiesce(&tree);
             core.mtl.flush(&mut core.transports);
             at_rest && core.mtl.is_flushed()
-        });
+        })?;
         self.transports.network.flush();
         Ok(())
     }

@@ -45,6 +45,20 @@ impl Core {
         self.mtl.requests_mut().finish(id)
     }
 
+    /// The status that a request has ended with, or its error if it failed. A truncation is left in
+    /// the status. Ask before making another request.
+    #[inline(always)]
+    pub fn outcome(&self, id: RequestId, status: Status) -> Result<Status> {
+        if status.failed { Err(self.mtl.requests().error(id)) } else { Ok(status) }
+    }
+
+    /// Finishes a request that is complete, and gives its [`Core::outcome`].
+    #[inline(always)]
+    pub(crate) fn take_outcome(&mut self, id: RequestId) -> Result<Status> {
+        let status = self.finish(id);
+        self.outcome(id, status)
+    }
+
     /// Takes an operation back if it is not too late. It must still be completed.
     pub fn cancel(&mut self, id: RequestId) -> Result<()> {
         self.request(id)?;
@@ -82,26 +96,33 @@ impl Core {
 }
 
 impl CoreGuard<'_> {
-    /// Waits for a request and finishes it. A truncation is reported in the status.
+    /// Waits for a request, finishes it, and gives its [`Core::outcome`].
     #[inline(always)]
     pub fn wait(&mut self, id: RequestId) -> Result<Status> {
+        let status = self.wait_for_status(id)?;
+        self.outcome(id, status)
+    }
+
+    /// Waits for a request and finishes it. Its failure or truncation is only marked in the status.
+    #[inline(always)]
+    pub fn wait_for_status(&mut self, id: RequestId) -> Result<Status> {
         if id == RequestId::SENT {
             self.transports.network.flush();
             return Ok(Status::EMPTY);
         }
         if self.request_state(id)? == RequestState::Pending {
-            self.wait_while_pending(id);
+            self.wait_while_pending(id)?;
         }
         Ok(self.finish(id))
     }
 
     #[inline(never)]
-    fn wait_while_pending(&mut self, id: RequestId) {
-        self.wait_until(Awaited::Request(id), |core| !core.is_pending(id));
+    pub(crate) fn wait_while_pending(&mut self, id: RequestId) -> Result<()> {
+        self.wait_until(Awaited::Request(id), |core| !core.is_pending(id))
     }
 
     /// Waits until one of some valid, active requests is complete, and returns its index.
-    pub fn wait_any(&mut self, ids: &[RequestId]) -> usize {
+    pub fn wait_any(&mut self, ids: &[RequestId]) -> Result<usize> {
         let (mut index, mut searched_at) = (None, None);
         self.wait_until(Awaited::AnyRequest, |core| {
             // A long list is searched again only when something has completed. The count shows that
@@ -112,7 +133,7 @@ impl CoreGuard<'_> {
                 index = ids.iter().position(|&id| !core.is_pending(id));
             }
             index.is_some() || ids.is_empty()
-        });
-        index.unwrap_or(0)
+        })?;
+        Ok(index.unwrap_or(0))
     }
 }

@@ -9,9 +9,9 @@ use std::collections::VecDeque;
 use opal::class::FastMap;
 
 use super::{Core, CoreGuard};
+use crate::Result;
 use crate::mtl::Mtl;
 use crate::request::{Action, CommId, Request, RequestId, Stage, Status};
-use crate::{Error, Result};
 
 /// The work behind a request.
 pub trait Task: Any + Send {
@@ -37,8 +37,6 @@ pub(crate) struct Tasks {
     /// By request. A task is missing while it advances.
     all: FastMap<u32, Box<dyn Task>>,
     running: VecDeque<RequestId>,
-    /// By request, why it last failed.
-    failures: FastMap<u32, Error>,
 }
 
 impl Tasks {
@@ -74,11 +72,14 @@ impl Core {
     /// Completes a request that [`Core::open_request`] made.
     pub fn close_request(&mut self, id: RequestId, outcome: Result<Status>) {
         assert_eq!(self.mtl.requests()[id].stage, Stage::Working);
-        self.mtl.requests_mut()[id].status = outcome.unwrap_or_else(|error| {
-            self.tasks.failures.insert(id.0, error);
-            Status { failed: true, ..Status::EMPTY }
-        });
-        self.mtl.requests_mut().complete(id);
+        let requests = self.mtl.requests_mut();
+        match outcome {
+            Ok(status) => {
+                requests[id].status = status;
+                requests.complete(id);
+            }
+            Err(error) => requests.fail(id, error),
+        }
     }
 
     /// A request that is complete already.
@@ -98,17 +99,6 @@ impl Core {
     /// The task behind a request, if it is of this type.
     pub fn task_mut<T: Task>(&mut self, id: RequestId) -> Option<&mut T> {
         (self.tasks.all.get_mut(&id.0)?.as_mut() as &mut dyn Any).downcast_mut()
-    }
-
-    /// As [`Status::check`], with the cause if a task failed. Ask before making another request.
-    #[inline(always)]
-    pub fn verdict(&self, id: RequestId, status: Status) -> Result<Status> {
-        if status.failed { Err(self.failure(id)) } else { status.check() }
-    }
-
-    #[cold]
-    fn failure(&self, id: RequestId) -> Error {
-        self.tasks.failures[&id.0].clone()
     }
 
     /// Releases the task of a request that is being freed. A round under way is finished first.

@@ -6,6 +6,7 @@ use opal::progress::idle::{self, Idler, Pause};
 
 use super::hooks::{Hooks, Upper};
 use super::{Core, CoreGuard};
+use crate::Result;
 use crate::mtl::{FlowControl, Mtl, Surveys};
 use crate::request::{CommId, Envelope, RequestId};
 
@@ -17,7 +18,7 @@ const WAKE_PEERS_EVERY: Duration = Duration::from_millis(5);
 pub(crate) enum Awaited {
     Request(RequestId),
     AnyRequest,
-    Probe(Envelope),
+    Probe(CommId, Envelope),
     Collective(CommId),
     BufferedSends,
     Connections,
@@ -71,6 +72,10 @@ impl Core {
         // A program may poll so seldom that it would never get past spinning, and so to a nudge.
         if self.mtl.may_be_stalled() {
             Upper::on_long_wait(self);
+        }
+        if !self.lost.is_empty() {
+            // The program learns of a loss from the requests that this fails.
+            _ = self.check_wait(Awaited::AnyRequest);
         }
         if self.transports.network.poll_is_syscall() {
             self.wait_policy.polling.spend();
@@ -127,9 +132,13 @@ impl CoreGuard<'_> {
         !self.tasks.are_idle() && self.advance_tasks()
     }
 
-    /// Makes progress until `done`.
+    /// Makes progress until `done`, or until a lost peer means that it may never be.
     #[inline]
-    pub(crate) fn wait_until(&mut self, awaited: Awaited, mut done: impl FnMut(&mut Core) -> bool) {
+    pub(crate) fn wait_until(
+        &mut self,
+        awaited: Awaited,
+        mut done: impl FnMut(&mut Core) -> bool,
+    ) -> Result<()> {
         // A program that polls a peer's memory does so in waits that are too short to sleep.
         if awaited.may_be_a_poll() && self.mtl.may_be_stalled() {
             Upper::on_remote_poll(self, awaited);
@@ -156,11 +165,12 @@ impl CoreGuard<'_> {
                 Pause::Yield => self.give_way(),
                 Pause::Sleep(first) => {
                     self.sleepers.long_waits += u64::from(!has_slept && !awaited.may_be_a_poll());
-                    self.sleep(awaited, first, has_slept, &mut idler, &mut done);
+                    self.sleep(awaited, first, has_slept, &mut idler, &mut done)?;
                     has_slept = true;
                 }
             }
         }
+        Ok(())
     }
 
     #[inline(never)]
@@ -184,7 +194,7 @@ impl CoreGuard<'_> {
         has_slept: bool,
         idler: &mut Idler,
         done: &mut dyn FnMut(&mut Core) -> bool,
-    ) {
+    ) -> Result<()> {
         let call = self.call.name;
         tracing::debug!("asleep in {call}, waiting for {awaited:?}");
         let sleeper = self.sleepers.add(call, awaited, has_slept);
@@ -195,11 +205,18 @@ impl CoreGuard<'_> {
             || matches!(awaited, Awaited::Memory | Awaited::Outside)
             || self.tasks.must_be_polled();
         let since = Instant::now();
+        let mut outcome = Ok(());
         loop {
             self.transports.network.request_full_poll();
             if self.poll() | self.turn_tasks() || done(self) {
                 idler.reset();
                 break;
+            }
+            if !self.lost.is_empty() {
+                outcome = self.check_wait(awaited);
+                if outcome.is_err() || self.turn_tasks() || done(self) {
+                    break;
+                }
             }
             Upper::on_sleeper_polled(self, sleeper);
             if unwoken {
@@ -225,5 +242,6 @@ impl CoreGuard<'_> {
         }
         self.sleepers.remove(sleeper);
         self.transports.sm().finish_sleep();
+        outcome
     }
 }

@@ -70,11 +70,11 @@ pub(super) fn check_leftovers(core: &mut CoreGuard) -> Result<()> {
         check_messages_left(core, |message| message.holds_up_its_sender);
         core.upper.get::<PendingChecks>().0 == 0
     };
-    core.wait_until(Awaited::Collective(CommId::WORLD), is_settled);
+    core.wait_until(Awaited::Collective(CommId::WORLD), is_settled)?;
     check_requests_left(core);
     let verdict = coll::check::start_comparison(core, CommId::WORLD, Terms::default())?;
-    core.wait_until(Awaited::Request(verdict), is_settled);
-    core.finish(verdict);
+    core.wait_until(Awaited::Request(verdict), is_settled)?;
+    core.take_outcome(verdict)?;
     if coll::world_min(core, dpm::obstacle_to_snapshot(core).is_none().into())? == 1 {
         core.quiesce()?;
     }

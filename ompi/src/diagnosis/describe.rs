@@ -76,7 +76,7 @@ pub(super) fn waits(core: &mut Core) -> Vec<Wait> {
                 let lead = Some(" for requests such as");
                 first.map_or_else(|| plain(String::new()), |id| request_words(core, id, lead))
             }
-            Awaited::Probe(pattern) => receive_words(core, "", pattern),
+            Awaited::Probe(_, pattern) => receive_words(core, "", pattern),
             Awaited::Collective(comm) => plain(format!(" on {}", core.title(Some(comm)))),
             Awaited::Memory => plain(", until another rank changes its memory".into()),
             Awaited::Connections => plain(", until its connections are made".into()),
@@ -108,7 +108,7 @@ pub(super) fn message_words(
 pub(super) fn hints(core: &mut Core) -> Vec<String> {
     let awaited = || core.sleepers.all.iter().map(|(_, sleeper)| sleeper.awaited);
     let probes =
-        awaited().filter_map(|it| if let Awaited::Probe(it) = it { Some(it) } else { None });
+        awaited().filter_map(|it| if let Awaited::Probe(_, it) = it { Some(it) } else { None });
     let posted = core.mtl.requests().iter().filter(|(_, request)| request.stage == Stage::Posted);
     let patterns = probes.chain(posted.map(|(_, request)| request.envelope));
     let patterns = patterns.filter(|pattern| !pattern.context.is_collective());

@@ -17,7 +17,7 @@ use orte::proto::name::{JobId, Name};
 use orte::proto::note::{self, Activity, Blocked, Note, Ranks, Tally};
 
 use super::describe;
-use crate::core::{Awaited, Comm, Core, service};
+use crate::core::{Awaited, Core, service};
 use crate::interjob;
 use crate::mtl::Mtl;
 use crate::request::{Envelope, RequestId, Stage};
@@ -162,8 +162,8 @@ pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
     for awaited in awaited {
         let more = match awaited {
             Awaited::Request(id) => partners(core, id),
-            Awaited::Probe(pattern) => senders(core, pattern),
-            Awaited::Collective(comm) => core.comm(comm).ok().map(members),
+            Awaited::Probe(_, pattern) => senders(core, pattern),
+            Awaited::Collective(comm) => core.comm(comm).ok().map(|it| it.members().collect()),
             Awaited::AnyRequest | Awaited::BufferedSends => all_partners(core),
             // What is on its way over the second endpoint is in no tally.
             Awaited::Memory if core.rdma_endpoint.is_none() => None,
@@ -209,11 +209,7 @@ pub(crate) fn senders(core: &Core, pattern: Envelope) -> Option<Vec<Name>> {
 /// All ranks of this job, and those of other jobs that this rank knows.
 pub(crate) fn everybody(core: &mut Core) -> Vec<Ranks> {
     let (job, size, tallies) = (core.job().name().job, core.job().size(), tallies(core));
-    let known = core.comms.iter().flat_map(|(_, comm)| members(comm));
+    let known = core.comms.iter().flat_map(|(_, comm)| comm.members());
     let known = known.chain(tallies.iter().map(|tally| tally.peer));
     [note::runs(known.filter(|name| name.job != job)), vec![(job, 0..size)]].concat()
-}
-
-fn members(comm: &Comm) -> Vec<Name> {
-    [comm.group()].into_iter().chain(comm.remote_group()).flat_map(|group| group.names()).collect()
 }

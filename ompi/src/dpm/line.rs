@@ -88,7 +88,8 @@ pub(super) fn keep_trying<T>(
     core.wait_until(Awaited::Outside, |_| {
         outcome = outcome.take().or_else(&mut attempt);
         outcome.is_some() || deadline.is_some_and(|deadline| deadline <= Instant::now())
-    });
+    })
+    .ok()?;
     outcome
 }
 

@@ -92,12 +92,15 @@ impl Engine {
         }
         // Until the last rank is here, somebody may still want a message that we hold.
         let mut core = self.enter_as(&"MPI_Finalize");
-        diagnosis::end_observation(&mut core)?;
-        coll::last_barrier(&mut core)?;
+        core.end_job_if_stranded();
+        let met =
+            diagnosis::end_observation(&mut core).and_then(|()| coll::last_barrier(&mut core));
+        core.end_job_if_stranded();
+        met?;
         core.uninterrupted_calls += 1;
         // Until now another job may have learnt of this one's death only from our connection.
-        interjob::disconnect_all(&mut core);
-        core.wait_until(Awaited::Flush, |core| core.mtl.is_flushed() && core.rma.is_flushed());
+        interjob::disconnect_all(&mut core)?;
+        core.wait_until(Awaited::Flush, |core| core.mtl.is_flushed() && core.rma.is_flushed())?;
         if core.transports.network.is_open() && !core.upper.get::<OtherJobs>().has_opened_network {
             // What we have sent may yet need a replay, which the service thread sees to.
             core.transports.network.flush();

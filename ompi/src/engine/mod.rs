@@ -59,6 +59,11 @@ impl Engine {
         self.client.first_job()
     }
 
+    /// Ends the job because of an error that nobody can take.
+    pub fn end_job(&self, error: &crate::Error) -> ! {
+        crate::core::end_job(&self.client, error)
+    }
+
     /// Ends the job with this exit status, and `message` as its cause.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         self.client.abort(code, message)

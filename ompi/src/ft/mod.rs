@@ -78,7 +78,7 @@ pub fn checkpoint(core: &mut CoreGuard, parts: &[(&str, &[u8])]) -> Result<bool>
     let mut refusal = first_objection(core, dpm::obstacle_to_snapshot(core))?;
     if refusal.is_none() {
         // One-sided operations need no call of their targets, so they can be completed here.
-        osc::flush_all(core);
+        osc::flush_all(core)?;
         core.quiesce()?;
         let obstacle = unfinished_message(core).or_else(|| io::sync_outputs(core));
         refusal = first_objection(core, obstacle)?;

@@ -2,10 +2,9 @@
 
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
-use orte::proto::name::Name;
 
 use super::OtherJobs;
-use crate::core::{Awaited, Comm, Core, CoreGuard};
+use crate::core::{Awaited, CoreGuard};
 use crate::mtl::Mtl;
 use crate::request::CommId;
 use crate::{Result, coll, pt2pt};
@@ -13,21 +12,13 @@ use crate::{Result, coll, pt2pt};
 /// The tag of the leaders' messages in a disconnection. No collective's tag has the top bit.
 const DISCONNECTION: u32 = 1 << 31;
 
-fn groups(comm: &Comm) -> impl Iterator<Item = &crate::group::Group> {
-    [comm.group()].into_iter().chain(comm.remote_group())
-}
-
-fn shares_comm_with(core: &Core, name: Name) -> bool {
-    core.comms.iter().any(|(_, comm)| groups(comm).any(|group| group.contains(name)))
-}
-
 /// Frees a communicator once its messages have arrived and all members have come here. Gives
 /// the links to [`part`](Self::part) on: to those of other jobs that are in no other of ours.
 pub fn disconnect_comm(core: &mut CoreGuard, id: CommId) -> Result<Vec<LinkId>> {
     let comm = core.comm(id)?;
     let context = comm.context();
-    let members: Vec<_> = groups(comm).flat_map(|group| group.names()).collect();
-    core.wait_until(Awaited::AnyRequest, |core| !core.mtl.requests().any_pending_in(context));
+    let members: Vec<_> = comm.members().collect();
+    core.wait_until(Awaited::AnyRequest, |core| !core.mtl.requests().any_pending_in(context))?;
     meet_to_disconnect(core, id)?;
     core.free_comm(id)?;
     let link = |name| {
@@ -36,7 +27,7 @@ pub fn disconnect_comm(core: &mut CoreGuard, id: CommId) -> Result<Vec<LinkId>> 
             .links
             .get(&name)
             .copied()
-            .filter(|_| !shares_comm_with(core, name))
+            .filter(|_| !core.shares_comm_with(name))
     };
     Ok(members.into_iter().filter_map(link).collect())
 }
@@ -58,7 +49,7 @@ fn meet_to_disconnect(core: &mut CoreGuard, id: CommId) -> Result<()> {
         }
         core.wait_until(Awaited::Request(arrival), |core| {
             !core.is_pending(arrival) || core.has_left(link)
-        });
+        })?;
         core.mtl.cancel(arrival);
         core.wait(arrival)?;
     }
@@ -66,19 +57,20 @@ fn meet_to_disconnect(core: &mut CoreGuard, id: CommId) -> Result<()> {
 }
 
 /// Parts from all other jobs. Their service threads answer, so they need make no call.
-pub(crate) fn disconnect_all(core: &mut CoreGuard) {
+pub(crate) fn disconnect_all(core: &mut CoreGuard) -> Result<()> {
     let links = core.upper.get::<OtherJobs>().links.values().copied().collect();
-    close_links(core, links);
+    close_links(core, links)
 }
 
 /// Waits until each peer has all that was sent to it, and has heard that we need it no more.
-pub fn close_links(core: &mut CoreGuard, mut links: Vec<LinkId>) {
+pub fn close_links(core: &mut CoreGuard, mut links: Vec<LinkId>) -> Result<()> {
     core.wait_until(Awaited::Flush, |core| {
         if let Some(tcp) = core.transports.network.inter_job_mut() {
             links.retain(|&link| {
                 !tcp.has_left(link) && (core.mtl.has_sends(link) || !tcp.say_goodbye(link))
             });
         }
+        links.retain(|&link| core.mtl.link_error(link).is_none());
         links.is_empty()
-    });
+    })
 }

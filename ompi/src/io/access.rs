@@ -118,7 +118,7 @@ impl<'a> Course<'a> {
         match self.access.start {
             Start::At(offset) => self.place(self.view.bytes(offset)?),
             Start::Shared if self.len == 0 => Ok(()),
-            Start::Shared => self.place(self.file.shared.advance(core, self.len)),
+            Start::Shared => self.place(self.file.shared.advance(core, self.len)?),
             Start::Own => {
                 let mut changing = self.file.changing();
                 self.place(changing.pointer)?;

@@ -104,14 +104,15 @@ impl Agreement {
             if core.is_pending(receive) {
                 return Ok(None);
             }
-            let heard = self.inbox.window(0, core.finish(receive).bytes).to_vec();
+            self.receive = None;
+            let heard = self.inbox.window(0, core.take_outcome(receive)?.bytes).to_vec();
             if let Some((flags, report)) = heard.split_first() {
                 self.flags |= flags;
                 if !report.is_empty() && (self.report.is_empty() || *report < *self.report) {
                     self.report = report.into();
                 }
             }
-            (self.receive, self.distance) = (None, self.distance * 2);
+            self.distance *= 2;
         }
         match self.report.split_first_chunk() {
             Some((&first, [class, text @ ..])) if u32::from_be_bytes(first) != rank => {
@@ -126,7 +127,7 @@ impl Agreement {
     fn reach<T>(&mut self, core: &mut CoreGuard, own: Result<T>) -> Result<T> {
         self.bring(own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone));
         while self.step(core)?.is_none() {
-            core.wait_any(self.receive.as_slice());
+            core.wait_any(self.receive.as_slice())?;
         }
         own
     }

@@ -39,7 +39,7 @@ impl File {
         let mut course = self.agree(core, course)?;
         let lens = self.gather(core, [course.len])?;
         let total = |lens: &[[u64; 1]]| lens.iter().fold(0, |sum, [len]| len.saturating_add(sum));
-        let base = if self.rank == 0 { self.shared.advance(core, total(&lens)) } else { 0 };
+        let base = if self.rank == 0 { self.shared.advance(core, total(&lens))? } else { 0 };
         let base = from_first(core, self.comm, base)?;
         let placed = course.place(base.saturating_add(total(&lens[..self.rank as usize])));
         let outcome = placed.and_then(|()| course.run_alone(core));

@@ -57,9 +57,9 @@ impl Counter {
     }
 
     /// Moves it on, and gives what it was.
-    pub fn advance(&self, core: &mut CoreGuard, by: u64) -> u64 {
+    pub fn advance(&self, core: &mut CoreGuard, by: u64) -> crate::Result<u64> {
         let place = match self {
-            Self::Here(word, _) => return word.fetch_add(by, SeqCst),
+            Self::Here(word, _) => return Ok(word.fetch_add(by, SeqCst)),
             Self::There(place) => *place,
         };
         let (mut by, mut old) = ([by], [0u64]);
@@ -67,7 +67,6 @@ impl Counter {
         let (operand, into) = unsafe { (lend(&mut by), lend(&mut old)) };
         let ticket =
             osc::update(core, place, Change::Apply(Op::Sum, Primitive::U64), operand, Some(into));
-        osc::complete(core, ticket);
-        old[0]
+        osc::complete(core, ticket).map(|()| old[0])
     }
 }

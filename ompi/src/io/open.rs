@@ -217,7 +217,7 @@ impl File {
         let flushed = self.settle(core);
         core.upper.get_mut::<super::Outputs>().remove(&self.disk);
         // Requests that the program has freed still need the communicator.
-        core.wait_until(Awaited::AnyRequest, |_| Arc::strong_count(&self.agreements) == 1);
+        core.wait_until(Awaited::AnyRequest, |_| Arc::strong_count(&self.agreements) == 1)?;
         let mut outcome = self.agree(core, flushed);
         self.counters().for_each(|counter| counter.close(core));
         if self.mode.delete_on_close {

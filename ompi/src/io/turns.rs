@@ -48,16 +48,16 @@ impl File {
         &self,
         core: &mut CoreGuard,
         atomic: bool,
-        work: impl FnOnce() -> T,
-    ) -> T {
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let Some(turns) = self.turns.get().filter(|_| atomic) else { return core.unlocked(work) };
-        let ticket = turns.next_ticket.advance(core, 1);
-        while let before @ 1.. = ticket - turns.now_serving.advance(core, 0) {
+        let ticket = turns.next_ticket.advance(core, 1)?;
+        while let before @ 1.. = ticket - turns.now_serving.advance(core, 0)? {
             let until = Instant::now() + PAUSE * before as u32;
-            core.wait_until(Awaited::Outside, |_| Instant::now() >= until);
+            core.wait_until(Awaited::Outside, |_| Instant::now() >= until)?;
         }
         let outcome = core.unlocked(work);
-        turns.now_serving.advance(core, 1);
+        turns.now_serving.advance(core, 1)?;
         outcome
     }
 }

@@ -14,7 +14,7 @@ use opal::datatype::Run;
 use super::direct::{Batcher, Scratch, Transfer, gather, span_of};
 use super::plan::Plan;
 use super::{Direction, File, lend};
-use crate::core::CoreGuard;
+use crate::core::{CoreGuard, end_job};
 use crate::request::{Mode, Peer, RequestId, Tag};
 use crate::{Error, ErrorClass, Result, pt2pt};
 
@@ -71,9 +71,14 @@ impl File {
         plan: &Plan,
         transfer: &Transfer,
     ) -> Result<usize> {
-        self.disk.with_scratch(|scratch| {
+        let outcome = self.disk.with_scratch(|scratch| {
             Exchange { file: self, core, plan, transfer, scratch, read: 0, failure: None }.run()
-        })
+        });
+        match outcome {
+            // Other ranks' messages for the scratch memory may still come, and the file is half written.
+            Err(error) if error.class() == ErrorClass::ProcAborted => end_job(&core.client, &error),
+            outcome => outcome,
+        }
     }
 }
 

@@ -54,7 +54,7 @@ pub struct Prober<'a> {
 
 impl<'a> Prober<'a> {
     pub fn new(mpi: &'a Mpi, engine: &'a Engine) -> Self {
-        engine.enter().lost_peers = Some(Default::default());
+        engine.enter().on_lost_link(crate::core::OnLostLink::ReturnErrorsAndWait);
         let (pattern, buffers) = (Pattern::new(), Vec::new());
         Self { world: mpi.world(), engine, pattern, buffers, damage: None }
     }
@@ -234,6 +234,10 @@ impl<'a> Prober<'a> {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
+        if let Some(fault) = self.loss_of(partner) {
+            std::mem::forget(pending);
+            return Err(fault);
+        }
         let finished = pending.into_iter().map(|request| request.wait().map(|it| it.0));
         finished.collect::<crate::Result<_>>().map_err(|error| error.to_string())
     }
@@ -243,7 +247,7 @@ impl<'a> Prober<'a> {
     }
 
     fn loss_of(&self, partner: u32) -> Option<Fault> {
-        self.engine.enter().lost_peers.as_ref()?.get(&self.name(partner)).cloned()
+        self.engine.enter().reason_for_loss(self.name(partner)).map(String::from)
     }
 
     /// The transport that carries the pair's messages now, and our interface or ports.

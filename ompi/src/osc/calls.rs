@@ -5,6 +5,7 @@ use opal::buffer::Buffer;
 use smallvec::SmallVec;
 
 use super::Place;
+use crate::Result;
 use crate::core::{Awaited, Core, CoreGuard};
 use crate::rma::origin::{Action, Operand, RemoteAddress, Update};
 use crate::rma::{Change, Ticket};
@@ -54,7 +55,7 @@ pub(super) fn operate(
     }
     let link = link_to_place(core, &place);
     if core.rma.backlog(link) >= LONGEST_BACKLOG {
-        wait_for_targets(core, |core| core.rma.backlog(link) < LONGEST_BACKLOG / 2);
+        wait_for_backlog(core, place, LONGEST_BACKLOG / 2);
     }
     let action = action(spot(core, link, &place));
     let ticket = core.rma.submit(link, action);
@@ -98,30 +99,31 @@ pub fn update(
 /// Waits until at most `most` operations wait for their turn to go to the owner of `place`.
 pub(super) fn wait_for_backlog(core: &mut CoreGuard, place: Place, most: usize) {
     let link = link_to_place(core, &place);
-    wait_for_targets(core, |core| core.rma.backlog(link) <= most);
+    // A lost link drops its backlog, which the wait for completion reports.
+    _ = wait_for_targets(core, |core| core.rma.backlog(link) <= most);
 }
 
 /// Waits until the operations so far at `place` have left, and will arrive with no other call.
-pub(crate) fn send_off(core: &mut CoreGuard, place: Place) {
+pub(crate) fn send_off(core: &mut CoreGuard, place: Place) -> Result<()> {
     wait_for_backlog(core, place, 0);
     core.transports.network.flush();
-    deliver(core, place);
+    deliver(core, place)
 }
 
 /// Waits until the operations so far on the owner of `place` are complete here, or with
 /// `remotely` there too.
-pub(crate) fn finish_with(core: &mut CoreGuard, place: Place, remotely: bool) {
+pub(crate) fn finish_with(core: &mut CoreGuard, place: Place, remotely: bool) -> Result<()> {
     let link = link_to_place(core, &place);
-    finish_on(core, &[link], remotely);
+    finish_on(core, &[link], remotely)
 }
 
 /// As [`CoreGuard::finish_with`], for all targets.
-pub(crate) fn finish_with_all(core: &mut CoreGuard, remotely: bool) {
+pub(crate) fn finish_with_all(core: &mut CoreGuard, remotely: bool) -> Result<()> {
     let links = SmallVec::<[_; 8]>::from_slice(core.rma.active_links());
-    finish_on(core, &links, remotely);
+    finish_on(core, &links, remotely)
 }
 
-fn finish_on(core: &mut CoreGuard, links: &[LinkId], remotely: bool) {
+fn finish_on(core: &mut CoreGuard, links: &[LinkId], remotely: bool) -> Result<()> {
     let mut tickets = SmallVec::<[_; 8]>::new();
     for &link in links {
         if !core.rma.is_idle(link, remotely) {
@@ -130,10 +132,10 @@ fn finish_on(core: &mut CoreGuard, links: &[LinkId], remotely: bool) {
         }
     }
     core.flush_one_sided();
-    tickets.into_iter().for_each(|ticket| complete(core, ticket));
+    complete_all(core, &tickets)
 }
 
-fn wait_for_targets(core: &mut CoreGuard, mut done: impl FnMut(&mut Core) -> bool) {
+fn wait_for_targets(core: &mut CoreGuard, mut done: impl FnMut(&mut Core) -> bool) -> Result<()> {
     let mut polls = if core.wait_policy.oversubscribed { POLLS_BEFORE_WAKING - 4 } else { 0 };
     core.wait_until(Awaited::Targets, |core| {
         polls = polls.saturating_add(1);
@@ -141,29 +143,41 @@ fn wait_for_targets(core: &mut CoreGuard, mut done: impl FnMut(&mut Core) -> boo
             core.wake_targets();
         }
         done(core)
-    });
+    })?;
+    check_targets(core)
+}
+
+/// Fails if an operation of this process has been dropped because its target's link was lost.
+#[inline]
+pub(crate) fn check_targets(core: &Core) -> Result<()> {
+    core.rma.failures().first().map_or(Ok(()), |(_, error)| Err(error.clone()))
+}
+
+/// Waits until all these operations are complete, also if one of them fails.
+pub fn complete_all(core: &mut CoreGuard, tickets: &[Ticket]) -> Result<()> {
+    tickets.iter().for_each(|&ticket| _ = complete(core, ticket));
+    check_targets(core)
 }
 
 /// Waits until an operation is complete.
-pub fn complete(core: &mut CoreGuard, ticket: Ticket) {
-    wait_for_targets(core, |core| is_complete(core, ticket));
+pub fn complete(core: &mut CoreGuard, ticket: Ticket) -> Result<()> {
+    wait_for_targets(core, |core| is_complete(core, ticket))
 }
 
 /// Sees to it that the operations at `place` arrive even if neither side makes another call. A
 /// network wakes the target's service thread by itself; shared memory only while we wait.
-pub fn deliver(core: &mut CoreGuard, place: Place) {
-    if let Some(link) = core.shared_link(place.owner) {
-        let ticket = core.rma.submit(link, Action::Flush);
-        complete(core, ticket);
-    }
+pub fn deliver(core: &mut CoreGuard, place: Place) -> Result<()> {
+    let Some(link) = core.shared_link(place.owner) else { return Ok(()) };
+    let ticket = core.rma.submit(link, Action::Flush);
+    complete(core, ticket)
 }
 
 /// Waits until all operations so far are complete, here and at their targets.
-pub fn flush_all(core: &mut CoreGuard) {
-    finish_with_all(core, true);
+pub fn flush_all(core: &mut CoreGuard) -> Result<()> {
+    finish_with_all(core, true)
 }
 
 /// Makes progress until `done`, which looks at memory that others store to.
-pub fn wait_for_memory(core: &mut CoreGuard, mut done: impl FnMut() -> bool) {
-    core.wait_until(Awaited::Memory, |_| done());
+pub fn wait_for_memory(core: &mut CoreGuard, mut done: impl FnMut() -> bool) -> Result<()> {
+    core.wait_until(Awaited::Memory, |_| done())
 }

@@ -146,9 +146,9 @@ pub(super) fn send_buffered(
 }
 
 /// Waits for the messages that are in a buffer to leave.
-pub fn flush_buffer(core: &mut CoreGuard, holder: Holder) {
+pub fn flush_buffer(core: &mut CoreGuard, holder: Holder) -> Result<()> {
     let mut flush = core.upper.get_mut::<Buffers>().flush(holder);
-    core.wait_until(Awaited::BufferedSends, |_| flush.is_done());
+    core.wait_until(Awaited::BufferedSends, |_| flush.is_done())
 }
 
 /// A request on `comm` that completes when the messages that are in a buffer now have left.
@@ -158,7 +158,7 @@ pub fn iflush_buffer(core: &mut CoreGuard, holder: Holder, comm: CommId) -> Requ
 }
 
 /// Flushes a buffer, and gives it back if there was one.
-pub fn detach_buffer(core: &mut CoreGuard, holder: Holder) -> Option<Attachment> {
-    flush_buffer(core, holder);
-    core.upper.get_mut::<Buffers>().pools.remove(&holder).map(|pool| pool.attachment)
+pub fn detach_buffer(core: &mut CoreGuard, holder: Holder) -> Result<Option<Attachment>> {
+    flush_buffer(core, holder)?;
+    Ok(core.upper.get_mut::<Buffers>().pools.remove(&holder).map(|pool| pool.attachment))
 }

@@ -52,6 +52,8 @@ struct Sender {
     unready: usize,
     sends: Vec<RequestId>,
     announced: bool,
+    /// The first failure of this round's sends.
+    error: Option<Error>,
 }
 
 impl Task for Sender {
@@ -73,9 +75,10 @@ impl Task for Sender {
 
     fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
         while let Some(send) = self.sends.pop_if(|send| !core.is_pending(*send)) {
-            core.finish(send);
+            self.error = self.error.take().or(core.take_outcome(send).err());
         }
-        (self.unready == 0 && self.sends.is_empty()).then_some(Ok(Status::EMPTY))
+        let is_done = self.unready == 0 && self.sends.is_empty();
+        is_done.then(|| self.error.take().map_or(Ok(Status::EMPTY), Err))
     }
 }
 
@@ -127,7 +130,7 @@ struct Receiver {
 }
 
 impl Receiver {
-    fn learn_division(&mut self, core: &mut Core, pattern: Envelope) -> Option<Division> {
+    fn learn_division(&mut self, core: &mut Core, pattern: Envelope) -> Option<Result<Division>> {
         if self.division.is_none() {
             let (receive, words) = self.expected.get_or_insert_with(|| {
                 let mut words = vec![[0; 8]; 2];
@@ -138,11 +141,14 @@ impl Receiver {
             if core.is_pending(*receive) {
                 return None;
             }
-            core.finish(*receive);
+            if let Err(error) = core.take_outcome(*receive) {
+                self.expected = None;
+                return Some(Err(error));
+            }
             let [partitions, bytes] = [0, 1].map(|at| u64::from_le_bytes(words[at]) as usize);
             self.division = Some(Division { partitions: partitions.min(DIVISION as usize), bytes });
         }
-        self.division
+        self.division.map(Ok)
     }
 
     /// The sender's partitions that overlap this partition of the receiver's.
@@ -158,7 +164,10 @@ impl Receiver {
 impl Task for Receiver {
     fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
         let Some(pattern) = self.pattern else { return Some(Ok(Status::NULL)) };
-        let Division { partitions, bytes } = self.learn_division(core, pattern)?;
+        let Division { partitions, bytes } = match self.learn_division(core, pattern)? {
+            Ok(division) => division,
+            Err(error) => return Some(Err(error)),
+        };
         let room = self.buffer.len();
         let receives = self.receives.get_or_insert_with(|| {
             let post = |partition: usize| {
@@ -176,8 +185,9 @@ impl Task for Receiver {
             self.complete += 1;
         }
         self.complete = 0;
-        self.receives.take()?.into_iter().for_each(|receive| _ = core.finish(receive));
-        Some(Ok(Status { tag: self.tag, ..Status::of(&pattern, bytes, room) }))
+        let outcomes = self.receives.take()?.into_iter().map(|receive| core.take_outcome(receive));
+        let status = Status { tag: self.tag, ..Status::of(&pattern, bytes, room) };
+        Some(outcomes.fold(Ok(status), |first, next| first.and_then(|it| next.map(|_| it))))
     }
 }
 
@@ -206,7 +216,8 @@ pub fn psend_init(
         _ => None,
     };
     let (ready, sends) = (vec![false; partitions], Vec::new());
-    let sender = Sender { comm, route, buffer, ready, unready: 0, sends, announced: false };
+    let sender =
+        Sender { comm, route, buffer, ready, unready: 0, sends, announced: false, error: None };
     Ok(core.persistent_task(comm, sender))
 }
 
@@ -283,8 +294,11 @@ pub fn parrived(core: &mut CoreGuard, id: RequestId, partition: usize) -> Result
         return Err(no_partition(partition, receiver.partitions));
     }
     let (Some(division), Some(receives)) = (receiver.division, &receiver.receives) else {
-        return Ok(!pending);
+        return if pending { Ok(false) } else { core.outcome(id, core.peek(id)).map(|_| true) };
     };
     let sources = SmallVec::<[_; 8]>::from_slice(&receives[receiver.sources(partition, division)]);
-    Ok(sources.iter().all(|&receive| !core.is_pending(receive)))
+    if sources.iter().any(|&receive| core.is_pending(receive)) {
+        return Ok(false);
+    }
+    sources.iter().try_for_each(|&id| core.outcome(id, core.peek(id)).map(drop)).map(|()| true)
 }

@@ -29,16 +29,20 @@ pub fn imrecv(core: &mut Core, message: MessageId, buffer: Buffer) -> Result<Req
 /// Calls `look`, and if it finds nothing, makes some progress and calls it again.
 fn poll_for<T>(
     core: &mut CoreGuard,
-    pattern: Envelope,
+    (comm, pattern): (CommId, Envelope),
     mut look: impl FnMut(&mut Component) -> Option<T>,
-) -> Option<T> {
-    look(&mut core.mtl).or_else(|| {
+) -> Result<Option<T>> {
+    let found = look(&mut core.mtl).or_else(|| {
         if core.mtl.may_be_stalled() {
             Upper::on_empty_probe(core, pattern);
         }
         core.progress();
         look(&mut core.mtl)
-    })
+    });
+    if found.is_none() {
+        core.check_sender(comm, pattern)?;
+    }
+    Ok(found)
 }
 
 /// The status of the message that a receive with these arguments would get, if one has come.
@@ -46,7 +50,7 @@ pub fn iprobe(core: &mut CoreGuard, comm: CommId, from: Peer, tag: Tag) -> Resul
     let Some(pattern) = super::pattern(core, comm, from, tag)? else {
         return Ok(Some(Status::NULL));
     };
-    Ok(poll_for(core, pattern, |mtl| mtl.probe(&pattern)))
+    poll_for(core, (comm, pattern), |mtl| mtl.probe(&pattern))
 }
 
 /// Probes without waiting, and sets the message aside for [`imrecv`] if one has come.
@@ -59,26 +63,26 @@ pub fn improbe(
     let Some(pattern) = super::pattern(core, comm, from, tag)? else {
         return Ok(Some(FROM_NOBODY));
     };
-    Ok(poll_for(core, pattern, |mtl| mtl.matched_probe(&pattern, comm)))
+    poll_for(core, (comm, pattern), |mtl| mtl.matched_probe(&pattern, comm))
 }
 
 fn watch_for<T>(
     core: &mut CoreGuard,
-    pattern: Envelope,
+    (comm, pattern): (CommId, Envelope),
     mut look: impl FnMut(&mut Component) -> Option<T>,
-) -> T {
+) -> Result<T> {
     let mut found = None;
-    core.wait_until(Awaited::Probe(pattern), |core| {
+    core.wait_until(Awaited::Probe(comm, pattern), |core| {
         found = found.take().or_else(|| look(&mut core.mtl));
         found.is_some()
-    });
-    found.expect("the wait ends only when something was found")
+    })?;
+    Ok(found.expect("the wait ends only when something was found"))
 }
 
 /// Waits for a message that a receive with these arguments would get.
 pub fn probe(core: &mut CoreGuard, comm: CommId, from: Peer, tag: Tag) -> Result<Status> {
     let Some(pattern) = super::pattern(core, comm, from, tag)? else { return Ok(Status::NULL) };
-    Ok(watch_for(core, pattern, |mtl| mtl.probe(&pattern)))
+    watch_for(core, (comm, pattern), |mtl| mtl.probe(&pattern))
 }
 
 /// Waits for a matching message, and sets it aside for [`imrecv`].
@@ -89,5 +93,5 @@ pub fn mprobe(
     tag: Tag,
 ) -> Result<(MessageId, Status)> {
     let Some(pattern) = super::pattern(core, comm, from, tag)? else { return Ok(FROM_NOBODY) };
-    Ok(watch_for(core, pattern, |mtl| mtl.matched_probe(&pattern, comm)))
+    watch_for(core, (comm, pattern), |mtl| mtl.matched_probe(&pattern, comm))
 }

@@ -317,7 +317,6 @@ impl Requests {
     /// The error of a request whose status says that it failed. The request may have been finished,
     /// but no other request may have failed under its number since.
     #[cold]
-    #[allow(dead_code)]
     pub fn error(&self, id: RequestId) -> Error {
         self.errors[&id.0].clone()
     }

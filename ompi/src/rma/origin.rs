@@ -285,7 +285,6 @@ impl Rma {
     /// From now on the caller must pass on no frame or event of that link, and its transport must
     /// not touch the buffers of those operations.
     #[cold]
-    #[allow(dead_code)]
     pub fn on_link_lost(&mut self, link: LinkId, error: &Error) {
         let peer = self.peer(link);
         peer.lost.get_or_insert_with(|| error.clone());
@@ -311,7 +310,6 @@ impl Rma {
 
     /// The lost links on which an operation was dropped or may not have been applied, each with its
     /// error. A link stays in this list, so that every wait that involves it can fail.
-    #[allow(dead_code)]
     pub fn failures(&self) -> &[(LinkId, Error)] {
         &self.failures
     }

@@ -58,7 +58,7 @@ pub(super) fn current_partners(core: &mut Core) -> Partners {
     }
     for awaited in core.sleepers.awaited() {
         match awaited {
-            Awaited::Probe(pattern) => patterns.push(pattern),
+            Awaited::Probe(_, pattern) => patterns.push(pattern),
             Awaited::Collective(comm) => {
                 partners.named.extend(core.comm(comm).iter().flat_map(|it| it.group().names()));
             }

@@ -152,7 +152,7 @@ impl Task for Pending {
         if self.polls == POLLS_BEFORE_WAKING {
             core.wake_targets();
         }
-        self.tickets.is_empty().then_some(Ok(Status::EMPTY))
+        self.tickets.is_empty().then(|| osc::check_targets(core).map(|()| Status::EMPTY))
     }
 }
 
@@ -191,7 +191,12 @@ pub fn access(
         start().moved(section.offset_in(target)?)
     };
     window.used = true;
-    Ok(osc::operate_on_array(core, (base, datatype, len), operation))
+    let tickets = osc::operate_on_array(core, (base, datatype, len), operation);
+    // An operation on a lost link is dropped at once, and so has no ticket.
+    if tickets.is_empty() {
+        osc::check_targets(core)?;
+    }
+    Ok(tickets)
 }
 
 /// Does an operation on this rank's part, in any epoch or none. Its buffers must be as long as

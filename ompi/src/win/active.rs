@@ -5,7 +5,7 @@
 use opal::buffer::Buffer;
 
 use super::{Epoch, WindowId, passive, unsynchronised};
-use crate::core::{Awaited, Core, CoreGuard};
+use crate::core::{Core, CoreGuard};
 use crate::group::Group;
 use crate::request::{CommId, Mode, Peer, RequestId, Tag};
 use crate::{Error, ErrorClass, Result, coll, pt2pt};
@@ -92,7 +92,8 @@ pub(super) fn await_post(core: &mut CoreGuard, id: WindowId, rank: u32) -> Resul
         let why = format_args!("no epoch is open on rank {rank}; fence, start or lock first");
         return Err(unsynchronised(why));
     };
-    core.wait_until(Awaited::Request(post), |core| !core.is_pending(post));
+    core.wait_while_pending(post)?;
+    core.outcome(post, core.peek(post))?;
     super::window_mut(core, id)?.targets[rank as usize].open = true;
     Ok(())
 }

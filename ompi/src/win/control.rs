@@ -9,6 +9,7 @@ use opal::datatype::Primitive;
 use opal::op::Op;
 
 use super::{Change, Window};
+use crate::Result;
 use crate::core::CoreGuard;
 use crate::osc::{self, Place};
 
@@ -45,34 +46,40 @@ impl Window {
 }
 
 /// Starts an addition, and with `old` waits for what the word held.
-fn add_remotely(core: &mut CoreGuard, place: Place, amount: u64, old: Option<&mut u64>) {
+fn add_remotely(
+    core: &mut CoreGuard,
+    place: Place,
+    amount: u64,
+    old: Option<&mut u64>,
+) -> Result<()> {
     // SAFETY: the operation is complete before the borrow ends.
     let old = old.map(|old| unsafe { Buffer::bytes(std::ptr::from_mut(old).cast(), 8) });
     let add = Change::Apply(Op::Sum, Primitive::U64);
     let start = |amount: &Buffer| osc::update(core, place, add, amount.clone(), old);
     // SAFETY: an operand is only read, and one this short is copied before the call returns.
     let ticket = unsafe { Buffer::reading(&amount.to_ne_bytes(), start) };
-    osc::complete(core, ticket);
+    osc::complete(core, ticket)
 }
 
 #[inline]
-pub(super) fn fetch_add(core: &mut CoreGuard, word: Word, amount: u64) -> u64 {
+pub(super) fn fetch_add(core: &mut CoreGuard, word: Word, amount: u64) -> Result<u64> {
     let mut old = 0;
     match word {
         Word::Mapped(word) => old = word.fetch_add(amount, SeqCst),
-        Word::Remote(place) => add_remotely(core, place, amount, Some(&mut old)),
+        Word::Remote(place) => add_remotely(core, place, amount, Some(&mut old))?,
     }
-    old
+    Ok(old)
 }
 
 /// An addition that arrives with no further call of ours. Its answer is not awaited.
 #[inline]
-pub(super) fn add(core: &mut CoreGuard, word: Word, amount: u64) {
+pub(super) fn add(core: &mut CoreGuard, word: Word, amount: u64) -> Result<()> {
     match word {
         Word::Mapped(word) => _ = word.fetch_add(amount, SeqCst),
         Word::Remote(place) => {
-            add_remotely(core, place, amount, None);
-            osc::send_off(core, place);
+            add_remotely(core, place, amount, None)?;
+            osc::send_off(core, place)?;
         }
     }
+    Ok(())
 }

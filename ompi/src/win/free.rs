@@ -25,7 +25,7 @@ pub fn check_is_idle(core: &Core, id: WindowId) -> Result<()> {
 pub fn free(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     check_is_idle(core, id)?;
     let comm = super::window(core, id)?.comm;
-    osc::flush_all(core);
+    osc::flush_all(core)?;
     coll::barrier(core, comm)?;
     dismantle(core, id)
 }
@@ -33,12 +33,12 @@ pub fn free(core: &mut CoreGuard, id: WindowId) -> Result<()> {
 /// Completes our operations and tells every rank that no more will come. It needs no call of
 /// theirs, and they may go on using our part.
 pub(crate) fn abandon(core: &mut CoreGuard, id: WindowId) -> Result<()> {
-    osc::flush_all(core);
+    osc::flush_all(core)?;
     for rank in 0..super::window(core, id)?.targets.len() as u32 {
         let departures = super::window(core, id)?.word(rank, Count::Departures);
-        control::add(core, departures, 1);
+        control::add(core, departures, 1)?;
     }
-    osc::flush_all(core);
+    osc::flush_all(core)?;
     free_deserted_windows(core)
 }
 

@@ -10,7 +10,7 @@ use opal::sys::incarnation;
 use super::Window;
 use super::control::{self, Count, Word};
 use crate::core::{Awaited, CoreGuard};
-use crate::osc;
+use crate::{Result, osc};
 
 /// The looks at a lock on another host that follow each other with no pause.
 const EAGER_LOOKS: u32 = 8;
@@ -46,35 +46,44 @@ impl Window {
     }
 }
 
-pub(super) fn acquire(core: &mut CoreGuard, Counters([requests, releases]): Counters, lock: Lock) {
-    let ticket = control::fetch_add(core, requests, lock.weight());
+pub(super) fn acquire(
+    core: &mut CoreGuard,
+    Counters([requests, releases]): Counters,
+    lock: Lock,
+) -> Result<()> {
+    let ticket = control::fetch_add(core, requests, lock.weight())?;
     if let Word::Mapped(releases) = releases {
         let mut seen = releases.load(Acquire);
         // Each release starts the wait afresh, so that nobody sleeps deeply when its turn comes.
         while !lock.is_granted(ticket, seen) {
-            osc::wait_for_memory(core, || releases.load(Acquire) != seen);
+            osc::wait_for_memory(core, || releases.load(Acquire) != seen)?;
             seen = releases.load(Acquire);
         }
-        return;
+        return Ok(());
     }
     let (mut seen, mut looks, mut since) =
-        (control::fetch_add(core, releases, 0), 0, incarnation::elapsed());
+        (control::fetch_add(core, releases, 0)?, 0, incarnation::elapsed());
     while !lock.is_granted(ticket, seen) {
         looks += 1;
         if looks > EAGER_LOOKS {
             let next =
                 incarnation::elapsed() + idle::nap(incarnation::elapsed().saturating_sub(since));
-            core.wait_until(Awaited::Outside, |_| incarnation::elapsed() >= next);
+            core.wait_until(Awaited::Outside, |_| incarnation::elapsed() >= next)?;
         }
-        let now = control::fetch_add(core, releases, 0);
+        let now = control::fetch_add(core, releases, 0)?;
         if std::mem::replace(&mut seen, now) != now {
             (looks, since) = (0, incarnation::elapsed());
         }
     }
+    Ok(())
 }
 
-pub(super) fn release(core: &mut CoreGuard, Counters([_, releases]): Counters, lock: Lock) {
-    control::add(core, releases, lock.weight());
+pub(super) fn release(
+    core: &mut CoreGuard,
+    Counters([_, releases]): Counters,
+    lock: Lock,
+) -> Result<()> {
+    control::add(core, releases, lock.weight())
 }
 
 #[cfg(test)]

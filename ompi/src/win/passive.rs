@@ -56,9 +56,9 @@ pub(super) fn finish_access(
     match rank {
         Some(rank) if window.targets[rank as usize].mapped.is_none() => {
             let place = window.data.place(rank, 0);
-            osc::finish_with(core, place, remotely);
+            osc::finish_with(core, place, remotely)?;
         }
-        None if !window.all_mapped => osc::finish_with_all(core, remotely),
+        None if !window.all_mapped => osc::finish_with_all(core, remotely)?,
         _ => {}
     }
     if checked && core.rma.take_refusal(label) {
@@ -89,7 +89,7 @@ pub fn lock(
     window.targets[rank as usize].held = Some((lock, take));
     if take {
         let counters = window.counters(rank);
-        super::lock::acquire(core, counters, lock);
+        super::lock::acquire(core, counters, lock)?;
     }
     super::window_mut(core, id)?.targets[rank as usize].open = true;
     Ok(())
@@ -107,9 +107,9 @@ pub fn unlock(core: &mut CoreGuard, id: WindowId, target: Peer) -> Result<()> {
     // On x86-64, releasing a mapped lock is a full fence too.
     window.stored &= !(cfg!(target_arch = "x86_64") && taken && target.mapped.is_some());
     let counters = window.counters(rank);
-    let finished = finish_access(core, id, Some(rank), true);
+    let mut finished = finish_access(core, id, Some(rank), true);
     if taken {
-        super::lock::release(core, counters, lock);
+        finished = finished.and(super::lock::release(core, counters, lock));
     }
     let window = super::window_mut(core, id)?;
     window.enter(match window.epoch {
@@ -127,7 +127,7 @@ pub fn lock_all(core: &mut CoreGuard, id: WindowId, take: bool) -> Result<()> {
     window.enter(Epoch::AllLocked(take));
     for rank in 0..if take { window.targets.len() as u32 } else { 0 } {
         let counters = super::window(core, id)?.counters(rank);
-        super::lock::acquire(core, counters, Lock::Shared);
+        super::lock::acquire(core, counters, Lock::Shared)?;
     }
     Ok(())
 }
@@ -140,10 +140,10 @@ pub fn unlock_all(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     };
     window.enter(Epoch::None);
     let locks = if taken { window.targets.len() as u32 } else { 0 };
-    let finished = finish_access(core, id, None, true);
+    let mut finished = finish_access(core, id, None, true);
     for rank in 0..locks {
         let counters = super::window(core, id)?.counters(rank);
-        super::lock::release(core, counters, Lock::Shared);
+        finished = finished.and(super::lock::release(core, counters, Lock::Shared));
     }
     tick(core, id).and(finished)
 }

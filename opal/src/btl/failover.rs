@@ -97,11 +97,6 @@ impl Network {
         self.open.openib.as_mut().is_some_and(|openib| openib.force_failover(link))
     }
 
-    /// Has a secondary endpoint give up a peer whose main link has moved, and abort its transfers.
-    pub fn abandon(&mut self, peer: PeerId) {
-        self.open.openib.iter_mut().for_each(|openib| openib.abandon(peer));
-    }
-
     /// The transport that is not polled with the others, because it stands by.
     #[inline(always)]
     pub(super) fn standby_kind(&self) -> Option<Kind> {

@@ -127,6 +127,11 @@ impl Network {
         with_link!(&mut self.open, link, |it, index| it.connect(index)).unwrap_or(true)
     }
 
+    /// Gives a peer up for good, and aborts its transfers. No transport touches its buffers afterwards.
+    pub fn abandon(&mut self, peer: PeerId) {
+        each_open!(&mut self.open, |_, it| it.abandon(peer));
+    }
+
     /// Keeps connections in the making from timing out, and delivers nothing.
     pub fn serve_handshakes(&mut self) {
         each_open!(&mut self.open, |_, it| it.serve_handshakes());

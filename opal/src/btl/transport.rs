@@ -127,6 +127,8 @@ pub(super) trait NetworkTransport: Rdma {
 
     fn connect(&mut self, index: usize) -> bool;
 
+    fn abandon(&mut self, peer: PeerId);
+
     /// Delivers what has arrived, and says whether anything moved. Unless it is `full`, a poll may
     /// look only where traffic is likeliest.
     fn poll(&mut self, full: bool, sink: &mut impl Sink) -> bool;

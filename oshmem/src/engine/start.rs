@@ -96,6 +96,7 @@ impl Pe {
     pub unsafe fn start(engine: &'static Engine, statics: Statics) -> Result<Self> {
         let image = Image::main();
         let mut core = engine.enter_as(&"shmem_init");
+        core.on_lost_link(ompi::core::OnLostLink::AlwaysEndJob);
         let (variables, constants, shared) = match statics {
             Statics::Private => (Vec::new(), Vec::new(), Ok(())),
             Statics::Symmetric => {

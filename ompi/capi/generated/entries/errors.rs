@@ -81,5 +81,5 @@ entry!("MPI_Win_create_errhandler" (win_errhandler_fn: usize, errhandler: *mut u
 entry!("MPI_Win_get_errhandler" (win: u32, errhandler: *mut u8) on win, anytime |abi|
     raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::get_errhandler(args::value::<WinId>(abi, arg!(win))?, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
-entry!("MPI_Win_set_errhandler" (win: u32, errhandler: u32) on win, anytime |abi|
-    calls::errors::set_errhandler(args::value::<WinId>(abi, arg!(win))?, args::value::<ErrhandlerId>(abi, arg!(errhandler))?));
+entry!("MPI_Win_set_errhandler" (win: u32, errhandler: u32) on win, entered |abi, mpi|
+    calls::errors::win_set_errhandler(mpi, args::value::<WinId>(abi, arg!(win))?, args::value::<ErrhandlerId>(abi, arg!(errhandler))?));

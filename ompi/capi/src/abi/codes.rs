@@ -23,6 +23,7 @@ const CLASSES: &[(ErrorClass, Constant, &str)] = &[
     (ErrorClass::Other, MPI_ERR_OTHER, "an error that fits no other class"),
     (ErrorClass::Intern, MPI_ERR_INTERN, "a fault in the MPI library"),
     (ErrorClass::InStatus, MPI_ERR_IN_STATUS, "some requests failed; their statuses say which"),
+    (ErrorClass::ProcAborted, MPI_ERR_PROC_ABORTED, "a process that the operation needs is lost"),
     (ErrorClass::Keyval, MPI_ERR_KEYVAL, "invalid attribute key"),
     (ErrorClass::NoMem, MPI_ERR_NO_MEM, "out of memory"),
     (ErrorClass::Base, MPI_ERR_BASE, "invalid base address"),

@@ -45,7 +45,7 @@ pub fn buffer_detach(
     scope: Scope,
 ) -> Result<()> {
     let holder = scope.holder(mpi)?;
-    let attachment = pt2pt::detach_buffer(mpi, holder);
+    let attachment = pt2pt::detach_buffer(mpi, holder)?;
     address.set(attachment.map_or(0, |attachment| attachment.address));
     size.set(attachment.and_then(|attachment| attachment.size).unwrap_or(0));
     Ok(())
@@ -53,8 +53,7 @@ pub fn buffer_detach(
 
 pub fn buffer_flush(mpi: &mut Mpi, scope: Scope) -> Result<()> {
     let holder = scope.holder(mpi)?;
-    pt2pt::flush_buffer(mpi, holder);
-    Ok(())
+    pt2pt::flush_buffer(mpi, holder)
 }
 
 pub fn buffer_iflush(mpi: &mut Mpi, request: Out<RequestId>, scope: Scope) -> Result<()> {

@@ -47,9 +47,13 @@ pub fn errhandler_free(abi: Abi, errhandler: Out<ErrhandlerId>) -> Result<()> {
 }
 
 pub fn comm_set_errhandler(mpi: &mut Mpi, comm: CommId, errhandler: ErrhandlerId) -> Result<()> {
-    Errhandler::get(errhandler)?;
+    Errhandler::install(mpi, errhandler)?;
     mpi.comm_record(comm)?.errhandler = Some(errhandler);
     Ok(())
+}
+
+pub fn win_set_errhandler(mpi: &mut Mpi, win: WinId, errhandler: ErrhandlerId) -> Result<()> {
+    set_errhandler(win, errhandler).and_then(|()| Errhandler::install(mpi, errhandler))
 }
 
 fn handler_of(mpi: &mut Mpi, comm: CommId) -> Result<ErrhandlerId> {

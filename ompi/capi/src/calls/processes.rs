@@ -241,7 +241,7 @@ fn disconnect(mpi: &mut Mpi, comm: CommId) -> Result<()> {
     delete_attributes(mpi, comm)?;
     let partings = interjob::disconnect_comm(mpi, comm)?;
     mpi.forget_comm(comm);
-    interjob::close_links(mpi, partings);
+    interjob::close_links(mpi, partings)?;
     Ok(())
 }
 

@@ -35,7 +35,7 @@ impl Outcome {
     #[inline(always)]
     pub(super) fn await_and_finish(mpi: &mut Mpi, id: RequestId) -> Result<Self> {
         let comm = mpi.request_comm(id);
-        Ok(Self { id, status: mpi.wait(id)?, comm })
+        Ok(Self { id, status: mpi.wait_for_status(id)?, comm })
     }
 
     /// Stores the status and returns the error, for a call that completes one request.
@@ -58,7 +58,7 @@ fn failure(mpi: &mut Mpi, id: RequestId, status: StatusOut) -> Option<(Error, i3
         Some(0) => None,
         Some(code) => Some((raise::callback_error(code), code)),
         None => {
-            let error = mpi.verdict(id, Status { failed: true, ..Status::EMPTY }).err()?;
+            let error = mpi.outcome(id, Status { failed: true, ..Status::EMPTY }).err()?;
             Some(coded(mpi.abi, error))
         }
     }
@@ -149,7 +149,7 @@ impl Reports {
     fn close(self) -> Result<()> {
         let Some((error, comm)) = self.failure else { return Ok(()) };
         raise::route_to(comm);
-        Err(Error::new(ErrorClass::InStatus, error))
+        Err(raise::in_status(error))
     }
 }
 
@@ -264,7 +264,7 @@ fn await_any(mpi: &mut Mpi, requests: Requests) -> Result<()> {
         }
     }
     if !pending.is_empty() {
-        mpi.wait_any(&pending);
+        mpi.wait_any(&pending)?;
     }
     Ok(())
 }

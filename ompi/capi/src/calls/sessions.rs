@@ -81,7 +81,7 @@ pub fn session_finalize(abi: Abi, session: Out<SessionId>) -> Result<()> {
     let id = session.get()?;
     let holder = super::buffers::of_session(id)?;
     if !crate::engine::is_forked_child() {
-        pt2pt::detach_buffer(&mut *library::enter(abi)?, holder);
+        pt2pt::detach_buffer(&mut *library::enter(abi)?, holder)?;
     }
     Owner::from(id).forget();
     sessions().remove(id)?;
@@ -159,7 +159,7 @@ fn publish(
     newcomm: Out<CommId>,
     make: impl FnOnce(&mut Mpi, Group) -> Result<CommId>,
 ) -> Result<()> {
-    Errhandler::get(errhandler)?;
+    Errhandler::install(mpi, errhandler)?;
     newcomm.set_null();
     let (members, info) = (group_of(mpi, group)?, hints(info)?);
     if stringtag.len() > MPI_MAX_STRINGTAG_LEN.of(mpi.abi) as usize {

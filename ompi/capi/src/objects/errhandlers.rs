@@ -6,6 +6,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use ompi::core::{Core, OnLostLink};
 use slab::Slab;
 
 use super::table::stale;
@@ -62,6 +63,15 @@ impl Errhandler {
             None if matches!(id, ErrhandlerId::RETURN | ErrhandlerId::THROW) => Self::Return,
             None => Self::Fatal,
         })
+    }
+
+    /// Checks a handler that is being set on a communicator or a window. Once one is not fatal, a lost
+    /// link becomes an error of the calls that need it.
+    pub fn install(core: &mut Core, id: ErrhandlerId) -> Result<()> {
+        if !matches!(Self::get(id)?, Self::Fatal) {
+            core.on_lost_link(OnLostLink::ReturnErrors);
+        }
+        Ok(())
     }
 
     /// The handler of a communicator, whose handle was checked when it was set.

@@ -9,7 +9,7 @@ use super::allgather::allgather_blocks;
 use super::gather::{forwards, gather_by_tree, scatter_by_tree};
 use super::placement::{Placement, Position};
 use super::reduce::Operation;
-use super::schedule::Schedule;
+use super::schedule::{HostStep, Schedule};
 use super::span::{Blocks, Span, cuts};
 use super::team::Team;
 
@@ -28,30 +28,59 @@ pub(crate) fn relays_alltoall(placement: &Placement, block_len: usize) -> bool {
     block_len <= 1 << 10 && placement.hosts() <= 64 && blocks * block_len.max(SHORTEST) <= 1 << 20
 }
 
+/// Writes a collective of this host's ranks as messages, unless the caller carries it out.
+fn on_host(plan: &mut Schedule, at: Position, step: HostStep, op: Option<Operation>) {
+    match plan.delegates_host && at.host.size() > 1 {
+        true => plan.delegate(step),
+        false => by_messages(plan, at.host, step, op),
+    }
+}
+
+/// Writes a collective of a host's `team` as messages. A reduction needs its `op`.
+pub(crate) fn by_messages(
+    plan: &mut Schedule,
+    team: impl Team,
+    step: HostStep,
+    op: Option<Operation>,
+) {
+    match step {
+        HostStep::Barrier | HostStep::Release => super::barrier(plan, team),
+        HostStep::Bcast { data, root } => super::bcast(plan, team, data, root),
+        HostStep::Reduce { input, output, root, .. } => {
+            super::reduce(plan, team, input, output, op.expect("a reduction has one"), root)
+        }
+    }
+}
+
+fn bcast_on_host(plan: &mut Schedule, at: Position, data: Span) {
+    on_host(plan, at, HostStep::Bcast { data, root: at.leader }, None);
+}
+
 pub(crate) fn barrier(plan: &mut Schedule, at: Position) {
-    super::barrier(plan, at.host);
+    on_host(plan, at, HostStep::Barrier, None);
     if let Some(leaders) = at.leaders {
         super::barrier(plan, leaders);
     }
-    super::barrier(plan, at.host);
+    on_host(plan, at, HostStep::Release, None);
 }
 
 pub(crate) fn bcast(plan: &mut Schedule, at: Position, data: Span) {
     if let Some(leaders) = at.leaders {
         super::bcast(plan, leaders, data, leaders.root_host);
     }
-    super::bcast(plan, at.host, data, at.leader);
+    bcast_on_host(plan, at, data);
 }
 
 /// `output` matters only at the root. It combines host by host, as [`allreduce`] does.
 pub(crate) fn reduce(plan: &mut Schedule, at: Position, input: Span, output: Span, op: Operation) {
+    let to = |output| HostStep::Reduce { input, output, root: at.leader, is_shared: false };
     let Some(leaders) = at.leaders else {
-        return super::reduce(plan, at.host, input, Span::EMPTY, op, at.leader);
+        return on_host(plan, at, to(Span::EMPTY), Some(op));
     };
     let mut share = input;
     if at.host.size() > 1 {
         share = if leaders.is_root() { output } else { plan.scratch(input.len) };
-        super::reduce(plan, at.host, input, share, op, at.leader);
+        on_host(plan, at, to(share), Some(op));
     }
     super::reduce(plan, leaders, share, output, op, leaders.root_host);
 }
@@ -63,11 +92,16 @@ pub(crate) fn allreduce(
     output: Span,
     op: Operation,
 ) {
-    super::reduce(plan, at.host, input, output, op, at.leader);
-    if let Some(leaders) = at.leaders {
-        super::allreduce(plan, leaders, output, output, op);
+    let mut share = input;
+    if at.host.size() > 1 {
+        let step = HostStep::Reduce { input, output, root: at.leader, is_shared: true };
+        on_host(plan, at, step, Some(op));
+        share = output;
     }
-    super::bcast(plan, at.host, output, at.leader);
+    if let Some(leaders) = at.leaders {
+        super::allreduce(plan, leaders, share, output, op);
+    }
+    bcast_on_host(plan, at, output);
 }
 
 /// `whole` matters only at the root.
@@ -111,8 +145,8 @@ pub(crate) fn scatter(plan: &mut Schedule, at: Position, whole: Span, own: Span)
     deal(plan, at.host, |member| members.block(member), own, at.leader);
 }
 
-/// Leaves every rank's block in every leader's `sorted`, which has one for each place.
-pub(crate) fn allgather_to_leaders(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
+/// Leaves every rank's block in every rank's `sorted`, which has one for each place.
+pub(crate) fn allgather(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
     let first = at.host.places().start;
     collect(plan, at.host, own, |member| sorted.block(first + member), at.leader);
     if let Some(leaders) = at.leaders {
@@ -121,12 +155,7 @@ pub(crate) fn allgather_to_leaders(plan: &mut Schedule, at: Position, own: Span,
         let shares = Blocks::at(sorted.whole(), &cuts);
         allgather_blocks(plan, leaders, shares.block(leaders.me()), shares);
     }
-}
-
-/// Leaves every rank's block in every rank's `sorted`, which has one for each place.
-pub(crate) fn allgather(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
-    allgather_to_leaders(plan, at, own, sorted);
-    super::bcast(plan, at.host, sorted.whole(), at.leader);
+    bcast_on_host(plan, at, sorted.whole());
 }
 
 /// The blocks travel end to end in the order of places, and each rank sorts them out itself.

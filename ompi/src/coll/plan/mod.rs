@@ -40,6 +40,6 @@ pub(super) use placement::{Placement, Position};
 pub(super) use reduce::{Operation, allreduce, reduce};
 pub(super) use reduce_scatter::reduce_scatter;
 pub(super) use scan::{exscan, scan};
-pub(super) use schedule::{Schedule, Step};
+pub(super) use schedule::{HostStep, Schedule, Step};
 pub(super) use span::{Blocks, Slot, Span, cuts};
-pub(super) use team::{Address, Team, Whole};
+pub(super) use team::{Address, Whole};

@@ -23,7 +23,43 @@ pub(crate) enum Step {
         right: Span,
         out: Span,
     },
+    /// A collective of this host's ranks, which the caller carries out as a whole.
+    OnHost(HostStep),
     Wait,
+}
+
+/// A collective of the ranks of one host. `root` counts among them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HostStep {
+    Barrier,
+    /// No rank goes on before the first one is here.
+    Release,
+    Bcast {
+        data: Span,
+        root: u32,
+    },
+    /// `output` matters only at the root. With `is_shared`, the result will go to every rank.
+    Reduce {
+        input: Span,
+        output: Span,
+        root: u32,
+        is_shared: bool,
+    },
+}
+
+impl HostStep {
+    /// The same step with each distinct span replaced, for use in another schedule.
+    pub fn map_spans(self, mut map: impl FnMut(Span) -> Span) -> Self {
+        match self {
+            Self::Barrier | Self::Release => self,
+            Self::Bcast { data, root } => Self::Bcast { data: map(data), root },
+            Self::Reduce { input, output, root, is_shared } => {
+                let mapped = map(output);
+                let input = if input == output { mapped } else { map(input) };
+                Self::Reduce { input, output: mapped, root, is_shared }
+            }
+        }
+    }
 }
 
 /// The sizes at which the algorithms change.
@@ -74,12 +110,11 @@ pub(crate) struct Schedule {
     scratch_len: usize,
     in_flight: usize,
     pub(super) cutoffs: Cutoffs,
+    /// Whether the steps within a host are left to the caller, who may have shared memory for them.
+    pub delegates_host: bool,
 }
 
 impl Schedule {
-    /// Every scratch span that an algorithm asks for starts at a multiple of this.
-    pub const ALIGN: usize = 64;
-
     pub fn steps(&self) -> &[Step] {
         &self.steps
     }
@@ -93,13 +128,14 @@ impl Schedule {
     pub fn clear(&mut self) {
         self.steps.clear();
         self.scratch_len = 0;
+        self.delegates_host = false;
         self.in_flight = 0;
     }
 
     /// Sets aside `len` bytes of scratch.
     pub(super) fn scratch(&mut self, len: usize) -> Span {
         let offset = self.scratch_len;
-        self.scratch_len += len.next_multiple_of(Self::ALIGN);
+        self.scratch_len += len.next_multiple_of(crate::scratch::ALIGN);
         Span { slot: Slot::Scratch, offset, len }
     }
 
@@ -146,6 +182,11 @@ impl Schedule {
         if out.len > 0 {
             self.steps.push(Step::Reduce { left, right, out });
         }
+    }
+
+    pub(super) fn delegate(&mut self, step: HostStep) {
+        self.wait();
+        self.steps.push(Step::OnHost(step));
     }
 
     /// Ends the round, if anything is in flight.

@@ -73,30 +73,41 @@ impl<'i, 'e> Member<'i, 'e> {
 
     /// Goes on to the next step, and posts the `len` bytes that `fill` writes.
     #[inline(always)]
-    pub fn step_and_fill(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
+    pub fn step_and_fill(
+        &mut self,
+        total: usize,
+        len: usize,
+        fill: impl FnOnce(&mut [u8], Store),
+    ) -> Result<()> {
         self.shared().segment.advance();
-        self.fill(total, len, fill);
+        self.fill(total, len, fill)
     }
 
     /// Posts in the present step.
     #[inline(always)]
-    pub fn fill(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
+    pub fn fill(
+        &mut self,
+        total: usize,
+        len: usize,
+        fill: impl FnOnce(&mut [u8], Store),
+    ) -> Result<()> {
         let total = total | self.mark;
         let mut segment = &mut self.shared().segment;
         if segment.slow_reader(len).is_some() {
-            self.wait(&mut |segment| segment.slow_reader(len));
+            self.wait(&mut |segment| segment.slow_reader(len))?;
             segment = &mut self.shared().segment;
         }
         segment.post(total, len, fill);
         if segment.take_awaited() {
             self.wake_members();
         }
+        Ok(())
     }
 
     /// Goes on to the next step, and posts a piece of `data`.
     #[inline(always)]
-    pub fn step_and_post(&mut self, data: &Buffer, offset: usize, len: usize) {
-        self.step_and_fill(data.len(), len, |out, store| data.share(offset, out, store));
+    pub fn step_and_post(&mut self, data: &Buffer, offset: usize, len: usize) -> Result<()> {
+        self.step_and_fill(data.len(), len, |out, store| data.share(offset, out, store))
     }
 
     #[cold]
@@ -116,7 +127,7 @@ impl<'i, 'e> Member<'i, 'e> {
     #[inline(always)]
     pub fn read(&mut self, member: usize) -> Result<Post<'_>> {
         let mark = self.mark;
-        let post = self.read_marked(member);
+        let post = self.read_marked(member)?;
         match post.total ^ mark {
             total if total >> LENGTH_BITS == 0 => Ok(Post { total, ..post }),
             _ => Err(disagreement(member, post.total, mark)),
@@ -124,7 +135,7 @@ impl<'i, 'e> Member<'i, 'e> {
     }
 
     #[inline(always)]
-    fn read_marked(&mut self, member: usize) -> Post<'_> {
+    fn read_marked(&mut self, member: usize) -> Result<Post<'_>> {
         let polls = if self.core.wait_policy.oversubscribed { 1 } else { DIRECT_POLLS };
         let segment = &self.shared().segment;
         let arrived = (0..polls).any(|_| {
@@ -134,16 +145,16 @@ impl<'i, 'e> Member<'i, 'e> {
             }
         });
         if !arrived {
-            self.wait(&mut |segment| (!segment.has_posted(member)).then_some(member));
+            self.wait(&mut |segment| (!segment.has_posted(member)).then_some(member))?;
         }
-        self.shared().segment.read(member)
+        Ok(self.shared().segment.read(member))
     }
 
     /// As [`Member::read`], for a piece of a whole that must be `total` bytes long.
     #[inline(always)]
     pub fn read_part_of(&mut self, member: usize, total: usize) -> Result<&[u8]> {
         let total = total | self.mark;
-        let post = self.read_marked(member);
+        let post = self.read_marked(member)?;
         if post.total == total {
             Ok(post.bytes)
         } else {
@@ -153,7 +164,7 @@ impl<'i, 'e> Member<'i, 'e> {
 
     /// Makes progress for as long as `missing` names a member to wait for.
     #[inline(never)]
-    fn wait(&mut self, missing: &mut dyn FnMut(&mut CollSegment) -> Option<usize>) {
+    fn wait(&mut self, missing: &mut dyn FnMut(&mut CollSegment) -> Option<usize>) -> Result<()> {
         // Two members may wait for each other's step, so ours must be known before we sleep.
         if self.shared().segment.take_awaited() {
             self.wake_members();
@@ -172,12 +183,13 @@ impl<'i, 'e> Member<'i, 'e> {
                 }
                 member => member.is_none(),
             }
-        });
+        })?;
         while detached::is_detached(self.core, comm)
             && let Some(member) = missing(&mut self.shared().segment)
         {
             detached::receive_segment_update(self.core, comm, member);
         }
+        Ok(())
     }
 }
 

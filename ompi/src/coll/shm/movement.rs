@@ -7,6 +7,7 @@ use super::member::{Member, disagreement};
 use super::{FLAT, children, pieces};
 use crate::Result;
 use crate::coll::Kind;
+use crate::coll::members::Members;
 use crate::core::CoreGuard;
 use crate::request::CommId;
 
@@ -18,13 +19,27 @@ pub(in crate::coll) fn fits_alltoall(total: usize, block: usize) -> bool {
     total != 0 && total - block <= CHUNK
 }
 
+/// Whether a broadcast of `len` bytes goes over the communicator's segment.
+#[inline(always)]
+pub(in crate::coll) fn suits_bcast(
+    core: &mut CoreGuard,
+    comm: CommId,
+    members: Members,
+    len: usize,
+) -> Result<bool> {
+    match len >= LARGE {
+        true => super::wants_segment(core, comm, members),
+        false => Ok(super::has_segment(core, comm)),
+    }
+}
+
 impl Member<'_, '_> {
     /// Passes `data` from `root` to all. The readers follow the root's length, not their own.
     #[inline(always)]
     pub(super) fn bcast(&mut self, data: &Buffer, root: usize) -> Result<()> {
         if self.me == root {
-            pieces(data.len(), 1).for_each(|(offset, len)| self.step_and_post(data, offset, len));
-            return Ok(());
+            return pieces(data.len(), 1)
+                .try_for_each(|(offset, len)| self.step_and_post(data, offset, len));
         }
         let mut offset = 0;
         loop {
@@ -44,7 +59,7 @@ impl Member<'_, '_> {
         self.step();
         children(self.me, 0, self.size)
             .try_for_each(|child| self.read_part_of(child, 0).map(drop))?;
-        self.fill(0, 0, |_, _| {});
+        self.fill(0, 0, |_, _| {})?;
         self.bcast(&Buffer::EMPTY, 0)
     }
 }
@@ -55,7 +70,7 @@ pub(in crate::coll) fn barrier_on_segment(core: &mut CoreGuard, comm: CommId) ->
     if this.size > FLAT {
         return this.tree_barrier();
     }
-    this.step_and_fill(0, 0, |_, _| {});
+    this.step_and_fill(0, 0, |_, _| {})?;
     this.others().try_for_each(|member| this.read_part_of(member, 0).map(drop))
 }
 
@@ -79,7 +94,7 @@ pub(in crate::coll) fn allgather_on_segment(
     let block = recv.len() / this.size;
     let own = recv.window(this.me * block, block);
     for (offset, len) in pieces(block, 1) {
-        this.step_and_post(send.as_ref().unwrap_or(&own), offset, len);
+        this.step_and_post(send.as_ref().unwrap_or(&own), offset, len)?;
         if let Some(send) = &send {
             own.window(offset, len).copy_from(&send.window(offset, len));
         }
@@ -105,7 +120,7 @@ pub(in crate::coll) fn alltoall_on_segment(
         let (before, after) = out.split_at_mut(me * block);
         input.share(0, before, store);
         input.share((me + 1) * block, after, store);
-    });
+    })?;
     if let Some(send) = &send {
         recv.window(me * block, block).copy_from(&send.window(me * block, block));
     }

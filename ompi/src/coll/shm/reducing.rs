@@ -81,7 +81,7 @@ impl Member<'_, '_> {
     #[inline(always)]
     fn allreduce_flat(&mut self, kernel: Kernel, input: &Buffer, output: &Buffer) -> Result<()> {
         let total = input.len();
-        self.step_and_post(input, 0, total);
+        self.step_and_post(input, 0, total)?;
         for member in self.others() {
             self.read_part_of(member, total)?;
         }
@@ -117,12 +117,12 @@ impl Member<'_, '_> {
                 let (before, after) = out.split_at_mut(offset - start);
                 input.share(start, before, store);
                 input.share(offset + len, after, store);
-            });
+            })?;
             let skip = |member| offset - start - if member < me { slice_of(member).1 } else { 0 };
             let (own, out) = (input.window(offset, len), output.window(offset, len));
             self.fold_slice(kernel, (&own, &out), total, skip)?;
 
-            self.step_and_post(output, offset, len);
+            self.step_and_post(output, offset, len)?;
             for member in self.others() {
                 output.write(slice_of(member).0, self.read_part_of(member, total)?);
             }
@@ -143,7 +143,7 @@ impl Member<'_, '_> {
         let is_leaf = children.clone().next().is_none();
         for (offset, len) in pieces(total, kernel.width()) {
             if is_leaf {
-                self.step_and_post(input, offset, len);
+                self.step_and_post(input, offset, len)?;
                 continue;
             }
             self.step();
@@ -157,7 +157,7 @@ impl Member<'_, '_> {
             let folded = self.fold_posts(kernel, (&own, &out), total, children.clone());
             // The parent waits for a post even if a child's count was wrong.
             if self.me != root {
-                self.fill(total, len, |post, store| out.share(0, post, store));
+                self.fill(total, len, |post, store| out.share(0, post, store))?;
             }
             folded?;
         }

@@ -54,7 +54,6 @@ impl Openib {
         pub(in crate::btl) fn on_failover_message(&mut; LinkId, &Header, &[u8], &mut dyn Sink);
         pub(in crate::btl) fn has_failover_messages(&;) -> bool;
         pub(in crate::btl) fn send_failover_messages(&mut; &mut Tcp) -> bool;
-        pub(in crate::btl) fn abandon(&mut; PeerId);
     }
 }
 
@@ -71,6 +70,7 @@ impl NetworkTransport for Openib {
         fn peer(&; usize) -> (PeerId, Option<String>);
         fn devices(&; usize) -> Vec<String>;
         fn connect(&mut; usize) -> bool;
+        fn abandon(&mut; PeerId);
         fn next_event(&mut;) -> Option<(LinkId, LinkEvent)>;
         fn send_short(&mut; usize, FrameKey, &Buffer) -> bool;
         fn send(&mut; usize, &Header, (&Buffer, usize), bool) -> Option<usize>;

@@ -375,8 +375,8 @@ impl Openib {
         moved
     }
 
-    /// Gives up the link to `peer` for good, because the primary endpoint's link to it has moved.
-    pub(in crate::btl) fn abandon(&mut self, peer: PeerId) {
+    /// Gives up the link to `peer` for good, because it is lost or the primary endpoint's link has moved.
+    pub(super) fn give_up(&mut self, peer: PeerId) {
         let index = self.indices.get(&peer).copied();
         if let Some(index) = index.filter(|&index| !self.links[index].failover.has_stopped()) {
             self.end_lanes(index);

@@ -330,6 +330,10 @@ fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -
 }
 
 impl NetworkTransport for Openib {
+    fn abandon(&mut self, peer: PeerId) {
+        self.give_up(peer);
+    }
+
     #[inline(always)]
     fn capabilities(&self) -> Capabilities {
         Capabilities {

@@ -34,6 +34,8 @@ pub(super) struct Link {
     pub has_key: bool,
     pub stream: Stream,
     pub connection: Connection,
+    /// Whether the link has been given up, and so never connects again.
+    pub is_closed: bool,
     pub generation: u64,
     /// Whether the socket has refused bytes, and is watched for room.
     pub congested: bool,
@@ -51,6 +53,7 @@ impl Link {
             has_key,
             stream: Stream::default(),
             connection: Connection::Unused,
+            is_closed: false,
             generation: 0,
             congested: false,
             flush_queued: false,

@@ -129,7 +129,9 @@ impl Tcp {
         let link = &self.links[index];
         // If the peer's greeting has not come, we cannot dial it. But it has our address, and will
         // dial when it notices that its bytes are lost.
-        if let Some((_, contact)) = link.address.as_ref().filter(|_| link.has_key) {
+        if let Some((_, contact)) =
+            link.address.as_ref().filter(|_| link.has_key && !link.is_closed)
+        {
             self.connector.dial(link.peer, contact, link.generation);
         }
     }
@@ -155,6 +157,9 @@ impl Tcp {
 
     fn on_connected(&mut self, peer: PeerId, generation: u64, stream: Socket) {
         let index = self.index_of(peer);
+        if self.links[index].is_closed {
+            return stream.shut_down();
+        }
         let event = match self.sockets.watch(&stream, index as u64) {
             Ok(()) => LinkEvent::Connected { epoch: generation, leads: self.me < peer },
             Err(error) => LinkEvent::Failed(format!("cannot watch its socket: {error}")),
@@ -295,6 +300,12 @@ impl Tcp {
 impl Rdma for Tcp {}
 
 impl NetworkTransport for Tcp {
+    fn abandon(&mut self, peer: PeerId) {
+        let index = self.index_of(peer);
+        self.replace_connection(index, Connection::Unused);
+        (self.links[index].stream, self.links[index].is_closed) = (Default::default(), true);
+    }
+
     #[inline(always)]
     fn capabilities(&self) -> Capabilities {
         Capabilities {

@@ -241,9 +241,9 @@ impl Pe {
                 let old = fetch.map(|fetch| unsafe { Buffer::bytes(fetch.cast(), size) });
                 let mut core = self.network(remote);
                 let ticket = osc::update(&mut core, remote.place(0), change, operand, old);
-                osc::deliver(&mut core, remote.place(0));
+                self.or_end_job(osc::deliver(&mut core, remote.place(0)));
                 if completion == Completion::Blocking {
-                    osc::complete(&mut core, ticket);
+                    self.or_end_job(osc::complete(&mut core, ticket));
                 }
             }
         }

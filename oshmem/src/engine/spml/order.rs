@@ -41,7 +41,7 @@ impl Pe {
     fn order_network(&self) {
         let mut core = self.engine.enter_as(&"shmem_fence");
         if self.traffic.mixed.load(Relaxed) {
-            osc::flush_all(&mut core)
+            self.or_end_job(osc::flush_all(&mut core))
         } else {
             osc::order(&mut core)
         }
@@ -56,9 +56,15 @@ impl Pe {
         }
     }
 
+    /// Ends the job if a wait has failed, since OpenSHMEM's calls return no errors.
+    #[inline]
+    pub(super) fn or_end_job(&self, outcome: ompi::Result<()>) {
+        outcome.unwrap_or_else(|error| self.engine.end_job(&error))
+    }
+
     #[cold]
     fn flush_network(&self) {
-        osc::flush_all(&mut self.engine.enter_as(&"shmem_quiet"));
+        self.or_end_job(osc::flush_all(&mut self.engine.enter_as(&"shmem_quiet")));
     }
 
     /// Returns once every PE has called it, with all their earlier operations complete.

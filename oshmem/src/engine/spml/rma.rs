@@ -130,9 +130,9 @@ impl Pe {
                 let from = unsafe { Buffer::bytes(source.cast_mut(), len) };
                 let mut core = self.network(remote);
                 let ticket = osc::put(&mut core, remote.place(0), from);
-                osc::deliver(&mut core, remote.place(0));
+                self.or_end_job(osc::deliver(&mut core, remote.place(0)));
                 if completion == Completion::Blocking {
-                    osc::complete(&mut core, ticket);
+                    self.or_end_job(osc::complete(&mut core, ticket));
                 }
             }
         }
@@ -186,7 +186,7 @@ impl Pe {
                 let mut core = self.network(remote);
                 let ticket = osc::get(&mut core, remote.place(0), into);
                 if completion == Completion::Blocking {
-                    osc::complete(&mut core, ticket);
+                    self.or_end_job(osc::complete(&mut core, ticket));
                 }
             }
         }

@@ -173,10 +173,11 @@ impl Pe {
             let element = unsafe { Buffer::bytes(local.offset(here.to(index)), width) };
             tickets.push(operation(&mut core, place, element));
             if tickets.len() == WINDOW || index + 1 == count {
-                tickets.drain(..).for_each(|ticket| osc::complete(&mut core, ticket));
+                self.or_end_job(osc::complete_all(&mut core, &tickets));
+                tickets.clear();
             }
         }
-        osc::deliver(&mut core, remote.place(0));
+        self.or_end_job(osc::deliver(&mut core, remote.place(0)));
     }
 }
 

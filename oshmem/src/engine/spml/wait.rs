@@ -40,7 +40,7 @@ impl Pe {
 
     #[inline(never)]
     fn wait_in_engine(&self, done: &mut dyn FnMut() -> bool) {
-        osc::wait_for_memory(&mut self.engine.enter_as(&"shmem_wait_until"), done);
+        self.or_end_job(osc::wait_for_memory(&mut self.engine.enter_as(&"shmem_wait_until"), done));
     }
 
     /// Calls `look`, and if that finds nothing, makes progress and calls it once more.

@@ -93,7 +93,7 @@ pub fn file_get_position(mpi: &mut Mpi, fh: FileId, offset: Out<isize>) -> Resul
 }
 
 pub fn file_get_position_shared(mpi: &mut Mpi, fh: FileId, offset: Out<isize>) -> Result<()> {
-    offset.set(mpi.file(fh)?.shared_position(mpi) as isize);
+    offset.set(mpi.file(fh)?.shared_position(mpi)? as isize);
     Ok(())
 }
 

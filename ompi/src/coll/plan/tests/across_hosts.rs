@@ -3,7 +3,8 @@
 use fastrand::Rng;
 
 use super::super::{
-    self as plan, Address, Blocks, Placement, Position, Schedule, Span, Step, Team, across, cuts,
+    self as plan, Address, Blocks, Placement, Position, Schedule, Span, Step, across, cuts,
+    team::Team,
 };
 use super::sim::{Job, Rank, WIDTH};
 use super::{ORDERED, compose, even, ragged, reduced};
@@ -142,18 +143,18 @@ fn gather_and_scatter_keep_rank_order() {
 }
 
 #[test]
-fn every_leader_gets_all_blocks_in_the_order_of_places() {
+fn every_rank_gets_all_blocks_in_the_order_of_places() {
     each_case(|case| {
         let blocks = ragged(&mut case.random, case.size);
         let sorted = (0..case.size).map(|place| &blocks[case.placement.rank_at(place) as usize]);
         let cuts = cuts(sorted.clone().map(Vec::len));
         let all: Vec<u8> = sorted.flatten().copied().collect();
         case.run(0, |rank, at, me| {
-            let whole = if at.leaders.is_some() { rank.output(&all) } else { rank.in_place(&all) };
+            let whole = rank.output(&all);
             let sorted = Blocks::at(whole, &cuts);
             let place = sorted.block(at.host.places().start + at.host.me());
             let own = rank.input_or_at(case.in_place, place, &blocks[me as usize]);
-            across::allgather_to_leaders(&mut rank.plan, at, own, sorted);
+            across::allgather(&mut rank.plan, at, own, sorted);
         });
     });
 }
@@ -183,7 +184,9 @@ fn a_leader_of_a_thousand_hosts_takes_few_steps() {
         across::gather(&mut plan, placement.position(rank, 7), own, whole);
         across::scatter(&mut plan, placement.position(rank, 7), whole, own);
         let sorted = Blocks::even(whole, SIZE);
-        across::allgather_to_leaders(&mut plan, placement.position(rank, 0), own, sorted);
+        // The broadcast within a host is left out, since a segment does it in one step.
+        plan.delegates_host = true;
+        across::allgather(&mut plan, placement.position(rank, 0), own, sorted);
         assert!((1..3 * (64 + 40)).contains(&plan.steps().len()), "{}", plan.steps().len());
     }
 }

@@ -85,6 +85,7 @@ impl Rank {
         match step {
             Step::Wait if self.sends.len() + self.recvs.len() > 0 => return false,
             Step::Wait => {}
+            Step::OnHost(_) => panic!("the simulator delegates nothing"),
             Step::Send(to, span) => {
                 self.check_readable(span);
                 self.sends.push((to, span));

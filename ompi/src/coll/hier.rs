@@ -1,17 +1,17 @@
 //! Collectives on a communicator that spans hosts, with several ranks on some of them.
 //!
-//! Each is one schedule on the communicator itself, in which only leaders talk between hosts. Some
-//! blocking calls do their steps within a host apart from it, on a segment (`stages`).
-
-mod stages;
+//! Each is one schedule from `plan::across`, in which only leaders talk between hosts. A blocking call
+//! does the steps within a host on a hidden communicator of its ranks, which may have a segment.
 
 use std::sync::Arc;
 
 use opal::buffer::Buffer;
 
-use super::form::{Form, done};
-use super::plan::{Blocks, Placement, Position, Span, across};
+use super::executor::{Executor, Spares};
+use super::form::{Form, OnHost, complete_schedule, done, run_schedule};
+use super::plan::{Blocks, HostStep, Placement, Position, Span, across};
 use super::reduction::Reduction;
+use super::{members, shm};
 use crate::Result;
 use crate::coll::Kind;
 use crate::core::{Core, CoreGuard};
@@ -84,16 +84,78 @@ impl Hosts {
         reduction.operation().commutes || self.placement.is_consecutive()
     }
 
+    /// Runs a schedule whose steps within a host may use shared memory.
+    fn run<'r, F: Form<'r>>(
+        &self,
+        core: &mut CoreGuard,
+        form: F,
+        kind: Kind,
+        reduction: Option<&Reduction<'r>>,
+        build: impl FnOnce(&mut Executor),
+    ) -> Result<RequestId> {
+        if !F::BLOCKS {
+            return form.run(core, self.whole, kind, reduction, build);
+        }
+        // An allgather waits for all ranks anyway, so it may as well make the segment.
+        let members = members::members(core, self.here)?;
+        if kind == Kind::Allgather && !members.alone() {
+            shm::wants_segment(core, self.here, members)?;
+        }
+        let mut executor = core.upper.get_mut::<Spares>().take();
+        executor.plan.delegates_host = true;
+        build(&mut executor);
+        let on_host: OnHost = &|core, run, step| self.run_on_host(core, run, step, reduction);
+        complete_schedule(core, self.whole, kind, reduction, executor, Some(on_host)).map(done)
+    }
+
+    /// Carries out a step on this host's segment if it can, and else by messages.
+    fn run_on_host(
+        &self,
+        core: &mut CoreGuard,
+        outer: &Executor,
+        step: HostStep,
+        reduction: Option<&Reduction>,
+    ) -> Result<()> {
+        let (here, members) = (self.here, members::members(core, self.here)?);
+        let kind = match step {
+            HostStep::Barrier if shm::wants_segment(core, here, members)? => {
+                return shm::barrier_on_segment(core, here);
+            }
+            HostStep::Release if shm::has_segment(core, here) => {
+                return shm::bcast_on_segment(core, here, &Buffer::EMPTY, 0);
+            }
+            HostStep::Barrier | HostStep::Release => Kind::Barrier,
+            HostStep::Bcast { data, root } if shm::suits_bcast(core, here, members, data.len)? => {
+                return shm::bcast_on_segment(core, here, &outer.buffer(data), root);
+            }
+            HostStep::Bcast { .. } => Kind::Bcast,
+            HostStep::Reduce { input, output, root, is_shared } => {
+                let send = (input != output).then(|| outer.buffer(input));
+                let (recv, op) = (outer.buffer(output), reduction.expect("a reduction has one"));
+                if (is_shared || input.len >= shm::LARGE)
+                    && shm::reduce_in_segment_order(core, here, &send, &recv, op, root)?
+                {
+                    return Ok(());
+                }
+                Kind::Reduce
+            }
+        };
+        run_schedule(core, here, kind, reduction, |run| {
+            let step = step.map_spans(|span| run.bind(outer.buffer(span)));
+            let op = reduction.map(Reduction::operation);
+            across::by_messages(&mut run.plan, members.team, step, op);
+        })
+    }
+
     #[inline(never)]
     pub(super) fn barrier<F: Form<'static>>(
         &self,
         core: &mut CoreGuard,
         form: F,
     ) -> Result<RequestId> {
-        if F::BLOCKS {
-            return self.barrier_in_stages(core).map(done);
-        }
-        self.barrier_by_messages(core, form, Kind::Barrier)
+        self.run(core, form, Kind::Barrier, None, |run| {
+            across::barrier(&mut run.plan, self.position(0))
+        })
     }
 
     /// A barrier that makes no segment.
@@ -116,10 +178,7 @@ impl Hosts {
         data: Buffer,
         root: u32,
     ) -> Result<RequestId> {
-        if F::BLOCKS {
-            return self.bcast_in_stages(core, data, root).map(done);
-        }
-        form.run(core, self.whole, Kind::Bcast, None, |run| {
+        self.run(core, form, Kind::Bcast, None, |run| {
             let data = run.bind(data);
             across::bcast(&mut run.plan, self.position(root), data);
         })
@@ -135,10 +194,7 @@ impl Hosts {
         reduction: &Reduction<'r>,
         root: u32,
     ) -> Result<RequestId> {
-        if F::BLOCKS {
-            return self.reduce_in_stages(core, send, recv, reduction, root).map(done);
-        }
-        form.run(core, self.whole, Kind::Reduce, Some(reduction), |run| {
+        self.run(core, form, Kind::Reduce, Some(reduction), |run| {
             let (output, op) = (run.bind(recv), reduction.operation());
             let input = run.bind_or(send, output);
             across::reduce(&mut run.plan, self.position(root), input, output, op);
@@ -154,10 +210,7 @@ impl Hosts {
         recv: Buffer,
         reduction: &Reduction<'r>,
     ) -> Result<RequestId> {
-        if F::BLOCKS {
-            return self.allreduce_in_stages(core, send, recv, reduction).map(done);
-        }
-        form.run(core, self.whole, Kind::Allreduce, Some(reduction), |run| {
+        self.run(core, form, Kind::Allreduce, Some(reduction), |run| {
             let (output, op) = (run.bind(recv), reduction.operation());
             let input = run.bind_or(send, output);
             across::allreduce(&mut run.plan, self.position(0), input, output, op);
@@ -209,10 +262,7 @@ impl Hosts {
             let len = recv.len() / size as usize;
             return self.allgatherv(core, form, send, |rank| recv.window(rank as usize * len, len));
         }
-        if F::BLOCKS {
-            return self.allgather_in_stages(core, send, recv).map(done);
-        }
-        form.run(core, self.whole, Kind::Allgather, None, |run| {
+        self.run(core, form, Kind::Allgather, None, |run| {
             let whole = run.bind(recv);
             let own = run.bind_or(send, self.own_block(whole));
             across::allgather(&mut run.plan, self.position(0), own, Blocks::even(whole, size));
@@ -227,11 +277,8 @@ impl Hosts {
         send: Option<Buffer>,
         block: impl Fn(u32) -> Buffer,
     ) -> Result<RequestId> {
-        if F::BLOCKS {
-            return self.allgatherv_in_stages(core, send, block).map(done);
-        }
         let blocks: Vec<Buffer> = (0..self.placement.size()).map(block).collect();
-        form.run(core, self.whole, Kind::Allgather, None, |run| {
+        self.run(core, form, Kind::Allgather, None, |run| {
             let block = run.bind_each(&blocks);
             let own = run.bind_or(send, block(self.rank));
             across::allgatherv(&mut run.plan, self.position(0), own, block);
