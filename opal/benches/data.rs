@@ -37,7 +37,7 @@ fn packing(criterion: &mut Criterion) {
             bencher.iter(|| unsafe { datatype.pack(black_box(base), 0, packed, len) })
         });
         group.bench_function("unpack", |bencher| {
-            // SAFETY: as above.
+            // SAFETY: `memory` spans `count` elements, and `stream` holds their packed form.
             bencher.iter(|| unsafe { datatype.unpack(black_box(base), 0, packed, len) })
         });
     }

@@ -15,7 +15,7 @@ const BOUNCE: usize = 4096;
 /// A window on the packed form of some memory. It does not own the memory.
 #[derive(Clone, Debug)]
 pub struct Buffer {
-    /// The first byte if there is no layout, and else the address of element zero.
+    /// The address of the first byte if there is no layout, and otherwise that of element zero.
     base: *mut u8,
     len: usize,
     /// The datatype, and the packed offset at which the window starts.
@@ -43,14 +43,16 @@ impl Buffer {
     /// `count` elements of `datatype` at `base`.
     ///
     /// # Safety
-    /// As for [`Buffer::bytes`], for every byte of the elements. Their size must not overflow.
+    /// Every byte of the elements must meet the conditions of [`Buffer::bytes`]. Their total size
+    /// must not overflow.
     #[inline(always)]
     pub unsafe fn typed(base: *mut u8, count: usize, datatype: &Datatype) -> Self {
         let len = count * datatype.size();
         Self { base, len, layout: (!datatype.is_dense()).then(|| (datatype.clone(), 0)) }
     }
 
-    /// As [`Buffer::typed`], but it keeps even a dense datatype, which makes it slow.
+    /// `count` elements of `datatype` at `base`. Unlike [`Buffer::typed`], this keeps even a dense
+    /// datatype for [`Buffer::datatype`] to give, which makes copies slow.
     ///
     /// # Safety
     /// As for [`Buffer::typed`].
@@ -58,7 +60,7 @@ impl Buffer {
         Self { base, len: count * datatype.size(), layout: Some((datatype.clone(), 0)) }
     }
 
-    /// Its datatype, if it keeps one and starts at the first element.
+    /// The buffer's datatype, if it keeps one and starts at the first element.
     pub fn datatype(&self) -> Option<&Datatype> {
         self.layout.as_ref().filter(|layout| layout.1 == 0).map(|layout| &layout.0)
     }
@@ -145,7 +147,7 @@ impl Buffer {
         // SAFETY: the range is inside the buffer, which its maker vouched for.
         unsafe {
             match &self.layout {
-                None => copy::inward(from, self.base.wrapping_add(offset), len, offset + len),
+                None => copy::to_buffer(from, self.base.wrapping_add(offset), len, offset + len),
                 Some((datatype, start)) => datatype.unpack(self.base, start + offset, from, len),
             }
         }
@@ -158,7 +160,8 @@ impl Buffer {
         unsafe { self.pack(offset, out.as_mut_ptr(), out.len()) }
     }
 
-    /// As [`Buffer::read`], into memory that another processor has read.
+    /// Fills `out`, which another processor has read before and will read again, with the bytes
+    /// from `offset` on.
     #[inline(always)]
     pub fn share(&self, offset: usize, out: &mut [u8], store: Store) {
         if store == Store::Streamed {
@@ -170,14 +173,15 @@ impl Buffer {
         }
         self.check(offset, out.len());
         // SAFETY: the range is inside the buffer, and a slice is valid for its length.
-        unsafe { copy::outward(self.base.wrapping_add(offset), out.as_mut_ptr(), out.len()) }
+        unsafe { copy::to_shared(self.base.wrapping_add(offset), out.as_mut_ptr(), out.len()) }
     }
 
     #[inline(never)]
     fn stream(&self, offset: usize, out: &mut [u8]) {
         self.check(offset, out.len());
         if let Some(base) = self.contiguous() {
-            // SAFETY: as in `share`, and the streaming is ended below.
+            // SAFETY: the range is inside the buffer, `out` is a slice, and the streaming is ended
+            // below.
             unsafe { copy::streaming(base.wrapping_add(offset), out.as_mut_ptr(), out.len()) };
         } else {
             let mut bounce = [0; BOUNCE];
@@ -215,9 +219,9 @@ impl Buffer {
             (Some(from), Some(to)) if from.addr().abs_diff(to.addr()) < len => unsafe {
                 std::ptr::copy(from, to, len)
             },
-            // SAFETY: as above.
+            // SAFETY: both makers vouched for at least `len` bytes.
             (Some(from), _) => unsafe { self.unpack(0, from, len) },
-            // SAFETY: as above.
+            // SAFETY: both makers vouched for at least `len` bytes.
             (_, Some(to)) => unsafe { source.pack(0, to, len) },
             (None, None) => {
                 let mut bounce = [0; BOUNCE];
@@ -276,19 +280,21 @@ impl Buffer {
         Some(unsafe { std::slice::from_raw_parts(start, self.len) })
     }
 
-    /// As [`Buffer::read`], from contiguous memory that may have been unmapped. False if it has been.
+    /// Fills `out` with the bytes from `offset` on, from contiguous memory that the program may
+    /// have unmapped. Returns false if it has, or if the buffer is not contiguous.
     pub fn read_if_mapped(&self, offset: usize, out: &mut [u8]) -> bool {
         let Some(start) = self.contiguous() else { return false };
         match crate::sys::cma::read_own(start.wrapping_add(offset), out) {
             Err(error) if error.raw_os_error() == Some(libc::EFAULT) => return false,
-            // Where the call is forbidden, no peer can have fetched the bytes by it either.
+            // Where a sandbox forbids kernel copies, no peer can have fetched the bytes that way
+            // either.
             Err(_) => self.read(offset, out),
             Ok(()) => {}
         }
         true
     }
 
-    /// As [`Buffer::as_bytes`], for the kernel to write.
+    /// The bytes, if they are contiguous and there are any, for the kernel to write.
     #[inline]
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
         let start = self.contiguous().filter(|_| !self.is_empty())?;

@@ -20,7 +20,7 @@ pub fn directory(settings: &Settings) -> PathBuf {
     settings.orte_tmpdir_base.as_ref().map_or_else(std::env::temp_dir, PathBuf::from)
 }
 
-/// Makes an empty file in that directory, if there is ample room there to write `len` bytes, and the
+/// Makes an empty file in [`directory`], if there is ample room there to write `len` bytes, and the
 /// process has descriptors to spare.
 pub fn create(len: u64) -> io::Result<File> {
     // A write past this limit would end the process with SIGXFSZ.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::verbs::Support;
 use crate::{shell, system, toolchain};
 
-/// Verbs in every crate, and the simulated device.
+/// The features that turn on verbs in every crate, and the simulated device.
 const VERBS: &str = "--features=opal/verbs-sim,ompi-capi/verbs,oshmem/verbs";
 
 /// The part of the suite that `check` runs: the tests whose names contain one of these. It has each
@@ -20,6 +20,9 @@ const QUICK_TESTS: &str = "::mpich::n3 c::p2p_order:: c::win_sync:: abi::every_d
     floods::a_late_rank_is floods::the_budget fortran::programs:: manual:: prebuilt:: \
     processes::spawned_jobs recovery::one_line shmem::atomics shmem::collectives::n4 shmem::rma \
     startup:: whole::everything_comes_back";
+
+/// The build of opal's unit tests in which loom stands in for the atomics.
+const LOOM: &str = "--locked --package opal --lib --profile test --features loom";
 
 /// How much to run.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,12 +93,14 @@ pub fn run(scope: Scope) -> Result<()> {
         }
     }
 
-    eprintln!("==> tests");
-    let failed_before = tally.failed;
-    if !run_tests(scope, features, &mut tally)? {
-        failures.push("tests");
-        // A test program that does not compile, or crashes, prints no figures.
-        tally.failed = tally.failed.max(failed_before + 1);
+    for (name, mut command) in tests(scope, features) {
+        eprintln!("==> {name}");
+        let failed_before = tally.failed;
+        if !run_tests(&mut command, &mut tally)? {
+            failures.push(name);
+            // A test program that does not compile, or crashes, prints no figures.
+            tally.failed = tally.failed.max(failed_before + 1);
+        }
     }
 
     tree.wait()?;
@@ -111,8 +116,9 @@ pub fn run(scope: Scope) -> Result<()> {
     Ok(())
 }
 
-/// Optimising the library takes one core for minutes, so it runs beside the checks. The tests
-/// install the tree themselves, and so report any failure.
+/// Starts to build the tree that the tests run on. Optimising the library takes one core for
+/// minutes, so it runs beside the checks. Its output is dropped, because the tests install the tree
+/// again and report any failure then.
 fn start_test_tree(scope: Scope) -> Result<Child> {
     let mut xtask = Command::new(env::current_exe()?);
     xtask.args(["install", "--prefix"]).arg(shell::target_dir().join("test-trees/ahead"));
@@ -126,8 +132,11 @@ fn start_test_tree(scope: Scope) -> Result<Child> {
     xtask.stdout(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot start the build")
 }
 
+fn cargo(line: &str) -> Command {
+    shell::cargo(line.split(' '))
+}
+
 fn checks(scope: Scope, features: Option<&str>) -> Vec<(&'static str, Command)> {
-    let cargo = |line: &str| shell::cargo(line.split(' '));
     let mut rustdoc = cargo("doc --locked --workspace --no-deps");
     rustdoc.args(features).env("RUSTDOCFLAGS", "-D warnings");
     let clippy = |features: Option<&str>| {
@@ -142,7 +151,8 @@ fn checks(scope: Scope, features: Option<&str>) -> Vec<(&'static str, Command)> 
     ];
     if scope == Scope::Whole {
         checks.push(("rustdoc", rustdoc));
-        // The other configuration is only checked, which generates no code.
+        checks.push(("clippy of the loom models", cargo(&format!("clippy {LOOM} -- -D warnings"))));
+        // The build without verbs is only linted, which is quick because it generates no code.
         checks.extend(features.map(|_| ("clippy without verbs", clippy(None))));
     }
     checks
@@ -154,13 +164,19 @@ fn ruff(words: &[&str]) -> Command {
     ruff
 }
 
-fn run_tests(scope: Scope, features: Option<&str>, tally: &mut Tally) -> Result<bool> {
-    let mut cargo = shell::cargo(["test", "--locked", "--workspace", "--no-fail-fast"]);
-    cargo.args(features).envs(features.map(|features| ("SKEIN_TEST_FEATURES", features)));
+fn tests(scope: Scope, features: Option<&str>) -> Vec<(&'static str, Command)> {
+    let mut tests = cargo("test --locked --workspace --no-fail-fast");
+    tests.args(features).envs(features.map(|features| ("SKEIN_TEST_FEATURES", features)));
     if scope == Scope::Quick {
-        cargo.args(["--lib", "--test", "suite"]);
-        cargo.env("SKEIN_TEST_DEBUG", "1").env("SKEIN_TEST_ONLY", QUICK_TESTS);
+        tests.args(["--lib", "--test", "suite"]);
+        tests.env("SKEIN_TEST_DEBUG", "1").env("SKEIN_TEST_ONLY", QUICK_TESTS);
+        return vec![("tests", tests)];
     }
+    vec![("loom models", cargo(&format!("test {LOOM} loom_models"))), ("tests", tests)]
+}
+
+/// Runs a `cargo test`, adds its results to `tally`, and says whether it succeeded.
+fn run_tests(cargo: &mut Command, tally: &mut Tally) -> Result<bool> {
     let mut child = cargo.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
     let output = BufReader::new(child.stdout.take().expect("the output is piped"));
     for line in output.split(b'\n') {

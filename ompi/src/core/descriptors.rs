@@ -5,14 +5,14 @@ use std::io;
 use std::time::Instant;
 
 use opal::btl::LinkId;
-use opal::btl::sm::PATIENCE;
+use opal::btl::sm::FILE_TIMEOUT;
 use opal::sys::registry::Held;
 
 use super::{Awaited, Core, CoreGuard};
 
 impl CoreGuard<'_> {
     fn persist<T>(&mut self, mut attempt: impl FnMut(&mut Core) -> io::Result<T>) -> io::Result<T> {
-        let (deadline, mut outcome) = (Instant::now() + PATIENCE, None);
+        let (deadline, mut outcome) = (Instant::now() + FILE_TIMEOUT, None);
         self.wait_until(Awaited::Outside, |core| {
             outcome = outcome.take().or_else(|| match attempt(core) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -38,6 +38,6 @@ impl CoreGuard<'_> {
 
     /// Takes the file that a peer passes under `label`.
     pub(crate) fn take_file(&mut self, label: u64) -> io::Result<Held<File>> {
-        self.persist(|core| core.transports.sm().take(label))
+        self.persist(|core| core.transports.sm().take_file(label))
     }
 }

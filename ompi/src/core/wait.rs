@@ -78,7 +78,7 @@ impl Core {
             _ = self.check_wait(Awaited::AnyRequest);
         }
         if self.transports.network.poll_is_syscall() {
-            self.wait_policy.polling.spend();
+            self.wait_policy.polling.count_system_call();
         }
         let pause = self.wait_policy.polling.pause(Instant::now);
         if pause == Pause::Spin || self.mtl.pull_stalled(&mut self.transports) {
@@ -159,7 +159,7 @@ impl CoreGuard<'_> {
                     if self.wait_policy.network_polls != network_polls
                         && self.transports.network.poll_is_syscall() =>
                 {
-                    idler.spend()
+                    idler.count_system_call()
                 }
                 Pause::Spin => std::hint::spin_loop(),
                 Pause::Yield => self.give_way(),
@@ -220,7 +220,7 @@ impl CoreGuard<'_> {
             }
             Upper::on_sleeper_polled(self, sleeper);
             if unwoken {
-                timeout = idle::nap(since.elapsed());
+                timeout = idle::poll_interval(since.elapsed());
             }
             let woken = self.unlocked(|| match &doorbell {
                 Some(doorbell) => doorbell.sleep(timeout),

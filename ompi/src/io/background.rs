@@ -5,8 +5,6 @@ use std::io;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::{self, JoinHandle};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
-
 use super::agreement::Agreement;
 use super::direct::Transfer;
 use crate::core::{CoreGuard, Task};
@@ -25,11 +23,7 @@ impl Worker {
     pub fn start() -> io::Result<Self> {
         let (queue, jobs) = channel::<(Transfer, Sender<_>)>();
         let work = move || jobs.iter().for_each(|(transfer, to)| _ = to.send(transfer.run()));
-        // The program's signals are for its own threads.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = thread::Builder::new().name("skein-io".into()).spawn(work);
-        mask.thread_set_mask()?;
-        Ok(Self { queue, thread: thread? })
+        Ok(Self { queue, thread: opal::sys::threads::spawn("skein-io", work)? })
     }
 
     pub fn submit(&self, transfer: Transfer) -> Receiver<Result<usize>> {

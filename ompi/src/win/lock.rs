@@ -66,8 +66,8 @@ pub(super) fn acquire(
     while !lock.is_granted(ticket, seen) {
         looks += 1;
         if looks > EAGER_LOOKS {
-            let next =
-                incarnation::elapsed() + idle::nap(incarnation::elapsed().saturating_sub(since));
+            let next = incarnation::elapsed()
+                + idle::poll_interval(incarnation::elapsed().saturating_sub(since));
             core.wait_until(Awaited::Outside, |_| incarnation::elapsed() >= next)?;
         }
         let now = control::fetch_add(core, releases, 0)?;

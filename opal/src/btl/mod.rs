@@ -145,7 +145,7 @@ impl Transports {
     /// skip would leave its writer ringing the doorbell for every frame.
     #[inline(always)]
     pub fn watched_port(&mut self, link: LinkId) -> Option<&mut sm::Port> {
-        self.port(link).filter(|port| port.active)
+        self.port(link).filter(|port| port.watched)
     }
 
     #[inline(always)]
@@ -182,7 +182,7 @@ impl Transports {
     #[inline]
     pub fn should_poll(&mut self, link: LinkId, len: usize) -> bool {
         match self.route(link) {
-            Route::Sm(port) => port.is_called(),
+            Route::Sm(port) => port.is_poll_requested(),
             _ => self.network.should_poll(len),
         }
     }
@@ -190,7 +190,7 @@ impl Transports {
     /// Passes `file`, or a notice that there is none, to the peer behind a shared-memory link. The
     /// label must not be zero. Fails with `WouldBlock` while the peer has no room.
     pub fn send_file(&mut self, link: LinkId, label: u64, file: Option<&File>) -> io::Result<()> {
-        self.sm.give(link.local_index(), label, file)
+        self.sm.send_file(link.local_index(), label, file)
     }
 
     /// The name of the transport that `link` belongs to.
@@ -260,7 +260,7 @@ impl Btl for Transports {
 
     fn request_polling(&mut self, link: LinkId, calling: bool) {
         if let Some(port) = self.port(link) {
-            port.set_calling(calling);
+            port.request_poll(calling);
         }
     }
 

@@ -5,9 +5,9 @@ use super::{Datatype, Error};
 /// Which axis of an array varies fastest in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// The last, as in C and Rust.
+    /// The last axis, as in C and Rust.
     C,
-    /// The first, as in Fortran.
+    /// The first axis, as in Fortran.
     Fortran,
 }
 
@@ -38,13 +38,14 @@ pub enum Distribution {
 pub struct GridAxis {
     /// The whole array's length along this axis.
     pub size: usize,
-    /// How it is dealt out.
+    /// How the axis is dealt out to the processes.
     pub distribution: Distribution,
     /// The length of the process grid along this axis.
     pub processes: usize,
 }
 
-/// Of the indices `0..size`, blocks of `length` that start at `first` and every `period` after.
+/// A selection from the indices `0..size`: blocks of `length`, which start at `first` and then
+/// after every `period`.
 struct Selection {
     size: usize,
     first: usize,

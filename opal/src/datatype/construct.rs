@@ -90,7 +90,7 @@ impl Datatype {
         assemble(members.bounds.padded()?, members.layouts.finish(), signature, members.depth + 1)
     }
 
-    /// The same data with another lower bound and extent.
+    /// A datatype with the same data as this one, but another lower bound and extent.
     pub fn resized(&self, lb: isize, extent: isize) -> Result<Datatype, Error> {
         let Description { bounds, layout, signature, depth, .. } = &*self.0;
         assemble(bounds.resized(lb, extent)?, Layout::clone(layout), signature.clone(), *depth)
@@ -125,7 +125,7 @@ impl Datatype {
     }
 
     fn repeated(&self, count: usize, stride: isize) -> Result<Datatype, Error> {
-        grown(0, count, self)?;
+        checked_size(0, count, self)?;
         let bounds = self.0.bounds.repeated(0, count, stride)?;
         let layout = Layout::repeat(&self.0.layout, count, stride);
         let depth = self.0.depth + usize::from(count > 1);
@@ -146,7 +146,7 @@ struct Members {
 impl Members {
     fn push(&mut self, length: usize, at: isize, member: &Datatype) -> Result<(), Error> {
         let Description { size, extent, depth, bounds, layout, signature, .. } = &*member.0;
-        self.size = grown(self.size, length, member)?;
+        self.size = checked_size(self.size, length, member)?;
         self.depth = self.depth.max(depth + usize::from(length > 1));
         self.bounds = self.bounds.join(&bounds.repeated(at, length, *extent)?);
         self.layouts.push(Layout::repeat(layout, length, *extent).moved(at));
@@ -161,7 +161,7 @@ impl Members {
 }
 
 /// `size` plus the size of `count` elements, if that fits in an `isize`.
-fn grown(size: usize, count: usize, element: &Datatype) -> Result<usize, Error> {
+fn checked_size(size: usize, count: usize, element: &Datatype) -> Result<usize, Error> {
     let total = size as u128 + count as u128 * element.size() as u128;
     isize::try_from(total).map(|total| total as usize).map_err(|_| Error::Overflow)
 }

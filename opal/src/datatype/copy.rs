@@ -38,7 +38,8 @@ macro_rules! with_copier {
 /// Every unsafe method requires that the bytes it names are valid on both sides, that the side
 /// written is writable, and that the sides do not overlap.
 impl<const PACK: bool> Cursor<PACK> {
-    /// Wraps, because `memory` may be null plus a partial sum of displacements.
+    /// Moves both places on. The arithmetic wraps, because `memory` may be null plus a partial sum
+    /// of displacements.
     #[inline(always)]
     pub fn advanced(self, memory: isize, packed: usize) -> Self {
         Cursor {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub(super) struct Layout {
     /// Added to every displacement in `shape`.
     pub offset: isize,
-    /// Packed bytes. Only a root may be empty.
+    /// The number of packed bytes. Only the root of a tree may have none.
     pub size: usize,
     /// How many contiguous blocks the tree flattens to.
     pub blocks: usize,

@@ -151,7 +151,7 @@ impl Datatype {
     #[doc(hidden)]
     pub fn outline(&self, bytes: usize, mut most: usize) -> Vec<(Primitive, usize)> {
         let mut runs = Vec::new();
-        self.0.signature.spell(bytes, &mut runs, &mut most);
+        self.0.signature.append_runs(bytes, &mut runs, &mut most);
         runs
     }
 

@@ -60,8 +60,9 @@ impl Run {
         unsafe { at.strided(self.len, self.count, self.stride, self.len) }
     }
 
-    /// Takes in `next` if that merely lengthens the one block, or the loop.
-    fn absorb(&mut self, next: Run) -> bool {
+    /// Merges `next` into this run, if it merely lengthens the one block or adds a block to the
+    /// loop.
+    fn try_merge(&mut self, next: Run) -> bool {
         if next.count > 1 {
             return false;
         }
@@ -99,7 +100,7 @@ impl Datatype {
     ) -> ControlFlow<B> {
         let mut held: Option<Run> = None;
         array(&self.0.layout, self.extent(), 0, offset, len, &mut |run| {
-            if held.as_mut().is_some_and(|held| held.absorb(run)) {
+            if held.as_mut().is_some_and(|held| held.try_merge(run)) {
                 return Continue(());
             }
             held.replace(run).map_or(Continue(()), &mut visit)
@@ -107,7 +108,8 @@ impl Datatype {
         held.map_or(Continue(()), visit)
     }
 
-    /// As [`Datatype::runs`], but shows each contiguous block as its displacement and length.
+    /// Shows `visit` the displacement and length of each contiguous block that holds bytes
+    /// `offset..offset + len` of the packed form of an array.
     pub fn for_each_block(&self, offset: usize, len: usize, mut visit: impl FnMut(isize, usize)) {
         let _ = self.runs::<()>(offset, len, |run| {
             (0..run.count).for_each(|index| visit(run.at(index), run.len));
@@ -122,7 +124,7 @@ impl Datatype {
 
     /// Whether each byte of an element lies after the one packed before it.
     pub fn ascends(&self) -> bool {
-        ascent(&self.0.layout, &mut HashMap::new()).is_some()
+        ascending_span(&self.0.layout, &mut HashMap::new()).is_some()
     }
 }
 
@@ -194,8 +196,9 @@ fn part<B>(
     Continue(())
 }
 
-/// Where a layout starts and ends, if it ascends. `seen` has that for each shared list.
-fn ascent(
+/// The displacements at which a layout starts and ends, if it ascends. `seen` keeps the result for
+/// each list, which several layouts may share.
+fn ascending_span(
     layout: &Layout,
     seen: &mut HashMap<*const (), (isize, isize)>,
 ) -> Option<(isize, isize)> {
@@ -209,7 +212,7 @@ fn ascent(
         (_, Some(&known)) => known,
         (Shape::Block, _) => (0, layout.size as isize),
         (Shape::Repeat { stride, body }, _) => {
-            let (start, end) = ascent(body, seen)?;
+            let (start, end) = ascending_span(body, seen)?;
             let last = stride.wrapping_mul((layout.size / body.size - 1) as isize);
             (end.wrapping_sub(start) <= *stride).then_some((start, end.wrapping_add(last)))?
         }
@@ -220,8 +223,10 @@ fn ascent(
             spans.try_fold(first, then)?
         }
         (Shape::List(entries), _) => {
-            let first = ascent(&entries[0].layout, seen)?;
-            entries[1..].iter().try_fold(first, |all, it| then(all, ascent(&it.layout, seen)?))?
+            let first = ascending_span(&entries[0].layout, seen)?;
+            entries[1..]
+                .iter()
+                .try_fold(first, |all, it| then(all, ascending_span(&it.layout, seen)?))?
         }
     };
     seen.extend(key.map(|key| (key, (start, end))));

@@ -38,8 +38,9 @@ impl Datatype {
         all.first_bytes_within(array, offset, all.size())
     }
 
-    /// As [`within`](Self::within) from the start of `array`, but it ends before the first byte that
-    /// would lie outside. It suits a receive, whose count is only a limit.
+    /// The datatype of up to `count` elements at the start of the packed form of `array`. Unlike
+    /// [`within`](Self::within), it ends before the first byte that would lie outside. That suits a
+    /// receive, whose count is only a limit.
     ///
     /// ```
     /// use opal::datatype::{Datatype, Primitive};

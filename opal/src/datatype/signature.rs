@@ -116,9 +116,9 @@ impl Signature {
         }
     }
 
-    /// Adds the primitives of `bytes` packed bytes, which are whole periods, to `runs`. `None` if
-    /// that stopped for want of `steps`.
-    pub fn spell(
+    /// Adds the primitives of `bytes` packed bytes, which are whole periods, to `runs`. Each
+    /// addition uses up one of `steps`, and the result is `None` if those run out.
+    pub fn append_runs(
         &self,
         bytes: usize,
         runs: &mut Vec<(Primitive, usize)>,
@@ -143,7 +143,7 @@ impl Signature {
             },
             Signature::Mixed(period) => (0..bytes / period.bytes)
                 .flat_map(|_| &period.runs)
-                .try_for_each(|run| run.signature.spell(run.bytes, runs, steps)),
+                .try_for_each(|run| run.signature.append_runs(run.bytes, runs, steps)),
         }
     }
 

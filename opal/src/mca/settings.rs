@@ -41,7 +41,7 @@ impl Parameter {
         !LAUNCHER_FRAMEWORKS.contains(&framework) || self.name == "orte_pmi2"
     }
 
-    /// Gives it this value in the settings that this process loads from now on.
+    /// Gives the parameter this value in the settings that this process loads from now on.
     #[doc(hidden)]
     pub fn choose(&self, value: &str) -> Result<()> {
         let mut alone = Sources::default();
@@ -114,7 +114,8 @@ impl Settings {
         Self::load_with(&[])
     }
 
-    /// As [`load`](Self::load), under the names and values of a command line's `--mca` flags.
+    /// Reads the parameter files and the environment, and lets the names and values of a command
+    /// line's `--mca` flags outrank them.
     pub fn load_with(command_line: &[(String, String)]) -> Result<Self> {
         Self::from_sources(Sources::gather(command_line)?)
     }
@@ -210,12 +211,13 @@ impl Settings {
         given
             .filter(|assignment| assignment.source == Source::CommandLine)
             .map(|assignment| (&assignment.name, &assignment.value))
-            .chain(self.sources.located.iter().map(|(name, files)| (name, files)))
+            .chain(self.sources.restated.iter().map(|(name, files)| (name, files)))
             .map(|(name, value)| (format!("OMPI_MCA_{name}"), value.as_str()))
     }
 
-    /// The command line that gives a process on another host these settings, but for those of
-    /// parameter files: that host has its own. The parameters in `fixed` are ours in any case.
+    /// The `--mca` flags that give a process on another host these settings. Values from parameter
+    /// files are left out, since that host has its own files. The parameters in `fixed` get our
+    /// values whatever their source.
     #[doc(hidden)]
     pub fn for_other_hosts(&self, fixed: &[&str]) -> Vec<(String, String)> {
         let given = self.sources.assignments.iter().rev();
@@ -225,7 +227,7 @@ impl Settings {
         };
         given
             .map(|assignment| (assignment.name.clone(), assignment.value.clone()))
-            .chain(self.sources.located.iter().cloned())
+            .chain(self.sources.restated.iter().cloned())
             .chain(fixed.iter().map(ours))
             .collect()
     }
@@ -237,8 +239,8 @@ impl Settings {
     }
 }
 
-/// Open MPI's frameworks. Their names differ by a letter or two (`mtl`, `btl`), so one of them in
-/// front of a name is never taken for a slip.
+/// Open MPI's frameworks. Their names differ by only a letter or two (`mtl`, `btl`), so one of them
+/// at the start of a name is never taken for a misspelling of another.
 const FRAMEWORKS: &[&str] = &[
     "bml", "btl", "coll", "dpm", "ess", "fs", "gds", "hwloc", "io", "iof", "mca", "mpi", "mtl",
     "odls", "ompi", "oob", "op", "opal", "orte", "osc", "plm", "pml", "pmix", "prte", "ptl", "ras",

@@ -32,7 +32,7 @@ const HYDRA_VARIABLES: &[(&str, &str)] = &[
     ("I_MPI_PORT_RANGE", "btl_tcp_ports"),
 ];
 
-/// Whose parameter files are read, strongest first.
+/// The projects whose parameter files are read, strongest first.
 const PROJECTS: [&str; 3] = ["openmpi", "prte", "pmix"];
 
 /// Where a parameter's value came from.
@@ -80,15 +80,15 @@ pub(super) fn chosen() -> MutexGuard<'static, BTreeMap<&'static str, String>> {
 /// All that the sources say.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sources {
-    /// Strongest first.
+    /// Every value that a source gives, strongest first.
     pub assignments: Vec<Assignment>,
     /// How many of the first assignments come from the override file.
     pub overrides: usize,
     /// The `-x` entries of files, weakest first.
     pub exports: Vec<String>,
-    /// What a child needs restated: lists of files with absolute paths, and MPICH's variables
-    /// under our names.
-    pub located: Vec<(String, String)>,
+    /// The parameters that a child process must be given in another form: lists of files with
+    /// absolute paths, and MPICH's variables under our names.
+    pub restated: Vec<(String, String)>,
 }
 
 impl Sources {
@@ -121,7 +121,7 @@ impl Sources {
                     located.push(path.to_string_lossy().into_owned());
                     sources.read_if_present(Some(path))?;
                 }
-                sources.located.push(("mca_base_param_files".into(), located.join(",")));
+                sources.restated.push(("mca_base_param_files".into(), located.join(",")));
             }
             None => {
                 let home = env::var_os("HOME").map(PathBuf::from);
@@ -131,13 +131,14 @@ impl Sources {
                 paths.try_for_each(|path| sources.read_if_present(path))?;
             }
         }
-        sources.release_transports();
+        sources.ignore_btl_list_of_other_pml();
         Ok(sources)
     }
 
-    /// Under `pml ucx` or `cm`, or an MTL, Open MPI's messages pass no BTL, and scripts turn the BTLs
-    /// off. Such a list must not take our transports away. One that asks for a network holds.
-    fn release_transports(&mut self) {
+    /// Under `pml ucx` or `cm`, or an MTL, Open MPI's messages pass through no BTL, so job scripts
+    /// turn the BTLs off. Such a `btl` list must not take our transports away, and is ignored. A
+    /// list that asks for `tcp` or `openib` still applies.
+    fn ignore_btl_list_of_other_pml(&mut self) {
         let list = |found: &Assignment| Components::parse(&found.value).ok();
         let bypasses = |name, usual| {
             self.strongest(name).filter(|it| list(it).is_some_and(|list| !list.allows(usual)))
@@ -147,10 +148,13 @@ impl Sources {
             None => bypasses("mtl", "any"),
         };
         let (Some(pml), Some(btl)) = (bypass, self.strongest("btl")) else { return };
-        let is_filed = |found: &Assignment| matches!(found.source, Source::File(..));
-        let is_moot = list(btl).is_some_and(|btl| !btl.demands("tcp") && !btl.demands("openib"))
-            && (is_filed(btl) || !is_filed(pml));
-        if is_moot && self.assignments[..self.overrides].iter().all(|fixed| fixed.name != "btl") {
+        let is_from_file = |found: &Assignment| matches!(found.source, Source::File(..));
+        let is_irrelevant = list(btl)
+            .is_some_and(|btl| !btl.demands("tcp") && !btl.demands("openib"))
+            && (is_from_file(btl) || !is_from_file(pml));
+        if is_irrelevant
+            && self.assignments[..self.overrides].iter().all(|fixed| fixed.name != "btl")
+        {
             let default = Assignment { value: String::new(), ..btl.clone() };
             self.assignments.insert(self.overrides, default);
         }
@@ -182,7 +186,7 @@ impl Sources {
                 && let Some(value) = env::var(variable).ok().filter(|value| !value.is_empty())
             {
                 self.assign(name, &value, Source::Environment(variable.into()));
-                self.located.push((name.into(), value));
+                self.restated.push((name.into(), value));
             }
         }
     }
@@ -218,7 +222,7 @@ impl Sources {
             self.read(&path)?;
             located.push(path.to_string_lossy().into_owned());
         }
-        self.located.push((name.into(), located.join(separator)));
+        self.restated.push((name.into(), located.join(separator)));
         Ok(())
     }
 

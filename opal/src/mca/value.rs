@@ -125,7 +125,8 @@ impl Value for Components {
     }
 }
 
-/// The usual name of a component. One that we lack is kept, as scripts list those of other MPIs.
+/// The usual name of a component. A name that we do not know is kept, because job scripts list the
+/// components of other MPI libraries.
 fn component(name: &str, excluded: bool) -> Result<String, String> {
     if name.contains('^') && !excluded {
         return Err("put one ^ before the whole list, as in ^a,b".into());

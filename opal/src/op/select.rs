@@ -37,7 +37,8 @@ pub(super) fn usable() -> impl Iterator<Item = Table> {
     tables.into_iter().filter_map(|(usable, table)| usable.then_some(table))
 }
 
-/// Types that vectors cannot speed up use the baseline loop in every table, to save code.
+/// The loop for an operation on a primitive, in the instruction set `I`. Types that vectors cannot
+/// speed up use the baseline loop in every table, to save code.
 fn table<I: Isa>(op: Op, primitive: Primitive) -> Option<Loop> {
     use Primitive::*;
     match op {

@@ -45,7 +45,8 @@ fn scalars(primitive: Primitive) -> Vec<Primitive> {
     }
 }
 
-/// Often small, for ties and zeros; otherwise as wide as the type, for wrapping and rounding.
+/// The bits of a random scalar. It is often small, to cause ties and zeros, and otherwise as wide
+/// as the type, to cause wrapping and rounding.
 fn random(rng: &mut Rng, scalar: Primitive) -> u128 {
     let (small, wide) = (rng.bool(), rng.i128(..));
     let whole = if small { wide % 3 } else { wide % 500 };
@@ -95,7 +96,7 @@ fn integer_model(op: Op, primitive: Primitive, a: u128, b: u128) -> Option<u128>
     })
 }
 
-/// `None` where MPI does not define the operation.
+/// The expected result, or `None` where MPI does not define the operation.
 fn model(op: Op, primitive: Primitive, a: &[u128], b: &[u128]) -> Option<Vec<u128>> {
     match (op, primitive.pair()) {
         (Replace, _) => Some(a.into()),

@@ -1,10 +1,10 @@
 //! What to do after a poll that found nothing: spin, then yield, then sleep.
 //!
-//! This only decides. The caller polls, pauses and owns the clock.
+//! This module only decides. The caller polls, pauses and owns the clock.
 
 use std::time::{Duration, Instant};
 
-/// Polls between two looks at the clock while spinning: some microseconds.
+/// The number of polls for which a process spins, which takes some microseconds.
 const SPINS: u32 = 1024;
 
 /// How long a process with a processor of its own stays awake. Waking takes tens of microseconds,
@@ -14,15 +14,16 @@ const AWAKE_ALONE: Duration = Duration::from_millis(5);
 /// How long a process that shares its processor goes on yielding.
 const AWAKE_OVERSUBSCRIBED: Duration = Duration::from_micros(300);
 
-/// A waker runs no fence, so it can miss a process that is just falling asleep. The first sleep is
-/// short for that reason; by its end the waker's stores are visible.
+/// A peer runs no fence between sending and looking whether we sleep, so it can miss a process that
+/// is just falling asleep. The first sleep is short for that reason. By its end the peer's stores
+/// are visible.
 const FIRST_SLEEP: Duration = Duration::from_millis(1);
 
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
-/// How long to sleep when nobody may wake us, after sleeping for `so_far`. It adds at most an
-/// eighth to a long wait.
-pub fn nap(so_far: Duration) -> Duration {
+/// How long to sleep between polls when nobody can wake us, after waiting for `so_far`. It adds at
+/// most an eighth to a long wait.
+pub fn poll_interval(so_far: Duration) -> Duration {
     (so_far / 8).clamp(Duration::from_micros(50), Duration::from_millis(4))
 }
 
@@ -37,7 +38,7 @@ pub enum Pause {
     Sleep(Duration),
 }
 
-/// The course of one stretch of idleness.
+/// The state of one stretch of polls that found nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct Idler {
     oversubscribed: bool,
@@ -60,7 +61,7 @@ impl Idler {
 
     /// Counts a poll that made a system call, which is as long as many spins.
     #[inline]
-    pub fn spend(&mut self) {
+    pub fn count_system_call(&mut self) {
         self.polls = (self.polls + SPINS / 128).min(SPINS);
     }
 

@@ -12,8 +12,8 @@ use std::time::Duration;
 pub(super) const SLOTS: u64 = 1024;
 
 pub(super) struct Journal {
-    /// Odd while the writer may know of a change that it has not yet written.
-    turn: AtomicU64,
+    /// A counter that is odd while the writer may know of a change that it has not yet written.
+    sequence: AtomicU64,
     written: AtomicU64,
     slots: [[AtomicUsize; 2]; SLOTS as usize],
 }
@@ -21,34 +21,34 @@ pub(super) struct Journal {
 impl Journal {
     pub fn new() -> Self {
         let slots = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; _];
-        Self { turn: AtomicU64::new(0), written: AtomicU64::new(0), slots }
+        Self { sequence: AtomicU64::new(0), written: AtomicU64::new(0), slots }
     }
 
-    /// Writes what `learn` returns. A reader that comes after `learn` has begun waits for it.
-    pub fn write<I: Iterator<Item = Range<usize>>>(&self, learn: impl FnOnce() -> I) {
-        self.turn.fetch_add(1, SeqCst);
-        for range in learn() {
+    /// Writes what `collect` returns. A reader that comes after `collect` has begun waits for it.
+    pub fn write<I: Iterator<Item = Range<usize>>>(&self, collect: impl FnOnce() -> I) {
+        self.sequence.fetch_add(1, SeqCst);
+        for range in collect() {
             let [start, end] = &self.slots[(self.written.load(SeqCst) % SLOTS) as usize];
             start.store(range.start, SeqCst);
             end.store(range.end, SeqCst);
             self.written.fetch_add(1, SeqCst);
         }
-        self.turn.fetch_add(1, SeqCst);
+        self.sequence.fetch_add(1, SeqCst);
     }
 
     /// Gives `changed` every range from `cursor` on, and moves the cursor past them.
     #[inline]
     pub fn read(&self, cursor: &mut u64, changed: impl FnMut(Range<usize>)) {
-        let turn = self.turn.load(SeqCst);
-        if turn % 2 == 1 || self.written.load(SeqCst) != *cursor {
-            self.catch_up(turn, cursor, changed);
+        let sequence = self.sequence.load(SeqCst);
+        if sequence % 2 == 1 || self.written.load(SeqCst) != *cursor {
+            self.catch_up(sequence, cursor, changed);
         }
     }
 
     #[cold]
-    fn catch_up(&self, turn: u64, cursor: &mut u64, mut changed: impl FnMut(Range<usize>)) {
-        // Sleep, not spin: a bound rank shares its core with the writer.
-        while turn % 2 == 1 && self.turn.load(SeqCst) == turn {
+    fn catch_up(&self, sequence: u64, cursor: &mut u64, mut changed: impl FnMut(Range<usize>)) {
+        // This sleeps instead of spinning, because a bound rank shares its core with the writer.
+        while sequence % 2 == 1 && self.sequence.load(SeqCst) == sequence {
             thread::sleep(Duration::from_micros(1));
         }
         let written = self.written.load(SeqCst);

@@ -58,7 +58,7 @@ impl<R> Registration<R> {
         &self.0
     }
 
-    /// Whether a cache has it too. A clone counts as one.
+    /// Whether a cache also holds this registration. A clone of it makes this true as well.
     pub fn is_cached(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }
@@ -93,15 +93,15 @@ pub struct Counts {
     pub registered: u64,
     /// Registrations in the cache now.
     pub entries: usize,
-    /// Their bytes.
+    /// The bytes that those registrations cover.
     pub bytes: usize,
 }
 
 struct Cached<R> {
     region: Arc<R>,
     access: Access,
-    /// No other thread was at work when this was registered, so it is not on another's stack, which
-    /// glibc may unmap from a thread that it no longer counts.
+    /// No other thread was at work when this was registered. So the memory is not another thread's
+    /// stack, which glibc may unmap from a thread that it no longer counts.
     made_alone: bool,
 }
 
@@ -184,7 +184,7 @@ impl<D: Registrar> Cache<D> {
                 self.counts.hits += 1;
                 return Ok(Registration(Arc::clone(&cached.region)));
             }
-            if !monitor.settled() {
+            if !monitor.all_reports_read() {
                 return self.pin(range, access).map(Registration);
             }
             asked = true;
@@ -197,7 +197,8 @@ impl<D: Registrar> Cache<D> {
     pub fn sweep(&mut self) {
         let Watch::On(monitor) = &self.watch else { return };
         if !monitor.changes(&mut self.cursor, |range| self.table.remove(&range, |_| true)) {
-            // In the child of a fork, to release them would take them from the parent.
+            // The entries are leaked: in a forked child, releasing them would take them from the
+            // parent.
             std::mem::forget(std::mem::replace(&mut self.table, Table::new()));
             self.watch = Watch::Off;
         }
@@ -224,8 +225,8 @@ impl<D: Registrar> Cache<D> {
 
     #[cold]
     fn miss(&mut self, range: Range<usize>, asked: Access) -> io::Result<Registration<D::Region>> {
-        // Never more than the buffer's own pages. `madvise` is reported before it drops pages, so
-        // others could be pinned after their report and still be dropped.
+        // Only the buffer's own pages are registered. `madvise` is reported before it drops pages,
+        // so neighbouring pages could be pinned after their report and still be dropped.
         let pages = range.start / self.page * self.page..range.end.next_multiple_of(self.page);
         if pages.len() > self.limit || !self.start_watching(&pages) {
             return self.pin(range, asked).map(Registration);
@@ -233,7 +234,7 @@ impl<D: Registrar> Cache<D> {
 
         // Keep the access of the entries replaced, or sends and receives would evict each other.
         let mut access = asked;
-        self.table.make_way(&pages, |old| access = access.serving(old.access));
+        self.table.remove_nested(&pages, |old| access = access.serving(old.access));
         while self.table.bytes() > self.limit - pages.len() || self.table.len() >= MAX_ENTRIES {
             if self.table.evict(Cached::idle).is_none() {
                 return self.pin(range, asked).map(Registration);

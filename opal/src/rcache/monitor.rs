@@ -15,19 +15,19 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::journal::Journal;
 use super::unreported::{self, DESCRIPTOR};
-use crate::sys::maps::{self, Placeholder};
+use crate::sys::placed::Pages;
 use crate::sys::registry::{Entry, Held, Resource};
 use crate::sys::userfaultfd::{Report, Userfaultfd};
-use crate::sys::{incarnation, threads};
+use crate::sys::{incarnation, maps, threads};
 
 /// Set in the child of a `fork`, which has neither the thread nor the watches.
 static FORKED: AtomicBool = AtomicBool::new(false);
 
-/// A child that kept the descriptor would keep the parent's watches alive after their reader ends.
+/// Closes the userfaultfd in a forked child. A child that kept it would keep the parent's watches
+/// alive after the thread that reads their reports has ended.
 extern "C" fn in_child() {
     FORKED.store(true, SeqCst);
     let descriptor = DESCRIPTOR.swap(-1, SeqCst);
@@ -47,12 +47,12 @@ struct Shared {
 
 /// The running thread. Dropping this ends it, and every watch.
 pub(super) struct Monitor {
-    // Dropped in this order, so that the thread is the one to close the descriptor.
-    probe: Placeholder,
+    // The fields are dropped in this order, so that the thread is the one to close the descriptor.
+    probe: Pages,
     _listed: Entry,
     reports: Arc<Userfaultfd>,
     reader: Reader,
-    life: u32,
+    incarnation: u32,
 }
 
 /// How far a cache has applied the changes.
@@ -76,7 +76,7 @@ impl Monitor {
         }
         let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
         match current.upgrade() {
-            Some(monitor) if monitor.life == incarnation::count() => return Ok(monitor),
+            Some(monitor) if monitor.incarnation == incarnation::count() => return Ok(monitor),
             // A restored process has the old thread, which has nothing to watch.
             Some(old) => _ = old.reader.shared.stop.write(1),
             None => {}
@@ -95,19 +95,16 @@ impl Monitor {
         // SAFETY: the caller holds the lock on the current monitor.
         unsafe { unreported::start() }?;
         let descriptor = reports.as_fd().as_raw_fd();
-        let probe = Placeholder::new()?;
+        let probe = Pages::reserve(maps::page_size())?;
         let stop = Held::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let shared = Arc::new(Shared { journal: Journal::new(), reading: false.into(), stop });
 
         let theirs = (Arc::clone(&reports), Arc::clone(&shared));
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let builder = thread::Builder::new().name("skein-rcache".into());
-        let thread = builder.spawn(move || run(theirs.0, &theirs.1));
-        mask.thread_set_mask()?;
-        let reader = Reader { shared, thread: Some(thread?) };
+        let thread = threads::spawn("skein-rcache", move || run(theirs.0, &theirs.1))?;
+        let reader = Reader { shared, thread: Some(thread) };
         DESCRIPTOR.store(descriptor, SeqCst);
         let _listed = Entry::new(Resource::Descriptor(descriptor));
-        let monitor = Self { probe, _listed, reports, reader, life: incarnation::count() };
+        let monitor = Self { probe, _listed, reports, reader, incarnation: incarnation::count() };
 
         // A thread allocates as it starts, so nothing is watched until it has.
         let Reader { shared, thread } = &monitor.reader;
@@ -136,8 +133,8 @@ impl Monitor {
 
     /// Whether the next [`Monitor::changes`] also covers the calls that have not yet returned.
     /// This is a system call.
-    pub fn settled(&self) -> bool {
-        !FORKED.load(SeqCst) && self.reports.settled(&self.probe.range())
+    pub fn all_reports_read(&self) -> bool {
+        !FORKED.load(SeqCst) && self.reports.all_reports_read(&self.probe.range())
     }
 
     /// Watches `pages`. False if they could change unseen.
@@ -160,7 +157,8 @@ fn run(reports: Arc<Userfaultfd>, shared: &Shared) {
             if sources[1].any() == Some(true) {
                 shared.reading.store(false, SeqCst);
             }
-            // The read releases the unmapper, so it must happen inside the journal's turn.
+            // The read lets the unmapping thread go on, so readers of the journal must be waiting
+            // by then.
             shared.journal.write(|| {
                 let read = reports.read(&mut room);
                 read.inspect_err(|_| shared.reading.store(false, SeqCst))

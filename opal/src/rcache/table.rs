@@ -33,13 +33,14 @@ impl<T> Table<T> {
         self.bytes
     }
 
-    /// An entry that covers `range` and is `fit`. It becomes the most recently used.
+    /// An entry that covers `range` and whose value `accepts` takes. It becomes the most recently
+    /// used.
     #[inline]
-    pub fn find(&mut self, range: &Range<usize>, fit: impl Fn(&T) -> bool) -> Option<&T> {
+    pub fn find(&mut self, range: &Range<usize>, accepts: impl Fn(&T) -> bool) -> Option<&T> {
         let after = self.entries.partition_point(|entry| entry.range.start <= range.start);
         let entry = (self.entries[..after].iter_mut().rev())
             .take_while(|entry| entry.range.end >= range.end)
-            .find(|entry| fit(&entry.value))?;
+            .find(|entry| accepts(&entry.value))?;
         self.clock += 1;
         entry.used = self.clock;
         Some(&entry.value)
@@ -55,7 +56,7 @@ impl<T> Table<T> {
     }
 
     /// Removes the entries that cover `range` or lie inside it, and shows each to `removed`.
-    pub fn make_way(&mut self, range: &Range<usize>, mut removed: impl FnMut(&T)) {
+    pub fn remove_nested(&mut self, range: &Range<usize>, mut removed: impl FnMut(&T)) {
         self.remove(range, |entry| {
             let nested = inside(&entry.range, range) || inside(range, &entry.range);
             if nested {
@@ -67,7 +68,7 @@ impl<T> Table<T> {
 
     /// Adds an entry, in place of those that cover it or lie inside it.
     pub fn insert(&mut self, range: Range<usize>, value: T) {
-        self.make_way(&range, |_| {});
+        self.remove_nested(&range, |_| {});
         let at = self.entries.partition_point(|entry| entry.range.start < range.start);
         self.bytes += range.len();
         self.clock += 1;

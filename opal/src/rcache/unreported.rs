@@ -44,7 +44,7 @@ const FUNCTIONS: [(&CStr, Option<c_long>, Function); 6] = [
 
 static ORIGINALS: [AtomicUsize; FUNCTIONS.len()] = [const { AtomicUsize::new(0) }; _];
 
-/// A number that has changed by the time such a call returns.
+/// A counter that has changed by the time one of the unreported calls returns.
 #[inline]
 pub(super) fn changes() -> u64 {
     CHANGES.load(SeqCst)
@@ -73,7 +73,8 @@ pub(super) unsafe fn start() -> io::Result<()> {
     unsafe { rebind::rebind(bindings) }
 }
 
-/// It takes no lock and allocates nothing, since allocators and signal handlers call it.
+/// Replaces the function at `INDEX` in [`FUNCTIONS`]. It takes no lock and allocates nothing, since
+/// allocators and signal handlers call it.
 #[allow(non_upper_case_globals, reason = "these are the names of the system calls")]
 unsafe extern "C" fn intercept<const INDEX: usize>(
     a: usize,
@@ -100,7 +101,7 @@ unsafe extern "C" fn intercept<const INDEX: usize>(
         (SYS_ioctl, userfaultfd::UNWATCH) => true,
         (SYS_ioctl, userfaultfd::WATCH) if descriptor != DESCRIPTOR.load(SeqCst) => {
             // SAFETY: the third argument is that request's.
-            return unsafe { give_way(call, arguments[2]) };
+            return unsafe { register_for_program(call, arguments[2]) };
         }
         _ => false,
     };
@@ -116,7 +117,7 @@ unsafe extern "C" fn intercept<const INDEX: usize>(
 ///
 /// # Safety
 /// `request` must be the address of the `struct uffdio_register` that it passes.
-unsafe fn give_way(register: impl Fn() -> usize, request: usize) -> usize {
+unsafe fn register_for_program(register: impl Fn() -> usize, request: usize) -> usize {
     for _ in 1..ATTEMPTS {
         let (result, ours) = (register(), DESCRIPTOR.load(SeqCst));
         if result as c_int != -1 || Errno::last() != Errno::EBUSY || ours < 0 {
@@ -128,7 +129,7 @@ unsafe fn give_way(register: impl Fn() -> usize, request: usize) -> usize {
             let range = std::ptr::with_exposed_provenance::<[usize; 2]>(request);
             (BorrowedFd::borrow_raw(ours), range.read_unaligned())
         };
-        if userfaultfd::give_up(ours, &(start..start + len)).is_err() {
+        if userfaultfd::unwatch(ours, &(start..start + len)).is_err() {
             break;
         }
         CHANGES.fetch_add(1, SeqCst);

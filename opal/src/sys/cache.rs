@@ -1,5 +1,5 @@
-//! The caches' sizes, and hints that move lines between processors early. Hints change no result, and
-//! any address will do.
+//! The sizes of the processor's caches, and hints that move lines between processors early. A hint
+//! changes no result, and accepts any address.
 
 use std::sync::LazyLock;
 
@@ -33,7 +33,8 @@ pub fn fetch<T>(address: *const T) {
 /// Starts to take the line at `address` from other processors, to be written.
 #[inline(always)]
 pub fn claim<T>(address: *const T) {
-    // SAFETY: as in `fetch`. Processors of x86-64 that lack the instruction ignore it.
+    // SAFETY: a prefetch neither faults nor has any visible effect. Processors of x86-64 that lack
+    // this instruction ignore it.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));

@@ -5,7 +5,7 @@ use std::io;
 use nix::unistd::{Pid, getppid};
 
 /// Lets this process's siblings reach it, on kernels whose Yama policy allows only ancestors.
-pub fn admit_siblings() {
+pub fn allow_siblings() {
     // SAFETY: this prctl takes no pointer. It fails, harmlessly, on kernels without Yama.
     unsafe { libc::prctl(libc::PR_SET_PTRACER, getppid().as_raw() as libc::c_ulong, 0, 0, 0) };
 }

@@ -1,14 +1,14 @@
 //! Memory copies for messages.
 //!
-//! `memcpy` costs a call for a few bytes, and for many it may choose `rep movsb`, which on some
-//! processors runs at a quarter of the speed when the two addresses differ slightly within a page.
-//! That is just how `malloc` memory lies against a ring.
+//! For a few bytes, the call of `memcpy` costs more than the copy. For many it may choose `rep
+//! movsb`, which on some processors runs at a quarter of the speed when the two addresses differ
+//! slightly within a page. That is just how memory from `malloc` lies relative to a ring.
 
 use std::ptr::copy_nonoverlapping;
 
 use super::cache::{self, LINE};
 
-/// How far ahead of its stores [`outward`] claims lines.
+/// How far ahead of its stores [`to_shared`] claims lines.
 const AHEAD: usize = 8 * LINE;
 
 /// The most that [`short`] copies.
@@ -25,7 +25,7 @@ pub enum Store {
 }
 
 impl Store {
-    /// The one that this is not.
+    /// The other kind of store.
     pub fn other(self) -> Self {
         if self == Self::Cached { Self::Streamed } else { Self::Cached }
     }
@@ -65,46 +65,47 @@ pub unsafe fn short(from: *const u8, to: *mut u8, len: usize) {
 /// Copies any number of bytes.
 ///
 /// # Safety
-/// As for [`short`].
+/// As for [`copy_nonoverlapping`], except that pointers may be null when `len` is zero.
 #[inline]
 pub unsafe fn any(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise, and each arm's length.
+    // SAFETY: the caller vouches for both ranges, and each branch suits its length.
     unsafe { if len <= SHORT { short(from, to, len) } else { long::<false>(from, to, len) } }
 }
 
-/// As [`any`], into memory that another processor has read. Stores wait for their lines in turn,
-/// so claiming the lines ahead makes such a copy about a fifth faster.
+/// Copies into memory that another processor has read. Stores wait for their lines in turn, so
+/// claiming the lines ahead makes such a copy about a fifth faster.
 ///
 /// # Safety
-/// As for [`short`].
+/// As for [`copy_nonoverlapping`], except that pointers may be null when `len` is zero.
 #[inline]
-pub unsafe fn outward(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise, and each arm's length.
+pub unsafe fn to_shared(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for both ranges, and each branch suits its length.
     unsafe { if len <= SHORT { short(from, to, len) } else { long::<true>(from, to, len) } }
 }
 
-/// As [`any`], for the piece that ends at byte `end` of a buffer. Once a buffer has outgrown its share
-/// of the cache, the rest goes past the caches, which saves reading each line before writing it.
+/// Copies the piece that ends at byte `end` of a receive buffer. Once a buffer has outgrown its
+/// share of the cache, the rest goes past the caches, which saves reading each line before writing
+/// it.
 ///
 /// # Safety
-/// As for [`short`].
+/// As for [`copy_nonoverlapping`], except that pointers may be null when `len` is zero.
 #[inline]
-pub unsafe fn inward(from: *const u8, to: *mut u8, len: usize, end: usize) {
+pub unsafe fn to_buffer(from: *const u8, to: *mut u8, len: usize, end: usize) {
     #[inline(never)]
     unsafe fn longer(from: *const u8, to: *mut u8, len: usize, end: usize) {
         if len < 4096 || end <= 1 << 20 || end <= cache::last_level() / 4 {
             // SAFETY: the caller's promise.
             return unsafe { long::<false>(from, to, len) };
         }
-        // SAFETY: the caller's promise, and the next line.
+        // SAFETY: the caller vouches for both ranges, and the streaming is ended at once.
         unsafe { streaming(from, to, len) };
         end_streaming();
     }
-    // SAFETY: the caller's promise, and each arm's length.
+    // SAFETY: the caller vouches for both ranges, and each branch suits its length.
     unsafe { if len <= SHORT { short(from, to, len) } else { longer(from, to, len, end) } }
 }
 
-/// As [`any`], past the caches where the processor can.
+/// Copies with stores that go past the caches, where the processor has them.
 ///
 /// # Safety
 /// As for [`short`], and [`end_streaming`] must come before any other use of the bytes written.
@@ -115,7 +116,7 @@ pub unsafe fn streaming(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise. The three parts make up `len`, and the middle one is aligned.
     unsafe {
         any(from, to, head);
-        outward(from.wrapping_add(end), to.wrapping_add(end), len - end);
+        to_shared(from.wrapping_add(end), to.wrapping_add(end), len - end);
         #[cfg(target_arch = "x86_64")]
         for at in (head..end).step_by(LINE) {
             use std::arch::x86_64::{__m128i, _mm_stream_si128};
@@ -182,7 +183,7 @@ mod tests {
         let source: Vec<u8> = (0..600).map(|i| (i % 251) as u8 + 1).collect();
         for len in 0..300 {
             for at in 0..70 {
-                for copy in [super::any, super::outward, super::streaming] {
+                for copy in [super::any, super::to_shared, super::streaming] {
                     let mut target = [0; 400];
                     // SAFETY: both arrays are longer than any offset plus length.
                     unsafe { copy(source[3..].as_ptr(), target[at..].as_mut_ptr(), len) };

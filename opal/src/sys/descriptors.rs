@@ -17,8 +17,8 @@ pub fn reserve(count: u64) {
     }
 }
 
-/// Doubles the soft limit if no descriptor is free. If the hard limit forbids that, it gives that
-/// limit. `any` is some open descriptor.
+/// Doubles the soft limit if no descriptor is free. If the hard limit forbids that, the error is
+/// the hard limit. `any` is some open descriptor.
 pub fn ensure_one(any: BorrowedFd<'_>) -> Result<(), u64> {
     if any.try_clone_to_owned().is_ok() {
         return Ok(());

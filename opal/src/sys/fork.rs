@@ -25,14 +25,16 @@ static HANDLERS: Mutex<Handlers> = Mutex::new(BTreeMap::new());
 
 /// The outcome of registering with the C library.
 static ERROR: LazyLock<i32> = LazyLock::new(|| {
-    // An allocator registers its own handlers at its first use. Ours allocate, so they must be later.
+    // An allocator registers its own fork handlers at its first use. Ours allocate, so they must be
+    // registered after those.
     drop(std::hint::black_box(Box::new(0)));
     // SAFETY: these are functions of this library, and glibc forgets them if it is unloaded.
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
 });
 
-/// A child runs handlers in the order of their registration, and the program's own must find their
-/// memory private already. So ours are registered when the library is loaded, with no system call.
+/// A child runs handlers in the order of their registration, and the program's own handlers must
+/// find their memory private already. So ours are registered when the library is loaded, which
+/// takes no system call.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_LOAD: extern "C" fn() = register;
@@ -98,7 +100,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     if let Some(Fork { mut handlers, work }) = FORK.take().map(ManuallyDrop::into_inner) {
         work.into_iter().for_each(|work| work());
-        // What they own may take locks when it is dropped.
+        // The handlers are leaked, because dropping what they own may take locks.
         std::mem::forget(std::mem::take(&mut *handlers));
     }
 }

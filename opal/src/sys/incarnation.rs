@@ -1,5 +1,5 @@
-//! What stays the same when a process is saved and another is restored from it: its identity, and
-//! its clock. Each restored process is a new *life*.
+//! What stays the same when a process is saved and another is restored from it: its identity and
+//! its clock. Each restored process is a new *incarnation* of the first.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU32;
@@ -8,24 +8,24 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-static LIVES: AtomicU32 = AtomicU32::new(0);
-/// The process ids of the first life and of this one, once there has been another.
+static RESTORES: AtomicU32 = AtomicU32::new(0);
+/// The process ids of the first incarnation and of this one. Both are zero until the first restore.
 static FIRST_ID: AtomicU32 = AtomicU32::new(0);
 static PRESENT_ID: AtomicU32 = AtomicU32::new(0);
 
 /// How often this process has been restored.
 #[inline]
 pub fn count() -> u32 {
-    LIVES.load(Relaxed)
+    RESTORES.load(Relaxed)
 }
 
-/// The process id of the first life. A forked child has its own.
+/// The process id of the first incarnation. A forked child has its own.
 pub fn process_id() -> u32 {
     let id = std::process::id();
     if id == PRESENT_ID.load(Relaxed) { FIRST_ID.load(Relaxed) } else { id }
 }
 
-/// The monotonic clock. A restore makes it go on from life to life, and count the time between them.
+/// The monotonic clock. It goes on across a restore, and counts the time between the incarnations.
 #[inline]
 pub fn elapsed() -> Duration {
     ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default()
@@ -38,13 +38,13 @@ pub fn seconds() -> f64 {
     elapsed().saturating_sub(origin).as_secs_f64()
 }
 
-/// Begins the next life of the process whose [`process_id`] was `first_id`.
+/// Begins the next incarnation of the process whose [`process_id`] was `first_id`.
 ///
 /// # Safety
-/// The caller must be the only thread of a process that has just been restored. The library takes
-/// the registrations of earlier lives for gone, and does not withdraw them.
+/// The caller must be the only thread of a process that has just been restored. The library assumes
+/// that what earlier incarnations registered with the kernel is gone, and does not withdraw it.
 pub unsafe fn begin_next(first_id: u32) {
     FIRST_ID.store(first_id, Relaxed);
     PRESENT_ID.store(std::process::id(), Relaxed);
-    LIVES.fetch_add(1, Relaxed);
+    RESTORES.fetch_add(1, Relaxed);
 }

@@ -1,7 +1,7 @@
 //! Datagrams between the processes of one job on one host, each with a label and perhaps a file.
 //!
 //! The sockets are abstract, so they leave nothing on disk. Anyone on the host can write to such a
-//! socket, so a letter counts only if it comes from our user and carries the job's key.
+//! socket, so a datagram counts only if it comes from our user and carries the job's key.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -24,12 +24,12 @@ pub type Key = [u8; 16];
 /// The name of a [`JobSocket`], as the kernel chose it.
 pub type Address = [u8; 5];
 
-const LETTER_LEN: usize = size_of::<Key>() + size_of::<u64>();
+const DATAGRAM_LEN: usize = size_of::<Key>() + size_of::<u64>();
 
 /// What a [`JobSocket`] received.
 #[derive(Debug)]
 pub struct Datagram {
-    /// What the sender called it.
+    /// The label that the sender gave it.
     pub label: u64,
     /// Its file; `None` if it had none, or if this process has no descriptor left for it.
     pub file: Option<Held<File>>,
@@ -44,12 +44,13 @@ pub struct JobSocket {
 }
 
 impl JobSocket {
-    /// Opens a box under a new name.
+    /// Opens a socket under a new name.
     pub fn open(key: Key) -> io::Result<Self> {
         Ok(Self::open_where(key)?.0)
     }
 
-    /// The same, with the network namespace in which the name holds.
+    /// Opens a socket under a new name, and gives the network namespace in which that name is
+    /// valid.
     pub(crate) fn open_where(key: Key) -> io::Result<(Self, Namespace)> {
         let (socket, namespace) = netns::socket(SockType::Datagram)?;
         fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -58,7 +59,7 @@ impl JobSocket {
         Ok((Self::adopt(socket, key)?, namespace))
     }
 
-    /// Takes over the socket of a box that another process has opened.
+    /// Takes over a socket that another process has opened with [`JobSocket::open`].
     pub(crate) fn adopt(socket: OwnedFd, key: Key) -> io::Result<Self> {
         let bound: UnixAddr = socket::getsockname(socket.as_raw_fd())?;
         let address = bound.as_abstract().and_then(|name| name.try_into().ok());
@@ -66,12 +67,12 @@ impl JobSocket {
         Ok(Self { socket: Held::new(socket), address, key })
     }
 
-    /// Where others reach this box.
+    /// The address at which others reach this socket.
     pub fn address(&self) -> Address {
         self.address
     }
 
-    /// Sends a letter. `WouldBlock` means that too many are on their way: try again later.
+    /// Sends a datagram. `WouldBlock` means that too many are on their way: try again later.
     pub fn send(&self, to: Address, label: u64, file: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let label = label.to_le_bytes();
         let text = [IoSlice::new(&self.key), IoSlice::new(&label)];
@@ -84,10 +85,10 @@ impl JobSocket {
         }
     }
 
-    /// Takes the next letter from a member of the job, and drops those of strangers on the way.
+    /// Takes the next datagram from a process of the job, and drops any others that come before it.
     pub fn receive(&self) -> io::Result<Option<Datagram>> {
         loop {
-            let mut text = [0; LETTER_LEN + 1];
+            let mut text = [0; DATAGRAM_LEN + 1];
             let mut parts = [IoSliceMut::new(&mut text)];
             // Room for as many descriptors as a datagram can carry, so that all can be closed.
             let mut control = nix::cmsg_space!(UnixCredentials, [RawFd; 253]);
@@ -97,7 +98,7 @@ impl JobSocket {
                 Err(Errno::EAGAIN) => return Ok(None),
                 result => result?,
             };
-            // The control data is cut short only when no descriptor is free. Such a letter has no
+            // The control data is cut short only when no descriptor is free. Such a datagram has no
             // file to trust, and its key still shows who sent it.
             let mut same_user = message.flags.contains(MsgFlags::MSG_CTRUNC);
             let mut file = None;
@@ -116,7 +117,7 @@ impl JobSocket {
                 }
             }
             if same_user
-                && message.bytes == LETTER_LEN
+                && message.bytes == DATAGRAM_LEN
                 && let Some(label) = text.strip_prefix(&self.key).and_then(<[u8]>::first_chunk)
             {
                 return Ok(Some(Datagram { label: u64::from_le_bytes(*label), file }));
@@ -137,14 +138,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn delivers_files_from_the_job_and_drops_strangers() {
-        let [member, stranger, receiver] = [1, 2, 1].map(|key| JobSocket::open([key; 16]).unwrap());
+    fn delivers_files_from_the_job_and_drops_those_of_outsiders() {
+        let [member, outsider, receiver] = [1, 2, 1].map(|key| JobSocket::open([key; 16]).unwrap());
         let file = memfd::create(123).unwrap();
-        stranger.send(receiver.address(), 5, Some(file.as_fd())).unwrap();
+        outsider.send(receiver.address(), 5, Some(file.as_fd())).unwrap();
         member.send(receiver.address(), 7, Some(file.as_fd())).unwrap();
-        let letter = receiver.receive().unwrap().unwrap();
-        assert_eq!(letter.label, 7);
-        assert_eq!(letter.file.unwrap().metadata().unwrap().len(), 123);
+        let datagram = receiver.receive().unwrap().unwrap();
+        assert_eq!(datagram.label, 7);
+        assert_eq!(datagram.file.unwrap().metadata().unwrap().len(), 123);
         assert!(receiver.receive().unwrap().is_none());
     }
 }

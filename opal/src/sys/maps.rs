@@ -2,13 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::ptr::NonNull;
 
 use nix::errno::Errno;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 /// The size of a page.
 pub fn page_size() -> usize {
@@ -27,7 +24,8 @@ struct Mapping {
     private_anonymous: bool,
 }
 
-/// `next` gives the first mapping that ends after an address.
+/// The extent of the mappings that hold `range`, if all are private and anonymous and there is no
+/// gap. `next` gives the first mapping that ends after an address.
 fn cover(
     range: &Range<usize>,
     mut next: impl FnMut(usize) -> io::Result<Mapping>,
@@ -43,7 +41,8 @@ fn cover(
     Ok(Some(start..end))
 }
 
-/// `PROCMAP_QUERY`, from Linux 6.11: its cost does not grow with the number of mappings.
+/// Finds the first mapping that ends after `address` with `PROCMAP_QUERY`, which Linux has from
+/// 6.11. Its cost does not grow with the number of mappings.
 fn query(maps: &File, address: usize) -> io::Result<Mapping> {
     const COVERING_OR_NEXT: u64 = 0x10;
     const SHARED: u64 = 0x08;
@@ -78,36 +77,6 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let (mode, device, inode) = (fields.next()?, fields.nth(1)?, fields.next()?);
     let private_anonymous = mode.ends_with('p') && device == "00:00" && inode == "0";
     Some(Mapping { range, private_anonymous })
-}
-
-/// One page of address space, with no memory behind it.
-#[derive(Debug)]
-pub struct Placeholder(Range<usize>);
-
-impl Placeholder {
-    /// Maps the page.
-    pub fn new() -> io::Result<Self> {
-        let len = NonZeroUsize::new(page_size()).ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the kernel chooses an address that is not in use.
-        let page =
-            unsafe { mmap_anonymous(None, len, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE) };
-        let start = page?.as_ptr() as usize;
-        Ok(Self(start..start + len.get()))
-    }
-
-    /// Its addresses.
-    pub fn range(&self) -> Range<usize> {
-        self.0.clone()
-    }
-}
-
-impl Drop for Placeholder {
-    fn drop(&mut self) {
-        if let Some(page) = NonNull::new(self.0.start as *mut _) {
-            // SAFETY: the page is ours, and cannot be read or written.
-            _ = unsafe { munmap(page, self.0.len()) };
-        }
-    }
 }
 
 #[cfg(test)]

@@ -1,35 +1,33 @@
-//! Nameless shared memory. It is no file, so nothing is left behind and `/dev/shm` cannot fill up.
+//! Anonymous shared memory. It has no path, so nothing is left behind and `/dev/shm` cannot fill
+//! up.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::num::NonZeroUsize;
-use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
 use nix::sys::resource;
 
-use super::registry::{Entry, Held, Resource};
+use super::placed::{Listed, Pages};
+use super::registry::Held;
 
-/// What this process calls its memory, and no other process does.
+/// The name under which `/proc` shows the memory that this process makes. No other process uses it.
 static OWN_NAME: LazyLock<String> =
     LazyLock::new(|| format!("skein-{:016x}", RandomState::new().hash_one(std::process::id())));
 
 /// Which process has made some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 #[allow(missing_docs)]
 pub enum Maker {
     This,
     Another,
 }
 
-/// Who has made the memory that `/proc` calls `name`, if the library has. It allocates nothing.
-#[doc(hidden)]
+/// Which process has made the memory that `/proc` calls `name`, if it is memory of the library's.
+/// This allocates nothing.
 pub fn maker(name: &[u8]) -> Option<Maker> {
     let name = name.strip_prefix(b"/memfd:").filter(|name| name.starts_with(b"skein-"))?;
     let is_own = LazyLock::get(&OWN_NAME).is_some_and(|own| name.starts_with(own.as_bytes()));
@@ -40,7 +38,7 @@ pub fn maker(name: &[u8]) -> Option<Maker> {
 ///
 /// The size is sealed, so no process can make another's access fault by shrinking it.
 pub fn create(len: usize) -> io::Result<Held<File>> {
-    // The kernel counts it as a file, and would end the process with SIGXFSZ.
+    // The kernel applies the limit on file sizes, and would end the process with SIGXFSZ.
     let (limit, _) = resource::getrlimit(resource::Resource::RLIMIT_FSIZE)?;
     if len as u64 > limit {
         let text = format!("{len} bytes exceed the limit of {limit} on files; raise `ulimit -f`");
@@ -56,52 +54,33 @@ pub fn create(len: usize) -> io::Result<Held<File>> {
 /// Shared memory mapped into this process.
 #[derive(Debug)]
 pub struct Mapping {
-    start: NonNull<u8>,
-    len: usize,
-    _entry: Entry,
+    pages: Pages,
+    _listed: Listed,
 }
-
-// SAFETY: a mapping hands out only raw pointers, and may be unmapped by any thread.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Maps all of `file`, which must be exactly `len` bytes long.
     pub fn new(file: &File, len: usize) -> io::Result<Self> {
         let found = file.metadata()?.len();
-        let Some(length) = NonZeroUsize::new(len).filter(|_| found == len as u64) else {
+        if len == 0 || found != len as u64 {
             return Err(io::Error::other(format!("it has {found} bytes instead of {len}")));
-        };
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, file.as_fd(), 0)? };
+        }
+        let pages = Pages::shared(file, len)?;
         // A core dump would otherwise fault in every untouched page. Failure costs only that.
-        // SAFETY: the range was just mapped, and the advice does not change its contents.
-        let _ = unsafe { madvise(start, len, MmapAdvise::MADV_DONTDUMP) };
-        let entry = Entry::new(Resource::Mapping { address: start.addr().get(), len });
-        Ok(Self { start: start.cast(), len, _entry: entry })
+        let _ = pages.advise(libc::MADV_DONTDUMP);
+        Ok(Self { _listed: Listed::new(&pages.range()), pages })
     }
 
     /// The address of the `len` bytes at `offset`. Panics unless all lie inside the mapping.
     pub fn range(&self, offset: usize, len: usize) -> NonNull<u8> {
-        assert!(offset.checked_add(len).is_some_and(|end| end <= self.len));
-        // SAFETY: the offset is inside the mapping.
-        unsafe { self.start.add(offset) }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: this is the range that `new` mapped, and whoever keeps a pointer into it keeps
-        // the `Mapping` too.
-        let _ = unsafe { munmap(self.start.cast(), self.len) };
+        assert!(offset.checked_add(len).is_some_and(|end| end <= self.pages.size()));
+        NonNull::new(self.pages.start().wrapping_add(offset)).expect("no mapping is at zero")
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::registry::inventory;
+    use super::super::registry::{Resource, inventory};
     use super::*;
 
     #[test]

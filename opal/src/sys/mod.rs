@@ -13,7 +13,6 @@ pub mod descriptors;
 pub mod fork;
 pub mod futex;
 pub mod heap;
-#[doc(hidden)]
 pub mod incarnation;
 pub mod job_socket;
 pub mod maps;
@@ -22,10 +21,10 @@ pub mod memfd;
 pub mod netns;
 pub mod open;
 pub mod placed;
-#[doc(hidden)]
 pub mod poll;
 pub mod rebind;
 pub mod registry;
 pub mod socket;
+pub(crate) mod sync;
 pub mod threads;
 pub mod userfaultfd;

@@ -28,7 +28,8 @@ fn lender() -> MutexGuard<'static, Option<UnixStream>> {
     LENDER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// From now on [`socket()`] asks the other end of `stream`, or with `None` the kernel again.
+/// Makes [`socket()`] ask the other end of `stream` for sockets from now on. With `None`, it asks
+/// the kernel again.
 pub fn borrow_from(stream: Option<UnixStream>) {
     *lender() = stream;
 }

@@ -17,7 +17,7 @@ pub fn without_blocking(options: &OpenOptions, path: &Path) -> io::Result<File> 
     }
 }
 
-/// The same, for reading.
+/// Opens a file for reading, without waiting for the other end of a pipe.
 pub fn to_read(path: &Path) -> io::Result<File> {
     without_blocking(File::options().read(true), path)
 }

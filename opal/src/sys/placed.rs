@@ -1,4 +1,5 @@
-//! Shared memory whose address matters: aligned beyond a page, or in the place of other memory.
+//! Owners of mapped pages, also of those whose address matters: aligned beyond a page, or moved
+//! into the place of other memory.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -8,10 +9,11 @@ use std::os::fd::AsRawFd;
 use std::ptr::{self, null_mut};
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
+use nix::errno::Errno;
 
 use super::registry::{Entry, Resource};
 
-/// Readable and writable pages, not yet where they belong. No method allocates or takes a lock.
+/// Pages that are unmapped when this is dropped. No method allocates or takes a lock.
 #[derive(Debug)]
 pub struct Pages(Range<usize>);
 
@@ -35,7 +37,25 @@ impl Pages {
         Self::map(len, libc::PROT_READ | libc::PROT_WRITE, flags, -1)
     }
 
+    /// Address space that cannot be read or written, and has no memory behind it.
+    pub fn reserve(len: usize) -> io::Result<Self> {
+        Self::map(len, libc::PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1)
+    }
+
+    /// Gives the kernel the advice `MADV_DONTDUMP` or `MADV_DONTFORK` about these pages.
+    pub(crate) fn advise(&self, advice: c_int) -> nix::Result<()> {
+        assert!(matches!(advice, libc::MADV_DONTDUMP | libc::MADV_DONTFORK));
+        // SAFETY: the range is ours, and neither advice changes what this process sees there.
+        Errno::result(unsafe { libc::madvise(self.start().cast(), self.0.len(), advice) }).map(drop)
+    }
+
+    /// The addresses of the pages.
+    pub fn range(&self) -> Range<usize> {
+        self.0.clone()
+    }
+
     /// The first byte.
+    #[inline]
     pub fn start(&self) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.0.start)
     }
@@ -68,7 +88,7 @@ impl Drop for Pages {
     }
 }
 
-/// Lists shared memory in the registry until it is dropped.
+/// Lists a mapping in the registry until it is dropped.
 #[derive(Debug)]
 pub struct Listed {
     _entry: Entry,
@@ -92,20 +112,18 @@ impl Aligned {
     /// Maps the first `len` bytes of `file`. Both `len` and `align` are multiples of the page size.
     pub fn new(file: &File, len: usize, align: usize) -> io::Result<Self> {
         let room = len.checked_add(align).ok_or(io::ErrorKind::OutOfMemory)?;
-        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-        let mut pages = Pages::map(room, libc::PROT_NONE, flags, -1)?;
+        let mut pages = Pages::reserve(room)?;
         let start = pages.0.start.next_multiple_of(align);
         let reserved = std::mem::replace(&mut pages.0, start..start + len);
         drop([Pages(reserved.start..start), Pages(start + len..reserved.end)]);
 
         let (at, access) = (pages.start().cast(), libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: only our own reservation is replaced, and the advice changes no contents.
-        unsafe {
-            if libc::mmap(at, len, access, MAP_SHARED | MAP_FIXED, file.as_raw_fd(), 0) != at {
-                return Err(io::Error::last_os_error());
-            }
-            libc::madvise(at, len, libc::MADV_DONTDUMP);
+        // SAFETY: only our own reservation is replaced.
+        if unsafe { libc::mmap(at, len, access, MAP_SHARED | MAP_FIXED, file.as_raw_fd(), 0) } != at
+        {
+            return Err(io::Error::last_os_error());
         }
+        let _ = pages.advise(libc::MADV_DONTDUMP);
         Ok(Self { _listed: Listed::new(&pages.0), pages })
     }
 

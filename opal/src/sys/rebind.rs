@@ -23,7 +23,8 @@ const DT_RELASZ: usize = 8;
 const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 
-/// By this name, an older glibc's own libraries read the clock on which they have the kernel wait.
+/// The libraries of an older glibc call this function to read the clock on which they have the
+/// kernel wait. Those calls are not rebound, since they need the kernel's own time.
 const PRIVATE: &CStr = c"__clock_gettime";
 
 /// A function of the C library, and the one that takes its place.
@@ -45,15 +46,15 @@ pub fn definition(name: &CStr) -> Option<usize> {
 /// The address of the C library's function `name`, or `None` if it has none. It is an error if the
 /// program or another library has its own, whose calls of the original could not be rebound.
 pub fn original(name: &CStr) -> io::Result<Option<usize>> {
-    let own = of_the_c_library(name)?;
+    let own = glibc_definition(name)?;
     if own != look_up(libc::RTLD_DEFAULT, name) {
         return Err(io::Error::other(format!("{name:?} is not the C library's")));
     }
     Ok(own)
 }
 
-/// Its [`definition`], or an error if the program does not use glibc.
-fn of_the_c_library(name: &CStr) -> io::Result<Option<usize>> {
+/// The [`definition`] of `name`, or an error if the program does not use glibc.
+fn glibc_definition(name: &CStr) -> io::Result<Option<usize>> {
     let missing = || io::Error::other("the program is not linked to glibc dynamically");
     definition(c"malloc").map(|_| definition(name)).ok_or_else(missing)
 }
@@ -62,7 +63,7 @@ fn of_the_c_library(name: &CStr) -> io::Result<Option<usize>> {
 /// front of the C library. It is an error if the program has its own, which it would call directly.
 pub fn first_definition(name: &CStr) -> io::Result<Option<usize>> {
     const WITH_SYMBOL: c_int = 1;
-    let own = of_the_c_library(name)?;
+    let own = glibc_definition(name)?;
     let first = look_up(libc::RTLD_DEFAULT, name);
     let Some(address) = first.filter(|_| first != own) else { return Ok(own) };
     // SAFETY: zeros are a valid `Dl_info`. The loader gives an entry of a symbol table, or null.
@@ -183,7 +184,8 @@ impl Object<'_> {
         entries.iter().take_while(|it| it[0] != 0).find(|it| it[0] == tag).map(|it| it[1])
     }
 
-    /// The table that an entry points to. The loader adds the base only where it can write.
+    /// The table that an entry of the dynamic section points to. The loader adds the object's base
+    /// to such an entry only if the section is writable, so both addresses are tried.
     fn table<T>(&self, tag: usize) -> Option<*const T> {
         let value = self.entry(tag)?;
         let mut addresses = [value, value.wrapping_add(self.base)].into_iter();
@@ -252,7 +254,7 @@ impl Object<'_> {
     /// Changes the word at `place` if it is the address of an original.
     ///
     /// # Safety
-    /// It must be an aligned word of this object.
+    /// `place` must be the address of an aligned word of this object.
     unsafe fn replace_address(&self, place: usize, bindings: &[Binding]) -> io::Result<()> {
         // SAFETY: the caller's promise, and a replacement does the same as its original.
         unsafe {

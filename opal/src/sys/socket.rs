@@ -10,7 +10,7 @@ fn length(result: libc::c_long) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-/// Like `recv`.
+/// Receives into `out`, as `recv` does.
 #[inline]
 pub fn receive(socket: BorrowedFd<'_>, out: &mut [u8]) -> io::Result<usize> {
     let (fd, none) = (socket.as_raw_fd(), 0usize);
@@ -18,7 +18,7 @@ pub fn receive(socket: BorrowedFd<'_>, out: &mut [u8]) -> io::Result<usize> {
     length(unsafe { syscall(SYS_recvfrom, fd, out.as_mut_ptr(), out.len(), 0, none, none) })
 }
 
-/// Like `send`, and never raises SIGPIPE.
+/// Sends `bytes` as `send` does, but never raises SIGPIPE.
 #[inline]
 pub fn send(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
     let (fd, none) = (socket.as_raw_fd(), 0usize);

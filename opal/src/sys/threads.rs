@@ -1,21 +1,38 @@
-//! Whether any other thread of this process can be at work, told without a system call.
+//! The library's own threads: starting one, and telling without a system call whether any other
+//! thread of this process can be at work.
 
+use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::thread::{Builder, JoinHandle};
 
-/// The low half counts the threads inside [`while_asleep`]. The high half counts entries to it.
-static RESTING: AtomicU64 = AtomicU64::new(0);
+use nix::sys::signal::{SigSet, SigmaskHow};
 
-/// Runs `sleep`, during which this thread does not count against [`is_only_thread`].
+/// Starts a thread with every signal blocked, since the process's signals are not meant for it.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = Builder::new().name(name.into()).spawn(work);
+    mask.thread_set_mask()?;
+    thread
+}
+
+/// The low half counts the threads that are inside [`while_asleep`]. The high half counts all calls
+/// of it, so that a thread which wakes and sleeps again changes the value.
+static ASLEEP: AtomicU64 = AtomicU64::new(0);
+
+/// Runs `sleep`. Meanwhile [`is_only_thread`] does not count this thread.
 ///
 /// # Safety
 /// `sleep` must leave the process's memory map and the program's variables alone, so it may not
 /// allocate or free. It must not panic or call this function.
 pub unsafe fn while_asleep<T>(sleep: impl FnOnce() -> T) -> T {
-    RESTING.fetch_add(1 << 32 | 1, SeqCst);
+    ASLEEP.fetch_add(1 << 32 | 1, SeqCst);
     let result = sleep();
-    RESTING.fetch_sub(1, SeqCst);
+    ASLEEP.fetch_sub(1, SeqCst);
     result
 }
 
@@ -39,9 +56,10 @@ pub fn program_thread_count() -> Option<usize> {
     Some(count)
 }
 
-/// True if, at one moment during the call, every other thread was [`while_asleep`]. False if unknown.
+/// True if, at one moment during the call, every other thread was inside [`while_asleep`]. False if
+/// that cannot be told.
 pub fn is_only_thread() -> bool {
-    let resting = RESTING.load(SeqCst);
-    count().is_some_and(|count| count.load(SeqCst) == resting as u32 + 1)
-        && RESTING.load(SeqCst) == resting
+    let asleep = ASLEEP.load(SeqCst);
+    count().is_some_and(|count| count.load(SeqCst) == asleep as u32 + 1)
+        && ASLEEP.load(SeqCst) == asleep
 }

@@ -22,7 +22,7 @@ const API: u32 = 0x3F;
 
 /// The `ioctl` that starts a watch.
 pub const WATCH: u32 = libc::_IOWR::<[u64; 4]>(VERSION as u32, REGISTER) as u32;
-/// The `ioctl` that ends one.
+/// The `ioctl` that ends a watch.
 pub const UNWATCH: u32 = libc::_IOR::<[u64; 2]>(VERSION as u32, UNREGISTER) as u32;
 
 const EVENT_REMAP: u8 = 0x14;
@@ -49,7 +49,8 @@ impl Report {
 pub struct Userfaultfd(OwnedFd);
 
 impl Userfaultfd {
-    /// Needs no privilege, but Linux 5.11 and a sandbox that allows the call.
+    /// Opens a descriptor. This needs no privilege, but Linux 5.11 and a sandbox that allows the
+    /// call.
     pub fn open() -> io::Result<Self> {
         let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
         // SAFETY: the call takes no pointer.
@@ -71,9 +72,10 @@ impl Userfaultfd {
 
     /// Whether every change to watched memory so far has had its report read.
     ///
-    /// `probe` is any watched page. The kernel refuses to lift its protection, of which it has
-    /// none, from before a change takes effect until after the report is read.
-    pub fn settled(&self, probe: &Range<usize>) -> bool {
+    /// `probe` is any watched page. This asks the kernel to lift that page's write protection,
+    /// although it has none. The kernel refuses from before a change takes effect until its report
+    /// has been read.
+    pub fn all_reports_read(&self, probe: &Range<usize>) -> bool {
         self.control(WRITE_PROTECT, [probe.start as u64, probe.len() as u64, 0]).is_ok()
     }
 
@@ -105,8 +107,9 @@ fn watch(fd: BorrowedFd<'_>, pages: &Range<usize>) -> nix::Result<()> {
 
 /// Makes the userfaultfd `fd` stop watching these whole pages. It fails if another watches any.
 #[cfg(feature = "verbs")]
-pub(crate) fn give_up(fd: BorrowedFd<'_>, pages: &Range<usize>) -> nix::Result<()> {
-    // Older kernels would end the other's watch, but all refuse to start a second one.
+pub(crate) fn unwatch(fd: BorrowedFd<'_>, pages: &Range<usize>) -> nix::Result<()> {
+    // An older kernel would end the watch of another userfaultfd too. Every kernel refuses to start
+    // a second watch, so starting one first finds that case.
     watch(fd, pages)?;
     control(fd, UNWATCH, [pages.start as u64, pages.len() as u64])
 }

@@ -6,7 +6,7 @@
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::io;
-use std::mem::transmute;
+use std::mem::transmute_copy;
 use std::sync::OnceLock;
 
 use rdma_sys::*;
@@ -53,22 +53,14 @@ macro_rules! table {
                 found if found.is_null() => Err(format!("it has no function {name}")),
                 found => Ok(found),
             };
-            // SAFETY: each address is that of a function with this signature, or null for `None`.
+            // SAFETY: each address is that of a function with the field's signature, or null for
+            // `None`.
             unsafe {
                 Ok(Api {
-                    $($field: transmute::<
-                        *mut c_void,
-                        unsafe extern "C" fn($($argument),*) $(-> $result)?,
-                    >(need(stringify!($symbol))?),)*
-                    query_gid_ex: transmute::<*mut c_void, Option<QueryGidEx>>(
-                        find("_ibv_query_gid_ex"),
-                    ),
-                    is_fork_initialized: transmute::<*mut c_void, Option<IsForkInitialized>>(
-                        find("ibv_is_fork_initialized"),
-                    ),
-                    reg_mr_iova2: transmute::<*mut c_void, Option<RegMrIova2>>(
-                        find("ibv_reg_mr_iova2"),
-                    ),
+                    $($field: transmute_copy(&need(stringify!($symbol))?),)*
+                    query_gid_ex: transmute_copy(&find("_ibv_query_gid_ex")),
+                    is_fork_initialized: transmute_copy(&find("ibv_is_fork_initialized")),
+                    reg_mr_iova2: transmute_copy(&find("ibv_reg_mr_iova2")),
                 })
             }
         }

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use rdma_sys::*;
 
-/// rdma-sys omits the enum that holds this, which has no name.
+/// `IBV_LINK_LAYER_ETHERNET`. rdma-sys omits it, because its enum has no name.
 const LINK_LAYER_ETHERNET: u8 = 2;
 /// `IBV_QPF_GRH_REQUIRED`, in a port's flags.
 const GRH_REQUIRED: u8 = 1;
@@ -19,12 +19,8 @@ pub struct Attributes {
     pub part_id: u32,
     /// The node's GUID, in host byte order.
     pub guid: u64,
-    /// Ports are numbered from 1 to this.
+    /// The number of ports. They are numbered from 1.
     pub ports: u8,
-    /// The longest region, in bytes.
-    pub max_region_size: u64,
-    /// The most regions.
-    pub max_regions: u32,
     /// The most queue pairs.
     pub max_queue_pairs: u32,
     /// The most work requests in either queue of a pair.
@@ -33,15 +29,15 @@ pub struct Attributes {
     pub max_completions: u32,
     /// The most shared receive queues: zero if it has none.
     pub max_shared_queues: u32,
-    /// The most work requests in one of those.
+    /// The most work requests in one shared receive queue.
     pub max_shared_depth: u32,
     /// The most reads and atomics that a queue pair can serve at once.
     pub max_reads_served: u8,
-    /// The most that it can have outstanding.
+    /// The most reads and atomics that a queue pair can have outstanding.
     pub max_reads_started: u8,
     /// Whether it has fetch-add and compare-swap.
     pub atomics: bool,
-    /// Whether those are also atomic against the processor and other devices.
+    /// Whether its atomics are also atomic against the processor and other devices.
     pub global_atomics: bool,
     /// Whether it advertises XRC.
     pub xrc: bool,
@@ -58,8 +54,6 @@ impl Attributes {
             part_id: raw.vendor_part_id,
             guid: u64::from_be(raw.node_guid),
             ports: raw.phys_port_cnt,
-            max_region_size: raw.max_mr_size,
-            max_regions: count(raw.max_mr),
             max_queue_pairs: count(raw.max_qp),
             max_queue_depth: count(raw.max_qp_wr),
             max_completions: count(raw.max_cqe),
@@ -127,11 +121,11 @@ pub struct Port {
     pub needs_grh: bool,
     /// Its base LID: zero on Ethernet.
     pub lid: u16,
-    /// It answers to two to the power of this many LIDs.
+    /// The LID mask count: the port answers to two to the power of this many LIDs.
     pub lmc: u8,
     /// The largest packet on its link.
     pub active_mtu: Mtu,
-    /// The largest that it could handle.
+    /// The largest packet that the port could handle.
     pub max_mtu: Mtu,
     /// The longest message, in bytes.
     pub max_message: u32,

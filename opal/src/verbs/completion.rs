@@ -3,12 +3,12 @@
 use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::{fmt, io, ptr};
+use std::{io, ptr};
 
 use nix::errno::Errno;
 use rdma_sys::*;
 
-use super::raw::{self, Owned, check};
+use super::raw::{self, Owned, check, named_numbers};
 use super::{Device, Id};
 use crate::sys::registry::Entry;
 
@@ -17,26 +17,8 @@ use crate::sys::registry::Entry;
 #[repr(transparent)]
 pub struct Status(pub u32);
 
-macro_rules! statuses {
-    ($($name:ident = $raw:ident,)*) => {
-        impl Status {
-            $(
-                #[doc = concat!("`", stringify!($raw), "`.")]
-                pub const $name: Self = Self(ibv_wc_status::$raw);
-            )*
-
-            /// The name that the manual pages give it, if we know it.
-            pub fn name(self) -> Option<&'static str> {
-                match self {
-                    $(Self::$name => Some(stringify!($raw)),)*
-                    _ => None,
-                }
-            }
-        }
-    };
-}
-
-statuses! {
+named_numbers! {
+    Status: ibv_wc_status, "status";
     SUCCESS = IBV_WC_SUCCESS,
     LOC_LEN_ERR = IBV_WC_LOC_LEN_ERR,
     LOC_QP_OP_ERR = IBV_WC_LOC_QP_OP_ERR,
@@ -61,15 +43,6 @@ statuses! {
     GENERAL_ERR = IBV_WC_GENERAL_ERR,
     TM_ERR = IBV_WC_TM_ERR,
     TM_RNDV_INCOMPLETE = IBV_WC_TM_RNDV_INCOMPLETE,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name() {
-            Some(name) => f.write_str(name),
-            None => write!(f, "unknown status {}", self.0),
-        }
-    }
 }
 
 /// The end of one work request, laid out so that the provider writes it in place. Unless it

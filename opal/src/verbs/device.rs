@@ -53,11 +53,8 @@ impl Verbs {
         // SAFETY: `count` is writable.
         let devices = unsafe { (self.api.get_device_list)(&mut count) };
         if devices.is_null() {
-            return if Errno::last() == Errno::ENOSYS {
-                Ok(vec![])
-            } else {
-                Err(raw::last_error())
-            };
+            let has_no_verbs = Errno::last() == Errno::ENOSYS;
+            return if has_no_verbs { Ok(vec![]) } else { Err(raw::last_error()) };
         }
         let list = Rc::new(List { api: self.api, devices });
         let listed = |index| {
@@ -124,7 +121,7 @@ impl Listed {
             let (commands, events) = ((*context.get()).cmd_fd, (*context.get()).async_fd);
             Ok(Arc::new(Device {
                 _events: raw::adopt(events)?,
-                // libibverbs opens this one close-on-exec, and never waits on it.
+                // libibverbs opens the command descriptor close-on-exec, and never waits on it.
                 _commands: (commands >= 0).then(|| Entry::new(Resource::Descriptor(commands))),
                 context,
                 api,
@@ -154,7 +151,8 @@ impl Device {
         self.context.get()
     }
 
-    /// Refuses a part that was made on another opening, whose provider may lay it out differently.
+    /// Refuses an object that was made on another opening of a device, since that opening's
+    /// provider may lay it out differently.
     pub(super) fn owns(&self, its_device: &Self) -> io::Result<()> {
         if ptr::eq(self, its_device) { Ok(()) } else { Err(Errno::EINVAL.into()) }
     }

@@ -1,37 +1,20 @@
 //! A device's asynchronous events: reading them, naming them, and acknowledging each exactly once.
 
 use std::ffi::c_int;
+use std::io;
 use std::mem::MaybeUninit;
-use std::{fmt, io};
 
 use rdma_sys::*;
 
-use super::{Device, Id, raw};
+use super::raw::{self, named_numbers};
+use super::{Device, Id};
 
 /// The number of an event, which may be one that we have never heard of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EventKind(pub u32);
 
-macro_rules! kinds {
-    ($($name:ident = $raw:ident,)*) => {
-        impl EventKind {
-            $(
-                #[doc = concat!("`", stringify!($raw), "`.")]
-                pub const $name: Self = Self(ibv_event_type::$raw as u32);
-            )*
-
-            /// The name that the manual pages give it, if we know it.
-            pub fn name(self) -> Option<&'static str> {
-                match self {
-                    $(Self::$name => Some(stringify!($raw)),)*
-                    _ => None,
-                }
-            }
-        }
-    };
-}
-
-kinds! {
+named_numbers! {
+    EventKind: ibv_event_type, "event";
     CQ_ERR = IBV_EVENT_CQ_ERR,
     QP_FATAL = IBV_EVENT_QP_FATAL,
     QP_REQ_ERR = IBV_EVENT_QP_REQ_ERR,
@@ -52,15 +35,6 @@ kinds! {
     CLIENT_REREGISTER = IBV_EVENT_CLIENT_REREGISTER,
     GID_CHANGE = IBV_EVENT_GID_CHANGE,
     WQ_FATAL = IBV_EVENT_WQ_FATAL,
-}
-
-impl fmt::Display for EventKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name() {
-            Some(name) => f.write_str(name),
-            None => write!(f, "unknown event {}", self.0),
-        }
-    }
 }
 
 /// What an event is about.
@@ -89,7 +63,8 @@ pub enum Element {
 /// about blocks, so the thread that holds the event must not do that.
 pub struct Event<'a> {
     device: &'a Device,
-    /// Never read whole: rdma-sys types its number as an enum, which an unknown event would break.
+    /// The event is never read as a whole, because rdma-sys types its number as an enum, for which
+    /// an unknown number would be invalid.
     raw: MaybeUninit<ibv_async_event>,
 }
 

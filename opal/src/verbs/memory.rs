@@ -1,18 +1,14 @@
 //! Protection domains, and the memory that is registered in them.
 
-use std::ffi::c_void;
 use std::io;
-use std::num::NonZeroUsize;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use rdma_sys::*;
 
 use super::raw::Owned;
 use super::{Device, Span};
-use crate::sys::registry::{Entry, Resource};
+use crate::sys::placed::{Listed, Pages};
 
 /// A protection domain: its queues can reach only its regions.
 #[derive(Debug)]
@@ -52,20 +48,22 @@ bitflags::bitflags! {
 }
 
 impl Access {
-    /// Writes may reach it in any order, and as late as the device's next completion. So it must not
-    /// be polled. A library or a kernel that does not know this keeps the order.
+    /// Writes may reach the region in any order, and as late as the device's next completion, so
+    /// the region must not be polled. A library or a kernel that does not know this flag keeps the
+    /// order.
     ///
-    /// It allows nothing, and so is no part of [`Access::all`].
+    /// The flag grants no access, and so is no part of [`Access::all`].
     pub const RELAXED_ORDERING: Self = Self::from_bits_retain(1 << 20);
 
     /// Whether a region with this access can stand in for one with `wanted`.
     #[inline]
     pub fn serves(self, wanted: Self) -> bool {
-        // It is order, and not the lack of it, that a region may have to spare.
+        // The flag is inverted because an ordered region can replace a relaxed one, but not the
+        // reverse.
         (self ^ Self::RELAXED_ORDERING).contains(wanted ^ Self::RELAXED_ORDERING)
     }
 
-    /// The least access that serves both.
+    /// The least access that [serves](Self::serves) both `self` and `other`.
     pub fn serving(self, other: Self) -> Self {
         ((self | other) - Self::RELAXED_ORDERING) | (self & other)
     }
@@ -151,46 +149,13 @@ impl Region {
     }
 }
 
-/// Private pages that a forked child does not get.
-#[derive(Debug)]
-struct Pages {
-    _entry: Entry,
-    start: NonNull<c_void>,
-    len: usize,
-}
-
-// SAFETY: this is only the ownership of a mapping; it gives no access to the bytes.
-unsafe impl Send for Pages {}
-// SAFETY: as above.
-unsafe impl Sync for Pages {}
-
-impl Pages {
-    fn new(len: NonZeroUsize) -> io::Result<Self> {
-        let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: the kernel chooses the address.
-        let start = unsafe { mman::mmap_anonymous(None, len, protection, MapFlags::MAP_PRIVATE) }?;
-        let (address, len) = (start.addr().get(), len.get());
-        let pages = Self { _entry: Entry::new(Resource::Mapping { address, len }), start, len };
-        // Otherwise `fork` would copy every pinned page at once.
-        // SAFETY: the mapping is ours, and a child has no use for it.
-        unsafe { mman::madvise(start, len, MmapAdvise::MADV_DONTFORK) }?;
-        Ok(pages)
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and nothing borrows from it.
-        let _ = unsafe { mman::munmap(self.start, self.len) };
-    }
-}
-
 /// Registered memory of our own, cut into equal slots. It starts on a page boundary, as zeros.
 ///
 /// It does not know which slots the device is using, so access to their bytes is unsafe.
 #[derive(Debug)]
 pub struct Pool {
     region: Region,
+    _listed: Listed,
     pages: Pages,
     slots: usize,
     slot_size: usize,
@@ -206,13 +171,15 @@ impl Pool {
     ) -> io::Result<Self> {
         u32::try_from(slot_size).map_err(|_| Errno::EINVAL)?;
         let len = slots.checked_mul(slot_size).ok_or(Errno::ENOMEM)?;
-        let pages = Pages::new(NonZeroUsize::new(len).ok_or(Errno::EINVAL)?)?;
+        let pages = Pages::private(len)?;
+        // Otherwise `fork` would copy every pinned page at once.
+        pages.advise(libc::MADV_DONTFORK)?;
         // SAFETY: the pages outlive the region, and no safe method reads them.
-        let region = unsafe { Region::new(domain, pages.start.as_ptr().cast(), len, access) }?;
-        Ok(Self { region, pages, slots, slot_size })
+        let region = unsafe { Region::new(domain, pages.start(), len, access) }?;
+        Ok(Self { region, _listed: Listed::new(&pages.range()), pages, slots, slot_size })
     }
 
-    /// Its registration.
+    /// The registration that covers all slots.
     #[inline]
     pub fn region(&self) -> &Region {
         &self.region
@@ -224,7 +191,7 @@ impl Pool {
         self.slots
     }
 
-    /// The length of each.
+    /// The length of each slot.
     #[inline]
     pub fn slot_size(&self) -> usize {
         self.slot_size
@@ -234,7 +201,7 @@ impl Pool {
     #[inline]
     pub fn slot(&self, index: usize) -> *mut u8 {
         assert!(index < self.slots);
-        self.pages.start.as_ptr().cast::<u8>().wrapping_add(index * self.slot_size)
+        self.pages.start().wrapping_add(index * self.slot_size)
     }
 
     /// The first `len` bytes of a slot, for a work request. Panics if the slot is shorter.

@@ -1,7 +1,7 @@
 //! Safe owners for the objects of libibverbs, which is loaded at run time if the host has it.
 //!
-//! Each owner holds an `Arc` of what it rests on, so they are released in the right order. An error
-//! from the library carries its errno. No policy lives here.
+//! Each owner holds an `Arc` of the objects that it depends on, so they are released in the right
+//! order. An error from the library carries its errno. No policy lives here.
 
 pub(crate) mod api;
 mod attributes;

@@ -30,7 +30,7 @@ pub struct Path {
 pub struct Global {
     /// The remote port's GID.
     pub gid: Gid,
-    /// The index of ours in the local port's table.
+    /// The index of our own GID in the local port's table.
     pub source_index: u8,
     /// How many routers a packet may cross.
     pub hop_limit: u8,
@@ -87,7 +87,7 @@ impl Path {
 /// The path that a connection migrates to when its own fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Alternate {
-    /// The way, with its local port.
+    /// The alternate path itself, with its local port.
     pub path: Path,
     /// The partition key's index on that port.
     pub pkey_index: u16,

@@ -23,7 +23,7 @@ pub enum Kind {
     Ud,
     /// The sending end of an XRC connection.
     XrcSend,
-    /// Its receiving end, which has no queues of its own.
+    /// The receiving end of an XRC connection, which has no queues of its own.
     XrcReceive,
 }
 
@@ -32,7 +32,7 @@ pub enum Kind {
 pub struct Capacity {
     /// Work requests in its send queue.
     pub sends: u32,
-    /// Those in its own receive queue: zero with a shared one.
+    /// Work requests in its own receive queue: zero if it uses a shared one.
     pub receives: u32,
     /// The bytes in an inline post. A device refuses more than it can do, some without an errno.
     pub inline: u32,
@@ -225,7 +225,8 @@ impl QueuePair {
     /// unused. An address handle must be of this domain, and last as long.
     #[inline(always)]
     pub unsafe fn post(&self, work: &Work<'_>) -> io::Result<()> {
-        // A provider would follow a null pointer for either mismatch.
+        // A provider would follow a null pointer if the operation did not suit the kind of queue
+        // pair.
         let suits = match work.operation {
             Operation::Datagram { .. } => self.kind == Kind::Ud,
             _ => matches!(self.kind, Kind::Rc | Kind::XrcSend),
@@ -251,7 +252,7 @@ impl QueuePair {
     /// Posts receives in order, many to a call of the provider.
     ///
     /// # Safety
-    /// As for [`Self::receive`], for each.
+    /// Each span must meet the conditions of [`Self::receive`].
     #[inline]
     pub unsafe fn receive_all(
         &self,

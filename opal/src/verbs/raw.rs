@@ -14,8 +14,38 @@ use crate::sys::registry::{Entry, Resource};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Id(pub usize);
 
+/// Gives a wrapper of a C enum's number its constants, and prints it by the manual pages' names.
+macro_rules! named_numbers {
+    ($type:ident: $module:ident, $noun:literal; $($name:ident = $raw:ident,)*) => {
+        impl $type {
+            $(
+                #[doc = concat!("`", stringify!($raw), "`.")]
+                pub const $name: Self = Self($module::$raw as u32);
+            )*
+
+            /// The name that the manual pages give this number, if we know it.
+            pub fn name(self) -> Option<&'static str> {
+                match self {
+                    $(Self::$name => Some(stringify!($raw)),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                match self.name() {
+                    Some(name) => f.write_str(name),
+                    None => write!(f, "unknown {} {}", $noun, self.0),
+                }
+            }
+        }
+    };
+}
+pub(super) use named_numbers;
+
 /// An object that is released when this is dropped. An owner declares it before the things that it
-/// rests on, because fields are dropped in order.
+/// depends on, because fields are dropped in order.
 pub(super) struct Owned<T> {
     object: NonNull<T>,
     release: unsafe extern "C" fn(*mut T) -> c_int,
@@ -58,7 +88,7 @@ impl<T> fmt::Debug for Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: the object is ours, and whatever rested on it has gone.
+        // SAFETY: the object is ours, and whatever depended on it has gone.
         if let Err(error) = check(unsafe { (self.release)(self.get()) }) {
             tracing::debug!("cannot release an {}: {error}", std::any::type_name::<T>());
         }

@@ -124,7 +124,7 @@ impl SharedQueue {
     /// Posts receives in order, many to a call of the provider.
     ///
     /// # Safety
-    /// As for [`Self::receive`], for each.
+    /// Each span must meet the conditions of [`Self::receive`].
     #[inline]
     pub unsafe fn receive_all(
         &self,

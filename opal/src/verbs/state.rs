@@ -37,7 +37,7 @@ pub struct Sending {
     pub psn: u32,
     /// A packet is sent again after 4.096 µs times two to this power. Zero waits for ever.
     pub timeout: u8,
-    /// How often that happens before it fails, up to 7.
+    /// How often a packet is sent again before the connection fails, up to 7.
     pub retries: u8,
     /// How often a send that found no receive is tried again. 7 is for ever.
     pub rnr_retries: u8,
@@ -48,7 +48,7 @@ pub struct Sending {
 /// The state of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// As it was made.
+    /// The state in which a queue pair is made.
     Reset,
     /// Receives may be posted.
     Init,
@@ -69,7 +69,7 @@ pub enum State {
 pub enum Migration {
     /// It has no alternate path, or has moved to it.
     Migrated,
-    /// It has one, and waits for the peer to have one.
+    /// It has an alternate path, and waits for the peer to have one.
     Rearm,
     /// It moves when its path fails.
     Armed,
@@ -173,12 +173,12 @@ impl QueuePair {
         self.modify(attributes(IBV_QPS_RTS), Mask::IBV_QP_STATE)
     }
 
-    /// Fails it, so that all its work completes with `WR_FLUSH_ERR`.
+    /// Puts the queue pair in the error state, so that all its work completes with `WR_FLUSH_ERR`.
     pub fn to_error(&self) -> io::Result<()> {
         self.modify(attributes(IBV_QPS_ERR), Mask::IBV_QP_STATE)
     }
 
-    /// Takes it back to RESET, dropping its work with no completions.
+    /// Takes the queue pair back to RESET, dropping its work with no completions.
     pub fn to_reset(&self) -> io::Result<()> {
         self.modify(attributes(IBV_QPS_RESET), Mask::IBV_QP_STATE)
     }
@@ -196,7 +196,7 @@ impl QueuePair {
         self.modify(attr, Mask::IBV_QP_ALT_PATH | Mask::IBV_QP_PATH_MIG_STATE)
     }
 
-    /// Asks the device about it.
+    /// Asks the device for the queue pair's present state.
     pub fn query(&self) -> io::Result<Snapshot> {
         let mask = Mask::IBV_QP_STATE
             | Mask::IBV_QP_PATH_MIG_STATE

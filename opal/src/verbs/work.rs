@@ -52,11 +52,11 @@ pub struct Remote {
 /// What a work request does with its span.
 #[derive(Clone, Copy, Debug)]
 pub enum Operation<'a> {
-    /// Sends it to the peer's next receive.
+    /// Sends the span to the peer's next receive.
     Send,
-    /// Copies it to the peer's memory.
+    /// Copies the span to the peer's memory.
     Write(Remote),
-    /// Fills it from the peer's memory.
+    /// Fills the span from the peer's memory.
     Read(Remote),
     /// Adds to an aligned 8-byte word, whose old value goes to the span.
     FetchAdd {
@@ -74,7 +74,7 @@ pub enum Operation<'a> {
         /// Its new value.
         swap: u64,
     },
-    /// Sends it from a UD queue pair.
+    /// Sends the span as a datagram, from a UD queue pair.
     Datagram {
         /// The port to send to.
         to: &'a AddressHandle,
@@ -91,7 +91,8 @@ bitflags::bitflags! {
     pub struct Flags: u32 {
         /// It starts only after earlier reads and atomics have ended.
         const FENCE = ibv_send_flags::IBV_SEND_FENCE.0;
-        /// Its success is reported too. Only that frees its place in the queue, and earlier ones.
+        /// The request has a completion even if it succeeds. Only a completion frees the places in
+        /// the queue of a request and of those before it.
         const SIGNALLED = ibv_send_flags::IBV_SEND_SIGNALED.0;
         /// The bytes of a send or a write are copied during the post, and need no region.
         const INLINE = ibv_send_flags::IBV_SEND_INLINE.0;
@@ -101,7 +102,7 @@ bitflags::bitflags! {
 /// One request for a send queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Work<'a> {
-    /// Comes back in its completion.
+    /// A number that comes back in the request's completion.
     pub wr_id: u64,
     /// What it does.
     pub operation: Operation<'a>,
@@ -167,7 +168,7 @@ impl Work<'_> {
 pub struct Partial {
     /// How many, from its start, were posted. The others may have been taken from the iterator.
     pub posted: usize,
-    /// Why the next was not.
+    /// Why the next receive was refused.
     pub error: io::Error,
 }
 

@@ -68,7 +68,7 @@ fn any_range_packs_and_unpacks_as_the_type_map_says() {
                     (noise(rng, len), memory.clone(), memory.clone());
                 range.iter().zip(&from).for_each(|(&at, &byte)| expected[at] = byte);
                 let base = got.as_mut_ptr().wrapping_offset(-low);
-                // SAFETY: as above.
+                // SAFETY: `got` spans every place, and `from` holds the whole range.
                 unsafe { datatype.unpack(base, offset, from.as_ptr(), len) };
                 assert!(got == expected, "seed {seed}: unpacking {offset}..{end}");
             }

@@ -80,7 +80,7 @@ fn mremap_away_onto_and_shorter() {
 
 fn a_shrinking_brk() {
     let mut cache = cache();
-    // So that malloc has no need to move the break meanwhile.
+    // This leaves malloc enough free memory that it need not move the break meanwhile.
     keep(&mut cache, map(0, UNIT), UNIT);
     let grow = |bytes: isize| unsafe { libc::sbrk(bytes) } as usize;
     let at = grow(3 * UNIT as isize).next_multiple_of(UNIT) + UNIT;
@@ -153,7 +153,8 @@ fn an_address_taken_while_its_munmap_is_still_under_way() {
             thread::yield_now();
         }
         register_anew(&cache, at, UNIT);
-        // Until it is cached again, so that the next round has something to go stale.
+        // Repeat until the memory is cached again, so that the next round has an entry that can go
+        // stale.
         while !hit(&mut cache.lock().unwrap(), at, UNIT) {
             thread::yield_now();
         }

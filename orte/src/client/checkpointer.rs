@@ -14,10 +14,10 @@ use super::snapc::{self, Channel};
 use super::stop::Subject;
 use super::{Job, stdio};
 use crate::crs::{Image, Named};
+use crate::error;
 use crate::proto::name::Name;
 use crate::proto::snapc::{ATTEMPT_VARIABLE, Order, RESTORE_VARIABLE, Report};
 use crate::sstore::{Saved, local_directory};
-use crate::{error, sys};
 
 /// The longest reason for a refusal that is sent whole, in bytes.
 const REASON_LIMIT: usize = 4 << 10;
@@ -144,7 +144,7 @@ impl Checkpointer {
         let started = captured.and_then(|()| {
             let (mut image, name) = (std::mem::take(&mut stage.image), self.name);
             let channel = Arc::clone(channel);
-            sys::spawn_thread("skein-crs", move || {
+            opal::sys::threads::spawn("skein-crs", move || {
                 channel.report(write(&mut image, directory.as_ref(), name));
                 image
             })
@@ -197,7 +197,7 @@ impl Checkpointer {
                 image
             };
             // Without the thread, the first snapshot takes the faults.
-            stage.writer = sys::spawn_thread("skein-crs", prepare).ok();
+            stage.writer = opal::sys::threads::spawn("skein-crs", prepare).ok();
         }
     }
 

@@ -18,10 +18,10 @@ use opal::sys::registry::Held;
 
 use super::Job;
 use super::stop::Subject;
+use crate::error;
 use crate::proto::frame;
 use crate::proto::rank::Request;
 use crate::proto::snapc::{Note, Order, Report, Vote};
-use crate::{error, sys};
 
 /// The longest order: one with a path.
 const ORDER_LIMIT: usize = 64 << 10;
@@ -141,7 +141,7 @@ impl Channel {
         let (stream, attempt) = (Held::new(stream), attempt.into());
         let line = Arc::new(Line { stream, attempt, due, writing, subject });
         let ((sender, answers), shared) = (channel(), Arc::clone(&line));
-        let reader = sys::spawn_thread("skein-snapc", move || {
+        let reader = opal::sys::threads::spawn("skein-snapc", move || {
             Orders { line: &shared, received: Vec::with_capacity(2 * CHUNK) }.obey(&sender);
         })?;
         Ok(Self { line, answers: answers.into(), reader: Some(reader).into() })

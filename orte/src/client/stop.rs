@@ -19,7 +19,6 @@ use crate::crs::whole::{Saver, Whole};
 use crate::crs::{Capture, Resumption};
 pub use crate::proto::snapc::Verdict;
 use crate::proto::snapc::{Order, Report, Vote};
-use crate::sys;
 
 /// How long a rank that waits for a verdict leaves its transports alone.
 const BETWEEN_POLLS: Duration = Duration::from_micros(200);
@@ -217,7 +216,7 @@ impl Stop<'_, '_> {
             line.report(report);
             saver
         };
-        match sys::spawn_thread("skein-crs", write) {
+        match opal::sys::threads::spawn("skein-crs", write) {
             Ok(writer) => self.crs.writer = Some(writer),
             Err(error) => {
                 let why = format!("cannot start a thread: {error}");

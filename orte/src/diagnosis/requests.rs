@@ -60,7 +60,7 @@ impl Desk {
 /// Answers a tool from a thread, since a large job's picture does not fit a socket.
 pub fn tell(mut tool: UnixStream, picture: &Picture) {
     let frames = [frame::encode(&VERSION), frame::encode(picture)].concat();
-    let _ = sys::spawn_thread("skein-ps", move || {
+    let _ = opal::sys::threads::spawn("skein-ps", move || {
         tool.set_write_timeout(Some(PATIENCE)).and_then(|()| tool.write_all(&frames))
     });
 }

@@ -9,7 +9,7 @@ use opal::help::Result;
 
 use crate::reactor::{Interest, Reactor, Watched};
 use crate::sstore::{self, Snapshot};
-use crate::{crs, error, sys};
+use crate::{crs, error};
 
 /// A good snapshot, its tied ranks, and a sentence on each damaged one that was passed over.
 type Choice = Result<(Snapshot, Vec<Vec<u32>>, Vec<String>)>;
@@ -24,7 +24,7 @@ impl Chooser {
     /// Looks in a job's directory, at the snapshots up to `newest`.
     pub fn start(reactor: &Reactor, global: PathBuf, newest: u64) -> io::Result<Self> {
         let ((sender, choice), (bell, ringer)) = (channel(), io::pipe()?);
-        sys::spawn_thread("skein-choose", move || {
+        opal::sys::threads::spawn("skein-choose", move || {
             let choice = sstore::choose_up_to(&global, newest).and_then(|(snapshot, damaged)| {
                 crs::tied_ranks(&snapshot).map(|ties| (snapshot, ties, damaged))
             });

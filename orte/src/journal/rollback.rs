@@ -283,7 +283,7 @@ impl Rollback<'_> {
             let path = log::path_of(&journal, epoch, &log::new_name()?);
             let mut recorder = Recorder::new(journal.clone(), Writer::new(path, false), u64::MAX)?;
             let (log, (working, is_working)) = (recorder.log.path.clone(), channel::<()>());
-            crate::sys::spawn_thread("skein-undo", move || {
+            opal::sys::threads::spawn("skein-undo", move || {
                 let mut heartbeat = Heartbeat::new(&log);
                 while is_working.recv_timeout(heartbeat.beat(&log))
                     == Err(RecvTimeoutError::Timeout)

@@ -11,7 +11,6 @@ use super::restore;
 use crate::journal::watch::{Alarm, Watch};
 use crate::proto::host::{Event, Failure, Restore, Setup};
 use crate::reactor::{Interest, Reactor, Watched};
-use crate::sys;
 
 type Task = Box<dyn FnOnce() -> Event + Send>;
 
@@ -107,7 +106,7 @@ impl Journaling {
             Some(tasks) => tasks,
             None => {
                 let ((tasks, queue), outbox) = (channel::<Task>(), self.outbox.clone());
-                sys::spawn_thread("skein-files", move || {
+                opal::sys::threads::spawn("skein-files", move || {
                     queue.into_iter().for_each(|task| outbox.post(task()))
                 })?;
                 self.tasks.insert(tasks)

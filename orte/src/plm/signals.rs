@@ -171,7 +171,8 @@ impl Signals {
                 if let (Ok(mut socket), true) = (socket.try_clone(), getppid() == *front) {
                     // A large table does not fit the socket, and the front may be stopped.
                     let frame = frame::encode(table);
-                    let _ = sys::spawn_thread("skein-mpir", move || socket.write_all(&frame));
+                    let _ =
+                        opal::sys::threads::spawn("skein-mpir", move || socket.write_all(&frame));
                     let _ = kill(*front, NEW_TABLE);
                 }
             }

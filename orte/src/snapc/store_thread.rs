@@ -111,7 +111,7 @@ impl Clerk {
         bell.set_nonblocking(true)?;
         let bell = reactor.watch(bell, Interest::Read)?;
         let mut installation = Installation::hold();
-        crate::sys::spawn_thread("skein-sstore", move || {
+        opal::sys::threads::spawn("skein-sstore", move || {
             let (mut pending, mut addition) = (None, None);
             for work in inbox {
                 let task = match (work, &mut place) {

@@ -14,10 +14,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
 use opal::help::{Error, Result};
@@ -53,17 +52,6 @@ pub fn working_directory() -> Result<OsString> {
         Path::new(typed).is_absolute() && identity(typed.as_ref()) == identity(&real)
     });
     Ok(typed.unwrap_or(real.into()))
-}
-
-/// Starts a thread that takes none of the process's signals.
-pub fn spawn_thread<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = std::thread::Builder::new().name(name.into()).spawn(work);
-    mask.thread_set_mask()?;
-    thread
 }
 
 /// Whether the process at the other end of `stream` belongs to our user.

@@ -1,7 +1,9 @@
-//! Cells for payloads that belong to whichever of two processes last received one in them.
+//! Cells: buffers for payloads, which two processes share. A cell belongs to whichever of the two
+//! last received a payload in it.
 //!
-//! The lines that a process has just read are in its cache, so an answer is written there with no
-//! wait. A process that only sends runs out of cells, and goes on through its ring.
+//! The cache lines that a process has just read are in its cache, so it can write an answer there
+//! without waiting for them. A process that only sends runs out of cells, and then uses the data
+//! area of its ring.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ pub(super) const CELLS: usize = 8;
 pub(super) struct Cells {
     start: NonNull<u8>,
     cell_len: usize,
-    /// The first `count` are ours, the most recently read one last.
+    /// The first `count` entries are the cells that we hold, with the most recently read one last.
     held: [u8; CELLS],
     count: u8,
     _mapping: Arc<Mapping>,
@@ -32,7 +34,7 @@ impl Cells {
         Self { start, cell_len, held, count: CELLS as u8 / 2, _mapping: Arc::clone(mapping) }
     }
 
-    /// Gives up a cell for `len` bytes, if there is one and they fit.
+    /// Takes one of our cells to send `len` bytes in, if we hold one and they fit.
     #[inline(always)]
     pub fn take(&mut self, len: usize) -> Option<u8> {
         self.count = self.count.checked_sub(1).filter(|_| len <= self.cell_len)?;

@@ -1,13 +1,18 @@
-//! The shared-memory transport, between the ranks of one host.
+//! The shared-memory transport, between the ranks of one host. It carries frames, and knows nothing
+//! of what they mean.
 //!
-//! A rank polls only the rings that it watches, about [`MOST_WATCHED`] at most. The writer of any other
-//! ring rings the reader's doorbell, which also wakes it; so a rank goes to sleep by watching none.
+//! A rank polls only the rings that it watches, which are at most about [`MOST_WATCHED`]. The
+//! writer of any other ring rings the reader's doorbell, which also wakes the reader. So a rank
+//! that goes to sleep first marks all its rings as not watched.
 
 mod cells;
 pub mod coll_segment;
 mod contact;
+mod doorbell;
+#[cfg(all(test, feature = "loom"))]
+mod loom_models;
+mod namespaces;
 mod port;
-mod rendezvous;
 mod ring;
 mod segment;
 mod stores;
@@ -16,59 +21,58 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 pub use contact::{Address, Contact};
+pub use doorbell::Doorbell;
 pub use port::Port;
 pub use ring::Offer;
-pub use segment::Doorbell;
 
 use super::frame::Frame;
 use crate::buffer::Buffer;
 use crate::sys::job_socket::JobSocket;
 use crate::sys::registry::Held;
+use crate::sys::sync::fence;
 use crate::sys::{cma, memfd};
 use segment::{Layout, Segment};
 
-/// Past this many watched rings, empty ones are no longer watched.
+/// Once a rank watches more rings than this, it stops watching empty ones.
 pub const MOST_WATCHED: usize = 32;
 
-/// Polls between two looks at the rings that are no longer watched.
+/// The number of polls between two looks at the rings that are no longer watched.
 const SWEEP_EVERY: u32 = 1024;
 
 /// The label under which the segment is passed.
 const SEGMENT: u64 = 0;
 
 /// How long a rank waits for shared memory that a peer is passing.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
-/// What exists only while there are peers.
-struct Open {
-    contact: Contact,
-    single_copy: bool,
-}
+pub const FILE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The transport. The default one has no peers.
 #[derive(Default)]
 pub struct Sm {
-    /// By place. A place is empty if another transport reaches the process that has it.
+    /// The ports, by their links' local index. An entry is empty if another transport reaches that
+    /// process.
     ports: Vec<Option<Port>>,
-    /// The place of each of this host's ranks.
-    places: Vec<u32>,
-    active: Vec<u32>,
-    /// The place in `active` that was last considered for shedding.
-    last_shed: usize,
+    /// The index in `ports` of each of this host's ranks.
+    port_indices: Vec<u32>,
+    /// The indices of the ports that each poll looks at.
+    watched: Vec<u32>,
+    /// The position in `watched` at which `unwatch_idle` last looked.
+    last_unwatched: usize,
     polls: u32,
     doorbell: Option<Doorbell>,
     memory: Range<usize>,
-    open: Option<Open>,
+    /// Present only if this host has other ranks.
+    contact: Option<Contact>,
 }
 
 impl Sm {
-    /// Joins the ranks of this host, which all call this with the same addresses. The first makes
-    /// the memory and passes it on. `single_copy` allows [`Btl::pull`](super::Btl::pull).
-    /// The ranks' links are [`LinkId::local`](super::LinkId::local) of their `places`, which ascend.
+    /// Joins the ranks of this host, which all call this with the same addresses. The first rank
+    /// makes the memory and passes it on. `single_copy` allows [`Btl::pull`](super::Btl::pull).
+    /// The ranks' links are [`LinkId::local`](super::LinkId::local) of their `port_indices`, which
+    /// ascend.
     ///
     /// # Safety
     /// Each address must be that of a rank which makes this call once, with its own index as `me`.
@@ -77,67 +81,63 @@ impl Sm {
         mut contact: Contact,
         me: usize,
         addresses: &[Address],
-        places: Vec<u32>,
+        port_indices: Vec<u32>,
         single_copy: bool,
     ) -> io::Result<Self> {
-        let addresses = contact.meet(me, addresses)?;
+        let addresses = contact.share_namespace(me, addresses)?;
         let layout = Layout::new(addresses.len());
         let file = if me == 0 {
             let file = memfd::create(layout.len())?;
             for peer in &addresses[1..] {
-                contact
-                    .persist((1u8.into(), PATIENCE), |it| it.give(peer, SEGMENT, Some(&file)))?;
+                contact.retry(1, |it| it.send_file(peer, SEGMENT, Some(&file)))?;
             }
             file
         } else {
-            contact.persist((1000u16.into(), PATIENCE), |it| it.take(SEGMENT))?
+            contact.retry(1000, |it| it.take_file(SEGMENT))?
         };
         let segment = Segment::map(&file, layout)?;
         if single_copy {
-            cma::admit_siblings();
+            cma::allow_siblings();
         }
         let mut ports = Vec::new();
-        for (peer, (address, &place)) in addresses.iter().zip(&places).enumerate() {
-            ports.resize_with(place as usize, || None);
-            ports.push(Some(Port::new(&segment, me, peer, *address)));
+        for (peer, (address, &index)) in addresses.iter().zip(&port_indices).enumerate() {
+            ports.resize_with(index as usize, || None);
+            ports.push(Some(Port::new(&segment, me, peer, *address, single_copy)));
         }
         Ok(Self {
             ports,
-            places,
+            port_indices,
             memory: segment.addresses(),
             doorbell: Some(segment.doorbell(me)),
-            open: Some(Open { contact, single_copy }),
+            contact: Some(contact),
             ..Self::default()
         })
     }
 
-    /// A transport with no peers, but with a doorbell to sleep behind.
+    /// A transport that has no peers, but has a doorbell on which the rank can sleep.
     pub fn alone() -> io::Result<Self> {
         let layout = Layout::new(1);
         let segment = Segment::map(&*memfd::create(layout.len())?, layout)?;
-        Ok(Self {
-            doorbell: Some(segment.doorbell(0)),
-            memory: segment.addresses(),
-            ..Self::default()
-        })
+        let doorbell = Some(segment.doorbell(0));
+        Ok(Self { doorbell, memory: segment.addresses(), ..Self::default() })
     }
 
-    /// Where nudges arrive, if there are peers, for the service thread to watch.
+    /// The socket on which peers wake our service thread, if there are peers.
     pub fn wake_socket(&self) -> Option<Arc<JobSocket>> {
-        self.open.as_ref().map(|open| open.contact.wake_socket())
+        self.contact.as_ref().map(Contact::wake_socket)
     }
 
-    /// Where its rings and doorbells lie.
+    /// The addresses of the shared memory that holds the rings and the doorbells.
     pub fn memory(&self) -> Range<usize> {
         self.memory.clone()
     }
 
     #[inline(always)]
     pub(super) fn has_peers(&self) -> bool {
-        self.open.is_some()
+        self.contact.is_some()
     }
 
-    /// The port to the rank that has this place.
+    /// The port to the rank whose link has this local index.
     #[inline(always)]
     pub fn port(&mut self, index: usize) -> Option<&mut Port> {
         self.ports.get_mut(index)?.as_mut()
@@ -146,16 +146,16 @@ impl Sm {
     #[inline]
     pub(super) fn poll(&mut self, mut deliver: impl FnMut(usize, Frame<'_>)) -> bool {
         if self.doorbell.as_ref().is_some_and(Doorbell::is_rung) {
-            self.answer_doorbell();
+            self.on_doorbell();
         }
-        if self.active.len() >= MOST_WATCHED {
+        if self.watched.len() >= MOST_WATCHED {
             self.polls += 1;
             if self.polls >= SWEEP_EVERY {
                 self.sweep();
             }
         }
         let mut any = false;
-        for &index in &self.active {
+        for &index in &self.watched {
             let Some(Some(port)) = self.ports.get_mut(index as usize) else { continue };
             let offer = port.offer(
                 #[inline(always)]
@@ -170,48 +170,49 @@ impl Sm {
     }
 
     #[cold]
-    fn answer_doorbell(&mut self) {
+    fn on_doorbell(&mut self) {
         if let Some(doorbell) = self.doorbell() {
-            self.shed();
-            doorbell.answer(|caller| self.watch(self.places[caller] as usize));
+            self.unwatch_idle();
+            doorbell.take_callers(|peer| self.watch(self.port_indices[peer] as usize));
         }
     }
 
-    /// A writer runs no fence, so it can take its ring for watched just as we stop watching it.
+    /// Looks for frames in the rings that are no longer watched. A writer runs no fence, so it can
+    /// see its ring as watched, and not ring the doorbell, just as we stop watching that ring.
     #[cold]
     fn sweep(&mut self) {
         self.polls = 0;
-        self.shed();
-        for peer in 0..self.places.len() {
-            let index = self.places[peer] as usize;
-            if self.port(index).is_some_and(|port| port.known && !port.active && port.has_frame()) {
+        self.unwatch_idle();
+        for peer in 0..self.port_indices.len() {
+            let index = self.port_indices[peer] as usize;
+            if self.port(index).is_some_and(|it| it.has_sent && !it.watched && it.has_frame()) {
                 self.watch(index);
             }
         }
     }
 
     fn watch(&mut self, index: usize) {
-        let Some(port) = self.port(index).filter(|port| !port.active) else { return };
-        (port.known, port.active) = (true, true);
+        let Some(port) = self.port(index).filter(|port| !port.watched) else { return };
+        (port.has_sent, port.watched) = (true, true);
         port.consumer.set_watched(true);
-        self.active.push(index as u32);
+        self.watched.push(index as u32);
     }
 
     /// Stops watching empty rings while there are too many.
-    fn shed(&mut self) {
-        for _ in 0..self.active.len() {
-            if self.active.len() <= MOST_WATCHED {
+    fn unwatch_idle(&mut self) {
+        for _ in 0..self.watched.len() {
+            if self.watched.len() <= MOST_WATCHED {
                 return;
             }
-            self.last_shed = (self.last_shed + 1) % self.active.len();
-            let port = self.ports[self.active[self.last_shed] as usize].as_mut();
+            self.last_unwatched = (self.last_unwatched + 1) % self.watched.len();
+            let port = self.ports[self.watched[self.last_unwatched] as usize].as_mut();
             if let Some(port) = port.filter(|port| !port.has_frame()) {
                 port.consumer.set_watched(false);
                 fence(Ordering::SeqCst);
-                port.active = port.has_frame();
-                match port.active {
+                port.watched = port.has_frame();
+                match port.watched {
                     true => port.consumer.set_watched(true),
-                    false => _ = self.active.swap_remove(self.last_shed),
+                    false => _ = self.watched.swap_remove(self.last_unwatched),
                 }
             }
         }
@@ -226,12 +227,13 @@ impl Sm {
         if let Some(doorbell) = &self.doorbell {
             doorbell.set_asleep(asleep);
         }
-        for port in self.active.iter().flat_map(|&index| &self.ports[index as usize]) {
+        for port in self.watched.iter().flat_map(|&index| &self.ports[index as usize]) {
             port.consumer.set_watched(!asleep);
         }
     }
 
-    /// Asks peers to wake this rank. Poll once more, then [`Doorbell::sleep`], then [`Sm::finish_sleep`].
+    /// Asks peers to wake this rank. The caller then polls once more, and calls [`Doorbell::sleep`]
+    /// and [`Sm::finish_sleep`].
     pub fn prepare_to_sleep(&mut self) {
         self.sweep();
         self.set_asleep(true);
@@ -249,50 +251,53 @@ impl Sm {
     }
 
     pub(super) fn pull(&mut self, index: usize, address: u64, into: &Buffer) -> bool {
-        self.open.as_ref().is_some_and(|open| open.single_copy)
-            && self.port(index).is_some_and(|port| port.pull(address, into))
+        self.port(index).is_some_and(|port| port.pull(address, into))
     }
 
     /// # Safety
-    /// As for [`Btl::push`](crate::btl::Btl::push).
+    /// The caller must meet the conditions of [`Btl::push`](crate::btl::Btl::push).
     pub(super) unsafe fn push(&mut self, index: usize, address: u64, from: &Buffer) -> bool {
-        self.open.as_ref().is_some_and(|open| open.single_copy)
-            // SAFETY: the caller's promise.
-            && self.port(index).is_some_and(|port| unsafe { port.push(address, from) })
+        // SAFETY: the caller's promise.
+        self.port(index).is_some_and(|port| unsafe { port.push(address, from) })
     }
 
-    /// A peer that sleeps in the library needs no nudge: frames and room wake it.
+    /// Wakes a peer's service thread, unless the peer sleeps in the library. There, a new frame or
+    /// new room in a ring wakes it anyway.
     pub(super) fn wake_service_thread(&self, index: usize) {
-        if let (Some(open), Some(Some(port))) = (&self.open, self.ports.get(index))
+        if let (Some(contact), Some(Some(port))) = (&self.contact, self.ports.get(index))
             && !port.doorbell.is_asleep()
         {
-            open.contact.wake_service_thread(&port.address);
+            contact.wake_service_thread(&port.address);
         }
     }
 
-    /// Nudges the peers that hold frames for us.
+    /// Wakes the service threads of the peers that hold frames for us which found no room.
     pub fn wake_backlogged(&self) {
-        for index in self.places.iter().map(|&place| place as usize) {
-            if self.ports[index]
-                .as_ref()
-                .is_some_and(|it| it.known && it.consumer.writer_has_backlog())
-            {
+        for index in self.port_indices.iter().map(|&index| index as usize) {
+            let port = self.ports[index].as_ref();
+            if port.is_some_and(|it| it.has_sent && it.consumer.writer_has_backlog()) {
                 self.wake_service_thread(index);
             }
         }
     }
 
     fn contact(&mut self) -> io::Result<&mut Contact> {
-        self.open.as_mut().map(|open| &mut open.contact).ok_or(io::ErrorKind::NotConnected.into())
+        self.contact.as_mut().ok_or(io::ErrorKind::NotConnected.into())
     }
 
-    pub(super) fn give(&mut self, index: usize, label: u64, file: Option<&File>) -> io::Result<()> {
+    pub(super) fn send_file(
+        &mut self,
+        index: usize,
+        label: u64,
+        file: Option<&File>,
+    ) -> io::Result<()> {
         let peer = self.port(index).ok_or(io::ErrorKind::NotConnected)?.address;
-        self.contact()?.give(&peer, label, file)
+        self.contact()?.send_file(&peer, label, file)
     }
 
-    /// Takes the file that a peer has passed under `label`. It would block until that has come.
-    pub fn take(&mut self, label: u64) -> io::Result<Held<File>> {
-        self.contact()?.take(label)
+    /// Takes the file that a peer has passed under `label`. The error is `WouldBlock` until it has
+    /// come.
+    pub fn take_file(&mut self, label: u64) -> io::Result<Held<File>> {
+        self.contact()?.take_file(label)
     }
 }

@@ -1,20 +1,21 @@
-//! Everything that leads to one peer on this host.
+//! A port: everything that leads to one peer on this host.
 
 use nix::unistd::Pid;
 
 use super::cells::Cells;
 use super::contact::Address;
+use super::doorbell::Doorbell;
 use super::ring::{Consumer, Offer, Producer};
-use super::segment::{Doorbell, Segment};
+use super::segment::Segment;
 use crate::btl::frame::{Frame, FrameKey, Header};
 use crate::buffer::Buffer;
 use crate::sys::cma;
 
-/// Whether the kernel copies from this peer for us.
+/// Whether the kernel may copy straight between this peer's memory and ours.
 #[derive(Clone, Copy)]
-enum Pulling {
+enum SingleCopy {
     Untried,
-    From(Pid),
+    Allowed(Pid),
     Refused,
 }
 
@@ -27,40 +28,46 @@ pub struct Port {
     /// Our own index, by which the peer knows us.
     me: usize,
     pub(super) address: Address,
-    pulling: Pulling,
+    single_copy: SingleCopy,
     push_refused: bool,
     /// Whether the peer has ever sent. Until then its ring is not touched, and takes no memory.
-    pub(super) known: bool,
+    pub(super) has_sent: bool,
     /// Whether each poll looks at the peer's ring.
-    pub(crate) active: bool,
+    pub(crate) watched: bool,
 }
 
 impl Port {
-    pub(super) fn new(segment: &Segment, me: usize, peer: usize, address: Address) -> Self {
+    pub(super) fn new(
+        segment: &Segment,
+        me: usize,
+        peer: usize,
+        address: Address,
+        may_copy: bool,
+    ) -> Self {
         let (producer, consumer) = segment.rings(me, peer);
-        let (doorbell, pulling) = (segment.doorbell(peer), Pulling::Untried);
         Self {
             producer,
             consumer,
             cells: segment.cells(me, peer),
-            doorbell,
+            doorbell: segment.doorbell(peer),
             me,
             address,
-            pulling,
+            single_copy: if may_copy { SingleCopy::Untried } else { SingleCopy::Refused },
             push_refused: false,
-            known: false,
-            active: false,
+            has_sent: false,
+            watched: false,
         }
     }
 
     #[inline(always)]
-    fn announce(&self) {
+    fn notify_reader(&self) {
         if !self.producer.is_watched() {
             self.doorbell.ring(self.me);
         }
     }
 
-    /// The port, ready for a send from a payload of `total` bytes that fails only if the ring is full.
+    /// Looks at the reader's position if that is needed, so that the next send from a payload of
+    /// `total` bytes fails only if the ring is really full.
     #[inline(always)]
     pub(crate) fn refreshed(&mut self, total: usize) -> &mut Self {
         self.producer.refresh(total);
@@ -68,33 +75,36 @@ impl Port {
     }
 
     #[inline(always)]
-    pub(crate) fn is_called(&self) -> bool {
-        self.producer.is_called()
+    pub(crate) fn is_poll_requested(&self) -> bool {
+        self.producer.is_poll_requested()
     }
 
-    pub(crate) fn set_calling(&self, calling: bool) {
-        self.consumer.set_calling(calling);
+    pub(crate) fn request_poll(&self, requested: bool) {
+        self.consumer.request_poll(requested);
     }
 
-    /// As [`Btl::send_short`](crate::btl::Btl::send_short), but it also fails once in each lap of
-    /// the ring, so that the caller's general path can [listen](crate::btl::Transports::should_poll).
+    /// Sends a short frame, as [`Btl::send_short`](crate::btl::Btl::send_short) does. It also fails
+    /// once in each lap of the ring, so that the caller takes its general path, which
+    /// [polls](crate::btl::Transports::should_poll) for incoming frames.
     #[inline(always)]
     pub fn send_short(&mut self, key: FrameKey, payload: &Buffer) -> bool {
         let sent = self.producer.push_short(key, payload);
         if sent {
-            self.announce();
+            self.notify_reader();
         }
         sent
     }
 
-    /// As [`Btl::send`](crate::btl::Btl::send), and failing as [`Port::send_short`] does.
+    /// Sends a full frame, as [`Btl::send`](crate::btl::Btl::send) does. It also fails once in each
+    /// lap of the ring, for the reason that [`Port::send_short`] gives.
     #[inline(always)]
     pub fn send(&mut self, header: &Header, payload: &Buffer, at: usize) -> Option<usize> {
-        self.producer.push(&mut self.cells, header, payload, at).inspect(|_| self.announce())
+        self.producer.push(&mut self.cells, header, payload, at).inspect(|_| self.notify_reader())
     }
 
-    /// Prepares for the sends after the next. It pays where each send ends in a locked instruction,
-    /// which waits for the slot that the peer is polling.
+    /// Starts to take the slot of a later send from the peer's cache. This pays where each send
+    /// ends in a locked instruction, which would otherwise wait for the slot that the peer is
+    /// polling.
     #[inline(always)]
     pub fn claim_ahead(&self) {
         self.producer.claim_ahead();
@@ -106,7 +116,8 @@ impl Port {
         self.consumer.offer(&mut self.cells, take, || self.doorbell.wake())
     }
 
-    /// Stores the peer's next frame, if it is a short one with this key that fits, and gives its length.
+    /// Copies the peer's next frame to `into`, if it is a short one with this key that fits, and
+    /// gives its length.
     #[inline(always)]
     pub fn take_short(&mut self, key: FrameKey, into: &Buffer) -> Option<usize> {
         self.consumer.take_short(key, into, || self.doorbell.wake())
@@ -129,14 +140,15 @@ impl Port {
     }
 
     fn process(&mut self) -> Option<Pid> {
-        if let Pulling::Untried = self.pulling {
-            self.pulling = self.address.readable_process().map_or(Pulling::Refused, Pulling::From);
+        if let SingleCopy::Untried = self.single_copy {
+            let pid = self.address.readable_process();
+            self.single_copy = pid.map_or(SingleCopy::Refused, SingleCopy::Allowed);
         }
-        if let Pulling::From(pid) = self.pulling { Some(pid) } else { None }
+        if let SingleCopy::Allowed(pid) = self.single_copy { Some(pid) } else { None }
     }
 
     /// # Safety
-    /// As for [`Btl::push`](crate::btl::Btl::push).
+    /// The caller must meet the conditions of [`Btl::push`](crate::btl::Btl::push).
     pub(super) unsafe fn push(&mut self, address: u64, from: &Buffer) -> bool {
         let (Some(bytes), Some(pid)) = (from.as_bytes(), self.process()) else { return false };
         // SAFETY: the caller's promise.
@@ -145,7 +157,8 @@ impl Port {
         !self.push_refused
     }
 
-    /// One refusal is final: a sandbox that starts to deny the call in mid-run goes on denying it.
+    /// Has the kernel copy the peer's bytes at `address` to `into`. One refusal is final, because a
+    /// sandbox that starts to deny the call in mid-run goes on denying it.
     pub(super) fn pull(&mut self, address: u64, into: &Buffer) -> bool {
         let Some(start) = into.contiguous() else { return false };
         let Some(pid) = self.process() else { return false };
@@ -153,7 +166,7 @@ impl Port {
         let result = unsafe { cma::read(pid, address, start, into.len()) };
         if let Err(error) = &result {
             tracing::debug!("no more single copies from process {pid}: {error}");
-            self.pulling = Pulling::Refused;
+            self.single_copy = SingleCopy::Refused;
         }
         result.is_ok()
     }

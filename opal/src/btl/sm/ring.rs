@@ -1,36 +1,39 @@
-//! A ring of frames from one process to another.
+//! A ring of frames from one process to another. It knows nothing of doorbells or of sleeping.
 //!
-//! A frame is one cache line, its stamp stored last, so a short message costs the reader one miss.
-//! Longer payloads lie in a data area of their own; in the slots, the last lap's payload could pass
-//! for a stamp. The reader publishes its position only every quarter ring, and the writer looks at
-//! it only when it seems to be out of room.
+//! A frame takes one slot, which is one cache line, and the writer stores the slot's stamp last. So
+//! a short message costs the reader one cache miss. Longer payloads lie in a separate data area,
+//! because in the slots a payload from the last lap could be mistaken for a stamp. The reader
+//! publishes its position only after each quarter of the ring, and the writer looks at that
+//! position only when it seems to be out of room.
 
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::cells::Cells;
-use super::segment::Apart;
-use super::stores::Stores;
+use super::segment::CachePadded;
+use super::stores::StoreTuner;
 use crate::btl::frame::{Frame, FrameKey, Header, SHORT_PAYLOAD, WHOLE_PAYLOAD};
 use crate::buffer::Buffer;
 use crate::sys::cache::{self, LINE};
 use crate::sys::copy::Store;
 use crate::sys::memfd::Mapping;
+use crate::sys::sync::{AtomicBool, AtomicU32, note_read, note_write};
 
 /// The longest fragment. Longer ones overlap the two copies less, and gain nothing.
 const FRAGMENT: usize = 32 << 10;
 
-/// A frame, and the fence after a streamed one, take as long as the copy of about this many bytes.
+/// The fixed cost of a frame, including the fence after a streamed one, as the number of bytes that
+/// could be copied in the same time.
 const OVERHEAD: usize = 4 << 10;
 
-/// The longest payload that is fetched while its frame is awaited.
+/// The longest payload whose lines the reader prefetches while it waits for the frame.
 const FETCHED_EARLY: u32 = 512;
 
-/// The longest payload that goes in cells. A longer one has pushed them out of the cache by its end.
-const IN_CELL: usize = 128 << 10;
+/// The longest payload whose fragments go in cells. A longer one would push the cells out of the
+/// cache before it ends.
+const LONGEST_IN_CELLS: usize = 128 << 10;
 
 /// The kind of a short frame.
 const SHORT: u8 = 0;
@@ -56,13 +59,14 @@ impl Shape {
 #[repr(C)]
 struct Control {
     /// The slots and the bytes of data that the reader is done with.
-    read: Apart<[AtomicU32; 2]>,
+    read: CachePadded<[AtomicU32; 2]>,
     /// Whether the reader polls this ring. If not, the writer rings its doorbell.
-    watched: Apart<AtomicBool>,
-    /// Whether the reader has sent something that a writer who only writes must stop to read.
-    calling: Apart<AtomicBool>,
+    watched: CachePadded<AtomicBool>,
+    /// Whether the reader has sent a frame the other way that the writer must poll for, even if the
+    /// writer's program only sends.
+    poll_requested: CachePadded<AtomicBool>,
     /// Whether the writer has frames that found no room.
-    backlog: Apart<AtomicBool>,
+    backlog: CachePadded<AtomicBool>,
 }
 
 #[repr(C)]
@@ -92,7 +96,7 @@ struct Slot {
 
 const _: () = assert!(size_of::<Slot>() == LINE && WHOLE_PAYLOAD <= OVERHEAD);
 
-/// What both ends know, and the position that each keeps for itself. Positions wrap.
+/// The ring's addresses and sizes, and the position that one end keeps for itself. Positions wrap.
 struct End {
     control: NonNull<Control>,
     slots: NonNull<Slot>,
@@ -145,7 +149,7 @@ impl End {
     /// Where the next payload of `len` bytes lies, and the position after it. A payload starts on
     /// a line and never wraps. `len` is at most a quarter of the data area.
     #[inline(always)]
-    fn place(&self, len: u32) -> (*mut u8, u32) {
+    fn locate_payload(&self, len: u32) -> (*mut u8, u32) {
         let padded = len.next_multiple_of(LINE as u32);
         let at = self.bytes & (self.data_len - 1);
         let (at, skipped) =
@@ -160,18 +164,13 @@ pub(super) struct Producer {
     /// The positions up to which there was room at the last look.
     frame_limit: u32,
     byte_limit: u32,
-    stores: Stores,
+    stores: StoreTuner,
 }
 
 impl Producer {
     pub(super) fn new(mapping: &Arc<Mapping>, offset: usize, shape: Shape) -> Self {
-        let end = End::new(mapping, offset, shape);
-        Self {
-            frame_limit: end.slot_mask + 1,
-            byte_limit: end.data_len,
-            stores: Stores::default(),
-            end,
-        }
+        let (end, stores) = (End::new(mapping, offset, shape), StoreTuner::default());
+        Self { frame_limit: end.slot_mask + 1, byte_limit: end.data_len, stores, end }
     }
 
     #[inline(always)]
@@ -195,6 +194,7 @@ impl Producer {
         fill: impl FnOnce(&mut Body),
     ) {
         let (slot, number) = (self.end.slot(), self.end.frames.wrapping_add(1));
+        note_write(slot);
         // SAFETY: the caller has seen room, so the reader is done with this slot, and will not look
         // past its stamp until that is stored.
         unsafe {
@@ -216,7 +216,7 @@ impl Producer {
     /// Looks at the reader's position, if a push from a payload of `total` bytes would need that.
     #[inline(always)]
     pub(super) fn refresh(&mut self, total: usize) {
-        if !self.has_room(self.end.place(self.fragment(total).min(total) as u32).1) {
+        if !self.has_room(self.end.locate_payload(self.fragment(total).min(total) as u32).1) {
             self.look_for_room();
         }
     }
@@ -238,8 +238,8 @@ impl Producer {
         true
     }
 
-    /// The fragment length for a payload. The first fragment's copy overlaps nothing, so the best
-    /// length makes that as dear as the overhead of all of them.
+    /// The fragment length for a payload of `total` bytes. Shorter fragments overlap the writer's
+    /// copy with the reader's more, but each has a fixed cost. The square root balances the two.
     #[inline]
     fn fragment(&self, total: usize) -> usize {
         if total <= OVERHEAD {
@@ -260,15 +260,16 @@ impl Producer {
     ) -> Option<usize> {
         assert_ne!(header.kind, SHORT);
         let len = self.fragment(payload.len()).min(payload.len() - at);
-        let (data, after) = self.end.place(len as u32);
+        let (data, after) = self.end.locate_payload(len as u32);
         if !self.has_room(after) {
             return None;
         }
         let may_use_cell = len > FETCHED_EARLY as usize
-            && payload.len() <= IN_CELL
+            && payload.len() <= LONGEST_IN_CELLS
             && (payload.len() <= OVERHEAD || self.stores.allows_cached());
         let cell = may_use_cell.then(|| cells.take(len)).flatten();
         let data = cell.map_or(data, |cell| cells.address(cell, len));
+        note_write(data);
         // SAFETY: the range is inside the data area or our cell, and the reader is done with it.
         let out = unsafe { slice::from_raw_parts_mut(data, len) };
         if cell.is_some() {
@@ -289,8 +290,8 @@ impl Producer {
     }
 
     #[inline(always)]
-    pub(super) fn is_called(&self) -> bool {
-        self.end.control().calling.0.load(Relaxed)
+    pub(super) fn is_poll_requested(&self) -> bool {
+        self.end.control().poll_requested.0.load(Relaxed)
     }
 
     pub(super) fn set_backlog(&self, backlog: bool) {
@@ -312,11 +313,11 @@ pub enum Offer {
 /// The end that reads.
 pub(super) struct Consumer {
     end: End,
-    /// The positions at which the next quarter is over.
+    /// The positions at which the present quarter ends, and the reader publishes its position.
     frame_mark: u32,
     byte_mark: u32,
-    /// The lines of the last payload, if it had few. A reader that waits fetches as many of the
-    /// next, so that they arrive with their slot and not after it.
+    /// The number of cache lines in the last payload, if it was short. A reader that waits
+    /// prefetches as many lines of the next payload, so that they arrive together with their slot.
     expected: u32,
 }
 
@@ -338,7 +339,8 @@ impl Consumer {
         self.peek().is_some()
     }
 
-    /// As [`Consumer::offer`], for a short frame with this key that fits `into`. Gives its length.
+    /// Takes the next frame if it is a short one with this key that fits `into`, and gives its
+    /// length. `made_room` runs when the writer has been told of more room.
     #[inline(always)]
     pub(super) fn take_short(
         &mut self,
@@ -347,9 +349,11 @@ impl Consumer {
         made_room: impl FnOnce(),
     ) -> Option<usize> {
         let slot = self.end.slot();
-        // The kind of any other frame makes this too long.
+        // The low 16 bits hold the kind above the length, so any other kind gives too long a
+        // length.
         let len = usize::from(self.peek()? as u16);
-        // SAFETY: as in `offer`.
+        note_read(slot);
+        // SAFETY: the stamp says that the writer is done with the slot, until we publish.
         let (found, short) = unsafe { ((*slot).key, &(*slot).body.short) };
         let bytes = short.get(..len).filter(|_| found == key && len <= into.len())?;
         into.write(0, bytes);
@@ -371,11 +375,12 @@ impl Consumer {
         made_room: impl FnOnce(),
     ) -> Offer {
         let Some(stamp) = self.peek() else {
-            let next = self.end.place(0).0;
+            let next = self.end.locate_payload(0).0;
             (0..self.expected as usize)
                 .for_each(|line| cache::fetch(next.wrapping_add(line * LINE)));
             return Offer::Empty;
         };
+        note_read(self.end.slot());
         // SAFETY: the stamp says that the writer is done with the slot, until we publish.
         let (key, body) = unsafe { ((*self.end.slot()).key, &(*self.end.slot()).body) };
         let (frame, after, cell) = match (stamp >> 8) as u8 {
@@ -389,7 +394,7 @@ impl Consumer {
                 let Full { words, len, cell } = unsafe { body.full };
                 assert!(len <= self.end.data_len / 4, "a shared ring has been overwritten");
                 let (data, after) = match cell {
-                    IN_RING => self.end.place(len),
+                    IN_RING => self.end.locate_payload(len),
                     cell => (cells.address(cell, len as usize), self.end.bytes),
                 };
                 self.expected = if len <= FETCHED_EARLY { len.div_ceil(LINE as u32) } else { 0 };
@@ -427,8 +432,8 @@ impl Consumer {
         self.end.control().watched.0.store(watched, Relaxed);
     }
 
-    pub(super) fn set_calling(&self, calling: bool) {
-        self.end.control().calling.0.store(calling, Relaxed);
+    pub(super) fn request_poll(&self, requested: bool) {
+        self.end.control().poll_requested.0.store(requested, Relaxed);
     }
 
     pub(super) fn writer_has_backlog(&self) -> bool {

@@ -1,23 +1,20 @@
-//! The layout of the memory that the ranks of one host share: a doorbell for each, a ring for each
-//! ordered pair, and cells for each pair. Every process derives the same layout from the number of ranks.
+//! The layout of the memory that the ranks of one host share: a doorbell for each rank, a ring for
+//! each ordered pair, and cells for each pair. Every process derives the same layout from the
+//! number of ranks.
 
 use std::fs::File;
 use std::io;
-use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
-use std::time::Duration;
 
 use super::cells::{CELLS, Cells};
+use super::doorbell::Doorbell;
 use super::ring::{Consumer, Producer, Shape};
-use crate::sys::futex;
 use crate::sys::maps::page_size;
 use crate::sys::memfd::Mapping;
 
 /// Processors fetch lines in pairs, so what different ranks write lies this far apart.
 #[repr(C, align(128))]
-pub(super) struct Apart<T>(pub(super) T);
+pub(super) struct CachePadded<T>(pub(super) T);
 
 /// The data areas that lead to one rank add up to about this much.
 const DATA_PER_RANK: usize = 4 << 20;
@@ -32,7 +29,8 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// Rings grow with the square of the ranks, so they shrink as the ranks grow.
+    /// The number of rings grows with the square of the number of ranks, so each ring is smaller on
+    /// a host with more ranks.
     pub(super) fn new(ranks: usize) -> Self {
         let share = |total: usize| total / ranks.next_power_of_two();
         let ring = Shape {
@@ -43,7 +41,7 @@ impl Layout {
     }
 
     fn doorbell_len(&self) -> usize {
-        (size_of::<Flags>() + self.ranks.div_ceil(64) * 8).next_multiple_of(align_of::<Apart<()>>())
+        Doorbell::len(self.ranks).next_multiple_of(align_of::<CachePadded<()>>())
     }
 
     fn ring_offset(&self, from: usize, to: usize) -> usize {
@@ -78,13 +76,7 @@ impl Segment {
     }
 
     pub(super) fn doorbell(&self, rank: usize) -> Doorbell {
-        let len = self.layout.doorbell_len();
-        let flags = self.mapping.range(rank * len, len).cast();
-        Doorbell {
-            flags,
-            words: self.layout.ranks.div_ceil(64),
-            _mapping: Arc::clone(&self.mapping),
-        }
+        Doorbell::new(&self.mapping, rank * self.layout.doorbell_len(), self.layout.ranks)
     }
 
     /// The cells of `me` and `peer`. Each rank asks once for each peer.
@@ -98,95 +90,6 @@ impl Segment {
         let Layout { ring, .. } = self.layout;
         let producer = Producer::new(&self.mapping, self.layout.ring_offset(me, peer), ring);
         (producer, Consumer::new(&self.mapping, self.layout.ring_offset(peer, me), ring))
-    }
-}
-
-#[repr(C)]
-struct Flags {
-    /// The futex: one while the rank sleeps or is about to.
-    asleep: AtomicU32,
-    /// Whether a bit of the bitmap that follows may be set.
-    rung: AtomicU32,
-}
-
-/// Where a rank sleeps, and where peers whose rings it does not watch ring for it.
-#[derive(Clone)]
-pub struct Doorbell {
-    flags: NonNull<Flags>,
-    words: usize,
-    _mapping: Arc<Mapping>,
-}
-
-// SAFETY: all that a doorbell points to is atomic.
-unsafe impl Send for Doorbell {}
-
-impl Doorbell {
-    #[inline(always)]
-    fn flags(&self) -> &Flags {
-        // SAFETY: the pointer is aligned and inside the mapping that the doorbell keeps.
-        unsafe { self.flags.as_ref() }
-    }
-
-    fn bitmap(&self) -> &[AtomicU64] {
-        // SAFETY: `Layout::doorbell_len` leaves this many words after the flags.
-        unsafe { std::slice::from_raw_parts(self.flags.add(1).cast().as_ptr(), self.words) }
-    }
-
-    /// Tells the doorbell's owner to look at the ring from `caller`.
-    #[cold]
-    pub(super) fn ring(&self, caller: usize) {
-        // Releases the frame to the acquire in `answer`.
-        self.bitmap()[caller / 64].fetch_or(1 << (caller % 64), Release);
-        self.flags().rung.store(1, Release);
-        fence(SeqCst);
-        self.wake();
-    }
-
-    #[inline(always)]
-    pub(super) fn is_rung(&self) -> bool {
-        self.flags().rung.load(Relaxed) != 0
-    }
-
-    /// Reports, and forgets, who has rung.
-    pub(super) fn answer(&self, mut caller: impl FnMut(usize)) {
-        self.flags().rung.swap(0, SeqCst);
-        for (index, word) in self.bitmap().iter().enumerate() {
-            let mut bits = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Acquire) };
-            while bits != 0 {
-                caller(index * 64 + bits.trailing_zeros() as usize);
-                bits &= bits - 1;
-            }
-        }
-    }
-
-    /// Wakes the doorbell's owner if it sleeps.
-    #[inline(always)]
-    pub fn wake(&self) {
-        if self.is_asleep() {
-            self.wake_sleeper();
-        }
-    }
-
-    #[cold]
-    fn wake_sleeper(&self) {
-        if self.flags().asleep.swap(0, SeqCst) != 0 {
-            futex::wake(&self.flags().asleep);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn is_asleep(&self) -> bool {
-        self.flags().asleep.load(Relaxed) != 0
-    }
-
-    pub(super) fn set_asleep(&self, asleep: bool) {
-        self.flags().asleep.store(asleep.into(), Relaxed);
-    }
-
-    /// Sleeps, after [`Sm::prepare_to_sleep`](super::Sm::prepare_to_sleep), for at most `timeout`. True if it was woken.
-    pub fn sleep(&self, timeout: Duration) -> bool {
-        futex::wait(&self.flags().asleep, 1, timeout);
-        !self.is_asleep()
     }
 }
 

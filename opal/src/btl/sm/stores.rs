@@ -1,4 +1,5 @@
-//! Finds the faster way to write long payloads for another processor, by timing both now and then.
+//! Chooses between ordinary and streaming stores for long payloads that another processor will
+//! read. Now and then it makes a trial, in which it times one write of each kind.
 //!
 //! Between cores that share a cache, ordinary stores win. Between chiplets or sockets, taking each
 //! line back from its last reader can cost twice as much as going through memory. No processor says
@@ -12,41 +13,45 @@ use crate::sys::copy::Store;
 /// Shorter payloads always take ordinary stores.
 const SHORTEST: usize = 2048;
 
-/// The writes between two trials, while those agree with the choice.
+/// The number of writes between two trials, while the trials agree with the present choice.
 const INTERVAL: u8 = 128;
 
-/// The first trials follow each other at once. They find memory that no reader has had yet.
+/// This many trials at the start follow each other at once, because the earliest ones write memory
+/// that no reader has had yet, and so mislead.
 const EARLY_TRIALS: u8 = 48;
 
-/// How many trials in a row must disagree with it.
-const DOUBTS: u8 = 3;
+/// How many trials in a row must disagree with the choice before it changes.
+const TO_SWITCH: u8 = 3;
 
-/// What ordinary stores must cost, over streaming ones, for a change to streaming and for staying
-/// with it. Only the writer is timed, and the reader of a streamed payload has to go to memory.
+/// How many times as much as streaming stores the ordinary ones must cost, for a change to
+/// streaming and for staying with it. Both exceed one because only the writer is timed, while the
+/// reader of a streamed payload has to go to memory.
 const TO_STREAM: f32 = 1.5;
 const TO_STAY: f32 = 1.25;
 
-/// One writer's choice.
+/// One writer's choice of stores, and the state of its trials.
 #[derive(Default)]
-pub(super) struct Stores {
+pub(super) struct StoreTuner {
     chosen: Store,
     countdown: u8,
-    doubts: u8,
+    disagreements: u8,
     trials: u8,
-    /// The way that the trial under way has timed first, and its seconds for a byte.
+    /// The kind of store that the present trial has timed first, and its seconds for each byte.
     timed: Option<(Store, f32)>,
-    /// The way that the next trial starts with. They take turns, since a message's pieces differ.
-    opener: Store,
+    /// The kind that the next trial times first. The kinds take turns, since the fragments of one
+    /// message differ in cost.
+    next_first: Store,
 }
 
-impl Stores {
-    /// Whether the next write may take ordinary stores elsewhere, and so go untimed. If so, it counts.
+impl StoreTuner {
+    /// Whether the next write may use ordinary stores outside [`StoreTuner::write`], and so go
+    /// untimed. If so, it counts towards the next trial.
     #[inline(always)]
     pub fn allows_cached(&mut self) -> bool {
         self.chosen == Store::Cached && self.next_trial().is_none()
     }
 
-    /// Has `fill` write `len` bytes, and tells it how.
+    /// Has `fill` write `len` bytes, and tells it which kind of store to use.
     #[inline(always)]
     pub fn write(&mut self, len: usize, fill: impl FnOnce(Store)) {
         let (store, start) = if len < SHORTEST { (Store::Cached, None) } else { self.begin() };
@@ -59,24 +64,24 @@ impl Stores {
     #[inline]
     fn begin(&mut self) -> (Store, Option<Instant>) {
         match self.next_trial() {
-            Some(store) => (store, Some(settled())),
+            Some(store) => (store, Some(time_after_stores())),
             None => (self.chosen, None),
         }
     }
 
     #[cold]
     fn end(&mut self, store: Store, start: Instant, len: usize) {
-        self.record(store, (settled() - start).as_secs_f32() / len as f32);
+        self.record(store, (time_after_stores() - start).as_secs_f32() / len as f32);
     }
 
-    /// The way of the next write, if that is to be timed.
+    /// The kind of store for the next write, if that write is part of a trial.
     #[inline]
     fn next_trial(&mut self) -> Option<Store> {
         if let Some(left) = self.countdown.checked_sub(1) {
             self.countdown = left;
             return None;
         }
-        Some(self.timed.map_or(self.opener, |(first, _)| first.other()))
+        Some(self.timed.map_or(self.next_first, |(first, _)| first.other()))
     }
 
     fn record(&mut self, store: Store, cost: f32) {
@@ -89,19 +94,20 @@ impl Stores {
             Store::Cached => ratio < TO_STREAM,
             Store::Streamed => ratio > TO_STAY,
         };
-        self.doubts = if agrees { 0 } else { self.doubts + 1 };
-        if self.doubts == DOUBTS {
-            (self.chosen, self.doubts) = (self.chosen.other(), 0);
+        self.disagreements = if agrees { 0 } else { self.disagreements + 1 };
+        if self.disagreements == TO_SWITCH {
+            (self.chosen, self.disagreements) = (self.chosen.other(), 0);
         }
         self.trials = self.trials.saturating_add(1);
-        self.countdown = if self.doubts == 0 && self.trials > EARLY_TRIALS { INTERVAL } else { 0 };
-        self.opener = store;
+        let is_steady = self.disagreements == 0 && self.trials > EARLY_TRIALS;
+        self.countdown = if is_steady { INTERVAL } else { 0 };
+        self.next_first = store;
     }
 }
 
-/// The time, once earlier stores have been done.
+/// The time after all earlier stores have completed.
 #[cold]
-fn settled() -> Instant {
+fn time_after_stores() -> Instant {
     fence(Ordering::SeqCst);
     Instant::now()
 }
@@ -112,7 +118,7 @@ mod tests {
 
     /// How many of 2,000 writes stream, if ordinary stores cost `ratio` times as much. One timing in
     /// 20 is interrupted.
-    fn streamed(stores: &mut Stores, ratio: f32, random: &mut fastrand::Rng) -> usize {
+    fn streamed(stores: &mut StoreTuner, ratio: f32, random: &mut fastrand::Rng) -> usize {
         let mut write = || {
             let Some(store) = stores.next_trial() else { return stores.chosen };
             let cost = if store == Store::Cached { ratio } else { 1.0 };
@@ -124,7 +130,7 @@ mod tests {
 
     #[test]
     fn the_choice_follows_the_machine_and_ignores_noise() {
-        let (mut stores, mut random) = (Stores::default(), fastrand::Rng::with_seed(4));
+        let (mut stores, mut random) = (StoreTuner::default(), fastrand::Rng::with_seed(4));
         for (ratio, expected) in
             [(0.5, 0..80), (3.0, 1700..2000), (1.4, 1970..2000), (0.9, 0..300), (1.4, 0..30)]
         {

@@ -1,9 +1,10 @@
-//! The service thread: asleep until a descriptor needs it, so a rank answers while it computes.
+//! The service thread, which lets a rank answer its peers while it computes. The thread sleeps
+//! until a watched descriptor is ready, and knows nothing of what the handlers do.
 //!
-//! A process has one, for as long as anybody holds a [`Service`]. A command changes the table of
-//! watches, and the thread acknowledges it between two rounds of handlers. No lock is held while a
-//! handler runs or is dropped, so handlers may give commands too. A handler must never wait for
-//! another thread, which may be waiting for an acknowledgement.
+//! A process has one such thread, for as long as anybody holds a [`Service`]. A command changes the
+//! table of watches, and the thread acknowledges it between two rounds of handlers. No lock is held
+//! while a handler runs or is dropped, so handlers may give commands too. A handler must never wait
+//! for another thread, because that thread may be waiting for an acknowledgement.
 
 #[cfg(test)]
 mod tests;
@@ -21,13 +22,12 @@ use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::sys::membarrier::Membarrier;
 use crate::sys::registry::Held;
 use crate::sys::{incarnation, threads};
 
-/// What about a descriptor calls for its handler.
+/// The event on a descriptor for which its handler runs.
 #[derive(Clone, Copy, Debug)]
 pub enum Event {
     /// There is something to read. The handler must read it.
@@ -47,10 +47,10 @@ struct Watch {
     id: WatchId,
     source: Box<dyn AsFd + Send + Sync>,
     event: Event,
-    /// Only the thread locks these.
+    /// Only the service thread locks this field and the next.
     handler: Mutex<Box<dyn FnMut() -> Duration + Send>>,
-    /// When the descriptor is watched again, if it rests.
-    until: Mutex<Option<Instant>>,
+    /// The time until which the descriptor is ignored, if its handler has asked for a pause.
+    paused_until: Mutex<Option<Instant>>,
 }
 
 /// What the thread shares with the handles.
@@ -78,7 +78,8 @@ fn unique() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// A hold on the thread. Dropping it ends the watches made through it, and the last ends the thread.
+/// A handle on the service thread. Dropping it ends the watches that were made through it, and
+/// dropping the last handle ends the thread.
 pub struct Service {
     thread: Arc<Thread>,
     handle: u64,
@@ -109,7 +110,8 @@ impl Service {
         })
     }
 
-    /// As [`Service::watch`], for a handler that says how long to ignore the descriptor afterwards.
+    /// Has the thread run `handler` on each `event` of `source`, and then ignore the descriptor for
+    /// as long as the handler returns.
     pub fn watch_with_pauses(
         &self,
         source: impl AsFd + Send + Sync + 'static,
@@ -121,7 +123,8 @@ impl Service {
         }
         let id = WatchId { handle: self.handle, number: unique() };
         let handler = Mutex::new(Box::new(handler) as _);
-        let watch = Watch { id, source: Box::new(source), event, handler, until: Mutex::new(None) };
+        let watch =
+            Watch { id, source: Box::new(source), event, handler, paused_until: Mutex::new(None) };
         lock(&self.thread.table.watches).insert(id, Arc::new(watch));
         self.thread.table.wake.write(1)?;
         Ok(id)
@@ -132,14 +135,14 @@ impl Service {
     pub fn unwatch(&self, id: WatchId) -> io::Result<()> {
         let watch = lock(&self.thread.table.watches).remove(&id);
         match watch {
-            Some(_watch) => self.acknowledged(),
+            Some(_watch) => self.synchronize(),
             None => Err(io::Error::new(io::ErrorKind::NotFound, "there is no such watch")),
         }
     }
 
     /// Waits until the thread has finished what it is doing, and so sees all that the caller has
     /// changed. On the thread itself there is nothing to wait for.
-    pub fn acknowledged(&self) -> io::Result<()> {
+    pub fn synchronize(&self) -> io::Result<()> {
         let (requests, thread) = self.thread.running.as_ref().ok_or_else(ended)?;
         if !self.thread.is_in_this_process() {
             return Err(ended());
@@ -161,7 +164,7 @@ impl Drop for Service {
         let ours: Vec<_> = ids.iter().filter_map(|id| watches.remove(id)).collect();
         drop(watches);
         if !ours.is_empty() {
-            let _ = self.acknowledged();
+            let _ = self.synchronize();
         }
     }
 }
@@ -175,19 +178,17 @@ fn is_current(thread: &JoinHandle<()>) -> bool {
 }
 
 impl Thread {
-    /// Starts the thread, with every signal blocked: signals are the program's.
     fn spawn() -> io::Result<Self> {
-        // The handover needs this, and it takes milliseconds once a process has two threads.
+        // The handover needs `membarrier`, and registering for it takes milliseconds once a process
+        // has two threads.
         let _ = Membarrier::register();
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let wake = Held::new(EventFd::from_flags(flags)?);
         let table = Arc::new(Table { watches: Mutex::default(), wake });
         let (requests, inbox) = unbounded();
         let shared = Arc::clone(&table);
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = thread::Builder::new().name("skein".into()).spawn(move || shared.run(&inbox));
-        mask.thread_set_mask()?;
-        Ok(Self { table, running: Some((requests, thread?)), process: incarnation::process_id() })
+        let thread = threads::spawn("skein", move || shared.run(&inbox))?;
+        Ok(Self { table, running: Some((requests, thread)), process: incarnation::process_id() })
     }
 
     /// A forked child has the handles but not the thread.
@@ -223,11 +224,12 @@ impl Table {
     /// Sleeps until a command or an event comes, and runs the handlers that are due.
     fn round(&self) {
         let now = Instant::now();
-        let rest = |watch: &Arc<Watch>| lock(&watch.until).as_ref()?.checked_duration_since(now);
+        let pause =
+            |watch: &Arc<Watch>| lock(&watch.paused_until).as_ref()?.checked_duration_since(now);
         let (active, timeout) = {
             let watches = lock(&self.watches);
-            let active = watches.values().filter(|watch| rest(watch).is_none());
-            (active.cloned().collect::<Vec<_>>(), watches.values().filter_map(rest).min())
+            let active = watches.values().filter(|watch| pause(watch).is_none());
+            (active.cloned().collect::<Vec<_>>(), watches.values().filter_map(pause).min())
         };
         let interest = |event| match event {
             Event::Readable => PollFlags::POLLIN,
@@ -247,8 +249,8 @@ impl Table {
         for (watch, descriptor) in active.iter().zip(&descriptors) {
             // nix has no name for POLLRDHUP, and reports flags that it cannot name as `None`.
             if descriptor.any().unwrap_or(true) && lock(&self.watches).contains_key(&watch.id) {
-                let rest = Some(lock(&watch.handler)()).filter(|rest| !rest.is_zero());
-                *lock(&watch.until) = rest.map(|rest| Instant::now() + rest);
+                let pause = Some(lock(&watch.handler)()).filter(|pause| !pause.is_zero());
+                *lock(&watch.paused_until) = pause.map(|pause| Instant::now() + pause);
                 if matches!(watch.event, Event::HangUp) {
                     lock(&self.watches).remove(&watch.id);
                 }

@@ -4,7 +4,7 @@ use std::os::unix::net::UnixStream;
 use super::*;
 use crate::progress::handover::Owner;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A descriptor that stays readable.
 fn readable() -> UnixStream {
@@ -18,14 +18,14 @@ fn in_time(test: impl FnOnce() + Send + 'static) {
         test();
         done.send(())
     });
-    wait.recv_timeout(PATIENCE).unwrap();
+    wait.recv_timeout(TIMEOUT).unwrap();
 }
 
 #[test]
 fn runs_handlers_for_data_and_once_for_a_hang_up() {
     let service = Service::start().unwrap();
     let (report, reports) = unbounded();
-    let next = || reports.recv_timeout(PATIENCE).unwrap();
+    let next = || reports.recv_timeout(TIMEOUT).unwrap();
 
     let (mut writer, mut reader) = UnixStream::pair().unwrap();
     let (source, on_data) = (reader.try_clone().unwrap(), report.clone());
@@ -52,7 +52,7 @@ fn starting_twice_gives_one_thread_which_outlives_the_first_handle() {
         let (report, reports) = bounded(1);
         let tell = move || report.send(thread::current().id()).unwrap();
         service.watch(readable(), Event::HangUp, tell).unwrap();
-        reports.recv_timeout(PATIENCE).unwrap()
+        reports.recv_timeout(TIMEOUT).unwrap()
     };
     let (first, second) = (Service::start().unwrap(), Service::start().unwrap());
     let thread = runner(&first);
@@ -62,7 +62,7 @@ fn starting_twice_gives_one_thread_which_outlives_the_first_handle() {
 
 #[test]
 fn the_last_handle_ends_the_thread() {
-    // A thread of its own, as other tests hold the process's.
+    // This test starts a thread of its own, since other tests keep the process's thread alive.
     let service = Service { thread: Arc::new(Thread::spawn().unwrap()), handle: unique() };
     let table = Arc::downgrade(&service.thread.table);
     in_time(|| drop(service));
@@ -79,12 +79,12 @@ fn removal_waits_for_a_running_handler_and_an_unknown_watch_is_an_error() {
         report.send("ended").unwrap();
     };
     let id = service.watch(readable(), Event::Readable, slow).unwrap();
-    assert_eq!(reports.recv_timeout(PATIENCE), Ok("begun"));
+    assert_eq!(reports.recv_timeout(TIMEOUT), Ok("begun"));
     service.unwatch(id).unwrap();
     assert_eq!(reports.try_iter().last(), Some("ended"));
     assert_eq!(reports.try_recv(), Err(TryRecvError::Disconnected));
     assert_eq!(service.unwatch(id).unwrap_err().kind(), io::ErrorKind::NotFound);
-    service.acknowledged().unwrap();
+    service.synchronize().unwrap();
 }
 
 #[test]
@@ -93,9 +93,9 @@ fn commands_are_acknowledged_while_the_caller_is_inside_the_engine() {
         let (service, engine) = (Service::start().unwrap(), Owner::new(0));
         for _ in 0..100 {
             let borrower = engine.borrower();
-            let visit = move || _ = borrower.try_borrow(|visits| *visits += 1);
-            let id = service.watch(readable(), Event::Readable, visit).unwrap();
-            service.acknowledged().unwrap();
+            let borrow = move || _ = borrower.try_borrow(|borrows| *borrows += 1);
+            let id = service.watch(readable(), Event::Readable, borrow).unwrap();
+            service.synchronize().unwrap();
             let _inside = engine.enter();
             service.unwatch(id).unwrap();
         }
@@ -103,7 +103,7 @@ fn commands_are_acknowledged_while_the_caller_is_inside_the_engine() {
 }
 
 #[test]
-fn a_visit_may_give_commands_and_drop_the_last_handle() {
+fn a_borrower_may_give_commands_and_drop_the_last_handle() {
     let service = Service { thread: Arc::new(Thread::spawn().unwrap()), handle: unique() };
     let engine = Owner::new(None::<(Service, WatchId)>);
     let (borrower, (report, reports)) = (engine.borrower(), unbounded());
@@ -128,7 +128,7 @@ fn a_visit_may_give_commands_and_drop_the_last_handle() {
 fn a_signal_does_not_end_the_wait() {
     use std::os::unix::thread::JoinHandleExt;
 
-    use nix::sys::signal::Signal;
+    use nix::sys::signal::{SigSet, Signal};
 
     extern "C" fn nothing(_: libc::c_int) {}
     // SAFETY: the handler does nothing, and no other test uses this signal.
@@ -141,6 +141,6 @@ fn a_signal_does_not_end_the_wait() {
         thread::sleep(Duration::from_millis(2));
         // SAFETY: `service` has not joined the thread.
         assert_eq!(unsafe { libc::pthread_kill(thread, libc::SIGURG) }, 0);
-        service.acknowledged().unwrap();
+        service.synchronize().unwrap();
     }
 }

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Rig {
     pub a: End,
     pub b: End,
-    /// Unless the devices are real.
+    /// The simulated fabric, unless the devices are real.
     pub sim: Option<(Fabric, [Adapter; 2])>,
 }
 
@@ -141,7 +141,7 @@ impl End {
     }
 
     pub fn get(&self, slot: usize, len: usize) -> Vec<u8> {
-        // SAFETY: as for `put`.
+        // SAFETY: the cases touch a slot only while no device does.
         unsafe { self.pool.bytes(slot)[..len].to_vec() }
     }
 
@@ -160,7 +160,7 @@ impl End {
     }
 
     pub fn offer_shared(&self, queue: &SharedQueue, slot: usize) -> io::Result<()> {
-        // SAFETY: as for `offer`.
+        // SAFETY: the pool outlives the cases' queues.
         unsafe { queue.receive(slot as u64, self.pool.span(slot, SLOT)) }
     }
 

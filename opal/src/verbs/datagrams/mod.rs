@@ -1,7 +1,7 @@
 //! Unreliable datagrams on one port, with fixed buffers. Knows nothing of what they hold.
 //!
-//! On the wire, each is a version byte, the sender's [`Address`], and the payload. A queue pair
-//! that fails, as Soft-RoCE's does at a send on a dead link, starts again at the same address.
+//! On the wire, a datagram is a version byte, the sender's [`Address`], and the payload. A queue
+//! pair that fails, as Soft-RoCE's does at a send on a dead link, is restarted at the same address.
 
 mod address;
 mod routes;
@@ -28,7 +28,8 @@ pub const BATCH: usize = 40;
 /// The longest payload.
 pub const SIZE: usize = PACKET - HEADER;
 
-/// The verbs MTU of ordinary Ethernet. No peer is asked for its own, so none is larger.
+/// The longest packet, which is the verbs MTU of ordinary Ethernet. No peer is asked for its MTU,
+/// so no packet may be larger.
 const PACKET: usize = 1024;
 const VERSION: u8 = 1;
 const HEADER: usize = 1 + Address::BYTES;
@@ -39,9 +40,10 @@ const RECEIVES: usize = 512;
 const SENDS: usize = 128;
 const SLOT: usize = (Completion::GRH_SIZE + PACKET).next_multiple_of(64);
 
-/// One end. Its descriptor is readable for as long as a datagram waits.
+/// An endpoint for datagrams. Its descriptor is readable for as long as a datagram waits.
 pub struct Datagrams {
-    /// First, so that the device has let go of the slots and the handles before they are dropped.
+    /// This is the first field, so that the device has let go of the slots and the address handles
+    /// before they are dropped.
     pair: QueuePair,
     sent: Arc<CompletionQueue>,
     received: Arc<CompletionQueue>,
@@ -53,17 +55,19 @@ pub struct Datagrams {
     address: Address,
     port: u8,
     pkey_index: u16,
-    /// Counts the starts. It is in each `wr_id`, so that late news of an earlier one is ignored.
-    life: u32,
+    /// Counts the restarts. It is part of each `wr_id`, so that a late completion from before a
+    /// restart is ignored.
+    generation: u32,
     broken: bool,
     _entries: [Entry; 2],
-    /// The channel announces only new completions. This stands for those behind a full batch.
-    more: EventFd,
-    either: Epoll,
+    /// This is readable while completions may wait behind a full batch, since the channel announces
+    /// only new ones.
+    more_waiting: EventFd,
+    epoll: Epoll,
 }
 
 impl Datagrams {
-    /// Opens an end in the partition at `pkey_index`.
+    /// Opens an endpoint in the partition at `pkey_index`.
     pub fn open(
         domain: &Arc<Domain>,
         port: u8,
@@ -86,19 +90,19 @@ impl Datagrams {
         let capacity = Capacity { sends: SENDS as u32, receives: RECEIVES as u32, inline: 0 };
         let pair = QueuePair::ud(domain, &sent, &received, capacity)?;
 
-        let more = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        let either = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        for source in [channel.as_fd(), more.as_fd()] {
-            either.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        let more_waiting = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for source in [channel.as_fd(), more_waiting.as_fd()] {
+            epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
-        let descriptors = [more.as_raw_fd(), either.0.as_raw_fd()];
+        let descriptors = [more_waiting.as_raw_fd(), epoll.0.as_raw_fd()];
         let global = Some(Global { traffic_class, ..Global::new(gid, gid_index) });
         let path = Path { port, global, service_level, ..Path::default() };
         let mut this = Self {
             address: Address { lid: link.lid, gid, qpn: pair.number() },
             routes: Routes::new(domain.clone(), path),
             in_flight: vec![None; SENDS],
-            life: 0,
+            generation: 0,
             broken: false,
             _entries: descriptors.map(|fd| Entry::new(Resource::Descriptor(fd))),
             pair,
@@ -108,8 +112,8 @@ impl Datagrams {
             pool,
             port,
             pkey_index,
-            more,
-            either,
+            more_waiting,
+            epoll,
         };
         this.start()?;
         Ok(this)
@@ -130,7 +134,7 @@ impl Datagrams {
     pub fn send(&mut self, to: &Address, payload: &[u8]) {
         assert!(payload.len() <= SIZE, "a datagram of {} bytes is too long", payload.len());
         self.reap();
-        self.mend();
+        self.restart_if_broken();
         let Some(free) = self.in_flight.iter().position(Option::is_none) else { return };
         let Some(handle) = self.routes.to(to) else { return };
         let (slot, len) = (RECEIVES + free, HEADER + payload.len());
@@ -151,7 +155,7 @@ impl Datagrams {
             Ok(()) => self.in_flight[free] = Some(handle),
             Err(error) => {
                 tracing::debug!("a datagram for {to} was dropped: {error}");
-                self.check();
+                self.check_state();
             }
         }
     }
@@ -160,24 +164,24 @@ impl Datagrams {
     /// are not ours. Every buffer is posted again afterwards.
     pub fn receive(&mut self, take: impl FnOnce(Vec<(Address, &[u8])>)) {
         // These fail only with the device, when nothing more will come.
-        let _ = (self.more.read(), self.channel.drain(), self.received.arm());
+        let _ = (self.more_waiting.read(), self.channel.drain(), self.received.arm());
         let mut batch = [Completion::default(); BATCH];
         let count = self.received.poll(&mut batch).unwrap_or(0);
         if count == BATCH {
             // The counter has just been emptied, so it cannot be full.
-            let _ = self.more.write(1);
+            let _ = self.more_waiting.write(1);
         }
         let ours = || batch[..count].iter().filter_map(|done| Some((self.slot(done)?, done)));
-        take(ours().filter_map(|(slot, done)| self.unwrap(slot, done)).collect());
+        take(ours().filter_map(|(slot, done)| self.parse(slot, done)).collect());
         if self.post(ours().map(|(slot, _)| slot)).is_err() {
             self.broken = true;
         } else if ours().any(|(_, done)| !done.is_ok()) {
-            self.check();
+            self.check_state();
         }
-        self.mend();
+        self.restart_if_broken();
     }
 
-    fn unwrap(&self, slot: usize, done: &Completion) -> Option<(Address, &[u8])> {
+    fn parse(&self, slot: usize, done: &Completion) -> Option<(Address, &[u8])> {
         // SAFETY: the receive has ended, and is not posted again while this is lent.
         let bytes = done.is_ok().then(|| unsafe { self.pool.bytes(slot) })?;
         let packet = bytes.get(Completion::GRH_SIZE..done.byte_len as usize)?;
@@ -188,11 +192,11 @@ impl Datagrams {
     }
 
     fn wr_id(&self, slot: usize) -> u64 {
-        u64::from(self.life) << 32 | slot as u64
+        u64::from(self.generation) << 32 | slot as u64
     }
 
     fn slot(&self, done: &Completion) -> Option<usize> {
-        (done.wr_id >> 32 == self.life.into()).then_some(done.wr_id as u32 as usize)
+        (done.wr_id >> 32 == self.generation.into()).then_some(done.wr_id as u32 as usize)
     }
 
     /// Posts receive slots that are neither lent nor posted.
@@ -214,12 +218,12 @@ impl Datagrams {
             }
         }
         if failed {
-            self.check();
+            self.check_state();
         }
     }
 
     /// After a failure, finds out whether the queue pair still works.
-    fn check(&mut self) {
+    fn check_state(&mut self) {
         self.broken |= match self.pair.query().map(|now| now.state) {
             Ok(State::Rts) => false,
             Ok(State::SendError) => self.pair.resume_datagrams().is_err(),
@@ -228,11 +232,11 @@ impl Datagrams {
     }
 
     /// Starts a broken queue pair again. If that fails, so does a later send, which tries again.
-    fn mend(&mut self) {
+    fn restart_if_broken(&mut self) {
         if !self.broken || self.pair.to_reset().is_err() {
             return;
         }
-        self.life = self.life.wrapping_add(1);
+        self.generation = self.generation.wrapping_add(1);
         self.in_flight.fill(None);
         let mut discarded = [Completion::default(); BATCH];
         for queue in [&self.sent, &self.received] {
@@ -249,6 +253,6 @@ impl Datagrams {
 
 impl AsFd for Datagrams {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.either.0.as_fd()
+        self.epoll.0.as_fd()
     }
 }

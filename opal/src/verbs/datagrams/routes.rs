@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use super::Address;
 use crate::verbs::{AddressHandle, Domain, Gid, Global, Path};
 
-/// Past so many remote ports, all are forgotten.
+/// Once this many remote ports are known, all are forgotten.
 const LIMIT: usize = 4096;
-/// A try that fails may have blocked for a second, so the next is not made at once.
+/// The pause after a failure to make a handle. Such a try may have blocked for a second, so the
+/// next is not made at once.
 const PAUSE: Duration = Duration::from_millis(500);
 /// After each try that does block for this long, the pause doubles, up to a limit. A port that is
 /// never reached then takes little from a job that runs on another.

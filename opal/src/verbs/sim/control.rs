@@ -240,7 +240,7 @@ impl Adapter {
         self.numbers(|_| true)
     }
 
-    /// The numbers of those that are an end of a working connection.
+    /// The numbers of its queue pairs that are an end of a working connection.
     pub fn connections(&self) -> Vec<u32> {
         self.numbers(|pair| {
             pair.shape.kind != rdma_sys::ibv_qp_type::IBV_QPT_UD && pair.is_receiving()

@@ -31,7 +31,7 @@ pub enum Atomics {
 pub struct Hardware {
     /// The kind of network.
     pub link: Link,
-    /// One or two.
+    /// The number of ports: one or two.
     pub ports: u8,
     /// The subnet of each port. Ports reach each other only within one, unless they have a `switch`.
     pub subnets: [u8; 2],
@@ -60,7 +60,7 @@ pub struct Hardware {
     pub old_library: bool,
     /// A port answers to `1 << lmc` LIDs. At most 5.
     pub lmc: u8,
-    /// In bytes: a power of two from 256 to 4096.
+    /// The MTU in bytes: a power of two from 256 to 4096.
     pub mtu: u32,
     /// The vendor's number.
     pub vendor: u32,
@@ -70,7 +70,7 @@ pub struct Hardware {
     pub max_message: u32,
     /// The most inline bytes that a queue pair may ask for.
     pub max_inline: u32,
-    /// The errno with which it refuses more. Zero is none.
+    /// The errno with which it refuses more than `max_inline`. With zero it sets no errno.
     pub inline_errno: i32,
     /// The most scatter entries in one work request.
     pub max_entries: u32,
@@ -82,7 +82,7 @@ pub struct Hardware {
     pub max_pairs: u32,
     /// The most reads and atomics in flight on one queue pair.
     pub max_reads: u8,
-    /// Its atomics.
+    /// Whether it has atomics, and in which byte order they answer.
     pub atomics: Atomics,
     /// Whether it has shared receive queues.
     pub shared_queues: bool,

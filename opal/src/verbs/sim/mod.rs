@@ -12,7 +12,8 @@
 //! fabric.assert_clean();
 //! ```
 //!
-//! Only `c` and `memory` hold unsafe code. It is within one process, and nothing is pinned.
+//! Only the modules `c` and `memory` hold unsafe code. A fabric lies within one process, and no
+//! memory is pinned.
 
 mod c;
 mod control;
@@ -41,7 +42,7 @@ pub struct Faults {
     pub delay: u32,
     /// The probability that a datagram is lost.
     pub loss: f64,
-    /// The probability that one arrives twice.
+    /// The probability that a datagram arrives twice.
     pub duplication: f64,
 }
 
@@ -52,9 +53,9 @@ pub struct Counters {
     pub opens: u64,
     /// Work requests that a send queue accepted.
     pub posts: u64,
-    /// Those that were inline.
+    /// Accepted work requests that were inline.
     pub inline_posts: u64,
-    /// Those that were signalled.
+    /// Accepted work requests that were signalled.
     pub signalled_posts: u64,
     /// Receives that were posted, to any kind of queue.
     pub receive_posts: u64,
@@ -82,13 +83,13 @@ pub struct Counters {
     pub migrations: u64,
     /// Regions that were ever registered.
     pub registrations: u64,
-    /// Those with relaxed ordering.
+    /// Regions that were ever registered with relaxed ordering.
     pub relaxed_registrations: u64,
     /// The bytes in the regions that are registered now.
     pub registered_bytes: u64,
     /// Asynchronous events that were raised. Unread ones vanish with their object.
     pub events_raised: u64,
-    /// Those that were acknowledged.
+    /// Asynchronous events that were acknowledged.
     pub events_acknowledged: u64,
     /// Objects of every kind that exist now, open devices included.
     pub live_objects: u64,
@@ -96,7 +97,7 @@ pub struct Counters {
     pub live_regions: u64,
     /// Queue pairs that exist now.
     pub live_pairs: u64,
-    /// The most that have existed at one time.
+    /// The most queue pairs that have existed at one time.
     pub most_pairs: u64,
 }
 

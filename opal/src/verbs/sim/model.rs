@@ -16,7 +16,7 @@ use std::fmt::Display;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-/// Never 0, and never used twice on a fabric.
+/// Names an object. It is never 0, and is never used twice on a fabric.
 pub(super) type Id = u32;
 /// The error is an `errno`.
 pub(super) type Result<T> = std::result::Result<T, c_int>;
@@ -48,7 +48,7 @@ pub(super) enum Kind {
     Channel,
     Completions,
     Shared,
-    /// Those of one adapter with the same number are one domain.
+    /// XRC domains of one adapter that have the same number are one domain.
     XrcDomain(u64),
     Pair(PairKey),
     Address(Path),
@@ -103,7 +103,7 @@ pub(super) enum Subject {
     Completions,
     Shared,
     Pair,
-    /// Or a port.
+    /// The event is about the device, or about one of its ports.
     Device,
 }
 
@@ -154,7 +154,7 @@ impl Mailbox {
 pub(super) struct Model {
     pub adapters: Vec<Adapter>,
     pub objects: BTreeMap<Id, Object>,
-    /// Of contexts and completion channels.
+    /// The event queues of contexts and completion channels.
     pub mailboxes: BTreeMap<Id, Mailbox>,
     pub completions: BTreeMap<Id, Completions>,
     pub shared: BTreeMap<Id, Shared>,
@@ -209,7 +209,8 @@ impl Model {
         Err(EINVAL)
     }
 
-    /// As `adapter_of`, for the calls that go through the kernel and so fail on a dead device.
+    /// The adapter of an object, for the calls that go through the kernel and so fail on a dead
+    /// device.
     pub fn working(&mut self, id: Id) -> Result<usize> {
         let adapter = self.adapter_of(id)?;
         match self.adapters[adapter].dead {

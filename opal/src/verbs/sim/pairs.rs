@@ -118,7 +118,7 @@ pub(super) struct Shape {
 
 pub(super) struct Pair {
     pub shape: Shape,
-    /// More than one only for an XRC receiver.
+    /// The handles on this queue pair. Only an XRC receiver can have more than one.
     pub handles: Vec<Id>,
     pub xrc: Option<u64>,
     /// The sequence numbers in here count messages.
@@ -126,7 +126,7 @@ pub(super) struct Pair {
     pub receives: VecDeque<Receive>,
     /// Sends that have not yet reached the other side.
     pub waiting: VecDeque<Send>,
-    /// Sends that have, and wait for their acknowledgement.
+    /// Sends that have reached the other side, and wait for their acknowledgement.
     pub sent: VecDeque<Send>,
     /// Slots of the send queue that are in use.
     pub occupied: u32,
@@ -335,7 +335,8 @@ impl Model {
         {
             return Err(EINVAL);
         }
-        // So can these: an error that it has not heard of yet, and a half-made queue pair.
+        // A correct program can also meet an error state that it has not heard of yet, and a
+        // half-made queue pair.
         let excused = from == IBV_QPS_ERR || to == IBV_QPS_ERR || pair.handles.len() > 1;
         match self.change_fault(key, to, new, mask) {
             Some(_) if excused => return Err(EINVAL),

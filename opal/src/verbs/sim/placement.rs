@@ -1,7 +1,8 @@
 //! The way from an adapter to its host's memory, on which the bytes of a write may be late.
 //!
-//! The adapter acknowledges a write before that, as real ones do. Only a completion at the same
-//! adapter, or a read or an atomic through it, shows that the bytes are there.
+//! The adapter acknowledges a write before its bytes are in memory, as real ones do. Only a
+//! completion at the same adapter, or a read or an atomic through it, shows that the bytes are
+//! there.
 
 use super::memory::Span;
 use super::model::Model;

@@ -30,7 +30,7 @@ pub(super) struct Completions {
     entries: VecDeque<Completion>,
     capacity: usize,
     channel: Option<Id>,
-    /// If armed: whether only for solicited completions.
+    /// Present if the queue is armed, and true if only solicited completions raise the event.
     armed: Option<bool>,
     overrun: bool,
 }

@@ -152,7 +152,7 @@ impl Model {
             return;
         };
         let opcode = match send.operation {
-            // It is undefined, so it misleads.
+            // Verbs leaves this value undefined, so the simulator gives one that misleads.
             _ if status != IBV_WC_SUCCESS => u32::MAX,
             Operation::Send => IBV_WC_SEND,
             Operation::Write => IBV_WC_RDMA_WRITE,

@@ -24,7 +24,7 @@ pub(super) struct Datagram {
     port: u8,
     qkey: u32,
     pkey: u16,
-    /// With the header.
+    /// The payload, after the room for its routing header.
     bytes: Vec<u8>,
     completion: Completion,
     due: u64,

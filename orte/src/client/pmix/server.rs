@@ -10,10 +10,9 @@ use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use opal::help::{Error, Result};
 use opal::sys::registry::Held;
 
@@ -240,9 +239,7 @@ unsafe extern "C" fn on_loss(
 
 /// Starts a thread that takes none of the program's signals.
 fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(Error::new)?;
-    let thread = thread::Builder::new().name("skein-pmix".into()).spawn(work);
-    mask.thread_set_mask().map_err(Error::new)?;
+    let thread = opal::sys::threads::spawn("skein-pmix", work);
     thread.map_err(|error| error!("no thread can be started for it: {error}"))
 }
 

@@ -38,7 +38,6 @@ use super::log::{self, Writer};
 use super::record::Record;
 use super::recorder::Recorder;
 use crate::proto::host::Setup;
-use crate::sys::spawn_thread;
 
 /// How often the outcome of changes is recorded, while there are any.
 const TICK: Duration = Duration::from_millis(50);
@@ -139,7 +138,7 @@ impl Watch {
             false => Err("sstore_base_watch_files is off".into()),
         };
         let ticker = Arc::clone(&shared);
-        spawn_thread("skein-journal", move || ticker.tick())?;
+        opal::sys::threads::spawn("skein-journal", move || ticker.tick())?;
         let this = Self { shared, filter, listeners: Vec::new(), ranks: Vec::new(), name };
         this.note_unwatched();
         Ok(this)
@@ -174,7 +173,7 @@ impl Watch {
         let (shared, number) = (Arc::clone(&self.shared), self.listeners.len());
         let listener = Arc::new(filter.listener()?);
         self.listeners.push(Arc::clone(&listener));
-        spawn_thread("skein-watch", move || shared.serve(number, &listener)).map(drop)
+        opal::sys::threads::spawn("skein-watch", move || shared.serve(number, &listener)).map(drop)
     }
 
     /// Fails if the ranks hold files in a way that a snapshot of their processes cannot keep.

@@ -84,7 +84,7 @@ impl Events {
         let react = move || watcher.drain(&device);
         let watch = self.service.watch_with_pauses(source, Event::Readable, react)?;
         self.devices.insert(number, (watch, health));
-        self.service.acknowledged()
+        self.service.synchronize()
     }
 
     /// Stops watching a device. Notices about it that wait already are still delivered.
@@ -100,7 +100,7 @@ impl Events {
     pub fn ignore(&self, pair: &QueuePair) -> Subscription {
         let subscription = self.shared.ignored.subscribe(pair.id(), ());
         // A thread that has ended reports nothing either.
-        let _ = self.service.acknowledged();
+        let _ = self.service.synchronize();
         subscription
     }
 

@@ -89,7 +89,7 @@ fn a_visit_may_tear_down_queue_pairs_and_devices() {
         service.watch(notices, Event::Readable, tear_down).unwrap();
         adapter.fail_pair(number);
         eventually(|| adapter.counters().live_objects == 0);
-        service.acknowledged().unwrap();
+        service.synchronize().unwrap();
     });
 }
 

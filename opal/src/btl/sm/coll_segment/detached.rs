@@ -1,19 +1,19 @@
-//! A segment whose members have been restored on different hosts. Each has a copy, and tells the
-//! others what it changes there.
+//! A collective segment whose members have been restored on different hosts. Each member then has a
+//! private copy, and sends the others an update whenever it steps or posts.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::{CHUNK, CollSegment, IN_CHUNK, LINES, Line, Member};
 
-/// What comes before a post's chunk in a piece of news: the member's step and the line.
+/// The bytes of an update that come before the post's chunk: the member's step and the line.
 const HEAD: usize = size_of::<u64>() + size_of::<Line>();
 
 impl CollSegment {
-    /// The longest piece of news.
+    /// The length of the longest update.
     pub const LONGEST_UPDATE: usize = HEAD + CHUNK;
 
-    /// Where its memory starts.
+    /// The address at which the segment starts.
     pub fn address(&self) -> usize {
         self.members.addr().get()
     }
@@ -37,7 +37,8 @@ impl CollSegment {
         unsafe { &raw mut (*self.member(member)).lines[step as usize % LINES] }
     }
 
-    /// The chunk of a post in this step or a later one, and its length, if it has one.
+    /// The address and length of the chunk that `line` points to, if it has one and was posted in
+    /// `step` or later.
     fn chunk_of(&self, member: usize, line: *const Line, step: u64) -> Option<(*mut u8, usize)> {
         // SAFETY: the line is inside the mapping, and any bytes are valid in it.
         let (posted, sizes, [len, chunk]) =
@@ -46,7 +47,8 @@ impl CollSegment {
             .then(|| (self.chunk(member, chunk as usize), CHUNK.min(len as usize)))
     }
 
-    /// The addresses of all that some member may yet read. No member may be at work on it.
+    /// The addresses of all the bytes that some member may yet read. No member may be at work on
+    /// the segment.
     pub fn live_parts(&self) -> Vec<Range<usize>> {
         let slowest = self.steps().min().unwrap_or(0);
         let lines = (0..self.size).flat_map(|member| (0..LINES as u64).map(move |at| (member, at)));
@@ -60,28 +62,29 @@ impl CollSegment {
             .collect()
     }
 
-    /// Makes the next [`CollSegment::take_awaited`] true.
+    /// Makes the next [`CollSegment::take_awaited`] true, so that the caller sends an update.
     pub fn expect_update(&self) {
         self.awaited(self.me).store(true, Relaxed);
     }
 
-    /// Our step, and our post in it if there is one.
+    /// An update for the other members: our step, and our post in that step if there is one.
     pub fn update(&self) -> Vec<u8> {
-        let mut news = self.step.to_le_bytes().to_vec();
+        let mut update = self.step.to_le_bytes().to_vec();
         if self.posted == self.step {
             let line = self.line(self.me);
             let chunk = self.chunk_of(self.me, line, self.step);
             for (start, len) in [(line.cast(), size_of::<Line>())].into_iter().chain(chunk) {
                 // SAFETY: both lie inside the mapping, and only we write them.
-                news.extend(unsafe { std::slice::from_raw_parts(start, len) });
+                update.extend(unsafe { std::slice::from_raw_parts(start, len) });
             }
         }
-        news
+        update
     }
 
-    /// Changes our copy as the [`CollSegment::update`] of another member says. False if it is no news.
-    pub fn apply_update(&mut self, member: usize, news: &[u8]) -> bool {
-        let Some((&step, post)) = news.split_first_chunk() else { return false };
+    /// Applies another member's [`CollSegment::update`] to our copy. Returns false if it is
+    /// malformed.
+    pub fn apply_update(&mut self, member: usize, update: &[u8]) -> bool {
+        let Some((&step, post)) = update.split_first_chunk() else { return false };
         let step = u64::from_le_bytes(step);
         self.step_of(member).store(step, Relaxed);
         let Some((head, bytes)) = post.split_at_checked(size_of::<Line>()) else {
@@ -91,7 +94,7 @@ impl CollSegment {
         // SAFETY: the copy is ours alone, and the line has that size.
         unsafe { line.cast::<u8>().copy_from_nonoverlapping(head.as_ptr(), head.len()) };
         let Some((chunk, len)) = self.chunk_of(member, line, 0) else { return bytes.is_empty() };
-        // SAFETY: as above, and a chunk has room for `len` bytes.
+        // SAFETY: the copy is ours alone, and a chunk has room for `len` bytes.
         unsafe { chunk.copy_from_nonoverlapping(bytes.as_ptr(), len.min(bytes.len())) };
         len == bytes.len()
     }
@@ -111,7 +114,7 @@ mod tests {
         (0..[0, 7, 48, 49, 900][random.usize(..5)]).map(|_| random.u8(..)).collect()
     }
 
-    /// The same view of new memory, which has only the live parts.
+    /// A view like `segment` on new memory, to which only the live parts are copied.
     fn copy(segment: &CollSegment) -> CollSegment {
         let file = memfd::create(CollSegment::len(SIZE)).unwrap();
         // SAFETY: nothing else maps the new file.
@@ -123,12 +126,12 @@ mod tests {
             // SAFETY: the part lies inside both mappings.
             unsafe { at(&copy).copy_from(at(segment), part.len()) };
         }
-        let CollSegment { step, posted, floor, chunk_steps, next_chunk, .. } = *segment;
-        CollSegment { step, posted, floor, chunk_steps, next_chunk, ..copy }
+        let CollSegment { step, posted, slowest_step, chunk_steps, next_chunk, .. } = *segment;
+        CollSegment { step, posted, slowest_step, chunk_steps, next_chunk, ..copy }
     }
 
     #[test]
-    fn members_that_are_detached_at_any_step_read_what_was_posted_however_late_the_news() {
+    fn members_that_are_detached_at_any_step_read_what_was_posted_however_late_the_updates() {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
             let file = memfd::create(CollSegment::len(SIZE)).unwrap();
@@ -136,17 +139,17 @@ mod tests {
             let mut segments =
                 [0, 1, 2].map(|me| unsafe { CollSegment::map(&file, SIZE, me) }.unwrap());
             segments.iter_mut().for_each(CollSegment::advance);
-            let mut wires: [[VecDeque<Vec<u8>>; SIZE]; SIZE] = Default::default();
-            let parting = random.usize(..500);
+            let mut links: [[VecDeque<Vec<u8>>; SIZE]; SIZE] = Default::default();
+            let detached_at = random.usize(..500);
             for turn in 0..6000 {
-                if turn == parting {
+                if turn == detached_at {
                     segments = segments.each_ref().map(copy);
                 }
                 let (me, from) = (random.usize(..6).saturating_sub(3), random.usize(..SIZE));
                 let segment = &mut segments[me];
-                let late = random.usize(..=wires[me][from].len());
+                let late = random.usize(..=links[me][from].len());
                 assert!(
-                    wires[me][from].drain(..late).all(|news| segment.apply_update(from, &news))
+                    links[me][from].drain(..late).all(|update| segment.apply_update(from, &update))
                 );
                 let (step, bytes) = (segment.step, content(segment.step, me));
                 // Member 0 reads nothing, so it runs ahead as far as it may.
@@ -160,8 +163,8 @@ mod tests {
                 } else {
                     continue;
                 }
-                for to in (0..SIZE).filter(|&to| to != me && turn >= parting) {
-                    wires[to][me].push_back(segment.update());
+                for to in (0..SIZE).filter(|&to| to != me && turn >= detached_at) {
+                    links[to][me].push_back(segment.update());
                 }
             }
             let steps = segments.map(|segment| segment.step);

@@ -1,23 +1,27 @@
-//! A segment: shared memory on which each member of a group posts bytes for all the others to read.
+//! A collective segment: shared memory in which each member of a group posts bytes for all the
+//! others to read. It never waits, and knows nothing of the collectives that use it.
 //!
-//! The members count steps alike. In a step a member may post once, and read what others posted in
-//! it. A post is one cache line, its stamp stored last; a longer one points to a chunk. Lines and
-//! chunks are used in turn, so a member can run some steps ahead of its slowest reader.
+//! All members go through the same numbered steps. In a step a member may post once, and read what
+//! the others have posted in that step. A post is one cache line, whose step number is stored last.
+//! A longer post lies in a chunk, to which the line points. Lines and chunks are used in turn, so a
+//! member can run some steps ahead of its slowest reader.
 
 mod detached;
+#[cfg(all(test, feature = "loom"))]
+mod loom_models;
 
 use std::fs::File;
 use std::io;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use super::segment::Apart;
-use super::stores::Stores;
+use super::segment::CachePadded;
+use super::stores::StoreTuner;
 use crate::sys::copy::Store;
 use crate::sys::maps::page_size;
 use crate::sys::memfd::Mapping;
+use crate::sys::sync::{AtomicBool, AtomicU64, fence, note_read, note_write};
 
 /// The longest post.
 pub const CHUNK: usize = 32 << 10;
@@ -26,7 +30,7 @@ const CHUNKS: usize = 8;
 const LINES: usize = 32;
 const INLINE: usize = 48;
 
-/// In place of an inline post's length: the body holds a length and a chunk.
+/// Stands in `Line::sizes` in place of a length, if the body holds a length and a chunk's number.
 const IN_CHUNK: u64 = 0xff;
 
 #[repr(C)]
@@ -45,10 +49,10 @@ struct Line {
 
 #[repr(C)]
 struct Member {
-    /// The member's step: it reads nothing of earlier ones any more.
-    step: Apart<AtomicU64>,
+    /// The step that the member is in. It no longer reads the posts of earlier steps.
+    step: CachePadded<AtomicU64>,
     /// Whether somebody sleeps until this member posts or steps.
-    awaited: Apart<AtomicBool>,
+    awaited: CachePadded<AtomicBool>,
     lines: [Line; LINES],
 }
 
@@ -57,7 +61,7 @@ struct Member {
 pub struct Post<'a> {
     /// The bytes.
     pub bytes: &'a [u8],
-    /// The length of the whole that they are a piece of.
+    /// The length of the whole buffer of which these bytes are a piece.
     pub total: usize,
 }
 
@@ -71,11 +75,11 @@ pub struct CollSegment {
     /// The last step in which we posted.
     posted: u64,
     /// A step that every member is known to have reached.
-    floor: u64,
+    slowest_step: u64,
     /// The step in which each of our chunks was last posted.
     chunk_steps: [u64; CHUNKS],
     next_chunk: usize,
-    stores: Stores,
+    stores: StoreTuner,
     _mapping: Mapping,
 }
 
@@ -113,10 +117,10 @@ impl CollSegment {
             me,
             step: 0,
             posted: 0,
-            floor: 1,
+            slowest_step: 1,
             chunk_steps: [0; CHUNKS],
             next_chunk: 0,
-            stores: Stores::default(),
+            stores: StoreTuner::default(),
             _mapping: mapping,
         })
     }
@@ -127,7 +131,7 @@ impl CollSegment {
         self.size
     }
 
-    /// Which of them this is.
+    /// The index of the member that has this view.
     #[inline(always)]
     pub fn me(&self) -> usize {
         self.me
@@ -147,7 +151,7 @@ impl CollSegment {
 
     #[inline(always)]
     fn awaited(&self, member: usize) -> &AtomicBool {
-        // SAFETY: as in `step_of`.
+        // SAFETY: the member is inside the mapping, and this borrows only an atomic field.
         unsafe { &(*self.member(member)).awaited.0 }
     }
 
@@ -166,7 +170,7 @@ impl CollSegment {
     #[inline(always)]
     pub fn advance(&mut self) {
         self.step += 1;
-        // Pairs with the acquire in `slow_reader`.
+        // Pairs with the acquire in `update_slowest_step`.
         self.step_of(self.me).store(self.step, Release);
     }
 
@@ -181,18 +185,18 @@ impl CollSegment {
     #[inline(always)]
     pub fn slow_reader(&mut self, len: usize) -> Option<usize> {
         let needed = self.needed(len);
-        if self.floor >= needed { None } else { self.raise_floor(needed) }
+        if self.slowest_step >= needed { None } else { self.update_slowest_step(needed) }
     }
 
-    fn raise_floor(&mut self, needed: u64) -> Option<usize> {
-        let mut floor = self.step;
+    fn update_slowest_step(&mut self, needed: u64) -> Option<usize> {
+        let mut slowest_step = self.step;
         for member in 0..self.size {
-            floor = floor.min(self.step_of(member).load(Acquire));
-            if floor < needed {
+            slowest_step = slowest_step.min(self.step_of(member).load(Acquire));
+            if slowest_step < needed {
                 return Some(member);
             }
         }
-        self.floor = floor;
+        self.slowest_step = slowest_step;
         None
     }
 
@@ -200,9 +204,10 @@ impl CollSegment {
     /// [`CollSegment::slow_reader`], or if we have posted in this step.
     #[inline(always)]
     pub fn post(&mut self, total: usize, len: usize, fill: impl FnOnce(&mut [u8], Store)) {
-        assert!(self.posted < self.step && self.floor >= self.needed(len) && len <= CHUNK);
+        assert!(self.posted < self.step && self.slowest_step >= self.needed(len) && len <= CHUNK);
         self.posted = self.step;
         let line = self.line(self.me);
+        note_write(line);
         // SAFETY: every member has left the step in which this line and this chunk were last
         // posted, and none looks at them again before it sees the stamp.
         unsafe {
@@ -233,6 +238,7 @@ impl CollSegment {
     #[inline(always)]
     pub fn read(&self, member: usize) -> Post<'_> {
         assert!(self.has_posted(member));
+        note_read(self.line(member));
         // SAFETY: the poster leaves the line and its chunk alone until we advance, which this
         // borrow prevents. Any bytes are valid in both fields of the body.
         unsafe {
@@ -254,7 +260,8 @@ impl CollSegment {
         fence(SeqCst);
     }
 
-    /// Whether a sleeper has asked for us since the last call.
+    /// Whether another member has called [`CollSegment::await_member`] for us since the last call.
+    /// If so, the caller must wake the members.
     #[inline(always)]
     pub fn take_awaited(&self) -> bool {
         let awaited = self.awaited(self.me);

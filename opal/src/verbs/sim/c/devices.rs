@@ -124,7 +124,7 @@ extern "C" fn fork_init() -> c_int {
 
 extern "C" fn free_device_list(_: *mut *mut ibv_device) {}
 
-// So the handle of an extended context is also the handle of the context at its end.
+// This layout makes the handle of an extended context also the handle of the context at its end.
 const _: () = assert!(
     offset_of!(verbs_context, context) + size_of::<ibv_context>() == size_of::<verbs_context>()
 );

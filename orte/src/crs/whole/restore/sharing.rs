@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use opal::btl::sm::{Address, Contact, PATIENCE};
+use opal::btl::sm::{Address, Contact, FILE_TIMEOUT};
 use opal::help::Result;
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +68,7 @@ fn retry_while_blocked<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Res
     loop {
         match attempt() {
             Err(error)
-                if error.kind() == io::ErrorKind::WouldBlock && began.elapsed() < PATIENCE =>
+                if error.kind() == io::ErrorKind::WouldBlock && began.elapsed() < FILE_TIMEOUT =>
             {
                 std::thread::sleep(Duration::from_micros(100));
             }
@@ -119,14 +119,15 @@ pub fn make(record: &Record, job: &NewJob, may_share: bool) -> Result<Vec<Option
         let len = holders.iter().map(|(.., (_, len))| *len).max().unwrap_or(0);
         let file = create(object, len).map_err(failed)?;
         for (_, address, (index, _)) in holders.iter().skip(1).filter(|_| !is_divided) {
-            retry_while_blocked(|| contact.give(address, *index, Some(&file))).map_err(failed)?;
+            retry_while_blocked(|| contact.send_file(address, *index, Some(&file)))
+                .map_err(failed)?;
         }
         made.push(Some(Made { file, is_divided }));
     }
     for (index, (object, made)) in (0..).zip(record.objects.iter().zip(&mut made)) {
         if made.is_none() && is_nameless(object) {
             let file =
-                retry_while_blocked(|| contact.take(index)).and_then(|file| file.try_clone());
+                retry_while_blocked(|| contact.take_file(index)).and_then(|file| file.try_clone());
             *made = Some(Made { file: file.map_err(failed)?, is_divided: false });
         }
     }

@@ -12,14 +12,15 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
-use super::PATIENCE;
+use super::FILE_TIMEOUT;
 use crate::sys::job_socket::{Address, JobSocket, Key};
 use crate::sys::netns;
 
 /// The directories that are tried, in order.
 const DIRECTORIES: [&str; 4] = ["/dev/shm", "/tmp", "/var/tmp", "."];
 
-/// Which directory a rank sees under each of those names. It is 0 if the rank cannot write there.
+/// Identifies the directory that a rank sees under each of the [`DIRECTORIES`]. An entry is 0 if
+/// the rank cannot write there.
 pub type Directories = [u64; DIRECTORIES.len()];
 
 pub fn directories() -> Directories {
@@ -30,8 +31,9 @@ pub fn directories() -> Directories {
     })
 }
 
-/// Where ranks that see these directories meet. `unique` is a random word that all of them know.
-pub fn place(seen: &[Directories], unique: u64) -> io::Result<PathBuf> {
+/// The path of the socket at which ranks that see these directories meet. `unique` is a random word
+/// that all of them know.
+pub fn socket_path(seen: &[Directories], unique: u64) -> io::Result<PathBuf> {
     let is_shared = |&at: &usize| seen.iter().all(|it| it[at] != 0 && it[at] == seen[0][at]);
     let at = (0..DIRECTORIES.len()).find(is_shared).ok_or_else(|| {
         io::Error::other(
@@ -42,16 +44,17 @@ pub fn place(seen: &[Directories], unique: u64) -> io::Result<PathBuf> {
     Ok(Path::new(DIRECTORIES[at]).join(format!(".skein-{unique:016x}")))
 }
 
-/// The first rank's part. `own` has the addresses of its two boxes. Gives those of all `count` ranks.
-pub fn host(
-    place: &Path,
+/// Makes new sockets for the other ranks, and gives the addresses of all `count` ranks. The first
+/// rank calls this, with the addresses of its own two sockets in `own`.
+pub fn lead(
+    path: &Path,
     key: Key,
     own: [Address; 2],
     count: usize,
 ) -> io::Result<Vec<[Address; 2]>> {
-    let listener = UnixListener::bind(place)?;
+    let listener = UnixListener::bind(path)?;
     let served = serve(&listener, key, own, count);
-    let _ = std::fs::remove_file(place);
+    let _ = std::fs::remove_file(path);
     served
 }
 
@@ -61,9 +64,9 @@ fn serve(
     own: [Address; 2],
     count: usize,
 ) -> io::Result<Vec<[Address; 2]>> {
-    let (mut table, mut guests) = (vec![own; count], Vec::new());
-    let until = Instant::now() + PATIENCE;
-    while guests.len() + 1 < count {
+    let (mut table, mut streams) = (vec![own; count], Vec::new());
+    let until = Instant::now() + FILE_TIMEOUT;
+    while streams.len() + 1 < count {
         if Instant::now() > until {
             return Err(ErrorKind::TimedOut.into());
         }
@@ -71,38 +74,39 @@ fn serve(
             continue;
         }
         let (mut stream, _) = listener.accept()?;
-        let (mut proof, mut index) = (Key::default(), [0; 8]);
-        let greeted = admit(&stream).and_then(|()| stream.read_exact(&mut proof));
+        let (mut their_key, mut index) = (Key::default(), [0; 8]);
+        let greeted = check_user(&stream).and_then(|()| stream.read_exact(&mut their_key));
         if greeted.and_then(|()| stream.read_exact(&mut index)).is_ok()
-            && proof == key
+            && their_key == key
             && let Some(entry) = table.get_mut(u64::from_le_bytes(index) as usize)
         {
-            let boxes = [JobSocket::open(key)?, JobSocket::open(key)?];
-            *entry = boxes.each_ref().map(JobSocket::address);
-            netns::send(stream.as_fd(), &[0], &boxes.each_ref().map(AsFd::as_fd))?;
-            guests.push(stream);
+            let sockets = [JobSocket::open(key)?, JobSocket::open(key)?];
+            *entry = sockets.each_ref().map(JobSocket::address);
+            netns::send(stream.as_fd(), &[0], &sockets.each_ref().map(AsFd::as_fd))?;
+            streams.push(stream);
         }
     }
     let bytes = table.as_flattened().as_flattened();
-    guests.into_iter().try_for_each(|mut guest| guest.write_all(bytes))?;
+    streams.into_iter().try_for_each(|mut stream| stream.write_all(bytes))?;
     Ok(table)
 }
 
-/// The part of the rank with this `index`. Gives its new boxes, and the addresses of all.
-pub fn visit(
-    place: &Path,
+/// Gets new sockets for the rank with this `index` from the first rank. Gives those, and the
+/// addresses of all ranks.
+pub fn join(
+    path: &Path,
     key: Key,
     index: usize,
     count: usize,
 ) -> io::Result<([JobSocket; 2], Vec<[Address; 2]>)> {
-    let until = Instant::now() + PATIENCE;
+    let until = Instant::now() + FILE_TIMEOUT;
     let mut stream = loop {
-        match UnixStream::connect(place) {
+        match UnixStream::connect(path) {
             Err(_) if Instant::now() < until => std::thread::sleep(Duration::from_millis(2)),
             stream => break stream?,
         }
     };
-    admit(&stream)?;
+    check_user(&stream)?;
     stream.write_all(&[&key[..], &(index as u64).to_le_bytes()].concat())?;
     let [files, wake_socket] = netns::receive(stream.as_fd(), &mut [0])?;
     let mut table = vec![[Address::default(); 2]; count];
@@ -111,9 +115,9 @@ pub fn visit(
 }
 
 /// Fails unless the other end has our user.
-fn admit(stream: &UnixStream) -> io::Result<()> {
+fn check_user(stream: &UnixStream) -> io::Result<()> {
     if getsockopt(stream, PeerCredentials)?.uid() != nix::unistd::geteuid().as_raw() {
         return Err(ErrorKind::PermissionDenied.into());
     }
-    stream.set_read_timeout(Some(PATIENCE))
+    stream.set_read_timeout(Some(FILE_TIMEOUT))
 }

@@ -1,28 +1,36 @@
-//! A lock that costs its owner no atomic instruction.
+//! A biased lock, which costs its owner no atomic instruction. It knows nothing of the value that
+//! it guards.
 //!
-//! The application's thread enters the engine for every call, and the service thread visits it
-//! rarely. The owner stores "inside" and loads the gate; the borrower closes the gate and loads
-//! "inside". Each needs a fence between its store and its load, and the borrower runs both, with
-//! `membarrier`. Once threads are admitted, "inside" is an ordinary lock between them.
+//! The application's thread owns the engine and enters it for every call, while the service thread
+//! borrows it rarely. The owner stores `inside` and then loads `gate`. The borrower closes `gate`
+//! and then loads `inside`. Each needs a fence between its store and its load, and the borrower
+//! runs both fences with `membarrier`. Once several threads are admitted, `inside` is an ordinary
+//! spin lock between them.
+
+#[cfg(all(test, feature = "loom"))]
+mod loom_models;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{Cell, UnsafeCell};
 use std::io;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence, fence};
-use std::sync::{Arc, Mutex, PoisonError, TryLockError};
+use std::sync::{Arc, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 use crate::sys::fork;
-use crate::sys::membarrier::Membarrier;
+use crate::sys::sync::{
+    self, AtomicBool, AtomicU8, AtomicU32, Membarrier, Mutex, compiler_fence, fence,
+};
 
 bitflags::bitflags! {
-    /// Reasons for the owner to take the slow way in.
+    /// The reasons for which the owner must enter by the slow path.
     #[derive(Clone, Copy)]
     struct Gate: u8 {
         /// A borrower has the value, or is about to look whether it may.
-        const VISITED = 1;
+        const BORROWED = 1;
         /// The owner runs its own fence, as it must where there is no `membarrier`.
         const FENCED = 2;
         /// A borrower waits for the value, and the owner is to let it in.
@@ -32,15 +40,16 @@ bitflags::bitflags! {
     }
 }
 
-/// A thread that wants the value spins this often, then yields this often, and then naps.
+/// A thread that wants the value spins until its attempts reach `SPINS`, yields until they reach
+/// `YIELDS`, and then sleeps between attempts.
 const SPINS: u32 = 64;
 const YIELDS: u32 = 1024;
 
 fn back_off(attempts: u32) {
     match attempts {
-        ..SPINS => std::hint::spin_loop(),
-        SPINS..YIELDS => std::thread::yield_now(),
-        _ => std::thread::sleep(Duration::from_micros(50)),
+        ..SPINS => sync::spin_loop(),
+        SPINS..YIELDS => sync::yield_now(),
+        _ => sync::sleep(Duration::from_micros(50)),
     }
 }
 
@@ -50,10 +59,11 @@ struct Shared<T> {
     threaded: AtomicBool,
     contenders: AtomicU32,
     gate: AtomicU8,
-    /// Whether the owner, though "inside", is on its way in and waits for a visit to end.
+    /// Whether the owner has set `inside` but does not have the value yet, because it waits for a
+    /// borrower to finish.
     waiting: AtomicBool,
-    /// Held for the whole of a visit, so that the owner has something to sleep on.
-    visit: Mutex<()>,
+    /// A borrower holds this for as long as it works, so that the owner has something to sleep on.
+    borrowing: Mutex<()>,
     membarrier: Option<Membarrier>,
     value: UnsafeCell<T>,
 }
@@ -62,13 +72,14 @@ struct Shared<T> {
 unsafe impl<T: Send> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
-    /// Whether a plain store is not the way in.
+    /// Whether a plain store is not enough to enter: threads are admitted, or the owner is inside.
     #[inline(always)]
-    fn is_guarded(&self) -> bool {
+    fn needs_lock(&self) -> bool {
         self.inside.load(Relaxed) | self.threaded.load(Relaxed)
     }
 
-    /// False if the only thread is inside already.
+    /// Takes the lock between admitted threads. Returns false if none are admitted, which means
+    /// that the only thread is inside already.
     #[cold]
     fn lock(&self) -> bool {
         if !self.threaded.load(Relaxed) {
@@ -84,16 +95,16 @@ impl<T> Shared<T> {
         true
     }
 
-    /// False if the only thread is inside already.
+    /// Takes the value for the owner. Returns false if the only thread is inside already.
     #[inline(always)]
     fn enter(&self) -> bool {
-        if !self.is_guarded() {
+        if !self.needs_lock() {
             self.inside.store(true, Relaxed);
         } else if !self.lock() {
             return false;
         }
         compiler_fence(SeqCst);
-        // Pairs with the release that ends a visit.
+        // Pairs with the release with which a borrower opens the gate.
         if self.gate.load(Acquire) != 0 {
             self.enter_slowly();
         }
@@ -108,18 +119,35 @@ impl<T> Shared<T> {
             self.leave();
             panic!("a forked child cannot communicate, since only its parent is part of the job");
         }
-        if gate.contains(Gate::VISITED) {
-            // "Inside" stays set, so no new visit gets the value once this one is over.
+        if gate.contains(Gate::BORROWED) {
+            // `inside` stays set, so `try_borrow` cannot take the value again before we have it.
             self.waiting.store(true, SeqCst);
-            let _visit = self.visit.lock();
+            let _borrowing = self.borrowing.lock();
             self.waiting.store(false, SeqCst);
         }
     }
 
     #[inline(always)]
     fn leave(&self) {
-        // Pairs with the acquire that starts a visit.
+        // Pairs with the acquire with which a borrower loads `inside`.
         self.inside.store(false, Release);
+    }
+
+    /// Closes the gate with `reasons`, and runs `work` on the value if `is_free` then says that the
+    /// owner does not have it. The caller holds the lock `borrowing`.
+    fn borrow<R>(
+        &self,
+        reasons: Gate,
+        is_free: impl FnOnce() -> bool,
+        work: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
+        self.gate.fetch_or(reasons.bits(), SeqCst);
+        fence(SeqCst);
+        let fenced = self.membarrier.is_none_or(Membarrier::fence_all_threads);
+        // SAFETY: the owner is outside and will see the closed gate, or waits for the lock.
+        let result = (fenced && is_free()).then(|| work(unsafe { &mut *self.value.get() }));
+        self.gate.fetch_and(!reasons.bits(), Release);
+        result
     }
 }
 
@@ -143,14 +171,14 @@ impl<T> Owner<T> {
             contenders: AtomicU32::new(0),
             gate: AtomicU8::new(gate.bits()),
             waiting: AtomicBool::new(false),
-            visit: Mutex::new(()),
+            borrowing: Mutex::new(()),
             membarrier,
             value: UnsafeCell::new(value),
         };
         Self { shared: Arc::new(shared), _not_sync: PhantomData }
     }
 
-    /// Takes the value, after any visit in progress. Panics if the owner has it already.
+    /// Takes the value, after waiting for any borrower. Panics if the owner has it already.
     #[inline(always)]
     pub fn enter(&self) -> Guard<'_, T> {
         let shared = &*self.shared;
@@ -158,11 +186,11 @@ impl<T> Owner<T> {
         Guard { shared, _not_send: PhantomData }
     }
 
-    /// As [`Owner::enter`], if that takes no waiting and no fence.
+    /// Takes the value if that needs no waiting and no fence.
     #[inline(always)]
     pub fn try_enter(&self) -> Option<Guard<'_, T>> {
         let shared = &*self.shared;
-        if shared.is_guarded() {
+        if shared.needs_lock() {
             return None;
         }
         shared.inside.store(true, Relaxed);
@@ -171,7 +199,7 @@ impl<T> Owner<T> {
         (shared.gate.load(Acquire) == 0).then_some(guard)
     }
 
-    /// Makes entering a lock, so that from now on threads may share the owner.
+    /// Makes [`Owner::enter`] take a real lock, so that from now on threads may share the owner.
     pub fn admit_threads(&self) {
         self.shared.threaded.store(true, SeqCst);
     }
@@ -213,7 +241,7 @@ impl<T> Owner<T> {
         self.shared.gate.load(Relaxed) & Gate::FORKED.bits() != 0
     }
 
-    /// The value, in a child that is refused.
+    /// The value, for a forked child that [may not enter](Owner::refuse_forked_children).
     ///
     /// # Safety
     /// No guard may exist. A borrower may have been at work at the fork, so the caller must read
@@ -223,7 +251,7 @@ impl<T> Owner<T> {
         unsafe { &*self.shared.value.get() }
     }
 
-    /// A handle for another thread.
+    /// A handle with which another thread can borrow the value.
     pub fn borrower(&self) -> Borrower<T> {
         Borrower(Arc::clone(&self.shared))
     }
@@ -248,7 +276,7 @@ impl<T> Guard<'_, T> {
         }
     }
 
-    /// Whether a borrower [insists](Borrower::borrow_within). [`Guard::outside`] lets it in.
+    /// Whether a borrower waits in [`Borrower::borrow_within`]. [`Guard::outside`] lets it in.
     #[inline]
     pub fn is_wanted(&self) -> bool {
         self.shared.gate.load(Relaxed) & Gate::WANTED.bits() != 0
@@ -285,7 +313,7 @@ impl<T> Deref for Guard<'_, T> {
 impl<T> DerefMut for Guard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: as in `deref`.
+        // SAFETY: the owner is inside, so no borrower has the value, and this is the only guard.
         unsafe { &mut *self.shared.value.get() }
     }
 }
@@ -297,7 +325,7 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
-/// The side that pays for the handover.
+/// The side that takes the value rarely, and pays for both sides' fences when it does.
 pub struct Borrower<T>(Arc<Shared<T>>);
 
 impl<T> Clone for Borrower<T> {
@@ -314,129 +342,26 @@ impl<T> Borrower<T> {
         if shared.inside.load(Relaxed) {
             return None;
         }
-        let _visit = match shared.visit.try_lock() {
+        let _borrowing = match shared.borrowing.try_lock() {
             Err(TryLockError::WouldBlock) => return None,
-            visit => visit,
+            guard => guard,
         };
-        shared.gate.fetch_or(Gate::VISITED.bits(), SeqCst);
-        fence(SeqCst);
-        let fenced = shared.membarrier.is_none_or(Membarrier::fence_all_threads);
-        let result = (fenced && !shared.inside.load(Acquire)).then(|| {
-            // SAFETY: the owner is outside, and will see the closed gate if it comes back.
-            work(unsafe { &mut *shared.value.get() })
-        });
-        shared.gate.fetch_and(!Gate::VISITED.bits(), Release);
-        result
+        shared.borrow(Gate::BORROWED, || !shared.inside.load(Acquire), work)
     }
 
     /// Runs `work` on the value as soon as the owner is outside, unless that takes longer than
-    /// `patience`. The owner then waits for as long as it takes.
-    pub fn borrow_within<R>(
-        &self,
-        patience: Duration,
-        work: impl FnOnce(&mut T) -> R,
-    ) -> Option<R> {
-        let (shared, gate, began) = (&*self.0, Gate::VISITED | Gate::WANTED, Instant::now());
-        let _visit = shared.visit.lock().unwrap_or_else(PoisonError::into_inner);
-        shared.gate.fetch_or(gate.bits(), SeqCst);
-        fence(SeqCst);
-        let fenced = shared.membarrier.is_none_or(Membarrier::fence_all_threads);
-        let is_free = loop {
+    /// `timeout`. The owner then waits for as long as `work` takes.
+    pub fn borrow_within<R>(&self, timeout: Duration, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let (shared, began) = (&*self.0, Instant::now());
+        let _borrowing = shared.borrowing.lock().unwrap_or_else(PoisonError::into_inner);
+        let wait_until_free = || loop {
             let is_free = !shared.inside.load(Acquire) || shared.waiting.load(SeqCst);
-            if is_free || began.elapsed() > patience {
+            if is_free || began.elapsed() > timeout {
                 break is_free;
             }
             // The owner may need this processor to get out.
-            std::thread::sleep(Duration::from_micros(20));
+            sync::sleep(Duration::from_micros(20));
         };
-        let result = (fenced && is_free).then(|| {
-            // SAFETY: the owner is outside and will see the closed gate, or waits for the lock.
-            work(unsafe { &mut *shared.value.get() })
-        });
-        shared.gate.fetch_and(!gate.bits(), Release);
-        result
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::hint::black_box;
-
-    use super::*;
-
-    fn add_slowly(total: &mut u64) {
-        let before = black_box(*total);
-        (0..20).for_each(|step| _ = black_box(step));
-        *total = before + 1;
-    }
-
-    #[test]
-    fn owner_and_borrower_never_lose_an_update() {
-        for membarrier in [Membarrier::register(), None] {
-            let owner = Owner::with(0, membarrier);
-            let borrower = owner.borrower();
-            let visits = std::thread::spawn(move || {
-                std::iter::repeat_with(|| borrower.try_borrow(add_slowly))
-                    .flatten()
-                    .take(2000)
-                    .count()
-            });
-            let mut entries = 0;
-            while !visits.is_finished() {
-                add_slowly(&mut owner.enter());
-                entries += 1;
-                (0..entries % 200).for_each(|step| _ = black_box(step));
-            }
-            assert_eq!(*owner.enter(), entries + visits.join().unwrap() as u64);
-        }
-    }
-
-    #[test]
-    fn admitted_threads_never_lose_an_update_and_a_holder_lets_them_in() {
-        struct Admitted(Owner<u64>);
-        // SAFETY: threads are admitted before the owner is shared.
-        unsafe impl Sync for Admitted {}
-        let owner = &Admitted(Owner::new(0));
-        owner.0.admit_threads();
-        std::thread::scope(|scope| {
-            let mut holder = owner.0.enter();
-            for _ in 0..3 {
-                scope.spawn(move || (0..2000).for_each(|_| add_slowly(&mut { owner }.0.enter())));
-            }
-            while *holder < 6000 {
-                holder.pass();
-            }
-        });
-        assert_eq!(*owner.0.enter(), 6000);
-    }
-
-    #[test]
-    fn a_borrower_that_insists_gets_in_whenever_the_owner_steps_out() {
-        let owner = Owner::new(0);
-        let (borrower, mut guard, mut own) = (owner.borrower(), owner.enter(), 0);
-        assert_eq!(borrower.borrow_within(Duration::ZERO, add_slowly), None);
-        let visits = std::thread::spawn(move || {
-            (0..200)
-                .for_each(|_| borrower.borrow_within(Duration::from_secs(60), add_slowly).unwrap());
-        });
-        while !visits.is_finished() {
-            add_slowly(&mut guard);
-            own += 1;
-            if guard.is_wanted() {
-                guard.outside(|| ());
-            }
-        }
-        visits.join().unwrap();
-        assert_eq!(*guard, own + 200);
-    }
-
-    #[test]
-    fn a_visit_succeeds_only_while_the_owner_is_outside() {
-        let owner = Owner::new(1);
-        let borrower = owner.borrower();
-        let mut guard = owner.enter();
-        assert_eq!(borrower.try_borrow(|value| *value), None);
-        assert_eq!(guard.outside(|| borrower.try_borrow(|value| *value)), Some(1));
-        assert_eq!(guard.outside(|| *owner.enter()), 1);
+        shared.borrow(Gate::BORROWED | Gate::WANTED, wait_until_free, work)
     }
 }
