@@ -90,9 +90,8 @@ macro_rules! atomics {
                 self.with(|word| word.load(order))
             }
 
-            /// A store is a swap here. Loom gives no order to a store and a swap that race, so a
-            /// later load could return either value, even if the swap had read what came before the
-            /// store.
+            /// A store is a swap here. When a store races with a swap, loom lets the swap read the
+            /// older value and still come last, so that the store is lost. No processor does that.
             pub fn store(&self, value: $value, order: Ordering) {
                 self.swap(value, order);
             }
