@@ -1,12 +1,12 @@
-//! The runtime of Skein MPI: `mpirun`, and the [`client`] that ranks use to reach it.
+//! The runtime of Skein MPI: `mpirun` and its tools, and the [`client`] that ranks use to reach it.
 //!
-//! `mpirun` has two parts, which share nothing but the messages of `plm::message`. The *head* reads
-//! the command line (`cli`, `appfile`), finds the hosts (`ras`), places the ranks (`rmaps`), runs
-//! the job (`plm`), decides how it ends (`errmgr`) and merges its output (`iof`). The *host* part
-//! (`odls`) starts one host's processes, reads their output and serves their clients (`wire`).
-//! On other hosts that part runs in a daemon (`orted`), which the head reaches through `oob`.
-//! Under another launcher, a client speaks `pmi` or `pmix` instead, and `odls` serves PMI to
-//! programs that run on another MPI library.
+//! `mpirun` has two parts, which share nothing but the messages of `proto::host`. The `head` takes
+//! the command line (`cli`), the hosts (`ras`) and the map of ranks (`rmaps`), launches the job
+//! (`plm`), decides how it ends (`errmgr`) and merges its output (`iof`). The *host* part (`odls`)
+//! starts one host's processes, reads their output and serves their clients. On other hosts that
+//! part runs in a daemon (`orted`), which the head reaches through `oob`.
+//!
+//! A rank's side (`client` and `crs`) knows the messages in [`proto`], and none of the launcher.
 
 // Whole processes are saved on x86-64 alone, and parts of other modules serve only that.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports))]

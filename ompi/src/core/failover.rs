@@ -58,7 +58,7 @@ impl Core {
             self.describe_self(),
             self.describe_peer(link)
         );
-        if self.client.is_heard() {
+        if self.client.is_under_mpirun() {
             return self.client.note(Note::Failover(line));
         }
         let name = SocketAddr::from_abstract_name(format!("skein-mpi.failover.{}", peer.0));

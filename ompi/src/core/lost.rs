@@ -94,7 +94,7 @@ fn may_need(comms: &Slab<Comm>, (comm, pattern): (CommId, Envelope), peer: Name)
 #[cold]
 pub(crate) fn end_job(client: &Client, error: &Error) -> ! {
     match error.class() {
-        ErrorClass::ProcAborted => client.abort_stranded(&error.to_string()),
+        ErrorClass::ProcAborted => client.abort_unreachable(&error.to_string()),
         _ => client.abort(1, &error.to_string()),
     }
 }

@@ -10,14 +10,14 @@ pub(crate) struct Sleeper {
     pub call: CallName,
     pub awaited: Awaited,
     pub since: Instant,
-    pub looks: u64,
+    pub polls: u64,
 }
 
 /// The calls that are asleep.
 #[derive(Default)]
 pub(crate) struct Sleepers {
     pub all: Slab<Sleeper>,
-    pub stint: u64,
+    pub generation: u64,
     /// From when the present stint's stall is timed, until `mpirun` has been told.
     pub timed_from: Option<Instant>,
     /// Once a snapshot has woken the calls: how many frames have come, and since when neither that
@@ -42,8 +42,8 @@ impl Sleepers {
 
     /// Notes that something has happened.
     pub fn stir(&mut self) {
-        self.stint += 1;
-        self.all.iter_mut().for_each(|(_, sleeper)| sleeper.looks = 0);
+        self.generation += 1;
+        self.all.iter_mut().for_each(|(_, sleeper)| sleeper.polls = 0);
         self.timed_from = (!self.all.is_empty()).then(Instant::now);
     }
 
@@ -52,7 +52,7 @@ impl Sleepers {
         if let Some((_, since)) = self.lull.as_mut().filter(|_| !has_slept) {
             *since = Instant::now();
         }
-        let key = self.all.insert(Sleeper { call, awaited, since: Instant::now(), looks: 0 });
+        let key = self.all.insert(Sleeper { call, awaited, since: Instant::now(), polls: 0 });
         self.stir();
         key
     }

@@ -79,7 +79,7 @@ pub(crate) fn forget_bytes() {
 
 /// From now on, observes what the parameters ask for. Says whether they ask for anything.
 pub(crate) fn observe(core: &mut Core, settings: &Settings) -> bool {
-    let recorder = core.client.is_heard().then(|| Recorder::new(settings)).flatten();
+    let recorder = core.client.is_under_mpirun().then(|| Recorder::new(settings)).flatten();
     let is_active = recorder.is_some() || settings.mpi_check;
     OBSERVED.fetch_or(is_active, Relaxed);
     CHECKED.fetch_or(settings.mpi_check, Relaxed);

@@ -39,7 +39,7 @@ pub(crate) fn start_service(
     wake_socket: Option<Arc<JobSocket>>,
 ) -> io::Result<Option<Service>> {
     let service = service::start(core, borrower, wake_socket)?;
-    if let Some(service) = service.as_ref().filter(|_| core.client.is_heard()) {
+    if let Some(service) = service.as_ref().filter(|_| core.client.is_under_mpirun()) {
         answer_surveys(service, &core.client, borrower.clone())?;
     }
     Ok(service)
@@ -76,8 +76,8 @@ fn sample(borrower: &Borrower<Core>) -> Activity {
 
 /// Notes that a sleeper has polled, and found its wait not over.
 pub(crate) fn on_sleeper_polled(core: &mut Core, key: usize) {
-    core.sleepers.all[key].looks += 1;
-    if core.sleepers.all[key].looks == 1 {
+    core.sleepers.all[key].polls += 1;
+    if core.sleepers.all[key].polls == 1 {
         let news = core.news();
         core.sleepers.carry_over(news);
     }
@@ -85,7 +85,7 @@ pub(crate) fn on_sleeper_polled(core: &mut Core, key: usize) {
         return;
     }
     core.sleepers.timed_from = Some(Instant::now());
-    if let stalled @ Blocked { helpers: Some(_), looks: 1.., .. } = blocked(core)
+    if let stalled @ Blocked { helpers: Some(_), polls: 1.., .. } = blocked(core)
         && core.client.can_note()
     {
         core.client.note(Note::Stalled(stalled));
@@ -111,8 +111,8 @@ fn blocked(core: &mut Core) -> Blocked {
     let call = sleepers().next().map_or("a call", |it| it.call);
     Blocked {
         name: core.job().name(),
-        stint: core.sleepers.stint,
-        looks: sleepers().map(|it| it.looks).min().unwrap_or(0),
+        generation: core.sleepers.generation,
+        polls: sleepers().map(|it| it.polls).min().unwrap_or(0),
         lasted: sleepers().map(|it| it.since.elapsed()).min().unwrap_or_default(),
         waits: Vec::new(),
         tallies: Vec::new(),

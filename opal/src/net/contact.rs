@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use super::hex;
 use crate::help::{Error, Result};
 
 const VERSION: u8 = 1;
@@ -88,7 +89,7 @@ fn damaged() -> Error {
 
 impl Display for Contact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        f.write_str(&hex::encode(&self.to_bytes()))
     }
 }
 
@@ -96,9 +97,6 @@ impl FromStr for Contact {
     type Err = Error;
 
     fn from_str(word: &str) -> Result<Self> {
-        let digit = |byte: &u8| char::from(*byte).to_digit(16).map(|digit| digit as u8);
-        let bytes = word.as_bytes().chunks(2);
-        let bytes = bytes.map(|pair| Some(digit(&pair[0])? << 4 | digit(pair.get(1)?)?));
-        Self::from_bytes(&bytes.collect::<Option<Vec<_>>>().ok_or_else(damaged)?)
+        Self::from_bytes(&hex::decode(word).ok_or_else(damaged)?)
     }
 }

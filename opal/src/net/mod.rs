@@ -8,6 +8,7 @@ mod connector;
 mod contact;
 mod dial;
 mod handshake;
+pub mod hex;
 mod interfaces;
 mod mac;
 mod manager;

@@ -1,5 +1,5 @@
-//! What stands for a flag that the command line lacks: Hydra's and Intel's files of flags, their
-//! variables, and Open MPI's parameters.
+//! The sources of a flag that the command line lacks: Hydra's and Intel's files of flags, their
+//! environment variables, and Open MPI's parameters.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -52,16 +52,16 @@ pub fn parse_configured(words: Vec<OsString>) -> Result<Options> {
 
 /// What a parameter's or a variable's value does.
 enum Meaning {
-    /// It is the value of this flag.
+    /// The value becomes the value of this flag.
     Value(&'static str),
-    /// If it is true, it gives this flag.
+    /// A true value turns this flag on.
     Switch(&'static str),
     Custom(fn(&mut Options, &str) -> Result<()>),
 }
 use Meaning::{Custom, Switch, Value};
 
-/// Names, the strongest first, and whether the flags leave room for them. Names in capitals are
-/// variables.
+/// A default: its names with the strongest first, a test that no flag overrides it, and its
+/// meaning. Names in capitals are environment variables, and the others are parameters.
 type Row = (&'static str, fn(&Options, &Settings) -> bool, Meaning);
 
 const ALWAYS: fn(&Options, &Settings) -> bool = |_, _| true;
@@ -187,7 +187,7 @@ const ROWS: &[Row] = &[
     (
         "I_MPI_HYDRA_BOOTSTRAP HYDRA_LAUNCHER HYDRA_BOOTSTRAP",
         |_, s| is_unset(s, "plm") && is_unset(s, "plm_rsh_agent"),
-        // Slurm sets this in every job, and its way is the default there.
+        // Slurm sets this variable in every job, where `srun` is the default launcher anyway.
         Custom(|o, name| if is_slurm(name) { Ok(()) } else { apply_named(o, "-launcher", name) }),
     ),
     (
@@ -211,9 +211,9 @@ fn is_slurm(launcher: &str) -> bool {
     matches!(launcher, "slurm" | "srun")
 }
 
-/// Gives `words` to the launcher that the flags name, or else the first of these variables.
+/// Gives `words` to the launcher that the flags choose, or else the first of these `variables`.
 fn launcher_arguments(options: &mut Options, words: &str, variables: &[&str]) -> Result<()> {
-    // Slurm puts this here for srun, and it stays when a script chooses ssh.
+    // Slurm adds this flag for `srun`, and it stays in the variable when a script chooses ssh.
     let words = words.replace("--external-launcher", "");
     let flag = options.parameters.iter().rfind(|(name, _)| name == "plm").map(|it| it.1.clone());
     let launcher = flag.or_else(|| variables.iter().find_map(|name| options.variable(None, name)));
@@ -225,7 +225,7 @@ fn launcher_arguments(options: &mut Options, words: &str, variables: &[&str]) ->
     Ok(())
 }
 
-/// Completes the options of a job that has its programs, and gives its parameters.
+/// Applies the defaults to options that have their programs, and returns the job's parameters.
 pub fn complete(options: &mut Options) -> Result<Settings> {
     let (settings, given) = (Settings::load_with(&options.parameters)?, options.parameters.len());
     for (names, has_room, meaning) in ROWS {
@@ -282,8 +282,8 @@ pub fn is_pinning(binding: &str) -> bool {
     binding.split_once('=').is_some_and(|(key, _)| !key.contains(':'))
 }
 
-/// Puts all that is said of pinning into one binding, or one for each program if they differ. A
-/// command line that binds in another way is not Intel's, and its variables do not count.
+/// Combines the pinning flags and variables into one binding, or one for each program if they
+/// differ. The variables are ignored if the command line binds in Open MPI's or Hydra's way.
 fn gather_pinning(options: &mut Options) {
     let binds_otherwise = match &options.bind_to {
         Some(binding) => !is_pinning(binding),

@@ -6,7 +6,7 @@ use super::options::{Options, Output};
 use super::values::{TAG, seconds, unsupported};
 use crate::error;
 
-/// The first of `names`, separated by blanks, that `word` is or else begins, in any case.
+/// Finds `word` in the blank-separated `names`, ignoring case: an exact match, or else a prefix.
 pub fn keyword(word: &str, names: &'static str) -> Option<&'static str> {
     let word = word.to_ascii_lowercase();
     let mut begun = names.split_whitespace().filter(|name| name.starts_with(&word));
@@ -89,13 +89,13 @@ impl Output {
         self.files = [0, 1].map(|_| Some(format!("{directory}/1/rank.%r/%s")));
     }
 
-    /// Obeys the qualifiers at the end of `text`, and gives what comes before them.
+    /// Applies the qualifiers at the end of `text`, and returns the text before them.
     fn qualify<'a>(&mut self, mut text: &'a str) -> &'a str {
         while let Some((rest, last)) = text.rsplit_once(':') {
             match last.to_ascii_lowercase().as_str() {
                 "nocopy" => self.copy = false,
                 "copy" => self.copy = true,
-                // An unfinished line is always shown after a moment.
+                // `raw` needs nothing, since an unfinished line is always shown after a moment.
                 "raw" => {}
                 _ => break,
             }
@@ -142,7 +142,7 @@ impl Output {
         Ok(())
     }
 
-    /// Hydra's files get a stream in the screen's place.
+    /// Sends a stream to files instead of the screen, as Hydra's patterns do.
     pub(super) fn use_pattern(&mut self, stream: usize, pattern: String) {
         (self.files[stream], self.copy) = (Some(pattern), false);
     }

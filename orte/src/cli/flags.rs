@@ -1,5 +1,5 @@
-//! Every flag that has an effect, once: its spellings in Open MPI, Hydra and Intel MPI, its values,
-//! its help and that effect.
+//! The table of the flags that have an effect: each one's spellings in Open MPI, Hydra and Intel
+//! MPI, its values, its help and its effect.
 
 use opal::help::Result;
 
@@ -18,7 +18,7 @@ pub(super) struct Flag {
 }
 
 impl Flag {
-    /// Whether its two values may also be given as the one word `NAME=VALUE`.
+    /// Whether the flag's two values may also be given as the one word `NAME=VALUE`.
     pub fn takes_assignment(&self) -> bool {
         self.entry.names().any(|name| ["-env", "-genv"].contains(&name))
     }

@@ -1,4 +1,5 @@
-//! The command line: its grammar, its flags and their help. Knows nothing of hosts or processes.
+//! The command line: its grammar, its flags and their help. Knows nothing of hosts or processes. It
+//! lies below `ras` and `rmaps`, which read its options and apply a spawn's info keys as flags.
 
 pub mod appfile;
 mod defaults;
@@ -27,6 +28,7 @@ use self::page::{Chapter, Page};
 use self::values::Values;
 pub use self::values::{kept_path, seconds, unsupported};
 use crate::error;
+use crate::util::split_assignment;
 
 pub const PAGE: Page = Page {
     name: "mpirun",
@@ -105,7 +107,7 @@ pub fn read(
     Ok(())
 }
 
-/// A flag in a spelling of the table's, given the word after it.
+/// Rewrites a flag into a spelling that the table has. `next` is the word after the flag.
 fn respell(word: OsString, next: Option<&Word>) -> OsString {
     let Some(text) = word.to_str() else { return word };
     let (name, digits) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_digit()).len());
@@ -126,9 +128,8 @@ pub fn apply_named(options: &mut Options, flag: &str, value: &str) -> Result<()>
 
 /// Applies one flag, which takes its values from after its `=` and from `rest`.
 fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsString>) -> Result<()> {
-    let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
-    let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
-    let attached = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
+    let (name, attached) = split_assignment(word);
+    let (name, attached) = (name.to_string_lossy(), attached.map(OsStr::to_owned));
     let flag = find(&name)?;
 
     let wanted = flag.entry.values().count();

@@ -22,7 +22,7 @@ pub enum Query {
     Version,
 }
 
-/// What holds for the whole job.
+/// The options that hold for the whole job.
 #[derive(Debug, Default)]
 pub struct Options {
     pub query: Option<Query>,
@@ -41,7 +41,7 @@ pub struct Options {
     /// The command that goes before each program.
     pub exec_agent: Option<String>,
 
-    /// Each replaces what it mentions of those before it.
+    /// The `--map-by` policies in order. Each overrides only the parts that it mentions.
     pub map_by: Vec<String>,
     pub most_hosts: Option<u32>,
     pub default_slots: Option<u32>,
@@ -54,11 +54,11 @@ pub struct Options {
     pub bind_to: Option<String>,
     /// Each program's binding in Intel's form, if they differ.
     pub pinnings: Vec<String>,
-    /// Open MPI's `-N`, which is a limit.
+    /// Open MPI's `-N`: the most ranks on each host.
     pub per_host: Option<u32>,
-    /// Hydra's `-ppn`, which is a turn.
+    /// Hydra's `-ppn`: how many ranks each host gets in each round over the hosts.
     pub per_node: Option<u32>,
-    /// Whether that turn is one rank for each of a host's cores.
+    /// Whether a host gets one rank for each of its cores in each such round.
     pub per_cpu: bool,
     pub cpus_per_rank: Option<u32>,
     pub cpu_set: Option<String>,
@@ -71,7 +71,7 @@ pub struct Options {
     pub launcher_arguments: Option<String>,
 
     pub sstore_load: Option<Load>,
-    /// Whether older snapshots are tried if that one is refused.
+    /// Whether older snapshots are tried if the one in `sstore_load` is refused.
     pub falls_back: bool,
     /// The files whose changes no restart undoes.
     pub kept_files: Vec<PathBuf>,
@@ -101,7 +101,7 @@ pub struct App {
     /// The program, then its arguments.
     pub argv: Vec<OsString>,
     pub count: Option<u32>,
-    /// Its `MPI_APPNUM`, if that is not its place in the list.
+    /// The program's `MPI_APPNUM`, if that is not its place in the list.
     pub number: Option<u32>,
     pub hosts: Vec<Hosts<String>>,
     pub hostfile: Option<Hosts<PathBuf>>,
@@ -110,21 +110,21 @@ pub struct App {
     pub environment: Environment,
 }
 
-/// A list or a file of hosts, and whose flag named it.
+/// A list or a file of hosts, with the dialect of the flag that named it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Hosts<T> {
     pub given: T,
     pub dialect: Dialect,
 }
 
-/// Whose meaning a list or a file of hosts has.
+/// Which launcher's rules apply to a list or a file of hosts.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Dialect {
     #[default]
     OpenMpi,
     /// Counts are no limit, and a bare host has one slot.
     Hydra,
-    /// Both have the flag. It has Open MPI's meaning, or Hydra's if the ranks would not fit.
+    /// Both launchers have the flag. Open MPI's rules apply, or Hydra's if the ranks would not fit.
     Either,
 }
 
@@ -139,7 +139,7 @@ impl App {
 pub struct Environment {
     /// If set, only these variables are inherited.
     pub only: Option<Vec<String>>,
-    /// `NAME` or `PREFIX*` for those that are not.
+    /// `NAME` or `PREFIX*` for the variables that are not inherited.
     pub except: Vec<String>,
     /// `NAME=VALUE`, or `NAME` or `PREFIX*` for `mpirun`'s own values. The last wins.
     pub exports: Vec<OsString>,
@@ -158,7 +158,7 @@ pub struct Output {
     pub copy: bool,
     /// If set, the output of all other ranks is dropped.
     pub only: Option<u32>,
-    /// Whether the job ends with each rank's exit status.
+    /// Whether each rank's exit status is printed at the end of the job.
     pub exit_codes: bool,
 }
 
@@ -170,13 +170,14 @@ pub fn split_file(policy: &str) -> (String, Option<&str>) {
 }
 
 impl Options {
-    /// The words of the mapping policy: the flag's, unless it has only modifiers.
+    /// The mapping policy: the last flag's that has more than modifiers, or else the parameter's.
     pub fn mapping<'a>(&'a self, settings: &'a Settings) -> &'a str {
         let flag = self.map_by.iter().rfind(|text| !text.starts_with(':'));
         flag.or(settings.rmaps_base_mapping_policy.as_ref()).map_or("", String::as_str)
     }
 
-    /// A variable as `app` would have it, or all programs, unless it is blank.
+    /// The value of a variable in the environment of `app`, or of all programs. A blank one is
+    /// `None`.
     pub fn variable(&self, app: Option<&App>, name: &str) -> Option<String> {
         let own = app.iter().flat_map(|app| &app.environment.exports);
         let mut exports = self.environment.exports.iter().chain(own).rev();
@@ -201,7 +202,7 @@ impl Options {
         super::keyword(rest.split(':').next()?, mapper).and(file).map(Into::into)
     }
 
-    /// Fails unless there is something to run, and every flag has found its program.
+    /// Fails if no program is named, or if flags follow the last program.
     pub fn require_programs(&self) -> Result<()> {
         if self.apps.is_empty() || self.next != App::default() {
             return Err(error!("no program is named; try mpirun -n 4 ./program, or mpirun --help"));

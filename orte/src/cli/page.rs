@@ -1,5 +1,5 @@
-//! What the programs say of themselves. Each has one [`Page`], from which come its `--help`, its
-//! manual page (`roff`) and its shell completions (`shells`).
+//! The description of a program and its flags. Each program has one [`Page`], from which come its
+//! `--help`, its manual page and its shell completions.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
@@ -9,22 +9,21 @@ use opal::help::{Result, nearest};
 
 use crate::error;
 
-/// A program.
 #[derive(Clone, Copy)]
 pub struct Page {
     pub name: &'static str,
-    /// What it does, in a few words.
+    /// What the program does, in a few words.
     pub summary: &'static str,
-    /// What follows its name on a command line.
+    /// What follows the program's name on a command line.
     pub usage: &'static str,
     pub about: &'static str,
     pub flags: &'static [Entry],
 }
 
-/// A flag.
+/// One flag of a program.
 #[derive(Clone, Copy)]
 pub struct Entry {
-    /// Its spellings, separated by blanks, the usual one first.
+    /// The flag's spellings, separated by blanks, with the usual one first.
     spellings: &'static str,
     /// A placeholder for each value, separated by blanks.
     pub takes: &'static str,

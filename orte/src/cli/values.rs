@@ -33,7 +33,7 @@ pub fn seconds(text: &str) -> Result<Option<Duration>> {
     }
 }
 
-/// The refusal of what another launcher has.
+/// The error for a feature that only another launcher has.
 pub fn unsupported(remedy: &str) -> Error {
     error!("not supported; {remedy}")
 }
@@ -50,7 +50,7 @@ pub(super) fn input(text: &str) -> Option<Input> {
     }
 }
 
-/// As many words as the flag's row in the table asks for.
+/// The words after a flag, as many as its row in the table asks for.
 pub(super) struct Values {
     pub words: Vec<OsString>,
     pub flag: Entry,
@@ -91,7 +91,7 @@ impl Values {
         text.ok_or_else(|| error!("{:?} is empty or not UTF-8; name another path", self.word()))
     }
 
-    /// Which of these words, separated by blanks, it is.
+    /// Which of the blank-separated `words` the value is, ignoring case.
     pub fn one_of(&self, words: &'static str) -> Result<&'static str> {
         let text = self.text();
         let found = words.split(' ').find(|word| word.eq_ignore_ascii_case(&text));
@@ -113,7 +113,7 @@ impl Values {
         has_ending && path.is_file() && !read_text(&path).is_ok_and(is_text)
     }
 
-    /// The dialect of a flag for hosts that Open MPI has.
+    /// The dialect for a host flag that Open MPI has, and that Hydra may have too.
     pub fn dialect(&self) -> Dialect {
         if self.is_hydras { Dialect::Either } else { Dialect::OpenMpi }
     }
@@ -155,7 +155,7 @@ impl Values {
 }
 
 impl Options {
-    /// Hydra's name for a launcher. A remote shell named by `-launcher-exec` is the stronger.
+    /// Chooses the launcher by Hydra's name for it. A shell named by `-launcher-exec` overrides it.
     pub(super) fn launcher(&mut self, name: &str) {
         let agent = match name {
             "rsh" => "rsh",
@@ -179,7 +179,7 @@ impl Options {
     /// Adds to the list that a parameter holds.
     pub(super) fn append(&mut self, name: &str, separator: &str, item: String) {
         match self.parameters.iter_mut().rfind(|(known, _)| known == name) {
-            // Each line of an appfile may repeat it.
+            // Each line of an appfile may repeat the item, which must be added only once.
             Some((_, list))
                 if item.split(separator).all(|new| list.split(separator).any(|old| old == new)) => {
             }
@@ -198,14 +198,14 @@ impl Options {
         let Some(directory) = directory.to_str().filter(|text| !text.trim().is_empty()) else {
             return Err(error!("{directory:?} is empty or not UTF-8; name another directory"));
         };
-        // A parameter loses the blanks at its ends.
+        // A parameter's value is trimmed, so blanks at the ends of the path need protection.
         let before = if directory.starts_with(char::is_whitespace) { "./" } else { "" };
         let after = if directory.ends_with(char::is_whitespace) { "/" } else { "" };
         self.set("sstore_base_global_snapshot_dir", [before, directory, after].concat());
         Ok(())
     }
 
-    /// Each line of a restart's appfile repeats this.
+    /// Sets the snapshot to load. Each line of a restart's appfile repeats it, and all must agree.
     pub(super) fn load(&mut self, text: &OsStr) -> Result<()> {
         let load = Load::parse(text)?;
         if *self.sstore_load.get_or_insert_with(|| load.clone()) != load {
@@ -219,7 +219,7 @@ impl Options {
         self.bind_to = Some(binding);
     }
 
-    /// `-ppn`, whose count Intel lets be that of the cores or of all CPUs.
+    /// Applies `-ppn`. Intel MPI also takes `all` for a host's CPUs and `allcores` for its cores.
     pub(super) fn deal_out(&mut self, each: &str) -> Result<()> {
         match each {
             "all" => (self.per_cpu, self.hwthreads) = (true, true),
@@ -269,7 +269,7 @@ impl Options {
 /// The name under which the journal knows a path: absolute, and through no symbolic link.
 pub fn kept_path(path: &Path) -> Result<PathBuf> {
     let absolute = std::path::absolute(path).map_err(|error| error!("{error}; name a file"))?;
-    // A name may be kept that is gone, or that is itself a link.
+    // The path may no longer exist, and if it is itself a symbolic link, that link is meant.
     let real =
         |above: &Path| Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?));
     let real = absolute.ancestors().skip(usize::from(absolute.is_symlink())).find_map(real);

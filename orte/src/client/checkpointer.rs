@@ -1,23 +1,24 @@
 //! A rank's part in snapshots: it copies its state, has a thread write the copy, and finds what a
-//! restart has left for it. Knows nothing of how traffic is brought to rest.
+//! restart has left for it. Knows nothing of how traffic is quiesced.
 
 use std::env;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 
 use opal::help::Result;
 
 use super::snapc::{self, Channel};
-use super::stop::Subject;
+use super::stop::Participant;
 use super::{Job, stdio};
 use crate::crs::{Image, Named};
 use crate::error;
 use crate::proto::name::Name;
 use crate::proto::snapc::{ATTEMPT_VARIABLE, Order, RESTORE_VARIABLE, Report};
 use crate::sstore::{Saved, local_directory};
+use crate::util::lock;
 
 /// The longest reason for a refusal that is sent whole, in bytes.
 const REASON_LIMIT: usize = 4 << 10;
@@ -30,11 +31,11 @@ pub struct Checkpointer {
     restore: Option<PathBuf>,
     /// Whether the program names its state.
     names: AtomicBool,
-    /// Held while an answer is awaited, which keeps answers in order.
+    /// Held while an answer is awaited, so that answers stay in order.
     stage: Mutex<Stage>,
 }
 
-/// The copy of the state is either here or with the thread that writes or prepares it.
+/// The copy of the rank's state. It is in `image`, unless the `writer` thread has it.
 #[derive(Default)]
 struct Stage {
     image: Named,
@@ -44,7 +45,7 @@ struct Stage {
 }
 
 impl Checkpointer {
-    /// `server` is that of the `mpirun` whose job this process has joined, if any.
+    /// `server` is the socket's name of the `mpirun` whose job this process has joined, if any.
     pub(super) fn start(job: &Job, server: Option<&str>) -> Result<Option<Self>> {
         let name = job.name();
         let restore = env::var_os(RESTORE_VARIABLE).filter(|path| !path.is_empty());
@@ -77,14 +78,14 @@ impl Checkpointer {
         self.can_save() && self.restore.is_none()
     }
 
-    /// From now on, a thread runs `subject` whenever the whole process is to be saved.
-    pub(super) fn offer_whole(&self, subject: Subject) {
+    /// From now on, a thread runs `participant` whenever the whole process is to be saved.
+    pub(super) fn offer_whole(&self, participant: Participant) {
         if let Some(channel) = &self.channel {
-            channel.offer(subject);
+            channel.offer(participant);
         }
     }
 
-    /// Says that the program names its state, so that only that is saved.
+    /// Declares that the program names its state, so that its whole process is never saved.
     #[doc(hidden)]
     #[inline]
     pub fn choose_named(&self) {
@@ -117,7 +118,7 @@ impl Checkpointer {
         if self.can_save() {
             let mut stage = self.stage();
             match self.restore {
-                // A restart is in a hurry, and does this once it is running again.
+                // A restart should be quick, so it prepares the image once the program runs again.
                 Some(_) => stage.expected = bytes,
                 None => stage.image.prepare(bytes),
             }
@@ -164,7 +165,7 @@ impl Checkpointer {
     /// [`save`](Self::save).
     pub fn refuse(&self, why: &str) {
         if let Some(channel) = &self.channel {
-            let _turn = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+            let _turn = lock(&self.stage);
             channel.report(Report::Refuse(why[..why.floor_char_boundary(REASON_LIMIT)].into()));
             channel.answer();
         }
@@ -181,8 +182,8 @@ impl Checkpointer {
         }
     }
 
-    /// Tells `mpirun` that this rank runs again after a restart. Its standard input, which has begun
-    /// anew for the sake of `main`, skips to where it was at the snapshot.
+    /// Tells `mpirun` that this rank runs again after a restart. Standard input was replayed from
+    /// its beginning for the program's start-up, and now skips to where it was at the snapshot.
     pub fn restored(&self) {
         if let Some(channel) = &self.channel {
             let mut stage = self.stage();
@@ -196,7 +197,7 @@ impl Checkpointer {
                 image.prepare(bytes);
                 image
             };
-            // Without the thread, the first snapshot takes the faults.
+            // If the thread cannot start, the first snapshot takes the page faults.
             stage.writer = opal::sys::threads::spawn("skein-crs", prepare).ok();
         }
     }
@@ -213,9 +214,9 @@ impl Checkpointer {
         }
     }
 
-    /// Waits for the writer, if there is one.
+    /// Locks the copy of the state, after waiting for the thread that has it.
     fn stage(&self) -> MutexGuard<'_, Stage> {
-        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stage = lock(&self.stage);
         if let Some(writer) = stage.writer.take() {
             stage.image = writer.join().unwrap_or_default();
         }

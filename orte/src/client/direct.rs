@@ -1,5 +1,5 @@
-//! What the launchers that start ranks directly have in common, whether they speak `pmi` or `pmix`:
-//! what a rank can ask of one, and how ranks work out their job from where each finds itself.
+//! What PMI and PMIx launchers have in common: the requests that a rank can send to one, and how
+//! the ranks work out their job from each other's hosts and CPUs.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -7,22 +7,33 @@ use std::os::fd::AsFd;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use opal::help::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::error;
 use crate::proto::name::JobId;
 use crate::proto::nodes::Nodes;
 use crate::proto::nodes::number_nodes;
-use crate::proto::rank::{Values, Welcome};
+use crate::proto::rank::{REQUEST_LIMIT, Values, Welcome};
 
-/// A job that this process has joined. Its descriptor hangs up when the launcher is gone.
-pub trait Session: AsFd + Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
-    fn rank(&self) -> u32;
+/// The start of our keys with a launcher's server. It has the version of the records under them.
+pub const PREFIX: &str = "skein1";
 
-    /// Publishes `values`, and waits for every rank to do so. The caller keeps other fences out.
+/// A job that this process has joined, with the ranks' values that the server keeps for it.
+pub trait Session: Send + Sync + UnwindSafe + RefUnwindSafe {
+    fn server(&self) -> &dyn Server;
+
+    /// Publishes `values`, and waits for every rank to do so. The caller runs one fence at a time.
     fn fence(&self, values: &Values) -> Result<()>;
 
     /// What another rank put under `key` before the last fence.
     fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>>;
+}
+
+/// The requests that a rank sends to the launcher's server as they are. The descriptor hangs up
+/// when the launcher is gone.
+pub trait Server: AsFd {
+    fn rank(&self) -> u32;
 
     /// Publishes `port` with the launcher, under a name of letters, digits and dashes.
     fn publish(&self, name: &str, port: &[u8]) -> Result<()>;
@@ -38,19 +49,28 @@ pub trait Session: AsFd + Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
     fn abort(&self, status: u8);
 }
 
+/// Decodes a record that `rank` has stored with the server.
+pub fn decode_record<T: DeserializeOwned>(bytes: &[u8], rank: u32) -> Result<T> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((record, [])) if bytes.len() <= REQUEST_LIMIT => Ok(record),
+        _ => Err(error!("it returned a damaged record of rank {rank}")),
+    }
+}
+
 /// What a launcher has told a rank.
-pub struct Told {
+pub struct LauncherInfo {
     pub rank: u32,
     pub size: u32,
     pub appnum: u32,
     pub universe_size: Option<u32>,
-    /// If it has not said which ranks share a node, their host names do.
+    /// The node of each rank. If the launcher has not said, the ranks' host names decide.
     pub nodes: Option<Nodes>,
 }
 
-impl Told {
-    /// The facts of the job `job`, where `place` gives what each rank has published.
-    pub fn welcome(self, job: JobId, place: impl Fn(u32) -> Result<Place>) -> Result<Welcome> {
+impl LauncherInfo {
+    /// Describes the job `job` to this rank. `place` fetches the location that a rank has
+    /// published.
+    pub fn welcome(self, job: JobId, place: impl Fn(u32) -> Result<Location>) -> Result<Welcome> {
         let Self { rank, size, appnum, universe_size, nodes } = self;
         let nodes = match nodes {
             Some(nodes) => nodes,
@@ -75,17 +95,17 @@ impl Told {
     }
 }
 
-/// Where a rank finds itself. The launcher has bound it, and we leave that as it is.
+/// A rank's host and CPUs. The launcher has bound the rank, and we leave that binding as it is.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Place {
+pub struct Location {
     pub hostname: String,
-    /// Its CPU set, which is empty if unknown.
+    /// The rank's CPU set, which is empty if it is unknown.
     pub cpus: BTreeSet<usize>,
-    /// How many of them its cgroup lets it use at once.
+    /// How many of those CPUs the rank's cgroup lets it use at once.
     pub usable: usize,
 }
 
-impl Place {
+impl Location {
     pub fn here() -> Self {
         let cpus = opal::cpus::allowed().into_iter().collect();
         Self { hostname: crate::sys::hostname(), cpus, usable: opal::cpus::usable() }
@@ -93,11 +113,11 @@ impl Place {
 }
 
 /// Whether some of a node's ranks outnumber the CPUs that they may use.
-fn oversubscribed(places: &[Place]) -> bool {
+fn oversubscribed(places: &[Location]) -> bool {
     let all: BTreeSet<_> = places.iter().flat_map(|place| &place.cpus).copied().collect();
     let sets: BTreeSet<_> = places.iter().map(|place| &place.cpus).chain([&all]).collect();
     let confined_to = |set| places.iter().filter(|place| place.cpus.is_subset(set)).count();
-    let has_quota = |place: &&Place| place.usable != place.cpus.len();
+    let has_quota = |place: &&Location| place.usable != place.cpus.len();
     sets.into_iter().any(|set| !set.is_empty() && confined_to(set) > set.len())
         || places.iter().filter(has_quota).any(|place| place.usable < places.len())
 }
@@ -109,7 +129,7 @@ mod tests {
     #[test]
     fn a_node_is_oversubscribed_if_any_of_its_ranks_must_share() {
         let crowded = |ranks: &[(&[usize], usize)]| {
-            let place = |&(cpus, usable): &(&[usize], usize)| Place {
+            let place = |&(cpus, usable): &(&[usize], usize)| Location {
                 hostname: String::new(),
                 cpus: cpus.iter().copied().collect(),
                 usable,

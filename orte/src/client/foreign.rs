@@ -11,7 +11,7 @@ use crate::error;
 const SIZES: &[&str] = &[OPEN_MPI, "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"];
 const OPEN_MPI: &str = "OMPI_COMM_WORLD_SIZE";
 
-/// Variables that show a launcher. One that may run inside another, or beneath it, comes first.
+/// The variables that reveal a launcher. A launcher that may run inside another comes first.
 const SIGNS: &[(&str, &str)] = &[
     (OPEN_MPI, "Open MPI's mpirun without its PMIX variables"),
     ("MV2_COMM_WORLD_SIZE", "MVAPICH's mpirun_rsh"),

@@ -14,17 +14,18 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
 use nix::errno::Errno;
-use opal::sys::rebind::{self, Binding};
+use opal::sys::rebind::{self};
 
+use super::writes::bind;
 use crate::crs::whole::just_made;
 use crate::journal::watch::is_held;
 
 const SIGNALS: usize = 65;
 
-/// By signal, the program's handler that [`intercept`] stands for.
+/// For each signal, the program's own handler, which [`intercept`] calls.
 static HANDLERS: [AtomicUsize; SIGNALS] = [const { AtomicUsize::new(0) }; SIGNALS];
 
-/// The functions that take a signal and one more word, and the C library's own.
+/// The C library's functions that take a signal and one more word, and their original addresses.
 const SIMPLE: [&CStr; 5] =
     [c"signal", c"__sysv_signal", c"sysv_signal", c"sigset", c"siginterrupt"];
 static ORIGINALS: [AtomicUsize; SIMPLE.len()] = [const { AtomicUsize::new(0) }; SIMPLE.len()];
@@ -32,8 +33,8 @@ static SIGACTION: AtomicUsize = AtomicUsize::new(0);
 
 type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
 
-/// Covers the handlers that are installed, and all later ones.
-pub fn take_over() -> io::Result<()> {
+/// Puts [`intercept`] in front of the handlers that are installed, and of all later ones.
+pub fn install_wrappers() -> io::Result<()> {
     let replacements = [
         simple::<0> as *const (),
         simple::<1> as _,
@@ -43,17 +44,11 @@ pub fn take_over() -> io::Result<()> {
     ];
     let functions = SIMPLE.into_iter().zip(&ORIGINALS).zip(replacements);
     let functions = [((c"sigaction", &SIGACTION), sigaction as _)].into_iter().chain(functions);
-    let bind = |((name, own), replacement): ((&'static CStr, &AtomicUsize), *const ())| {
-        let original = rebind::definition(name)?;
-        own.store(original, SeqCst);
-        Some(Binding { name, original, replacement: replacement.expose_provenance() })
-    };
-    let bindings = functions.map(bind).collect::<Option<Vec<_>>>();
-    let bindings =
-        bindings.ok_or_else(|| io::Error::other("glibc lacks a function for signals"))?;
+    let bindings = functions.map(|((name, own), replacement)| bind(name, own, replacement));
+    let bindings = bindings.collect::<io::Result<Vec<_>>>()?;
     // SAFETY: each replacement does what its original does.
     unsafe { rebind::rebind(&bindings) }?;
-    (1..SIGNALS as c_int).for_each(cover);
+    (1..SIGNALS as c_int).for_each(wrap_handler);
     Ok(())
 }
 
@@ -61,8 +56,8 @@ fn interceptor() -> usize {
     (intercept as *const ()).expose_provenance()
 }
 
-/// Puts [`intercept`] in front of a signal's handler, if that lets calls fail.
-fn cover(signal: c_int) {
+/// Puts [`intercept`] in front of a signal's handler, if the handler lacks `SA_RESTART`.
+fn wrap_handler(signal: c_int) {
     let errno = Errno::last_raw();
     // SAFETY: that is the type of the C library's function, and zeros are a valid action. The action
     // is installed again with a handler that runs the one it had.
@@ -82,7 +77,7 @@ fn cover(signal: c_int) {
 }
 
 /// The program's own handler for a signal, given the one that the kernel had.
-fn uncovered(signal: c_int, handler: usize) -> usize {
+fn own_handler(signal: c_int, handler: usize) -> usize {
     let own = HANDLERS.get(signal as usize).filter(|_| handler == interceptor());
     own.map_or(handler, |own| own.load(SeqCst))
 }
@@ -96,23 +91,23 @@ unsafe extern "C" fn sigaction(
     unsafe {
         let outcome = transmute::<usize, Sigaction>(SIGACTION.load(SeqCst))(signal, new, old);
         if let Some(old) = old.as_mut().filter(|_| outcome == 0) {
-            old.sa_sigaction = uncovered(signal, old.sa_sigaction);
+            old.sa_sigaction = own_handler(signal, old.sa_sigaction);
         }
         if !new.is_null() {
-            cover(signal);
+            wrap_handler(signal);
         }
         outcome
     }
 }
 
-/// Stands for the function with this index in [`SIMPLE`]. Most give the former handler.
+/// Replaces the function with this index in [`SIMPLE`]. Most of them return the former handler.
 unsafe extern "C" fn simple<const INDEX: usize>(signal: c_int, word: usize) -> usize {
     type Simple = unsafe extern "C" fn(c_int, usize) -> usize;
     // SAFETY: each takes two words in registers, and gives one.
     let outcome =
         unsafe { transmute::<usize, Simple>(ORIGINALS[INDEX].load(SeqCst))(signal, word) };
-    let outcome = uncovered(signal, outcome);
-    cover(signal);
+    let outcome = own_handler(signal, outcome);
+    wrap_handler(signal);
     outcome
 }
 
@@ -125,7 +120,7 @@ unsafe extern "C-unwind" fn intercept(signal: c_int, details: *mut c_void, conte
         if let Some(context) = context.cast::<libc::ucontext_t>().as_mut() {
             restart_held(&mut context.uc_mcontext.gregs);
         }
-        transmute::<usize, Handler>(uncovered(signal, interceptor()))(signal, details, context);
+        transmute::<usize, Handler>(own_handler(signal, interceptor()))(signal, details, context);
     }
 }
 
@@ -147,7 +142,7 @@ unsafe fn restart_held(registers: &mut [libc::greg_t]) {
     };
     Errno::set_raw(errno);
     if let Some(number) = number {
-        // The instruction has two bytes.
+        // Step back over the `syscall` instruction, which has two bytes.
         (registers[REG_RAX as usize], registers[REG_RIP as usize]) =
             (number, registers[REG_RIP as usize] - 2);
     }

@@ -12,58 +12,59 @@ pub struct Job {
     rank: u32,
     key: Key,
     local_ranks: Vec<u32>,
-    facts: Welcome,
+    welcome: Welcome,
 }
 
 impl Job {
-    pub(super) fn new(number: u32, key: Key, facts: Welcome) -> Result<Self> {
-        let rank = number.wrapping_sub(facts.first);
-        let Some(here) = facts.nodes.of(rank) else {
+    pub(super) fn new(number: u32, key: Key, welcome: Welcome) -> Result<Self> {
+        let rank = number.wrapping_sub(welcome.first);
+        let Some(here) = welcome.nodes.of(rank) else {
             return Err(Error::new(format_args!("the launcher's job has no rank {rank}")));
         };
-        let ranks = 0..facts.nodes.size();
-        let local_ranks = ranks.filter(|&rank| facts.nodes.of(rank) == Some(here)).collect();
-        Ok(Self { rank, key, local_ranks, facts })
+        let ranks = 0..welcome.nodes.size();
+        let local_ranks = ranks.filter(|&rank| welcome.nodes.of(rank) == Some(here)).collect();
+        Ok(Self { rank, key, local_ranks, welcome })
     }
 
     /// What the launcher has said, for [`Job::moved`].
-    pub(super) fn facts(&self) -> &Welcome {
-        &self.facts
+    pub(super) fn welcome(&self) -> &Welcome {
+        &self.welcome
     }
 
-    /// This job under a new launcher. It keeps its identity, which the process has in many places.
-    pub(super) fn moved(&self, key: Key, facts: Welcome) -> Result<Self> {
-        Self::new(self.rank, key, Welcome { job: self.facts.job, ..facts })
+    /// This job under a new launcher. It keeps its id, since the process has stored that in many
+    /// places.
+    pub(super) fn moved(&self, key: Key, welcome: Welcome) -> Result<Self> {
+        Self::new(self.rank, key, Welcome { job: self.welcome.job, ..welcome })
     }
 
     /// This process's name.
     pub fn name(&self) -> Name {
-        Name { job: self.facts.job, rank: self.rank }
+        Name { job: self.welcome.job, rank: self.rank }
     }
 
     /// The number of ranks.
     pub fn size(&self) -> u32 {
-        self.facts.nodes.size()
+        self.welcome.nodes.size()
     }
 
     /// Which of the command line's programs this rank runs, from 0.
     pub fn appnum(&self) -> u32 {
-        self.facts.appnum
+        self.welcome.appnum
     }
 
-    /// What the process that spawned this job has left for it, if one did.
+    /// The text by which this job finds the process that spawned it, if one did.
     pub fn parent(&self) -> Option<&str> {
-        self.facts.parent.as_deref()
+        self.welcome.parent.as_deref()
     }
 
     /// How many processes the job's hosts have room for.
     pub fn universe_size(&self) -> u32 {
-        self.facts.universe_size
+        self.welcome.universe_size
     }
 
     /// The name of this host.
     pub fn hostname(&self) -> &str {
-        &self.facts.hostname
+        &self.welcome.hostname
     }
 
     /// The number of the node that runs `rank`.
@@ -71,7 +72,7 @@ impl Job {
     /// # Panics
     /// If the job has no such rank.
     pub fn node_of(&self, rank: u32) -> u32 {
-        self.facts.nodes.of(rank).expect("the job has this rank")
+        self.welcome.nodes.of(rank).expect("the job has this rank")
     }
 
     /// The ranks on this node, ascending, this one among them.
@@ -86,12 +87,12 @@ impl Job {
 
     /// Whether this node's ranks outnumber the CPUs that the job may use there.
     pub fn oversubscribed(&self) -> bool {
-        self.facts.oversubscribed
+        self.welcome.oversubscribed
     }
 
     /// Whether the launcher demands that traffic between hosts is encrypted.
     pub fn encrypts(&self) -> bool {
-        self.facts.encrypts
+        self.welcome.encrypts
     }
 }
 

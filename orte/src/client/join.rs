@@ -6,7 +6,7 @@ use opal::help::Result;
 use opal::mca::Settings;
 
 use super::native::Link;
-use super::{Job, Launcher, direct, foreign, out_of_turn, pmi, pmix};
+use super::{Job, Launcher, direct, foreign, pmi, pmix, unexpected_reply};
 use crate::error;
 use crate::proto::name::JobId;
 use crate::proto::nodes::Nodes;
@@ -19,7 +19,7 @@ use crate::sys::{self, ancestry};
 pub(super) fn find_job(settings: &Settings) -> Result<Option<(Job, Launcher)>> {
     let speaks_pmi = if let Ok(server) = env::var(rank::SERVER_VARIABLE) {
         let link = Link::connect(&server)?;
-        // The socket is for programs on other libraries, and a snapshot could not save it.
+        // The PMI socket is for programs on other libraries, and a snapshot could not save it.
         pmi::decline_offer_of(ancestry::peer(&link));
         if let Some(job) = join(&link)? {
             return Ok(Some((job, Launcher::Mpirun(link))));
@@ -47,9 +47,9 @@ pub(super) fn find_job(settings: &Settings) -> Result<Option<(Job, Launcher)>> {
 }
 
 fn joined(
-    (session, key, facts): (impl direct::Session + 'static, Key, Welcome),
+    (session, key, welcome): (impl direct::Session + 'static, Key, Welcome),
 ) -> Result<(Job, Launcher)> {
-    Ok((Job::new(session.rank(), key, facts)?, Launcher::Direct(Box::new(session))))
+    Ok((Job::new(session.server().rank(), key, welcome)?, Launcher::Direct(Box::new(session))))
 }
 
 /// Whether `mpirun` has started this process, or another launcher has as one of several.
@@ -72,16 +72,16 @@ pub(super) fn join(link: &Link) -> Result<Option<Job>> {
     let key = key.map_err(|_| lost(rank::KEY_VARIABLE))?.to_be_bytes();
 
     match link.ask(&Request::Join { version: proto::VERSION, key, rank })? {
-        Reply::Welcome(facts) => Job::new(rank, key, facts).map(Some),
+        Reply::Welcome(welcome) => Job::new(rank, key, welcome).map(Some),
         Reply::Alone => Ok(None),
-        _ => Err(out_of_turn()),
+        _ => Err(unexpected_reply()),
     }
 }
 
 /// A new job whose only rank is this process.
 pub(super) fn singleton() -> Result<Job> {
-    let facts = Welcome {
-        job: JobId(u64::from_le_bytes(sys::random()?)),
+    let welcome = Welcome {
+        job: JobId::random()?,
         first: 0,
         parent: None,
         appnum: 0,
@@ -91,5 +91,5 @@ pub(super) fn singleton() -> Result<Job> {
         oversubscribed: false,
         encrypts: false,
     };
-    Job::new(0, sys::random()?, facts)
+    Job::new(0, sys::random()?, welcome)
 }

@@ -37,11 +37,11 @@ mod writes {
     pub fn attach() {}
 }
 
-use std::env;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{env, fmt};
 
 use opal::help::{Error, Result};
 use opal::mca::Settings;
@@ -62,30 +62,29 @@ use crate::proto::note::Note;
 use crate::proto::rank::abort_status;
 use crate::proto::rank::{self, Reply, Request};
 pub use crate::proto::rank::{INFINITE_UNIVERSE, Spawn, SpawnApp};
+use crate::util::lock;
 
 /// The longest abort message that is sent whole, in bytes.
 const MESSAGE_LIMIT: usize = 64 << 10;
 
 /// A process's membership of a job.
-#[derive(Debug)]
 pub struct Client {
     job: Job,
-    /// The same job in the latest life of a restored process. It is never freed.
+    /// In a restored process, the job as its latest launch describes it. The box is never freed.
     moved: AtomicPtr<Job>,
     launcher: Launcher,
     /// The process that joined. A child that it forks has a copy of this value, and is no member.
     process: u32,
     checkpointer: Option<Checkpointer>,
-    /// Held throughout every request but an abort or a fetch, which keeps replies in order.
-    turn: Mutex<()>,
+    /// Held throughout every request except an abort or a fetch, so that replies stay in order.
+    request_lock: Mutex<()>,
     /// Never held while waiting for the launcher.
     store: Mutex<Store>,
-    /// What stands in for `mpirun` if that did not start the job.
+    /// The spawners that this process has started, in a job that `mpirun` did not start.
     spawners: Mutex<Vec<Spawner>>,
     names: Mutex<Option<OwnNames>>,
 }
 
-#[derive(Debug)]
 enum Launcher {
     Singleton,
     Mpirun(Link),
@@ -110,9 +109,9 @@ impl Client {
         if job.name().rank == 0 {
             let _ = io::stderr().write_all(settings.shown().as_bytes());
         }
-        let is_heard = matches!(launcher, Launcher::Mpirun(_));
-        let server = env::var(rank::SERVER_VARIABLE).ok().filter(|_| is_heard);
-        if is_heard && env::var_os(WATCHED_VARIABLE).is_some() {
+        let is_under_mpirun = matches!(launcher, Launcher::Mpirun(_));
+        let server = env::var(rank::SERVER_VARIABLE).ok().filter(|_| is_under_mpirun);
+        if is_under_mpirun && env::var_os(WATCHED_VARIABLE).is_some() {
             writes::attach();
         }
         let checkpointer = Checkpointer::start(&job, server.as_deref())?;
@@ -120,9 +119,9 @@ impl Client {
     }
 
     fn of(job: Job, launcher: Launcher, checkpointer: Option<Checkpointer>) -> Self {
-        let (moved, turn, store, spawners, names) = Default::default();
+        let (moved, request_lock, store, spawners, names) = Default::default();
         let process = incarnation::process_id();
-        Self { job, moved, launcher, process, checkpointer, turn, store, spawners, names }
+        Self { job, moved, launcher, process, checkpointer, request_lock, store, spawners, names }
     }
 
     /// Whether this process is a forked copy of the one that joined, and so must not act as the rank.
@@ -152,7 +151,7 @@ impl Client {
     /// Publishes a value, which other ranks can [`get`](Self::get) after the next
     /// [`fence`](Self::fence). A rank may put 1 MiB between two fences.
     pub fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        let mut store = self.store();
+        let mut store = lock(&self.store);
         // The encoding adds two lengths to each entry.
         let bytes = store.unsent_bytes + key.len() + value.len() + 2;
         if bytes > rank::PUT_LIMIT {
@@ -169,8 +168,8 @@ impl Client {
     /// Waits until every rank has called this. Other threads may [`get`](Self::get) and
     /// [`abort`](Self::abort) meanwhile.
     pub fn fence(&self) -> Result<()> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut store = self.store();
+        let _ordered = lock(&self.request_lock);
+        let mut store = lock(&self.store);
         let values = std::mem::take(&mut store.unsent);
         store.unsent_bytes = 0;
         drop(store);
@@ -180,9 +179,9 @@ impl Client {
             Launcher::Mpirun(link) => link,
         };
         let Reply::Fenced(records) = link.ask(&Request::Fence { values })? else {
-            return Err(out_of_turn());
+            return Err(unexpected_reply());
         };
-        self.store().pass_fence(records);
+        lock(&self.store).pass_fence(records);
         Ok(())
     }
 
@@ -194,24 +193,24 @@ impl Client {
             return Err(Error::new(format_args!("there is no rank {rank} in a job of {size}")));
         }
         match &self.launcher {
-            Launcher::Direct(session) if rank != session.rank() => session.get(rank, key),
+            Launcher::Direct(session) if rank != session.server().rank() => session.get(rank, key),
             Launcher::Mpirun(link) if rank != self.job.name().rank => self.fetch(link, rank, key),
-            _ => Ok(self.store().own.get(key).cloned()),
+            _ => Ok(lock(&self.store).own.get(key).cloned()),
         }
     }
 
     fn fetch(&self, link: &Link, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
         loop {
-            let store = self.store();
+            let store = lock(&self.store);
             if let Some(value) = store.look_up(rank, key) {
                 return Ok(value);
             }
             let fences = store.fences;
             drop(store);
             let Reply::Fetched(records) = link.ask(&Request::Fetch { rank })? else {
-                return Err(out_of_turn());
+                return Err(unexpected_reply());
             };
-            self.store().learn(fences, records);
+            lock(&self.store).learn(fences, records);
         }
     }
 
@@ -225,14 +224,14 @@ impl Client {
         }
         self.checkpointer.iter().for_each(Checkpointer::finish);
         self.withdraw_names();
-        self.await_offspring();
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        self.wait_for_spawners();
+        let _ordered = lock(&self.request_lock);
         match &self.launcher {
             Launcher::Singleton => Ok(()),
-            Launcher::Direct(session) => session.finalize(),
+            Launcher::Direct(session) => session.server().finalize(),
             Launcher::Mpirun(link) => match link.ask(&Request::Finalize)? {
                 Reply::Done => Ok(()),
-                _ => Err(out_of_turn()),
+                _ => Err(unexpected_reply()),
             },
         }
     }
@@ -241,16 +240,16 @@ impl Client {
     /// first failure; without `mpirun` the rank prints it. C's streams are flushed, and exit
     /// handlers do not run. In a forked child it ends only that child.
     pub fn abort(&self, code: i32, message: &str) -> ! {
-        self.give_up(code, message, |message| Request::Abort { code, message })
+        self.abort_with(code, message, |message| Request::Abort { code, message })
     }
 
-    /// As [`abort`](Self::abort) with status 1, for a rank that has lost its connection to another.
-    /// That is not the program's own decision, so `mpirun` may restart the job.
-    pub fn abort_stranded(&self, message: &str) -> ! {
-        self.give_up(1, message, |message| Request::Stranded { message })
+    /// Aborts with status 1 because this rank has lost its connection to another. That is not the
+    /// program's own decision, so `mpirun` may restart the job.
+    pub fn abort_unreachable(&self, message: &str) -> ! {
+        self.abort_with(1, message, |message| Request::Unreachable { message })
     }
 
-    fn give_up(&self, code: i32, message: &str, request: impl FnOnce(String) -> Request) -> ! {
+    fn abort_with(&self, code: i32, message: &str, request: impl FnOnce(String) -> Request) -> ! {
         flush_streams();
         if self.is_forked() {
             let _ = io::stderr().write_all(format!("in a forked child: {message}\n").as_bytes());
@@ -264,7 +263,7 @@ impl Client {
             let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
         }
         if let Launcher::Direct(session) = &self.launcher {
-            session.abort(abort_status(code));
+            session.server().abort(abort_status(code));
         }
         // SAFETY: `_exit` has no precondition. Exit handlers could call back into the library.
         unsafe { libc::_exit(abort_status(code).into()) }
@@ -276,17 +275,17 @@ impl Client {
         match &self.launcher {
             Launcher::Singleton => None,
             Launcher::Mpirun(link) => Some(link.as_fd()),
-            Launcher::Direct(session) => Some(session.as_fd()),
+            Launcher::Direct(session) => Some(session.server().as_fd()),
         }
     }
 
     /// Whether `mpirun` started this process, and so takes its notes.
     #[doc(hidden)]
-    pub fn is_heard(&self) -> bool {
+    pub fn is_under_mpirun(&self) -> bool {
         matches!(self.launcher, Launcher::Mpirun(_))
     }
 
-    /// Tells `mpirun` of this rank. It may wait for room, and a failure shows elsewhere.
+    /// Sends a note to `mpirun`, and may wait for room. A lost connection is reported elsewhere.
     #[doc(hidden)]
     pub fn note(&self, note: Note) {
         if let Launcher::Mpirun(link) = &self.launcher
@@ -296,14 +295,16 @@ impl Client {
         }
     }
 
-    /// Whether a short note would go at once. It would not if `mpirun` has long been stopped.
+    /// Whether a short note could be sent without waiting, which a long stop of `mpirun` prevents.
     #[doc(hidden)]
     pub fn can_note(&self) -> bool {
         matches!(&self.launcher, Launcher::Mpirun(link) if link.has_room())
     }
+}
 
-    fn store(&self) -> MutexGuard<'_, Store> {
-        self.store.lock().unwrap_or_else(PoisonError::into_inner)
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("job", self.job()).finish_non_exhaustive()
     }
 }
 
@@ -314,6 +315,6 @@ fn flush_streams() {
     unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
-fn out_of_turn() -> Error {
+fn unexpected_reply() -> Error {
     Error::new("mpirun gave an answer that does not fit the request")
 }

@@ -1,36 +1,36 @@
-//! A rank's connection to `mpirun`: one request, one reply. Knows nothing of what they mean.
+//! A rank's connection to `mpirun`. It pairs requests with replies, and does not interpret them.
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{self, SockType, UnixAddr, getsockopt, sockopt::PeerCredentials};
+use nix::sys::socket::{self, SockType, UnixAddr};
 use opal::help::{Error, Result};
 use opal::sys::netns;
 
 use crate::proto::frame;
 use crate::proto::rank::{self, Reply, Request};
+use crate::util::lock;
 
 /// How long a request that depends on no other rank may go unanswered.
-const PATIENCE: Duration = Duration::from_secs(300);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long an aborting rank waits to hear that its message has arrived.
-const ABORT_PATIENCE: Duration = Duration::from_secs(5);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Debug)]
 pub(super) struct Link {
     stream: UnixStream,
     /// Held while a frame is written, so that an abort from another thread cannot split it.
     writing: Mutex<()>,
     inbox: Mutex<Inbox>,
-    /// Told whenever a thread stops reading.
+    /// Notified whenever a thread stops reading.
     read: Condvar,
 }
 
-/// One thread at a time reads, and leaves here what it finds for the others.
-#[derive(Debug, Default)]
+/// One thread at a time reads the socket, and leaves the other threads' replies here.
+#[derive(Default)]
 struct Inbox {
     has_reader: bool,
     replies: Vec<Reply>,
@@ -41,16 +41,17 @@ pub(super) fn connect(server: &str) -> Result<UnixStream> {
     let connect = || {
         let stream = UnixStream::from(netns::socket(SockType::Stream)?.0);
         socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(server.as_bytes())?)?;
-        if getsockopt(&stream, PeerCredentials)?.uid() != nix::unistd::geteuid().as_raw() {
+        if !crate::sys::is_own_user(&stream) {
             return Err(io::Error::other("it belongs to another user"));
         }
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
         Ok(stream)
     };
-    // From another network namespace the name is not found, but the inherited socket still works.
+    // In another network namespace the socket's name is not found, but the inherited PMI socket
+    // still reaches the launcher.
     let connected = connect().or_else(|error| match crate::client::pmi::offered_socket() {
         Some(lender) if error.kind() == io::ErrorKind::ConnectionRefused => {
-            lender.set_read_timeout(Some(PATIENCE))?;
+            lender.set_read_timeout(Some(REPLY_TIMEOUT))?;
             netns::borrow_from(Some(lender));
             connect().map_err(|_| error)
         }
@@ -72,22 +73,22 @@ impl Link {
         Ok(Self { stream: connect(server)?, writing, inbox, read })
     }
 
-    /// Sends `request` and waits for its reply. The caller keeps out other requests whose
-    /// replies could pass for this one's.
+    /// Sends `request` and waits for its reply. The caller must not run another request at the same
+    /// time whose reply could be taken for this one's.
     pub fn ask(&self, request: &Request) -> Result<Reply> {
-        let patience = match request {
+        let timeout = match request {
             // Other ranks may take any time to arrive. `mpirun` bounds this wait: it ends the job
             // when one of them no longer can, or at `--timeout`.
             Request::Fence { .. } | Request::Spawn(_) => None,
-            Request::Abort { .. } | Request::Stranded { .. } => Some(ABORT_PATIENCE),
+            Request::Abort { .. } | Request::Unreachable { .. } => Some(ABORT_TIMEOUT),
             Request::Join { .. }
             | Request::Attach { .. }
             | Request::Fetch { .. }
             | Request::Service(_)
             | Request::Note(_)
-            | Request::Finalize => Some(PATIENCE),
+            | Request::Finalize => Some(REPLY_TIMEOUT),
         };
-        match self.exchange(request, patience) {
+        match self.exchange(request, timeout) {
             Ok(Reply::Refused(why)) => Err(Error::new(why)),
             Ok(reply) => Ok(reply),
             Err(error) => Err(Error::new(format_args!("mpirun does not answer: {error}"))),
@@ -96,7 +97,7 @@ impl Link {
 
     /// Sends a request, and waits for no reply.
     pub fn tell(&self, request: &Request) -> io::Result<()> {
-        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = lock(&self.writing);
         (&self.stream).write_all(&frame::encode(request))
     }
 
@@ -105,15 +106,15 @@ impl Link {
         poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
     }
 
-    fn exchange(&self, request: &Request, patience: Option<Duration>) -> io::Result<Reply> {
+    fn exchange(&self, request: &Request, timeout: Option<Duration>) -> io::Result<Reply> {
         self.tell(request)?;
-        let mut inbox = self.inbox();
+        let mut inbox = lock(&self.inbox);
         loop {
             if let Some(at) = inbox.replies.iter().position(|it| request.is_answered_by(it)) {
                 return Ok(inbox.replies.remove(at));
             }
             if inbox.has_reader {
-                let woken = self.read.wait_timeout(inbox, patience.unwrap_or(Duration::MAX));
+                let woken = self.read.wait_timeout(inbox, timeout.unwrap_or(Duration::MAX));
                 let wait;
                 (inbox, wait) = woken.unwrap_or_else(PoisonError::into_inner);
                 if wait.timed_out() {
@@ -123,17 +124,13 @@ impl Link {
             }
             inbox.has_reader = true;
             drop(inbox);
-            let timed = self.stream.set_read_timeout(patience);
+            let timed = self.stream.set_read_timeout(timeout);
             let reply = timed.and_then(|()| frame::receive_exactly(&self.stream, usize::MAX));
-            inbox = self.inbox();
+            inbox = lock(&self.inbox);
             inbox.has_reader = false;
             self.read.notify_all();
             inbox.replies.push(reply?);
         }
-    }
-
-    fn inbox(&self) -> MutexGuard<'_, Inbox> {
-        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

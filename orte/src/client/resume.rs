@@ -1,5 +1,5 @@
-//! How a saved process comes to be a rank of a new launch. The restorer joins the job, and leaves
-//! its connection and what it has learnt to the client inside the image.
+//! How a saved process becomes a rank of a new launch. The restorer joins the job, and passes its
+//! connection and the job's description to the client inside the image.
 
 use std::convert::Infallible;
 use std::env;
@@ -26,14 +26,15 @@ use crate::proto::snapc::{ATTEMPT_VARIABLE, Order, Report};
 use crate::sstore::Saved;
 use crate::sys::ancestry;
 use crate::sys::host_variables::Variables;
+use crate::util::lock;
 
-/// It has the version of the launch protocol.
+/// What the restorer passes to the restored client. Its format has the launch protocol's version.
 #[derive(Serialize, Deserialize)]
-struct News {
+struct RejoinInfo {
     server: String,
     attempt: u32,
     key: Key,
-    facts: Welcome,
+    welcome: Welcome,
     parameters: Vec<(String, String)>,
     /// What the new launch says of the host and of the scheduler's job.
     variables: Variables,
@@ -55,13 +56,13 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
     let job = client.job();
     let parameters = settings.for_other_hosts(&[]);
     let variables = environment::for_whole_process(env::vars_os().collect());
-    let (key, facts) = (*job.key(), job.facts().clone());
-    let news = News { server, attempt, key, facts, parameters, variables };
+    let (key, welcome) = (*job.key(), job.welcome().clone());
+    let news = RejoinInfo { server, attempt, key, welcome, parameters, variables };
     let news = proto::to_bytes(&news);
     let new_job = NewJob {
         rank: job.name().rank,
         key,
-        nodes: &job.facts().nodes,
+        nodes: &job.welcome().nodes,
         launcher: client.launcher().expect("mpirun has started this process"),
         put: &|key, value| client.put(key, value),
         fence: &|| client.fence(),
@@ -77,22 +78,23 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
 }
 
 impl Client {
-    /// For a restored process, whose link leads to the new launcher already. Gives the parameters.
+    /// Joins a restored process, whose link already leads to the new launcher, to the new job.
+    /// Returns the new launch's parameters.
     pub(super) fn rejoin(&self, news: &[u8], orders: &mut Orders) -> Result<Settings> {
-        let News { server, attempt, key, facts, parameters, variables } =
+        let RejoinInfo { server, attempt, key, welcome, parameters, variables } =
             postcard::from_bytes(news).map_err(|_| error!("its restorer is of another release"))?;
         let own = env::vars_os().collect();
         let updated = environment::update(&own, &variables);
         if updated != own {
             replace_environment(updated);
         }
-        let job = Box::leak(Box::new(self.job.moved(key, facts)?));
+        let job = Box::leak(Box::new(self.job.moved(key, welcome)?));
         self.moved.store(job, Ordering::Release);
         super::writes::attach();
-        *self.store() = Store::default();
+        *lock(&self.store) = Store::default();
         let replaced = orders.replace(&snapc::attach(&server, self.job())?, attempt);
         replaced.map_err(|error| error!("cannot prepare for snapshots: {error}"))?;
-        orders.line.report(Report::Hello);
+        orders.connection.report(Report::Hello);
         if orders.next() != Some(Order::Proceed) {
             return Err(error!("mpirun does not answer"));
         }
@@ -100,8 +102,8 @@ impl Client {
     }
 }
 
-/// The program's threads may be reading the environment, so the old one stays whole. `setenv` could
-/// free it.
+/// Installs a new environment and leaves the old one intact, since the program's threads may be
+/// reading it. `setenv` could free it.
 fn replace_environment(variables: Variables) {
     unsafe extern "C" {
         static environ: AtomicPtr<*mut c_char>;

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -17,19 +17,16 @@ use opal::help::Result;
 use opal::sys::registry::Held;
 
 use super::Job;
-use super::stop::Subject;
+use super::stop::Participant;
 use crate::error;
 use crate::proto::frame;
 use crate::proto::rank::Request;
 use crate::proto::snapc::{Note, Order, Report, Vote};
+use crate::util::lock;
 
 /// The longest order: one with a path.
 const ORDER_LIMIT: usize = 64 << 10;
 const CHUNK: usize = 1024;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A new connection for a rank that has joined its job through `server`.
 pub(super) fn attach(server: &str, job: &Job) -> Result<UnixStream> {
@@ -39,23 +36,23 @@ pub(super) fn attach(server: &str, job: &Job) -> Result<UnixStream> {
     Ok(stream)
 }
 
-/// What the threads share.
-pub(super) struct Line {
+/// The part of the connection that all threads share.
+pub(super) struct Connection {
     stream: Held<UnixStream>,
     attempt: AtomicU32,
     due: AtomicBool,
-    /// Held while a report is written, so that two threads' do not mix.
+    /// Held while a report is written, so that the reports of two threads do not mix.
     writing: Mutex<()>,
     /// Held throughout a stop.
-    subject: Mutex<Option<Subject>>,
+    participant: Mutex<Option<Participant>>,
 }
 
-impl Line {
+impl Connection {
     pub fn encode(&self, report: Report) -> Vec<u8> {
         frame::encode(&Note { attempt: self.attempt.load(Relaxed), report })
     }
 
-    /// If `mpirun` is gone the report is lost, and the next order shows that.
+    /// Sends an encoded report. If `mpirun` is gone it is lost, and the next read shows that.
     pub fn send(&self, frame: &[u8]) {
         let _writing = lock(&self.writing);
         let _ = (&*self.stream).write_all(frame);
@@ -66,14 +63,15 @@ impl Line {
     }
 }
 
-/// The reading side, which is the thread's.
+/// The reading side of the connection, which only the reader thread uses.
 pub(super) struct Orders<'a> {
-    pub line: &'a Arc<Line>,
+    pub connection: &'a Arc<Connection>,
     received: Vec<u8>,
 }
 
 impl Orders<'_> {
-    /// `None` if `mpirun` is gone. It allocates nothing for an order without a path.
+    /// Waits for the next order, or `None` if `mpirun` is gone. Only an order with a path
+    /// allocates.
     pub fn next(&mut self) -> Option<Order> {
         let mut chunk = [0; CHUNK];
         loop {
@@ -82,7 +80,7 @@ impl Orders<'_> {
             }
             // SAFETY: the thread only reads into its own stack.
             match unsafe {
-                opal::sys::threads::while_asleep(|| (&*self.line.stream).read(&mut chunk))
+                opal::sys::threads::while_asleep(|| (&*self.connection.stream).read(&mut chunk))
             } {
                 Ok(count @ 1..) => self.received.extend_from_slice(&chunk[..count]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -91,36 +89,37 @@ impl Orders<'_> {
         }
     }
 
-    /// Whether an order has begun to come, after waiting for at most `patience`.
-    pub fn has_next(&self, patience: Duration) -> bool {
-        let mut stream = [PollFd::new(self.line.stream.as_fd(), PollFlags::POLLIN)];
-        !self.received.is_empty() || ppoll(&mut stream, Some(patience.into()), None) == Ok(1)
+    /// Whether an order has begun to come, after waiting for at most `timeout`.
+    pub fn has_next(&self, timeout: Duration) -> bool {
+        let mut stream = [PollFd::new(self.connection.stream.as_fd(), PollFlags::POLLIN)];
+        !self.received.is_empty() || ppoll(&mut stream, Some(timeout.into()), None) == Ok(1)
     }
 
-    /// Goes on over a new connection, in a restored process.
+    /// Switches to a new connection, in a restored process.
     pub fn replace(&mut self, stream: &UnixStream, attempt: u32) -> io::Result<()> {
         self.received.clear();
-        self.line.attempt.store(attempt, Relaxed);
-        let (new, old) = (stream.as_raw_fd(), self.line.stream.as_raw_fd());
-        // SAFETY: the number stays open, and stays the line's.
+        self.connection.attempt.store(attempt, Relaxed);
+        let (new, old) = (stream.as_raw_fd(), self.connection.stream.as_raw_fd());
+        // SAFETY: the descriptor's number stays open, and stays the connection's.
         nix::errno::Errno::result(unsafe { libc::dup3(new, old, libc::O_CLOEXEC) })?;
         Ok(())
     }
 
-    fn obey(mut self, answers: &Sender<Order>) {
+    fn dispatch(mut self, answers: &Sender<Order>) {
         while let Some(order) = self.next() {
             match order {
-                Order::Stop { last } => match self.line.subject.try_lock().as_deref_mut() {
-                    Ok(Some(subject)) => subject.stop(&mut self, last),
-                    _ => self.line.report(Report::Vote(Vote::Busy)),
+                Order::Stop { last } => match self.connection.participant.try_lock().as_deref_mut()
+                {
+                    Ok(Some(participant)) => participant.stop(&mut self, last),
+                    _ => self.connection.report(Report::Vote(Vote::Busy)),
                 },
-                // These are for a stop that this rank takes part in.
+                // These orders matter only during a stop, which reads them itself.
                 Order::Verdict(_) | Order::Exit => {}
-                Order::Due => self.line.due.store(true, Relaxed),
+                Order::Due => self.connection.due.store(true, Relaxed),
                 Order::Lag(_) => drop(answers.send(order)),
                 Order::Proceed | Order::Write { .. } | Order::Skip => {
                     if order != Order::Proceed {
-                        self.line.due.store(false, Relaxed);
+                        self.connection.due.store(false, Relaxed);
                     }
                     let _ = answers.send(order);
                 }
@@ -130,29 +129,30 @@ impl Orders<'_> {
 }
 
 pub(super) struct Channel {
-    line: Arc<Line>,
+    connection: Arc<Connection>,
     answers: Mutex<Receiver<Order>>,
     reader: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Channel {
     pub fn new(stream: UnixStream, attempt: u32) -> io::Result<Self> {
-        let (due, writing, subject) = Default::default();
+        let (due, writing, participant) = Default::default();
         let (stream, attempt) = (Held::new(stream), attempt.into());
-        let line = Arc::new(Line { stream, attempt, due, writing, subject });
-        let ((sender, answers), shared) = (channel(), Arc::clone(&line));
+        let connection = Arc::new(Connection { stream, attempt, due, writing, participant });
+        let ((sender, answers), shared) = (channel(), Arc::clone(&connection));
         let reader = opal::sys::threads::spawn("skein-snapc", move || {
-            Orders { line: &shared, received: Vec::with_capacity(2 * CHUNK) }.obey(&sender);
+            Orders { connection: &shared, received: Vec::with_capacity(2 * CHUNK) }
+                .dispatch(&sender);
         })?;
-        Ok(Self { line, answers: answers.into(), reader: Some(reader).into() })
+        Ok(Self { connection, answers: answers.into(), reader: Some(reader).into() })
     }
 
     pub fn is_due(&self) -> bool {
-        self.line.due.load(Relaxed)
+        self.connection.due.load(Relaxed)
     }
 
     pub fn report(&self, report: Report) {
-        self.line.report(report);
+        self.connection.report(report);
     }
 
     /// Waits for the next answer, which may take as long as the other ranks and the disk do.
@@ -161,19 +161,19 @@ impl Channel {
         lock(&self.answers).recv().ok()
     }
 
-    pub fn offer(&self, subject: Subject) {
-        *lock(&self.line.subject) = Some(subject);
+    pub fn offer(&self, participant: Participant) {
+        *lock(&self.connection.participant) = Some(participant);
         self.report(Report::Stoppable);
     }
 
     /// Undoes [`offer`](Self::offer), once the last snapshot is written.
     pub fn withdraw(&self) {
-        let subject = lock(&self.line.subject).take();
-        subject.into_iter().for_each(Subject::finish);
+        let participant = lock(&self.connection.participant).take();
+        participant.into_iter().for_each(Participant::finish);
     }
 
     pub fn close(&self) {
-        let _ = self.line.stream.shutdown(Shutdown::Both);
+        let _ = self.connection.stream.shutdown(Shutdown::Both);
         if let Some(reader) = lock(&self.reader).take() {
             let _ = reader.join();
         }

@@ -1,36 +1,31 @@
-//! Having new jobs started. `mpirun` does that for its own ranks. Any other process starts an
-//! `mpirun` for each job, its *spawner*, and the two end together if either fails.
+//! Spawns jobs. `mpirun` starts them for its own ranks. Any other process starts a new `mpirun` for
+//! each job, called its *spawner*, and the two end together if either fails.
 
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use opal::help::{Error, Result};
 use opal::mca::installed_prefix;
 use opal::progress::service::{Event, Service};
 use opal::sys::registry::Held;
 
-use super::{Client, Launcher, out_of_turn};
+use super::{Client, Launcher, unexpected_reply};
 use crate::error;
-use crate::proto::rank::{self, Commission, Reply, Request, SPAWNER_PROGRAM, Spawn};
+use crate::proto::rank::{self, Reply, Request, SPAWNER_PROGRAM, Spawn, SpawnerRequest};
 use crate::proto::{self, frame};
+use crate::util::lock;
 
 /// A spawner's process, and our end of its connection.
 type Running = (Child, Held<UnixStream>);
 
-/// A spawner that is watched.
+/// A running spawner, whose end the service thread watches for.
 pub(super) struct Spawner {
     process: Arc<Mutex<Option<Running>>>,
     _watch: Service,
-}
-
-impl std::fmt::Debug for Spawner {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Spawner")
-    }
 }
 
 impl Client {
@@ -41,14 +36,14 @@ impl Client {
         }
         match &self.launcher {
             Launcher::Mpirun(link) => {
-                let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+                let _ordered = lock(&self.request_lock);
                 link.ask(&Request::Spawn(spawn)).map(drop)
             }
-            Launcher::Singleton | Launcher::Direct(_) => self.commission(spawn),
+            Launcher::Singleton | Launcher::Direct(_) => self.start_spawner(spawn),
         }
     }
 
-    fn commission(self: &Arc<Self>, spawn: Spawn) -> Result<()> {
+    fn start_spawner(self: &Arc<Self>, spawn: Spawn) -> Result<()> {
         let mpirun =
             installed_prefix().map(|prefix| prefix.join("bin/mpirun")).ok_or_else(|| {
                 error!("this library is not in an installation; start the program with mpirun")
@@ -59,16 +54,16 @@ impl Client {
             Command::new(&mpirun).arg0(SPAWNER_PROGRAM).stdin(OwnedFd::from(theirs)).spawn();
         let mut child = child.map_err(failed)?;
         let universe_size = self.job.universe_size();
-        let commission = Commission { version: proto::VERSION, universe_size, spawn };
+        let request = SpawnerRequest { version: proto::VERSION, universe_size, spawn };
         let reply = ours
-            .write_all(&frame::encode(&commission))
+            .write_all(&frame::encode(&request))
             .and_then(|()| frame::receive_exactly(&ours, rank::REQUEST_LIMIT));
         let watch = match reply.map_err(failed) {
             Ok(Reply::Done) => {
                 Service::start().and_then(|it| Ok((it, ours.try_clone()?))).map_err(failed)
             }
             Ok(Reply::Refused(why)) => Err(Error::new(why)),
-            Ok(_) => Err(out_of_turn()),
+            Ok(_) => Err(unexpected_reply()),
             Err(error) => Err(error),
         };
         let (watch, watched) = match watch {
@@ -81,18 +76,20 @@ impl Client {
         };
         let process = Arc::new(Mutex::new(Some((child, Held::new(ours)))));
         let (client, ended) = (Arc::downgrade(self), Arc::clone(&process));
-        let follow = move || client.upgrade().iter().for_each(|client| client.follow(&ended));
-        watch.watch(Held::new(watched), Event::HangUp, follow).map_err(failed)?;
+        let wait_for_spawner =
+            move || client.upgrade().iter().for_each(|client| client.wait_for_spawner(&ended));
+        watch.watch(Held::new(watched), Event::HangUp, wait_for_spawner).map_err(failed)?;
 
-        let mut spawners = self.spawners.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spawners = lock(&self.spawners);
         spawners.retain(|it| !it.process.try_lock().is_ok_and(|process| process.is_none()));
         spawners.push(Spawner { process, _watch: watch });
         Ok(())
     }
 
-    /// Waits for a spawner to end, unless that has been done, and shares its fate.
-    fn follow(&self, process: &Mutex<Option<(Child, Held<UnixStream>)>>) {
-        let mut process = process.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Waits for a spawner to end, unless that has been done. If its job has failed, this job
+    /// aborts.
+    fn wait_for_spawner(&self, process: &Mutex<Option<Running>>) {
+        let mut process = lock(process);
         let Some((mut child, stream)) = process.take() else { return };
         // The program may reap its children itself, so the status comes over the socket.
         let mut status = [1];
@@ -107,12 +104,11 @@ impl Client {
         }
     }
 
-    pub(super) fn await_offspring(&self) {
-        let spawners =
-            std::mem::take(&mut *self.spawners.lock().unwrap_or_else(PoisonError::into_inner));
+    pub(super) fn wait_for_spawners(&self) {
+        let spawners = std::mem::take(&mut *lock(&self.spawners));
         for Spawner { process, _watch: watch } in spawners {
             drop(watch);
-            self.follow(&process);
+            self.wait_for_spawner(&process);
         }
     }
 }

@@ -28,7 +28,7 @@ struct Buffers {
     save_end: *const c_char,
 }
 
-/// The flag of a stream that reads what `ungetc` gave it, and has its own buffer saved.
+/// The flag of a stream that is reading what `ungetc` pushed back, and has saved its main buffer.
 const IN_BACKUP: c_int = 0x100;
 
 /// Writes what standard output and error hold.
@@ -41,7 +41,8 @@ pub fn flush() {
     }
 }
 
-/// The bytes that `stdin` has read and the program has not. A thread that waits in it has used all.
+/// How many bytes `stdin` has buffered that the program has not used. It is 0 if another thread
+/// holds the stream's lock, since that thread is waiting for more input.
 pub fn read_ahead() -> u64 {
     // SAFETY: in glibc the stream begins with these fields, and we hold its lock to read them.
     unsafe {
@@ -56,7 +57,7 @@ pub fn read_ahead() -> u64 {
     }
 }
 
-/// Passes over input, up to the byte that is `lag` bytes after the descriptor's next.
+/// Skips input up to the byte that lies `lag` bytes after the descriptor's position.
 pub fn skip(lag: i64) {
     for _ in 0..read_ahead() as i64 + lag.min(0) {
         // SAFETY: the C library keeps the stream valid. It has the byte, and so does not wait.

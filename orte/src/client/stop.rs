@@ -1,5 +1,5 @@
 //! A rank's part in a snapshot of whole processes: its votes, the copy, and the thread that writes
-//! that. Knows nothing of how the library above comes to rest.
+//! that. Knows nothing of how the library above quiesces.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -8,7 +8,6 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use opal::help::Result;
 use opal::mca::Settings;
 
@@ -20,17 +19,17 @@ use crate::crs::{Capture, Resumption};
 pub use crate::proto::snapc::Verdict;
 use crate::proto::snapc::{Order, Report, Vote};
 
-/// How long a rank that waits for a verdict leaves its transports alone.
+/// How long a rank that waits for a verdict sleeps between polls of its transports.
 const BETWEEN_POLLS: Duration = Duration::from_micros(200);
 
 /// A process that has offered to be saved whole.
-pub(super) struct Subject {
+pub(super) struct Participant {
     client: Weak<Client>,
     take_part: Box<dyn FnMut(&mut Stop) + Send>,
     crs: Component,
 }
 
-/// The component is with the writer while there is one.
+/// The saver of the process. While a `writer` thread runs, that thread has the real one.
 struct Component {
     saver: Saver,
     writer: Option<JoinHandle<Saver>>,
@@ -56,16 +55,16 @@ impl Client {
         if let Some(checkpointer) = self.checkpointer().filter(|it| it.may_save_whole()) {
             let (client, take_part) = (Arc::downgrade(self), Box::new(take_part));
             let crs = Component { saver: Saver::new(), writer: None };
-            checkpointer.offer_whole(Subject { client, take_part, crs });
+            checkpointer.offer_whole(Participant { client, take_part, crs });
         }
     }
 }
 
-impl Subject {
+impl Participant {
     pub fn stop(&mut self, orders: &mut Orders, last: bool) {
         self.crs.join();
         let Some(client) = self.client.upgrade() else {
-            return orders.line.report(Report::Vote(Vote::Busy));
+            return orders.connection.report(Report::Vote(Vote::Busy));
         };
         let crs = &mut self.crs;
         let mut stop = Stop { orders, client: &client, crs, last, outcome: Outcome::Pending };
@@ -74,11 +73,11 @@ impl Subject {
             None => (self.take_part)(&mut stop),
         }
         match std::mem::replace(&mut stop.outcome, Outcome::Over) {
-            Outcome::Pending => stop.orders.line.report(Report::Vote(Vote::Busy)),
+            Outcome::Pending => stop.orders.connection.report(Report::Vote(Vote::Busy)),
             Outcome::Taken(image) => stop.store(image),
             Outcome::Resumed => {
-                stop.orders.line.report(Report::Stoppable);
-                stop.orders.line.report(Report::Restored);
+                stop.orders.connection.report(Report::Stoppable);
+                stop.orders.connection.report(Report::Restored);
             }
             Outcome::Over => {}
         }
@@ -92,8 +91,8 @@ impl Subject {
 
 /// Why a restart would lose the process between `mpirun` and this one, if there is one.
 fn launcher_in_between(client: &Client) -> Option<String> {
-    let parent = nix::unistd::getppid().as_raw();
-    let launcher = getsockopt(&client.launcher()?, PeerCredentials).ok()?.pid();
+    let parent = nix::unistd::getppid().as_raw() as u32;
+    let launcher = sys::ancestry::peer(client.launcher()?)?;
     (parent != launcher).then(|| {
         let name = std::fs::read_to_string(format!("/proc/{parent}/comm")).unwrap_or_default();
         format!(
@@ -104,7 +103,7 @@ fn launcher_in_between(client: &Client) -> Option<String> {
 }
 
 enum Outcome {
-    /// The others wait for this rank's vote.
+    /// The other ranks wait for this rank's vote.
     Pending,
     Taken(Box<Whole>),
     Resumed,
@@ -135,14 +134,14 @@ fn verdict(orders: &mut Orders) -> Verdict {
     }
 }
 
-/// Where to write the image, and whether it is the last.
+/// Enters the snapshot. Returns where to write the image, and whether the job ends after it.
 fn enter(orders: &mut Orders) -> Option<(OsString, bool)> {
-    orders.line.report(Report::Enter);
+    orders.connection.report(Report::Enter);
     let Order::Write { directory, last } = orders.next()? else { return None };
     Some((directory, last))
 }
 
-/// After the `last` snapshot, it returns only if that has failed.
+/// If the snapshot is the `last`, waits for the order to exit. Returns only if the snapshot fails.
 fn await_end(orders: &mut Orders, last: bool) {
     if last && orders.next() == Some(Order::Exit) {
         // SAFETY: `_exit` has no precondition. No handler of the program's is to run.
@@ -151,15 +150,20 @@ fn await_end(orders: &mut Orders, last: bool) {
 }
 
 impl Stop<'_, '_> {
-    /// Ends the attempt, and tells the user what this rank does or has.
+    /// Ends the attempt. `why` is shown to the user as the rest of a sentence that begins "rank N".
     pub fn refuse(&mut self, why: String) {
-        self.orders.line.report(Report::Vote(Vote::No(why)));
+        self.orders.connection.report(Report::Vote(Vote::No(why)));
         self.outcome = Outcome::Over;
     }
 
-    /// Waits until all ranks have voted, and runs `meanwhile`, which says whether it had work.
+    /// Votes, and runs `meanwhile` until the verdict comes. `meanwhile` returns whether it had
+    /// work.
     pub fn vote(&mut self, is_at_rest: bool, meanwhile: &mut dyn FnMut() -> bool) -> Verdict {
-        self.orders.line.report(Report::Vote(if is_at_rest { Vote::Yes } else { Vote::Again }));
+        self.orders.connection.report(Report::Vote(if is_at_rest {
+            Vote::Yes
+        } else {
+            Vote::Again
+        }));
         while !self.orders.has_next(if meanwhile() { Duration::ZERO } else { BETWEEN_POLLS }) {}
         let verdict = verdict(self.orders);
         if verdict == Verdict::Off {
@@ -168,14 +172,15 @@ impl Stop<'_, '_> {
         verdict
     }
 
-    /// Copies the process, once all are at rest. In a process that is restored from the copy, this
-    /// returns too, with something: the client has then joined the new job.
+    /// Copies the process, once all ranks have quiesced, and returns `None`. It also returns in a
+    /// process that is restored from the copy, with `Some`: the client has then joined the new job.
     pub fn save(&mut self, library: Library) -> Option<Result<Resumed>> {
-        let votes = [Vote::Yes, Vote::Copied].map(|it| self.orders.line.encode(Report::Vote(it)));
+        let votes =
+            [Vote::Yes, Vote::Copied].map(|it| self.orders.connection.encode(Report::Vote(it)));
         let (orders, job) = (RefCell::new(&mut *self.orders), self.client.job());
         let link = self.client.launcher().map_or(-1, |link| link.as_raw_fd());
         let mut together = |is_copied: bool| {
-            orders.borrow().line.send(&votes[usize::from(is_copied)]);
+            orders.borrow().connection.send(&votes[usize::from(is_copied)]);
             verdict(&mut orders.borrow_mut()) == Verdict::Go
         };
         let mut store_last = |image: &mut Whole| {
@@ -183,9 +188,9 @@ impl Stop<'_, '_> {
             if let Some((directory, last)) = enter(orders) {
                 let written = checkpointer::write(image, directory.as_ref(), job.name());
                 if Saver::has_run_on() {
-                    orders.line.report(Report::RanOn);
+                    orders.connection.report(Report::RanOn);
                 }
-                orders.line.report(written);
+                orders.connection.report(written);
                 await_end(orders, last);
             }
         };
@@ -206,21 +211,22 @@ impl Stop<'_, '_> {
         None
     }
 
-    /// Has a thread write the image. If the job is to end after that, it returns only if that fails.
+    /// Starts a thread that writes the image. After a job's last snapshot, it returns only on
+    /// failure.
     fn store(&mut self, mut image: Box<Whole>) {
-        let (line, name) = (Arc::clone(self.orders.line), self.client.job().name());
+        let (connection, name) = (Arc::clone(self.orders.connection), self.client.job().name());
         let Some((directory, last)) = enter(self.orders) else { return };
         let write = move || {
             let report = checkpointer::write(&mut *image, directory.as_ref(), name);
             let saver = Saver::reclaim(*image);
-            line.report(report);
+            connection.report(report);
             saver
         };
         match opal::sys::threads::spawn("skein-crs", write) {
             Ok(writer) => self.crs.writer = Some(writer),
             Err(error) => {
                 let why = format!("cannot start a thread: {error}");
-                self.orders.line.report(Report::Written(Err(why)));
+                self.orders.connection.report(Report::Written(Err(why)));
             }
         }
         await_end(self.orders, last);

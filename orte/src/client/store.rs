@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::proto::rank::{Records, Values};
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Store {
     pub unsent: Values,
     pub unsent_bytes: usize,
@@ -21,7 +21,8 @@ impl Store {
         self.others = records.into_iter().collect();
     }
 
-    /// Keeps what was asked for after this many fences, unless another has outdated it.
+    /// Keeps records that were fetched after this many `fences`, unless a later fence outdates
+    /// them.
     pub fn learn(&mut self, fences: u64, records: Records) {
         if fences == self.fences {
             self.others.extend(records);

@@ -6,6 +6,7 @@
 
 use std::ffi::{CStr, c_int, c_long, c_void};
 use std::fs::File;
+use std::io;
 use std::os::fd::FromRawFd;
 use std::ptr;
 use std::sync::Once;
@@ -19,7 +20,8 @@ use opal::sys::rebind::{self, Binding};
 
 use crate::journal::lease::{self, ATTACH, Kind, Mapped, PASS, Slot, Table};
 
-/// Null until the watcher has passed one, and in a forked child. No table is ever unmapped.
+/// The table of leases. It is null until the watcher passes one, and in a forked child. No table is
+/// ever unmapped.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 
 /// The C library's own functions.
@@ -59,26 +61,23 @@ pub fn attach() {
     };
     let Ok(table) = Mapped::of(&file) else { return };
     REBOUND.call_once(|| {
-        if let Err(error) = take_over().and_then(|()| super::handlers::take_over()) {
+        if let Err(error) = install_wrappers().and_then(|()| super::handlers::install_wrappers()) {
             tracing::info!("the C library cannot be rebound for the journal: {error}");
         }
     });
     TABLE.store(table.leak().as_ptr(), Release);
 }
 
-fn take_over() -> std::io::Result<()> {
-    let bind = |name: &'static CStr, own: &AtomicUsize, replacement: *const ()| {
-        // A tool such as Darshan may have its own, which then calls the C library's by this name.
-        let original = rebind::definition(name)
-            .ok_or_else(|| std::io::Error::other(format!("no {name:?}")))?;
-        own.store(original, SeqCst);
-        std::io::Result::Ok(Binding {
-            name,
-            original,
-            replacement: replacement.expose_provenance(),
-        })
-    };
-    // A descriptor must lose its lease when it is closed, so that is rebound first.
+/// Prepares to replace the C library's function `name`, whose address is stored in `own`.
+pub fn bind(name: &'static CStr, own: &AtomicUsize, replacement: *const ()) -> io::Result<Binding> {
+    // A tool such as Darshan may interpose its own function, which calls this definition.
+    let original = rebind::definition(name).ok_or(io::Error::other(format!("no {name:?}")))?;
+    own.store(original, SeqCst);
+    Ok(Binding { name, original, replacement: replacement.expose_provenance() })
+}
+
+fn install_wrappers() -> io::Result<()> {
+    // `close` is rebound first, since a descriptor must lose its lease when it is closed.
     let functions = [
         bind(c"close", &CLOSE, close as _)?,
         bind(c"write", &WRITE, write as _)?,
@@ -176,14 +175,14 @@ unsafe fn leased<const NUMBER: c_long>(
             result
         },
         kind => {
-            let (has_company, len) = (slot.enter(), len());
+            let (has_other_writers, len) = (slot.enter(), len());
             let is_noted = || match kind {
                 Kind::Window if NUMBER == libc::SYS_pwrite64 => {
                     note(slot, arguments[3] as off_t, len)
                 }
                 Kind::Window => {
                     // Another thread's write may move the offset first.
-                    slot.note_append(if has_company { len } else { 0 });
+                    slot.note_append(if has_other_writers { len } else { 0 });
                     // SAFETY: the call takes no pointer.
                     note(slot, unsafe { libc::lseek(descriptor, 0, libc::SEEK_CUR) }, len)
                 }

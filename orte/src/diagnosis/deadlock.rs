@@ -1,5 +1,5 @@
-//! Finds the blocked ranks that only each other could release. It takes their word for their state:
-//! whether that was true of all at one moment is for `inquiry` to show.
+//! Finds the blocked ranks that only each other could release. It trusts the states that the ranks
+//! report; `survey` shows that all those states held at one moment.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -10,11 +10,11 @@ use crate::proto::note::{Blocked, Ranks};
 pub type Suspects = BTreeMap<u32, Blocked>;
 
 /// Drops every suspect that a rank outside the suspects could release, directly or through others.
-pub fn tighten(suspects: &mut Suspects) {
+pub fn drop_releasable(suspects: &mut Suspects) {
     let mut stuck: BTreeSet<_> = suspects.values().map(|it| it.name).collect();
     // A chain of single helpers is followed backwards. Ranks that share several are judged together.
     let mut waiting_for = HashMap::<Name, Vec<Name>>::new();
-    let mut crowds = HashMap::<&[Ranks], Vec<Name>>::new();
+    let mut groups = HashMap::<&[Ranks], Vec<Name>>::new();
     let mut freed = Vec::new();
     for suspect in suspects.values() {
         match suspect.helpers.as_deref() {
@@ -26,7 +26,7 @@ pub fn tighten(suspects: &mut Suspects) {
                     false => freed.push(suspect.name),
                 }
             }
-            Some(helpers) => crowds.entry(helpers).or_default().push(suspect.name),
+            Some(helpers) => groups.entry(helpers).or_default().push(suspect.name),
         }
     }
     loop {
@@ -35,7 +35,7 @@ pub fn tighten(suspects: &mut Suspects) {
             freed.extend(waiting_for.remove(&name).unwrap_or_default());
         }
         let is_free = |name| !stuck.contains(&name);
-        freed.extend(crowds.extract_if(|it, _| names(it).any(is_free)).flat_map(|crowd| crowd.1));
+        freed.extend(groups.extract_if(|it, _| names(it).any(is_free)).flat_map(|group| group.1));
         if freed.is_empty() {
             break;
         }
@@ -48,7 +48,7 @@ fn names(ranks: &[Ranks]) -> impl Iterator<Item = Name> {
 }
 
 /// Drops both ends of every link between suspects on which something is on its way.
-pub fn drop_those_in_contact(suspects: &mut Suspects) {
+pub fn drop_those_with_traffic(suspects: &mut Suspects) {
     let names: BTreeSet<_> = suspects.values().map(|it| it.name).collect();
     let mut on_the_way = HashMap::<_, u64>::new();
     for suspect in suspects.values() {
@@ -64,20 +64,20 @@ pub fn drop_those_in_contact(suspects: &mut Suspects) {
     suspects.retain(|_, suspect| !busy.contains(&suspect.name));
 }
 
-/// Ranks of a tight knot of which each waits for the next, and the last for the first.
-pub fn cycle(knot: &Suspects) -> Vec<u32> {
-    let numbers: HashMap<_, _> = knot.iter().map(|(&number, it)| (it.name, number)).collect();
+/// A cycle among deadlocked ranks, in which each waits for the next, and the last for the first.
+pub fn cycle(deadlocked: &Suspects) -> Vec<u32> {
+    let numbers: HashMap<_, _> = deadlocked.iter().map(|(&number, it)| (it.name, number)).collect();
     let next = |number: u32| {
-        let own = &knot[&number];
+        let own = &deadlocked[&number];
         let helpers = || {
             let all = names(own.helpers.as_deref().unwrap_or_default());
             all.filter_map(|name| numbers.get(&name).copied()).filter(|&other| other != number)
         };
         // Ranks in the same collective do not wait for each other, but for one that is elsewhere.
-        helpers().find(|other| knot[other].waits != own.waits).or(helpers().next())
+        helpers().find(|other| deadlocked[other].waits != own.waits).or(helpers().next())
     };
     let (mut path, mut places) = (Vec::new(), HashMap::new());
-    let mut at = knot.keys().next().copied();
+    let mut at = deadlocked.keys().next().copied();
     while let Some(number) = at {
         if let Some(place) = places.insert(number, path.len()) {
             return path.split_off(place);

@@ -1,5 +1,5 @@
 //! What a job says about itself: what each rank is doing, whether ranks are deadlocked, and where
-//! their time went. Ranks describe themselves in [`note`]s, and the head puts those together.
+//! their time went. Ranks describe themselves in notes, and this module puts those together.
 //! Nothing here knows MPI: a call is a name, and a wait is a list of ranks.
 
 mod deadlock;

@@ -23,7 +23,7 @@ pub fn is_debugged() -> bool {
     skein_mpir_is_debugged() != 0
 }
 
-/// Makes this the table, and returns once a debugger that waits for it lets us go on.
+/// Publishes the table, and returns once a debugger that waits for it lets this process go on.
 pub fn publish(table: &Table) {
     let mut kept = HashMap::new();
     let mut keep = |text: &[u8]| {

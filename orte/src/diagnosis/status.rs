@@ -1,4 +1,4 @@
-//! A job at one moment, and the reports on it: that of `ompi-ps` and a time limit, and that of a
+//! The state of a job at one moment, and the reports on it for `ompi-ps`, a time limit and a
 //! deadlock. Ranks in the same state share a line.
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,19 +11,19 @@ use super::deadlock::{self, Suspects};
 use super::text::{self, plain};
 use crate::proto::note::{Activity, Wait};
 
-/// The most lines of states, of hints, and the most ranks of a cycle, in a report.
+/// A report's limits on the lines of states, the lines of hints and the ranks of a cycle.
 const MOST_STATES: usize = 40;
 const MOST_HINTS: usize = 8;
 const MOST_IN_CYCLE: usize = 10;
 
-/// This many ranks whose peers are equally far from them share a line.
+/// Ranks whose peers are at the same offset from them share a line, if there are at least so many.
 const FEWEST_SHIFTED: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Picture {
+pub struct JobStatus {
     pub command: String,
     pub elapsed: Duration,
-    /// By their numbers in the job.
+    /// The job's processes, in the order of their numbers.
     pub processes: Vec<Process>,
 }
 
@@ -40,12 +40,12 @@ pub struct Process {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum State {
     Unjoined,
-    /// It has joined, and does not answer.
+    /// The process has joined, and does not answer.
     Silent,
     Joined(Activity),
     Finalized,
     Exited,
-    /// It has joined through PMI, and tells nothing of itself.
+    /// The process has joined through PMI, and reports nothing about itself.
     OtherLibrary,
 }
 
@@ -57,7 +57,7 @@ impl Process {
         }
     }
 
-    /// What it is doing.
+    /// What the process is doing, in words.
     pub fn doing(&self) -> String {
         self.doing_with(&|peer| peer.to_string())
     }
@@ -82,7 +82,7 @@ impl Process {
         })
     }
 
-    /// The same with each peer as a distance round a ring of `size` ranks.
+    /// What the process is doing, with each peer written as its offset in a ring of `size` ranks.
     fn doing_as_any_rank(&self, size: u32) -> String {
         self.doing_with(&|peer| match (peer + size - self.rank) % size {
             0 => "r".into(),
@@ -120,7 +120,7 @@ pub fn listed(lines: Vec<String>, most: usize) -> String {
     lines.into_iter().take(most).chain(more).map(|line| format!("\n  {line}")).collect()
 }
 
-impl Picture {
+impl JobStatus {
     /// A line for each state, each after a line break.
     pub fn states(&self) -> String {
         let mut sizes = BTreeMap::<_, u32>::new();
@@ -148,7 +148,7 @@ impl Picture {
         listed(groups.into_iter().map(line).collect(), MOST_STATES)
     }
 
-    /// What may explain the waits, in the same form.
+    /// A line for each hint that may explain the waits, each after a line break.
     pub fn hints(&self) -> String {
         let mut ranks = BTreeMap::<_, Vec<_>>::new();
         for process in &self.processes {
@@ -166,16 +166,16 @@ impl Picture {
         listed(hints.into_iter().map(line).collect(), MOST_HINTS)
     }
 
-    /// The report of a deadlock among the ranks of `knot`.
-    pub fn deadlock(&self, knot: &Suspects) -> String {
+    /// The report of a deadlock among the ranks of `deadlocked`.
+    pub fn deadlock(&self, deadlocked: &Suspects) -> String {
         let process = |number: &u32| &self.processes[*number as usize];
-        let worlds = grouped(knot.keys().map(process), |_| String::new());
+        let worlds = grouped(deadlocked.keys().map(process), |_| String::new());
         let name = |(_, group): &(_, Vec<&Process>)| {
             named(group[0].world, &Vec::from_iter(group.iter().map(|it| it.rank)))
         };
         let stuck = Vec::from_iter(worlds.iter().map(name)).join(" and ");
 
-        let cycle = deadlock::cycle(knot);
+        let cycle = deadlock::cycle(deadlocked);
         let member = |number| named(process(number).world, &[process(number).rank]);
         let mut steps = Vec::from_iter(cycle.iter().take(MOST_IN_CYCLE).map(member));
         let more = cycle.len() - steps.len();

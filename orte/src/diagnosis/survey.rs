@@ -1,14 +1,14 @@
 //! Surveys of the ranks, and the proof of a deadlock. A state machine: notes and the time go in.
 //!
-//! Ranks that have stalled say so unasked. If only each other could release some of them, those are
-//! surveyed twice. Each must still be in the stint of its stall, and have polled in between. So all
-//! were blocked at one moment, each has looked in vain at all that the others had put in shared
-//! memory, and their tallies show that nothing is on a network.
+//! A rank that has stalled reports that unasked. Stalled ranks that only each other could release
+//! are surveyed twice. Each must still have the generation of its stall, and must have polled in
+//! between. Then all were blocked at one moment, each has seen all that the others had put in
+//! shared memory, and their tallies show that nothing is on a network.
 //!
-//! A rank that is surveyed says again that it has stalled, so a proof that fails is tried again.
+//! A surveyed rank reports its stall again, so a proof that fails is tried again.
 //!
-//! A snapshot wakes the ranks, and so ends their stints. Each says at once that it is still stalled,
-//! and the proof asks for the next snapshot to wait.
+//! A snapshot wakes the ranks, and so changes their generations. Each reports at once that it is
+//! still stalled, and the proof asks for the next snapshot to be delayed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,20 +21,20 @@ const GATHER: Duration = Duration::from_millis(300);
 /// The time between the two surveys, in which a sleeping rank polls at least three times.
 const BETWEEN: Duration = Duration::from_secs(1);
 /// How long a survey waits for a rank, which may be stopped.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What ranks have said, by their numbers.
 pub type Answers = BTreeMap<u32, Activity>;
 
 /// What the head is to do.
 #[derive(Debug, PartialEq)]
-pub enum Finding {
+pub enum Action {
     /// Survey these ranks.
     Ask { survey: u64, ranks: Vec<u32> },
-    /// The survey that [`Inquiry::survey`] began is over.
+    /// The survey that [`Surveyor::survey`] began is over.
     Surveyed { survey: u64, answers: Answers },
     /// These ranks will never go on.
-    Deadlock { knot: Suspects, answers: Answers },
+    Deadlock { deadlocked: Suspects, answers: Answers },
 }
 
 struct Survey {
@@ -56,7 +56,7 @@ enum Proof {
 }
 
 #[derive(Default)]
-pub struct Inquiry {
+pub struct Surveyor {
     stalled: Suspects,
     /// Whether a stall has come that has not been judged.
     has_news: bool,
@@ -65,16 +65,16 @@ pub struct Inquiry {
     settled: Duration,
     surveys: BTreeMap<u64, Survey>,
     last_survey: u64,
-    findings: Vec<Finding>,
+    actions: Vec<Action>,
 }
 
-impl Inquiry {
-    pub fn stalled(&mut self, rank: u32, blocked: Blocked) {
+impl Surveyor {
+    pub fn on_stalled(&mut self, rank: u32, blocked: Blocked) {
         self.stalled.insert(rank, blocked);
         self.has_news = true;
     }
 
-    pub fn answered(&mut self, rank: u32, survey: u64, activity: Activity) {
+    pub fn on_answer(&mut self, rank: u32, survey: u64, activity: Activity) {
         if let Some(survey) = self.surveys.get_mut(&survey)
             && survey.awaited.remove(&rank)
         {
@@ -83,13 +83,13 @@ impl Inquiry {
     }
 
     /// Notes that a rank has left, and will not answer.
-    pub fn left(&mut self, rank: u32) {
+    pub fn on_left(&mut self, rank: u32) {
         self.stalled.remove(&rank);
         self.surveys.values_mut().for_each(|survey| _ = survey.awaited.remove(&rank));
     }
 
     /// Notes that a snapshot is waking the ranks.
-    pub fn disturbed(&mut self, now: Duration) {
+    pub fn on_snapshot(&mut self, now: Duration) {
         self.settled = now + GATHER;
     }
 
@@ -103,7 +103,7 @@ impl Inquiry {
         self.last_survey += 1;
         let (survey, awaited) = (self.last_survey, ranks.iter().copied().collect());
         self.surveys.insert(survey, Survey { awaited, answers: Answers::new(), until });
-        self.findings.push(Finding::Ask { survey, ranks });
+        self.actions.push(Action::Ask { survey, ranks });
         survey
     }
 
@@ -121,7 +121,7 @@ impl Inquiry {
     }
 
     /// Takes the steps that are due. `members` lists the ranks that can answer.
-    pub fn act(&mut self, now: Duration, members: impl FnOnce() -> Vec<u32>) -> Vec<Finding> {
+    pub fn act(&mut self, now: Duration, members: impl FnOnce() -> Vec<u32>) -> Vec<Action> {
         let is_over = |_: &u64, it: &mut Survey| it.awaited.is_empty() || it.until <= now;
         for (survey, over) in Vec::from_iter(self.surveys.extract_if(.., is_over)) {
             self.conclude(survey, over.answers, now);
@@ -130,17 +130,17 @@ impl Inquiry {
             Proof::Idle if self.has_news => Proof::Gathering(now + GATHER),
             Proof::Gathering(until) | Proof::Settling(until) if until <= now => self.suspect(now),
             Proof::Resting(until, first) if until <= now => {
-                Proof::Second(self.survey(members(), now + PATIENCE), first)
+                Proof::Second(self.survey(members(), now + ANSWER_TIMEOUT), first)
             }
             proof => proof,
         };
-        std::mem::take(&mut self.findings)
+        std::mem::take(&mut self.actions)
     }
 
     fn suspect(&mut self, now: Duration) -> Proof {
         self.has_news = false;
         let mut suspects = self.stalled.clone();
-        deadlock::tighten(&mut suspects);
+        deadlock::drop_releasable(&mut suspects);
         if suspects.is_empty() {
             return Proof::Idle;
         }
@@ -148,47 +148,51 @@ impl Inquiry {
             return Proof::Settling(self.settled);
         }
         self.stalled.retain(|rank, _| !suspects.contains_key(rank));
-        Proof::First(self.survey(suspects.keys().copied().collect(), now + PATIENCE), suspects)
+        Proof::First(
+            self.survey(suspects.keys().copied().collect(), now + ANSWER_TIMEOUT),
+            suspects,
+        )
     }
 
     fn conclude(&mut self, survey: u64, answers: Answers, now: Duration) {
         match std::mem::take(&mut self.proof) {
             Proof::First(awaited, stalled) if awaited == survey => {
-                let first = knot_among(&answers, &stalled, |_, _| true);
+                let first = deadlocked_among(&answers, &stalled, |_, _| true);
                 if !first.is_empty() {
                     self.proof = Proof::Resting(now + BETWEEN, first);
                 }
             }
             Proof::Second(awaited, first) if awaited == survey => {
-                let knot = knot_among(&answers, &first, |first, second| {
-                    first.tallies == second.tallies && first.looks < second.looks
+                let deadlocked = deadlocked_among(&answers, &first, |first, second| {
+                    first.tallies == second.tallies && first.polls < second.polls
                 });
-                if !knot.is_empty() {
-                    self.findings.push(Finding::Deadlock { knot, answers });
+                if !deadlocked.is_empty() {
+                    self.actions.push(Action::Deadlock { deadlocked, answers });
                 }
             }
             proof => {
                 self.proof = proof;
-                self.findings.push(Finding::Surveyed { survey, answers });
+                self.actions.push(Action::Surveyed { survey, answers });
             }
         }
     }
 }
 
-/// The knot among the ranks that are in the same stint as `before`, and whose two states it `admits`.
-fn knot_among(
+/// The deadlocked ranks among those whose generation is unchanged since `before`, and whose two
+/// states pass the test `admits`.
+fn deadlocked_among(
     answers: &Answers,
     before: &Suspects,
     admits: fn(&Blocked, &Blocked) -> bool,
 ) -> Suspects {
     let blocked = before.iter().filter_map(|(&rank, before)| {
         let Activity::Blocked(now) = answers.get(&rank)? else { return None };
-        let is_same = (before.name, before.stint) == (now.name, now.stint);
+        let is_same = (before.name, before.generation) == (now.name, now.generation);
         (is_same && admits(before, now)).then(|| (rank, now.clone()))
     });
     let mut suspects = blocked.collect();
-    deadlock::tighten(&mut suspects);
-    deadlock::drop_those_in_contact(&mut suspects);
-    deadlock::tighten(&mut suspects);
+    deadlock::drop_releasable(&mut suspects);
+    deadlock::drop_those_with_traffic(&mut suspects);
+    deadlock::drop_releasable(&mut suspects);
     suspects
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::deadlock::{self, Suspects};
 use super::profile::Profiles;
-use super::status::{Picture, Process, State};
-use super::survey::{Finding, Inquiry};
+use super::status::{JobStatus, Process, State};
+use super::survey::{Action, Surveyor};
 use crate::proto::name::{JobId, Name};
 use crate::proto::note::{Activity, Blocked, Profile, Tally, Wait, runs};
 
@@ -17,8 +17,8 @@ fn blocked(rank: u32, helpers: &[u32]) -> Blocked {
     let (call, before, after) = ("MPI_Recv".into(), " from".into(), ", tag 0".into());
     Blocked {
         name: name(rank),
-        stint: 0,
-        looks: 1,
+        generation: 0,
+        polls: 1,
         lasted: Duration::ZERO,
         waits: vec![Wait { call, before, peer: helpers.first().copied(), after }],
         helpers: Some(runs(helpers.iter().copied().map(name))),
@@ -27,57 +27,57 @@ fn blocked(rank: u32, helpers: &[u32]) -> Blocked {
     }
 }
 
-fn knot_of(waits: &[(u32, &[u32])]) -> Vec<u32> {
+fn deadlocked_of(waits: &[(u32, &[u32])]) -> Vec<u32> {
     let mut suspects =
         waits.iter().map(|&(rank, helpers)| (rank, blocked(rank, helpers))).collect();
-    deadlock::tighten(&mut suspects);
+    deadlock::drop_releasable(&mut suspects);
     suspects.into_keys().collect()
 }
 
 #[test]
-fn a_knot_holds_those_that_no_free_rank_can_reach() {
-    assert_eq!(knot_of(&[(0, &[1]), (1, &[0]), (2, &[0]), (3, &[4])]), [0, 1, 2]);
-    assert_eq!(knot_of(&[(0, &[1]), (1, &[0, 2])]), []);
-    assert_eq!(knot_of(&[(0, &[0, 1, 2]), (1, &[2]), (2, &[3])]), []);
-    assert_eq!(knot_of(&[(5, &[5])]), [5]);
+fn ranks_that_no_free_rank_can_release_are_deadlocked() {
+    assert_eq!(deadlocked_of(&[(0, &[1]), (1, &[0]), (2, &[0]), (3, &[4])]), [0, 1, 2]);
+    assert_eq!(deadlocked_of(&[(0, &[1]), (1, &[0, 2])]), []);
+    assert_eq!(deadlocked_of(&[(0, &[0, 1, 2]), (1, &[2]), (2, &[3])]), []);
+    assert_eq!(deadlocked_of(&[(5, &[5])]), [5]);
 }
 
 #[test]
 fn a_proof_waits_for_a_snapshot_to_end_and_only_suspects_delay_the_next() {
-    let (mut inquiry, at) = (Inquiry::default(), Duration::from_millis);
-    let step = |inquiry: &mut Inquiry, now| {
-        let findings = inquiry.act(at(now), || vec![0, 1]);
-        (findings.len(), inquiry.needs_quiet())
+    let (mut surveyor, at) = (Surveyor::default(), Duration::from_millis);
+    let step = |surveyor: &mut Surveyor, now| {
+        let actions = surveyor.act(at(now), || vec![0, 1]);
+        (actions.len(), surveyor.needs_quiet())
     };
-    inquiry.stalled(0, blocked(0, &[1]));
-    inquiry.disturbed(at(200));
-    assert_eq!([0, 300].map(|now| step(&mut inquiry, now)), [(0, false); 2]);
-    inquiry.stalled(1, blocked(1, &[0]));
-    assert_eq!(step(&mut inquiry, 400), (0, false));
-    inquiry.disturbed(at(650));
-    assert_eq!(step(&mut inquiry, 700), (0, true));
-    assert_eq!(inquiry.deadline(), Some(at(950)));
-    assert_eq!(step(&mut inquiry, 950), (1, true));
+    surveyor.on_stalled(0, blocked(0, &[1]));
+    surveyor.on_snapshot(at(200));
+    assert_eq!([0, 300].map(|now| step(&mut surveyor, now)), [(0, false); 2]);
+    surveyor.on_stalled(1, blocked(1, &[0]));
+    assert_eq!(step(&mut surveyor, 400), (0, false));
+    surveyor.on_snapshot(at(650));
+    assert_eq!(step(&mut surveyor, 700), (0, true));
+    assert_eq!(surveyor.deadline(), Some(at(950)));
+    assert_eq!(step(&mut surveyor, 950), (1, true));
     // Neither answers.
-    assert_eq!(step(&mut inquiry, 5000), (0, false));
+    assert_eq!(step(&mut surveyor, 5000), (0, false));
 }
 
 #[test]
 fn a_ring_of_a_hundred_thousand_is_judged_and_takes_one_line() {
     const SIZE: u32 = 100_000;
     let mut ring: Suspects = (0..SIZE).map(|it| (it, blocked(it, &[(it + 1) % SIZE]))).collect();
-    deadlock::tighten(&mut ring);
+    deadlock::drop_releasable(&mut ring);
     let process = |(&rank, it): (&u32, &Blocked)| {
         let state = State::Joined(Activity::Blocked(it.clone()));
         Process { world: 0, rank, host: "a".into(), pid: None, state }
     };
     let processes = ring.iter().map(process).collect();
     let report =
-        Picture { command: String::new(), elapsed: Duration::ZERO, processes }.deadlock(&ring);
+        JobStatus { command: String::new(), elapsed: Duration::ZERO, processes }.deadlock(&ring);
     assert!(report.contains("\n  ranks 0-99999: each rank r in MPI_Recv from rank r+1, tag 0\n"));
     assert!(report.contains("rank 9 -> 99990 more -> rank 0") && report.lines().count() == 5);
     ring.remove(&(SIZE - 1));
-    deadlock::tighten(&mut ring);
+    deadlock::drop_releasable(&mut ring);
     assert!(ring.is_empty());
 }
 
@@ -86,11 +86,11 @@ const SIZE: u32 = 4;
 
 #[derive(Default)]
 struct Rank {
-    stint: u64,
-    looks: u64,
+    generation: u64,
+    polls: u64,
     calm: u32,
     told: bool,
-    /// For how many more ticks it computes, and is stopped.
+    /// For how many more ticks the rank computes, and for how many it is stopped.
     computes: u32,
     stopped: u32,
     sent: u64,
@@ -104,7 +104,12 @@ impl Rank {
             Tally { peer: name(left), sent: 0, received: self.received },
             Tally { peer: name(right), sent: self.sent, received: 0 },
         ];
-        Blocked { stint: self.stint, looks: self.looks, tallies, ..blocked(rank, &[left]) }
+        Blocked {
+            generation: self.generation,
+            polls: self.polls,
+            tallies,
+            ..blocked(rank, &[left])
+        }
     }
 }
 
@@ -114,7 +119,7 @@ fn verdict(seed: u64, on_a_network: bool, lost_at: u32) -> Option<u32> {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut ranks = Vec::from_iter((0..SIZE).map(|_| Rank::default()));
     ranks[0].computes = 1;
-    let mut inquiry = Inquiry::default();
+    let mut surveyor = Surveyor::default();
     let mut token: Option<(u32, u32)> = None;
     let mut asked: Vec<(u32, u64)> = Vec::new();
     let mut notes: Vec<(u32, u32, Option<u64>, Activity)> = Vec::new();
@@ -128,18 +133,18 @@ fn verdict(seed: u64, on_a_network: bool, lost_at: u32) -> Option<u32> {
                 rank.stopped -= 1;
                 continue;
             }
-            let mut tell = |survey, activity| {
+            let mut reply = |survey, activity| {
                 let last = notes.iter().filter(|note| note.1 == number).map(|note| note.0).max();
                 let delay = random.u32(..if is_stormy { 30 } else { 2 });
                 notes.push((last.unwrap_or(0).max(tick + delay), number, survey, activity));
             };
             for (_, survey) in asked.extract_if(.., |ask| ask.0 == number) {
                 let asleep = Activity::Blocked(rank.state(number));
-                tell(Some(survey), if rank.computes > 0 { Activity::Computing } else { asleep });
+                reply(Some(survey), if rank.computes > 0 { Activity::Computing } else { asleep });
                 rank.told = false;
             }
-            if rank.computes == 0 && rank.looks > 0 && !rank.told && rank.calm >= 20 {
-                tell(None, Activity::Blocked(rank.state(number)));
+            if rank.computes == 0 && rank.polls > 0 && !rank.told && rank.calm >= 20 {
+                reply(None, Activity::Blocked(rank.state(number)));
                 (rank.told, rank.calm) = (true, 0);
             }
             // The service thread answers even if the program's thread gets no processor.
@@ -158,31 +163,32 @@ fn verdict(seed: u64, on_a_network: bool, lost_at: u32) -> Option<u32> {
                 rank.received += u64::from(on_a_network);
                 rank.computes = random.u32(1..60);
             } else {
-                rank.looks += 1;
+                rank.polls += 1;
                 continue;
             }
-            (rank.stint, rank.looks, rank.calm, rank.told) = (rank.stint + 1, 0, 0, false);
+            (rank.generation, rank.polls, rank.calm, rank.told) =
+                (rank.generation + 1, 0, 0, false);
         }
         for (_, rank, survey, activity) in notes.extract_if(.., |note| note.0 <= tick) {
             match (survey, activity) {
-                (None, Activity::Blocked(blocked)) => inquiry.stalled(rank, blocked),
-                (survey, activity) => inquiry.answered(rank, survey.unwrap(), activity),
+                (None, Activity::Blocked(blocked)) => surveyor.on_stalled(rank, blocked),
+                (survey, activity) => surveyor.on_answer(rank, survey.unwrap(), activity),
             }
         }
-        for finding in inquiry.act(TICK * tick, || (0..SIZE).collect()) {
-            match finding {
-                Finding::Ask { survey, ranks } => {
+        for action in surveyor.act(TICK * tick, || (0..SIZE).collect()) {
+            match action {
+                Action::Ask { survey, ranks } => {
                     asked.extend(ranks.into_iter().map(|it| (it, survey)))
                 }
-                Finding::Deadlock { knot, .. } => {
+                Action::Deadlock { deadlocked, .. } => {
                     assert!(
                         token.is_none() && ranks.iter().all(|it| it.computes == 0),
                         "seed {seed}"
                     );
-                    assert_eq!(knot.len(), SIZE as usize);
+                    assert_eq!(deadlocked.len(), SIZE as usize);
                     return Some(tick);
                 }
-                Finding::Surveyed { .. } => unreachable!("nobody else has asked"),
+                Action::Surveyed { .. } => unreachable!("nobody else has asked"),
             }
         }
     }

@@ -18,7 +18,7 @@ pub struct Timeline {
     file: io::Result<BufWriter<File>>,
     /// Times count from here, in nanoseconds since 1970.
     origin: u64,
-    /// The processes that have their titles.
+    /// The processes whose names have been written.
     titled: BTreeSet<u32>,
 }
 

@@ -3,7 +3,7 @@
 //! commands and a deadline come out.
 //!
 //! A rank may run several MPI programs one after another. The Nth programs of all ranks form
-//! *round* N, which is a job of its own to them.
+//! *round* N, which they see as a job of its own.
 //!
 //! Spawned processes are ranks too, numbered on from the last. `worlds` tells them apart.
 //!
@@ -22,12 +22,12 @@ use nix::sys::signal::Signal;
 
 use self::autor::Faults;
 use self::worlds::World;
-pub use self::worlds::{PATRON, Stage};
+pub use self::worlds::{EXTERNAL_REQUESTER, Stage};
 use crate::proto::host::{Command, Event, Exit, Failure, Kind};
 use crate::proto::name::JobId;
 use crate::proto::rank::{Reply, Request, abort_status};
 
-/// After a rank fails, the others get this long to say their last words and go by themselves.
+/// After a rank fails, the others get this long to write their last output and exit by themselves.
 const SETTLE: Duration = Duration::from_millis(200);
 /// How long other faults are gathered before a job halts.
 const WINDOW: Duration = Duration::from_millis(20);
@@ -38,7 +38,7 @@ const LINGER: Duration = Duration::from_secs(3);
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 const TIMEOUT_STATUS: u8 = 110;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Default, Clone, Copy)]
 pub struct Rules {
     pub timeout: Option<Duration>,
     /// The time between SIGTERM and SIGKILL.
@@ -47,7 +47,7 @@ pub struct Rules {
     pub require_finalize: bool,
     /// Whether a fault halts the job instead of ending it.
     pub may_restart: bool,
-    /// In a job of more ranks, a fence delivers only the values of the same node's.
+    /// In a job with more ranks than this, a fence delivers only the values of a rank's own node.
     pub direct_modex_cutoff: u32,
     /// Whether the ranks must encrypt their traffic between hosts.
     pub encrypts: bool,
@@ -55,27 +55,28 @@ pub struct Rules {
 
 /// What the ranks of one node are told about it.
 #[derive(Debug, Clone)]
-pub struct Site {
+pub struct NodeInfo {
     pub hostname: String,
     pub oversubscribed: bool,
 }
 
 #[derive(Debug, Default)]
 struct Rank {
-    /// The index of its world.
+    /// The index of the rank's world.
     world: usize,
     app: u32,
     node: u32,
-    /// How many rounds it has left behind; it is in the next if `joined`.
+    /// How many rounds the rank has finished. If it is `joined`, it is in the next.
     round: u32,
     joined: bool,
-    /// Whether it last joined through PMI, on another MPI library.
+    /// Whether the rank last joined through PMI, on another MPI library.
     by_pmi: bool,
     exited: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 enum Phase {
+    #[default]
     Running,
     /// This rank failed first, but we do not know how yet.
     AwaitingExit(u32),
@@ -87,16 +88,16 @@ enum Phase {
     Over,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Job {
     id: JobId,
     universe_size: u32,
     worlds: Vec<World>,
     /// The nodes that have had ranks.
     hosts: BTreeSet<u32>,
-    /// How many of the nodes' launches have ranks that run, and are not quiet.
+    /// Of the launches on all nodes, how many have running ranks, and how many have output open.
     running: usize,
-    noisy: usize,
+    with_open_output: usize,
     rules: Rules,
     ranks: Vec<Rank>,
     phase: Phase,
@@ -106,14 +107,14 @@ pub struct Job {
     /// The lowest rank whose non-zero status was not allowed to end the job.
     tolerated: Option<(u32, Failure)>,
     interrupted: bool,
-    /// How long the job outlives its time limit, so that it can be looked at.
-    pub reprieve: Duration,
-    /// The faults so far, by rank; lost hosts have none. And when the first came.
+    /// How long the job outlives its time limit, so that the ranks' stacks can be read.
+    pub grace_period: Duration,
+    /// The faults so far by rank, with lost hosts under `None`, and the time of the first.
     faults: BTreeMap<Option<u32>, Vec<Failure>>,
     failed_at: Duration,
-    /// The signals that `mpirun` has passed on. To die of one is no fault.
+    /// The signals that `mpirun` has forwarded. A rank that dies of one is not restarted.
     forwarded: BTreeSet<i32>,
-    /// When the user is to be told of each spawn if it is still awaited, and its world.
+    /// For each spawn, when to warn the user that it is slow, and the index of its world.
     slow_spawns: VecDeque<(Duration, usize)>,
     commands: Vec<Command>,
     notices: Vec<String>,
@@ -122,38 +123,17 @@ pub struct Job {
 impl Job {
     /// A job with no ranks yet. Its time limit runs from now.
     pub fn new(id: JobId, rules: Rules) -> Self {
-        Self {
-            id,
-            universe_size: 0,
-            worlds: Vec::new(),
-            hosts: BTreeSet::new(),
-            running: 0,
-            noisy: 0,
-            rules,
-            ranks: Vec::new(),
-            phase: Phase::Running,
-            until: None,
-            cause: None,
-            tolerated: None,
-            interrupted: false,
-            reprieve: Duration::ZERO,
-            faults: BTreeMap::new(),
-            failed_at: Duration::ZERO,
-            forwarded: BTreeSet::new(),
-            slow_spawns: VecDeque::new(),
-            commands: Vec::new(),
-            notices: Vec::new(),
-        }
+        Self { id, rules, ..Self::default() }
     }
 
-    /// Gives the job its ranks, each as its program and its index in `sites`.
+    /// Gives the job its ranks, each as its program and its index in `node_infos`.
     pub fn place(
         &mut self,
         ranks: impl Iterator<Item = (u32, u32)>,
-        sites: Vec<Site>,
+        node_infos: Vec<NodeInfo>,
         universe_size: u32,
     ) {
-        self.populate(self.id, ranks, sites, None);
+        self.populate(self.id, ranks, node_infos, None);
         self.universe_size = universe_size;
     }
 
@@ -162,7 +142,7 @@ impl Job {
         *self = Self::new(id, Rules { may_restart, ..self.rules });
     }
 
-    /// Why the job has halted, once after it has.
+    /// The faults that have halted the job. They are returned only once.
     pub fn take_faults(&mut self) -> Option<Faults> {
         (self.is_halted() && !self.faults.is_empty()).then(|| Faults {
             failures: std::mem::take(&mut self.faults).into_values().flatten().collect(),
@@ -196,11 +176,11 @@ impl Job {
     /// When [`tick`](Self::tick) is next due.
     pub fn deadline(&self) -> Option<Duration> {
         let spawn = self.slow_spawns.front().map(|&(due, _)| due);
-        let limit = self.rules.timeout.map(|limit| limit + self.reprieve);
+        let limit = self.rules.timeout.map(|limit| limit + self.grace_period);
         self.until.into_iter().chain(limit).chain(spawn).min()
     }
 
-    /// When the time runs out, unless it has.
+    /// When the job's time runs out, or `None` if it has no limit or the limit has passed.
     pub fn time_limit(&self) -> Option<Duration> {
         self.rules.timeout
     }
@@ -224,41 +204,36 @@ impl Job {
                 self.fail_at(None, failure, now)
             }
             Event::Failed(failure) if failure.kind == Kind::Fault && self.is_halted() => {
-                // Once the faults are taken, the recovery notes it.
-                if !self.faults.is_empty() {
-                    self.faults.entry(None).or_default().push(failure);
+                // Once the faults have been taken, `autor` records a lost host itself.
+                if self.faults.is_empty() {
+                    return;
                 }
+                self.faults.entry(None).or_default().push(failure);
             }
             // Even at the very end, a lost host may have taken output with it.
             Event::Failed(failure) => self.interrupt(failure, now),
             _ if self.is_over() || self.is_halted() => {}
-            event if self.is_stillborn(&event) => {}
-            Event::Unstarted { .. } => {}
-            Event::Request { rank, request } => self.request(rank, request, now),
+            event if self.on_failed_spawn(&event) => {}
+            Event::Request { rank, request } => self.on_request(rank, request, now),
             Event::JoinedByPmi { rank } => self.join(rank, true, now),
-            Event::Vanished { rank } => self.vanished(rank, now),
-            Event::Exited { rank, exit } => self.exited(rank, exit, now),
+            Event::Vanished { rank } => self.on_vanished(rank, now),
+            Event::Exited { rank, exit } => self.on_exited(rank, exit, now),
             Event::AllExited => {
                 self.running = self.running.saturating_sub(1);
                 if self.running == 0 && self.phase == Phase::Running {
                     self.enter(Phase::Lingering, now + LINGER);
                 }
             }
-            Event::Quiet if self.noisy > 1 => self.noisy -= 1,
+            Event::Quiet if self.with_open_output > 1 => self.with_open_output -= 1,
             Event::Quiet if self.will_halt() => self.halt(),
             Event::Quiet => self.finish(),
-            Event::Started(_) | Event::Cleared { .. } | Event::Signalled(_) => {}
-            Event::Snapc { .. } | Event::Drained { .. } | Event::Cut { .. } => {}
-            Event::Restorable { .. }
-            | Event::JournalFull { .. }
-            | Event::Unwatched(_)
-            | Event::Traced(_) => {}
-            Event::Output { .. } | Event::Closed { .. } | Event::InputTaken { .. } => {}
+            // The other events do not concern the life of the job.
+            _ => {}
         }
     }
 
     pub fn tick(&mut self, now: Duration) {
-        if let Some(limit) = self.rules.timeout.take_if(|limit| *limit + self.reprieve <= now) {
+        if let Some(limit) = self.rules.timeout.take_if(|limit| *limit + self.grace_period <= now) {
             let seconds = limit.as_secs_f64();
             let message = format!("the job timed out after {seconds} s; --timeout sets this limit");
             self.interrupted = true;
@@ -281,8 +256,9 @@ impl Job {
         }
     }
 
-    /// `mpirun` was told to stop. A second signal does not wait for the ranks.
-    pub fn signalled(&mut self, signal: i32, now: Duration) {
+    /// Ends the job because `mpirun` got a signal. After a second one, it does not wait for the
+    /// ranks.
+    pub fn on_signal(&mut self, signal: i32, now: Duration) {
         if std::mem::replace(&mut self.interrupted, true) {
             return self.finish();
         }
@@ -290,8 +266,8 @@ impl Job {
         self.interrupt(Failure::new(128 + signal as u8, message), now);
     }
 
-    /// `mpirun` was killed, so the ranks are, and nobody is left to tell.
-    pub fn orphaned(&mut self) {
+    /// Kills the ranks at once and prints nothing, because `mpirun` itself was killed.
+    pub fn on_mpirun_killed(&mut self) {
         self.interrupted = true;
         self.cause = Some(Failure::new(KILLED, ""));
         self.finish();
@@ -310,7 +286,7 @@ impl Job {
         }
     }
 
-    fn request(&mut self, rank: u32, request: Request, now: Duration) {
+    fn on_request(&mut self, rank: u32, request: Request, now: Duration) {
         let (ranks, reply) = match request {
             Request::Join { .. } => return self.join(rank, false, now),
             Request::Fence { values } => {
@@ -335,8 +311,9 @@ impl Job {
                 }
                 (vec![rank], Reply::Done)
             }
-            Request::Stranded { message } => {
-                let failure = Failure { kind: Kind::Stranded, ..self.aborted(rank, 1, &message) };
+            Request::Unreachable { message } => {
+                let failure =
+                    Failure { kind: Kind::Unreachable, ..self.aborted(rank, 1, &message) };
                 self.fail(rank, failure, now);
                 (vec![rank], Reply::Done)
             }
@@ -365,7 +342,7 @@ impl Job {
         self.check_fences(now);
     }
 
-    fn vanished(&mut self, rank: u32, now: Duration) {
+    fn on_vanished(&mut self, rank: u32, now: Duration) {
         if !self.rules.require_finalize {
             self.leave(rank, now);
         } else if self.ranks[rank as usize].exited {
@@ -375,7 +352,7 @@ impl Job {
         }
     }
 
-    fn exited(&mut self, rank: u32, exit: Exit, now: Duration) {
+    fn on_exited(&mut self, rank: u32, exit: Exit, now: Duration) {
         tracing::info!("rank {rank} ended: {exit:?}");
         let state = &mut self.ranks[rank as usize];
         state.exited = true;
@@ -409,7 +386,8 @@ impl Job {
         self.fail_at(Some(rank), failure, now);
     }
 
-    /// The same for a rank, or else a host.
+    /// Records the failure of a rank, or with `None` of a host, and decides if it is the job's
+    /// cause.
     fn fail_at(&mut self, rank: Option<u32>, failure: Failure, now: Duration) {
         let is_news = rank.is_none() || !self.faults.contains_key(&rank);
         let is_cause = match (self.phase, &self.cause) {
@@ -417,8 +395,9 @@ impl Job {
             (Phase::AwaitingExit(awaited), _) => rank.is_none_or(|rank| rank == awaited),
             (Phase::Settling, Some(cause)) if self.can_halt() && is_news => match cause.kind {
                 Kind::Fault => false,
-                Kind::Stranded => failure.kind != Kind::Stranded,
-                // A rank can trip over a killed one before we hear of it. No abort causes a SIGKILL.
+                Kind::Unreachable => failure.kind != Kind::Unreachable,
+                // A rank may abort over a killed peer before the kill is reported, but no abort
+                // causes a SIGKILL.
                 Kind::Final => failure.kind == Kind::Fault && failure.status == KILLED,
             },
             _ => false,

@@ -9,13 +9,13 @@ use crate::proto::rank::{Records, Values};
 pub struct Store {
     /// The fences that some rank waits in, by round.
     open: BTreeMap<u32, BTreeMap<u32, Values>>,
-    /// The round of the last whole fence, and by rank what its fences have brought.
+    /// The round of the last complete fence, and the values that each rank has put in that round.
     round: u32,
     known: Vec<Values>,
 }
 
 impl Store {
-    /// Records an arrival, and says whether it was the last of `size`.
+    /// Records that a rank has entered a fence, and returns whether it was the last of `size`.
     pub fn arrive(&mut self, round: u32, rank: u32, values: Values, size: usize) -> bool {
         let arrived = self.open.entry(round).or_default();
         arrived.insert(rank, values);
@@ -32,7 +32,7 @@ impl Store {
         true
     }
 
-    /// The values of those of `ranks` that the job has.
+    /// The values of each of `ranks`, leaving out ranks that do not exist.
     pub fn records(&self, ranks: impl IntoIterator<Item = u32>) -> Records {
         let record = |rank| Some((rank, self.known.get(rank as usize)?.clone()));
         ranks.into_iter().filter_map(record).collect()

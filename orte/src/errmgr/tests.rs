@@ -20,9 +20,9 @@ fn job_on_hosts(size: usize, per_host: usize) -> Job {
         encrypts: false,
     };
     let mut job = Job::new(JobId(100), rules);
-    let site = Site { hostname: "here".into(), oversubscribed: false };
+    let node_info = NodeInfo { hostname: "here".into(), oversubscribed: false };
     let ranks = (0..size).map(|rank| (0, (rank / per_host) as u32));
-    job.place(ranks, vec![site; size.div_ceil(per_host)], size as u32);
+    job.place(ranks, vec![node_info; size.div_ceil(per_host)], size as u32);
     job
 }
 
@@ -146,8 +146,8 @@ fn start_up_costs_each_rank_the_same_in_a_job_of_any_size() {
 #[test]
 fn a_spawn_that_waits_long_names_the_process() {
     let mut job = job(1);
-    let site = Site { hostname: "here".into(), oversubscribed: false };
-    job.add_world(JobId(7), [(0, 0); 2].into_iter(), vec![site], 3, (0, "port".into()), NOW);
+    let node_info = NodeInfo { hostname: "here".into(), oversubscribed: false };
+    job.add_world(JobId(7), [(0, 0); 2].into_iter(), vec![node_info], 3, (0, "port".into()), NOW);
     job.handle(Event::Request { rank: 1, request: JOIN }, NOW);
     job.tick(job.deadline().unwrap());
     assert!(job.take_notices()[0].contains("waits for spawned rank 1 on here"));

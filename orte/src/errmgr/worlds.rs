@@ -9,35 +9,36 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::store::Store;
-use super::{Job, Phase, Rank, Site, signal_name};
+use super::{Job, NodeInfo, Phase, Rank, signal_name};
 use crate::proto::host::{Command, Event, Exit, Failure};
 use crate::proto::name::JobId;
 use crate::proto::nodes::Nodes;
 use crate::proto::rank::{Reply, Values, Welcome};
 
-/// The number of a process outside the job that has asked for a spawn.
-pub const PATRON: u32 = u32::MAX;
+/// The number that stands for a process outside the job that has asked for a spawn.
+pub const EXTERNAL_REQUESTER: u32 = u32::MAX;
 
 /// How long a spawn waits for its processes before the user is told.
 const SLOW_SPAWN: Duration = Duration::from_secs(30);
 
-/// How many ranks' values answer a request for one's. Neighbours tend to be wanted together.
+/// How many ranks' values are sent in answer to a fetch, since neighbours are often wanted too.
 const FETCHED_TOGETHER: u32 = 16;
 
 #[derive(Debug)]
 pub(super) struct World {
     id: JobId,
     ranks: Range<u32>,
-    sites: Vec<Site>,
+    node_infos: Vec<NodeInfo>,
     nodes: Nodes,
     store: Store,
-    /// The most rounds that a rank has left behind, and the first that did. An exit leaves them all.
+    /// The most rounds that any rank has finished, and the first rank that did. An exit counts as
+    /// finishing every round.
     furthest: (u32, u32),
-    /// What a spawned world finds its parents by.
+    /// The text by which a spawned world finds its parents.
     parent: Option<String>,
-    birth: Birth,
+    spawn: SpawnState,
     /// The latest round that a rank has joined, and the first rank that did.
-    opener: Option<(u32, u32)>,
+    first_joiner: Option<(u32, u32)>,
 }
 
 impl World {
@@ -49,9 +50,9 @@ impl World {
 }
 
 #[derive(Debug)]
-enum Birth {
-    Awaited { asker: u32, missing: usize },
-    Over,
+enum SpawnState {
+    Awaited { requester: u32, missing: usize },
+    Done,
     Failed,
 }
 
@@ -108,25 +109,25 @@ impl Job {
         self.ranks.iter().filter(is_busy).map(|rank| rank.node).collect()
     }
 
-    /// Adds the ranks that `asker` has spawned, as [`place`](Self::place) does the first.
+    /// Adds the ranks that `requester` has spawned, in the form that [`place`](Self::place) takes.
     pub fn add_world(
         &mut self,
         id: JobId,
         ranks: impl Iterator<Item = (u32, u32)>,
-        sites: Vec<Site>,
+        node_infos: Vec<NodeInfo>,
         universe_size: u32,
-        (asker, parent): (u32, String),
+        (requester, parent): (u32, String),
         now: Duration,
     ) {
         self.slow_spawns.push_back((now + SLOW_SPAWN, self.worlds.len()));
-        self.populate(id, ranks, sites, Some((asker, parent)));
+        self.populate(id, ranks, node_infos, Some((requester, parent)));
         (self.phase, self.until, self.universe_size) = (Phase::Running, None, universe_size);
     }
 
     /// Names a process that a spawn has long been waiting for. It may only be slow, so the wait goes on.
     pub(super) fn report_slow_spawns(&mut self, now: Duration) {
         while let Some((_, world)) = self.slow_spawns.pop_front_if(|(due, _)| *due <= now) {
-            let World { birth: Birth::Awaited { .. }, ranks, .. } = &self.worlds[world] else {
+            let World { spawn: SpawnState::Awaited { .. }, ranks, .. } = &self.worlds[world] else {
                 continue;
             };
             if let Some(rank) = ranks.clone().find(|&rank| self.stage(rank) == Stage::Unjoined) {
@@ -140,9 +141,9 @@ impl Job {
         }
     }
 
-    /// Tells `asker` why it has spawned nothing.
-    pub fn refuse_spawn(&mut self, asker: u32, why: String) {
-        self.commands.push(Command::Reply { ranks: vec![asker], reply: Reply::Refused(why) });
+    /// Tells `requester` why it has spawned nothing.
+    pub fn refuse_spawn(&mut self, requester: u32, why: String) {
+        self.commands.push(Command::Reply { ranks: vec![requester], reply: Reply::Refused(why) });
         if self.ranks.is_empty() {
             self.finish();
         }
@@ -152,7 +153,7 @@ impl Job {
         &mut self,
         id: JobId,
         ranks: impl Iterator<Item = (u32, u32)>,
-        sites: Vec<Site>,
+        node_infos: Vec<NodeInfo>,
         parent: Option<(u32, String)>,
     ) {
         let (first, world) = (self.ranks.len(), self.worlds.len());
@@ -160,23 +161,25 @@ impl Job {
         let nodes: Vec<_> = self.ranks[first..].iter().map(|rank| rank.node).collect();
         let hosts: BTreeSet<_> = nodes.iter().copied().collect();
         self.running += hosts.len();
-        self.noisy += hosts.len();
+        self.with_open_output += hosts.len();
         self.hosts.extend(hosts);
         let ranks = first as u32..self.ranks.len() as u32;
-        let (asker, parent) = parent.unzip();
-        let birth =
-            asker.map_or(Birth::Over, |asker| Birth::Awaited { asker, missing: ranks.len() });
+        let (requester, parent) = parent.unzip();
+        let spawn = requester.map_or(SpawnState::Done, |requester| SpawnState::Awaited {
+            requester,
+            missing: ranks.len(),
+        });
         let (nodes, store, furthest) = (Nodes::new(&nodes), Store::default(), (0, 0));
         self.worlds.push(World {
             id,
             ranks,
-            sites,
+            node_infos,
             nodes,
             store,
             furthest,
             parent,
-            birth,
-            opener: None,
+            spawn,
+            first_joiner: None,
         });
     }
 
@@ -184,8 +187,9 @@ impl Job {
     pub(super) fn join(&mut self, rank: u32, by_pmi: bool, now: Duration) {
         let state = &mut self.ranks[rank as usize];
         state.by_pmi = by_pmi;
-        let (round, opener) = (state.round, &mut self.worlds[state.world].opener);
-        let (_, first) = *opener.insert(opener.filter(|it| it.0 >= round).unwrap_or((round, rank)));
+        let (round, first_joiner) = (state.round, &mut self.worlds[state.world].first_joiner);
+        let (_, first) =
+            *first_joiner.insert(first_joiner.filter(|it| it.0 >= round).unwrap_or((round, rank)));
         let other = &self.ranks[first as usize];
         if other.joined && other.round == round && other.by_pmi != by_pmi {
             let (theirs, ours) = if by_pmi { (rank, first) } else { (first, rank) };
@@ -195,7 +199,7 @@ impl Job {
                 self.name(theirs),
                 self.name(ours)
             );
-            // It gets no reply, and waits to be ended with the others.
+            // The rank gets no reply, and waits to be ended with the others.
             return self.fail(rank, Failure::new(1, message), now);
         }
         let reply = self.welcome(rank);
@@ -210,7 +214,7 @@ impl Job {
     /// PMI. Other libraries wait for the ranks of their host in shared memory, and not in a fence.
     pub(super) fn check_absence(&mut self, rank: u32, now: Duration) {
         let state = &self.ranks[rank as usize];
-        let Some((round, first)) = self.worlds[state.world].opener else { return };
+        let Some((round, first)) = self.worlds[state.world].first_joiner else { return };
         let waiter = &self.ranks[first as usize];
         let is_absent = state.exited && !state.joined && state.round <= round;
         if is_absent && waiter.joined && waiter.by_pmi && self.phase == Phase::Running {
@@ -224,14 +228,14 @@ impl Job {
         self.ranks[rank as usize].joined = true;
         let state = &self.ranks[rank as usize];
         let world = &mut self.worlds[state.world];
-        if let Birth::Awaited { asker, missing } = &mut world.birth {
+        if let SpawnState::Awaited { requester, missing } = &mut world.spawn {
             *missing -= usize::from(state.round == 0);
             if *missing == 0 {
-                self.commands.push(Command::Reply { ranks: vec![*asker], reply: Reply::Done });
-                world.birth = Birth::Over;
+                self.commands.push(Command::Reply { ranks: vec![*requester], reply: Reply::Done });
+                world.spawn = SpawnState::Done;
             }
         }
-        let Site { hostname, oversubscribed } = world.sites[state.node as usize].clone();
+        let NodeInfo { hostname, oversubscribed } = world.node_infos[state.node as usize].clone();
         Reply::Welcome(Welcome {
             job: JobId(world.id.0.wrapping_add(state.round.into())),
             first: world.ranks.start,
@@ -245,7 +249,7 @@ impl Job {
         })
     }
 
-    /// Notes that a rank has come to a fence. After the last, all are answered.
+    /// Records that a rank has entered a fence. Once the last has, all are answered.
     pub(super) fn arrive(&mut self, rank: u32, values: Values) {
         let state = &self.ranks[rank as usize];
         let world = &mut self.worlds[state.world];
@@ -255,20 +259,20 @@ impl Job {
         }
         // A PMI client asks for a key without saying which rank put it, so it needs all values.
         let is_large = size > self.rules.direct_modex_cutoff as usize && !state.by_pmi;
-        let mut audiences = BTreeMap::<_, Vec<_>>::new();
+        let mut recipients = BTreeMap::<_, Vec<_>>::new();
         for rank in world.ranks.clone() {
             let node = is_large.then(|| self.ranks[rank as usize].node);
-            audiences.entry(node).or_default().push(rank);
+            recipients.entry(node).or_default().push(rank);
         }
-        for ranks in audiences.into_values() {
+        for ranks in recipients.into_values() {
             let reply = Reply::Fenced(world.store.records(ranks.iter().map(|rank| rank - first)));
             self.commands.push(Command::Reply { ranks, reply });
         }
     }
 
     /// The answer to a rank that asks for the values of `other`, a rank of its own world.
-    pub(super) fn fetch(&self, asker: u32, other: u32) -> Reply {
-        let store = &self.worlds[self.ranks[asker as usize].world].store;
+    pub(super) fn fetch(&self, requester: u32, other: u32) -> Reply {
+        let store = &self.worlds[self.ranks[requester as usize].world].store;
         let first = other - other % FETCHED_TOGETHER;
         let records = store.records(first..=first + (FETCHED_TOGETHER - 1));
         match records.iter().any(|record| record.0 == other) {
@@ -277,19 +281,20 @@ impl Job {
         }
     }
 
-    /// Takes an event that makes a spawn fail, or that is about a rank of one that has.
-    pub(super) fn is_stillborn(&mut self, event: &Event) -> bool {
+    /// Handles an event that makes a spawn fail, or that concerns a rank of a failed spawn. Returns
+    /// false for any other event.
+    pub(super) fn on_failed_spawn(&mut self, event: &Event) -> bool {
         let Some(rank) = event.rank() else { return false };
         let index = self.ranks[rank as usize].world;
         let refusal = || Reply::Refused("the spawn that started this process has failed".into());
-        let asker = match (&self.worlds[index].birth, event) {
-            (Birth::Over, _) => return false,
-            (Birth::Awaited { asker, .. }, _) => Some(*asker),
-            (Birth::Failed, Event::Request { .. } | Event::JoinedByPmi { .. }) => {
+        let requester = match (&self.worlds[index].spawn, event) {
+            (SpawnState::Done, _) => return false,
+            (SpawnState::Awaited { requester, .. }, _) => Some(*requester),
+            (SpawnState::Failed, Event::Request { .. } | Event::JoinedByPmi { .. }) => {
                 self.commands.push(Command::Reply { ranks: vec![rank], reply: refusal() });
                 return true;
             }
-            (Birth::Failed, _) => None,
+            (SpawnState::Failed, _) => None,
         };
         let name = self.name(rank);
         let why = match event {
@@ -306,17 +311,17 @@ impl Job {
                     signal_name(*signal)
                 )
             }
-            _ => return asker.is_none(),
+            _ => return requester.is_none(),
         };
         self.ranks[rank as usize].exited = true;
-        if let Some(asker) = asker {
+        if let Some(requester) = requester {
             let world = &mut self.worlds[index];
-            (world.birth, world.store) = (Birth::Failed, Store::default());
+            (world.spawn, world.store) = (SpawnState::Failed, Store::default());
             let ranks: Vec<_> = world.ranks.clone().collect();
             self.commands.push(Command::Kill { ranks: ranks.clone() });
-            // A program that a script has started outlives it, and waits in its fence.
+            // A program that a killed script had started lives on, and waits in its fence.
             self.commands.push(Command::Reply { ranks, reply: refusal() });
-            self.refuse_spawn(asker, why);
+            self.refuse_spawn(requester, why);
         }
         true
     }
@@ -328,12 +333,12 @@ impl Job {
         let hopeless = { waiting }.find_map(|(world, (round, waiter))| {
             let (_, rank) = Some(world.furthest).filter(|&(rounds, _)| rounds > round)?;
             let state = &self.ranks[rank as usize];
-            let deed = if state.round > round || state.joined {
+            let what = if state.round > round || state.joined {
                 format!("left the job while rank {waiter} waits for it")
             } else {
                 never_joined(waiter)
             };
-            Some((rank, Failure::new(1, format!("{} {deed}", self.name(rank)))))
+            Some((rank, Failure::new(1, format!("{} {what}", self.name(rank)))))
         });
         if let Some((rank, failure)) = hopeless {
             // After another failure this is only its consequence.
@@ -355,7 +360,7 @@ impl Job {
 
     pub fn hostname(&self, rank: u32) -> &str {
         let rank = &self.ranks[rank as usize];
-        &self.worlds[rank.world].sites[rank.node as usize].hostname
+        &self.worlds[rank.world].node_infos[rank.node as usize].hostname
     }
 }
 

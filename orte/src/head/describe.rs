@@ -12,7 +12,7 @@ use crate::rmaps::{Map, Policy, Spread};
 use crate::sstore::{Description, Program};
 use crate::sys::working_directory;
 
-/// The checkpoint flags are parameters, and so are recorded with the others.
+/// Describes the job. The checkpoint flags are parameters, and so are recorded with the others.
 pub fn describe(plan: &Plan, job: JobId, map: &Map, launch: &Launch) -> Result<Description> {
     let here = working_directory()?;
     let hosts = hosts(plan.allocation, plan.policy, map);
@@ -32,7 +32,7 @@ pub fn describe(plan: &Plan, job: JobId, map: &Map, launch: &Launch) -> Result<D
         parameters.retain(|(known, _)| *known != name);
         parameters.push((name, value));
     }
-    // These may come from a file, which a restart need not have.
+    // These parameters may come from a file, which a restart need not have.
     let settings = plan.settings;
     for (name, value) in [
         ("snapc_base_period", &settings.snapc_base_period),

@@ -1,4 +1,4 @@
-//! Carries out what the [`Inquiry`] decides, and gives the reports of `diagnosis` their facts.
+//! Carries out what the [`Surveyor`] decides, and collects the data for the reports of `diagnosis`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::net::UnixStream;
@@ -9,38 +9,41 @@ use opal::help::Result;
 use super::Head;
 use crate::diagnosis::mpir::Table;
 use crate::diagnosis::profile::Profiles;
-use crate::diagnosis::requests::{self, Desk};
-use crate::diagnosis::status::{Picture, Process, State, named};
-use crate::diagnosis::survey::{Answers, Finding, Inquiry, PATIENCE};
+use crate::diagnosis::requests::{self, ToolListener};
+use crate::diagnosis::status::{JobStatus, Process, State, named};
+use crate::diagnosis::survey::{ANSWER_TIMEOUT, Action, Answers, Surveyor};
 use crate::diagnosis::timeline::Timeline;
 use crate::errmgr::Stage;
 use crate::plm::Plan;
-use crate::proto::host::{Command, Failure, Started, TRACE_PATIENCE};
+use crate::proto::host::{Command, Failure, Started, TRACE_TIMEOUT};
 use crate::proto::note::{DEADLOCK_STATUS, Note};
 use crate::reactor::Reactor;
 
-/// The ranks are surveyed this long before a time limit, so that it still ends the job on time.
-const LAST_LOOK: Duration = Duration::from_millis(400);
+/// The ranks are surveyed this long before the time limit, so that the job still ends on time.
+const FINAL_SURVEY_LEAD: Duration = Duration::from_millis(400);
 
 /// The longest that a periodic snapshot waits for the proof of a deadlock.
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
 /// The survey before the time limit.
-enum LastLook {
+#[derive(Default)]
+enum FinalSurvey {
+    #[default]
     Pending,
     Begun(u64),
     Taken(Answers),
     Shown,
 }
 
+#[derive(Default)]
 pub struct Diagnosis {
-    desk: Desk,
-    inquiry: Inquiry,
+    listener: ToolListener,
+    surveyor: Surveyor,
     finds_deadlocks: bool,
     has_shown_failover: bool,
     /// The tools that wait for each survey.
     tools: BTreeMap<u64, UnixStream>,
-    last_look: LastLook,
+    final_survey: FinalSurvey,
     /// Whether the ranks' stacks are still to be asked for, and the nodes that owe theirs.
     wants_stacks: bool,
     tracing: BTreeSet<u32>,
@@ -60,24 +63,19 @@ impl Diagnosis {
         let programs = options.apps.iter().map(|app| app.argv.join(" ".as_ref()));
         let timeline = settings.mpi_timeline.as_ref().map(|path| Timeline::create(path.as_ref()));
         Ok(Self {
-            desk: Desk::open(reactor, pid),
-            inquiry: Inquiry::default(),
+            listener: ToolListener::open(reactor, pid),
             finds_deadlocks: settings.errmgr_detect_deadlock,
-            has_shown_failover: false,
-            tools: BTreeMap::new(),
-            last_look: LastLook::Pending,
             wants_stacks: options.stack_traces,
-            tracing: BTreeSet::new(),
             command: Vec::from_iter(programs).join(" : ".as_ref()).to_string_lossy().into(),
-            started: BTreeMap::new(),
             profiles: settings.mpi_profile.then(Profiles::default),
             timeline: timeline.transpose()?,
+            ..Self::default()
         })
     }
 
     /// Notes that a rank will answer no more.
     pub fn forget(&mut self, rank: u32) {
-        self.inquiry.left(rank);
+        self.surveyor.on_left(rank);
     }
 
     /// Notes that all ranks are to be replaced.
@@ -87,16 +85,18 @@ impl Diagnosis {
 }
 
 impl Head<'_> {
-    pub(super) fn hear(&mut self, number: u32, note: Note) {
+    pub(super) fn on_note(&mut self, number: u32, note: Note) {
         let (diagnosis, Some((world, rank))) = (&mut self.diagnosis, self.job.place_of(number))
         else {
             return;
         };
         match note {
             Note::Stalled(blocked) if diagnosis.finds_deadlocks => {
-                diagnosis.inquiry.stalled(number, blocked)
+                diagnosis.surveyor.on_stalled(number, blocked)
             }
-            Note::Answer(survey, activity) => diagnosis.inquiry.answered(number, survey, activity),
+            Note::Answer(survey, activity) => {
+                diagnosis.surveyor.on_answer(number, survey, activity)
+            }
             Note::Timeline(names, spans) => {
                 if let Some(timeline) = &mut diagnosis.timeline {
                     timeline.add(number, &named(world, &[rank]), &names, &spans);
@@ -116,8 +116,9 @@ impl Head<'_> {
         }
     }
 
-    /// Once all the command line's ranks run, debuggers are told. None has left `MPI_Init` by then.
-    pub(super) fn note_started(&mut self, processes: Vec<Started>) {
+    /// Records started processes. Once all the command line's ranks run, their table is published
+    /// for debuggers; no rank has left `MPI_Init` by then.
+    pub(super) fn on_started(&mut self, processes: Vec<Started>) {
         processes.iter().for_each(|process| self.output.note_pid(process.rank, process.pid));
         let (started, size) = (&mut self.diagnosis.started, self.job.first_size());
         let has_news = processes.iter().any(|process| process.rank < size);
@@ -132,55 +133,63 @@ impl Head<'_> {
 
     /// When [`diagnose`](Self::diagnose) is next due.
     pub(super) fn diagnosis_deadline(&self) -> Option<Duration> {
-        let due = [self.last_look_due(), self.diagnosis.inquiry.deadline()];
+        let due = [self.final_survey_due(), self.diagnosis.surveyor.deadline()];
         due.into_iter().flatten().min()
     }
 
-    fn last_look_due(&self) -> Option<Duration> {
+    fn final_survey_due(&self) -> Option<Duration> {
         let limit = self.job.time_limit()?;
-        matches!(self.diagnosis.last_look, LastLook::Pending)
-            .then(|| limit - LAST_LOOK.min(limit / 2))
+        matches!(self.diagnosis.final_survey, FinalSurvey::Pending)
+            .then(|| limit - FINAL_SURVEY_LEAD.min(limit / 2))
     }
 
-    /// Takes the steps that are due. Call it before the job learns the time.
+    /// Takes the steps that are due. Call it before `Job::tick`, which may end the job.
     pub(super) fn diagnose(&mut self, now: Duration) {
-        if let Some(tool) = self.diagnosis.desk.poll() {
-            let survey = self.diagnosis.inquiry.survey(self.job.members(), now + PATIENCE);
+        if let Some(tool) = self.diagnosis.listener.poll() {
+            let survey = self.diagnosis.surveyor.survey(self.job.members(), now + ANSWER_TIMEOUT);
             self.diagnosis.tools.insert(survey, tool);
         }
         if let Some(limit) = self.job.time_limit()
-            && self.last_look_due().is_some_and(|due| due <= now)
+            && self.final_survey_due().is_some_and(|due| due <= now)
         {
-            let survey = self.diagnosis.inquiry.survey(self.job.members(), limit);
-            self.diagnosis.last_look = LastLook::Begun(survey);
+            let survey = self.diagnosis.surveyor.survey(self.job.members(), limit);
+            self.diagnosis.final_survey = FinalSurvey::Begun(survey);
         }
-        if self.snapshots.is_stopping() {
-            self.diagnosis.inquiry.disturbed(now);
+        if self.snapshots.coordinator.is_stopping() {
+            self.diagnosis.surveyor.on_snapshot(now);
         }
-        for finding in self.diagnosis.inquiry.act(now, || self.job.members()) {
-            match finding {
-                Finding::Ask { ranks, .. } if ranks.is_empty() => {}
-                Finding::Ask { survey, ranks } => {
+        for action in self.diagnosis.surveyor.act(now, || self.job.members()) {
+            match action {
+                Action::Ask { ranks, .. } if ranks.is_empty() => {}
+                Action::Ask { survey, ranks } => {
                     self.hosts.route(Command::Survey { ranks, survey })
                 }
-                Finding::Surveyed { survey, answers } => self.surveyed(survey, answers, now),
-                Finding::Deadlock { knot, answers } if self.job.is_running() => {
-                    let report = self.picture(answers, now).deadlock(&knot);
+                Action::Surveyed { survey, answers } => self.on_surveyed(survey, answers, now),
+                Action::Deadlock { deadlocked, answers } if self.job.is_running() => {
+                    let report = self.job_status(answers, now).deadlock(&deadlocked);
                     self.job.interrupt(Failure::new(DEADLOCK_STATUS, report), now);
                 }
-                Finding::Deadlock { .. } => {}
+                Action::Deadlock { .. } => {}
             }
         }
-        let needs_quiet = self.diagnosis.inquiry.needs_quiet();
-        self.snapshots.postpone(if needs_quiet { LONGEST_DELAY } else { Duration::ZERO });
+        let needs_quiet = self.diagnosis.surveyor.needs_quiet();
+        self.snapshots.coordinator.postpone(if needs_quiet {
+            LONGEST_DELAY
+        } else {
+            Duration::ZERO
+        });
         if self.job.time_limit().is_some_and(|limit| limit <= now)
-            && let LastLook::Taken(answers) =
-                std::mem::replace(&mut self.diagnosis.last_look, LastLook::Shown)
+            && let FinalSurvey::Taken(answers) =
+                std::mem::replace(&mut self.diagnosis.final_survey, FinalSurvey::Shown)
             && self.job.is_running()
             && !self.job.members().is_empty()
         {
-            let picture = self.picture(answers, now);
-            self.output.say(&format!("at the time limit:{}{}", picture.states(), picture.hints()));
+            let job_status = self.job_status(answers, now);
+            self.output.say(&format!(
+                "at the time limit:{}{}",
+                job_status.states(),
+                job_status.hints()
+            ));
         }
         if self.job.time_limit().is_some_and(|limit| limit <= now)
             && std::mem::take(&mut self.diagnosis.wants_stacks)
@@ -190,14 +199,14 @@ impl Head<'_> {
             let ranks = Vec::from_iter(self.diagnosis.started.keys().copied());
             self.diagnosis.tracing =
                 ranks.iter().map(|&it| self.hosts.nodes[it as usize]).collect();
-            // The other hosts may hear of it only when this one has done its part.
-            self.job.reprieve = 2 * TRACE_PATIENCE + PATIENCE;
+            // The other hosts may get the command only after this host has read its stacks.
+            self.job.grace_period = 2 * TRACE_TIMEOUT + ANSWER_TIMEOUT;
             self.hosts.route(Command::Trace { ranks });
         }
     }
 
-    /// Shows a node's stacks. The last node's let the time limit end the job.
-    pub(super) fn traced(&mut self, node: u32, stacks: Vec<(u32, String)>) {
+    /// Prints a node's stacks. Once the last node has answered, the time limit may end the job.
+    pub(super) fn on_traced(&mut self, node: u32, stacks: Vec<(u32, String)>) {
         for (number, stack) in stacks {
             let Some((world, rank)) = self.job.place_of(number) else { continue };
             let (name, host) = (named(world, &[rank]), self.job.hostname(number));
@@ -205,19 +214,19 @@ impl Head<'_> {
             self.output.say(&format!("the stack of {name} on {host}:\n  {stack}"));
         }
         if self.diagnosis.tracing.remove(&node) && self.diagnosis.tracing.is_empty() {
-            self.job.reprieve = Duration::ZERO;
+            self.job.grace_period = Duration::ZERO;
         }
     }
 
-    fn surveyed(&mut self, survey: u64, answers: Answers, now: Duration) {
+    fn on_surveyed(&mut self, survey: u64, answers: Answers, now: Duration) {
         if let Some(tool) = self.diagnosis.tools.remove(&survey) {
-            requests::tell(tool, &self.picture(answers, now));
-        } else if matches!(self.diagnosis.last_look, LastLook::Begun(it) if it == survey) {
-            self.diagnosis.last_look = LastLook::Taken(answers);
+            requests::reply(tool, &self.job_status(answers, now));
+        } else if matches!(self.diagnosis.final_survey, FinalSurvey::Begun(it) if it == survey) {
+            self.diagnosis.final_survey = FinalSurvey::Taken(answers);
         }
     }
 
-    fn picture(&self, mut answers: Answers, now: Duration) -> Picture {
+    fn job_status(&self, mut answers: Answers, now: Duration) -> JobStatus {
         let process = |number| {
             let (world, rank) = self.job.place_of(number)?;
             let state = match self.job.stage(number) {
@@ -231,7 +240,7 @@ impl Head<'_> {
             Some(Process { world, rank, host: self.job.hostname(number).into(), pid, state })
         };
         let processes = (0..).map_while(process).collect();
-        Picture { command: self.diagnosis.command.clone(), elapsed: now, processes }
+        JobStatus { command: self.diagnosis.command.clone(), elapsed: now, processes }
     }
 
     /// Says what `--profile` and `--timeline` have gathered.

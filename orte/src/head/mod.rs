@@ -1,8 +1,6 @@
-//! The head's loop: it launches the job and carries events between the hosts, the job's state
-//! machine and the user's streams. It owns the clock and the one blocking wait, and decides nothing.
-//!
-//! Another host is served by a daemon. `method` says how one is started, `ticket` what it starts
-//! with, and `fleet` what becomes of it.
+//! The head: `mpirun`'s main loop. It launches the job and carries events between the hosts, the
+//! state machines and the user's streams. It owns the clock and the one blocking wait, and knows
+//! nothing of how a host is reached or a process is started.
 
 mod describe;
 mod diagnose;
@@ -13,7 +11,6 @@ mod rollback;
 mod signal_filter;
 mod signals;
 mod snapshot_search;
-pub mod spawner;
 mod spawning;
 mod start;
 
@@ -29,17 +26,17 @@ use self::prebuilt::Prebuilt;
 use self::recover::Recovery;
 use self::replay::Replay;
 use self::rollback::Rollbacks;
-use self::signal_filter::{Receiver, Relay};
-use self::spawner::Patron;
+use self::signal_filter::{Receiver, SignalFilter};
+pub use self::spawning::Requester;
 use self::spawning::Spawning;
 pub use self::start::run;
 use crate::errmgr::Job;
 use crate::iof::{Forwarder, Source};
 use crate::plm::hosts::Hosts;
-use crate::plm::local_step::Sentry;
+use crate::plm::local_step::LocalStep;
 use crate::plm::remote::Remote;
-use crate::plm::signals::{Handling, Signals};
-use crate::plm::{LAST_LAUNCHER, Plan};
+use crate::plm::signals::{SignalPolicy, Signals};
+use crate::plm::{LAUNCHER_EXIT_TIMEOUT, Plan};
 use crate::proto::host::{Event, Failure};
 use crate::proto::rank::Request;
 use crate::proto::snapc::Report;
@@ -48,9 +45,9 @@ use crate::reactor::{Interest, Reactor, Watched, sleep_on};
 use crate::snapc::{Effect, Snapshots};
 
 /// How long the output of an interrupted job may wait for a reader that takes nothing.
-const LAST_WRITE: Duration = Duration::from_secs(1);
+const FINAL_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the daemons of an interrupted job get to report their end.
-const LAST_REPORT: Duration = Duration::from_secs(3);
+const FINAL_REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Head<'a> {
     job: Job,
@@ -61,15 +58,15 @@ struct Head<'a> {
     replay: Replay,
     rollbacks: Rollbacks,
     signals: Signals,
-    handling: Handling,
-    relay: Relay,
-    sentry: Option<Sentry>,
+    signal_policy: SignalPolicy,
+    signal_filter: SignalFilter,
+    local_step: Option<LocalStep>,
     snapshots: Snapshots,
     spawning: Spawning,
     names: Directory<Watched<Arc<Listener>>>,
     diagnosis: Diagnosis,
     prebuilt: Prebuilt,
-    patron: Option<&'a Patron>,
+    requester: Option<&'a Requester>,
     reactor: Reactor,
     started: Instant,
 }
@@ -77,12 +74,12 @@ struct Head<'a> {
 impl Head<'_> {
     /// Runs the job to its end. The ranks are launched once all their daemons are up.
     fn run(&mut self, plan: &Plan) -> io::Result<u8> {
-        let mut launched = self.patron.is_some();
+        let mut launched = self.requester.is_some();
         while !self.job.is_over() {
-            let is_ready = |remote: &Remote| remote.fleet.is_ready() && !remote.fleet.suspended;
+            let is_ready = |remote: &Remote| remote.daemons.is_ready() && !remote.daemons.suspended;
             let may_launch = |this: &Self| {
                 this.hosts.remote.as_ref().is_none_or(is_ready)
-                    && this.sentry.as_ref().and_then(Sentry::deadline).is_none()
+                    && this.local_step.as_ref().and_then(LocalStep::deadline).is_none()
                     && !this.rollbacks.is_waiting()
                     && !this.recovery.is_searching()
             };
@@ -104,7 +101,7 @@ impl Head<'_> {
         }
         self.exchange();
         self.settle_snapshots()?;
-        self.see_daemons_off()?;
+        self.shut_down_daemons()?;
         self.abandon_cut();
         self.output.finish("");
         self.output.report_exits();
@@ -130,27 +127,27 @@ impl Head<'_> {
             let was_silent = events.is_empty();
             for (node, event) in events {
                 match event {
-                    Event::Output { .. } | Event::Closed { .. } => self.take_output(node, event),
+                    Event::Output { .. } | Event::Closed { .. } => self.on_output(node, event),
                     Event::Snapc { rank, note } => {
-                        self.recovery.overhear(rank, &note, now);
-                        self.replay.overhear(rank, &note);
+                        self.recovery.on_snapc_note(rank, &note, now);
+                        self.replay.on_snapc_note(rank, &note);
                         self.rollbacks.is_named |= note.report == Report::Names;
-                        self.snapshots.report(rank, note, now);
+                        self.snapshots.on_note(rank, note, now);
                     }
-                    Event::Drained { number, input } => self.drained(node, number, input),
+                    Event::Drained { number, input } => self.on_drained(node, number, input),
                     Event::Cut { number, result } => {
-                        self.snapshots.cut_answered(node, number, result, now)
+                        self.snapshots.coordinator.on_cut_done(node, number, result, now)
                     }
                     Event::Restorable { epoch, result } => {
-                        self.rollbacks.answered(node, epoch, result)
+                        self.rollbacks.on_answer(node, epoch, result)
                     }
-                    Event::JournalFull { gap } => self.journal_is_full(gap),
+                    Event::JournalFull { gap } => self.on_journal_full(gap),
                     Event::Signalled(number) => {
                         if let Ok(signal) = number.try_into() {
-                            self.take_signal(signal, Receiver::Step(Some(node)));
+                            self.on_signal(signal, Receiver::Step(Some(node)));
                         }
                     }
-                    Event::Unwatched(line) => self.tell_unwatched(&line),
+                    Event::Unwatched(line) => self.on_unwatched(&line),
                     Event::InputTaken { wants_more } => self.input.taken(node, wants_more),
                     Event::Request { rank, request: Request::Spawn(spawn) } => {
                         self.spawning.push(rank, spawn, now)
@@ -158,9 +155,11 @@ impl Head<'_> {
                     Event::Request { rank, request: Request::Service(service) } => {
                         self.serve_names(rank, service)
                     }
-                    Event::Traced(stacks) => self.traced(node, stacks),
-                    Event::Started(processes) => self.note_started(processes),
-                    Event::Request { rank, request: Request::Note(note) } => self.hear(rank, note),
+                    Event::Traced(stacks) => self.on_traced(node, stacks),
+                    Event::Started(processes) => self.on_started(processes),
+                    Event::Request { rank, request: Request::Note(note) } => {
+                        self.on_note(rank, note)
+                    }
                     event => {
                         if let Event::Request { rank, request: Request::Finalize } = event {
                             self.diagnosis.forget(rank);
@@ -169,7 +168,7 @@ impl Head<'_> {
                             self.output.note_exit(rank, exit);
                         }
                         if let (Event::JoinedByPmi { .. }, Some(why), Some(_)) =
-                            (&event, self.prebuilt.objection(), &self.hosts.remote)
+                            (&event, self.prebuilt.multi_host_refusal(), &self.hosts.remote)
                         {
                             self.job.interrupt(Failure::new(1, why), now);
                         } else if let Event::JoinedByPmi { rank } = event
@@ -177,8 +176,8 @@ impl Head<'_> {
                         {
                             self.prebuilt.notice().iter().for_each(|line| self.output.say(line));
                         }
-                        if let Some(event) = self.absorb(node, event)
-                            && let Some(event) = self.screen(node, event, now)
+                        if let Some(event) = self.filter_for_spawns(node, event)
+                            && let Some(event) = self.filter_for_recovery(node, event, now)
                         {
                             self.job.handle(event, now);
                         }
@@ -195,7 +194,7 @@ impl Head<'_> {
             commands.into_iter().for_each(|command| self.deliver(command));
             let has_room = self.has_room();
             if let Some(remote) = self.hosts.remote.as_mut().filter(|_| has_room) {
-                is_quiet &= !remote.fleet.give_credit();
+                is_quiet &= !remote.daemons.give_credit();
             }
             if is_quiet {
                 return;
@@ -223,15 +222,16 @@ impl Head<'_> {
 
     /// Commits a snapshot that all ranks have written, and removes any other that is under way.
     fn settle_snapshots(&mut self) -> io::Result<()> {
-        self.snapshots.close();
+        self.snapshots.coordinator.close();
         self.input.serve([]);
         self.copy_input(false);
         let mut until = None;
         loop {
             self.exchange();
             let now = self.started.elapsed();
-            if self.snapshots.is_settled()
-                || self.job.is_interrupted() && *until.get_or_insert(now + LAST_REPORT) <= now
+            if self.snapshots.coordinator.is_settled()
+                || self.job.is_interrupted()
+                    && *until.get_or_insert(now + FINAL_REPORT_TIMEOUT) <= now
             {
                 return Ok(());
             }
@@ -251,22 +251,22 @@ impl Head<'_> {
             };
             let signals = watch(self.signals.as_fd(), Interest::Read)?;
             let input = until_over(self.input.awaited())?;
-            let patron = until_over(self.patron.map(AsFd::as_fd))?;
+            let requester = until_over(self.requester.map(|it| it.0.as_fd()))?;
             let _console =
                 self.output.blocked().map(|fd| watch(fd, Interest::Write)).transpose()?;
             self.reactor.wait(self.timeout(until, reading))?;
             let is_ready = |it: Option<Watched<BorrowedFd>>| it.is_some_and(|it| it.take_ready());
-            (signals.take_ready(), is_ready(input), is_ready(patron))
+            (signals.take_ready(), is_ready(input), is_ready(requester))
         };
         if is_orphaned {
-            self.job.orphaned();
+            self.job.on_mpirun_killed();
         }
         self.names.watches().filter(|it| it.take_ready()).for_each(|it| it.answer());
         self.snapshots.poll(self.started.elapsed());
         if signalled {
             self.take_signals();
         }
-        self.hear_sentry();
+        self.poll_local_step();
         self.copy_input(typed);
         self.hosts.poll(reading, self.started.elapsed())
     }
@@ -278,9 +278,9 @@ impl Head<'_> {
             until,
             self.job.deadline(),
             self.recovery.autor.deadline(),
-            self.snapshots.deadline(),
-            self.sentry.as_ref().and_then(Sentry::deadline),
-            self.relay.deadline(),
+            self.snapshots.coordinator.deadline(),
+            self.local_step.as_ref().and_then(LocalStep::deadline),
+            self.signal_filter.deadline(),
             self.spawning.deadline().filter(|_| self.job.is_running()),
             self.diagnosis_deadline(),
         ];
@@ -290,18 +290,19 @@ impl Head<'_> {
     }
 
     /// Takes the daemons' last output, and waits until they and their launchers have gone.
-    fn see_daemons_off(&mut self) -> io::Result<()> {
+    fn shut_down_daemons(&mut self) -> io::Result<()> {
         let mut until = None;
-        while self.hosts.remote.as_ref().is_some_and(|remote| !remote.fleet.is_gone()) {
+        while self.hosts.remote.as_ref().is_some_and(|remote| !remote.daemons.is_gone()) {
             let now = self.started.elapsed();
-            if self.job.is_interrupted() && *until.get_or_insert(now + LAST_REPORT) <= now {
+            if self.job.is_interrupted() && *until.get_or_insert(now + FINAL_REPORT_TIMEOUT) <= now
+            {
                 break;
             }
             self.wait(until)?;
             self.exchange();
         }
         self.hosts.remote.iter_mut().for_each(Remote::dismiss_launchers);
-        let until = self.started.elapsed() + LAST_LAUNCHER;
+        let until = self.started.elapsed() + LAUNCHER_EXIT_TIMEOUT;
         while self.hosts.remote.as_ref().is_some_and(Remote::has_launchers)
             && self.started.elapsed() < until
         {
@@ -332,7 +333,7 @@ impl Head<'_> {
             ];
             if !self.job.is_interrupted() {
                 sleep_on(&mut descriptors, self.job.deadline().map(|at| at.saturating_sub(now)))?;
-            } else if !sleep_on(&mut descriptors, Some(LAST_WRITE))? {
+            } else if !sleep_on(&mut descriptors, Some(FINAL_WRITE_TIMEOUT))? {
                 self.output.abandon_blocked();
             }
             self.take_signals();

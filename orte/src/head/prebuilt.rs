@@ -15,7 +15,7 @@ const SYMBOL_PREFIXES: &[&str] = &[
     "mpi", "pmpi", "qmpi", "mpl_", "adio", "i_mpi", "impi_", "pmi_", "zn3mpi", "znk3mpi",
     "zn4pmpi", "znk4pmpi", "ztin3mpi", "ztvn3mpi",
 ];
-/// How the names of their files begin.
+/// How the file names of those libraries begin.
 const LIBRARY_PREFIXES: &[&str] = &["libmpi", "libfmpich", "libmpl.", "libopa."];
 
 /// How much of the end of each piece of output is searched. The loader's message is among a process's
@@ -29,18 +29,23 @@ pub struct Prebuilt {
     /// Whether traffic between hosts must be encrypted, which another library would not do.
     encrypts: bool,
     /// Whether the user has yet to be told that a program runs on its own library.
-    owes_notice: bool,
-    /// The first thing that the loader has missed, with the remedy.
-    lack: Option<String>,
+    is_notice_pending: bool,
+    /// A line about the first thing that the loader could not find, with the remedy.
+    missing: Option<String>,
 }
 
 impl Prebuilt {
     pub fn new(options: &Options, encrypts: bool) -> Self {
-        Self { redirects: !options.no_redirect, encrypts, owes_notice: !options.quiet, lack: None }
+        Self {
+            redirects: !options.no_redirect,
+            encrypts,
+            is_notice_pending: !options.quiet,
+            missing: None,
+        }
     }
 
     /// Why a job on another library must not use several hosts, if it must not.
-    pub fn objection(&self) -> Option<&'static str> {
+    pub fn multi_host_refusal(&self) -> Option<&'static str> {
         self.encrypts.then_some(
             "this program runs on its own MPI library, which would not encrypt its messages; \
              rebuild it with mpicc, or leave out --encrypt",
@@ -56,24 +61,24 @@ impl Prebuilt {
             }
             false => "--no-redirect was given",
         };
-        std::mem::take(&mut self.owes_notice)
+        std::mem::take(&mut self.is_notice_pending)
             .then(|| format!("this job runs on its own MPI library, not on Skein MPI, since {why}"))
     }
 
     /// Looks at a piece of a rank's output.
     pub fn watch(&mut self, output: &[u8]) {
-        if self.redirects && self.lack.is_none() {
-            self.lack = lack(&output[output.len().saturating_sub(LAST_BYTES)..]);
+        if self.redirects && self.missing.is_none() {
+            self.missing = missing(&output[output.len().saturating_sub(LAST_BYTES)..]);
         }
     }
 
     /// What may explain the failure of the job, or else nothing.
     pub fn explanation(&self) -> &str {
-        self.lack.as_deref().unwrap_or_default()
+        self.missing.as_deref().unwrap_or_default()
     }
 }
 
-fn lack(output: &[u8]) -> Option<String> {
+fn missing(output: &[u8]) -> Option<String> {
     let has_prefix = |name: &str, prefixes: &[&str]| {
         let name = name.trim_start_matches('_').to_ascii_lowercase();
         prefixes.iter().any(|prefix| name.starts_with(prefix))
@@ -132,7 +137,7 @@ mod tests {
                 "library libmpi_ilp64.so.4,",
             ),
         ] {
-            assert!(lack(output.as_bytes()).unwrap().contains(needed), "{output}");
+            assert!(missing(output.as_bytes()).unwrap().contains(needed), "{output}");
         }
         for output in [
             "./a: symbol lookup error: ./a: undefined symbol: compile_mpi",
@@ -140,7 +145,7 @@ mod tests {
             "libraries: libblas.so.3: cannot open shared object file",
             "libraries: libmpi.so.40: cannot open shared object file",
         ] {
-            assert_eq!(lack(output.as_bytes()), None);
+            assert_eq!(missing(output.as_bytes()), None);
         }
     }
 }

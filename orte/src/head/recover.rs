@@ -7,8 +7,9 @@ use opal::help::Result;
 
 use super::Head;
 use super::rollback::Stage;
-use super::snapshot_search::Chooser;
-use crate::errmgr::autor::{Action, Autor, Limits, Point, Progress};
+use super::snapshot_search::SnapshotSearch;
+use crate::errmgr::autor::{Action, Autor, Limits, Progress, RestartPoint};
+use crate::error;
 use crate::plm::Plan;
 use crate::proto::host::{Command, Event, Failure, Kind};
 use crate::proto::name::JobId;
@@ -16,23 +17,22 @@ use crate::proto::rank::Request;
 use crate::proto::snapc::{Note, Report};
 use crate::rmaps::{self, Map};
 use crate::util::counted;
-use crate::{error, sys};
 
-/// How often a job that takes snapshots is restarted, unless the user says.
+/// How often a job that takes snapshots is restarted, unless the user gives a number.
 const USUAL_RESTARTS: u32 = 3;
-/// How much longer than a silent host is waited for, a host may take to end its ranks.
-const LAST_RANK: Duration = Duration::from_secs(5);
+/// A host gets the heartbeat timeout plus this time to end its ranks.
+const KILL_MARGIN: Duration = Duration::from_secs(5);
 
 pub struct Recovery {
     pub autor: Autor,
     /// Where the ranks were last launched.
     pub map: Option<Map>,
     /// The attempt that waits for a snapshot, and the search once it has begun.
-    search: Option<(u32, Option<Chooser>)>,
+    search: Option<(u32, Option<SnapshotSearch>)>,
     /// Why the newest snapshot that was tried has been refused, and its number.
     refusal: Option<(String, u64)>,
     /// The snapshot that a resumed job's first launch takes instead of the one that it was given.
-    pub fallback: Option<Point>,
+    pub fallback: Option<RestartPoint>,
 }
 
 impl Recovery {
@@ -46,7 +46,7 @@ impl Recovery {
         let seconds = |count: u32| Duration::from_secs(count.max(1).into());
         let autor = Autor::new(Limits {
             restarts,
-            terminate: seconds(settings.orte_heartbeat_timeout) + LAST_RANK,
+            terminate: seconds(settings.orte_heartbeat_timeout) + KILL_MARGIN,
             phase: seconds(settings.errmgr_autor_timeout),
             show_times: settings.errmgr_autor_timing,
         });
@@ -57,11 +57,12 @@ impl Recovery {
         self.search.is_some()
     }
 
-    /// Learns from what a rank tells the coordinator of snapshots whether it is at work again.
-    pub fn overhear(&mut self, rank: u32, note: &Note, now: Duration) {
+    /// Notes that a restarted rank runs again, if its report to the coordinator of snapshots shows
+    /// so.
+    pub fn on_snapc_note(&mut self, rank: u32, note: &Note, now: Duration) {
         let has_resumed = matches!(note.report, Report::Restored | Report::Enter);
         if has_resumed && note.attempt == self.autor.attempt() {
-            self.autor.progressed(rank, Progress::Restored, now);
+            self.autor.on_progress(rank, Progress::Restored, now);
         }
     }
 
@@ -76,15 +77,20 @@ impl Recovery {
 }
 
 impl Head<'_> {
-    /// Notes what an event means for recovery, and gives it back if the job is to see it too.
-    pub(super) fn screen(&mut self, node: u32, event: Event, now: Duration) -> Option<Event> {
+    /// Notes what an event means for recovery, and returns the event if the job is to see it too.
+    pub(super) fn filter_for_recovery(
+        &mut self,
+        node: u32,
+        event: Event,
+        now: Duration,
+    ) -> Option<Event> {
         let autor = &mut self.recovery.autor;
         if let Event::Failed(_) = event {
             self.rollbacks.lose(node);
         }
         match &event {
             _ if autor.is_lost(node) => return None,
-            &Event::Cleared { attempt } => autor.cleared(node, attempt, now),
+            &Event::Cleared { attempt } => autor.on_cleared(node, attempt, now),
             Event::Failed(failure)
                 if failure.kind == Kind::Fault
                     && autor.is_enabled()
@@ -98,9 +104,9 @@ impl Head<'_> {
                 }
             }
             &Event::Request { rank, request: Request::Join { .. } }
-            | &Event::JoinedByPmi { rank } => autor.progressed(rank, Progress::Joined, now),
+            | &Event::JoinedByPmi { rank } => autor.on_progress(rank, Progress::Joined, now),
             &Event::Request { rank, request: Request::Finalize } => {
-                autor.progressed(rank, Progress::Restored, now)
+                autor.on_progress(rank, Progress::Restored, now)
             }
             _ => {}
         }
@@ -128,7 +134,7 @@ impl Head<'_> {
                 Action::Clear { attempt } => {
                     self.input.serve([]);
                     self.abandon_cut();
-                    self.snapshots.reset();
+                    self.snapshots.coordinator.reset();
                     self.names.clear();
                     self.diagnosis.forget_all();
                     self.hosts.route(Command::Clear { attempt });
@@ -141,25 +147,26 @@ impl Head<'_> {
         has_acted
     }
 
-    /// Looks for the snapshot to restart from. True if that has just ended.
+    /// Advances the search for a snapshot to restart from. Returns true if the search has just
+    /// ended.
     fn search(&mut self, now: Duration) -> bool {
-        let Some((attempt, chooser)) = &mut self.recovery.search else { return false };
+        let Some((attempt, search)) = &mut self.recovery.search else { return false };
         let refusal = &self.recovery.refusal;
         let newest = self.snapshots.newest().map(|seq| seq - u64::from(refusal.is_some()));
-        let choice = match (&chooser, self.snapshots.global().zip(newest)) {
+        let choice = match (&search, self.snapshots.global().zip(newest)) {
             // The last snapshot may yet be committed.
-            (None, _) if !self.snapshots.is_settled() => return false,
+            (None, _) if !self.snapshots.coordinator.is_settled() => return false,
             (None, None) => Ok(None),
             (None, Some((global, newest))) => {
-                match Chooser::start(&self.reactor, global.into(), newest) {
+                match SnapshotSearch::start(&self.reactor, global.into(), newest) {
                     Ok(started) => {
-                        *chooser = Some(started);
+                        *search = Some(started);
                         return false;
                     }
                     Err(error) => Err(format!("the snapshots cannot be read: {error}")),
                 }
             }
-            (Some(chooser), _) => match chooser.choice() {
+            (Some(search), _) => match search.choice() {
                 None => return false,
                 Some(Ok((snapshot, ties, damaged))) => {
                     if let Some((why, seq)) = refusal {
@@ -167,7 +174,8 @@ impl Head<'_> {
                     }
                     damaged.iter().for_each(|line| self.output.say(line));
                     let ties = snapshot.is_whole().then_some(ties);
-                    let point = Point { seq: snapshot.seq, directory: snapshot.directory(), ties };
+                    let point =
+                        RestartPoint { seq: snapshot.seq, directory: snapshot.directory(), ties };
                     self.snapshots.adopt(snapshot);
                     Ok(Some(point))
                 }
@@ -179,7 +187,7 @@ impl Head<'_> {
         match (*attempt, choice) {
             (0, Ok(point)) => self.recovery.fallback = point,
             (0, Err(why)) => self.job.interrupt(Failure::new(1, why), now),
-            (attempt, choice) => self.recovery.autor.chosen(attempt, choice, now),
+            (attempt, choice) => self.recovery.autor.on_chosen(attempt, choice, now),
         }
         (self.recovery.search, self.recovery.refusal) = (None, None);
         true
@@ -199,7 +207,7 @@ impl Head<'_> {
     pub(super) fn relaunch(&mut self, plan: &Plan) -> bool {
         let Some(point) = self.recovery.autor.wants_launch() else { return false };
         let remote = self.hosts.remote.as_ref();
-        if remote.is_some_and(|remote| remote.fleet.is_starting() || remote.fleet.suspended)
+        if remote.is_some_and(|remote| remote.daemons.is_starting() || remote.daemons.suspended)
             || self.rollbacks.is_waiting()
         {
             return false;
@@ -210,7 +218,7 @@ impl Head<'_> {
         true
     }
 
-    fn move_and_launch(&mut self, plan: &Plan, point: Option<Point>) -> Result<()> {
+    fn move_and_launch(&mut self, plan: &Plan, point: Option<RestartPoint>) -> Result<()> {
         let Recovery { autor, map: Some(old), .. } = &self.recovery else { return Ok(()) };
         let remote = self.hosts.remote.as_ref();
         let is_lost =
@@ -218,7 +226,11 @@ impl Head<'_> {
         let ties = point.as_ref().and_then(|point| point.ties.as_deref()).unwrap_or_default();
         let topologies = self.topologies(plan);
         let map = rmaps::evacuate(old, ties, plan.allocation, &topologies, plan.policy, is_lost)?;
-        self.hosts.remote.iter_mut().zip(&point).for_each(|(it, point)| it.suit(&point.directory));
+        self.hosts
+            .remote
+            .iter_mut()
+            .zip(&point)
+            .for_each(|(it, point)| it.use_build_of(&point.directory));
         if !self.has_daemons(plan, &map)? {
             return Ok(());
         }
@@ -226,7 +238,7 @@ impl Head<'_> {
             Stage::Waiting => Ok(()),
             Stage::Refused(why) => self.fall_back(&why),
             Stage::Done => {
-                let id = JobId(u64::from_le_bytes(sys::random()?));
+                let id = JobId::random()?;
                 self.job.renew(id, self.recovery.autor.may_restart());
                 self.launch(plan, map, point.as_ref())
             }

@@ -1,5 +1,5 @@
-//! The streams' part in a restart: it notes where they stand at each cut, and takes them back there.
-//! [`Head::check_streams`] touches nothing, and [`Head::rewind_streams`] does the work.
+//! Records where the job's streams stand at each cut, and takes them back there in a restart.
+//! [`Head::check_streams`] changes nothing, and [`Head::rewind_streams`] does the work.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -17,6 +17,7 @@ use crate::proto::host::{Command, Event, Failure, Input, Reading};
 use crate::proto::snapc::{Note, Report};
 use crate::sstore::cut;
 
+#[derive(Default)]
 pub struct Replay {
     /// The descriptors that the ranks inherit, as they were at the first launch.
     inherited: Vec<Inherited>,
@@ -36,15 +37,15 @@ struct Cut {
     read_ahead: BTreeMap<u32, u64>,
     inherited: Vec<Inherited>,
     pipes: Vec<RawFd>,
-    /// The later output of the other hosts, and its size.
+    /// The output from after the cut, of hosts that have drained theirs, and its size in bytes.
     held: Vec<Event>,
     bytes: usize,
 }
 
-/// A way back that has been checked.
+/// A position of the streams that has been checked, and can be gone back to.
 pub struct Rewind {
     position: Position,
-    /// The name of the place, for the user.
+    /// The position's name for the user, such as "snapshot 3".
     origin: String,
     /// At the first launch of a resumed job, where its input is.
     resumption: Option<Resumption>,
@@ -54,21 +55,16 @@ pub struct Rewind {
 const HELD_LIMIT: usize = 4 << 20;
 
 impl Replay {
-    /// Call this before any descriptor is opened, since a resumed job gets its own back under their
-    /// numbers. What is wrong with its snapshot is told by the check.
+    /// Call this before any descriptor is opened, since a resumed job's inherited files are
+    /// reopened under their old numbers. A bad snapshot is reported later, by
+    /// [`Head::check_streams`].
     pub fn new(load: Option<&Load>) -> Self {
         let saved = load.and_then(|load| Position::read(&load.sequence()).ok());
         saved.iter().flat_map(|saved| &saved.inherited).for_each(Inherited::reopen);
-        Self {
-            inherited: iof::inherited(),
-            pipes: Vec::new(),
-            is_open: false,
-            read_ahead: BTreeMap::new(),
-            cut: None,
-        }
+        Self { inherited: iof::inherited(), ..Self::default() }
     }
 
-    pub fn overhear(&mut self, rank: u32, note: &Note) {
+    pub fn on_snapc_note(&mut self, rank: u32, note: &Note) {
         if let Report::ReadAhead(bytes) = note.report {
             self.read_ahead.insert(rank, bytes);
         }
@@ -98,8 +94,8 @@ impl Head<'_> {
         Ok(Rewind { position, origin: origin(Some(sequence)), resumption })
     }
 
-    /// Takes the streams back, once no rank runs and the output expects the new ones. Before the
-    /// first launch it also starts their records. Gives what the hosts must know of the input.
+    /// Takes the streams back, once no rank runs and the output expects the new ranks. Before the
+    /// first launch it also starts recording them. Returns where the hosts are to resume the input.
     pub(super) fn rewind_streams(&mut self, rewind: Rewind, options: &Options) -> Result<Reading> {
         let Rewind { position, origin, resumption } = rewind;
         if !self.snapshots.is_enabled() && !self.recovery.autor.is_enabled() {
@@ -121,7 +117,7 @@ impl Head<'_> {
                 None => Origin::of_stdin(job),
             });
         }
-        // A descriptor that the snapshot does not know goes back to where we were given it.
+        // A descriptor that the snapshot does not list goes back to its offset at our start.
         for ours in &mut self.replay.inherited {
             match position.inherited.iter().find(|saved| saved.number() == ours.number()) {
                 Some(saved) if saved.rewind().map_err(system)? => ours.adopt_use(saved),
@@ -138,7 +134,7 @@ impl Head<'_> {
         self.input.rewind(&position.input)
     }
 
-    /// Tells the nodes of a cut. No rank's program runs.
+    /// Tells the nodes of a cut. No rank's program is running at this moment.
     pub(super) fn begin_cut(&mut self, nodes: Vec<u32>, number: u64) {
         self.abandon_cut();
         self.replay.cut = Some(Cut {
@@ -156,7 +152,7 @@ impl Head<'_> {
     }
 
     /// Passes on output or its end, unless it is from after a cut that other nodes have yet to reach.
-    pub(super) fn take_output(&mut self, node: u32, event: Event) {
+    pub(super) fn on_output(&mut self, node: u32, event: Event) {
         match self.replay.cut.as_mut().filter(|cut| !cut.awaited.contains(&node)) {
             Some(cut) => {
                 if let Event::Output { bytes, .. } = &event {
@@ -169,7 +165,7 @@ impl Head<'_> {
     }
 
     /// A node has sent all its output from before a cut, and the `offsets` of its ranks' input.
-    pub(super) fn drained(&mut self, node: u32, number: u64, offsets: Vec<(u32, u64)>) {
+    pub(super) fn on_drained(&mut self, node: u32, number: u64, offsets: Vec<(u32, u64)>) {
         let Some(cut) = self.replay.cut.as_mut().filter(|cut| cut.number == number) else { return };
         cut.awaited.remove(&node);
         cut.offsets.extend(offsets);
@@ -188,7 +184,7 @@ impl Head<'_> {
         cut.held.into_iter().for_each(|event| self.forward(event));
     }
 
-    /// No snapshot will come of the cut under way, if there is one.
+    /// Gives up the cut under way, if there is one, and passes on the output that it held back.
     pub(super) fn abandon_cut(&mut self) {
         let held = self.replay.cut.take().into_iter().flat_map(|cut| cut.held);
         held.for_each(|event| self.forward(event));

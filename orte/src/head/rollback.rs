@@ -1,5 +1,5 @@
-//! The files' part in a restart. All hosts check that the job can go back to its snapshot, and only
-//! then do they undo its changes.
+//! Takes the job's files back for a restart. First all hosts check that the job can go back to its
+//! snapshot, and only then do they undo its changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -16,13 +16,13 @@ use crate::rmaps::Map;
 use crate::sstore::cut;
 use crate::sstore::{self, UNDONE};
 
-/// A job that leaves a gap in every epoch must not do nothing but take snapshots.
+/// The least time between snapshots for gaps, so that a job with many gaps still makes progress.
 const BETWEEN_GAPS: Duration = Duration::from_secs(60);
 
-/// How far the hosts have come on the way back to a snapshot.
+/// How far the hosts have come in taking the files back.
 pub enum Stage {
     Waiting,
-    /// Nothing has been touched.
+    /// The rollback is refused for this reason, and no file has been changed.
     Refused(String),
     Done,
 }
@@ -32,10 +32,11 @@ pub struct Rollbacks {
     run: Option<Run>,
     /// Why the record of changes has a gap, if a host has told of one.
     gap: Option<String>,
-    /// Where the present restart sets aside what it undoes, and whether it has done so with files.
+    /// The directory in which this restart sets aside what it undoes, and whether it holds any
+    /// files.
     aside: (PathBuf, bool),
-    /// When a gap may next bring a snapshot.
-    next_haste: Duration,
+    /// The earliest time at which a gap may cause another snapshot.
+    next_gap_snapshot: Duration,
     /// The lines about unwatched hosts that have been printed.
     told: BTreeSet<String>,
     /// Whether the program has been seen to name its state.
@@ -74,7 +75,7 @@ impl Rollbacks {
         std::mem::take(&mut self.aside)
     }
 
-    pub fn answered(&mut self, node: u32, epoch: u64, result: Result<Findings, String>) {
+    pub fn on_answer(&mut self, node: u32, epoch: u64, result: Result<Findings, String>) {
         if let Some(run) = self.run.as_mut().filter(|run| run.epoch == epoch)
             && run.awaited.remove(&node)
         {
@@ -94,26 +95,26 @@ impl Head<'_> {
     pub(super) fn watch_setup(&self, plan: &Plan) -> Option<Setup> {
         Some(Setup {
             job: self.snapshots.intended()?.into(),
-            epoch: self.snapshots.epoch(),
+            epoch: self.snapshots.coordinator.epoch(),
             limit: plan.settings.sstore_base_undo_limit as u64,
             is_wanted: plan.settings.sstore_base_watch_files,
         })
     }
 
     /// Says once why files are not watched, however many hosts and launches that holds for.
-    pub(super) fn tell_unwatched(&mut self, line: &str) {
+    pub(super) fn on_unwatched(&mut self, line: &str) {
         if self.rollbacks.told.insert(line.into()) {
             self.output.say(line);
         }
     }
 
     /// A host's journal has come near its limit, or has a gap.
-    pub(super) fn journal_is_full(&mut self, gap: Option<String>) {
+    pub(super) fn on_journal_full(&mut self, gap: Option<String>) {
         let now = self.started.elapsed();
-        let Some(why) = gap else { return self.snapshots.hasten() };
-        if self.rollbacks.next_haste <= now {
-            self.rollbacks.next_haste = now + BETWEEN_GAPS;
-            self.snapshots.hasten();
+        let Some(why) = gap else { return self.snapshots.coordinator.request_snapshot() };
+        if self.rollbacks.next_gap_snapshot <= now {
+            self.rollbacks.next_gap_snapshot = now + BETWEEN_GAPS;
+            self.snapshots.coordinator.request_snapshot();
         }
         if self.rollbacks.gap.is_none() {
             self.output
@@ -166,7 +167,7 @@ impl Head<'_> {
             return Ok(Stage::Waiting);
         }
         self.rollbacks.gap = None;
-        self.snapshots.next_epoch();
+        self.snapshots.coordinator.next_epoch();
         Ok(Stage::Done)
     }
 
@@ -193,24 +194,27 @@ impl Head<'_> {
             let mut numbered = (1u32..).map(|number| job.join(UNDONE).join(number.to_string()));
             self.rollbacks.aside.0 = numbered.find(|it| !it.exists()).unwrap_or_default();
         }
-        let sites = self.sites(map);
+        let node_infos = self.node_infos(map);
         let rollback = RollbackSpec {
             job: job.into(),
             cut: sequence.map(cut::read).transpose()?.flatten().unwrap_or(0),
             takes_shared: false,
-            hosts: Some(goal.0.keys().map(|&node| sites[node as usize].hostname.clone()).collect()),
+            hosts: Some(
+                goal.0.keys().map(|&node| node_infos[node as usize].hostname.clone()).collect(),
+            ),
             keep: keep.iter().map(Into::into).collect(),
             is_lenient,
             has_gap: false,
         };
         let (epoch, awaited, findings) =
-            (self.snapshots.next_epoch(), BTreeSet::new(), BTreeMap::new());
+            (self.snapshots.coordinator.next_epoch(), BTreeSet::new(), BTreeMap::new());
         self.send_step(Run { goal, rollback, epoch, phase: Phase::Checking, awaited, findings });
         Ok(Stage::Waiting)
     }
 
     fn send_step(&mut self, mut run: Run) {
-        // This host may be the server of the shared files, and so see them by other identities.
+        // This host undoes the shared files if it takes part. It may be their server, which sees
+        // them under other identities than its clients do.
         let nodes = || run.goal.0.keys().copied();
         let first = nodes().find(|&node| self.hosts.is_here(node)).or(nodes().next());
         for (&node, ranks) in &run.goal.0 {
@@ -232,7 +236,7 @@ impl Head<'_> {
     }
 }
 
-/// The name of a place to go back to, for the user.
+/// The user's name for the point that a restart goes back to.
 pub fn origin(sequence: Option<&Path>) -> String {
     let number = sequence.and_then(Path::file_name);
     number.map_or("the beginning".into(), |number| format!("snapshot {}", number.display()))

@@ -12,11 +12,11 @@ const SPREAD: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Receiver {
     Mpirun,
-    /// The daemon of a node, or with `None` the step on `mpirun`'s own.
+    /// The Slurm step of a node's daemon, or with `None` the step on `mpirun`'s own host.
     Step(Option<u32>),
 }
 
-/// The copies of one signal that steps have got, since it was last quiet.
+/// How many copies of one signal each step has got, since the last pause of [`SPREAD`].
 #[derive(Default)]
 struct Burst {
     counts: BTreeMap<Option<u32>, u32>,
@@ -24,24 +24,24 @@ struct Burst {
     last: Duration,
 }
 
-/// A signal that `mpirun` or the steps have got, and that the other of the two may still get.
-struct Half {
+/// A signal that only `mpirun` or only the steps have got so far. The other's copy may still come.
+struct Unmatched {
     signal: i32,
     is_mpiruns: bool,
     until: Duration,
 }
 
 #[derive(Default)]
-pub struct Relay {
+pub struct SignalFilter {
     bursts: BTreeMap<i32, Burst>,
-    halves: Vec<Half>,
+    unmatched: Vec<Unmatched>,
     held: Vec<(i32, Duration)>,
     is_suspended: bool,
 }
 
-impl Relay {
-    /// Notes a copy, and says whether it is the first of its signal. If to count a signal twice
-    /// `would_harm`, more time is allowed between `mpirun`'s copy and the steps'.
+impl SignalFilter {
+    /// Notes a copy of a signal, and returns whether it is the first. If counting the signal twice
+    /// `would_harm`, more time is allowed between `mpirun`'s copy and the steps' copies.
     pub fn is_new(&mut self, signal: i32, by: Receiver, would_harm: bool, now: Duration) -> bool {
         if let Receiver::Step(node) = by {
             let burst = self.bursts.entry(signal).or_default();
@@ -57,19 +57,19 @@ impl Relay {
             burst.most = *count;
         }
         let is_mpiruns = by == Receiver::Mpirun;
-        self.halves.retain(|half| now <= half.until);
-        let is_other = |half: &Half| half.signal == signal && half.is_mpiruns != is_mpiruns;
-        if let Some(at) = self.halves.iter().position(is_other) {
-            self.halves.remove(at);
+        self.unmatched.retain(|copy| now <= copy.until);
+        let is_other = |copy: &Unmatched| copy.signal == signal && copy.is_mpiruns != is_mpiruns;
+        if let Some(at) = self.unmatched.iter().position(is_other) {
+            self.unmatched.remove(at);
             return false;
         }
         let until = now + if would_harm { SPREAD } else { DELAY };
-        self.halves.push(Half { signal, is_mpiruns, until });
+        self.unmatched.push(Unmatched { signal, is_mpiruns, until });
         true
     }
 
-    /// Notes a SIGTSTP or a SIGCONT, and says whether to act on it. A step's counts only if it changes
-    /// the job's state, so that the last to arrive decides, however late the others are.
+    /// Notes a SIGTSTP or a SIGCONT, and says whether to act on it. A step's copy counts only if it
+    /// changes the job's state, so that the last to arrive decides, however late the others are.
     pub fn is_new_state(&mut self, is_suspended: bool, by: Receiver) -> bool {
         std::mem::replace(&mut self.is_suspended, is_suspended) != is_suspended
             || by == Receiver::Mpirun
@@ -105,21 +105,25 @@ mod tests {
             let receivers = Vec::from_iter(steps.chain(to_mpirun.then_some(Receiver::Mpirun)));
             let mut copies = receivers.repeat(sent);
             random.shuffle(&mut copies);
-            let mut relay = Relay::default();
-            let new = (0..).zip(copies).filter(|&(at, by)| relay.is_new(10, by, false, at * MS));
+            let mut signal_filter = SignalFilter::default();
+            let new =
+                (0..).zip(copies).filter(|&(at, by)| signal_filter.is_new(10, by, false, at * MS));
             assert_eq!(new.count(), sent, "seed {seed}");
         }
     }
 
     #[test]
     fn a_slow_node_adds_no_signal_and_a_later_one_to_mpirun_does() {
-        let mut relay = Relay::default();
-        assert!(relay.is_new(10, Receiver::Step(Some(1)), false, Duration::ZERO));
-        relay.hold(10, Duration::ZERO);
-        assert_eq!((relay.take_due(DELAY - MS), relay.take_due(DELAY)), (vec![], vec![10]));
-        assert!(relay.is_new(10, Receiver::Mpirun, false, 600 * MS));
-        assert!(!relay.is_new(10, Receiver::Step(Some(2)), false, 3000 * MS));
-        assert!(relay.is_new(12, Receiver::Step(Some(2)), true, 3000 * MS));
-        assert!(!relay.is_new(12, Receiver::Mpirun, true, 6000 * MS));
+        let mut signal_filter = SignalFilter::default();
+        assert!(signal_filter.is_new(10, Receiver::Step(Some(1)), false, Duration::ZERO));
+        signal_filter.hold(10, Duration::ZERO);
+        assert_eq!(
+            (signal_filter.take_due(DELAY - MS), signal_filter.take_due(DELAY)),
+            (vec![], vec![10])
+        );
+        assert!(signal_filter.is_new(10, Receiver::Mpirun, false, 600 * MS));
+        assert!(!signal_filter.is_new(10, Receiver::Step(Some(2)), false, 3000 * MS));
+        assert!(signal_filter.is_new(12, Receiver::Step(Some(2)), true, 3000 * MS));
+        assert!(!signal_filter.is_new(12, Receiver::Mpirun, true, 6000 * MS));
     }
 }

@@ -14,24 +14,24 @@ use crate::{crs, error};
 /// A good snapshot, its tied ranks, and a sentence on each damaged one that was passed over.
 type Choice = Result<(Snapshot, Vec<Vec<u32>>, Vec<String>)>;
 
-pub struct Chooser {
+pub struct SnapshotSearch {
     choice: Receiver<Choice>,
-    /// Hangs up once the choice is sent.
-    _bell: Watched<PipeReader>,
+    /// This pipe hangs up once the choice is sent.
+    _doorbell: Watched<PipeReader>,
 }
 
-impl Chooser {
+impl SnapshotSearch {
     /// Looks in a job's directory, at the snapshots up to `newest`.
     pub fn start(reactor: &Reactor, global: PathBuf, newest: u64) -> io::Result<Self> {
-        let ((sender, choice), (bell, ringer)) = (channel(), io::pipe()?);
+        let ((sender, choice), (doorbell, writer)) = (channel(), io::pipe()?);
         opal::sys::threads::spawn("skein-choose", move || {
             let choice = sstore::choose_up_to(&global, newest).and_then(|(snapshot, damaged)| {
                 crs::tied_ranks(&snapshot).map(|ties| (snapshot, ties, damaged))
             });
             let _ = sender.send(choice);
-            drop(ringer);
+            drop(writer);
         })?;
-        Ok(Self { choice, _bell: reactor.watch(bell, Interest::Read)? })
+        Ok(Self { choice, _doorbell: reactor.watch(doorbell, Interest::Read)? })
     }
 
     pub fn choice(&self) -> Option<Choice> {

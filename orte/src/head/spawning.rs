@@ -3,31 +3,34 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use opal::help::Result;
 
 use super::Head;
 use crate::cli::App;
+use crate::error;
 use crate::plm::{Plan, launch};
+use crate::proto::frame;
 use crate::proto::host::{Command, Event, Input, Launch};
 use crate::proto::name::JobId;
-use crate::proto::rank::{self, Spawn, SpawnApp};
+use crate::proto::rank::{self, Reply, Spawn, SpawnApp};
 use crate::proto::snapc::{ATTEMPT_VARIABLE, RESTORE_VARIABLE};
 use crate::reactor::Interest;
 use crate::rmaps::{self, Map};
-use crate::{error, sys};
 
 /// How long a spawn waits for slots, which processes that are about to end may still have.
-const SLOT_PATIENCE: Duration = Duration::from_secs(2);
+const SLOT_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Pending {
-    asker: u32,
+    requester: u32,
     spawn: Spawn,
-    /// Until when it may wait for slots.
+    /// Until when the spawn may wait for slots.
     until: Option<Duration>,
-    /// The nodes whose daemons it waits for.
+    /// The nodes whose daemons the spawn waits for.
     awaited: BTreeSet<u32>,
 }
 
@@ -40,9 +43,9 @@ pub struct Spawning {
 }
 
 impl Spawning {
-    pub fn push(&mut self, asker: u32, spawn: Spawn, now: Duration) {
-        let (until, awaited) = (Some(now + SLOT_PATIENCE), BTreeSet::new());
-        self.pending.push(Pending { asker, spawn, until, awaited });
+    pub fn push(&mut self, requester: u32, spawn: Spawn, now: Duration) {
+        let (until, awaited) = (Some(now + SLOT_TIMEOUT), BTreeSet::new());
+        self.pending.push(Pending { requester, spawn, until, awaited });
     }
 
     /// Processes are launched on `node`, so its loss concerns the job.
@@ -76,13 +79,14 @@ fn variables(app: &SpawnApp) -> Vec<(OsString, OsString)> {
 }
 
 impl Head<'_> {
-    /// Takes the loss of a host that only spawns wanted, which is no failure of the job.
-    pub(super) fn absorb(&mut self, node: u32, event: Event) -> Option<Event> {
+    /// Returns the event, unless it is the loss of a host that only spawns wanted. That loss fails
+    /// those spawns, and not the job.
+    pub(super) fn filter_for_spawns(&mut self, node: u32, event: Event) -> Option<Event> {
         match event {
             Event::Failed(failure) if self.spawning.unused.contains(&node) => {
                 for pending in self.spawning.pending.extract_if(.., |it| it.awaited.contains(&node))
                 {
-                    self.job.refuse_spawn(pending.asker, failure.message.clone());
+                    self.job.refuse_spawn(pending.requester, failure.message.clone());
                 }
                 None
             }
@@ -93,7 +97,7 @@ impl Head<'_> {
     /// Launches or refuses the spawns that need wait no longer. False if there was nothing to do.
     pub(super) fn advance_spawns(&mut self, plan: &Plan) -> bool {
         let mut has_acted = false;
-        // In a job that is ending or restarting, the askers are about to be killed.
+        // In a job that is ending or restarting, the requesters are about to be killed.
         for mut pending in std::mem::take(&mut self.spawning.pending) {
             if !self.job.is_running() {
                 break;
@@ -106,14 +110,14 @@ impl Head<'_> {
                     continue;
                 }
                 Ok(true) => {}
-                Err(error) => self.job.refuse_spawn(pending.asker, error.to_string()),
+                Err(error) => self.job.refuse_spawn(pending.requester, error.to_string()),
             }
             has_acted = true;
         }
         has_acted
     }
 
-    /// True if it has been launched.
+    /// Takes the next step of one spawn. Returns true if its processes have been launched.
     fn advance_spawn(&mut self, plan: &Plan, pending: &mut Pending) -> Result<bool> {
         let &Plan { allocation, policy, .. } = plan;
         let remote = self.hosts.remote.as_ref();
@@ -128,7 +132,7 @@ impl Head<'_> {
             map => map?,
         };
         let lacks_daemon = |&node: &u32| {
-            !allocation.nodes[node as usize].here && self.facts(node as usize).is_none()
+            !allocation.nodes[node as usize].here && self.host_info(node as usize).is_none()
         };
         pending.awaited = map.ranks.iter().map(|at| at.node).filter(lacks_daemon).collect();
         pending.until = None;
@@ -136,14 +140,14 @@ impl Head<'_> {
             pending.awaited.difference(&self.spawning.unused).map(|&node| node as usize),
         );
         if !new.is_empty() {
-            self.hosts.enlist(plan, self.job.id(), &new)?;
+            self.hosts.start_daemons(plan, self.job.id(), &new)?;
             self.spawning.unused.extend(new.into_iter().map(|node| node as u32));
         }
         if !pending.awaited.is_empty() {
             return Ok(false);
         }
-        if let Some(remote) = self.hosts.remote.as_ref().filter(|it| !it.fleet.is_starting()) {
-            remote.cut_loose();
+        if let Some(remote) = self.hosts.remote.as_ref().filter(|it| !it.daemons.is_starting()) {
+            remote.detach_launchers();
         }
         self.launch_spawn(plan, pending, &map).map(|()| true)
     }
@@ -167,7 +171,7 @@ impl Head<'_> {
         let mut common = launch::describe(options, &apps, settings, map, universe);
         (common.first, common.input) = (Some(first), Input::Nobody);
         (common.attempt, common.watch) = (self.recovery.autor.attempt(), self.watch_setup(plan));
-        common.ignored_signal = self.handling.ignored_by_ranks();
+        common.ignored_signal = self.signal_policy.ignored_by_ranks();
         common.merge |= self.output.streams_are_alike();
         for name in [ATTEMPT_VARIABLE, RESTORE_VARIABLE].map(std::ffi::OsStr::new) {
             common.programs.iter_mut().for_each(|program| drop(program.environment.remove(name)));
@@ -177,14 +181,21 @@ impl Head<'_> {
             program.pinned.extend(variables.iter().map(|(name, _)| name.clone()));
             program.environment.extend(variables);
         }
-        let id = JobId(u64::from_le_bytes(sys::random()?));
+        let id = JobId::random()?;
         let nodes = map.ranks.iter().map(|at| at.node);
         let names = allocation.nodes.iter().map(|node| node.name.clone()).collect();
         self.output.expect_more(names, nodes.clone())?;
         self.hosts.nodes.extend(nodes);
         let ranks = map.ranks.iter().map(|at| (at.app, at.node));
-        let parent = (pending.asker, pending.spawn.parent.clone());
-        self.job.add_world(id, ranks, self.sites(map), universe, parent, self.started.elapsed());
+        let parent = (pending.requester, pending.spawn.parent.clone());
+        self.job.add_world(
+            id,
+            ranks,
+            self.node_infos(map),
+            universe,
+            parent,
+            self.started.elapsed(),
+        );
         for (node, processes) in launch::shares(map, first) {
             self.spawning.note_use(node);
             self.hosts.send(node, Command::Launch(Launch { processes, ..common.clone() }));
@@ -192,11 +203,13 @@ impl Head<'_> {
         Ok(())
     }
 
-    /// Sends a command of the job's on its way, which for a reply may lead to the patron.
+    /// Sends one of the job's commands to its hosts, or a reply to the requester of a spawner.
     pub(super) fn deliver(&mut self, command: Command) {
-        match (command, self.patron) {
-            (Command::Reply { ranks, reply }, Some(patron)) if ranks == [crate::errmgr::PATRON] => {
-                patron.reply(&reply)
+        match (command, self.requester) {
+            (Command::Reply { ranks, reply }, Some(requester))
+                if ranks == [crate::errmgr::EXTERNAL_REQUESTER] =>
+            {
+                requester.reply(&reply)
             }
             (command, _) => self.hosts.route(command),
         }
@@ -205,5 +218,14 @@ impl Head<'_> {
     pub(super) fn serve_names(&mut self, rank: u32, service: rank::Service) {
         let reply = self.names.serve(service, |it| self.reactor.watch(it, Interest::Read));
         self.hosts.route(Command::Reply { ranks: vec![rank], reply });
+    }
+}
+
+/// A spawner's socket to the process that it spawns for. It is readable once that has hung up.
+pub struct Requester(pub UnixStream);
+
+impl Requester {
+    pub fn reply(&self, reply: &Reply) {
+        let _ = (&self.0).write_all(&frame::encode(reply));
     }
 }

@@ -12,19 +12,19 @@ use super::prebuilt::Prebuilt;
 use super::recover::Recovery;
 use super::replay::Replay;
 use super::rollback::{Rollbacks, Stage};
-use super::signal_filter::Relay;
-use super::spawner::Patron;
+use super::signal_filter::SignalFilter;
+use super::spawning::Requester;
 use super::spawning::Spawning;
 use crate::cli::{self, Options};
 use crate::diagnosis::mpir;
-use crate::errmgr::autor::Point;
-use crate::errmgr::{Job, PATRON, Rules, Site};
+use crate::errmgr::autor::RestartPoint;
+use crate::errmgr::{EXTERNAL_REQUESTER, Job, NodeInfo, Rules};
 use crate::iof::{Forwarder, Origin, Source};
 use crate::plm::Plan;
 use crate::plm::hosts::Hosts;
 use crate::plm::launch;
-use crate::plm::local_step::Sentry;
-use crate::plm::signals::{ENDING, Handling, Signals};
+use crate::plm::local_step::LocalStep;
+use crate::plm::signals::{ENDING, SignalPolicy, Signals};
 use crate::proto::host::{Command, Input, Launch};
 use crate::proto::name::JobId;
 use crate::proto::rank::Spawn;
@@ -36,20 +36,16 @@ use crate::snapc::{self, Snapshots, restart};
 use crate::sys::topology::Topology;
 use crate::{crs, error, sstore, sys};
 
-/// Runs a job to its end, and gives `mpirun`'s exit status.
-pub fn run(plan: &Plan, snapshots: Option<snapc::Config>) -> Result<u8> {
-    run_for(plan, snapshots, None)
-}
-
-/// The same, or for a patron only the job that it spawns.
-pub(super) fn run_for(
+/// Runs a job to its end, and returns `mpirun`'s exit status. With a `requester`, the job has only
+/// the ranks that it spawns.
+pub fn run(
     plan: &Plan,
     snapshots: Option<snapc::Config>,
-    patron: Option<(&Patron, Spawn)>,
+    requester: Option<(&Requester, Spawn)>,
 ) -> Result<u8> {
     let &Plan { options, settings, allocation, policy, topology } = plan;
     let replay = Replay::new(options.sstore_load.as_ref());
-    let mut others = match patron {
+    let mut others = match requester {
         Some(_) => Vec::new(),
         None => rmaps::needed(&options.apps, allocation, topology, policy)?,
     };
@@ -64,29 +60,30 @@ pub(super) fn run_for(
         direct_modex_cutoff: settings.orte_direct_modex_cutoff,
         encrypts: settings.btl_encrypt,
     };
-    let (id, key) = (JobId(u64::from_le_bytes(sys::random()?)), sys::random()?);
+    let (id, key) = (JobId::random()?, sys::random()?);
 
     let system = |error: io::Error| error!("cannot run the job: {error}");
     let pid = std::process::id();
     // A spawn may bring in a host that the first ranks do not use.
     let is_alone = allocation.nodes.iter().all(|node| node.here);
-    // A debugger that started us waits for this very process to stop.
+    // A debugger that started us waits for this very process to stop, so there can be no front.
     let catch =
         if is_alone || mpir::is_debugged() { Signals::catch } else { Signals::catch_in_front };
-    let handling = Handling::new(settings, snapshots.as_ref().and_then(|config| config.signal))?;
-    let signals = catch(handling.of_mpirun()).map_err(system)?;
+    let signal_policy =
+        SignalPolicy::new(settings, snapshots.as_ref().and_then(|config| config.signal))?;
+    let signals = catch(signal_policy.of_mpirun()).map_err(system)?;
     if let Some(path) = &options.report_pid {
         report_pid(path, pid)
             .map_err(|error| error!("--report-pid {}: {error}", path.display()))?;
     }
     // The front must not share the reactor, so this comes after the fork.
     let reactor = Reactor::new().map_err(system)?;
-    let mut hosts = Hosts::new(&reactor, allocation, key, handling).map_err(system)?;
+    let mut hosts = Hosts::new(&reactor, allocation, key, signal_policy).map_err(system)?;
     let diagnosis = Diagnosis::new(&reactor, plan, pid)?;
-    let reported = handling.of_daemons().iter().chain(ENDING).collect();
-    let sentry = Sentry::start(&reactor, plan, !others.is_empty(), &reported);
+    let reported = signal_policy.of_daemons().iter().chain(ENDING).collect();
+    let local_step = LocalStep::start(&reactor, plan, !others.is_empty(), &reported);
     if !others.is_empty() {
-        hosts.enlist(plan, id, &others)?;
+        hosts.start_daemons(plan, id, &others)?;
     }
     let mut head = Head {
         job: Job::new(id, rules),
@@ -97,20 +94,20 @@ pub(super) fn run_for(
         rollbacks: Rollbacks::default(),
         output: Forwarder::new(&options.output),
         signals,
-        handling,
-        relay: Relay::default(),
-        sentry,
+        signal_policy,
+        signal_filter: SignalFilter::default(),
+        local_step,
         snapshots: Snapshots::new(&reactor, snapshots, pid),
         spawning: Spawning::default(),
         names: Directory::new(Scope::Directory),
         diagnosis,
         prebuilt: Prebuilt::new(options, settings.btl_encrypt),
-        patron: patron.as_ref().map(|(patron, _)| *patron),
+        requester: requester.as_ref().map(|(requester, _)| *requester),
         reactor,
         started: Instant::now(),
     };
-    if let Some((_, spawn)) = patron {
-        head.spawning.push(PATRON, spawn, Duration::ZERO);
+    if let Some((_, spawn)) = requester {
+        head.spawning.push(EXTERNAL_REQUESTER, spawn, Duration::ZERO);
     }
     let status = head.run(plan);
     let has_finished = status.is_ok() && head.job.failure().is_none();
@@ -122,8 +119,8 @@ pub(super) fn run_for(
 }
 
 impl Head<'_> {
-    /// False if the map reaches hosts whose daemons have yet to answer, or if a resumed job's files
-    /// have yet to be taken back.
+    /// Maps the ranks and launches them. Returns false if the map reaches hosts whose daemons have
+    /// yet to answer, or if a resumed job's files have yet to be taken back.
     pub(super) fn map_and_launch(&mut self, plan: &Plan) -> Result<bool> {
         let &Plan { options, settings, allocation, policy, .. } = plan;
         let topologies = Vec::from_iter(self.topologies(plan).into_iter().cloned());
@@ -133,7 +130,7 @@ impl Head<'_> {
         let loaded = options.sstore_load.as_ref().map(cli::Load::sequence);
         let sequence = point.as_ref().map(|point| point.directory.clone()).or(loaded);
         if let Some(sequence) = &sequence {
-            // The check says what is wrong with a snapshot that cannot be read.
+            // A snapshot that cannot be read is reported by the rollback's check below.
             let ties = sstore::peek(sequence).and_then(|it| crs::tied_ranks(&it));
             let (ties, topologies) = (ties.unwrap_or_default(), self.topologies(plan));
             let joined = rmaps::evacuate(&map, &ties, allocation, &topologies, policy, |_| false)?;
@@ -161,14 +158,14 @@ impl Head<'_> {
         self.launch(plan, map, point.as_ref()).map(|()| true)
     }
 
-    pub(super) fn facts(&self, node: usize) -> Option<&(String, Topology)> {
-        self.hosts.remote.as_ref()?.facts(node)
+    pub(super) fn host_info(&self, node: usize) -> Option<&(String, Topology)> {
+        self.hosts.remote.as_ref()?.host_info(node)
     }
 
     /// Each node's topology. One with no daemon is taken to be like this host.
     pub(super) fn topologies<'a>(&'a self, plan: &'a Plan) -> Vec<&'a Topology> {
         let nodes = 0..plan.allocation.nodes.len();
-        nodes.map(|node| self.facts(node).map_or(plan.topology, |facts| &facts.1)).collect()
+        nodes.map(|node| self.host_info(node).map_or(plan.topology, |facts| &facts.1)).collect()
     }
 
     /// Whether every other host of the map has a daemon. Those that are missing are started.
@@ -178,30 +175,39 @@ impl Head<'_> {
         map: &Map,
     ) -> Result<bool> {
         let lacks_daemon = |&node: &usize| {
-            map.nodes[node].ranks > 0 && !allocation.nodes[node].here && self.facts(node).is_none()
+            map.nodes[node].ranks > 0
+                && !allocation.nodes[node].here
+                && self.host_info(node).is_none()
         };
         let missing: Vec<_> = (0..map.nodes.len()).filter(lacks_daemon).collect();
         match &mut self.hosts.remote {
-            Some(remote) if missing.is_empty() => remote.cut_loose(),
-            Some(remote) => remote.enlist(allocation, &missing)?,
+            Some(remote) if missing.is_empty() => remote.detach_launchers(),
+            Some(remote) => remote.start_daemons(allocation, &missing)?,
             None => assert!(missing.is_empty(), "a map of this host alone does not change"),
         }
         Ok(missing.is_empty())
     }
 
     /// What the processes of a map are told about each node.
-    pub(super) fn sites(&self, map: &Map) -> Vec<Site> {
-        let site = |(node, load): (usize, &Load)| Site {
-            hostname: self.facts(node).map_or_else(crate::sys::hostname, |facts| facts.0.clone()),
+    pub(super) fn node_infos(&self, map: &Map) -> Vec<NodeInfo> {
+        let node_info = |(node, load): (usize, &Load)| NodeInfo {
+            hostname: self
+                .host_info(node)
+                .map_or_else(crate::sys::hostname, |facts| facts.0.clone()),
             oversubscribed: load.oversubscribed,
         };
-        map.nodes.iter().enumerate().map(site).collect()
+        map.nodes.iter().enumerate().map(node_info).collect()
     }
 
     /// Starts the ranks, which restore themselves from `point` if there is one.
-    pub(super) fn launch(&mut self, plan: &Plan, map: Map, point: Option<&Point>) -> Result<()> {
+    pub(super) fn launch(
+        &mut self,
+        plan: &Plan,
+        map: Map,
+        point: Option<&RestartPoint>,
+    ) -> Result<()> {
         let &Plan { options, settings, allocation, .. } = plan;
-        let (sites, size) = (self.sites(&map), map.ranks.len() as u32);
+        let (node_infos, size) = (self.node_infos(&map), map.ranks.len() as u32);
         if let Some(rank) = options.input.named().last().filter(|&&rank| rank >= size) {
             return Err(error!("--stdin: there is no rank {rank}; choose from 0 to {}", size - 1));
         }
@@ -210,12 +216,12 @@ impl Head<'_> {
             .check_streams(point.map(|it| &it.directory).or(loaded.as_ref()).map(AsRef::as_ref))?;
         let universe = options.universe_size.unwrap_or(map.slots()).max(size);
         let mut common = launch::describe(options, &options.apps, settings, &map, universe);
-        common.ignored_signal = self.handling.ignored_by_ranks();
+        common.ignored_signal = self.signal_policy.ignored_by_ranks();
         let describe = || super::describe::describe(plan, self.job.id(), &map, &common);
         self.snapshots.open(settings, self.recovery.autor.is_enabled(), describe)?;
         let names = map.nodes.iter().map(|node| node.name.clone()).collect();
         self.hosts.nodes = map.ranks.iter().map(|placement| placement.node).collect();
-        self.snapshots.equip(&mut common, &self.hosts.nodes);
+        self.snapshots.prepare_launch(&mut common, &self.hosts.nodes);
         (common.attempt, common.watch) = (self.recovery.autor.attempt(), self.watch_setup(plan));
         if common.attempt == 0 {
             self.output.expect(names, self.hosts.nodes.clone(), options.sstore_load.is_some())?;
@@ -231,10 +237,11 @@ impl Head<'_> {
                 }
             }
         }
-        // Only a single channel keeps the order in which a rank wrote to the two.
+        // If both streams have one destination, only a single channel keeps a rank's writes in
+        // order.
         common.merge |= self.output.streams_are_alike();
         let number = |app: u32| options.apps[app as usize].number.unwrap_or(app);
-        self.job.place(map.ranks.iter().map(|at| (number(at.app), at.node)), sites, universe);
+        self.job.place(map.ranks.iter().map(|at| (number(at.app), at.node)), node_infos, universe);
 
         let (mut readers, mut local) = (Vec::new(), None);
         let shares = launch::shares(&map, 0);
@@ -258,7 +265,7 @@ impl Head<'_> {
             }
         }
         self.input.serve(readers);
-        self.recovery.autor.launched(size, self.started.elapsed());
+        self.recovery.autor.on_launched(size, self.started.elapsed());
         if let Some((node, share)) = local {
             // The other hosts need not wait for our ranks to start.
             self.exchange();

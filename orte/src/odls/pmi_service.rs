@@ -140,7 +140,7 @@ impl Clients {
 }
 
 impl Client {
-    fn serve(&mut self, request: &codec::Reply, spaces: &mut HashMap<JobId, Values>) -> Action {
+    fn serve(&mut self, request: &codec::Message, spaces: &mut HashMap<JobId, Values>) -> Action {
         let field = |name| request.get(name).unwrap_or_default();
         let command = request.command.as_str();
         if command == "abort" {

@@ -8,16 +8,16 @@ use std::time::Instant;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, alarm};
 
-use crate::proto::host::TRACE_PATIENCE;
+use crate::proto::host::TRACE_TIMEOUT;
 
 /// The debuggers' commands, to which the process's id is added. The first that is installed is
 /// used.
 const DEBUGGERS: [&[&str]; 2] =
     [&["eu-stack", "-p"], &["gdb", "-batch", "-nx", "-ex", "thread apply all backtrace", "-p"]];
 
-/// Returns each rank's stack as text, within [`TRACE_PATIENCE`]. No child may be reaped meanwhile.
+/// Returns each rank's stack as text, within [`TRACE_TIMEOUT`]. No child may be reaped meanwhile.
 pub fn trace(ranks: &[(u32, Pid)]) -> Vec<(u32, String)> {
-    let end = Instant::now() + TRACE_PATIENCE;
+    let end = Instant::now() + TRACE_TIMEOUT;
     let share = ranks.len().div_ceil(opal::cpus::usable()).max(1);
     std::thread::scope(|scope| {
         let work = |ranks: &[(u32, Pid)]| {

@@ -22,11 +22,11 @@ use crate::journal::{CLOCK_OFFSET, own_time};
 use crate::odls::Host;
 use crate::oob::{self, Oob};
 use crate::plm::agents::Agents;
-use crate::plm::heartbeat::{BEATS, Pulse};
+use crate::plm::heartbeat::{BEATS, Heartbeat};
 use crate::plm::method;
 use crate::plm::signals::{ENDING, Signals};
 use crate::plm::ticket::{self, Ticket};
-use crate::plm::{LAST_LAUNCHER, invitation};
+use crate::plm::{LAUNCHER_EXIT_TIMEOUT, invitation};
 use crate::proto::host::{Command, Event, Failure, Order, Report};
 use crate::proto::to_bytes;
 use crate::reactor::{Interest, Reactor, Watched};
@@ -56,7 +56,7 @@ pub unsafe fn main() -> ExitCode {
         invited.map_or_else(Ticket::received, |(_, word)| invitation::accept(number, word));
     let daemon = ticket.and_then(|ticket| Daemon::new(number, ticket, invited.is_none()));
     let Err(error) = daemon.and_then(Daemon::run) else { return ExitCode::SUCCESS };
-    let _ = io::stderr().write_all(ticket::complaint(number, error).as_bytes());
+    let _ = io::stderr().write_all(ticket::error_line(number, error).as_bytes());
     ExitCode::FAILURE
 }
 
@@ -79,7 +79,7 @@ struct Daemon {
     phase: Phase,
     /// Our standard input, while its end would mean that the launch agent has hung up.
     agent_input: Option<Watched<io::Stdin>>,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     clock: Clock,
     /// The number of heartbeats since the head's last message.
     missed: u32,
@@ -111,7 +111,7 @@ impl Daemon {
             outbox: Outbox::default(),
             phase: Phase::Connecting(None),
             agent_input: agent_input.transpose().map_err(system)?,
-            pulse: Pulse::new(ticket.silence),
+            heartbeat: Heartbeat::new(ticket.silence),
             clock: Clock::default(),
             missed: 0,
             started: Instant::now(),
@@ -184,7 +184,7 @@ impl Daemon {
             Phase::Leaving(until) => Some(until),
         };
         let deadline = phase_end.into_iter().chain(self.outbox.deadline());
-        let deadline = deadline.fold(self.pulse.deadline(), Duration::min);
+        let deadline = deadline.fold(self.heartbeat.deadline(), Duration::min);
         let left = deadline.saturating_sub(self.started.elapsed());
         let timeouts = [self.oob.timeout(), self.host.timeout(reading)].into_iter().flatten();
         self.reactor.wait(Some(timeouts.fold(left, Duration::min)))?;
@@ -224,7 +224,7 @@ impl Daemon {
             Order::Leave => {
                 self.oob.close(HEAD);
                 self.agents.dismiss();
-                self.phase = Phase::Leaving(self.started.elapsed() + LAST_LAUNCHER);
+                self.phase = Phase::Leaving(self.started.elapsed() + LAUNCHER_EXIT_TIMEOUT);
             }
         }
     }
@@ -236,7 +236,7 @@ impl Daemon {
         }
         // Until the head has answered, only the channel's own timeout applies, since its error says
         // which addresses were tried.
-        if self.pulse.beats(now) && self.phase == Phase::Serving {
+        if self.heartbeat.beats(now) && self.phase == Phase::Serving {
             self.missed += 1;
             self.report(&Report::Beat);
             if self.host.is_watching() {

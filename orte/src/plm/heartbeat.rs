@@ -1,4 +1,4 @@
-//! The rhythm of heartbeats. Silence is counted in beats and not in time, so a process that was
+//! The timing of heartbeats. Silence is counted in beats and not in time, so a process that was
 //! itself stopped does not wake up to find all its peers dead.
 
 use std::time::Duration;
@@ -7,13 +7,13 @@ use std::time::Duration;
 pub const BEATS: u32 = 25;
 
 #[derive(Debug)]
-pub struct Pulse {
+pub struct Heartbeat {
     interval: Duration,
     next: Duration,
 }
 
-impl Pulse {
-    /// A pulse whose [`BEATS`] beats take `silence`.
+impl Heartbeat {
+    /// A heartbeat for which [`BEATS`] beats take the time `silence`.
     pub fn new(silence: Duration) -> Self {
         Self { interval: silence / BEATS, next: silence / BEATS }
     }

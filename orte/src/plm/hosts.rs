@@ -1,5 +1,5 @@
-//! All the hosts of a job behind one face: this one's part, which is in our process, and the
-//! others' daemons. Routes commands and events by node, and knows nothing of what they mean.
+//! One interface to all the hosts of a job: this host's part, which is in our process, and the
+//! other hosts' daemons. Routes commands and events by node, and knows nothing of what they mean.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,7 +9,7 @@ use opal::help::Result;
 
 use super::Plan;
 use super::remote::Remote;
-use super::signals::Handling;
+use super::signals::SignalPolicy;
 use crate::odls::Host;
 use crate::proto::Key;
 use crate::proto::host::{Command, Event};
@@ -21,11 +21,12 @@ use crate::sys::host_variables::HostVariables;
 pub struct Hosts<'a> {
     reactor: Reactor,
     allocation: &'a Allocation,
-    /// It exists even if this host is not in the job, since it reaps all our children.
+    /// This host's part. It exists even if this host is not in the job, since it reaps our
+    /// children.
     local: Host,
     here: Option<u32>,
     key: Key,
-    handling: Handling,
+    signal_policy: SignalPolicy,
     pub remote: Option<Remote>,
     /// The node of each rank.
     pub nodes: Vec<u32>,
@@ -37,10 +38,10 @@ impl<'a> Hosts<'a> {
         reactor: &Reactor,
         allocation: &'a Allocation,
         key: Key,
-        handling: Handling,
+        signal_policy: SignalPolicy,
     ) -> io::Result<Self> {
         let here = allocation.nodes.iter().position(|node| node.here).map(|node| node as u32);
-        let local = Host::new(reactor, key, HostVariables::of_head(), handling.is_scheduled)?;
+        let local = Host::new(reactor, key, HostVariables::of_head(), signal_policy.is_scheduled)?;
         let reactor = reactor.clone();
         Ok(Self {
             reactor,
@@ -48,7 +49,7 @@ impl<'a> Hosts<'a> {
             local,
             here,
             key,
-            handling,
+            signal_policy,
             remote: None,
             nodes: Vec::new(),
         })
@@ -60,12 +61,14 @@ impl<'a> Hosts<'a> {
     }
 
     /// Starts daemons on these nodes. The first time, that opens the control channel.
-    pub fn enlist(&mut self, plan: &Plan, job: JobId, nodes: &[usize]) -> Result<()> {
+    pub fn start_daemons(&mut self, plan: &Plan, job: JobId, nodes: &[usize]) -> Result<()> {
         let remote = match &mut self.remote {
             Some(remote) => remote,
-            none => none.insert(Remote::open(&self.reactor, plan, job, self.key, &self.handling)?),
+            none => {
+                none.insert(Remote::open(&self.reactor, plan, job, self.key, &self.signal_policy)?)
+            }
         };
-        remote.enlist(plan.allocation, nodes)
+        remote.start_daemons(plan.allocation, nodes)
     }
 
     pub fn name(&self, node: u32) -> &str {
@@ -83,7 +86,8 @@ impl<'a> Hosts<'a> {
         }
     }
 
-    /// Sends what is for some ranks once to each host that has one, and anything else to all.
+    /// Sends a command for certain ranks once to each host that has one, and any other to all
+    /// hosts.
     pub fn route(&mut self, mut command: Command) {
         if let Some(remote) = &mut self.remote {
             if let Some(ranks) = addressees(&mut command).map(std::mem::take) {
@@ -98,7 +102,7 @@ impl<'a> Hosts<'a> {
                 }
                 return;
             }
-            remote.fleet.broadcast(&command);
+            remote.daemons.broadcast(&command);
         }
         self.local.on_command(command);
     }
@@ -107,7 +111,7 @@ impl<'a> Hosts<'a> {
     pub fn take_events(&mut self) -> Vec<(u32, Event)> {
         let here = self.here.unwrap_or_default();
         let mut events: Vec<_> = self.local.take_events().into_iter().map(|e| (here, e)).collect();
-        // If this host is no node, it must not answer for the first.
+        // If this host is not one of the job's nodes, its answer must not pass for node 0's.
         events.retain(|(_, event)| self.here.is_some() || !matches!(event, Event::Cleared { .. }));
         let Some(remote) = &mut self.remote else { return events };
         events.extend(remote.act().into_iter().filter(|(node, event)| {

@@ -1,10 +1,10 @@
 //! How a daemon gets its ticket if its launcher passes no standard input. Its command line has an
 //! *invitation*, which holds no secret. Knows nothing of what a ticket says.
 //!
-//! The daemon makes a key pair, and sends the public key to the head's *dispenser*. Anybody could do
-//! that, so it also vouches for the key where only its user can: in a file that the head can see, or
-//! else on the launcher's standard error. The head then encrypts the ticket to that key, with its
-//! own from the invitation.
+//! The daemon makes a key pair, and sends the public key to the head's [`TicketServer`]. Anybody
+//! could do that, so the daemon also writes the key where only its user can: in a file that the
+//! head can see, or else on the launcher's standard error. The head then encrypts the ticket to
+//! that key, using its own key pair, whose public half is in the invitation.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use opal::help::Result;
 use opal::mca::Settings;
+use opal::net::hex;
 use opal::net::{KeyPair, PublicKey};
 use serde::{Deserialize, Serialize};
 
@@ -28,34 +29,34 @@ use crate::{error, sys};
 
 /// The argument of `orted` that the invitation follows.
 pub const FLAG: &str = "--invitation";
-const DISPENSER: u32 = 0;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TICKET_SERVER: u32 = 0;
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a command line tells a daemon.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Invitation {
     job: JobId,
     contact: String,
-    /// The key of the dispenser's channel. It is public, and keeps out only strays.
+    /// The key of the ticket server's channel. It is public, and only keeps out stray connections.
     channel: Key,
     head: PublicKey,
-    /// Those that choose a network.
+    /// The parameters that choose a network.
     parameters: Vec<(String, String)>,
     /// Directories that the two hosts may share.
     places: Vec<OsString>,
 }
 
-/// From a daemon.
+/// A daemon's request for its ticket.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Claim {
     daemon: u32,
     key: PublicKey,
 }
 
-/// From the dispenser.
+/// The ticket server's answer to a claim.
 #[derive(Serialize, Deserialize)]
 enum Answer {
-    /// It has found no file.
+    /// The server has found no file, so the daemon must write its voucher to standard error.
     Vouch,
     Ticket(Vec<u8>),
 }
@@ -71,16 +72,13 @@ impl Invitation {
         format!("skein-orted-key {}\n", to_word(&(self.head, claim)))
     }
 
-    /// Where that line may lie.
+    /// The files in which a claim's voucher may be.
     fn files(&self, claim: &Claim) -> impl Iterator<Item = PathBuf> {
-        let name = format!(
-            ".skein-key-{:032x}",
-            u128::from_be_bytes(std::array::from_fn(|at| claim.key[at]))
-        );
+        let name = format!(".skein-key-{}", hex::encode(&claim.key[..16]));
         self.places.iter().map(move |place| Path::new(place).join(&name))
     }
 
-    /// Whether our own user has left that line in a file.
+    /// Whether our own user has left the claim's voucher in one of those files.
     fn is_vouched_on_disk(&self, claim: &Claim) -> bool {
         let line = self.voucher(claim);
         let holds_line = |path: PathBuf| -> io::Result<bool> {
@@ -96,19 +94,19 @@ impl Invitation {
     }
 }
 
-/// The head's end. It is open only while daemons are awaited.
-pub struct Dispenser {
+/// The head's end, which hands out tickets. It is open only while daemons are awaited.
+pub struct TicketServer {
     pub invitation: Invitation,
     oob: Oob,
     keys: KeyPair,
-    /// By caller, those that nothing vouches for yet.
+    /// The claims that nothing vouches for yet, by the caller's number.
     claims: BTreeMap<u32, Claim>,
 }
 
-impl Dispenser {
+impl TicketServer {
     pub fn open(reactor: &Reactor, settings: &Settings, ticket: &Ticket) -> Result<Self> {
         let (channel, keys) = (sys::random()?, KeyPair::generate());
-        let oob = Oob::open(reactor, settings, ticket.job, channel, DISPENSER, None)?;
+        let oob = Oob::open(reactor, settings, ticket.job, channel, TICKET_SERVER, None)?;
         let mut parameters = ticket.parameters.clone();
         parameters.retain(|(name, _)| name.starts_with("oob") || name.starts_with("btl_"));
         let places =
@@ -172,15 +170,15 @@ pub fn accept(number: u32, word: &str) -> Result<Ticket> {
 
 fn call(invitation: &Invitation, claim: &Claim, voucher: &str) -> Result<Vec<u8>> {
     let Invitation { job, contact, channel, parameters, .. } = invitation;
-    // Nobody can take a number first that nobody can foresee.
+    // The number is random, so that an attacker cannot connect under it first.
     let me = u32::from_le_bytes(sys::random()?).max(1);
     let system = |error| error!("the daemon cannot go on: {error}");
     let reactor = Reactor::new().map_err(system)?;
     let mut oob =
         Oob::open(&reactor, &Settings::load_with(parameters)?, *job, *channel, me, Some(contact))?;
-    oob.connect(DISPENSER, contact)?;
-    oob.send(DISPENSER, to_bytes(claim));
-    let until = Instant::now() + PATIENCE;
+    oob.connect(TICKET_SERVER, contact)?;
+    oob.send(TICKET_SERVER, to_bytes(claim));
+    let until = Instant::now() + FETCH_TIMEOUT;
     while let Some(left) = until.checked_duration_since(Instant::now()) {
         reactor.wait(Some(oob.timeout().map_or(left, |it| it.min(left)))).map_err(system)?;
         for event in oob.poll() {
@@ -213,15 +211,17 @@ mod tests {
     fn a_claim_gets_a_ticket_only_once_it_is_vouched_for() {
         let parameters = vec![("btl_tcp_if_include".to_owned(), "lo".to_owned())];
         let settings = Settings::load_with(&parameters).unwrap();
-        let (job, key, head, silence) = (JobId(1), [9; 16], String::new(), PATIENCE);
+        let (job, key, head, silence) = (JobId(1), [9; 16], String::new(), FETCH_TIMEOUT);
         let (orted, signals) = Default::default();
         let ticket =
             Ticket { job, key, head, silence, parameters, orted, signals, is_scheduled: false };
         let reactor = Reactor::new().unwrap();
-        let (mut dispenser, home) =
-            (Dispenser::open(&reactor, &settings, &ticket).unwrap(), tempfile::tempdir().unwrap());
-        dispenser.invitation.places = vec![home.path().into()];
-        let invitation = dispenser.invitation.clone();
+        let (mut ticket_server, home) = (
+            TicketServer::open(&reactor, &settings, &ticket).unwrap(),
+            tempfile::tempdir().unwrap(),
+        );
+        ticket_server.invitation.places = vec![home.path().into()];
+        let invitation = ticket_server.invitation.clone();
         let claim = Claim { daemon: 1, key: KeyPair::generate().public() };
 
         let path = invitation.files(&claim).next().unwrap();
@@ -236,9 +236,9 @@ mod tests {
 
         let caller = std::thread::spawn(move || call(&invitation, &claim, ""));
         let mut serve = |is_vouched: bool| {
-            reactor.wait(Some(PATIENCE / 3000)).unwrap();
-            dispenser.poll(&ticket, |_, _| is_vouched);
-            dispenser.claims.len()
+            reactor.wait(Some(FETCH_TIMEOUT / 3000)).unwrap();
+            ticket_server.poll(&ticket, |_, _| is_vouched);
+            ticket_server.claims.len()
         };
         while serve(false) == 0 {
             assert!(!caller.is_finished());

@@ -9,11 +9,12 @@ use std::path::Path;
 use opal::mca::Settings;
 
 use crate::cli::{App, Environment, Options};
-use crate::proto::host::{Launch, Process, Program, Reading};
+use crate::proto::host::{Launch, Process, Program};
 use crate::rmaps::Map;
-use crate::sys::host_variables::{self, Variables};
+use crate::sys::host_variables::{self, Variables, is_named};
+use crate::util::split_assignment;
 
-/// What leads a process to the launcher that started `mpirun` itself.
+/// The variables that would lead a rank to the launcher that started `mpirun` itself.
 const OUTER_LAUNCHER: &[&str] =
     &["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_SPAWNED", "PMIX_RANK", "PMIX_NAMESPACE"];
 
@@ -60,19 +61,12 @@ pub fn describe(
         Program { argv: app.argv.clone(), environment, pinned, directory, path: app.path.clone() }
     };
     Launch {
-        attempt: 0,
-        first: None,
         programs: apps.iter().map(program).collect(),
-        processes: Vec::new(),
-        directory: None,
-        copied_input: false,
-        reading: Reading::default(),
         input: options.input.clone(),
         terminal: settings.iof_base_use_pty,
         merge: options.output.merge,
-        watch: None,
-        ignored_signal: None,
         redirect: !options.no_redirect,
+        ..Launch::default()
     }
 }
 
@@ -120,9 +114,9 @@ fn exports<'a>(
 
 /// The names that are exported with a value of the user's, or left out.
 fn pinned(job: &Environment, app: &App, settings: &Settings) -> Vec<OsString> {
-    let name = |entry: &OsStr| match entry.as_bytes().iter().position(|&byte| byte == b'=') {
-        Some(at) => Some(OsStr::from_bytes(&entry.as_bytes()[..at]).into()),
-        None => (std::env::var_os(entry).is_some() && host_variables::is_users(entry))
+    let name = |entry: &OsStr| match split_assignment(entry) {
+        (name, Some(_)) => Some(name.into()),
+        _ => (std::env::var_os(entry).is_some() && host_variables::is_users(entry))
             .then(|| entry.into()),
     };
     let left_out = job.except.iter().chain(&app.environment.except).map(OsString::from);
@@ -131,18 +125,10 @@ fn pinned(job: &Environment, app: &App, settings: &Settings) -> Vec<OsString> {
 
 /// Applies `NAME=VALUE`, `NAME` or `PREFIX*`.
 fn export(variables: &mut Variables, own: &Variables, entry: &OsStr) {
-    let entry = entry.as_bytes();
-    if let Some(at) = entry.iter().position(|&byte| byte == b'=') {
-        let (name, value) = (OsStr::from_bytes(&entry[..at]), OsStr::from_bytes(&entry[at + 1..]));
+    if let (name, Some(value)) = split_assignment(entry) {
         variables.insert(name.into(), value.into());
         return;
     }
-    let found = own.iter().filter(|(name, _)| is_named(entry, name));
+    let found = own.iter().filter(|(name, _)| is_named(entry.as_bytes(), name));
     variables.extend(found.map(|(name, value)| (name.clone(), value.clone())));
-}
-
-/// Whether `NAME` or `PREFIX*` stands for a variable.
-fn is_named(entry: &[u8], name: &OsStr) -> bool {
-    let name = name.as_bytes();
-    entry.strip_suffix(b"*").map_or(name == entry, |start| name.starts_with(start))
 }

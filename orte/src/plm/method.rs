@@ -25,7 +25,7 @@ const SCHEDULERS_AGENTS: [(Scheduler, &str); 3] =
 pub struct Call {
     pub daemons: Vec<u32>,
     pub command: Command,
-    /// Its input. Without one, its output is kept like its errors.
+    /// The launcher's standard input. Without a script, its output is kept along with its errors.
     pub script: Option<Vec<u8>>,
 }
 
@@ -47,14 +47,15 @@ pub fn choose(
 ) -> Result<Vec<Method>> {
     if uses_srun(settings, scheduler) {
         let extra = slurm_arguments(settings)?;
-        // Slurm refuses the first if some node has no GPU, or the job has only shares of one.
+        // GPUs are asked for first. Slurm refuses that if a node has none, or the job has only
+        // shares.
         let with_gpus = slurm::all_gpus().map(|gpus| [gpus, extra.clone()].concat());
         return Ok(with_gpus.into_iter().chain([extra]).map(Method::Slurm).collect());
     }
     // Two names of one component: naming either chooses it, and excluding either rules it out.
     let names = ["rsh", "ssh"];
     let is_demanded = names.iter().any(|name| settings.plm.demands(name));
-    // Open MPI's components for PBS and LSF ask for what is the default here.
+    // The names of Open MPI's components for PBS and LSF ask for what is the default here.
     let wants_native = ["tm", "lsf"].iter().any(|name| settings.plm.demands(name));
     if !is_demanded && !wants_native && !names.iter().all(|name| settings.plm.allows(name)) {
         return Err(error!(
@@ -90,10 +91,10 @@ pub fn choose(
     Ok(methods)
 }
 
-/// Whether the next method may start a daemon whose launcher has ended so without starting it.
-pub fn gives_way(method: &Method, exit: Exit) -> bool {
+/// Whether to try the next method, after this one's launcher has exited with no daemon up.
+pub fn allows_fallback(method: &Method, exit: Exit) -> bool {
     match method {
-        // That is how a shell ends that has been given no script.
+        // A shell that gets no script exits with status 0.
         Method::Rsh(_) => exit == Exit::Status(0),
         Method::Invite { .. } | Method::Slurm(_) => true,
     }
@@ -103,7 +104,7 @@ pub fn invites(method: &Method) -> bool {
     matches!(method, Method::Invite { .. })
 }
 
-/// A method that [`invites`] makes no call without an `invitation`.
+/// The launcher commands for these logins. A method that [`invites`] has none without `invitation`.
 pub fn calls(
     method: &Method,
     ticket: &Ticket,
@@ -164,7 +165,7 @@ fn rsh(agent: &[String], login: &Login) -> Command {
         command.args(["-x", "-T", "-o", "ConnectTimeout=10"]);
     }
     if is("qrsh") {
-        // Without the first, it would submit a new job.
+        // Without `-inherit`, `qrsh` would submit a new job.
         let flags = ["-inherit", "-nostdin"].into_iter();
         command.args(flags.filter(|flag| !agent.iter().any(|word| word == flag)));
     }

@@ -2,9 +2,9 @@
 //! of ranks.
 //!
 //! In a job with other hosts, the process that the user started is only a *front*, which passes its
-//! signals to a child. That child is the head. It keeps the daemons company while the front is
-//! stopped, and ends the job in good order if the front is killed. Debuggers attach to the
-//! front, so the head passes it their table of the ranks.
+//! signals to a child. That child is the head. It goes on sending heartbeats to the daemons while
+//! the front is stopped, and ends the job in good order if the front is killed. Debuggers attach to
+//! the front, so the head passes it their table of the ranks.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -28,10 +28,10 @@ use crate::sys::{self, host_variables};
 /// Tells the front that there is a new table. Other processes ignore it.
 const NEW_TABLE: Signal = Signal::SIGURG;
 
-/// They end the job if `mpirun` gets them.
+/// The signals that end the job if `mpirun` gets them.
 pub const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP];
 
-/// Those that are passed on to the ranks by default.
+/// The signals that are forwarded to the ranks by default.
 const USUAL: [Signal; 14] = {
     use Signal::*;
     [
@@ -42,15 +42,15 @@ const USUAL: [Signal; 14] = {
 
 /// What a job does with signals.
 #[derive(Debug, Clone, Copy)]
-pub struct Handling {
+pub struct SignalPolicy {
     pub forwarded: SigSet,
-    /// The one that asks for a snapshot.
+    /// The signal that asks for a snapshot.
     pub snapshot: Option<Signal>,
     /// Whether there is a scheduler, which may signal any of the job's processes.
     pub is_scheduled: bool,
 }
 
-impl Handling {
+impl SignalPolicy {
     pub fn new(settings: &Settings, snapshot: Option<Signal>) -> Result<Self> {
         let name = "ess_base_forward_signals";
         let forwarded = forwarded(settings.ess_base_forward_signals.as_deref().unwrap_or_default());
@@ -58,18 +58,18 @@ impl Handling {
         Ok(Self { forwarded, snapshot, is_scheduled: host_variables::is_scheduled() })
     }
 
-    /// Those that `mpirun` takes besides the ones that end or suspend the job.
+    /// The signals that `mpirun` catches, besides those that end or suspend the job.
     pub fn of_mpirun(&self) -> SigSet {
         self.forwarded.iter().chain(self.snapshot).collect()
     }
 
-    /// Those that a daemon tells the head of, whoever has sent them.
+    /// The signals that a daemon reports to the head, whoever has sent them.
     pub fn of_daemons(&self) -> SigSet {
         let snapshot = self.snapshot.filter(|_| self.is_scheduled);
         self.forwarded.iter().chain(USUAL).chain(snapshot).collect()
     }
 
-    /// The one that ranks must not die of when a scheduler sends it to all processes.
+    /// The snapshot signal, which ranks must ignore if a scheduler may send it to all processes.
     pub fn ignored_by_ranks(&self) -> Option<i32> {
         self.snapshot.filter(|_| self.is_scheduled).map(|signal| signal as i32)
     }
@@ -100,7 +100,8 @@ fn forwarded(list: &str) -> Result<SigSet> {
 
 pub enum Signals {
     Own(SignalFd),
-    /// From the front, a byte each. Its death reads as SIGKILL. The socket takes it the table.
+    /// The front writes each signal to the pipe as one byte, and its death reads as SIGKILL. The
+    /// socket carries the debuggers' table to the front, whose process id comes last.
     Relayed(PipeReader, UnixStream, Pid),
 }
 
@@ -112,7 +113,7 @@ impl Signals {
         Self::of(&set)
     }
 
-    /// As [`catch`](Self::catch), but returns in a new process, with the caller's as its front.
+    /// Forks, and catches the signals in the child. The calling process becomes the child's front.
     pub fn catch_in_front(also: SigSet) -> io::Result<Self> {
         let set = handled(also) | Signal::SIGCHLD | NEW_TABLE;
         // SAFETY: no handler is installed. Were SIGCHLD left ignored, the status would be lost.
@@ -124,8 +125,9 @@ impl Signals {
         if let ForkResult::Parent { child } = unsafe { fork() }? {
             std::process::exit(front(&set, writer, &tables, child)?);
         }
-        // Under another name, and in another group, it survives a user who kills every `mpirun` or
-        // the whole group. But ssh can ask a question only in the terminal's own group.
+        // With another name and process group, the head survives a user who kills every `mpirun` or
+        // the whole group. It keeps a terminal's group, though, since only there can ssh ask
+        // questions.
         let _ = nix::sys::prctl::set_name(c"skein-head");
         if File::open("/dev/tty").is_err() {
             setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
@@ -143,13 +145,14 @@ impl Signals {
         self.next_with_sender().map(|(signal, _)| signal)
     }
 
-    /// The same, with the id of the process that sent it, or 0 if that is not known.
+    /// The next signal, with the id of the process that sent it, or 0 if that is not known.
     pub fn next_with_sender(&mut self) -> Option<(Signal, u32)> {
         let mut byte = [0];
         let (number, sender) = match self {
             Self::Own(signals) => {
                 let mut all = std::iter::from_fn(|| signals.read_signal().ok()?);
-                all.find(|it| !is_own_affair(it)).map(|it| (it.ssi_signo as i32, it.ssi_pid))?
+                all.find(|it| !is_about_this_process(it))
+                    .map(|it| (it.ssi_signo as i32, it.ssi_pid))?
             }
             Self::Relayed(front, ..) => match front.read(&mut byte).ok()? {
                 0 => {
@@ -169,7 +172,8 @@ impl Signals {
             Self::Own(_) => mpir::publish(table),
             Self::Relayed(_, socket, front) => {
                 if let (Ok(mut socket), true) = (socket.try_clone(), getppid() == *front) {
-                    // A large table does not fit the socket, and the front may be stopped.
+                    // A thread writes the table, which may not fit the socket while the front is
+                    // stopped.
                     let frame = frame::encode(table);
                     let _ =
                         opal::sys::threads::spawn("skein-mpir", move || socket.write_all(&frame));
@@ -196,7 +200,7 @@ impl AsFd for Signals {
     }
 }
 
-/// The front's whole life. Gives its exit status.
+/// The front's main loop. Returns its exit status.
 fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) -> io::Result<i32> {
     tables.set_read_timeout(Some(Duration::from_secs(1)))?;
     let signals = SignalFd::with_flags(set, SfdFlags::SFD_CLOEXEC)?;
@@ -209,7 +213,7 @@ fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) ->
         let signal = Signal::try_from(about.ssi_signo as i32)?;
         match signal {
             Signal::SIGCHLD => {}
-            _ if is_own_affair(&about) => {}
+            _ if is_about_this_process(&about) => {}
             NEW_TABLE if about.ssi_pid == head.as_raw() as u32 => {
                 if let Ok(table) = frame::receive_exactly(tables, usize::MAX) {
                     mpir::publish(&table);
@@ -223,7 +227,10 @@ fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) ->
         match waitpid(head, Some(WaitPidFlag::WNOHANG))? {
             WaitStatus::Exited(_, status) => return Ok(status),
             WaitStatus::Signaled(_, signal, _) => {
-                crate::util::say(format_args!("the job's head process was killed by {signal}"));
+                crate::util::say(
+                    "mpirun",
+                    format_args!("the job's head process was killed by {signal}"),
+                );
                 return Ok(128 + signal as i32);
             }
             _ => {}
@@ -232,7 +239,7 @@ fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) ->
 }
 
 /// Whether a signal is about this process's own limits or its profiler, and so not for the ranks.
-fn is_own_affair(about: &siginfo) -> bool {
+fn is_about_this_process(about: &siginfo) -> bool {
     use libc::{SIGPROF, SIGVTALRM, SIGXCPU, SIGXFSZ};
     matches!(about.ssi_signo as i32, SIGXCPU | SIGXFSZ | SIGPROF | SIGVTALRM)
         && (about.ssi_code != libc::SI_USER || about.ssi_pid == std::process::id())

@@ -1,5 +1,5 @@
-//! The command line of an `srun` whose step has one task on each of some nodes, and there all the
-//! CPUs, memory and GPUs of the job. Starts no step.
+//! Builds the `srun` command for a step with one task on each of some nodes, which gets all the
+//! CPUs, memory and GPUs that the job has there. Starts no step.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -20,10 +20,10 @@ const STEP_OPTIONS: &str = "SLURM_CPUS_PER_* SRUN_CPUS_PER_TASK SLURM_TRES_* SLU
 const EXPORTED: &str = "PATH LD_LIBRARY_PATH HOME USER LOGNAME LANG LC_* TZ TMPDIR TMP XDG_* \
     KRB5CCNAME IBV_* RDMAV_* MLX4_* MLX5_* APPTAINER_BIND* SINGULARITY_BIND*";
 
-/// They show that the job has GPUs.
+/// The variables that show that the job has GPUs.
 const GPU_SIGNS: &str = "SLURM_GPUS* SLURM_JOB_GPUS SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES";
 
-/// It lacks only the program. `extra` are the user's arguments.
+/// The `srun` command for these nodes, without its program. `extra` are the user's arguments.
 pub fn srun(nodes: &[&str], extra: &[String]) -> Command {
     let mut command = Command::new("srun");
     command.args(["--nodes", "--ntasks"].map(|flag| format!("{flag}={}", nodes.len())));
@@ -39,7 +39,7 @@ pub fn srun(nodes: &[&str], extra: &[String]) -> Command {
         }
     }
     command.arg(export).args(extra);
-    // As variables, because older releases lack these flags.
+    // These options are given as variables, because older releases lack the flags.
     command
         .envs(["SLURM_OVERLAP", "SLURM_WHOLE", "SLURM_EXTERNAL_LAUNCHER"].map(|name| (name, "1")));
     // Ctrl-C is for the ranks, and srun would act on it.
@@ -54,8 +54,8 @@ pub fn all_gpus() -> Option<Vec<String>> {
         is_listed(GPU_SIGNS, name)
             || name == "SLURM_TRES_PER_TASK" && value.to_string_lossy().contains("gpu")
     })?;
-    // Slurm does not count a step's GPUs by the socket, and gives one that asks so all that its job
-    // has on each node. No number would do, since the nodes' shares may differ.
+    // Slurm does not count a step's GPUs by the socket, so this flag gets the step all that its job
+    // has on each node. No fixed count would do, since the nodes' shares may differ.
     let gpus = "--gpus-per-socket=1".to_owned();
     // A step that names one generic resource must name all.
     let others = requested_gres().map(|list| without_gpus(&list)).filter(|list| !list.is_empty());

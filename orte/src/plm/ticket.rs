@@ -1,5 +1,5 @@
-//! How a daemon learns who it is and where the head listens, and how it complains before it has
-//! reached the head. Knows nothing of ssh or Slurm.
+//! How a daemon learns who it is and where the head listens, and how it reports an error before it
+//! has reached the head. Knows nothing of ssh or Slurm.
 //!
 //! A launcher runs `/bin/sh` with a script on its standard input. So no login shell parses a path of
 //! ours, and no command line shows the key. One that passes no input needs an `invitation`.
@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use opal::help::Result;
+use opal::net::hex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,7 @@ use crate::proto::name::JobId;
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/7");
 const NUMBER_VARIABLE: &str = "SKEIN_DAEMON";
 const TICKET_VARIABLE: &str = "SKEIN_TICKET";
-/// With a daemon's number and a colon, this sets its words apart from a login script's.
+/// The prefix of a daemon's error lines, which sets them apart from a login script's output.
 const MARK: &str = "skein-orted ";
 
 /// What all the daemons of a job start with.
@@ -75,7 +76,7 @@ impl Ticket {
              export {NUMBER_VARIABLE}=$n {TICKET_VARIABLE}={word}\n\
              {before}\"$@\"{after}\nexit; }}\n"
         );
-        // The braces make the shell read all of it first, and then no more.
+        // The braces make the shell read the whole script before it runs any, and nothing after it.
         [b"{ set -- ", &words.join(&b' ')[..], b"\n", choose_number, middle.as_bytes()].concat()
     }
 
@@ -87,11 +88,10 @@ impl Ticket {
 
 /// A value and our version, as one word that needs no quotes.
 pub fn to_word(value: &impl Serialize) -> String {
-    let bytes = proto::to_bytes(value);
-    format!("{VERSION}:{}", String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))))
+    format!("{VERSION}:{}", hex::encode(&proto::to_bytes(value)))
 }
 
-/// Reads such a word, which came in `place`.
+/// Decodes a word from [`to_word`]. `place` names its source in an error.
 pub fn from_word<T: DeserializeOwned>(word: &str, place: &str) -> Result<T> {
     let damaged = || error!("{place} is damaged; the launch agent must pass it on");
     let (version, digits) = word.split_once(':').ok_or_else(damaged)?;
@@ -100,9 +100,7 @@ pub fn from_word<T: DeserializeOwned>(word: &str, place: &str) -> Result<T> {
             "orted is version {VERSION} and mpirun {version}; install one release on all hosts"
         ));
     }
-    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    let bytes: Option<Vec<_>> = digits.as_bytes().chunks(2).map(byte).collect();
-    bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).ok_or_else(damaged)
+    hex::decode(digits).and_then(|bytes| postcard::from_bytes(&bytes).ok()).ok_or_else(damaged)
 }
 
 /// This daemon's number, if a script started it.
@@ -110,13 +108,13 @@ pub fn own_number() -> Option<u32> {
     std::env::var(NUMBER_VARIABLE).ok()?.parse().ok()
 }
 
-/// The line with which daemon `number` gives up.
-pub fn complaint(number: u32, why: impl std::fmt::Display) -> String {
+/// The line that daemon `number` writes to standard error when it gives up.
+pub fn error_line(number: u32, why: impl std::fmt::Display) -> String {
     format!("{MARK}{number}: {why}\n")
 }
 
-/// The first complaint in what a launcher wrote.
-pub fn find_complaint(said: &str) -> Option<(u32, &str)> {
+/// The daemon's number and reason in the first such line of a launcher's output.
+pub fn find_error_line(said: &str) -> Option<(u32, &str)> {
     said.lines().find_map(|line| {
         let (number, why) = line.split_once(MARK)?.1.split_once(": ")?;
         Some((number.parse().ok()?, why))
@@ -144,8 +142,8 @@ mod tests {
 
     #[test]
     fn a_complaint_is_found_among_chatter() {
-        let said = format!("Welcome\nquota: 9%{}{}", complaint(7, "a: b"), complaint(7, "later"));
-        assert_eq!(find_complaint(&said), Some((7, "a: b")));
-        assert_eq!(find_complaint("Welcome\n"), None);
+        let said = format!("Welcome\nquota: 9%{}{}", error_line(7, "a: b"), error_line(7, "later"));
+        assert_eq!(find_error_line(&said), Some((7, "a: b")));
+        assert_eq!(find_error_line("Welcome\n"), None);
     }
 }

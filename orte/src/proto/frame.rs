@@ -24,7 +24,8 @@ pub fn decode<T: DeserializeOwned>(received: &mut Vec<u8>, limit: usize) -> io::
         return Err(io::Error::new(io::ErrorKind::InvalidData, "a message is too long"));
     }
     let Some(body) = rest.get(..length) else { return Ok(None) };
-    let message = postcard::from_bytes(body).map_err(io::Error::other)?;
+    let message = postcard::from_bytes(body);
+    let message = message.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
     received.drain(..HEADER + length);
     Ok(Some(message))
 }
@@ -47,7 +48,7 @@ pub fn receive<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     }
 }
 
-/// As [`receive`], for a stream on which more may follow the message.
+/// Blocks for one message, and reads nothing beyond it, since more may follow on the stream.
 pub fn receive_exactly<T: DeserializeOwned>(mut stream: impl Read, limit: usize) -> io::Result<T> {
     let mut header = [0; HEADER];
     stream.read_exact(&mut header).map_err(|error| match error.kind() {

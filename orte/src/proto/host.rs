@@ -22,7 +22,7 @@ pub enum Order {
     Host(Command),
     /// This many bytes of output have found room.
     Credit(usize),
-    /// All has been received.
+    /// The head has received everything, so the daemon may exit.
     Leave,
     /// The answer to [`Report::Time`], with the head's own time.
     Time {
@@ -39,23 +39,23 @@ pub enum Report {
         topology: Topology,
     },
     Beat,
-    /// A launcher that it started has ended.
+    /// A launcher that the daemon started has ended.
     Ended(Ending),
     Host(Event),
-    /// It has obeyed [`Command::Finish`], and has no more to tell.
+    /// The daemon has carried out [`Command::Finish`], and has nothing more to send.
     Finished,
-    /// It asks for the head's time, and has this one, in nanoseconds since 1970.
+    /// The daemon asks for the head's time, and gives its own in nanoseconds since 1970.
     Time(i64),
 }
 
 /// How a launcher such as ssh ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
-    /// Those that it was to start.
+    /// The daemons that the launcher was to start.
     pub daemons: Vec<u32>,
     pub program: String,
     pub exit: Exit,
-    /// The end of its standard error.
+    /// The end of the launcher's standard error.
     pub said: String,
 }
 
@@ -95,29 +95,29 @@ pub enum Command {
     Clear {
         attempt: u32,
     },
-    /// No rank's program runs, and none here will before the next command. It is answered by
-    /// [`Event::Drained`] at once, and then by [`Event::Cut`].
+    /// Take a cut. No rank's program runs, and none on this host will before the next command. The
+    /// host answers with [`Event::Drained`] at once, and then with [`Event::Cut`].
     Cut {
         number: u64,
-        /// Whether it is for a snapshot of whole processes.
+        /// Whether the cut is for a snapshot of whole processes.
         is_whole: bool,
     },
-    /// It is answered by [`Event::Restorable`].
+    /// Take one step of a rollback. The host answers with [`Event::Restorable`].
     Restore(Restore),
-    /// Look at the stacks of these ranks. It is answered by [`Event::Traced`].
+    /// Read the stacks of these ranks. The host answers with [`Event::Traced`].
     Trace {
         ranks: Vec<u32>,
     },
 }
 
 /// The longest that a host works on [`Command::Trace`].
-pub const TRACE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
+pub const TRACE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
 
 /// A step on the way back to a snapshot, or to the job's beginning.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
     pub rollback: RollbackSpec,
-    /// The one in which the undo is recorded.
+    /// The epoch in which the undo itself is recorded.
     pub epoch: u64,
     pub step: Step,
 }
@@ -142,7 +142,7 @@ pub struct Findings {
 /// From a host to the head.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
-    /// The processes of a launch run. It comes before any request of theirs.
+    /// The processes of a launch are running. This event comes before any request of theirs.
     Started(Vec<Started>),
     /// A request from a process that has proved the key.
     Request {
@@ -153,7 +153,7 @@ pub enum Event {
     JoinedByPmi {
         rank: u32,
     },
-    /// For the coordinator of snapshots.
+    /// A rank's report for the coordinator of snapshots.
     Snapc {
         rank: u32,
         note: snapc::Note,
@@ -186,11 +186,12 @@ pub enum Event {
     },
     /// The host cannot go on with the job.
     Failed(Failure),
-    /// Every rank that started has exited. It comes once for each launch, as does the next.
+    /// Every rank that started has exited. This event comes once for each launch.
     AllExited,
-    /// Besides, nothing holds their output open any more.
+    /// Every rank has exited, and no process holds their output open. It comes once for each
+    /// launch.
     Quiet,
-    /// Nothing more will come of the attempts before this one.
+    /// The host will send no more events of the attempts before this one.
     Cleared {
         attempt: u32,
     },
@@ -245,8 +246,8 @@ pub enum Kind {
     Final,
     /// A rank was killed or has crashed, or a host is lost.
     Fault,
-    /// A rank could not reach another, whose fate may tell more.
-    Stranded,
+    /// A rank could not reach another, whose own failure may be the real cause.
+    Unreachable,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -267,7 +268,7 @@ pub enum Input {
     Rank(u32),
     All,
     Nobody,
-    /// Several, ascending.
+    /// Several ranks, in ascending order.
     Ranks(Vec<u32>),
 }
 
@@ -292,7 +293,7 @@ impl Default for Input {
     }
 }
 
-/// Where in `mpirun`'s standard input the ranks of a launch go on.
+/// Where the ranks of a launch resume reading `mpirun`'s standard input.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     /// The offset of the first byte that is copied.
@@ -304,7 +305,7 @@ pub struct Reading {
 }
 
 /// One host's share of a job.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     /// How many launches of the job came before.
     pub attempt: u32,
@@ -351,7 +352,7 @@ pub struct Process {
 }
 
 impl Event {
-    /// The rank that it is about.
+    /// The rank that the event is about.
     pub fn rank(&self) -> Option<u32> {
         match *self {
             Self::Request { rank, .. }
@@ -394,8 +395,8 @@ impl Failure {
 pub enum Method {
     /// A remote shell, run once for each host, with a script on its input.
     Rsh(Vec<String>),
-    /// The same with an invitation on its command line, which only the head can give. Some agents
-    /// have a shell read that line, and some take its words as they are.
+    /// A remote shell with an invitation on its command line, which only the head can give. Some
+    /// agents have a shell read that line, and some take its words as they are.
     Invite { agent: Vec<String>, for_shell: bool },
     /// `srun`, run once for all.
     Slurm(Vec<String>),
@@ -410,7 +411,7 @@ pub struct Login {
     pub port: Option<u16>,
 }
 
-/// Where and how a launch is recorded.
+/// Where and how a launch's changes to files are recorded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
     pub job: OsString,
@@ -420,7 +421,7 @@ pub struct Setup {
     pub is_wanted: bool,
 }
 
-/// What the head asks of a host.
+/// Which changes to files the head asks a host to undo.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RollbackSpec {
     pub job: OsString,

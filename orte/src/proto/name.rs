@@ -5,7 +5,9 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 
 /// A job's identity, drawn at random when it starts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct JobId(pub u64);
 
 /// One process: a job, and a rank in that job.
@@ -15,6 +17,13 @@ pub struct Name {
     pub job: JobId,
     /// Its rank there, from 0.
     pub rank: u32,
+}
+
+impl JobId {
+    /// Draws the identity of a new job.
+    pub(crate) fn random() -> opal::help::Result<Self> {
+        Ok(Self(u64::from_le_bytes(crate::sys::random()?)))
+    }
 }
 
 impl Display for JobId {

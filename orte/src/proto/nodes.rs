@@ -1,4 +1,4 @@
-//! Which node runs each rank, in a form whose length follows the pattern and not the job.
+//! Which node runs each rank. The encoding grows with the placement's irregularity, not its size.
 
 use std::collections::HashMap;
 use std::hash::Hash;

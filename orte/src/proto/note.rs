@@ -11,30 +11,30 @@ use super::name::{JobId, Name};
 /// From a rank to its launcher. None gets a reply.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Note {
-    /// A letter to this box has the rank answer the survey that its label numbers.
+    /// The rank's socket for surveys. A message to it has the rank answer the survey in its label.
     Reachable(Address),
-    /// It has been blocked for a while, and only the ranks that it names can release it.
+    /// The rank has been blocked for a while, and only the ranks that it names can release it.
     Stalled(Blocked),
-    /// Its answer to the survey with this number.
+    /// The rank's answer to the survey with this number.
     Answer(u64, Activity),
-    /// Its latest calls, with the names that they index.
+    /// The rank's latest calls, after the names that they index.
     Timeline(Vec<String>, Vec<Span>),
-    /// Its totals, at its end.
+    /// The rank's totals, which it sends when it finalizes.
     Profile(Profile),
-    /// One of its links has moved from verbs to TCP. The user is shown the job's first such line.
+    /// A link has moved from verbs to TCP. The user is shown the job's first such line.
     Failover(String),
 }
 
 /// What a rank is doing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Activity {
-    /// It is outside the library.
+    /// The rank is outside the library.
     Computing,
-    /// It is in calls, none of which waits for long.
+    /// The rank is making calls, none of which waits for long.
     Communicating,
-    /// It makes this call again and again, in vain.
+    /// The rank makes this call again and again, without success.
     Polling(String),
-    /// It is asleep in a call.
+    /// The rank is asleep in a call.
     Blocked(Blocked),
 }
 
@@ -43,19 +43,19 @@ pub enum Activity {
 pub struct Blocked {
     /// The rank.
     pub name: Name,
-    /// It changes whenever anything happens in the rank.
-    pub stint: u64,
-    /// How often, in this stint, it has polled and found its wait not over.
-    pub looks: u64,
-    /// For how long it has slept.
+    /// A counter that changes whenever anything happens in the rank.
+    pub generation: u64,
+    /// How often, in this generation, the rank has polled and found its wait not over.
+    pub polls: u64,
+    /// For how long the rank has slept.
     pub lasted: Duration,
-    /// One for each thread that is asleep.
+    /// The call of each thread that is asleep.
     pub waits: Vec<Wait>,
-    /// It stays blocked until one of these ranks acts. `None` if something else may release it.
+    /// The ranks that can release this one. `None` if something other than a rank may release it.
     pub helpers: Option<Vec<Ranks>>,
-    /// Its traffic over networks.
+    /// The rank's traffic with each peer over a network.
     pub tallies: Vec<Tally>,
-    /// Sentences about it that may explain the wait, each without its subject.
+    /// Sentences about the rank that may explain the wait, each without its subject.
     pub hints: Vec<String>,
 }
 
@@ -64,11 +64,11 @@ pub struct Blocked {
 pub struct Wait {
     /// The call's name.
     pub call: String,
-    /// What follows the name.
+    /// The text between the call's name and the peer.
     pub before: String,
     /// A rank of the same job.
     pub peer: Option<u32>,
-    /// The rest.
+    /// The text after the peer.
     pub after: String,
 }
 
@@ -80,48 +80,48 @@ pub type Ranks = (JobId, Range<u32>);
 pub struct Tally {
     /// The peer.
     pub peer: Name,
-    /// What has been sent to it.
+    /// The amount sent to the peer.
     pub sent: u64,
-    /// What has come from it.
+    /// The amount received from the peer.
     pub received: u64,
 }
 
 /// One call, on a timeline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
-    /// The index of its name.
+    /// The index of the call's name.
     pub call: u32,
-    /// The thread that made it, numbered from 0.
+    /// The thread that made the call, numbered from 0.
     pub thread: u32,
-    /// When it began, in nanoseconds since 1970.
+    /// When the call began, in nanoseconds since 1970.
     pub start: u64,
-    /// Its length in nanoseconds.
+    /// The call's duration in nanoseconds.
     pub length: u64,
-    /// The size of its largest buffer.
+    /// The size of the call's largest buffer.
     pub bytes: u64,
 }
 
 /// Where a rank's time went.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
-    /// From its start to its end.
+    /// The time from the rank's start to its end.
     pub lasted: Duration,
-    /// The totals of each call that it made.
+    /// The totals of each call that the rank made.
     pub calls: Vec<(String, Totals)>,
-    /// Each transport, with the ranks of its job that it reached over that.
+    /// Each transport, with the peers in the rank's job that it reached over that transport.
     pub routes: Vec<(String, Vec<u32>)>,
-    /// How many of its calls the timeline lacks.
+    /// How many of the rank's calls the timeline lacks.
     pub left_out: u64,
 }
 
 /// The totals of one call.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
-    /// How often it was made.
+    /// How often the call was made.
     pub count: u64,
-    /// The sizes of its largest buffers, added up.
+    /// The sum, over all those times, of the size of the call's largest buffer.
     pub bytes: u64,
-    /// The time inside it.
+    /// The time spent inside the call.
     pub time: Duration,
 }
 

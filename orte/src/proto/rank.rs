@@ -1,5 +1,4 @@
-//! What a rank and its launcher say to each other, and how a message is framed: four bytes of
-//! length, little-endian, then its postcard encoding. Owns no socket.
+//! The messages between a rank and its launcher, and the variables by which a rank finds it.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -32,7 +31,7 @@ pub type Values = BTreeMap<String, Vec<u8>>;
 /// Some ranks, each with all that it has put before the last fence.
 pub type Records = Vec<(u32, Values)>;
 
-/// From a rank to its launcher. Each but the last two gets one [`Reply`].
+/// From a rank to its launcher. Each request except `Attach` and `Note` gets one [`Reply`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Join {
@@ -53,13 +52,13 @@ pub enum Request {
         message: String,
     },
     /// An abort for the sole reason that another rank cannot be reached.
-    Stranded {
+    Unreachable {
         message: String,
     },
-    /// It is answered once all the new processes have joined.
+    /// Asks for a new job. The reply comes once all the new processes have joined.
     Spawn(Spawn),
     Service(Service),
-    /// Begins a joined rank's second connection, which then carries `snapc::message`.
+    /// Begins a joined rank's second connection, which then carries the messages of `snapc`.
     Attach {
         key: Key,
         rank: u32,
@@ -68,7 +67,7 @@ pub enum Request {
 }
 
 impl Request {
-    /// Whether `reply` can be meant for this, while other threads wait for theirs.
+    /// Whether `reply` can be the answer to this request, while other threads wait for theirs.
     pub fn is_answered_by(&self, reply: &Reply) -> bool {
         match (self, reply) {
             (_, Reply::Refused(_)) | (Self::Fence { .. }, Reply::Fenced(_)) => true,
@@ -95,7 +94,7 @@ pub struct Spawn {
 pub struct SpawnApp {
     /// The program, then its arguments.
     pub argv: Vec<OsString>,
-    /// How many there are.
+    /// How many processes there are.
     pub count: u32,
     /// Their working directory.
     pub directory: OsString,
@@ -103,7 +102,7 @@ pub struct SpawnApp {
     pub path: Option<OsString>,
     /// The keys of the spawn's info object, with their values.
     pub keys: Vec<(String, OsString)>,
-    /// The name and the text of each hostfile that they name.
+    /// The name and the text of each hostfile that the keys name.
     pub hostfiles: Vec<(String, String)>,
 }
 
@@ -127,7 +126,7 @@ pub enum Service {
 pub enum Reply {
     Refused(String),
     Welcome(Welcome),
-    /// In a large job, it holds only the ranks of the same node.
+    /// The values of a complete fence. In a large job, only those of the same node's ranks.
     Fenced(Records),
     /// The rank that was asked for, and some beside it.
     Fetched(Records),
@@ -142,7 +141,7 @@ pub enum Reply {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Welcome {
     pub job: JobId,
-    /// The number of the job's rank 0.
+    /// The number that the job's rank 0 joins as, which is 0 unless the job was spawned.
     pub first: u32,
     /// How a spawned job finds its parents.
     pub parent: Option<String>,
@@ -151,7 +150,8 @@ pub struct Welcome {
     pub hostname: String,
     pub nodes: Nodes,
     pub oversubscribed: bool,
-    /// Whether the launcher demands encryption. A wrapper can lose a parameter, but not this.
+    /// Whether the launcher demands encryption. Unlike a parameter, a wrapper script cannot drop
+    /// it.
     pub encrypts: bool,
 }
 
@@ -159,8 +159,8 @@ pub struct Welcome {
 pub const SPAWNER_PROGRAM: &str = "skein-spawner";
 
 #[derive(Serialize, Deserialize)]
-pub struct Commission {
-    /// That of `wire`.
+pub struct SpawnerRequest {
+    /// The requester's [`VERSION`](super::VERSION).
     pub version: u32,
     pub universe_size: u32,
     pub spawn: Spawn,

@@ -24,40 +24,40 @@ pub struct Note {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Report {
-    /// Answered by [`Order::Proceed`], or by [`Order::Skip`] if this program is to take no part.
+    /// The rank has joined. The answer is [`Order::Proceed`], or [`Order::Skip`] to take no part.
     Hello,
-    /// It is at rest. Answered by [`Order::Write`] or [`Order::Skip`].
+    /// The rank has quiesced, and enters the snapshot. The answer is [`Order::Write`] or `Skip`.
     Enter,
     /// Rank 0 says why no rank enters. Answered by [`Order::Skip`].
     Refuse(String),
     Written(Result<Receipt, String>),
-    /// It runs again after a restart.
+    /// The rank runs again after a restart.
     Restored,
-    /// Answered by [`Order::Proceed`], which shows that the earlier reports have arrived.
+    /// The rank finalizes. The answer, [`Order::Proceed`], shows that its reports have arrived.
     Leave,
-    /// Its whole process can be saved, whenever it is told to [`Order::Stop`].
+    /// The rank's whole process can be saved, whenever it gets [`Order::Stop`].
     Stoppable,
-    /// Its program names its state, and chooses the moments for saving that.
+    /// The rank's program names its state, and chooses when to save it.
     Names,
     Vote(Vote),
-    /// It is about to enter, and its program has yet to use so many bytes of the input that it has read.
+    /// The rank is about to enter, and has buffered this many bytes of input that it has not used.
     ReadAhead(u64),
-    /// It has restored its named state. Its host answers with [`Order::Lag`].
+    /// The rank has restored its named state. Its host answers with [`Order::Lag`].
     AskLag,
-    /// Its program has run on since the cut, although the job is to end after the snapshot.
+    /// The rank's program has run on since the cut, although the job is to end after the snapshot.
     RanOn,
 }
 
-/// What a rank says at each step of a stop. When all have, they get one [`Verdict`].
+/// What a rank says at each step of a stop. When all ranks have voted, they get one [`Verdict`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Vote {
     Yes,
-    /// Traffic has not yet come to rest.
+    /// Traffic has not yet quiesced.
     Again,
-    /// It cannot be saved just now. With this and the next, it goes on without the verdict.
+    /// The rank cannot be saved just now. After `Busy` or `No`, it does not wait for the verdict.
     Busy,
     No(String),
-    /// The last yes: its process is copied, and its program stands still until the verdict.
+    /// The final yes: the rank's process is copied, and its program waits for the verdict.
     Copied,
 }
 
@@ -76,23 +76,24 @@ pub enum Verdict {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Order {
     Proceed,
-    /// To rank 0, unasked. It holds until the next [`Order::Write`] or [`Order::Skip`].
+    /// A snapshot is due until the next [`Order::Write`] or [`Order::Skip`]. Only rank 0 is told.
     Due,
-    /// If this snapshot is the `last`, the rank then waits: for its end, or for [`Order::Skip`].
+    /// Write the image. If it is the `last`, then wait for the job's end or for [`Order::Skip`].
     Write {
         directory: OsString,
         last: bool,
     },
     /// Go on without this snapshot.
     Skip,
-    /// To all, unasked. They [vote](Vote) their way to copies of their processes, and then enter.
-    /// If this snapshot is to be the `last`, their programs stand still until it is written.
+    /// Sent to all ranks, unasked. They [vote](Vote) until each has copied its process, and then
+    /// enter. If this snapshot is to be the `last`, their programs wait until it is written.
     Stop {
         last: bool,
     },
     Verdict(Verdict),
-    /// The last snapshot of their processes is stable.
+    /// The job's last snapshot of whole processes is stable, so the rank is to exit.
     Exit,
-    /// How many bytes further its standard input was at the snapshot, if it has any to go back to.
+    /// How far the rank's standard input must skip to be where it was at the snapshot, if it has
+    /// input.
     Lag(Option<i64>),
 }

@@ -16,7 +16,7 @@ use crate::sys::absolute;
 pub struct Config {
     /// The checkpoint directory, as an absolute path.
     pub base: PathBuf,
-    /// The name of the job's directory in it, if the user chose one.
+    /// The name of the job's directory under `base`, if the user chose one.
     pub reference: Option<String>,
     pub period: Option<Duration>,
     pub signal: Option<Signal>,

@@ -17,18 +17,17 @@ use std::time::Duration;
 use crate::proto::checkpoint::{Answer, Stage};
 use crate::proto::snapc::{Note, Order, Receipt, Report, Verdict, Vote};
 
-/// The longest wait before a refused snapshot is tried again, and a failed one for a signal.
+/// The longest wait before retrying a refused snapshot, or a failed one that a signal asked for.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// The first wait before a stop that found a rank busy is tried again. It doubles, up to a quarter
-/// of the other.
+/// The first wait before retrying a stop that found a rank busy. It doubles, up to `RETRY / 4`.
 const BUSY: Duration = Duration::from_millis(1);
 
 /// Work for the store. Each gets one [`Outcome`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Task {
     Begin,
-    /// In rank order.
+    /// Commit the snapshot with these receipts, which are in rank order.
     Commit(Vec<Receipt>),
     Abandon,
 }
@@ -44,7 +43,7 @@ pub enum Outcome {
         seq: u64,
     },
     Abandoned,
-    /// No snapshot is pending any more.
+    /// The task has failed, and no snapshot is pending any more.
     Failed(String),
 }
 
@@ -54,7 +53,7 @@ pub enum Action {
     /// Tell these nodes of the cut with this number, ahead of any later order.
     Cut(Vec<u32>, u64),
     Store(Task),
-    /// To the tool with this number.
+    /// Send this answer to the tool with this number.
     Answer(u64, Answer),
     Say(String),
     /// End the job, whose last snapshot is stable. If no signal asked for that, a tool did.
@@ -65,9 +64,9 @@ pub enum Action {
     },
 }
 
-/// Those who have asked for a snapshot.
+/// The requests that one snapshot answers.
 #[derive(Debug, Default)]
-struct Wishes {
+struct Requests {
     tools: Vec<u64>,
     /// Whether one of the tools wants the job ended.
     term: bool,
@@ -102,9 +101,10 @@ struct Attempt {
     /// The nodes that have ranks.
     nodes: BTreeSet<u32>,
     cut: Option<Cut>,
-    /// The ranks that may leave once the cut is answered, lest the job end before the commit.
+    /// The ranks that wait to finalize until the cut is done, so that the job cannot end
+    /// uncommitted.
     leaving: Vec<u32>,
-    greeted: BTreeSet<u32>,
+    said_hello: BTreeSet<u32>,
     entered: BTreeSet<u32>,
     /// Whether rank 0 is there to hear that a snapshot is due, and whether it has heard.
     listens: bool,
@@ -123,7 +123,7 @@ struct Attempt {
     /// When the last stop began.
     stopped: Duration,
     /// When the next stop may begin, and how many in a row have found a rank busy.
-    respite: (Duration, u32),
+    backoff: (Duration, u32),
 }
 
 impl Attempt {
@@ -142,18 +142,18 @@ pub struct Coordinator {
     last_cut: u64,
     attempt: Attempt,
     phase: Phase,
-    /// Those who wait for the next snapshot, and for the one under way.
-    waiting: Wishes,
-    served: Wishes,
-    /// It stands until a snapshot has succeeded.
+    /// The requests that wait for the next snapshot, and those that the present one serves.
+    waiting: Requests,
+    served: Requests,
+    /// The signal that has asked for a last snapshot. It stays set until a snapshot succeeds.
     signal: Option<i32>,
     /// Whether the job ends after the snapshot under way.
     last: bool,
     closed: bool,
     /// How many snapshots of whole processes have failed in a row.
     failures: u32,
-    /// How often each kind of trouble has come up.
-    troubles: BTreeMap<String, u64>,
+    /// How often each kind of warning has come up.
+    warnings: BTreeMap<String, u64>,
     actions: Vec<Action>,
 }
 
@@ -178,13 +178,19 @@ impl Coordinator {
         self.last_cut = self.last_cut.max(used);
     }
 
-    /// The number of the last cut, which is that of the present epoch.
-    pub fn last_cut(&self) -> u64 {
+    /// Begins an epoch that no snapshot belongs to, and returns its number.
+    pub fn next_epoch(&mut self) -> u64 {
+        self.last_cut += 1;
+        self.last_cut
+    }
+
+    /// The epoch in which changes to files are recorded now. It has the number of the last cut.
+    pub fn epoch(&self) -> u64 {
         self.last_cut
     }
 
     /// A node has done all that a cut asks of it, or says why it could not.
-    pub fn cut_answered(
+    pub fn on_cut_done(
         &mut self,
         node: u32,
         number: u64,
@@ -197,12 +203,12 @@ impl Coordinator {
         if cut.awaited.remove(&node) {
             cut.failure = cut.failure.take().or(result.err());
             self.conclude(now);
-            self.dismiss();
+            self.release_leavers();
         }
     }
 
-    /// Forgets the ranks. A snapshot that is with the store to be committed still is. Those who
-    /// wait for any other will have one from the next attempt.
+    /// Forgets the ranks. A commit that is under way goes on. The requests for any other snapshot
+    /// are served by the next attempt.
     pub fn reset(&mut self) {
         self.number += 1;
         self.attempt = Attempt::default();
@@ -212,7 +218,7 @@ impl Coordinator {
             Phase::Beginning => {}
         }
         self.phase = Phase::Discarding;
-        let Wishes { tools, term, .. } = std::mem::take(&mut self.served);
+        let Requests { tools, term, .. } = std::mem::take(&mut self.served);
         self.waiting.tools.extend(tools);
         self.waiting.term |= term;
     }
@@ -238,7 +244,7 @@ impl Coordinator {
         matches!(self.phase, Phase::Idle | Phase::Writing(_))
     }
 
-    /// Makes periodic snapshots so much later, until this is called again.
+    /// Delays periodic snapshots by `delay`, until this is called again.
     pub fn postpone(&mut self, delay: Duration) {
         self.delay = delay;
     }
@@ -250,12 +256,12 @@ impl Coordinator {
 
     /// When [`tick`](Self::tick) is next due.
     pub fn deadline(&self) -> Option<Duration> {
-        let Attempt { listens, told, next, pause, respite, .. } = self.attempt;
+        let Attempt { listens, told, next, pause, backoff, .. } = self.attempt;
         let next = next.map(|next| next + self.delay);
         let asked =
             (!self.waiting.tools.is_empty() || self.waiting.is_needed).then_some(Duration::ZERO);
         let due = [next, asked, self.signal.map(|_| pause)].into_iter().flatten().min();
-        let due = due.map(|due| due.max(respite.0));
+        let due = due.map(|due| due.max(backoff.0));
         due.filter(|_| listens && !told && !self.closed && matches!(self.phase, Phase::Idle))
     }
 
@@ -272,7 +278,7 @@ impl Coordinator {
     }
 
     /// A tool asks for a snapshot, and with `term` for the job's end after it.
-    pub fn ask(&mut self, tool: u64, term: bool) {
+    pub fn on_request(&mut self, tool: u64, term: bool) {
         if self.closed {
             let answer = Answer::Failed("the job is ending".into());
             return self.actions.push(Action::Answer(tool, answer));
@@ -283,21 +289,21 @@ impl Coordinator {
     }
 
     /// Makes a snapshot due.
-    pub fn hasten(&mut self) {
+    pub fn request_snapshot(&mut self) {
         self.waiting.is_needed = true;
     }
 
-    /// A signal asks for a snapshot and the job's end. False if one has done so before.
-    pub fn signalled(&mut self, signal: i32) -> bool {
+    /// A signal asks for a snapshot and the job's end. Returns false if a signal has asked before.
+    pub fn on_signal(&mut self, signal: i32) -> bool {
         self.signal.replace(signal).is_none()
     }
 
-    pub fn report(&mut self, rank: u32, Note { attempt, report }: Note, now: Duration) {
+    pub fn on_note(&mut self, rank: u32, Note { attempt, report }: Note, now: Duration) {
         if attempt != self.number || rank >= self.attempt.size {
             return;
         }
         match report {
-            Report::Hello => self.greet(rank, now),
+            Report::Hello => self.on_hello(rank, now),
             Report::Enter => {
                 self.attempt.entered.insert(rank);
                 self.begin(now);
@@ -314,21 +320,21 @@ impl Coordinator {
                 }
             }
             Report::Names => self.attempt.names = true,
-            Report::Vote(vote) => self.count(rank, vote, now),
-            Report::Written(result) => self.written(rank, result, now),
+            Report::Vote(vote) => self.on_vote(rank, vote, now),
+            Report::Written(result) => self.on_written(rank, result, now),
             // These concern only a recovery and the streams.
             Report::Restored | Report::ReadAhead(_) | Report::AskLag | Report::RanOn => {}
             Report::Leave => {
                 self.attempt.listens &= rank != 0;
                 self.attempt.stoppable.remove(&rank);
-                self.count(rank, Vote::Busy, now);
+                self.on_vote(rank, Vote::Busy, now);
                 self.attempt.leaving.push(rank);
-                self.dismiss();
+                self.release_leavers();
             }
         }
     }
 
-    pub fn stored(&mut self, outcome: Outcome, now: Duration) {
+    pub fn on_stored(&mut self, outcome: Outcome, now: Duration) {
         match (std::mem::take(&mut self.phase), outcome) {
             (Phase::Beginning, Outcome::Begun { directory, .. }) => {
                 self.phase = Phase::Writing(BTreeMap::new());
@@ -342,7 +348,7 @@ impl Coordinator {
             }
             (Phase::Beginning, Outcome::Failed(why)) => {
                 (self.attempt.held, self.attempt.cut) = (true, None);
-                self.dismiss();
+                self.release_leavers();
                 self.fail(&why, now);
             }
             (Phase::Committing, Outcome::Failed(why)) => self.fail(&why, now),
@@ -366,21 +372,22 @@ impl Coordinator {
         self.begin(now);
     }
 
-    /// A rank's later programs take no part, since a restart would give their state to its first.
-    fn greet(&mut self, rank: u32, now: Duration) {
-        let is_first = self.attempt.greeted.insert(rank);
+    /// Only a rank's first program takes part, since a restart would give a later one's state to
+    /// it.
+    fn on_hello(&mut self, rank: u32, now: Duration) {
+        let is_first = self.attempt.said_hello.insert(rank);
         let order = if is_first { Order::Proceed } else { Order::Skip };
         self.actions.push(Action::Order(vec![rank], order));
         if rank == 0 {
             self.attempt.listens = is_first;
             self.attempt.next = self.period.map(|period| now + period);
             if !is_first {
-                self.complain("only the first MPI program of each rank takes snapshots".into());
+                self.warn("only the first MPI program of each rank takes snapshots".into());
             }
         }
     }
 
-    fn count(&mut self, rank: u32, vote: Vote, now: Duration) {
+    fn on_vote(&mut self, rank: u32, vote: Vote, now: Duration) {
         let Some(votes) = &mut self.attempt.votes else { return };
         votes.entry(rank).or_insert(vote);
         if votes.len() < self.attempt.size as usize {
@@ -403,10 +410,10 @@ impl Coordinator {
         }
         self.order_all(Order::Verdict(verdict));
         if verdict == Verdict::Off {
-            let (_, failures) = self.attempt.respite;
+            let (_, failures) = self.attempt.backoff;
             let wait = (BUSY * 2u32.pow(failures.min(16))).min(RETRY / 4);
             (self.attempt.votes, self.attempt.told) = (None, false);
-            self.attempt.respite = (now + wait, failures + 1);
+            self.attempt.backoff = (now + wait, failures + 1);
             refusal.into_iter().for_each(|why| self.refuse(&why, now));
             // Stops that fail slowly must not take most of the job's time.
             let rested = now + 20 * now.saturating_sub(self.attempt.stopped);
@@ -426,7 +433,7 @@ impl Coordinator {
     }
 
     /// Answers the ranks that wait to leave, if they may.
-    fn dismiss(&mut self) {
+    fn release_leavers(&mut self) {
         if !self.awaits_hosts() && !self.attempt.leaving.is_empty() {
             let ranks = std::mem::take(&mut self.attempt.leaving);
             self.actions.push(Action::Order(ranks, Order::Proceed));
@@ -437,15 +444,15 @@ impl Coordinator {
         self.attempt.told = false;
         self.attempt.next = self.period.map(|period| now + period.min(RETRY));
         self.attempt.pause = now + RETRY / 10;
-        let wishes = std::mem::take(&mut self.waiting);
-        self.disappoint(wishes, format!("a snapshot was refused: {why}"));
+        let requests = std::mem::take(&mut self.waiting);
+        self.report_failure(requests, format!("a snapshot was refused: {why}"));
     }
 
     fn begin(&mut self, now: Duration) {
         let Attempt { size, entered, .. } = &mut self.attempt;
         if matches!(self.phase, Phase::Idle) && *size > 0 && entered.len() == *size as usize {
             entered.clear();
-            (self.attempt.votes, self.attempt.respite) = Default::default();
+            (self.attempt.votes, self.attempt.backoff) = Default::default();
             self.attempt.told = false;
             self.attempt.next = self.period.map(|period| now + period);
             self.served = std::mem::take(&mut self.waiting);
@@ -455,13 +462,14 @@ impl Coordinator {
         }
     }
 
-    fn written(&mut self, rank: u32, result: Result<Receipt, String>, now: Duration) {
+    fn on_written(&mut self, rank: u32, result: Result<Receipt, String>, now: Duration) {
         let Phase::Writing(results) = &mut self.phase else { return };
         results.insert(rank, result.map_err(|why| format!("rank {rank}: {why}")));
         self.conclude(now);
     }
 
-    /// Even after a failure everyone is awaited, so that none writes into a removed directory.
+    /// Commits or discards the snapshot once every rank and host has reported. It waits for all
+    /// even after a failure, so that no rank writes into a removed directory.
     fn conclude(&mut self, now: Duration) {
         let awaits_hosts = self.awaits_hosts();
         let Phase::Writing(results) = &mut self.phase else { return };
@@ -493,25 +501,26 @@ impl Coordinator {
         }
         self.attempt.pause = now + RETRY;
         if self.attempt.is_stoppable() {
-            // A child process or a pipe may have been there only for a moment.
+            // Retry early, since the cause, such as a child process or a pipe, may have been brief.
             let again = now + RETRY * 2u32.pow(self.failures.min(20));
             self.attempt.next = self.attempt.next.map(|next| next.min(again));
             self.failures += 1;
         }
-        let wishes = std::mem::take(&mut self.served);
-        self.disappoint(wishes, format!("a snapshot failed, and the job goes on: {why}"));
+        let requests = std::mem::take(&mut self.served);
+        self.report_failure(requests, format!("a snapshot failed, and the job goes on: {why}"));
     }
 
-    fn disappoint(&mut self, wishes: Wishes, message: String) {
+    fn report_failure(&mut self, requests: Requests, message: String) {
         let answer = |tool| Action::Answer(tool, Answer::Failed(message.clone()));
-        self.actions.extend(wishes.tools.into_iter().map(answer));
-        self.complain(message);
+        self.actions.extend(requests.tools.into_iter().map(answer));
+        self.warn(message);
     }
 
-    /// Tells the user the 1st, 10th, 100th... time. Messages that differ only in numbers are alike.
-    fn complain(&mut self, message: String) {
+    /// Prints a warning the 1st, 10th, 100th... time. Messages that differ only in numbers count as
+    /// one.
+    fn warn(&mut self, message: String) {
         let kind = message.replace(|character: char| character.is_ascii_digit(), "");
-        let count = self.troubles.entry(kind).or_default();
+        let count = self.warnings.entry(kind).or_default();
         *count += 1;
         match *count {
             1 => self.actions.push(Action::Say(message)),

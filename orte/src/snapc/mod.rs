@@ -1,6 +1,6 @@
-//! The head's coordinator of snapshots. `machine` decides, `clerk` works the store, and `tool`
-//! serves `ompi-checkpoint`; this file joins them to the head's loop. Knows nothing of how a rank
-//! is saved, or of how a job is recovered.
+//! Takes a job's snapshots for the head. `coordinator` decides, `store_thread` does the work on
+//! disk, and `requests` serves `ompi-checkpoint`. Knows nothing of how a rank is saved, or of how a
+//! job is recovered.
 
 pub mod config;
 mod coordinator;
@@ -20,9 +20,9 @@ use opal::mca::Settings;
 
 pub use self::config::Config;
 use self::coordinator::{Action, Coordinator, Outcome, Task};
-use self::requests::Desk;
+use self::requests::ToolListener;
 use self::restart::restart_command;
-use self::store_thread::{Addition, Clerk, Place};
+use self::store_thread::{Addition, JobDirectory, StoreThread};
 use crate::error;
 use crate::journal::Journal;
 use crate::proto::checkpoint::{Answer, Question};
@@ -47,18 +47,19 @@ pub enum Effect {
     End(Failure),
 }
 
-/// A job's snapshots. Without a checkpoint directory it only tells tools so.
+/// A job's snapshots. If the job has no checkpoint directory, this only refuses the tools'
+/// requests.
 pub struct Snapshots {
     reactor: Reactor,
     config: Option<Config>,
     /// The process id that the user sees.
     pid: u32,
-    machine: Coordinator,
-    desk: Desk,
+    pub coordinator: Coordinator,
+    listener: ToolListener,
     is_open: bool,
-    clerk: Option<Clerk>,
+    store_thread: Option<StoreThread>,
     global: Option<PathBuf>,
-    /// The path that it has, or will have once it can be made.
+    /// The path that the job's directory has, or will have once it can be made.
     intended: Option<PathBuf>,
     newest: Option<u64>,
     /// What is to be written with the snapshot under way.
@@ -69,20 +70,20 @@ pub struct Snapshots {
 impl Snapshots {
     pub fn new(reactor: &Reactor, config: Option<Config>, pid: u32) -> Self {
         let mut effects = Vec::new();
-        let desk = Desk::open(reactor, pid).unwrap_or_else(|error| {
+        let listener = ToolListener::open(reactor, pid).unwrap_or_else(|error| {
             let warning = format!("ompi-checkpoint will not reach this job: {error}");
             effects.extend(config.as_ref().map(|_| Effect::Say(warning)));
-            Desk::default()
+            ToolListener::default()
         });
-        let machine = Coordinator::new(config.as_ref().and_then(|config| config.period));
+        let coordinator = Coordinator::new(config.as_ref().and_then(|config| config.period));
         Self {
             reactor: reactor.clone(),
             config,
             pid,
-            machine,
-            desk,
+            coordinator,
+            listener,
             is_open: false,
-            clerk: None,
+            store_thread: None,
             global: None,
             intended: None,
             newest: None,
@@ -113,8 +114,8 @@ impl Snapshots {
     /// A recovery goes on from this snapshot, so the store is to trust no later one.
     pub fn adopt(&mut self, snapshot: sstore::Snapshot) {
         self.newest = Some(snapshot.seq);
-        if let Some(clerk) = &self.clerk {
-            clerk.adopt(snapshot);
+        if let Some(store_thread) = &self.store_thread {
+            store_thread.adopt(snapshot);
         }
     }
 
@@ -130,16 +131,16 @@ impl Snapshots {
             return Ok(());
         }
         let pid = self.pid;
-        let new = |base, reference| -> Result<Place> {
-            Ok(Place::New { base, reference, pid, description: describe()?.into() })
+        let new = |base, reference| -> Result<JobDirectory> {
+            Ok(JobDirectory::New { base, reference, pid, description: describe()?.into() })
         };
-        let mut place = match &self.config {
+        let mut directory = match &self.config {
             Some(Config { load: Some(load), .. }) => {
                 self.newest = Some(load.seq);
-                Place::resume(&load.global)?
+                JobDirectory::resume(&load.global)?
             }
             Some(config) => {
-                self.effects.extend(survey(&config.base).map(Effect::Say));
+                self.effects.extend(directory_warning(&config.base).map(Effect::Say));
                 new(config.base.clone(), config.reference.clone())?
             }
             None if recovers => {
@@ -147,33 +148,17 @@ impl Snapshots {
             }
             None => return Ok(()),
         };
-        // The survey has told of a place that cannot be written, and so will each snapshot.
-        self.global = place.open().ok().map(|store| store.path().to_owned());
-        self.intended = Some(place.fix());
-        let clerk = Clerk::start(&self.reactor, place)
+        // If the directory cannot be made, the warning above has said so, and each snapshot will.
+        self.global = directory.open().ok().map(|store| store.path().to_owned());
+        self.intended = Some(directory.fix_path());
+        let store_thread = StoreThread::start(&self.reactor, directory)
             .map_err(|error| error!("cannot take snapshots: {error}"))?;
-        self.clerk = Some(clerk);
-        // A launch in which nothing was recorded has had the number after its fence.
+        self.store_thread = Some(store_thread);
+        // Skip a number, which a launch that recorded nothing has used without leaving a trace.
         let used = |job| cut::last(job).max(Journal::of(job).last_epoch()) + 1;
         let resumed = self.global.as_deref().filter(|_| self.newest.is_some());
-        self.machine.number_cuts_after(resumed.map_or(0, used));
+        self.coordinator.number_cuts_after(resumed.map_or(0, used));
         Ok(())
-    }
-
-    /// The number of the epoch in which changes to files are recorded now.
-    pub fn epoch(&self) -> u64 {
-        self.machine.last_cut()
-    }
-
-    /// Begins an epoch that no snapshot belongs to, and gives its number.
-    pub fn next_epoch(&mut self) -> u64 {
-        self.machine.number_cuts_after(self.epoch() + 1);
-        self.epoch()
-    }
-
-    /// Makes a snapshot due, if the job takes any.
-    pub fn hasten(&mut self) {
-        self.machine.hasten();
     }
 
     /// Has `addition` write into the snapshot of the last cut, on the store's thread and before the
@@ -182,22 +167,11 @@ impl Snapshots {
         self.additions.push(addition);
     }
 
-    /// A node has answered [`Command::Cut`].
-    pub fn cut_answered(
-        &mut self,
-        node: u32,
-        number: u64,
-        result: Result<(), String>,
-        now: Duration,
-    ) {
-        self.machine.cut_answered(node, number, result, now);
-    }
-
     /// Tells the ranks of a launch whether they take snapshots, and in which attempt. `nodes` has
     /// the node of each.
-    pub fn equip(&mut self, launch: &mut Launch, nodes: &[u32]) {
-        let attempt = self.machine.expect(nodes.len() as u32);
-        self.machine.place(nodes.iter().copied());
+    pub fn prepare_launch(&mut self, launch: &mut Launch, nodes: &[u32]) {
+        let attempt = self.coordinator.expect(nodes.len() as u32);
+        self.coordinator.place(nodes.iter().copied());
         let load = self.config.as_ref().and_then(|config| config.load.as_ref());
         for variables in launch.programs.iter_mut().map(|program| &mut program.environment) {
             if let Some(load) = load.filter(|_| attempt == 0) {
@@ -211,87 +185,61 @@ impl Snapshots {
         }
     }
 
-    /// The ranks are to be started anew, so what the present ones still report has no effect.
-    pub fn reset(&mut self) {
-        self.machine.reset();
-    }
-
-    /// The job is over.
-    pub fn close(&mut self) {
-        self.machine.close();
-    }
-
     /// Lets go of the job's directory, and removes it if it holds nothing. The job `has_finished` if
     /// the ranks have all ended well, and their output is written.
     pub fn leave(&mut self, has_finished: bool) {
-        // A store that is still at work has kept an interrupted job waiting long enough.
-        if let Some(clerk) = self.clerk.take().filter(|_| self.is_settled()) {
-            clerk.close(has_finished && self.is_enabled()).unwrap_or_else(crate::util::say);
+        // If the store is still at work, the job was interrupted, and must not wait any longer.
+        if let Some(store_thread) =
+            self.store_thread.take().filter(|_| self.coordinator.is_settled())
+        {
+            let closed = store_thread.close(has_finished && self.is_enabled());
+            closed.unwrap_or_else(|error| crate::util::say("mpirun", error));
         }
     }
 
-    /// Whether no snapshot is being begun, committed or removed.
-    pub fn is_settled(&self) -> bool {
-        self.machine.is_settled()
-    }
-
-    pub fn report(&mut self, rank: u32, note: Note, now: Duration) {
-        if self.is_enabled() && self.clerk.is_some() {
-            self.machine.report(rank, note, now);
+    pub fn on_note(&mut self, rank: u32, note: Note, now: Duration) {
+        if self.is_enabled() && self.store_thread.is_some() {
+            self.coordinator.on_note(rank, note, now);
         }
     }
 
-    /// Takes `signal` if it is the one that asks for a snapshot. One that would otherwise end the
-    /// job does so when it comes again.
+    /// Consumes `signal` if it asks for a snapshot. A second SIGINT, SIGTERM or SIGQUIT is not
+    /// consumed, so that it ends the job.
     pub fn takes(&mut self, signal: Signal) -> bool {
         let insists = matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT);
         self.config.as_ref().is_some_and(|config| config.signal == Some(signal))
-            && (self.machine.signalled(signal as i32) || !insists)
-    }
-
-    /// Makes periodic snapshots so much later, until this is called again.
-    pub fn postpone(&mut self, delay: Duration) {
-        self.machine.postpone(delay);
-    }
-
-    /// Whether the ranks are being stopped for a snapshot.
-    pub fn is_stopping(&self) -> bool {
-        self.machine.is_stopping()
-    }
-
-    pub fn deadline(&self) -> Option<Duration> {
-        self.machine.deadline()
+            && (self.coordinator.on_signal(signal as i32) || !insists)
     }
 
     pub fn poll(&mut self, now: Duration) {
-        for (tool, question) in self.desk.poll() {
+        for (tool, question) in self.listener.poll() {
             match question {
                 _ if !self.is_enabled() => {
                     let why = "the job has no checkpoint directory; start it with mpirun \
                                --checkpoint-dir DIR";
-                    self.desk.answer(tool, &Answer::Failed(why.into()));
+                    self.listener.answer(tool, &Answer::Failed(why.into()));
                 }
-                Question::Take { term } => self.machine.ask(tool, term),
+                Question::Take { term } => self.coordinator.on_request(tool, term),
                 Question::Locate => {
                     let global = self.newest.and(self.global.clone());
-                    self.desk.answer(tool, &Answer::Located(global.map(Into::into)));
+                    self.listener.answer(tool, &Answer::Located(global.map(Into::into)));
                 }
             }
         }
-        if let Some(outcome) = self.clerk.as_mut().and_then(Clerk::outcome) {
+        if let Some(outcome) = self.store_thread.as_mut().and_then(StoreThread::outcome) {
             match &outcome {
                 Outcome::Begun { global, .. } => self.global = Some(global.clone()),
                 Outcome::Stable { seq, .. } => self.newest = Some(*seq),
                 Outcome::Abandoned | Outcome::Failed(_) => {}
             }
-            self.machine.stored(outcome, now);
+            self.coordinator.on_stored(outcome, now);
         }
     }
 
-    /// Carries out the machine's decisions, and gives those that are the head's to carry out.
+    /// Carries out the coordinator's decisions, and returns those that the head must carry out.
     pub fn act(&mut self, now: Duration) -> Vec<Effect> {
-        self.machine.tick(now);
-        for action in self.machine.take_actions() {
+        self.coordinator.tick(now);
+        for action in self.coordinator.take_actions() {
             match action {
                 Action::Order(ranks, order) => {
                     self.effects.push(Effect::Send(Command::Snapc { ranks, order }));
@@ -301,15 +249,17 @@ impl Snapshots {
                     self.effects.push(Effect::Cut { nodes, number });
                 }
                 Action::Store(task) => {
-                    let clerk = self.clerk.as_ref().expect("reports are taken only with a clerk");
+                    let store_thread = self.store_thread.as_ref().expect("reports need a store");
                     if matches!(task, Task::Commit(_)) {
-                        // The marks come last, and sync the directory for all.
+                        // The cut's number is written last, since that syncs the directory for all
+                        // additions.
                         let mut all = std::mem::take(&mut self.additions).into_iter().rev();
-                        clerk.precede_commit(Box::new(move |to| all.try_for_each(|add| add(to))));
+                        store_thread
+                            .precede_commit(Box::new(move |to| all.try_for_each(|add| add(to))));
                     }
-                    clerk.assign(task);
+                    store_thread.assign(task);
                 }
-                Action::Answer(tool, answer) => self.desk.answer(tool, &answer),
+                Action::Answer(tool, answer) => self.listener.answer(tool, &answer),
                 Action::Say(line) => self.effects.push(Effect::Say(line)),
                 Action::End { signal, global, seq } => {
                     let signal = signal.and_then(|number| Signal::try_from(number).ok());
@@ -327,9 +277,9 @@ impl Snapshots {
 }
 
 /// What the user should know about the checkpoint directory of a new job.
-fn survey(base: &Path) -> Option<String> {
+fn directory_warning(base: &Path) -> Option<String> {
     let nearest = base.ancestors().find(|path| path.exists())?;
-    // Looking up `.` in it fails unless it is a directory.
+    // Looking up `.` in the path fails unless the path is a directory.
     if let Err(errno) = access(&nearest.join("."), AccessFlags::W_OK | AccessFlags::X_OK) {
         let (base, why) = (base.display(), errno.desc());
         return Some(format!(

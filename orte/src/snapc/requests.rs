@@ -1,4 +1,4 @@
-//! How `ompi-checkpoint` reaches `mpirun`: one question, then answers until the last.
+//! The socket through which `ompi-checkpoint` asks `mpirun` one question, and reads the answers.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
@@ -9,21 +9,21 @@ use crate::proto::frame;
 use crate::reactor::{Interest, Reactor, Watched};
 use crate::sys::{is_own_user, tool_socket};
 
-const DOOR: &str = "skein-mpirun";
-/// In every version it comes first in a question, and [`Answer::Failed`] keeps its place.
+const SOCKET_NAME: &str = "skein-mpirun";
+/// The protocol's version. In every version it begins a question, and `Failed` is the first answer.
 const VERSION: u32 = 1;
 const QUESTION_LIMIT: usize = 256;
 
 /// Puts `question` to the `mpirun` with this process id, and gives the stream of its answers.
 pub fn ask(pid: u32, question: Question) -> io::Result<UnixStream> {
-    let mut stream = tool_socket::connect(DOOR, pid)?;
+    let mut stream = tool_socket::connect(SOCKET_NAME, pid)?;
     stream.write_all(&frame::encode(&(VERSION, question)))?;
     Ok(stream)
 }
 
-/// `mpirun`'s end. It never waits.
+/// `mpirun`'s end of the socket. It never blocks.
 #[derive(Default)]
-pub struct Desk {
+pub struct ToolListener {
     listener: Option<Watched<UnixListener>>,
     /// Tools whose questions have yet to arrive whole.
     arriving: Vec<(Watched<UnixStream>, Vec<u8>)>,
@@ -31,9 +31,9 @@ pub struct Desk {
     last_number: u64,
 }
 
-impl Desk {
+impl ToolListener {
     pub fn open(reactor: &Reactor, pid: u32) -> io::Result<Self> {
-        let listener = reactor.watch(tool_socket::listen(DOOR, pid)?, Interest::Read)?;
+        let listener = reactor.watch(tool_socket::listen(SOCKET_NAME, pid)?, Interest::Read)?;
         Ok(Self { listener: Some(listener), ..Self::default() })
     }
 
@@ -47,7 +47,7 @@ impl Desk {
                     .and_then(|()| reactor.watch(stream, Interest::Read));
                 self.arriving.extend(watched.map(|stream| (stream, Vec::new())));
             }
-            // Out of descriptors, it would be readable for ever.
+            // Without a free descriptor, the listener would stay readable for ever.
             Some((Err(error), _)) if error.kind() != ErrorKind::WouldBlock => self.listener = None,
             _ => {}
         }
@@ -76,7 +76,7 @@ impl Desk {
         questions
     }
 
-    /// A tool gets a few short answers, which always fit its socket. It may have left.
+    /// Answers a tool, which may have left. Its few short answers always fit the socket's buffer.
     pub fn answer(&mut self, tool: u64, answer: &Answer) {
         let Some(stream) = self.waiting.get_mut(&tool) else { return };
         if stream.write_all(&frame::encode(answer)).is_err()

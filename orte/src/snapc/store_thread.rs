@@ -16,7 +16,7 @@ use crate::sstore::installation::Installation;
 use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapshot, finished};
 
 /// Where a job's snapshots go.
-pub enum Place {
+pub enum JobDirectory {
     /// A directory that is yet to be made. If that fails at the launch, each snapshot tries again.
     /// Unless the user has named it, it is named after `pid`, the process id that the user sees.
     New {
@@ -31,11 +31,11 @@ pub enum Place {
 /// What is written into a sequence directory before its manifest.
 pub type Addition = Box<dyn FnOnce(&Path) -> Result<()> + Send>;
 
-impl Place {
+impl JobDirectory {
     /// Takes over the directory of a job that no longer runs.
     pub fn resume(path: &Path) -> Result<Self> {
         let (store, journal) = (Global::resume(path)?, Journal::of(path));
-        // A directory that cannot be written is for the check to refuse.
+        // If the directory cannot be written, the restart's check refuses it later.
         if !journal.exists() && journal.create().is_ok() {
             let cuts = Some(cut::last(path)).filter(|&last| last > 0);
             let marked = cuts.map_or(Ok(()), |last| journal.mark_broken(last));
@@ -44,8 +44,8 @@ impl Place {
         Ok(Self::Open(store.into()))
     }
 
-    /// The path of the job's directory. One that has yet to be made will have no other.
-    pub fn fix(&mut self) -> PathBuf {
+    /// The path of the job's directory. If that has yet to be made, this fixes its name for good.
+    pub fn fix_path(&mut self) -> PathBuf {
         match self {
             Self::Open(store) => store.path().into(),
             Self::New { base, reference, pid, .. } => {
@@ -57,7 +57,7 @@ impl Place {
     /// The job's directory, which is made if need be.
     pub fn open(&mut self) -> Result<&mut Global> {
         if let Self::New { base, reference, pid, description } = self {
-            // Process ids come round again, and then the store finds a free name.
+            // Process ids are reused. If the usual name is taken, the store finds a free one.
             let usual = Some(usual_name(*pid));
             let name = reference.clone().or(usual.filter(|name| !base.join(name).exists()));
             let store = Global::create(base, name.as_deref(), description)?;
@@ -97,53 +97,53 @@ enum Work {
     Close(bool, Sender<Result<()>>),
 }
 
-pub struct Clerk {
+pub struct StoreThread {
     tasks: Sender<Work>,
     outcomes: Receiver<Outcome>,
-    /// Has a byte for each outcome.
-    bell: Watched<UnixStream>,
+    /// The thread writes a byte to this socket for each outcome.
+    doorbell: Watched<UnixStream>,
 }
 
-impl Clerk {
-    pub fn start(reactor: &Reactor, mut place: Place) -> io::Result<Self> {
+impl StoreThread {
+    pub fn start(reactor: &Reactor, mut directory: JobDirectory) -> io::Result<Self> {
         let ((tasks, inbox), (outbox, outcomes)) = (channel(), channel());
-        let (bell, mut ringer) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        let bell = reactor.watch(bell, Interest::Read)?;
+        let (doorbell, mut writer) = UnixStream::pair()?;
+        doorbell.set_nonblocking(true)?;
+        let doorbell = reactor.watch(doorbell, Interest::Read)?;
         let mut installation = Installation::hold();
         opal::sys::threads::spawn("skein-sstore", move || {
             let (mut pending, mut addition) = (None, None);
             for work in inbox {
-                let task = match (work, &mut place) {
+                let task = match (work, &mut directory) {
                     (Work::Task(task), _) => task,
                     (Work::Add(new), _) => {
                         addition = Some(new);
                         continue;
                     }
-                    (Work::Adopt(snapshot), Place::Open(store)) => {
+                    (Work::Adopt(snapshot), JobDirectory::Open(store)) => {
                         store.adopt(&snapshot);
                         continue;
                     }
-                    (Work::Adopt(_), Place::New { .. }) => continue,
+                    (Work::Adopt(_), JobDirectory::New { .. }) => continue,
                     (Work::Close(has_finished, answer), _) => {
-                        let _ = answer.send(place.close(has_finished));
+                        let _ = answer.send(directory.close(has_finished));
                         return;
                     }
                 };
                 let outcome =
-                    perform(&mut place, &mut pending, &mut installation, task, addition.take());
+                    perform(&mut directory, &mut pending, &mut installation, task, addition.take());
                 let _ = outbox.send(outcome.unwrap_or_else(|why| Outcome::Failed(why.to_string())));
-                let _ = ringer.write_all(&[0]);
+                let _ = writer.write_all(&[0]);
             }
         })?;
-        Ok(Self { tasks, outcomes, bell })
+        Ok(Self { tasks, outcomes, doorbell })
     }
 
     pub fn assign(&self, task: Task) {
-        self.tasks.send(Work::Task(task)).expect("the store's thread lives as long as its clerk");
+        self.tasks.send(Work::Task(task)).expect("the store's thread is running");
     }
 
-    /// The next task, which is a commit, fails unless this succeeds first.
+    /// Runs `addition` before the next task, which is a commit, and fails that commit if it fails.
     pub fn precede_commit(&self, addition: Addition) {
         let _ = self.tasks.send(Work::Add(addition));
     }
@@ -156,24 +156,24 @@ impl Clerk {
     pub fn close(self, has_finished: bool) -> Result<()> {
         let (answer, answered) = channel();
         let _ = self.tasks.send(Work::Close(has_finished, answer));
-        let outcome = answered.recv().expect("the store's thread lives as long as its clerk");
+        let outcome = answered.recv().expect("the store's thread is running");
         outcome.map_err(|why| why.at("the job has finished, but ompi-restart will not know that"))
     }
 
     pub fn outcome(&mut self) -> Option<Outcome> {
-        self.bell.read_exact(&mut [0]).ok()?;
-        Some(self.outcomes.recv().expect("the store's thread lives as long as its clerk"))
+        self.doorbell.read_exact(&mut [0]).ok()?;
+        Some(self.outcomes.recv().expect("the store's thread is running"))
     }
 }
 
 fn perform(
-    place: &mut Place,
+    directory: &mut JobDirectory,
     pending: &mut Option<Pending>,
     installation: &mut Installation,
     task: Task,
     addition: Option<Addition>,
 ) -> Result<Outcome> {
-    let store = place.open()?;
+    let store = directory.open()?;
     let global = store.path().to_owned();
     match (task, pending.take()) {
         (Task::Begin, _) => {

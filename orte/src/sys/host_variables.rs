@@ -1,6 +1,6 @@
 //! The variables whose values hold for one host only: the GPUs that a job has there, and what a
-//! scheduler says of the host. The head takes its own out of the ranks' environment, and each host
-//! puts in those that it has.
+//! scheduler says of the host. The head removes its own host's values from the ranks' environment,
+//! and each host adds its own.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -9,15 +9,16 @@ use std::sync::LazyLock;
 
 use super::ancestry;
 use crate::util::nodelist;
+use crate::util::split_assignment;
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
-// In these lists, a name that ends in `*` stands for all that begin so.
+// In these lists, a name that ends in `*` stands for all names with that prefix.
 
 /// One of these is set in a scheduler's job.
 const JOB_IDS: &str = "SLURM_JOB_ID SLURM_JOBID PBS_JOBID LSB_JOBID PE_HOSTFILE FLUX_JOB_ID \
     FLUX_URI ALPS_RESERVATION_ID BASIL_RESERVATION_ID LOADL_HOSTFILE COBALT_NODEFILE";
-/// They choose among a host's GPUs. Schedulers, containers and users all set them.
+/// The variables that choose among a host's GPUs. Schedulers, containers and users all set them.
 pub const DEVICES: &str = "CUDA_VISIBLE_DEVICES* NVIDIA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES \
     HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK";
 /// What Slurm says of a node. A step inherits those that Slurm has no value for.
@@ -34,11 +35,15 @@ pub const ADJUSTED: &str = "TMPDIR TMP SLURM_TMPDIR NCPUS QUEUE SGE_ARCH ARC CUD
 /// Lists the GPU variables that a rank has from its host, as lines of `NAME=VALUE`.
 pub const GIVEN_VARIABLE: &str = "SKEIN_HOST_DEVICES";
 
+/// Whether `NAME` or `PREFIX*` stands for a variable.
+pub fn is_named(entry: &[u8], name: &OsStr) -> bool {
+    let name = name.as_bytes();
+    entry.strip_suffix(b"*").map_or(name == entry, |start| name.starts_with(start))
+}
+
+/// Whether any entry of a blank-separated `list` stands for the variable `name`.
 pub fn is_listed(list: &str, name: &OsStr) -> bool {
-    list.split_whitespace().any(|entry| match entry.strip_suffix('*') {
-        Some(start) => name.as_bytes().starts_with(start.as_bytes()),
-        None => name == entry,
-    })
+    list.split_whitespace().any(|entry| is_named(entry.as_bytes(), name))
 }
 
 /// Whether a scheduler sets this variable to describe one host.
@@ -59,8 +64,8 @@ pub fn is_scheduled() -> bool {
 /// Reads entries of `NAME=VALUE`, with `between` between them.
 pub fn parse(bytes: &[u8], between: u8) -> Variables {
     let entry = |entry: &[u8]| {
-        let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
-        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+        let (name, value) = split_assignment(OsStr::from_bytes(entry));
+        Some((name.into(), value?.into()))
     };
     bytes.split(|&byte| byte == between).filter_map(entry).collect()
 }
@@ -71,8 +76,8 @@ pub fn given(environment: &Variables) -> Variables {
     list.map(|list| parse(list.as_bytes(), b'\n')).unwrap_or_default()
 }
 
-/// Whether the user has set this variable of ours, and not the scheduler. The scheduler's values
-/// are those with which the job's first process started.
+/// Whether the user, and not the scheduler, has set this variable in our environment. The
+/// scheduler's values are those with which the job's first process started.
 pub fn is_users(name: &OsStr) -> bool {
     static FIRST: LazyLock<Option<Variables>> = LazyLock::new(|| {
         let own = Some(Variables::from_iter(std::env::vars_os())).filter(is_job)?;
@@ -84,8 +89,8 @@ pub fn is_users(name: &OsStr) -> bool {
     FIRST.as_ref().is_none_or(|first| first.get(name) != std::env::var_os(name).as_ref())
 }
 
-/// Takes out of a program's environment what the scheduler has set for `mpirun`'s host, but for
-/// the `pinned` names. To those it adds what the user has set and no host may change.
+/// Removes from a program's environment what the scheduler has set for `mpirun`'s host, except the
+/// `pinned` names. Adds to `pinned` what the user has set, so that no host changes it.
 pub fn withhold(environment: &mut Variables, pinned: &mut Vec<OsString>) {
     environment.remove(OsStr::new(GIVEN_VARIABLE));
     if is_scheduled() {
@@ -109,19 +114,20 @@ pub struct HostVariables {
 }
 
 impl HostVariables {
-    /// For `mpirun`'s host.
+    /// The values for `mpirun`'s host.
     pub fn of_head() -> Self {
         let own = is_scheduled().then(|| std::env::vars_os().collect());
         Self { values: own.map(|own| select(own, true)).unwrap_or_default(), ..Self::default() }
     }
 
-    /// For a daemon's host. `is_scheduled` is about `mpirun`, since a login may show no job.
+    /// The values for a daemon's host. `is_scheduled` comes from `mpirun`, since a login may show
+    /// no job.
     pub fn of_daemon(is_scheduled: bool) -> Self {
         let values = select(std::env::vars_os().collect(), is_scheduled);
         Self { values, renumbers: is_scheduled, is_remote: true }
     }
 
-    /// For `mpirun`'s host, from the environment of a step there.
+    /// The values for `mpirun`'s host, from the environment of a Slurm step there.
     pub fn of_step(environment: Variables) -> Self {
         let mut values = Self::of_head().values;
         values.extend(select(environment, true));
@@ -135,7 +141,8 @@ impl HostVariables {
         if self.is_remote {
             present.push(("HOSTNAME", crate::sys::hostname()));
         }
-        // Slurm counts the nodes of a step, and ours has only some of the job's.
+        // Slurm numbers the nodes of a step, and the daemons' step has only some of the job's
+        // nodes.
         if let Some((index, name)) = self.renumbers.then(|| self.slurm_node(environment)).flatten()
         {
             values.insert("SLURMD_NODENAME".into(), name.into());

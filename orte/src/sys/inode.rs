@@ -12,14 +12,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub inode: u64,
-    /// The sum of when it was made, in nanoseconds since 1970, and a checksum of its handle. Either
-    /// is zero if unknown. The time alone is too coarse to tell two quick uses of an inode apart.
+    /// The sum of the file's creation time, in nanoseconds since 1970, and a checksum of its
+    /// handle. Either is zero if unknown. The time alone is too coarse to tell two quick uses of an
+    /// inode apart.
     pub birth: i64,
 }
 
 impl Identity {
-    /// Whether the two may be one file, as its server and a client of NFS see it: the one knows
-    /// its birth, and the other only its handle.
+    /// Whether the two may be one file as seen by an NFS server and by its client. The server knows
+    /// the file's creation time, and the client only its handle.
     pub fn is_other_view_of(self, other: Self) -> bool {
         let is_handle = |it: Self| u32::try_from(it.birth).is_ok();
         self.inode == other.inode && is_handle(self) != is_handle(other)
@@ -37,13 +38,13 @@ pub struct Stamp {
 #[derive(Debug, Clone, Copy)]
 pub struct Status {
     pub stamp: Stamp,
-    /// The bits of `S_IFMT`, and the others of the mode.
+    /// The `S_IFMT` bits of the mode are in `kind`, and the other bits are in `mode`.
     pub kind: u32,
     pub mode: u32,
     /// The user and the group.
     pub owner: (u32, u32),
     pub links: u32,
-    /// The device of its file system.
+    /// The device that holds the file's file system.
     pub system: u64,
     /// The major and minor number of a device.
     pub device: (u32, u32),
@@ -53,22 +54,23 @@ pub struct Status {
 const FRESH: i32 = libc::AT_STATX_FORCE_SYNC;
 
 impl Status {
-    /// Allocates nothing.
+    /// The status of an open file. It allocates nothing.
     pub fn of(file: BorrowedFd) -> nix::Result<Self> {
         Self::ask(file.as_raw_fd(), c"", libc::AT_EMPTY_PATH | FRESH)
     }
 
-    /// Of what `path` leads to.
+    /// The status of the file that `path` leads to, through any symbolic links.
     pub fn behind(path: &Path) -> nix::Result<Self> {
         path.with_nix_path(|path| Self::ask(libc::AT_FDCWD, path, FRESH))?
     }
 
-    /// The same from this host's cache, so that the length and the times may be old.
+    /// The status of that file from this host's cache, in which the length and the times may be
+    /// old.
     pub fn cached(path: &Path) -> nix::Result<Self> {
         path.with_nix_path(|path| Self::ask(libc::AT_FDCWD, path, libc::AT_STATX_DONT_SYNC))?
     }
 
-    /// Of what is at `path`, even if that is a symbolic link.
+    /// The status of the entry at `path` itself, even if that is a symbolic link.
     pub fn at(path: &Path) -> nix::Result<Self> {
         let flags = libc::AT_SYMLINK_NOFOLLOW | FRESH;
         path.with_nix_path(|path| Self::ask(libc::AT_FDCWD, path, flags))?
@@ -113,14 +115,14 @@ impl Status {
         self.stamp.identity
     }
 
-    /// What tells it from all others on this host.
+    /// The device and inode, which tell the file from all others on this host.
     pub fn key(&self) -> (u64, u64) {
         (self.system, self.stamp.identity.inode)
     }
 }
 
-/// Of the handle by which NFS would know a file, which differs for each use of an inode. Zero if
-/// there is none. The `flags` are those of `statx`.
+/// A checksum of the handle by which NFS would know a file, which differs for each use of an inode.
+/// It is zero if there is no handle. The `flags` are those of `statx`.
 fn handle_checksum(from: RawFd, path: &CStr, flags: i32) -> u32 {
     // A `file_handle`: its room, its type and its bytes.
     let (mut handle, mut mount) = ([0u32; 34], 0);

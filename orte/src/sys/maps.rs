@@ -12,7 +12,7 @@ pub const PAGE: usize = 4096;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area<'a> {
     pub range: Range<usize>,
-    /// As `mmap` takes it.
+    /// The `PROT_*` bits, as `mmap` takes them.
     pub protection: i32,
     pub is_shared: bool,
     pub offset: u64,
@@ -52,19 +52,19 @@ impl<'a> Area<'a> {
         self.detail("VmFlags:").is_some_and(|flags| flags.split(' ').any(|it| it == flag))
     }
 
-    /// False if `smaps` shows that no page of it was ever written.
+    /// False if `smaps` shows that no page of the area was ever written.
     pub fn may_be_written(&self) -> bool {
         ["Anonymous:", "Swap:"]
             .iter()
             .any(|key| self.detail(key).is_none_or(|it| it.trim() != "0 kB"))
     }
 
-    /// Whether the kernel gives it to every process.
+    /// Whether the kernel gives this area to every process.
     pub fn is_kernels(&self) -> bool {
         self.name.starts_with(b"[v") || self.name == b"[uprobes]"
     }
 
-    /// Whether a device is behind it, or some other thing of the kernel's that is no file.
+    /// Whether the area maps a device, or some other object of the kernel that is not a file.
     pub fn is_special(&self) -> bool {
         let is_memory = self.name.starts_with(b"/dev/shm/") || self.name.starts_with(b"/dev/zero");
         (self.name.starts_with(b"/dev/") && !is_memory)

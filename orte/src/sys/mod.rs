@@ -10,9 +10,8 @@ pub mod topology;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -24,12 +23,12 @@ use opal::help::{Error, Result};
 use crate::error;
 
 /// The name that the kernel has for this host.
-pub fn hostname() -> String {
+pub(crate) fn hostname() -> String {
     nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into())
 }
 
-/// This process's descriptors. One of them is that of the listing, and is closed by now.
-pub fn open_numbers() -> Vec<std::os::fd::RawFd> {
+/// This process's open descriptors. The list includes the listing's own, which is closed by now.
+pub(crate) fn open_numbers() -> Vec<std::os::fd::RawFd> {
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
@@ -44,7 +43,7 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
 
 /// Our working directory, by the user's own path if that is known: where a link leads may differ
 /// from host to host.
-pub fn working_directory() -> Result<OsString> {
+pub(crate) fn working_directory() -> Result<OsString> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let real = std::env::current_dir()
         .map_err(|error| error!("cannot find the working directory: {error}; change to another"))?;
@@ -68,7 +67,7 @@ pub fn unread_bytes(pipe: BorrowedFd) -> io::Result<u64> {
 }
 
 /// Reads a signal's name, with or without SIG, or its number.
-pub fn parse_signal(text: &str) -> Option<Signal> {
+pub(crate) fn parse_signal(text: &str) -> Option<Signal> {
     let name = text.to_ascii_uppercase();
     match name.parse::<i32>() {
         Ok(number) => number.try_into().ok(),
@@ -77,6 +76,11 @@ pub fn parse_signal(text: &str) -> Option<Signal> {
 }
 
 /// An absolute form of `path`, which need not exist.
-pub fn absolute(path: &Path) -> Result<PathBuf> {
+pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).map_err(|error| error!("cannot find {}: {error}", path.display()))
+}
+
+/// Whether the process at the other end of a Unix socket belongs to our own user.
+pub(crate) fn is_own_user(socket: &impl AsFd) -> bool {
+    getsockopt(socket, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }

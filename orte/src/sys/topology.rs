@@ -213,7 +213,7 @@ pub(crate) fn two_packages(cpus: &[usize], usable: usize) -> Topology {
     numbered(cpus, usable, |cpu| if cpu % 4 < 2 { "0-1,4-5\n" } else { "2-3,6-7\n" })
 }
 
-/// The same cores, in the packages that `package_of` lists.
+/// The cores of [`two_packages`], in the packages that `package_of` lists.
 #[cfg(test)]
 pub(crate) fn numbered(
     cpus: &[usize],

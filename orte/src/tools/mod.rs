@@ -9,9 +9,16 @@ pub mod ompi_ps;
 pub mod ompi_restart;
 pub mod opal_restart;
 pub mod skein_check;
+mod spawner;
 
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+
+use opal::help::Result;
+
+use crate::util::say;
 
 /// Runs the program that this process is named after; under any other name, `mpirun`.
 ///
@@ -29,8 +36,23 @@ pub unsafe fn main() -> ExitCode {
         Some("opal-restart") => unsafe { opal_restart::main() },
         // SAFETY: the caller's promise.
         Some("orted") => unsafe { crate::orted::main() },
-        Some(crate::proto::rank::SPAWNER_PROGRAM) => crate::head::spawner::main(),
+        Some(crate::proto::rank::SPAWNER_PROGRAM) => spawner::main(),
         // SAFETY: the caller's promise.
         _ => unsafe { mpirun::main() },
     }
+}
+
+/// The exit status for a program's `outcome`. An error is printed after the program's name.
+fn exit_status(program: &str, outcome: Result<ExitCode>) -> ExitCode {
+    outcome.inspect_err(|error| say(program, error)).unwrap_or(ExitCode::FAILURE)
+}
+
+/// Writes a program's answer to standard output, which may have been closed.
+fn print(text: impl Display) -> ExitCode {
+    let _ = write!(io::stdout(), "{text}");
+    ExitCode::SUCCESS
+}
+
+fn print_line(text: impl Display) -> ExitCode {
+    print(format!("{text}\n"))
 }

@@ -1,12 +1,12 @@
 //! The `mpirun` program: the steps from a command line to an exit status, in order. Every check of
 //! the user's input comes before anything starts.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use opal::help::Result;
 
 use super::ompi_restart;
+use super::{exit_status, print};
 use crate::cli::{self, Query, appfile};
 use crate::plm::Plan;
 use crate::sys::topology::Topology;
@@ -22,10 +22,7 @@ use crate::{head, ras, rmaps, snapc};
 /// orte::tools::mpirun::main();
 /// ```
 pub unsafe fn main() -> ExitCode {
-    ExitCode::from(run().unwrap_or_else(|error| {
-        say(error);
-        1
-    }))
+    exit_status(cli::PAGE.name, run().map(ExitCode::from))
 }
 
 fn run() -> Result<u8> {
@@ -36,7 +33,7 @@ fn run() -> Result<u8> {
             Query::FullHelp => cli::help(true),
             Query::Version => format!("mpirun (Skein MPI) {}\n", env!("CARGO_PKG_VERSION")),
         };
-        let _ = io::stdout().write_all(answer.as_bytes());
+        print(answer);
         return Ok(0);
     }
     appfile::expand(&mut options)?;
@@ -46,7 +43,7 @@ fn run() -> Result<u8> {
     let settings = cli::complete(&mut options)?;
     opal::trace::init(&settings);
     if !options.quiet {
-        settings.warnings().into_iter().for_each(say);
+        settings.warnings().iter().for_each(|warning| say(cli::PAGE.name, warning));
     }
 
     let snapshots = snapc::Config::new(&options, &settings)?;
@@ -59,5 +56,5 @@ fn run() -> Result<u8> {
         map.display(allocation, options, settings);
         return Ok(0);
     }
-    head::run(&Plan { options, settings, allocation, policy, topology }, snapshots)
+    head::run(&Plan { options, settings, allocation, policy, topology }, snapshots, None)
 }

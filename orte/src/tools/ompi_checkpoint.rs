@@ -1,6 +1,6 @@
 //! The `ompi-checkpoint` program: it asks a running `mpirun` for a snapshot, and waits for it.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use opal::help::Result;
 use opal::mca::Settings;
 
+use super::{exit_status, print_line};
 use crate::cli::page::{Entry, Page};
 use crate::proto::checkpoint::{Answer, Question, Stage};
 use crate::proto::{frame, rank};
@@ -51,9 +52,7 @@ struct Options {
 
 /// Runs `ompi-checkpoint` with this process's arguments.
 pub fn main() -> ExitCode {
-    let Err(error) = run() else { return ExitCode::SUCCESS };
-    let _ = writeln!(io::stderr(), "ompi-checkpoint: {error}");
-    ExitCode::FAILURE
+    exit_status(PAGE.name, run().map(|()| ExitCode::SUCCESS))
 }
 
 fn run() -> Result<()> {
@@ -121,7 +120,7 @@ fn converse(pid: u32, options: &Options) -> Result<()> {
     let started = Instant::now();
     let question =
         if options.list { Question::Locate } else { Question::Take { term: options.term } };
-    let mut stream = loop {
+    let stream = loop {
         match requests::ask(pid, question) {
             Ok(stream) => break stream,
             Err(error) if error.kind() != ErrorKind::ConnectionRefused => {
@@ -142,9 +141,12 @@ fn converse(pid: u32, options: &Options) -> Result<()> {
         }
         std::thread::sleep(Duration::from_millis(20));
     };
-    let mut received = Vec::new();
+    let unanswered = |error: io::Error| match error.kind() {
+        ErrorKind::InvalidData => error!("mpirun's answer is damaged: {error}"),
+        _ => error!("the job ended before it answered"),
+    };
     loop {
-        match next_answer(&mut stream, &mut received)? {
+        match frame::receive_exactly(&stream, rank::REQUEST_LIMIT).map_err(unanswered)? {
             Answer::Failed(why) => return Err(error!("{why}")),
             Answer::Reached(stage) => {
                 if options.status {
@@ -153,7 +155,7 @@ fn converse(pid: u32, options: &Options) -> Result<()> {
                         Stage::Writing => "Running: the ranks write their state",
                         Stage::Committing => "Written: committing the snapshot",
                     };
-                    print(&format!("[{:7.2} s] {stage}", started.elapsed().as_secs_f64()));
+                    print_line(format!("[{:7.2} s] {stage}", started.elapsed().as_secs_f64()));
                 }
                 if options.nowait {
                     return Ok(());
@@ -162,32 +164,16 @@ fn converse(pid: u32, options: &Options) -> Result<()> {
             Answer::Stable { global, seq } => {
                 if options.status {
                     let (seconds, path) = (started.elapsed().as_secs_f64(), global.display());
-                    print(&format!("[{seconds:7.2} s] Finished: {path}"));
+                    print_line(format!("[{seconds:7.2} s] Finished: {path}"));
                 }
-                print(&format!("Snapshot Ref.: {seq:3} {}", reference(global.as_ref())));
+                print_line(format!("Snapshot Ref.: {seq:3} {}", reference(global.as_ref())));
                 return Ok(());
             }
             Answer::Located(Some(global)) => return list(global.as_ref()),
             Answer::Located(None) => {
-                print("The job has no snapshots yet.");
+                print_line("The job has no snapshots yet.");
                 return Ok(());
             }
-        }
-    }
-}
-
-fn next_answer(stream: &mut impl Read, received: &mut Vec<u8>) -> Result<Answer> {
-    let mut chunk = [0; 1024];
-    loop {
-        let answer = frame::decode(received, rank::REQUEST_LIMIT);
-        if let Some(answer) =
-            answer.map_err(|error| error!("mpirun's answer is damaged: {error}"))?
-        {
-            return Ok(answer);
-        }
-        match stream.read(&mut chunk) {
-            Ok(count @ 1..) => received.extend_from_slice(&chunk[..count]),
-            _ => return Err(error!("the job ended before it answered")),
         }
     }
 }
@@ -195,23 +181,19 @@ fn next_answer(stream: &mut impl Read, received: &mut Vec<u8>) -> Result<Answer>
 fn list_all(base: &Path) -> Result<()> {
     let jobs = sstore::jobs(base);
     if jobs.is_empty() {
-        print(&format!("{} holds no snapshots.", base.display()));
+        print_line(format!("{} holds no snapshots.", base.display()));
     }
     jobs.iter().rev().try_for_each(|global| list(global))
 }
 
 fn list(global: &Path) -> Result<()> {
-    // One that is being written or pruned just now is no cause for alarm, so the bad go unnamed.
+    // Bad snapshots are not listed, since one may just be in the middle of being written or pruned.
     let good = sstore::list(global)?.into_iter().filter(|(_, snapshot)| snapshot.is_ok());
     let numbers: Vec<_> = good.map(|(seq, _)| seq.to_string()).collect();
-    print(&format!("Snapshot Ref.: {}\t[{}]", reference(global), numbers.join(",")));
+    print_line(format!("Snapshot Ref.: {}\t[{}]", reference(global), numbers.join(",")));
     Ok(())
 }
 
 fn reference(global: &Path) -> impl std::fmt::Display {
     global.file_name().unwrap_or_default().display()
-}
-
-fn print(line: &str) {
-    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -1,17 +1,18 @@
 //! The `ompi-ps` program: it asks the user's `mpirun`s on this host what their ranks are doing.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use miniserde::{Serialize, json};
 use opal::help::Result;
 
+use super::{exit_status, print};
 use crate::cli::page::{Entry, Page};
-use crate::diagnosis::status::{Picture, Process, State, named};
+use crate::diagnosis::status::{JobStatus, Process, State, named};
 use crate::diagnosis::{requests, text};
 use crate::error;
 use crate::proto::note::Activity;
-use crate::util::counted;
+use crate::util::{counted, say};
 
 pub const PAGE: Page = Page {
     name: "ompi-ps",
@@ -28,10 +29,7 @@ pub const PAGE: Page = Page {
 
 /// Runs `ompi-ps` with this process's arguments.
 pub fn main() -> ExitCode {
-    run().unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "ompi-ps: {error}");
-        ExitCode::FAILURE
-    })
+    exit_status(PAGE.name, run())
 }
 
 fn run() -> Result<ExitCode> {
@@ -50,26 +48,26 @@ fn run() -> Result<ExitCode> {
     if is_listing {
         pids = requests::all().map_err(|error| error!("cannot read /proc/net/unix: {error}"))?;
     }
-    // All are asked before any is heard, so that they survey their ranks at once.
+    // All are asked before any answer is read, so that they survey their ranks at the same time.
     let asked = Vec::from_iter(pids.into_iter().map(|pid| (pid, requests::ask(pid))));
     let (mut jobs, mut status) = (Vec::new(), ExitCode::SUCCESS);
     for (pid, stream) in asked {
         let why = match stream.and_then(|stream| requests::answer(&stream)) {
-            Ok(picture) => {
-                jobs.push((pid, picture));
+            Ok(job_status) => {
+                jobs.push((pid, job_status));
                 continue;
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 "it does not answer, and may be suspended".into()
             }
-            // It is another user's, or has just ended.
+            // The job is another user's, or has just ended.
             Err(error) if is_listing && error.kind() != ErrorKind::Unsupported => continue,
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 "there is no such mpirun on this host; ompi-ps alone lists them".into()
             }
             Err(error) => error.to_string(),
         };
-        let _ = writeln!(io::stderr(), "ompi-ps: process {pid}: {why}");
+        say(PAGE.name, format_args!("process {pid}: {why}"));
         status = if is_listing { status } else { ExitCode::FAILURE };
     }
     let output = match as_json {
@@ -80,27 +78,29 @@ fn run() -> Result<ExitCode> {
         false if jobs.is_empty() && is_listing => {
             "You have no job whose mpirun is on this host.\n".into()
         }
-        false => jobs.iter().map(|(pid, picture)| job_text(*pid, picture, each_rank)).collect(),
+        false => {
+            jobs.iter().map(|(pid, job_status)| job_text(*pid, job_status, each_rank)).collect()
+        }
     };
-    let _ = io::stdout().write_all(output.as_bytes());
+    print(output);
     Ok(status)
 }
 
-fn job_text(pid: u32, picture: &Picture, each_rank: bool) -> String {
+fn job_text(pid: u32, job_status: &JobStatus, each_rank: bool) -> String {
     let row = |it: &Process| {
         let pid = it.pid.map_or("-".into(), |pid| pid.to_string());
         vec![named(it.world, &[it.rank]), it.host.clone(), pid, it.doing()]
     };
     let states = match each_rank {
-        true => text::table(&Vec::from_iter(picture.processes.iter().map(row))),
-        false => picture.states(),
+        true => text::table(&Vec::from_iter(job_status.processes.iter().map(row))),
+        false => job_status.states(),
     };
     let (size, command) =
-        (counted(picture.processes.len() as u32, "rank"), text::plain(&picture.command));
+        (counted(job_status.processes.len() as u32, "rank"), text::plain(&job_status.command));
     format!(
         "mpirun {pid}: {command}, {size}, for {} s{states}{}\n",
-        picture.elapsed.as_secs(),
-        picture.hints()
+        job_status.elapsed.as_secs(),
+        job_status.hints()
     )
 }
 
@@ -130,7 +130,7 @@ struct Rank {
     doing: String,
 }
 
-fn job_value((pid, picture): &(u32, Picture)) -> Job {
+fn job_value((pid, job_status): &(u32, JobStatus)) -> Job {
     let rank = |it: &Process| {
         let (state, blocked_seconds) = match &it.state {
             State::Unjoined => ("unjoined", None),
@@ -147,6 +147,6 @@ fn job_value((pid, picture): &(u32, Picture)) -> Job {
         let (rank, spawn, host, pid) = (it.rank, it.world, it.host.clone(), it.pid);
         Rank { rank, spawn, host, pid, state, calls, blocked_seconds, doing: it.doing() }
     };
-    let (command, seconds) = (picture.command.clone(), picture.elapsed.as_secs_f64());
-    Job { pid: *pid, command, seconds, ranks: picture.processes.iter().map(rank).collect() }
+    let (command, seconds) = (job_status.command.clone(), job_status.elapsed.as_secs_f64());
+    Job { pid: *pid, command, seconds, ranks: job_status.processes.iter().map(rank).collect() }
 }

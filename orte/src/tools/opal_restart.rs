@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 
 use opal::help::Result;
 
-use super::ompi_restart::print;
+use super::print_line;
 use crate::crs::environment;
 use crate::odls::program::{NOT_EXECUTABLE, locate};
 use crate::proto::host::{Failure, Program};
@@ -35,17 +35,17 @@ Becomes one rank of a resumed job. ompi-restart has mpirun start it; run that in
 pub unsafe fn main() -> ExitCode {
     let words: Vec<_> = env::args_os().skip(1).collect();
     if matches!(&words[..], [word] if word == "-h" || word == "--help") {
-        return print(HELP);
+        return print_line(HELP);
     }
     let described = find(&words).and_then(|(rank, sequence)| {
         match Saved::open(&local_directory(&sequence, rank)) {
             Ok(saved) if saved.is_whole() => client::resume(&saved).map(|never| match never {}),
-            // The program says what is wrong with the rest, if it comes to read them.
+            // A snapshot of named state is read by the program, which reports any fault in it.
             _ => describe(rank, sequence),
         }
     });
     let Err(failure) = described.map_err(|error| Failure::new(1, error)).and_then(become_program);
-    super::ompi_restart::say(RANK_PROGRAM, failure.message);
+    crate::util::say(RANK_PROGRAM, failure.message);
     ExitCode::from(failure.status)
 }
 

@@ -2,7 +2,6 @@
 //! too, and then hands over to the installed library, which has the transports and the check itself.
 
 use std::ffi::{CStr, CString, OsString};
-use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -11,6 +10,7 @@ use std::process::{Command, ExitCode};
 use opal::help::Result;
 use opal::mca::installed_prefix;
 
+use super::exit_status;
 use crate::cli::page::{Entry, Page};
 use crate::{cli, client, error, util};
 
@@ -70,10 +70,7 @@ struct Request {
 }
 
 pub(crate) fn main() -> ExitCode {
-    run().unwrap_or_else(|error| {
-        let _ = io::stderr().write_all(format!("{}: {error}\n", PAGE.name).as_bytes());
-        ExitCode::FAILURE
-    })
+    exit_status(PAGE.name, run())
 }
 
 fn run() -> Result<ExitCode> {

@@ -3,8 +3,11 @@
 pub mod nodelist;
 pub mod samples;
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opal::help::Result;
 
@@ -27,9 +30,10 @@ pub fn counted(count: u32, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Tells the user something in `mpirun`'s own voice.
-pub fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("mpirun: {message}\n").as_bytes());
+/// Writes a line to standard error after the name of `program`. It takes one write, so that the
+/// lines of several processes do not mix.
+pub fn say(program: &str, message: impl Display) {
+    let _ = io::stderr().write_all(format!("{program}: {message}\n").as_bytes());
 }
 
 /// Seeded damage to the input of parsers.
@@ -50,4 +54,15 @@ pub fn mutations(sample: &str) -> impl Iterator<Item = String> {
         }
         text.into_iter().collect()
     })
+}
+
+/// Locks a mutex, even if a thread has panicked while it held the lock.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Splits `NAME=VALUE` at its first `=`. A word without one is a name with no value.
+pub fn split_assignment(word: &OsStr) -> (&OsStr, Option<&OsStr>) {
+    let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    (parts.next().unwrap_or_default(), parts.next())
 }

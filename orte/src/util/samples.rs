@@ -1,11 +1,11 @@
-//! The blocks by which a file is known again without reading all of it. Snapshots hold checksums of
-//! them, so their choice is part of the stored format.
+//! The sample of blocks by which a file is recognised without reading all of it. Snapshots hold
+//! checksums of these blocks, so the choice of blocks is part of the stored format.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-/// There are at most so many blocks of this size, which is all of a small file.
+/// The sample has at most `SAMPLES` blocks, and so covers all of a small file.
 const SAMPLES: u64 = 64;
 const BLOCK: u64 = 4096;
 

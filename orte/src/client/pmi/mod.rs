@@ -1,6 +1,6 @@
 //! A rank's membership of a job that Slurm's `srun` or MPICH's `mpiexec` started. Owns what we keep
-//! in the launcher's store; `server` speaks the protocol. The other side of it, which `mpirun`
-//! offers to programs on other MPI libraries, is `service`.
+//! in the launcher's store; `server` speaks the protocol. The server that `mpirun` offers to
+//! programs on other MPI libraries is in `odls`.
 //!
 //! All that a rank puts between two fences is one record, fetched when another rank first asks for
 //! a value in it. A server takes no request from a rank that waits in a barrier, so a fence first
@@ -15,8 +15,7 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::env;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use opal::help::{Error, Result};
 use opal::mca::Settings;
@@ -29,7 +28,7 @@ pub use self::offer::{
 };
 use self::server::{Identity, Server};
 use self::socket::Socket;
-use super::direct::{self, Place, Told};
+use super::direct::{self, LauncherInfo, Location, PREFIX};
 use crate::proto;
 use crate::proto::Key;
 use crate::proto::name::JobId;
@@ -37,13 +36,10 @@ use crate::proto::nodes::Nodes;
 use crate::proto::pmi::codec::{self, Version};
 use crate::proto::pmi::layout;
 use crate::proto::rank::{self, Values, Welcome};
+use crate::util::lock;
 use crate::{error, sys};
 
-/// The start of our keys, with the version of the records under them.
-const PREFIX: &str = "skein1";
-
 /// A job that this process has joined.
-#[derive(Debug)]
 pub struct Session {
     server: Server,
     /// Never held in a barrier.
@@ -51,7 +47,7 @@ pub struct Session {
     _mark: Option<Held<File>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Cache {
     fences: u64,
     /// The ranks whose record of the last fence is still with the server.
@@ -68,19 +64,19 @@ impl Session {
     }
 
     fn open(socket: Socket, identity: Identity, version: Version) -> Result<(Self, Key, Welcome)> {
-        let secrets = (JobId(u64::from_le_bytes(sys::random()?)), sys::random()?);
-        let server = Server::greet(socket, identity, version).map_err(blame)?;
+        let secrets = (JobId::random()?, sys::random()?);
+        let server = Server::greet(socket, identity, version).map_err(server_error)?;
         let session = Self { server, cache: Mutex::default(), _mark: offer::mark() };
-        let (key, facts) = session.meet(secrets).map_err(blame)?;
-        Ok((session, key, facts))
+        let (key, welcome) = session.exchange_job_info(secrets).map_err(server_error)?;
+        Ok((session, key, welcome))
     }
 
-    /// Learns the job's facts. Rank 0's `secrets` become the job's.
-    fn meet(&self, secrets: (JobId, Key)) -> Result<(Key, Welcome)> {
+    /// Exchanges the ranks' locations. Rank 0's `secrets` become the job's id and key.
+    fn exchange_job_info(&self, secrets: (JobId, Key)) -> Result<(Key, Welcome)> {
         let Server { rank, size, appnum, .. } = self.server;
         let universe_size = self.server.universe_size()?;
         let mapping = self.server.attribute("PMI_process_mapping")?;
-        self.write("place", rank, &Place::here())?;
+        self.write("place", rank, &Location::here())?;
         if rank == 0 {
             self.write("job", 0, &secrets)?;
         }
@@ -88,13 +84,18 @@ impl Session {
 
         let (job, key) = self.read("job", 0)?;
         let nodes = mapping.and_then(|text| layout::read_mapping(&text, size as usize));
-        let told =
-            Told { rank, size, appnum, universe_size, nodes: nodes.as_deref().map(Nodes::new) };
-        Ok((key, told.welcome(job, |rank| self.read("place", rank))?))
+        let info = LauncherInfo {
+            rank,
+            size,
+            appnum,
+            universe_size,
+            nodes: nodes.as_deref().map(Nodes::new),
+        };
+        Ok((key, info.welcome(job, |rank| self.read("place", rank))?))
     }
 
     fn fetch(&self, cache: &mut Cache, rank: u32) -> Result<()> {
-        let values: Values = self.read(&cache.fences.to_string(), rank).map_err(blame)?;
+        let values: Values = self.read(&cache.fences.to_string(), rank).map_err(server_error)?;
         cache.known.extend(values.into_iter().map(|(key, value)| ((rank, key), value)));
         cache.unfetched.remove(&rank);
         Ok(())
@@ -122,81 +123,37 @@ impl Session {
                 break;
             }
         }
-        match postcard::take_from_bytes(&bytes) {
-            Ok((record, [])) if bytes.len() <= rank::REQUEST_LIMIT => Ok(record),
-            _ => Err(error!("it returned a damaged record of rank {rank}")),
-        }
-    }
-
-    fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        direct::decode_record(&bytes, rank)
     }
 }
 
 impl direct::Session for Session {
-    fn rank(&self) -> u32 {
-        self.server.rank
+    fn server(&self) -> &dyn direct::Server {
+        &self.server
     }
 
     fn fence(&self, values: &Values) -> Result<()> {
-        let mut cache = self.cache();
+        let mut cache = lock(&self.cache);
         while let Some(&rank) = cache.unfetched.first() {
             self.fetch(&mut cache, rank)?;
         }
         let number = cache.fences + 1;
-        self.write(&number.to_string(), self.rank(), values).map_err(blame)?;
+        self.write(&number.to_string(), self.server.rank, values).map_err(server_error)?;
         drop(cache);
 
-        self.server.barrier().map_err(blame)?;
-        let mut cache = self.cache();
+        self.server.barrier().map_err(server_error)?;
+        let mut cache = lock(&self.cache);
         cache.fences = number;
-        cache.unfetched = (0..self.server.size).filter(|&rank| rank != self.rank()).collect();
+        cache.unfetched = (0..self.server.size).filter(|&rank| rank != self.server.rank).collect();
         Ok(())
     }
 
     fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
-        let mut cache = self.cache();
+        let mut cache = lock(&self.cache);
         if cache.unfetched.contains(&rank) {
             self.fetch(&mut cache, rank)?;
         }
         Ok(cache.known.get(&(rank, key.into())).cloned())
-    }
-
-    fn publish(&self, name: &str, port: &[u8]) -> Result<()> {
-        let limit = self.server.value_limit;
-        let [piece] = &Vec::from_iter(codec::split(port, limit))[..] else {
-            let most = (limit - 1) / 2;
-            return Err(error!(
-                "port_name is too long for srun or mpiexec, which keep {most} bytes"
-            ));
-        };
-        match self.server.publish(name, piece).map_err(blame)? {
-            true => Ok(()),
-            false => Err(error!("srun or mpiexec refuses the name; start the job with mpirun")),
-        }
-    }
-
-    fn unpublish(&self, name: &str) -> Result<()> {
-        self.server.unpublish(name).map_err(blame)
-    }
-
-    fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let (piece, mut port) = (self.server.lookup(name).map_err(blame)?, Vec::new());
-        Ok(piece.filter(|it| matches!(codec::append(it, &mut port), Ok(false))).map(|_| port))
-    }
-
-    fn finalize(&self) -> Result<()> {
-        self.server.finalize().map_err(blame)
-    }
-
-    fn abort(&self, status: u8) {
-        self.server.abort(status);
-    }
-}
-
-impl AsFd for Session {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.server.as_fd()
     }
 }
 
@@ -229,7 +186,7 @@ fn reach_server() -> Result<(Socket, Identity)> {
     Ok((socket, Identity::Given { rank, size, job: env::var("PMI_JOBID").ok() }))
 }
 
-fn blame(error: Error) -> Error {
+fn server_error(error: Error) -> Error {
     error!(
         "cannot go on with the PMI server of the srun or mpiexec that started this program: {error}"
     )

@@ -25,14 +25,11 @@ fn inherited() -> Option<(RawFd, u32)> {
     Some((number, ancestry::peer(unsafe { BorrowedFd::borrow_raw(number) })?))
 }
 
-/// A copy of that socket, if a process of our own user serves it.
+/// A copy of the socket that `PMI_FD` names, if a process of our own user serves it.
 pub fn offered_socket() -> Option<std::os::unix::net::UnixStream> {
-    use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
     // SAFETY: it is open, and stays so until it is declined.
     let socket = unsafe { BorrowedFd::borrow_raw(inherited()?.0) };
-    let is_ours =
-        getsockopt(&socket, PeerCredentials).ok()?.uid() == nix::unistd::geteuid().as_raw();
-    is_ours.then(|| socket.try_clone_to_owned().ok())?.map(Into::into)
+    crate::sys::is_own_user(&socket).then(|| socket.try_clone_to_owned().ok())?.map(Into::into)
 }
 
 /// Closes the inherited socket and removes `PMI_FD`, unless a process other than `launcher` serves it.
@@ -49,8 +46,9 @@ pub fn decline_offer_of(launcher: Option<u32>) {
     unsafe { env::remove_var("PMI_FD") };
 }
 
-/// Hides the socket's `number` from descendants, in which it may be a file. Other MPI libraries take
-/// -1 to mean that there is no server, and ours still looks for the rank among its ancestors.
+/// Hides the socket's `number` from descendants, in which that number may be a file. Other MPI
+/// libraries take -1 to mean that there is no server, and ours looks for a rank among the
+/// ancestors.
 pub(super) fn accept(number: RawFd) {
     ACCEPTED.get_or_init(|| number);
     // SAFETY: the variable exists, so the C library replaces one pointer and frees nothing.
@@ -78,12 +76,12 @@ pub(super) fn mark() -> Option<Held<File>> {
     ancestry::mark(&mark_name())
 }
 
-/// The port tells a launcher's ranks from those of a launcher that one of them has started.
+/// The name includes the port, which tells one launcher's ranks from those of a nested launcher.
 fn mark_name() -> String {
     format!("pmi-rank-of-skein[{:.200}]", env::var("PMI_PORT").unwrap_or_default())
 }
 
-/// A rank's parent is usually the launcher, and then nothing has to be read.
+/// The ancestors, read lazily: a rank's parent is usually the launcher, which ends the search.
 fn ancestors() -> impl Iterator<Item = u32> {
     let parent = parent_id();
     [parent].into_iter().chain([parent].into_iter().flat_map(ancestry::ancestors))

@@ -3,17 +3,20 @@
 //! An error here completes a sentence about the server, which it calls "it".
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use opal::help::{Error, Result};
 
+use super::server_error;
 use super::socket::Socket;
+use crate::client::direct;
 use crate::error;
-use crate::proto::pmi::codec::{self, Reply, Version};
+use crate::proto::pmi::codec::{self, Message, Version};
+use crate::util::lock;
 
 /// How long a request that depends on no other rank may go unanswered.
-const PATIENCE: Duration = Duration::from_secs(300);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 /// The most ranks that we believe a job to have.
 const SIZE_LIMIT: i64 = 1 << 24;
 /// The longest value that we put. With the longest names, the request fits a line of 1024 bytes.
@@ -22,14 +25,14 @@ const NAME_LIMIT: usize = 256;
 
 /// What the launcher's variables say of this process.
 pub enum Identity {
-    /// With `PMI_FD`. Only Slurm names the job.
+    /// The launcher has set `PMI_FD`. Only Slurm also names the job.
     Given { rank: i64, size: i64, job: Option<String> },
-    /// With `PMI_PORT`: the number for which the server gives the rank and the size.
+    /// The launcher has set `PMI_PORT`, and the server gives the rank and the size for this
+    /// `PMI_ID`.
     Ticket(i64),
 }
 
 /// A server that has accepted us.
-#[derive(Debug)]
 pub struct Server {
     pub rank: u32,
     pub size: u32,
@@ -59,7 +62,7 @@ impl Server {
         };
         let (rank, size, job) = match identity {
             Identity::Given { rank, size, job } => (rank, size, job),
-            Identity::Ticket(id) => server.redeem(id).map(|(rank, size)| (rank, size, None))?,
+            Identity::Ticket(id) => server.query_rank(id).map(|(rank, size)| (rank, size, None))?,
         };
         if !(0..size).contains(&rank) || size > SIZE_LIMIT {
             return Err(error!("it calls this process rank {rank} of {size}"));
@@ -74,7 +77,7 @@ impl Server {
         } else {
             return Err(error!("it speaks no version of PMI that we offered"));
         };
-        // Slurm says -1.
+        // Slurm gives -1 as the appnum.
         server.appnum = appnum.try_into().unwrap_or(0);
         if server.space.len() > NAME_LIMIT || !codec::is_plain(&server.space) {
             return Err(error!("it names the job \"{:.60}\"", server.space.escape_debug()));
@@ -82,21 +85,21 @@ impl Server {
         Ok(server)
     }
 
-    fn redeem(&self, id: i64) -> Result<(i64, i64)> {
+    fn query_rank(&self, id: i64) -> Result<(i64, i64)> {
         self.order("initack", &[("pmiid", &id.to_string())], "initack")?;
-        let mut received = self.received.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut next = |name| self.expect(&mut received, "set", Some(PATIENCE))?.number(name);
+        let mut received = lock(&self.received);
+        let mut next = |name| self.expect(&mut received, "set", Some(REPLY_TIMEOUT))?.number(name);
         let (size, rank, _) = (next("size")?, next("rank")?, next("debug")?);
         Ok((rank, size))
     }
 
     fn init(&self, major: &str, minor: &str) -> Result<bool> {
         let fields = [("pmi_version", major), ("pmi_subversion", minor)];
-        let reply = self.ask("init", &fields, "response_to_init", Some(PATIENCE))?;
+        let reply = self.ask("init", &fields, "response_to_init", Some(REPLY_TIMEOUT))?;
         Ok(reply.succeeded()? && reply.text("pmi_version")? == major)
     }
 
-    /// Returns the appnum, as does [`open_two`](Self::open_two).
+    /// Reads the limits and the store's name in PMI-1, and returns the appnum.
     fn open_one(&mut self) -> Result<i64> {
         let longest = self.order("get_maxes", &[], "maxes")?.number("vallen_max")?;
         if longest < 16 {
@@ -126,7 +129,8 @@ impl Server {
     pub fn universe_size(&self) -> Result<Option<u32>> {
         let size = match self.version {
             Version::One => {
-                let reply = self.ask("get_universe_size", &[], "universe_size", Some(PATIENCE))?;
+                let reply =
+                    self.ask("get_universe_size", &[], "universe_size", Some(REPLY_TIMEOUT))?;
                 reply.get("size").map(String::from)
             }
             Version::Two => self.attribute("universeSize")?,
@@ -165,39 +169,21 @@ impl Server {
         }
     }
 
-    /// Has the launcher's name service keep `port`. False if it will not.
-    pub fn publish(&self, name: &str, port: &str) -> Result<bool> {
-        let commands =
-            [("publish_name", "publish_result"), ("name-publish", "name-publish-response")];
-        Ok(self.about_name(commands, name, Some(port))?.is_some())
-    }
-
-    pub fn unpublish(&self, name: &str) -> Result<()> {
-        let commands =
-            [("unpublish_name", "unpublish_result"), ("name-unpublish", "name-unpublish-response")];
-        self.about_name(commands, name, None).map(drop)
-    }
-
-    pub fn lookup(&self, name: &str) -> Result<Option<String>> {
-        let commands = [("lookup_name", "lookup_result"), ("name-lookup", "name-lookup-response")];
-        let reply = self.about_name(commands, name, None)?;
-        Ok(reply.and_then(|reply| reply.get("port").or(reply.get("value")).map(String::from)))
-    }
-
-    /// Takes each version's command and answer, and gives the reply if it tells of success.
+    /// Sends a request to the name service, given the command and answer of each version. Returns
+    /// the reply only if it reports success.
     fn about_name(
         &self,
         [one, two]: [(&str, &str); 2],
         name: &str,
         port: Option<&str>,
-    ) -> Result<Option<Reply>> {
+    ) -> Result<Option<Message>> {
         let ((command, answer), key, last) = match self.version {
             Version::One => (one, "service", None),
             Version::Two => (two, "name", Some(("infokeycount", "0"))),
         };
         let fields = [Some((key, name)), port.map(|port| ("port", port)), last];
         let fields = Vec::from_iter(fields.into_iter().flatten());
-        let reply = self.ask(command, &fields, answer, Some(PATIENCE))?;
+        let reply = self.ask(command, &fields, answer, Some(REPLY_TIMEOUT))?;
         // Slurm's PMI-1 has no `rc` here.
         let is_ok = reply.succeeded()? && reply.get("info").is_none_or(|info| info == "ok");
         Ok(is_ok.then_some(reply))
@@ -212,29 +198,13 @@ impl Server {
         accepted(command, self.ask(command, &[], answer, None)?).map(drop)
     }
 
-    pub fn finalize(&self) -> Result<()> {
-        let answer = match self.version {
-            Version::One => "finalize_ack",
-            Version::Two => "finalize-response",
-        };
-        self.order("finalize", &[], answer).map(drop)
-    }
-
-    /// Has the launcher end every rank. Waits for no other thread's reply.
-    pub fn abort(&self, status: u8) {
-        let status = status.to_string();
-        let fields = [("exitcode", status.as_str()), ("isworld", "TRUE"), ("msg", "abort")];
-        let count = if self.version == Version::One { 1 } else { fields.len() };
-        self.socket.send_last(&codec::encode(self.version, "abort", &fields[..count]));
-    }
-
     fn look_up(
         &self,
         command: &str,
         fields: &[(&str, &str)],
         answer: &str,
     ) -> Result<Option<String>> {
-        let reply = self.ask(command, fields, answer, Some(PATIENCE))?;
+        let reply = self.ask(command, fields, answer, Some(REPLY_TIMEOUT))?;
         let absent = reply.get("found").is_some_and(|found| !found.eq_ignore_ascii_case("true"));
         if absent || !reply.succeeded()? {
             return Ok(None);
@@ -242,9 +212,9 @@ impl Server {
         Ok(Some(reply.text("value")?.into()))
     }
 
-    /// A request that has to succeed, and soon.
-    fn order(&self, command: &str, fields: &[(&str, &str)], answer: &str) -> Result<Reply> {
-        accepted(command, self.ask(command, fields, answer, Some(PATIENCE))?)
+    /// Sends a request that must succeed within [`REPLY_TIMEOUT`].
+    fn order(&self, command: &str, fields: &[(&str, &str)], answer: &str) -> Result<Message> {
+        accepted(command, self.ask(command, fields, answer, Some(REPLY_TIMEOUT))?)
     }
 
     fn ask(
@@ -252,21 +222,21 @@ impl Server {
         command: &str,
         fields: &[(&str, &str)],
         answer: &str,
-        patience: Option<Duration>,
-    ) -> Result<Reply> {
-        let mut received = self.received.lock().unwrap_or_else(PoisonError::into_inner);
+        timeout: Option<Duration>,
+    ) -> Result<Message> {
+        let mut received = lock(&self.received);
         let sent = self.socket.send(&codec::encode(self.version, command, fields));
         sent.map_err(|error| error!("it closed the connection ({error})"))?;
-        self.expect(&mut received, answer, patience)
+        self.expect(&mut received, answer, timeout)
     }
 
     fn expect(
         &self,
         received: &mut Vec<u8>,
         answer: &str,
-        patience: Option<Duration>,
-    ) -> Result<Reply> {
-        let deadline = patience.map(|patience| Instant::now() + patience);
+        timeout: Option<Duration>,
+    ) -> Result<Message> {
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
         loop {
             match codec::decode(self.version, received)? {
                 Some(reply) if reply.command == answer => return Ok(reply),
@@ -280,13 +250,62 @@ impl Server {
     }
 }
 
+impl direct::Server for Server {
+    fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    fn publish(&self, name: &str, port: &[u8]) -> Result<()> {
+        let [piece] = &Vec::from_iter(codec::split(port, self.value_limit))[..] else {
+            let most = (self.value_limit - 1) / 2;
+            return Err(error!(
+                "port_name is too long for srun or mpiexec, which keep {most} bytes"
+            ));
+        };
+        let commands =
+            [("publish_name", "publish_result"), ("name-publish", "name-publish-response")];
+        let reply = self.about_name(commands, name, Some(piece)).map_err(server_error)?;
+        reply.map(drop).ok_or(error!("srun or mpiexec refuses the name; start the job with mpirun"))
+    }
+
+    fn unpublish(&self, name: &str) -> Result<()> {
+        let commands =
+            [("unpublish_name", "unpublish_result"), ("name-unpublish", "name-unpublish-response")];
+        self.about_name(commands, name, None).map(drop).map_err(server_error)
+    }
+
+    fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let commands = [("lookup_name", "lookup_result"), ("name-lookup", "name-lookup-response")];
+        let (reply, mut port) =
+            (self.about_name(commands, name, None).map_err(server_error)?, Vec::new());
+        let piece = reply.as_ref().and_then(|reply| reply.get("port").or(reply.get("value")));
+        Ok(piece.filter(|it| matches!(codec::append(it, &mut port), Ok(false))).map(|_| port))
+    }
+
+    fn finalize(&self) -> Result<()> {
+        let answer = match self.version {
+            Version::One => "finalize_ack",
+            Version::Two => "finalize-response",
+        };
+        self.order("finalize", &[], answer).map(drop).map_err(server_error)
+    }
+
+    /// Has the launcher end every rank. Waits for no other thread's reply.
+    fn abort(&self, status: u8) {
+        let status = status.to_string();
+        let fields = [("exitcode", status.as_str()), ("isworld", "TRUE"), ("msg", "abort")];
+        let count = if self.version == Version::One { 1 } else { fields.len() };
+        self.socket.send_last(&codec::encode(self.version, "abort", &fields[..count]));
+    }
+}
+
 impl AsFd for Server {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-fn accepted(command: &str, reply: Reply) -> Result<Reply> {
+fn accepted(command: &str, reply: Message) -> Result<Message> {
     if reply.succeeded()? {
         return Ok(reply);
     }

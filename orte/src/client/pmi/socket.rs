@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -11,13 +11,14 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, UnixAddr, getpeername, recv, send};
 use opal::sys::registry::Held;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
-/// How long an aborting rank waits for the launcher to read what it wrote earlier.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
-/// How long it then waits to be ended by the launcher.
-const ABORT_PATIENCE: Duration = Duration::from_secs(5);
+use crate::util::lock;
 
-#[derive(Debug)]
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an aborting rank waits for the launcher to read what it wrote earlier.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long an aborting rank waits to be ended by the launcher.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct Socket {
     stream: Held<OwnedFd>,
     /// Held while a request is written, so that an abort from another thread cannot split it.
@@ -37,7 +38,7 @@ impl Socket {
         let copy = unsafe { OwnedFd::from_raw_fd(copy) };
         // If the variable outlived the socket, the number may now be a file of the program's.
         getpeername::<UnixAddr>(copy.as_raw_fd())?;
-        // SAFETY: as above.
+        // SAFETY: the call touches no memory, and `number` is open.
         Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) })?;
         Ok(Self::new(copy))
     }
@@ -46,7 +47,7 @@ impl Socket {
     pub fn connect(address: &str) -> io::Result<Self> {
         let mut failure = io::Error::other("the host has no address");
         for address in address.to_socket_addrs()? {
-            match TcpStream::connect_timeout(&address, CONNECT_PATIENCE) {
+            match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
                 Ok(stream) => return stream.set_nodelay(true).map(|()| Self::new(stream)),
                 Err(error) => failure = error,
             }
@@ -56,7 +57,7 @@ impl Socket {
 
     /// Writes a request. It is short enough to go in one call, which Slurm demands.
     pub fn send(&self, request: &[u8]) -> io::Result<()> {
-        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = lock(&self.writing);
         self.write(request)
     }
 
@@ -80,7 +81,7 @@ impl Socket {
     /// Writes the request that ends the job, even while another thread awaits a reply, and gives
     /// the launcher time to act on it.
     pub fn send_last(&self, request: &[u8]) {
-        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = lock(&self.writing);
         // Hydra discards output that it has not read when it ends a job, and Slurm overlooks a
         // request that it reads together with the one before.
         let queues = [
@@ -94,13 +95,13 @@ impl Socket {
             unsafe { libc::ioctl(descriptor, query, &raw mut count) == 0 && count > 0 }
         };
         let start = Instant::now();
-        while queues.iter().any(holds_bytes) && start.elapsed() < DRAIN_PATIENCE {
+        while queues.iter().any(holds_bytes) && start.elapsed() < DRAIN_TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
         }
         if self.write(request).is_ok() {
             // If we left first, Hydra would report a crash in place of the abort's code.
             let hang_up = PollFlags::from_bits_retain(libc::POLLRDHUP);
-            let _ = self.wait(hang_up, Some(Instant::now() + ABORT_PATIENCE));
+            let _ = self.wait(hang_up, Some(Instant::now() + ABORT_TIMEOUT));
         }
     }
 

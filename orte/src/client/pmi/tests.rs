@@ -12,11 +12,11 @@ use crate::client::direct::Session as _;
 const KEY: Key = [7; 16];
 
 fn piece(record: &impl Serialize) -> String {
-    codec::split(&postcard::to_stdvec(record).unwrap(), 1000).next().unwrap()
+    codec::split(&proto::to_bytes(record), 1000).next().unwrap()
 }
 
 fn place(hostname: &str) -> String {
-    piece(&Place { hostname: hostname.into(), cpus: [0].into(), usable: 1 })
+    piece(&Location { hostname: hostname.into(), cpus: [0].into(), usable: 1 })
 }
 
 fn record(byte: u8) -> String {
@@ -54,7 +54,7 @@ fn script(version: Version, mapping: Option<&str>) -> Vec<u8> {
     };
     let put = either("put_result rc=0", "kvs-put-response rc=0");
     let barrier = either("barrier_out", "kvs-fence-response rc=0");
-    let own = postcard::to_stdvec(&Place::here()).unwrap();
+    let own = proto::to_bytes(&Location::here());
     replies.extend(codec::split(&own, 640).map(|_| put.clone()));
     replies.extend([barrier.clone(), found(&piece(&(JobId(5), KEY)))]);
     if mapping.is_none_or(|text| !text.ends_with("))")) {
@@ -76,9 +76,9 @@ fn replay(script: &[u8]) -> Result<(Key, Welcome, Fetched)> {
     let (near, mut far) = UnixStream::pair().unwrap();
     far.write_all(script).unwrap();
     far.shutdown(Shutdown::Write).unwrap();
-    let (session, key, facts) = open(near)?;
+    let (session, key, welcome) = open(near)?;
     session.fence(&Values::new())?;
-    Ok((key, facts, [session.get(0, "key")?, session.get(2, "key")?]))
+    Ok((key, welcome, [session.get(0, "key")?, session.get(2, "key")?]))
 }
 
 const MAPPING: Option<&str> = Some("(vector,(0,1,1),(1,1,2))");
@@ -87,9 +87,12 @@ const MAPPING: Option<&str> = Some("(vector,(0,1,1),(1,1,2))");
 fn either_version_gives_the_job_with_or_without_a_mapping() {
     for version in [Version::One, Version::Two] {
         for mapping in [MAPPING, None, Some("(vector,(0,1")] {
-            let (key, facts, values) = replay(&script(version, mapping)).unwrap();
-            assert_eq!((key, facts.job, facts.appnum, facts.universe_size), (KEY, JobId(5), 2, 3));
-            assert_eq!((facts.nodes, facts.oversubscribed), (Nodes::new(&[0, 1, 1]), true));
+            let (key, welcome, values) = replay(&script(version, mapping)).unwrap();
+            assert_eq!(
+                (key, welcome.job, welcome.appnum, welcome.universe_size),
+                (KEY, JobId(5), 2, 3)
+            );
+            assert_eq!((welcome.nodes, welcome.oversubscribed), (Nodes::new(&[0, 1, 1]), true));
             assert_eq!(values, [0, 2].map(|byte| Some(vec![byte, 0, b'\n'])));
         }
     }
@@ -122,7 +125,7 @@ fn a_server_that_stops_anywhere_gives_an_error() {
 
 #[test]
 fn inconsistent_replies_are_named() {
-    for (version, from, to, complaint) in [
+    for (version, from, to, error_line) in [
         (Version::One, "vallen_max=1024", "vallen_max=2", "limits values"),
         (Version::One, "appnum=2", "appnum=two", "appnum=two"),
         (Version::One, "kvsname=space", "kvsname=a;b", "names the job"),
@@ -134,7 +137,7 @@ fn inconsistent_replies_are_named() {
     ] {
         let script = String::from_utf8(script(version, MAPPING)).unwrap().replace(from, to);
         let error = replay(script.as_bytes()).unwrap_err().to_string();
-        assert!(error.contains(complaint), "{error}");
+        assert!(error.contains(error_line), "{error}");
     }
 }
 
@@ -147,8 +150,10 @@ fn damaged_replies_give_an_error_or_a_whole_job() {
         let at = random.usize(..script.len() - 8);
         let marks = [random.u8(..), random.choice(*b" =;\n-.09f").unwrap()];
         script.splice(at..at + random.usize(..8), random.choice(marks));
-        if let Ok((_, facts, _)) = replay(&script) {
-            assert!(facts.nodes.size() == 3 && (0..3).all(|rank| facts.nodes.of(rank) < Some(3)));
+        if let Ok((_, welcome, _)) = replay(&script) {
+            assert!(
+                welcome.nodes.size() == 3 && (0..3).all(|rank| welcome.nodes.of(rank) < Some(3))
+            );
         }
     }
 }
@@ -168,7 +173,7 @@ fn get_and_abort_work_while_another_thread_is_in_a_fence() {
 
         assert_eq!(session.get(2, "key").unwrap(), Some(vec![2, 0, b'\n']));
         assert_eq!(session.get(0, "absent").unwrap(), None);
-        scope.spawn(|| session.abort(7));
+        scope.spawn(|| session.server().abort(7));
         assert_eq!(requests.next().unwrap(), "cmd=abort exitcode=7");
         drop(requests);
         assert!(fence.join().unwrap().is_err());

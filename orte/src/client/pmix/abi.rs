@@ -7,9 +7,9 @@ pub type Status = c_int;
 pub const SUCCESS: Status = 0;
 pub const NOT_FOUND: Status = -46;
 pub const NOT_SUPPORTED: Status = -47;
-/// A call that would have called back has finished at once.
+/// The status of an asynchronous call that has finished at once, and will not call back.
 pub const OPERATION_SUCCEEDED: Status = -157;
-/// The events that tell of a lost server: unreachable, lost, and the latter as it was before version 4.
+/// The events for a lost server: unreachable, connection lost, and its code before version 4.
 pub const SERVER_LOST: [Status; 3] = [-25, -61, -101];
 
 /// The rank that stands for a whole job.
@@ -92,12 +92,12 @@ impl Value {
         Self::new(INT, |data| data.word = number.into())
     }
 
-    /// It points into `bytes`, which must outlive its use.
+    /// A value that points into `bytes`, which must outlive its use.
     pub fn bytes(bytes: &[u8]) -> Self {
         Self::new(BYTE_OBJECT, |data| data.bytes = Bytes(bytes.as_ptr().cast_mut(), bytes.len()))
     }
 
-    /// Copies what it holds, and frees that.
+    /// Copies the value's contents, and frees them.
     ///
     /// # Safety
     /// The library must have filled it, and handed it over.

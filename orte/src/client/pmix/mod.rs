@@ -11,8 +11,7 @@ mod server;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use opal::help::{Error, Result};
 use opal::mca::Settings;
@@ -22,19 +21,16 @@ use serde::de::DeserializeOwned;
 
 pub use self::offer::{descends_from_a_rank, is_offered};
 use self::server::{Reach, Server};
-use super::direct::{self, Place, Told};
+use super::direct::{self, LauncherInfo, Location, PREFIX, Server as _};
 use crate::proto;
 use crate::proto::Key;
 use crate::proto::name::JobId;
 use crate::proto::nodes::{Nodes, number_nodes};
 use crate::proto::rank::{Values, Welcome};
+use crate::util::lock;
 use crate::{error, sys};
 
-/// The start of our keys, with the version of the records under them.
-const PREFIX: &str = "skein1";
-
 /// A job that this process has joined.
-#[derive(Debug)]
 pub struct Session {
     server: Server,
     /// How many programs have joined as this rank before, one after the other.
@@ -44,7 +40,7 @@ pub struct Session {
     _mark: Option<Held<File>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Cache {
     fences: u64,
     /// Each rank's values, and how many of its records they come from.
@@ -70,37 +66,39 @@ impl Session {
             )
         })?;
         let mut session = Self { server, turn: 0, cache: Mutex::default(), _mark: offer::mark() };
-        let (key, facts) = session.meet(settings).map_err(blame)?;
-        Ok((session, key, facts))
+        let (key, welcome) = session.exchange_job_info(settings).map_err(server_error)?;
+        Ok((session, key, welcome))
     }
 
-    /// Learns the job's facts. Rank 0 makes its identity and key, and finds out its nodes for all.
-    fn meet(&mut self, settings: &Settings) -> Result<(Key, Welcome)> {
+    /// Exchanges the ranks' locations. Rank 0 draws the job's id and key, and finds every rank's
+    /// node.
+    fn exchange_job_info(&mut self, settings: &Settings) -> Result<(Key, Welcome)> {
         let rank = self.server.rank();
         let size = self.server.number(None, "pmix.job.size").filter(|&size| rank < size);
         let size = size.ok_or_else(|| error!("it gives no size for a job with a rank {rank}"))?;
         while matches!(self.server.get(rank, &self.key("place"), Reach::Host), Ok(Some(_))) {
             self.turn += 1;
         }
-        self.write("place", &Place::here())?;
+        self.write("place", &Location::here())?;
         if rank == 0 {
-            let (job, key): (_, Key) = (JobId(u64::from_le_bytes(sys::random()?)), sys::random()?);
+            let (job, key): (_, Key) = (JobId::random()?, sys::random()?);
             self.write("job", &(job, key, self.nodes(size)))?;
         }
         self.server.fence(offer::watch_tasks(settings.orte_pmix_timeout))?;
 
         let (job, key, nodes): (JobId, Key, Option<Nodes>) = self.read("job", 0)?;
-        let told = Told {
+        let info = LauncherInfo {
             rank,
             size,
             appnum: self.server.number(Some(rank), "pmix.appnum").unwrap_or(0),
             universe_size: self.server.number(None, "pmix.univ.size"),
             nodes: nodes.filter(|nodes| nodes.size() == size),
         };
-        Ok((key, told.welcome(job, |rank| self.read("place", rank))?))
+        Ok((key, info.welcome(job, |rank| self.read("place", rank))?))
     }
 
-    /// From each rank's host name, since each of the maps is missing under some server.
+    /// Derives the nodes from each rank's host name, since each of PMIx's maps is missing
+    /// somewhere.
     fn nodes(&self, size: u32) -> Option<Nodes> {
         let name = |rank| self.server.get(rank, "pmix.hname", Reach::Host).ok().flatten();
         Some(Nodes::new(&number_nodes((0..size).map(name).collect::<Option<Vec<_>>>()?)))
@@ -123,72 +121,36 @@ impl Session {
             )
         };
         let bytes = self.server.get(rank, &key, Reach::Job).map_err(|error| missing(&error))?;
-        match postcard::take_from_bytes(&bytes.ok_or_else(|| missing(&"not found"))?) {
-            Ok((record, [])) => Ok(record),
-            _ => Err(error!("it returned a damaged record of rank {rank}")),
-        }
-    }
-
-    fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        direct::decode_record(&bytes.ok_or_else(|| missing(&"not found"))?, rank)
     }
 }
 
 impl direct::Session for Session {
-    fn rank(&self) -> u32 {
-        self.server.rank()
+    fn server(&self) -> &dyn direct::Server {
+        &self.server
     }
 
     fn fence(&self, values: &Values) -> Result<()> {
-        let number = self.cache().fences + 1;
-        self.write(&number.to_string(), values).map_err(blame)?;
-        self.server.fence(|| Ok(())).map_err(blame)?;
-        self.cache().fences = number;
+        let number = lock(&self.cache).fences + 1;
+        self.write(&number.to_string(), values).map_err(server_error)?;
+        self.server.fence(|| Ok(())).map_err(server_error)?;
+        lock(&self.cache).fences = number;
         Ok(())
     }
 
     fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
-        let Cache { fences, known } = &mut *self.cache();
+        let Cache { fences, known } = &mut *lock(&self.cache);
         let (fetched, values) = known.entry(rank).or_default();
         while fetched < fences {
-            values.extend(self.read::<Values>(&(*fetched + 1).to_string(), rank).map_err(blame)?);
+            values.extend(
+                self.read::<Values>(&(*fetched + 1).to_string(), rank).map_err(server_error)?,
+            );
             *fetched += 1;
         }
         Ok(values.get(key).cloned())
     }
-
-    fn publish(&self, name: &str, port: &[u8]) -> Result<()> {
-        match self.server.publish(name, port).map_err(blame)? {
-            true => Ok(()),
-            false => Err(error!(
-                "this PMIx launcher keeps no names; start the job with mpirun or srun --mpi=pmi2"
-            )),
-        }
-    }
-
-    fn unpublish(&self, name: &str) -> Result<()> {
-        self.server.unpublish(name).map_err(blame)
-    }
-
-    fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.server.lookup(name).map_err(blame)
-    }
-
-    fn finalize(&self) -> Result<()> {
-        self.server.finalize().map_err(blame)
-    }
-
-    fn abort(&self, status: u8) {
-        self.server.abort(status);
-    }
 }
 
-impl AsFd for Session {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.server.as_fd()
-    }
-}
-
-fn blame(error: Error) -> Error {
+fn server_error(error: Error) -> Error {
     error!("cannot go on with the PMIx server of the launcher that started this program: {error}")
 }

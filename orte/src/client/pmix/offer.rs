@@ -41,16 +41,16 @@ fn mark_name() -> String {
     format!("pmix-rank-of-skein[{:.200}]", env::var(NAMESPACE).unwrap_or_default())
 }
 
-/// Fails once the other ranks can no longer join. Slurm ends a step when a task that has joined
-/// dies, but leaves the others waiting for one that ends before that. It gives up an exchange
-/// between hosts after a time, for which `seconds` stands, and tells no rank of that either.
+/// Returns a check that fails once the other ranks can no longer join. Slurm ends a step when a
+/// task that has joined dies, but leaves the others waiting for one that ends earlier. It also
+/// drops an exchange between hosts after a timeout, which `seconds` mirrors, and tells no rank.
 pub(super) fn watch_tasks(seconds: u32) -> impl FnMut() -> Result<()> {
     let is_slurm = env::var(NAMESPACE).is_ok_and(|name| name.starts_with(SLURM));
     let spans_hosts = env::var("SLURM_STEP_NUM_NODES").is_ok_and(|count| count != "1");
     let (start, mut was_short) = (Instant::now(), false);
     move || {
         let is_short = is_slurm && lacks_a_task() == Some(true);
-        // The first time, the task may have passed the fence, of which we are about to hear.
+        // A task must be missing twice, since it may have ended just after the fence completed.
         if std::mem::replace(&mut was_short, is_short) && is_short {
             let host = crate::sys::hostname();
             return Err(error!("a task on {host} has ended without calling MPI_Init"));
@@ -65,7 +65,7 @@ pub(super) fn watch_tasks(seconds: u32) -> impl FnMut() -> Result<()> {
     }
 }
 
-/// The tasks of a host are the children of one `slurmstepd`.
+/// Whether a task of this host has ended. The tasks are the children of one `slurmstepd`.
 fn lacks_a_task() -> Option<bool> {
     let started = env::var("SLURM_GTIDS").ok()?.split(',').count();
     let is_daemon = |pid: &u32| {

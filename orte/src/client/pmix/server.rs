@@ -17,30 +17,33 @@ use opal::help::{Error, Result};
 use opal::sys::registry::Held;
 
 use super::abi::{self, Datum, Functions, Handled, Info, Process, Published, Status, Value};
+use super::server_error;
+use crate::client::direct;
 use crate::error;
 
 /// Seconds for which a server may look for a value that a rank has put.
-const PATIENCE: u16 = 120;
+const REPLY_TIMEOUT: u16 = 120;
 /// How long an aborting rank waits for the server's answer.
-const ABORT_PATIENCE: Duration = Duration::from_secs(5);
-/// How often a rank that waits in a fence asks whether that can still end.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a rank that waits in a fence checks that the fence can still complete.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The library hides its socket, so this one hangs up in its place. A handler has no context.
+/// The library hides its socket, so this pair hangs up in its place when the server is lost. It is
+/// static because an event handler gets no context.
 static HANG_UP: OnceLock<(Held<UnixStream>, Held<UnixStream>)> = OnceLock::new();
 static IS_LOST: AtomicBool = AtomicBool::new(false);
 
-/// How far a request for a value may go.
+/// Which server is asked for a value.
 #[derive(Clone, Copy)]
 pub enum Reach {
-    /// To this host's server, which answers at once. Any value may be asked for.
+    /// This host's server, which answers at once. Any value may be asked for.
     Host,
-    /// To the rank's host. Only for a value that the rank has put, since a server waits for others.
+    /// The server of the rank's host. It waits for a missing value, so ask only for one that was
+    /// put.
     Job,
 }
 
 /// A server that has accepted us.
-#[derive(Debug)]
 pub struct Server {
     library: &'static Functions,
     me: Process,
@@ -70,10 +73,6 @@ impl Server {
         Ok(server)
     }
 
-    pub fn rank(&self) -> u32 {
-        self.me.rank
-    }
-
     /// A number that the launcher has stored about a rank, or about the job.
     pub fn number(&self, rank: Option<u32>, key: &str) -> Option<u32> {
         match self.datum(rank.unwrap_or(abi::WILDCARD), key, Reach::Host) {
@@ -93,7 +92,7 @@ impl Server {
     fn datum(&self, rank: u32, key: &str, reach: Reach) -> Result<Option<Datum>> {
         let limit = match reach {
             Reach::Host => Info::new(c"pmix.immediate", Value::yes()),
-            Reach::Job => Info::new(c"pmix.timeout", Value::int(PATIENCE)),
+            Reach::Job => Info::new(c"pmix.timeout", Value::int(REPLY_TIMEOUT)),
         };
         let (owner, key, mut value) = (self.me.sibling(rank), c_string(key)?, null_mut());
         // SAFETY: the arguments outlive the call, which writes one pointer.
@@ -117,9 +116,10 @@ impl Server {
         self.check("PMIx_Put", unsafe { (self.library.put)(abi::GLOBAL, key.as_ptr(), &mut value) })
     }
 
-    /// Waits until every rank has called this, for as long as `may_end` finds no obstacle.
+    /// Waits until every rank has called this. `may_end` runs at intervals, and its error ends the
+    /// wait.
     pub fn fence(&self, mut may_end: impl FnMut() -> Result<()>) -> Result<()> {
-        /// It belongs to the library until that calls back.
+        /// The fence's state, which belongs to the library until the library calls back.
         struct Fence {
             collect: Info,
             done: Sender<Status>,
@@ -142,7 +142,7 @@ impl Server {
             }
         }
         loop {
-            match outcome.recv_timeout(LOOK_EVERY) {
+            match outcome.recv_timeout(CHECK_INTERVAL) {
                 Ok(status) => return self.check("PMIx_Fence", status),
                 Err(_) if IS_LOST.load(Ordering::Relaxed) => return Err(error!("it is gone")),
                 Err(_) => may_end()?,
@@ -150,14 +150,40 @@ impl Server {
         }
     }
 
-    /// Has the launcher's name service keep `port`. False if it has none.
-    pub fn publish(&self, name: &str, port: &[u8]) -> Result<bool> {
-        let entry = Info::new(&c_string(name)?, Value::bytes(port));
-        // SAFETY: the entry and the port outlive the call.
-        self.about_name("PMIx_Publish", unsafe { (self.library.publish)(&entry, 1) })
+    fn about_name(&self, call: &str, status: Status) -> Result<bool> {
+        match status {
+            abi::NOT_FOUND | abi::NOT_SUPPORTED => Ok(false),
+            _ => self.check(call, status).map(|()| true).map_err(server_error),
+        }
     }
 
-    pub fn unpublish(&self, name: &str) -> Result<()> {
+    fn check(&self, call: &str, status: Status) -> Result<()> {
+        if matches!(status, abi::SUCCESS | abi::OPERATION_SUCCEEDED) {
+            return Ok(());
+        }
+        // SAFETY: it gives a static C string for any number.
+        let name = unsafe { CStr::from_ptr((self.library.describe)(status)) };
+        Err(error!("{call} failed with {} ({status})", name.to_string_lossy()))
+    }
+}
+
+impl direct::Server for Server {
+    fn rank(&self) -> u32 {
+        self.me.rank
+    }
+
+    fn publish(&self, name: &str, port: &[u8]) -> Result<()> {
+        let entry = Info::new(&c_string(name)?, Value::bytes(port));
+        // SAFETY: the entry and the port outlive the call.
+        match self.about_name("PMIx_Publish", unsafe { (self.library.publish)(&entry, 1) })? {
+            true => Ok(()),
+            false => Err(error!(
+                "this PMIx launcher keeps no names; start the job with mpirun or srun --mpi=pmi2"
+            )),
+        }
+    }
+
+    fn unpublish(&self, name: &str) -> Result<()> {
         let name = c_string(name)?;
         let names = [name.as_ptr(), null()];
         // SAFETY: the list ends with a null pointer.
@@ -165,7 +191,7 @@ impl Server {
         self.about_name("PMIx_Unpublish", status).map(drop)
     }
 
-    pub fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
+    fn lookup(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let mut entry = Published::wanted(&c_string(name)?);
         // SAFETY: it fills the one entry.
         let status = unsafe { (self.library.lookup)(&raw mut entry, 1, null(), 0) };
@@ -177,35 +203,19 @@ impl Server {
         }
     }
 
-    fn about_name(&self, call: &str, status: Status) -> Result<bool> {
-        match status {
-            abi::NOT_FOUND | abi::NOT_SUPPORTED => Ok(false),
-            _ => self.check(call, status).map(|()| true),
-        }
-    }
-
-    pub fn finalize(&self) -> Result<()> {
+    fn finalize(&self) -> Result<()> {
         // SAFETY: it has no precondition.
         self.check("PMIx_Finalize", unsafe { (self.library.finalize)(null(), 0) })
+            .map_err(server_error)
     }
 
-    /// Has the launcher end every rank. The caller must still exit.
-    pub fn abort(&self, status: u8) {
+    fn abort(&self, status: u8) {
         let (abort, (answered, answer)) = (self.library.abort, mpsc::channel());
         // SAFETY: the message is a C string, and no list of processes means all.
         let ask = move || answered.send(unsafe { abort(status.into(), c"".as_ptr(), null(), 0) });
         if !IS_LOST.load(Ordering::Relaxed) && spawn(ask).is_ok() {
-            let _ = answer.recv_timeout(ABORT_PATIENCE);
+            let _ = answer.recv_timeout(ABORT_TIMEOUT);
         }
-    }
-
-    fn check(&self, call: &str, status: Status) -> Result<()> {
-        if matches!(status, abi::SUCCESS | abi::OPERATION_SUCCEEDED) {
-            return Ok(());
-        }
-        // SAFETY: it gives a static C string for any number.
-        let name = unsafe { CStr::from_ptr((self.library.describe)(status)) };
-        Err(error!("{call} failed with {} ({status})", name.to_string_lossy()))
     }
 }
 

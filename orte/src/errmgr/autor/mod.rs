@@ -29,29 +29,29 @@ const PHASES: [&str; 5] = ["setup", "terminate", "rebuild", "restart", "finish"]
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub restarts: u32,
-    /// For the hosts to end their ranks.
+    /// The time that hosts get to end their ranks.
     pub terminate: Duration,
-    /// For each later phase.
+    /// The time limit of each later phase.
     pub phase: Duration,
     pub show_times: bool,
 }
 
 /// A snapshot to restart from.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Point {
+pub struct RestartPoint {
     pub seq: u64,
     pub directory: PathBuf,
-    /// If it holds whole processes, the sets of ranks that must share a host.
+    /// For a snapshot of whole processes, the sets of ranks that must share a host.
     pub ties: Option<Vec<Vec<u32>>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Have every host end its ranks, and answer with [`Autor::cleared`].
+    /// Have every host end its ranks, and answer with [`Autor::on_cleared`].
     Clear {
         attempt: u32,
     },
-    /// Find the last stable snapshot, and answer with [`Autor::chosen`].
+    /// Find the last stable snapshot, and answer with [`Autor::on_chosen`].
     Choose {
         attempt: u32,
     },
@@ -63,15 +63,15 @@ pub enum Action {
 /// Why a job has halted.
 #[derive(Debug, Clone)]
 pub struct Faults {
-    /// At least one: lost hosts, then ranks in order.
+    /// The failures, of which there is at least one: lost hosts first, and then ranks in order.
     pub failures: Vec<Failure>,
-    /// When the first was noticed.
+    /// When the first failure was noticed.
     pub since: Duration,
-    /// Whether some rank had joined, so that the new ones can be expected to.
+    /// Whether some rank had joined, so that the new ranks can be expected to join.
     pub uses_mpi: bool,
 }
 
-/// How far a restarted rank has come. One that has left the job has come all the way.
+/// How far a restarted rank has come. A rank that has finalized counts as restored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
     Joined,
@@ -93,7 +93,7 @@ struct Recovery {
     faults: Faults,
     phase: Phase,
     until: Duration,
-    point: Option<Point>,
+    point: Option<RestartPoint>,
     /// When each of the [`PHASES`] has ended.
     ends: Vec<Duration>,
 }
@@ -138,14 +138,14 @@ impl Autor {
         self.recovery.as_ref().map(|recovery| recovery.until)
     }
 
-    /// If the ranks are to be launched now: from which snapshot, if any.
-    pub fn wants_launch(&self) -> Option<Option<&Point>> {
+    /// `Some` if the ranks are to be launched now, with the snapshot to start from if there is one.
+    pub fn wants_launch(&self) -> Option<Option<&RestartPoint>> {
         let recovery =
             self.recovery.as_ref().filter(|recovery| recovery.phase == Phase::Placing)?;
         Some(recovery.point.as_ref())
     }
 
-    /// The job has halted, with ranks on these nodes.
+    /// Begins the recovery of a job that has halted with ranks on these `nodes`.
     pub fn begin(&mut self, faults: Faults, nodes: impl Iterator<Item = u32>, now: Duration) {
         self.end(now);
         self.attempt += 1;
@@ -156,17 +156,17 @@ impl Autor {
         self.advance(now);
     }
 
-    /// No rank is to run on this node again. `failure` is given if some did.
+    /// Bars a node from running ranks again. `failure` is given if ranks were running there.
     pub fn lose(&mut self, node: u32, failure: Option<Failure>, now: Duration) {
         self.lost.insert(node);
         match &mut self.recovery {
             None | Some(Recovery { phase: Phase::Restarting(_), .. }) => {}
             Some(Recovery { faults, .. }) => drop(faults.failures.splice(..0, failure)),
         }
-        self.cleared(node, self.attempt, now);
+        self.on_cleared(node, self.attempt, now);
     }
 
-    pub fn cleared(&mut self, node: u32, attempt: u32, now: Duration) {
+    pub fn on_cleared(&mut self, node: u32, attempt: u32, now: Duration) {
         if let Some(Recovery { phase: Phase::Terminating(nodes), .. }) = &mut self.recovery
             && attempt == self.attempt
         {
@@ -176,7 +176,12 @@ impl Autor {
     }
 
     /// `choice` is `None` if no snapshot was ever stable, and an error if none is good.
-    pub fn chosen(&mut self, attempt: u32, choice: Result<Option<Point>, String>, now: Duration) {
+    pub fn on_chosen(
+        &mut self,
+        attempt: u32,
+        choice: Result<Option<RestartPoint>, String>,
+        now: Duration,
+    ) {
         let is_awaited =
             |it: &&mut Recovery| it.phase == Phase::Choosing && attempt == self.attempt;
         let Some(recovery) = self.recovery.as_mut().filter(is_awaited) else { return };
@@ -189,19 +194,19 @@ impl Autor {
         }
     }
 
-    /// The chosen snapshot has been refused, so [`chosen`](Self::chosen) is to follow again.
+    /// The chosen snapshot has been refused, so [`on_chosen`](Self::on_chosen) is to follow again.
     pub fn choose_again(&mut self, now: Duration) {
         self.recovery.iter_mut().for_each(|recovery| recovery.phase = Phase::Choosing);
         self.prolong(now);
     }
 
-    /// The present phase is at work, as on undoing large files, so its time begins anew.
+    /// Restarts the timer of a phase that is making progress, such as the undoing of large files.
     pub fn prolong(&mut self, now: Duration) {
         self.recovery.iter_mut().for_each(|recovery| recovery.until = now + self.limits.phase);
     }
 
     /// The hosts have been told to start `size` ranks.
-    pub fn launched(&mut self, size: u32, now: Duration) {
+    pub fn on_launched(&mut self, size: u32, now: Duration) {
         let Some(recovery) = &mut self.recovery else { return };
         let awaited = [recovery.faults.uses_mpi, recovery.point.is_some()];
         let ranks = awaited.map(|is_awaited| (0..size).filter(|_| is_awaited).collect());
@@ -210,7 +215,7 @@ impl Autor {
         self.advance(now);
     }
 
-    pub fn progressed(&mut self, rank: u32, progress: Progress, now: Duration) {
+    pub fn on_progress(&mut self, rank: u32, progress: Progress, now: Duration) {
         if let Some(Recovery { phase: Phase::Restarting(ranks), .. }) = &mut self.recovery {
             for awaited in &mut ranks[..=progress as usize] {
                 awaited.remove(&rank);
@@ -219,25 +224,25 @@ impl Autor {
         }
     }
 
-    /// The job cannot be restarted.
+    /// Ends the job, because it cannot be restarted.
     pub fn fail(&mut self, why: &str) {
         let Some(Recovery { faults, .. }) = self.recovery.take() else { return };
         let message = format!("{}; cannot restart the job: {why}", faults.describe());
         self.actions.push_back(Action::Fail(Failure::new(faults.failures[0].status, message)));
     }
 
-    /// The attempt is over, so a recovery that is under way goes no further. Its faults are told.
+    /// Ends a recovery that is under way, since its attempt is over, and reports its faults.
     pub fn end(&mut self, now: Duration) {
         match self.recovery.take() {
             Some(recovery @ Recovery { phase: Phase::Restarting(_), .. }) => {
-                self.tell(recovery, now)
+                self.report(recovery, now)
             }
             Some(Recovery { faults, .. }) => self.actions.push_back(Action::Say(faults.describe())),
             None => {}
         }
     }
 
-    /// `name` gives a node's name.
+    /// Handles a phase that has run out of time. `name` gives a node's name.
     pub fn tick(&mut self, now: Duration, name: impl Fn(u32) -> String) {
         let Some(recovery) = self.recovery.as_ref().filter(|it| it.until <= now) else { return };
         let overdue = |what| {
@@ -259,7 +264,7 @@ impl Autor {
         }
     }
 
-    /// Leaves a phase that waits for nobody.
+    /// Moves on to the next phase, if the present one has nobody left to wait for.
     fn advance(&mut self, now: Duration) {
         let Some(recovery) = &mut self.recovery else { return };
         match &recovery.phase {
@@ -278,7 +283,7 @@ impl Autor {
         }
     }
 
-    fn tell(&mut self, Recovery { faults, phase, point, mut ends, .. }: Recovery, now: Duration) {
+    fn report(&mut self, Recovery { faults, phase, point, mut ends, .. }: Recovery, now: Duration) {
         let origin = point.map_or("the beginning".into(), |it| format!("snapshot {}", it.seq));
         let seconds = now.saturating_sub(faults.since).as_secs_f64();
         let late = match phase {
@@ -310,9 +315,9 @@ impl Autor {
 
 impl Faults {
     fn describe(&self) -> String {
-        // A lost connection is only a symptom if there is anything else.
+        // A lost connection is only a symptom if there is any other failure.
         let mut causes =
-            Vec::from_iter(self.failures.iter().filter(|it| it.kind != Kind::Stranded));
+            Vec::from_iter(self.failures.iter().filter(|it| it.kind != Kind::Unreachable));
         if causes.is_empty() {
             causes.extend(self.failures.first());
         }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::errmgr::{Job, Rules, Site};
+use crate::errmgr::{Job, NodeInfo, Rules};
 use crate::proto::host::{Event, Exit};
 use crate::proto::name::JobId;
 use crate::proto::rank::Request;
@@ -26,7 +26,7 @@ enum Mishap {
     LoseHost,
     /// The next answer never comes.
     Silence,
-    /// It comes again, perhaps much later.
+    /// The next answer comes twice, the second time perhaps much later.
     Echo,
     NoGoodSnapshot,
     Signal,
@@ -44,7 +44,7 @@ struct World {
     launches: u32,
     is_damaged: bool,
     said: Vec<String>,
-    /// What the user must hear of.
+    /// The failures that must be reported to the user.
     owed: Vec<String>,
 }
 
@@ -78,9 +78,9 @@ impl World {
 
     fn place(&mut self) {
         self.occupied = (0..NODES).filter(|&node| !self.autor.is_lost(node)).collect();
-        let site = |node| Site { hostname: format!("node{node}"), oversubscribed: false };
+        let node_info = |node| NodeInfo { hostname: format!("node{node}"), oversubscribed: false };
         let ranks = self.occupied.iter().cycle().take(NODES as usize).map(|&node| (0, node));
-        self.job.place(ranks, (0..NODES).map(site).collect(), NODES);
+        self.job.place(ranks, (0..NODES).map(node_info).collect(), NODES);
     }
 
     fn tell(&mut self, event: Event) {
@@ -90,7 +90,7 @@ impl World {
     fn suffer(&mut self, mishap: Mishap) {
         match mishap {
             Mishap::Kill => {
-                // A rank that was to be killed anyway is no news.
+                // The death of a rank that was to be killed anyway need not be reported.
                 if self.job.can_halt() && self.job.faults.is_empty() {
                     self.owed.push(format!("signal {}", 40 + self.launches));
                 }
@@ -117,7 +117,7 @@ impl World {
                 self.steps.push(Step::Chosen { attempt });
             }
             Mishap::NoGoodSnapshot => self.is_damaged = true,
-            Mishap::Signal => self.job.signalled(libc::SIGTERM, self.now),
+            Mishap::Signal => self.job.on_signal(libc::SIGTERM, self.now),
         }
         self.act();
     }
@@ -135,17 +135,17 @@ impl World {
                     if attempt > self.launches {
                         self.occupied.remove(&node);
                     }
-                    self.autor.cleared(node, attempt, self.now);
+                    self.autor.on_cleared(node, attempt, self.now);
                 }
                 Step::Chosen { attempt } => {
                     let point =
-                        Point { seq: attempt.into(), directory: PathBuf::new(), ties: None };
+                        RestartPoint { seq: attempt.into(), directory: PathBuf::new(), ties: None };
                     let choice =
                         if self.is_damaged { Err("damaged".into()) } else { Ok(Some(point)) };
-                    self.autor.chosen(attempt, choice, self.now);
+                    self.autor.on_chosen(attempt, choice, self.now);
                 }
                 Step::Rank { attempt, rank, progress } if attempt == self.launches => {
-                    self.autor.progressed(rank, progress, self.now);
+                    self.autor.on_progress(rank, progress, self.now);
                     self.tell(Event::Request { rank, request: JOIN });
                 }
                 Step::Rank { .. } => {}
@@ -192,7 +192,7 @@ impl World {
         }
         self.job.renew(JobId(attempt.into()), self.autor.may_restart());
         self.place();
-        self.autor.launched(NODES, self.now);
+        self.autor.on_launched(NODES, self.now);
         for progress in [Progress::Joined, Progress::Restored] {
             self.steps.extend((0..NODES).map(|rank| Step::Rank { attempt, rank, progress }));
         }
@@ -271,12 +271,12 @@ fn storms_of_mishaps_keep_to_the_limit_and_lose_no_fault() {
 fn only_what_no_rank_chose_is_retried() {
     let request = |rank, request| Event::Request { rank, request };
     let abort = || request(0, Request::Abort { code: 7, message: String::new() });
-    let stranded = || request(1, Request::Stranded { message: "cannot reach".into() });
+    let unreachable = || request(1, Request::Unreachable { message: "cannot reach".into() });
     let ended = |rank, exit| Event::Exited { rank, exit };
     for (events, status) in [
-        (vec![stranded(), ended(1, Exit::Status(1))], None),
-        (vec![stranded(), ended(2, Exit::Status(3))], Some(3)),
-        (vec![abort(), stranded()], Some(7)),
+        (vec![unreachable(), ended(1, Exit::Status(1))], None),
+        (vec![unreachable(), ended(2, Exit::Status(3))], Some(3)),
+        (vec![abort(), unreachable()], Some(7)),
         (vec![abort(), ended(2, Exit::Signal(libc::SIGSEGV))], Some(7)),
         (vec![abort(), ended(2, Exit::Signal(libc::SIGKILL))], None),
         (vec![ended(2, Exit::Signal(libc::SIGSEGV)), abort()], None),

@@ -1,9 +1,8 @@
 //! The bytes of PMI-1 and PMI-2: messages, their framing, and binary values as text. Does no I/O,
 //! and knows no command.
 
-use std::fmt::Write;
-
 use opal::help::Result;
+use opal::net::hex;
 
 use crate::error;
 
@@ -16,7 +15,7 @@ const HEADER: usize = 6;
 const MORE: char = '-';
 const LAST: char = '.';
 
-/// A version of the protocol. Both begin with an exchange in the form of the first.
+/// A version of the protocol. Both versions begin with an exchange in the format of PMI-1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     /// `cmd=NAME key=value`, and a newline.
@@ -27,12 +26,12 @@ pub enum Version {
 
 /// A request or a reply.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Reply {
+pub struct Message {
     pub command: String,
     fields: Vec<(String, String)>,
 }
 
-impl Reply {
+impl Message {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.fields.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
@@ -73,7 +72,7 @@ pub fn encode(version: Version, command: &str, fields: &[(&str, &str)]) -> Vec<u
 }
 
 /// Takes the first message off the front of `received`, if it has arrived whole.
-pub fn decode(version: Version, received: &mut Vec<u8>) -> Result<Option<Reply>> {
+pub fn decode(version: Version, received: &mut Vec<u8>) -> Result<Option<Message>> {
     let (start, end, separator) = match version {
         Version::One => match received.iter().position(|&byte| byte == b'\n') {
             Some(newline) => (0, newline + 1, ' '),
@@ -108,20 +107,19 @@ pub fn decode(version: Version, received: &mut Vec<u8>) -> Result<Option<Reply>>
         return Err(error!("it sent {shown:?}, which is not a PMI message"));
     }
     received.drain(..end);
-    Ok(Some(Reply { command: fields.remove(0).1, fields }))
+    Ok(Some(Message { command: fields.remove(0).1, fields }))
 }
 
-/// `bytes` as plain pieces of at most `limit` characters, which is at least 3. There is always one.
+/// Encodes `bytes` as one or more plain pieces of at most `limit` characters, which is at least 3.
 pub fn split(bytes: &[u8], limit: usize) -> impl Iterator<Item = String> {
     let step = (limit - 1) / 2;
     (0..bytes.len().max(1)).step_by(step).map(move |start| {
         let end = bytes.len().min(start + step);
-        let mut piece = String::with_capacity(limit);
-        for byte in &bytes[start..end] {
-            write!(piece, "{byte:02x}").expect("a String has room");
-        }
-        piece.push(if end < bytes.len() { MORE } else { LAST });
-        piece
+        format!(
+            "{}{}",
+            hex::encode(&bytes[start..end]),
+            if end < bytes.len() { MORE } else { LAST }
+        )
     })
 }
 
@@ -130,13 +128,7 @@ pub fn append(piece: &str, bytes: &mut Vec<u8>) -> Result<bool> {
     let damaged = || error!("it returned a value that is cut off or damaged");
     let digits = piece.strip_suffix([MORE, LAST]).ok_or_else(damaged)?;
     let more = piece.ends_with(MORE);
-    if digits.len() % 2 == 1 || (more && digits.is_empty()) {
-        return Err(damaged());
-    }
-    let digit = |byte: u8| char::from(byte).to_digit(16).ok_or_else(damaged);
-    for pair in digits.as_bytes().chunks_exact(2) {
-        bytes.push((digit(pair[0])? * 16 + digit(pair[1])?) as u8);
-    }
+    bytes.extend(hex::decode(digits).filter(|new| !more || !new.is_empty()).ok_or_else(damaged)?);
     Ok(more)
 }
 

@@ -38,18 +38,18 @@ enum Doing {
 struct Rank {
     doing: Doing,
     orders: VecDeque<Order>,
-    /// How many snapshots it has entered, and the directory of the one that it writes.
+    /// How many snapshots the rank has entered, and the directory of the one that it is writing.
     entered: u8,
     writing: Option<u8>,
 }
 
 #[derive(Default)]
 struct World {
-    machine: Coordinator,
+    coordinator: Coordinator,
     now: Duration,
     attempt: u32,
     ranks: Vec<Rank>,
-    /// On their way, in order for each attempt and rank.
+    /// The notes that are on their way, in order for each attempt and rank.
     notes: BTreeMap<(u32, u32), VecDeque<Report>>,
     /// The answers to cuts that are on their way, each with its node, and the last cut.
     answers: Vec<(u32, u64)>,
@@ -70,8 +70,8 @@ struct World {
 
 impl World {
     fn launch(&mut self, size: u32) {
-        self.attempt = self.machine.expect(size);
-        self.machine.place((0..size).map(|rank| rank / 2));
+        self.attempt = self.coordinator.expect(size);
+        self.coordinator.place((0..size).map(|rank| rank / 2));
         self.ranks = (0..size).map(|_| Rank::default()).collect();
         (self.due, self.called) = (false, 0);
         (0..size).for_each(|rank| self.send(rank, Report::Hello));
@@ -88,10 +88,10 @@ impl World {
     fn step(&mut self, random: &mut Rng) {
         self.now += Duration::from_millis(5);
         if self.strikes(Fault::Relaunch) && !self.over {
-            self.machine.reset();
+            self.coordinator.reset();
             self.launch(self.ranks.len() as u32);
         } else if self.strikes(Fault::End) {
-            self.machine.close();
+            self.coordinator.close();
             self.over = true;
         }
         match random.u8(..6) {
@@ -99,22 +99,22 @@ impl World {
             5 if !self.answers.is_empty() => {
                 let (node, number) = self.answers.swap_remove(random.usize(..self.answers.len()));
                 let result = if self.strikes(Fault::Cut) { Err("full".into()) } else { Ok(()) };
-                self.machine.cut_answered(node, number, result, self.now);
+                self.coordinator.on_cut_done(node, number, result, self.now);
             }
             1 | 2 => {
                 let busy = self.notes.iter_mut().filter(|(_, queue)| !queue.is_empty());
                 if let Some((&(attempt, rank), queue)) = random.choice(Vec::from_iter(busy)) {
                     let report = queue.pop_front().unwrap();
-                    self.machine.report(rank, Note { attempt, report }, self.now);
+                    self.coordinator.on_note(rank, Note { attempt, report }, self.now);
                 }
             }
             _ if self.over => {}
             _ => self.run(random.u32(..self.ranks.len() as u32)),
         }
-        self.machine.tick(self.now);
-        assert!(self.machine.deadline().is_none_or(|at| at > self.now), "the head would spin");
-        self.machine.take_actions().into_iter().for_each(|action| self.obey(action));
-        assert_eq!(self.machine.is_settled(), self.task.is_none());
+        self.coordinator.tick(self.now);
+        assert!(self.coordinator.deadline().is_none_or(|at| at > self.now), "the head would spin");
+        self.coordinator.take_actions().into_iter().for_each(|action| self.obey(action));
+        assert_eq!(self.coordinator.is_settled(), self.task.is_none());
     }
 
     fn run(&mut self, number: u32) {
@@ -165,7 +165,8 @@ impl World {
                 Outcome::Begun { global, directory: self.begun.to_string().into() }
             }
             Task::Commit(receipts) => {
-                // Every rank, in order, in this directory, from one moment of one attempt.
+                // A commit has every rank in order, from this directory and from one moment of one
+                // attempt.
                 let (seq, moment) = (pending.unwrap(), &receipts[0][2..]);
                 let whole = (0..self.ranks.len() as u8).map(|rank| [&[rank, seq], moment].concat());
                 assert_eq!(receipts, Vec::from_iter(whole));
@@ -173,7 +174,7 @@ impl World {
                 Outcome::Stable { global, seq: seq.into() }
             }
         };
-        self.machine.stored(outcome, self.now);
+        self.coordinator.on_stored(outcome, self.now);
     }
 
     fn obey(&mut self, action: Action) {
@@ -217,7 +218,7 @@ fn a_fault_at_any_step_leaves_whole_snapshots_and_nobody_waiting() {
         for at in 0..STEPS {
             let mut random = Rng::with_seed(seed);
             let period = random.bool().then_some(Duration::from_millis(100));
-            let mut world = World { machine: Coordinator::new(period), ..World::default() };
+            let mut world = World { coordinator: Coordinator::new(period), ..World::default() };
             world.launch(random.u32(1..5));
             for step in 0..STEPS {
                 if step == at {
@@ -225,12 +226,12 @@ fn a_fault_at_any_step_leaves_whole_snapshots_and_nobody_waiting() {
                 }
                 if random.u8(..30) == 0 {
                     world.tools.insert(step as u64, world.begun);
-                    world.machine.ask(step as u64, random.u8(..4) == 0);
+                    world.coordinator.on_request(step as u64, random.u8(..4) == 0);
                 }
                 world.step(&mut random);
             }
             // Whatever came before, a signal still gets its snapshot.
-            world.machine.signalled(libc::SIGUSR1);
+            world.coordinator.on_signal(libc::SIGUSR1);
             let is_done = (0..3000).any(|_| {
                 world.step(&mut random);
                 world.over && world.task.is_none()
@@ -244,12 +245,12 @@ fn a_fault_at_any_step_leaves_whole_snapshots_and_nobody_waiting() {
 
 #[test]
 fn like_refusals_are_told_ever_more_rarely() {
-    let mut machine = Coordinator::new(None);
-    let attempt = machine.expect(1);
+    let mut coordinator = Coordinator::new(None);
+    let attempt = coordinator.expect(1);
     for count in 0..500 {
         let report = Report::Refuse(format!("{count} requests are pending"));
-        machine.report(0, Note { attempt, report }, Duration::ZERO);
+        coordinator.on_note(0, Note { attempt, report }, Duration::ZERO);
     }
-    let actions = machine.take_actions();
+    let actions = coordinator.take_actions();
     assert_eq!(actions.iter().filter(|action| matches!(action, Action::Say(_))).count(), 3);
 }

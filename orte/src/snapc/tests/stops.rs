@@ -65,11 +65,11 @@ fn all_ranks_are_saved_or_none_and_none_is_left_waiting() {
     let mut commits = 0;
     for seed in 0..300 {
         let mut random = Rng::with_seed(seed);
-        let mut machine = Coordinator::new(Some(Duration::from_millis(20)));
+        let mut coordinator = Coordinator::new(Some(Duration::from_millis(20)));
         let size = random.u32(1..5);
-        let attempt = machine.expect(size);
-        machine.place([0]);
-        machine.number_cuts_after(seed);
+        let attempt = coordinator.expect(size);
+        coordinator.place([0]);
+        coordinator.number_cuts_after(seed);
         let (mut last_cut, mut unanswered, mut is_cut) = (seed, None, false);
         let greeting =
             || Rank { reports: [Report::Hello, Report::Stoppable].into(), ..Rank::default() };
@@ -80,16 +80,16 @@ fn all_ranks_are_saved_or_none_and_none_is_left_waiting() {
             if random.bool() {
                 rank.obey(&mut random);
             } else if let Some(report) = rank.reports.pop_front() {
-                machine.report(at, Note { attempt, report }, now);
+                coordinator.on_note(at, Note { attempt, report }, now);
             } else if step > 3000 && at == size - 1 && rank.agreed.is_none() && !rank.has_left {
                 rank.has_left = true;
                 rank.reports.push_back(Report::Leave);
             }
             if let Some(number) = unanswered.take_if(|_| random.u8(..20) == 0) {
-                machine.cut_answered(0, number, Ok(()), now);
+                coordinator.on_cut_done(0, number, Ok(()), now);
             }
-            machine.tick(now);
-            for action in machine.take_actions() {
+            coordinator.tick(now);
+            for action in coordinator.take_actions() {
                 let (global, directory) = Default::default();
                 match action {
                     Action::Order(to, order) => {
@@ -104,12 +104,12 @@ fn all_ranks_are_saved_or_none_and_none_is_left_waiting() {
                     }
                     Action::Store(Task::Begin) => {
                         assert!(ranks.iter().all(|rank| rank.agreed == Some(STEPS)), "seed {seed}");
-                        machine.stored(Outcome::Begun { global, directory }, now);
+                        coordinator.on_stored(Outcome::Begun { global, directory }, now);
                     }
                     Action::Store(Task::Commit(_)) => {
                         assert!(std::mem::take(&mut is_cut) && unanswered.is_none(), "seed {seed}");
                         commits += 1;
-                        machine.stored(Outcome::Stable { global, seq: 0 }, now);
+                        coordinator.on_stored(Outcome::Stable { global, seq: 0 }, now);
                     }
                     Action::Say(line) => assert!(line.contains("refused: rank"), "{line}"),
                     other => panic!("{other:?}"),

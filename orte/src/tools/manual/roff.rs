@@ -9,7 +9,7 @@ fn escaped(text: &str) -> String {
     if text.starts_with(['.', '\'']) { format!(r"\&{text}") } else { text }
 }
 
-/// The page of one of `all`.
+/// The manual page of one program. `all` are the programs that it refers to.
 pub fn page((page, chapters): &Manual, all: &[Manual]) -> String {
     let [name, summary, usage, about] =
         [page.name, page.summary, page.usage, page.about].map(escaped);

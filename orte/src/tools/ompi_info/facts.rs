@@ -1,6 +1,6 @@
 //! What this build has, and what this host offers it.
 
-/// Each with its key and its title.
+/// The versions of this build, each after its JSON key and its title.
 pub fn versions() -> [(&'static str, &'static str, String); 6] {
     let prefix = opal::mca::installed_prefix().map(|prefix| prefix.display().to_string());
     [

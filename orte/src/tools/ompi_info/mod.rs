@@ -4,7 +4,6 @@ mod facts;
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use miniserde::{Serialize, json};
@@ -12,8 +11,10 @@ use opal::help::{Result, nearest};
 use opal::mca::{Parameter, Settings};
 
 use super::manual::{self, roff, shells};
+use super::{exit_status, print};
 use crate::cli::page::{Entry, Page};
 use crate::error;
+use crate::util::say;
 
 pub const PAGE: Page = Page {
     name: "ompi_info",
@@ -39,10 +40,7 @@ const WIDTH: usize = 100;
 
 /// Runs `ompi_info` with this process's arguments.
 pub fn main() -> ExitCode {
-    run().unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "ompi_info: {error}");
-        ExitCode::FAILURE
-    })
+    exit_status(PAGE.name, run())
 }
 
 fn run() -> Result<ExitCode> {
@@ -60,28 +58,21 @@ fn run() -> Result<ExitCode> {
             }
             Some("--json") => as_json = true,
             Some("--mca") => given.push((value()?, value()?)),
-            Some("--man") => return Ok(print(&generated("man", &value()?)?)),
-            Some("--completions") => return Ok(print(&generated(&value()?, &value()?)?)),
+            Some("--man") => return Ok(print(generated("man", &value()?)?)),
+            Some("--completions") => return Ok(print(generated(&value()?, &value()?)?)),
             Some("--all") => {}
             Some("--level") => drop(value()?),
             Some(query) => return Ok(PAGE.answer(query)),
         }
     }
     let settings = Settings::load_with(&given)?;
-    for warning in settings.warnings() {
-        let _ = writeln!(io::stderr(), "ompi_info: {warning}");
-    }
+    settings.warnings().iter().for_each(|warning| say(PAGE.name, warning));
     let (parameters, is_whole) = (chosen(&starts)?, starts.is_empty());
-    Ok(print(&match as_json {
+    Ok(print(match as_json {
         true => json::to_string(&report(&settings, &parameters)) + "\n",
         false if is_whole => overview() + "\nParameters\n" + &listing(&settings, &parameters),
         false => listing(&settings, &parameters),
     }))
-}
-
-fn print(text: &str) -> ExitCode {
-    let _ = io::stdout().write_all(text.as_bytes());
-    ExitCode::SUCCESS
 }
 
 /// A tool's manual page, or its completions for a shell.

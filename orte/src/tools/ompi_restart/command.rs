@@ -1,7 +1,6 @@
 //! The arguments of the `mpirun` that resumes a job, and the choice of its hosts.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use opal::help::Result;
@@ -11,9 +10,10 @@ use super::entries;
 use crate::cli::{self, Options, split_file};
 use crate::proto::snapc;
 use crate::sstore::{Description, Snapshot};
+use crate::util::split_assignment;
 use crate::{error, ras};
 
-/// The parameters whose effect the appfile and the old hosts have.
+/// The parameters that are not repeated, since the appfile and the old hosts have their effect.
 const SPENT: &[&str] = &[
     "orte_default_dash_host",
     "mca_base_param_file_prefix",
@@ -88,9 +88,8 @@ fn repeated(job: &Description, on_old_hosts: bool) -> Vec<OsString> {
     };
     let mut words = Vec::new();
     for word in &job.flags {
-        let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-        match (parts.next(), parts.next()) {
-            (Some(flag), Some(value)) => {
+        match split_assignment(word) {
+            (flag, Some(value)) => {
                 let value = adapt(&flag.to_string_lossy(), value);
                 words.extend(value.map(|value| [flag, &value].join("=".as_ref())));
             }

@@ -78,7 +78,7 @@ impl Mapped {
 /// our own.
 pub fn restarter(snapshot: &Snapshot, mpirun: &Path) -> Result<Option<PathBuf>> {
     let first = snapshot.locals.first().filter(|_| snapshot.is_whole());
-    // What cannot be read is named when the snapshot is verified.
+    // A record that cannot be read is reported when the snapshot is verified.
     let bytes = first.and_then(|local| snapshot.read_part(local, "process").ok());
     let record = bytes.and_then(|bytes| postcard::from_bytes::<Record>(&bytes).ok());
     let Some(Record { files, .. }) = record.filter(|it| it.versions == VERSIONS) else {

@@ -22,13 +22,13 @@ pub fn if_needed(snapshot: &Snapshot, request: &Request, mpirun: &Path) -> Resul
     let (program, site) = match InstallationCopy::of(&snapshot.directory()) {
         Ok(Some(carried)) if !carried.has_launcher(mpirun) => {
             let top = runnable(carried, snapshot)?;
-            // The job's own --prefix would start another build's daemons.
+            // Replace the job's own --prefix, which would start another build's daemons.
             request.flags.splice(..0, ["--prefix".into(), top.clone().into()]);
             (top.join("bin").join(PAGE.name), installed_prefix())
         }
         Ok(None) => {
             let Some(program) = first_release::restarter(snapshot, mpirun)? else { return Ok(()) };
-            // That release runs any job again, and has no flag for it.
+            // The first release reruns even a finished job, and has no flag for that.
             request.rerun = false;
             (program, None)
         }
@@ -41,7 +41,10 @@ pub fn if_needed(snapshot: &Snapshot, request: &Request, mpirun: &Path) -> Resul
 /// `site` is the installation whose parameter files hold, if it is not the program's own.
 fn run(program: &Path, site: Option<PathBuf>, request: &Request) -> Result<Infallible> {
     let shown = program.display();
-    super::say(PAGE.name, format_args!("another build saved this job, so {shown} takes over"));
+    crate::util::say(
+        PAGE.name,
+        format_args!("another build saved this job, so {shown} takes over"),
+    );
     let mut command = Command::new(program);
     if let Some(site) = site.filter(|_| env::var_os(PREFIX_VARIABLE).is_none()) {
         command.env(PREFIX_VARIABLE, site);
@@ -50,7 +53,7 @@ fn run(program: &Path, site: Option<PathBuf>, request: &Request) -> Result<Infal
     Err(error!("cannot run {shown}: {error}; restart on a host like those that the job ran on"))
 }
 
-/// The top of the copy, or of a second one if that cannot run where it is.
+/// The top of the job's copy of Skein MPI, or of a copy in the cache if it cannot run in place.
 fn runnable(carried: InstallationCopy, snapshot: &Snapshot) -> Result<PathBuf> {
     carried.verify().map_err(|why| {
         error!(

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use opal::help::Result;
 
-use crate::cli::appfile;
-use crate::cli::kept_path;
 use crate::cli::page::{Entry, Page};
+use crate::cli::{appfile, kept_path};
 use crate::error;
+use crate::util::split_assignment;
 
 pub const PAGE: Page = Page {
     name: "ompi-restart",
@@ -57,7 +57,7 @@ pub struct Request {
     pub seq: Option<u64>,
     pub rerun: bool,
     pub verbose: bool,
-    /// For `mpirun`, after the job's own.
+    /// The flags for `mpirun`, which follow the job's own.
     pub flags: Vec<OsString>,
 }
 
@@ -108,9 +108,8 @@ impl Request {
     }
 
     fn apply(&mut self, word: &OsStr, rest: &mut impl Iterator<Item = OsString>) -> Result<()> {
-        let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
-        let flag = String::from_utf8_lossy(parts.next().unwrap_or_default());
-        let mut attached = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
+        let (flag, attached) = split_assignment(word);
+        let (flag, mut attached) = (flag.to_string_lossy(), attached.map(OsStr::to_owned));
         let mut value = |takes: &str| {
             let value = attached.take().or_else(|| rest.next());
             value.ok_or_else(|| error!("{flag} lacks a value; write {flag} {takes}"))

@@ -9,24 +9,22 @@ use opal::help::Result;
 use opal::mca::Settings;
 
 use super::request::{self, Action, PAGE, Request};
-use super::{command, entries, handover, line, print, readiness};
+use super::{command, entries, handover, line, readiness};
 use crate::cli::appfile::quote;
 use crate::error;
 use crate::proto::snapc::RESTORE_VARIABLE;
 use crate::snapc::config;
 use crate::sstore::{self, Global, Snapshot, finished};
-use crate::util::counted;
+use crate::tools::{exit_status, print_line};
+use crate::util::{counted, say};
 
-const NAME: &str = "ompi-restart";
+const NAME: &str = PAGE.name;
 /// The status for a job that has finished: `EX_UNAVAILABLE`. It is neither success nor a fault.
 const FINISHED: u8 = 69;
 
 /// Runs `ompi-restart` with this process's arguments.
 pub fn main() -> ExitCode {
-    run().unwrap_or_else(|error| {
-        super::say(NAME, error);
-        ExitCode::FAILURE
-    })
+    exit_status(PAGE.name, run())
 }
 
 fn run() -> Result<ExitCode> {
@@ -52,11 +50,11 @@ fn find(Request { directory, flags, .. }: &Request) -> Result<PathBuf> {
 }
 
 fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
-    // It refuses a job that still runs, and is ours until `mpirun` takes it in turn.
+    // The lock refuses a job that still runs. We hold it until `mpirun` takes it in turn.
     let _lock = Global::resume(global)?;
     if finished::is_marked(global) && !request.rerun {
         let (time, global) = (finishing_time(global), global.display());
-        super::say(
+        say(
             NAME,
             format_args!(
                 "the job in {global} finished {time}, so nothing was started; start a new job \
@@ -70,15 +68,15 @@ fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
     let first = sstore::peek_first(global, request.seq);
     first.iter().try_for_each(|first| handover::if_needed(first, request, &mpirun))?;
     let (snapshot, damaged) = sstore::choose(global, request.seq)?;
-    damaged.iter().for_each(|note| super::say(NAME, note));
+    damaged.iter().for_each(|note| say(NAME, note));
     if first.is_none_or(|first| first.seq != snapshot.seq) {
         let request = Request { seq: Some(snapshot.seq), ..request.clone() };
         handover::if_needed(&snapshot, &request, &mpirun)?;
     }
     let (appfile, notice) = entries::write_appfile(&snapshot)?;
-    notice.iter().for_each(|notice| super::say(NAME, notice));
+    notice.iter().for_each(|notice| say(NAME, notice));
     if request.action == Action::AppOnly {
-        return Ok(print(appfile.display()));
+        return Ok(print_line(appfile.display()));
     }
 
     let job = &snapshot.description;
@@ -96,12 +94,12 @@ fn resume(global: &Path, request: &Request) -> Result<ExitCode> {
         line(&arguments)
     );
     if request.action == Action::Show {
-        return Ok(print(shown));
+        return Ok(print_line(shown));
     }
     let (seq, taken, global) = (snapshot.seq, &snapshot.timestamp, global.display());
-    super::say(NAME, format_args!("resuming {global} from snapshot {seq}, taken {taken} UTC"));
+    say(NAME, format_args!("resuming {global} from snapshot {seq}, taken {taken} UTC"));
     if request.verbose {
-        super::say(NAME, shown);
+        say(NAME, shown);
     }
     let mut command = Command::new(&mpirun);
     let error = command.args(arguments).env("PWD", directory).env_remove(RESTORE_VARIABLE).exec();
@@ -124,20 +122,20 @@ fn info(global: &Path, request: &Request) -> Result<ExitCode> {
     if let Some(ending) = ending.as_ref().filter(|_| !request.rerun) {
         // What has become of a finished job's snapshots does not change the answer.
         let job = describe(global, request.seq, |_| Ok(Vec::new())).map(|(lines, _)| lines);
-        print(
+        print_line(
             job.unwrap_or_else(|why| {
                 format!("Job:        {}\nUnusable:   {why}", global.display())
             }),
         );
-        print(ending);
+        print_line(ending);
         return Ok(ExitCode::from(FINISHED));
     }
-    // To look at another user's job must not run a program of theirs.
+    // Describing another user's job must not run a program of theirs.
     let is_own = global.metadata().is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw());
     if let Some(first) = sstore::peek_first(global, request.seq).filter(|_| is_own) {
         handover::if_needed(&first, request, &mpirun()?)?;
     }
-    // The files of a job that runs are in motion, and a restart of it is refused in any case.
+    // A running job's files keep changing, and a restart of it is refused in any case.
     let is_running = Global::is_in_use(global);
     let added = command::check(&request.flags)?.kept_files;
     let (lines, is_usable) = describe(global, request.seq, |snapshot| match is_running {
@@ -147,7 +145,7 @@ fn info(global: &Path, request: &Request) -> Result<ExitCode> {
             &[command::kept(&snapshot.description), added.clone()].concat(),
         ),
     })?;
-    let printed = print(Vec::from_iter([lines].into_iter().chain(ending)).join("\n"));
+    let printed = print_line(Vec::from_iter([lines].into_iter().chain(ending)).join("\n"));
     if is_usable {
         Ok(printed)
     } else {
@@ -167,7 +165,7 @@ fn describe(
         None => sstore::list(global)?,
     };
     let Some(good) = snapshots.iter().rev().find_map(|(_, snapshot)| snapshot.as_ref().ok()) else {
-        // This explains why, unless a running job has taken one meanwhile.
+        // `choose` explains why none is good, unless a running job has taken a snapshot meanwhile.
         return sstore::choose(global, None)
             .and_then(|(new, _)| describe(global, Some(new.seq), check));
     };

@@ -1,5 +1,5 @@
 //! The life of a job's daemons: who starts whom, which have answered, which are lost, how much
-//! output each may send, and how they are sent home. A state machine with no clock or descriptor.
+//! output each may send, and how they are shut down. A state machine with no clock or descriptor.
 
 #[cfg(test)]
 mod tests;
@@ -7,18 +7,18 @@ mod tests;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::heartbeat::{BEATS, Pulse};
+use super::heartbeat::{BEATS, Heartbeat};
 use super::method;
-use super::ticket::find_complaint;
+use super::ticket::find_error_line;
 use crate::proto::host::{Command, Ending, Event, Exit, Failure, Login, Method, Order, Report};
 use crate::sys::topology::Topology;
 
-/// How long a daemon that has reported all may take to say goodbye.
+/// How long a daemon that has sent its last report may take to close its connection.
 const GOODBYE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub struct Rules {
-    /// Those to try for a host, in order.
+    /// The launch methods to try for a host, in order.
     pub methods: Vec<Method>,
     /// How many daemons one process starts.
     pub fan_out: usize,
@@ -30,10 +30,10 @@ pub struct Rules {
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
-    /// The head is to start these itself.
+    /// The head is to start these daemons itself.
     Start(Method, Vec<Login>),
     Send(u32, Order),
-    /// The part of a daemon's host has said this.
+    /// Pass on this event from a daemon's host.
     Deliver(u32, Event),
 }
 
@@ -50,44 +50,44 @@ enum State {
 struct Daemon {
     login: Login,
     state: State,
-    /// The index of the method that it was last started by.
+    /// The index of the method that last started the daemon.
     method: usize,
     /// How earlier methods have failed.
     failures: Vec<String>,
-    /// Its host's own name, and its CPUs.
-    facts: Option<(String, Topology)>,
-    /// Bytes of output that it has sent and has no credit for.
+    /// The name that the daemon's host has for itself, and its CPUs.
+    host_info: Option<(String, Topology)>,
+    /// Bytes of output that the daemon has sent, and has not yet had credit for.
     owed: usize,
 }
 
 #[derive(Debug)]
-pub struct Fleet {
+pub struct DaemonSet {
     rules: Rules,
     daemons: BTreeMap<u32, Daemon>,
     queue: VecDeque<u32>,
     /// The index of the method that has last worked, with which new hosts begin.
     method: usize,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     /// While the user has suspended the job, its launchers may be stopped too.
     pub suspended: bool,
     actions: VecDeque<Action>,
 }
 
-impl Fleet {
+impl DaemonSet {
     pub fn new(rules: Rules) -> Self {
         let (daemons, queue, actions) = Default::default();
-        let pulse = Pulse::new(rules.silence);
-        Self { pulse, rules, daemons, queue, method: 0, suspended: false, actions }
+        let heartbeat = Heartbeat::new(rules.silence);
+        Self { heartbeat, rules, daemons, queue, method: 0, suspended: false, actions }
     }
 
     /// Has daemons started on these hosts.
-    pub fn enlist(&mut self, logins: Vec<Login>) {
+    pub fn start_daemons(&mut self, logins: Vec<Login>) {
         for login in logins {
             if !self.daemons.contains_key(&login.daemon) {
                 self.queue.push_back(login.daemon);
             }
             let (state, failures) = (State::Queued, Vec::new());
-            let daemon = Daemon { login, state, method: 0, failures, facts: None, owed: 0 };
+            let daemon = Daemon { login, state, method: 0, failures, host_info: None, owed: 0 };
             self.daemons.insert(daemon.login.daemon, daemon);
         }
         self.start(None, self.rules.fan_out);
@@ -98,8 +98,8 @@ impl Fleet {
     }
 
     /// The name and CPUs of a daemon's host, once it has answered.
-    pub fn facts(&self, number: u32) -> Option<&(String, Topology)> {
-        self.daemons.get(&number)?.facts.as_ref()
+    pub fn host_info(&self, number: u32) -> Option<&(String, Topology)> {
+        self.daemons.get(&number)?.host_info.as_ref()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -125,7 +125,7 @@ impl Fleet {
             State::Leaving { until } => Some(until),
             _ => None,
         });
-        leaving.fold(self.pulse.deadline(), Duration::min)
+        leaving.fold(self.heartbeat.deadline(), Duration::min)
     }
 
     pub fn command(&mut self, number: u32, command: Command) {
@@ -134,7 +134,8 @@ impl Fleet {
         }
     }
 
-    /// Passes a command to every daemon. The one to finish also gives up on those not up yet.
+    /// Sends a command to every daemon that is up. `Finish` also gives up on those that are not
+    /// yet.
     pub fn broadcast(&mut self, command: &Command) {
         let finishing = matches!(command, Command::Finish { .. });
         if finishing {
@@ -151,7 +152,8 @@ impl Fleet {
         }
     }
 
-    /// All output so far has found room, so the daemons may send more. False if none waits for that.
+    /// Lets the daemons send more output, since all so far has found room. False if none needs
+    /// credit.
     pub fn give_credit(&mut self) -> bool {
         let before = self.actions.len();
         for (&number, daemon) in &mut self.daemons {
@@ -163,7 +165,7 @@ impl Fleet {
         self.actions.len() > before
     }
 
-    pub fn report(&mut self, number: u32, report: Report, now: Duration) {
+    pub fn on_report(&mut self, number: u32, report: Report, now: Duration) {
         let Some(daemon) = self.daemons.get_mut(&number) else { return };
         if let State::Up { missed } = &mut daemon.state {
             *missed = 0;
@@ -171,7 +173,7 @@ impl Fleet {
         match (daemon.state, report) {
             (State::Starting { .. }, Report::Hello { hostname, topology }) => {
                 tracing::info!("the daemon on {} is up", daemon.login.host);
-                (daemon.state, daemon.facts) =
+                (daemon.state, daemon.host_info) =
                     (State::Up { missed: 0 }, Some((hostname, topology)));
                 self.actions.push_back(Action::Send(number, Order::Beat));
                 self.method = daemon.method;
@@ -189,7 +191,7 @@ impl Fleet {
                 }
                 self.actions.push_back(Action::Deliver(number, event));
             }
-            (State::Up { .. }, Report::Ended(ending)) => self.launcher_ended(&ending),
+            (State::Up { .. }, Report::Ended(ending)) => self.on_launcher_exit(&ending),
             (State::Up { .. }, Report::Finished) => {
                 daemon.state = State::Leaving { until: now + GOODBYE };
                 self.actions.push_back(Action::Send(number, Order::Leave));
@@ -198,9 +200,10 @@ impl Fleet {
         }
     }
 
-    /// A launcher has ended. That alone says nothing of a daemon that is up.
-    pub fn launcher_ended(&mut self, ending: &Ending) {
-        if let Some((number, why)) = find_complaint(&ending.said) {
+    /// Handles the exit of a launcher. A daemon that is up is lost only if the launcher's output
+    /// says so.
+    pub fn on_launcher_exit(&mut self, ending: &Ending) {
+        if let Some((number, why)) = find_error_line(&ending.said) {
             return self.lose(number, why);
         }
         let last_line = ending.said.lines().map(str::trim).rfind(|line| !line.is_empty());
@@ -214,7 +217,7 @@ impl Fleet {
             let Some(daemon) = self.daemons.get_mut(&number) else { continue };
             let State::Starting { .. } = daemon.state else { continue };
             let methods = &self.rules.methods[daemon.method..];
-            if methods.len() > 1 && method::gives_way(&methods[0], ending.exit) {
+            if methods.len() > 1 && method::allows_fallback(&methods[0], ending.exit) {
                 tracing::info!("no daemon on {} yet: {why}", daemon.login.host);
                 daemon.failures.extend(method::invites(&methods[0]).then(|| why.clone()));
                 daemon.method += 1;
@@ -232,7 +235,7 @@ impl Fleet {
         }
     }
 
-    /// Nothing more will come from this daemon.
+    /// Gives up on a daemon, and reports its host as failed.
     pub fn lose(&mut self, number: u32, why: &str) {
         let Some(daemon) = self.daemons.get_mut(&number) else { return };
         let what = match std::mem::replace(&mut daemon.state, State::Gone) {
@@ -245,12 +248,12 @@ impl Fleet {
     }
 
     pub fn tick(&mut self, now: Duration) {
-        let beats = self.pulse.beats(now);
+        let beats = self.heartbeat.beats(now);
         let mut overdue = Vec::new();
         for (&number, daemon) in &mut self.daemons {
             match &mut daemon.state {
                 State::Starting { waited } if beats && !self.suspended => {
-                    *waited += self.pulse.interval();
+                    *waited += self.heartbeat.interval();
                     if *waited > self.rules.startup {
                         overdue.push((number, self.rules.startup, "orte_startup_timeout"));
                     }

@@ -1,11 +1,11 @@
 //! Process launch: how the head starts a daemon on each other host, and reaches every host's part of
 //! the job. Knows nothing of what the head does with the hosts' events.
 //!
-//! `method` says how a daemon is started, `ticket` what it starts with, and `fleet` what becomes of
+//! `method` says how a daemon is started, `ticket` what it starts with, and `daemon_set` what becomes of
 //! it. `hosts` routes the head's commands, and `launch` describes the ranks to their hosts.
 
 pub mod agents;
-mod fleet;
+mod daemon_set;
 pub mod heartbeat;
 pub mod hosts;
 pub mod invitation;
@@ -26,15 +26,15 @@ use crate::ras::Allocation;
 use crate::rmaps::Policy;
 use crate::sys::topology::Topology;
 
-/// How long launchers get to follow their daemons.
-pub const LAST_LAUNCHER: Duration = Duration::from_secs(1);
+/// How long a launcher such as ssh gets to exit after its daemon has.
+pub const LAUNCHER_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What a job is made from.
+/// The inputs that a job is launched from.
 pub struct Plan<'a> {
     pub options: &'a Options,
     pub settings: &'a Settings,
     pub allocation: &'a Allocation,
     pub policy: &'a Policy,
-    /// This host's.
+    /// The topology of this host.
     pub topology: &'a Topology,
 }
