@@ -18,7 +18,7 @@ pub(crate) struct Sleeper {
 pub(crate) struct Sleepers {
     pub all: Slab<Sleeper>,
     pub generation: u64,
-    /// From when the present stint's stall is timed, until `mpirun` has been told.
+    /// From when this generation's stall is timed, until `mpirun` has been told.
     pub timed_from: Option<Instant>,
     /// Once a snapshot has woken the calls: how many frames have come, and since when neither that
     /// count has changed nor a new wait has begun.
@@ -62,7 +62,7 @@ impl Sleepers {
         self.lull.get_or_insert((news, self.timed_from.unwrap_or_else(Instant::now)));
     }
 
-    /// Times a new stint's stall from before the snapshots that have ended the last ones.
+    /// Times a new generation's stall from before the snapshots that have ended the last ones.
     pub fn carry_over(&mut self, news: u64) {
         match &mut self.lull {
             Some((before, since)) if *before == news => self.timed_from = Some(*since),

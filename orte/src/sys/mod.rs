@@ -53,12 +53,7 @@ pub(crate) fn working_directory() -> Result<OsString> {
     Ok(typed.unwrap_or(real.into()))
 }
 
-/// Whether the process at the other end of `stream` belongs to our user.
-pub fn is_own_user(stream: &UnixStream) -> bool {
-    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
-}
-
-/// The bytes in a pipe, given either end.
+/// How many bytes a pipe holds, given either end.
 pub fn unread_bytes(pipe: BorrowedFd) -> io::Result<u64> {
     let mut count: libc::c_int = 0;
     // SAFETY: the request writes one `int`.
