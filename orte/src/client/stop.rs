@@ -18,6 +18,7 @@ use crate::crs::whole::{Saver, Whole};
 use crate::crs::{Capture, Resumption};
 pub use crate::proto::snapc::Verdict;
 use crate::proto::snapc::{Order, Report, Vote};
+use crate::sys::ancestry;
 
 /// How long a rank that waits for a verdict sleeps between polls of its transports.
 const BETWEEN_POLLS: Duration = Duration::from_micros(200);
@@ -92,7 +93,7 @@ impl Participant {
 /// Why a restart would lose the process between `mpirun` and this one, if there is one.
 fn launcher_in_between(client: &Client) -> Option<String> {
     let parent = nix::unistd::getppid().as_raw() as u32;
-    let launcher = sys::ancestry::peer(client.launcher()?)?;
+    let launcher = ancestry::peer(client.launcher()?)?;
     (parent != launcher).then(|| {
         let name = std::fs::read_to_string(format!("/proc/{parent}/comm")).unwrap_or_default();
         format!(
