@@ -115,11 +115,12 @@ fn a_lost_link_is_an_error_that_ends_in_no_hang() -> Result<()> {
             "$mpirun" --host node1:2,node2:2 --mca btl_tcp_connect_timeout 2 "$lost" $mode \
                 2> $mode.log & jobs+=($!)
         done
-        trap 'cat *.log >&2' ERR
+        trap 'cat *.log >&2' EXIT
         count ready 12
-        on node1 nft "add table inet wall
+        on node1 nft 'add table inet wall
             add chain inet wall in { type filter hook input priority 0; }
-            add rule inet wall in ip saddr $(getent ahostsv4 node2 | head -1 | cut -d' ' -f1) drop"
+            add rule inet wall in ip saddr 10.77.0.3 drop
+            add rule inet wall in ip6 saddr fd77::3 drop'
         touch cut; count errors.done 4; touch finish
         for job in ${jobs[@]}; do wait $job || status=$?; [ $status = 1 ]; status=0; done
         for log in *.log; do grep -Eq '^(mpirun: )?rank . on node. cannot reach rank . on node.' $log; done
