@@ -1,5 +1,4 @@
-//! The opening of the transports, the exchange of their addresses through the runtime, and the
-//! numbering of links.
+//! Opens the transports, and publishes their addresses through the runtime.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +6,12 @@ use std::time::Duration;
 use opal::btl::openib::{Openib, Unusable};
 use opal::btl::sm::{Address, Contact, Sm};
 use opal::btl::tcp::Tcp;
-use opal::btl::{Components, Kind, LinkId, Network, Numbering, Transports};
+use opal::btl::{Components, Kind, LinkOrder, Network, Transports};
 use opal::mca::Settings;
 use opal::net::{self, Connector, PeerId};
 use opal::sys::job_socket::JobSocket;
 use opal::sys::{descriptors, registry};
-use orte::client::{Checkpointer, Client, Job};
+use orte::client::{Client, Job};
 use orte::proto::name::Name;
 
 use crate::error::failure;
@@ -20,48 +19,20 @@ use crate::{Error, Result};
 
 /// Each component's name and version, under which its addresses are published.
 const SM_KEY: &str = "btl.sm.2";
-pub(crate) const SECOND_KEY: &str = "btl.openib.rdma.1";
+pub(crate) const RDMA_ENDPOINT_KEY: &str = "btl.openib.rdma.1";
 /// The transport of the second endpoint.
-pub(crate) const SECOND_KIND: Kind = Kind::Openib;
-
-/// Whether a rank's link has the same number on any transport and from any host, as it must if
-/// the process may be restored elsewhere. Otherwise only the links in use take numbers.
-fn numbers_by_rank(client: &Client) -> bool {
-    client.checkpointer().is_some_and(Checkpointer::may_save_whole)
-}
+pub(crate) const RDMA_ENDPOINT_KIND: Kind = Kind::Openib;
 
 fn encrypts(client: &Client, settings: &Settings) -> bool {
     settings.btl_encrypt || client.job().encrypts()
 }
 
-/// The first link that cannot be shared memory.
-pub(crate) fn first_remote(client: &Client) -> LinkId {
+/// Which ranks have fixed link numbers. In a process that may be restored on another host, all have.
+pub(crate) fn link_order(client: &Client) -> LinkOrder<'_> {
     let job = client.job();
-    LinkId::local(if numbers_by_rank(client) {
-        job.size() as usize
-    } else {
-        job.local_ranks().len()
-    })
-}
-
-fn numbering(client: &Client, kind: Kind) -> Numbering {
-    match numbers_by_rank(client) {
-        true => Numbering::by_rank(client.job().name().job.0, client.job().size(), kind),
-        false => Numbering::new(first_remote(client), kind),
-    }
-}
-
-/// The place, for [`LinkId::local`], of a rank of this host.
-pub(crate) fn place_of(client: &Client, rank: u32) -> Option<usize> {
-    let index = client.job().local_ranks().binary_search(&rank).ok()?;
-    Some(if numbers_by_rank(client) { rank as usize } else { index })
-}
-
-/// The rank that has a place.
-pub(crate) fn rank_at(client: &Client, place: usize) -> Option<u32> {
-    match numbers_by_rank(client) {
-        true => u32::try_from(place).ok().filter(|&rank| rank < client.job().size()),
-        false => client.job().local_ranks().get(place).copied(),
+    match client.may_save_whole() {
+        true => LinkOrder::ByRank { job: job.name().job.0, size: job.size() },
+        false => LinkOrder::Local(job.local_ranks()),
     }
 }
 
@@ -73,7 +44,7 @@ pub(crate) struct Opened {
     pub transports: Transports,
     /// The endpoint that is kept for RDMA.
     pub second: Option<Transports>,
-    /// The socket on which the ranks of this host nudge us.
+    /// The socket on which the ranks of this host wake our service thread.
     pub wake_socket: Option<Arc<JobSocket>>,
 }
 
@@ -98,8 +69,9 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     Kind::ALL
         .into_iter()
         .try_for_each(|kind| publish(client, &network, kind, kind.address_key()))?;
-    let wants_second = settings.hw_rdma_channel && network.address(SECOND_KIND).is_some();
-    let second = wants_second.then(|| open_second(client, settings, &network)).transpose()?;
+    let wants_second = settings.hw_rdma_channel && network.address(RDMA_ENDPOINT_KIND).is_some();
+    let second =
+        wants_second.then(|| open_rdma_endpoint(client, settings, &network)).transpose()?;
     let mut transports = Transports::new(Sm::default(), network);
     let contact = shares_memory.then(|| Contact::open(*job.key())).transpose();
     let contact = contact.map_err(|error| no_memory(job, error))?;
@@ -121,24 +93,27 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
     Ok(Opened { transports, second, wake_socket })
 }
 
-/// How many verbs endpoints of the job may share a device of this host.
-fn endpoints(job: &Job, settings: &Settings) -> u32 {
-    job.local_ranks().len() as u32 * (1 + u32::from(settings.hw_rdma_channel))
+fn open_verbs(client: &Client, settings: &Settings) -> Result<Openib, Unusable> {
+    let (job, numbering) = (client.job(), link_order(client).numbering(Kind::Openib));
+    let me = peer_id(job.name());
+    // SAFETY: the ranks use a memory handle only for the transfer or the region that it came with.
+    let mut openib = unsafe { Openib::open(settings, *job.key(), me, job.hostname(), numbering) }?;
+    // Each rank of this host has one or two endpoints on the devices.
+    openib
+        .share_devices(job.local_ranks().len() as u32 * (1 + u32::from(settings.hw_rdma_channel)));
+    Ok(openib)
 }
 
-fn open_second(client: &Client, settings: &Settings, main: &Network) -> Result<Transports> {
-    let job = client.job();
-    let numbering = numbering(client, Kind::Openib);
-    // SAFETY: the ranks use a memory handle only for the transfer or the region that it came with.
-    let openib = unsafe {
-        Openib::open(settings, *job.key(), peer_id(job.name()), job.hostname(), numbering)
-    };
-    let mut openib = openib.map_err(|(Unusable::Absent(why) | Unusable::Failed(why))| {
-        failure(format_args!("cannot open the second endpoint: {why}; or turn hw_rdma_channel off"))
-    })?;
-    openib.share_devices(endpoints(job, settings));
+fn open_rdma_endpoint(client: &Client, settings: &Settings, main: &Network) -> Result<Transports> {
+    let openib = open_verbs(client, settings).map_err(
+        |(Unusable::Absent(why) | Unusable::Failed(why))| {
+            failure(format_args!(
+                "cannot open the second endpoint: {why}; or turn hw_rdma_channel off"
+            ))
+        },
+    )?;
     let network = Network::secondary(main, openib);
-    publish(client, &network, SECOND_KIND, SECOND_KEY)?;
+    publish(client, &network, RDMA_ENDPOINT_KIND, RDMA_ENDPOINT_KEY)?;
     Ok(Transports::new(Sm::default(), network))
 }
 
@@ -147,16 +122,16 @@ pub(crate) fn open_tcp(client: &Client, settings: &Settings) -> Result<Tcp> {
     let cannot = |error: &dyn std::fmt::Display| {
         failure(format_args!("cannot open the TCP transport on {}: {error}", job.hostname()))
     };
-    // A connection takes two while it is made, since both ends may dial.
+    // A connection takes two descriptors while it is made, since both ends may dial.
     descriptors::reserve(2 * u64::from(job.size()));
-    let (me, patience) = (peer_id(job.name()), settings.btl_tcp_connect_timeout);
+    let (me, timeout) = (peer_id(job.name()), settings.btl_tcp_connect_timeout);
     let network = net::Network::new(settings).map_err(|error| cannot(&error))?;
-    let connector = Connector::open(&network, *job.key(), me, Duration::from_secs(patience.into()));
+    let connector = Connector::open(&network, *job.key(), me, Duration::from_secs(timeout.into()));
     let mut connector = connector.map_err(|error| cannot(&error))?;
     if !encrypts(client, settings) {
         connector.allow_plaintext();
     }
-    let numbering = numbering(client, Kind::Tcp);
+    let numbering = link_order(client).numbering(Kind::Tcp);
     Tcp::open(connector, me, job.hostname(), numbering, settings.btl_tcp_eager_limit)
         .map_err(|error| cannot(&error))
 }
@@ -173,13 +148,10 @@ fn open_network(client: &Client, settings: &Settings, needed: bool) -> Result<Ne
 }
 
 fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
-    let job = client.job();
-    let (me, numbering) = (job.name(), numbering(client, Kind::Openib));
-    // SAFETY: the ranks use a memory handle only for the transfer or the region that it came with.
-    match unsafe { Openib::open(settings, *job.key(), peer_id(me), job.hostname(), numbering) } {
-        Ok(mut openib) => {
-            openib.share_devices(endpoints(job, settings));
-            if job.local_ranks()[0] == me.rank {
+    let is_first = client.job().local_ranks()[0] == client.job().name().rank;
+    match open_verbs(client, settings) {
+        Ok(openib) => {
+            if is_first {
                 openib.warnings().iter().for_each(|warning| eprintln!("Skein MPI: {warning}"));
             }
             return Some(openib);
@@ -188,7 +160,7 @@ fn open_openib(client: &Client, settings: &Settings) -> Option<Openib> {
             // Every rank is likely to fail alike, and the launcher shows only the first.
             client.abort(1, &why.to_string());
         }
-        Err(Unusable::Failed(why)) if job.local_ranks()[0] == me.rank => {
+        Err(Unusable::Failed(why)) if is_first => {
             eprintln!("Skein MPI: {why}. Going on without verbs.");
         }
         Err(Unusable::Absent(why) | Unusable::Failed(why)) => tracing::info!("no verbs: {why}"),
@@ -225,7 +197,10 @@ fn connect_sm(client: &Client, settings: &Settings, contact: Contact) -> Result<
     };
     let addresses = job.local_ranks().iter().map(address).collect::<Result<Vec<_>>>()?;
     let me = job.local_ranks().partition_point(|&rank| rank < job.name().rank);
-    let places = job.local_ranks().iter().filter_map(|&rank| Some(place_of(client, rank)? as u32));
+    let places = job
+        .local_ranks()
+        .iter()
+        .filter_map(|&rank| Some(link_order(client).index_of(rank)? as u32));
     // SAFETY: the addresses are those of this host's ranks, which each connect once.
     unsafe { Sm::connect(contact, me, &addresses, places.collect(), settings.btl_sm_single_copy) }
         .map_err(|error| no_memory(job, error))

@@ -117,10 +117,12 @@ fn a_lost_link_is_an_error_that_ends_in_no_hang() -> Result<()> {
         done
         trap 'cat *.log >&2' EXIT
         count ready 12
-        on node1 nft 'add table inet wall
-            add chain inet wall in { type filter hook input priority 0; }
-            add rule inet wall in ip saddr 10.77.0.3 drop
-            add rule inet wall in ip6 saddr fd77::3 drop'
+        for host in node1 node2; do
+            on $host nft 'add table inet wall
+                add chain inet wall in { type filter hook input priority 0; }
+                add rule inet wall in iifname eth0 ip saddr { 10.77.0.2, 10.77.0.3 } drop
+                add rule inet wall in iifname eth0 ip6 saddr { fd77::2, fd77::3 } drop'
+        done
         touch cut; count errors.done 4; touch finish
         for job in ${jobs[@]}; do wait $job || status=$?; [ $status = 1 ]; status=0; done
         for log in *.log; do grep -Eq '^(mpirun: )?rank . on node. cannot reach rank . on node.' $log; done

@@ -212,7 +212,7 @@ impl Task for Verdict {
         for (peer, slot) in (0..).zip(self.incoming.chunks(SLOT)) {
             if let Some((subject, ours, theirs)) = self.dispute(peer, slot) {
                 let [me, peer] =
-                    [core.job().name(), self.peers.name(peer)].map(|it| core.rank_words(it));
+                    [core.job().name(), self.peers.name(peer)].map(|it| core.describe_rank(it));
                 let title = &self.title;
                 report(
                     core,
@@ -275,7 +275,7 @@ pub(crate) fn start_comparison(
         .map(|it| unsafe { Buffer::bytes(it.as_mut_ptr(), it.len()) });
     let exchange = movement::alltoall_as(core, Deferred::Immediate, comm, Some(send), recv)?;
     let takes = (0..count).map(|peer| terms.takes.of(peer, count)).collect();
-    let title = core.title(Some(comm));
+    let title = core.describe_comm(Some(comm));
     core.upper.get_mut::<PendingChecks>().0 += 1;
     let verdict = Verdict {
         exchange,

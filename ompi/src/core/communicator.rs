@@ -12,7 +12,7 @@ use crate::request::{CommId, Context};
 use crate::topo::{Neighbors, Topology};
 use crate::{Error, ErrorClass, Result};
 
-/// The salt of a communicator's hidden one.
+/// Derives the context of a hidden communicator from its owner's.
 const LOCAL_SALT: u64 = u64::MAX;
 
 /// A communicator.
@@ -26,7 +26,7 @@ pub struct Comm {
     remote: Option<Group>,
     /// How many contexts have been derived from this one.
     children: u64,
-    /// The hidden communicator: of an intercommunicator's local group, or else of this host's ranks.
+    /// Its hidden communicator, which holds an intercommunicator's local group or else this host's ranks.
     local: Option<CommId>,
     /// What the layers above keep for it.
     pub(crate) upper: CommState,
@@ -217,7 +217,7 @@ impl Core {
         Ok(host)
     }
 
-    /// Whom this rank trades with in a neighbourhood collective.
+    /// The ranks that this one exchanges data with in a neighbourhood collective.
     pub fn neighbors(&mut self, comm: CommId) -> Result<&Arc<Neighbors>> {
         let comm = self.comm_mut(comm)?;
         let neighbors = match (comm.neighbors.take(), &comm.topology) {

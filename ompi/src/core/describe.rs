@@ -7,8 +7,8 @@ use super::Core;
 use crate::request::CommId;
 
 impl Core {
-    /// A communicator in words. One that is hidden goes by its owner's.
-    pub(crate) fn title(&self, id: Option<CommId>) -> String {
+    /// Describes a communicator. A hidden one is described as its owner is.
+    pub(crate) fn describe_comm(&self, id: Option<CommId>) -> String {
         let id = id.map(|id| self.owner_of(id));
         match (id, id.and_then(|id| self.comm(id).ok())) {
             (_, None) => "a communicator that it has freed, or not yet made".into(),
@@ -22,15 +22,15 @@ impl Core {
         }
     }
 
-    pub(crate) fn rank_words(&self, name: Name) -> String {
+    pub(crate) fn describe_rank(&self, name: Name) -> String {
         let whose = if name.job == self.job().name().job { "" } else { " of another job" };
         format!("rank {}{whose}", name.rank)
     }
 
     /// The rank behind a link, and its host.
     pub(crate) fn describe_peer(&mut self, link: LinkId) -> String {
-        let name = self.name_behind(link);
-        let rank = self.rank_words(name);
+        let name = self.peer_of(link);
+        let rank = self.describe_rank(name);
         match self.transports.network.peer(link) {
             Some((_, Some(host))) => format!("{rank} on {host}"),
             Some((_, None)) => rank,

@@ -1,4 +1,4 @@
-//! The passing of shared memory to the ranks of this host, with progress meanwhile.
+//! Passes descriptors of shared memory to the ranks of this host, and makes progress meanwhile.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,7 @@ use opal::sys::registry::Held;
 use super::{Awaited, Core, CoreGuard};
 
 impl CoreGuard<'_> {
-    fn persist<T>(&mut self, mut attempt: impl FnMut(&mut Core) -> io::Result<T>) -> io::Result<T> {
+    fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Core) -> io::Result<T>) -> io::Result<T> {
         let (deadline, mut outcome) = (Instant::now() + FILE_TIMEOUT, None);
         self.wait_until(Awaited::Outside, |core| {
             outcome = outcome.take().or_else(|| match attempt(core) {
@@ -26,18 +26,18 @@ impl CoreGuard<'_> {
         outcome.expect("the wait has ended")
     }
 
-    /// Passes `file`, or word that there is none, over a shared-memory link.
-    pub(crate) fn give_file(
+    /// Sends `file`, or a notice that there is none, over a shared-memory link.
+    pub(crate) fn send_file(
         &mut self,
         link: LinkId,
         label: u64,
         file: Option<&File>,
     ) -> io::Result<()> {
-        self.persist(|core| core.transports.send_file(link, label, file))
+        self.retry(|core| core.transports.send_file(link, label, file))
     }
 
     /// Takes the file that a peer passes under `label`.
-    pub(crate) fn take_file(&mut self, label: u64) -> io::Result<Held<File>> {
-        self.persist(|core| core.transports.sm().take_file(label))
+    pub(crate) fn receive_file(&mut self, label: u64) -> io::Result<Held<File>> {
+        self.retry(|core| core.transports.sm().receive_file(label))
     }
 }

@@ -1,5 +1,5 @@
-//! The engine's part when a link moves from verbs to TCP: finding the peer's address, keeping the
-//! second endpoint in step, and telling the user once.
+//! The core's part when a link moves from verbs to TCP: finding the peer's address, keeping the
+//! RDMA endpoint in step, and telling the user once.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -13,7 +13,7 @@ use orte::proto::note::Note;
 use super::Core;
 use crate::wireup;
 
-/// Whether this process has had a move to report.
+/// Whether this process has reported a failover.
 #[derive(Default)]
 pub(crate) struct Reported {
     is_done: bool,
@@ -24,32 +24,34 @@ pub(crate) struct Reported {
 impl Core {
     /// Verbs has not reached the peer behind `link` for a while.
     #[cold]
-    pub(super) fn on_silence(&mut self, link: LinkId) {
-        let peer = self.name_behind(link);
+    pub(super) fn on_unreachable(&mut self, link: LinkId) {
+        let peer = self.peer_of(link);
         let address = self.client.get(peer.rank, Network::FALLBACK.address_key()).ok().flatten();
         self.transports.network.try_fallback(wireup::peer_id(peer), &address.unwrap_or_default());
     }
 
-    /// The same on the second endpoint, which does as the first does.
+    /// The RDMA endpoint has not reached `peer` for a while. It fails over when the main link does.
     #[cold]
-    pub(super) fn on_second_silence(&mut self, peer: PeerId) {
+    pub(super) fn on_endpoint_unreachable(&mut self, peer: PeerId) {
         let Ok(main) = self.link_to(Name { job: JobId(peer.0), rank: peer.1 as u32 }) else {
             return;
         };
         if !self.transports.network.force_failover(main) {
-            self.forsake_on_second(peer);
+            self.abandon_on_endpoint(peer);
         }
     }
 
-    fn forsake_on_second(&mut self, peer: PeerId) {
-        self.rdma_endpoint.iter_mut().for_each(|channel| channel.transports.network.abandon(peer));
+    fn abandon_on_endpoint(&mut self, peer: PeerId) {
+        self.rdma_endpoint
+            .iter_mut()
+            .for_each(|endpoint| endpoint.transports.network.abandon(peer));
     }
 
-    /// `link` is now TCP's. If this end decided so, there is a reason.
+    /// `link` has moved to TCP. `why` is set at the end that decided on the move.
     #[cold]
-    pub(super) fn on_move(&mut self, link: LinkId, why: Option<String>) {
-        let peer = wireup::peer_id(self.name_behind(link));
-        self.forsake_on_second(peer);
+    pub(super) fn on_failed_over(&mut self, link: LinkId, why: Option<String>) {
+        let peer = wireup::peer_id(self.peer_of(link));
+        self.abandon_on_endpoint(peer);
         let Some(why) = why.filter(|_| !self.failover.is_done) else { return };
         self.failover.is_done = true;
         let line = format!(

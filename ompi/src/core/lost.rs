@@ -33,7 +33,7 @@ pub enum OnLostLink {
     ReturnErrors,
     /// Those operations fail, and the caller keeps its own time limits on all waits.
     ReturnErrorsAndWait,
-    /// The job ends whatever the handlers, since some calls cannot return an error.
+    /// The job ends whatever the handlers, since a call cannot return the error or a restart is better.
     AlwaysEndJob,
 }
 
@@ -111,13 +111,10 @@ impl Core {
         let (own, peer) = (self.describe_self(), self.describe_peer(link));
         let text = format_args!("{own} cannot reach {peer}: {reason}");
         let error = Error::new(ErrorClass::ProcAborted, text);
-        // A job that takes snapshots recovers by going back to one.
-        if matches!(self.lost.policy, OnLostLink::EndJob | OnLostLink::AlwaysEndJob)
-            || self.client.checkpointer().is_some()
-        {
+        if matches!(self.lost.policy, OnLostLink::EndJob | OnLostLink::AlwaysEndJob) {
             end_job(&self.client, &error);
         }
-        let name = self.name_behind(link);
+        let name = self.peer_of(link);
         // The program gets its buffers back below, so no transport may touch them any more.
         self.transports.network.abandon(crate::wireup::peer_id(name));
         if let Some(endpoint) = &mut self.rdma_endpoint {
@@ -153,11 +150,14 @@ impl Core {
         }
     }
 
-    /// Ends the job if this process still shares a communicator with a lost peer.
+    /// Fails if this process still shares a communicator with a lost peer.
+    pub(crate) fn check_all_members(&self) -> Result<()> {
+        self.lost.check(|name| self.shares_comm_with(name))
+    }
+
+    /// Ends the job if [`Core::check_all_members`] fails.
     pub(crate) fn end_job_if_stranded(&self) {
-        if let Err(error) = self.lost.check(|name| self.shares_comm_with(name)) {
-            end_job(&self.client, &error);
-        }
+        self.check_all_members().unwrap_or_else(|error| end_job(&self.client, &error));
     }
 
     /// Fails a wait that a lost peer may keep from ending. A wait for requests never fails itself:

@@ -8,11 +8,11 @@ use super::{Awaited, Core, CoreGuard, bad_rank};
 use crate::error::failure;
 use crate::mtl::Mtl;
 use crate::request::CommId;
-use crate::wireup::{self, SECOND_KEY, SECOND_KIND, no_address, peer_id, place_of};
+use crate::wireup::{self, RDMA_ENDPOINT_KEY, RDMA_ENDPOINT_KIND, no_address, peer_id};
 use crate::{Error, Result};
 
 impl Core {
-    /// The link to a process. One on the network connects when it is first sent on.
+    /// The link to a process. A network link connects when it is first used.
     pub(crate) fn link_to(&mut self, peer: Name) -> Result<LinkId> {
         if let Some(link) = self.lost.link_to(peer) {
             return Ok(link);
@@ -25,7 +25,7 @@ impl Core {
     /// The link to another process, if it is shared memory.
     pub(crate) fn shared_link(&mut self, peer: Name) -> Option<LinkId> {
         let me = self.job().name();
-        let link = LinkId::local(place_of(&self.client, peer.rank)?);
+        let link = LinkId::local(wireup::link_order(&self.client).index_of(peer.rank)?);
         (peer.job == me.job && peer != me && self.transports.port(link).is_some()).then_some(link)
     }
 
@@ -35,10 +35,14 @@ impl Core {
         if self.transports.rdma_ops(main).is_empty() || second != self.rdma_endpoint.is_some() {
             return None;
         }
-        let Some(channel) = &mut self.rdma_endpoint else { return Some(main) };
-        let network = &mut channel.transports.network;
+        let Some(endpoint) = &mut self.rdma_endpoint else { return Some(main) };
+        let network = &mut endpoint.transports.network;
         network.link(peer_id(peer)).or_else(|| {
-            network.add(SECOND_KIND, peer_id(peer), &self.client.get(peer.rank, SECOND_KEY).ok()??)
+            network.add(
+                RDMA_ENDPOINT_KIND,
+                peer_id(peer),
+                &self.client.get(peer.rank, RDMA_ENDPOINT_KEY).ok()??,
+            )
         })
     }
 
@@ -82,12 +86,12 @@ impl Core {
     }
 
     /// The process behind a link.
-    pub(crate) fn name_behind(&mut self, link: LinkId) -> Name {
+    pub(crate) fn peer_of(&mut self, link: LinkId) -> Name {
         if let Some((PeerId(job, rank), _)) = self.transports.network.peer(link) {
             return Name { job: JobId(job), rank: rank as u32 };
         }
         let (me, local) = (self.job().name(), link.0.wrapping_sub(LinkId::local(0).0) as usize);
-        wireup::rank_at(&self.client, local).map_or(me, |rank| Name { rank, ..me })
+        wireup::link_order(&self.client).rank_at(local).map_or(me, |rank| Name { rank, ..me })
     }
 
     /// The link to `rank`, which is looked up on first use.
@@ -105,7 +109,7 @@ impl Core {
         }
     }
 
-    /// Whether the peer behind a link has parted from us, and may have ended.
+    /// Whether the peer behind a link has disconnected from this process, and may have ended.
     pub(crate) fn has_left(&self, link: LinkId) -> bool {
         self.transports.network.inter_job().is_some_and(|tcp| tcp.has_left(link))
     }
@@ -117,7 +121,7 @@ fn connection_order(me: u32, size: u32) -> impl Iterator<Item = u32> {
 }
 
 impl CoreGuard<'_> {
-    /// Makes every connection now. The fence of [`wireup::open`] was the barrier: all ranks listen.
+    /// Makes every connection now. All ranks have been listening since the fence in [`wireup::open`].
     pub(crate) fn connect_all(&mut self) -> Result<()> {
         /// Connections that are being made at one time.
         const AT_ONCE: usize = 16;

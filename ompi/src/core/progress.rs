@@ -67,7 +67,7 @@ impl Core {
             },
         );
         if let Some((link, fault)) = fault {
-            self.give_up(link, fault);
+            self.on_fault(link, fault);
         }
         match self.transports.network.is_open() {
             true => received | self.poll_network(),
@@ -80,10 +80,10 @@ impl Core {
         (0..BATCH).take_while(|_| self.poll()).count() != 0
     }
 
-    /// The protocol, and what it sends on.
+    /// The one-sided protocol, and the transports that it sends on.
     pub(crate) fn rma_with_paths(&mut self) -> (&mut Rma, Paths<'_>) {
-        let channel = self.rdma_endpoint.as_mut().map(|channel| &mut channel.transports as _);
-        (&mut self.rma, Paths { main: &mut self.transports, channel })
+        let endpoint = self.rdma_endpoint.as_mut().map(|endpoint| &mut endpoint.transports as _);
+        (&mut self.rma, Paths { main: &mut self.transports, channel: endpoint })
     }
 
     /// Sends what the one-sided protocol has waiting, and says whether anything moved.
@@ -105,12 +105,12 @@ impl Core {
         (Receiver { mtl, rma, fault: None, arrivals }, transports)
     }
 
-    /// As [`Core::poll`], but it looks everywhere, and counts every frame among the arrivals.
+    /// Polls every transport in full, and counts the frames from shared memory as arrivals too.
     pub(crate) fn poll_and_count(&mut self) -> bool {
         let (mut receiver, transports) = self.receiver();
         let received = transports.poll(|link, frame| receiver.frame(link, frame));
         if let Some((link, fault)) = receiver.fault {
-            self.give_up(link, fault);
+            self.on_fault(link, fault);
         }
         self.transports.network.request_full_poll();
         received | self.poll_network()
@@ -122,7 +122,7 @@ impl Core {
         let (mut receiver, transports) = self.receiver();
         let moved = transports.poll_network(&mut receiver);
         if let Some((link, fault)) = receiver.fault {
-            self.give_up(link, fault);
+            self.on_fault(link, fault);
         }
         self.wait_policy.network_polls += u64::from(moved.is_some());
         while let Some((link, event)) = self.transports.network.next_event() {
@@ -138,13 +138,13 @@ impl Core {
 
     #[inline(never)]
     fn poll_rdma_endpoint(&mut self) -> bool {
-        let moved = self.rdma_endpoint.as_mut().is_some_and(|channel| channel.poll());
-        while let Some(channel) = &mut self.rdma_endpoint
-            && let Some((link, event)) = channel.next_event()
+        let moved = self.rdma_endpoint.as_mut().is_some_and(|endpoint| endpoint.poll());
+        while let Some(endpoint) = &mut self.rdma_endpoint
+            && let Some((link, event)) = endpoint.next_event()
         {
-            let peer = channel.transports.network.peer(link);
+            let peer = endpoint.transports.network.peer(link);
             match (event, peer) {
-                (LinkEvent::Unreachable, Some((peer, _))) => self.on_second_silence(peer),
+                (LinkEvent::Unreachable, Some((peer, _))) => self.on_endpoint_unreachable(peer),
                 (LinkEvent::Unreachable | LinkEvent::FailedOver(_), _) => {}
                 (event, peer) => {
                     let main = peer.and_then(|(peer, _)| self.transports.network.link(peer));
@@ -165,8 +165,8 @@ impl Core {
             LinkEvent::Transferred(token) if Rma::owns_token(token) => {
                 return self.rma.on_transferred(token);
             }
-            LinkEvent::Unreachable => return self.on_silence(link),
-            LinkEvent::FailedOver(why) => return self.on_move(link, why),
+            LinkEvent::Unreachable => return self.on_unreachable(link),
+            LinkEvent::FailedOver(why) => return self.on_failed_over(link, why),
             LinkEvent::TransferAborted(token) if Rma::owns_token(token) => {
                 return self.rma.on_transfer_aborted(token);
             }
@@ -183,12 +183,12 @@ impl Core {
             _ => self.mtl.on_link_event(&mut self.transports, link, &event),
         };
         if let Err(fault) = outcome {
-            self.give_up(link, fault);
+            self.on_fault(link, fault);
         }
     }
 
     #[cold]
-    pub(super) fn give_up(&mut self, link: LinkId, Fault(what): Fault) -> ! {
+    pub(super) fn on_fault(&mut self, link: LinkId, Fault(what): Fault) -> ! {
         let peer = self.describe_peer(link);
         self.fail(format_args!("cannot go on: it received {what} from {peer}"))
     }

@@ -8,8 +8,8 @@ use crate::mtl::{Mtl, Quiesce, Tree, neighbours};
 use crate::request::CommId;
 
 impl Core {
-    /// The links to this rank's neighbours in the tree over which the job comes to rest.
-    pub(crate) fn tree(&mut self) -> Result<Tree> {
+    /// The links to this rank's neighbours in the tree along which the job quiesces.
+    pub(crate) fn quiesce_tree(&mut self) -> Result<Tree> {
         let me = self.job().name();
         let (parent, children) = neighbours(me.rank, self.job().size());
         let mut link = |rank| self.link_to(Name { rank, ..me });
@@ -17,8 +17,8 @@ impl Core {
         Ok(Tree { parent, children: children.map(link).collect::<Result<_>>()? })
     }
 
-    /// Counts the frames that have come, but for those that only serve to come to rest.
-    pub(crate) fn news(&self) -> u64 {
+    /// Counts the frames that have arrived, other than those that only serve to quiesce.
+    pub(crate) fn frames_received(&self) -> u64 {
         self.arrivals.wrapping_sub(self.mtl.quiesce_frames())
     }
 }
@@ -26,11 +26,11 @@ impl Core {
 impl CoreGuard<'_> {
     /// Waits until nothing that any rank has sent is on its way. It is collective.
     pub(crate) fn quiesce(&mut self) -> Result<()> {
-        let (tree, mut at_rest) = (self.tree()?, false);
+        let (tree, mut is_quiet) = (self.quiesce_tree()?, false);
         self.wait_until(Awaited::Collective(CommId::WORLD), |core| {
-            at_rest = at_rest || core.mtl.quiesce(&tree);
+            is_quiet = is_quiet || core.mtl.quiesce(&tree);
             core.mtl.flush(&mut core.transports);
-            at_rest && core.mtl.is_flushed()
+            is_quiet && core.mtl.is_flushed()
         })?;
         self.transports.network.flush();
         Ok(())

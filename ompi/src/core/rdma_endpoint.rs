@@ -1,5 +1,5 @@
-//! The second endpoint, `hw_rdma_channel`. It has its own address and connections, and carries
-//! only what a device does alone, which then never waits behind a message.
+//! The second verbs endpoint that `hw_rdma_channel` opens. It has its own address and connections,
+//! and carries only RDMA, which thus never waits behind a message.
 
 use opal::btl::{Frame, LinkEvent, LinkId, Sink, Transports};
 
@@ -12,9 +12,9 @@ pub(crate) struct RdmaEndpoint {
 }
 
 /// Nobody sends frames here.
-struct Deaf;
+struct NoFrames;
 
-impl Sink for Deaf {
+impl Sink for NoFrames {
     fn frame(&mut self, _: LinkId, _: Frame<'_>) {}
 }
 
@@ -29,10 +29,10 @@ impl Core {
 impl RdmaEndpoint {
     /// Polls the endpoint, and says whether anything moved.
     pub fn poll(&mut self) -> bool {
-        self.transports.poll_network(&mut Deaf).unwrap_or(false)
+        self.transports.poll_network(&mut NoFrames).unwrap_or(false)
     }
 
-    /// The next news that is not about joining a link, which is seen to here.
+    /// The next event of a link. Those of reconnections are handled here, and are not returned.
     pub fn next_event(&mut self) -> Option<(LinkId, LinkEvent)> {
         loop {
             let (link, event) = self.transports.network.next_event()?;

@@ -39,7 +39,7 @@ impl Core {
         self.mtl.requests()[id].status
     }
 
-    /// As [`Core::peek`], and frees the request, or makes a persistent one inactive.
+    /// Gives the status of a complete request and frees it, or makes a persistent one inactive.
     #[inline(always)]
     pub fn finish(&mut self, id: RequestId) -> Status {
         self.mtl.requests_mut().finish(id)

@@ -12,13 +12,13 @@ use opal::sys::registry::Held;
 
 use super::Core;
 
-/// How long the thread stays after the last frame moved, and how often it looks in that time.
+/// How long the thread stays after the last frame moved, and how often it polls in that time.
 const LINGER: Duration = Duration::from_millis(2);
-const LOOK_EVERY: Duration = Duration::from_micros(50);
+const POLL_EVERY: Duration = Duration::from_micros(50);
 
 /// How long the thread leaves the network to an application that polls it.
-const SHORTEST_REST: Duration = Duration::from_micros(250);
-const LONGEST_REST: Duration = Duration::from_millis(4);
+const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 /// Starts the thread, unless there is nobody to answer.
 pub(crate) fn start(
@@ -44,10 +44,10 @@ pub(crate) fn start(
         let borrower = borrower.clone();
         service.watch(Arc::clone(&wake_socket), Event::Readable, move || {
             while let Ok(Some(_wake_up)) = wake_socket.receive() {}
-            stand_in(&borrower);
+            serve_while_busy(&borrower);
         })?;
     }
-    let second = core.rdma_endpoint.as_ref().map(|channel| &channel.transports.network);
+    let second = core.rdma_endpoint.as_ref().map(|endpoint| &endpoint.transports.network);
     for watched in [network].into_iter().chain(second).flat_map(|network| network.watched()) {
         watch_transport(&service, watched, borrower.clone(), oversubscribed)?;
     }
@@ -61,7 +61,11 @@ pub(crate) fn watch_transport(
     borrower: Borrower<Core>,
     oversubscribed: bool,
 ) -> io::Result<()> {
-    service.watch_with_pauses(ready, Event::Readable, attend(borrower.clone(), oversubscribed))?;
+    service.watch_with_pauses(
+        ready,
+        Event::Readable,
+        network_handler(borrower.clone(), oversubscribed),
+    )?;
     let Some(timer) = flush_timer else { return Ok(()) };
     service.watch(Arc::clone(&timer), Event::Readable, move || {
         timer.on_expiry(|| borrower.try_borrow(|core| core.transports.network.flush()).is_some());
@@ -72,13 +76,13 @@ pub(crate) fn watch_transport(
 /// Makes progress in the application's place, and says if there was any.
 fn serve(core: &mut Core) -> bool {
     core.transports.network.rearm();
-    if let Some(channel) = &mut core.rdma_endpoint {
-        channel.transports.network.rearm();
+    if let Some(endpoint) = &mut core.rdma_endpoint {
+        endpoint.transports.network.rearm();
     }
     let moved = core.drain();
     if moved {
         // The application may be asleep in a call that this has just completed.
-        core.sleepers.stir();
+        core.sleepers.on_activity();
         if let Some(doorbell) = core.transports.sm().doorbell() {
             doorbell.wake();
         }
@@ -86,11 +90,11 @@ fn serve(core: &mut Core) -> bool {
     moved
 }
 
-/// The handler of the network. While the application polls for itself, it rests for longer and
-/// longer, but not for as long as the application waits before it sleeps.
-fn attend(borrower: Borrower<Core>, oversubscribed: bool) -> impl FnMut() -> Duration {
-    let longest = if oversubscribed { 2 * SHORTEST_REST } else { LONGEST_REST };
-    let (mut polls, mut rest) = (0, Duration::ZERO);
+/// The handler of the network. While the application polls for itself, the thread pauses for
+/// longer and longer, but always for less time than the application spins before it sleeps.
+fn network_handler(borrower: Borrower<Core>, oversubscribed: bool) -> impl FnMut() -> Duration {
+    let longest = if oversubscribed { 2 * SHORTEST_PAUSE } else { LONGEST_PAUSE };
+    let (mut polls, mut pause) = (0, Duration::ZERO);
     move || {
         let absent = borrower.try_borrow(|core| {
             let absent = core.wait_policy.network_polls == polls;
@@ -98,21 +102,21 @@ fn attend(borrower: Borrower<Core>, oversubscribed: bool) -> impl FnMut() -> Dur
             polls = core.wait_policy.network_polls;
             absent
         });
-        rest = match absent {
+        pause = match absent {
             Some(true) => Duration::ZERO,
-            Some(false) | None => (2 * rest).clamp(SHORTEST_REST, longest),
+            Some(false) | None => (2 * pause).clamp(SHORTEST_PAUSE, longest),
         };
-        rest
+        pause
     }
 }
 
 /// Makes progress for as long as there is any to make and the application stays away.
-fn stand_in(borrower: &Borrower<Core>) {
+fn serve_while_busy(borrower: &Borrower<Core>) {
     let mut last_moved = None;
     while let Some(moved) = borrower.try_borrow(serve) {
         match last_moved {
             _ if moved => last_moved = Some(Instant::now()),
-            Some(last) if last.elapsed() < LINGER => std::thread::sleep(LOOK_EVERY),
+            Some(last) if last.elapsed() < LINGER => std::thread::sleep(POLL_EVERY),
             _ => return,
         }
     }

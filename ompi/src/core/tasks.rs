@@ -23,10 +23,10 @@ pub trait Task: Any + Send {
         Ok(())
     }
 
-    /// Gives back what the task holds in the engine, once no round will follow.
+    /// Gives back what the task holds in the core, once no round will follow.
     fn release(&mut self, _: &mut Core) {}
 
-    /// Whether it waits for something that is no frame, and so wakes no sleeping process.
+    /// Whether it waits for something other than a frame, which would not wake a sleeping process.
     fn must_be_polled(&self) -> bool {
         false
     }
@@ -34,7 +34,7 @@ pub trait Task: Any + Send {
 
 #[derive(Default)]
 pub(crate) struct Tasks {
-    /// By request. A task is missing while it advances.
+    /// The tasks by their requests' numbers. A task is taken out while it advances.
     all: FastMap<u32, Box<dyn Task>>,
     running: VecDeque<RequestId>,
 }
@@ -132,7 +132,7 @@ impl CoreGuard<'_> {
         Ok(())
     }
 
-    /// Says whether the task is done.
+    /// Advances a task, and says whether it is done.
     fn advance_task(&mut self, id: RequestId, mut task: Box<dyn Task>) -> bool {
         let Some(outcome) = task.advance(self) else {
             self.tasks.all.insert(id.0, task);

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::mtl::{FlowControl, Mtl, Surveys};
 use crate::request::{CommId, Envelope, RequestId};
 
-/// How often a program that polls in vain has its peers nudged.
+/// How often a program that polls in vain wakes its peers' service threads.
 const WAKE_PEERS_EVERY: Duration = Duration::from_millis(5);
 
 /// What a blocked call waits for.
@@ -24,9 +24,9 @@ pub(crate) enum Awaited {
     Connections,
     /// The targets of one-sided operations.
     Targets,
-    /// A peer's store, which wakes nobody.
+    /// A peer's store to our memory, which rings no doorbell.
     Memory,
-    /// Something that no rank's call brings about, and that wakes nobody: a time, or a stranger.
+    /// Something outside the job, such as a time or a new connection, which rings no doorbell.
     Outside,
     /// Room for the last answers, before the transports close.
     Flush,
@@ -46,7 +46,7 @@ pub(crate) struct WaitPolicy {
     pub oversubscribed: bool,
     /// Whether several threads may be in calls, so that one may complete what another waits for.
     pub threaded: bool,
-    /// The idleness of a program that polls, which spans its calls.
+    /// How long a program that polls has been idle, across its calls.
     polling: Idler,
     peers_woken: Instant,
     /// Counts the polls of the network, by which the service thread sees that the program polls.
@@ -59,7 +59,7 @@ impl WaitPolicy {
         Self { oversubscribed, threaded: false, polling, peers_woken, network_polls: 0 }
     }
 
-    /// For a restored process, whose host has other neighbours and another clock.
+    /// Starts afresh after a move to another host, which has other ranks and another clock.
     pub fn renew(&mut self, oversubscribed: bool) {
         *self = Self { threaded: self.threaded, ..Self::new(oversubscribed) };
     }
@@ -69,7 +69,7 @@ impl Core {
     /// Notes that the program has polled in vain, and says whether it should yield.
     fn idle(&mut self) -> bool {
         self.sleepers.empty_polls += 1;
-        // A program may poll so seldom that it would never get past spinning, and so to a nudge.
+        // A program may poll so seldom that it would never get past spinning, and so to the check below.
         if self.mtl.may_be_stalled() {
             Upper::on_long_wait(self);
         }
@@ -111,14 +111,14 @@ impl CoreGuard<'_> {
         if self.wait_policy.threaded {
             self.pass();
         }
-        if self.drain() | self.turn_tasks() {
+        if self.drain() | self.run_tasks() {
             self.wait_policy.polling.reset();
         } else if self.idle() {
             self.yield_processor();
         }
     }
 
-    /// Another thread of ours that gets the processor, or takes a snapshot, must find the engine free.
+    /// Yields, with the core released if another thread of this process may want it.
     fn yield_processor(&mut self) {
         match self.wait_policy.threaded || self.0.is_wanted() {
             true => self.unlocked(std::thread::yield_now),
@@ -126,9 +126,9 @@ impl CoreGuard<'_> {
         }
     }
 
-    /// Says whether a task was completed.
+    /// Advances the running tasks, and says whether one was completed.
     #[inline(always)]
-    pub(crate) fn turn_tasks(&mut self) -> bool {
+    pub(crate) fn run_tasks(&mut self) -> bool {
         !self.tasks.are_idle() && self.advance_tasks()
     }
 
@@ -150,7 +150,7 @@ impl CoreGuard<'_> {
                 break;
             }
             let network_polls = self.wait_policy.network_polls;
-            if self.poll() | self.turn_tasks() {
+            if self.poll() | self.run_tasks() {
                 idler.reset();
                 continue;
             }
@@ -162,7 +162,7 @@ impl CoreGuard<'_> {
                     idler.count_system_call()
                 }
                 Pause::Spin => std::hint::spin_loop(),
-                Pause::Yield => self.give_way(),
+                Pause::Yield => self.on_yield(),
                 Pause::Sleep(first) => {
                     self.sleepers.long_waits += u64::from(!has_slept && !awaited.may_be_a_poll());
                     self.sleep(awaited, first, has_slept, &mut idler, &mut done)?;
@@ -174,7 +174,7 @@ impl CoreGuard<'_> {
     }
 
     #[inline(never)]
-    fn give_way(&mut self) {
+    fn on_yield(&mut self) {
         self.mtl.use_spare_budget();
         let Core { mtl, transports, .. } = &mut **self;
         transports.network.request_full_poll();
@@ -185,7 +185,7 @@ impl CoreGuard<'_> {
         }
     }
 
-    /// Sleeps until there is something to do. The service thread may visit meanwhile.
+    /// Sleeps until there is something to do. The service thread may borrow the core meanwhile.
     #[cold]
     fn sleep(
         &mut self,
@@ -201,25 +201,25 @@ impl CoreGuard<'_> {
         let doorbell = self.transports.sm().doorbell();
         self.transports.sm().prepare_to_sleep();
         self.transports.network.prepare_to_sleep();
-        let unwoken = self.wait_policy.threaded
+        let must_poll = self.wait_policy.threaded
             || matches!(awaited, Awaited::Memory | Awaited::Outside)
             || self.tasks.must_be_polled();
         let since = Instant::now();
         let mut outcome = Ok(());
         loop {
             self.transports.network.request_full_poll();
-            if self.poll() | self.turn_tasks() || done(self) {
+            if self.poll() | self.run_tasks() || done(self) {
                 idler.reset();
                 break;
             }
             if !self.lost.is_empty() {
                 outcome = self.check_wait(awaited);
-                if outcome.is_err() || self.turn_tasks() || done(self) {
+                if outcome.is_err() || self.run_tasks() || done(self) {
                     break;
                 }
             }
             Upper::on_sleeper_polled(self, sleeper);
-            if unwoken {
+            if must_poll {
                 timeout = idle::poll_interval(since.elapsed());
             }
             let woken = self.unlocked(|| match &doorbell {
@@ -233,7 +233,7 @@ impl CoreGuard<'_> {
                 idler.reset();
                 break;
             }
-            if !unwoken || self.wait_policy.peers_woken.elapsed() >= WAKE_PEERS_EVERY {
+            if !must_poll || self.wait_policy.peers_woken.elapsed() >= WAKE_PEERS_EVERY {
                 self.wake_peers();
             }
             if let Pause::Sleep(longer) = idler.pause(Instant::now) {

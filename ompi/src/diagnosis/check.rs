@@ -16,7 +16,7 @@ pub(super) fn check_types(core: &mut Core) {
     let Some(Mismatch { link, envelope, sent, received }) = core.mtl.take_mismatch() else {
         return;
     };
-    let [sender, me] = [core.name_behind(link), core.job().name()].map(|it| core.rank_words(it));
+    let [sender, me] = [core.peer_of(link), core.job().name()].map(|it| core.describe_rank(it));
     let place = describe::envelope_words(core, envelope);
     report(
         core,

@@ -15,7 +15,7 @@ const MOST_RECEIVES: usize = 64;
 
 /// Where a message is on its way to or from, after the peer.
 pub(super) fn envelope_words(core: &Core, envelope: Envelope) -> String {
-    let title = core.title(core.comm_with(envelope.context));
+    let title = core.describe_comm(core.comm_with(envelope.context));
     match envelope.tag {
         Envelope::ANY => format!(", any tag, on {title}"),
         tag => format!(", tag {tag}, on {title}"),
@@ -32,7 +32,7 @@ fn exchange(core: &Core, way: String, peer: Option<Name>, envelope: Envelope) ->
     after.extend(there.map(|rank| format!(", where that is rank {rank}")));
     let (before, peer) = match peer {
         Some(peer) if peer.job == core.job().name().job => (way, Some(peer.rank)),
-        Some(peer) => (format!("{way} {}", core.rank_words(peer)), None),
+        Some(peer) => (format!("{way} {}", core.describe_rank(peer)), None),
         None if envelope.source == Envelope::ANY => (format!("{way} any rank"), None),
         None => (format!("{way} its rank {}", envelope.source), None),
     };
@@ -55,10 +55,12 @@ pub(super) fn request_words(core: &mut Core, id: RequestId, lead: Option<&str>) 
             receive_words(core, &noun("a receive"), envelope)
         }
         Action::Send if !envelope.context.is_collective() => {
-            let peer = core.name_behind(link);
+            let peer = core.peer_of(link);
             exchange(core, format!("{} of {len} bytes to", noun("a send")), Some(peer), envelope)
         }
-        _ => plain(format!("{} on {}", noun("an operation"), core.title(Some(request.comm)))),
+        _ => {
+            plain(format!("{} on {}", noun("an operation"), core.describe_comm(Some(request.comm))))
+        }
     }
 }
 
@@ -77,7 +79,7 @@ pub(super) fn waits(core: &mut Core) -> Vec<Wait> {
                 first.map_or_else(|| plain(String::new()), |id| request_words(core, id, lead))
             }
             Awaited::Probe(_, pattern) => receive_words(core, "", pattern),
-            Awaited::Collective(comm) => plain(format!(" on {}", core.title(Some(comm)))),
+            Awaited::Collective(comm) => plain(format!(" on {}", core.describe_comm(Some(comm)))),
             Awaited::Memory => plain(", until another rank changes its memory".into()),
             Awaited::Connections => plain(", until its connections are made".into()),
             Awaited::Targets => plain(", until the targets answer".into()),
@@ -96,10 +98,10 @@ pub(super) fn message_words(
     envelope: Envelope,
     len: usize,
 ) -> String {
-    let sender = core.name_behind(link);
+    let sender = core.peer_of(link);
     format!(
         "message of {len} bytes from {}{}",
-        core.rank_words(sender),
+        core.describe_rank(sender),
         envelope_words(core, envelope)
     )
 }

@@ -96,7 +96,7 @@ impl Recorder {
 pub(super) fn routes(core: &mut Core) -> Vec<(String, Vec<u32>)> {
     let (me, mut routes) = (core.job().name(), BTreeMap::<_, Vec<_>>::new());
     for link in Vec::from_iter(core.mtl.used_links()) {
-        let peer = core.name_behind(link);
+        let peer = core.peer_of(link);
         if peer.job == me.job && peer != me {
             routes.entry(core.transports.name_of(link).into()).or_default().push(peer.rank);
         }

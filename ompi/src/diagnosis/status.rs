@@ -78,7 +78,7 @@ fn sample(borrower: &Borrower<Core>) -> Activity {
 pub(crate) fn on_sleeper_polled(core: &mut Core, key: usize) {
     core.sleepers.all[key].polls += 1;
     if core.sleepers.all[key].polls == 1 {
-        let news = core.news();
+        let news = core.frames_received();
         core.sleepers.carry_over(news);
     }
     if core.sleepers.timed_from.is_none_or(|from| from.elapsed() < STALL) {
@@ -131,6 +131,8 @@ fn tallies(core: &mut Core) -> Vec<Tally> {
 }
 
 fn helpers(core: &mut Core) -> Option<Vec<Ranks>> {
+    // After a lost link the core ends the job, and names the true cause.
+    core.check_all_members().ok()?;
     core.mtl.waits_for_input().then(|| releasers(core)).flatten()
 }
 
@@ -183,7 +185,7 @@ fn partners(core: &mut Core, id: RequestId) -> Option<Vec<Name>> {
     let request = core.mtl.requests().get(id)?;
     match (request.stage, request.link) {
         (Stage::Posted, _) => senders(core, request.envelope),
-        (Stage::Announced, link) => Some(vec![core.name_behind(link)]),
+        (Stage::Announced, link) => Some(vec![core.peer_of(link)]),
         _ => None,
     }
 }

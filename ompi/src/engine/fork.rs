@@ -33,7 +33,7 @@ impl Engine {
     }
 }
 
-/// Nothing is dropped, since that would shut down sockets and write to shared memory.
+/// Forgets all peers. Nothing is dropped, since that would shut down sockets and write to shared memory.
 fn forget_others(core: &mut Core) {
     let mtl = core.mtl.fresh((core.job().name().rank, core.job().size()));
     forget((take(&mut core.transports), core.rdma_endpoint.take(), replace(&mut core.mtl, mtl)));
@@ -44,9 +44,8 @@ fn forget_others(core: &mut Core) {
     ));
     for (_, comm) in core.comms.iter_mut() {
         forget(take(&mut comm.upper));
-        comm.links
-            .iter_mut()
-            .filter(|link| **link != LinkId::NONE.0)
-            .for_each(|link| *link = LinkId::NONE.0);
+        // Only the links in use are written, since the others' pages may never have been touched.
+        let used = comm.links.iter_mut().filter(|link| **link != LinkId::NONE.0);
+        used.for_each(|link| *link = LinkId::NONE.0);
     }
 }

@@ -12,7 +12,7 @@ use orte::client::Client;
 
 use super::Engine;
 use crate::coll::{self, CollSegments};
-use crate::core::{Awaited, Core};
+use crate::core::{Awaited, Core, OnLostLink};
 use crate::dpm::{self, Dpm};
 use crate::error::failure;
 use crate::group::Group;
@@ -43,7 +43,7 @@ impl Engine {
         let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(job.oversubscribed());
         let tuning = Tuning {
             eager_limit: settings.btl_sm_eager_limit,
-            first_remote: wireup::first_remote(&client),
+            first_remote: wireup::link_order(&client).first_remote(),
             limits: Limits {
                 budget: settings.mtl_flowctl_budget,
                 cap: (!settings.mtl_flowctl_strict).then_some(settings.mtl_flowctl_max_budget),
@@ -52,6 +52,10 @@ impl Engine {
             pull_first: oversubscribed,
         };
         let mut core = Core::new(Arc::clone(&client), transports, tuning, oversubscribed);
+        // A job that takes snapshots recovers from a lost link by going back to one.
+        if client.checkpointer().is_some() {
+            core.on_lost_link(OnLostLink::AlwaysEndJob);
+        }
         *core.upper.get_mut() = CollSegments::new(&settings);
         core.open_rdma_endpoint(second);
         if settings.mpi_check {
@@ -93,10 +97,9 @@ impl Engine {
         // Until the last rank is here, somebody may still want a message that we hold.
         let mut core = self.enter_as(&"MPI_Finalize");
         core.end_job_if_stranded();
-        let met =
-            diagnosis::end_observation(&mut core).and_then(|()| coll::last_barrier(&mut core));
-        core.end_job_if_stranded();
-        met?;
+        core.on_lost_link(OnLostLink::AlwaysEndJob);
+        diagnosis::end_observation(&mut core)?;
+        coll::last_barrier(&mut core)?;
         core.uninterrupted_calls += 1;
         // Until now another job may have learnt of this one's death only from our connection.
         interjob::disconnect_all(&mut core)?;

@@ -36,7 +36,7 @@ impl Engine {
         CoreGuard(self.core.enter())
     }
 
-    /// As [`Engine::enter`], if that can be done at once.
+    /// Takes the core for one call, if that can be done at once.
     #[inline(always)]
     pub fn try_enter(&self) -> Option<CoreGuard<'_>> {
         self.core.try_enter().map(CoreGuard)
@@ -68,9 +68,7 @@ impl Engine {
     pub fn abort(&self, code: i32, message: &str) -> ! {
         self.client.abort(code, message)
     }
-}
 
-impl Engine {
     /// Takes the core for a call that is named in reports but is not observed.
     #[inline(always)]
     pub fn enter_as(&self, name: CallName) -> CoreGuard<'_> {

@@ -57,8 +57,8 @@ impl Keeper {
         if core.uninterrupted_calls != 0 {
             return;
         }
-        let before = core.news();
-        core.sleepers.disturb(before);
+        let before = core.frames_received();
+        core.sleepers.on_interruption(before);
         if quiesce_whole_job(core, stop) {
             let has_verbs = core.transports.network.uses_device();
             let rings = core.transports.sm().memory();
@@ -75,8 +75,8 @@ impl Keeper {
             }
         }
         // A call that sleeps may have been completed.
-        if core.news() != before {
-            core.sleepers.stir();
+        if core.frames_received() != before {
+            core.sleepers.on_activity();
             core.transports.sm().doorbell().inspect(|doorbell| doorbell.wake());
         }
     }
@@ -94,7 +94,7 @@ impl Keeper {
         let links = core.mtl.on_restore(oversubscribed);
         core.open_rdma_endpoint(second);
         for link in links {
-            let peer = core.name_behind(link);
+            let peer = core.peer_of(link);
             core.link_to(peer)?;
         }
         coll::detach_segments(core, &divided);
@@ -122,7 +122,7 @@ fn poll_until(core: &mut Core, mut done: impl FnMut(&mut Core, u32) -> bool) {
 /// One round leaves nothing in flight that was sent before it, but what arrives may call for an
 /// answer. So rounds follow each other until one has brought nothing to any rank.
 fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
-    let tree = match core.tree() {
+    let tree = match core.quiesce_tree() {
         Ok(tree) => tree,
         Err(error) => {
             stop.refuse(error.to_string());
@@ -134,7 +134,7 @@ fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
     while verdict == Verdict::Again {
         poll_until(core, |_, idle| idle > 0);
         let (was_still, news) =
-            (core.mtl.has_no_transfers() && core.rma.has_no_transfers(), core.news());
+            (core.mtl.has_no_transfers() && core.rma.has_no_transfers(), core.frames_received());
         let mut at_rest = false;
         poll_until(core, |core, _| {
             at_rest = at_rest || core.mtl.quiesce(&tree);
@@ -142,7 +142,7 @@ fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
             at_rest && core.mtl.is_flushed()
         });
         core.transports.network.flush();
-        let is_quiet = was_still && core.news() == news;
+        let is_quiet = was_still && core.frames_received() == news;
         if !is_quiet && began.elapsed() > PATIENCE_FOR_REST {
             stop.refuse(format!("has traffic that has not ended after {PATIENCE_FOR_REST:?}"));
             return false;

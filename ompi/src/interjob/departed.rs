@@ -56,7 +56,7 @@ pub(crate) fn without_departed(core: &Core, call: &str, helpers: Vec<Ranks>) -> 
         && others.iter().all(|&name| name == me)
         && Settings::load().is_ok_and(|settings| settings.errmgr_detect_deadlock)
     {
-        let peer = core.rank_words(*first);
+        let peer = core.describe_rank(*first);
         let (more, have) = match rest.len() {
             0 => (String::new(), "has"),
             more => (format!(" and {more} more"), "have"),

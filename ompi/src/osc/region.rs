@@ -203,13 +203,13 @@ fn trade_files(
     let mut mappings: Vec<_> = cards.iter().map(|_| None).collect();
     for (&(_, to), &(from, _)) in neighbours.iter().zip(neighbours.iter().rev()) {
         if file_len(me) != 0
-            && let Err(error) = core.give_file(to, label(me), file)
+            && let Err(error) = core.send_file(to, label(me), file)
         {
             tracing::info!("cannot pass our memory on: {error}");
         }
         if file_len(from) != 0 {
             let mapping =
-                core.take_file(label(from)).and_then(|file| Mapping::new(&file, file_len(from)));
+                core.receive_file(label(from)).and_then(|file| Mapping::new(&file, file_len(from)));
             mappings[from as usize] = mapping
                 .inspect_err(|error| {
                     tracing::info!("cannot map the memory of rank {from}: {error}")

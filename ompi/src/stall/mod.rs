@@ -126,7 +126,7 @@ pub(crate) fn on_remote_poll(core: &mut Core, awaited: Awaited) {
 
 /// The ranks that wait for our budget.
 fn held_up_senders(core: &mut Core) -> Vec<Name> {
-    core.mtl.deferred_links().into_iter().map(|link| core.name_behind(link)).collect()
+    core.mtl.deferred_links().into_iter().map(|link| core.peer_of(link)).collect()
 }
 
 /// Answers the open questions and starts a survey, if the wait has lasted long enough.
@@ -166,7 +166,7 @@ fn classify(core: &mut Core, wait: &Wait, now: Instant) -> Option<(Waiting, Opti
     }
     let (then, used, polls) = wait.baseline?;
     let polls = core.sleepers.empty_polls - polls;
-    if core.sleepers.are_absent() {
+    if core.sleepers.is_empty() {
         if polls < FEWEST_POLLS {
             return None;
         }
@@ -191,7 +191,7 @@ fn holds_up_one_of(core: &mut Core, partners: &partners::Partners) -> bool {
 fn advance_survey(core: &mut Core, wait: &mut Wait, now: Instant) {
     let Some(survey) = &mut wait.survey else { return };
     for (link, reply) in core.mtl.take_replies() {
-        survey.on_reply(core.name_behind(link), reply, now);
+        survey.on_reply(core.peer_of(link), reply, now);
     }
     let questions = survey.next_questions();
     for name in survey.unanswered().to_vec() {

@@ -74,6 +74,6 @@ pub(super) fn current_partners(core: &mut Core) -> Partners {
             None => partners.anybody = true,
         }
     }
-    partners.named.extend(links.into_iter().map(|link| core.name_behind(link)));
+    partners.named.extend(links.into_iter().map(|link| core.peer_of(link)));
     partners
 }

@@ -158,7 +158,7 @@ fn open_window(
     // No request may come before the area has its guard.
     coll::barrier(core, comm)?;
     // A snapshot of the whole process asks the file which pages are in use.
-    let is_saved = core.client.checkpointer().is_some_and(|it| it.may_save_whole());
+    let is_saved = core.client.may_save_whole();
     let is_maker = flavor == Flavor::Allocated || rank == 0;
     let keeps_file = is_saved && is_maker && own.1 >= LARGE;
     let (file, memory) = own.0.unzip();
@@ -208,14 +208,14 @@ fn share_block(
         for name in group.names() {
             let file = block.as_ref().ok().and_then(Fresh::file);
             if let Some(link) = core.shared_link(name)
-                && let Err(error) = core.give_file(link, label, file)
+                && let Err(error) = core.send_file(link, label, file)
             {
                 tracing::info!("cannot pass the window's memory on: {error}");
             }
         }
         block
     } else {
-        core.take_file(label).and_then(|file| Fresh::map(file, total))
+        core.receive_file(label).and_then(|file| Fresh::map(file, total))
     };
     let all = coll::allgather_value(core, comm, [block.is_ok().into()])?;
     agree(all.into_iter().flatten(), block.as_ref().err())?;

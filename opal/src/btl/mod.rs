@@ -23,7 +23,7 @@ use std::io;
 pub use components::{Components, Kind};
 pub use frame::{Frame, FrameKey, Header, MESSAGE_OVERHEAD, SHORT_PAYLOAD, WHOLE_PAYLOAD};
 pub use network::Network;
-pub use numbering::Numbering;
+pub use numbering::{LinkOrder, Numbering};
 pub use rdma::{Atomic, Direction, MemoryHandle, Rdma, RdmaOps, RemoteKey};
 pub use transport::{Capabilities, LinkEvent, Reconnect, Signal, Sink, Watched};
 
@@ -44,7 +44,7 @@ impl LinkId {
     pub const LOOPBACK: Self = Self(1);
 
     /// The link to the process with this index: its index among those that share memory, or its
-    /// rank if links are numbered [by rank](Numbering::by_rank).
+    /// rank if links are numbered [by rank](LinkOrder::ByRank).
     #[inline(always)]
     pub fn local(index: usize) -> Self {
         Self(index as u32 + 2)

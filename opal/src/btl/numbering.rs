@@ -9,6 +9,52 @@ use crate::net::PeerId;
 /// In place of the index of a link that a transport does not have.
 const ABSENT: u32 = u32::MAX;
 
+/// Which ranks have the link numbers from [`LinkId::local`] of zero on.
+#[derive(Clone, Copy, Debug)]
+pub enum LinkOrder<'a> {
+    /// These ranks of this host have them, in ascending order. Other links are numbered on first use.
+    Local(&'a [u32]),
+    /// Every rank of a job has its own number, on any transport and from any host.
+    ByRank {
+        /// The job's identifier.
+        job: u64,
+        /// Its number of ranks.
+        size: u32,
+    },
+}
+
+impl LinkOrder<'_> {
+    /// The index, for [`LinkId::local`], of a rank that has one.
+    pub fn index_of(self, rank: u32) -> Option<usize> {
+        match self {
+            Self::Local(ranks) => ranks.binary_search(&rank).ok(),
+            Self::ByRank { size, .. } => (rank < size).then_some(rank as usize),
+        }
+    }
+
+    /// The rank that has an index.
+    pub fn rank_at(self, index: usize) -> Option<u32> {
+        match self {
+            Self::Local(ranks) => ranks.get(index).copied(),
+            Self::ByRank { size, .. } => (index < size as usize).then_some(index as u32),
+        }
+    }
+
+    /// The first link that cannot be shared memory.
+    pub fn first_remote(self) -> LinkId {
+        LinkId::local(match self {
+            Self::Local(ranks) => ranks.len(),
+            Self::ByRank { size, .. } => size as usize,
+        })
+    }
+
+    /// The numbering of the transport `kind`.
+    pub fn numbering(self, kind: Kind) -> Numbering {
+        let job = if let Self::ByRank { job, size } = self { Some((job, size)) } else { None };
+        Numbering { job, ..Numbering::new(self.first_remote(), kind) }
+    }
+}
+
 /// How a transport's links are numbered. The transports take turns at the numbers from `first` on.
 #[derive(Clone, Debug)]
 pub struct Numbering {
@@ -28,11 +74,6 @@ impl Numbering {
     pub fn new(first: LinkId, kind: Kind) -> Self {
         let (indices, links) = Default::default();
         Self { first: first.0 + kind as u32, job: None, indices, links, agreed: None }
-    }
-
-    /// Gives rank `r` of `job` the number [`LinkId::local`] of `r`, whichever transport reaches it.
-    pub fn by_rank(job: u64, size: u32, kind: Kind) -> Self {
-        Self { job: Some((job, size)), ..Self::new(LinkId::local(size as usize), kind) }
     }
 
     /// Has a peer keep, on both transports, the number that the first to meet it gave it.
@@ -83,7 +124,8 @@ mod tests {
 
     #[test]
     fn a_rank_has_one_number_on_any_transport_and_other_jobs_have_others() {
-        let [mut verbs, mut tcp] = Kind::ALL.map(|kind| Numbering::by_rank(7, 4, kind));
+        let [mut verbs, mut tcp] =
+            Kind::ALL.map(|kind| LinkOrder::ByRank { job: 7, size: 4 }.numbering(kind));
         [PeerId(7, 3), PeerId(8, 0)].into_iter().for_each(|peer| tcp.add(peer));
         [PeerId(8, 1), PeerId(7, 0)].into_iter().for_each(|peer| verbs.add(peer));
         assert_eq!([tcp.link(0), verbs.link(1)], [3, 0].map(LinkId::local));

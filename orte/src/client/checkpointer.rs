@@ -74,7 +74,7 @@ impl Checkpointer {
 
     /// Whether this rank's whole process may come to be saved. All ranks get the same answer.
     #[doc(hidden)]
-    pub fn may_save_whole(&self) -> bool {
+    pub(super) fn may_save_whole(&self) -> bool {
         self.can_save() && self.restore.is_none()
     }
 

@@ -45,6 +45,11 @@ impl Component {
 }
 
 impl Client {
+    /// Whether this process may be saved whole, and so restored on another host.
+    pub fn may_save_whole(&self) -> bool {
+        self.checkpointer().is_some_and(|it| it.may_save_whole())
+    }
+
     /// From now on, a thread runs `take_part` whenever this process is to be saved whole, if the
     /// job takes such snapshots.
     ///

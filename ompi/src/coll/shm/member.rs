@@ -41,7 +41,7 @@ impl<'i, 'e> Member<'i, 'e> {
         if !core.mtl.is_idle() {
             core.drain();
             // The others cannot tell that we are at the segment until we have taken a step.
-            core.uninterrupted(CoreGuard::turn_tasks);
+            core.uninterrupted(CoreGuard::run_tasks);
         }
         core.transports.network.flush();
         let segment = &shared(core, comm).segment;

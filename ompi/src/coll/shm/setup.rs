@@ -173,12 +173,12 @@ fn share(
         let file = memfd::create(CollSegment::len(size));
         for &link in links {
             // Too many descriptors may be in flight. The member must still be told.
-            core.give_file(link, label, file.as_deref().ok())
-                .or_else(|_| core.give_file(link, label, None))?;
+            core.send_file(link, label, file.as_deref().ok())
+                .or_else(|_| core.send_file(link, label, None))?;
         }
         file?
     } else {
-        core.take_file(label)?
+        core.receive_file(label)?
     };
     // SAFETY: the file was made for this communicator, whose members each map it once.
     unsafe { CollSegment::map(&file, size, me) }
