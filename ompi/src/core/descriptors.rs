@@ -38,6 +38,6 @@ impl CoreGuard<'_> {
 
     /// Takes the file that a peer passes under `label`.
     pub(crate) fn receive_file(&mut self, label: u64) -> io::Result<Held<File>> {
-        self.retry(|core| core.transports.sm().receive_file(label))
+        self.retry(|core| core.transports.sm().take_file(label))
     }
 }
